@@ -1,0 +1,67 @@
+//! The per-CPU rings: one producer each, in a BPF array that the recorder maps.
+//!
+//! A BPF store is no release on arm64, and Linux 5.10 has no BPF atomic that is one, so a
+//! published head could be seen before the data it covers. No head is published. Instead the top
+//! bit of every word says which lap around the ring wrote it. An aligned 64-bit store is
+//! indivisible, so a slot whose words all show the expected lap is whole, in whatever order they
+//! arrived.
+//!
+//! The other direction needs no trick: the recorder releases [`Control::tail`], and the probe's
+//! stores depend on a branch on that value, which orders them after its load.
+
+use crate::slot::Slot;
+
+const LAP_BIT: u64 = 1 << 63;
+
+/// The lap bit of the slot at `position`. The first lap sets it, since the ring starts zeroed.
+#[inline(always)]
+pub const fn lap(position: u64, slots_log2: u32) -> u64 {
+    !(position >> slots_log2) << 63
+}
+
+/// The slot that `words` hold, if all of them were written in `lap`.
+#[inline]
+pub fn whole_slot(words: [u64; 4], lap: u64) -> Option<Slot> {
+    let words = words.map(|word| word ^ lap);
+    ((words[0] | words[1] | words[2] | words[3]) & LAP_BIT == 0).then_some(Slot(words))
+}
+
+/// One CPU's state, on cache lines of its own. Each side brings its own shared 64-bit `Word`.
+#[repr(C)]
+pub struct Control<Word> {
+    /// Slots ever written. Only the probes use it.
+    pub head: Word,
+    /// Slots ever consumed. Only the recorder writes it.
+    pub tail: Word,
+    /// Nonzero while a probe is writing, so that one which interrupts it goes another way.
+    pub busy: Word,
+    /// Nonzero if this CPU's switches are not wanted.
+    pub deselected: Word,
+    /// Scheduler records dropped.
+    pub lost_slots: Word,
+    /// Lifecycle records dropped.
+    pub lost_lifecycle: Word,
+    /// Grows whenever this CPU takes a step towards online or offline.
+    pub hotplug_steps: Word,
+    pub padding: [Word; 9],
+}
+
+const _: () = assert!(size_of::<Control<u64>>() == 128);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slot_is_whole_only_when_every_word_has_arrived() {
+        let slots_log2 = 3;
+        for (position, stale) in [(5, 0), (13, lap(5, slots_log2) | 9), (21, 9)] {
+            let lap = lap(position, slots_log2);
+            for arrived in 0..16 {
+                let words =
+                    [0, 1, 2, 3].map(|i| if arrived >> i & 1 == 1 { lap | 7 } else { stale });
+                assert_eq!(whole_slot(words, lap), (arrived == 15).then_some(Slot([7; 4])));
+            }
+        }
+    }
+}

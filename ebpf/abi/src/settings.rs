@@ -1,0 +1,65 @@
+//! Constants that the recorder fixes before loading. The verifier knows their values, so it
+//! accepts a load at `task + offset` and removes the branches that a setting rules out.
+
+use zerocopy::{FromZeros, Immutable, IntoBytes};
+
+/// Stands for the offset of a field that this kernel lacks.
+pub const ABSENT: u32 = u32::MAX;
+
+/// Values of [`Settings::target`].
+pub mod target {
+    pub const EVERYTHING: u32 = 0;
+    /// The tasks in the table of [`crate::marks`].
+    pub const MARKED: u32 = 1;
+    pub const CGROUP: u32 = 2;
+}
+
+#[derive(Clone, Copy, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Settings {
+    pub target_cgroup_id: u64,
+    /// Where a `css_set` keeps the target's controller, or [`ABSENT`] for the unified hierarchy.
+    pub target_css_offset: u32,
+    pub target: u32,
+    /// Nonzero to drop scheduler events that involve no target.
+    pub only_target: u32,
+    pub slots_log2: u32,
+    pub lifecycle_bytes: u32,
+    /// The recorder's pid namespace, or zero for the initial one.
+    pub pid_namespace_inode: u32,
+    /// Nonzero where `sched_switch` passes the outgoing state (Linux 5.18).
+    pub switch_has_state: u32,
+    pub offsets: Offsets,
+}
+
+/// Byte offsets of kernel fields, named structure first.
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Offsets {
+    pub task_tid: u32,
+    pub task_pid: u32,
+    pub task_comm: u32,
+    pub task_prio: u32,
+    pub task_state: u32,
+    pub task_exit_state: u32,
+    pub task_cpu: u32,
+    /// In bits, not bytes.
+    pub task_in_execve_bit: u32,
+    pub task_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_css_set: u32,
+    pub task_run_delay: u32,
+    pub task_last_queued: u32,
+    pub task_cfs_rq: u32,
+    pub cfs_rq_rq: u32,
+    pub rq_clock: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inode: u32,
+    pub binprm_filename: u32,
+    pub css_set_unified: u32,
+    pub css_cgroup: u32,
+    pub css_parent: u32,
+    pub cgroup_node: u32,
+    pub node_id: u32,
+}

@@ -1,0 +1,79 @@
+//! A scheduler event in 32 bytes: four words of 63 bits (see [`crate::ring`] for the 64th).
+
+use zerocopy::{FromBytes, Immutable, KnownLayout};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Slot(pub [u64; 4]);
+
+/// Where a value lies in a slot.
+#[derive(Clone, Copy)]
+pub struct Field {
+    word: usize,
+    shift: u32,
+    mask: u64,
+}
+
+const fn field(word: usize, shift: u32, bits: u32) -> Field {
+    assert!(shift + bits <= 63);
+    Field { word, shift, mask: (1 << bits) - 1 }
+}
+
+impl Slot {
+    #[inline(always)]
+    pub const fn new(kind: u64, time_ns: u64) -> Self {
+        Self([0; 4]).with(KIND, kind).with(TIME_NS, time_ns)
+    }
+
+    #[inline(always)]
+    pub const fn with(mut self, field: Field, value: u64) -> Self {
+        self.0[field.word] |= (value & field.mask) << field.shift;
+        self
+    }
+
+    #[inline(always)]
+    pub const fn get(&self, field: Field) -> u64 {
+        self.0[field.word] >> field.shift & field.mask
+    }
+}
+
+pub const SWITCH: u64 = 1;
+pub const WAKING: u64 = 2;
+pub const WAKEUP_NEW: u64 = 3;
+pub const MIGRATE: u64 = 4;
+
+pub const TIME_NS: Field = field(0, 0, 63);
+pub const KIND: Field = field(1, 0, 4);
+/// The task on the CPU: the outgoing one, the waker, or the one that moves another.
+pub const CURRENT_TID: Field = field(1, 4, 23);
+pub const CURRENT_PID: Field = field(2, 0, 23);
+/// The task acted on: the incoming one, the woken one, or the one that is moved.
+pub const SUBJECT_TID: Field = field(1, 27, 23);
+/// Kernel priorities run from -1 (deadline) to 139, and are stored plus one.
+pub const SUBJECT_PRIO: Field = field(2, 23, 8);
+
+pub mod switch {
+    use super::{Field, field};
+
+    pub const PREEMPTED: Field = field(1, 50, 1);
+    /// `task->exit_state`, which uses bits 4 and 5 only, shifted down.
+    pub const EXIT_STATE: Field = field(1, 51, 2);
+    /// Set for a task whose other events `--only-target` drops.
+    pub const CURRENT_IS_BYSTANDER: Field = field(1, 53, 1);
+    pub const SUBJECT_IS_BYSTANDER: Field = field(1, 54, 1);
+    pub const CURRENT_PRIO: Field = field(2, 31, 8);
+    /// The outgoing task's state, as the kernel holds it.
+    pub const STATE: Field = field(2, 39, 16);
+    /// How long the incoming task was on run queues, by the kernel's clock, plus one. Zero where
+    /// the kernel does not count.
+    pub const WAIT_NS: Field = field(3, 0, 63);
+}
+
+/// Fields of wake-ups and migrations.
+pub mod placement {
+    use super::{Field, field};
+
+    /// The CPU that the subject belongs to.
+    pub const CPU: Field = field(3, 0, 16);
+    pub const DESTINATION_CPU: Field = field(3, 16, 16);
+}

@@ -1,0 +1,112 @@
+//! The hot path: switches, wake-ups and migrations, a slot each.
+//!
+//! Tasks are described before the clock is read, so a name is never younger than its first use.
+
+use aya_ebpf::programs::BtfTracePointContext as Context;
+use perfweave_abi::settings::ABSENT;
+use perfweave_abi::slot::{self, Slot, placement, switch};
+
+use super::tracepoints;
+use crate::identity::Known;
+use crate::kernel::{Address, Typed, now_ns, offset, setting};
+use crate::output::Cpu;
+use crate::target::is_target;
+
+tracepoints! {
+    sched_switch => on_switch;
+    sched_waking => on_placement(slot::WAKING);
+    sched_wakeup_new => on_placement(slot::WAKEUP_NEW);
+    sched_migrate_task => on_placement(slot::MIGRATE);
+}
+
+#[inline(always)]
+fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
+    let (prev_task, next_task) = (Typed(context.arg(1)), Typed(context.arg(2)));
+    let (prev, next) = (Known::task(prev_task)?, Known::task(next_task)?);
+    // Taken even for a switch that is filtered out, or its wait would be added to the next.
+    let wait_ns = if next.is_idle() { None } else { take_wait_ns(next, next_task) };
+    if cpu.control.deselected.get() != 0 {
+        return None;
+    }
+    let is_filtered = setting!(only_target) != 0;
+    let prev_is_bystander = is_filtered && !is_target(prev.ids, || prev_task.address());
+    let next_is_bystander = is_filtered && !is_target(next.ids, || next_task.address());
+    if prev_is_bystander && next_is_bystander {
+        return None;
+    }
+    prev.refresh(cpu, prev_task);
+    next.introduce(cpu, || next_task.address());
+
+    let state: u32 = match setting!(switch_has_state) {
+        0 => prev_task.read(offset!(task_state)),
+        _ => context.arg(3),
+    };
+    let exit_state: u32 = prev_task.read(offset!(task_exit_state));
+    cpu.submit(
+        begin(slot::SWITCH, prev, next, next_task)
+            .with(switch::PREEMPTED, context.arg(0))
+            .with(switch::CURRENT_IS_BYSTANDER, prev_is_bystander.into())
+            .with(switch::SUBJECT_IS_BYSTANDER, next_is_bystander.into())
+            .with(switch::STATE, state.into())
+            .with(switch::EXIT_STATE, (exit_state >> 4).into())
+            .with(switch::CURRENT_PRIO, stored_prio(prev_task))
+            .with(switch::WAIT_NS, wait_ns.map_or(0, |wait_ns| wait_ns + 1)),
+    );
+    Some(())
+}
+
+#[inline(always)]
+fn on_placement(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
+    let destination_cpu: u32 = if kind == slot::MIGRATE { context.arg(1) } else { 0 };
+    let task = Typed(context.arg(0));
+    let (current, subject) = (Known::current()?, Known::task(task)?);
+    if setting!(only_target) != 0
+        && !is_target(subject.ids, || task.address())
+        && !is_target(current.ids, Address::current_task)
+    {
+        return None;
+    }
+    current.introduce(cpu, Address::current_task);
+    subject.introduce(cpu, || task.address());
+    cpu.submit(
+        begin(kind, current, subject, task)
+            .with(placement::CPU, task.read::<u32>(offset!(task_cpu)).into())
+            .with(placement::DESTINATION_CPU, destination_cpu.into()),
+    );
+    Some(())
+}
+
+#[inline(always)]
+fn begin(kind: u64, current: Known, subject: Known, subject_task: Typed) -> Slot {
+    Slot::new(kind, now_ns())
+        .with(slot::CURRENT_TID, current.ids.tid.into())
+        .with(slot::CURRENT_PID, current.ids.pid.into())
+        .with(slot::SUBJECT_TID, subject.ids.tid.into())
+        .with(slot::SUBJECT_PRIO, stored_prio(subject_task))
+}
+
+#[inline(always)]
+fn stored_prio(task: Typed) -> u64 {
+    task.read::<u32>(offset!(task_prio)).wrapping_add(1).into()
+}
+
+/// What this switch-in and any migrations before it add to the task's schedstat.
+///
+/// The kernel adds `rq->clock - last_queued` just after this tracepoint, and added the time spent
+/// on other run queues as the task left them.
+#[inline(always)]
+fn take_wait_ns(known: Known, task: Typed) -> Option<u64> {
+    if offset!(task_run_delay) == ABSENT || offset!(cfs_rq_rq) == ABSENT {
+        return None;
+    }
+    let run_queue = task.follow(offset!(task_cfs_rq)).follow(offset!(cfs_rq_rq));
+    let queued_here_ns = match task.read::<u64>(offset!(task_last_queued)) {
+        0 => 0,
+        since_ns => run_queue.read::<u64>(offset!(rq_clock)).saturating_sub(since_ns),
+    };
+    let total_ns = task.read::<u64>(offset!(task_run_delay)) + queued_here_ns + 1;
+    let previous_ns = known.memo.run_delay_ns.get();
+    known.memo.run_delay_ns.set(total_ns);
+    let is_continuous = previous_ns != 0 && previous_ns <= total_ns;
+    Some(if is_continuous { total_ns - previous_ns } else { queued_here_ns })
+}

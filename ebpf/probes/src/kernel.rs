@@ -1,0 +1,118 @@
+//! Reading kernel structures at offsets that the recorder found in the kernel's BTF.
+
+use aya_ebpf::helpers;
+use perfweave_abi::settings::Settings;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[unsafe(no_mangle)]
+// SAFETY: the structure holds only integers.
+pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// Reads a value that the compiler must not take from its initialiser.
+#[inline(always)]
+pub fn patched<T: Copy>(value: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(value) }
+}
+
+macro_rules! setting {
+    ($name:ident) => {
+        $crate::kernel::patched(&$crate::kernel::SETTINGS.$name)
+    };
+}
+
+macro_rules! offset {
+    ($name:ident) => {
+        $crate::kernel::patched(&$crate::kernel::SETTINGS.offsets.$name)
+    };
+}
+
+pub(crate) use {offset, setting};
+
+/// A pointer whose type the verifier knows: a tracepoint argument, or a pointer field of one.
+/// Reading through it is a plain load.
+#[derive(Clone, Copy)]
+pub struct Typed(pub *const u8);
+
+impl Typed {
+    #[inline(always)]
+    pub fn read<T: Copy>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the offset against the type, and a fault reads as zero.
+        unsafe { self.0.wrapping_add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn follow(self, offset: u32) -> Self {
+        Self(self.read(offset))
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        Address(self.0 as u64)
+    }
+}
+
+/// Any kernel address. Reading through it costs a helper call, so it stays off the hot path.
+#[derive(Clone, Copy)]
+pub struct Address(pub u64);
+
+impl Address {
+    #[inline(always)]
+    pub fn current_task() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { helpers::generated::bpf_get_current_task() })
+    }
+
+    /// Reads plain data, which is zero if the address is bad.
+    #[inline(always)]
+    pub fn read<T: Copy>(self, offset: u32) -> T {
+        let mut value = core::mem::MaybeUninit::<T>::uninit();
+        let source = self.0.wrapping_add(offset.into());
+        // SAFETY: the helper fills the whole destination, with zeroes if it fails, and callers
+        // ask only for integers and arrays of them.
+        unsafe {
+            let size = size_of::<T>() as u32;
+            helpers::generated::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size, source as _);
+            value.assume_init()
+        }
+    }
+
+    #[inline(always)]
+    pub fn follow(self, offset: u32) -> Self {
+        Self(self.read(offset))
+    }
+
+    /// Copies the string at this address, cut to fit and always ended by a NUL.
+    #[inline(always)]
+    pub fn copy_string<const N: usize>(self, to: &mut [u8; N]) {
+        let (to, from) = (to.as_mut_ptr().cast(), self.0 as _);
+        // SAFETY: the helper writes at most N bytes and survives a bad source.
+        unsafe { helpers::generated::bpf_probe_read_kernel_str(to, N as u32, from) };
+    }
+
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// CLOCK_MONOTONIC.
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::generated::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn this_cpu() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::generated::bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+pub fn current_global_tid() -> u32 {
+    helpers::bpf_get_current_pid_tgid() as u32
+}

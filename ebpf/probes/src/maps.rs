@@ -1,0 +1,82 @@
+//! The maps, and safe access to their memory. The recorder sets the sizes that depend on the
+//! machine or the options.
+
+use core::cell::UnsafeCell;
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, RingBuf};
+use perfweave_abi::{PROGRAM_START_ENTRIES, marks, ring};
+
+/// Map memory, which other CPUs and the recorder may change at any time.
+#[repr(transparent)]
+pub struct Shared<T>(UnsafeCell<T>);
+
+// SAFETY: every access is one volatile load or store of at most eight aligned bytes.
+unsafe impl<T> Sync for Shared<T> {}
+
+impl<T: Copy> Shared<T> {
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        // SAFETY: the cell is valid map memory.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        // SAFETY: the cell is valid map memory.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
+impl Shared<u64> {
+    /// Counts one, even if interrupted by a probe that counts too.
+    #[inline(always)]
+    pub fn increment(&self) {
+        #[cfg(target_arch = "bpf")]
+        // SAFETY: the cell is valid and aligned. This is the one atomic that Linux 5.10 has.
+        unsafe {
+            core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) self.0.get(), in(reg) 1_u64);
+        }
+    }
+}
+
+pub type Control = ring::Control<Shared<u64>>;
+
+/// What the probes remember of a task. Tasks whose global tids collide evict each other, which
+/// costs a second description and nothing else.
+#[repr(C)]
+pub struct Memo {
+    /// The task's ids and the rest of its global tid, in one word so that they cannot tear.
+    pub ids: Shared<u64>,
+    /// A digest of the task as last described, or zero if it has not been.
+    pub digest: Shared<u64>,
+    /// The kernel's total of the task's waits at its last switch-in plus one, or zero.
+    pub run_delay_ns: Shared<u64>,
+}
+
+/// The recorder's pid namespace, learnt from one of its own threads.
+#[repr(C)]
+pub struct Namespace {
+    pub address: Shared<u64>,
+    pub level: Shared<u64>,
+}
+
+pub const MEMO_ENTRIES_LOG2: u32 = 16;
+
+#[map]
+pub static SLOTS: Array<[Shared<u64>; 4]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static CONTROLS: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static LIFECYCLE: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+#[map]
+pub static MEMOS: Array<Memo> = Array::with_max_entries(1 << MEMO_ENTRIES_LOG2, 0);
+#[map]
+pub static NAMESPACE: Array<Namespace> = Array::with_max_entries(1, 0);
+#[map]
+pub static PROGRAM_STARTS: Array<Shared<u64>> =
+    Array::with_max_entries(PROGRAM_START_ENTRIES, BPF_F_MMAPABLE);
+#[map]
+pub static MARKS: Array<[Shared<u8>; marks::PAGE_BYTES as usize]> =
+    Array::with_max_entries(1, BPF_F_MMAPABLE);

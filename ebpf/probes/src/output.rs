@@ -1,0 +1,94 @@
+//! The two ways out: this CPU's ring for scheduler records, and the lifecycle lane for the rest.
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use perfweave_abi::lifecycle::{self, Header, Spill};
+use perfweave_abi::ring;
+use perfweave_abi::slot::{self, Slot};
+
+use crate::kernel::{now_ns, setting, this_cpu};
+use crate::maps::{CONTROLS, Control, LIFECYCLE, SLOTS};
+
+#[derive(Clone, Copy)]
+pub struct Cpu {
+    pub number: u32,
+    pub control: &'static Control,
+}
+
+impl Cpu {
+    #[inline(always)]
+    pub fn this() -> Option<Self> {
+        let number = this_cpu();
+        Some(Self { number, control: CONTROLS.get(number)? })
+    }
+
+    #[inline(always)]
+    pub fn header(self, kind: u32) -> Header {
+        Header { kind, cpu: self.number, time_ns: now_ns() }
+    }
+
+    /// Appends to this CPU's ring. Callers run with preemption off, but a task that wakes itself
+    /// can be interrupted, and then the inner probe must keep off the ring.
+    #[inline(always)]
+    pub fn submit(self, slot: Slot) {
+        let control = self.control;
+        if control.busy.get() != 0 {
+            let time_ns = slot.get(slot::TIME_NS);
+            let header = Header { kind: lifecycle::SPILL, cpu: self.number, time_ns };
+            if !send_if_roomy(&Spill { header, slot }) {
+                control.lost_slots.increment();
+            }
+            return;
+        }
+        control.busy.set(1);
+        let slots_log2 = setting!(slots_log2);
+        let mask = (1 << slots_log2) - 1;
+        let head = control.head.get();
+        let index = self.number << slots_log2 | (head & mask) as u32;
+        let unread = head.wrapping_sub(control.tail.get());
+        match SLOTS.get(index) {
+            Some(words) if unread <= mask => {
+                let lap = ring::lap(head, slots_log2);
+                words[0].set(slot.0[0] | lap);
+                words[1].set(slot.0[1] | lap);
+                words[2].set(slot.0[2] | lap);
+                words[3].set(slot.0[3] | lap);
+                control.head.set(head + 1);
+            }
+            _ => control.lost_slots.increment(),
+        }
+        control.busy.set(0);
+        if unread == mask >> 3 {
+            self.ring_doorbell();
+        }
+    }
+
+    /// Wakes the recorder before its timer would.
+    #[inline(always)]
+    pub fn ring_doorbell(self) {
+        let header = Header { kind: lifecycle::DOORBELL, cpu: self.number, time_ns: 0 };
+        // A full lane has woken the recorder already.
+        let _ = LIFECYCLE.output::<Header>(&header, BPF_RB_FORCE_WAKEUP.into());
+    }
+
+    /// Sends a record that nothing else would make up for.
+    #[inline(always)]
+    pub fn send<T>(self, record: &T) {
+        if !send_within(record, setting!(lifecycle_bytes)) {
+            self.control.lost_lifecycle.increment();
+        }
+    }
+}
+
+/// Sends a record that may not take the second half of the lane from forks, execs and exits.
+#[inline(always)]
+pub fn send_if_roomy<T>(record: &T) -> bool {
+    send_within(record, setting!(lifecycle_bytes) / 2)
+}
+
+#[inline(always)]
+fn send_within<T>(record: &T, limit_bytes: u32) -> bool {
+    let unread_bytes = LIFECYCLE.query(BPF_RB_AVAIL_DATA.into());
+    let is_filling = unread_bytes > u64::from(setting!(lifecycle_bytes) / 8);
+    let wakeup = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    unread_bytes < limit_bytes.into() && LIFECYCLE.output::<T>(record, wakeup.into()).is_ok()
+}

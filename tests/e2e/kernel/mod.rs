@@ -1,0 +1,9 @@
+//! What depends on the kernel's version. A recording takes seconds to start in an emulated guest,
+//! so one often serves several cases.
+
+mod call_chains;
+mod guest;
+mod mending;
+mod overload;
+mod scheduler;
+mod targets;

@@ -1,0 +1,73 @@
+use crate::support::{assert_near, run};
+
+#[test]
+fn switches_states_and_waits_are_the_kernels_own() {
+    let run = run("
+        start --no-samples
+        work_a cpu:0 pingpong:2000 cpu:1 sleep:5 schedstat:stat
+        stop");
+    let [tid, _, wait_ns, switch_ins] = run.numbers("stat")[..] else { panic!() };
+    let samples = run.samples("latest");
+    let count = |event, field| samples.iter().filter(|sample| sample.is(event, field, tid)).count();
+    assert_near(
+        "switch-ins",
+        count("sched:sched_switch", "next_pid") as f64,
+        switch_ins as f64,
+        0.005,
+        0.0,
+    );
+    assert!(wait_ns > 0);
+
+    let outs: Vec<_> =
+        samples.iter().filter(|sample| sample.is("sched:sched_switch", "prev_pid", tid)).collect();
+    let states: Vec<_> = outs.iter().map(|sample| sample.field("prev_state")).collect();
+    assert!(states.contains(&"S") && matches!(states.last(), Some(&"Z" | &"X")), "{states:?}");
+    assert_eq!(outs.last().unwrap().comm, "work_a", "the last switch keeps its name");
+    assert_eq!(count("sched:sched_waking", "pid"), count("sched:sched_wakeup", "pid"));
+    for (event, field) in [
+        ("wakeup_new", "pid"),
+        ("process_fork", "child_pid"),
+        ("process_exec", "pid"),
+        ("process_exit", "pid"),
+    ] {
+        let event = format!("sched:sched_{event}");
+        assert_eq!(
+            samples.iter().filter(|sample| sample.is(&event, field, tid)).count(),
+            1,
+            "{event}"
+        );
+    }
+    assert!(samples.iter().any(|sample| sample.is("sched:sched_migrate_task", "pid", tid)
+        && sample.field("dest_cpu") == "1"));
+    assert_eq!(
+        samples.iter().find(|sample| sample.comm.starts_with(':')).map(|sample| sample.tid),
+        None
+    );
+    assert!(
+        outs.iter().all(|sample| sample.frames[0].symbol.contains("schedule")),
+        "{:?}",
+        outs[0]
+    );
+}
+
+#[test]
+fn ids_agree_inside_a_pid_namespace() {
+    let run = run("
+        background work_b name:outsider cpu:0 await:begun kernel:100 touch:over
+        unshare -p -f --mount-proc perfweave record -a -- \
+            work_a cpu:0 touch:begun fork name:insider spin:100 await:over pingpong:500 schedstat:stat 2>log");
+    run.assert_spins_resolved(1);
+    let [tid, _, _, switch_ins] = run.numbers("stat")[..] else { panic!() };
+    assert!(tid < 20, "{tid} is no pid of a new namespace");
+    let samples = run.samples("latest");
+    let switches = samples.iter().filter(|sample| sample.is("sched:sched_switch", "next_pid", tid));
+    assert_near("switch-ins", switches.count() as f64, switch_ins as f64, 0.005, 2.0);
+    for is_switch in [true, false] {
+        let mut outsiders =
+            samples.iter().filter(|sample| sample.comm == "outsider" && sample.tid > 1 << 22);
+        assert!(
+            outsiders.any(|sample| sample.event.starts_with("sched:") == is_switch),
+            "an outsider is not the idle task"
+        );
+    }
+}

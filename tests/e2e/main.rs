@@ -1,0 +1,12 @@
+//! End-to-end tests: perfweave records on a real kernel, and stock perf is the judge.
+//!
+//! `cargo xtask test` runs them. Those under `kernel` also run on each guest kernel.
+
+mod binaries;
+mod command_line;
+mod kernel;
+mod peers;
+mod readers;
+mod scale;
+mod support;
+mod survival;

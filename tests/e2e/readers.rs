@@ -1,0 +1,144 @@
+//! Other programs reading our file.
+
+use linux_perf_data::linux_perf_event_reader::EventRecord;
+use linux_perf_data::{PerfFileReader, PerfFileRecord};
+
+use crate::support::perf::VERSIONS;
+use crate::support::{Place, Run, assert_contains, assert_near, run};
+
+/// The run time and the total delay in a thread's row of `perf sched latency`, in milliseconds.
+fn latency_row(table: &str, tid: u64) -> (f64, f64) {
+    let row = table
+        .lines()
+        .find(|line| line.split('|').next().unwrap().trim().ends_with(&format!(":{tid}")));
+    let cells: Vec<_> =
+        row.unwrap_or_else(|| panic!("no row for {tid} in\n{table}")).split('|').collect();
+    let milliseconds = |cell: &str| {
+        let [.., number, unit] = cell.split_whitespace().collect::<Vec<_>>()[..] else {
+            panic!("{cell}")
+        };
+        let scale = ["ns", "us", "ms", "s"].iter().position(|known| *known == unit).unwrap();
+        number.trim_start_matches("avg:").parse::<f64>().unwrap() * 1000_f64.powi(scale as i32 - 2)
+    };
+    (milliseconds(cells[1]), cells[2].trim().parse::<f64>().unwrap() * milliseconds(cells[3]))
+}
+
+#[test]
+fn every_perf_runs_every_command_and_finds_the_truth() {
+    // The two hogs share a CPU, so each is preempted and never sleeps.
+    let run = run("
+        start -g
+        background work_a cpu:0 fork name:hog_a spin:400 schedstat:a
+        work_b cpu:0 fork name:hog_b spin:400 schedstat:b
+        wait $!
+        stop INT
+        ls -l perf.data >mode");
+    run.assert_spins_resolved(2);
+    assert!(run.text("mode").starts_with("-rw-------"));
+    let [tid, run_ns, wait_ns, _] = run.numbers("a")[..] else { panic!() };
+    let (run_ms, wait_ms) = (run_ns as f64 / 1e6, wait_ns as f64 / 1e6);
+    assert!(wait_ms > 100.0);
+
+    for version in VERSIONS {
+        let perf = |arguments| run.perf(version, arguments);
+        let report = perf("report --stdio --no-children -g none --sort comm,sym");
+        assert!(
+            report.lines().any(|line| line.contains("hog_a") && line.contains("[.] spin_a")),
+            "{report}"
+        );
+
+        let table = perf("sched latency -p");
+        assert!(!table.contains("INFO"), "{table}");
+        let (found_run_ms, found_wait_ms) = latency_row(&table, tid);
+        // A switch's time includes what the hypervisor stole, which the kernel's count leaves out.
+        assert_near("run time", found_run_ms, run_ms, 0.1, 1.0);
+        assert_near("delay", found_wait_ms, wait_ms, 0.03, 5.0);
+
+        let history = perf("sched timehist --state");
+        let rows = history.lines().filter(|line| line.contains(&format!("hog_a[{tid}]")));
+        let rows: Vec<Vec<_>> = rows.map(|row| row.split_whitespace().collect()).collect();
+        let sum = |column: usize| rows.iter().map(|row| row[column].parse::<f64>().unwrap()).sum();
+        assert_near("timehist's run time", sum(5), found_run_ms, 0.01, 5.0);
+        assert!(rows.iter().filter(|row| row[6] == "R").count() > 10, "{rows:?}");
+
+        assert_contains(&perf("sched map"), &format!("hog_a:{tid}"));
+        let build_ids = perf("buildid-list");
+        ["/work_a", "/work_b", "[kernel.kallsyms]"]
+            .iter()
+            .for_each(|file| assert_contains(&build_ids, file));
+        perf("inject -b -i perf.data -o injected.data");
+        run.spins()[0].assert_resolved(&run.samples_in(version, "injected.data"), "inject");
+    }
+
+    let PerfFileReader { mut perf_file, mut record_iter } =
+        PerfFileReader::parse_file(std::fs::File::open(run.path("perf.data")).unwrap()).unwrap();
+    let (mut samples, mut newest_ns) = (0, 0);
+    while let Some(record) = record_iter.next_record(&mut perf_file).unwrap() {
+        if let PerfFileRecord::EventRecord { record, .. } = record {
+            assert!(record.timestamp().unwrap() >= newest_ns, "a round marker broke its promise");
+            newest_ns = record.timestamp().unwrap();
+            samples += usize::from(matches!(record.parse().unwrap(), EventRecord::Sample(_)));
+        }
+    }
+    assert_eq!(samples, run.samples("latest").len());
+    assert!(perf_file.build_ids().unwrap().values().any(|entry| entry.path.ends_with(b"/work_a")));
+    assert!(
+        perf_file.hostname().unwrap().is_some() && perf_file.sample_time_range().unwrap().is_some()
+    );
+}
+
+#[test]
+fn jit_code_has_symbols_by_map_and_by_dump() {
+    let run = run("
+        record -- sh -c 'work_a jit:map spin:80; work_a jit:dump spin:80'
+        mv /tmp/perf-$(head -n 1 truth | cut -d ' ' -f 1).map perf.map");
+    let [mapped, dumped] = &run.spins()[..] else { panic!() };
+    let map = tempfile::TempPath::try_from_path(format!("/tmp/perf-{}.map", mapped.tid)).unwrap();
+    std::fs::copy(run.path("perf.map"), &map).unwrap();
+    for version in VERSIONS {
+        mapped.assert_resolved(&run.samples(version), version);
+        run.perf(version, "inject -j -i perf.data -o jitted.data");
+        dumped.assert_resolved(&run.samples_in(version, "jitted.data"), version);
+    }
+}
+
+#[test]
+fn modules_and_bpf_programs_have_symbols() {
+    let run = Run::new();
+    for module in ["brd.ko", "loop.ko"] {
+        std::fs::copy(
+            xtask::tools::kernel_file("6.1", Place::architecture(), module).unwrap(),
+            run.path(module),
+        )
+        .unwrap();
+    }
+    // One module and one recorder's programs predate the recording, and one of each does not.
+    let run = run.then(
+        Place::GuestWith("6.1"),
+        "
+        insmod brd.ko
+        background perfweave record -q --no-samples -o other.data
+        await other.data
+        start -g -e cpu-clock,sched:sched_waking,kmem:kmalloc --no-sched
+        insmod loop.ko
+        dd if=/dev/zero of=/dev/ram0 bs=1M count=16 conv=fsync
+        losetup /dev/loop0 brd.ko; losetup -d /dev/loop0
+        stop
+        rmmod loop brd",
+    );
+    for version in VERSIONS {
+        let samples = run.samples(version);
+        for (file, start) in [("[brd]", "brd_"), ("[loop]", "lo")] {
+            let mut frames = samples.iter().flat_map(|sample| &sample.frames);
+            assert!(
+                frames.any(|frame| frame.file == file && frame.symbol.starts_with(start)),
+                "perf {version}, {file}"
+            );
+        }
+        let dump = run.perf(version, "report -D");
+        let announced = dump
+            .lines()
+            .filter(|line| line.contains("PERF_RECORD_KSYMBOL") && line.contains("_task_newtask"));
+        assert!(announced.count() >= 2, "perf {version}");
+    }
+}

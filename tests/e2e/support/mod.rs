@@ -1,0 +1,104 @@
+//! Runs a shell script where perfweave can record, and reads what it left behind.
+
+pub mod perf;
+mod stage;
+pub mod truth;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+pub use stage::Place;
+
+const PRELUDE: &str = include_str!("prelude.sh");
+
+/// The folder that a script ran in. It was also the script's home.
+pub struct Run(TempDir);
+
+/// Runs on this machine if it can record, and otherwise, or when asked to, in a guest.
+pub fn run(script: &str) -> Run {
+    Run::new().then(Place::Anywhere, script)
+}
+
+/// For a script that changes the machine.
+pub fn run_in_guest(script: &str) -> Run {
+    Run::new().then(Place::Guest, script)
+}
+
+impl Run {
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("perfweave-test-").tempdir_in("/tmp").unwrap();
+        // Some tests record as nobody.
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        Self(folder)
+    }
+
+    /// Fails the test unless every command of the script succeeds.
+    pub fn then(self, place: Place, script: &str) -> Self {
+        let (folder, programs) = (self.folder().display(), stage::programs().display());
+        let setting = format!(
+            "export HOME={folder} TRUTH={folder}/truth BIN={programs} PATH={programs}:$PATH"
+        );
+        fs::write(
+            self.path("script"),
+            format!("{setting}\n(\n{PRELUDE}\n{script}\n) >output 2>&1\necho $? >status\n"),
+        )
+        .unwrap();
+        stage::run(place, self.folder());
+        assert_eq!(
+            self.text("status").trim(),
+            "0",
+            "{}\n{}",
+            self.text("output"),
+            self.text("log")
+        );
+        self
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
+    }
+
+    /// Empty if there is no such file. The recorder's messages are in `log`.
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn numbers(&self, name: &str) -> Vec<u64> {
+        self.text(name).split_whitespace().map(|word| word.parse().unwrap()).collect()
+    }
+
+    /// The number before `noun` in the recorder's summary, or zero.
+    pub fn summary(&self, noun: &str) -> u64 {
+        let log = self.text("log");
+        let mut before = log
+            .match_indices(&format!(" {noun}"))
+            .map(|(at, _)| &log[..at])
+            .collect::<Vec<_>>()
+            .into_iter();
+        before
+            .find_map(|before| before.rsplit(' ').next()?.replace(',', "").parse().ok())
+            .unwrap_or(0)
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "no {wanted:?} in:\n{text:.4000}");
+}
+
+/// Within `share` of `expected`, plus `slack`.
+#[track_caller]
+pub fn assert_near(what: &str, found: f64, expected: f64, share: f64, slack: f64) {
+    println!("{what}: {found} against {expected}");
+    assert!(
+        (found - expected).abs() <= expected * share + slack,
+        "{what} is {found}, not {expected}"
+    );
+}

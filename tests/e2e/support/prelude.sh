@@ -1,0 +1,50 @@
+set -e
+children=
+cleanup=
+trap 'set +e; kill -9 $children 2>/dev/null; wait; eval "$cleanup"' EXIT
+
+# Runs a command in the background, until the script ends at the latest. Its pid is $!.
+background() {
+    "$@" &
+    children="$children $!"
+}
+
+await() {
+    tries=0
+    until [ -e "$1" ]; do
+        [ $((tries += 1)) -lt 6000 ] || { echo "$1 never appeared"; exit 1; }
+        [ -z "$recorder" ] || kill -0 "$recorder"
+        sleep 0.05
+    done
+}
+
+record() { perfweave record "$@" 2>>log; }
+
+# Starts recording. The file appears once capture has begun.
+start() {
+    rm -f perf.data
+    background perfweave record "$@" 2>>log
+    recorder=$!
+    await perf.data
+}
+
+stop() {
+    kill "-${1:-TERM}" "$recorder"
+    wait "$recorder"
+    recorder=
+}
+
+# Lets the rings overflow.
+freeze() { kill -STOP "$recorder"; }
+thaw() { kill -CONT "$recorder"; sleep 0.2; }
+
+# Makes a cgroup that has the cpu controller, and sets $cgroup to its folder.
+make_cgroup() {
+    root=/sys/fs/cgroup
+    [ ! -d $root/cpu ] || root=$root/cpu
+    cgroup=$root/$(basename "$HOME")-$1
+    mkdir "$cgroup"
+    cleanup="rmdir $cgroup/*/ $cgroup 2>/dev/null; $cleanup"
+}
+
+in_cgroup() { sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$@"; }

@@ -1,0 +1,158 @@
+//! Opening the very file that a process mapped, wherever it is now.
+//!
+//! The path comes from an untrusted process and may lead anywhere by the time it is followed. So a
+//! candidate is first opened as a bare path, which wakes no device and waits on no FIFO, and is
+//! opened for reading only once it has proved to be the mapped inode.
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::format::record::TaskId;
+use crate::format::side_band::{Inode, Span};
+use crate::host::process::Proc;
+use crate::sys;
+
+/// A file and the state of its contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    device: u64,
+    inode: u64,
+    pub bytes: u64,
+    modified_ns: i128,
+    changed_ns: i128,
+}
+
+impl Identity {
+    pub fn of(file: &Metadata) -> Self {
+        let ns = |seconds: i64, nanoseconds: i64| {
+            i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds)
+        };
+        Self {
+            device: file.dev(),
+            inode: file.ino(),
+            bytes: file.len(),
+            modified_ns: ns(file.mtime(), file.mtime_nsec()),
+            changed_ns: ns(file.ctime(), file.ctime_nsec()),
+        }
+    }
+
+    /// Renaming, linking and deleting a file all move its change time, and leave it the same.
+    pub fn has_same_contents(&self, other: &Self) -> bool {
+        *self == Self { changed_ns: self.changed_ns, ..*other }
+    }
+
+    /// Whether perf would find this file at `path`.
+    pub fn is_at(&self, path: &[u8]) -> bool {
+        let found = Path::new(OsStr::from_bytes(path)).metadata();
+        found.is_ok_and(|found| self.has_same_contents(&Self::of(&found)))
+    }
+}
+
+pub enum Missing {
+    Gone,
+    /// It is there, but not for us to read.
+    Unreadable,
+}
+
+pub struct Sought<'a> {
+    pub task: TaskId,
+    pub span: Span,
+    pub inode: Inode,
+    pub path: &'a [u8],
+    /// `None` for a mapping that is known to exist still.
+    pub made_wall_ns: Option<u64>,
+}
+
+/// How a candidate was reached, which says how far its inode number can be trusted.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    /// The process is using it now.
+    InUse,
+    /// We have had it open, so its number is its own, though it may have been written to.
+    Held,
+    ByName,
+}
+
+impl Sought<'_> {
+    pub fn open(&self, held: Option<&File>) -> Result<(File, Identity), Missing> {
+        let (tid, Span { start, end, .. }) = (self.task.tid, self.span);
+        let under =
+            |root: String| PathBuf::from(OsStr::from_bytes(&[root.as_bytes(), self.path].concat()));
+        let candidates = [
+            Some((format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), Way::InUse)),
+            Some((format!("/proc/{tid}/exe").into(), Way::InUse)),
+            held.map(|file| (descriptor_path(file), Way::Held)),
+            Some((under(format!("/proc/{tid}/root")), Way::ByName)),
+            Some((under(String::new()), Way::ByName)),
+        ];
+        let mut missing = Missing::Gone;
+        for (path, way) in candidates.into_iter().flatten() {
+            match self.try_candidate(&path, way) {
+                Ok(Some(found)) => return Ok(found),
+                Err(error)
+                    if error.kind() != ErrorKind::NotFound
+                        && path.as_os_str().as_bytes() == self.path =>
+                {
+                    missing = Missing::Unreadable;
+                }
+                _ => {}
+            }
+        }
+        Err(missing)
+    }
+
+    fn try_candidate(&self, path: &Path, way: Way) -> std::io::Result<Option<(File, Identity)>> {
+        let bare = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+        let metadata = bare.metadata()?;
+        if !metadata.is_file() || metadata.ino() != self.inode.number {
+            return Ok(None);
+        }
+        let file = reopen(&bare)?;
+        let identity = Identity::of(&metadata);
+        let is_same =
+            self.is_on_device(&file, &identity) && self.is_as_mapped(&file, &identity, way);
+        Ok(is_same.then_some((file, identity)))
+    }
+
+    /// On btrfs and overlayfs, stat names another device than mappings do. Mapping the candidate
+    /// shows what the kernel would have said of it.
+    fn is_on_device(&self, file: &File, identity: &Identity) -> bool {
+        let Inode { major, minor, .. } = self.inode;
+        let as_mapped = || {
+            sys::memory::while_mapped(file.as_fd(), |start| Proc::mounted().own_mapping_at(start))
+        };
+        identity.device == rustix::fs::makedev(major, minor)
+            || matches!(as_mapped(), Ok(Some(line)) if (line.inode.major, line.inode.minor) == (major, minor))
+    }
+
+    fn is_as_mapped(&self, file: &File, identity: &Identity, way: Way) -> bool {
+        let Some(made_ns) = self.made_wall_ns.map(i128::from) else { return true };
+        let is_same_inode = (self.inode.generation != 0)
+            .then(|| sys::inode_generation(file))
+            .flatten()
+            .map(|found| found == self.inode.generation);
+        let is_unwritten = identity.modified_ns <= made_ns;
+        match way {
+            Way::InUse => true,
+            Way::Held => is_unwritten,
+            Way::ByName => {
+                is_same_inode != Some(false)
+                    && (identity.changed_ns <= made_ns || (is_same_inode.is_some() && is_unwritten))
+            }
+        }
+    }
+}
+
+fn descriptor_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// The same file, for reading, with a position of its own. It waits for nobody's lease.
+pub fn reopen(file: &File) -> std::io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(descriptor_path(file))
+}

@@ -1,0 +1,192 @@
+//! The files behind mappings: identified while their process lives, held open while they are
+//! mapped, and copied to perf's build-id cache if a sample hits them.
+//!
+//! The kernel can put build ids in MMAP2 records itself, but is not asked to: up to at least Linux
+//! 6.12, one event that asks mislabels the records of every other perf session on the machine.
+
+pub mod cache;
+mod elf;
+pub mod keeper;
+mod locate;
+
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use rustc_hash::FxHashMap;
+
+use crate::event::{MappedFile, Mapping};
+use crate::format::build_id::BuildId;
+use crate::format::record::TaskId;
+use crate::format::side_band::{FileId, Inode, Mmap, Span};
+use crate::host::process::Proc;
+use crate::sys;
+use crate::text::Printable;
+use locate::{Identity, Missing, Sought};
+
+const DELETED: &[u8] = b" (deleted)";
+const VDSO: &[u8] = b"[vdso]";
+/// Each table is emptied when it grows past this. Files are then read once more.
+const REMEMBERED_LIMIT: usize = 1 << 16;
+
+pub struct Binary {
+    build_id: BuildId,
+    /// Set if the file has no build id and this is one of our making.
+    is_id_invented: bool,
+    contents: Contents,
+    is_hit: AtomicBool,
+}
+
+enum Contents {
+    Vdso(&'static [u8]),
+    File {
+        identity: Identity,
+        /// Absent if the budget of descriptors was spent. The file is then sought again.
+        held: Option<(File, Arc<()>)>,
+        first_seen: (TaskId, Span, Inode),
+    },
+}
+
+pub struct Binaries {
+    tables: Mutex<Tables>,
+    vdso: Option<Arc<Binary>>,
+    /// Cloned for each held file, so its count is theirs.
+    held_token: Arc<()>,
+    held_limit: usize,
+}
+
+#[derive(Default)]
+struct Tables {
+    /// What reading each file showed.
+    read: FxHashMap<Identity, elf::Found>,
+    mapped: FxHashMap<Inode, Weak<Binary>>,
+    /// The first file seen at each path.
+    first_at: FxHashMap<Vec<u8>, Identity>,
+}
+
+impl Binaries {
+    /// Holds no more than `held_limit` files open.
+    pub fn new(held_limit: usize) -> Self {
+        let length_at = |start| {
+            Proc::mounted().own_mapping_at(start).map(|line| (line.span.end - start) as usize)
+        };
+        let vdso = sys::memory::vdso(length_at).and_then(|image| {
+            let elf::Found::BuildId(build_id) = elf::inspect(image) else { return None };
+            let contents = Contents::Vdso(image);
+            Some(Arc::new(Binary {
+                build_id,
+                is_id_invented: false,
+                contents,
+                is_hit: false.into(),
+            }))
+        });
+        Self { tables: Mutex::default(), vdso, held_token: Arc::default(), held_limit }
+    }
+
+    /// The mapping with its file's build id. `made_wall_ns` is when it was made, or `None` if it
+    /// has just been seen to exist.
+    pub fn identify(&self, mmap: &Mmap, made_wall_ns: Option<u64>) -> Mapping {
+        let mut file = MappedFile { path: mmap.path.into(), id: mmap.file, hold: None };
+        match mmap.file {
+            // A 32-bit process has another vdso than ours.
+            _ if mmap.path == VDSO && mmap.span.start > u32::MAX.into() => {
+                if let Some(vdso) = &self.vdso {
+                    file.id = FileId::Build(vdso.build_id);
+                    file.hold = Some(vdso.clone());
+                }
+            }
+            FileId::Inode(inode) if inode.number != 0 && mmap.path.starts_with(b"/") => {
+                let path = mmap.path.strip_suffix(DELETED).unwrap_or(mmap.path);
+                let sought = Sought { task: mmap.task, span: mmap.span, inode, path, made_wall_ns };
+                match self.binary(&sought) {
+                    Ok(Some((binary, needs_id))) => {
+                        file.path = path.into();
+                        if needs_id {
+                            file.id = FileId::Build(binary.build_id);
+                        }
+                        file.hold = Some(binary);
+                    }
+                    // Whatever has the path now is another file, whose symbols perf must not use.
+                    Err(Missing::Gone) => file.path = [path, DELETED].concat().into(),
+                    Ok(None) | Err(Missing::Unreadable) => {}
+                }
+            }
+            _ => {}
+        }
+        Mapping { span: mmap.span, file: Arc::new(file) }
+    }
+
+    /// The binary, or `None` for a file that is no ELF, and whether its mappings need its id.
+    fn binary(&self, sought: &Sought) -> Result<Option<(Arc<Binary>, bool)>, Missing> {
+        let key = Inode { generation: 0, ..sought.inode };
+        let known = self.tables().mapped.get(&key).and_then(Weak::upgrade);
+        let binary = match known.as_ref().filter(|known| known.is_held_and_unchanged()) {
+            Some(known) => known.clone(),
+            None => {
+                let (file, identity) =
+                    sought.open(known.as_ref().and_then(|known| known.held_file()))?;
+                let Some(binary) = self.admit(file, identity, sought) else { return Ok(None) };
+                self.tables().mapped.insert(key, Arc::downgrade(&binary));
+                binary
+            }
+        };
+        let Contents::File { identity, .. } = binary.contents else { return Ok(None) };
+        let is_first_at_path =
+            *self.tables().first_at.entry(sought.path.to_vec()).or_insert(identity) == identity;
+        // An invented id ties the recording to the cache, so it is given only where the path fails.
+        let needs_id = !binary.is_id_invented || !is_first_at_path || !identity.is_at(sought.path);
+        Ok(Some((binary, needs_id)))
+    }
+
+    fn admit(&self, file: File, identity: Identity, sought: &Sought) -> Option<Arc<Binary>> {
+        let remembered = self.tables().read.get(&identity).copied();
+        let found = remembered.unwrap_or_else(|| {
+            log::debug!("reading the build id of {}", Printable(sought.path));
+            elf::inspect(&object::ReadCache::new(&file))
+        });
+        self.tables().read.insert(identity, found);
+        let (build_id, is_id_invented) = match found {
+            elf::Found::NotElf => return None,
+            elf::Found::NoBuildId => (invent_id(&identity)?, true),
+            elf::Found::BuildId(id) => (id, false),
+        };
+        let has_room = Arc::strong_count(&self.held_token) <= self.held_limit;
+        let held = has_room.then(|| (file, self.held_token.clone()));
+        let contents =
+            Contents::File { identity, held, first_seen: (sought.task, sought.span, sought.inode) };
+        Some(Arc::new(Binary { build_id, is_id_invented, contents, is_hit: false.into() }))
+    }
+
+    fn tables(&self) -> std::sync::MutexGuard<'_, Tables> {
+        let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
+        if tables.read.len().max(tables.first_at.len()) > REMEMBERED_LIMIT {
+            *tables = Tables::default();
+        }
+        tables
+    }
+}
+
+impl Binary {
+    fn held_file(&self) -> Option<&File> {
+        match &self.contents {
+            Contents::File { held, .. } => held.as_ref().map(|(file, _)| file),
+            Contents::Vdso(_) => None,
+        }
+    }
+
+    /// An open file's inode number cannot pass to another, so this one is the same file.
+    fn is_held_and_unchanged(&self) -> bool {
+        let now = self.held_file().and_then(|file| file.metadata().ok());
+        matches!((&self.contents, now), (Contents::File { identity, .. }, Some(now)) if Identity::of(&now) == *identity)
+    }
+}
+
+fn invent_id(identity: &Identity) -> Option<BuildId> {
+    let word = |salt: u8| {
+        let mut hasher = DefaultHasher::new();
+        (salt, identity).hash(&mut hasher);
+        hasher.finish().to_le_bytes()
+    };
+    BuildId::new([0, 1, 2].map(word).as_flattened())
+}

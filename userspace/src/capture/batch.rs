@@ -1,0 +1,55 @@
+//! One pass over all the rings, as raw as it came.
+
+use bytes::BytesMut;
+use perfweave_abi::slot::Slot;
+
+use super::perf_rings::Role;
+use crate::event::{Body, Event, Gap, Lane};
+
+/// Reused from pass to pass, so that nothing is allocated for an event.
+#[derive(Default)]
+pub struct Batch {
+    /// Every event before this time is in this batch or an earlier one, give or take those that a
+    /// probe had timed and not yet written.
+    pub complete_ns: u64,
+    pub slots: Vec<Slot>,
+    /// Each CPU, with how many of `slots` in a row are its.
+    pub slot_runs: Vec<(u32, usize)>,
+    /// Records, each after its length as a `u32`.
+    pub lifecycle: Vec<u8>,
+    pub perf_records: BytesMut,
+    pub perf_runs: Vec<PerfRun>,
+    pub gaps: Vec<Event>,
+}
+
+/// The records of one perf ring.
+pub struct PerfRun {
+    pub role: Role,
+    pub cpu: u32,
+    pub bytes: usize,
+    /// If the ring may have overflowed after these, when it had room again.
+    pub full_until_ns: Option<u64>,
+}
+
+impl Batch {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.slots[..]) + self.lifecycle.len() + self.perf_records.len()
+    }
+
+    pub fn note_gap(&mut self, lane: Lane, cpu: u32, lost: u64, from_ns: u64, until_ns: u64) {
+        self.gaps.push(Event {
+            time_ns: from_ns,
+            cpu,
+            body: Body::Gap(Gap { lane, lost, until_ns }),
+        });
+    }
+
+    pub fn clear(&mut self) {
+        self.slots.clear();
+        self.slot_runs.clear();
+        self.lifecycle.clear();
+        self.perf_records.clear();
+        self.perf_runs.clear();
+        self.gaps.clear();
+    }
+}

@@ -1,0 +1,263 @@
+//! Turns a batch's raw records into events.
+
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use perfweave_abi::lifecycle::{self, Ids};
+use perfweave_abi::slot::{self, Slot, placement, switch};
+
+use super::batch::{Batch, PerfRun};
+use super::perf_rings::Role;
+use super::shared::SharedTables;
+use super::witness::ProcWitness;
+use crate::binaries::Binaries;
+use crate::event::{
+    Body, Change, Event, Exec, Gap, Lane, Placement, PlacementKind, Sighting, SightingKind, Switch,
+    TaskState,
+};
+use crate::format::attr::Attr;
+use crate::format::cursor::{Cursor, until_nul};
+use crate::format::record::{HEADER_BYTES, Header, Origin, Record, TaskId, kind, misc};
+use crate::format::sample::Sample;
+use crate::format::side_band::{Comm, KernelCode, SideBand};
+use crate::host::kernel;
+use crate::output::catalog::id_of;
+use crate::sys;
+use crate::weave::order::Order;
+
+/// Whose mappings and tracepoints are wanted, as far as user space can tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Interest {
+    Everyone,
+    Marked,
+    /// The kernel filters samples, so whoever is sampled is wanted.
+    Sampled,
+}
+
+pub struct Decoder {
+    pub attrs: Vec<Attr>,
+    pub interest: Interest,
+    pub tables: Arc<SharedTables>,
+    pub binaries: Arc<Binaries>,
+    /// The modules that the file has been told of.
+    pub modules: Vec<KernelCode>,
+}
+
+impl Decoder {
+    /// Names and mappings go first, so that they win a tie with the events that need them.
+    pub fn decode(&mut self, batch: &mut Batch, order: &mut Order, witness: &mut ProcWitness) {
+        let mut records = Cursor::new(&batch.lifecycle);
+        while let Some(record) = records.u32().and_then(|length| records.take(length as usize)) {
+            self.decode_lifecycle(Cursor::new(record), order);
+        }
+        for run in &batch.perf_runs {
+            self.decode_perf_run(run, batch.perf_records.split_to(run.bytes), order, witness);
+        }
+        let mut slots = &batch.slots[..];
+        for &(cpu, count) in &batch.slot_runs {
+            let (run, rest) = slots.split_at(count);
+            run.iter().for_each(|slot| order.push(decode_slot(slot, cpu)));
+            slots = rest;
+        }
+        batch.gaps.drain(..).for_each(|gap| order.push(gap));
+    }
+
+    fn decode_lifecycle(&mut self, mut record: Cursor, order: &mut Order) -> Option<()> {
+        let lifecycle::Header { kind, cpu, time_ns } = record.clone().read()?;
+        if kind == lifecycle::SPILL {
+            order.push(decode_slot(&record.read::<lifecycle::Spill>()?.slot, cpu));
+            return Some(());
+        }
+        if kind == lifecycle::MODULE {
+            self.announce_modules(Origin { task: TaskId::IDLE, time_ns, cpu, id: id_of(0) }, order);
+        }
+        let task: lifecycle::Task = record.read()?;
+        let id = |Ids { pid, tid }| TaskId { pid, tid };
+        let kind = match kind {
+            lifecycle::SEEN => SightingKind::Seen,
+            lifecycle::FORK => SightingKind::Fork { parent: id(task.other) },
+            lifecycle::RENAME => SightingKind::Rename,
+            lifecycle::PROGRAM_START => SightingKind::ProgramStart,
+            lifecycle::EXEC => {
+                let filename = Bytes::copy_from_slice(until_nul(record.rest()));
+                SightingKind::Exec(Arc::new(Exec { former_tid: task.other.tid, filename }))
+            }
+            lifecycle::EXIT => SightingKind::Exit { prio: task.prio as i16 },
+            _ => return None,
+        };
+        let sighting = Sighting { task: id(task.ids), comm: Comm::new(&task.comm), kind };
+        order.push(Event { time_ns, cpu, body: Body::Sighting(sighting) });
+        Some(())
+    }
+
+    fn announce_modules(&mut self, origin: Origin, order: &mut Order) {
+        let known = std::mem::replace(&mut self.modules, kernel::modules());
+        for module in self.modules.iter().filter(|module| !known.contains(module)) {
+            let mut bytes = Vec::new();
+            module.encode_as_mapping(&mut bytes, &origin, &self.attrs[0]);
+            let body = Body::Record(Record { bytes: bytes.into(), event: 0 });
+            order.push(Event { time_ns: origin.time_ns, cpu: origin.cpu, body });
+        }
+    }
+
+    fn decode_perf_run(
+        &self,
+        run: &PerfRun,
+        mut records: BytesMut,
+        order: &mut Order,
+        witness: &mut ProcWitness,
+    ) {
+        let mut last_ns = 0;
+        while let Some(header) = Header::of(&records)
+            && (2 * HEADER_BYTES..=records.len()).contains(&header.size.into())
+        {
+            if let Some(event) = self.decode_perf(header, records.split_to(header.size.into()), run)
+            {
+                if let Body::Change(Change::Map { task, mapping, .. }) = &event.body {
+                    witness.note_mapping(task.pid, mapping.span, event.time_ns);
+                }
+                last_ns = event.time_ns;
+                order.push(event);
+            }
+        }
+        // The count comes with the ring's next record, too late for the samples that follow.
+        if let (Role::SideBand, Some(until_ns)) = (&run.role, run.full_until_ns) {
+            order.push(Event {
+                time_ns: last_ns,
+                cpu: run.cpu,
+                body: Body::Gap(Gap { lane: Lane::SideBand, lost: 0, until_ns }),
+            });
+        }
+    }
+
+    fn decode_perf(&self, header: Header, mut bytes: BytesMut, run: &PerfRun) -> Option<Event> {
+        let mut event = match &run.role {
+            Role::SideBand | Role::DeferredChains => 0,
+            Role::Sampler(event) => *event,
+            // They all have one layout.
+            Role::Tracepoints(events) => *events.values().next()?,
+        };
+        let attr = &self.attrs[event as usize];
+        let done = |time_ns, body| Some(Event { time_ns, cpu: run.cpu, body });
+        let claim = |mut bytes: BytesMut, id_at: usize, event| {
+            bytes[id_at..][..8].copy_from_slice(&id_of(event).to_le_bytes());
+            Body::Record(Record { bytes: bytes.freeze(), event })
+        };
+        if header.kind == kind::SAMPLE {
+            let sample = Sample::parse(&bytes, attr)?;
+            if let Role::Tracepoints(events) = &run.role {
+                event = *events.get(&Cursor::new(sample.raw).read()?)?;
+                if self.interest == Interest::Marked && !self.tables.is_marked(sample.origin.task) {
+                    return None;
+                }
+            }
+            return done(sample.origin.time_ns, claim(bytes, HEADER_BYTES, event));
+        }
+
+        let (time_ns, trailer_id_at) =
+            (Origin::from_trailer(&bytes, attr)?.time_ns, bytes.len() - 8);
+        match (header.kind, &run.role) {
+            (kind::LOST, role) => {
+                let lost = Cursor::new(&bytes[HEADER_BYTES + 8..]).u64()?;
+                let lane = if matches!(role, Role::SideBand) {
+                    Lane::SideBand
+                } else {
+                    Lane::Samples(event)
+                };
+                done(time_ns, Body::Gap(Gap { lane, lost, until_ns: time_ns }))
+            }
+            (kind::THROTTLE | kind::UNTHROTTLE, _) => {
+                // These repeat the id, as itself and as its stream's.
+                let ids = bytes.get_mut(HEADER_BYTES + 8..HEADER_BYTES + 24)?;
+                ids.copy_from_slice([id_of(event).to_le_bytes(); 2].as_flattened());
+                done(time_ns, claim(bytes, trailer_id_at, event))
+            }
+            (kind::KSYMBOL | kind::CALLCHAIN_DEFERRED, _) => {
+                done(time_ns, claim(bytes, trailer_id_at, 0))
+            }
+            (_, Role::SideBand) => {
+                // We ask for no build ids. Another session that does can leave this flag behind.
+                bytes[4..6].copy_from_slice(&(header.misc & !misc::MMAP_BUILD_ID).to_le_bytes());
+                done(
+                    time_ns,
+                    Body::Change(self.decode_side_band(SideBand::parse(&bytes, attr)?, time_ns)?),
+                )
+            }
+            _ => None,
+        }
+    }
+
+    fn decode_side_band(&self, record: SideBand, time_ns: u64) -> Option<Change> {
+        // The probes tell of tasks outside our pid namespace, which all look like 0 here.
+        if matches!(record.task().pid, 0 | TaskId::NO_ID) || record.task().tid == TaskId::NO_ID {
+            return None;
+        }
+        let SideBand::Mmap(mmap) = record else { return Some(Change::from_record(record)) };
+        let is_wanted = match self.interest {
+            Interest::Everyone => true,
+            Interest::Marked => self.tables.is_marked(mmap.task),
+            Interest::Sampled => false,
+        };
+        let made_wall_ns =
+            sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(time_ns));
+        let mapping = Arc::new(self.binaries.identify(&mmap, Some(made_wall_ns)));
+        Some(Change::Map { task: mmap.task, mapping, is_wanted })
+    }
+}
+
+#[inline]
+fn decode_slot(slot: &Slot, cpu: u32) -> Event {
+    let current =
+        TaskId { pid: slot.get(slot::CURRENT_PID) as u32, tid: slot.get(slot::CURRENT_TID) as u32 };
+    let tid = slot.get(slot::SUBJECT_TID) as u32;
+    let prio = |field| slot.get(field) as i16 - 1;
+    let place = |kind| {
+        Body::Placement(Placement {
+            kind,
+            current,
+            tid,
+            prio: prio(slot::SUBJECT_PRIO),
+            cpu: slot.get(placement::CPU) as u16,
+        })
+    };
+    let body = match slot.get(slot::KIND) {
+        slot::SWITCH => {
+            let is_preemption = slot.get(switch::PREEMPTED) == 1;
+            let state = reported_state(slot.get(switch::STATE), slot.get(switch::EXIT_STATE) << 4);
+            Body::Switch(Switch {
+                prev: current,
+                next_tid: tid,
+                prev_prio: prio(switch::CURRENT_PRIO),
+                next_prio: prio(slot::SUBJECT_PRIO),
+                prev_state: if is_preemption { TaskState::RUNNABLE } else { state },
+                is_preemption,
+                prev_is_bystander: slot.get(switch::CURRENT_IS_BYSTANDER) == 1,
+                next_is_bystander: slot.get(switch::SUBJECT_IS_BYSTANDER) == 1,
+                kernel_wait_ns: slot.get(switch::WAIT_NS).checked_sub(1),
+            })
+        }
+        slot::WAKING => place(PlacementKind::Waking),
+        slot::WAKEUP_NEW => place(PlacementKind::NewTask),
+        _ => place(PlacementKind::Migration {
+            destination_cpu: slot.get(placement::DESTINATION_CPU) as u16,
+        }),
+    };
+    Event { time_ns: slot.get(slot::TIME_NS), cpu, body }
+}
+
+/// What the kernel's own tracepoint would report of these two fields of a task.
+#[inline]
+fn reported_state(state: u64, exit_state: u64) -> TaskState {
+    const REPORTED: u64 = 0x7f;
+    const UNINTERRUPTIBLE_WITHOUT_LOAD: u64 = 0x402;
+    const ON_RT_LOCK_OR_FROZEN: u64 = 0x9000;
+    if state & ON_RT_LOCK_OR_FROZEN != 0 {
+        TaskState::UNINTERRUPTIBLE
+    } else if state & UNINTERRUPTIBLE_WITHOUT_LOAD == UNINTERRUPTIBLE_WITHOUT_LOAD {
+        TaskState::IDLE
+    } else {
+        TaskState(
+            ((state | exit_state) & REPORTED).checked_ilog2().map_or(0, |highest| 1 << highest),
+        )
+    }
+}

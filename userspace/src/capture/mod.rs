@@ -1,0 +1,17 @@
+//! Getting records out of the kernel.
+//!
+//! [`lanes::Lanes`] copies every ring into a [`batch::Batch`] and does nothing else, so that it is
+//! always ready for the next. [`decode::Decoder`] turns batches into events, on another thread.
+
+pub mod batch;
+pub mod decode;
+pub mod event_names;
+pub mod lanes;
+mod offsets;
+pub mod perf_rings;
+pub mod probes;
+pub mod sampling;
+pub mod shared;
+mod slot_rings;
+pub mod target;
+pub mod witness;

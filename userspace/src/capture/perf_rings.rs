@@ -1,0 +1,193 @@
+//! The perf events of one CPU, and their rings.
+//!
+//! A ring's role says which event each of its records belongs to, so the id that the kernel wrote
+//! is never read. Linux 6.3 wrote wrong ones when two events shared a tracepoint. Each hardware or
+//! software event has a ring of its own. Tracepoints share one and are told apart by their
+//! payload, and a second event on the same tracepoint goes to a second ring.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use rustc_hash::FxHashMap;
+use rustix::event::epoll;
+
+use super::batch::{Batch, PerfRun};
+use crate::format::attr::{Attr, flag, kind, software};
+use crate::host::sysctl;
+use crate::sys::monotonic_ns;
+use crate::sys::perf_event::{Counter, Ring};
+
+#[derive(Clone, Debug)]
+pub enum Role {
+    /// Names, forks, exits and mappings.
+    SideBand,
+    /// The user halves of deferred call chains, which come on whichever CPU the thread resumes.
+    DeferredChains,
+    /// With the event's index.
+    Sampler(u32),
+    /// With each event's index, by its tracepoint's id.
+    Tracepoints(Arc<FxHashMap<u16, u32>>),
+}
+
+/// A ring to be opened on each CPU, with the events that write to it.
+pub struct RingPlan {
+    pub role: Role,
+    pub events: Vec<(String, Attr)>,
+    pub bytes: usize,
+    /// Limits a hardware or software event's samples to the target.
+    pub filter: Option<OwnedFd>,
+    /// Limits tracepoints to the target.
+    pub cgroup: Option<OwnedFd>,
+}
+
+impl RingPlan {
+    pub fn new(role: Role, events: Vec<(String, Attr)>, bytes: usize) -> Self {
+        Self { role, events, bytes, filter: None, cgroup: None }
+    }
+
+    pub fn side_band(bytes: usize) -> Self {
+        let flags =
+            flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK | flag::KSYMBOL;
+        Self::new(Role::SideBand, vec![dummy(flags)], bytes)
+    }
+
+    pub fn deferred_chains(bytes: usize) -> Self {
+        Self::new(Role::DeferredChains, vec![dummy(flag::DEFER_OUTPUT)], bytes)
+    }
+
+    /// Whether it is needed on the CPUs that are not selected too.
+    pub fn is_machine_wide(&self) -> bool {
+        matches!(self.role, Role::SideBand | Role::DeferredChains)
+    }
+}
+
+fn dummy(flags: u64) -> (String, Attr) {
+    let attr = Attr::new(kind::SOFTWARE, software::DUMMY);
+    ("dummy".to_owned(), Attr { flags: attr.flags | flags, ..attr })
+}
+
+pub struct PerfRing {
+    pub role: Role,
+    pub cpu: u32,
+    ring: Ring,
+    /// The first owns the ring.
+    counters: Vec<Counter>,
+    /// With less room than this, a record may have been dropped.
+    largest_record_bytes: usize,
+    pub has_been_full: bool,
+}
+
+impl PerfRing {
+    /// The events start disabled. `wakeups` hears when the ring wants draining.
+    pub fn open(plan: &RingPlan, cpu: u32, wakeups: BorrowedFd) -> Result<Self> {
+        let mut counters: Vec<Counter> = Vec::new();
+        let mut ring = None;
+        for (name, attr) in &plan.events {
+            // A binary must be opened while its process lives, so the side-band wakes us at once.
+            let wakeup_watermark =
+                if matches!(plan.role, Role::SideBand) { 1 } else { plan.bytes as u32 / 8 };
+            let attr = Attr { flags: attr.flags | flag::WATERMARK, wakeup_watermark, ..*attr };
+            let refused = |error| explain_refusal(&error, name);
+            let counter =
+                Counter::open(attr, cpu, plan.cgroup.as_ref().map(AsFd::as_fd)).map_err(refused)?;
+            if let Some(filter) = &plan.filter {
+                counter.filter_by(filter.as_fd()).map_err(refused)?;
+            }
+            match counters.first() {
+                Some(owner) => counter.redirect_to(owner).map_err(refused)?,
+                None => ring = Some(Ring::map(&counter, plan.bytes).map_err(explain_unmappable)?),
+            }
+            counters.push(counter);
+        }
+        let ring = ring.ok_or_else(|| anyhow!("a ring was planned without events"))?;
+        epoll::add(wakeups, &counters[0], epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        let stack_bytes =
+            plan.events.iter().map(|(_, attr)| attr.sample_stack_user).max().unwrap_or(0);
+        // A path, or a tracepoint's payload and a call chain.
+        let largest_record_bytes = if matches!(plan.role, Role::SideBand) {
+            4400
+        } else {
+            (12 << 10) + stack_bytes as usize
+        };
+        Ok(Self {
+            role: plan.role.clone(),
+            cpu,
+            ring,
+            counters,
+            largest_record_bytes,
+            has_been_full: false,
+        })
+    }
+
+    pub fn set_enabled(&self, is_enabled: bool) -> io::Result<()> {
+        self.counters.iter().try_for_each(|counter| counter.set_enabled(is_enabled))
+    }
+
+    pub fn drain(&mut self, batch: &mut Batch) {
+        let before = batch.perf_records.len();
+        let was_full = self.ring.drain_into(&mut batch.perf_records) < self.largest_record_bytes;
+        self.has_been_full |= was_full;
+        let bytes = batch.perf_records.len() - before;
+        if bytes > 0 {
+            let full_until_ns = was_full.then(monotonic_ns);
+            batch.perf_runs.push(PerfRun {
+                role: self.role.clone(),
+                cpu: self.cpu,
+                bytes,
+                full_until_ns,
+            });
+        }
+    }
+
+    /// The kernel reports a loss only before the next record that fits. When none will come, this
+    /// causes one: a thread on the ring's CPU takes the name that it already has.
+    pub fn coax_out_losses(&self) -> io::Result<()> {
+        let listener = Counter::open(dummy(flag::COMM).1, self.cpu, None)?;
+        listener.redirect_to(&self.counters[0])?;
+        listener.set_enabled(true)?;
+        let rename_there = || {
+            let mut there = rustix::thread::CpuSet::new();
+            if (self.cpu as usize) < rustix::thread::CpuSet::MAX_CPU {
+                there.set(self.cpu as usize);
+            }
+            rustix::thread::sched_setaffinity(None, &there)?;
+            Ok(rustix::thread::set_name(&rustix::thread::name()?)?)
+        };
+        std::thread::scope(|scope| scope.spawn(rename_there).join())
+            .unwrap_or(Err(io::ErrorKind::Other.into()))
+    }
+}
+
+pub fn explain_refusal(error: &io::Error, name: &str) -> anyhow::Error {
+    match error.raw_os_error().unwrap_or(0) {
+        libc::EACCES | libc::EPERM => {
+            let level = sysctl::<i32>("kernel.perf_event_paranoid").unwrap_or(0);
+            let remedy = if level > 2 {
+                "run as root, or: sysctl kernel.perf_event_paranoid=2"
+            } else {
+                "run as root, outside any seccomp filter"
+            };
+            anyhow!("the kernel does not permit event {name}; {remedy}")
+        }
+        libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL => {
+            anyhow!(
+                "this machine cannot sample {name} as asked; a virtual one often has no hardware counters, so try -e cpu-clock"
+            )
+        }
+        libc::EMFILE => anyhow!(
+            "there are too many events for the limit on open files; name fewer, or raise `ulimit -n`"
+        ),
+        _ => anyhow!("cannot open event {name}: {error}"),
+    }
+}
+
+fn explain_unmappable(error: io::Error) -> anyhow::Error {
+    match error.raw_os_error() {
+        Some(libc::EPERM) => anyhow!(
+            "the rings exceed the limit on locked memory; give -m less, raise `ulimit -l`, or add CAP_IPC_LOCK"
+        ),
+        _ => anyhow!("cannot map a ring ({}); give -m less", error.kind()),
+    }
+}

@@ -1,0 +1,256 @@
+//! Loads the eBPF programs and attaches them. Nothing is pinned: they end with this process.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{Map, MapData, RingBuf};
+use aya::programs::tp_btf::BtfTracePointLink;
+use aya::programs::{BtfTracePoint, PerfEvent};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use perfweave_abi::ring::Control;
+use perfweave_abi::settings::{ABSENT, Settings, target};
+use perfweave_abi::slot::Slot;
+use perfweave_abi::{PROGRAM_START_ENTRIES, marks};
+use zerocopy::IntoBytes;
+
+use super::offsets;
+use super::shared::SharedTables;
+use super::slot_rings::SlotRings;
+use super::target::Target;
+use crate::host::btf::{self, Btf};
+use crate::host::cgroup::Hierarchy;
+use crate::host::{labelled, read_text};
+use crate::sys::memory::SharedMemory;
+
+static OBJECT: &[u8] =
+    aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), "/probes.bpf.o"));
+
+/// `task_rename` is first: the others need what it learns of our pid namespace.
+const LIFECYCLE: [&str; 4] =
+    ["task_rename", "task_newtask", "sched_process_exec", "sched_process_exit"];
+/// A kernel that lacks one of these lacks what it reports.
+const MACHINE: [&str; 2] = ["cpuhp_exit", "module_load"];
+/// Switches are last, so that none is recorded without its wake-up.
+const SCHEDULER: [&str; 4] =
+    ["sched_waking", "sched_wakeup_new", "sched_migrate_task", "sched_switch"];
+
+const INITIAL_PID_NAMESPACE_INODE: u64 = 0xefff_fffc;
+
+pub struct ProbeOptions<'a> {
+    pub target: &'a Target,
+    pub wants_scheduler: bool,
+    pub only_target: bool,
+    /// One more than the highest possible CPU.
+    pub cpu_span: u32,
+    /// For each CPU; a power of two.
+    pub ring_bytes: usize,
+}
+
+pub struct Probes {
+    ebpf: Ebpf,
+    links: Vec<BtfTracePointLink>,
+    scheduler: Vec<&'static str>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    pub(super) slots: SlotRings,
+    pub(super) lifecycle: RingBuf<MapData>,
+    pub tables: Arc<SharedTables>,
+    /// The program that keeps a target's samples, where there is a target.
+    pub sample_filter: Option<OwnedFd>,
+}
+
+impl Probes {
+    /// Loads every program, and attaches all but the scheduler's.
+    pub fn load(options: &ProbeOptions) -> Result<Self> {
+        Self::try_load(options).map_err(explain_refusal)
+    }
+
+    fn try_load(options: &ProbeOptions) -> Result<Self> {
+        let btf_bytes =
+            std::fs::read(btf::PATH).with_context(|| format!("cannot read {}", btf::PATH))?;
+        let (mut loader, parsed) = std::thread::scope(|scope| {
+            let parsed = scope.spawn(|| aya::Btf::parse(&btf_bytes, Default::default()));
+            (EbpfLoader::new(), parsed.join())
+        });
+        let aya_btf = parsed.map_err(|_| anyhow!("cannot parse {}", btf::PATH))??;
+        let btf = Btf::parse(&btf_bytes)?;
+
+        let settings = settings(&btf, options)?;
+        let slots = options
+            .cpu_span
+            .checked_mul(1 << settings.slots_log2)
+            .context("the rings are too large; give -m less")?;
+        let mark_pages = if settings.target == target::MARKED { marks::PAGES } else { 1 };
+        let log_level = log::max_level() as u8;
+        let mut ebpf = loader
+            .override_global("SETTINGS", settings.as_bytes(), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("SLOTS", slots)
+            .map_max_entries("CONTROLS", options.cpu_span)
+            .map_max_entries("LIFECYCLE", settings.lifecycle_bytes)
+            .map_max_entries("MARKS", mark_pages)
+            .load(OBJECT)?;
+
+        let machine = MACHINE.into_iter().filter(|name| btf.tracepoint_arguments(name).is_some());
+        let always: Vec<_> = LIFECYCLE.into_iter().chain(machine).collect();
+        let scheduler = if options.wants_scheduler { SCHEDULER.to_vec() } else { Vec::new() };
+        for name in always.iter().chain(&scheduler) {
+            tracepoint(&mut ebpf, name)?
+                .load(name, &aya_btf)
+                .with_context(|| format!("the kernel refused the {name} probe"))?;
+        }
+        let mut sample_filter = None;
+        if settings.target != target::EVERYTHING {
+            let program: &mut PerfEvent =
+                ebpf.program_mut("keep_target").context("no sample filter")?.try_into()?;
+            program.load().context("the kernel refused the sample filter")?;
+            sample_filter = Some(program.fd()?.as_fd().try_clone_to_owned()?);
+        }
+
+        let map = |name, bytes| map_array(&ebpf, name, bytes);
+        let tables = SharedTables {
+            program_starts: map("PROGRAM_STARTS", PROGRAM_START_ENTRIES as usize * 8)?,
+            marks: map("MARKS", (mark_pages * marks::PAGE_BYTES) as usize)?,
+        };
+        let controls = map("CONTROLS", options.cpu_span as usize * size_of::<Control<u64>>())?;
+        let mut probes = Self {
+            slots: SlotRings::new(
+                map("SLOTS", slots as usize * size_of::<Slot>())?,
+                controls,
+                settings.slots_log2,
+            ),
+            lifecycle: ebpf.take_map("LIFECYCLE").context("no lifecycle lane")?.try_into()?,
+            logger: log::log_enabled!(log::Level::Debug)
+                .then(|| EbpfLogger::init(&mut ebpf))
+                .transpose()?,
+            tables: Arc::new(tables),
+            links: Vec::new(),
+            sample_filter,
+            scheduler,
+            ebpf,
+        };
+        probes.mark_targets(options.target);
+        for name in always {
+            probes.attach(name)?;
+            if name == LIFECYCLE[0] && settings.pid_namespace_inode != 0 {
+                rustix::thread::set_name(&rustix::thread::name()?)?;
+            }
+        }
+        Ok(probes)
+    }
+
+    fn mark_targets(&self, target: &Target) {
+        match target {
+            Target::Processes(pids) => {
+                pids.iter().for_each(|&pid| self.tables.mark(pid, marks::PROCESS))
+            }
+            Target::Threads(tids) => {
+                tids.iter().for_each(|&tid| self.tables.mark(tid, marks::THREAD))
+            }
+            // The main thread does the launching.
+            Target::Command => self.tables.mark(std::process::id(), marks::LAUNCHER),
+            Target::Everything | Target::Cgroup(_) => {}
+        }
+    }
+
+    fn attach(&mut self, name: &str) -> Result<()> {
+        let program = tracepoint(&mut self.ebpf, name)?;
+        let link = program.attach().with_context(|| format!("cannot attach to {name}"))?;
+        self.links.push(program.take_link(link)?);
+        Ok(())
+    }
+
+    pub(super) fn attach_scheduler(&mut self) -> Result<()> {
+        self.scheduler.clone().into_iter().try_for_each(|name| self.attach(name))
+    }
+
+    /// Detaches in the opposite order to attaching.
+    pub(super) fn detach(&mut self) {
+        self.links.drain(..).rev().for_each(drop);
+    }
+
+    pub(super) fn flush_log(&mut self) {
+        self.logger.iter_mut().for_each(EbpfLogger::flush);
+    }
+
+    /// How often the kernel skipped a scheduler probe that would have interrupted itself.
+    pub(super) fn skipped_runs(&self) -> u64 {
+        let skipped = |name: &&str| {
+            let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
+            labelled(&read_text(format!("/proc/self/fdinfo/{fd}"))?, "recursion_misses")?
+                .parse::<u64>()
+                .ok()
+        };
+        self.scheduler.iter().filter_map(skipped).sum()
+    }
+}
+
+fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
+    let namespace = namespace.ok().filter(|&inode| inode != INITIAL_PID_NAMESPACE_INODE);
+    let (target, target_cgroup_id, target_css_offset) = match options.target {
+        Target::Everything => (target::EVERYTHING, 0, ABSENT),
+        Target::Cgroup(cgroup) => (target::CGROUP, cgroup.id, css_offset(btf, &cgroup.hierarchy)?),
+        _ => (target::MARKED, 0, ABSENT),
+    };
+    Ok(Settings {
+        target,
+        target_cgroup_id,
+        target_css_offset,
+        only_target: options.only_target.into(),
+        slots_log2: (options.ring_bytes / size_of::<Slot>()).ilog2(),
+        // The least describes 10,000 threads at once.
+        lifecycle_bytes: (options.cpu_span << 17).next_power_of_two().clamp(4 << 20, 32 << 20),
+        pid_namespace_inode: namespace.unwrap_or(0) as u32,
+        switch_has_state: (btf.tracepoint_arguments("sched_switch") > Some(3)).into(),
+        offsets: offsets::find(btf)?,
+    })
+}
+
+/// Where a task's `css_set` points into the hierarchy.
+fn css_offset(btf: &Btf, hierarchy: &Hierarchy) -> Result<u32> {
+    let Some(options) = &hierarchy.v1_options else { return Ok(ABSENT) };
+    let index = |option: &String| {
+        btf.enumerator("cgroup_subsys_id", &format!("{}_cgrp_id", option.replace("blkio", "io")))
+    };
+    match options.iter().find_map(index).zip(btf.offset("css_set.subsys")) {
+        Some((index, array)) => Ok(array + 8 * index),
+        None => bail!(
+            "{} has no controller; give -G a cgroup of another hierarchy",
+            hierarchy.mount.display()
+        ),
+    }
+}
+
+fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoint> {
+    Ok(ebpf.program_mut(name).with_context(|| format!("no {name} probe"))?.try_into()?)
+}
+
+fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {
+    let Some(Map::Array(array)) = ebpf.map(name) else { bail!("no array {name}") };
+    SharedMemory::map(array.fd().as_fd(), bytes).with_context(|| format!("cannot map {name}"))
+}
+
+/// Puts a remedy to the refusals that have one. A verifier's log can run to megabytes.
+fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
+    log::debug!("{error:#}");
+    let errno =
+        error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>()?.raw_os_error());
+    let headline = error.to_string();
+    let headline = headline.lines().next().unwrap_or_default();
+    match errno {
+        Some(libc::EPERM) => anyhow!(
+            "the kernel does not permit BPF here ({headline}); run as root outside any user namespace or seccomp filter, and on Linux 5.10 raise `ulimit -l`"
+        ),
+        Some(libc::ENOMEM | libc::E2BIG) => {
+            anyhow!("there is not enough memory for the probes' rings; give -m less")
+        }
+        Some(errno) => anyhow!(
+            "{headline}: {}; -v shows the details",
+            std::io::Error::from_raw_os_error(errno).kind()
+        ),
+        None => error,
+    }
+}

@@ -1,0 +1,96 @@
+//! The consuming end of the probes' per-CPU rings. [`perfweave_abi::ring`] has the protocol.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use perfweave_abi::ring::{self, Control};
+use perfweave_abi::slot;
+
+use super::batch::Batch;
+use crate::event::Lane;
+use crate::sys::memory::SharedMemory;
+use crate::sys::monotonic_ns;
+
+pub struct SlotRings {
+    slots: SharedMemory,
+    controls: SharedMemory,
+    slots_log2: u32,
+    seen: Vec<Seen>,
+    last_drain_ns: u64,
+}
+
+/// One CPU's counters as last read.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    lost_slots: u64,
+    lost_lifecycle: u64,
+    hotplug_steps: u64,
+}
+
+/// How far `counter` has moved since `seen`, which catches up.
+fn advance(seen: &mut u64, counter: &AtomicU64) -> u64 {
+    let now = counter.load(Ordering::Relaxed);
+    now - std::mem::replace(seen, now)
+}
+
+impl SlotRings {
+    pub fn new(slots: SharedMemory, controls: SharedMemory, slots_log2: u32) -> Self {
+        let seen = vec![Seen::default(); controls.as_slice::<Control<AtomicU64>>().len()];
+        Self { slots, controls, slots_log2, seen, last_drain_ns: monotonic_ns() }
+    }
+
+    /// Stops recording the switches of the CPUs that are not `is_selected`.
+    pub fn select(&self, is_selected: impl Fn(u32) -> bool) {
+        for (cpu, control) in (0..).zip(self.controls.as_slice::<Control<AtomicU64>>()) {
+            control.deselected.store((!is_selected(cpu)).into(), Ordering::Relaxed);
+        }
+    }
+
+    pub fn drain(&mut self, batch: &mut Batch) {
+        let start_ns = monotonic_ns();
+        let capacity = 1_usize << self.slots_log2;
+        let rings = self.slots.as_slice::<[AtomicU64; 4]>().chunks(capacity);
+        let controls = self.controls.as_slice::<Control<AtomicU64>>();
+        for (((cpu, ring), control), seen) in (0..).zip(rings).zip(controls).zip(&mut self.seen) {
+            let (tail, before) = (control.tail.load(Ordering::Relaxed), batch.slots.len());
+            batch.slots.extend((tail..tail + capacity as u64).map_while(|position| {
+                let words = ring[position as usize & (capacity - 1)]
+                    .each_ref()
+                    .map(|word| word.load(Ordering::Relaxed));
+                ring::whole_slot(words, ring::lap(position, self.slots_log2))
+            }));
+            let taken = &batch.slots[before..];
+            if !taken.is_empty() {
+                control.tail.store(tail + taken.len() as u64, Ordering::Release);
+                batch.slot_runs.push((cpu, taken.len()));
+            }
+
+            // A ring drops records only once it is full, so they follow the last that it took.
+            let full_since = taken.get(capacity - 1).map(|last| last.get(slot::TIME_NS));
+            let lost = advance(&mut seen.lost_slots, &control.lost_slots);
+            if lost > 0 {
+                batch.note_gap(
+                    Lane::Scheduler,
+                    cpu,
+                    lost,
+                    full_since.unwrap_or(self.last_drain_ns),
+                    monotonic_ns(),
+                );
+            }
+            let lost = advance(&mut seen.lost_lifecycle, &control.lost_lifecycle);
+            if lost > 0 {
+                batch.note_gap(Lane::Lifecycle, cpu, lost, self.last_drain_ns, monotonic_ns());
+            }
+        }
+        self.last_drain_ns = start_ns;
+    }
+
+    /// The CPUs that have gone or come, or have begun to, since the last call.
+    pub fn take_hotplugged(&mut self) -> Vec<u32> {
+        let controls =
+            (0..).zip(self.controls.as_slice::<Control<AtomicU64>>()).zip(&mut self.seen);
+        let moved = |((cpu, control), seen): ((u32, &Control<AtomicU64>), &mut Seen)| {
+            (advance(&mut seen.hotplug_steps, &control.hotplug_steps) > 0).then_some(cpu)
+        };
+        controls.filter_map(moved).collect()
+    }
+}

@@ -1,0 +1,81 @@
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use super::{FINDINGS, FINE, print_json};
+use crate::capture::lanes::PerfLanes;
+use crate::capture::perf_rings::RingPlan;
+use crate::capture::probes::{ProbeOptions, Probes};
+use crate::capture::target::Target;
+use crate::host::checks::{self, Check, Status};
+use crate::host::cpus::CpuSet;
+use crate::host::limits;
+
+/// Check that this machine can record, and say how to fix what it lacks
+///
+/// Exits with 0 if all is well, and with 1 if a recording would fail or see less.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  sudo perfweave doctor\n  perfweave doctor --json")]
+pub struct Arguments {
+    /// Print the checks as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        let mut checks = checks::all();
+        if checks.iter().all(|check| check.status != Status::Failed) {
+            checks.push(trial());
+        }
+        if self.json {
+            print_json(&serde_json::json!({ "checks": checks }))?;
+        } else {
+            print_text(&checks)?;
+        }
+        Ok(if checks.iter().all(|check| check.status == Status::Ok) { FINE } else { FINDINGS })
+    }
+}
+
+/// Does what the other checks only predict.
+fn trial() -> Check {
+    limits::raise();
+    let attempt = || {
+        let ring_bytes = rustix::param::page_size();
+        let cpu_span = CpuSet::possible()?.span();
+        let target = &Target::Everything;
+        Probes::load(&ProbeOptions {
+            target,
+            wants_scheduler: true,
+            only_target: false,
+            cpu_span,
+            ring_bytes,
+        })?;
+        PerfLanes::new(None)?.add(RingPlan::side_band(ring_bytes))
+    };
+    match attempt() {
+        Ok(()) => Check::ok("trial", "the probes load and perf events open"),
+        Err(error) => {
+            let error = format!("{error:#}");
+            let (problem, fix) =
+                error.split_once("; ").unwrap_or((&error, "run with -v for the details"));
+            Check::not_ok("trial", Status::Failed, problem, fix)
+        }
+    }
+}
+
+fn print_text(checks: &[Check]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    for check in checks {
+        let status = match check.status {
+            Status::Ok => "ok",
+            Status::Limited => "LIMITED",
+            Status::Failed => "FAILED",
+        };
+        writeln!(out, "{status:8} {}", check.message)?;
+        if let Some(fix) = &check.fix {
+            writeln!(out, "{:8} fix: {fix}", "")?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::values;
+use crate::binaries::cache::BuildIdCache;
+use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
+use crate::capture::target::Target;
+use crate::host::cgroup::Cgroup;
+use crate::host::cpus::CpuSet;
+use crate::record::{self, Options};
+
+const EXAMPLES: &str = "\
+Examples:
+  perfweave record --duration 3s            the whole machine, for three seconds
+  perfweave record -g -- make -j8           a command and its children, with call chains
+  perfweave record -p 1234 --only-target    one process, and only the switches it is part of
+  perfweave record -e 'block:*' -e cycles   other tracepoints beside the scheduler's";
+
+/// Record scheduler events and CPU samples to a perf.data file
+///
+/// Records until Ctrl-C, or until the duration, the command or the target ends. A target narrows
+/// the samples; scheduler events stay machine-wide unless --only-target is given.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The file to write, or - for a pipe; one that exists becomes FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
+    /// Compress with zstd
+    #[arg(short = 'z', long)]
+    compress: bool,
+    /// Stop after this long, as in 500ms or 3s
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    duration: Option<Duration>,
+    /// Print neither progress nor a summary
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// Sample every task, even when a command is given
+    #[arg(short, long, group = "target", help_heading = "Target")]
+    all_cpus: bool,
+    /// Sample these processes and those they start
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
+    #[arg(group = "target", help_heading = "Target")]
+    pid: Vec<u32>,
+    /// Sample these threads
+    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
+    #[arg(group = "target", help_heading = "Target")]
+    tid: Vec<u32>,
+    /// Sample this cgroup and its descendants
+    #[arg(short = 'G', long, value_name = "PATH", group = "target", help_heading = "Target")]
+    cgroup: Option<PathBuf>,
+    /// Take samples and switches from these CPUs only, as in 0-3,8
+    #[arg(short = 'C', long, value_name = "CPUS", help_heading = "Target")]
+    cpu: Option<CpuSet>,
+    /// Drop the scheduler events that involve no target task
+    #[arg(long, help_heading = "Target")]
+    only_target: bool,
+
+    /// Sample this event instead of cycles: a name of perf's, or subsystem:tracepoint with globs
+    #[arg(short, long, value_delimiter = ',', help_heading = "Events")]
+    event: Vec<String>,
+    /// Samples a second on each CPU; tracepoints stay unsampled
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_HERTZ)]
+    #[arg(value_parser = values::positive::<u64>, help_heading = "Events")]
+    freq: u64,
+    /// Take a sample every N events instead
+    #[arg(short, long, value_name = "N", value_parser = values::positive::<u64>)]
+    #[arg(conflicts_with = "freq", help_heading = "Events")]
+    count: Option<u64>,
+    /// Record call chains; the same as --call-graph fp
+    #[arg(short = 'g', help_heading = "Events")]
+    frame_pointers: bool,
+    /// Record call chains by fp, fp,defer, dwarf or dwarf,BYTES
+    #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "Events")]
+    call_graph: Option<CallGraph>,
+    /// Take no CPU samples
+    #[arg(long, help_heading = "Events")]
+    no_samples: bool,
+    /// Record no scheduler events
+    #[arg(long, help_heading = "Events")]
+    no_sched: bool,
+    /// The size of each data ring on each CPU, in pages or as in 16M
+    #[arg(short, long, value_name = "PAGES", value_parser = values::ring_bytes, help_heading = "Events")]
+    mmap_pages: Option<usize>,
+
+    /// Where to copy the binaries that samples hit [default: ~/.debug]
+    #[arg(long, value_name = "DIR", help_heading = "Symbols")]
+    buildid_dir: Option<PathBuf>,
+    /// Copy no binaries
+    #[arg(short = 'N', long, conflicts_with = "buildid_dir", help_heading = "Symbols")]
+    no_buildid_cache: bool,
+
+    /// A command to run and record; its exit status becomes perfweave's
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        let target = match self.cgroup {
+            Some(path) => Target::Cgroup(Cgroup::find(&path)?),
+            None if !self.pid.is_empty() => Target::processes(self.pid)?,
+            None if !self.tid.is_empty() => Target::threads(self.tid)?,
+            None if self.all_cpus || self.command.is_empty() => Target::Everything,
+            None => Target::Command,
+        };
+        ensure!(
+            !self.only_target || !matches!(target, Target::Everything),
+            "--only-target needs a target; add -p, -t or -G, or a command without -a"
+        );
+        record::run(&Options {
+            output: self.output,
+            is_compressed: self.compress,
+            target,
+            only_target: self.only_target,
+            cpus: self.cpu,
+            duration: self.duration,
+            command: self.command,
+            event_names: self.event,
+            rate: self.count.map_or(Rate::Hertz(self.freq), Rate::Period),
+            call_graph: self.call_graph.or(self.frame_pointers.then_some(CallGraph::FramePointers)),
+            wants_samples: !self.no_samples,
+            wants_scheduler: !self.no_sched,
+            ring_bytes: self.mmap_pages,
+            build_id_cache: (!self.no_buildid_cache)
+                .then(|| self.buildid_dir.unwrap_or_else(BuildIdCache::default_root)),
+            is_quiet: self.quiet,
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Values as people type them.
+
+use std::time::Duration;
+
+use crate::capture::sampling::CallGraph;
+
+const RING_BYTES_LIMIT: u64 = 1 << 30;
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    if text.trim().parse::<f64>().is_ok_and(|number| number > 0.0) {
+        return Err(format!("it has no unit; write {0}s or {0}ms", text.trim()));
+    }
+    let duration =
+        humantime::parse_duration(text).map_err(|_| "write a time such as 500ms, 1.5s or 2m")?;
+    if duration.is_zero() { Err("it must be longer than zero".to_owned()) } else { Ok(duration) }
+}
+
+/// K, M and G are powers of 1024, as in perf.
+fn size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
+    let shift = match unit {
+        "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return None,
+    };
+    Some((number.trim().parse::<f64>().ok()? * f64::from(1 << shift)) as u64)
+}
+
+/// Pages, or a size with a unit, rounded up to a power of two.
+pub fn ring_bytes(text: &str) -> Result<usize, String> {
+    let page_bytes = rustix::param::page_size() as u64;
+    let bytes = text
+        .trim()
+        .parse::<u64>()
+        .ok()
+        .map(|pages| pages.saturating_mul(page_bytes))
+        .or_else(|| size(text));
+    match bytes {
+        Some(bytes @ 1..=RING_BYTES_LIMIT) => {
+            Ok(bytes.max(page_bytes).next_power_of_two() as usize)
+        }
+        Some(_) => Err("a ring takes from one page to 1 GiB".to_owned()),
+        None => Err("write a number of pages, or a size such as 16M".to_owned()),
+    }
+}
+
+pub fn call_graph(text: &str) -> Result<CallGraph, String> {
+    const USUAL_STACK_BYTES: u32 = 8192;
+    match text.split(',').map(str::trim).collect::<Vec<_>>()[..] {
+        ["fp"] => Ok(CallGraph::FramePointers),
+        ["fp", "defer"] => Ok(CallGraph::Deferred),
+        ["dwarf"] => Ok(CallGraph::Dwarf { stack_bytes: USUAL_STACK_BYTES }),
+        ["dwarf", bytes] => match bytes.parse::<u32>() {
+            Ok(bytes @ 1..=65_528) => {
+                Ok(CallGraph::Dwarf { stack_bytes: bytes.next_multiple_of(8) })
+            }
+            _ => Err("the stack's size is in bytes, from 8 to 65528".to_owned()),
+        },
+        _ => Err("choose fp, fp,defer, dwarf or dwarf,BYTES".to_owned()),
+    }
+}
+
+/// A rate, a period or an id.
+pub fn positive<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
+    let number = text.trim().parse::<i64>().ok().filter(|&number| number > 0);
+    number
+        .and_then(|number| number.try_into().ok())
+        .ok_or_else(|| "write a whole number above zero".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_unit() {
+        assert_eq!(
+            ["10ms", "10 ms", "1.5s"].map(|text| duration(text).unwrap().as_millis()),
+            [10, 10, 1500]
+        );
+        assert!(duration("3").unwrap_err().contains("3s"));
+        assert!(duration("0s").is_err() && duration("-1s").is_err());
+    }
+
+    #[test]
+    fn ring_sizes_round_up() {
+        let page_bytes = rustix::param::page_size();
+        assert_eq!(
+            ["3", "64M", "1.5 MiB"].map(|text| ring_bytes(text).unwrap()),
+            [4 * page_bytes, 64 << 20, 2 << 20]
+        );
+        assert!(["0", "2G", "-1M", "M", "1X"].iter().all(|text| ring_bytes(text).is_err()));
+    }
+}

@@ -1,0 +1,55 @@
+//! Build ids, and the entries that list them in a file's header.
+
+use std::fmt;
+
+use super::record::{Builder, TaskId, misc};
+
+/// perf.data has room for 20 bytes of a build id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BuildId {
+    padded: [u8; 20],
+    length: u8,
+}
+
+impl BuildId {
+    /// A longer id is cut, as perf cuts it.
+    pub fn new(bytes: &[u8]) -> Option<Self> {
+        let mut padded = [0; 20];
+        let length = bytes.len().min(padded.len());
+        padded[..length].copy_from_slice(&bytes[..length]);
+        (length > 0).then_some(Self { padded, length: length as u8 })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.padded[..self.length.into()]
+    }
+
+    pub fn padded(&self) -> &[u8; 20] {
+        &self.padded
+    }
+}
+
+impl fmt::Display for BuildId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.bytes().iter().try_for_each(|byte| write!(out, "{byte:02x}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BuildIdEntry {
+    pub is_user: bool,
+    pub path: Vec<u8>,
+    pub id: BuildId,
+}
+
+impl BuildIdEntry {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mode = if self.is_user { misc::USER } else { misc::KERNEL };
+        Builder::new(out, 0, mode | misc::BUILD_ID_SIZE)
+            .put(&TaskId::NO_ID)
+            .put(self.id.padded())
+            .put(&u32::from(self.id.length))
+            .text(&self.path)
+            .finish();
+    }
+}

@@ -1,0 +1,60 @@
+//! The optional sections of a file's header.
+
+use std::collections::BTreeMap;
+
+use zerocopy::{Immutable, IntoBytes};
+
+use super::attr::{ATTR_BYTES, EventDesc};
+
+/// `HEADER_*`
+pub mod id {
+    pub const TRACING_DATA: u8 = 1;
+    pub const BUILD_ID: u8 = 2;
+    pub const HOSTNAME: u8 = 3;
+    pub const OS_RELEASE: u8 = 4;
+    pub const VERSION: u8 = 5;
+    pub const ARCH: u8 = 6;
+    pub const CPU_COUNTS: u8 = 7;
+    pub const CPU_DESCRIPTION: u8 = 8;
+    pub const CPU_ID: u8 = 9;
+    pub const TOTAL_MEMORY: u8 = 10;
+    pub const COMMAND_LINE: u8 = 11;
+    pub const EVENT_DESC: u8 = 12;
+    pub const CPU_TOPOLOGY: u8 = 13;
+    pub const SAMPLE_TIME: u8 = 21;
+    pub const CLOCK_RESOLUTION: u8 = 23;
+    pub const COMPRESSED: u8 = 27;
+    pub const CLOCK_DATA: u8 = 29;
+}
+
+/// Section bodies by id.
+pub type Features = BTreeMap<u8, Vec<u8>>;
+
+/// Builds a section's body.
+#[derive(Default)]
+pub struct Body(pub Vec<u8>);
+
+impl Body {
+    pub fn put<T: IntoBytes + Immutable + ?Sized>(mut self, value: &T) -> Self {
+        self.0.extend_from_slice(value.as_bytes());
+        self
+    }
+
+    pub fn string(self, text: impl AsRef<[u8]>) -> Self {
+        let text = text.as_ref();
+        let padded_bytes = (text.len() + 1).next_multiple_of(64);
+        self.put(&(padded_bytes as u32)).put(text).put(&[0_u8; 64][..padded_bytes - text.len()])
+    }
+
+    pub fn strings(self, texts: &[impl AsRef<[u8]>]) -> Self {
+        texts.iter().fold(self.put(&(texts.len() as u32)), Self::string)
+    }
+}
+
+pub fn encode_event_desc(events: &[EventDesc]) -> Vec<u8> {
+    let counts = Body::default().put(&[events.len() as u32, ATTR_BYTES as u32]);
+    let describe = |body: Body, event: &EventDesc| {
+        body.put(&event.attr).put(&(event.ids.len() as u32)).string(&event.name).put(&event.ids[..])
+    };
+    events.iter().fold(counts, describe).0
+}

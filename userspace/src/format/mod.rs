@@ -1,0 +1,18 @@
+//! The perf.data format. This module knows no kernel and no command line.
+//!
+//! Everything in memory is little-endian, as is everything written.
+
+pub mod attr;
+pub mod build_id;
+pub mod container;
+pub mod cursor;
+pub mod features;
+pub mod record;
+pub mod rounds;
+pub mod sample;
+pub mod side_band;
+pub mod tracing;
+pub mod writer;
+
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("perfweave runs on 64-bit little-endian processors");

@@ -1,0 +1,60 @@
+//! When a writer may end a round.
+//!
+//! At each FINISHED_ROUND, readers release what is no newer than the newest record before the
+//! previous one. So nothing written after a marker may be older than that:
+//!
+//! ```text
+//! times   3 1 4 | 2 6 5 | 4 7 | ...
+//!               A       B     C      after B nothing is older than 4, after C than 6
+//! ```
+
+#[derive(Default)]
+pub struct Rounds {
+    newest_ns: u64,
+    /// The newest time before the last marker.
+    next_release_ns: u64,
+    oldest_straggler_ns: Option<u64>,
+}
+
+impl Rounds {
+    #[inline]
+    pub fn note(&mut self, time_ns: u64) {
+        self.newest_ns = self.newest_ns.max(time_ns);
+    }
+
+    pub fn newest_ns(&self) -> u64 {
+        self.newest_ns
+    }
+
+    /// Records are otherwise written in order.
+    pub fn expect_stragglers(&mut self, oldest_ns: Option<u64>) {
+        self.oldest_straggler_ns = oldest_ns;
+    }
+
+    /// Whether a marker may be written now. If so, it is taken to have been.
+    pub fn try_to_end(&mut self) -> bool {
+        let may_end = self.oldest_straggler_ns.is_none_or(|ns| ns >= self.next_release_ns);
+        if may_end {
+            self.next_release_ns = self.newest_ns;
+        }
+        may_end
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_straggler_allows_one_more_marker_and_no_second() {
+        let mut rounds = Rounds::default();
+        rounds.expect_stragglers(Some(5));
+        let ended = [6, 7, 8].map(|time_ns| {
+            rounds.note(time_ns);
+            rounds.try_to_end()
+        });
+        assert_eq!(ended, [true, false, false]);
+        rounds.expect_stragglers(None);
+        assert!(rounds.try_to_end());
+    }
+}

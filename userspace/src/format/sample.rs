@@ -1,0 +1,142 @@
+//! The fields of a SAMPLE record, as far as its raw payload.
+
+use super::attr::{Attr, field, read_format};
+use super::cursor::Cursor;
+use super::record::{HEADER_BYTES, Header, Origin, misc};
+
+/// `PERF_CONTEXT_*`: entries of a call chain that say whose the following frames are.
+pub mod context {
+    pub const KERNEL: u64 = -128_i64 as u64;
+    pub const USER: u64 = -512_i64 as u64;
+    /// Followed by a cookie that a later CALLCHAIN_DEFERRED record repeats.
+    pub const USER_DEFERRED: u64 = -640_i64 as u64;
+    pub const LOWEST: u64 = -4095_i64 as u64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Kernel,
+    User,
+    /// A hypervisor, a guest, or not stated.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample<'a> {
+    pub origin: Origin,
+    pub mode: Mode,
+    pub ip: Option<u64>,
+    pub period: u64,
+    pub chain: CallChain<'a>,
+    pub raw: &'a [u8],
+    /// Where the pid and tid lie in the record.
+    pub task_at: usize,
+    /// Where the call chain's length lies in the record.
+    pub chain_at: usize,
+    /// Where the fields after the raw payload begin.
+    pub tail_at: usize,
+}
+
+impl<'a> Sample<'a> {
+    #[inline]
+    pub fn parse(record: &'a [u8], attr: &Attr) -> Option<Self> {
+        let mut fields = Cursor::new(record);
+        let header: Header = fields.read()?;
+        let mut word =
+            |field| if attr.carries(field) { fields.u64().map(Some) } else { Some(None) };
+        let identifier = word(field::IDENTIFIER)?;
+        let ip = word(field::IP)?;
+        let task = word(field::TID)?;
+        let time_ns = word(field::TIME)?;
+        word(field::ADDR)?;
+        let id = word(field::ID)?;
+        word(field::STREAM_ID)?;
+        let cpu = word(field::CPU)?;
+        let period = word(field::PERIOD)?;
+        if attr.carries(field::READ) {
+            skip_counters(&mut fields, attr.read_format)?;
+        }
+        let chain_at = fields.position();
+        let frames = if attr.carries(field::CALLCHAIN) { fields.u64()? } else { 0 };
+        let chain = CallChain(fields.words(frames)?);
+        let raw_bytes = if attr.carries(field::RAW) { fields.u32()? } else { 0 };
+        let raw = fields.take(raw_bytes as usize)?;
+
+        let mut origin = Origin::NONE;
+        if let Some(task) = task {
+            (origin.task.pid, origin.task.tid) = (task as u32, (task >> 32) as u32);
+        }
+        origin.time_ns = time_ns.unwrap_or(0);
+        origin.cpu = cpu.map_or(origin.cpu, |cpu| cpu as u32);
+        origin.id = identifier.or(id).unwrap_or(0);
+        Some(Self {
+            origin,
+            mode: match header.misc & misc::MODE_MASK {
+                misc::KERNEL => Mode::Kernel,
+                misc::USER => Mode::User,
+                _ => Mode::Other,
+            },
+            ip,
+            period: period.unwrap_or(attr.period_or_frequency),
+            chain,
+            raw,
+            task_at: HEADER_BYTES
+                + 8 * (usize::from(identifier.is_some()) + usize::from(ip.is_some())),
+            chain_at,
+            tail_at: fields.position(),
+        })
+    }
+}
+
+fn skip_counters(fields: &mut Cursor, format: u64) -> Option<()> {
+    let words_of = |bits: u64| u64::from((format & bits).count_ones());
+    let counters = if format & read_format::GROUP == 0 { 1 } else { fields.u64()? };
+    fields.words(words_of(read_format::TIME_ENABLED | read_format::TIME_RUNNING))?;
+    fields.words(counters.checked_mul(1 + words_of(read_format::ID | read_format::LOST))?)?;
+    Some(())
+}
+
+/// Addresses and context markers, innermost first.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallChain<'a>(pub &'a [u8]);
+
+impl CallChain<'_> {
+    pub fn entries(self) -> impl DoubleEndedIterator<Item = u64> {
+        self.0.as_chunks().0.iter().map(|entry| u64::from_le_bytes(*entry))
+    }
+
+    /// The addresses, each with whose it is. Those before any marker belong to `mode`.
+    pub fn frames(self, mut mode: Mode) -> impl Iterator<Item = (Mode, u64)> {
+        self.entries().take_while(|&entry| entry != context::USER_DEFERRED).filter_map(
+            move |entry| {
+                mode = match entry {
+                    ..context::LOWEST => return Some((mode, entry)),
+                    context::KERNEL => Mode::Kernel,
+                    context::USER => Mode::User,
+                    _ => Mode::Other,
+                };
+                None
+            },
+        )
+    }
+
+    /// The cookie that stands in for the user frames, if they are still to come.
+    pub fn deferred_cookie(self) -> Option<u64> {
+        let mut backwards = self.entries().rev();
+        let cookie = backwards.next()?;
+        (backwards.next()? == context::USER_DEFERRED).then_some(cookie)
+    }
+}
+
+/// The body of a CALLCHAIN_DEFERRED record.
+pub struct DeferredChain<'a> {
+    pub cookie: u64,
+    pub user_frames: CallChain<'a>,
+}
+
+impl<'a> DeferredChain<'a> {
+    pub fn parse(mut body: Cursor<'a>) -> Option<Self> {
+        let (cookie, frames) = (body.u64()?, body.u64()?);
+        Some(Self { cookie, user_frames: CallChain(body.words(frames)?) })
+    }
+}

@@ -1,0 +1,230 @@
+//! The records that tell a reader who is who: names, forks, exits and mappings.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::attr::Attr;
+use super::build_id::BuildId;
+use super::cursor::{Cursor, until_nul};
+use super::record::{Builder, HEADER_BYTES, Header, Origin, TaskId, kind, misc};
+
+/// A task's name: up to 15 arbitrary bytes, padded with NULs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct Comm([u8; 16]);
+
+impl Comm {
+    pub fn new(name: &[u8]) -> Self {
+        let name = until_nul(&name[..name.len().min(15)]);
+        let mut padded = [0; 16];
+        padded[..name.len()].copy_from_slice(name);
+        Self(padded)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        until_nul(&self.0)
+    }
+}
+
+/// How the kernel names a file without a path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Inode {
+    pub major: u32,
+    pub minor: u32,
+    pub number: u64,
+    /// Zero where it is not known.
+    pub generation: u64,
+}
+
+/// An MMAP2 record has room for one or the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileId {
+    Inode(Inode),
+    Build(BuildId),
+}
+
+/// Which addresses show which part of a file, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    pub protection: u32,
+    pub flags: u32,
+}
+
+pub const PROT_READ_EXEC: u32 = 5;
+pub const MAP_PRIVATE: u32 = 2;
+/// The name of executable memory that no file backs.
+pub const ANONYMOUS: &[u8] = b"//anon";
+/// perf's own buffers hold no longer path.
+const PATH_BYTES_LIMIT: usize = 4095;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mmap<'a> {
+    pub task: TaskId,
+    pub is_user: bool,
+    pub span: Span,
+    pub file: FileId,
+    pub path: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SideBand<'a> {
+    Comm {
+        task: TaskId,
+        comm: Comm,
+        is_exec: bool,
+    },
+    /// `inherits` is false for a task that perf found already running.
+    Fork {
+        task: TaskId,
+        parent: TaskId,
+        inherits: bool,
+    },
+    Exit {
+        task: TaskId,
+        parent: TaskId,
+    },
+    Mmap(Mmap<'a>),
+}
+
+impl<'a> SideBand<'a> {
+    /// `None` for a record of another kind, or one too short for its own.
+    pub fn parse(record: &'a [u8], attr: &Attr) -> Option<Self> {
+        let header = Header::of(record)?;
+        let end = record.len().checked_sub(Origin::trailer_bytes(attr))?;
+        let mut body = Cursor::new(record.get(HEADER_BYTES..end)?);
+        Some(match header.kind {
+            kind::COMM => Self::Comm {
+                task: body.read()?,
+                comm: Comm::new(body.rest()),
+                is_exec: header.misc & misc::COMM_EXEC != 0,
+            },
+            kind::FORK | kind::EXIT => {
+                let [pid, parent_pid, tid, parent_tid] = body.read::<[u32; 4]>()?;
+                let (task, parent) =
+                    (TaskId { pid, tid }, TaskId { pid: parent_pid, tid: parent_tid });
+                match header.kind {
+                    kind::FORK => {
+                        Self::Fork { task, parent, inherits: header.misc & misc::FORK_EXEC == 0 }
+                    }
+                    _ => Self::Exit { task, parent },
+                }
+            }
+            kind::MMAP | kind::MMAP2 => Self::Mmap(Mmap::parse(header, body)?),
+            _ => return None,
+        })
+    }
+
+    pub fn task(&self) -> TaskId {
+        match *self {
+            Self::Comm { task, .. } | Self::Fork { task, .. } | Self::Exit { task, .. } => task,
+            Self::Mmap(mmap) => mmap.task,
+        }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>, origin: &Origin, attr: &Attr) {
+        let kin = |out, kind, misc, task: TaskId, parent: TaskId| {
+            let ids = [task.pid, parent.pid, task.tid, parent.tid];
+            Builder::new(out, kind, misc).put(&ids).put(&origin.time_ns)
+        };
+        let record = match *self {
+            Self::Comm { task, comm, is_exec } => {
+                let misc = if is_exec { misc::COMM_EXEC } else { 0 };
+                Builder::new(out, kind::COMM, misc).put(&task).text(comm.bytes())
+            }
+            Self::Fork { task, parent, inherits } => {
+                kin(out, kind::FORK, if inherits { 0 } else { misc::FORK_EXEC }, task, parent)
+            }
+            Self::Exit { task, parent } => kin(out, kind::EXIT, 0, task, parent),
+            Self::Mmap(mmap) => mmap.encode(out),
+        };
+        record.finish_with_trailer(origin, attr);
+    }
+}
+
+impl<'a> Mmap<'a> {
+    fn parse(header: Header, mut body: Cursor<'a>) -> Option<Self> {
+        let task = body.read()?;
+        let [start, length, file_offset] = body.read::<[u64; 3]>()?;
+        let mut file = FileId::Inode(Inode::default());
+        let is_data = header.misc & misc::MMAP_DATA != 0;
+        let (mut protection, mut flags) = (if is_data { 1 } else { PROT_READ_EXEC }, MAP_PRIVATE);
+        if header.kind == kind::MMAP2 {
+            let inode: Inode = body.read()?;
+            let bytes = inode.as_bytes();
+            let build_id = BuildId::new(&bytes[4..][..usize::from(bytes[0]).min(20)]);
+            let build_id = build_id.filter(|_| header.misc & misc::MMAP_BUILD_ID != 0);
+            file = build_id.map_or(FileId::Inode(inode), FileId::Build);
+            [protection, flags] = body.read::<[u32; 2]>()?;
+        }
+        Some(Self {
+            task,
+            is_user: header.misc & misc::MODE_MASK != misc::KERNEL,
+            span: Span { start, end: start.saturating_add(length), file_offset, protection, flags },
+            file,
+            path: until_nul(body.rest()),
+        })
+    }
+
+    fn encode<'b>(&self, out: &'b mut Vec<u8>) -> Builder<'b> {
+        let Span { start, end, file_offset, protection, flags } = self.span;
+        let begin = |out, kind, misc| {
+            Builder::new(out, kind, misc).put(&self.task).put(&[start, end - start, file_offset])
+        };
+        let record = match self.file {
+            // `perf sched timehist` reads only the older kind.
+            _ if !self.is_user => begin(out, kind::MMAP, misc::KERNEL),
+            FileId::Inode(inode) => {
+                begin(out, kind::MMAP2, misc::USER).put(&inode).put(&[protection, flags])
+            }
+            FileId::Build(id) => begin(out, kind::MMAP2, misc::USER | misc::MMAP_BUILD_ID)
+                .put(&(id.bytes().len() as u32))
+                .put(id.padded())
+                .put(&[protection, flags]),
+        };
+        record.text(&self.path[..self.path.len().min(PATH_BYTES_LIMIT)])
+    }
+}
+
+/// A stretch of kernel code: the kernel proper, a module or a BPF program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelCode {
+    pub name: Vec<u8>,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// The kernel proper. In a mapping, the name of the symbol at its start follows.
+pub const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
+
+impl KernelCode {
+    pub fn encode_as_mapping(&self, out: &mut Vec<u8>, origin: &Origin, attr: &Attr) {
+        let Self { start, end, .. } = *self;
+        // perf relocates the kernel's symbols by the address that it finds here.
+        let file_offset = if self.name.starts_with(KERNEL_NAME) { start } else { 0 };
+        let mmap = Mmap {
+            task: TaskId { pid: TaskId::NO_ID, tid: 0 },
+            is_user: false,
+            span: Span { start, end, file_offset, protection: PROT_READ_EXEC, flags: MAP_PRIVATE },
+            file: FileId::Inode(Inode::default()),
+            path: &self.name,
+        };
+        mmap.encode(out).finish_with_trailer(origin, attr);
+    }
+
+    pub fn encode_as_bpf_symbol(&self, out: &mut Vec<u8>, origin: &Origin, attr: &Attr) {
+        const KIND_BPF_AND_NO_FLAGS: [u16; 2] = [1, 0];
+        Builder::new(out, kind::KSYMBOL, 0)
+            .put(&self.start)
+            .put(&((self.end - self.start) as u32))
+            .put(&KIND_BPF_AND_NO_FLAGS)
+            .text(&self.name)
+            .finish_with_trailer(origin, attr);
+    }
+}
+
+pub fn encode_lost(out: &mut Vec<u8>, records: u64, origin: &Origin, attr: &Attr) {
+    Builder::new(out, kind::LOST, 0).put(&[origin.id, records]).finish_with_trailer(origin, attr);
+}

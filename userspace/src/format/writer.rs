@@ -1,0 +1,207 @@
+//! Writes records as a perf.data file or pipe, compressed or not.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+use zerocopy::IntoBytes;
+
+use super::attr::EventDesc;
+use super::container::{self, FileHeader, MAGIC, PIPE_HEADER_BYTES};
+use super::features::{Body, Features, encode_event_desc, id};
+use super::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
+
+/// Small enough to be copied to the page cache while it is still in the processor's.
+const CHUNK_BYTES: usize = 128 << 10;
+/// What a reader must allow one compressed record to inflate to.
+const INFLATED_BYTES_LIMIT: usize = 512 << 10;
+const ZSTD_LEVEL: i32 = 1;
+/// How far a full disk can make us retreat to find room for the header.
+const RETREAT_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    /// The format that needs no seeking.
+    pub is_pipe: bool,
+    pub is_compressed: bool,
+}
+
+/// `Mark` is the caller's account of what it has written. The writer hands back the one that
+/// matches the finished file, which is an earlier one if the disk filled.
+pub struct Writer<Mark> {
+    file: File,
+    /// `None` for a pipe.
+    header: Option<FileHeader>,
+    features: Features,
+    pending: Vec<u8>,
+    compressor: Option<zstd::stream::write::Encoder<'static, Vec<u8>>>,
+    inflated_bytes: u64,
+    /// Recent places where the data could end, with the last one that was written at the back.
+    boundaries: VecDeque<(u64, Mark)>,
+    failure: Option<io::Error>,
+}
+
+pub struct Finished<Mark> {
+    pub bytes: u64,
+    pub mark: Mark,
+    /// The error that cut the data short. A file is finished all the same.
+    pub failure: Option<io::Error>,
+}
+
+impl<Mark: Clone + Default> Writer<Mark> {
+    /// Writes all that a reader needs before the first record.
+    pub fn start(
+        mut file: File,
+        style: Style,
+        events: &[EventDesc],
+        mut features: Features,
+    ) -> io::Result<Self> {
+        features.insert(id::EVENT_DESC, encode_event_desc(events));
+        let mut compressor = None;
+        if style.is_compressed {
+            features.insert(id::COMPRESSED, compression_feature(1));
+            compressor = Some(zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?);
+        }
+        let (header, start) = if style.is_pipe {
+            (None, encode_pipe_start(events, &features))
+        } else {
+            let (header, start) = container::encode_start(events, &features);
+            (Some(header), start)
+        };
+        file.write_all(&start)?;
+        Ok(Self {
+            file,
+            header,
+            features,
+            pending: Vec::with_capacity(2 * CHUNK_BYTES),
+            compressor,
+            inflated_bytes: 0,
+            boundaries: [(start.len() as u64, Mark::default())].into(),
+            failure: None,
+        })
+    }
+
+    /// The buffer to append whole records to.
+    #[inline]
+    pub fn records(&mut self) -> &mut Vec<u8> {
+        &mut self.pending
+    }
+
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.pending.len() >= CHUNK_BYTES
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.boundaries.back().map_or(0, |(end, _)| *end)
+    }
+
+    /// Writes the buffered records. After a failure it discards them, and `finish` reports why.
+    pub fn flush(&mut self, ends_round: bool, mark: &Mark) {
+        if self.failure.is_none() && !self.pending.is_empty() {
+            match self.write_pending(ends_round) {
+                Ok(()) => self.note_boundary(mark),
+                Err(error) => self.failure = Some(error),
+            }
+        }
+        self.pending.clear();
+    }
+
+    fn write_pending(&mut self, ends_round: bool) -> io::Result<()> {
+        self.inflated_bytes += self.pending.len() as u64;
+        if let Some(compressor) = &mut self.compressor {
+            let mut packed = Vec::with_capacity(self.pending.capacity());
+            // Each piece is flushed, so no record inflates past the limit that the header states.
+            for piece in self.pending.chunks(INFLATED_BYTES_LIMIT / 2) {
+                compressor.write_all(piece)?;
+                compressor.flush()?;
+                for body in compressor.get_ref().chunks(RECORD_BYTES_LIMIT - HEADER_BYTES) {
+                    Builder::new(&mut packed, kind::COMPRESSED, 0).put(body).finish();
+                }
+                compressor.get_mut().clear();
+            }
+            self.pending = packed;
+        }
+        if ends_round {
+            Builder::new(&mut self.pending, kind::FINISHED_ROUND, 0).finish();
+        }
+        self.file.write_all(&self.pending)
+    }
+
+    fn note_boundary(&mut self, mark: &Mark) {
+        let end = self.bytes_written() + self.pending.len() as u64;
+        self.boundaries.push_back((end, mark.clone()));
+        while self.boundaries.get(1).is_some_and(|(old_end, _)| end - old_end > RETREAT_BYTES) {
+            self.boundaries.pop_front();
+        }
+    }
+
+    /// Completes the header, with the features that only the end could tell. Call `flush` first.
+    ///
+    /// If there is no room for them, they overwrite as little of the newest data as it takes.
+    pub fn finish(
+        mut self,
+        late_features: impl Fn(&Mark) -> Features,
+    ) -> io::Result<Finished<Mark>> {
+        while let Some((data_end, mark)) = self.boundaries.pop_back() {
+            let Some(mut header) = self.header else {
+                return Ok(Finished { bytes: data_end, mark, failure: self.failure });
+            };
+            self.features.extend(late_features(&mark));
+            if self.compressor.is_some() {
+                let ratio = self.inflated_bytes / (data_end - header.data.offset).max(1);
+                self.features.insert(id::COMPRESSED, compression_feature(ratio.max(1) as u32));
+            }
+            let end = container::encode_end(&mut header, data_end, &self.features);
+            if let Err(error) = self.file.write_all_at(&end, data_end) {
+                self.failure.get_or_insert(error);
+                continue;
+            }
+            let bytes = data_end + end.len() as u64;
+            if self.failure.is_some() {
+                self.file.set_len(bytes)?;
+            }
+            self.file.write_all_at(header.as_bytes(), 0)?;
+            return Ok(Finished { bytes, mark, failure: self.failure });
+        }
+        Err(self.failure.unwrap_or_else(|| io::ErrorKind::StorageFull.into()))
+    }
+}
+
+fn compression_feature(ratio: u32) -> Vec<u8> {
+    let (version, zstd) = (0, 1);
+    Body::default().put(&[version, zstd, ZSTD_LEVEL as u32, ratio, INFLATED_BYTES_LIMIT as u32]).0
+}
+
+fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {
+    /// Tells perf that all features have come.
+    const LAST_FEATURE: u64 = 32;
+
+    let mut out = [MAGIC, PIPE_HEADER_BYTES].as_bytes().to_vec();
+    for event in events {
+        Builder::new(&mut out, kind::ATTR, 0).put(&event.attr).put(&event.ids[..]).finish();
+    }
+    for (&id, body) in features {
+        // A section too large for a record is left out; perf then takes names from the formats.
+        if id != id::TRACING_DATA && body.len() + 2 * HEADER_BYTES <= RECORD_BYTES_LIMIT {
+            Builder::new(&mut out, kind::FEATURE, 0)
+                .put(&u64::from(id))
+                .put(&body[..])
+                .pad()
+                .finish();
+        }
+    }
+    Builder::new(&mut out, kind::FEATURE, 0).put(&LAST_FEATURE).finish();
+    if let Some(tracing) = features.get(&id::TRACING_DATA) {
+        let padded_bytes = tracing.len().next_multiple_of(8);
+        Builder::new(&mut out, kind::TRACING_DATA, 0).put(&(padded_bytes as u32)).pad().finish();
+        out.extend(tracing);
+        out.resize(out.len() + padded_bytes - tracing.len(), 0);
+    }
+    out
+}

@@ -1,0 +1,146 @@
+//! Field offsets from the kernel's BTF.
+//!
+//! Start-up waits for this, and only a few dozen of some 150,000 types matter, so the types are
+//! indexed in one pass and decoded on demand. The crates that parse BTF build them all first.
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+
+use crate::format::cursor::{Cursor, until_nul};
+
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+mod kind {
+    pub const INT: u32 = 1;
+    pub const POINTER: u32 = 2;
+    pub const ARRAY: u32 = 3;
+    pub const STRUCT: u32 = 4;
+    pub const UNION: u32 = 5;
+    pub const ENUM: u32 = 6;
+    pub const TYPEDEF: u32 = 8;
+    pub const VOLATILE: u32 = 9;
+    pub const CONST: u32 = 10;
+    pub const FUNCTION_PROTOTYPE: u32 = 13;
+    pub const VARIABLE: u32 = 14;
+    pub const DATA_SECTION: u32 = 15;
+    pub const DECLARATION_TAG: u32 = 17;
+    pub const TYPE_TAG: u32 = 18;
+    pub const ENUM64: u32 = 19;
+}
+
+pub struct Btf<'a> {
+    strings: &'a [u8],
+    /// By id. Id 0 is `void`.
+    types: Vec<Type<'a>>,
+    /// Structures, enumerations and typedefs, by kind and name.
+    named: FxHashMap<(u32, &'a [u8]), u32>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Type<'a> {
+    kind: u32,
+    has_bitfields: bool,
+    /// The type that this one refers to, for the kinds that refer to one.
+    referent: u32,
+    items: &'a [u8],
+}
+
+impl<'a> Btf<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        Self::index(bytes).with_context(|| {
+            format!("{PATH} is not BTF that this perfweave can read; upgrade perfweave")
+        })
+    }
+
+    fn index(bytes: &'a [u8]) -> Option<Self> {
+        let [magic, header_bytes, types_at, types_bytes, strings_at, strings_bytes] =
+            Cursor::new(bytes).read::<[u32; 6]>()?.map(|word| word as usize);
+        let body = bytes.get(header_bytes..).filter(|_| magic as u16 == 0xeb9f)?;
+        let strings = body.get(strings_at..strings_at + strings_bytes)?;
+        let mut btf = Self { strings, types: vec![Type::default()], named: FxHashMap::default() };
+        let mut types = Cursor::new(body.get(types_at..types_at + types_bytes)?);
+        while let Some([name, info, referent]) = types.read::<[u32; 3]>() {
+            let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
+            let items = types.take(match kind {
+                kind::INT | kind::VARIABLE | kind::DECLARATION_TAG => 4,
+                kind::ARRAY => 12,
+                kind::STRUCT | kind::UNION | kind::DATA_SECTION | kind::ENUM64 => 12 * count,
+                kind::ENUM | kind::FUNCTION_PROTOTYPE => 8 * count,
+                ..=kind::TYPE_TAG => 0,
+                _ => return None,
+            })?;
+            if matches!(kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF) {
+                let (name, id) = (btf.string(name), btf.types.len() as u32);
+                btf.named.entry((kind, name)).or_insert(id);
+            }
+            btf.types.push(Type { kind, has_bitfields: info >> 31 == 1, referent, items });
+        }
+        Some(btf)
+    }
+
+    fn string(&self, offset: u32) -> &'a [u8] {
+        until_nul(self.strings.get(offset as usize..).unwrap_or_default())
+    }
+
+    fn find(&self, kind: u32, name: &str) -> Option<Type<'a>> {
+        self.plain(*self.named.get(&(kind, name.as_bytes()))?)
+    }
+
+    /// The type without its typedefs and qualifiers.
+    fn plain(&self, id: u32) -> Option<Type<'a>> {
+        let found = *self.types.get(id as usize)?;
+        match found.kind {
+            kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::TYPE_TAG => {
+                self.plain(found.referent)
+            }
+            _ => Some(found),
+        }
+    }
+
+    /// Looks inside unnamed structures and unions too, as C does.
+    fn member(&self, parent: Type<'a>, name: &str) -> Option<(Type<'a>, u32)> {
+        let mut members = Cursor::new(parent.items);
+        while let (kind::STRUCT | kind::UNION, Some([member, id, place])) =
+            (parent.kind, members.read::<[u32; 3]>())
+        {
+            let bit = if parent.has_bitfields { place & 0xff_ffff } else { place };
+            if self.string(member) == name.as_bytes() {
+                return Some((self.plain(id)?, bit));
+            }
+            if member == 0
+                && let Some((found, inner_bit)) = self.member(self.plain(id)?, name)
+            {
+                return Some((found, bit + inner_bit));
+            }
+        }
+        None
+    }
+
+    /// `path` is a structure and its fields, as in `task_struct.se.cfs_rq`.
+    pub fn bit_offset(&self, path: &str) -> Option<u32> {
+        let mut names = path.split('.');
+        let root = (self.find(kind::STRUCT, names.next()?)?, 0);
+        let descend = |(parent, bit), name| {
+            self.member(parent, name).map(|(found, inner)| (found, bit + inner))
+        };
+        names.try_fold(root, descend).map(|(_, bit)| bit)
+    }
+
+    pub fn offset(&self, path: &str) -> Option<u32> {
+        self.bit_offset(path).map(|bit| bit / 8)
+    }
+
+    pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
+        let mut items = Cursor::new(self.find(kind::ENUM, enumeration)?.items);
+        let mut items = std::iter::from_fn(|| items.read::<[u32; 2]>());
+        items.find(|&[found, _]| self.string(found) == name.as_bytes()).map(|[_, value]| value)
+    }
+
+    /// `None` if the kernel has no such tracepoint.
+    pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
+        let pointer = self.find(kind::TYPEDEF, &format!("btf_trace_{name}"))?;
+        let prototype = self.plain(pointer.referent).filter(|_| pointer.kind == kind::POINTER)?;
+        // The first parameter is the probe's own.
+        (prototype.items.len() / 8).checked_sub(1)
+    }
+}

@@ -1,0 +1,67 @@
+//! The header features that describe this machine and this run.
+
+use std::os::unix::ffi::OsStringExt;
+
+use rustix::time::{ClockId, clock_getres};
+
+use super::cpus::CpuSet;
+use super::{labelled, read_text};
+use crate::format::attr::CLOCK_MONOTONIC;
+use crate::format::features::{Body, Features, id};
+use crate::sys;
+
+pub fn features(possible: &CpuSet, online: &CpuSet) -> Features {
+    let body = Body::default;
+    let uname = rustix::system::uname();
+    let arguments: Vec<_> = std::env::args_os().map(OsStringExt::into_vec).collect();
+    let memory = rustix::system::sysinfo();
+    let clock_data = body().put(&[1, CLOCK_MONOTONIC]).put(&[sys::wall_ns(), sys::monotonic_ns()]);
+    let mut sections = vec![
+        (id::HOSTNAME, body().string(uname.nodename().to_bytes())),
+        (id::OS_RELEASE, body().string(uname.release().to_bytes())),
+        (id::VERSION, body().string(concat!("perfweave ", env!("CARGO_PKG_VERSION")))),
+        (id::ARCH, body().string(uname.machine().to_bytes())),
+        (id::CPU_COUNTS, body().put(&[possible.span(), online.0.len() as u32])),
+        (id::TOTAL_MEMORY, body().put(&(memory.totalram * u64::from(memory.mem_unit) / 1024))),
+        (id::COMMAND_LINE, body().strings(&arguments)),
+        (id::CPU_TOPOLOGY, topology(possible)),
+        (id::CLOCK_RESOLUTION, body().put(&sys::nanoseconds(clock_getres(ClockId::Monotonic)))),
+        (id::CLOCK_DATA, clock_data),
+    ];
+    let cpuinfo = first_processor();
+    sections.extend(
+        labelled(&cpuinfo, "model name").map(|name| (id::CPU_DESCRIPTION, body().string(name))),
+    );
+    let x86_id =
+        ["vendor_id", "cpu family", "model", "stepping"].map(|label| labelled(&cpuinfo, label));
+    let x86_id: Option<Vec<_>> = x86_id.into_iter().collect();
+    sections.extend(x86_id.map(|parts| (id::CPU_ID, body().string(parts.join(",")))));
+    sections.into_iter().map(|(id, body)| (id, body.0)).collect()
+}
+
+/// The start of /proc/cpuinfo. Reading all of it is slow on a large machine.
+fn first_processor() -> String {
+    use std::io::Read;
+    let mut text = String::new();
+    let _ = std::fs::File::open("/proc/cpuinfo")
+        .and_then(|file| file.take(1024).read_to_string(&mut text));
+    text
+}
+
+fn topology(possible: &CpuSet) -> Body {
+    let read =
+        |cpu, name: &str| read_text(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{name}"));
+    let groups = |name| {
+        let mut lists: Vec<_> = (0..possible.span()).filter_map(|cpu| read(cpu, name)).collect();
+        lists.sort();
+        lists.dedup();
+        lists
+    };
+    let number = |cpu, name| read(cpu, name).and_then(|text| text.parse().ok()).unwrap_or(-1_i32);
+    let lists = Body::default()
+        .strings(&groups("core_siblings_list"))
+        .strings(&groups("thread_siblings_list"));
+    (0..possible.span()).fold(lists, |body, cpu| {
+        body.put(&[number(cpu, "core_id"), number(cpu, "physical_package_id")])
+    })
+}

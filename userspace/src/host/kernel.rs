@@ -1,0 +1,113 @@
+//! The running kernel: its version, its symbols and its modules.
+
+use rustc_hash::FxHashMap;
+
+use crate::format::side_band::KernelCode;
+
+/// Where the kernel is taken to be when its addresses are hidden: the upper half.
+const HIDDEN_START: u64 = 0xffff_0000_0000_0000;
+/// kallsyms gives no lengths. A BPF program is taken to reach the next, but no further than this.
+const BPF_PROGRAM_BYTES_LIMIT: u64 = 64 << 10;
+
+pub fn release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+/// Major and minor.
+pub fn version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+/// The text of /proc/kallsyms.
+pub struct Kallsyms(pub String);
+
+pub struct KernelSymbol<'a> {
+    pub address: u64,
+    pub name: &'a str,
+    /// With its brackets.
+    pub module: Option<&'a str>,
+}
+
+impl Kallsyms {
+    /// Empty where the kernel hides its addresses.
+    pub fn read() -> Self {
+        let text =
+            Self::are_addresses_visible().then(|| std::fs::read_to_string("/proc/kallsyms").ok());
+        Self(text.flatten().unwrap_or_default())
+    }
+
+    pub fn are_addresses_visible() -> bool {
+        use std::io::{BufRead, BufReader};
+        let Ok(file) = std::fs::File::open("/proc/kallsyms") else { return false };
+        let mut lines = BufReader::new(file).lines().map_while(Result::ok);
+        // Per-CPU symbols may come first, and some of those really are at zero.
+        lines
+            .find(|line| line.contains(" T "))
+            .is_some_and(|line| !line.starts_with("0000000000000000"))
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = KernelSymbol<'_>> {
+        self.0.lines().filter_map(|line| {
+            let (address, rest) = line.split_at_checked(16)?;
+            let (_, rest) = rest
+                .split_at_checked(3)
+                .filter(|(kind, _)| matches!(*kind, " T " | " t " | " W " | " w "))?;
+            let (name, module) =
+                rest.split_once('\t').map_or((rest, None), |(name, module)| (name, Some(module)));
+            Some(KernelSymbol { address: u64::from_str_radix(address, 16).ok()?, name, module })
+        })
+    }
+
+    /// The kernel's own code, the BPF programs, and the addresses of `functions`. One that is
+    /// missing gets an address inside the kernel all the same.
+    pub fn layout(&self, functions: &[&str]) -> (KernelCode, Vec<KernelCode>, Vec<u64>) {
+        let wanted = functions.iter().chain(&["_text", "_stext", "_etext"]);
+        let mut found: FxHashMap<&str, Option<u64>> = wanted.map(|&name| (name, None)).collect();
+        let (mut programs, mut highest) = (Vec::new(), 0);
+        for KernelSymbol { address, name, module } in self.functions() {
+            if module == Some("[bpf]") {
+                programs.push(KernelCode {
+                    name: name.into(),
+                    start: address,
+                    end: address.saturating_add(BPF_PROGRAM_BYTES_LIMIT),
+                });
+            } else if module.is_none() {
+                highest = highest.max(address);
+                found.entry(name).and_modify(|found| *found = found.or(Some(address)));
+            }
+        }
+        let anchor = ["_text", "_stext"].into_iter().find_map(|name| Some((name, found[name]?)));
+        let (anchor, start) = anchor.unwrap_or(("_text", HIDDEN_START));
+        let end = found["_etext"].or((highest > start).then_some(highest)).unwrap_or(u64::MAX);
+        let kernel = KernelCode { name: format!("[kernel.kallsyms]{anchor}").into(), start, end };
+        (
+            kernel,
+            without_overlap(programs),
+            functions.iter().map(|name| found[name].unwrap_or(start)).collect(),
+        )
+    }
+}
+
+/// The loaded modules whose addresses are visible, named as in `[ext4]`.
+pub fn modules() -> Vec<KernelCode> {
+    let module = |line: &str| {
+        let columns: Vec<_> = line.split(' ').collect();
+        let bytes: u64 = columns.get(1)?.parse().ok()?;
+        let start = u64::from_str_radix(columns.get(5)?.strip_prefix("0x")?, 16).ok()?;
+        let name = format!("[{}]", columns[0]).into();
+        (start != 0).then_some(KernelCode { name, start, end: start.saturating_add(bytes) })
+    };
+    // A module's size includes its data, which may lie elsewhere.
+    without_overlap(
+        super::read_text("/proc/modules").unwrap_or_default().lines().filter_map(module).collect(),
+    )
+}
+
+fn without_overlap(mut codes: Vec<KernelCode>) -> Vec<KernelCode> {
+    codes.sort_by_key(|code| code.start);
+    for index in 1..codes.len() {
+        codes[index - 1].end = codes[index - 1].end.min(codes[index].start);
+    }
+    codes
+}

@@ -1,0 +1,29 @@
+//! Readers of what the running machine says about itself, in /proc, /sys and its BTF.
+
+pub mod btf;
+pub mod cgroup;
+pub mod checks;
+pub mod cpus;
+pub mod description;
+pub mod kernel;
+pub mod limits;
+pub mod process;
+pub mod tracefs;
+
+use std::path::Path;
+use std::str::FromStr;
+
+/// A small file's text without the whitespace around it, or `None` if it cannot be read.
+pub fn read_text(path: impl AsRef<Path>) -> Option<String> {
+    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().to_owned())
+}
+
+pub fn sysctl<T: FromStr>(name: &str) -> Option<T> {
+    read_text(format!("/proc/sys/{}", name.replace('.', "/")))?.parse().ok()
+}
+
+/// The value of the first line that reads `label: value`.
+pub fn labelled<'a>(text: &'a str, label: &str) -> Option<&'a str> {
+    let pairs = text.lines().filter_map(|line| line.split_once(':'));
+    pairs.into_iter().find(|(found, _)| found.trim() == label).map(|(_, value)| value.trim())
+}

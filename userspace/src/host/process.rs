@@ -1,0 +1,166 @@
+//! Processes as /proc shows them. A task may vanish at any read, so absence is no error.
+//!
+//! Names and paths are arbitrary bytes, which is why the procfs crate, whose parsers want UTF-8,
+//! is not used.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+
+use crate::format::record::TaskId;
+use crate::format::side_band::{ANONYMOUS, Comm, FileId, Inode, Mmap, Span};
+
+pub struct Proc {
+    root: PathBuf,
+}
+
+/// A line of `/proc/PID/maps`.
+#[derive(Debug, PartialEq, Eq)]
+pub struct MapsLine {
+    pub span: Span,
+    pub inode: Inode,
+    pub path: Vec<u8>,
+}
+
+const PROT_EXEC: u32 = 4;
+
+impl Proc {
+    pub fn mounted() -> Self {
+        Self { root: "/proc".into() }
+    }
+
+    fn numbers_in(&self, folder: &str) -> Vec<u32> {
+        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.numbers_in("")
+    }
+
+    pub fn tids(&self, pid: u32) -> Vec<u32> {
+        self.numbers_in(&format!("{pid}/task"))
+    }
+
+    fn status(&self, tid: u32) -> Option<String> {
+        super::read_text(self.root.join(format!("{tid}/status")))
+    }
+
+    pub fn task(&self, tid: u32) -> Option<TaskId> {
+        Some(TaskId { pid: super::labelled(&self.status(tid)?, "Tgid")?.parse().ok()?, tid })
+    }
+
+    pub fn is_thread_alive(&self, tid: u32) -> bool {
+        let state =
+            self.status(tid).and_then(|status| super::labelled(&status, "State")?.chars().next());
+        state.is_some_and(|state| !matches!(state, 'Z' | 'X'))
+    }
+
+    pub fn is_process_alive(&self, pid: u32) -> bool {
+        self.is_thread_alive(pid) || self.tids(pid).into_iter().any(|tid| self.is_thread_alive(tid))
+    }
+
+    pub fn comm(&self, task: TaskId) -> Option<Comm> {
+        let line = fs::read(self.root.join(format!("{}/task/{}/comm", task.pid, task.tid))).ok()?;
+        Some(Comm::new(line.strip_suffix(b"\n")?))
+    }
+
+    /// The process's executable mappings, and the thread they were read through. A main thread
+    /// that has exited shows none, so its siblings are tried. A kernel thread has none at all.
+    pub fn code(&self, task: TaskId) -> Option<(TaskId, Vec<MapsLine>)> {
+        let through = |tid| {
+            let lines = self.maps(&format!("{}/task/{tid}", task.pid), |line| {
+                line.span.protection & PROT_EXEC != 0
+            });
+            (!lines.is_empty()).then_some((TaskId { pid: task.pid, tid }, lines))
+        };
+        through(task.tid).or_else(|| self.tids(task.pid).into_iter().find_map(through))
+    }
+
+    /// The line for one of this process's own mappings.
+    pub fn own_mapping_at(&self, start: u64) -> Option<MapsLine> {
+        self.maps("self", |line| line.span.start == start).pop()
+    }
+
+    fn maps(&self, task: &str, is_wanted: impl Fn(&MapsLine) -> bool) -> Vec<MapsLine> {
+        let Ok(file) = fs::File::open(self.root.join(task).join("maps")) else { return Vec::new() };
+        let lines = BufReader::with_capacity(64 << 10, file).split(b'\n').map_while(Result::ok);
+        lines.filter_map(|line| MapsLine::parse(&line)).filter(is_wanted).collect()
+    }
+}
+
+impl MapsLine {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut columns = line.splitn(6, |&byte| byte == b' ');
+        let mut column = || str::from_utf8(columns.next()?).ok();
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let (start, end) = column()?.split_once('-')?;
+        let (access, file_offset) = (column()?, hex(column()?)?);
+        let (major, minor) = column()?.split_once(':')?;
+        let number = column()?.parse().ok()?;
+        let bit = |letter, bit| if access.contains(letter) { bit } else { 0 };
+        let span = Span {
+            start: hex(start)?,
+            end: hex(end)?,
+            file_offset,
+            protection: bit('r', 1) | bit('w', 2) | bit('x', PROT_EXEC),
+            flags: bit('s', 1) | bit('p', 2),
+        };
+        let inode =
+            Inode { major: hex(major)? as u32, minor: hex(minor)? as u32, number, generation: 0 };
+        let path = match columns.next().unwrap_or_default().trim_ascii_start() {
+            path if path.is_empty() || path.starts_with(b"[anon:") => ANONYMOUS.to_vec(),
+            path => restore_newlines(path),
+        };
+        Some(Self { span, inode, path })
+    }
+
+    pub fn to_record(&self, task: TaskId) -> Mmap<'_> {
+        Mmap {
+            task,
+            is_user: true,
+            span: self.span,
+            file: FileId::Inode(self.inode),
+            path: &self.path,
+        }
+    }
+}
+
+/// The kernel writes a newline in a path as `\012`, and escapes nothing else.
+fn restore_newlines(mut path: &[u8]) -> Vec<u8> {
+    let mut restored = Vec::with_capacity(path.len());
+    while let [first, rest @ ..] = path {
+        let escaped = path.strip_prefix(br"\012");
+        restored.push(if escaped.is_some() { b'\n' } else { *first });
+        path = escaped.unwrap_or(rest);
+    }
+    restored
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn maps_come_through_a_sibling_and_keep_their_bytes() {
+        let root = tempfile::tempdir().unwrap();
+        let maps: &[u8] = b"1000-2000 r--p 00000000 fe:01 7   /data\n\
+            2000-3000 r-xp 00001000 fe:01 7                /a b\\012\xff (deleted)\n\
+            4000-5000 rwxp 00000000 00:00 0 \n\
+            5000-60";
+        for (tid, maps) in [(5, &b""[..]), (6, maps)] {
+            let folder = root.path().join(format!("5/task/{tid}"));
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("maps"), maps).unwrap();
+            fs::write(folder.join("comm"), b"a\n\xfe)\n").unwrap();
+        }
+        let proc = Proc { root: root.path().into() };
+
+        let (through, lines) = proc.code(TaskId::main_thread(5)).unwrap();
+        assert_eq!(through.tid, 6);
+        let found: Vec<_> = lines.iter().map(|line| (line.span.start, &line.path[..])).collect();
+        assert_eq!(found, [(0x2000, &b"/a b\n\xff (deleted)"[..]), (0x4000, ANONYMOUS)]);
+        assert_eq!(proc.comm(through).unwrap().bytes(), b"a\n\xfe)");
+        assert!(proc.code(TaskId::main_thread(9)).is_none());
+    }
+}

@@ -1,0 +1,20 @@
+//! Records the Linux scheduler cheaply with eBPF, and writes standard perf.data.
+//!
+//! This crate is the `perfweave` program. Its interface is its command line, not its Rust items.
+
+mod binaries;
+mod capture;
+mod cli;
+mod event;
+mod format;
+mod host;
+mod output;
+mod record;
+mod sys;
+#[cfg(test)]
+mod testing;
+mod text;
+mod weave;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,200 @@
+//! The records that each event becomes.
+
+use zerocopy::{Immutable, IntoBytes};
+
+use super::catalog::id_of;
+use super::recording::Recording;
+use super::runtime::Owed;
+use super::tracepoints::{self as payload, Common, Payload, Text, Tracepoint, switch_flag};
+use crate::event::{
+    Change, Gap, Lane, Placement, PlacementKind, Repair, Sighting, SightingKind, Switch,
+};
+use crate::format::record::{Header, Origin, TaskId, kind, misc};
+use crate::format::side_band::{Comm, SideBand, encode_lost};
+use crate::weave::tasks::TaskTable;
+
+/// A tracepoint sample up to its own fields. Being of fixed size, it is written in one copy.
+#[derive(IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct SampleStart {
+    header: Header,
+    id: u64,
+    ip: u64,
+    task: TaskId,
+    time_ns: u64,
+    cpu: u64,
+    raw_bytes: u32,
+    common: Common,
+}
+
+/// When and where the event in hand happened, and the table as of then.
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub time_ns: u64,
+    pub cpu: u32,
+    pub tasks: &'a TaskTable,
+}
+
+impl Moment<'_> {
+    pub fn origin(&self, task: TaskId, id: u64) -> Origin {
+        Origin { task, time_ns: self.time_ns, cpu: self.cpu, id }
+    }
+}
+
+impl Recording {
+    #[inline]
+    fn put<P: Payload>(&mut self, at: Moment, task: TaskId, payload: P, text: &[u8]) {
+        let Some(id) = self.catalog.own_id(P::TRACEPOINT) else { return };
+        let text_bytes = if text.is_empty() { 0 } else { text.len() + 1 };
+        let size = (size_of::<SampleStart>() + size_of::<P>() + text_bytes).next_multiple_of(8);
+        let start = SampleStart {
+            header: Header { kind: kind::SAMPLE, misc: misc::KERNEL, size: size as u16 },
+            id,
+            ip: self.tracepoint_ips[P::TRACEPOINT as usize],
+            task,
+            time_ns: at.time_ns,
+            cpu: at.cpu.into(),
+            raw_bytes: (size - std::mem::offset_of!(SampleStart, common)) as u32,
+            common: Common { id: P::TRACEPOINT.id(), flags: 0, preempt_count: 0, tid: task.tid },
+        };
+        let out = self.writer.records();
+        let end = out.len() + size;
+        out.extend_from_slice(start.as_bytes());
+        out.extend_from_slice(payload.as_bytes());
+        out.extend_from_slice(text);
+        out.resize(end, 0);
+        self.written.note_sample(at.time_ns);
+    }
+
+    #[inline]
+    fn comm(&mut self, at: Moment, tid: u32) -> Comm {
+        if tid != 0 {
+            return at.tasks.comm(tid).unwrap_or_else(|| Comm::new(b"<...>"));
+        }
+        for cpu in self.idle_comms.len()..=at.cpu as usize {
+            self.idle_comms.push(Comm::new(format!("swapper/{cpu}").as_bytes()));
+        }
+        self.idle_comms[at.cpu as usize]
+    }
+
+    #[inline]
+    pub(super) fn put_switch(&mut self, at: Moment, switch: &Switch) {
+        if let Some(owed) = self.runtimes.switch(switch, at.cpu, at.time_ns) {
+            self.put_runtime(at, owed);
+        }
+        let payload = payload::Switch {
+            prev_comm: self.comm(at, switch.prev.tid),
+            prev_pid: switch.prev.tid as i32,
+            prev_prio: switch.prev_prio.into(),
+            prev_state: switch.prev_state.0.into(),
+            next_comm: self.comm(at, switch.next_tid),
+            next_pid: switch.next_tid as i32,
+            next_prio: switch.next_prio.into(),
+            next_wait_ns: switch.kernel_wait_ns.map_or(-1, |wait_ns| wait_ns as i64),
+            flags: (switch_flag::PREEMPTED * u32::from(switch.is_preemption))
+                | (switch_flag::PREV_IS_BYSTANDER * u32::from(switch.prev_is_bystander))
+                | (switch_flag::NEXT_IS_BYSTANDER * u32::from(switch.next_is_bystander)),
+        };
+        self.put(at, switch.prev, payload, &[]);
+        self.written.scheduler_events += 1;
+    }
+
+    pub(super) fn put_runtime(&mut self, at: Moment, Owed { tid, cpu, runtime_ns }: Owed) {
+        if let Some(thread) = at.tasks.thread(tid) {
+            let payload =
+                payload::Runtime { comm: self.comm(at, tid), pid: tid as i32, runtime: runtime_ns };
+            self.put(Moment { cpu, ..at }, TaskId { pid: thread.pid, tid }, payload, &[]);
+        }
+    }
+
+    #[inline]
+    pub(super) fn put_placement(&mut self, at: Moment, placement: &Placement) {
+        let (comm, pid) = (self.comm(at, placement.tid), placement.tid as i32);
+        let (prio, target_cpu, task) =
+            (placement.prio.into(), placement.cpu.into(), placement.current);
+        match placement.kind {
+            PlacementKind::Waking => {
+                self.put(at, task, payload::Waking { comm, pid, prio, target_cpu }, &[]);
+                self.put(at, task, payload::Wakeup { comm, pid, prio, target_cpu }, &[]);
+            }
+            PlacementKind::NewTask => {
+                self.put(at, task, payload::WakeupNew { comm, pid, prio, target_cpu }, &[]);
+            }
+            PlacementKind::Migration { destination_cpu } => {
+                let (orig_cpu, dest_cpu) = (target_cpu, destination_cpu.into());
+                self.put(at, task, payload::Migrate { comm, pid, prio, orig_cpu, dest_cpu }, &[]);
+            }
+        }
+        self.written.scheduler_events += 1;
+    }
+
+    pub(super) fn put_sighting(&mut self, at: Moment, sighting: &Sighting) {
+        let Sighting { task, comm, .. } = *sighting;
+        let pid = task.tid as i32;
+        match &sighting.kind {
+            SightingKind::Fork { parent } => {
+                let (parent_comm, parent_pid) = (self.comm(at, parent.tid), parent.tid as i32);
+                let payload =
+                    payload::Fork { parent_comm, parent_pid, child_comm: comm, child_pid: pid };
+                self.put(at, *parent, payload, &[]);
+            }
+            SightingKind::Exec(exec) => {
+                let filename = Text::after::<payload::Exec>(&exec.filename);
+                let payload = payload::Exec { filename, pid, old_pid: exec.former_tid as i32 };
+                self.put(at, task, payload, &exec.filename);
+            }
+            &SightingKind::Exit { prio } => {
+                self.put(at, task, payload::Exit { comm, pid, prio: prio.into() }, &[]);
+            }
+            SightingKind::Seen | SightingKind::Rename | SightingKind::ProgramStart => {}
+        }
+    }
+
+    pub(super) fn put_change(&mut self, at: Moment, change: &Change) {
+        if let Change::Exit { task, .. } = change
+            && let Some(owed) = self.runtimes.settle(task.tid)
+        {
+            self.put_runtime(at, owed);
+        }
+        let record = change.to_record();
+        let task = match record {
+            SideBand::Fork { parent, .. } => parent,
+            _ => record.task(),
+        };
+        record.encode(
+            self.writer.records(),
+            &at.origin(task, id_of(0)),
+            &self.catalog.events[0].attr,
+        );
+    }
+
+    pub(super) fn put_gap(&mut self, at: Moment, gap: &Gap) {
+        let (lane, id) = match gap.lane {
+            Lane::Scheduler => (0, self.catalog.own_id(Tracepoint::Switch)),
+            Lane::Lifecycle => (1, self.catalog.own_id(Tracepoint::Fork)),
+            Lane::SideBand => (2, None),
+            Lane::Samples(event) => (3, Some(id_of(event))),
+        };
+        if gap.lane == Lane::Scheduler && gap.until_ns > at.time_ns {
+            self.runtimes.lose_track(at.cpu);
+        }
+        if gap.lost > 0 {
+            let origin = at.origin(TaskId::IDLE, id.unwrap_or(id_of(0)));
+            encode_lost(self.writer.records(), gap.lost, &origin, &self.catalog.events[0].attr);
+            self.written.lost[lane] += gap.lost;
+        }
+        let duration_ns = gap.until_ns.saturating_sub(at.time_ns);
+        self.put(
+            at,
+            TaskId::IDLE,
+            payload::Gap { lane: lane as u32, lost: gap.lost, duration_ns },
+            &[],
+        );
+    }
+
+    pub(super) fn put_repair(&mut self, at: Moment, repair: &Repair) {
+        let (subject, provenance) = (repair.subject as u32, repair.provenance as u32);
+        let payload = payload::Repair { pid: repair.task.tid as i32, subject, provenance };
+        self.put(at, TaskId::IDLE, payload, &[]);
+    }
+}

@@ -1,0 +1,196 @@
+//! The sink of a live recording: a perf.data being written.
+
+use std::fs::File;
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::catalog::{Catalog, id_of};
+use super::expand::Moment;
+use super::runtime::Runtimes;
+use crate::event::{Body, Event, Mapping};
+use crate::format::features::{self, Features};
+use crate::format::record::{Builder, Origin, TaskId, kind};
+use crate::format::rounds::Rounds;
+use crate::format::side_band::{Comm, KernelCode};
+use crate::format::writer::{Finished, Style, Writer};
+use crate::weave::Sink;
+use crate::weave::tasks::TaskTable;
+
+const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
+
+/// The lanes, in the order of [`Written::lost`].
+pub const LANE_NAMES: [&str; 4] = ["scheduler", "lifecycle", "side-band", "sample"];
+
+/// What the file holds so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Written {
+    /// Switches, wake-ups and migrations, without what is derived from them.
+    pub scheduler_events: u64,
+    /// Samples that came from perf_event.
+    pub samples: u64,
+    pub lost: [u64; LANE_NAMES.len()],
+    pub first_sample_ns: u64,
+    pub last_sample_ns: u64,
+}
+
+impl Written {
+    #[inline]
+    pub(super) fn note_sample(&mut self, time_ns: u64) {
+        if time_ns <= self.first_sample_ns.wrapping_sub(1) {
+            self.first_sample_ns = time_ns;
+        }
+        self.last_sample_ns = self.last_sample_ns.max(time_ns);
+    }
+}
+
+/// Where the kernel keeps its code.
+#[derive(Default)]
+pub struct KernelLayout {
+    /// The kernel proper, then its modules.
+    pub images: Vec<KernelCode>,
+    pub bpf_programs: Vec<KernelCode>,
+    /// The address for the samples of each of our tracepoints.
+    pub tracepoint_ips: Vec<u64>,
+}
+
+pub struct Recording {
+    pub(super) writer: Writer<Written>,
+    pub(super) catalog: Catalog,
+    pub(super) written: Written,
+    pub(super) runtimes: Runtimes,
+    pub(super) tracepoint_ips: Vec<u64>,
+    pub(super) idle_comms: Vec<Comm>,
+    rounds: Rounds,
+    flushed: Instant,
+    on_hit: Box<dyn FnMut(&Mapping) + Send>,
+}
+
+pub struct Opening {
+    pub style: Style,
+    pub catalog: Catalog,
+    pub features: Features,
+    pub kernel: KernelLayout,
+    pub start_ns: u64,
+    pub on_hit: Box<dyn FnMut(&Mapping) + Send>,
+}
+
+impl Recording {
+    pub fn start(file: File, opening: Opening) -> io::Result<Self> {
+        let Opening { style, catalog, mut features, kernel, start_ns, on_hit } = opening;
+        features.extend(catalog.features());
+        let mut recording = Self {
+            writer: Writer::start(file, style, &catalog.events, features)?,
+            catalog,
+            written: Written::default(),
+            runtimes: Runtimes::new(start_ns),
+            tracepoint_ips: kernel.tracepoint_ips.clone(),
+            idle_comms: Vec::new(),
+            rounds: Rounds::default(),
+            flushed: Instant::now(),
+            on_hit,
+        };
+        recording.put_kernel(&kernel);
+        recording.flush();
+        Ok(recording)
+    }
+
+    fn put_kernel(&mut self, kernel: &KernelLayout) {
+        let origin = Origin { task: TaskId::IDLE, time_ns: 0, cpu: 0, id: id_of(0) };
+        let (out, attr) = (self.writer.records(), &self.catalog.events[0].attr);
+        kernel.images.iter().for_each(|image| image.encode_as_mapping(out, &origin, attr));
+        for program in &kernel.bpf_programs {
+            program.encode_as_bpf_symbol(out, &origin, attr);
+        }
+        Builder::new(out, kind::FINISHED_INIT, 0).finish();
+    }
+
+    /// Keeps the file close behind events even when they are few, in case we are killed.
+    pub fn flush_if_stale(&mut self) {
+        if self.flushed.elapsed() >= FLUSH_INTERVAL {
+            self.flush();
+        }
+    }
+
+    pub fn stop_reporting_hits(&mut self) {
+        self.on_hit = Box::new(|_| {});
+    }
+
+    fn flush(&mut self) {
+        self.flushed = Instant::now();
+        let ends_round = !self.writer.records().is_empty() && self.rounds.try_to_end();
+        self.writer.flush(ends_round, &self.written);
+    }
+
+    pub fn written(&self) -> (Written, u64) {
+        (self.written, self.writer.bytes_written())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.writer.has_failed()
+    }
+
+    pub fn finish(
+        mut self,
+        end_ns: u64,
+        tasks: &TaskTable,
+        late: Features,
+    ) -> io::Result<Finished<Written>> {
+        let time_ns = end_ns.max(self.rounds.newest_ns());
+        for owed in self.runtimes.settle_all(time_ns) {
+            self.put_runtime(Moment { time_ns, cpu: owed.cpu, tasks }, owed);
+        }
+        self.flush();
+        self.writer.finish(|written| {
+            let times =
+                features::Body::default().put(&[written.first_sample_ns, written.last_sample_ns]);
+            late.clone().into_iter().chain([(features::id::SAMPLE_TIME, times.0)]).collect()
+        })
+    }
+}
+
+impl Sink for Recording {
+    #[inline]
+    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+        let at = Moment { time_ns: event.time_ns, cpu: event.cpu, tasks };
+        match &event.body {
+            Body::Switch(switch) => self.put_switch(at, switch),
+            Body::Placement(placement) => self.put_placement(at, placement),
+            Body::Record(record) => {
+                let out = self.writer.records();
+                let start = out.len();
+                out.extend_from_slice(&record.bytes);
+                restamp(&mut out[start..], record.kind(), event.time_ns);
+                if record.kind() == kind::SAMPLE {
+                    self.written.samples += 1;
+                    self.written.note_sample(event.time_ns);
+                }
+            }
+            Body::Change(change) => self.put_change(at, change),
+            Body::Sighting(sighting) => self.put_sighting(at, sighting),
+            Body::Gap(gap) => self.put_gap(at, gap),
+            Body::Repair(repair) => self.put_repair(at, repair),
+            Body::Snapshot(_) => {}
+        }
+        self.rounds.note(event.time_ns);
+        if self.writer.is_due() {
+            self.flush();
+        }
+    }
+
+    fn note_hit(&mut self, mapping: &Mapping) {
+        (self.on_hit)(mapping);
+    }
+
+    fn expect_stragglers(&mut self, time_ns: Option<u64>) {
+        self.rounds.expect_stragglers(time_ns);
+    }
+}
+
+/// Writes the event's time into its record. They differ only for one that came too late to be put
+/// in order. All our attrs keep the time in the same place.
+fn restamp(record: &mut [u8], record_kind: u32, time_ns: u64) {
+    let at = if record_kind == kind::SAMPLE { 32 } else { record.len().saturating_sub(24) };
+    if let Some(field) = record.get_mut(at..at + 8) {
+        field.copy_from_slice(&time_ns.to_le_bytes());
+    }
+}

@@ -1,0 +1,97 @@
+//! Derives `sched_stat_runtime` from switches, which saves a probe on the busiest tracepoint.
+//!
+//! A task's time on a CPU adds up until it is worth a sample, or the task or the recording ends.
+//! A slice whose start was not seen is left out.
+
+use rustc_hash::FxHashMap;
+
+use crate::event::Switch;
+
+const WORTH_A_SAMPLE_NS: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owed {
+    pub tid: u32,
+    pub cpu: u32,
+    pub runtime_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+enum OnCpu {
+    /// Whoever leaves first has been there since the recording began.
+    SinceStart,
+    Task {
+        tid: u32,
+        since_ns: u64,
+    },
+    Unknown,
+}
+
+pub struct Runtimes {
+    start_ns: u64,
+    on_cpu: Vec<OnCpu>,
+    owed: FxHashMap<u32, Owed>,
+}
+
+impl Runtimes {
+    pub fn new(start_ns: u64) -> Self {
+        Self { start_ns, on_cpu: Vec::new(), owed: FxHashMap::default() }
+    }
+
+    #[inline]
+    fn on_cpu(&mut self, cpu: u32) -> &mut OnCpu {
+        if self.on_cpu.len() <= cpu as usize {
+            self.on_cpu.resize(cpu as usize + 1, OnCpu::SinceStart);
+        }
+        &mut self.on_cpu[cpu as usize]
+    }
+
+    /// Returns what to write before the switch.
+    #[inline]
+    pub fn switch(&mut self, switch: &Switch, cpu: u32, time_ns: u64) -> Option<Owed> {
+        let next = match switch.next_is_bystander {
+            true => OnCpu::Unknown,
+            false => OnCpu::Task { tid: switch.next_tid, since_ns: time_ns },
+        };
+        let tid = switch.prev.tid;
+        let since_ns = match std::mem::replace(self.on_cpu(cpu), next) {
+            _ if tid == 0 || switch.prev_is_bystander => return None,
+            OnCpu::SinceStart => self.start_ns,
+            OnCpu::Task { tid: running, since_ns } if running == tid => since_ns,
+            _ => time_ns,
+        };
+        let owed = self.add(tid, cpu, time_ns.saturating_sub(since_ns));
+        if owed >= WORTH_A_SAMPLE_NS || switch.prev_state.is_dead() {
+            self.settle(tid)
+        } else {
+            None
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, tid: u32, cpu: u32, runtime_ns: u64) -> u64 {
+        let owed = self.owed.entry(tid).or_insert(Owed { tid, cpu, runtime_ns: 0 });
+        *owed = Owed { tid, cpu, runtime_ns: owed.runtime_ns + runtime_ns };
+        owed.runtime_ns
+    }
+
+    pub fn lose_track(&mut self, cpu: u32) {
+        *self.on_cpu(cpu) = OnCpu::Unknown;
+    }
+
+    pub fn settle(&mut self, tid: u32) -> Option<Owed> {
+        self.owed.remove(&tid).filter(|owed| owed.runtime_ns > 0)
+    }
+
+    /// All that is owed at the end, with the slices that are still open.
+    pub fn settle_all(&mut self, end_ns: u64) -> Vec<Owed> {
+        for (cpu, on_cpu) in (0..).zip(std::mem::take(&mut self.on_cpu)) {
+            if let OnCpu::Task { tid: tid @ 1.., since_ns } = on_cpu {
+                self.add(tid, cpu, end_ns.saturating_sub(since_ns));
+            }
+        }
+        let mut all: Vec<_> = self.owed.drain().map(|(_, owed)| owed).collect();
+        all.sort_by_key(|owed| owed.tid);
+        all
+    }
+}

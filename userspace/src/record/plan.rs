@@ -1,0 +1,162 @@
+//! From options to running lanes: the file's events, the rings and their sizes.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use rustc_hash::FxHashMap;
+use rustix::thread::CapabilitySet;
+
+use super::Options;
+use crate::capture::lanes::PerfLanes;
+use crate::capture::perf_rings::{RingPlan, Role};
+use crate::capture::probes::{ProbeOptions, Probes};
+use crate::capture::sampling::{CallGraph, Request, Sampling};
+use crate::capture::target::Target;
+use crate::format::attr::Attr;
+use crate::host::cgroup::Hierarchy;
+use crate::host::checks::has_capability;
+use crate::host::cpus::CpuSet;
+use crate::output::catalog::{Catalog, PerfEvent};
+use crate::output::tracepoints::Tracepoint;
+
+pub struct Plan {
+    pub possible: CpuSet,
+    pub online: CpuSet,
+    pub sampling: Sampling,
+}
+
+impl Plan {
+    pub fn new(options: &Options) -> Result<Self> {
+        let (possible, online) = (CpuSet::possible()?, CpuSet::online()?);
+        let selected = options.cpus.as_ref().unwrap_or(&online);
+        if let Some(cpu) = selected.0.difference(&possible.0).next() {
+            bail!("there is no CPU {cpu}; this machine has {possible}");
+        }
+        let cpus = CpuSet(&selected.0 & &online.0);
+        ensure!(!cpus.0.is_empty(), "CPU {selected} is offline; choose among {online}");
+        let Options { wants_samples, rate, call_graph, .. } = *options;
+        let sampling = Sampling::settle(&Request {
+            event_names: &options.event_names,
+            wants_samples,
+            rate,
+            call_graph,
+            cpus: &cpus,
+        })?;
+        ensure!(
+            options.wants_scheduler || !sampling.is_empty(),
+            "--no-samples and --no-sched leave nothing to record; drop one, or add -e"
+        );
+        Ok(Self { possible, online, sampling })
+    }
+
+    /// `wanted_bytes` for each CPU, or less where that would come to over 256 MiB.
+    fn ring_bytes(&self, wanted_bytes: usize) -> usize {
+        let share = (256 << 20) / self.possible.span().next_power_of_two() as usize;
+        wanted_bytes.min(share.max(256 << 10)).max(rustix::param::page_size())
+    }
+
+    /// Without CAP_IPC_LOCK, a CPU's perf rings must fit in 516 KiB together.
+    fn perf_ring_bytes(&self, wanted_bytes: usize) -> usize {
+        self.ring_bytes(if has_capability(CapabilitySet::IPC_LOCK) {
+            wanted_bytes
+        } else {
+            128 << 10
+        })
+    }
+
+    /// Starts the side-band. It comes first, so that it sees all that the rest of start-up does.
+    pub fn open_side_band(&self, options: &Options) -> Result<PerfLanes> {
+        let mut lanes = PerfLanes::new(options.cpus.clone())?;
+        lanes.add(RingPlan::side_band(self.perf_ring_bytes(512 << 10)))?;
+        Ok(lanes)
+    }
+
+    pub fn load_probes(&self, options: &Options) -> Result<Probes> {
+        let ring_bytes = options.ring_bytes.unwrap_or(self.ring_bytes(4 << 20));
+        Probes::load(&ProbeOptions {
+            target: &options.target,
+            wants_scheduler: options.wants_scheduler,
+            only_target: options.only_target,
+            cpu_span: self.possible.span(),
+            ring_bytes: if options.wants_scheduler {
+                ring_bytes
+            } else {
+                rustix::param::page_size()
+            },
+        })
+    }
+
+    /// Lists the file's events, and opens those that perf_event delivers.
+    pub fn open_events(
+        &self,
+        options: &Options,
+        probes: &Probes,
+        lanes: &mut PerfLanes,
+    ) -> Result<Catalog> {
+        let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
+        let is_dwarf = matches!(call_graph, Some(CallGraph::Dwarf { .. }));
+        let bytes = |usual| {
+            options.ring_bytes.unwrap_or(self.perf_ring_bytes(if is_dwarf {
+                8 << 20
+            } else {
+                usual
+            }))
+        };
+        let mut catalog = Catalog::default();
+
+        for sampler in samplers {
+            let mut plan = RingPlan::new(
+                Role::Sampler(catalog.add(sampler)),
+                vec![named(sampler)],
+                bytes(512 << 10),
+            );
+            plan.filter = probes.sample_filter.as_ref().map(OwnedFd::try_clone).transpose()?;
+            lanes.add(plan)?;
+        }
+        if samplers.is_empty() {
+            catalog.add(&Sampling::placeholder());
+        }
+        for &tracepoint in Tracepoint::ALL {
+            if options.wants_scheduler || tracepoint.format().system != "sched" {
+                catalog.add_own(tracepoint);
+            }
+        }
+
+        let mut rings: Vec<(FxHashMap<u16, u32>, Vec<_>)> = Vec::new();
+        for tracepoint in tracepoints {
+            let id = tracepoint.attr.config as u16;
+            let ring = rings.iter().take_while(|(events, _)| events.contains_key(&id)).count();
+            rings.resize_with(rings.len().max(ring + 1), Default::default);
+            rings[ring].0.insert(id, catalog.add(tracepoint));
+            rings[ring].1.push(named(tracepoint));
+        }
+        for (indices, events) in rings {
+            let mut plan =
+                RingPlan::new(Role::Tracepoints(Arc::new(indices)), events, bytes(4 << 20));
+            plan.cgroup = perf_event_cgroup(&options.target)?;
+            lanes.add(plan)?;
+        }
+        if *call_graph == Some(CallGraph::Deferred) {
+            lanes.add(RingPlan::deferred_chains(bytes(512 << 10)))?;
+        }
+        Ok(catalog)
+    }
+}
+
+fn named(event: &PerfEvent) -> (String, Attr) {
+    (event.name.clone(), event.attr)
+}
+
+/// A BPF filter on a tracepoint would act on every perf session's events, so perf_event has to
+/// do the filtering by cgroup itself, which it can in one hierarchy only.
+fn perf_event_cgroup(target: &Target) -> Result<Option<OwnedFd>> {
+    let Target::Cgroup(cgroup) = target else { return Ok(None) };
+    let is_on_v1 = Hierarchy::all().iter().any(|hierarchy| hierarchy.has_v1("perf_event"));
+    ensure!(
+        cgroup.hierarchy.has_v1("perf_event")
+            || (cgroup.hierarchy.v1_options.is_none() && !is_on_v1),
+        "tracepoints can be limited only to a cgroup of the perf_event controller's hierarchy; give -G one of those, or use -p"
+    );
+    Ok(Some(cgroup.folder.try_clone()?.into()))
+}

@@ -1,0 +1,164 @@
+//! What `record` tells the user, while it runs and afterwards.
+
+use std::io;
+
+use anyhow::{Result, anyhow, bail};
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::Options;
+use super::weaver::Progress;
+use crate::binaries::cache::BuildIdCache;
+use crate::format::writer::Finished;
+use crate::output::recording::{LANE_NAMES, Written};
+use crate::text::{Printable, count, duration, say, shell_word};
+use crate::weave::deferred::Joined;
+use crate::weave::mend::Mended;
+
+pub struct Outcome {
+    pub file: Finished<Written>,
+    pub is_pipe: bool,
+    pub duration_ns: u64,
+    pub mended: Mended,
+    pub joined: Joined,
+    pub stragglers: u64,
+    pub uncopied: Vec<String>,
+}
+
+/// A line of live progress, on a terminal that no command is using.
+pub struct Meter(ProgressBar);
+
+impl Meter {
+    pub fn new(options: &Options) -> Self {
+        if options.is_quiet || !options.command.is_empty() {
+            return Self(ProgressBar::hidden());
+        }
+        let style = ProgressStyle::with_template("Recording {elapsed:>3}  {wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let bar =
+            ProgressBar::with_draw_target(None, indicatif::ProgressDrawTarget::stderr_with_hz(4));
+        Self(bar.with_style(style).with_finish(ProgressFinish::AndClear))
+    }
+
+    pub fn show(&self, &Progress { written, bytes, .. }: &Progress) {
+        if !self.0.is_hidden() {
+            let (events, samples) =
+                (count(written.scheduler_events, "event"), count(written.samples, "sample"));
+            let lost = HumanCount(written.lost.iter().sum());
+            self.0.set_message(format!(
+                "{events}, {samples}, {lost} lost, {}  (Ctrl-C stops)",
+                HumanBytes(bytes)
+            ));
+        }
+    }
+}
+
+pub fn unwritable(options: &Options, error: &io::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot write {}: {}; free some space, or choose another path with -o",
+        Printable::path(&options.output),
+        error.kind()
+    )
+}
+
+/// Fails if the recording was cut short.
+pub fn report(options: &Options, outcome: &Outcome) -> Result<()> {
+    let is_reader_gone = outcome
+        .file
+        .failure
+        .as_ref()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+    if is_reader_gone {
+        return Ok(());
+    }
+    if !options.is_quiet {
+        lines(options, outcome).iter().for_each(|line| say!("{line}"));
+    }
+    match &outcome.file.failure {
+        Some(error) if outcome.is_pipe => Err(unwritable(options, error)),
+        Some(error) => bail!(
+            "the recording ended early: {}. {} is finished and holds what fitted; free some space, or choose another path with -o",
+            error.kind(),
+            Printable::path(&options.output)
+        ),
+        None => Ok(()),
+    }
+}
+
+fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
+    let (written, mended) = (&outcome.file.mark, &outcome.mended);
+    let name = if outcome.is_pipe {
+        "the pipe".to_owned()
+    } else {
+        Printable::path(&options.output).to_string()
+    };
+    let lost: u64 = written.lost.iter().sum();
+    let mut lines = vec![
+        format!(
+            "Recorded {} to {name} ({})",
+            duration(outcome.duration_ns),
+            HumanBytes(outcome.file.bytes)
+        ),
+        format!(
+            "  {}, {}, {} lost, {} repaired",
+            count(written.scheduler_events, "scheduler event"),
+            count(written.samples, "sample"),
+            HumanCount(lost),
+            HumanCount(mended.names + mended.mappings)
+        ),
+    ];
+    if lost > 0 {
+        let lanes = written.lost.iter().zip(LANE_NAMES).filter(|(lost, _)| **lost > 0);
+        let lanes: Vec<_> =
+            lanes.map(|(&lost, lane)| count(lost, &format!("{lane} record"))).collect();
+        let [scheduler, _, _, samples] = written.lost;
+        let advice =
+            if scheduler + samples > 0 { "; a larger -m gives the rings more room" } else { "" };
+        lines.push(format!("  Lost {}{advice}", lanes.join(", ")));
+    }
+    let notes = [
+        (mended.names, "Repaired", "name", ""),
+        (mended.mappings, "Repaired", "mapping", ""),
+        (mended.unnamed_samples, "Found no name for", "sample", ""),
+        (
+            mended.unmapped_samples,
+            "Found no mapping for",
+            "sample",
+            ": the process was gone or out of sight",
+        ),
+        (
+            outcome.joined.unmatched_samples,
+            "Kept",
+            "sample",
+            " without user frames: the thread stayed in the kernel",
+        ),
+        (outcome.stragglers, "Restamped", "record", " that came too late to be put in order"),
+    ];
+    for (number, verb, noun, reason) in notes.into_iter().filter(|note| note.0 > 0) {
+        lines.push(format!("  {verb} {}{reason}", count(number, noun)));
+    }
+    if let [first, others @ ..] = &outcome.uncopied[..] {
+        let others =
+            if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+        lines.push(format!("  {first}{others}"));
+    }
+    if !outcome.is_pipe {
+        lines.push(format!("Next: {}", next_command(options)));
+    }
+    lines
+}
+
+fn next_command(options: &Options) -> String {
+    let sudo = if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" };
+    let cache =
+        options.build_id_cache.as_ref().filter(|root| **root != BuildIdCache::default_root());
+    let cache = cache.map_or(String::new(), |root| format!(" --buildid-dir {}", shell_word(root)));
+    let input = if options.output == *"perf.data" {
+        String::new()
+    } else {
+        format!(" -i {}", shell_word(&options.output))
+    };
+    // perf 6.1's `sched` does not read compressed files.
+    let verb =
+        if options.wants_scheduler && !options.is_compressed { "sched latency" } else { "report" };
+    format!("{sudo}perf{cache} {verb}{input}")
+}

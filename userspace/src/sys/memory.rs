@@ -1,0 +1,93 @@
+//! Memory shared with the kernel.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicU8, AtomicU64};
+
+use perfweave_abi::ring::Control;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+pub struct SharedMemory {
+    start: NonNull<u8>,
+    bytes: usize,
+}
+
+// SAFETY: the mapping belongs to no thread, and is reached through atomics or `copy_out`.
+unsafe impl Send for SharedMemory {}
+// SAFETY: as above.
+unsafe impl Sync for SharedMemory {}
+
+/// # Safety
+/// Every bit pattern is a valid value, and all access through `&Self` is atomic.
+pub unsafe trait Atomics {}
+// SAFETY: these are atomic integers, or structures of nothing else.
+unsafe impl Atomics for AtomicU8 {}
+// SAFETY: as above.
+unsafe impl Atomics for AtomicU64 {}
+// SAFETY: as above.
+unsafe impl Atomics for [AtomicU64; 4] {}
+// SAFETY: as above.
+unsafe impl Atomics for Control<AtomicU64> {}
+
+impl SharedMemory {
+    pub fn map(fd: BorrowedFd, bytes: usize) -> io::Result<Self> {
+        Self::map_with(fd, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED)
+    }
+
+    fn map_with(
+        fd: BorrowedFd,
+        bytes: usize,
+        protection: ProtFlags,
+        flags: MapFlags,
+    ) -> io::Result<Self> {
+        // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
+        let start = unsafe { mmap(null_mut(), bytes, protection, flags, fd, 0) }?;
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::Other)?, bytes })
+    }
+
+    #[inline]
+    pub fn as_slice<T: Atomics>(&self) -> &[T] {
+        // SAFETY: the memory is page-aligned and mapped while `self` lives, and `T` bears being
+        // changed from outside.
+        unsafe {
+            std::slice::from_raw_parts(self.start.as_ptr().cast(), self.bytes / size_of::<T>())
+        }
+    }
+
+    /// Appends `range` of the memory to `out`.
+    ///
+    /// # Safety
+    /// The kernel must not write to the range meanwhile.
+    pub(super) unsafe fn copy_out(&self, range: std::ops::Range<usize>, out: &mut bytes::BytesMut) {
+        assert!(range.start <= range.end && range.end <= self.bytes);
+        // SAFETY: the range is in bounds, and the caller keeps it still.
+        out.extend_from_slice(unsafe {
+            std::slice::from_raw_parts(self.start.as_ptr().add(range.start), range.len())
+        });
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows the mapping any more.
+        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.bytes) };
+    }
+}
+
+/// Calls `inspect` with an address at which the file is mapped, though not readable.
+pub fn while_mapped<T>(fd: BorrowedFd, inspect: impl FnOnce(u64) -> T) -> io::Result<T> {
+    let mapping = SharedMemory::map_with(fd, 1, ProtFlags::empty(), MapFlags::PRIVATE)?;
+    Ok(inspect(mapping.start.as_ptr() as u64))
+}
+
+/// This process's vdso, which is that of every 64-bit process.
+pub fn vdso(bytes_at: impl FnOnce(u64) -> Option<usize>) -> Option<&'static [u8]> {
+    // SAFETY: the call has no preconditions.
+    let start =
+        Some(unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) }).filter(|&start| start != 0)?;
+    let bytes = bytes_at(start)?;
+    // SAFETY: the kernel maps it readable and unchanging for as long as the process lives, and
+    // `bytes_at` is the mapping's length.
+    Some(unsafe { std::slice::from_raw_parts(start as *const u8, bytes) })
+}

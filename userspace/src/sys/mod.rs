@@ -1,0 +1,52 @@
+//! The calls that no crate wraps safely. All of the recorder's unsafe code is here.
+
+#![expect(unsafe_code, reason = "maps kernel memory and makes raw system calls")]
+
+pub mod memory;
+pub mod perf_event;
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::time::{ClockId, Timespec, clock_gettime};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+pub fn nanoseconds(time: Timespec) -> u64 {
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The clock of the probes and of every perf event that perfweave opens.
+pub fn monotonic_ns() -> u64 {
+    nanoseconds(clock_gettime(ClockId::Monotonic))
+}
+
+pub fn wall_ns() -> u64 {
+    nanoseconds(clock_gettime(ClockId::Realtime))
+}
+
+/// What tells a file from an earlier one with its inode number, where the file system keeps that.
+pub fn inode_generation(file: &File) -> Option<u64> {
+    let mut generation: libc::c_long = 0;
+    // SAFETY: the request writes at most a long, and the file is a regular one.
+    let status =
+        unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &raw mut generation) };
+    (status == 0).then_some(u64::from(generation as u32))
+}
+
+/// Gives the command the limits that perfweave had before it raised its own.
+pub fn restore_limits_in_child(
+    command: &mut tokio::process::Command,
+    limits: Vec<(Resource, Rlimit)>,
+) {
+    let restore =
+        move || limits.iter().try_for_each(|&(resource, limit)| Ok(setrlimit(resource, limit)?));
+    // SAFETY: between fork and exec the closure makes system calls and nothing else.
+    unsafe { command.pre_exec(restore) };
+}
+
+pub fn watch_readable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an owned descriptor stays open and the same for as long as its owner lives.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}

@@ -1,0 +1,94 @@
+//! `perf_event_open`, and the ring that an event writes to.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::BytesMut;
+use perf_event_open_sys::bindings::{
+    PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_mmap_page,
+};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use super::memory::SharedMemory;
+use crate::format::attr::Attr;
+
+pub struct Counter(OwnedFd);
+
+fn checked(status: i32) -> io::Result<i32> {
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
+}
+
+impl Counter {
+    /// Counts every task on `cpu`, or those of a cgroup.
+    pub fn open(mut attr: Attr, cpu: u32, cgroup: Option<BorrowedFd>) -> io::Result<Self> {
+        let (pid, flags) = cgroup.map_or((-1, 0), |fd| (fd.as_raw_fd(), PERF_FLAG_PID_CGROUP));
+        attr.size = size_of::<Attr>() as u32;
+        let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
+        // SAFETY: the kernel touches only the `attr.size` bytes that the structure has.
+        let fd = checked(unsafe {
+            perf_event_open((&raw mut attr).cast(), pid, cpu as i32, -1, flags)
+        })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    pub fn set_enabled(&self, is_enabled: bool) -> io::Result<()> {
+        let request = if is_enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: the descriptor is a perf event's, and the argument is no pointer.
+        checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Sends this event's records to another's ring.
+    pub fn redirect_to(&self, owner: &Self) -> io::Result<()> {
+        // SAFETY: as above.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
+    }
+
+    /// Lets a BPF program decide which samples are written.
+    pub fn filter_by(&self, program: BorrowedFd) -> io::Result<()> {
+        // SAFETY: as above.
+        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) })
+            .map(drop)
+    }
+}
+
+impl AsFd for Counter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A control page, then the data.
+pub struct Ring {
+    memory: SharedMemory,
+    data_bytes: usize,
+}
+
+impl Ring {
+    /// `data_bytes` is a power of two, and at least a page.
+    pub fn map(owner: &Counter, data_bytes: usize) -> io::Result<Self> {
+        let memory = SharedMemory::map(owner.as_fd(), rustix::param::page_size() + data_bytes)?;
+        Ok(Self { memory, data_bytes })
+    }
+
+    /// Moves all whole records to `out`, and returns how little room the kernel may have had left.
+    pub fn drain_into(&mut self, out: &mut BytesMut) -> usize {
+        let control = self.memory.as_slice::<AtomicU64>();
+        let head = &control[offset_of!(perf_event_mmap_page, data_head) / 8];
+        let tail = &control[offset_of!(perf_event_mmap_page, data_tail) / 8];
+        // These pair with the barriers of perf_output_put_handle in kernel/events/ring_buffer.c.
+        let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+        let data = rustix::param::page_size();
+        let (start, length) = (from as usize % self.data_bytes, (to - from) as usize);
+        let before_wrap = length.min(self.data_bytes - start);
+        // SAFETY: the kernel leaves what lies between tail and head alone until the tail moves.
+        unsafe {
+            self.memory.copy_out(data + start..data + start + before_wrap, out);
+            self.memory.copy_out(data..data + length - before_wrap, out);
+        }
+        tail.store(to, Ordering::Release);
+        self.data_bytes.saturating_sub((head.load(Ordering::Relaxed) - from) as usize)
+    }
+}

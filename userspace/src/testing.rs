@@ -1,0 +1,43 @@
+//! What the unit tests share.
+
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::event::{Body, Event, Mapping};
+use crate::format::attr::{Attr, field, kind};
+use crate::format::record::{self, Builder, Record, TaskId, misc};
+use crate::format::side_band::{FileId, Inode, Mmap, PROT_READ_EXEC, Span};
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn mapping(start: u64, end: u64, path: &str) -> Mapping {
+    Mapping::from_record(&Mmap {
+        task: TaskId::IDLE,
+        is_user: true,
+        span: Span { start, end, file_offset: 0, protection: PROT_READ_EXEC, flags: 0 },
+        file: FileId::Inode(Inode::default()),
+        path: path.as_bytes(),
+    })
+}
+
+pub fn chain_attr() -> Attr {
+    let attr = Attr::new(kind::SOFTWARE, 0);
+    Attr { sample_type: attr.sample_type | field::CALLCHAIN, ..attr }
+}
+
+pub fn record_event(time_ns: u64, bytes: Vec<u8>) -> Event {
+    Event { time_ns, cpu: 0, body: Body::Record(Record { bytes: bytes.into(), event: 0 }) }
+}
+
+/// A user-mode sample of [`chain_attr`].
+pub fn sample(time_ns: u64, task: TaskId, ip: u64, chain: &[u64]) -> Event {
+    let mut bytes = Vec::new();
+    Builder::new(&mut bytes, record::kind::SAMPLE, misc::USER)
+        .put(&[1, ip])
+        .put(&task)
+        .put(&[time_ns, 0, chain.len() as u64])
+        .put(chain)
+        .finish();
+    record_event(time_ns, bytes)
+}

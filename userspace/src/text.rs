@@ -1,0 +1,100 @@
+//! Showing bytes and quantities to people.
+
+use std::fmt::{self, Display, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// Arbitrary bytes as text that cannot move a terminal's cursor or reorder its line: control
+/// characters and bytes that are not UTF-8 appear as `\xNN`.
+#[derive(Clone, Copy)]
+pub struct Printable<'a>(pub &'a [u8]);
+
+impl<'a> Printable<'a> {
+    pub fn path(path: &'a Path) -> Self {
+        Self(path.as_os_str().as_bytes())
+    }
+}
+
+impl Display for Printable<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let steers_text = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        out.pad(&escape(self.0, |c| c.is_control() || steers_text(c)))
+    }
+}
+
+fn escape(bytes: &[u8], must_escape: impl Fn(char) -> bool) -> String {
+    let mut text = String::new();
+    let hex = |text: &mut String, bytes: &[u8]| {
+        for byte in bytes {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    };
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if must_escape(c) {
+                hex(&mut text, c.encode_utf8(&mut [0; 4]).as_bytes());
+            } else {
+                text.push(c);
+            }
+        }
+        hex(&mut text, chunk.invalid());
+    }
+    text
+}
+
+/// A path as it would be typed to a shell.
+pub fn shell_word(path: &Path) -> String {
+    let text = Printable::path(path).to_string();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+=:,@".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// As in `1 sample` and `12,345 samples`.
+pub fn count(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') || noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", indicatif::HumanCount(number))
+}
+
+/// A duration to three figures or so, in the unit that suits it.
+pub fn duration(ns: u64) -> String {
+    let (value, unit) = match ns {
+        0 => return "0".to_owned(),
+        ..1_000 => return format!("{ns} ns"),
+        ..999_500 => (ns as f64 / 1e3, "µs"),
+        ..999_500_000 => (ns as f64 / 1e6, "ms"),
+        _ => (ns as f64 / 1e9, "s"),
+    };
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it survives a closed one.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($argument)*);
+    }};
+}
+
+pub(crate) use say;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hostile_names_stay_text() {
+        let name = "a\x1b[2J\nü\u{202e}".bytes().chain([0xff]).collect::<Vec<_>>();
+        assert_eq!(Printable(&name).to_string(), r"a\x1b[2J\x0aü\xe2\x80\xae\xff");
+    }
+
+    #[test]
+    fn durations_round_into_the_next_unit() {
+        let shown = [999, 1_000, 99_960, 999_600, 20_140_000, 1_260_000_000].map(duration);
+        assert_eq!(shown, ["999 ns", "1.00 µs", "100 µs", "1.00 ms", "20.1 ms", "1.26 s"]);
+    }
+}

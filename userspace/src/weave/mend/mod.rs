@@ -1,0 +1,174 @@
+//! Sees to it that a reader knows every sample's name and mappings before it meets the sample.
+//!
+//! The side-band passes through and updates the task table. So does what the probes saw, but
+//! silently. When an event needs something that the output has not been told, it is written just
+//! before that event, with the same time: from the table, or failing that from a [`Witness`].
+//!
+//! Input must be in order of time. Output is too.
+
+mod lifecycle;
+mod mappings;
+mod names;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+use perfweave_abi::OUTSIDER;
+use zerocopy::IntoBytes;
+
+use super::Sink;
+use super::tasks::TaskTable;
+use crate::event::{Body, Change, Event, Lane, MapListing, Provenance, Repair, RepairSubject};
+use crate::format::attr::Attr;
+use crate::format::record::{Origin, Record, TaskId, kind};
+use crate::format::sample::{DeferredChain, Mode, Sample};
+use crate::format::side_band::Comm;
+
+/// Knows things that the stream does not. It answers only for the program that was running at
+/// `time_ns`, never for an earlier or later one.
+pub trait Witness {
+    fn name(&mut self, tid: u32, time_ns: u64) -> Option<(TaskId, Comm, Provenance)>;
+    fn mappings(&mut self, task: TaskId, time_ns: u64) -> Option<(MapListing, Provenance)>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mended {
+    pub names: u64,
+    pub mappings: u64,
+    pub unnamed_samples: u64,
+    pub unmapped_samples: u64,
+}
+
+pub struct Mender<W, S> {
+    pub witness: W,
+    pub sink: S,
+    attrs: Vec<Attr>,
+    tasks: TaskTable,
+    /// The time and CPU of the event in hand, which are also those of whatever it makes us add.
+    now_ns: u64,
+    cpu: u32,
+    /// The task last known to be on each CPU.
+    on_cpu: Vec<u32>,
+    /// Threads that have called exit, with when, oldest first.
+    exiting: VecDeque<(u64, u32)>,
+    /// Mappings made before this time may be missing from the side-band.
+    side_band_whole_since_ns: u64,
+    mended: Mended,
+}
+
+/// No kernel has more.
+const CPU_LIMIT: u32 = 8192;
+
+impl<W: Witness, S: Sink> Mender<W, S> {
+    /// `attrs` are the recording's events, in the order that records refer to them.
+    pub fn new(attrs: Vec<Attr>, witness: W, sink: S) -> Self {
+        Self {
+            witness,
+            sink,
+            attrs,
+            tasks: TaskTable::default(),
+            now_ns: 0,
+            cpu: 0,
+            on_cpu: vec![0; CPU_LIMIT as usize],
+            exiting: VecDeque::new(),
+            side_band_whole_since_ns: 1,
+            mended: Mended::default(),
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, event: Event) {
+        (self.now_ns, self.cpu) = (event.time_ns, event.cpu);
+        self.bury_overdue();
+        match event.body {
+            Body::Switch(switch) => {
+                self.need_name(switch.prev);
+                self.need_name_of(switch.next_tid);
+                self.note_on_cpu(switch.next_tid);
+                self.sink.accept(event, &self.tasks);
+                if switch.prev_state.is_dead() {
+                    self.bury(switch.prev.tid);
+                }
+            }
+            Body::Placement(placement) => {
+                self.need_name(placement.current);
+                self.need_name_of(placement.tid);
+                self.sink.accept(event, &self.tasks);
+            }
+            Body::Record(record) => self.on_record(record),
+            Body::Change(change) => self.on_change(change),
+            Body::Sighting(sighting) => self.on_sighting(sighting),
+            Body::Snapshot(snapshot) => self.on_snapshot(&snapshot),
+            Body::Gap(gap) => {
+                if gap.lane == Lane::SideBand {
+                    self.side_band_whole_since_ns = self.side_band_whole_since_ns.max(gap.until_ns);
+                }
+                self.sink.accept(event, &self.tasks);
+            }
+            Body::Repair(_) => self.sink.accept(event, &self.tasks),
+        }
+    }
+
+    /// Writes the exits that were waiting for a last switch.
+    pub fn finish(mut self) -> (Mended, TaskTable, S) {
+        self.bury_all_exited();
+        (self.mended, self.tasks, self.sink)
+    }
+
+    fn on_record(&mut self, mut record: Record) {
+        let Some(&attr) = self.attrs.get(record.event as usize) else { return };
+        match record.kind() {
+            kind::SAMPLE => {
+                self.restore_ids(&mut record, &attr);
+                if let Some(sample) = Sample::parse(&record.bytes, &attr) {
+                    self.mended.unnamed_samples += u64::from(!self.need_name(sample.origin.task));
+                    self.mended.unmapped_samples += u64::from(!self.need_mappings(&sample, &attr));
+                }
+            }
+            kind::CALLCHAIN_DEFERRED => {
+                let origin = Origin::from_trailer(&record.bytes, &attr);
+                if let Some((origin, chain)) = origin.zip(DeferredChain::parse(record.body())) {
+                    self.need_frames(origin.task, chain.user_frames.frames(Mode::User));
+                }
+            }
+            _ => {}
+        }
+        self.emit(Body::Record(record));
+    }
+
+    /// perf_event has no ids for a task in its last moments (-1) or outside our pid namespace (0).
+    /// The probes know who was on the CPU.
+    fn restore_ids(&self, record: &mut Record, attr: &Attr) -> Option<()> {
+        let sample = Sample::parse(&record.bytes, attr)?;
+        let (stated, tid) = (sample.origin.task, *self.on_cpu.get(self.cpu as usize)?);
+        let is_nameless = stated.tid == TaskId::NO_ID || stated.pid == TaskId::NO_ID;
+        if is_nameless || (stated.tid == 0 && tid & OUTSIDER != 0) {
+            let task = TaskId { pid: self.tasks.thread(tid)?.pid, tid };
+            let mut bytes = BytesMut::from(&record.bytes[..]);
+            bytes[sample.task_at..][..size_of::<TaskId>()].copy_from_slice(task.as_bytes());
+            record.bytes = bytes.freeze();
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn note_on_cpu(&mut self, tid: u32) {
+        if let Some(on_cpu) = self.on_cpu.get_mut(self.cpu as usize) {
+            *on_cpu = tid;
+        }
+    }
+
+    fn emit(&mut self, body: Body) {
+        self.sink.accept(Event { time_ns: self.now_ns, cpu: self.cpu, body }, &self.tasks);
+    }
+
+    fn tell(&mut self, change: Change) {
+        self.emit(Body::Change(change));
+    }
+
+    fn report(&mut self, task: TaskId, subject: RepairSubject, provenance: Provenance) {
+        self.emit(Body::Repair(Repair { task, subject, provenance }));
+    }
+}

@@ -1,0 +1,31 @@
+//! Turns lanes of events into one stream that is in order and whole.
+//!
+//! Every stage is a plain synchronous type, fed the same way by a live recording and by a file.
+
+pub mod address_space;
+pub mod deferred;
+pub mod mend;
+pub mod order;
+pub mod tasks;
+
+use crate::event::{Event, Mapping};
+use tasks::TaskTable;
+
+/// Takes the woven stream.
+pub trait Sink {
+    /// `tasks` is the table as of this event.
+    fn accept(&mut self, event: Event, tasks: &TaskTable);
+
+    /// The next sample has an address in `mapping`.
+    fn note_hit(&mut self, _mapping: &Mapping) {}
+
+    /// Events as old as `time_ns` may still come, or with `None`, no longer.
+    fn expect_stragglers(&mut self, _time_ns: Option<u64>) {}
+}
+
+#[cfg(test)]
+impl Sink for Vec<Event> {
+    fn accept(&mut self, event: Event, _: &TaskTable) {
+        self.push(event);
+    }
+}

@@ -1,0 +1,81 @@
+//! Merges lanes by time.
+//!
+//! The caller pushes what it has, then names a time before which nothing more will come, and gets
+//! everything up to there in order. Equal times keep the order they were pushed in. Memory is
+//! that of the events still held back.
+//!
+//! Each lane arrives nearly sorted, and the standard stable sort finds and merges such runs.
+
+use crate::event::Event;
+
+#[derive(Default)]
+pub struct Order {
+    held: Vec<Event>,
+    released_ns: u64,
+    stragglers: u64,
+}
+
+impl Order {
+    /// An event older than what has been released is restamped, so that the output stays in order.
+    #[inline]
+    pub fn push(&mut self, mut event: Event) {
+        if event.time_ns < self.released_ns {
+            event.time_ns = self.released_ns;
+            self.stragglers += 1;
+        }
+        self.held.push(event);
+    }
+
+    pub fn release(&mut self, until_ns: u64) -> impl Iterator<Item = Event> {
+        self.held.sort_by_key(|event| event.time_ns);
+        let ready = self.held.partition_point(|event| event.time_ns <= until_ns);
+        if let Some(last) = ready.checked_sub(1) {
+            self.released_ns = self.held[last].time_ns;
+        }
+        self.held.drain(..ready)
+    }
+
+    /// The earliest time that an event can still be given.
+    pub fn released_ns(&self) -> u64 {
+        self.released_ns
+    }
+
+    pub fn stragglers(&self) -> u64 {
+        self.stragglers
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{prop, proptest};
+
+    use super::*;
+    use crate::event::{Body, Gap, Lane};
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn output_is_sorted_stable_and_complete(
+            rounds in prop::collection::vec(prop::collection::vec(0..40_u64, 0..30), 0..20),
+        ) {
+            let (mut order, mut out, mut pushed) = (Order::default(), Vec::new(), Vec::new());
+            for (round, offsets) in (0..).zip(&rounds) {
+                for offset in offsets {
+                    let (time_ns, cpu) = (round * 10 + offset, pushed.len() as u32);
+                    let body = Body::Gap(Gap { lane: Lane::Scheduler, lost: 0, until_ns: 0 });
+                    order.push(Event { time_ns, cpu, body });
+                    pushed.push((time_ns, cpu));
+                }
+                out.extend(order.release(round * 10 + 15));
+            }
+            out.extend(order.release(u64::MAX));
+
+            assert!(out.is_sorted_by_key(|event| (event.time_ns, event.cpu)));
+            assert_eq!(out.len(), pushed.len());
+            let restamped = out.iter().filter(|event| event.time_ns != pushed[event.cpu as usize].0);
+            assert_eq!(restamped.count() as u64, order.stragglers());
+        }
+    }
+}

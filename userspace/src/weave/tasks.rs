@@ -1,0 +1,190 @@
+//! The task table: every live thread's name and every live process's mappings, beside how much of
+//! that the output has been told.
+//!
+//! The table depends on nothing but the events it was fed, and clones cheaply. A clone taken at
+//! one instant and fed the events that follow is the table of any later instant.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::address_space::AddressSpace;
+use crate::event::Provenance;
+use crate::format::record::TaskId;
+use crate::format::side_band::Comm;
+
+/// Ranges of earlier programs that are remembered for each process.
+const FORMER_RANGES_LIMIT: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct TaskTable {
+    threads: FxHashMap<u32, Thread>,
+    processes: FxHashMap<u32, Process>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub pid: u32,
+    pub comm: Option<Comm>,
+    pub filing: Filing,
+    /// When the side-band reported its fork, until the probes have too.
+    pub unconfirmed_fork_ns: Option<u64>,
+    pub life: Life,
+}
+
+/// Whether the output has a thread's present name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filing {
+    Filed,
+    /// Not yet, and nothing went wrong: the task predates the recording, or has its parent's name.
+    Pending,
+    /// Not yet, because the record that would have told it is missing.
+    Missed {
+        is_exec: bool,
+        provenance: Provenance,
+    },
+    /// Nobody knows the name, and there is no use in asking again before this time.
+    Unknown {
+        retry_ns: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    Alive,
+    /// It has called exit and may still run.
+    Exiting {
+        since_ns: u64,
+        parent: TaskId,
+    },
+    /// A main thread that is over. It stays while its process does, or perf would drop the maps.
+    Gone {
+        parent: TaskId,
+    },
+}
+
+impl Life {
+    /// The parent that its exit named, if one did.
+    pub fn parent(self) -> TaskId {
+        match self {
+            Self::Alive => TaskId::IDLE,
+            Self::Exiting { parent, .. } | Self::Gone { parent } => parent,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub maps: AddressSpace,
+    pub tids: FxHashSet<u32>,
+    /// Whether the output has all of `maps`.
+    pub are_maps_filed: bool,
+    pub is_sampled: bool,
+    /// When it forked or last called exec, or zero if that was before the recording.
+    pub program_start_ns: u64,
+    /// Between the loss of the old program and the mapping of the new.
+    pub is_in_exec: bool,
+    /// The last time that `maps` was known to be complete, or zero if it never was.
+    pub complete_ns: u64,
+    /// There is no use in asking for mappings again before this time.
+    pub retry_ns: u64,
+    pub fruitless_asks: u32,
+    pub is_reported_unmapped: bool,
+    /// Where earlier programs had code. perf goes on using their symbols there.
+    pub former_ranges: Arc<Vec<Range<u64>>>,
+}
+
+impl TaskTable {
+    #[inline]
+    pub fn thread(&self, tid: u32) -> Option<&Thread> {
+        self.threads.get(&tid)
+    }
+
+    #[inline]
+    pub fn thread_mut(&mut self, tid: u32) -> Option<&mut Thread> {
+        self.threads.get_mut(&tid)
+    }
+
+    #[inline]
+    pub fn comm(&self, tid: u32) -> Option<Comm> {
+        self.thread(tid)?.comm
+    }
+
+    pub fn process(&self, pid: u32) -> Option<&Process> {
+        self.processes.get(&pid)
+    }
+
+    /// The process, new and empty if it was not known.
+    pub fn process_entry(&mut self, pid: u32) -> &mut Process {
+        self.processes.entry(pid).or_default()
+    }
+
+    /// The thread, new and nameless if it was not known or its tid was another process's.
+    pub fn thread_entry(&mut self, task: TaskId) -> &mut Thread {
+        if self.thread(task.tid).is_none_or(|thread| thread.pid != task.pid) {
+            self.remove(task.tid);
+            self.process_entry(task.pid).tids.insert(task.tid);
+        }
+        self.threads.entry(task.tid).or_insert(Thread {
+            pid: task.pid,
+            comm: None,
+            filing: Filing::Pending,
+            unconfirmed_fork_ns: None,
+            life: Life::Alive,
+        })
+    }
+
+    /// Adds a child with its parent's name and, if it is a process, its parent's mappings.
+    /// Whatever had its ids before is forgotten.
+    pub fn fork(&mut self, child: TaskId, parent: Option<TaskId>, time_ns: u64) -> &mut Thread {
+        let comm = parent.and_then(|parent| self.comm(parent.tid));
+        self.remove(child.tid);
+        if child.pid == child.tid {
+            let mut process = Process { program_start_ns: time_ns, ..Process::default() };
+            if let Some(parent) = parent.and_then(|parent| self.process(parent.pid)) {
+                process.maps = parent.maps.clone();
+                process.are_maps_filed = parent.are_maps_filed;
+                process.complete_ns = parent.complete_ns;
+                process.former_ranges = parent.former_ranges.clone();
+            }
+            for tid in
+                self.processes.insert(child.pid, process).into_iter().flat_map(|old| old.tids)
+            {
+                self.threads.remove(&tid);
+            }
+        }
+        let thread = self.thread_entry(child);
+        thread.comm = comm;
+        thread
+    }
+
+    /// Empties the address space for a new program. Its thread is now the main one, and alive.
+    pub fn exec(&mut self, task: TaskId, time_ns: u64) {
+        self.thread_entry(task).life = Life::Alive;
+        let process = self.process_entry(task.pid);
+        let old = std::mem::take(process);
+        let ranges = old.maps.iter().map(|mapping| mapping.span.start..mapping.span.end);
+        let ranges = ranges.chain(old.former_ranges.iter().cloned()).take(FORMER_RANGES_LIMIT);
+        *process = Process {
+            tids: old.tids,
+            are_maps_filed: true,
+            is_sampled: old.is_sampled,
+            program_start_ns: time_ns,
+            is_in_exec: true,
+            complete_ns: time_ns,
+            former_ranges: Arc::new(ranges.collect()),
+            ..Process::default()
+        };
+    }
+
+    /// Forgets a thread, and its process with the last one.
+    pub fn remove(&mut self, tid: u32) {
+        let Some(thread) = self.threads.remove(&tid) else { return };
+        let process = self.process_entry(thread.pid);
+        process.tids.remove(&tid);
+        if process.tids.is_empty() {
+            self.processes.remove(&thread.pid);
+        }
+    }
+}

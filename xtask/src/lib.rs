@@ -1,0 +1,8 @@
+//! What the tasks share with the end-to-end tests: the tools that judge perfweave, and the guests
+//! that it runs in.
+
+pub mod debian;
+pub mod guest;
+pub mod rust;
+pub mod shell;
+pub mod tools;

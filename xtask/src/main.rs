@@ -1,0 +1,88 @@
+//! The project's tasks: `cargo xtask --help` lists them.
+
+mod bench;
+mod ebpf;
+mod test;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use xtask::shell::as_root;
+use xtask::tools::{self, Architecture};
+
+/// Builds, runs, tests and benchmarks perfweave, fetching what each task needs
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build perfweave and run it as root
+    #[command(disable_help_flag = true)]
+    Run {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run the latest perf as root, without installing it
+    #[command(disable_help_flag = true)]
+    Perf {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run every check: lints, the probe object, and the tests here and in guests
+    Test {
+        /// Run only the end-to-end tests whose names contain one of these, on this machine
+        filters: Vec<String>,
+    },
+    /// Run the kernel tests in QEMU guests
+    Vm {
+        /// 5.10, 6.1, 6.12 or latest [default: each]
+        #[arg(long)]
+        kernel: Vec<String>,
+        #[arg(long, default_value_t = test::GUEST_CPUS)]
+        cpus: u32,
+        #[arg(long)]
+        arch: Option<Architecture>,
+        /// Run the end-to-end tests whose names contain one of these instead
+        filters: Vec<String>,
+    },
+    /// Rebuild the committed probe object
+    Ebpf {
+        /// Only fail if it is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Measure what tracing costs, beside perf
+    Bench(bench::Arguments),
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
+        Task::Run { arguments } => {
+            let binary = xtask::rust::build_perfweave(Architecture::HOST)?;
+            Err(as_root(binary).args(arguments).exec().into())
+        }
+        Task::Perf { arguments } => {
+            Err(as_root(tools::perf("latest")?).args(arguments).exec().into())
+        }
+        Task::Test { filters } if filters.is_empty() => test::everything(),
+        Task::Test { filters } => test::Suite::build(Architecture::HOST)?.run_here(&filters),
+        Task::Vm { kernel, cpus, arch, filters } => {
+            test::Suite::build(arch.unwrap_or(Architecture::HOST))?
+                .run_in_guests(&kernel, cpus, &filters)
+        }
+        Task::Ebpf { check: true } => ebpf::check(),
+        Task::Ebpf { check: false } => ebpf::rebuild(),
+        Task::Bench(arguments) => bench::run(&arguments),
+    }
+}
+
+fn main() -> ExitCode {
+    run(Task::parse()).map_or_else(
+        |error| {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

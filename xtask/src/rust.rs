@@ -1,0 +1,79 @@
+//! Building perfweave, also for targets that the toolchain has no standard library for.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, as_root, cache, cargo, is_installed, target_folder};
+use crate::tools::Architecture;
+
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+/// Finds or fetches the `rust-src` that matches rustc: from rustup, or else from conda-forge.
+pub fn standard_library_source() -> Result<PathBuf> {
+    let sysroot = PathBuf::from(Command::new("rustc").args(["--print", "sysroot"]).read()?);
+    let version = Command::new("rustc").arg("--version").read()?;
+    let version = version.split(' ').nth(1).context("rustc printed no version")?;
+    let conda = cache()?.join(format!("rust-src-{version}"));
+    let find =
+        || [&sysroot, &conda].map(|root| root.join(LIBRARY)).into_iter().find(|path| path.exists());
+
+    if find().is_none() && is_installed("rustup") {
+        // Its failure is not final: conda-forge comes next.
+        let _ = Command::new("rustup").args(["component", "add", "rust-src"]).output();
+    }
+    if find().is_none() {
+        ensure!(
+            is_installed("micromamba"),
+            "rust-src is missing; run `rustup component add rust-src`, or install micromamba"
+        );
+        Command::new("micromamba")
+            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
+            .arg(&conda)
+            .arg(format!("rust-src={version}"))
+            .run()?;
+    }
+    find().context("rust-src was installed, but holds no library")
+}
+
+/// Lets a stable cargo take `-Zbuild-std`.
+pub fn with_standard_library_source(mut cargo: Command) -> Result<Command> {
+    cargo
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", standard_library_source()?);
+    Ok(cargo)
+}
+
+/// Returns the release binary.
+pub fn build_perfweave(architecture: Architecture) -> Result<PathBuf> {
+    let arguments = ["build", "--locked", "--release", "--package", "perfweave"];
+    if architecture == Architecture::HOST {
+        cargo().args(arguments).run()?;
+        return Ok(target_folder().join("release/perfweave"));
+    }
+    let compiler = architecture.c_compiler();
+    if !is_installed(&compiler) {
+        let packages = [
+            format!("gcc-{}-linux-gnu", architecture.processor().replace('_', "-")),
+            format!("libc6-dev-{}-cross", architecture.debian_name()),
+        ];
+        as_root("apt-get").args(["-qq", "update"]).run()?;
+        as_root("apt-get")
+            .args(["-qq", "--yes", "--no-install-recommends", "install"])
+            .args(packages)
+            .run()?;
+    }
+    let target = format!("{}-unknown-linux-gnu", architecture.processor());
+    with_standard_library_source(cargo())?
+        .args(arguments)
+        .args([
+            "-Zbuild-std",
+            "--target",
+            &target,
+            "--config",
+            &format!("target.{target}.linker='{compiler}'"),
+        ])
+        .run()?;
+    Ok(target_folder().join(target).join("release/perfweave"))
+}
