@@ -5,7 +5,6 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::EbpfLoader;
-use aya::maps::PerfEventArray;
 use aya::programs::RawTracePoint;
 
 fn main() -> Result<()> {
@@ -19,13 +18,6 @@ fn main() -> Result<()> {
         .map_max_entries("SLOTS", cpus << 17)
         .map_max_entries("CONTROLS", cpus)
         .load_file(object)?;
-
-    let mut perf_buffers: PerfEventArray<_> =
-        ebpf.take_map("PERF_BUFFERS").context("no perf buffers")?.try_into()?;
-    let online = aya::util::online_cpus().map_err(|(_, error)| error)?;
-    let wanted = online.into_iter().filter(|_| name == "perf_buffer");
-    let _open: Vec<_> =
-        wanted.map(|cpu| perf_buffers.open(cpu, Some(8192))).collect::<Result<_, _>>()?;
 
     let probe: &mut RawTracePoint =
         ebpf.program_mut(name).context("no such program")?.try_into()?;

@@ -48,7 +48,13 @@ fn every_perf_runs_every_command_and_finds_the_truth() {
         );
 
         let table = perf("sched latency -p");
-        assert!(!table.contains("INFO"), "{table}");
+        // Some kernels leave a few switches unreported, to perf as to us, and perf calls those bugs.
+        assert!(
+            table
+                .lines()
+                .all(|line| !line.contains("INFO") || line.contains("context switch bugs")),
+            "{table}"
+        );
         let (found_run_ms, found_wait_ms) = latency_row(&table, tid);
         // A switch's time includes what the hypervisor stole, which the kernel's count leaves out.
         assert_near("run time", found_run_ms, run_ms, 0.1, 1.0);

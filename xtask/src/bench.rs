@@ -69,7 +69,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             let object = crate::ebpf::build("ring-candidates")?.display().to_string();
             cargo().args(["build", "--locked", "--release", "--bin", "ring-candidate"]).run()?;
             let loader = target_folder().join("release/ring-candidate").display().to_string();
-            for program in ["empty", "lapped_array", "ring_buffer", "perf_buffer"] {
+            for program in ["empty", "lapped_array", "ring_buffer"] {
                 contenders.push(contender(program, &[&loader, &object, program]));
             }
         }

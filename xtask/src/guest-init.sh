@@ -17,6 +17,6 @@ while echo '@@ready' && read -r folder; do
     mkdir -p "$folder" && cd "$folder" || continue
     tar -xf $disk
     sh ./script </dev/null
-    tar -cf $disk . && sync
+    tar -cf - . | dd of=$disk bs=1M iflag=fullblock conv=sync oflag=direct 2>/dev/null
     cd / && rm -rf "$folder"
 done

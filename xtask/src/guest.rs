@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use crate::shell::{Run, files_under};
+use crate::shell::{Run, files_under, once_we_end};
 use crate::tools::{self, Architecture};
 
 const INIT: &str = include_str!("guest-init.sh");
@@ -48,13 +48,30 @@ impl Guest {
         };
         // The emulator must not outlive the tests, however they end.
         let mut qemu = Command::new("sh")
-            .args(["-c", r#"(while kill -0 $PPID && kill -0 $$; do sleep 1; done; kill $$) >/dev/null 2>&1 & exec "$@""#, "sh"])
+            .args(["-c", &format!(r#"{} exec "$@" 2>&1"#, once_we_end("kill $$")), "sh"])
             .arg(tools::qemu(machine.architecture)?)
             .args(board)
-            .args(["-accel", "tcg", "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"])
+            .args([
+                "-accel",
+                "tcg",
+                "-nodefaults",
+                "-no-reboot",
+                "-display",
+                "none",
+                "-serial",
+                "stdio",
+            ])
             .args(["-m", "3G", "-smp", &machine.cpus.to_string()])
-            .args(["-append", &format!("console={console} quiet panic=-1 mitigations=off nowatchdog cryptomgr.notests")])
-            .args(["-drive", &format!("file={},format=raw,if=none,id=disk,cache=unsafe", disk.display())])
+            .args([
+                "-append",
+                &format!(
+                    "console={console} quiet panic=-1 mitigations=off nowatchdog cryptomgr.notests"
+                ),
+            ])
+            .args([
+                "-drive",
+                &format!("file={},format=raw,if=none,id=disk,cache=unsafe", disk.display()),
+            ])
             .args(["-device", "nvme,drive=disk,serial=1"])
             .arg("-kernel")
             .arg(tools::kernel_file(&machine.kernel, machine.architecture, "vmlinuz")?)

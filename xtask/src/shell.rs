@@ -84,3 +84,9 @@ pub fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     files.sort();
     Ok(files)
 }
+
+/// Shell text that runs `command` in the background as soon as this process is dead.
+pub fn once_we_end(command: &str) -> String {
+    let is_alive = format!("grep -qs '^State:.[^Z]' /proc/{}/status", std::process::id());
+    format!("(while {is_alive}; do sleep 1; done; {command}) >/dev/null 2>&1 &")
+}

@@ -7,7 +7,7 @@
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{Array, PerfEventArray, RingBuf};
+use aya_ebpf::maps::{Array, RingBuf};
 use aya_ebpf::programs::RawTracePointContext as Context;
 use perfweave_abi::ring::{self, Control};
 
@@ -19,8 +19,6 @@ static SLOTS: Array<[u64; 4]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 static CONTROLS: Array<Control<u64>> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static RING_BUFFER: RingBuf = RingBuf::with_byte_size(64 << 20, 0);
-#[map]
-static PERF_BUFFERS: PerfEventArray<[u64; 4]> = PerfEventArray::new(0);
 
 #[inline(always)]
 fn record() -> [u64; 4] {
@@ -51,11 +49,6 @@ fn ring_buffer(_: Context) -> Option<()> {
     entry.write(record());
     entry.submit(BPF_RB_NO_WAKEUP.into());
     Some(())
-}
-
-#[raw_tracepoint]
-fn perf_buffer(context: Context) {
-    PERF_BUFFERS.output(&context, record(), 0);
 }
 
 #[unsafe(link_section = "license")]

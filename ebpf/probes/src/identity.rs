@@ -128,20 +128,21 @@ fn visible_ids(task: Address) -> Ids {
         return global;
     }
     match (visible_tid(task.follow(offset!(task_leader))), visible_tid(task)) {
-        (Some(pid), Some(tid)) => Ids { pid, tid },
-        _ => Ids { pid: global.pid | OUTSIDER, tid: global.tid | OUTSIDER },
+        (0, _) | (_, 0) => Ids { pid: global.pid | OUTSIDER, tid: global.tid | OUTSIDER },
+        (pid, tid) => Ids { pid, tid },
     }
 }
 
+/// Zero for an outsider. An `Option` would leave a register unset, which the verifier refuses.
 #[inline(always)]
-fn visible_tid(task: Address) -> Option<u32> {
-    let ours = NAMESPACE.get(0)?;
+fn visible_tid(task: Address) -> u32 {
+    let Some(ours) = NAMESPACE.get(0) else { return 0 };
     let level = ours.level.get() as u32;
     let pid = task.follow(offset!(task_thread_pid));
     let upid = offset!(pid_numbers) + level * UPID_BYTES;
     let is_inside = pid.read::<u32>(offset!(pid_level)) >= level
         && pid.follow(upid + 8).0 == ours.address.get();
-    is_inside.then(|| pid.read(upid))
+    if is_inside { pid.read(upid) } else { 0 }
 }
 
 /// Learns the depth of the recorder's pid namespace if `task` lives directly in it, and says

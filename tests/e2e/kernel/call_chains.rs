@@ -28,8 +28,8 @@ pub fn assert_both_halves(run: &Run, file: &str) {
         );
         assert_chains(
             &samples,
-            |sample| sample.has_frame("read_zero"),
-            &["vfs_read", "step", "main"],
+            |sample| sample.has_frame("vfs_read"),
+            &["ksys_read", "step", "main"],
         );
     }
 }

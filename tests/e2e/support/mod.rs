@@ -27,6 +27,14 @@ pub fn run_in_guest(script: &str) -> Run {
     Run::new().then(Place::Guest, script)
 }
 
+/// A failed test keeps its evidence.
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.0.disable_cleanup(std::thread::panicking());
+        println!("ran in {}", self.folder().display());
+    }
+}
+
 impl Run {
     pub fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("perfweave-test-").tempdir_in("/tmp").unwrap();

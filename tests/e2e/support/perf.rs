@@ -60,7 +60,7 @@ impl Run {
         perf.stdin(std::fs::File::open("/dev/null").unwrap()).output().unwrap()
     }
 
-    /// What perf prints. It may complain of nothing but a loss that the file declares.
+    /// What perf prints. It may complain of nothing but a declared loss, or what was not recorded.
     pub fn perf(&self, version: &str, arguments: &str) -> String {
         let output = self.try_perf(version, arguments);
         let [printed, complaints] = [&output.stdout, &output.stderr]
@@ -70,6 +70,7 @@ impl Run {
                 "Warning:",
                 "Processed ",
                 "Check IO/CPU overload!",
+                "No kallsyms or vmlinux",
                 "Samples of sched_switch event do not have",
                 "Samples do not have callchains.",
             ];
@@ -88,8 +89,15 @@ impl Run {
     }
 
     pub fn samples_in(&self, version: &str, file: &str) -> Vec<Sample> {
-        let fields = "comm,tid,cpu,time,event,trace,ip,sym,dso";
-        parse(&self.perf(version, &format!("script --ns -F {fields} -i {file}")))
+        let fields = "comm,tid,cpu,time,event,ip,sym,dso";
+        // perf 7.3 takes this machine's kernel symbols for any kernel's, unless it is told otherwise.
+        let cached =
+            std::fs::read_dir(self.path(".debug/[kernel.kallsyms]")).into_iter().flatten().next();
+        let cached = cached.filter(|_| version == "latest");
+        let symbols = cached.map_or(String::new(), |entry| {
+            format!(" --kallsyms {}/kallsyms", entry.unwrap().path().display())
+        });
+        parse(&self.perf(version, &format!("script --ns --no-inline -F hw:{fields} -F sw:{fields} -F trace:{fields},trace -i {file}{symbols}")))
     }
 
     /// The sum of the file's LOST records.

@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, fs};
 
 use xtask::guest::{Guest, Machine};
-use xtask::shell::{Run, is_root, workspace};
+use xtask::shell::{Run, is_root, once_we_end, workspace};
 use xtask::tools::Architecture;
 
 #[derive(Clone, Copy)]
@@ -73,8 +73,8 @@ pub fn programs() -> &'static Path {
             .unwrap()
             .keep();
         // A static is never dropped, so this outlasts the process to tidy up.
-        let sweep = r#"chmod 755 "$0"; (while kill -0 $PPID; do sleep 1; done; rm -r "$0") >/dev/null 2>&1 &"#;
-        Command::new("sh").args(["-c", sweep]).arg(&folder).run().unwrap();
+        let sweep = format!(r#"chmod 755 "$0"; {}"#, once_we_end(r#"rm -r "$0""#));
+        Command::new("sh").args(["-c", &sweep]).arg(&folder).run().unwrap();
 
         let built = || xtask::rust::build_perfweave(Place::architecture()).unwrap();
         fs::copy(

@@ -35,8 +35,10 @@ pub fn start(
     let (sender, hits) = mpsc::channel::<Arc<MappedFile>>();
     let thread = thread::Builder::new().name("perfweave-keep".into()).spawn(move || {
         let mut kept = Kept::default();
-        kept.keep_kernel(cache.as_mut(), kallsyms);
+        let modules = kernel::modules();
         hits.into_iter().for_each(|file| kept.keep(cache.as_mut(), &file));
+        let has_new_module = kernel::modules().iter().any(|module| !modules.contains(module));
+        kept.keep_kernel(cache.as_mut(), if has_new_module { Kallsyms::read() } else { kallsyms });
         kept
     })?;
     let on_hit = move |mapping: &Mapping| {
@@ -124,8 +126,9 @@ impl Kept {
 fn copy_to(cache: &mut BuildIdCache, binary: &Binary, path: &[u8]) -> io::Result<()> {
     let (identity, (task, span, inode)) = match binary.contents {
         Contents::Vdso(image) => {
-            return cache
-                .add(binary.build_id, Kind::Vdso, image.len() as u64, |copy| copy.write_all(image));
+            return cache.add(binary.build_id, Kind::Vdso, image.len() as u64, |copy| {
+                copy.write_all(image)
+            });
         }
         Contents::File { identity, first_seen, .. } => (identity, first_seen),
     };

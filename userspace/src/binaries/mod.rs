@@ -85,8 +85,8 @@ impl Binaries {
     }
 
     /// The mapping with its file's build id. `made_wall_ns` is when it was made, or `None` if it
-    /// has just been seen to exist.
-    pub fn identify(&self, mmap: &Mmap, made_wall_ns: Option<u64>) -> Mapping {
+    /// has just been seen to exist. Data that is no part of a binary gives `None`.
+    pub fn identify(&self, mmap: &Mmap, made_wall_ns: Option<u64>) -> Option<Mapping> {
         let mut file = MappedFile { path: mmap.path.into(), id: mmap.file, hold: None };
         match mmap.file {
             // A 32-bit process has another vdso than ours.
@@ -114,7 +114,8 @@ impl Binaries {
             }
             _ => {}
         }
-        Mapping { span: mmap.span, file: Arc::new(file) }
+        (mmap.span.is_code() || file.hold.is_some())
+            .then(|| Mapping { span: mmap.span, file: Arc::new(file) })
     }
 
     /// The binary, or `None` for a file that is no ELF, and whether its mappings need its id.

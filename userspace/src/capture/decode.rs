@@ -200,7 +200,7 @@ impl Decoder {
         };
         let made_wall_ns =
             sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(time_ns));
-        let mapping = Arc::new(self.binaries.identify(&mmap, Some(made_wall_ns)));
+        let mapping = Arc::new(self.binaries.identify(&mmap, Some(made_wall_ns))?);
         Some(Change::Map { task: mmap.task, mapping, is_wanted })
     }
 }

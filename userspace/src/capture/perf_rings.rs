@@ -47,14 +47,19 @@ impl RingPlan {
         Self { role, events, bytes, filter: None, cgroup: None }
     }
 
-    pub fn side_band(bytes: usize) -> Self {
+    pub fn side_band(bytes: usize, with_data: bool) -> Self {
         let flags =
             flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK | flag::KSYMBOL;
-        Self::new(Role::SideBand, vec![dummy(flags)], bytes)
+        Self::new(
+            Role::SideBand,
+            vec![dummy(if with_data { flags | flag::MMAP_DATA } else { flags })],
+            bytes,
+        )
     }
 
     pub fn deferred_chains(bytes: usize) -> Self {
-        Self::new(Role::DeferredChains, vec![dummy(flag::DEFER_OUTPUT)], bytes)
+        // The kernel offers these only to events that take some other side-band too. BPF's is rare.
+        Self::new(Role::DeferredChains, vec![dummy(flag::DEFER_OUTPUT | flag::BPF_EVENT)], bytes)
     }
 
     /// Whether it is needed on the CPUs that are not selected too.

@@ -98,6 +98,11 @@ impl Sampling {
         Ok(Self { samplers, tracepoints, call_graph })
     }
 
+    /// perf's unwinder then needs to know where a binary begins, not only where its code does.
+    pub fn is_unwound_later(&self) -> bool {
+        matches!(self.call_graph, Some(CallGraph::Dwarf { .. }))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.samplers.is_empty() && self.tracepoints.is_empty()
     }

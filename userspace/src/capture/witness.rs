@@ -18,13 +18,19 @@ pub struct ProcWitness {
     tables: Arc<SharedTables>,
     /// `None` where nothing is sampled, and so no mapping is needed.
     binaries: Option<Arc<Binaries>>,
+    /// Whether a binary's other segments are listed beside its code.
+    with_data: bool,
     /// Mappings that the side-band has reported and the stream has yet to reach.
     upcoming: VecDeque<(u64, u32, Span)>,
 }
 
 impl ProcWitness {
-    pub fn new(tables: Arc<SharedTables>, binaries: Option<Arc<Binaries>>) -> Self {
-        Self { tables, binaries, upcoming: VecDeque::new() }
+    pub fn new(
+        tables: Arc<SharedTables>,
+        binaries: Option<Arc<Binaries>>,
+        with_data: bool,
+    ) -> Self {
+        Self { tables, binaries, with_data, upcoming: VecDeque::new() }
     }
 
     pub fn note_mapping(&mut self, pid: u32, span: Span, time_ns: u64) {
@@ -37,9 +43,11 @@ impl ProcWitness {
 
     fn list(&self, task: TaskId) -> Option<MapListing> {
         let (binaries, read_ns) = (self.binaries.as_ref()?, monotonic_ns());
-        let (through, lines) = Proc::mounted().code(task)?;
-        let mappings =
-            lines.iter().map(|line| binaries.identify(&line.to_record(through), None)).collect();
+        let (through, lines) = Proc::mounted().code(task, self.with_data)?;
+        let mappings = lines
+            .iter()
+            .filter_map(|line| binaries.identify(&line.to_record(through), None))
+            .collect();
         Some(MapListing { mappings, read_ns })
     }
 
@@ -61,7 +69,7 @@ impl ProcWitness {
     /// a sample of theirs is woven. It stops when the receiver is dropped.
     pub fn scan(&self, pids: Vec<u32>) -> std::io::Result<Receiver<Snapshot>> {
         let (sender, receiver) = mpsc::channel();
-        let reader = Self::new(self.tables.clone(), self.binaries.clone());
+        let reader = Self::new(self.tables.clone(), self.binaries.clone(), self.with_data);
         let scan = move || {
             pids.into_iter()
                 .filter_map(|pid| reader.snapshot(pid))

@@ -51,7 +51,7 @@ fn trial() -> Check {
             cpu_span,
             ring_bytes,
         })?;
-        PerfLanes::new(None)?.add(RingPlan::side_band(ring_bytes))
+        PerfLanes::new(None)?.add(RingPlan::side_band(ring_bytes, false))
     };
     match attempt() {
         Ok(()) => Check::ok("trial", "the probes load and perf events open"),

@@ -8,6 +8,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use log::LevelFilter;
 
 use crate::text::say;
 
@@ -35,7 +36,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     if arguments.verbose {
-        env_logger::Builder::new().filter_level(log::LevelFilter::Debug).init();
+        let mut logger = env_logger::Builder::new();
+        logger.filter_level(LevelFilter::Debug).filter_module("aya", LevelFilter::Warn).init();
     }
     let outcome = match arguments.command {
         Command::Record(arguments) => arguments.run(),

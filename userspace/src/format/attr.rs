@@ -128,9 +128,22 @@ pub mod field {
     pub const PERIOD: u64 = 1 << 8;
     pub const STREAM_ID: u64 = 1 << 9;
     pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
     pub const REGS_USER: u64 = 1 << 12;
     pub const STACK_USER: u64 = 1 << 13;
+    pub const WEIGHT: u64 = 1 << 14;
+    pub const DATA_SOURCE: u64 = 1 << 15;
     pub const IDENTIFIER: u64 = 1 << 16;
+    pub const TRANSACTION: u64 = 1 << 17;
+    pub const REGS_INTERRUPT: u64 = 1 << 18;
+    pub const PHYSICAL_ADDRESS: u64 = 1 << 19;
+    pub const AUX: u64 = 1 << 20;
+    pub const CGROUP: u64 = 1 << 21;
+    pub const DATA_PAGE_SIZE: u64 = 1 << 22;
+    pub const CODE_PAGE_SIZE: u64 = 1 << 23;
+    pub const WEIGHT_STRUCT: u64 = 1 << 24;
+    pub const HIPERF_SERVER_PIDS: u64 = 1 << 31;
+    pub const OF_PERF_6_1: u64 = (1 << 25) - 1;
 }
 
 /// `PERF_FORMAT_*`
@@ -140,6 +153,20 @@ pub mod read_format {
     pub const ID: u64 = 1 << 2;
     pub const GROUP: u64 = 1 << 3;
     pub const LOST: u64 = 1 << 4;
+    pub const OF_PERF_6_1: u64 = (1 << 5) - 1;
+
+    /// How many words the values of `counters` counters take, not counting that number itself.
+    pub fn words(format: u64, counters: u64) -> Option<u64> {
+        let count = |bits: u64| u64::from((format & bits).count_ones());
+        counters.checked_mul(1 + count(ID | LOST))?.checked_add(count(TIME_ENABLED | TIME_RUNNING))
+    }
+}
+
+/// `PERF_SAMPLE_BRANCH_*`
+pub mod branch {
+    pub const HARDWARE_INDEX: u64 = 1 << 17;
+    pub const COUNTERS: u64 = 1 << 19;
+    pub const OF_PERF_6_1: u64 = COUNTERS - 1;
 }
 
 /// The one-bit fields of the structure.
@@ -156,12 +183,15 @@ pub mod flag {
     pub const WATERMARK: u64 = 1 << 14;
     /// The lowest of two bits.
     pub const PRECISE_IP: u64 = 1 << 15;
+    pub const MMAP_DATA: u64 = 1 << 17;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCKID: u64 = 1 << 25;
     pub const KSYMBOL: u64 = 1 << 29;
+    pub const BPF_EVENT: u64 = 1 << 30;
     pub const DEFER_CALLCHAIN: u64 = 1 << 38;
     pub const DEFER_OUTPUT: u64 = 1 << 39;
+    pub const OF_PERF_6_1: u64 = DEFER_CALLCHAIN - 1;
 }

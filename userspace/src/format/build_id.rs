@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::record::{Builder, TaskId, misc};
+use super::cursor::{Cursor, until_nul};
+use super::record::{Builder, HEADER_BYTES, Header, TaskId, misc};
 
 /// perf.data has room for 20 bytes of a build id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +44,25 @@ pub struct BuildIdEntry {
 }
 
 impl BuildIdEntry {
+    /// The entries of a BUILD_ID section, up to the first that is damaged.
+    pub fn parse_all(section: &[u8]) -> impl Iterator<Item = Self> {
+        let mut entries = Cursor::new(section);
+        std::iter::from_fn(move || {
+            let header: Header = entries.read()?;
+            let mut body =
+                Cursor::new(entries.take(usize::from(header.size).checked_sub(HEADER_BYTES)?)?);
+            let (_pid, id) = (body.u32()?, body.take(24)?);
+            let length =
+                if header.misc & misc::BUILD_ID_SIZE == 0 { 20 } else { id[20].clamp(1, 20) };
+            let is_user = header.misc & misc::MODE_MASK == misc::USER;
+            Some(Self {
+                is_user,
+                path: until_nul(body.rest()).to_vec(),
+                id: BuildId::new(&id[..length.into()])?,
+            })
+        })
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mode = if self.is_user { misc::USER } else { misc::KERNEL };
         Builder::new(out, 0, mode | misc::BUILD_ID_SIZE)

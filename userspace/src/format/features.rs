@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::attr::{ATTR_BYTES, EventDesc};
+use super::cursor::until_nul;
 
 /// `HEADER_*`
 pub mod id {
@@ -21,10 +22,15 @@ pub mod id {
     pub const COMMAND_LINE: u8 = 11;
     pub const EVENT_DESC: u8 = 12;
     pub const CPU_TOPOLOGY: u8 = 13;
+    pub const BRANCH_STACK: u8 = 15;
+    pub const AUXTRACE_INDEX: u8 = 18;
     pub const SAMPLE_TIME: u8 = 21;
     pub const CLOCK_RESOLUTION: u8 = 23;
+    pub const DIRECTORY: u8 = 24;
+    pub const BPF_PROGRAMS: u8 = 25;
     pub const COMPRESSED: u8 = 27;
     pub const CLOCK_DATA: u8 = 29;
+    pub const LAST_OF_PERF_6_1: u8 = 31;
 }
 
 /// Section bodies by id.
@@ -57,4 +63,9 @@ pub fn encode_event_desc(events: &[EventDesc]) -> Vec<u8> {
         body.put(&event.attr).put(&(event.ids.len() as u32)).string(&event.name).put(&event.ids[..])
     };
     events.iter().fold(counts, describe).0
+}
+
+/// The text of a feature that is one string.
+pub fn string(features: &Features, id: u8) -> Option<&[u8]> {
+    Some(until_nul(features.get(&id)?.get(4..)?))
 }

@@ -7,6 +7,7 @@ pub mod build_id;
 pub mod container;
 pub mod cursor;
 pub mod features;
+pub mod read;
 pub mod record;
 pub mod rounds;
 pub mod sample;

@@ -15,17 +15,40 @@ pub mod kind {
     pub const THROTTLE: u32 = 5;
     pub const UNTHROTTLE: u32 = 6;
     pub const FORK: u32 = 7;
+    pub const READ: u32 = 8;
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
+    pub const AUX: u32 = 11;
+    pub const ITRACE_START: u32 = 12;
     pub const LOST_SAMPLES: u32 = 13;
+    pub const SWITCH: u32 = 14;
+    pub const SWITCH_CPU_WIDE: u32 = 15;
+    pub const NAMESPACES: u32 = 16;
     pub const KSYMBOL: u32 = 17;
+    pub const BPF_EVENT: u32 = 18;
+    pub const TEXT_POKE: u32 = 20;
     pub const CALLCHAIN_DEFERRED: u32 = 22;
     pub const ATTR: u32 = 64;
+    pub const EVENT_TYPE: u32 = 65;
     pub const TRACING_DATA: u32 = 66;
+    pub const BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
+    pub const ID_INDEX: u32 = 69;
+    pub const AUXTRACE: u32 = 71;
+    pub const EVENT_UPDATE: u32 = 78;
+    pub const TIME_CONVERSION: u32 = 79;
     pub const FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
     pub const FINISHED_INIT: u32 = 82;
+    pub const COMPRESSED2: u32 = 83;
+    pub const SIMPLEPERF_FIRST: u32 = 32_768;
+    pub const SIMPLEPERF_SPLIT: u32 = 32_772;
+    pub const SIMPLEPERF_SPLIT_END: u32 = 32_773;
+    pub const SIMPLEPERF_EVENT_IDS: u32 = 32_774;
+    pub const SIMPLEPERF_TRACING_DATA: u32 = 32_777;
+    pub const SIMPLEPERF_LAST: u32 = 32_895;
+    pub const HIPERF_FIRST: u32 = 0x7fff_ffff;
+    pub const HIPERF_LAST: u32 = 0x8000_007f;
 }
 
 /// `PERF_RECORD_MISC_*`
@@ -37,6 +60,8 @@ pub mod misc {
     pub const COMM_EXEC: u16 = 1 << 13;
     pub const FORK_EXEC: u16 = 1 << 13;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
+    /// Samples that a BPF filter dropped on purpose.
+    pub const LOST_SAMPLES_FILTERED: u16 = 1 << 15;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
 }
 

@@ -33,8 +33,6 @@ pub struct Sample<'a> {
     pub task_at: usize,
     /// Where the call chain's length lies in the record.
     pub chain_at: usize,
-    /// Where the fields after the raw payload begin.
-    pub tail_at: usize,
 }
 
 impl<'a> Sample<'a> {
@@ -54,7 +52,9 @@ impl<'a> Sample<'a> {
         let cpu = word(field::CPU)?;
         let period = word(field::PERIOD)?;
         if attr.carries(field::READ) {
-            skip_counters(&mut fields, attr.read_format)?;
+            let counters =
+                if attr.read_format & read_format::GROUP == 0 { 1 } else { fields.u64()? };
+            fields.words(read_format::words(attr.read_format, counters)?)?;
         }
         let chain_at = fields.position();
         let frames = if attr.carries(field::CALLCHAIN) { fields.u64()? } else { 0 };
@@ -83,17 +83,8 @@ impl<'a> Sample<'a> {
             task_at: HEADER_BYTES
                 + 8 * (usize::from(identifier.is_some()) + usize::from(ip.is_some())),
             chain_at,
-            tail_at: fields.position(),
         })
     }
-}
-
-fn skip_counters(fields: &mut Cursor, format: u64) -> Option<()> {
-    let words_of = |bits: u64| u64::from((format & bits).count_ones());
-    let counters = if format & read_format::GROUP == 0 { 1 } else { fields.u64()? };
-    fields.words(words_of(read_format::TIME_ENABLED | read_format::TIME_RUNNING))?;
-    fields.words(counters.checked_mul(1 + words_of(read_format::ID | read_format::LOST))?)?;
-    Some(())
 }
 
 /// Addresses and context markers, innermost first.

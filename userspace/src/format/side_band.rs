@@ -53,6 +53,13 @@ pub struct Span {
     pub flags: u32,
 }
 
+impl Span {
+    pub fn is_code(&self) -> bool {
+        self.protection & PROT_EXEC != 0
+    }
+}
+
+pub const PROT_EXEC: u32 = 4;
 pub const PROT_READ_EXEC: u32 = 5;
 pub const MAP_PRIVATE: u32 = 2;
 /// The name of executable memory that no file backs.
@@ -173,13 +180,14 @@ impl<'a> Mmap<'a> {
         let begin = |out, kind, misc| {
             Builder::new(out, kind, misc).put(&self.task).put(&[start, end - start, file_offset])
         };
+        let user = misc::USER | if self.span.is_code() { 0 } else { misc::MMAP_DATA };
         let record = match self.file {
             // `perf sched timehist` reads only the older kind.
             _ if !self.is_user => begin(out, kind::MMAP, misc::KERNEL),
             FileId::Inode(inode) => {
-                begin(out, kind::MMAP2, misc::USER).put(&inode).put(&[protection, flags])
+                begin(out, kind::MMAP2, user).put(&inode).put(&[protection, flags])
             }
-            FileId::Build(id) => begin(out, kind::MMAP2, misc::USER | misc::MMAP_BUILD_ID)
+            FileId::Build(id) => begin(out, kind::MMAP2, user | misc::MMAP_BUILD_ID)
                 .put(&(id.bytes().len() as u32))
                 .put(id.padded())
                 .put(&[protection, flags]),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::cursor::{Cursor, until_nul};
 use super::features::Body;
 
 const MAGIC: &[u8] = b"\x17\x08\x44tracing";
@@ -19,6 +20,47 @@ const PAGE_BYTES: u32 = 4096;
 pub struct FormatText {
     pub system: String,
     pub text: String,
+    /// Of the payloads.
+    pub is_big_endian: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    offset: u16,
+    size: u16,
+    /// Whether it holds the place and length of its value.
+    is_indirect: bool,
+    is_big_endian: bool,
+}
+
+impl Field {
+    #[inline]
+    fn bytes(self, payload: &[u8]) -> Option<&[u8]> {
+        payload.get(self.offset.into()..)?.get(..self.size.into())
+    }
+
+    /// Widened as a signed number.
+    #[inline]
+    pub fn integer(self, payload: &[u8]) -> Option<i64> {
+        let bytes = self.bytes(payload)?;
+        let value = match *bytes {
+            [a] => a.into(),
+            [a, b] => i16::from_le_bytes([a, b]).into(),
+            [a, b, c, d] => i32::from_le_bytes([a, b, c, d]).into(),
+            _ => i64::from_le_bytes(bytes.try_into().ok()?),
+        };
+        Some(if self.is_big_endian { value.swap_bytes() >> (64 - 8 * bytes.len()) } else { value })
+    }
+
+    pub fn text(self, payload: &[u8]) -> Option<&[u8]> {
+        let place = if self.is_indirect { self.integer(payload)? } else { 0 };
+        let field = if self.is_indirect {
+            Self { offset: place as u16, size: (place >> 16) as u16, ..self }
+        } else {
+            self
+        };
+        field.bytes(payload).map(until_nul)
+    }
 }
 
 impl FormatText {
@@ -29,6 +71,28 @@ impl FormatText {
     /// The number that is an attr's config and the first field of each payload.
     pub fn id(&self) -> Option<u64> {
         self.line("ID:")?.parse().ok()
+    }
+
+    /// Where a payload has the field of this name.
+    pub fn field(&self, name: &str) -> Option<Field> {
+        self.text.lines().find_map(|line| {
+            let mut parts = line.trim_start().strip_prefix("field:")?.split(';');
+            let declaration = parts.next()?;
+            declaration
+                .rsplit([' ', '*'])
+                .next()?
+                .split('[')
+                .next()
+                .filter(|&found| found == name)?;
+            let mut number = |label| parts.next()?.trim().strip_prefix(label)?.parse().ok();
+            let (offset, size) = (number("offset:")?, number("size:")?);
+            Some(Field {
+                offset,
+                size,
+                is_indirect: declaration.starts_with("__data_loc"),
+                is_big_endian: self.is_big_endian,
+            })
+        })
     }
 
     /// As in `sched:sched_switch`.
@@ -59,4 +123,45 @@ pub fn encode(formats: &[FormatText]) -> Vec<u8> {
     }
     // No kallsyms, printk formats or saved command lines.
     body.put(&[0_u32; 2]).put(&0_u64).0
+}
+
+/// The formats of a section, up to the first that is damaged.
+pub fn parse(section: &[u8]) -> Vec<FormatText> {
+    let mut formats = Vec::new();
+    parse_into(Cursor::new(section), &mut formats);
+    formats
+}
+
+fn parse_into(mut data: Cursor, formats: &mut Vec<FormatText>) -> Option<()> {
+    fn name<'a>(data: &mut Cursor<'a>) -> Option<&'a [u8]> {
+        data.take(until_nul(data.rest()).len() + 1).map(until_nul)
+    }
+    data.take(MAGIC.len()).filter(|&magic| magic == MAGIC)?;
+    let _version = name(&mut data)?;
+    let is_big_endian = data.take(6)?[0] != 0;
+    let count = |data: &mut Cursor| {
+        data.u32().map(|count| if is_big_endian { count.swap_bytes() } else { count })
+    };
+    let text = |data: &mut Cursor| {
+        let length =
+            data.u64().map(|length| if is_big_endian { length.swap_bytes() } else { length })?;
+        Some(String::from_utf8_lossy(data.take(length as usize)?).into_owned())
+    };
+    let mut system = |data: &mut Cursor, system: &[u8]| {
+        (0..count(data)?).try_for_each(|_| {
+            formats.push(FormatText {
+                system: String::from_utf8_lossy(&system[..system.len().min(255)]).into_owned(),
+                text: text(data)?,
+                is_big_endian,
+            });
+            Some(())
+        })
+    };
+    for _header in 0..2 {
+        name(&mut data)?;
+        text(&mut data)?;
+    }
+    system(&mut data, b"ftrace")?;
+    (0..count(&mut data)?)
+        .try_for_each(|_| name(&mut data).and_then(|name| system(&mut data, name)))
 }

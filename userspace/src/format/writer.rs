@@ -57,7 +57,10 @@ impl<Mark: Clone + Default> Writer<Mark> {
         events: &[EventDesc],
         mut features: Features,
     ) -> io::Result<Self> {
-        features.insert(id::EVENT_DESC, encode_event_desc(events));
+        // Without it, perf makes up the names itself.
+        if events.iter().all(|event| !event.name.is_empty()) {
+            features.insert(id::EVENT_DESC, encode_event_desc(events));
+        }
         let mut compressor = None;
         if style.is_compressed {
             features.insert(id::COMPRESSED, compression_feature(1));
@@ -180,7 +183,7 @@ fn compression_feature(ratio: u32) -> Vec<u8> {
 
 fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {
     /// Tells perf that all features have come.
-    const LAST_FEATURE: u64 = 32;
+    const LAST_FEATURE: u64 = id::LAST_OF_PERF_6_1 as u64 + 1;
 
     let mut out = [MAGIC, PIPE_HEADER_BYTES].as_bytes().to_vec();
     for event in events {

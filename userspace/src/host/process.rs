@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
 use crate::format::record::TaskId;
-use crate::format::side_band::{ANONYMOUS, Comm, FileId, Inode, Mmap, Span};
+use crate::format::side_band::{ANONYMOUS, Comm, FileId, Inode, Mmap, PROT_EXEC, Span};
 
 pub struct Proc {
     root: PathBuf,
@@ -21,8 +21,6 @@ pub struct MapsLine {
     pub inode: Inode,
     pub path: Vec<u8>,
 }
-
-const PROT_EXEC: u32 = 4;
 
 impl Proc {
     pub fn mounted() -> Self {
@@ -65,12 +63,12 @@ impl Proc {
         Some(Comm::new(line.strip_suffix(b"\n")?))
     }
 
-    /// The process's executable mappings, and the thread they were read through. A main thread
+    /// The process's executable mappings, those of files too if `with_data`, and the thread they were read through. A main thread
     /// that has exited shows none, so its siblings are tried. A kernel thread has none at all.
-    pub fn code(&self, task: TaskId) -> Option<(TaskId, Vec<MapsLine>)> {
+    pub fn code(&self, task: TaskId, with_data: bool) -> Option<(TaskId, Vec<MapsLine>)> {
         let through = |tid| {
             let lines = self.maps(&format!("{}/task/{tid}", task.pid), |line| {
-                line.span.protection & PROT_EXEC != 0
+                line.span.is_code() || (with_data && line.inode.number != 0)
             });
             (!lines.is_empty()).then_some((TaskId { pid: task.pid, tid }, lines))
         };
@@ -156,11 +154,11 @@ mod tests {
         }
         let proc = Proc { root: root.path().into() };
 
-        let (through, lines) = proc.code(TaskId::main_thread(5)).unwrap();
+        let (through, lines) = proc.code(TaskId::main_thread(5), false).unwrap();
         assert_eq!(through.tid, 6);
         let found: Vec<_> = lines.iter().map(|line| (line.span.start, &line.path[..])).collect();
         assert_eq!(found, [(0x2000, &b"/a b\n\xff (deleted)"[..]), (0x4000, ANONYMOUS)]);
         assert_eq!(proc.comm(through).unwrap().bytes(), b"a\n\xfe)");
-        assert!(proc.code(TaskId::main_thread(9)).is_none());
+        assert!(proc.code(TaskId::main_thread(9), false).is_none());
     }
 }

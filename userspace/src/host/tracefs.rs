@@ -46,6 +46,7 @@ impl Tracefs {
                     formats.push(FormatText {
                         system: system.clone(),
                         text: String::from_utf8_lossy(&text).into_owned(),
+                        is_big_endian: false,
                     });
                 }
             }

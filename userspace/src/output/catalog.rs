@@ -33,8 +33,8 @@ impl Catalog {
     pub fn add(&mut self, event: &PerfEvent) -> u32 {
         let index = self.events.len() as u32;
         let mut attr = event.attr;
-        // The file holds whole call chains, and old readers refuse these bits.
-        attr.flags &= !(flag::DEFER_CALLCHAIN | flag::DEFER_OUTPUT);
+        // The file holds whole call chains, and old readers refuse the bits that defer them.
+        attr.flags &= flag::OF_PERF_6_1;
         if index == 0 {
             attr.flags |= flag::MMAP
                 | flag::MMAP2

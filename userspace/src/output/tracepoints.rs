@@ -83,6 +83,12 @@ fn begin_format(name: &str, id: u16) -> String {
     text + "\n"
 }
 
+/// Stands in for a format that cannot be had. perf opens no file that lacks one.
+pub fn unknown_format(id: u16) -> FormatText {
+    let text = begin_format(&format!("tracepoint_{id}"), id) + "print fmt: \"(format unknown)\"\n";
+    FormatText { system: "unknown".to_owned(), text, is_big_endian: false }
+}
+
 pub trait Payload: IntoBytes + Immutable {
     const TRACEPOINT: Tracepoint;
 }
@@ -114,7 +120,7 @@ macro_rules! tracepoints {
                             describe_field::<$type>(&mut text, stringify!($field), offset);
                         )*
                         text += concat!("\nprint fmt: ", $($print,)+ "\n");
-                        FormatText { system: $system.to_owned(), text }
+                        FormatText { system: $system.to_owned(), text, is_big_endian: false }
                     }
                 )*}
             }

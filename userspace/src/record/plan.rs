@@ -68,7 +68,10 @@ impl Plan {
     /// Starts the side-band. It comes first, so that it sees all that the rest of start-up does.
     pub fn open_side_band(&self, options: &Options) -> Result<PerfLanes> {
         let mut lanes = PerfLanes::new(options.cpus.clone())?;
-        lanes.add(RingPlan::side_band(self.perf_ring_bytes(512 << 10)))?;
+        lanes.add(RingPlan::side_band(
+            self.perf_ring_bytes(512 << 10),
+            self.sampling.is_unwound_later(),
+        ))?;
         Ok(lanes)
     }
 
@@ -95,7 +98,7 @@ impl Plan {
         lanes: &mut PerfLanes,
     ) -> Result<Catalog> {
         let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
-        let is_dwarf = matches!(call_graph, Some(CallGraph::Dwarf { .. }));
+        let is_dwarf = self.sampling.is_unwound_later();
         let bytes = |usual| {
             options.ring_bytes.unwrap_or(self.perf_ring_bytes(if is_dwarf {
                 8 << 20

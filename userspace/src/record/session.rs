@@ -167,8 +167,11 @@ impl Session {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let binaries = Arc::new(Binaries::new((descriptors / 4).min(HELD_BINARIES_LIMIT) as usize));
         let tables = probes.tables.clone();
-        let witness =
-            ProcWitness::new(tables.clone(), (!plan.sampling.is_empty()).then(|| binaries.clone()));
+        let witness = ProcWitness::new(
+            tables.clone(),
+            (!plan.sampling.is_empty()).then(|| binaries.clone()),
+            plan.sampling.is_unwound_later(),
+        );
         let interest = match options.target {
             Target::Everything => Interest::Everyone,
             Target::Cgroup(_) => Interest::Sampled,

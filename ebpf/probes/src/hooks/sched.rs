@@ -24,7 +24,7 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     let (prev_task, next_task) = (Typed(context.arg(1)), Typed(context.arg(2)));
     let (prev, next) = (Known::task(prev_task)?, Known::task(next_task)?);
     // Taken even for a switch that is filtered out, or its wait would be added to the next.
-    let wait_ns = if next.is_idle() { None } else { take_wait_ns(next, next_task) };
+    let stored_wait = if next.is_idle() { 0 } else { take_wait(next, next_task) };
     if cpu.control.deselected.get() != 0 {
         return None;
     }
@@ -50,7 +50,7 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
             .with(switch::STATE, state.into())
             .with(switch::EXIT_STATE, (exit_state >> 4).into())
             .with(switch::CURRENT_PRIO, stored_prio(prev_task))
-            .with(switch::WAIT_NS, wait_ns.map_or(0, |wait_ns| wait_ns + 1)),
+            .with(switch::WAIT_NS, stored_wait),
     );
     Some(())
 }
@@ -90,14 +90,15 @@ fn stored_prio(task: Typed) -> u64 {
     task.read::<u32>(offset!(task_prio)).wrapping_add(1).into()
 }
 
-/// What this switch-in and any migrations before it add to the task's schedstat.
+/// What this switch-in and any migrations before it add to the task's schedstat, as
+/// [`switch::WAIT_NS`] stores it.
 ///
 /// The kernel adds `rq->clock - last_queued` just after this tracepoint, and added the time spent
 /// on other run queues as the task left them.
 #[inline(always)]
-fn take_wait_ns(known: Known, task: Typed) -> Option<u64> {
+fn take_wait(known: Known, task: Typed) -> u64 {
     if offset!(task_run_delay) == ABSENT || offset!(cfs_rq_rq) == ABSENT {
-        return None;
+        return 0;
     }
     let run_queue = task.follow(offset!(task_cfs_rq)).follow(offset!(cfs_rq_rq));
     let queued_here_ns = match task.read::<u64>(offset!(task_last_queued)) {
@@ -108,5 +109,5 @@ fn take_wait_ns(known: Known, task: Typed) -> Option<u64> {
     let previous_ns = known.memo.run_delay_ns.get();
     known.memo.run_delay_ns.set(total_ns);
     let is_continuous = previous_ns != 0 && previous_ns <= total_ns;
-    Some(if is_continuous { total_ns - previous_ns } else { queued_here_ns })
+    1 + if is_continuous { total_ns - previous_ns } else { queued_here_ns }
 }

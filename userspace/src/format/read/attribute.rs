@@ -1,0 +1,215 @@
+//! Decides which event each of the kernel's records belongs to.
+
+use bytes::BytesMut;
+use rustc_hash::FxHashMap;
+
+use super::fields::{Fields, Walked, walk_other, walk_sample};
+use super::{Contents, Damage, cut_out, set_size};
+use crate::format::attr::{self, Attr, field, flag};
+use crate::format::record::{HEADER_BYTES, Origin, RECORD_BYTES_LIMIT, Record, kind};
+use crate::format::sample::Sample;
+
+#[derive(Default)]
+pub struct Attribution {
+    events_by_id: FxHashMap<u64, u32>,
+    /// A copy to try a record's layouts on, since a walk changes a big-endian one.
+    scratch: Vec<u8>,
+}
+
+/// How well a sample matches an event's layout.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    No,
+    /// With bytes to spare, as some dialects leave.
+    Loose,
+    Exact,
+}
+
+impl Attribution {
+    pub fn new(contents: &Contents) -> Self {
+        let mut attribution = Self::default();
+        for (index, event) in (0..).zip(&contents.events) {
+            attribution.learn(index, &event.ids);
+        }
+        attribution
+    }
+
+    pub fn learn(&mut self, event: u32, ids: &[u64]) {
+        self.events_by_id.extend(ids.iter().map(|&id| (id, event)));
+    }
+
+    pub fn id_count(&self) -> u64 {
+        self.events_by_id.len() as u64
+    }
+
+    pub fn event_of(&self, id: u64) -> Option<u32> {
+        self.events_by_id.get(&id).copied()
+    }
+
+    #[inline]
+    pub fn adopt(
+        &mut self,
+        record_kind: u32,
+        mut bytes: BytesMut,
+        contents: &Contents,
+        damage: &mut Damage,
+    ) -> Option<(Record, Origin)> {
+        let adopted = if record_kind == kind::SAMPLE {
+            let adopted = self.adopt_sample(&mut bytes, contents, damage);
+            damage.skipped_samples += u64::from(adopted.is_none());
+            adopted
+        } else {
+            let adopted = self.adopt_other(record_kind, &mut bytes, contents);
+            damage.skipped_records += u64::from(adopted.is_none());
+            adopted
+        };
+        adopted.map(|(event, origin)| (Record { bytes: bytes.freeze(), event }, origin))
+    }
+
+    /// The event that the id at `id_at` names. As in perf, id 0 and no id both mean the first.
+    #[inline]
+    fn named_event(&self, record: &[u8], id_at: Option<usize>, contents: &Contents) -> Option<u32> {
+        let Some(id_at) = id_at.filter(|_| contents.events.len() > 1) else { return Some(0) };
+        let id = *record.get(id_at..)?.first_chunk()?;
+        match if contents.is_big_endian { u64::from_be_bytes(id) } else { u64::from_le_bytes(id) } {
+            0 => Some(self.event_of(0).unwrap_or(0)),
+            id => self.event_of(id),
+        }
+    }
+
+    #[inline]
+    fn adopt_sample(
+        &mut self,
+        bytes: &mut BytesMut,
+        contents: &Contents,
+        damage: &mut Damage,
+    ) -> Option<(u32, Origin)> {
+        let attrs = &contents.stored_attrs;
+        let named = self.named_event(bytes, sample_id_at(attrs.first()?), contents);
+        let mut fit = |event: u32| match contents.is_big_endian {
+            false => fit(bytes, &attrs[event as usize], false),
+            true => {
+                bytes[..].clone_into(&mut self.scratch);
+                fit(&mut self.scratch, &attrs[event as usize], true)
+            }
+        };
+        let event = match named.map(|event| (event, fit(event))) {
+            Some((event, Fit::Exact | Fit::Loose)) if attrs.len() == 1 => event,
+            Some((event, Fit::Exact)) => event,
+            own => {
+                let mut fitting = (0..attrs.len() as u32).filter(|&event| fit(event) == Fit::Exact);
+                match (fitting.next(), fitting.next(), own) {
+                    // Bytes to spare are suspect only beside a twin on the same tracepoint.
+                    (other, _, Some((event, Fit::Loose)))
+                        if other.is_none_or(|other| !are_twins(attrs, event, other)) =>
+                    {
+                        event
+                    }
+                    (Some(only), None, _) => only,
+                    _ => return None,
+                }
+            }
+        };
+
+        let (stored, described) = (&attrs[event as usize], &contents.events[event as usize]);
+        if contents.is_big_endian
+            || stored.sample_type != described.attr.sample_type
+            || stored.branch_sample_type != described.attr.branch_sample_type
+        {
+            let Walked { foreign, .. } = walk_sample(bytes, stored, contents.is_big_endian)?;
+            foreign.into_iter().rev().for_each(|range| cut_out(bytes, range));
+        }
+        if named != Some(event) {
+            let id = described.ids.first().copied().or((event == 0).then_some(0))?;
+            let places = [
+                sample_id_at(stored),
+                sample_id_at(&Attr {
+                    sample_type: stored.sample_type & !field::IDENTIFIER,
+                    ..*stored
+                })
+                .map(|at| at + 8 * usize::from(stored.carries(field::IDENTIFIER))),
+            ];
+            places
+                .into_iter()
+                .flatten()
+                .for_each(|at| bytes[at..at + 8].copy_from_slice(&id.to_le_bytes()));
+            damage.reassigned_samples += 1;
+        }
+        pad(bytes, 0)?;
+        Some((event, Sample::parse(bytes, &described.attr)?.origin))
+    }
+
+    fn adopt_other(
+        &self,
+        record_kind: u32,
+        bytes: &mut BytesMut,
+        contents: &Contents,
+    ) -> Option<(u32, Origin)> {
+        let id_at = trailer_id_from_end(contents.stored_attrs.first()?)
+            .and_then(|from_end| bytes.len().checked_sub(from_end));
+        let named = self.named_event(bytes, id_at, contents);
+        let event = named.unwrap_or(0);
+        let attr = &contents.stored_attrs[event as usize];
+        walk_other(bytes, record_kind, attr, contents.is_big_endian)?;
+        if let (None, Some(id_at)) = (named, id_at) {
+            // perf stops at an id that it does not know.
+            bytes.get_mut(id_at..id_at + 8).filter(|_| id_at >= HEADER_BYTES)?.fill(0);
+        }
+        pad(bytes, Origin::trailer_bytes(attr))?;
+        Some((event, Origin::from_trailer(bytes, attr)?))
+    }
+}
+
+fn are_twins(attrs: &[Attr], one: u32, other: u32) -> bool {
+    let (one, other) = (&attrs[one as usize], &attrs[other as usize]);
+    (one.kind, one.config) == (other.kind, other.config)
+}
+
+#[inline]
+fn fit(record: &mut [u8], attr: &Attr, is_big_endian: bool) -> Fit {
+    let Some(Walked { end, raw_at, .. }) = walk_sample(record, attr, is_big_endian) else {
+        return Fit::No;
+    };
+    let is_tracepoint = attr.kind == attr::kind::TRACEPOINT && attr.carries(field::RAW);
+    // A payload begins with its tracepoint's id.
+    let mut payload_id =
+        record.get(raw_at..).and_then(<[u8]>::first_chunk::<2>).copied().unwrap_or_default();
+    if is_tracepoint
+        && Fields::new(&mut payload_id, 0, is_big_endian).integer(2) != Some(attr.config)
+    {
+        return Fit::No;
+    }
+    if record.len() - end < 8 { Fit::Exact } else { Fit::Loose }
+}
+
+#[inline]
+fn sample_id_at(attr: &Attr) -> Option<usize> {
+    let before = (attr.sample_type & (field::IP | field::TID | field::TIME | field::ADDR))
+        .count_ones() as usize;
+    match attr.carries(field::IDENTIFIER) {
+        true => Some(HEADER_BYTES),
+        false => attr.carries(field::ID).then_some(HEADER_BYTES + 8 * before),
+    }
+}
+
+fn trailer_id_from_end(attr: &Attr) -> Option<usize> {
+    let after = (attr.sample_type & (field::STREAM_ID | field::CPU)).count_ones() as usize;
+    let from_end = if attr.carries(field::IDENTIFIER) {
+        Some(8)
+    } else {
+        attr.carries(field::ID).then_some(8 + 8 * after)
+    };
+    from_end.filter(|_| attr.has_flag(flag::SAMPLE_ID_ALL))
+}
+
+/// The latest perf stops at a record whose size is no multiple of eight.
+#[inline]
+fn pad(record: &mut BytesMut, trailer_bytes: usize) -> Option<()> {
+    let (old, new) = (record.len(), record.len().next_multiple_of(8));
+    if old != new {
+        record.resize(Some(new).filter(|&new| new <= RECORD_BYTES_LIMIT)?, 0);
+        record[old - trailer_bytes..].rotate_right(new - old);
+        set_size(record);
+    }
+    Some(())
+}

@@ -1,0 +1,126 @@
+//! Records that perf or another recorder made itself. Many carry what a file has in its header.
+
+use bytes::BytesMut;
+
+use super::fields::{Fields, read_attr};
+use super::{Reader, limit};
+use crate::format::cursor::until_nul;
+use crate::format::features::id;
+use crate::format::record::{HEADER_BYTES, Header, kind};
+
+const EVENT_UPDATE_NAME: u64 = 2;
+
+impl Reader {
+    /// Returns the record if it is to be passed on.
+    pub(super) fn absorb(&mut self, record_kind: u32, mut bytes: BytesMut) -> Option<BytesMut> {
+        let is_big_endian = self.contents.is_big_endian;
+        let is_understood = match record_kind {
+            kind::FINISHED_ROUND | kind::FINISHED_INIT if bytes.len() == HEADER_BYTES => {
+                return Some(bytes);
+            }
+            kind::ATTR => self.absorb_attr(&mut bytes),
+            kind::FEATURE => self.absorb_feature(&mut bytes),
+            kind::BUILD_ID => self.absorb_build_id(&mut bytes),
+            kind::TRACING_DATA | kind::SIMPLEPERF_TRACING_DATA => {
+                self.absorb_tracing_data(&mut bytes)
+            }
+            kind::SIMPLEPERF_EVENT_IDS => self.absorb_ids(&mut bytes),
+            kind::SIMPLEPERF_SPLIT => {
+                let is_within_limit =
+                    ((self.split.len() + bytes.len()) as u64) < limit::PAYLOAD_BYTES;
+                is_within_limit.then(|| self.split.extend_from_slice(&bytes[HEADER_BYTES..]))
+            }
+            kind::SIMPLEPERF_SPLIT_END => {
+                let whole = BytesMut::from(&std::mem::take(&mut self.split)[..]);
+                let inner_kind = Header::of(&whole)
+                    .map(|header| header.kind)
+                    .filter(|&inner| inner != record_kind);
+                inner_kind.map(|inner_kind| _ = self.absorb(inner_kind, whole))
+            }
+            // Obsolete, and ignored by perf too.
+            kind::EVENT_TYPE => Some(()),
+            kind::EVENT_UPDATE if self.absorb_name(&mut bytes).is_some() => Some(()),
+            kind::AUXTRACE if is_big_endian => {
+                Fields::new(&mut bytes, HEADER_BYTES, true).layout("8884444")?;
+                return Some(bytes);
+            }
+            kind::ID_INDEX..=kind::TIME_CONVERSION
+                if !is_big_endian && Header::of(&bytes)?.size % 8 == 0 =>
+            {
+                return Some(bytes);
+            }
+            _ => None,
+        };
+        if is_understood.is_none() {
+            *self.damage.foreign_records.entry(record_kind).or_default() += 1;
+        }
+        None
+    }
+
+    fn fields<'a>(&self, record: &'a mut [u8]) -> Fields<'a> {
+        Fields::new(record, HEADER_BYTES, self.contents.is_big_endian)
+    }
+
+    fn absorb_attr(&mut self, record: &mut [u8]) -> Option<()> {
+        let mut start = *record[HEADER_BYTES..].first_chunk::<8>()?;
+        // The first attrs did not state their size.
+        let attr_bytes =
+            Fields::new(&mut start, 4, self.contents.is_big_endian).integer(4)?.max(64);
+        let mut fields = self.fields(record);
+        let attr = read_attr(fields.skip(attr_bytes)?, self.contents.is_big_endian);
+        let ids: Vec<_> = std::iter::from_fn(|| fields.integer(8)).collect();
+        let event = self.contents.events.len() as u64;
+        (event < limit::EVENTS && self.attribution.id_count() < limit::IDS).then(|| {
+            self.attribution.learn(event as u32, &ids);
+            self.contents.add_event(attr, ids, &mut self.damage);
+        })
+    }
+
+    fn absorb_feature(&mut self, record: &mut [u8]) -> Option<()> {
+        let id = self.fields(record).integer(8)?;
+        let body = &record[2 * HEADER_BYTES..];
+        // An empty one past the last marks the end of them.
+        if !body.is_empty() || id <= id::LAST_OF_PERF_6_1.into() {
+            self.contents.add_feature(id.try_into().ok()?, body.to_vec(), &mut self.damage);
+        }
+        Some(())
+    }
+
+    fn absorb_build_id(&mut self, record: &mut [u8]) -> Option<()> {
+        self.fields(record).layout("4")?;
+        let table = self.contents.features.entry(id::BUILD_ID).or_default();
+        ((table.len() as u64) < limit::FEATURE_BYTES).then(|| table.extend_from_slice(record))
+    }
+
+    /// perf puts it after the record, and simpleperf inside.
+    fn absorb_tracing_data(&mut self, record: &mut [u8]) -> Option<()> {
+        let size = Header::of(record)?.size;
+        let mut fields = self.fields(record);
+        let length = fields.integer(4)?;
+        if size == 16 && fields.left() as u64 == length + 4 {
+            fields.skip(4)?;
+        }
+        self.contents.features.insert(id::TRACING_DATA, fields.skip(length)?.to_vec());
+        Some(())
+    }
+
+    fn absorb_ids(&mut self, record: &mut [u8]) -> Option<()> {
+        let mut fields = self.fields(record);
+        for _ in 0..fields.integer(8)? {
+            let (event, id) = (fields.integer(8)?, fields.integer(8)?);
+            if self.attribution.event_of(id).is_none() && self.attribution.id_count() < limit::IDS {
+                self.contents.events.get_mut(event as usize)?.ids.push(id);
+                self.attribution.learn(event as u32, &[id]);
+            }
+        }
+        Some(())
+    }
+
+    fn absorb_name(&mut self, record: &mut [u8]) -> Option<()> {
+        let mut fields = self.fields(record);
+        fields.integer(8).filter(|&subject| subject == EVENT_UPDATE_NAME)?;
+        let event = self.attribution.event_of(fields.integer(8)?)?;
+        self.contents.events[event as usize].name = until_nul(&record[3 * HEADER_BYTES..]).to_vec();
+        Some(())
+    }
+}

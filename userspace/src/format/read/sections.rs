@@ -1,0 +1,106 @@
+//! Takes events and header features in, keeping what perf 6.1 can read.
+
+use super::fields::Fields;
+use super::{Contents, Damage};
+use crate::format::attr::{Attr, EventDesc, branch, field, flag, read_format};
+use crate::format::cursor::until_nul;
+use crate::format::features::id;
+
+/// `struct bpf_prog_info` as perf 6.1 knows it. It refuses a longer one, and all that follows.
+const BPF_PROGRAM_INFO_BYTES: u64 = 232;
+
+impl Contents {
+    pub(super) fn add_event(&mut self, stored: Attr, ids: Vec<u64>, damage: &mut Damage) {
+        let attr = Attr {
+            sample_type: stored.sample_type & field::OF_PERF_6_1,
+            read_format: stored.read_format & read_format::OF_PERF_6_1,
+            branch_sample_type: stored.branch_sample_type & branch::OF_PERF_6_1,
+            flags: stored.flags & flag::OF_PERF_6_1,
+            reserved_2: 0,
+            reserved_3: 0,
+            ..stored
+        };
+        for (name, before, after) in [
+            ("sample fields", stored.sample_type, attr.sample_type),
+            ("branch counters", stored.branch_sample_type, attr.branch_sample_type),
+        ] {
+            if before != after {
+                damage.note_foreign(format!("{name} {:#x}", before ^ after));
+            }
+        }
+        self.stored_attrs.push(stored);
+        self.events.push(EventDesc { attr, name: Vec::new(), ids });
+    }
+
+    pub(super) fn add_feature(&mut self, id: u8, mut body: Vec<u8>, damage: &mut Damage) {
+        let mut fields = Fields::new(&mut body, 0, self.is_big_endian);
+        let is_kept = match id {
+            id::EVENT_DESC => self.take_names(&mut fields).map(|()| false),
+            id::DIRECTORY => {
+                self.has_siblings = fields.integer(8) > Some(0);
+                Some(false)
+            }
+            // These describe the records as they were stored.
+            id::COMPRESSED | id::AUXTRACE_INDEX => Some(false),
+            id::BPF_PROGRAMS if !self.is_big_endian => {
+                let is_empty = fields.integer(4) == Some(0);
+                (is_empty || fields.integer(4).is_some_and(|bytes| bytes <= BPF_PROGRAM_INFO_BYTES))
+                    .then_some(true)
+            }
+            0 => None,
+            id if id > id::LAST_OF_PERF_6_1 => None,
+            _ => walk_feature(id, &mut fields, self.is_big_endian).map(|()| true),
+        };
+        match is_kept {
+            Some(true) => _ = self.features.insert(id, body),
+            Some(false) => {}
+            None => damage.note_foreign(format!("header feature {id}")),
+        }
+    }
+
+    /// Matches by id where there is one, and otherwise by position.
+    fn take_names(&mut self, fields: &mut Fields) -> Option<()> {
+        let (count, attr_bytes) = (fields.integer(4)?, fields.integer(4)?);
+        for index in 0..count as usize {
+            fields.skip(attr_bytes)?;
+            let ids = fields.integer(4)?;
+            let name = until_nul(fields.string()?).to_vec();
+            let first_id = fields.integers(ids, 8)?.first_chunk().copied().map(u64::from_le_bytes);
+            let is_owner =
+                |event: &EventDesc| first_id.is_some_and(|id| event.ids.first() == Some(&id));
+            let index = if self.events.get(index).is_some_and(is_owner) {
+                index
+            } else {
+                self.events.iter().position(is_owner).unwrap_or(index)
+            };
+            self.events.get_mut(index)?.name = name;
+        }
+        Some(())
+    }
+}
+
+/// Checks the features that perfweave reads or that every file has, and turns them little-endian.
+/// The others are kept as they are, which only a little-endian one can be.
+fn walk_feature(id: u8, fields: &mut Fields, is_big_endian: bool) -> Option<()> {
+    match id {
+        // It states its own byte order.
+        id::TRACING_DATA => Some(()),
+        id::HOSTNAME..=id::ARCH | id::CPU_DESCRIPTION | id::CPU_ID => fields.string().map(drop),
+        id::CPU_COUNTS => fields.layout("44"),
+        id::TOTAL_MEMORY | id::CLOCK_RESOLUTION => fields.layout("8"),
+        id::SAMPLE_TIME => fields.layout("88"),
+        id::CLOCK_DATA => fields.layout("4488"),
+        id::BRANCH_STACK => Some(()),
+        id::COMMAND_LINE => (0..fields.integer(4)?).try_for_each(|_| fields.string().map(drop)),
+        id::BUILD_ID => {
+            while fields.left() > 0 {
+                fields.layout("42")?;
+                let size = fields.integer(2)?;
+                fields.layout("4")?;
+                fields.skip(size.checked_sub(12)?)?;
+            }
+            Some(())
+        }
+        _ => (!is_big_endian).then_some(()),
+    }
+}

@@ -1,0 +1,186 @@
+//! Cuts a stretch of a file into records, and finds its way again after bytes that are none.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use bytes::{Buf, BytesMut};
+
+use super::{Damage, Stretch, limit};
+use crate::format::record::{HEADER_BYTES, kind};
+
+pub const CHUNK_BYTES: usize = 128 << 10;
+/// This many plausible records in a row are taken for the real thing.
+const CONVINCING_RUN: usize = 4;
+
+/// A record with its payload. Its header is little-endian, and the rest as it was stored.
+pub struct Frame {
+    pub kind: u32,
+    pub bytes: BytesMut,
+}
+
+/// What the bytes at hand begin with.
+pub enum Peek {
+    Record {
+        kind: u32,
+        length: usize,
+    },
+    /// At least this many bytes are needed to tell.
+    Incomplete(usize),
+    Garbage,
+}
+
+#[inline]
+pub fn peek(bytes: &[u8], is_big_endian: bool) -> Peek {
+    let integer = |range: Range<usize>| {
+        let mut value = [0; 8];
+        value[..range.len()].copy_from_slice(bytes.get(range.clone())?);
+        let value = u64::from_le_bytes(value);
+        Some(if is_big_endian { value.swap_bytes() >> (64 - 8 * range.len()) } else { value })
+    };
+    let (Some(kind), Some(misc), Some(size)) = (integer(0..4), integer(4..6), integer(6..8)) else {
+        return Peek::Incomplete(HEADER_BYTES);
+    };
+    let kind = kind as u32;
+    // Two kinds are followed by a payload that their size leaves out.
+    let payload = match kind {
+        1..=kind::CALLCHAIN_DEFERRED if size.is_multiple_of(4) => Some(0),
+        1..=kind::CALLCHAIN_DEFERRED => return Peek::Garbage,
+        kind::TRACING_DATA if (12..=16).contains(&size) => integer(8..12),
+        kind::AUXTRACE if size < 48 => return Peek::Garbage,
+        kind::AUXTRACE => integer(8..16),
+        // simpleperf keeps the upper half of a size where others have flags.
+        kind::SIMPLEPERF_FIRST..=kind::SIMPLEPERF_LAST => Some(misc << 16),
+        1..=255 | kind::HIPERF_FIRST..=kind::HIPERF_LAST => Some(0),
+        _ => return Peek::Garbage,
+    };
+    match payload {
+        None => Peek::Incomplete(2 * HEADER_BYTES),
+        Some(payload) if payload > limit::PAYLOAD_BYTES || size + payload < HEADER_BYTES as u64 => {
+            Peek::Garbage
+        }
+        Some(payload) => Peek::Record { kind, length: (size + payload) as usize },
+    }
+}
+
+#[inline]
+pub fn take_frame(buffer: &mut BytesMut, kind: u32, length: usize, is_big_endian: bool) -> Frame {
+    let mut bytes = buffer.split_to(length);
+    if is_big_endian {
+        [0..4, 4..6, 6..8].into_iter().for_each(|field| bytes[field].reverse());
+    }
+    Frame { kind, bytes }
+}
+
+pub struct Stream {
+    file: File,
+    range: Range<u64>,
+    /// Where in the file the buffer ends.
+    read_to: u64,
+    buffer: BytesMut,
+    is_big_endian: bool,
+}
+
+impl Stream {
+    pub fn new(file: File, range: Range<u64>, is_big_endian: bool) -> Self {
+        Self { file, read_to: range.start, range, buffer: BytesMut::new(), is_big_endian }
+    }
+
+    fn offset(&self) -> u64 {
+        self.read_to - self.buffer.len() as u64
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.offset() - self.range.start
+    }
+
+    /// Returns whether the buffer now holds `wanted` bytes.
+    #[inline]
+    fn fill(&mut self, wanted: usize) -> io::Result<bool> {
+        let (held, unread) = (self.buffer.len(), (self.range.end - self.read_to) as usize);
+        if held < wanted && wanted - held <= unread {
+            self.buffer.resize(held + (wanted - held).max(CHUNK_BYTES).min(unread), 0);
+            self.file.read_exact_at(&mut self.buffer[held..], self.read_to)?;
+            self.read_to += (self.buffer.len() - held) as u64;
+        }
+        Ok(self.buffer.len() >= wanted)
+    }
+
+    /// The whole record that begins `at` bytes into the buffer, or why there is none.
+    #[inline]
+    fn peek_at(&mut self, at: usize) -> io::Result<Peek> {
+        loop {
+            match peek(&self.buffer[at..], self.is_big_endian) {
+                Peek::Incomplete(wanted) if self.fill(at + wanted)? => {}
+                Peek::Record { length, .. } if !self.fill(at + length)? => {
+                    return Ok(Peek::Incomplete(length));
+                }
+                peeked => return Ok(peeked),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn next_frame(&mut self, damage: &mut Damage) -> io::Result<Option<Frame>> {
+        while self.offset() < self.range.end {
+            let is_torn = match self.peek_at(0)? {
+                Peek::Record { kind, length }
+                    if is_known(kind) || self.is_followed_by_record(length)? =>
+                {
+                    return Ok(Some(take_frame(
+                        &mut self.buffer,
+                        kind,
+                        length,
+                        self.is_big_endian,
+                    )));
+                }
+                peeked => matches!(peeked, Peek::Incomplete(_)),
+            };
+            let first_offset = self.offset();
+            let is_found = self.seek_records()?;
+            let stretch = match (is_found, is_torn) {
+                (true, _) => &mut damage.garbage,
+                (false, false) => &mut damage.stray_tail,
+                (false, true) => {
+                    damage.truncated_at.get_or_insert(self.range.end);
+                    break;
+                }
+            };
+            stretch.get_or_insert(Stretch { first_offset, bytes: 0 }).bytes +=
+                self.offset() - first_offset;
+        }
+        Ok(None)
+    }
+
+    fn is_followed_by_record(&mut self, length: usize) -> io::Result<bool> {
+        Ok(!matches!(self.peek_at(length)?, Peek::Garbage))
+    }
+
+    /// Skips to where records resume, or to the end.
+    fn seek_records(&mut self) -> io::Result<bool> {
+        while self.fill(1)? {
+            self.buffer.advance(1);
+            let (mut at, mut run) = (0, 0);
+            // A payload's length is not trusted here: it would have us read far ahead at each byte.
+            while run < CONVINCING_RUN
+                && self.fill(at + HEADER_BYTES)?
+                && let Peek::Record { kind, length: length @ ..=0xffff } =
+                    peek(&self.buffer[at..], self.is_big_endian)
+                && is_known(kind)
+                && self.fill(at + length)?
+            {
+                (at, run) = (at + length, run + 1);
+            }
+            if run == CONVINCING_RUN || (run > 0 && self.offset() + at as u64 == self.range.end) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+#[inline]
+fn is_known(record_kind: u32) -> bool {
+    matches!(record_kind, 1..=kind::CALLCHAIN_DEFERRED | kind::ATTR..=kind::COMPRESSED2)
+}
