@@ -1,40 +1,7 @@
 //! Recording beside perf.
 
-use std::process::Command;
-
-use xtask::shell::Run as _;
-
 use crate::support::perf::Sample;
 use crate::support::{Place, Run};
-
-impl Run {
-    /// A folder in which `./perf` runs that version, also in a guest.
-    pub fn with_perf(version: &str, place: Place) -> Self {
-        let (run, launcher) = (Self::new(), xtask::tools::perf(version).unwrap());
-        let root = xtask::tools::perf_root(version).unwrap();
-        let mut script = std::fs::read_to_string(launcher).unwrap();
-        if place.kernel().is_some() {
-            let unneeded = [
-                "--exclude=usr/share",
-                "--exclude=python3*/*",
-                "--exclude=gconv",
-                "--exclude=perl-base",
-            ];
-            let copy = r#"to=$0 from=$1; shift; mkdir "$to" && tar -C "$from" "$@" -c . | tar -C "$to" -x"#;
-            Command::new("sh")
-                .args(["-c", copy])
-                .arg(run.path("peer"))
-                .arg(&root)
-                .args(unneeded)
-                .run()
-                .unwrap();
-            script = script.replace(root.to_str().unwrap(), run.path("peer").to_str().unwrap());
-        }
-        std::fs::write(run.path("perf"), script).unwrap();
-        Command::new("chmod").arg("+x").arg(run.path("perf")).run().unwrap();
-        run
-    }
-}
 
 #[test]
 fn perf_sees_the_same_switches_and_loses_nothing() {
@@ -42,9 +9,8 @@ fn perf_sees_the_same_switches_and_loses_nothing() {
         Place::Anywhere,
         r#"
         start -e cpu-clock,sched:sched_switch
-        unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing 2>/dev/null
-            ./perf record -q -a -m 8M -k mono -e sched:sched_switch -e cpu-clock -o peer.data -- \
-                $BIN/work_a fork cpu:0 pingpong:3000 sleep:2 cpu:1 spin:80 schedstat:stat'
+        peer record -q -a -m 8M -k mono -e sched:sched_switch -e cpu-clock -o peer.data -- \
+            $BIN/work_a fork cpu:0 pingpong:3000 sleep:2 cpu:1 spin:80 schedstat:stat
         stop
         rm -rf peer"#,
     );

@@ -58,6 +58,7 @@ pub struct TaskState(pub u8);
 impl TaskState {
     pub const RUNNABLE: Self = Self(0);
     pub const UNINTERRUPTIBLE: Self = Self(0x02);
+    pub const DEAD: Self = Self(0x10);
     pub const IDLE: Self = Self(0x80);
 
     pub fn is_dead(self) -> bool {

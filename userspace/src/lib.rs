@@ -7,9 +7,12 @@ mod capture;
 mod cli;
 mod event;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod host;
 mod output;
 mod record;
+mod saved;
 mod sys;
 #[cfg(test)]
 mod testing;

@@ -22,6 +22,11 @@ impl Display for Printable<'_> {
     }
 }
 
+/// Arbitrary bytes as a JSON string's value: only those that are not UTF-8 appear as `\xNN`.
+pub fn for_json(bytes: &[u8]) -> String {
+    escape(bytes, |_| false)
+}
+
 fn escape(bytes: &[u8], must_escape: impl Fn(char) -> bool) -> String {
     let mut text = String::new();
     let hex = |text: &mut String, bytes: &[u8]| {
@@ -63,9 +68,9 @@ pub fn count(number: u64, noun: &str) -> String {
 pub fn duration(ns: u64) -> String {
     let (value, unit) = match ns {
         0 => return "0".to_owned(),
-        ..1_000 => return format!("{ns} ns"),
-        ..999_500 => (ns as f64 / 1e3, "µs"),
-        ..999_500_000 => (ns as f64 / 1e6, "ms"),
+        1..1_000 => return format!("{ns} ns"),
+        1_000..999_500 => (ns as f64 / 1e3, "µs"),
+        999_500..999_500_000 => (ns as f64 / 1e6, "ms"),
         _ => (ns as f64 / 1e9, "s"),
     };
     let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);

@@ -13,9 +13,9 @@ sysctl -qw kernel.perf_event_paranoid=2 kernel.perf_cpu_time_max_percent=0
 disk=/dev/nvme0n1
 while [ ! -e $disk ]; do sleep 0.1; done
 
-while echo '@@ready' && read -r folder; do
+while echo '@@ready' && read -r bytes folder; do
     mkdir -p "$folder" && cd "$folder" || continue
-    tar -xf $disk
+    head -c "$bytes" $disk | tar -x
     sh ./script </dev/null
     tar -cf - . | dd of=$disk bs=1M iflag=fullblock conv=sync oflag=direct 2>/dev/null
     cd / && rm -rf "$folder"

@@ -2,7 +2,7 @@
 //! on, and has no network: folders travel as tar archives on a raw disk.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -98,9 +98,19 @@ impl Guest {
     pub fn run(&mut self, folder: &Path) -> Result<()> {
         let disk = self.state.path().join("disk");
         // Opened here, since tar would shorten it.
-        let open = || File::options().write(true).open(&disk);
-        Command::new("tar").arg("-C").arg(folder).args(["-cf", "-", "."]).stdout(open()?).read()?;
-        writeln!(self.qemu.stdin.as_ref().context("no console")?, "{}", folder.display())?;
+        let mut archive = File::options().write(true).open(&disk)?;
+        Command::new("tar")
+            .arg("-C")
+            .arg(folder)
+            .args(["-cf", "-", "."])
+            .stdout(archive.try_clone()?)
+            .read()?;
+        writeln!(
+            self.qemu.stdin.as_ref().context("no console")?,
+            "{} {}",
+            archive.stream_position()?,
+            folder.display()
+        )?;
         self.wait_until_ready()?;
         Command::new("tar")
             .arg("-C")

@@ -1,5 +1,6 @@
 //! Runs a shell script where perfweave can record, and reads what it left behind.
 
+mod peer;
 pub mod perf;
 mod stage;
 pub mod truth;
@@ -7,6 +8,7 @@ pub mod truth;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
@@ -63,6 +65,36 @@ impl Run {
             self.text("log")
         );
         self
+    }
+
+    /// Runs perfweave on this machine, for the commands that only read files.
+    pub fn try_perfweave(&self, arguments: &str) -> Output {
+        let mut perfweave = Command::new(stage::programs().join("perfweave"));
+        perfweave
+            .args(arguments.split(' '))
+            .current_dir(self.folder())
+            .env("HOME", self.folder())
+            .output()
+            .unwrap()
+    }
+
+    /// All that it prints. It must not fail, though it may have findings.
+    #[track_caller]
+    pub fn perfweave(&self, arguments: &str) -> String {
+        let output = self.try_perfweave(arguments);
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(
+            matches!(output.status.code(), Some(0 | 1)),
+            "perfweave {arguments}: {}\n{printed}",
+            output.status
+        );
+        printed
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> serde_json::Value {
+        serde_json::from_str(&self.perfweave(&format!("{arguments} --json"))).unwrap()
     }
 
     pub fn folder(&self) -> &Path {

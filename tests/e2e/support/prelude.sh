@@ -34,6 +34,9 @@ stop() {
     recorder=
 }
 
+# Runs perf, which needs tracefs, without leaving that mounted.
+peer() { unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing 2>/dev/null; exec ./perf "$@"' perf "$@"; }
+
 # Lets the rings overflow.
 freeze() { kill -STOP "$recorder"; }
 thaw() { kill -CONT "$recorder"; sleep 0.2; }

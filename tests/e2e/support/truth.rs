@@ -26,14 +26,24 @@ impl Spin {
             .collect()
     }
 
+    /// Of all the thread's samples in user space, for a file on another clock than the workload's.
+    pub fn share_resolved(&self, all: &[Sample]) -> f64 {
+        let samples: Vec<_> =
+            all.iter().filter(|sample| sample.tid == self.tid && sample.is_user()).collect();
+        assert!(samples.len() >= 10, "{self:?}");
+        samples.iter().filter(|sample| self.is_right(sample)).count() as f64 / samples.len() as f64
+    }
+
+    fn is_right(&self, sample: &Sample) -> bool {
+        sample.comm == self.comm && sample.frames[0].symbol == self.symbol
+    }
+
     /// At least 99% have the right name and symbol, and none has another file's symbol.
     #[track_caller]
     pub fn assert_resolved(&self, all: &[Sample], reader: &str) {
         let samples = self.samples(all);
-        let is_right =
-            |sample: &Sample| sample.comm == self.comm && sample.frames[0].symbol == self.symbol;
         let (right, astray): (Vec<&Sample>, Vec<_>) =
-            samples.iter().partition(|sample| is_right(sample));
+            samples.iter().partition(|sample| self.is_right(sample));
         println!(
             "{reader}: {} of {} for {:?} in {}",
             right.len(),

@@ -5,7 +5,7 @@
 //! 6.12, one event that asks mislabels the records of every other perf session on the machine.
 
 pub mod cache;
-mod elf;
+pub mod elf;
 pub mod keeper;
 mod locate;
 

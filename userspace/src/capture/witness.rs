@@ -94,9 +94,9 @@ impl ProcWitness {
 }
 
 impl Witness for ProcWitness {
-    fn name(&mut self, tid: u32, time_ns: u64) -> Option<(TaskId, Comm, Provenance)> {
+    fn name(&mut self, task: TaskId, time_ns: u64) -> Option<(TaskId, Comm, Provenance)> {
         let proc = Proc::mounted();
-        let task = proc.task(tid)?;
+        let task = proc.task(task.tid)?;
         let comm = proc.comm(task)?;
         (self.tables.program_start_ns(task.pid) <= time_ns).then_some((
             task,

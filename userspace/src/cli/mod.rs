@@ -1,15 +1,20 @@
 //! The command line: parses it, runs the command, and turns the outcome into an exit status.
 
+mod check;
 mod doctor;
 mod record;
+mod repair;
 mod values;
 
+use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use log::LevelFilter;
 
+use crate::saved::SavedFile;
 use crate::text::say;
 
 const FINE: u8 = 0;
@@ -30,7 +35,22 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Record(Box<record::Arguments>),
+    Check(check::Arguments),
+    Repair(repair::Arguments),
     Doctor(doctor::Arguments),
+}
+
+#[derive(clap::Args)]
+struct Input {
+    /// The recording to read, or - for standard input
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    input: PathBuf,
+}
+
+impl Input {
+    fn open(&self) -> anyhow::Result<SavedFile> {
+        SavedFile::open(&self.input)
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -41,6 +61,8 @@ pub fn main() -> ExitCode {
     }
     let outcome = match arguments.command {
         Command::Record(arguments) => arguments.run(),
+        Command::Check(arguments) => arguments.run(),
+        Command::Repair(arguments) => arguments.run(),
         Command::Doctor(arguments) => arguments.run(),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
@@ -59,4 +81,12 @@ pub fn main() -> ExitCode {
 fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     use io::Write;
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
+/// As in `record type 84 (3 times), header feature 32`.
+fn listed(counts: &BTreeMap<String, u64>) -> String {
+    let item = |(name, &times): (&String, &u64)| {
+        if times == 1 { name.clone() } else { format!("{name} ({times} times)") }
+    };
+    counts.iter().map(item).collect::<Vec<_>>().join(", ")
 }

@@ -13,7 +13,7 @@ const HEADER_PAGE: &str = "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0
     \tfield: int overwrite;\toffset:8;\tsize:1;\tsigned:1;\n\
     \tfield: char data;\toffset:16;\tsize:4080;\tsigned:0;\n";
 const HEADER_EVENT: &str = "# compressed entry header\n";
-const PAGE_BYTES: u32 = 4096;
+const PAGE_BYTES: usize = 4096;
 
 /// What tracefs shows as `events/<system>/<name>/format`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,14 +95,21 @@ impl FormatText {
         })
     }
 
+    pub fn fields<const N: usize>(&self, names: [&str; N]) -> Option<[Field; N]> {
+        names.iter().map(|name| self.field(name)).collect::<Option<Vec<_>>>()?.try_into().ok()
+    }
+
     /// As in `sched:sched_switch`.
     pub fn full_name(&self) -> String {
         format!("{}:{}", self.system, self.line("name:").unwrap_or_default())
     }
 }
 
-pub fn encode(formats: &[FormatText]) -> Vec<u8> {
-    let sized = |body: Body, text: &str| body.put(&(text.len() as u64)).put(text);
+/// The byte order is that of the payloads.
+pub fn encode(formats: &[FormatText], is_big_endian: bool) -> Vec<u8> {
+    let count = |count: usize| if is_big_endian { (count as u32).to_be() } else { count as u32 };
+    let length = |length: usize| if is_big_endian { length.to_be() } else { length };
+    let sized = |body: Body, text: &str| body.put(&length(text.len())).put(text);
     let mut systems: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for format in formats {
         let texts = systems.entry(&format.system).or_default();
@@ -111,14 +118,17 @@ pub fn encode(formats: &[FormatText]) -> Vec<u8> {
         }
     }
 
-    let (is_big_endian, long_bytes, ftrace_formats) = (0_u8, 8_u8, 0_u32);
-    let mut body =
-        Body::default().put(MAGIC).put("0.6\0").put(&[is_big_endian, long_bytes]).put(&PAGE_BYTES);
+    let (long_bytes, ftrace_formats) = (8, 0);
+    let mut body = Body::default()
+        .put(MAGIC)
+        .put("0.6\0")
+        .put(&[u8::from(is_big_endian), long_bytes])
+        .put(&count(PAGE_BYTES));
     body = sized(body.put("header_page\0"), HEADER_PAGE);
     body = sized(body.put("header_event\0"), HEADER_EVENT);
-    body = body.put(&[ftrace_formats, systems.len() as u32]);
+    body = body.put(&[ftrace_formats, count(systems.len())]);
     for (system, texts) in systems {
-        body = body.put(system).put(&0_u8).put(&(texts.len() as u32));
+        body = body.put(system).put(&0_u8).put(&count(texts.len()));
         body = texts.into_iter().fold(body, sized);
     }
     // No kallsyms, printk formats or saved command lines.

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::format::side_band::KernelCode;
 
 /// Where the kernel is taken to be when its addresses are hidden: the upper half.
-const HIDDEN_START: u64 = 0xffff_0000_0000_0000;
+pub const HIDDEN_START: u64 = 0xffff_0000_0000_0000;
 /// kallsyms gives no lengths. A BPF program is taken to reach the next, but no further than this.
 const BPF_PROGRAM_BYTES_LIMIT: u64 = 64 << 10;
 

@@ -58,6 +58,14 @@ impl Proc {
         self.is_thread_alive(pid) || self.tids(pid).into_iter().any(|tid| self.is_thread_alive(tid))
     }
 
+    /// When the thread began, in clock ticks' precision, since boot.
+    pub fn start_ns(&self, tid: u32) -> Option<u64> {
+        let stat = super::read_text(self.root.join(format!("{tid}/stat")))?;
+        // The name may hold anything, brackets too.
+        let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+        Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+    }
+
     pub fn comm(&self, task: TaskId) -> Option<Comm> {
         let line = fs::read(self.root.join(format!("{}/task/{}/comm", task.pid, task.tid))).ok()?;
         Some(Comm::new(line.strip_suffix(b"\n")?))
@@ -88,7 +96,7 @@ impl Proc {
 }
 
 impl MapsLine {
-    fn parse(line: &[u8]) -> Option<Self> {
+    pub fn parse(line: &[u8]) -> Option<Self> {
         let mut columns = line.splitn(6, |&byte| byte == b' ');
         let mut column = || str::from_utf8(columns.next()?).ok();
         let hex = |text| u64::from_str_radix(text, 16).ok();

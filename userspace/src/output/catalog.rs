@@ -71,6 +71,6 @@ impl Catalog {
     }
 
     pub fn features(&self) -> Features {
-        [(id::TRACING_DATA, tracing::encode(&self.formats))].into()
+        [(id::TRACING_DATA, tracing::encode(&self.formats, false))].into()
     }
 }

@@ -74,7 +74,7 @@ fn describe_field<T: CType>(text: &mut String, name: &str, offset: usize) {
         writeln!(text, "\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:{signed};");
 }
 
-fn begin_format(name: &str, id: u16) -> String {
+fn begin_format(name: &str, id: u64) -> String {
     let mut text = format!("name: {name}\nID: {id}\nformat:\n");
     describe_field::<u16>(&mut text, "common_type", 0);
     describe_field::<u8>(&mut text, "common_flags", 2);
@@ -84,8 +84,11 @@ fn begin_format(name: &str, id: u16) -> String {
 }
 
 /// Stands in for a format that cannot be had. perf opens no file that lacks one.
-pub fn unknown_format(id: u16) -> FormatText {
-    let text = begin_format(&format!("tracepoint_{id}"), id) + "print fmt: \"(format unknown)\"\n";
+pub fn unknown_format(id: u64) -> FormatText {
+    let mut text = begin_format(&format!("tracepoint_{id}"), id);
+    // perf wants a field of the event's own, and every payload is padded this far.
+    describe_field::<u32>(&mut text, "first_word", size_of::<Common>());
+    text += "\nprint fmt: \"(format unknown)\"\n";
     FormatText { system: "unknown".to_owned(), text, is_big_endian: false }
 }
 
@@ -114,7 +117,7 @@ macro_rules! tracepoints {
             pub fn format(self) -> FormatText {
                 match self {$(
                     Self::$payload => {
-                        let mut text = begin_format($name, self.id());
+                        let mut text = begin_format($name, self.id().into());
                         $(
                             let offset = size_of::<Common>() + std::mem::offset_of!($payload, $field);
                             describe_field::<$type>(&mut text, stringify!($field), offset);

@@ -12,10 +12,10 @@ use rustc_hash::FxHashMap;
 
 use super::Sink;
 use super::tasks::TaskTable;
-use crate::event::{Body, Change, Event, Mapping};
+use crate::event::{Body, Change, Event, Mapping, RepairSubject};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{
-    Builder, HEADER_BYTES, Header, Origin, RECORD_BYTES_LIMIT, Record, kind,
+    Builder, HEADER_BYTES, Header, Origin, RECORD_BYTES_LIMIT, Record, TaskId, kind,
 };
 use crate::format::sample::{CallChain, DeferredChain, Sample, context};
 use crate::format::side_band::SideBand;
@@ -143,6 +143,10 @@ impl<S: Sink> Sink for Joiner<S> {
     fn note_hit(&mut self, mapping: &Mapping) {
         self.sink.note_hit(mapping);
     }
+
+    fn note_unresolved(&mut self, task: TaskId, subject: RepairSubject, tasks: &TaskTable) {
+        self.sink.note_unresolved(task, subject, tasks);
+    }
 }
 
 /// The sample with `user_frames` in place of its marker and cookie.
@@ -168,7 +172,6 @@ fn splice(record: &[u8], attr: &Attr, user_frames: CallChain) -> Option<Vec<u8>>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::record::TaskId;
     use crate::format::sample::context::{KERNEL, USER, USER_DEFERRED};
     use crate::testing::{chain_attr, record_event, sample};
 

@@ -8,7 +8,8 @@ pub mod mend;
 pub mod order;
 pub mod tasks;
 
-use crate::event::{Event, Mapping};
+use crate::event::{Event, Mapping, RepairSubject};
+use crate::format::record::TaskId;
 use tasks::TaskTable;
 
 /// Takes the woven stream.
@@ -19,8 +20,16 @@ pub trait Sink {
     /// The next sample has an address in `mapping`.
     fn note_hit(&mut self, _mapping: &Mapping) {}
 
+    /// The next sample lacks this, and nothing could be done.
+    fn note_unresolved(&mut self, _task: TaskId, _subject: RepairSubject, _tasks: &TaskTable) {}
+
     /// Events as old as `time_ns` may still come, or with `None`, no longer.
     fn expect_stragglers(&mut self, _time_ns: Option<u64>) {}
+}
+
+/// Discards the stream.
+impl Sink for () {
+    fn accept(&mut self, _: Event, _: &TaskTable) {}
 }
 
 #[cfg(test)]

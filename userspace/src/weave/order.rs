@@ -11,6 +11,7 @@ use crate::event::Event;
 #[derive(Default)]
 pub struct Order {
     held: Vec<Event>,
+    earliest_ns: Option<u64>,
     released_ns: u64,
     stragglers: u64,
 }
@@ -23,12 +24,17 @@ impl Order {
             event.time_ns = self.released_ns;
             self.stragglers += 1;
         }
+        self.earliest_ns = Some(self.earliest_ns.map_or(event.time_ns, |ns| ns.min(event.time_ns)));
         self.held.push(event);
     }
 
     pub fn release(&mut self, until_ns: u64) -> impl Iterator<Item = Event> {
-        self.held.sort_by_key(|event| event.time_ns);
-        let ready = self.held.partition_point(|event| event.time_ns <= until_ns);
+        let mut ready = 0;
+        if self.earliest_ns.is_some_and(|earliest_ns| earliest_ns <= until_ns) {
+            self.held.sort_by_key(|event| event.time_ns);
+            ready = self.held.partition_point(|event| event.time_ns <= until_ns);
+            self.earliest_ns = self.held.get(ready).map(|event| event.time_ns);
+        }
         if let Some(last) = ready.checked_sub(1) {
             self.released_ns = self.held[last].time_ns;
         }

@@ -44,6 +44,8 @@ pub enum Filing {
         is_exec: bool,
         provenance: Provenance,
     },
+    /// Not yet, because other evidence contradicts the name that the output has.
+    Stale,
     /// Nobody knows the name, and there is no use in asking again before this time.
     Unknown {
         retry_ns: u64,
@@ -91,6 +93,10 @@ pub struct Process {
     pub retry_ns: u64,
     pub fruitless_asks: u32,
     pub is_reported_unmapped: bool,
+    /// Set when a witness is known to have news of `maps`.
+    pub is_doubted: bool,
+    /// The process that `maps` descend from by forks alone, and when the first of those was.
+    pub ancestor: Option<(TaskId, u64)>,
     /// Where earlier programs had code. perf goes on using their symbols there.
     pub former_ranges: Arc<Vec<Range<u64>>>,
 }

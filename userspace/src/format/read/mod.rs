@@ -15,8 +15,6 @@ mod inflate;
 mod inline;
 mod sections;
 mod stream;
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -64,6 +62,8 @@ pub struct Contents {
     pub events: Vec<EventDesc>,
     /// The attrs that describe the records as stored, beside those in `events`.
     stored_attrs: Vec<Attr>,
+    /// EVENT_DESC's first id and name for each event. A pipe may give it before the events.
+    listed_names: Vec<(Option<u64>, Vec<u8>)>,
     pub features: Features,
     pub is_big_endian: bool,
     /// Whether it is the `data` file of a directory that has more.
@@ -101,6 +101,15 @@ pub struct Stretch {
 }
 
 impl Damage {
+    /// All that perf 6.1 does not know, by name.
+    pub fn foreign(&self) -> BTreeMap<String, u64> {
+        let records = self
+            .foreign_records
+            .iter()
+            .map(|(kind, &count)| (format!("record type {kind}"), count));
+        records.chain(self.foreign_parts.clone()).collect()
+    }
+
     fn note_foreign(&mut self, part: impl Into<String>) {
         *self.foreign_parts.entry(part.into()).or_default() += 1;
     }

@@ -1,7 +1,7 @@
 //! Takes events and header features in, keeping what perf 6.1 can read.
 
 use super::fields::Fields;
-use super::{Contents, Damage};
+use super::{Contents, Damage, limit};
 use crate::format::attr::{Attr, EventDesc, branch, field, flag, read_format};
 use crate::format::cursor::until_nul;
 use crate::format::features::id;
@@ -30,6 +30,7 @@ impl Contents {
         }
         self.stored_attrs.push(stored);
         self.events.push(EventDesc { attr, name: Vec::new(), ids });
+        self.name_event(self.events.len() - 1);
     }
 
     pub(super) fn add_feature(&mut self, id: u8, mut body: Vec<u8>, damage: &mut Damage) {
@@ -58,24 +59,30 @@ impl Contents {
         }
     }
 
-    /// Matches by id where there is one, and otherwise by position.
     fn take_names(&mut self, fields: &mut Fields) -> Option<()> {
         let (count, attr_bytes) = (fields.integer(4)?, fields.integer(4)?);
-        for index in 0..count as usize {
+        self.listed_names.clear();
+        for _ in 0..count.min(limit::EVENTS) {
             fields.skip(attr_bytes)?;
             let ids = fields.integer(4)?;
             let name = until_nul(fields.string()?).to_vec();
             let first_id = fields.integers(ids, 8)?.first_chunk().copied().map(u64::from_le_bytes);
-            let is_owner =
-                |event: &EventDesc| first_id.is_some_and(|id| event.ids.first() == Some(&id));
-            let index = if self.events.get(index).is_some_and(is_owner) {
-                index
-            } else {
-                self.events.iter().position(is_owner).unwrap_or(index)
-            };
-            self.events.get_mut(index)?.name = name;
+            self.listed_names.push((first_id, name));
         }
+        (0..self.events.len()).for_each(|index| self.name_event(index));
         Some(())
+    }
+
+    /// Matches by id where there is one, and otherwise by position.
+    fn name_event(&mut self, index: usize) {
+        let event = &mut self.events[index];
+        let is_its = |(id, _): &&(Option<u64>, _)| id.as_ref() == event.ids.first();
+        let in_place = self.listed_names.get(index);
+        if let Some((_, name)) =
+            in_place.filter(is_its).or_else(|| self.listed_names.iter().find(is_its)).or(in_place)
+        {
+            event.name = name.clone();
+        }
     }
 }
 

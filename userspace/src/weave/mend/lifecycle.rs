@@ -18,11 +18,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     pub(super) fn on_change(&mut self, change: Change) {
         match change {
             Change::Comm { task, comm, is_exec } => {
-                if is_exec {
-                    self.start_program(task);
-                }
-                let thread = self.tasks.thread_entry(task);
-                (thread.comm, thread.filing) = (Some(comm), Filing::Filed);
+                self.note_comm(task, comm, is_exec);
                 self.tell(change);
             }
             Change::Fork { task, parent, .. } => {
@@ -50,8 +46,9 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             SightingKind::Seen | SightingKind::Rename => self.learn_name(task, comm),
             SightingKind::Fork { parent } => {
                 let reported_ns = self.tasks.thread_entry(task).unconfirmed_fork_ns.take();
-                if reported_ns.is_none_or(|reported_ns| self.now_ns - reported_ns > TWIN_WINDOW_NS)
-                {
+                if reported_ns.is_none_or(|reported_ns| {
+                    self.now_ns.saturating_sub(reported_ns) > TWIN_WINDOW_NS
+                }) {
                     self.fork(task, parent);
                     self.learn_name(task, comm);
                     self.need_name(task);
@@ -116,7 +113,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         self.tell(Change::Fork { task, parent, inherits: true });
     }
 
-    fn start_program(&mut self, task: TaskId) {
+    pub(super) fn start_program(&mut self, task: TaskId) {
         self.tasks.exec(task, self.now_ns);
         // Exec ends every other thread, and the caller's own tid if it was not the main thread.
         let others = self.tasks.process_entry(task.pid).tids.iter().filter(|&&tid| tid != task.tid);
@@ -126,7 +123,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         self.note_on_cpu(task.tid);
     }
 
-    fn begin_exit(&mut self, task: TaskId, parent: TaskId) {
+    pub(super) fn begin_exit(&mut self, task: TaskId, parent: TaskId) {
         let thread = self.tasks.thread_entry(task);
         if !matches!(thread.life, Life::Exiting { .. }) {
             self.exiting.push_back((self.now_ns, task.tid));
@@ -175,7 +172,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     }
 
     fn write_exit(&mut self, tid: u32) {
-        if let Some(thread) = self.tasks.thread(tid) {
+        if let Some(thread) = self.tasks.thread(tid).filter(|_| !self.is_saved) {
             self.tell(Change::Exit {
                 task: TaskId { pid: thread.pid, tid },
                 parent: thread.life.parent(),

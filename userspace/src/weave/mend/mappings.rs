@@ -21,7 +21,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     pub(super) fn need_mappings(&mut self, sample: &Sample, attr: &Attr) -> bool {
         let task = sample.origin.task;
         let user_ip = sample.ip.filter(|_| sample.mode == Mode::User);
-        if task.pid == 0 || task.pid == TaskId::NO_ID || task.tid == TaskId::NO_ID {
+        if task.pid == 0 {
             return user_ip.is_none();
         }
         let mut is_mapped = true;
@@ -68,7 +68,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         self.verify_mappings(task);
         let process = self.tasks.process_entry(task.pid);
         process.is_sampled = true;
-        if !std::mem::replace(&mut process.are_maps_filed, true) {
+        if !std::mem::replace(&mut process.are_maps_filed, true) && !self.is_saved {
             let mut mappings: Vec<_> = process.maps.iter().cloned().collect();
             // `perf inject -j` drops a JIT's anonymous maps only after it has seen its dump file.
             mappings.sort_by_key(Mapping::is_anonymous);
@@ -79,7 +79,8 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     }
 
     pub(super) fn verify_mappings(&mut self, task: TaskId) {
-        if self.tasks.process_entry(task.pid).complete_ns < self.side_band_whole_since_ns {
+        let process = self.tasks.process_entry(task.pid);
+        if process.is_doubted || process.complete_ns < self.side_band_whole_since_ns {
             self.ask_mappings(task);
         }
     }
@@ -92,20 +93,27 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         }
         // Junk frames must not delay the question that a sample's own address raises.
         let is_urgent = is_certain && !process.is_reported_unmapped;
-        if self.now_ns > if is_urgent { process.complete_ns } else { process.retry_ns } {
+        let may_ask_after_ns = if is_urgent { process.complete_ns } else { process.retry_ns };
+        if self.now_ns > may_ask_after_ns || process.complete_ns == 0 {
             self.ask_mappings(task);
             if let Some(mapping) = self.tasks.process_entry(task.pid).maps.find(address) {
                 self.sink.note_hit(mapping);
                 return true;
             }
         }
-        self.erase_former_program(task, address);
+        if !self.is_saved {
+            self.erase_former_program(task, address);
+        }
         false
     }
 
     #[cold]
     fn ask_mappings(&mut self, task: TaskId) {
-        let answer = self.witness.mappings(task, self.now_ns);
+        let ancestor = self.tasks.process_entry(task.pid).ancestor;
+        let answer = self.witness.mappings(task, self.now_ns).or_else(|| {
+            let (ancestor, fork_ns) = ancestor?;
+            Some((self.witness.mappings(ancestor, fork_ns)?.0, Provenance::Inferred))
+        });
         let read_ns = answer.as_ref().map_or(0, |(listing, _)| listing.read_ns);
         let is_fruitful =
             answer.is_some_and(|(listing, from)| self.merge_listing(task, &listing, from));
@@ -113,7 +121,8 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         process.fruitless_asks = if is_fruitful { 0 } else { process.fruitless_asks + 1 };
         let pause_ns =
             if is_fruitful { 0 } else { FIRST_PAUSE_NS << process.fruitless_asks.min(10) };
-        process.complete_ns = read_ns.max(self.now_ns).max(self.side_band_whole_since_ns);
+        process.complete_ns = read_ns.max(self.now_ns).max(self.side_band_whole_since_ns).max(1);
+        process.is_doubted = false;
         process.retry_ns = process.complete_ns.saturating_add(pause_ns);
     }
 
@@ -126,8 +135,10 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         from: Provenance,
     ) -> bool {
         let process = self.tasks.process_entry(task.pid);
-        let is_first_look = process.complete_ns == 0 && process.program_start_ns == 0;
-        let is_suspect = !is_first_look && process.complete_ns < self.side_band_whole_since_ns;
+        let is_first_look =
+            !self.is_saved && process.complete_ns == 0 && process.program_start_ns == 0;
+        let has_had_gap = !is_first_look && process.complete_ns < self.side_band_whole_since_ns;
+        let is_suspect = has_had_gap || (process.is_doubted && from == Provenance::Observed);
         let mut added = Vec::new();
         for mapping in listing.mappings.iter().filter(|mapping| !process.maps.agrees_with(mapping))
         {
@@ -144,10 +155,12 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         for mapping in &added {
             process.maps.insert(mapping.clone());
         }
-        let is_live_in_output = process.are_maps_filed && process.is_sampled;
+        let is_live_in_output = self.is_saved || (process.are_maps_filed && process.is_sampled);
         process.are_maps_filed = is_live_in_output;
         if !is_first_look {
             self.mended.mappings += added.len() as u64;
+            self.mended.inferred_mappings +=
+                if from == Provenance::Inferred { added.len() as u64 } else { 0 };
             self.need_name(task);
             self.report(task, RepairSubject::Mappings, from);
         }

@@ -9,6 +9,7 @@
 mod lifecycle;
 mod mappings;
 mod names;
+mod saved;
 #[cfg(test)]
 mod tests;
 
@@ -24,19 +25,38 @@ use crate::event::{Body, Change, Event, Lane, MapListing, Provenance, Repair, Re
 use crate::format::attr::Attr;
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::sample::{DeferredChain, Mode, Sample};
-use crate::format::side_band::Comm;
+use crate::format::side_band::{Comm, SideBand};
 
 /// Knows things that the stream does not. It answers only for the program that was running at
 /// `time_ns`, never for an earlier or later one.
 pub trait Witness {
-    fn name(&mut self, tid: u32, time_ns: u64) -> Option<(TaskId, Comm, Provenance)>;
+    /// Whether a thread that it cannot name may take a sibling's name.
+    const INVITES_INFERENCE: bool = false;
+
+    /// The task's pid may be [`TaskId::NO_ID`], and the answer then supplies it.
+    fn name(&mut self, task: TaskId, time_ns: u64) -> Option<(TaskId, Comm, Provenance)>;
     fn mappings(&mut self, task: TaskId, time_ns: u64) -> Option<(MapListing, Provenance)>;
+}
+
+/// Knows nothing.
+impl Witness for () {
+    fn name(&mut self, _: TaskId, _: u64) -> Option<(TaskId, Comm, Provenance)> {
+        None
+    }
+
+    fn mappings(&mut self, _: TaskId, _: u64) -> Option<(MapListing, Provenance)> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mended {
     pub names: u64,
     pub mappings: u64,
+    /// These three are among the two above.
+    pub inferred_names: u64,
+    pub inferred_mappings: u64,
+    pub corrected_names: u64,
     pub unnamed_samples: u64,
     pub unmapped_samples: u64,
 }
@@ -45,6 +65,8 @@ pub struct Mender<W, S> {
     pub witness: W,
     pub sink: S,
     attrs: Vec<Attr>,
+    /// A saved file has its side-band already, and keeps it as it is.
+    is_saved: bool,
     tasks: TaskTable,
     /// The time and CPU of the event in hand, which are also those of whatever it makes us add.
     now_ns: u64,
@@ -68,6 +90,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             witness,
             sink,
             attrs,
+            is_saved: false,
             tasks: TaskTable::default(),
             now_ns: 0,
             cpu: 0,
@@ -76,6 +99,15 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             side_band_whole_since_ns: 1,
             mended: Mended::default(),
         }
+    }
+
+    /// Takes records only.
+    pub fn for_saved_file(attrs: Vec<Attr>, witness: W, sink: S) -> Self {
+        Self { is_saved: true, side_band_whole_since_ns: 0, ..Self::new(attrs, witness, sink) }
+    }
+
+    pub fn tasks(&self) -> &TaskTable {
+        &self.tasks
     }
 
     #[inline]
@@ -121,10 +153,11 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         let Some(&attr) = self.attrs.get(record.event as usize) else { return };
         match record.kind() {
             kind::SAMPLE => {
-                self.restore_ids(&mut record, &attr);
+                if !self.is_saved {
+                    self.restore_ids(&mut record, &attr);
+                }
                 if let Some(sample) = Sample::parse(&record.bytes, &attr) {
-                    self.mended.unnamed_samples += u64::from(!self.need_name(sample.origin.task));
-                    self.mended.unmapped_samples += u64::from(!self.need_mappings(&sample, &attr));
+                    self.on_sample(&sample, &attr);
                 }
             }
             kind::CALLCHAIN_DEFERRED => {
@@ -133,9 +166,28 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                     self.need_frames(origin.task, chain.user_frames.frames(Mode::User));
                 }
             }
-            _ => {}
+            _ => SideBand::parse(&record.bytes, &attr)
+                .into_iter()
+                .for_each(|found| self.follow(found)),
         }
         self.emit(Body::Record(record));
+    }
+
+    #[inline]
+    fn on_sample(&mut self, sample: &Sample, attr: &Attr) {
+        let task = sample.origin.task;
+        // Without ids there is nobody to name.
+        if task.pid == TaskId::NO_ID || task.tid == TaskId::NO_ID {
+            return;
+        }
+        if !self.need_name(task) {
+            self.mended.unnamed_samples += 1;
+            self.sink.note_unresolved(task, RepairSubject::Name, &self.tasks);
+        }
+        if !self.need_mappings(sample, attr) {
+            self.mended.unmapped_samples += 1;
+            self.sink.note_unresolved(task, RepairSubject::Mappings, &self.tasks);
+        }
     }
 
     /// perf_event has no ids for a task in its last moments (-1) or outside our pid namespace (0).

@@ -29,7 +29,9 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             Some(thread) if thread.filing == Filing::Filed => {}
             Some(thread) => _ = self.file_name(TaskId { pid: thread.pid, tid }),
             None => {
-                if let Some((task, ..)) = self.witness.name(tid, self.now_ns) {
+                if let Some((task, ..)) =
+                    self.witness.name(TaskId { pid: TaskId::NO_ID, tid }, self.now_ns)
+                {
                     self.file_name(task);
                 }
             }
@@ -46,34 +48,63 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         };
         // Some readers name a process after its main thread, and only when they first meet it.
         let main = self.tasks.thread(task.pid).filter(|main| main.comm.is_some());
-        if task.tid != task.pid && main.is_some_and(|main| main.pid == task.pid) {
+        if !self.is_saved && task.tid != task.pid && main.is_some_and(|main| main.pid == task.pid) {
             self.need_name(TaskId::main_thread(task.pid));
         }
-        match std::mem::replace(&mut self.tasks.thread_entry(task).filing, Filing::Filed) {
-            Filing::Missed { is_exec, provenance } => {
-                self.mended.names += 1;
-                self.tell(Change::Comm { task, comm, is_exec });
-                self.report(task, RepairSubject::Name, provenance);
-            }
-            _ => self.tell(Change::Comm { task, comm, is_exec: false }),
+        let filing = std::mem::replace(&mut self.tasks.thread_entry(task).filing, Filing::Filed);
+        let (is_exec, repair) = match filing {
+            Filing::Missed { is_exec, provenance } => (is_exec, Some(provenance)),
+            Filing::Stale => (false, Some(Provenance::Observed)),
+            _ => (false, None),
+        };
+        self.tell(Change::Comm { task, comm, is_exec });
+        if let Some(provenance) = repair {
+            self.mended.names += 1;
+            self.mended.inferred_names += u64::from(provenance == Provenance::Inferred);
+            self.mended.corrected_names += u64::from(filing == Filing::Stale);
+            self.report(task, RepairSubject::Name, provenance);
         }
         true
     }
 
     fn ask_name(&mut self, task: TaskId) -> Option<Comm> {
-        let thread = self.tasks.thread_entry(task);
-        if matches!(thread.filing, Filing::Unknown { retry_ns } if self.now_ns < retry_ns) {
+        let filing = self.tasks.thread_entry(task).filing;
+        // A saved file's witnesses are cheap to ask, and learn as it goes on.
+        if !self.is_saved
+            && matches!(filing, Filing::Unknown { retry_ns } if self.now_ns < retry_ns)
+        {
             return None;
         }
-        let answer = self.witness.name(task.tid, self.now_ns).filter(|(found, ..)| *found == task);
-        thread.comm = answer.map(|(_, comm, _)| comm);
-        if answer.is_none() {
-            let unknown = Filing::Unknown { retry_ns: self.now_ns.saturating_add(RETRY_NS) };
-            if !matches!(std::mem::replace(&mut thread.filing, unknown), Filing::Unknown { .. }) {
+        let answer = self.witness.name(task, self.now_ns).filter(|(found, ..)| *found == task);
+        let inferred = || {
+            Some((
+                task,
+                W::INVITES_INFERENCE.then(|| self.sibling_name(task))??,
+                Provenance::Inferred,
+            ))
+        };
+        let answer = answer.or_else(inferred);
+        let thread = self.tasks.thread_entry(task);
+        let Some((_, comm, provenance)) = answer else {
+            thread.filing = Filing::Unknown { retry_ns: self.now_ns.saturating_add(RETRY_NS) };
+            if !matches!(filing, Filing::Unknown { .. }) {
                 self.report(task, RepairSubject::Name, Provenance::Unknown);
             }
+            return None;
+        };
+        thread.comm = Some(comm);
+        if self.is_saved {
+            thread.filing = Filing::Missed { is_exec: false, provenance };
         }
-        answer.map(|(_, comm, _)| comm)
+        Some(comm)
+    }
+
+    pub(super) fn note_comm(&mut self, task: TaskId, comm: Comm, is_exec: bool) {
+        if is_exec {
+            self.start_program(task);
+        }
+        let thread = self.tasks.thread_entry(task);
+        (thread.comm, thread.filing) = (Some(comm), Filing::Filed);
     }
 
     /// Takes note of a name that the side-band has not reported, or not yet.
@@ -83,7 +114,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         if former.is_some_and(|former| former != comm)
             && !matches!(thread.filing, Filing::Missed { .. })
         {
-            thread.filing = Filing::Missed { is_exec: false, provenance: Provenance::Observed };
+            thread.filing = Filing::Stale;
         }
     }
 }

@@ -33,7 +33,11 @@ impl Machine {
 }
 
 impl Witness for Machine {
-    fn name(&mut self, tid: u32, time_ns: u64) -> Option<(TaskId, Comm, Provenance)> {
+    fn name(
+        &mut self,
+        TaskId { tid, .. }: TaskId,
+        time_ns: u64,
+    ) -> Option<(TaskId, Comm, Provenance)> {
         Some((TaskId::main_thread(tid), name(self.program_at(tid, time_ns)?), Provenance::Observed))
     }
 

@@ -1,0 +1,160 @@
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use indicatif::HumanBytes;
+
+use super::{FINE, Input};
+use crate::format::writer::Style;
+use crate::output::destination::Destination;
+use crate::saved::SavedFile;
+use crate::saved::check::of_structure;
+use crate::saved::repair::{Repaired, Request, repair};
+use crate::text::{Printable, count, say};
+
+const EXAMPLES: &str = "\
+Examples:
+  perfweave repair -i killed.data -o whole.data
+  perfweave repair -i perf.data.2 --from perf.data.1 -o named.data
+  perfweave repair --live -o named.data";
+
+/// Write a mended copy of a perf.data, which perf 6.1 and later open
+///
+/// Rebuilds the header, drops what is damaged, orders the records, merges deferred call chains and
+/// adds the names and mappings that there is evidence for. The input is never changed.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// The file to write, or - for a pipe; one that exists becomes FILE.old
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Take names, mappings and formats from this recording of the same boot
+    #[arg(long, value_name = "DONOR")]
+    from: Vec<PathBuf>,
+    /// Take names and mappings from /proc, for processes that are provably the same
+    #[arg(long)]
+    live: bool,
+    /// Compress with zstd
+    #[arg(short = 'z', long)]
+    compress: bool,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        for source in [&self.input.input].into_iter().chain(&self.from) {
+            let name = Printable::path(&self.output);
+            ensure!(
+                !would_replace(&self.output, source),
+                "writing {name} would replace {}, and repair never alters its input; choose another path with -o",
+                Printable::path(source)
+            );
+        }
+        let destination = Destination::open(&self.output)?;
+        let file = self.input.open()?;
+        let donors =
+            self.from.iter().map(|donor| SavedFile::open(donor)).collect::<Result<Vec<_>>>()?;
+        let has_aux = file.survey.has_aux_payloads;
+        ensure!(
+            !(self.compress && has_aux),
+            "perf cannot read hardware traces from a compressed file; leave out -z"
+        );
+
+        let style = Style { is_pipe: destination.is_pipe, is_compressed: self.compress };
+        let request = Request { file: &file, donors: &donors, is_live: self.live, style };
+        let repaired = repair(&request, destination.file()?).map_err(|error| {
+            match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+                Some(full @ (io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)) => {
+                    anyhow!(
+                        "cannot write {}: {full}; free some space, or choose another path with -o",
+                        Printable::path(&self.output)
+                    )
+                }
+                _ => error,
+            }
+        })?;
+        destination.put_in_place()?;
+        self.summarise(&file, &repaired);
+        Ok(FINE)
+    }
+
+    fn summarise(
+        &self,
+        file: &SavedFile,
+        &Repaired { bytes, mended, joined, ref formats }: &Repaired,
+    ) {
+        say!(
+            "Wrote {} to {} ({})",
+            count(file.survey.samples, "sample"),
+            Printable::path(&self.output),
+            HumanBytes(bytes)
+        );
+        for finding in
+            of_structure(&file.survey).iter().filter(|finding| finding.kind != "missing_formats")
+        {
+            let verb =
+                if matches!(finding.kind, "damaged_bytes" | "stray_bytes" | "damaged_records") {
+                    "Dropped"
+                } else {
+                    "Mended"
+                };
+            say!("  {verb}: {}", finding.message);
+        }
+        let both = |names, mappings| {
+            (names + mappings > 0)
+                .then(|| format!("{} and {}", count(names, "name"), count(mappings, "mapping")))
+        };
+        let some =
+            |number, noun, rest| (number > 0).then(|| format!("{}{rest}", count(number, noun)));
+        let lines = [
+            ("Restored", some(formats.from_donors, "tracepoint format", " from a donor")),
+            (
+                "Restored",
+                some(formats.from_kernel, "tracepoint format", " from the running kernel"),
+            ),
+            (
+                "Observed",
+                both(
+                    mended.names - mended.inferred_names,
+                    mended.mappings - mended.inferred_mappings,
+                ),
+            ),
+            ("Inferred", both(mended.inferred_names, mended.inferred_mappings)),
+            ("Merged", some(joined.merged, "deferred call chain", "")),
+            ("Kept", some(joined.unmatched_samples, "sample", " without user frames")),
+            (
+                "Left out for perf 6.1",
+                Some(super::listed(&file.survey.damage.foreign())).filter(|list| !list.is_empty()),
+            ),
+            (
+                "Still unknown",
+                some(
+                    formats.unknown,
+                    "tracepoint format",
+                    "; run as root on the machine that recorded, or use --from",
+                ),
+            ),
+            ("Still unknown", some(mended.unnamed_samples, "sample", " without a name")),
+            ("Still unknown", some(mended.unmapped_samples, "sample", " without a mapping")),
+        ];
+        for (label, text) in lines.into_iter().filter_map(|(label, text)| Some((label, text?))) {
+            say!("  {label}: {text}");
+        }
+    }
+}
+
+/// Whether putting a file at `output`, and so perhaps at `output.old`, would displace `source`.
+fn would_replace(output: &Path, source: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let source = identity(if source == "-" { "/dev/stdin".as_ref() } else { source });
+    let old = output.with_added_extension("old");
+    let folder = output.parent().filter(|_| {
+        output.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"data"))
+    });
+    let displaced = [Some(output), Some(&*old).filter(|_| output.is_file()), folder];
+    source.is_some()
+        && output != "-"
+        && displaced.into_iter().flatten().any(|path| identity(path) == source)
+}

@@ -1,0 +1,60 @@
+//! What the fuzz targets and the property tests do with arbitrary bytes. Any panic is a fault.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+
+use crate::format::build_id::BuildIdEntry;
+use crate::format::tracing;
+use crate::format::writer::Style;
+use crate::saved::SavedFile;
+use crate::saved::check::check;
+use crate::saved::repair::{Request, repair};
+
+pub(crate) fn in_memory(bytes: &[u8]) -> File {
+    let mut file =
+        File::from(rustix::fs::memfd_create("perf.data", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+    file.write_all(bytes).unwrap();
+    file
+}
+
+pub(crate) fn open(file: &File) -> anyhow::Result<SavedFile> {
+    SavedFile::open(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())
+}
+
+pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {
+    let output = in_memory(&[]);
+    repair(
+        &Request { file, donors, is_live: false, style: Style::default() },
+        output.try_clone().unwrap(),
+    )
+    .unwrap();
+    output
+}
+
+/// Whatever opens can be checked and repaired, and the repair is a finished file.
+pub fn recording(bytes: &[u8]) {
+    let Ok(file) = open(&in_memory(bytes)) else { return };
+    check(&file).unwrap();
+    let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
+    assert!(!output.survey.damage.is_unfinished && output.survey.damage.truncated_at.is_none());
+}
+
+/// The smaller parsers, each given the same bytes.
+pub fn metadata(bytes: &[u8]) {
+    for format in tracing::parse(bytes) {
+        let field = format.field("prev_comm");
+        let _ = (
+            format.id(),
+            format.full_name(),
+            field.map(|field| (field.integer(bytes), field.text(bytes))),
+        );
+    }
+    BuildIdEntry::parse_all(bytes).for_each(drop);
+    crate::host::process::MapsLine::parse(bytes);
+    crate::host::kernel::Kallsyms(String::from_utf8_lossy(bytes).into()).layout(&["__schedule"]);
+    crate::binaries::elf::inspect(bytes);
+    if let Some(id) = crate::format::build_id::BuildId::new(bytes) {
+        let _ = crate::binaries::elf::stamp(&in_memory(bytes), id);
+    }
+}

@@ -1,0 +1,127 @@
+//! Saved recordings, read through the same order and mend stages as a live one.
+//!
+//! A file is read twice. [`survey`] learns what only its end can tell and how far out of order it
+//! is, and then [`sorted`] gives its records by time, holding no more than that takes.
+
+pub mod check;
+pub mod evidence;
+pub mod repair;
+pub mod scheduler_events;
+pub mod sorted;
+pub mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::format::read::{self, Input};
+use crate::text::Printable;
+use sorted::Sorted;
+use survey::Survey;
+
+/// A file this small is read before a progress bar could be.
+const QUICK_BYTES: u64 = 32 << 20;
+
+pub struct SavedFile {
+    pub path: PathBuf,
+    input: Input,
+    pub survey: Survey,
+}
+
+impl SavedFile {
+    /// Takes a file, a folder that perf made, a FIFO, or `-` for standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        let opened = open_input(path).and_then(|input| {
+            let survey = Survey::take(&input, &progress_bar("Scanning", &input))?;
+            ensure!(!survey.contents.events.is_empty(), "it describes no event, so no record can be read (at offset 16); the recorder may have failed before it began");
+            Ok((input, survey))
+        });
+        let name = if path == "-" {
+            "standard input".to_owned()
+        } else {
+            Printable::path(path).to_string()
+        };
+        let (input, survey) = opened.with_context(|| format!("cannot read {name}"))?;
+        Ok(Self { path: path.to_owned(), input, survey })
+    }
+
+    /// `activity` labels the progress bar, if there is to be one.
+    pub fn sorted(&self, activity: Option<&str>) -> io::Result<Sorted> {
+        let progress = activity
+            .map_or_else(ProgressBar::hidden, |activity| progress_bar(activity, &self.input));
+        Ok(Sorted::new(self.input.records()?, &self.survey, progress))
+    }
+}
+
+fn open_input(path: &Path) -> Result<Input> {
+    if path == "-" {
+        ensure!(
+            !io::stdin().is_terminal(),
+            "it is a terminal; pipe a recording in, or give -i a file"
+        );
+        return Ok(Input::open(spool(io::stdin().lock())?)?);
+    }
+    if path.is_dir() {
+        let header = path.join("data");
+        ensure!(
+            header.is_file(),
+            "it is a folder, and not one that perf made, which has a file named data; give -i a recording"
+        );
+        let mut input = Input::open(open_file(&header)?)?;
+        // The header of an unfinished recording does not say that there are more.
+        for sibling in (0..)
+            .map(|number| path.join(format!("data.{number}")))
+            .take_while(|sibling| sibling.is_file())
+        {
+            input.add_sibling(open_file(&sibling)?)?;
+        }
+        return Ok(input);
+    }
+    let file = open_file(path)?;
+    let input = Input::open(if file.metadata()?.is_file() { file } else { spool(file)? })?;
+    ensure!(
+        !input.has_siblings(),
+        "it is only the header of a recording in several files; give -i its folder"
+    );
+    Ok(input)
+}
+
+fn open_file(path: &Path) -> Result<File> {
+    File::open(path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => {
+            anyhow!("there is no such file; name one with -i, or make one with `perfweave record`")
+        }
+        io::ErrorKind::PermissionDenied => anyhow!(
+            "permission denied; a recording belongs to whoever made it, so use sudo or chown it"
+        ),
+        _ => error.into(),
+    })
+}
+
+/// Copies what can be read only once to a nameless temporary file.
+fn spool(mut stream: impl Read) -> Result<File> {
+    let mut start = Vec::new();
+    stream.by_ref().take(16).read_to_end(&mut start)?;
+    read::check_start(&start)?;
+    let copied = tempfile::tempfile().and_then(|mut file| {
+        file.write_all(&start)?;
+        io::copy(&mut stream, &mut file).map(|_| file)
+    });
+    copied.context("cannot keep a temporary copy; point TMPDIR at a folder with room")
+}
+
+fn progress_bar(activity: &str, input: &Input) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}% of {total_bytes}");
+    match style {
+        Ok(style) if input.data_bytes() > QUICK_BYTES => ProgressBar::new(input.data_bytes())
+            .with_style(style)
+            .with_message(activity.to_owned())
+            .with_finish(ProgressFinish::AndClear),
+        _ => ProgressBar::hidden(),
+    }
+}

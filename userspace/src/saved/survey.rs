@@ -1,0 +1,165 @@
+//! The first pass over a saved file.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use indicatif::ProgressBar;
+use rustc_hash::FxHashMap;
+
+use super::sorted::{BLOCK_RECORDS, SortKeys};
+use crate::format::attr::Attr;
+use crate::format::read::{Contents, Damage, Input};
+use crate::format::record::{NO_CPU, Origin, Record, kind, misc};
+use crate::format::side_band::{KERNEL_NAME, SideBand};
+
+#[derive(Default)]
+pub struct Survey {
+    pub contents: Contents,
+    pub damage: Damage,
+    pub samples: u64,
+    pub lost: u64,
+    /// Records that came after a round marker had promised that none so old would.
+    pub disordered: u64,
+    pub has_aux_payloads: bool,
+    /// The times of the first and last timed records, or zeroes.
+    pub first_ns: u64,
+    pub last_ns: u64,
+    pub sampled_cpus: BTreeSet<u32>,
+    /// Where the kernel's code began, which differs from boot to boot where it is randomised.
+    pub kernel_start: Option<u64>,
+    /// Whether any process that predates the recording is described.
+    pub has_snapshot: bool,
+    pub program_changes: FxHashMap<u32, ProgramChanges>,
+    /// For each block of records, the earliest sort key of all that follow it.
+    pub(super) horizons: Vec<u64>,
+    pub(super) is_timed: bool,
+}
+
+/// When a pid's program was not what it had been: a fork, an exec, or (as `last_ns` only) an exit.
+#[derive(Clone, Copy)]
+pub struct ProgramChanges {
+    pub first_ns: u64,
+    pub last_ns: u64,
+}
+
+/// perf's offcpu-time totals have made-up times from here on.
+pub const FAKE_TIMES_NS: u64 = 0xffff_ffff_0000_0000;
+
+#[derive(Default)]
+struct Losses {
+    in_rings: u64,
+    in_hardware: u64,
+    /// The sums that perf appends at exit, which repeat `in_rings` and may add to it.
+    in_totals: u64,
+}
+
+impl Survey {
+    pub fn take(input: &Input, progress: &ProgressBar) -> io::Result<Self> {
+        let (mut survey, mut losses) =
+            (Self { first_ns: u64::MAX, ..Self::default() }, Losses::default());
+        let (mut reader, mut keys) = (input.records()?, SortKeys::default());
+        let (mut newest_ns, mut next_release_ns, mut released_ns) = (0, 0, 0);
+        let (mut count, mut last_cpu) = (0, NO_CPU);
+        while let Some((record, origin)) = reader.next_record()? {
+            if count % BLOCK_RECORDS == 0 {
+                survey.horizons.push(u64::MAX);
+                progress.set_position(reader.bytes_read());
+            }
+            count += 1;
+            let record_kind = record.kind();
+            if record_kind == kind::FINISHED_ROUND {
+                (released_ns, next_release_ns) = (next_release_ns, newest_ns);
+                continue;
+            }
+            if let Some(earliest) = survey.horizons.last_mut() {
+                *earliest = keys.of(record_kind, origin.time_ns).min(*earliest);
+            }
+            if (1..FAKE_TIMES_NS).contains(&origin.time_ns) {
+                survey.first_ns = survey.first_ns.min(origin.time_ns);
+                newest_ns = newest_ns.max(origin.time_ns);
+                survey.disordered += u64::from(origin.time_ns < released_ns);
+            }
+            if record_kind == kind::SAMPLE {
+                survey.samples += 1;
+                if std::mem::replace(&mut last_cpu, origin.cpu) != origin.cpu
+                    && origin.cpu < 1 << 16
+                {
+                    survey.sampled_cpus.insert(origin.cpu);
+                }
+            } else if let Some(event) = reader.contents.events.get(record.event as usize) {
+                survey.note(&record, &origin, &event.attr, &mut losses);
+            }
+        }
+
+        // Each block's own earliest key becomes that of its successors.
+        let mut later_ns = u64::MAX;
+        for horizon in survey.horizons.iter_mut().rev() {
+            later_ns = std::mem::replace(horizon, later_ns).min(later_ns);
+        }
+        survey.lost = losses.in_rings.max(losses.in_totals).saturating_add(losses.in_hardware);
+        (survey.first_ns, survey.last_ns) = (survey.first_ns.min(newest_ns), newest_ns);
+        // perf sorts only if the side-band is timed too.
+        survey.is_timed = reader
+            .contents
+            .events
+            .first()
+            .is_some_and(|first| Origin::trailer_bytes(&first.attr) > 0);
+        survey.disordered *= u64::from(survey.is_timed);
+        (survey.contents, survey.damage) = (reader.contents, reader.damage);
+        Ok(survey)
+    }
+
+    fn note(&mut self, record: &Record, origin: &Origin, attr: &Attr, losses: &mut Losses) {
+        let (header, mut body) = (record.header(), record.body());
+        let mut add_to = |sum: &mut u64, skipped_words| {
+            *sum = sum.saturating_add(body.words(skipped_words).and(body.u64()).unwrap_or(0))
+        };
+        match header.kind {
+            kind::LOST => add_to(&mut losses.in_rings, 1),
+            kind::LOST_SAMPLES if header.misc & misc::LOST_SAMPLES_FILTERED != 0 => {}
+            kind::LOST_SAMPLES if origin.time_ns == 0 => add_to(&mut losses.in_totals, 0),
+            kind::LOST_SAMPLES => add_to(&mut losses.in_hardware, 0),
+            kind::AUXTRACE => self.has_aux_payloads = true,
+            _ => {}
+        }
+        let time_ns = origin.time_ns;
+        let (task, first_ns) = match SideBand::parse(&record.bytes, attr) {
+            Some(SideBand::Mmap(mmap)) if !mmap.is_user && mmap.path.starts_with(KERNEL_NAME) => {
+                self.kernel_start = Some(mmap.span.file_offset)
+                    .filter(|&start| start != 0 && start != crate::host::kernel::HIDDEN_START);
+                return;
+            }
+            Some(SideBand::Mmap(mmap)) if time_ns == 0 => return self.has_snapshot |= mmap.is_user,
+            Some(SideBand::Fork { task, .. } | SideBand::Comm { task, is_exec: true, .. }) => {
+                (task, time_ns)
+            }
+            Some(SideBand::Exit { task, .. }) => (task, u64::MAX),
+            _ => return,
+        };
+        if time_ns != 0 && task.pid == task.tid {
+            let changes = self
+                .program_changes
+                .entry(task.pid)
+                .or_insert(ProgramChanges { first_ns, last_ns: time_ns });
+            *changes = ProgramChanges {
+                first_ns: changes.first_ns.min(first_ns),
+                last_ns: changes.last_ns.max(time_ns),
+            };
+        }
+    }
+
+    pub fn attrs(&self) -> Vec<Attr> {
+        self.contents.events.iter().map(|event| event.attr).collect()
+    }
+
+    /// Whether, as far as this file shows, the process runs one program from `time_ns` on and is
+    /// alive at the end.
+    pub fn is_unchanged_since(&self, pid: u32, time_ns: u64) -> bool {
+        self.program_changes.get(&pid).is_none_or(|changes| changes.last_ns <= time_ns)
+    }
+
+    /// The same, from the start of the file until `time_ns`.
+    pub fn is_unchanged_until(&self, pid: u32, time_ns: u64) -> bool {
+        self.program_changes.get(&pid).is_none_or(|changes| changes.first_ns > time_ns)
+    }
+}
