@@ -28,7 +28,10 @@ fn perf_sees_the_same_switches_and_loses_nothing() {
                     .map(|name| sample.field(name))
             )
         };
-        ins_and_outs.map(describe).collect()
+        ins_and_outs
+            // A dead task turns from Z to X when it is reaped, which may be between two probes' readings.
+            .map(|sample| describe(sample).replace('X', "Z"))
+            .collect()
     };
     let expected = switches(&theirs);
     assert!(expected.len() >= 6000);

@@ -123,6 +123,7 @@ fn modules_and_bpf_programs_have_symbols() {
         Place::GuestWith("6.1"),
         "
         insmod brd.ko
+        mkdir -p /lib/modules/$(uname -r); echo $HOME/loop.ko: >/lib/modules/$(uname -r)/modules.dep
         background perfweave record -q --no-samples -o other.data
         await other.data
         start -g -e cpu-clock,sched:sched_waking,kmem:kmalloc --no-sched
@@ -134,10 +135,10 @@ fn modules_and_bpf_programs_have_symbols() {
     );
     for version in VERSIONS {
         let samples = run.samples(version);
-        for (file, start) in [("[brd]", "brd_"), ("[loop]", "lo")] {
+        for (file, start) in [("[brd]", "brd_"), ("/loop.ko", "lo")] {
             let mut frames = samples.iter().flat_map(|sample| &sample.frames);
             assert!(
-                frames.any(|frame| frame.file == file && frame.symbol.starts_with(start)),
+                frames.any(|frame| frame.file.ends_with(file) && frame.symbol.starts_with(start)),
                 "perf {version}, {file}"
             );
         }

@@ -60,7 +60,7 @@ fn samples_with_another_events_id_are_reassigned_or_skipped() {
         at += (word(&bytes, at) >> 48) as usize;
     }
     // Ids 1 and 2 are the two clocks, which look alike, and 3 is sched_switch.
-    for (id, wrong_id, count) in [(3, 999_u64, 5), (3, 1, 5), (1, 999, 3)] {
+    for (id, wrong_id, count) in [(1, 999_u64, 3), (3, 999, 5), (3, 1, 5)] {
         let chosen: Vec<_> =
             sample_places.iter().filter(|&&at| word(&bytes, at) == id).take(count).collect();
         chosen

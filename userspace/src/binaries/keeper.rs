@@ -35,10 +35,8 @@ pub fn start(
     let (sender, hits) = mpsc::channel::<Arc<MappedFile>>();
     let thread = thread::Builder::new().name("perfweave-keep".into()).spawn(move || {
         let mut kept = Kept::default();
-        let modules = kernel::modules();
+        kept.keep_kernel(cache.as_mut(), kallsyms);
         hits.into_iter().for_each(|file| kept.keep(cache.as_mut(), &file));
-        let has_new_module = kernel::modules().iter().any(|module| !modules.contains(module));
-        kept.keep_kernel(cache.as_mut(), if has_new_module { Kallsyms::read() } else { kallsyms });
         kept
     })?;
     let on_hit = move |mapping: &Mapping| {

@@ -94,7 +94,9 @@ impl Decoder {
         let known = std::mem::replace(&mut self.modules, kernel::modules());
         for module in self.modules.iter().filter(|module| !known.contains(module)) {
             let mut bytes = Vec::new();
-            module.encode_as_mapping(&mut bytes, &origin, &self.attrs[0]);
+            // perf has shared out the kernel's symbols by now, so it needs the module's own file.
+            let name = kernel::module_path(&module.name).unwrap_or_else(|| module.name.clone());
+            KernelCode { name, ..*module }.encode_as_mapping(&mut bytes, &origin, &self.attrs[0]);
             let body = Body::Record(Record { bytes: bytes.into(), event: 0 });
             order.push(Event { time_ns: origin.time_ns, cpu: origin.cpu, body });
         }

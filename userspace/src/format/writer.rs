@@ -191,7 +191,12 @@ fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {
     }
     for (&id, body) in features {
         // A section too large for a record is left out; perf then takes names from the formats.
-        if id != id::TRACING_DATA && body.len() + 2 * HEADER_BYTES <= RECORD_BYTES_LIMIT {
+        // perf would take a topology's padding for its next, optional part.
+        let is_misread = id == id::CPU_TOPOLOGY && !body.len().is_multiple_of(8);
+        if id != id::TRACING_DATA
+            && !is_misread
+            && body.len() + 2 * HEADER_BYTES <= RECORD_BYTES_LIMIT
+        {
             Builder::new(&mut out, kind::FEATURE, 0)
                 .put(&u64::from(id))
                 .put(&body[..])

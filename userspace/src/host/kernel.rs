@@ -104,6 +104,18 @@ pub fn modules() -> Vec<KernelCode> {
     )
 }
 
+/// The file of a module named as in `[ext4]`.
+pub fn module_path(name: &[u8]) -> Option<Vec<u8>> {
+    let folder = std::path::Path::new("/lib/modules").join(release());
+    let listing = super::read_text(folder.join("modules.dep"))?;
+    let name_of = |path: &str| {
+        Some(format!("[{}]", path.rsplit('/').next()?.split('.').next()?.replace('-', "_")))
+    };
+    let mut paths = listing.lines().filter_map(|line| line.split(':').next());
+    let path = paths.find(|path| name_of(path).is_some_and(|found| found.as_bytes() == name))?;
+    Some(folder.join(path).into_os_string().into_encoded_bytes())
+}
+
 fn without_overlap(mut codes: Vec<KernelCode>) -> Vec<KernelCode> {
     codes.sort_by_key(|code| code.start);
     for index in 1..codes.len() {

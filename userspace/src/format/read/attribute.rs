@@ -99,9 +99,9 @@ impl Attribution {
             own => {
                 let mut fitting = (0..attrs.len() as u32).filter(|&event| fit(event) == Fit::Exact);
                 match (fitting.next(), fitting.next(), own) {
-                    // Bytes to spare are suspect only beside a twin on the same tracepoint.
+                    // Bytes to spare count against it only if a payload names the other event.
                     (other, _, Some((event, Fit::Loose)))
-                        if other.is_none_or(|other| !are_twins(attrs, event, other)) =>
+                        if other.is_none_or(|other| !has_payload(&attrs[other as usize])) =>
                     {
                         event
                     }
@@ -160,9 +160,9 @@ impl Attribution {
     }
 }
 
-fn are_twins(attrs: &[Attr], one: u32, other: u32) -> bool {
-    let (one, other) = (&attrs[one as usize], &attrs[other as usize]);
-    (one.kind, one.config) == (other.kind, other.config)
+#[inline]
+fn has_payload(attr: &Attr) -> bool {
+    attr.kind == attr::kind::TRACEPOINT && attr.carries(field::RAW)
 }
 
 #[inline]
@@ -170,11 +170,10 @@ fn fit(record: &mut [u8], attr: &Attr, is_big_endian: bool) -> Fit {
     let Some(Walked { end, raw_at, .. }) = walk_sample(record, attr, is_big_endian) else {
         return Fit::No;
     };
-    let is_tracepoint = attr.kind == attr::kind::TRACEPOINT && attr.carries(field::RAW);
     // A payload begins with its tracepoint's id.
     let mut payload_id =
         record.get(raw_at..).and_then(<[u8]>::first_chunk::<2>).copied().unwrap_or_default();
-    if is_tracepoint
+    if has_payload(attr)
         && Fields::new(&mut payload_id, 0, is_big_endian).integer(2) != Some(attr.config)
     {
         return Fit::No;

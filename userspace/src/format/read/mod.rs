@@ -62,8 +62,6 @@ pub struct Contents {
     pub events: Vec<EventDesc>,
     /// The attrs that describe the records as stored, beside those in `events`.
     stored_attrs: Vec<Attr>,
-    /// EVENT_DESC's first id and name for each event. A pipe may give it before the events.
-    listed_names: Vec<(Option<u64>, Vec<u8>)>,
     pub features: Features,
     pub is_big_endian: bool,
     /// Whether it is the `data` file of a directory that has more.

@@ -1,7 +1,9 @@
 //! Takes events and header features in, keeping what perf 6.1 can read.
 
+use rustc_hash::FxHashMap;
+
 use super::fields::Fields;
-use super::{Contents, Damage, limit};
+use super::{Contents, Damage};
 use crate::format::attr::{Attr, EventDesc, branch, field, flag, read_format};
 use crate::format::cursor::until_nul;
 use crate::format::features::id;
@@ -30,7 +32,6 @@ impl Contents {
         }
         self.stored_attrs.push(stored);
         self.events.push(EventDesc { attr, name: Vec::new(), ids });
-        self.name_event(self.events.len() - 1);
     }
 
     pub(super) fn add_feature(&mut self, id: u8, mut body: Vec<u8>, damage: &mut Damage) {
@@ -59,30 +60,25 @@ impl Contents {
         }
     }
 
+    /// Matches by id where there is one, and otherwise by position. Like perf, it has no use for
+    /// names that an old pipe gives before its events.
     fn take_names(&mut self, fields: &mut Fields) -> Option<()> {
         let (count, attr_bytes) = (fields.integer(4)?, fields.integer(4)?);
-        self.listed_names.clear();
-        for _ in 0..count.min(limit::EVENTS) {
+        let first_ids = self
+            .events
+            .iter()
+            .enumerate()
+            .filter_map(|(index, event)| Some((*event.ids.first()?, index)));
+        let by_first_id: FxHashMap<_, _> = first_ids.collect();
+        for position in 0..self.events.len().min(count as usize) {
             fields.skip(attr_bytes)?;
             let ids = fields.integer(4)?;
             let name = until_nul(fields.string()?).to_vec();
             let first_id = fields.integers(ids, 8)?.first_chunk().copied().map(u64::from_le_bytes);
-            self.listed_names.push((first_id, name));
+            self.events[*first_id.and_then(|id| by_first_id.get(&id)).unwrap_or(&position)].name =
+                name;
         }
-        (0..self.events.len()).for_each(|index| self.name_event(index));
         Some(())
-    }
-
-    /// Matches by id where there is one, and otherwise by position.
-    fn name_event(&mut self, index: usize) {
-        let event = &mut self.events[index];
-        let is_its = |(id, _): &&(Option<u64>, _)| id.as_ref() == event.ids.first();
-        let in_place = self.listed_names.get(index);
-        if let Some((_, name)) =
-            in_place.filter(is_its).or_else(|| self.listed_names.iter().find(is_its)).or(in_place)
-        {
-            event.name = name.clone();
-        }
     }
 }
 
