@@ -7,6 +7,7 @@ mod command_line;
 mod kernel;
 mod peers;
 mod readers;
+mod reports;
 mod saved;
 mod scale;
 mod support;

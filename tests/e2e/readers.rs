@@ -99,8 +99,7 @@ fn jit_code_has_symbols_by_map_and_by_dump() {
         record -- sh -c 'work_a jit:map spin:80; work_a jit:dump spin:80'
         mv /tmp/perf-$(head -n 1 truth | cut -d ' ' -f 1).map perf.map");
     let [mapped, dumped] = &run.spins()[..] else { panic!() };
-    let map = tempfile::TempPath::try_from_path(format!("/tmp/perf-{}.map", mapped.tid)).unwrap();
-    std::fs::copy(run.path("perf.map"), &map).unwrap();
+    let _map = run.restore_perf_map(mapped.tid);
     for version in VERSIONS {
         mapped.assert_resolved(&run.samples(version), version);
         run.perf(version, "inject -j -i perf.data -o jitted.data");

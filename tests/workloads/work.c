@@ -20,9 +20,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "delays.h"
+
 #define PAGE_BYTES ((size_t)sysconf(_SC_PAGESIZE))
 #define SPIN_BYTES 64
-#define MUST(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
 
 typedef void (*spinner)(volatile int *);
 extern const char spin_name[];
@@ -34,12 +35,6 @@ static void *library;
 static volatile int is_over;
 
 static void *run(void *steps);
-
-static uint64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
 
 static void end_spin(int signal) { is_over = signal; }
 
@@ -226,6 +221,15 @@ static void step(char **steps) {
     ON("sleep") sleep_caller(number);
     ON("pingpong") ping_pong(number);
     ON("syscalls") while (number--) syscall(SYS_getpgid, 0);
+    ON("burn") burn(number);
+    ON("tick") tick(number);
+    ON("pause") pause();
+    ON("fifo") become_real_time(number);
+    ON("nice") MUST(nice(number) == number);
+    ON("join") join_cgroup(text);
+    ON("lock") take_lock(text);
+    ON("unlock") release_lock();
+    ON("netflood") flood_loopback(number);
     ON("cpu") pin(number);
     ON("name") prctl(PR_SET_NAME, text);
     ON("fork") become_child(fork());

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::fact::Fact;
 use crate::format::record::{Record, TaskId};
 use crate::format::side_band::{ANONYMOUS, Comm, FileId, Mmap, SideBand, Span};
 
@@ -32,6 +33,7 @@ pub enum Body {
     Sighting(Sighting),
     /// A process as /proc showed it.
     Snapshot(Arc<Snapshot>),
+    Fact(Fact),
     Gap(Gap),
     Repair(Repair),
 }
@@ -44,6 +46,10 @@ pub struct Switch {
     pub next_prio: i16,
     pub prev_state: TaskState,
     pub is_preemption: bool,
+    /// Whether the outgoing task has spent its cgroup's quota.
+    pub is_throttled: bool,
+    /// Whether it blocks for a device.
+    pub is_in_io: bool,
     /// Set for a task whose other events `--only-target` drops.
     pub prev_is_bystander: bool,
     pub next_is_bystander: bool,
@@ -75,6 +81,18 @@ pub struct Placement {
     pub prio: i16,
     /// The CPU that the task belonged to until now.
     pub cpu: u16,
+    pub context: Context,
+}
+
+/// What the CPU was doing. Unless it is `Task`, the current task had no part in the event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    Task,
+    Timer,
+    HardIrq,
+    SoftIrq,
+    /// An interrupt, in a file that does not say whether it was a timer's.
+    SomeInterrupt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -228,6 +246,7 @@ pub enum Lane {
     SideBand,
     /// With the index of the ring's first event.
     Samples(u32),
+    OffCpu,
 }
 
 /// Notes in the file itself that the mend stage added something, or could not.

@@ -7,9 +7,12 @@ use std::os::fd::AsRawFd;
 use crate::format::build_id::BuildIdEntry;
 use crate::format::tracing;
 use crate::format::writer::Style;
+use crate::report::Filter;
+use crate::report::latency::{Grouping, Latencies};
 use crate::saved::SavedFile;
 use crate::saved::check::check;
 use crate::saved::repair::{Request, repair};
+use crate::saved::replay::Replay;
 
 pub(crate) fn in_memory(bytes: &[u8]) -> File {
     let mut file =
@@ -25,7 +28,7 @@ pub(crate) fn open(file: &File) -> anyhow::Result<SavedFile> {
 pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {
     let output = in_memory(&[]);
     repair(
-        &Request { file, donors, is_live: false, style: Style::default() },
+        &Request { file, donors, is_live: false, asks_kernel: false, style: Style::default() },
         output.try_clone().unwrap(),
     )
     .unwrap();
@@ -36,6 +39,11 @@ pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {
 pub fn recording(bytes: &[u8]) {
     let Ok(file) = open(&in_memory(bytes)) else { return };
     check(&file).unwrap();
+    if let Ok(replay) = Replay::new(&file) {
+        let filter =
+            Filter { pids: vec![], tids: vec![], comms: vec![], cpus: None, window: 0..u64::MAX };
+        replay.play("", Latencies::new(Grouping::Thread, filter)).unwrap();
+    }
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
     assert!(!output.survey.damage.is_unfinished && output.survey.damage.truncated_at.is_none());
 }

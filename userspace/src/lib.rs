@@ -6,13 +6,17 @@ mod binaries;
 mod capture;
 mod cli;
 mod event;
+mod fact;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod host;
 mod output;
 mod record;
+mod report;
 mod saved;
+mod sched;
+mod symbols;
 mod sys;
 #[cfg(test)]
 mod testing;

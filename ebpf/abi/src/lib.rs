@@ -21,6 +21,9 @@ pub const OUTSIDER: u32 = PID_LIMIT;
 /// Entries in the table of when each process last began a program, indexed by pid modulo this.
 pub const PROGRAM_START_ENTRIES: u32 = 1 << 16;
 
+/// Entries in the table of blocked tasks under `--off-cpu`, indexed by tid modulo this.
+pub const BLOCK_ENTRIES: u32 = 1 << 15;
+
 /// The table of targets has a byte for each pid, in pages because array values are 8-aligned.
 pub mod marks {
     pub const PAGE_BYTES: u32 = 4096;

@@ -8,7 +8,7 @@ use crate::slot::Slot;
 pub const DOORBELL: u32 = 0;
 /// A [`Spill`].
 pub const SPILL: u32 = 1;
-/// A [`Task`], sent when a task is first met and when it no longer looks as last described.
+/// A [`Seen`], sent when a task is first met and when it no longer looks as last described.
 pub const SEEN: u32 = 2;
 /// A [`Task`]; `other` is the parent.
 pub const FORK: u32 = 3;
@@ -22,6 +22,12 @@ pub const EXEC: u32 = 6;
 pub const EXIT: u32 = 7;
 /// A bare header: a kernel module has been loaded, which the side-band never says.
 pub const MODULE: u32 = 8;
+/// A [`Throttle`].
+pub const THROTTLE: u32 = 9;
+/// The [`Stacks`] of a task that is switched in after a long block.
+pub const BLOCK_STACKS: u32 = 10;
+/// The [`Stacks`] of whoever ends such a block.
+pub const WAKER_STACKS: u32 = 11;
 
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -66,5 +72,50 @@ pub struct Exec {
     pub filename: [u8; 200],
 }
 
+pub const AFFINITY_WORDS: usize = 8;
+
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Seen {
+    pub task: Task,
+    pub policy: u64,
+    pub cgroup_id: u64,
+    /// Bits past the machine's last CPU mean nothing.
+    pub affinity: [u64; AFFINITY_WORDS],
+}
+
+/// The state of a quota as a long wait under it ends.
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Throttle {
+    pub header: Header,
+    pub tid: u32,
+    /// Nonzero if the task was throttled when it left the CPU.
+    pub left_throttled: u32,
+    pub wait_ns: u64,
+    /// Since its queue on this CPU last became throttled.
+    pub since_throttle_ns: u64,
+    pub next_refill_ns: u64,
+    pub cgroup_id: u64,
+    pub quota_ns: u64,
+    pub period_ns: u64,
+}
+
+/// Innermost first, and padded with zeroes.
+pub type Frames = [u64; 48];
+
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Stacks {
+    pub header: Header,
+    pub ids: Ids,
+    pub blocked_tid: u64,
+    pub blocked_ns: u64,
+    pub kernel_frames: Frames,
+    pub user_frames: Frames,
+}
+
+const _: () =
+    assert!(size_of::<Seen>() == 136 && size_of::<Throttle>() == 72 && size_of::<Stacks>() == 808);
 const _: () = assert!(size_of::<Spill>() == 48 && size_of::<Task>() == 56);
 const _: () = assert!(size_of::<Exec>() == 256);

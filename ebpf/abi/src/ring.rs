@@ -43,7 +43,24 @@ pub struct Control<Word> {
     pub lost_lifecycle: Word,
     /// Grows whenever this CPU takes a step towards online or offline.
     pub hotplug_steps: Word,
-    pub padding: [Word; 9],
+    /// Stacks dropped.
+    pub lost_stacks: Word,
+    /// Bits of [`context`].
+    pub context: Word,
+    /// When the interrupts in progress began, if they are being timed.
+    pub hard_start_ns: Word,
+    pub soft_start_ns: Word,
+    pub padding: [Word; 5],
+}
+
+/// What a CPU is in the middle of. With no bit set, it is running a task.
+pub mod context {
+    pub const HARD: u64 = 1;
+    pub const SOFT: u64 = 2;
+    /// A high-resolution timer's handler.
+    pub const TIMER: u64 = 4;
+    /// One of the soft interrupts that run timers.
+    pub const SOFT_TIMER: u64 = 8;
 }
 
 const _: () = assert!(size_of::<Control<u64>>() == 128);

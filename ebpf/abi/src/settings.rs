@@ -17,6 +17,8 @@ pub mod target {
 #[derive(Clone, Copy, FromZeros, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Settings {
+    /// The shortest block whose stacks are wanted, or zero for none.
+    pub off_cpu_min_ns: u64,
     pub target_cgroup_id: u64,
     /// Where a `css_set` keeps the target's controller, or [`ABSENT`] for the unified hierarchy.
     pub target_css_offset: u32,
@@ -29,6 +31,12 @@ pub struct Settings {
     pub pid_namespace_inode: u32,
     /// Nonzero where `sched_switch` passes the outgoing state (Linux 5.18).
     pub switch_has_state: u32,
+    /// Like `target_css_offset`, for the cpu controller.
+    pub cpu_css_offset: u32,
+    /// How many words of an affinity mask are in use.
+    pub affinity_words: u32,
+    /// Nonzero to record each interrupt.
+    pub times_interrupts: u32,
     pub offsets: Offsets,
 }
 
@@ -62,4 +70,19 @@ pub struct Offsets {
     pub css_parent: u32,
     pub cgroup_node: u32,
     pub node_id: u32,
+    pub task_policy: u32,
+    pub task_affinity: u32,
+    /// In bits, not bytes.
+    pub task_in_iowait_bit: u32,
+    pub task_throttled: u32,
+    pub cfs_rq_throttle_count: u32,
+    pub cfs_rq_throttled_at: u32,
+    /// The clock that `cfs_rq_throttled_at` is on.
+    pub rq_throttle_clock: u32,
+    pub cfs_rq_group: u32,
+    pub group_parent: u32,
+    pub group_quota: u32,
+    pub group_period: u32,
+    pub group_next_refill: u32,
+    pub group_times_throttled: u32,
 }

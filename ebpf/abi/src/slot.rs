@@ -41,6 +41,8 @@ pub const SWITCH: u64 = 1;
 pub const WAKING: u64 = 2;
 pub const WAKEUP_NEW: u64 = 3;
 pub const MIGRATE: u64 = 4;
+pub const HARD_IRQ: u64 = 5;
+pub const SOFT_IRQ: u64 = 6;
 
 pub const TIME_NS: Field = field(0, 0, 63);
 pub const KIND: Field = field(1, 0, 4);
@@ -61,6 +63,8 @@ pub mod switch {
     /// Set for a task whose other events `--only-target` drops.
     pub const CURRENT_IS_BYSTANDER: Field = field(1, 53, 1);
     pub const SUBJECT_IS_BYSTANDER: Field = field(1, 54, 1);
+    pub const IS_THROTTLED: Field = field(1, 55, 1);
+    pub const IS_IN_IO: Field = field(1, 56, 1);
     pub const CURRENT_PRIO: Field = field(2, 31, 8);
     /// The outgoing task's state, as the kernel holds it.
     pub const STATE: Field = field(2, 39, 16);
@@ -76,4 +80,22 @@ pub mod placement {
     /// The CPU that the subject belongs to.
     pub const CPU: Field = field(3, 0, 16);
     pub const DESTINATION_CPU: Field = field(3, 16, 16);
+    /// Bits of [`crate::ring::context`].
+    pub const CONTEXT: Field = field(3, 32, 4);
+}
+
+/// Fields of an interrupt, whose time is its end.
+pub mod interrupt {
+    use super::{Field, field};
+
+    /// A soft interrupt's vector, a device's irq, or one of the three below.
+    pub const NUMBER: Field = field(2, 0, 33);
+    pub const DURATION_NS: Field = field(3, 0, 63);
+
+    pub const LOCAL_TIMER: u64 = 1 << 32;
+    pub const FUNCTION_CALL: u64 = LOCAL_TIMER + 1;
+    pub const IRQ_WORK: u64 = LOCAL_TIMER + 2;
+
+    pub const TIMER_SOFTIRQ: u32 = 1;
+    pub const HRTIMER_SOFTIRQ: u32 = 8;
 }

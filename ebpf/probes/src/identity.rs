@@ -1,12 +1,14 @@
-//! Who a task is. Scheduler records carry only ids; a name travels when the task is first met and
+//! Who a task is. Scheduler records carry only ids; a description travels when the task is first met and
 //! again whenever it differs from what was last sent, so a dropped record heals by itself.
 
 use perfweave_abi::OUTSIDER;
 use perfweave_abi::lifecycle::{self, Ids};
+use perfweave_abi::settings::ABSENT;
 
 use crate::kernel::{Address, Typed, current_global_tid, offset, setting};
 use crate::maps::{MEMO_ENTRIES_LOG2, MEMOS, Memo, NAMESPACE};
 use crate::output::{Cpu, send_if_roomy};
+use crate::target::{cgroup_id, cgroup_of};
 
 const ID_BITS: u32 = 23;
 const ID_MASK: u64 = (1 << ID_BITS) - 1;
@@ -40,6 +42,7 @@ impl Known {
             word = (tag << ID_BITS | u64::from(ids.pid)) << ID_BITS | u64::from(ids.tid);
             memo.digest.set(0);
             memo.run_delay_ns.set(0);
+            memo.left_throttled.set(0);
             memo.ids.set(word);
         }
         let ids = Ids { pid: (word >> ID_BITS & ID_MASK) as u32, tid: (word & ID_MASK) as u32 };
@@ -67,15 +70,31 @@ impl Known {
             return;
         }
         let comm = offset!(task_comm);
-        let digest = mix(mix(0, task.read(comm)), task.read(comm + 8)) | 1;
-        if self.memo.digest.get() != digest {
-            self.describe(cpu, task.address(), digest);
+        let mut digest = mix(task.read::<u32>(offset!(task_policy)).into(), task.read(comm));
+        digest = mix(digest, task.read(comm + 8));
+        if offset!(task_css_set) != ABSENT {
+            digest = mix(digest, task.follow(offset!(task_css_set)).distance_from(task));
+        }
+        for word in 0..lifecycle::AFFINITY_WORDS as u32 {
+            if word == setting!(affinity_words) {
+                break;
+            }
+            digest = mix(digest, task.read(offset!(task_affinity) + 8 * word));
+        }
+        if self.memo.digest.get() != digest | 1 {
+            self.describe(cpu, task.address(), digest | 1);
         }
     }
 
     #[inline(always)]
     fn describe(self, cpu: Cpu, task: Address, digest: u64) {
-        if send_if_roomy(&self.record(cpu, lifecycle::SEEN, task)) {
+        let record = lifecycle::Seen {
+            task: self.record(cpu, lifecycle::SEEN, task),
+            policy: task.read::<u32>(offset!(task_policy)).into(),
+            cgroup_id: cgroup_id(cgroup_of(task, setting!(cpu_css_offset))),
+            affinity: task.read(offset!(task_affinity)),
+        };
+        if send_if_roomy(&record) {
             self.memo.digest.set(digest);
         }
     }

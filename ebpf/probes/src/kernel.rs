@@ -1,6 +1,8 @@
 //! Reading kernel structures at offsets that the recorder found in the kernel's BTF.
 
-use aya_ebpf::helpers;
+use aya_ebpf::bindings::BPF_F_USER_STACK;
+use aya_ebpf::{EbpfContext, helpers};
+use perfweave_abi::lifecycle::Frames;
 use perfweave_abi::settings::Settings;
 
 #[unsafe(link_section = "license")]
@@ -49,6 +51,12 @@ impl Typed {
         Self(self.read(offset))
     }
 
+    /// The verifier allows a pointer no arithmetic but addition. The difference of two is a number.
+    #[inline(always)]
+    pub fn distance_from(self, other: Self) -> u64 {
+        core::hint::black_box(self.0 as u64).wrapping_sub(other.0 as u64)
+    }
+
     #[inline(always)]
     pub fn address(self) -> Address {
         Address(self.0 as u64)
@@ -85,6 +93,18 @@ impl Address {
         Self(self.read(offset))
     }
 
+    #[inline(always)]
+    pub fn bit(self, bit_offset: u32) -> bool {
+        self.read::<u8>(bit_offset / 8) >> (bit_offset % 8) & 1 == 1
+    }
+
+    #[inline(always)]
+    pub fn copy_to(self, to: &mut Frames) {
+        let (to, size) = (to.as_mut_ptr().cast(), size_of::<Frames>() as u32);
+        // SAFETY: the helper writes exactly the destination, and survives a bad source.
+        unsafe { helpers::generated::bpf_probe_read_kernel(to, size, self.0 as _) };
+    }
+
     /// Copies the string at this address, cut to fit and always ended by a NUL.
     #[inline(always)]
     pub fn copy_string<const N: usize>(self, to: &mut [u8; N]) {
@@ -115,4 +135,27 @@ pub fn this_cpu() -> u32 {
 #[inline(always)]
 pub fn current_global_tid() -> u32 {
     helpers::bpf_get_current_pid_tgid() as u32
+}
+
+/// The current task's kernel or user frames. The verifier checks `to`.
+#[inline(always)]
+pub fn own_stack(context: &impl EbpfContext, to: *mut Frames, is_user: bool) {
+    let flags = if is_user { BPF_F_USER_STACK.into() } else { 0 };
+    // SAFETY: the helper fills exactly the destination, with zeroes after the last frame.
+    unsafe {
+        helpers::generated::bpf_get_stack(
+            context.as_ptr(),
+            to.cast(),
+            size_of::<Frames>() as u32,
+            flags,
+        )
+    };
+}
+
+/// The kernel frames of a task that is not running.
+#[inline(always)]
+pub fn parked_stack(task: Typed, to: &mut Frames) {
+    let (task, to) = (task.0.cast_mut().cast(), to.as_mut_ptr().cast());
+    // SAFETY: as above, and the verifier knows the task for one.
+    unsafe { helpers::generated::bpf_get_task_stack(task, to, size_of::<Frames>() as u32, 0) };
 }

@@ -11,8 +11,10 @@ mod identity;
 mod kernel;
 #[expect(unsafe_code, reason = "shares map memory with other CPUs and the recorder")]
 mod maps;
+mod off_cpu;
 mod output;
 mod target;
+mod throttle;
 
 #[cfg(target_arch = "bpf")]
 #[panic_handler]

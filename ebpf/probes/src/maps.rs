@@ -3,9 +3,10 @@
 
 use core::cell::UnsafeCell;
 
-use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
+use perfweave_abi::lifecycle::{Frames, Stacks};
 use perfweave_abi::{PROGRAM_START_ENTRIES, marks, ring};
 
 /// Map memory, which other CPUs and the recorder may change at any time.
@@ -26,6 +27,14 @@ impl<T: Copy> Shared<T> {
     pub fn set(&self, value: T) {
         // SAFETY: the cell is valid map memory.
         unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
+impl Shared<Frames> {
+    /// For helpers to read and write. Only the CPU that holds the task's run queue does.
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *mut Frames {
+        self.0.get()
     }
 }
 
@@ -53,6 +62,17 @@ pub struct Memo {
     pub digest: Shared<u64>,
     /// The kernel's total of the task's waits at its last switch-in plus one, or zero.
     pub run_delay_ns: Shared<u64>,
+    /// Nonzero if it last left the CPU because its quota was spent.
+    pub left_throttled: Shared<u64>,
+}
+
+/// A task that is blocked, under `--off-cpu`.
+#[repr(C)]
+pub struct Block {
+    /// Zero once it runs again.
+    pub tid: Shared<u64>,
+    pub since_ns: Shared<u64>,
+    pub user_frames: Shared<Frames>,
 }
 
 /// The recorder's pid namespace, learnt from one of its own threads.
@@ -80,3 +100,15 @@ pub static PROGRAM_STARTS: Array<Shared<u64>> =
 #[map]
 pub static MARKS: Array<[Shared<u8>; marks::PAGE_BYTES as usize]> =
     Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static BLOCKS: Array<Block> = Array::with_max_entries(1, 0);
+
+/// Sends a record too large for the stack. `fill` sets every field.
+#[inline(always)]
+pub fn send_in_place(fill: impl FnOnce(&mut Stacks)) -> bool {
+    let Some(mut entry) = LIFECYCLE.reserve::<Stacks>(0) else { return false };
+    // SAFETY: the memory holds earlier records or zeroes, and any bytes make a valid `Stacks`.
+    fill(unsafe { entry.assume_init_mut() });
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+    true
+}

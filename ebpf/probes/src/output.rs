@@ -85,6 +85,17 @@ pub fn send_if_roomy<T>(record: &T) -> bool {
     send_within(record, setting!(lifecycle_bytes) / 2)
 }
 
+/// Stacks leave room for everything else.
+#[inline(always)]
+pub fn has_room_for_stacks(cpu: Cpu) -> bool {
+    let unread_bytes = LIFECYCLE.query(BPF_RB_AVAIL_DATA.into());
+    let eighths = (8 * unread_bytes).checked_div(setting!(lifecycle_bytes).into()).unwrap_or(0);
+    if eighths == 1 {
+        cpu.ring_doorbell();
+    }
+    eighths < 3
+}
+
 #[inline(always)]
 fn send_within<T>(record: &T, limit_bytes: u32) -> bool {
     let unread_bytes = LIFECYCLE.query(BPF_RB_AVAIL_DATA.into());

@@ -40,16 +40,26 @@ fn has_mark(id: u32, wanted: u8) -> bool {
     mark_of(id).is_some_and(|mark| mark.get() & wanted != 0)
 }
 
+/// The task's cgroup in the hierarchy that `css_offset` stands for.
 #[inline(always)]
-fn is_in_target_cgroup(task: Address) -> bool {
+pub fn cgroup_of(task: Address, css_offset: u32) -> Address {
     let css_set = task.follow(offset!(task_css_set));
-    let mut cgroup = match setting!(target_css_offset) {
+    match css_offset {
         ABSENT => css_set.follow(offset!(css_set_unified)),
         controller => css_set.follow(controller).follow(offset!(css_cgroup)),
-    };
+    }
+}
+
+#[inline(always)]
+pub fn cgroup_id(cgroup: Address) -> u64 {
+    cgroup.follow(offset!(cgroup_node)).read(offset!(node_id))
+}
+
+#[inline(always)]
+fn is_in_target_cgroup(task: Address) -> bool {
+    let mut cgroup = cgroup_of(task, setting!(target_css_offset));
     for _ in 0..CGROUP_DEPTH_LIMIT {
-        let id: u64 = cgroup.follow(offset!(cgroup_node)).read(offset!(node_id));
-        if id == setting!(target_cgroup_id) {
+        if cgroup_id(cgroup) == setting!(target_cgroup_id) {
             return true;
         }
         // A cgroup begins with a state of its own, whose parent begins the parent cgroup.

@@ -2,6 +2,7 @@
 //! so one often serves several cases.
 
 mod call_chains;
+mod causes;
 mod guest;
 mod mending;
 mod overload;

@@ -9,8 +9,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::LazyLock;
 
-use tempfile::TempDir;
+use tempfile::{TempDir, TempPath};
+use xtask::tools::Architecture;
 
 pub use stage::Place;
 
@@ -67,9 +69,25 @@ impl Run {
         self
     }
 
+    /// perfweave for this machine, which is not the guest's if that has another processor.
+    pub fn program(&self) -> PathBuf {
+        static NATIVE: LazyLock<PathBuf> = LazyLock::new(|| match Place::architecture() {
+            Architecture::HOST => stage::programs().join("perfweave"),
+            _ => xtask::rust::build_perfweave(Architecture::HOST).unwrap(),
+        });
+        NATIVE.clone()
+    }
+
+    /// Puts `perf.map` where readers look for a JIT's symbols, until the result is dropped.
+    pub fn restore_perf_map(&self, pid: u64) -> TempPath {
+        let map = TempPath::try_from_path(format!("/tmp/perf-{pid}.map")).unwrap();
+        fs::copy(self.path("perf.map"), &map).unwrap();
+        map
+    }
+
     /// Runs perfweave on this machine, for the commands that only read files.
     pub fn try_perfweave(&self, arguments: &str) -> Output {
-        let mut perfweave = Command::new(stage::programs().join("perfweave"));
+        let mut perfweave = Command::new(self.program());
         perfweave
             .args(arguments.split(' '))
             .current_dir(self.folder())

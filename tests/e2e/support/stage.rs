@@ -99,14 +99,17 @@ pub fn programs() -> &'static Path {
                 .unwrap();
         };
         for x in ["a", "b"] {
-            compile(&format!("work_{x}"), &format!("-DSPIN=spin_{x} -Wl,--build-id work.c spin.c"));
+            compile(
+                &format!("work_{x}"),
+                &format!("-DSPIN=spin_{x} -Wl,--build-id work.c delays.c spin.c"),
+            );
             compile(
                 &format!("fixed_{x}"),
-                &format!("-DSPIN=spin_{x} -Wl,--build-id -no-pie work.c spin.c"),
+                &format!("-DSPIN=spin_{x} -Wl,--build-id -no-pie work.c delays.c spin.c"),
             );
             compile(
                 &format!("bare_{x}"),
-                &format!("-DSPIN=spin_{x} -Wl,--build-id=none work.c spin.c"),
+                &format!("-DSPIN=spin_{x} -Wl,--build-id=none work.c delays.c spin.c"),
             );
             compile(
                 &format!("lib_{x}.so"),

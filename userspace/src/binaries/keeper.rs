@@ -96,11 +96,8 @@ impl Kept {
     /// The header's BUILD_ID section.
     pub fn section(&self) -> Vec<u8> {
         let modules = kernel::modules().into_iter().filter_map(|module| {
-            let name = String::from_utf8_lossy(&module.name);
-            let id = build_id_in_sysfs(&format!(
-                "/sys/module/{}/notes/.note.gnu.build-id",
-                name.trim_matches(['[', ']'])
-            ))?;
+            let name = kernel::module_name(&module.name);
+            let id = build_id_in_sysfs(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))?;
             Some(BuildIdEntry { is_user: false, path: module.name, id })
         });
         // A file that has lost its path is given its invented id now. perf takes the last entry

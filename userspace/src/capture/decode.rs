@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use perfweave_abi::lifecycle::{self, Ids};
-use perfweave_abi::slot::{self, Slot, placement, switch};
 
 use super::batch::{Batch, PerfRun};
+use super::facts::FactDecoder;
 use super::perf_rings::Role;
 use super::shared::SharedTables;
+use super::slots::decode_slot;
+use super::stacks::StackEvents;
 use super::witness::ProcWitness;
 use crate::binaries::Binaries;
-use crate::event::{
-    Body, Change, Event, Exec, Gap, Lane, Placement, PlacementKind, Sighting, SightingKind, Switch,
-    TaskState,
-};
+use crate::event::{Body, Change, Event, Exec, Gap, Lane, Sighting, SightingKind};
 use crate::format::attr::Attr;
 use crate::format::cursor::{Cursor, until_nul};
 use crate::format::record::{HEADER_BYTES, Header, Origin, Record, TaskId, kind, misc};
@@ -37,6 +36,8 @@ pub enum Interest {
 pub struct Decoder {
     pub attrs: Vec<Attr>,
     pub interest: Interest,
+    pub facts: FactDecoder,
+    pub stack_events: Option<StackEvents>,
     pub tables: Arc<SharedTables>,
     pub binaries: Arc<Binaries>,
     /// The modules that the file has been told of.
@@ -56,7 +57,7 @@ impl Decoder {
         let mut slots = &batch.slots[..];
         for &(cpu, count) in &batch.slot_runs {
             let (run, rest) = slots.split_at(count);
-            run.iter().for_each(|slot| order.push(decode_slot(slot, cpu)));
+            run.iter().for_each(|slot| order.push(decode_slot(slot, cpu, &mut self.facts)));
             slots = rest;
         }
         batch.gaps.drain(..).for_each(|gap| order.push(gap));
@@ -64,12 +65,24 @@ impl Decoder {
 
     fn decode_lifecycle(&mut self, mut record: Cursor, order: &mut Order) -> Option<()> {
         let lifecycle::Header { kind, cpu, time_ns } = record.clone().read()?;
-        if kind == lifecycle::SPILL {
-            order.push(decode_slot(&record.read::<lifecycle::Spill>()?.slot, cpu));
-            return Some(());
-        }
-        if kind == lifecycle::MODULE {
-            self.announce_modules(Origin { task: TaskId::IDLE, time_ns, cpu, id: id_of(0) }, order);
+        let mut emit = |body| order.push(Event { time_ns, cpu, body });
+        let mut whole = record;
+        match kind {
+            lifecycle::SEEN => self.facts.task(&whole.read()?, |fact| emit(Body::Fact(fact))),
+            lifecycle::THROTTLE => {
+                self.facts.throttle(&whole.read()?, |fact| emit(Body::Fact(fact)))
+            }
+            lifecycle::BLOCK_STACKS | lifecycle::WAKER_STACKS => {
+                emit(Body::Record(self.stack_events.as_mut()?.sample(&whole.read()?)))
+            }
+            lifecycle::SPILL => order.push(decode_slot(
+                &whole.read::<lifecycle::Spill>()?.slot,
+                cpu,
+                &mut self.facts,
+            )),
+            lifecycle::MODULE => self
+                .announce_modules(Origin { task: TaskId::IDLE, time_ns, cpu, id: id_of(0) }, order),
+            _ => {}
         }
         let task: lifecycle::Task = record.read()?;
         let id = |Ids { pid, tid }| TaskId { pid, tid };
@@ -94,9 +107,7 @@ impl Decoder {
         let known = std::mem::replace(&mut self.modules, kernel::modules());
         for module in self.modules.iter().filter(|module| !known.contains(module)) {
             let mut bytes = Vec::new();
-            // perf has shared out the kernel's symbols by now, so it needs the module's own file.
-            let name = kernel::module_path(&module.name).unwrap_or_else(|| module.name.clone());
-            KernelCode { name, ..*module }.encode_as_mapping(&mut bytes, &origin, &self.attrs[0]);
+            module.encode_as_mapping(&mut bytes, &origin, &self.attrs[0]);
             let body = Body::Record(Record { bytes: bytes.into(), event: 0 });
             order.push(Event { time_ns: origin.time_ns, cpu: origin.cpu, body });
         }
@@ -204,62 +215,5 @@ impl Decoder {
             sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(time_ns));
         let mapping = Arc::new(self.binaries.identify(&mmap, Some(made_wall_ns))?);
         Some(Change::Map { task: mmap.task, mapping, is_wanted })
-    }
-}
-
-#[inline]
-fn decode_slot(slot: &Slot, cpu: u32) -> Event {
-    let current =
-        TaskId { pid: slot.get(slot::CURRENT_PID) as u32, tid: slot.get(slot::CURRENT_TID) as u32 };
-    let tid = slot.get(slot::SUBJECT_TID) as u32;
-    let prio = |field| slot.get(field) as i16 - 1;
-    let place = |kind| {
-        Body::Placement(Placement {
-            kind,
-            current,
-            tid,
-            prio: prio(slot::SUBJECT_PRIO),
-            cpu: slot.get(placement::CPU) as u16,
-        })
-    };
-    let body = match slot.get(slot::KIND) {
-        slot::SWITCH => {
-            let is_preemption = slot.get(switch::PREEMPTED) == 1;
-            let state = reported_state(slot.get(switch::STATE), slot.get(switch::EXIT_STATE) << 4);
-            Body::Switch(Switch {
-                prev: current,
-                next_tid: tid,
-                prev_prio: prio(switch::CURRENT_PRIO),
-                next_prio: prio(slot::SUBJECT_PRIO),
-                prev_state: if is_preemption { TaskState::RUNNABLE } else { state },
-                is_preemption,
-                prev_is_bystander: slot.get(switch::CURRENT_IS_BYSTANDER) == 1,
-                next_is_bystander: slot.get(switch::SUBJECT_IS_BYSTANDER) == 1,
-                kernel_wait_ns: slot.get(switch::WAIT_NS).checked_sub(1),
-            })
-        }
-        slot::WAKING => place(PlacementKind::Waking),
-        slot::WAKEUP_NEW => place(PlacementKind::NewTask),
-        _ => place(PlacementKind::Migration {
-            destination_cpu: slot.get(placement::DESTINATION_CPU) as u16,
-        }),
-    };
-    Event { time_ns: slot.get(slot::TIME_NS), cpu, body }
-}
-
-/// What the kernel's own tracepoint would report of these two fields of a task.
-#[inline]
-fn reported_state(state: u64, exit_state: u64) -> TaskState {
-    const REPORTED: u64 = 0x7f;
-    const UNINTERRUPTIBLE_WITHOUT_LOAD: u64 = 0x402;
-    const ON_RT_LOCK_OR_FROZEN: u64 = 0x9000;
-    if state & ON_RT_LOCK_OR_FROZEN != 0 {
-        TaskState::UNINTERRUPTIBLE
-    } else if state & UNINTERRUPTIBLE_WITHOUT_LOAD == UNINTERRUPTIBLE_WITHOUT_LOAD {
-        TaskState::IDLE
-    } else {
-        TaskState(
-            ((state | exit_state) & REPORTED).checked_ilog2().map_or(0, |highest| 1 << highest),
-        )
     }
 }

@@ -6,6 +6,7 @@
 pub mod batch;
 pub mod decode;
 pub mod event_names;
+pub mod facts;
 pub mod lanes;
 mod offsets;
 pub mod perf_rings;
@@ -13,5 +14,7 @@ pub mod probes;
 pub mod sampling;
 pub mod shared;
 mod slot_rings;
+mod slots;
+pub mod stacks;
 pub mod target;
 pub mod witness;

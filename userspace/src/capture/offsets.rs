@@ -14,7 +14,13 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         paths.iter().find_map(|path| btf.offset(path)).with_context(|| missing(paths[0]))
     };
     let optional = |path| btf.offset(path).unwrap_or(ABSENT);
-    let in_execve = "task_struct.in_execve";
+    let bit = |path| btf.bit_offset(path).with_context(|| missing(path));
+    let bandwidth =
+        |field| btf.offset(&format!("task_group.cfs_bandwidth.{field}")).unwrap_or(ABSENT);
+    let (cfs_rq_throttled_at, rq_throttle_clock) = match btf.offset("cfs_rq.throttled_clock_pelt") {
+        Some(at) => (at, optional("rq.clock_pelt")),
+        None => (optional("cfs_rq.throttled_clock_task"), optional("rq.clock_task")),
+    };
     Ok(Offsets {
         task_tid: needed(&["task_struct.pid"])?,
         task_pid: needed(&["task_struct.tgid"])?,
@@ -23,7 +29,7 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         task_state: needed(&["task_struct.__state", "task_struct.state"])?,
         task_exit_state: needed(&["task_struct.exit_state"])?,
         task_cpu: needed(&["task_struct.thread_info.cpu", "task_struct.cpu"])?,
-        task_in_execve_bit: btf.bit_offset(in_execve).with_context(|| missing(in_execve))?,
+        task_in_execve_bit: bit("task_struct.in_execve")?,
         task_leader: needed(&["task_struct.group_leader"])?,
         task_thread_pid: needed(&["task_struct.thread_pid"])?,
         task_css_set: optional("task_struct.cgroups"),
@@ -41,5 +47,18 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         css_parent: optional("cgroup_subsys_state.parent"),
         cgroup_node: optional("cgroup.kn"),
         node_id: optional("kernfs_node.id"),
+        task_policy: needed(&["task_struct.policy"])?,
+        task_affinity: needed(&["task_struct.cpus_mask"])?,
+        task_in_iowait_bit: bit("task_struct.in_iowait")?,
+        task_throttled: optional("task_struct.throttled"),
+        cfs_rq_throttle_count: optional("cfs_rq.throttle_count"),
+        cfs_rq_throttled_at,
+        rq_throttle_clock,
+        cfs_rq_group: optional("cfs_rq.tg"),
+        group_parent: optional("task_group.parent"),
+        group_quota: bandwidth("quota"),
+        group_period: bandwidth("period"),
+        group_next_refill: bandwidth("period_timer._softexpires"),
+        group_times_throttled: bandwidth("nr_throttled"),
     })
 }

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData, RingBuf};
@@ -13,7 +14,7 @@ use aya_log::EbpfLogger;
 use perfweave_abi::ring::Control;
 use perfweave_abi::settings::{ABSENT, Settings, target};
 use perfweave_abi::slot::Slot;
-use perfweave_abi::{PROGRAM_START_ENTRIES, marks};
+use perfweave_abi::{BLOCK_ENTRIES, PROGRAM_START_ENTRIES, marks};
 use zerocopy::IntoBytes;
 
 use super::offsets;
@@ -33,6 +34,11 @@ const LIFECYCLE: [&str; 4] =
     ["task_rename", "task_newtask", "sched_process_exec", "sched_process_exit"];
 /// A kernel that lacks one of these lacks what it reports.
 const MACHINE: [&str; 2] = ["cpuhp_exit", "module_load"];
+/// Each has an `_entry` and an `_exit`. These can wake a task. The last two are x86's alone.
+const WAKING_INTERRUPTS: [&str; 5] =
+    ["irq_handler", "softirq", "hrtimer_expire", "call_function_single", "irq_work"];
+/// These are needed only to time interrupts.
+const OTHER_INTERRUPTS: [&str; 2] = ["local_timer", "call_function"];
 /// Switches are last, so that none is recorded without its wake-up.
 const SCHEDULER: [&str; 4] =
     ["sched_waking", "sched_wakeup_new", "sched_migrate_task", "sched_switch"];
@@ -43,6 +49,9 @@ pub struct ProbeOptions<'a> {
     pub target: &'a Target,
     pub wants_scheduler: bool,
     pub only_target: bool,
+    pub times_interrupts: bool,
+    /// The shortest block whose stacks are wanted.
+    pub off_cpu_min: Option<Duration>,
     /// One more than the highest possible CPU.
     pub cpu_span: u32,
     /// For each CPU; a power of two.
@@ -52,7 +61,7 @@ pub struct ProbeOptions<'a> {
 pub struct Probes {
     ebpf: Ebpf,
     links: Vec<BtfTracePointLink>,
-    scheduler: Vec<&'static str>,
+    scheduler: Vec<String>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) slots: SlotRings,
     pub(super) lifecycle: RingBuf<MapData>,
@@ -91,12 +100,17 @@ impl Probes {
             .map_max_entries("CONTROLS", options.cpu_span)
             .map_max_entries("LIFECYCLE", settings.lifecycle_bytes)
             .map_max_entries("MARKS", mark_pages)
+            .map_max_entries(
+                "BLOCKS",
+                if options.off_cpu_min.is_some() { BLOCK_ENTRIES } else { 1 },
+            )
             .load(OBJECT)?;
 
         let machine = MACHINE.into_iter().filter(|name| btf.tracepoint_arguments(name).is_some());
         let always: Vec<_> = LIFECYCLE.into_iter().chain(machine).collect();
-        let scheduler = if options.wants_scheduler { SCHEDULER.to_vec() } else { Vec::new() };
-        for name in always.iter().chain(&scheduler) {
+        let scheduler =
+            if options.wants_scheduler { scheduler_programs(&btf, options) } else { Vec::new() };
+        for name in always.iter().copied().chain(scheduler.iter().map(String::as_str)) {
             tracepoint(&mut ebpf, name)?
                 .load(name, &aya_btf)
                 .with_context(|| format!("the kernel refused the {name} probe"))?;
@@ -163,7 +177,7 @@ impl Probes {
     }
 
     pub(super) fn attach_scheduler(&mut self) -> Result<()> {
-        self.scheduler.clone().into_iter().try_for_each(|name| self.attach(name))
+        self.scheduler.clone().into_iter().try_for_each(|name| self.attach(&name))
     }
 
     /// Detaches in the opposite order to attaching.
@@ -177,14 +191,27 @@ impl Probes {
 
     /// How often the kernel skipped a scheduler probe that would have interrupted itself.
     pub(super) fn skipped_runs(&self) -> u64 {
-        let skipped = |name: &&str| {
+        let skipped = |name: &String| {
             let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
             labelled(&read_text(format!("/proc/self/fdinfo/{fd}"))?, "recursion_misses")?
                 .parse::<u64>()
                 .ok()
         };
-        self.scheduler.iter().filter_map(skipped).sum()
+        self.scheduler.iter().filter(|name| name.starts_with("sched_")).filter_map(skipped).sum()
     }
+}
+
+/// In the order to attach them. An exit comes before its entry, or a mark could be left set.
+fn scheduler_programs(btf: &Btf, options: &ProbeOptions) -> Vec<String> {
+    let timed = OTHER_INTERRUPTS.into_iter().filter(|_| options.times_interrupts);
+    let interrupts = WAKING_INTERRUPTS
+        .into_iter()
+        .chain(timed)
+        .flat_map(|name| ["exit", "entry"].map(|end| format!("{name}_{end}")));
+    interrupts
+        .filter(|name| btf.tracepoint_arguments(name).is_some())
+        .chain(SCHEDULER.map(str::to_owned))
+        .collect()
 }
 
 fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
@@ -200,9 +227,18 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
         target_cgroup_id,
         target_css_offset,
         only_target: options.only_target.into(),
+        times_interrupts: options.times_interrupts.into(),
+        off_cpu_min_ns: options
+            .off_cpu_min
+            .map_or(0, |min| min.as_nanos().try_into().unwrap_or(u64::MAX)),
+        cpu_css_offset: Hierarchy::of_cpu()
+            .map_or(Ok(ABSENT), |hierarchy| css_offset(btf, &hierarchy))?,
+        affinity_words: options.cpu_span.div_ceil(64),
         slots_log2: (options.ring_bytes / size_of::<Slot>()).ilog2(),
         // The least describes 10,000 threads at once.
-        lifecycle_bytes: (options.cpu_span << 17).next_power_of_two().clamp(4 << 20, 32 << 20),
+        lifecycle_bytes: (options.cpu_span << 17)
+            .next_power_of_two()
+            .clamp(if options.off_cpu_min.is_some() { 16 << 20 } else { 4 << 20 }, 32 << 20),
         pid_namespace_inode: namespace.unwrap_or(0) as u32,
         switch_has_state: (btf.tracepoint_arguments("sched_switch") > Some(3)).into(),
         offsets: offsets::find(btf)?,

@@ -23,6 +23,7 @@ pub struct SlotRings {
 struct Seen {
     lost_slots: u64,
     lost_lifecycle: u64,
+    lost_stacks: u64,
     hotplug_steps: u64,
 }
 
@@ -76,9 +77,14 @@ impl SlotRings {
                     monotonic_ns(),
                 );
             }
-            let lost = advance(&mut seen.lost_lifecycle, &control.lost_lifecycle);
-            if lost > 0 {
-                batch.note_gap(Lane::Lifecycle, cpu, lost, self.last_drain_ns, monotonic_ns());
+            let lanes = [
+                (Lane::Lifecycle, &mut seen.lost_lifecycle, &control.lost_lifecycle),
+                (Lane::OffCpu, &mut seen.lost_stacks, &control.lost_stacks),
+            ];
+            for (lane, seen, counter) in lanes {
+                if let lost @ 1.. = advance(seen, counter) {
+                    batch.note_gap(lane, cpu, lost, self.last_drain_ns, monotonic_ns());
+                }
             }
         }
         self.last_drain_ns = start_ns;

@@ -48,6 +48,8 @@ fn trial() -> Check {
             target,
             wants_scheduler: true,
             only_target: false,
+            times_interrupts: false,
+            off_cpu_min: None,
             cpu_span,
             ring_bytes,
         })?;

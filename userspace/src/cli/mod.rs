@@ -2,9 +2,13 @@
 
 mod check;
 mod doctor;
+mod explain;
+mod filter;
+mod latency;
 mod record;
 mod repair;
 mod values;
+mod words;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,7 +25,7 @@ const FINE: u8 = 0;
 const FINDINGS: u8 = 1;
 const ERROR: u8 = 2;
 
-/// Records the Linux scheduler cheaply, as perf.data that stock perf reads
+/// Records the Linux scheduler cheaply as standard perf.data, and says why threads waited
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 struct Arguments {
@@ -35,6 +39,8 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Record(Box<record::Arguments>),
+    Latency(latency::Arguments),
+    Explain(explain::Arguments),
     Check(check::Arguments),
     Repair(repair::Arguments),
     Doctor(doctor::Arguments),
@@ -61,6 +67,8 @@ pub fn main() -> ExitCode {
     }
     let outcome = match arguments.command {
         Command::Record(arguments) => arguments.run(),
+        Command::Latency(arguments) => arguments.run(),
+        Command::Explain(arguments) => arguments.run(),
         Command::Check(arguments) => arguments.run(),
         Command::Repair(arguments) => arguments.run(),
         Command::Doctor(arguments) => arguments.run(),

@@ -77,6 +77,13 @@ pub struct Arguments {
     /// Record call chains by fp, fp,defer, dwarf or dwarf,BYTES
     #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "Events")]
     call_graph: Option<CallGraph>,
+    /// Record the time of each hard and soft interrupt
+    #[arg(long, conflicts_with = "no_sched", help_heading = "Events")]
+    irq: bool,
+    /// Record the stacks of blocks longer than MIN, and of their wakers [default: 1ms]
+    #[arg(long, value_name = "MIN", value_parser = values::duration, conflicts_with = "no_sched")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1ms", help_heading = "Events")]
+    off_cpu: Option<Duration>,
     /// Take no CPU samples
     #[arg(long, help_heading = "Events")]
     no_samples: bool,
@@ -125,6 +132,8 @@ impl Arguments {
             call_graph: self.call_graph.or(self.frame_pointers.then_some(CallGraph::FramePointers)),
             wants_samples: !self.no_samples,
             wants_scheduler: !self.no_sched,
+            times_interrupts: self.irq,
+            off_cpu_min: self.off_cpu,
             ring_bytes: self.mmap_pages,
             build_id_cache: (!self.no_buildid_cache)
                 .then(|| self.buildid_dir.unwrap_or_else(BuildIdCache::default_root)),

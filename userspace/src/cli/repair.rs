@@ -63,7 +63,8 @@ impl Arguments {
         );
 
         let style = Style { is_pipe: destination.is_pipe, is_compressed: self.compress };
-        let request = Request { file: &file, donors: &donors, is_live: self.live, style };
+        let request =
+            Request { file: &file, donors: &donors, is_live: self.live, asks_kernel: true, style };
         let repaired = repair(&request, destination.file()?).map_err(|error| {
             match error.downcast_ref::<io::Error>().map(io::Error::kind) {
                 Some(full @ (io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)) => {

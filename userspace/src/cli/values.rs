@@ -1,5 +1,6 @@
 //! Values as people type them.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::capture::sampling::CallGraph;
@@ -63,6 +64,29 @@ pub fn call_graph(text: &str) -> Result<CallGraph, String> {
     }
 }
 
+/// `START,STOP` in seconds, as perf prints times.
+pub fn time_span(text: &str) -> Result<Range<u64>, String> {
+    let nanoseconds = |seconds: &str, if_empty| {
+        let (whole, fraction) = seconds.trim().split_once('.').unwrap_or((seconds.trim(), ""));
+        if seconds.trim().is_empty() {
+            Some(if_empty)
+        } else {
+            format!("{whole}{fraction:0<9.9}").parse().ok()
+        }
+    };
+    match text
+        .split_once(',')
+        .and_then(|(start, stop)| Some(nanoseconds(start, 0)?..nanoseconds(stop, u64::MAX)?))
+    {
+        Some(span) if span.is_empty() => Err("it stops before it starts".to_owned()),
+        Some(span) => Ok(span),
+        None => {
+            Err("write two times in seconds, as in 1236.1,1236.25; either may be left out"
+                .to_owned())
+        }
+    }
+}
+
 /// A rate, a period or an id.
 pub fn positive<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
     let number = text.trim().parse::<i64>().ok().filter(|&number| number > 0);
@@ -83,6 +107,16 @@ mod tests {
         );
         assert!(duration("3").unwrap_err().contains("3s"));
         assert!(duration("0s").is_err() && duration("-1s").is_err());
+    }
+
+    #[test]
+    fn time_spans_keep_every_nanosecond() {
+        assert_eq!(
+            time_span("123456789.000000001, 123456789.5"),
+            Ok(123_456_789_000_000_001..123_456_789_500_000_000)
+        );
+        assert_eq!(time_span("2,"), Ok(2_000_000_000..u64::MAX));
+        assert!(["2", "3,2", "1s,2s"].iter().all(|text| time_span(text).is_err()));
     }
 
     #[test]

@@ -83,7 +83,10 @@ pub mod kind {
 pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const DUMMY: u64 = 9;
+    pub const BPF_OUTPUT: u64 = 10;
 }
+
+pub const OFF_CPU_NAME: &str = "offcpu-time";
 
 /// The names that perf gives the hardware events, by config. The first of each is the usual one.
 pub const HARDWARE_NAMES: [&[&str]; 10] = [

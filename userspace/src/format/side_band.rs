@@ -8,7 +8,20 @@ use super::cursor::{Cursor, until_nul};
 use super::record::{Builder, HEADER_BYTES, Header, Origin, TaskId, kind, misc};
 
 /// A task's name: up to 15 arbitrary bytes, padded with NULs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+)]
 #[repr(transparent)]
 pub struct Comm([u8; 16]);
 

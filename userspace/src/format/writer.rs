@@ -106,7 +106,9 @@ impl<Mark: Clone + Default> Writer<Mark> {
 
     /// Writes the buffered records. After a failure it discards them, and `finish` reports why.
     pub fn flush(&mut self, ends_round: bool, mark: &Mark) {
-        if self.failure.is_none() && !self.pending.is_empty() {
+        // A file with no data at all would look unfinished.
+let is_first_round = ends_round && self.boundaries.len() == 1;
+if self.failure.is_none() && (is_first_round || !self.pending.is_empty()) {
             match self.write_pending(ends_round) {
                 Ok(()) => self.note_boundary(mark),
                 Err(error) => self.failure = Some(error),
@@ -182,9 +184,6 @@ fn compression_feature(ratio: u32) -> Vec<u8> {
 }
 
 fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {
-    /// Tells perf that all features have come.
-    const LAST_FEATURE: u64 = id::LAST_OF_PERF_6_1 as u64 + 1;
-
     let mut out = [MAGIC, PIPE_HEADER_BYTES].as_bytes().to_vec();
     for event in events {
         Builder::new(&mut out, kind::ATTR, 0).put(&event.attr).put(&event.ids[..]).finish();
@@ -204,7 +203,7 @@ fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {
                 .finish();
         }
     }
-    Builder::new(&mut out, kind::FEATURE, 0).put(&LAST_FEATURE).finish();
+    // perf ends them with one past the last id that it knows, which a newer perf would misread.
     if let Some(tracing) = features.get(&id::TRACING_DATA) {
         let padded_bytes = tracing.len().next_multiple_of(8);
         Builder::new(&mut out, kind::TRACING_DATA, 0).put(&(padded_bytes as u32)).pad().finish();

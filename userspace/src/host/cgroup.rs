@@ -31,6 +31,13 @@ impl Hierarchy {
         all
     }
 
+    /// The one in which CPU quotas are set.
+    pub fn of_cpu() -> Option<Self> {
+        Self::all()
+            .into_iter()
+            .rfind(|hierarchy| hierarchy.v1_options.is_none() || hierarchy.has_v1("cpu"))
+    }
+
     pub fn has_v1(&self, controller: &str) -> bool {
         self.v1_options.iter().flatten().any(|option| option == controller)
     }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow};
 
 /// No kernel has more.
-const CPU_LIMIT: u32 = 8192;
+pub const CPU_LIMIT: u32 = 8192;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuSet(pub BTreeSet<u32>);

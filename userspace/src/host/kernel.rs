@@ -89,31 +89,40 @@ impl Kallsyms {
     }
 }
 
-/// The loaded modules whose addresses are visible, named as in `[ext4]`.
+/// The loaded modules whose addresses are visible, each named by its file or else as in `[ext4]`.
+/// perf needs the file for a module that is loaded after it has shared out the kernel's symbols.
 pub fn modules() -> Vec<KernelCode> {
+    let loaded = super::read_text("/proc/modules").unwrap_or_default();
+    let folder = std::path::Path::new("/lib/modules").join(release());
+    let installed = super::read_text(folder.join("modules.dep")).unwrap_or_default();
+    let files = installed.lines().filter_map(|line| line.split(':').next());
+    let files: FxHashMap<_, _> = files.map(|file| (module_name(file.as_bytes()), file)).collect();
     let module = |line: &str| {
         let columns: Vec<_> = line.split(' ').collect();
         let bytes: u64 = columns.get(1)?.parse().ok()?;
         let start = u64::from_str_radix(columns.get(5)?.strip_prefix("0x")?, 16).ok()?;
-        let name = format!("[{}]", columns[0]).into();
-        (start != 0).then_some(KernelCode { name, start, end: start.saturating_add(bytes) })
+        let name = files
+            .get(columns[0])
+            .map_or(format!("[{}]", columns[0]), |file| folder.join(file).display().to_string());
+        (start != 0).then_some(KernelCode {
+            name: name.into(),
+            start,
+            end: start.saturating_add(bytes),
+        })
     };
     // A module's size includes its data, which may lie elsewhere.
-    without_overlap(
-        super::read_text("/proc/modules").unwrap_or_default().lines().filter_map(module).collect(),
-    )
+    without_overlap(loaded.lines().filter_map(module).collect())
 }
 
-/// The file of a module named as in `[ext4]`.
-pub fn module_path(name: &[u8]) -> Option<Vec<u8>> {
-    let folder = std::path::Path::new("/lib/modules").join(release());
-    let listing = super::read_text(folder.join("modules.dep"))?;
-    let name_of = |path: &str| {
-        Some(format!("[{}]", path.rsplit('/').next()?.split('.').next()?.replace('-', "_")))
-    };
-    let mut paths = listing.lines().filter_map(|line| line.split(':').next());
-    let path = paths.find(|path| name_of(path).is_some_and(|found| found.as_bytes() == name))?;
-    Some(folder.join(path).into_os_string().into_encoded_bytes())
+/// The kernel's own name for one of [`modules`].
+pub fn module_name(name: &[u8]) -> String {
+    let file = name.rsplit(|&byte| byte == b'/').next().unwrap_or(name);
+    String::from_utf8_lossy(file)
+        .trim_matches(['[', ']'])
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .replace('-', "_")
 }
 
 fn without_overlap(mut codes: Vec<KernelCode>) -> Vec<KernelCode> {

@@ -2,6 +2,7 @@
 
 pub mod btf;
 pub mod cgroup;
+pub mod cgroup_paths;
 pub mod checks;
 pub mod cpus;
 pub mod description;

@@ -66,6 +66,10 @@ impl Catalog {
         Some(self.own_ids[tracepoint as usize]).filter(|&id| id != 0)
     }
 
+    pub fn id_named(&self, name: &str) -> Option<u64> {
+        self.events.iter().find(|event| event.name == name.as_bytes()).map(|event| event.ids[0])
+    }
+
     pub fn attrs(&self) -> Vec<Attr> {
         self.events.iter().map(|event| event.attr).collect()
     }

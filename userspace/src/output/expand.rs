@@ -9,6 +9,8 @@ use super::tracepoints::{self as payload, Common, Payload, Text, Tracepoint, swi
 use crate::event::{
     Change, Gap, Lane, Placement, PlacementKind, Repair, Sighting, SightingKind, Switch,
 };
+use crate::fact::{Fact, Quota};
+use crate::format::attr::OFF_CPU_NAME;
 use crate::format::record::{Header, Origin, TaskId, kind, misc};
 use crate::format::side_band::{Comm, SideBand, encode_lost};
 use crate::weave::tasks::TaskTable;
@@ -45,7 +47,8 @@ impl Recording {
     #[inline]
     fn put<P: Payload>(&mut self, at: Moment, task: TaskId, payload: P, text: &[u8]) {
         let Some(id) = self.catalog.own_id(P::TRACEPOINT) else { return };
-        let text_bytes = if text.is_empty() { 0 } else { text.len() + 1 };
+        let text = &text[..text.len().min(Text::BYTES_LIMIT)];
+        let text_bytes = if P::HAS_TEXT { text.len() + 1 } else { 0 };
         let size = (size_of::<SampleStart>() + size_of::<P>() + text_bytes).next_multiple_of(8);
         let start = SampleStart {
             header: Header { kind: kind::SAMPLE, misc: misc::KERNEL, size: size as u16 },
@@ -92,9 +95,14 @@ impl Recording {
             next_prio: switch.next_prio.into(),
             next_wait_ns: switch.kernel_wait_ns.map_or(-1, |wait_ns| wait_ns as i64),
             flags: (switch_flag::PREEMPTED * u32::from(switch.is_preemption))
+                | (switch_flag::THROTTLED * u32::from(switch.is_throttled))
+                | (switch_flag::IN_IO * u32::from(switch.is_in_io))
                 | (switch_flag::PREV_IS_BYSTANDER * u32::from(switch.prev_is_bystander))
                 | (switch_flag::NEXT_IS_BYSTANDER * u32::from(switch.next_is_bystander)),
         };
+        if let Some(wait_ns @ 1..) = switch.kernel_wait_ns {
+            self.waits.add(switch.next_tid, payload.next_comm, wait_ns);
+        }
         self.put(at, switch.prev, payload, &[]);
         self.written.scheduler_events += 1;
     }
@@ -114,7 +122,13 @@ impl Recording {
             (placement.prio.into(), placement.cpu.into(), placement.current);
         match placement.kind {
             PlacementKind::Waking => {
-                self.put(at, task, payload::Waking { comm, pid, prio, target_cpu }, &[]);
+                let context = placement.context as u16;
+                self.put(
+                    at,
+                    task,
+                    payload::Waking { comm, pid, prio: placement.prio, context, target_cpu },
+                    &[],
+                );
                 self.put(at, task, payload::Wakeup { comm, pid, prio, target_cpu }, &[]);
             }
             PlacementKind::NewTask => {
@@ -151,10 +165,9 @@ impl Recording {
     }
 
     pub(super) fn put_change(&mut self, at: Moment, change: &Change) {
-        if let Change::Exit { task, .. } = change
-            && let Some(owed) = self.runtimes.settle(task.tid)
-        {
-            self.put_runtime(at, owed);
+        if let Change::Exit { task, .. } = change {
+            self.waits.retire(task.tid);
+            self.runtimes.settle(task.tid).into_iter().for_each(|owed| self.put_runtime(at, owed));
         }
         let record = change.to_record();
         let task = match record {
@@ -174,6 +187,7 @@ impl Recording {
             Lane::Lifecycle => (1, self.catalog.own_id(Tracepoint::Fork)),
             Lane::SideBand => (2, None),
             Lane::Samples(event) => (3, Some(id_of(event))),
+            Lane::OffCpu => (4, self.catalog.id_named(OFF_CPU_NAME)),
         };
         if gap.lane == Lane::Scheduler && gap.until_ns > at.time_ns {
             self.runtimes.lose_track(at.cpu);
@@ -190,6 +204,55 @@ impl Recording {
             payload::Gap { lane: lane as u32, lost: gap.lost, duration_ns },
             &[],
         );
+    }
+
+    pub(super) fn put_fact(&mut self, at: Moment, fact: &Fact) {
+        match fact {
+            Fact::Task(facts) => {
+                let cpus = facts.affinity.as_ref().map(ToString::to_string).unwrap_or_default();
+                let affinity = Text::after::<payload::Task>(cpus.as_bytes());
+                let payload = payload::Task {
+                    affinity,
+                    pid: facts.tid as i32,
+                    policy: facts.policy.0,
+                    cgroup: facts.cgroup_id,
+                };
+                self.put(at, TaskId::IDLE, payload, cpus.as_bytes());
+            }
+            Fact::Cgroup(cgroup) => {
+                let Quota { quota_ns, period_ns } =
+                    cgroup.quota.unwrap_or(Quota { quota_ns: 0, period_ns: 0 });
+                let path = Text::after::<payload::Cgroup>(&cgroup.path);
+                self.put(
+                    at,
+                    TaskId::IDLE,
+                    payload::Cgroup { path, cgroup: cgroup.id, quota_ns, period_ns },
+                    &cgroup.path,
+                );
+            }
+            Fact::Throttle(throttle) => {
+                let (Quota { quota_ns, period_ns }, start_ns, end_ns) =
+                    (throttle.quota, throttle.start_ns, throttle.end_ns);
+                let payload = payload::Throttle {
+                    pid: throttle.tid as i32,
+                    cgroup: throttle.cgroup_id,
+                    quota_ns,
+                    period_ns,
+                    start_ns,
+                    end_ns,
+                };
+                self.put(at, TaskId::IDLE, payload, &[]);
+            }
+            Fact::Interrupt(irq) => {
+                let payload = payload::Interrupt {
+                    name: irq.name,
+                    is_soft: irq.is_soft.into(),
+                    duration_ns: irq.duration_ns,
+                };
+                self.put(at, TaskId::IDLE, payload, &[]);
+                self.written.scheduler_events += 1;
+            }
+        }
     }
 
     pub(super) fn put_repair(&mut self, at: Moment, repair: &Repair) {

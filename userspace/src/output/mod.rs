@@ -6,3 +6,4 @@ mod expand;
 pub mod recording;
 mod runtime;
 pub mod tracepoints;
+pub mod waits;

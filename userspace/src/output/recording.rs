@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::catalog::{Catalog, id_of};
 use super::expand::Moment;
 use super::runtime::Runtimes;
+use super::waits::Waits;
 use crate::event::{Body, Event, Mapping};
 use crate::format::features::{self, Features};
 use crate::format::record::{Builder, Origin, TaskId, kind};
@@ -19,12 +20,12 @@ use crate::weave::tasks::TaskTable;
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The lanes, in the order of [`Written::lost`].
-pub const LANE_NAMES: [&str; 4] = ["scheduler", "lifecycle", "side-band", "sample"];
+pub const LANE_NAMES: [&str; 5] = ["scheduler", "lifecycle", "side-band", "sample", "off-CPU"];
 
 /// What the file holds so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Written {
-    /// Switches, wake-ups and migrations, without what is derived from them.
+    /// Switches, wake-ups, migrations and interrupts, without what is derived from them.
     pub scheduler_events: u64,
     /// Samples that came from perf_event.
     pub samples: u64,
@@ -58,6 +59,7 @@ pub struct Recording {
     pub(super) catalog: Catalog,
     pub(super) written: Written,
     pub(super) runtimes: Runtimes,
+    pub waits: Waits,
     pub(super) tracepoint_ips: Vec<u64>,
     pub(super) idle_comms: Vec<Comm>,
     rounds: Rounds,
@@ -84,6 +86,7 @@ impl Recording {
             written: Written::default(),
             runtimes: Runtimes::new(start_ns),
             tracepoint_ips: kernel.tracepoint_ips.clone(),
+            waits: Waits::default(),
             idle_comms: Vec::new(),
             rounds: Rounds::default(),
             flushed: Instant::now(),
@@ -167,6 +170,7 @@ impl Sink for Recording {
             }
             Body::Change(change) => self.put_change(at, change),
             Body::Sighting(sighting) => self.put_sighting(at, sighting),
+            Body::Fact(fact) => self.put_fact(at, fact),
             Body::Gap(gap) => self.put_gap(at, gap),
             Body::Repair(repair) => self.put_repair(at, repair),
             Body::Snapshot(_) => {}

@@ -32,11 +32,13 @@ pub struct Text {
 }
 
 impl Text {
+    pub const BYTES_LIMIT: usize = 4096;
+
     /// For the text that follows a `P`.
     pub fn after<P>(text: &[u8]) -> Self {
         Self {
             offset: (size_of::<Common>() + size_of::<P>()) as u16,
-            length: text.len() as u16 + 1,
+            length: text.len().min(Self::BYTES_LIMIT) as u16 + 1,
         }
     }
 }
@@ -59,6 +61,7 @@ macro_rules! c_types {
 c_types! {
     u8 => "unsigned char {}", false;
     u16 => "unsigned short {}", false;
+    i16 => "short {}", true;
     i32 => "int {}", true;
     u32 => "unsigned int {}", false;
     i64 => "long {}", true;
@@ -94,6 +97,7 @@ pub fn unknown_format(id: u64) -> FormatText {
 
 pub trait Payload: IntoBytes + Immutable {
     const TRACEPOINT: Tracepoint;
+    const HAS_TEXT: bool;
 }
 
 macro_rules! tracepoints {
@@ -137,6 +141,7 @@ macro_rules! tracepoints {
 
             impl Payload for $payload {
                 const TRACEPOINT: Tracepoint = Tracepoint::$payload;
+                const HAS_TEXT: bool = $(matches!(stringify!($type).as_bytes(), b"Text"))||*;
             }
         )*
     };
@@ -154,6 +159,8 @@ pub mod switch_flag {
     pub const PREEMPTED: u32 = 1;
     pub const PREV_IS_BYSTANDER: u32 = 2;
     pub const NEXT_IS_BYSTANDER: u32 = 4;
+    pub const THROTTLED: u32 = 8;
+    pub const IN_IO: u32 = 16;
 }
 
 tracepoints! {
@@ -176,7 +183,10 @@ tracepoints! {
     r#"REC->next_comm, REC->next_pid, REC->next_prio"#;
 
     Waking = "sched": "sched_waking", in "try_to_wake_up" {
-        comm: Comm, pid: i32, prio: i32, target_cpu: i32,
+        comm: Comm, pid: i32, prio: i16,
+        /// 0 for a task, 1 for a timer, 2 for a hard and 3 for a soft interrupt.
+        context: u16,
+        target_cpu: i32,
     }
     r#""comm=%s pid=%d prio=%d target_cpu=%03d", REC->comm, REC->pid, REC->prio, REC->target_cpu"#;
 
@@ -223,7 +233,7 @@ tracepoints! {
         lane: u32, lost: u64, duration_ns: u64,
     }
     r#""lane=%s lost=%Lu duration_ns=%Lu", __print_symbolic(REC->lane, { 0, "scheduler" }, "#
-    r#"{ 1, "lifecycle" }, { 2, "side-band" }, { 3, "samples" }), REC->lost, REC->duration_ns"#;
+    r#"{ 1, "lifecycle" }, { 2, "side-band" }, { 3, "samples" }, { 4, "off-cpu" }), REC->lost, REC->duration_ns"#;
 
     Repair = "perfweave": "repair", in "__schedule" {
         pid: i32, subject: u32, provenance: u32,
@@ -231,4 +241,35 @@ tracepoints! {
     r#""pid=%d subject=%s provenance=%s", REC->pid, "#
     r#"__print_symbolic(REC->subject, { 0, "name" }, { 1, "mappings" }), "#
     r#"__print_symbolic(REC->provenance, { 0, "observed" }, { 1, "inferred" }, { 2, "unknown" })"#;
+
+    /// An empty affinity is every CPU.
+    Task = "perfweave": "task", in "__schedule" {
+        affinity: Text, pid: i32, policy: u32, cgroup: u64,
+    }
+    r#""pid=%d policy=%u cgroup=%Lu affinity=%s", "#
+    r#"REC->pid, REC->policy, REC->cgroup, __get_str(affinity)"#;
+
+    /// A period of zero is no quota.
+    Cgroup = "perfweave": "cgroup", in "__schedule" {
+        path: Text, cgroup: u64, quota_ns: u64, period_ns: u64,
+    }
+    r#""cgroup=%Lu quota_ns=%Lu period_ns=%Lu path=%s", "#
+    r#"REC->cgroup, REC->quota_ns, REC->period_ns, __get_str(path)"#;
+
+    Throttle = "perfweave": "throttle", in "__schedule" {
+        pid: i32, cgroup: u64, quota_ns: u64, period_ns: u64, start_ns: u64, end_ns: u64,
+    }
+    r#""pid=%d cgroup=%Lu quota_ns=%Lu period_ns=%Lu start_ns=%Lu end_ns=%Lu", "#
+    r#"REC->pid, REC->cgroup, REC->quota_ns, REC->period_ns, REC->start_ns, REC->end_ns"#;
+
+    Interrupt = "perfweave": "interrupt", in "irq_exit_rcu" {
+        name: Comm, is_soft: u32, duration_ns: u64,
+    }
+    r#""name=%s is_soft=%u duration_ns=%Lu", REC->name, REC->is_soft, REC->duration_ns"#;
+
+    /// Has the waker's call chain, and the length of the block as its period.
+    Waker = "perfweave": "waker", in "try_to_wake_up" {
+        pid: i32,
+    }
+    r#""pid=%d", REC->pid"#;
 }

@@ -36,6 +36,9 @@ pub struct Options {
     pub call_graph: Option<CallGraph>,
     pub wants_samples: bool,
     pub wants_scheduler: bool,
+    pub times_interrupts: bool,
+    /// The shortest block whose stacks are wanted.
+    pub off_cpu_min: Option<Duration>,
     /// The size of each data ring; a power of two.
     pub ring_bytes: Option<usize>,
     pub build_id_cache: Option<PathBuf>,

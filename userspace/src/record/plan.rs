@@ -81,6 +81,8 @@ impl Plan {
             target: &options.target,
             wants_scheduler: options.wants_scheduler,
             only_target: options.only_target,
+            times_interrupts: options.times_interrupts,
+            off_cpu_min: options.off_cpu_min,
             cpu_span: self.possible.span(),
             ring_bytes: if options.wants_scheduler {
                 ring_bytes
@@ -121,7 +123,14 @@ impl Plan {
             catalog.add(&Sampling::placeholder());
         }
         for &tracepoint in Tracepoint::ALL {
-            if options.wants_scheduler || tracepoint.format().system != "sched" {
+            let is_wanted = match tracepoint {
+                Tracepoint::Gap | Tracepoint::Repair => true,
+                Tracepoint::Interrupt => options.times_interrupts,
+                // It has call chains, and comes with the off-CPU event.
+                Tracepoint::Waker => false,
+                _ => options.wants_scheduler,
+            };
+            if is_wanted {
                 catalog.add_own(tracepoint);
             }
         }

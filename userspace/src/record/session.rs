@@ -19,7 +19,9 @@ use crate::binaries::Binaries;
 use crate::binaries::cache::BuildIdCache;
 use crate::binaries::keeper::{self, Kept};
 use crate::capture::decode::{Decoder, Interest};
+use crate::capture::facts::FactDecoder;
 use crate::capture::lanes::Lanes;
+use crate::capture::stacks::StackEvents;
 use crate::capture::target::Target;
 use crate::capture::witness::ProcWitness;
 use crate::format::features;
@@ -160,7 +162,9 @@ impl Session {
         let mut perf_lanes = plan.open_side_band(options)?;
         let kernel_reader = std::thread::spawn(read_kernel);
         let probes = plan.load_probes(options)?;
-        let catalog = plan.open_events(options, &probes, &mut perf_lanes)?;
+        let mut catalog = plan.open_events(options, &probes, &mut perf_lanes)?;
+        let stack_events = options.off_cpu_min.map(|_| StackEvents::add_to(&mut catalog));
+        let needs_mappings = !plan.sampling.is_empty() || stack_events.is_some();
         let (kallsyms, kernel) =
             kernel_reader.join().map_err(|_| anyhow!("cannot read the kernel's symbols"))?;
 
@@ -169,7 +173,7 @@ impl Session {
         let tables = probes.tables.clone();
         let witness = ProcWitness::new(
             tables.clone(),
-            (!plan.sampling.is_empty()).then(|| binaries.clone()),
+            needs_mappings.then(|| binaries.clone()),
             plan.sampling.is_unwound_later(),
         );
         let interest = match options.target {
@@ -181,6 +185,8 @@ impl Session {
         let decoder = Decoder {
             attrs: attrs.clone(),
             interest,
+            stack_events,
+            facts: FactDecoder::new(plan.possible.clone()),
             tables,
             binaries,
             modules: kernel.images[1..].to_vec(),
@@ -191,10 +197,10 @@ impl Session {
 
         let lanes = Lanes::start(probes, perf_lanes)?;
         let start_ns = sys::monotonic_ns();
-        let snapshots = witness.scan(if plan.sampling.is_empty() {
-            Vec::new()
-        } else {
+        let snapshots = witness.scan(if needs_mappings {
             options.target.running_pids()
+        } else {
+            Vec::new()
         })?;
         let style = Style { is_pipe: destination.is_pipe, is_compressed: options.is_compressed };
         let opening =
@@ -263,6 +269,7 @@ impl Session {
         joiner.finish(&tasks);
         let (joined, mut recording) = (joiner.counts, joiner.sink);
         recording.stop_reporting_hits();
+        let waiters = recording.waits.take_longest();
         let kept = self.keeper.join().map_err(|_| anyhow!("cannot keep the binaries"))?;
         let late = [(features::id::BUILD_ID, kept.section())].into();
         let file = recording
@@ -275,6 +282,7 @@ impl Session {
             mended,
             joined,
             stragglers,
+            waiters,
             uncopied: kept.failures,
         })
     }

@@ -10,6 +10,7 @@ use super::weaver::Progress;
 use crate::binaries::cache::BuildIdCache;
 use crate::format::writer::Finished;
 use crate::output::recording::{LANE_NAMES, Written};
+use crate::output::waits::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
 use crate::weave::deferred::Joined;
 use crate::weave::mend::Mended;
@@ -21,6 +22,7 @@ pub struct Outcome {
     pub mended: Mended,
     pub joined: Joined,
     pub stragglers: u64,
+    pub waiters: Vec<Waiter>,
     pub uncopied: Vec<String>,
 }
 
@@ -110,7 +112,7 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         let lanes = written.lost.iter().zip(LANE_NAMES).filter(|(lost, _)| **lost > 0);
         let lanes: Vec<_> =
             lanes.map(|(&lost, lane)| count(lost, &format!("{lane} record"))).collect();
-        let [scheduler, _, _, samples] = written.lost;
+        let [scheduler, _, _, samples, _] = written.lost;
         let advice =
             if scheduler + samples > 0 { "; a larger -m gives the rings more room" } else { "" };
         lines.push(format!("  Lost {}{advice}", lanes.join(", ")));
@@ -141,6 +143,20 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
             if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
         lines.push(format!("  {first}{others}"));
     }
+    if !outcome.waiters.is_empty() {
+        let describe = |waiter: &Waiter| {
+            format!(
+                "{}/{} {}",
+                Printable(waiter.comm.bytes()),
+                waiter.tid,
+                duration(waiter.wait_ns)
+            )
+        };
+        lines.push(format!(
+            "  Waited longest: {}",
+            outcome.waiters.iter().map(describe).collect::<Vec<_>>().join(", ")
+        ));
+    }
     if !outcome.is_pipe {
         lines.push(format!("Next: {}", next_command(options)));
     }
@@ -157,8 +173,10 @@ fn next_command(options: &Options) -> String {
     } else {
         format!(" -i {}", shell_word(&options.output))
     };
-    // perf 6.1's `sched` does not read compressed files.
-    let verb =
-        if options.wants_scheduler && !options.is_compressed { "sched latency" } else { "report" };
-    format!("{sudo}perf{cache} {verb}{input}")
+    let report = format!("{sudo}perf{cache} report{input}");
+    if options.wants_scheduler {
+        format!("{sudo}perfweave latency{input}, or {report}")
+    } else {
+        report
+    }
 }

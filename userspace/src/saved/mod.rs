@@ -6,6 +6,7 @@
 pub mod check;
 pub mod evidence;
 pub mod repair;
+pub mod replay;
 pub mod scheduler_events;
 pub mod sorted;
 pub mod survey;

@@ -105,6 +105,8 @@ impl SwitchDecoder {
             prev_state,
             is_preemption: flags & switch_flag::PREEMPTED != 0
                 || (state != 0 && prev_state == TaskState::RUNNABLE),
+            is_throttled: flags & switch_flag::THROTTLED != 0,
+            is_in_io: flags & switch_flag::IN_IO != 0,
             prev_is_bystander: flags & switch_flag::PREV_IS_BYSTANDER != 0,
             next_is_bystander: flags & switch_flag::NEXT_IS_BYSTANDER != 0,
             kernel_wait_ns: self.own_wait.and_then(|wait| wait.integer(raw)?.try_into().ok()),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::Range;
 
 use indicatif::ProgressBar;
 use rustc_hash::FxHashMap;
@@ -11,6 +12,8 @@ use crate::format::attr::Attr;
 use crate::format::read::{Contents, Damage, Input};
 use crate::format::record::{NO_CPU, Origin, Record, kind, misc};
 use crate::format::side_band::{KERNEL_NAME, SideBand};
+use crate::host::cpus::CPU_LIMIT;
+use crate::host::kernel::HIDDEN_START;
 
 #[derive(Default)]
 pub struct Survey {
@@ -18,6 +21,8 @@ pub struct Survey {
     pub damage: Damage,
     pub samples: u64,
     pub lost: u64,
+    /// When rings overflowed, in order.
+    pub losses: Vec<Loss>,
     /// Records that came after a round marker had promised that none so old would.
     pub disordered: u64,
     pub has_aux_payloads: bool,
@@ -33,6 +38,12 @@ pub struct Survey {
     /// For each block of records, the earliest sort key of all that follow it.
     pub(super) horizons: Vec<u64>,
     pub(super) is_timed: bool,
+}
+
+/// A LOST record comes when its ring has room again, so the loss began at the record before it.
+pub struct Loss {
+    pub cpu: u32,
+    pub span: Range<u64>,
 }
 
 /// When a pid's program was not what it had been: a fork, an exec, or (as `last_ns` only) an exit.
@@ -60,6 +71,7 @@ impl Survey {
         let (mut reader, mut keys) = (input.records()?, SortKeys::default());
         let (mut newest_ns, mut next_release_ns, mut released_ns) = (0, 0, 0);
         let (mut count, mut last_cpu) = (0, NO_CPU);
+        let mut last_on_cpu_ns = vec![0; CPU_LIMIT as usize + 1];
         while let Some((record, origin)) = reader.next_record()? {
             if count % BLOCK_RECORDS == 0 {
                 survey.horizons.push(u64::MAX);
@@ -78,11 +90,21 @@ impl Survey {
                 survey.first_ns = survey.first_ns.min(origin.time_ns);
                 newest_ns = newest_ns.max(origin.time_ns);
                 survey.disordered += u64::from(origin.time_ns < released_ns);
+                let before_ns = std::mem::replace(
+                    &mut last_on_cpu_ns[origin.cpu.min(CPU_LIMIT) as usize],
+                    origin.time_ns,
+                );
+                if record_kind == kind::LOST {
+                    survey.losses.push(Loss {
+                        cpu: origin.cpu,
+                        span: before_ns.min(origin.time_ns)..origin.time_ns,
+                    });
+                }
             }
             if record_kind == kind::SAMPLE {
                 survey.samples += 1;
                 if std::mem::replace(&mut last_cpu, origin.cpu) != origin.cpu
-                    && origin.cpu < 1 << 16
+                    && origin.cpu < CPU_LIMIT
                 {
                     survey.sampled_cpus.insert(origin.cpu);
                 }
@@ -96,6 +118,7 @@ impl Survey {
         for horizon in survey.horizons.iter_mut().rev() {
             later_ns = std::mem::replace(horizon, later_ns).min(later_ns);
         }
+        survey.losses.sort_by_key(|loss| loss.span.start);
         survey.lost = losses.in_rings.max(losses.in_totals).saturating_add(losses.in_hardware);
         (survey.first_ns, survey.last_ns) = (survey.first_ns.min(newest_ns), newest_ns);
         // perf sorts only if the side-band is timed too.
@@ -126,7 +149,7 @@ impl Survey {
         let (task, first_ns) = match SideBand::parse(&record.bytes, attr) {
             Some(SideBand::Mmap(mmap)) if !mmap.is_user && mmap.path.starts_with(KERNEL_NAME) => {
                 self.kernel_start = Some(mmap.span.file_offset)
-                    .filter(|&start| start != 0 && start != crate::host::kernel::HIDDEN_START);
+                    .filter(|&start| start != 0 && start != HIDDEN_START);
                 return;
             }
             Some(SideBand::Mmap(mmap)) if time_ns == 0 => return self.has_snapshot |= mmap.is_user,

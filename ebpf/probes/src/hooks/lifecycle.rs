@@ -47,8 +47,7 @@ fn on_rename(context: &Context, cpu: Cpu) -> Option<()> {
         debug!(context, "skipped a rename from outside the pid namespace, whose depth is unknown");
         return None;
     }
-    let bit = offset!(task_in_execve_bit);
-    let is_exec = task.address().read::<u8>(bit / 8) >> (bit % 8) & 1 == 1
+    let is_exec = task.address().bit(offset!(task_in_execve_bit))
         && task.address().0 == Address::current_task().0;
     let kind = if is_exec { lifecycle::PROGRAM_START } else { lifecycle::RENAME };
     let mut record = Known::task(task)?.record(cpu, kind, task.address());

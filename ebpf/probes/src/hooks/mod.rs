@@ -1,5 +1,6 @@
 //! The programs, a file for each family of hooks. A program is named after its tracepoint.
 
+mod interrupts;
 mod lifecycle;
 mod machine;
 mod samples;

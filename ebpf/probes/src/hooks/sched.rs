@@ -11,6 +11,9 @@ use crate::identity::Known;
 use crate::kernel::{Address, Typed, now_ns, offset, setting};
 use crate::output::Cpu;
 use crate::target::is_target;
+use crate::{off_cpu, throttle};
+
+const UNINTERRUPTIBLE: u32 = 2;
 
 tracepoints! {
     sched_switch => on_switch;
@@ -34,17 +37,43 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     if prev_is_bystander && next_is_bystander {
         return None;
     }
-    prev.refresh(cpu, prev_task);
-    next.introduce(cpu, || next_task.address());
-
     let state: u32 = match setting!(switch_has_state) {
         0 => prev_task.read(offset!(task_state)),
         _ => context.arg(3),
     };
+    let is_preemption = context.arg::<u64>(0) & 1 == 1;
+    let is_blocking = !is_preemption && state != 0;
+    let is_throttled = !is_blocking && !prev.is_idle() && throttle::is_throttled(prev_task);
+    let is_in_io = is_blocking
+        && state & UNINTERRUPTIBLE != 0
+        && prev_task.address().bit(offset!(task_in_iowait_bit));
+    // Every CPU's idle task shares one memo, which must not bounce between them.
+    if !prev.is_idle() {
+        prev.memo.left_throttled.set(is_throttled.into());
+    }
+    // On a real-time kernel a soft interrupt can be preempted.
+    cpu.control.context.set(0);
+
+    prev.refresh(cpu, prev_task);
+    if stored_wait > throttle::WORTH_A_LOOK_NS {
+        next.refresh(cpu, next_task);
+        throttle::report(cpu, next, next_task, stored_wait - 1);
+    } else {
+        next.introduce(cpu, || next_task.address());
+    }
+    if setting!(off_cpu_min_ns) != 0 && !next.is_idle() {
+        off_cpu::report_block(cpu, next, next_task);
+    }
+    if setting!(off_cpu_min_ns) != 0 && is_blocking && is_target(prev.ids, || prev_task.address()) {
+        off_cpu::note_block(context, prev);
+    }
+
     let exit_state: u32 = prev_task.read(offset!(task_exit_state));
     cpu.submit(
         begin(slot::SWITCH, prev, next, next_task)
-            .with(switch::PREEMPTED, context.arg(0))
+            .with(switch::PREEMPTED, is_preemption.into())
+            .with(switch::IS_THROTTLED, is_throttled.into())
+            .with(switch::IS_IN_IO, is_in_io.into())
             .with(switch::CURRENT_IS_BYSTANDER, prev_is_bystander.into())
             .with(switch::SUBJECT_IS_BYSTANDER, next_is_bystander.into())
             .with(switch::STATE, state.into())
@@ -68,9 +97,13 @@ fn on_placement(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
     }
     current.introduce(cpu, Address::current_task);
     subject.introduce(cpu, || task.address());
+    if setting!(off_cpu_min_ns) != 0 && kind == slot::WAKING {
+        off_cpu::report_waker(context, cpu, current, subject);
+    }
     cpu.submit(
         begin(kind, current, subject, task)
             .with(placement::CPU, task.read::<u32>(offset!(task_cpu)).into())
+            .with(placement::CONTEXT, cpu.control.context.get())
             .with(placement::DESTINATION_CPU, destination_cpu.into()),
     );
     Some(())

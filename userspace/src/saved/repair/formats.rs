@@ -1,12 +1,12 @@
 //! Tracepoint formats and event names, for a file whose header was never written or was cut off.
 
+use super::Request;
 use crate::format::attr::{Attr, HARDWARE_NAMES, SOFTWARE_NAMES, kind};
 use crate::format::features::id;
 use crate::format::read::Contents;
 use crate::format::tracing::{self, FormatText};
 use crate::host::tracefs::Tracefs;
 use crate::output::tracepoints::unknown_format;
-use crate::saved::SavedFile;
 use crate::saved::evidence::check_same_boot;
 use crate::saved::scheduler_events::formats_by_event;
 
@@ -19,7 +19,10 @@ pub struct Restored {
 }
 
 /// A tracepoint's id holds for one boot, so only a donor or the running kernel can supply it.
-pub fn restore(contents: &mut Contents, file: &SavedFile, donors: &[SavedFile]) -> Restored {
+pub fn restore(
+    contents: &mut Contents,
+    &Request { file, donors, asks_kernel, .. }: &Request,
+) -> Restored {
     let mut formats = formats_by_event(contents);
     let donated: Vec<_> = donors
         .iter()
@@ -27,7 +30,8 @@ pub fn restore(contents: &mut Contents, file: &SavedFile, donors: &[SavedFile]) 
         .flatten()
         .collect();
     let running = std::cell::LazyCell::new(|| {
-        let tracefs = check_same_boot(file).ok().and_then(|()| Tracefs::open().ok());
+        let tracefs =
+            (asks_kernel && check_same_boot(file).is_ok()).then(|| Tracefs::open().ok()).flatten();
         tracefs.and_then(|tracefs| tracefs.formats("*", "*").ok()).unwrap_or_default()
     });
     let mut restored = Restored::default();
@@ -50,8 +54,8 @@ pub fn restore(contents: &mut Contents, file: &SavedFile, donors: &[SavedFile]) 
 
     let is_any_restored = restored.from_donors + restored.from_kernel + restored.unknown > 0;
     // A whole file without names stays so: perf's own choice of them is part of what it prints.
-    let needs_names =
-        contents.features.is_empty() || contents.events.iter().any(|event| !event.name.is_empty());
+    let is_whole = !file.survey.damage.is_unfinished && file.survey.damage.truncated_at.is_none();
+    let needs_names = !is_whole || contents.events.iter().any(|event| !event.name.is_empty());
     for (event, format) in contents
         .events
         .iter_mut()

@@ -22,6 +22,8 @@ pub struct Request<'a> {
     pub file: &'a SavedFile,
     pub donors: &'a [SavedFile],
     pub is_live: bool,
+    /// Whether missing formats may be sought in the running kernel.
+    pub asks_kernel: bool,
     pub style: Style,
 }
 
@@ -33,10 +35,10 @@ pub struct Repaired {
 }
 
 pub fn repair(request: &Request, output: File) -> Result<Repaired> {
-    let Request { file, donors, is_live, style } = *request;
+    let Request { file, donors, is_live, style, .. } = *request;
     let evidence = Evidence::gather(file, donors, is_live)?;
     let mut contents = file.survey.contents.clone();
-    let formats = formats::restore(&mut contents, file, donors);
+    let formats = formats::restore(&mut contents, request);
     let attrs = file.survey.attrs();
     let rewriter = Rewriter::start(output, style, contents)?;
     let mut mender = Mender::for_saved_file(attrs.clone(), evidence, Joiner::new(attrs, rewriter));

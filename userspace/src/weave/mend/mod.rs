@@ -26,6 +26,7 @@ use crate::format::attr::Attr;
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::sample::{DeferredChain, Mode, Sample};
 use crate::format::side_band::{Comm, SideBand};
+use crate::host::cpus::CPU_LIMIT;
 
 /// Knows things that the stream does not. It answers only for the program that was running at
 /// `time_ns`, never for an earlier or later one.
@@ -79,9 +80,6 @@ pub struct Mender<W, S> {
     side_band_whole_since_ns: u64,
     mended: Mended,
 }
-
-/// No kernel has more.
-const CPU_LIMIT: u32 = 8192;
 
 impl<W: Witness, S: Sink> Mender<W, S> {
     /// `attrs` are the recording's events, in the order that records refer to them.
@@ -139,7 +137,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                 }
                 self.sink.accept(event, &self.tasks);
             }
-            Body::Repair(_) => self.sink.accept(event, &self.tasks),
+            Body::Fact(_) | Body::Repair(_) => self.sink.accept(event, &self.tasks),
         }
     }
 

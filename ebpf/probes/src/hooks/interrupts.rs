@@ -1,0 +1,91 @@
+//! Interrupts. These keep a mark of what the CPU is in the middle of, so that a wake-up by a timer
+//! is not put down to the task that it interrupted. Under `--irq` they also record each one.
+
+use aya_ebpf::programs::BtfTracePointContext as Context;
+use perfweave_abi::ring::context;
+use perfweave_abi::slot::{self, Slot, interrupt};
+
+use super::tracepoints;
+use crate::kernel::{now_ns, setting};
+use crate::maps::Shared;
+use crate::output::Cpu;
+
+tracepoints! {
+    irq_handler_entry => enter_hard;
+    irq_handler_exit => leave_device;
+    softirq_entry => enter_soft;
+    softirq_exit => leave_soft;
+    hrtimer_expire_entry => mark_timer(context::TIMER);
+    hrtimer_expire_exit => mark_timer(0);
+    // On x86 these bypass irq_handler_entry.
+    local_timer_entry => enter_hard;
+    local_timer_exit => leave_hard(interrupt::LOCAL_TIMER);
+    call_function_single_entry => enter_hard;
+    call_function_single_exit => leave_hard(interrupt::FUNCTION_CALL);
+    call_function_entry => enter_hard;
+    call_function_exit => leave_hard(interrupt::FUNCTION_CALL);
+    irq_work_entry => enter_hard;
+    irq_work_exit => leave_hard(interrupt::IRQ_WORK);
+}
+
+/// An interrupt that comes between the load and the store leaves the mark as it found it.
+#[inline(always)]
+fn mark(cpu: Cpu, cleared: u64, set: u64) {
+    cpu.control.context.set(cpu.control.context.get() & !cleared | set);
+}
+
+#[inline(always)]
+fn mark_timer(_: &Context, cpu: Cpu, set: u64) -> Option<()> {
+    mark(cpu, context::TIMER, set);
+    Some(())
+}
+
+#[inline(always)]
+fn enter_hard(_: &Context, cpu: Cpu) -> Option<()> {
+    mark(cpu, 0, context::HARD);
+    begin(cpu, &cpu.control.hard_start_ns)
+}
+
+#[inline(always)]
+fn leave_device(context: &Context, cpu: Cpu) -> Option<()> {
+    leave_hard(context, cpu, context.arg::<u32>(0).into())
+}
+
+#[inline(always)]
+fn leave_hard(_: &Context, cpu: Cpu, number: u64) -> Option<()> {
+    mark(cpu, context::HARD, 0);
+    end(cpu, &cpu.control.hard_start_ns, slot::HARD_IRQ, number)
+}
+
+#[inline(always)]
+fn enter_soft(arguments: &Context, cpu: Cpu) -> Option<()> {
+    let is_timer =
+        matches!(arguments.arg::<u32>(0), interrupt::TIMER_SOFTIRQ | interrupt::HRTIMER_SOFTIRQ);
+    mark(cpu, 0, if is_timer { context::SOFT | context::SOFT_TIMER } else { context::SOFT });
+    begin(cpu, &cpu.control.soft_start_ns)
+}
+
+#[inline(always)]
+fn leave_soft(arguments: &Context, cpu: Cpu) -> Option<()> {
+    mark(cpu, context::SOFT | context::SOFT_TIMER, 0);
+    end(cpu, &cpu.control.soft_start_ns, slot::SOFT_IRQ, arguments.arg::<u32>(0).into())
+}
+
+#[inline(always)]
+fn begin(cpu: Cpu, start_ns: &Shared<u64>) -> Option<()> {
+    if setting!(times_interrupts) != 0 && cpu.control.deselected.get() == 0 {
+        start_ns.set(now_ns());
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn end(cpu: Cpu, start_ns: &Shared<u64>, kind: u64, number: u64) -> Option<()> {
+    if setting!(times_interrupts) != 0 && start_ns.get() != 0 {
+        let end_ns = now_ns();
+        let slot = Slot::new(kind, end_ns).with(interrupt::NUMBER, number);
+        cpu.submit(slot.with(interrupt::DURATION_NS, end_ns.saturating_sub(start_ns.get())));
+        start_ns.set(0);
+    }
+    Some(())
+}

@@ -1,0 +1,68 @@
+#define _GNU_SOURCE
+#include "delays.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+static int lock_file;
+
+uint64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+void burn(long ms) {
+    for (uint64_t end_ns = now_ns() + ms * 1000000; now_ns() < end_ns;)
+        for (volatile int turn = 0; turn < 20000; turn++) {
+        }
+}
+
+void tick(long count) {
+    while (count--)
+        usleep(3000);
+}
+
+void become_real_time(int priority) {
+    struct rlimit two_seconds = {2000000, 2000000};
+    MUST(setrlimit(RLIMIT_RTTIME, &two_seconds) == 0);
+    MUST(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){priority}) == 0);
+}
+
+void join_cgroup(const char *folder) {
+    int procs = openat(open(folder, O_PATH), "cgroup.procs", O_WRONLY);
+    MUST(write(procs, "0", 1) == 1);
+}
+
+void take_lock(const char *path) { MUST(flock(lock_file = creat(path, 0666), LOCK_EX) == 0); }
+
+void release_lock(void) { MUST(flock(lock_file, LOCK_UN) == 0); }
+
+// Each packet is copied to every socket in one long soft interrupt.
+void flood_loopback(long ms) {
+    MUST(unshare(CLONE_NEWNET) == 0);
+    int sender = socket(AF_INET, SOCK_DGRAM, 0), yes = 1;
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    MUST(ioctl(sender, SIOCSIFFLAGS, &loopback) == 0);
+    MUST(setsockopt(sender, SOL_SOCKET, SO_BROADCAST, &yes, sizeof yes) == 0);
+    struct rlimit files = {4096, 4096};
+    MUST(setrlimit(RLIMIT_NOFILE, &files) == 0);
+
+    struct sockaddr_in everyone = {AF_INET, htons(9), {inet_addr("127.255.255.255")}};
+    for (int count = 0; count < 4000; count++) {
+        int receiver = socket(AF_INET, SOCK_DGRAM, 0);
+        setsockopt(receiver, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+        setsockopt(receiver, SOL_SOCKET, SO_RCVBUF, &yes, sizeof yes);
+        MUST(bind(receiver, (struct sockaddr *)&everyone, sizeof everyone) == 0);
+    }
+    close(creat("flooding", 0666));
+    for (uint64_t end_ns = now_ns() + ms * 1000000; now_ns() < end_ns;)
+        MUST(sendto(sender, "", 1, 0, (struct sockaddr *)&everyone, sizeof everyone) == 1);
+}

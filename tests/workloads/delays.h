@@ -1,0 +1,15 @@
+// Steps that make a thread wait, or make it keep others waiting.
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MUST(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
+
+uint64_t now_ns(void);
+void burn(long ms);
+void tick(long count);
+void become_real_time(int priority);
+void join_cgroup(const char *folder);
+void take_lock(const char *path);
+void release_lock(void);
+void flood_loopback(long ms);

@@ -1,0 +1,81 @@
+//! Turns the probes' slots into events.
+
+use perfweave_abi::ring::context;
+use perfweave_abi::slot::{self, Slot, placement, switch};
+
+use super::facts::FactDecoder;
+use crate::event::{Body, Context, Event, Placement, PlacementKind, Switch, TaskState};
+use crate::format::record::TaskId;
+
+#[inline]
+pub fn decode_slot(slot: &Slot, cpu: u32, facts: &mut FactDecoder) -> Event {
+    let current =
+        TaskId { pid: slot.get(slot::CURRENT_PID) as u32, tid: slot.get(slot::CURRENT_TID) as u32 };
+    let tid = slot.get(slot::SUBJECT_TID) as u32;
+    let prio = |field| slot.get(field) as i16 - 1;
+    let place = |kind| {
+        Body::Placement(Placement {
+            kind,
+            current,
+            tid,
+            prio: prio(slot::SUBJECT_PRIO),
+            cpu: slot.get(placement::CPU) as u16,
+            context: context_of(slot.get(placement::CONTEXT)),
+        })
+    };
+    let body = match slot.get(slot::KIND) {
+        slot::SWITCH => {
+            let is_preemption = slot.get(switch::PREEMPTED) == 1;
+            let state = reported_state(slot.get(switch::STATE), slot.get(switch::EXIT_STATE) << 4);
+            Body::Switch(Switch {
+                prev: current,
+                next_tid: tid,
+                prev_prio: prio(switch::CURRENT_PRIO),
+                next_prio: prio(slot::SUBJECT_PRIO),
+                prev_state: if is_preemption { TaskState::RUNNABLE } else { state },
+                is_preemption,
+                is_throttled: slot.get(switch::IS_THROTTLED) == 1,
+                is_in_io: slot.get(switch::IS_IN_IO) == 1,
+                prev_is_bystander: slot.get(switch::CURRENT_IS_BYSTANDER) == 1,
+                next_is_bystander: slot.get(switch::SUBJECT_IS_BYSTANDER) == 1,
+                kernel_wait_ns: slot.get(switch::WAIT_NS).checked_sub(1),
+            })
+        }
+        slot::HARD_IRQ | slot::SOFT_IRQ => Body::Fact(facts.interrupt(slot)),
+        slot::WAKING => place(PlacementKind::Waking),
+        slot::WAKEUP_NEW => place(PlacementKind::NewTask),
+        _ => place(PlacementKind::Migration {
+            destination_cpu: slot.get(placement::DESTINATION_CPU) as u16,
+        }),
+    };
+    Event { time_ns: slot.get(slot::TIME_NS), cpu, body }
+}
+
+/// What the kernel's own tracepoint would report of these two fields of a task.
+#[inline]
+fn reported_state(state: u64, exit_state: u64) -> TaskState {
+    const REPORTED: u64 = 0x7f;
+    const UNINTERRUPTIBLE_WITHOUT_LOAD: u64 = 0x402;
+    const ON_RT_LOCK_OR_FROZEN: u64 = 0x9000;
+    if state & ON_RT_LOCK_OR_FROZEN != 0 {
+        TaskState::UNINTERRUPTIBLE
+    } else if state & UNINTERRUPTIBLE_WITHOUT_LOAD == UNINTERRUPTIBLE_WITHOUT_LOAD {
+        TaskState::IDLE
+    } else {
+        TaskState(
+            ((state | exit_state) & REPORTED).checked_ilog2().map_or(0, |highest| 1 << highest),
+        )
+    }
+}
+
+/// The innermost counts.
+#[inline]
+fn context_of(marks: u64) -> Context {
+    let kinds = [
+        (context::TIMER, Context::Timer),
+        (context::HARD, Context::HardIrq),
+        (context::SOFT_TIMER, Context::Timer),
+        (context::SOFT, Context::SoftIrq),
+    ];
+    kinds.into_iter().find(|(mark, _)| marks & mark != 0).map_or(Context::Task, |(_, kind)| kind)
+}

@@ -1,0 +1,166 @@
+//! The delays in words.
+
+use std::io::{self, Write};
+
+use console::style;
+
+use crate::cli::words;
+use crate::report::explain::{Detail, Explained, Part};
+use crate::report::{CauseName, blind_spots};
+use crate::saved::replay::Abilities;
+use crate::sched::Cause;
+use crate::text::{Printable, count};
+
+/// At each level. JSON has them all.
+const PARTS_SHOWN: usize = 6;
+const FRAMES_SHOWN: usize = 6;
+/// Frames on the way from a system call's entry to its work.
+const PLUMBING: [&str; 8] = [
+    "entry_SYSCALL",
+    "do_syscall_",
+    "x64_sys_call",
+    "__x64_sys_",
+    "__arm64_sys_",
+    "el0",
+    "invoke_syscall",
+    "do_el0_",
+];
+
+struct Printer {
+    lines: Vec<String>,
+    /// The delay's own length, which sets the unit for all its parts.
+    whole_ns: u64,
+}
+
+pub fn print(delays: &[Explained], abilities: Abilities, includes_blocks: bool) -> io::Result<()> {
+    let (mut out, columns) = (io::stdout().lock(), words::columns());
+    if delays.is_empty() {
+        writeln!(out, "No delay matches.")?;
+    }
+    for (index, delay) in delays.iter().enumerate() {
+        let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns() };
+        printer.delay(delay);
+        writeln!(
+            out,
+            "{}{}",
+            if index > 0 { "\n" } else { "" },
+            style(words::fitted(&printer.lines[0], columns)).bold()
+        )?;
+        printer.lines[1..]
+            .iter()
+            .try_for_each(|line| writeln!(out, "{}", words::fitted(line, columns)))?;
+    }
+    let mut spots = blind_spots(abilities);
+    spots.extend(
+        (includes_blocks && !abilities.has_block_stacks)
+            .then_some("where threads blocked (use perfweave record --off-cpu)"),
+    );
+    for (index, spot) in spots.iter().enumerate() {
+        writeln!(
+            out,
+            "{}{}",
+            if index == 0 { "\n" } else { "" },
+            style(format!("Not shown: {spot}")).dim()
+        )?;
+    }
+    Ok(())
+}
+
+impl Printer {
+    fn amount(&self, ns: u64) -> String {
+        match self.whole_ns {
+            ..1_000_000 => format!("{:.1} µs", ns as f64 / 1e3),
+            1_000_000..10_000_000_000 => format!("{:.2} ms", ns as f64 / 1e6),
+            _ => format!("{:.3} s", ns as f64 / 1e9),
+        }
+    }
+
+    fn delay(&mut self, delay: &Explained) {
+        let (verb, ending) = (
+            if delay.has_block { "stalled" } else { "waited" },
+            if delay.is_cut_short { ", until the recording ended" } else { "" },
+        );
+        let (name, at) = (words::ranked_thread(&delay.thread), words::timestamp(delay.span.start));
+        self.lines.push(format!("{name} {verb} {} at {at}{ending}", self.amount(self.whole_ns)));
+        self.parts(&delay.parts, 1);
+        if let Some(idle) = &delay.idle_cpu {
+            self.lines.push(format!("  Note: {}", words::idle_cpu_at_length(&delay.thread, idle)));
+        }
+        if let Some(found) = delay.inversion() {
+            let (holder, culprit) =
+                (words::ranked_thread(found.holder), words::ranked_thread(found.culprit));
+            self.lines
+                .push(format!("  Priority inversion: it outranks both {holder}, which it needed,"));
+            self.lines.push(format!("  and {culprit}, which had that thread's CPU."));
+        }
+    }
+
+    fn parts(&mut self, parts: &[Part], depth: usize) {
+        let (indent, width) = ("  ".repeat(depth), self.amount(self.whole_ns).chars().count());
+        let (shown, others) =
+            parts.split_at(if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() });
+        for part in shown {
+            self.lines.push(format!(
+                "{indent}{:>width$}  {}",
+                self.amount(part.ns),
+                describe(part, depth > 1)
+            ));
+            for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
+                // A sliver's stack would only distract.
+                if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
+                    self.lines.push(format!("{indent}{:width$}    {label} {}", "", frames(stack)));
+                }
+            }
+            self.parts(&part.parts, depth + 1);
+        }
+        if !others.is_empty() {
+            let amount = self.amount(others.iter().map(|part| part.ns).sum());
+            self.lines.push(format!(
+                "{indent}{amount:>width$}  {}",
+                count(others.len() as u64, "smaller part")
+            ));
+        }
+    }
+}
+
+/// The innermost frame, and the callers nearest to where user space entered the kernel.
+fn frames(stack: &[String]) -> String {
+    let is_plumbing = |name: &String| PLUMBING.iter().any(|start| name.starts_with(start));
+    let user_from = stack.iter().rposition(is_plumbing).map_or(1, |last| last + 1);
+    let shown = stack.iter().take(1).chain(&stack[user_from..]).take(FRAMES_SHOWN);
+    shown.map(|name| Printable(name.as_bytes()).to_string()).collect::<Vec<_>>().join(" < ")
+}
+
+/// `is_of_waker` is set where the time is another thread's than the delayed one's.
+fn describe(part: &Part, is_of_waker: bool) -> String {
+    let who = if is_of_waker {
+        format!("{} ", Printable(part.owner.comm.bytes()))
+    } else {
+        String::new()
+    };
+    let waited = if is_of_waker { "waited " } else { "" };
+    match (&part.detail, part.cause) {
+        (Detail::Waited { cause: cause @ Cause::Task(holder), cpu }, _) => {
+            let group = holder.cgroup.as_deref().filter(|cgroup| cgroup.path != b"/");
+            let group = group
+                .map_or(String::new(), |cgroup| format!(" of {}", words::cgroup(Some(cgroup))));
+            format!("{who}{waited}on CPU {cpu} behind {}{group}", words::cause(cause))
+        }
+        (Detail::Waited { cause: cause @ Cause::Interrupt { .. }, cpu }, _) => {
+            format!("{who}{waited}on CPU {cpu} behind {}", words::cause(cause))
+        }
+        (Detail::Waited { cause: cause @ (Cause::Idle | Cause::Wakeup), .. }, _) if is_of_waker => {
+            format!("{who}waited for {}", words::cause(cause))
+        }
+        (Detail::Waited { cause, .. }, _) => format!("{who}{}", words::cause(cause)),
+        (Detail::Ran, _) => format!("{who}ran"),
+        (Detail::Blocked { waker: Some(waker) }, CauseName::Waker) => {
+            format!("{who}blocked, woken by {}", words::ranked_thread(waker))
+        }
+        (_, CauseName::Waker) => format!("{who}blocked for other threads, briefly each time"),
+        (_, CauseName::Sleep) => format!("{who}slept on a timer"),
+        (_, CauseName::Io) => format!("{who}blocked for a device or the network"),
+        (Detail::Blocked { .. }, _) => format!("{who}blocked, woken by something unknown"),
+        (Detail::Remainder, _) => "unknown".to_owned(),
+    }
+}

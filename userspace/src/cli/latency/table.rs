@@ -1,0 +1,201 @@
+//! The rows for people.
+
+use std::io::{self, Write};
+
+use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
+
+use super::Arguments;
+use crate::cli::words;
+use crate::report::histogram::Histogram;
+use crate::report::latency::{Grouping, Row};
+use crate::report::{CauseName, blind_spots};
+use crate::saved::replay::Replay;
+use crate::text::{Printable, count, duration, shell_word};
+
+const NAME_COLUMNS_LIMIT: usize = 24;
+/// Output that goes to no terminal may still be pasted into one.
+const USUAL_COLUMNS: usize = 80;
+
+pub fn main_cause(row: &Row, grouping: Grouping) -> String {
+    let Some(main) = row.main_cause() else { return String::new() };
+    let Some(largest) = main.shares.first() else { return String::new() };
+    let percent = |ns: u64| (ns as f64 * 100.0 / row.wait_ns as f64).floor();
+    // Others are mentioned only if the largest is far from all of its kind.
+    let mut text = if largest.ns >= main.ns / 10 * 9 {
+        format!("{}% {}", percent(largest.ns), words::cause(&largest.cause))
+    } else {
+        format!("{}% {} and others", percent(main.ns), words::cause(&largest.cause))
+    };
+    match row.idle_cpu.filter(|_| grouping == Grouping::Thread && main.name != CauseName::Throttled)
+    {
+        Some(idle) => text += &format!("; {}", words::idle_cpu(&row.thread, &idle)),
+        None if main.name == CauseName::Task && grouping == Grouping::Thread => {
+            text += &format!(" on CPU {}", largest.cpu)
+        }
+        None => {}
+    }
+    text
+}
+
+pub fn total_histogram(rows: &[Row]) -> Histogram {
+    let mut total = Histogram::default();
+    rows.iter().for_each(|row| total.merge(&row.waits));
+    total
+}
+
+fn name(row: &Row, grouping: Grouping) -> String {
+    let thread = &row.thread;
+    match grouping {
+        Grouping::Thread => words::thread(thread),
+        Grouping::Process => {
+            format!("{}/{}", Printable(thread.comm.bytes()), thread.pid.unwrap_or(thread.tid))
+        }
+        Grouping::Cgroup => words::cgroup(thread.cgroup.as_deref()),
+        Grouping::Cpu => row.cpu.to_string(),
+    }
+}
+
+pub fn print(arguments: &Arguments, replay: &Replay, cpus: usize, rows: &[Row]) -> io::Result<()> {
+    let (mut out, survey) = (io::stdout().lock(), &replay.file.survey);
+    let lost = if survey.lost == 0 { "nothing".to_owned() } else { count(survey.lost, "record") };
+    writeln!(
+        out,
+        "{}, {}, {lost} lost",
+        duration(survey.last_ns - survey.first_ns),
+        count(cpus as u64, "CPU")
+    )?;
+    if rows.is_empty() {
+        return writeln!(out, "No thread matches.");
+    }
+    let shown =
+        &rows[..if arguments.top == 0 { rows.len() } else { arguments.top.min(rows.len()) }];
+    print_rows(&mut out, arguments, shown)?;
+    if shown.len() < rows.len() {
+        writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
+    }
+    if arguments.histogram {
+        print_histogram(&mut out, &total_histogram(rows))?;
+    }
+
+    let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
+    let (wait_ns, kernel_ns) =
+        (total(|row| row.wait_ns), total(|row| row.kernel_wait_ns.unwrap_or(0)));
+    if kernel_ns > 0 {
+        let excess = (wait_ns as f64 / kernel_ns as f64 - 1.0) * 100.0;
+        writeln!(
+            out,
+            "Waited {} in all; the kernel counted {} ({excess:+.1}%).",
+            duration(wait_ns),
+            duration(kernel_ns)
+        )?;
+    }
+    if let unknown_ns @ 1_000_000.. = total(|row| row.unknown_ns) {
+        writeln!(
+            out,
+            "{} of thread time is unknown: events were lost or never reported.",
+            duration(unknown_ns)
+        )?;
+    }
+    for spot in blind_spots(replay.abilities).iter().filter(|_| !replay.abilities.has_facts) {
+        writeln!(out, "Not shown: {spot}")?;
+    }
+    let input = &arguments.input.input;
+    let input =
+        if input == "perf.data" { String::new() } else { format!(" -i {}", shell_word(input)) };
+    let subject = match (arguments.by, &rows[0]) {
+        (Grouping::Thread, row) => format!(" -t {}", row.thread.tid),
+        (Grouping::Process, row) => format!(" -p {}", row.thread.pid.unwrap_or(row.thread.tid)),
+        (Grouping::Cpu, row) => format!(" -C {}", row.cpu),
+        (Grouping::Cgroup, _) => String::new(),
+    };
+    writeln!(out, "Next: perfweave explain{input}{subject}")
+}
+
+fn print_rows(out: &mut impl Write, arguments: &Arguments, rows: &[Row]) -> io::Result<()> {
+    type Column = (&'static str, bool, fn(&Row) -> String);
+    let all: [Column; 8] = [
+        ("RAN", true, |row| duration(row.run_ns)),
+        ("WAITED", false, |row| duration(row.wait_ns)),
+        ("BLOCKED", true, |row| duration(row.blocked_ns)),
+        ("COUNT", true, |row| row.switches.to_string()),
+        ("P50", true, |row| duration(row.waits.percentile_ns(50))),
+        ("P99", false, |row| duration(row.waits.percentile_ns(99))),
+        ("MAX", false, |row| duration(row.waits.max_ns)),
+        ("MAX AT", true, |row| {
+            if row.waits.max_ns == 0 { String::new() } else { words::timestamp(row.max_at_ns) }
+        }),
+    ];
+    let numbers: Vec<_> =
+        all.into_iter().filter(|(_, is_extra, _)| arguments.wide || !is_extra).collect();
+    let title = ["THREAD", "PROCESS", "CGROUP", "CPU"][arguments.by as usize];
+    let heading = [title]
+        .into_iter()
+        .chain(numbers.iter().map(|(title, ..)| *title))
+        .map(str::to_owned)
+        .collect();
+    let cells = |row| {
+        [name(row, arguments.by)]
+            .into_iter()
+            .chain(numbers.iter().map(|(.., cell)| cell(row)))
+            .collect::<Vec<_>>()
+    };
+    let lines: Vec<(Vec<String>, String)> = [(heading, "MAIN CAUSE".to_owned())]
+        .into_iter()
+        .chain(rows.iter().map(|row| (cells(row), main_cause(row, arguments.by))))
+        .collect();
+    let mut widths: Vec<_> = (0..=numbers.len())
+        .map(|column| {
+            lines.iter().map(|(cells, _)| measure_text_width(&cells[column])).max().unwrap_or(0)
+        })
+        .collect();
+    widths[0] = widths[0].min(if arguments.by == Grouping::Cgroup {
+        2 * NAME_COLUMNS_LIMIT
+    } else {
+        NAME_COLUMNS_LIMIT
+    });
+
+    let columns = words::columns().unwrap_or(USUAL_COLUMNS);
+    for (index, (cells, cause)) in lines.iter().enumerate() {
+        let mut line =
+            pad_str(&keep_end(&cells[0], widths[0]), widths[0], Alignment::Left, None).into_owned();
+        for (cell, &width) in cells.iter().zip(&widths).skip(1) {
+            line += &format!("  {}", pad_str(cell, width, Alignment::Right, None));
+        }
+        // A cause that does not fit goes below, whole.
+        let fits =
+            arguments.wide || measure_text_width(&line) + 2 + measure_text_width(cause) <= columns;
+        let line = if fits {
+            format!("{line}  {cause}")
+        } else {
+            format!("{line}\n    {}", truncate_str(cause, columns - 4, "…"))
+        };
+        writeln!(
+            out,
+            "{}",
+            if index == 0 { style(line.trim_end()).bold() } else { style(line.trim_end()) }
+        )?;
+    }
+    Ok(())
+}
+
+/// Cuts from the front, since the end of a name or a path says most.
+fn keep_end(text: &str, columns: usize) -> String {
+    let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
+    if measure_text_width(text) <= columns {
+        text.to_owned()
+    } else {
+        format!("…{}", ends.find(|end| measure_text_width(end) < columns).unwrap_or_default())
+    }
+}
+
+fn print_histogram(out: &mut impl Write, histogram: &Histogram) -> io::Result<()> {
+    const BAR_COLUMNS: u64 = 50;
+    let rows = histogram.doublings();
+    let most = rows.iter().map(|&(_, count)| count).max().unwrap_or(1);
+    writeln!(out, "\n{}", style("WAIT UNDER       COUNT").bold())?;
+    for &(below_ns, count) in rows.iter().skip_while(|(_, count)| *count == 0) {
+        let bar = "█".repeat((count * BAR_COLUMNS).div_ceil(most) as usize);
+        writeln!(out, "{}", format!("{:>10}  {count:>10}  {bar}", duration(below_ns)).trim_end())?;
+    }
+    writeln!(out)
+}

@@ -1,0 +1,92 @@
+//! Finds the worst delays.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::{Explained, Part, Question, cause_of};
+use crate::event::TaskState;
+use crate::report::CauseName;
+use crate::report::tally::Tally;
+use crate::sched::{Block, Interval, Kind, Observer};
+
+pub struct Worst<'a> {
+    question: &'a Question,
+    /// The longest first.
+    delays: Vec<Explained>,
+    /// The block that each woken thread has come out of, if it was a stall.
+    stalls: FxHashMap<u32, (Range<u64>, Block)>,
+}
+
+impl<'a> Worst<'a> {
+    pub fn new(question: &'a Question) -> Self {
+        Self { question, delays: Vec::new(), stalls: FxHashMap::default() }
+    }
+
+    pub fn into_delays(self) -> Vec<Explained> {
+        self.delays
+    }
+
+    /// A thread that sleeps on a timer, or a kernel worker without work, has what it asked for. So
+    /// have the recorder's own threads, between batches.
+    fn is_stall(&self, interval: &Interval, block: &Block) -> bool {
+        let is_recorder = interval.thread.comm.bytes().starts_with(b"perfweave")
+            && !self.question.filter.names_threads();
+        matches!(cause_of(block), CauseName::Waker | CauseName::Io)
+            && block.state != TaskState::IDLE
+            && !is_recorder
+    }
+}
+
+impl Observer for Worst<'_> {
+    #[inline]
+    fn interval(&mut self, interval: &Interval) {
+        let (filter, thread) = (&self.question.filter, interval.thread);
+        let delay = match &interval.kind {
+            _ if !filter.admits(thread) => return,
+            Kind::Blocked(block)
+                if self.question.includes_blocks && self.is_stall(interval, block) =>
+            {
+                self.stalls.insert(thread.tid, (interval.start_ns..interval.end_ns, block.clone()));
+                return;
+            }
+            Kind::Delay(delay) => delay,
+            _ => return,
+        };
+        let stall =
+            self.stalls.remove(&thread.tid).filter(|(span, _)| span.end == interval.start_ns);
+        let span =
+            stall.as_ref().map_or(interval.start_ns, |(span, _)| span.start)..interval.end_ns;
+        let rank =
+            self.delays.partition_point(|other| other.duration_ns() >= span.end - span.start);
+        if rank >= self.question.worst
+            || filter.clip(span.clone()).is_empty()
+            || !filter.admits_cpu(delay.cpu)
+        {
+            return;
+        }
+
+        let (mut tally, waited) = (Tally::default(), interval.start_ns..interval.end_ns);
+        delay.segments.iter().for_each(|segment| tally.add(segment, segment.within_ns(&waited)));
+        let block = stall.as_ref().map(|(span, block)| Part::of_block(block, thread, span.clone()));
+        let parts = block
+            .into_iter()
+            .filter(|block| block.ns > 0)
+            .chain(Part::of_waits(&tally, thread, &waited))
+            .collect();
+        let (is_cut_short, idle_cpu) =
+            (interval.is_cut_short, delay.cpus.idle_beside(thread, delay.segments));
+        self.delays.insert(
+            rank,
+            Explained {
+                thread: thread.clone(),
+                span,
+                parts,
+                has_block: stall.is_some(),
+                is_cut_short,
+                idle_cpu,
+            },
+        );
+        self.delays.truncate(self.question.worst);
+    }
+}

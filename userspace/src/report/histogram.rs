@@ -1,0 +1,86 @@
+//! Durations to within 1%. There is one for each thread, and most hold few values, so it is sparse
+//! where hdrhistogram would take tens of kilobytes.
+
+/// Each power of two has 2 to this many buckets.
+const PRECISION_BITS: u32 = 6;
+
+/// The lowest value and the count of each bucket in use, sorted.
+#[derive(Clone, Default)]
+pub struct Histogram {
+    buckets: Vec<(u64, u64)>,
+    pub count: u64,
+    pub max_ns: u64,
+}
+
+/// How many low bits a bucket ignores.
+#[inline]
+fn slack_bits(ns: u64) -> u32 {
+    (ns | 1).ilog2().saturating_sub(PRECISION_BITS)
+}
+
+impl Histogram {
+    #[inline]
+    pub fn add(&mut self, ns: u64) {
+        self.add_many(ns >> slack_bits(ns) << slack_bits(ns), 1);
+        self.max_ns = self.max_ns.max(ns);
+    }
+
+    #[inline]
+    fn add_many(&mut self, lowest_ns: u64, count: u64) {
+        match self.buckets.binary_search_by_key(&lowest_ns, |&(lowest_ns, _)| lowest_ns) {
+            Ok(index) => self.buckets[index].1 += count,
+            Err(index) => self.buckets.insert(index, (lowest_ns, count)),
+        }
+        self.count += count;
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.buckets.iter().for_each(|&(lowest_ns, count)| self.add_many(lowest_ns, count));
+        self.max_ns = self.max_ns.max(other.max_ns);
+    }
+
+    /// Zero if it is empty.
+    pub fn percentile_ns(&self, percent: u64) -> u64 {
+        let mut rank = (self.count * percent).div_ceil(100);
+        let reached = self.buckets.iter().find(|&&(_, count)| {
+            rank = rank.saturating_sub(count);
+            rank == 0
+        });
+        reached.map_or(0, |&(lowest_ns, _)| {
+            (lowest_ns + (1 << slack_bits(lowest_ns)) / 2).min(self.max_ns)
+        })
+    }
+
+    /// How many lie below 1 µs, below 2 µs, below 4 µs and so on, each counted once.
+    pub fn doublings(&self) -> Vec<(u64, u64)> {
+        let mut rows: Vec<(u64, u64)> = Vec::new();
+        for &(lowest_ns, count) in &self.buckets {
+            let row = (lowest_ns / 1000).checked_ilog2().map_or(0, |log| log as usize + 1);
+            rows.extend((rows.len()..=row).map(|row| (1000_u64.saturating_mul(1 << row), 0)));
+            rows[row].1 += count;
+        }
+        rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{prop, proptest};
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn percentiles_are_within_one_percent(mut values in prop::collection::vec(0..1_u64 << 40, 1..300), percent in 1..=100_u64) {
+            let mut histogram = Histogram::default();
+            values.iter().for_each(|&ns| histogram.add(ns));
+            values.sort_unstable();
+            let exact = values[(values.len() * percent as usize).div_ceil(100) - 1];
+            assert!(histogram.percentile_ns(percent).abs_diff(exact) <= exact / 100);
+            assert_eq!(histogram.doublings().iter().map(|(_, count)| count).sum::<u64>(), values.len() as u64);
+        }
+    }
+}

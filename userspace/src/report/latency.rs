@@ -1,0 +1,200 @@
+//! `perfweave latency`: totals and percentiles for each thread, process, cgroup or CPU.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::histogram::Histogram;
+use super::tally::{Share, Tally, name_of};
+use super::{CauseName, Filter};
+use crate::sched::{Delay, IdleCpu, Interval, Kind, Observer, Thread};
+
+/// For each row. Totals by kind of cause stay exact.
+const CULPRITS_KEPT: usize = 16;
+/// A shorter wait is not worth a look at the other CPUs.
+const NOTABLE_WAIT_NS: u64 = 500_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Grouping {
+    Thread,
+    Process,
+    Cgroup,
+    Cpu,
+}
+
+pub struct Row {
+    /// The thread as last seen, or one of those in the group: its main thread if that ran.
+    pub thread: Arc<Thread>,
+    pub cpu: u32,
+    pub run_ns: u64,
+    pub wait_ns: u64,
+    pub kernel_wait_ns: Option<u64>,
+    pub blocked_ns: u64,
+    pub unknown_ns: u64,
+    pub switches: u64,
+    pub waits: Histogram,
+    pub max_at_ns: u64,
+    /// Beside the longest wait.
+    pub idle_cpu: Option<IdleCpu>,
+    pub is_cut_short: bool,
+    by_cause_ns: [(CauseName, u64); CauseName::Unknown as usize + 1],
+    culprits: Tally,
+}
+
+/// The kind of cause with the most of a row's waiting.
+pub struct MainCause<'a> {
+    pub name: CauseName,
+    pub ns: u64,
+    /// Its largest members, largest first.
+    pub shares: Vec<&'a Share>,
+}
+
+impl Row {
+    pub fn by_cause_ns(&self) -> impl Iterator<Item = (CauseName, u64)> {
+        self.by_cause_ns.into_iter().filter(|&(_, ns)| ns > 0)
+    }
+
+    pub fn main_cause(&self) -> Option<MainCause<'_>> {
+        let (name, ns) = self.by_cause_ns().max_by_key(|&(_, ns)| ns)?;
+        Some(MainCause {
+            name,
+            ns,
+            shares: self.culprits.shares().into_iter().filter(|share| share.name == name).collect(),
+        })
+    }
+
+    #[inline]
+    fn add_delay(&mut self, interval: &Interval, delay: &Delay, filter: &Filter) {
+        let (whole, wait) = (
+            filter.clip(interval.start_ns..interval.end_ns),
+            filter.clip(delay.queued_ns..interval.end_ns),
+        );
+        let wait_ns = wait.end - wait.start;
+        // Until it is on a run queue, the kernel still counts it asleep.
+        self.blocked_ns += wait.start - whole.start;
+        self.wait_ns += wait_ns;
+        if wait_ns > self.waits.max_ns {
+            self.max_at_ns = wait.start;
+            self.idle_cpu = (wait_ns > NOTABLE_WAIT_NS)
+                .then(|| delay.cpus.idle_beside(interval.thread, delay.segments))
+                .flatten();
+        }
+        self.waits.add(wait_ns);
+        self.is_cut_short |= interval.is_cut_short;
+        for segment in delay.segments {
+            let (name, ns) = (name_of(&segment.cause), segment.within_ns(&wait));
+            self.by_cause_ns[name as usize] = (name, self.by_cause_ns[name as usize].1 + ns);
+            self.culprits.add(segment, ns);
+        }
+        self.culprits.trim(CULPRITS_KEPT);
+    }
+}
+
+pub struct Latencies {
+    grouping: Grouping,
+    filter: Filter,
+    rows: FxHashMap<u64, Row>,
+    /// The CPUs on which a thread was switched in.
+    pub cpus: Vec<bool>,
+}
+
+impl Latencies {
+    pub fn new(grouping: Grouping, filter: Filter) -> Self {
+        Self { grouping, filter, rows: FxHashMap::default(), cpus: Vec::new() }
+    }
+
+    /// The longest total wait first.
+    pub fn into_rows(self) -> Vec<Row> {
+        let mut rows: Vec<_> = self.rows.into_iter().collect();
+        rows.sort_by_key(|(key, row)| (std::cmp::Reverse(row.wait_ns), *key));
+        rows.into_iter().map(|(_, row)| row).collect()
+    }
+}
+
+impl Observer for Latencies {
+    #[inline]
+    fn interval(&mut self, interval: &Interval) {
+        let span = self.filter.clip(interval.start_ns..interval.end_ns);
+        let cpu = match &interval.kind {
+            Kind::Running { cpu } | Kind::Delay(Delay { cpu, .. }) => Some(*cpu),
+            _ => None,
+        };
+        if span.is_empty() && !self.filter.window.contains(&interval.end_ns) {
+            return;
+        }
+        let Some(row) = row_for(&mut self.rows, self.grouping, &self.filter, interval.thread, cpu)
+        else {
+            return;
+        };
+        match &interval.kind {
+            Kind::Running { .. } => row.run_ns += span.end - span.start,
+            Kind::Blocked(_) => row.blocked_ns += span.end - span.start,
+            Kind::Unknown => row.unknown_ns += span.end - span.start,
+            Kind::Delay(delay) => row.add_delay(interval, delay, &self.filter),
+        }
+    }
+
+    #[inline]
+    fn switch_in(
+        &mut self,
+        thread: &Arc<Thread>,
+        cpu: u32,
+        time_ns: u64,
+        kernel_wait_ns: Option<u64>,
+    ) {
+        self.cpus.resize(self.cpus.len().max(cpu as usize + 1), false);
+        self.cpus[cpu as usize] = true;
+        if self.filter.window.contains(&time_ns)
+            && let Some(row) =
+                row_for(&mut self.rows, self.grouping, &self.filter, thread, Some(cpu))
+        {
+            row.switches += 1;
+            if let Some(wait_ns) = kernel_wait_ns {
+                let wait_ns = wait_ns.min(time_ns - self.filter.window.start);
+                row.kernel_wait_ns = Some(row.kernel_wait_ns.unwrap_or(0).saturating_add(wait_ns));
+            }
+        }
+    }
+}
+
+/// Time on no CPU counts in no CPU's row.
+#[inline]
+fn row_for<'a>(
+    rows: &'a mut FxHashMap<u64, Row>,
+    grouping: Grouping,
+    filter: &Filter,
+    thread: &Arc<Thread>,
+    cpu: Option<u32>,
+) -> Option<&'a mut Row> {
+    if !filter.admits(thread) || !cpu.is_none_or(|cpu| filter.admits_cpu(cpu)) {
+        return None;
+    }
+    let key = match grouping {
+        Grouping::Thread => thread.serial,
+        Grouping::Process => thread.pid.unwrap_or(thread.tid).into(),
+        Grouping::Cgroup => thread.cgroup.as_ref().map_or(0, |cgroup| cgroup.id),
+        Grouping::Cpu => cpu?.into(),
+    };
+    let row = rows.entry(key).or_insert_with(|| Row {
+        thread: thread.clone(),
+        cpu: cpu.unwrap_or(0),
+        run_ns: 0,
+        wait_ns: 0,
+        kernel_wait_ns: None,
+        blocked_ns: 0,
+        unknown_ns: 0,
+        switches: 0,
+        waits: Histogram::default(),
+        max_at_ns: 0,
+        idle_cpu: None,
+        is_cut_short: false,
+        by_cause_ns: [(CauseName::Unknown, 0); _],
+        culprits: Tally::default(),
+    });
+    if !Arc::ptr_eq(&row.thread, thread)
+        && (row.thread.serial == thread.serial || thread.pid == Some(thread.tid))
+    {
+        row.thread = thread.clone();
+    }
+    Some(row)
+}

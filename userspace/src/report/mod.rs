@@ -1,0 +1,74 @@
+//! What `latency` and `explain` find, as data. The command line prints it.
+
+pub mod explain;
+pub mod histogram;
+pub mod latency;
+pub mod tally;
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::host::cpus::CpuSet;
+use crate::saved::replay::Abilities;
+use crate::sched::Thread;
+
+/// Which threads, CPUs and times a report is about. An empty list allows all.
+#[derive(Clone)]
+pub struct Filter {
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub comms: Vec<Vec<u8>>,
+    pub cpus: Option<CpuSet>,
+    pub window: Range<u64>,
+}
+
+impl Filter {
+    #[inline]
+    pub fn admits(&self, thread: &Thread) -> bool {
+        (self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid)))
+            && (self.tids.is_empty() || self.tids.contains(&thread.tid))
+            && (self.comms.is_empty() || self.comms.iter().any(|comm| comm == thread.comm.bytes()))
+    }
+
+    #[inline]
+    pub fn admits_cpu(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.0.contains(&cpu))
+    }
+
+    pub fn names_threads(&self) -> bool {
+        !(self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty())
+    }
+
+    /// The part of `span` inside the window, which may be empty.
+    #[inline]
+    pub fn clip(&self, span: Range<u64>) -> Range<u64> {
+        span.start.clamp(self.window.start, self.window.end)
+            ..span.end.clamp(self.window.start, self.window.end)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CauseName {
+    Task,
+    Irq,
+    Softirq,
+    Throttled,
+    Idle,
+    Wakeup,
+    Waker,
+    Sleep,
+    Io,
+    Unknown,
+}
+
+/// The causes that a recording cannot show, each with how to record it.
+pub fn blind_spots(abilities: Abilities) -> Vec<&'static str> {
+    let spots = [
+        (abilities.has_wakeups, "waits after a wake-up (the file has no wake-up events)"),
+        (abilities.has_facts, "throttling, affinity, policy and cgroups (use perfweave record)"),
+        (abilities.has_interrupts, "interrupt time (use perfweave record --irq)"),
+    ];
+    spots.into_iter().filter(|(is_shown, _)| !is_shown).map(|(_, spot)| spot).collect()
+}

@@ -1,0 +1,248 @@
+//! Plays a saved file into the scheduler model.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+
+use super::SavedFile;
+use super::scheduler_events::{SwitchDecoder, find_event, formats_by_event};
+use super::survey::FAKE_TIMES_NS;
+use crate::event::{Body, Change, Context, Event, Gap, Lane, Placement, PlacementKind};
+use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle};
+use crate::format::attr::{Attr, OFF_CPU_NAME, field};
+use crate::format::record::{Record, kind};
+use crate::format::sample::Sample;
+use crate::format::side_band::{Comm, SideBand};
+use crate::format::tracing::{Field, FormatText};
+use crate::sched::{Model, Observer};
+use crate::text::Printable;
+
+/// In the flags that begin each of the kernel's payloads.
+const IN_HARD_OR_SOFT_IRQ: i64 = 0x18;
+
+/// Makes an event of a sample. A thread's name may come with it.
+type Decode = Box<dyn Fn(&Sample) -> Option<(Body, Option<Comm>)>>;
+
+/// What a recording is able to show.
+#[derive(Clone, Copy)]
+pub struct Abilities {
+    /// Policy, affinity, cgroups, throttling and the kernel's own count.
+    pub has_facts: bool,
+    pub has_wakeups: bool,
+    pub has_interrupts: bool,
+    pub has_block_stacks: bool,
+}
+
+pub struct Replay<'a> {
+    pub file: &'a SavedFile,
+    pub abilities: Abilities,
+    attrs: Vec<Attr>,
+    switches: SwitchDecoder,
+    /// By event.
+    decoders: Vec<Option<Decode>>,
+    /// Whether the file says itself when its losses were.
+    has_own_gaps: bool,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(file: &'a SavedFile) -> Result<Self> {
+        let (contents, attrs) = (&file.survey.contents, file.survey.attrs());
+        let is_usable = |switches: &SwitchDecoder| {
+            [field::CPU, field::TIME, field::RAW]
+                .iter()
+                .all(|&field| attrs[switches.event as usize].carries(field))
+        };
+        let switches = SwitchDecoder::find(contents).filter(is_usable).with_context(|| {
+            let remedy = if file.survey.damage.is_unfinished {
+                "it is unfinished, so try `perfweave repair` first"
+            } else {
+                "record it with `perfweave record` or `perf sched record`"
+            };
+            format!("{} has no scheduler switches; {remedy}", Printable::path(&file.path))
+        })?;
+        let formats = formats_by_event(contents);
+        let mut decoders: Vec<_> = attrs.iter().map(|_| None).collect();
+        let mut add = |name, decoder: &dyn Fn(&FormatText) -> Option<Decode>| {
+            let found = find_event(&formats, name)
+                .and_then(|(event, format)| Some((event, decoder(format)?)));
+            found.map(|(event, decode)| decoders[event as usize] = Some(decode)).is_some()
+        };
+        let waking = |format: &FormatText| placements(format, PlacementKind::Waking);
+        let has_wakeups = add("sched:sched_waking", &waking) || add("sched:sched_wakeup", &waking);
+        add("sched:sched_wakeup_new", &|format| placements(format, PlacementKind::NewTask));
+        add("sched:sched_migrate_task", &|format| {
+            placements(format, PlacementKind::Migration { destination_cpu: 0 })
+        });
+        add("perfweave:cgroup", &cgroups);
+        add("perfweave:throttle", &throttles);
+        let abilities = Abilities {
+            has_facts: add("perfweave:task", &tasks),
+            has_interrupts: add("perfweave:interrupt", &interrupts),
+            has_block_stacks: contents
+                .events
+                .iter()
+                .any(|event| event.name == OFF_CPU_NAME.as_bytes()),
+            has_wakeups,
+        };
+        let has_own_gaps = add("perfweave:gap", &gaps);
+        Ok(Self { file, abilities, attrs, switches, decoders, has_own_gaps })
+    }
+
+    pub fn play<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
+        let mut model = Model::new(observer);
+        let mut losses = self.file.survey.losses.iter().filter(|_| !self.has_own_gaps).peekable();
+        let mut events = self.file.sorted(Some(activity))?;
+        while let Some(Event { time_ns, cpu, body: Body::Record(record) }) = events.next_event()?
+            && time_ns < FAKE_TIMES_NS
+        {
+            while let Some(loss) = losses.next_if(|loss| loss.span.start < time_ns) {
+                let body =
+                    Body::Gap(Gap { lane: Lane::Scheduler, lost: 0, until_ns: loss.span.end });
+                model.push(&Event { time_ns: loss.span.start, cpu: loss.cpu, body });
+            }
+            if let Some(body) = self.decode(&record, &mut model) {
+                model.push(&Event { time_ns, cpu, body });
+            }
+        }
+        Ok(model.finish())
+    }
+
+    #[inline]
+    fn decode(&self, record: &Record, model: &mut Model<impl Observer>) -> Option<Body> {
+        let attr = &self.attrs[record.event as usize];
+        match record.kind() {
+            kind::SAMPLE if record.event == self.switches.event => {
+                let named = self.switches.decode(record)?;
+                model.name(named.switch.prev.tid, named.prev_comm);
+                model.name(named.switch.next_tid, named.next_comm);
+                Some(Body::Switch(named.switch))
+            }
+            kind::SAMPLE => {
+                let (body, comm) = self.decoders[record.event as usize].as_ref()?(&Sample::parse(
+                    &record.bytes,
+                    attr,
+                )?)?;
+                if let (Body::Placement(placement), Some(comm)) = (&body, comm) {
+                    model.name(placement.tid, comm);
+                }
+                Some(body)
+            }
+            kind::COMM | kind::FORK | kind::EXIT => {
+                Some(Body::Change(Change::from_record(SideBand::parse(&record.bytes, attr)?)))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[inline]
+fn integers<const N: usize>(fields: [Field; N], raw: &[u8]) -> [u64; N] {
+    fields.map(|field| field.integer(raw).unwrap_or(0) as u64)
+}
+
+fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
+    let is_migration = matches!(kind, PlacementKind::Migration { .. });
+    let [from, to] = if is_migration { ["orig_cpu", "dest_cpu"] } else { ["target_cpu"; 2] };
+    let (comm, own_context) = (format.field("comm")?, format.field("context"));
+    let fields = format.fields(["pid", "prio", from, to, "common_flags"])?;
+    Some(Box::new(move |&Sample { raw, origin, .. }| {
+        let [tid, prio, cpu, destination_cpu, flags] = integers(fields, raw);
+        let context = match own_context.and_then(|context| context.integer(raw)) {
+            Some(number) => *[Context::Task, Context::Timer, Context::HardIrq, Context::SoftIrq]
+                .get(number as usize)?,
+            None if flags as i64 & IN_HARD_OR_SOFT_IRQ != 0 => Context::SomeInterrupt,
+            None => Context::Task,
+        };
+        let kind = if is_migration {
+            PlacementKind::Migration { destination_cpu: destination_cpu as u16 }
+        } else {
+            kind
+        };
+        let placement = Placement {
+            kind,
+            current: origin.task,
+            tid: tid as u32,
+            prio: prio as i16,
+            cpu: cpu as u16,
+            context,
+        };
+        Some((Body::Placement(placement), comm.text(raw).map(Comm::new)))
+    }))
+}
+
+/// For an event with some numbers and at most one text.
+fn own<const N: usize>(
+    format: &FormatText,
+    numbers: [&str; N],
+    text: &str,
+    make: fn([u64; N], &[u8], u64) -> Option<Body>,
+) -> Option<Decode> {
+    let (fields, text) = (format.fields(numbers)?, format.field(text));
+    Some(Box::new(move |sample| {
+        let text = text.and_then(|text| text.text(sample.raw)).unwrap_or_default();
+        Some((make(integers(fields, sample.raw), text, sample.origin.time_ns)?, None))
+    }))
+}
+
+fn tasks(format: &FormatText) -> Option<Decode> {
+    own(format, ["pid", "policy", "cgroup"], "affinity", |[tid, policy, cgroup_id], cpus, _| {
+        let affinity = str::from_utf8(cpus).ok().and_then(|cpus| cpus.parse().ok());
+        Some(Body::Fact(Fact::Task(Arc::new(TaskFacts {
+            tid: tid as u32,
+            policy: Policy(policy as u32),
+            cgroup_id,
+            affinity,
+        }))))
+    })
+}
+
+fn cgroups(format: &FormatText) -> Option<Decode> {
+    own(
+        format,
+        ["cgroup", "quota_ns", "period_ns"],
+        "path",
+        |[id, quota_ns, period_ns], path, _| {
+            let quota = (period_ns != 0).then_some(Quota { quota_ns, period_ns });
+            Some(Body::Fact(Fact::Cgroup(Arc::new(CgroupFacts { id, path: path.to_vec(), quota }))))
+        },
+    )
+}
+
+fn throttles(format: &FormatText) -> Option<Decode> {
+    own(
+        format,
+        ["pid", "cgroup", "quota_ns", "period_ns", "start_ns", "end_ns"],
+        "",
+        |[tid, cgroup_id, quota_ns, period_ns, start_ns, end_ns], _, _| {
+            let quota = Quota { quota_ns, period_ns };
+            Some(Body::Fact(Fact::Throttle(Arc::new(Throttle {
+                tid: tid as u32,
+                cgroup_id,
+                quota,
+                start_ns,
+                end_ns,
+            }))))
+        },
+    )
+}
+
+fn interrupts(format: &FormatText) -> Option<Decode> {
+    own(format, ["is_soft", "duration_ns"], "name", |[is_soft, duration_ns], name, _| {
+        Some(Body::Fact(Fact::Interrupt(Interrupt {
+            is_soft: is_soft != 0,
+            name: Comm::new(name),
+            duration_ns,
+        })))
+    })
+}
+
+fn gaps(format: &FormatText) -> Option<Decode> {
+    own(format, ["lane", "lost", "duration_ns"], "", |[lane, lost, duration_ns], _, time_ns| {
+        let is_timed_scheduler_gap = lane == 0 && duration_ns > 0;
+        is_timed_scheduler_gap.then_some(Body::Gap(Gap {
+            lane: Lane::Scheduler,
+            lost,
+            until_ns: time_ns.saturating_add(duration_ns),
+        }))
+    })
+}

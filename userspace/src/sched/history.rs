@@ -1,0 +1,196 @@
+//! Who held each CPU, as far back as some thread is still waiting.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Thread;
+use crate::fact::{CgroupFacts, Interrupt, Quota};
+use crate::format::side_band::Comm;
+
+/// For each CPU. The part of a wait that reaches further back is unknown.
+const ENTRIES_LIMIT: usize = 1 << 18;
+
+#[derive(Clone, Debug)]
+pub enum Cause {
+    Task(Arc<Thread>),
+    Interrupt {
+        is_soft: bool,
+        name: Comm,
+    },
+    Throttled {
+        cgroup: Option<Arc<CgroupFacts>>,
+        quota: Option<Quota>,
+    },
+    /// The CPU was idle, and had yet to wake.
+    Idle,
+    Wakeup,
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub span: Range<u64>,
+    pub cpu: u32,
+    pub cause: Cause,
+}
+
+impl Segment {
+    /// How much of it lies in `window`.
+    #[inline]
+    pub fn within_ns(&self, window: &Range<u64>) -> u64 {
+        self.span.end.min(window.end).saturating_sub(self.span.start.max(window.start))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IdleCpu {
+    pub cpu: u32,
+    pub idle_ns: u64,
+    /// Whether the thread's affinity let it run there, if that is known.
+    pub is_allowed: Option<bool>,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// Each holds from its time until the next one's.
+    holders: VecDeque<(u64, Cause)>,
+    /// In order, and none overlapping another.
+    interrupts: VecDeque<(Range<u64>, Cause)>,
+    /// `None` before the first switch and after a loss.
+    pub current_tid: Option<u32>,
+    pub has_switched: bool,
+    pub lossy_until_ns: u64,
+}
+
+impl History {
+    #[inline]
+    pub fn hand_to(&mut self, time_ns: u64, holder: Cause) {
+        if self.holders.len() == ENTRIES_LIMIT {
+            self.holders.pop_front();
+        }
+        self.holders.push_back((time_ns, holder));
+    }
+
+    /// Revises who has held the CPU since it last changed hands.
+    #[inline]
+    pub fn revise(&mut self, holder: impl FnOnce(&Cause) -> Option<Cause>) {
+        if let Some((_, last)) = self.holders.back_mut()
+            && let Some(revised) = holder(last)
+        {
+            *last = revised;
+        }
+    }
+
+    /// A soft interrupt is reported after the hard ones that cut into it, and gets the rest.
+    pub fn note_interrupt(
+        &mut self,
+        end_ns: u64,
+        &Interrupt { is_soft, name, duration_ns }: &Interrupt,
+    ) {
+        let mut start_ns = end_ns.saturating_sub(duration_ns);
+        let inner = self
+            .interrupts
+            .split_off(self.interrupts.partition_point(|(span, _)| span.end <= start_ns));
+        for (span, cause) in inner.into_iter().chain([(end_ns..end_ns, Cause::Unknown)]) {
+            let (before, after_ns) =
+                ((start_ns..span.start, Cause::Interrupt { is_soft, name }), span.end);
+            self.interrupts
+                .extend([before, (span, cause)].into_iter().filter(|(span, _)| !span.is_empty()));
+            start_ns = after_ns;
+        }
+        self.interrupts.drain(..self.interrupts.len().saturating_sub(ENTRIES_LIMIT));
+    }
+
+    fn forget_before(&mut self, time_ns: u64) {
+        self.holders.drain(
+            ..self.holders.partition_point(|&(since_ns, _)| since_ns <= time_ns).saturating_sub(1),
+        );
+        self.interrupts.drain(..self.interrupts.partition_point(|(span, _)| span.end <= time_ns));
+    }
+
+    /// Visits each holder with its part of `span`.
+    #[inline]
+    fn visit_holders(&self, span: Range<u64>, mut visit: impl FnMut(Range<u64>, &Cause)) {
+        // Most waits are short, so the search starts from the newest.
+        let later =
+            self.holders.iter().rev().take_while(|&&(since_ns, _)| since_ns > span.start).count();
+        let first = self.holders.len() - later;
+        let (mut start_ns, mut holder) = (
+            span.start,
+            first.checked_sub(1).map_or(&Cause::Unknown, |index| &self.holders[index].1),
+        );
+        for (since_ns, next) in
+            self.holders.range(first..).take_while(|(since_ns, _)| *since_ns < span.end)
+        {
+            visit(start_ns..*since_ns, holder);
+            (start_ns, holder) = (*since_ns, next);
+        }
+        visit(start_ns..span.end, holder);
+    }
+}
+
+#[derive(Default)]
+pub struct Histories(Vec<History>);
+
+impl Histories {
+    #[inline]
+    pub(super) fn of(&mut self, cpu: u32) -> &mut History {
+        if self.0.len() <= cpu as usize {
+            self.0.resize_with(cpu as usize + 1, History::default);
+        }
+        &mut self.0[cpu as usize]
+    }
+
+    pub(super) fn forget_before(&mut self, time_ns: u64) {
+        self.0.iter_mut().for_each(|history| history.forget_before(time_ns));
+    }
+
+    /// Appends segments that cover `span`.
+    #[inline]
+    pub(super) fn split(&mut self, cpu: u32, span: Range<u64>, out: &mut Vec<Segment>) {
+        let history = &*self.of(cpu);
+        let mut push = |span: Range<u64>, cause: &Cause| {
+            if !span.is_empty() {
+                out.push(Segment { span, cpu, cause: cause.clone() });
+            }
+        };
+        let mut start_ns = span.start;
+        let first =
+            history.interrupts.partition_point(|(interrupt, _)| interrupt.end <= span.start);
+        for (interrupt, cause) in history
+            .interrupts
+            .range(first..)
+            .take_while(|(interrupt, _)| interrupt.start < span.end)
+        {
+            history.visit_holders(start_ns..interrupt.start, &mut push);
+            start_ns = interrupt.end.min(span.end);
+            push(interrupt.start.max(span.start)..start_ns, cause);
+        }
+        history.visit_holders(start_ns..span.end, push);
+    }
+
+    /// The other CPU that was idle for longest while the thread waited behind something, if that
+    /// was for a quarter of the time or more.
+    pub fn idle_beside(&self, thread: &Thread, segments: &[Segment]) -> Option<IdleCpu> {
+        let is_behind =
+            |segment: &&Segment| matches!(segment.cause, Cause::Task(_) | Cause::Interrupt { .. });
+        let (first, last) = (segments.iter().find(is_behind)?, segments.iter().rfind(is_behind)?);
+        let span = first.span.start..last.span.end;
+        let others = (0..)
+            .zip(&self.0)
+            .filter(|(cpu, _)| segments.iter().all(|segment| segment.cpu != *cpu));
+        let idle = others.map(|(cpu, history)| {
+            let mut idle_ns = 0;
+            history.visit_holders(span.clone(), |part, holder| {
+                idle_ns += if matches!(holder, Cause::Idle) { part.end - part.start } else { 0 }
+            });
+            let is_allowed = thread.facts.as_ref().map(|facts| {
+                facts.affinity.as_ref().is_none_or(|allowed| allowed.0.contains(&cpu))
+            });
+            IdleCpu { cpu, idle_ns, is_allowed }
+        });
+        idle.max_by_key(|idle| idle.idle_ns)
+            .filter(|idle| idle.idle_ns >= (span.end - span.start).div_ceil(4))
+    }
+}

@@ -1,0 +1,94 @@
+//! The scheduler model: follows every thread through running, runnable and blocked, and every CPU
+//! through whoever holds it. All reports are made from the intervals that it gives out.
+//!
+//! ```text
+//!            switch-out      waking    enqueued         switch-in
+//!  running ──────┤  blocked    ├─ wakeup ─┤  wait           ├────── running
+//!                              └──────────── delay ─────────┘
+//! ```
+//!
+//! A thread's intervals follow each other without a hole from when it is first met. One that the
+//! events cannot vouch for is `Unknown`: it overlaps a loss, or its ends do not fit together.
+
+mod history;
+mod model;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use history::{Cause, Histories, IdleCpu, Segment};
+pub use model::Model;
+
+use crate::event::{Context, TaskState};
+use crate::fact::{CgroupFacts, TaskFacts};
+use crate::format::side_band::Comm;
+
+/// A thread as it was at some moment.
+#[derive(Clone, Debug)]
+pub struct Thread {
+    /// Tells it from others that have had its tid.
+    pub serial: u64,
+    /// `None` until something says.
+    pub pid: Option<u32>,
+    pub tid: u32,
+    pub comm: Comm,
+    /// The kernel's: 0 to 99 for real time, and 120 plus the nice value otherwise.
+    pub prio: i16,
+    pub facts: Option<Arc<TaskFacts>>,
+    pub cgroup: Option<Arc<CgroupFacts>>,
+}
+
+pub struct Interval<'a> {
+    pub thread: &'a Arc<Thread>,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub kind: Kind<'a>,
+    /// Set if the recording or the thread ended first.
+    pub is_cut_short: bool,
+}
+
+pub enum Kind<'a> {
+    Running { cpu: u32 },
+    Blocked(Block),
+    Delay(Delay<'a>),
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub state: TaskState,
+    pub is_in_io: bool,
+    /// `None` if no wake-up was seen.
+    pub wake: Option<Wake>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wake {
+    pub context: Context,
+    /// Present only if a task did the waking itself.
+    pub waker: Option<Arc<Thread>>,
+}
+
+pub struct Delay<'a> {
+    /// When the wake-up was over and the wait on a run queue began.
+    pub queued_ns: u64,
+    pub cpu: u32,
+    /// They cover the interval exactly, in order.
+    pub segments: &'a [Segment],
+    pub cpus: &'a Histories,
+}
+
+pub trait Observer {
+    fn interval(&mut self, interval: &Interval);
+
+    /// With the kernel's own count of the wait, where the recording has it.
+    fn switch_in(
+        &mut self,
+        _thread: &Arc<Thread>,
+        _cpu: u32,
+        _time_ns: u64,
+        _kernel_wait_ns: Option<u64>,
+    ) {
+    }
+}

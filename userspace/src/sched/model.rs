@@ -1,0 +1,517 @@
+//! The state machine. It takes events in order of time.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Block, Cause, Delay, Histories, Interval, Kind, Observer, Segment, Thread, Wake};
+use crate::event::{
+    Body, Change, Context, Event, Lane, Placement, PlacementKind, Switch, TaskState,
+};
+use crate::fact::{CgroupFacts, Fact, Throttle};
+use crate::format::record::TaskId;
+use crate::format::side_band::Comm;
+use crate::host::cpus::CPU_LIMIT;
+
+/// A wake-up this soon before a thread goes to sleep may be the one that ends the sleep.
+const EARLY_WAKE_NS: u64 = 100_000;
+/// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
+/// thread was in fact behind whatever ran.
+const WAKEUP_LIMIT_NS: u64 = 50_000;
+const EVENTS_BETWEEN_PRUNINGS: usize = 1 << 14;
+
+enum State {
+    Running {
+        cpu: u32,
+    },
+    Blocked {
+        state: TaskState,
+        is_in_io: bool,
+    },
+    Runnable {
+        is_woken: bool,
+        is_throttled: bool,
+    },
+    Unknown,
+    /// Nothing of it has been seen yet, or it is one that the recording does not follow.
+    Unfollowed,
+}
+
+struct Entry {
+    thread: Arc<Thread>,
+    state: State,
+    since_ns: u64,
+    /// While it is runnable, each CPU that it has been queued on, and since when.
+    queues: Vec<(u64, u32)>,
+    throttle: Option<Arc<Throttle>>,
+    early_wake: Option<(u64, Wake)>,
+    is_bystander: bool,
+    has_switched: bool,
+}
+
+pub struct Model<O> {
+    pub observer: O,
+    threads: FxHashMap<u32, Entry>,
+    cgroups: FxHashMap<u64, Arc<CgroupFacts>>,
+    cpus: Histories,
+    segments: Vec<Segment>,
+    start_ns: Option<u64>,
+    now_ns: u64,
+    /// A loss on any CPU may hide the wake-up or a run of any thread that is not running.
+    lossy_until_ns: u64,
+    /// Set once it shows that only some threads' switches were recorded.
+    is_filtered: bool,
+    serials: u64,
+    events_since_pruning: usize,
+}
+
+impl<O: Observer> Model<O> {
+    pub fn new(observer: O) -> Self {
+        let (threads, cgroups, cpus, segments) = Default::default();
+        Self {
+            observer,
+            threads,
+            cgroups,
+            cpus,
+            segments,
+            start_ns: None,
+            now_ns: 0,
+            lossy_until_ns: 0,
+            is_filtered: false,
+            serials: 0,
+            events_since_pruning: 0,
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, event: &Event) {
+        self.now_ns = self.now_ns.max(event.time_ns);
+        match &event.body {
+            Body::Change(change) => self.on_change(change),
+            Body::Gap(gap) if gap.lane == Lane::Scheduler => self.on_loss(event.cpu, gap.until_ns),
+            _ if event.cpu >= CPU_LIMIT => {}
+            Body::Switch(switch) => self.on_switch(switch, event.cpu),
+            Body::Placement(placement) => self.on_placement(placement),
+            Body::Fact(fact) => self.on_fact(fact, event.cpu),
+            _ => {}
+        }
+        self.events_since_pruning += 1;
+        if self.events_since_pruning > EVENTS_BETWEEN_PRUNINGS.max(self.threads.len()) {
+            self.events_since_pruning = 0;
+            let waiting =
+                self.threads.values().filter(|entry| matches!(entry.state, State::Runnable { .. }));
+            // A wake-up that was not seen is placed by the kernel's count, a little in the past.
+            let oldest_ns = waiting.map(|entry| entry.since_ns).min().unwrap_or(self.now_ns);
+            self.cpus.forget_before(oldest_ns.min(self.now_ns.saturating_sub(100 * EARLY_WAKE_NS)));
+        }
+    }
+
+    /// Gives out every interval that is still open, as cut short.
+    pub fn finish(mut self) -> O {
+        let mut tids: Vec<_> = self.threads.keys().copied().collect();
+        tids.sort_unstable();
+        tids.into_iter().for_each(|tid| self.retire(tid));
+        self.observer
+    }
+
+    #[inline]
+    pub fn name(&mut self, tid: u32, comm: Comm) {
+        if tid != 0 {
+            self.update(tid, |thread| thread.comm != comm, |thread| thread.comm = comm);
+        }
+    }
+
+    #[inline]
+    fn entry(&mut self, tid: u32) -> &mut Entry {
+        self.threads.entry(tid).or_insert_with(|| {
+            self.serials += 1;
+            let thread = Thread {
+                serial: self.serials,
+                pid: None,
+                tid,
+                comm: Comm::default(),
+                prio: 120,
+                facts: None,
+                cgroup: None,
+            };
+            let state = State::Unfollowed;
+            Entry {
+                thread: Arc::new(thread),
+                state,
+                since_ns: 0,
+                queues: Vec::new(),
+                throttle: None,
+                early_wake: None,
+                is_bystander: false,
+                has_switched: false,
+            }
+        })
+    }
+
+    /// Those who hold the thread as it was keep it so.
+    #[inline]
+    fn update(
+        &mut self,
+        tid: u32,
+        is_needed: impl FnOnce(&Thread) -> bool,
+        change: impl FnOnce(&mut Thread),
+    ) -> &mut Entry {
+        let entry = self.entry(tid);
+        if is_needed(&entry.thread) {
+            change(Arc::make_mut(&mut entry.thread));
+        }
+        entry
+    }
+
+    #[inline]
+    fn identify(&mut self, task: TaskId, prio: Option<i16>) -> &mut Entry {
+        let pid = Some(task.pid).filter(|&pid| pid != TaskId::NO_ID);
+        let is_needed = |thread: &Thread| {
+            pid.or(thread.pid) != thread.pid || prio.is_some_and(|prio| prio != thread.prio)
+        };
+        self.update(task.tid, is_needed, |thread| {
+            (thread.pid, thread.prio) = (pid.or(thread.pid), prio.unwrap_or(thread.prio))
+        })
+    }
+
+    fn on_change(&mut self, change: &Change) {
+        match *change {
+            Change::Comm { task, comm, .. } if task.tid != 0 => {
+                self.identify(task, None);
+                self.name(task.tid, comm);
+            }
+            Change::Fork { task, parent, .. } if task.tid != 0 => {
+                let comm = self.threads.get(&parent.tid).map(|parent| parent.thread.comm);
+                self.retire(task.tid);
+                self.identify(task, None);
+                self.name(task.tid, comm.unwrap_or_default());
+            }
+            // One that has been seen ends at its last switch, which may follow this.
+            Change::Exit { task, .. }
+                if self.threads.get(&task.tid).is_some_and(|entry| !entry.has_switched) =>
+            {
+                self.retire(task.tid)
+            }
+            _ => {}
+        }
+    }
+
+    fn on_fact(&mut self, fact: &Fact, cpu: u32) {
+        match fact {
+            Fact::Task(facts) => {
+                let cgroup = self.cgroups.get(&facts.cgroup_id).cloned();
+                self.update(
+                    facts.tid,
+                    |_| true,
+                    |thread| (thread.facts, thread.cgroup) = (Some(facts.clone()), cgroup),
+                );
+            }
+            Fact::Cgroup(cgroup) => _ = self.cgroups.insert(cgroup.id, cgroup.clone()),
+            Fact::Throttle(throttle) => self.entry(throttle.tid).throttle = Some(throttle.clone()),
+            Fact::Interrupt(interrupt) => self.cpus.of(cpu).note_interrupt(self.now_ns, interrupt),
+        }
+    }
+
+    fn on_loss(&mut self, cpu: u32, until_ns: u64) {
+        self.lossy_until_ns = self.lossy_until_ns.max(until_ns);
+        if cpu < CPU_LIMIT && until_ns > self.now_ns {
+            let history = self.cpus.of(cpu);
+            history.lossy_until_ns = history.lossy_until_ns.max(until_ns);
+            history.hand_to(self.now_ns, Cause::Unknown);
+            if let Some(tid) = history.current_tid.take() {
+                self.leave_cpu(tid, cpu, true, State::Unknown);
+            }
+        }
+    }
+
+    #[inline]
+    fn on_switch(&mut self, switch: &Switch, cpu: u32) {
+        let (now_ns, prev_tid) = (self.now_ns, switch.prev.tid);
+        let start_ns = *self.start_ns.get_or_insert(now_ns);
+        self.is_filtered |= switch.prev_is_bystander || switch.next_is_bystander;
+        let prev = self.holder(switch.prev, switch.prev_prio, switch.prev_is_bystander);
+        let history = self.cpus.of(cpu);
+        let is_first =
+            !std::mem::replace(&mut history.has_switched, true) && history.lossy_until_ns == 0;
+        let expected_tid = history.current_tid.replace(switch.next_tid);
+        if is_first {
+            history.hand_to(start_ns, prev);
+            self.assume_running(prev_tid, cpu, start_ns);
+        } else if expected_tid == Some(prev_tid) {
+            // It may have taken another name or policy while it ran.
+            history.revise(|last| (!matches!((last, &prev), (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b))).then_some(prev.clone()));
+        } else {
+            history.revise(|_| Some(Cause::Unknown));
+            expected_tid
+                .into_iter()
+                .for_each(|tid| self.leave_cpu(tid, cpu, false, State::Unknown));
+        }
+
+        if prev_tid != 0 {
+            let state = match switch.prev_state {
+                TaskState::RUNNABLE => {
+                    State::Runnable { is_woken: false, is_throttled: switch.is_throttled }
+                }
+                state => State::Blocked { state, is_in_io: switch.is_in_io },
+            };
+            self.leave_cpu(prev_tid, cpu, true, state);
+            if switch.prev_state.is_dead() {
+                self.threads.remove(&prev_tid);
+            }
+        }
+        let next = self.holder(
+            TaskId { pid: TaskId::NO_ID, tid: switch.next_tid },
+            switch.next_prio,
+            switch.next_is_bystander,
+        );
+        if switch.next_tid != 0 && !switch.next_is_bystander {
+            self.enter_cpu(switch.next_tid, cpu, switch.kernel_wait_ns);
+        }
+        self.cpus.of(cpu).hand_to(now_ns, next);
+    }
+
+    #[inline]
+    fn holder(&mut self, task: TaskId, prio: i16, is_bystander: bool) -> Cause {
+        if task.tid == 0 {
+            return Cause::Idle;
+        }
+        let entry = self.identify(task, Some(prio));
+        (entry.is_bystander, entry.has_switched) = (is_bystander, true);
+        if is_bystander {
+            entry.state = State::Unfollowed;
+        }
+        Cause::Task(entry.thread.clone())
+    }
+
+    /// Whoever first leaves a CPU has been there all along, unless it has been seen elsewhere.
+    fn assume_running(&mut self, tid: u32, cpu: u32, since_ns: u64) {
+        if let Some(entry @ Entry { state: State::Unfollowed, is_bystander: false, .. }) =
+            self.threads.get_mut(&tid)
+        {
+            (entry.state, entry.since_ns) = (State::Running { cpu }, since_ns);
+        }
+    }
+
+    /// `is_seen` is false for a thread that turns out to have left at some unknown time.
+    #[inline]
+    fn leave_cpu(&mut self, tid: u32, cpu: u32, is_seen: bool, state: State) {
+        let (now_ns, lossy_until_ns) = (self.now_ns, self.cpus.of(cpu).lossy_until_ns);
+        let Some(entry) = self.threads.get_mut(&tid).filter(|entry| !entry.is_bystander) else {
+            return;
+        };
+        let was_here = matches!(entry.state, State::Running { cpu: on } if on == cpu);
+        if !was_here && matches!(state, State::Unknown) {
+            // It has been met elsewhere since.
+            return;
+        }
+        let is_sure = was_here
+            && is_seen
+            && (entry.since_ns >= lossy_until_ns || matches!(state, State::Unknown));
+        entry.close(
+            now_ns,
+            if is_sure { Kind::Running { cpu } } else { Kind::Unknown },
+            false,
+            &mut self.observer,
+        );
+        entry.early_wake.take_if(|(wake_ns, _)| now_ns - *wake_ns > EARLY_WAKE_NS);
+        entry.begin(state, cpu);
+    }
+
+    #[inline]
+    fn enter_cpu(&mut self, tid: u32, cpu: u32, kernel_wait_ns: Option<u64>) {
+        let (now_ns, lossy_until_ns) = (self.now_ns, self.lossy_until_ns);
+        let Some(entry) = self.threads.get_mut(&tid) else { return };
+        // No wake-up was seen since it slept. Either one came early, or the kernel's count tells.
+        if let State::Blocked { state, is_in_io } = entry.state
+            && entry.since_ns >= lossy_until_ns
+            && (entry.early_wake.is_some() || kernel_wait_ns.is_some())
+        {
+            let woken_ns = kernel_wait_ns
+                .map_or(0, |wait_ns| now_ns.saturating_sub(wait_ns))
+                .max(entry.since_ns);
+            let wake = entry.early_wake.take().map(|(_, wake)| wake);
+            entry.close(
+                woken_ns,
+                Kind::Blocked(Block { state, is_in_io, wake }),
+                false,
+                &mut self.observer,
+            );
+            entry.begin(State::Runnable { is_woken: true, is_throttled: false }, cpu);
+        }
+        self.end_wait(tid, Some(cpu), kernel_wait_ns);
+        let Some(entry) = self.threads.get_mut(&tid) else { return };
+        self.observer.switch_in(&entry.thread, cpu, now_ns, kernel_wait_ns);
+        (entry.state, entry.early_wake) = (State::Running { cpu }, None);
+    }
+
+    /// Closes the thread's interval as a delay if it is one, and otherwise as unknown. Without
+    /// `onto_cpu`, it is cut short.
+    #[inline]
+    fn end_wait(&mut self, tid: u32, onto_cpu: Option<u32>, kernel_wait_ns: Option<u64>) {
+        let (now_ns, is_cut_short) = (self.now_ns, onto_cpu.is_none());
+        let Some(entry) = self.threads.get_mut(&tid) else { return };
+        let (throttle, since_ns) = (entry.throttle.take(), entry.since_ns);
+        if let Some((cpu, (_, last))) = onto_cpu.zip(entry.queues.last_mut()) {
+            // A file without migrations does not say when it moved.
+            *last = cpu;
+        }
+        // On a CPU whose switches are not recorded, it may have run unseen.
+        let is_watched = entry.queues.iter().all(|&(_, cpu)| self.cpus.of(cpu).has_switched);
+        let (State::Runnable { is_woken, is_throttled }, true) =
+            (&entry.state, is_watched && since_ns >= self.lossy_until_ns)
+        else {
+            return entry.close(now_ns, Kind::Unknown, is_cut_short, &mut self.observer);
+        };
+        let cpu = entry.queues.last().map_or(0, |&(_, cpu)| cpu);
+        let queued_ns = kernel_wait_ns
+            .filter(|_| *is_woken)
+            .map_or(0, |wait_ns| now_ns.saturating_sub(wait_ns))
+            .max(since_ns);
+        let throttled = match throttle {
+            Some(throttle) => {
+                let cause = Cause::Throttled {
+                    cgroup: self.cgroups.get(&throttle.cgroup_id).cloned(),
+                    quota: Some(throttle.quota),
+                };
+                let start_ns = if *is_throttled { since_ns } else { throttle.start_ns };
+                Some(Segment { span: start_ns..throttle.end_ns, cpu, cause })
+            }
+            None => is_throttled.then(|| {
+                let cgroup = entry.thread.cgroup.clone();
+                Segment {
+                    span: since_ns..now_ns,
+                    cpu,
+                    cause: Cause::Throttled {
+                        quota: cgroup.as_ref().and_then(|cgroup| cgroup.quota),
+                        cgroup,
+                    },
+                }
+            }),
+        };
+
+        self.segments.clear();
+        let wakeup_end_ns = queued_ns.min(since_ns.saturating_add(WAKEUP_LIMIT_NS));
+        if wakeup_end_ns > since_ns {
+            self.segments.push(Segment {
+                span: since_ns..wakeup_end_ns,
+                cpu,
+                cause: Cause::Wakeup,
+            });
+        }
+        let ends = entry.queues.iter().skip(1).map(|&(moved_ns, _)| moved_ns).chain([now_ns]);
+        for (&(start_ns, cpu), end_ns) in entry.queues.iter().zip(ends) {
+            let (start_ns, end_ns) = (start_ns.max(wakeup_end_ns), end_ns.max(wakeup_end_ns));
+            let held = throttled.as_ref().map_or(end_ns..end_ns, |held| {
+                held.span.start.clamp(start_ns, end_ns)
+                    ..held.span.end.max(held.span.start).clamp(start_ns, end_ns)
+            });
+            self.cpus.split(cpu, start_ns..held.start, &mut self.segments);
+            if let Some(throttled) = throttled.as_ref().filter(|_| !held.is_empty()) {
+                self.segments.push(Segment {
+                    span: held.clone(),
+                    cpu,
+                    cause: throttled.cause.clone(),
+                });
+                self.cpus.split(cpu, held.end..end_ns, &mut self.segments);
+            } else {
+                self.cpus.split(cpu, held.start..end_ns, &mut self.segments);
+            }
+        }
+        let delay = Delay { queued_ns, cpu, segments: &self.segments, cpus: &self.cpus };
+        entry.close(now_ns, Kind::Delay(delay), is_cut_short, &mut self.observer);
+    }
+
+    #[inline]
+    fn on_placement(&mut self, placement: &Placement) {
+        let (now_ns, lossy_until_ns, cpu) =
+            (self.now_ns, self.lossy_until_ns, u32::from(placement.cpu));
+        self.start_ns.get_or_insert(now_ns);
+        if placement.tid == 0 || cpu >= CPU_LIMIT {
+            return;
+        }
+        if let PlacementKind::Migration { destination_cpu } = placement.kind {
+            let entry = self
+                .threads
+                .get_mut(&placement.tid)
+                .filter(|entry| matches!(entry.state, State::Runnable { .. }));
+            if let Some(entry) = entry.filter(|_| u32::from(destination_cpu) < CPU_LIMIT) {
+                // A wake-up names the CPU that the thread last ran on, and then chooses another.
+                let is_choice = matches!(entry.state, State::Runnable { is_woken: true, .. })
+                    && now_ns - entry.since_ns < WAKEUP_LIMIT_NS;
+                let since_ns =
+                    entry.queues.pop_if(|_| is_choice).map_or(now_ns, |(since_ns, _)| since_ns);
+                entry.queues.push((since_ns, destination_cpu.into()));
+            }
+            return;
+        }
+        let is_by_task = placement.context == Context::Task && placement.current.tid != 0;
+        let waker = is_by_task.then(|| self.identify(placement.current, None).thread.clone());
+        let context = if placement.context == Context::Task && !is_by_task {
+            Context::SomeInterrupt
+        } else {
+            placement.context
+        };
+        let wake = Wake { context, waker };
+        self.identify(TaskId { pid: TaskId::NO_ID, tid: placement.tid }, Some(placement.prio));
+        let Some(entry) = self.threads.get_mut(&placement.tid).filter(|entry| !entry.is_bystander)
+        else {
+            return;
+        };
+        let is_sure = entry.since_ns >= lossy_until_ns;
+        let kind = match entry.state {
+            State::Running { .. } => return entry.early_wake = Some((now_ns, wake)),
+            // It was preempted on its way to sleep.
+            State::Runnable { is_woken: false, .. } if is_sure => return,
+            State::Blocked { state, is_in_io } if is_sure => {
+                Kind::Blocked(Block { state, is_in_io, wake: Some(wake) })
+            }
+            _ => Kind::Unknown,
+        };
+        entry.close(now_ns, kind, false, &mut self.observer);
+        entry.begin(State::Runnable { is_woken: true, is_throttled: false }, cpu);
+    }
+
+    /// Ends what is known of the thread.
+    fn retire(&mut self, tid: u32) {
+        let Some(entry) = self.threads.get_mut(&tid) else { return };
+        let kind = match entry.state {
+            State::Running { cpu } if entry.since_ns >= self.cpus.of(cpu).lossy_until_ns => {
+                Some(Kind::Running { cpu })
+            }
+            State::Blocked { state, is_in_io } if entry.since_ns >= self.lossy_until_ns => {
+                Some(Kind::Blocked(Block { state, is_in_io, wake: None }))
+            }
+            // A filtered recording shows a target's wake-ups of threads that it does not follow.
+            State::Runnable { .. } if entry.has_switched || !self.is_filtered => None,
+            _ => Some(Kind::Unknown),
+        };
+        match kind {
+            Some(kind) => entry.close(self.now_ns, kind, true, &mut self.observer),
+            None => self.end_wait(tid, None, None),
+        }
+        self.threads.remove(&tid);
+    }
+}
+
+impl Entry {
+    #[inline]
+    fn close(&mut self, end_ns: u64, kind: Kind, is_cut_short: bool, observer: &mut impl Observer) {
+        if !matches!(self.state, State::Unfollowed) {
+            observer.interval(&Interval {
+                thread: &self.thread,
+                start_ns: self.since_ns,
+                end_ns,
+                kind,
+                is_cut_short,
+            });
+        }
+        self.since_ns = end_ns;
+    }
+
+    #[inline]
+    fn begin(&mut self, state: State, cpu: u32) {
+        self.state = state;
+        self.queues.clear();
+        self.queues.push((self.since_ns, cpu));
+    }
+}
