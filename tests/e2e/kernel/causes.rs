@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Run, assert_contains, assert_near, run};
+use crate::support::{Place, Run, assert_contains, assert_near, run};
 
 /// `script` starts the victim last. Its final steps are `$finish`.
 fn investigate(options: &str, script: &str) -> Run {
@@ -19,7 +19,10 @@ fn investigate(options: &str, script: &str) -> Run {
     let [tid, _, wait_ns, switch_ins] = run.numbers("stat")[..] else { panic!() };
     let row = &run.json(&format!("latency -t {tid}"))["threads"][0];
     println!("{}", run.perfweave(&format!("latency -t {tid}")));
-    let (wait_ns, slack_ns) = (wait_ns as f64, 10_000.0 * switch_ins as f64);
+    // The kernel stops its clock between asking for a switch and making it, which an emulator can
+    // stretch from microseconds to milliseconds.
+    let emulation_ns = if Place::Anywhere.kernel().is_some() { 25e6 } else { 0.0 };
+    let (wait_ns, slack_ns) = (wait_ns as f64, 10_000.0 * switch_ins as f64 + emulation_ns);
     assert_near("wait_ns", number(&row["wait_ns"]), wait_ns, 0.02, slack_ns);
     assert_near("kernel_wait_ns", number(&row["kernel_wait_ns"]), wait_ns, 0.01, 0.0);
     run
@@ -120,7 +123,7 @@ fn a_cpu_quota() {
     assert_cause(&run, "--worst 8", is_quota);
     assert_contains(&run.perfweave("latency --comm victim --wide"), "-shop has 20 ms per 100 ms");
     assert!(
-        run.json("latency --by cgroup")["cgroups"][0]["cgroup"]
+        run.json("latency --by cgroup --comm victim")["cgroups"][0]["cgroup"]
             .as_str()
             .unwrap()
             .ends_with("-shop/inner")

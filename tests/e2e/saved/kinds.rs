@@ -72,7 +72,7 @@ fn our_compressed_and_piped_recordings_are_read_by_perf() {
         assert_contains(&String::from_utf8_lossy(&printed.stdout), "next_comm=work_b");
     }
     let report: serde_json::Value = serde_json::from_str(&run.text("report")).unwrap();
-    assert_eq!(report["samples"].as_u64(), run.count_by("latest", "piped.data"));
+    assert_eq!(report["samples"], run.samples_in("latest", "piped.data").len());
 }
 
 /// No machine at hand is big-endian, so the file is made here, and perf vouches for it.

@@ -107,8 +107,8 @@ impl<Mark: Clone + Default> Writer<Mark> {
     /// Writes the buffered records. After a failure it discards them, and `finish` reports why.
     pub fn flush(&mut self, ends_round: bool, mark: &Mark) {
         // A file with no data at all would look unfinished.
-let is_first_round = ends_round && self.boundaries.len() == 1;
-if self.failure.is_none() && (is_first_round || !self.pending.is_empty()) {
+        let is_first_round = ends_round && self.boundaries.len() == 1;
+        if self.failure.is_none() && (is_first_round || !self.pending.is_empty()) {
             match self.write_pending(ends_round) {
                 Ok(()) => self.note_boundary(mark),
                 Err(error) => self.failure = Some(error),

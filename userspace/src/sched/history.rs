@@ -171,12 +171,13 @@ impl Histories {
     }
 
     /// The other CPU that was idle for longest while the thread waited behind something, if that
-    /// was for a quarter of the time or more.
+    /// was for a quarter of the delay or more.
     pub fn idle_beside(&self, thread: &Thread, segments: &[Segment]) -> Option<IdleCpu> {
         let is_behind =
             |segment: &&Segment| matches!(segment.cause, Cause::Task(_) | Cause::Interrupt { .. });
         let (first, last) = (segments.iter().find(is_behind)?, segments.iter().rfind(is_behind)?);
         let span = first.span.start..last.span.end;
+        let whole_ns = segments.last()?.span.end - segments.first()?.span.start;
         let others = (0..)
             .zip(&self.0)
             .filter(|(cpu, _)| segments.iter().all(|segment| segment.cpu != *cpu));
@@ -190,7 +191,6 @@ impl Histories {
             });
             IdleCpu { cpu, idle_ns, is_allowed }
         });
-        idle.max_by_key(|idle| idle.idle_ns)
-            .filter(|idle| idle.idle_ns >= (span.end - span.start).div_ceil(4))
+        idle.max_by_key(|idle| idle.idle_ns).filter(|idle| idle.idle_ns >= whole_ns.div_ceil(4))
     }
 }
