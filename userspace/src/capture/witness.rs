@@ -13,6 +13,7 @@ use crate::format::side_band::{Comm, Span};
 use crate::host::process::Proc;
 use crate::sys::monotonic_ns;
 use crate::weave::mend::Witness;
+use crate::weave::tasks::TaskTable;
 
 pub struct ProcWitness {
     tables: Arc<SharedTables>,
@@ -94,7 +95,12 @@ impl ProcWitness {
 }
 
 impl Witness for ProcWitness {
-    fn name(&mut self, task: TaskId, time_ns: u64) -> Option<(TaskId, Comm, Provenance)> {
+    fn name(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        _: &TaskTable,
+    ) -> Option<(TaskId, Comm, Provenance)> {
         let proc = Proc::mounted();
         let task = proc.task(task.tid)?;
         let comm = proc.comm(task)?;
@@ -105,7 +111,12 @@ impl Witness for ProcWitness {
         ))
     }
 
-    fn mappings(&mut self, task: TaskId, time_ns: u64) -> Option<(MapListing, Provenance)> {
+    fn mappings(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        _: &TaskTable,
+    ) -> Option<(MapListing, Provenance)> {
         let mut listing = self.list(task)?;
         self.as_of(&mut listing, task.pid, time_ns);
         // Checked after the reading, since an exec may come during it.

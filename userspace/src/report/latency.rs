@@ -36,6 +36,7 @@ pub struct Row {
     pub max_at_ns: u64,
     /// Beside the longest wait.
     pub idle_cpu: Option<IdleCpu>,
+    /// Whether a wait was still going on at the end.
     pub is_cut_short: bool,
     by_cause_ns: [(CauseName, u64); CauseName::Unknown as usize + 1],
     culprits: Tally,

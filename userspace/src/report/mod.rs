@@ -68,6 +68,7 @@ pub fn blind_spots(abilities: Abilities) -> Vec<&'static str> {
     let spots = [
         (abilities.has_wakeups, "waits after a wake-up (the file has no wake-up events)"),
         (abilities.has_facts, "throttling, affinity, policy and cgroups (use perfweave record)"),
+        (abilities.has_facts, "whether a timer or a device woke a thread (use perfweave record)"),
         (abilities.has_interrupts, "interrupt time (use perfweave record --irq)"),
     ];
     spots.into_iter().filter(|(is_shown, _)| !is_shown).map(|(_, spot)| spot).collect()

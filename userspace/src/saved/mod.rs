@@ -13,6 +13,7 @@ pub mod survey;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::format::read::{self, Input};
-use crate::text::Printable;
+use crate::text::{Printable, say};
 use sorted::Sorted;
 use survey::Survey;
 
@@ -75,11 +76,18 @@ fn open_input(path: &Path) -> Result<Input> {
         );
         let mut input = Input::open(open_file(&header)?)?;
         // The header of an unfinished recording does not say that there are more.
-        for sibling in (0..)
-            .map(|number| path.join(format!("data.{number}")))
-            .take_while(|sibling| sibling.is_file())
-        {
-            input.add_sibling(open_file(&sibling)?)?;
+        let number =
+            |name: std::ffi::OsString| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok();
+        let numbers: BTreeSet<_> =
+            path.read_dir()?.flatten().filter_map(|entry| number(entry.file_name())).collect();
+        for number in &numbers {
+            input.add_sibling(open_file(&path.join(format!("data.{number}")))?)?;
+        }
+        if let Some((missing, _)) = (0..).zip(numbers).find(|(expected, found)| expected != found) {
+            say!(
+                "perfweave: {} has no data.{missing}, so part of the recording is missing",
+                Printable::path(path)
+            );
         }
         return Ok(input);
     }

@@ -1,5 +1,6 @@
 //! Plays a saved file into the scheduler model.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
@@ -10,7 +11,7 @@ use super::survey::FAKE_TIMES_NS;
 use crate::event::{Body, Change, Context, Event, Gap, Lane, Placement, PlacementKind};
 use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle};
 use crate::format::attr::{Attr, OFF_CPU_NAME, field};
-use crate::format::record::{Record, kind};
+use crate::format::record::{Record, TaskId, kind};
 use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, SideBand};
 use crate::format::tracing::{Field, FormatText};
@@ -42,6 +43,8 @@ pub struct Replay<'a> {
     decoders: Vec<Option<Decode>>,
     /// Whether the file says itself when its losses were.
     has_own_gaps: bool,
+    /// Set once the side-band proves to use another pid namespace's ids than the payloads.
+    has_foreign_ids: Cell<bool>,
 }
 
 impl<'a> Replay<'a> {
@@ -85,11 +88,21 @@ impl<'a> Replay<'a> {
             has_wakeups,
         };
         let has_own_gaps = add("perfweave:gap", &gaps);
-        Ok(Self { file, abilities, attrs, switches, decoders, has_own_gaps })
+        Ok(Self {
+            file,
+            abilities,
+            attrs,
+            switches,
+            decoders,
+            has_own_gaps,
+            has_foreign_ids: false.into(),
+        })
     }
 
     pub fn play<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
         let mut model = Model::new(observer);
+        // Every replay must number the threads alike.
+        self.has_foreign_ids.set(false);
         let mut losses = self.file.survey.losses.iter().filter(|_| !self.has_own_gaps).peekable();
         let mut events = self.file.sorted(Some(activity))?;
         while let Some(Event { time_ns, cpu, body: Body::Record(record) }) = events.next_event()?
@@ -113,6 +126,7 @@ impl<'a> Replay<'a> {
         match record.kind() {
             kind::SAMPLE if record.event == self.switches.event => {
                 let named = self.switches.decode(record)?;
+                self.has_foreign_ids.update(|known| known || named.has_foreign_ids);
                 model.name(named.switch.prev.tid, named.prev_comm);
                 model.name(named.switch.next_tid, named.next_comm);
                 Some(Body::Switch(named.switch))
@@ -127,7 +141,7 @@ impl<'a> Replay<'a> {
                 }
                 Some(body)
             }
-            kind::COMM | kind::FORK | kind::EXIT => {
+            kind::COMM | kind::FORK | kind::EXIT if !self.has_foreign_ids.get() => {
                 Some(Body::Change(Change::from_record(SideBand::parse(&record.bytes, attr)?)))
             }
             _ => None,
@@ -144,9 +158,9 @@ fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
     let is_migration = matches!(kind, PlacementKind::Migration { .. });
     let [from, to] = if is_migration { ["orig_cpu", "dest_cpu"] } else { ["target_cpu"; 2] };
     let (comm, own_context) = (format.field("comm")?, format.field("context"));
-    let fields = format.fields(["pid", "prio", from, to, "common_flags"])?;
+    let fields = format.fields(["pid", "prio", from, to, "common_flags", "common_pid"])?;
     Some(Box::new(move |&Sample { raw, origin, .. }| {
-        let [tid, prio, cpu, destination_cpu, flags] = integers(fields, raw);
+        let [tid, prio, cpu, destination_cpu, flags, current_tid] = integers(fields, raw);
         let context = match own_context.and_then(|context| context.integer(raw)) {
             Some(number) => *[Context::Task, Context::Timer, Context::HardIrq, Context::SoftIrq]
                 .get(number as usize)?,
@@ -158,9 +172,12 @@ fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
         } else {
             kind
         };
+        // In a pid namespace the sample's ids are not the payloads'.
+        let pid =
+            if origin.task.tid == current_tid as u32 { origin.task.pid } else { TaskId::NO_ID };
         let placement = Placement {
             kind,
-            current: origin.task,
+            current: TaskId { pid, tid: current_tid as u32 },
             tid: tid as u32,
             prio: prio as i16,
             cpu: cpu as u16,

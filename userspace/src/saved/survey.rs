@@ -118,6 +118,13 @@ impl Survey {
         for horizon in survey.horizons.iter_mut().rev() {
             later_ns = std::mem::replace(horizon, later_ns).min(later_ns);
         }
+        if losses.in_totals > losses.in_rings {
+            // Some ring was still full at the end, and nothing says which.
+            let cpus = (0..).zip(last_on_cpu_ns).filter(|&(_, last_ns)| last_ns != 0);
+            survey
+                .losses
+                .extend(cpus.map(|(cpu, last_ns)| Loss { cpu, span: last_ns..newest_ns + 1 }));
+        }
         survey.losses.sort_by_key(|loss| loss.span.start);
         survey.lost = losses.in_rings.max(losses.in_totals).saturating_add(losses.in_hardware);
         (survey.first_ns, survey.last_ns) = (survey.first_ns.min(newest_ns), newest_ns);

@@ -187,3 +187,32 @@ fn an_earlier_donor_speaks_for_children_but_not_for_a_later_program() {
     let mended = open(&repaired(&patient, &[donor])).unwrap();
     assert_eq!(counts(&mended), (4, 0, 1));
 }
+
+#[test]
+fn a_wrong_size_swallows_nothing() {
+    let expected = samples(&Vec::from_iter(1..7));
+    let mut records = expected.clone();
+    records[1][6] += records[2].len() as u8;
+    let file = file_of(&records);
+    assert_eq!((read_all(&file), file.survey.damage.resized_records), (expected, 1));
+}
+
+#[test]
+fn a_donor_that_knows_another_program_gives_nothing() {
+    let exec = side_band(
+        SideBand::Comm { task: TASK, comm: Comm::new(b"new"), is_exec: true },
+        100_000_000,
+    );
+    let named =
+        side_band(SideBand::Comm { task: TASK, comm: Comm::new(b"new"), is_exec: false }, 0);
+    // One ran at the same time and missed the exec. The other is of a later day.
+    for (start, donor_times_ns) in [(exec, [1, 300_000_000]), (named, [1 << 50, 1 << 51])] {
+        let donor =
+            file_of(&[vec![description(TASK, 0, "/old")], samples(&donor_times_ns)].concat());
+        let patient = file_of(&[start, sample_bytes(200_000_000, TASK, &[])]);
+        assert_eq!(
+            check(&open(&repaired(&patient, &[donor])).unwrap()).unwrap().unmapped_samples,
+            1
+        );
+    }
+}

@@ -61,6 +61,8 @@ pub struct History {
     pub current_tid: Option<u32>,
     pub has_switched: bool,
     pub lossy_until_ns: u64,
+    /// When a switch last showed that others had gone unrecorded.
+    pub broken_ns: u64,
 }
 
 impl History {

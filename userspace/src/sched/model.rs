@@ -18,6 +18,9 @@ const EARLY_WAKE_NS: u64 = 100_000;
 /// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
 /// thread was in fact behind whatever ran.
 const WAKEUP_LIMIT_NS: u64 = 50_000;
+/// No CPU takes this long to leave idle. Unless the kernel counted such a wait, the thread was
+/// somewhere that the recording does not show: asleep, throttled or on another CPU.
+const IDLE_EXIT_LIMIT_NS: u64 = 10_000_000;
 const EVENTS_BETWEEN_PRUNINGS: usize = 1 << 14;
 
 enum State {
@@ -98,8 +101,7 @@ impl<O: Observer> Model<O> {
         self.events_since_pruning += 1;
         if self.events_since_pruning > EVENTS_BETWEEN_PRUNINGS.max(self.threads.len()) {
             self.events_since_pruning = 0;
-            let waiting =
-                self.threads.values().filter(|entry| matches!(entry.state, State::Runnable { .. }));
+            let waiting = self.threads.values().filter(|entry| entry.may_be_queued());
             // A wake-up that was not seen is placed by the kernel's count, a little in the past.
             let oldest_ns = waiting.map(|entry| entry.since_ns).min().unwrap_or(self.now_ns);
             self.cpus.forget_before(oldest_ns.min(self.now_ns.saturating_sub(100 * EARLY_WAKE_NS)));
@@ -186,11 +188,15 @@ impl<O: Observer> Model<O> {
                 self.identify(task, None);
                 self.name(task.tid, comm.unwrap_or_default());
             }
-            // One that has been seen ends at its last switch, which may follow this.
-            Change::Exit { task, .. }
-                if self.threads.get(&task.tid).is_some_and(|entry| !entry.has_switched) =>
-            {
-                self.retire(task.tid)
+            // One that is running ends at its last switch. Any other has run unseen.
+            Change::Exit { task, .. } => {
+                let entry = self.threads.get_mut(&task.tid);
+                if let Some(entry) =
+                    entry.filter(|entry| !matches!(entry.state, State::Running { .. }))
+                {
+                    entry.close(self.now_ns, Kind::Unknown, true, &mut self.observer);
+                    self.threads.remove(&task.tid);
+                }
             }
             _ => {}
         }
@@ -242,6 +248,7 @@ impl<O: Observer> Model<O> {
             history.revise(|last| (!matches!((last, &prev), (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b))).then_some(prev.clone()));
         } else {
             history.revise(|_| Some(Cause::Unknown));
+            history.broken_ns = now_ns;
             expected_tid
                 .into_iter()
                 .for_each(|tid| self.leave_cpu(tid, cpu, false, State::Unknown));
@@ -336,7 +343,8 @@ impl<O: Observer> Model<O> {
                 false,
                 &mut self.observer,
             );
-            entry.begin(State::Runnable { is_woken: true, is_throttled: false }, cpu);
+            // It keeps the queues that it has been on since it left the CPU.
+            entry.state = State::Runnable { is_woken: true, is_throttled: false };
         }
         self.end_wait(tid, Some(cpu), kernel_wait_ns);
         let Some(entry) = self.threads.get_mut(&tid) else { return };
@@ -355,8 +363,13 @@ impl<O: Observer> Model<O> {
             // A file without migrations does not say when it moved.
             *last = cpu;
         }
-        // On a CPU whose switches are not recorded, it may have run unseen.
-        let is_watched = entry.queues.iter().all(|&(_, cpu)| self.cpus.of(cpu).has_switched);
+        // Where switches went unrecorded it may have run unseen, unless the kernel's count says not.
+        let is_counted =
+            kernel_wait_ns.is_some_and(|wait_ns| wait_ns >= (now_ns - since_ns) / 10 * 9);
+        let is_watched = entry.queues.iter().all(|&(_, cpu)| {
+            let history = self.cpus.of(cpu);
+            history.has_switched && (history.broken_ns <= since_ns || is_counted)
+        });
         let (State::Runnable { is_woken, is_throttled }, true) =
             (&entry.state, is_watched && since_ns >= self.lossy_until_ns)
         else {
@@ -417,6 +430,13 @@ impl<O: Observer> Model<O> {
                 self.cpus.split(cpu, held.start..end_ns, &mut self.segments);
             }
         }
+        let is_long_idle = |segment: &Segment| {
+            matches!(segment.cause, Cause::Idle)
+                && segment.span.end - segment.span.start > IDLE_EXIT_LIMIT_NS
+        };
+        if kernel_wait_ns.is_none() && self.segments.iter().any(is_long_idle) {
+            return entry.close(now_ns, Kind::Unknown, is_cut_short, &mut self.observer);
+        }
         let delay = Delay { queued_ns, cpu, segments: &self.segments, cpus: &self.cpus };
         entry.close(now_ns, Kind::Delay(delay), is_cut_short, &mut self.observer);
     }
@@ -430,10 +450,7 @@ impl<O: Observer> Model<O> {
             return;
         }
         if let PlacementKind::Migration { destination_cpu } = placement.kind {
-            let entry = self
-                .threads
-                .get_mut(&placement.tid)
-                .filter(|entry| matches!(entry.state, State::Runnable { .. }));
+            let entry = self.threads.get_mut(&placement.tid).filter(|entry| entry.may_be_queued());
             if let Some(entry) = entry.filter(|_| u32::from(destination_cpu) < CPU_LIMIT) {
                 // A wake-up names the CPU that the thread last ran on, and then chooses another.
                 let is_choice = matches!(entry.state, State::Runnable { is_woken: true, .. })
@@ -468,6 +485,7 @@ impl<O: Observer> Model<O> {
             _ => Kind::Unknown,
         };
         entry.close(now_ns, kind, false, &mut self.observer);
+        entry.early_wake = None;
         entry.begin(State::Runnable { is_woken: true, is_throttled: false }, cpu);
     }
 
@@ -494,6 +512,15 @@ impl<O: Observer> Model<O> {
 }
 
 impl Entry {
+    #[inline]
+    fn may_be_queued(&self) -> bool {
+        match self.state {
+            State::Runnable { .. } => true,
+            State::Blocked { .. } => self.early_wake.is_some(),
+            _ => false,
+        }
+    }
+
     #[inline]
     fn close(&mut self, end_ns: u64, kind: Kind, is_cut_short: bool, observer: &mut impl Observer) {
         if !matches!(self.state, State::Unfollowed) {

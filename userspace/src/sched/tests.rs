@@ -13,7 +13,7 @@ use crate::testing::seeded;
 const CPUS: usize = 2;
 const THREADS: u32 = 5;
 /// Each step of the simulation takes this long, and all its events come at its start.
-const STEP_NS: u64 = 1_000_000;
+const STEP_NS: u64 = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Truth {
@@ -237,7 +237,7 @@ fn a_broken_chain_is_nobodys_delay() {
         [(0, switch(0, 0, 1)), (10, switch(1, 0, 2)), (30, switch(3, 1, 1)), (40, switch(4, 1, 0))];
     assert_eq!(
         story(events),
-        ["ran to 10", "waited Unknown:10..30 to 30", "unknown to 40", "unknown to 40, cut"]
+        ["ran to 10", "unknown to 30", "unknown to 40", "unknown to 40, cut"]
     );
 }
 
@@ -255,5 +255,19 @@ fn interrupts_are_taken_out_of_the_task_that_suffered_them() {
     assert_eq!(
         story(events)[1],
         "waited 2:0..10 soft:10..13 hard:13..15 soft:15..20 2:20..30 to 30, cut"
+    );
+}
+
+#[test]
+fn a_thread_that_went_where_the_recording_does_not_reach_did_not_wait() {
+    let events = [(0, switch(1, 0, 2)), (10, switch(2, 1, 0)), (900_000_000, switch(0, 0, 1))];
+    assert_eq!(story(events)[1], "unknown to 900000000");
+    let exit = Body::Change(crate::event::Change::Exit {
+        task: TaskId::main_thread(1),
+        parent: TaskId::IDLE,
+    });
+    assert_eq!(
+        story([(0, switch(1, 0, 2)), (10, exit), (20, switch(2, 1, 3))])[1..],
+        ["unknown to 10, cut"]
     );
 }

@@ -30,6 +30,7 @@ struct Printer {
     lines: Vec<String>,
     /// The delay's own length, which sets the unit for all its parts.
     whole_ns: u64,
+    abilities: Abilities,
 }
 
 pub fn print(delays: &[Explained], abilities: Abilities, includes_blocks: bool) -> io::Result<()> {
@@ -38,7 +39,7 @@ pub fn print(delays: &[Explained], abilities: Abilities, includes_blocks: bool) 
         writeln!(out, "No delay matches.")?;
     }
     for (index, delay) in delays.iter().enumerate() {
-        let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns() };
+        let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), abilities };
         printer.delay(delay);
         writeln!(
             out,
@@ -103,7 +104,7 @@ impl Printer {
             self.lines.push(format!(
                 "{indent}{:>width$}  {}",
                 self.amount(part.ns),
-                describe(part, depth > 1)
+                describe(part, depth > 1, self.abilities)
             ));
             for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
                 // A sliver's stack would only distract.
@@ -132,7 +133,7 @@ fn frames(stack: &[String]) -> String {
 }
 
 /// `is_of_waker` is set where the time is another thread's than the delayed one's.
-fn describe(part: &Part, is_of_waker: bool) -> String {
+fn describe(part: &Part, is_of_waker: bool, abilities: Abilities) -> String {
     let who = if is_of_waker {
         format!("{} ", Printable(part.owner.comm.bytes()))
     } else {
@@ -158,9 +159,10 @@ fn describe(part: &Part, is_of_waker: bool) -> String {
             format!("{who}blocked, woken by {}", words::ranked_thread(waker))
         }
         (_, CauseName::Waker) => format!("{who}blocked for other threads, briefly each time"),
+        (_, CauseName::Sleep) if !abilities.has_facts => format!("{who}slept until an interrupt"),
         (_, CauseName::Sleep) => format!("{who}slept on a timer"),
         (_, CauseName::Io) => format!("{who}blocked for a device or the network"),
-        (Detail::Blocked { .. }, _) => format!("{who}blocked, woken by something unknown"),
+        (Detail::Blocked { .. }, _) => format!("{who}blocked, and no wake-up was recorded"),
         (Detail::Remainder, _) => "unknown".to_owned(),
     }
 }

@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 
 use super::fields::{Fields, Walked, walk_other, walk_sample};
+use super::stream::{Peek, peek};
 use super::{Contents, Damage, cut_out, set_size};
 use crate::format::attr::{self, Attr, field, flag};
 use crate::format::record::{HEADER_BYTES, Origin, RECORD_BYTES_LIMIT, Record, kind};
@@ -14,6 +15,8 @@ pub struct Attribution {
     events_by_id: FxHashMap<u64, u32>,
     /// A copy to try a record's layouts on, since a walk changes a big-endian one.
     scratch: Vec<u8>,
+    /// Records that a sample with a damaged size had swallowed.
+    pub swallowed: BytesMut,
 }
 
 /// How well a sample matches an event's layout.
@@ -93,7 +96,8 @@ impl Attribution {
                 fit(&mut self.scratch, &attrs[event as usize], true)
             }
         };
-        let event = match named.map(|event| (event, fit(event))) {
+        let own = named.map(|event| (event, fit(event)));
+        let event = match own {
             Some((event, Fit::Exact | Fit::Loose)) if attrs.len() == 1 => event,
             Some((event, Fit::Exact)) => event,
             own => {
@@ -118,6 +122,15 @@ impl Attribution {
         {
             let Walked { foreign, .. } = walk_sample(bytes, stored, contents.is_big_endian)?;
             foreign.into_iter().rev().for_each(|range| cut_out(bytes, range));
+        }
+        if own == Some((event, Fit::Loose)) {
+            let end = walk_sample(bytes, &described.attr, false)?.end.next_multiple_of(8);
+            let is_record = |rest: &[u8]| matches!(peek(rest, contents.is_big_endian), Peek::Record { kind: ..=kind::COMPRESSED2, length } if length <= rest.len());
+            if bytes.get(end..).is_some_and(is_record) {
+                self.swallowed = bytes.split_off(end);
+                set_size(bytes);
+                damage.resized_records += 1;
+            }
         }
         if named != Some(event) {
             let id = described.ids.first().copied().or((event == 0).then_some(0))?;

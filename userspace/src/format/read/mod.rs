@@ -28,7 +28,7 @@ use super::features::Features;
 use super::record::{Origin, Record, kind};
 use attribute::Attribution;
 use inflate::Inflater;
-use stream::{Frame, Stream};
+use stream::{Frame, Peek, Stream, peek, take_frame};
 
 /// Each is far above what real recordings have, and is checked before anything is allocated.
 pub mod limit {
@@ -86,6 +86,8 @@ pub struct Damage {
     pub skipped_samples: u64,
     /// Other records that are too short for their kind.
     pub skipped_records: u64,
+    /// Samples whose size took in the records after them.
+    pub resized_records: u64,
     /// Records of kinds that perf 6.1 does not know, by kind.
     pub foreign_records: BTreeMap<u32, u64>,
     /// The same for header features, and for fields of attrs and samples.
@@ -202,6 +204,16 @@ impl Reader {
 
     #[inline]
     fn next_frame(&mut self) -> io::Result<Option<Frame>> {
+        let (swallowed, is_big_endian) =
+            (&mut self.attribution.swallowed, self.contents.is_big_endian);
+        if !swallowed.is_empty() {
+            match peek(swallowed, is_big_endian) {
+                Peek::Record { kind, length } if length <= swallowed.len() => {
+                    return Ok(Some(take_frame(swallowed, kind, length, is_big_endian)));
+                }
+                _ => swallowed.clear(),
+            }
+        }
         while let Some(stream) = self.streams.last_mut() {
             if let Some(frame) =
                 self.inflater.as_mut().and_then(|inflater| inflater.next_frame(&mut self.damage))

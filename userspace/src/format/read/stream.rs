@@ -172,7 +172,10 @@ impl Stream {
             {
                 (at, run) = (at + length, run + 1);
             }
-            if run == CONVINCING_RUN || (run > 0 && self.offset() + at as u64 == self.range.end) {
+            // Fewer will do if the file ends after them, even in the middle of the next.
+            if run == CONVINCING_RUN
+                || (run > 0 && matches!(self.peek_at(at)?, Peek::Incomplete(_)))
+            {
                 return Ok(true);
             }
         }

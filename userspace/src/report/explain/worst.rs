@@ -27,6 +27,20 @@ impl<'a> Worst<'a> {
         self.delays
     }
 
+    /// Its place among the worst, if it has one.
+    #[inline]
+    fn rank(&self, span: &Range<u64>) -> Option<usize> {
+        let rank =
+            self.delays.partition_point(|other| other.duration_ns() >= span.end - span.start);
+        (rank < self.question.worst && !self.question.filter.clip(span.clone()).is_empty())
+            .then_some(rank)
+    }
+
+    fn insert(&mut self, rank: usize, delay: Explained) {
+        self.delays.insert(rank, delay);
+        self.delays.truncate(self.question.worst);
+    }
+
     /// A thread that sleeps on a timer, or a kernel worker without work, has what it asked for. So
     /// have the recorder's own threads, between batches.
     fn is_stall(&self, interval: &Interval, block: &Block) -> bool {
@@ -44,6 +58,27 @@ impl Observer for Worst<'_> {
         let (filter, thread) = (&self.question.filter, interval.thread);
         let delay = match &interval.kind {
             _ if !filter.admits(thread) => return,
+            // A block that never ends may be a hang. Most are threads with nothing to do.
+            Kind::Blocked(block) if self.question.includes_blocks && interval.is_cut_short => {
+                let span = interval.start_ns..interval.end_ns;
+                let is_notable =
+                    block.state == TaskState::UNINTERRUPTIBLE || !filter.tids.is_empty();
+                if let Some(rank) = self.rank(&span).filter(|_| is_notable) {
+                    let parts = vec![Part::of_block(block, thread, span.clone())];
+                    self.insert(
+                        rank,
+                        Explained {
+                            thread: thread.clone(),
+                            span,
+                            parts,
+                            has_block: true,
+                            is_cut_short: true,
+                            idle_cpu: None,
+                        },
+                    );
+                }
+                return;
+            }
             Kind::Blocked(block)
                 if self.question.includes_blocks && self.is_stall(interval, block) =>
             {
@@ -57,14 +92,7 @@ impl Observer for Worst<'_> {
             self.stalls.remove(&thread.tid).filter(|(span, _)| span.end == interval.start_ns);
         let span =
             stall.as_ref().map_or(interval.start_ns, |(span, _)| span.start)..interval.end_ns;
-        let rank =
-            self.delays.partition_point(|other| other.duration_ns() >= span.end - span.start);
-        if rank >= self.question.worst
-            || filter.clip(span.clone()).is_empty()
-            || !filter.admits_cpu(delay.cpu)
-        {
-            return;
-        }
+        let Some(rank) = self.rank(&span).filter(|_| filter.admits_cpu(delay.cpu)) else { return };
 
         let (mut tally, waited) = (Tally::default(), interval.start_ns..interval.end_ns);
         delay.segments.iter().for_each(|segment| tally.add(segment, segment.within_ns(&waited)));
@@ -76,7 +104,7 @@ impl Observer for Worst<'_> {
             .collect();
         let (is_cut_short, idle_cpu) =
             (interval.is_cut_short, delay.cpus.idle_beside(thread, delay.segments));
-        self.delays.insert(
+        self.insert(
             rank,
             Explained {
                 thread: thread.clone(),
@@ -87,6 +115,5 @@ impl Observer for Worst<'_> {
                 idle_cpu,
             },
         );
-        self.delays.truncate(self.question.worst);
     }
 }

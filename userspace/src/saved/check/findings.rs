@@ -76,6 +76,15 @@ pub fn of_structure(survey: &Survey) -> Vec<Finding> {
         true,
         format!("{} too damaged to read", count(damaged, "record")),
     );
+    findings.add(
+        "wrong_sizes",
+        damage.resized_records,
+        true,
+        format!(
+            "{} whose size takes in the records after it",
+            count(damage.resized_records, "sample")
+        ),
+    );
     let (fitting, unfit) = (damage.reassigned_samples, damage.skipped_samples);
     let message = format!(
         "{} with an unknown or wrong event id: {fitting} fit exactly one event, and {unfit} must be skipped",

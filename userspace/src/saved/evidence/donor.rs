@@ -17,9 +17,13 @@ use crate::saved::sorted::Sorted;
 use crate::saved::survey::Survey;
 use crate::text::Printable;
 use crate::weave::mend::Mender;
+use crate::weave::tasks::TaskTable;
 
 /// Enough records in common to tell how far apart two clocks are.
 const LANDMARKS_LIMIT: usize = 1 << 16;
+
+/// How far apart two recordings may put one exec.
+const SKEW_NS: u64 = 1_000_000;
 
 /// What the donor has just seen change.
 pub enum News {
@@ -111,7 +115,19 @@ impl<'a> Donor<'a> {
     }
 
     /// How well the donor can know the process's program at `time_ns`, if at all.
-    fn standing(&self, pid: u32, time_ns: u64) -> Option<Provenance> {
+    fn standing(&self, pid: u32, time_ns: u64, known: &TaskTable) -> Option<Provenance> {
+        let start_ns =
+            |tasks: &TaskTable| tasks.process(pid).map_or(0, |process| process.program_start_ns);
+        let (own_start_ns, their_start_ns) =
+            (self.translated(start_ns(self.replay.tasks())), start_ns(known));
+        let watched = self.translated(self.own.first_ns).max(1)..=time_ns;
+        if self.clock_offset_ns.is_some()
+            && watched.contains(&their_start_ns)
+            && (own_start_ns == 0 || own_start_ns.saturating_add(SKEW_NS) < their_start_ns)
+        {
+            // It was recording, and missed the fork or exec.
+            return None;
+        }
         let is_same_program =
             if self.clock_offset_ns.is_none() || time_ns < self.translated(self.own.first_ns) {
                 self.patient.is_unchanged_since(pid, time_ns)
@@ -122,7 +138,13 @@ impl<'a> Donor<'a> {
             } else {
                 return Some(Provenance::Observed);
             };
-        is_same_program.then_some(Provenance::Inferred)
+        let names = self
+            .replay
+            .tasks()
+            .comm(pid)
+            .zip(known.comm(pid).filter(|_| their_start_ns <= time_ns));
+        (is_same_program && names.is_none_or(|(own, theirs)| own == theirs))
+            .then_some(Provenance::Inferred)
     }
 
     /// Whether the donor was still recording at the patient's last change of program.
@@ -130,15 +152,25 @@ impl<'a> Donor<'a> {
         self.patient.is_unchanged_since(pid, self.translated(self.own.last_ns))
     }
 
-    pub fn name(&self, task: TaskId, time_ns: u64) -> Option<(Comm, Provenance)> {
+    pub fn name(
+        &self,
+        task: TaskId,
+        time_ns: u64,
+        known: &TaskTable,
+    ) -> Option<(Comm, Provenance)> {
         let thread =
             self.replay.tasks().thread(task.tid).filter(|thread| thread.pid == task.pid)?;
-        thread.comm.zip(self.standing(task.pid, time_ns))
+        thread.comm.zip(self.standing(task.pid, time_ns, known))
     }
 
-    pub fn mappings(&self, pid: u32, time_ns: u64) -> Option<(Vec<Mapping>, Provenance)> {
+    pub fn mappings(
+        &self,
+        pid: u32,
+        time_ns: u64,
+        known: &TaskTable,
+    ) -> Option<(Vec<Mapping>, Provenance)> {
         let (process, provenance) =
-            (self.replay.tasks().process(pid)?, self.standing(pid, time_ns)?);
+            (self.replay.tasks().process(pid)?, self.standing(pid, time_ns, known)?);
         // Without a common clock, an address that two of its programs used could be either's.
         let is_ambiguous = |mapping: &Mapping| {
             let overlaps = |former: &std::ops::Range<u64>| {

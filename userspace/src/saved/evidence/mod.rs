@@ -16,6 +16,7 @@ use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::weave::Sink;
 use crate::weave::mend::{Mender, Witness};
+use crate::weave::tasks::TaskTable;
 use donor::{Donor, News};
 use live::LiveProcesses;
 pub use live::check_same_boot;
@@ -66,17 +67,27 @@ impl<'a> Evidence<'a> {
 impl Witness for Evidence<'_> {
     const INVITES_INFERENCE: bool = true;
 
-    fn name(&mut self, task: TaskId, time_ns: u64) -> Option<(TaskId, Comm, Provenance)> {
+    fn name(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        tasks: &TaskTable,
+    ) -> Option<(TaskId, Comm, Provenance)> {
         let found = self.payloads.as_ref().and_then(|payloads| payloads.past(task.tid));
         let found =
-            found.or_else(|| self.donors.iter().find_map(|donor| donor.name(task, time_ns)));
+            found.or_else(|| self.donors.iter().find_map(|donor| donor.name(task, time_ns, tasks)));
         let found = found.or_else(|| self.payloads.as_mut()?.future(task, time_ns));
         let (comm, provenance) = found.or_else(|| self.live.as_mut()?.name(task, time_ns))?;
         Some((task, comm, provenance))
     }
 
-    fn mappings(&mut self, task: TaskId, time_ns: u64) -> Option<(MapListing, Provenance)> {
-        let donated = self.donors.iter().find_map(|donor| donor.mappings(task.pid, time_ns));
+    fn mappings(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        tasks: &TaskTable,
+    ) -> Option<(MapListing, Provenance)> {
+        let donated = self.donors.iter().find_map(|donor| donor.mappings(task.pid, time_ns, tasks));
         let (mappings, provenance) =
             donated.or_else(|| self.live.as_mut()?.mappings(task, time_ns))?;
         Some((MapListing { mappings, read_ns: time_ns }, provenance))

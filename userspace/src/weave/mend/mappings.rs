@@ -110,9 +110,9 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     #[cold]
     fn ask_mappings(&mut self, task: TaskId) {
         let ancestor = self.tasks.process_entry(task.pid).ancestor;
-        let answer = self.witness.mappings(task, self.now_ns).or_else(|| {
+        let answer = self.witness.mappings(task, self.now_ns, &self.tasks).or_else(|| {
             let (ancestor, fork_ns) = ancestor?;
-            Some((self.witness.mappings(ancestor, fork_ns)?.0, Provenance::Inferred))
+            Some((self.witness.mappings(ancestor, fork_ns, &self.tasks)?.0, Provenance::Inferred))
         });
         let read_ns = answer.as_ref().map_or(0, |(listing, _)| listing.read_ns);
         let is_fruitful =

@@ -35,17 +35,27 @@ pub trait Witness {
     const INVITES_INFERENCE: bool = false;
 
     /// The task's pid may be [`TaskId::NO_ID`], and the answer then supplies it.
-    fn name(&mut self, task: TaskId, time_ns: u64) -> Option<(TaskId, Comm, Provenance)>;
-    fn mappings(&mut self, task: TaskId, time_ns: u64) -> Option<(MapListing, Provenance)>;
+    fn name(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        known: &TaskTable,
+    ) -> Option<(TaskId, Comm, Provenance)>;
+    fn mappings(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        known: &TaskTable,
+    ) -> Option<(MapListing, Provenance)>;
 }
 
 /// Knows nothing.
 impl Witness for () {
-    fn name(&mut self, _: TaskId, _: u64) -> Option<(TaskId, Comm, Provenance)> {
+    fn name(&mut self, _: TaskId, _: u64, _: &TaskTable) -> Option<(TaskId, Comm, Provenance)> {
         None
     }
 
-    fn mappings(&mut self, _: TaskId, _: u64) -> Option<(MapListing, Provenance)> {
+    fn mappings(&mut self, _: TaskId, _: u64, _: &TaskTable) -> Option<(MapListing, Provenance)> {
         None
     }
 }

@@ -30,7 +30,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             Some(thread) => _ = self.file_name(TaskId { pid: thread.pid, tid }),
             None => {
                 if let Some((task, ..)) =
-                    self.witness.name(TaskId { pid: TaskId::NO_ID, tid }, self.now_ns)
+                    self.witness.name(TaskId { pid: TaskId::NO_ID, tid }, self.now_ns, &self.tasks)
                 {
                     self.file_name(task);
                 }
@@ -75,7 +75,8 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         {
             return None;
         }
-        let answer = self.witness.name(task, self.now_ns).filter(|(found, ..)| *found == task);
+        let answer =
+            self.witness.name(task, self.now_ns, &self.tasks).filter(|(found, ..)| *found == task);
         let inferred = || {
             Some((
                 task,
@@ -110,11 +111,18 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     /// Takes note of a name that the side-band has not reported, or not yet.
     pub(super) fn learn_name(&mut self, task: TaskId, comm: Comm) {
         let thread = self.tasks.thread_entry(task);
-        let former = thread.comm.replace(comm);
-        if former.is_some_and(|former| former != comm)
-            && !matches!(thread.filing, Filing::Missed { .. })
-        {
+        if thread.comm.is_some_and(|known| is_same_name(known, comm)) {
+            return;
+        }
+        thread.comm = Some(comm);
+        if thread.filing == Filing::Filed {
             thread.filing = Filing::Stale;
         }
     }
+}
+
+/// /proc adds its present work to a kernel worker's name.
+fn is_same_name(known: Comm, seen: Comm) -> bool {
+    known == seen
+        || (seen.bytes().starts_with(b"kworker/") && known.bytes().starts_with(seen.bytes()))
 }

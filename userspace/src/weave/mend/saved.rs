@@ -31,11 +31,14 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         let is_parent_filed =
             self.tasks.thread(parent.tid).is_some_and(|parent| parent.filing == Filing::Filed);
         let ancestor = self.tasks.process(parent.pid).and_then(|parent| parent.ancestor);
+        let donated = (!is_parent_filed)
+            .then(|| self.witness.name(parent, self.now_ns, &self.tasks))
+            .flatten();
         let child = self.tasks.fork(task, Some(parent), self.now_ns);
         if is_parent_filed {
             child.filing = Filing::Filed;
         } else {
-            child.comm = child.comm.or_else(|| Some(self.witness.name(parent, self.now_ns)?.1));
+            child.comm = child.comm.or(donated.map(|(_, comm, _)| comm));
             child.filing = Filing::Missed { is_exec: false, provenance: Provenance::Inferred };
         }
         if task.pid == task.tid {
@@ -51,14 +54,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
 
     /// Other evidence gives the thread this name now.
     pub fn correct_name(&mut self, tid: u32, comm: Comm) {
-        let Some(thread) = self.tasks.thread(tid) else { return };
-        // /proc adds its present work to a kernel worker's name.
-        let is_same = |known: Comm| {
-            known == comm
-                || (comm.bytes().starts_with(b"kworker/")
-                    && known.bytes().starts_with(comm.bytes()))
-        };
-        if thread.comm.is_some_and(|known| !is_same(known)) {
+        if let Some(thread) = self.tasks.thread(tid).filter(|thread| thread.comm.is_some()) {
             self.learn_name(TaskId { pid: thread.pid, tid }, comm);
         }
     }

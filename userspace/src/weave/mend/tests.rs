@@ -37,11 +37,17 @@ impl Witness for Machine {
         &mut self,
         TaskId { tid, .. }: TaskId,
         time_ns: u64,
+        _: &TaskTable,
     ) -> Option<(TaskId, Comm, Provenance)> {
         Some((TaskId::main_thread(tid), name(self.program_at(tid, time_ns)?), Provenance::Observed))
     }
 
-    fn mappings(&mut self, task: TaskId, time_ns: u64) -> Option<(MapListing, Provenance)> {
+    fn mappings(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        _: &TaskTable,
+    ) -> Option<(MapListing, Provenance)> {
         let mappings = vec![code(self.program_at(task.pid, time_ns)?)];
         Some((MapListing { mappings, read_ns: time_ns }, Provenance::Observed))
     }
