@@ -132,3 +132,16 @@ fn doctor_prints_a_fix_for_each_failing() {
         checks.iter().any(|check| check["name"] == "privileges" && check["status"] == "failed")
     );
 }
+
+#[test]
+fn nohup_keeps_it_running_and_a_link_to_standard_output_is_not_replaced() {
+    let run = run("
+        background nohup perfweave record --no-samples 2>log
+        recorder=$!
+        await perf.data; kill -HUP $recorder; sleep 0.3
+        work_a name:after-hangup sleep:1
+        stop
+        record -o /proc/self/fd/1 -- true >redirected.data");
+    assert!(run.samples("6.1").iter().any(|sample| sample.comm == "after-hangup"));
+    assert!(run.samples_in("6.1", "redirected.data").iter().any(|sample| sample.comm == "true"));
+}

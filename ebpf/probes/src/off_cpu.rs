@@ -26,8 +26,12 @@ fn long_block_ns(task: Known, block: &Block) -> u64 {
 }
 
 #[inline(always)]
-pub fn note_block(context: &impl EbpfContext, task: Known) {
+pub fn note_block(context: &impl EbpfContext, cpu: Cpu, task: Known) {
     if let Some(block) = block_of(task) {
+        // Another blocked task had this entry, and its stacks will never be sent.
+        if block.tid.get() != 0 && block.tid.get() != task.ids.tid.into() {
+            cpu.control.lost_stacks.increment();
+        }
         block.tid.set(task.ids.tid.into());
         block.since_ns.set(now_ns());
         kernel::own_stack(context, block.user_frames.as_ptr(), true);

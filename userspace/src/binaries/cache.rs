@@ -73,6 +73,10 @@ impl BuildIdCache {
         if self.path_of(id, kind).exists() {
             return Ok(());
         }
+        let entry = self.path_of(id, kind).with_file_name("");
+        if [Kind::Vdso, Kind::Kallsyms].iter().any(|other| entry.join(other.names().1).exists()) {
+            return Err(io::Error::other("it claims the build id of the kernel or the vdso"));
+        }
         if bytes > FILE_BYTES_LIMIT || self.added_bytes + bytes > RECORDING_BYTES_LIMIT {
             return Err(io::Error::other("the limit is 1 GiB a file and 2 GiB a recording"));
         }
@@ -89,15 +93,15 @@ impl BuildIdCache {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         // Only its owner may read the copy, since the original may have been private.
         let mut copy = openat(&entry, &partial, flags, Mode::RUSR | Mode::WUSR)?.into();
+        self.added_bytes += bytes;
         if let Err(error) = fill(&mut copy) {
             unlinkat(&entry, &partial, AtFlags::empty())?;
             return Err(error);
         }
         renameat(&entry, &partial, &entry, name)?;
-        self.added_bytes += bytes;
 
         let links = subfolder(&subfolder(&root, ".build-id")?, &hex[..2])?;
-        // Any link that is there leads nowhere.
+        // Any link that is there leads to nothing of use.
         let _ = unlinkat(&links, &hex[2..], AtFlags::empty());
         Ok(symlinkat(format!("../../{group}/{hex}"), &links, &hex[2..])?)
     }

@@ -20,6 +20,8 @@ use crate::text::Printable;
 /// What was kept.
 #[derive(Default)]
 pub struct Kept {
+    /// A short program is hit anew each time that it runs.
+    handled: BTreeSet<BuildIdEntry>,
     entries: BTreeSet<BuildIdEntry>,
     /// Files without a build id, whose mappings say only where they were.
     known_by_path: Vec<(BuildIdEntry, Identity)>,
@@ -71,6 +73,11 @@ impl Kept {
     fn keep(&mut self, cache: Option<&mut BuildIdCache>, file: &MappedFile) {
         let Some(binary) = binary_of(file) else { return };
         let entry = BuildIdEntry { is_user: true, path: file.path.to_vec(), id: binary.build_id };
+        if !self.handled.insert(entry.clone())
+            && (self.entries.contains(&entry) || matches!(file.id, FileId::Inode(_)))
+        {
+            return;
+        }
         match (file.id, &binary.contents) {
             (FileId::Inode(_), &Contents::File { identity, .. }) => {
                 self.known_by_path.push((entry, identity))

@@ -130,16 +130,22 @@ impl Sought<'_> {
             || matches!(as_mapped(), Ok(Some(line)) if (line.inode.major, line.inode.minor) == (major, minor))
     }
 
+    pub fn is_older_than_mapping(&self, identity: &Identity) -> bool {
+        // A file's time of modification can be set to the future, and its time of change cannot.
+        self.made_wall_ns
+            .is_none_or(|made_ns| identity.modified_ns.min(identity.changed_ns) <= made_ns.into())
+    }
+
     fn is_as_mapped(&self, file: &File, identity: &Identity, way: Way) -> bool {
         let Some(made_ns) = self.made_wall_ns.map(i128::from) else { return true };
         let is_same_inode = (self.inode.generation != 0)
             .then(|| sys::inode_generation(file))
             .flatten()
             .map(|found| found == self.inode.generation);
-        let is_unwritten = identity.modified_ns <= made_ns;
+        let is_unwritten = self.is_older_than_mapping(identity);
         match way {
             Way::InUse => true,
-            Way::Held => is_unwritten,
+            Way::Held => is_unwritten && is_same_inode != Some(false),
             Way::ByName => {
                 is_same_inode != Some(false)
                     && (identity.changed_ns <= made_ns || (is_same_inode.is_some() && is_unwritten))

@@ -26,6 +26,8 @@ use crate::text::Printable;
 use locate::{Identity, Missing, Sought};
 
 const DELETED: &[u8] = b" (deleted)";
+/// A JIT maps its dump file only to tell `perf inject -j` the name, and goes on writing to it.
+const JIT_DUMP: &[u8] = b".dump";
 const VDSO: &[u8] = b"[vdso]";
 /// Each table is emptied when it grows past this. Files are then read once more.
 const REMEMBERED_LIMIT: usize = 1 << 16;
@@ -45,6 +47,7 @@ enum Contents {
         /// Absent if the budget of descriptors was spent. The file is then sought again.
         held: Option<(File, Arc<()>)>,
         first_seen: (TaskId, Span, Inode),
+        path: Box<[u8]>,
     },
 }
 
@@ -108,8 +111,10 @@ impl Binaries {
                         file.hold = Some(binary);
                     }
                     // Whatever has the path now is another file, whose symbols perf must not use.
-                    Err(Missing::Gone) => file.path = [path, DELETED].concat().into(),
-                    Ok(None) | Err(Missing::Unreadable) => {}
+                    Err(Missing::Gone) if !path.ends_with(JIT_DUMP) => {
+                        file.path = [path, DELETED].concat().into()
+                    }
+                    Ok(None) | Err(_) => {}
                 }
             }
             _ => {}
@@ -122,7 +127,7 @@ impl Binaries {
     fn binary(&self, sought: &Sought) -> Result<Option<(Arc<Binary>, bool)>, Missing> {
         let key = Inode { generation: 0, ..sought.inode };
         let known = self.tables().mapped.get(&key).and_then(Weak::upgrade);
-        let binary = match known.as_ref().filter(|known| known.is_held_and_unchanged()) {
+        let binary = match known.as_ref().filter(|known| known.is_still(sought)) {
             Some(known) => known.clone(),
             None => {
                 let (file, identity) =
@@ -154,8 +159,12 @@ impl Binaries {
         };
         let has_room = Arc::strong_count(&self.held_token) <= self.held_limit;
         let held = has_room.then(|| (file, self.held_token.clone()));
-        let contents =
-            Contents::File { identity, held, first_seen: (sought.task, sought.span, sought.inode) };
+        let contents = Contents::File {
+            identity,
+            held,
+            first_seen: (sought.task, sought.span, sought.inode),
+            path: sought.path.into(),
+        };
         Some(Arc::new(Binary { build_id, is_id_invented, contents, is_hit: false.into() }))
     }
 
@@ -176,10 +185,19 @@ impl Binary {
         }
     }
 
-    /// An open file's inode number cannot pass to another, so this one is the same file.
-    fn is_held_and_unchanged(&self) -> bool {
-        let now = self.held_file().and_then(|file| file.metadata().ok());
-        matches!((&self.contents, now), (Contents::File { identity, .. }, Some(now)) if Identity::of(&now) == *identity)
+    /// An open file's inode number cannot pass to another, but btrfs repeats numbers in each
+    /// subvolume, and the mapping may be older than the file that we hold.
+    fn is_still(&self, sought: &Sought) -> bool {
+        let Contents::File { identity, held: Some((file, _)), first_seen: (.., inode), path } =
+            &self.contents
+        else {
+            return false;
+        };
+        let generations = [inode.generation, sought.inode.generation];
+        **path == *sought.path
+            && (generations.contains(&0) || generations[0] == generations[1])
+            && sought.is_older_than_mapping(identity)
+            && file.metadata().is_ok_and(|now| Identity::of(&now) == *identity)
     }
 }
 

@@ -45,6 +45,14 @@ impl Destination {
                 let is_pipe = file.stream_position().is_err();
                 return Ok(new(file, None, is_pipe));
             }
+            // A name such as /dev/stdout must not itself be replaced.
+            Ok(_)
+                if path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc")) =>
+            {
+                let file =
+                    File::options().write(true).truncate(true).open(path).map_err(unwritable)?;
+                return Ok(new(file, None, false));
+            }
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(unwritable(error)),
             _ => {}
         }

@@ -9,6 +9,7 @@
 
 mod plan;
 mod session;
+mod signals;
 mod summary;
 mod weaver;
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process};
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::Options;
 use super::plan::Plan;
+use super::signals::StopSignals;
 use super::summary::{self, Outcome};
 use super::weaver::Weaver;
 use crate::binaries::Binaries;
@@ -54,10 +54,11 @@ pub fn run(options: &Options) -> Result<u8> {
 
 async fn record(options: &Options) -> Result<u8> {
     preflight(options)?;
-    let mut stop_signals = StopSignals::catch()?;
     let former_limits = limits::raise();
     let plan = Plan::new(options)?;
     let destination = Destination::open(&options.output)?;
+    // Only now, since opening a FIFO waits for its reader.
+    let mut stop_signals = StopSignals::catch()?;
     let command = command(options, former_limits, destination.is_stdout());
 
     let mut session = Session::start(options, &plan, &destination)?;
@@ -76,6 +77,7 @@ async fn record(options: &Options) -> Result<u8> {
         status = session.run(options, &mut stop_signals, child.as_mut()).await?;
     }
     let end_ns = session.stop();
+    StopSignals::release_soon();
     if let (Some(child), None) = (&mut child, status) {
         end_command(child).await;
     }
@@ -128,25 +130,6 @@ async fn end_command(child: &mut Child) {
                 pid.as_raw_nonzero()
             );
         }
-    }
-}
-
-struct StopSignals([tokio::signal::unix::Signal; 3]);
-
-impl StopSignals {
-    fn catch() -> Result<Self> {
-        // Caught and dropped: a limit on file size is then an error from write, like a full disk.
-        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        ]))
-    }
-
-    async fn arrival(&mut self) {
-        let [interrupt, terminate, hangup] = &mut self.0;
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hangup.recv() => {} }
     }
 }
 

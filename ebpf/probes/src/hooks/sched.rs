@@ -14,6 +14,7 @@ use crate::target::is_target;
 use crate::{off_cpu, throttle};
 
 const UNINTERRUPTIBLE: u32 = 2;
+const DEAD: u32 = 0x80;
 
 tracepoints! {
     sched_switch => on_switch;
@@ -28,6 +29,10 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     let (prev, next) = (Known::task(prev_task)?, Known::task(next_task)?);
     // Taken even for a switch that is filtered out, or its wait would be added to the next.
     let stored_wait = if next.is_idle() { 0 } else { take_wait(next, next_task) };
+    // A block ends here whether or not this CPU is selected.
+    if setting!(off_cpu_min_ns) != 0 && !next.is_idle() {
+        off_cpu::report_block(cpu, next, next_task);
+    }
     if cpu.control.deselected.get() != 0 {
         return None;
     }
@@ -61,11 +66,12 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     } else {
         next.introduce(cpu, || next_task.address());
     }
-    if setting!(off_cpu_min_ns) != 0 && !next.is_idle() {
-        off_cpu::report_block(cpu, next, next_task);
-    }
-    if setting!(off_cpu_min_ns) != 0 && is_blocking && is_target(prev.ids, || prev_task.address()) {
-        off_cpu::note_block(context, prev);
+    if setting!(off_cpu_min_ns) != 0
+        && is_blocking
+        && state != DEAD
+        && is_target(prev.ids, || prev_task.address())
+    {
+        off_cpu::note_block(context, cpu, prev);
     }
 
     let exit_state: u32 = prev_task.read(offset!(task_exit_state));

@@ -1,6 +1,6 @@
 //! Following forks, execs, renames and exits, which the side-band and the probes both report.
 
-use super::{Mender, Witness};
+use super::{Mender, OnCpu, Witness};
 use crate::event::{
     Body, Change, Mapping, Provenance, RepairSubject, Sighting, SightingKind, Snapshot,
 };
@@ -73,6 +73,10 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                 self.learn_name(task, comm);
                 self.need_name(task);
                 self.begin_exit(task, TaskId::IDLE);
+                if !matches!(self.on_cpu.get(self.cpu as usize), Some(&OnCpu::Switched(tid)) if tid == task.tid)
+                {
+                    self.note_on_cpu(OnCpu::Exited(task.tid));
+                }
             }
         }
         self.emit(Body::Sighting(sighting));
@@ -120,7 +124,6 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         for tid in others.copied().collect::<Vec<_>>() {
             self.begin_exit(TaskId { pid: task.pid, tid }, task);
         }
-        self.note_on_cpu(task.tid);
     }
 
     pub(super) fn begin_exit(&mut self, task: TaskId, parent: TaskId) {
@@ -132,7 +135,6 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             Life::Exiting { since_ns, .. } => Life::Exiting { since_ns, parent },
             _ => Life::Exiting { since_ns: self.now_ns, parent },
         };
-        self.note_on_cpu(task.tid);
     }
 
     #[inline]

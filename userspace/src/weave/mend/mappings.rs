@@ -114,6 +114,15 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             let (ancestor, fork_ns) = ancestor?;
             Some((self.witness.mappings(ancestor, fork_ns, &self.tasks)?.0, Provenance::Inferred))
         });
+        let process = self.tasks.process_entry(task.pid);
+        let has_had_gap = (1..self.side_band_whole_since_ns).contains(&process.complete_ns);
+        if answer.is_none()
+            && has_had_gap
+            && !std::mem::replace(&mut process.is_reported_unmapped, true)
+        {
+            // What is known of it is kept, and may lack something.
+            self.report(task, RepairSubject::Mappings, Provenance::Unknown);
+        }
         let read_ns = answer.as_ref().map_or(0, |(listing, _)| listing.read_ns);
         let is_fruitful =
             answer.is_some_and(|(listing, from)| self.merge_listing(task, &listing, from));

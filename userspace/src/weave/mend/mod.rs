@@ -72,6 +72,14 @@ pub struct Mended {
     pub unmapped_samples: u64,
 }
 
+#[derive(Clone, Copy)]
+enum OnCpu {
+    /// It came in with the last switch, so it is there now.
+    Switched(u32),
+    /// It called exit there, and may have gone since.
+    Exited(u32),
+}
+
 pub struct Mender<W, S> {
     pub witness: W,
     pub sink: S,
@@ -83,7 +91,7 @@ pub struct Mender<W, S> {
     now_ns: u64,
     cpu: u32,
     /// The task last known to be on each CPU.
-    on_cpu: Vec<u32>,
+    on_cpu: Vec<OnCpu>,
     /// Threads that have called exit, with when, oldest first.
     exiting: VecDeque<(u64, u32)>,
     /// Mappings made before this time may be missing from the side-band.
@@ -102,7 +110,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             tasks: TaskTable::default(),
             now_ns: 0,
             cpu: 0,
-            on_cpu: vec![0; CPU_LIMIT as usize],
+            on_cpu: vec![OnCpu::Switched(0); CPU_LIMIT as usize],
             exiting: VecDeque::new(),
             side_band_whole_since_ns: 1,
             mended: Mended::default(),
@@ -126,7 +134,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             Body::Switch(switch) => {
                 self.need_name(switch.prev);
                 self.need_name_of(switch.next_tid);
-                self.note_on_cpu(switch.next_tid);
+                self.note_on_cpu(OnCpu::Switched(switch.next_tid));
                 self.sink.accept(event, &self.tasks);
                 if switch.prev_state.is_dead() {
                     self.bury(switch.prev.tid);
@@ -142,6 +150,9 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             Body::Sighting(sighting) => self.on_sighting(sighting),
             Body::Snapshot(snapshot) => self.on_snapshot(&snapshot),
             Body::Gap(gap) => {
+                if gap.lane == Lane::Scheduler {
+                    self.note_on_cpu(OnCpu::Switched(0));
+                }
                 if gap.lane == Lane::SideBand {
                     self.side_band_whole_since_ns = self.side_band_whole_since_ns.max(gap.until_ns);
                 }
@@ -202,9 +213,12 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     /// The probes know who was on the CPU.
     fn restore_ids(&self, record: &mut Record, attr: &Attr) -> Option<()> {
         let sample = Sample::parse(&record.bytes, attr)?;
-        let (stated, tid) = (sample.origin.task, *self.on_cpu.get(self.cpu as usize)?);
+        let (stated, on_cpu) = (sample.origin.task, *self.on_cpu.get(self.cpu as usize)?);
+        let (OnCpu::Switched(tid) | OnCpu::Exited(tid)) = on_cpu;
         let is_nameless = stated.tid == TaskId::NO_ID || stated.pid == TaskId::NO_ID;
-        if is_nameless || (stated.tid == 0 && tid & OUTSIDER != 0) {
+        if is_nameless
+            || (stated.tid == 0 && tid & OUTSIDER != 0 && matches!(on_cpu, OnCpu::Switched(_)))
+        {
             let task = TaskId { pid: self.tasks.thread(tid)?.pid, tid };
             let mut bytes = BytesMut::from(&record.bytes[..]);
             bytes[sample.task_at..][..size_of::<TaskId>()].copy_from_slice(task.as_bytes());
@@ -214,9 +228,9 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     }
 
     #[inline]
-    fn note_on_cpu(&mut self, tid: u32) {
+    fn note_on_cpu(&mut self, task: OnCpu) {
         if let Some(on_cpu) = self.on_cpu.get_mut(self.cpu as usize) {
-            *on_cpu = tid;
+            *on_cpu = task;
         }
     }
 
