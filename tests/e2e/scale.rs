@@ -11,3 +11,18 @@ fn ten_thousand_threads_and_fifty_thousand_mappings_lose_nothing() {
     run.assert_spins_resolved(2);
     assert_eq!(run.lost(), 0);
 }
+
+#[test]
+fn names_survive_when_the_lifecycle_lane_overflows_too() {
+    let run = run("
+        start --no-samples
+        freeze
+        work_a cpu:0 renames:200000
+        background work_a name:unheard touch:born await:thawed tick:5 touch:over
+        await born; thaw; touch thawed; await over
+        stop");
+    assert!(run.summary("lifecycle records") > 10_000, "{}", run.text("log"));
+    let samples = run.samples("6.1");
+    let last = samples.iter().rfind(|sample| sample.field("prev_comm") == "unheard").unwrap();
+    assert_eq!(last.comm, "unheard");
+}

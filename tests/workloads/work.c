@@ -88,7 +88,7 @@ static void load_library(const char *path) {
         dlclose(library);
     MUST(library = dlopen(path, RTLD_NOW));
     spin_with = *(spinner *)dlsym(library, "spin_function");
-    spin_symbol = dlsym(library, "spin_name");
+    spin_symbol = strdup(dlsym(library, "spin_name"));
 }
 
 // Moves the page of the library's function, which the kernel does not announce.
@@ -232,6 +232,7 @@ static void step(char **steps) {
     ON("netflood") flood_loopback(number);
     ON("cpu") pin(number);
     ON("name") prctl(PR_SET_NAME, text);
+    ON("renames") while (number--) prctl(PR_SET_NAME, "restless");
     ON("fork") become_child(fork());
     ON("reuse") reuse_pid(text);
     ON("exec") MUST(execv(*steps = text, steps) == 0);

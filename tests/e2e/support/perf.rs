@@ -71,6 +71,7 @@ impl Run {
                 "Processed ",
                 "Check IO/CPU overload!",
                 "No kallsyms or vmlinux",
+                "unwind: target platform",
                 "Samples of sched_switch event do not have",
                 "Samples do not have callchains.",
             ];

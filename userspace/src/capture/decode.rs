@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use perfweave_abi::lifecycle::{self, Ids};
+use perfweave_abi::slot;
 
 use super::batch::{Batch, PerfRun};
 use super::facts::FactDecoder;
@@ -35,6 +36,8 @@ pub enum Interest {
 
 pub struct Decoder {
     pub attrs: Vec<Attr>,
+    /// Before this, only some of the scheduler's probes were attached.
+    pub start_ns: u64,
     pub interest: Interest,
     pub facts: FactDecoder,
     pub stack_events: Option<StackEvents>,
@@ -57,7 +60,8 @@ impl Decoder {
         let mut slots = &batch.slots[..];
         for &(cpu, count) in &batch.slot_runs {
             let (run, rest) = slots.split_at(count);
-            run.iter().for_each(|slot| order.push(decode_slot(slot, cpu, &mut self.facts)));
+            let whole = run.iter().skip_while(|slot| slot.get(slot::TIME_NS) < self.start_ns);
+            whole.for_each(|slot| order.push(decode_slot(slot, cpu, &mut self.facts)));
             slots = rest;
         }
         batch.gaps.drain(..).for_each(|gap| order.push(gap));
@@ -215,5 +219,51 @@ impl Decoder {
             sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(time_ns));
         let mapping = Arc::new(self.binaries.identify(&mmap, Some(made_wall_ns))?);
         Some(Change::Map { task: mmap.task, mapping, is_wanted })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+    use crate::format::attr::{self, field};
+    use crate::format::record::Builder;
+    use crate::fuzzing::in_memory;
+    use crate::host::cpus::CpuSet;
+    use crate::sys::memory::SharedMemory;
+
+    #[test]
+    fn a_samples_event_comes_from_its_ring_and_payload_and_never_from_the_kernels_id() {
+        let memory = || SharedMemory::map(in_memory(&[0; 4096]).as_fd(), 4096).unwrap();
+        let attr = Attr::new(attr::kind::TRACEPOINT, 0);
+        let decoder = Decoder {
+            attrs: vec![Attr { sample_type: attr.sample_type | field::RAW, ..attr }; 4],
+            start_ns: 0,
+            interest: Interest::Everyone,
+            facts: FactDecoder::new(CpuSet::default()),
+            stack_events: None,
+            tables: Arc::new(SharedTables { program_starts: memory(), marks: memory() }),
+            binaries: Arc::new(Binaries::new(0)),
+            modules: Vec::new(),
+        };
+        let decode = |ring: &[(u16, u32)], tracepoint: u32| {
+            let (mut bytes, wrong_id) = (Vec::new(), id_of(0));
+            Builder::new(&mut bytes, kind::SAMPLE, 0)
+                .put(&[wrong_id, 0, 0, 0, 0])
+                .put(&[4, tracepoint])
+                .finish();
+            let role = Role::Tracepoints(Arc::new(ring.iter().copied().collect()));
+            let run = PerfRun { role, cpu: 0, bytes: bytes.len(), full_until_ns: None };
+            let Body::Record(record) =
+                decoder.decode_perf(Header::of(&bytes)?, bytes[..].into(), &run)?.body
+            else {
+                return None;
+            };
+            Some((record.event, Sample::parse(&record.bytes, &attr)?.origin.id))
+        };
+        assert_eq!(decode(&[(70, 1), (71, 2)], 71), Some((2, id_of(2))));
+        assert_eq!(decode(&[(71, 3)], 71), Some((3, id_of(3))));
+        assert_eq!(decode(&[(71, 3)], 70), None);
     }
 }

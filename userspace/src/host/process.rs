@@ -68,7 +68,10 @@ impl Proc {
 
     pub fn comm(&self, task: TaskId) -> Option<Comm> {
         let line = fs::read(self.root.join(format!("{}/task/{}/comm", task.pid, task.tid))).ok()?;
-        Some(Comm::new(line.strip_suffix(b"\n")?))
+        let name = line.strip_suffix(b"\n")?;
+        // /proc adds its present work to a kernel worker's name.
+        let is_worker = name.strip_prefix(b"kworker/").is_some_and(|rest| !rest.starts_with(b"R-"));
+        name.split(|byte| is_worker && b"+-".contains(byte)).next().map(Comm::new)
     }
 
     /// The process's executable mappings, those of files too if `with_data`, and the thread they were read through. A main thread

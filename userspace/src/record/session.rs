@@ -165,8 +165,15 @@ impl Session {
             _ => Interest::Marked,
         };
         let attrs = catalog.attrs();
+        let (on_hit, keeper) =
+            keeper::start(options.build_id_cache.clone().map(BuildIdCache::new), kallsyms)?;
+        let features = description::features(&plan.possible, &plan.online);
+
+        let lanes = Lanes::start(probes, perf_lanes)?;
+        let start_ns = sys::monotonic_ns();
         let decoder = Decoder {
             attrs: attrs.clone(),
+            start_ns,
             interest,
             stack_events,
             facts: FactDecoder::new(plan.possible.clone()),
@@ -174,12 +181,6 @@ impl Session {
             binaries,
             modules: kernel.images[1..].to_vec(),
         };
-        let (on_hit, keeper) =
-            keeper::start(options.build_id_cache.clone().map(BuildIdCache::new), kallsyms)?;
-        let features = description::features(&plan.possible, &plan.online);
-
-        let lanes = Lanes::start(probes, perf_lanes)?;
-        let start_ns = sys::monotonic_ns();
         let snapshots = witness.scan(if needs_mappings {
             options.target.running_pids()
         } else {

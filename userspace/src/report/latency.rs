@@ -1,5 +1,6 @@
 //! `perfweave latency`: totals and percentiles for each thread, process, cgroup or CPU.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -91,17 +92,33 @@ impl Row {
     }
 }
 
+/// How much the report covers.
+#[derive(Clone, Default)]
+pub struct Extent {
+    span: Option<Range<u64>>,
+    has_switched: Vec<bool>,
+}
+
+impl Extent {
+    pub fn duration_ns(&self) -> u64 {
+        self.span.as_ref().map_or(0, |span| span.end - span.start)
+    }
+
+    pub fn cpus(&self) -> u64 {
+        self.has_switched.iter().filter(|&&has_switched| has_switched).count() as u64
+    }
+}
+
 pub struct Latencies {
     grouping: Grouping,
     filter: Filter,
     rows: FxHashMap<u64, Row>,
-    /// The CPUs on which a thread was switched in.
-    pub cpus: Vec<bool>,
+    pub extent: Extent,
 }
 
 impl Latencies {
     pub fn new(grouping: Grouping, filter: Filter) -> Self {
-        Self { grouping, filter, rows: FxHashMap::default(), cpus: Vec::new() }
+        Self { grouping, filter, rows: FxHashMap::default(), extent: Extent::default() }
     }
 
     /// The longest total wait first.
@@ -123,6 +140,8 @@ impl Observer for Latencies {
         if span.is_empty() && !self.filter.window.contains(&interval.end_ns) {
             return;
         }
+        let extent = self.extent.span.get_or_insert(span.clone());
+        *extent = extent.start.min(span.start)..extent.end.max(span.end);
         let Some(row) = row_for(&mut self.rows, self.grouping, &self.filter, interval.thread, cpu)
         else {
             return;
@@ -143,8 +162,9 @@ impl Observer for Latencies {
         time_ns: u64,
         kernel_wait_ns: Option<u64>,
     ) {
-        self.cpus.resize(self.cpus.len().max(cpu as usize + 1), false);
-        self.cpus[cpu as usize] = true;
+        let cpus = &mut self.extent.has_switched;
+        cpus.resize(cpus.len().max(cpu as usize + 1), false);
+        cpus[cpu as usize] = true;
         if self.filter.window.contains(&time_ns)
             && let Some(row) =
                 row_for(&mut self.rows, self.grouping, &self.filter, thread, Some(cpu))

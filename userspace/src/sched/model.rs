@@ -88,7 +88,10 @@ impl<O: Observer> Model<O> {
 
     #[inline]
     pub fn push(&mut self, event: &Event) {
-        self.now_ns = self.now_ns.max(event.time_ns);
+        // The side-band goes on for a little after the scheduler's events have stopped.
+        if !matches!(event.body, Body::Change(_)) {
+            self.now_ns = self.now_ns.max(event.time_ns);
+        }
         match &event.body {
             Body::Change(change) => self.on_change(change),
             Body::Gap(gap) if gap.lane == Lane::Scheduler => self.on_loss(event.cpu, gap.until_ns),

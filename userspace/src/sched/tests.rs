@@ -268,6 +268,6 @@ fn a_thread_that_went_where_the_recording_does_not_reach_did_not_wait() {
     });
     assert_eq!(
         story([(0, switch(1, 0, 2)), (10, exit), (20, switch(2, 1, 3))])[1..],
-        ["unknown to 10, cut"]
+        ["unknown to 0, cut"]
     );
 }

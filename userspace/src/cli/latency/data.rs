@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::table::{main_cause, total_histogram};
 use crate::report::blind_spots;
-use crate::report::latency::{Grouping, Row};
+use crate::report::latency::{Extent, Grouping, Row};
 use crate::saved::replay::Replay;
 use crate::text::{Printable, for_json};
 
@@ -65,7 +65,12 @@ fn cells(grouping: Grouping, row: &Row) -> Vec<Value> {
     cells
 }
 
-pub fn print_json(replay: &Replay, grouping: Grouping, rows: &[Row]) -> Result<()> {
+pub fn print_json(
+    replay: &Replay,
+    extent: &Extent,
+    grouping: Grouping,
+    rows: &[Row],
+) -> Result<()> {
     let object = |row: &Row| {
         let mut object: Map<_, _> =
             columns(grouping).map(str::to_owned).zip(cells(grouping, row)).collect();
@@ -83,10 +88,9 @@ pub fn print_json(replay: &Replay, grouping: Grouping, rows: &[Row]) -> Result<(
         .doublings()
         .into_iter()
         .map(|(below_ns, count)| json!({ "below_ns": below_ns, "count": count }));
-    let survey = &replay.file.survey;
     crate::cli::print_json(&json!({
-        "duration_ns": survey.last_ns - survey.first_ns,
-        "lost": survey.lost,
+        "duration_ns": extent.duration_ns(),
+        "lost": replay.file.survey.lost,
         "cannot_show": blind_spots(replay.abilities),
         key: rows.iter().map(object).collect::<Vec<_>>(),
         "histogram": histogram.collect::<Vec<_>>(),

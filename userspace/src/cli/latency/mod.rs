@@ -54,14 +54,14 @@ impl Arguments {
             "this file does not show cgroups; record with `perfweave record`"
         );
         let latencies = replay.play("Reading", Latencies::new(self.by, self.filter.filter()))?;
-        let cpus = latencies.cpus.iter().filter(|&&is_seen| is_seen).count();
+        let extent = latencies.extent.clone();
         let rows = latencies.into_rows();
         if self.json {
-            data::print_json(&replay, self.by, &rows)?;
+            data::print_json(&replay, &extent, self.by, &rows)?;
         } else if self.csv {
             data::print_csv(self.by, &rows)?;
         } else {
-            table::print(&self, &replay, cpus, &rows)?;
+            table::print(&self, &replay, &extent, &rows)?;
         }
         Ok(FINE)
     }

@@ -7,7 +7,7 @@ use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 use super::Arguments;
 use crate::cli::words;
 use crate::report::histogram::Histogram;
-use crate::report::latency::{Grouping, Row};
+use crate::report::latency::{Extent, Grouping, Row};
 use crate::report::{CauseName, blind_spots};
 use crate::saved::replay::Replay;
 use crate::text::{Printable, count, duration, shell_word};
@@ -55,14 +55,19 @@ fn name(row: &Row, grouping: Grouping) -> String {
     }
 }
 
-pub fn print(arguments: &Arguments, replay: &Replay, cpus: usize, rows: &[Row]) -> io::Result<()> {
+pub fn print(
+    arguments: &Arguments,
+    replay: &Replay,
+    extent: &Extent,
+    rows: &[Row],
+) -> io::Result<()> {
     let (mut out, survey) = (io::stdout().lock(), &replay.file.survey);
     let lost = if survey.lost == 0 { "nothing".to_owned() } else { count(survey.lost, "record") };
     writeln!(
         out,
         "{}, {}, {lost} lost",
-        duration(survey.last_ns - survey.first_ns),
-        count(cpus as u64, "CPU")
+        duration(extent.duration_ns()),
+        count(extent.cpus(), "CPU")
     )?;
     if rows.is_empty() {
         return writeln!(out, "No thread matches.");

@@ -102,8 +102,13 @@ impl Observer for Worst<'_> {
             .filter(|block| block.ns > 0)
             .chain(Part::of_waits(&tally, thread, &waited))
             .collect();
-        let (is_cut_short, idle_cpu) =
-            (interval.is_cut_short, delay.cpus.idle_beside(thread, delay.segments));
+        let (is_cut_short, idle_cpu) = (
+            interval.is_cut_short,
+            delay
+                .cpus
+                .idle_beside(thread, delay.segments)
+                .filter(|idle| idle.idle_ns >= (span.end - span.start) / 4),
+        );
         self.insert(
             rank,
             Explained {

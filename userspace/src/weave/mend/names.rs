@@ -121,7 +121,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     }
 }
 
-/// /proc adds its present work to a kernel worker's name.
+/// perf takes a kernel worker's name from /proc, which adds its present work.
 fn is_same_name(known: Comm, seen: Comm) -> bool {
     known == seen
         || (seen.bytes().starts_with(b"kworker/") && known.bytes().starts_with(seen.bytes()))
