@@ -4,11 +4,14 @@
 
 mod binaries;
 mod command_line;
+mod fleet;
 mod kernel;
 mod peers;
 mod readers;
 mod reports;
+mod rotation;
 mod saved;
 mod scale;
 mod support;
 mod survival;
+mod watch;

@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/file.h>
@@ -45,21 +46,24 @@ void take_lock(const char *path) { MUST(flock(lock_file = creat(path, 0666), LOC
 
 void release_lock(void) { MUST(flock(lock_file, LOCK_UN) == 0); }
 
-// Each packet is copied to every socket in one long soft interrupt.
+// Each packet goes through every socket's slow filter, in one long soft interrupt.
 void flood_loopback(long ms) {
     MUST(unshare(CLONE_NEWNET) == 0);
     int sender = socket(AF_INET, SOCK_DGRAM, 0), yes = 1;
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     MUST(ioctl(sender, SIOCSIFFLAGS, &loopback) == 0);
     MUST(setsockopt(sender, SOL_SOCKET, SO_BROADCAST, &yes, sizeof yes) == 0);
-    struct rlimit files = {4096, 4096};
-    MUST(setrlimit(RLIMIT_NOFILE, &files) == 0);
+    struct sock_filter steps[1000] = {BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0)};
+    for (int step = 1; step < 999; step++)
+        steps[step] = (struct sock_filter)BPF_STMT(BPF_ALU | BPF_DIV | BPF_K, 3);
+    steps[999] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0);
+    struct sock_fprog filter = {1000, steps};
 
     struct sockaddr_in everyone = {AF_INET, htons(9), {inet_addr("127.255.255.255")}};
-    for (int count = 0; count < 4000; count++) {
+    for (int count = 0; count < 500; count++) {
         int receiver = socket(AF_INET, SOCK_DGRAM, 0);
         setsockopt(receiver, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-        setsockopt(receiver, SOL_SOCKET, SO_RCVBUF, &yes, sizeof yes);
+        MUST(setsockopt(receiver, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0);
         MUST(bind(receiver, (struct sockaddr *)&everyone, sizeof everyone) == 0);
     }
     close(creat("flooding", 0666));

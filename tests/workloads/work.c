@@ -5,6 +5,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/bpf.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -172,6 +173,8 @@ static void ping_pong(long round_trips) {
     char ball;
     MUST(pipe(ping) == 0 && pipe(pong) == 0);
     pid_t partner = fork();
+    if (!partner)
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
     while (round_trips--)
         MUST(partner ? write(ping[1], "", 1) == 1 && read(pong[0], &ball, 1) == 1
                      : read(ping[0], &ball, 1) == 1 && write(pong[1], "", 1) == 1);
@@ -210,6 +213,18 @@ static void note_schedstat(const char *path) {
     fclose(out);
 }
 
+// Writes how many BPF programs and maps the kernel has.
+static void count_bpf_objects(const char *path) {
+    FILE *out = fopen(path, "w");
+    for (int command = BPF_PROG_GET_NEXT_ID; command <= BPF_MAP_GET_NEXT_ID; command++) {
+        int count = 0;
+        for (union bpf_attr walk = {0}; !syscall(SYS_bpf, command, &walk, 12); walk.start_id = walk.next_id)
+            count++;
+        fprintf(out, "%d\n", count);
+    }
+    fclose(out);
+}
+
 static void step(char **steps) {
     char *verb = strdup(*steps), *text = strchr(verb, ':');
     text = text ? (*text = 0, text + 1) : "";
@@ -245,6 +260,7 @@ static void step(char **steps) {
     ON("maps") map_code(number, 1);
     ON("flood") map_code(number, 0);
     ON("schedstat") note_schedstat(text);
+    ON("bpf") count_bpf_objects(text);
     ON("touch") close(creat(text, 0666));
     ON("await") while (access(text, F_OK)) usleep(10000);
     else MUST(!"a known step");

@@ -36,6 +36,15 @@ pub enum Body {
     Fact(Fact),
     Gap(Gap),
     Repair(Repair),
+    /// Asks for a new file, or for an incident, at this point of the stream.
+    Cue(Cue),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cue {
+    Signal,
+    /// The event of `--switch-output-event`.
+    Trigger,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -239,6 +248,23 @@ pub struct Gap {
     pub until_ns: u64,
 }
 
+impl Lane {
+    /// Of the lanes that can lose records.
+    pub const NAMES: [&str; 5] = ["scheduler", "lifecycle", "side-band", "sample", "off-CPU"];
+
+    /// As a file has it, and its place in [`Self::NAMES`].
+    pub fn number(self) -> usize {
+        match self {
+            Self::Scheduler => 0,
+            Self::Lifecycle => 1,
+            Self::SideBand => 2,
+            Self::Samples(_) => 3,
+            Self::OffCpu => 4,
+            Self::Shed => 5,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     Scheduler,
@@ -247,6 +273,8 @@ pub enum Lane {
     /// With the index of the ring's first event.
     Samples(u32),
     OffCpu,
+    /// No ring, but wake-ups that `watch` left out to save memory.
+    Shed,
 }
 
 /// Notes in the file itself that the mend stage added something, or could not.

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use crate::format::side_band::Comm;
+use crate::host::cgroup_paths::REMEMBERED_CGROUPS;
 use crate::host::cpus::CpuSet;
 
 #[derive(Clone, Debug)]
@@ -30,6 +33,8 @@ pub struct TaskFacts {
 pub struct Policy(pub u32);
 
 impl Policy {
+    pub const IDLE: Self = Self(5);
+
     pub fn name(self) -> &'static str {
         ["OTHER", "FIFO", "RR", "BATCH", "?", "IDLE", "DEADLINE", "EXT"]
             .get(self.0 as usize)
@@ -42,6 +47,36 @@ pub struct CgroupFacts {
     pub id: u64,
     pub path: Vec<u8>,
     pub quota: Option<Quota>,
+}
+
+impl CgroupFacts {
+    /// Whether it is the cgroup at `path`, or lies below it.
+    #[inline]
+    pub fn is_within(&self, path: &[u8]) -> bool {
+        let rest = self.path.strip_prefix(path);
+        rest.is_some_and(|rest| path == b"/" || rest.first().is_none_or(|&byte| byte == b'/'))
+    }
+}
+
+/// The cgroups that a stream has described, by id. Nothing says when one is removed, so the oldest
+/// are forgotten, though never before the recorder has forgotten them and would describe them again.
+#[derive(Clone, Default)]
+pub struct Cgroups {
+    newer: FxHashMap<u64, Arc<CgroupFacts>>,
+    older: FxHashMap<u64, Arc<CgroupFacts>>,
+}
+
+impl Cgroups {
+    pub fn insert(&mut self, cgroup: Arc<CgroupFacts>) {
+        if self.newer.len() > 2 * REMEMBERED_CGROUPS {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.insert(cgroup.id, cgroup);
+    }
+
+    pub fn get(&self, id: u64) -> Option<Arc<CgroupFacts>> {
+        self.newer.get(&id).or_else(|| self.older.get(&id)).cloned()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

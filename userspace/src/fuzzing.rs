@@ -40,8 +40,7 @@ pub fn recording(bytes: &[u8]) {
     let Ok(file) = open(&in_memory(bytes)) else { return };
     check(&file).unwrap();
     if let Ok(replay) = Replay::new(&file) {
-        let filter =
-            Filter { pids: vec![], tids: vec![], comms: vec![], cpus: None, window: 0..u64::MAX };
+        let filter = Filter::default();
         replay.play("", Latencies::new(Grouping::Thread, filter)).unwrap();
     }
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();

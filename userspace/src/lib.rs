@@ -11,6 +11,7 @@ mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod host;
+mod live;
 mod output;
 mod record;
 mod report;
@@ -21,6 +22,7 @@ mod sys;
 #[cfg(test)]
 mod testing;
 mod text;
+mod watch;
 mod weave;
 
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::event::{Body, Event, Mapping};
+use crate::event::{Body, Context, Event, Mapping, Placement, PlacementKind, Switch, TaskState};
 use crate::format::attr::{Attr, field, kind};
 use crate::format::record::{self, Builder, Record, TaskId, misc};
 use crate::format::side_band::{FileId, Inode, Mmap, PROT_READ_EXEC, Span};
@@ -40,4 +40,29 @@ pub fn sample(time_ns: u64, task: TaskId, ip: u64, chain: &[u64]) -> Event {
         .put(chain)
         .finish();
     record_event(time_ns, bytes)
+}
+
+/// On CPU 0, by the idle task.
+pub fn waking(time_ns: u64, tid: u32) -> Event {
+    let (kind, context) = (PlacementKind::Waking, Context::Timer);
+    let placement = Placement { kind, current: TaskId::IDLE, tid, prio: 120, cpu: 0, context };
+    Event { time_ns, cpu: 0, body: Body::Placement(placement) }
+}
+
+/// On CPU 0. The outgoing thread goes to sleep.
+pub fn switch(time_ns: u64, prev_tid: u32, next_tid: u32) -> Event {
+    let switch = Switch {
+        prev: TaskId::main_thread(prev_tid),
+        next_tid,
+        prev_prio: 120,
+        next_prio: 120,
+        prev_state: TaskState(1),
+        is_preemption: false,
+        is_throttled: false,
+        is_in_io: false,
+        prev_is_bystander: false,
+        next_is_bystander: false,
+        kernel_wait_ns: Some(1),
+    };
+    Event { time_ns, cpu: 0, body: Body::Switch(switch) }
 }

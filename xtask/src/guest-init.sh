@@ -10,6 +10,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmpfs /tmp
 echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
 sysctl -qw kernel.perf_event_paranoid=2 kernel.perf_cpu_time_max_percent=0
+ip link set lo up
 disk=/dev/nvme0n1
 while [ ! -e $disk ]; do sleep 0.1; done
 

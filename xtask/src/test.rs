@@ -40,6 +40,9 @@ impl Suite {
     /// Also fetches the tools, so that they do not end up belonging to root.
     pub fn build(architecture: Architecture) -> Result<Self> {
         PERF_VERSIONS.into_iter().try_for_each(|version| tools::perf(version).map(drop))?;
+        for (package, program) in tools::PROGRAMS {
+            tools::packaged(package, program)?;
+        }
         tools::qemu(architecture)?;
         tools::busybox(architecture)?;
         let binary = xtask::rust::build_perfweave(architecture)?;

@@ -10,6 +10,10 @@ use crate::shell::files_under;
 pub const PERF_VERSIONS: [&str; 3] = ["6.1", "6.12", "latest"];
 pub const KERNEL_VERSIONS: [&str; 4] = ["5.10", "6.1", "6.12", "latest"];
 
+/// The other judges, each with its package.
+pub const PROGRAMS: [(&str, &str); 3] =
+    [("prometheus", "prometheus"), ("prometheus", "promtool"), ("systemd", "systemd-analyze")];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Architecture {
     Amd64,
@@ -94,4 +98,12 @@ pub fn qemu(guest: Architecture) -> Result<PathBuf> {
     })?;
     let firmware = format!("-L '{0}/usr/share/qemu' -L '{0}/usr/share/seabios'", root.display());
     launcher(&root, &format!("qemu-system-{}", guest.processor()), &firmware)
+}
+
+/// A program of Debian's stable release, and the folder that it is unpacked in.
+pub fn packaged(package: &str, program: &str) -> Result<(PathBuf, PathBuf)> {
+    let root = unpacked(package, &["trixie"], Architecture::HOST.debian_name(), |apt| {
+        apt.download_with_dependencies(package)
+    })?;
+    Ok((launcher(&root, program, "")?, root))
 }

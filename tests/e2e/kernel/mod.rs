@@ -8,3 +8,4 @@ mod mending;
 mod overload;
 mod scheduler;
 mod targets;
+mod watching;

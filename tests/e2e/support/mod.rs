@@ -50,8 +50,9 @@ impl Run {
     /// Fails the test unless every command of the script succeeds.
     pub fn then(self, place: Place, script: &str) -> Self {
         let (folder, programs) = (self.folder().display(), stage::programs().display());
+        let patience_seconds = if place.kernel().is_some() { 300 } else { 40 };
         let setting = format!(
-            "export HOME={folder} TRUTH={folder}/truth BIN={programs} PATH={programs}:$PATH"
+            "export HOME={folder} TRUTH={folder}/truth BIN={programs} PATH={programs}:$PATH PATIENCE={patience_seconds}"
         );
         fs::write(
             self.path("script"),
@@ -123,6 +124,23 @@ impl Run {
         self.folder().join(name)
     }
 
+    /// The names in `folder` that have a timestamp at their end, oldest first.
+    pub fn timestamped(&self, folder: &str) -> Vec<String> {
+        let names = self
+            .path(folder)
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let is_stamp =
+            |end: &str| end.len() == 16 && end.starts_with("20") && end.parse::<u64>().is_ok();
+        let mut names: Vec<_> = names
+            .filter(|name| name.strip_prefix("perf.data.").is_some_and(is_stamp))
+            .map(|name| format!("{folder}/{name}"))
+            .collect();
+        names.sort();
+        names
+    }
+
     /// Empty if there is no such file. The recorder's messages are in `log`.
     pub fn text(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
@@ -159,4 +177,12 @@ pub fn assert_near(what: &str, found: f64, expected: f64, share: f64, slack: f64
         (found - expected).abs() <= expected * share + slack,
         "{what} is {found}, not {expected}"
     );
+}
+
+/// The value of one series of an exposition, named without its prefix.
+#[track_caller]
+pub fn metric(exposition: &str, series: &str) -> f64 {
+    let value =
+        exposition.lines().find_map(|line| line.strip_prefix(&format!("perfweave_{series} ")));
+    value.unwrap_or_else(|| panic!("no {series} in:\n{exposition}")).parse().unwrap()
 }

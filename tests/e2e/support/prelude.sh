@@ -12,7 +12,7 @@ background() {
 await() {
     tries=0
     until [ -e "$1" ]; do
-        [ $((tries += 1)) -lt 6000 ] || { echo "$1 never appeared"; exit 1; }
+        [ $((tries += 1)) -lt $((PATIENCE * 20)) ] || { echo "$1 never appeared"; exit 1; }
         [ -z "$recorder" ] || kill -0 "$recorder"
         sleep 0.05
     done
@@ -27,6 +27,27 @@ start() {
     recorder=$!
     await perf.data
 }
+
+# Waits until a file has a line that matches.
+await_line() {
+    tries=0
+    until grep -qs "$2" "$1"; do
+        [ $((tries += 1)) -lt $((PATIENCE * 20)) ] || { echo "$1 never had $2"; exit 1; }
+        [ -z "$recorder" ] || kill -0 "$recorder"
+        sleep 0.05
+    done
+}
+
+# Starts watching, with incidents in that folder and metrics at $metrics.
+watch() {
+    : >log
+    background perfweave watch --dir incidents --listen 0 "$@" 2>>log
+    recorder=$!
+    await_line log ^Watching
+    metrics=$(sed -n 's/.*metrics are at //p' log)
+}
+
+fetch() { busybox wget -qO- "$@"; }
 
 stop() {
     kill "-${1:-TERM}" "$recorder"
@@ -47,7 +68,7 @@ make_cgroup() {
     [ ! -d $root/cpu ] || root=$root/cpu
     cgroup=$root/$(basename "$HOME")-$1
     mkdir "$cgroup"
-    cleanup="rmdir $cgroup/*/ $cgroup 2>/dev/null; $cleanup"
+    cleanup="rmdir '$cgroup'/*/ '$cgroup' 2>/dev/null; $cleanup"
 }
 
 in_cgroup() { sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$@"; }

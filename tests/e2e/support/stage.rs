@@ -64,7 +64,7 @@ pub fn run(place: Place, folder: &Path) {
 /// - `fixed_a` and `fixed_b`, the same at one fixed address;
 /// - `bare_a` and `bare_b`, the same without build ids;
 /// - `lib_a.so` and `lib_b.so`, with `spin_lib_a` and `spin_lib_b`;
-/// - `unprivileged`.
+/// - `unprivileged` and `busybox`.
 pub fn programs() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let folder = tempfile::Builder::new()
@@ -82,6 +82,8 @@ pub fn programs() -> &'static Path {
             folder.join("perfweave"),
         )
         .unwrap();
+        fs::copy(xtask::tools::busybox(Place::architecture()).unwrap(), folder.join("busybox"))
+            .unwrap();
         let compile = |output: &str, arguments: &str| {
             Command::new(Place::architecture().c_compiler())
                 .args([

@@ -44,11 +44,17 @@ impl Kind {
 pub struct BuildIdCache {
     pub root: PathBuf,
     added_bytes: u64,
+    /// How much this run may add.
+    budget_bytes: u64,
 }
 
 impl BuildIdCache {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, added_bytes: 0 }
+        Self { root, added_bytes: 0, budget_bytes: RECORDING_BYTES_LIMIT }
+    }
+
+    pub fn limited_to(self, budget_bytes: u64) -> Self {
+        Self { budget_bytes, ..self }
     }
 
     /// Where perf looks unless it is told otherwise.
@@ -77,8 +83,9 @@ impl BuildIdCache {
         if [Kind::Vdso, Kind::Kallsyms].iter().any(|other| entry.join(other.names().1).exists()) {
             return Err(io::Error::other("it claims the build id of the kernel or the vdso"));
         }
-        if bytes > FILE_BYTES_LIMIT || self.added_bytes + bytes > RECORDING_BYTES_LIMIT {
-            return Err(io::Error::other("the limit is 1 GiB a file and 2 GiB a recording"));
+        if bytes > FILE_BYTES_LIMIT || self.added_bytes + bytes > self.budget_bytes {
+            let budget = indicatif::HumanBytes(self.budget_bytes);
+            return Err(io::Error::other(format!("the limit is 1 GiB a file and {budget} a run")));
         }
         std::fs::create_dir_all(&self.root)?;
         let root = OwnedFd::from(File::open(&self.root)?);

@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use super::cache::{BuildIdCache, Kind};
 use super::locate::{self, Identity, Sought};
@@ -17,38 +17,83 @@ use crate::format::side_band::{FileId, KERNEL_NAME};
 use crate::host::kernel::{self, Kallsyms};
 use crate::text::Printable;
 
-/// What was kept.
+/// What a file's samples hit.
 #[derive(Default)]
 pub struct Kept {
+    /// The header's BUILD_ID section.
+    pub section: Vec<u8>,
+    /// Why each binary that could not be copied was not.
+    pub failures: Vec<String>,
+}
+
+enum Request {
+    Kernel(Kallsyms),
+    Hit(Arc<MappedFile>),
+    Close(mpsc::Sender<Kept>),
+}
+
+/// Serves one file at a time. Its thread ends with the last handle.
+pub struct Keeper {
+    requests: mpsc::Sender<Request>,
+    /// Tells this handle's file from earlier ones.
+    serial: u64,
+}
+
+impl Keeper {
+    pub fn start(mut cache: Option<BuildIdCache>) -> io::Result<Self> {
+        let (requests, incoming) = mpsc::channel();
+        thread::Builder::new().name("perfweave-keep".into()).spawn(move || {
+            let mut hits = Hits::default();
+            for request in incoming {
+                match request {
+                    Request::Kernel(kallsyms) => hits.keep_kernel(cache.as_mut(), kallsyms),
+                    Request::Hit(file) => hits.keep(cache.as_mut(), &file),
+                    Request::Close(reply) => {
+                        let hits = std::mem::take(&mut hits);
+                        let _ =
+                            reply.send(Kept { section: hits.section(), failures: hits.failures });
+                    }
+                }
+            }
+        })?;
+        Ok(Self { requests, serial: 0 })
+    }
+
+    pub fn for_next_file(&self) -> Self {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        Self { requests: self.requests.clone(), serial: SERIALS.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    pub fn keep_kernel(&self, kallsyms: Kallsyms) {
+        let _ = self.requests.send(Request::Kernel(kallsyms));
+    }
+
+    #[inline]
+    pub fn note_hit(&self, mapping: &Mapping) {
+        let is_new = |binary: &Binary| {
+            binary.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial
+        };
+        if binary_of(&mapping.file).is_some_and(is_new) {
+            let _ = self.requests.send(Request::Hit(mapping.file.clone()));
+        }
+    }
+
+    /// Waits for the copies.
+    pub fn close_file(self) -> Kept {
+        let (reply, kept) = mpsc::channel();
+        let _ = self.requests.send(Request::Close(reply));
+        kept.recv().unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+struct Hits {
     /// A short program is hit anew each time that it runs.
     handled: BTreeSet<BuildIdEntry>,
     entries: BTreeSet<BuildIdEntry>,
     /// Files without a build id, whose mappings say only where they were.
     known_by_path: Vec<(BuildIdEntry, Identity)>,
-    /// Why each file that could not be copied was not.
-    pub failures: Vec<String>,
-}
-
-/// Returns the function to call with each mapping that is hit. The thread ends once it is dropped.
-pub fn start(
-    mut cache: Option<BuildIdCache>,
-    kallsyms: Kallsyms,
-) -> io::Result<(impl FnMut(&Mapping) + use<>, JoinHandle<Kept>)> {
-    let (sender, hits) = mpsc::channel::<Arc<MappedFile>>();
-    let thread = thread::Builder::new().name("perfweave-keep".into()).spawn(move || {
-        let mut kept = Kept::default();
-        kept.keep_kernel(cache.as_mut(), kallsyms);
-        hits.into_iter().for_each(|file| kept.keep(cache.as_mut(), &file));
-        kept
-    })?;
-    let on_hit = move |mapping: &Mapping| {
-        if binary_of(&mapping.file)
-            .is_some_and(|binary| !binary.is_hit.swap(true, Ordering::Relaxed))
-        {
-            let _ = sender.send(mapping.file.clone());
-        }
-    };
-    Ok((on_hit, thread))
+    failures: Vec<String>,
 }
 
 fn binary_of(file: &MappedFile) -> Option<&Binary> {
@@ -59,11 +104,13 @@ fn build_id_in_sysfs(path: &str) -> Option<BuildId> {
     elf::build_id_in_notes(&std::fs::read(path).ok()?, 4)
 }
 
-impl Kept {
+fn kernel_build_id() -> Option<BuildId> {
+    build_id_in_sysfs("/sys/kernel/notes")
+}
+
+impl Hits {
     fn keep_kernel(&mut self, cache: Option<&mut BuildIdCache>, Kallsyms(text): Kallsyms) {
-        let Some(id) = build_id_in_sysfs("/sys/kernel/notes") else { return };
-        self.entries.insert(BuildIdEntry { is_user: false, path: KERNEL_NAME.into(), id });
-        if let Some(cache) = cache.filter(|_| !text.is_empty()) {
+        if let Some((cache, id)) = cache.filter(|_| !text.is_empty()).zip(kernel_build_id()) {
             let outcome = cache
                 .add(id, Kind::Kallsyms, text.len() as u64, |copy| copy.write_all(text.as_bytes()));
             self.note(outcome, KERNEL_NAME, cache);
@@ -100,8 +147,12 @@ impl Kept {
         }
     }
 
-    /// The header's BUILD_ID section.
-    pub fn section(&self) -> Vec<u8> {
+    fn section(&self) -> Vec<u8> {
+        let proper = kernel_build_id().map(|id| BuildIdEntry {
+            is_user: false,
+            path: KERNEL_NAME.into(),
+            id,
+        });
         let modules = kernel::modules().into_iter().filter_map(|module| {
             let name = kernel::module_name(&module.name);
             let id = build_id_in_sysfs(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))?;
@@ -112,10 +163,9 @@ impl Kept {
         let displaced =
             self.known_by_path.iter().filter(|(entry, identity)| !identity.is_at(&entry.path));
         let mut section = Vec::new();
-        for entry in self
-            .entries
-            .iter()
-            .cloned()
+        for entry in proper
+            .into_iter()
+            .chain(self.entries.iter().cloned())
             .chain(modules)
             .chain(displaced.map(|(entry, _)| entry.clone()))
         {

@@ -11,7 +11,7 @@ mod locate;
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
@@ -37,7 +37,8 @@ pub struct Binary {
     /// Set if the file has no build id and this is one of our making.
     is_id_invented: bool,
     contents: Contents,
-    is_hit: AtomicBool,
+    /// The serial number of the latest output file to have a sample in it.
+    last_hit_in: AtomicU64,
 }
 
 enum Contents {
@@ -81,7 +82,7 @@ impl Binaries {
                 build_id,
                 is_id_invented: false,
                 contents,
-                is_hit: false.into(),
+                last_hit_in: 0.into(),
             }))
         });
         Self { tables: Mutex::default(), vdso, held_token: Arc::default(), held_limit }
@@ -165,7 +166,7 @@ impl Binaries {
             first_seen: (sought.task, sought.span, sought.inode),
             path: sought.path.into(),
         };
-        Some(Arc::new(Binary { build_id, is_id_invented, contents, is_hit: false.into() }))
+        Some(Arc::new(Binary { build_id, is_id_invented, contents, last_hit_in: 0.into() }))
     }
 
     fn tables(&self) -> std::sync::MutexGuard<'_, Tables> {

@@ -19,7 +19,8 @@ pub struct Batch {
     pub lifecycle: Vec<u8>,
     pub perf_records: BytesMut,
     pub perf_runs: Vec<PerfRun>,
-    pub gaps: Vec<Event>,
+    /// Gaps and cues.
+    pub notes: Vec<Event>,
 }
 
 /// The records of one perf ring.
@@ -37,7 +38,7 @@ impl Batch {
     }
 
     pub fn note_gap(&mut self, lane: Lane, cpu: u32, lost: u64, from_ns: u64, until_ns: u64) {
-        self.gaps.push(Event {
+        self.notes.push(Event {
             time_ns: from_ns,
             cpu,
             body: Body::Gap(Gap { lane, lost, until_ns }),
@@ -50,6 +51,6 @@ impl Batch {
         self.lifecycle.clear();
         self.perf_records.clear();
         self.perf_runs.clear();
-        self.gaps.clear();
+        self.notes.clear();
     }
 }

@@ -14,7 +14,7 @@ use super::slots::decode_slot;
 use super::stacks::StackEvents;
 use super::witness::ProcWitness;
 use crate::binaries::Binaries;
-use crate::event::{Body, Change, Event, Exec, Gap, Lane, Sighting, SightingKind};
+use crate::event::{Body, Change, Cue, Event, Exec, Gap, Lane, Sighting, SightingKind};
 use crate::format::attr::Attr;
 use crate::format::cursor::{Cursor, until_nul};
 use crate::format::record::{HEADER_BYTES, Header, Origin, Record, TaskId, kind, misc};
@@ -38,6 +38,7 @@ pub struct Decoder {
     pub attrs: Vec<Attr>,
     /// Before this, only some of the scheduler's probes were attached.
     pub start_ns: u64,
+    pub own_pid: u32,
     pub interest: Interest,
     pub facts: FactDecoder,
     pub stack_events: Option<StackEvents>,
@@ -64,7 +65,7 @@ impl Decoder {
             whole.for_each(|slot| order.push(decode_slot(slot, cpu, &mut self.facts)));
             slots = rest;
         }
-        batch.gaps.drain(..).for_each(|gap| order.push(gap));
+        batch.notes.drain(..).for_each(|note| order.push(note));
     }
 
     fn decode_lifecycle(&mut self, mut record: Cursor, order: &mut Order) -> Option<()> {
@@ -150,6 +151,7 @@ impl Decoder {
     fn decode_perf(&self, header: Header, mut bytes: BytesMut, run: &PerfRun) -> Option<Event> {
         let mut event = match &run.role {
             Role::SideBand | Role::DeferredChains => 0,
+            Role::Trigger => return self.decode_trigger(header, &bytes, run.cpu),
             Role::Sampler(event) => *event,
             // They all have one layout.
             Role::Tracepoints(events) => *events.values().next()?,
@@ -204,6 +206,19 @@ impl Decoder {
         }
     }
 
+    /// Our own writing must not ask for more of it.
+    fn decode_trigger(&self, header: Header, bytes: &[u8], cpu: u32) -> Option<Event> {
+        let sample =
+            Sample::parse(bytes, &Attr::new(0, 0)).filter(|_| header.kind == kind::SAMPLE)?;
+        let Origin { task, time_ns, .. } = sample.origin;
+        let is_wanted = self.interest != Interest::Marked || self.tables.is_marked(task);
+        (is_wanted && task.pid != self.own_pid).then_some(Event {
+            time_ns,
+            cpu,
+            body: Body::Cue(Cue::Trigger),
+        })
+    }
+
     fn decode_side_band(&self, record: SideBand, time_ns: u64) -> Option<Change> {
         // The probes tell of tasks outside our pid namespace, which all look like 0 here.
         if matches!(record.task().pid, 0 | TaskId::NO_ID) || record.task().tid == TaskId::NO_ID {
@@ -240,6 +255,7 @@ mod tests {
         let decoder = Decoder {
             attrs: vec![Attr { sample_type: attr.sample_type | field::RAW, ..attr }; 4],
             start_ns: 0,
+            own_pid: 1,
             interest: Interest::Everyone,
             facts: FactDecoder::new(CpuSet::default()),
             stack_events: None,

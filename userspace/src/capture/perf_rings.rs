@@ -25,6 +25,8 @@ pub enum Role {
     SideBand,
     /// The user halves of deferred call chains, which come on whichever CPU the thread resumes.
     DeferredChains,
+    /// The events of `--switch-output-event`. They are not recorded.
+    Trigger,
     /// With the event's index.
     Sampler(u32),
     /// With each event's index, by its tracepoint's id.
@@ -91,8 +93,11 @@ impl PerfRing {
         let mut ring = None;
         for (name, attr) in &plan.events {
             // A binary must be opened while its process lives, so the side-band wakes us at once.
-            let wakeup_watermark =
-                if matches!(plan.role, Role::SideBand) { 1 } else { plan.bytes as u32 / 8 };
+            let wakeup_watermark = match plan.role {
+                Role::SideBand => 1,
+                Role::Trigger => plan.bytes as u32,
+                _ => plan.bytes as u32 / 8,
+            };
             let attr = Attr { flags: attr.flags | flag::WATERMARK, wakeup_watermark, ..*attr };
             let refused = |error| explain_refusal(&error, name);
             let counter =
@@ -133,7 +138,7 @@ impl PerfRing {
     pub fn drain(&mut self, batch: &mut Batch) {
         let before = batch.perf_records.len();
         let was_full = self.ring.drain_into(&mut batch.perf_records) < self.largest_record_bytes;
-        self.has_been_full |= was_full;
+        self.has_been_full |= was_full && !matches!(self.role, Role::Trigger);
         let bytes = batch.perf_records.len() - before;
         if bytes > 0 {
             let full_until_ns = was_full.then(monotonic_ns);

@@ -56,6 +56,8 @@ pub struct ProbeOptions<'a> {
     pub cpu_span: u32,
     /// For each CPU; a power of two.
     pub ring_bytes: usize,
+    /// A power of two.
+    pub lifecycle_bytes: u32,
 }
 
 pub struct Probes {
@@ -77,23 +79,28 @@ impl Probes {
     }
 
     fn try_load(options: &ProbeOptions) -> Result<Self> {
-        let btf_bytes =
-            std::fs::read(btf::PATH).with_context(|| format!("cannot read {}", btf::PATH))?;
-        let (mut loader, parsed) = std::thread::scope(|scope| {
-            let parsed = scope.spawn(|| aya::Btf::parse(&btf_bytes, Default::default()));
-            (EbpfLoader::new(), parsed.join())
-        });
-        let aya_btf = parsed.map_err(|_| anyhow!("cannot parse {}", btf::PATH))??;
-        let btf = Btf::parse(&btf_bytes)?;
-
-        let settings = settings(&btf, options)?;
+        // Each reading of the BTF takes some 20 MB, so one is let go before the next.
+        let (settings, always, scheduler) = {
+            let bytes =
+                std::fs::read(btf::PATH).with_context(|| format!("cannot read {}", btf::PATH))?;
+            let btf = Btf::parse(&bytes)?;
+            let machine =
+                MACHINE.into_iter().filter(|name| btf.tracepoint_arguments(name).is_some());
+            let always: Vec<_> = LIFECYCLE.into_iter().chain(machine).collect();
+            let scheduler = if options.wants_scheduler {
+                scheduler_programs(&btf, options)
+            } else {
+                Vec::new()
+            };
+            (settings(&btf, options)?, always, scheduler)
+        };
         let slots = options
             .cpu_span
             .checked_mul(1 << settings.slots_log2)
             .context("the rings are too large; give -m less")?;
         let mark_pages = if settings.target == target::MARKED { marks::PAGES } else { 1 };
         let log_level = log::max_level() as u8;
-        let mut ebpf = loader
+        let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SLOTS", slots)
@@ -106,10 +113,7 @@ impl Probes {
             )
             .load(OBJECT)?;
 
-        let machine = MACHINE.into_iter().filter(|name| btf.tracepoint_arguments(name).is_some());
-        let always: Vec<_> = LIFECYCLE.into_iter().chain(machine).collect();
-        let scheduler =
-            if options.wants_scheduler { scheduler_programs(&btf, options) } else { Vec::new() };
+        let aya_btf = aya::Btf::from_sys_fs()?;
         for name in always.iter().copied().chain(scheduler.iter().map(String::as_str)) {
             tracepoint(&mut ebpf, name)?
                 .load(name, &aya_btf)
@@ -228,17 +232,12 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
         target_css_offset,
         only_target: options.only_target.into(),
         times_interrupts: options.times_interrupts.into(),
-        off_cpu_min_ns: options
-            .off_cpu_min
-            .map_or(0, |min| min.as_nanos().try_into().unwrap_or(u64::MAX)),
+        off_cpu_min_ns: options.off_cpu_min.map_or(0, crate::sys::duration_ns),
         cpu_css_offset: Hierarchy::of_cpu()
             .map_or(Ok(ABSENT), |hierarchy| css_offset(btf, &hierarchy))?,
         affinity_words: options.cpu_span.div_ceil(64),
         slots_log2: (options.ring_bytes / size_of::<Slot>()).ilog2(),
-        // The least describes 10,000 threads at once.
-        lifecycle_bytes: (options.cpu_span << 17)
-            .next_power_of_two()
-            .clamp(if options.off_cpu_min.is_some() { 16 << 20 } else { 4 << 20 }, 32 << 20),
+        lifecycle_bytes: options.lifecycle_bytes,
         pid_namespace_inode: namespace.unwrap_or(0) as u32,
         switch_has_state: (btf.tracepoint_arguments("sched_switch") > Some(3)).into(),
         offsets: offsets::find(btf)?,

@@ -51,6 +51,7 @@ fn trial() -> Check {
             times_interrupts: false,
             off_cpu_min: None,
             cpu_span,
+            lifecycle_bytes: 1 << 20,
             ring_bytes,
         })?;
         PerfLanes::new(None)?.add(RingPlan::side_band(ring_bytes, false))

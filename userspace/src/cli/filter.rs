@@ -1,17 +1,19 @@
-//! The filters that the reports share, spelt as `perf sched timehist` spells them.
+//! The filters that the commands share, spelt as `perf sched timehist` spells them.
 
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use super::values;
 use crate::format::side_band::Comm;
+use crate::host::cgroup::path_in_hierarchy;
 use crate::host::cpus::CpuSet;
 use crate::report::Filter;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
-pub struct FilterArguments {
+pub struct ThreadArguments {
     /// Only these processes
     #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
     pid: Vec<u32>,
@@ -21,6 +23,31 @@ pub struct FilterArguments {
     /// Only threads with one of these names
     #[arg(long, value_name = "NAMES", alias = "comms")]
     comm: Vec<OsString>,
+    /// Only threads in this cgroup and its descendants
+    #[arg(short = 'G', long, value_name = "PATH")]
+    cgroup: Vec<PathBuf>,
+}
+
+impl ThreadArguments {
+    pub fn filter(&self) -> Filter {
+        // A name may itself hold a comma.
+        let lists = self.comm.iter().map(|list| list.as_bytes());
+        let names = lists.flat_map(|list| list.split(|&byte| byte == b',').chain([list]));
+        Filter {
+            pids: self.pid.clone(),
+            tids: self.tid.clone(),
+            comms: names.map(|name| Comm::new(name).bytes().to_vec()).collect(),
+            cgroups: self.cgroup.iter().map(|path| path_in_hierarchy(path)).collect(),
+            ..Filter::default()
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterArguments {
+    #[command(flatten)]
+    threads: ThreadArguments,
     /// Only runs and waits on these CPUs, as in 0-3,8
     #[arg(short = 'C', long, value_name = "CPUS")]
     cpu: Option<CpuSet>,
@@ -31,15 +58,7 @@ pub struct FilterArguments {
 
 impl FilterArguments {
     pub fn filter(&self) -> Filter {
-        // A name may itself hold a comma.
-        let lists = self.comm.iter().map(|list| list.as_bytes());
-        let names = lists.flat_map(|list| list.split(|&byte| byte == b',').chain([list]));
-        Filter {
-            pids: self.pid.clone(),
-            tids: self.tid.clone(),
-            comms: names.map(|name| Comm::new(name).bytes().to_vec()).collect(),
-            cpus: self.cpu.clone(),
-            window: self.time.clone().unwrap_or(0..u64::MAX),
-        }
+        let window = self.time.clone().unwrap_or(0..u64::MAX);
+        Filter { cpus: self.cpu.clone(), window, ..self.threads.filter() }
     }
 }

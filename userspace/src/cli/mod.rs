@@ -7,8 +7,9 @@ mod filter;
 mod latency;
 mod record;
 mod repair;
+mod terminal;
 mod values;
-mod words;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,7 +19,9 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use log::LevelFilter;
 
+use crate::binaries::cache::BuildIdCache;
 use crate::saved::SavedFile;
+use crate::symbols::Symbols;
 use crate::text::say;
 
 const FINE: u8 = 0;
@@ -39,6 +42,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Record(Box<record::Arguments>),
+    Watch(Box<watch::Arguments>),
     Latency(latency::Arguments),
     Explain(explain::Arguments),
     Check(check::Arguments),
@@ -59,6 +63,38 @@ impl Input {
     }
 }
 
+#[derive(clap::Args)]
+struct SymbolArguments {
+    /// Where the recording's binaries were copied [default: ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    buildid_dir: Option<PathBuf>,
+}
+
+impl SymbolArguments {
+    fn of(&self, file: &SavedFile) -> Symbols {
+        let cache_root = self.buildid_dir.clone().unwrap_or_else(BuildIdCache::default_root);
+        Symbols::new(&file.survey.contents.features, file.survey.kernel_start, cache_root)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Symbols")]
+struct CacheArguments {
+    /// Where to copy the binaries that samples hit [default: ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    buildid_dir: Option<PathBuf>,
+    /// Copy no binaries
+    #[arg(short = 'N', long, conflicts_with = "buildid_dir")]
+    no_buildid_cache: bool,
+}
+
+impl CacheArguments {
+    fn root(self) -> Option<PathBuf> {
+        (!self.no_buildid_cache)
+            .then(|| self.buildid_dir.unwrap_or_else(BuildIdCache::default_root))
+    }
+}
+
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     if arguments.verbose {
@@ -67,6 +103,7 @@ pub fn main() -> ExitCode {
     }
     let outcome = match arguments.command {
         Command::Record(arguments) => arguments.run(),
+        Command::Watch(arguments) => arguments.run(),
         Command::Latency(arguments) => arguments.run(),
         Command::Explain(arguments) => arguments.run(),
         Command::Check(arguments) => arguments.run(),
@@ -84,6 +121,10 @@ pub fn main() -> ExitCode {
         say!("perfweave: {error:#}");
         ERROR
     }))
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<u8>>) -> anyhow::Result<u8> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 
 fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {

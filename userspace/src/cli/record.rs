@@ -4,27 +4,28 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::values;
-use crate::binaries::cache::BuildIdCache;
+use super::{CacheArguments, block_on, values};
 use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
 use crate::capture::target::Target;
 use crate::host::cgroup::Cgroup;
 use crate::host::cpus::CpuSet;
-use crate::record::{self, Options};
+use crate::live::Capture;
+use crate::record::{self, Limit, Options, Policy};
 
 const EXAMPLES: &str = "\
 Examples:
   perfweave record --duration 3s            the whole machine, for three seconds
   perfweave record -g -- make -j8           a command and its children, with call chains
   perfweave record -p 1234 --only-target    one process, and only the switches it is part of
-  perfweave record -e 'block:*' -e cycles   other tracepoints beside the scheduler's";
+  perfweave record -e 'block:*' -e cycles   other tracepoints beside the scheduler's
+  perfweave record --switch-output=1m --switch-max-files 10";
 
 /// Record scheduler events and CPU samples to a perf.data file
 ///
 /// Records until Ctrl-C, or until the duration, the command or the target ends. A target narrows
 /// the samples; scheduler events stay machine-wide unless --only-target is given.
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, group(clap::ArgGroup::new("rotation").multiple(true)))]
 pub struct Arguments {
     /// The file to write, or - for a pipe; one that exists becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
@@ -94,16 +95,29 @@ pub struct Arguments {
     #[arg(short, long, value_name = "PAGES", value_parser = values::ring_bytes, help_heading = "Events")]
     mmap_pages: Option<usize>,
 
-    /// Where to copy the binaries that samples hit [default: ~/.debug]
-    #[arg(long, value_name = "DIR", help_heading = "Symbols")]
-    buildid_dir: Option<PathBuf>,
-    /// Copy no binaries
-    #[arg(short = 'N', long, conflicts_with = "buildid_dir", help_heading = "Symbols")]
-    no_buildid_cache: bool,
+    /// Begin a new file at SIGUSR2, or also after a size such as 100M or a time such as 30s
+    #[arg(long, value_name = "signal|SIZE|TIME", value_parser = values::switch_limit, group = "rotation")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "signal", help_heading = "Rotation")]
+    switch_output: Option<Limit>,
+    /// Begin a new file when this event happens
+    #[arg(
+        long,
+        value_name = "EVENT",
+        value_delimiter = ',',
+        group = "rotation",
+        help_heading = "Rotation"
+    )]
+    switch_output_event: Vec<String>,
+    /// Keep only the newest N finished files
+    #[arg(long, value_name = "N", value_parser = values::positive::<usize>, requires = "rotation", help_heading = "Rotation")]
+    switch_max_files: Option<usize>,
 
     /// A command to run and record; its exit status becomes perfweave's
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    cache: CacheArguments,
 }
 
 impl Arguments {
@@ -119,15 +133,13 @@ impl Arguments {
             !self.only_target || !matches!(target, Target::Everything),
             "--only-target needs a target; add -p, -t or -G, or a command without -a"
         );
-        record::run(&Options {
-            output: self.output,
-            is_compressed: self.compress,
+        let limit = self.switch_output.or(self.switch_output_event.first().map(|_| Limit::None));
+        let capture = Capture {
             target,
             only_target: self.only_target,
             cpus: self.cpu,
-            duration: self.duration,
-            command: self.command,
             event_names: self.event,
+            trigger_names: self.switch_output_event,
             rate: self.count.map_or(Rate::Hertz(self.freq), Rate::Period),
             call_graph: self.call_graph.or(self.frame_pointers.then_some(CallGraph::FramePointers)),
             wants_samples: !self.no_samples,
@@ -135,9 +147,17 @@ impl Arguments {
             times_interrupts: self.irq,
             off_cpu_min: self.off_cpu,
             ring_bytes: self.mmap_pages,
-            build_id_cache: (!self.no_buildid_cache)
-                .then(|| self.buildid_dir.unwrap_or_else(BuildIdCache::default_root)),
+            budget: record::BUDGET,
+        };
+        block_on(record::run(&Options {
+            capture,
+            output: self.output,
+            is_compressed: self.compress,
+            rotation: limit.map(|limit| Policy { limit, max_files: self.switch_max_files }),
+            duration: self.duration,
+            command: self.command,
+            build_id_cache: self.cache.root(),
             is_quiet: self.quiet,
-        })
+        }))
     }
 }

@@ -1,19 +1,64 @@
 //! Values as people type them.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
 
 use crate::capture::sampling::CallGraph;
+use crate::record::Limit;
 
 const RING_BYTES_LIMIT: u64 = 1 << 30;
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    if text.trim().parse::<f64>().is_ok_and(|number| number > 0.0) {
-        return Err(format!("it has no unit; write {0}s or {0}ms", text.trim()));
-    }
-    let duration =
-        humantime::parse_duration(text).map_err(|_| "write a time such as 500ms, 1.5s or 2m")?;
+    let duration = duration_or_zero(text)?;
     if duration.is_zero() { Err("it must be longer than zero".to_owned()) } else { Ok(duration) }
+}
+
+pub fn duration_or_zero(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    match text.parse::<f64>() {
+        Ok(0.0) => Ok(Duration::ZERO),
+        Ok(number) if number > 0.0 => Err(format!("it has no unit; write {text}s or {text}ms")),
+        _ if text.ends_with('M') => {
+            Err("M could be minutes or months; write m for minutes".to_owned())
+        }
+        _ => humantime::parse_duration(text)
+            .map_err(|_| "write a time such as 500ms, 1.5s or 2m".to_owned()),
+    }
+}
+
+pub fn bytes(text: &str) -> Result<u64, String> {
+    match size(text) {
+        Some(bytes @ 1..) => Ok(bytes),
+        None if text.trim().parse::<f64>().is_ok_and(|number| number > 0.0) => {
+            Err(format!("it has no unit; write {0}M, {0}G or {0}B", text.trim()))
+        }
+        _ => Err("write a size above zero, such as 64M or 1.5GiB".to_owned()),
+    }
+}
+
+/// As in perf, `m` is minutes and `M` is mebibytes.
+pub fn switch_limit(text: &str) -> Result<Limit, String> {
+    const LEAST_TIME: Duration = Duration::from_millis(50);
+    /// Finishing a file causes events, which must not be enough to fill the next.
+    const LEAST_BYTES: u64 = 16 << 10;
+    match (text.trim(), duration(text), size(text)) {
+        ("signal", ..) => Ok(Limit::None),
+        (_, Ok(time), _) if time < LEAST_TIME => Err("a file lasts at least 50ms".to_owned()),
+        (_, Ok(time), _) => Ok(Limit::Time(time)),
+        (_, _, Some(bytes @ LEAST_BYTES..)) => Ok(Limit::Bytes(bytes)),
+        (_, _, Some(_)) => Err("a file takes at least 16K".to_owned()),
+        _ => Err("write signal, a size such as 100M, or a time such as 30s or 5m".to_owned()),
+    }
+}
+
+/// A bare port, also as `:PORT`, is on loopback.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    let local = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text).parse();
+    local.map(|port: u16| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse()).map_err(
+        |_| "write a port such as 9464, or an address such as 0.0.0.0:9464 or [::]:9464".to_owned(),
+    )
 }
 
 /// K, M and G are powers of 1024, as in perf.
@@ -25,9 +70,10 @@ fn size(text: &str) -> Option<u64> {
         "k" | "kb" | "kib" => 10,
         "m" | "mb" | "mib" => 20,
         "g" | "gb" | "gib" => 30,
+        "t" | "tb" | "tib" => 40,
         _ => return None,
     };
-    Some((number.trim().parse::<f64>().ok()? * f64::from(1 << shift)) as u64)
+    Some((number.trim().parse::<f64>().ok()? * (1_u64 << shift) as f64) as u64)
 }
 
 /// Pages, or a size with a unit, rounded up to a power of two.

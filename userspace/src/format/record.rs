@@ -103,6 +103,11 @@ impl Record {
         self.header().kind
     }
 
+    /// A copy that does not keep the buffer that this was cut from alive.
+    pub fn detached(&self) -> Self {
+        Self { bytes: Bytes::copy_from_slice(&self.bytes), event: self.event }
+    }
+
     pub fn body(&self) -> Cursor<'_> {
         Cursor::new(self.bytes.get(HEADER_BYTES..).unwrap_or_default())
     }

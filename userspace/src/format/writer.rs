@@ -104,6 +104,11 @@ impl<Mark: Clone + Default> Writer<Mark> {
         self.boundaries.back().map_or(0, |(end, _)| *end)
     }
 
+    #[inline]
+    pub fn bytes_so_far(&self) -> u64 {
+        self.bytes_written() + if self.compressor.is_none() { self.pending.len() as u64 } else { 0 }
+    }
+
     /// Writes the buffered records. After a failure it discards them, and `finish` reports why.
     pub fn flush(&mut self, ends_round: bool, mark: &Mark) {
         // A file with no data at all would look unfinished.

@@ -1,6 +1,8 @@
 //! Finding a cgroup in whichever hierarchy holds it.
 
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -38,6 +40,11 @@ impl Hierarchy {
             .rfind(|hierarchy| hierarchy.v1_options.is_none() || hierarchy.has_v1("cpu"))
     }
 
+    /// `path` is from the hierarchy's root.
+    pub fn has(&self, path: &[u8]) -> bool {
+        self.mount.join(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path))).is_dir()
+    }
+
     pub fn has_v1(&self, controller: &str) -> bool {
         self.v1_options.iter().flatten().any(|option| option == controller)
     }
@@ -73,4 +80,12 @@ impl Cgroup {
             ),
         }
     }
+}
+
+/// A cgroup's folder or path as a recording has it: from the root of its hierarchy.
+pub fn path_in_hierarchy(path: &Path) -> Vec<u8> {
+    let real = path.canonicalize().ok().filter(|_| path.is_absolute());
+    let inside = |hierarchy: Hierarchy| real.as_ref()?.strip_prefix(hierarchy.mount).ok();
+    let relative = Hierarchy::all().into_iter().find_map(inside).unwrap_or(path);
+    Path::new("/").join(relative).components().collect::<PathBuf>().into_os_string().into_vec()
 }

@@ -13,7 +13,7 @@ use super::read_text;
 
 const WALK_INTERVAL: Duration = Duration::from_millis(200);
 /// Past this, cgroups are forgotten and described again.
-const REMEMBERED_LIMIT: usize = 1 << 16;
+pub const REMEMBERED_CGROUPS: usize = 1 << 13;
 
 pub struct FoundCgroup {
     pub id: u64,
@@ -47,7 +47,7 @@ impl CgroupPaths {
                     .then(|| self.last_walk = Some(Instant::now()))
                     .and_then(|()| search(&hierarchy.mount, &has_id))
             });
-        if self.known.len() > REMEMBERED_LIMIT {
+        if self.known.len() > REMEMBERED_CGROUPS {
             self.known.clear();
         }
         let describe = |folder: &Path| {

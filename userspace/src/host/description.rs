@@ -15,7 +15,6 @@ pub fn features(possible: &CpuSet, online: &CpuSet) -> Features {
     let uname = rustix::system::uname();
     let arguments: Vec<_> = std::env::args_os().map(OsStringExt::into_vec).collect();
     let memory = rustix::system::sysinfo();
-    let clock_data = body().put(&[1, CLOCK_MONOTONIC]).put(&[sys::wall_ns(), sys::monotonic_ns()]);
     let mut sections = vec![
         (id::HOSTNAME, body().string(uname.nodename().to_bytes())),
         (id::OS_RELEASE, body().string(uname.release().to_bytes())),
@@ -26,7 +25,6 @@ pub fn features(possible: &CpuSet, online: &CpuSet) -> Features {
         (id::COMMAND_LINE, body().strings(&arguments)),
         (id::CPU_TOPOLOGY, topology(possible)),
         (id::CLOCK_RESOLUTION, body().put(&sys::nanoseconds(clock_getres(ClockId::Monotonic)))),
-        (id::CLOCK_DATA, clock_data),
     ];
     let cpuinfo = first_processor();
     sections.extend(
@@ -37,6 +35,12 @@ pub fn features(possible: &CpuSet, online: &CpuSet) -> Features {
     let x86_id: Option<Vec<_>> = x86_id.into_iter().collect();
     sections.extend(x86_id.map(|parts| (id::CPU_ID, body().string(parts.join(",")))));
     sections.into_iter().map(|(id, body)| (id, body.0)).collect()
+}
+
+/// Ties the recording's clock to the wall clock, from which it drifts.
+pub fn clock_data() -> (u8, Vec<u8>) {
+    let body = Body::default().put(&[1, CLOCK_MONOTONIC]);
+    (id::CLOCK_DATA, body.put(&[sys::wall_ns(), sys::monotonic_ns()]).0)
 }
 
 /// The start of /proc/cpuinfo. Reading all of it is slow on a large machine.

@@ -48,10 +48,13 @@ impl Proc {
         Some(TaskId { pid: super::labelled(&self.status(tid)?, "Tgid")?.parse().ok()?, tid })
     }
 
+    /// The letter that ps shows.
+    pub fn state(&self, tid: u32) -> Option<char> {
+        super::labelled(&self.status(tid)?, "State")?.chars().next()
+    }
+
     pub fn is_thread_alive(&self, tid: u32) -> bool {
-        let state =
-            self.status(tid).and_then(|status| super::labelled(&status, "State")?.chars().next());
-        state.is_some_and(|state| !matches!(state, 'Z' | 'X'))
+        self.state(tid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
     }
 
     pub fn is_process_alive(&self, pid: u32) -> bool {

@@ -15,7 +15,7 @@ pub struct PerfEvent {
     pub format: Option<FormatText>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalog {
     pub events: Vec<EventDesc>,
     formats: Vec<FormatText>,

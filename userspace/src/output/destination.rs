@@ -71,6 +71,10 @@ impl Destination {
         self.file.try_clone()
     }
 
+    pub fn is_regular_file(&self) -> bool {
+        self.provisional.is_some()
+    }
+
     pub fn is_stdout(&self) -> bool {
         self.path == Path::new("-")
     }

@@ -182,17 +182,18 @@ impl Recording {
     }
 
     pub(super) fn put_gap(&mut self, at: Moment, gap: &Gap) {
-        let (lane, id) = match gap.lane {
-            Lane::Scheduler => (0, self.catalog.own_id(Tracepoint::Switch)),
-            Lane::Lifecycle => (1, self.catalog.own_id(Tracepoint::Fork)),
-            Lane::SideBand => (2, None),
-            Lane::Samples(event) => (3, Some(id_of(event))),
-            Lane::OffCpu => (4, self.catalog.id_named(OFF_CPU_NAME)),
+        let lane = gap.lane.number();
+        let id = match gap.lane {
+            Lane::Scheduler => self.catalog.own_id(Tracepoint::Switch),
+            Lane::Lifecycle => self.catalog.own_id(Tracepoint::Fork),
+            Lane::SideBand | Lane::Shed => None,
+            Lane::Samples(event) => Some(id_of(event)),
+            Lane::OffCpu => self.catalog.id_named(OFF_CPU_NAME),
         };
         if gap.lane == Lane::Scheduler && gap.until_ns > at.time_ns {
             self.runtimes.lose_track(at.cpu);
         }
-        if gap.lost > 0 {
+        if gap.lost > 0 && gap.lane != Lane::Shed {
             let origin = at.origin(TaskId::IDLE, id.unwrap_or(id_of(0)));
             encode_lost(self.writer.records(), gap.lost, &origin, &self.catalog.events[0].attr);
             self.written.lost[lane] += gap.lost;

@@ -5,5 +5,6 @@ pub mod destination;
 mod expand;
 pub mod recording;
 mod runtime;
+pub mod timestamp;
 pub mod tracepoints;
 pub mod waits;

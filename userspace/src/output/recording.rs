@@ -8,19 +8,18 @@ use super::catalog::{Catalog, id_of};
 use super::expand::Moment;
 use super::runtime::Runtimes;
 use super::waits::Waits;
-use crate::event::{Body, Event, Mapping};
+use crate::binaries::keeper::Keeper;
+use crate::event::{Body, Event, Lane, Mapping};
 use crate::format::features::{self, Features};
 use crate::format::record::{Builder, Origin, TaskId, kind};
 use crate::format::rounds::Rounds;
 use crate::format::side_band::{Comm, KernelCode};
 use crate::format::writer::{Finished, Style, Writer};
+use crate::host::description;
 use crate::weave::Sink;
 use crate::weave::tasks::TaskTable;
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
-
-/// The lanes, in the order of [`Written::lost`].
-pub const LANE_NAMES: [&str; 5] = ["scheduler", "lifecycle", "side-band", "sample", "off-CPU"];
 
 /// What the file holds so far.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,12 +28,22 @@ pub struct Written {
     pub scheduler_events: u64,
     /// Samples that came from perf_event.
     pub samples: u64,
-    pub lost: [u64; LANE_NAMES.len()],
+    pub lost: [u64; Lane::NAMES.len()],
     pub first_sample_ns: u64,
     pub last_sample_ns: u64,
 }
 
 impl Written {
+    /// The counts of two files together.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            scheduler_events: self.scheduler_events + other.scheduler_events,
+            samples: self.samples + other.samples,
+            lost: std::array::from_fn(|lane| self.lost[lane] + other.lost[lane]),
+            ..other
+        }
+    }
+
     #[inline]
     pub(super) fn note_sample(&mut self, time_ns: u64) {
         if time_ns <= self.first_sample_ns.wrapping_sub(1) {
@@ -64,25 +73,34 @@ pub struct Recording {
     pub(super) idle_comms: Vec<Comm>,
     rounds: Rounds,
     flushed: Instant,
-    on_hit: Box<dyn FnMut(&Mapping) + Send>,
+    keeper: Keeper,
 }
 
+/// What every file of a session begins with.
 pub struct Opening {
     pub style: Style,
     pub catalog: Catalog,
     pub features: Features,
     pub kernel: KernelLayout,
-    pub start_ns: u64,
-    pub on_hit: Box<dyn FnMut(&Mapping) + Send>,
 }
 
 impl Recording {
-    pub fn start(file: File, opening: Opening) -> io::Result<Self> {
-        let Opening { style, catalog, mut features, kernel, start_ns, on_hit } = opening;
-        features.extend(catalog.features());
+    pub fn start(
+        file: File,
+        opening: &Opening,
+        keeper: &Keeper,
+        start_ns: u64,
+    ) -> io::Result<Self> {
+        let Opening { style, catalog, features, kernel } = opening;
+        let features = features
+            .clone()
+            .into_iter()
+            .chain(catalog.features())
+            .chain([description::clock_data()])
+            .collect();
         let mut recording = Self {
-            writer: Writer::start(file, style, &catalog.events, features)?,
-            catalog,
+            writer: Writer::start(file, *style, &catalog.events, features)?,
+            catalog: catalog.clone(),
             written: Written::default(),
             runtimes: Runtimes::new(start_ns),
             tracepoint_ips: kernel.tracepoint_ips.clone(),
@@ -90,9 +108,9 @@ impl Recording {
             idle_comms: Vec::new(),
             rounds: Rounds::default(),
             flushed: Instant::now(),
-            on_hit,
+            keeper: keeper.for_next_file(),
         };
-        recording.put_kernel(&kernel);
+        recording.put_kernel(kernel);
         recording.flush();
         Ok(recording)
     }
@@ -114,10 +132,6 @@ impl Recording {
         }
     }
 
-    pub fn stop_reporting_hits(&mut self) {
-        self.on_hit = Box::new(|_| {});
-    }
-
     fn flush(&mut self) {
         self.flushed = Instant::now();
         let ends_round = !self.writer.records().is_empty() && self.rounds.try_to_end();
@@ -128,26 +142,35 @@ impl Recording {
         (self.written, self.writer.bytes_written())
     }
 
+    /// With what is not yet written, as far as its size is known.
+    #[inline]
+    pub fn bytes_so_far(&self) -> u64 {
+        self.writer.bytes_so_far()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.writer.has_failed()
     }
 
+    /// Also says why each binary that could not be copied to the cache was not.
     pub fn finish(
         mut self,
         end_ns: u64,
         tasks: &TaskTable,
-        late: Features,
-    ) -> io::Result<Finished<Written>> {
+    ) -> io::Result<(Finished<Written>, Vec<String>)> {
         let time_ns = end_ns.max(self.rounds.newest_ns());
         for owed in self.runtimes.settle_all(time_ns) {
             self.put_runtime(Moment { time_ns, cpu: owed.cpu, tasks }, owed);
         }
         self.flush();
-        self.writer.finish(|written| {
+        let kept = self.keeper.close_file();
+        let finished = self.writer.finish(|written| {
             let times =
                 features::Body::default().put(&[written.first_sample_ns, written.last_sample_ns]);
-            late.clone().into_iter().chain([(features::id::SAMPLE_TIME, times.0)]).collect()
-        })
+            [(features::id::BUILD_ID, kept.section.clone()), (features::id::SAMPLE_TIME, times.0)]
+                .into()
+        })?;
+        Ok((finished, kept.failures))
     }
 }
 
@@ -173,7 +196,7 @@ impl Sink for Recording {
             Body::Fact(fact) => self.put_fact(at, fact),
             Body::Gap(gap) => self.put_gap(at, gap),
             Body::Repair(repair) => self.put_repair(at, repair),
-            Body::Snapshot(_) => {}
+            Body::Snapshot(_) | Body::Cue(_) => {}
         }
         self.rounds.note(event.time_ns);
         if self.writer.is_due() {
@@ -182,7 +205,7 @@ impl Sink for Recording {
     }
 
     fn note_hit(&mut self, mapping: &Mapping) {
-        (self.on_hit)(mapping);
+        self.keeper.note_hit(mapping);
     }
 
     fn expect_stragglers(&mut self, time_ns: Option<u64>) {

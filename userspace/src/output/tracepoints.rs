@@ -233,7 +233,7 @@ tracepoints! {
         lane: u32, lost: u64, duration_ns: u64,
     }
     r#""lane=%s lost=%Lu duration_ns=%Lu", __print_symbolic(REC->lane, { 0, "scheduler" }, "#
-    r#"{ 1, "lifecycle" }, { 2, "side-band" }, { 3, "samples" }, { 4, "off-cpu" }), REC->lost, REC->duration_ns"#;
+    r#"{ 1, "lifecycle" }, { 2, "side-band" }, { 3, "samples" }, { 4, "off-cpu" }, { 5, "shed" }), REC->lost, REC->duration_ns"#;
 
     Repair = "perfweave": "repair", in "__schedule" {
         pid: i32, subject: u32, provenance: u32,

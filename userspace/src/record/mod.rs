@@ -1,47 +1,89 @@
-//! `perfweave record`: puts capture, weave and output together, and runs them.
-//!
-//! ```text
-//! main thread    rings -> batches                 never waits for a disk or for /proc
-//! weave thread   decode -> order -> mend -> join -> perf.data
-//! scan thread    /proc, once
-//! keep thread    binaries -> build-id cache
-//! ```
+//! `perfweave record`: a live session whose outlet is a file, or a series of them.
 
-mod plan;
-mod session;
-mod signals;
+mod command;
+mod files;
+mod rotation;
 mod summary;
-mod weaver;
 
 use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use session::run;
+use anyhow::{Result, ensure};
 
-use crate::capture::sampling::{CallGraph, Rate};
-use crate::capture::target::Target;
-use crate::host::cpus::CpuSet;
+pub use rotation::{Limit, Policy};
+
+use crate::host::limits;
+use crate::live::plan::Plan;
+use crate::live::session::{self, Session};
+use crate::live::signals::Signals;
+use crate::live::{Budget, Capture};
+use crate::output::destination::Destination;
+use files::Files;
+use summary::{Meter, Outcome};
+
+pub const BUDGET: Budget = Budget {
+    rings_bytes: 256 << 20,
+    backlog_bytes: 64 << 20,
+    tick: Duration::from_millis(50),
+    starts_quickly: true,
+};
 
 pub struct Options {
+    pub capture: Capture,
     pub output: PathBuf,
     pub is_compressed: bool,
-    pub target: Target,
-    pub only_target: bool,
-    /// `None` for all.
-    pub cpus: Option<CpuSet>,
+    pub rotation: Option<Policy>,
     pub duration: Option<Duration>,
     pub command: Vec<OsString>,
-    pub event_names: Vec<String>,
-    pub rate: Rate,
-    pub call_graph: Option<CallGraph>,
-    pub wants_samples: bool,
-    pub wants_scheduler: bool,
-    pub times_interrupts: bool,
-    /// The shortest block whose stacks are wanted.
-    pub off_cpu_min: Option<Duration>,
-    /// The size of each data ring; a power of two.
-    pub ring_bytes: Option<usize>,
     pub build_id_cache: Option<PathBuf>,
     pub is_quiet: bool,
+}
+
+/// Returns the exit status.
+pub async fn run(options: &Options) -> Result<u8> {
+    session::preflight(options.is_quiet)?;
+    let former_limits = limits::raise();
+    let plan = Plan::new(&options.capture)?;
+    let destination = Destination::open(&options.output)?;
+    ensure!(
+        options.rotation.is_none() || destination.is_regular_file(),
+        "only a regular file can be switched for another; give -o a file name"
+    );
+    // Only now, since opening a FIFO waits for its reader.
+    let mut signals = Signals::catch(options.rotation.is_some())?;
+
+    let meter = Meter::new(options);
+    let mut session = Session::start(&options.capture, &plan, |start| {
+        Files::open(start, options, &destination, meter.clone())
+    })?;
+    let mut child = command::launch(&options.command, former_limits, destination.is_stdout())?;
+    let is_pipe = destination.is_pipe;
+    let placed = destination.put_in_place();
+
+    let mut status = None;
+    if placed.is_ok() {
+        let exit = async {
+            match &mut child {
+                Some(child) => child.wait().await,
+                None => std::future::pending().await,
+            }
+        };
+        let goes_on = || !options.capture.target.has_ended();
+        status = session.run(&mut signals, options.duration, exit, goes_on).await?.transpose()?;
+    }
+    let end_ns = session.stop();
+    if let (Some(child), None) = (&mut child, status) {
+        command::end(child).await;
+    }
+    placed?;
+    let duration_ns = end_ns - session.start_ns;
+    let session::Ending { outlet, tasks, mended, joined, stragglers } = session.finish();
+    meter.clear();
+    let files = outlet.finish(end_ns, &tasks)?;
+    summary::report(options, &Outcome { files, is_pipe, duration_ns, mended, joined, stragglers })?;
+    Ok(status.map_or(0, |status| {
+        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8
+    }))
 }

@@ -1,104 +1,113 @@
 //! What `record` tells the user, while it runs and afterwards.
 
 use std::io;
+use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Options;
-use super::weaver::Progress;
+use super::files::Totals;
 use crate::binaries::cache::BuildIdCache;
-use crate::format::writer::Finished;
-use crate::output::recording::{LANE_NAMES, Written};
+use crate::event::Lane;
+use crate::output::recording::Written;
 use crate::output::waits::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
 use crate::weave::deferred::Joined;
 use crate::weave::mend::Mended;
 
 pub struct Outcome {
-    pub file: Finished<Written>,
+    pub files: Totals,
     pub is_pipe: bool,
     pub duration_ns: u64,
     pub mended: Mended,
     pub joined: Joined,
     pub stragglers: u64,
-    pub waiters: Vec<Waiter>,
-    pub uncopied: Vec<String>,
 }
 
 /// A line of live progress, on a terminal that no command is using.
-pub struct Meter(ProgressBar);
+#[derive(Clone)]
+pub struct Meter {
+    bar: ProgressBar,
+    is_quiet: bool,
+}
 
 impl Meter {
     pub fn new(options: &Options) -> Self {
-        if options.is_quiet || !options.command.is_empty() {
-            return Self(ProgressBar::hidden());
+        let is_quiet = options.is_quiet;
+        if is_quiet || !options.command.is_empty() {
+            return Self { bar: ProgressBar::hidden(), is_quiet };
         }
         let style = ProgressStyle::with_template("Recording {elapsed:>3}  {wide_msg}")
             .unwrap_or_else(|_| ProgressStyle::default_spinner());
         let bar =
             ProgressBar::with_draw_target(None, indicatif::ProgressDrawTarget::stderr_with_hz(4));
-        Self(bar.with_style(style).with_finish(ProgressFinish::AndClear))
+        Self { bar: bar.with_style(style).with_finish(ProgressFinish::AndClear), is_quiet }
     }
 
-    pub fn show(&self, &Progress { written, bytes, .. }: &Progress) {
-        if !self.0.is_hidden() {
+    pub fn show(&self, written: Written, bytes: u64) {
+        if !self.bar.is_hidden() {
             let (events, samples) =
                 (count(written.scheduler_events, "event"), count(written.samples, "sample"));
-            let lost = HumanCount(written.lost.iter().sum());
-            self.0.set_message(format!(
-                "{events}, {samples}, {lost} lost, {}  (Ctrl-C stops)",
-                HumanBytes(bytes)
-            ));
+            let (lost, size) = (HumanCount(written.lost.iter().sum()), HumanBytes(bytes));
+            self.bar
+                .set_message(format!("{events}, {samples}, {lost} lost, {size}  (Ctrl-C stops)"));
         }
+    }
+
+    pub fn say(&self, line: &str) {
+        if !self.is_quiet {
+            self.bar.suspend(|| say!("{line}"));
+        }
+    }
+
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
     }
 }
 
-pub fn unwritable(options: &Options, error: &io::Error) -> anyhow::Error {
+pub fn unwritable(output: &Path, error: &io::Error) -> anyhow::Error {
     anyhow!(
         "cannot write {}: {}; free some space, or choose another path with -o",
-        Printable::path(&options.output),
+        Printable::path(output),
         error.kind()
     )
 }
 
 /// Fails if the recording was cut short.
 pub fn report(options: &Options, outcome: &Outcome) -> Result<()> {
-    let is_reader_gone = outcome
-        .file
-        .failure
-        .as_ref()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-    if is_reader_gone {
+    let failure = outcome.files.failure.as_ref();
+    if failure.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return Ok(());
     }
     if !options.is_quiet {
         lines(options, outcome).iter().for_each(|line| say!("{line}"));
     }
-    match &outcome.file.failure {
-        Some(error) if outcome.is_pipe => Err(unwritable(options, error)),
+    match failure {
+        Some(error) if outcome.is_pipe => Err(unwritable(&options.output, error)),
         Some(error) => bail!(
             "the recording ended early: {}. {} is finished and holds what fitted; free some space, or choose another path with -o",
             error.kind(),
-            Printable::path(&options.output)
+            Printable::path(&outcome.files.path)
         ),
         None => Ok(()),
     }
 }
 
 fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
-    let (written, mended) = (&outcome.file.mark, &outcome.mended);
-    let name = if outcome.is_pipe {
-        "the pipe".to_owned()
-    } else {
-        Printable::path(&options.output).to_string()
+    let (files, mended) = (&outcome.files, &outcome.mended);
+    let (written, last) = (&files.written, Printable::path(&files.path));
+    let name = match files.files {
+        _ if outcome.is_pipe => "the pipe".to_owned(),
+        1 => last.to_string(),
+        many => format!("{many} files, the last of them {last}"),
     };
     let lost: u64 = written.lost.iter().sum();
     let mut lines = vec![
         format!(
             "Recorded {} to {name} ({})",
             duration(outcome.duration_ns),
-            HumanBytes(outcome.file.bytes)
+            HumanBytes(files.bytes)
         ),
         format!(
             "  {}, {}, {} lost, {} repaired",
@@ -109,7 +118,7 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         ),
     ];
     if lost > 0 {
-        let lanes = written.lost.iter().zip(LANE_NAMES).filter(|(lost, _)| **lost > 0);
+        let lanes = written.lost.iter().zip(Lane::NAMES).filter(|(lost, _)| **lost > 0);
         let lanes: Vec<_> =
             lanes.map(|(&lost, lane)| count(lost, &format!("{lane} record"))).collect();
         let [scheduler, _, _, samples, _] = written.lost;
@@ -138,12 +147,12 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
     for (number, verb, noun, reason) in notes.into_iter().filter(|note| note.0 > 0) {
         lines.push(format!("  {verb} {}{reason}", count(number, noun)));
     }
-    if let [first, others @ ..] = &outcome.uncopied[..] {
+    if let [first, others @ ..] = &files.uncopied[..] {
         let others =
             if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
         lines.push(format!("  {first}{others}"));
     }
-    if !outcome.waiters.is_empty() {
+    if !files.waiters.is_empty() {
         let describe = |waiter: &Waiter| {
             format!(
                 "{}/{} {}",
@@ -154,27 +163,24 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         };
         lines.push(format!(
             "  Waited longest: {}",
-            outcome.waiters.iter().map(describe).collect::<Vec<_>>().join(", ")
+            files.waiters.iter().map(describe).collect::<Vec<_>>().join(", ")
         ));
     }
     if !outcome.is_pipe {
-        lines.push(format!("Next: {}", next_command(options)));
+        lines.push(format!("Next: {}", next_command(options, &files.path)));
     }
     lines
 }
 
-fn next_command(options: &Options) -> String {
+fn next_command(options: &Options, path: &Path) -> String {
     let sudo = if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" };
     let cache =
         options.build_id_cache.as_ref().filter(|root| **root != BuildIdCache::default_root());
     let cache = cache.map_or(String::new(), |root| format!(" --buildid-dir {}", shell_word(root)));
-    let input = if options.output == *"perf.data" {
-        String::new()
-    } else {
-        format!(" -i {}", shell_word(&options.output))
-    };
+    let input =
+        if path == "perf.data" { String::new() } else { format!(" -i {}", shell_word(path)) };
     let report = format!("{sudo}perf{cache} report{input}");
-    if options.wants_scheduler {
+    if options.capture.wants_scheduler {
         format!("{sudo}perfweave latency{input}, or {report}")
     } else {
         report

@@ -1,9 +1,11 @@
-//! What `latency` and `explain` find, as data. The command line prints it.
+//! What `latency` and `explain` find, and the words for it.
 
+pub mod container;
 pub mod explain;
 pub mod histogram;
 pub mod latency;
 pub mod tally;
+pub mod words;
 
 use std::ops::Range;
 
@@ -19,8 +21,17 @@ pub struct Filter {
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
     pub comms: Vec<Vec<u8>>,
+    /// Paths, each with its descendants.
+    pub cgroups: Vec<Vec<u8>>,
     pub cpus: Option<CpuSet>,
     pub window: Range<u64>,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        let (pids, tids, comms, cgroups, cpus) = Default::default();
+        Self { pids, tids, comms, cgroups, cpus, window: 0..u64::MAX }
+    }
 }
 
 impl Filter {
@@ -29,6 +40,11 @@ impl Filter {
         (self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid)))
             && (self.tids.is_empty() || self.tids.contains(&thread.tid))
             && (self.comms.is_empty() || self.comms.iter().any(|comm| comm == thread.comm.bytes()))
+            && (self.cgroups.is_empty()
+                || thread
+                    .cgroup
+                    .as_ref()
+                    .is_some_and(|cgroup| self.cgroups.iter().any(|path| cgroup.is_within(path))))
     }
 
     #[inline]
@@ -37,7 +53,10 @@ impl Filter {
     }
 
     pub fn names_threads(&self) -> bool {
-        !(self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty())
+        !(self.pids.is_empty()
+            && self.tids.is_empty()
+            && self.comms.is_empty()
+            && self.cgroups.is_empty())
     }
 
     /// The part of `span` inside the window, which may be empty.
@@ -61,6 +80,18 @@ pub enum CauseName {
     Sleep,
     Io,
     Unknown,
+}
+
+impl CauseName {
+    /// Those that a wait on a run queue can have, with their names in JSON and in metrics.
+    pub const OF_WAITS: [(Self, &str); 6] = [
+        (Self::Task, "task"),
+        (Self::Irq, "irq"),
+        (Self::Softirq, "softirq"),
+        (Self::Throttled, "throttled"),
+        (Self::Idle, "idle"),
+        (Self::Unknown, "unknown"),
+    ];
 }
 
 /// The causes that a recording cannot show, each with how to record it.

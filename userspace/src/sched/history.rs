@@ -53,6 +53,7 @@ pub struct IdleCpu {
 
 #[derive(Default)]
 pub struct History {
+    entries_limit: usize,
     /// Each holds from its time until the next one's.
     holders: VecDeque<(u64, Cause)>,
     /// In order, and none overlapping another.
@@ -68,7 +69,7 @@ pub struct History {
 impl History {
     #[inline]
     pub fn hand_to(&mut self, time_ns: u64, holder: Cause) {
-        if self.holders.len() == ENTRIES_LIMIT {
+        if self.holders.len() == self.entries_limit {
             self.holders.pop_front();
         }
         self.holders.push_back((time_ns, holder));
@@ -101,7 +102,7 @@ impl History {
                 .extend([before, (span, cause)].into_iter().filter(|(span, _)| !span.is_empty()));
             start_ns = after_ns;
         }
-        self.interrupts.drain(..self.interrupts.len().saturating_sub(ENTRIES_LIMIT));
+        self.interrupts.drain(..self.interrupts.len().saturating_sub(self.entries_limit));
     }
 
     fn forget_before(&mut self, time_ns: u64) {
@@ -132,20 +133,37 @@ impl History {
     }
 }
 
-#[derive(Default)]
-pub struct Histories(Vec<History>);
+pub struct Histories {
+    by_cpu: Vec<History>,
+    entries_limit: usize,
+}
+
+impl Default for Histories {
+    fn default() -> Self {
+        Self { by_cpu: Vec::new(), entries_limit: ENTRIES_LIMIT }
+    }
+}
 
 impl Histories {
     #[inline]
     pub(super) fn of(&mut self, cpu: u32) -> &mut History {
-        if self.0.len() <= cpu as usize {
-            self.0.resize_with(cpu as usize + 1, History::default);
+        if self.by_cpu.len() <= cpu as usize {
+            self.by_cpu.resize_with(cpu as usize + 1, || History {
+                entries_limit: self.entries_limit,
+                ..History::default()
+            });
         }
-        &mut self.0[cpu as usize]
+        &mut self.by_cpu[cpu as usize]
+    }
+
+    /// Holds for the CPUs that have yet to be met.
+    pub(super) fn limit_each_to(&mut self, bytes: usize) {
+        self.entries_limit =
+            1 << (bytes / size_of::<(u64, Cause)>()).clamp(256, ENTRIES_LIMIT).ilog2();
     }
 
     pub(super) fn forget_before(&mut self, time_ns: u64) {
-        self.0.iter_mut().for_each(|history| history.forget_before(time_ns));
+        self.by_cpu.iter_mut().for_each(|history| history.forget_before(time_ns));
     }
 
     /// Appends segments that cover `span`.
@@ -181,7 +199,7 @@ impl Histories {
         let span = first.span.start..last.span.end;
         let whole_ns = segments.last()?.span.end - segments.first()?.span.start;
         let others = (0..)
-            .zip(&self.0)
+            .zip(&self.by_cpu)
             .filter(|(cpu, _)| segments.iter().all(|segment| segment.cpu != *cpu));
         let idle = others.map(|(cpu, history)| {
             let mut idle_ns = 0;

@@ -10,8 +10,10 @@
 //! A thread's intervals follow each other without a hole from when it is first met. One that the
 //! events cannot vouch for is `Unknown`: it overlaps a loss, or its ends do not fit together.
 
+mod entry;
 mod history;
 mod model;
+mod splitter;
 #[cfg(test)]
 mod tests;
 
@@ -71,6 +73,8 @@ pub struct Wake {
 }
 
 pub struct Delay<'a> {
+    /// False for a thread that was preempted or throttled.
+    pub is_woken: bool,
     /// When the wake-up was over and the wait on a run queue began.
     pub queued_ns: u64,
     pub cpu: u32,

@@ -4,60 +4,26 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Block, Cause, Delay, Histories, Interval, Kind, Observer, Segment, Thread, Wake};
+use super::entry::{Entry, State};
+use super::splitter::{Splitter, WAKEUP_LIMIT_NS};
+use super::{Block, Cause, Histories, Kind, Observer, Thread, Wake};
 use crate::event::{
     Body, Change, Context, Event, Lane, Placement, PlacementKind, Switch, TaskState,
 };
-use crate::fact::{CgroupFacts, Fact, Throttle};
+use crate::fact::Fact;
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::host::cpus::CPU_LIMIT;
 
 /// A wake-up this soon before a thread goes to sleep may be the one that ends the sleep.
 const EARLY_WAKE_NS: u64 = 100_000;
-/// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
-/// thread was in fact behind whatever ran.
-const WAKEUP_LIMIT_NS: u64 = 50_000;
-/// No CPU takes this long to leave idle. Unless the kernel counted such a wait, the thread was
-/// somewhere that the recording does not show: asleep, throttled or on another CPU.
-const IDLE_EXIT_LIMIT_NS: u64 = 10_000_000;
 const EVENTS_BETWEEN_PRUNINGS: usize = 1 << 14;
-
-enum State {
-    Running {
-        cpu: u32,
-    },
-    Blocked {
-        state: TaskState,
-        is_in_io: bool,
-    },
-    Runnable {
-        is_woken: bool,
-        is_throttled: bool,
-    },
-    Unknown,
-    /// Nothing of it has been seen yet, or it is one that the recording does not follow.
-    Unfollowed,
-}
-
-struct Entry {
-    thread: Arc<Thread>,
-    state: State,
-    since_ns: u64,
-    /// While it is runnable, each CPU that it has been queued on, and since when.
-    queues: Vec<(u64, u32)>,
-    throttle: Option<Arc<Throttle>>,
-    early_wake: Option<(u64, Wake)>,
-    is_bystander: bool,
-    has_switched: bool,
-}
 
 pub struct Model<O> {
     pub observer: O,
     threads: FxHashMap<u32, Entry>,
-    cgroups: FxHashMap<u64, Arc<CgroupFacts>>,
     cpus: Histories,
-    segments: Vec<Segment>,
+    splitter: Splitter,
     start_ns: Option<u64>,
     now_ns: u64,
     /// A loss on any CPU may hide the wake-up or a run of any thread that is not running.
@@ -70,13 +36,12 @@ pub struct Model<O> {
 
 impl<O: Observer> Model<O> {
     pub fn new(observer: O) -> Self {
-        let (threads, cgroups, cpus, segments) = Default::default();
+        let (threads, cpus, splitter) = Default::default();
         Self {
             observer,
             threads,
-            cgroups,
             cpus,
-            segments,
+            splitter,
             start_ns: None,
             now_ns: 0,
             lossy_until_ns: 0,
@@ -111,6 +76,22 @@ impl<O: Observer> Model<O> {
         }
     }
 
+    /// Keeps about `bytes` of each CPU's past. A wait that reaches further back is partly unknown.
+    pub fn limit_history(&mut self, bytes: usize) {
+        self.cpus.limit_each_to(bytes);
+    }
+
+    /// The threads that have been waiting for `least_ns` at `time_ns` and still are, each with
+    /// since when. No event before `time_ns` may be still to come.
+    pub fn starving(&mut self, time_ns: u64, least_ns: u64) -> Vec<(Arc<Thread>, u64)> {
+        let began = self.lossy_until_ns..time_ns.saturating_sub(least_ns);
+        let entries = self.threads.values().filter(|entry| {
+            began.contains(&entry.since_ns)
+                && self.splitter.split(entry, time_ns, None, &mut self.cpus).is_some()
+        });
+        entries.map(|entry| (entry.thread.clone(), entry.since_ns)).collect()
+    }
+
     /// Gives out every interval that is still open, as cut short.
     pub fn finish(mut self) -> O {
         let mut tids: Vec<_> = self.threads.keys().copied().collect();
@@ -130,26 +111,7 @@ impl<O: Observer> Model<O> {
     fn entry(&mut self, tid: u32) -> &mut Entry {
         self.threads.entry(tid).or_insert_with(|| {
             self.serials += 1;
-            let thread = Thread {
-                serial: self.serials,
-                pid: None,
-                tid,
-                comm: Comm::default(),
-                prio: 120,
-                facts: None,
-                cgroup: None,
-            };
-            let state = State::Unfollowed;
-            Entry {
-                thread: Arc::new(thread),
-                state,
-                since_ns: 0,
-                queues: Vec::new(),
-                throttle: None,
-                early_wake: None,
-                is_bystander: false,
-                has_switched: false,
-            }
+            Entry::new(self.serials, tid)
         })
     }
 
@@ -208,14 +170,14 @@ impl<O: Observer> Model<O> {
     fn on_fact(&mut self, fact: &Fact, cpu: u32) {
         match fact {
             Fact::Task(facts) => {
-                let cgroup = self.cgroups.get(&facts.cgroup_id).cloned();
+                let cgroup = self.splitter.cgroups.get(facts.cgroup_id);
                 self.update(
                     facts.tid,
                     |_| true,
                     |thread| (thread.facts, thread.cgroup) = (Some(facts.clone()), cgroup),
                 );
             }
-            Fact::Cgroup(cgroup) => _ = self.cgroups.insert(cgroup.id, cgroup.clone()),
+            Fact::Cgroup(cgroup) => self.splitter.cgroups.insert(cgroup.clone()),
             Fact::Throttle(throttle) => self.entry(throttle.tid).throttle = Some(throttle.clone()),
             Fact::Interrupt(interrupt) => self.cpus.of(cpu).note_interrupt(self.now_ns, interrupt),
         }
@@ -359,89 +321,18 @@ impl<O: Observer> Model<O> {
     /// `onto_cpu`, it is cut short.
     #[inline]
     fn end_wait(&mut self, tid: u32, onto_cpu: Option<u32>, kernel_wait_ns: Option<u64>) {
-        let (now_ns, is_cut_short) = (self.now_ns, onto_cpu.is_none());
         let Some(entry) = self.threads.get_mut(&tid) else { return };
-        let (throttle, since_ns) = (entry.throttle.take(), entry.since_ns);
         if let Some((cpu, (_, last))) = onto_cpu.zip(entry.queues.last_mut()) {
             // A file without migrations does not say when it moved.
             *last = cpu;
         }
-        // Where switches went unrecorded it may have run unseen, unless the kernel's count says not.
-        let is_counted =
-            kernel_wait_ns.is_some_and(|wait_ns| wait_ns >= (now_ns - since_ns) / 10 * 9);
-        let is_watched = entry.queues.iter().all(|&(_, cpu)| {
-            let history = self.cpus.of(cpu);
-            history.has_switched && (history.broken_ns <= since_ns || is_counted)
-        });
-        let (State::Runnable { is_woken, is_throttled }, true) =
-            (&entry.state, is_watched && since_ns >= self.lossy_until_ns)
-        else {
-            return entry.close(now_ns, Kind::Unknown, is_cut_short, &mut self.observer);
+        let delay = match entry.since_ns >= self.lossy_until_ns {
+            true => self.splitter.split(entry, self.now_ns, kernel_wait_ns, &mut self.cpus),
+            false => None,
         };
-        let cpu = entry.queues.last().map_or(0, |&(_, cpu)| cpu);
-        let queued_ns = kernel_wait_ns
-            .filter(|_| *is_woken)
-            .map_or(0, |wait_ns| now_ns.saturating_sub(wait_ns))
-            .max(since_ns);
-        let throttled = match throttle {
-            Some(throttle) => {
-                let cause = Cause::Throttled {
-                    cgroup: self.cgroups.get(&throttle.cgroup_id).cloned(),
-                    quota: Some(throttle.quota),
-                };
-                let start_ns = if *is_throttled { since_ns } else { throttle.start_ns };
-                Some(Segment { span: start_ns..throttle.end_ns, cpu, cause })
-            }
-            None => is_throttled.then(|| {
-                let cgroup = entry.thread.cgroup.clone();
-                Segment {
-                    span: since_ns..now_ns,
-                    cpu,
-                    cause: Cause::Throttled {
-                        quota: cgroup.as_ref().and_then(|cgroup| cgroup.quota),
-                        cgroup,
-                    },
-                }
-            }),
-        };
-
-        self.segments.clear();
-        let wakeup_end_ns = queued_ns.min(since_ns.saturating_add(WAKEUP_LIMIT_NS));
-        if wakeup_end_ns > since_ns {
-            self.segments.push(Segment {
-                span: since_ns..wakeup_end_ns,
-                cpu,
-                cause: Cause::Wakeup,
-            });
-        }
-        let ends = entry.queues.iter().skip(1).map(|&(moved_ns, _)| moved_ns).chain([now_ns]);
-        for (&(start_ns, cpu), end_ns) in entry.queues.iter().zip(ends) {
-            let (start_ns, end_ns) = (start_ns.max(wakeup_end_ns), end_ns.max(wakeup_end_ns));
-            let held = throttled.as_ref().map_or(end_ns..end_ns, |held| {
-                held.span.start.clamp(start_ns, end_ns)
-                    ..held.span.end.max(held.span.start).clamp(start_ns, end_ns)
-            });
-            self.cpus.split(cpu, start_ns..held.start, &mut self.segments);
-            if let Some(throttled) = throttled.as_ref().filter(|_| !held.is_empty()) {
-                self.segments.push(Segment {
-                    span: held.clone(),
-                    cpu,
-                    cause: throttled.cause.clone(),
-                });
-                self.cpus.split(cpu, held.end..end_ns, &mut self.segments);
-            } else {
-                self.cpus.split(cpu, held.start..end_ns, &mut self.segments);
-            }
-        }
-        let is_long_idle = |segment: &Segment| {
-            matches!(segment.cause, Cause::Idle)
-                && segment.span.end - segment.span.start > IDLE_EXIT_LIMIT_NS
-        };
-        if kernel_wait_ns.is_none() && self.segments.iter().any(is_long_idle) {
-            return entry.close(now_ns, Kind::Unknown, is_cut_short, &mut self.observer);
-        }
-        let delay = Delay { queued_ns, cpu, segments: &self.segments, cpus: &self.cpus };
-        entry.close(now_ns, Kind::Delay(delay), is_cut_short, &mut self.observer);
+        entry.throttle = None;
+        let kind = delay.map_or(Kind::Unknown, Kind::Delay);
+        entry.close(self.now_ns, kind, onto_cpu.is_none(), &mut self.observer);
     }
 
     #[inline]
@@ -511,37 +402,5 @@ impl<O: Observer> Model<O> {
             None => self.end_wait(tid, None, None),
         }
         self.threads.remove(&tid);
-    }
-}
-
-impl Entry {
-    #[inline]
-    fn may_be_queued(&self) -> bool {
-        match self.state {
-            State::Runnable { .. } => true,
-            State::Blocked { .. } => self.early_wake.is_some(),
-            _ => false,
-        }
-    }
-
-    #[inline]
-    fn close(&mut self, end_ns: u64, kind: Kind, is_cut_short: bool, observer: &mut impl Observer) {
-        if !matches!(self.state, State::Unfollowed) {
-            observer.interval(&Interval {
-                thread: &self.thread,
-                start_ns: self.since_ns,
-                end_ns,
-                kind,
-                is_cut_short,
-            });
-        }
-        self.since_ns = end_ns;
-    }
-
-    #[inline]
-    fn begin(&mut self, state: State, cpu: u32) {
-        self.state = state;
-        self.queues.clear();
-        self.queues.push((self.since_ns, cpu));
     }
 }

@@ -1,28 +1,57 @@
 //! Functions by address.
 
+use std::ops::Range;
+
 use crate::text::for_json;
 
 /// How far a symbol without a size is taken to reach, at most.
 const UNSIZED_BYTES_LIMIT: u64 = 1 << 16;
 
-/// The start, the size or zero, and the name of each, sorted.
 #[derive(Default)]
-pub struct SymbolTable(Vec<(u64, u64, Box<[u8]>)>);
+pub struct SymbolTable {
+    /// By address.
+    symbols: Vec<Symbol>,
+    /// One after another. A kernel has some 200,000.
+    names: Vec<u8>,
+}
+
+struct Symbol {
+    start: u64,
+    /// Zero if it is not known.
+    bytes: u32,
+    name: Range<u32>,
+}
 
 impl SymbolTable {
-    pub fn new<'a>(symbols: impl Iterator<Item = (u64, u64, &'a [u8])>) -> Self {
-        let mut symbols: Vec<(u64, u64, Box<[u8]>)> =
-            symbols.map(|(start, size, name)| (start, size, name.into())).collect();
+    /// Takes the start, the size or zero, and the name of each.
+    pub fn new<'a>(listed: impl Iterator<Item = (u64, u64, &'a [u8])>) -> Self {
+        let mut names = Vec::new();
+        let symbol = |(start, bytes, name): (u64, u64, &[u8])| {
+            let from = names.len().try_into().ok()?;
+            names.extend(name);
+            Some(Symbol {
+                start,
+                bytes: bytes.try_into().unwrap_or(u32::MAX),
+                name: from..names.len().try_into().ok()?,
+            })
+        };
+        let mut symbols: Vec<_> = listed.map_while(symbol).collect();
         // Of several names for one function, the plainest comes last and wins.
-        symbols.sort_by_key(|(start, _, name)| (*start, !name.starts_with(b"__")));
-        Self(symbols)
+        symbols.sort_by_key(|symbol| (symbol.start, !symbol.name_in(&names).starts_with(b"__")));
+        Self { symbols, names }
     }
 
     pub fn name_at(&self, address: u64) -> Option<String> {
-        let (start, size, name) =
-            &self.0[self.0.partition_point(|(start, ..)| *start <= address).checked_sub(1)?];
-        (address - start < if *size == 0 { UNSIZED_BYTES_LIMIT } else { *size })
-            .then(|| demangled(&for_json(name)))
+        let symbol = &self.symbols
+            [self.symbols.partition_point(|symbol| symbol.start <= address).checked_sub(1)?];
+        let reach = if symbol.bytes == 0 { UNSIZED_BYTES_LIMIT } else { symbol.bytes.into() };
+        (address - symbol.start < reach).then(|| demangled(&for_json(symbol.name_in(&self.names))))
+    }
+}
+
+impl Symbol {
+    fn name_in<'a>(&self, names: &'a [u8]) -> &'a [u8] {
+        &names[self.name.start as usize..self.name.end as usize]
     }
 }
 

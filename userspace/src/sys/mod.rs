@@ -17,6 +17,10 @@ pub fn nanoseconds(time: Timespec) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+pub fn duration_ns(duration: std::time::Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
 /// The clock of the probes and of every perf event that perfweave opens.
 pub fn monotonic_ns() -> u64 {
     nanoseconds(clock_gettime(ClockId::Monotonic))
@@ -54,4 +58,24 @@ pub fn watch_readable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
 pub fn restore_default_action(signal: i32) {
     // SAFETY: the default action runs none of our code.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+/// Gives freed memory back to the kernel, which glibc would otherwise keep.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Makes glibc keep one heap, so that what one thread frees serves the others. Call it before
+/// there are any.
+pub fn share_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the calls only set limits.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
 }

@@ -21,6 +21,14 @@ impl AddressSpace {
         self.0.values()
     }
 
+    /// In the order to tell a reader. `perf inject -j` drops a JIT's anonymous maps only after it
+    /// has seen its dump file.
+    pub fn files_first(&self) -> Vec<Mapping> {
+        let mut mappings: Vec<_> = self.iter().cloned().collect();
+        mappings.sort_by_key(Mapping::is_anonymous);
+        mappings
+    }
+
     /// The mappings that share an address with `range`, highest first.
     pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Mapping> {
         let below_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);

@@ -4,6 +4,7 @@
 
 pub mod address_space;
 pub mod deferred;
+pub mod ledger;
 pub mod mend;
 pub mod order;
 pub mod tasks;

@@ -184,6 +184,12 @@ impl TaskTable {
         };
     }
 
+    /// For a new output, which has been told nothing.
+    pub fn forget_filing(&mut self) {
+        self.threads.values_mut().for_each(|thread| thread.filing = Filing::Pending);
+        self.processes.values_mut().for_each(|process| process.are_maps_filed = false);
+    }
+
     /// Forgets a thread, and its process with the last one.
     pub fn remove(&mut self, tid: u32) {
         let Some(thread) = self.threads.remove(&tid) else { return };

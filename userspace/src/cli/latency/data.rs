@@ -6,9 +6,11 @@ use std::io;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::table::{main_cause, total_histogram};
+use super::table::total_histogram;
 use crate::report::blind_spots;
+use crate::report::container::Container;
 use crate::report::latency::{Extent, Grouping, Row};
+use crate::report::words::main_cause;
 use crate::saved::replay::Replay;
 use crate::text::{Printable, for_json};
 
@@ -75,6 +77,10 @@ pub fn print_json(
         let mut object: Map<_, _> =
             columns(grouping).map(str::to_owned).zip(cells(grouping, row)).collect();
         object.insert("causes".into(), json!(BTreeMap::from_iter(row.by_cause_ns())));
+        let cgroup = row.thread.cgroup.as_ref().filter(|_| grouping != Grouping::Cpu);
+        let Container { id, pod } = Container::of(cgroup.map_or(&[], |cgroup| &cgroup.path));
+        object.insert("container".into(), json!(id));
+        object.insert("pod".into(), json!(pod));
         object.insert("cut_short".into(), json!(row.is_cut_short));
         object
     };

@@ -5,37 +5,17 @@ use std::io::{self, Write};
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
 use super::Arguments;
-use crate::cli::words;
+use crate::cli::terminal;
+use crate::report::blind_spots;
 use crate::report::histogram::Histogram;
 use crate::report::latency::{Extent, Grouping, Row};
-use crate::report::{CauseName, blind_spots};
+use crate::report::words::{self, main_cause};
 use crate::saved::replay::Replay;
 use crate::text::{Printable, count, duration, shell_word};
 
 const NAME_COLUMNS_LIMIT: usize = 24;
 /// Output that goes to no terminal may still be pasted into one.
 const USUAL_COLUMNS: usize = 80;
-
-pub fn main_cause(row: &Row, grouping: Grouping) -> String {
-    let Some(main) = row.main_cause() else { return String::new() };
-    let Some(largest) = main.shares.first() else { return String::new() };
-    let percent = |ns: u64| (ns as f64 * 100.0 / row.wait_ns as f64).floor();
-    // Others are mentioned only if the largest is far from all of its kind.
-    let mut text = if largest.ns >= main.ns / 10 * 9 {
-        format!("{}% {}", percent(largest.ns), words::cause(&largest.cause))
-    } else {
-        format!("{}% {} and others", percent(main.ns), words::cause(&largest.cause))
-    };
-    match row.idle_cpu.filter(|_| grouping == Grouping::Thread && main.name != CauseName::Throttled)
-    {
-        Some(idle) => text += &format!("; {}", words::idle_cpu(&row.thread, &idle)),
-        None if main.name == CauseName::Task && grouping == Grouping::Thread => {
-            text += &format!(" on CPU {}", largest.cpu)
-        }
-        None => {}
-    }
-    text
-}
 
 pub fn total_histogram(rows: &[Row]) -> Histogram {
     let mut total = Histogram::default();
@@ -159,7 +139,7 @@ fn print_rows(out: &mut impl Write, arguments: &Arguments, rows: &[Row]) -> io::
         NAME_COLUMNS_LIMIT
     });
 
-    let columns = words::columns().unwrap_or(USUAL_COLUMNS);
+    let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
     for (index, (cells, cause)) in lines.iter().enumerate() {
         let mut line =
             pad_str(&keep_end(&cells[0], widths[0]), widths[0], Alignment::Left, None).into_owned();

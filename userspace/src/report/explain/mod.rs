@@ -4,6 +4,8 @@
 //! for each step back along their wake-up chains, and once for the stacks.
 
 mod chains;
+pub mod json;
+pub mod prose;
 mod stacks;
 mod worst;
 

@@ -69,10 +69,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         let process = self.tasks.process_entry(task.pid);
         process.is_sampled = true;
         if !std::mem::replace(&mut process.are_maps_filed, true) && !self.is_saved {
-            let mut mappings: Vec<_> = process.maps.iter().cloned().collect();
-            // `perf inject -j` drops a JIT's anonymous maps only after it has seen its dump file.
-            mappings.sort_by_key(Mapping::is_anonymous);
-            for mapping in mappings {
+            for mapping in process.maps.files_first() {
                 self.tell_mapping(task, mapping);
             }
         }

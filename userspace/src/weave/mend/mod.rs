@@ -158,7 +158,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                 }
                 self.sink.accept(event, &self.tasks);
             }
-            Body::Fact(_) | Body::Repair(_) => self.sink.accept(event, &self.tasks),
+            Body::Fact(_) | Body::Repair(_) | Body::Cue(_) => self.sink.accept(event, &self.tasks),
         }
     }
 

@@ -1,19 +1,11 @@
 //! How the reports speak of threads and causes.
 
-use console::{Term, truncate_str};
-
+use super::CauseName;
+use super::container::Container;
+use super::latency::{Grouping, Row};
 use crate::fact::{CgroupFacts, Quota};
 use crate::sched::{Cause, IdleCpu, Thread};
 use crate::text::{Printable, duration};
-
-/// The terminal's, or `None` where output goes elsewhere and no line need be cut.
-pub fn columns() -> Option<usize> {
-    Term::stdout().size_checked().map(|(_, columns)| usize::from(columns).max(60))
-}
-
-pub fn fitted(line: &str, columns: Option<usize>) -> String {
-    truncate_str(line.trim_end(), columns.unwrap_or(usize::MAX), "…").into_owned()
-}
 
 pub fn thread(thread: &Thread) -> String {
     format!("{}/{}", Printable(thread.comm.bytes()), thread.tid)
@@ -44,7 +36,14 @@ pub fn ranked_thread(of: &Thread) -> String {
 }
 
 pub fn cgroup(cgroup: Option<&CgroupFacts>) -> String {
-    cgroup.map_or("an unknown cgroup".to_owned(), |cgroup| Printable(&cgroup.path).to_string())
+    let Some(CgroupFacts { path, .. }) = cgroup else { return "an unknown cgroup".to_owned() };
+    // Shortened as docker and crictl show them.
+    match Container::of(path) {
+        Container { id: Some(id), pod: Some(pod) } => format!("container {id:.12} of pod {pod:.8}"),
+        Container { id: Some(id), pod: None } => format!("container {id:.12}"),
+        Container { id: None, pod: Some(pod) } => format!("pod {pod}"),
+        Container { id: None, pod: None } => Printable(path).to_string(),
+    }
 }
 
 fn quota(Quota { quota_ns, period_ns }: Quota) -> String {
@@ -93,4 +92,26 @@ pub fn idle_cpu_at_length(thread: &Thread, idle: &IdleCpu) -> String {
 /// As perf prints it.
 pub fn timestamp(time_ns: u64) -> String {
     format!("{}.{:06}", time_ns / 1_000_000_000, time_ns % 1_000_000_000 / 1000)
+}
+
+/// Empty for a row that never waited.
+pub fn main_cause(row: &Row, grouping: Grouping) -> String {
+    let Some(main) = row.main_cause() else { return String::new() };
+    let Some(largest) = main.shares.first() else { return String::new() };
+    let percent = |ns: u64| (ns as f64 * 100.0 / row.wait_ns as f64).floor();
+    // Others are mentioned only if the largest is far from all of its kind.
+    let mut text = if largest.ns >= main.ns / 10 * 9 {
+        format!("{}% {}", percent(largest.ns), cause(&largest.cause))
+    } else {
+        format!("{}% {} and others", percent(main.ns), cause(&largest.cause))
+    };
+    match row.idle_cpu.filter(|_| grouping == Grouping::Thread && main.name != CauseName::Throttled)
+    {
+        Some(idle) => text += &format!("; {}", idle_cpu(&row.thread, &idle)),
+        None if main.name == CauseName::Task && grouping == Grouping::Thread => {
+            text += &format!(" on CPU {}", largest.cpu)
+        }
+        None => {}
+    }
+    text
 }

@@ -1,4 +1,4 @@
-//! The signals that end a recording.
+//! The signals that end a session, and the one that cues it.
 
 use std::future::poll_fn;
 use std::io;
@@ -13,29 +13,43 @@ use crate::sys;
 /// Programs such as timeout and sudo may send one signal twice, and the file must be finished.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct StopSignals(Vec<Signal>);
+pub struct Signals {
+    stops: Vec<Signal>,
+    cue: Option<Signal>,
+}
 
-impl StopSignals {
-    pub fn catch() -> io::Result<Self> {
+pub enum Arrival {
+    Stop,
+    Cue,
+}
+
+impl Signals {
+    /// SIGUSR2 is caught only if `takes_cues`.
+    pub fn catch(takes_cues: bool) -> io::Result<Self> {
         // Caught and dropped: a limit on file size is then an error from write, like a full disk.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let hangup = (!is_ignored(libc::SIGHUP)).then_some(libc::SIGHUP);
         let numbers = [libc::SIGINT, libc::SIGTERM].into_iter().chain(hangup);
-        numbers
-            .map(|number| signal(SignalKind::from_raw(number)))
-            .collect::<Result<_, _>>()
-            .map(Self)
+        let stops =
+            numbers.map(|number| signal(SignalKind::from_raw(number))).collect::<Result<_, _>>()?;
+        Ok(Self {
+            stops,
+            cue: takes_cues.then(|| signal(SignalKind::user_defined2())).transpose()?,
+        })
     }
 
-    pub async fn arrival(&mut self) {
+    pub async fn arrival(&mut self) -> Arrival {
         poll_fn(|context| {
-            if self.0.iter_mut().any(|signal| signal.poll_recv(context).is_ready()) {
-                Poll::Ready(())
+            let mut has_come = |signal: &mut Signal| signal.poll_recv(context).is_ready();
+            if self.cue.as_mut().is_some_and(&mut has_come) {
+                Poll::Ready(Arrival::Cue)
+            } else if self.stops.iter_mut().any(has_come) {
+                Poll::Ready(Arrival::Stop)
             } else {
                 Poll::Pending
             }
         })
-        .await;
+        .await
     }
 
     /// If finishing hangs on a stalled disk or reader, a further signal then kills as usual.

@@ -7,7 +7,8 @@ use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 use rustix::thread::CapabilitySet;
 
-use super::Options;
+use super::Capture;
+use crate::capture::event_names;
 use crate::capture::lanes::PerfLanes;
 use crate::capture::perf_rings::{RingPlan, Role};
 use crate::capture::probes::{ProbeOptions, Probes};
@@ -20,40 +21,46 @@ use crate::host::cpus::CpuSet;
 use crate::output::catalog::{Catalog, PerfEvent};
 use crate::output::tracepoints::Tracepoint;
 
+/// Room for a few of the largest records that have no user stack in them.
+pub const LEAST_RING_BYTES: usize = 32 << 10;
+
 pub struct Plan {
     pub possible: CpuSet,
     pub online: CpuSet,
     pub sampling: Sampling,
+    triggers: Vec<PerfEvent>,
+    rings_bytes: usize,
 }
 
 impl Plan {
-    pub fn new(options: &Options) -> Result<Self> {
+    pub fn new(capture: &Capture) -> Result<Self> {
         let (possible, online) = (CpuSet::possible()?, CpuSet::online()?);
-        let selected = options.cpus.as_ref().unwrap_or(&online);
+        let selected = capture.cpus.as_ref().unwrap_or(&online);
         if let Some(cpu) = selected.0.difference(&possible.0).next() {
             bail!("there is no CPU {cpu}; this machine has {possible}");
         }
         let cpus = CpuSet(&selected.0 & &online.0);
         ensure!(!cpus.0.is_empty(), "CPU {selected} is offline; choose among {online}");
-        let Options { wants_samples, rate, call_graph, .. } = *options;
+        let Capture { wants_samples, rate, call_graph, .. } = *capture;
         let sampling = Sampling::settle(&Request {
-            event_names: &options.event_names,
+            event_names: &capture.event_names,
             wants_samples,
             rate,
             call_graph,
             cpus: &cpus,
         })?;
         ensure!(
-            options.wants_scheduler || !sampling.is_empty(),
+            capture.wants_scheduler || !sampling.is_empty(),
             "--no-samples and --no-sched leave nothing to record; drop one, or add -e"
         );
-        Ok(Self { possible, online, sampling })
+        let triggers = event_names::resolve(&capture.trigger_names)?;
+        Ok(Self { possible, online, sampling, triggers, rings_bytes: capture.budget.rings_bytes })
     }
 
-    /// `wanted_bytes` for each CPU, or less where that would come to over 256 MiB.
+    /// `wanted_bytes` for each CPU, or less where that would be over the budget.
     fn ring_bytes(&self, wanted_bytes: usize) -> usize {
-        let share = (256 << 20) / self.possible.span().next_power_of_two() as usize;
-        wanted_bytes.min(share.max(256 << 10)).max(rustix::param::page_size())
+        let share = (self.rings_bytes / self.possible.span() as usize).max(LEAST_RING_BYTES);
+        wanted_bytes.min(1 << share.ilog2()).max(rustix::param::page_size())
     }
 
     /// Without CAP_IPC_LOCK, a CPU's perf rings must fit in 516 KiB together.
@@ -66,8 +73,8 @@ impl Plan {
     }
 
     /// Starts the side-band. It comes first, so that it sees all that the rest of start-up does.
-    pub fn open_side_band(&self, options: &Options) -> Result<PerfLanes> {
-        let mut lanes = PerfLanes::new(options.cpus.clone())?;
+    pub fn open_side_band(&self, capture: &Capture) -> Result<PerfLanes> {
+        let mut lanes = PerfLanes::new(capture.cpus.clone())?;
         lanes.add(RingPlan::side_band(
             self.perf_ring_bytes(512 << 10),
             self.sampling.is_unwound_later(),
@@ -75,16 +82,25 @@ impl Plan {
         Ok(lanes)
     }
 
-    pub fn load_probes(&self, options: &Options) -> Result<Probes> {
-        let ring_bytes = options.ring_bytes.unwrap_or(self.ring_bytes(4 << 20));
+    /// 4 MiB describe 10,000 threads at once. One that does not fit is described at its next switch.
+    fn lifecycle_bytes(&self, capture: &Capture) -> u32 {
+        let least_bytes = if capture.off_cpu_min.is_some() { 16 << 20 } else { 4 << 20 };
+        let wanted_bytes =
+            (self.possible.span() as usize * (128 << 10)).clamp(least_bytes, 32 << 20);
+        1 << wanted_bytes.next_power_of_two().min(self.rings_bytes).ilog2()
+    }
+
+    pub fn load_probes(&self, capture: &Capture) -> Result<Probes> {
+        let ring_bytes = capture.ring_bytes.unwrap_or(self.ring_bytes(4 << 20));
         Probes::load(&ProbeOptions {
-            target: &options.target,
-            wants_scheduler: options.wants_scheduler,
-            only_target: options.only_target,
-            times_interrupts: options.times_interrupts,
-            off_cpu_min: options.off_cpu_min,
+            target: &capture.target,
+            wants_scheduler: capture.wants_scheduler,
+            only_target: capture.only_target,
+            times_interrupts: capture.times_interrupts,
+            off_cpu_min: capture.off_cpu_min,
             cpu_span: self.possible.span(),
-            ring_bytes: if options.wants_scheduler {
+            lifecycle_bytes: self.lifecycle_bytes(capture),
+            ring_bytes: if capture.wants_scheduler {
                 ring_bytes
             } else {
                 rustix::param::page_size()
@@ -95,14 +111,14 @@ impl Plan {
     /// Lists the file's events, and opens those that perf_event delivers.
     pub fn open_events(
         &self,
-        options: &Options,
+        capture: &Capture,
         probes: &Probes,
         lanes: &mut PerfLanes,
     ) -> Result<Catalog> {
         let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
         let is_dwarf = self.sampling.is_unwound_later();
         let bytes = |usual| {
-            options.ring_bytes.unwrap_or(self.perf_ring_bytes(if is_dwarf {
+            capture.ring_bytes.unwrap_or(self.perf_ring_bytes(if is_dwarf {
                 8 << 20
             } else {
                 usual
@@ -125,10 +141,10 @@ impl Plan {
         for &tracepoint in Tracepoint::ALL {
             let is_wanted = match tracepoint {
                 Tracepoint::Gap | Tracepoint::Repair => true,
-                Tracepoint::Interrupt => options.times_interrupts,
+                Tracepoint::Interrupt => capture.times_interrupts,
                 // It has call chains, and comes with the off-CPU event.
                 Tracepoint::Waker => false,
-                _ => options.wants_scheduler,
+                _ => capture.wants_scheduler,
             };
             if is_wanted {
                 catalog.add_own(tracepoint);
@@ -146,11 +162,17 @@ impl Plan {
         for (indices, events) in rings {
             let mut plan =
                 RingPlan::new(Role::Tracepoints(Arc::new(indices)), events, bytes(4 << 20));
-            plan.cgroup = perf_event_cgroup(&options.target)?;
+            plan.cgroup = perf_event_cgroup(&capture.target)?;
             lanes.add(plan)?;
         }
         if *call_graph == Some(CallGraph::Deferred) {
             lanes.add(RingPlan::deferred_chains(bytes(512 << 10)))?;
+        }
+        if !self.triggers.is_empty() {
+            let events = self.triggers.iter().map(named).collect();
+            let mut plan = RingPlan::new(Role::Trigger, events, rustix::param::page_size());
+            plan.cgroup = perf_event_cgroup(&capture.target)?;
+            lanes.add(plan)?;
         }
         Ok(catalog)
     }

@@ -1,16 +1,16 @@
-//! The thread that turns batches into a file.
+//! The thread that turns batches into the woven stream.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use super::Outlet;
 use crate::capture::batch::Batch;
 use crate::capture::decode::Decoder;
 use crate::capture::witness::ProcWitness;
 use crate::event::{Body, Event, Snapshot};
-use crate::output::recording::{Recording, Written};
 use crate::weave::deferred::Joiner;
 use crate::weave::mend::Mender;
 use crate::weave::order::Order;
@@ -21,32 +21,25 @@ const HOLD_BACK_NS: u64 = 40_000_000;
 /// Batches larger than this are not kept for reuse.
 const REUSED_BYTES_LIMIT: usize = 4 << 20;
 
-pub type Stages = Mender<ProcWitness, Joiner<Recording>>;
-
-#[derive(Clone, Copy, Default)]
-pub struct Progress {
-    pub written: Written,
-    pub bytes: u64,
-    pub has_failed: bool,
-}
+pub type Stages<O> = Mender<ProcWitness, Joiner<O>>;
 
 #[derive(Default)]
 struct Shared {
     backlog_bytes: AtomicUsize,
-    progress: Mutex<Progress>,
+    has_failed: AtomicBool,
 }
 
-pub struct Weaver {
+pub struct Weaver<O> {
     batches: Sender<Batch>,
     spent: Receiver<Batch>,
     shared: Arc<Shared>,
-    thread: JoinHandle<(Stages, u64)>,
+    thread: JoinHandle<(Stages<O>, u64)>,
 }
 
-impl Weaver {
+impl<O: Outlet> Weaver<O> {
     pub fn start(
         decoder: Decoder,
-        stages: Stages,
+        stages: Stages<O>,
         snapshots: Receiver<Snapshot>,
     ) -> io::Result<Self> {
         let ((batches, incoming), (spend, spent)) = (mpsc::channel::<Batch>(), mpsc::channel());
@@ -56,8 +49,8 @@ impl Weaver {
         let thread = thread::Builder::new().name("perfweave-weave".into()).spawn(move || {
             for mut batch in incoming {
                 let bytes = batch.bytes();
-                *reported.progress.lock().unwrap_or_else(PoisonError::into_inner) =
-                    loom.weave(&mut batch);
+                loom.weave(&mut batch);
+                reported.has_failed.store(loom.stages.sink.sink.has_failed(), Ordering::Relaxed);
                 reported.backlog_bytes.fetch_sub(bytes, Ordering::Relaxed);
                 if bytes <= REUSED_BYTES_LIMIT {
                     batch.clear();
@@ -83,27 +76,26 @@ impl Weaver {
         self.shared.backlog_bytes.load(Ordering::Relaxed)
     }
 
-    pub fn progress(&self) -> Progress {
-        let progress = *self.shared.progress.lock().unwrap_or_else(PoisonError::into_inner);
-        Progress { has_failed: progress.has_failed || self.thread.is_finished(), ..progress }
+    pub fn has_failed(&self) -> bool {
+        self.shared.has_failed.load(Ordering::Relaxed) || self.thread.is_finished()
     }
 
     /// Waits for the backlog. Also returns how many events came too late to keep their time.
-    pub fn finish(self) -> (Stages, u64) {
+    pub fn finish(self) -> (Stages<O>, u64) {
         drop(self.batches);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 
-struct Loom {
+struct Loom<O> {
     decoder: Decoder,
     order: Order,
-    stages: Stages,
+    stages: Stages<O>,
     snapshots: Receiver<Snapshot>,
 }
 
-impl Loom {
-    fn weave(&mut self, batch: &mut Batch) -> Progress {
+impl<O: Outlet> Loom<O> {
+    fn weave(&mut self, batch: &mut Batch) {
         self.decoder.decode(batch, &mut self.order, &mut self.stages.witness);
         // A snapshot holds since before the recording, so it goes in as early as it still can.
         let time_ns = self.order.released_ns();
@@ -115,9 +107,8 @@ impl Loom {
         self.order.release(until_ns).for_each(|event| self.stages.push(event));
         self.stages.witness.forget_until(until_ns);
 
-        let recording = &mut self.stages.sink.sink;
-        recording.flush_if_stale();
-        let (written, bytes) = recording.written();
-        Progress { written, bytes, has_failed: recording.has_failed() }
+        if batch.complete_ns != u64::MAX {
+            self.stages.sink.sink.catch_up(until_ns);
+        }
     }
 }

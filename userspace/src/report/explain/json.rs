@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::cli::words;
+use super::{Detail, Explained, Part};
 use crate::fact::CgroupFacts;
 use crate::report::blind_spots;
-use crate::report::explain::{Detail, Explained, Part};
+use crate::report::container::Container;
+use crate::report::words;
 use crate::saved::replay::Abilities;
 use crate::sched::{Cause, Thread};
 use crate::text::for_json;
@@ -26,6 +27,7 @@ fn path(cgroup: Option<&CgroupFacts>) -> Option<String> {
 }
 
 fn thread(thread: &Thread) -> Value {
+    let container = Container::of(thread.cgroup.as_ref().map_or(&[], |cgroup| &cgroup.path));
     json!({
         "tid": thread.tid,
         "comm": for_json(thread.comm.bytes()),
@@ -33,6 +35,8 @@ fn thread(thread: &Thread) -> Value {
         "policy": thread.facts.as_ref().map(|facts| facts.policy.name()),
         "priority": words::priority(thread),
         "cgroup": path(thread.cgroup.as_deref()),
+        "container": container.id,
+        "pod": container.pod,
     })
 }
 

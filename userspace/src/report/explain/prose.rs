@@ -1,15 +1,11 @@
 //! The delays in words.
 
-use std::io::{self, Write};
-
-use console::style;
-
-use crate::cli::words;
-use crate::report::explain::{Detail, Explained, Part};
-use crate::report::{CauseName, blind_spots};
+use super::{Detail, Explained, Part};
+use crate::report::CauseName;
+use crate::report::words;
 use crate::saved::replay::Abilities;
 use crate::sched::Cause;
-use crate::text::{Printable, count};
+use crate::text::{Printable, count, duration};
 
 /// At each level. JSON has them all.
 const PARTS_SHOWN: usize = 6;
@@ -33,38 +29,33 @@ struct Printer {
     abilities: Abilities,
 }
 
-pub fn print(delays: &[Explained], abilities: Abilities, includes_blocks: bool) -> io::Result<()> {
-    let (mut out, columns) = (io::stdout().lock(), words::columns());
-    if delays.is_empty() {
-        writeln!(out, "No delay matches.")?;
+/// A heading, then the parts, indented by their depth.
+pub fn lines(delay: &Explained, abilities: Abilities) -> Vec<String> {
+    let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), abilities };
+    printer.delay(delay);
+    printer.lines
+}
+
+/// The delay and its largest cause, in one sentence.
+pub fn sentence(delay: &Explained) -> String {
+    let (name, whole_ns) = (words::thread(&delay.thread), delay.duration_ns());
+    let ending = if delay.is_cut_short { " or more" } else { "" };
+    let start = format!("{name} waited {}{ending}", duration(whole_ns));
+    let Some(Part { ns, detail: Detail::Waited { cause, cpu }, stack, .. }) =
+        delay.parts.iter().max_by_key(|part| part.ns)
+    else {
+        return start;
+    };
+    let (percent, what) =
+        (u128::from(*ns) * 100 / u128::from(whole_ns.max(1)), words::cause(cause));
+    let place =
+        stack.first().map_or(String::new(), |name| format!(" in {}", Printable(name.as_bytes())));
+    match cause {
+        Cause::Task(_) | Cause::Interrupt { .. } => {
+            format!("{start}, {percent}% of it on CPU {cpu} behind {what}{place}")
+        }
+        _ => format!("{start}, {percent}% of it {what}"),
     }
-    for (index, delay) in delays.iter().enumerate() {
-        let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), abilities };
-        printer.delay(delay);
-        writeln!(
-            out,
-            "{}{}",
-            if index > 0 { "\n" } else { "" },
-            style(words::fitted(&printer.lines[0], columns)).bold()
-        )?;
-        printer.lines[1..]
-            .iter()
-            .try_for_each(|line| writeln!(out, "{}", words::fitted(line, columns)))?;
-    }
-    let mut spots = blind_spots(abilities);
-    spots.extend(
-        (includes_blocks && !abilities.has_block_stacks)
-            .then_some("where threads blocked (use perfweave record --off-cpu)"),
-    );
-    for (index, spot) in spots.iter().enumerate() {
-        writeln!(
-            out,
-            "{}{}",
-            if index == 0 { "\n" } else { "" },
-            style(format!("Not shown: {spot}")).dim()
-        )?;
-    }
-    Ok(())
 }
 
 impl Printer {

@@ -1,0 +1,114 @@
+//! `watch` among Prometheus and systemd, which are the judges.
+
+use std::process::Command;
+
+use serde_json::Value;
+use xtask::shell::{Run as _, workspace};
+use xtask::tools::packaged;
+
+use crate::support::{Place, Run, assert_contains, metric, run};
+
+const CONTAINER: &str = "3f1c9a7be2d04c58a6b1e9f07d2c4a8b5e6f1029384756abcdef0123456789ab";
+
+#[test]
+fn prometheus_scrapes_two_watchers_and_answers_a_p99_query() {
+    let (launcher, root) = packaged("prometheus", "prometheus").unwrap();
+    let run = Run::new().with_program("prometheus", &launcher, &root, Place::Anywhere).then(Place::Anywhere, &format!(r#"
+        make_cgroup 'odd"\name'; mkdir "$cgroup/docker-{CONTAINER}.scope"
+        watch --threshold 1h; first=$metrics; mv log first.log
+        watch --threshold 1h
+        background work_a name:victim cpu:0 "join:$cgroup/docker-{CONTAINER}.scope" tick:100000
+        background sh -c 'for burst in $(seq 300); do work_b cpu:0 fifo:10 burn:20; sleep 0.1; done'
+        targets=$(echo "$first, $metrics" | sed 's,http://\([^/]*\)/metrics,"\1",g')
+        echo "scrape_configs: [{{job_name: fleet, scrape_interval: 1s, static_configs: [{{targets: [$targets]}}]}}]" >prometheus.yml
+        background ./prometheus --config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address=127.0.0.1:0 2>prometheus.log
+        await_line prometheus.log 'ready to receive'
+        query="http://$(sed -n 's/.*Listening on.*address=//p' prometheus.log)/api/v1/query"
+        for try in $(seq 200); do
+            fetch $query --post-data 'query=count(count_over_time(up[1m]) >= 3) == 2' | grep -q '"value"' && break
+            sleep 0.3
+        done
+        fetch $query --post-data 'query=min_over_time(up[1m])' >up
+        fetch $query --post-data 'query=histogram_quantile(0.99, sum by (le, cgroup) (rate(perfweave_cgroup_wait_seconds_bucket{{container_id="{CONTAINER}"}}[1m])))' >p99
+        fetch $metrics >metrics
+        kill -USR2 $recorder; await_line log ^Saved"#));
+    let results = |name| {
+        serde_json::from_str::<Value>(&run.text(name)).unwrap()["data"]["result"]
+            .as_array()
+            .unwrap()
+            .clone()
+    };
+    assert_eq!(
+        results("up").iter().map(|series| &series["value"][1]).collect::<Vec<_>>(),
+        ["1", "1"]
+    );
+    let [p99] = &results("p99")[..] else { panic!("{}", run.text("p99")) };
+    assert_contains(p99["metric"]["cgroup"].as_str().unwrap(), r#"odd"\x5cname/docker-"#);
+    let seconds: f64 = p99["value"][1].as_str().unwrap().parse().unwrap();
+    assert!((0.01..0.1).contains(&seconds), "bursts of 20 ms, and a p99 of {seconds} s");
+
+    let metrics = run.text("metrics");
+    assert!(metric(&metrics, r#"wait_cause_seconds_total{cause="task"}"#) > 0.1);
+    assert!(
+        metric(&metrics, "cpu_seconds_total") > 0.0
+            && metric(&metrics, "resident_memory_bytes") > 1e6
+    );
+    let incident = &run.timestamped("incidents")[0];
+    let table = run.perfweave(&format!("latency --by cgroup --comm victim -i {incident}"));
+    assert_contains(&table, &format!("container {CONTAINER:.12} "));
+}
+
+#[test]
+fn clients_that_stall_or_babble_hold_up_nothing() {
+    let run = run(r#"
+        watch --threshold 1h --after 0
+        port=${metrics##*:}; port=${port%/*}
+        mkfifo silence; exec 3<>silence
+        for client in $(seq 40); do background sh -c "exec busybox nc 127.0.0.1 $port <silence"; done
+        head -c 1000000 /dev/urandom | busybox nc 127.0.0.1 $port >/dev/null || true
+        printf 'GET /etc/passwd HTTP/1.1\r\n\r\n' | busybox nc 127.0.0.1 $port >answer
+        work_a cpu:0 pingpong:5000
+        kill -USR2 $recorder; await_line log ^Saved
+        fetch $metrics >metrics
+        stop"#);
+    let metrics = run.text("metrics");
+    assert_contains(&run.text("answer"), "404 Not Found");
+    assert_contains(&run.text("log"), "http://127.0.0.1:");
+    assert!(metric(&metrics, "events_total") > 10_000.0 && metrics.ends_with("# EOF\n"));
+    assert_eq!(metric(&metrics, r#"lost_records_total{lane="scheduler"}"#), 0.0);
+}
+
+#[test]
+fn promtool_accepts_the_alert_rules_and_sees_them_fire() {
+    let promtool = packaged("prometheus", "promtool").unwrap().0;
+    for arguments in
+        [["check", "rules", "packaging/alerts.yml"], ["test", "rules", "tests/alerts.yml"]]
+    {
+        Command::new(&promtool).args(arguments).current_dir(workspace()).run().unwrap();
+    }
+}
+
+#[test]
+fn systemd_accepts_the_unit_and_rates_it_safe() {
+    let (run, (analyze, root)) = (Run::new(), packaged("systemd", "systemd-analyze").unwrap());
+    let unit = std::fs::read_to_string(workspace().join("packaging/perfweave.service")).unwrap();
+    let path = run.path("perfweave.service");
+    std::fs::write(&path, unit.replace("/usr/bin/perfweave", run.program().to_str().unwrap()))
+        .unwrap();
+    for arguments in
+        ["verify --man=no --recursive-errors=no", "security --offline=yes --threshold=30"]
+    {
+        let mut command = Command::new(&analyze);
+        command
+            .args(arguments.split(' '))
+            .arg(&path)
+            .env("SYSTEMD_UNIT_PATH", root.join("usr/lib/systemd/system"));
+        let output = command.output().unwrap();
+        let [printed, complaints] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        assert!(
+            output.status.success() && !complaints.contains("perfweave"),
+            "{printed}{complaints}"
+        );
+    }
+}

@@ -1,0 +1,49 @@
+use serde_json::Value;
+
+use crate::support::perf::VERSIONS;
+use crate::support::{Place, assert_contains, run};
+
+#[test]
+fn one_spike_in_quiet_seconds_is_one_incident_that_outlives_its_culprit() {
+    // An emulator causes delays of its own.
+    let spike_ms = if Place::Anywhere.kernel().is_some() { 300 } else { 30 };
+    let run = run(&format!(
+        "
+        background work_a name:victim cpu:0 fifo:5 touch:ready tick:100000
+        await ready; cp $BIN/work_b culprit
+        watch --comm victim --threshold {}ms --cooldown 0 --before 1s -F 997
+        sleep 1.5
+        ls -A incidents .debug >written 2>/dev/null || true
+        ./culprit cpu:0 sleep:300 fifo:10 burn:{spike_ms}; rm culprit
+        await_line log ^Saved; sleep 1
+        stop",
+        spike_ms * 2 / 3
+    ));
+    assert_eq!(run.text("written").trim(), "incidents:", "nothing is written while all is well");
+    let [file] = &run.timestamped("incidents")[..] else { panic!("{}", run.text("log")) };
+    assert_eq!(run.path("incidents").read_dir().unwrap().count(), 2);
+    assert_contains(&run.text("log"), "on CPU 0 behind culprit/");
+
+    let report: Value = serde_json::from_str(&run.text(&format!("{file}.json"))).unwrap();
+    assert_eq!(report["delays"], run.json(&format!("explain --comm victim -i {file}"))["delays"]);
+    let (delay, incident) = (&report["delays"][0], &report["incident"]);
+    let (part, number) = (&delay["parts"][0], |value: &Value| value.as_u64().unwrap());
+    assert_eq!((&part["comm"], &part["stack"][0]), (&"culprit".into(), &"burn".into()));
+    assert!(number(&part["ns"]) * 10 >= number(&delay["duration_ns"]) * 9);
+    let window = number(&incident["start_ns"])..=number(&incident["end_ns"]);
+    assert_eq!(window.end() - window.start(), 1_500_000_000);
+
+    for version in VERSIONS {
+        let samples = run.samples_in(version, file);
+        assert!(
+            samples
+                .iter()
+                .all(|sample| window.contains(&sample.time_ns) && !sample.comm.starts_with(':'))
+        );
+        let burning = samples.iter().filter(|sample| {
+            sample.comm == "culprit" && sample.has_frame("burn") && sample.has_frame("step")
+        });
+        assert!(burning.count() >= 10, "perf {version}");
+    }
+    assert_contains(&run.perf("6.12", &format!("sched timehist -i {file}")), "culprit[");
+}

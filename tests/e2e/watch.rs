@@ -1,0 +1,121 @@
+//! `watch` at its limits.
+
+use serde_json::Value;
+
+use crate::support::{Run, assert_contains, metric, run, run_in_guest};
+
+fn reports(run: &Run) -> Vec<Value> {
+    let read = |file: &String| serde_json::from_str(&run.text(&format!("{file}.json"))).unwrap();
+    run.timestamped("incidents").iter().map(read).collect()
+}
+
+#[test]
+fn a_starving_thread_fires_before_it_runs_and_the_next_is_only_counted() {
+    let run = run("
+        make_cgroup watched
+        background work_a name:victim cpu:0 join:$cgroup touch:ready tick:100000
+        background work_a name:unwatched cpu:0 fifo:5 tick:100000
+        await ready
+        watch -G $cgroup --threshold 200ms --after 100ms
+        sleep 0.3
+        work_b name:hog cpu:0 fifo:10 burn:600
+        await_line log ^Saved
+        sleep 1; work_b name:hog cpu:0 fifo:10 burn:300; sleep 0.5
+        fetch $metrics >metrics
+        stop");
+    let [report] = &reports(&run)[..] else { panic!("{}", run.text("log")) };
+    let delay = &report["delays"][0];
+    assert_eq!((&delay["comm"], &delay["cut_short"]), (&"victim".into(), &true.into()));
+    assert_eq!(delay["parts"][0]["comm"], "hog");
+    assert_contains(&run.text("log"), " or more, ");
+    assert_eq!(metric(&run.text("metrics"), "long_waits_total"), 2.0);
+    assert_eq!(metric(&run.text("metrics"), r#"skipped_incidents_total{reason="cooldown"}"#), 1.0);
+}
+
+#[test]
+fn the_oldest_incidents_make_room_and_nothing_else_does() {
+    let run = run("
+        mkdir incidents
+        for name in perf.data.2001010100000000 perf.data.2001010100000000.json notes; do head -c 2000000 /dev/zero >incidents/$name; done
+        touch incidents/.perfweave-incident-left
+        watch --threshold 1h --max-disk 1M --after 0
+        for turn in 1 2 3 4; do
+            work_a cpu:0 pingpong:5000
+            kill -USR2 $recorder
+            until [ $(grep -c ^Saved log) = $turn ]; do kill -0 $recorder; sleep 0.05; done
+        done
+        stop");
+    let ours = &run.timestamped("incidents")[1..];
+    let bytes = |name: &str| run.path(name).metadata().unwrap().len();
+    assert!(
+        ours.iter().map(|file| bytes(file) + bytes(&format!("{file}.json"))).sum::<u64>()
+            <= 1 << 20
+    );
+    assert_contains(
+        run.text("log").lines().rfind(|line| line.starts_with("Saved")).unwrap(),
+        ours.last().unwrap(),
+    );
+    assert_contains(&run.text(&format!("{}.json", ours[0])), r#""shortened": true"#);
+    assert_eq!(run.path("incidents").read_dir().unwrap().count(), 3 + 2 * ours.len());
+    assert!(!run.samples_in("6.1", &ours[0]).is_empty());
+}
+
+#[test]
+fn a_full_disk_is_reported_and_watching_goes_on() {
+    let run = run("
+        mkdir incidents; mount -t tmpfs -o size=8M full incidents; cleanup='umount incidents'
+        cat /dev/zero >incidents/filler || true
+        watch --threshold 1h --before 200ms --after 0
+        kill -USR2 $recorder; await_line log 'disk is full'
+        rm incidents/filler; ls -A incidents >left
+        kill -USR2 $recorder; await_line log ^Saved
+        fetch $metrics >metrics
+        stop");
+    assert_eq!(run.text("left"), "");
+    assert_eq!(metric(&run.text("metrics"), r#"skipped_incidents_total{reason="disk"}"#), 1.0);
+    assert_eq!(metric(&run.text("metrics"), r#"incidents_total{trigger="signal"}"#), 1.0);
+}
+
+#[test]
+fn a_storm_sheds_detail_in_recorded_steps_within_the_limit() {
+    let run = run("
+        watch --threshold 1h --max-memory 40M --before 1m --after 0
+        background work_a cpu:0 pingpong:1000000000
+        until fetch $metrics | grep -q '^perfweave_shedding_step 2'; do sleep 0.2; done
+        sleep 1; kill -USR2 $recorder; await_line log ^Saved
+        awk '/VmHWM/ { print $2 }' /proc/$recorder/status >peak
+        stop");
+    assert_contains(&run.text("log"), "shedding ");
+    let (incident, file) = (&reports(&run)[0]["incident"], &run.timestamped("incidents")[0]);
+    let gaps =
+        run.samples_in("6.1", file).into_iter().filter(|sample| sample.field("lane") == "shed");
+    let shed: u64 = gaps.map(|gap| gap.field("lost").parse::<u64>().unwrap()).sum();
+    assert!(
+        shed > 0 && incident["shed_wakeups"] == shed && incident["shortened"] == true,
+        "{incident}"
+    );
+    assert!(run.numbers("peak")[0] < 40 << 10, "{} KiB", run.text("peak"));
+}
+
+#[test]
+fn no_program_or_map_outlives_the_watcher() {
+    let run = run_in_guest(
+        "
+        for signal in TERM KILL; do
+            work_a bpf:before$signal
+            watch; work_a bpf:during$signal
+            stop $signal || recorder=
+            for try in $(seq 100); do
+                work_a bpf:after$signal
+                if cmp -s before$signal after$signal; then break; fi
+                sleep 0.1
+            done
+        done",
+    );
+    for signal in ["TERM", "KILL"] {
+        let [before, during, after] =
+            ["before", "during", "after"].map(|when| run.numbers(&format!("{when}{signal}")));
+        assert!(during[0] > before[0] && during[1] > before[1]);
+        assert_eq!(after, before);
+    }
+}

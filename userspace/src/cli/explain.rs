@@ -1,0 +1,84 @@
+use std::io::{self, Write};
+
+use anyhow::Result;
+use console::style;
+
+use super::filter::FilterArguments;
+use super::{FINE, Input, SymbolArguments, print_json, terminal, values};
+use crate::report::blind_spots;
+use crate::report::explain::{Explained, Question, explain, json, prose};
+use crate::saved::replay::{Abilities, Replay};
+
+const EXAMPLES: &str = "\
+Examples:
+  perfweave explain                          the worst delays in the recording
+  perfweave explain -t 1234 --worst 1
+  perfweave explain --comm worker --blocked  who it was waiting for, and what held them up";
+
+/// Split the worst delays among their causes
+///
+/// A delay runs from a thread's wake-up or preemption until it is on a CPU. Its parts add up to it
+/// exactly.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// How many delays to explain
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = values::positive::<usize>)]
+    worst: usize,
+    /// Count the block before each delay too, and follow who ended it; timed sleeps do not count
+    #[arg(long)]
+    blocked: bool,
+    /// Print every part as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    symbols: SymbolArguments,
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        let file = self.input.open()?;
+        let replay = Replay::new(&file)?;
+        let mut symbols = self.symbols.of(&file);
+        let question = Question {
+            filter: self.filter.filter(),
+            worst: self.worst,
+            includes_blocks: self.blocked,
+        };
+        let delays = explain(&replay, &question, &mut symbols)?;
+        if self.json {
+            print_json(&json::report(&delays, replay.abilities))?;
+        } else {
+            print(&delays, replay.abilities, self.blocked)?;
+        }
+        Ok(FINE)
+    }
+}
+
+fn print(delays: &[Explained], abilities: Abilities, includes_blocks: bool) -> io::Result<()> {
+    let (mut out, columns) = (io::stdout().lock(), terminal::columns());
+    if delays.is_empty() {
+        writeln!(out, "No delay matches.")?;
+    }
+    for (index, delay) in delays.iter().enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        for (index, line) in prose::lines(delay, abilities).iter().enumerate() {
+            let line = style(terminal::fitted(line, columns));
+            writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+        }
+    }
+    let mut spots = blind_spots(abilities);
+    if includes_blocks && !abilities.has_block_stacks {
+        spots.push("where threads blocked (use perfweave record --off-cpu)");
+    }
+    if !spots.is_empty() {
+        writeln!(out)?;
+    }
+    spots.iter().try_for_each(|spot| writeln!(out, "{}", style(format!("Not shown: {spot}")).dim()))
+}

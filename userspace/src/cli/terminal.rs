@@ -1,0 +1,12 @@
+//! Fitting lines to the terminal.
+
+use console::{Term, truncate_str};
+
+/// The terminal's, or `None` where output goes elsewhere and no line need be cut.
+pub fn columns() -> Option<usize> {
+    Term::stdout().size_checked().map(|(_, columns)| usize::from(columns).max(60))
+}
+
+pub fn fitted(line: &str, columns: Option<usize>) -> String {
+    truncate_str(line.trim_end(), columns.unwrap_or(usize::MAX), "…").into_owned()
+}

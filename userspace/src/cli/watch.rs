@@ -1,0 +1,99 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::filter::ThreadArguments;
+use super::{CacheArguments, FINE, block_on, values};
+use crate::capture::target::Target;
+use crate::host::cgroup::Hierarchy;
+use crate::sys::duration_ns;
+use crate::text::Printable;
+use crate::watch::{self, Options, Rules};
+
+const EXAMPLES: &str = "\
+Examples:
+  perfweave watch --dir incidents                          any wait of 50 ms or more
+  perfweave watch --dir incidents --comm nginx --threshold 10ms
+  perfweave watch --dir incidents -G /system.slice --listen 9464";
+
+/// Keep the recent past in memory, and save it when a thread waits too long
+///
+/// Writes nothing while all is well. An incident is a perf.data of the whole machine, with the
+/// output of `explain --json` beside it. SIGUSR2 saves one too. The filters choose whose waits count.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The folder for incidents; it is made if it is missing
+    #[arg(long, value_name = "DIR")]
+    dir: PathBuf,
+    /// A wait for a CPU that is an incident
+    #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = values::duration)]
+    threshold: Duration,
+    /// How much to save from before the wait passed the threshold
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = values::duration_or_zero)]
+    before: Duration,
+    /// How much to save from after it
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = values::duration_or_zero)]
+    after: Duration,
+    /// How long after an incident further waits are only counted
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration_or_zero)]
+    cooldown: Duration,
+    /// The most that incidents take; the oldest are deleted
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::bytes)]
+    max_disk: u64,
+    /// The most memory to use, the kernel's rings included
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = values::bytes)]
+    max_memory: u64,
+    /// Serve OpenMetrics at /metrics; a bare port is on loopback
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    listen: Option<SocketAddr>,
+    /// Stack samples a second on each CPU
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = values::positive::<u64>)]
+    freq: u64,
+    /// Record the time of each hard and soft interrupt
+    #[arg(long)]
+    irq: bool,
+    /// Stop after this long, as in 90s or 1h
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    threads: ThreadArguments,
+    #[command(flatten)]
+    cache: CacheArguments,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        let filter = self.threads.filter();
+        Target::processes(filter.pids.clone())?;
+        Target::threads(filter.tids.clone())?;
+        for path in &filter.cgroups {
+            ensure!(
+                Hierarchy::of_cpu().is_some_and(|hierarchy| hierarchy.has(path)),
+                "the cpu controller has no cgroup {}; give -G a path that /proc/PID/cgroup shows",
+                Printable(path)
+            );
+        }
+        let rules = Rules {
+            filter,
+            threshold_ns: duration_ns(self.threshold),
+            before_ns: duration_ns(self.before),
+            after_ns: duration_ns(self.after),
+            cooldown_ns: duration_ns(self.cooldown),
+        };
+        let options = Options {
+            rules,
+            folder: self.dir,
+            max_disk_bytes: self.max_disk,
+            max_memory_bytes: self.max_memory,
+            listen: self.listen,
+            hertz: self.freq,
+            times_interrupts: self.irq,
+            duration: self.duration,
+            build_id_cache: self.cache.root(),
+        };
+        block_on(async { watch::run(&options).await.map(|()| FINE) })
+    }
+}

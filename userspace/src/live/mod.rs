@@ -1,0 +1,62 @@
+//! Runs capture and the weave, for `record` and for `watch`.
+//!
+//! ```text
+//! main thread    rings -> batches                 never waits for a disk or for /proc
+//! weave thread   decode -> order -> mend -> join -> outlet
+//! scan thread    /proc, once
+//! keep thread    binaries -> build-id cache
+//! ```
+
+pub mod plan;
+pub mod session;
+pub mod signals;
+mod weaver;
+
+use std::time::Duration;
+
+use crate::capture::sampling::{CallGraph, Rate};
+use crate::capture::target::Target;
+use crate::host::cpus::CpuSet;
+use crate::weave::Sink;
+
+/// What to capture.
+pub struct Capture {
+    pub target: Target,
+    pub only_target: bool,
+    /// `None` for all.
+    pub cpus: Option<CpuSet>,
+    pub event_names: Vec<String>,
+    /// Events that are not recorded, and each make a cue.
+    pub trigger_names: Vec<String>,
+    pub rate: Rate,
+    pub call_graph: Option<CallGraph>,
+    pub wants_samples: bool,
+    pub wants_scheduler: bool,
+    pub times_interrupts: bool,
+    /// The shortest block whose stacks are wanted.
+    pub off_cpu_min: Option<Duration>,
+    /// The size of each data ring; a power of two.
+    pub ring_bytes: Option<usize>,
+    pub budget: Budget,
+}
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// For the rings of one kind, on all CPUs together.
+    pub rings_bytes: usize,
+    /// Past this much unwoven data, the data rings are left to overflow, and past twice it all are.
+    pub backlog_bytes: usize,
+    /// The longest between two passes over the rings.
+    pub tick: Duration,
+    /// Whether start-up overlaps its steps, and so their memory.
+    pub starts_quickly: bool,
+}
+
+/// Where the woven stream ends up.
+pub trait Outlet: Sink + Send + 'static {
+    /// Called after each batch: nothing older than `time_ns` is still to come, stragglers apart.
+    fn catch_up(&mut self, time_ns: u64);
+
+    /// Whether there is no use in going on.
+    fn has_failed(&self) -> bool;
+}

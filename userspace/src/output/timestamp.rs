@@ -1,0 +1,44 @@
+//! File names as perf makes them: `NAME.YYYYMMDDhhmmsscc`, in local time.
+
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+const HUNDREDTH_NS: u64 = 10_000_000;
+const DIGITS: usize = 16;
+
+pub struct Timestamps {
+    stem: PathBuf,
+    last_hundredths: u64,
+}
+
+impl Timestamps {
+    pub fn after(stem: &Path) -> Self {
+        Self { stem: stem.to_owned(), last_hundredths: 0 }
+    }
+
+    /// A name that no file has, and that this has not given before.
+    pub fn next(&mut self, wall_ns: u64) -> PathBuf {
+        self.last_hundredths = self.last_hundredths.max((wall_ns / HUNDREDTH_NS).saturating_sub(1));
+        loop {
+            self.last_hundredths += 1;
+            let second = Timestamp::from_second((self.last_hundredths / 100) as i64);
+            let local = second.unwrap_or_default().to_zoned_datetime(TimeZone::system());
+            let suffix =
+                format!("{}{:02}", local.strftime("%Y%m%d%H%M%S"), self.last_hundredths % 100);
+            let name = self.stem.with_added_extension(suffix);
+            if name.symlink_metadata().is_err() {
+                return name;
+            }
+        }
+    }
+
+    /// Whether the name is of the kind that this gives.
+    pub fn could_give(&self, path: &Path) -> bool {
+        let suffix = path.extension().unwrap_or_default().as_encoded_bytes();
+        path.with_extension("") == self.stem
+            && suffix.len() == DIGITS
+            && suffix.iter().all(u8::is_ascii_digit)
+    }
+}

@@ -1,0 +1,191 @@
+//! The outlet of a recording: one file, or one after another.
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+
+use super::Options;
+use super::rotation::{Schedule, Shelf};
+use super::summary::{Meter, unwritable};
+use crate::binaries::cache::BuildIdCache;
+use crate::binaries::keeper::Keeper;
+use crate::event::{Body, Event, Mapping};
+use crate::format::writer::Style;
+use crate::live::Outlet;
+use crate::live::session::Start;
+use crate::output::destination::Destination;
+use crate::output::recording::{Opening, Recording, Written};
+use crate::output::waits::Waiter;
+use crate::text::Printable;
+use crate::weave::Sink;
+use crate::weave::ledger::Ledger;
+use crate::weave::tasks::TaskTable;
+
+/// The finished files, together.
+#[derive(Default)]
+pub struct Totals {
+    pub files: u64,
+    pub bytes: u64,
+    pub written: Written,
+    /// The name of the last.
+    pub path: PathBuf,
+    /// The error that cut the last short.
+    pub failure: Option<io::Error>,
+    pub waiters: Vec<Waiter>,
+    /// Why each binary that could not be copied was not.
+    pub uncopied: Vec<String>,
+}
+
+pub struct Files {
+    recording: Recording,
+    rotation: Option<Box<Rotation>>,
+    output: PathBuf,
+    totals: Totals,
+    meter: Meter,
+}
+
+struct Rotation {
+    schedule: Schedule,
+    shelf: Shelf,
+    ledger: Ledger,
+    opening: Opening,
+    keeper: Keeper,
+    /// The size of a file with nothing in it, which does not count towards a limit.
+    empty_bytes: u64,
+    /// The file in hand is then the last.
+    failure: Option<anyhow::Error>,
+}
+
+impl Files {
+    pub fn open(
+        start: Start,
+        options: &Options,
+        destination: &Destination,
+        meter: Meter,
+    ) -> Result<Self> {
+        let keeper = Keeper::start(options.build_id_cache.clone().map(BuildIdCache::new))?;
+        keeper.keep_kernel(start.kallsyms);
+        let style = Style { is_pipe: destination.is_pipe, is_compressed: options.is_compressed };
+        let opening = Opening { style, ..start.opening };
+        let recording = Recording::start(destination.file()?, &opening, &keeper, start.time_ns)
+            .map_err(|error| unwritable(&options.output, &error))?;
+        let rotation = options.rotation.map(|policy| {
+            Box::new(Rotation {
+                schedule: Schedule::new(policy.limit, start.time_ns),
+                shelf: Shelf::new(&options.output, policy.max_files),
+                ledger: Ledger::new(opening.catalog.attrs()),
+                opening,
+                keeper,
+                empty_bytes: recording.bytes_so_far(),
+                failure: None,
+            })
+        });
+        Ok(Self {
+            recording,
+            rotation,
+            output: options.output.clone(),
+            totals: Totals::default(),
+            meter,
+        })
+    }
+
+    #[inline]
+    fn rotate_if_due(&mut self, time_ns: u64) {
+        let Some(rotation) = &self.rotation else { return };
+        let data_bytes = self.recording.bytes_so_far().saturating_sub(rotation.empty_bytes);
+        if let Some(seam_ns) = rotation.schedule.due(time_ns, data_bytes)
+            && !self.has_failed()
+            && let Some(mut rotation) = self.rotation.take()
+        {
+            rotation.failure = self.rotate(&mut rotation, seam_ns).err();
+            self.rotation = Some(rotation);
+        }
+    }
+
+    #[cold]
+    fn rotate(&mut self, rotation: &mut Rotation, seam_ns: u64) -> Result<()> {
+        // Until the next file is there, a failure leaves this one to be finished as usual.
+        let destination = Destination::open(&self.output)?;
+        let mut next =
+            Recording::start(destination.file()?, &rotation.opening, &rotation.keeper, seam_ns)
+                .map_err(|error| unwritable(&self.output, &error))?;
+        next.waits = std::mem::take(&mut self.recording.waits);
+        let finished = std::mem::replace(&mut self.recording, next);
+        let closed = self.totals.add(finished, seam_ns, rotation.ledger.tasks());
+        let name = rotation.shelf.put_away(&self.output);
+        rotation.schedule.begin_file(seam_ns);
+        rotation.ledger.begin_file(seam_ns, &mut self.recording);
+        destination.put_in_place()?;
+        let bytes = closed.map_err(|error| unwritable(&self.output, &error))?;
+        self.meter.say(&format!("Wrote {} ({})", Printable::path(&name?), HumanBytes(bytes)));
+        Ok(())
+    }
+
+    pub fn finish(mut self, end_ns: u64, tasks: &TaskTable) -> Result<Totals> {
+        self.totals.waiters = self.recording.waits.take_longest();
+        self.totals
+            .add(self.recording, end_ns, tasks)
+            .map_err(|error| unwritable(&self.output, &error))?;
+        self.totals.path = match &mut self.rotation {
+            Some(rotation) => rotation.shelf.put_away(&self.output)?,
+            None => self.output,
+        };
+        self.rotation.and_then(|rotation| rotation.failure).map_or(Ok(self.totals), Err)
+    }
+}
+
+impl Totals {
+    /// Finishes a file, and returns its size.
+    fn add(&mut self, recording: Recording, end_ns: u64, tasks: &TaskTable) -> io::Result<u64> {
+        let (file, uncopied) = recording.finish(end_ns, tasks)?;
+        (self.files, self.bytes) = (self.files + 1, self.bytes + file.bytes);
+        self.written = self.written.plus(file.mark);
+        self.failure = self.failure.take().or(file.failure);
+        if !uncopied.is_empty() {
+            self.uncopied = uncopied;
+        }
+        Ok(file.bytes)
+    }
+}
+
+impl Sink for Files {
+    #[inline]
+    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+        self.rotate_if_due(event.time_ns);
+        match (&mut self.rotation, &event.body) {
+            (None, _) => self.recording.accept(event, tasks),
+            (Some(rotation), &Body::Cue(cue)) => rotation.schedule.cue(cue, event.time_ns),
+            (Some(rotation), _) => rotation.ledger.pass(event, &mut self.recording),
+        }
+    }
+
+    #[inline]
+    fn note_hit(&mut self, mapping: &Mapping) {
+        // The ledger tells whichever file the sample ends up in.
+        if self.rotation.is_none() {
+            self.recording.note_hit(mapping);
+        }
+    }
+
+    fn expect_stragglers(&mut self, time_ns: Option<u64>) {
+        self.rotation.iter_mut().for_each(|rotation| rotation.ledger.oldest_straggler_ns = time_ns);
+        self.recording.expect_stragglers(time_ns);
+    }
+}
+
+impl Outlet for Files {
+    fn catch_up(&mut self, time_ns: u64) {
+        self.rotate_if_due(time_ns);
+        self.recording.flush_if_stale();
+        let (written, bytes) = self.recording.written();
+        self.meter.show(self.totals.written.plus(written), self.totals.bytes + bytes);
+    }
+
+    fn has_failed(&self) -> bool {
+        self.recording.has_failed()
+            || self.totals.failure.is_some()
+            || self.rotation.as_ref().is_some_and(|rotation| rotation.failure.is_some())
+    }
+}

@@ -1,0 +1,97 @@
+//! What the model knows of one thread.
+
+use std::sync::Arc;
+
+use super::{Interval, Kind, Observer, Thread, Wake};
+use crate::event::TaskState;
+use crate::fact::Throttle;
+use crate::format::side_band::Comm;
+
+pub enum State {
+    Running {
+        cpu: u32,
+    },
+    Blocked {
+        state: TaskState,
+        is_in_io: bool,
+    },
+    Runnable {
+        is_woken: bool,
+        is_throttled: bool,
+    },
+    Unknown,
+    /// Nothing of it has been seen yet, or it is one that the recording does not follow.
+    Unfollowed,
+}
+
+pub struct Entry {
+    pub thread: Arc<Thread>,
+    pub state: State,
+    pub since_ns: u64,
+    /// While it is runnable, each CPU that it has been queued on, and since when.
+    pub queues: Vec<(u64, u32)>,
+    pub throttle: Option<Arc<Throttle>>,
+    pub early_wake: Option<(u64, Wake)>,
+    pub is_bystander: bool,
+    pub has_switched: bool,
+}
+
+impl Entry {
+    pub fn new(serial: u64, tid: u32) -> Self {
+        let (comm, prio) = (Comm::default(), 120);
+        Self {
+            thread: Arc::new(Thread {
+                serial,
+                pid: None,
+                tid,
+                comm,
+                prio,
+                facts: None,
+                cgroup: None,
+            }),
+            state: State::Unfollowed,
+            since_ns: 0,
+            queues: Vec::new(),
+            throttle: None,
+            early_wake: None,
+            is_bystander: false,
+            has_switched: false,
+        }
+    }
+
+    #[inline]
+    pub fn may_be_queued(&self) -> bool {
+        match self.state {
+            State::Runnable { .. } => true,
+            State::Blocked { .. } => self.early_wake.is_some(),
+            _ => false,
+        }
+    }
+
+    #[inline]
+    pub fn close(
+        &mut self,
+        end_ns: u64,
+        kind: Kind,
+        is_cut_short: bool,
+        observer: &mut impl Observer,
+    ) {
+        if !matches!(self.state, State::Unfollowed) {
+            observer.interval(&Interval {
+                thread: &self.thread,
+                start_ns: self.since_ns,
+                end_ns,
+                kind,
+                is_cut_short,
+            });
+        }
+        self.since_ns = end_ns;
+    }
+
+    #[inline]
+    pub fn begin(&mut self, state: State, cpu: u32) {
+        self.state = state;
+        self.queues.clear();
+        self.queues.push((self.since_ns, cpu));
+    }
+}

@@ -1,0 +1,51 @@
+//! How `--max-memory` is divided.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
+
+use crate::host::cpus::CpuSet;
+use crate::live::Budget;
+use crate::live::plan::LEAST_RING_BYTES;
+
+/// The program, the probes' tables, the task tables, and the symbols of an incident.
+const FIXED_BYTES: u64 = 24 << 20;
+/// The least to divide among the rest. Start-up needs it for the kernel's BTF.
+const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
+/// Scheduler events, samples and the side-band each have a ring on every CPU.
+const RINGS_PER_CPU: u64 = 3;
+
+pub struct Shares {
+    pub capture: Budget,
+    pub flight_bytes: usize,
+    /// For the scheduler model's history of each CPU.
+    pub cpu_history_bytes: usize,
+}
+
+impl Shares {
+    pub fn of(max_bytes: u64) -> Result<Self> {
+        let cpus = u64::from(CpuSet::possible()?.span());
+        let fixed_bytes = FIXED_BYTES + cpus * RINGS_PER_CPU * LEAST_RING_BYTES as u64;
+        let least_bytes = (fixed_bytes + LEAST_DIVIDED_BYTES).next_multiple_of(1 << 20);
+        ensure!(
+            max_bytes >= least_bytes,
+            "{} is too little to watch this machine; give --max-memory {}M or more",
+            HumanBytes(max_bytes),
+            least_bytes >> 20
+        );
+        // Of 24 parts, four are rings, two the backlog, four the events being put in order, and two
+        // the model's.
+        let part = ((max_bytes - fixed_bytes) / 24) as usize;
+        Ok(Self {
+            capture: Budget {
+                rings_bytes: part,
+                backlog_bytes: part,
+                tick: Duration::from_millis(100),
+                starts_quickly: false,
+            },
+            flight_bytes: 12 * part,
+            cpu_history_bytes: 2 * part / cpus as usize,
+        })
+    }
+}

@@ -1,0 +1,202 @@
+//! The watcher's figures, and how they are written as OpenMetrics.
+
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::flight::Shedding;
+use super::waits::{BOUNDS_NS, Buckets, Totals};
+use crate::event::Lane;
+use crate::host::read_text;
+use crate::report::CauseName;
+use crate::report::container::Container;
+use crate::sys;
+use crate::text::Printable;
+
+/// What raised an incident.
+pub const TRIGGERS: [&str; 2] = ["wait", "signal"];
+
+/// Why there is no incident for something that asked for one.
+#[derive(Clone, Copy)]
+pub enum Skip {
+    Cooldown,
+    Busy,
+    Disk,
+}
+
+const SKIPS: [&str; 3] = ["cooldown", "busy", "disk"];
+
+#[derive(Clone, Default)]
+pub struct Counts {
+    pub waits: Totals,
+    pub events: u64,
+    pub lost: [u64; Lane::NAMES.len()],
+    pub long_waits: u64,
+    pub incidents: [u64; TRIGGERS.len()],
+    pub skipped: [u64; SKIPS.len()],
+    pub shedding: Shedding,
+    pub shed_wakeups: u64,
+    pub history_ns: u64,
+    pub buffer_bytes: u64,
+}
+
+/// Where the threads post their counts. It is locked only for as long as a copy takes.
+#[derive(Default)]
+pub struct Board(Mutex<Counts>);
+
+impl Board {
+    pub fn update<T>(&self, change: impl FnOnce(&mut Counts) -> T) -> T {
+        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.update(|counts| counts.clone())
+    }
+
+    pub fn exposition(&self) -> Result<String, fmt::Error> {
+        let (mut registry, mut out) = (Registry::with_prefix("perfweave"), String::new());
+        registry.register_collector(Box::new(self.counts()));
+        text::encode(&mut out, &registry).map(|()| out)
+    }
+}
+
+impl fmt::Debug for Counts {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Counts").finish_non_exhaustive()
+    }
+}
+
+fn seconds(ns: u64) -> f64 {
+    ns as f64 / 1e9
+}
+
+fn histogram(mut encoder: MetricEncoder, buckets: &Buckets) -> fmt::Result {
+    let bounds = BOUNDS_NS.map(seconds).into_iter().chain([f64::INFINITY]);
+    let counts: Vec<_> = bounds.zip(buckets.counts).collect();
+    encoder.encode_histogram::<NoLabelSet>(
+        seconds(buckets.sum_ns),
+        buckets.counts.iter().sum(),
+        &counts,
+        None,
+    )
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn gauge(&mut self, name: &str, help: &str, value: f64) -> fmt::Result {
+        self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: f64) -> fmt::Result {
+        let mut encoder = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        encoder.encode_counter::<NoLabelSet, _, u64>(&value, None)
+    }
+
+    fn counters<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        values: impl IntoIterator<Item = (&'a str, f64)>,
+    ) -> fmt::Result {
+        let mut encoder = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        values.into_iter().try_for_each(|(which, value)| {
+            encoder
+                .encode_family(&[(label, which)])?
+                .encode_counter::<NoLabelSet, _, u64>(&value, None)
+        })
+    }
+
+    fn waits(&mut self, waits: &Totals) -> fmt::Result {
+        let help = "Waits on a run queue, of every thread.";
+        histogram(
+            self.0.encode_descriptor("wait_seconds", help, None, MetricType::Histogram)?,
+            &waits.machine,
+        )?;
+
+        let help = "Waits on a run queue, by the thread's cgroup.";
+        let mut family =
+            self.0.encode_descriptor("cgroup_wait_seconds", help, None, MetricType::Histogram)?;
+        let known = waits.cgroups.iter().map(|waits| (&waits.cgroup.path[..], &waits.buckets));
+        for (path, buckets) in known.chain([(&b"other"[..], &waits.other_cgroups)]) {
+            let Container { id, pod } = Container::of(path);
+            // Backslashes are escaped too, or two paths could make one label.
+            let path = path.split(|&byte| byte == b'\\').map(|piece| Printable(piece).to_string());
+            let path = Some(path.collect::<Vec<_>>().join(r"\x5c"));
+            let labels = [("cgroup", path), ("container_id", id), ("pod_uid", pod)];
+            let labels: Vec<_> =
+                labels.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+            histogram(family.encode_family(&labels)?, buckets)?;
+        }
+
+        let causes = CauseName::OF_WAITS
+            .map(|(cause, name)| (name, seconds(waits.by_cause_ns[cause as usize])));
+        self.counters("wait_cause_seconds", "Time on a run queue, by cause.", "cause", causes)
+    }
+
+    fn own_cost(&mut self) -> fmt::Result {
+        let cpu_ns = sys::nanoseconds(clock_gettime(ClockId::ProcessCPUTime));
+        let pages = read_text("/proc/self/statm")
+            .and_then(|statm| statm.split(' ').nth(1)?.parse::<usize>().ok());
+        let resident_bytes = pages.unwrap_or(0) * rustix::param::page_size();
+        let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+        self.counter(
+            "cpu_seconds",
+            "CPU time of the watcher, without its probes.",
+            seconds(cpu_ns),
+        )?;
+        self.gauge("resident_memory_bytes", "Memory of the watcher.", resident_bytes as f64)?;
+        self.gauge("open_descriptors", "Descriptors of the watcher.", descriptors as f64)
+    }
+}
+
+impl Collector for Counts {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        fn named<const N: usize>(
+            names: [&str; N],
+            counts: [u64; N],
+        ) -> impl Iterator<Item = (&str, f64)> {
+            names.into_iter().zip(counts.map(|count| count as f64))
+        }
+        let mut page = Page(encoder);
+        page.waits(&self.waits)?;
+        page.counter(
+            "long_waits",
+            "Waits of watched threads that passed the threshold.",
+            self.long_waits as f64,
+        )?;
+        page.counters("incidents", "Incidents saved.", "trigger", named(TRIGGERS, self.incidents))?;
+        page.counters(
+            "skipped_incidents",
+            "Long waits and signals that no incident has.",
+            "reason",
+            named(SKIPS, self.skipped),
+        )?;
+        page.counter("events", "Switches, wake-ups and migrations.", self.events as f64)?;
+        page.counters(
+            "lost_records",
+            "Records that a full ring dropped.",
+            "lane",
+            named(Lane::NAMES, self.lost),
+        )?;
+        page.counter("shed_wakeups", "Wake-ups left out of the buffer.", self.shed_wakeups as f64)?;
+        page.gauge(
+            "shedding_step",
+            "0 keeps everything, 1 sheds wake-ups, 2 also history.",
+            f64::from(self.shedding as u8),
+        )?;
+        page.gauge(
+            "history_seconds",
+            "How far back the buffer reaches.",
+            seconds(self.history_ns),
+        )?;
+        page.gauge("buffer_bytes", "Memory of the buffer.", self.buffer_bytes as f64)?;
+        page.own_cost()
+    }
+}

@@ -1,0 +1,120 @@
+//! `perfweave watch`: a live session whose outlet is a flight recorder.
+//!
+//! ```text
+//!                ┌─► scheduler model ─► sentinel ─► when to save; metrics ─► server thread
+//! woven stream ──┤                         │
+//!                └─► flight buffer ─────► excerpt ─► saver thread ─► perf.data and its explanation
+//! ```
+
+mod flight;
+mod memory;
+mod metrics;
+mod saver;
+mod sentinel;
+mod server;
+mod store;
+mod waits;
+mod watcher;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::HumanCount;
+
+use crate::capture::sampling::{CallGraph, Rate};
+use crate::capture::target::Target;
+use crate::host::limits;
+use crate::live::Capture;
+use crate::live::plan::Plan;
+use crate::live::session::{self, Session};
+use crate::live::signals::Signals;
+use crate::report::Filter;
+use crate::sys;
+use crate::text::{Printable, count, duration, say};
+use memory::Shares;
+use metrics::Board;
+use saver::Saver;
+use store::Store;
+use watcher::Watcher;
+
+pub struct Options {
+    pub rules: Rules,
+    pub folder: PathBuf,
+    pub max_disk_bytes: u64,
+    pub max_memory_bytes: u64,
+    pub listen: Option<SocketAddr>,
+    pub hertz: u64,
+    pub times_interrupts: bool,
+    pub duration: Option<Duration>,
+    pub build_id_cache: Option<PathBuf>,
+}
+
+/// What is an incident, and how much of it is saved.
+#[derive(Clone)]
+pub struct Rules {
+    pub filter: Filter,
+    pub threshold_ns: u64,
+    pub before_ns: u64,
+    pub after_ns: u64,
+    pub cooldown_ns: u64,
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    sys::share_heap();
+    let mut signals = Signals::catch(true)?;
+    session::preflight(false)?;
+    limits::raise();
+    let shares = Shares::of(options.max_memory_bytes)?;
+    let capture = Capture {
+        // A culprit may be any task at all.
+        target: Target::Everything,
+        only_target: false,
+        cpus: None,
+        event_names: Vec::new(),
+        trigger_names: Vec::new(),
+        rate: Rate::Hertz(options.hertz),
+        call_graph: Some(CallGraph::FramePointers),
+        wants_samples: true,
+        wants_scheduler: true,
+        times_interrupts: options.times_interrupts,
+        off_cpu_min: None,
+        ring_bytes: None,
+        budget: shares.capture,
+    };
+    let plan = Plan::new(&capture)?;
+    let board = Arc::new(Board::default());
+    let address =
+        options.listen.map(|address| server::start(address, board.clone())).transpose()?;
+    let store = Store::open(&options.folder, options.max_disk_bytes)?;
+
+    let mut session = Session::start(&capture, &plan, |start| {
+        let attrs = start.opening.catalog.attrs();
+        let saver = Saver::start(start.opening, store, options, board.clone())?;
+        Ok(Watcher::new(options, &shares, attrs, start.time_ns, saver, board.clone()))
+    })?;
+    sys::trim_heap();
+    say!(
+        "Watching for waits of {} or more; incidents go to {}{}",
+        duration(options.rules.threshold_ns),
+        Printable::path(&options.folder),
+        address
+            .map_or(String::new(), |address| format!(", metrics are at http://{address}/metrics"))
+    );
+    session.run(&mut signals, options.duration, std::future::pending::<()>(), || true).await?;
+    let (end_ns, start_ns) = (session.stop(), session.start_ns);
+    let has_failed = session.finish().outlet.finish(end_ns);
+    ensure!(!has_failed, "incidents can no longer be saved");
+
+    let counts = board.counts();
+    say!(
+        "Watched {}: {}, {} lost, {} saved",
+        duration(end_ns - start_ns),
+        count(counts.events, "event"),
+        HumanCount(counts.lost.iter().sum()),
+        count(counts.incidents.iter().sum(), "incident")
+    );
+    Ok(())
+}

@@ -1,0 +1,300 @@
+//! Writes incidents and explains them, on a thread of its own, so that a slow disk holds up nothing.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::JoinHandle;
+
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::Options;
+use super::flight::Excerpt;
+use super::metrics::{Board, Skip, TRIGGERS};
+use super::sentinel::Alarm;
+use super::store::Store;
+use crate::binaries::cache::BuildIdCache;
+use crate::binaries::keeper::Keeper;
+use crate::event::{Body, Change, Event, Lane};
+use crate::host::kernel::Kallsyms;
+use crate::output::recording::{Opening, Recording};
+use crate::report::explain::{self, Question, prose};
+use crate::report::{Filter, words};
+use crate::saved::SavedFile;
+use crate::saved::replay::Replay;
+use crate::symbols::Symbols;
+use crate::sys;
+use crate::text::{Printable, say};
+
+/// The kernel's symbols and a few libraries.
+const LEAST_CACHE_BYTES: u64 = 64 << 20;
+const DELAYS_EXPLAINED: usize = 5;
+/// For the header, the descriptions of tasks and the report, until their size is known.
+const OVERHEAD_BYTES: u64 = 96 << 10;
+
+pub struct Incident {
+    pub alarm: Alarm,
+    /// The alarm's own, unless memory or the session ended first.
+    pub end_ns: u64,
+    pub excerpt: Excerpt,
+}
+
+pub struct Saver {
+    incidents: SyncSender<Incident>,
+    thread: JoinHandle<()>,
+}
+
+impl Saver {
+    pub fn start(
+        opening: Opening,
+        store: Store,
+        options: &Options,
+        board: Arc<Board>,
+    ) -> io::Result<Self> {
+        let cache = options.build_id_cache.clone().map(BuildIdCache::new);
+        let cache =
+            cache.map(|cache| cache.limited_to(options.max_disk_bytes.max(LEAST_CACHE_BYTES)));
+        let mut desk = Desk {
+            opening,
+            store,
+            keeper: Keeper::start(cache)?,
+            has_kept_kernel: false,
+            cache_root: options.build_id_cache.clone().unwrap_or_else(BuildIdCache::default_root),
+            filter: options.rules.filter.clone(),
+        };
+        let (incidents, incoming) = mpsc::sync_channel::<Incident>(2);
+        let thread =
+            std::thread::Builder::new().name("perfweave-save".into()).spawn(move || {
+                for incident in incoming {
+                    let trigger = usize::from(incident.alarm.thread.is_none());
+                    match desk.save(incident, TRIGGERS[trigger]) {
+                        Ok(line) => {
+                            board.update(|counts| counts.incidents[trigger] += 1);
+                            say!("{line}");
+                        }
+                        Err(error) => {
+                            board.update(|counts| counts.skipped[Skip::Disk as usize] += 1);
+                            let is_full = error.downcast_ref().is_some_and(|error: &io::Error| {
+                                error.kind() == io::ErrorKind::StorageFull
+                            });
+                            let problem = if is_full {
+                                "the disk is full; free some space, or lower --max-disk".to_owned()
+                            } else {
+                                format!("{error:#}")
+                            };
+                            say!(
+                                "perfweave: an incident was not saved: {problem}. Watching goes on."
+                            );
+                        }
+                    }
+                    sys::trim_heap();
+                }
+            })?;
+        Ok(Self { incidents, thread })
+    }
+
+    /// Returns false if too many are waiting already.
+    pub fn offer(&self, incident: Incident) -> bool {
+        self.incidents.try_send(incident).is_ok()
+    }
+
+    pub fn insist(&self, incident: Incident) {
+        let _ = self.incidents.send(incident);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    /// Waits for all to be saved. Returns whether the thread had failed.
+    pub fn finish(self) -> bool {
+        drop(self.incidents);
+        self.thread.join().is_err()
+    }
+}
+
+struct Desk {
+    opening: Opening,
+    store: Store,
+    keeper: Keeper,
+    has_kept_kernel: bool,
+    cache_root: PathBuf,
+    filter: Filter,
+}
+
+/// A recording that has yet to get its name.
+struct Draft {
+    file: NamedTempFile,
+    bytes: u64,
+    lost: u64,
+    shed_wakeups: u64,
+}
+
+impl Desk {
+    /// Returns the line for the log.
+    fn save(
+        &mut self,
+        Incident { alarm, end_ns, excerpt }: Incident,
+        trigger: &str,
+    ) -> Result<String> {
+        let wall_ns =
+            sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(alarm.time_ns));
+        let held = alarm.window.start.max(excerpt.start_ns).min(end_ns)..end_ns;
+        let (window, likely_bytes) = fit(&excerpt, held, &alarm, self.store.limit_bytes);
+        self.store.make_room(likely_bytes)?;
+        let draft = self.write(excerpt, &window)?;
+        let (explanation, cause) = self.explain(&draft, &alarm)?;
+
+        let mut report = json!({ "incident": {
+            "recorder": "perfweave watch",
+            "trigger": trigger,
+            "tid": alarm.thread.as_ref().map(|thread| thread.tid),
+            "time": humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + std::time::Duration::from_nanos(wall_ns)).to_string(),
+            "time_ns": alarm.time_ns,
+            "start_ns": window.start,
+            "end_ns": window.end,
+            "shortened": window != alarm.window,
+            "shed_wakeups": draft.shed_wakeups,
+            "lost": draft.lost,
+        }});
+        for (key, value) in explanation.as_object().into_iter().flatten() {
+            report[key] = value.clone();
+        }
+        let text = serde_json::to_string_pretty(&report)? + "\n";
+        let bytes = draft.bytes + text.len() as u64;
+        ensure!(
+            bytes <= self.store.limit_bytes,
+            "the least that shows it takes {}; raise --max-disk",
+            HumanBytes(bytes)
+        );
+        self.store.make_room(bytes)?;
+        let mut report = self.store.draft()?;
+        report.as_file_mut().write_all(text.as_bytes())?;
+        let path = self.store.publish(draft.file, report, wall_ns)?;
+        let asked = if alarm.thread.is_none() { " on SIGUSR2" } else { "" };
+        Ok(format!("Saved {}{asked}: {cause}", Printable::path(&path)))
+    }
+
+    fn write(
+        &mut self,
+        Excerpt { mut ledger, chunks, .. }: Excerpt,
+        window: &Range<u64>,
+    ) -> io::Result<Draft> {
+        if !std::mem::replace(&mut self.has_kept_kernel, true) {
+            self.keeper.keep_kernel(Kallsyms::read());
+        }
+        let file = self.store.draft()?;
+        let mut recording = Recording::start(
+            file.as_file().try_clone()?,
+            &self.opening,
+            &self.keeper,
+            window.start,
+        )?;
+        let (mut has_begun, mut shed_wakeups) = (false, 0);
+        // Each chunk is let go as soon as it is written.
+        for chunk in chunks {
+            for event in chunk.events.iter().take_while(|event| event.time_ns < window.end) {
+                if event.time_ns < window.start {
+                    ledger.note(event);
+                    continue;
+                }
+                if !std::mem::replace(&mut has_begun, true) {
+                    ledger.begin_file(window.start, &mut recording);
+                }
+                if let Body::Gap(gap) = event.body
+                    && gap.lane == Lane::Shed
+                {
+                    shed_wakeups += gap.lost;
+                }
+                ledger.pass(event.clone(), &mut recording);
+            }
+        }
+        let (finished, uncopied) = recording.finish(window.end, ledger.tasks())?;
+        uncopied.iter().take(1).for_each(|reason| say!("perfweave: {reason}"));
+        let (bytes, lost) = (finished.bytes, finished.mark.lost.iter().sum());
+        finished.failure.map_or(Ok(Draft { file, bytes, lost, shed_wakeups }), Err)
+    }
+
+    /// What `explain --json` says of the watched threads, and the alarm's own delay in a sentence.
+    fn explain(&self, draft: &Draft, alarm: &Alarm) -> Result<(Value, String)> {
+        let file = SavedFile::open(draft.file.path())?;
+        let replay = Replay::new(&file)?;
+        let mut symbols = Symbols::new(
+            &file.survey.contents.features,
+            file.survey.kernel_start,
+            self.cache_root.clone(),
+        );
+        let mut ask = |filter, worst| {
+            explain::explain(
+                &replay,
+                &Question { filter, worst, includes_blocks: false },
+                &mut symbols,
+            )
+        };
+        let mut delays = ask(self.filter.clone(), DELAYS_EXPLAINED)?;
+        let mut own = 0;
+        if let Some(thread) = &alarm.thread {
+            let moment = alarm.time_ns - 1..alarm.time_ns;
+            let is_own = |delay: &explain::Explained| {
+                delay.thread.tid == thread.tid && delay.span.contains(&moment.start)
+            };
+            own = delays.iter().position(is_own).unwrap_or(delays.len());
+            if own == delays.len() {
+                delays.extend(ask(
+                    Filter { tids: vec![thread.tid], window: moment, ..Filter::default() },
+                    1,
+                )?);
+            }
+        }
+        let cause = match (delays.get(own), &alarm.thread) {
+            (Some(delay), _) => prose::sentence(delay),
+            (None, Some(thread)) => format!(
+                "{} waited too long, and what is saved does not show why",
+                words::thread(thread)
+            ),
+            (None, None) => "no watched thread waited".to_owned(),
+        };
+        Ok((explain::json::report(&delays, replay.abilities), cause))
+    }
+}
+
+/// About what the event takes in a file, and rather more than less.
+fn file_bytes(event: &Event) -> u64 {
+    match &event.body {
+        Body::Record(record) => record.bytes.len() as u64,
+        Body::Change(Change::Map { mapping, .. }) => 112 + mapping.file.path.len() as u64,
+        Body::Placement(_) => 176,
+        _ => 144,
+    }
+}
+
+/// Shortens the window from its start, and then from its end, until its file is likely to fit.
+/// Returns it with that size.
+fn fit(
+    excerpt: &Excerpt,
+    mut window: Range<u64>,
+    alarm: &Alarm,
+    limit_bytes: u64,
+) -> (Range<u64>, u64) {
+    let whole = window.clone();
+    let events = excerpt.chunks.iter().flat_map(|chunk| &chunk.events);
+    let mut events = events.filter(|event| whole.contains(&event.time_ns));
+    let mut bytes = OVERHEAD_BYTES + events.clone().map(file_bytes).sum::<u64>();
+    let room_bytes = limit_bytes / 10 * 9;
+    while bytes > room_bytes
+        && let Some(first) = events.next().filter(|first| first.time_ns < alarm.needed_ns)
+    {
+        (window.start, bytes) = (first.time_ns + 1, bytes - file_bytes(first));
+    }
+    while bytes > room_bytes
+        && let Some(last) = events.next_back().filter(|last| last.time_ns > alarm.time_ns)
+    {
+        (window.end, bytes) = (last.time_ns, bytes - file_bytes(last));
+    }
+    // One that cannot fit must not cost the others their place.
+    (window, if bytes > limit_bytes { 0 } else { bytes })
+}
