@@ -4,6 +4,7 @@
 
 mod binaries;
 mod command_line;
+mod exports;
 mod fleet;
 mod kernel;
 mod peers;

@@ -6,6 +6,7 @@ mod binaries;
 mod capture;
 mod cli;
 mod event;
+mod export;
 mod fact;
 mod format;
 #[cfg(any(test, fuzzing))]

@@ -18,7 +18,9 @@ impl<'a> Printable<'a> {
 impl Display for Printable<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let steers_text = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        out.pad(&escape(self.0, |c| c.is_control() || steers_text(c)))
+        // XML has no way to write these.
+        let is_no_character = |c| matches!(c, '\u{fffe}' | '\u{ffff}');
+        out.pad(&escape(self.0, |c| c.is_control() || steers_text(c) || is_no_character(c)))
     }
 }
 

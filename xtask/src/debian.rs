@@ -127,7 +127,13 @@ fn mirror() -> Result<String> {
 
 /// A script that runs `usr/bin/PROGRAM` under `root` with the libraries that lie there.
 pub fn launcher(root: &Path, program: &str, leading_arguments: &str) -> Result<PathBuf> {
-    let script = root.join(program);
+    launcher_at(root, &root.join("usr/bin").join(program), leading_arguments)
+}
+
+/// The same for a program that lies elsewhere.
+pub fn launcher_at(root: &Path, path: &Path, leading_arguments: &str) -> Result<PathBuf> {
+    let program = path.file_name().unwrap_or_default().display().to_string();
+    let script = root.join(&program);
     if script.exists() {
         return Ok(script);
     }
@@ -143,10 +149,10 @@ pub fn launcher(root: &Path, program: &str, leading_arguments: &str) -> Result<P
     folders.sort_unstable();
     folders.dedup();
     let text = format!(
-        "#!/bin/sh\nexec '{}' --library-path '{}' '{}/usr/bin/{program}' {leading_arguments} \"$@\"\n",
+        "#!/bin/sh\nexec '{}' --library-path '{}' '{}' {leading_arguments} \"$@\"\n",
         loader.display(),
         folders.join(":"),
-        root.display()
+        path.display()
     );
     let staged = root.join(format!("{program}.{}", std::process::id()));
     fs::write(&staged, text)?;

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind};
 use sha2::{Digest, Sha256};
 
-use xtask::rust::{standard_library_source, with_standard_library_source};
-use xtask::shell::{Run, cache, cargo, files_under, target_folder, workspace};
+use xtask::rust::{installed_crate, standard_library_source, with_standard_library_source};
+use xtask::shell::{Run, cargo, files_under, target_folder, workspace};
 
 /// The last release that borrows rustc's own LLVM and so needs none installed.
 const LINKER_VERSION: &str = "0.10.4";
@@ -63,7 +63,7 @@ fn cargo_for_bpf(verb: &str) -> Result<Command> {
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
         // 32-bit arithmetic and jumps, which Linux has had since 5.1.
         "-Ctarget-cpu=v3".to_owned(),
-        format!("-Clinker={}", linker()?.display()),
+        format!("-Clinker={}", installed_crate("bpf-linker", LINKER_VERSION)?.display()),
     ];
     let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home = cargo_home.or_else(|| Some(std::env::home_dir()?.join(".cargo")));
@@ -77,16 +77,6 @@ fn cargo_for_bpf(verb: &str) -> Result<Command> {
         .arg(target_folder().join("bpf"))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     Ok(command)
-}
-
-fn linker() -> Result<PathBuf> {
-    let root = cache()?.join(format!("bpf-linker-{LINKER_VERSION}"));
-    let linker = root.join("bin/bpf-linker");
-    if !linker.exists() {
-        let package = format!("bpf-linker@{LINKER_VERSION}");
-        cargo().args(["install", "--locked", &package, "--root"]).arg(&root).run()?;
-    }
-    Ok(linker)
 }
 
 /// Its bytes, and what its relocations point at.

@@ -6,3 +6,4 @@ pub mod guest;
 pub mod rust;
 pub mod shell;
 pub mod tools;
+pub mod viewers;

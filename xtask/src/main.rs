@@ -31,6 +31,9 @@ enum Task {
     },
     /// Run every check: lints, the probe object, and the tests here and in guests
     Test {
+        /// Also run the tests that need Chromium, Perfetto's UI, samply and Hotspot
+        #[arg(long)]
+        all: bool,
         /// Run only the end-to-end tests whose names contain one of these, on this machine
         filters: Vec<String>,
     },
@@ -65,8 +68,10 @@ fn run(task: Task) -> Result<()> {
         Task::Perf { arguments } => {
             Err(as_root(tools::perf("latest")?).args(arguments).exec().into())
         }
-        Task::Test { filters } if filters.is_empty() => test::everything(),
-        Task::Test { filters } => test::Suite::build(Architecture::HOST)?.run_here(&filters),
+        Task::Test { all, filters } if filters.is_empty() => test::everything(all),
+        Task::Test { all, filters } => {
+            test::Suite::build(Architecture::HOST)?.run_here(all, &filters)
+        }
         Task::Vm { kernel, cpus, arch, filters } => {
             test::Suite::build(arch.unwrap_or(Architecture::HOST))?
                 .run_in_guests(&kernel, cpus, &filters)

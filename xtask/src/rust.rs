@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{Run, as_root, cache, cargo, is_installed, target_folder};
+use crate::shell::{Run, cache, cargo, install_packages, is_installed, target_folder};
 use crate::tools::Architecture;
 
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
@@ -58,11 +58,7 @@ pub fn build_perfweave(architecture: Architecture) -> Result<PathBuf> {
             format!("gcc-{}-linux-gnu", architecture.processor().replace('_', "-")),
             format!("libc6-dev-{}-cross", architecture.debian_name()),
         ];
-        as_root("apt-get").args(["-qq", "update"]).run()?;
-        as_root("apt-get")
-            .args(["-qq", "--yes", "--no-install-recommends", "install"])
-            .args(packages)
-            .run()?;
+        install_packages(&packages.each_ref().map(String::as_str))?;
     }
     let target = format!("{}-unknown-linux-gnu", architecture.processor());
     with_standard_library_source(cargo())?
@@ -76,4 +72,17 @@ pub fn build_perfweave(architecture: Architecture) -> Result<PathBuf> {
         ])
         .run()?;
     Ok(target_folder().join(target).join("release/perfweave"))
+}
+
+/// The program of a crate, built into the cache unless it is there.
+pub fn installed_crate(name: &str, version: &str) -> Result<PathBuf> {
+    let root = cache()?.join(format!("{name}-{version}"));
+    let program = root.join("bin").join(name);
+    if !program.exists() {
+        cargo()
+            .args(["install", "--locked", &format!("{name}@{version}"), "--root"])
+            .arg(&root)
+            .run()?;
+    }
+    Ok(program)
 }

@@ -90,3 +90,12 @@ pub fn once_we_end(command: &str) -> String {
     let is_alive = format!("grep -qs '^State:.[^Z]' /proc/{}/status", std::process::id());
     format!("(while {is_alive}; do sleep 1; done; {command}) >/dev/null 2>&1 &")
 }
+
+/// Installs Debian packages on this machine, for the few tools that cannot run where they are unpacked.
+pub fn install_packages(packages: &[&str]) -> Result<()> {
+    as_root("apt-get").args(["-qq", "update"]).run()?;
+    as_root("apt-get")
+        .args(["-qq", "--yes", "--no-install-recommends", "install"])
+        .args(packages)
+        .run()
+}

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use xtask::shell::{Run, as_root, cache, cargo};
 use xtask::tools::{self, Architecture, KERNEL_VERSIONS, PERF_VERSIONS};
+use xtask::viewers;
 
 use crate::ebpf;
 
@@ -15,7 +16,8 @@ const KERNEL_TESTS: &str = "kernel::";
 /// Those of them that change the machine, and so never run on the host.
 const GUEST_TESTS: &str = "kernel::guest::";
 
-pub fn everything() -> Result<()> {
+/// With `includes_slow`, also the tests whose tools are slow to fetch.
+pub fn everything(includes_slow: bool) -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
     cargo().args(["check", "--locked", "--workspace"]).run()?;
     cargo()
@@ -25,7 +27,7 @@ pub fn everything() -> Result<()> {
     ebpf::check()?;
     cargo().args(["test", "--locked", "--workspace", "--lib"]).run()?;
     let suite = Suite::build(Architecture::HOST)?;
-    suite.run_here(&["--skip".into(), GUEST_TESTS.into()])?;
+    suite.run_here(includes_slow, &["--skip".into(), GUEST_TESTS.into()])?;
     suite.run_in_guests(&[], GUEST_CPUS, &[])
 }
 
@@ -43,6 +45,7 @@ impl Suite {
         for (package, program) in tools::PROGRAMS {
             tools::packaged(package, program)?;
         }
+        viewers::pprof()?;
         tools::qemu(architecture)?;
         tools::busybox(architecture)?;
         let binary = xtask::rust::build_perfweave(architecture)?;
@@ -74,11 +77,15 @@ impl Suite {
         })
     }
 
-    pub fn run_here(&self, arguments: &[String]) -> Result<()> {
+    pub fn run_here(&self, includes_slow: bool, arguments: &[String]) -> Result<()> {
+        if includes_slow {
+            viewers::fetch_slow_ones()?;
+        }
         as_root("env")
             .args(&self.environment)
             .arg(&self.executable)
             .arg("--test-threads=1")
+            .args(includes_slow.then_some("--include-ignored"))
             .args(arguments)
             .run()
     }

@@ -1,5 +1,6 @@
 //! Runs a shell script where perfweave can record, and reads what it left behind.
 
+pub mod browser;
 mod peer;
 pub mod perf;
 mod stage;

@@ -7,7 +7,8 @@ use super::filter::FilterArguments;
 use super::{FINE, Input, SymbolArguments, print_json, terminal, values};
 use crate::report::blind_spots;
 use crate::report::explain::{Explained, Question, explain, json, prose};
-use crate::saved::replay::{Abilities, Replay};
+use crate::saved::decoders::Abilities;
+use crate::saved::replay::Replay;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,6 +48,7 @@ impl Arguments {
         let question = Question {
             filter: self.filter.filter(),
             worst: self.worst,
+            per_thread: None,
             includes_blocks: self.blocked,
         };
         let delays = explain(&replay, &question, &mut symbols)?;

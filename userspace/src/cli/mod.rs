@@ -3,8 +3,10 @@
 mod check;
 mod doctor;
 mod explain;
+mod export;
 mod filter;
 mod latency;
+mod output;
 mod record;
 mod repair;
 mod terminal;
@@ -45,6 +47,7 @@ enum Command {
     Watch(Box<watch::Arguments>),
     Latency(latency::Arguments),
     Explain(explain::Arguments),
+    Export(export::Arguments),
     Check(check::Arguments),
     Repair(repair::Arguments),
     Doctor(doctor::Arguments),
@@ -106,6 +109,7 @@ pub fn main() -> ExitCode {
         Command::Watch(arguments) => arguments.run(),
         Command::Latency(arguments) => arguments.run(),
         Command::Explain(arguments) => arguments.run(),
+        Command::Export(arguments) => arguments.run(),
         Command::Check(arguments) => arguments.run(),
         Command::Repair(arguments) => arguments.run(),
         Command::Doctor(arguments) => arguments.run(),

@@ -1,10 +1,9 @@
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
+use super::output::{explain_full_disk, refuse_to_replace};
 use super::{FINE, Input};
 use crate::format::writer::Style;
 use crate::output::destination::Destination;
@@ -45,12 +44,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         for source in [&self.input.input].into_iter().chain(&self.from) {
-            let name = Printable::path(&self.output);
-            ensure!(
-                !would_replace(&self.output, source),
-                "writing {name} would replace {}, and repair never alters its input; choose another path with -o",
-                Printable::path(source)
-            );
+            refuse_to_replace(&self.output, source)?;
         }
         let destination = Destination::open(&self.output)?;
         let file = self.input.open()?;
@@ -65,17 +59,8 @@ impl Arguments {
         let style = Style { is_pipe: destination.is_pipe, is_compressed: self.compress };
         let request =
             Request { file: &file, donors: &donors, is_live: self.live, asks_kernel: true, style };
-        let repaired = repair(&request, destination.file()?).map_err(|error| {
-            match error.downcast_ref::<io::Error>().map(io::Error::kind) {
-                Some(full @ (io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)) => {
-                    anyhow!(
-                        "cannot write {}: {full}; free some space, or choose another path with -o",
-                        Printable::path(&self.output)
-                    )
-                }
-                _ => error,
-            }
-        })?;
+        let repaired = repair(&request, destination.file()?)
+            .map_err(|error| explain_full_disk(error, &self.output))?;
         destination.put_in_place()?;
         self.summarise(&file, &repaired);
         Ok(FINE)
@@ -144,18 +129,4 @@ impl Arguments {
             say!("  {label}: {text}");
         }
     }
-}
-
-/// Whether putting a file at `output`, and so perhaps at `output.old`, would displace `source`.
-fn would_replace(output: &Path, source: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let source = identity(if source == "-" { "/dev/stdin".as_ref() } else { source });
-    let old = output.with_added_extension("old");
-    let folder = output.parent().filter(|_| {
-        output.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"data"))
-    });
-    let displaced = [Some(output), Some(&*old).filter(|_| output.is_file()), folder];
-    source.is_some()
-        && output != "-"
-        && displaced.into_iter().flatten().any(|path| identity(path) == source)
 }

@@ -82,6 +82,7 @@ pub mod kind {
 /// `PERF_COUNT_SW_*`
 pub mod software {
     pub const CPU_CLOCK: u64 = 0;
+    pub const TASK_CLOCK: u64 = 1;
     pub const DUMMY: u64 = 9;
     pub const BPF_OUTPUT: u64 = 10;
 }

@@ -12,7 +12,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::host::cpus::CpuSet;
-use crate::saved::replay::Abilities;
+use crate::saved::decoders::Abilities;
 use crate::sched::Thread;
 
 /// Which threads, CPUs and times a report is about. An empty list allows all.

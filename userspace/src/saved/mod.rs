@@ -4,9 +4,11 @@
 //! is, and then [`sorted`] gives its records by time, holding no more than that takes.
 
 pub mod check;
+pub mod decoders;
 pub mod evidence;
 pub mod repair;
 pub mod replay;
+pub mod samples;
 pub mod scheduler_events;
 pub mod sorted;
 pub mod survey;

@@ -1,265 +1,125 @@
 //! Plays a saved file into the scheduler model.
 
-use std::cell::Cell;
-use std::sync::Arc;
-
-use anyhow::{Context as _, Result};
+use anyhow::{Result, ensure};
 
 use super::SavedFile;
-use super::scheduler_events::{SwitchDecoder, find_event, formats_by_event};
+use super::decoders::{Abilities, Decoded, Decoders};
+use super::samples::{Audience, SampleFeed};
 use super::survey::FAKE_TIMES_NS;
-use crate::event::{Body, Change, Context, Event, Gap, Lane, Placement, PlacementKind};
-use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle};
-use crate::format::attr::{Attr, OFF_CPU_NAME, field};
-use crate::format::record::{Record, TaskId, kind};
-use crate::format::sample::Sample;
-use crate::format::side_band::{Comm, SideBand};
-use crate::format::tracing::{Field, FormatText};
+use crate::event::{Body, Event, Gap, Lane};
 use crate::sched::{Model, Observer};
 use crate::text::Printable;
-
-/// In the flags that begin each of the kernel's payloads.
-const IN_HARD_OR_SOFT_IRQ: i64 = 0x18;
-
-/// Makes an event of a sample. A thread's name may come with it.
-type Decode = Box<dyn Fn(&Sample) -> Option<(Body, Option<Comm>)>>;
-
-/// What a recording is able to show.
-#[derive(Clone, Copy)]
-pub struct Abilities {
-    /// Policy, affinity, cgroups, throttling and the kernel's own count.
-    pub has_facts: bool,
-    pub has_wakeups: bool,
-    pub has_interrupts: bool,
-    pub has_block_stacks: bool,
-}
 
 pub struct Replay<'a> {
     pub file: &'a SavedFile,
     pub abilities: Abilities,
-    attrs: Vec<Attr>,
-    switches: SwitchDecoder,
-    /// By event.
-    decoders: Vec<Option<Decode>>,
-    /// Whether the file says itself when its losses were.
-    has_own_gaps: bool,
-    /// Set once the side-band proves to use another pid namespace's ids than the payloads.
-    has_foreign_ids: Cell<bool>,
+    decoders: Decoders,
 }
 
-impl<'a> Replay<'a> {
-    pub fn new(file: &'a SavedFile) -> Result<Self> {
-        let (contents, attrs) = (&file.survey.contents, file.survey.attrs());
-        let is_usable = |switches: &SwitchDecoder| {
-            [field::CPU, field::TIME, field::RAW]
-                .iter()
-                .all(|&field| attrs[switches.event as usize].carries(field))
-        };
-        let switches = SwitchDecoder::find(contents).filter(is_usable).with_context(|| {
-            let remedy = if file.survey.damage.is_unfinished {
-                "it is unfinished, so try `perfweave repair` first"
-            } else {
-                "record it with `perfweave record` or `perf sched record`"
-            };
-            format!("{} has no scheduler switches; {remedy}", Printable::path(&file.path))
-        })?;
-        let formats = formats_by_event(contents);
-        let mut decoders: Vec<_> = attrs.iter().map(|_| None).collect();
-        let mut add = |name, decoder: &dyn Fn(&FormatText) -> Option<Decode>| {
-            let found = find_event(&formats, name)
-                .and_then(|(event, format)| Some((event, decoder(format)?)));
-            found.map(|(event, decode)| decoders[event as usize] = Some(decode)).is_some()
-        };
-        let waking = |format: &FormatText| placements(format, PlacementKind::Waking);
-        let has_wakeups = add("sched:sched_waking", &waking) || add("sched:sched_wakeup", &waking);
-        add("sched:sched_wakeup_new", &|format| placements(format, PlacementKind::NewTask));
-        add("sched:sched_migrate_task", &|format| {
-            placements(format, PlacementKind::Migration { destination_cpu: 0 })
-        });
-        add("perfweave:cgroup", &cgroups);
-        add("perfweave:throttle", &throttles);
-        let abilities = Abilities {
-            has_facts: add("perfweave:task", &tasks),
-            has_interrupts: add("perfweave:interrupt", &interrupts),
-            has_block_stacks: contents
-                .events
-                .iter()
-                .any(|event| event.name == OFF_CPU_NAME.as_bytes()),
-            has_wakeups,
-        };
-        let has_own_gaps = add("perfweave:gap", &gaps);
-        Ok(Self {
-            file,
-            abilities,
-            attrs,
-            switches,
-            decoders,
-            has_own_gaps,
-            has_foreign_ids: false.into(),
-        })
-    }
+/// The model, as it is fed from a file.
+pub(super) struct Player<O> {
+    pub model: Model<O>,
+    has_foreign_ids: bool,
+}
 
-    pub fn play<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
-        let mut model = Model::new(observer);
-        // Every replay must number the threads alike.
-        self.has_foreign_ids.set(false);
-        let mut losses = self.file.survey.losses.iter().filter(|_| !self.has_own_gaps).peekable();
-        let mut events = self.file.sorted(Some(activity))?;
-        while let Some(Event { time_ns, cpu, body: Body::Record(record) }) = events.next_event()?
-            && time_ns < FAKE_TIMES_NS
-        {
-            while let Some(loss) = losses.next_if(|loss| loss.span.start < time_ns) {
-                let body =
-                    Body::Gap(Gap { lane: Lane::Scheduler, lost: 0, until_ns: loss.span.end });
-                model.push(&Event { time_ns: loss.span.start, cpu: loss.cpu, body });
-            }
-            if let Some(body) = self.decode(&record, &mut model) {
-                model.push(&Event { time_ns, cpu, body });
-            }
-        }
-        Ok(model.finish())
+impl<O: Observer> Player<O> {
+    pub fn new(observer: O) -> Self {
+        Self { model: Model::new(observer), has_foreign_ids: false }
     }
 
     #[inline]
-    fn decode(&self, record: &Record, model: &mut Model<impl Observer>) -> Option<Body> {
-        let attr = &self.attrs[record.event as usize];
-        match record.kind() {
-            kind::SAMPLE if record.event == self.switches.event => {
-                let named = self.switches.decode(record)?;
-                self.has_foreign_ids.update(|known| known || named.has_foreign_ids);
-                model.name(named.switch.prev.tid, named.prev_comm);
-                model.name(named.switch.next_tid, named.next_comm);
-                Some(Body::Switch(named.switch))
-            }
-            kind::SAMPLE => {
-                let (body, comm) = self.decoders[record.event as usize].as_ref()?(&Sample::parse(
-                    &record.bytes,
-                    attr,
-                )?)?;
-                if let (Body::Placement(placement), Some(comm)) = (&body, comm) {
-                    model.name(placement.tid, comm);
-                }
-                Some(body)
-            }
-            kind::COMM | kind::FORK | kind::EXIT if !self.has_foreign_ids.get() => {
-                Some(Body::Change(Change::from_record(SideBand::parse(&record.bytes, attr)?)))
-            }
-            _ => None,
+    pub fn push(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        Decoded { body, comms, has_foreign_ids }: Decoded,
+    ) {
+        self.has_foreign_ids |= has_foreign_ids;
+        let tids = match &body {
+            Body::Switch(switch) => [switch.prev.tid, switch.next_tid],
+            Body::Placement(placement) => [0, placement.tid],
+            Body::Change(_) if self.has_foreign_ids => return,
+            _ => [0; 2],
+        };
+        for (tid, comm) in tids.into_iter().zip(comms) {
+            comm.into_iter().for_each(|comm| self.model.name(tid, comm));
         }
+        let event = Event { time_ns, cpu, body };
+        self.model.push(&event);
+        self.model.observer.event(&event, comms);
     }
 }
 
-#[inline]
-fn integers<const N: usize>(fields: [Field; N], raw: &[u8]) -> [u64; N] {
-    fields.map(|field| field.integer(raw).unwrap_or(0) as u64)
-}
-
-fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
-    let is_migration = matches!(kind, PlacementKind::Migration { .. });
-    let [from, to] = if is_migration { ["orig_cpu", "dest_cpu"] } else { ["target_cpu"; 2] };
-    let (comm, own_context) = (format.field("comm")?, format.field("context"));
-    let fields = format.fields(["pid", "prio", from, to, "common_flags", "common_pid"])?;
-    Some(Box::new(move |&Sample { raw, origin, .. }| {
-        let [tid, prio, cpu, destination_cpu, flags, current_tid] = integers(fields, raw);
-        let context = match own_context.and_then(|context| context.integer(raw)) {
-            Some(number) => *[Context::Task, Context::Timer, Context::HardIrq, Context::SoftIrq]
-                .get(number as usize)?,
-            None if flags as i64 & IN_HARD_OR_SOFT_IRQ != 0 => Context::SomeInterrupt,
-            None => Context::Task,
-        };
-        let kind = if is_migration {
-            PlacementKind::Migration { destination_cpu: destination_cpu as u16 }
+impl<'a> Replay<'a> {
+    /// Fails if the file has no switches.
+    pub fn new(file: &'a SavedFile) -> Result<Self> {
+        let replay = Self::of_whatever_is_there(file);
+        let remedy = if file.survey.damage.is_unfinished {
+            "it is unfinished, so try `perfweave repair` first"
         } else {
-            kind
+            "record it with `perfweave record` or `perf sched record`"
         };
-        // In a pid namespace the sample's ids are not the payloads'.
-        let pid =
-            if origin.task.tid == current_tid as u32 { origin.task.pid } else { TaskId::NO_ID };
-        let placement = Placement {
-            kind,
-            current: TaskId { pid, tid: current_tid as u32 },
-            tid: tid as u32,
-            prio: prio as i16,
-            cpu: cpu as u16,
-            context,
-        };
-        Some((Body::Placement(placement), comm.text(raw).map(Comm::new)))
-    }))
-}
+        ensure!(
+            replay.abilities.has_switches,
+            "{} has no scheduler switches; {remedy}",
+            Printable::path(&file.path)
+        );
+        Ok(replay)
+    }
 
-/// For an event with some numbers and at most one text.
-fn own<const N: usize>(
-    format: &FormatText,
-    numbers: [&str; N],
-    text: &str,
-    make: fn([u64; N], &[u8], u64) -> Option<Body>,
-) -> Option<Decode> {
-    let (fields, text) = (format.fields(numbers)?, format.field(text));
-    Some(Box::new(move |sample| {
-        let text = text.and_then(|text| text.text(sample.raw)).unwrap_or_default();
-        Some((make(integers(fields, sample.raw), text, sample.origin.time_ns)?, None))
-    }))
-}
+    pub fn of_whatever_is_there(file: &'a SavedFile) -> Self {
+        let decoders = Decoders::of(&file.survey.contents);
+        Self { file, abilities: decoders.abilities, decoders }
+    }
 
-fn tasks(format: &FormatText) -> Option<Decode> {
-    own(format, ["pid", "policy", "cgroup"], "affinity", |[tid, policy, cgroup_id], cpus, _| {
-        let affinity = str::from_utf8(cpus).ok().and_then(|cpus| cpus.parse().ok());
-        Some(Body::Fact(Fact::Task(Arc::new(TaskFacts {
-            tid: tid as u32,
-            policy: Policy(policy as u32),
-            cgroup_id,
-            affinity,
-        }))))
-    })
-}
+    /// Leaves the model out, for an audience that wants only samples.
+    pub fn without_model(&self) -> Self {
+        Self { file: self.file, abilities: self.abilities, decoders: Decoders::default() }
+    }
 
-fn cgroups(format: &FormatText) -> Option<Decode> {
-    own(
-        format,
-        ["cgroup", "quota_ns", "period_ns"],
-        "path",
-        |[id, quota_ns, period_ns], path, _| {
-            let quota = (period_ns != 0).then_some(Quota { quota_ns, period_ns });
-            Some(Body::Fact(Fact::Cgroup(Arc::new(CgroupFacts { id, path: path.to_vec(), quota }))))
-        },
-    )
-}
+    /// `activity` labels the progress bar.
+    pub fn play<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
+        self.play_beside(activity, observer, |_, _| {})
+    }
 
-fn throttles(format: &FormatText) -> Option<Decode> {
-    own(
-        format,
-        ["pid", "cgroup", "quota_ns", "period_ns", "start_ns", "end_ns"],
-        "",
-        |[tid, cgroup_id, quota_ns, period_ns, start_ns, end_ns], _, _| {
-            let quota = Quota { quota_ns, period_ns };
-            Some(Body::Fact(Fact::Throttle(Arc::new(Throttle {
-                tid: tid as u32,
-                cgroup_id,
-                quota,
-                start_ns,
-                end_ns,
-            }))))
-        },
-    )
-}
+    /// `on_cpu_event` is the event whose samples show what ran.
+    pub fn play_with_samples<A: Audience>(
+        &self,
+        activity: &str,
+        on_cpu_event: Option<u32>,
+        audience: A,
+    ) -> Result<A> {
+        let feed = SampleFeed::new(&self.file.survey, on_cpu_event, audience);
+        Ok(self.play_beside(activity, feed, SampleFeed::push)?.finish())
+    }
 
-fn interrupts(format: &FormatText) -> Option<Decode> {
-    own(format, ["is_soft", "duration_ns"], "name", |[is_soft, duration_ns], name, _| {
-        Some(Body::Fact(Fact::Interrupt(Interrupt {
-            is_soft: is_soft != 0,
-            name: Comm::new(name),
-            duration_ns,
-        })))
-    })
-}
-
-fn gaps(format: &FormatText) -> Option<Decode> {
-    own(format, ["lane", "lost", "duration_ns"], "", |[lane, lost, duration_ns], _, time_ns| {
-        let is_timed_scheduler_gap = lane == 0 && duration_ns > 0;
-        is_timed_scheduler_gap.then_some(Body::Gap(Gap {
-            lane: Lane::Scheduler,
-            lost,
-            until_ns: time_ns.saturating_add(duration_ns),
-        }))
-    })
+    fn play_beside<O: Observer>(
+        &self,
+        activity: &str,
+        observer: O,
+        mut on_record: impl FnMut(&mut O, Event),
+    ) -> Result<O> {
+        let mut player = Player::new(observer);
+        let losses = self.file.survey.losses.iter().filter(|_| !self.abilities.has_own_gaps);
+        let (mut losses, mut events) = (losses.peekable(), self.file.sorted(Some(activity))?);
+        while let Some(event) = events.next_event()? {
+            if let (Body::Record(record), time_ns @ ..FAKE_TIMES_NS) = (&event.body, event.time_ns)
+            {
+                while let Some(loss) = losses.next_if(|loss| loss.span.start < time_ns) {
+                    let body =
+                        Body::Gap(Gap { lane: Lane::Scheduler, lost: 0, until_ns: loss.span.end });
+                    player.push(
+                        loss.span.start,
+                        loss.cpu,
+                        Decoded { body, comms: [None; 2], has_foreign_ids: false },
+                    );
+                }
+                if let Some(decoded) = self.decoders.decode(&record.bytes, record.event) {
+                    player.push(time_ns, event.cpu, decoded);
+                }
+            }
+            on_record(&mut player.model.observer, event);
+        }
+        Ok(player.model.finish())
+    }
 }

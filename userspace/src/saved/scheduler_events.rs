@@ -85,7 +85,11 @@ impl SwitchDecoder {
         if record.event != self.event || record.kind() != record::kind::SAMPLE {
             return None;
         }
-        let Sample { raw, origin, .. } = Sample::parse(&record.bytes, &self.attr)?;
+        self.decode_sample(&Sample::parse(&record.bytes, &self.attr)?)
+    }
+
+    #[inline]
+    pub fn decode_sample(&self, &Sample { raw, origin, .. }: &Sample) -> Option<NamedSwitch> {
         let [prev_comm, prev_tid, prev_prio, next_comm, next_tid, next_prio, state] = self.fields;
         let (tid, state) = (prev_tid.integer(raw)? as u32, state.integer(raw)?);
         let flags = self.own_flags.and_then(|flags| flags.integer(raw)).unwrap_or(0) as u32;

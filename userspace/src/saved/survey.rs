@@ -20,6 +20,7 @@ pub struct Survey {
     pub contents: Contents,
     pub damage: Damage,
     pub samples: u64,
+    pub samples_by_event: Vec<u64>,
     pub lost: u64,
     /// When rings overflowed, in order.
     pub losses: Vec<Loss>,
@@ -103,6 +104,11 @@ impl Survey {
             }
             if record_kind == kind::SAMPLE {
                 survey.samples += 1;
+                let (counts, event) = (&mut survey.samples_by_event, record.event as usize);
+                if counts.len() <= event {
+                    counts.resize(event + 1, 0);
+                }
+                counts[event] += 1;
                 if std::mem::replace(&mut last_cpu, origin.cpu) != origin.cpu
                     && origin.cpu < CPU_LIMIT
                 {
@@ -135,6 +141,7 @@ impl Survey {
             .first()
             .is_some_and(|first| Origin::trailer_bytes(&first.attr) > 0);
         survey.disordered *= u64::from(survey.is_timed);
+        survey.samples_by_event.resize(reader.contents.events.len(), 0);
         (survey.contents, survey.damage) = (reader.contents, reader.damage);
         Ok(survey)
     }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub use history::{Cause, Histories, IdleCpu, Segment};
 pub use model::Model;
 
-use crate::event::{Context, TaskState};
+use crate::event::{Context, Event, TaskState};
 use crate::fact::{CgroupFacts, TaskFacts};
 use crate::format::side_band::Comm;
 
@@ -84,7 +84,11 @@ pub struct Delay<'a> {
 }
 
 pub trait Observer {
-    fn interval(&mut self, interval: &Interval);
+    fn interval(&mut self, _interval: &Interval) {}
+
+    /// In a replay, each event after the model has had it, with the names that came with it: of a
+    /// switch's outgoing task, and of the one that comes in or is placed.
+    fn event(&mut self, _event: &Event, _comms: [Option<Comm>; 2]) {}
 
     /// With the kernel's own count of the wait, where the recording has it.
     fn switch_in(

@@ -107,14 +107,6 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    #[inline]
-    fn entry(&mut self, tid: u32) -> &mut Entry {
-        self.threads.entry(tid).or_insert_with(|| {
-            self.serials += 1;
-            Entry::new(self.serials, tid)
-        })
-    }
-
     /// Those who hold the thread as it was keep it so.
     #[inline]
     fn update(
@@ -123,9 +115,19 @@ impl<O: Observer> Model<O> {
         is_needed: impl FnOnce(&Thread) -> bool,
         change: impl FnOnce(&mut Thread),
     ) -> &mut Entry {
-        let entry = self.entry(tid);
+        let entry = self.threads.entry(tid).or_insert_with(|| {
+            self.serials += 1;
+            Entry::new(self.serials, tid)
+        });
         if is_needed(&entry.thread) {
             change(Arc::make_mut(&mut entry.thread));
+            // A program that hogs the CPU from its exec on may never leave it under its new name.
+            if let State::Running { cpu } = entry.state {
+                self.cpus.of(cpu).revise(|last| {
+                    matches!(last, Cause::Task(holder) if holder.tid == tid)
+                        .then(|| Cause::Task(entry.thread.clone()))
+                });
+            }
         }
         entry
     }
@@ -178,7 +180,9 @@ impl<O: Observer> Model<O> {
                 );
             }
             Fact::Cgroup(cgroup) => self.splitter.cgroups.insert(cgroup.clone()),
-            Fact::Throttle(throttle) => self.entry(throttle.tid).throttle = Some(throttle.clone()),
+            Fact::Throttle(throttle) => {
+                self.update(throttle.tid, |_| false, |_| {}).throttle = Some(throttle.clone())
+            }
             Fact::Interrupt(interrupt) => self.cpus.of(cpu).note_interrupt(self.now_ns, interrupt),
         }
     }

@@ -1,6 +1,7 @@
 //! Names for addresses. A file is believed only if its build id is the recorded one.
 
 mod elf;
+mod frames;
 mod table;
 
 use std::fs::File;
@@ -18,6 +19,8 @@ use crate::format::side_band::{FileId, KERNEL_NAME};
 use crate::host::kernel::Kallsyms;
 use crate::text::for_json;
 use elf::Image;
+pub use frames::FrameId;
+use frames::Frames;
 use table::SymbolTable;
 
 type PathAndId = (Box<[u8]>, Option<BuildId>);
@@ -29,6 +32,7 @@ pub struct Symbols {
     kernel: Option<SymbolTable>,
     images: FxHashMap<PathAndId, Option<Image>>,
     perf_maps: FxHashMap<u32, SymbolTable>,
+    frames: Frames,
 }
 
 impl Symbols {
@@ -44,10 +48,11 @@ impl Symbols {
             kernel: None,
             images,
             perf_maps,
+            frames: Frames::default(),
         }
     }
 
-    pub fn kernel(&mut self, address: u64) -> String {
+    fn kernel(&mut self, address: u64) -> String {
         if self.kernel.is_none() {
             self.kernel = Some(self.read_kernel());
         }
@@ -58,7 +63,7 @@ impl Symbols {
     }
 
     /// The function, or failing that the file in brackets.
-    pub fn user(&mut self, pid: u32, mapping: Option<&Mapping>, address: u64) -> String {
+    fn user(&mut self, pid: u32, mapping: Option<&Mapping>, address: u64) -> String {
         let name = match mapping {
             Some(mapping) if !mapping.is_anonymous() => self.in_file(mapping, address),
             _ => self.perf_maps.entry(pid).or_insert_with(|| read_perf_map(pid)).name_at(address),

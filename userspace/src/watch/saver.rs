@@ -231,7 +231,7 @@ impl Desk {
         let mut ask = |filter, worst| {
             explain::explain(
                 &replay,
-                &Question { filter, worst, includes_blocks: false },
+                &Question { filter, worst, per_thread: None, includes_blocks: false },
                 &mut symbols,
             )
         };

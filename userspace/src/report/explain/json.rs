@@ -7,7 +7,7 @@ use crate::fact::CgroupFacts;
 use crate::report::blind_spots;
 use crate::report::container::Container;
 use crate::report::words;
-use crate::saved::replay::Abilities;
+use crate::saved::decoders::Abilities;
 use crate::sched::{Cause, Thread};
 use crate::text::for_json;
 

@@ -27,6 +27,8 @@ pub const CHAIN_DEPTH_LIMIT: usize = 4;
 pub struct Question {
     pub filter: Filter,
     pub worst: usize,
+    /// How many of them may be one thread's.
+    pub per_thread: Option<usize>,
     /// Whether a delay includes the block before it.
     pub includes_blocks: bool,
 }
@@ -185,6 +187,6 @@ pub fn explain(
     for depth in 0..CHAIN_DEPTH_LIMIT {
         chains::follow(replay, &mut delays, depth)?;
     }
-    stacks::attach(replay.file, &mut delays, symbols)?;
+    stacks::attach(replay, &mut delays, symbols)?;
     Ok(delays)
 }

@@ -3,7 +3,7 @@
 use super::{Detail, Explained, Part};
 use crate::report::CauseName;
 use crate::report::words;
-use crate::saved::replay::Abilities;
+use crate::saved::decoders::Abilities;
 use crate::sched::Cause;
 use crate::text::{Printable, count, duration};
 

@@ -37,7 +37,13 @@ impl<'a> Worst<'a> {
     }
 
     fn insert(&mut self, rank: usize, delay: Explained) {
+        let serial = delay.thread.serial;
         self.delays.insert(rank, delay);
+        let mut own =
+            (0..self.delays.len()).filter(|&index| self.delays[index].thread.serial == serial);
+        if let Some(excess) = self.question.per_thread.and_then(|limit| own.nth(limit)) {
+            self.delays.remove(excess);
+        }
         self.delays.truncate(self.question.worst);
     }
 

@@ -1,0 +1,89 @@
+use super::{HOSTILE_NAMES, busy_recording};
+use crate::support::browser::Browser;
+use crate::support::{Run, assert_contains, run};
+
+fn open(run: &Run, name: &str) -> Browser {
+    run.perfweave(&format!("export -o {name}"));
+    Browser::open(&format!("file://{}", run.path(name).display()))
+}
+
+fn text(browser: &mut Browser, selector: &str) -> String {
+    browser
+        .evaluate(&format!("document.querySelector('{selector}').textContent"))
+        .as_str()
+        .unwrap()
+        .to_owned()
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn the_report_works_without_errors_or_network_and_names_stay_text() {
+    let run = busy_recording();
+    let mut browser = open(&run, "report.html");
+    assert_contains(&text(&mut browser, "#findings li"), "behind hog/");
+    assert_contains(&text(&mut browser, "#findings"), "victim/");
+    let first = text(&mut browser, "#explanation");
+    browser.click("#delay-tabs button:last-child", 5, 5);
+    assert_ne!(text(&mut browser, "#explanation"), first);
+
+    browser.click("#delay-tabs button", 5, 5);
+    let span = "Number(byId('timeline').dataset.spanNs)";
+    let whole_ns = browser.evaluate(span).as_u64().unwrap();
+    browser.click("#zoom-in", 5, 5);
+    assert!(browser.evaluate(span).as_u64().unwrap().abs_diff(whole_ns / 2) <= 1);
+    browser.click("#timeline", 600, 36);
+    assert_contains(&text(&mut browser, "#tip"), "waiting: hog/");
+    browser.click("#flame", 20, 30);
+    assert_eq!(browser.evaluate("byId('flame').dataset.widest"), "hog");
+
+    browser.click("#more-threads", 5, 5);
+    let table = text(&mut browser, "#thread-rows");
+    HOSTILE_NAMES.iter().for_each(|(_, shown)| assert_contains(&table, shown));
+    browser.click("#thread-head th:nth-child(4) button", 5, 5);
+    let switches = browser.evaluate("[...document.querySelectorAll('td:nth-child(4)')].map((cell) => Number(cell.textContent.replaceAll(',', '')))");
+    assert!(
+        switches
+            .as_array()
+            .unwrap()
+            .iter()
+            .rev()
+            .is_sorted_by_key(|number| number.as_u64().unwrap())
+    );
+    assert_eq!(browser.evaluate("document.querySelectorAll('script, b').length"), 2);
+
+    let backgrounds = ["light", "dark"].map(|scheme| {
+        browser.prefer_scheme(scheme);
+        browser
+            .evaluate("byId('heat').getContext('2d').getImageData(60, 13, 1, 1).data[1]")
+            .as_u64()
+            .unwrap()
+    });
+    assert!(backgrounds[0] > 128 && backgrounds[1] < 128, "{backgrounds:?}");
+    assert!(browser.errors.is_empty(), "{:?}", browser.errors);
+    assert!(
+        browser
+            .requested_urls
+            .iter()
+            .all(|url| url.ends_with("/report.html") || url.starts_with("data:"))
+    );
+
+    let mut browser = open(&run, "cpu.svg");
+    let titles = browser.evaluate(
+        "[...document.querySelectorAll('g > title')].map((title) => title.textContent).join()",
+    );
+    assert_contains(titles.as_str().unwrap(), "</script><!-- (");
+    assert!(browser.errors.is_empty(), "{:?}", browser.errors);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn ten_million_events_make_a_small_page() {
+    let run = run(
+        "record -z -g -a -- sh -c 'work_a cpu:0 pingpong:1800000 & work_b cpu:0 pingpong:1800000; wait'",
+    );
+    assert!(run.summary("scheduler events") >= 10_000_000);
+    let mut browser = open(&run, "report.html");
+    assert!(run.path("report.html").metadata().unwrap().len() < 5_000_000);
+    assert_contains(&text(&mut browser, "#thread-rows"), "work_b/");
+    assert!(browser.errors.is_empty(), "{:?}", browser.errors);
+}

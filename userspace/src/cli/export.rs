@@ -1,0 +1,107 @@
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use indicatif::HumanBytes;
+
+use super::filter::FilterArguments;
+use super::output::{explain_full_disk, refuse_to_replace};
+use super::{FINE, Input, SymbolArguments};
+use crate::export::{self, Format, Kind, Request};
+use crate::output::destination::Destination;
+use crate::text::{Printable, say, shell_word};
+
+const EXAMPLES: &str = "\
+Examples:
+  perfweave export -o report.html                             one page to attach to a ticket
+  perfweave export -o trace.pftrace                           for the Perfetto UI
+  perfweave export -o cpu.pprof
+  perfweave export -o wait.svg --profile wait --comm nginx    who had the CPU while nginx waited";
+
+/// Convert a recording for another tool, or draw it
+///
+/// Reads perfweave's files and perf's. The extension chooses the format: .html, .pftrace, .pprof or
+/// .pb.gz, .folded, .svg.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// The file to write, or - for standard output; one that exists becomes FILE.old
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// What to write, where the extension does not tell
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// What pprof, folded and flamegraph weigh stacks by [default: cpu]
+    #[arg(long, value_enum)]
+    profile: Option<Kind>,
+    /// The event whose samples show what ran [default: the first that has any]
+    #[arg(short, long)]
+    event: Option<String>,
+    #[command(flatten)]
+    symbols: SymbolArguments,
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+fn format_of(path: &Path) -> Option<Format> {
+    let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+    let (plain, is_gzip) = name.strip_suffix(".gz").map_or((&*name, false), |plain| (plain, true));
+    match (plain.rsplit_once('.')?.1, is_gzip) {
+        ("pprof" | "prof", _) | ("pb", true) => Some(Format::Pprof),
+        ("pftrace" | "perfetto-trace" | "perfetto", false) => Some(Format::Perfetto),
+        ("folded" | "collapsed", false) => Some(Format::Folded),
+        ("svg", false) => Some(Format::Flamegraph),
+        ("html" | "htm", false) => Some(Format::Html),
+        _ => None,
+    }
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        let name = Printable::path(&self.output);
+        let format = self.format.or_else(|| format_of(&self.output)).with_context(|| {
+            format!("'{name}' does not tell the format; end it in .html, .pftrace, .pprof, .folded or .svg, or give --format")
+        })?;
+        ensure!(
+            self.profile.is_none() || !matches!(format, Format::Perfetto | Format::Html),
+            "--profile is for pprof, folded and flamegraph; this format has all that it can show, so leave it out"
+        );
+        refuse_to_replace(&self.output, &self.input.input)?;
+        let is_binary = matches!(format, Format::Perfetto | Format::Pprof);
+        ensure!(
+            !(is_binary && self.output == *"-" && io::stdout().is_terminal()),
+            "this format is binary; give -o a file name, or pipe it on"
+        );
+        let destination =
+            (self.output != *"-").then(|| Destination::open(&self.output)).transpose()?;
+        let file = self.input.open()?;
+        let request = Request {
+            file: &file,
+            format,
+            profile: self.profile.unwrap_or(Kind::Cpu),
+            event_name: self.event.as_deref(),
+            filter: self.filter.filter(),
+        };
+        let write = |out: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(128 << 10, out);
+            export::write(&request, &mut self.symbols.of(&file), &mut out)?;
+            anyhow::Ok(out.flush()?)
+        };
+        let Some(destination) = destination else {
+            return write(&mut io::stdout().lock()).map(|()| FINE);
+        };
+        let mut output = destination.file()?;
+        write(&mut output).map_err(|error| explain_full_disk(error, &self.output))?;
+        destination.put_in_place()?;
+        let next = match format {
+            Format::Perfetto => "; open it in the Perfetto UI".to_owned(),
+            Format::Pprof => format!("; next: pprof -top {}", shell_word(&self.output)),
+            Format::Flamegraph | Format::Html => "; open it in a browser".to_owned(),
+            Format::Folded => String::new(),
+        };
+        say!("Wrote {name} ({}){next}", HumanBytes(output.metadata()?.len()));
+        Ok(FINE)
+    }
+}

@@ -1,0 +1,45 @@
+//! What the commands that make one file out of another share.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::text::Printable;
+
+pub fn refuse_to_replace(output: &Path, input: &Path) -> Result<()> {
+    ensure!(
+        !would_replace(output, input),
+        "writing {} would replace {}, and perfweave never alters its input; choose another path with -o",
+        Printable::path(output),
+        Printable::path(input)
+    );
+    Ok(())
+}
+
+/// Whether putting a file at `output`, and so perhaps at `output.old`, would displace `source`.
+fn would_replace(output: &Path, source: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let source = identity(if source == "-" { "/dev/stdin".as_ref() } else { source });
+    let old = output.with_added_extension("old");
+    let folder = output.parent().filter(|_| {
+        output.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"data"))
+    });
+    let displaced = [Some(output), Some(&*old).filter(|_| output.is_file()), folder];
+    source.is_some()
+        && output != "-"
+        && displaced.into_iter().flatten().any(|path| identity(path) == source)
+}
+
+pub fn explain_full_disk(error: anyhow::Error, output: &Path) -> anyhow::Error {
+    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(full @ (io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)) => {
+            anyhow!(
+                "cannot write {}: {full}; free some space, or choose another path with -o",
+                Printable::path(output)
+            )
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,53 @@
+//! Folded stacks, and the flame graph that is drawn from them.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::Result;
+use inferno::flamegraph::color::{BasicPalette, Palette};
+use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
+
+use super::profile::{Kind, Profile};
+use crate::symbols::Symbols;
+use crate::text::Printable;
+
+/// Escapes what readers of the format take for its syntax: the separator, a comment, spaces at
+/// either end, and a last word that could be a count.
+fn escaped(name: &[u8]) -> String {
+    let text = Printable(name).to_string().replace(';', r"\x3b");
+    let ends_in_count = text.rsplit_once(' ').is_some_and(|(_, last)| last.parse::<f64>().is_ok());
+    match text.strip_prefix('#') {
+        _ if text.is_empty() => "[no name]".to_owned(),
+        _ if ends_in_count || text.trim() != text => text.replace(' ', r"\x20"),
+        Some(rest) => format!(r"\x23{rest}"),
+        None => text,
+    }
+}
+
+/// Sorted, each with the thread's name and then its frames from the outermost.
+pub fn lines(profile: &Profile, symbols: &Symbols) -> String {
+    let names: Vec<_> =
+        symbols.frames().iter().map(|frame| escaped(frame.name.as_bytes())).collect();
+    let mut widths = BTreeMap::<String, u64>::new();
+    for (stack, weight) in &profile.stacks {
+        let comm = stack.comm.map(|comm| escaped(comm.bytes()));
+        let frames = stack.frames.iter().rev().map(|id| &names[id.0 as usize]);
+        let path: Vec<_> = comm.iter().chain(frames).map(String::as_str).collect();
+        let width = widths.entry(path.join(";")).or_default();
+        *width = width.saturating_add(profile.width(*weight));
+    }
+    widths.iter().map(|(path, width)| format!("{path} {width}\n")).collect()
+}
+
+pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Result<()> {
+    let mut options = Options::default();
+    options.title = profile.title().to_owned();
+    (options.hash, options.text_truncate_direction) = (true, TextTruncateDirection::Right);
+    let (palette, unit) = match profile.kind {
+        Kind::Cpu => (BasicPalette::Hot, "samples"),
+        Kind::OffCpu => (BasicPalette::Io, "ns"),
+        Kind::Wait => (BasicPalette::Aqua, "ns"),
+    };
+    (options.colors, options.count_name) = (Palette::Basic(palette), unit.to_owned());
+    Ok(from_lines(&mut options, lines(profile, symbols).lines(), out)?)
+}

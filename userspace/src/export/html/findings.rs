@@ -1,0 +1,79 @@
+//! What the report says first.
+
+use serde_json::{Value, json};
+
+use crate::report::explain::{Explained, prose};
+use crate::report::latency::Row;
+use crate::report::{CauseName, words};
+use crate::saved::check;
+use crate::saved::decoders::Abilities;
+use crate::sched::Cause;
+use crate::text::{count, duration};
+
+const THREADS_NAMED: usize = 3;
+/// A thread that waited less than this share of what the first did is not worth a sentence.
+const LEAST_SHARE: u64 = 20;
+
+/// The most important first.
+pub fn in_words(
+    rows: &[Row],
+    delays: &[Explained],
+    health: &check::Report,
+    abilities: Abilities,
+) -> Vec<String> {
+    let mut findings = vec![match delays.first() {
+        Some(worst) => format!("The worst delay: {}.", prose::sentence(worst)),
+        None if abilities.has_switches => "No thread waited for a CPU.".to_owned(),
+        None => "This recording has no scheduler events, so it shows what ran and not who waited."
+            .to_owned(),
+    }];
+    let least_ns = rows.first().map_or(0, |first| first.wait_ns / LEAST_SHARE);
+    findings.extend(
+        rows.iter().take(THREADS_NAMED).filter(|row| row.wait_ns > least_ns).filter_map(of_thread),
+    );
+    if health.lost > 0 {
+        findings.push(format!(
+            "{} were lost. The time that they covered is nobody's delay here.",
+            count(health.lost, "record")
+        ));
+    }
+    findings
+}
+
+fn of_thread(row: &Row) -> Option<String> {
+    let main = row.main_cause()?;
+    let largest = main.shares.first()?;
+    let (what, others) = (
+        words::cause(&largest.cause),
+        if largest.ns >= main.ns / 10 * 9 { "" } else { " and others" },
+    );
+    let why = match &largest.cause {
+        Cause::Task(_) | Cause::Interrupt { .. } => format!("behind {what}{others}"),
+        Cause::Throttled { .. } | Cause::Unknown => what,
+        _ => format!("for {what}"),
+    };
+    let idle = row
+        .idle_cpu
+        .filter(|idle| idle.is_allowed == Some(false) && main.name != CauseName::Throttled);
+    Some(format!(
+        "{} waited {} in all and ran {}. {}% of the waiting was {why}.{}",
+        words::thread(&row.thread),
+        duration(row.wait_ns),
+        duration(row.run_ns),
+        (main.ns as f64 * 100.0 / row.wait_ns as f64).floor(),
+        idle.map_or(String::new(), |idle| format!(
+            " It was {}.",
+            words::idle_cpu(&row.thread, &idle)
+        ))
+    ))
+}
+
+/// All waiting by cause, as names and nanoseconds.
+pub fn causes(rows: &[Row]) -> Vec<Value> {
+    let total = |(cause, name): (CauseName, &str)| {
+        let parts = rows.iter().flat_map(Row::by_cause_ns).filter(|&(found, _)| found == cause);
+        let ns = parts.map(|(_, ns)| ns).fold(0, u64::saturating_add);
+        (ns > 0).then(|| json!([name, ns]))
+    };
+    CauseName::OF_WAITS.into_iter().filter_map(total).collect()
+}

@@ -1,0 +1,85 @@
+//! Counts waits by when they began and how long they were.
+
+use std::ops::Range;
+
+use serde_json::{Value, json};
+
+use crate::event::{Body, Event, Lane};
+use crate::report::Filter;
+use crate::sched::{Interval, Kind};
+
+const COLUMNS: usize = 160;
+/// The first is for waits under 1 µs. Four make a power of ten.
+const ROWS: usize = 33;
+
+pub struct HeatMap<'a> {
+    span: Range<u64>,
+    filter: &'a Filter,
+    /// Of every row but the last.
+    upper_bounds_ns: [u64; ROWS - 1],
+    counts: Vec<[u64; ROWS]>,
+    is_lossy: [bool; COLUMNS],
+}
+
+impl<'a> HeatMap<'a> {
+    pub fn new(span: Range<u64>, filter: &'a Filter) -> Self {
+        let upper_bounds_ns =
+            std::array::from_fn(|row| 10_f64.powf(3.0 + row as f64 / 4.0).round() as u64);
+        Self {
+            span,
+            filter,
+            upper_bounds_ns,
+            counts: vec![[0; ROWS]; COLUMNS],
+            is_lossy: [false; COLUMNS],
+        }
+    }
+
+    #[inline]
+    fn column(&self, time_ns: u64) -> usize {
+        let share = time_ns.saturating_sub(self.span.start) as f64
+            / (self.span.end - self.span.start) as f64;
+        ((share * COLUMNS as f64) as usize).min(COLUMNS - 1)
+    }
+
+    #[inline]
+    pub fn add(&mut self, interval: &Interval) {
+        if let Kind::Delay(delay) = &interval.kind
+            && self.filter.window.contains(&delay.queued_ns)
+            && self.filter.admits(interval.thread)
+            && self.filter.admits_cpu(delay.cpu)
+        {
+            let wait_ns = interval.end_ns - delay.queued_ns;
+            let (column, row) = (
+                self.column(delay.queued_ns),
+                self.upper_bounds_ns.partition_point(|&bound_ns| bound_ns <= wait_ns),
+            );
+            self.counts[column][row] += 1;
+        }
+    }
+
+    #[inline]
+    pub fn note_gap(&mut self, event: &Event) {
+        if let Body::Gap(gap) = event.body
+            && gap.lane == Lane::Scheduler
+            && !self.filter.clip(event.time_ns..gap.until_ns).is_empty()
+        {
+            let columns = self.column(event.time_ns)..=self.column(gap.until_ns);
+            self.is_lossy[columns].fill(true);
+        }
+    }
+
+    pub fn finish(self) -> Value {
+        let highest = self
+            .counts
+            .iter()
+            .filter_map(|column| column.iter().rposition(|&count| count > 0))
+            .max();
+        let Some(rows) = highest.map(|highest| (highest + 2).clamp(13, ROWS)) else {
+            return Value::Null;
+        };
+        json!({
+            "columns": self.counts.iter().map(|column| &column[..rows]).collect::<Vec<_>>(),
+            "lossy": &self.is_lossy[..],
+        })
+    }
+}

@@ -1,0 +1,193 @@
+//! A native Perfetto trace.
+
+mod cpus;
+mod packets;
+mod proto;
+mod stacks;
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Request;
+use super::sieve::Sieve;
+use crate::event::{Body, Event, Lane, PlacementKind};
+use crate::fact::Fact;
+use crate::format::features;
+use crate::format::record::TaskId;
+use crate::format::side_band::{Comm, SideBand};
+use crate::host::cpus::CPU_LIMIT;
+use crate::host::kernel;
+use crate::saved::replay::Replay;
+use crate::saved::samples::{Audience, Sampled, Source};
+use crate::sched::{Interval, Kind, Observer};
+use crate::symbols::Symbols;
+use crate::text::Printable;
+use cpus::Cpus;
+use packets::Packets;
+use proto::{Packet, ProcessTree, SystemInfo, Uname};
+use stacks::Stacks;
+
+struct Trace<'a, W> {
+    packets: Packets<W>,
+    cpus: Cpus,
+    stacks: Stacks<'a>,
+    sieve: Sieve<'a>,
+    /// The names that the trace has, by tid.
+    names: FxHashMap<u32, Comm>,
+    /// Threads that have called exit, and have yet to leave the CPU for good.
+    exiting: FxHashSet<u32>,
+    first_ns: u64,
+}
+
+pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> Result<()> {
+    let (survey, window) = (&request.file.survey, &request.filter.window);
+    let (replay, on_cpu_event) =
+        (Replay::of_whatever_is_there(request.file), request.on_cpu_event()?);
+    ensure!(
+        replay.abilities.has_switches || on_cpu_event.is_some(),
+        "{} has neither scheduler switches nor CPU samples; name one of its tracepoints with -e",
+        Printable::path(&request.file.path)
+    );
+    let mut packets = Packets::new(out);
+    let release = features::string(&survey.contents.features, features::id::OS_RELEASE);
+    let release = release.map(|release| Printable(release).to_string());
+    let release = release
+        .filter(|release| kernel::version(release) >= Some((4, 14)))
+        .unwrap_or_else(|| "4.14".to_owned());
+    let uname = Some(Uname { system: "Linux".to_owned(), release });
+    packets.put(Packet { system: Some(SystemInfo { uname }), ..Packet::default() });
+
+    let (cpus, names, exiting) = Default::default();
+    let (stacks, sieve) = (Stacks::new(symbols), Sieve::new(&request.filter));
+    let trace = Trace {
+        packets,
+        cpus,
+        stacks,
+        sieve,
+        names,
+        exiting,
+        first_ns: survey.first_ns.max(window.start),
+    };
+    let Trace { mut packets, cpus, stacks, .. } =
+        replay.play_with_samples("Exporting", on_cpu_event, trace)?;
+    let end_ns = survey.last_ns.min(window.end);
+    cpus.finish(end_ns, &mut packets);
+    stacks.close_all(end_ns, &mut packets);
+    Ok(packets.finish()?)
+}
+
+impl<W: Write> Trace<'_, W> {
+    fn name(&mut self, TaskId { pid, tid }: TaskId, comm: Comm, time_ns: u64) {
+        if tid == 0
+            || pid == TaskId::NO_ID
+            || time_ns >= self.sieve.filter.window.end
+            || self.names.insert(tid, comm) == Some(comm)
+        {
+            return;
+        }
+        let name = Printable(comm.bytes()).to_string();
+        let process = (pid == tid).then(|| proto::Process { pid, command_line: name.clone() });
+        let tree =
+            ProcessTree { process, thread: Some(proto::Thread { tid, pid, name: Some(name) }) };
+        let time_ns = Some(time_ns.max(self.first_ns));
+        self.packets.put(Packet { time_ns, process_tree: Some(tree), ..Packet::default() });
+    }
+}
+
+impl<W: Write> Observer for Trace<'_, W> {
+    fn interval(&mut self, interval: &Interval) {
+        if let Kind::Delay(delay) = &interval.kind
+            && self.sieve.filter.window.contains(&delay.queued_ns)
+            && self.sieve.filter.admits_cpu(delay.cpu)
+        {
+            self.cpus.delay(interval, delay, &mut self.packets);
+        }
+    }
+
+    fn event(&mut self, event: &Event, comms: [Option<Comm>; 2]) {
+        let (&Event { time_ns, cpu, .. }, filter) = (event, self.sieve.filter);
+        self.sieve.follow(event);
+        match &event.body {
+            _ if cpu >= CPU_LIMIT || !filter.window.contains(&time_ns) => {}
+            Body::Placement(placement)
+                if !matches!(placement.kind, PlacementKind::Migration { .. }) =>
+            {
+                self.cpus.note_wake(placement, cpu);
+            }
+            _ if !filter.admits_cpu(cpu) => {}
+            Body::Switch(switch) => {
+                // Before the switch, which may be the thread's last.
+                self.name(switch.prev, comms[0].unwrap_or_default(), time_ns.saturating_sub(1));
+                self.cpus.switch(switch, comms, cpu, time_ns, &mut self.packets);
+                if switch.prev_state.is_dead() {
+                    self.stacks.forget(
+                        switch.prev.tid,
+                        time_ns.saturating_sub(1),
+                        &mut self.packets,
+                    );
+                    self.names.remove(&switch.prev.tid);
+                    self.exiting.remove(&switch.prev.tid);
+                }
+            }
+            Body::Gap(gap) if gap.lane == Lane::Scheduler => {
+                self.cpus.lose(
+                    cpu,
+                    filter.clip(time_ns..gap.until_ns.max(time_ns)),
+                    &mut self.packets,
+                );
+            }
+            Body::Fact(Fact::Interrupt(interrupt)) => {
+                let track =
+                    format!("CPU {cpu} {}", if interrupt.is_soft { "softirqs" } else { "irqs" });
+                let span = time_ns.saturating_sub(interrupt.duration_ns)..time_ns;
+                self.packets.put_slice(track, Printable(interrupt.name.bytes()).to_string(), span);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl<W: Write> Audience for Trace<'_, W> {
+    fn sample(&mut self, sampled: &Sampled) {
+        let task = sampled.sample.origin.task;
+        if sampled.source == Source::OnCpu
+            && task.tid != TaskId::NO_ID
+            && self.sieve.admits(sampled)
+        {
+            self.name(task, sampled.comm, sampled.time_ns);
+            self.stacks.add(sampled, &mut self.packets);
+            // perf's files say that a thread has exited while it still runs.
+            if self.exiting.contains(&task.tid) {
+                self.stacks.close(task.tid, sampled.time_ns, &mut self.packets);
+            }
+        }
+    }
+
+    fn side_band(&mut self, record: &SideBand, time_ns: u64) {
+        let time_ns = time_ns.min(self.sieve.filter.window.end);
+        match *record {
+            SideBand::Comm { task, comm, is_exec } => {
+                if is_exec {
+                    self.exiting.remove(&task.tid);
+                    self.stacks.close(task.tid, time_ns, &mut self.packets);
+                }
+                // Any other is named when it first does something.
+                if task.pid == task.tid {
+                    self.name(task, comm, time_ns);
+                }
+            }
+            SideBand::Fork { task, .. } => {
+                self.exiting.remove(&task.tid);
+                self.names.remove(&task.tid);
+                self.stacks.forget(task.tid, time_ns, &mut self.packets);
+            }
+            SideBand::Exit { task, .. } => {
+                self.exiting.extend(self.names.contains_key(&task.tid).then_some(task.tid));
+                self.stacks.close(task.tid, time_ns, &mut self.packets);
+            }
+            SideBand::Mmap(_) => {}
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Writes packets. Perfetto sorts them, so they may come in any order of time.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use super::proto::{self, FtraceBundle, FtraceEvent, Packet, TrackDescriptor, TrackEvent};
+
+const BUNDLE_EVENTS: usize = 256;
+
+pub struct Packets<W> {
+    out: W,
+    buffer: Vec<u8>,
+    /// The first. Nothing is written after it.
+    failure: Option<io::Error>,
+    /// By CPU.
+    bundles: BTreeMap<u32, Vec<FtraceEvent>>,
+    tracks: u64,
+    named_tracks: BTreeMap<String, u64>,
+}
+
+impl<W: Write> Packets<W> {
+    pub fn new(out: W) -> Self {
+        let (buffer, failure, bundles, tracks, named_tracks) = Default::default();
+        let mut packets = Self { out, buffer, failure, bundles, tracks, named_tracks };
+        packets.put(Packet { sequence_flags: Some(proto::STATE_CLEARED), ..Packet::default() });
+        packets
+    }
+
+    pub fn put(&mut self, packet: Packet) {
+        if self.failure.is_none() {
+            self.buffer.clear();
+            prost::encoding::message::encode(
+                1,
+                &Packet { sequence_id: Some(1), ..packet },
+                &mut self.buffer,
+            );
+            self.failure = self.out.write_all(&self.buffer).err();
+        }
+    }
+
+    pub fn put_ftrace(&mut self, cpu: u32, event: FtraceEvent) {
+        let bundle = self.bundles.entry(cpu).or_default();
+        bundle.push(event);
+        if bundle.len() == BUNDLE_EVENTS {
+            let events = std::mem::replace(bundle, Vec::with_capacity(BUNDLE_EVENTS));
+            self.put(Packet { ftrace: Some(FtraceBundle { cpu, events }), ..Packet::default() });
+        }
+    }
+
+    /// Returns its uuid.
+    pub fn add_track(&mut self, track: TrackDescriptor) -> u64 {
+        self.tracks += 1;
+        self.put(Packet {
+            track: Some(TrackDescriptor { uuid: self.tracks, ..track }),
+            ..Packet::default()
+        });
+        self.tracks
+    }
+
+    pub fn put_track_event(&mut self, time_ns: u64, event: TrackEvent) {
+        let sequence_flags = event.name_id.map(|_| proto::NEEDS_STATE);
+        self.put(Packet {
+            time_ns: Some(time_ns),
+            track_event: Some(event),
+            sequence_flags,
+            ..Packet::default()
+        });
+    }
+
+    /// On a track that belongs to no thread.
+    pub fn put_slice(&mut self, track_name: String, name: String, span: Range<u64>) {
+        let track_uuid = self.named_tracks.get(&track_name).copied().unwrap_or_else(|| {
+            let uuid = self.add_track(TrackDescriptor {
+                name: Some(track_name.clone()),
+                ..Default::default()
+            });
+            *self.named_tracks.entry(track_name).or_insert(uuid)
+        });
+        let event = |kind, name| TrackEvent { kind, track_uuid, name, name_id: None };
+        self.put_track_event(span.start, event(proto::SLICE_BEGIN, Some(name)));
+        self.put_track_event(span.end, event(proto::SLICE_END, None));
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        for (cpu, events) in std::mem::take(&mut self.bundles) {
+            self.put(Packet { ftrace: Some(FtraceBundle { cpu, events }), ..Packet::default() });
+        }
+        self.failure.map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,155 @@
+//! pprof's `profile.proto`, as far as it is used. Every location is already a function.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::Result;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+
+use super::profile::{self, Kind};
+use crate::saved::survey::Survey;
+use crate::symbols::Symbols;
+use crate::text::Printable;
+
+#[derive(Message)]
+struct Profile {
+    #[prost(message, repeated, tag = "1")]
+    sample_types: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = "3")]
+    mappings: Vec<Mapping>,
+    #[prost(message, repeated, tag = "4")]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    functions: Vec<Function>,
+    /// Every other text is an index into these.
+    #[prost(string, repeated, tag = "6")]
+    strings: Vec<String>,
+    #[prost(uint64, tag = "10")]
+    duration_ns: u64,
+}
+
+#[derive(Message)]
+struct ValueType {
+    #[prost(uint64, tag = "1")]
+    name: u64,
+    #[prost(uint64, tag = "2")]
+    unit: u64,
+}
+
+#[derive(Message)]
+struct Sample {
+    /// Innermost first.
+    #[prost(uint64, repeated, tag = "1")]
+    location_ids: Vec<u64>,
+    #[prost(uint64, repeated, tag = "2")]
+    values: Vec<u64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(uint64, tag = "1")]
+    key: u64,
+    #[prost(uint64, tag = "2")]
+    text: u64,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "5")]
+    file_name: u64,
+    /// Keeps pprof from looking for the file.
+    #[prost(bool, tag = "7")]
+    has_functions: bool,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    mapping_id: u64,
+    #[prost(message, optional, tag = "4")]
+    line: Option<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function_id: u64,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    name: u64,
+}
+
+pub fn write(
+    profile: &profile::Profile,
+    survey: &Survey,
+    symbols: &Symbols,
+    out: &mut impl Write,
+) -> Result<()> {
+    let (mut strings, mut indices) = (Vec::new(), BTreeMap::new());
+    // pprof prints them to terminals.
+    let mut text = |bytes: &[u8]| {
+        *indices.entry(Printable(bytes).to_string()).or_insert_with_key(|text| {
+            strings.push(text.clone());
+            strings.len() as u64 - 1
+        })
+    };
+    text(b"");
+    let amounts = match (profile.kind, &profile.counted_event) {
+        (Kind::Cpu, Some(event)) => (event.as_str(), "count"),
+        (Kind::Cpu, None) => ("cpu", "nanoseconds"),
+        (Kind::OffCpu, _) => ("off-cpu", "nanoseconds"),
+        (Kind::Wait, _) => ("wait", "nanoseconds"),
+    };
+    let sample_types = [("samples", "count"), amounts]
+        .map(|(name, unit)| ValueType { name: text(name.as_bytes()), unit: text(unit.as_bytes()) });
+    let mut message = Profile {
+        sample_types: sample_types.into(),
+        duration_ns: survey.last_ns - survey.first_ns,
+        ..Profile::default()
+    };
+
+    let mut mapping_ids = BTreeMap::new();
+    for (id, frame) in (1..).zip(symbols.frames()) {
+        let mapping_id = *mapping_ids.entry(&frame.file).or_insert_with(|| {
+            let id = message.mappings.len() as u64 + 1;
+            message.mappings.push(Mapping {
+                id,
+                file_name: text(frame.file.as_bytes()),
+                has_functions: true,
+            });
+            id
+        });
+        message.functions.push(Function { id, name: text(frame.name.as_bytes()) });
+        message.locations.push(Location { id, mapping_id, line: Some(Line { function_id: id }) });
+    }
+    for (stack, weight) in &profile.stacks {
+        message.samples.push(Sample {
+            location_ids: stack.frames.iter().map(|id| u64::from(id.0) + 1).collect(),
+            values: vec![weight.count, weight.amount.min(i64::MAX as u64)],
+            labels: stack
+                .comm
+                .iter()
+                .map(|comm| Label { key: text(b"comm"), text: text(comm.bytes()) })
+                .collect(),
+        });
+    }
+    message.strings = strings;
+    let mut gzip = GzEncoder::new(out, Compression::default());
+    gzip.write_all(&message.encode_to_vec())?;
+    Ok(gzip.try_finish()?)
+}

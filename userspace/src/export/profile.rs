@@ -1,0 +1,253 @@
+//! Stacks with weights, in three kinds.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Request;
+use super::sieve::Sieve;
+use crate::event::Event;
+use crate::format::attr::{kind, software};
+use crate::format::side_band::Comm;
+use crate::report::words;
+use crate::saved::samples::{Audience, Sampled, Source};
+use crate::sched::{self, Cause, Interval, Observer, Segment};
+use crate::symbols::{FrameId, Symbols};
+use crate::text::Printable;
+
+/// On each CPU. A wait that reaches further back is shared among the samples that are left.
+const RECENT_SAMPLES_LIMIT: usize = 1 << 14;
+/// A task that held the CPU between two samples gets its last stack there, if that is this recent.
+const FRESH_NS: u64 = 20_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    /// Samples of what ran
+    Cpu,
+    /// Time blocked, from `record --off-cpu`
+    OffCpu,
+    /// Time that the chosen threads waited, under the stacks that held their CPU
+    Wait,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Stack {
+    /// `None` under a cause that is no task.
+    pub comm: Option<Comm>,
+    /// Innermost first.
+    pub frames: Vec<FrameId>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Weight {
+    pub count: u64,
+    /// Nanoseconds, or for an event that is no clock, how many it counted.
+    pub amount: u64,
+}
+
+pub struct Profile {
+    pub kind: Kind,
+    /// The name of the event that was sampled, unless the amounts are nanoseconds.
+    pub counted_event: Option<String>,
+    pub stacks: Vec<(Arc<Stack>, Weight)>,
+}
+
+impl Profile {
+    /// What a picture's widths are: samples of the CPU, and otherwise nanoseconds.
+    pub fn width(&self, weight: Weight) -> u64 {
+        if self.kind == Kind::Cpu { weight.count } else { weight.amount }
+    }
+
+    pub fn title(&self) -> &'static str {
+        match self.kind {
+            Kind::Cpu => "What ran",
+            Kind::OffCpu => "Where threads blocked",
+            Kind::Wait => "What held the CPU while threads waited",
+        }
+    }
+}
+
+pub struct Profiler<'a> {
+    symbols: &'a mut Symbols,
+    sieve: Sieve<'a>,
+    counted_event: Option<String>,
+    /// In the order that they were first met.
+    stacks: Vec<Arc<Stack>>,
+    places: FxHashMap<Arc<Stack>, u32>,
+    /// For each kind that is wanted, by the stack's place.
+    weights: Vec<(Kind, Vec<Weight>)>,
+    /// By CPU: each sample's time, thread and stack.
+    recent: FxHashMap<u32, VecDeque<(u64, u32, u32)>>,
+    /// The stacks of causes that have no frames of their own.
+    bare: FxHashMap<(Option<Comm>, Label), u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Label {
+    Unsampled,
+    Interrupt(Comm),
+    Throttled(Option<u64>),
+    Idle,
+    Unknown,
+}
+
+impl<'a> Profiler<'a> {
+    pub fn new(
+        kinds: &[Kind],
+        request: &'a Request,
+        on_cpu_event: Option<u32>,
+        symbols: &'a mut Symbols,
+    ) -> Self {
+        let event = on_cpu_event.map(|event| &request.file.survey.contents.events[event as usize]);
+        let counted = event.filter(|event| {
+            event.attr.kind != kind::SOFTWARE || event.attr.config > software::TASK_CLOCK
+        });
+        let (stacks, places, recent, bare) = Default::default();
+        Self {
+            symbols,
+            sieve: Sieve::new(&request.filter),
+            counted_event: counted.map(|event| Printable(&event.name).to_string()),
+            weights: kinds.iter().map(|&kind| (kind, Vec::new())).collect(),
+            stacks,
+            places,
+            recent,
+            bare,
+        }
+    }
+
+    /// In the order that the kinds were given.
+    pub fn into_profiles(self) -> Vec<Profile> {
+        let profile = |(kind, weights): (Kind, Vec<Weight>)| Profile {
+            kind,
+            counted_event: self.counted_event.clone().filter(|_| kind == Kind::Cpu),
+            stacks: self
+                .stacks
+                .iter()
+                .cloned()
+                .zip(weights)
+                .filter(|(_, weight)| weight.count > 0)
+                .collect(),
+        };
+        self.weights.into_iter().map(profile).collect()
+    }
+
+    fn wants(&self, kind: Kind) -> bool {
+        self.weights.iter().any(|(wanted, _)| *wanted == kind)
+    }
+
+    fn place_of(&mut self, stack: Stack) -> u32 {
+        if let Some(&place) = self.places.get(&stack) {
+            return place;
+        }
+        let (stack, place) = (Arc::new(stack), self.stacks.len() as u32);
+        self.stacks.push(stack.clone());
+        self.places.insert(stack, place);
+        place
+    }
+
+    /// Shares `ns` among the holder's samples in the segment. Returns whether it had any.
+    fn blame_samples(&mut self, segment: &Segment, holder_tid: u32, mut ns: u64) -> bool {
+        let Some(recent) = self.recent.get(&segment.cpu) else { return false };
+        let until = recent.partition_point(|&(time_ns, ..)| time_ns < segment.span.end);
+        let since = |from_ns: u64| {
+            let samples =
+                recent.range(..until).rev().take_while(move |&&(time_ns, ..)| time_ns >= from_ns);
+            samples.filter(|&&(_, tid, _)| tid == holder_tid).map(|&(.., place)| place)
+        };
+        let mut takers = since(segment.span.start).count().max(1) as u64;
+        for place in since(segment.span.start.saturating_sub(FRESH_NS)).take(takers as usize) {
+            add(&mut self.weights, Kind::Wait, place, ns / takers);
+            (ns, takers) = (ns - ns / takers, takers - 1);
+        }
+        takers == 0
+    }
+
+    fn blame(&mut self, segment: &Segment, ns: u64) {
+        let (comm, label) = match &segment.cause {
+            Cause::Task(holder) if self.blame_samples(segment, holder.tid, ns) => return,
+            Cause::Task(holder) => (Some(holder.comm), Label::Unsampled),
+            Cause::Interrupt { name, .. } => (None, Label::Interrupt(*name)),
+            Cause::Throttled { cgroup, .. } => {
+                (None, Label::Throttled(cgroup.as_ref().map(|cgroup| cgroup.id)))
+            }
+            Cause::Idle => (None, Label::Idle),
+            Cause::Wakeup | Cause::Unknown => (None, Label::Unknown),
+        };
+        let place = self.bare.get(&(comm, label)).copied().unwrap_or_else(|| {
+            let name = if comm.is_some() {
+                "not sampled".to_owned()
+            } else {
+                words::cause(&segment.cause)
+            };
+            let frames = vec![self.symbols.label(format!("[{name}]"))];
+            let place = self.place_of(Stack { comm, frames });
+            *self.bare.entry((comm, label)).or_insert(place)
+        });
+        add(&mut self.weights, Kind::Wait, place, ns);
+    }
+}
+
+fn add(weights: &mut [(Kind, Vec<Weight>)], kind: Kind, place: u32, amount: u64) {
+    for (_, weights) in weights.iter_mut().filter(|(wanted, _)| *wanted == kind) {
+        weights.resize(weights.len().max(place as usize + 1), Weight::default());
+        let weight = &mut weights[place as usize];
+        *weight = Weight { count: weight.count + 1, amount: weight.amount.saturating_add(amount) };
+    }
+}
+
+impl Observer for Profiler<'_> {
+    #[inline]
+    fn interval(&mut self, interval: &Interval) {
+        let filter = self.sieve.filter;
+        if let sched::Kind::Delay(delay) = &interval.kind
+            && self.wants(Kind::Wait)
+            && filter.admits(interval.thread)
+            && filter.admits_cpu(delay.cpu)
+        {
+            let wait = filter.clip(delay.queued_ns..interval.end_ns);
+            for segment in delay.segments {
+                if let ns @ 1.. = segment.within_ns(&wait) {
+                    self.blame(segment, ns);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event, _: [Option<Comm>; 2]) {
+        self.sieve.follow(event);
+    }
+}
+
+impl Audience for Profiler<'_> {
+    fn sample(&mut self, sampled: &Sampled) {
+        let kind = match sampled.source {
+            Source::OnCpu => Kind::Cpu,
+            Source::Block => Kind::OffCpu,
+            Source::Waker => return,
+        };
+        let is_counted = self.wants(kind) && self.sieve.admits(sampled);
+        let may_be_blamed = kind == Kind::Cpu && self.wants(Kind::Wait);
+        if !is_counted && !may_be_blamed {
+            return;
+        }
+        let frames = self.symbols.stack(sampled);
+        let place = self.place_of(Stack { comm: Some(sampled.comm), frames });
+        if is_counted {
+            add(&mut self.weights, kind, place, sampled.sample.period);
+        }
+        if may_be_blamed {
+            let (origin, time_ns) = (sampled.sample.origin, sampled.time_ns);
+            let recent = self.recent.entry(origin.cpu).or_default();
+            if recent.len() == RECENT_SAMPLES_LIMIT {
+                recent.pop_front();
+            }
+            // One that waited for its call chain comes late.
+            recent.insert(
+                recent.partition_point(|&(other_ns, ..)| other_ns <= time_ns),
+                (time_ns, origin.task.tid, place),
+            );
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Turns a saved file's records back into the events of the scheduler model.
+
+use std::sync::Arc;
+
+use super::scheduler_events::{SwitchDecoder, find_event, formats_by_event};
+use crate::event::{Body, Change, Context, Gap, Lane, Placement, PlacementKind};
+use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle};
+use crate::format::attr::{Attr, OFF_CPU_NAME, field};
+use crate::format::read::Contents;
+use crate::format::record::{Header, TaskId, kind};
+use crate::format::sample::Sample;
+use crate::format::side_band::{Comm, SideBand};
+use crate::format::tracing::{Field, FormatText};
+
+/// In the flags that begin each of the kernel's payloads.
+const IN_HARD_OR_SOFT_IRQ: i64 = 0x18;
+
+/// Makes an event of a sample. A thread's name may come with it.
+type Decode = Box<dyn Fn(&Sample) -> Option<(Body, Option<Comm>)> + Send + Sync>;
+
+/// What a recording is able to show.
+#[derive(Clone, Copy, Default)]
+pub struct Abilities {
+    pub has_switches: bool,
+    /// Policy, affinity, cgroups, throttling and the kernel's own count.
+    pub has_facts: bool,
+    pub has_wakeups: bool,
+    pub has_interrupts: bool,
+    pub has_block_stacks: bool,
+    /// Whether the file says itself when its losses were.
+    pub has_own_gaps: bool,
+}
+
+/// An event, with the names that its payload gives.
+pub struct Decoded {
+    pub body: Body,
+    /// Of a switch's outgoing task, and of its incoming one or of the task that is placed.
+    pub comms: [Option<Comm>; 2],
+    /// Set if it shows that the side-band uses another pid namespace's ids than the payloads.
+    pub has_foreign_ids: bool,
+}
+
+/// The default decodes no sample.
+#[derive(Default)]
+pub struct Decoders {
+    pub abilities: Abilities,
+    attrs: Vec<Attr>,
+    switches: Option<SwitchDecoder>,
+    /// By event.
+    others: Vec<Option<Decode>>,
+}
+
+impl Decoders {
+    pub fn of(contents: &Contents) -> Self {
+        let attrs: Vec<_> = contents.events.iter().map(|event| event.attr).collect();
+        let is_usable = |switches: &SwitchDecoder| {
+            [field::CPU, field::TIME, field::RAW]
+                .iter()
+                .all(|&field| attrs[switches.event as usize].carries(field))
+        };
+        let switches = SwitchDecoder::find(contents).filter(is_usable);
+        let formats = formats_by_event(contents);
+        let mut others: Vec<_> = attrs.iter().map(|_| None).collect();
+        let mut add = |name, decoder: &dyn Fn(&FormatText) -> Option<Decode>| {
+            let found = find_event(&formats, name)
+                .and_then(|(event, format)| Some((event, decoder(format)?)));
+            found.map(|(event, decode)| others[event as usize] = Some(decode)).is_some()
+        };
+        let waking = |format: &FormatText| placements(format, PlacementKind::Waking);
+        let has_wakeups = add("sched:sched_waking", &waking) || add("sched:sched_wakeup", &waking);
+        add("sched:sched_wakeup_new", &|format| placements(format, PlacementKind::NewTask));
+        add("sched:sched_migrate_task", &|format| {
+            placements(format, PlacementKind::Migration { destination_cpu: 0 })
+        });
+        add("perfweave:cgroup", &cgroups);
+        add("perfweave:throttle", &throttles);
+        let abilities = Abilities {
+            has_facts: add("perfweave:task", &tasks),
+            has_interrupts: add("perfweave:interrupt", &interrupts),
+            has_block_stacks: contents
+                .events
+                .iter()
+                .any(|event| event.name == OFF_CPU_NAME.as_bytes()),
+            has_wakeups,
+            has_own_gaps: add("perfweave:gap", &gaps),
+            has_switches: switches.is_some(),
+        };
+
+        Self { abilities, attrs, switches, others }
+    }
+
+    /// Whether the samples of this event mean anything to the model.
+    #[inline]
+    pub fn takes(&self, event: u32) -> bool {
+        self.switches.as_ref().is_some_and(|switches| switches.event == event)
+            || self.others.get(event as usize).is_some_and(Option::is_some)
+    }
+
+    #[inline]
+    pub fn decode(&self, record: &[u8], event: u32) -> Option<Decoded> {
+        let attr = self.attrs.get(event as usize)?;
+        match Header::of(record)?.kind {
+            kind::SAMPLE if self.takes(event) => {
+                self.decode_sample(&Sample::parse(record, attr)?, event)
+            }
+            kind::COMM | kind::FORK | kind::EXIT => {
+                let body = Body::Change(Change::from_record(SideBand::parse(record, attr)?));
+                Some(Decoded { body, comms: [None; 2], has_foreign_ids: false })
+            }
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn decode_sample(&self, sample: &Sample, event: u32) -> Option<Decoded> {
+        if let Some(switches) = self.switches.as_ref().filter(|switches| switches.event == event) {
+            let named = switches.decode_sample(sample)?;
+            let comms = [named.prev_comm, named.next_comm].map(Some);
+            return Some(Decoded {
+                body: Body::Switch(named.switch),
+                comms,
+                has_foreign_ids: named.has_foreign_ids,
+            });
+        }
+        let (body, comm) = self.others.get(event as usize)?.as_ref()?(sample)?;
+        Some(Decoded { body, comms: [None, comm], has_foreign_ids: false })
+    }
+}
+
+#[inline]
+fn integers<const N: usize>(fields: [Field; N], raw: &[u8]) -> [u64; N] {
+    fields.map(|field| field.integer(raw).unwrap_or(0) as u64)
+}
+
+fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
+    let is_migration = matches!(kind, PlacementKind::Migration { .. });
+    let [from, to] = if is_migration { ["orig_cpu", "dest_cpu"] } else { ["target_cpu"; 2] };
+    let (comm, own_context) = (format.field("comm")?, format.field("context"));
+    let fields = format.fields(["pid", "prio", from, to, "common_flags", "common_pid"])?;
+    Some(Box::new(move |&Sample { raw, origin, .. }| {
+        let [tid, prio, cpu, destination_cpu, flags, current_tid] = integers(fields, raw);
+        let context = match own_context.and_then(|context| context.integer(raw)) {
+            Some(number) => *[Context::Task, Context::Timer, Context::HardIrq, Context::SoftIrq]
+                .get(number as usize)?,
+            None if flags as i64 & IN_HARD_OR_SOFT_IRQ != 0 => Context::SomeInterrupt,
+            None => Context::Task,
+        };
+        let kind = if is_migration {
+            PlacementKind::Migration { destination_cpu: destination_cpu as u16 }
+        } else {
+            kind
+        };
+        // In a pid namespace the sample's ids are not the payloads'.
+        let pid =
+            if origin.task.tid == current_tid as u32 { origin.task.pid } else { TaskId::NO_ID };
+        let placement = Placement {
+            kind,
+            current: TaskId { pid, tid: current_tid as u32 },
+            tid: tid as u32,
+            prio: prio as i16,
+            cpu: cpu as u16,
+            context,
+        };
+        Some((Body::Placement(placement), comm.text(raw).map(Comm::new)))
+    }))
+}
+
+/// For an event with some numbers and at most one text.
+fn own<const N: usize>(
+    format: &FormatText,
+    numbers: [&str; N],
+    text: &str,
+    make: fn([u64; N], &[u8], u64) -> Option<Body>,
+) -> Option<Decode> {
+    let (fields, text) = (format.fields(numbers)?, format.field(text));
+    Some(Box::new(move |sample| {
+        let text = text.and_then(|text| text.text(sample.raw)).unwrap_or_default();
+        Some((make(integers(fields, sample.raw), text, sample.origin.time_ns)?, None))
+    }))
+}
+
+fn tasks(format: &FormatText) -> Option<Decode> {
+    own(format, ["pid", "policy", "cgroup"], "affinity", |[tid, policy, cgroup_id], cpus, _| {
+        let affinity = str::from_utf8(cpus).ok().and_then(|cpus| cpus.parse().ok());
+        Some(Body::Fact(Fact::Task(Arc::new(TaskFacts {
+            tid: tid as u32,
+            policy: Policy(policy as u32),
+            cgroup_id,
+            affinity,
+        }))))
+    })
+}
+
+fn cgroups(format: &FormatText) -> Option<Decode> {
+    own(
+        format,
+        ["cgroup", "quota_ns", "period_ns"],
+        "path",
+        |[id, quota_ns, period_ns], path, _| {
+            let quota = (period_ns != 0).then_some(Quota { quota_ns, period_ns });
+            Some(Body::Fact(Fact::Cgroup(Arc::new(CgroupFacts { id, path: path.to_vec(), quota }))))
+        },
+    )
+}
+
+fn throttles(format: &FormatText) -> Option<Decode> {
+    own(
+        format,
+        ["pid", "cgroup", "quota_ns", "period_ns", "start_ns", "end_ns"],
+        "",
+        |[tid, cgroup_id, quota_ns, period_ns, start_ns, end_ns], _, _| {
+            let quota = Quota { quota_ns, period_ns };
+            Some(Body::Fact(Fact::Throttle(Arc::new(Throttle {
+                tid: tid as u32,
+                cgroup_id,
+                quota,
+                start_ns,
+                end_ns,
+            }))))
+        },
+    )
+}
+
+fn interrupts(format: &FormatText) -> Option<Decode> {
+    own(format, ["is_soft", "duration_ns"], "name", |[is_soft, duration_ns], name, _| {
+        Some(Body::Fact(Fact::Interrupt(Interrupt {
+            is_soft: is_soft != 0,
+            name: Comm::new(name),
+            duration_ns,
+        })))
+    })
+}
+
+fn gaps(format: &FormatText) -> Option<Decode> {
+    own(format, ["lane", "lost", "duration_ns"], "", |[lane, lost, duration_ns], _, time_ns| {
+        let is_timed_scheduler_gap = lane == 0 && duration_ns > 0;
+        is_timed_scheduler_gap.then_some(Body::Gap(Gap {
+            lane: Lane::Scheduler,
+            lost,
+            until_ns: time_ns.saturating_add(duration_ns),
+        }))
+    })
+}

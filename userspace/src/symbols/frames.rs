@@ -1,0 +1,129 @@
+//! Stacks as lists of numbers, one for each distinct function.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Symbols;
+use crate::event::MappedFile;
+use crate::format::sample::Mode;
+use crate::format::side_band::KERNEL_NAME;
+use crate::saved::samples::{Sampled, Source};
+use crate::text::for_json;
+
+/// Frames of the tracing itself, and of the scheduler, which a block's stack begins with.
+const UNINFORMATIVE: [&str; 9] = [
+    "bpf_",
+    "__bpf_",
+    "__traceiter_",
+    "perf_trace_",
+    "__schedule",
+    "schedule",
+    "io_schedule",
+    "try_to_wake_up",
+    "[kernel]",
+];
+
+const UNKNOWN: &str = "[unknown]";
+/// Past this, addresses are looked up again.
+const ADDRESSES_LIMIT: usize = 1 << 17;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FrameId(pub u32);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// The function, or failing that its file in brackets.
+    pub name: String,
+    /// Empty where there is none.
+    pub file: String,
+}
+
+impl Frame {
+    pub fn is_kernel(&self) -> bool {
+        self.file.as_bytes() == KERNEL_NAME
+    }
+}
+
+/// The process (none for the kernel), where its mapping's file lies in our memory, and the address.
+type Place = (Option<u32>, usize, u64);
+
+#[derive(Default)]
+pub struct Frames {
+    all: Vec<Frame>,
+    ids: FxHashMap<Frame, FrameId>,
+    /// Each keeps its file alive, so that no other can take its place.
+    by_place: FxHashMap<Place, (FrameId, Option<Arc<MappedFile>>)>,
+}
+
+impl Symbols {
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames.all[id.0 as usize]
+    }
+
+    /// In the order of their ids.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames.all
+    }
+
+    /// A frame that stands for something other than code.
+    pub fn label(&mut self, name: String) -> FrameId {
+        self.intern(Frame { name, file: String::new() })
+    }
+
+    fn intern(&mut self, frame: Frame) -> FrameId {
+        let Frames { all, ids, .. } = &mut self.frames;
+        *ids.entry(frame).or_insert_with_key(|frame| {
+            all.push(frame.clone());
+            FrameId(all.len() as u32 - 1)
+        })
+    }
+
+    /// Innermost first, and never empty.
+    pub fn stack(&mut self, sampled: &Sampled) -> Vec<FrameId> {
+        let sample = &sampled.sample;
+        let mut chain = sample.chain.frames(sample.mode).peekable();
+        let own = sample.ip.filter(|_| chain.peek().is_none()).map(|ip| (sample.mode, ip));
+        let (mut stack, mut inner_mode) = (Vec::new(), None);
+        for (mode, address) in own.into_iter().chain(chain) {
+            // A return address may already be the next function's.
+            let is_return = inner_mode.replace(mode) == Some(mode);
+            let id = self.frame_at(sampled, mode, address.saturating_sub(is_return.into()));
+            let may_be_noise =
+                stack.is_empty() && sampled.source != Source::OnCpu && mode != Mode::User;
+            if !(may_be_noise
+                && UNINFORMATIVE.iter().any(|start| self.frame(id).name.starts_with(start)))
+            {
+                stack.push(id);
+            }
+        }
+        // Code without frame pointers ends a chain with junk.
+        while stack.pop_if(|id| self.frame(*id).name == UNKNOWN).is_some() {}
+        if stack.is_empty() {
+            stack.push(self.label(UNKNOWN.to_owned()));
+        }
+        stack
+    }
+
+    fn frame_at(&mut self, sampled: &Sampled, mode: Mode, address: u64) -> FrameId {
+        let pid = (mode == Mode::User).then_some(sampled.sample.origin.task.pid);
+        let mapping = pid.and(sampled.maps).and_then(|maps| maps.find(address));
+        let place = (pid, mapping.map_or(0, |mapping| Arc::as_ptr(&mapping.file).addr()), address);
+        if let Some(&(id, _)) = self.frames.by_place.get(&place) {
+            return id;
+        }
+        let frame = match pid {
+            Some(pid) => Frame {
+                name: self.user(pid, mapping, address),
+                file: mapping.map(|mapping| for_json(&mapping.file.path)).unwrap_or_default(),
+            },
+            None => Frame { name: self.kernel(address), file: for_json(KERNEL_NAME) },
+        };
+        let id = self.intern(frame);
+        if self.frames.by_place.len() >= ADDRESSES_LIMIT {
+            self.frames.by_place.clear();
+        }
+        self.frames.by_place.insert(place, (id, mapping.map(|mapping| mapping.file.clone())));
+        id
+    }
+}
