@@ -74,7 +74,10 @@ fn clients_that_stall_or_babble_hold_up_nothing() {
     let metrics = run.text("metrics");
     assert_contains(&run.text("answer"), "404 Not Found");
     assert_contains(&run.text("log"), "http://127.0.0.1:");
-    assert!(metric(&metrics, "events_total") > 10_000.0 && metrics.ends_with("# EOF\n"));
+    assert!(
+        metric(&metrics, r#"events_total{kind="switch"}"#) > 10_000.0
+            && metrics.ends_with("# EOF\n")
+    );
     assert_eq!(metric(&metrics, r#"lost_records_total{lane="scheduler"}"#), 0.0);
 }
 

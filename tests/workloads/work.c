@@ -168,16 +168,23 @@ static pthread_t start_thread(void *(*function)(void *), void *argument) {
     return thread;
 }
 
-static void ping_pong(long round_trips) {
+// With a pace, it does that many round trips in each millisecond.
+static void ping_pong(long round_trips, long pace) {
     int ping[2], pong[2];
     char ball;
     MUST(pipe(ping) == 0 && pipe(pong) == 0);
     pid_t partner = fork();
     if (!partner)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-    while (round_trips--)
+    for (uint64_t due_ns = now_ns(); round_trips--;) {
         MUST(partner ? write(ping[1], "", 1) == 1 && read(pong[0], &ball, 1) == 1
                      : read(ping[0], &ball, 1) == 1 && write(pong[1], "", 1) == 1);
+        if (partner && pace && round_trips % pace == 0) {
+            due_ns += 1000000;
+            struct timespec due = {due_ns / 1000000000, due_ns % 1000000000};
+            clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
+        }
+    }
     if (!partner)
         _exit(0);
     waitpid(partner, NULL, 0);
@@ -234,7 +241,7 @@ static void step(char **steps) {
     ON("spin") spin(number);
     ON("kernel") kernel_caller(number);
     ON("sleep") sleep_caller(number);
-    ON("pingpong") ping_pong(number);
+    ON("pingpong") ping_pong(number, 0);
     ON("syscalls") while (number--) syscall(SYS_getpgid, 0);
     ON("burn") burn(number);
     ON("tick") tick(number);
@@ -261,6 +268,8 @@ static void step(char **steps) {
     ON("flood") map_code(number, 0);
     ON("schedstat") note_schedstat(text);
     ON("bpf") count_bpf_objects(text);
+    ON("clock") dprintf(1, "%.6f\n", now_ns() / 1e9);
+    ON("paced") ping_pong(-1, number);
     ON("touch") close(creat(text, 0666));
     ON("await") while (access(text, F_OK)) usleep(10000);
     else MUST(!"a known step");

@@ -19,6 +19,9 @@ mod report;
 mod saved;
 mod sched;
 mod symbols;
+#[cfg(feature = "unstable-bench")]
+#[doc(hidden)]
+pub mod synthetic;
 mod sys;
 #[cfg(test)]
 mod testing;

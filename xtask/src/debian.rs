@@ -127,7 +127,8 @@ fn mirror() -> Result<String> {
 
 /// A script that runs `usr/bin/PROGRAM` under `root` with the libraries that lie there.
 pub fn launcher(root: &Path, program: &str, leading_arguments: &str) -> Result<PathBuf> {
-    launcher_at(root, &root.join("usr/bin").join(program), leading_arguments)
+    let found = ["usr/sbin", "usr/bin"].map(|folder| root.join(folder).join(program));
+    launcher_at(root, &found[usize::from(!found[0].exists())], leading_arguments)
 }
 
 /// The same for a program that lies elsewhere.

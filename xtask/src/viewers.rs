@@ -33,7 +33,7 @@ pub fn samply() -> Result<PathBuf> {
 }
 
 pub fn hotspot_parser() -> Result<PathBuf> {
-    let root = unpacked("hotspot", &["trixie"], Architecture::HOST.debian_name(), |apt| {
+    let root = unpacked("hotspot", &["bookworm"], Architecture::HOST.debian_name(), |apt| {
         apt.download_with_dependencies("hotspot")
     })?;
     launcher_at(&root, &file_named(&root, "hotspot-perfparser")?, "")

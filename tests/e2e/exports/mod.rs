@@ -11,7 +11,7 @@ use crate::support::{Run, run};
 /// Each as the workload is given it, and as text should show it.
 const HOSTILE_NAMES: [(&str, &str); 7] = [
     ("</script><!--", "</script><!--"),
-    (r#"q\"&<b>\047"#, r#"q"&<b>'"#),
+    (r#"q"&<b>\047"#, r#"q"&<b>'"#),
     ("semi;colon 12", "semi;colon 12"),
     (r"new\nline", r"new\x0aline"),
     (r"\033[2Jescape", r"\x1b[2Jescape"),

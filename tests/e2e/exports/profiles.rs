@@ -59,10 +59,10 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     assert_contains(&listing, "Type: wait");
 
     let blocked_ns = total(&folded(&run, "--profile off-cpu --comm victim"), |path| {
-        path.iter().any(|frame| frame == "sleep_caller")
+        path.iter().any(|frame| frame == "syscall")
     });
     assert!((150_000_000..400_000_000).contains(&blocked_ns), "{blocked_ns}");
-    assert_contains(&pprof_top(&run, "--profile off-cpu --comm victim").1, "sleep_caller");
+    assert_contains(&pprof_top(&run, "--profile off-cpu --comm victim").1, "nanosleep");
 
     let roots: Vec<_> =
         cpu.iter().map(|(path, _)| path[0].replace(r"\x3b", ";").replace(r"\x20", " ")).collect();

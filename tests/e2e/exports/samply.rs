@@ -1,7 +1,7 @@
-use std::process::Command;
+use std::collections::HashMap;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
-use xtask::shell::Run as _;
 
 use super::family_recording;
 
@@ -14,27 +14,33 @@ fn at<'a>(list: &'a Value, index: &Value) -> &'a Value {
 fn samply_has_every_thread_with_its_symbols() {
     let run = family_recording();
     Command::new(xtask::viewers::samply().unwrap())
-        .args("import perf.data --save-only --unstable-presymbolicate -o profile.json".split(' '))
+        .args("import perf.data --save-only -o profile.json".split(' '))
         .current_dir(run.folder())
         .env("HOME", run.folder())
-        .run()
+        .stderr(Stdio::null())
+        .status()
+        .map(|status| assert!(status.success()))
         .unwrap();
-    let [profile, symbols] = ["profile.json", "profile.syms.json"]
-        .map(|name| serde_json::from_str::<Value>(&run.text(name)).unwrap());
-    let leaf = |thread: &Value, stack: &Value| {
+    let profile: Value = serde_json::from_str(&run.text("profile.json")).unwrap();
+    // The profile has files and addresses, which its viewer looks up.
+    let mut names = HashMap::new();
+    let mut leaf = |thread: &Value, stack: &Value| {
         let frame = at(&thread["stackTable"]["frame"], stack);
         let resource =
             at(&thread["funcTable"]["resource"], at(&thread["frameTable"]["func"], frame));
         let library = at(&profile["libs"], at(&thread["resourceTable"]["lib"], resource));
-        let table = symbols["data"]
-            .as_array()?
-            .iter()
-            .find(|table| table["debug_name"] == library["debugName"])?;
-        let known = table["known_addresses"]
-            .as_array()?
-            .iter()
-            .find(|known| known[0] == *at(&thread["frameTable"]["address"], frame))?;
-        at(&symbols["string_table"], &at(&table["symbol_table"], &known[1])["symbol"]).as_str()
+        let place = (
+            library["path"].as_str()?.to_owned(),
+            at(&thread["frameTable"]["address"], frame).as_u64()?,
+        );
+        let name = names.entry(place).or_insert_with_key(|(path, address)| {
+            let found = Command::new("addr2line")
+                .args(["-fe", path, &format!("{address:x}")])
+                .output()
+                .unwrap();
+            String::from_utf8_lossy(&found.stdout).lines().next().map(str::to_owned)
+        });
+        name.clone()
     };
     let samples = run.samples("6.12");
     for spin in run.spins() {
@@ -44,11 +50,7 @@ fn samply_has_every_thread_with_its_symbols() {
                 && thread["tid"].as_str().unwrap().split('.').next() == Some(&spin.tid.to_string())
         });
         let leaves = threads.flat_map(|thread| {
-            thread["samples"]["stack"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(move |stack| leaf(thread, stack))
+            thread["samples"]["stack"].as_array().unwrap().iter().map(move |stack| (thread, stack))
         });
         let expected = samples
             .iter()
@@ -56,7 +58,9 @@ fn samply_has_every_thread_with_its_symbols() {
             .count();
         assert!(expected > 50);
         assert_eq!(
-            leaves.filter(|leaf| *leaf == Some(&*spin.symbol)).count(),
+            leaves
+                .filter(|(thread, stack)| leaf(thread, stack).as_ref() == Some(&spin.symbol))
+                .count(),
             expected,
             "{spin:?}"
         );

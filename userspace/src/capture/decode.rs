@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use perfweave_abi::lifecycle::{self, Ids};
-use perfweave_abi::slot;
 
 use super::batch::{Batch, PerfRun};
 use super::facts::FactDecoder;
@@ -12,6 +11,7 @@ use super::perf_rings::Role;
 use super::shared::SharedTables;
 use super::slots::decode_slot;
 use super::stacks::StackEvents;
+use super::timeline::Timeline;
 use super::witness::ProcWitness;
 use crate::binaries::Binaries;
 use crate::event::{Body, Change, Cue, Event, Exec, Gap, Lane, Sighting, SightingKind};
@@ -50,7 +50,13 @@ pub struct Decoder {
 
 impl Decoder {
     /// Names and mappings go first, so that they win a tie with the events that need them.
-    pub fn decode(&mut self, batch: &mut Batch, order: &mut Order, witness: &mut ProcWitness) {
+    pub fn decode(
+        &mut self,
+        batch: &mut Batch,
+        timeline: &mut Timeline,
+        witness: &mut ProcWitness,
+    ) {
+        let order = &mut timeline.others;
         let mut records = Cursor::new(&batch.lifecycle);
         while let Some(record) = records.u32().and_then(|length| records.take(length as usize)) {
             self.decode_lifecycle(Cursor::new(record), order);
@@ -58,14 +64,8 @@ impl Decoder {
         for run in &batch.perf_runs {
             self.decode_perf_run(run, batch.perf_records.split_to(run.bytes), order, witness);
         }
-        let mut slots = &batch.slots[..];
-        for &(cpu, count) in &batch.slot_runs {
-            let (run, rest) = slots.split_at(count);
-            let whole = run.iter().skip_while(|slot| slot.get(slot::TIME_NS) < self.start_ns);
-            whole.for_each(|slot| order.push(decode_slot(slot, cpu, &mut self.facts)));
-            slots = rest;
-        }
         batch.notes.drain(..).for_each(|note| order.push(note));
+        timeline.add_slots(batch, self.start_ns);
     }
 
     fn decode_lifecycle(&mut self, mut record: Cursor, order: &mut Order) -> Option<()> {
@@ -80,11 +80,9 @@ impl Decoder {
             lifecycle::BLOCK_STACKS | lifecycle::WAKER_STACKS => {
                 emit(Body::Record(self.stack_events.as_mut()?.sample(&whole.read()?)))
             }
-            lifecycle::SPILL => order.push(decode_slot(
-                &whole.read::<lifecycle::Spill>()?.slot,
-                cpu,
-                &mut self.facts,
-            )),
+            lifecycle::SPILL => {
+                emit(decode_slot(&whole.read::<lifecycle::Spill>()?.slot, &mut self.facts))
+            }
             lifecycle::MODULE => self
                 .announce_modules(Origin { task: TaskId::IDLE, time_ns, cpu, id: id_of(0) }, order),
             _ => {}

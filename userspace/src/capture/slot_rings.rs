@@ -66,7 +66,7 @@ impl SlotRings {
             }
 
             // A ring drops records only once it is full, so they follow the last that it took.
-            let full_since = taken.get(capacity - 1).map(|last| last.get(slot::TIME_NS));
+            let full_since = taken.get(capacity - 1).map(|last| last.get(slot::TIME_NS) + 1);
             let lost = advance(&mut seen.lost_slots, &control.lost_slots);
             if lost > 0 {
                 batch.note_gap(

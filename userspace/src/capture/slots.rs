@@ -4,26 +4,16 @@ use perfweave_abi::ring::context;
 use perfweave_abi::slot::{self, Slot, placement, switch};
 
 use super::facts::FactDecoder;
-use crate::event::{Body, Context, Event, Placement, PlacementKind, Switch, TaskState};
+use crate::event::{Body, Context, Placement, PlacementKind, Switch, TaskState};
 use crate::format::record::TaskId;
 
-#[inline]
-pub fn decode_slot(slot: &Slot, cpu: u32, facts: &mut FactDecoder) -> Event {
+#[inline(always)]
+pub fn decode_slot(slot: &Slot, facts: &mut FactDecoder) -> Body {
     let current =
         TaskId { pid: slot.get(slot::CURRENT_PID) as u32, tid: slot.get(slot::CURRENT_TID) as u32 };
     let tid = slot.get(slot::SUBJECT_TID) as u32;
     let prio = |field| slot.get(field) as i16 - 1;
-    let place = |kind| {
-        Body::Placement(Placement {
-            kind,
-            current,
-            tid,
-            prio: prio(slot::SUBJECT_PRIO),
-            cpu: slot.get(placement::CPU) as u16,
-            context: context_of(slot.get(placement::CONTEXT)),
-        })
-    };
-    let body = match slot.get(slot::KIND) {
+    match slot.get(slot::KIND) {
         slot::SWITCH => {
             let is_preemption = slot.get(switch::PREEMPTED) == 1;
             let state = reported_state(slot.get(switch::STATE), slot.get(switch::EXIT_STATE) << 4);
@@ -42,17 +32,25 @@ pub fn decode_slot(slot: &Slot, cpu: u32, facts: &mut FactDecoder) -> Event {
             })
         }
         slot::HARD_IRQ | slot::SOFT_IRQ => Body::Fact(facts.interrupt(slot)),
-        slot::WAKING => place(PlacementKind::Waking),
-        slot::WAKEUP_NEW => place(PlacementKind::NewTask),
-        _ => place(PlacementKind::Migration {
-            destination_cpu: slot.get(placement::DESTINATION_CPU) as u16,
+        kind => Body::Placement(Placement {
+            kind: match kind {
+                slot::WAKING => PlacementKind::Waking,
+                slot::WAKEUP_NEW => PlacementKind::NewTask,
+                _ => PlacementKind::Migration {
+                    destination_cpu: slot.get(placement::DESTINATION_CPU) as u16,
+                },
+            },
+            current,
+            tid,
+            prio: prio(slot::SUBJECT_PRIO),
+            cpu: slot.get(placement::CPU) as u16,
+            context: context_of(slot.get(placement::CONTEXT)),
         }),
-    };
-    Event { time_ns: slot.get(slot::TIME_NS), cpu, body }
+    }
 }
 
 /// What the kernel's own tracepoint would report of these two fields of a task.
-#[inline]
+#[inline(always)]
 fn reported_state(state: u64, exit_state: u64) -> TaskState {
     const REPORTED: u64 = 0x7f;
     const UNINTERRUPTIBLE_WITHOUT_LOAD: u64 = 0x402;
@@ -69,7 +67,7 @@ fn reported_state(state: u64, exit_state: u64) -> TaskState {
 }
 
 /// The innermost counts.
-#[inline]
+#[inline(always)]
 fn context_of(marks: u64) -> Context {
     let kinds = [
         (context::TIMER, Context::Timer),

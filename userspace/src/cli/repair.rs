@@ -56,7 +56,11 @@ impl Arguments {
             "perf cannot read hardware traces from a compressed file; leave out -z"
         );
 
-        let style = Style { is_pipe: destination.is_pipe, is_compressed: self.compress };
+        let style = Style {
+            is_pipe: destination.is_pipe,
+            is_compressed: self.compress,
+            writes_behind: true,
+        };
         let request =
             Request { file: &file, donors: &donors, is_live: self.live, asks_kernel: true, style };
         let repaired = repair(&request, destination.file()?)

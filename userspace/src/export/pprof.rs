@@ -119,7 +119,7 @@ pub fn write(
         .map(|(name, unit)| ValueType { name: text(name.as_bytes()), unit: text(unit.as_bytes()) });
     let mut message = Profile {
         sample_types: sample_types.into(),
-        duration_ns: survey.last_ns - survey.first_ns,
+        duration_ns: survey.sampled.end - survey.sampled.start,
         ..Profile::default()
     };
 

@@ -21,6 +21,17 @@ pub enum Mode {
     Other,
 }
 
+impl Mode {
+    #[inline(always)]
+    pub fn of(misc: u16) -> Self {
+        match misc & misc::MODE_MASK {
+            misc::KERNEL => Self::Kernel,
+            misc::USER => Self::User,
+            _ => Self::Other,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a> {
     pub origin: Origin,
@@ -36,7 +47,7 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(record: &'a [u8], attr: &Attr) -> Option<Self> {
         let mut fields = Cursor::new(record);
         let header: Header = fields.read()?;
@@ -71,11 +82,7 @@ impl<'a> Sample<'a> {
         origin.id = identifier.or(id).unwrap_or(0);
         Some(Self {
             origin,
-            mode: match header.misc & misc::MODE_MASK {
-                misc::KERNEL => Mode::Kernel,
-                misc::USER => Mode::User,
-                _ => Mode::Other,
-            },
+            mode: Mode::of(header.misc),
             ip,
             period: period.unwrap_or(attr.period_or_frequency),
             chain,

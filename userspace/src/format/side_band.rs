@@ -26,11 +26,24 @@ use super::record::{Builder, HEADER_BYTES, Header, Origin, TaskId, kind, misc};
 pub struct Comm([u8; 16]);
 
 impl Comm {
+    /// As ftrace shows a name that it does not know.
+    pub const UNKNOWN: Self = Self(*b"<...>\0\0\0\0\0\0\0\0\0\0\0");
+
     pub fn new(name: &[u8]) -> Self {
-        let name = until_nul(&name[..name.len().min(15)]);
         let mut padded = [0; 16];
-        padded[..name.len()].copy_from_slice(name);
-        Self(padded)
+        let length = name.len().min(padded.len());
+        padded[..length].copy_from_slice(&name[..length]);
+        Self::from_field(padded)
+    }
+
+    /// Whatever follows the first NUL is dropped, without a loop: every switch has two of these.
+    #[inline(always)]
+    pub fn from_field(field: [u8; 16]) -> Self {
+        const ONES: u128 = u128::MAX / 0xff;
+        let bytes = u128::from_le_bytes(field) & (u128::MAX >> 8);
+        let nul_tops = bytes.wrapping_sub(ONES) & !bytes & (ONES << 7);
+        let below_first_nul = ((nul_tops & nul_tops.wrapping_neg()) >> 7) - 1;
+        Self((bytes & below_first_nul).to_le_bytes())
     }
 
     pub fn bytes(&self) -> &[u8] {

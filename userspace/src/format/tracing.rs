@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cursor::{Cursor, until_nul};
 use super::features::Body;
+use super::side_band::Comm;
 
 const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 
@@ -34,13 +35,13 @@ pub struct Field {
 }
 
 impl Field {
-    #[inline]
+    #[inline(always)]
     fn bytes(self, payload: &[u8]) -> Option<&[u8]> {
         payload.get(self.offset.into()..)?.get(..self.size.into())
     }
 
     /// Widened as a signed number.
-    #[inline]
+    #[inline(always)]
     pub fn integer(self, payload: &[u8]) -> Option<i64> {
         let bytes = self.bytes(payload)?;
         let value = match *bytes {
@@ -50,6 +51,14 @@ impl Field {
             _ => i64::from_le_bytes(bytes.try_into().ok()?),
         };
         Some(if self.is_big_endian { value.swap_bytes() >> (64 - 8 * bytes.len()) } else { value })
+    }
+
+    #[inline(always)]
+    pub fn comm(self, payload: &[u8]) -> Option<Comm> {
+        match self.bytes(payload)?.try_into() {
+            Ok(field) if !self.is_indirect => Some(Comm::from_field(field)),
+            _ => self.text(payload).map(Comm::new),
+        }
     }
 
     pub fn text(self, payload: &[u8]) -> Option<&[u8]> {

@@ -57,10 +57,8 @@ impl Plan {
         Ok(Self { possible, online, sampling, triggers, rings_bytes: capture.budget.rings_bytes })
     }
 
-    /// `wanted_bytes` for each CPU, or less where that would be over the budget.
     fn ring_bytes(&self, wanted_bytes: usize) -> usize {
-        let share = (self.rings_bytes / self.possible.span() as usize).max(LEAST_RING_BYTES);
-        wanted_bytes.min(1 << share.ilog2()).max(rustix::param::page_size())
+        ring_share(self.rings_bytes, self.possible.span(), wanted_bytes)
     }
 
     /// Without CAP_IPC_LOCK, a CPU's perf rings must fit in 516 KiB together.
@@ -176,6 +174,12 @@ impl Plan {
         }
         Ok(catalog)
     }
+}
+
+/// `wanted_bytes` for each CPU, or less where that would be over the budget.
+pub fn ring_share(budget_bytes: usize, cpus: u32, wanted_bytes: usize) -> usize {
+    let share = (budget_bytes / cpus as usize).max(LEAST_RING_BYTES);
+    wanted_bytes.min(1 << share.ilog2()).max(rustix::param::page_size())
 }
 
 fn named(event: &PerfEvent) -> (String, Attr) {

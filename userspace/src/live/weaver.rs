@@ -9,11 +9,11 @@ use std::thread::{self, JoinHandle};
 use super::Outlet;
 use crate::capture::batch::Batch;
 use crate::capture::decode::Decoder;
+use crate::capture::timeline::Timeline;
 use crate::capture::witness::ProcWitness;
 use crate::event::{Body, Event, Snapshot};
 use crate::weave::deferred::Joiner;
 use crate::weave::mend::Mender;
-use crate::weave::order::Order;
 
 /// How long an event is held back. It covers a CPU that stalls between reading the clock and
 /// writing a record. A longer one would give processes more time to end before /proc is asked.
@@ -44,7 +44,7 @@ impl<O: Outlet> Weaver<O> {
     ) -> io::Result<Self> {
         let ((batches, incoming), (spend, spent)) = (mpsc::channel::<Batch>(), mpsc::channel());
         let shared = Arc::new(Shared::default());
-        let mut loom = Loom { decoder, order: Order::default(), stages, snapshots };
+        let mut loom = Loom { decoder, timeline: Timeline::default(), stages, snapshots };
         let reported = shared.clone();
         let thread = thread::Builder::new().name("perfweave-weave".into()).spawn(move || {
             for mut batch in incoming {
@@ -57,7 +57,7 @@ impl<O: Outlet> Weaver<O> {
                     let _ = spend.send(batch);
                 }
             }
-            (loom.stages, loom.order.stragglers())
+            (loom.stages, loom.timeline.stragglers())
         })?;
         Ok(Self { batches, spent, shared, thread })
     }
@@ -89,22 +89,22 @@ impl<O: Outlet> Weaver<O> {
 
 struct Loom<O> {
     decoder: Decoder,
-    order: Order,
+    timeline: Timeline,
     stages: Stages<O>,
     snapshots: Receiver<Snapshot>,
 }
 
 impl<O: Outlet> Loom<O> {
     fn weave(&mut self, batch: &mut Batch) {
-        self.decoder.decode(batch, &mut self.order, &mut self.stages.witness);
+        self.decoder.decode(batch, &mut self.timeline, &mut self.stages.witness);
         // A snapshot holds since before the recording, so it goes in as early as it still can.
-        let time_ns = self.order.released_ns();
+        let time_ns = self.timeline.released_ns();
         for mut snapshot in self.snapshots.try_iter() {
             self.stages.witness.as_of(&mut snapshot.maps, snapshot.pid, time_ns);
             self.stages.push(Event { time_ns, cpu: 0, body: Body::Snapshot(Arc::new(snapshot)) });
         }
         let until_ns = batch.complete_ns.saturating_sub(HOLD_BACK_NS);
-        self.order.release(until_ns).for_each(|event| self.stages.push(event));
+        self.timeline.release(until_ns, &mut self.decoder.facts, &mut self.stages);
         self.stages.witness.forget_until(until_ns);
 
         if batch.complete_ns != u64::MAX {

@@ -44,7 +44,7 @@ impl Moment<'_> {
 }
 
 impl Recording {
-    #[inline]
+    #[inline(always)]
     fn put<P: Payload>(&mut self, at: Moment, task: TaskId, payload: P, text: &[u8]) {
         let Some(id) = self.catalog.own_id(P::TRACEPOINT) else { return };
         let text = &text[..text.len().min(Text::BYTES_LIMIT)];
@@ -64,23 +64,29 @@ impl Recording {
         let end = out.len() + size;
         out.extend_from_slice(start.as_bytes());
         out.extend_from_slice(payload.as_bytes());
-        out.extend_from_slice(text);
-        out.resize(end, 0);
+        if size > size_of::<SampleStart>() + size_of::<P>() {
+            out.extend_from_slice(text);
+            out.resize(end, 0);
+        }
         self.written.note_sample(at.time_ns);
     }
 
-    #[inline]
+    #[inline(always)]
     fn comm(&mut self, at: Moment, tid: u32) -> Comm {
         if tid != 0 {
-            return at.tasks.comm(tid).unwrap_or_else(|| Comm::new(b"<...>"));
+            return at.tasks.comm(tid).unwrap_or(Comm::UNKNOWN);
         }
-        for cpu in self.idle_comms.len()..=at.cpu as usize {
-            self.idle_comms.push(Comm::new(format!("swapper/{cpu}").as_bytes()));
-        }
-        self.idle_comms[at.cpu as usize]
+        self.idle_comms.get(at.cpu as usize).copied().unwrap_or_else(|| self.name_idle_task(at.cpu))
     }
 
-    #[inline]
+    #[cold]
+    fn name_idle_task(&mut self, cpu: u32) -> Comm {
+        let names = (self.idle_comms.len()..=cpu as usize).map(|cpu| format!("swapper/{cpu}"));
+        self.idle_comms.extend(names.map(|name| Comm::new(name.as_bytes())));
+        self.idle_comms[cpu as usize]
+    }
+
+    #[inline(always)]
     pub(super) fn put_switch(&mut self, at: Moment, switch: &Switch) {
         if let Some(owed) = self.runtimes.switch(switch, at.cpu, at.time_ns) {
             self.put_runtime(at, owed);
@@ -115,7 +121,7 @@ impl Recording {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn put_placement(&mut self, at: Moment, placement: &Placement) {
         let (comm, pid) = (self.comm(at, placement.tid), placement.tid as i32);
         let (prio, target_cpu, task) =

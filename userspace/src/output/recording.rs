@@ -9,7 +9,7 @@ use super::expand::Moment;
 use super::runtime::Runtimes;
 use super::waits::Waits;
 use crate::binaries::keeper::Keeper;
-use crate::event::{Body, Event, Lane, Mapping};
+use crate::event::{Body, Event, Lane, Mapping, Placement, Switch};
 use crate::format::features::{self, Features};
 use crate::format::record::{Builder, Origin, TaskId, kind};
 use crate::format::rounds::Rounds;
@@ -132,6 +132,14 @@ impl Recording {
         }
     }
 
+    #[inline(always)]
+    fn end_event(&mut self, time_ns: u64) {
+        self.rounds.note(time_ns);
+        if self.writer.is_due() {
+            self.flush();
+        }
+    }
+
     fn flush(&mut self) {
         self.flushed = Instant::now();
         let ends_round = !self.writer.records().is_empty() && self.rounds.try_to_end();
@@ -139,7 +147,7 @@ impl Recording {
     }
 
     pub fn written(&self) -> (Written, u64) {
-        (self.written, self.writer.bytes_written())
+        (self.written, self.writer.bytes_so_far())
     }
 
     /// With what is not yet written, as far as its size is known.
@@ -175,7 +183,6 @@ impl Recording {
 }
 
 impl Sink for Recording {
-    #[inline]
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
         let at = Moment { time_ns: event.time_ns, cpu: event.cpu, tasks };
         match &event.body {
@@ -198,10 +205,25 @@ impl Sink for Recording {
             Body::Repair(repair) => self.put_repair(at, repair),
             Body::Snapshot(_) | Body::Cue(_) => {}
         }
-        self.rounds.note(event.time_ns);
-        if self.writer.is_due() {
-            self.flush();
-        }
+        self.end_event(event.time_ns);
+    }
+
+    #[inline(always)]
+    fn accept_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch, tasks: &TaskTable) {
+        self.put_switch(Moment { time_ns, cpu, tasks }, switch);
+        self.end_event(time_ns);
+    }
+
+    #[inline(always)]
+    fn accept_placement(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        placement: &Placement,
+        tasks: &TaskTable,
+    ) {
+        self.put_placement(Moment { time_ns, cpu, tasks }, placement);
+        self.end_event(time_ns);
     }
 
     fn note_hit(&mut self, mapping: &Mapping) {

@@ -38,7 +38,7 @@ impl Runtimes {
         Self { start_ns, on_cpu: Vec::new(), owed: FxHashMap::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_cpu(&mut self, cpu: u32) -> &mut OnCpu {
         if self.on_cpu.len() <= cpu as usize {
             self.on_cpu.resize(cpu as usize + 1, OnCpu::SinceStart);
@@ -47,7 +47,7 @@ impl Runtimes {
     }
 
     /// Returns what to write before the switch.
-    #[inline]
+    #[inline(always)]
     pub fn switch(&mut self, switch: &Switch, cpu: u32, time_ns: u64) -> Option<Owed> {
         let next = match switch.next_is_bystander {
             true => OnCpu::Unknown,
@@ -68,7 +68,7 @@ impl Runtimes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, tid: u32, cpu: u32, runtime_ns: u64) -> u64 {
         let owed = self.owed.entry(tid).or_insert(Owed { tid, cpu, runtime_ns: 0 });
         *owed = Owed { tid, cpu, runtime_ns: owed.runtime_ns + runtime_ns };

@@ -21,7 +21,7 @@ pub struct Waits {
 }
 
 impl Waits {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, tid: u32, comm: Comm, wait_ns: u64) {
         let waiter = self.living.entry(tid).or_insert(Waiter { tid, comm, wait_ns: 0 });
         (waiter.comm, waiter.wait_ns) = (comm, waiter.wait_ns + wait_ns);

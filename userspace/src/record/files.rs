@@ -11,7 +11,7 @@ use super::rotation::{Schedule, Shelf};
 use super::summary::{Meter, unwritable};
 use crate::binaries::cache::BuildIdCache;
 use crate::binaries::keeper::Keeper;
-use crate::event::{Body, Event, Mapping};
+use crate::event::{Body, Event, Mapping, Placement, Switch};
 use crate::format::writer::Style;
 use crate::live::Outlet;
 use crate::live::session::Start;
@@ -22,6 +22,9 @@ use crate::text::Printable;
 use crate::weave::Sink;
 use crate::weave::ledger::Ledger;
 use crate::weave::tasks::TaskTable;
+
+/// Fewer cannot make events faster than one thread weaves and writes them.
+const CPUS_TO_WRITE_BEHIND: usize = 4;
 
 /// The finished files, together.
 #[derive(Default)]
@@ -67,7 +70,13 @@ impl Files {
     ) -> Result<Self> {
         let keeper = Keeper::start(options.build_id_cache.clone().map(BuildIdCache::new))?;
         keeper.keep_kernel(start.kallsyms);
-        let style = Style { is_pipe: destination.is_pipe, is_compressed: options.is_compressed };
+        let writes_behind = std::thread::available_parallelism()
+            .is_ok_and(|cpus| cpus.get() >= CPUS_TO_WRITE_BEHIND);
+        let style = Style {
+            is_pipe: destination.is_pipe,
+            is_compressed: options.is_compressed,
+            writes_behind,
+        };
         let opening = Opening { style, ..start.opening };
         let recording = Recording::start(destination.file()?, &opening, &keeper, start.time_ns)
             .map_err(|error| unwritable(&options.output, &error))?;
@@ -158,6 +167,30 @@ impl Sink for Files {
             (None, _) => self.recording.accept(event, tasks),
             (Some(rotation), &Body::Cue(cue)) => rotation.schedule.cue(cue, event.time_ns),
             (Some(rotation), _) => rotation.ledger.pass(event, &mut self.recording),
+        }
+    }
+
+    #[inline(always)]
+    fn accept_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch, tasks: &TaskTable) {
+        if self.rotation.is_none() {
+            self.recording.accept_switch(time_ns, cpu, switch, tasks);
+        } else {
+            self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
+        }
+    }
+
+    #[inline(always)]
+    fn accept_placement(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        placement: &Placement,
+        tasks: &TaskTable,
+    ) {
+        if self.rotation.is_none() {
+            self.recording.accept_placement(time_ns, cpu, placement, tasks);
+        } else {
+            self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);
         }
     }
 

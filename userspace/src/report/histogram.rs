@@ -1,13 +1,18 @@
-//! Durations to within 1%. There is one for each thread, and most hold few values, so it is sparse
-//! where hdrhistogram would take tens of kilobytes.
+//! Durations to within 1%. There is one for each thread, and most hold few values, so it starts
+//! sparse where hdrhistogram would take tens of kilobytes.
 
 /// Each power of two has 2 to this many buckets.
 const PRECISION_BITS: u32 = 6;
 
-/// The lowest value and the count of each bucket in use, sorted.
+/// With more values than this it is worth a counter for every bucket.
+const SPARSE_COUNT_LIMIT: u64 = 2048;
+
 #[derive(Clone, Default)]
 pub struct Histogram {
-    buckets: Vec<(u64, u64)>,
+    /// The index and the count of each bucket that the first values fell in, sorted.
+    sparse: Vec<(u32, u64)>,
+    /// The counts of the later values, by index.
+    dense: Vec<u64>,
     pub count: u64,
     pub max_ns: u64,
 }
@@ -18,35 +23,66 @@ fn slack_bits(ns: u64) -> u32 {
     (ns | 1).ilog2().saturating_sub(PRECISION_BITS)
 }
 
+#[inline]
+fn index_of(ns: u64) -> u32 {
+    (slack_bits(ns) << PRECISION_BITS) + (ns >> slack_bits(ns)) as u32
+}
+
+fn lowest_ns(index: u32) -> u64 {
+    let slack_bits = (index >> PRECISION_BITS).saturating_sub(1);
+    u64::from(index - (slack_bits << PRECISION_BITS)) << slack_bits
+}
+
 impl Histogram {
     #[inline]
     pub fn add(&mut self, ns: u64) {
-        self.add_many(ns >> slack_bits(ns) << slack_bits(ns), 1);
+        self.add_many(index_of(ns), 1);
         self.max_ns = self.max_ns.max(ns);
     }
 
     #[inline]
-    fn add_many(&mut self, lowest_ns: u64, count: u64) {
-        match self.buckets.binary_search_by_key(&lowest_ns, |&(lowest_ns, _)| lowest_ns) {
-            Ok(index) => self.buckets[index].1 += count,
-            Err(index) => self.buckets.insert(index, (lowest_ns, count)),
+    fn add_many(&mut self, index: u32, count: u64) {
+        if self.count < SPARSE_COUNT_LIMIT {
+            match self.sparse.binary_search_by_key(&index, |&(index, _)| index) {
+                Ok(place) => self.sparse[place].1 += count,
+                Err(place) => self.sparse.insert(place, (index, count)),
+            }
+        } else {
+            if self.dense.len() <= index as usize {
+                self.dense.resize(index as usize + 1, 0);
+            }
+            self.dense[index as usize] += count;
         }
         self.count += count;
     }
 
+    /// The lowest value and the count of each bucket in use, sorted. One may come twice.
+    fn buckets(&self) -> Vec<(u64, u64)> {
+        let dense = (0..).zip(self.dense.iter().copied()).filter(|&(_, count)| count > 0);
+        let mut buckets: Vec<_> = dense
+            .chain(self.sparse.iter().copied())
+            .map(|(index, count)| (lowest_ns(index), count))
+            .collect();
+        buckets.sort();
+        buckets
+    }
+
     pub fn merge(&mut self, other: &Self) {
-        other.buckets.iter().for_each(|&(lowest_ns, count)| self.add_many(lowest_ns, count));
+        other
+            .buckets()
+            .into_iter()
+            .for_each(|(lowest_ns, count)| self.add_many(index_of(lowest_ns), count));
         self.max_ns = self.max_ns.max(other.max_ns);
     }
 
     /// Zero if it is empty.
     pub fn percentile_ns(&self, percent: u64) -> u64 {
         let mut rank = (self.count * percent).div_ceil(100);
-        let reached = self.buckets.iter().find(|&&(_, count)| {
+        let reached = self.buckets().into_iter().find(|&(_, count)| {
             rank = rank.saturating_sub(count);
             rank == 0
         });
-        reached.map_or(0, |&(lowest_ns, _)| {
+        reached.map_or(0, |(lowest_ns, _)| {
             (lowest_ns + (1 << slack_bits(lowest_ns)) / 2).min(self.max_ns)
         })
     }
@@ -54,7 +90,7 @@ impl Histogram {
     /// How many lie below 1 µs, below 2 µs, below 4 µs and so on, each counted once.
     pub fn doublings(&self) -> Vec<(u64, u64)> {
         let mut rows: Vec<(u64, u64)> = Vec::new();
-        for &(lowest_ns, count) in &self.buckets {
+        for (lowest_ns, count) in self.buckets() {
             let row = (lowest_ns / 1000).checked_ilog2().map_or(0, |log| log as usize + 1);
             rows.extend((rows.len()..=row).map(|row| (1000_u64.saturating_mul(1 << row), 0)));
             rows[row].1 += count;
@@ -74,7 +110,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn percentiles_are_within_one_percent(mut values in prop::collection::vec(0..1_u64 << 40, 1..300), percent in 1..=100_u64) {
+        fn percentiles_are_within_one_percent(mut values in prop::collection::vec(0..1_u64 << 40, 1..5000), percent in 1..=100_u64) {
             let mut histogram = Histogram::default();
             values.iter().for_each(|&ns| histogram.add(ns));
             values.sort_unstable();

@@ -65,7 +65,7 @@ impl Row {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_delay(&mut self, interval: &Interval, delay: &Delay, filter: &Filter) {
         let (whole, wait) = (
             filter.clip(interval.start_ns..interval.end_ns),
@@ -130,7 +130,7 @@ impl Latencies {
 }
 
 impl Observer for Latencies {
-    #[inline]
+    #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
         let span = self.filter.clip(interval.start_ns..interval.end_ns);
         let cpu = match &interval.kind {
@@ -154,7 +154,7 @@ impl Observer for Latencies {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn switch_in(
         &mut self,
         thread: &Arc<Thread>,
@@ -179,7 +179,7 @@ impl Observer for Latencies {
 }
 
 /// Time on no CPU counts in no CPU's row.
-#[inline]
+#[inline(always)]
 fn row_for<'a>(
     rows: &'a mut FxHashMap<u64, Row>,
     grouping: Grouping,

@@ -2,7 +2,7 @@
 
 use super::CauseName;
 use super::container::Container;
-use super::latency::{Grouping, Row};
+use super::latency::{Grouping, MainCause, Row};
 use crate::fact::{CgroupFacts, Quota};
 use crate::sched::{Cause, IdleCpu, Thread};
 use crate::text::{Printable, duration};
@@ -94,17 +94,22 @@ pub fn timestamp(time_ns: u64) -> String {
     format!("{}.{:06}", time_ns / 1_000_000_000, time_ns % 1_000_000_000 / 1000)
 }
 
+/// How much of the waiting, and for what. Others are mentioned only if the largest is far from all
+/// of its kind.
+pub fn leading_cause(main: &MainCause) -> Option<(u64, String)> {
+    let largest = main.shares.first()?;
+    Some(match cause(&largest.cause) {
+        what if largest.ns >= main.ns / 10 * 9 => (largest.ns, what),
+        what => (main.ns, what + " and others"),
+    })
+}
+
 /// Empty for a row that never waited.
 pub fn main_cause(row: &Row, grouping: Grouping) -> String {
     let Some(main) = row.main_cause() else { return String::new() };
     let Some(largest) = main.shares.first() else { return String::new() };
-    let percent = |ns: u64| (ns as f64 * 100.0 / row.wait_ns as f64).floor();
-    // Others are mentioned only if the largest is far from all of its kind.
-    let mut text = if largest.ns >= main.ns / 10 * 9 {
-        format!("{}% {}", percent(largest.ns), cause(&largest.cause))
-    } else {
-        format!("{}% {} and others", percent(main.ns), cause(&largest.cause))
-    };
+    let Some((ns, what)) = leading_cause(&main) else { return String::new() };
+    let mut text = format!("{}% {what}", (ns as f64 * 100.0 / row.wait_ns as f64).floor());
     match row.idle_cpu.filter(|_| grouping == Grouping::Thread && main.name != CauseName::Throttled)
     {
         Some(idle) => text += &format!("; {}", idle_cpu(&row.thread, &idle)),

@@ -91,7 +91,7 @@ impl Decoders {
 
     /// Whether the samples of this event mean anything to the model.
     #[inline]
-    pub fn takes(&self, event: u32) -> bool {
+    fn takes(&self, event: u32) -> bool {
         self.switches.as_ref().is_some_and(|switches| switches.event == event)
             || self.others.get(event as usize).is_some_and(Option::is_some)
     }
@@ -111,11 +111,11 @@ impl Decoders {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode_sample(&self, sample: &Sample, event: u32) -> Option<Decoded> {
         if let Some(switches) = self.switches.as_ref().filter(|switches| switches.event == event) {
             let named = switches.decode_sample(sample)?;
-            let comms = [named.prev_comm, named.next_comm].map(Some);
+            let comms = [Some(named.prev_comm), Some(named.next_comm)];
             return Some(Decoded {
                 body: Body::Switch(named.switch),
                 comms,
@@ -127,9 +127,13 @@ impl Decoders {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn integers<const N: usize>(fields: [Field; N], raw: &[u8]) -> [u64; N] {
-    fields.map(|field| field.integer(raw).unwrap_or(0) as u64)
+    let mut values = [0; N];
+    for (value, field) in values.iter_mut().zip(fields) {
+        *value = field.integer(raw).unwrap_or(0) as u64;
+    }
+    values
 }
 
 fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
@@ -161,7 +165,7 @@ fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
             cpu: cpu as u16,
             context,
         };
-        Some((Body::Placement(placement), comm.text(raw).map(Comm::new)))
+        Some((Body::Placement(placement), comm.comm(raw)))
     }))
 }
 

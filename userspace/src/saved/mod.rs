@@ -6,6 +6,7 @@
 pub mod check;
 pub mod decoders;
 pub mod evidence;
+pub mod once;
 pub mod repair;
 pub mod replay;
 pub mod samples;
@@ -40,17 +41,17 @@ pub struct SavedFile {
 impl SavedFile {
     /// Takes a file, a folder that perf made, a FIFO, or `-` for standard input.
     pub fn open(path: &Path) -> Result<Self> {
-        let opened = open_input(path).and_then(|input| {
-            let survey = Survey::take(&input, &progress_bar("Scanning", &input))?;
-            ensure!(!survey.contents.events.is_empty(), "it describes no event, so no record can be read (at offset 16); the recorder may have failed before it began");
-            Ok((input, survey))
-        });
-        let name = if path == "-" {
-            "standard input".to_owned()
-        } else {
-            Printable::path(path).to_string()
-        };
-        let (input, survey) = opened.with_context(|| format!("cannot read {name}"))?;
+        Self::survey(path, open_input(path).with_context(|| unreadable(path))?)
+    }
+
+    fn survey(path: &Path, input: Input) -> Result<Self> {
+        let survey = Survey::take(&input, &progress_bar("Scanning", &input))
+            .with_context(|| unreadable(path))?;
+        ensure!(
+            !survey.contents.events.is_empty(),
+            "{}: it describes no event, so no record can be read (at offset 16); the recorder may have failed before it began",
+            unreadable(path)
+        );
         Ok(Self { path: path.to_owned(), input, survey })
     }
 
@@ -59,6 +60,14 @@ impl SavedFile {
         let progress = activity
             .map_or_else(ProgressBar::hidden, |activity| progress_bar(activity, &self.input));
         Ok(Sorted::new(self.input.records()?, &self.survey, progress))
+    }
+}
+
+fn unreadable(path: &Path) -> String {
+    if path == "-" {
+        "cannot read standard input".to_owned()
+    } else {
+        format!("cannot read {}", Printable::path(path))
     }
 }
 

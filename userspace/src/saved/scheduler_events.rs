@@ -88,7 +88,7 @@ impl SwitchDecoder {
         self.decode_sample(&Sample::parse(&record.bytes, &self.attr)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode_sample(&self, &Sample { raw, origin, .. }: &Sample) -> Option<NamedSwitch> {
         let [prev_comm, prev_tid, prev_prio, next_comm, next_tid, next_prio, state] = self.fields;
         let (tid, state) = (prev_tid.integer(raw)? as u32, state.integer(raw)?);
@@ -117,8 +117,8 @@ impl SwitchDecoder {
         };
         Some(NamedSwitch {
             switch,
-            prev_comm: Comm::new(prev_comm.text(raw)?),
-            next_comm: Comm::new(next_comm.text(raw)?),
+            prev_comm: prev_comm.comm(raw)?,
+            next_comm: next_comm.comm(raw)?,
             has_foreign_ids: origin.task.tid != tid && origin.task.tid != TaskId::NO_ID,
         })
     }

@@ -94,24 +94,25 @@ impl Sorted {
 
     fn read_block(&mut self, horizon_ns: u64) -> io::Result<()> {
         self.progress.set_position(self.reader.bytes_read());
-        for _ in 0..BLOCK_RECORDS {
+        let mut left = BLOCK_RECORDS;
+        while left > 0 {
+            let mut hold = |record: Record, time_ns, cpu| {
+                if !self.is_timed {
+                    return self.ready.push_back(Event {
+                        time_ns,
+                        cpu,
+                        body: Body::Record(record),
+                    });
+                }
+                self.held_bytes += size_of::<Event>() + record.bytes.len();
+                let time_ns = self.keys.of(record.kind(), time_ns);
+                self.order.push(Event { time_ns, cpu, body: Body::Record(record) });
+            };
             let Some((record, origin)) = self.reader.next_record()? else { break };
-            if record.kind() == kind::FINISHED_ROUND {
-                continue;
+            if record.kind() != kind::FINISHED_ROUND {
+                hold(record, origin.time_ns, origin.cpu);
             }
-            let event =
-                Event { time_ns: origin.time_ns, cpu: origin.cpu, body: Body::Record(record) };
-            if self.is_timed {
-                self.held_bytes += weight(&event);
-                self.order.push(Event {
-                    time_ns: self
-                        .keys
-                        .of(record_of(&event).map_or(0, Record::kind), origin.time_ns),
-                    ..event
-                });
-            } else {
-                self.ready.push_back(event);
-            }
+            left -= 1 + self.reader.take_plain_samples(left - 1, hold);
         }
         if self.is_timed && self.runs.is_empty() {
             self.ready.extend(self.order.release(horizon_ns));

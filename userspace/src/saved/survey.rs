@@ -30,6 +30,8 @@ pub struct Survey {
     /// The times of the first and last timed records, or zeroes.
     pub first_ns: u64,
     pub last_ns: u64,
+    /// The same for samples.
+    pub sampled: Range<u64>,
     pub sampled_cpus: BTreeSet<u32>,
     /// Where the kernel's code began, which differs from boot to boot where it is randomised.
     pub kernel_start: Option<u64>,
@@ -65,59 +67,89 @@ struct Losses {
     in_totals: u64,
 }
 
-impl Survey {
-    pub fn take(input: &Input, progress: &ProgressBar) -> io::Result<Self> {
-        let (mut survey, mut losses) =
-            (Self { first_ns: u64::MAX, ..Self::default() }, Losses::default());
-        let (mut reader, mut keys) = (input.records()?, SortKeys::default());
-        let (mut newest_ns, mut next_release_ns, mut released_ns) = (0, 0, 0);
-        let (mut count, mut last_cpu) = (0, NO_CPU);
-        let mut last_on_cpu_ns = vec![0; CPU_LIMIT as usize + 1];
-        while let Some((record, origin)) = reader.next_record()? {
-            if count % BLOCK_RECORDS == 0 {
-                survey.horizons.push(u64::MAX);
-                progress.set_position(reader.bytes_read());
-            }
-            count += 1;
-            let record_kind = record.kind();
-            if record_kind == kind::FINISHED_ROUND {
-                (released_ns, next_release_ns) = (next_release_ns, newest_ns);
-                continue;
-            }
-            if let Some(earliest) = survey.horizons.last_mut() {
-                *earliest = keys.of(record_kind, origin.time_ns).min(*earliest);
-            }
-            if (1..FAKE_TIMES_NS).contains(&origin.time_ns) {
-                survey.first_ns = survey.first_ns.min(origin.time_ns);
-                newest_ns = newest_ns.max(origin.time_ns);
-                survey.disordered += u64::from(origin.time_ns < released_ns);
-                let before_ns = std::mem::replace(
-                    &mut last_on_cpu_ns[origin.cpu.min(CPU_LIMIT) as usize],
-                    origin.time_ns,
-                );
-                if record_kind == kind::LOST {
-                    survey.losses.push(Loss {
-                        cpu: origin.cpu,
-                        span: before_ns.min(origin.time_ns)..origin.time_ns,
-                    });
-                }
-            }
-            if record_kind == kind::SAMPLE {
-                survey.samples += 1;
-                let (counts, event) = (&mut survey.samples_by_event, record.event as usize);
-                if counts.len() <= event {
-                    counts.resize(event + 1, 0);
-                }
-                counts[event] += 1;
-                if std::mem::replace(&mut last_cpu, origin.cpu) != origin.cpu
-                    && origin.cpu < CPU_LIMIT
-                {
-                    survey.sampled_cpus.insert(origin.cpu);
-                }
-            } else if let Some(event) = reader.contents.events.get(record.event as usize) {
-                survey.note(&record, &origin, &event.attr, &mut losses);
+/// A survey under way.
+#[derive(Default)]
+struct Pass {
+    survey: Survey,
+    keys: SortKeys,
+    newest_ns: u64,
+    /// The round markers have promised that nothing older will come.
+    released_ns: u64,
+    last_cpu: u32,
+    last_on_cpu_ns: Vec<u64>,
+}
+
+impl Pass {
+    #[inline(always)]
+    fn note_time(&mut self, record_kind: u32, &Origin { time_ns, cpu, .. }: &Origin) {
+        let survey = &mut self.survey;
+        if let Some(earliest) = survey.horizons.last_mut() {
+            *earliest = self.keys.of(record_kind, time_ns).min(*earliest);
+        }
+        if (1..FAKE_TIMES_NS).contains(&time_ns) {
+            survey.first_ns = survey.first_ns.min(time_ns);
+            self.newest_ns = self.newest_ns.max(time_ns);
+            survey.disordered += u64::from(time_ns < self.released_ns);
+            let before_ns =
+                std::mem::replace(&mut self.last_on_cpu_ns[cpu.min(CPU_LIMIT) as usize], time_ns);
+            if record_kind == kind::LOST {
+                survey.losses.push(Loss { cpu, span: before_ns.min(time_ns)..time_ns });
             }
         }
+    }
+
+    #[inline(always)]
+    fn note_sample(&mut self, event: u32, &Origin { time_ns, cpu, .. }: &Origin) {
+        let survey = &mut self.survey;
+        survey.samples += 1;
+        if survey.samples_by_event.len() <= event as usize {
+            survey.samples_by_event.resize(event as usize + 1, 0);
+        }
+        survey.samples_by_event[event as usize] += 1;
+        if (1..FAKE_TIMES_NS).contains(&time_ns) {
+            let Range { start, end } = survey.sampled;
+            survey.sampled = if end == 0 { time_ns } else { time_ns.min(start) }..time_ns.max(end);
+        }
+        if std::mem::replace(&mut self.last_cpu, cpu) != cpu && cpu < CPU_LIMIT {
+            survey.sampled_cpus.insert(cpu);
+        }
+    }
+}
+
+impl Survey {
+    pub fn take(input: &Input, progress: &ProgressBar) -> io::Result<Self> {
+        let mut pass = Pass {
+            survey: Self { first_ns: u64::MAX, ..Self::default() },
+            last_cpu: NO_CPU,
+            last_on_cpu_ns: vec![0; CPU_LIMIT as usize + 1],
+            ..Pass::default()
+        };
+        let (mut reader, mut losses) = (input.records()?, Losses::default());
+        let (mut left_in_block, mut next_release_ns) = (0, 0);
+        loop {
+            left_in_block -= reader.visit_plain_samples(left_in_block, |event, sample| {
+                pass.note_time(kind::SAMPLE, &sample.origin);
+                pass.note_sample(event, &sample.origin);
+            });
+            let Some((record, origin)) = reader.next_record()? else { break };
+            if left_in_block == 0 {
+                left_in_block = BLOCK_RECORDS;
+                pass.survey.horizons.push(u64::MAX);
+                progress.set_position(reader.bytes_read());
+            }
+            left_in_block -= 1;
+            if record.kind() == kind::FINISHED_ROUND {
+                (pass.released_ns, next_release_ns) = (next_release_ns, pass.newest_ns);
+                continue;
+            }
+            pass.note_time(record.kind(), &origin);
+            if record.kind() == kind::SAMPLE {
+                pass.note_sample(record.event, &origin);
+            } else if let Some(event) = reader.contents.events.get(record.event as usize) {
+                pass.survey.note(&record, &origin, &event.attr, &mut losses);
+            }
+        }
+        let Pass { mut survey, newest_ns, last_on_cpu_ns, .. } = pass;
 
         // Each block's own earliest key becomes that of its successors.
         let mut later_ns = u64::MAX;

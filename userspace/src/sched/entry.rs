@@ -37,7 +37,11 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(serial: u64, tid: u32) -> Self {
+    /// Takes the next of `serials`.
+    #[cold]
+    pub fn new(serials: &mut u64, tid: u32) -> Self {
+        *serials += 1;
+        let serial = *serials;
         let (comm, prio) = (Comm::default(), 120);
         Self {
             thread: Arc::new(Thread {
@@ -59,7 +63,7 @@ impl Entry {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn may_be_queued(&self) -> bool {
         match self.state {
             State::Runnable { .. } => true,
@@ -68,7 +72,7 @@ impl Entry {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn close(
         &mut self,
         end_ns: u64,
@@ -88,7 +92,7 @@ impl Entry {
         self.since_ns = end_ns;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, state: State, cpu: u32) {
         self.state = state;
         self.queues.clear();

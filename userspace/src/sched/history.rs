@@ -37,7 +37,7 @@ pub struct Segment {
 
 impl Segment {
     /// How much of it lies in `window`.
-    #[inline]
+    #[inline(always)]
     pub fn within_ns(&self, window: &Range<u64>) -> u64 {
         self.span.end.min(window.end).saturating_sub(self.span.start.max(window.start))
     }
@@ -67,7 +67,7 @@ pub struct History {
 }
 
 impl History {
-    #[inline]
+    #[inline(always)]
     pub fn hand_to(&mut self, time_ns: u64, holder: Cause) {
         if self.holders.len() == self.entries_limit {
             self.holders.pop_front();
@@ -76,7 +76,7 @@ impl History {
     }
 
     /// Revises who has held the CPU since it last changed hands.
-    #[inline]
+    #[inline(always)]
     pub fn revise(&mut self, holder: impl FnOnce(&Cause) -> Option<Cause>) {
         if let Some((_, last)) = self.holders.back_mut()
             && let Some(revised) = holder(last)
@@ -113,7 +113,7 @@ impl History {
     }
 
     /// Visits each holder with its part of `span`.
-    #[inline]
+    #[inline(always)]
     fn visit_holders(&self, span: Range<u64>, mut visit: impl FnMut(Range<u64>, &Cause)) {
         // Most waits are short, so the search starts from the newest.
         let later =
@@ -145,7 +145,7 @@ impl Default for Histories {
 }
 
 impl Histories {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(&mut self, cpu: u32) -> &mut History {
         if self.by_cpu.len() <= cpu as usize {
             self.by_cpu.resize_with(cpu as usize + 1, || History {
@@ -167,7 +167,7 @@ impl Histories {
     }
 
     /// Appends segments that cover `span`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn split(&mut self, cpu: u32, span: Range<u64>, out: &mut Vec<Segment>) {
         let history = &*self.of(cpu);
         let mut push = |span: Range<u64>, cause: &Cause| {

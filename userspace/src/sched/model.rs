@@ -108,17 +108,14 @@ impl<O: Observer> Model<O> {
     }
 
     /// Those who hold the thread as it was keep it so.
-    #[inline]
+    #[inline(always)]
     fn update(
         &mut self,
         tid: u32,
         is_needed: impl FnOnce(&Thread) -> bool,
         change: impl FnOnce(&mut Thread),
     ) -> &mut Entry {
-        let entry = self.threads.entry(tid).or_insert_with(|| {
-            self.serials += 1;
-            Entry::new(self.serials, tid)
-        });
+        let entry = self.threads.entry(tid).or_insert_with(|| Entry::new(&mut self.serials, tid));
         if is_needed(&entry.thread) {
             change(Arc::make_mut(&mut entry.thread));
             // A program that hogs the CPU from its exec on may never leave it under its new name.
@@ -132,7 +129,7 @@ impl<O: Observer> Model<O> {
         entry
     }
 
-    #[inline]
+    #[inline(always)]
     fn identify(&mut self, task: TaskId, prio: Option<i16>) -> &mut Entry {
         let pid = Some(task.pid).filter(|&pid| pid != TaskId::NO_ID);
         let is_needed = |thread: &Thread| {
@@ -214,7 +211,7 @@ impl<O: Observer> Model<O> {
             self.assume_running(prev_tid, cpu, start_ns);
         } else if expected_tid == Some(prev_tid) {
             // It may have taken another name or policy while it ran.
-            history.revise(|last| (!matches!((last, &prev), (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b))).then_some(prev.clone()));
+            history.revise(|last| (!matches!((last, &prev), (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b))).then_some(prev));
         } else {
             history.revise(|_| Some(Cause::Unknown));
             history.broken_ns = now_ns;
@@ -246,7 +243,7 @@ impl<O: Observer> Model<O> {
         self.cpus.of(cpu).hand_to(now_ns, next);
     }
 
-    #[inline]
+    #[inline(always)]
     fn holder(&mut self, task: TaskId, prio: i16, is_bystander: bool) -> Cause {
         if task.tid == 0 {
             return Cause::Idle;
@@ -269,7 +266,7 @@ impl<O: Observer> Model<O> {
     }
 
     /// `is_seen` is false for a thread that turns out to have left at some unknown time.
-    #[inline]
+    #[inline(always)]
     fn leave_cpu(&mut self, tid: u32, cpu: u32, is_seen: bool, state: State) {
         let (now_ns, lossy_until_ns) = (self.now_ns, self.cpus.of(cpu).lossy_until_ns);
         let Some(entry) = self.threads.get_mut(&tid).filter(|entry| !entry.is_bystander) else {
@@ -335,8 +332,13 @@ impl<O: Observer> Model<O> {
             false => None,
         };
         entry.throttle = None;
-        let kind = delay.map_or(Kind::Unknown, Kind::Delay);
-        entry.close(self.now_ns, kind, onto_cpu.is_none(), &mut self.observer);
+        let (now_ns, is_cut_short) = (self.now_ns, onto_cpu.is_none());
+        match delay {
+            Some(delay) => {
+                entry.close(now_ns, Kind::Delay(delay), is_cut_short, &mut self.observer)
+            }
+            None => entry.close(now_ns, Kind::Unknown, is_cut_short, &mut self.observer),
+        }
     }
 
     #[inline]

@@ -21,7 +21,7 @@ pub struct Splitter {
 
 impl Splitter {
     /// The thread's delay until `now_ns`, or `None` if the events cannot vouch for one.
-    #[inline]
+    #[inline(always)]
     pub fn split<'a>(
         &'a mut self,
         entry: &Entry,
@@ -89,7 +89,7 @@ impl Splitter {
     }
 
     /// When a quota held the thread back, and which.
-    #[inline]
+    #[inline(always)]
     fn throttled(
         &self,
         entry: &Entry,

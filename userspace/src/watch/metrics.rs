@@ -18,6 +18,7 @@ use crate::report::container::Container;
 use crate::sys;
 use crate::text::Printable;
 
+pub const EVENTS: [&str; 3] = ["switch", "wakeup", "migration"];
 /// What raised an incident.
 pub const TRIGGERS: [&str; 2] = ["wait", "signal"];
 
@@ -34,7 +35,7 @@ const SKIPS: [&str; 3] = ["cooldown", "busy", "disk"];
 #[derive(Clone, Default)]
 pub struct Counts {
     pub waits: Totals,
-    pub events: u64,
+    pub events: [u64; EVENTS.len()],
     pub lost: [u64; Lane::NAMES.len()],
     pub long_waits: u64,
     pub incidents: [u64; TRIGGERS.len()],
@@ -178,7 +179,7 @@ impl Collector for Counts {
             "reason",
             named(SKIPS, self.skipped),
         )?;
-        page.counter("events", "Switches, wake-ups and migrations.", self.events as f64)?;
+        page.counters("events", "Scheduler events received.", "kind", named(EVENTS, self.events))?;
         page.counters(
             "lost_records",
             "Records that a full ring dropped.",

@@ -112,7 +112,7 @@ pub async fn run(options: &Options) -> Result<()> {
     say!(
         "Watched {}: {}, {} lost, {} saved",
         duration(end_ns - start_ns),
-        count(counts.events, "event"),
+        count(counts.events.iter().sum(), "event"),
         HumanCount(counts.lost.iter().sum()),
         count(counts.incidents.iter().sum(), "incident")
     );

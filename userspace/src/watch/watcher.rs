@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::Options;
 use super::flight::{Flight, Shedding};
 use super::memory::Shares;
-use super::metrics::{Board, Skip};
+use super::metrics::{Board, EVENTS, Skip};
 use super::saver::{Incident, Saver};
 use super::sentinel::Sentinel;
-use crate::event::{Body, Event, Lane};
+use crate::event::{Body, Event, Lane, PlacementKind};
 use crate::format::attr::Attr;
 use crate::host::process::Proc;
 use crate::live::Outlet;
@@ -30,7 +30,7 @@ pub struct Watcher {
     saver: Saver,
     board: Arc<Board>,
     is_scraped: bool,
-    events: u64,
+    events: [u64; EVENTS.len()],
     next_round_ns: u64,
     lost: [u64; Lane::NAMES.len()],
     /// The last step that was logged, and when the next may be.
@@ -54,7 +54,7 @@ impl Watcher {
             saver,
             board,
             is_scraped: options.listen.is_some(),
-            events: 0,
+            events: Default::default(),
             next_round_ns: 0,
             lost: Default::default(),
             announced: Default::default(),
@@ -148,7 +148,12 @@ impl Sink for Watcher {
     fn accept(&mut self, event: Event, _: &TaskTable) {
         let time_ns = event.time_ns;
         match &event.body {
-            Body::Switch(_) | Body::Placement(_) => self.events += 1,
+            Body::Switch(_) => self.events[0] += 1,
+            Body::Placement(placement) => {
+                self.events
+                    [1 + usize::from(matches!(placement.kind, PlacementKind::Migration { .. }))] +=
+                    1;
+            }
             Body::Gap(gap) => self.lost[gap.lane.number()] += gap.lost,
             Body::Cue(_) => return self.model.observer.note_signal(time_ns),
             _ => {}

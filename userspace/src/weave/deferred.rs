@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::Sink;
 use super::tasks::TaskTable;
-use crate::event::{Body, Change, Event, Mapping, RepairSubject};
+use crate::event::{Body, Change, Event, Mapping, Placement, RepairSubject, Switch};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{
     Builder, HEADER_BYTES, Header, Origin, RECORD_BYTES_LIMIT, Record, TaskId, kind,
@@ -85,6 +85,7 @@ impl<S: Sink> Joiner<S> {
                 self.counts.unmatched_chains += u64::from(self.counts.merged == merged);
                 Some(())
             }
+            kind::SAMPLE => None,
             _ => {
                 if let SideBand::Exit { task, .. } | SideBand::Comm { task, is_exec: true, .. } =
                     SideBand::parse(&record.bytes, attr)?
@@ -138,6 +139,30 @@ impl<S: Sink> Sink for Joiner<S> {
             _ => {}
         }
         self.sink.accept(event, tasks);
+    }
+
+    #[inline(always)]
+    fn accept_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch, tasks: &TaskTable) {
+        if self.waiting.is_empty() {
+            self.sink.accept_switch(time_ns, cpu, switch, tasks);
+        } else {
+            self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
+        }
+    }
+
+    #[inline(always)]
+    fn accept_placement(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        placement: &Placement,
+        tasks: &TaskTable,
+    ) {
+        if self.waiting.is_empty() {
+            self.sink.accept_placement(time_ns, cpu, placement, tasks);
+        } else {
+            self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);
+        }
     }
 
     fn note_hit(&mut self, mapping: &Mapping) {

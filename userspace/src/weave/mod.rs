@@ -6,10 +6,11 @@ pub mod address_space;
 pub mod deferred;
 pub mod ledger;
 pub mod mend;
+pub mod merge;
 pub mod order;
 pub mod tasks;
 
-use crate::event::{Event, Mapping, RepairSubject};
+use crate::event::{Body, Event, Mapping, Placement, RepairSubject, Switch};
 use crate::format::record::TaskId;
 use tasks::TaskTable;
 
@@ -17,6 +18,23 @@ use tasks::TaskTable;
 pub trait Sink {
     /// `tasks` is the table as of this event.
     fn accept(&mut self, event: Event, tasks: &TaskTable);
+
+    /// Switches and placements come by the million, so a sink may take them without an event.
+    #[inline(always)]
+    fn accept_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch, tasks: &TaskTable) {
+        self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
+    }
+
+    #[inline(always)]
+    fn accept_placement(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        placement: &Placement,
+        tasks: &TaskTable,
+    ) {
+        self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);
+    }
 
     /// The next sample has an address in `mapping`.
     fn note_hit(&mut self, _mapping: &Mapping) {}

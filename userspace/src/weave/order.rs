@@ -41,8 +41,9 @@ impl Order {
         self.held.drain(..ready)
     }
 
-    /// The earliest time that an event can still be given.
-    pub fn released_ns(&self) -> u64 {
+    /// Another stream has got this far. Returns the earliest time that an event can still be given.
+    pub fn advance_to(&mut self, time_ns: u64) -> u64 {
+        self.released_ns = self.released_ns.max(time_ns);
         self.released_ns
     }
 

@@ -102,17 +102,17 @@ pub struct Process {
 }
 
 impl TaskTable {
-    #[inline]
+    #[inline(always)]
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
         self.threads.get(&tid)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn thread_mut(&mut self, tid: u32) -> Option<&mut Thread> {
         self.threads.get_mut(&tid)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn comm(&self, tid: u32) -> Option<Comm> {
         self.thread(tid)?.comm
     }

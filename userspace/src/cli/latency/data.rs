@@ -6,12 +6,12 @@ use std::io;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
+use super::Subject;
 use super::table::total_histogram;
 use crate::report::blind_spots;
 use crate::report::container::Container;
-use crate::report::latency::{Extent, Grouping, Row};
+use crate::report::latency::{Grouping, Row};
 use crate::report::words::main_cause;
-use crate::saved::replay::Replay;
 use crate::text::{Printable, for_json};
 
 const MEASURES: [&str; 11] = [
@@ -68,8 +68,7 @@ fn cells(grouping: Grouping, row: &Row) -> Vec<Value> {
 }
 
 pub fn print_json(
-    replay: &Replay,
-    extent: &Extent,
+    Subject { abilities, lost, extent }: &Subject,
     grouping: Grouping,
     rows: &[Row],
 ) -> Result<()> {
@@ -96,8 +95,8 @@ pub fn print_json(
         .map(|(below_ns, count)| json!({ "below_ns": below_ns, "count": count }));
     crate::cli::print_json(&json!({
         "duration_ns": extent.duration_ns(),
-        "lost": replay.file.survey.lost,
-        "cannot_show": blind_spots(replay.abilities),
+        "lost": lost,
+        "cannot_show": blind_spots(*abilities),
         key: rows.iter().map(object).collect::<Vec<_>>(),
         "histogram": histogram.collect::<Vec<_>>(),
     }))

@@ -5,8 +5,9 @@ use anyhow::{Result, ensure};
 
 use super::filter::FilterArguments;
 use super::{FINE, Input};
-use crate::report::latency::{Grouping, Latencies};
-use crate::saved::replay::Replay;
+use crate::report::latency::{Extent, Grouping, Latencies};
+use crate::saved::decoders::Abilities;
+use crate::saved::once::{self, Played};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,23 +46,30 @@ pub struct Arguments {
     filter: FilterArguments,
 }
 
+/// What the rows were made from.
+struct Subject {
+    abilities: Abilities,
+    lost: u64,
+    extent: Extent,
+}
+
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let file = self.input.open()?;
-        let replay = Replay::new(&file)?;
+        let new_observer = || Latencies::new(self.by, self.filter.filter());
+        let Played { observer, abilities, lost } = once::play(&self.input.input, new_observer)?;
         ensure!(
-            self.by != Grouping::Cgroup || replay.abilities.has_facts,
+            abilities.has_facts
+                || (self.by != Grouping::Cgroup && self.filter.filter().cgroups.is_empty()),
             "this file does not show cgroups; record with `perfweave record`"
         );
-        let latencies = replay.play("Reading", Latencies::new(self.by, self.filter.filter()))?;
-        let extent = latencies.extent.clone();
-        let rows = latencies.into_rows();
+        let subject = Subject { abilities, lost, extent: observer.extent.clone() };
+        let rows = observer.into_rows();
         if self.json {
-            data::print_json(&replay, &extent, self.by, &rows)?;
+            data::print_json(&subject, self.by, &rows)?;
         } else if self.csv {
             data::print_csv(self.by, &rows)?;
         } else {
-            table::print(&self, &replay, &extent, &rows)?;
+            table::print(&self, &subject, &rows)?;
         }
         Ok(FINE)
     }

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
 use super::Arguments;
+use super::Subject;
 use crate::cli::terminal;
 use crate::report::blind_spots;
 use crate::report::histogram::Histogram;
-use crate::report::latency::{Extent, Grouping, Row};
+use crate::report::latency::{Grouping, Row};
 use crate::report::words::{self, main_cause};
-use crate::saved::replay::Replay;
 use crate::text::{Printable, count, duration, shell_word};
 
 const NAME_COLUMNS_LIMIT: usize = 24;
@@ -37,12 +37,11 @@ fn name(row: &Row, grouping: Grouping) -> String {
 
 pub fn print(
     arguments: &Arguments,
-    replay: &Replay,
-    extent: &Extent,
+    Subject { abilities, lost, extent }: &Subject,
     rows: &[Row],
 ) -> io::Result<()> {
-    let (mut out, survey) = (io::stdout().lock(), &replay.file.survey);
-    let lost = if survey.lost == 0 { "nothing".to_owned() } else { count(survey.lost, "record") };
+    let mut out = io::stdout().lock();
+    let lost = if *lost == 0 { "nothing".to_owned() } else { count(*lost, "record") };
     writeln!(
         out,
         "{}, {}, {lost} lost",
@@ -81,7 +80,7 @@ pub fn print(
             duration(unknown_ns)
         )?;
     }
-    for spot in blind_spots(replay.abilities).iter().filter(|_| !replay.abilities.has_facts) {
+    for spot in blind_spots(*abilities).iter().filter(|_| !abilities.has_facts) {
         writeln!(out, "Not shown: {spot}")?;
     }
     let input = &arguments.input.input;

@@ -43,12 +43,9 @@ pub fn in_words(
 fn of_thread(row: &Row) -> Option<String> {
     let main = row.main_cause()?;
     let largest = main.shares.first()?;
-    let (what, others) = (
-        words::cause(&largest.cause),
-        if largest.ns >= main.ns / 10 * 9 { "" } else { " and others" },
-    );
+    let (ns, what) = words::leading_cause(&main)?;
     let why = match &largest.cause {
-        Cause::Task(_) | Cause::Interrupt { .. } => format!("behind {what}{others}"),
+        Cause::Task(_) | Cause::Interrupt { .. } => format!("behind {what}"),
         Cause::Throttled { .. } | Cause::Unknown => what,
         _ => format!("for {what}"),
     };
@@ -60,7 +57,7 @@ fn of_thread(row: &Row) -> Option<String> {
         words::thread(&row.thread),
         duration(row.wait_ns),
         duration(row.run_ns),
-        (main.ns as f64 * 100.0 / row.wait_ns as f64).floor(),
+        (ns as f64 * 100.0 / row.wait_ns as f64).floor(),
         idle.map_or(String::new(), |idle| format!(
             " It was {}.",
             words::idle_cpu(&row.thread, &idle)

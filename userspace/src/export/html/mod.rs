@@ -63,7 +63,7 @@ pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> 
         includes_blocks: false,
     };
     let delays = explain(&replay, &question, symbols)?;
-    let span = filter.clip(file.survey.first_ns..file.survey.last_ns);
+    let span = filter.clip(file.survey.sampled.clone());
     let gatherer = Gatherer {
         latencies: Latencies::new(Grouping::Thread, filter.clone()),
         heat: HeatMap::new(span.clone(), filter),

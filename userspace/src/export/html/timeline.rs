@@ -110,10 +110,14 @@ impl Timelines {
                 .span
                 .start
                 .saturating_sub(margin_ns)
-                .max(survey.first_ns)
+                .max(survey.sampled.start)
                 .min(delay.span.start);
-            let end_ns =
-                delay.span.end.saturating_add(margin_ns).min(survey.last_ns).max(delay.span.end);
+            let end_ns = delay
+                .span
+                .end
+                .saturating_add(margin_ns)
+                .min(survey.sampled.end)
+                .max(delay.span.end);
             Timeline {
                 window: start_ns..end_ns,
                 delay: delay.span.clone(),

@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 
 use super::fields::{Fields, Walked, walk_other, walk_sample};
+use super::plain::{Plain, word_at};
 use super::stream::{Peek, peek};
 use super::{Contents, Damage, cut_out, set_size};
 use crate::format::attr::{self, Attr, field, flag};
@@ -13,6 +14,9 @@ use crate::format::sample::Sample;
 #[derive(Default)]
 pub struct Attribution {
     events_by_id: FxHashMap<u64, u32>,
+    /// By event, for those that the header describes.
+    plain: Vec<Option<Plain>>,
+    plain_id_at: usize,
     /// A copy to try a record's layouts on, since a walk changes a big-endian one.
     scratch: Vec<u8>,
     /// Records that a sample with a damaged size had swallowed.
@@ -34,7 +38,22 @@ impl Attribution {
         for (index, event) in (0..).zip(&contents.events) {
             attribution.learn(index, &event.ids);
         }
+        if let Some(id_at) =
+            contents.stored_attrs.first().and_then(sample_id_at).filter(|_| !contents.is_big_endian)
+        {
+            let layout = |attr| Plain::of(attr).filter(|_| sample_id_at(attr) == Some(id_at));
+            (attribution.plain, attribution.plain_id_at) =
+                (contents.stored_attrs.iter().map(layout).collect(), id_at);
+        }
         attribution
+    }
+
+    /// The sample with its event, if nothing about it needs a closer look.
+    #[inline(always)]
+    pub fn plain_sample<'a>(&self, record: &'a [u8]) -> Option<(u32, Sample<'a>)> {
+        let id = word_at(record, self.plain_id_at)?;
+        let event = *self.events_by_id.get(&id)?;
+        Some((event, self.plain.get(event as usize)?.as_ref()?.parse(record, id)?))
     }
 
     pub fn learn(&mut self, event: u32, ids: &[u64]) {
@@ -58,7 +77,8 @@ impl Attribution {
         damage: &mut Damage,
     ) -> Option<(Record, Origin)> {
         let adopted = if record_kind == kind::SAMPLE {
-            let adopted = self.adopt_sample(&mut bytes, contents, damage);
+            let plain = self.plain_sample(&bytes).map(|(event, sample)| (event, sample.origin));
+            let adopted = plain.or_else(|| self.adopt_sample(&mut bytes, contents, damage));
             damage.skipped_samples += u64::from(adopted.is_none());
             adopted
         } else {
@@ -80,7 +100,6 @@ impl Attribution {
         }
     }
 
-    #[inline]
     fn adopt_sample(
         &mut self,
         bytes: &mut BytesMut,

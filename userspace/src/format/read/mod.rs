@@ -13,6 +13,7 @@ mod fields;
 mod header;
 mod inflate;
 mod inline;
+mod plain;
 mod sections;
 mod stream;
 
@@ -21,11 +22,12 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 
 use super::attr::{Attr, EventDesc};
 use super::features::Features;
-use super::record::{Origin, Record, kind};
+use super::record::{Header, Origin, Record, kind};
+use super::sample::Sample;
 use attribute::Attribution;
 use inflate::Inflater;
 use stream::{Frame, Peek, Stream, peek, take_frame};
@@ -130,6 +132,11 @@ impl Input {
         Ok(Self { contents, damage, parts: vec![(file, data)] })
     }
 
+    /// As far as the header tells.
+    pub fn contents(&self) -> &Contents {
+        &self.contents
+    }
+
     pub fn has_siblings(&self) -> bool {
         self.contents.has_siblings
     }
@@ -157,6 +164,7 @@ impl Input {
             inflater: None,
             split: Vec::new(),
             finished_bytes: 0,
+            plain_run: Vec::new(),
         })
     }
 }
@@ -176,6 +184,8 @@ pub struct Reader {
     /// The pieces so far of a record that simpleperf has split.
     split: Vec<u8>,
     finished_bytes: u64,
+    /// The time, CPU, event and size of each sample of a run. It is kept for its allocation.
+    plain_run: Vec<(u64, u32, u32, usize)>,
 }
 
 impl Reader {
@@ -196,6 +206,63 @@ impl Reader {
             }
         }
         Ok(None)
+    }
+
+    /// Shows `visit` up to `limit` of the samples that come next, without taking them out of the
+    /// buffer. It stops at any record that needs [`Self::next_record`]. Returns how many it showed.
+    #[inline(always)]
+    pub fn visit_plain_samples(
+        &mut self,
+        limit: usize,
+        mut visit: impl FnMut(u32, &Sample),
+    ) -> usize {
+        let (count, bytes) = self.scan(limit, |event, sample, _| visit(event, sample));
+        self.take_bytes(bytes);
+        count
+    }
+
+    /// The same, for a caller that keeps them. Each comes with its time and CPU.
+    #[inline(always)]
+    pub fn take_plain_samples(
+        &mut self,
+        limit: usize,
+        mut take: impl FnMut(Record, u64, u32),
+    ) -> usize {
+        let mut found = std::mem::take(&mut self.plain_run);
+        let (count, bytes) = self.scan(limit, |event, sample, bytes| {
+            found.push((sample.origin.time_ns, sample.origin.cpu, event, bytes))
+        });
+        let mut run = self.take_bytes(bytes);
+        for (time_ns, cpu, event, bytes) in found.drain(..) {
+            take(Record { bytes: run.split_to(bytes), event }, time_ns, cpu);
+        }
+        self.plain_run = found;
+        count
+    }
+
+    fn take_bytes(&mut self, bytes: usize) -> Bytes {
+        self.streams
+            .last_mut()
+            .filter(|_| bytes > 0)
+            .map(|stream| stream.take(bytes))
+            .unwrap_or_default()
+    }
+
+    /// Returns how many there were, and their size.
+    #[inline(always)]
+    fn scan(&self, limit: usize, mut visit: impl FnMut(u32, &Sample, usize)) -> (usize, usize) {
+        let is_direct = self.inflater.is_none() && self.attribution.swallowed.is_empty();
+        let Some(stream) = self.streams.last().filter(|_| is_direct) else { return (0, 0) };
+        let (mut rest, mut count) = (stream.buffered(), 0);
+        while count < limit
+            && let Some(Header { kind: kind::SAMPLE, size, .. }) = Header::of(rest)
+            && let Some((record, after)) = rest.split_at_checked(size.into())
+            && let Some((event, sample)) = self.attribution.plain_sample(record)
+        {
+            visit(event, &sample, record.len());
+            (rest, count) = (after, count + 1);
+        }
+        (count, stream.buffered().len() - rest.len())
     }
 
     pub fn bytes_read(&self) -> u64 {

@@ -5,10 +5,10 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::{Damage, Stretch, limit};
-use crate::format::record::{HEADER_BYTES, kind};
+use crate::format::record::{HEADER_BYTES, Header, kind};
 
 pub const CHUNK_BYTES: usize = 128 << 10;
 /// This many plausible records in a row are taken for the real thing.
@@ -31,8 +31,18 @@ pub enum Peek {
     Garbage,
 }
 
-#[inline]
+#[inline(always)]
 pub fn peek(bytes: &[u8], is_big_endian: bool) -> Peek {
+    if let (Some(Header { kind: kind @ kind::SAMPLE, size: size @ 8.., .. }), false) =
+        (Header::of(bytes), is_big_endian)
+        && size.is_multiple_of(4)
+    {
+        return Peek::Record { kind, length: size.into() };
+    }
+    peek_closely(bytes, is_big_endian)
+}
+
+fn peek_closely(bytes: &[u8], is_big_endian: bool) -> Peek {
     let integer = |range: Range<usize>| {
         let mut value = [0; 8];
         value[..range.len()].copy_from_slice(bytes.get(range.clone())?);
@@ -93,6 +103,16 @@ impl Stream {
 
     pub fn bytes_read(&self) -> u64 {
         self.offset() - self.range.start
+    }
+
+    /// What has been read ahead.
+    #[inline]
+    pub fn buffered(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    pub fn take(&mut self, bytes: usize) -> Bytes {
+        self.buffer.split_to(bytes).freeze()
     }
 
     /// Returns whether the buffer now holds `wanted` bytes.

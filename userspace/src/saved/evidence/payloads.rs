@@ -72,18 +72,32 @@ impl<'a> PayloadNames<'a> {
         .then_some((comm, Provenance::Inferred))
     }
 
+    /// `None` if the payloads' ids are of another pid namespace.
     fn read_earliest(&self) -> Option<FxHashMap<u32, (u64, Comm)>> {
-        let (mut earliest, mut events) = (FxHashMap::default(), self.file.sorted(None).ok()?);
-        while let Some(event) = events.next_event().ok()? {
-            match self.decode(&event) {
-                Some(named) if named.has_foreign_ids => return None,
-                Some(NamedSwitch { switch, prev_comm, next_comm, .. }) => {
-                    earliest.entry(switch.prev.tid).or_insert((event.time_ns, prev_comm));
-                    earliest.entry(switch.next_tid).or_insert((event.time_ns, next_comm));
+        let (mut earliest, mut has_foreign_ids) = (FxHashMap::<u32, (u64, Comm)>::default(), false);
+        let mut note = |named: Option<NamedSwitch>, time_ns| {
+            let Some(NamedSwitch { switch, prev_comm, next_comm, has_foreign_ids: is_foreign }) =
+                named
+            else {
+                return;
+            };
+            has_foreign_ids |= is_foreign;
+            for (tid, comm) in [(switch.prev.tid, prev_comm), (switch.next_tid, next_comm)] {
+                let first = earliest.entry(tid).or_insert((time_ns, comm));
+                if time_ns < first.0 {
+                    *first = (time_ns, comm);
                 }
-                None => {}
             }
+        };
+        let mut reader = self.file.input.records().ok()?;
+        while let Some((record, origin)) = reader.next_record().ok()? {
+            note(self.decoder.decode(&record), origin.time_ns);
+            reader.visit_plain_samples(usize::MAX, |event, sample| {
+                if event == self.decoder.event {
+                    note(self.decoder.decode_sample(sample), sample.origin.time_ns);
+                }
+            });
         }
-        Some(earliest)
+        (!has_foreign_ids).then_some(earliest)
     }
 }

@@ -44,7 +44,7 @@ impl Rewriter {
 
     #[inline]
     fn write(&mut self, event: &Event) {
-        let offset = self.writer.bytes_written() + self.writer.records().len() as u64;
+        let offset = self.writer.bytes_so_far();
         match &event.body {
             Body::Record(record) => {
                 if let Header { kind: kind::AUXTRACE, size, .. } = record.header() {

@@ -12,7 +12,7 @@ use crate::weave::tasks::{Filing, Life};
 const TWIN_WINDOW_NS: u64 = 1_000_000_000;
 /// A task runs on after its exit is reported, and perf forgets it at the EXIT record. So that is
 /// written after the task's last switch, or after this long if none is recorded.
-const LINGER_NS: u64 = 2_000_000_000;
+pub const LINGER_NS: u64 = 2_000_000_000;
 
 impl<W: Witness, S: Sink> Mender<W, S> {
     pub(super) fn on_change(&mut self, change: Change) {
@@ -137,7 +137,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         };
     }
 
-    #[inline]
+    #[cold]
     pub(super) fn bury_overdue(&mut self) {
         while let Some(&(exit_ns, tid)) = self.exiting.front()
             && self.now_ns.saturating_sub(exit_ns) > LINGER_NS

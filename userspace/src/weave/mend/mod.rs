@@ -21,12 +21,15 @@ use zerocopy::IntoBytes;
 
 use super::Sink;
 use super::tasks::TaskTable;
-use crate::event::{Body, Change, Event, Lane, MapListing, Provenance, Repair, RepairSubject};
+use crate::event::{
+    Body, Change, Event, Lane, MapListing, Placement, Provenance, Repair, RepairSubject, Switch,
+};
 use crate::format::attr::Attr;
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::sample::{DeferredChain, Mode, Sample};
 use crate::format::side_band::{Comm, SideBand};
 use crate::host::cpus::CPU_LIMIT;
+use lifecycle::LINGER_NS;
 
 /// Knows things that the stream does not. It answers only for the program that was running at
 /// `time_ns`, never for an earlier or later one.
@@ -126,25 +129,43 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         &self.tasks
     }
 
-    #[inline]
+    #[inline(always)]
+    fn advance(&mut self, time_ns: u64, cpu: u32) {
+        (self.now_ns, self.cpu) = (time_ns, cpu);
+        if self
+            .exiting
+            .front()
+            .is_some_and(|&(exit_ns, _)| time_ns.saturating_sub(exit_ns) > LINGER_NS)
+        {
+            self.bury_overdue();
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch) {
+        self.advance(time_ns, cpu);
+        self.need_name(switch.prev);
+        self.need_name_of(switch.next_tid);
+        self.note_on_cpu(OnCpu::Switched(switch.next_tid));
+        self.sink.accept_switch(time_ns, cpu, switch, &self.tasks);
+        if switch.prev_state.is_dead() {
+            self.bury(switch.prev.tid);
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_placement(&mut self, time_ns: u64, cpu: u32, placement: &Placement) {
+        self.advance(time_ns, cpu);
+        self.need_name(placement.current);
+        self.need_name_of(placement.tid);
+        self.sink.accept_placement(time_ns, cpu, placement, &self.tasks);
+    }
+
     pub fn push(&mut self, event: Event) {
-        (self.now_ns, self.cpu) = (event.time_ns, event.cpu);
-        self.bury_overdue();
+        self.advance(event.time_ns, event.cpu);
         match event.body {
-            Body::Switch(switch) => {
-                self.need_name(switch.prev);
-                self.need_name_of(switch.next_tid);
-                self.note_on_cpu(OnCpu::Switched(switch.next_tid));
-                self.sink.accept(event, &self.tasks);
-                if switch.prev_state.is_dead() {
-                    self.bury(switch.prev.tid);
-                }
-            }
-            Body::Placement(placement) => {
-                self.need_name(placement.current);
-                self.need_name_of(placement.tid);
-                self.sink.accept(event, &self.tasks);
-            }
+            Body::Switch(switch) => self.push_switch(event.time_ns, event.cpu, &switch),
+            Body::Placement(placement) => self.push_placement(event.time_ns, event.cpu, &placement),
             Body::Record(record) => self.on_record(record),
             Body::Change(change) => self.on_change(change),
             Body::Sighting(sighting) => self.on_sighting(sighting),

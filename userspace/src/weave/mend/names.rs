@@ -12,21 +12,30 @@ const RETRY_NS: u64 = 100_000_000;
 
 impl<W: Witness, S: Sink> Mender<W, S> {
     /// Returns whether the output now has the name.
-    #[inline]
+    #[inline(always)]
     pub(super) fn need_name(&mut self, task: TaskId) -> bool {
         let is_filed = |tasks: &TaskTable| {
-            tasks.thread(task.tid).is_some_and(|t| t.filing == Filing::Filed && t.pid == task.pid)
+            tasks
+                .thread(task.tid)
+                .is_some_and(|t| matches!(t.filing, Filing::Filed) && t.pid == task.pid)
         };
         // Readers name the idle task themselves.
         task.tid == 0 || is_filed(&self.tasks) || self.file_name(task)
     }
 
     /// The same, for a thread whose process the event does not state.
-    #[inline]
+    #[inline(always)]
     pub(super) fn need_name_of(&mut self, tid: u32) {
+        if tid != 0
+            && !self.tasks.thread(tid).is_some_and(|thread| matches!(thread.filing, Filing::Filed))
+        {
+            self.file_name_of(tid);
+        }
+    }
+
+    #[cold]
+    fn file_name_of(&mut self, tid: u32) {
         match self.tasks.thread(tid) {
-            _ if tid == 0 => {}
-            Some(thread) if thread.filing == Filing::Filed => {}
             Some(thread) => _ = self.file_name(TaskId { pid: thread.pid, tid }),
             None => {
                 if let Some((task, ..)) =

@@ -9,7 +9,7 @@ function heatMap(canvas, onMarker) {
   let [plotWidth, markers] = [0, []];
   const xOf = (ns) => left + (ns / Math.max(data.duration_ns, 1)) * plotWidth;
   const yOf = (ns) => bottom - clamp(4 * (Math.log10(ns) - 3) + 1, 0.5, rows) * rowHeight;
-  const markerAt = (x, y) => markers.find((marker) => Math.hypot(marker.x - x, marker.y - y) < 10);
+  const markerAt = (x, y, reach = 10) => markers.find((marker) => Math.hypot(marker.x - x, marker.y - y) < reach);
 
   function drawAxes(pen) {
     for (let row = 0; row < rows; row += 4) {
@@ -47,8 +47,12 @@ function heatMap(canvas, onMarker) {
       });
     });
     Object.assign(pen, { globalAlpha: 1, textAlign: "center", font: "bold 11px system-ui, sans-serif" });
-    markers = data.delays.map((delay, index) => ({ index, x: xOf(delay.at_ns), y: yOf(delay.duration_ns) }));
-    for (const { index, x, y } of markers.toReversed()) {
+    markers = [];
+    for (const [index, delay] of data.delays.entries()) {
+      const [x, y] = [xOf(delay.at_ns), yOf(delay.duration_ns)];
+      // The worse of two that would overlap is shown.
+      if (markerAt(x, y, 17)) continue;
+      markers.push({ index, x, y });
       pen.beginPath();
       pen.arc(x, y, 9, 0, 2 * Math.PI);
       Object.assign(pen, { fillStyle: theme("wait"), strokeStyle: theme("page") });

@@ -45,6 +45,9 @@ function timeline(canvas) {
       pen.fillText(duration(ns, true), Math.min(xOf(ns + origin), width - 24), 8);
     }
     lanes.forEach((lane, index) => drawLane(pen, lane, index));
+    // A wait that interrupts have cut into slivers has no room for a label of its own.
+    const isLabelled = ([at, length]) => xOf(at + length) > start + 1 && xOf(at) < end - 1 && xOf(at + length) - xOf(at) > 34;
+    if (!lanes[0].slices.some(isLabelled)) label(pen, "waiting", start + 5, axis + laneHeight / 2, end - start - 10, "#fff");
     canvas.dataset.spanNs = Math.round(to - from);
   }
 

@@ -1,55 +1,41 @@
-//! Writes records as a perf.data file or pipe, compressed or not.
+//! Puts chunks of records into a file or pipe, compressed or not, between a header and its end.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::{FallocateFlags, fallocate};
 use zerocopy::IntoBytes;
 
-use super::attr::EventDesc;
-use super::container::{self, FileHeader, MAGIC, PIPE_HEADER_BYTES};
-use super::features::{Body, Features, encode_event_desc, id};
-use super::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
+use super::{CHUNK_BYTES, Finished, Style};
+use crate::format::attr::EventDesc;
+use crate::format::container::{self, FileHeader, MAGIC, PIPE_HEADER_BYTES};
+use crate::format::features::{Body, Features, encode_event_desc, id};
+use crate::format::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
 
-/// Small enough to be copied to the page cache while it is still in the processor's.
-const CHUNK_BYTES: usize = 128 << 10;
 /// What a reader must allow one compressed record to inflate to.
 const INFLATED_BYTES_LIMIT: usize = 512 << 10;
 const ZSTD_LEVEL: i32 = 1;
+/// Blocks are reserved up to this far ahead, which spares ext4 a third of its work on each write.
+const RESERVED_BYTES_LIMIT: u64 = 16 << 20;
 /// How far a full disk can make us retreat to find room for the header.
 const RETREAT_BYTES: u64 = 16 << 20;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Style {
-    /// The format that needs no seeking.
-    pub is_pipe: bool,
-    pub is_compressed: bool,
-}
-
-/// `Mark` is the caller's account of what it has written. The writer hands back the one that
-/// matches the finished file, which is an earlier one if the disk filled.
-pub struct Writer<Mark> {
+pub struct Medium<Mark> {
     file: File,
     /// `None` for a pipe.
     header: Option<FileHeader>,
     features: Features,
-    pending: Vec<u8>,
     compressor: Option<zstd::stream::write::Encoder<'static, Vec<u8>>>,
     inflated_bytes: u64,
+    reserved_bytes: u64,
     /// Recent places where the data could end, with the last one that was written at the back.
     boundaries: VecDeque<(u64, Mark)>,
     failure: Option<io::Error>,
 }
 
-pub struct Finished<Mark> {
-    pub bytes: u64,
-    pub mark: Mark,
-    /// The error that cut the data short. A file is finished all the same.
-    pub failure: Option<io::Error>,
-}
-
-impl<Mark: Clone + Default> Writer<Mark> {
+impl<Mark: Clone + Default> Medium<Mark> {
     /// Writes all that a reader needs before the first record.
     pub fn start(
         mut file: File,
@@ -77,23 +63,12 @@ impl<Mark: Clone + Default> Writer<Mark> {
             file,
             header,
             features,
-            pending: Vec::with_capacity(2 * CHUNK_BYTES),
             compressor,
             inflated_bytes: 0,
+            reserved_bytes: 0,
             boundaries: [(start.len() as u64, Mark::default())].into(),
             failure: None,
         })
-    }
-
-    /// The buffer to append whole records to.
-    #[inline]
-    pub fn records(&mut self) -> &mut Vec<u8> {
-        &mut self.pending
-    }
-
-    #[inline]
-    pub fn is_due(&self) -> bool {
-        self.pending.len() >= CHUNK_BYTES
     }
 
     pub fn has_failed(&self) -> bool {
@@ -104,30 +79,25 @@ impl<Mark: Clone + Default> Writer<Mark> {
         self.boundaries.back().map_or(0, |(end, _)| *end)
     }
 
-    #[inline]
-    pub fn bytes_so_far(&self) -> u64 {
-        self.bytes_written() + if self.compressor.is_none() { self.pending.len() as u64 } else { 0 }
-    }
-
-    /// Writes the buffered records. After a failure it discards them, and `finish` reports why.
-    pub fn flush(&mut self, ends_round: bool, mark: &Mark) {
+    /// Empties `chunk`. After a failure it discards it, and `finish` reports why.
+    pub fn write(&mut self, chunk: &mut Vec<u8>, ends_round: bool, mark: Mark) {
         // A file with no data at all would look unfinished.
         let is_first_round = ends_round && self.boundaries.len() == 1;
-        if self.failure.is_none() && (is_first_round || !self.pending.is_empty()) {
-            match self.write_pending(ends_round) {
-                Ok(()) => self.note_boundary(mark),
+        if self.failure.is_none() && (is_first_round || !chunk.is_empty()) {
+            match self.try_write(chunk, ends_round) {
+                Ok(()) => self.note_boundary(self.bytes_written() + chunk.len() as u64, mark),
                 Err(error) => self.failure = Some(error),
             }
         }
-        self.pending.clear();
+        chunk.clear();
     }
 
-    fn write_pending(&mut self, ends_round: bool) -> io::Result<()> {
-        self.inflated_bytes += self.pending.len() as u64;
+    fn try_write(&mut self, chunk: &mut Vec<u8>, ends_round: bool) -> io::Result<()> {
+        self.inflated_bytes += chunk.len() as u64;
         if let Some(compressor) = &mut self.compressor {
-            let mut packed = Vec::with_capacity(self.pending.capacity());
+            let mut packed = Vec::with_capacity(chunk.capacity());
             // Each piece is flushed, so no record inflates past the limit that the header states.
-            for piece in self.pending.chunks(INFLATED_BYTES_LIMIT / 2) {
+            for piece in chunk.chunks(INFLATED_BYTES_LIMIT / 2) {
                 compressor.write_all(piece)?;
                 compressor.flush()?;
                 for body in compressor.get_ref().chunks(RECORD_BYTES_LIMIT - HEADER_BYTES) {
@@ -135,23 +105,35 @@ impl<Mark: Clone + Default> Writer<Mark> {
                 }
                 compressor.get_mut().clear();
             }
-            self.pending = packed;
+            *chunk = packed;
         }
         if ends_round {
-            Builder::new(&mut self.pending, kind::FINISHED_ROUND, 0).finish();
+            Builder::new(chunk, kind::FINISHED_ROUND, 0).finish();
         }
-        self.file.write_all(&self.pending)
+        self.reserve();
+        self.file.write_all(chunk)
     }
 
-    fn note_boundary(&mut self, mark: &Mark) {
-        let end = self.bytes_written() + self.pending.len() as u64;
-        self.boundaries.push_back((end, mark.clone()));
+    fn reserve(&mut self) {
+        let start = self.bytes_written();
+        if self.header.is_some()
+            && start + CHUNK_BYTES as u64 > self.reserved_bytes.max(4 * CHUNK_BYTES as u64)
+        {
+            let bytes = start.min(RESERVED_BYTES_LIMIT);
+            // The write itself will tell of a full disk.
+            let _ = fallocate(&self.file, FallocateFlags::KEEP_SIZE, start, bytes);
+            self.reserved_bytes = start + bytes;
+        }
+    }
+
+    fn note_boundary(&mut self, end: u64, mark: Mark) {
+        self.boundaries.push_back((end, mark));
         while self.boundaries.get(1).is_some_and(|(old_end, _)| end - old_end > RETREAT_BYTES) {
             self.boundaries.pop_front();
         }
     }
 
-    /// Completes the header, with the features that only the end could tell. Call `flush` first.
+    /// Completes the header, with the features that only the end could tell.
     ///
     /// If there is no room for them, they overwrite as little of the newest data as it takes.
     pub fn finish(
@@ -175,6 +157,9 @@ impl<Mark: Clone + Default> Writer<Mark> {
             let bytes = data_end + end.len() as u64;
             if self.failure.is_some() {
                 self.file.set_len(bytes)?;
+            } else if self.reserved_bytes > bytes {
+                // Gives back what was reserved. A device has no length to set.
+                let _ = self.file.set_len(bytes);
             }
             self.file.write_all_at(header.as_bytes(), 0)?;
             return Ok(Finished { bytes, mark, failure: self.failure });

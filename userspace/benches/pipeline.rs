@@ -1,0 +1,3 @@
+fn main() -> std::io::Result<()> {
+    perfweave::synthetic::compare_widths()
+}

@@ -1,0 +1,157 @@
+//! Plays a file into the model in one pass, for a report that needs no more.
+//!
+//! It trusts the round markers, and one thread reads and decodes while another models. A file that
+//! turns out to have losses, disorder or no rounds is played again the thorough way.
+
+use std::io;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+
+use anyhow::{Context, Result};
+
+use super::decoders::{Abilities, Decoded, Decoders};
+use super::replay::{Player, Replay};
+use super::survey::FAKE_TIMES_NS;
+use super::{SavedFile, open_input, progress_bar, unreadable};
+use crate::format::read::Input;
+use crate::format::record::{Origin, Record, kind};
+use crate::sched::Observer;
+use crate::weave::merge::{Merge, Timed};
+
+/// Small enough to stay in the processor's cache between the two threads.
+const BATCH_EVENTS: usize = 1024;
+const BATCHES_IN_FLIGHT: usize = 32;
+const HELD_EVENTS_LIMIT: usize = 1 << 17;
+
+pub struct Played<O> {
+    pub observer: O,
+    pub abilities: Abilities,
+    pub lost: u64,
+}
+
+struct Item {
+    time_ns: u64,
+    cpu: u32,
+    decoded: Decoded,
+}
+
+impl Timed for Item {
+    #[inline(always)]
+    fn time_ns(&self) -> u64 {
+        self.time_ns
+    }
+}
+
+pub fn play<O: Observer>(path: &Path, new_observer: impl Fn() -> O) -> Result<Played<O>> {
+    let input = open_input(path).with_context(|| unreadable(path))?;
+    let decoders = Decoders::of(input.contents());
+    let is_timed =
+        input.contents().events.first().is_some_and(|first| Origin::trailer_bytes(&first.attr) > 0);
+    if decoders.abilities.has_switches
+        && is_timed
+        && let Some(observer) = play_rounds(&input, &decoders, new_observer())
+    {
+        return Ok(Played { observer, abilities: decoders.abilities, lost: 0 });
+    }
+    let file = SavedFile::survey(path, input)?;
+    let replay = Replay::new(&file)?;
+    Ok(Played {
+        observer: replay.play("Reading", new_observer())?,
+        abilities: replay.abilities,
+        lost: file.survey.lost,
+    })
+}
+
+fn play_rounds<O: Observer>(input: &Input, decoders: &Decoders, observer: O) -> Option<O> {
+    let ((full, batches), (spend, spent)) =
+        (mpsc::sync_channel(BATCHES_IN_FLIGHT), mpsc::channel());
+    std::thread::scope(|scope| {
+        let feeder = Feeder {
+            merge: Merge::default(),
+            held: 0,
+            newest_ns: 0,
+            released_ns: 0,
+            is_in_order: true,
+            batch: Vec::new(),
+            full,
+            spent,
+        };
+        let reading = std::thread::Builder::new()
+            .spawn_scoped(scope, || feeder.read(input, decoders))
+            .ok()?;
+        let mut player = Player::new(observer);
+        for mut batch in batches {
+            batch
+                .drain(..)
+                .for_each(|item: Item| player.push(item.time_ns, item.cpu, item.decoded));
+            let _ = spend.send(batch);
+        }
+        reading.join().ok()?.ok()?.then(|| player.model.finish())
+    })
+}
+
+struct Feeder {
+    merge: Merge<Item>,
+    held: usize,
+    newest_ns: u64,
+    released_ns: u64,
+    is_in_order: bool,
+    batch: Vec<Item>,
+    full: SyncSender<Vec<Item>>,
+    spent: Receiver<Vec<Item>>,
+}
+
+impl Feeder {
+    /// Returns whether the file was all that it had to be.
+    fn read(mut self, input: &Input, decoders: &Decoders) -> io::Result<bool> {
+        let (mut reader, progress) = (input.records()?, progress_bar("Reading", input));
+        let mut next_release_ns = 0;
+        while self.is_in_order && self.held < HELD_EVENTS_LIMIT {
+            reader.visit_plain_samples(usize::MAX, |event, sample| {
+                self.add(&sample.origin, decoders.decode_sample(sample, event))
+            });
+            let Some((record, origin)) = reader.next_record()? else {
+                self.release(u64::MAX);
+                return Ok(self.is_in_order && self.full.send(self.batch).is_ok());
+            };
+            self.add(&origin, decoders.decode(&record.bytes, record.event));
+            if record.kind() == kind::FINISHED_ROUND {
+                self.release(std::mem::replace(&mut next_release_ns, self.newest_ns));
+                progress.set_position(reader.bytes_read());
+            } else if tells_of_loss(&record) {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, &Origin { time_ns, cpu, .. }: &Origin, decoded: Option<Decoded>) {
+        if time_ns < FAKE_TIMES_NS {
+            self.newest_ns = self.newest_ns.max(time_ns);
+            if let Some(decoded) = decoded {
+                self.is_in_order &= time_ns >= self.released_ns;
+                self.held += 1;
+                self.merge.push(cpu, Item { time_ns, cpu, decoded });
+            }
+        }
+    }
+
+    fn release(&mut self, until_ns: u64) {
+        self.merge.release(until_ns, |_, item| {
+            self.batch.push(item);
+            if self.batch.len() == BATCH_EVENTS {
+                let empty =
+                    self.spent.try_recv().unwrap_or_else(|_| Vec::with_capacity(BATCH_EVENTS));
+                let _ = self.full.send(std::mem::replace(&mut self.batch, empty));
+            }
+        });
+        (self.released_ns, self.held) = (until_ns, self.merge.len());
+    }
+}
+
+/// perf ends a recording with a count for each event, even if that is zero.
+fn tells_of_loss(record: &Record) -> bool {
+    record.kind() == kind::LOST
+        || (record.kind() == kind::LOST_SAMPLES && record.body().u64() != Some(0))
+}

@@ -1,0 +1,144 @@
+//! Merges the CPUs' own streams by time, for the events that come by the million.
+//!
+//! It keeps the promise of [`super::order`], except that equal times on two CPUs go in the order
+//! of the CPUs. It is quicker because it moves no event: what is sorted is a word for each, which
+//! has the time above the CPU's number.
+
+use std::collections::VecDeque;
+
+use crate::host::cpus::CPU_LIMIT;
+
+/// One more than the CPUs need, for events that are of none.
+const CPU_BITS: u32 = CPU_LIMIT.ilog2() + 1;
+/// About 13 days.
+const SPAN_LIMIT_NS: u64 = u64::MAX >> CPU_BITS;
+
+pub trait Timed {
+    fn time_ns(&self) -> u64;
+}
+
+struct Lane<T> {
+    items: VecDeque<T>,
+    newest_ns: u64,
+    /// An interrupt can get its event in ahead of the one that it cut into.
+    is_disordered: bool,
+}
+
+pub struct Merge<T> {
+    lanes: Vec<Lane<T>>,
+    keys: Vec<u64>,
+}
+
+impl<T> Default for Merge<T> {
+    fn default() -> Self {
+        Self { lanes: Vec::new(), keys: Vec::new() }
+    }
+}
+
+impl<T: Timed> Merge<T> {
+    #[inline(always)]
+    fn lane(&mut self, cpu: u32) -> &mut Lane<T> {
+        let index = cpu.min(CPU_LIMIT) as usize;
+        if self.lanes.len() <= index {
+            self.lanes.resize_with(index + 1, || Lane {
+                items: VecDeque::new(),
+                newest_ns: 0,
+                is_disordered: false,
+            });
+        }
+        &mut self.lanes[index]
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, cpu: u32, item: T) {
+        let lane = self.lane(cpu);
+        lane.is_disordered |=
+            item.time_ns() < std::mem::replace(&mut lane.newest_ns, item.time_ns());
+        lane.items.push_back(item);
+    }
+
+    pub fn extend(&mut self, cpu: u32, items: &[T])
+    where
+        T: Copy,
+    {
+        let lane = self.lane(cpu);
+        for item in items {
+            lane.is_disordered |=
+                item.time_ns() < std::mem::replace(&mut lane.newest_ns, item.time_ns());
+        }
+        lane.items.extend(items);
+    }
+
+    pub fn len(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.items.len()).sum()
+    }
+
+    /// Gives `take` everything up to `until_ns`, in order, with its CPU.
+    #[inline(always)]
+    pub fn release(&mut self, until_ns: u64, mut take: impl FnMut(u32, T)) {
+        while self.sort_keys(until_ns) {
+            for key in &self.keys {
+                let cpu = (key & ((1 << CPU_BITS) - 1)) as u32;
+                if let Some(item) = self.lanes[cpu as usize].items.pop_front() {
+                    take(cpu, item);
+                }
+            }
+        }
+    }
+
+    /// Returns whether there are any.
+    fn sort_keys(&mut self, until_ns: u64) -> bool {
+        for lane in self.lanes.iter_mut().filter(|lane| lane.is_disordered) {
+            lane.items.make_contiguous().sort_by_key(T::time_ns);
+            (lane.newest_ns, lane.is_disordered) = (lane.items.back().map_or(0, T::time_ns), false);
+        }
+        let first_ns = self
+            .lanes
+            .iter()
+            .filter_map(|lane| lane.items.front())
+            .map(T::time_ns)
+            .min()
+            .unwrap_or(0);
+        let until_ns = until_ns.min(first_ns.saturating_add(SPAN_LIMIT_NS));
+        self.keys.clear();
+        for (cpu, lane) in (0..).zip(&self.lanes) {
+            let ready =
+                lane.items.range(..lane.items.partition_point(|item| item.time_ns() <= until_ns));
+            self.keys.extend(ready.map(|item| (item.time_ns() - first_ns) << CPU_BITS | cpu));
+        }
+        // The stable sort finds each lane's run, and only merges.
+        self.keys.sort();
+        !self.keys.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{any, prop_assert_eq, prop_oneof, proptest};
+
+    use super::*;
+
+    impl Timed for (u64, usize) {
+        fn time_ns(&self) -> u64 {
+            self.0
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn output_is_by_time_then_cpu_then_arrival(
+            items in proptest::collection::vec((prop_oneof![0..40_u64, any::<u64>()], 0..5_u32), 0..200),
+            pause_ns in 0..40_u64,
+        ) {
+            let (mut merge, mut merged) = (Merge::default(), Vec::new());
+            let mut expected: Vec<_> = (0..).zip(items).map(|(index, (time_ns, cpu))| (time_ns, cpu, index)).collect();
+            expected.iter().for_each(|&(time_ns, cpu, index)| merge.push(cpu, (time_ns, index)));
+            merge.release(pause_ns, |cpu, (time_ns, index)| merged.push((time_ns, cpu, index)));
+            prop_assert_eq!(merge.len(), expected.iter().filter(|item| item.0 > pause_ns).count());
+            merge.release(u64::MAX, |cpu, (time_ns, index)| merged.push((time_ns, cpu, index)));
+            expected.sort();
+            prop_assert_eq!(merged, expected);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The programs that the benchmarks run, and a place to run them.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use xtask::debian::{launcher, unpacked};
+use xtask::shell::{Run, cargo, target_folder, workspace};
+use xtask::tools::{self, Architecture};
+
+/// Builds and fetches them all. Returns the folder that has them.
+pub fn prepare() -> Result<PathBuf> {
+    cargo().args(["build", "--locked", "--quiet", "--release", "--bin", "ring-candidate"]).run()?;
+    let mut programs = vec![
+        xtask::rust::build_perfweave(Architecture::HOST)?,
+        target_folder().join("release/ring-candidate"),
+        crate::ebpf::build("ring-candidates")?,
+        tools::perf("latest")?,
+        tools::busybox(Architecture::HOST)?,
+        tools::packaged("libbpf-tools", "runqlat")?.0,
+        tools::packaged("redis-tools", "redis-benchmark")?.0,
+    ];
+    let perfetto = unpacked("perfetto", &["sid"], Architecture::HOST.debian_name(), |apt| {
+        apt.download_with_dependencies("perfetto")
+    })?;
+    for name in ["perfetto", "traced", "traced_probes"] {
+        programs.push(launcher(&perfetto, name, "")?);
+    }
+    programs.push(tools::packaged("redis-server", "redis-server")?.0);
+
+    let folder = target_folder().join("bench");
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder)?;
+    for program in programs {
+        symlink(&program, folder.join(program.file_name().context("a program has no name")?))?;
+    }
+    let sources =
+        ["work.c", "delays.c", "spin.c"].map(|name| workspace().join("tests/workloads").join(name));
+    Command::new("cc")
+        .args(["-O", "-pthread", "-w", "-DSPIN=spin", "-o"])
+        .arg(folder.join("work"))
+        .args(sources)
+        .run()?;
+    Ok(folder)
+}
+
+pub struct Stage {
+    programs: PathBuf,
+    pub scratch: TempDir,
+    pub rounds: usize,
+}
+
+impl Stage {
+    pub fn new(programs: PathBuf, rounds: usize) -> Result<Self> {
+        Ok(Self { programs, scratch: tempfile::tempdir()?, rounds })
+    }
+
+    /// A script that has the programs on its path and in `$BIN`, and tracefs to itself.
+    pub fn shell(&self, script: &str) -> Command {
+        let mut shell = Command::new("unshare");
+        let path =
+            format!("{}:{}", self.programs.display(), std::env::var("PATH").unwrap_or_default());
+        shell
+            .args([
+                "-m",
+                "sh",
+                "-ec",
+                &format!("mount -t tracefs none /sys/kernel/tracing 2>/dev/null || true\n{script}"),
+            ])
+            .current_dir(self.scratch.path())
+            .env("HOME", self.scratch.path())
+            .env("BIN", &self.programs)
+            .env("PATH", path)
+            .stdin(Stdio::null());
+        shell
+    }
+
+    /// All that the script printed.
+    pub fn run(&self, script: &str) -> Result<String> {
+        let output = self.shell(script).output()?;
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        ensure!(output.status.success(), "`{script}` failed:\n{printed}");
+        Ok(printed)
+    }
+
+    /// Each contender's measurements, in the order of the rounds.
+    pub fn interleave<C, M>(
+        &self,
+        contenders: &[C],
+        mut measure: impl FnMut(&C) -> Result<M>,
+    ) -> Result<Vec<Vec<M>>> {
+        let mut all: Vec<_> = contenders.iter().map(|_| Vec::new()).collect();
+        for round in 0..self.rounds {
+            for index in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
+                all[index].push(measure(&contenders[index])?);
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// The number that comes just before `unit`, the last time that it does.
+pub fn number_before(text: &str, unit: &str) -> Option<f64> {
+    text.rmatch_indices(unit).find_map(|(at, _)| {
+        text[..at].split_whitespace().next_back()?.replace(',', "").parse().ok()
+    })
+}
