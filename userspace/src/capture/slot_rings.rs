@@ -53,12 +53,15 @@ impl SlotRings {
         let controls = self.controls.as_slice::<Control<AtomicU64>>();
         for (((cpu, ring), control), seen) in (0..).zip(rings).zip(controls).zip(&mut self.seen) {
             let (tail, before) = (control.tail.load(Ordering::Relaxed), batch.slots.len());
-            batch.slots.extend((tail..tail + capacity as u64).map_while(|position| {
-                let words = ring[position as usize & (capacity - 1)]
-                    .each_ref()
-                    .map(|word| word.load(Ordering::Relaxed));
-                ring::whole_slot(words, ring::lap(position, self.slots_log2))
-            }));
+            for position in tail..tail + capacity as u64 {
+                let [a, b, c, d] = &ring[position as usize & (capacity - 1)];
+                let words = [a, b, c, d].map(|word| word.load(Ordering::Relaxed));
+                let Some(slot) = ring::whole_slot(words, ring::lap(position, self.slots_log2))
+                else {
+                    break;
+                };
+                batch.slots.push(slot);
+            }
             let taken = &batch.slots[before..];
             if !taken.is_empty() {
                 control.tail.store(tail + taken.len() as u64, Ordering::Release);

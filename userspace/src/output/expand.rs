@@ -87,16 +87,16 @@ impl Recording {
     }
 
     #[inline(always)]
-    pub(super) fn put_switch(&mut self, at: Moment, switch: &Switch) {
+    pub(super) fn put_switch(&mut self, at: Moment, switch: &Switch, comms: [Comm; 2]) {
         if let Some(owed) = self.runtimes.switch(switch, at.cpu, at.time_ns) {
             self.put_runtime(at, owed);
         }
         let payload = payload::Switch {
-            prev_comm: self.comm(at, switch.prev.tid),
+            prev_comm: if switch.prev.tid == 0 { self.comm(at, 0) } else { comms[0] },
             prev_pid: switch.prev.tid as i32,
             prev_prio: switch.prev_prio.into(),
             prev_state: switch.prev_state.0.into(),
-            next_comm: self.comm(at, switch.next_tid),
+            next_comm: if switch.next_tid == 0 { self.comm(at, 0) } else { comms[1] },
             next_pid: switch.next_tid as i32,
             next_prio: switch.next_prio.into(),
             next_wait_ns: switch.kernel_wait_ns.map_or(-1, |wait_ns| wait_ns as i64),
@@ -122,8 +122,8 @@ impl Recording {
     }
 
     #[inline(always)]
-    pub(super) fn put_placement(&mut self, at: Moment, placement: &Placement) {
-        let (comm, pid) = (self.comm(at, placement.tid), placement.tid as i32);
+    pub(super) fn put_placement(&mut self, at: Moment, placement: &Placement, comm: Comm) {
+        let pid = placement.tid as i32;
         let (prio, target_cpu, task) =
             (placement.prio.into(), placement.cpu.into(), placement.current);
         match placement.kind {

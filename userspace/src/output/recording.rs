@@ -185,9 +185,12 @@ impl Recording {
 impl Sink for Recording {
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
         let at = Moment { time_ns: event.time_ns, cpu: event.cpu, tasks };
+        let comm = |tid| tasks.comm(tid).unwrap_or(Comm::UNKNOWN);
         match &event.body {
-            Body::Switch(switch) => self.put_switch(at, switch),
-            Body::Placement(placement) => self.put_placement(at, placement),
+            Body::Switch(switch) => {
+                self.put_switch(at, switch, [switch.prev.tid, switch.next_tid].map(comm))
+            }
+            Body::Placement(placement) => self.put_placement(at, placement, comm(placement.tid)),
             Body::Record(record) => {
                 let out = self.writer.records();
                 let start = out.len();
@@ -209,8 +212,15 @@ impl Sink for Recording {
     }
 
     #[inline(always)]
-    fn accept_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch, tasks: &TaskTable) {
-        self.put_switch(Moment { time_ns, cpu, tasks }, switch);
+    fn accept_switch(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        switch: &Switch,
+        comms: [Comm; 2],
+        tasks: &TaskTable,
+    ) {
+        self.put_switch(Moment { time_ns, cpu, tasks }, switch, comms);
         self.end_event(time_ns);
     }
 
@@ -220,9 +230,10 @@ impl Sink for Recording {
         time_ns: u64,
         cpu: u32,
         placement: &Placement,
+        comm: Comm,
         tasks: &TaskTable,
     ) {
-        self.put_placement(Moment { time_ns, cpu, tasks }, placement);
+        self.put_placement(Moment { time_ns, cpu, tasks }, placement, comm);
         self.end_event(time_ns);
     }
 

@@ -12,6 +12,7 @@ use super::summary::{Meter, unwritable};
 use crate::binaries::cache::BuildIdCache;
 use crate::binaries::keeper::Keeper;
 use crate::event::{Body, Event, Mapping, Placement, Switch};
+use crate::format::side_band::Comm;
 use crate::format::writer::Style;
 use crate::live::Outlet;
 use crate::live::session::Start;
@@ -171,9 +172,16 @@ impl Sink for Files {
     }
 
     #[inline(always)]
-    fn accept_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch, tasks: &TaskTable) {
+    fn accept_switch(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        switch: &Switch,
+        comms: [Comm; 2],
+        tasks: &TaskTable,
+    ) {
         if self.rotation.is_none() {
-            self.recording.accept_switch(time_ns, cpu, switch, tasks);
+            self.recording.accept_switch(time_ns, cpu, switch, comms, tasks);
         } else {
             self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
         }
@@ -185,10 +193,11 @@ impl Sink for Files {
         time_ns: u64,
         cpu: u32,
         placement: &Placement,
+        comm: Comm,
         tasks: &TaskTable,
     ) {
         if self.rotation.is_none() {
-            self.recording.accept_placement(time_ns, cpu, placement, tasks);
+            self.recording.accept_placement(time_ns, cpu, placement, comm, tasks);
         } else {
             self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);
         }

@@ -35,8 +35,12 @@ impl Default for Filter {
 }
 
 impl Filter {
-    #[inline]
+    #[inline(always)]
     pub fn admits(&self, thread: &Thread) -> bool {
+        !self.names_threads() || self.names(thread)
+    }
+
+    fn names(&self, thread: &Thread) -> bool {
         (self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid)))
             && (self.tids.is_empty() || self.tids.contains(&thread.tid))
             && (self.comms.is_empty() || self.comms.iter().any(|comm| comm == thread.comm.bytes()))
@@ -52,6 +56,7 @@ impl Filter {
         self.cpus.as_ref().is_none_or(|cpus| cpus.0.contains(&cpu))
     }
 
+    #[inline(always)]
     pub fn names_threads(&self) -> bool {
         !(self.pids.is_empty()
             && self.tids.is_empty()

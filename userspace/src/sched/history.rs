@@ -170,6 +170,16 @@ impl Histories {
     #[inline(always)]
     pub(super) fn split(&mut self, cpu: u32, span: Range<u64>, out: &mut Vec<Segment>) {
         let history = &*self.of(cpu);
+        // Most waits are behind the one task that is there now.
+        if let Some((since_ns, holder)) = history.holders.back()
+            && *since_ns <= span.start
+            && history.interrupts.is_empty()
+        {
+            if !span.is_empty() {
+                out.push(Segment { span, cpu, cause: holder.clone() });
+            }
+            return;
+        }
         let mut push = |span: Range<u64>, cause: &Cause| {
             if !span.is_empty() {
                 out.push(Segment { span, cpu, cause: cause.clone() });

@@ -17,7 +17,7 @@ use crate::host::cpus::CPU_LIMIT;
 
 /// A wake-up this soon before a thread goes to sleep may be the one that ends the sleep.
 const EARLY_WAKE_NS: u64 = 100_000;
-const EVENTS_BETWEEN_PRUNINGS: usize = 1 << 14;
+const SWITCHES_BETWEEN_PRUNINGS: usize = 1 << 11;
 
 pub struct Model<O> {
     pub observer: O,
@@ -31,7 +31,7 @@ pub struct Model<O> {
     /// Set once it shows that only some threads' switches were recorded.
     is_filtered: bool,
     serials: u64,
-    events_since_pruning: usize,
+    switches_since_pruning: usize,
 }
 
 impl<O: Observer> Model<O> {
@@ -47,33 +47,56 @@ impl<O: Observer> Model<O> {
             lossy_until_ns: 0,
             is_filtered: false,
             serials: 0,
-            events_since_pruning: 0,
+            switches_since_pruning: 0,
         }
     }
 
-    #[inline]
     pub fn push(&mut self, event: &Event) {
-        // The side-band goes on for a little after the scheduler's events have stopped.
-        if !matches!(event.body, Body::Change(_)) {
-            self.now_ns = self.now_ns.max(event.time_ns);
-        }
+        let &Event { time_ns, cpu, .. } = event;
         match &event.body {
+            Body::Switch(switch) => self.push_switch(time_ns, cpu, switch),
+            Body::Placement(placement) => self.push_placement(time_ns, cpu, placement),
+            // The side-band goes on for a little after the scheduler's events have stopped.
             Body::Change(change) => self.on_change(change),
-            Body::Gap(gap) if gap.lane == Lane::Scheduler => self.on_loss(event.cpu, gap.until_ns),
-            _ if event.cpu >= CPU_LIMIT => {}
-            Body::Switch(switch) => self.on_switch(switch, event.cpu),
-            Body::Placement(placement) => self.on_placement(placement),
-            Body::Fact(fact) => self.on_fact(fact, event.cpu),
-            _ => {}
+            body => {
+                self.now_ns = self.now_ns.max(time_ns);
+                match body {
+                    Body::Gap(gap) if gap.lane == Lane::Scheduler => {
+                        self.on_loss(cpu, gap.until_ns)
+                    }
+                    Body::Fact(fact) if cpu < CPU_LIMIT => self.on_fact(fact, cpu),
+                    _ => {}
+                }
+            }
         }
-        self.events_since_pruning += 1;
-        if self.events_since_pruning > EVENTS_BETWEEN_PRUNINGS.max(self.threads.len()) {
-            self.events_since_pruning = 0;
-            let waiting = self.threads.values().filter(|entry| entry.may_be_queued());
-            // A wake-up that was not seen is placed by the kernel's count, a little in the past.
-            let oldest_ns = waiting.map(|entry| entry.since_ns).min().unwrap_or(self.now_ns);
-            self.cpus.forget_before(oldest_ns.min(self.now_ns.saturating_sub(100 * EARLY_WAKE_NS)));
+    }
+
+    #[inline(always)]
+    pub fn push_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch) {
+        self.now_ns = self.now_ns.max(time_ns);
+        if cpu < CPU_LIMIT {
+            self.on_switch(switch, cpu);
         }
+        self.switches_since_pruning += 1;
+        if self.switches_since_pruning > SWITCHES_BETWEEN_PRUNINGS.max(self.threads.len()) {
+            self.prune();
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_placement(&mut self, time_ns: u64, cpu: u32, placement: &Placement) {
+        self.now_ns = self.now_ns.max(time_ns);
+        if cpu < CPU_LIMIT {
+            self.on_placement(placement);
+        }
+    }
+
+    fn prune(&mut self) {
+        self.switches_since_pruning = 0;
+        let waiting = self.threads.values().filter(|entry| entry.may_be_queued());
+        // A wake-up that was not seen is placed by the kernel's count, a little in the past.
+        let oldest_ns = waiting.map(|entry| entry.since_ns).min().unwrap_or(self.now_ns);
+        self.cpus.forget_before(oldest_ns.min(self.now_ns.saturating_sub(100 * EARLY_WAKE_NS)));
     }
 
     /// Keeps about `bytes` of each CPU's past. A wait that reaches further back is partly unknown.
@@ -201,17 +224,24 @@ impl<O: Observer> Model<O> {
         let (now_ns, prev_tid) = (self.now_ns, switch.prev.tid);
         let start_ns = *self.start_ns.get_or_insert(now_ns);
         self.is_filtered |= switch.prev_is_bystander || switch.next_is_bystander;
-        let prev = self.holder(switch.prev, switch.prev_prio, switch.prev_is_bystander);
+        let prev = (prev_tid != 0)
+            .then(|| self.meet(switch.prev, switch.prev_prio, switch.prev_is_bystander));
+        let is_followed =
+            prev.is_none_or(|entry| matches!(entry.state, State::Running { cpu: on } if on == cpu));
         let history = self.cpus.of(cpu);
         let is_first =
             !std::mem::replace(&mut history.has_switched, true) && history.lossy_until_ns == 0;
         let expected_tid = history.current_tid.replace(switch.next_tid);
         if is_first {
-            history.hand_to(start_ns, prev);
+            let prev = self.holder(prev_tid);
+            self.cpus.of(cpu).hand_to(start_ns, prev);
             self.assume_running(prev_tid, cpu, start_ns);
         } else if expected_tid == Some(prev_tid) {
             // It may have taken another name or policy while it ran.
-            history.revise(|last| (!matches!((last, &prev), (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b))).then_some(prev));
+            if !is_followed {
+                let prev = self.holder(prev_tid);
+                self.cpus.of(cpu).revise(|_| Some(prev));
+            }
         } else {
             history.revise(|_| Some(Cause::Unknown));
             history.broken_ns = now_ns;
@@ -232,28 +262,32 @@ impl<O: Observer> Model<O> {
                 self.threads.remove(&prev_tid);
             }
         }
-        let next = self.holder(
-            TaskId { pid: TaskId::NO_ID, tid: switch.next_tid },
-            switch.next_prio,
-            switch.next_is_bystander,
-        );
-        if switch.next_tid != 0 && !switch.next_is_bystander {
+        if switch.next_tid == 0 {
+            return self.cpus.of(cpu).hand_to(now_ns, Cause::Idle);
+        }
+        let task = TaskId { pid: TaskId::NO_ID, tid: switch.next_tid };
+        let next = self.meet(task, switch.next_prio, switch.next_is_bystander).thread.clone();
+        if !switch.next_is_bystander {
             self.enter_cpu(switch.next_tid, cpu, switch.kernel_wait_ns);
         }
-        self.cpus.of(cpu).hand_to(now_ns, next);
+        self.cpus.of(cpu).hand_to(now_ns, Cause::Task(next));
     }
 
     #[inline(always)]
-    fn holder(&mut self, task: TaskId, prio: i16, is_bystander: bool) -> Cause {
-        if task.tid == 0 {
-            return Cause::Idle;
-        }
+    fn meet(&mut self, task: TaskId, prio: i16, is_bystander: bool) -> &Entry {
         let entry = self.identify(task, Some(prio));
         (entry.is_bystander, entry.has_switched) = (is_bystander, true);
         if is_bystander {
             entry.state = State::Unfollowed;
         }
-        Cause::Task(entry.thread.clone())
+        entry
+    }
+
+    fn holder(&self, tid: u32) -> Cause {
+        self.threads
+            .get(&tid)
+            .filter(|_| tid != 0)
+            .map_or(Cause::Idle, |entry| Cause::Task(entry.thread.clone()))
     }
 
     /// Whoever first leaves a CPU has been there all along, unless it has been seen elsewhere.
@@ -313,9 +347,6 @@ impl<O: Observer> Model<O> {
             entry.state = State::Runnable { is_woken: true, is_throttled: false };
         }
         self.end_wait(tid, Some(cpu), kernel_wait_ns);
-        let Some(entry) = self.threads.get_mut(&tid) else { return };
-        self.observer.switch_in(&entry.thread, cpu, now_ns, kernel_wait_ns);
-        (entry.state, entry.early_wake) = (State::Running { cpu }, None);
     }
 
     /// Closes the thread's interval as a delay if it is one, and otherwise as unknown. Without
@@ -338,6 +369,10 @@ impl<O: Observer> Model<O> {
                 entry.close(now_ns, Kind::Delay(delay), is_cut_short, &mut self.observer)
             }
             None => entry.close(now_ns, Kind::Unknown, is_cut_short, &mut self.observer),
+        }
+        if let Some(cpu) = onto_cpu {
+            self.observer.switch_in(&entry.thread, cpu, now_ns, kernel_wait_ns);
+            (entry.state, entry.early_wake) = (State::Running { cpu }, None);
         }
     }
 

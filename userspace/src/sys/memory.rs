@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use perfweave_abi::ring::Control;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
+/// Mapping more at once would hold up the start.
+const POPULATED_BYTES_LIMIT: usize = 32 << 20;
+
 pub struct SharedMemory {
     start: NonNull<u8>,
     bytes: usize,
@@ -32,7 +35,10 @@ unsafe impl Atomics for Control<AtomicU64> {}
 
 impl SharedMemory {
     pub fn map(fd: BorrowedFd, bytes: usize) -> io::Result<Self> {
-        Self::map_with(fd, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED)
+        // A fault on each page as the events reach it would cost more than draining them.
+        let eagerness =
+            if bytes <= POPULATED_BYTES_LIMIT { MapFlags::POPULATE } else { MapFlags::empty() };
+        Self::map_with(fd, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | eagerness)
     }
 
     fn map_with(

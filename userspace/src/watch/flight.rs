@@ -96,7 +96,7 @@ impl Flight {
     }
 
     /// Returns whether it is time to call `trim`.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, mut event: Event) -> bool {
         self.newest_owned_bytes += match &mut event.body {
             Body::Switch(_) | Body::Placement(_) => 0,
@@ -139,7 +139,11 @@ impl Flight {
             && (last_ns < wanted_ns || self.held_bytes() > self.limit_bytes)
             && let Some(oldest) = self.chunks.pop_front()
         {
-            oldest.events.iter().for_each(|event| self.ledger.note(event));
+            let telling = oldest
+                .events
+                .iter()
+                .filter(|event| !matches!(event.body, Body::Switch(_) | Body::Placement(_)));
+            telling.for_each(|event| self.ledger.note(event));
             self.start_ns = self.start_ns.max(last_ns + 1);
             if last_ns >= wanted_ns {
                 shedding = Shedding::History;

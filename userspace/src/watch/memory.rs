@@ -41,7 +41,7 @@ impl Shares {
             capture: Budget {
                 rings_bytes: part,
                 backlog_bytes: part,
-                tick: Duration::from_millis(100),
+                tick: Duration::from_millis(250),
                 starts_quickly: false,
             },
             flight_bytes: 12 * part,

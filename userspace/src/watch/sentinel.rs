@@ -116,7 +116,7 @@ impl Sentinel {
 }
 
 impl Observer for Sentinel {
-    #[inline]
+    #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
         let Kind::Delay(delay) = &interval.kind else { return };
         self.waits.add(interval, delay);

@@ -8,8 +8,9 @@ use super::memory::Shares;
 use super::metrics::{Board, EVENTS, Skip};
 use super::saver::{Incident, Saver};
 use super::sentinel::Sentinel;
-use crate::event::{Body, Event, Lane, PlacementKind};
+use crate::event::{Body, Event, Lane, Placement, PlacementKind, Switch};
 use crate::format::attr::Attr;
+use crate::format::side_band::Comm;
 use crate::host::process::Proc;
 use crate::live::Outlet;
 use crate::sched::Model;
@@ -19,7 +20,7 @@ use crate::weave::ledger::Ledger;
 use crate::weave::tasks::TaskTable;
 
 /// How long after passing the threshold a wait may be noticed: two ticks, and some to spare.
-const NOTICE_NS: u64 = 300_000_000;
+const NOTICE_NS: u64 = 600_000_000;
 const ROUND_GAP_NS: u64 = 50_000_000;
 /// The least between two lines about shedding.
 const SHEDDING_NEWS_GAP_NS: u64 = 10_000_000_000;
@@ -58,6 +59,14 @@ impl Watcher {
             next_round_ns: 0,
             lost: Default::default(),
             announced: Default::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, event: Event) {
+        let time_ns = event.time_ns;
+        if self.flight.push(event) {
+            self.tend(time_ns);
         }
     }
 
@@ -144,24 +153,50 @@ impl Watcher {
 }
 
 impl Sink for Watcher {
-    #[inline]
-    fn accept(&mut self, event: Event, _: &TaskTable) {
-        let time_ns = event.time_ns;
+    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+        let &Event { time_ns, cpu, .. } = &event;
         match &event.body {
-            Body::Switch(_) => self.events[0] += 1,
-            Body::Placement(placement) => {
-                self.events
-                    [1 + usize::from(matches!(placement.kind, PlacementKind::Migration { .. }))] +=
-                    1;
+            Body::Switch(switch) => {
+                return self.accept_switch(time_ns, cpu, switch, Default::default(), tasks);
             }
-            Body::Gap(gap) => self.lost[gap.lane.number()] += gap.lost,
+            Body::Placement(placement) => {
+                return self.accept_placement(time_ns, cpu, placement, Comm::default(), tasks);
+            }
             Body::Cue(_) => return self.model.observer.note_signal(time_ns),
+            Body::Gap(gap) => self.lost[gap.lane.number()] += gap.lost,
             _ => {}
         }
         self.model.push(&event);
-        if self.flight.push(event) {
-            self.tend(time_ns);
-        }
+        self.keep(event);
+    }
+
+    #[inline(always)]
+    fn accept_switch(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        switch: &Switch,
+        _: [Comm; 2],
+        _: &TaskTable,
+    ) {
+        self.events[0] += 1;
+        self.model.push_switch(time_ns, cpu, switch);
+        self.keep(Event { time_ns, cpu, body: Body::Switch(*switch) });
+    }
+
+    #[inline(always)]
+    fn accept_placement(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        placement: &Placement,
+        _: Comm,
+        _: &TaskTable,
+    ) {
+        self.events[1 + usize::from(matches!(placement.kind, PlacementKind::Migration { .. }))] +=
+            1;
+        self.model.push_placement(time_ns, cpu, placement);
+        self.keep(Event { time_ns, cpu, body: Body::Placement(*placement) });
     }
 }
 

@@ -18,7 +18,7 @@ use crate::format::record::{
     Builder, HEADER_BYTES, Header, Origin, RECORD_BYTES_LIMIT, Record, TaskId, kind,
 };
 use crate::format::sample::{CallChain, DeferredChain, Sample, context};
-use crate::format::side_band::SideBand;
+use crate::format::side_band::{Comm, SideBand};
 
 const WAITING_LIMIT: usize = 16_384;
 /// A reader must queue all that overtakes a waiting sample, so that is bounded too.
@@ -142,9 +142,16 @@ impl<S: Sink> Sink for Joiner<S> {
     }
 
     #[inline(always)]
-    fn accept_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch, tasks: &TaskTable) {
+    fn accept_switch(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        switch: &Switch,
+        comms: [Comm; 2],
+        tasks: &TaskTable,
+    ) {
         if self.waiting.is_empty() {
-            self.sink.accept_switch(time_ns, cpu, switch, tasks);
+            self.sink.accept_switch(time_ns, cpu, switch, comms, tasks);
         } else {
             self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
         }
@@ -156,10 +163,11 @@ impl<S: Sink> Sink for Joiner<S> {
         time_ns: u64,
         cpu: u32,
         placement: &Placement,
+        comm: Comm,
         tasks: &TaskTable,
     ) {
         if self.waiting.is_empty() {
-            self.sink.accept_placement(time_ns, cpu, placement, tasks);
+            self.sink.accept_placement(time_ns, cpu, placement, comm, tasks);
         } else {
             self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);
         }

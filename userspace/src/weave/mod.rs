@@ -12,6 +12,7 @@ pub mod tasks;
 
 use crate::event::{Body, Event, Mapping, Placement, RepairSubject, Switch};
 use crate::format::record::TaskId;
+use crate::format::side_band::Comm;
 use tasks::TaskTable;
 
 /// Takes the woven stream.
@@ -19,9 +20,17 @@ pub trait Sink {
     /// `tasks` is the table as of this event.
     fn accept(&mut self, event: Event, tasks: &TaskTable);
 
-    /// Switches and placements come by the million, so a sink may take them without an event.
+    /// Switches and placements come by the million, so a sink may take them without an event, and
+    /// with the names that it would look up: those of the two tasks, and that of the one that is placed.
     #[inline(always)]
-    fn accept_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch, tasks: &TaskTable) {
+    fn accept_switch(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        switch: &Switch,
+        _: [Comm; 2],
+        tasks: &TaskTable,
+    ) {
         self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
     }
 
@@ -31,6 +40,7 @@ pub trait Sink {
         time_ns: u64,
         cpu: u32,
         placement: &Placement,
+        _: Comm,
         tasks: &TaskTable,
     ) {
         self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);

@@ -1,7 +1,7 @@
 //! What each tracer adds to a workload. Every tracer traces the whole machine.
 
 use std::fs;
-use std::process::Stdio;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -30,7 +30,7 @@ pub const TRACERS: [Tracer; 7] = [
     Tracer { name: "Perfetto traced_probes", script: include_str!("perfetto.sh") },
     Tracer {
         name: "bcc runqlat",
-        script: r#"env --default-signal runqlat >/dev/null & sleep 0.7; "$@"; kill -INT $!; wait $!"#,
+        script: r#"env --default-signal runqlat-libbpf >/dev/null & sleep 0.7; "$@"; kill -INT $!; wait $!"#,
     },
     Tracer { name: "perfweave record", script: r#"perfweave record -a -o out -- "$@""# },
     Tracer {
@@ -41,7 +41,7 @@ pub const TRACERS: [Tracer; 7] = [
 ];
 
 pub const COMPRESSING: [Tracer; 2] = [
-    Tracer { name: "perf sched record -z", script: r#"perf sched record -z -o out -- "$@""# },
+    Tracer { name: "perf sched record -z", script: r#"perf sched record -z -B -o out -- "$@""# },
     Tracer {
         name: "perfweave record --no-samples -z",
         script: r#"perfweave record -a --no-samples -z -o out -- "$@""#,
@@ -62,6 +62,10 @@ pub const RINGS: [Tracer; 5] = [
     },
 ];
 
+/// A measurement is the fastest of this many runs under one tracer. A virtual machine's neighbours
+/// slow it by a third for a second at a time, and each run is longer than any tracer's cycle.
+const RUNS: usize = 6;
+
 pub struct Workload {
     title: &'static str,
     /// Where the tracer runs, if not beside the workload.
@@ -75,7 +79,7 @@ pub struct Workload {
 pub const PIPE: Workload = Workload {
     title: "Pipe, µs a round trip",
     tracer_cpu: Some(1),
-    script: "taskset -c 0 perf bench sched pipe -l 100000",
+    script: "taskset -c 0 perf bench sched pipe -l 20000",
     printed_unit: " usecs/op",
     to_cost: |us| us,
 };
@@ -83,7 +87,7 @@ pub const PIPE: Workload = Workload {
 pub const MESSAGING: Workload = Workload {
     title: "Messaging, ms",
     tracer_cpu: None,
-    script: "perf bench sched messaging -p -g $(nproc) -l 600",
+    script: "perf bench sched messaging -p -g $(nproc) -l 150",
     printed_unit: " [sec]",
     to_cost: |seconds| seconds * 1e3,
 };
@@ -92,7 +96,7 @@ pub const FORKS: Workload = Workload {
     title: "Forks and execs, ms",
     tracer_cpu: None,
     script: r#"start=$(date +%s%N)
-        for cpu in $(seq $(nproc)); do (for turn in $(seq 1000); do /bin/true; done) & done; wait
+        for cpu in $(seq $(nproc)); do (for turn in $(seq 250); do /bin/true; done) & done; wait
         echo $(($(date +%s%N) - start)) ns"#,
     printed_unit: " ns",
     to_cost: |ns| ns / 1e6,
@@ -105,7 +109,7 @@ pub const REDIS: Workload = Workload {
     script: r#"unshare -n sh -ec 'busybox ip link set lo up
         redis-server --bind 127.0.0.1 --save "" >redis.log & trap "kill $!; wait" EXIT
         until grep -qs "Ready to accept" redis.log; do kill -0 $!; sleep 0.02; done; rm redis.log
-        redis-benchmark -q -t get -c 4 -n 60000'"#,
+        redis-benchmark -q -t get -c 4 -n 20000'"#,
     printed_unit: " requests per second",
     to_cost: |per_second| 1e6 / per_second,
 };
@@ -126,7 +130,7 @@ pub fn compare(
     workload: &Workload,
     tracers: &[Tracer],
 ) -> Result<Vec<(&'static str, Spread)>> {
-    let runs = stage.interleave(tracers, |tracer| measure(stage, tracer, Some(workload)))?;
+    let runs = stage.interleave(tracers, |tracer| measure(stage, tracer, workload))?;
     let events = Spread::of(runs.iter().flatten().filter_map(|run| run.events)).median;
     let added = |own: &[Measurement]| {
         Spread::of(own.iter().zip(&runs[0]).map(|(run, untraced)| run.cost - untraced.cost))
@@ -140,16 +144,13 @@ pub fn compare(
         "| Tracer | Added (quartiles) | Of perf's | Own CPU, ns an event | File, MB | Lost |\n|---|---|---:|---:|---:|---:|"
     );
     for (tracer, own) in tracers.iter().zip(&runs).skip(1) {
-        let idle = (0..3)
-            .map(|_| Ok(measure(stage, tracer, None)?.tracer_cpu_ns))
-            .collect::<Result<Vec<_>>>()?;
         let median = |of: fn(&Measurement) -> f64| Spread::of(own.iter().map(of)).median;
         println!(
             "| {} | {} | {:.3} | {:.0} | {:.1} | {} |",
             tracer.name,
             added(own),
             added(own).median / added(&runs[1]).median,
-            (median(|run| run.tracer_cpu_ns) - Spread::of(idle).median).max(0.0) / events,
+            median(|run| run.tracer_cpu_ns) / events,
             median(|run| run.file_bytes) / 1e6,
             own.iter().map(|run| run.lost).sum::<f64>()
         );
@@ -157,21 +158,37 @@ pub fn compare(
     Ok(tracers.iter().zip(&runs).skip(1).map(|(tracer, own)| (tracer.name, added(own))).collect())
 }
 
-/// Without a workload, it measures starting and stopping alone.
-fn measure(stage: &Stage, tracer: &Tracer, workload: Option<&Workload>) -> Result<Measurement> {
+/// Of the process and its descendants, as far as they are alive.
+fn cpu_ns(pid: u32) -> f64 {
+    let entries = |folder: String| {
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    };
+    let with_parent = |folder: PathBuf| {
+        let stat = fs::read_to_string(folder.join("stat")).ok()?;
+        let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse::<u32>().ok()?;
+        Some((stat.split(' ').next()?.parse::<u32>().ok()?, parent))
+    };
+    let (mut others, mut family) =
+        (entries("/proc".into()).filter_map(with_parent).collect::<Vec<_>>(), vec![pid]);
+    while let Some(place) = others.iter().position(|(_, parent)| family.contains(parent)) {
+        family.push(others.swap_remove(place).0);
+    }
+    let run_ns = |thread: PathBuf| {
+        fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
+    family.into_iter().flat_map(|pid| entries(format!("/proc/{pid}/task"))).filter_map(run_ns).sum()
+}
+
+fn measure(stage: &Stage, tracer: &Tracer, workload: &Workload) -> Result<Measurement> {
+    /// For start-up's own work to end, and later for the rings to be drained.
+    const SETTLING: Duration = Duration::from_millis(150);
     let path = |name| stage.scratch.path().join(name);
-    let pin = workload
-        .and_then(|workload| workload.tracer_cpu)
-        .map_or(String::new(), |cpu| format!("taskset -pc {cpu} $$ >/dev/null"));
-    // bash's `times` is to the millisecond.
-    fs::write(
-        path("tracer"),
-        format!("set -e\n{pin}\nset -- sh -c ': >ready; cat <go'\n{}\ntimes >times", tracer.script),
-    )?;
-    let mut tracing = stage
-        .shell("rm -f out ready go; mkfifo go; exec bash tracer >log 2>&1")
-        .stderr(Stdio::null())
-        .spawn()?;
+    let pin = workload.tracer_cpu.map_or(String::new(), |cpu| format!("taskset -pc {cpu} $$"));
+    let script = format!(
+        "exec >log 2>&1; rm -f out go; mkfifo go; {pin}\nset -- sh -c ': >ready; cat <go'\n{}",
+        tracer.script
+    );
+    let mut tracing = stage.shell(&script).spawn()?;
     while fs::remove_file(path("ready")).is_err() {
         ensure!(
             tracing.try_wait()?.is_none(),
@@ -181,9 +198,13 @@ fn measure(stage: &Stage, tracer: &Tracer, workload: Option<&Workload>) -> Resul
         );
         std::thread::sleep(Duration::from_millis(10));
     }
-    // Let start-up's own work end first.
-    std::thread::sleep(Duration::from_millis(150));
-    let printed = workload.map(|workload| stage.run(workload.script));
+    let settled_cpu_ns = || {
+        std::thread::sleep(SETTLING);
+        cpu_ns(tracing.id())
+    };
+    let before_ns = settled_cpu_ns();
+    let printed = (0..RUNS).map(|_| stage.run(workload.script)).collect::<Result<Vec<_>>>();
+    let tracer_cpu_ns = settled_cpu_ns() - before_ns;
     fs::write(path("go"), "")?;
     ensure!(
         tracing.wait()?.success(),
@@ -192,29 +213,25 @@ fn measure(stage: &Stage, tracer: &Tracer, workload: Option<&Workload>) -> Resul
         fs::read_to_string(path("log"))?
     );
 
-    let seconds = |time: &str| {
-        let (minutes, seconds) = time.strip_suffix('s')?.split_once('m')?;
-        Some(60.0 * minutes.parse::<f64>().ok()? + seconds.parse::<f64>().ok()?)
-    };
-    let tracer_cpu_ns = 1e9
-        * fs::read_to_string(path("times"))?.split_whitespace().filter_map(seconds).sum::<f64>();
-    let Some((workload, printed)) = workload.zip(printed.transpose()?) else {
-        return Ok(Measurement { tracer_cpu_ns, ..Measurement::default() });
-    };
+    let mut cost = f64::INFINITY;
+    for printed in printed? {
+        let figure = number_before(&printed, workload.printed_unit);
+        cost = cost
+            .min((workload.to_cost)(figure.with_context(|| format!("no figure in:\n{printed}"))?));
+    }
     let mut log = fs::read_to_string(path("log"))?;
     if tracer.script.starts_with("perf ") {
-        log += &stage.run("perfweave check -i out | head -1")?;
+        log = stage.run("perfweave latency -i out | head -1 | sed 's/ records* / /'")?;
     }
-    let figure = number_before(&printed, workload.printed_unit)
-        .with_context(|| format!("no figure in:\n{printed}"))?;
     let file_bytes = path("out").metadata().map_or(0, |file| file.len()) as f64;
     // Before the kernel writes it back, during the next measurement.
     let _ = fs::remove_file(path("out"));
+    let lost = number_before(&log, " lost").unwrap_or(0.0);
     Ok(Measurement {
-        cost: (workload.to_cost)(figure),
+        cost,
         tracer_cpu_ns,
         file_bytes,
-        lost: number_before(&log, " lost").unwrap_or(0.0),
+        lost,
         events: number_before(&log, " scheduler events"),
     })
 }

@@ -10,7 +10,10 @@ daemons="$! $daemons"
 cat >config <<'END'
 buffers { size_kb: 65536 }
 data_sources { config { name: "linux.ftrace" ftrace_config {
-  ftrace_events: ["sched/sched_switch", "sched/sched_waking", "sched/sched_wakeup_new", "sched/sched_migrate_task"]
+  ftrace_events: "sched/sched_switch"
+  ftrace_events: "sched/sched_waking"
+  ftrace_events: "sched/sched_wakeup_new"
+  ftrace_events: "sched/sched_migrate_task"
   compact_sched { enabled: true }
 } } }
 write_into_file: true

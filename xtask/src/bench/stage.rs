@@ -20,8 +20,8 @@ pub fn prepare() -> Result<PathBuf> {
         crate::ebpf::build("ring-candidates")?,
         tools::perf("latest")?,
         tools::busybox(Architecture::HOST)?,
-        tools::packaged("libbpf-tools", "runqlat")?.0,
-        tools::packaged("redis-tools", "redis-benchmark")?.0,
+        tools::packaged("libbpf-tools", "runqlat-libbpf")?.0,
+        tools::packaged("redis-server", "redis-benchmark")?.0,
     ];
     let perfetto = unpacked("perfetto", &["sid"], Architecture::HOST.debian_name(), |apt| {
         apt.download_with_dependencies("perfetto")

@@ -30,22 +30,29 @@ struct Lane {
 impl Lane {
     fn add(&mut self, span: Range<u64>, name: usize) {
         self.slices.push((span, name));
-        while self.slices.len() > SLICES_LIMIT {
-            self.grain_ns = (2 * self.grain_ns).max(1000);
-            let grain_ns = self.grain_ns;
-            self.slices.dedup_by(|(next, next_name), (last, last_name)| {
-                let is_fine = |span: &Range<u64>| span.end - span.start < grain_ns;
-                let is_near = next.start.saturating_sub(last.end) < grain_ns;
-                let merges = is_near && is_fine(next) && (is_fine(last) || *last_name == MANY);
-                if merges {
-                    (last.end, *last_name) = (
-                        last.end.max(next.end),
-                        if last_name == next_name { *last_name } else { MANY },
-                    );
-                }
-                merges
-            });
+        if self.slices.len() > SLICES_LIMIT {
+            self.coarsen();
+            while self.slices.len() > SLICES_LIMIT / 2 {
+                self.grain_ns = self.grain_ns.saturating_mul(2).max(1000);
+                self.coarsen();
+            }
         }
+    }
+
+    fn coarsen(&mut self) {
+        let grain_ns = self.grain_ns;
+        self.slices.dedup_by(|(next, next_name), (last, last_name)| {
+            let is_fine = |span: &Range<u64>| span.end - span.start < grain_ns;
+            let is_near = next.start.saturating_sub(last.end) < grain_ns;
+            let merges = is_near && is_fine(next) && (is_fine(last) || *last_name == MANY);
+            if merges {
+                (last.end, *last_name) = (
+                    last.end.max(next.end),
+                    if last_name == next_name { *last_name } else { MANY },
+                );
+            }
+            merges
+        });
     }
 
     fn to_json(&self, origin_ns: u64) -> Vec<Value> {

@@ -144,10 +144,12 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     #[inline(always)]
     pub fn push_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch) {
         self.advance(time_ns, cpu);
-        self.need_name(switch.prev);
-        self.need_name_of(switch.next_tid);
+        let comms = [
+            self.filed_name(switch.prev),
+            self.filed_name(TaskId { pid: TaskId::NO_ID, tid: switch.next_tid }),
+        ];
         self.note_on_cpu(OnCpu::Switched(switch.next_tid));
-        self.sink.accept_switch(time_ns, cpu, switch, &self.tasks);
+        self.sink.accept_switch(time_ns, cpu, switch, comms, &self.tasks);
         if switch.prev_state.is_dead() {
             self.bury(switch.prev.tid);
         }
@@ -157,8 +159,8 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     pub fn push_placement(&mut self, time_ns: u64, cpu: u32, placement: &Placement) {
         self.advance(time_ns, cpu);
         self.need_name(placement.current);
-        self.need_name_of(placement.tid);
-        self.sink.accept_placement(time_ns, cpu, placement, &self.tasks);
+        let comm = self.filed_name(TaskId { pid: TaskId::NO_ID, tid: placement.tid });
+        self.sink.accept_placement(time_ns, cpu, placement, comm, &self.tasks);
     }
 
     pub fn push(&mut self, event: Event) {

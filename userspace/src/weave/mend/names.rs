@@ -5,7 +5,7 @@ use crate::event::{Change, Provenance, RepairSubject};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::weave::Sink;
-use crate::weave::tasks::{Filing, TaskTable};
+use crate::weave::tasks::{Filing, TaskTable, Thread};
 
 /// How long a name that nobody knows goes without being asked for again.
 const RETRY_NS: u64 = 100_000_000;
@@ -23,28 +23,33 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         task.tid == 0 || is_filed(&self.tasks) || self.file_name(task)
     }
 
-    /// The same, for a thread whose process the event does not state.
+    /// The same, and returns the name. The task's pid may be [`TaskId::NO_ID`].
     #[inline(always)]
-    pub(super) fn need_name_of(&mut self, tid: u32) {
-        if tid != 0
-            && !self.tasks.thread(tid).is_some_and(|thread| matches!(thread.filing, Filing::Filed))
-        {
-            self.file_name_of(tid);
+    pub(super) fn filed_name(&mut self, task: TaskId) -> Comm {
+        if task.tid == 0 {
+            return Comm::UNKNOWN;
+        }
+        match self.tasks.thread(task.tid) {
+            Some(&Thread { filing: Filing::Filed, comm: Some(comm), pid, .. })
+                if task.pid == pid || task.pid == TaskId::NO_ID =>
+            {
+                comm
+            }
+            _ => self.file_and_return_name(task),
         }
     }
 
     #[cold]
-    fn file_name_of(&mut self, tid: u32) {
-        match self.tasks.thread(tid) {
-            Some(thread) => _ = self.file_name(TaskId { pid: thread.pid, tid }),
-            None => {
-                if let Some((task, ..)) =
-                    self.witness.name(TaskId { pid: TaskId::NO_ID, tid }, self.now_ns, &self.tasks)
-                {
-                    self.file_name(task);
-                }
-            }
+    fn file_and_return_name(&mut self, task: TaskId) -> Comm {
+        let whole = match self.tasks.thread(task.tid) {
+            _ if task.pid != TaskId::NO_ID => Some(task),
+            Some(thread) => Some(TaskId { pid: thread.pid, ..task }),
+            None => self.witness.name(task, self.now_ns, &self.tasks).map(|(found, ..)| found),
+        };
+        if let Some(task) = whole {
+            self.need_name(task);
         }
+        self.tasks.comm(task.tid).unwrap_or(Comm::UNKNOWN)
     }
 
     #[cold]
