@@ -96,8 +96,11 @@ fn systemd_accepts_the_unit_and_rates_it_safe() {
     let (run, (analyze, root)) = (Run::new(), packaged("systemd", "systemd-analyze").unwrap());
     let unit = std::fs::read_to_string(workspace().join("packaging/perfweave.service")).unwrap();
     let path = run.path("perfweave.service");
-    std::fs::write(&path, unit.replace("/usr/bin/perfweave", run.program().to_str().unwrap()))
-        .unwrap();
+    std::fs::write(
+        &path,
+        unit.replace("=perfweave watch", &format!("={} watch", run.program().display())),
+    )
+    .unwrap();
     for arguments in
         ["verify --man=no --recursive-errors=no", "security --offline=yes --threshold=30"]
     {

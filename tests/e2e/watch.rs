@@ -119,3 +119,15 @@ fn no_program_or_map_outlives_the_watcher() {
         assert_eq!(after, before);
     }
 }
+
+#[test]
+fn a_hog_that_never_switches_inside_the_window_is_still_named() {
+    let run = run("
+        watch --comm victim --threshold 100ms --before 0 --after 50ms
+        background work_a name:victim cpu:0 touch:ready sleep:500 pause
+        await ready
+        work_b name:hog cpu:0 fifo:10 burn:850
+        await_line log ^Saved
+        stop");
+    assert_eq!(reports(&run)[0]["delays"][0]["parts"][0]["comm"], "hog");
+}

@@ -220,6 +220,13 @@ static void note_schedstat(const char *path) {
     fclose(out);
 }
 
+// Goes on as a child whose monotonic clock is that many seconds ahead.
+static void shift_clock(const char *seconds) {
+    MUST(unshare(0x80 /* CLONE_NEWTIME */) == 0);
+    MUST(dprintf(open("/proc/self/timens_offsets", O_WRONLY), "monotonic %s 0", seconds) > 0);
+    become_child(fork());
+}
+
 // Writes how many BPF programs and maps the kernel has.
 static void count_bpf_objects(const char *path) {
     FILE *out = fopen(path, "w");
@@ -270,6 +277,7 @@ static void step(char **steps) {
     ON("bpf") count_bpf_objects(text);
     ON("clock") dprintf(1, "%.6f\n", now_ns() / 1e9);
     ON("paced") ping_pong(-1, number);
+    ON("ahead") shift_clock(text);
     ON("touch") close(creat(text, 0666));
     ON("await") while (access(text, F_OK)) usleep(10000);
     else MUST(!"a known step");

@@ -8,6 +8,9 @@ use crate::format::side_band::Comm;
 use crate::host::cgroup_paths::REMEMBERED_CGROUPS;
 use crate::host::cpus::CpuSet;
 
+/// Nothing is known of a task's affinity for CPUs from this one up.
+pub const AFFINITY_CPUS: u32 = 64 * perfweave_abi::lifecycle::AFFINITY_WORDS as u32;
+
 #[derive(Clone, Debug)]
 pub enum Fact {
     Task(Arc<TaskFacts>),
@@ -16,6 +19,8 @@ pub enum Fact {
     Throttle(Arc<Throttle>),
     /// Comes at its end.
     Interrupt(Interrupt),
+    /// Comes at the start of a file that begins in mid-stream.
+    Presence(Presence),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -100,4 +105,12 @@ pub struct Interrupt {
     pub is_soft: bool,
     pub name: Comm,
     pub duration_ns: u64,
+}
+
+/// A task is on the event's CPU, or waiting for it, since before the file began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Presence {
+    pub tid: u32,
+    pub prio: i16,
+    pub is_waiting: bool,
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 
+use crate::export::{self, Format, Kind};
 use crate::format::build_id::BuildIdEntry;
 use crate::format::tracing;
 use crate::format::writer::Style;
@@ -11,8 +12,10 @@ use crate::report::Filter;
 use crate::report::latency::{Grouping, Latencies};
 use crate::saved::SavedFile;
 use crate::saved::check::check;
+use crate::saved::once;
 use crate::saved::repair::{Request, repair};
 use crate::saved::replay::Replay;
+use crate::symbols::Symbols;
 
 pub(crate) fn in_memory(bytes: &[u8]) -> File {
     let mut file =
@@ -37,12 +40,25 @@ pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {
 
 /// Whatever opens can be checked and repaired, and the repair is a finished file.
 pub fn recording(bytes: &[u8]) {
-    let Ok(file) = open(&in_memory(bytes)) else { return };
+    let memory = in_memory(bytes);
+    let Ok(file) = open(&memory) else { return };
     check(&file).unwrap();
     if let Ok(replay) = Replay::new(&file) {
         let filter = Filter::default();
         replay.play("", Latencies::new(Grouping::Thread, filter)).unwrap();
     }
+    for format in [Format::Perfetto, Format::Html, Format::Flamegraph] {
+        let request = export::Request {
+            file: &file,
+            format,
+            profile: Kind::Cpu,
+            event_name: None,
+            filter: Filter::default(),
+        };
+        let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
+        let _ = export::write(&request, &mut symbols, &mut std::io::sink());
+    }
+    let _ = once::play(&file.path, || Latencies::new(Grouping::Thread, Filter::default()));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
     assert!(!output.survey.damage.is_unfinished && output.survey.damage.truncated_at.is_none());
 }

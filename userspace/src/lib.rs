@@ -18,6 +18,7 @@ mod record;
 mod report;
 mod saved;
 mod sched;
+mod schema;
 mod symbols;
 #[cfg(feature = "unstable-bench")]
 #[doc(hidden)]

@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
 
 use perfweave_abi::ring::{self, Control};
 use perfweave_abi::slot::{self, Slot, placement, switch};
@@ -22,10 +21,10 @@ use crate::format::side_band::Comm;
 use crate::format::writer::Style;
 use crate::host::cpus::CpuSet;
 use crate::live::plan::ring_share;
-use crate::output::catalog::Catalog;
 use crate::output::recording::{KernelLayout, Opening, Recording};
-use crate::output::tracepoints::Tracepoint;
 use crate::record::BUDGET;
+use crate::schema::catalog::Catalog;
+use crate::schema::tracepoints::Tracepoint;
 use crate::sys::memory::SharedMemory;
 use crate::weave::deferred::Joiner;
 use crate::weave::mend::Mender;
@@ -36,29 +35,23 @@ const EVENTS_IN_A_PASS: u64 = 100_000;
 const THREADS_ON_A_CPU: u64 = 8;
 const ROUNDS: usize = 5;
 
-/// Prints the median of each figure.
+/// Prints each thread's CPU time for an event, and the rate that the slowest of them allows.
 pub fn compare_widths() -> io::Result<()> {
-    println!(
-        "| CPUs | Ring | Writer | Drain, ns | Weave, ns | All threads, ns | Million events a second |"
-    );
-    println!("|---:|---:|---|---:|---:|---:|---:|");
-    for (cpus, writes_behind) in
-        [8, 64, 256].into_iter().flat_map(|cpus| [(cpus, false), (cpus, true)])
-    {
+    println!("| CPUs | Ring | Drain and merge | Weave | Write | Million events a second |");
+    println!("|---:|---:|---:|---:|---:|---:|");
+    for cpus in [8, 64, 256] {
         let ring_bytes = ring_share(BUDGET.rings_bytes, cpus, 4 << 20);
         let rounds = (0..ROUNDS)
-            .map(|_| measure(cpus.into(), ring_bytes, writes_behind))
+            .map(|_| measure(cpus.into(), ring_bytes))
             .collect::<io::Result<Vec<_>>>()?;
-        let [drain, weave, all, wall] = [0, 1, 2, 3].map(|figure| {
-            let mut times_ns: Vec<_> = rounds.iter().map(|round| round[figure]).collect();
+        let [drain, weave, write] = [0, 1, 2].map(|thread| {
+            let mut times_ns: Vec<_> = rounds.iter().map(|round| round[thread]).collect();
             times_ns.sort_unstable();
             times_ns[ROUNDS / 2] as f64 / EVENTS as f64
         });
-        let writer = if writes_behind { "own thread" } else { "weave thread" };
+        let (mebibytes, rate) = (ring_bytes >> 20, 1e3 / drain.max(weave).max(write));
         println!(
-            "| {cpus} | {} MiB | {writer} | {drain:.0} | {weave:.0} | {all:.0} | {:.1} |",
-            ring_bytes >> 20,
-            1e3 / wall
+            "| {cpus} | {mebibytes} MiB | {drain:.0} ns | {weave:.0} ns | {write:.0} ns | {rate:.1} |"
         );
     }
     Ok(())
@@ -97,13 +90,13 @@ fn slot_at(cpu: u64, cpus: u64, position: u64) -> Slot {
     }
 }
 
-fn recording(writes_behind: bool) -> io::Result<(Recording, Catalog)> {
+fn recording() -> io::Result<(Recording, Catalog)> {
     let mut catalog = Catalog::default();
     catalog.add(&Sampling::placeholder());
     Tracepoint::ALL.iter().for_each(|&tracepoint| catalog.add_own(tracepoint));
     let kernel =
         KernelLayout { tracepoint_ips: vec![0; Tracepoint::ALL.len()], ..Default::default() };
-    let style = Style { writes_behind, ..Style::default() };
+    let style = Style { writes_behind: true, ..Style::default() };
     let opening = Opening { style, catalog, features: Default::default(), kernel };
     Ok((
         Recording::start(tempfile::tempfile()?, &opening, &Keeper::start(None)?, 0)?,
@@ -111,9 +104,8 @@ fn recording(writes_behind: bool) -> io::Result<(Recording, Catalog)> {
     ))
 }
 
-/// CPU time of the drain, of the weave thread and of all threads, then how long the weave took.
-/// The rings are filled and drained first, as they would be on CPUs of their own.
-fn measure(cpus: u64, ring_bytes: usize, writes_behind: bool) -> io::Result<[u64; 4]> {
+/// CPU time of the drain, the weave and the writer.
+fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
     let slots_log2 = (ring_bytes / size_of::<Slot>()).ilog2();
     let [slots, our_slots] = shared(cpus as usize * ring_bytes)?;
     let [controls, _] = shared(cpus as usize * size_of::<Control<u64>>())?;
@@ -132,17 +124,21 @@ fn measure(cpus: u64, ring_bytes: usize, writes_behind: bool) -> io::Result<[u64
             }
         }
         // A recording reuses its batches, so their pages are there.
-        let mut batch =
-            Batch { slots: vec![Slot([1; 4]); EVENTS_IN_A_PASS as usize], ..Batch::default() };
+        let mut batch = Batch {
+            slots: vec![(Slot([1; 4]), 1); 2 * EVENTS_IN_A_PASS as usize],
+            ..Batch::default()
+        };
         batch.clear();
         let start_ns = cpu_ns(ClockId::ThreadCPUTime);
         rings.drain(&mut batch);
+        batch.complete_ns =
+            if first + per_pass < EVENTS / cpus { first * 100 * cpus } else { u64::MAX };
+        rings.release(&mut batch);
         drain_ns += cpu_ns(ClockId::ThreadCPUTime) - start_ns;
-        batch.complete_ns = first * 100 * cpus;
         batches.push(batch);
     }
 
-    let (recording, catalog) = recording(writes_behind)?;
+    let (recording, catalog) = recording()?;
     let mut mender = Mender::new(catalog.attrs(), (), Joiner::new(catalog.attrs(), recording));
     for tid in 1..=(cpus * THREADS_ON_A_CPU) as u32 {
         let change = Change::Comm {
@@ -154,17 +150,12 @@ fn measure(cpus: u64, ring_bytes: usize, writes_behind: bool) -> io::Result<[u64
     }
     let (mut timeline, mut facts) = (Timeline::default(), FactDecoder::new(CpuSet::default()));
     let clocks = [ClockId::ThreadCPUTime, ClockId::ProcessCPUTime];
-    let (starts_ns, start) = (clocks.map(cpu_ns), Instant::now());
-    for batch in &batches {
-        timeline.add_slots(batch, 0);
-        timeline.release(batch.complete_ns, &mut facts, &mut mender);
-    }
-    timeline.release(u64::MAX, &mut facts, &mut mender);
+    let starts_ns = clocks.map(cpu_ns);
+    batches.iter().for_each(|batch| timeline.release(batch, &mut facts, &mut mender));
     let [weave_ns, all_ns] = [0, 1].map(|clock| cpu_ns(clocks[clock]) - starts_ns[clock]);
-    let wall_ns = start.elapsed().as_nanos() as u64;
 
     let (_, tasks, joiner) = mender.finish();
-    let events = joiner.sink.finish(0, &tasks)?.0.mark.scheduler_events;
+    let events = joiner.sink.finish(0, &tasks)?.mark.scheduler_events;
     assert_eq!(events, batches.len() as u64 * per_pass * cpus);
-    Ok([drain_ns, weave_ns, drain_ns + all_ns, wall_ns].map(|ns| ns * EVENTS / events))
+    Ok([drain_ns, weave_ns, all_ns - weave_ns].map(|ns| ns * EVENTS / events))
 }

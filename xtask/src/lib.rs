@@ -2,7 +2,9 @@
 //! that it runs in.
 
 pub mod debian;
+pub mod dist;
 pub mod guest;
+pub mod licences;
 pub mod rust;
 pub mod shell;
 pub mod tools;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod ebpf;
+mod install;
 mod test;
 
 use std::ffi::OsString;
@@ -31,7 +32,7 @@ enum Task {
     },
     /// Run every check: lints, the probe object, and the tests here and in guests
     Test {
-        /// Also run the tests that need Chromium, Perfetto's UI, samply and Hotspot
+        /// Also run the tests of installing, and those that need Chromium, samply and Hotspot
         #[arg(long)]
         all: bool,
         /// Run only the end-to-end tests whose names contain one of these, on this machine
@@ -52,6 +53,12 @@ enum Task {
     /// Rebuild the committed probe object
     Ebpf {
         /// Only fail if it is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Build a tarball and a Debian package in target/dist
+    Dist {
+        /// Then install it in every way that users can, and try each in a guest
         #[arg(long)]
         check: bool,
     },
@@ -78,6 +85,9 @@ fn run(task: Task) -> Result<()> {
         }
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::rebuild(),
+        Task::Dist { check: true } => install::check(),
+        Task::Dist { check: false } => xtask::dist::build()
+            .map(|built| println!("{}\n{}", built.tarball.display(), built.deb.display())),
         Task::Bench(arguments) => bench::run(&arguments),
     }
 }

@@ -21,14 +21,25 @@ pub fn everything(includes_slow: bool) -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
     cargo().args(["check", "--locked", "--workspace"]).run()?;
     cargo()
-        .args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"])
+        .args([
+            "clippy",
+            "--locked",
+            "--workspace",
+            "--all-targets",
+            "--all-features",
+            "--",
+            "-D",
+            "warnings",
+        ])
         .run()?;
+    xtask::licences::check()?;
     ebpf::lint()?;
     ebpf::check()?;
     cargo().args(["test", "--locked", "--workspace", "--lib"]).run()?;
     let suite = Suite::build(Architecture::HOST)?;
     suite.run_here(includes_slow, &["--skip".into(), GUEST_TESTS.into()])?;
-    suite.run_in_guests(&[], GUEST_CPUS, &[])
+    suite.run_in_guests(&[], GUEST_CPUS, &[])?;
+    if includes_slow { crate::install::check() } else { Ok(()) }
 }
 
 /// The end-to-end tests, ready to run.

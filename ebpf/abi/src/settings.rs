@@ -79,6 +79,9 @@ pub struct Offsets {
     pub cfs_rq_throttled_at: u32,
     /// The clock that `cfs_rq_throttled_at` is on.
     pub rq_throttle_clock: u32,
+    /// What is to be taken off that clock.
+    pub rq_lost_idle_time: u32,
+    pub padding: u32,
     pub cfs_rq_group: u32,
     pub group_parent: u32,
     pub group_quota: u32,

@@ -51,7 +51,11 @@ pub fn report(cpu: Cpu, known: Known, task: Typed, wait_ns: u64) {
     if group.is_null() {
         return;
     }
-    let clock_ns: u64 = queue.follow(offset!(cfs_rq_rq)).read(offset!(rq_throttle_clock));
+    let run_queue = queue.follow(offset!(cfs_rq_rq));
+    let mut clock_ns: u64 = run_queue.read(offset!(rq_throttle_clock));
+    if offset!(rq_lost_idle_time) != ABSENT {
+        clock_ns = clock_ns.wrapping_sub(run_queue.read(offset!(rq_lost_idle_time)));
+    }
     // A task group begins with its state in the cgroup.
     let cgroup = group.follow(offset!(css_cgroup));
     let record = Throttle {

@@ -17,83 +17,74 @@ use crate::format::side_band::{FileId, KERNEL_NAME};
 use crate::host::kernel::{self, Kallsyms};
 use crate::text::Printable;
 
-/// What a file's samples hit.
-#[derive(Default)]
-pub struct Kept {
-    /// The header's BUILD_ID section.
-    pub section: Vec<u8>,
-    /// Why each binary that could not be copied was not.
-    pub failures: Vec<String>,
-}
+/// Of those that nobody has asked for yet.
+const FAILURES_LIMIT: usize = 1000;
 
 enum Request {
     Kernel(Kallsyms),
-    Hit(Arc<MappedFile>),
-    Close(mpsc::Sender<Kept>),
+    Copy(Arc<MappedFile>),
+    Wait(mpsc::Sender<Vec<String>>),
 }
 
-/// Serves one file at a time. Its thread ends with the last handle.
-pub struct Keeper {
-    requests: mpsc::Sender<Request>,
-    /// Tells this handle's file from earlier ones.
-    serial: u64,
-}
+/// Its thread ends when it and all its lists are gone.
+pub struct Keeper(mpsc::Sender<Request>);
 
 impl Keeper {
     pub fn start(mut cache: Option<BuildIdCache>) -> io::Result<Self> {
         let (requests, incoming) = mpsc::channel();
         thread::Builder::new().name("perfweave-keep".into()).spawn(move || {
-            let mut hits = Hits::default();
+            let mut failures = Vec::new();
             for request in incoming {
-                match request {
-                    Request::Kernel(kallsyms) => hits.keep_kernel(cache.as_mut(), kallsyms),
-                    Request::Hit(file) => hits.keep(cache.as_mut(), &file),
-                    Request::Close(reply) => {
-                        let hits = std::mem::take(&mut hits);
-                        let _ =
-                            reply.send(Kept { section: hits.section(), failures: hits.failures });
+                match (request, &mut cache) {
+                    (Request::Wait(reply), _) => _ = reply.send(std::mem::take(&mut failures)),
+                    (Request::Kernel(kallsyms), Some(cache)) => {
+                        failures.extend(copy_kernel(cache, kallsyms))
                     }
+                    (Request::Copy(file), Some(cache)) => {
+                        failures.extend(copy_binary(cache, &file))
+                    }
+                    (_, None) => {}
                 }
+                failures.truncate(FAILURES_LIMIT);
             }
         })?;
-        Ok(Self { requests, serial: 0 })
-    }
-
-    pub fn for_next_file(&self) -> Self {
-        static SERIALS: AtomicU64 = AtomicU64::new(1);
-        Self { requests: self.requests.clone(), serial: SERIALS.fetch_add(1, Ordering::Relaxed) }
+        Ok(Self(requests))
     }
 
     pub fn keep_kernel(&self, kallsyms: Kallsyms) {
-        let _ = self.requests.send(Request::Kernel(kallsyms));
+        let _ = self.0.send(Request::Kernel(kallsyms));
     }
 
-    #[inline]
-    pub fn note_hit(&self, mapping: &Mapping) {
-        let is_new = |binary: &Binary| {
-            binary.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial
-        };
-        if binary_of(&mapping.file).is_some_and(is_new) {
-            let _ = self.requests.send(Request::Hit(mapping.file.clone()));
+    pub fn list_for_new_file(&self) -> Hits {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        let (handled, entries, known_by_path) = Default::default();
+        Hits {
+            requests: self.0.clone(),
+            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
+            handled,
+            entries,
+            known_by_path,
         }
     }
 
-    /// Waits for the copies.
-    pub fn close_file(self) -> Kept {
-        let (reply, kept) = mpsc::channel();
-        let _ = self.requests.send(Request::Close(reply));
-        kept.recv().unwrap_or_default()
+    /// Returns why each binary that could not be copied was not.
+    pub fn wait_for_copies(&self) -> Vec<String> {
+        let (reply, failures) = mpsc::channel();
+        let _ = self.0.send(Request::Wait(reply));
+        failures.recv().unwrap_or_default()
     }
 }
 
-#[derive(Default)]
-struct Hits {
+/// The binaries that one file's samples hit.
+pub struct Hits {
+    requests: mpsc::Sender<Request>,
+    /// Tells the file from earlier ones.
+    serial: u64,
     /// A short program is hit anew each time that it runs.
     handled: BTreeSet<BuildIdEntry>,
     entries: BTreeSet<BuildIdEntry>,
     /// Files without a build id, whose mappings say only where they were.
     known_by_path: Vec<(BuildIdEntry, Identity)>,
-    failures: Vec<String>,
 }
 
 fn binary_of(file: &MappedFile) -> Option<&Binary> {
@@ -108,17 +99,32 @@ fn kernel_build_id() -> Option<BuildId> {
     build_id_in_sysfs("/sys/kernel/notes")
 }
 
+fn copy_kernel(cache: &mut BuildIdCache, Kallsyms(text): Kallsyms) -> Option<String> {
+    let id = kernel_build_id().filter(|_| !text.is_empty())?;
+    let outcome =
+        cache.add(id, Kind::Kallsyms, text.len() as u64, |copy| copy.write_all(text.as_bytes()));
+    Some(describe_failure(outcome.err()?, KERNEL_NAME, cache))
+}
+
+fn copy_binary(cache: &mut BuildIdCache, file: &MappedFile) -> Option<String> {
+    Some(describe_failure(copy_to(cache, binary_of(file)?, &file.path).err()?, &file.path, cache))
+}
+
+fn describe_failure(error: io::Error, path: &[u8], cache: &BuildIdCache) -> String {
+    format!("{} was not copied to {}: {error}", Printable(path), Printable::path(&cache.root))
+}
+
 impl Hits {
-    fn keep_kernel(&mut self, cache: Option<&mut BuildIdCache>, Kallsyms(text): Kallsyms) {
-        if let Some((cache, id)) = cache.filter(|_| !text.is_empty()).zip(kernel_build_id()) {
-            let outcome = cache
-                .add(id, Kind::Kallsyms, text.len() as u64, |copy| copy.write_all(text.as_bytes()));
-            self.note(outcome, KERNEL_NAME, cache);
+    #[inline]
+    pub fn note(&mut self, mapping: &Mapping) {
+        if let Some(binary) = binary_of(&mapping.file)
+            && binary.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial
+        {
+            self.add(&mapping.file, binary);
         }
     }
 
-    fn keep(&mut self, cache: Option<&mut BuildIdCache>, file: &MappedFile) {
-        let Some(binary) = binary_of(file) else { return };
+    fn add(&mut self, file: &Arc<MappedFile>, binary: &Binary) {
         let entry = BuildIdEntry { is_user: true, path: file.path.to_vec(), id: binary.build_id };
         if !self.handled.insert(entry.clone())
             && (self.entries.contains(&entry) || matches!(file.id, FileId::Inode(_)))
@@ -131,23 +137,11 @@ impl Hits {
             }
             _ => _ = self.entries.insert(entry),
         }
-        if let Some(cache) = cache {
-            let outcome = copy_to(cache, binary, &file.path);
-            self.note(outcome, &file.path, cache);
-        }
+        let _ = self.requests.send(Request::Copy(file.clone()));
     }
 
-    fn note(&mut self, outcome: io::Result<()>, path: &[u8], cache: &BuildIdCache) {
-        if let Err(error) = outcome {
-            self.failures.push(format!(
-                "{} was not copied to {}: {error}",
-                Printable(path),
-                Printable::path(&cache.root)
-            ));
-        }
-    }
-
-    fn section(&self) -> Vec<u8> {
+    /// The header's BUILD_ID section.
+    pub fn section(&self) -> Vec<u8> {
         let proper = kernel_build_id().map(|id| BuildIdEntry {
             is_user: false,
             path: KERNEL_NAME.into(),

@@ -1,4 +1,4 @@
-//! One pass over all the rings, as raw as it came.
+//! One pass over all the rings, not yet decoded.
 
 use bytes::BytesMut;
 use perfweave_abi::slot::Slot;
@@ -9,12 +9,10 @@ use crate::event::{Body, Event, Gap, Lane};
 /// Reused from pass to pass, so that nothing is allocated for an event.
 #[derive(Default)]
 pub struct Batch {
-    /// Every event before this time is in this batch or an earlier one, give or take those that a
-    /// probe had timed and not yet written.
+    /// Every event up to this time is in this batch or an earlier one.
     pub complete_ns: u64,
-    pub slots: Vec<Slot>,
-    /// Each CPU, with how many of `slots` in a row are its.
-    pub slot_runs: Vec<(u32, usize)>,
+    /// The scheduler's events up to then, each with its CPU, in order of time.
+    pub slots: Vec<(Slot, u32)>,
     /// Records, each after its length as a `u32`.
     pub lifecycle: Vec<u8>,
     pub perf_records: BytesMut,
@@ -47,7 +45,6 @@ impl Batch {
 
     pub fn clear(&mut self) {
         self.slots.clear();
-        self.slot_runs.clear();
         self.lifecycle.clear();
         self.perf_records.clear();
         self.perf_runs.clear();

@@ -11,7 +11,6 @@ use super::perf_rings::Role;
 use super::shared::SharedTables;
 use super::slots::decode_slot;
 use super::stacks::StackEvents;
-use super::timeline::Timeline;
 use super::witness::ProcWitness;
 use crate::binaries::Binaries;
 use crate::event::{Body, Change, Cue, Event, Exec, Gap, Lane, Sighting, SightingKind};
@@ -21,7 +20,7 @@ use crate::format::record::{HEADER_BYTES, Header, Origin, Record, TaskId, kind, 
 use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, KernelCode, SideBand};
 use crate::host::kernel;
-use crate::output::catalog::id_of;
+use crate::schema::catalog::id_of;
 use crate::sys;
 use crate::weave::order::Order;
 
@@ -36,8 +35,6 @@ pub enum Interest {
 
 pub struct Decoder {
     pub attrs: Vec<Attr>,
-    /// Before this, only some of the scheduler's probes were attached.
-    pub start_ns: u64,
     pub own_pid: u32,
     pub interest: Interest,
     pub facts: FactDecoder,
@@ -49,14 +46,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Names and mappings go first, so that they win a tie with the events that need them.
-    pub fn decode(
-        &mut self,
-        batch: &mut Batch,
-        timeline: &mut Timeline,
-        witness: &mut ProcWitness,
-    ) {
-        let order = &mut timeline.others;
+    /// Takes all but the slots. Names and mappings go first, so that they win a tie with the events that need them.
+    pub fn decode(&mut self, batch: &mut Batch, order: &mut Order, witness: &mut ProcWitness) {
         let mut records = Cursor::new(&batch.lifecycle);
         while let Some(record) = records.u32().and_then(|length| records.take(length as usize)) {
             self.decode_lifecycle(Cursor::new(record), order);
@@ -65,7 +56,6 @@ impl Decoder {
             self.decode_perf_run(run, batch.perf_records.split_to(run.bytes), order, witness);
         }
         batch.notes.drain(..).for_each(|note| order.push(note));
-        timeline.add_slots(batch, self.start_ns);
     }
 
     fn decode_lifecycle(&mut self, mut record: Cursor, order: &mut Order) -> Option<()> {
@@ -252,7 +242,7 @@ mod tests {
         let attr = Attr::new(attr::kind::TRACEPOINT, 0);
         let decoder = Decoder {
             attrs: vec![Attr { sample_type: attr.sample_type | field::RAW, ..attr }; 4],
-            start_ns: 0,
+
             own_pid: 1,
             interest: Interest::Everyone,
             facts: FactDecoder::new(CpuSet::default()),

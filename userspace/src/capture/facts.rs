@@ -7,7 +7,9 @@ use perfweave_abi::lifecycle;
 use perfweave_abi::slot::{self, Slot, interrupt};
 use rustc_hash::FxHashMap;
 
-use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle};
+use crate::fact::{
+    AFFINITY_CPUS, CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle,
+};
 use crate::format::side_band::Comm;
 use crate::host::cgroup_paths::CgroupPaths;
 use crate::host::cpus::CpuSet;
@@ -32,12 +34,10 @@ impl FactDecoder {
     pub fn task(&mut self, seen: &lifecycle::Seen, mut emit: impl FnMut(Fact)) {
         let tid = seen.task.ids.tid;
         self.introduce_cgroup(seen.cgroup_id, tid, &mut emit);
-        // The record has no room for the highest CPUs of the largest machines.
-        let is_allowed = |&cpu: &u32| {
-            seen.affinity.get(cpu as usize / 64).is_none_or(|word| word >> (cpu % 64) & 1 == 1)
-        };
-        let allowed: BTreeSet<_> = self.possible.0.iter().copied().filter(is_allowed).collect();
-        let affinity = (allowed.len() < self.possible.0.len()).then_some(CpuSet(allowed));
+        let is_allowed = |&cpu: &u32| seen.affinity[cpu as usize / 64] >> (cpu % 64) & 1 == 1;
+        let known = self.possible.0.range(..AFFINITY_CPUS).copied();
+        let allowed: BTreeSet<_> = known.clone().filter(is_allowed).collect();
+        let affinity = (allowed.len() < known.count()).then_some(CpuSet(allowed));
         emit(Fact::Task(Arc::new(TaskFacts {
             tid,
             policy: Policy(seen.policy as u32),

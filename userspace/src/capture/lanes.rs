@@ -14,6 +14,9 @@ use crate::host::cpus::CpuSet;
 use crate::sys::monotonic_ns;
 use crate::text::say;
 
+/// How long an event is held back. It covers a CPU that stalls between reading the clock and
+/// writing a record. A longer one would give processes more time to end before /proc is asked.
+const HOLD_BACK_NS: u64 = 40_000_000;
 /// Bounds one pass over the lifecycle lane, which refills while it is read.
 const LIFECYCLE_BYTES_PER_PASS: usize = 32 << 20;
 
@@ -137,7 +140,8 @@ impl Lanes {
         }
         self.follow_hotplug(batch);
         self.probes.flush_log();
-        batch.complete_ns = self.complete_ns;
+        batch.complete_ns = self.complete_ns.saturating_sub(HOLD_BACK_NS);
+        self.probes.slots.release(batch);
         self.last_pass_ns = start_ns;
     }
 
@@ -175,11 +179,12 @@ impl Lanes {
             }
         }
         self.drain(batch, true);
-        let skipped = self.probes.skipped_runs();
-        if skipped > 0 {
-            batch.note_gap(Lane::Scheduler, 0, skipped, end_ns, end_ns);
+        for (lane, skipped) in self.probes.skipped_runs().into_iter().filter(|&(_, runs)| runs > 0)
+        {
+            batch.note_gap(lane, 0, skipped, end_ns, end_ns);
         }
         batch.complete_ns = u64::MAX;
+        self.probes.slots.release(batch);
         end_ns
     }
 }

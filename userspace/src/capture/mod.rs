@@ -1,6 +1,6 @@
 //! Getting records out of the kernel.
 //!
-//! [`lanes::Lanes`] copies every ring into a [`batch::Batch`] and does nothing else, so that it is
+//! [`lanes::Lanes`] copies every ring into a [`batch::Batch`] and never blocks, so that it is
 //! always ready for the next. [`decode::Decoder`] turns batches into events, on another thread.
 
 pub mod batch;

@@ -17,10 +17,11 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
     let bit = |path| btf.bit_offset(path).with_context(|| missing(path));
     let bandwidth =
         |field| btf.offset(&format!("task_group.cfs_bandwidth.{field}")).unwrap_or(ABSENT);
-    let (cfs_rq_throttled_at, rq_throttle_clock) = match btf.offset("cfs_rq.throttled_clock_pelt") {
-        Some(at) => (at, optional("rq.clock_pelt")),
-        None => (optional("cfs_rq.throttled_clock_task"), optional("rq.clock_task")),
-    };
+    let (cfs_rq_throttled_at, rq_throttle_clock, rq_lost_idle_time) =
+        match btf.offset("cfs_rq.throttled_clock_pelt") {
+            Some(at) => (at, optional("rq.clock_pelt"), optional("rq.lost_idle_time")),
+            None => (optional("cfs_rq.throttled_clock_task"), optional("rq.clock_task"), ABSENT),
+        };
     Ok(Offsets {
         task_tid: needed(&["task_struct.pid"])?,
         task_pid: needed(&["task_struct.tgid"])?,
@@ -54,6 +55,8 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         cfs_rq_throttle_count: optional("cfs_rq.throttle_count"),
         cfs_rq_throttled_at,
         rq_throttle_clock,
+        rq_lost_idle_time,
+        padding: 0,
         cfs_rq_group: optional("cfs_rq.tg"),
         group_parent: optional("task_group.parent"),
         group_quota: bandwidth("quota"),

@@ -21,6 +21,7 @@ use super::offsets;
 use super::shared::SharedTables;
 use super::slot_rings::SlotRings;
 use super::target::Target;
+use crate::event::Lane;
 use crate::host::btf::{self, Btf};
 use crate::host::cgroup::Hierarchy;
 use crate::host::{labelled, read_text};
@@ -193,15 +194,16 @@ impl Probes {
         self.logger.iter_mut().for_each(EbpfLogger::flush);
     }
 
-    /// How often the kernel skipped a scheduler probe that would have interrupted itself.
-    pub(super) fn skipped_runs(&self) -> u64 {
-        let skipped = |name: &String| {
+    /// How often the kernel skipped a probe that would have interrupted itself, in each lane.
+    pub(super) fn skipped_runs(&self) -> [(Lane, u64); 2] {
+        let skipped = |name: &str| {
             let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
             labelled(&read_text(format!("/proc/self/fdinfo/{fd}"))?, "recursion_misses")?
                 .parse::<u64>()
                 .ok()
         };
-        self.scheduler.iter().filter(|name| name.starts_with("sched_")).filter_map(skipped).sum()
+        let lanes = [(Lane::Scheduler, SCHEDULER), (Lane::Lifecycle, LIFECYCLE)];
+        lanes.map(|(lane, names)| (lane, names.into_iter().filter_map(skipped).sum()))
     }
 }
 

@@ -7,7 +7,7 @@ use super::perf_rings::explain_refusal;
 use crate::format::attr::{Attr, field, flag, kind, software};
 use crate::host::cpus::CpuSet;
 use crate::host::sysctl;
-use crate::output::catalog::PerfEvent;
+use crate::schema::catalog::PerfEvent;
 use crate::sys::perf_event::Counter;
 use crate::text::say;
 

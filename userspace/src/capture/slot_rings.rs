@@ -3,18 +3,28 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perfweave_abi::ring::{self, Control};
-use perfweave_abi::slot;
+use perfweave_abi::slot::{self, Slot};
 
 use super::batch::Batch;
 use crate::event::Lane;
 use crate::sys::memory::SharedMemory;
 use crate::sys::monotonic_ns;
+use crate::weave::merge::{Merge, Timed};
+
+impl Timed for Slot {
+    #[inline(always)]
+    fn time_ns(&self) -> u64 {
+        self.get(slot::TIME_NS)
+    }
+}
 
 pub struct SlotRings {
     slots: SharedMemory,
     controls: SharedMemory,
     slots_log2: u32,
     seen: Vec<Seen>,
+    /// Slots that other CPUs may yet have earlier ones than.
+    held: Merge<Slot>,
     last_drain_ns: u64,
 }
 
@@ -36,7 +46,14 @@ fn advance(seen: &mut u64, counter: &AtomicU64) -> u64 {
 impl SlotRings {
     pub fn new(slots: SharedMemory, controls: SharedMemory, slots_log2: u32) -> Self {
         let seen = vec![Seen::default(); controls.as_slice::<Control<AtomicU64>>().len()];
-        Self { slots, controls, slots_log2, seen, last_drain_ns: monotonic_ns() }
+        Self {
+            slots,
+            controls,
+            slots_log2,
+            seen,
+            held: Merge::default(),
+            last_drain_ns: monotonic_ns(),
+        }
     }
 
     /// Stops recording the switches of the CPUs that are not `is_selected`.
@@ -52,24 +69,24 @@ impl SlotRings {
         let rings = self.slots.as_slice::<[AtomicU64; 4]>().chunks(capacity);
         let controls = self.controls.as_slice::<Control<AtomicU64>>();
         for (((cpu, ring), control), seen) in (0..).zip(rings).zip(controls).zip(&mut self.seen) {
-            let (tail, before) = (control.tail.load(Ordering::Relaxed), batch.slots.len());
-            for position in tail..tail + capacity as u64 {
+            let tail = control.tail.load(Ordering::Relaxed);
+            let (mut position, mut last_ns) = (tail, 0);
+            while position < tail + capacity as u64 {
                 let [a, b, c, d] = &ring[position as usize & (capacity - 1)];
                 let words = [a, b, c, d].map(|word| word.load(Ordering::Relaxed));
                 let Some(slot) = ring::whole_slot(words, ring::lap(position, self.slots_log2))
                 else {
                     break;
                 };
-                batch.slots.push(slot);
+                self.held.push(cpu, slot);
+                (position, last_ns) = (position + 1, slot.time_ns());
             }
-            let taken = &batch.slots[before..];
-            if !taken.is_empty() {
-                control.tail.store(tail + taken.len() as u64, Ordering::Release);
-                batch.slot_runs.push((cpu, taken.len()));
+            if position != tail {
+                control.tail.store(position, Ordering::Release);
             }
 
             // A ring drops records only once it is full, so they follow the last that it took.
-            let full_since = taken.get(capacity - 1).map(|last| last.get(slot::TIME_NS) + 1);
+            let full_since = (position - tail == capacity as u64).then_some(last_ns + 1);
             let lost = advance(&mut seen.lost_slots, &control.lost_slots);
             if lost > 0 {
                 batch.note_gap(
@@ -91,6 +108,11 @@ impl SlotRings {
             }
         }
         self.last_drain_ns = start_ns;
+    }
+
+    /// Moves the slots up to the batch's `complete_ns` into it.
+    pub fn release(&mut self, batch: &mut Batch) {
+        self.held.release(batch.complete_ns, |cpu, slot| batch.slots.push((slot, cpu)));
     }
 
     /// The CPUs that have gone or come, or have begun to, since the last call.

@@ -6,8 +6,8 @@ use perfweave_abi::lifecycle::{self, Frames, Stacks};
 use crate::format::attr::{Attr, OFF_CPU_NAME, field, kind, software};
 use crate::format::record::{self, Builder, Record, misc};
 use crate::format::sample::context;
-use crate::output::catalog::{Catalog, PerfEvent, id_of};
-use crate::output::tracepoints::{Common, Tracepoint, Waker};
+use crate::schema::catalog::{Catalog, PerfEvent, id_of};
+use crate::schema::tracepoints::{Common, Tracepoint, Waker};
 
 pub struct StackEvents {
     block: u32,

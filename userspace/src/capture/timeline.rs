@@ -1,56 +1,44 @@
 //! All the lanes of a live session, by time. Scheduler events stay slots until their turn.
 
-use perfweave_abi::slot::{self, Slot};
-
 use super::batch::Batch;
 use super::facts::FactDecoder;
 use super::slots::decode_slot;
 use crate::event::{Body, Event};
 use crate::weave::Sink;
 use crate::weave::mend::{Mender, Witness};
-use crate::weave::merge::{Merge, Timed};
+use crate::weave::merge::Timed;
 use crate::weave::order::Order;
-
-impl Timed for Slot {
-    #[inline(always)]
-    fn time_ns(&self) -> u64 {
-        self.get(slot::TIME_NS)
-    }
-}
 
 #[derive(Default)]
 pub struct Timeline {
-    slots: Merge<Slot>,
+    /// Before this, only some of the scheduler's probes were attached.
+    start_ns: u64,
     pub others: Order,
     released_ns: u64,
     late_slots: u64,
 }
 
 impl Timeline {
-    /// Leaves out those from before `start_ns`.
-    pub fn add_slots(&mut self, batch: &Batch, start_ns: u64) {
-        let mut slots = &batch.slots[..];
-        for &(cpu, count) in &batch.slot_runs {
-            let (run, rest) = slots.split_at(count);
-            let early = run.iter().take_while(|slot| slot.time_ns() < start_ns).count();
-            self.slots.extend(cpu, &run[early..]);
-            slots = rest;
-        }
+    pub fn new(start_ns: u64) -> Self {
+        Self { start_ns, ..Self::default() }
     }
 
-    /// Other events win a tie with a slot, which may need what they tell.
+    /// Passes on the batch's slots and the other events that are as old. Those win a tie, since
+    /// a slot may need what they tell.
     #[inline(always)]
     pub fn release(
         &mut self,
-        until_ns: u64,
+        batch: &Batch,
         facts: &mut FactDecoder,
         mender: &mut Mender<impl Witness, impl Sink>,
     ) {
         let (mut others, mut released_ns) =
-            (self.others.release(until_ns).peekable(), self.released_ns);
+            (self.others.release(batch.complete_ns).peekable(), self.released_ns);
         let next_ns = |next: Option<&Event>| next.map_or(u64::MAX, |event| event.time_ns);
         let mut next_other_ns = next_ns(others.peek());
-        self.slots.release(until_ns, |cpu, slot| {
+        for &(slot, cpu) in
+            batch.slots.iter().skip_while(|(slot, _)| slot.time_ns() < self.start_ns)
+        {
             self.late_slots += u64::from(slot.time_ns() < released_ns);
             released_ns = released_ns.max(slot.time_ns());
             while next_other_ns <= released_ns
@@ -64,7 +52,7 @@ impl Timeline {
                 Body::Placement(placement) => mender.push_placement(released_ns, cpu, &placement),
                 body => mender.push(Event { time_ns: released_ns, cpu, body }),
             }
-        });
+        }
         others.for_each(|event| mender.push(event));
         self.released_ns = self.others.advance_to(released_ns);
     }

@@ -7,8 +7,10 @@ mod export;
 mod filter;
 mod latency;
 mod output;
+mod perf_habits;
 mod record;
 mod repair;
+mod shell_help;
 mod terminal;
 mod values;
 mod watch;
@@ -18,7 +20,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use log::LevelFilter;
 
 use crate::binaries::cache::BuildIdCache;
@@ -30,9 +32,16 @@ const FINE: u8 = 0;
 const FINDINGS: u8 = 1;
 const ERROR: u8 = 2;
 
+const EXAMPLES: &str = "\
+Examples:
+  sudo perfweave record --duration 3s    the whole machine, to perf.data
+  sudo perfweave latency                 who waited longest, and why
+  sudo perfweave export -o report.html
+  sudo perfweave watch --dir incidents   save the moments when a thread waits too long";
+
 /// Records the Linux scheduler cheaply as standard perf.data, and says why threads waited
 #[derive(Parser)]
-#[command(version, max_term_width = 100)]
+#[command(version, max_term_width = 100, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -51,6 +60,9 @@ enum Command {
     Check(check::Arguments),
     Repair(repair::Arguments),
     Doctor(doctor::Arguments),
+    Completions(shell_help::Completions),
+    #[command(hide = true)]
+    ManPages(shell_help::ManPages),
 }
 
 #[derive(clap::Args)]
@@ -99,7 +111,14 @@ impl CacheArguments {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let Some(advice) = perf_habits::advice(&error) else { error.exit() };
+            say!("perfweave: {advice}");
+            return ExitCode::from(ERROR);
+        }
+    };
     if arguments.verbose {
         let mut logger = env_logger::Builder::new();
         logger.filter_level(LevelFilter::Debug).filter_module("aya", LevelFilter::Warn).init();
@@ -113,6 +132,8 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => arguments.run(),
         Command::Repair(arguments) => arguments.run(),
         Command::Doctor(arguments) => arguments.run(),
+        Command::Completions(arguments) => arguments.run(Arguments::command()),
+        Command::ManPages(arguments) => arguments.run(Arguments::command()),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         // Whoever was reading has seen enough.

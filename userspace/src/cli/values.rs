@@ -166,6 +166,26 @@ mod tests {
     }
 
     #[test]
+    fn what_could_mean_two_things_is_refused_with_the_reason() {
+        assert!(duration("5M").unwrap_err().contains("minutes or months"));
+        assert!(bytes("64").unwrap_err().contains("no unit"));
+        assert_eq!(["64M", "64MiB", "64 mb"].map(|text| bytes(text).unwrap()), [64 << 20; 3]);
+        let limits = ["5m", "5M"].map(|text| switch_limit(text).unwrap());
+        assert_eq!(limits, [Limit::Time(Duration::from_secs(300)), Limit::Bytes(5 << 20)]);
+        assert!(["5", "1ms", "1K"].iter().all(|text| switch_limit(text).is_err()));
+    }
+
+    #[test]
+    fn a_bare_port_is_on_loopback() {
+        assert!(
+            ["9464", ":9464", "localhost:9464"]
+                .iter()
+                .all(|text| address(text).unwrap().ip().is_loopback())
+        );
+        assert!(address("[::]:9464").unwrap().ip().is_unspecified() && address("99999").is_err());
+    }
+
+    #[test]
     fn ring_sizes_round_up() {
         let page_bytes = rustix::param::page_size();
         assert_eq!(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use inferno::flamegraph::color::{BasicPalette, Palette};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
@@ -40,6 +40,14 @@ pub fn lines(profile: &Profile, symbols: &Symbols) -> String {
 }
 
 pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Result<()> {
+    let total = profile
+        .stacks
+        .iter()
+        .try_fold(0_u64, |total, (_, weight)| total.checked_add(profile.width(*weight)));
+    ensure!(
+        total.is_some_and(|total| total < 1 << 62),
+        "the samples' periods add up to centuries; `perfweave check` may say what is damaged"
+    );
     let mut options = Options::default();
     options.title = profile.title().to_owned();
     (options.hash, options.text_truncate_direction) = (true, TextTruncateDirection::Right);

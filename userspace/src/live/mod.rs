@@ -1,8 +1,9 @@
 //! Runs capture and the weave, for `record` and for `watch`.
 //!
 //! ```text
-//! main thread    rings -> batches                 never waits for a disk or for /proc
+//! main thread    rings -> merge -> batches        never waits for a disk or for /proc
 //! weave thread   decode -> order -> mend -> join -> outlet
+//! write thread   compress -> file                 on a machine with CPUs to spare
 //! scan thread    /proc, once
 //! keep thread    binaries -> build-id cache
 //! ```

@@ -18,8 +18,8 @@ use crate::format::attr::Attr;
 use crate::host::cgroup::Hierarchy;
 use crate::host::checks::has_capability;
 use crate::host::cpus::CpuSet;
-use crate::output::catalog::{Catalog, PerfEvent};
-use crate::output::tracepoints::Tracepoint;
+use crate::schema::catalog::{Catalog, PerfEvent};
+use crate::schema::tracepoints::Tracepoint;
 
 /// Room for a few of the largest records that have no user stack in them.
 pub const LEAST_RING_BYTES: usize = 32 << 10;

@@ -25,7 +25,7 @@ use crate::host::checks::{self, Status};
 use crate::host::description;
 use crate::host::kernel::{self, Kallsyms};
 use crate::output::recording::{KernelLayout, Opening};
-use crate::output::tracepoints::Tracepoint;
+use crate::schema::tracepoints::Tracepoint;
 use crate::sys;
 use crate::text::say;
 use crate::weave::deferred::{Joined, Joiner};
@@ -119,7 +119,6 @@ impl<O: Outlet> Session<O> {
         let start_ns = sys::monotonic_ns();
         let decoder = Decoder {
             attrs: attrs.clone(),
-            start_ns,
             own_pid: std::process::id(),
             interest,
             stack_events,
@@ -137,7 +136,7 @@ impl<O: Outlet> Session<O> {
         let opening = Opening { style: Style::default(), catalog, features, kernel };
         let outlet = open(Start { opening, kallsyms, time_ns: start_ns })?;
         let stages = Mender::new(attrs.clone(), witness, Joiner::new(attrs, outlet));
-        let weaver = Weaver::start(decoder, stages, snapshots)?;
+        let weaver = Weaver::start(start_ns, decoder, stages, snapshots)?;
         Ok(Self { lanes, weaver, budget: capture.budget, cues: Vec::new(), start_ns })
     }
 

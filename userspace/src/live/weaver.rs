@@ -15,9 +15,6 @@ use crate::event::{Body, Event, Snapshot};
 use crate::weave::deferred::Joiner;
 use crate::weave::mend::Mender;
 
-/// How long an event is held back. It covers a CPU that stalls between reading the clock and
-/// writing a record. A longer one would give processes more time to end before /proc is asked.
-const HOLD_BACK_NS: u64 = 40_000_000;
 /// Batches larger than this are not kept for reuse.
 const REUSED_BYTES_LIMIT: usize = 4 << 20;
 
@@ -38,13 +35,14 @@ pub struct Weaver<O> {
 
 impl<O: Outlet> Weaver<O> {
     pub fn start(
+        start_ns: u64,
         decoder: Decoder,
         stages: Stages<O>,
         snapshots: Receiver<Snapshot>,
     ) -> io::Result<Self> {
         let ((batches, incoming), (spend, spent)) = (mpsc::channel::<Batch>(), mpsc::channel());
         let shared = Arc::new(Shared::default());
-        let mut loom = Loom { decoder, timeline: Timeline::default(), stages, snapshots };
+        let mut loom = Loom { decoder, timeline: Timeline::new(start_ns), stages, snapshots };
         let reported = shared.clone();
         let thread = thread::Builder::new().name("perfweave-weave".into()).spawn(move || {
             for mut batch in incoming {
@@ -96,15 +94,15 @@ struct Loom<O> {
 
 impl<O: Outlet> Loom<O> {
     fn weave(&mut self, batch: &mut Batch) {
-        self.decoder.decode(batch, &mut self.timeline, &mut self.stages.witness);
+        self.decoder.decode(batch, &mut self.timeline.others, &mut self.stages.witness);
         // A snapshot holds since before the recording, so it goes in as early as it still can.
         let time_ns = self.timeline.released_ns();
         for mut snapshot in self.snapshots.try_iter() {
             self.stages.witness.as_of(&mut snapshot.maps, snapshot.pid, time_ns);
             self.stages.push(Event { time_ns, cpu: 0, body: Body::Snapshot(Arc::new(snapshot)) });
         }
-        let until_ns = batch.complete_ns.saturating_sub(HOLD_BACK_NS);
-        self.timeline.release(until_ns, &mut self.decoder.facts, &mut self.stages);
+        let until_ns = batch.complete_ns;
+        self.timeline.release(batch, &mut self.decoder.facts, &mut self.stages);
         self.stages.witness.forget_until(until_ns);
 
         if batch.complete_ns != u64::MAX {

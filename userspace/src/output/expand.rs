@@ -2,17 +2,17 @@
 
 use zerocopy::{Immutable, IntoBytes};
 
-use super::catalog::id_of;
 use super::recording::Recording;
 use super::runtime::Owed;
-use super::tracepoints::{self as payload, Common, Payload, Text, Tracepoint, switch_flag};
 use crate::event::{
     Change, Gap, Lane, Placement, PlacementKind, Repair, Sighting, SightingKind, Switch,
 };
-use crate::fact::{Fact, Quota};
+use crate::fact::{Fact, Presence, Quota};
 use crate::format::attr::OFF_CPU_NAME;
 use crate::format::record::{Header, Origin, TaskId, kind, misc};
 use crate::format::side_band::{Comm, SideBand, encode_lost};
+use crate::schema::catalog::id_of;
+use crate::schema::tracepoints::{self as payload, Common, Payload, Text, Tracepoint, switch_flag};
 use crate::weave::tasks::TaskTable;
 
 /// A tracepoint sample up to its own fields. Being of fixed size, it is written in one copy.
@@ -247,6 +247,14 @@ impl Recording {
                     period_ns,
                     start_ns,
                     end_ns,
+                };
+                self.put(at, TaskId::IDLE, payload, &[]);
+            }
+            &Fact::Presence(Presence { tid, prio, is_waiting }) => {
+                let payload = payload::Presence {
+                    pid: tid as i32,
+                    prio: prio.into(),
+                    is_waiting: is_waiting.into(),
                 };
                 self.put(at, TaskId::IDLE, payload, &[]);
             }

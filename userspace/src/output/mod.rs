@@ -1,10 +1,8 @@
-//! Expands the woven stream of a live recording into perf.data records.
+//! Expands the woven stream of a live session into a perf.data, and gives files their names.
 
-pub mod catalog;
 pub mod destination;
 mod expand;
 pub mod recording;
 mod runtime;
 pub mod timestamp;
-pub mod tracepoints;
 pub mod waits;

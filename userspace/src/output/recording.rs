@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::catalog::{Catalog, id_of};
 use super::expand::Moment;
 use super::runtime::Runtimes;
 use super::waits::Waits;
-use crate::binaries::keeper::Keeper;
+use crate::binaries::keeper::{Hits, Keeper};
 use crate::event::{Body, Event, Lane, Mapping, Placement, Switch};
 use crate::format::features::{self, Features};
 use crate::format::record::{Builder, Origin, TaskId, kind};
@@ -16,6 +15,7 @@ use crate::format::rounds::Rounds;
 use crate::format::side_band::{Comm, KernelCode};
 use crate::format::writer::{Finished, Style, Writer};
 use crate::host::description;
+use crate::schema::catalog::{Catalog, id_of};
 use crate::weave::Sink;
 use crate::weave::tasks::TaskTable;
 
@@ -73,7 +73,7 @@ pub struct Recording {
     pub(super) idle_comms: Vec<Comm>,
     rounds: Rounds,
     flushed: Instant,
-    keeper: Keeper,
+    hits: Hits,
 }
 
 /// What every file of a session begins with.
@@ -108,7 +108,7 @@ impl Recording {
             idle_comms: Vec::new(),
             rounds: Rounds::default(),
             flushed: Instant::now(),
-            keeper: keeper.for_next_file(),
+            hits: keeper.list_for_new_file(),
         };
         recording.put_kernel(kernel);
         recording.flush();
@@ -160,25 +160,19 @@ impl Recording {
         self.writer.has_failed()
     }
 
-    /// Also says why each binary that could not be copied to the cache was not.
-    pub fn finish(
-        mut self,
-        end_ns: u64,
-        tasks: &TaskTable,
-    ) -> io::Result<(Finished<Written>, Vec<String>)> {
+    pub fn finish(mut self, end_ns: u64, tasks: &TaskTable) -> io::Result<Finished<Written>> {
         let time_ns = end_ns.max(self.rounds.newest_ns());
         for owed in self.runtimes.settle_all(time_ns) {
             self.put_runtime(Moment { time_ns, cpu: owed.cpu, tasks }, owed);
         }
         self.flush();
-        let kept = self.keeper.close_file();
-        let finished = self.writer.finish(|written| {
+        let build_ids = self.hits.section();
+        self.writer.finish(|written| {
             let times =
                 features::Body::default().put(&[written.first_sample_ns, written.last_sample_ns]);
-            [(features::id::BUILD_ID, kept.section.clone()), (features::id::SAMPLE_TIME, times.0)]
+            [(features::id::BUILD_ID, build_ids.clone()), (features::id::SAMPLE_TIME, times.0)]
                 .into()
-        })?;
-        Ok((finished, kept.failures))
+        })
     }
 }
 
@@ -238,7 +232,7 @@ impl Sink for Recording {
     }
 
     fn note_hit(&mut self, mapping: &Mapping) {
-        self.keeper.note_hit(mapping);
+        self.hits.note(mapping);
     }
 
     fn expect_stragglers(&mut self, time_ns: Option<u64>) {

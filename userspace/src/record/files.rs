@@ -27,6 +27,9 @@ use crate::weave::tasks::TaskTable;
 /// Fewer cannot make events faster than one thread weaves and writes them.
 const CPUS_TO_WRITE_BEHIND: usize = 4;
 
+/// About what a name or a mapping takes. Those that every file repeats do not count towards a limit.
+const REPEATED_RECORD_BYTES: u64 = 128;
+
 /// The finished files, together.
 #[derive(Default)]
 pub struct Totals {
@@ -45,6 +48,7 @@ pub struct Totals {
 pub struct Files {
     recording: Recording,
     rotation: Option<Box<Rotation>>,
+    keeper: Keeper,
     output: PathBuf,
     totals: Totals,
     meter: Meter,
@@ -55,8 +59,7 @@ struct Rotation {
     shelf: Shelf,
     ledger: Ledger,
     opening: Opening,
-    keeper: Keeper,
-    /// The size of a file with nothing in it, which does not count towards a limit.
+    /// The size of a file with nothing in it.
     empty_bytes: u64,
     /// The file in hand is then the last.
     failure: Option<anyhow::Error>,
@@ -87,7 +90,6 @@ impl Files {
                 shelf: Shelf::new(&options.output, policy.max_files),
                 ledger: Ledger::new(opening.catalog.attrs()),
                 opening,
-                keeper,
                 empty_bytes: recording.bytes_so_far(),
                 failure: None,
             })
@@ -95,6 +97,7 @@ impl Files {
         Ok(Self {
             recording,
             rotation,
+            keeper,
             output: options.output.clone(),
             totals: Totals::default(),
             meter,
@@ -104,7 +107,9 @@ impl Files {
     #[inline]
     fn rotate_if_due(&mut self, time_ns: u64) {
         let Some(rotation) = &self.rotation else { return };
-        let data_bytes = self.recording.bytes_so_far().saturating_sub(rotation.empty_bytes);
+        let repeated_bytes =
+            rotation.empty_bytes + rotation.ledger.repeated * REPEATED_RECORD_BYTES;
+        let data_bytes = self.recording.bytes_so_far().saturating_sub(repeated_bytes);
         if let Some(seam_ns) = rotation.schedule.due(time_ns, data_bytes)
             && !self.has_failed()
             && let Some(mut rotation) = self.rotation.take()
@@ -119,7 +124,7 @@ impl Files {
         // Until the next file is there, a failure leaves this one to be finished as usual.
         let destination = Destination::open(&self.output)?;
         let mut next =
-            Recording::start(destination.file()?, &rotation.opening, &rotation.keeper, seam_ns)
+            Recording::start(destination.file()?, &rotation.opening, &self.keeper, seam_ns)
                 .map_err(|error| unwritable(&self.output, &error))?;
         next.waits = std::mem::take(&mut self.recording.waits);
         let finished = std::mem::replace(&mut self.recording, next);
@@ -138,6 +143,7 @@ impl Files {
         self.totals
             .add(self.recording, end_ns, tasks)
             .map_err(|error| unwritable(&self.output, &error))?;
+        self.totals.uncopied = self.keeper.wait_for_copies();
         self.totals.path = match &mut self.rotation {
             Some(rotation) => rotation.shelf.put_away(&self.output)?,
             None => self.output,
@@ -149,13 +155,10 @@ impl Files {
 impl Totals {
     /// Finishes a file, and returns its size.
     fn add(&mut self, recording: Recording, end_ns: u64, tasks: &TaskTable) -> io::Result<u64> {
-        let (file, uncopied) = recording.finish(end_ns, tasks)?;
+        let file = recording.finish(end_ns, tasks)?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + file.bytes);
         self.written = self.written.plus(file.mark);
         self.failure = self.failure.take().or(file.failure);
-        if !uncopied.is_empty() {
-            self.uncopied = uncopied;
-        }
         Ok(file.bytes)
     }
 }

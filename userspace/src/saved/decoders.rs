@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::scheduler_events::{SwitchDecoder, find_event, formats_by_event};
 use crate::event::{Body, Change, Context, Gap, Lane, Placement, PlacementKind};
-use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle};
+use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Presence, Quota, TaskFacts, Throttle};
 use crate::format::attr::{Attr, OFF_CPU_NAME, field};
 use crate::format::read::Contents;
 use crate::format::record::{Header, TaskId, kind};
@@ -73,6 +73,7 @@ impl Decoders {
             placements(format, PlacementKind::Migration { destination_cpu: 0 })
         });
         add("perfweave:cgroup", &cgroups);
+        add("perfweave:presence", &presences);
         add("perfweave:throttle", &throttles);
         let abilities = Abilities {
             has_facts: add("perfweave:task", &tasks),
@@ -243,5 +244,15 @@ fn gaps(format: &FormatText) -> Option<Decode> {
             lost,
             until_ns: time_ns.saturating_add(duration_ns),
         }))
+    })
+}
+
+fn presences(format: &FormatText) -> Option<Decode> {
+    own(format, ["pid", "prio", "is_waiting"], "", |[tid, prio, is_waiting], _, _| {
+        Some(Body::Fact(Fact::Presence(Presence {
+            tid: tid as u32,
+            prio: prio as i16,
+            is_waiting: is_waiting != 0,
+        })))
     })
 }

@@ -8,7 +8,7 @@ use crate::format::record::{self, Record, TaskId};
 use crate::format::sample::Sample;
 use crate::format::side_band::Comm;
 use crate::format::tracing::{self, Field, FormatText};
-use crate::output::tracepoints::switch_flag;
+use crate::schema::tracepoints::switch_flag;
 
 /// Each event's format, where it is a tracepoint that has one.
 pub fn formats_by_event(contents: &Contents) -> Vec<Option<FormatText>> {

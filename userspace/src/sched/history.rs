@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Thread;
-use crate::fact::{CgroupFacts, Interrupt, Quota};
+use crate::fact::{AFFINITY_CPUS, CgroupFacts, Interrupt, Quota};
 use crate::format::side_band::Comm;
 
 /// For each CPU. The part of a wait that reaches further back is unknown.
@@ -216,7 +216,7 @@ impl Histories {
             history.visit_holders(span.clone(), |part, holder| {
                 idle_ns += if matches!(holder, Cause::Idle) { part.end - part.start } else { 0 }
             });
-            let is_allowed = thread.facts.as_ref().map(|facts| {
+            let is_allowed = thread.facts.as_ref().filter(|_| cpu < AFFINITY_CPUS).map(|facts| {
                 facts.affinity.as_ref().is_none_or(|allowed| allowed.0.contains(&cpu))
             });
             IdleCpu { cpu, idle_ns, is_allowed }

@@ -83,6 +83,14 @@ pub struct Delay<'a> {
     pub cpus: &'a Histories,
 }
 
+/// A delay by its beginning.
+#[derive(Clone)]
+pub struct Wait {
+    pub thread: Arc<Thread>,
+    pub cpu: u32,
+    pub since_ns: u64,
+}
+
 pub trait Observer {
     fn interval(&mut self, _interval: &Interval) {}
 

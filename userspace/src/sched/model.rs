@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 
 use super::entry::{Entry, State};
 use super::splitter::{Splitter, WAKEUP_LIMIT_NS};
-use super::{Block, Cause, Histories, Kind, Observer, Thread, Wake};
+use super::{Block, Cause, Histories, Kind, Observer, Thread, Wait, Wake};
 use crate::event::{
     Body, Change, Context, Event, Lane, Placement, PlacementKind, Switch, TaskState,
 };
-use crate::fact::Fact;
+use crate::fact::{Fact, Presence};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::host::cpus::CPU_LIMIT;
@@ -104,15 +104,19 @@ impl<O: Observer> Model<O> {
         self.cpus.limit_each_to(bytes);
     }
 
-    /// The threads that have been waiting for `least_ns` at `time_ns` and still are, each with
-    /// since when. No event before `time_ns` may be still to come.
-    pub fn starving(&mut self, time_ns: u64, least_ns: u64) -> Vec<(Arc<Thread>, u64)> {
+    /// The waits that have lasted `least_ns` at `time_ns` and go on. No event before `time_ns` may
+    /// be still to come.
+    pub fn starving(&mut self, time_ns: u64, least_ns: u64) -> Vec<Wait> {
         let began = self.lossy_until_ns..time_ns.saturating_sub(least_ns);
-        let entries = self.threads.values().filter(|entry| {
-            began.contains(&entry.since_ns)
-                && self.splitter.split(entry, time_ns, None, &mut self.cpus).is_some()
-        });
-        entries.map(|entry| (entry.thread.clone(), entry.since_ns)).collect()
+        let wait = |entry: &Entry| {
+            let cpu = self.splitter.split(entry, time_ns, None, &mut self.cpus)?.cpu;
+            Some(Wait { thread: entry.thread.clone(), cpu, since_ns: entry.since_ns })
+        };
+        self.threads
+            .values()
+            .filter(|entry| began.contains(&entry.since_ns))
+            .filter_map(wait)
+            .collect()
     }
 
     /// Gives out every interval that is still open, as cut short.
@@ -199,11 +203,30 @@ impl<O: Observer> Model<O> {
                     |thread| (thread.facts, thread.cgroup) = (Some(facts.clone()), cgroup),
                 );
             }
+            &Fact::Presence(presence) => self.on_presence(presence, cpu),
             Fact::Cgroup(cgroup) => self.splitter.cgroups.insert(cgroup.clone()),
             Fact::Throttle(throttle) => {
                 self.update(throttle.tid, |_| false, |_| {}).throttle = Some(throttle.clone())
             }
             Fact::Interrupt(interrupt) => self.cpus.of(cpu).note_interrupt(self.now_ns, interrupt),
+        }
+    }
+
+    fn on_presence(&mut self, Presence { tid, prio, is_waiting }: Presence, cpu: u32) {
+        let now_ns = self.now_ns;
+        self.start_ns.get_or_insert(now_ns);
+        if tid != 0 {
+            let entry = self.identify(TaskId { pid: TaskId::NO_ID, tid }, Some(prio));
+            if is_waiting && matches!(entry.state, State::Unfollowed) {
+                entry.since_ns = now_ns;
+                entry.begin(State::Runnable { is_woken: false, is_throttled: false }, cpu);
+            }
+        }
+        let (holder, history) = (self.holder(tid), self.cpus.of(cpu));
+        if !is_waiting && !std::mem::replace(&mut history.has_switched, true) {
+            history.current_tid = Some(tid);
+            history.hand_to(now_ns, holder);
+            self.assume_running(tid, cpu, now_ns);
         }
     }
 

@@ -7,6 +7,7 @@ pub mod perf_event;
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::LazyLock;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -23,7 +24,15 @@ pub fn duration_ns(duration: std::time::Duration) -> u64 {
 
 /// The clock of the probes and of every perf event that perfweave opens.
 pub fn monotonic_ns() -> u64 {
-    nanoseconds(clock_gettime(ClockId::Monotonic))
+    static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| time_namespace_offset_ns().unwrap_or(0));
+    nanoseconds(clock_gettime(ClockId::Monotonic)).saturating_sub_signed(*OFFSET_NS)
+}
+
+/// A time namespace shifts our clock, and not the kernel's.
+fn time_namespace_offset_ns() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let mut numbers = offsets.lines().next()?.split_whitespace().skip(1).map(str::parse::<i64>);
+    Some(numbers.next()?.ok()? * 1_000_000_000 + numbers.next()?.ok()?)
 }
 
 pub fn wall_ns() -> u64 {

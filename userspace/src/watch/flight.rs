@@ -139,11 +139,7 @@ impl Flight {
             && (last_ns < wanted_ns || self.held_bytes() > self.limit_bytes)
             && let Some(oldest) = self.chunks.pop_front()
         {
-            let telling = oldest
-                .events
-                .iter()
-                .filter(|event| !matches!(event.body, Body::Switch(_) | Body::Placement(_)));
-            telling.for_each(|event| self.ledger.note(event));
+            oldest.events.iter().for_each(|event| self.ledger.note(event));
             self.start_ns = self.start_ns.max(last_ns + 1);
             if last_ns >= wanted_ns {
                 shedding = Shedding::History;

@@ -14,7 +14,7 @@ const FIXED_BYTES: u64 = 24 << 20;
 /// The least to divide among the rest. Start-up needs it for the kernel's BTF.
 const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
 /// Scheduler events, samples and the side-band each have a ring on every CPU.
-const RINGS_PER_CPU: u64 = 3;
+const RINGS_PER_CPU: usize = 3;
 
 pub struct Shares {
     pub capture: Budget,
@@ -26,7 +26,10 @@ pub struct Shares {
 impl Shares {
     pub fn of(max_bytes: u64) -> Result<Self> {
         let cpus = u64::from(CpuSet::possible()?.span());
-        let fixed_bytes = FIXED_BYTES + cpus * RINGS_PER_CPU * LEAST_RING_BYTES as u64;
+        // A ring takes at least a page, and each of perf_event's another for its control.
+        let page_bytes = rustix::param::page_size();
+        let fixed_bytes = FIXED_BYTES
+            + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 2 * page_bytes) as u64;
         let least_bytes = (fixed_bytes + LEAST_DIVIDED_BYTES).next_multiple_of(1 << 20);
         ensure!(
             max_bytes >= least_bytes,

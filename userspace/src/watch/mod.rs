@@ -6,6 +6,7 @@
 //!                └─► flight buffer ─────► excerpt ─► saver thread ─► perf.data and its explanation
 //! ```
 
+mod fit;
 mod flight;
 mod memory;
 mod metrics;

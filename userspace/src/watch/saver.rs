@@ -13,19 +13,22 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::Options;
+use super::fit::fit;
 use super::flight::Excerpt;
 use super::metrics::{Board, Skip, TRIGGERS};
 use super::sentinel::Alarm;
 use super::store::Store;
 use crate::binaries::cache::BuildIdCache;
 use crate::binaries::keeper::Keeper;
-use crate::event::{Body, Change, Event, Lane};
+use crate::event::{Body, Event, Lane};
+use crate::fact::{Fact, Presence};
 use crate::host::kernel::Kallsyms;
 use crate::output::recording::{Opening, Recording};
 use crate::report::explain::{self, Question, prose};
 use crate::report::{Filter, words};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
+use crate::sched::Wait;
 use crate::symbols::Symbols;
 use crate::sys;
 use crate::text::{Printable, say};
@@ -33,9 +36,6 @@ use crate::text::{Printable, say};
 /// The kernel's symbols and a few libraries.
 const LEAST_CACHE_BYTES: u64 = 64 << 20;
 const DELAYS_EXPLAINED: usize = 5;
-/// For the header, the descriptions of tasks and the report, until their size is known.
-const OVERHEAD_BYTES: u64 = 96 << 10;
-
 pub struct Incident {
     pub alarm: Alarm,
     /// The alarm's own, unless memory or the session ended first.
@@ -70,7 +70,7 @@ impl Saver {
         let thread =
             std::thread::Builder::new().name("perfweave-save".into()).spawn(move || {
                 for incident in incoming {
-                    let trigger = usize::from(incident.alarm.thread.is_none());
+                    let trigger = usize::from(incident.alarm.wait.is_none());
                     match desk.save(incident, TRIGGERS[trigger]) {
                         Ok(line) => {
                             board.update(|counts| counts.incidents[trigger] += 1);
@@ -146,13 +146,13 @@ impl Desk {
         let held = alarm.window.start.max(excerpt.start_ns).min(end_ns)..end_ns;
         let (window, likely_bytes) = fit(&excerpt, held, &alarm, self.store.limit_bytes);
         self.store.make_room(likely_bytes)?;
-        let draft = self.write(excerpt, &window)?;
+        let draft = self.write(excerpt, &window, &alarm)?;
         let (explanation, cause) = self.explain(&draft, &alarm)?;
 
         let mut report = json!({ "incident": {
             "recorder": "perfweave watch",
             "trigger": trigger,
-            "tid": alarm.thread.as_ref().map(|thread| thread.tid),
+            "tid": alarm.wait.as_ref().map(|wait| wait.thread.tid),
             "time": humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + std::time::Duration::from_nanos(wall_ns)).to_string(),
             "time_ns": alarm.time_ns,
             "start_ns": window.start,
@@ -175,7 +175,7 @@ impl Desk {
         let mut report = self.store.draft()?;
         report.as_file_mut().write_all(text.as_bytes())?;
         let path = self.store.publish(draft.file, report, wall_ns)?;
-        let asked = if alarm.thread.is_none() { " on SIGUSR2" } else { "" };
+        let asked = if alarm.wait.is_none() { " on SIGUSR2" } else { "" };
         Ok(format!("Saved {}{asked}: {cause}", Printable::path(&path)))
     }
 
@@ -183,6 +183,7 @@ impl Desk {
         &mut self,
         Excerpt { mut ledger, chunks, .. }: Excerpt,
         window: &Range<u64>,
+        alarm: &Alarm,
     ) -> io::Result<Draft> {
         if !std::mem::replace(&mut self.has_kept_kernel, true) {
             self.keeper.keep_kernel(Kallsyms::read());
@@ -194,17 +195,25 @@ impl Desk {
             &self.keeper,
             window.start,
         )?;
-        let (mut has_begun, mut shed_wakeups) = (false, 0);
+        let events = chunks.iter().flat_map(|chunk| &chunk.events);
+        events
+            .take_while(|event| event.time_ns < window.start)
+            .for_each(|event| ledger.note(event));
+        ledger.begin_file(window.start, &mut recording);
+        if let Some(Wait { thread, cpu, .. }) =
+            alarm.wait.as_ref().filter(|wait| wait.since_ns < window.start)
+        {
+            let fact =
+                Fact::Presence(Presence { tid: thread.tid, prio: thread.prio, is_waiting: true });
+            ledger.pass(
+                Event { time_ns: window.start, cpu: *cpu, body: Body::Fact(fact) },
+                &mut recording,
+            );
+        }
+        let mut shed_wakeups = 0;
         // Each chunk is let go as soon as it is written.
         for chunk in chunks {
-            for event in chunk.events.iter().take_while(|event| event.time_ns < window.end) {
-                if event.time_ns < window.start {
-                    ledger.note(event);
-                    continue;
-                }
-                if !std::mem::replace(&mut has_begun, true) {
-                    ledger.begin_file(window.start, &mut recording);
-                }
+            for event in chunk.events.iter().filter(|event| window.contains(&event.time_ns)) {
                 if let Body::Gap(gap) = event.body
                     && gap.lane == Lane::Shed
                 {
@@ -213,8 +222,8 @@ impl Desk {
                 ledger.pass(event.clone(), &mut recording);
             }
         }
-        let (finished, uncopied) = recording.finish(window.end, ledger.tasks())?;
-        uncopied.iter().take(1).for_each(|reason| say!("perfweave: {reason}"));
+        let finished = recording.finish(window.end, ledger.tasks())?;
+        self.keeper.wait_for_copies().iter().take(1).for_each(|reason| say!("perfweave: {reason}"));
         let (bytes, lost) = (finished.bytes, finished.mark.lost.iter().sum());
         finished.failure.map_or(Ok(Draft { file, bytes, lost, shed_wakeups }), Err)
     }
@@ -237,7 +246,7 @@ impl Desk {
         };
         let mut delays = ask(self.filter.clone(), DELAYS_EXPLAINED)?;
         let mut own = 0;
-        if let Some(thread) = &alarm.thread {
+        if let Some(Wait { thread, .. }) = &alarm.wait {
             let moment = alarm.time_ns - 1..alarm.time_ns;
             let is_own = |delay: &explain::Explained| {
                 delay.thread.tid == thread.tid && delay.span.contains(&moment.start)
@@ -250,9 +259,9 @@ impl Desk {
                 )?);
             }
         }
-        let cause = match (delays.get(own), &alarm.thread) {
+        let cause = match (delays.get(own), &alarm.wait) {
             (Some(delay), _) => prose::sentence(delay),
-            (None, Some(thread)) => format!(
+            (None, Some(Wait { thread, .. })) => format!(
                 "{} waited too long, and what is saved does not show why",
                 words::thread(thread)
             ),
@@ -260,41 +269,4 @@ impl Desk {
         };
         Ok((explain::json::report(&delays, replay.abilities), cause))
     }
-}
-
-/// About what the event takes in a file, and rather more than less.
-fn file_bytes(event: &Event) -> u64 {
-    match &event.body {
-        Body::Record(record) => record.bytes.len() as u64,
-        Body::Change(Change::Map { mapping, .. }) => 112 + mapping.file.path.len() as u64,
-        Body::Placement(_) => 176,
-        _ => 144,
-    }
-}
-
-/// Shortens the window from its start, and then from its end, until its file is likely to fit.
-/// Returns it with that size.
-fn fit(
-    excerpt: &Excerpt,
-    mut window: Range<u64>,
-    alarm: &Alarm,
-    limit_bytes: u64,
-) -> (Range<u64>, u64) {
-    let whole = window.clone();
-    let events = excerpt.chunks.iter().flat_map(|chunk| &chunk.events);
-    let mut events = events.filter(|event| whole.contains(&event.time_ns));
-    let mut bytes = OVERHEAD_BYTES + events.clone().map(file_bytes).sum::<u64>();
-    let room_bytes = limit_bytes / 10 * 9;
-    while bytes > room_bytes
-        && let Some(first) = events.next().filter(|first| first.time_ns < alarm.needed_ns)
-    {
-        (window.start, bytes) = (first.time_ns + 1, bytes - file_bytes(first));
-    }
-    while bytes > room_bytes
-        && let Some(last) = events.next_back().filter(|last| last.time_ns > alarm.time_ns)
-    {
-        (window.end, bytes) = (last.time_ns, bytes - file_bytes(last));
-    }
-    // One that cannot fit must not cost the others their place.
-    (window, if bytes > limit_bytes { 0 } else { bytes })
 }

@@ -7,20 +7,18 @@ use super::flight::{Flight, Shedding};
 use super::memory::Shares;
 use super::metrics::{Board, EVENTS, Skip};
 use super::saver::{Incident, Saver};
-use super::sentinel::Sentinel;
+use super::sentinel::{NOTICE_NS, Sentinel};
 use crate::event::{Body, Event, Lane, Placement, PlacementKind, Switch};
 use crate::format::attr::Attr;
 use crate::format::side_band::Comm;
 use crate::host::process::Proc;
 use crate::live::Outlet;
-use crate::sched::Model;
+use crate::sched::{Model, Wait};
 use crate::text::say;
 use crate::weave::Sink;
 use crate::weave::ledger::Ledger;
 use crate::weave::tasks::TaskTable;
 
-/// How long after passing the threshold a wait may be noticed: two ticks, and some to spare.
-const NOTICE_NS: u64 = 600_000_000;
 const ROUND_GAP_NS: u64 = 50_000_000;
 /// The least between two lines about shedding.
 const SHEDDING_NEWS_GAP_NS: u64 = 10_000_000_000;
@@ -100,7 +98,7 @@ impl Watcher {
         let mut starving = self.model.starving(now_ns, self.model.observer.rules.threshold_ns);
         let sentinel = &mut self.model.observer;
         // A wait whose end went unrecorded looks the same. One that has just ended fires by itself.
-        starving.retain(|(thread, since_ns)| {
+        starving.retain(|Wait { thread, since_ns, .. }| {
             let is_runnable = || {
                 thread.tid & perfweave_abi::OUTSIDER != 0
                     || Proc::mounted().state(thread.tid) == Some('R')
@@ -108,7 +106,7 @@ impl Watcher {
             sentinel.is_known_to_starve(thread, *since_ns)
                 || (sentinel.watches(thread) && is_runnable())
         });
-        sentinel.note_starving(starving);
+        sentinel.note_starving(starving, now_ns);
     }
 
     fn publish(&mut self, now_ns: u64) {

@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Sink;
 use super::tasks::{Filing, TaskTable};
-use crate::event::{Body, Change, Event, Gap, Mapping, SightingKind};
-use crate::fact::{CgroupFacts, Cgroups, Fact, TaskFacts};
+use crate::event::{Body, Change, Event, Gap, Lane, Mapping, SightingKind};
+use crate::fact::{CgroupFacts, Cgroups, Fact, Presence, TaskFacts};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{Record, TaskId, kind};
 use crate::format::sample::{Mode, Sample};
@@ -28,6 +28,12 @@ pub struct Ledger {
     filed_cgroups: FxHashSet<u64>,
     /// The modules and BPF programs that were loaded during the stream, by address.
     kernel_code: BTreeMap<u64, Record>,
+    /// The unloading of those that were there before it, which every file begins with.
+    unloaded: BTreeMap<u64, Record>,
+    /// Who last came onto each CPU, by its number.
+    holders: Vec<Option<Presence>>,
+    /// How many records the present file has been told again.
+    pub repeated: u64,
     /// The latest gap on each CPU, in each lane.
     gaps: BTreeMap<(u32, usize), Gap>,
     /// A sample as old as this may still come, and will need its description before it.
@@ -39,10 +45,12 @@ struct Listener<'a, S> {
     sink: &'a mut S,
     time_ns: u64,
     cpu: u32,
+    told: u64,
 }
 
 impl<S: Sink> Listener<'_, S> {
     fn tell(&mut self, body: Body, tasks: &TaskTable) {
+        self.told += 1;
         self.sink.accept(Event { time_ns: self.time_ns, cpu: self.cpu, body }, tasks);
     }
 }
@@ -58,6 +66,9 @@ impl Ledger {
             filed_cgroups,
             kernel_code,
             gaps,
+            unloaded: BTreeMap::new(),
+            holders: Vec::new(),
+            repeated: 0,
             oldest_straggler_ns: None,
         }
     }
@@ -67,8 +78,28 @@ impl Ledger {
     }
 
     /// Follows an event that goes to no file.
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, event: &Event) {
+        match &event.body {
+            Body::Switch(switch) => {
+                let holder =
+                    Presence { tid: switch.next_tid, prio: switch.next_prio, is_waiting: false };
+                *self.holder_of(event.cpu) = (!switch.next_is_bystander).then_some(holder);
+            }
+            Body::Placement(_) => {}
+            _ => self.note_rare(event),
+        }
+    }
+
+    #[inline(always)]
+    fn holder_of(&mut self, cpu: u32) -> &mut Option<Presence> {
+        if self.holders.len() <= cpu as usize {
+            self.holders.resize(cpu as usize + 1, None);
+        }
+        &mut self.holders[cpu as usize]
+    }
+
+    fn note_rare(&mut self, event: &Event) {
         match &event.body {
             Body::Change(change) => self.note_change(change, event.time_ns),
             Body::Fact(Fact::Task(facts)) => {
@@ -79,6 +110,9 @@ impl Ledger {
                 _ = self.note_kernel_code(record)
             }
             Body::Gap(gap) if gap.until_ns > event.time_ns => {
+                if gap.lane == Lane::Scheduler {
+                    *self.holder_of(event.cpu) = None;
+                }
                 self.gaps.insert((event.cpu, gap.lane.number()), Gap { lost: 0, ..*gap });
             }
             _ => {}
@@ -116,7 +150,9 @@ impl Ledger {
             _ => return None,
         };
         if is_gone {
-            self.kernel_code.remove(&start);
+            if self.kernel_code.remove(&start).is_none() {
+                self.unloaded.insert(start, record.detached());
+            }
         } else {
             self.kernel_code.insert(start, record.detached());
         }
@@ -129,16 +165,27 @@ impl Ledger {
         self.filed_cgroups.clear();
         sink.expect_stragglers(self.oldest_straggler_ns);
         let mut listener = self.listener(sink, time_ns, 0);
-        for record in self.kernel_code.values() {
+        for record in self.unloaded.values().chain(self.kernel_code.values()) {
             listener.tell(Body::Record(record.clone()), &self.tasks);
         }
         for (&(cpu, _), &gap) in self.gaps.iter().filter(|(_, gap)| gap.until_ns > time_ns) {
             listener.sink.accept(Event { time_ns, cpu, body: Body::Gap(gap) }, &self.tasks);
         }
+        for (cpu, holder) in (0..).zip(self.holders.clone()) {
+            if let Some(holder) = holder {
+                self.pass(Event { time_ns, cpu, body: Body::Fact(Fact::Presence(holder)) }, sink);
+            }
+        }
+        self.repeated = 0;
     }
 
     fn listener<'a, S>(&self, sink: &'a mut S, time_ns: u64, cpu: u32) -> Listener<'a, S> {
-        Listener { sink, time_ns: self.oldest_straggler_ns.unwrap_or(time_ns).min(time_ns), cpu }
+        Listener {
+            sink,
+            time_ns: self.oldest_straggler_ns.unwrap_or(time_ns).min(time_ns),
+            cpu,
+            told: 0,
+        }
     }
 
     /// Passes an event on, after whatever it needs.
@@ -169,9 +216,11 @@ impl Ledger {
             Body::Fact(Fact::Throttle(throttle)) => {
                 self.need_cgroup(self.cgroups.get(throttle.cgroup_id), to)
             }
+            Body::Fact(Fact::Presence(presence)) => self.need_thread(presence.tid, to),
             Body::Fact(Fact::Cgroup(cgroup)) => _ = self.filed_cgroups.insert(cgroup.id),
             _ => {}
         }
+        self.repeated += to.told;
         // The writer settles a thread's run time at its exit, and needs the name for that.
         sink.accept(event.clone(), &self.tasks);
         self.note(&event);

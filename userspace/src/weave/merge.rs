@@ -57,18 +57,6 @@ impl<T: Timed> Merge<T> {
         lane.items.push_back(item);
     }
 
-    pub fn extend(&mut self, cpu: u32, items: &[T])
-    where
-        T: Copy,
-    {
-        let lane = self.lane(cpu);
-        for item in items {
-            lane.is_disordered |=
-                item.time_ns() < std::mem::replace(&mut lane.newest_ns, item.time_ns());
-        }
-        lane.items.extend(items);
-    }
-
     pub fn len(&self) -> usize {
         self.lanes.iter().map(|lane| lane.items.len()).sum()
     }

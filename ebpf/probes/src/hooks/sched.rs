@@ -10,7 +10,7 @@ use super::tracepoints;
 use crate::identity::Known;
 use crate::kernel::{Address, Typed, now_ns, offset, setting};
 use crate::output::Cpu;
-use crate::target::is_target;
+use crate::target::{inherit, is_target};
 use crate::{off_cpu, throttle};
 
 const UNINTERRUPTIBLE: u32 = 2;
@@ -95,6 +95,10 @@ fn on_placement(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
     let destination_cpu: u32 = if kind == slot::MIGRATE { context.arg(1) } else { 0 };
     let task = Typed(context.arg(0));
     let (current, subject) = (Known::current()?, Known::task(task)?);
+    // Newer kernels can preempt the probe on forks, and skip it meanwhile. This one they cannot.
+    if kind == slot::WAKEUP_NEW {
+        inherit(current.ids, subject.ids);
+    }
     if setting!(only_target) != 0
         && !is_target(subject.ids, || task.address())
         && !is_target(current.ids, Address::current_task)

@@ -171,7 +171,7 @@ impl<W: Write> Audience for Trace<'_, W> {
             SideBand::Comm { task, comm, is_exec } => {
                 if is_exec {
                     self.exiting.remove(&task.tid);
-                    self.stacks.close(task.tid, time_ns, &mut self.packets);
+                    self.stacks.close_process(task.pid, time_ns, &mut self.packets);
                 }
                 // Any other is named when it first does something.
                 if task.pid == task.tid {

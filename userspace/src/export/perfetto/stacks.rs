@@ -28,6 +28,8 @@ pub struct Stacks<'a> {
     stack_ids: FxHashMap<Vec<FrameId>, u64>,
     counts_by_cpu: FxHashMap<u32, u64>,
     charts: FxHashMap<u32, Chart>,
+    /// The threads that have charts, other than the main one, by pid.
+    lesser_tids: FxHashMap<u32, Vec<u32>>,
 }
 
 fn id_of(frame: FrameId) -> u64 {
@@ -37,7 +39,15 @@ fn id_of(frame: FrameId) -> u64 {
 impl<'a> Stacks<'a> {
     pub fn new(symbols: &'a mut Symbols) -> Self {
         let (interned_frames, mapping_ids, stack_ids, counts_by_cpu, charts) = Default::default();
-        Self { symbols, interned_frames, mapping_ids, stack_ids, counts_by_cpu, charts }
+        Self {
+            symbols,
+            interned_frames,
+            mapping_ids,
+            stack_ids,
+            counts_by_cpu,
+            charts,
+            lesser_tids: FxHashMap::default(),
+        }
     }
 
     pub fn add(&mut self, sampled: &Sampled, packets: &mut Packets<impl Write>) {
@@ -59,6 +69,9 @@ impl<'a> Stacks<'a> {
         // Every CPU's idle task has the one tid.
         if !sample.chain.0.is_empty() && tid != 0 {
             let chart = self.charts.entry(tid).or_insert_with(|| {
+                if tid != pid {
+                    self.lesser_tids.entry(pid).or_default().push(tid);
+                }
                 let track = TrackDescriptor {
                     thread: Some(ThreadDescriptor { pid, tid }),
                     ..Default::default()
@@ -95,7 +108,12 @@ impl<'a> Stacks<'a> {
         (id, Some(new))
     }
 
-    /// The thread's program is over: it has called exec or exit.
+    /// Exec ends every thread's frames, whichever of them called it.
+    pub fn close_process(&mut self, pid: u32, time_ns: u64, packets: &mut Packets<impl Write>) {
+        let lesser = self.lesser_tids.remove(&pid).unwrap_or_default();
+        lesser.into_iter().chain([pid]).for_each(|tid| self.close(tid, time_ns, packets));
+    }
+
     pub fn close(&mut self, tid: u32, time_ns: u64, packets: &mut Packets<impl Write>) {
         if let Some(chart) = self.charts.get_mut(&tid) {
             chart.move_to(Vec::new(), time_ns, packets);

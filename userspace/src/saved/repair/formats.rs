@@ -6,9 +6,9 @@ use crate::format::features::id;
 use crate::format::read::Contents;
 use crate::format::tracing::{self, FormatText};
 use crate::host::tracefs::Tracefs;
-use crate::output::tracepoints::unknown_format;
 use crate::saved::evidence::check_same_boot;
 use crate::saved::scheduler_events::formats_by_event;
+use crate::schema::tracepoints::unknown_format;
 
 #[derive(Default)]
 pub struct Restored {

@@ -272,4 +272,10 @@ tracepoints! {
         pid: i32,
     }
     r#""pid=%d", REC->pid"#;
+
+    /// At the start of a rotated file or an incident: who has the CPU, or waits for it.
+    Presence = "perfweave": "presence", in "__schedule" {
+        pid: i32, prio: i32, is_waiting: u32,
+    }
+    r#""pid=%d prio=%d is_waiting=%u", REC->pid, REC->prio, REC->is_waiting"#;
 }

@@ -1,0 +1,145 @@
+//! What a release has promised stays true. `tests/released` has a folder for each, made in a guest
+//! by its `make.sh` and never changed. A later version may add to what is there.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use xtask::shell::workspace;
+
+use crate::support::{Run, run};
+
+fn releases() -> Vec<PathBuf> {
+    let folders = workspace().join("tests/released").read_dir().unwrap();
+    let folders: Vec<_> = folders.map(|entry| entry.unwrap().path()).collect();
+    assert!(!folders.is_empty());
+    folders
+}
+
+fn read(folder: &Path, name: &str) -> String {
+    fs::read_to_string(folder.join(name)).unwrap()
+}
+
+/// Every key is still there. With `exactly`, so is its value, unless it is prose or depends on the
+/// symbols at hand.
+fn assert_kept(place: &str, then: &Value, now: &Value, exactly: bool) {
+    let is_loose =
+        ["stack", "message", "main_cause", "cannot_show"].iter().any(|end| place.ends_with(end));
+    match (then, now) {
+        (Value::Object(then), Value::Object(now)) => then.iter().for_each(|(key, then)| {
+            let now = now.get(key).unwrap_or_else(|| panic!("{place} has lost {key}"));
+            assert_kept(&format!("{place}.{key}"), then, now, exactly);
+        }),
+        (Value::Array(then), Value::Array(now)) if exactly && !is_loose => {
+            assert_eq!(then.len(), now.len(), "{place}");
+            then.iter().zip(now).for_each(|(then, now)| assert_kept(place, then, now, exactly));
+        }
+        (Value::Array(then), Value::Array(now)) => {
+            then.first()
+                .zip(now.first())
+                .inspect(|(then, now)| assert_kept(place, then, now, false));
+        }
+        _ if exactly && !is_loose => assert_eq!(then, now, "{place}"),
+        _ => assert!(
+            then.is_null()
+                || now.is_null()
+                || std::mem::discriminant(then) == std::mem::discriminant(now),
+            "{place}"
+        ),
+    }
+}
+
+#[test]
+fn released_recordings_give_the_reports_that_they_gave() {
+    for release in releases() {
+        let run = Run::new();
+        for name in ["recording.data", "killed.data", "incident.data"] {
+            fs::copy(release.join(name), run.path(name)).unwrap();
+        }
+        // Each line is a command, a tab and what it printed.
+        for (command, then) in
+            read(&release, "reports.tsv").lines().map(|line| line.split_once('\t').unwrap())
+        {
+            assert_kept(command, &serde_json::from_str(then).unwrap(), &run.json(command), true);
+        }
+        let header = run.perfweave("latency --csv -i recording.data");
+        assert!(header.starts_with(read(&release, "columns.csv").trim()), "{header}");
+        run.perfweave("repair -i killed.data -o repaired.data");
+        assert_eq!(
+            run.json("check -i repaired.data")["samples"],
+            run.json("check -i killed.data")["samples"]
+        );
+        for file in ["recording.data", "repaired.data", "incident.data"] {
+            assert!(
+                run.samples_in("6.1", file)
+                    .iter()
+                    .any(|sample| sample.event == "sched:sched_switch")
+            );
+        }
+    }
+}
+
+/// Each option with the name of its value, each default, and each listed value or command.
+fn offers(help: &str) -> BTreeSet<String> {
+    let mut offers = BTreeSet::new();
+    for line in help.lines().take_while(|line| *line != "Examples:") {
+        let (first, depth) =
+            (line.trim().split("  ").next().unwrap(), line.len() - line.trim_start().len());
+        if first.starts_with("- ") {
+            offers.insert(first.split(':').next().unwrap().to_owned());
+        } else if (2..=6).contains(&depth) {
+            offers.extend(first.split(", ").map(str::to_owned));
+        }
+        offers
+            .extend(line.split_once("[default: ").map(|(_, default)| format!("default {default}")));
+    }
+    offers
+}
+
+#[test]
+fn every_released_command_option_and_default_is_still_offered_with_examples() {
+    let run = Run::new();
+    for release in releases() {
+        for section in read(&release, "help.txt").split("$ perfweave ").skip(1) {
+            let (command, then) = section.split_once('\n').unwrap();
+            let now = run.perfweave(command);
+            let gone: Vec<_> = offers(then).difference(&offers(&now)).cloned().collect();
+            assert!(
+                gone.is_empty() && offers(then).contains("--help"),
+                "`{command}` has lost {gone:?}"
+            );
+            assert!(now.contains("Examples:\n  "), "{command}");
+        }
+    }
+}
+
+/// Each metric's type, and each series by its name and labels. A cgroup's path is the machine's.
+fn series(exposition: &str) -> BTreeSet<&str> {
+    let lines = exposition
+        .lines()
+        .filter(|line| !line.starts_with("# HELP") && !line.contains("cgroup=\"/"));
+    lines
+        .map(|line| if line.starts_with('#') { line } else { line.rsplit_once(' ').unwrap().0 })
+        .collect()
+}
+
+#[test]
+fn every_released_metric_and_live_key_is_still_there() {
+    let run = run("
+        perfweave doctor --json >doctor.json
+        watch --threshold 1h --after 0; work_a tick:5
+        kill -USR2 $recorder; await_line log ^Saved
+        fetch $metrics >metrics.txt; cp incidents/*.json incident.json
+        stop");
+    for release in releases() {
+        let (then, now) = (read(&release, "metrics.txt"), run.text("metrics.txt"));
+        assert_eq!(Vec::from_iter(series(&then).difference(&series(&now))), [&""; 0]);
+        for (name, key) in [("doctor.json", "checks"), ("incident.json", "incident")] {
+            let [then, now] = [read(&release, name), run.text(name)]
+                .map(|text| serde_json::from_str::<Value>(&text).unwrap()[key].take());
+            assert!(!then.is_null() && !now.is_null());
+            assert_kept(name, &then, &now, false);
+        }
+    }
+}
