@@ -106,8 +106,8 @@ impl Recording {
                 | (switch_flag::PREV_IS_BYSTANDER * u32::from(switch.prev_is_bystander))
                 | (switch_flag::NEXT_IS_BYSTANDER * u32::from(switch.next_is_bystander)),
         };
-        if let Some(wait_ns @ 1..) = switch.kernel_wait_ns {
-            self.waits.add(switch.next_tid, payload.next_comm, wait_ns);
+        if let Some(wait_ns) = switch.kernel_wait_ns {
+            self.waits.add(switch.next_tid, payload.next_comm, wait_ns, at.time_ns);
         }
         self.put(at, switch.prev, payload, &[]);
         self.written.scheduler_events += 1;
@@ -128,6 +128,7 @@ impl Recording {
             (placement.prio.into(), placement.cpu.into(), placement.current);
         match placement.kind {
             PlacementKind::Waking => {
+                self.waits.note_wakeup(placement.tid, at.time_ns);
                 let context = placement.context as u16;
                 self.put(
                     at,

@@ -84,7 +84,7 @@ pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> 
     let delay = |(delay, timeline)| describe_delay(delay, timeline, span.start, replay.abilities);
     let data = json!({
         "file": file.path.file_name().map(|name| shortened(name.as_encoded_bytes())),
-        "host": feature(id::HOSTNAME),
+        "host": feature(id::HOSTNAME).filter(|host| host != "(none)"),
         "kernel": feature(id::OS_RELEASE),
         "cpus": file.survey.sampled_cpus.len(),
         "start": words::timestamp(span.start),
