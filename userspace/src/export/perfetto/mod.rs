@@ -88,7 +88,9 @@ impl<W: Write> Trace<'_, W> {
             return;
         }
         let name = Printable(comm.bytes()).to_string();
-        let process = (pid == tid).then(|| proto::Process { pid, command_line: name.clone() });
+        // Perfetto cuts a command line of one word at its first space.
+        let command_line = vec![name.clone(), String::new()];
+        let process = (pid == tid).then_some(proto::Process { pid, command_line });
         let tree =
             ProcessTree { process, thread: Some(proto::Thread { tid, pid, name: Some(name) }) };
         let time_ns = Some(time_ns.max(self.first_ns));

@@ -121,8 +121,8 @@ pub struct ProcessTree {
 pub struct Process {
     #[prost(uint32, required, tag = "1")]
     pub pid: u32,
-    #[prost(string, required, tag = "3")]
-    pub command_line: String,
+    #[prost(string, repeated, tag = "3")]
+    pub command_line: Vec<String>,
 }
 
 #[derive(Message)]
