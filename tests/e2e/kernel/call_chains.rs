@@ -9,8 +9,9 @@ fn assert_chains(samples: &[Sample], is_chosen: impl Fn(&Sample) -> bool, symbol
         .iter()
         .filter(|sample| !symbols.iter().all(|symbol| sample.has_frame(symbol)))
         .collect();
+    // A sample on a function's first instruction misses its caller.
     assert!(
-        !chosen.is_empty() && broken.len() * 100 <= chosen.len(),
+        broken.len() * 2 < chosen.len() && broken.len() <= chosen.len().div_ceil(100),
         "{} of {}: {:?}",
         broken.len(),
         chosen.len(),

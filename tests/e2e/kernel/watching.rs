@@ -16,7 +16,8 @@ fn one_spike_in_quiet_seconds_is_one_incident_that_outlives_its_culprit() {
         ls -A incidents .debug >written 2>/dev/null || true
         ./culprit cpu:0 sleep:300 fifo:10 burn:{spike_ms}; rm culprit
         await_line log ^Saved; sleep 1
-        stop",
+        stop
+        perfweave explain --comm victim --json -i incidents/perf.data.*[0-9] >explained",
         spike_ms * 2 / 3
     ));
     assert_eq!(run.text("written").trim(), "incidents:", "nothing is written while all is well");
@@ -25,7 +26,8 @@ fn one_spike_in_quiet_seconds_is_one_incident_that_outlives_its_culprit() {
     assert_contains(&run.text("log"), "on CPU 0 behind culprit/");
 
     let report: Value = serde_json::from_str(&run.text(&format!("{file}.json"))).unwrap();
-    assert_eq!(report["delays"], run.json(&format!("explain --comm victim -i {file}"))["delays"]);
+    let explained: Value = serde_json::from_str(&run.text("explained")).unwrap();
+    assert_eq!(report["delays"], explained["delays"]);
     let (delay, incident) = (&report["delays"][0], &report["incident"]);
     let (part, number) = (&delay["parts"][0], |value: &Value| value.as_u64().unwrap());
     assert_eq!((&part["comm"], &part["stack"][0]), (&"culprit".into(), &"burn".into()));
