@@ -68,7 +68,9 @@ impl ProcWitness {
 
     /// Reads the processes on a thread of its own, so that they are known even if they end before
     /// a sample of theirs is woven. It stops when the receiver is dropped.
-    pub fn scan(&self, pids: Vec<u32>) -> std::io::Result<Receiver<Snapshot>> {
+    pub fn scan(&self, mut pids: Vec<u32>) -> std::io::Result<Receiver<Snapshot>> {
+        // The youngest are the likeliest to end soon, and a wide machine's many kernel threads never do.
+        pids.sort_unstable_by(|a, b| b.cmp(a));
         let (sender, receiver) = mpsc::channel();
         let reader = Self::new(self.tables.clone(), self.binaries.clone(), self.with_data);
         let scan = move || {

@@ -131,14 +131,16 @@ pub fn compare(
     tracers: &[Tracer],
 ) -> Result<Vec<(&'static str, Spread)>> {
     let runs = stage.interleave(tracers, |tracer| measure(stage, tracer, workload))?;
-    let events = Spread::of(runs.iter().flatten().filter_map(|run| run.events)).median;
+    let counts: Vec<_> = runs.iter().flatten().filter_map(|run| run.events).collect();
+    let events = (!counts.is_empty()).then(|| Spread::of(counts).median);
     let added = |own: &[Measurement]| {
         Spread::of(own.iter().zip(&runs[0]).map(|(run, untraced)| run.cost - untraced.cost))
     };
     println!(
-        "\n## {}\n\nUntraced: {}. Scheduler events: {events:.0}.\n",
+        "\n## {}\n\nUntraced: {}.{}\n",
         workload.title,
-        Spread::of(runs[0].iter().map(|run| run.cost))
+        Spread::of(runs[0].iter().map(|run| run.cost)),
+        events.map_or(String::new(), |events| format!(" Scheduler events: {events:.0}."))
     );
     println!(
         "| Tracer | Added (quartiles) | Of perf's | Own CPU, ns an event | File, MB | Lost |\n|---|---|---:|---:|---:|---:|"
@@ -146,11 +148,14 @@ pub fn compare(
     for (tracer, own) in tracers.iter().zip(&runs).skip(1) {
         let median = |of: fn(&Measurement) -> f64| Spread::of(own.iter().map(of)).median;
         println!(
-            "| {} | {} | {:.3} | {:.0} | {:.1} | {} |",
+            "| {} | {} | {:.3} | {} | {:.1} | {} |",
             tracer.name,
             added(own),
             added(own).median / added(&runs[1]).median,
-            median(|run| run.tracer_cpu_ns) / events,
+            events.map_or(String::new(), |events| format!(
+                "{:.0}",
+                median(|run| run.tracer_cpu_ns) / events
+            )),
             median(|run| run.file_bytes) / 1e6,
             own.iter().map(|run| run.lost).sum::<f64>()
         );
