@@ -95,7 +95,9 @@ static void load_library(const char *path) {
 // Moves the page of the library's function, which the kernel does not announce.
 static void move_code(void) {
     size_t offset = (uintptr_t)spin_with % PAGE_BYTES;
-    char *to = mmap(NULL, PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // Far from the libraries: on arm64 their padding has holes that were announced as theirs.
+    void *unused = (void *)(1ul << 36);
+    char *to = mmap(unused, PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
     MUST(mremap((char *)spin_with - offset, PAGE_BYTES, PAGE_BYTES, flags, to) == to);
     spin_with = (spinner)(to + offset);
