@@ -5,7 +5,7 @@ fn switches_states_and_waits_are_the_kernels_own() {
     let run = run("
         start --no-samples
         work_a cpu:0 pingpong:2000 cpu:1 sleep:5 schedstat:stat
-        stop");
+        sleep 0.2; stop");
     let [tid, _, wait_ns, switch_ins] = run.numbers("stat")[..] else { panic!() };
     let samples = run.samples("latest");
     let count = |event, field| samples.iter().filter(|sample| sample.is(event, field, tid)).count();
@@ -48,6 +48,18 @@ fn switches_states_and_waits_are_the_kernels_own() {
         "{:?}",
         outs[0]
     );
+}
+
+#[test]
+fn wake_ups_end_with_the_switches() {
+    let run = run("
+        start --no-samples
+        background work_a cpu:0 touch:ready pingpong:1000000
+        await ready; stop");
+    let samples = run.samples("latest");
+    let tail = samples.iter().rev().take_while(|sample| sample.event != "sched:sched_switch");
+    let unanswered = tail.filter(|sample| sample.event == "sched:sched_waking").count();
+    assert!(unanswered < 20, "{unanswered} wake-ups follow the last switch");
 }
 
 #[test]

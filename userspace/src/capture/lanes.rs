@@ -13,6 +13,7 @@ use crate::event::Lane;
 use crate::host::cpus::CpuSet;
 use crate::sys::monotonic_ns;
 use crate::text::say;
+use crate::weave::merge::Timed;
 
 /// How long an event is held back. It covers a CPU that stalls between reading the clock and
 /// writing a record. A longer one would give processes more time to end before /proc is asked.
@@ -164,10 +165,10 @@ impl Lanes {
         self.follow_hotplug(batch);
         self.perf.plans.clear();
         let end_ns = monotonic_ns();
-        self.probes.detach();
         for ring in &self.perf.rings {
             let _ = ring.set_enabled(false);
         }
+        self.probes.detach();
         self.drain(batch, true);
         for ring in self.perf.rings.iter().filter(|ring| ring.has_been_full) {
             if let Err(error) = ring.coax_out_losses() {
@@ -185,6 +186,8 @@ impl Lanes {
         }
         batch.complete_ns = u64::MAX;
         self.probes.slots.release(batch);
+        // The probes go one at a time, and a wake-up without its switch would look like a wait.
+        batch.slots.retain(|(slot, _)| slot.time_ns() <= end_ns);
         end_ns
     }
 }
