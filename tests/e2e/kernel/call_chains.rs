@@ -22,10 +22,12 @@ fn assert_chains(samples: &[Sample], is_chosen: impl Fn(&Sample) -> bool, symbol
 pub fn assert_both_halves(run: &Run, file: &str) {
     for version in VERSIONS {
         let samples = run.samples_in(version, file);
+        // An emulator can deliver several samples in the spin's prologue, which hides `inner_caller`.
+        assert_chains(&samples, |sample| sample.has_frame("spin_a"), &["outer_caller", "main"]);
         assert_chains(
             &samples,
-            |sample| sample.has_frame("spin_a"),
-            &["inner_caller", "outer_caller", "main"],
+            |sample| sample.has_frame("inner_caller"),
+            &["spin_a", "outer_caller", "main"],
         );
         assert_chains(
             &samples,
