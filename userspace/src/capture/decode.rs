@@ -14,6 +14,7 @@ use super::stacks::StackEvents;
 use super::witness::ProcWitness;
 use crate::binaries::Binaries;
 use crate::event::{Body, Change, Cue, Event, Exec, Gap, Lane, Sighting, SightingKind};
+use crate::fact::{Fact, Presence};
 use crate::format::attr::Attr;
 use crate::format::cursor::{Cursor, until_nul};
 use crate::format::record::{HEADER_BYTES, Header, Origin, Record, TaskId, kind, misc};
@@ -72,6 +73,11 @@ impl Decoder {
             }
             lifecycle::SPILL => {
                 emit(decode_slot(&whole.read::<lifecycle::Spill>()?.slot, &mut self.facts))
+            }
+            lifecycle::PRESENT => {
+                let lifecycle::Task { ids, prio, .. } = whole.read()?;
+                let holder = Presence { tid: ids.tid, prio: prio as i16, is_waiting: false };
+                emit(Body::Fact(Fact::Presence(holder)))
             }
             lifecycle::MODULE => self
                 .announce_modules(Origin { task: TaskId::IDLE, time_ns, cpu, id: id_of(0) }, order),

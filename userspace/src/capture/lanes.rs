@@ -89,6 +89,8 @@ pub struct Lanes {
     perf: PerfLanes,
     /// Online CPUs whose events could not be opened again yet.
     unopened: Vec<u32>,
+    /// From this time on, every probe was attached.
+    pub start_ns: u64,
     last_pass_ns: u64,
     complete_ns: u64,
 }
@@ -105,11 +107,19 @@ impl Lanes {
         probes.slots.select(|cpu| perf.is_selected(cpu));
         probes.attach_scheduler()?;
         perf.rings.iter().try_for_each(|ring| ring.set_enabled(true))?;
+        let start_ns = monotonic_ns();
+        for cpu in CpuSet::online()?.0.into_iter().filter(|&cpu| perf.is_selected(cpu)) {
+            // It may have gone offline. Its first switch will tell, if it returns.
+            if let Err(error) = probes.call_roll(cpu) {
+                log::debug!("CPU {cpu} did not answer the roll call: {error:#}");
+            }
+        }
         Ok(Self {
             probes,
             perf,
             unopened: Vec::new(),
-            last_pass_ns: monotonic_ns(),
+            start_ns,
+            last_pass_ns: start_ns,
             complete_ns: 0,
         })
     }

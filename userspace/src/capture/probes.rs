@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::tp_btf::BtfTracePointLink;
-use aya::programs::{BtfTracePoint, PerfEvent};
+use aya::programs::{BtfTracePoint, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use perfweave_abi::ring::Control;
@@ -44,6 +44,8 @@ const OTHER_INTERRUPTS: [&str; 2] = ["local_timer", "call_function"];
 const SCHEDULER: [&str; 4] =
     ["sched_waking", "sched_wakeup_new", "sched_migrate_task", "sched_switch"];
 
+const ROLL_CALL: &str = "roll_call";
+
 const INITIAL_PID_NAMESPACE_INODE: u64 = 0xefff_fffc;
 
 pub struct ProbeOptions<'a> {
@@ -65,6 +67,7 @@ pub struct Probes {
     ebpf: Ebpf,
     links: Vec<BtfTracePointLink>,
     scheduler: Vec<String>,
+    calls_roll: bool,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) slots: SlotRings,
     pub(super) lifecycle: RingBuf<MapData>,
@@ -120,6 +123,11 @@ impl Probes {
                 .load(name, &aya_btf)
                 .with_context(|| format!("the kernel refused the {name} probe"))?;
         }
+        // Under a filter, the switch that ends a bystander's turn may go unrecorded.
+        let calls_roll = options.wants_scheduler && !options.only_target;
+        if calls_roll {
+            roll_call(&mut ebpf)?.load().context("the kernel refused the roll call")?;
+        }
         let mut sample_filter = None;
         if settings.target != target::EVERYTHING {
             let program: &mut PerfEvent =
@@ -148,6 +156,7 @@ impl Probes {
             links: Vec::new(),
             sample_filter,
             scheduler,
+            calls_roll,
             ebpf,
         };
         probes.mark_targets(options.target);
@@ -183,6 +192,15 @@ impl Probes {
 
     pub(super) fn attach_scheduler(&mut self) -> Result<()> {
         self.scheduler.clone().into_iter().try_for_each(|name| self.attach(&name))
+    }
+
+    /// Has the CPU say, through the lifecycle lane, which task it is running.
+    pub(super) fn call_roll(&mut self, cpu: u32) -> Result<()> {
+        if self.calls_roll {
+            let there = RawTracePointRunOptions { cpu: Some(cpu), ..Default::default() };
+            roll_call(&mut self.ebpf)?.test_run(there)?;
+        }
+        Ok(())
     }
 
     /// Detaches in the opposite order to attaching.
@@ -263,6 +281,10 @@ fn css_offset(btf: &Btf, hierarchy: &Hierarchy) -> Result<u32> {
 
 fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoint> {
     Ok(ebpf.program_mut(name).with_context(|| format!("no {name} probe"))?.try_into()?)
+}
+
+fn roll_call(ebpf: &mut Ebpf) -> Result<&mut RawTracePoint> {
+    Ok(ebpf.program_mut(ROLL_CALL).context("no roll call")?.try_into()?)
 }
 
 fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {

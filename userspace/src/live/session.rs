@@ -116,7 +116,7 @@ impl<O: Outlet> Session<O> {
         let features = description::features(&plan.possible, &plan.online);
 
         let lanes = Lanes::start(probes, perf_lanes)?;
-        let start_ns = sys::monotonic_ns();
+        let start_ns = lanes.start_ns;
         let decoder = Decoder {
             attrs: attrs.clone(),
             own_pid: std::process::id(),

@@ -252,6 +252,9 @@ impl Recording {
                 self.put(at, TaskId::IDLE, payload, &[]);
             }
             &Fact::Presence(Presence { tid, prio, is_waiting }) => {
+                if !is_waiting {
+                    self.runtimes.note_holder(tid, at.cpu);
+                }
                 let payload = payload::Presence {
                     pid: tid as i32,
                     prio: prio.into(),

@@ -75,6 +75,14 @@ impl Runtimes {
         owed.runtime_ns
     }
 
+    /// The task has had the CPU since the start, unless a switch has said otherwise.
+    pub fn note_holder(&mut self, tid: u32, cpu: u32) {
+        let since_ns = self.start_ns;
+        if let on_cpu @ OnCpu::SinceStart = self.on_cpu(cpu) {
+            *on_cpu = OnCpu::Task { tid, since_ns };
+        }
+    }
+
     pub fn lose_track(&mut self, cpu: u32) {
         *self.on_cpu(cpu) = OnCpu::Unknown;
     }

@@ -106,6 +106,9 @@ impl Ledger {
                 self.facts.insert(facts.tid, (facts.clone(), self.cgroups.get(facts.cgroup_id)));
             }
             Body::Fact(Fact::Cgroup(cgroup)) => self.cgroups.insert(cgroup.clone()),
+            &Body::Fact(Fact::Presence(holder)) if !holder.is_waiting => {
+                *self.holder_of(event.cpu) = Some(holder);
+            }
             Body::Record(record) if record.kind() != kind::SAMPLE => {
                 _ = self.note_kernel_code(record)
             }

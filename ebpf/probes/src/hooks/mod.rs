@@ -3,6 +3,7 @@
 mod interrupts;
 mod lifecycle;
 mod machine;
+mod roll_call;
 mod samples;
 mod sched;
 

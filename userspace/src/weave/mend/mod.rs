@@ -24,6 +24,7 @@ use super::tasks::TaskTable;
 use crate::event::{
     Body, Change, Event, Lane, MapListing, Placement, Provenance, Repair, RepairSubject, Switch,
 };
+use crate::fact::{Fact, Presence};
 use crate::format::attr::Attr;
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::sample::{DeferredChain, Mode, Sample};
@@ -179,6 +180,11 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                 if gap.lane == Lane::SideBand {
                     self.side_band_whole_since_ns = self.side_band_whole_since_ns.max(gap.until_ns);
                 }
+                self.sink.accept(event, &self.tasks);
+            }
+            Body::Fact(Fact::Presence(Presence { tid, is_waiting: false, .. })) => {
+                self.filed_name(TaskId { pid: TaskId::NO_ID, tid });
+                self.note_on_cpu(OnCpu::Switched(tid));
                 self.sink.accept(event, &self.tasks);
             }
             Body::Fact(_) | Body::Repair(_) | Body::Cue(_) => self.sink.accept(event, &self.tasks),
