@@ -13,7 +13,7 @@ use super::slots::decode_slot;
 use super::stacks::StackEvents;
 use super::witness::ProcWitness;
 use crate::binaries::Binaries;
-use crate::event::{Body, Change, Cue, Event, Exec, Gap, Lane, Sighting, SightingKind};
+use crate::event::{Body, Change, Cue, Event, Exec, Gap, Lane, Mapping, Sighting, SightingKind};
 use crate::fact::{Fact, Presence};
 use crate::format::attr::Attr;
 use crate::format::cursor::{Cursor, until_nul};
@@ -41,7 +41,8 @@ pub struct Decoder {
     pub facts: FactDecoder,
     pub stack_events: Option<StackEvents>,
     pub tables: Arc<SharedTables>,
-    pub binaries: Arc<Binaries>,
+    /// `None` where nothing is sampled, and so no binary is needed.
+    pub binaries: Option<Arc<Binaries>>,
     /// The modules that the file has been told of.
     pub modules: Vec<KernelCode>,
 }
@@ -145,6 +146,7 @@ impl Decoder {
     fn decode_perf(&self, header: Header, mut bytes: BytesMut, run: &PerfRun) -> Option<Event> {
         let mut event = match &run.role {
             Role::SideBand | Role::DeferredChains => 0,
+            Role::Doorbell => return None,
             Role::Trigger => return self.decode_trigger(header, &bytes, run.cpu),
             Role::Sampler(event) => *event,
             // They all have one layout.
@@ -225,8 +227,11 @@ impl Decoder {
             Interest::Sampled => false,
         };
         let made_wall_ns =
-            sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(time_ns));
-        let mapping = Arc::new(self.binaries.identify(&mmap, Some(made_wall_ns))?);
+            || sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(time_ns));
+        let mapping = Arc::new(match &self.binaries {
+            Some(binaries) => binaries.identify(&mmap, Some(made_wall_ns()))?,
+            None => Mapping::from_record(&mmap),
+        });
         Some(Change::Map { task: mmap.task, mapping, is_wanted })
     }
 }
@@ -254,7 +259,7 @@ mod tests {
             facts: FactDecoder::new(CpuSet::default()),
             stack_events: None,
             tables: Arc::new(SharedTables { program_starts: memory(), marks: memory() }),
-            binaries: Arc::new(Binaries::new(0)),
+            binaries: None,
             modules: Vec::new(),
         };
         let decode = |ring: &[(u16, u32)], tracepoint: u32| {

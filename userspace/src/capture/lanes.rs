@@ -18,6 +18,8 @@ use crate::weave::merge::Timed;
 /// How long an event is held back. It covers a CPU that stalls between reading the clock and
 /// writing a record. A longer one would give processes more time to end before /proc is asked.
 const HOLD_BACK_NS: u64 = 40_000_000;
+/// Each release sorts all that is held, so passes in quick succession share one.
+const RELEASE_STEP_NS: u64 = 10_000_000;
 /// Bounds one pass over the lifecycle lane, which refills while it is read.
 const LIFECYCLE_BYTES_PER_PASS: usize = 32 << 20;
 
@@ -129,13 +131,23 @@ impl Lanes {
         self.perf.wakeups.as_fd()
     }
 
+    /// Whether new mappings could go unannounced, so that the next pass must not wait to be asked for.
+    pub fn has_silent_doorbell(&self) -> bool {
+        self.perf.rings.iter().any(PerfRing::is_silent_doorbell)
+    }
+
     /// Unless `takes_data`, only the lanes that keep names and mappings right are drained, and the
     /// others are left to fill and count their losses.
     pub fn drain(&mut self, batch: &mut Batch, takes_data: bool) {
         let start_ns = monotonic_ns();
+        if !self.perf.rings.iter().any(PerfRing::has_side_band) {
+            self.perf.rings.iter_mut().for_each(PerfRing::rearm_doorbell);
+        }
         if takes_data {
             self.probes.slots.drain(batch);
-            self.complete_ns = start_ns;
+            if start_ns - self.complete_ns >= RELEASE_STEP_NS {
+                self.complete_ns = start_ns;
+            }
         }
         let rings = self.perf.rings.iter_mut();
         rings

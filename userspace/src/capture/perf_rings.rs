@@ -19,10 +19,15 @@ use crate::host::sysctl;
 use crate::sys::monotonic_ns;
 use crate::sys::perf_event::{Counter, Ring};
 
+/// With less room than this, a mapping with a long path would ring no doorbell.
+const DOORBELL_LEAST_BYTES: usize = 1024;
+
 #[derive(Clone, Debug)]
 pub enum Role {
     /// Names, forks, exits and mappings.
     SideBand,
+    /// Wakes the recorder when code is mapped. Its records are never read.
+    Doorbell,
     /// The user halves of deferred call chains, which come on whichever CPU the thread resumes.
     DeferredChains,
     /// The events of `--switch-output-event`. They are not recorded.
@@ -59,6 +64,13 @@ impl RingPlan {
         )
     }
 
+    /// A binary must be opened while its process lives. The side-band could wake us for that, but
+    /// each wake-up is an interrupt on the traced CPU. This ring is emptied only in a lull, so in a
+    /// storm it fills and falls silent, and we look for ourselves.
+    pub fn doorbell() -> Self {
+        Self::new(Role::Doorbell, vec![dummy(flag::MMAP)], rustix::param::page_size())
+    }
+
     pub fn deferred_chains(bytes: usize) -> Self {
         // The kernel offers these only to events that take some other side-band too. BPF's is rare.
         Self::new(Role::DeferredChains, vec![dummy(flag::DEFER_OUTPUT | flag::BPF_EVENT)], bytes)
@@ -66,7 +78,7 @@ impl RingPlan {
 
     /// Whether it is needed on the CPUs that are not selected too.
     pub fn is_machine_wide(&self) -> bool {
-        matches!(self.role, Role::SideBand | Role::DeferredChains)
+        matches!(self.role, Role::SideBand | Role::Doorbell | Role::DeferredChains)
     }
 }
 
@@ -92,9 +104,8 @@ impl PerfRing {
         let mut counters: Vec<Counter> = Vec::new();
         let mut ring = None;
         for (name, attr) in &plan.events {
-            // A binary must be opened while its process lives, so the side-band wakes us at once.
             let wakeup_watermark = match plan.role {
-                Role::SideBand => 1,
+                Role::Doorbell => 1,
                 Role::Trigger => plan.bytes as u32,
                 _ => plan.bytes as u32 / 8,
             };
@@ -135,7 +146,24 @@ impl PerfRing {
         self.counters.iter().try_for_each(|counter| counter.set_enabled(is_enabled))
     }
 
+    pub fn has_side_band(&self) -> bool {
+        matches!(self.role, Role::SideBand) && self.ring.unread_bytes() > 0
+    }
+
+    pub fn is_silent_doorbell(&self) -> bool {
+        matches!(self.role, Role::Doorbell) && self.ring.room_bytes() < DOORBELL_LEAST_BYTES
+    }
+
+    pub fn rearm_doorbell(&mut self) {
+        if matches!(self.role, Role::Doorbell) {
+            self.ring.discard();
+        }
+    }
+
     pub fn drain(&mut self, batch: &mut Batch) {
+        if matches!(self.role, Role::Doorbell) {
+            return;
+        }
         let before = batch.perf_records.len();
         let was_full = self.ring.drain_into(&mut batch.perf_records) < self.largest_record_bytes;
         self.has_been_full |= was_full && !matches!(self.role, Role::Trigger);

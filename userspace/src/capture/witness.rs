@@ -39,7 +39,8 @@ impl ProcWitness {
     }
 
     pub fn forget_until(&mut self, time_ns: u64) {
-        self.upcoming.retain(|&(made_ns, ..)| made_ns > time_ns);
+        // The CPUs' runs are not in order, so a few stay until those before them go.
+        while self.upcoming.pop_front_if(|(made_ns, ..)| *made_ns <= time_ns).is_some() {}
     }
 
     fn list(&self, task: TaskId) -> Option<MapListing> {

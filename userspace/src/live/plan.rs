@@ -77,7 +77,15 @@ impl Plan {
             self.perf_ring_bytes(512 << 10),
             self.sampling.is_unwound_later(),
         ))?;
+        if self.needs_mappings(capture) {
+            lanes.add(RingPlan::doorbell())?;
+        }
         Ok(lanes)
+    }
+
+    /// Whether anything in the file will have an address in user space.
+    pub fn needs_mappings(&self, capture: &Capture) -> bool {
+        !self.sampling.is_empty() || capture.off_cpu_min.is_some()
     }
 
     /// 4 MiB describe 10,000 threads at once. One that does not fit is described at its next switch.

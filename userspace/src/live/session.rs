@@ -88,7 +88,7 @@ impl<O: Outlet> Session<O> {
         let probes = plan.load_probes(capture)?;
         let mut catalog = plan.open_events(capture, &probes, &mut perf_lanes)?;
         let stack_events = capture.off_cpu_min.map(|_| StackEvents::add_to(&mut catalog));
-        let needs_mappings = !plan.sampling.is_empty() || stack_events.is_some();
+        let needs_mappings = plan.needs_mappings(capture);
         let (kallsyms, kernel) = match kernel_reader {
             Some(reader) => {
                 reader.join().map_err(|_| anyhow!("cannot read the kernel's symbols"))?
@@ -100,13 +100,11 @@ impl<O: Outlet> Session<O> {
         };
 
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let binaries = Arc::new(Binaries::new((descriptors / 4).min(HELD_BINARIES_LIMIT) as usize));
+        let held_limit = (descriptors / 4).min(HELD_BINARIES_LIMIT) as usize;
+        let binaries = needs_mappings.then(|| Arc::new(Binaries::new(held_limit)));
         let tables = probes.tables.clone();
-        let witness = ProcWitness::new(
-            tables.clone(),
-            needs_mappings.then(|| binaries.clone()),
-            plan.sampling.is_unwound_later(),
-        );
+        let witness =
+            ProcWitness::new(tables.clone(), binaries.clone(), plan.sampling.is_unwound_later());
         let interest = match capture.target {
             Target::Everything => Interest::Everyone,
             Target::Cgroup(_) => Interest::Sampled,
@@ -159,6 +157,15 @@ impl<O: Outlet> Session<O> {
         let mut tick = tokio::time::interval(self.budget.tick);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            let has_silent_doorbell = self.lanes.has_silent_doorbell();
+            let woken = async {
+                if has_silent_doorbell {
+                    tokio::task::yield_now().await;
+                } else {
+                    wakeups.readable().await?.clear_ready();
+                }
+                std::io::Result::Ok(())
+            };
             tokio::select! {
                 biased;
                 value = &mut ending => return Ok(Some(value)),
@@ -176,8 +183,8 @@ impl<O: Outlet> Session<O> {
                     }
                     self.drain();
                 }
-                ready = wakeups.readable() => {
-                    ready?.clear_ready();
+                woken = woken => {
+                    woken?;
                     self.drain();
                     // Not the runtime's sleep, which each further wake-up would interrupt.
                     std::thread::sleep(BREATHER);

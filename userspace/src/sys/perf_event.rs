@@ -73,11 +73,28 @@ impl Ring {
         Ok(Self { memory, data_bytes })
     }
 
+    fn head_and_tail(&self) -> [&AtomicU64; 2] {
+        [offset_of!(perf_event_mmap_page, data_head), offset_of!(perf_event_mmap_page, data_tail)]
+            .map(|offset| &self.memory.as_slice::<AtomicU64>()[offset / 8])
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        let [head, tail] = self.head_and_tail().map(|end| end.load(Ordering::Relaxed));
+        (head - tail) as usize
+    }
+
+    pub fn room_bytes(&self) -> usize {
+        self.data_bytes.saturating_sub(self.unread_bytes())
+    }
+
+    pub fn discard(&mut self) {
+        let [head, tail] = self.head_and_tail();
+        tail.store(head.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
     /// Moves all whole records to `out`, and returns how little room the kernel may have had left.
     pub fn drain_into(&mut self, out: &mut BytesMut) -> usize {
-        let control = self.memory.as_slice::<AtomicU64>();
-        let head = &control[offset_of!(perf_event_mmap_page, data_head) / 8];
-        let tail = &control[offset_of!(perf_event_mmap_page, data_tail) / 8];
+        let [head, tail] = self.head_and_tail();
         // These pair with the barriers of perf_output_put_handle in kernel/events/ring_buffer.c.
         let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
         let data = rustix::param::page_size();

@@ -26,10 +26,11 @@ pub struct Shares {
 impl Shares {
     pub fn of(max_bytes: u64) -> Result<Self> {
         let cpus = u64::from(CpuSet::possible()?.span());
-        // A ring takes at least a page, and each of perf_event's another for its control.
+        // A ring takes at least a page, and each of perf_event's another for its control. The
+        // doorbell takes two.
         let page_bytes = rustix::param::page_size();
         let fixed_bytes = FIXED_BYTES
-            + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 2 * page_bytes) as u64;
+            + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 4 * page_bytes) as u64;
         let least_bytes = (fixed_bytes + LEAST_DIVIDED_BYTES).next_multiple_of(1 << 20);
         ensure!(
             max_bytes >= least_bytes,
