@@ -40,6 +40,21 @@ pub struct Decoded {
     pub has_foreign_ids: bool,
 }
 
+impl Decoded {
+    /// Each of `comms`, with its tid.
+    #[inline(always)]
+    pub fn names(&self) -> impl Iterator<Item = (u32, Comm)> {
+        let tids = match &self.body {
+            Body::Switch(switch) => [switch.prev.tid, switch.next_tid],
+            Body::Placement(placement) => [0, placement.tid],
+            _ => [0; 2],
+        };
+        (0..2).filter_map(move |side| {
+            Some((tids[side], self.comms[side]?)).filter(|_| tids[side] != 0)
+        })
+    }
+}
+
 /// The default decodes no sample.
 #[derive(Default)]
 pub struct Decoders {

@@ -10,18 +10,21 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use anyhow::{Context, Result};
 
 use super::decoders::{Abilities, Decoded, Decoders};
-use super::replay::{Player, Replay};
+use super::replay::Replay;
 use super::survey::FAKE_TIMES_NS;
 use super::{SavedFile, open_input, progress_bar, unreadable};
+use crate::event::{Body, Change, Event};
 use crate::format::read::Input;
-use crate::format::record::{Origin, Record, kind};
-use crate::sched::Observer;
+use crate::format::record::{Origin, Record, TaskId, kind};
+use crate::format::side_band::Comm;
+use crate::sched::{Model, Observer};
 use crate::weave::merge::{Merge, Timed};
 
 /// Small enough to stay in the processor's cache between the two threads.
 const BATCH_EVENTS: usize = 1024;
 const BATCHES_IN_FLIGHT: usize = 32;
 const HELD_EVENTS_LIMIT: usize = 1 << 17;
+const NAMES_REMEMBERED: usize = 1 << 10;
 
 pub struct Played<O> {
     pub observer: O,
@@ -42,6 +45,7 @@ impl Timed for Item {
     }
 }
 
+/// `Observer::event` may go uncalled.
 pub fn play<O: Observer>(path: &Path, new_observer: impl Fn() -> O) -> Result<Played<O>> {
     let input = open_input(path).with_context(|| unreadable(path))?;
     let decoders = Decoders::of(input.contents());
@@ -73,21 +77,54 @@ fn play_rounds<O: Observer>(input: &Input, decoders: &Decoders, observer: O) -> 
             released_ns: 0,
             is_in_order: true,
             batch: Vec::new(),
+            namer: Namer { told: Box::new([None; _]), has_foreign_ids: false },
             full,
             spent,
         };
         let reading = std::thread::Builder::new()
             .spawn_scoped(scope, || feeder.read(input, decoders))
             .ok()?;
-        let mut player = Player::new(observer);
-        for mut batch in batches {
-            batch
-                .drain(..)
-                .for_each(|item: Item| player.push(item.time_ns, item.cpu, item.decoded));
+        let mut model = Model::new(observer);
+        for batch in batches {
+            batch.iter().for_each(|event| model.push(event));
             let _ = spend.send(batch);
         }
-        reading.join().ok()?.ok()?.then(|| player.model.finish())
+        reading.join().ok()?.ok()?.then(|| model.finish())
     })
+}
+
+/// Turns the names in payloads into renames, where they are news. That halves what passes between
+/// the threads.
+struct Namer {
+    /// The model has these names, by the tid's low bits.
+    told: Box<[Option<(u32, Comm)>; NAMES_REMEMBERED]>,
+    has_foreign_ids: bool,
+}
+
+impl Namer {
+    #[inline(always)]
+    fn pass(&mut self, Item { time_ns, cpu, decoded }: Item, out: &mut Vec<Event>) {
+        self.has_foreign_ids |= decoded.has_foreign_ids;
+        for (tid, comm) in decoded.names() {
+            let told = &mut self.told[tid as usize % NAMES_REMEMBERED];
+            if *told != Some((tid, comm)) {
+                *told = Some((tid, comm));
+                let task = TaskId { pid: TaskId::NO_ID, tid };
+                let body = Body::Change(Change::Comm { task, comm, is_exec: false });
+                out.push(Event { time_ns, cpu, body });
+            }
+        }
+        let changed = match &decoded.body {
+            Body::Change(_) if self.has_foreign_ids => return,
+            Body::Change(change) => Some(change.to_record().task()),
+            Body::Switch(switch) if switch.prev_state.is_dead() => Some(switch.prev),
+            _ => None,
+        };
+        if let Some(task) = changed {
+            self.told[task.tid as usize % NAMES_REMEMBERED] = None;
+        }
+        out.push(Event { time_ns, cpu, body: decoded.body });
+    }
 }
 
 struct Feeder {
@@ -96,9 +133,10 @@ struct Feeder {
     newest_ns: u64,
     released_ns: u64,
     is_in_order: bool,
-    batch: Vec<Item>,
-    full: SyncSender<Vec<Item>>,
-    spent: Receiver<Vec<Item>>,
+    namer: Namer,
+    batch: Vec<Event>,
+    full: SyncSender<Vec<Event>>,
+    spent: Receiver<Vec<Event>>,
 }
 
 impl Feeder {
@@ -139,10 +177,10 @@ impl Feeder {
 
     fn release(&mut self, until_ns: u64) {
         self.merge.release(until_ns, |_, item| {
-            self.batch.push(item);
-            if self.batch.len() == BATCH_EVENTS {
-                let empty =
-                    self.spent.try_recv().unwrap_or_else(|_| Vec::with_capacity(BATCH_EVENTS));
+            self.namer.pass(item, &mut self.batch);
+            if self.batch.len() >= BATCH_EVENTS {
+                let mut empty = self.spent.try_recv().unwrap_or_default();
+                empty.clear();
                 let _ = self.full.send(std::mem::replace(&mut self.batch, empty));
             }
         });
@@ -154,4 +192,27 @@ impl Feeder {
 fn tells_of_loss(record: &Record) -> bool {
     record.kind() == kind::LOST
         || (record.kind() == kind::LOST_SAMPLES && record.body().u64() != Some(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::switch;
+
+    #[test]
+    fn a_name_is_told_once_and_again_for_the_next_task_with_its_tid() {
+        let (mut namer, mut out) =
+            (Namer { told: Box::new([None; _]), has_foreign_ids: false }, Vec::new());
+        let mut renames = |body, comm: Option<&str>| {
+            let comms = [None, comm.map(|comm| Comm::new(comm.as_bytes()))];
+            let decoded = Decoded { body, comms, has_foreign_ids: false };
+            namer.pass(Item { time_ns: 0, cpu: 0, decoded }, &mut out);
+            out.drain(..).count() - 1
+        };
+        let arrival = || switch(0, 0, 7).body;
+        let names = ["a", "a", "b", "b"].map(|name| renames(arrival(), Some(name)));
+        assert_eq!(names, [1, 0, 1, 0]);
+        let exit = Change::Exit { task: TaskId::main_thread(7), parent: TaskId::IDLE };
+        assert_eq!([renames(Body::Change(exit), None), renames(arrival(), Some("b"))], [0, 1]);
+    }
 }

@@ -17,36 +17,26 @@ pub struct Replay<'a> {
 }
 
 /// The model, as it is fed from a file.
-pub(super) struct Player<O> {
-    pub model: Model<O>,
+struct Player<O> {
+    model: Model<O>,
     has_foreign_ids: bool,
 }
 
 impl<O: Observer> Player<O> {
-    pub fn new(observer: O) -> Self {
+    fn new(observer: O) -> Self {
         Self { model: Model::new(observer), has_foreign_ids: false }
     }
 
     #[inline]
-    pub fn push(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        Decoded { body, comms, has_foreign_ids }: Decoded,
-    ) {
-        self.has_foreign_ids |= has_foreign_ids;
-        let tids = match &body {
-            Body::Switch(switch) => [switch.prev.tid, switch.next_tid],
-            Body::Placement(placement) => [0, placement.tid],
-            Body::Change(_) if self.has_foreign_ids => return,
-            _ => [0; 2],
-        };
-        for (tid, comm) in tids.into_iter().zip(comms) {
-            comm.into_iter().for_each(|comm| self.model.name(tid, comm));
+    fn push(&mut self, time_ns: u64, cpu: u32, decoded: Decoded) {
+        self.has_foreign_ids |= decoded.has_foreign_ids;
+        if self.has_foreign_ids && matches!(decoded.body, Body::Change(_)) {
+            return;
         }
-        let event = Event { time_ns, cpu, body };
+        decoded.names().for_each(|(tid, comm)| self.model.name(tid, comm));
+        let event = Event { time_ns, cpu, body: decoded.body };
         self.model.push(&event);
-        self.model.observer.event(&event, comms);
+        self.model.observer.event(&event, decoded.comms);
     }
 }
 
