@@ -62,15 +62,14 @@ pub const RINGS: [Tracer; 5] = [
     },
 ];
 
-/// A measurement is the fastest of this many runs under one tracer. A virtual machine's neighbours
-/// slow it by a third for a second at a time, and each run is longer than any tracer's cycle.
-const RUNS: usize = 6;
-
 pub struct Workload {
     title: &'static str,
     /// Where the tracer runs, if not beside the workload.
     tracer_cpu: Option<u32>,
     script: &'static str,
+    /// A measurement is the fastest of this many runs under one tracer. A virtual machine's
+    /// neighbours slow it by half for seconds at a time. Each run is longer than any tracer's cycle.
+    runs: usize,
     /// The figure is the number that it prints before this.
     printed_unit: &'static str,
     to_cost: fn(f64) -> f64,
@@ -80,6 +79,7 @@ pub const PIPE: Workload = Workload {
     title: "Pipe, µs a round trip",
     tracer_cpu: Some(1),
     script: "taskset -c 0 perf bench sched pipe -l 20000",
+    runs: 24,
     printed_unit: " usecs/op",
     to_cost: |us| us,
 };
@@ -88,6 +88,7 @@ pub const MESSAGING: Workload = Workload {
     title: "Messaging, ms",
     tracer_cpu: None,
     script: "perf bench sched messaging -p -g $(nproc) -l 150",
+    runs: 14,
     printed_unit: " [sec]",
     to_cost: |seconds| seconds * 1e3,
 };
@@ -98,6 +99,7 @@ pub const FORKS: Workload = Workload {
     script: r#"start=$(date +%s%N)
         for cpu in $(seq $(nproc)); do (for turn in $(seq 250); do /bin/true; done) & done; wait
         echo $(($(date +%s%N) - start)) ns"#,
+    runs: 14,
     printed_unit: " ns",
     to_cost: |ns| ns / 1e6,
 };
@@ -110,6 +112,7 @@ pub const REDIS: Workload = Workload {
         redis-server --bind 127.0.0.1 --save "" >redis.log & trap "kill $!; wait" EXIT
         until grep -qs "Ready to accept" redis.log; do kill -0 $!; sleep 0.02; done; rm redis.log
         redis-benchmark -q -t get -c 4 -n 20000'"#,
+    runs: 10,
     printed_unit: " requests per second",
     to_cost: |per_second| 1e6 / per_second,
 };
@@ -133,13 +136,12 @@ pub fn compare(
     let runs = stage.interleave(tracers, |tracer| measure(stage, tracer, workload))?;
     let counts: Vec<_> = runs.iter().flatten().filter_map(|run| run.events).collect();
     let events = (!counts.is_empty()).then(|| Spread::of(counts).median);
-    let added = |own: &[Measurement]| {
-        Spread::of(own.iter().zip(&runs[0]).map(|(run, untraced)| run.cost - untraced.cost))
-    };
+    let untraced = Spread::of(runs[0].iter().map(|run| run.cost));
+    let added = |own: &[Measurement]| Spread::of(own.iter().map(|run| run.cost - untraced.median));
     println!(
         "\n## {}\n\nUntraced: {}.{}\n",
         workload.title,
-        Spread::of(runs[0].iter().map(|run| run.cost)),
+        untraced,
         events.map_or(String::new(), |events| format!(" Scheduler events: {events:.0}."))
     );
     println!(
@@ -208,7 +210,8 @@ fn measure(stage: &Stage, tracer: &Tracer, workload: &Workload) -> Result<Measur
         cpu_ns(tracing.id())
     };
     let before_ns = settled_cpu_ns();
-    let printed = (0..RUNS).map(|_| stage.run(workload.script)).collect::<Result<Vec<_>>>();
+    let printed =
+        (0..workload.runs).map(|_| stage.run(workload.script)).collect::<Result<Vec<_>>>();
     let tracer_cpu_ns = settled_cpu_ns() - before_ns;
     fs::write(path("go"), "")?;
     ensure!(
