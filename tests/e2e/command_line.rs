@@ -145,11 +145,3 @@ fn nohup_keeps_it_running_and_a_link_to_standard_output_is_not_replaced() {
     assert!(run.samples("6.1").iter().any(|sample| sample.comm == "after-hangup"));
     assert!(run.samples_in("6.1", "redirected.data").iter().any(|sample| sample.comm == "true"));
 }
-
-#[test]
-fn a_time_namespace_shifts_nothing() {
-    let run = crate::support::run_in_guest(
-        "work_a ahead:100000 exec:$BIN/perfweave record -- work_a name:ticker tick:50 2>log",
-    );
-    assert!(run.json("latency --comm ticker")["threads"][0]["switches"].as_u64() >= Some(50));
-}

@@ -6,6 +6,7 @@ mod binaries;
 mod command_line;
 mod exports;
 mod fleet;
+mod in_guest;
 mod kernel;
 mod manual;
 mod peers;

@@ -4,7 +4,7 @@ use linux_perf_data::linux_perf_event_reader::EventRecord;
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
 
 use crate::support::perf::VERSIONS;
-use crate::support::{Place, Run, assert_contains, assert_near, run};
+use crate::support::{assert_contains, assert_near, run};
 
 /// The run time and the total delay in a thread's row of `perf sched latency`, in milliseconds.
 fn latency_row(table: &str, tid: u64) -> (f64, f64) {
@@ -104,47 +104,5 @@ fn jit_code_has_symbols_by_map_and_by_dump() {
         mapped.assert_resolved(&run.samples(version), version);
         run.perf(version, "inject -j -i perf.data -o jitted.data");
         dumped.assert_resolved(&run.samples_in(version, "jitted.data"), version);
-    }
-}
-
-#[test]
-fn modules_and_bpf_programs_have_symbols() {
-    let run = Run::new();
-    for module in ["brd.ko", "loop.ko"] {
-        std::fs::copy(
-            xtask::tools::kernel_file("6.1", Place::architecture(), module).unwrap(),
-            run.path(module),
-        )
-        .unwrap();
-    }
-    // One module and one recorder's programs predate the recording, and one of each does not.
-    let run = run.then(
-        Place::GuestWith("6.1"),
-        "
-        insmod brd.ko
-        mkdir -p /lib/modules/$(uname -r); echo $HOME/loop.ko: >/lib/modules/$(uname -r)/modules.dep
-        background perfweave record -q --no-samples -o other.data
-        await other.data
-        start -g -e cpu-clock,sched:sched_waking,kmem:kmalloc --no-sched
-        insmod loop.ko
-        dd if=/dev/zero of=/dev/ram0 bs=1M count=16 conv=fsync
-        losetup /dev/loop0 brd.ko; losetup -d /dev/loop0
-        stop
-        rmmod loop brd",
-    );
-    for version in VERSIONS {
-        let samples = run.samples(version);
-        for (file, start) in [("[brd]", "brd_"), ("/loop.ko", "lo")] {
-            let mut frames = samples.iter().flat_map(|sample| &sample.frames);
-            assert!(
-                frames.any(|frame| frame.file.ends_with(file) && frame.symbol.starts_with(start)),
-                "perf {version}, {file}"
-            );
-        }
-        let dump = run.perf(version, "report -D");
-        let announced = dump
-            .lines()
-            .filter(|line| line.contains("PERF_RECORD_KSYMBOL") && line.contains("_task_newtask"));
-        assert!(announced.count() >= 2, "perf {version}");
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Run, assert_contains, metric, run, run_in_guest};
+use crate::support::{Run, assert_contains, metric, run};
 
 fn reports(run: &Run) -> Vec<Value> {
     let read = |file: &String| serde_json::from_str(&run.text(&format!("{file}.json"))).unwrap();
@@ -95,29 +95,6 @@ fn a_storm_sheds_detail_in_recorded_steps_within_the_limit() {
         "{incident}"
     );
     assert!(run.numbers("peak")[0] < 40 << 10, "{} KiB", run.text("peak"));
-}
-
-#[test]
-fn no_program_or_map_outlives_the_watcher() {
-    let run = run_in_guest(
-        "
-        for signal in TERM KILL; do
-            work_a bpf:before$signal
-            watch; work_a bpf:during$signal
-            stop $signal || recorder=
-            for try in $(seq 100); do
-                work_a bpf:after$signal
-                if cmp -s before$signal after$signal; then break; fi
-                sleep 0.1
-            done
-        done",
-    );
-    for signal in ["TERM", "KILL"] {
-        let [before, during, after] =
-            ["before", "during", "after"].map(|when| run.numbers(&format!("{when}{signal}")));
-        assert!(during[0] > before[0] && during[1] > before[1]);
-        assert_eq!(after, before);
-    }
 }
 
 #[test]

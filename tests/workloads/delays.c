@@ -3,12 +3,13 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <linux/filter.h>
+#include <linux/bpf.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -46,24 +47,29 @@ void take_lock(const char *path) { MUST(flock(lock_file = creat(path, 0666), LOC
 
 void release_lock(void) { MUST(flock(lock_file, LOCK_UN) == 0); }
 
-// Each packet goes through every socket's slow filter, in one long soft interrupt.
+// Each packet goes through a slow filter for every socket, in one long soft interrupt.
 void flood_loopback(long ms) {
     MUST(unshare(CLONE_NEWNET) == 0);
     int sender = socket(AF_INET, SOCK_DGRAM, 0), yes = 1;
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     MUST(ioctl(sender, SIOCSIFFLAGS, &loopback) == 0);
     MUST(setsockopt(sender, SOL_SOCKET, SO_BROADCAST, &yes, sizeof yes) == 0);
-    struct sock_filter steps[1000] = {BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0)};
+    struct bpf_insn steps[1000] = {{.code = BPF_ALU | BPF_MOV}};
     for (int step = 1; step < 999; step++)
-        steps[step] = (struct sock_filter)BPF_STMT(BPF_ALU | BPF_DIV | BPF_K, 3);
-    steps[999] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0);
-    struct sock_fprog filter = {1000, steps};
+        steps[step] = (struct bpf_insn){.code = BPF_ALU | BPF_DIV, .imm = 3};
+    steps[999].code = BPF_JMP | BPF_EXIT;
+    union bpf_attr program = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 1000,
+                              .insns = (uintptr_t)steps, .license = (uintptr_t) ""};
+    // Linux 5.10 counts programs as locked memory.
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
+    int filter = syscall(SYS_bpf, BPF_PROG_LOAD, &program, sizeof program);
+    MUST(filter >= 0);
 
     struct sockaddr_in everyone = {AF_INET, htons(9), {inet_addr("127.255.255.255")}};
     for (int count = 0; count < 500; count++) {
         int receiver = socket(AF_INET, SOCK_DGRAM, 0);
         setsockopt(receiver, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-        MUST(setsockopt(receiver, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0);
+        MUST(setsockopt(receiver, SOL_SOCKET, SO_ATTACH_BPF, &filter, sizeof filter) == 0);
         MUST(bind(receiver, (struct sockaddr *)&everyone, sizeof everyone) == 0);
     }
     close(creat("flooding", 0666));

@@ -3,7 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MUST(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
+// The file tells a script that is waiting for us to give up.
+#define MUST(condition) ((condition) ? (void)0 : (perror(#condition), fopen("failed", "w"), exit(1)))
 
 uint64_t now_ns(void);
 void burn(long ms);

@@ -1,5 +1,8 @@
 //! A QEMU guest that runs scripts. It is emulated, since nested virtualisation cannot be counted
 //! on, and has no network: folders travel as tar archives on a raw disk.
+//!
+//! Its clock counts instructions, at 2 ns each. A slow or busy host then makes a script take longer,
+//! and changes nothing that the script measures.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek, Write};
@@ -54,6 +57,8 @@ impl Guest {
             .args([
                 "-accel",
                 "tcg",
+                "-icount",
+                "shift=1",
                 "-nodefaults",
                 "-no-reboot",
                 "-display",
@@ -61,7 +66,7 @@ impl Guest {
                 "-serial",
                 "stdio",
             ])
-            .args(["-m", "3G", "-smp", &machine.cpus.to_string()])
+            .args(["-m", "2G", "-smp", &machine.cpus.to_string()])
             .args([
                 "-append",
                 &format!(

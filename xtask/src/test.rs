@@ -1,5 +1,6 @@
 //! The test command.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -15,6 +16,8 @@ pub const GUEST_CPUS: u32 = 4;
 const KERNEL_TESTS: &str = "kernel::";
 /// Those of them that change the machine, and so never run on the host.
 const GUEST_TESTS: &str = "kernel::guest::";
+/// Other tests that time nothing on this machine, and so can share it with the guests.
+const UNTIMED_TESTS: [&str; 3] = ["in_guest::", "saved::corpus::", "saved::kinds::perfs_"];
 
 /// With `includes_slow`, also the tests whose tools are slow to fetch.
 pub fn everything(includes_slow: bool) -> Result<()> {
@@ -37,8 +40,12 @@ pub fn everything(includes_slow: bool) -> Result<()> {
     ebpf::check()?;
     cargo().args(["test", "--locked", "--workspace", "--lib"]).run()?;
     let suite = Suite::build(Architecture::HOST)?;
-    suite.run_here(includes_slow, &["--skip".into(), GUEST_TESTS.into()])?;
-    suite.run_in_guests(&[], GUEST_CPUS, &[])?;
+    let later = UNTIMED_TESTS.into_iter().chain([GUEST_TESTS]);
+    let skips: Vec<_> = later.flat_map(|name| ["--skip", name].map(str::to_owned)).collect();
+    suite.run_here(includes_slow, &skips)?;
+    let mut jobs = suite.guest_jobs(&[], GUEST_CPUS, &[])?;
+    jobs.push(Job { title: "Untimed tests".into(), command: suite.command(&[], &UNTIMED_TESTS) });
+    run_together(jobs)?;
     if includes_slow { crate::install::check() } else { Ok(()) }
 }
 
@@ -101,50 +108,58 @@ impl Suite {
             .run()
     }
 
-    /// Runs a guest on each of our CPUs at a time, as far as there are kernels.
     pub fn run_in_guests(&self, kernels: &[String], cpus: u32, filters: &[String]) -> Result<()> {
+        run_together(self.guest_jobs(kernels, cpus, filters)?)
+    }
+
+    fn guest_jobs(&self, kernels: &[String], cpus: u32, filters: &[String]) -> Result<Vec<Job>> {
         let every_kernel = KERNEL_VERSIONS.map(str::to_owned);
         let kernels = if kernels.is_empty() { &every_kernel } else { kernels };
         let filters = if filters.is_empty() { &[KERNEL_TESTS.to_owned()] } else { filters };
-        for kernel in kernels {
+        let job = |kernel: &String| {
             tools::kernel_file(kernel, self.architecture, "vmlinuz")?;
-        }
-        let run = |kernel: &String| {
             let machine = [format!("PERFWEAVE_KERNEL={kernel}"), format!("PERFWEAVE_CPUS={cpus}")];
-            let mut suite = Command::new("env");
-            let output = suite
-                .args(&self.environment)
-                .args(machine)
-                .arg(&self.executable)
-                .arg("--test-threads=1")
-                .args(filters)
-                .output();
-            let output = output.ok()?;
-            let [out, errors] =
-                [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-            println!(
-                "== Linux {kernel}, {}, {cpus} CPUs\n{out}{errors}",
-                self.architecture.debian_name()
-            );
-            output.status.success().then_some(())
+            Ok(Job {
+                title: format!("Linux {kernel}, {}, {cpus} CPUs", self.architecture.debian_name()),
+                command: self.command(&machine, filters),
+            })
         };
-        let share = kernels.len().div_ceil(std::thread::available_parallelism()?.get());
-        let failed: Vec<_> = std::thread::scope(|scope| {
-            let failures_of = |kernels| {
-                move || {
-                    <[String]>::iter(kernels)
-                        .filter(|kernel| run(kernel).is_none())
-                        .collect::<Vec<_>>()
-                }
-            };
-            let workers: Vec<_> =
-                kernels.chunks(share).map(|kernels| scope.spawn(failures_of(kernels))).collect();
-            workers
-                .into_iter()
-                .flat_map(|worker| worker.join().expect("a worker only runs a command"))
-                .collect()
-        });
-        ensure!(failed.is_empty(), "tests failed on Linux {failed:?}");
-        Ok(())
+        kernels.iter().map(job).collect()
     }
+
+    /// Needs no root.
+    fn command(&self, environment: &[String], filters: &[impl AsRef<OsStr>]) -> Command {
+        let mut suite = Command::new("env");
+        suite.args(&self.environment).args(environment).arg(&self.executable);
+        suite.arg("--test-threads=1").args(filters);
+        suite
+    }
+}
+
+struct Job {
+    title: String,
+    command: Command,
+}
+
+/// All at once, since a guest's clock stops while it waits for a CPU. Each is printed as it ends.
+fn run_together(jobs: Vec<Job>) -> Result<()> {
+    let failure = |Job { title, mut command }| {
+        let output = command.output();
+        let printed = output.as_ref().map_or_else(ToString::to_string, |output| {
+            String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
+        });
+        println!("== {title}\n{printed}");
+        (!output.is_ok_and(|output| output.status.success())).then_some(title)
+    };
+    eprintln!("Running {} suites side by side, which takes some minutes", jobs.len());
+    let failed: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> =
+            jobs.into_iter().map(|job| scope.spawn(move || failure(job))).collect();
+        workers
+            .into_iter()
+            .filter_map(|worker| worker.join().expect("it only runs a command"))
+            .collect()
+    });
+    ensure!(failed.is_empty(), "tests failed: {}", failed.join("; "));
+    Ok(())
 }

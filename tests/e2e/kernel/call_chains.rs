@@ -69,8 +69,9 @@ fn frame_pointers_give_kernel_and_user_frames_deferred_or_not() {
     let counts = statistics
         .split("sched:sched_switch stats:")
         .skip(2)
-        .map(|rest| rest.split_whitespace().nth(2).unwrap());
+        .map(|rest| rest.split_whitespace().nth(2).unwrap().parse::<u64>().unwrap());
     let [first, second] = counts.collect::<Vec<_>>()[..] else { panic!("{statistics}") };
-    assert_eq!(first, second, "each event on the tracepoint has its own samples");
+    // The recording may end between the two samples of the command's last switch.
+    assert!(first.abs_diff(second) <= 1, "each event on the tracepoint has its own: {statistics}");
     assert_eq!(statistics.matches("sched:sched_process_exec stats:").count(), 2, "{statistics}");
 }

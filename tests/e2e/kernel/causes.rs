@@ -9,7 +9,7 @@ fn investigate(options: &str, script: &str) -> Run {
     let run = run(&format!(
         "
         finish='touch:done pause'
-        start {options}
+        start {options}; settle
         {script}
         victim=$!
         await done; sleep 0.3
@@ -19,8 +19,8 @@ fn investigate(options: &str, script: &str) -> Run {
     let [tid, _, wait_ns, switch_ins] = run.numbers("stat")[..] else { panic!() };
     let row = &run.json(&format!("latency -t {tid}"))["threads"][0];
     println!("{}", run.perfweave(&format!("latency -t {tid}")));
-    // The kernel stops its clock between asking for a switch and making it, which an emulator can
-    // stretch from microseconds to milliseconds.
+    // The kernel stops its clock between asking for a switch and making it, and an emulator may
+    // give the other CPUs their turns just then.
     let emulation_ns = if Place::Anywhere.kernel().is_some() { 25e6 } else { 0.0 };
     let (wait_ns, slack_ns) = (wait_ns as f64, 10_000.0 * switch_ins as f64 + emulation_ns);
     assert_near("wait_ns", number(&row["wait_ns"]), wait_ns, 0.02, slack_ns);
@@ -169,7 +169,7 @@ fn a_lock_whose_holder_sleeps() {
 #[test]
 fn soft_interrupts() {
     let run = investigate("--irq --no-samples", "
-        background work_b name:sender cpu:0 await:ready netflood:1500
+        background work_b name:sender cpu:0 await:ready netflood:1000
         background work_a name:victim cpu:0 fifo:10 touch:ready await:flooding touch:begun tick:100 $finish");
     let switches = run.samples("latest");
     let first = switches.iter().find(|sample| sample.field("name") == "NET_RX").unwrap().time_ns;

@@ -83,3 +83,19 @@ fn ids_agree_inside_a_pid_namespace() {
         );
     }
 }
+
+#[test]
+fn a_cpu_says_who_has_it_without_a_switch() {
+    let run = run("
+        background work_b name:hog cpu:1 touch:ready burn:100000
+        await ready
+        work_a cpu:0 exec:$BIN/perfweave record --no-samples -C 1 --duration 30ms 2>log");
+    let samples = run.samples("6.1");
+    let mut after = samples.iter().skip_while(|sample| sample.event != "perfweave:presence");
+    let presence = after.next().unwrap();
+    let first_switch = after.find(|sample| sample.event == "sched:sched_switch");
+    let hog = &run.json("latency --comm hog")["threads"][0];
+    let holder = first_switch.map_or(hog["tid"].to_string(), |switch| switch.tid.to_string());
+    assert_eq!((presence.cpu, presence.field("pid")), (1, &*holder));
+    assert!(hog["run_ns"].as_u64() > Some(0) && hog["unknown_ns"] == 0, "{hog}");
+}

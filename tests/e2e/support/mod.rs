@@ -51,7 +51,7 @@ impl Run {
     /// Fails the test unless every command of the script succeeds.
     pub fn then(self, place: Place, script: &str) -> Self {
         let (folder, programs) = (self.folder().display(), stage::programs().display());
-        let patience_seconds = if place.kernel().is_some() { 300 } else { 40 };
+        let patience_seconds = if place.kernel().is_some() { 60 } else { 40 };
         let setting = format!(
             "export HOME={folder} TRUTH={folder}/truth BIN={programs} PATH={programs}:$PATH PATIENCE={patience_seconds}"
         );

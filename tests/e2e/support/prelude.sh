@@ -9,14 +9,17 @@ background() {
     children="$children $!"
 }
 
-await() {
+# Waits until a command succeeds, unless the recorder or a workload fails first.
+eventually() {
     tries=0
-    until [ -e "$1" ]; do
-        [ $((tries += 1)) -lt $((PATIENCE * 20)) ] || { echo "$1 never appeared"; exit 1; }
+    until "$@"; do
+        [ $((tries += 1)) -lt $((PATIENCE * 20)) ] && [ ! -e failed ] || { echo "never true: $*"; exit 1; }
         [ -z "$recorder" ] || kill -0 "$recorder"
         sleep 0.05
     done
 }
+
+await() { eventually [ -e "$1" ]; }
 
 record() { perfweave record "$@" 2>>log; }
 
@@ -28,15 +31,12 @@ start() {
     await perf.data
 }
 
+# Waits until the recorder has done what follows its start, which can keep three CPUs busy.
+settle() { eventually is_resting; }
+is_resting() { ! grep -qs ') R ' /proc/"$recorder"/task/*/stat; }
+
 # Waits until a file has a line that matches.
-await_line() {
-    tries=0
-    until grep -qs "$2" "$1"; do
-        [ $((tries += 1)) -lt $((PATIENCE * 20)) ] || { echo "$1 never had $2"; exit 1; }
-        [ -z "$recorder" ] || kill -0 "$recorder"
-        sleep 0.05
-    done
-}
+await_line() { eventually grep -qs "$2" "$1"; }
 
 # Starts watching, with incidents in that folder and metrics at $metrics.
 watch() {

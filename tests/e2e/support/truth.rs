@@ -1,10 +1,12 @@
 //! Holds what perf says of each spin against where the workload says it was.
 
 use super::Run;
-use super::perf::{Sample, VERSIONS};
+use super::perf::{Frame, Sample, VERSIONS};
 
 /// The workload reads the clock a little outside its loop.
 const MARGIN_NS: u64 = 3_000_000;
+/// A stall can stretch the way into the loop, or out of it, past any margin.
+const ON_THE_WAY: [&str; 5] = ["spin", "outer_caller", "inner_caller", "end_spin", "now_ns"];
 
 #[derive(Debug)]
 pub struct Spin {
@@ -16,13 +18,14 @@ pub struct Spin {
 }
 
 impl Spin {
-    /// Those taken in user space.
+    /// Those taken in the loop.
     pub fn samples<'a>(&self, all: &'a [Sample]) -> Vec<&'a Sample> {
         let during = self.start_ns + MARGIN_NS..self.end_ns - MARGIN_NS;
+        let is_on_the_way =
+            |frame: &Frame| ON_THE_WAY.contains(&&*frame.symbol) || frame.file.contains("/libc.so");
         all.iter()
-            .filter(|sample| {
-                sample.tid == self.tid && during.contains(&sample.time_ns) && sample.is_user()
-            })
+            .filter(|sample| sample.tid == self.tid && during.contains(&sample.time_ns))
+            .filter(|sample| sample.is_user() && !is_on_the_way(&sample.frames[0]))
             .collect()
     }
 
