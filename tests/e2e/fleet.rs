@@ -118,3 +118,40 @@ fn systemd_accepts_the_unit_and_rates_it_safe() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn under_systemd_the_unit_serves_metrics_and_saves_an_incident_with_symbols() {
+    let (run, (_, root)) = (Run::new(), packaged("systemd", "systemd-analyze").unwrap());
+    Command::new("cp").arg("-a").arg(root).arg(run.path("root")).run().unwrap();
+    std::fs::copy(workspace().join("packaging/perfweave.service"), run.path("unit")).unwrap();
+    let run = run.then(Place::Guest, r#"
+        cd root
+        for folder in bin lib lib64; do [ -e $folder ] || ln -s usr/$folder; done
+        mkdir -p proc sys dev run tmp var/tmp etc/systemd/system/perfweave.service.d
+        cp $BIN/perfweave $BIN/work_a $BIN/work_b usr/bin; cp ../unit etc/systemd/system/perfweave.service
+        printf '[Unit]\nDefaultDependencies=no\n[Service]\nStandardError=append:/log\n' >etc/systemd/system/perfweave.service.d/log.conf
+        echo root:x:0:0::/:/bin/sh >etc/passwd; echo root:x:0: >etc/group; echo 0123456789abcdef0123456789abcdef >etc/machine-id
+        cd ..
+        make_cgroup systemd
+        inside() { nsenter -t $(cat $cgroup/init.scope/cgroup.procs) -m -p -r "$@"; }
+        cleanup="inside /usr/bin/systemctl status perfweave; echo 1 >$cgroup/cgroup.kill; sleep 1
+            cp -r root/log root/var/lib/private/perfweave/. .; rm -r root; find $cgroup -depth -type d -exec rmdir {} +"
+        echo 'mount --bind root root; mount --rbind /sys root/sys; mount -t tmpfs none root/dev
+            for node in null zero full urandom random tty ptmx; do cp -a /dev/$node root/dev; done
+            mount -t proc proc root/proc
+            container=test exec chroot root /usr/lib/systemd/systemd --unit=perfweave.service' >boot
+        background in_cgroup $cgroup unshare -pfm sh -e boot
+        await_line root/log ^Watching
+        background inside /usr/bin/work_a name:victim cpu:0 touch:/ready tick:100000
+        await root/ready
+        inside /usr/bin/work_b name:hog cpu:0 fifo:10 burn:300
+        await_line root/log ^Saved
+        fetch http://127.0.0.1:9464/metrics >metrics"#);
+    assert_contains(&run.text("log"), "(FIFO 10) in burn");
+    assert!(!run.text("log").contains("perfweave: "), "{}", run.text("log"));
+    assert!(metric(&run.text("metrics"), "long_waits_total") >= 1.0);
+    let samples = run.samples_in("6.1", &run.timestamped("incidents")[0]);
+    assert!(samples.iter().any(|sample| sample.comm == "hog" && sample.has_frame("burn")));
+    assert!(samples.iter().any(|sample| sample.has_frame("do_idle")), "the kernel has symbols too");
+}
