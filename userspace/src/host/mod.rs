@@ -28,3 +28,9 @@ pub fn labelled<'a>(text: &'a str, label: &str) -> Option<&'a str> {
     let pairs = text.lines().filter_map(|line| line.split_once(':'));
     pairs.into_iter().find(|(found, _)| found.trim() == label).map(|(_, value)| value.trim())
 }
+
+/// Of this process, with the rings that it has mapped.
+pub fn resident_bytes() -> Option<usize> {
+    let pages: usize = read_text("/proc/self/statm")?.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size())
+}

@@ -8,7 +8,7 @@ use super::expand::Moment;
 use super::runtime::Runtimes;
 use super::waits::Waits;
 use crate::binaries::keeper::{Hits, Keeper};
-use crate::event::{Body, Event, Lane, Mapping, Placement, Switch};
+use crate::event::{Body, Event, Lane, Mapping};
 use crate::format::features::{self, Features};
 use crate::format::record::{Builder, Origin, TaskId, kind};
 use crate::format::rounds::Rounds;
@@ -16,8 +16,8 @@ use crate::format::side_band::{Comm, KernelCode};
 use crate::format::writer::{Finished, Style, Writer};
 use crate::host::description;
 use crate::schema::catalog::{Catalog, id_of};
-use crate::weave::Sink;
 use crate::weave::tasks::TaskTable;
+use crate::weave::{Sink, Step, StepKind};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -206,28 +206,12 @@ impl Sink for Recording {
     }
 
     #[inline(always)]
-    fn accept_switch(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        switch: &Switch,
-        comms: [Comm; 2],
-        tasks: &TaskTable,
-    ) {
-        self.put_switch(Moment { time_ns, cpu, tasks }, switch, comms);
-        self.end_event(time_ns);
-    }
-
-    #[inline(always)]
-    fn accept_placement(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        placement: &Placement,
-        comm: Comm,
-        tasks: &TaskTable,
-    ) {
-        self.put_placement(Moment { time_ns, cpu, tasks }, placement, comm);
+    fn accept_step(&mut self, Step { time_ns, cpu, kind }: Step, tasks: &TaskTable) {
+        let at = Moment { time_ns, cpu, tasks };
+        match kind {
+            StepKind::Switch(switch, comms) => self.put_switch(at, switch, comms),
+            StepKind::Placement(placement, comm) => self.put_placement(at, placement, comm),
+        }
         self.end_event(time_ns);
     }
 

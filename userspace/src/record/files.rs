@@ -11,8 +11,7 @@ use super::rotation::{Schedule, Shelf};
 use super::summary::{Meter, unwritable};
 use crate::binaries::cache::BuildIdCache;
 use crate::binaries::keeper::Keeper;
-use crate::event::{Body, Event, Mapping, Placement, Switch};
-use crate::format::side_band::Comm;
+use crate::event::{Body, Event, Mapping};
 use crate::format::writer::Style;
 use crate::live::Outlet;
 use crate::live::session::Start;
@@ -20,9 +19,9 @@ use crate::output::destination::Destination;
 use crate::output::recording::{Opening, Recording, Written};
 use crate::output::waits::Waiter;
 use crate::text::Printable;
-use crate::weave::Sink;
 use crate::weave::ledger::Ledger;
 use crate::weave::tasks::TaskTable;
+use crate::weave::{Sink, Step};
 
 /// Fewer cannot make events faster than one thread weaves and writes them.
 const CPUS_TO_WRITE_BEHIND: usize = 4;
@@ -175,34 +174,10 @@ impl Sink for Files {
     }
 
     #[inline(always)]
-    fn accept_switch(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        switch: &Switch,
-        comms: [Comm; 2],
-        tasks: &TaskTable,
-    ) {
-        if self.rotation.is_none() {
-            self.recording.accept_switch(time_ns, cpu, switch, comms, tasks);
-        } else {
-            self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
-        }
-    }
-
-    #[inline(always)]
-    fn accept_placement(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        placement: &Placement,
-        comm: Comm,
-        tasks: &TaskTable,
-    ) {
-        if self.rotation.is_none() {
-            self.recording.accept_placement(time_ns, cpu, placement, comm, tasks);
-        } else {
-            self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);
+    fn accept_step(&mut self, step: Step, tasks: &TaskTable) {
+        match self.rotation {
+            None => self.recording.accept_step(step, tasks),
+            Some(_) => self.accept(step.to_event(), tasks),
         }
     }
 

@@ -37,7 +37,9 @@ impl SymbolTable {
         };
         let mut symbols: Vec<_> = listed.map_while(symbol).collect();
         // Of several names for one function, the plainest comes last and wins.
-        symbols.sort_by_key(|symbol| (symbol.start, !symbol.name_in(&names).starts_with(b"__")));
+        symbols.sort_unstable_by_key(|symbol| {
+            (symbol.start, !symbol.name_in(&names).starts_with(b"__"), symbol.name.start)
+        });
         Self { symbols, names }
     }
 

@@ -66,7 +66,7 @@ pub struct Flight {
     /// What the newest events own outside themselves.
     newest_owned_bytes: usize,
     held_bytes: Arc<AtomicUsize>,
-    limit_bytes: usize,
+    pub limit_bytes: usize,
     pub start_ns: u64,
     pub shedding: Shedding,
     /// When memory last fell short.
@@ -112,11 +112,12 @@ impl Flight {
     }
 
     fn seal(&mut self) {
-        let mut events = std::mem::replace(&mut self.newest, Vec::with_capacity(CHUNK_EVENTS));
         if self.shedding >= Shedding::PromptWakeups {
-            self.shed_wakeups += shed_prompt_wakeups(&mut events);
+            self.shed_wakeups += shed_prompt_wakeups(&mut self.newest);
         }
-        events.shrink_to_fit();
+        // Moved out, since shrinking in place leaves holes that no later chunk fits.
+        let mut events = Vec::with_capacity(self.newest.len());
+        events.append(&mut self.newest);
         let bytes = size_of_val(&events[..]) + std::mem::take(&mut self.newest_owned_bytes);
         self.held_bytes.fetch_add(bytes, Ordering::Relaxed);
         self.chunks.push_back(Arc::new(Chunk {

@@ -16,9 +16,12 @@ const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
 /// Scheduler events, samples and the side-band each have a ring on every CPU.
 const RINGS_PER_CPU: usize = 3;
 
+#[derive(Clone, Copy)]
 pub struct Shares {
     pub capture: Budget,
     pub flight_bytes: usize,
+    /// What all may take together, leaving room for what comes between two looks.
+    steady_bytes: usize,
     /// For the scheduler model's history of each CPU.
     pub cpu_history_bytes: usize,
 }
@@ -49,7 +52,28 @@ impl Shares {
                 starts_quickly: false,
             },
             flight_bytes: 12 * part,
+            steady_bytes: max_bytes as usize - 7 * part,
             cpu_history_bytes: 2 * part / cpus as usize,
         })
+    }
+
+    /// How much of its share the flight buffer may use while the rest takes `other_bytes`.
+    pub fn flight_bytes_beside(&self, other_bytes: usize) -> usize {
+        self.steady_bytes
+            .saturating_sub(other_bytes)
+            .clamp(self.flight_bytes / 4, self.flight_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_past_gives_way_to_the_rest_but_never_wholly() {
+        let shares = Shares::of(1 << 30).unwrap();
+        let beside = |mebibytes: usize| shares.flight_bytes_beside(mebibytes << 20);
+        assert_eq!((beside(50), beside(2000)), (shares.flight_bytes, shares.flight_bytes / 4));
+        assert_eq!(beside(400) - beside(500), 100 << 20);
     }
 }

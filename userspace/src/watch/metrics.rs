@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::flight::Shedding;
 use super::waits::{BOUNDS_NS, Buckets, Totals};
 use crate::event::Lane;
-use crate::host::read_text;
+use crate::host::resident_bytes;
 use crate::report::CauseName;
 use crate::report::container::Container;
 use crate::sys;
@@ -143,9 +143,7 @@ impl Page<'_> {
 
     fn own_cost(&mut self) -> fmt::Result {
         let cpu_ns = sys::nanoseconds(clock_gettime(ClockId::ProcessCPUTime));
-        let pages = read_text("/proc/self/statm")
-            .and_then(|statm| statm.split(' ').nth(1)?.parse::<usize>().ok());
-        let resident_bytes = pages.unwrap_or(0) * rustix::param::page_size();
+        let resident_bytes = resident_bytes().unwrap_or(0);
         let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
         self.counter(
             "cpu_seconds",

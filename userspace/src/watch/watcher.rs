@@ -8,16 +8,17 @@ use super::memory::Shares;
 use super::metrics::{Board, EVENTS, Skip};
 use super::saver::{Incident, Saver};
 use super::sentinel::{NOTICE_NS, Sentinel};
-use crate::event::{Body, Event, Lane, Placement, PlacementKind, Switch};
+use crate::event::{Body, Event, Lane, PlacementKind};
 use crate::format::attr::Attr;
 use crate::format::side_band::Comm;
 use crate::host::process::Proc;
 use crate::live::Outlet;
 use crate::sched::{Model, Wait};
 use crate::text::say;
-use crate::weave::Sink;
 use crate::weave::ledger::Ledger;
 use crate::weave::tasks::TaskTable;
+use crate::weave::{Sink, Step, StepKind};
+use crate::{host, sys};
 
 const ROUND_GAP_NS: u64 = 50_000_000;
 /// The least between two lines about shedding.
@@ -26,6 +27,7 @@ const SHEDDING_NEWS_GAP_NS: u64 = 10_000_000_000;
 pub struct Watcher {
     model: Model<Sentinel>,
     flight: Flight,
+    shares: Shares,
     saver: Saver,
     board: Arc<Board>,
     is_scraped: bool,
@@ -50,6 +52,7 @@ impl Watcher {
         Self {
             model,
             flight: Flight::new(Ledger::new(attrs), shares.flight_bytes, start_ns),
+            shares: *shares,
             saver,
             board,
             is_scraped: options.listen.is_some(),
@@ -82,6 +85,17 @@ impl Watcher {
         if !self.flight.trim(now_ns, wanted_ns, needed_ns) {
             // The wait itself matters more than what follows it.
             self.save_first(now_ns);
+        }
+    }
+
+    /// The past gives way to whatever else has outgrown its share.
+    fn heed_memory(&mut self, now_ns: u64) {
+        let held_bytes = self.flight.held_bytes();
+        let other_bytes = host::resident_bytes().unwrap_or(0).saturating_sub(held_bytes);
+        self.flight.limit_bytes = self.shares.flight_bytes_beside(other_bytes);
+        if self.flight.limit_bytes < self.shares.flight_bytes.min(held_bytes) {
+            self.tend(now_ns);
+            sys::trim_heap();
         }
     }
 
@@ -153,12 +167,11 @@ impl Watcher {
 impl Sink for Watcher {
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
         let &Event { time_ns, cpu, .. } = &event;
+        let mut step = |kind| self.accept_step(Step { time_ns, cpu, kind }, tasks);
         match &event.body {
-            Body::Switch(switch) => {
-                return self.accept_switch(time_ns, cpu, switch, Default::default(), tasks);
-            }
+            Body::Switch(switch) => return step(StepKind::Switch(switch, Default::default())),
             Body::Placement(placement) => {
-                return self.accept_placement(time_ns, cpu, placement, Comm::default(), tasks);
+                return step(StepKind::Placement(placement, Comm::default()));
             }
             Body::Cue(_) => return self.model.observer.note_signal(time_ns),
             Body::Gap(gap) => self.lost[gap.lane.number()] += gap.lost,
@@ -169,32 +182,19 @@ impl Sink for Watcher {
     }
 
     #[inline(always)]
-    fn accept_switch(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        switch: &Switch,
-        _: [Comm; 2],
-        _: &TaskTable,
-    ) {
-        self.events[0] += 1;
-        self.model.push_switch(time_ns, cpu, switch);
-        self.keep(Event { time_ns, cpu, body: Body::Switch(*switch) });
-    }
-
-    #[inline(always)]
-    fn accept_placement(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        placement: &Placement,
-        _: Comm,
-        _: &TaskTable,
-    ) {
-        self.events[1 + usize::from(matches!(placement.kind, PlacementKind::Migration { .. }))] +=
-            1;
-        self.model.push_placement(time_ns, cpu, placement);
-        self.keep(Event { time_ns, cpu, body: Body::Placement(*placement) });
+    fn accept_step(&mut self, step: Step, _: &TaskTable) {
+        match step.kind {
+            StepKind::Switch(switch, _) => {
+                self.events[0] += 1;
+                self.model.push_switch(step.time_ns, step.cpu, switch);
+            }
+            StepKind::Placement(placement, _) => {
+                let is_migration = matches!(placement.kind, PlacementKind::Migration { .. });
+                self.events[1 + usize::from(is_migration)] += 1;
+                self.model.push_placement(step.time_ns, step.cpu, placement);
+            }
+        }
+        self.keep(step.to_event());
     }
 }
 
@@ -204,6 +204,7 @@ impl Outlet for Watcher {
         // Forks and execs make batches come much more often than these are worth doing.
         if time_ns >= self.next_round_ns {
             self.next_round_ns = time_ns + ROUND_GAP_NS;
+            self.heed_memory(time_ns);
             self.look_for_starving(time_ns);
             self.publish(time_ns);
         }

@@ -10,15 +10,15 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::Sink;
 use super::tasks::TaskTable;
-use crate::event::{Body, Change, Event, Mapping, Placement, RepairSubject, Switch};
+use super::{Sink, Step};
+use crate::event::{Body, Change, Event, Mapping, RepairSubject};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{
     Builder, HEADER_BYTES, Header, Origin, RECORD_BYTES_LIMIT, Record, TaskId, kind,
 };
 use crate::format::sample::{CallChain, DeferredChain, Sample, context};
-use crate::format::side_band::{Comm, SideBand};
+use crate::format::side_band::SideBand;
 
 const WAITING_LIMIT: usize = 16_384;
 /// A reader must queue all that overtakes a waiting sample, so that is bounded too.
@@ -142,34 +142,11 @@ impl<S: Sink> Sink for Joiner<S> {
     }
 
     #[inline(always)]
-    fn accept_switch(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        switch: &Switch,
-        comms: [Comm; 2],
-        tasks: &TaskTable,
-    ) {
+    fn accept_step(&mut self, step: Step, tasks: &TaskTable) {
         if self.waiting.is_empty() {
-            self.sink.accept_switch(time_ns, cpu, switch, comms, tasks);
+            self.sink.accept_step(step, tasks);
         } else {
-            self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
-        }
-    }
-
-    #[inline(always)]
-    fn accept_placement(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        placement: &Placement,
-        comm: Comm,
-        tasks: &TaskTable,
-    ) {
-        if self.waiting.is_empty() {
-            self.sink.accept_placement(time_ns, cpu, placement, comm, tasks);
-        } else {
-            self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);
+            self.accept(step.to_event(), tasks);
         }
     }
 

@@ -15,35 +15,41 @@ use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use tasks::TaskTable;
 
+/// A switch or a placement that has not been made into an [`Event`].
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    pub time_ns: u64,
+    pub cpu: u32,
+    pub kind: StepKind<'a>,
+}
+
+/// With the names that a sink would look up: those of the two tasks, or of the one that is placed.
+#[derive(Clone, Copy)]
+pub enum StepKind<'a> {
+    Switch(&'a Switch, [Comm; 2]),
+    Placement(&'a Placement, Comm),
+}
+
+impl Step<'_> {
+    #[inline(always)]
+    pub fn to_event(self) -> Event {
+        let body = match self.kind {
+            StepKind::Switch(switch, _) => Body::Switch(*switch),
+            StepKind::Placement(placement, _) => Body::Placement(*placement),
+        };
+        Event { time_ns: self.time_ns, cpu: self.cpu, body }
+    }
+}
+
 /// Takes the woven stream.
 pub trait Sink {
     /// `tasks` is the table as of this event.
     fn accept(&mut self, event: Event, tasks: &TaskTable);
 
-    /// Switches and placements come by the million, so a sink may take them without an event, and
-    /// with the names that it would look up: those of the two tasks, and that of the one that is placed.
+    /// A quicker way in, for the events that come by the million.
     #[inline(always)]
-    fn accept_switch(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        switch: &Switch,
-        _: [Comm; 2],
-        tasks: &TaskTable,
-    ) {
-        self.accept(Event { time_ns, cpu, body: Body::Switch(*switch) }, tasks);
-    }
-
-    #[inline(always)]
-    fn accept_placement(
-        &mut self,
-        time_ns: u64,
-        cpu: u32,
-        placement: &Placement,
-        _: Comm,
-        tasks: &TaskTable,
-    ) {
-        self.accept(Event { time_ns, cpu, body: Body::Placement(*placement) }, tasks);
+    fn accept_step(&mut self, step: Step, tasks: &TaskTable) {
+        self.accept(step.to_event(), tasks);
     }
 
     /// The next sample has an address in `mapping`.

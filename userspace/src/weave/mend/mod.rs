@@ -19,8 +19,8 @@ use bytes::BytesMut;
 use perfweave_abi::OUTSIDER;
 use zerocopy::IntoBytes;
 
-use super::Sink;
 use super::tasks::TaskTable;
+use super::{Sink, Step, StepKind};
 use crate::event::{
     Body, Change, Event, Lane, MapListing, Placement, Provenance, Repair, RepairSubject, Switch,
 };
@@ -150,7 +150,8 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             self.filed_name(TaskId { pid: TaskId::NO_ID, tid: switch.next_tid }),
         ];
         self.note_on_cpu(OnCpu::Switched(switch.next_tid));
-        self.sink.accept_switch(time_ns, cpu, switch, comms, &self.tasks);
+        let kind = StepKind::Switch(switch, comms);
+        self.sink.accept_step(Step { time_ns, cpu, kind }, &self.tasks);
         if switch.prev_state.is_dead() {
             self.bury(switch.prev.tid);
         }
@@ -161,7 +162,8 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         self.advance(time_ns, cpu);
         self.need_name(placement.current);
         let comm = self.filed_name(TaskId { pid: TaskId::NO_ID, tid: placement.tid });
-        self.sink.accept_placement(time_ns, cpu, placement, comm, &self.tasks);
+        let kind = StepKind::Placement(placement, comm);
+        self.sink.accept_step(Step { time_ns, cpu, kind }, &self.tasks);
     }
 
     pub fn push(&mut self, event: Event) {
