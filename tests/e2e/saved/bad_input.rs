@@ -42,9 +42,13 @@ fn what_is_no_recording_is_named_with_the_offset() {
     assert!(!run.path("out.data").exists());
 
     fs::copy(run.path("perf.data"), run.path("perf.data.old")).unwrap();
-    for arguments in
-        ["-o perf.data", "-i perf.data.old -o perf.data", "--from perf.data.old -o ./perf.data.old"]
-    {
+    fs::copy(run.path("perf.data"), run.path("data")).unwrap();
+    for arguments in [
+        "-o perf.data",
+        "-i perf.data.old -o perf.data",
+        "--from perf.data.old -o ./perf.data.old",
+        "-i . -o data",
+    ] {
         let output = run.try_perfweave(&format!("repair {arguments}"));
         assert_contains(&String::from_utf8_lossy(&output.stderr), "never alters its input");
     }

@@ -23,7 +23,8 @@ fn would_replace(output: &Path, source: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let source = identity(if source == "-" { "/dev/stdin".as_ref() } else { source });
     let old = output.with_added_extension("old");
-    let folder = output.parent().filter(|_| {
+    let within = Path::new(".").join(output);
+    let folder = within.parent().filter(|_| {
         output.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"data"))
     });
     let displaced = [Some(output), Some(&*old).filter(|_| output.is_file()), folder];

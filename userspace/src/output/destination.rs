@@ -6,9 +6,12 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::fs::{FileType, fstat};
 use tempfile::TempPath;
 
 use crate::text::Printable;
+
+const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
 
 pub struct Destination {
     path: PathBuf,
@@ -46,9 +49,7 @@ impl Destination {
                 return Ok(new(file, None, is_pipe));
             }
             // A name such as /dev/stdout must not itself be replaced.
-            Ok(_)
-                if path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc")) =>
-            {
+            Ok(_) if path.is_symlink() && DESCRIPTORS.iter().any(|name| path.starts_with(name)) => {
                 let file =
                     File::options().write(true).truncate(true).open(path).map_err(unwritable)?;
                 return Ok(new(file, None, false));
@@ -75,8 +76,11 @@ impl Destination {
         self.provisional.is_some()
     }
 
+    /// Whether text on standard output would end up in it, under whatever name it was given.
     pub fn is_stdout(&self) -> bool {
-        self.path == Path::new("-")
+        let (Ok(ours), Ok(stdout)) = (fstat(&self.file), fstat(io::stdout())) else { return false };
+        (ours.st_dev, ours.st_ino) == (stdout.st_dev, stdout.st_ino)
+            && FileType::from_raw_mode(ours.st_mode) != FileType::CharacterDevice
     }
 
     /// Gives the file its name. One that had the name becomes `NAME.old`.
