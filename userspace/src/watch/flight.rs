@@ -51,6 +51,7 @@ impl Chunk {
 }
 
 /// All that the buffer held at some moment.
+#[derive(Clone)]
 pub struct Excerpt {
     /// As of the first event.
     pub ledger: Ledger,

@@ -36,6 +36,8 @@ use crate::text::{Printable, say};
 /// The kernel's symbols and a few libraries.
 const LEAST_CACHE_BYTES: u64 = 64 << 20;
 const DELAYS_EXPLAINED: usize = 5;
+
+#[derive(Clone)]
 pub struct Incident {
     pub alarm: Alarm,
     /// The alarm's own, unless memory or the session ended first.
@@ -134,21 +136,60 @@ struct Draft {
     shed_wakeups: u64,
 }
 
+struct Described {
+    draft: Draft,
+    report: String,
+    cause: String,
+    /// Of the recording and the report together.
+    bytes: u64,
+}
+
 impl Desk {
     /// Returns the line for the log.
-    fn save(
-        &mut self,
-        Incident { alarm, end_ns, excerpt }: Incident,
-        trigger: &str,
-    ) -> Result<String> {
+    fn save(&mut self, mut incident: Incident, trigger: &str) -> Result<String> {
+        let alarm = incident.alarm.clone();
         let wall_ns =
             sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(alarm.time_ns));
-        let held = alarm.window.start.max(excerpt.start_ns).min(end_ns)..end_ns;
-        let (window, likely_bytes) = fit(&excerpt, held, &alarm, self.store.limit_bytes);
-        self.store.make_room(likely_bytes)?;
-        let draft = self.write(excerpt, &window, &alarm)?;
-        let (explanation, cause) = self.explain(&draft, &alarm)?;
+        let limit_bytes = self.store.limit_bytes;
+        let mut room_bytes = limit_bytes;
+        let Described { draft, report, cause, bytes } = loop {
+            let Incident { end_ns, excerpt, .. } = &incident;
+            let held = alarm.window.start.max(excerpt.start_ns).min(*end_ns)..*end_ns;
+            let (window, likely_bytes) = fit(excerpt, held, &alarm, room_bytes);
+            self.store.make_room(likely_bytes)?;
+            // The descriptions of tasks can be far larger than was allowed for. Only where that
+            // could matter is the memory kept for another try.
+            let may_retry = likely_bytes > limit_bytes / 16 && room_bytes > limit_bytes / 16;
+            let spare = may_retry.then(|| incident.clone());
+            let draft = self.write(incident.excerpt, &window, &alarm)?;
+            let described = self.describe(draft, &window, &alarm, trigger, wall_ns)?;
+            match spare.filter(|_| described.bytes > limit_bytes) {
+                Some(spare) => (incident, room_bytes) = (spare, likely_bytes / 2),
+                None => break described,
+            }
+        };
+        ensure!(
+            bytes <= limit_bytes,
+            "the least that shows it takes {}; raise --max-disk",
+            HumanBytes(bytes)
+        );
+        self.store.make_room(bytes)?;
+        let mut report_file = self.store.draft()?;
+        report_file.as_file_mut().write_all(report.as_bytes())?;
+        let path = self.store.publish(draft.file, report_file, wall_ns)?;
+        let asked = if alarm.wait.is_none() { " on SIGUSR2" } else { "" };
+        Ok(format!("Saved {}{asked}: {cause}", Printable::path(&path)))
+    }
 
+    fn describe(
+        &self,
+        draft: Draft,
+        window: &Range<u64>,
+        alarm: &Alarm,
+        trigger: &str,
+        wall_ns: u64,
+    ) -> Result<Described> {
+        let (explanation, cause) = self.explain(&draft, alarm)?;
         let mut report = json!({ "incident": {
             "recorder": "perfweave watch",
             "trigger": trigger,
@@ -157,26 +198,15 @@ impl Desk {
             "time_ns": alarm.time_ns,
             "start_ns": window.start,
             "end_ns": window.end,
-            "shortened": window != alarm.window,
+            "shortened": *window != alarm.window,
             "shed_wakeups": draft.shed_wakeups,
             "lost": draft.lost,
         }});
         for (key, value) in explanation.as_object().into_iter().flatten() {
             report[key] = value.clone();
         }
-        let text = serde_json::to_string_pretty(&report)? + "\n";
-        let bytes = draft.bytes + text.len() as u64;
-        ensure!(
-            bytes <= self.store.limit_bytes,
-            "the least that shows it takes {}; raise --max-disk",
-            HumanBytes(bytes)
-        );
-        self.store.make_room(bytes)?;
-        let mut report = self.store.draft()?;
-        report.as_file_mut().write_all(text.as_bytes())?;
-        let path = self.store.publish(draft.file, report, wall_ns)?;
-        let asked = if alarm.wait.is_none() { " on SIGUSR2" } else { "" };
-        Ok(format!("Saved {}{asked}: {cause}", Printable::path(&path)))
+        let report = serde_json::to_string_pretty(&report)? + "\n";
+        Ok(Described { bytes: draft.bytes + report.len() as u64, draft, report, cause })
     }
 
     fn write(

@@ -17,6 +17,7 @@ const LEAD_NS: u64 = 5_000_000;
 /// A wait is noticed this soon after it passes the threshold: two ticks, and some to spare.
 pub const NOTICE_NS: u64 = 600_000_000;
 
+#[derive(Clone)]
 pub struct Alarm {
     /// `None` for a signal.
     pub wait: Option<Wait>,
