@@ -201,7 +201,7 @@ impl Histories {
     }
 
     /// The other CPU that was idle for longest while the thread waited behind something, if that
-    /// was for a quarter of the delay or more.
+    /// was for a quarter of the delay or more. One that the thread could have used comes first.
     pub fn idle_beside(&self, thread: &Thread, segments: &[Segment]) -> Option<IdleCpu> {
         let is_behind =
             |segment: &&Segment| matches!(segment.cause, Cause::Task(_) | Cause::Interrupt { .. });
@@ -221,6 +221,30 @@ impl Histories {
             });
             IdleCpu { cpu, idle_ns, is_allowed }
         });
-        idle.max_by_key(|idle| idle.idle_ns).filter(|idle| idle.idle_ns >= whole_ns.div_ceil(4))
+        idle.filter(|idle| idle.idle_ns >= whole_ns.div_ceil(4))
+            .max_by_key(|idle| (idle.is_allowed != Some(false), idle.idle_ns))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::entry::Entry;
+    use super::*;
+    use crate::fact::{Policy, TaskFacts};
+
+    #[test]
+    fn affinity_is_not_blamed_while_an_allowed_cpu_was_idle_too() {
+        let mut thread = Thread::clone(&Entry::new(&mut 0, 7).thread);
+        let affinity = "2-3".parse().ok();
+        thread.facts =
+            Some(Arc::new(TaskFacts { tid: 7, policy: Policy(0), cgroup_id: 0, affinity }));
+        let behind = Segment { span: 0..100, cpu: 2, cause: Cause::Task(Arc::new(thread.clone())) };
+        let idle_cpu = |allowed_since_ns| {
+            let mut cpus = Histories::default();
+            cpus.of(0).hand_to(0, Cause::Idle);
+            cpus.of(3).hand_to(allowed_since_ns, Cause::Idle);
+            cpus.idle_beside(&thread, std::slice::from_ref(&behind)).map(|idle| idle.cpu)
+        };
+        assert_eq!([idle_cpu(10), idle_cpu(90)], [Some(3), Some(0)]);
     }
 }
