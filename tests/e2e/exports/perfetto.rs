@@ -11,12 +11,16 @@ struct Ui(Browser);
 impl Ui {
     /// Fails if the import had errors, or left a slice open.
     fn of(run: &Run) -> Self {
+        Self::with_options(run, "")
+    }
+
+    fn with_options(run: &Run, options: &str) -> Self {
         std::fs::create_dir(run.path("site")).unwrap();
         for entry in xtask::viewers::perfetto_ui().unwrap().read_dir().unwrap().map(Result::unwrap)
         {
             symlink(entry.path(), run.path("site").join(entry.file_name())).unwrap();
         }
-        run.perfweave("export -o site/trace.pftrace");
+        run.perfweave(format!("export -o site/trace.pftrace {options}").trim());
         let site = Site::of(&run.path("site"));
         let mut ui = Self(Browser::open(&format!("{0}#!/?url={0}trace.pftrace", site.url)));
         ui.0.wait_for("globalThis.app?.trace?.engine");
@@ -144,4 +148,17 @@ fn perfs_own_recording_gets_a_timeline() {
         "peer sched record -- sh -c 'work_a name:player pingpong:500; true' 2>log",
     );
     Ui::of(&run).assert_agrees_with_latency(&run, "player");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn a_run_that_began_before_the_window_is_on_its_cpus_track() {
+    let run = run("record -a -- work_a cpu:0 fifo:10 name:hog clock burn:300 >began");
+    let began: f64 = run.text("began").trim().parse().unwrap();
+    let window = format!("--time {:.6},{:.6}", began + 0.1, began + 0.2);
+    let run_ns = &run.json(&format!("latency --comm hog {window}"))["threads"][0]["run_ns"];
+    let shown_ns = Ui::with_options(&run, &window)
+        .number("select sum(dur) from sched join thread using (utid) where name = 'hog'");
+    assert!(shown_ns > 40e6);
+    assert_near("run time", shown_ns, run_ns.as_f64().unwrap(), 0.0, 10.0);
 }

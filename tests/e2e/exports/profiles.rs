@@ -61,7 +61,18 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     let blocked_ns = total(&folded(&run, "--profile off-cpu --comm victim"), |path| {
         path.iter().any(|frame| frame == "syscall")
     });
-    assert!((150_000_000..400_000_000).contains(&blocked_ns), "{blocked_ns}");
+    assert!((140_000_000..400_000_000).contains(&blocked_ns), "{blocked_ns}");
+    let blocks = run.samples("6.1");
+    let mut blocks = blocks.iter().filter(|sample| sample.event == "offcpu-time");
+    let woken_us = blocks
+        .rfind(|sample| sample.comm == "victim" && sample.has_frame("syscall"))
+        .unwrap()
+        .time_ns
+        / 1000;
+    let [from, until] = [woken_us - 60_000, woken_us - 50_000].map(|us| us as f64 / 1e6);
+    let inside =
+        folded(&run, &format!("--profile off-cpu --comm victim --time {from:.6},{until:.6}"));
+    assert_eq!(total(&inside, |_| true), 10_000_000);
     assert_contains(&pprof_top(&run, "--profile off-cpu --comm victim").1, "nanosleep");
 
     let roots: Vec<_> =
@@ -104,6 +115,7 @@ fn perfs_own_files_are_exported_too() {
         ("-o x.svg --profile wait", "perf sched record"),
         ("-o x.svg --comm nobody", "nothing to draw"),
         ("-o x.svg -e branches", "it has "),
+        ("-o x.html -i sched.data -G /a", "does not show cgroups"),
         ("-o x.txt", "--format"),
         ("-o x.html --profile cpu", "leave it out"),
         ("-o perf.data --format folded", "never alters its input"),

@@ -68,6 +68,7 @@ impl Request<'_> {
 }
 
 pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> Result<()> {
+    request.filter.suits(Replay::of_whatever_is_there(request.file).abilities)?;
     match request.format {
         Format::Perfetto => perfetto::write(request, symbols, out),
         Format::Html => html::write(request, symbols, out),

@@ -235,7 +235,7 @@ impl Audience for Profiler<'_> {
         let frames = self.symbols.stack(sampled);
         let place = self.place_of(Stack { comm: Some(sampled.comm), frames });
         if is_counted {
-            add(&mut self.weights, kind, place, sampled.sample.period);
+            add(&mut self.weights, kind, place, self.sieve.weight(sampled));
         }
         if may_be_blamed {
             let (origin, time_ns) = (sampled.sample.origin, sampled.time_ns);

@@ -8,7 +8,7 @@ use crate::event::{Body, Change, Event};
 use crate::fact::{CgroupFacts, Cgroups, Fact};
 use crate::format::record::NO_CPU;
 use crate::report::Filter;
-use crate::saved::samples::Sampled;
+use crate::saved::samples::{Sampled, Source};
 use crate::sched::Thread;
 
 pub struct Sieve<'a> {
@@ -35,12 +35,24 @@ impl<'a> Sieve<'a> {
         }
     }
 
+    /// A block counts for as much of it as lies in the window.
+    pub fn weight(&self, &Sampled { source, sample, time_ns, .. }: &Sampled) -> u64 {
+        if source != Source::Block {
+            return sample.period;
+        }
+        let within = self.filter.clip(time_ns.saturating_sub(sample.period)..time_ns);
+        within.end - within.start
+    }
+
     pub fn admits(&self, sampled: &Sampled) -> bool {
         let origin = sampled.sample.origin;
         let cgroup = self.cgroups_by_tid.get(&origin.task.tid).cloned();
         let (pid, tid, comm) = (Some(origin.task.pid), origin.task.tid, sampled.comm);
         self.filter.admits(&Thread { serial: 0, pid, tid, comm, prio: 0, facts: None, cgroup })
-            && self.filter.window.contains(&sampled.time_ns)
+            && match sampled.source {
+                Source::Block => self.weight(sampled) > 0,
+                _ => self.filter.window.contains(&sampled.time_ns),
+            }
             && (origin.cpu == NO_CPU || self.filter.admits_cpu(origin.cpu))
     }
 }

@@ -64,6 +64,11 @@ impl Filter {
             && self.cgroups.is_empty())
     }
 
+    /// Fails if the file could never match, which would look like an answer.
+    pub fn suits(&self, abilities: Abilities) -> anyhow::Result<()> {
+        if self.cgroups.is_empty() { Ok(()) } else { need_cgroups(abilities) }
+    }
+
     /// The part of `span` inside the window, which may be empty.
     #[inline]
     pub fn clip(&self, span: Range<u64>) -> Range<u64> {
@@ -97,6 +102,14 @@ impl CauseName {
         (Self::Idle, "idle"),
         (Self::Unknown, "unknown"),
     ];
+}
+
+pub fn need_cgroups(abilities: Abilities) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        abilities.has_facts,
+        "this file does not show cgroups; record with `perfweave record`, without --no-sched"
+    );
+    Ok(())
 }
 
 /// The causes that a recording cannot show, each with how to record it.

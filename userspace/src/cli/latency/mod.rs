@@ -1,11 +1,12 @@
 mod data;
 mod table;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::filter::FilterArguments;
 use super::{FINE, Input};
 use crate::report::latency::{Extent, Grouping, Latencies};
+use crate::report::need_cgroups;
 use crate::saved::decoders::Abilities;
 use crate::saved::once::{self, Played};
 
@@ -57,11 +58,10 @@ impl Arguments {
     pub fn run(self) -> Result<u8> {
         let new_observer = || Latencies::new(self.by, self.filter.filter());
         let Played { observer, abilities, lost } = once::play(&self.input.input, new_observer)?;
-        ensure!(
-            abilities.has_facts
-                || (self.by != Grouping::Cgroup && self.filter.filter().cgroups.is_empty()),
-            "this file does not show cgroups; record with `perfweave record`"
-        );
+        self.filter.filter().suits(abilities)?;
+        if self.by == Grouping::Cgroup {
+            need_cgroups(abilities)?;
+        }
         let subject = Subject { abilities, lost, extent: observer.extent.clone() };
         let rows = observer.into_rows();
         if self.json {

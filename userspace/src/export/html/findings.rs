@@ -23,7 +23,7 @@ pub fn in_words(
 ) -> Vec<String> {
     let mut findings = vec![match delays.first() {
         Some(worst) => format!("The worst delay: {}.", prose::sentence(worst)),
-        None if abilities.has_switches => "No thread waited for a CPU.".to_owned(),
+        None if abilities.has_switches => "No delay matches.".to_owned(),
         None => "This recording has no scheduler events, so it shows what ran and not who waited."
             .to_owned(),
     }];

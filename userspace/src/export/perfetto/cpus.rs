@@ -1,6 +1,6 @@
 //! Switches and wake-ups as ftrace's, from which Perfetto makes CPU tracks and thread states.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::Write;
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use super::packets::Packets;
 use super::proto::{FtraceEvent, SchedProcessFree, SchedSwitch, SchedWaking};
 use crate::event::{Context, Placement, Switch};
 use crate::format::side_band::Comm;
-use crate::sched::{Delay, Interval};
+use crate::sched::{Delay, Interval, Thread};
 use crate::text::Printable;
 
 /// States, as Linux has had them since 4.14.
@@ -120,6 +120,21 @@ impl Cpus {
                 FtraceEvent { time_ns, tid: next.tid, free, ..FtraceEvent::default() },
             );
         }
+    }
+
+    /// Opens the CPU's track with a run whose switch-in the trace lacks. Returns whether it did.
+    pub fn begin_with(
+        &mut self,
+        thread: &Thread,
+        cpu: u32,
+        since_ns: u64,
+        packets: &mut Packets<impl Write>,
+    ) -> bool {
+        let Entry::Vacant(track) = self.cpus.entry(cpu) else { return false };
+        let holder = Task { tid: thread.tid, comm: thread.comm, prio: thread.prio };
+        track.insert(Cpu { holder, since_ns, is_lossy: false });
+        put_switch(packets, cpu, since_ns, (Task::idle(), RUNNABLE), holder);
+        true
     }
 
     pub fn lose(&mut self, cpu: u32, span: Range<u64>, packets: &mut Packets<impl Write>) {

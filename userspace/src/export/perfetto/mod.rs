@@ -100,11 +100,23 @@ impl<W: Write> Trace<'_, W> {
 
 impl<W: Write> Observer for Trace<'_, W> {
     fn interval(&mut self, interval: &Interval) {
-        if let Kind::Delay(delay) = &interval.kind
-            && self.sieve.filter.window.contains(&delay.queued_ns)
-            && self.sieve.filter.admits_cpu(delay.cpu)
-        {
-            self.cpus.delay(interval, delay, &mut self.packets);
+        let (filter, thread) = (self.sieve.filter, interval.thread);
+        match &interval.kind {
+            Kind::Delay(delay)
+                if filter.window.contains(&delay.queued_ns) && filter.admits_cpu(delay.cpu) =>
+            {
+                self.cpus.delay(interval, delay, &mut self.packets);
+            }
+            &Kind::Running { cpu } if filter.admits_cpu(cpu) => {
+                let span = filter.clip(interval.start_ns..interval.end_ns);
+                if !span.is_empty()
+                    && self.cpus.begin_with(thread, cpu, span.start, &mut self.packets)
+                {
+                    let pid = thread.pid.unwrap_or(TaskId::NO_ID);
+                    self.name(TaskId { pid, tid: thread.tid }, thread.comm, span.start);
+                }
+            }
+            _ => {}
         }
     }
 

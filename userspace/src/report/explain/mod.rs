@@ -183,6 +183,7 @@ pub fn explain(
     question: &Question,
     symbols: &mut Symbols,
 ) -> Result<Vec<Explained>> {
+    question.filter.suits(replay.abilities)?;
     let mut delays = replay.play("Searching", worst::Worst::new(question))?.into_delays();
     for depth in 0..CHAIN_DEPTH_LIMIT {
         chains::follow(replay, &mut delays, depth)?;
