@@ -55,3 +55,18 @@ fn the_cache_goes_where_it_is_told_and_follows_no_path() {
     );
     assert_contains(&run.perf("latest", "report --stdio --comms odd --sort sym"), "spin_b");
 }
+
+#[test]
+fn a_short_lived_binary_is_opened_in_time_during_a_storm_of_execs_and_after_it() {
+    // Each lives for less than half of the watcher's tick.
+    let run = run("
+        watch --threshold 1h --before 1m --after 0 -F 997
+        briefly() { cp $BIN/work_b $1; ./$1 spin:100; rm $1; }
+        background sh -c 'while :; do work_a; done'
+        for name in a b c; do briefly $name; done
+        kill $!
+        for name in d e f; do sleep 0.1; briefly $name; done
+        kill -USR2 $recorder; await_line log ^Saved
+        stop");
+    run.assert_spins_resolved_in(&run.timestamped("incidents")[0], 6);
+}

@@ -131,7 +131,7 @@ impl Lanes {
         self.perf.wakeups.as_fd()
     }
 
-    /// Whether new mappings could go unannounced, so that the next pass must not wait to be asked for.
+    /// Whether a new mapping could fail to wake us.
     pub fn has_silent_doorbell(&self) -> bool {
         self.perf.rings.iter().any(PerfRing::is_silent_doorbell)
     }

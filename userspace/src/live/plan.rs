@@ -73,13 +73,14 @@ impl Plan {
     /// Starts the side-band. It comes first, so that it sees all that the rest of start-up does.
     pub fn open_side_band(&self, capture: &Capture) -> Result<PerfLanes> {
         let mut lanes = PerfLanes::new(capture.cpus.clone())?;
+        // The kernel serves the newest event first, so the doorbell rings after the record is there.
+        if self.needs_mappings(capture) {
+            lanes.add(RingPlan::doorbell())?;
+        }
         lanes.add(RingPlan::side_band(
             self.perf_ring_bytes(512 << 10),
             self.sampling.is_unwound_later(),
         ))?;
-        if self.needs_mappings(capture) {
-            lanes.add(RingPlan::doorbell())?;
-        }
         Ok(lanes)
     }
 
