@@ -77,8 +77,9 @@ fn targets_narrow_the_samples_and_not_the_switches() {
             wait $recorder; recorder=
             mv perf.data target$option.data
         done
-        background work_b name:other kernel:1000
-        record -o command.data -- work_a name:first kernel:50 fork name:child kernel:50");
+        background work_b name:other cpu:0 touch:begun kernel:100000
+        await begun
+        record -o command.data -- work_a cpu:0 name:first kernel:50 fork name:child kernel:50");
     for (file, sampled) in [
         ("target-p.data", &["child", "first", "second"][..]),
         ("target-t.data", &["first"]),
@@ -141,7 +142,12 @@ fn nohup_keeps_it_running_and_a_link_to_standard_output_is_not_replaced() {
         await perf.data; kill -HUP $recorder; sleep 0.3
         work_a name:after-hangup sleep:1
         stop
-        record -o /proc/self/fd/1 -- true >redirected.data");
+        record -o /proc/self/fd/1 -- sh -c 'echo chatter; exec work_a' >redirected.data
+        shared=$(mkdir -p /dev/shm; mktemp -d /dev/shm/perfweave.XXXXXX); cleanup='rm -r $shared'
+        echo precious >kept; ln -s $HOME/kept $shared/link
+        record -o $shared/link -- ./absent || true");
+    assert_eq!(run.text("kept"), "precious\n");
+    assert_contains(&run.text("log"), "chatter");
     assert!(run.samples("6.1").iter().any(|sample| sample.comm == "after-hangup"));
-    assert!(run.samples_in("6.1", "redirected.data").iter().any(|sample| sample.comm == "true"));
+    assert!(run.samples_in("6.1", "redirected.data").iter().any(|sample| sample.comm == "work_a"));
 }

@@ -22,7 +22,7 @@ fn prometheus_scrapes_two_watchers_and_answers_a_p99_query() {
         targets=$(echo "$first, $metrics" | sed 's,http://\([^/]*\)/metrics,"\1",g')
         echo "scrape_configs: [{{job_name: fleet, scrape_interval: 1s, static_configs: [{{targets: [$targets]}}]}}]" >prometheus.yml
         background ./prometheus --config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address=127.0.0.1:0 2>prometheus.log
-        await_line prometheus.log 'ready to receive'
+        await_line prometheus.log 'ready to receive'; await_line prometheus.log 'Listening on.*address='
         query="http://$(sed -n 's/.*Listening on.*address=//p' prometheus.log)/api/v1/query"
         for try in $(seq 200); do
             fetch $query --post-data 'query=count(count_over_time(up[1m]) >= 3) == 2' | grep -q '"value"' && break

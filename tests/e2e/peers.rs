@@ -36,10 +36,9 @@ fn perf_sees_the_same_switches_and_loses_nothing() {
     let expected = switches(&theirs);
     assert!(expected.len() >= 6000);
     // Each switch is in our file twice: from the probe, and from the tracepoint that -e named.
-    let mut found = switches(&ours);
-    assert_eq!(found.len(), 2 * expected.len());
-    found.dedup();
-    assert_eq!(found, expected);
+    let doubled: Vec<_> =
+        expected.iter().flat_map(|switch| [switch.clone(), switch.clone()]).collect();
+    assert_eq!(switches(&ours), doubled);
     assert!(!run.perf("latest", "report --stats -i peer.data").contains("LOST"));
     run.spins()[0].assert_resolved(&theirs, "perf's own file");
     run.assert_spins_resolved(1);

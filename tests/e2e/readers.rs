@@ -27,10 +27,11 @@ fn latency_row(table: &str, tid: u64) -> (f64, f64) {
 fn every_perf_runs_every_command_and_finds_the_truth() {
     // The two hogs share a CPU, so each is preempted and never sleeps.
     let run = run("
-        start -g
+        stolen() { awk '/^cpu0/ { print $9 * 10 }' /proc/stat >>stolen_ms; }
+        start -g; stolen
         background work_a cpu:0 fork name:hog_a spin:400 schedstat:a
         work_b cpu:0 fork name:hog_b spin:400 schedstat:b
-        wait $!
+        wait $!; stolen
         stop INT
         ls -l perf.data >mode");
     run.assert_spins_resolved(2);
@@ -38,6 +39,7 @@ fn every_perf_runs_every_command_and_finds_the_truth() {
     let [tid, run_ns, wait_ns, _] = run.numbers("a")[..] else { panic!() };
     let (run_ms, wait_ms) = (run_ns as f64 / 1e6, wait_ns as f64 / 1e6);
     assert!(wait_ms > 100.0);
+    let stolen_ms = (run.numbers("stolen_ms")[1] - run.numbers("stolen_ms")[0]) as f64;
 
     for version in VERSIONS {
         let perf = |arguments| run.perf(version, arguments);
@@ -57,7 +59,7 @@ fn every_perf_runs_every_command_and_finds_the_truth() {
         );
         let (found_run_ms, found_wait_ms) = latency_row(&table, tid);
         // A switch's time includes what the hypervisor stole, which the kernel's count leaves out.
-        assert_near("run time", found_run_ms, run_ms, 0.1, 1.0);
+        assert_near("run time", found_run_ms, run_ms, 0.1, stolen_ms);
         assert_near("delay", found_wait_ms, wait_ms, 0.03, 5.0);
 
         let history = perf("sched timehist --state");

@@ -56,7 +56,7 @@ fn signals_and_events_switch_and_only_the_newest_files_stay() {
         start --switch-output-event syscalls:sys_enter_getpgid --switch-max-files 3 -- work_a await:go syscalls:1 pause
         for turn in 1 2 3; do sleep 0.3; kill -USR2 $recorder; done
         sleep 0.3; touch go
-        until [ $(grep -c ^Wrote log) = 4 ]; do sleep 0.05; done
+        await_line log ^Wrote 4
         stop");
     assert_contains(&run.text("log"), "to 5 files");
     assert_eq!(run.timestamped(".").len(), 1 + 3);

@@ -4,11 +4,11 @@ use crate::support::run;
 fn ten_thousand_threads_and_fifty_thousand_mappings_lose_nothing() {
     // Both spin while the scan is under way, and then outlive it.
     let run = run("
-        background work_a threads:10000 maps:25000 thread name:late touch:1 await:perf.data spin:150 sleep:1500
+        background work_a threads:10000 maps:25000 thread name:late touch:1 await:perf.data spin:150 touch:a pause
         wide=$!
-        background work_b maps:50000 touch:2 await:perf.data spin:150 sleep:1500
+        background work_b maps:50000 touch:2 await:perf.data spin:150 touch:b pause
         await 1; await 2
-        record -p $wide,$!");
+        start -p $wide,$!; await a; await b; sleep 0.2; settle; stop");
     run.assert_spins_resolved(2);
     assert_eq!(run.lost(), 0);
 }

@@ -42,7 +42,7 @@ fn the_oldest_incidents_make_room_and_nothing_else_does() {
         for turn in 1 2 3 4; do
             work_a cpu:0 pingpong:5000
             kill -USR2 $recorder
-            until [ $(grep -c ^Saved log) = $turn ]; do kill -0 $recorder; sleep 0.05; done
+            await_line log ^Saved $turn
         done
         stop");
     let ours = &run.timestamped("incidents")[1..];
@@ -58,6 +58,19 @@ fn the_oldest_incidents_make_room_and_nothing_else_does() {
     assert_contains(&run.text(&format!("{}.json", ours[0])), r#""shortened": true"#);
     assert_eq!(run.path("incidents").read_dir().unwrap().count(), 3 + 2 * ours.len());
     assert!(!run.samples_in("6.1", &ours[0]).is_empty());
+}
+
+#[test]
+fn an_incident_is_shortened_again_if_its_descriptions_take_the_room() {
+    let run = run("
+        background work_a maps:4000 touch:ready await:go spin:50 pingpong:5000 spin:50 touch:done pause
+        await ready
+        watch --threshold 1h --max-disk 1M --after 0
+        touch go; await done
+        kill -USR2 $recorder; await_line log '^Saved\\|not saved'
+        stop");
+    let [file] = &run.timestamped("incidents")[..] else { panic!("{}", run.text("log")) };
+    assert!((400_000..1 << 20).contains(&run.path(file).metadata().unwrap().len()));
 }
 
 #[test]
@@ -81,7 +94,7 @@ fn a_storm_sheds_detail_in_recorded_steps_within_the_limit() {
     let run = run("
         watch --threshold 1h --max-memory 40M --before 1m --after 0
         background work_a cpu:0 pingpong:1000000000
-        until fetch $metrics | grep -q '^perfweave_shedding_step 2'; do sleep 0.2; done
+        sheds() { fetch $metrics | grep -q '^perfweave_shedding_step 2'; }; eventually sheds
         sleep 1; kill -USR2 $recorder; await_line log ^Saved
         awk '/VmHWM/ { print $2 }' /proc/$recorder/status >peak
         stop");

@@ -27,9 +27,10 @@ void burn(long ms) {
         }
 }
 
+// The sleeps vary, so that they keep no step with other work.
 void tick(long count) {
     while (count--)
-        usleep(3000);
+        usleep(2300 + count * 137 % 1400);
 }
 
 void become_real_time(int priority) {

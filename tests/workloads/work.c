@@ -200,6 +200,7 @@ static void become_child(pid_t child) {
         waitpid(child, &status, 0);
         exit(status != 0);
     }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
 // Runs `program` in a child, then goes on as a second child that has the first one's pid.

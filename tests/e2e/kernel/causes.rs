@@ -4,15 +4,15 @@ use serde_json::Value;
 
 use crate::support::{Place, Run, assert_contains, assert_near, run};
 
-/// `script` starts the victim last. Its final steps are `$finish`.
+/// The victim's final steps are `$finish`. It is born on its CPU, because the kernel does not count
+/// the time that a virtual CPU takes to wake for a thread that moves there.
 fn investigate(options: &str, script: &str) -> Run {
     let run = run(&format!(
         "
-        finish='touch:done pause'
+        finish='schedstat:id touch:done pause'
         start {options}; settle
         {script}
-        victim=$!
-        await done; sleep 0.3
+        await done; sleep 0.3; read victim rest <id
         echo $victim $(cat /proc/$victim/schedstat) >stat
         stop"
     ));
@@ -81,7 +81,7 @@ fn a_real_time_burst_beside_an_idle_cpu() {
         "-g",
         "
         background work_b name:burst cpu:0 fifo:10 await:ready burn:300 touch:over
-        background work_a name:victim cpu:0 touch:ready await:over $finish",
+        background work_a cpu:0 fork name:victim touch:ready await:over $finish",
     );
     let (delay, words) = assert_cause(&run, "--worst 1", |part| {
         part["comm"] == "burst" && part["policy"] == "FIFO" && part["priority"] == 10
@@ -102,7 +102,7 @@ fn fair_hogs() {
         "--no-samples",
         "
         for hog in 1 2 3; do background work_b name:hog cpu:1 touch:$hog burn:1200; done
-        background work_a name:victim cpu:1 await:1 await:2 await:3 burn:400 tick:20 $finish",
+        background work_a cpu:1 fork name:victim await:1 await:2 await:3 burn:400 tick:20 $finish",
     );
     assert_cause(&run, "--worst 20", |part| part["comm"] == "hog" && part["cpu"] == 1);
 }
@@ -114,7 +114,7 @@ fn a_cpu_quota() {
         make_cgroup shop; mkdir $cgroup/inner
         if [ -e $cgroup/cpu.max ]; then echo 20000 100000 >$cgroup/cpu.max; else echo 20000 >$cgroup/cpu.cfs_quota_us; fi
         background work_b name:spender cpu:1 join:$cgroup/inner await:alone burn:600
-        background work_a name:victim cpu:0 join:$cgroup/inner burn:600 touch:alone tick:60 $finish");
+        background work_a cpu:0 fork name:victim join:$cgroup/inner burn:600 touch:alone tick:60 $finish");
     let is_quota = |part: &Value| {
         part["cause"] == "throttled"
             && part["quota_ns"] == 20_000_000
@@ -135,7 +135,7 @@ fn a_lock_whose_holder_is_preempted() {
     let run = investigate("--off-cpu", "
         background work_b name:holder cpu:0 lock:mutex touch:held await:bursting unlock pause
         background work_b name:burst cpu:0 fifo:10 await:waiting touch:bursting burn:400
-        background work_a name:victim cpu:1 fifo:20 sleep:600 await:held touch:waiting await:bursting lock:mutex $finish");
+        background work_a cpu:1 fork name:victim fifo:20 sleep:600 await:held touch:waiting await:bursting lock:mutex $finish");
     let (delay, words) = assert_cause(&run, "--blocked --worst 1", |part| part["comm"] == "burst");
     let block = &delay["parts"][0];
     assert_eq!((&block["cause"], &block["comm"]), (&"waker".into(), &"holder".into()));
@@ -155,7 +155,7 @@ fn a_lock_whose_holder_sleeps() {
     let run = investigate("--off-cpu=100ms", "
         background work_b name:bystander cpu:0 nice:19 await:waiting burn:700
         background work_b name:holder cpu:0 lock:mutex touch:held await:waiting sleep:500 unlock pause
-        background work_a name:victim cpu:1 await:held touch:waiting lock:mutex $finish");
+        background work_a cpu:1 fork name:victim await:held touch:waiting lock:mutex $finish");
     let (delay, words) = assert_cause(&run, "--blocked --worst 1", |part| part["cause"] == "sleep");
     assert_contains(&words, "holder slept on a timer");
     assert_contains(&delay["parts"][0]["parts"][0]["stack"].to_string(), "nanosleep");
@@ -170,7 +170,7 @@ fn a_lock_whose_holder_sleeps() {
 fn soft_interrupts() {
     let run = investigate("--irq --no-samples", "
         background work_b name:sender cpu:0 await:ready netflood:1000
-        background work_a name:victim cpu:0 fifo:10 touch:ready await:flooding touch:begun tick:100 $finish");
+        background work_a cpu:0 fork name:victim fifo:10 touch:ready await:flooding touch:begun tick:100 $finish");
     let switches = run.samples("latest");
     let first = switches.iter().find(|sample| sample.field("name") == "NET_RX").unwrap().time_ns;
     let options =

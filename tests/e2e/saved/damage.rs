@@ -31,7 +31,7 @@ fn our_killed_growing_and_cut_recordings_are_restored_from_their_own_bytes() {
 fn perfs_killed_recording_gets_its_formats_from_the_kernel_or_a_donor() {
     let run = Run::with_perf("6.1", Place::Anywhere).then(Place::Anywhere, r#"
         peer record -q -e sched:sched_switch -o donor.data -- true
-        peer record -q -a -m 16 -e sched:sched_switch -e cpu-clock -- sh -c '$BIN/work_a pingpong:5000; kill -9 $PPID' || true
+        peer record -q -a -m 16 -e sched:sched_switch -e cpu-clock -- sh -c 'for turn in $(seq 10); do $BIN/work_a pingpong:500 sleep:20; done; kill -9 $PPID' || true
         perfweave repair -o here.data 2>log
         chmod 644 perf.data
         unprivileged none perfweave repair -o blind.data 2>blind

@@ -35,8 +35,9 @@ start() {
 settle() { eventually is_resting; }
 is_resting() { ! grep -qs ') R ' /proc/"$recorder"/task/*/stat; }
 
-# Waits until a file has a line that matches.
-await_line() { eventually grep -qs "$2" "$1"; }
+# Waits until a file has a line that matches, or $3 of them.
+await_line() { eventually has_lines "$@"; }
+has_lines() { [ -e "$1" ] && [ "$(grep -c "$2" "$1")" -ge "${3:-1}" ]; }
 
 # Starts watching, with incidents in that folder and metrics at $metrics.
 watch() {
