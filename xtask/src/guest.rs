@@ -19,6 +19,8 @@ use crate::tools::{self, Architecture};
 
 const INIT: &str = include_str!("guest-init.sh");
 const SILENCE_LIMIT: Duration = Duration::from_secs(900);
+/// The CPUs share the instructions that are counted. Many would spend them all on sampling.
+const COUNTED_CPUS_LIMIT: u32 = 8;
 const LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
 
 #[derive(Clone, Debug)]
@@ -54,11 +56,15 @@ impl Guest {
             .args(["-c", &format!(r#"{} exec "$@" 2>&1"#, once_we_end("kill $$")), "sh"])
             .arg(tools::qemu(machine.architecture)?)
             .args(board)
+            .args(
+                (machine.cpus <= COUNTED_CPUS_LIMIT)
+                    .then_some(["-icount", "shift=1"])
+                    .into_iter()
+                    .flatten(),
+            )
             .args([
                 "-accel",
                 "tcg",
-                "-icount",
-                "shift=1",
                 "-nodefaults",
                 "-no-reboot",
                 "-display",
