@@ -5,10 +5,11 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
+use object::read::elf::{ElfFile, FileHeader, Sym};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 
 use super::open_regular;
-use super::table::SymbolTable;
+use super::table::{Names, SymbolTable};
 use crate::binaries::cache::{BuildIdCache, Kind};
 use crate::binaries::elf::{Found, inspect};
 use crate::format::build_id::BuildId;
@@ -21,15 +22,12 @@ pub struct Image {
     symbols: SymbolTable,
 }
 
-fn open_matching(
-    paths: impl IntoIterator<Item = PathBuf>,
-    id: Option<BuildId>,
-) -> Option<ReadCache<File>> {
-    let mut files = paths.into_iter().filter_map(|path| Some(ReadCache::new(open_regular(&path)?)));
+fn open_matching(paths: impl IntoIterator<Item = PathBuf>, id: Option<BuildId>) -> Option<File> {
+    let mut files = paths.into_iter().filter_map(|path| open_regular(&path));
     // Old recordings pad every id to 20 bytes.
     files.find(|file| {
         id.is_none_or(
-            |id| matches!(inspect(file), Found::BuildId(found) if found.padded() == id.padded()),
+            |id| matches!(inspect(&ReadCache::new(file)), Found::BuildId(found) if found.padded() == id.padded()),
         )
     })
 }
@@ -40,26 +38,23 @@ impl Image {
         let cached = id
             .into_iter()
             .flat_map(|id| [Kind::Elf, Kind::Vdso].map(|kind| cache.path_of(id, kind)));
-        let data = open_matching(cached.chain(path.is_absolute().then(|| path.to_owned())), id)?;
+        let file = open_matching(cached.chain(path.is_absolute().then(|| path.to_owned())), id)?;
+        let data = ReadCache::new(&file);
         let binary = object::File::parse(&data).ok()?;
-        let debug_data =
-            id.and_then(|id| open_matching(debug_paths(path, id, &binary, cache), Some(id)));
-        let debug = debug_data.as_ref().and_then(|data| object::File::parse(data).ok());
-
-        let symbols = debug
-            .iter()
-            .chain([&binary])
-            .flat_map(|file| file.symbols().chain(file.dynamic_symbols()));
-        let functions =
-            symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition());
+        let mut symbols = SymbolTable::default();
+        if let Some(file) =
+            id.and_then(|id| open_matching(debug_paths(path, id, &binary, cache), Some(id)))
+            && let Ok(debug) = object::File::parse(&ReadCache::new(&file))
+        {
+            add_functions(&mut symbols, &debug, &file);
+        }
+        add_functions(&mut symbols, &binary, &file);
         Some(Self {
             segments: binary
                 .segments()
                 .map(|segment| (segment.file_range().0, segment.file_range().1, segment.address()))
                 .collect(),
-            symbols: SymbolTable::new(functions.filter_map(|symbol| {
-                Some((symbol.address(), symbol.size(), symbol.name_bytes().ok()?))
-            })),
+            symbols,
         })
     }
 
@@ -69,6 +64,43 @@ impl Image {
         };
         let &(offset, _, address) = self.segments.iter().find(holds)?;
         self.symbols.name_at(address.wrapping_add(file_offset - offset))
+    }
+}
+
+fn add_functions<'a>(
+    table: &mut SymbolTable,
+    parsed: &object::File<'a, impl ReadRef<'a>>,
+    file: &File,
+) {
+    match parsed {
+        object::File::Elf32(elf) => add_elf_functions(table, elf, file),
+        object::File::Elf64(elf) => add_elf_functions(table, elf, file),
+        _ => {}
+    }
+}
+
+fn add_elf_functions<'a>(
+    table: &mut SymbolTable,
+    elf: &ElfFile<'a, impl FileHeader, impl ReadRef<'a>>,
+    file: &File,
+) {
+    let lists = [
+        (elf.symbols(), elf.elf_symbol_table()),
+        (elf.dynamic_symbols(), elf.elf_dynamic_symbol_table()),
+    ];
+    for (symbols, list) in lists {
+        let names = elf.section_by_index(list.string_section()).ok().and_then(|section| {
+            let (offset, bytes) = section.file_range()?;
+            Names::in_file(file, offset, bytes)
+        });
+        let functions = symbols
+            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition())
+            .map(|symbol| {
+                (symbol.address(), symbol.size(), symbol.elf_symbol().st_name(elf.endian()))
+            });
+        if let Some(names) = names {
+            table.add(functions, names);
+        }
     }
 }
 

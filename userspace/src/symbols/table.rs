@@ -1,59 +1,104 @@
 //! Functions by address.
 
-use std::ops::Range;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
+use crate::format::cursor::until_nul;
 use crate::text::for_json;
 
 /// How far a symbol without a size is taken to reach, at most.
 const UNSIZED_BYTES_LIMIT: u64 = 1 << 16;
+/// A large program's names run to a hundred megabytes, of which a report needs a few.
+const HELD_BYTES_LIMIT: u64 = 256 << 10;
+/// A name is read at the first length, and again at the second if it goes on.
+const NAME_BYTES: [usize; 2] = [512, 64 << 10];
 
 #[derive(Default)]
 pub struct SymbolTable {
-    /// By address.
+    /// By address, and then as they were listed.
     symbols: Vec<Symbol>,
-    /// One after another. A kernel has some 200,000.
-    names: Vec<u8>,
+    names: Vec<Names>,
 }
 
 struct Symbol {
     start: u64,
     /// Zero if it is not known.
     bytes: u32,
-    name: Range<u32>,
+    /// Which of the table's `names`, and where in it.
+    name: (u32, u32),
+}
+
+/// One after another, each ended by a NUL.
+pub enum Names {
+    Held(Vec<u8>),
+    InFile { file: File, offset: u64 },
+}
+
+impl Names {
+    pub fn in_file(file: &File, offset: u64, bytes: u64) -> Option<Self> {
+        if bytes > HELD_BYTES_LIMIT {
+            return Some(Self::InFile { file: file.try_clone().ok()?, offset });
+        }
+        let mut names = vec![0; bytes as usize];
+        file.read_exact_at(&mut names, offset).ok().map(|()| Self::Held(names))
+    }
+
+    fn at(&self, place: u32) -> Option<Vec<u8>> {
+        match self {
+            Self::Held(names) => Some(until_nul(names.get(place as usize..)?).to_vec()),
+            Self::InFile { file, offset } => NAME_BYTES.into_iter().find_map(|bytes| {
+                let mut name = vec![0; bytes];
+                let read = file.read_at(&mut name, offset.checked_add(place.into())?).ok()?;
+                name.truncate(name[..read].iter().position(|&byte| byte == 0)?);
+                Some(name)
+            }),
+        }
+    }
 }
 
 impl SymbolTable {
     /// Takes the start, the size or zero, and the name of each.
     pub fn new<'a>(listed: impl Iterator<Item = (u64, u64, &'a [u8])>) -> Self {
-        let mut names = Vec::new();
-        let symbol = |(start, bytes, name): (u64, u64, &[u8])| {
-            let from = names.len().try_into().ok()?;
-            names.extend(name);
-            Some(Symbol {
-                start,
-                bytes: bytes.try_into().unwrap_or(u32::MAX),
-                name: from..names.len().try_into().ok()?,
-            })
-        };
-        let mut symbols: Vec<_> = listed.map_while(symbol).collect();
-        // Of several names for one function, the plainest comes last and wins.
-        symbols.sort_unstable_by_key(|symbol| {
-            (symbol.start, !symbol.name_in(&names).starts_with(b"__"), symbol.name.start)
-        });
-        Self { symbols, names }
+        let (mut table, mut names) = (Self::default(), Vec::new());
+        table.list(listed.map_while(|(start, bytes, name)| {
+            let place = names.len().try_into().ok()?;
+            names.extend(name.iter().chain(&[0]));
+            Some((start, bytes, place))
+        }));
+        table.names.push(Names::Held(names));
+        table
+    }
+
+    /// The same, with each name's place in `names`.
+    pub fn add(&mut self, listed: impl Iterator<Item = (u64, u64, u32)>, names: Names) {
+        self.list(listed);
+        self.names.push(names);
+    }
+
+    fn list(&mut self, listed: impl Iterator<Item = (u64, u64, u32)>) {
+        let source = self.names.len() as u32;
+        self.symbols.extend(listed.map(|(start, bytes, place)| Symbol {
+            start,
+            bytes: bytes.try_into().unwrap_or(u32::MAX),
+            name: (source, place),
+        }));
+        self.symbols.sort_by_key(|symbol| symbol.start);
     }
 
     pub fn name_at(&self, address: u64) -> Option<String> {
-        let symbol = &self.symbols
-            [self.symbols.partition_point(|symbol| symbol.start <= address).checked_sub(1)?];
-        let reach = if symbol.bytes == 0 { UNSIZED_BYTES_LIMIT } else { symbol.bytes.into() };
-        (address - symbol.start < reach).then(|| demangled(&for_json(symbol.name_in(&self.names))))
-    }
-}
-
-impl Symbol {
-    fn name_in<'a>(&self, names: &'a [u8]) -> &'a [u8] {
-        &names[self.name.start as usize..self.name.end as usize]
+        let below = &self.symbols[..self.symbols.partition_point(|symbol| symbol.start <= address)];
+        let start = below.last()?.start;
+        let mut aliases =
+            below.iter().rev().take_while(|symbol| symbol.start == start).filter_map(|symbol| {
+                Some((symbol.bytes, self.names[symbol.name.0 as usize].at(symbol.name.1)?))
+            });
+        // Of several names for one function, the plainest wins, and of those the last.
+        let is_plain = |(_, name): &(u32, Vec<u8>)| !name.starts_with(b"__");
+        let last = aliases.next()?;
+        let (bytes, name) =
+            if is_plain(&last) { last } else { aliases.find(is_plain).unwrap_or(last) };
+        let reach = if bytes == 0 { UNSIZED_BYTES_LIMIT } else { bytes.into() };
+        (address - start < reach).then(|| demangled(&for_json(&name)))
     }
 }
 
@@ -86,5 +131,15 @@ mod tests {
         let table = SymbolTable::new(symbols.into_iter());
         let names = [8, 23, 24, 32, 48].map(|address| table.name_at(address).unwrap_or_default());
         assert_eq!(names, ["", "shop::Cart::add", "", "shop::pay", "f"]);
+    }
+
+    #[test]
+    fn a_large_files_names_are_read_when_asked_for_and_the_plainest_wins() {
+        let long = "x".repeat(NAME_BYTES[0] * 2);
+        let file = crate::fuzzing::in_memory(format!("pad\0read\0__read\0{long}\0").as_bytes());
+        let mut table = SymbolTable::default();
+        let names = Names::in_file(&file, 4, HELD_BYTES_LIMIT + 1).unwrap();
+        table.add([(16, 8, 0), (16, 8, 5), (32, 8, 12)].into_iter(), names);
+        assert_eq!([16, 32].map(|address| table.name_at(address).unwrap()), ["read", &long]);
     }
 }
