@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::sync::mpsc;
 
 use indicatif::ProgressBar;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -20,6 +21,8 @@ use crate::weave::order::Order;
 
 pub const BLOCK_RECORDS: usize = 2048;
 const HELD_BYTES_LIMIT: usize = 16 << 20;
+const BATCH_BYTES: usize = 256 << 10;
+const BATCHES_IN_FLIGHT: usize = 8;
 
 /// Gives every record a time to be sorted by.
 #[derive(Default)]
@@ -90,6 +93,39 @@ impl Sorted {
                 None => return self.next_merged(),
             }
         }
+    }
+
+    /// Reads and sorts on a thread of its own, while `take` has each event until it returns false.
+    pub fn read_ahead(mut self, mut take: impl FnMut(Event) -> io::Result<bool>) -> io::Result<()> {
+        let (sender, batches) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+        let read = move || loop {
+            let batch = self.next_batch();
+            if batch.as_ref().is_ok_and(Vec::is_empty) || sender.send(batch).is_err() {
+                break;
+            }
+        };
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().spawn_scoped(scope, read)?;
+            for batch in batches {
+                for event in batch? {
+                    if !take(event)? {
+                        return Ok(());
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn next_batch(&mut self) -> io::Result<Vec<Event>> {
+        let (mut batch, mut bytes) = (Vec::with_capacity(BLOCK_RECORDS), 0);
+        while bytes < BATCH_BYTES
+            && let Some(event) = self.next_event()?
+        {
+            bytes += weight(&event);
+            batch.push(event);
+        }
+        Ok(batch)
     }
 
     fn read_block(&mut self, horizon_ns: u64) -> io::Result<()> {

@@ -43,12 +43,9 @@ pub fn repair(request: &Request, output: File) -> Result<Repaired> {
     let rewriter = Rewriter::start(output, style, contents)?;
     let mut mender = Mender::for_saved_file(attrs.clone(), evidence, Joiner::new(attrs, rewriter));
 
-    let mut events = file.sorted(Some("Repairing"))?;
-    while let Some(event) = events.next_event()?
-        && !mender.sink.sink.has_failed()
-    {
-        Evidence::mend(&mut mender, event)?;
-    }
+    file.sorted(Some("Repairing"))?.read_ahead(|event| {
+        Evidence::mend(&mut mender, event).map(|_| !mender.sink.sink.has_failed())
+    })?;
     let (mended, tasks, mut joiner) = mender.finish();
     joiner.finish(&tasks);
     Ok(Repaired { mended, formats, joined: joiner.counts, bytes: joiner.sink.finish()? })
