@@ -104,14 +104,17 @@ pub const FORKS: Workload = Workload {
     to_cost: |ns| ns / 1e6,
 };
 
-/// Each client has one request in flight, so the server sleeps and wakes as a loaded one does.
+/// Each CPU has a server and its clients, so that the tracer's own time is theirs too. Left to
+/// the scheduler, where they land matters more than any tracer. Each client has one request in flight.
 pub const REDIS: Workload = Workload {
     title: "Redis, µs a request",
     tracer_cpu: None,
-    script: r#"unshare -n sh -ec 'busybox ip link set lo up
-        redis-server --bind 127.0.0.1 --save "" >redis.log & trap "kill $!; wait" EXIT
-        until grep -qs "Ready to accept" redis.log; do kill -0 $!; sleep 0.02; done; rm redis.log
-        redis-benchmark -q -t get -c 4 -n 20000'"#,
+    script: r#"for cpu in $(seq 0 $(($(nproc) - 1))); do
+            taskset -c $cpu unshare -n sh -ec 'busybox ip link set lo up
+                redis-server --bind 127.0.0.1 --save "" >redis$$ & trap "kill $!; wait" EXIT
+                until grep -qs "Ready to accept" redis$$; do kill -0 $!; sleep 0.02; done; rm redis$$
+                redis-benchmark --csv -t get -c 4 -n 20000 | tail -1' &
+        done | awk -F '"' '{ sum += $4 } END { print sum / NR, "requests per second" }'"#,
     runs: 10,
     printed_unit: " requests per second",
     to_cost: |per_second| 1e6 / per_second,
