@@ -9,6 +9,16 @@ fn reports(run: &Run) -> Vec<Value> {
     run.timestamped("incidents").iter().map(read).collect()
 }
 
+/// To the window's own end, however long before it the machine's last event was.
+#[track_caller]
+fn assert_starves_to_the_end(report: &Value) {
+    let (delay, number) = (&report["delays"][0], |value: &Value| value.as_u64().unwrap());
+    assert_eq!((&delay["comm"], &delay["cut_short"]), (&"victim".into(), &true.into()), "{report}");
+    assert_eq!(delay["parts"][0]["comm"], "hog");
+    let end_ns = number(&delay["start_ns"]) + number(&delay["duration_ns"]);
+    assert_eq!(end_ns, report["incident"]["end_ns"]);
+}
+
 #[test]
 fn a_starving_thread_fires_before_it_runs_and_the_next_is_only_counted() {
     let run = run("
@@ -24,9 +34,7 @@ fn a_starving_thread_fires_before_it_runs_and_the_next_is_only_counted() {
         fetch $metrics >metrics
         stop");
     let [report] = &reports(&run)[..] else { panic!("{}", run.text("log")) };
-    let delay = &report["delays"][0];
-    assert_eq!((&delay["comm"], &delay["cut_short"]), (&"victim".into(), &true.into()));
-    assert_eq!(delay["parts"][0]["comm"], "hog");
+    assert_starves_to_the_end(report);
     assert_contains(&run.text("log"), " or more, ");
     assert_eq!(metric(&run.text("metrics"), "long_waits_total"), 2.0);
     assert_eq!(metric(&run.text("metrics"), r#"skipped_incidents_total{reason="cooldown"}"#), 1.0);
@@ -119,5 +127,5 @@ fn a_hog_that_never_switches_inside_the_window_is_still_named() {
         work_b name:hog cpu:0 fifo:10 burn:850
         await_line log ^Saved
         stop");
-    assert_eq!(reports(&run)[0]["delays"][0]["parts"][0]["comm"], "hog");
+    assert_starves_to_the_end(&reports(&run)[0]);
 }

@@ -21,6 +21,10 @@ pub enum Fact {
     Interrupt(Interrupt),
     /// Comes at the start of a file that begins in mid-stream.
     Presence(Presence),
+    /// When capture ended, which on a quiet machine is long after its last event.
+    End {
+        end_ns: u64,
+    },
 }
 
 #[derive(Debug, PartialEq, Eq)]

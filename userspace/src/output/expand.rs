@@ -262,6 +262,7 @@ impl Recording {
                 };
                 self.put(at, TaskId::IDLE, payload, &[]);
             }
+            &Fact::End { end_ns } => self.put(at, TaskId::IDLE, payload::End { end_ns }, &[]),
             Fact::Interrupt(irq) => {
                 let payload = payload::Interrupt {
                     name: irq.name,

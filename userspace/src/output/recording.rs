@@ -9,6 +9,7 @@ use super::runtime::Runtimes;
 use super::waits::Waits;
 use crate::binaries::keeper::{Hits, Keeper};
 use crate::event::{Body, Event, Lane, Mapping};
+use crate::fact::Fact;
 use crate::format::features::{self, Features};
 use crate::format::record::{Builder, Origin, TaskId, kind};
 use crate::format::rounds::Rounds;
@@ -165,6 +166,7 @@ impl Recording {
         for owed in self.runtimes.settle_all(time_ns) {
             self.put_runtime(Moment { time_ns, cpu: owed.cpu, tasks }, owed);
         }
+        self.put_fact(Moment { time_ns, cpu: 0, tasks }, &Fact::End { end_ns });
         self.flush();
         let build_ids = self.hits.section();
         self.writer.finish(|written| {

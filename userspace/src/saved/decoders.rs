@@ -90,6 +90,7 @@ impl Decoders {
         add("perfweave:cgroup", &cgroups);
         add("perfweave:presence", &presences);
         add("perfweave:throttle", &throttles);
+        add("perfweave:end", &ends);
         let abilities = Abilities {
             has_facts: add("perfweave:task", &tasks),
             has_interrupts: add("perfweave:interrupt", &interrupts),
@@ -269,5 +270,11 @@ fn presences(format: &FormatText) -> Option<Decode> {
             prio: prio as i16,
             is_waiting: is_waiting != 0,
         })))
+    })
+}
+
+fn ends(format: &FormatText) -> Option<Decode> {
+    own(format, ["end_ns"], "", |[end_ns], _, time_ns| {
+        Some(Body::Fact(Fact::End { end_ns: end_ns.min(time_ns) }))
     })
 }

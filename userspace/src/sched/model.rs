@@ -58,6 +58,7 @@ impl<O: Observer> Model<O> {
             Body::Placement(placement) => self.push_placement(time_ns, cpu, placement),
             // The side-band goes on for a little after the scheduler's events have stopped.
             Body::Change(change) => self.on_change(change),
+            &Body::Fact(Fact::End { end_ns }) => self.now_ns = self.now_ns.max(end_ns),
             body => {
                 self.now_ns = self.now_ns.max(time_ns);
                 match body {
@@ -209,6 +210,7 @@ impl<O: Observer> Model<O> {
                 self.update(throttle.tid, |_| false, |_| {}).throttle = Some(throttle.clone())
             }
             Fact::Interrupt(interrupt) => self.cpus.of(cpu).note_interrupt(self.now_ns, interrupt),
+            Fact::End { .. } => {}
         }
     }
 

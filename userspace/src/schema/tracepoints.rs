@@ -278,4 +278,10 @@ tracepoints! {
         pid: i32, prio: i32, is_waiting: u32,
     }
     r#""pid=%d prio=%d is_waiting=%u", REC->pid, REC->prio, REC->is_waiting"#;
+
+    /// The last sample of a finished file.
+    End = "perfweave": "end", in "__schedule" {
+        end_ns: u64,
+    }
+    r#""end_ns=%Lu", REC->end_ns"#;
 }
