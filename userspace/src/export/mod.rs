@@ -68,28 +68,28 @@ impl Request<'_> {
 }
 
 pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> Result<()> {
-    request.filter.suits(Replay::of_whatever_is_there(request.file).abilities)?;
+    let replay = Replay::of_whatever_is_there(request.file);
+    request.filter.suits(replay.abilities)?;
     match request.format {
-        Format::Perfetto => perfetto::write(request, symbols, out),
-        Format::Html => html::write(request, symbols, out),
+        Format::Perfetto => perfetto::write(request, &replay, symbols, out),
+        Format::Html => html::write(request, &replay, symbols, out),
         Format::Pprof => {
-            pprof::write(&gather(request, symbols)?, &request.file.survey, symbols, out)
+            pprof::write(&gather(request, replay, symbols)?, &request.file.survey, symbols, out)
         }
         Format::Folded => {
-            Ok(out.write_all(folded::lines(&gather(request, symbols)?, symbols).as_bytes())?)
+            Ok(out
+                .write_all(folded::lines(&gather(request, replay, symbols)?, symbols).as_bytes())?)
         }
-        Format::Flamegraph => folded::draw(&gather(request, symbols)?, symbols, out),
+        Format::Flamegraph => folded::draw(&gather(request, replay, symbols)?, symbols, out),
     }
 }
 
-fn gather(request: &Request, symbols: &mut Symbols) -> Result<Profile> {
+fn gather(request: &Request, replay: Replay, symbols: &mut Symbols) -> Result<Profile> {
     let (name, on_cpu_event) = (Printable::path(&request.file.path), request.on_cpu_event()?);
     let replay = match request.profile {
-        Kind::Wait => Replay::new(request.file)?,
-        _ if request.filter.cgroups.is_empty() => {
-            Replay::of_whatever_is_there(request.file).without_model()
-        }
-        _ => Replay::of_whatever_is_there(request.file),
+        Kind::Wait => replay.with_switches()?,
+        _ if request.filter.cgroups.is_empty() => replay.without_model(),
+        _ => replay,
     };
     match request.profile {
         Kind::Cpu if on_cpu_event.is_none() => {

@@ -55,6 +55,21 @@ impl Decoded {
     }
 }
 
+/// Follows a stream for the first sign of `has_foreign_ids`.
+#[derive(Default)]
+pub struct ForeignIds {
+    are_seen: bool,
+}
+
+impl ForeignIds {
+    /// Whether the event is side-band that would tell the model about the wrong task.
+    #[inline(always)]
+    pub fn spoil(&mut self, decoded: &Decoded) -> bool {
+        self.are_seen |= decoded.has_foreign_ids;
+        self.are_seen && matches!(decoded.body, Body::Change(_))
+    }
+}
+
 /// The default decodes no sample.
 #[derive(Default)]
 pub struct Decoders {

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use anyhow::{Context, Result};
 
-use super::decoders::{Abilities, Decoded, Decoders};
+use super::decoders::{Abilities, Decoded, Decoders, ForeignIds};
 use super::replay::Replay;
 use super::survey::FAKE_TIMES_NS;
 use super::{SavedFile, open_input, progress_bar, unreadable};
@@ -77,7 +77,7 @@ fn play_rounds<O: Observer>(input: &Input, decoders: &Decoders, observer: O) -> 
             released_ns: 0,
             is_in_order: true,
             batch: Vec::new(),
-            namer: Namer { told: Box::new([None; _]), has_foreign_ids: false },
+            namer: Namer::new(),
             full,
             spent,
         };
@@ -98,13 +98,19 @@ fn play_rounds<O: Observer>(input: &Input, decoders: &Decoders, observer: O) -> 
 struct Namer {
     /// The model has these names, by the tid's low bits.
     told: Box<[Option<(u32, Comm)>; NAMES_REMEMBERED]>,
-    has_foreign_ids: bool,
+    foreign_ids: ForeignIds,
 }
 
 impl Namer {
+    fn new() -> Self {
+        Self { told: Box::new([None; _]), foreign_ids: ForeignIds::default() }
+    }
+
     #[inline(always)]
     fn pass(&mut self, Item { time_ns, cpu, decoded }: Item, out: &mut Vec<Event>) {
-        self.has_foreign_ids |= decoded.has_foreign_ids;
+        if self.foreign_ids.spoil(&decoded) {
+            return;
+        }
         for (tid, comm) in decoded.names() {
             let told = &mut self.told[tid as usize % NAMES_REMEMBERED];
             if *told != Some((tid, comm)) {
@@ -115,7 +121,6 @@ impl Namer {
             }
         }
         let changed = match &decoded.body {
-            Body::Change(_) if self.has_foreign_ids => return,
             Body::Change(change) => Some(change.to_record().task()),
             Body::Switch(switch) if switch.prev_state.is_dead() => Some(switch.prev),
             _ => None,
@@ -201,8 +206,7 @@ mod tests {
 
     #[test]
     fn a_name_is_told_once_and_again_for_the_next_task_with_its_tid() {
-        let (mut namer, mut out) =
-            (Namer { told: Box::new([None; _]), has_foreign_ids: false }, Vec::new());
+        let (mut namer, mut out) = (Namer::new(), Vec::new());
         let mut renames = |body, comm: Option<&str>| {
             let comms = [None, comm.map(|comm| Comm::new(comm.as_bytes()))];
             let decoded = Decoded { body, comms, has_foreign_ids: false };

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::SavedFile;
-use super::decoders::{Abilities, Decoded, Decoders};
+use super::decoders::{Abilities, Decoded, Decoders, ForeignIds};
 use super::samples::{Audience, SampleFeed};
 use super::survey::FAKE_TIMES_NS;
 use crate::event::{Body, Event, Gap, Lane};
@@ -19,18 +19,17 @@ pub struct Replay<'a> {
 /// The model, as it is fed from a file.
 struct Player<O> {
     model: Model<O>,
-    has_foreign_ids: bool,
+    foreign_ids: ForeignIds,
 }
 
 impl<O: Observer> Player<O> {
     fn new(observer: O) -> Self {
-        Self { model: Model::new(observer), has_foreign_ids: false }
+        Self { model: Model::new(observer), foreign_ids: ForeignIds::default() }
     }
 
     #[inline]
     fn push(&mut self, time_ns: u64, cpu: u32, decoded: Decoded) {
-        self.has_foreign_ids |= decoded.has_foreign_ids;
-        if self.has_foreign_ids && matches!(decoded.body, Body::Change(_)) {
+        if self.foreign_ids.spoil(&decoded) {
             return;
         }
         decoded.names().for_each(|(tid, comm)| self.model.name(tid, comm));
@@ -43,18 +42,22 @@ impl<O: Observer> Player<O> {
 impl<'a> Replay<'a> {
     /// Fails if the file has no switches.
     pub fn new(file: &'a SavedFile) -> Result<Self> {
-        let replay = Self::of_whatever_is_there(file);
+        Self::of_whatever_is_there(file).with_switches()
+    }
+
+    pub fn with_switches(self) -> Result<Self> {
+        let file = self.file;
         let remedy = if file.survey.damage.is_unfinished {
             "it is unfinished, so try `perfweave repair` first"
         } else {
             "record it with `perfweave record` or `perf sched record`"
         };
         ensure!(
-            replay.abilities.has_switches,
+            self.abilities.has_switches,
             "{} has no scheduler switches; {remedy}",
             Printable::path(&file.path)
         );
-        Ok(replay)
+        Ok(self)
     }
 
     pub fn of_whatever_is_there(file: &'a SavedFile) -> Self {

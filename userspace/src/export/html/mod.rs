@@ -52,9 +52,14 @@ struct Gatherer<'a> {
     profiler: Profiler<'a>,
 }
 
-pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> Result<()> {
+pub fn write(
+    request: &Request,
+    replay: &Replay,
+    symbols: &mut Symbols,
+    out: &mut impl Write,
+) -> Result<()> {
     let (file, filter) = (request.file, &request.filter);
-    let (replay, on_cpu_event) = (Replay::of_whatever_is_there(file), request.on_cpu_event()?);
+    let on_cpu_event = request.on_cpu_event()?;
     let per_thread = (!filter.names_threads()).then_some(DELAYS_OF_ONE_THREAD);
     let question = Question {
         filter: filter.clone(),
@@ -62,7 +67,7 @@ pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> 
         per_thread,
         includes_blocks: false,
     };
-    let delays = explain(&replay, &question, symbols)?;
+    let delays = explain(replay, &question, symbols)?;
     let span = filter.clip(file.survey.sampled.clone());
     let gatherer = Gatherer {
         latencies: Latencies::new(Grouping::Thread, filter.clone()),

@@ -41,10 +41,14 @@ struct Trace<'a, W> {
     first_ns: u64,
 }
 
-pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> Result<()> {
+pub fn write(
+    request: &Request,
+    replay: &Replay,
+    symbols: &mut Symbols,
+    out: &mut impl Write,
+) -> Result<()> {
     let (survey, window) = (&request.file.survey, &request.filter.window);
-    let (replay, on_cpu_event) =
-        (Replay::of_whatever_is_there(request.file), request.on_cpu_event()?);
+    let on_cpu_event = request.on_cpu_event()?;
     ensure!(
         replay.abilities.has_switches || on_cpu_event.is_some(),
         "{} has neither scheduler switches nor CPU samples; name one of its tracepoints with -e",
