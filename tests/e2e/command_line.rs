@@ -136,8 +136,9 @@ fn doctor_prints_a_fix_for_each_failing() {
 
 #[test]
 fn nohup_keeps_it_running_and_a_link_to_standard_output_is_not_replaced() {
+    // The trap is what nohup does, which a guest lacks.
     let run = run("
-        background nohup perfweave record --no-samples 2>log
+        background sh -c 'trap \"\" HUP; exec perfweave record --no-samples' 2>log
         recorder=$!
         await perf.data; kill -HUP $recorder; sleep 0.3
         work_a name:after-hangup sleep:1
