@@ -171,9 +171,11 @@ fn soft_interrupts() {
     let run = investigate("--irq --no-samples", "
         background work_b name:sender cpu:0 await:ready netflood:1000
         background work_a cpu:0 fork name:victim fifo:10 touch:ready await:flooding touch:begun tick:100 $finish");
-    let switches = run.samples("latest");
-    let first = switches.iter().find(|sample| sample.field("name") == "NET_RX").unwrap().time_ns;
+    // Until its first packet is through, the sender also holds the CPU in its own right.
+    let samples = run.samples("latest");
+    let mut packets = samples.iter().filter(|sample| sample.field("name") == "NET_RX");
+    let from_ns = packets.nth(1).unwrap().time_ns;
     let options =
-        format!("--worst 30 --time {}.{:09},", first / 1_000_000_000, first % 1_000_000_000);
+        format!("--worst 30 --time {}.{:09},", from_ns / 1_000_000_000, from_ns % 1_000_000_000);
     assert_cause(&run, &options, |part| part["cause"] == "softirq" && part["name"] == "NET_RX");
 }
