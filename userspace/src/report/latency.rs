@@ -37,7 +37,7 @@ pub struct Row {
     pub max_at_ns: u64,
     /// Beside the longest wait.
     pub idle_cpu: Option<IdleCpu>,
-    /// Whether a wait was still going on at the end.
+    /// Whether a wait went on for longer than the recording shows.
     pub is_cut_short: bool,
     by_cause_ns: [(CauseName, u64); CauseName::Unknown as usize + 1],
     culprits: Tally,
@@ -82,7 +82,7 @@ impl Row {
                 .flatten();
         }
         self.waits.add(wait_ns);
-        self.is_cut_short |= interval.is_cut_short;
+        self.is_cut_short |= interval.cut.is_some();
         for segment in delay.segments {
             let (name, ns) = (name_of(&segment.cause), segment.within_ns(&wait));
             self.by_cause_ns[name as usize] = (name, self.by_cause_ns[name as usize].1 + ns);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Interval, Kind, Observer, Thread, Wake};
+use super::{Cut, Interval, Kind, Observer, Thread, Wake};
 use crate::event::TaskState;
 use crate::fact::Throttle;
 use crate::format::side_band::Comm;
@@ -34,6 +34,8 @@ pub struct Entry {
     pub early_wake: Option<(u64, Wake)>,
     pub is_bystander: bool,
     pub has_switched: bool,
+    /// Set from a switch-in that the kernel did not report until the next that it does.
+    pub has_unreported_wait: bool,
 }
 
 impl Entry {
@@ -60,6 +62,7 @@ impl Entry {
             early_wake: None,
             is_bystander: false,
             has_switched: false,
+            has_unreported_wait: false,
         }
     }
 
@@ -72,12 +75,18 @@ impl Entry {
         }
     }
 
+    /// The kernel's count at a switch-in, unless it takes in an earlier wait too.
+    #[inline(always)]
+    pub fn own_count_ns(&self, kernel_wait_ns: Option<u64>) -> Option<u64> {
+        kernel_wait_ns.filter(|_| !self.has_unreported_wait)
+    }
+
     #[inline(always)]
     pub fn close(
         &mut self,
         end_ns: u64,
         kind: Kind,
-        is_cut_short: bool,
+        cut: Option<Cut>,
         observer: &mut impl Observer,
     ) {
         if !matches!(self.state, State::Unfollowed) {
@@ -86,7 +95,7 @@ impl Entry {
                 start_ns: self.since_ns,
                 end_ns,
                 kind,
-                is_cut_short,
+                cut,
             });
         }
         self.since_ns = end_ns;

@@ -75,6 +75,10 @@ impl History {
         self.holders.push_back((time_ns, holder));
     }
 
+    pub fn last_handed_ns(&self) -> u64 {
+        self.holders.back().map_or(0, |&(time_ns, _)| time_ns)
+    }
+
     /// Revises who has held the CPU since it last changed hands.
     #[inline(always)]
     pub fn revise(&mut self, holder: impl FnOnce(&Cause) -> Option<Cause>) {

@@ -46,8 +46,16 @@ pub struct Interval<'a> {
     pub start_ns: u64,
     pub end_ns: u64,
     pub kind: Kind<'a>,
-    /// Set if the recording or the thread ended first.
-    pub is_cut_short: bool,
+    pub cut: Option<Cut>,
+}
+
+/// Why an interval stops short of its true end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// The recording or the thread ended first.
+    End,
+    /// Its CPU's switches went unreported from there on, and one of them let the thread in.
+    BrokenChain,
 }
 
 pub enum Kind<'a> {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::entry::{Entry, State};
 use super::splitter::{Splitter, WAKEUP_LIMIT_NS};
-use super::{Block, Cause, Histories, Kind, Observer, Thread, Wait, Wake};
+use super::{Block, Cause, Cut, Histories, Kind, Observer, Thread, Wait, Wake};
 use crate::event::{
     Body, Change, Context, Event, Lane, Placement, PlacementKind, Switch, TaskState,
 };
@@ -186,7 +186,7 @@ impl<O: Observer> Model<O> {
                 if let Some(entry) =
                     entry.filter(|entry| !matches!(entry.state, State::Running { .. }))
                 {
-                    entry.close(self.now_ns, Kind::Unknown, true, &mut self.observer);
+                    entry.close(self.now_ns, Kind::Unknown, Some(Cut::End), &mut self.observer);
                     self.threads.remove(&task.tid);
                 }
             }
@@ -268,6 +268,10 @@ impl<O: Observer> Model<O> {
                 self.cpus.of(cpu).revise(|_| Some(prev));
             }
         } else {
+            if !is_followed && expected_tid.is_some() {
+                self.on_unreported_switch_in(prev_tid, cpu);
+            }
+            let history = self.cpus.of(cpu);
             history.revise(|_| Some(Cause::Unknown));
             history.broken_ns = now_ns;
             expected_tid
@@ -296,6 +300,29 @@ impl<O: Observer> Model<O> {
             self.enter_cpu(switch.next_tid, cpu, switch.kernel_wait_ns);
         }
         self.cpus.of(cpu).hand_to(now_ns, Cause::Task(next));
+    }
+
+    /// The thread came in some time after the CPU's last recorded switch, so it waited until then.
+    #[cold]
+    fn on_unreported_switch_in(&mut self, tid: u32, cpu: u32) {
+        let Some(entry) = self.threads.get_mut(&tid) else { return };
+        entry.has_unreported_wait = true;
+        let intact_until_ns = self.cpus.of(cpu).last_handed_ns();
+        let was_queued_here = entry
+            .queues
+            .last()
+            .is_some_and(|&(since_ns, on)| on == cpu && since_ns < intact_until_ns);
+        if was_queued_here
+            && entry.since_ns >= self.lossy_until_ns
+            && let Some(delay) = self.splitter.split(entry, intact_until_ns, None, &mut self.cpus)
+        {
+            entry.close(
+                intact_until_ns,
+                Kind::Delay(delay),
+                Some(Cut::BrokenChain),
+                &mut self.observer,
+            );
+        }
     }
 
     #[inline(always)]
@@ -342,7 +369,7 @@ impl<O: Observer> Model<O> {
         entry.close(
             now_ns,
             if is_sure { Kind::Running { cpu } } else { Kind::Unknown },
-            false,
+            None,
             &mut self.observer,
         );
         entry.early_wake.take_if(|(wake_ns, _)| now_ns - *wake_ns > EARLY_WAKE_NS);
@@ -353,19 +380,19 @@ impl<O: Observer> Model<O> {
     fn enter_cpu(&mut self, tid: u32, cpu: u32, kernel_wait_ns: Option<u64>) {
         let (now_ns, lossy_until_ns) = (self.now_ns, self.lossy_until_ns);
         let Some(entry) = self.threads.get_mut(&tid) else { return };
+        let counted_ns = entry.own_count_ns(kernel_wait_ns);
         // No wake-up was seen since it slept. Either one came early, or the kernel's count tells.
         if let State::Blocked { state, is_in_io } = entry.state
             && entry.since_ns >= lossy_until_ns
-            && (entry.early_wake.is_some() || kernel_wait_ns.is_some())
+            && (entry.early_wake.is_some() || counted_ns.is_some())
         {
-            let woken_ns = kernel_wait_ns
-                .map_or(0, |wait_ns| now_ns.saturating_sub(wait_ns))
-                .max(entry.since_ns);
+            let woken_ns =
+                counted_ns.map_or(0, |wait_ns| now_ns.saturating_sub(wait_ns)).max(entry.since_ns);
             let wake = entry.early_wake.take().map(|(_, wake)| wake);
             entry.close(
                 woken_ns,
                 Kind::Blocked(Block { state, is_in_io, wake }),
-                false,
+                None,
                 &mut self.observer,
             );
             // It keeps the queues that it has been on since it left the CPU.
@@ -383,17 +410,16 @@ impl<O: Observer> Model<O> {
             // A file without migrations does not say when it moved.
             *last = cpu;
         }
+        let counted_ns = entry.own_count_ns(kernel_wait_ns);
         let delay = match entry.since_ns >= self.lossy_until_ns {
-            true => self.splitter.split(entry, self.now_ns, kernel_wait_ns, &mut self.cpus),
+            true => self.splitter.split(entry, self.now_ns, counted_ns, &mut self.cpus),
             false => None,
         };
-        entry.throttle = None;
-        let (now_ns, is_cut_short) = (self.now_ns, onto_cpu.is_none());
+        (entry.throttle, entry.has_unreported_wait) = (None, false);
+        let (now_ns, cut) = (self.now_ns, onto_cpu.is_none().then_some(Cut::End));
         match delay {
-            Some(delay) => {
-                entry.close(now_ns, Kind::Delay(delay), is_cut_short, &mut self.observer)
-            }
-            None => entry.close(now_ns, Kind::Unknown, is_cut_short, &mut self.observer),
+            Some(delay) => entry.close(now_ns, Kind::Delay(delay), cut, &mut self.observer),
+            None => entry.close(now_ns, Kind::Unknown, cut, &mut self.observer),
         }
         if let Some(cpu) = onto_cpu {
             self.observer.switch_in(&entry.thread, cpu, now_ns, kernel_wait_ns);
@@ -444,7 +470,7 @@ impl<O: Observer> Model<O> {
             }
             _ => Kind::Unknown,
         };
-        entry.close(now_ns, kind, false, &mut self.observer);
+        entry.close(now_ns, kind, None, &mut self.observer);
         entry.early_wake = None;
         entry.begin(State::Runnable { is_woken: true, is_throttled: false }, cpu);
     }
@@ -464,7 +490,7 @@ impl<O: Observer> Model<O> {
             _ => Some(Kind::Unknown),
         };
         match kind {
-            Some(kind) => entry.close(self.now_ns, kind, true, &mut self.observer),
+            Some(kind) => entry.close(self.now_ns, kind, Some(Cut::End), &mut self.observer),
             None => self.end_wait(tid, None, None),
         }
         self.threads.remove(&tid);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use proptest::prelude::{any, prop, proptest};
+use proptest::prelude::{prop, proptest};
 
 use super::*;
 use crate::event::{Body, Event, Gap, Lane, Placement, PlacementKind, Switch};
@@ -12,6 +12,8 @@ use crate::testing::seeded;
 
 const CPUS: usize = 2;
 const THREADS: u32 = 5;
+/// Some kernels report no switch away from certain threads, and no loss.
+const SHY_TID: u32 = THREADS;
 /// Each step of the simulation takes this long, and all its events come at its start.
 const STEP_NS: u64 = 200_000;
 
@@ -32,6 +34,7 @@ struct Scheduler {
     truth: Vec<BTreeMap<u32, Truth>>,
     /// The steps for which each CPU still drops its records.
     dropping: [u64; CPUS],
+    has_shy_thread: bool,
 }
 
 fn switch(prev: u32, state: u8, next_tid: u32) -> Body {
@@ -71,6 +74,16 @@ impl Scheduler {
         running.or(queued).unwrap_or(Truth::Blocked)
     }
 
+    /// Each CPU shows that it is being recorded, and idle.
+    fn show_idle_cpus(&mut self) {
+        let time_ns = self.truth.len() as u64 * STEP_NS;
+        self.events.extend((0..CPUS as u32).map(|cpu| Event {
+            time_ns,
+            cpu,
+            body: switch(0, 0, 0),
+        }));
+    }
+
     fn step(&mut self, (action, cpu, tid, lost_steps): (u8, usize, u32, u64)) {
         let (time_ns, other) = (self.truth.len() as u64 * STEP_NS, (cpu + 1) % CPUS);
         let event = |body| Event { time_ns, cpu: cpu as u32, body };
@@ -95,7 +108,8 @@ impl Scheduler {
                 let prev = std::mem::replace(&mut self.running[cpu], next);
                 let is_preempted = action == 3 && next != 0;
                 self.queues[cpu].extend((is_preempted && prev != 0).then_some(prev));
-                Some(switch(prev, (!is_preempted).into(), next))
+                let is_reported = !self.has_shy_thread || prev != SHY_TID;
+                is_reported.then(|| switch(prev, (!is_preempted).into(), next))
             }
         };
         self.events.extend(body.filter(|_| self.dropping[cpu] == 0).map(event));
@@ -109,6 +123,7 @@ struct Judge {
     truth: Vec<BTreeMap<u32, Truth>>,
     ends_ns: BTreeMap<u32, u64>,
     unknown_ns: u64,
+    has_shy_thread: bool,
 }
 
 impl Observer for Judge {
@@ -143,6 +158,10 @@ impl Observer for Judge {
                 for Segment { span, cause, .. } in delay.segments {
                     assert_eq!(std::mem::replace(&mut at_ns, span.end), span.start);
                     let blamed = match cause {
+                        // The wait may end on another CPU before this one shows that it has left.
+                        Cause::Task(thread) if self.has_shy_thread && thread.tid == SHY_TID => {
+                            continue;
+                        }
                         Cause::Task(thread) => thread.tid,
                         Cause::Idle => 0,
                         _ => continue,
@@ -166,17 +185,22 @@ proptest! {
     #[test]
     fn parts_add_up_and_no_delay_is_invented(
         steps in prop::collection::vec((0..5_u8, 0..CPUS, 1..=THREADS, 0..100_u64), 0..300),
-        is_lossy in any::<bool>(),
+        // Not both: a loss takes away the switch that would show the broken chain.
+        (is_lossy, has_shy_thread) in prop::sample::select(&[(false, false), (true, false), (false, true)]),
     ) {
-        let mut scheduler = Scheduler::default();
-        // Each CPU shows that it is being recorded.
-        scheduler.events.extend((0..CPUS as u32).map(|cpu| Event { time_ns: 0, cpu, body: switch(0, 0, 0) }));
+        let mut scheduler = Scheduler { has_shy_thread, ..Scheduler::default() };
+        scheduler.show_idle_cpus();
         for (action, cpu, tid, luck) in steps {
             scheduler.step((action, cpu, tid, if is_lossy && luck < 5 { luck } else { 0 }));
         }
-        let mut model = Model::new(Judge { truth: scheduler.truth, ends_ns: BTreeMap::new(), unknown_ns: 0 });
+        // A broken chain shows only at the CPU's next switch.
+        if has_shy_thread {
+            (0..4 * THREADS as usize).for_each(|turn| scheduler.step((4, turn % CPUS, 1, 0)));
+            scheduler.show_idle_cpus();
+        }
+        let mut model = Model::new(Judge { truth: scheduler.truth, ends_ns: BTreeMap::new(), unknown_ns: 0, has_shy_thread });
         scheduler.events.iter().for_each(|event| model.push(event));
-        assert!(model.finish().unknown_ns == 0 || is_lossy);
+        assert!(model.finish().unknown_ns == 0 || is_lossy || has_shy_thread);
     }
 }
 
@@ -205,7 +229,7 @@ impl Observer for Story {
             self.0.push(format!(
                 "{text} to {}{}",
                 interval.end_ns,
-                if interval.is_cut_short { ", cut" } else { "" }
+                if interval.cut.is_some() { ", cut" } else { "" }
             ));
         }
     }
@@ -238,6 +262,26 @@ fn a_broken_chain_is_nobodys_delay() {
     assert_eq!(
         story(events),
         ["ran to 10", "unknown to 30", "unknown to 40", "unknown to 40, cut"]
+    );
+}
+
+#[test]
+fn a_wait_that_ends_in_an_unreported_switch_holds_until_the_last_reported_one() {
+    let mut after_sleep = switch(0, 0, 1);
+    if let Body::Switch(switch) = &mut after_sleep {
+        switch.kernel_wait_ns = Some(25);
+    }
+    let events = [
+        (0, switch(0, 0, 1)),
+        (10, switch(1, 0, 2)),
+        (30, switch(2, 0, 3)),
+        (40, switch(1, 1, 0)),
+        (90, after_sleep),
+    ];
+    // The count has the first wait in it, and so does not say when the sleep ended.
+    assert_eq!(
+        story(events)[1..4],
+        ["waited 2:10..30 to 30, cut", "unknown to 40", "unknown to 90"]
     );
 }
 

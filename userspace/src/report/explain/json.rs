@@ -44,7 +44,7 @@ fn delay(delay: &Explained) -> Value {
     let rest = json!({
         "start_ns": delay.span.start,
         "duration_ns": delay.duration_ns(),
-        "cut_short": delay.is_cut_short,
+        "cut_short": delay.cut.is_some(),
         "parts": delay.parts.iter().map(part).collect::<Vec<_>>(),
         "idle_cpu": delay.idle_cpu.map(|idle| json!({ "cpu": idle.cpu, "idle_ns": idle.idle_ns, "allowed": idle.is_allowed })),
         "priority_inversion": delay.inversion().map(|found| json!({ "holder_tid": found.holder.tid, "culprit_tid": found.culprit.tid, "ns": found.ns })),

@@ -18,7 +18,7 @@ use super::tally::Tally;
 use super::{CauseName, Filter};
 use crate::event::Context;
 use crate::saved::replay::Replay;
-use crate::sched::{Block, Cause, IdleCpu, Thread};
+use crate::sched::{Block, Cause, Cut, IdleCpu, Thread};
 use crate::symbols::Symbols;
 
 /// How many wakers back a chain is followed.
@@ -38,7 +38,7 @@ pub struct Explained {
     pub span: Range<u64>,
     pub parts: Vec<Part>,
     pub has_block: bool,
-    pub is_cut_short: bool,
+    pub cut: Option<Cut>,
     pub idle_cpu: Option<IdleCpu>,
 }
 

@@ -4,7 +4,7 @@ use super::{Detail, Explained, Part};
 use crate::report::CauseName;
 use crate::report::words;
 use crate::saved::decoders::Abilities;
-use crate::sched::Cause;
+use crate::sched::{Cause, Cut};
 use crate::text::{Printable, count, duration};
 
 /// At each level. JSON has them all.
@@ -39,7 +39,7 @@ pub fn lines(delay: &Explained, abilities: Abilities) -> Vec<String> {
 /// The delay and its largest cause, in one sentence.
 pub fn sentence(delay: &Explained) -> String {
     let (name, whole_ns) = (words::thread(&delay.thread), delay.duration_ns());
-    let ending = if delay.is_cut_short { " or more" } else { "" };
+    let ending = if delay.cut.is_some() { " or more" } else { "" };
     let start = format!("{name} waited {}{ending}", duration(whole_ns));
     let Some(Part { ns, detail: Detail::Waited { cause, cpu }, stack, .. }) =
         delay.parts.iter().max_by_key(|part| part.ns)
@@ -70,7 +70,11 @@ impl Printer {
     fn delay(&mut self, delay: &Explained) {
         let (verb, ending) = (
             if delay.has_block { "stalled" } else { "waited" },
-            if delay.is_cut_short { ", until the recording ended" } else { "" },
+            match delay.cut {
+                Some(Cut::End) => ", until the recording ended",
+                Some(Cut::BrokenChain) => ", until switches went unrecorded",
+                None => "",
+            },
         );
         let (name, at) = (words::ranked_thread(&delay.thread), words::timestamp(delay.span.start));
         self.lines.push(format!("{name} {verb} {} at {at}{ending}", self.amount(self.whole_ns)));

@@ -65,7 +65,7 @@ impl Observer for Worst<'_> {
         let delay = match &interval.kind {
             _ if !filter.admits(thread) => return,
             // A block that never ends may be a hang. Most are threads with nothing to do.
-            Kind::Blocked(block) if self.question.includes_blocks && interval.is_cut_short => {
+            Kind::Blocked(block) if self.question.includes_blocks && interval.cut.is_some() => {
                 let span = interval.start_ns..interval.end_ns;
                 let is_notable =
                     block.state == TaskState::UNINTERRUPTIBLE || !filter.tids.is_empty();
@@ -78,7 +78,7 @@ impl Observer for Worst<'_> {
                             span,
                             parts,
                             has_block: true,
-                            is_cut_short: true,
+                            cut: interval.cut,
                             idle_cpu: None,
                         },
                     );
@@ -108,8 +108,8 @@ impl Observer for Worst<'_> {
             .filter(|block| block.ns > 0)
             .chain(Part::of_waits(&tally, thread, &waited))
             .collect();
-        let (is_cut_short, idle_cpu) = (
-            interval.is_cut_short,
+        let (cut, idle_cpu) = (
+            interval.cut,
             delay
                 .cpus
                 .idle_beside(thread, delay.segments)
@@ -122,7 +122,7 @@ impl Observer for Worst<'_> {
                 span,
                 parts,
                 has_block: stall.is_some(),
-                is_cut_short,
+                cut,
                 idle_cpu,
             },
         );
