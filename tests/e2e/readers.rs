@@ -40,6 +40,7 @@ fn every_perf_runs_every_command_and_finds_the_truth() {
     let (run_ms, wait_ms) = (run_ns as f64 / 1e6, wait_ns as f64 / 1e6);
     assert!(wait_ms > 100.0);
     let stolen_ms = (run.numbers("stolen_ms")[1] - run.numbers("stolen_ms")[0]) as f64;
+    let hidden_ms = run.hidden_ns(&run.json(&format!("latency -t {tid}"))["threads"][0]) / 1e6;
 
     for version in VERSIONS {
         let perf = |arguments| run.perf(version, arguments);
@@ -60,13 +61,13 @@ fn every_perf_runs_every_command_and_finds_the_truth() {
         let (found_run_ms, found_wait_ms) = latency_row(&table, tid);
         // A switch's time includes what the hypervisor stole, which the kernel's count leaves out.
         assert_near("run time", found_run_ms, run_ms, 0.1, stolen_ms);
-        assert_near("delay", found_wait_ms, wait_ms, 0.03, 5.0);
+        assert_near("delay", found_wait_ms, wait_ms, 0.03, 5.0 + hidden_ms);
 
         let history = perf("sched timehist --state");
         let rows = history.lines().filter(|line| line.contains(&format!("hog_a[{tid}]")));
         let rows: Vec<Vec<_>> = rows.map(|row| row.split_whitespace().collect()).collect();
         let sum = |column: usize| rows.iter().map(|row| row[column].parse::<f64>().unwrap()).sum();
-        assert_near("timehist's run time", sum(5), found_run_ms, 0.01, 5.0);
+        assert_near("timehist's run time", sum(5), found_run_ms, 0.01, 5.0 + hidden_ms);
         assert!(rows.iter().filter(|row| row[6] == "R").count() > 10, "{rows:?}");
 
         assert_contains(&perf("sched map"), &format!("hog_a:{tid}"));

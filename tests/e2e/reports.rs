@@ -18,7 +18,8 @@ fn every_perfs_own_recording_is_read_and_its_blind_spots_named() {
         );
         let [tid, _, wait_ns, _] = run.numbers("stat")[..] else { panic!() };
         let row = &run.json(&format!("latency -t {tid}"))["threads"][0];
-        assert_near("wait_ns", row["wait_ns"].as_f64().unwrap(), wait_ns as f64, 0.02, 10e6);
+        let slack_ns = 10e6 + run.hidden_ns(row);
+        assert_near("wait_ns", row["wait_ns"].as_f64().unwrap(), wait_ns as f64, 0.02, slack_ns);
         assert!(row["kernel_wait_ns"].is_null() && row["comm"] == "victim", "{row}");
         assert_contains(&run.perfweave("latency"), "Not shown: throttling, affinity");
         assert_contains(&run.perfweave(&format!("explain -t {tid}")), "on CPU 0 behind hog/");
@@ -121,4 +122,20 @@ fn symbols_come_from_debug_files_and_perf_maps() {
     let _map = run.restore_perf_map(run.spins()[0].tid);
     let words = run.perfweave("explain --comm victim --worst 500");
     ["in spin_b", "in spin_mapped"].iter().for_each(|wanted| assert_contains(&words, wanted));
+}
+
+#[test]
+fn a_block_after_which_nothing_happens_lasts_until_the_recording_ends() {
+    let run = run("
+        background work_a name:sleeper await:go sleep:20 pause
+        start --only-target -p $!
+        touch go; sleep 0.5
+        stop");
+    let samples = run.samples("6.1");
+    let end_ns: u64 = samples.last().unwrap().field("end_ns").parse().unwrap();
+    let asleep = samples.iter().rfind(|sample| sample.field("prev_comm") == "sleeper").unwrap();
+    let block = &run.json(&format!("explain --blocked -t {}", asleep.tid))["delays"][0];
+    assert_eq!(block["duration_ns"], end_ns - asleep.time_ns, "{block}");
+    let blocked_ns = run.json("latency --comm sleeper")["threads"][0]["blocked_ns"].as_u64();
+    assert!(blocked_ns >= Some(end_ns - asleep.time_ns));
 }

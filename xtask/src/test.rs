@@ -16,8 +16,11 @@ pub const GUEST_CPUS: u32 = 4;
 const KERNEL_TESTS: &str = "kernel::";
 /// Those of them that change the machine, and so never run on the host.
 const GUEST_TESTS: &str = "kernel::guest::";
-/// Other tests that time nothing on this machine, and so can share it with the guests.
-const UNTIMED_TESTS: [&str; 3] = ["in_guest::", "saved::corpus::", "saved::kinds::perfs_"];
+/// Tests that need only one guest. Each runs beside this kernel's tests, to save a boot.
+const ONE_GUEST_TESTS: [(&str, &str); 2] =
+    [("6.1", "in_guest::"), ("latest", "saved::kinds::perfs_")];
+/// These time nothing, and so can share this machine with the guests.
+const UNTIMED_TESTS: &str = "saved::corpus::";
 
 /// With `includes_slow`, also the tests whose tools are slow to fetch.
 pub fn everything(includes_slow: bool) -> Result<()> {
@@ -40,11 +43,17 @@ pub fn everything(includes_slow: bool) -> Result<()> {
     ebpf::check()?;
     cargo().args(["test", "--locked", "--workspace", "--lib"]).run()?;
     let suite = Suite::build(Architecture::HOST)?;
-    let later = UNTIMED_TESTS.into_iter().chain([GUEST_TESTS]);
+    let later =
+        ONE_GUEST_TESTS.map(|(_, name)| name).into_iter().chain([GUEST_TESTS, UNTIMED_TESTS]);
     let skips: Vec<_> = later.flat_map(|name| ["--skip", name].map(str::to_owned)).collect();
     suite.run_here(includes_slow, &skips)?;
-    let mut jobs = suite.guest_jobs(&[], GUEST_CPUS, &[])?;
-    jobs.push(Job { title: "Untimed tests".into(), command: suite.command(&[], &UNTIMED_TESTS) });
+    let mut jobs =
+        vec![Job { title: "Untimed tests".into(), command: suite.command(&[], &[UNTIMED_TESTS]) }];
+    for kernel in KERNEL_VERSIONS {
+        let extras = ONE_GUEST_TESTS.into_iter().filter(|&(its_kernel, _)| its_kernel == kernel);
+        let filters: Vec<_> = extras.map(|(_, name)| name).chain([KERNEL_TESTS]).collect();
+        jobs.push(suite.guest_job(kernel, GUEST_CPUS, &filters)?);
+    }
     run_together(jobs)?;
     if includes_slow { crate::install::check() } else { Ok(()) }
 }
@@ -109,22 +118,20 @@ impl Suite {
     }
 
     pub fn run_in_guests(&self, kernels: &[String], cpus: u32, filters: &[String]) -> Result<()> {
-        run_together(self.guest_jobs(kernels, cpus, filters)?)
-    }
-
-    fn guest_jobs(&self, kernels: &[String], cpus: u32, filters: &[String]) -> Result<Vec<Job>> {
         let every_kernel = KERNEL_VERSIONS.map(str::to_owned);
         let kernels = if kernels.is_empty() { &every_kernel } else { kernels };
         let filters = if filters.is_empty() { &[KERNEL_TESTS.to_owned()] } else { filters };
-        let job = |kernel: &String| {
-            tools::kernel_file(kernel, self.architecture, "vmlinuz")?;
-            let machine = [format!("PERFWEAVE_KERNEL={kernel}"), format!("PERFWEAVE_CPUS={cpus}")];
-            Ok(Job {
-                title: format!("Linux {kernel}, {}, {cpus} CPUs", self.architecture.debian_name()),
-                command: self.command(&machine, filters),
-            })
-        };
-        kernels.iter().map(job).collect()
+        let jobs = kernels.iter().map(|kernel| self.guest_job(kernel, cpus, filters));
+        run_together(jobs.collect::<Result<_>>()?)
+    }
+
+    fn guest_job(&self, kernel: &str, cpus: u32, filters: &[impl AsRef<OsStr>]) -> Result<Job> {
+        tools::kernel_file(kernel, self.architecture, "vmlinuz")?;
+        let machine = [format!("PERFWEAVE_KERNEL={kernel}"), format!("PERFWEAVE_CPUS={cpus}")];
+        Ok(Job {
+            title: format!("Linux {kernel}, {}, {cpus} CPUs", self.architecture.debian_name()),
+            command: self.command(&machine, filters),
+        })
     }
 
     /// Needs no root.

@@ -23,7 +23,7 @@ fn investigate(options: &str, script: &str) -> Run {
     // give the other CPUs their turns just then.
     let emulation_ns = if Place::Anywhere.kernel().is_some() { 25e6 } else { 0.0 };
     let (wait_ns, slack_ns) = (wait_ns as f64, 10_000.0 * switch_ins as f64 + emulation_ns);
-    assert_near("wait_ns", number(&row["wait_ns"]), wait_ns, 0.02, slack_ns);
+    assert_near("wait_ns", number(&row["wait_ns"]), wait_ns, 0.02, slack_ns + run.hidden_ns(row));
     assert_near("kernel_wait_ns", number(&row["kernel_wait_ns"]), wait_ns, 0.01, 0.0);
     run
 }

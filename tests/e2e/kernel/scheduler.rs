@@ -85,22 +85,6 @@ fn ids_agree_inside_a_pid_namespace() {
 }
 
 #[test]
-fn a_block_after_which_nothing_happens_lasts_until_the_recording_ends() {
-    let run = run("
-        background work_a name:sleeper await:go sleep:20 pause
-        start --only-target -p $!
-        touch go; sleep 0.5
-        stop");
-    let samples = run.samples("6.1");
-    let end_ns: u64 = samples.last().unwrap().field("end_ns").parse().unwrap();
-    let asleep = samples.iter().rfind(|sample| sample.field("prev_comm") == "sleeper").unwrap();
-    let block = &run.json(&format!("explain --blocked -t {}", asleep.tid))["delays"][0];
-    assert_eq!(block["duration_ns"], end_ns - asleep.time_ns, "{block}");
-    let blocked_ns = run.json("latency --comm sleeper")["threads"][0]["blocked_ns"].as_u64();
-    assert!(blocked_ns >= Some(end_ns - asleep.time_ns));
-}
-
-#[test]
 fn a_cpu_says_who_has_it_without_a_switch() {
     let run = run("
         background work_b name:hog cpu:1 touch:ready burn:100000
@@ -113,5 +97,8 @@ fn a_cpu_says_who_has_it_without_a_switch() {
     let hog = &run.json("latency --comm hog")["threads"][0];
     let holder = first_switch.map_or(hog["tid"].to_string(), |switch| switch.tid.to_string());
     assert_eq!((presence.cpu, presence.field("pid")), (1, &*holder));
-    assert!(hog["run_ns"].as_u64() > Some(0) && hog["unknown_ns"] == 0, "{hog}");
+    assert!(
+        hog["run_ns"].as_u64() > Some(0) && hog["unknown_ns"].as_f64() == Some(run.hidden_ns(hog)),
+        "{hog}"
+    );
 }

@@ -6,12 +6,13 @@ use crate::support::{Place, assert_contains, run};
 #[test]
 fn one_spike_in_quiet_seconds_is_one_incident_that_outlives_its_culprit() {
     // An emulator causes delays of its own.
-    let spike_ms = if Place::Anywhere.kernel().is_some() { 300 } else { 30 };
+    let (spike_ms, rate_hz) =
+        if Place::Anywhere.kernel().is_some() { (300, 97) } else { (30, 997) };
     let run = run(&format!(
         "
         background work_a name:victim cpu:0 fifo:5 touch:ready tick:100000
         await ready; cp $BIN/work_b culprit
-        watch --comm victim --threshold {}ms --cooldown 0 --before 1s -F 997
+        watch --comm victim --threshold {}ms --cooldown 0 --before 1s -F {rate_hz}
         sleep 1.5
         ls -A incidents .debug >written 2>/dev/null || true
         ./culprit cpu:0 sleep:300 fifo:10 burn:{spike_ms}; rm culprit

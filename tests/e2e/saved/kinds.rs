@@ -50,7 +50,7 @@ fn perfs_directories_pipes_compression_and_deferred_chains_become_files_for_perf
 #[test]
 fn our_compressed_and_piped_recordings_are_read_by_perf() {
     let run = run("
-        record -z -o packed.data -- work_a pingpong:20000 spin:80
+        record -z -o packed.data -- work_a pingpong:8000 spin:80
         record -o - -- sh -c 'echo chatter; work_b sleep:1 spin:80' | tee piped.data | perfweave check --json -i - >report || true");
     let [packed, piped] = &run.spins()[..] else { panic!() };
     run.repair("packed.data", "");

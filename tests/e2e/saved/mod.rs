@@ -11,17 +11,6 @@ use std::fs;
 use crate::support::Run;
 
 impl Run {
-    /// The kinds of what `check` finds.
-    fn findings(&self, file: &str) -> Vec<String> {
-        let report = self.json(&format!("check -i {file}"));
-        report["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|finding| finding["kind"].as_str().unwrap().to_owned())
-            .collect()
-    }
-
     #[track_caller]
     fn assert_found(&self, file: &str, kind: &str) {
         let findings = self.findings(file);

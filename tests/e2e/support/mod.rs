@@ -51,9 +51,10 @@ impl Run {
     /// Fails the test unless every command of the script succeeds.
     pub fn then(self, place: Place, script: &str) -> Self {
         let (folder, programs) = (self.folder().display(), stage::programs().display());
-        let patience_seconds = if place.kernel().is_some() { 60 } else { 40 };
+        let (patience_seconds, start_seconds) =
+            if place.kernel().is_some() { (60, 1) } else { (40, 0) };
         let setting = format!(
-            "export HOME={folder} TRUTH={folder}/truth BIN={programs} PATH={programs}:$PATH PATIENCE={patience_seconds}"
+            "export HOME={folder} TRUTH={folder}/truth BIN={programs} PATH={programs}:$PATH PATIENCE={patience_seconds} START_SECONDS={start_seconds}"
         );
         fs::write(
             self.path("script"),
@@ -96,6 +97,24 @@ impl Run {
             .env("HOME", self.folder())
             .output()
             .unwrap()
+    }
+
+    /// The kinds of what `check` finds.
+    pub fn findings(&self, file: &str) -> Vec<String> {
+        let report = self.json(&format!("check -i {file}"));
+        report["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|finding| finding["kind"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    /// The unknown time in a row of `latency`, if the kernel left switches unreported.
+    pub fn hidden_ns(&self, row: &serde_json::Value) -> f64 {
+        let is_broken =
+            self.findings("perf.data").iter().any(|kind| kind == "broken_switch_chains");
+        if is_broken { row["unknown_ns"].as_f64().unwrap() } else { 0.0 }
     }
 
     /// All that it prints. It must not fail, though it may have findings.

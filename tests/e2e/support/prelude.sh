@@ -23,11 +23,17 @@ await() { eventually [ -e "$1" ]; }
 
 record() { perfweave record "$@" 2>>log; }
 
+# Sleeps through most of a recorder's start, since in an emulator each look at it is dear.
+launch() {
+    background perfweave "$@" 2>>log
+    recorder=$!
+    sleep $START_SECONDS
+}
+
 # Starts recording. The file appears once capture has begun.
 start() {
     rm -f perf.data
-    background perfweave record "$@" 2>>log
-    recorder=$!
+    launch record "$@"
     await perf.data
 }
 
@@ -42,8 +48,7 @@ has_lines() { [ -e "$1" ] && [ "$(grep -c "$2" "$1")" -ge "${3:-1}" ]; }
 # Starts watching, with incidents in that folder and metrics at $metrics.
 watch() {
     : >log
-    background perfweave watch --dir incidents --listen 0 "$@" 2>>log
-    recorder=$!
+    launch watch --dir incidents --listen 0 "$@"
     await_line log ^Watching
     metrics=$(sed -n 's/.*metrics are at //p' log)
 }
