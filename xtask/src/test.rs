@@ -47,8 +47,10 @@ pub fn everything(includes_slow: bool) -> Result<()> {
         ONE_GUEST_TESTS.map(|(_, name)| name).into_iter().chain([GUEST_TESTS, UNTIMED_TESTS]);
     let skips: Vec<_> = later.flat_map(|name| ["--skip", name].map(str::to_owned)).collect();
     suite.run_here(includes_slow, &skips)?;
-    let mut jobs =
-        vec![Job { title: "Untimed tests".into(), command: suite.command(&[], &[UNTIMED_TESTS]) }];
+    let mut jobs = vec![Job {
+        title: "Untimed tests".into(),
+        command: suite.command(0, &[], &[UNTIMED_TESTS]),
+    }];
     for kernel in KERNEL_VERSIONS {
         let extras = ONE_GUEST_TESTS.into_iter().filter(|&(its_kernel, _)| its_kernel == kernel);
         let filters: Vec<_> = extras.map(|(_, name)| name).chain([KERNEL_TESTS]).collect();
@@ -127,17 +129,28 @@ impl Suite {
 
     fn guest_job(&self, kernel: &str, cpus: u32, filters: &[impl AsRef<OsStr>]) -> Result<Job> {
         tools::kernel_file(kernel, self.architecture, "vmlinuz")?;
+        // The latest has the most to do, and would otherwise end alone beside an idle CPU.
+        let niceness = if kernel == "latest" { 0 } else { 2 };
         let machine = [format!("PERFWEAVE_KERNEL={kernel}"), format!("PERFWEAVE_CPUS={cpus}")];
         Ok(Job {
             title: format!("Linux {kernel}, {}, {cpus} CPUs", self.architecture.debian_name()),
-            command: self.command(&machine, filters),
+            command: self.command(niceness, &machine, filters),
         })
     }
 
     /// Needs no root.
-    fn command(&self, environment: &[String], filters: &[impl AsRef<OsStr>]) -> Command {
-        let mut suite = Command::new("env");
-        suite.args(&self.environment).args(environment).arg(&self.executable);
+    fn command(
+        &self,
+        niceness: u8,
+        environment: &[String],
+        filters: &[impl AsRef<OsStr>],
+    ) -> Command {
+        let mut suite = Command::new("nice");
+        suite
+            .args(["-n", &niceness.to_string(), "env"])
+            .args(&self.environment)
+            .args(environment)
+            .arg(&self.executable);
         suite.arg("--test-threads=1").args(filters);
         suite
     }
