@@ -6,6 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -41,6 +42,7 @@ impl Guest {
     pub fn boot(machine: &Machine, folder: &Path) -> Result<Self> {
         let state = tempfile::tempdir()?;
         let (initramfs, disk) = (state.path().join("initramfs"), state.path().join("disk"));
+        let monitor = state.path().join("monitor");
         write_initramfs(&initramfs, machine.architecture, folder)?;
         File::create(&disk)?.set_len(2 << 30)?;
         let (board, console): (&[_], _) = match machine.architecture {
@@ -72,6 +74,7 @@ impl Guest {
                 "-serial",
                 "stdio",
             ])
+            .args(["-monitor", &format!("unix:{},server=on,wait=off", monitor.display())])
             .args(["-m", "2G", "-smp", &machine.cpus.to_string()])
             .args([
                 "-append",
@@ -100,12 +103,14 @@ impl Guest {
                 .into_iter()
                 .try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
         });
+        std::thread::spawn(move || keep_clock_going(&monitor));
         let guest = Self { qemu, console, state };
         guest.wait_until_ready()?;
         Ok(guest)
     }
 
-    /// Runs `folder/script` in a copy of `folder`, and copies the folder back.
+    /// Runs `folder/script` in a copy of `folder`, and copies the folder back. After an error the
+    /// guest may still answer, late, and so must not be used again.
     pub fn run(&mut self, folder: &Path) -> Result<()> {
         let disk = self.state.path().join("disk");
         // Opened here, since tar would shorten it.
@@ -116,12 +121,7 @@ impl Guest {
             .args(["-cf", "-", "."])
             .stdout(archive.try_clone()?)
             .read()?;
-        writeln!(
-            self.qemu.stdin.as_ref().context("no console")?,
-            "{} {}",
-            archive.stream_position()?,
-            folder.display()
-        )?;
+        self.type_at_once(&format!("{} {}\n", archive.stream_position()?, folder.display()))?;
         self.wait_until_ready()?;
         Command::new("tar")
             .arg("-C")
@@ -129,6 +129,10 @@ impl Guest {
             .args(["--touch", "--no-same-owner", "-xf"])
             .arg(&disk)
             .run()
+    }
+
+    fn type_at_once(&self, text: &str) -> Result<()> {
+        Ok(self.qemu.stdin.as_ref().context("no console")?.write_all(text.as_bytes())?)
     }
 
     fn wait_until_ready(&self) -> Result<()> {
@@ -147,6 +151,16 @@ impl Drop for Guest {
     fn drop(&mut self) {
         let _ = self.qemu.kill();
         let _ = self.qemu.wait();
+    }
+}
+
+/// While every CPU sleeps, QEMU 10.0 moves a counted clock by setting an alarm for the next timer.
+/// If a device then postpones that timer, as the serial port does for each byte, the alarm finds
+/// nothing due and no other is set. A visit to the monitor sets one, unseen by the guest.
+fn keep_clock_going(monitor: &Path) {
+    while monitor.parent().is_some_and(Path::exists) {
+        let _ = UnixStream::connect(monitor);
+        std::thread::sleep(Duration::from_millis(500));
     }
 }
 
@@ -187,4 +201,29 @@ fn write_initramfs(path: &Path, architecture: Architecture, folder: &Path) -> Re
         )?;
     }
     Ok(cpio::newc::trailer(archive).map(drop)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Without `keep_clock_going`, about one such line in four freezes the guest.
+    #[test]
+    #[ignore = "needs `cargo xtask test --all`"]
+    fn a_guest_outlasts_halting_input() {
+        let machine = Machine { kernel: "5.10".into(), architecture: Architecture::HOST, cpus: 4 };
+        let folder = tempfile::tempdir().unwrap();
+        let mut guest = Guest::boot(&machine, folder.path()).unwrap();
+        for pause_us in (0..4000).step_by(100) {
+            // It cannot make this folder, and so only says that it is ready again.
+            for piece in ["0 /proc/n", "o", "n", "e", "\n"] {
+                std::thread::sleep(Duration::from_micros(pause_us));
+                guest.type_at_once(piece).unwrap();
+            }
+            guest.wait_until_ready().unwrap();
+        }
+        fs::write(folder.path().join("script"), "echo awake >answer").unwrap();
+        guest.run(folder.path()).unwrap();
+        assert_eq!(fs::read_to_string(folder.path().join("answer")).unwrap(), "awake\n");
+    }
 }

@@ -22,7 +22,7 @@ const ONE_GUEST_TESTS: [(&str, &str); 2] =
 /// These time nothing, and so can share this machine with the guests.
 const UNTIMED_TESTS: &str = "saved::corpus::";
 
-/// With `includes_slow`, also the tests whose tools are slow to fetch.
+/// With `includes_slow`, also the tests that are slow, or whose tools are slow to fetch.
 pub fn everything(includes_slow: bool) -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
     cargo().args(["check", "--locked", "--workspace"]).run()?;
@@ -41,7 +41,10 @@ pub fn everything(includes_slow: bool) -> Result<()> {
     xtask::licences::check()?;
     ebpf::lint()?;
     ebpf::check()?;
-    cargo().args(["test", "--locked", "--workspace", "--lib"]).run()?;
+    cargo()
+        .args(["test", "--locked", "--workspace", "--lib", "--"])
+        .args(includes_slow.then_some("--include-ignored"))
+        .run()?;
     let suite = Suite::build(Architecture::HOST)?;
     let later =
         ONE_GUEST_TESTS.map(|(_, name)| name).into_iter().chain([GUEST_TESTS, UNTIMED_TESTS]);

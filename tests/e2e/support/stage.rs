@@ -51,11 +51,11 @@ pub fn run(place: Place, folder: &Path) {
     };
     let cpus = env::var("PERFWEAVE_CPUS").map_or(4, |cpus| cpus.parse().unwrap());
     let machine = Machine { kernel: kernel.clone(), architecture: Place::architecture(), cpus };
-    guests
-        .entry(kernel)
-        .or_insert_with(|| Guest::boot(&machine, programs()).unwrap())
-        .run(folder)
-        .unwrap();
+    // A guest that fails is not put back, or its late answer would pass for the next test's.
+    let mut guest =
+        guests.remove(&kernel).unwrap_or_else(|| Guest::boot(&machine, programs()).unwrap());
+    guest.run(folder).unwrap();
+    guests.insert(kernel, guest);
 }
 
 /// A folder that everyone may read, with perfweave and these:
