@@ -32,7 +32,7 @@ enum Task {
     },
     /// Run every check: lints, the probe object, and the tests here and in guests
     Test {
-        /// Also run the tests of installing, and those that need Chromium, samply, Hotspot or systemd
+        /// Also run the tests of installing and of the guests, and those that need Chromium, samply, Hotspot or systemd
         #[arg(long)]
         all: bool,
         /// Run only the end-to-end tests whose names contain one of these, on this machine

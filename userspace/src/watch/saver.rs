@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::Options;
-use super::fit::fit;
+use super::fit::{OVERHEAD_BYTES, fit, roomiest};
 use super::flight::Excerpt;
 use super::metrics::{Board, Skip, TRIGGERS};
 use super::sentinel::Alarm;
@@ -43,6 +43,15 @@ pub struct Incident {
     /// The alarm's own, unless memory or the session ended first.
     pub end_ns: u64,
     pub excerpt: Excerpt,
+}
+
+impl Incident {
+    /// As much as has `room_bytes` for its events, and what they are likely to take.
+    fn window_for(&self, room_bytes: u64) -> (Range<u64>, u64) {
+        let Self { alarm, end_ns, excerpt } = self;
+        let held = alarm.window.start.max(excerpt.start_ns).min(*end_ns)..*end_ns;
+        fit(excerpt, held, alarm, room_bytes)
+    }
 }
 
 pub struct Saver {
@@ -146,26 +155,32 @@ struct Described {
 
 impl Desk {
     /// Returns the line for the log.
-    fn save(&mut self, mut incident: Incident, trigger: &str) -> Result<String> {
+    fn save(&mut self, incident: Incident, trigger: &str) -> Result<String> {
         let alarm = incident.alarm.clone();
         let wall_ns =
             sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(alarm.time_ns));
         let limit_bytes = self.store.limit_bytes;
-        let mut room_bytes = limit_bytes;
-        let Described { draft, report, cause, bytes } = loop {
-            let Incident { end_ns, excerpt, .. } = &incident;
-            let held = alarm.window.start.max(excerpt.start_ns).min(*end_ns)..*end_ns;
-            let (window, likely_bytes) = fit(excerpt, held, &alarm, room_bytes);
-            self.store.make_room(likely_bytes)?;
-            // The descriptions of tasks can be far larger than was allowed for. Only where that
-            // could matter is the memory kept for another try.
-            let may_retry = likely_bytes > limit_bytes / 16 && room_bytes > limit_bytes / 16;
-            let spare = may_retry.then(|| incident.clone());
-            let draft = self.write(incident.excerpt, &window, &alarm)?;
-            let described = self.describe(draft, &window, &alarm, trigger, wall_ns)?;
-            match spare.filter(|_| described.bytes > limit_bytes) {
-                Some(spare) => (incident, room_bytes) = (spare, likely_bytes / 2),
-                None => break described,
+        let room_bytes = (limit_bytes / 10 * 9).saturating_sub(OVERHEAD_BYTES);
+        let (window, event_bytes) = incident.window_for(room_bytes);
+        let likely_bytes = OVERHEAD_BYTES + event_bytes;
+        // One that cannot fit must not cost the others their place.
+        self.store.make_room(if likely_bytes > limit_bytes { 0 } else { likely_bytes })?;
+        // The descriptions of tasks can be far larger than was allowed for. Only where that could
+        // matter is the memory kept for more attempts.
+        let spare = (likely_bytes > limit_bytes / 16).then(|| incident.clone());
+        let mut attempt = |excerpt, window| {
+            let draft = self.write(excerpt, &window, &alarm)?;
+            self.describe(draft, &window, &alarm, trigger, wall_ns)
+        };
+        let fits = |described: &Described| described.bytes <= limit_bytes;
+        let first = attempt(incident.excerpt, window)?;
+        let Described { draft, report, cause, bytes } = match spare.filter(|_| !fits(&first)) {
+            None => first,
+            Some(spare) => {
+                drop(first);
+                let shorter =
+                    |room_bytes| attempt(spare.excerpt.clone(), spare.window_for(room_bytes).0);
+                roomiest(event_bytes, shorter, fits)?
             }
         };
         ensure!(
