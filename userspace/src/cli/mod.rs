@@ -11,6 +11,7 @@ mod perf_habits;
 mod record;
 mod repair;
 mod shell_help;
+mod target;
 mod terminal;
 mod values;
 mod watch;

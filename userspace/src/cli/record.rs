@@ -2,13 +2,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
+use super::target::TargetArguments;
 use super::{CacheArguments, block_on, values};
 use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
-use crate::capture::target::Target;
-use crate::host::cgroup::Cgroup;
-use crate::host::cpus::CpuSet;
 use crate::live::Capture;
 use crate::record::{self, Limit, Options, Policy};
 
@@ -16,6 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   perfweave record --duration 3s            the whole machine, for three seconds
   perfweave record -g -- make -j8           a command and its children, with call chains
+  perfweave record -C 0 -- sleep 3          every task that runs on CPU 0, for three seconds
   perfweave record -p 1234 --only-target    one process, and only the switches it is part of
   perfweave record -e 'block:*' -e cycles   other tracepoints beside the scheduler's
   perfweave record --switch-output=1m --switch-max-files 10";
@@ -40,26 +39,8 @@ pub struct Arguments {
     #[arg(short, long)]
     quiet: bool,
 
-    /// Sample every task, even when a command is given
-    #[arg(short, long, group = "target", help_heading = "Target")]
-    all_cpus: bool,
-    /// Sample these processes and those they start
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
-    #[arg(group = "target", help_heading = "Target")]
-    pid: Vec<u32>,
-    /// Sample these threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
-    #[arg(group = "target", help_heading = "Target")]
-    tid: Vec<u32>,
-    /// Sample this cgroup and its descendants
-    #[arg(short = 'G', long, value_name = "PATH", group = "target", help_heading = "Target")]
-    cgroup: Option<PathBuf>,
-    /// Take samples and switches from these CPUs only, as in 0-3,8
-    #[arg(short = 'C', long, value_name = "CPUS", help_heading = "Target")]
-    cpu: Option<CpuSet>,
-    /// Drop the scheduler events that involve no target task
-    #[arg(long, help_heading = "Target")]
-    only_target: bool,
+    #[command(flatten)]
+    target: TargetArguments,
 
     /// Sample this event instead of cycles: a name of perf's, or subsystem:tracepoint with globs
     #[arg(short, long, value_delimiter = ',', help_heading = "Events")]
@@ -122,22 +103,11 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let target = match self.cgroup {
-            Some(path) => Target::Cgroup(Cgroup::find(&path)?),
-            None if !self.pid.is_empty() => Target::processes(self.pid)?,
-            None if !self.tid.is_empty() => Target::threads(self.tid)?,
-            None if self.all_cpus || self.command.is_empty() => Target::Everything,
-            None => Target::Command,
-        };
-        ensure!(
-            !self.only_target || !matches!(target, Target::Everything),
-            "--only-target needs a target; add -p, -t or -G, or a command without -a"
-        );
         let limit = self.switch_output.or(self.switch_output_event.first().map(|_| Limit::None));
         let capture = Capture {
-            target,
-            only_target: self.only_target,
-            cpus: self.cpu,
+            target: self.target.resolve(!self.command.is_empty())?,
+            only_target: self.target.only_target,
+            cpus: self.target.cpu,
             event_names: self.event,
             trigger_names: self.switch_output_event,
             rate: self.count.map_or(Rate::Hertz(self.freq), Rate::Period),
