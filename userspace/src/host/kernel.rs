@@ -89,6 +89,23 @@ impl Kallsyms {
     }
 }
 
+/// Ends each program where the kernel says that it does. perf would otherwise give its name to a
+/// module that is loaded just after it. Without CAP_SYS_ADMIN the kernel does not say.
+pub fn trim_bpf_programs(programs: &mut [KernelCode]) {
+    let mut bytes_by_tag = FxHashMap::default();
+    for program in aya::programs::loaded_programs().flatten() {
+        let bytes = bytes_by_tag.entry(format!("{:016x}", program.tag())).or_default();
+        *bytes = u64::from(program.size_jitted()).max(*bytes);
+    }
+    for program in programs {
+        // As in `bpf_prog_TAG_NAME`.
+        let tag = program.name.split(|&byte| byte == b'_').nth(2).unwrap_or_default();
+        if let Some(&bytes @ 1..) = bytes_by_tag.get(&*String::from_utf8_lossy(tag)) {
+            program.end = program.end.min(program.start.saturating_add(bytes));
+        }
+    }
+}
+
 /// The loaded modules whose addresses are visible, each named by its file or else as in `[ext4]`.
 /// perf needs the file for a module that is loaded after it has shared out the kernel's symbols.
 pub fn modules() -> Vec<KernelCode> {

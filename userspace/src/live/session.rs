@@ -225,7 +225,8 @@ fn read_kernel() -> (Kallsyms, KernelLayout) {
     let kallsyms = Kallsyms::read();
     let functions: Vec<_> =
         Tracepoint::ALL.iter().map(|tracepoint| tracepoint.function()).collect();
-    let (proper, bpf_programs, tracepoint_ips) = kallsyms.layout(&functions);
+    let (proper, mut bpf_programs, tracepoint_ips) = kallsyms.layout(&functions);
+    kernel::trim_bpf_programs(&mut bpf_programs);
     let images = [proper].into_iter().chain(kernel::modules()).collect();
     (kallsyms, KernelLayout { images, bpf_programs, tracepoint_ips })
 }
