@@ -169,6 +169,9 @@ impl Decoder {
             return done(sample.origin.time_ns, claim(bytes, HEADER_BYTES, event));
         }
 
+        if header.kind == kind::KSYMBOL {
+            trim_kernel_symbol(&mut bytes, attr)?;
+        }
         let (time_ns, trailer_id_at) =
             (Origin::from_trailer(&bytes, attr)?.time_ns, bytes.len() - 8);
         match (header.kind, &run.role) {
@@ -236,6 +239,17 @@ impl Decoder {
     }
 }
 
+/// Older kernels lengthen this record by a trailer for each perf session that was told before ours.
+/// Our trailer follows the name, and the rest is whatever the ring held.
+fn trim_kernel_symbol(record: &mut BytesMut, attr: &Attr) -> Option<()> {
+    const NAME_AT: usize = HEADER_BYTES + 16;
+    let name_bytes = (until_nul(record.get(NAME_AT..)?).len() + 1).next_multiple_of(8);
+    record.truncate(NAME_AT + name_bytes + Origin::trailer_bytes(attr));
+    let size = record.len() as u16;
+    record[6..8].copy_from_slice(&size.to_le_bytes());
+    Some(())
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::fd::AsFd;
@@ -246,6 +260,22 @@ mod tests {
     use crate::fuzzing::in_memory;
     use crate::host::cpus::CpuSet;
     use crate::sys::memory::SharedMemory;
+
+    #[test]
+    fn a_kernel_symbol_loses_what_follows_its_trailer() {
+        let attr = Attr::new(attr::kind::SOFTWARE, 0);
+        let origin = Origin { task: TaskId::main_thread(7), time_ns: 5, cpu: 1, id: 1 };
+        for (name, stale_bytes) in [("bpf_prog", 32), ("program", 64), ("program", 0)] {
+            let mut whole = Vec::new();
+            let code = KernelCode { name: name.into(), start: 0x1000, end: 0x1100 };
+            code.encode_as_bpf_symbol(&mut whole, &origin, &attr);
+            let mut record = BytesMut::from(&whole[..]);
+            record.resize(whole.len() + stale_bytes, 0xee);
+            record[6] += stale_bytes as u8;
+            trim_kernel_symbol(&mut record, &attr).unwrap();
+            assert_eq!(record, whole);
+        }
+    }
 
     #[test]
     fn a_samples_event_comes_from_its_ring_and_payload_and_never_from_the_kernels_id() {
