@@ -9,10 +9,8 @@ use perfweave_abi::slot::{self, Slot, placement, switch};
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::binaries::keeper::Keeper;
 use crate::capture::batch::Batch;
 use crate::capture::facts::FactDecoder;
-use crate::capture::sampling::Sampling;
 use crate::capture::slot_rings::SlotRings;
 use crate::capture::timeline::Timeline;
 use crate::event::{Body, Change, Event};
@@ -21,10 +19,8 @@ use crate::format::side_band::Comm;
 use crate::format::writer::Style;
 use crate::host::cpus::CpuSet;
 use crate::live::plan::ring_share;
-use crate::output::recording::{KernelLayout, Opening, Recording};
+use crate::output::recording::Recording;
 use crate::record::BUDGET;
-use crate::schema::catalog::Catalog;
-use crate::schema::tracepoints::Tracepoint;
 use crate::sys::memory::SharedMemory;
 use crate::weave::deferred::Joiner;
 use crate::weave::mend::Mender;
@@ -90,20 +86,6 @@ fn slot_at(cpu: u64, cpus: u64, position: u64) -> Slot {
     }
 }
 
-fn recording() -> io::Result<(Recording, Catalog)> {
-    let mut catalog = Catalog::default();
-    catalog.add(&Sampling::placeholder());
-    Tracepoint::ALL.iter().for_each(|&tracepoint| catalog.add_own(tracepoint));
-    let kernel =
-        KernelLayout { tracepoint_ips: vec![0; Tracepoint::ALL.len()], ..Default::default() };
-    let style = Style { writes_behind: true, ..Style::default() };
-    let opening = Opening { style, catalog, features: Default::default(), kernel };
-    Ok((
-        Recording::start(tempfile::tempfile()?, &opening, &Keeper::start(None)?, 0)?,
-        opening.catalog,
-    ))
-}
-
 /// CPU time of the drain, the weave and the writer.
 fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
     let slots_log2 = (ring_bytes / size_of::<Slot>()).ilog2();
@@ -138,7 +120,8 @@ fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
         batches.push(batch);
     }
 
-    let (recording, catalog) = recording()?;
+    let style = Style { writes_behind: true, ..Style::default() };
+    let (recording, catalog) = Recording::of_made_up_events(tempfile::tempfile()?, style)?;
     let mut mender = Mender::new(catalog.attrs(), (), Joiner::new(catalog.attrs(), recording));
     for tid in 1..=(cpus * THREADS_ON_A_CPU) as u32 {
         let change = Change::Comm {

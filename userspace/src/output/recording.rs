@@ -116,6 +116,23 @@ impl Recording {
         Ok(recording)
     }
 
+    /// With each of our tracepoints, and nothing of this machine's kernel.
+    #[cfg(any(test, feature = "unstable-bench"))]
+    pub fn of_made_up_events(file: File, style: Style) -> io::Result<(Self, Catalog)> {
+        use crate::format::attr::{self, Attr};
+        use crate::schema::catalog::PerfEvent;
+        use crate::schema::tracepoints::Tracepoint;
+
+        let mut catalog = Catalog::default();
+        let attr = Attr::new(attr::kind::SOFTWARE, attr::software::CPU_CLOCK);
+        catalog.add(&PerfEvent { name: "cpu-clock".into(), attr, format: None });
+        Tracepoint::ALL.iter().for_each(|&tracepoint| catalog.add_own(tracepoint));
+        let kernel =
+            KernelLayout { tracepoint_ips: vec![0; Tracepoint::ALL.len()], ..Default::default() };
+        let opening = Opening { style, catalog, features: Features::default(), kernel };
+        Ok((Self::start(file, &opening, &Keeper::start(None)?, 0)?, opening.catalog))
+    }
+
     fn put_kernel(&mut self, kernel: &KernelLayout) {
         let origin = Origin { task: TaskId::IDLE, time_ns: 0, cpu: 0, id: id_of(0) };
         let (out, attr) = (self.writer.records(), &self.catalog.events[0].attr);

@@ -5,6 +5,8 @@ pub mod explain;
 pub mod histogram;
 pub mod latency;
 pub mod tally;
+#[cfg(test)]
+mod tests;
 pub mod words;
 
 use std::ops::Range;

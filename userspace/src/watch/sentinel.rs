@@ -193,6 +193,25 @@ mod tests {
     }
 
     #[test]
+    fn a_wait_of_a_watched_thread_is_raised_from_the_threshold_on() {
+        let raised = |wait_ns, watched_tid| {
+            let mut model = model();
+            model.observer.rules.filter.tids = vec![watched_tid];
+            let mut switch_in = switch(2 * SECOND_NS + wait_ns, 1, 7);
+            if let Body::Switch(switch) = &mut switch_in.body {
+                switch.kernel_wait_ns = Some(wait_ns);
+            }
+            model.push(&waking(2 * SECOND_NS, 7));
+            model.push(&switch_in);
+            model.observer.alarms.pop_front().map(|alarm| alarm.window)
+        };
+        let threshold_ns = SECOND_NS / 10;
+        assert_eq!([raised(threshold_ns - 1, 7), raised(threshold_ns, 8)], [None, None]);
+        let window = SECOND_NS + threshold_ns..3 * SECOND_NS + threshold_ns;
+        assert_eq!(raised(threshold_ns, 7), Some(window));
+    }
+
+    #[test]
     fn starvation_that_outlasts_a_cooldown_is_raised_once_when_that_ends() {
         let mut model = model();
         for second in 1..100 {

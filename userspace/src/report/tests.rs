@@ -1,0 +1,309 @@
+//! The reports on made-up events, where each answer is exact. The events pass through a file, as
+//! real ones do. Times are in microseconds.
+
+use std::sync::Arc;
+
+use super::explain::{Detail, Explained, Part, Question, explain};
+use super::latency::{Grouping, Latencies, Row};
+use super::{CauseName, Filter, words};
+use crate::event::{Body, Change, Context, Event, Gap, Lane, Placement, PlacementKind};
+use crate::event::{Switch, TaskState};
+use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle};
+use crate::format::record::TaskId;
+use crate::format::side_band::Comm;
+use crate::fuzzing::{in_memory, open};
+use crate::output::recording::Recording;
+use crate::saved::once;
+use crate::saved::replay::Replay;
+use crate::sched::Cause;
+use crate::symbols::Symbols;
+use crate::testing;
+use crate::weave::mend::Mender;
+
+const US: u64 = 1000;
+const IDLE: u32 = 0;
+const VICTIM: u32 = 1;
+const HOG: u32 = 2;
+const HOLDER: u32 = 3;
+/// The name and the kernel's priority, by tid.
+const THREADS: [(&str, i16); 4] = [("idle", 120), ("victim", 79), ("hog", 89), ("holder", 120)];
+const ASLEEP: TaskState = TaskState(1);
+const QUOTA: Quota = Quota { quota_ns: 20_000_000, period_ns: 100_000_000 };
+
+/// A machine with two CPUs.
+struct Trace {
+    events: Vec<Event>,
+    running: [u32; 2],
+}
+
+impl Trace {
+    /// These threads take the CPUs at time 100.
+    fn starting_with(tids: [u32; 2]) -> Self {
+        let mut trace = Self { events: Vec::new(), running: [IDLE; 2] };
+        for tid in [VICTIM, HOG, HOLDER] {
+            let (task, comm) = (TaskId::main_thread(tid), THREADS[tid as usize].0.as_bytes());
+            trace.add(
+                1,
+                0,
+                Body::Change(Change::Comm { task, comm: Comm::new(comm), is_exec: false }),
+            );
+        }
+        trace.switch(100, 0, TaskState::RUNNABLE, tids[0]);
+        trace.switch(100, 1, TaskState::RUNNABLE, tids[1]);
+        trace
+    }
+
+    fn add(&mut self, time_us: u64, cpu: u32, body: Body) -> &mut Body {
+        &mut self.events.push_mut(Event { time_ns: time_us * US, cpu, body }).body
+    }
+
+    fn switch(&mut self, time_us: u64, cpu: u32, state: TaskState, next_tid: u32) -> &mut Switch {
+        let prev_tid = std::mem::replace(&mut self.running[cpu as usize], next_tid);
+        let Body::Switch(switch) =
+            self.add(time_us, cpu, testing::switch(0, prev_tid, next_tid).body)
+        else {
+            unreachable!()
+        };
+        [switch.prev_prio, switch.next_prio] =
+            [prev_tid, next_tid].map(|tid| THREADS[tid as usize].1);
+        (switch.prev_state, switch.kernel_wait_ns) = (state, None);
+        switch
+    }
+
+    fn place(&mut self, time_us: u64, cpu: u32, tid: u32, kind: PlacementKind, context: Context) {
+        let (current, prio) =
+            (TaskId::main_thread(self.running[cpu as usize]), THREADS[tid as usize].1);
+        let placement = Placement { kind, current, tid, prio, cpu: 0, context };
+        self.add(time_us, cpu, Body::Placement(placement));
+    }
+
+    /// `cpu` is the waker's. The thread is queued on CPU 0.
+    fn wake(&mut self, time_us: u64, cpu: u32, tid: u32, context: Context) {
+        self.place(time_us, cpu, tid, PlacementKind::Waking, context);
+    }
+
+    fn fact(&mut self, time_us: u64, fact: Fact) {
+        self.add(time_us, 0, Body::Fact(fact));
+    }
+
+    /// It ends at time 10,000.
+    fn file(&self) -> std::fs::File {
+        let file = in_memory(&[]);
+        let (recording, catalog) =
+            Recording::of_made_up_events(file.try_clone().unwrap(), Default::default()).unwrap();
+        let mut mender = Mender::new(catalog.attrs(), (), recording);
+        self.events.iter().for_each(|event| mender.push(event.clone()));
+        let (_, tasks, recording) = mender.finish();
+        recording.finish(10_000 * US, &tasks).unwrap();
+        file
+    }
+
+    fn rows(&self, grouping: Grouping, filter: Filter) -> Vec<Row> {
+        let file = self.file();
+        let new_observer = || Latencies::new(grouping, filter.clone());
+        once::play(&open(&file).unwrap().path, new_observer).unwrap().observer.into_rows()
+    }
+
+    fn victims_row(&self) -> Row {
+        self.rows(Grouping::Thread, victim()).remove(0)
+    }
+
+    fn victims_delays(&self, includes_blocks: bool) -> Vec<Explained> {
+        let question = Question { filter: victim(), worst: 5, per_thread: None, includes_blocks };
+        let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
+        let file = self.file();
+        explain(&Replay::new(&open(&file).unwrap()).unwrap(), &question, &mut symbols).unwrap()
+    }
+}
+
+fn victim() -> Filter {
+    Filter { comms: vec![b"victim".into()], ..Filter::default() }
+}
+
+/// Running, waiting, blocked and unknown.
+fn states_us(row: &Row) -> [u64; 4] {
+    [row.run_ns, row.wait_ns, row.blocked_ns, row.unknown_ns].map(|ns| ns / US)
+}
+
+fn causes_us(row: &Row) -> Vec<(CauseName, u64)> {
+    row.by_cause_ns().map(|(name, ns)| (name, ns / US)).collect()
+}
+
+/// As in `700 Waker holder (700 Task hog on 0), 10 Idle on 0`.
+fn outline(parts: &[Part]) -> String {
+    let describe = |part: &Part| {
+        let mut text = format!("{} {:?}", part.ns / US, part.cause);
+        if let Some(thread) = part.thread() {
+            text += &format!(" {}", str::from_utf8(thread.comm.bytes()).unwrap());
+        }
+        if let Detail::Waited { cpu, .. } = part.detail {
+            text += &format!(" on {cpu}");
+        }
+        if !part.parts.is_empty() {
+            text += &format!(" ({})", outline(&part.parts));
+        }
+        text
+    };
+    parts.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// The victim sleeps from 200 to 1000, and waits behind the hog and then the holder until 4000.
+fn a_wait_behind_two_tasks() -> Trace {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    trace.switch(200, 0, ASLEEP, HOG);
+    trace.wake(1000, 0, VICTIM, Context::Timer);
+    for (time_us, is_soft, duration_us) in [(1500, false, 100), (2000, true, 300)] {
+        let (name, duration_ns) = (Comm::new(b"device"), duration_us * US);
+        trace.fact(time_us, Fact::Interrupt(Interrupt { is_soft, name, duration_ns }));
+    }
+    trace.switch(3000, 0, ASLEEP, HOLDER);
+    trace.switch(4000, 0, ASLEEP, VICTIM).kernel_wait_ns = Some(2990 * US);
+    trace
+}
+
+#[test]
+fn a_delay_is_split_among_the_wake_up_the_tasks_and_the_interrupts() {
+    let trace = a_wait_behind_two_tasks();
+    let [delay] = &trace.victims_delays(false)[..] else { panic!() };
+    assert_eq!(delay.span, 1000 * US..4000 * US);
+    assert_eq!(
+        outline(&delay.parts),
+        "1590 Task hog on 0, 1000 Task holder on 0, 300 Softirq on 0, 100 Irq on 0, 10 Wakeup on 0"
+    );
+    let row = trace.victims_row();
+    assert_eq!(states_us(&row), [6100, 2990, 810, 0]);
+    assert_eq!((row.kernel_wait_ns, row.switches, row.max_at_ns), (Some(2990 * US), 2, 1010 * US));
+    assert_eq!(
+        causes_us(&row),
+        [(CauseName::Task, 2590), (CauseName::Irq, 100), (CauseName::Softirq, 300)]
+    );
+}
+
+#[test]
+fn a_window_and_a_cpu_take_their_part_of_each_state() {
+    let trace = a_wait_behind_two_tasks();
+    let row = trace.rows(Grouping::Thread, Filter { window: 150 * US..3500 * US, ..victim() });
+    assert_eq!(states_us(&row[0]), [50, 2490, 810, 0]);
+    let [cpu] = &trace.rows(Grouping::Cpu, Filter::default())[..] else { panic!() };
+    assert_eq!((cpu.cpu, states_us(cpu)), (0, [9900, 2990, 10, 0]));
+    let elsewhere = trace.rows(Grouping::Thread, Filter { cpus: "1".parse().ok(), ..victim() });
+    assert_eq!(states_us(&elsewhere[0])[..2], [0, 0]);
+}
+
+#[test]
+fn a_quota_has_the_wait_until_its_refill_and_whoever_runs_has_the_rest() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    let shop = CgroupFacts { id: 7, path: b"/shop".into(), quota: Some(QUOTA) };
+    trace.fact(100, Fact::Cgroup(Arc::new(shop)));
+    trace.switch(1000, 0, TaskState::RUNNABLE, HOG).is_throttled = true;
+    let (start_ns, end_ns) = (1100 * US, 8000 * US);
+    let throttle = Throttle { tid: VICTIM, cgroup_id: 7, quota: QUOTA, start_ns, end_ns };
+    trace.fact(9000, Fact::Throttle(Arc::new(throttle)));
+    trace.switch(9000, 0, ASLEEP, VICTIM);
+
+    let parts = trace.victims_delays(false).remove(0).parts;
+    assert_eq!(outline(&parts), "7000 Throttled on 0, 1000 Task hog on 0");
+    let Detail::Waited { cause: Cause::Throttled { cgroup, quota }, .. } = &parts[0].detail else {
+        panic!()
+    };
+    assert_eq!((&cgroup.as_ref().unwrap().path[..], *quota), (&b"/shop"[..], Some(QUOTA)));
+    assert_eq!(
+        causes_us(&trace.victims_row()),
+        [(CauseName::Task, 1000), (CauseName::Throttled, 7000)]
+    );
+}
+
+#[test]
+fn a_thread_that_migrates_waits_behind_whoever_has_each_cpu() {
+    let mut trace = Trace::starting_with([VICTIM, HOLDER]);
+    trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
+    trace.place(3000, 1, VICTIM, PlacementKind::Migration { destination_cpu: 1 }, Context::Task);
+    trace.switch(3500, 1, ASLEEP, IDLE);
+    trace.switch(3600, 1, TaskState::RUNNABLE, VICTIM);
+    assert_eq!(
+        outline(&trace.victims_delays(false)[0].parts),
+        "2000 Task hog on 0, 500 Task holder on 1, 100 Idle on 1"
+    );
+}
+
+#[test]
+fn an_idle_cpu_is_pointed_out_with_whether_affinity_ruled_it_out() {
+    for (affinity, is_allowed) in [("0", false), ("0-1", true)] {
+        let mut trace = Trace::starting_with([VICTIM, HOLDER]);
+        let affinity = affinity.parse().ok();
+        let facts = TaskFacts { tid: VICTIM, policy: Policy(1), cgroup_id: 0, affinity };
+        trace.fact(100, Fact::Task(Arc::new(facts)));
+        trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
+        trace.switch(2000, 1, ASLEEP, IDLE);
+        trace.switch(5000, 0, ASLEEP, VICTIM);
+        let idle = trace.victims_delays(false)[0].idle_cpu.unwrap();
+        assert_eq!((idle.cpu, idle.idle_ns, idle.is_allowed), (1, 3000 * US, Some(is_allowed)));
+        let cause = words::main_cause(&trace.victims_row(), Grouping::Thread);
+        assert_eq!(cause.contains("pinned to CPU 0 while CPU 1"), !is_allowed, "{cause}");
+    }
+}
+
+#[test]
+fn a_block_is_split_into_what_its_waker_did_and_shows_an_inversion() {
+    let mut trace = Trace::starting_with([VICTIM, HOLDER]);
+    trace.switch(1000, 0, ASLEEP, IDLE);
+    trace.switch(1200, 1, TaskState::RUNNABLE, HOG);
+    trace.switch(5200, 1, ASLEEP, HOLDER);
+    trace.switch(5300, 1, ASLEEP, IDLE);
+    trace.wake(5900, 1, HOLDER, Context::Timer);
+    trace.switch(5920, 1, TaskState::RUNNABLE, HOLDER);
+    trace.wake(6000, 1, VICTIM, Context::Task);
+    trace.switch(6010, 0, TaskState::RUNNABLE, VICTIM);
+
+    assert_eq!(outline(&trace.victims_delays(false)[0].parts), "10 Idle on 0");
+    let [stall] = &trace.victims_delays(true)[..] else { panic!() };
+    assert_eq!(
+        outline(&stall.parts),
+        "5000 Waker holder (4000 Task hog on 1, 600 Sleep, 380 Task holder, 20 Idle on 1), 10 Idle on 0"
+    );
+    let inversion = stall.inversion().unwrap();
+    assert_eq!(
+        (inversion.holder.tid, inversion.culprit.tid, inversion.ns),
+        (HOLDER, HOG, 4000 * US)
+    );
+}
+
+#[test]
+fn a_block_counts_unless_a_timer_ends_it_and_an_interrupted_task_is_no_waker() {
+    for (context, is_in_io, expected) in [
+        (Context::Timer, false, "10 Task hog on 0"),
+        (Context::Timer, true, "800 Io, 10 Task hog on 0"),
+        (Context::HardIrq, false, "800 Io, 10 Task hog on 0"),
+        (Context::SoftIrq, false, "800 Io, 10 Task hog on 0"),
+        (Context::Task, false, "800 Waker hog (800 Task hog), 10 Task hog on 0"),
+    ] {
+        let mut trace = Trace::starting_with([VICTIM, IDLE]);
+        trace.switch(200, 0, ASLEEP, HOG).is_in_io = is_in_io;
+        trace.wake(1000, 0, VICTIM, context);
+        trace.switch(1010, 0, ASLEEP, VICTIM);
+        assert_eq!(outline(&trace.victims_delays(true)[0].parts), expected, "{context:?}");
+    }
+}
+
+#[test]
+fn a_wait_through_a_loss_is_unknown_and_the_next_is_known_again() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
+    trace.add(2000, 0, Body::Gap(Gap { lane: Lane::Scheduler, lost: 9, until_ns: 3000 * US }));
+    trace.switch(4000, 0, ASLEEP, VICTIM);
+    trace.switch(5000, 0, TaskState::RUNNABLE, HOLDER);
+    trace.switch(5500, 0, ASLEEP, VICTIM);
+    assert_eq!(states_us(&trace.victims_row()), [6400, 500, 0, 3000]);
+    let [delay] = &trace.victims_delays(false)[..] else { panic!() };
+    assert_eq!(outline(&delay.parts), "500 Task holder on 0");
+    assert_eq!(open(&trace.file()).unwrap().survey.lost, 9);
+}
+
+#[test]
+fn a_wait_that_never_ends_lasts_as_long_as_the_recording() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
+    let (row, delays) = (trace.victims_row(), trace.victims_delays(false));
+    assert_eq!((states_us(&row), row.is_cut_short), ([900, 9000, 0, 0], true));
+    assert_eq!(outline(&delays[0].parts), "9000 Task hog on 0");
+}
