@@ -14,7 +14,7 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// A private apt, which knows some suites and believes that nothing is installed.
 pub struct Apt {
-    state: PathBuf,
+    archives: PathBuf,
     options: Vec<String>,
 }
 
@@ -32,11 +32,11 @@ pub fn unpacked(
     }
     eprintln!("fetching {name} from Debian");
     let state = tempfile::tempdir_in(cache()?)?;
-    let apt = Apt::new(state.path(), suites, architecture)?;
+    let apt = Apt::new(&state.path().join("archives"), suites, architecture)?;
     fetch(&apt)?;
     let staged = state.path().join("root");
     for package in
-        files_under(&apt.archives())?.iter().filter(|file| file.extension() == Some("deb".as_ref()))
+        files_under(&apt.archives)?.iter().filter(|file| file.extension() == Some("deb".as_ref()))
     {
         Command::new("dpkg-deb").arg("--extract").arg(package).arg(&staged).run()?;
     }
@@ -46,7 +46,7 @@ pub fn unpacked(
 }
 
 impl Apt {
-    fn new(state: &Path, suites: &[&str], architecture: &str) -> Result<Self> {
+    fn new(archives: &Path, suites: &[&str], architecture: &str) -> Result<Self> {
         ensure!(
             is_installed("apt-get") && Path::new(KEYRING).exists(),
             "the test tools come from Debian's packages; install apt and debian-archive-keyring"
@@ -56,14 +56,18 @@ impl Apt {
             .iter()
             .map(|suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"))
             .collect();
-        fs::write(state.join("sources.list"), sources.concat())?;
+        // The lists take longer to fetch and index than most packages, so fetches share them.
+        let state = cache()?.join(format!("apt-{}-{architecture}", suites.join("+")));
         fs::create_dir_all(state.join("lists/partial"))?;
-        fs::create_dir_all(state.join("archives/partial"))?;
+        fs::create_dir_all(archives.join("partial"))?;
+        fs::write(state.join("sources.list"), sources.concat())?;
         let here = state.display();
         let options = [
             format!("Dir::Etc::SourceList={here}/sources.list"),
             format!("Dir::State::Lists={here}/lists"),
             format!("Dir::Cache={here}"),
+            format!("Dir::Cache::pkgcache={here}/packages.bin"),
+            format!("Dir::Cache::archives={}", archives.display()),
             format!("APT::Default-Release={}", suites[0]),
             format!("APT::Architecture={architecture}"),
             format!("APT::Architectures={architecture}"),
@@ -74,20 +78,16 @@ impl Apt {
             "Acquire::Retries=3".into(),
         ];
         let apt = Self {
-            state: state.into(),
+            archives: archives.into(),
             options: options.map(|option| format!("-o{option}")).into(),
         };
         apt.command("apt-get").args(["-qq", "update"]).read()?;
         Ok(apt)
     }
 
-    fn archives(&self) -> PathBuf {
-        self.state.join("archives")
-    }
-
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(&self.options).current_dir(self.archives());
+        command.args(&self.options).current_dir(&self.archives);
         command
     }
 

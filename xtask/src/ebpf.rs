@@ -1,7 +1,7 @@
 //! Builds the probes on stable Rust, and checks the committed object against their source.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -24,13 +24,13 @@ pub fn rebuild() -> Result<()> {
     Ok(())
 }
 
-/// The compiler may lay branches out differently from one installation to the next. Where the object
-/// that it gives is not the committed one, that must have been built from these very sources.
+/// The committed object must have been built from these very sources, or else be what they compile
+/// to. The first needs no linker, and holds where another compiler lays branches out differently.
 pub fn check() -> Result<()> {
     let committed = std::fs::read(workspace().join(COMMITTED))?;
     ensure!(
-        meaning(&std::fs::read(build("probes")?)?)? == meaning(&committed)?
-            || std::fs::read_to_string(workspace().join(SEAL))? == seal()?,
+        std::fs::read_to_string(workspace().join(SEAL))? == seal()?
+            || meaning(&std::fs::read(build("probes")?)?)? == meaning(&committed)?,
         "{COMMITTED} is not what the probes compile to; run `cargo xtask ebpf` and commit it"
     );
     Ok(())
@@ -48,23 +48,24 @@ fn seal() -> Result<String> {
 }
 
 pub fn lint() -> Result<()> {
-    cargo_for_bpf("clippy")?.args(["--", "-D", "warnings"]).run()
+    cargo_for_bpf("clippy", None)?.args(["--", "-D", "warnings"]).run()
 }
 
 /// Builds one of the probe crate's programs and returns its object.
 pub fn build(binary: &str) -> Result<PathBuf> {
-    cargo_for_bpf("build")?.args(["--bin", binary]).run()?;
+    let linker = installed_crate("bpf-linker", LINKER_VERSION)?;
+    cargo_for_bpf("build", Some(&linker))?.args(["--bin", binary]).run()?;
     Ok(target_folder().join("bpf").join(TARGET).join("probes").join(binary))
 }
 
-fn cargo_for_bpf(verb: &str) -> Result<Command> {
+fn cargo_for_bpf(verb: &str, linker: Option<&Path>) -> Result<Command> {
     let mut flags = vec![
         // One object serves every processor: the probes read no registers.
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
         // 32-bit arithmetic and jumps, which Linux has had since 5.1.
         "-Ctarget-cpu=v3".to_owned(),
-        format!("-Clinker={}", installed_crate("bpf-linker", LINKER_VERSION)?.display()),
     ];
+    flags.extend(linker.map(|linker| format!("-Clinker={}", linker.display())));
     let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home = cargo_home.or_else(|| Some(std::env::home_dir()?.join(".cargo")));
     for folder in [cargo_home, Some(standard_library_source()?)].into_iter().flatten() {

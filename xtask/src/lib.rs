@@ -4,6 +4,7 @@
 pub mod debian;
 pub mod dist;
 pub mod guest;
+pub mod harness;
 pub mod licences;
 pub mod rust;
 pub mod shell;

@@ -30,9 +30,9 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
-    /// Run every check: lints, the probe object, and the tests here and in guests
+    /// Run the lints, and the tests here and in a guest of the oldest kernel
     Test {
-        /// Also run the tests of installing and of the guests, and those that need Chromium, samply, Hotspot or systemd
+        /// Also run the kernel tests on every kernel and on the other processor, the slow tests, and those of installing
         #[arg(long)]
         all: bool,
         /// Run only the end-to-end tests whose names contain one of these, on this machine
@@ -76,12 +76,9 @@ fn run(task: Task) -> Result<()> {
             Err(as_root(tools::perf("latest")?).args(arguments).exec().into())
         }
         Task::Test { all, filters } if filters.is_empty() => test::everything(all),
-        Task::Test { all, filters } => {
-            test::Suite::build(Architecture::HOST)?.run_here(all, &filters)
-        }
+        Task::Test { all, filters } => test::chosen(all, &filters),
         Task::Vm { kernel, cpus, arch, filters } => {
-            test::Suite::build(arch.unwrap_or(Architecture::HOST))?
-                .run_in_guests(&kernel, cpus, &filters)
+            test::in_guests(&kernel, arch.unwrap_or(Architecture::HOST), cpus, &filters)
         }
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::rebuild(),

@@ -9,6 +9,7 @@ use crate::shell::files_under;
 
 pub const PERF_VERSIONS: [&str; 3] = ["6.1", "6.12", "latest"];
 pub const KERNEL_VERSIONS: [&str; 4] = ["5.10", "6.1", "6.12", "latest"];
+pub const OLDEST_KERNEL: &str = KERNEL_VERSIONS[0];
 
 /// The other judges, each with its package.
 pub const PROGRAMS: [(&str, &str); 3] =
@@ -22,6 +23,9 @@ pub enum Architecture {
 
 impl Architecture {
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+
+    /// The one that this machine is not.
+    pub const FOREIGN: Self = if cfg!(target_arch = "aarch64") { Self::Amd64 } else { Self::Arm64 };
 
     pub fn debian_name(self) -> &'static str {
         match self {
