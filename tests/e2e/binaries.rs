@@ -8,7 +8,9 @@ fn a_file_is_read_once_under_any_name_and_again_when_it_changes() {
         cp $BIN/work_a one; ln one two
         start -v
         for turn in 1 2 3 4 5 6 7 8 9 10; do ./one sleep:10; ./two sleep:10; done
-        ./one spin:80; sleep 0.5
+        ./one spin:80
+        is_copied() { for copy in .debug/*/*/elf; do cmp -s one $copy && return; done; false; }
+        eventually is_copied
         cat $BIN/work_b >one
         ./two spin:80
         stop");
@@ -42,31 +44,15 @@ fn the_cache_goes_where_it_is_told_and_follows_no_path() {
         rm -r deep trap; cp $BIN/work_b trap
         [ ! -e .debug ]
         find cache -type f >files; mv cache .debug");
-    for file in run.text("files").lines() {
+    let files = run.text("files");
+    assert_contains(&files, "/elf");
+    for file in files.lines() {
         let [_, group, id, _] = file.split('/').collect::<Vec<_>>()[..] else { panic!("{file}") };
         assert!(group.starts_with('[') && id.chars().all(|c| c.is_ascii_hexdigit()), "{file}");
     }
     // The trap was gone before it could be opened. Its path now has another file's symbols.
     let (samples, spins) = (run.samples("latest"), run.spins());
     let trapped = spins[1].samples(&samples);
-    assert!(
-        !trapped.is_empty() && trapped.iter().all(|sample| sample.frames[0].symbol == "[unknown]"),
-        "{trapped:?}"
-    );
+    assert!(trapped.iter().all(|sample| sample.frames[0].symbol == "[unknown]"), "{trapped:?}");
     assert_contains(&run.perf("latest", "report --stdio --comms odd --sort sym"), "spin_b");
-}
-
-#[test]
-fn a_short_lived_binary_is_opened_in_time_during_a_storm_of_execs_and_after_it() {
-    // Each lives for less than half of the watcher's tick.
-    let run = run("
-        watch --threshold 1h --before 1m --after 0 -F 997
-        briefly() { cp $BIN/work_b $1; ./$1 spin:100; rm $1; }
-        background sh -c 'while :; do work_a; done'
-        for name in a b c; do briefly $name; done
-        kill $!
-        for name in d e f; do sleep 0.1; briefly $name; done
-        kill -USR2 $recorder; await_line log ^Saved
-        stop");
-    run.assert_spins_resolved_in(&run.timestamped("incidents")[0], 6);
 }

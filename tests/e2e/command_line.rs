@@ -1,7 +1,5 @@
 //! Options, exit statuses and messages.
 
-use std::collections::BTreeSet;
-
 use crate::support::{assert_contains, assert_near, run};
 
 #[test]
@@ -12,7 +10,7 @@ fn each_mistake_gets_its_remedy_before_any_file_is_touched() {
             "unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf; perfweave record'",
             "CONFIG_DEBUG_INFO_BTF",
         ),
-        ("setarch $(uname -m) --uname-2.6 perfweave record", "Linux 5.10 or later"),
+        ("work_a uname26 exec:$BIN/perfweave record", "Linux 5.10 or later"),
         ("unshare -p -f perfweave record", "mount -t proc"),
         ("perfweave record -e cylces", "unknown event 'cylces'; try cycles"),
         ("perfweave record -e sched:nothing", "no tracepoint 'sched:nothing'"),
@@ -26,24 +24,22 @@ fn each_mistake_gets_its_remedy_before_any_file_is_touched() {
         ("perfweave record -o .", "is a folder"),
         ("perfweave record --duration 3", "write 3s"),
         ("perfweave record --only-target", "needs a target"),
+        ("perfweave record -C 0 --only-target", "needs a target"),
+        ("perfweave record -a --only-target -- true", "needs a target"),
+        ("perfweave record -p 1 -t 1", "cannot be used with"),
+        ("perfweave record -a -p 1 -G /", "cannot be used with"),
+        ("perfweave record -t 1 -G /", "cannot be used with"),
         ("perfweave record --no-sched --no-samples", "nothing to record"),
         ("perfweave record -- ./absent", "cannot run ./absent"),
     ];
-    // busybox's setarch cannot feign an old kernel. A unit test covers the comparison everywhere.
-    let is_guest = crate::support::Place::Anywhere.kernel().is_some();
-    let cases: Vec<_> = cases
-        .into_iter()
-        .filter(|(command, _)| !(is_guest && command.starts_with("setarch")))
-        .collect();
     let attempts = cases
         .iter()
         .enumerate()
-        .map(|(index, (command, _))| format!("{command} 2>../{index} || echo $? >>../codes\n"));
+        .map(|(index, (command, _))| format!("exits_with 2 {command} 2>../{index}\n"));
     let run = run(&format!(
         "mkdir -m 777 here; cd here; echo precious >perf.data\n{} ls -A >../files",
         attempts.collect::<String>()
     ));
-    assert_eq!(run.numbers("codes"), vec![2; cases.len()]);
     for (index, (_, remedy)) in cases.iter().enumerate() {
         assert_contains(&run.text(&index.to_string()), remedy);
     }
@@ -67,53 +63,28 @@ fn the_commands_status_is_passed_on_and_the_old_file_kept() {
 }
 
 #[test]
-fn targets_narrow_the_samples_and_not_the_switches() {
-    let run = run("
-        for option in -p -t; do
-            rm -f go done perf.data
-            background work_a name:first await:go kernel:50 thread name:second kernel:50 fork name:child kernel:50 await:done
-            start $option $!
-            touch go; work_b name:other kernel:50; sleep 0.5; touch done
-            wait $recorder; recorder=
-            mv perf.data target$option.data
-        done
-        background work_b name:other cpu:0 touch:begun kernel:100000
-        await begun
-        record -o command.data -- work_a cpu:0 name:first kernel:50 fork name:child kernel:50");
-    for (file, sampled) in [
-        ("target-p.data", &["child", "first", "second"][..]),
-        ("target-t.data", &["first"]),
-        ("command.data", &["child", "first"]),
-    ] {
-        let samples = run.samples_in("latest", file);
-        let cpu_samples = samples.iter().filter(|sample| !sample.event.contains(':'));
-        let names: BTreeSet<_> = cpu_samples
-            .map(|sample| &*sample.comm)
-            .filter(|comm| !["perfweave", "work_a"].contains(comm))
-            .collect();
-        assert_eq!(Vec::from_iter(names), sampled, "{file}");
-        assert!(
-            samples
-                .iter()
-                .any(|sample| sample.event == "sched:sched_switch" && sample.comm == "other"),
-            "{file}"
-        );
-    }
-}
-
-#[test]
 fn rates_and_events_are_as_asked() {
     let run = run("
-        record -o slow.data --no-sched -e cpu-clock -F 200 -- work_a spin:500
-        record -o period.data --no-sched -e task-clock:u -c 5000000 -- work_a spin:500
+        record -o slow.data --no-sched -e cpu-clock -F 200 -- work_a cpu:0 fifo:1 burn:200
+        record -o period.data --no-sched -e task-clock:u -c 5000000 -- work_a cpu:1 fifo:1 burn:200
         record -o counted.data -e syscalls:sys_enter_getpgid -c 10 -- work_a cpu:0 syscalls:1000
         record -o faults.data --no-sched -e page-faults,cs -c 1 -- work_a sleep:1");
     let count = |file, event: &str| {
         run.samples_in("6.1", file).iter().filter(|sample| sample.event.starts_with(event)).count()
             as f64
     };
-    assert_near("samples at 200 Hz", count("slow.data", "cpu-clock"), 100.0, 0.3, 0.0);
-    assert_near("samples each 5 ms", count("period.data", "task-clock:u"), 100.0, 0.3, 0.0);
+    // The workload has its CPU to itself, so few periods go to other tasks.
+    for (file, event) in [("slow.data", "cpu-clock"), ("period.data", "task-clock:u")] {
+        let samples = run.samples_in("6.1", file);
+        let times_ns: Vec<_> = samples
+            .iter()
+            .filter(|sample| sample.event == event)
+            .map(|sample| sample.time_ns)
+            .collect();
+        let mut gaps_ns: Vec<_> = times_ns.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        gaps_ns.sort_unstable();
+        assert_near(file, gaps_ns[gaps_ns.len() / 2] as f64, 5e6, 0.05, 0.0);
+    }
     assert_near("every tenth call", count("counted.data", "syscalls:"), 100.0, 0.0, 1.0);
     assert_eq!((count("slow.data", "sched:"), count("counted.data", "c")), (0.0, 0.0));
     assert!(count("faults.data", "page-faults") > 10.0 && count("faults.data", "cs") > 0.0);
@@ -140,13 +111,13 @@ fn nohup_keeps_it_running_and_a_link_to_standard_output_is_not_replaced() {
     let run = run("
         background sh -c 'trap \"\" HUP; exec perfweave record --no-samples' 2>log
         recorder=$!
-        await perf.data; kill -HUP $recorder; sleep 0.3
+        await perf.data; kill -HUP $recorder; catch_up
         work_a name:after-hangup sleep:1
         stop
         record -o /proc/self/fd/1 -- sh -c 'echo chatter; exec work_a' >redirected.data
         shared=$(mkdir -p /dev/shm; mktemp -d /dev/shm/perfweave.XXXXXX); cleanup='rm -r $shared'
         echo precious >kept; ln -s $HOME/kept $shared/link
-        record -o $shared/link -- ./absent || true");
+        exits_with 2 record -o $shared/link -- ./absent");
     assert_eq!(run.text("kept"), "precious\n");
     assert_contains(&run.text("log"), "chatter");
     assert!(run.samples("6.1").iter().any(|sample| sample.comm == "after-hangup"));

@@ -17,19 +17,22 @@ fn prometheus_scrapes_two_watchers_and_answers_a_p99_query() {
         make_cgroup 'odd"\name'; mkdir "$cgroup/docker-{CONTAINER}.scope"
         watch --threshold 1h; first=$metrics; mv log first.log
         watch --threshold 1h
-        background work_a name:victim cpu:0 "join:$cgroup/docker-{CONTAINER}.scope" tick:100000
-        background sh -c 'for burst in $(seq 300); do work_b cpu:0 fifo:10 burn:20; sleep 0.1; done'
+        background work_a name:victim cpu:0 "join:$cgroup/docker-{CONTAINER}.scope" touch:ready $(yes receive:go | head -n 900)
+        victim=$!
+        await ready
         targets=$(echo "$first, $metrics" | sed 's,http://\([^/]*\)/metrics,"\1",g')
-        echo "scrape_configs: [{{job_name: fleet, scrape_interval: 1s, static_configs: [{{targets: [$targets]}}]}}]" >prometheus.yml
-        background ./prometheus --config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address=127.0.0.1:0 2>prometheus.log
+        echo "scrape_configs: [{{job_name: fleet, scrape_interval: 500ms, static_configs: [{{targets: [$targets]}}]}}]" >prometheus.yml
+        background ./prometheus --config.file=prometheus.yml --storage.tsdb.path=tsdb --scrape.discovery-reload-interval=100ms --web.listen-address=127.0.0.1:0 2>prometheus.log
         await_line prometheus.log 'ready to receive'; await_line prometheus.log 'Listening on.*address='
         query="http://$(sed -n 's/.*Listening on.*address=//p' prometheus.log)/api/v1/query"
-        for try in $(seq 200); do
-            fetch $query --post-data 'query=count(count_over_time(up[1m]) >= 3) == 2' | grep -q '"value"' && break
-            sleep 0.3
-        done
-        fetch $query --post-data 'query=min_over_time(up[1m])' >up
-        fetch $query --post-data 'query=histogram_quantile(0.99, sum by (le, cgroup) (rate(perfweave_cgroup_wait_seconds_bucket{{container_id="{CONTAINER}"}}[1m])))' >p99
+        answers() {{ fetch $query --post-data "query=$2" >$1; grep -q '"value"' $1; }}
+        eventually answers up 'count(sum_over_time(up[1m]) >= 3) == 2'
+        burst_shows() {{
+            await_sleep $victim; work_b cpu:0 fifo:10 arrive send:go burn:60
+            answers p99 'histogram_quantile(0.99, sum by (le, cgroup) (rate(perfweave_cgroup_wait_seconds_bucket{{container_id="{CONTAINER}"}}[1m]))) > 0.05'
+        }}
+        eventually burst_shows
+        await_sleep $victim; cp /proc/$victim/schedstat .
         fetch $metrics >metrics
         kill -USR2 $recorder; await_line log ^Saved"#));
     let results = |name| {
@@ -38,17 +41,16 @@ fn prometheus_scrapes_two_watchers_and_answers_a_p99_query() {
             .unwrap()
             .clone()
     };
-    assert_eq!(
-        results("up").iter().map(|series| &series["value"][1]).collect::<Vec<_>>(),
-        ["1", "1"]
-    );
+    assert_eq!(results("up")[0]["value"][1], "2");
     let [p99] = &results("p99")[..] else { panic!("{}", run.text("p99")) };
     assert_contains(p99["metric"]["cgroup"].as_str().unwrap(), r#"odd"\x5cname/docker-"#);
     let seconds: f64 = p99["value"][1].as_str().unwrap().parse().unwrap();
-    assert!((0.01..0.1).contains(&seconds), "bursts of 20 ms, and a p99 of {seconds} s");
+    // The bucket of a burst begins at 50 ms, and none is more than 2.5 times the one below it.
+    let waited_seconds = run.numbers("schedstat")[1] as f64 / 1e9;
+    assert!((0.05..2.5 * waited_seconds).contains(&seconds), "{seconds} s of {waited_seconds}");
 
     let metrics = run.text("metrics");
-    assert!(metric(&metrics, r#"wait_cause_seconds_total{cause="task"}"#) > 0.1);
+    assert!(metric(&metrics, r#"wait_cause_seconds_total{cause="task"}"#) >= 0.06);
     assert!(
         metric(&metrics, "cpu_seconds_total") > 0.0
             && metric(&metrics, "resident_memory_bytes") > 1e6
@@ -87,7 +89,8 @@ fn promtool_accepts_the_alert_rules_and_sees_them_fire() {
     for arguments in
         [["check", "rules", "packaging/alerts.yml"], ["test", "rules", "tests/alerts.yml"]]
     {
-        Command::new(&promtool).args(arguments).current_dir(workspace()).run().unwrap();
+        let printed = Command::new(&promtool).args(arguments).current_dir(workspace()).read();
+        assert_contains(&printed.unwrap(), "SUCCESS");
     }
 }
 
@@ -135,7 +138,7 @@ fn under_systemd_the_unit_serves_metrics_and_saves_an_incident_with_symbols() {
         cd ..
         make_cgroup systemd
         inside() { nsenter -t $(cat $cgroup/init.scope/cgroup.procs) -m -p -r "$@"; }
-        cleanup="inside /usr/bin/systemctl status perfweave; echo 1 >$cgroup/cgroup.kill; sleep 1
+        cleanup="inside /usr/bin/systemctl status perfweave; echo 1 >$cgroup/cgroup.kill; eventually grep -q 'populated 0' $cgroup/cgroup.events
             cp -r root/log root/var/lib/private/perfweave/. .; rm -r root; find $cgroup -depth -type d -exec rmdir {} +"
         echo 'mount --bind root root; mount --rbind /sys root/sys; mount -t tmpfs none root/dev
             for node in null zero full urandom random tty ptmx; do cp -a /dev/$node root/dev; done

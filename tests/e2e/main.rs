@@ -1,6 +1,6 @@
 //! End-to-end tests: perfweave records on a real kernel, and stock perf is the judge.
 //!
-//! `cargo xtask test` runs them. Those under `kernel` also run on each guest kernel.
+//! `cargo xtask test` runs them. With `--all`, those under `kernel` also run on each guest kernel.
 
 mod binaries;
 mod command_line;
@@ -16,6 +16,8 @@ mod reports;
 mod rotation;
 mod saved;
 mod scale;
+mod settings;
 mod support;
 mod survival;
+mod targets;
 mod watch;

@@ -29,8 +29,9 @@ fn the_commands_of_each_page_run() {
             println!("{}", page.display());
             // `check` and `doctor` exit with 1 when they have findings.
             let prelude = r#"perf() { peer "$@" </dev/null; }; perfweave() { command perfweave "$@" || [ $? = 1 ]; }"#;
-            Run::with_perf("6.12", Place::Anywhere)
-                .then(Place::Anywhere, &format!("{prelude}\nset -x\n{}", script.join("\n")));
+            let run = Run::with_perf("6.12", Place::Anywhere);
+            std::fs::write(run.path("page"), script.join("\n")).unwrap();
+            run.then(Place::Anywhere, &format!("{prelude}\nset -x\n. ./page"));
             commands_run += script.len();
         }
     }
@@ -39,6 +40,7 @@ fn the_commands_of_each_page_run() {
 
 #[test]
 fn links_lead_to_pages_and_headings_that_exist() {
+    let mut links_followed = 0;
     for (page, text) in pages() {
         for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
@@ -59,8 +61,10 @@ fn links_lead_to_pages_and_headings_that_exist() {
                 "{} links to {link}",
                 page.display()
             );
+            links_followed += 1;
         }
     }
+    assert!(links_followed >= 20, "{links_followed}");
 }
 
 #[test]

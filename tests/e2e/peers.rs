@@ -14,7 +14,7 @@ fn perf_sees_the_same_switches_and_loses_nothing() {
         stop
         rm -rf peer"#,
     );
-    let tid = run.numbers("stat")[0];
+    let tid = run.schedstat("stat").tid;
     let (ours, theirs) = (run.samples("latest"), run.samples_in("latest", "peer.data"));
     let switches = |samples: &[Sample]| -> Vec<_> {
         let ins_and_outs = samples.iter().filter(|sample| {
@@ -30,7 +30,8 @@ fn perf_sees_the_same_switches_and_loses_nothing() {
         };
         ins_and_outs
             // A dead task turns from Z to X when it is reaped, which may be between two probes' readings.
-            .map(|sample| describe(sample).replace('X', "Z"))
+            // Our probe gives a task that was preempted in the kernel the plain state R.
+            .map(|sample| describe(sample).replace('X', "Z").replace("R+", "R"))
             .collect()
     };
     let expected = switches(&theirs);
@@ -39,7 +40,8 @@ fn perf_sees_the_same_switches_and_loses_nothing() {
     let doubled: Vec<_> =
         expected.iter().flat_map(|switch| [switch.clone(), switch.clone()]).collect();
     assert_eq!(switches(&ours), doubled);
-    assert!(!run.perf("latest", "report --stats -i peer.data").contains("LOST"));
+    let statistics = run.perf("latest", "report --stats -i peer.data");
+    assert!(statistics.contains("SAMPLE") && !statistics.contains("LOST"), "{statistics}");
     run.spins()[0].assert_resolved(&theirs, "perf's own file");
     run.assert_spins_resolved(1);
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use xtask::shell::workspace;
 
-use crate::support::{Run, run};
+use crate::support::{Run, number, run};
 
 fn releases() -> Vec<PathBuf> {
     let folders = workspace().join("tests/released").read_dir().unwrap();
@@ -36,6 +36,8 @@ fn assert_kept(place: &str, then: &Value, now: &Value, exactly: bool) {
             then.iter().zip(now).for_each(|(then, now)| assert_kept(place, then, now, exactly));
         }
         (Value::Array(then), Value::Array(now)) => {
+            // A stack may be empty for want of symbols, and no other list that was not.
+            assert!(is_loose || then.is_empty() || !now.is_empty(), "{place} has become empty");
             then.first()
                 .zip(now.first())
                 .inspect(|(then, now)| assert_kept(place, then, now, false));
@@ -58,18 +60,17 @@ fn released_recordings_give_the_reports_that_they_gave() {
             fs::copy(release.join(name), run.path(name)).unwrap();
         }
         // Each line is a command, a tab and what it printed.
-        for (command, then) in
-            read(&release, "reports.tsv").lines().map(|line| line.split_once('\t').unwrap())
-        {
+        let reports = read(&release, "reports.tsv");
+        assert!(!reports.is_empty());
+        for (command, then) in reports.lines().map(|line| line.split_once('\t').unwrap()) {
             assert_kept(command, &serde_json::from_str(then).unwrap(), &run.json(command), true);
         }
         let header = run.perfweave("latency --csv -i recording.data");
         assert!(header.starts_with(read(&release, "columns.csv").trim()), "{header}");
         run.perfweave("repair -i killed.data -o repaired.data");
-        assert_eq!(
-            run.json("check -i repaired.data")["samples"],
-            run.json("check -i killed.data")["samples"]
-        );
+        let [killed, repaired] = ["killed", "repaired"]
+            .map(|name| number(&run.json(&format!("check -i {name}.data"))["samples"]));
+        assert!(killed > 0.0 && repaired == killed, "{repaired} of {killed}");
         for file in ["recording.data", "repaired.data", "incident.data"] {
             assert!(
                 run.samples_in("6.1", file)
@@ -101,7 +102,9 @@ fn offers(help: &str) -> BTreeSet<String> {
 fn every_released_command_option_and_default_is_still_offered_with_examples() {
     let run = Run::new();
     for release in releases() {
-        for section in read(&release, "help.txt").split("$ perfweave ").skip(1) {
+        let help = read(&release, "help.txt");
+        assert!(help.contains("$ perfweave record"));
+        for section in help.split("$ perfweave ").skip(1) {
             let (command, then) = section.split_once('\n').unwrap();
             let now = run.perfweave(command);
             let gone: Vec<_> = offers(then).difference(&offers(&now)).cloned().collect();
@@ -134,6 +137,7 @@ fn every_released_metric_and_live_key_is_still_there() {
         stop");
     for release in releases() {
         let (then, now) = (read(&release, "metrics.txt"), run.text("metrics.txt"));
+        assert!(!series(&then).is_empty());
         assert_eq!(Vec::from_iter(series(&then).difference(&series(&now))), [&""; 0]);
         for (name, key) in [("doctor.json", "checks"), ("incident.json", "incident")] {
             let [then, now] = [read(&release, name), run.text(name)]

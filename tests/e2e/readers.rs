@@ -4,6 +4,7 @@ use linux_perf_data::linux_perf_event_reader::EventRecord;
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
 
 use crate::support::perf::VERSIONS;
+use crate::support::schedstat::{Schedstat, hidden_ns};
 use crate::support::{assert_contains, assert_near, run};
 
 /// The run time and the total delay in a thread's row of `perf sched latency`, in milliseconds.
@@ -25,22 +26,24 @@ fn latency_row(table: &str, tid: u64) -> (f64, f64) {
 
 #[test]
 fn every_perf_runs_every_command_and_finds_the_truth() {
-    // The two hogs share a CPU, so each is preempted and never sleeps.
+    // The two hogs share a CPU, so each is preempted.
     let run = run("
-        stolen() { awk '/^cpu0/ { print $9 * 10 }' /proc/stat >>stolen_ms; }
-        start -g; stolen
-        background work_a cpu:0 fork name:hog_a spin:400 schedstat:a
-        work_b cpu:0 fork name:hog_b spin:400 schedstat:b
-        wait $!; stolen
+        start -g; note_steal
+        background work_a cpu:0 fork name:hog_a touch:up await:both spin:400 schedstat:a
+        await up; work_b cpu:0 fork name:hog_b touch:both spin:400
+        wait $!; note_steal
         stop INT
         ls -l perf.data >mode");
     run.assert_spins_resolved(2);
     assert!(run.text("mode").starts_with("-rw-------"));
-    let [tid, run_ns, wait_ns, _] = run.numbers("a")[..] else { panic!() };
+    let Schedstat { tid, run_ns, wait_ns, time_ns, .. } = run.schedstat("a");
     let (run_ms, wait_ms) = (run_ns as f64 / 1e6, wait_ns as f64 / 1e6);
     assert!(wait_ms > 100.0);
-    let stolen_ms = (run.numbers("stolen_ms")[1] - run.numbers("stolen_ms")[0]) as f64;
-    let hidden_ms = run.hidden_ns(&run.json(&format!("latency -t {tid}"))["threads"][0]) / 1e6;
+    let (samples, stolen_ms) = (run.samples("latest"), run.stolen_ns() / 1e6);
+    let hidden_ms = hidden_ns(&samples, tid) / 1e6;
+    // perf goes on counting while the thread exits.
+    let last = samples.iter().rfind(|sample| sample.is("sched:sched_switch", "prev_pid", tid));
+    let exit_ms = (last.unwrap().time_ns - time_ns) as f64 / 1e6;
 
     for version in VERSIONS {
         let perf = |arguments| run.perf(version, arguments);
@@ -60,8 +63,8 @@ fn every_perf_runs_every_command_and_finds_the_truth() {
         );
         let (found_run_ms, found_wait_ms) = latency_row(&table, tid);
         // A switch's time includes what the hypervisor stole, which the kernel's count leaves out.
-        assert_near("run time", found_run_ms, run_ms, 0.1, stolen_ms);
-        assert_near("delay", found_wait_ms, wait_ms, 0.03, 5.0 + hidden_ms);
+        assert_near("run time", found_run_ms, run_ms, 0.1, stolen_ms + hidden_ms);
+        assert_near("delay", found_wait_ms, wait_ms, 0.03, exit_ms + hidden_ms);
 
         let history = perf("sched timehist --state");
         let rows = history.lines().filter(|line| line.contains(&format!("hog_a[{tid}]")));
@@ -81,15 +84,15 @@ fn every_perf_runs_every_command_and_finds_the_truth() {
 
     let PerfFileReader { mut perf_file, mut record_iter } =
         PerfFileReader::parse_file(std::fs::File::open(run.path("perf.data")).unwrap()).unwrap();
-    let (mut samples, mut newest_ns) = (0, 0);
+    let (mut parsed, mut newest_ns) = (0, 0);
     while let Some(record) = record_iter.next_record(&mut perf_file).unwrap() {
         if let PerfFileRecord::EventRecord { record, .. } = record {
             assert!(record.timestamp().unwrap() >= newest_ns, "a round marker broke its promise");
             newest_ns = record.timestamp().unwrap();
-            samples += usize::from(matches!(record.parse().unwrap(), EventRecord::Sample(_)));
+            parsed += usize::from(matches!(record.parse().unwrap(), EventRecord::Sample(_)));
         }
     }
-    assert_eq!(samples, run.samples("latest").len());
+    assert_eq!(parsed, samples.len());
     assert!(perf_file.build_ids().unwrap().values().any(|entry| entry.path.ends_with(b"/work_a")));
     assert!(
         perf_file.hostname().unwrap().is_some() && perf_file.sample_time_range().unwrap().is_some()

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::perf::VERSIONS;
-use crate::support::{Place, Run, assert_contains, assert_near, run};
+use crate::support::{Place, Run, assert_contains, elements, number, programs, run, seconds};
 
 #[test]
 fn every_perfs_own_recording_is_read_and_its_blind_spots_named() {
@@ -11,18 +11,19 @@ fn every_perfs_own_recording_is_read_and_its_blind_spots_named() {
         let run = Run::with_perf(version, Place::Anywhere).then(
             Place::Anywhere,
             "
-            peer sched record -q -- sh -c '
-                $BIN/work_b name:hog cpu:0 burn:500 &
-                $BIN/work_a cpu:0 fork name:victim burn:300 schedstat:stat; wait'
+            peer sched record -q -k mono -- sh -c '
+                $BIN/work_b name:hog cpu:0 touch:up busy:over &
+                $BIN/work_a await:up cpu:0 fork name:victim spin:150 schedstat:stat touch:over; wait'
             rm -rf peer",
         );
-        let [tid, _, wait_ns, _] = run.numbers("stat")[..] else { panic!() };
-        let row = &run.json(&format!("latency -t {tid}"))["threads"][0];
-        let slack_ns = 10e6 + run.hidden_ns(row);
-        assert_near("wait_ns", row["wait_ns"].as_f64().unwrap(), wait_ns as f64, 0.02, slack_ns);
+        let counted = run.schedstat("stat");
+        let row = run.assert_waits_as_counted(counted, &run.samples(version));
         assert!(row["kernel_wait_ns"].is_null() && row["comm"] == "victim", "{row}");
         assert_contains(&run.perfweave("latency"), "Not shown: throttling, affinity");
-        assert_contains(&run.perfweave(&format!("explain -t {tid}")), "on CPU 0 behind hog/");
+        assert_contains(
+            &run.perfweave(&format!("explain -t {} --worst 50", counted.tid)),
+            "on CPU 0 behind hog/",
+        );
     }
 }
 
@@ -30,16 +31,22 @@ fn every_perfs_own_recording_is_read_and_its_blind_spots_named() {
 fn time_that_overlaps_a_loss_is_unknown() {
     let run = run("
         start -m 16 --no-samples
-        background work_a name:steady cpu:0 touch:ready tick:600
+        background work_a name:steady cpu:0 tick:5 touch:ready await:full clock tick:30 clock touch:ticked \
+            await:thawed schedstat:stat touch:done >ticking
         await ready; freeze
-        work_b cpu:0 pingpong:5000; sleep 0.5
-        thaw; stop");
-    let row = &run.json("latency --comm steady")["threads"][0];
-    assert!(
-        row["unknown_ns"].as_u64() > Some(400_000_000)
-            && row["max_ns"].as_u64() < Some(200_000_000),
-        "{row}"
-    );
+        work_b cpu:0 pingpong:5000; touch full; await ticked
+        thaw; touch thawed; await done
+        stop");
+    let (counted, [from_ns, until_ns]) =
+        (run.schedstat("stat"), run.times_ns("ticking").try_into().unwrap());
+    let row = |window| {
+        run.json(&format!("latency -t {} --time {window}", counted.tid))["threads"][0].take()
+    };
+    let during = row(format!("{},{}", seconds(from_ns), seconds(until_ns)));
+    assert_eq!(during["unknown_ns"], until_ns - from_ns, "{during}");
+    let whole = row(format!(",{}", seconds(counted.time_ns)));
+    assert!(number(&whole["run_ns"]) > 0.0 && number(&whole["blocked_ns"]) > 0.0, "{whole}");
+    assert!(number(&whole["max_ns"]) <= 1.02 * counted.wait_ns as f64, "{whole} {counted:?}");
     assert_contains(&run.perfweave("latency"), "of thread time is unknown");
 }
 
@@ -49,15 +56,14 @@ fn groups_add_up_and_names_stay_text_in_every_format() {
         record -a -- sh -c 'for name in =1+1 "a,\"b\"" "$(printf "\033[2J\n\377")" 日本語の名; do
             work_a "name:$name" cpu:0 burn:100 & done; wait'"#);
     let total = |by: &str, key: &str| -> u64 {
-        run.json(&format!("latency --by {by}"))[key]
-            .as_array()
-            .unwrap()
+        elements(&run.json(&format!("latency --by {by}"))[key])
             .iter()
             .map(|row| row["wait_ns"].as_u64().unwrap())
             .sum()
     };
     let totals = [("process", "processes"), ("cgroup", "cgroups"), ("cpu", "cpus")]
         .map(|(by, key)| total(by, key));
+    assert!(totals[0] > 0);
     assert_eq!(totals, [total("thread", "threads"); 3]);
 
     assert_contains(&run.perfweave("latency --json"), r#""comm": "\u001b[2J\n\\xff""#);
@@ -71,9 +77,11 @@ fn groups_add_up_and_names_stay_text_in_every_format() {
         run.perfweave("explain --worst 50"),
         run.perfweave("latency --wide --histogram"),
     ] {
-        assert!(text.chars().all(|c| c == '\n' || !c.is_control()), "{text}");
+        assert!(!text.is_empty() && text.chars().all(|c| c == '\n' || !c.is_control()), "{text}");
     }
-    assert!(run.perfweave("latency --histogram").lines().all(|line| line.chars().count() <= 80));
+    let widest =
+        run.perfweave("latency --histogram").lines().map(|line| line.chars().count()).max();
+    assert!(widest.unwrap() <= 80);
 
     let shell = |script: &str| {
         let output = Command::new("sh")
@@ -87,12 +95,14 @@ fn groups_add_up_and_names_stay_text_in_every_format() {
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
     };
     assert_contains(&shell(r#"script -qec "$0 latency" /dev/null"#), "\x1b[1mTHREAD");
-    assert!(!shell(r#"NO_COLOR=1 script -qec "$0 latency" /dev/null"#).contains('\x1b'));
+    let plain = shell(r#"NO_COLOR=1 script -qec "$0 latency" /dev/null"#);
+    assert!(plain.contains("THREAD") && !plain.contains('\x1b'), "{plain}");
     for command in ["latency", "latency --csv", "explain --json"] {
-        assert_eq!(
-            shell(&format!(r#"{{ sleep 0.1; "$0" {command}; echo $? >&2; }} | true"#)),
-            "0\n"
-        );
+        let (_, unread) = std::io::pipe().unwrap();
+        let mut perfweave = Command::new(run.program());
+        perfweave.args(command.split(' ')).current_dir(run.folder()).stdout(unread);
+        let output = perfweave.output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }
 
@@ -103,7 +113,7 @@ fn symbols_come_from_debug_files_and_perf_maps() {
     assert!(
         Command::new("sh")
             .args(["-c", strip])
-            .arg(run.program().with_file_name("work_b"))
+            .arg(programs().join("work_b"))
             .current_dir(run.folder())
             .status()
             .unwrap()
@@ -113,7 +123,7 @@ fn symbols_come_from_debug_files_and_perf_maps() {
         Place::Anywhere,
         "
         start
-        background work_a name:victim cpu:0 touch:ready burn:5000
+        background work_a name:victim cpu:0 touch:ready busy:never
         await ready
         ./lean cpu:0 spin:100 jit:map spin:100
         stop
@@ -127,15 +137,18 @@ fn symbols_come_from_debug_files_and_perf_maps() {
 #[test]
 fn a_block_after_which_nothing_happens_lasts_until_the_recording_ends() {
     let run = run("
-        background work_a name:sleeper await:go sleep:20 pause
-        start --only-target -p $!
-        touch go; sleep 0.5
+        background work_a name:sleeper await:go sleep:20 touch:done pause
+        sleeper=$!
+        start --only-target -p $sleeper
+        touch go; await done; await_sleep $sleeper; catch_up
         stop");
     let samples = run.samples("6.1");
     let end_ns: u64 = samples.last().unwrap().field("end_ns").parse().unwrap();
     let asleep = samples.iter().rfind(|sample| sample.field("prev_comm") == "sleeper").unwrap();
-    let block = &run.json(&format!("explain --blocked -t {}", asleep.tid))["delays"][0];
-    assert_eq!(block["duration_ns"], end_ns - asleep.time_ns, "{block}");
+    let delays =
+        run.json(&format!("explain --blocked --worst 1000 -t {}", asleep.tid))["delays"].take();
+    let block = elements(&delays).iter().find(|delay| delay["start_ns"] == asleep.time_ns);
+    assert_eq!(block.unwrap()["duration_ns"], end_ns - asleep.time_ns, "{delays}");
     let blocked_ns = run.json("latency --comm sleeper")["threads"][0]["blocked_ns"].as_u64();
     assert!(blocked_ns >= Some(end_ns - asleep.time_ns));
 }

@@ -8,7 +8,7 @@ fn ten_thousand_threads_and_fifty_thousand_mappings_lose_nothing() {
         wide=$!
         background work_b maps:50000 touch:2 await:perf.data spin:150 touch:b pause
         await 1; await 2
-        start -p $wide,$!; await a; await b; sleep 0.2; settle; stop");
+        start -p $wide,$!; await a; await b; settle; catch_up; stop");
     run.assert_spins_resolved(2);
     assert_eq!(run.lost(), 0);
 }

@@ -14,10 +14,8 @@ fn a_full_disk_leaves_a_finished_file() {
     assert_contains(&run.text("log"), "the recording ended early: no storage space");
     run.assert_spins_resolved(1);
     let samples = run.samples(VERSIONS[0]);
-    let recorded = ["sched_switch", "sched_waking", "sched_wakeup_new", "sched_migrate_task"]
-        .map(|name| format!("sched:{name}"));
     assert_eq!(
-        samples.iter().filter(|sample| recorded.contains(&sample.event)).count() as u64,
+        samples.iter().filter(|sample| sample.is_scheduler_event()).count() as u64,
         run.summary("scheduler events")
     );
 }
@@ -27,8 +25,8 @@ fn a_killed_recorder_leaves_its_formats_and_its_data() {
     let run = run("
         start --no-samples
         work_a name:last-words sleep:1
-        sleep 1
-        stop KILL || true");
+        catch_up
+        stop KILL");
     let bytes = run.text("perf.data");
     ["sched:sched_switch", "field:char prev_comm[16]", "last-words"]
         .iter()

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::support::perf::Sample;
 use crate::support::{Run, assert_contains, metric, run};
 
 fn reports(run: &Run) -> Vec<Value> {
@@ -23,14 +24,15 @@ fn assert_starves_to_the_end(report: &Value) {
 fn a_starving_thread_fires_before_it_runs_and_the_next_is_only_counted() {
     let run = run("
         make_cgroup watched
-        background work_a name:victim cpu:0 join:$cgroup touch:ready tick:100000
-        background work_a name:unwatched cpu:0 fifo:5 tick:100000
-        await ready
+        background work_a name:victim cpu:0 join:$cgroup touch:ready receive:go touch:again receive:go pause
+        victim=$!
+        background work_a name:unwatched cpu:0 fifo:5 touch:set receive:too pause
+        await ready; await set; await_sleep $victim; await_sleep $!
         watch -G $cgroup --threshold 200ms --after 100ms
-        sleep 0.3
-        work_b name:hog cpu:0 fifo:10 burn:600
-        await_line log ^Saved
-        sleep 1; work_b name:hog cpu:0 fifo:10 burn:300; sleep 0.5
+        work_b cpu:0 fifo:10 arrive name:hog send:too send:go burn:500
+        await_line log ^Saved; await again; await_sleep $victim
+        work_b cpu:0 fifo:10 arrive name:hog send:go burn:300
+        await_metric long_waits_total 2
         fetch $metrics >metrics
         stop");
     let [report] = &reports(&run)[..] else { panic!("{}", run.text("log")) };
@@ -65,7 +67,7 @@ fn the_oldest_incidents_make_room_and_nothing_else_does() {
     );
     assert_contains(&run.text(&format!("{}.json", ours[0])), r#""shortened": true"#);
     assert_eq!(run.path("incidents").read_dir().unwrap().count(), 3 + 2 * ours.len());
-    assert!(!run.samples_in("6.1", &ours[0]).is_empty());
+    assert!(run.samples_in("6.1", &ours[0]).iter().any(Sample::is_scheduler_event));
 }
 
 #[test]
@@ -73,7 +75,7 @@ fn an_incident_is_shortened_again_if_its_descriptions_take_the_room() {
     let run = run("
         background work_a maps:4000 touch:ready await:go spin:50 pingpong:5000 spin:50 touch:done pause
         await ready
-        watch --threshold 1h --max-disk 1M --after 0
+        watch --threshold 1h --max-disk 1M --before 1m --after 0
         touch go; await done
         kill -USR2 $recorder; await_line log '^Saved\\|not saved'
         stop");
@@ -85,7 +87,7 @@ fn an_incident_is_shortened_again_if_its_descriptions_take_the_room() {
 fn a_full_disk_is_reported_and_watching_goes_on() {
     let run = run("
         mkdir incidents; mount -t tmpfs -o size=8M full incidents; cleanup='umount incidents'
-        cat /dev/zero >incidents/filler || true
+        exits_with 1 cat /dev/zero >incidents/filler
         watch --threshold 1h --before 200ms --after 0
         kill -USR2 $recorder; await_line log 'disk is full'
         rm incidents/filler; ls -A incidents >left
@@ -102,8 +104,8 @@ fn a_storm_sheds_detail_in_recorded_steps_within_the_limit() {
     let run = run("
         watch --threshold 1h --max-memory 40M --before 1m --after 0
         background work_a cpu:0 pingpong:1000000000
-        sheds() { fetch $metrics | grep -q '^perfweave_shedding_step 2'; }; eventually sheds
-        sleep 1; kill -USR2 $recorder; await_line log ^Saved
+        await_metric shedding_step 2; await_metric shed_wakeups_total 200000
+        kill -USR2 $recorder; await_line log ^Saved
         awk '/VmHWM/ { print $2 }' /proc/$recorder/status >peak
         stop");
     assert_contains(&run.text("log"), "shedding ");
@@ -122,9 +124,9 @@ fn a_storm_sheds_detail_in_recorded_steps_within_the_limit() {
 fn a_hog_that_never_switches_inside_the_window_is_still_named() {
     let run = run("
         watch --comm victim --threshold 100ms --before 0 --after 50ms
-        background work_a name:victim cpu:0 touch:ready sleep:500 pause
-        await ready
-        work_b name:hog cpu:0 fifo:10 burn:850
+        background work_a name:victim cpu:0 fifo:5 touch:ready receive:go pause
+        await ready; await_sleep $!
+        work_b cpu:0 fifo:10 arrive name:hog burn:100 send:go burn:400
         await_line log ^Saved
         stop");
     assert_starves_to_the_end(&reports(&run)[0]);

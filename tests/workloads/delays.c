@@ -5,10 +5,12 @@
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <net/if.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -25,6 +27,30 @@ void burn(long ms) {
     for (uint64_t end_ns = now_ns() + ms * 1000000; now_ns() < end_ns;)
         for (volatile int turn = 0; turn < 20000; turn++) {
         }
+}
+
+// It stays runnable throughout.
+void burn_until(const char *path) {
+    while (access(path, F_OK))
+        burn(1);
+}
+
+static int open_pipe(const char *path) {
+    mkfifo(path, 0666);
+    return open(path, O_RDWR);
+}
+
+// The two make one thread wake another at a known step. The receiver must be asleep by then.
+void receive_byte(const char *path) { MUST(read(open_pipe(path), &(char){0}, 1) == 1); }
+void send_byte(const char *path) { MUST(write(open_pipe(path), "", 1) == 1); }
+
+static void *do_nothing(void *unused) { return unused; }
+
+// Some kernels report no switch away from certain tasks, and so hide who took the CPU from one.
+// After this, a real-time thread on one CPU has taken it from a thread of its own.
+void show_arrival(void) {
+    pthread_t helper;
+    MUST(pthread_create(&helper, NULL, do_nothing, NULL) == 0 && pthread_join(helper, NULL) == 0);
 }
 
 // The sleeps vary, so that they keep no step with other work.

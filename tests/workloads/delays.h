@@ -8,6 +8,10 @@
 
 uint64_t now_ns(void);
 void burn(long ms);
+void burn_until(const char *path);
+void receive_byte(const char *path);
+void send_byte(const char *path);
+void show_arrival(void);
 void tick(long count);
 void become_real_time(int priority);
 void join_cgroup(const char *folder);

@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -213,14 +214,47 @@ static void reuse_pid(const char *program) {
     become_child(syscall(SYS_clone3, arguments, sizeof arguments));
 }
 
-// Writes: tid run_ns wait_ns switch_ins
+// Writes: tid run_ns wait_ns switch_ins time_ns. No switch comes between the counts and the time.
 static void note_schedstat(const char *path) {
-    char line[100];
-    FILE *out = fopen(path, "w"), *in = fopen("/proc/thread-self/schedstat", "r");
+    int in = open("/proc/thread-self/schedstat", O_RDONLY);
+    unsigned long run_ns, wait_ns, switch_ins = 0, earlier_switch_ins, time_ns;
     sched_yield(); // brings the run time up to date
-    MUST(out && in && fgets(line, sizeof line, in));
-    fprintf(out, "%d %s", gettid(), line);
-    fclose(out);
+    do {
+        char line[100] = "";
+        earlier_switch_ins = switch_ins;
+        time_ns = now_ns();
+        MUST(pread(in, line, sizeof line - 1, 0) > 0);
+        MUST(sscanf(line, "%lu %lu %lu", &run_ns, &wait_ns, &switch_ins) == 3);
+    } while (switch_ins != earlier_switch_ins);
+    int out = creat(path, 0666);
+    MUST(dprintf(out, "%d %lu %lu %lu %lu\n", gettid(), run_ns, wait_ns, switch_ins, time_ns) > 0);
+}
+
+// Copies a small file into the working folder.
+static void copy_here(const char *path) {
+    char text[4096];
+    ssize_t bytes = read(open(path, O_RDONLY), text, sizeof text);
+    MUST(bytes > 0 && write(creat(basename(path), 0666), text, bytes) == bytes);
+}
+
+// Waits until the recording at `path` has all that has happened so far. It takes a name until that
+// shows in the file, which is in order of time.
+static void await_recording(const char *path) {
+    char name[16], mark[16];
+    prctl(PR_GET_NAME, name);
+    snprintf(mark, sizeof mark, "mark%011lx", now_ns() & 0xfffffffffff);
+    int file = open(path, O_RDONLY);
+    for (int tries = 0, is_there = 0; !is_there; tries++) {
+        MUST(tries < 2000);
+        prctl(PR_SET_NAME, mark);
+        usleep(30000);
+        off_t bytes = lseek(file, 0, SEEK_END);
+        char *contents = mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, 0);
+        MUST(contents != MAP_FAILED);
+        is_there = memmem(contents, bytes, mark, strlen(mark)) != NULL;
+        munmap(contents, bytes);
+    }
+    prctl(PR_SET_NAME, name);
 }
 
 // Goes on as a child whose monotonic clock is that many seconds ahead.
@@ -254,6 +288,10 @@ static void step(char **steps) {
     ON("pingpong") ping_pong(number, 0);
     ON("syscalls") while (number--) syscall(SYS_getpgid, 0);
     ON("burn") burn(number);
+    ON("busy") burn_until(text);
+    ON("receive") receive_byte(text);
+    ON("send") send_byte(text);
+    ON("arrive") show_arrival();
     ON("tick") tick(number);
     ON("pause") pause();
     ON("fifo") become_real_time(number);
@@ -277,6 +315,9 @@ static void step(char **steps) {
     ON("maps") map_code(number, 1);
     ON("flood") map_code(number, 0);
     ON("schedstat") note_schedstat(text);
+    ON("copy") copy_here(text);
+    ON("recorded") await_recording(text);
+    ON("uname26") MUST(personality(UNAME26) != -1);
     ON("bpf") count_bpf_objects(text);
     ON("clock") dprintf(1, "%.6f\n", now_ns() / 1e9);
     ON("paced") ping_pong(-1, number);

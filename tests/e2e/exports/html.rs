@@ -1,6 +1,6 @@
 use super::{HOSTILE_NAMES, busy_recording};
 use crate::support::browser::Browser;
-use crate::support::{Run, assert_contains, run};
+use crate::support::{Run, assert_contains, elements, run};
 
 fn open(run: &Run, name: &str) -> Browser {
     run.perfweave(&format!("export -o {name}"));
@@ -41,14 +41,7 @@ fn the_report_works_without_errors_or_network_and_names_stay_text() {
     HOSTILE_NAMES.iter().for_each(|(_, shown)| assert_contains(&table, shown));
     browser.click("#thread-head th:nth-child(4) button", 5, 5);
     let switches = browser.evaluate("[...document.querySelectorAll('td:nth-child(4)')].map((cell) => Number(cell.textContent.replaceAll(',', '')))");
-    assert!(
-        switches
-            .as_array()
-            .unwrap()
-            .iter()
-            .rev()
-            .is_sorted_by_key(|number| number.as_u64().unwrap())
-    );
+    assert!(elements(&switches).iter().rev().is_sorted_by_key(|number| number.as_u64().unwrap()));
     assert_eq!(browser.evaluate("document.querySelectorAll('script, b').length"), 2);
 
     let backgrounds = ["light", "dark"].map(|scheme| {
@@ -60,6 +53,7 @@ fn the_report_works_without_errors_or_network_and_names_stay_text() {
     });
     assert!(backgrounds[0] > 128 && backgrounds[1] < 128, "{backgrounds:?}");
     assert!(browser.errors.is_empty(), "{:?}", browser.errors);
+    assert!(!browser.requested_urls.is_empty());
     assert!(
         browser
             .requested_urls

@@ -26,9 +26,9 @@ fn busy_recording() -> Run {
     run(&format!(
         "
         start -g --irq --off-cpu
-        background work_a name:victim cpu:0 touch:ready await:over tick:20 sleep:150 touch:done
+        background work_a name:victim cpu:0 fifo:5 touch:ready await:over tick:20 clock sleep:150 clock touch:done >slept
         await ready
-        work_a name:launcher cpu:0 spin:40 exec:$BIN/work_b name:hog fifo:10 spin:400 touch:over
+        work_a name:launcher cpu:0 spin:40 exec:$BIN/work_b fifo:10 arrive name:hog spin:400 touch:over
         await done
         {}
         stop",
@@ -41,7 +41,7 @@ fn family_recording() -> Run {
     run("
         background work_a name:elder touch:ready await:go spin:150 touch:done
         await ready
-        start -g
+        start -g; settle
         touch go; await done
         work_b name:parent fork name:child spin:150
         work_b name:main thread name:second spin:150

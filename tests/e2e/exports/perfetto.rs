@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{HOSTILE_NAMES, busy_recording};
 use crate::support::browser::{Browser, Site};
-use crate::support::{Place, Run, assert_near, run};
+use crate::support::schedstat::hidden_ns;
+use crate::support::{Place, Run, assert_near, number, run, seconds};
 
 struct Ui(Browser);
 
@@ -50,19 +51,19 @@ impl Ui {
     }
 
     fn number(&mut self, sql: &str) -> f64 {
-        self.rows(sql)[0][0].as_f64().unwrap_or(0.0)
+        number(&self.rows(sql)[0][0])
     }
 
     fn assert_agrees_with_latency(&mut self, run: &Run, comms: &str) {
         let report = run.json(&format!("latency --comm {comms}"));
+        let samples = run.samples("6.12");
         let threads = report["threads"].as_array().unwrap();
         assert!(threads.len() >= comms.split(',').count());
         for thread in threads {
             let whole = &run.json(&format!("latency -t {}", thread["tid"]))["threads"][0];
-            let (of, number) =
-                (format!("join thread using (utid) where tid = {}", thread["tid"]), |key: &str| {
-                    whole[key].as_f64().unwrap()
-                });
+            let of = format!("join thread using (utid) where tid = {}", thread["tid"]);
+            let number = |key: &str| number(&whole[key]);
+            let hidden_ns = hidden_ns(&samples, thread["tid"].as_u64().unwrap());
             // One more where the kernel left a switch-in unreported.
             let unreported = self.number(&format!("select count(*) from sched {of} and dur = 0"));
             assert_eq!(
@@ -77,7 +78,7 @@ impl Ui {
                 runnable_ns,
                 number("wait_ns"),
                 0.0,
-                number("switches") + number("unknown_ns"),
+                number("switches") + hidden_ns,
             );
             assert_near(
                 "run time",
@@ -101,12 +102,14 @@ fn the_ui_shows_what_latency_does_with_samples_wakers_and_interrupts() {
         .iter()
         .filter(|sample| sample.comm == "hog" && sample.frames[0].symbol == "spin_b")
         .count();
+    assert!(in_spin > 0);
     let leaves = "perf_sample join stack_profile_callsite site on site.id = callsite_id join stack_profile_frame frame on frame.id = frame_id";
     assert_eq!(ui.number(&format!("select count(*) from {leaves} join thread using (utid) where frame.name = 'spin_b' and thread.name = 'hog'")), in_spin as f64);
 
     let chart = "slice join thread_track on thread_track.id = track_id join thread using (utid) where thread.name = 'hog'";
     let in_spin_ns = ui.number(&format!("select sum(dur) from {chart} and slice.name = 'spin_b'"));
-    assert_near("the spin's slices", in_spin_ns, 400e6, 0.25, 0.0);
+    let spin = run.spins().into_iter().find(|spin| spin.comm == "hog").unwrap();
+    assert_near("the spin's slices", in_spin_ns, spin.duration_ns() as f64, 0.25, 0.0);
     let exec_ns = samples
         .iter()
         .find(|sample| sample.field("filename").ends_with("/work_b"))
@@ -116,6 +119,7 @@ fn the_ui_shows_what_latency_does_with_samples_wakers_and_interrupts() {
 
     assert!(ui.number("select count(*) from thread_state join thread on thread.utid = waker_utid where tid != 0") > 0.0);
     let interrupts = samples.iter().filter(|sample| sample.event == "perfweave:interrupt").count();
+    assert!(interrupts > 0);
     assert_eq!(ui.number("select count(*) from slice join track on track.id = track_id where track.name glob 'CPU *irqs'"), interrupts as f64);
     let names = ui.rows(
         "select thread.name from thread join process using (upid) where thread.name = process.name",
@@ -153,9 +157,10 @@ fn perfs_own_recording_gets_a_timeline() {
 #[test]
 #[ignore = "needs `cargo xtask test --all`"]
 fn a_run_that_began_before_the_window_is_on_its_cpus_track() {
-    let run = run("record -a -- work_a cpu:0 fifo:10 name:hog clock burn:300 >began");
-    let began: f64 = run.text("began").trim().parse().unwrap();
-    let window = format!("--time {:.6},{:.6}", began + 0.1, began + 0.2);
+    let run = run("record -a -- work_a cpu:0 fifo:10 arrive name:hog clock burn:300 >began");
+    let began_ns = run.times_ns("began")[0];
+    let window =
+        format!("--time {},{}", seconds(began_ns + 100_000_000), seconds(began_ns + 200_000_000));
     let run_ns = &run.json(&format!("latency --comm hog {window}"))["threads"][0]["run_ns"];
     let shown_ns = Ui::with_options(&run, &window)
         .number("select sum(dur) from sched join thread using (utid) where name = 'hog'");

@@ -4,7 +4,7 @@ use std::process::Command;
 use xtask::shell::Run as _;
 
 use super::{HOSTILE_NAMES, busy_recording};
-use crate::support::{Place, Run, assert_contains};
+use crate::support::{Place, Run, assert_contains, assert_near};
 
 fn folded(run: &Run, options: &str) -> Vec<(Vec<String>, u64)> {
     let parse = |line: &str| {
@@ -40,6 +40,7 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     assert_eq!(total(&cpu, |_| true), samples.len() as u64);
     let in_spin =
         samples.iter().filter(|sample| sample.comm == "hog" && sample.frames[0].symbol == "spin_b");
+    assert!(in_spin.clone().count() > 0);
     assert_eq!(
         total(&cpu, |path| path[0] == "hog" && path.last().unwrap() == "spin_b"),
         in_spin.count() as u64
@@ -61,7 +62,8 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     let blocked_ns = total(&folded(&run, "--profile off-cpu --comm victim"), |path| {
         path.iter().any(|frame| frame == "syscall")
     });
-    assert!((140_000_000..400_000_000).contains(&blocked_ns), "{blocked_ns}");
+    let [from_ns, until_ns] = run.times_ns("slept").try_into().unwrap();
+    assert_near("the sleep", blocked_ns as f64, (until_ns - from_ns) as f64, 0.05, 0.0);
     let blocks = run.samples("6.1");
     let mut blocks = blocks.iter().filter(|sample| sample.event == "offcpu-time");
     let woken_us = blocks
@@ -106,6 +108,7 @@ fn perfs_own_files_are_exported_too() {
     for (path, width) in folded(&run, "") {
         *found.entry(path[0].clone()).or_insert(0) += width;
     }
+    assert!(expected.contains_key("child"), "{expected:?}");
     assert_eq!(found, expected);
     assert!(total(&folded(&run, "-i sched.data --profile wait"), |path| path[0] == "work_a") > 0);
 

@@ -1,35 +1,32 @@
-//! Each cause of delay is injected, and must be named with nine tenths of the delay.
+//! Each cause of delay is injected, and must be named. The victims and culprits are real-time
+//! threads where they can be, so that the machine's other work has no part in the delay.
 
 use serde_json::Value;
 
-use crate::support::{Place, Run, assert_contains, assert_near, run};
+use crate::support::schedstat::hidden_ns;
+use crate::support::{Place, Run, assert_contains, assert_near, elements, number, seconds};
 
 /// The victim's final steps are `$finish`. It is born on its CPU, because the kernel does not count
 /// the time that a virtual CPU takes to wake for a thread that moves there.
-fn investigate(options: &str, script: &str) -> Run {
-    let run = run(&format!(
-        "
-        finish='schedstat:id touch:done pause'
-        start {options}; settle
+fn investigate_in(place: Place, options: &str, script: &str) -> Run {
+    let run = Run::new().then(
+        place,
+        &format!(
+            "
+        finish='schedstat:stat touch:done pause'
+        start {options}; settle; note_steal
         {script}
-        await done; sleep 0.3; read victim rest <id
-        echo $victim $(cat /proc/$victim/schedstat) >stat
+        await done; note_steal
         stop"
-    ));
-    let [tid, _, wait_ns, switch_ins] = run.numbers("stat")[..] else { panic!() };
-    let row = &run.json(&format!("latency -t {tid}"))["threads"][0];
-    println!("{}", run.perfweave(&format!("latency -t {tid}")));
-    // The kernel stops its clock between asking for a switch and making it, and an emulator may
-    // give the other CPUs their turns just then.
-    let emulation_ns = if Place::Anywhere.kernel().is_some() { 25e6 } else { 0.0 };
-    let (wait_ns, slack_ns) = (wait_ns as f64, 10_000.0 * switch_ins as f64 + emulation_ns);
-    assert_near("wait_ns", number(&row["wait_ns"]), wait_ns, 0.02, slack_ns + run.hidden_ns(row));
-    assert_near("kernel_wait_ns", number(&row["kernel_wait_ns"]), wait_ns, 0.01, 0.0);
+        ),
+    );
+    let row = run.assert_waits_as_counted(run.schedstat("stat"), &run.samples("6.1"));
+    assert!(row["kernel_wait_ns"].is_u64());
     run
 }
 
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+fn investigate(options: &str, script: &str) -> Run {
+    investigate_in(Place::Anywhere, options, script)
 }
 
 fn parts(of: &Value) -> &[Value] {
@@ -56,12 +53,12 @@ fn time_in(whole: &Value, whole_ns: f64, is_cause: &impl Fn(&Value) -> bool) -> 
         .sum()
 }
 
-/// Returns the victim's worst delay, as JSON and in words.
+/// The cause has nine tenths of the victim's delays. Returns the worst, as JSON and in words.
 #[track_caller]
 fn assert_cause(run: &Run, options: &str, is_cause: impl Fn(&Value) -> bool) -> (Value, String) {
     let command = format!("explain --comm victim {options}");
     let (report, words) = (run.json(&command), run.perfweave(&command));
-    let delays = report["delays"].as_array().unwrap();
+    let delays = elements(&report["delays"]);
     let whole_ns: f64 = delays.iter().map(|delay| number(&delay["duration_ns"])).sum();
     let named_ns: f64 =
         delays.iter().map(|delay| time_in(delay, number(&delay["duration_ns"]), &is_cause)).sum();
@@ -71,71 +68,100 @@ fn assert_cause(run: &Run, options: &str, is_cause: impl Fn(&Value) -> bool) -> 
 }
 
 #[test]
-fn nothing_on_an_idle_machine() {
-    investigate("", "background work_a name:victim tick:100 $finish");
+fn the_short_waits_of_a_periodic_sleeper() {
+    investigate("", "background work_a cpu:0 fork name:victim tick:100 $finish");
 }
 
-#[test]
-fn a_real_time_burst_beside_an_idle_cpu() {
-    let run = investigate(
+/// The burst wakes the victim, and then keeps CPU 0 from it.
+pub fn investigate_a_burst(place: Place) -> (Run, Value, String) {
+    let run = investigate_in(
+        place,
         "-g",
         "
-        background work_b name:burst cpu:0 fifo:10 await:ready burn:300 touch:over
-        background work_a cpu:0 fork name:victim touch:ready await:over $finish",
+        background work_a cpu:0 fifo:5 fork name:victim touch:ready receive:go $finish
+        await ready; await_sleep $(cat /proc/$!/task/$!/children)
+        work_b cpu:0 fifo:10 arrive name:burst send:go burn:300",
     );
     let (delay, words) = assert_cause(&run, "--worst 1", |part| {
         part["comm"] == "burst" && part["policy"] == "FIFO" && part["priority"] == 10
     });
+    (run, delay, words)
+}
+
+#[test]
+fn a_real_time_burst() {
+    let (run, delay, _) = investigate_a_burst(Place::Anywhere);
+    assert!(number(&delay["parts"][0]["ns"]) >= 300e6, "{delay}");
     assert_eq!(delay["parts"][0]["stack"][0], "burn");
-    assert_eq!(delay["idle_cpu"]["allowed"], false);
-    assert_contains(&words, "pinned to CPU 0 while CPU");
-    assert_contains(
-        &run.perfweave("latency --comm victim"),
-        "(FIFO 10); pinned to CPU 0 while CPU",
-    );
+    assert_contains(&run.perfweave("latency --comm victim"), "(FIFO 10)");
     assert_contains(&run.text("log"), "Waited longest: ");
 }
 
 #[test]
 fn fair_hogs() {
-    let run = investigate(
-        "--no-samples",
-        "
-        for hog in 1 2 3; do background work_b name:hog cpu:1 touch:$hog burn:1200; done
-        background work_a cpu:1 fork name:victim await:1 await:2 await:3 burn:400 tick:20 $finish",
-    );
-    assert_cause(&run, "--worst 20", |part| part["comm"] == "hog" && part["cpu"] == 1);
+    // The victim is runnable for all of their lives, and so waits for as long as each of them runs.
+    let run = investigate("--no-samples", "
+        background work_a cpu:1 fork name:victim touch:ready busy:over $finish
+        await ready
+        for hog in 1 2 3; do background work_b cpu:1 fork name:hog spin:150 schedstat:hog$hog touch:$hog pause; done
+        await 1; await 2; await 3; touch over");
+    let samples = run.samples("6.1");
+    for name in ["hog1", "hog2", "hog3"] {
+        let hog = run.schedstat(name);
+        let report = run.json("explain --comm victim --worst 100000");
+        let blamed_ns = elements(&report["delays"]).iter().map(|delay| {
+            time_in(delay, number(&delay["duration_ns"]), &|part| {
+                part["tid"] == hog.tid && part["comm"] == "hog" && part["cpu"] == 1
+            })
+        });
+        let slack_ns = run.stolen_ns() + hidden_ns(&samples, run.schedstat("stat").tid);
+        assert_near(name, blamed_ns.sum(), hog.run_ns as f64, 0.05, slack_ns);
+    }
 }
 
 #[test]
 fn a_cpu_quota() {
-    // The quota is the parent's, and a second thread helps to spend it.
+    // The quota is the parent's. Once the victim has read the count, a second thread spends it.
     let run = investigate("--no-samples", "
         make_cgroup shop; mkdir $cgroup/inner
         if [ -e $cgroup/cpu.max ]; then echo 20000 100000 >$cgroup/cpu.max; else echo 20000 >$cgroup/cpu.cfs_quota_us; fi
-        background work_b name:spender cpu:1 join:$cgroup/inner await:alone burn:600
-        background work_a cpu:0 fork name:victim join:$cgroup/inner burn:600 touch:alone tick:60 $finish");
+        background work_b name:spender cpu:1 await:alone join:$cgroup/inner busy:done
+        background work_a cpu:0 fork name:victim join:$cgroup/inner spin:150 \
+            schedstat:before copy:$cgroup/cpu.stat schedstat:after touch:alone tick:60 $finish");
+    let statistics = run.text("cpu.stat");
+    let counted_ns = statistics.lines().find_map(|line| match line.split_once(' ')? {
+        ("throttled_time", ns) => ns.parse::<f64>().ok(),
+        ("throttled_usec", us) => us.parse::<f64>().ok().map(|us| us * 1e3),
+        _ => None,
+    });
     let is_quota = |part: &Value| {
         part["cause"] == "throttled"
             && part["quota_ns"] == 20_000_000
             && part["cgroup"].as_str().unwrap().ends_with("-shop")
     };
-    assert_cause(&run, "--worst 8", is_quota);
+    // It may be throttled again as it reads the count.
+    let [before_ns, after_ns] = ["before", "after"].map(|name| {
+        let until = seconds(run.schedstat(name).time_ns);
+        let report = run.json(&format!("explain --comm victim --worst 100000 --time ,{until}"));
+        let delays = elements(&report["delays"]).iter();
+        delays.map(|delay| time_in(delay, number(&delay["duration_ns"]), &is_quota)).sum::<f64>()
+    });
+    let slack_ns = after_ns - before_ns + hidden_ns(&run.samples("6.1"), run.schedstat("stat").tid);
+    assert_near("throttled time", before_ns, counted_ns.unwrap(), 0.1, slack_ns);
     assert_contains(&run.perfweave("latency --comm victim --wide"), "-shop has 20 ms per 100 ms");
-    assert!(
-        run.json("latency --by cgroup --comm victim")["cgroups"][0]["cgroup"]
-            .as_str()
-            .unwrap()
-            .ends_with("-shop/inner")
-    );
+    let cgroups = run.json("latency --by cgroup --comm victim")["cgroups"].take();
+    assert!(cgroups[0]["cgroup"].as_str().unwrap().ends_with("-shop/inner"), "{cgroups}");
 }
 
 #[test]
 fn a_lock_whose_holder_is_preempted() {
+    // The victim's own sleep is longer than the stall, and is none.
     let run = investigate("--off-cpu", "
-        background work_b name:holder cpu:0 lock:mutex touch:held await:bursting unlock pause
-        background work_b name:burst cpu:0 fifo:10 await:waiting touch:bursting burn:400
-        background work_a cpu:1 fork name:victim fifo:20 sleep:600 await:held touch:waiting await:bursting lock:mutex $finish");
+        background work_b name:holder cpu:0 fifo:1 lock:mutex touch:held receive:go unlock pause
+        await held; await_sleep $!
+        background work_a cpu:0 fifo:20 fork name:victim sleep:600 touch:waiting await:bursting lock:mutex $finish
+        await waiting
+        work_b cpu:0 fifo:10 touch:bursting arrive name:burst send:go burn:400");
     let (delay, words) = assert_cause(&run, "--blocked --worst 1", |part| part["comm"] == "burst");
     let block = &delay["parts"][0];
     assert_eq!((&block["cause"], &block["comm"]), (&"waker".into(), &"holder".into()));
@@ -153,9 +179,9 @@ fn a_lock_whose_holder_is_preempted() {
 fn a_lock_whose_holder_sleeps() {
     // The timer that ends the sleep interrupts the bystander, which is not to blame.
     let run = investigate("--off-cpu=100ms", "
-        background work_b name:bystander cpu:0 nice:19 await:waiting burn:700
-        background work_b name:holder cpu:0 lock:mutex touch:held await:waiting sleep:500 unlock pause
-        background work_a cpu:1 fork name:victim await:held touch:waiting lock:mutex $finish");
+        background work_b name:bystander cpu:0 fifo:1 await:waiting burn:500
+        background work_b name:holder cpu:0 fifo:2 lock:mutex touch:held await:waiting sleep:400 unlock pause
+        background work_a cpu:0 fifo:3 fork name:victim await:held touch:waiting lock:mutex $finish");
     let (delay, words) = assert_cause(&run, "--blocked --worst 1", |part| part["cause"] == "sleep");
     assert_contains(&words, "holder slept on a timer");
     assert_contains(&delay["parts"][0]["parts"][0]["stack"].to_string(), "nanosleep");
@@ -169,13 +195,12 @@ fn a_lock_whose_holder_sleeps() {
 #[test]
 fn soft_interrupts() {
     let run = investigate("--irq --no-samples", "
-        background work_b name:sender cpu:0 await:ready netflood:1000
+        background work_b name:sender cpu:0 nice:-20 await:ready netflood:1000
         background work_a cpu:0 fork name:victim fifo:10 touch:ready await:flooding touch:begun tick:100 $finish");
     // Until its first packet is through, the sender also holds the CPU in its own right.
     let samples = run.samples("latest");
     let mut packets = samples.iter().filter(|sample| sample.field("name") == "NET_RX");
     let from_ns = packets.nth(1).unwrap().time_ns;
-    let options =
-        format!("--worst 30 --time {}.{:09},", from_ns / 1_000_000_000, from_ns % 1_000_000_000);
+    let options = format!("--worst 30 --time {},", seconds(from_ns));
     assert_cause(&run, &options, |part| part["cause"] == "softirq" && part["name"] == "NET_RX");
 }

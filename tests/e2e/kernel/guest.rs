@@ -1,8 +1,10 @@
-//! What may be done only in a guest.
+//! What changes the machine, or needs a quiet one.
 
 use xtask::tools::Architecture;
 
 use super::call_chains::assert_both_halves;
+use super::causes::investigate_a_burst;
+use crate::settings;
 use crate::support::{Place, assert_contains, run_in_guest};
 
 #[test]
@@ -12,10 +14,10 @@ fn cpus_may_be_offline_and_may_come_and_go() {
         plug() { echo $2 >/sys/devices/system/cpu/cpu$1/online; }
         cleanup='plug 1 1; plug 2 1; plug 3 1'
         plug 3 0
-        ! record -C 3 -- true
+        exits_with 2 record -C 3 -- true
         start
         plug 2 0; plug 2 1; plug 3 1
-        sleep 1
+        catch_up
         work_a cpu:2 exec:$BIN/work_b spin:80
         work_a cpu:3 exec:$BIN/work_b spin:80
         work_a cpu:1 spin:80
@@ -40,4 +42,20 @@ fn dwarf_leaves_perf_what_it_needs_to_unwind() {
         assert_contains(&dump, "... user regs: mask");
         assert_contains(&dump, "... ustack: size");
     }
+}
+
+#[test]
+fn a_pinned_thread_waits_beside_an_idle_cpu() {
+    let (run, delay, words) = investigate_a_burst(Place::Guest);
+    assert_eq!(delay["idle_cpu"]["allowed"], false);
+    assert_contains(&words, "pinned to CPU 0 while CPU");
+    assert_contains(
+        &run.perfweave("latency --comm victim"),
+        "(FIFO 10); pinned to CPU 0 while CPU",
+    );
+}
+
+#[test]
+fn each_pair_of_probe_settings_loads_and_records() {
+    settings::assert_each_records(Place::Guest, &settings::PAIRWISE);
 }

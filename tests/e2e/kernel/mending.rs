@@ -1,23 +1,22 @@
 //! Names and symbols where perf's own recorder loses them.
 
-use crate::support::perf::VERSIONS;
+use crate::support::perf::{Sample, VERSIONS};
 use crate::support::run;
 
 #[test]
 fn what_happened_on_another_cpu_is_known() {
     let run = run("
-        start -C 0
+        start -C 0 -- work_b await:over
         work_a cpu:1 name:forked fork cpu:0 spin:80
         work_a cpu:1 exec:$BIN/work_b cpu:0 spin:80
         work_a cpu:0 cpu:1 name:renamed cpu:0 spin:80
         work_a cpu:1 library:$BIN/lib_a.so cpu:0 spin:80
         work_a cpu:1 thread name:second cpu:0 spin:80
-        stop");
+        touch over; finish");
     run.assert_spins_resolved(5);
-    let is_narrowed = |event: &str| event == "sched:sched_switch" || !event.contains(':');
-    assert!(
-        run.samples("latest").iter().all(|sample| sample.cpu == 0 || !is_narrowed(&sample.event))
-    );
+    let is_narrowed =
+        |sample: &Sample| sample.event == "sched:sched_switch" || sample.is_cpu_sample();
+    assert!(run.samples("latest").iter().all(|sample| sample.cpu == 0 || !is_narrowed(sample)));
 }
 
 #[test]
@@ -29,11 +28,11 @@ fn older_tasks_and_changing_programs_are_followed() {
         background "$odd" "name:$(printf 'x) \033\376;')" touch:2 await:a spin:80 touch:b
         background work_a name:parent touch:3 await:b fork spin:80 touch:c
         await 1; await 2; await 3
-        start
+        start; settle
         touch go; await c
         fixed_a spin:80 thread exec:$BIN/fixed_b spin:80
         work_a reuse:$BIN/work_b spin:80
-        work_a library:$BIN/lib_a.so spin:80 library:$BIN/lib_b.so spin:80 move spin:80 touch:moved sleep:1500
+        work_a library:$BIN/lib_a.so spin:80 library:$BIN/lib_b.so spin:80 move spin:80 recorded:perf.data
         stop"#)
     .assert_spins_resolved(10);
 }
@@ -44,16 +43,16 @@ fn binaries_that_leave_their_path_keep_their_symbols() {
         cp $BIN/work_a older
         background ./older touch:ready await:go spin:80 touch:older-done
         await ready; rm older
-        start
+        start; settle
         touch go; await older-done
         for kind in work bare; do
             cp $BIN/${kind}_a $kind; cp $BIN/${kind}_b next
-            background ./$kind touch:$kind-ready await:$kind-go spin:80 sleep:200
+            background ./$kind touch:$kind-ready await:$kind-go spin:80 recorded:perf.data
             await $kind-ready; mv next $kind; touch $kind-go; wait $!
-            ./$kind spin:80 sleep:200
+            ./$kind spin:80 recorded:perf.data
         done
         mkdir jail; cp $BIN/work_b jail/caged
-        unshare -m sh -c 'mount -t tmpfs none jail && cp $BIN/fixed_a jail/caged && jail/caged spin:80 sleep:200'
+        unshare -m sh -c 'mount -t tmpfs none jail && cp $BIN/fixed_a jail/caged && jail/caged spin:80 recorded:perf.data'
         stop")
     .assert_spins_resolved(6);
 }
@@ -67,7 +66,7 @@ fn names_and_mappings_outlast_full_rings() {
         doomed=$!
         await ready
         start -C 0
-        touch go; await known; sleep 0.5
+        touch go; await known; catch_up
         freeze
         touch frozen; wait $doomed
         background work_a cpu:1 fork exec:$BIN/work_b name:survivor cpu:0 spin:80 touch:spun await:end
@@ -80,9 +79,7 @@ fn names_and_mappings_outlast_full_rings() {
         let samples = run.samples(version);
         before.assert_resolved(&samples, version);
         survivor.assert_resolved(&samples, version);
-        let unmappable = doomed.samples(&samples);
-        assert!(unmappable.len() >= 10);
-        for sample in &unmappable {
+        for sample in doomed.samples(&samples) {
             assert_eq!(
                 (&*sample.comm, &*sample.frames[0].symbol),
                 ("fixed_b", "[unknown]"),

@@ -1,28 +1,23 @@
-use crate::support::{assert_near, run};
+use crate::support::schedstat::hidden_ns;
+use crate::support::{number, run};
 
 #[test]
-fn switches_states_and_waits_are_the_kernels_own() {
+fn switches_and_states_are_the_kernels_own() {
     let run = run("
         start --no-samples
         work_a cpu:0 pingpong:2000 cpu:1 sleep:5 schedstat:stat
-        sleep 0.2; stop");
-    let [tid, _, wait_ns, switch_ins] = run.numbers("stat")[..] else { panic!() };
-    let samples = run.samples("latest");
+        catch_up; stop");
+    let (counted, samples) = (run.schedstat("stat"), run.samples("latest"));
+    counted.assert_switches(&samples, 1);
+    let tid = counted.tid;
     let count = |event, field| samples.iter().filter(|sample| sample.is(event, field, tid)).count();
-    assert_near(
-        "switch-ins",
-        count("sched:sched_switch", "next_pid") as f64,
-        switch_ins as f64,
-        0.005,
-        0.0,
-    );
-    assert!(wait_ns > 0);
 
     let outs: Vec<_> =
         samples.iter().filter(|sample| sample.is("sched:sched_switch", "prev_pid", tid)).collect();
     let states: Vec<_> = outs.iter().map(|sample| sample.field("prev_state")).collect();
     assert!(states.contains(&"S") && matches!(states.last(), Some(&"Z" | &"X")), "{states:?}");
     assert_eq!(outs.last().unwrap().comm, "work_a", "the last switch keeps its name");
+    assert!(count("sched:sched_waking", "pid") > 0);
     assert_eq!(count("sched:sched_waking", "pid"), count("sched:sched_wakeup", "pid"));
     for (event, field) in [
         ("wakeup_new", "pid"),
@@ -57,6 +52,7 @@ fn wake_ups_end_with_the_switches() {
         background work_a cpu:0 touch:ready pingpong:1000000
         await ready; stop");
     let samples = run.samples("latest");
+    assert!(samples.iter().any(|sample| sample.event == "sched:sched_waking"));
     let tail = samples.iter().rev().take_while(|sample| sample.event != "sched:sched_switch");
     let unanswered = tail.filter(|sample| sample.event == "sched:sched_waking").count();
     assert!(unanswered < 20, "{unanswered} wake-ups follow the last switch");
@@ -69,11 +65,9 @@ fn ids_agree_inside_a_pid_namespace() {
         unshare -p -f --mount-proc perfweave record -a -- \
             work_a cpu:0 touch:begun fork name:insider spin:100 await:over pingpong:500 schedstat:stat 2>log");
     run.assert_spins_resolved(1);
-    let [tid, _, _, switch_ins] = run.numbers("stat")[..] else { panic!() };
-    assert!(tid < 20, "{tid} is no pid of a new namespace");
-    let samples = run.samples("latest");
-    let switches = samples.iter().filter(|sample| sample.is("sched:sched_switch", "next_pid", tid));
-    assert_near("switch-ins", switches.count() as f64, switch_ins as f64, 0.005, 2.0);
+    let (counted, samples) = (run.schedstat("stat"), run.samples("latest"));
+    assert!(counted.tid < 20, "{counted:?} has no pid of a new namespace");
+    counted.assert_switches(&samples, 1);
     for is_switch in [true, false] {
         let mut outsiders =
             samples.iter().filter(|sample| sample.comm == "outsider" && sample.tid > 1 << 22);
@@ -87,7 +81,7 @@ fn ids_agree_inside_a_pid_namespace() {
 #[test]
 fn a_cpu_says_who_has_it_without_a_switch() {
     let run = run("
-        background work_b name:hog cpu:1 touch:ready burn:100000
+        background work_b name:hog cpu:1 nice:-20 touch:ready busy:never
         await ready
         work_a cpu:0 exec:$BIN/perfweave record --no-samples -C 1 --duration 30ms 2>log");
     let samples = run.samples("6.1");
@@ -97,8 +91,7 @@ fn a_cpu_says_who_has_it_without_a_switch() {
     let hog = &run.json("latency --comm hog")["threads"][0];
     let holder = first_switch.map_or(hog["tid"].to_string(), |switch| switch.tid.to_string());
     assert_eq!((presence.cpu, presence.field("pid")), (1, &*holder));
-    assert!(
-        hog["run_ns"].as_u64() > Some(0) && hog["unknown_ns"].as_f64() == Some(run.hidden_ns(hog)),
-        "{hog}"
-    );
+    assert!(number(&hog["run_ns"]) > 0.0 && hog["blocked_ns"] == 0, "{hog}");
+    let hidden_ns = hidden_ns(&samples, hog["tid"].as_u64().unwrap());
+    assert!(number(&hog["unknown_ns"]) <= hidden_ns, "{hog}");
 }

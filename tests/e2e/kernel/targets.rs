@@ -1,10 +1,6 @@
 use crate::support::perf::Sample;
 use crate::support::{assert_contains, run};
 
-fn is_cpu_sample(sample: &Sample) -> bool {
-    !sample.event.contains(':')
-}
-
 #[test]
 fn a_cgroup_takes_its_descendants_and_only_target_drops_the_rest() {
     let run = run("
@@ -17,7 +13,7 @@ fn a_cgroup_takes_its_descendants_and_only_target_drops_the_rest() {
     run.assert_spins_resolved(1);
     let samples = run.samples("latest");
     let of_outsider = |sample: &&Sample| {
-        sample.comm == "outside" && (is_cpu_sample(sample) || sample.event == "sched:sched_switch")
+        sample.comm == "outside" && (sample.is_cpu_sample() || sample.event == "sched:sched_switch")
     };
     assert_eq!(samples.iter().filter(of_outsider).count(), 0);
     assert!(samples.iter().any(

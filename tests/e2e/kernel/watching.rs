@@ -5,21 +5,20 @@ use crate::support::{Place, assert_contains, run};
 
 #[test]
 fn one_spike_in_quiet_seconds_is_one_incident_that_outlives_its_culprit() {
-    // An emulator causes delays of its own.
-    let (spike_ms, rate_hz) =
-        if Place::Anywhere.kernel().is_some() { (300, 97) } else { (30, 997) };
+    // An emulator cannot keep up with more.
+    let rate_hz = if Place::Anywhere.kernel().is_some() { 97 } else { 997 };
+    // The victim waits once, when the culprit wakes it.
     let run = run(&format!(
         "
-        background work_a name:victim cpu:0 fifo:5 touch:ready tick:100000
-        await ready; cp $BIN/work_b culprit
-        watch --comm victim --threshold {}ms --cooldown 0 --before 1s -F {rate_hz}
-        sleep 1.5
+        background work_a name:victim cpu:0 fifo:5 touch:ready receive:go pause
+        await ready; await_sleep $!; cp $BIN/work_b spiker
+        watch --comm victim --threshold 200ms --cooldown 0 --before 1s -F {rate_hz}
+        await_metric history_seconds 1
         ls -A incidents .debug >written 2>/dev/null || true
-        ./culprit cpu:0 sleep:300 fifo:10 burn:{spike_ms}; rm culprit
-        await_line log ^Saved; sleep 1
+        ./spiker cpu:0 fifo:10 arrive name:culprit send:go burn:300; rm spiker
+        await_line log ^Saved
         stop
-        perfweave explain --comm victim --json -i incidents/perf.data.*[0-9] >explained",
-        spike_ms * 2 / 3
+        perfweave explain --comm victim --json -i incidents/perf.data.*[0-9] >explained"
     ));
     assert_eq!(run.text("written").trim(), "incidents:", "nothing is written while all is well");
     let [file] = &run.timestamped("incidents")[..] else { panic!("{}", run.text("log")) };

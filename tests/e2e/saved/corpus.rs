@@ -1,7 +1,6 @@
 //! Public recordings by many recorders, which are not part of this project.
 
 use std::fs;
-use std::io::Write;
 
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
 
@@ -20,24 +19,27 @@ fn count_by_second_reader(path: &std::path::Path) -> u64 {
 }
 
 #[test]
+#[ignore = "needs the public recordings in ../shared/corpus"]
 fn every_file_is_counted_and_repaired() {
     let corpus = xtask::shell::workspace().join("../shared/corpus");
-    let Ok(manifest) = fs::read_to_string(corpus.join("MANIFEST.tsv")) else {
-        // Past the test harness, which hides what a passing test prints.
-        return write!(std::io::stderr(), "SKIPPED, there is no ../shared/corpus: ").unwrap();
-    };
-    let run = Run::new();
+    let manifest = fs::read_to_string(corpus.join("MANIFEST.tsv")).unwrap();
+    let (run, mut compared) = (Run::new(), 0);
     for row in manifest.lines().skip(1) {
-        let [name, stated, ..] = row.split('\t').collect::<Vec<_>>()[..] else { panic!("{row}") };
+        let [name, stated, counted_by, ..] = row.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
         let file = &name.replace('/', "-");
         fs::write(run.path(file), fs::read(corpus.join(name)).unwrap()).unwrap();
         let expected = stated.parse().unwrap_or_else(|_| count_by_second_reader(&run.path(file)));
         assert_eq!(run.json(&format!("check -i {file}"))["samples"], expected, "{name}");
         assert_eq!(run.repair(file, "").0, expected, "{name}");
-        if run.findings(file).iter().all(|kind| kind == "missing_build_ids")
-            && run.count_by("latest", file) == Some(expected)
-        {
-            run.assert_same_script(file, "fixed.data");
+        // The manifest, and not the outcome, says which originals perf can read for comparison.
+        if counted_by.contains("perf") {
+            let is_sound = run.findings(file).iter().all(|kind| kind == "missing_build_ids");
+            // A repair may change names and symbols, and never the samples themselves.
+            run.assert_same_script(file, "fixed.data", if is_sound { "" } else { "-F tid,ip -G " });
+            compared += usize::from(is_sound);
         }
     }
+    assert!(compared >= 10, "only {compared} files were compared in full");
 }

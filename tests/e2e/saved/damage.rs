@@ -8,9 +8,9 @@ use crate::support::{Place, Run, assert_contains, run};
 fn our_killed_growing_and_cut_recordings_are_restored_from_their_own_bytes() {
     let run = run("
         start
-        work_a spin:80; sleep 1
+        work_a spin:80; catch_up
         cp perf.data growing.data
-        stop KILL || true
+        stop KILL
         record -o whole.data -- work_a pingpong:2000
         head -c $(($(wc -c <whole.data) / 2)) whole.data >cut.data");
     for (file, finding) in [
@@ -31,7 +31,7 @@ fn our_killed_growing_and_cut_recordings_are_restored_from_their_own_bytes() {
 fn perfs_killed_recording_gets_its_formats_from_the_kernel_or_a_donor() {
     let run = Run::with_perf("6.1", Place::Anywhere).then(Place::Anywhere, r#"
         peer record -q -e sched:sched_switch -o donor.data -- true
-        peer record -q -a -m 16 -e sched:sched_switch -e cpu-clock -- sh -c 'for turn in $(seq 10); do $BIN/work_a pingpong:500 sleep:20; done; kill -9 $PPID' || true
+        exits_with 137 peer record -q -a -m 16 -e sched:sched_switch -e cpu-clock -- sh -c 'for turn in $(seq 10); do $BIN/work_a pingpong:500 sleep:20; done; kill -9 $PPID'
         perfweave repair -o here.data 2>log
         chmod 644 perf.data
         unprivileged none perfweave repair -o blind.data 2>blind
@@ -63,6 +63,7 @@ fn samples_with_another_events_id_are_reassigned_or_skipped() {
     for (id, wrong_id, count) in [(1, 999_u64, 3), (3, 999, 5), (3, 1, 5)] {
         let chosen: Vec<_> =
             sample_places.iter().filter(|&&at| word(&bytes, at) == id).take(count).collect();
+        assert_eq!(chosen.len(), count);
         chosen
             .into_iter()
             .for_each(|&at| bytes[at..at + 8].copy_from_slice(&wrong_id.to_le_bytes()));

@@ -19,6 +19,7 @@ fn a_migration_is_mended_from_a_concurrent_recording_on_any_clock() {
         stop"#,
     );
     let spins = run.spins();
+    assert_eq!(spins.len(), 4);
     for (file, spins) in ["gap.data", "gap-kmono.data"].into_iter().zip(spins.chunks(2)) {
         run.assert_found(file, "unmapped_samples");
         assert_contains(

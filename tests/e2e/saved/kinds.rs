@@ -6,7 +6,7 @@ use crate::support::{Place, Run, assert_contains, run};
 
 #[test]
 fn perfs_directories_pipes_compression_and_deferred_chains_become_files_for_perf_6_1() {
-    let run = Run::with_perf("latest", Place::Guest).then(Place::Guest, "
+    let run = Run::with_perf("latest", Place::Anywhere).then(Place::Anywhere, "
         record() { peer record -q --no-bpf-event --sample-cpu -e cpu-clock \"$@\"; }
         load='work_a cpu:0 spin:60 cpu:1 kernel:60 sleep:50'
         record -a --threads=cpu -o folder.data -- $load
@@ -15,7 +15,7 @@ fn perfs_directories_pipes_compression_and_deferred_chains_become_files_for_perf
         record -g -o - -- $load >pipe.data
         record -d -W -I --phys-data --data-page-size --code-page-size --all-cgroups -s -o fields.data -- $load
         record --call-graph fp,defer -o deferred.data -- $load
-        rm -r peer");
+        rm -rf peer");
     for file in [
         "folder.data",
         "folder-z.data",
@@ -28,9 +28,8 @@ fn perfs_directories_pipes_compression_and_deferred_chains_become_files_for_perf
         assert!(expected > 20, "{file}");
         assert_eq!(run.repair(file, "").0, expected, "{file}");
         // perf looks a deferred frame up as of its arrival, which during an exec is another program.
-        if file != "deferred.data" {
-            run.assert_same_script(file, "fixed.data");
-        }
+        let options = if file == "deferred.data" { "-F comm,tid,time " } else { "" };
+        run.assert_same_script(file, "fixed.data", options);
     }
     let samples = run.samples_in("6.1", "fixed.data");
     let reads: Vec<_> =
@@ -51,7 +50,7 @@ fn perfs_directories_pipes_compression_and_deferred_chains_become_files_for_perf
 fn our_compressed_and_piped_recordings_are_read_by_perf() {
     let run = run("
         record -z -o packed.data -- work_a pingpong:8000 spin:80
-        record -o - -- sh -c 'echo chatter; work_b sleep:1 spin:80' | tee piped.data | perfweave check --json -i - >report || true");
+        record -o - -- sh -c 'echo chatter; work_b sleep:1 spin:80' | tee piped.data | perfweave check --json -i - >report || [ $? = 1 ]");
     let [packed, piped] = &run.spins()[..] else { panic!() };
     run.repair("packed.data", "");
     let size = |file| fs::metadata(run.path(file)).unwrap().len();
@@ -69,7 +68,7 @@ fn our_compressed_and_piped_recordings_are_read_by_perf() {
             .current_dir(run.folder())
             .output()
             .unwrap();
-        assert_contains(&String::from_utf8_lossy(&printed.stdout), "next_comm=work_b");
+        assert_contains(&String::from_utf8_lossy(&printed.stdout), "prev_comm=work_b");
     }
     let report: serde_json::Value = serde_json::from_str(&run.text("report")).unwrap();
     assert_eq!(report["samples"], run.samples_in("latest", "piped.data").len());
@@ -127,7 +126,7 @@ fn a_big_endian_file_reads_the_same_after_repair() {
     fs::write(run.path("big.data"), [start, attr, data, features].concat()).unwrap();
 
     assert_eq!(run.repair("big.data", "").0, 2);
-    run.assert_same_script("big.data", "fixed.data");
+    run.assert_same_script("big.data", "fixed.data", "");
     let printed = run.perf("6.1", "script --header -i fixed.data");
     ["hostname : s39", "big", "/endian"]
         .iter()

@@ -55,14 +55,15 @@ impl Run {
         (samples, summary)
     }
 
-    /// The latest perf prints the same samples for both.
+    /// The latest perf prints some samples, and the same for both.
     #[track_caller]
-    fn assert_same_script(&self, one: &str, other: &str) {
+    fn assert_same_script(&self, one: &str, other: &str, options: &str) {
         let [one_lines, other_lines] = [one, other].map(|file| {
-            let printed =
-                self.try_perf("latest", &format!("script -f --no-inline -i {file}")).stdout;
+            let output =
+                self.try_perf("latest", &format!("script -f --no-inline {options}-i {file}"));
+            assert!(output.status.success() && !output.stdout.is_empty(), "{file}: {output:?}");
             let mut lines: Vec<_> =
-                String::from_utf8_lossy(&printed).lines().map(str::to_owned).collect();
+                String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect();
             lines.sort();
             lines
         });

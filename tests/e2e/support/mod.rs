@@ -3,6 +3,7 @@
 pub mod browser;
 mod peer;
 pub mod perf;
+pub mod schedstat;
 mod stage;
 pub mod truth;
 
@@ -10,24 +11,23 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
-use std::sync::LazyLock;
 
+use serde_json::Value;
 use tempfile::{TempDir, TempPath};
-use xtask::tools::Architecture;
 
-pub use stage::Place;
+pub use stage::{Place, programs};
 
 const PRELUDE: &str = include_str!("prelude.sh");
 
 /// The folder that a script ran in. It was also the script's home.
 pub struct Run(TempDir);
 
-/// Runs on this machine if it can record, and otherwise, or when asked to, in a guest.
+/// Runs on this machine, or in the guest that the tests were told to use.
 pub fn run(script: &str) -> Run {
     Run::new().then(Place::Anywhere, script)
 }
 
-/// For a script that changes the machine.
+/// For a script that changes the machine, or needs an idle CPU or a deadline to be met.
 pub fn run_in_guest(script: &str) -> Run {
     Run::new().then(Place::Guest, script)
 }
@@ -50,11 +50,10 @@ impl Run {
 
     /// Fails the test unless every command of the script succeeds.
     pub fn then(self, place: Place, script: &str) -> Self {
-        let (folder, programs) = (self.folder().display(), stage::programs().display());
-        let (patience_seconds, start_seconds) =
-            if place.kernel().is_some() { (60, 1) } else { (40, 0) };
+        assert_strict(script);
+        let (folder, programs) = (self.folder().display(), programs().display());
         let setting = format!(
-            "export HOME={folder} TRUTH={folder}/truth BIN={programs} PATH={programs}:$PATH PATIENCE={patience_seconds} START_SECONDS={start_seconds}"
+            "export HOME={folder} TRUTH={folder}/truth BIN={programs} PATH={programs}:$PATH"
         );
         fs::write(
             self.path("script"),
@@ -62,23 +61,14 @@ impl Run {
         )
         .unwrap();
         stage::run(place, self.folder());
-        assert_eq!(
-            self.text("status").trim(),
-            "0",
-            "{}\n{}",
-            self.text("output"),
-            self.text("log")
-        );
+        let log = if self.path("log").exists() { self.text("log") } else { String::new() };
+        assert_eq!(self.text("status").trim(), "0", "{}\n{log}", self.text("output"));
         self
     }
 
     /// perfweave for this machine, which is not the guest's if that has another processor.
-    pub fn program(&self) -> PathBuf {
-        static NATIVE: LazyLock<PathBuf> = LazyLock::new(|| match Place::architecture() {
-            Architecture::HOST => stage::programs().join("perfweave"),
-            _ => xtask::rust::build_perfweave(Architecture::HOST).unwrap(),
-        });
-        NATIVE.clone()
+    pub fn program(&self) -> &'static Path {
+        stage::host_binary()
     }
 
     /// Puts `perf.map` where readers look for a JIT's symbols, until the result is dropped.
@@ -110,13 +100,6 @@ impl Run {
             .collect()
     }
 
-    /// The unknown time in a row of `latency`, if the kernel left switches unreported.
-    pub fn hidden_ns(&self, row: &serde_json::Value) -> f64 {
-        let is_broken =
-            self.findings("perf.data").iter().any(|kind| kind == "broken_switch_chains");
-        if is_broken { row["unknown_ns"].as_f64().unwrap() } else { 0.0 }
-    }
-
     /// All that it prints. It must not fail, though it may have findings.
     #[track_caller]
     pub fn perfweave(&self, arguments: &str) -> String {
@@ -132,7 +115,7 @@ impl Run {
     }
 
     #[track_caller]
-    pub fn json(&self, arguments: &str) -> serde_json::Value {
+    pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.perfweave(&format!("{arguments} --json"))).unwrap()
     }
 
@@ -161,27 +144,60 @@ impl Run {
         names
     }
 
-    /// Empty if there is no such file. The recorder's messages are in `log`.
+    /// The recorder's messages are in `log`.
+    #[track_caller]
     pub fn text(&self, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+        let bytes = fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"));
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// The times that a workload's `clock` steps printed.
+    pub fn times_ns(&self, name: &str) -> Vec<u64> {
+        let microseconds = |line: &str| line.replace('.', "").parse::<u64>().unwrap();
+        self.text(name).lines().map(|line| 1000 * microseconds(line)).collect()
     }
 
     pub fn numbers(&self, name: &str) -> Vec<u64> {
         self.text(name).split_whitespace().map(|word| word.parse().unwrap()).collect()
     }
 
-    /// The number before `noun` in the recorder's summary, or zero.
+    /// The number before `noun` in the recorder's summary.
+    #[track_caller]
     pub fn summary(&self, noun: &str) -> u64 {
         let log = self.text("log");
-        let mut before = log
-            .match_indices(&format!(" {noun}"))
-            .map(|(at, _)| &log[..at])
-            .collect::<Vec<_>>()
-            .into_iter();
-        before
-            .find_map(|before| before.rsplit(' ').next()?.replace(',', "").parse().ok())
-            .unwrap_or(0)
+        let count = |(at, _)| log[..at].rsplit(' ').next()?.replace(',', "").parse().ok();
+        let found = log.match_indices(&format!(" {noun}")).find_map(count);
+        found.unwrap_or_else(|| panic!("no count of {noun} in:\n{log}"))
     }
+}
+
+/// Refuses a fixed sleep, which is too short on a busy machine, and `! command`, whose failure
+/// `set -e` ignores.
+#[track_caller]
+fn assert_strict(script: &str) {
+    for command in script.split(['\n', ';', '{']).map(str::trim_start) {
+        let command =
+            ["do ", "then "].iter().fold(command, |rest, word| rest.trim_start_matches(word));
+        assert!(!command.starts_with("sleep "), "`{command}`: wait with `eventually`");
+        assert!(!command.starts_with("! "), "`{command}`: use `exits_with`");
+    }
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+/// The elements of an array that must have some.
+#[track_caller]
+pub fn elements(array: &Value) -> &[Value] {
+    let elements = array.as_array().filter(|elements| !elements.is_empty());
+    elements.unwrap_or_else(|| panic!("{array} has no elements"))
+}
+
+/// A time as `--time` takes it.
+pub fn seconds(time_ns: u64) -> String {
+    format!("{}.{:09}", time_ns / 1_000_000_000, time_ns % 1_000_000_000)
 }
 
 #[track_caller]
@@ -189,12 +205,12 @@ pub fn assert_contains(text: &str, wanted: &str) {
     assert!(text.contains(wanted), "no {wanted:?} in:\n{text:.4000}");
 }
 
-/// Within `share` of `expected`, plus `slack`.
+/// Within `share` of `expected`, plus `slack`. Something must be expected.
 #[track_caller]
 pub fn assert_near(what: &str, found: f64, expected: f64, share: f64, slack: f64) {
     println!("{what}: {found} against {expected}");
     assert!(
-        (found - expected).abs() <= expected * share + slack,
+        expected > 0.0 && (found - expected).abs() <= expected * share + slack,
         "{what} is {found}, not {expected}"
     );
 }

@@ -32,6 +32,17 @@ impl Sample {
         self.frames.first().is_some_and(|frame| frame.address >> 63 == 0)
     }
 
+    /// Whether it is of a hardware or software event, and no tracepoint's.
+    pub fn is_cpu_sample(&self) -> bool {
+        !self.event.contains(':')
+    }
+
+    /// Whether it is one of those that the recorder's summary counts as scheduler events.
+    pub fn is_scheduler_event(&self) -> bool {
+        let name = self.event.strip_prefix("sched:sched_");
+        matches!(name, Some("switch" | "waking" | "wakeup_new" | "migrate_task"))
+    }
+
     pub fn has_frame(&self, symbol: &str) -> bool {
         self.frames.iter().any(|frame| frame.symbol == symbol)
     }
@@ -89,6 +100,7 @@ impl Run {
         self.samples_in(version, "perf.data")
     }
 
+    /// There must be some.
     pub fn samples_in(&self, version: &str, file: &str) -> Vec<Sample> {
         let fields = "comm,tid,cpu,time,event,ip,sym,dso";
         // perf 7.3 takes this machine's kernel symbols for any kernel's, unless it is told otherwise.
@@ -98,7 +110,9 @@ impl Run {
         let symbols = cached.map_or(String::new(), |entry| {
             format!(" --kallsyms {}/kallsyms", entry.unwrap().path().display())
         });
-        parse(&self.perf(version, &format!("script --ns --no-inline -F hw:{fields} -F sw:{fields} -F trace:{fields},trace -i {file}{symbols}")))
+        let samples = parse(&self.perf(version, &format!("script --ns --no-inline -F hw:{fields} -F sw:{fields} -F trace:{fields},trace -i {file}{symbols}")));
+        assert!(!samples.is_empty(), "perf {version} finds no sample in {file}");
+        samples
     }
 
     /// The sum of the file's LOST records.

@@ -9,25 +9,39 @@ background() {
     children="$children $!"
 }
 
-# Waits until a command succeeds, unless the recorder or a workload fails first.
+# Runs a command that must end with the status $1. `set -e` would ignore `! command`.
+exits_with() {
+    wanted=$1 status=0
+    shift
+    "$@" || status=$?
+    [ $status = "$wanted" ] || { echo "status $status, not $wanted: $*"; exit 1; }
+}
+
+# Waits until a command succeeds, for a minute or more, unless the recorder or a workload fails first.
 eventually() {
     tries=0
     until "$@"; do
-        [ $((tries += 1)) -lt $((PATIENCE * 20)) ] && [ ! -e failed ] || { echo "never true: $*"; exit 1; }
+        [ $((tries += 1)) -lt 2000 ] && [ ! -e failed ] || { echo "never true: $*"; exit 1; }
         [ -z "$recorder" ] || kill -0 "$recorder"
-        sleep 0.05
+        sleep 0.03
     done
 }
 
 await() { eventually [ -e "$1" ]; }
 
+# Waits until a file has a line that matches, or $3 of them.
+await_line() { eventually has_lines "$@"; }
+has_lines() { [ -e "$1" ] && [ "$(grep -c "$2" "$1")" -ge "${3:-1}" ]; }
+
+# Waits until a process is off its CPU, in an interruptible sleep.
+await_sleep() { eventually is_asleep "$1"; }
+is_asleep() { grep -q ') S ' "/proc/$1/stat" && grep -qv running "/proc/$1/syscall"; }
+
 record() { perfweave record "$@" 2>>log; }
 
-# Sleeps through most of a recorder's start, since in an emulator each look at it is dear.
 launch() {
     background perfweave "$@" 2>>log
     recorder=$!
-    sleep $START_SECONDS
 }
 
 # Starts recording. The file appears once capture has begun.
@@ -37,13 +51,12 @@ start() {
     await perf.data
 }
 
-# Waits until the recorder has done what follows its start, which can keep three CPUs busy.
+# Waits until the recorder has done what follows its start, its scan of /proc included.
 settle() { eventually is_resting; }
-is_resting() { ! grep -qs ') R ' /proc/"$recorder"/task/*/stat; }
+is_resting() { ! grep -qs '(perfweave-scan)\|) [RD] ' /proc/"$recorder"/task/*/stat; }
 
-# Waits until a file has a line that matches, or $3 of them.
-await_line() { eventually has_lines "$@"; }
-has_lines() { [ -e "$1" ] && [ "$(grep -c "$2" "$1")" -ge "${3:-1}" ]; }
+# Waits until the recorder has written all that has happened so far.
+catch_up() { work_a recorded:perf.data; }
 
 # Starts watching, with incidents in that folder and metrics at $metrics.
 watch() {
@@ -55,18 +68,30 @@ watch() {
 
 fetch() { busybox wget -qO- "$@"; }
 
+# Waits until the watcher's metric $1, named without its prefix, is $2 or more.
+await_metric() { eventually has_reached "$@"; }
+has_reached() {
+    fetch "$metrics" | awk -v name="perfweave_$1" -v least="$2" '$1 == name && $2 >= least { is = 1 } END { exit !is }'
+}
+
+# Waits for the recorder to end, with the status $1 or else 0.
+finish() {
+    exits_with "${1:-0}" wait "$recorder"
+    recorder=
+}
+
 stop() {
     kill "-${1:-TERM}" "$recorder"
-    wait "$recorder"
-    recorder=
+    if [ "$1" = KILL ]; then finish 137; else finish; fi
 }
 
 # Runs perf, which needs tracefs, without leaving that mounted.
 peer() { unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing 2>/dev/null; exec ./perf "$@"' perf "$@"; }
 
 # Lets the rings overflow.
-freeze() { kill -STOP "$recorder"; }
-thaw() { kill -CONT "$recorder"; sleep 0.2; }
+freeze() { kill -STOP "$recorder"; eventually is_frozen; }
+is_frozen() { ! grep -qs ') [RSD] ' /proc/"$recorder"/task/*/stat; }
+thaw() { kill -CONT "$recorder"; catch_up; }
 
 # Makes a cgroup that has the cpu controller, and sets $cgroup to its folder.
 make_cgroup() {
@@ -78,3 +103,6 @@ make_cgroup() {
 }
 
 in_cgroup() { sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$@"; }
+
+# Notes how many milliseconds the hypervisor has taken from the CPUs.
+note_steal() { awk '/^cpu / { print $9 * 10 }' /proc/stat >>stolen_ms; }

@@ -1,21 +1,19 @@
 //! The programs that scripts use, and the machine that they run on.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, fs};
 
 use xtask::guest::{Guest, Machine};
-use xtask::shell::{Run, is_root, once_we_end, workspace};
-use xtask::tools::Architecture;
+use xtask::shell::{Run, once_we_end, workspace};
+use xtask::tools::{Architecture, OLDEST_KERNEL};
 
 #[derive(Clone, Copy)]
 pub enum Place {
-    /// Wherever the probes load.
+    /// The guest that `PERFWEAVE_KERNEL` names, and otherwise this machine.
     Anywhere,
     Guest,
-    GuestWith(&'static str),
 }
 
 impl Place {
@@ -29,33 +27,36 @@ impl Place {
 
     /// The guest's kernel, or `None` for this machine.
     pub fn kernel(self) -> Option<String> {
-        static CAN_RECORD_HERE: LazyLock<bool> = LazyLock::new(|| {
-            let doctor = Command::new(programs().join("perfweave")).arg("doctor").output();
-            is_root() && doctor.is_ok_and(|doctor| doctor.status.success())
-        });
-        match (self, env::var("PERFWEAVE_KERNEL")) {
-            (Self::GuestWith(kernel), _) => Some(kernel.to_owned()),
-            (_, Ok(kernel)) => Some(kernel),
-            (Self::Anywhere, _) if *CAN_RECORD_HERE => None,
-            _ => Some("latest".to_owned()),
-        }
+        let usual = matches!(self, Self::Guest).then(|| OLDEST_KERNEL.to_owned());
+        env::var("PERFWEAVE_KERNEL").ok().or(usual)
     }
+}
+
+/// The binary that `variable` names, or else a fresh build.
+fn binary(variable: &str, architecture: Architecture) -> PathBuf {
+    let built = || xtask::rust::build_perfweave(architecture).unwrap();
+    env::var_os(variable).map_or_else(built, PathBuf::from)
+}
+
+pub fn host_binary() -> &'static Path {
+    static PATH: LazyLock<PathBuf> =
+        LazyLock::new(|| binary("PERFWEAVE_HOST_BINARY", Architecture::HOST));
+    &PATH
 }
 
 /// One script runs at a time: they measure scheduling.
 pub fn run(place: Place, folder: &Path) {
-    static GUESTS: Mutex<BTreeMap<String, Guest>> = Mutex::new(BTreeMap::new());
-    let mut guests = GUESTS.lock().unwrap_or_else(PoisonError::into_inner);
+    static GUEST: Mutex<Option<Guest>> = Mutex::new(None);
+    let mut booted = GUEST.lock().unwrap_or_else(PoisonError::into_inner);
     let Some(kernel) = place.kernel() else {
         return Command::new("sh").arg("script").current_dir(folder).run().unwrap();
     };
     let cpus = env::var("PERFWEAVE_CPUS").map_or(4, |cpus| cpus.parse().unwrap());
-    let machine = Machine { kernel: kernel.clone(), architecture: Place::architecture(), cpus };
+    let machine = Machine { kernel, architecture: Place::architecture(), cpus };
     // A guest that fails is not put back, or its late answer would pass for the next test's.
-    let mut guest =
-        guests.remove(&kernel).unwrap_or_else(|| Guest::boot(&machine, programs()).unwrap());
+    let mut guest = booted.take().unwrap_or_else(|| Guest::boot(&machine, programs()).unwrap());
     guest.run(folder).unwrap();
-    guests.insert(kernel, guest);
+    *booted = Some(guest);
 }
 
 /// A folder that everyone may read, with perfweave and these:
@@ -76,12 +77,8 @@ pub fn programs() -> &'static Path {
         let sweep = format!(r#"chmod 755 "$0"; {}"#, once_we_end(r#"rm -r "$0""#));
         Command::new("sh").args(["-c", &sweep]).arg(&folder).run().unwrap();
 
-        let built = || xtask::rust::build_perfweave(Place::architecture()).unwrap();
-        fs::copy(
-            env::var_os("PERFWEAVE_BINARY").map_or_else(built, PathBuf::from),
-            folder.join("perfweave"),
-        )
-        .unwrap();
+        fs::copy(binary("PERFWEAVE_BINARY", Place::architecture()), folder.join("perfweave"))
+            .unwrap();
         fs::copy(xtask::tools::busybox(Place::architecture()).unwrap(), folder.join("busybox"))
             .unwrap();
         let compile = |output: &str, arguments: &str| {

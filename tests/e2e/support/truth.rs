@@ -18,15 +18,22 @@ pub struct Spin {
 }
 
 impl Spin {
-    /// Those taken in the loop.
+    pub fn duration_ns(&self) -> u64 {
+        self.end_ns - self.start_ns
+    }
+
+    /// Those taken in the loop. There must be some.
     pub fn samples<'a>(&self, all: &'a [Sample]) -> Vec<&'a Sample> {
         let during = self.start_ns + MARGIN_NS..self.end_ns - MARGIN_NS;
         let is_on_the_way =
             |frame: &Frame| ON_THE_WAY.contains(&&*frame.symbol) || frame.file.contains("/libc.so");
-        all.iter()
+        let samples: Vec<_> = all
+            .iter()
             .filter(|sample| sample.tid == self.tid && during.contains(&sample.time_ns))
             .filter(|sample| sample.is_user() && !is_on_the_way(&sample.frames[0]))
-            .collect()
+            .collect();
+        assert!(samples.len() >= 10, "{} samples of {self:?}", samples.len());
+        samples
     }
 
     /// Of all the thread's samples in user space, for a file on another clock than the workload's.
@@ -98,7 +105,6 @@ impl Run {
 
     #[track_caller]
     pub fn assert_spins_resolved_in(&self, file: &str, count: usize) {
-        println!("{}", self.text("log"));
         let spins = self.spins();
         assert_eq!(spins.len(), count);
         for version in VERSIONS {

@@ -1,0 +1,103 @@
+//! The kernel's own count of a thread's time, which the reports are held to.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::perf::Sample;
+use super::{Place, Run, number, seconds};
+
+const SWITCH: &str = "sched:sched_switch";
+
+/// What a workload's `schedstat` step read. The thread was running at `time_ns`.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedstat {
+    pub tid: u64,
+    pub run_ns: u64,
+    pub wait_ns: u64,
+    pub switch_ins: u64,
+    pub time_ns: u64,
+}
+
+impl Schedstat {
+    /// The file has each switch-out since the thread was born, `copies` times.
+    #[track_caller]
+    pub fn assert_switches(&self, samples: &[Sample], copies: u64) {
+        let outs = samples
+            .iter()
+            .filter(|sample| sample.is(SWITCH, "prev_pid", self.tid))
+            .filter(|sample| sample.time_ns < self.time_ns);
+        assert!(self.switch_ins > 1, "{self:?}");
+        assert_eq!(outs.count() as u64, copies * (self.switch_ins - 1), "{self:?}");
+    }
+}
+
+impl Run {
+    pub fn schedstat(&self, name: &str) -> Schedstat {
+        let [tid, run_ns, wait_ns, switch_ins, time_ns] = self.numbers(name)[..] else {
+            panic!("{name} has {}", self.text(name))
+        };
+        Schedstat { tid, run_ns, wait_ns, switch_ins, time_ns }
+    }
+
+    /// What the hypervisor took between two calls of `note_steal`. Times between switches include
+    /// it, and the kernel's run times do not.
+    pub fn stolen_ns(&self) -> f64 {
+        let [before_ms, after_ms] = self.numbers("stolen_ms")[..] else { panic!() };
+        // The count is in ticks of 10 ms.
+        (after_ms - before_ms + 10) as f64 * 1e6
+    }
+
+    /// Holds the thread's row of `latency` to the kernel's count, and returns the row.
+    #[track_caller]
+    pub fn assert_waits_as_counted(&self, counted: Schedstat, samples: &[Sample]) -> Value {
+        let command = format!("latency -t {} --time ,{}", counted.tid, seconds(counted.time_ns));
+        let row = self.json(&command)["threads"][0].take();
+        let (wait_ns, hidden_ns) = (counted.wait_ns as f64, hidden_ns(samples, counted.tid));
+        println!("{row}\n{counted:?}, {hidden_ns} ns hidden");
+        assert!(wait_ns > 0.0 && number(&row["unknown_ns"]) <= hidden_ns);
+        let is_near = |key: &str, slack_ns: f64| {
+            (wait_ns - slack_ns - hidden_ns..=wait_ns + slack_ns).contains(&number(&row[key]))
+        };
+        // The kernel stops its clock between asking for a switch and making it, and an emulator may
+        // give the other CPUs their turns just then.
+        let emulation_ns = if Place::Anywhere.kernel().is_some() { 25e6 } else { 0.0 };
+        assert!(is_near(
+            "wait_ns",
+            0.02 * wait_ns + 10e3 * counted.switch_ins as f64 + emulation_ns
+        ));
+        assert!(row["kernel_wait_ns"].is_null() || is_near("kernel_wait_ns", 0.01 * wait_ns));
+        row
+    }
+}
+
+/// How much of the thread's time no reader can account for, because the kernel left switches
+/// unreported. It comes from perf's listing of the switches, and owes nothing to our model.
+pub fn hidden_ns(samples: &[Sample], tid: u64) -> f64 {
+    let mut last_switches: HashMap<u64, &Sample> = HashMap::new();
+    let mut last_breaks: HashMap<u64, Range<u64>> = HashMap::new();
+    let (mut last_seen_ns, mut hidden_ns) = (None, 0);
+    for sample in samples {
+        let is_switch = sample.event == SWITCH;
+        if is_switch
+            && let Some(last) = last_switches.insert(sample.cpu, sample)
+            && last.field("next_pid") != sample.field("prev_pid")
+        {
+            assert!(!last.is(SWITCH, "next_pid", tid), "the recorder dropped a switch of {tid}");
+            last_breaks.insert(sample.cpu, last.time_ns..sample.time_ns);
+        }
+        let is_placed = ["sched:sched_waking", "sched:sched_wakeup_new", "perfweave:presence"]
+            .iter()
+            .any(|event| sample.is(event, "pid", tid));
+        if (is_placed || ["prev_pid", "next_pid"].iter().any(|end| sample.is(SWITCH, end, tid)))
+            && let Some(since_ns) = last_seen_ns.replace(sample.time_ns)
+            && is_switch
+            && last_breaks.get(&sample.cpu).is_some_and(|broken| broken.end > since_ns)
+        {
+            hidden_ns += sample.time_ns - since_ns;
+        }
+    }
+    assert!(last_seen_ns.is_some(), "the file does not show thread {tid}");
+    hidden_ns as f64
+}
