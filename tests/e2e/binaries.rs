@@ -9,8 +9,7 @@ fn a_file_is_read_once_under_any_name_and_again_when_it_changes() {
         start -v
         for turn in 1 2 3 4 5 6 7 8 9 10; do ./one sleep:10; ./two sleep:10; done
         ./one spin:80
-        is_copied() { for copy in .debug/*/*/elf; do cmp -s one $copy && return; done; false; }
-        eventually is_copied
+        eventually is_copied one
         cat $BIN/work_b >one
         ./two spin:80
         stop");
@@ -26,6 +25,19 @@ fn a_file_is_read_once_under_any_name_and_again_when_it_changes() {
         let line = maps.lines().rfind(|line| line.ends_with(file)).unwrap();
         assert_contains(line, " <");
     }
+}
+
+#[test]
+fn a_library_that_is_overwritten_while_it_is_mapped_gets_its_new_build_id() {
+    run("
+        cp $BIN/lib_a.so lib.so
+        start
+        background work_a library:./lib.so spin:80 touch:spun pause
+        await spun; catch_up; eventually is_copied lib.so
+        cat $BIN/lib_b.so >lib.so
+        work_a library:./lib.so spin:80
+        stop")
+    .assert_spins_resolved(2);
 }
 
 #[test]

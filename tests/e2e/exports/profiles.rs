@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
+use serde_json::Value;
 use xtask::shell::Run as _;
 
 use super::{HOSTILE_NAMES, busy_recording};
@@ -88,6 +89,13 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     for profile in ["cpu", "off-cpu", "wait"] {
         run.perfweave(&format!("export -o {profile}.svg --profile {profile}"));
     }
+    // A browser ends the page's data at the first `</script`. The slow tests open it in one.
+    let page = run.perfweave("export -o - --format html");
+    let (_, rest) = page.split_once(r#"type="application/json">"#).unwrap();
+    let (data, _) = rest.split_once("</script").unwrap();
+    assert!(!data.contains('<'));
+    assert_contains(&serde_json::from_str::<Value>(data).unwrap().to_string(), "</script><!--");
+
     let svg = run.text("cpu.svg");
     assert_contains(&svg, "&lt;/script&gt;&lt;!--");
     assert!([table, csv, svg].iter().all(|text| !text.contains(['\x1b', '\u{fffd}'])));

@@ -96,3 +96,29 @@ fn names_and_mappings_outlast_full_rings() {
     );
     assert!(run.summary("samples: the process was gone") >= 10, "{}", run.text("log"));
 }
+
+#[test]
+fn after_an_overflow_proc_is_believed_only_about_what_it_can_show() {
+    // The side-band overflows on CPU 1. Each process lives on, with new code where its old code was.
+    let run = run("
+        start -C 0
+        background work_a cpu:0 library:$BIN/lib_a.so spin:80 touch:1 await:full \
+            cpu:1 library:$BIN/lib_b.so cpu:0 spin:80 touch:a pause
+        background work_a cpu:0 library:$BIN/lib_a.so touch:2 await:a \
+            spin:80 library:$BIN/lib_b.so spin:80 touch:b pause
+        background fixed_a cpu:0 touch:3 await:b \
+            cpu:1 exec:$BIN/fixed_b cpu:0 spin:80 cpu:1 exec:$BIN/fixed_a touch:c pause
+        await 1; await 2; await 3; catch_up
+        freeze; work_a cpu:1 flood:8000 touch:full; await c; thaw
+        stop");
+    let spins = run.spins();
+    let [resolvable @ .., between_execs] = &spins[..] else { panic!() };
+    assert!(resolvable.len() == 4 && run.summary("side-band records") > 1000, "{spins:?}");
+    for version in VERSIONS {
+        let samples = run.samples(version);
+        resolvable.iter().for_each(|spin| spin.assert_resolved(&samples, version));
+        for sample in between_execs.samples(&samples) {
+            assert_eq!(sample.frames[0].symbol, "[unknown]", "perf {version}");
+        }
+    }
+}

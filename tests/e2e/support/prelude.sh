@@ -58,6 +58,9 @@ is_resting() { ! grep -qs '(perfweave-scan)\|) [RD] ' /proc/"$recorder"/task/*/s
 # Waits until the recorder has written all that has happened so far.
 catch_up() { work_a recorded:perf.data; }
 
+# Whether the build-id cache has a copy of the file.
+is_copied() { for copy in .debug/*/*/elf; do cmp -s "$1" "$copy" && return; done; false; }
+
 # Starts watching, with incidents in that folder and metrics at $metrics.
 watch() {
     : >log

@@ -251,3 +251,29 @@ fn restamp(record: &mut [u8], record_kind: u32, time_ns: u64) {
         field.copy_from_slice(&time_ns.to_le_bytes());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzzing::{in_memory, open};
+    use crate::testing::{record_event, sample};
+
+    #[test]
+    fn a_record_that_came_late_is_written_with_the_time_that_it_was_given() {
+        let (file, tasks) = (in_memory(&[]), TaskTable::default());
+        let (mut recording, catalog) =
+            Recording::of_made_up_events(file.try_clone().unwrap(), Style::default()).unwrap();
+        let (task, mut symbol) = (TaskId::main_thread(7), Vec::new());
+        let origin = Origin { task, time_ns: 5, cpu: 0, id: id_of(0) };
+        let code = KernelCode { name: "program".into(), start: 0x1000, end: 0x1100 };
+        code.encode_as_bpf_symbol(&mut symbol, &origin, &catalog.attrs()[0]);
+        recording.accept(Event { time_ns: 80, ..sample(5, task, 0x5000, &[]) }, &tasks);
+        recording.accept(record_event(90, symbol), &tasks);
+        recording.finish(100, &tasks).unwrap();
+
+        let saved = open(&file).unwrap();
+        let mut events = saved.sorted(None).unwrap();
+        let times_ns = std::iter::from_fn(|| Some(events.next_event().unwrap()?.time_ns));
+        assert_eq!(times_ns.filter(|&time_ns| time_ns != 0).collect::<Vec<_>>(), [80, 90, 100]);
+    }
+}
