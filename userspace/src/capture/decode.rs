@@ -124,10 +124,16 @@ impl Decoder {
         while let Some(header) = Header::of(&records)
             && (2 * HEADER_BYTES..=records.len()).contains(&header.size.into())
         {
-            if let Some(event) = self.decode_perf(header, records.split_to(header.size.into()), run)
-            {
-                if let Body::Change(Change::Map { task, mapping, .. }) = &event.body {
-                    witness.note_mapping(task.pid, mapping.span, event.time_ns);
+            let record = records.split_to(header.size.into());
+            if let Some(mut event) = self.decode_perf(header, record, run) {
+                match &event.body {
+                    Body::Change(Change::Map { task, mapping, .. }) => {
+                        witness.note_mapping(task.pid, mapping.span, event.time_ns)
+                    }
+                    // The kernel stamps a loss with its end: when a record, perhaps a smaller one,
+                    // fitted again. It began just after the record before.
+                    Body::Gap(_) if last_ns != 0 => event.time_ns = last_ns,
+                    _ => {}
                 }
                 last_ns = event.time_ns;
                 order.push(event);
@@ -257,9 +263,45 @@ mod tests {
     use super::*;
     use crate::format::attr::{self, field};
     use crate::format::record::Builder;
+    use crate::format::side_band::encode_lost;
     use crate::fuzzing::in_memory;
     use crate::host::cpus::CpuSet;
     use crate::sys::memory::SharedMemory;
+
+    fn decoder() -> Decoder {
+        let memory = || SharedMemory::map(in_memory(&[0; 4096]).as_fd(), 4096).unwrap();
+        let attr = Attr::new(attr::kind::TRACEPOINT, 0);
+        Decoder {
+            attrs: vec![Attr { sample_type: attr.sample_type | field::RAW, ..attr }; 4],
+            own_pid: 1,
+            interest: Interest::Everyone,
+            facts: FactDecoder::new(CpuSet::default()),
+            stack_events: None,
+            tables: Arc::new(SharedTables { program_starts: memory(), marks: memory() }),
+            binaries: None,
+            modules: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_loss_begins_at_the_record_before_it() {
+        let (decoder, mut records, task) = (decoder(), Vec::new(), TaskId::main_thread(7));
+        let (attr, at) = (&decoder.attrs[0], |time_ns| Origin { task, time_ns, cpu: 0, id: 1 });
+        let rename = SideBand::Comm { task, comm: Comm::new(b"name"), is_exec: false };
+        rename.encode(&mut records, &at(10), attr);
+        encode_lost(&mut records, 3, &at(50), attr);
+        rename.encode(&mut records, &at(50), attr);
+
+        let (role, bytes, mut order) = (Role::SideBand, records.len(), Order::default());
+        let run = PerfRun { role, cpu: 0, bytes, full_until_ns: Some(90) };
+        let mut witness = ProcWitness::new(decoder.tables.clone(), None, false);
+        decoder.decode_perf_run(&run, records[..].into(), &mut order, &mut witness);
+        let gaps = order.release(u64::MAX).filter_map(|event| match event.body {
+            Body::Gap(gap) => Some((event.time_ns..gap.until_ns, gap.lost)),
+            _ => None,
+        });
+        assert_eq!(gaps.collect::<Vec<_>>(), [(10..50, 3), (50..90, 0)]);
+    }
 
     #[test]
     fn a_kernel_symbol_loses_what_follows_its_trailer() {
@@ -279,19 +321,7 @@ mod tests {
 
     #[test]
     fn a_samples_event_comes_from_its_ring_and_payload_and_never_from_the_kernels_id() {
-        let memory = || SharedMemory::map(in_memory(&[0; 4096]).as_fd(), 4096).unwrap();
-        let attr = Attr::new(attr::kind::TRACEPOINT, 0);
-        let decoder = Decoder {
-            attrs: vec![Attr { sample_type: attr.sample_type | field::RAW, ..attr }; 4],
-
-            own_pid: 1,
-            interest: Interest::Everyone,
-            facts: FactDecoder::new(CpuSet::default()),
-            stack_events: None,
-            tables: Arc::new(SharedTables { program_starts: memory(), marks: memory() }),
-            binaries: None,
-            modules: Vec::new(),
-        };
+        let (decoder, attr) = (decoder(), Attr::new(attr::kind::TRACEPOINT, 0));
         let decode = |ring: &[(u16, u32)], tracepoint: u32| {
             let (mut bytes, wrong_id) = (Vec::new(), id_of(0));
             Builder::new(&mut bytes, kind::SAMPLE, 0)
