@@ -137,8 +137,9 @@ fn under_systemd_the_unit_serves_metrics_and_saves_an_incident_with_symbols() {
         echo root:x:0:0::/:/bin/sh >etc/passwd; echo root:x:0: >etc/group; echo 0123456789abcdef0123456789abcdef >etc/machine-id
         cd ..
         make_cgroup systemd
-        inside() { nsenter -t $(cat $cgroup/init.scope/cgroup.procs) -m -p -r "$@"; }
-        cleanup="inside /usr/bin/systemctl status perfweave; echo 1 >$cgroup/cgroup.kill; eventually grep -q 'populated 0' $cgroup/cgroup.events
+        init() { cat $cgroup/init.scope/cgroup.procs; }
+        inside() { nsenter -t $(init) -m -p -r "$@"; }
+        cleanup="inside /usr/bin/systemctl status perfweave; kill -9 \$(init); eventually grep -q 'populated 0' $cgroup/cgroup.events
             cp -r root/log root/var/lib/private/perfweave/. .; rm -r root; find $cgroup -depth -type d -exec rmdir {} +"
         echo 'mount --bind root root; mount --rbind /sys root/sys; mount -t tmpfs none root/dev
             for node in null zero full urandom random tty ptmx; do cp -a /dev/$node root/dev; done
