@@ -276,6 +276,11 @@ static void count_bpf_objects(const char *path) {
     fclose(out);
 }
 
+// Does the remaining steps under this many more frames.
+__attribute__((noinline)) void deep_caller(long frames, char **steps) {
+    frames > 1 ? deep_caller(frames - 1, steps) : (void)run(steps);
+}
+
 static void step(char **steps) {
     char *verb = strdup(*steps), *text = strchr(verb, ':');
     text = text ? (*text = 0, text + 1) : "";
@@ -284,6 +289,7 @@ static void step(char **steps) {
     if (0) {}
     ON("spin") spin(number);
     ON("kernel") kernel_caller(number);
+    ON("deep") deep_caller(number, steps + 1);
     ON("sleep") sleep_caller(number);
     ON("pingpong") ping_pong(number, 0);
     ON("syscalls") while (number--) syscall(SYS_getpgid, 0);

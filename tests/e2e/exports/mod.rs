@@ -19,7 +19,8 @@ const HOSTILE_NAMES: [(&str, &str); 7] = [
     (r"bad\377\376", r"bad\xff\xfe"),
 ];
 
-/// A victim behind a hog that spins in `spin_b`, a sleeper, and a thread with each hostile name.
+/// A victim behind a hog that spins in `spin_b`, a sleeper, a deep stack, and a thread with each
+/// hostile name.
 fn busy_recording() -> Run {
     let names = HOSTILE_NAMES
         .map(|(name, _)| format!("work_a cpu:0 \"name:$(printf '{name}')\" spin:30 sleep:5"));
@@ -30,6 +31,7 @@ fn busy_recording() -> Run {
         await ready
         work_a name:launcher cpu:0 spin:40 exec:$BIN/work_b fifo:10 arrive name:hog spin:400 touch:over
         await done
+        work_a name:deep deep:80 spin:50
         {}
         stop",
         names.join("\n")

@@ -89,12 +89,18 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     for profile in ["cpu", "off-cpu", "wait"] {
         run.perfweave(&format!("export -o {profile}.svg --profile {profile}"));
     }
+    let depths = cpu.iter().map(|(path, _)| path.iter().filter(|name| *name == "deep_caller"));
+    assert_eq!(depths.map(Iterator::count).max(), Some(80));
     // A browser ends the page's data at the first `</script`. The slow tests open it in one.
     let page = run.perfweave("export -o - --format html");
     let (_, rest) = page.split_once(r#"type="application/json">"#).unwrap();
     let (data, _) = rest.split_once("</script").unwrap();
     assert!(!data.contains('<'));
-    assert_contains(&serde_json::from_str::<Value>(data).unwrap().to_string(), "</script><!--");
+    // The flame graphs nest two levels for each frame.
+    let mut parser = serde_json::Deserializer::from_str(data);
+    parser.disable_recursion_limit();
+    let data: Value = parser.into_iter().next().unwrap().unwrap();
+    assert_contains(&data.to_string(), "</script><!--");
 
     let svg = run.text("cpu.svg");
     assert_contains(&svg, "&lt;/script&gt;&lt;!--");
