@@ -1,3 +1,3 @@
 fn main() -> std::io::Result<()> {
-    perfweave::synthetic::compare_widths()
+    perfweave::pipeline_bench::compare_widths()
 }

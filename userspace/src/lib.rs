@@ -7,28 +7,26 @@ mod capture;
 mod cli;
 mod event;
 mod export;
-mod fact;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod host;
 mod live;
 mod output;
+mod pipeline;
+#[cfg(feature = "unstable-bench")]
+#[doc(hidden)]
+pub mod pipeline_bench;
 mod record;
 mod report;
 mod saved;
 mod sched;
-mod schema;
 mod symbols;
-#[cfg(feature = "unstable-bench")]
-#[doc(hidden)]
-pub mod synthetic;
 mod sys;
 #[cfg(test)]
 mod testing;
 mod text;
 mod watch;
-mod weave;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -4,8 +4,8 @@
 mod call_chains;
 mod causes;
 mod guest;
-mod mending;
 mod overload;
 mod scheduler;
+mod sideband_repair;
 mod targets;
 mod watching;

@@ -3,8 +3,8 @@
 mod bad_input;
 mod corpus;
 mod damage;
-mod evidence;
 mod kinds;
+mod task_info;
 
 use std::fs;
 

@@ -5,8 +5,8 @@
 //! 6.12, one event that asks mislabels the records of every other perf session on the machine.
 
 pub mod cache;
+pub mod copier;
 pub mod elf;
-pub mod keeper;
 mod locate;
 
 use std::fs::File;

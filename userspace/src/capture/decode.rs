@@ -6,24 +6,24 @@ use bytes::{Bytes, BytesMut};
 use perfweave_abi::lifecycle::{self, Ids};
 
 use super::batch::{Batch, PerfRun};
-use super::facts::FactDecoder;
+use super::fact_decoder::FactDecoder;
+use super::off_cpu::StackEvents;
 use super::perf_rings::Role;
-use super::shared::SharedTables;
+use super::proc_task_info::ProcWitness;
+use super::shared_tables::SharedTables;
 use super::slots::decode_slot;
-use super::stacks::StackEvents;
-use super::witness::ProcWitness;
 use crate::binaries::Binaries;
+use crate::event::catalog::id_of;
+use crate::event::perfweave_events::{Fact, Presence};
 use crate::event::{Body, Change, Cue, Event, Exec, Gap, Lane, Mapping, Sighting, SightingKind};
-use crate::fact::{Fact, Presence};
 use crate::format::attr::Attr;
 use crate::format::cursor::{Cursor, until_nul};
 use crate::format::record::{HEADER_BYTES, Header, Origin, Record, TaskId, kind, misc};
 use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, KernelCode, SideBand};
 use crate::host::kernel;
-use crate::schema::catalog::id_of;
+use crate::pipeline::sorter::Order;
 use crate::sys;
-use crate::weave::order::Order;
 
 /// Whose mappings and tracepoints are wanted, as far as user space can tell.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 
+use crate::event::catalog::PerfEvent;
 use crate::format::attr::{Attr, HARDWARE_NAMES, SOFTWARE_NAMES, flag, kind};
 use crate::host::tracefs::Tracefs;
-use crate::schema::catalog::PerfEvent;
 
 const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
 const CACHE_OPERATIONS: [[&str; 2]; 3] =

@@ -1,21 +1,21 @@
 //! Getting records out of the kernel.
 //!
-//! [`lanes::Lanes`] copies every ring into a [`batch::Batch`] and never blocks, so that it is
+//! [`rings::Lanes`] copies every ring into a [`batch::Batch`] and never blocks, so that it is
 //! always ready for the next. [`decode::Decoder`] turns batches into events, on another thread.
 
 pub mod batch;
 pub mod decode;
 pub mod event_names;
-pub mod facts;
-pub mod lanes;
+pub mod fact_decoder;
+pub mod interleave;
+pub mod off_cpu;
 mod offsets;
 pub mod perf_rings;
 pub mod probes;
+pub mod proc_task_info;
+pub mod rings;
 pub mod sampling;
-pub mod shared;
+pub mod shared_tables;
 pub mod slot_rings;
 mod slots;
-pub mod stacks;
 pub mod target;
-pub mod timeline;
-pub mod witness;

@@ -18,7 +18,7 @@ use perfweave_abi::{BLOCK_ENTRIES, PROGRAM_START_ENTRIES, marks};
 use zerocopy::IntoBytes;
 
 use super::offsets;
-use super::shared::SharedTables;
+use super::shared_tables::SharedTables;
 use super::slot_rings::SlotRings;
 use super::target::Target;
 use crate::event::Lane;

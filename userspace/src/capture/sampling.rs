@@ -4,10 +4,10 @@ use anyhow::{Result, bail};
 
 use super::event_names;
 use super::perf_rings::explain_refusal;
+use crate::event::catalog::PerfEvent;
 use crate::format::attr::{Attr, field, flag, kind, software};
 use crate::host::cpus::CpuSet;
 use crate::host::sysctl;
-use crate::schema::catalog::PerfEvent;
 use crate::sys::perf_event::Counter;
 use crate::text::say;
 

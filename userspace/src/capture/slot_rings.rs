@@ -7,9 +7,9 @@ use perfweave_abi::slot::{self, Slot};
 
 use super::batch::Batch;
 use crate::event::Lane;
+use crate::pipeline::cpu_merge::{Merge, Timed};
 use crate::sys::memory::SharedMemory;
 use crate::sys::monotonic_ns;
-use crate::weave::merge::{Merge, Timed};
 
 impl Timed for Slot {
     #[inline(always)]

@@ -3,7 +3,7 @@
 use perfweave_abi::ring::context;
 use perfweave_abi::slot::{self, Slot, placement, switch};
 
-use super::facts::FactDecoder;
+use super::fact_decoder::FactDecoder;
 use crate::event::{Body, Context, Placement, PlacementKind, Switch, TaskState};
 use crate::format::record::TaskId;
 

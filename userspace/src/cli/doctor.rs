@@ -3,9 +3,9 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::{FINDINGS, FINE, print_json};
-use crate::capture::lanes::PerfLanes;
 use crate::capture::perf_rings::RingPlan;
 use crate::capture::probes::{ProbeOptions, Probes};
+use crate::capture::rings::PerfLanes;
 use crate::capture::target::Target;
 use crate::host::checks::{self, Check, Status};
 use crate::host::cpus::CpuSet;

@@ -6,7 +6,7 @@ use console::style;
 use super::filter::FilterArguments;
 use super::{FINE, Input, SymbolArguments, print_json, terminal, values};
 use crate::report::blind_spots;
-use crate::report::explain::{Explained, Question, explain, json, prose};
+use crate::report::explain::{Explained, Question, explain, json, text};
 use crate::saved::decoders::Abilities;
 use crate::saved::replay::Replay;
 
@@ -70,7 +70,7 @@ fn print(delays: &[Explained], abilities: Abilities, includes_blocks: bool) -> i
         if index > 0 {
             writeln!(out)?;
         }
-        for (index, line) in prose::lines(delay, abilities).iter().enumerate() {
+        for (index, line) in text::lines(delay, abilities).iter().enumerate() {
             let line = style(terminal::fitted(line, columns));
             writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
         }

@@ -7,7 +7,7 @@ mod html;
 mod perfetto;
 mod pprof;
 mod profile;
-mod sieve;
+mod sample_filter;
 
 use std::io::Write;
 

@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::profile::{self, Kind};
-use crate::saved::survey::Survey;
+use crate::saved::index::Survey;
 use crate::symbols::Symbols;
 use crate::text::Printable;
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Request;
-use super::sieve::Sieve;
+use super::sample_filter::Sieve;
 use crate::event::Event;
 use crate::format::attr::{kind, software};
 use crate::format::side_band::Comm;
-use crate::report::words;
+use crate::report::describe;
 use crate::saved::samples::{Audience, Sampled, Source};
 use crate::sched::{self, Cause, Interval, Observer, Segment};
 use crate::symbols::{FrameId, Symbols};
@@ -178,7 +178,7 @@ impl<'a> Profiler<'a> {
             let name = if comm.is_some() {
                 "not sampled".to_owned()
             } else {
-                words::cause(&segment.cause)
+                describe::cause(&segment.cause)
             };
             let frames = vec![self.symbols.label(format!("[{name}]"))];
             let place = self.place_of(Stack { comm, frames });

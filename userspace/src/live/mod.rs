@@ -8,17 +8,17 @@
 //! keep thread    binaries -> build-id cache
 //! ```
 
+mod pipeline_thread;
 pub mod plan;
 pub mod session;
 pub mod signals;
-mod weaver;
 
 use std::time::Duration;
 
 use crate::capture::sampling::{CallGraph, Rate};
 use crate::capture::target::Target;
 use crate::host::cpus::CpuSet;
-use crate::weave::Sink;
+use crate::pipeline::Sink;
 
 /// What to capture.
 pub struct Capture {

@@ -9,17 +9,17 @@ use rustix::thread::CapabilitySet;
 
 use super::Capture;
 use crate::capture::event_names;
-use crate::capture::lanes::PerfLanes;
 use crate::capture::perf_rings::{RingPlan, Role};
 use crate::capture::probes::{ProbeOptions, Probes};
+use crate::capture::rings::PerfLanes;
 use crate::capture::sampling::{CallGraph, Request, Sampling};
 use crate::capture::target::Target;
+use crate::event::catalog::{Catalog, PerfEvent};
+use crate::event::tracepoint::Tracepoint;
 use crate::format::attr::Attr;
 use crate::host::cgroup::Hierarchy;
 use crate::host::checks::has_capability;
 use crate::host::cpus::CpuSet;
-use crate::schema::catalog::{Catalog, PerfEvent};
-use crate::schema::tracepoints::Tracepoint;
 
 /// Room for a few of the largest records that have no user stack in them.
 pub const LEAST_RING_BYTES: usize = 32 << 10;

@@ -8,29 +8,29 @@ use anyhow::{Result, anyhow, bail};
 use rustix::process::{Resource, getrlimit};
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::pipeline_thread::Weaver;
 use super::plan::Plan;
 use super::signals::{Arrival, Signals};
-use super::weaver::Weaver;
 use super::{Budget, Capture, Outlet};
 use crate::binaries::Binaries;
 use crate::capture::decode::{Decoder, Interest};
-use crate::capture::facts::FactDecoder;
-use crate::capture::lanes::Lanes;
-use crate::capture::stacks::StackEvents;
+use crate::capture::fact_decoder::FactDecoder;
+use crate::capture::off_cpu::StackEvents;
+use crate::capture::proc_task_info::ProcWitness;
+use crate::capture::rings::Lanes;
 use crate::capture::target::Target;
-use crate::capture::witness::ProcWitness;
+use crate::event::tracepoint::Tracepoint;
 use crate::event::{Body, Cue, Event};
 use crate::format::writer::Style;
 use crate::host::checks::{self, Status};
 use crate::host::description;
 use crate::host::kernel::{self, Kallsyms};
 use crate::output::recording::{KernelLayout, Opening};
-use crate::schema::tracepoints::Tracepoint;
+use crate::pipeline::deferred_callchains::{Joined, Joiner};
+use crate::pipeline::synthesize::{Mended, Mender};
+use crate::pipeline::task_table::TaskTable;
 use crate::sys;
 use crate::text::say;
-use crate::weave::deferred::{Joined, Joiner};
-use crate::weave::mend::{Mended, Mender};
-use crate::weave::tasks::TaskTable;
 
 /// The least between two passes over the rings, or a storm of forks would wake us for every record.
 const BREATHER: Duration = Duration::from_millis(2);

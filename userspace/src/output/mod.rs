@@ -1,8 +1,7 @@
 //! Expands the woven stream of a live session into a perf.data, and gives files their names.
 
 pub mod destination;
-mod expand;
+mod encode;
 pub mod recording;
-mod runtime;
+mod stat_runtime;
 pub mod timestamp;
-pub mod waits;

@@ -4,21 +4,21 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::expand::Moment;
-use super::runtime::Runtimes;
-use super::waits::Waits;
-use crate::binaries::keeper::{Hits, Keeper};
+use super::encode::Moment;
+use super::stat_runtime::Runtimes;
+use crate::binaries::copier::{Hits, Keeper};
+use crate::event::catalog::{Catalog, id_of};
+use crate::event::perfweave_events::Fact;
 use crate::event::{Body, Event, Lane, Mapping};
-use crate::fact::Fact;
 use crate::format::features::{self, Features};
 use crate::format::record::{Builder, Origin, TaskId, kind};
 use crate::format::rounds::Rounds;
 use crate::format::side_band::{Comm, KernelCode};
 use crate::format::writer::{Finished, Style, Writer};
 use crate::host::description;
-use crate::schema::catalog::{Catalog, id_of};
-use crate::weave::tasks::TaskTable;
-use crate::weave::{Sink, Step, StepKind};
+use crate::pipeline::task_table::TaskTable;
+use crate::pipeline::{Sink, Step, StepKind};
+use crate::sched::kernel_waits::Waits;
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -119,9 +119,9 @@ impl Recording {
     /// With each of our tracepoints, and nothing of this machine's kernel.
     #[cfg(any(test, feature = "unstable-bench"))]
     pub fn of_made_up_events(file: File, style: Style) -> io::Result<(Self, Catalog)> {
+        use crate::event::catalog::PerfEvent;
+        use crate::event::tracepoint::Tracepoint;
         use crate::format::attr::{self, Attr};
-        use crate::schema::catalog::PerfEvent;
-        use crate::schema::tracepoints::Tracepoint;
 
         let mut catalog = Catalog::default();
         let attr = Attr::new(attr::kind::SOFTWARE, attr::software::CPU_CLOCK);

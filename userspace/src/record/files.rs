@@ -10,18 +10,18 @@ use super::Options;
 use super::rotation::{Schedule, Shelf};
 use super::summary::{Meter, unwritable};
 use crate::binaries::cache::BuildIdCache;
-use crate::binaries::keeper::Keeper;
+use crate::binaries::copier::Keeper;
 use crate::event::{Body, Event, Mapping};
 use crate::format::writer::Style;
 use crate::live::Outlet;
 use crate::live::session::Start;
 use crate::output::destination::Destination;
 use crate::output::recording::{Opening, Recording, Written};
-use crate::output::waits::Waiter;
+use crate::pipeline::stream_state::Ledger;
+use crate::pipeline::task_table::TaskTable;
+use crate::pipeline::{Sink, Step};
+use crate::sched::kernel_waits::Waiter;
 use crate::text::Printable;
-use crate::weave::ledger::Ledger;
-use crate::weave::tasks::TaskTable;
-use crate::weave::{Sink, Step};
 
 /// Fewer cannot make events faster than one thread weaves and writes them.
 const CPUS_TO_WRITE_BEHIND: usize = 4;

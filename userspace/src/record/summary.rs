@@ -11,10 +11,10 @@ use super::files::Totals;
 use crate::binaries::cache::BuildIdCache;
 use crate::event::Lane;
 use crate::output::recording::Written;
-use crate::output::waits::Waiter;
+use crate::pipeline::deferred_callchains::Joined;
+use crate::pipeline::synthesize::Mended;
+use crate::sched::kernel_waits::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
-use crate::weave::deferred::Joined;
-use crate::weave::mend::Mended;
 
 pub struct Outcome {
     pub files: Totals,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::cause_totals::{Share, Tally, name_of};
 use super::histogram::Histogram;
-use super::tally::{Share, Tally, name_of};
 use super::{CauseName, Filter};
 use crate::sched::{Delay, IdleCpu, Interval, Kind, Observer, Thread};
 

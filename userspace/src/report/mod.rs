@@ -1,13 +1,13 @@
 //! What `latency` and `explain` find, and the words for it.
 
+pub mod cause_totals;
 pub mod container;
+pub mod describe;
 pub mod explain;
 pub mod histogram;
 pub mod latency;
-pub mod tally;
 #[cfg(test)]
 mod tests;
-pub mod words;
 
 use std::ops::Range;
 

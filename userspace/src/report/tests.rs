@@ -5,20 +5,22 @@ use std::sync::Arc;
 
 use super::explain::{Detail, Explained, Part, Question, explain};
 use super::latency::{Grouping, Latencies, Row};
-use super::{CauseName, Filter, words};
+use super::{CauseName, Filter, describe};
+use crate::event::perfweave_events::{
+    CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle,
+};
 use crate::event::{Body, Change, Context, Event, Gap, Lane, Placement, PlacementKind};
 use crate::event::{Switch, TaskState};
-use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::fuzzing::{in_memory, open};
 use crate::output::recording::Recording;
+use crate::pipeline::synthesize::Mender;
 use crate::saved::once;
 use crate::saved::replay::Replay;
 use crate::sched::Cause;
 use crate::symbols::Symbols;
 use crate::testing;
-use crate::weave::mend::Mender;
 
 const US: u64 = 1000;
 const IDLE: u32 = 0;
@@ -238,7 +240,7 @@ fn an_idle_cpu_is_pointed_out_with_whether_affinity_ruled_it_out() {
         trace.switch(5000, 0, ASLEEP, VICTIM);
         let idle = trace.victims_delays(false)[0].idle_cpu.unwrap();
         assert_eq!((idle.cpu, idle.idle_ns, idle.is_allowed), (1, 3000 * US, Some(is_allowed)));
-        let cause = words::main_cause(&trace.victims_row(), Grouping::Thread);
+        let cause = describe::main_cause(&trace.victims_row(), Grouping::Thread);
         assert_eq!(cause.contains("pinned to CPU 0 while CPU 1"), !is_allowed, "{cause}");
     }
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::scheduler_events::{SwitchDecoder, find_event, formats_by_event};
+use crate::event::perfweave_events::{
+    CgroupFacts, Fact, Interrupt, Policy, Presence, Quota, TaskFacts, Throttle,
+};
 use crate::event::{Body, Change, Context, Gap, Lane, Placement, PlacementKind};
-use crate::fact::{CgroupFacts, Fact, Interrupt, Policy, Presence, Quota, TaskFacts, Throttle};
 use crate::format::attr::{Attr, OFF_CPU_NAME, field};
 use crate::format::read::Contents;
 use crate::format::record::{Header, TaskId, kind};

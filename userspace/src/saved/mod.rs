@@ -5,14 +5,14 @@
 
 pub mod check;
 pub mod decoders;
-pub mod evidence;
+pub mod index;
 pub mod once;
 pub mod repair;
 pub mod replay;
 pub mod samples;
 pub mod scheduler_events;
 pub mod sorted;
-pub mod survey;
+pub mod task_info;
 #[cfg(test)]
 mod tests;
 
@@ -26,8 +26,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::format::read::{self, Input};
 use crate::text::{Printable, say};
+use index::Survey;
 use sorted::Sorted;
-use survey::Survey;
 
 /// A file this small is read before a progress bar could be.
 const QUICK_BYTES: u64 = 32 << 20;

@@ -10,15 +10,15 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use anyhow::{Context, Result};
 
 use super::decoders::{Abilities, Decoded, Decoders, ForeignIds};
+use super::index::FAKE_TIMES_NS;
 use super::replay::Replay;
-use super::survey::FAKE_TIMES_NS;
 use super::{SavedFile, open_input, progress_bar, unreadable};
 use crate::event::{Body, Change, Event};
 use crate::format::read::Input;
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::side_band::Comm;
+use crate::pipeline::cpu_merge::{Merge, Timed};
 use crate::sched::{Model, Observer};
-use crate::weave::merge::{Merge, Timed};
 
 /// Small enough to stay in the processor's cache between the two threads.
 const BATCH_EVENTS: usize = 1024;

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 
 use super::SavedFile;
 use super::decoders::{Abilities, Decoded, Decoders, ForeignIds};
+use super::index::FAKE_TIMES_NS;
 use super::samples::{Audience, SampleFeed};
-use super::survey::FAKE_TIMES_NS;
 use crate::event::{Body, Event, Gap, Lane};
 use crate::sched::{Model, Observer};
 use crate::text::Printable;

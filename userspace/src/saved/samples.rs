@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use super::index::Survey;
 use super::scheduler_events::{find_event, formats_by_event};
-use super::survey::Survey;
 use crate::event::{Body, Event};
 use crate::format::attr::{self, Attr, OFF_CPU_NAME};
 use crate::format::record::kind;
 use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, SideBand};
+use crate::pipeline::Sink;
+use crate::pipeline::address_space::AddressSpace;
+use crate::pipeline::deferred_callchains::Joiner;
+use crate::pipeline::synthesize::Mender;
+use crate::pipeline::task_table::TaskTable;
 use crate::sched::{Interval, Observer, Thread};
-use crate::weave::Sink;
-use crate::weave::address_space::AddressSpace;
-use crate::weave::deferred::Joiner;
-use crate::weave::mend::Mender;
-use crate::weave::tasks::TaskTable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {

@@ -1,5 +1,6 @@
 //! Scheduler tracepoints, perf's or ours, read through the formats that their file embeds.
 
+use crate::event::tracepoint::switch_flag;
 use crate::event::{Switch, TaskState};
 use crate::format::attr::{Attr, kind};
 use crate::format::features::id;
@@ -8,7 +9,6 @@ use crate::format::record::{self, Record, TaskId};
 use crate::format::sample::Sample;
 use crate::format::side_band::Comm;
 use crate::format::tracing::{self, Field, FormatText};
-use crate::schema::tracepoints::switch_flag;
 
 /// Each event's format, where it is a tracepoint that has one.
 pub fn formats_by_event(contents: &Contents) -> Vec<Option<FormatText>> {

@@ -13,11 +13,11 @@ use std::sync::mpsc;
 use indicatif::ProgressBar;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::survey::Survey;
+use super::index::Survey;
 use crate::event::{Body, Event};
 use crate::format::read::Reader;
 use crate::format::record::{Record, kind};
-use crate::weave::order::Order;
+use crate::pipeline::sorter::Order;
 
 pub const BLOCK_RECORDS: usize = 2048;
 const HELD_BYTES_LIMIT: usize = 16 << 20;

@@ -10,20 +10,21 @@
 //! A thread's intervals follow each other without a hole from when it is first met. One that the
 //! events cannot vouch for is `Unknown`: it overlaps a loss, or its ends do not fit together.
 
-mod entry;
-mod history;
+mod cpu_history;
+pub mod kernel_waits;
 mod model;
-mod splitter;
 #[cfg(test)]
 mod tests;
+mod thread_state;
+mod wait_causes;
 
 use std::sync::Arc;
 
-pub use history::{Cause, Histories, IdleCpu, Segment};
+pub use cpu_history::{Cause, Histories, IdleCpu, Segment};
 pub use model::Model;
 
+use crate::event::perfweave_events::{CgroupFacts, TaskFacts};
 use crate::event::{Context, Event, TaskState};
-use crate::fact::{CgroupFacts, TaskFacts};
 use crate::format::side_band::Comm;
 
 /// A thread as it was at some moment.

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::entry::{Entry, State};
-use super::splitter::{Splitter, WAKEUP_LIMIT_NS};
+use super::thread_state::{Entry, State};
+use super::wait_causes::{Splitter, WAKEUP_LIMIT_NS};
 use super::{Block, Cause, Cut, Histories, Kind, Observer, Thread, Wait, Wake};
+use crate::event::perfweave_events::{Fact, Presence};
 use crate::event::{
     Body, Change, Context, Event, Lane, Placement, PlacementKind, Switch, TaskState,
 };
-use crate::fact::{Fact, Presence};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::host::cpus::CPU_LIMIT;

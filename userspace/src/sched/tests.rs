@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use proptest::prelude::{prop, proptest};
 
 use super::*;
+use crate::event::perfweave_events::{Fact, Interrupt};
 use crate::event::{Body, Event, Gap, Lane, Placement, PlacementKind, Switch};
-use crate::fact::{Fact, Interrupt};
 use crate::format::record::TaskId;
 use crate::testing::seeded;
 

@@ -9,8 +9,8 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::flight::Shedding;
-use super::waits::{BOUNDS_NS, Buckets, Totals};
+use super::history_buffer::Shedding;
+use super::wait_metrics::{BOUNDS_NS, Buckets, Totals};
 use crate::event::Lane;
 use crate::host::resident_bytes;
 use crate::report::CauseName;

@@ -6,15 +6,15 @@
 //!                └─► flight buffer ─────► excerpt ─► saver thread ─► perf.data and its explanation
 //! ```
 
-mod fit;
-mod flight;
-mod memory;
+mod disk_limit;
+mod history_buffer;
+mod incident_folder;
+mod memory_limit;
 mod metrics;
+mod metrics_server;
 mod saver;
-mod sentinel;
-mod server;
-mod store;
-mod waits;
+mod triggers;
+mod wait_metrics;
 mod watcher;
 
 use std::net::SocketAddr;
@@ -35,10 +35,10 @@ use crate::live::signals::Signals;
 use crate::report::Filter;
 use crate::sys;
 use crate::text::{Printable, count, duration, say};
-use memory::Shares;
+use incident_folder::Store;
+use memory_limit::Shares;
 use metrics::Board;
 use saver::Saver;
-use store::Store;
 use watcher::Watcher;
 
 pub struct Options {
@@ -88,7 +88,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let plan = Plan::new(&capture)?;
     let board = Arc::new(Board::default());
     let address =
-        options.listen.map(|address| server::start(address, board.clone())).transpose()?;
+        options.listen.map(|address| metrics_server::start(address, board.clone())).transpose()?;
     let store = Store::open(&options.folder, options.max_disk_bytes)?;
 
     let mut session = Session::start(&capture, &plan, |start| {

@@ -13,19 +13,19 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::Options;
-use super::fit::{OVERHEAD_BYTES, fit, roomiest};
-use super::flight::Excerpt;
+use super::disk_limit::{OVERHEAD_BYTES, fit, roomiest};
+use super::history_buffer::Excerpt;
+use super::incident_folder::Store;
 use super::metrics::{Board, Skip, TRIGGERS};
-use super::sentinel::Alarm;
-use super::store::Store;
+use super::triggers::Alarm;
 use crate::binaries::cache::BuildIdCache;
-use crate::binaries::keeper::Keeper;
+use crate::binaries::copier::Keeper;
+use crate::event::perfweave_events::{Fact, Presence};
 use crate::event::{Body, Event, Lane};
-use crate::fact::{Fact, Presence};
 use crate::host::kernel::Kallsyms;
 use crate::output::recording::{Opening, Recording};
-use crate::report::explain::{self, Question, prose};
-use crate::report::{Filter, words};
+use crate::report::explain::{self, Question, text};
+use crate::report::{Filter, describe};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
 use crate::sched::Wait;
@@ -305,10 +305,10 @@ impl Desk {
             }
         }
         let cause = match (delays.get(own), &alarm.wait) {
-            (Some(delay), _) => prose::sentence(delay),
+            (Some(delay), _) => text::sentence(delay),
             (None, Some(Wait { thread, .. })) => format!(
                 "{} waited too long, and what is saved does not show why",
-                words::thread(thread)
+                describe::thread(thread)
             ),
             (None, None) => "no watched thread waited".to_owned(),
         };

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use super::Options;
-use super::flight::{Flight, Shedding};
-use super::memory::Shares;
+use super::history_buffer::{Flight, Shedding};
+use super::memory_limit::Shares;
 use super::metrics::{Board, EVENTS, Skip};
 use super::saver::{Incident, Saver};
-use super::sentinel::{NOTICE_NS, Sentinel};
+use super::triggers::{NOTICE_NS, Sentinel};
 use crate::event::{Body, Event, Lane, PlacementKind};
 use crate::format::attr::Attr;
 use crate::format::side_band::Comm;
 use crate::host::process::Proc;
 use crate::live::Outlet;
+use crate::pipeline::stream_state::Ledger;
+use crate::pipeline::task_table::TaskTable;
+use crate::pipeline::{Sink, Step, StepKind};
 use crate::sched::{Model, Wait};
 use crate::text::say;
-use crate::weave::ledger::Ledger;
-use crate::weave::tasks::TaskTable;
-use crate::weave::{Sink, Step, StepKind};
 use crate::{host, sys};
 
 const ROUND_GAP_NS: u64 = 50_000_000;

@@ -10,8 +10,8 @@ use super::Subject;
 use super::table::total_histogram;
 use crate::report::blind_spots;
 use crate::report::container::Container;
+use crate::report::describe::main_cause;
 use crate::report::latency::{Grouping, Row};
-use crate::report::words::main_cause;
 use crate::text::{Printable, for_json};
 
 const MEASURES: [&str; 11] = [

@@ -8,9 +8,9 @@ use super::Arguments;
 use super::Subject;
 use crate::cli::terminal;
 use crate::report::blind_spots;
+use crate::report::describe::{self, main_cause};
 use crate::report::histogram::Histogram;
 use crate::report::latency::{Grouping, Row};
-use crate::report::words::{self, main_cause};
 use crate::text::{Printable, count, duration, shell_word};
 
 const NAME_COLUMNS_LIMIT: usize = 24;
@@ -26,11 +26,11 @@ pub fn total_histogram(rows: &[Row]) -> Histogram {
 fn name(row: &Row, grouping: Grouping) -> String {
     let thread = &row.thread;
     match grouping {
-        Grouping::Thread => words::thread(thread),
+        Grouping::Thread => describe::thread(thread),
         Grouping::Process => {
             format!("{}/{}", Printable(thread.comm.bytes()), thread.pid.unwrap_or(thread.tid))
         }
-        Grouping::Cgroup => words::cgroup(thread.cgroup.as_deref()),
+        Grouping::Cgroup => describe::cgroup(thread.cgroup.as_deref()),
         Grouping::Cpu => row.cpu.to_string(),
     }
 }
@@ -106,7 +106,7 @@ fn print_rows(out: &mut impl Write, arguments: &Arguments, rows: &[Row]) -> io::
         ("P99", false, |row| duration(row.waits.percentile_ns(99))),
         ("MAX", false, |row| duration(row.waits.max_ns)),
         ("MAX AT", true, |row| {
-            if row.waits.max_ns == 0 { String::new() } else { words::timestamp(row.max_at_ns) }
+            if row.waits.max_ns == 0 { String::new() } else { describe::timestamp(row.max_at_ns) }
         }),
     ];
     let numbers: Vec<_> =

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::report::explain::{Explained, prose};
+use crate::report::explain::{Explained, text};
 use crate::report::latency::Row;
-use crate::report::{CauseName, words};
+use crate::report::{CauseName, describe};
 use crate::saved::check;
 use crate::saved::decoders::Abilities;
 use crate::sched::Cause;
@@ -22,7 +22,7 @@ pub fn in_words(
     abilities: Abilities,
 ) -> Vec<String> {
     let mut findings = vec![match delays.first() {
-        Some(worst) => format!("The worst delay: {}.", prose::sentence(worst)),
+        Some(worst) => format!("The worst delay: {}.", text::sentence(worst)),
         None if abilities.has_switches => "No delay matches.".to_owned(),
         None => "This recording has no scheduler events, so it shows what ran and not who waited."
             .to_owned(),
@@ -43,7 +43,7 @@ pub fn in_words(
 fn of_thread(row: &Row) -> Option<String> {
     let main = row.main_cause()?;
     let largest = main.shares.first()?;
-    let (ns, what) = words::leading_cause(&main)?;
+    let (ns, what) = describe::leading_cause(&main)?;
     let why = match &largest.cause {
         Cause::Task(_) | Cause::Interrupt { .. } => format!("behind {what}"),
         Cause::Throttled { .. } | Cause::Unknown => what,
@@ -54,13 +54,13 @@ fn of_thread(row: &Row) -> Option<String> {
         .filter(|idle| idle.is_allowed == Some(false) && main.name != CauseName::Throttled);
     Some(format!(
         "{} waited {} in all and ran {}. {}% of the waiting was {why}.{}",
-        words::thread(&row.thread),
+        describe::thread(&row.thread),
         duration(row.wait_ns),
         duration(row.run_ns),
         (ns as f64 * 100.0 / row.wait_ns as f64).floor(),
         idle.map_or(String::new(), |idle| format!(
             " It was {}.",
-            words::idle_cpu(&row.thread, &idle)
+            describe::idle_cpu(&row.thread, &idle)
         ))
     ))
 }

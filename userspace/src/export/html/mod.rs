@@ -2,7 +2,7 @@
 
 mod findings;
 mod flame;
-mod heat;
+mod heat_map;
 mod timeline;
 
 use std::io::Write;
@@ -16,9 +16,9 @@ use super::profile::{Kind, Profiler};
 use crate::event::Event;
 use crate::format::features::{self, id};
 use crate::format::side_band::Comm;
-use crate::report::explain::{Explained, Question, explain, prose};
+use crate::report::explain::{Explained, Question, explain, text};
 use crate::report::latency::{Grouping, Latencies, Row};
-use crate::report::{blind_spots, words};
+use crate::report::{blind_spots, describe};
 use crate::saved::check::check;
 use crate::saved::decoders::Abilities;
 use crate::saved::replay::Replay;
@@ -26,7 +26,7 @@ use crate::saved::samples::{Audience, Sampled};
 use crate::sched::{Interval, Observer, Thread};
 use crate::symbols::Symbols;
 use crate::text::Printable;
-use heat::HeatMap;
+use heat_map::HeatMap;
 use timeline::Timelines;
 
 const PAGE: &str = include_str!("page/report.html");
@@ -92,7 +92,7 @@ pub fn write(
         "host": feature(id::HOSTNAME).filter(|host| host != "(none)"),
         "kernel": feature(id::OS_RELEASE),
         "cpus": file.survey.sampled_cpus.len(),
-        "start": words::timestamp(span.start),
+        "start": describe::timestamp(span.start),
         "duration_ns": span.end - span.start,
         "findings": findings::in_words(&rows, &delays, &health, replay.abilities),
         "causes": findings::causes(&rows),
@@ -127,9 +127,9 @@ fn describe_delay(
     origin_ns: u64,
     abilities: Abilities,
 ) -> Value {
-    let lines = prose::lines(delay, abilities);
+    let lines = text::lines(delay, abilities);
     json!({
-        "thread": words::thread(&delay.thread),
+        "thread": describe::thread(&delay.thread),
         "at_ns": delay.span.start.saturating_sub(origin_ns),
         "duration_ns": delay.duration_ns(),
         "lines": lines.iter().map(|line| console::truncate_str(line, 4 * TEXT_LIMIT, "…")).collect::<Vec<_>>(),
@@ -139,14 +139,14 @@ fn describe_delay(
 
 fn describe_thread(row: &Row) -> Value {
     json!({
-        "name": words::thread(&row.thread),
+        "name": describe::thread(&row.thread),
         "run_ns": row.run_ns,
         "wait_ns": row.wait_ns,
         "switches": row.switches,
         "p50_ns": row.waits.percentile_ns(50),
         "p99_ns": row.waits.percentile_ns(99),
         "max_ns": row.waits.max_ns,
-        "cause": shortened(words::main_cause(row, Grouping::Thread).as_bytes()),
+        "cause": shortened(describe::main_cause(row, Grouping::Thread).as_bytes()),
     })
 }
 

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::shortened;
+use crate::report::describe;
 use crate::report::explain::{Detail, Explained};
-use crate::report::words;
-use crate::saved::survey::Survey;
+use crate::saved::index::Survey;
 use crate::sched::{Interval, Kind};
 
 const CPUS_SHOWN: usize = 8;
@@ -155,7 +155,7 @@ impl Timelines {
             if let Kind::Running { cpu } = interval.kind
                 && let Some((_, lane)) = cpus.iter_mut().find(|(shown, _)| *shown == cpu)
             {
-                add(lane, &whole, &words::thread(interval.thread));
+                add(lane, &whole, &describe::thread(interval.thread));
             }
             match &interval.kind {
                 _ if !is_own => {}
@@ -167,7 +167,7 @@ impl Timelines {
                         add(
                             own,
                             &segment.span,
-                            &format!("waiting: {}", words::cause(&segment.cause)),
+                            &format!("waiting: {}", describe::cause(&segment.cause)),
                         );
                     }
                 }

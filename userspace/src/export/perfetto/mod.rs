@@ -11,9 +11,9 @@ use anyhow::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Request;
-use super::sieve::Sieve;
+use super::sample_filter::Sieve;
+use crate::event::perfweave_events::Fact;
 use crate::event::{Body, Event, Lane, PlacementKind};
-use crate::fact::Fact;
 use crate::format::features;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, SideBand};

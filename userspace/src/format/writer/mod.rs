@@ -1,6 +1,6 @@
 //! Writes records as a perf.data file or pipe.
 
-mod medium;
+mod output;
 
 use std::fs::File;
 use std::io;
@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use super::attr::EventDesc;
 use super::features::Features;
 use super::record::HEADER_BYTES;
-use medium::Medium;
+use output::Medium;
 
 /// Small enough to be copied to the page cache while it is still in the processor's.
 const CHUNK_BYTES: usize = 256 << 10;

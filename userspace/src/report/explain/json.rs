@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Detail, Explained, Part};
-use crate::fact::CgroupFacts;
+use crate::event::perfweave_events::CgroupFacts;
 use crate::report::blind_spots;
 use crate::report::container::Container;
-use crate::report::words;
+use crate::report::describe;
 use crate::saved::decoders::Abilities;
 use crate::sched::{Cause, Thread};
 use crate::text::for_json;
@@ -33,7 +33,7 @@ fn thread(thread: &Thread) -> Value {
         "comm": for_json(thread.comm.bytes()),
         "pid": thread.pid,
         "policy": thread.facts.as_ref().map(|facts| facts.policy.name()),
-        "priority": words::priority(thread),
+        "priority": describe::priority(thread),
         "cgroup": path(thread.cgroup.as_deref()),
         "container": container.id,
         "pod": container.pod,

@@ -3,10 +3,10 @@
 //! Memory stays flat because the file is replayed for each question: once to find the delays, once
 //! for each step back along their wake-up chains, and once for the stacks.
 
-mod chains;
 pub mod json;
-pub mod prose;
 mod stacks;
+pub mod text;
+mod wakers;
 mod worst;
 
 use std::ops::Range;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::tally::Tally;
+use super::cause_totals::Tally;
 use super::{CauseName, Filter};
 use crate::event::Context;
 use crate::saved::replay::Replay;
@@ -186,7 +186,7 @@ pub fn explain(
     question.filter.suits(replay.abilities)?;
     let mut delays = replay.play("Searching", worst::Worst::new(question))?.into_delays();
     for depth in 0..CHAIN_DEPTH_LIMIT {
-        chains::follow(replay, &mut delays, depth)?;
+        wakers::follow(replay, &mut delays, depth)?;
     }
     stacks::attach(replay, &mut delays, symbols)?;
     Ok(delays)

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Explained, Part, Question, cause_of};
 use crate::event::TaskState;
 use crate::report::CauseName;
-use crate::report::tally::Tally;
+use crate::report::cause_totals::Tally;
 use crate::sched::{Block, Interval, Kind, Observer};
 
 pub struct Worst<'a> {

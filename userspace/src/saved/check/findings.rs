@@ -7,8 +7,8 @@ use super::{Examination, Unresolved};
 use crate::format::attr::kind;
 use crate::format::cursor::Cursor;
 use crate::format::features::id;
+use crate::saved::index::Survey;
 use crate::saved::scheduler_events::formats_by_event;
-use crate::saved::survey::Survey;
 use crate::text::{self, Printable, count};
 
 #[derive(Serialize)]

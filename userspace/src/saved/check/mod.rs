@@ -14,16 +14,16 @@ use serde::Serialize;
 pub use findings::{Finding, of_structure};
 
 use super::SavedFile;
-use super::evidence::Evidence;
+use super::task_info::Evidence;
 use crate::event::{Event, Mapping, RepairSubject};
 use crate::format::build_id::BuildIdEntry;
 use crate::format::features::id;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, FileId};
-use crate::weave::Sink;
-use crate::weave::deferred::{Joined, Joiner};
-use crate::weave::mend::{Mended, Mender};
-use crate::weave::tasks::TaskTable;
+use crate::pipeline::Sink;
+use crate::pipeline::deferred_callchains::{Joined, Joiner};
+use crate::pipeline::synthesize::{Mended, Mender};
+use crate::pipeline::task_table::TaskTable;
 
 #[derive(Serialize)]
 pub struct Report {

@@ -1,14 +1,14 @@
 //! Tracepoint formats and event names, for a file whose header was never written or was cut off.
 
 use super::Request;
+use crate::event::tracepoint::unknown_format;
 use crate::format::attr::{Attr, HARDWARE_NAMES, SOFTWARE_NAMES, kind};
 use crate::format::features::id;
 use crate::format::read::Contents;
 use crate::format::tracing::{self, FormatText};
 use crate::host::tracefs::Tracefs;
-use crate::saved::evidence::check_same_boot;
 use crate::saved::scheduler_events::formats_by_event;
-use crate::schema::tracepoints::unknown_format;
+use crate::saved::task_info::check_same_boot;
 
 #[derive(Default)]
 pub struct Restored {

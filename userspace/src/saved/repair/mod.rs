@@ -12,10 +12,10 @@ use anyhow::Result;
 pub use formats::Restored;
 
 use super::SavedFile;
-use super::evidence::Evidence;
+use super::task_info::Evidence;
 use crate::format::writer::Style;
-use crate::weave::deferred::{Joined, Joiner};
-use crate::weave::mend::{Mended, Mender};
+use crate::pipeline::deferred_callchains::{Joined, Joiner};
+use crate::pipeline::synthesize::{Mended, Mender};
 use rewriter::Rewriter;
 
 pub struct Request<'a> {

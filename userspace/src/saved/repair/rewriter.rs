@@ -10,9 +10,9 @@ use crate::format::features::{self, Features, id};
 use crate::format::read::Contents;
 use crate::format::record::{Header, Origin, kind};
 use crate::format::writer::{Style, Writer};
-use crate::weave::Sink;
-use crate::weave::order::Order;
-use crate::weave::tasks::TaskTable;
+use crate::pipeline::Sink;
+use crate::pipeline::sorter::Order;
+use crate::pipeline::task_table::TaskTable;
 
 pub struct Rewriter {
     writer: Writer<()>,

@@ -1,0 +1,215 @@
+//! All the rings of a recording, across CPUs that may come and go.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::Result;
+use perfweave_abi::lifecycle::Header;
+use rustix::event::epoll;
+
+use super::batch::Batch;
+use super::perf_rings::{PerfRing, RingPlan, Role};
+use super::probes::Probes;
+use crate::event::Lane;
+use crate::host::cpus::CpuSet;
+use crate::pipeline::cpu_merge::Timed;
+use crate::sys::monotonic_ns;
+use crate::text::say;
+
+/// How long an event is held back. It covers a CPU that stalls between reading the clock and
+/// writing a record. A longer one would give processes more time to end before /proc is asked.
+const HOLD_BACK_NS: u64 = 40_000_000;
+/// Each release sorts all that is held, so passes in quick succession share one.
+const RELEASE_STEP_NS: u64 = 10_000_000;
+/// Bounds one pass over the lifecycle lane, which refills while it is read.
+const LIFECYCLE_BYTES_PER_PASS: usize = 32 << 20;
+
+/// The perf events, on every CPU that is online.
+pub struct PerfLanes {
+    plans: Vec<RingPlan>,
+    rings: Vec<PerfRing>,
+    /// `None` for all.
+    selected: Option<CpuSet>,
+    wakeups: OwnedFd,
+}
+
+impl PerfLanes {
+    pub fn new(selected: Option<CpuSet>) -> Result<Self> {
+        Ok(Self {
+            plans: Vec::new(),
+            rings: Vec::new(),
+            selected,
+            wakeups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+        })
+    }
+
+    /// Opens the ring on each CPU. One that is machine-wide starts at once, the others at `start`.
+    pub fn add(&mut self, plan: RingPlan) -> Result<()> {
+        for cpu in CpuSet::online()?.0 {
+            let ring = self.open(&plan, cpu)?;
+            if plan.is_machine_wide() {
+                ring.iter().try_for_each(|ring| ring.set_enabled(true))?;
+            }
+            self.rings.extend(ring);
+        }
+        self.plans.push(plan);
+        Ok(())
+    }
+
+    fn is_selected(&self, cpu: u32) -> bool {
+        self.selected.as_ref().is_none_or(|selected| selected.0.contains(&cpu))
+    }
+
+    /// `None` if the ring is not wanted there, or the CPU has gone meanwhile.
+    fn open(&self, plan: &RingPlan, cpu: u32) -> Result<Option<PerfRing>> {
+        if !plan.is_machine_wide() && !self.is_selected(cpu) {
+            return Ok(None);
+        }
+        match PerfRing::open(plan, cpu, self.wakeups.as_fd()) {
+            Err(_) if !CpuSet::online()?.0.contains(&cpu) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// A CPU's events do not survive its going offline.
+    fn reopen(&mut self, cpu: u32, batch: &mut Batch) -> Result<()> {
+        for mut ring in self.rings.extract_if(.., |ring| ring.cpu == cpu) {
+            let _ = ring.set_enabled(false);
+            ring.drain(batch);
+        }
+        for plan in &self.plans {
+            if let Some(ring) = self.open(plan, cpu)? {
+                ring.set_enabled(true)?;
+                self.rings.push(ring);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Lanes {
+    pub probes: Probes,
+    perf: PerfLanes,
+    /// Online CPUs whose events could not be opened again yet.
+    unopened: Vec<u32>,
+    /// From this time on, every probe was attached.
+    pub start_ns: u64,
+    last_pass_ns: u64,
+    complete_ns: u64,
+}
+
+impl Lanes {
+    /// Starts what is not yet running.
+    pub fn start(mut probes: Probes, perf: PerfLanes) -> Result<Self> {
+        epoll::add(
+            &perf.wakeups,
+            &probes.lifecycle,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN,
+        )?;
+        probes.slots.select(|cpu| perf.is_selected(cpu));
+        probes.attach_scheduler()?;
+        perf.rings.iter().try_for_each(|ring| ring.set_enabled(true))?;
+        let start_ns = monotonic_ns();
+        for cpu in CpuSet::online()?.0.into_iter().filter(|&cpu| perf.is_selected(cpu)) {
+            // It may have gone offline. Its first switch will tell, if it returns.
+            if let Err(error) = probes.call_roll(cpu) {
+                log::debug!("CPU {cpu} did not answer the roll call: {error:#}");
+            }
+        }
+        Ok(Self {
+            probes,
+            perf,
+            unopened: Vec::new(),
+            start_ns,
+            last_pass_ns: start_ns,
+            complete_ns: 0,
+        })
+    }
+
+    /// Becomes readable each time that a ring wants draining sooner than the timer would.
+    pub fn wakeups(&self) -> BorrowedFd<'_> {
+        self.perf.wakeups.as_fd()
+    }
+
+    /// Whether a new mapping could fail to wake us.
+    pub fn has_silent_doorbell(&self) -> bool {
+        self.perf.rings.iter().any(PerfRing::is_silent_doorbell)
+    }
+
+    /// Unless `takes_data`, only the lanes that keep names and mappings right are drained, and the
+    /// others are left to fill and count their losses.
+    pub fn drain(&mut self, batch: &mut Batch, takes_data: bool) {
+        let start_ns = monotonic_ns();
+        if !self.perf.rings.iter().any(PerfRing::has_side_band) {
+            self.perf.rings.iter_mut().for_each(PerfRing::rearm_doorbell);
+        }
+        if takes_data {
+            self.probes.slots.drain(batch);
+            if start_ns - self.complete_ns >= RELEASE_STEP_NS {
+                self.complete_ns = start_ns;
+            }
+        }
+        let rings = self.perf.rings.iter_mut();
+        rings
+            .filter(|ring| takes_data || matches!(ring.role, Role::SideBand))
+            .for_each(|ring| ring.drain(batch));
+        while batch.lifecycle.len() < LIFECYCLE_BYTES_PER_PASS
+            && let Some(record) = self.probes.lifecycle.next()
+        {
+            if record.len() >= size_of::<Header>() {
+                batch.lifecycle.extend((record.len() as u32).to_le_bytes());
+                batch.lifecycle.extend_from_slice(&record);
+            }
+        }
+        self.follow_hotplug(batch);
+        self.probes.flush_log();
+        batch.complete_ns = self.complete_ns.saturating_sub(HOLD_BACK_NS);
+        self.probes.slots.release(batch);
+        self.last_pass_ns = start_ns;
+    }
+
+    fn follow_hotplug(&mut self, batch: &mut Batch) {
+        let mut cpus = self.probes.slots.take_hotplugged();
+        cpus.append(&mut self.unopened);
+        cpus.sort_unstable();
+        cpus.dedup();
+        for cpu in cpus {
+            if let Err(error) = self.perf.reopen(cpu, batch) {
+                log::debug!("CPU {cpu} is not ready for events: {error:#}");
+                self.unopened.push(cpu);
+            }
+            batch.note_gap(Lane::SideBand, cpu, 0, self.last_pass_ns, monotonic_ns());
+        }
+    }
+
+    /// Ends capture, and takes all that is left. Returns when it ended.
+    pub fn stop(&mut self, batch: &mut Batch) -> u64 {
+        self.follow_hotplug(batch);
+        self.perf.plans.clear();
+        let end_ns = monotonic_ns();
+        for ring in &self.perf.rings {
+            let _ = ring.set_enabled(false);
+        }
+        self.probes.detach();
+        self.drain(batch, true);
+        for ring in self.perf.rings.iter().filter(|ring| ring.has_been_full) {
+            if let Err(error) = ring.coax_out_losses() {
+                say!(
+                    "perfweave: CPU {} may have lost more at the end than is counted ({})",
+                    ring.cpu,
+                    error.kind()
+                );
+            }
+        }
+        self.drain(batch, true);
+        for (lane, skipped) in self.probes.skipped_runs().into_iter().filter(|&(_, runs)| runs > 0)
+        {
+            batch.note_gap(lane, 0, skipped, end_ns, end_ns);
+        }
+        batch.complete_ns = u64::MAX;
+        self.probes.slots.release(batch);
+        // The probes go one at a time, and a wake-up without its switch would look like a wait.
+        batch.slots.retain(|(slot, _)| slot.time_ns() <= end_ns);
+        end_ns
+    }
+}

@@ -1,0 +1,58 @@
+//! Applies a filter to samples, which do not say what cgroup their thread is in.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::event::perfweave_events::{CgroupFacts, Cgroups, Fact};
+use crate::event::{Body, Change, Event};
+use crate::format::record::NO_CPU;
+use crate::report::Filter;
+use crate::saved::samples::{Sampled, Source};
+use crate::sched::Thread;
+
+pub struct Sieve<'a> {
+    pub filter: &'a Filter,
+    cgroups: Cgroups,
+    cgroups_by_tid: FxHashMap<u32, Arc<CgroupFacts>>,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(filter: &'a Filter) -> Self {
+        Self { filter, cgroups: Cgroups::default(), cgroups_by_tid: FxHashMap::default() }
+    }
+
+    #[inline]
+    pub fn follow(&mut self, event: &Event) {
+        match &event.body {
+            Body::Fact(Fact::Cgroup(cgroup)) => self.cgroups.insert(cgroup.clone()),
+            Body::Fact(Fact::Task(facts)) => {
+                self.cgroups_by_tid
+                    .extend(self.cgroups.get(facts.cgroup_id).map(|cgroup| (facts.tid, cgroup)));
+            }
+            Body::Change(Change::Exit { task, .. }) => _ = self.cgroups_by_tid.remove(&task.tid),
+            _ => {}
+        }
+    }
+
+    /// A block counts for as much of it as lies in the window.
+    pub fn weight(&self, &Sampled { source, sample, time_ns, .. }: &Sampled) -> u64 {
+        if source != Source::Block {
+            return sample.period;
+        }
+        let within = self.filter.clip(time_ns.saturating_sub(sample.period)..time_ns);
+        within.end - within.start
+    }
+
+    pub fn admits(&self, sampled: &Sampled) -> bool {
+        let origin = sampled.sample.origin;
+        let cgroup = self.cgroups_by_tid.get(&origin.task.tid).cloned();
+        let (pid, tid, comm) = (Some(origin.task.pid), origin.task.tid, sampled.comm);
+        self.filter.admits(&Thread { serial: 0, pid, tid, comm, prio: 0, facts: None, cgroup })
+            && match sampled.source {
+                Source::Block => self.weight(sampled) > 0,
+                _ => self.filter.window.contains(&sampled.time_ns),
+            }
+            && (origin.cpu == NO_CPU || self.filter.admits_cpu(origin.cpu))
+    }
+}

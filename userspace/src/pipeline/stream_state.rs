@@ -1,0 +1,283 @@
+//! Lets a file begin in the middle of the woven stream and still stand alone.
+//!
+//! The stream says each thing once: a name, a mapping, a policy, a cgroup. A ledger follows what
+//! has been said, and says it again to the new file just before the first event that needs it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Sink;
+use super::task_table::{Filing, TaskTable};
+use crate::event::perfweave_events::{CgroupFacts, Cgroups, Fact, Presence, TaskFacts};
+use crate::event::{Body, Change, Event, Gap, Lane, Mapping, SightingKind};
+use crate::format::attr::{Attr, field};
+use crate::format::record::{Record, TaskId, kind};
+use crate::format::sample::{Mode, Sample};
+
+/// In the flags of a KSYMBOL record.
+const UNREGISTERED: u16 = 1;
+
+#[derive(Clone)]
+pub struct Ledger {
+    attrs: Vec<Attr>,
+    tasks: TaskTable,
+    facts: FxHashMap<u32, (Arc<TaskFacts>, Option<Arc<CgroupFacts>>)>,
+    cgroups: Cgroups,
+    filed_cgroups: FxHashSet<u64>,
+    /// The modules and BPF programs that were loaded during the stream, by address.
+    kernel_code: BTreeMap<u64, Record>,
+    /// The unloading of those that were there before it, which every file begins with.
+    unloaded: BTreeMap<u64, Record>,
+    /// Who last came onto each CPU, by its number.
+    holders: Vec<Option<Presence>>,
+    /// How many records the present file has been told again.
+    pub repeated: u64,
+    /// The latest gap on each CPU, in each lane.
+    gaps: BTreeMap<(u32, usize), Gap>,
+    /// A sample as old as this may still come, and will need its description before it.
+    pub oldest_straggler_ns: Option<u64>,
+}
+
+/// Where what is said again goes, and the time and CPU that it gets.
+struct Listener<'a, S> {
+    sink: &'a mut S,
+    time_ns: u64,
+    cpu: u32,
+    told: u64,
+}
+
+impl<S: Sink> Listener<'_, S> {
+    fn tell(&mut self, body: Body, tasks: &TaskTable) {
+        self.told += 1;
+        self.sink.accept(Event { time_ns: self.time_ns, cpu: self.cpu, body }, tasks);
+    }
+}
+
+impl Ledger {
+    pub fn new(attrs: Vec<Attr>) -> Self {
+        let (tasks, facts, cgroups, filed_cgroups, kernel_code, gaps) = Default::default();
+        Self {
+            attrs,
+            tasks,
+            facts,
+            cgroups,
+            filed_cgroups,
+            kernel_code,
+            gaps,
+            unloaded: BTreeMap::new(),
+            holders: Vec::new(),
+            repeated: 0,
+            oldest_straggler_ns: None,
+        }
+    }
+
+    pub fn tasks(&self) -> &TaskTable {
+        &self.tasks
+    }
+
+    /// Follows an event that goes to no file.
+    #[inline(always)]
+    pub fn note(&mut self, event: &Event) {
+        match &event.body {
+            Body::Switch(switch) => {
+                let holder =
+                    Presence { tid: switch.next_tid, prio: switch.next_prio, is_waiting: false };
+                *self.holder_of(event.cpu) = (!switch.next_is_bystander).then_some(holder);
+            }
+            Body::Placement(_) => {}
+            _ => self.note_rare(event),
+        }
+    }
+
+    #[inline(always)]
+    fn holder_of(&mut self, cpu: u32) -> &mut Option<Presence> {
+        if self.holders.len() <= cpu as usize {
+            self.holders.resize(cpu as usize + 1, None);
+        }
+        &mut self.holders[cpu as usize]
+    }
+
+    fn note_rare(&mut self, event: &Event) {
+        match &event.body {
+            Body::Change(change) => self.note_change(change, event.time_ns),
+            Body::Fact(Fact::Task(facts)) => {
+                self.facts.insert(facts.tid, (facts.clone(), self.cgroups.get(facts.cgroup_id)));
+            }
+            Body::Fact(Fact::Cgroup(cgroup)) => self.cgroups.insert(cgroup.clone()),
+            &Body::Fact(Fact::Presence(holder)) if !holder.is_waiting => {
+                *self.holder_of(event.cpu) = Some(holder);
+            }
+            Body::Record(record) if record.kind() != kind::SAMPLE => {
+                _ = self.note_kernel_code(record)
+            }
+            Body::Gap(gap) if gap.until_ns > event.time_ns => {
+                if gap.lane == Lane::Scheduler {
+                    *self.holder_of(event.cpu) = None;
+                }
+                self.gaps.insert((event.cpu, gap.lane.number()), Gap { lost: 0, ..*gap });
+            }
+            _ => {}
+        }
+    }
+
+    fn note_change(&mut self, change: &Change, time_ns: u64) {
+        match *change {
+            Change::Comm { task, comm, is_exec } => {
+                if is_exec {
+                    self.tasks.exec(task, time_ns);
+                }
+                let thread = self.tasks.thread_entry(task);
+                (thread.comm, thread.filing) = (Some(comm), Filing::Filed);
+            }
+            Change::Fork { task, parent, .. } => {
+                self.tasks.fork(task, Some(parent), time_ns).filing = Filing::Filed;
+            }
+            Change::Exit { task, .. } => {
+                self.tasks.remove(task.tid);
+                self.facts.remove(&task.tid);
+            }
+            Change::Map { task, ref mapping, .. } => {
+                self.tasks.thread_entry(task);
+                self.tasks.process_entry(task.pid).maps.insert(Mapping::clone(mapping));
+            }
+        }
+    }
+
+    fn note_kernel_code(&mut self, record: &Record) -> Option<()> {
+        let mut body = record.body();
+        let (start, is_gone) = match record.kind() {
+            kind::MMAP => (body.read::<[u64; 2]>()?[1], false),
+            kind::KSYMBOL => (body.u64()?, body.read::<[u16; 4]>()?[3] & UNREGISTERED != 0),
+            _ => return None,
+        };
+        if is_gone {
+            if self.kernel_code.remove(&start).is_none() {
+                self.unloaded.insert(start, record.detached());
+            }
+        } else {
+            self.kernel_code.insert(start, record.detached());
+        }
+        Some(())
+    }
+
+    /// From now on events go to `sink`, which knows nothing.
+    pub fn begin_file(&mut self, time_ns: u64, sink: &mut impl Sink) {
+        self.tasks.forget_filing();
+        self.filed_cgroups.clear();
+        sink.expect_stragglers(self.oldest_straggler_ns);
+        let mut listener = self.listener(sink, time_ns, 0);
+        for record in self.unloaded.values().chain(self.kernel_code.values()) {
+            listener.tell(Body::Record(record.clone()), &self.tasks);
+        }
+        for (&(cpu, _), &gap) in self.gaps.iter().filter(|(_, gap)| gap.until_ns > time_ns) {
+            listener.sink.accept(Event { time_ns, cpu, body: Body::Gap(gap) }, &self.tasks);
+        }
+        for (cpu, holder) in (0..).zip(self.holders.clone()) {
+            if let Some(holder) = holder {
+                self.pass(Event { time_ns, cpu, body: Body::Fact(Fact::Presence(holder)) }, sink);
+            }
+        }
+        self.repeated = 0;
+    }
+
+    fn listener<'a, S>(&self, sink: &'a mut S, time_ns: u64, cpu: u32) -> Listener<'a, S> {
+        Listener {
+            sink,
+            time_ns: self.oldest_straggler_ns.unwrap_or(time_ns).min(time_ns),
+            cpu,
+            told: 0,
+        }
+    }
+
+    /// Passes an event on, after whatever it needs.
+    #[inline]
+    pub fn pass(&mut self, event: Event, sink: &mut impl Sink) {
+        let to = &mut self.listener(sink, event.time_ns, event.cpu);
+        match &event.body {
+            Body::Switch(switch) => {
+                self.need_thread(switch.prev.tid, to);
+                self.need_thread(switch.next_tid, to);
+            }
+            Body::Placement(placement) => {
+                self.need_thread(placement.current.tid, to);
+                self.need_thread(placement.tid, to);
+            }
+            Body::Record(record) => _ = self.need_for_sample(record, to),
+            Body::Change(Change::Comm { task, .. } | Change::Map { task, .. })
+            | Body::Change(Change::Fork { parent: task, .. }) => self.need_thread(task.tid, to),
+            Body::Sighting(sighting) => {
+                if let SightingKind::Fork { parent } = sighting.kind {
+                    self.need_thread(parent.tid, to);
+                }
+                self.need_thread(sighting.task.tid, to);
+            }
+            Body::Fact(Fact::Task(facts)) => {
+                self.need_cgroup(self.cgroups.get(facts.cgroup_id), to)
+            }
+            Body::Fact(Fact::Throttle(throttle)) => {
+                self.need_cgroup(self.cgroups.get(throttle.cgroup_id), to)
+            }
+            Body::Fact(Fact::Presence(presence)) => self.need_thread(presence.tid, to),
+            Body::Fact(Fact::Cgroup(cgroup)) => _ = self.filed_cgroups.insert(cgroup.id),
+            _ => {}
+        }
+        self.repeated += to.told;
+        // The writer settles a thread's run time at its exit, and needs the name for that.
+        sink.accept(event.clone(), &self.tasks);
+        self.note(&event);
+    }
+
+    #[inline]
+    fn need_thread(&mut self, tid: u32, to: &mut Listener<impl Sink>) {
+        let unfiled = self.tasks.thread_mut(tid).filter(|thread| thread.filing != Filing::Filed);
+        let Some(thread) = unfiled else { return };
+        thread.filing = Filing::Filed;
+        let (task, comm) = (TaskId { pid: thread.pid, tid }, thread.comm);
+        // Some readers name a process after its main thread, and only when they first meet it.
+        self.need_thread(task.pid, to);
+        if let Some(comm) = comm {
+            to.tell(Body::Change(Change::Comm { task, comm, is_exec: false }), &self.tasks);
+        }
+        if let Some((facts, cgroup)) = self.facts.get(&tid).cloned() {
+            self.need_cgroup(cgroup, to);
+            to.tell(Body::Fact(Fact::Task(facts)), &self.tasks);
+        }
+    }
+
+    fn need_cgroup(&mut self, cgroup: Option<Arc<CgroupFacts>>, to: &mut Listener<impl Sink>) {
+        if let Some(cgroup) = cgroup.filter(|cgroup| self.filed_cgroups.insert(cgroup.id)) {
+            to.tell(Body::Fact(Fact::Cgroup(cgroup)), &self.tasks);
+        }
+    }
+
+    fn need_for_sample(&mut self, record: &Record, to: &mut Listener<impl Sink>) -> Option<()> {
+        let attr =
+            *self.attrs.get(record.event as usize).filter(|_| record.kind() == kind::SAMPLE)?;
+        let sample = Sample::parse(&record.bytes, &attr)?;
+        let task = sample.origin.task;
+        self.need_thread(task.tid, to);
+        let maps = self.tasks.process(task.pid)?.maps.clone();
+        let frames = sample
+            .ip
+            .map(|ip| (sample.mode, ip))
+            .into_iter()
+            .chain(sample.chain.frames(sample.mode));
+        let hits: Vec<_> = match attr.carries(field::STACK_USER) {
+            true => maps.iter().collect(),
+            false => frames
+                .filter(|&(mode, _)| mode == Mode::User)
+                .filter_map(|(_, address)| maps.find(address))
+                .collect(),
+        };
+        hits.first()?;
+        hits.into_iter().for_each(|mapping| to.sink.note_hit(mapping));
+        if !std::mem::replace(&mut self.tasks.process_entry(task.pid).are_maps_filed, true) {
+            for mapping in maps.files_first().into_iter().map(Arc::new) {
+                to.tell(Body::Change(Change::Map { task, mapping, is_wanted: true }), &self.tasks);
+            }
+        }
+        Some(())
+    }
+}

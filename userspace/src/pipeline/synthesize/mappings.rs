@@ -1,0 +1,201 @@
+//! Telling the output a process's mappings before the first sample that needs them.
+
+use std::sync::Arc;
+
+use super::{Mender, Witness};
+use crate::event::{Change, MapListing, MappedFile, Mapping, Provenance, RepairSubject};
+use crate::format::attr::{Attr, field};
+use crate::format::record::TaskId;
+use crate::format::sample::{Mode, Sample};
+use crate::format::side_band::{FileId, Inode, MAP_PRIVATE, PROT_READ_EXEC, Span};
+use crate::pipeline::Sink;
+
+/// Code without frame pointers leaves junk in call chains, which no amount of asking will map.
+/// Each fruitless question doubles the pause before the next, from this up to 1024 times it.
+const FIRST_PAUSE_NS: u64 = 10_000_000;
+/// No process has code below this, so a frame there is junk and not worth a question.
+const LOWEST_CODE_ADDRESS: u64 = 4096;
+
+impl<W: Witness, S: Sink> Mender<W, S> {
+    /// Returns whether the sample's own address is mapped, or is not a user's.
+    pub(super) fn need_mappings(&mut self, sample: &Sample, attr: &Attr) -> bool {
+        let task = sample.origin.task;
+        let user_ip = sample.ip.filter(|_| sample.mode == Mode::User);
+        if task.pid == 0 {
+            return user_ip.is_none();
+        }
+        let mut is_mapped = true;
+        if let Some(ip) = user_ip {
+            self.tasks.process_entry(task.pid).is_in_exec = false;
+            self.need_process(task);
+            is_mapped = self.need_address(task, ip, true);
+            let process = self.tasks.process_entry(task.pid);
+            if !is_mapped && !std::mem::replace(&mut process.is_reported_unmapped, true) {
+                self.report(task, RepairSubject::Mappings, Provenance::Unknown);
+            }
+        }
+        self.need_frames(task, sample.chain.frames(sample.mode));
+        if attr.carries(field::STACK_USER) {
+            // The reader unwinds, and may reach any of them.
+            self.need_process(task);
+            for mapping in self.tasks.process_entry(task.pid).maps.iter() {
+                self.sink.note_hit(mapping);
+            }
+        } else if sample.chain.deferred_cookie().is_some() {
+            self.need_process(task);
+        }
+        is_mapped
+    }
+
+    pub(super) fn need_frames(&mut self, task: TaskId, frames: impl Iterator<Item = (Mode, u64)>) {
+        let mut addresses = frames
+            .filter(|&(mode, address)| mode == Mode::User && address >= LOWEST_CODE_ADDRESS)
+            .peekable();
+        // Inside exec the user frames are still the old program's, as are the reader's maps.
+        if addresses.peek().is_none()
+            || self.tasks.process(task.pid).is_none_or(|process| process.is_in_exec)
+        {
+            return;
+        }
+        self.need_process(task);
+        for (_, address) in addresses {
+            self.need_address(task, address, false);
+        }
+    }
+
+    /// Files what is known of the process, after checking it if the side-band has had a gap.
+    fn need_process(&mut self, task: TaskId) {
+        self.verify_mappings(task);
+        let process = self.tasks.process_entry(task.pid);
+        process.is_sampled = true;
+        if !std::mem::replace(&mut process.are_maps_filed, true) && !self.is_saved {
+            for mapping in process.maps.files_first() {
+                self.tell_mapping(task, mapping);
+            }
+        }
+    }
+
+    pub(super) fn verify_mappings(&mut self, task: TaskId) {
+        let process = self.tasks.process_entry(task.pid);
+        if process.is_doubted || process.complete_ns < self.side_band_whole_since_ns {
+            self.ask_mappings(task);
+        }
+    }
+
+    fn need_address(&mut self, task: TaskId, address: u64, is_certain: bool) -> bool {
+        let process = self.tasks.process_entry(task.pid);
+        if let Some(mapping) = process.maps.find(address) {
+            self.sink.note_hit(mapping);
+            return true;
+        }
+        // Junk frames must not delay the question that a sample's own address raises.
+        let is_urgent = is_certain && !process.is_reported_unmapped;
+        let may_ask_after_ns = if is_urgent { process.complete_ns } else { process.retry_ns };
+        if self.now_ns > may_ask_after_ns || process.complete_ns == 0 {
+            self.ask_mappings(task);
+            if let Some(mapping) = self.tasks.process_entry(task.pid).maps.find(address) {
+                self.sink.note_hit(mapping);
+                return true;
+            }
+        }
+        if !self.is_saved {
+            self.erase_former_program(task, address);
+        }
+        false
+    }
+
+    #[cold]
+    fn ask_mappings(&mut self, task: TaskId) {
+        let ancestor = self.tasks.process_entry(task.pid).ancestor;
+        let answer = self.witness.mappings(task, self.now_ns, &self.tasks).or_else(|| {
+            let (ancestor, fork_ns) = ancestor?;
+            Some((self.witness.mappings(ancestor, fork_ns, &self.tasks)?.0, Provenance::Inferred))
+        });
+        let process = self.tasks.process_entry(task.pid);
+        let has_had_gap = (1..self.side_band_whole_since_ns).contains(&process.complete_ns);
+        if answer.is_none()
+            && has_had_gap
+            && !std::mem::replace(&mut process.is_reported_unmapped, true)
+        {
+            // What is known of it is kept, and may lack something.
+            self.report(task, RepairSubject::Mappings, Provenance::Unknown);
+        }
+        let read_ns = answer.as_ref().map_or(0, |(listing, _)| listing.read_ns);
+        let is_fruitful =
+            answer.is_some_and(|(listing, from)| self.merge_listing(task, &listing, from));
+        let process = self.tasks.process_entry(task.pid);
+        process.fruitless_asks = if is_fruitful { 0 } else { process.fruitless_asks + 1 };
+        let pause_ns =
+            if is_fruitful { 0 } else { FIRST_PAUSE_NS << process.fruitless_asks.min(10) };
+        process.complete_ns = read_ns.max(self.now_ns).max(self.side_band_whole_since_ns).max(1);
+        process.is_doubted = false;
+        process.retry_ns = process.complete_ns.saturating_add(pause_ns);
+    }
+
+    /// Adds what the table lacks, and returns whether there was any. Where both have an address,
+    /// the side-band is believed unless it has had a gap.
+    pub(super) fn merge_listing(
+        &mut self,
+        task: TaskId,
+        listing: &MapListing,
+        from: Provenance,
+    ) -> bool {
+        let process = self.tasks.process_entry(task.pid);
+        let is_first_look =
+            !self.is_saved && process.complete_ns == 0 && process.program_start_ns == 0;
+        let has_had_gap = !is_first_look && process.complete_ns < self.side_band_whole_since_ns;
+        let is_suspect = has_had_gap || (process.is_doubted && from == Provenance::Observed);
+        let mut added = Vec::new();
+        for mapping in listing.mappings.iter().filter(|mapping| !process.maps.agrees_with(mapping))
+        {
+            if is_suspect {
+                added.push(mapping.clone());
+            } else {
+                let holes = process.maps.holes(mapping.span.start..mapping.span.end);
+                added.extend(holes.into_iter().map(|hole| mapping.clipped(hole.start, hole.end)));
+            }
+        }
+        if added.is_empty() {
+            return false;
+        }
+        for mapping in &added {
+            process.maps.insert(mapping.clone());
+        }
+        let is_live_in_output = self.is_saved || (process.are_maps_filed && process.is_sampled);
+        process.are_maps_filed = is_live_in_output;
+        if !is_first_look {
+            self.mended.mappings += added.len() as u64;
+            self.mended.inferred_mappings +=
+                if from == Provenance::Inferred { added.len() as u64 } else { 0 };
+            self.need_name(task);
+            self.report(task, RepairSubject::Mappings, from);
+        }
+        if is_live_in_output {
+            added.into_iter().for_each(|mapping| self.tell_mapping(task, mapping));
+        }
+        true
+    }
+
+    /// perf keeps a program's maps across exec. Where one of them would answer for an address
+    /// that is unknown, it is covered with a mapping of nothing.
+    fn erase_former_program(&mut self, task: TaskId, address: u64) {
+        let process = self.tasks.process_entry(task.pid);
+        let Some(index) = process.former_ranges.iter().position(|range| range.contains(&address))
+        else {
+            return;
+        };
+        let range = Arc::make_mut(&mut process.former_ranges).swap_remove(index);
+        let id = FileId::Inode(Inode::default());
+        let file = Arc::new(MappedFile { path: (*b"[unknown]").into(), id, hold: None });
+        for hole in process.maps.holes(range) {
+            let (start, end) = (hole.start, hole.end);
+            let span =
+                Span { start, end, file_offset: 0, protection: PROT_READ_EXEC, flags: MAP_PRIVATE };
+            self.tell_mapping(task, Mapping { span, file: file.clone() });
+        }
+    }
+
+    fn tell_mapping(&mut self, task: TaskId, mapping: Mapping) {
+        self.tell(Change::Map { task, mapping: Arc::new(mapping), is_wanted: true });
+    }
+}

@@ -1,0 +1,191 @@
+//! The mend stage against a simulated machine whose lanes drop records at random, judged by a
+//! model of how perf reads a file.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use proptest::prelude::{any, prop, proptest};
+
+use super::*;
+use crate::event::{Gap, Mapping, Sighting, SightingKind};
+use crate::pipeline::address_space::AddressSpace;
+use crate::testing::{chain_attr, mapping, sample, seeded};
+
+const CODE: u64 = 0x40_0000;
+
+/// Program `n` is named "n", and maps the file "n" at the same address as every other.
+fn name(program: u64) -> Comm {
+    Comm::new(program.to_string().as_bytes())
+}
+
+fn code(program: u64) -> Mapping {
+    mapping(CODE, CODE + 4096, &program.to_string())
+}
+
+/// Each process's program and when it began, as /proc would show them at the end.
+#[derive(Clone, Default)]
+struct Machine(HashMap<u32, (u64, u64)>);
+
+impl Machine {
+    fn program_at(&self, pid: u32, time_ns: u64) -> Option<u64> {
+        self.0.get(&pid).filter(|(_, start_ns)| *start_ns <= time_ns).map(|(program, _)| *program)
+    }
+}
+
+impl Witness for Machine {
+    fn name(
+        &mut self,
+        TaskId { tid, .. }: TaskId,
+        time_ns: u64,
+        _: &TaskTable,
+    ) -> Option<(TaskId, Comm, Provenance)> {
+        Some((TaskId::main_thread(tid), name(self.program_at(tid, time_ns)?), Provenance::Observed))
+    }
+
+    fn mappings(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        _: &TaskTable,
+    ) -> Option<(MapListing, Provenance)> {
+        let mappings = vec![code(self.program_at(task.pid, time_ns)?)];
+        Some((MapListing { mappings, read_ns: time_ns }, Provenance::Observed))
+    }
+}
+
+struct Simulation {
+    machine: Machine,
+    events: Vec<Event>,
+    /// For each sample, its process and the program that it was running.
+    truth: Vec<(u32, u64, u64)>,
+}
+
+impl Simulation {
+    /// A step is what to do, to which of four pids, and whether the side-band drops it.
+    fn run(steps: &[(u8, u32, bool)]) -> Self {
+        let mut this = Self { machine: Machine::default(), events: Vec::new(), truth: Vec::new() };
+        this.exec(TaskId::main_thread(1), 1, false);
+        for &(action, pid, is_lost) in steps {
+            let (task, parent, now_ns) =
+                (TaskId::main_thread(pid), TaskId::main_thread(1), this.now_ns());
+            match (this.machine.program_at(pid, now_ns), action) {
+                (None, _) => {
+                    let program = this.machine.0[&1].0;
+                    this.side_band(Change::Fork { task, parent, inherits: true }, is_lost);
+                    this.probe(task, program, SightingKind::Fork { parent });
+                    this.machine.0.insert(pid, (program, now_ns));
+                }
+                (Some(_), 0) => this.exec(task, now_ns, is_lost),
+                (Some(program), 1) if pid != 1 => {
+                    this.probe(task, program, SightingKind::Exit { prio: 0 });
+                    this.side_band(Change::Exit { task, parent }, is_lost);
+                    this.machine.0.remove(&pid);
+                }
+                (Some(program), _) => {
+                    this.events.push(sample(now_ns, task, CODE, &[]));
+                    this.truth.push((pid, program, now_ns));
+                }
+            }
+        }
+        this
+    }
+
+    fn now_ns(&self) -> u64 {
+        10 + self.events.len() as u64
+    }
+
+    fn exec(&mut self, task: TaskId, program: u64, is_lost: bool) {
+        self.machine.0.insert(task.pid, (program, self.now_ns()));
+        self.probe(task, program, SightingKind::ProgramStart);
+        self.side_band(Change::Comm { task, comm: name(program), is_exec: true }, is_lost);
+        self.side_band(
+            Change::Map { task, mapping: Arc::new(code(program)), is_wanted: true },
+            is_lost,
+        );
+    }
+
+    fn probe(&mut self, task: TaskId, program: u64, kind: SightingKind) {
+        let body = Body::Sighting(Sighting { task, comm: name(program), kind });
+        self.events.push(Event { time_ns: self.now_ns(), cpu: 0, body });
+    }
+
+    fn side_band(&mut self, change: Change, is_lost: bool) {
+        let time_ns = self.now_ns();
+        let gap = Body::Gap(Gap { lane: Lane::SideBand, lost: 1, until_ns: time_ns });
+        self.events.push(Event {
+            time_ns,
+            cpu: 0,
+            body: if is_lost { gap } else { Body::Change(change) },
+        });
+    }
+}
+
+/// Each sample's name and file. Like perf, this keeps a process's maps across exec.
+fn read_as_perf(events: &[Event]) -> Vec<(Comm, Option<Box<[u8]>>)> {
+    let mut known: HashMap<u32, (Comm, AddressSpace)> = HashMap::new();
+    let mut samples = Vec::new();
+    for event in events {
+        match &event.body {
+            Body::Change(Change::Comm { task, comm, .. }) => {
+                known.entry(task.pid).or_default().0 = *comm
+            }
+            Body::Change(Change::Fork { task, parent, .. }) => {
+                _ = known.insert(task.pid, known[&parent.pid].clone())
+            }
+            Body::Change(Change::Exit { task, .. }) => _ = known.remove(&task.pid),
+            Body::Change(Change::Map { task, mapping, .. }) => {
+                known.entry(task.pid).or_default().1.insert(Mapping::clone(mapping))
+            }
+            Body::Record(record) => {
+                let (comm, maps) =
+                    &known[&Sample::parse(&record.bytes, &chain_attr()).unwrap().origin.task.pid];
+                let file = maps.find(CODE).map(|mapping| mapping.file.path.clone());
+                samples.push((*comm, file.filter(|path| **path != *b"[unknown]")));
+            }
+            _ => {}
+        }
+    }
+    samples
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn every_sample_is_named_and_none_borrows_another_programs_file(
+        steps in prop::collection::vec((0..5_u8, 1..5_u32, any::<bool>()), 0..80),
+    ) {
+        let Simulation { machine, events, truth } = Simulation::run(&steps);
+        let mut mender = Mender::new(vec![chain_attr()], machine.clone(), Vec::new());
+        events.into_iter().for_each(|event| mender.push(event));
+        let (mended, _, output) = mender.finish();
+
+        assert!(output.is_sorted_by_key(|event| event.time_ns));
+        let read = read_as_perf(&output);
+        assert_eq!(read.len(), truth.len());
+        for ((comm, file), &(pid, program, time_ns)) in read.iter().zip(&truth) {
+            assert_eq!(*comm, name(program));
+            match file {
+                Some(file) => assert_eq!(*file, code(program).file.path),
+                None => assert_eq!(machine.program_at(pid, time_ns), None, "/proc could have told"),
+            }
+        }
+        assert_eq!(mended.unnamed_samples, 0);
+        assert_eq!(mended.unmapped_samples, read.iter().filter(|(_, file)| file.is_none()).count() as u64);
+    }
+}
+
+#[test]
+fn the_table_forgets_tasks_that_have_gone() {
+    let steps: Vec<_> =
+        (2..1000).flat_map(|pid| [(2, pid, false), (2, pid, false), (1, pid, false)]).collect();
+    let mut mender = Mender::new(vec![chain_attr()], Machine::default(), Vec::new());
+    Simulation::run(&steps).events.into_iter().for_each(|event| mender.push(event));
+    let before = mender.tasks.clone();
+    mender.push(sample(10_000_000_000, TaskId::main_thread(1), CODE, &[]));
+    assert!(
+        (2..1000)
+            .all(|pid| mender.tasks.thread(pid).is_none() && mender.tasks.process(pid).is_none())
+    );
+    assert!((2..1000).all(|pid| before.process(pid).is_some()), "a snapshot keeps its instant");
+}

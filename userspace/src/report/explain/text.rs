@@ -1,0 +1,165 @@
+//! The delays in words.
+
+use super::{Detail, Explained, Part};
+use crate::report::CauseName;
+use crate::report::describe;
+use crate::saved::decoders::Abilities;
+use crate::sched::{Cause, Cut};
+use crate::text::{Printable, count, duration};
+
+/// At each level. JSON has them all.
+const PARTS_SHOWN: usize = 6;
+const FRAMES_SHOWN: usize = 6;
+/// Frames on the way from a system call's entry to its work.
+const PLUMBING: [&str; 8] = [
+    "entry_SYSCALL",
+    "do_syscall_",
+    "x64_sys_call",
+    "__x64_sys_",
+    "__arm64_sys_",
+    "el0",
+    "invoke_syscall",
+    "do_el0_",
+];
+
+struct Printer {
+    lines: Vec<String>,
+    /// The delay's own length, which sets the unit for all its parts.
+    whole_ns: u64,
+    abilities: Abilities,
+}
+
+/// A heading, then the parts, indented by their depth.
+pub fn lines(delay: &Explained, abilities: Abilities) -> Vec<String> {
+    let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), abilities };
+    printer.delay(delay);
+    printer.lines
+}
+
+/// The delay and its largest cause, in one sentence.
+pub fn sentence(delay: &Explained) -> String {
+    let (name, whole_ns) = (describe::thread(&delay.thread), delay.duration_ns());
+    let ending = if delay.cut.is_some() { " or more" } else { "" };
+    let start = format!("{name} waited {}{ending}", duration(whole_ns));
+    let Some(Part { ns, detail: Detail::Waited { cause, cpu }, stack, .. }) =
+        delay.parts.iter().max_by_key(|part| part.ns)
+    else {
+        return start;
+    };
+    let (percent, what) =
+        (u128::from(*ns) * 100 / u128::from(whole_ns.max(1)), describe::cause(cause));
+    let place =
+        stack.first().map_or(String::new(), |name| format!(" in {}", Printable(name.as_bytes())));
+    match cause {
+        Cause::Task(_) | Cause::Interrupt { .. } => {
+            format!("{start}, {percent}% of it on CPU {cpu} behind {what}{place}")
+        }
+        _ => format!("{start}, {percent}% of it {what}"),
+    }
+}
+
+impl Printer {
+    fn amount(&self, ns: u64) -> String {
+        match self.whole_ns {
+            ..1_000_000 => format!("{:.1} µs", ns as f64 / 1e3),
+            1_000_000..10_000_000_000 => format!("{:.2} ms", ns as f64 / 1e6),
+            _ => format!("{:.3} s", ns as f64 / 1e9),
+        }
+    }
+
+    fn delay(&mut self, delay: &Explained) {
+        let (verb, ending) = (
+            if delay.has_block { "stalled" } else { "waited" },
+            match delay.cut {
+                Some(Cut::End) => ", until the recording ended",
+                Some(Cut::BrokenChain) => ", until switches went unrecorded",
+                None => "",
+            },
+        );
+        let (name, at) =
+            (describe::ranked_thread(&delay.thread), describe::timestamp(delay.span.start));
+        self.lines.push(format!("{name} {verb} {} at {at}{ending}", self.amount(self.whole_ns)));
+        self.parts(&delay.parts, 1);
+        if let Some(idle) = &delay.idle_cpu {
+            self.lines
+                .push(format!("  Note: {}", describe::idle_cpu_at_length(&delay.thread, idle)));
+        }
+        if let Some(found) = delay.inversion() {
+            let (holder, culprit) =
+                (describe::ranked_thread(found.holder), describe::ranked_thread(found.culprit));
+            self.lines
+                .push(format!("  Priority inversion: it outranks both {holder}, which it needed,"));
+            self.lines.push(format!("  and {culprit}, which had that thread's CPU."));
+        }
+    }
+
+    fn parts(&mut self, parts: &[Part], depth: usize) {
+        let (indent, width) = ("  ".repeat(depth), self.amount(self.whole_ns).chars().count());
+        let (shown, others) =
+            parts.split_at(if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() });
+        for part in shown {
+            self.lines.push(format!(
+                "{indent}{:>width$}  {}",
+                self.amount(part.ns),
+                describe(part, depth > 1, self.abilities)
+            ));
+            for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
+                // A sliver's stack would only distract.
+                if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
+                    self.lines.push(format!("{indent}{:width$}    {label} {}", "", frames(stack)));
+                }
+            }
+            self.parts(&part.parts, depth + 1);
+        }
+        if !others.is_empty() {
+            let amount = self.amount(others.iter().map(|part| part.ns).sum());
+            self.lines.push(format!(
+                "{indent}{amount:>width$}  {}",
+                count(others.len() as u64, "smaller part")
+            ));
+        }
+    }
+}
+
+/// The innermost frame, and the callers nearest to where user space entered the kernel.
+fn frames(stack: &[String]) -> String {
+    let is_plumbing = |name: &String| PLUMBING.iter().any(|start| name.starts_with(start));
+    let user_from = stack.iter().rposition(is_plumbing).map_or(1, |last| last + 1);
+    let shown = stack.iter().take(1).chain(&stack[user_from..]).take(FRAMES_SHOWN);
+    shown.map(|name| Printable(name.as_bytes()).to_string()).collect::<Vec<_>>().join(" < ")
+}
+
+/// `is_of_waker` is set where the time is another thread's than the delayed one's.
+fn describe(part: &Part, is_of_waker: bool, abilities: Abilities) -> String {
+    let who = if is_of_waker {
+        format!("{} ", Printable(part.owner.comm.bytes()))
+    } else {
+        String::new()
+    };
+    let waited = if is_of_waker { "waited " } else { "" };
+    match (&part.detail, part.cause) {
+        (Detail::Waited { cause: cause @ Cause::Task(holder), cpu }, _) => {
+            let group = holder.cgroup.as_deref().filter(|cgroup| cgroup.path != b"/");
+            let group = group
+                .map_or(String::new(), |cgroup| format!(" of {}", describe::cgroup(Some(cgroup))));
+            format!("{who}{waited}on CPU {cpu} behind {}{group}", describe::cause(cause))
+        }
+        (Detail::Waited { cause: cause @ Cause::Interrupt { .. }, cpu }, _) => {
+            format!("{who}{waited}on CPU {cpu} behind {}", describe::cause(cause))
+        }
+        (Detail::Waited { cause: cause @ (Cause::Idle | Cause::Wakeup), .. }, _) if is_of_waker => {
+            format!("{who}waited for {}", describe::cause(cause))
+        }
+        (Detail::Waited { cause, .. }, _) => format!("{who}{}", describe::cause(cause)),
+        (Detail::Ran, _) => format!("{who}ran"),
+        (Detail::Blocked { waker: Some(waker) }, CauseName::Waker) => {
+            format!("{who}blocked, woken by {}", describe::ranked_thread(waker))
+        }
+        (_, CauseName::Waker) => format!("{who}blocked for other threads, briefly each time"),
+        (_, CauseName::Sleep) if !abilities.has_facts => format!("{who}slept until an interrupt"),
+        (_, CauseName::Sleep) => format!("{who}slept on a timer"),
+        (_, CauseName::Io) => format!("{who}blocked for a device or the network"),
+        (Detail::Blocked { .. }, _) => format!("{who}blocked, and no wake-up was recorded"),
+        (Detail::Remainder, _) => "unknown".to_owned(),
+    }
+}

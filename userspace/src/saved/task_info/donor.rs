@@ -1,0 +1,248 @@
+//! Another recording of the same boot, replayed in step with the one being mended.
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
+
+use crate::event::{Body, Event, MappedFile, Mapping, Provenance};
+use crate::format::attr::{Attr, flag};
+use crate::format::build_id::BuildIdEntry;
+use crate::format::features::{self, id};
+use crate::format::record::{TaskId, kind};
+use crate::format::side_band::{Comm, FileId, SideBand};
+use crate::pipeline::synthesize::Mender;
+use crate::pipeline::task_table::TaskTable;
+use crate::saved::SavedFile;
+use crate::saved::index::Survey;
+use crate::saved::sorted::Sorted;
+use crate::text::Printable;
+
+/// Enough records in common to tell how far apart two clocks are.
+const LANDMARKS_LIMIT: usize = 1 << 16;
+
+/// How far apart two recordings may put one exec.
+const SKEW_NS: u64 = 1_000_000;
+
+/// What the donor has just seen change.
+pub enum News {
+    Name(u32, Comm),
+    Mappings(u32),
+}
+
+pub struct Donor<'a> {
+    own: &'a Survey,
+    patient: &'a Survey,
+    events: Sorted,
+    upcoming: Option<Event>,
+    replay: Mender<(), ()>,
+    /// To add to the donor's times. `None` if the clocks differ by an unknown amount: then only
+    /// each process's last program is used.
+    clock_offset_ns: Option<i64>,
+    build_ids: FxHashMap<Vec<u8>, FileId>,
+}
+
+impl<'a> Donor<'a> {
+    pub fn new(donor: &'a SavedFile, patient: &'a SavedFile) -> Result<Self> {
+        let (own, theirs) = (&donor.survey, &patient.survey);
+        let [own_host, their_host] =
+            [own, theirs].map(|survey| features::string(&survey.contents.features, id::HOSTNAME));
+        ensure!(
+            own_host.zip(their_host).is_none_or(|(a, b)| a == b)
+                && own.kernel_start.zip(theirs.kernel_start).is_none_or(|(a, b)| a == b),
+            "{} was recorded on another machine or boot, so its pids mean other tasks; leave it out",
+            Printable::path(&donor.path)
+        );
+        let clock = |survey: &Survey| {
+            survey
+                .attrs()
+                .first()
+                .filter(|attr| attr.has_flag(flag::USE_CLOCKID))
+                .map(|attr| attr.clockid)
+        };
+        let clock_offset_ns =
+            if clock(own) == clock(theirs) { Some(0) } else { measure_offset_ns(donor, patient)? };
+        let listed = BuildIdEntry::parse_all(
+            own.contents.features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice),
+        );
+        let mut events = donor.sorted(None)?;
+        Ok(Self {
+            own,
+            patient: theirs,
+            upcoming: events.next_event()?,
+            events,
+            replay: Mender::for_saved_file(own.attrs(), (), ()),
+            clock_offset_ns,
+            build_ids: listed.map(|entry| (entry.path, FileId::Build(entry.id))).collect(),
+        })
+    }
+
+    /// A time of the donor's on the patient's clock.
+    fn translated(&self, time_ns: u64) -> u64 {
+        self.clock_offset_ns
+            .filter(|_| time_ns != 0)
+            .map_or(0, |offset_ns| time_ns.saturating_add_signed(offset_ns))
+    }
+
+    /// Replays up to `until_ns`, stopping at each change that falls inside the patient's time.
+    #[inline]
+    pub fn next_news(&mut self, until_ns: u64) -> io::Result<Option<News>> {
+        while let Some(time_ns) = self.upcoming.as_ref().map(|event| self.translated(event.time_ns))
+            && time_ns <= until_ns
+        {
+            let Some(event) = std::mem::replace(&mut self.upcoming, self.events.next_event()?)
+            else {
+                break;
+            };
+            let Body::Record(record) = &event.body else { continue };
+            let is_exit_ignored = record.kind() == kind::EXIT && self.clock_offset_ns.is_none();
+            let news = match SideBand::parse(
+                &record.bytes,
+                &self.own.contents.events[record.event as usize].attr,
+            ) {
+                Some(SideBand::Comm { task, comm, .. }) => Some(News::Name(task.tid, comm)),
+                Some(SideBand::Mmap(mmap)) => Some(News::Mappings(mmap.task.pid)),
+                Some(_) if !is_exit_ignored => None,
+                _ => continue,
+            };
+            self.replay.push(event);
+            if news.is_some() && time_ns >= self.patient.first_ns.max(1) {
+                return Ok(news);
+            }
+        }
+        Ok(None)
+    }
+
+    /// How well the donor can know the process's program at `time_ns`, if at all.
+    fn standing(&self, pid: u32, time_ns: u64, known: &TaskTable) -> Option<Provenance> {
+        let start_ns =
+            |tasks: &TaskTable| tasks.process(pid).map_or(0, |process| process.program_start_ns);
+        let (own_start_ns, their_start_ns) =
+            (self.translated(start_ns(self.replay.tasks())), start_ns(known));
+        let watched = self.translated(self.own.first_ns).max(1)..=time_ns;
+        if self.clock_offset_ns.is_some()
+            && watched.contains(&their_start_ns)
+            && (own_start_ns == 0 || own_start_ns.saturating_add(SKEW_NS) < their_start_ns)
+        {
+            // It was recording, and missed the fork or exec.
+            return None;
+        }
+        let is_same_program =
+            if self.clock_offset_ns.is_none() || time_ns < self.translated(self.own.first_ns) {
+                self.patient.is_unchanged_since(pid, time_ns)
+                    || (self.clock_offset_ns.is_none()
+                        && self.patient.is_unchanged_until(pid, u64::MAX - 1))
+            } else if time_ns > self.translated(self.own.last_ns) {
+                self.patient.is_unchanged_until(pid, time_ns) || self.is_change_shared(pid)
+            } else {
+                return Some(Provenance::Observed);
+            };
+        let names = self
+            .replay
+            .tasks()
+            .comm(pid)
+            .zip(known.comm(pid).filter(|_| their_start_ns <= time_ns));
+        (is_same_program && names.is_none_or(|(own, theirs)| own == theirs))
+            .then_some(Provenance::Inferred)
+    }
+
+    /// Whether the donor was still recording at the patient's last change of program.
+    fn is_change_shared(&self, pid: u32) -> bool {
+        self.patient.is_unchanged_since(pid, self.translated(self.own.last_ns))
+    }
+
+    pub fn name(
+        &self,
+        task: TaskId,
+        time_ns: u64,
+        known: &TaskTable,
+    ) -> Option<(Comm, Provenance)> {
+        let thread =
+            self.replay.tasks().thread(task.tid).filter(|thread| thread.pid == task.pid)?;
+        thread.comm.zip(self.standing(task.pid, time_ns, known))
+    }
+
+    pub fn mappings(
+        &self,
+        pid: u32,
+        time_ns: u64,
+        known: &TaskTable,
+    ) -> Option<(Vec<Mapping>, Provenance)> {
+        let (process, provenance) =
+            (self.replay.tasks().process(pid)?, self.standing(pid, time_ns, known)?);
+        // Without a common clock, an address that two of its programs used could be either's.
+        let is_ambiguous = |mapping: &Mapping| {
+            let overlaps = |former: &std::ops::Range<u64>| {
+                former.start < mapping.span.end && mapping.span.start < former.end
+            };
+            self.clock_offset_ns.is_none() && process.former_ranges.iter().any(overlaps)
+        };
+        let mappings: Vec<_> = process
+            .maps
+            .iter()
+            .filter(|mapping| !is_ambiguous(mapping))
+            .map(|mapping| self.with_build_id(mapping))
+            .collect();
+        (!mappings.is_empty()).then_some((mappings, provenance))
+    }
+
+    /// The donor's header does not come along, so its build ids go into the mappings.
+    fn with_build_id(&self, mapping: &Mapping) -> Mapping {
+        match (mapping.file.id, self.build_ids.get(&*mapping.file.path)) {
+            (FileId::Inode(_), Some(&id)) => Mapping {
+                span: mapping.span,
+                file: Arc::new(MappedFile { path: mapping.file.path.clone(), id, hold: None }),
+            },
+            _ => mapping.clone(),
+        }
+    }
+}
+
+/// The median difference in time of the forks, execs and mappings that both files have.
+fn measure_offset_ns(donor: &SavedFile, patient: &SavedFile) -> io::Result<Option<i64>> {
+    let (mut times, mut offsets) = (FxHashMap::default(), Vec::new());
+    visit_landmarks(patient, |landmark, time_ns| {
+        times.entry(landmark).or_insert(time_ns);
+        times.len() < LANDMARKS_LIMIT
+    })?;
+    visit_landmarks(donor, |landmark, time_ns| {
+        offsets.extend(
+            times.remove(&landmark).map(|theirs_ns| theirs_ns.wrapping_sub(time_ns) as i64),
+        );
+        !times.is_empty()
+    })?;
+    offsets.sort_unstable();
+    Ok(offsets.get(offsets.len() / 2).copied())
+}
+
+/// A task, with the name that it execs or the address that it maps. Neither for its fork.
+type Landmark = (TaskId, Comm, u64);
+
+/// Goes on for as long as `visit` returns true.
+fn visit_landmarks(
+    file: &SavedFile,
+    mut visit: impl FnMut(Landmark, u64) -> bool,
+) -> io::Result<()> {
+    let (attrs, mut events): (Vec<Attr>, _) = (file.survey.attrs(), file.sorted(None)?);
+    while let Some(event) = events.next_event()? {
+        let Body::Record(record) = &event.body else { continue };
+        let landmark = match SideBand::parse(&record.bytes, &attrs[record.event as usize])
+            .filter(|_| event.time_ns != 0)
+        {
+            Some(SideBand::Fork { task, .. }) => (task, Comm::default(), 0),
+            Some(SideBand::Comm { task, comm, is_exec: true }) => (task, comm, 0),
+            // perfweave describes an older process when it is first needed, not when it mapped.
+            Some(SideBand::Mmap(mmap))
+                if !file.survey.is_unchanged_until(mmap.task.pid, event.time_ns) =>
+            {
+                (mmap.task, Comm::default(), mmap.span.start)
+            }
+            _ => continue,
+        };
+        if !visit(landmark, event.time_ns) {
+            break;
+        }
+    }
+    Ok(())
+}

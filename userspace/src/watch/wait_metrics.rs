@@ -1,0 +1,136 @@
+//! Counts every wait on the machine, for the metrics.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::event::perfweave_events::CgroupFacts;
+use crate::report::CauseName;
+use crate::report::cause_totals::name_of;
+use crate::sched::{Delay, Interval};
+
+/// Each bucket's upper bound. A last one takes the rest.
+pub const BOUNDS_NS: [u64; 16] = [
+    10_000,
+    25_000,
+    50_000,
+    100_000,
+    250_000,
+    500_000,
+    1_000_000,
+    2_500_000,
+    5_000_000,
+    10_000_000,
+    25_000_000,
+    50_000_000,
+    100_000_000,
+    250_000_000,
+    1_000_000_000,
+    5_000_000_000,
+];
+/// The waits of any more cgroups are counted together.
+const CGROUPS_LIMIT: usize = 200;
+/// A cgroup that has not waited for this long gives up its place.
+const IDLE_LIMIT_NS: u64 = 600_000_000_000;
+
+#[derive(Clone, Default)]
+pub struct Buckets {
+    pub counts: [u64; BOUNDS_NS.len() + 1],
+    pub sum_ns: u64,
+}
+
+impl Buckets {
+    #[inline]
+    fn add(&mut self, bucket: usize, wait_ns: u64) {
+        self.counts[bucket] += 1;
+        self.sum_ns += wait_ns;
+    }
+}
+
+#[derive(Clone)]
+pub struct CgroupWaits {
+    pub cgroup: Arc<CgroupFacts>,
+    pub buckets: Buckets,
+    last_ns: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Totals {
+    pub machine: Buckets,
+    /// No two have one path.
+    pub cgroups: Vec<CgroupWaits>,
+    pub other_cgroups: Buckets,
+    pub by_cause_ns: [u64; CauseName::Unknown as usize + 1],
+}
+
+#[derive(Default)]
+pub struct Waits {
+    pub totals: Totals,
+    /// Each cgroup's place in the totals, if it has one, by id.
+    places: FxHashMap<u64, Option<usize>>,
+}
+
+impl Waits {
+    #[inline]
+    pub fn add(&mut self, interval: &Interval, delay: &Delay) {
+        let (wait, wait_ns) = (delay.queued_ns..interval.end_ns, interval.end_ns - delay.queued_ns);
+        let bucket = BOUNDS_NS.iter().take_while(|&&bound_ns| bound_ns < wait_ns).count();
+        self.totals.machine.add(bucket, wait_ns);
+        for segment in delay.segments {
+            self.totals.by_cause_ns[name_of(&segment.cause) as usize] += segment.within_ns(&wait);
+        }
+        match interval.thread.cgroup.as_ref().and_then(|cgroup| self.place_of(cgroup)) {
+            Some(place) => {
+                let waits = &mut self.totals.cgroups[place];
+                waits.buckets.add(bucket, wait_ns);
+                waits.last_ns = interval.end_ns;
+            }
+            None => self.totals.other_cgroups.add(bucket, wait_ns),
+        }
+    }
+
+    #[inline]
+    fn place_of(&mut self, cgroup: &Arc<CgroupFacts>) -> Option<usize> {
+        let cgroups = &mut self.totals.cgroups;
+        *self.places.entry(cgroup.id).or_insert_with(|| {
+            // A service that is restarted has a new cgroup at the old path.
+            let known = cgroups.iter().position(|waits| waits.cgroup.path == cgroup.path);
+            known.or_else(|| {
+                (cgroups.len() < CGROUPS_LIMIT).then(|| {
+                    cgroups.push(CgroupWaits {
+                        cgroup: cgroup.clone(),
+                        buckets: Buckets::default(),
+                        last_ns: 0,
+                    });
+                    cgroups.len() - 1
+                })
+            })
+        })
+    }
+
+    pub fn forget_idle_cgroups(&mut self, now_ns: u64) {
+        let before = self.totals.cgroups.len();
+        self.totals.cgroups.retain(|waits| waits.last_ns + IDLE_LIMIT_NS > now_ns);
+        if self.totals.cgroups.len() < before || self.places.len() > 50 * CGROUPS_LIMIT {
+            self.places.clear();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cgroups_have_a_bounded_number_of_places_and_idle_ones_give_theirs_up() {
+        let cgroup = |id, name: u64| {
+            Arc::new(CgroupFacts { id, path: format!("/{name}").into(), quota: None })
+        };
+        let mut waits = Waits::default();
+        let placed = (0..1000).filter_map(|id| waits.place_of(&cgroup(id, id))).count();
+        assert_eq!(placed, CGROUPS_LIMIT);
+        assert_eq!(waits.place_of(&cgroup(5000, 3)), Some(3), "the same path is the same series");
+        waits.forget_idle_cgroups(IDLE_LIMIT_NS);
+        assert_eq!(waits.place_of(&cgroup(999, 999)), Some(0));
+    }
+}
