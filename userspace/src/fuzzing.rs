@@ -60,7 +60,7 @@ pub fn recording(bytes: &[u8]) {
     }
     let _ = once::play(&file.path, || Latencies::new(Grouping::Thread, Filter::default()));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
-    assert!(!output.survey.damage.is_unfinished && output.survey.damage.truncated_at.is_none());
+    assert!(!output.index.damage.is_unfinished && output.index.damage.truncated_at.is_none());
 }
 
 /// The smaller parsers, each given the same bytes.

@@ -5,13 +5,13 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perfweave_abi::ring::{self, Control};
-use perfweave_abi::slot::{self, Slot, placement, switch};
+use perfweave_abi::slot::{self, Slot, enqueue, switch};
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::capture::batch::Batch;
 use crate::capture::fact_decoder::FactDecoder;
-use crate::capture::interleave::Timeline;
+use crate::capture::interleave::Interleaver;
 use crate::capture::slot_rings::SlotRings;
 use crate::event::{Body, Change, Event};
 use crate::format::record::TaskId;
@@ -20,8 +20,8 @@ use crate::format::writer::Style;
 use crate::host::cpus::CpuSet;
 use crate::live::plan::ring_share;
 use crate::output::recording::Recording;
-use crate::pipeline::deferred_callchains::Joiner;
-use crate::pipeline::synthesize::Mender;
+use crate::pipeline::deferred_callchains::CallchainMerger;
+use crate::pipeline::synthesize::Synthesizer;
 use crate::record::BUDGET;
 use crate::sys::memory::SharedMemory;
 
@@ -78,7 +78,7 @@ fn slot_at(cpu: u64, cpus: u64, position: u64) -> Slot {
             .with(slot::SUBJECT_PRIO, 121)
     };
     match position % 2 {
-        0 => slot(slot::WAKING).with(placement::CPU, cpu),
+        0 => slot(slot::WAKING).with(enqueue::CPU, cpu),
         _ => slot(slot::SWITCH)
             .with(switch::CURRENT_PRIO, 121)
             .with(switch::STATE, 1)
@@ -122,23 +122,25 @@ fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
 
     let style = Style { writes_behind: true, ..Style::default() };
     let (recording, catalog) = Recording::of_made_up_events(tempfile::tempfile()?, style)?;
-    let mut mender = Mender::new(catalog.attrs(), (), Joiner::new(catalog.attrs(), recording));
+    let mut synthesizer =
+        Synthesizer::new(catalog.attrs(), (), CallchainMerger::new(catalog.attrs(), recording));
     for tid in 1..=(cpus * THREADS_ON_A_CPU) as u32 {
         let change = Change::Comm {
             task: TaskId::main_thread(tid),
             comm: Comm::new(b"worker"),
             is_exec: false,
         };
-        mender.push(Event { time_ns: 0, cpu: 0, body: Body::Change(change) });
+        synthesizer.push(Event { time_ns: 0, cpu: 0, body: Body::Change(change) });
     }
-    let (mut timeline, mut facts) = (Timeline::default(), FactDecoder::new(CpuSet::default()));
+    let (mut interleaver, mut facts) =
+        (Interleaver::default(), FactDecoder::new(CpuSet::default()));
     let clocks = [ClockId::ThreadCPUTime, ClockId::ProcessCPUTime];
     let starts_ns = clocks.map(cpu_ns);
-    batches.iter().for_each(|batch| timeline.release(batch, &mut facts, &mut mender));
+    batches.iter().for_each(|batch| interleaver.release(batch, &mut facts, &mut synthesizer));
     let [weave_ns, all_ns] = [0, 1].map(|clock| cpu_ns(clocks[clock]) - starts_ns[clock]);
 
-    let (_, tasks, joiner) = mender.finish();
-    let events = joiner.sink.finish(0, &tasks)?.mark.scheduler_events;
+    let (_, tasks, merger) = synthesizer.finish();
+    let events = merger.sink.finish(0, &tasks)?.mark.scheduler_events;
     assert_eq!(events, batches.len() as u64 * per_pass * cpus);
     Ok([drain_ns, weave_ns, all_ns - weave_ns].map(|ns| ns * EVENTS / events))
 }

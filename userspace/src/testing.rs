@@ -2,7 +2,7 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::event::{Body, Context, Event, Mapping, Placement, PlacementKind, Switch, TaskState};
+use crate::event::{Body, Context, Enqueue, EnqueueKind, Event, Mapping, Switch, TaskState};
 use crate::format::attr::{Attr, field, kind};
 use crate::format::record::{self, Builder, Record, TaskId, misc};
 use crate::format::side_band::{FileId, Inode, Mmap, PROT_READ_EXEC, Span};
@@ -44,9 +44,9 @@ pub fn sample(time_ns: u64, task: TaskId, ip: u64, chain: &[u64]) -> Event {
 
 /// On CPU 0, by the idle task.
 pub fn waking(time_ns: u64, tid: u32) -> Event {
-    let (kind, context) = (PlacementKind::Waking, Context::Timer);
-    let placement = Placement { kind, current: TaskId::IDLE, tid, prio: 120, cpu: 0, context };
-    Event { time_ns, cpu: 0, body: Body::Placement(placement) }
+    let (kind, context) = (EnqueueKind::Waking, Context::Timer);
+    let enqueue = Enqueue { kind, current: TaskId::IDLE, tid, prio: 120, cpu: 0, context };
+    Event { time_ns, cpu: 0, body: Body::Enqueue(enqueue) }
 }
 
 /// On CPU 0. The outgoing thread goes to sleep.

@@ -28,7 +28,7 @@ pub const THROTTLE: u32 = 9;
 pub const BLOCK_STACKS: u32 = 10;
 /// The [`Stacks`] of whoever ends such a block.
 pub const WAKER_STACKS: u32 = 11;
-/// The [`Task`] that has the CPU, in answer to the roll call.
+/// The [`Task`] that has the CPU, as the `current_task` program finds it.
 pub const PRESENT: u32 = 12;
 
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]

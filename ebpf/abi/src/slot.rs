@@ -74,7 +74,7 @@ pub mod switch {
 }
 
 /// Fields of wake-ups and migrations.
-pub mod placement {
+pub mod enqueue {
     use super::{Field, field};
 
     /// The CPU that the subject belongs to.

@@ -27,12 +27,12 @@ enum Request {
 }
 
 /// Its thread ends when it and all its lists are gone.
-pub struct Keeper(mpsc::Sender<Request>);
+pub struct BinaryCopier(mpsc::Sender<Request>);
 
-impl Keeper {
+impl BinaryCopier {
     pub fn start(mut cache: Option<BuildIdCache>) -> io::Result<Self> {
         let (requests, incoming) = mpsc::channel();
-        thread::Builder::new().name("perfweave-keep".into()).spawn(move || {
+        thread::Builder::new().name("perfweave-copy".into()).spawn(move || {
             let mut failures = Vec::new();
             for request in incoming {
                 match (request, &mut cache) {
@@ -51,14 +51,14 @@ impl Keeper {
         Ok(Self(requests))
     }
 
-    pub fn keep_kernel(&self, kallsyms: Kallsyms) {
+    pub fn copy_kernel(&self, kallsyms: Kallsyms) {
         let _ = self.0.send(Request::Kernel(kallsyms));
     }
 
-    pub fn list_for_new_file(&self) -> Hits {
+    pub fn list_for_new_file(&self) -> SampledBinaries {
         static SERIALS: AtomicU64 = AtomicU64::new(1);
         let (handled, entries, known_by_path) = Default::default();
-        Hits {
+        SampledBinaries {
             requests: self.0.clone(),
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             handled,
@@ -76,7 +76,7 @@ impl Keeper {
 }
 
 /// The binaries that one file's samples hit.
-pub struct Hits {
+pub struct SampledBinaries {
     requests: mpsc::Sender<Request>,
     /// Tells the file from earlier ones.
     serial: u64,
@@ -114,7 +114,7 @@ fn describe_failure(error: io::Error, path: &[u8], cache: &BuildIdCache) -> Stri
     format!("{} was not copied to {}: {error}", Printable(path), Printable::path(&cache.root))
 }
 
-impl Hits {
+impl SampledBinaries {
     #[inline]
     pub fn note(&mut self, mapping: &Mapping) {
         if let Some(binary) = binary_of(&mapping.file)

@@ -1,4 +1,4 @@
-//! Opening the very file that a process mapped, wherever it is now.
+//! FileTemplate the very file that a process mapped, wherever it is now.
 //!
 //! The path comes from an untrusted process and may lead anywhere by the time it is followed. So a
 //! candidate is first opened as a bare path, which wakes no device and waits on no FIFO, and is

@@ -17,7 +17,7 @@ pub struct Batch {
     pub lifecycle: Vec<u8>,
     pub perf_records: BytesMut,
     pub perf_runs: Vec<PerfRun>,
-    /// Gaps and cues.
+    /// Gaps and triggers.
     pub notes: Vec<Event>,
 }
 

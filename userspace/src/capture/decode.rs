@@ -7,22 +7,24 @@ use perfweave_abi::lifecycle::{self, Ids};
 
 use super::batch::{Batch, PerfRun};
 use super::fact_decoder::FactDecoder;
-use super::off_cpu::StackEvents;
+use super::off_cpu::OffCpuEvents;
 use super::perf_rings::Role;
-use super::proc_task_info::ProcWitness;
+use super::proc_task_info::ProcTaskInfo;
 use super::shared_tables::SharedTables;
 use super::slots::decode_slot;
 use crate::binaries::Binaries;
 use crate::event::catalog::id_of;
 use crate::event::perfweave_events::{Fact, Presence};
-use crate::event::{Body, Change, Cue, Event, Exec, Gap, Lane, Mapping, Sighting, SightingKind};
+use crate::event::{
+    Body, Change, Event, Exec, Gap, Lane, Mapping, TaskEvent, TaskEventKind, Trigger,
+};
 use crate::format::attr::Attr;
 use crate::format::cursor::{Cursor, until_nul};
 use crate::format::record::{HEADER_BYTES, Header, Origin, Record, TaskId, kind, misc};
 use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, KernelCode, SideBand};
 use crate::host::kernel;
-use crate::pipeline::sorter::Order;
+use crate::pipeline::sorter::Sorter;
 use crate::sys;
 
 /// Whose mappings and tracepoints are wanted, as far as user space can tell.
@@ -39,7 +41,7 @@ pub struct Decoder {
     pub own_pid: u32,
     pub interest: Interest,
     pub facts: FactDecoder,
-    pub stack_events: Option<StackEvents>,
+    pub off_cpu_events: Option<OffCpuEvents>,
     pub tables: Arc<SharedTables>,
     /// `None` where nothing is sampled, and so no binary is needed.
     pub binaries: Option<Arc<Binaries>>,
@@ -49,20 +51,20 @@ pub struct Decoder {
 
 impl Decoder {
     /// Takes all but the slots. Names and mappings go first, so that they win a tie with the events that need them.
-    pub fn decode(&mut self, batch: &mut Batch, order: &mut Order, witness: &mut ProcWitness) {
+    pub fn decode(&mut self, batch: &mut Batch, sorter: &mut Sorter, task_info: &mut ProcTaskInfo) {
         let mut records = Cursor::new(&batch.lifecycle);
         while let Some(record) = records.u32().and_then(|length| records.take(length as usize)) {
-            self.decode_lifecycle(Cursor::new(record), order);
+            self.decode_lifecycle(Cursor::new(record), sorter);
         }
         for run in &batch.perf_runs {
-            self.decode_perf_run(run, batch.perf_records.split_to(run.bytes), order, witness);
+            self.decode_perf_run(run, batch.perf_records.split_to(run.bytes), sorter, task_info);
         }
-        batch.notes.drain(..).for_each(|note| order.push(note));
+        batch.notes.drain(..).for_each(|note| sorter.push(note));
     }
 
-    fn decode_lifecycle(&mut self, mut record: Cursor, order: &mut Order) -> Option<()> {
+    fn decode_lifecycle(&mut self, mut record: Cursor, sorter: &mut Sorter) -> Option<()> {
         let lifecycle::Header { kind, cpu, time_ns } = record.clone().read()?;
-        let mut emit = |body| order.push(Event { time_ns, cpu, body });
+        let mut emit = |body| sorter.push(Event { time_ns, cpu, body });
         let mut whole = record;
         match kind {
             lifecycle::SEEN => self.facts.task(&whole.read()?, |fact| emit(Body::Fact(fact))),
@@ -70,7 +72,7 @@ impl Decoder {
                 self.facts.throttle(&whole.read()?, |fact| emit(Body::Fact(fact)))
             }
             lifecycle::BLOCK_STACKS | lifecycle::WAKER_STACKS => {
-                emit(Body::Record(self.stack_events.as_mut()?.sample(&whole.read()?)))
+                emit(Body::Record(self.off_cpu_events.as_mut()?.sample(&whole.read()?)))
             }
             lifecycle::SPILL => {
                 emit(decode_slot(&whole.read::<lifecycle::Spill>()?.slot, &mut self.facts))
@@ -80,36 +82,38 @@ impl Decoder {
                 let holder = Presence { tid: ids.tid, prio: prio as i16, is_waiting: false };
                 emit(Body::Fact(Fact::Presence(holder)))
             }
-            lifecycle::MODULE => self
-                .announce_modules(Origin { task: TaskId::IDLE, time_ns, cpu, id: id_of(0) }, order),
+            lifecycle::MODULE => self.announce_modules(
+                Origin { task: TaskId::IDLE, time_ns, cpu, id: id_of(0) },
+                sorter,
+            ),
             _ => {}
         }
         let task: lifecycle::Task = record.read()?;
         let id = |Ids { pid, tid }| TaskId { pid, tid };
         let kind = match kind {
-            lifecycle::SEEN => SightingKind::Seen,
-            lifecycle::FORK => SightingKind::Fork { parent: id(task.other) },
-            lifecycle::RENAME => SightingKind::Rename,
-            lifecycle::PROGRAM_START => SightingKind::ProgramStart,
+            lifecycle::SEEN => TaskEventKind::Seen,
+            lifecycle::FORK => TaskEventKind::Fork { parent: id(task.other) },
+            lifecycle::RENAME => TaskEventKind::Rename,
+            lifecycle::PROGRAM_START => TaskEventKind::ProgramStart,
             lifecycle::EXEC => {
                 let filename = Bytes::copy_from_slice(until_nul(record.rest()));
-                SightingKind::Exec(Arc::new(Exec { former_tid: task.other.tid, filename }))
+                TaskEventKind::Exec(Arc::new(Exec { former_tid: task.other.tid, filename }))
             }
-            lifecycle::EXIT => SightingKind::Exit { prio: task.prio as i16 },
+            lifecycle::EXIT => TaskEventKind::Exit { prio: task.prio as i16 },
             _ => return None,
         };
-        let sighting = Sighting { task: id(task.ids), comm: Comm::new(&task.comm), kind };
-        order.push(Event { time_ns, cpu, body: Body::Sighting(sighting) });
+        let task_event = TaskEvent { task: id(task.ids), comm: Comm::new(&task.comm), kind };
+        sorter.push(Event { time_ns, cpu, body: Body::TaskEvent(task_event) });
         Some(())
     }
 
-    fn announce_modules(&mut self, origin: Origin, order: &mut Order) {
+    fn announce_modules(&mut self, origin: Origin, sorter: &mut Sorter) {
         let known = std::mem::replace(&mut self.modules, kernel::modules());
         for module in self.modules.iter().filter(|module| !known.contains(module)) {
             let mut bytes = Vec::new();
             module.encode_as_mapping(&mut bytes, &origin, &self.attrs[0]);
             let body = Body::Record(Record { bytes: bytes.into(), event: 0 });
-            order.push(Event { time_ns: origin.time_ns, cpu: origin.cpu, body });
+            sorter.push(Event { time_ns: origin.time_ns, cpu: origin.cpu, body });
         }
     }
 
@@ -117,8 +121,8 @@ impl Decoder {
         &self,
         run: &PerfRun,
         mut records: BytesMut,
-        order: &mut Order,
-        witness: &mut ProcWitness,
+        sorter: &mut Sorter,
+        task_info: &mut ProcTaskInfo,
     ) {
         let mut last_ns = 0;
         while let Some(header) = Header::of(&records)
@@ -128,7 +132,7 @@ impl Decoder {
             if let Some(mut event) = self.decode_perf(header, record, run) {
                 match &event.body {
                     Body::Change(Change::Map { task, mapping, .. }) => {
-                        witness.note_mapping(task.pid, mapping.span, event.time_ns)
+                        task_info.note_mapping(task.pid, mapping.span, event.time_ns)
                     }
                     // The kernel stamps a loss with its end: when a record, perhaps a smaller one,
                     // fitted again. It began just after the record before.
@@ -136,12 +140,12 @@ impl Decoder {
                     _ => {}
                 }
                 last_ns = event.time_ns;
-                order.push(event);
+                sorter.push(event);
             }
         }
         // The count comes with the ring's next record, too late for the samples that follow.
         if let (Role::SideBand, Some(until_ns)) = (&run.role, run.full_until_ns) {
-            order.push(Event {
+            sorter.push(Event {
                 time_ns: last_ns,
                 cpu: run.cpu,
                 body: Body::Gap(Gap { lane: Lane::SideBand, lost: 0, until_ns }),
@@ -220,7 +224,7 @@ impl Decoder {
         (is_wanted && task.pid != self.own_pid).then_some(Event {
             time_ns,
             cpu,
-            body: Body::Cue(Cue::Trigger),
+            body: Body::Trigger(Trigger::Event),
         })
     }
 
@@ -276,7 +280,7 @@ mod tests {
             own_pid: 1,
             interest: Interest::Everyone,
             facts: FactDecoder::new(CpuSet::default()),
-            stack_events: None,
+            off_cpu_events: None,
             tables: Arc::new(SharedTables { program_starts: memory(), marks: memory() }),
             binaries: None,
             modules: Vec::new(),
@@ -292,11 +296,11 @@ mod tests {
         encode_lost(&mut records, 3, &at(50), attr);
         rename.encode(&mut records, &at(50), attr);
 
-        let (role, bytes, mut order) = (Role::SideBand, records.len(), Order::default());
+        let (role, bytes, mut sorter) = (Role::SideBand, records.len(), Sorter::default());
         let run = PerfRun { role, cpu: 0, bytes, full_until_ns: Some(90) };
-        let mut witness = ProcWitness::new(decoder.tables.clone(), None, false);
-        decoder.decode_perf_run(&run, records[..].into(), &mut order, &mut witness);
-        let gaps = order.release(u64::MAX).filter_map(|event| match event.body {
+        let mut task_info = ProcTaskInfo::new(decoder.tables.clone(), None, false);
+        decoder.decode_perf_run(&run, records[..].into(), &mut sorter, &mut task_info);
+        let gaps = sorter.release(u64::MAX).filter_map(|event| match event.body {
             Body::Gap(gap) => Some((event.time_ns..gap.until_ns, gap.lost)),
             _ => None,
         });

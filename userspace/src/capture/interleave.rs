@@ -6,19 +6,19 @@ use super::slots::decode_slot;
 use crate::event::{Body, Event};
 use crate::pipeline::Sink;
 use crate::pipeline::cpu_merge::Timed;
-use crate::pipeline::sorter::Order;
-use crate::pipeline::synthesize::{Mender, Witness};
+use crate::pipeline::sorter::Sorter;
+use crate::pipeline::synthesize::{Synthesizer, TaskInfoSource};
 
 #[derive(Default)]
-pub struct Timeline {
+pub struct Interleaver {
     /// Before this, only some of the scheduler's probes were attached.
     start_ns: u64,
-    pub others: Order,
+    pub others: Sorter,
     released_ns: u64,
     late_slots: u64,
 }
 
-impl Timeline {
+impl Interleaver {
     pub fn new(start_ns: u64) -> Self {
         Self { start_ns, ..Self::default() }
     }
@@ -30,7 +30,7 @@ impl Timeline {
         &mut self,
         batch: &Batch,
         facts: &mut FactDecoder,
-        mender: &mut Mender<impl Witness, impl Sink>,
+        synthesizer: &mut Synthesizer<impl TaskInfoSource, impl Sink>,
     ) {
         let (mut others, mut released_ns) =
             (self.others.release(batch.complete_ns).peekable(), self.released_ns);
@@ -44,16 +44,16 @@ impl Timeline {
             while next_other_ns <= released_ns
                 && let Some(event) = others.next()
             {
-                mender.push(event);
+                synthesizer.push(event);
                 next_other_ns = next_ns(others.peek());
             }
             match decode_slot(&slot, facts) {
-                Body::Switch(switch) => mender.push_switch(released_ns, cpu, &switch),
-                Body::Placement(placement) => mender.push_placement(released_ns, cpu, &placement),
-                body => mender.push(Event { time_ns: released_ns, cpu, body }),
+                Body::Switch(switch) => synthesizer.push_switch(released_ns, cpu, &switch),
+                Body::Enqueue(enqueue) => synthesizer.push_enqueue(released_ns, cpu, &enqueue),
+                body => synthesizer.push(Event { time_ns: released_ns, cpu, body }),
             }
         }
-        others.for_each(|event| mender.push(event));
+        others.for_each(|event| synthesizer.push(event));
         self.released_ns = self.others.advance_to(released_ns);
     }
 
@@ -63,7 +63,7 @@ impl Timeline {
     }
 
     /// Events that came too late to keep their time.
-    pub fn stragglers(&self) -> u64 {
-        self.late_slots + self.others.stragglers()
+    pub fn late_events(&self) -> u64 {
+        self.late_slots + self.others.late_events()
     }
 }

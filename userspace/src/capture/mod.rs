@@ -1,6 +1,6 @@
 //! Getting records out of the kernel.
 //!
-//! [`rings::Lanes`] copies every ring into a [`batch::Batch`] and never blocks, so that it is
+//! [`rings::Rings`] copies every ring into a [`batch::Batch`] and never blocks, so that it is
 //! always ready for the next. [`decode::Decoder`] turns batches into events, on another thread.
 
 pub mod batch;

@@ -9,7 +9,7 @@ use crate::format::attr::{Attr, OFF_CPU_NAME, field, kind, software};
 use crate::format::record::{self, Builder, Record, misc};
 use crate::format::sample::context;
 
-pub struct StackEvents {
+pub struct OffCpuEvents {
     block: u32,
     waker: u32,
     scratch: Vec<u8>,
@@ -17,7 +17,7 @@ pub struct StackEvents {
     store: BytesMut,
 }
 
-impl StackEvents {
+impl OffCpuEvents {
     pub fn add_to(catalog: &mut Catalog) -> Self {
         let with = |attr: Attr, fields| Attr {
             sample_type: attr.sample_type | field::PERIOD | field::CALLCHAIN | fields,

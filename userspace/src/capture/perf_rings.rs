@@ -181,7 +181,7 @@ impl PerfRing {
 
     /// The kernel reports a loss only before the next record that fits. When none will come, this
     /// causes one: a thread on the ring's CPU takes the name that it already has.
-    pub fn coax_out_losses(&self) -> io::Result<()> {
+    pub fn flush_lost_counts(&self) -> io::Result<()> {
         let listener = Counter::open(dummy(flag::COMM).1, self.cpu, None)?;
         listener.redirect_to(&self.counters[0])?;
         listener.set_enabled(true)?;

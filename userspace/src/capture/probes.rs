@@ -44,7 +44,7 @@ const OTHER_INTERRUPTS: [&str; 2] = ["local_timer", "call_function"];
 const SCHEDULER: [&str; 4] =
     ["sched_waking", "sched_wakeup_new", "sched_migrate_task", "sched_switch"];
 
-const ROLL_CALL: &str = "roll_call";
+const CURRENT_TASK: &str = "current_task";
 
 const INITIAL_PID_NAMESPACE_INODE: u64 = 0xefff_fffc;
 
@@ -67,7 +67,7 @@ pub struct Probes {
     ebpf: Ebpf,
     links: Vec<BtfTracePointLink>,
     scheduler: Vec<String>,
-    calls_roll: bool,
+    reports_current_tasks: bool,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) slots: SlotRings,
     pub(super) lifecycle: RingBuf<MapData>,
@@ -124,9 +124,9 @@ impl Probes {
                 .with_context(|| format!("the kernel refused the {name} probe"))?;
         }
         // Under a filter, the switch that ends a bystander's turn may go unrecorded.
-        let calls_roll = options.wants_scheduler && !options.only_target;
-        if calls_roll {
-            roll_call(&mut ebpf)?.load().context("the kernel refused the roll call")?;
+        let reports_current_tasks = options.wants_scheduler && !options.only_target;
+        if reports_current_tasks {
+            current_task(&mut ebpf)?.load().context("the kernel refused the current-task probe")?;
         }
         let mut sample_filter = None;
         if settings.target != target::EVERYTHING {
@@ -156,7 +156,7 @@ impl Probes {
             links: Vec::new(),
             sample_filter,
             scheduler,
-            calls_roll,
+            reports_current_tasks,
             ebpf,
         };
         probes.mark_targets(options.target);
@@ -195,10 +195,10 @@ impl Probes {
     }
 
     /// Has the CPU say, through the lifecycle lane, which task it is running.
-    pub(super) fn call_roll(&mut self, cpu: u32) -> Result<()> {
-        if self.calls_roll {
+    pub(super) fn report_current_task(&mut self, cpu: u32) -> Result<()> {
+        if self.reports_current_tasks {
             let there = RawTracePointRunOptions { cpu: Some(cpu), ..Default::default() };
-            roll_call(&mut self.ebpf)?.test_run(there)?;
+            current_task(&mut self.ebpf)?.test_run(there)?;
         }
         Ok(())
     }
@@ -283,8 +283,8 @@ fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoin
     Ok(ebpf.program_mut(name).with_context(|| format!("no {name} probe"))?.try_into()?)
 }
 
-fn roll_call(ebpf: &mut Ebpf) -> Result<&mut RawTracePoint> {
-    Ok(ebpf.program_mut(ROLL_CALL).context("no roll call")?.try_into()?)
+fn current_task(ebpf: &mut Ebpf) -> Result<&mut RawTracePoint> {
+    Ok(ebpf.program_mut(CURRENT_TASK).context("no current-task probe")?.try_into()?)
 }
 
 fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {

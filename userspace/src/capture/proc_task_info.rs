@@ -1,4 +1,4 @@
-//! /proc as a witness. It shows the present, so it is believed about a past moment only if the
+//! /proc as a task_info. It shows the present, so it is believed about a past moment only if the
 //! probes say that the process has not begun another program since.
 
 use std::collections::VecDeque;
@@ -11,11 +11,11 @@ use crate::event::{MapListing, Provenance, Snapshot};
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, Span};
 use crate::host::process::Proc;
-use crate::pipeline::synthesize::Witness;
+use crate::pipeline::synthesize::TaskInfoSource;
 use crate::pipeline::task_table::TaskTable;
 use crate::sys::monotonic_ns;
 
-pub struct ProcWitness {
+pub struct ProcTaskInfo {
     tables: Arc<SharedTables>,
     /// `None` where nothing is sampled, and so no mapping is needed.
     binaries: Option<Arc<Binaries>>,
@@ -25,7 +25,7 @@ pub struct ProcWitness {
     upcoming: VecDeque<(u64, u32, Span)>,
 }
 
-impl ProcWitness {
+impl ProcTaskInfo {
     pub fn new(
         tables: Arc<SharedTables>,
         binaries: Option<Arc<Binaries>>,
@@ -97,7 +97,7 @@ impl ProcWitness {
     }
 }
 
-impl Witness for ProcWitness {
+impl TaskInfoSource for ProcTaskInfo {
     fn name(
         &mut self,
         task: TaskId,

@@ -24,7 +24,7 @@ const RELEASE_STEP_NS: u64 = 10_000_000;
 const LIFECYCLE_BYTES_PER_PASS: usize = 32 << 20;
 
 /// The perf events, on every CPU that is online.
-pub struct PerfLanes {
+pub struct PerfRings {
     plans: Vec<RingPlan>,
     rings: Vec<PerfRing>,
     /// `None` for all.
@@ -32,7 +32,7 @@ pub struct PerfLanes {
     wakeups: OwnedFd,
 }
 
-impl PerfLanes {
+impl PerfRings {
     pub fn new(selected: Option<CpuSet>) -> Result<Self> {
         Ok(Self {
             plans: Vec::new(),
@@ -86,9 +86,9 @@ impl PerfLanes {
     }
 }
 
-pub struct Lanes {
+pub struct Rings {
     pub probes: Probes,
-    perf: PerfLanes,
+    perf: PerfRings,
     /// Online CPUs whose events could not be opened again yet.
     unopened: Vec<u32>,
     /// From this time on, every probe was attached.
@@ -97,9 +97,9 @@ pub struct Lanes {
     complete_ns: u64,
 }
 
-impl Lanes {
+impl Rings {
     /// Starts what is not yet running.
-    pub fn start(mut probes: Probes, perf: PerfLanes) -> Result<Self> {
+    pub fn start(mut probes: Probes, perf: PerfRings) -> Result<Self> {
         epoll::add(
             &perf.wakeups,
             &probes.lifecycle,
@@ -112,8 +112,8 @@ impl Lanes {
         let start_ns = monotonic_ns();
         for cpu in CpuSet::online()?.0.into_iter().filter(|&cpu| perf.is_selected(cpu)) {
             // It may have gone offline. Its first switch will tell, if it returns.
-            if let Err(error) = probes.call_roll(cpu) {
-                log::debug!("CPU {cpu} did not answer the roll call: {error:#}");
+            if let Err(error) = probes.report_current_task(cpu) {
+                log::debug!("CPU {cpu} did not answer the current-task probe: {error:#}");
             }
         }
         Ok(Self {
@@ -193,7 +193,7 @@ impl Lanes {
         self.probes.detach();
         self.drain(batch, true);
         for ring in self.perf.rings.iter().filter(|ring| ring.has_been_full) {
-            if let Err(error) = ring.coax_out_losses() {
+            if let Err(error) = ring.flush_lost_counts() {
                 say!(
                     "perfweave: CPU {} may have lost more at the end than is counted ({})",
                     ring.cpu,

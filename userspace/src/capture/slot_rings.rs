@@ -7,7 +7,7 @@ use perfweave_abi::slot::{self, Slot};
 
 use super::batch::Batch;
 use crate::event::Lane;
-use crate::pipeline::cpu_merge::{Merge, Timed};
+use crate::pipeline::cpu_merge::{CpuMerge, Timed};
 use crate::sys::memory::SharedMemory;
 use crate::sys::monotonic_ns;
 
@@ -24,7 +24,7 @@ pub struct SlotRings {
     slots_log2: u32,
     seen: Vec<Seen>,
     /// Slots that other CPUs may yet have earlier ones than.
-    held: Merge<Slot>,
+    held: CpuMerge<Slot>,
     last_drain_ns: u64,
 }
 
@@ -51,7 +51,7 @@ impl SlotRings {
             controls,
             slots_log2,
             seen,
-            held: Merge::default(),
+            held: CpuMerge::default(),
             last_drain_ns: monotonic_ns(),
         }
     }

@@ -1,10 +1,10 @@
 //! Turns the probes' slots into events.
 
 use perfweave_abi::ring::context;
-use perfweave_abi::slot::{self, Slot, placement, switch};
+use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::fact_decoder::FactDecoder;
-use crate::event::{Body, Context, Placement, PlacementKind, Switch, TaskState};
+use crate::event::{Body, Context, Enqueue, EnqueueKind, Switch, TaskState};
 use crate::format::record::TaskId;
 
 #[inline(always)]
@@ -32,19 +32,19 @@ pub fn decode_slot(slot: &Slot, facts: &mut FactDecoder) -> Body {
             })
         }
         slot::HARD_IRQ | slot::SOFT_IRQ => Body::Fact(facts.interrupt(slot)),
-        kind => Body::Placement(Placement {
+        kind => Body::Enqueue(Enqueue {
             kind: match kind {
-                slot::WAKING => PlacementKind::Waking,
-                slot::WAKEUP_NEW => PlacementKind::NewTask,
-                _ => PlacementKind::Migration {
-                    destination_cpu: slot.get(placement::DESTINATION_CPU) as u16,
+                slot::WAKING => EnqueueKind::Waking,
+                slot::WAKEUP_NEW => EnqueueKind::NewTask,
+                _ => EnqueueKind::Migration {
+                    destination_cpu: slot.get(enqueue::DESTINATION_CPU) as u16,
                 },
             },
             current,
             tid,
             prio: prio(slot::SUBJECT_PRIO),
-            cpu: slot.get(placement::CPU) as u16,
-            context: context_of(slot.get(placement::CONTEXT)),
+            cpu: slot.get(enqueue::CPU) as u16,
+            context: context_of(slot.get(enqueue::CONTEXT)),
         }),
     }
 }

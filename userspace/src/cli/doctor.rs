@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{FINDINGS, FINE, print_json};
 use crate::capture::perf_rings::RingPlan;
 use crate::capture::probes::{ProbeOptions, Probes};
-use crate::capture::rings::PerfLanes;
+use crate::capture::rings::PerfRings;
 use crate::capture::target::Target;
 use crate::host::checks::{self, Check, Status};
 use crate::host::cpus::CpuSet;
@@ -54,7 +54,7 @@ fn trial() -> Check {
             lifecycle_bytes: 1 << 20,
             ring_bytes,
         })?;
-        PerfLanes::new(None)?.add(RingPlan::side_band(ring_bytes, false))
+        PerfRings::new(None)?.add(RingPlan::side_band(ring_bytes, false))
     };
     match attempt() {
         Ok(()) => Check::ok("trial", "the probes load and perf events open"),

@@ -6,8 +6,8 @@ use console::style;
 use super::filter::FilterArguments;
 use super::{FINE, Input, SymbolArguments, print_json, terminal, values};
 use crate::report::blind_spots;
-use crate::report::explain::{Explained, Question, explain, json, text};
-use crate::saved::decoders::Abilities;
+use crate::report::explain::{Explained, Query, explain, json, text};
+use crate::saved::decoders::Coverage;
 use crate::saved::replay::Replay;
 
 const EXAMPLES: &str = "\
@@ -45,23 +45,23 @@ impl Arguments {
         let file = self.input.open()?;
         let replay = Replay::new(&file)?;
         let mut symbols = self.symbols.of(&file);
-        let question = Question {
+        let query = Query {
             filter: self.filter.filter(),
             worst: self.worst,
             per_thread: None,
             includes_blocks: self.blocked,
         };
-        let delays = explain(&replay, &question, &mut symbols)?;
+        let delays = explain(&replay, &query, &mut symbols)?;
         if self.json {
-            print_json(&json::report(&delays, replay.abilities))?;
+            print_json(&json::report(&delays, replay.coverage))?;
         } else {
-            print(&delays, replay.abilities, self.blocked)?;
+            print(&delays, replay.coverage, self.blocked)?;
         }
         Ok(FINE)
     }
 }
 
-fn print(delays: &[Explained], abilities: Abilities, includes_blocks: bool) -> io::Result<()> {
+fn print(delays: &[Explained], coverage: Coverage, includes_blocks: bool) -> io::Result<()> {
     let (mut out, columns) = (io::stdout().lock(), terminal::columns());
     if delays.is_empty() {
         writeln!(out, "No delay matches.")?;
@@ -70,13 +70,13 @@ fn print(delays: &[Explained], abilities: Abilities, includes_blocks: bool) -> i
         if index > 0 {
             writeln!(out)?;
         }
-        for (index, line) in text::lines(delay, abilities).iter().enumerate() {
+        for (index, line) in text::lines(delay, coverage).iter().enumerate() {
             let line = style(terminal::fitted(line, columns));
             writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
         }
     }
-    let mut spots = blind_spots(abilities);
-    if includes_blocks && !abilities.has_block_stacks {
+    let mut spots = blind_spots(coverage);
+    if includes_blocks && !coverage.has_block_stacks {
         spots.push("where threads blocked (use perfweave record --off-cpu)");
     }
     if !spots.is_empty() {

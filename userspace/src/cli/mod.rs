@@ -89,7 +89,7 @@ struct SymbolArguments {
 impl SymbolArguments {
     fn of(&self, file: &SavedFile) -> Symbols {
         let cache_root = self.buildid_dir.clone().unwrap_or_else(BuildIdCache::default_root);
-        Symbols::new(&file.survey.contents.features, file.survey.kernel_start, cache_root)
+        Symbols::new(&file.index.contents.features, file.index.kernel_start, cache_root)
     }
 }
 

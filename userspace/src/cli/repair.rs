@@ -18,7 +18,7 @@ Examples:
   perfweave repair -i perf.data.2 --from perf.data.1 -o named.data
   perfweave repair --live -o named.data";
 
-/// Write a mended copy of a perf.data, which perf 6.1 and later open
+/// Write a repairs copy of a perf.data, which perf 6.1 and later open
 ///
 /// Rebuilds the header, drops what is damaged, orders the records, merges deferred call chains and
 /// adds the names and mappings that there is evidence for. The input is never changed.
@@ -50,7 +50,7 @@ impl Arguments {
         let file = self.input.open()?;
         let donors =
             self.from.iter().map(|donor| SavedFile::open(donor)).collect::<Result<Vec<_>>>()?;
-        let has_aux = file.survey.has_aux_payloads;
+        let has_aux = file.index.has_aux_payloads;
         ensure!(
             !(self.compress && has_aux),
             "perf cannot read hardware traces from a compressed file; leave out -z"
@@ -73,16 +73,16 @@ impl Arguments {
     fn summarise(
         &self,
         file: &SavedFile,
-        &Repaired { bytes, mended, joined, ref formats }: &Repaired,
+        &Repaired { bytes, repairs, merges, ref formats }: &Repaired,
     ) {
         say!(
             "Wrote {} to {} ({})",
-            count(file.survey.samples, "sample"),
+            count(file.index.samples, "sample"),
             Printable::path(&self.output),
             HumanBytes(bytes)
         );
         for finding in
-            of_structure(&file.survey).iter().filter(|finding| finding.kind != "missing_formats")
+            of_structure(&file.index).iter().filter(|finding| finding.kind != "missing_formats")
         {
             let verb =
                 if matches!(finding.kind, "damaged_bytes" | "stray_bytes" | "damaged_records") {
@@ -107,16 +107,16 @@ impl Arguments {
             (
                 "Observed",
                 both(
-                    mended.names - mended.inferred_names,
-                    mended.mappings - mended.inferred_mappings,
+                    repairs.names - repairs.inferred_names,
+                    repairs.mappings - repairs.inferred_mappings,
                 ),
             ),
-            ("Inferred", both(mended.inferred_names, mended.inferred_mappings)),
-            ("Merged", some(joined.merged, "deferred call chain", "")),
-            ("Kept", some(joined.unmatched_samples, "sample", " without user frames")),
+            ("Inferred", both(repairs.inferred_names, repairs.inferred_mappings)),
+            ("Merged", some(merges.merged, "deferred call chain", "")),
+            ("Kept", some(merges.unmatched_samples, "sample", " without user frames")),
             (
                 "Left out for perf 6.1",
-                Some(super::listed(&file.survey.damage.foreign())).filter(|list| !list.is_empty()),
+                Some(super::listed(&file.index.damage.foreign())).filter(|list| !list.is_empty()),
             ),
             (
                 "Still unknown",
@@ -126,8 +126,8 @@ impl Arguments {
                     "; run as root on the machine that recorded, or use --from",
                 ),
             ),
-            ("Still unknown", some(mended.unnamed_samples, "sample", " without a name")),
-            ("Still unknown", some(mended.unmapped_samples, "sample", " without a mapping")),
+            ("Still unknown", some(repairs.unnamed_samples, "sample", " without a name")),
+            ("Still unknown", some(repairs.unmapped_samples, "sample", " without a mapping")),
         ];
         for (label, text) in lines.into_iter().filter_map(|(label, text)| Some((label, text?))) {
             say!("  {label}: {text}");

@@ -28,27 +28,27 @@ const _: () = assert!(size_of::<Event>() <= 64);
 #[derive(Clone, Debug)]
 pub enum Body {
     Switch(Switch),
-    Placement(Placement),
+    Enqueue(Enqueue),
     /// A sample, or any record of a saved file.
     Record(Record),
     /// Side-band: what a reader of the file is to be told.
     Change(Change),
     /// What the probes saw of a task. It reaches the file only where the side-band fell short.
-    Sighting(Sighting),
+    TaskEvent(TaskEvent),
     /// A process as /proc showed it.
     Snapshot(Arc<Snapshot>),
     Fact(Fact),
     Gap(Gap),
     Repair(Repair),
     /// Asks for a new file, or for an incident, at this point of the stream.
-    Cue(Cue),
+    Trigger(Trigger),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cue {
+pub enum Trigger {
     Signal,
     /// The event of `--switch-output-event`.
-    Trigger,
+    Event,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,8 +87,8 @@ impl TaskState {
 
 /// One task, or an interrupt that it suffered, putting another on a run queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Placement {
-    pub kind: PlacementKind,
+pub struct Enqueue {
+    pub kind: EnqueueKind,
     pub current: TaskId,
     pub tid: u32,
     pub prio: i16,
@@ -109,7 +109,7 @@ pub enum Context {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PlacementKind {
+pub enum EnqueueKind {
     Waking,
     NewTask,
     Migration { destination_cpu: u16 },
@@ -163,14 +163,14 @@ impl Change {
 }
 
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct TaskEvent {
     pub task: TaskId,
     pub comm: Comm,
-    pub kind: SightingKind,
+    pub kind: TaskEventKind,
 }
 
 #[derive(Clone, Debug)]
-pub enum SightingKind {
+pub enum TaskEventKind {
     /// The task exists, and has this name.
     Seen,
     Fork {

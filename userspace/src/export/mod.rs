@@ -1,6 +1,6 @@
 //! `perfweave export`: a saved file in another tool's format, or as a picture.
 //!
-//! Each exporter is an audience of a replay. It only formats: the model and the symbols are shared.
+//! Each exporter is an visitor of a replay. It only formats: the model and the symbols are shared.
 
 mod folded;
 mod html;
@@ -48,10 +48,9 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     fn on_cpu_event(&self) -> Result<Option<u32>> {
-        let survey = &self.file.survey;
-        let Some(wanted) = self.event_name else { return Ok(usual_on_cpu_event(survey)) };
-        let names =
-            || survey.contents.events.iter().map(|event| Printable(&event.name).to_string());
+        let index = &self.file.index;
+        let Some(wanted) = self.event_name else { return Ok(usual_on_cpu_event(index)) };
+        let names = || index.contents.events.iter().map(|event| Printable(&event.name).to_string());
         // perf adds modifiers and terms to the name that it was given.
         let is_meant = |name: String| {
             name.strip_prefix(wanted)
@@ -69,12 +68,12 @@ impl Request<'_> {
 
 pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> Result<()> {
     let replay = Replay::of_whatever_is_there(request.file);
-    request.filter.suits(replay.abilities)?;
+    request.filter.suits(replay.coverage)?;
     match request.format {
         Format::Perfetto => perfetto::write(request, &replay, symbols, out),
         Format::Html => html::write(request, &replay, symbols, out),
         Format::Pprof => {
-            pprof::write(&gather(request, replay, symbols)?, &request.file.survey, symbols, out)
+            pprof::write(&gather(request, replay, symbols)?, &request.file.index, symbols, out)
         }
         Format::Folded => {
             Ok(out
@@ -97,7 +96,7 @@ fn gather(request: &Request, replay: Replay, symbols: &mut Symbols) -> Result<Pr
                 "{name} has no CPU samples; try --profile wait, or name one of its tracepoints with -e"
             )
         }
-        Kind::OffCpu if !replay.abilities.has_block_stacks => {
+        Kind::OffCpu if !replay.coverage.has_block_stacks => {
             bail!("{name} has no stacks of blocked threads; record with --off-cpu")
         }
         _ => {}

@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::profile::{self, Kind};
-use crate::saved::index::Survey;
+use crate::saved::index::FileIndex;
 use crate::symbols::Symbols;
 use crate::text::Printable;
 
@@ -96,7 +96,7 @@ struct Function {
 
 pub fn write(
     profile: &profile::Profile,
-    survey: &Survey,
+    index: &FileIndex,
     symbols: &Symbols,
     out: &mut impl Write,
 ) -> Result<()> {
@@ -119,7 +119,7 @@ pub fn write(
         .map(|(name, unit)| ValueType { name: text(name.as_bytes()), unit: text(unit.as_bytes()) });
     let mut message = Profile {
         sample_types: sample_types.into(),
-        duration_ns: survey.sampled.end - survey.sampled.start,
+        duration_ns: index.sampled.end - index.sampled.start,
         ..Profile::default()
     };
 

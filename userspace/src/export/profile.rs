@@ -6,12 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Request;
-use super::sample_filter::Sieve;
+use super::sample_filter::SampleFilter;
 use crate::event::Event;
 use crate::format::attr::{kind, software};
 use crate::format::side_band::Comm;
 use crate::report::describe;
-use crate::saved::samples::{Audience, Sampled, Source};
+use crate::saved::samples::{SampleVisitor, Sampled, Source};
 use crate::sched::{self, Cause, Interval, Observer, Segment};
 use crate::symbols::{FrameId, Symbols};
 use crate::text::Printable;
@@ -70,7 +70,7 @@ impl Profile {
 
 pub struct Profiler<'a> {
     symbols: &'a mut Symbols,
-    sieve: Sieve<'a>,
+    sample_filter: SampleFilter<'a>,
     counted_event: Option<String>,
     /// In the order that they were first met.
     stacks: Vec<Arc<Stack>>,
@@ -99,14 +99,14 @@ impl<'a> Profiler<'a> {
         on_cpu_event: Option<u32>,
         symbols: &'a mut Symbols,
     ) -> Self {
-        let event = on_cpu_event.map(|event| &request.file.survey.contents.events[event as usize]);
+        let event = on_cpu_event.map(|event| &request.file.index.contents.events[event as usize]);
         let counted = event.filter(|event| {
             event.attr.kind != kind::SOFTWARE || event.attr.config > software::TASK_CLOCK
         });
         let (stacks, places, recent, bare) = Default::default();
         Self {
             symbols,
-            sieve: Sieve::new(&request.filter),
+            sample_filter: SampleFilter::new(&request.filter),
             counted_event: counted.map(|event| Printable(&event.name).to_string()),
             weights: kinds.iter().map(|&kind| (kind, Vec::new())).collect(),
             stacks,
@@ -146,7 +146,7 @@ impl<'a> Profiler<'a> {
         place
     }
 
-    /// Shares `ns` among the holder's samples in the segment. Returns whether it had any.
+    /// MemoryShares `ns` among the holder's samples in the segment. Returns whether it had any.
     fn blame_samples(&mut self, segment: &Segment, holder_tid: u32, mut ns: u64) -> bool {
         let Some(recent) = self.recent.get(&segment.cpu) else { return false };
         let until = recent.partition_point(|&(time_ns, ..)| time_ns < segment.span.end);
@@ -199,7 +199,7 @@ fn add(weights: &mut [(Kind, Vec<Weight>)], kind: Kind, place: u32, amount: u64)
 impl Observer for Profiler<'_> {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
-        let filter = self.sieve.filter;
+        let filter = self.sample_filter.filter;
         if let sched::Kind::Delay(delay) = &interval.kind
             && self.wants(Kind::Wait)
             && filter.admits(interval.thread)
@@ -216,18 +216,18 @@ impl Observer for Profiler<'_> {
 
     #[inline]
     fn event(&mut self, event: &Event, _: [Option<Comm>; 2]) {
-        self.sieve.follow(event);
+        self.sample_filter.follow(event);
     }
 }
 
-impl Audience for Profiler<'_> {
+impl SampleVisitor for Profiler<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         let kind = match sampled.source {
             Source::OnCpu => Kind::Cpu,
             Source::Block => Kind::OffCpu,
             Source::Waker => return,
         };
-        let is_counted = self.wants(kind) && self.sieve.admits(sampled);
+        let is_counted = self.wants(kind) && self.sample_filter.admits(sampled);
         let may_be_blamed = kind == Kind::Cpu && self.wants(Kind::Wait);
         if !is_counted && !may_be_blamed {
             return;
@@ -235,7 +235,7 @@ impl Audience for Profiler<'_> {
         let frames = self.symbols.stack(sampled);
         let place = self.place_of(Stack { comm: Some(sampled.comm), frames });
         if is_counted {
-            add(&mut self.weights, kind, place, self.sieve.weight(sampled));
+            add(&mut self.weights, kind, place, self.sample_filter.weight(sampled));
         }
         if may_be_blamed {
             let (origin, time_ns) = (sampled.sample.origin, sampled.time_ns);

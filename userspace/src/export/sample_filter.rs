@@ -11,13 +11,13 @@ use crate::report::Filter;
 use crate::saved::samples::{Sampled, Source};
 use crate::sched::Thread;
 
-pub struct Sieve<'a> {
+pub struct SampleFilter<'a> {
     pub filter: &'a Filter,
     cgroups: Cgroups,
     cgroups_by_tid: FxHashMap<u32, Arc<CgroupFacts>>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> SampleFilter<'a> {
     pub fn new(filter: &'a Filter) -> Self {
         Self { filter, cgroups: Cgroups::default(), cgroups_by_tid: FxHashMap::default() }
     }

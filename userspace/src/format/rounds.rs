@@ -13,7 +13,7 @@ pub struct Rounds {
     newest_ns: u64,
     /// The newest time before the last marker.
     next_release_ns: u64,
-    oldest_straggler_ns: Option<u64>,
+    oldest_late_ns: Option<u64>,
 }
 
 impl Rounds {
@@ -27,13 +27,13 @@ impl Rounds {
     }
 
     /// Records are otherwise written in order.
-    pub fn expect_stragglers(&mut self, oldest_ns: Option<u64>) {
-        self.oldest_straggler_ns = oldest_ns;
+    pub fn expect_late_events(&mut self, oldest_ns: Option<u64>) {
+        self.oldest_late_ns = oldest_ns;
     }
 
     /// Whether a marker may be written now. If so, it is taken to have been.
     pub fn try_to_end(&mut self) -> bool {
-        let may_end = self.oldest_straggler_ns.is_none_or(|ns| ns >= self.next_release_ns);
+        let may_end = self.oldest_late_ns.is_none_or(|ns| ns >= self.next_release_ns);
         if may_end {
             self.next_release_ns = self.newest_ns;
         }
@@ -48,13 +48,13 @@ mod tests {
     #[test]
     fn a_straggler_allows_one_more_marker_and_no_second() {
         let mut rounds = Rounds::default();
-        rounds.expect_stragglers(Some(5));
+        rounds.expect_late_events(Some(5));
         let ended = [6, 7, 8].map(|time_ns| {
             rounds.note(time_ns);
             rounds.try_to_end()
         });
         assert_eq!(ended, [true, false, false]);
-        rounds.expect_stragglers(None);
+        rounds.expect_late_events(None);
         assert!(rounds.try_to_end());
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! main thread    rings -> merge -> batches        never waits for a disk or for /proc
-//! weave thread   decode -> order -> mend -> join -> outlet
+//! weave thread   decode -> order -> mend -> join -> sink
 //! write thread   compress -> file                 on a machine with CPUs to spare
 //! scan thread    /proc, once
 //! keep thread    binaries -> build-id cache
@@ -27,7 +27,7 @@ pub struct Capture {
     /// `None` for all.
     pub cpus: Option<CpuSet>,
     pub event_names: Vec<String>,
-    /// Events that are not recorded, and each make a cue.
+    /// Events that are not recorded, and each make a trigger.
     pub trigger_names: Vec<String>,
     pub rate: Rate,
     pub call_graph: Option<CallGraph>,
@@ -54,8 +54,8 @@ pub struct Budget {
 }
 
 /// Where the woven stream ends up.
-pub trait Outlet: Sink + Send + 'static {
-    /// Called after each batch: nothing older than `time_ns` is still to come, stragglers apart.
+pub trait LiveSink: Sink + Send + 'static {
+    /// Called after each batch: nothing older than `time_ns` is still to come, late_events apart.
     fn catch_up(&mut self, time_ns: u64);
 
     /// Whether there is no use in going on.

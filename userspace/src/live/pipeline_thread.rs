@@ -6,19 +6,19 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
-use super::Outlet;
+use super::LiveSink;
 use crate::capture::batch::Batch;
 use crate::capture::decode::Decoder;
-use crate::capture::interleave::Timeline;
-use crate::capture::proc_task_info::ProcWitness;
+use crate::capture::interleave::Interleaver;
+use crate::capture::proc_task_info::ProcTaskInfo;
 use crate::event::{Body, Event, Snapshot};
-use crate::pipeline::deferred_callchains::Joiner;
-use crate::pipeline::synthesize::Mender;
+use crate::pipeline::deferred_callchains::CallchainMerger;
+use crate::pipeline::synthesize::Synthesizer;
 
 /// Batches larger than this are not kept for reuse.
 const REUSED_BYTES_LIMIT: usize = 4 << 20;
 
-pub type Stages<O> = Mender<ProcWitness, Joiner<O>>;
+pub type Stages<O> = Synthesizer<ProcTaskInfo, CallchainMerger<O>>;
 
 #[derive(Default)]
 struct Shared {
@@ -26,14 +26,14 @@ struct Shared {
     has_failed: AtomicBool,
 }
 
-pub struct Weaver<O> {
+pub struct PipelineThread<O> {
     batches: Sender<Batch>,
     spent: Receiver<Batch>,
     shared: Arc<Shared>,
     thread: JoinHandle<(Stages<O>, u64)>,
 }
 
-impl<O: Outlet> Weaver<O> {
+impl<O: LiveSink> PipelineThread<O> {
     pub fn start(
         start_ns: u64,
         decoder: Decoder,
@@ -42,20 +42,23 @@ impl<O: Outlet> Weaver<O> {
     ) -> io::Result<Self> {
         let ((batches, incoming), (spend, spent)) = (mpsc::channel::<Batch>(), mpsc::channel());
         let shared = Arc::new(Shared::default());
-        let mut loom = Loom { decoder, timeline: Timeline::new(start_ns), stages, snapshots };
+        let mut processor =
+            BatchProcessor { decoder, interleaver: Interleaver::new(start_ns), stages, snapshots };
         let reported = shared.clone();
-        let thread = thread::Builder::new().name("perfweave-weave".into()).spawn(move || {
+        let thread = thread::Builder::new().name("perfweave-event".into()).spawn(move || {
             for mut batch in incoming {
                 let bytes = batch.bytes();
-                loom.weave(&mut batch);
-                reported.has_failed.store(loom.stages.sink.sink.has_failed(), Ordering::Relaxed);
+                processor.weave(&mut batch);
+                reported
+                    .has_failed
+                    .store(processor.stages.sink.sink.has_failed(), Ordering::Relaxed);
                 reported.backlog_bytes.fetch_sub(bytes, Ordering::Relaxed);
                 if bytes <= REUSED_BYTES_LIMIT {
                     batch.clear();
                     let _ = spend.send(batch);
                 }
             }
-            (loom.stages, loom.timeline.stragglers())
+            (processor.stages, processor.interleaver.late_events())
         })?;
         Ok(Self { batches, spent, shared, thread })
     }
@@ -85,25 +88,25 @@ impl<O: Outlet> Weaver<O> {
     }
 }
 
-struct Loom<O> {
+struct BatchProcessor<O> {
     decoder: Decoder,
-    timeline: Timeline,
+    interleaver: Interleaver,
     stages: Stages<O>,
     snapshots: Receiver<Snapshot>,
 }
 
-impl<O: Outlet> Loom<O> {
+impl<O: LiveSink> BatchProcessor<O> {
     fn weave(&mut self, batch: &mut Batch) {
-        self.decoder.decode(batch, &mut self.timeline.others, &mut self.stages.witness);
+        self.decoder.decode(batch, &mut self.interleaver.others, &mut self.stages.task_info);
         // A snapshot holds since before the recording, so it goes in as early as it still can.
-        let time_ns = self.timeline.released_ns();
+        let time_ns = self.interleaver.released_ns();
         for mut snapshot in self.snapshots.try_iter() {
-            self.stages.witness.as_of(&mut snapshot.maps, snapshot.pid, time_ns);
+            self.stages.task_info.as_of(&mut snapshot.maps, snapshot.pid, time_ns);
             self.stages.push(Event { time_ns, cpu: 0, body: Body::Snapshot(Arc::new(snapshot)) });
         }
         let until_ns = batch.complete_ns;
-        self.timeline.release(batch, &mut self.decoder.facts, &mut self.stages);
-        self.stages.witness.forget_until(until_ns);
+        self.interleaver.release(batch, &mut self.decoder.facts, &mut self.stages);
+        self.stages.task_info.forget_until(until_ns);
 
         if batch.complete_ns != u64::MAX {
             self.stages.sink.sink.catch_up(until_ns);

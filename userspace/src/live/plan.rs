@@ -1,4 +1,4 @@
-//! From options to running lanes: the file's events, the rings and their sizes.
+//! From options to running rings: the file's events, the rings and their sizes.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::Capture;
 use crate::capture::event_names;
 use crate::capture::perf_rings::{RingPlan, Role};
 use crate::capture::probes::{ProbeOptions, Probes};
-use crate::capture::rings::PerfLanes;
+use crate::capture::rings::PerfRings;
 use crate::capture::sampling::{CallGraph, Request, Sampling};
 use crate::capture::target::Target;
 use crate::event::catalog::{Catalog, PerfEvent};
@@ -71,17 +71,17 @@ impl Plan {
     }
 
     /// Starts the side-band. It comes first, so that it sees all that the rest of start-up does.
-    pub fn open_side_band(&self, capture: &Capture) -> Result<PerfLanes> {
-        let mut lanes = PerfLanes::new(capture.cpus.clone())?;
+    pub fn open_side_band(&self, capture: &Capture) -> Result<PerfRings> {
+        let mut rings = PerfRings::new(capture.cpus.clone())?;
         // The kernel serves the newest event first, so the doorbell rings after the record is there.
         if self.needs_mappings(capture) {
-            lanes.add(RingPlan::doorbell())?;
+            rings.add(RingPlan::doorbell())?;
         }
-        lanes.add(RingPlan::side_band(
+        rings.add(RingPlan::side_band(
             self.perf_ring_bytes(512 << 10),
             self.sampling.is_unwound_later(),
         ))?;
-        Ok(lanes)
+        Ok(rings)
     }
 
     /// Whether anything in the file will have an address in user space.
@@ -120,7 +120,7 @@ impl Plan {
         &self,
         capture: &Capture,
         probes: &Probes,
-        lanes: &mut PerfLanes,
+        rings: &mut PerfRings,
     ) -> Result<Catalog> {
         let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
         let is_dwarf = self.sampling.is_unwound_later();
@@ -140,7 +140,7 @@ impl Plan {
                 bytes(512 << 10),
             );
             plan.filter = probes.sample_filter.as_ref().map(OwnedFd::try_clone).transpose()?;
-            lanes.add(plan)?;
+            rings.add(plan)?;
         }
         if samplers.is_empty() {
             catalog.add(&Sampling::placeholder());
@@ -158,28 +158,28 @@ impl Plan {
             }
         }
 
-        let mut rings: Vec<(FxHashMap<u16, u32>, Vec<_>)> = Vec::new();
+        let mut groups: Vec<(FxHashMap<u16, u32>, Vec<_>)> = Vec::new();
         for tracepoint in tracepoints {
             let id = tracepoint.attr.config as u16;
-            let ring = rings.iter().take_while(|(events, _)| events.contains_key(&id)).count();
-            rings.resize_with(rings.len().max(ring + 1), Default::default);
-            rings[ring].0.insert(id, catalog.add(tracepoint));
-            rings[ring].1.push(named(tracepoint));
+            let ring = groups.iter().take_while(|(events, _)| events.contains_key(&id)).count();
+            groups.resize_with(groups.len().max(ring + 1), Default::default);
+            groups[ring].0.insert(id, catalog.add(tracepoint));
+            groups[ring].1.push(named(tracepoint));
         }
-        for (indices, events) in rings {
+        for (indices, events) in groups {
             let mut plan =
                 RingPlan::new(Role::Tracepoints(Arc::new(indices)), events, bytes(4 << 20));
             plan.cgroup = perf_event_cgroup(&capture.target)?;
-            lanes.add(plan)?;
+            rings.add(plan)?;
         }
         if *call_graph == Some(CallGraph::Deferred) {
-            lanes.add(RingPlan::deferred_chains(bytes(512 << 10)))?;
+            rings.add(RingPlan::deferred_chains(bytes(512 << 10)))?;
         }
         if !self.triggers.is_empty() {
             let events = self.triggers.iter().map(named).collect();
             let mut plan = RingPlan::new(Role::Trigger, events, rustix::param::page_size());
             plan.cgroup = perf_event_cgroup(&capture.target)?;
-            lanes.add(plan)?;
+            rings.add(plan)?;
         }
         Ok(catalog)
     }

@@ -1,4 +1,4 @@
-//! The signals that end a session, and the one that cues it.
+//! The signals that end a session, and the one that triggers it.
 
 use std::future::poll_fn;
 use std::io;
@@ -15,17 +15,17 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Signals {
     stops: Vec<Signal>,
-    cue: Option<Signal>,
+    trigger: Option<Signal>,
 }
 
 pub enum Arrival {
     Stop,
-    Cue,
+    Trigger,
 }
 
 impl Signals {
-    /// SIGUSR2 is caught only if `takes_cues`.
-    pub fn catch(takes_cues: bool) -> io::Result<Self> {
+    /// SIGUSR2 is caught only if `takes_triggers`.
+    pub fn catch(takes_triggers: bool) -> io::Result<Self> {
         // Caught and dropped: a limit on file size is then an error from write, like a full disk.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let hangup = (!is_ignored(libc::SIGHUP)).then_some(libc::SIGHUP);
@@ -34,15 +34,15 @@ impl Signals {
             numbers.map(|number| signal(SignalKind::from_raw(number))).collect::<Result<_, _>>()?;
         Ok(Self {
             stops,
-            cue: takes_cues.then(|| signal(SignalKind::user_defined2())).transpose()?,
+            trigger: takes_triggers.then(|| signal(SignalKind::user_defined2())).transpose()?,
         })
     }
 
     pub async fn arrival(&mut self) -> Arrival {
         poll_fn(|context| {
             let mut has_come = |signal: &mut Signal| signal.poll_recv(context).is_ready();
-            if self.cue.as_mut().is_some_and(&mut has_come) {
-                Poll::Ready(Arrival::Cue)
+            if self.trigger.as_mut().is_some_and(&mut has_come) {
+                Poll::Ready(Arrival::Trigger)
             } else if self.stops.iter_mut().any(has_come) {
                 Poll::Ready(Arrival::Stop)
             } else {

@@ -3,12 +3,12 @@
 use zerocopy::{Immutable, IntoBytes};
 
 use super::recording::Recording;
-use super::stat_runtime::Owed;
+use super::stat_runtime::PendingRuntime;
 use crate::event::catalog::id_of;
 use crate::event::perfweave_events::{Fact, Presence, Quota};
 use crate::event::tracepoint::{self as payload, Common, Payload, Text, Tracepoint, switch_flag};
 use crate::event::{
-    Change, Gap, Lane, Placement, PlacementKind, Repair, Sighting, SightingKind, Switch,
+    Change, Enqueue, EnqueueKind, Gap, Lane, Repair, Switch, TaskEvent, TaskEventKind,
 };
 use crate::format::attr::OFF_CPU_NAME;
 use crate::format::record::{Header, Origin, TaskId, kind, misc};
@@ -88,8 +88,8 @@ impl Recording {
 
     #[inline(always)]
     pub(super) fn put_switch(&mut self, at: Moment, switch: &Switch, comms: [Comm; 2]) {
-        if let Some(owed) = self.runtimes.switch(switch, at.cpu, at.time_ns) {
-            self.put_runtime(at, owed);
+        if let Some(pending) = self.runtimes.switch(switch, at.cpu, at.time_ns) {
+            self.put_runtime(at, pending);
         }
         let payload = payload::Switch {
             prev_comm: if switch.prev.tid == 0 { self.comm(at, 0) } else { comms[0] },
@@ -113,7 +113,11 @@ impl Recording {
         self.written.scheduler_events += 1;
     }
 
-    pub(super) fn put_runtime(&mut self, at: Moment, Owed { tid, cpu, runtime_ns }: Owed) {
+    pub(super) fn put_runtime(
+        &mut self,
+        at: Moment,
+        PendingRuntime { tid, cpu, runtime_ns }: PendingRuntime,
+    ) {
         if let Some(thread) = at.tasks.thread(tid) {
             let payload =
                 payload::Runtime { comm: self.comm(at, tid), pid: tid as i32, runtime: runtime_ns };
@@ -122,26 +126,25 @@ impl Recording {
     }
 
     #[inline(always)]
-    pub(super) fn put_placement(&mut self, at: Moment, placement: &Placement, comm: Comm) {
-        let pid = placement.tid as i32;
-        let (prio, target_cpu, task) =
-            (placement.prio.into(), placement.cpu.into(), placement.current);
-        match placement.kind {
-            PlacementKind::Waking => {
-                self.waits.note_wakeup(placement.tid, at.time_ns);
-                let context = placement.context as u16;
+    pub(super) fn put_enqueue(&mut self, at: Moment, enqueue: &Enqueue, comm: Comm) {
+        let pid = enqueue.tid as i32;
+        let (prio, target_cpu, task) = (enqueue.prio.into(), enqueue.cpu.into(), enqueue.current);
+        match enqueue.kind {
+            EnqueueKind::Waking => {
+                self.waits.note_wakeup(enqueue.tid, at.time_ns);
+                let context = enqueue.context as u16;
                 self.put(
                     at,
                     task,
-                    payload::Waking { comm, pid, prio: placement.prio, context, target_cpu },
+                    payload::Waking { comm, pid, prio: enqueue.prio, context, target_cpu },
                     &[],
                 );
                 self.put(at, task, payload::Wakeup { comm, pid, prio, target_cpu }, &[]);
             }
-            PlacementKind::NewTask => {
+            EnqueueKind::NewTask => {
                 self.put(at, task, payload::WakeupNew { comm, pid, prio, target_cpu }, &[]);
             }
-            PlacementKind::Migration { destination_cpu } => {
+            EnqueueKind::Migration { destination_cpu } => {
                 let (orig_cpu, dest_cpu) = (target_cpu, destination_cpu.into());
                 self.put(at, task, payload::Migrate { comm, pid, prio, orig_cpu, dest_cpu }, &[]);
             }
@@ -149,32 +152,35 @@ impl Recording {
         self.written.scheduler_events += 1;
     }
 
-    pub(super) fn put_sighting(&mut self, at: Moment, sighting: &Sighting) {
-        let Sighting { task, comm, .. } = *sighting;
+    pub(super) fn put_task_event(&mut self, at: Moment, task_event: &TaskEvent) {
+        let TaskEvent { task, comm, .. } = *task_event;
         let pid = task.tid as i32;
-        match &sighting.kind {
-            SightingKind::Fork { parent } => {
+        match &task_event.kind {
+            TaskEventKind::Fork { parent } => {
                 let (parent_comm, parent_pid) = (self.comm(at, parent.tid), parent.tid as i32);
                 let payload =
                     payload::Fork { parent_comm, parent_pid, child_comm: comm, child_pid: pid };
                 self.put(at, *parent, payload, &[]);
             }
-            SightingKind::Exec(exec) => {
+            TaskEventKind::Exec(exec) => {
                 let filename = Text::after::<payload::Exec>(&exec.filename);
                 let payload = payload::Exec { filename, pid, old_pid: exec.former_tid as i32 };
                 self.put(at, task, payload, &exec.filename);
             }
-            &SightingKind::Exit { prio } => {
+            &TaskEventKind::Exit { prio } => {
                 self.put(at, task, payload::Exit { comm, pid, prio: prio.into() }, &[]);
             }
-            SightingKind::Seen | SightingKind::Rename | SightingKind::ProgramStart => {}
+            TaskEventKind::Seen | TaskEventKind::Rename | TaskEventKind::ProgramStart => {}
         }
     }
 
     pub(super) fn put_change(&mut self, at: Moment, change: &Change) {
         if let Change::Exit { task, .. } = change {
             self.waits.retire(task.tid);
-            self.runtimes.settle(task.tid).into_iter().for_each(|owed| self.put_runtime(at, owed));
+            self.runtimes
+                .settle(task.tid)
+                .into_iter()
+                .for_each(|pending| self.put_runtime(at, pending));
         }
         let record = change.to_record();
         let task = match record {

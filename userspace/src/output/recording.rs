@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::encode::Moment;
 use super::stat_runtime::Runtimes;
-use crate::binaries::copier::{Hits, Keeper};
+use crate::binaries::copier::{BinaryCopier, SampledBinaries};
 use crate::event::catalog::{Catalog, id_of};
 use crate::event::perfweave_events::Fact;
 use crate::event::{Body, Event, Lane, Mapping};
@@ -17,7 +17,7 @@ use crate::format::side_band::{Comm, KernelCode};
 use crate::format::writer::{Finished, Style, Writer};
 use crate::host::description;
 use crate::pipeline::task_table::TaskTable;
-use crate::pipeline::{Sink, Step, StepKind};
+use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
 use crate::sched::kernel_waits::Waits;
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
@@ -74,11 +74,11 @@ pub struct Recording {
     pub(super) idle_comms: Vec<Comm>,
     rounds: Rounds,
     flushed: Instant,
-    hits: Hits,
+    hits: SampledBinaries,
 }
 
 /// What every file of a session begins with.
-pub struct Opening {
+pub struct FileTemplate {
     pub style: Style,
     pub catalog: Catalog,
     pub features: Features,
@@ -88,11 +88,11 @@ pub struct Opening {
 impl Recording {
     pub fn start(
         file: File,
-        opening: &Opening,
-        keeper: &Keeper,
+        template: &FileTemplate,
+        copier: &BinaryCopier,
         start_ns: u64,
     ) -> io::Result<Self> {
-        let Opening { style, catalog, features, kernel } = opening;
+        let FileTemplate { style, catalog, features, kernel } = template;
         let features = features
             .clone()
             .into_iter()
@@ -109,7 +109,7 @@ impl Recording {
             idle_comms: Vec::new(),
             rounds: Rounds::default(),
             flushed: Instant::now(),
-            hits: keeper.list_for_new_file(),
+            hits: copier.list_for_new_file(),
         };
         recording.put_kernel(kernel);
         recording.flush();
@@ -129,8 +129,8 @@ impl Recording {
         Tracepoint::ALL.iter().for_each(|&tracepoint| catalog.add_own(tracepoint));
         let kernel =
             KernelLayout { tracepoint_ips: vec![0; Tracepoint::ALL.len()], ..Default::default() };
-        let opening = Opening { style, catalog, features: Features::default(), kernel };
-        Ok((Self::start(file, &opening, &Keeper::start(None)?, 0)?, opening.catalog))
+        let template = FileTemplate { style, catalog, features: Features::default(), kernel };
+        Ok((Self::start(file, &template, &BinaryCopier::start(None)?, 0)?, template.catalog))
     }
 
     fn put_kernel(&mut self, kernel: &KernelLayout) {
@@ -180,8 +180,8 @@ impl Recording {
 
     pub fn finish(mut self, end_ns: u64, tasks: &TaskTable) -> io::Result<Finished<Written>> {
         let time_ns = end_ns.max(self.rounds.newest_ns());
-        for owed in self.runtimes.settle_all(time_ns) {
-            self.put_runtime(Moment { time_ns, cpu: owed.cpu, tasks }, owed);
+        for pending in self.runtimes.settle_all(time_ns) {
+            self.put_runtime(Moment { time_ns, cpu: pending.cpu, tasks }, pending);
         }
         self.put_fact(Moment { time_ns, cpu: 0, tasks }, &Fact::End { end_ns });
         self.flush();
@@ -203,7 +203,7 @@ impl Sink for Recording {
             Body::Switch(switch) => {
                 self.put_switch(at, switch, [switch.prev.tid, switch.next_tid].map(comm))
             }
-            Body::Placement(placement) => self.put_placement(at, placement, comm(placement.tid)),
+            Body::Enqueue(enqueue) => self.put_enqueue(at, enqueue, comm(enqueue.tid)),
             Body::Record(record) => {
                 let out = self.writer.records();
                 let start = out.len();
@@ -215,21 +215,21 @@ impl Sink for Recording {
                 }
             }
             Body::Change(change) => self.put_change(at, change),
-            Body::Sighting(sighting) => self.put_sighting(at, sighting),
+            Body::TaskEvent(task_event) => self.put_task_event(at, task_event),
             Body::Fact(fact) => self.put_fact(at, fact),
             Body::Gap(gap) => self.put_gap(at, gap),
             Body::Repair(repair) => self.put_repair(at, repair),
-            Body::Snapshot(_) | Body::Cue(_) => {}
+            Body::Snapshot(_) | Body::Trigger(_) => {}
         }
         self.end_event(event.time_ns);
     }
 
     #[inline(always)]
-    fn accept_step(&mut self, Step { time_ns, cpu, kind }: Step, tasks: &TaskTable) {
+    fn accept_sched(&mut self, SchedEvent { time_ns, cpu, kind }: SchedEvent, tasks: &TaskTable) {
         let at = Moment { time_ns, cpu, tasks };
         match kind {
-            StepKind::Switch(switch, comms) => self.put_switch(at, switch, comms),
-            StepKind::Placement(placement, comm) => self.put_placement(at, placement, comm),
+            SchedEventKind::Switch(switch, comms) => self.put_switch(at, switch, comms),
+            SchedEventKind::Enqueue(enqueue, comm) => self.put_enqueue(at, enqueue, comm),
         }
         self.end_event(time_ns);
     }
@@ -238,8 +238,8 @@ impl Sink for Recording {
         self.hits.note(mapping);
     }
 
-    fn expect_stragglers(&mut self, time_ns: Option<u64>) {
-        self.rounds.expect_stragglers(time_ns);
+    fn expect_late_events(&mut self, time_ns: Option<u64>) {
+        self.rounds.expect_late_events(time_ns);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::event::Switch;
 const WORTH_A_SAMPLE_NS: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Owed {
+pub struct PendingRuntime {
     pub tid: u32,
     pub cpu: u32,
     pub runtime_ns: u64,
@@ -30,12 +30,12 @@ enum OnCpu {
 pub struct Runtimes {
     start_ns: u64,
     on_cpu: Vec<OnCpu>,
-    owed: FxHashMap<u32, Owed>,
+    pending: FxHashMap<u32, PendingRuntime>,
 }
 
 impl Runtimes {
     pub fn new(start_ns: u64) -> Self {
-        Self { start_ns, on_cpu: Vec::new(), owed: FxHashMap::default() }
+        Self { start_ns, on_cpu: Vec::new(), pending: FxHashMap::default() }
     }
 
     #[inline(always)]
@@ -48,7 +48,7 @@ impl Runtimes {
 
     /// Returns what to write before the switch.
     #[inline(always)]
-    pub fn switch(&mut self, switch: &Switch, cpu: u32, time_ns: u64) -> Option<Owed> {
+    pub fn switch(&mut self, switch: &Switch, cpu: u32, time_ns: u64) -> Option<PendingRuntime> {
         let next = match switch.next_is_bystander {
             true => OnCpu::Unknown,
             false => OnCpu::Task { tid: switch.next_tid, since_ns: time_ns },
@@ -60,8 +60,8 @@ impl Runtimes {
             OnCpu::Task { tid: running, since_ns } if running == tid => since_ns,
             _ => time_ns,
         };
-        let owed = self.add(tid, cpu, time_ns.saturating_sub(since_ns));
-        if owed >= WORTH_A_SAMPLE_NS || switch.prev_state.is_dead() {
+        let pending = self.add(tid, cpu, time_ns.saturating_sub(since_ns));
+        if pending >= WORTH_A_SAMPLE_NS || switch.prev_state.is_dead() {
             self.settle(tid)
         } else {
             None
@@ -70,9 +70,9 @@ impl Runtimes {
 
     #[inline(always)]
     fn add(&mut self, tid: u32, cpu: u32, runtime_ns: u64) -> u64 {
-        let owed = self.owed.entry(tid).or_insert(Owed { tid, cpu, runtime_ns: 0 });
-        *owed = Owed { tid, cpu, runtime_ns: owed.runtime_ns + runtime_ns };
-        owed.runtime_ns
+        let pending = self.pending.entry(tid).or_insert(PendingRuntime { tid, cpu, runtime_ns: 0 });
+        *pending = PendingRuntime { tid, cpu, runtime_ns: pending.runtime_ns + runtime_ns };
+        pending.runtime_ns
     }
 
     /// The task has had the CPU since the start, unless a switch has said otherwise.
@@ -87,19 +87,19 @@ impl Runtimes {
         *self.on_cpu(cpu) = OnCpu::Unknown;
     }
 
-    pub fn settle(&mut self, tid: u32) -> Option<Owed> {
-        self.owed.remove(&tid).filter(|owed| owed.runtime_ns > 0)
+    pub fn settle(&mut self, tid: u32) -> Option<PendingRuntime> {
+        self.pending.remove(&tid).filter(|pending| pending.runtime_ns > 0)
     }
 
-    /// All that is owed at the end, with the slices that are still open.
-    pub fn settle_all(&mut self, end_ns: u64) -> Vec<Owed> {
+    /// All that is pending at the end, with the slices that are still open.
+    pub fn settle_all(&mut self, end_ns: u64) -> Vec<PendingRuntime> {
         for (cpu, on_cpu) in (0..).zip(std::mem::take(&mut self.on_cpu)) {
             if let OnCpu::Task { tid: tid @ 1.., since_ns } = on_cpu {
                 self.add(tid, cpu, end_ns.saturating_sub(since_ns));
             }
         }
-        let mut all: Vec<_> = self.owed.drain().map(|(_, owed)| owed).collect();
-        all.sort_by_key(|owed| owed.tid);
+        let mut all: Vec<_> = self.pending.drain().map(|(_, pending)| pending).collect();
+        all.sort_by_key(|pending| pending.tid);
         all
     }
 }

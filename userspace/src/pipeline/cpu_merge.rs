@@ -24,18 +24,18 @@ struct Lane<T> {
     is_disordered: bool,
 }
 
-pub struct Merge<T> {
+pub struct CpuMerge<T> {
     lanes: Vec<Lane<T>>,
     keys: Vec<u64>,
 }
 
-impl<T> Default for Merge<T> {
+impl<T> Default for CpuMerge<T> {
     fn default() -> Self {
         Self { lanes: Vec::new(), keys: Vec::new() }
     }
 }
 
-impl<T: Timed> Merge<T> {
+impl<T: Timed> CpuMerge<T> {
     #[inline(always)]
     fn lane(&mut self, cpu: u32) -> &mut Lane<T> {
         let index = cpu.min(CPU_LIMIT) as usize;
@@ -119,7 +119,7 @@ mod tests {
             items in proptest::collection::vec((prop_oneof![0..40_u64, any::<u64>()], 0..5_u32), 0..200),
             pause_ns in 0..40_u64,
         ) {
-            let (mut merge, mut merged) = (Merge::default(), Vec::new());
+            let (mut merge, mut merged) = (CpuMerge::default(), Vec::new());
             let mut expected: Vec<_> = (0..).zip(items).map(|(index, (time_ns, cpu))| (time_ns, cpu, index)).collect();
             expected.iter().for_each(|&(time_ns, cpu, index)| merge.push(cpu, (time_ns, index)));
             merge.release(pause_ns, |cpu, (time_ns, index)| merged.push((time_ns, cpu, index)));

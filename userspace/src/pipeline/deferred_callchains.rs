@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::task_table::TaskTable;
-use super::{Sink, Step};
+use super::{SchedEvent, Sink};
 use crate::event::{Body, Change, Event, Mapping, RepairSubject};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{
@@ -24,18 +24,18 @@ const WAITING_LIMIT: usize = 16_384;
 /// A reader must queue all that overtakes a waiting sample, so that is bounded too.
 const OVERTAKING_LIMIT: u64 = 250_000;
 
-pub struct Joiner<S> {
+pub struct CallchainMerger<S> {
     pub sink: S,
     attrs: Vec<Attr>,
     /// Samples and their cookies, by their place in the stream.
     waiting: BTreeMap<u64, Waiting>,
     places_by_tid: FxHashMap<u32, Vec<u64>>,
     place: u64,
-    pub counts: Joined,
+    pub counts: MergeCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Joined {
+pub struct MergeCounts {
     pub merged: u64,
     /// Samples whose user frames never came.
     pub unmatched_samples: u64,
@@ -51,10 +51,10 @@ struct Waiting {
     event: u32,
 }
 
-impl<S: Sink> Joiner<S> {
+impl<S: Sink> CallchainMerger<S> {
     pub fn new(attrs: Vec<Attr>, sink: S) -> Self {
         let (waiting, places_by_tid) = Default::default();
-        Self { sink, attrs, waiting, places_by_tid, place: 0, counts: Joined::default() }
+        Self { sink, attrs, waiting, places_by_tid, place: 0, counts: MergeCounts::default() }
     }
 
     pub fn finish(&mut self, tasks: &TaskTable) {
@@ -118,11 +118,11 @@ impl<S: Sink> Joiner<S> {
 
     fn announce_oldest(&mut self) {
         let oldest = self.waiting.first_key_value();
-        self.sink.expect_stragglers(oldest.map(|(_, oldest)| oldest.origin.time_ns));
+        self.sink.expect_late_events(oldest.map(|(_, oldest)| oldest.origin.time_ns));
     }
 }
 
-impl<S: Sink> Sink for Joiner<S> {
+impl<S: Sink> Sink for CallchainMerger<S> {
     #[inline]
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
         self.place += 1;
@@ -142,9 +142,9 @@ impl<S: Sink> Sink for Joiner<S> {
     }
 
     #[inline(always)]
-    fn accept_step(&mut self, step: Step, tasks: &TaskTable) {
+    fn accept_sched(&mut self, step: SchedEvent, tasks: &TaskTable) {
         if self.waiting.is_empty() {
-            self.sink.accept_step(step, tasks);
+            self.sink.accept_sched(step, tasks);
         } else {
             self.accept(step.to_event(), tasks);
         }
@@ -198,10 +198,10 @@ mod tests {
         record_event(time_ns, bytes)
     }
 
-    fn feed(events: impl IntoIterator<Item = Event>) -> Joiner<Vec<Event>> {
-        let mut joiner = Joiner::new(vec![chain_attr()], Vec::new());
-        events.into_iter().for_each(|event| joiner.accept(event, &TaskTable::default()));
-        joiner
+    fn feed(events: impl IntoIterator<Item = Event>) -> CallchainMerger<Vec<Event>> {
+        let mut merger = CallchainMerger::new(vec![chain_attr()], Vec::new());
+        events.into_iter().for_each(|event| merger.accept(event, &TaskTable::default()));
+        merger
     }
 
     fn chains(events: &[Event]) -> Vec<(u64, Vec<u64>)> {
@@ -217,29 +217,32 @@ mod tests {
 
     #[test]
     fn one_chain_serves_every_sample_of_its_thread_and_cookie() {
-        let mut joiner = feed([
+        let mut merger = feed([
             waiting(1, 10, 5),
             waiting(2, 11, 5),
             waiting(3, 10, 5),
             user_half(4, 10, 5, 99),
         ]);
-        joiner.finish(&TaskTable::default());
+        merger.finish(&TaskTable::default());
         let whole = vec![KERNEL, 7, USER, 99];
-        assert_eq!(chains(&joiner.sink), [(1, whole.clone()), (3, whole), (2, vec![KERNEL, 7])]);
-        assert_eq!(joiner.counts, Joined { merged: 2, unmatched_samples: 1, unmatched_chains: 0 });
+        assert_eq!(chains(&merger.sink), [(1, whole.clone()), (3, whole), (2, vec![KERNEL, 7])]);
+        assert_eq!(
+            merger.counts,
+            MergeCounts { merged: 2, unmatched_samples: 1, unmatched_chains: 0 }
+        );
     }
 
     #[test]
     fn an_exit_flushes_the_kernel_half_before_itself() {
         let exit = Change::Exit { task: TaskId::main_thread(10), parent: TaskId::IDLE };
-        let joiner =
+        let merger =
             feed([waiting(1, 10, 5), Event { time_ns: 2, cpu: 0, body: Body::Change(exit) }]);
-        assert_eq!(chains(&joiner.sink[..1]), [(1, vec![KERNEL, 7])]);
+        assert_eq!(chains(&merger.sink[..1]), [(1, vec![KERNEL, 7])]);
     }
 
     #[test]
     fn waiting_is_bounded() {
-        let joiner = feed((0..WAITING_LIMIT as u32 + 100).map(|tid| waiting(tid.into(), tid, 5)));
-        assert_eq!((joiner.waiting.len(), joiner.sink.len()), (WAITING_LIMIT, 100));
+        let merger = feed((0..WAITING_LIMIT as u32 + 100).map(|tid| waiting(tid.into(), tid, 5)));
+        assert_eq!((merger.waiting.len(), merger.sink.len()), (WAITING_LIMIT, 100));
     }
 }

@@ -10,32 +10,32 @@ pub mod stream_state;
 pub mod synthesize;
 pub mod task_table;
 
-use crate::event::{Body, Event, Mapping, Placement, RepairSubject, Switch};
+use crate::event::{Body, Enqueue, Event, Mapping, RepairSubject, Switch};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use task_table::TaskTable;
 
-/// A switch or a placement that has not been made into an [`Event`].
+/// A switch or a enqueue that has not been made into an [`Event`].
 #[derive(Clone, Copy)]
-pub struct Step<'a> {
+pub struct SchedEvent<'a> {
     pub time_ns: u64,
     pub cpu: u32,
-    pub kind: StepKind<'a>,
+    pub kind: SchedEventKind<'a>,
 }
 
 /// With the names that a sink would look up: those of the two tasks, or of the one that is placed.
 #[derive(Clone, Copy)]
-pub enum StepKind<'a> {
+pub enum SchedEventKind<'a> {
     Switch(&'a Switch, [Comm; 2]),
-    Placement(&'a Placement, Comm),
+    Enqueue(&'a Enqueue, Comm),
 }
 
-impl Step<'_> {
+impl SchedEvent<'_> {
     #[inline(always)]
     pub fn to_event(self) -> Event {
         let body = match self.kind {
-            StepKind::Switch(switch, _) => Body::Switch(*switch),
-            StepKind::Placement(placement, _) => Body::Placement(*placement),
+            SchedEventKind::Switch(switch, _) => Body::Switch(*switch),
+            SchedEventKind::Enqueue(enqueue, _) => Body::Enqueue(*enqueue),
         };
         Event { time_ns: self.time_ns, cpu: self.cpu, body }
     }
@@ -48,7 +48,7 @@ pub trait Sink {
 
     /// A quicker way in, for the events that come by the million.
     #[inline(always)]
-    fn accept_step(&mut self, step: Step, tasks: &TaskTable) {
+    fn accept_sched(&mut self, step: SchedEvent, tasks: &TaskTable) {
         self.accept(step.to_event(), tasks);
     }
 
@@ -59,7 +59,7 @@ pub trait Sink {
     fn note_unresolved(&mut self, _task: TaskId, _subject: RepairSubject, _tasks: &TaskTable) {}
 
     /// Events as old as `time_ns` may still come, or with `None`, no longer.
-    fn expect_stragglers(&mut self, _time_ns: Option<u64>) {}
+    fn expect_late_events(&mut self, _time_ns: Option<u64>) {}
 }
 
 /// Discards the stream.

@@ -9,20 +9,20 @@
 use crate::event::Event;
 
 #[derive(Default)]
-pub struct Order {
+pub struct Sorter {
     held: Vec<Event>,
     earliest_ns: Option<u64>,
     released_ns: u64,
-    stragglers: u64,
+    late_events: u64,
 }
 
-impl Order {
+impl Sorter {
     /// An event older than what has been released is restamped, so that the output stays in order.
     #[inline]
     pub fn push(&mut self, mut event: Event) {
         if event.time_ns < self.released_ns {
             event.time_ns = self.released_ns;
-            self.stragglers += 1;
+            self.late_events += 1;
         }
         self.earliest_ns = Some(self.earliest_ns.map_or(event.time_ns, |ns| ns.min(event.time_ns)));
         self.held.push(event);
@@ -47,8 +47,8 @@ impl Order {
         self.released_ns
     }
 
-    pub fn stragglers(&self) -> u64 {
-        self.stragglers
+    pub fn late_events(&self) -> u64 {
+        self.late_events
     }
 }
 
@@ -67,22 +67,22 @@ mod tests {
         fn output_is_sorted_stable_and_complete(
             rounds in prop::collection::vec(prop::collection::vec(0..40_u64, 0..30), 0..20),
         ) {
-            let (mut order, mut out, mut pushed) = (Order::default(), Vec::new(), Vec::new());
+            let (mut sorter, mut out, mut pushed) = (Sorter::default(), Vec::new(), Vec::new());
             for (round, offsets) in (0..).zip(&rounds) {
                 for offset in offsets {
                     let (time_ns, cpu) = (round * 10 + offset, pushed.len() as u32);
                     let body = Body::Gap(Gap { lane: Lane::Scheduler, lost: 0, until_ns: 0 });
-                    order.push(Event { time_ns, cpu, body });
+                    sorter.push(Event { time_ns, cpu, body });
                     pushed.push((time_ns, cpu));
                 }
-                out.extend(order.release(round * 10 + 15));
+                out.extend(sorter.release(round * 10 + 15));
             }
-            out.extend(order.release(u64::MAX));
+            out.extend(sorter.release(u64::MAX));
 
             assert!(out.is_sorted_by_key(|event| (event.time_ns, event.cpu)));
             assert_eq!(out.len(), pushed.len());
             let restamped = out.iter().filter(|event| event.time_ns != pushed[event.cpu as usize].0);
-            assert_eq!(restamped.count() as u64, order.stragglers());
+            assert_eq!(restamped.count() as u64, sorter.late_events());
         }
     }
 }

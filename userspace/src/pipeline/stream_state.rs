@@ -1,6 +1,6 @@
 //! Lets a file begin in the middle of the woven stream and still stand alone.
 //!
-//! The stream says each thing once: a name, a mapping, a policy, a cgroup. A ledger follows what
+//! The stream says each thing once: a name, a mapping, a policy, a cgroup. A stream_state follows what
 //! has been said, and says it again to the new file just before the first event that needs it.
 
 use std::collections::BTreeMap;
@@ -9,9 +9,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Sink;
-use super::task_table::{Filing, TaskTable};
+use super::task_table::{NameStatus, TaskTable};
 use crate::event::perfweave_events::{CgroupFacts, Cgroups, Fact, Presence, TaskFacts};
-use crate::event::{Body, Change, Event, Gap, Lane, Mapping, SightingKind};
+use crate::event::{Body, Change, Event, Gap, Lane, Mapping, TaskEventKind};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{Record, TaskId, kind};
 use crate::format::sample::{Mode, Sample};
@@ -20,12 +20,12 @@ use crate::format::sample::{Mode, Sample};
 const UNREGISTERED: u16 = 1;
 
 #[derive(Clone)]
-pub struct Ledger {
+pub struct StreamState {
     attrs: Vec<Attr>,
     tasks: TaskTable,
     facts: FxHashMap<u32, (Arc<TaskFacts>, Option<Arc<CgroupFacts>>)>,
     cgroups: Cgroups,
-    filed_cgroups: FxHashSet<u64>,
+    written_cgroups: FxHashSet<u64>,
     /// The modules and BPF programs that were loaded during the stream, by address.
     kernel_code: BTreeMap<u64, Record>,
     /// The unloading of those that were there before it, which every file begins with.
@@ -37,7 +37,7 @@ pub struct Ledger {
     /// The latest gap on each CPU, in each lane.
     gaps: BTreeMap<(u32, usize), Gap>,
     /// A sample as old as this may still come, and will need its description before it.
-    pub oldest_straggler_ns: Option<u64>,
+    pub oldest_late_ns: Option<u64>,
 }
 
 /// Where what is said again goes, and the time and CPU that it gets.
@@ -55,21 +55,21 @@ impl<S: Sink> Listener<'_, S> {
     }
 }
 
-impl Ledger {
+impl StreamState {
     pub fn new(attrs: Vec<Attr>) -> Self {
-        let (tasks, facts, cgroups, filed_cgroups, kernel_code, gaps) = Default::default();
+        let (tasks, facts, cgroups, written_cgroups, kernel_code, gaps) = Default::default();
         Self {
             attrs,
             tasks,
             facts,
             cgroups,
-            filed_cgroups,
+            written_cgroups,
             kernel_code,
             gaps,
             unloaded: BTreeMap::new(),
             holders: Vec::new(),
             repeated: 0,
-            oldest_straggler_ns: None,
+            oldest_late_ns: None,
         }
     }
 
@@ -86,7 +86,7 @@ impl Ledger {
                     Presence { tid: switch.next_tid, prio: switch.next_prio, is_waiting: false };
                 *self.holder_of(event.cpu) = (!switch.next_is_bystander).then_some(holder);
             }
-            Body::Placement(_) => {}
+            Body::Enqueue(_) => {}
             _ => self.note_rare(event),
         }
     }
@@ -129,10 +129,10 @@ impl Ledger {
                     self.tasks.exec(task, time_ns);
                 }
                 let thread = self.tasks.thread_entry(task);
-                (thread.comm, thread.filing) = (Some(comm), Filing::Filed);
+                (thread.comm, thread.name_status) = (Some(comm), NameStatus::Written);
             }
             Change::Fork { task, parent, .. } => {
-                self.tasks.fork(task, Some(parent), time_ns).filing = Filing::Filed;
+                self.tasks.fork(task, Some(parent), time_ns).name_status = NameStatus::Written;
             }
             Change::Exit { task, .. } => {
                 self.tasks.remove(task.tid);
@@ -164,9 +164,9 @@ impl Ledger {
 
     /// From now on events go to `sink`, which knows nothing.
     pub fn begin_file(&mut self, time_ns: u64, sink: &mut impl Sink) {
-        self.tasks.forget_filing();
-        self.filed_cgroups.clear();
-        sink.expect_stragglers(self.oldest_straggler_ns);
+        self.tasks.mark_unwritten();
+        self.written_cgroups.clear();
+        sink.expect_late_events(self.oldest_late_ns);
         let mut listener = self.listener(sink, time_ns, 0);
         for record in self.unloaded.values().chain(self.kernel_code.values()) {
             listener.tell(Body::Record(record.clone()), &self.tasks);
@@ -185,7 +185,7 @@ impl Ledger {
     fn listener<'a, S>(&self, sink: &'a mut S, time_ns: u64, cpu: u32) -> Listener<'a, S> {
         Listener {
             sink,
-            time_ns: self.oldest_straggler_ns.unwrap_or(time_ns).min(time_ns),
+            time_ns: self.oldest_late_ns.unwrap_or(time_ns).min(time_ns),
             cpu,
             told: 0,
         }
@@ -200,18 +200,18 @@ impl Ledger {
                 self.need_thread(switch.prev.tid, to);
                 self.need_thread(switch.next_tid, to);
             }
-            Body::Placement(placement) => {
-                self.need_thread(placement.current.tid, to);
-                self.need_thread(placement.tid, to);
+            Body::Enqueue(enqueue) => {
+                self.need_thread(enqueue.current.tid, to);
+                self.need_thread(enqueue.tid, to);
             }
             Body::Record(record) => _ = self.need_for_sample(record, to),
             Body::Change(Change::Comm { task, .. } | Change::Map { task, .. })
             | Body::Change(Change::Fork { parent: task, .. }) => self.need_thread(task.tid, to),
-            Body::Sighting(sighting) => {
-                if let SightingKind::Fork { parent } = sighting.kind {
+            Body::TaskEvent(task_event) => {
+                if let TaskEventKind::Fork { parent } = task_event.kind {
                     self.need_thread(parent.tid, to);
                 }
-                self.need_thread(sighting.task.tid, to);
+                self.need_thread(task_event.task.tid, to);
             }
             Body::Fact(Fact::Task(facts)) => {
                 self.need_cgroup(self.cgroups.get(facts.cgroup_id), to)
@@ -220,7 +220,7 @@ impl Ledger {
                 self.need_cgroup(self.cgroups.get(throttle.cgroup_id), to)
             }
             Body::Fact(Fact::Presence(presence)) => self.need_thread(presence.tid, to),
-            Body::Fact(Fact::Cgroup(cgroup)) => _ = self.filed_cgroups.insert(cgroup.id),
+            Body::Fact(Fact::Cgroup(cgroup)) => _ = self.written_cgroups.insert(cgroup.id),
             _ => {}
         }
         self.repeated += to.told;
@@ -231,9 +231,10 @@ impl Ledger {
 
     #[inline]
     fn need_thread(&mut self, tid: u32, to: &mut Listener<impl Sink>) {
-        let unfiled = self.tasks.thread_mut(tid).filter(|thread| thread.filing != Filing::Filed);
-        let Some(thread) = unfiled else { return };
-        thread.filing = Filing::Filed;
+        let unwritten =
+            self.tasks.thread_mut(tid).filter(|thread| thread.name_status != NameStatus::Written);
+        let Some(thread) = unwritten else { return };
+        thread.name_status = NameStatus::Written;
         let (task, comm) = (TaskId { pid: thread.pid, tid }, thread.comm);
         // Some readers name a process after its main thread, and only when they first meet it.
         self.need_thread(task.pid, to);
@@ -247,7 +248,7 @@ impl Ledger {
     }
 
     fn need_cgroup(&mut self, cgroup: Option<Arc<CgroupFacts>>, to: &mut Listener<impl Sink>) {
-        if let Some(cgroup) = cgroup.filter(|cgroup| self.filed_cgroups.insert(cgroup.id)) {
+        if let Some(cgroup) = cgroup.filter(|cgroup| self.written_cgroups.insert(cgroup.id)) {
             to.tell(Body::Fact(Fact::Cgroup(cgroup)), &self.tasks);
         }
     }
@@ -273,7 +274,7 @@ impl Ledger {
         };
         hits.first()?;
         hits.into_iter().for_each(|mapping| to.sink.note_hit(mapping));
-        if !std::mem::replace(&mut self.tasks.process_entry(task.pid).are_maps_filed, true) {
+        if !std::mem::replace(&mut self.tasks.process_entry(task.pid).are_maps_written, true) {
             for mapping in maps.files_first().into_iter().map(Arc::new) {
                 to.tell(Body::Change(Change::Map { task, mapping, is_wanted: true }), &self.tasks);
             }

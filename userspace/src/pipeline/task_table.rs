@@ -27,7 +27,7 @@ pub struct TaskTable {
 pub struct Thread {
     pub pid: u32,
     pub comm: Option<Comm>,
-    pub filing: Filing,
+    pub name_status: NameStatus,
     /// When the side-band reported its fork, until the probes have too.
     pub unconfirmed_fork_ns: Option<u64>,
     pub life: Life,
@@ -35,8 +35,8 @@ pub struct Thread {
 
 /// Whether the output has a thread's present name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Filing {
-    Filed,
+pub enum NameStatus {
+    Written,
     /// Not yet, and nothing went wrong: the task predates the recording, or has its parent's name.
     Pending,
     /// Not yet, because the record that would have told it is missing.
@@ -81,7 +81,7 @@ pub struct Process {
     pub maps: AddressSpace,
     pub tids: FxHashSet<u32>,
     /// Whether the output has all of `maps`.
-    pub are_maps_filed: bool,
+    pub are_maps_written: bool,
     pub is_sampled: bool,
     /// When it forked or last called exec, or zero if that was before the recording.
     pub program_start_ns: u64,
@@ -93,7 +93,7 @@ pub struct Process {
     pub retry_ns: u64,
     pub fruitless_asks: u32,
     pub is_reported_unmapped: bool,
-    /// Set when a witness is known to have news of `maps`.
+    /// Set when a task_info is known to have news of `maps`.
     pub is_doubted: bool,
     /// The process that `maps` descend from by forks alone, and when the first of those was.
     pub ancestor: Option<(TaskId, u64)>,
@@ -135,7 +135,7 @@ impl TaskTable {
         self.threads.entry(task.tid).or_insert(Thread {
             pid: task.pid,
             comm: None,
-            filing: Filing::Pending,
+            name_status: NameStatus::Pending,
             unconfirmed_fork_ns: None,
             life: Life::Alive,
         })
@@ -150,7 +150,7 @@ impl TaskTable {
             let mut process = Process { program_start_ns: time_ns, ..Process::default() };
             if let Some(parent) = parent.and_then(|parent| self.process(parent.pid)) {
                 process.maps = parent.maps.clone();
-                process.are_maps_filed = parent.are_maps_filed;
+                process.are_maps_written = parent.are_maps_written;
                 process.complete_ns = parent.complete_ns;
                 process.former_ranges = parent.former_ranges.clone();
             }
@@ -174,7 +174,7 @@ impl TaskTable {
         let ranges = ranges.chain(old.former_ranges.iter().cloned()).take(FORMER_RANGES_LIMIT);
         *process = Process {
             tids: old.tids,
-            are_maps_filed: true,
+            are_maps_written: true,
             is_sampled: old.is_sampled,
             program_start_ns: time_ns,
             is_in_exec: true,
@@ -185,9 +185,9 @@ impl TaskTable {
     }
 
     /// For a new output, which has been told nothing.
-    pub fn forget_filing(&mut self) {
-        self.threads.values_mut().for_each(|thread| thread.filing = Filing::Pending);
-        self.processes.values_mut().for_each(|process| process.are_maps_filed = false);
+    pub fn mark_unwritten(&mut self) {
+        self.threads.values_mut().for_each(|thread| thread.name_status = NameStatus::Pending);
+        self.processes.values_mut().for_each(|process| process.are_maps_written = false);
     }
 
     /// Forgets a thread, and its process with the last one.

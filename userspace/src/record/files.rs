@@ -1,4 +1,4 @@
-//! The outlet of a recording: one file, or one after another.
+//! The sink of a recording: one file, or one after another.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,19 +7,19 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 
 use super::Options;
-use super::rotation::{Schedule, Shelf};
-use super::summary::{Meter, unwritable};
+use super::rotation::{RotatedFiles, Schedule};
+use super::summary::{Progress, unwritable};
 use crate::binaries::cache::BuildIdCache;
-use crate::binaries::copier::Keeper;
+use crate::binaries::copier::BinaryCopier;
 use crate::event::{Body, Event, Mapping};
 use crate::format::writer::Style;
-use crate::live::Outlet;
+use crate::live::LiveSink;
 use crate::live::session::Start;
 use crate::output::destination::Destination;
-use crate::output::recording::{Opening, Recording, Written};
-use crate::pipeline::stream_state::Ledger;
+use crate::output::recording::{FileTemplate, Recording, Written};
+use crate::pipeline::stream_state::StreamState;
 use crate::pipeline::task_table::TaskTable;
-use crate::pipeline::{Sink, Step};
+use crate::pipeline::{SchedEvent, Sink};
 use crate::sched::kernel_waits::Waiter;
 use crate::text::Printable;
 
@@ -47,17 +47,17 @@ pub struct Totals {
 pub struct Files {
     recording: Recording,
     rotation: Option<Box<Rotation>>,
-    keeper: Keeper,
+    copier: BinaryCopier,
     output: PathBuf,
     totals: Totals,
-    meter: Meter,
+    progress: Progress,
 }
 
 struct Rotation {
     schedule: Schedule,
-    shelf: Shelf,
-    ledger: Ledger,
-    opening: Opening,
+    rotated: RotatedFiles,
+    stream_state: StreamState,
+    template: FileTemplate,
     /// The size of a file with nothing in it.
     empty_bytes: u64,
     /// The file in hand is then the last.
@@ -69,10 +69,10 @@ impl Files {
         start: Start,
         options: &Options,
         destination: &Destination,
-        meter: Meter,
+        progress: Progress,
     ) -> Result<Self> {
-        let keeper = Keeper::start(options.build_id_cache.clone().map(BuildIdCache::new))?;
-        keeper.keep_kernel(start.kallsyms);
+        let copier = BinaryCopier::start(options.build_id_cache.clone().map(BuildIdCache::new))?;
+        copier.copy_kernel(start.kallsyms);
         let writes_behind = std::thread::available_parallelism()
             .is_ok_and(|cpus| cpus.get() >= CPUS_TO_WRITE_BEHIND);
         let style = Style {
@@ -80,15 +80,15 @@ impl Files {
             is_compressed: options.is_compressed,
             writes_behind,
         };
-        let opening = Opening { style, ..start.opening };
-        let recording = Recording::start(destination.file()?, &opening, &keeper, start.time_ns)
+        let template = FileTemplate { style, ..start.template };
+        let recording = Recording::start(destination.file()?, &template, &copier, start.time_ns)
             .map_err(|error| unwritable(&options.output, &error))?;
         let rotation = options.rotation.map(|policy| {
             Box::new(Rotation {
                 schedule: Schedule::new(policy.limit, start.time_ns),
-                shelf: Shelf::new(&options.output, policy.max_files),
-                ledger: Ledger::new(opening.catalog.attrs()),
-                opening,
+                rotated: RotatedFiles::new(&options.output, policy.max_files),
+                stream_state: StreamState::new(template.catalog.attrs()),
+                template,
                 empty_bytes: recording.bytes_so_far(),
                 failure: None,
             })
@@ -96,10 +96,10 @@ impl Files {
         Ok(Self {
             recording,
             rotation,
-            keeper,
+            copier,
             output: options.output.clone(),
             totals: Totals::default(),
-            meter,
+            progress,
         })
     }
 
@@ -107,33 +107,33 @@ impl Files {
     fn rotate_if_due(&mut self, time_ns: u64) {
         let Some(rotation) = &self.rotation else { return };
         let repeated_bytes =
-            rotation.empty_bytes + rotation.ledger.repeated * REPEATED_RECORD_BYTES;
+            rotation.empty_bytes + rotation.stream_state.repeated * REPEATED_RECORD_BYTES;
         let data_bytes = self.recording.bytes_so_far().saturating_sub(repeated_bytes);
-        if let Some(seam_ns) = rotation.schedule.due(time_ns, data_bytes)
+        if let Some(boundary_ns) = rotation.schedule.due(time_ns, data_bytes)
             && !self.has_failed()
             && let Some(mut rotation) = self.rotation.take()
         {
-            rotation.failure = self.rotate(&mut rotation, seam_ns).err();
+            rotation.failure = self.rotate(&mut rotation, boundary_ns).err();
             self.rotation = Some(rotation);
         }
     }
 
     #[cold]
-    fn rotate(&mut self, rotation: &mut Rotation, seam_ns: u64) -> Result<()> {
+    fn rotate(&mut self, rotation: &mut Rotation, boundary_ns: u64) -> Result<()> {
         // Until the next file is there, a failure leaves this one to be finished as usual.
         let destination = Destination::open(&self.output)?;
         let mut next =
-            Recording::start(destination.file()?, &rotation.opening, &self.keeper, seam_ns)
+            Recording::start(destination.file()?, &rotation.template, &self.copier, boundary_ns)
                 .map_err(|error| unwritable(&self.output, &error))?;
         next.waits = std::mem::take(&mut self.recording.waits);
         let finished = std::mem::replace(&mut self.recording, next);
-        let closed = self.totals.add(finished, seam_ns, rotation.ledger.tasks());
-        let name = rotation.shelf.put_away(&self.output);
-        rotation.schedule.begin_file(seam_ns);
-        rotation.ledger.begin_file(seam_ns, &mut self.recording);
+        let closed = self.totals.add(finished, boundary_ns, rotation.stream_state.tasks());
+        let name = rotation.rotated.rename_finished(&self.output);
+        rotation.schedule.begin_file(boundary_ns);
+        rotation.stream_state.begin_file(boundary_ns, &mut self.recording);
         destination.put_in_place()?;
         let bytes = closed.map_err(|error| unwritable(&self.output, &error))?;
-        self.meter.say(&format!("Wrote {} ({})", Printable::path(&name?), HumanBytes(bytes)));
+        self.progress.say(&format!("Wrote {} ({})", Printable::path(&name?), HumanBytes(bytes)));
         Ok(())
     }
 
@@ -142,9 +142,9 @@ impl Files {
         self.totals
             .add(self.recording, end_ns, tasks)
             .map_err(|error| unwritable(&self.output, &error))?;
-        self.totals.uncopied = self.keeper.wait_for_copies();
+        self.totals.uncopied = self.copier.wait_for_copies();
         self.totals.path = match &mut self.rotation {
-            Some(rotation) => rotation.shelf.put_away(&self.output)?,
+            Some(rotation) => rotation.rotated.rename_finished(&self.output)?,
             None => self.output,
         };
         self.rotation.and_then(|rotation| rotation.failure).map_or(Ok(self.totals), Err)
@@ -168,39 +168,43 @@ impl Sink for Files {
         self.rotate_if_due(event.time_ns);
         match (&mut self.rotation, &event.body) {
             (None, _) => self.recording.accept(event, tasks),
-            (Some(rotation), &Body::Cue(cue)) => rotation.schedule.cue(cue, event.time_ns),
-            (Some(rotation), _) => rotation.ledger.pass(event, &mut self.recording),
+            (Some(rotation), &Body::Trigger(trigger)) => {
+                rotation.schedule.trigger(trigger, event.time_ns)
+            }
+            (Some(rotation), _) => rotation.stream_state.pass(event, &mut self.recording),
         }
     }
 
     #[inline(always)]
-    fn accept_step(&mut self, step: Step, tasks: &TaskTable) {
+    fn accept_sched(&mut self, step: SchedEvent, tasks: &TaskTable) {
         match self.rotation {
-            None => self.recording.accept_step(step, tasks),
+            None => self.recording.accept_sched(step, tasks),
             Some(_) => self.accept(step.to_event(), tasks),
         }
     }
 
     #[inline]
     fn note_hit(&mut self, mapping: &Mapping) {
-        // The ledger tells whichever file the sample ends up in.
+        // The stream_state tells whichever file the sample ends up in.
         if self.rotation.is_none() {
             self.recording.note_hit(mapping);
         }
     }
 
-    fn expect_stragglers(&mut self, time_ns: Option<u64>) {
-        self.rotation.iter_mut().for_each(|rotation| rotation.ledger.oldest_straggler_ns = time_ns);
-        self.recording.expect_stragglers(time_ns);
+    fn expect_late_events(&mut self, time_ns: Option<u64>) {
+        self.rotation
+            .iter_mut()
+            .for_each(|rotation| rotation.stream_state.oldest_late_ns = time_ns);
+        self.recording.expect_late_events(time_ns);
     }
 }
 
-impl Outlet for Files {
+impl LiveSink for Files {
     fn catch_up(&mut self, time_ns: u64) {
         self.rotate_if_due(time_ns);
         self.recording.flush_if_stale();
         let (written, bytes) = self.recording.written();
-        self.meter.show(self.totals.written.plus(written), self.totals.bytes + bytes);
+        self.progress.show(self.totals.written.plus(written), self.totals.bytes + bytes);
     }
 
     fn has_failed(&self) -> bool {

@@ -1,4 +1,4 @@
-//! `perfweave record`: a live session whose outlet is a file, or a series of them.
+//! `perfweave record`: a live session whose sink is a file, or a series of them.
 
 mod command;
 mod files;
@@ -21,7 +21,7 @@ use crate::live::signals::Signals;
 use crate::live::{Budget, Capture};
 use crate::output::destination::Destination;
 use files::Files;
-use summary::{Meter, Outcome};
+use summary::{Outcome, Progress};
 
 pub const BUDGET: Budget = Budget {
     rings_bytes: 256 << 20,
@@ -51,12 +51,12 @@ pub async fn run(options: &Options) -> Result<u8> {
         options.rotation.is_none() || destination.is_regular_file(),
         "only a regular file can be switched for another; give -o a file name"
     );
-    // Only now, since opening a FIFO waits for its reader.
+    // Only now, since template a FIFO waits for its reader.
     let mut signals = Signals::catch(options.rotation.is_some())?;
 
-    let meter = Meter::new(options);
+    let progress = Progress::new(options);
     let mut session = Session::start(&options.capture, &plan, |start| {
-        Files::open(start, options, &destination, meter.clone())
+        Files::open(start, options, &destination, progress.clone())
     })?;
     let mut child = command::launch(&options.command, former_limits, destination.is_stdout())?;
     let is_pipe = destination.is_pipe;
@@ -79,10 +79,13 @@ pub async fn run(options: &Options) -> Result<u8> {
     }
     placed?;
     let duration_ns = end_ns - session.start_ns;
-    let session::Ending { outlet, tasks, mended, joined, stragglers } = session.finish();
-    meter.clear();
-    let files = outlet.finish(end_ns, &tasks)?;
-    summary::report(options, &Outcome { files, is_pipe, duration_ns, mended, joined, stragglers })?;
+    let session::Ending { sink, tasks, repairs, merges, late_events } = session.finish();
+    progress.clear();
+    let files = sink.finish(end_ns, &tasks)?;
+    summary::report(
+        options,
+        &Outcome { files, is_pipe, duration_ns, repairs, merges, late_events },
+    )?;
     Ok(status.map_or(0, |status| {
         status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8
     }))

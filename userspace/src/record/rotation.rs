@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::event::Cue;
+use crate::event::Trigger;
 use crate::output::timestamp::Timestamps;
 use crate::sys;
 use crate::text::{Printable, say};
@@ -19,7 +19,7 @@ const BURST: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
-    /// Only a cue ends a file.
+    /// Only a trigger ends a file.
     None,
     Bytes(u64),
     Time(Duration),
@@ -60,16 +60,16 @@ impl Schedule {
         };
     }
 
-    pub fn cue(&mut self, cue: Cue, time_ns: u64) {
+    pub fn trigger(&mut self, trigger: Trigger, time_ns: u64) {
         let rested_ns = self.triggers_served_ns.saturating_sub(BURST * SUSTAINED_GAP_NS);
-        let due_ns = match cue {
-            Cue::Signal => time_ns,
+        let due_ns = match trigger {
+            Trigger::Signal => time_ns,
             // One more nanosecond keeps the trigger itself in the file that it ends.
-            Cue::Trigger => (time_ns + 1).max(self.start_ns + TRIGGER_GAP_NS).max(rested_ns),
+            Trigger::Event => (time_ns + 1).max(self.start_ns + TRIGGER_GAP_NS).max(rested_ns),
         };
         if due_ns < self.due_ns {
             self.due_ns = due_ns;
-            self.is_triggered = cue == Cue::Trigger;
+            self.is_triggered = trigger == Trigger::Event;
         }
     }
 
@@ -82,20 +82,20 @@ impl Schedule {
 }
 
 /// The finished files of this recording.
-pub struct Shelf {
+pub struct RotatedFiles {
     names: Timestamps,
     max_files: Option<usize>,
     /// The oldest first, where there is a limit.
     kept: VecDeque<PathBuf>,
 }
 
-impl Shelf {
+impl RotatedFiles {
     pub fn new(output: &Path, max_files: Option<usize>) -> Self {
         Self { names: Timestamps::after(output), max_files, kept: VecDeque::new() }
     }
 
     /// Renames `path`, and returns its new name.
-    pub fn put_away(&mut self, path: &Path) -> Result<PathBuf> {
+    pub fn rename_finished(&mut self, path: &Path) -> Result<PathBuf> {
         let name = self.names.next(sys::wall_ns());
         std::fs::rename(path, &name).with_context(|| {
             format!("cannot rename {} to {}", Printable::path(path), Printable::path(&name))
@@ -119,21 +119,22 @@ mod tests {
     use super::*;
 
     /// When files end, in milliseconds, with a trigger at each of `triggers_ms`.
-    fn seams_ms(triggers_ms: impl Fn(u64) -> bool, until_ms: u64) -> Vec<u64> {
+    fn boundaries_ms(triggers_ms: impl Fn(u64) -> bool, until_ms: u64) -> Vec<u64> {
         let mut schedule = Schedule::new(Limit::None, 0);
         let step = |ms| {
-            let seam_ns = schedule.due(ms * 1_000_000, 0).inspect(|&ns| schedule.begin_file(ns));
+            let boundary_ns =
+                schedule.due(ms * 1_000_000, 0).inspect(|&ns| schedule.begin_file(ns));
             if triggers_ms(ms) {
-                schedule.cue(Cue::Trigger, ms * 1_000_000);
+                schedule.trigger(Trigger::Event, ms * 1_000_000);
             }
-            Some(seam_ns? / 1_000_000)
+            Some(boundary_ns? / 1_000_000)
         };
         (0..until_ms).filter_map(step).collect()
     }
 
     #[test]
     fn rare_triggers_are_served_at_once_and_a_flood_once_a_second() {
-        assert_eq!(seams_ms(|ms| [300, 450, 9000].contains(&ms), 10_000), [300, 450, 9000]);
-        assert_eq!(seams_ms(|_| true, 4000), [100, 200, 300, 400, 500, 1100, 2100, 3100]);
+        assert_eq!(boundaries_ms(|ms| [300, 450, 9000].contains(&ms), 10_000), [300, 450, 9000]);
+        assert_eq!(boundaries_ms(|_| true, 4000), [100, 200, 300, 400, 500, 1100, 2100, 3100]);
     }
 }

@@ -11,8 +11,8 @@ use super::files::Totals;
 use crate::binaries::cache::BuildIdCache;
 use crate::event::Lane;
 use crate::output::recording::Written;
-use crate::pipeline::deferred_callchains::Joined;
-use crate::pipeline::synthesize::Mended;
+use crate::pipeline::deferred_callchains::MergeCounts;
+use crate::pipeline::synthesize::Repairs;
 use crate::sched::kernel_waits::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
 
@@ -20,19 +20,19 @@ pub struct Outcome {
     pub files: Totals,
     pub is_pipe: bool,
     pub duration_ns: u64,
-    pub mended: Mended,
-    pub joined: Joined,
-    pub stragglers: u64,
+    pub repairs: Repairs,
+    pub merges: MergeCounts,
+    pub late_events: u64,
 }
 
 /// A line of live progress, on a terminal that no command is using.
 #[derive(Clone)]
-pub struct Meter {
+pub struct Progress {
     bar: ProgressBar,
     is_quiet: bool,
 }
 
-impl Meter {
+impl Progress {
     pub fn new(options: &Options) -> Self {
         let is_quiet = options.is_quiet;
         if is_quiet || !options.command.is_empty() {
@@ -95,7 +95,7 @@ pub fn report(options: &Options, outcome: &Outcome) -> Result<()> {
 }
 
 fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
-    let (files, mended) = (&outcome.files, &outcome.mended);
+    let (files, repairs) = (&outcome.files, &outcome.repairs);
     let (written, last) = (&files.written, Printable::path(&files.path));
     let name = match files.files {
         _ if outcome.is_pipe => "the pipe".to_owned(),
@@ -114,7 +114,7 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
             count(written.scheduler_events, "scheduler event"),
             count(written.samples, "sample"),
             HumanCount(lost),
-            HumanCount(mended.names + mended.mappings)
+            HumanCount(repairs.names + repairs.mappings)
         ),
     ];
     if lost > 0 {
@@ -127,22 +127,22 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         lines.push(format!("  Lost {}{advice}", lanes.join(", ")));
     }
     let notes = [
-        (mended.names, "Repaired", "name", ""),
-        (mended.mappings, "Repaired", "mapping", ""),
-        (mended.unnamed_samples, "Found no name for", "sample", ""),
+        (repairs.names, "Repaired", "name", ""),
+        (repairs.mappings, "Repaired", "mapping", ""),
+        (repairs.unnamed_samples, "Found no name for", "sample", ""),
         (
-            mended.unmapped_samples,
+            repairs.unmapped_samples,
             "Found no mapping for",
             "sample",
             ": the process was gone or out of sight",
         ),
         (
-            outcome.joined.unmatched_samples,
+            outcome.merges.unmatched_samples,
             "Kept",
             "sample",
             " without user frames: the thread stayed in the kernel",
         ),
-        (outcome.stragglers, "Restamped", "record", " that came too late to be put in order"),
+        (outcome.late_events, "Restamped", "record", " that came too late to be put in order"),
     ];
     for (number, verb, noun, reason) in notes.into_iter().filter(|note| note.0 > 0) {
         lines.push(format!("  {verb} {}{reason}", count(number, noun)));

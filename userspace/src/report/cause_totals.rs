@@ -14,7 +14,7 @@ enum Key {
 }
 
 #[derive(Clone)]
-pub struct Share {
+pub struct CauseTotal {
     pub name: CauseName,
     /// As last seen, and where.
     pub cause: Cause,
@@ -23,9 +23,9 @@ pub struct Share {
 }
 
 #[derive(Clone, Default)]
-pub struct Tally(FxHashMap<Key, Share>);
+pub struct CauseTotals(FxHashMap<Key, CauseTotal>);
 
-impl Tally {
+impl CauseTotals {
     #[inline]
     pub fn add(&mut self, Segment { cause, cpu, .. }: &Segment, ns: u64) {
         let name = name_of(cause);
@@ -38,7 +38,7 @@ impl Tally {
             _ => Key::Number(name, 0),
         };
         if ns > 0 {
-            let share = self.0.entry(key).or_insert_with(|| Share {
+            let share = self.0.entry(key).or_insert_with(|| CauseTotal {
                 name,
                 cause: cause.clone(),
                 cpu: *cpu,
@@ -62,7 +62,7 @@ impl Tally {
     }
 
     /// The largest first.
-    pub fn shares(&self) -> Vec<&Share> {
+    pub fn shares(&self) -> Vec<&CauseTotal> {
         let mut shares: Vec<_> = self.0.iter().collect();
         shares.sort_by_key(|&(key, share)| (std::cmp::Reverse(share.ns), key));
         shares.into_iter().map(|(_, share)| share).collect()

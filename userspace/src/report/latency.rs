@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::cause_totals::{Share, Tally, name_of};
+use super::cause_totals::{CauseTotal, CauseTotals, name_of};
 use super::histogram::Histogram;
 use super::{CauseName, Filter};
 use crate::sched::{Delay, IdleCpu, Interval, Kind, Observer, Thread};
@@ -40,7 +40,7 @@ pub struct Row {
     /// Whether a wait went on for longer than the recording shows.
     pub is_cut_short: bool,
     by_cause_ns: [(CauseName, u64); CauseName::Unknown as usize + 1],
-    culprits: Tally,
+    culprits: CauseTotals,
 }
 
 /// The kind of cause with the most of a row's waiting.
@@ -48,7 +48,7 @@ pub struct MainCause<'a> {
     pub name: CauseName,
     pub ns: u64,
     /// Its largest members, largest first.
-    pub shares: Vec<&'a Share>,
+    pub shares: Vec<&'a CauseTotal>,
 }
 
 impl Row {
@@ -210,7 +210,7 @@ fn row_for<'a>(
         idle_cpu: None,
         is_cut_short: false,
         by_cause_ns: [(CauseName::Unknown, 0); _],
-        culprits: Tally::default(),
+        culprits: CauseTotals::default(),
     });
     if !Arc::ptr_eq(&row.thread, thread)
         && (row.thread.serial == thread.serial || thread.pid == Some(thread.tid))

@@ -14,7 +14,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::host::cpus::CpuSet;
-use crate::saved::decoders::Abilities;
+use crate::saved::decoders::Coverage;
 use crate::sched::Thread;
 
 /// Which threads, CPUs and times a report is about. An empty list allows all.
@@ -67,8 +67,8 @@ impl Filter {
     }
 
     /// Fails if the file could never match, which would look like an answer.
-    pub fn suits(&self, abilities: Abilities) -> anyhow::Result<()> {
-        if self.cgroups.is_empty() { Ok(()) } else { need_cgroups(abilities) }
+    pub fn suits(&self, coverage: Coverage) -> anyhow::Result<()> {
+        if self.cgroups.is_empty() { Ok(()) } else { need_cgroups(coverage) }
     }
 
     /// The part of `span` inside the window, which may be empty.
@@ -106,21 +106,21 @@ impl CauseName {
     ];
 }
 
-pub fn need_cgroups(abilities: Abilities) -> anyhow::Result<()> {
+pub fn need_cgroups(coverage: Coverage) -> anyhow::Result<()> {
     anyhow::ensure!(
-        abilities.has_facts,
+        coverage.has_facts,
         "this file does not show cgroups; record with `perfweave record`, without --no-sched"
     );
     Ok(())
 }
 
 /// The causes that a recording cannot show, each with how to record it.
-pub fn blind_spots(abilities: Abilities) -> Vec<&'static str> {
+pub fn blind_spots(coverage: Coverage) -> Vec<&'static str> {
     let spots = [
-        (abilities.has_wakeups, "waits after a wake-up (the file has no wake-up events)"),
-        (abilities.has_facts, "throttling, affinity, policy and cgroups (use perfweave record)"),
-        (abilities.has_facts, "whether a timer or a device woke a thread (use perfweave record)"),
-        (abilities.has_interrupts, "interrupt time (use perfweave record --irq)"),
+        (coverage.has_wakeups, "waits after a wake-up (the file has no wake-up events)"),
+        (coverage.has_facts, "throttling, affinity, policy and cgroups (use perfweave record)"),
+        (coverage.has_facts, "whether a timer or a device woke a thread (use perfweave record)"),
+        (coverage.has_interrupts, "interrupt time (use perfweave record --irq)"),
     ];
     spots.into_iter().filter(|(is_shown, _)| !is_shown).map(|(_, spot)| spot).collect()
 }

@@ -3,19 +3,19 @@
 
 use std::sync::Arc;
 
-use super::explain::{Detail, Explained, Part, Question, explain};
+use super::explain::{Detail, Explained, Part, Query, explain};
 use super::latency::{Grouping, Latencies, Row};
 use super::{CauseName, Filter, describe};
 use crate::event::perfweave_events::{
     CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle,
 };
-use crate::event::{Body, Change, Context, Event, Gap, Lane, Placement, PlacementKind};
+use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Event, Gap, Lane};
 use crate::event::{Switch, TaskState};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::fuzzing::{in_memory, open};
 use crate::output::recording::Recording;
-use crate::pipeline::synthesize::Mender;
+use crate::pipeline::synthesize::Synthesizer;
 use crate::saved::once;
 use crate::saved::replay::Replay;
 use crate::sched::Cause;
@@ -72,16 +72,16 @@ impl Trace {
         switch
     }
 
-    fn place(&mut self, time_us: u64, cpu: u32, tid: u32, kind: PlacementKind, context: Context) {
+    fn place(&mut self, time_us: u64, cpu: u32, tid: u32, kind: EnqueueKind, context: Context) {
         let (current, prio) =
             (TaskId::main_thread(self.running[cpu as usize]), THREADS[tid as usize].1);
-        let placement = Placement { kind, current, tid, prio, cpu: 0, context };
-        self.add(time_us, cpu, Body::Placement(placement));
+        let enqueue = Enqueue { kind, current, tid, prio, cpu: 0, context };
+        self.add(time_us, cpu, Body::Enqueue(enqueue));
     }
 
     /// `cpu` is the waker's. The thread is queued on CPU 0.
     fn wake(&mut self, time_us: u64, cpu: u32, tid: u32, context: Context) {
-        self.place(time_us, cpu, tid, PlacementKind::Waking, context);
+        self.place(time_us, cpu, tid, EnqueueKind::Waking, context);
     }
 
     fn fact(&mut self, time_us: u64, fact: Fact) {
@@ -93,9 +93,9 @@ impl Trace {
         let file = in_memory(&[]);
         let (recording, catalog) =
             Recording::of_made_up_events(file.try_clone().unwrap(), Default::default()).unwrap();
-        let mut mender = Mender::new(catalog.attrs(), (), recording);
-        self.events.iter().for_each(|event| mender.push(event.clone()));
-        let (_, tasks, recording) = mender.finish();
+        let mut synthesizer = Synthesizer::new(catalog.attrs(), (), recording);
+        self.events.iter().for_each(|event| synthesizer.push(event.clone()));
+        let (_, tasks, recording) = synthesizer.finish();
         recording.finish(10_000 * US, &tasks).unwrap();
         file
     }
@@ -111,10 +111,10 @@ impl Trace {
     }
 
     fn victims_delays(&self, includes_blocks: bool) -> Vec<Explained> {
-        let question = Question { filter: victim(), worst: 5, per_thread: None, includes_blocks };
+        let query = Query { filter: victim(), worst: 5, per_thread: None, includes_blocks };
         let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
         let file = self.file();
-        explain(&Replay::new(&open(&file).unwrap()).unwrap(), &question, &mut symbols).unwrap()
+        explain(&Replay::new(&open(&file).unwrap()).unwrap(), &query, &mut symbols).unwrap()
     }
 }
 
@@ -219,7 +219,7 @@ fn a_quota_has_the_wait_until_its_refill_and_whoever_runs_has_the_rest() {
 fn a_thread_that_migrates_waits_behind_whoever_has_each_cpu() {
     let mut trace = Trace::starting_with([VICTIM, HOLDER]);
     trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
-    trace.place(3000, 1, VICTIM, PlacementKind::Migration { destination_cpu: 1 }, Context::Task);
+    trace.place(3000, 1, VICTIM, EnqueueKind::Migration { destination_cpu: 1 }, Context::Task);
     trace.switch(3500, 1, ASLEEP, IDLE);
     trace.switch(3600, 1, TaskState::RUNNABLE, VICTIM);
     assert_eq!(
@@ -298,7 +298,7 @@ fn a_wait_through_a_loss_is_unknown_and_the_next_is_known_again() {
     assert_eq!(states_us(&trace.victims_row()), [6400, 500, 0, 3000]);
     let [delay] = &trace.victims_delays(false)[..] else { panic!() };
     assert_eq!(outline(&delay.parts), "500 Task holder on 0");
-    assert_eq!(open(&trace.file()).unwrap().survey.lost, 9);
+    assert_eq!(open(&trace.file()).unwrap().index.lost, 9);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::scheduler_events::{SwitchDecoder, find_event, formats_by_event};
 use crate::event::perfweave_events::{
     CgroupFacts, Fact, Interrupt, Policy, Presence, Quota, TaskFacts, Throttle,
 };
-use crate::event::{Body, Change, Context, Gap, Lane, Placement, PlacementKind};
+use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Gap, Lane};
 use crate::format::attr::{Attr, OFF_CPU_NAME, field};
 use crate::format::read::Contents;
 use crate::format::record::{Header, TaskId, kind};
@@ -22,7 +22,7 @@ type Decode = Box<dyn Fn(&Sample) -> Option<(Body, Option<Comm>)> + Send + Sync>
 
 /// What a recording is able to show.
 #[derive(Clone, Copy, Default)]
-pub struct Abilities {
+pub struct Coverage {
     pub has_switches: bool,
     /// Policy, affinity, cgroups, throttling and the kernel's own count.
     pub has_facts: bool,
@@ -48,7 +48,7 @@ impl Decoded {
     pub fn names(&self) -> impl Iterator<Item = (u32, Comm)> {
         let tids = match &self.body {
             Body::Switch(switch) => [switch.prev.tid, switch.next_tid],
-            Body::Placement(placement) => [0, placement.tid],
+            Body::Enqueue(enqueue) => [0, enqueue.tid],
             _ => [0; 2],
         };
         (0..2).filter_map(move |side| {
@@ -75,7 +75,7 @@ impl ForeignIds {
 /// The default decodes no sample.
 #[derive(Default)]
 pub struct Decoders {
-    pub abilities: Abilities,
+    pub coverage: Coverage,
     attrs: Vec<Attr>,
     switches: Option<SwitchDecoder>,
     /// By event.
@@ -98,17 +98,17 @@ impl Decoders {
                 .and_then(|(event, format)| Some((event, decoder(format)?)));
             found.map(|(event, decode)| others[event as usize] = Some(decode)).is_some()
         };
-        let waking = |format: &FormatText| placements(format, PlacementKind::Waking);
+        let waking = |format: &FormatText| enqueues(format, EnqueueKind::Waking);
         let has_wakeups = add("sched:sched_waking", &waking) || add("sched:sched_wakeup", &waking);
-        add("sched:sched_wakeup_new", &|format| placements(format, PlacementKind::NewTask));
+        add("sched:sched_wakeup_new", &|format| enqueues(format, EnqueueKind::NewTask));
         add("sched:sched_migrate_task", &|format| {
-            placements(format, PlacementKind::Migration { destination_cpu: 0 })
+            enqueues(format, EnqueueKind::Migration { destination_cpu: 0 })
         });
         add("perfweave:cgroup", &cgroups);
         add("perfweave:presence", &presences);
         add("perfweave:throttle", &throttles);
         add("perfweave:end", &ends);
-        let abilities = Abilities {
+        let coverage = Coverage {
             has_facts: add("perfweave:task", &tasks),
             has_interrupts: add("perfweave:interrupt", &interrupts),
             has_block_stacks: contents
@@ -120,7 +120,7 @@ impl Decoders {
             has_switches: switches.is_some(),
         };
 
-        Self { abilities, attrs, switches, others }
+        Self { coverage, attrs, switches, others }
     }
 
     /// Whether the samples of this event mean anything to the model.
@@ -170,8 +170,8 @@ fn integers<const N: usize>(fields: [Field; N], raw: &[u8]) -> [u64; N] {
     values
 }
 
-fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
-    let is_migration = matches!(kind, PlacementKind::Migration { .. });
+fn enqueues(format: &FormatText, kind: EnqueueKind) -> Option<Decode> {
+    let is_migration = matches!(kind, EnqueueKind::Migration { .. });
     let [from, to] = if is_migration { ["orig_cpu", "dest_cpu"] } else { ["target_cpu"; 2] };
     let (comm, own_context) = (format.field("comm")?, format.field("context"));
     let fields = format.fields(["pid", "prio", from, to, "common_flags", "common_pid"])?;
@@ -184,14 +184,14 @@ fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
             None => Context::Task,
         };
         let kind = if is_migration {
-            PlacementKind::Migration { destination_cpu: destination_cpu as u16 }
+            EnqueueKind::Migration { destination_cpu: destination_cpu as u16 }
         } else {
             kind
         };
         // In a pid namespace the sample's ids are not the payloads'.
         let pid =
             if origin.task.tid == current_tid as u32 { origin.task.pid } else { TaskId::NO_ID };
-        let placement = Placement {
+        let enqueue = Enqueue {
             kind,
             current: TaskId { pid, tid: current_tid as u32 },
             tid: tid as u32,
@@ -199,7 +199,7 @@ fn placements(format: &FormatText, kind: PlacementKind) -> Option<Decode> {
             cpu: cpu as u16,
             context,
         };
-        Some((Body::Placement(placement), comm.comm(raw)))
+        Some((Body::Enqueue(enqueue), comm.comm(raw)))
     }))
 }
 

@@ -16,7 +16,7 @@ use crate::host::cpus::CPU_LIMIT;
 use crate::host::kernel::HIDDEN_START;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct FileIndex {
     pub contents: Contents,
     pub damage: Damage,
     pub samples: u64,
@@ -67,10 +67,10 @@ struct Losses {
     in_totals: u64,
 }
 
-/// A survey under way.
+/// A index under way.
 #[derive(Default)]
 struct Pass {
-    survey: Survey,
+    index: FileIndex,
     keys: SortKeys,
     newest_ns: u64,
     /// The round markers have promised that nothing older will come.
@@ -82,44 +82,44 @@ struct Pass {
 impl Pass {
     #[inline(always)]
     fn note_time(&mut self, record_kind: u32, &Origin { time_ns, cpu, .. }: &Origin) {
-        let survey = &mut self.survey;
-        if let Some(earliest) = survey.horizons.last_mut() {
+        let index = &mut self.index;
+        if let Some(earliest) = index.horizons.last_mut() {
             *earliest = self.keys.of(record_kind, time_ns).min(*earliest);
         }
         if (1..FAKE_TIMES_NS).contains(&time_ns) {
-            survey.first_ns = survey.first_ns.min(time_ns);
+            index.first_ns = index.first_ns.min(time_ns);
             self.newest_ns = self.newest_ns.max(time_ns);
-            survey.disordered += u64::from(time_ns < self.released_ns);
+            index.disordered += u64::from(time_ns < self.released_ns);
             let before_ns =
                 std::mem::replace(&mut self.last_on_cpu_ns[cpu.min(CPU_LIMIT) as usize], time_ns);
             if record_kind == kind::LOST {
-                survey.losses.push(Loss { cpu, span: before_ns.min(time_ns)..time_ns });
+                index.losses.push(Loss { cpu, span: before_ns.min(time_ns)..time_ns });
             }
         }
     }
 
     #[inline(always)]
     fn note_sample(&mut self, event: u32, &Origin { time_ns, cpu, .. }: &Origin) {
-        let survey = &mut self.survey;
-        survey.samples += 1;
-        if survey.samples_by_event.len() <= event as usize {
-            survey.samples_by_event.resize(event as usize + 1, 0);
+        let index = &mut self.index;
+        index.samples += 1;
+        if index.samples_by_event.len() <= event as usize {
+            index.samples_by_event.resize(event as usize + 1, 0);
         }
-        survey.samples_by_event[event as usize] += 1;
+        index.samples_by_event[event as usize] += 1;
         if (1..FAKE_TIMES_NS).contains(&time_ns) {
-            let Range { start, end } = survey.sampled;
-            survey.sampled = if end == 0 { time_ns } else { time_ns.min(start) }..time_ns.max(end);
+            let Range { start, end } = index.sampled;
+            index.sampled = if end == 0 { time_ns } else { time_ns.min(start) }..time_ns.max(end);
         }
         if std::mem::replace(&mut self.last_cpu, cpu) != cpu && cpu < CPU_LIMIT {
-            survey.sampled_cpus.insert(cpu);
+            index.sampled_cpus.insert(cpu);
         }
     }
 }
 
-impl Survey {
+impl FileIndex {
     pub fn take(input: &Input, progress: &ProgressBar) -> io::Result<Self> {
         let mut pass = Pass {
-            survey: Self { first_ns: u64::MAX, ..Self::default() },
+            index: Self { first_ns: u64::MAX, ..Self::default() },
             last_cpu: NO_CPU,
             last_on_cpu_ns: vec![0; CPU_LIMIT as usize + 1],
             ..Pass::default()
@@ -134,7 +134,7 @@ impl Survey {
             let Some((record, origin)) = reader.next_record()? else { break };
             if left_in_block == 0 {
                 left_in_block = BLOCK_RECORDS;
-                pass.survey.horizons.push(u64::MAX);
+                pass.index.horizons.push(u64::MAX);
                 progress.set_position(reader.bytes_read());
             }
             left_in_block -= 1;
@@ -146,36 +146,36 @@ impl Survey {
             if record.kind() == kind::SAMPLE {
                 pass.note_sample(record.event, &origin);
             } else if let Some(event) = reader.contents.events.get(record.event as usize) {
-                pass.survey.note(&record, &origin, &event.attr, &mut losses);
+                pass.index.note(&record, &origin, &event.attr, &mut losses);
             }
         }
-        let Pass { mut survey, newest_ns, last_on_cpu_ns, .. } = pass;
+        let Pass { mut index, newest_ns, last_on_cpu_ns, .. } = pass;
 
         // Each block's own earliest key becomes that of its successors.
         let mut later_ns = u64::MAX;
-        for horizon in survey.horizons.iter_mut().rev() {
+        for horizon in index.horizons.iter_mut().rev() {
             later_ns = std::mem::replace(horizon, later_ns).min(later_ns);
         }
         if losses.in_totals > losses.in_rings {
             // Some ring was still full at the end, and nothing says which.
             let cpus = (0..).zip(last_on_cpu_ns).filter(|&(_, last_ns)| last_ns != 0);
-            survey
+            index
                 .losses
                 .extend(cpus.map(|(cpu, last_ns)| Loss { cpu, span: last_ns..newest_ns + 1 }));
         }
-        survey.losses.sort_by_key(|loss| loss.span.start);
-        survey.lost = losses.in_rings.max(losses.in_totals).saturating_add(losses.in_hardware);
-        (survey.first_ns, survey.last_ns) = (survey.first_ns.min(newest_ns), newest_ns);
+        index.losses.sort_by_key(|loss| loss.span.start);
+        index.lost = losses.in_rings.max(losses.in_totals).saturating_add(losses.in_hardware);
+        (index.first_ns, index.last_ns) = (index.first_ns.min(newest_ns), newest_ns);
         // perf sorts only if the side-band is timed too.
-        survey.is_timed = reader
+        index.is_timed = reader
             .contents
             .events
             .first()
             .is_some_and(|first| Origin::trailer_bytes(&first.attr) > 0);
-        survey.disordered *= u64::from(survey.is_timed);
-        survey.samples_by_event.resize(reader.contents.events.len(), 0);
-        (survey.contents, survey.damage) = (reader.contents, reader.damage);
-        Ok(survey)
+        index.disordered *= u64::from(index.is_timed);
+        index.samples_by_event.resize(reader.contents.events.len(), 0);
+        (index.contents, index.damage) = (reader.contents, reader.damage);
+        Ok(index)
     }
 
     fn note(&mut self, record: &Record, origin: &Origin, attr: &Attr, losses: &mut Losses) {

@@ -1,6 +1,6 @@
 //! Saved recordings, read through the same order and mend stages as a live one.
 //!
-//! A file is read twice. [`survey`] learns what only its end can tell and how far out of order it
+//! A file is read twice. [`index`] learns what only its end can tell and how far out of order it
 //! is, and then [`sorted`] gives its records by time, holding no more than that takes.
 
 pub mod check;
@@ -26,7 +26,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::format::read::{self, Input};
 use crate::text::{Printable, say};
-use index::Survey;
+use index::FileIndex;
 use sorted::Sorted;
 
 /// A file this small is read before a progress bar could be.
@@ -35,31 +35,31 @@ const QUICK_BYTES: u64 = 32 << 20;
 pub struct SavedFile {
     pub path: PathBuf,
     input: Input,
-    pub survey: Survey,
+    pub index: FileIndex,
 }
 
 impl SavedFile {
     /// Takes a file, a folder that perf made, a FIFO, or `-` for standard input.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::survey(path, open_input(path).with_context(|| unreadable(path))?)
+        Self::index(path, open_input(path).with_context(|| unreadable(path))?)
     }
 
-    fn survey(path: &Path, input: Input) -> Result<Self> {
-        let survey = Survey::take(&input, &progress_bar("Scanning", &input))
+    fn index(path: &Path, input: Input) -> Result<Self> {
+        let index = FileIndex::take(&input, &progress_bar("Scanning", &input))
             .with_context(|| unreadable(path))?;
         ensure!(
-            !survey.contents.events.is_empty(),
+            !index.contents.events.is_empty(),
             "{}: it describes no event, so no record can be read (at offset 16); the recorder may have failed before it began",
             unreadable(path)
         );
-        Ok(Self { path: path.to_owned(), input, survey })
+        Ok(Self { path: path.to_owned(), input, index })
     }
 
     /// `activity` labels the progress bar, if there is to be one.
     pub fn sorted(&self, activity: Option<&str>) -> io::Result<Sorted> {
         let progress = activity
             .map_or_else(ProgressBar::hidden, |activity| progress_bar(activity, &self.input));
-        Ok(Sorted::new(self.input.records()?, &self.survey, progress))
+        Ok(Sorted::new(self.input.records()?, &self.index, progress))
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use anyhow::{Context, Result};
 
-use super::decoders::{Abilities, Decoded, Decoders, ForeignIds};
+use super::decoders::{Coverage, Decoded, Decoders, ForeignIds};
 use super::index::FAKE_TIMES_NS;
 use super::replay::Replay;
 use super::{SavedFile, open_input, progress_bar, unreadable};
@@ -17,7 +17,7 @@ use crate::event::{Body, Change, Event};
 use crate::format::read::Input;
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::side_band::Comm;
-use crate::pipeline::cpu_merge::{Merge, Timed};
+use crate::pipeline::cpu_merge::{CpuMerge, Timed};
 use crate::sched::{Model, Observer};
 
 /// Small enough to stay in the processor's cache between the two threads.
@@ -28,7 +28,7 @@ const NAMES_REMEMBERED: usize = 1 << 10;
 
 pub struct Played<O> {
     pub observer: O,
-    pub abilities: Abilities,
+    pub coverage: Coverage,
     pub lost: u64,
 }
 
@@ -51,18 +51,18 @@ pub fn play<O: Observer>(path: &Path, new_observer: impl Fn() -> O) -> Result<Pl
     let decoders = Decoders::of(input.contents());
     let is_timed =
         input.contents().events.first().is_some_and(|first| Origin::trailer_bytes(&first.attr) > 0);
-    if decoders.abilities.has_switches
+    if decoders.coverage.has_switches
         && is_timed
         && let Some(observer) = play_rounds(&input, &decoders, new_observer())
     {
-        return Ok(Played { observer, abilities: decoders.abilities, lost: 0 });
+        return Ok(Played { observer, coverage: decoders.coverage, lost: 0 });
     }
-    let file = SavedFile::survey(path, input)?;
+    let file = SavedFile::index(path, input)?;
     let replay = Replay::new(&file)?;
     Ok(Played {
         observer: replay.play("Reading", new_observer())?,
-        abilities: replay.abilities,
-        lost: file.survey.lost,
+        coverage: replay.coverage,
+        lost: file.index.lost,
     })
 }
 
@@ -71,7 +71,7 @@ fn play_rounds<O: Observer>(input: &Input, decoders: &Decoders, observer: O) -> 
         (mpsc::sync_channel(BATCHES_IN_FLIGHT), mpsc::channel());
     std::thread::scope(|scope| {
         let feeder = Feeder {
-            merge: Merge::default(),
+            merge: CpuMerge::default(),
             held: 0,
             newest_ns: 0,
             released_ns: 0,
@@ -133,7 +133,7 @@ impl Namer {
 }
 
 struct Feeder {
-    merge: Merge<Item>,
+    merge: CpuMerge<Item>,
     held: usize,
     newest_ns: u64,
     released_ns: u64,

@@ -3,16 +3,16 @@
 use anyhow::{Result, ensure};
 
 use super::SavedFile;
-use super::decoders::{Abilities, Decoded, Decoders, ForeignIds};
+use super::decoders::{Coverage, Decoded, Decoders, ForeignIds};
 use super::index::FAKE_TIMES_NS;
-use super::samples::{Audience, SampleFeed};
+use super::samples::{SampleFeed, SampleVisitor};
 use crate::event::{Body, Event, Gap, Lane};
 use crate::sched::{Model, Observer};
 use crate::text::Printable;
 
 pub struct Replay<'a> {
     pub file: &'a SavedFile,
-    pub abilities: Abilities,
+    pub coverage: Coverage,
     decoders: Decoders,
 }
 
@@ -47,13 +47,13 @@ impl<'a> Replay<'a> {
 
     pub fn with_switches(self) -> Result<Self> {
         let file = self.file;
-        let remedy = if file.survey.damage.is_unfinished {
+        let remedy = if file.index.damage.is_unfinished {
             "it is unfinished, so try `perfweave repair` first"
         } else {
             "record it with `perfweave record` or `perf sched record`"
         };
         ensure!(
-            self.abilities.has_switches,
+            self.coverage.has_switches,
             "{} has no scheduler switches; {remedy}",
             Printable::path(&file.path)
         );
@@ -61,13 +61,13 @@ impl<'a> Replay<'a> {
     }
 
     pub fn of_whatever_is_there(file: &'a SavedFile) -> Self {
-        let decoders = Decoders::of(&file.survey.contents);
-        Self { file, abilities: decoders.abilities, decoders }
+        let decoders = Decoders::of(&file.index.contents);
+        Self { file, coverage: decoders.coverage, decoders }
     }
 
-    /// Leaves the model out, for an audience that wants only samples.
+    /// Leaves the model out, for an visitor that wants only samples.
     pub fn without_model(&self) -> Self {
-        Self { file: self.file, abilities: self.abilities, decoders: Decoders::default() }
+        Self { file: self.file, coverage: self.coverage, decoders: Decoders::default() }
     }
 
     /// `activity` labels the progress bar.
@@ -76,13 +76,13 @@ impl<'a> Replay<'a> {
     }
 
     /// `on_cpu_event` is the event whose samples show what ran.
-    pub fn play_with_samples<A: Audience>(
+    pub fn play_with_samples<A: SampleVisitor>(
         &self,
         activity: &str,
         on_cpu_event: Option<u32>,
-        audience: A,
+        visitor: A,
     ) -> Result<A> {
-        let feed = SampleFeed::new(&self.file.survey, on_cpu_event, audience);
+        let feed = SampleFeed::new(&self.file.index, on_cpu_event, visitor);
         Ok(self.play_beside(activity, feed, SampleFeed::push)?.finish())
     }
 
@@ -93,7 +93,7 @@ impl<'a> Replay<'a> {
         mut on_record: impl FnMut(&mut O, Event),
     ) -> Result<O> {
         let mut player = Player::new(observer);
-        let losses = self.file.survey.losses.iter().filter(|_| !self.abilities.has_own_gaps);
+        let losses = self.file.index.losses.iter().filter(|_| !self.coverage.has_own_gaps);
         let (mut losses, mut events) = (losses.peekable(), self.file.sorted(Some(activity))?);
         while let Some(event) = events.next_event()? {
             if let (Body::Record(record), time_ns @ ..FAKE_TIMES_NS) = (&event.body, event.time_ns)

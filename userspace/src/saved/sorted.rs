@@ -1,6 +1,6 @@
 //! A saved file's records in order of time, in bounded memory.
 //!
-//! Round markers may be missing or wrong, so they are not relied on. The survey says, after each
+//! Round markers may be missing or wrong, so they are not relied on. The index says, after each
 //! block of records, how old a record can still come. Where that would mean holding too many, as
 //! in a directory of per-CPU files, sorted runs go to temporary files and are merged.
 
@@ -13,11 +13,11 @@ use std::sync::mpsc;
 use indicatif::ProgressBar;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::index::Survey;
+use super::index::FileIndex;
 use crate::event::{Body, Event};
 use crate::format::read::Reader;
 use crate::format::record::{Record, kind};
-use crate::pipeline::sorter::Order;
+use crate::pipeline::sorter::Sorter;
 
 pub const BLOCK_RECORDS: usize = 2048;
 const HELD_BYTES_LIMIT: usize = 16 << 20;
@@ -54,7 +54,7 @@ pub struct Sorted {
     keys: SortKeys,
     is_timed: bool,
     horizons: std::vec::IntoIter<u64>,
-    order: Order,
+    sorter: Sorter,
     held_bytes: usize,
     ready: VecDeque<Event>,
     runs: Vec<Run>,
@@ -64,15 +64,15 @@ pub struct Sorted {
 }
 
 impl Sorted {
-    pub fn new(reader: Reader, survey: &Survey, progress: ProgressBar) -> Self {
-        let (keys, order, ready, runs, heads) = Default::default();
-        let horizons = survey.horizons.clone().into_iter();
+    pub fn new(reader: Reader, index: &FileIndex, progress: ProgressBar) -> Self {
+        let (keys, sorter, ready, runs, heads) = Default::default();
+        let horizons = index.horizons.clone().into_iter();
         Self {
             reader,
             keys,
-            is_timed: survey.is_timed,
+            is_timed: index.is_timed,
             horizons,
-            order,
+            sorter,
             held_bytes: 0,
             ready,
             runs,
@@ -142,7 +142,7 @@ impl Sorted {
                 }
                 self.held_bytes += size_of::<Event>() + record.bytes.len();
                 let time_ns = self.keys.of(record.kind(), time_ns);
-                self.order.push(Event { time_ns, cpu, body: Body::Record(record) });
+                self.sorter.push(Event { time_ns, cpu, body: Body::Record(record) });
             };
             let Some((record, origin)) = self.reader.next_record()? else { break };
             if record.kind() != kind::FINISHED_ROUND {
@@ -151,12 +151,12 @@ impl Sorted {
             left -= 1 + self.reader.take_plain_samples(left - 1, hold);
         }
         if self.is_timed && self.runs.is_empty() {
-            self.ready.extend(self.order.release(horizon_ns));
+            self.ready.extend(self.sorter.release(horizon_ns));
             self.held_bytes -= self.ready.iter().map(weight).sum::<usize>();
         }
         let is_last = self.horizons.len() == 0;
         if self.held_bytes > HELD_BYTES_LIMIT || (is_last && self.held_bytes > 0) {
-            let run = Run::write(std::mem::take(&mut self.order).release(u64::MAX))?;
+            let run = Run::write(std::mem::take(&mut self.sorter).release(u64::MAX))?;
             self.heads.extend(run.head.map(|head| Reverse((head.time_ns, self.runs.len()))));
             self.runs.push(run);
             self.held_bytes = 0;

@@ -106,7 +106,7 @@ proptest! {
         let file = open(&in_memory(&bytes[..start + kept_bytes])).unwrap();
         let ends = records.iter().scan(0, |end, record| { *end += record.len(); Some(*end) });
         assert_eq!(read_all(&file), records[..ends.filter(|&end| end <= kept_bytes).count()]);
-        assert!(is_pipe || file.survey.damage.truncated_at.is_some());
+        assert!(is_pipe || file.index.damage.truncated_at.is_some());
     }
 
     #[test]
@@ -129,7 +129,7 @@ fn records_resume_after_garbage() {
     records.insert(9, b"[ perf record: Woken up 1 times ]".into());
     let file = file_of(&records);
     assert_eq!(read_all(&file), expected);
-    assert_eq!(file.survey.damage.garbage.map(|stretch| stretch.bytes), Some(33));
+    assert_eq!(file.index.damage.garbage.map(|stretch| stretch.bytes), Some(33));
 }
 
 #[test]
@@ -149,8 +149,8 @@ fn hiperfs_fields_and_records_are_left_out() {
     let attr =
         Attr { sample_type: chain_attr().sample_type | field::HIPERF_SERVER_PIDS, ..chain_attr() };
     let file = open(&in_memory(&write_with(attr, Style::default(), &[theirs]))).unwrap();
-    assert_eq!((read_all(&file), file.survey.attrs()), (vec![plain], vec![chain_attr()]));
-    assert_eq!(file.survey.damage.foreign().len(), 2);
+    assert_eq!((read_all(&file), file.index.attrs()), (vec![plain], vec![chain_attr()]));
+    assert_eq!(file.index.damage.foreign().len(), 2);
 }
 
 #[test]
@@ -163,14 +163,14 @@ fn losses_that_perf_states_twice_count_once() {
             .put(lost.as_bytes())
             .finish_with_trailer(&origin(time_ns), &chain_attr());
     }
-    assert_eq!(file_of(&[bytes]).survey.lost, 15);
+    assert_eq!(file_of(&[bytes]).index.lost, 15);
 }
 
 #[test]
 fn an_earlier_donor_speaks_for_children_but_not_for_a_later_program() {
     let (child, sibling) = (TaskId::main_thread(8), TaskId { pid: 8, tid: 9 });
     let donor = file_of(&[description(TASK, 0, "/old"), sample_bytes(1, TASK, &[])]);
-    let patient = file_of(&[
+    let target = file_of(&[
         sample_bytes(10, TASK, &[]),
         side_band(SideBand::Fork { task: child, parent: TASK, inherits: true }, 11),
         side_band(SideBand::Comm { task: TASK, comm: Comm::new(b"new"), is_exec: true }, 12),
@@ -183,9 +183,9 @@ fn an_earlier_donor_speaks_for_children_but_not_for_a_later_program() {
             .map(|report| (report.samples, report.unnamed_samples, report.unmapped_samples))
             .unwrap()
     };
-    assert_eq!(counts(&patient), (4, 3, 4));
-    let mended = open(&repaired(&patient, &[donor])).unwrap();
-    assert_eq!(counts(&mended), (4, 0, 1));
+    assert_eq!(counts(&target), (4, 3, 4));
+    let repairs = open(&repaired(&target, &[donor])).unwrap();
+    assert_eq!(counts(&repairs), (4, 0, 1));
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn a_wrong_size_swallows_nothing() {
     let mut records = expected.clone();
     records[1][6] += records[2].len() as u8;
     let file = file_of(&records);
-    assert_eq!((read_all(&file), file.survey.damage.resized_records), (expected, 1));
+    assert_eq!((read_all(&file), file.index.damage.resized_records), (expected, 1));
 }
 
 #[test]
@@ -209,9 +209,9 @@ fn a_donor_that_knows_another_program_gives_nothing() {
     for (start, donor_times_ns) in [(exec, [1, 300_000_000]), (named, [1 << 50, 1 << 51])] {
         let donor =
             file_of(&[vec![description(TASK, 0, "/old")], samples(&donor_times_ns)].concat());
-        let patient = file_of(&[start, sample_bytes(200_000_000, TASK, &[])]);
+        let target = file_of(&[start, sample_bytes(200_000_000, TASK, &[])]);
         assert_eq!(
-            check(&open(&repaired(&patient, &[donor])).unwrap()).unwrap().unmapped_samples,
+            check(&open(&repaired(&target, &[donor])).unwrap()).unwrap().unmapped_samples,
             1
         );
     }

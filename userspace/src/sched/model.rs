@@ -8,9 +8,7 @@ use super::thread_state::{Entry, State};
 use super::wait_causes::{Splitter, WAKEUP_LIMIT_NS};
 use super::{Block, Cause, Cut, Histories, Kind, Observer, Thread, Wait, Wake};
 use crate::event::perfweave_events::{Fact, Presence};
-use crate::event::{
-    Body, Change, Context, Event, Lane, Placement, PlacementKind, Switch, TaskState,
-};
+use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Switch, TaskState};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::host::cpus::CPU_LIMIT;
@@ -55,7 +53,7 @@ impl<O: Observer> Model<O> {
         let &Event { time_ns, cpu, .. } = event;
         match &event.body {
             Body::Switch(switch) => self.push_switch(time_ns, cpu, switch),
-            Body::Placement(placement) => self.push_placement(time_ns, cpu, placement),
+            Body::Enqueue(enqueue) => self.push_enqueue(time_ns, cpu, enqueue),
             // The side-band goes on for a little after the scheduler's events have stopped.
             Body::Change(change) => self.on_change(change),
             &Body::Fact(Fact::End { end_ns }) => self.now_ns = self.now_ns.max(end_ns),
@@ -85,10 +83,10 @@ impl<O: Observer> Model<O> {
     }
 
     #[inline(always)]
-    pub fn push_placement(&mut self, time_ns: u64, cpu: u32, placement: &Placement) {
+    pub fn push_enqueue(&mut self, time_ns: u64, cpu: u32, enqueue: &Enqueue) {
         self.now_ns = self.now_ns.max(time_ns);
         if cpu < CPU_LIMIT {
-            self.on_placement(placement);
+            self.on_enqueue(enqueue);
         }
     }
 
@@ -428,15 +426,15 @@ impl<O: Observer> Model<O> {
     }
 
     #[inline]
-    fn on_placement(&mut self, placement: &Placement) {
+    fn on_enqueue(&mut self, enqueue: &Enqueue) {
         let (now_ns, lossy_until_ns, cpu) =
-            (self.now_ns, self.lossy_until_ns, u32::from(placement.cpu));
+            (self.now_ns, self.lossy_until_ns, u32::from(enqueue.cpu));
         self.start_ns.get_or_insert(now_ns);
-        if placement.tid == 0 || cpu >= CPU_LIMIT {
+        if enqueue.tid == 0 || cpu >= CPU_LIMIT {
             return;
         }
-        if let PlacementKind::Migration { destination_cpu } = placement.kind {
-            let entry = self.threads.get_mut(&placement.tid).filter(|entry| entry.may_be_queued());
+        if let EnqueueKind::Migration { destination_cpu } = enqueue.kind {
+            let entry = self.threads.get_mut(&enqueue.tid).filter(|entry| entry.may_be_queued());
             if let Some(entry) = entry.filter(|_| u32::from(destination_cpu) < CPU_LIMIT) {
                 // A wake-up names the CPU that the thread last ran on, and then chooses another.
                 let is_choice = matches!(entry.state, State::Runnable { is_woken: true, .. })
@@ -447,16 +445,16 @@ impl<O: Observer> Model<O> {
             }
             return;
         }
-        let is_by_task = placement.context == Context::Task && placement.current.tid != 0;
-        let waker = is_by_task.then(|| self.identify(placement.current, None).thread.clone());
-        let context = if placement.context == Context::Task && !is_by_task {
+        let is_by_task = enqueue.context == Context::Task && enqueue.current.tid != 0;
+        let waker = is_by_task.then(|| self.identify(enqueue.current, None).thread.clone());
+        let context = if enqueue.context == Context::Task && !is_by_task {
             Context::SomeInterrupt
         } else {
-            placement.context
+            enqueue.context
         };
         let wake = Wake { context, waker };
-        self.identify(TaskId { pid: TaskId::NO_ID, tid: placement.tid }, Some(placement.prio));
-        let Some(entry) = self.threads.get_mut(&placement.tid).filter(|entry| !entry.is_bystander)
+        self.identify(TaskId { pid: TaskId::NO_ID, tid: enqueue.tid }, Some(enqueue.prio));
+        let Some(entry) = self.threads.get_mut(&enqueue.tid).filter(|entry| !entry.is_bystander)
         else {
             return;
         };

@@ -6,7 +6,7 @@ use proptest::prelude::{prop, proptest};
 
 use super::*;
 use crate::event::perfweave_events::{Fact, Interrupt};
-use crate::event::{Body, Event, Gap, Lane, Placement, PlacementKind, Switch};
+use crate::event::{Body, Enqueue, EnqueueKind, Event, Gap, Lane, Switch};
 use crate::format::record::TaskId;
 use crate::testing::seeded;
 
@@ -53,8 +53,8 @@ fn switch(prev: u32, state: u8, next_tid: u32) -> Body {
     })
 }
 
-fn placement(kind: PlacementKind, tid: u32, cpu: usize) -> Body {
-    Body::Placement(Placement {
+fn enqueue(kind: EnqueueKind, tid: u32, cpu: usize) -> Body {
+    Body::Enqueue(Enqueue {
         kind,
         current: TaskId::IDLE,
         tid,
@@ -96,11 +96,11 @@ impl Scheduler {
             0 | 1 if self.state_of(tid) == Truth::Blocked => {
                 let target = if action == 0 { cpu } else { other };
                 self.queues[target].push_back(tid);
-                Some(placement(PlacementKind::Waking, tid, target))
+                Some(enqueue(EnqueueKind::Waking, tid, target))
             }
             2 => self.queues[cpu].pop_back().map(|moved| {
                 self.queues[other].push_back(moved);
-                placement(PlacementKind::Migration { destination_cpu: other as u16 }, moved, cpu)
+                enqueue(EnqueueKind::Migration { destination_cpu: other as u16 }, moved, cpu)
             }),
             _ if self.running[cpu] == 0 && self.queues[cpu].is_empty() => None,
             _ => {
@@ -245,7 +245,7 @@ fn story(events: impl IntoIterator<Item = (u64, Body)>) -> Vec<String> {
 fn a_wake_up_before_the_switch_out_ends_the_sleep_at_once() {
     let events = [
         (0, switch(0, 0, 1)),
-        (9, placement(PlacementKind::Waking, 1, 0)),
+        (9, enqueue(EnqueueKind::Waking, 1, 0)),
         (10, switch(1, 1, 2)),
         (30, switch(2, 1, 1)),
     ];
@@ -294,7 +294,7 @@ fn interrupts_are_taken_out_of_the_task_that_suffered_them() {
         (0, switch(1, 0, 2)),
         (15, interrupt(false, 2)),
         (20, interrupt(true, 10)),
-        (30, placement(PlacementKind::Waking, 3, 0)),
+        (30, enqueue(EnqueueKind::Waking, 3, 0)),
     ];
     assert_eq!(
         story(events)[1],

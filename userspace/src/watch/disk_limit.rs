@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::history_buffer::Excerpt;
+use super::history_buffer::HistorySnapshot;
 use super::triggers::Alarm;
 use crate::event::{Body, Change, Event};
 
@@ -15,7 +15,7 @@ fn file_bytes(event: &Event) -> u64 {
     match &event.body {
         Body::Record(record) => record.bytes.len() as u64,
         Body::Change(Change::Map { mapping, .. }) => 112 + mapping.file.path.len() as u64,
-        Body::Placement(_) => 176,
+        Body::Enqueue(_) => 176,
         _ => USUAL_EVENT_BYTES,
     }
 }
@@ -23,13 +23,13 @@ fn file_bytes(event: &Event) -> u64 {
 /// Shortens the window until its events are likely to fit: by what is not needed at its start, then
 /// at its end, and then by the oldest of the rest. Returns it with their size.
 pub fn fit(
-    excerpt: &Excerpt,
+    snapshot: &HistorySnapshot,
     mut window: Range<u64>,
     alarm: &Alarm,
     room_bytes: u64,
 ) -> (Range<u64>, u64) {
     let whole = window.clone();
-    let events = excerpt.chunks.iter().flat_map(|chunk| &chunk.events);
+    let events = snapshot.chunks.iter().flat_map(|chunk| &chunk.events);
     let mut events = events.filter(|event| whole.contains(&event.time_ns)).peekable();
     let mut bytes = events.clone().map(file_bytes).sum::<u64>();
     while bytes > room_bytes
@@ -54,7 +54,7 @@ pub fn fit(
 /// within an eighth. If none does, returns that of no room at all.
 ///
 /// It bisects, since a size cannot be foreseen: one sample can bring thousands of mappings with it.
-pub fn roomiest<T, E>(
+pub fn largest_that_fits<T, E>(
     mut too_much_bytes: u64,
     mut attempt: impl FnMut(u64) -> Result<T, E>,
     fits: impl Fn(&T) -> bool,
@@ -82,7 +82,7 @@ mod tests {
                 attempts += 1;
                 Ok::<_, ()>(room_bytes)
             };
-            let found = roomiest(850_000, attempt, |&bytes| bytes <= most_bytes).unwrap();
+            let found = largest_that_fits(850_000, attempt, |&bytes| bytes <= most_bytes).unwrap();
             let shortfall = most_bytes.checked_sub(found).unwrap();
             assert!(shortfall <= (most_bytes / 8).max(USUAL_EVENT_BYTES), "{found}/{most_bytes}");
             assert!(attempts <= 14, "{attempts} for {most_bytes}");

@@ -1,7 +1,7 @@
 //! The recent past of the woven stream, in bounded memory.
 //!
 //! Events are kept in chunks, which a saver can share without copying. What leaves at the old end
-//! goes into a ledger, so the buffer can always say who its oldest events are about.
+//! goes into a stream_state, so the buffer can always say who its oldest events are about.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Body, Change, Event, Gap, Lane, PlacementKind};
-use crate::pipeline::stream_state::Ledger;
+use crate::event::{Body, Change, EnqueueKind, Event, Gap, Lane};
+use crate::pipeline::stream_state::StreamState;
 
 /// Small enough for the allocator to reuse without the kernel's help.
 const CHUNK_EVENTS: usize = 2048;
@@ -52,16 +52,16 @@ impl Chunk {
 
 /// All that the buffer held at some moment.
 #[derive(Clone)]
-pub struct Excerpt {
+pub struct HistorySnapshot {
     /// As of the first event.
-    pub ledger: Ledger,
+    pub stream_state: StreamState,
     pub chunks: Vec<Arc<Chunk>>,
     /// No event from this time on is missing.
     pub start_ns: u64,
 }
 
-pub struct Flight {
-    ledger: Ledger,
+pub struct HistoryBuffer {
+    stream_state: StreamState,
     chunks: VecDeque<Arc<Chunk>>,
     newest: Vec<Event>,
     /// What the newest events own outside themselves.
@@ -75,11 +75,11 @@ pub struct Flight {
     pub shed_wakeups: u64,
 }
 
-impl Flight {
-    pub fn new(ledger: Ledger, limit_bytes: usize, start_ns: u64) -> Self {
+impl HistoryBuffer {
+    pub fn new(stream_state: StreamState, limit_bytes: usize, start_ns: u64) -> Self {
         let (chunks, newest, held_bytes, shedding) = Default::default();
         Self {
-            ledger,
+            stream_state,
             chunks,
             newest,
             newest_owned_bytes: 0,
@@ -100,7 +100,7 @@ impl Flight {
     #[inline(always)]
     pub fn push(&mut self, mut event: Event) -> bool {
         self.newest_owned_bytes += match &mut event.body {
-            Body::Switch(_) | Body::Placement(_) => 0,
+            Body::Switch(_) | Body::Enqueue(_) => 0,
             Body::Record(record) => {
                 *record = record.detached();
                 record.bytes.len() + 16
@@ -141,7 +141,7 @@ impl Flight {
             && (last_ns < wanted_ns || self.held_bytes() > self.limit_bytes)
             && let Some(oldest) = self.chunks.pop_front()
         {
-            oldest.events.iter().for_each(|event| self.ledger.note(event));
+            oldest.events.iter().for_each(|event| self.stream_state.note(event));
             self.start_ns = self.start_ns.max(last_ns + 1);
             if last_ns >= wanted_ns {
                 shedding = Shedding::History;
@@ -158,10 +158,10 @@ impl Flight {
         self.held_bytes() <= self.limit_bytes
     }
 
-    pub fn excerpt(&mut self) -> Excerpt {
+    pub fn snapshot(&mut self) -> HistorySnapshot {
         self.seal();
-        Excerpt {
-            ledger: self.ledger.clone(),
+        HistorySnapshot {
+            stream_state: self.stream_state.clone(),
             chunks: self.chunks.iter().cloned().collect(),
             start_ns: self.start_ns,
         }
@@ -177,8 +177,8 @@ fn shed_prompt_wakeups(events: &mut Vec<Event>) -> u64 {
             Body::Switch(switch) if switch.kernel_wait_ns.is_some() => {
                 switch_ins_ns.insert(switch.next_tid, event.time_ns);
             }
-            Body::Placement(placement) if placement.kind == PlacementKind::Waking => {
-                let switch_in_ns = switch_ins_ns.remove(&placement.tid);
+            Body::Enqueue(enqueue) if enqueue.kind == EnqueueKind::Waking => {
+                let switch_in_ns = switch_ins_ns.remove(&enqueue.tid);
                 if switch_in_ns.is_some_and(|ns| ns - event.time_ns < PROMPT_NS) {
                     shed.push(index);
                 }
@@ -205,16 +205,16 @@ mod tests {
     const LIMIT_BYTES: usize = 1 << 20;
 
     /// A wake-up and a switch every `step_ns`, with one second wanted.
-    fn fly(step_ns: u64, steps: u64) -> (Flight, u64) {
-        let mut flight = Flight::new(Ledger::new(Vec::new()), LIMIT_BYTES, 0);
+    fn fly(step_ns: u64, steps: u64) -> (HistoryBuffer, u64) {
+        let mut history = HistoryBuffer::new(StreamState::new(Vec::new()), LIMIT_BYTES, 0);
         for now_ns in (0..steps).map(|step| step * step_ns) {
             for event in [waking(now_ns, 7), switch(now_ns + 1, 0, 7)] {
-                if flight.push(event) {
-                    assert!(flight.trim(now_ns, now_ns.saturating_sub(1_000_000_000), u64::MAX));
+                if history.push(event) {
+                    assert!(history.trim(now_ns, now_ns.saturating_sub(1_000_000_000), u64::MAX));
                 }
             }
         }
-        (flight, steps * step_ns)
+        (history, steps * step_ns)
     }
 
     #[test]
@@ -225,15 +225,15 @@ mod tests {
             (10_000, Shedding::History),
         ];
         for (step_ns, shedding) in steps {
-            let (mut flight, end_ns) = fly(step_ns, 100_000);
-            assert_eq!(flight.shedding, shedding);
-            assert_eq!(end_ns - flight.start_ns < 900_000_000, shedding == Shedding::History);
+            let (mut history, end_ns) = fly(step_ns, 100_000);
+            assert_eq!(history.shedding, shedding);
+            assert_eq!(end_ns - history.start_ns < 900_000_000, shedding == Shedding::History);
             // Each switch has its wake-up, or a gap that counts it.
-            let excerpt = flight.excerpt();
-            let balance = excerpt.chunks.iter().flat_map(|chunk| &chunk.events).map(|event| {
+            let snapshot = history.snapshot();
+            let balance = snapshot.chunks.iter().flat_map(|chunk| &chunk.events).map(|event| {
                 match event.body {
                     Body::Gap(gap) => gap.lost as i64,
-                    Body::Placement(_) => 1,
+                    Body::Enqueue(_) => 1,
                     _ => -1,
                 }
             });

@@ -18,7 +18,7 @@ const DRAFT_PREFIX: &str = ".perfweave-incident-";
 /// perf's rotated files have the same names as ours. This begins the report beside ours alone.
 const REPORT_START: &str = "{\n  \"incident\": {\n    \"recorder\": \"perfweave watch\"";
 
-pub struct Store {
+pub struct IncidentFolder {
     folder: PathBuf,
     pub limit_bytes: u64,
     names: Timestamps,
@@ -34,7 +34,7 @@ fn report_path(path: &Path) -> PathBuf {
     path.with_added_extension("json")
 }
 
-impl Store {
+impl IncidentFolder {
     pub fn open(folder: &Path, limit_bytes: u64) -> Result<Self> {
         let access = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
         fs::DirBuilder::new()

@@ -17,16 +17,16 @@ const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
 const RINGS_PER_CPU: usize = 3;
 
 #[derive(Clone, Copy)]
-pub struct Shares {
+pub struct MemoryShares {
     pub capture: Budget,
-    pub flight_bytes: usize,
+    pub history_bytes: usize,
     /// What all may take together, leaving room for what comes between two looks.
     steady_bytes: usize,
     /// For the scheduler model's history of each CPU.
     pub cpu_history_bytes: usize,
 }
 
-impl Shares {
+impl MemoryShares {
     pub fn of(max_bytes: u64) -> Result<Self> {
         let cpus = u64::from(CpuSet::possible()?.span());
         // A ring takes at least a page, and each of perf_event's another for its control. The
@@ -51,17 +51,17 @@ impl Shares {
                 tick: Duration::from_millis(250),
                 starts_quickly: false,
             },
-            flight_bytes: 12 * part,
+            history_bytes: 12 * part,
             steady_bytes: max_bytes as usize - 7 * part,
             cpu_history_bytes: 2 * part / cpus as usize,
         })
     }
 
-    /// How much of its share the flight buffer may use while the rest takes `other_bytes`.
-    pub fn flight_bytes_beside(&self, other_bytes: usize) -> usize {
+    /// How much of its share the history buffer may use while the rest takes `other_bytes`.
+    pub fn history_bytes_beside(&self, other_bytes: usize) -> usize {
         self.steady_bytes
             .saturating_sub(other_bytes)
-            .clamp(self.flight_bytes / 4, self.flight_bytes)
+            .clamp(self.history_bytes / 4, self.history_bytes)
     }
 }
 
@@ -71,9 +71,9 @@ mod tests {
 
     #[test]
     fn the_past_gives_way_to_the_rest_but_never_wholly() {
-        let shares = Shares::of(1 << 30).unwrap();
-        let beside = |mebibytes: usize| shares.flight_bytes_beside(mebibytes << 20);
-        assert_eq!((beside(50), beside(2000)), (shares.flight_bytes, shares.flight_bytes / 4));
+        let shares = MemoryShares::of(1 << 30).unwrap();
+        let beside = |mebibytes: usize| shares.history_bytes_beside(mebibytes << 20);
+        assert_eq!((beside(50), beside(2000)), (shares.history_bytes, shares.history_bytes / 4));
         assert_eq!(beside(400) - beside(500), 100 << 20);
     }
 }

@@ -48,9 +48,9 @@ pub struct Counts {
 
 /// Where the threads post their counts. It is locked only for as long as a copy takes.
 #[derive(Default)]
-pub struct Board(Mutex<Counts>);
+pub struct SharedMetrics(Mutex<Counts>);
 
-impl Board {
+impl SharedMetrics {
     pub fn update<T>(&self, change: impl FnOnce(&mut Counts) -> T) -> T {
         change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }

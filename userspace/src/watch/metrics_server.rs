@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use super::metrics::Board;
+use super::metrics::SharedMetrics;
 
 /// One more connection ends the oldest.
 const CONNECTIONS_LIMIT: usize = 16;
@@ -26,7 +26,7 @@ const ACCEPT_GAP: Duration = Duration::from_millis(2);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Returns the address, with the port that was chosen if it was zero.
-pub fn start(address: SocketAddr, board: Arc<Board>) -> Result<SocketAddr> {
+pub fn start(address: SocketAddr, metrics: Arc<SharedMetrics>) -> Result<SocketAddr> {
     let listener = std::net::TcpListener::bind(address).map_err(|error| {
         anyhow!("cannot listen on {address}: {}; give --listen another", error.kind())
     })?;
@@ -39,12 +39,12 @@ pub fn start(address: SocketAddr, board: Arc<Board>) -> Result<SocketAddr> {
     };
     std::thread::Builder::new()
         .name("perfweave-serve".into())
-        .spawn(move || LocalSet::new().block_on(&runtime, serve(listener, board)))?;
+        .spawn(move || LocalSet::new().block_on(&runtime, serve(listener, metrics)))?;
     Ok(address)
 }
 
-async fn serve(listener: TcpListener, board: Arc<Board>) {
-    let page = Rc::new(Page { board, latest: Default::default() });
+async fn serve(listener: TcpListener, metrics: Arc<SharedMetrics>) {
+    let page = Rc::new(Page { metrics, latest: Default::default() });
     let mut open: VecDeque<JoinHandle<_>> = VecDeque::new();
     loop {
         if let Ok((stream, _)) = listener.accept().await {
@@ -62,7 +62,7 @@ async fn serve(listener: TcpListener, board: Arc<Board>) {
 
 /// Clients that come together share one copy.
 struct Page {
-    board: Arc<Board>,
+    metrics: Arc<SharedMetrics>,
     latest: Cell<Option<(Instant, Rc<str>)>>,
 }
 
@@ -71,7 +71,7 @@ impl Page {
         const FRESH_FOR: Duration = Duration::from_millis(100);
         let fresh = self.latest.take().filter(|(made, _)| made.elapsed() < FRESH_FOR);
         let (made, text) = fresh.unwrap_or_else(|| {
-            (Instant::now(), self.board.exposition().unwrap_or_default().into())
+            (Instant::now(), self.metrics.exposition().unwrap_or_default().into())
         });
         self.latest.set(Some((made, text.clone())));
         text

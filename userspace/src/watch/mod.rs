@@ -1,9 +1,9 @@
-//! `perfweave watch`: a live session whose outlet is a flight recorder.
+//! `perfweave watch`: a live session whose sink is a flight recorder.
 //!
 //! ```text
-//!                ┌─► scheduler model ─► sentinel ─► when to save; metrics ─► server thread
+//!                ┌─► scheduler model ─► detector ─► when to save; metrics ─► server thread
 //! woven stream ──┤                         │
-//!                └─► flight buffer ─────► excerpt ─► saver thread ─► perf.data and its explanation
+//!                └─► history buffer ─────► snapshot ─► saver thread ─► perf.data and its explanation
 //! ```
 
 mod disk_limit;
@@ -35,9 +35,9 @@ use crate::live::signals::Signals;
 use crate::report::Filter;
 use crate::sys;
 use crate::text::{Printable, count, duration, say};
-use incident_folder::Store;
-use memory_limit::Shares;
-use metrics::Board;
+use incident_folder::IncidentFolder;
+use memory_limit::MemoryShares;
+use metrics::SharedMetrics;
 use saver::Saver;
 use watcher::Watcher;
 
@@ -68,7 +68,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let mut signals = Signals::catch(true)?;
     session::preflight(false)?;
     limits::raise();
-    let shares = Shares::of(options.max_memory_bytes)?;
+    let shares = MemoryShares::of(options.max_memory_bytes)?;
     let capture = Capture {
         // A culprit may be any task at all.
         target: Target::Everything,
@@ -86,15 +86,17 @@ pub async fn run(options: &Options) -> Result<()> {
         budget: shares.capture,
     };
     let plan = Plan::new(&capture)?;
-    let board = Arc::new(Board::default());
-    let address =
-        options.listen.map(|address| metrics_server::start(address, board.clone())).transpose()?;
-    let store = Store::open(&options.folder, options.max_disk_bytes)?;
+    let metrics = Arc::new(SharedMetrics::default());
+    let address = options
+        .listen
+        .map(|address| metrics_server::start(address, metrics.clone()))
+        .transpose()?;
+    let store = IncidentFolder::open(&options.folder, options.max_disk_bytes)?;
 
     let mut session = Session::start(&capture, &plan, |start| {
-        let attrs = start.opening.catalog.attrs();
-        let saver = Saver::start(start.opening, store, options, board.clone())?;
-        Ok(Watcher::new(options, &shares, attrs, start.time_ns, saver, board.clone()))
+        let attrs = start.template.catalog.attrs();
+        let saver = Saver::start(start.template, store, options, metrics.clone())?;
+        Ok(Watcher::new(options, &shares, attrs, start.time_ns, saver, metrics.clone()))
     })?;
     sys::trim_heap();
     say!(
@@ -106,10 +108,10 @@ pub async fn run(options: &Options) -> Result<()> {
     );
     session.run(&mut signals, options.duration, std::future::pending::<()>(), || true).await?;
     let (end_ns, start_ns) = (session.stop(), session.start_ns);
-    let has_failed = session.finish().outlet.finish(end_ns);
+    let has_failed = session.finish().sink.finish(end_ns);
     ensure!(!has_failed, "incidents can no longer be saved");
 
-    let counts = board.counts();
+    let counts = metrics.counts();
     say!(
         "Watched {}: {}, {} lost, {} saved",
         duration(end_ns - start_ns),

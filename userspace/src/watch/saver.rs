@@ -13,18 +13,18 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::Options;
-use super::disk_limit::{OVERHEAD_BYTES, fit, roomiest};
-use super::history_buffer::Excerpt;
-use super::incident_folder::Store;
-use super::metrics::{Board, Skip, TRIGGERS};
+use super::disk_limit::{OVERHEAD_BYTES, fit, largest_that_fits};
+use super::history_buffer::HistorySnapshot;
+use super::incident_folder::IncidentFolder;
+use super::metrics::{SharedMetrics, Skip, TRIGGERS};
 use super::triggers::Alarm;
 use crate::binaries::cache::BuildIdCache;
-use crate::binaries::copier::Keeper;
+use crate::binaries::copier::BinaryCopier;
 use crate::event::perfweave_events::{Fact, Presence};
 use crate::event::{Body, Event, Lane};
 use crate::host::kernel::Kallsyms;
-use crate::output::recording::{Opening, Recording};
-use crate::report::explain::{self, Question, text};
+use crate::output::recording::{FileTemplate, Recording};
+use crate::report::explain::{self, Query, text};
 use crate::report::{Filter, describe};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
@@ -42,15 +42,15 @@ pub struct Incident {
     pub alarm: Alarm,
     /// The alarm's own, unless memory or the session ended first.
     pub end_ns: u64,
-    pub excerpt: Excerpt,
+    pub snapshot: HistorySnapshot,
 }
 
 impl Incident {
     /// As much as has `room_bytes` for its events, and what they are likely to take.
     fn window_for(&self, room_bytes: u64) -> (Range<u64>, u64) {
-        let Self { alarm, end_ns, excerpt } = self;
-        let held = alarm.window.start.max(excerpt.start_ns).min(*end_ns)..*end_ns;
-        fit(excerpt, held, alarm, room_bytes)
+        let Self { alarm, end_ns, snapshot } = self;
+        let held = alarm.window.start.max(snapshot.start_ns).min(*end_ns)..*end_ns;
+        fit(snapshot, held, alarm, room_bytes)
     }
 }
 
@@ -61,19 +61,19 @@ pub struct Saver {
 
 impl Saver {
     pub fn start(
-        opening: Opening,
-        store: Store,
+        template: FileTemplate,
+        store: IncidentFolder,
         options: &Options,
-        board: Arc<Board>,
+        metrics: Arc<SharedMetrics>,
     ) -> io::Result<Self> {
         let cache = options.build_id_cache.clone().map(BuildIdCache::new);
         let cache =
             cache.map(|cache| cache.limited_to(options.max_disk_bytes.max(LEAST_CACHE_BYTES)));
-        let mut desk = Desk {
-            opening,
+        let mut writer = IncidentWriter {
+            template,
             store,
-            keeper: Keeper::start(cache)?,
-            has_kept_kernel: false,
+            copier: BinaryCopier::start(cache)?,
+            has_copied_kernel: false,
             cache_root: options.build_id_cache.clone().unwrap_or_else(BuildIdCache::default_root),
             filter: options.rules.filter.clone(),
         };
@@ -82,13 +82,13 @@ impl Saver {
             std::thread::Builder::new().name("perfweave-save".into()).spawn(move || {
                 for incident in incoming {
                     let trigger = usize::from(incident.alarm.wait.is_none());
-                    match desk.save(incident, TRIGGERS[trigger]) {
+                    match writer.save(incident, TRIGGERS[trigger]) {
                         Ok(line) => {
-                            board.update(|counts| counts.incidents[trigger] += 1);
+                            metrics.update(|counts| counts.incidents[trigger] += 1);
                             say!("{line}");
                         }
                         Err(error) => {
-                            board.update(|counts| counts.skipped[Skip::Disk as usize] += 1);
+                            metrics.update(|counts| counts.skipped[Skip::Disk as usize] += 1);
                             let is_full = error.downcast_ref().is_some_and(|error: &io::Error| {
                                 error.kind() == io::ErrorKind::StorageFull
                             });
@@ -109,11 +109,11 @@ impl Saver {
     }
 
     /// Returns false if too many are waiting already.
-    pub fn offer(&self, incident: Incident) -> bool {
+    pub fn try_send(&self, incident: Incident) -> bool {
         self.incidents.try_send(incident).is_ok()
     }
 
-    pub fn insist(&self, incident: Incident) {
+    pub fn send(&self, incident: Incident) {
         let _ = self.incidents.send(incident);
     }
 
@@ -128,11 +128,11 @@ impl Saver {
     }
 }
 
-struct Desk {
-    opening: Opening,
-    store: Store,
-    keeper: Keeper,
-    has_kept_kernel: bool,
+struct IncidentWriter {
+    template: FileTemplate,
+    store: IncidentFolder,
+    copier: BinaryCopier,
+    has_copied_kernel: bool,
     cache_root: PathBuf,
     filter: Filter,
 }
@@ -153,7 +153,7 @@ struct Described {
     bytes: u64,
 }
 
-impl Desk {
+impl IncidentWriter {
     /// Returns the line for the log.
     fn save(&mut self, incident: Incident, trigger: &str) -> Result<String> {
         let alarm = incident.alarm.clone();
@@ -168,19 +168,19 @@ impl Desk {
         // The descriptions of tasks can be far larger than was allowed for. Only where that could
         // matter is the memory kept for more attempts.
         let spare = (likely_bytes > limit_bytes / 16).then(|| incident.clone());
-        let mut attempt = |excerpt, window| {
-            let draft = self.write(excerpt, &window, &alarm)?;
+        let mut attempt = |snapshot, window| {
+            let draft = self.write(snapshot, &window, &alarm)?;
             self.describe(draft, &window, &alarm, trigger, wall_ns)
         };
         let fits = |described: &Described| described.bytes <= limit_bytes;
-        let first = attempt(incident.excerpt, window)?;
+        let first = attempt(incident.snapshot, window)?;
         let Described { draft, report, cause, bytes } = match spare.filter(|_| !fits(&first)) {
             None => first,
             Some(spare) => {
                 drop(first);
                 let shorter =
-                    |room_bytes| attempt(spare.excerpt.clone(), spare.window_for(room_bytes).0);
-                roomiest(event_bytes, shorter, fits)?
+                    |room_bytes| attempt(spare.snapshot.clone(), spare.window_for(room_bytes).0);
+                largest_that_fits(event_bytes, shorter, fits)?
             }
         };
         ensure!(
@@ -226,31 +226,31 @@ impl Desk {
 
     fn write(
         &mut self,
-        Excerpt { mut ledger, chunks, .. }: Excerpt,
+        HistorySnapshot { mut stream_state, chunks, .. }: HistorySnapshot,
         window: &Range<u64>,
         alarm: &Alarm,
     ) -> io::Result<Draft> {
-        if !std::mem::replace(&mut self.has_kept_kernel, true) {
-            self.keeper.keep_kernel(Kallsyms::read());
+        if !std::mem::replace(&mut self.has_copied_kernel, true) {
+            self.copier.copy_kernel(Kallsyms::read());
         }
         let file = self.store.draft()?;
         let mut recording = Recording::start(
             file.as_file().try_clone()?,
-            &self.opening,
-            &self.keeper,
+            &self.template,
+            &self.copier,
             window.start,
         )?;
         let events = chunks.iter().flat_map(|chunk| &chunk.events);
         events
             .take_while(|event| event.time_ns < window.start)
-            .for_each(|event| ledger.note(event));
-        ledger.begin_file(window.start, &mut recording);
+            .for_each(|event| stream_state.note(event));
+        stream_state.begin_file(window.start, &mut recording);
         if let Some(Wait { thread, cpu, .. }) =
             alarm.wait.as_ref().filter(|wait| wait.since_ns < window.start)
         {
             let fact =
                 Fact::Presence(Presence { tid: thread.tid, prio: thread.prio, is_waiting: true });
-            ledger.pass(
+            stream_state.pass(
                 Event { time_ns: window.start, cpu: *cpu, body: Body::Fact(fact) },
                 &mut recording,
             );
@@ -264,11 +264,11 @@ impl Desk {
                 {
                     shed_wakeups += gap.lost;
                 }
-                ledger.pass(event.clone(), &mut recording);
+                stream_state.pass(event.clone(), &mut recording);
             }
         }
-        let finished = recording.finish(window.end, ledger.tasks())?;
-        self.keeper.wait_for_copies().iter().take(1).for_each(|reason| say!("perfweave: {reason}"));
+        let finished = recording.finish(window.end, stream_state.tasks())?;
+        self.copier.wait_for_copies().iter().take(1).for_each(|reason| say!("perfweave: {reason}"));
         let (bytes, lost) = (finished.bytes, finished.mark.lost.iter().sum());
         finished.failure.map_or(Ok(Draft { file, bytes, lost, shed_wakeups }), Err)
     }
@@ -278,14 +278,14 @@ impl Desk {
         let file = SavedFile::open(draft.file.path())?;
         let replay = Replay::new(&file)?;
         let mut symbols = Symbols::new(
-            &file.survey.contents.features,
-            file.survey.kernel_start,
+            &file.index.contents.features,
+            file.index.kernel_start,
             self.cache_root.clone(),
         );
         let mut ask = |filter, worst| {
             explain::explain(
                 &replay,
-                &Question { filter, worst, per_thread: None, includes_blocks: false },
+                &Query { filter, worst, per_thread: None, includes_blocks: false },
                 &mut symbols,
             )
         };
@@ -312,6 +312,6 @@ impl Desk {
             ),
             (None, None) => "no watched thread waited".to_owned(),
         };
-        Ok((explain::json::report(&delays, replay.abilities), cause))
+        Ok((explain::json::report(&delays, replay.coverage), cause))
     }
 }

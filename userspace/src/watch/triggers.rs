@@ -29,7 +29,7 @@ pub struct Alarm {
     pub needed_ns: u64,
 }
 
-pub struct Sentinel {
+pub struct TriggerDetector {
     pub rules: Rules,
     pub waits: Waits,
     /// In order of their ends.
@@ -46,7 +46,7 @@ pub struct Sentinel {
     own_pid: u32,
 }
 
-impl Sentinel {
+impl TriggerDetector {
     pub fn new(rules: Rules) -> Self {
         let (waits, alarms, starving) = Default::default();
         Self {
@@ -71,10 +71,11 @@ impl Sentinel {
     /// saving one incident could cause the next.
     pub fn watches(&self, thread: &Thread) -> bool {
         let filter = &self.rules.filter;
-        let is_meek = thread.facts.as_ref().is_some_and(|facts| facts.policy == Policy::IDLE);
+        let is_idle_policy =
+            thread.facts.as_ref().is_some_and(|facts| facts.policy == Policy::IDLE);
         filter.admits(thread)
             && thread.pid != Some(self.own_pid)
-            && (filter.names_threads() || !is_meek)
+            && (filter.names_threads() || !is_idle_policy)
     }
 
     /// Takes all the waits that have passed the threshold and go on. One that outlasts a cooldown
@@ -134,7 +135,7 @@ impl Sentinel {
     }
 }
 
-impl Observer for Sentinel {
+impl Observer for TriggerDetector {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
         self.was_delay = matches!(interval.kind, Kind::Delay(_));
@@ -178,7 +179,7 @@ mod tests {
     const SECOND_NS: u64 = 1_000_000_000;
 
     /// Thread 1 has the CPU.
-    fn model() -> Model<Sentinel> {
+    fn model() -> Model<TriggerDetector> {
         let (threshold_ns, cooldown_ns) = (SECOND_NS / 10, 30 * SECOND_NS);
         let rules = Rules {
             filter: Filter::default(),
@@ -187,7 +188,7 @@ mod tests {
             after_ns: SECOND_NS,
             cooldown_ns,
         };
-        let mut model = Model::new(Sentinel::new(rules));
+        let mut model = Model::new(TriggerDetector::new(rules));
         model.push(&switch(1, 0, 1));
         model
     }

@@ -1,21 +1,21 @@
-//! The outlet of `watch`: feeds the model and the flight buffer, and hands incidents to the saver.
+//! The sink of `watch`: feeds the model and the history buffer, and hands incidents to the saver.
 
 use std::sync::Arc;
 
 use super::Options;
-use super::history_buffer::{Flight, Shedding};
-use super::memory_limit::Shares;
-use super::metrics::{Board, EVENTS, Skip};
+use super::history_buffer::{HistoryBuffer, Shedding};
+use super::memory_limit::MemoryShares;
+use super::metrics::{EVENTS, SharedMetrics, Skip};
 use super::saver::{Incident, Saver};
-use super::triggers::{NOTICE_NS, Sentinel};
-use crate::event::{Body, Event, Lane, PlacementKind};
+use super::triggers::{NOTICE_NS, TriggerDetector};
+use crate::event::{Body, EnqueueKind, Event, Lane};
 use crate::format::attr::Attr;
 use crate::format::side_band::Comm;
 use crate::host::process::Proc;
-use crate::live::Outlet;
-use crate::pipeline::stream_state::Ledger;
+use crate::live::LiveSink;
+use crate::pipeline::stream_state::StreamState;
 use crate::pipeline::task_table::TaskTable;
-use crate::pipeline::{Sink, Step, StepKind};
+use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
 use crate::sched::{Model, Wait};
 use crate::text::say;
 use crate::{host, sys};
@@ -25,11 +25,11 @@ const ROUND_GAP_NS: u64 = 50_000_000;
 const SHEDDING_NEWS_GAP_NS: u64 = 10_000_000_000;
 
 pub struct Watcher {
-    model: Model<Sentinel>,
-    flight: Flight,
-    shares: Shares,
+    model: Model<TriggerDetector>,
+    history: HistoryBuffer,
+    shares: MemoryShares,
     saver: Saver,
-    board: Arc<Board>,
+    metrics: Arc<SharedMetrics>,
     is_scraped: bool,
     events: [u64; EVENTS.len()],
     next_round_ns: u64,
@@ -41,20 +41,20 @@ pub struct Watcher {
 impl Watcher {
     pub fn new(
         options: &Options,
-        shares: &Shares,
+        shares: &MemoryShares,
         attrs: Vec<Attr>,
         start_ns: u64,
         saver: Saver,
-        board: Arc<Board>,
+        metrics: Arc<SharedMetrics>,
     ) -> Self {
-        let mut model = Model::new(Sentinel::new(options.rules.clone()));
+        let mut model = Model::new(TriggerDetector::new(options.rules.clone()));
         model.limit_history(shares.cpu_history_bytes);
         Self {
             model,
-            flight: Flight::new(Ledger::new(attrs), shares.flight_bytes, start_ns),
+            history: HistoryBuffer::new(StreamState::new(attrs), shares.history_bytes, start_ns),
             shares: *shares,
             saver,
-            board,
+            metrics,
             is_scraped: options.listen.is_some(),
             events: Default::default(),
             next_round_ns: 0,
@@ -66,35 +66,35 @@ impl Watcher {
     #[inline(always)]
     fn keep(&mut self, event: Event) {
         let time_ns = event.time_ns;
-        if self.flight.push(event) {
-            self.tend(time_ns);
+        if self.history.push(event) {
+            self.save_and_trim(time_ns);
         }
     }
 
     /// Saves what is due, and makes room.
-    fn tend(&mut self, now_ns: u64) {
+    fn save_and_trim(&mut self, now_ns: u64) {
         while self.model.observer.alarms.front().is_some_and(|alarm| alarm.window.end <= now_ns) {
             self.save_first(now_ns);
         }
-        let sentinel = &self.model.observer;
-        let recent_ns = now_ns.saturating_sub(sentinel.lookback_ns().saturating_add(NOTICE_NS));
+        let detector = &self.model.observer;
+        let recent_ns = now_ns.saturating_sub(detector.lookback_ns().saturating_add(NOTICE_NS));
         let wanted_ns =
-            sentinel.alarms.iter().map(|alarm| alarm.window.start).fold(recent_ns, u64::min);
+            detector.alarms.iter().map(|alarm| alarm.window.start).fold(recent_ns, u64::min);
         let needed_ns =
-            sentinel.alarms.iter().map(|alarm| alarm.needed_ns).fold(u64::MAX, u64::min);
-        if !self.flight.trim(now_ns, wanted_ns, needed_ns) {
+            detector.alarms.iter().map(|alarm| alarm.needed_ns).fold(u64::MAX, u64::min);
+        if !self.history.trim(now_ns, wanted_ns, needed_ns) {
             // The wait itself matters more than what follows it.
             self.save_first(now_ns);
         }
     }
 
     /// The past gives way to whatever else has outgrown its share.
-    fn heed_memory(&mut self, now_ns: u64) {
-        let held_bytes = self.flight.held_bytes();
+    fn adjust_history_limit(&mut self, now_ns: u64) {
+        let held_bytes = self.history.held_bytes();
         let other_bytes = host::resident_bytes().unwrap_or(0).saturating_sub(held_bytes);
-        self.flight.limit_bytes = self.shares.flight_bytes_beside(other_bytes);
-        if self.flight.limit_bytes < self.shares.flight_bytes.min(held_bytes) {
-            self.tend(now_ns);
+        self.history.limit_bytes = self.shares.history_bytes_beside(other_bytes);
+        if self.history.limit_bytes < self.shares.history_bytes.min(held_bytes) {
+            self.save_and_trim(now_ns);
             sys::trim_heap();
         }
     }
@@ -102,44 +102,44 @@ impl Watcher {
     fn save_first(&mut self, now_ns: u64) {
         if let Some(alarm) = self.model.observer.alarms.pop_front() {
             let end_ns = alarm.window.end.min(now_ns);
-            if !self.saver.offer(Incident { alarm, end_ns, excerpt: self.flight.excerpt() }) {
-                self.board.update(|counts| counts.skipped[Skip::Busy as usize] += 1);
+            if !self.saver.try_send(Incident { alarm, end_ns, snapshot: self.history.snapshot() }) {
+                self.metrics.update(|counts| counts.skipped[Skip::Busy as usize] += 1);
             }
         }
     }
 
     fn look_for_starving(&mut self, now_ns: u64) {
         let mut starving = self.model.starving(now_ns, self.model.observer.rules.threshold_ns);
-        let sentinel = &mut self.model.observer;
+        let detector = &mut self.model.observer;
         // A wait whose end went unrecorded looks the same. One that has just ended fires by itself.
         starving.retain(|Wait { thread, since_ns, .. }| {
             let is_runnable = || {
                 thread.tid & perfweave_abi::OUTSIDER != 0
                     || Proc::mounted().state(thread.tid) == Some('R')
             };
-            sentinel.is_known_to_starve(thread, *since_ns)
-                || (sentinel.watches(thread) && is_runnable())
+            detector.is_known_to_starve(thread, *since_ns)
+                || (detector.watches(thread) && is_runnable())
         });
-        sentinel.note_starving(starving, now_ns);
+        detector.note_starving(starving, now_ns);
     }
 
     fn publish(&mut self, now_ns: u64) {
-        let (sentinel, flight) = (&mut self.model.observer, &self.flight);
-        sentinel.waits.forget_idle_cgroups(now_ns);
-        self.board.update(|counts| {
+        let (detector, history) = (&mut self.model.observer, &self.history);
+        detector.waits.forget_idle_cgroups(now_ns);
+        self.metrics.update(|counts| {
             (counts.events, counts.lost) = (self.events, self.lost);
-            counts.long_waits = sentinel.long_waits;
-            counts.skipped[Skip::Cooldown as usize] = sentinel.cooled_waits;
-            (counts.shedding, counts.shed_wakeups) = (flight.shedding, flight.shed_wakeups);
-            counts.history_ns = now_ns.saturating_sub(flight.start_ns);
-            counts.buffer_bytes = flight.held_bytes() as u64;
+            counts.long_waits = detector.long_waits;
+            counts.skipped[Skip::Cooldown as usize] = detector.cooled_waits;
+            (counts.shedding, counts.shed_wakeups) = (history.shedding, history.shed_wakeups);
+            counts.history_ns = now_ns.saturating_sub(history.start_ns);
+            counts.buffer_bytes = history.held_bytes() as u64;
             if self.is_scraped {
-                counts.waits.clone_from(&sentinel.waits.totals);
+                counts.waits.clone_from(&detector.waits.totals);
             }
         });
-        if flight.shedding != self.announced.0 && now_ns >= self.announced.1 {
-            self.announced = (flight.shedding, now_ns + SHEDDING_NEWS_GAP_NS);
-            let news = match flight.shedding {
+        if history.shedding != self.announced.0 && now_ns >= self.announced.1 {
+            self.announced = (history.shedding, now_ns + SHEDDING_NEWS_GAP_NS);
+            let news = match history.shedding {
                 Shedding::Nothing => "events fit in memory again; keeping everything",
                 Shedding::PromptWakeups => {
                     "too many events for --max-memory; shedding the wake-ups of short waits"
@@ -157,7 +157,7 @@ impl Watcher {
         self.look_for_starving(end_ns);
         while let Some(alarm) = self.model.observer.alarms.pop_front() {
             let end_ns = alarm.window.end.min(end_ns);
-            self.saver.insist(Incident { alarm, end_ns, excerpt: self.flight.excerpt() });
+            self.saver.send(Incident { alarm, end_ns, snapshot: self.history.snapshot() });
         }
         self.publish(end_ns);
         self.saver.finish()
@@ -167,13 +167,15 @@ impl Watcher {
 impl Sink for Watcher {
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
         let &Event { time_ns, cpu, .. } = &event;
-        let mut step = |kind| self.accept_step(Step { time_ns, cpu, kind }, tasks);
+        let mut step = |kind| self.accept_sched(SchedEvent { time_ns, cpu, kind }, tasks);
         match &event.body {
-            Body::Switch(switch) => return step(StepKind::Switch(switch, Default::default())),
-            Body::Placement(placement) => {
-                return step(StepKind::Placement(placement, Comm::default()));
+            Body::Switch(switch) => {
+                return step(SchedEventKind::Switch(switch, Default::default()));
             }
-            Body::Cue(_) => return self.model.observer.note_signal(time_ns),
+            Body::Enqueue(enqueue) => {
+                return step(SchedEventKind::Enqueue(enqueue, Comm::default()));
+            }
+            Body::Trigger(_) => return self.model.observer.note_signal(time_ns),
             Body::Gap(gap) => self.lost[gap.lane.number()] += gap.lost,
             _ => {}
         }
@@ -182,29 +184,29 @@ impl Sink for Watcher {
     }
 
     #[inline(always)]
-    fn accept_step(&mut self, step: Step, _: &TaskTable) {
+    fn accept_sched(&mut self, step: SchedEvent, _: &TaskTable) {
         match step.kind {
-            StepKind::Switch(switch, _) => {
+            SchedEventKind::Switch(switch, _) => {
                 self.events[0] += 1;
                 self.model.push_switch(step.time_ns, step.cpu, switch);
             }
-            StepKind::Placement(placement, _) => {
-                let is_migration = matches!(placement.kind, PlacementKind::Migration { .. });
+            SchedEventKind::Enqueue(enqueue, _) => {
+                let is_migration = matches!(enqueue.kind, EnqueueKind::Migration { .. });
                 self.events[1 + usize::from(is_migration)] += 1;
-                self.model.push_placement(step.time_ns, step.cpu, placement);
+                self.model.push_enqueue(step.time_ns, step.cpu, enqueue);
             }
         }
         self.keep(step.to_event());
     }
 }
 
-impl Outlet for Watcher {
+impl LiveSink for Watcher {
     fn catch_up(&mut self, time_ns: u64) {
-        self.tend(time_ns);
+        self.save_and_trim(time_ns);
         // Forks and execs make batches come much more often than these are worth doing.
         if time_ns >= self.next_round_ns {
             self.next_round_ns = time_ns + ROUND_GAP_NS;
-            self.heed_memory(time_ns);
+            self.adjust_history_limit(time_ns);
             self.look_for_starving(time_ns);
             self.publish(time_ns);
         }

@@ -4,7 +4,7 @@
 
 use aya_ebpf::programs::BtfTracePointContext as Context;
 use perfweave_abi::settings::ABSENT;
-use perfweave_abi::slot::{self, Slot, placement, switch};
+use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::tracepoints;
 use crate::identity::Known;
@@ -112,9 +112,9 @@ fn on_placement(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
     }
     cpu.submit(
         begin(kind, current, subject, task)
-            .with(placement::CPU, task.read::<u32>(offset!(task_cpu)).into())
-            .with(placement::CONTEXT, cpu.control.context.get())
-            .with(placement::DESTINATION_CPU, destination_cpu.into()),
+            .with(enqueue::CPU, task.read::<u32>(offset!(task_cpu)).into())
+            .with(enqueue::CONTEXT, cpu.control.context.get())
+            .with(enqueue::DESTINATION_CPU, destination_cpu.into()),
     );
     Some(())
 }

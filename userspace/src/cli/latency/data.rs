@@ -68,7 +68,7 @@ fn cells(grouping: Grouping, row: &Row) -> Vec<Value> {
 }
 
 pub fn print_json(
-    Subject { abilities, lost, extent }: &Subject,
+    Subject { coverage, lost, extent }: &Subject,
     grouping: Grouping,
     rows: &[Row],
 ) -> Result<()> {
@@ -96,7 +96,7 @@ pub fn print_json(
     crate::cli::print_json(&json!({
         "duration_ns": extent.duration_ns(),
         "lost": lost,
-        "cannot_show": blind_spots(*abilities),
+        "cannot_show": blind_spots(*coverage),
         key: rows.iter().map(object).collect::<Vec<_>>(),
         "histogram": histogram.collect::<Vec<_>>(),
     }))

@@ -7,7 +7,7 @@ use super::filter::FilterArguments;
 use super::{FINE, Input};
 use crate::report::latency::{Extent, Grouping, Latencies};
 use crate::report::need_cgroups;
-use crate::saved::decoders::Abilities;
+use crate::saved::decoders::Coverage;
 use crate::saved::once::{self, Played};
 
 const EXAMPLES: &str = "\
@@ -49,7 +49,7 @@ pub struct Arguments {
 
 /// What the rows were made from.
 struct Subject {
-    abilities: Abilities,
+    coverage: Coverage,
     lost: u64,
     extent: Extent,
 }
@@ -57,12 +57,12 @@ struct Subject {
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         let new_observer = || Latencies::new(self.by, self.filter.filter());
-        let Played { observer, abilities, lost } = once::play(&self.input.input, new_observer)?;
-        self.filter.filter().suits(abilities)?;
+        let Played { observer, coverage, lost } = once::play(&self.input.input, new_observer)?;
+        self.filter.filter().suits(coverage)?;
         if self.by == Grouping::Cgroup {
-            need_cgroups(abilities)?;
+            need_cgroups(coverage)?;
         }
-        let subject = Subject { abilities, lost, extent: observer.extent.clone() };
+        let subject = Subject { coverage, lost, extent: observer.extent.clone() };
         let rows = observer.into_rows();
         if self.json {
             data::print_json(&subject, self.by, &rows)?;

@@ -37,7 +37,7 @@ fn name(row: &Row, grouping: Grouping) -> String {
 
 pub fn print(
     arguments: &Arguments,
-    Subject { abilities, lost, extent }: &Subject,
+    Subject { coverage, lost, extent }: &Subject,
     rows: &[Row],
 ) -> io::Result<()> {
     let mut out = io::stdout().lock();
@@ -80,7 +80,7 @@ pub fn print(
             duration(unknown_ns)
         )?;
     }
-    for spot in blind_spots(*abilities).iter().filter(|_| !abilities.has_facts) {
+    for spot in blind_spots(*coverage).iter().filter(|_| !coverage.has_facts) {
         writeln!(out, "Not shown: {spot}")?;
     }
     let input = &arguments.input.input;

@@ -6,7 +6,7 @@ use crate::report::explain::{Explained, text};
 use crate::report::latency::Row;
 use crate::report::{CauseName, describe};
 use crate::saved::check;
-use crate::saved::decoders::Abilities;
+use crate::saved::decoders::Coverage;
 use crate::sched::Cause;
 use crate::text::{count, duration};
 
@@ -19,11 +19,11 @@ pub fn in_words(
     rows: &[Row],
     delays: &[Explained],
     health: &check::Report,
-    abilities: Abilities,
+    coverage: Coverage,
 ) -> Vec<String> {
     let mut findings = vec![match delays.first() {
         Some(worst) => format!("The worst delay: {}.", text::sentence(worst)),
-        None if abilities.has_switches => "No delay matches.".to_owned(),
+        None if coverage.has_switches => "No delay matches.".to_owned(),
         None => "This recording has no scheduler events, so it shows what ran and not who waited."
             .to_owned(),
     }];

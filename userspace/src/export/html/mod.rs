@@ -16,13 +16,13 @@ use super::profile::{Kind, Profiler};
 use crate::event::Event;
 use crate::format::features::{self, id};
 use crate::format::side_band::Comm;
-use crate::report::explain::{Explained, Question, explain, text};
+use crate::report::explain::{Explained, Query, explain, text};
 use crate::report::latency::{Grouping, Latencies, Row};
 use crate::report::{blind_spots, describe};
 use crate::saved::check::check;
-use crate::saved::decoders::Abilities;
+use crate::saved::decoders::Coverage;
 use crate::saved::replay::Replay;
-use crate::saved::samples::{Audience, Sampled};
+use crate::saved::samples::{SampleVisitor, Sampled};
 use crate::sched::{Interval, Observer, Thread};
 use crate::symbols::Symbols;
 use crate::text::Printable;
@@ -45,7 +45,7 @@ const THREADS_SHOWN: usize = 1000;
 /// Of a function's or a cause's name, in characters.
 const TEXT_LIMIT: usize = 160;
 
-struct Gatherer<'a> {
+struct PageViews<'a> {
     latencies: Latencies,
     heat: HeatMap<'a>,
     timelines: Timelines,
@@ -61,18 +61,14 @@ pub fn write(
     let (file, filter) = (request.file, &request.filter);
     let on_cpu_event = request.on_cpu_event()?;
     let per_thread = (!filter.names_threads()).then_some(DELAYS_OF_ONE_THREAD);
-    let question = Question {
-        filter: filter.clone(),
-        worst: DELAYS_SHOWN,
-        per_thread,
-        includes_blocks: false,
-    };
-    let delays = explain(replay, &question, symbols)?;
-    let span = filter.clip(file.survey.sampled.clone());
-    let gatherer = Gatherer {
+    let query =
+        Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, includes_blocks: false };
+    let delays = explain(replay, &query, symbols)?;
+    let span = filter.clip(file.index.sampled.clone());
+    let views = PageViews {
         latencies: Latencies::new(Grouping::Thread, filter.clone()),
         heat: HeatMap::new(span.clone(), filter),
-        timelines: Timelines::around(&delays, &file.survey),
+        timelines: Timelines::around(&delays, &file.index),
         profiler: Profiler::new(
             &[Kind::Wait, Kind::Cpu, Kind::OffCpu],
             request,
@@ -80,21 +76,21 @@ pub fn write(
             symbols,
         ),
     };
-    let Gatherer { latencies, heat, timelines, profiler } =
-        replay.play_with_samples("Exporting", on_cpu_event, gatherer)?;
+    let PageViews { latencies, heat, timelines, profiler } =
+        replay.play_with_samples("Exporting", on_cpu_event, views)?;
     let (rows, profiles, health) = (latencies.into_rows(), profiler.into_profiles(), check(file)?);
 
-    let feature = |id| features::string(&file.survey.contents.features, id).map(shortened);
+    let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
     let (names, timelines) = timelines.finish();
-    let delay = |(delay, timeline)| describe_delay(delay, timeline, span.start, replay.abilities);
+    let delay = |(delay, timeline)| describe_delay(delay, timeline, span.start, replay.coverage);
     let data = json!({
         "file": file.path.file_name().map(|name| shortened(name.as_encoded_bytes())),
         "host": feature(id::HOSTNAME).filter(|host| host != "(none)"),
         "kernel": feature(id::OS_RELEASE),
-        "cpus": file.survey.sampled_cpus.len(),
+        "cpus": file.index.sampled_cpus.len(),
         "start": describe::timestamp(span.start),
         "duration_ns": span.end - span.start,
-        "findings": findings::in_words(&rows, &delays, &health, replay.abilities),
+        "findings": findings::in_words(&rows, &delays, &health, replay.coverage),
         "causes": findings::causes(&rows),
         "heat": heat.finish(),
         "delays": delays.iter().zip(timelines).map(delay).collect::<Vec<_>>(),
@@ -108,7 +104,7 @@ pub fn write(
             "unnamed_samples": health.unnamed_samples,
             "unmapped_samples": health.unmapped_samples,
             "findings": health.findings.iter().map(|finding| &finding.message).collect::<Vec<_>>(),
-            "cannot_show": blind_spots(replay.abilities),
+            "cannot_show": blind_spots(replay.coverage),
         },
     });
     // Inside a script element, a `<` could end it or open a comment.
@@ -121,13 +117,8 @@ fn shortened(text: &[u8]) -> String {
     console::truncate_str(&Printable(text).to_string(), TEXT_LIMIT, "…").into_owned()
 }
 
-fn describe_delay(
-    delay: &Explained,
-    timeline: Value,
-    origin_ns: u64,
-    abilities: Abilities,
-) -> Value {
-    let lines = text::lines(delay, abilities);
+fn describe_delay(delay: &Explained, timeline: Value, origin_ns: u64, coverage: Coverage) -> Value {
+    let lines = text::lines(delay, coverage);
     json!({
         "thread": describe::thread(&delay.thread),
         "at_ns": delay.span.start.saturating_sub(origin_ns),
@@ -150,7 +141,7 @@ fn describe_thread(row: &Row) -> Value {
     })
 }
 
-impl Observer for Gatherer<'_> {
+impl Observer for PageViews<'_> {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
         self.latencies.interval(interval);
@@ -171,7 +162,7 @@ impl Observer for Gatherer<'_> {
     }
 }
 
-impl Audience for Gatherer<'_> {
+impl SampleVisitor for PageViews<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         self.profiler.sample(sampled);
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::shortened;
 use crate::report::describe;
 use crate::report::explain::{Detail, Explained};
-use crate::saved::index::Survey;
+use crate::saved::index::FileIndex;
 use crate::sched::{Interval, Kind};
 
 const CPUS_SHOWN: usize = 8;
@@ -96,7 +96,7 @@ pub struct Timelines {
 }
 
 impl Timelines {
-    pub fn around(delays: &[Explained], survey: &Survey) -> Self {
+    pub fn around(delays: &[Explained], index: &FileIndex) -> Self {
         let timeline = |delay: &Explained| {
             let waited_on = delay.parts.iter().filter_map(|part| match part.detail {
                 Detail::Waited { cpu, .. } => Some(cpu),
@@ -105,7 +105,7 @@ impl Timelines {
             let mut cpus = Vec::new();
             for cpu in waited_on
                 .chain(delay.idle_cpu.map(|idle| idle.cpu))
-                .chain(survey.sampled_cpus.iter().copied())
+                .chain(index.sampled_cpus.iter().copied())
             {
                 if cpus.len() < CPUS_SHOWN && !cpus.contains(&cpu) {
                     cpus.push(cpu);
@@ -117,14 +117,10 @@ impl Timelines {
                 .span
                 .start
                 .saturating_sub(margin_ns)
-                .max(survey.sampled.start)
+                .max(index.sampled.start)
                 .min(delay.span.start);
-            let end_ns = delay
-                .span
-                .end
-                .saturating_add(margin_ns)
-                .min(survey.sampled.end)
-                .max(delay.span.end);
+            let end_ns =
+                delay.span.end.saturating_add(margin_ns).min(index.sampled.end).max(delay.span.end);
             Timeline {
                 window: start_ns..end_ns,
                 delay: delay.span.clone(),

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::packets::Packets;
 use super::proto::{FtraceEvent, SchedProcessFree, SchedSwitch, SchedWaking};
-use crate::event::{Context, Placement, Switch};
+use crate::event::{Context, Enqueue, Switch};
 use crate::format::side_band::Comm;
 use crate::sched::{Delay, Interval, Thread};
 use crate::text::Printable;
@@ -147,8 +147,8 @@ impl Cpus {
         put_gap(packets, cpu, "events lost", span);
     }
 
-    pub fn note_wake(&mut self, placement: &Placement, cpu: u32) {
-        self.wakes.insert(placement.tid, (cpu, placement.current.tid, placement.context));
+    pub fn note_wake(&mut self, enqueue: &Enqueue, cpu: u32) {
+        self.wakes.insert(enqueue.tid, (cpu, enqueue.current.tid, enqueue.context));
     }
 
     /// The wake-up is put where the thread was enqueued, so that runnable time is the kernel's.

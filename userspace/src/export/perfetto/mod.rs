@@ -11,16 +11,16 @@ use anyhow::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Request;
-use super::sample_filter::Sieve;
+use super::sample_filter::SampleFilter;
 use crate::event::perfweave_events::Fact;
-use crate::event::{Body, Event, Lane, PlacementKind};
+use crate::event::{Body, EnqueueKind, Event, Lane};
 use crate::format::features;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, SideBand};
 use crate::host::cpus::CPU_LIMIT;
 use crate::host::kernel;
 use crate::saved::replay::Replay;
-use crate::saved::samples::{Audience, Sampled, Source};
+use crate::saved::samples::{SampleVisitor, Sampled, Source};
 use crate::sched::{Interval, Kind, Observer};
 use crate::symbols::Symbols;
 use crate::text::Printable;
@@ -33,7 +33,7 @@ struct Trace<'a, W> {
     packets: Packets<W>,
     cpus: Cpus,
     stacks: Stacks<'a>,
-    sieve: Sieve<'a>,
+    sample_filter: SampleFilter<'a>,
     /// The names that the trace has, by tid.
     names: FxHashMap<u32, Comm>,
     /// Threads that have called exit, and have yet to leave the CPU for good.
@@ -47,15 +47,15 @@ pub fn write(
     symbols: &mut Symbols,
     out: &mut impl Write,
 ) -> Result<()> {
-    let (survey, window) = (&request.file.survey, &request.filter.window);
+    let (index, window) = (&request.file.index, &request.filter.window);
     let on_cpu_event = request.on_cpu_event()?;
     ensure!(
-        replay.abilities.has_switches || on_cpu_event.is_some(),
+        replay.coverage.has_switches || on_cpu_event.is_some(),
         "{} has neither scheduler switches nor CPU samples; name one of its tracepoints with -e",
         Printable::path(&request.file.path)
     );
     let mut packets = Packets::new(out);
-    let release = features::string(&survey.contents.features, features::id::OS_RELEASE);
+    let release = features::string(&index.contents.features, features::id::OS_RELEASE);
     let release = release.map(|release| Printable(release).to_string());
     let release = release
         .filter(|release| kernel::version(release) >= Some((4, 14)))
@@ -64,19 +64,19 @@ pub fn write(
     packets.put(Packet { system: Some(SystemInfo { uname }), ..Packet::default() });
 
     let (cpus, names, exiting) = Default::default();
-    let (stacks, sieve) = (Stacks::new(symbols), Sieve::new(&request.filter));
+    let (stacks, sample_filter) = (Stacks::new(symbols), SampleFilter::new(&request.filter));
     let trace = Trace {
         packets,
         cpus,
         stacks,
-        sieve,
+        sample_filter,
         names,
         exiting,
-        first_ns: survey.first_ns.max(window.start),
+        first_ns: index.first_ns.max(window.start),
     };
     let Trace { mut packets, cpus, stacks, .. } =
         replay.play_with_samples("Exporting", on_cpu_event, trace)?;
-    let end_ns = survey.last_ns.min(window.end);
+    let end_ns = index.last_ns.min(window.end);
     cpus.finish(end_ns, &mut packets);
     stacks.close_all(end_ns, &mut packets);
     Ok(packets.finish()?)
@@ -86,7 +86,7 @@ impl<W: Write> Trace<'_, W> {
     fn name(&mut self, TaskId { pid, tid }: TaskId, comm: Comm, time_ns: u64) {
         if tid == 0
             || pid == TaskId::NO_ID
-            || time_ns >= self.sieve.filter.window.end
+            || time_ns >= self.sample_filter.filter.window.end
             || self.names.insert(tid, comm) == Some(comm)
         {
             return;
@@ -104,7 +104,7 @@ impl<W: Write> Trace<'_, W> {
 
 impl<W: Write> Observer for Trace<'_, W> {
     fn interval(&mut self, interval: &Interval) {
-        let (filter, thread) = (self.sieve.filter, interval.thread);
+        let (filter, thread) = (self.sample_filter.filter, interval.thread);
         match &interval.kind {
             Kind::Delay(delay)
                 if filter.window.contains(&delay.queued_ns) && filter.admits_cpu(delay.cpu) =>
@@ -125,14 +125,12 @@ impl<W: Write> Observer for Trace<'_, W> {
     }
 
     fn event(&mut self, event: &Event, comms: [Option<Comm>; 2]) {
-        let (&Event { time_ns, cpu, .. }, filter) = (event, self.sieve.filter);
-        self.sieve.follow(event);
+        let (&Event { time_ns, cpu, .. }, filter) = (event, self.sample_filter.filter);
+        self.sample_filter.follow(event);
         match &event.body {
             _ if cpu >= CPU_LIMIT || !filter.window.contains(&time_ns) => {}
-            Body::Placement(placement)
-                if !matches!(placement.kind, PlacementKind::Migration { .. }) =>
-            {
-                self.cpus.note_wake(placement, cpu);
+            Body::Enqueue(enqueue) if !matches!(enqueue.kind, EnqueueKind::Migration { .. }) => {
+                self.cpus.note_wake(enqueue, cpu);
             }
             _ if !filter.admits_cpu(cpu) => {}
             Body::Switch(switch) => {
@@ -167,12 +165,12 @@ impl<W: Write> Observer for Trace<'_, W> {
     }
 }
 
-impl<W: Write> Audience for Trace<'_, W> {
+impl<W: Write> SampleVisitor for Trace<'_, W> {
     fn sample(&mut self, sampled: &Sampled) {
         let task = sampled.sample.origin.task;
         if sampled.source == Source::OnCpu
             && task.tid != TaskId::NO_ID
-            && self.sieve.admits(sampled)
+            && self.sample_filter.admits(sampled)
         {
             self.name(task, sampled.comm, sampled.time_ns);
             self.stacks.add(sampled, &mut self.packets);
@@ -184,7 +182,7 @@ impl<W: Write> Audience for Trace<'_, W> {
     }
 
     fn side_band(&mut self, record: &SideBand, time_ns: u64) {
-        let time_ns = time_ns.min(self.sieve.filter.window.end);
+        let time_ns = time_ns.min(self.sample_filter.filter.window.end);
         match *record {
             SideBand::Comm { task, comm, is_exec } => {
                 if is_exec {

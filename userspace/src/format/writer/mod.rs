@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use super::attr::EventDesc;
 use super::features::Features;
 use super::record::HEADER_BYTES;
-use output::Medium;
+use output::Output;
 
 /// Small enough to be copied to the page cache while it is still in the processor's.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -44,7 +44,7 @@ pub struct Writer<Mark> {
     route: Route<Mark>,
 }
 
-/// Of the medium, as of its last write.
+/// Of the output, as of its last write.
 #[derive(Default)]
 struct State {
     bytes: AtomicU64,
@@ -52,18 +52,18 @@ struct State {
 }
 
 enum Route<Mark> {
-    Direct(Box<Medium<Mark>>),
+    Direct(Box<Output<Mark>>),
     Behind {
         chunks: SyncSender<(Vec<u8>, bool, Mark)>,
         spent: Receiver<Vec<u8>>,
-        thread: JoinHandle<Medium<Mark>>,
+        thread: JoinHandle<Output<Mark>>,
     },
 }
 
 impl State {
-    fn follow(&self, medium: &Medium<impl Clone + Default>) {
-        self.bytes.store(medium.bytes_written(), Ordering::Relaxed);
-        self.has_failed.store(medium.has_failed(), Ordering::Relaxed);
+    fn follow(&self, output: &Output<impl Clone + Default>) {
+        self.bytes.store(output.bytes_written(), Ordering::Relaxed);
+        self.has_failed.store(output.has_failed(), Ordering::Relaxed);
     }
 }
 
@@ -75,10 +75,10 @@ impl<Mark: Clone + Default + Send + 'static> Writer<Mark> {
         events: &[EventDesc],
         features: Features,
     ) -> io::Result<Self> {
-        let (mut medium, state) =
-            (Medium::start(file, style, events, features)?, Arc::new(State::default()));
-        state.follow(&medium);
-        let passed_bytes = (!style.is_compressed).then_some(medium.bytes_written());
+        let (mut output, state) =
+            (Output::start(file, style, events, features)?, Arc::new(State::default()));
+        state.follow(&output);
+        let passed_bytes = (!style.is_compressed).then_some(output.bytes_written());
         let route = if style.writes_behind {
             let ((chunks, incoming), (spend, spent)) =
                 (mpsc::sync_channel(CHUNKS_IN_FLIGHT), mpsc::channel());
@@ -86,15 +86,15 @@ impl<Mark: Clone + Default + Send + 'static> Writer<Mark> {
             let thread =
                 thread::Builder::new().name("perfweave-write".into()).spawn(move || {
                     for (mut chunk, ends_round, mark) in incoming {
-                        medium.write(&mut chunk, ends_round, mark);
-                        state.follow(&medium);
+                        output.write(&mut chunk, ends_round, mark);
+                        state.follow(&output);
                         let _ = spend.send(chunk);
                     }
-                    medium
+                    output
                 })?;
             Route::Behind { chunks, spent, thread }
         } else {
-            Route::Direct(Box::new(medium))
+            Route::Direct(Box::new(output))
         };
         Ok(Self { pending: Vec::with_capacity(2 * CHUNK_BYTES), passed_bytes, state, route })
     }
@@ -130,9 +130,9 @@ impl<Mark: Clone + Default + Send + 'static> Writer<Mark> {
             *bytes += (self.pending.len() + if ends_round { HEADER_BYTES } else { 0 }) as u64;
         }
         match &mut self.route {
-            Route::Direct(medium) => {
-                medium.write(&mut self.pending, ends_round, mark.clone());
-                self.state.follow(medium);
+            Route::Direct(output) => {
+                output.write(&mut self.pending, ends_round, mark.clone());
+                self.state.follow(output);
             }
             Route::Behind { chunks, spent, .. } => {
                 let empty =
@@ -149,7 +149,7 @@ impl<Mark: Clone + Default + Send + 'static> Writer<Mark> {
     /// Completes the header, with the features that only the end could tell. Call `flush` first.
     pub fn finish(self, late_features: impl Fn(&Mark) -> Features) -> io::Result<Finished<Mark>> {
         match self.route {
-            Route::Direct(medium) => medium.finish(late_features),
+            Route::Direct(output) => output.finish(late_features),
             Route::Behind { chunks, thread, .. } => {
                 drop(chunks);
                 thread

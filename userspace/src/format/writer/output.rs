@@ -22,7 +22,7 @@ const RESERVED_BYTES_LIMIT: u64 = 16 << 20;
 /// How far a full disk can make us retreat to find room for the header.
 const RETREAT_BYTES: u64 = 16 << 20;
 
-pub struct Medium<Mark> {
+pub struct Output<Mark> {
     file: File,
     /// `None` for a pipe.
     header: Option<FileHeader>,
@@ -35,7 +35,7 @@ pub struct Medium<Mark> {
     failure: Option<io::Error>,
 }
 
-impl<Mark: Clone + Default> Medium<Mark> {
+impl<Mark: Clone + Default> Output<Mark> {
     /// Writes all that a reader needs before the first record.
     pub fn start(
         mut file: File,

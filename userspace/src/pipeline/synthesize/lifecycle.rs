@@ -1,12 +1,12 @@
 //! Following forks, execs, renames and exits, which the side-band and the probes both report.
 
-use super::{Mender, OnCpu, Witness};
+use super::{OnCpu, Synthesizer, TaskInfoSource};
 use crate::event::{
-    Body, Change, Mapping, Provenance, RepairSubject, Sighting, SightingKind, Snapshot,
+    Body, Change, Mapping, Provenance, RepairSubject, Snapshot, TaskEvent, TaskEventKind,
 };
 use crate::format::record::TaskId;
 use crate::pipeline::Sink;
-use crate::pipeline::task_table::{Filing, Life};
+use crate::pipeline::task_table::{Life, NameStatus};
 
 /// Two reports of a fork that lie further apart than this are of two tasks.
 const TWIN_WINDOW_NS: u64 = 1_000_000_000;
@@ -14,7 +14,7 @@ const TWIN_WINDOW_NS: u64 = 1_000_000_000;
 /// written after the task's last switch, or after this long if none is recorded.
 pub const LINGER_NS: u64 = 2_000_000_000;
 
-impl<W: Witness, S: Sink> Mender<W, S> {
+impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
     pub(super) fn on_change(&mut self, change: Change) {
         match change {
             Change::Comm { task, comm, is_exec } => {
@@ -34,17 +34,17 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                     self.need_name(task);
                     self.tell(change);
                 } else {
-                    process.are_maps_filed = false;
+                    process.are_maps_written = false;
                 }
             }
         }
     }
 
-    pub(super) fn on_sighting(&mut self, sighting: Sighting) {
-        let Sighting { task, comm, .. } = sighting;
-        match sighting.kind {
-            SightingKind::Seen | SightingKind::Rename => self.learn_name(task, comm),
-            SightingKind::Fork { parent } => {
+    pub(super) fn on_task_event(&mut self, task_event: TaskEvent) {
+        let TaskEvent { task, comm, .. } = task_event;
+        match task_event.kind {
+            TaskEventKind::Seen | TaskEventKind::Rename => self.learn_name(task, comm),
+            TaskEventKind::Fork { parent } => {
                 let reported_ns = self.tasks.thread_entry(task).unconfirmed_fork_ns.take();
                 if reported_ns.is_none_or(|reported_ns| {
                     self.now_ns.saturating_sub(reported_ns) > TWIN_WINDOW_NS
@@ -52,24 +52,25 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                     self.fork(task, parent);
                     self.learn_name(task, comm);
                     self.need_name(task);
-                    self.mended.names += 1;
+                    self.repairs.names += 1;
                     self.report(task, RepairSubject::Name, Provenance::Observed);
                 }
                 self.learn_name(task, comm);
                 self.need_name(parent);
             }
-            SightingKind::ProgramStart => {
+            TaskEventKind::ProgramStart => {
                 self.start_program(task);
                 let thread = self.tasks.thread_entry(task);
                 thread.comm = Some(comm);
-                thread.filing = Filing::Missed { is_exec: true, provenance: Provenance::Observed };
+                thread.name_status =
+                    NameStatus::Missed { is_exec: true, provenance: Provenance::Observed };
             }
-            SightingKind::Exec(_) => {
+            TaskEventKind::Exec(_) => {
                 self.learn_name(task, comm);
                 self.need_name(task);
                 self.tasks.process_entry(task.pid).is_in_exec = false;
             }
-            SightingKind::Exit { .. } => {
+            TaskEventKind::Exit { .. } => {
                 self.learn_name(task, comm);
                 self.need_name(task);
                 self.begin_exit(task, TaskId::IDLE);
@@ -79,7 +80,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                 }
             }
         }
-        self.emit(Body::Sighting(sighting));
+        self.emit(Body::TaskEvent(task_event));
     }
 
     pub(super) fn on_snapshot(&mut self, snapshot: &Snapshot) {
@@ -112,7 +113,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         self.tasks.fork(task, Some(parent), self.now_ns);
         if is_process {
             // Not every reader follows FORK records, so a child gets a description of its own.
-            self.tasks.process_entry(task.pid).are_maps_filed = false;
+            self.tasks.process_entry(task.pid).are_maps_written = false;
         }
         self.tell(Change::Fork { task, parent, inherits: true });
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Mender, Witness};
+use super::{Synthesizer, TaskInfoSource};
 use crate::event::{Change, MapListing, MappedFile, Mapping, Provenance, RepairSubject};
 use crate::format::attr::{Attr, field};
 use crate::format::record::TaskId;
@@ -16,7 +16,7 @@ const FIRST_PAUSE_NS: u64 = 10_000_000;
 /// No process has code below this, so a frame there is junk and not worth a question.
 const LOWEST_CODE_ADDRESS: u64 = 4096;
 
-impl<W: Witness, S: Sink> Mender<W, S> {
+impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
     /// Returns whether the sample's own address is mapped, or is not a user's.
     pub(super) fn need_mappings(&mut self, sample: &Sample, attr: &Attr) -> bool {
         let task = sample.origin.task;
@@ -68,7 +68,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         self.verify_mappings(task);
         let process = self.tasks.process_entry(task.pid);
         process.is_sampled = true;
-        if !std::mem::replace(&mut process.are_maps_filed, true) && !self.is_saved {
+        if !std::mem::replace(&mut process.are_maps_written, true) && !self.is_saved {
             for mapping in process.maps.files_first() {
                 self.tell_mapping(task, mapping);
             }
@@ -107,9 +107,9 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     #[cold]
     fn ask_mappings(&mut self, task: TaskId) {
         let ancestor = self.tasks.process_entry(task.pid).ancestor;
-        let answer = self.witness.mappings(task, self.now_ns, &self.tasks).or_else(|| {
+        let answer = self.task_info.mappings(task, self.now_ns, &self.tasks).or_else(|| {
             let (ancestor, fork_ns) = ancestor?;
-            Some((self.witness.mappings(ancestor, fork_ns, &self.tasks)?.0, Provenance::Inferred))
+            Some((self.task_info.mappings(ancestor, fork_ns, &self.tasks)?.0, Provenance::Inferred))
         });
         let process = self.tasks.process_entry(task.pid);
         let has_had_gap = (1..self.side_band_whole_since_ns).contains(&process.complete_ns);
@@ -161,11 +161,11 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         for mapping in &added {
             process.maps.insert(mapping.clone());
         }
-        let is_live_in_output = self.is_saved || (process.are_maps_filed && process.is_sampled);
-        process.are_maps_filed = is_live_in_output;
+        let is_live_in_output = self.is_saved || (process.are_maps_written && process.is_sampled);
+        process.are_maps_written = is_live_in_output;
         if !is_first_look {
-            self.mended.mappings += added.len() as u64;
-            self.mended.inferred_mappings +=
+            self.repairs.mappings += added.len() as u64;
+            self.repairs.inferred_mappings +=
                 if from == Provenance::Inferred { added.len() as u64 } else { 0 };
             self.need_name(task);
             self.report(task, RepairSubject::Mappings, from);

@@ -2,7 +2,7 @@
 //!
 //! The side-band passes through and updates the task table. So does what the probes saw, but
 //! silently. When an event needs something that the output has not been told, it is written just
-//! before that event, with the same time: from the table, or failing that from a [`Witness`].
+//! before that event, with the same time: from the table, or failing that from a [`TaskInfoSource`].
 //!
 //! Input must be in order of time. Output is too.
 
@@ -20,10 +20,10 @@ use perfweave_abi::OUTSIDER;
 use zerocopy::IntoBytes;
 
 use super::task_table::TaskTable;
-use super::{Sink, Step, StepKind};
+use super::{SchedEvent, SchedEventKind, Sink};
 use crate::event::perfweave_events::{Fact, Presence};
 use crate::event::{
-    Body, Change, Event, Lane, MapListing, Placement, Provenance, Repair, RepairSubject, Switch,
+    Body, Change, Enqueue, Event, Lane, MapListing, Provenance, Repair, RepairSubject, Switch,
 };
 use crate::format::attr::Attr;
 use crate::format::record::{Origin, Record, TaskId, kind};
@@ -34,7 +34,7 @@ use lifecycle::LINGER_NS;
 
 /// Knows things that the stream does not. It answers only for the program that was running at
 /// `time_ns`, never for an earlier or later one.
-pub trait Witness {
+pub trait TaskInfoSource {
     /// Whether a thread that it cannot name may take a sibling's name.
     const INVITES_INFERENCE: bool = false;
 
@@ -54,7 +54,7 @@ pub trait Witness {
 }
 
 /// Knows nothing.
-impl Witness for () {
+impl TaskInfoSource for () {
     fn name(&mut self, _: TaskId, _: u64, _: &TaskTable) -> Option<(TaskId, Comm, Provenance)> {
         None
     }
@@ -65,7 +65,7 @@ impl Witness for () {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mended {
+pub struct Repairs {
     pub names: u64,
     pub mappings: u64,
     /// These three are among the two above.
@@ -84,8 +84,8 @@ enum OnCpu {
     Exited(u32),
 }
 
-pub struct Mender<W, S> {
-    pub witness: W,
+pub struct Synthesizer<W, S> {
+    pub task_info: W,
     pub sink: S,
     attrs: Vec<Attr>,
     /// A saved file has its side-band already, and keeps it as it is.
@@ -100,14 +100,14 @@ pub struct Mender<W, S> {
     exiting: VecDeque<(u64, u32)>,
     /// Mappings made before this time may be missing from the side-band.
     side_band_whole_since_ns: u64,
-    mended: Mended,
+    repairs: Repairs,
 }
 
-impl<W: Witness, S: Sink> Mender<W, S> {
+impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
     /// `attrs` are the recording's events, in the order that records refer to them.
-    pub fn new(attrs: Vec<Attr>, witness: W, sink: S) -> Self {
+    pub fn new(attrs: Vec<Attr>, task_info: W, sink: S) -> Self {
         Self {
-            witness,
+            task_info,
             sink,
             attrs,
             is_saved: false,
@@ -117,13 +117,13 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             on_cpu: vec![OnCpu::Switched(0); CPU_LIMIT as usize],
             exiting: VecDeque::new(),
             side_band_whole_since_ns: 1,
-            mended: Mended::default(),
+            repairs: Repairs::default(),
         }
     }
 
     /// Takes records only.
-    pub fn for_saved_file(attrs: Vec<Attr>, witness: W, sink: S) -> Self {
-        Self { is_saved: true, side_band_whole_since_ns: 0, ..Self::new(attrs, witness, sink) }
+    pub fn for_saved_file(attrs: Vec<Attr>, task_info: W, sink: S) -> Self {
+        Self { is_saved: true, side_band_whole_since_ns: 0, ..Self::new(attrs, task_info, sink) }
     }
 
     pub fn tasks(&self) -> &TaskTable {
@@ -146,34 +146,34 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     pub fn push_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch) {
         self.advance(time_ns, cpu);
         let comms = [
-            self.filed_name(switch.prev),
-            self.filed_name(TaskId { pid: TaskId::NO_ID, tid: switch.next_tid }),
+            self.written_name(switch.prev),
+            self.written_name(TaskId { pid: TaskId::NO_ID, tid: switch.next_tid }),
         ];
         self.note_on_cpu(OnCpu::Switched(switch.next_tid));
-        let kind = StepKind::Switch(switch, comms);
-        self.sink.accept_step(Step { time_ns, cpu, kind }, &self.tasks);
+        let kind = SchedEventKind::Switch(switch, comms);
+        self.sink.accept_sched(SchedEvent { time_ns, cpu, kind }, &self.tasks);
         if switch.prev_state.is_dead() {
             self.bury(switch.prev.tid);
         }
     }
 
     #[inline(always)]
-    pub fn push_placement(&mut self, time_ns: u64, cpu: u32, placement: &Placement) {
+    pub fn push_enqueue(&mut self, time_ns: u64, cpu: u32, enqueue: &Enqueue) {
         self.advance(time_ns, cpu);
-        self.need_name(placement.current);
-        let comm = self.filed_name(TaskId { pid: TaskId::NO_ID, tid: placement.tid });
-        let kind = StepKind::Placement(placement, comm);
-        self.sink.accept_step(Step { time_ns, cpu, kind }, &self.tasks);
+        self.need_name(enqueue.current);
+        let comm = self.written_name(TaskId { pid: TaskId::NO_ID, tid: enqueue.tid });
+        let kind = SchedEventKind::Enqueue(enqueue, comm);
+        self.sink.accept_sched(SchedEvent { time_ns, cpu, kind }, &self.tasks);
     }
 
     pub fn push(&mut self, event: Event) {
         self.advance(event.time_ns, event.cpu);
         match event.body {
             Body::Switch(switch) => self.push_switch(event.time_ns, event.cpu, &switch),
-            Body::Placement(placement) => self.push_placement(event.time_ns, event.cpu, &placement),
+            Body::Enqueue(enqueue) => self.push_enqueue(event.time_ns, event.cpu, &enqueue),
             Body::Record(record) => self.on_record(record),
             Body::Change(change) => self.on_change(change),
-            Body::Sighting(sighting) => self.on_sighting(sighting),
+            Body::TaskEvent(task_event) => self.on_task_event(task_event),
             Body::Snapshot(snapshot) => self.on_snapshot(&snapshot),
             Body::Gap(gap) => {
                 if gap.lane == Lane::Scheduler {
@@ -185,18 +185,20 @@ impl<W: Witness, S: Sink> Mender<W, S> {
                 self.sink.accept(event, &self.tasks);
             }
             Body::Fact(Fact::Presence(Presence { tid, is_waiting: false, .. })) => {
-                self.filed_name(TaskId { pid: TaskId::NO_ID, tid });
+                self.written_name(TaskId { pid: TaskId::NO_ID, tid });
                 self.note_on_cpu(OnCpu::Switched(tid));
                 self.sink.accept(event, &self.tasks);
             }
-            Body::Fact(_) | Body::Repair(_) | Body::Cue(_) => self.sink.accept(event, &self.tasks),
+            Body::Fact(_) | Body::Repair(_) | Body::Trigger(_) => {
+                self.sink.accept(event, &self.tasks)
+            }
         }
     }
 
     /// Writes the exits that were waiting for a last switch.
-    pub fn finish(mut self) -> (Mended, TaskTable, S) {
+    pub fn finish(mut self) -> (Repairs, TaskTable, S) {
         self.bury_all_exited();
-        (self.mended, self.tasks, self.sink)
+        (self.repairs, self.tasks, self.sink)
     }
 
     fn on_record(&mut self, mut record: Record) {
@@ -231,11 +233,11 @@ impl<W: Witness, S: Sink> Mender<W, S> {
             return;
         }
         if !self.need_name(task) {
-            self.mended.unnamed_samples += 1;
+            self.repairs.unnamed_samples += 1;
             self.sink.note_unresolved(task, RepairSubject::Name, &self.tasks);
         }
         if !self.need_mappings(sample, attr) {
-            self.mended.unmapped_samples += 1;
+            self.repairs.unmapped_samples += 1;
             self.sink.note_unresolved(task, RepairSubject::Mappings, &self.tasks);
         }
     }

@@ -1,14 +1,14 @@
 //! Following the side-band of a saved file, whose records pass through untouched.
 
-use super::{Mender, Witness};
+use super::{Synthesizer, TaskInfoSource};
 use crate::event::{Mapping, Provenance};
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, SideBand};
 use crate::pipeline::Sink;
 use crate::pipeline::address_space::AddressSpace;
-use crate::pipeline::task_table::Filing;
+use crate::pipeline::task_table::NameStatus;
 
-impl<W: Witness, S: Sink> Mender<W, S> {
+impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
     pub(super) fn follow(&mut self, record: SideBand) {
         if record.task().pid == TaskId::NO_ID || record.task().tid == TaskId::NO_ID {
             return;
@@ -28,18 +28,21 @@ impl<W: Witness, S: Sink> Mender<W, S> {
     }
 
     fn follow_fork(&mut self, task: TaskId, parent: TaskId, inherits: bool) {
-        let is_parent_filed =
-            self.tasks.thread(parent.tid).is_some_and(|parent| parent.filing == Filing::Filed);
+        let is_parent_written = self
+            .tasks
+            .thread(parent.tid)
+            .is_some_and(|parent| parent.name_status == NameStatus::Written);
         let ancestor = self.tasks.process(parent.pid).and_then(|parent| parent.ancestor);
-        let donated = (!is_parent_filed)
-            .then(|| self.witness.name(parent, self.now_ns, &self.tasks))
+        let donated = (!is_parent_written)
+            .then(|| self.task_info.name(parent, self.now_ns, &self.tasks))
             .flatten();
         let child = self.tasks.fork(task, Some(parent), self.now_ns);
-        if is_parent_filed {
-            child.filing = Filing::Filed;
+        if is_parent_written {
+            child.name_status = NameStatus::Written;
         } else {
             child.comm = child.comm.or(donated.map(|(_, comm, _)| comm));
-            child.filing = Filing::Missed { is_exec: false, provenance: Provenance::Inferred };
+            child.name_status =
+                NameStatus::Missed { is_exec: false, provenance: Provenance::Inferred };
         }
         if task.pid == task.tid {
             let process = self.tasks.process_entry(task.pid);
@@ -59,7 +62,7 @@ impl<W: Witness, S: Sink> Mender<W, S> {
         }
     }
 
-    /// Other evidence says that the process's mappings have changed, and the witness knows how.
+    /// Other evidence says that the process's mappings have changed, and the task_info knows how.
     pub fn doubt_mappings(&mut self, pid: u32) {
         if self.tasks.process(pid).is_some() {
             self.tasks.process_entry(pid).is_doubted = true;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use proptest::prelude::{any, prop, proptest};
 
 use super::*;
-use crate::event::{Gap, Mapping, Sighting, SightingKind};
+use crate::event::{Gap, Mapping, TaskEvent, TaskEventKind};
 use crate::pipeline::address_space::AddressSpace;
 use crate::testing::{chain_attr, mapping, sample, seeded};
 
@@ -32,7 +32,7 @@ impl Machine {
     }
 }
 
-impl Witness for Machine {
+impl TaskInfoSource for Machine {
     fn name(
         &mut self,
         TaskId { tid, .. }: TaskId,
@@ -72,12 +72,12 @@ impl Simulation {
                 (None, _) => {
                     let program = this.machine.0[&1].0;
                     this.side_band(Change::Fork { task, parent, inherits: true }, is_lost);
-                    this.probe(task, program, SightingKind::Fork { parent });
+                    this.probe(task, program, TaskEventKind::Fork { parent });
                     this.machine.0.insert(pid, (program, now_ns));
                 }
                 (Some(_), 0) => this.exec(task, now_ns, is_lost),
                 (Some(program), 1) if pid != 1 => {
-                    this.probe(task, program, SightingKind::Exit { prio: 0 });
+                    this.probe(task, program, TaskEventKind::Exit { prio: 0 });
                     this.side_band(Change::Exit { task, parent }, is_lost);
                     this.machine.0.remove(&pid);
                 }
@@ -96,7 +96,7 @@ impl Simulation {
 
     fn exec(&mut self, task: TaskId, program: u64, is_lost: bool) {
         self.machine.0.insert(task.pid, (program, self.now_ns()));
-        self.probe(task, program, SightingKind::ProgramStart);
+        self.probe(task, program, TaskEventKind::ProgramStart);
         self.side_band(Change::Comm { task, comm: name(program), is_exec: true }, is_lost);
         self.side_band(
             Change::Map { task, mapping: Arc::new(code(program)), is_wanted: true },
@@ -104,8 +104,8 @@ impl Simulation {
         );
     }
 
-    fn probe(&mut self, task: TaskId, program: u64, kind: SightingKind) {
-        let body = Body::Sighting(Sighting { task, comm: name(program), kind });
+    fn probe(&mut self, task: TaskId, program: u64, kind: TaskEventKind) {
+        let body = Body::TaskEvent(TaskEvent { task, comm: name(program), kind });
         self.events.push(Event { time_ns: self.now_ns(), cpu: 0, body });
     }
 
@@ -156,9 +156,9 @@ proptest! {
         steps in prop::collection::vec((0..5_u8, 1..5_u32, any::<bool>()), 0..80),
     ) {
         let Simulation { machine, events, truth } = Simulation::run(&steps);
-        let mut mender = Mender::new(vec![chain_attr()], machine.clone(), Vec::new());
-        events.into_iter().for_each(|event| mender.push(event));
-        let (mended, _, output) = mender.finish();
+        let mut synthesizer = Synthesizer::new(vec![chain_attr()], machine.clone(), Vec::new());
+        events.into_iter().for_each(|event| synthesizer.push(event));
+        let (repairs, _, output) = synthesizer.finish();
 
         assert!(output.is_sorted_by_key(|event| event.time_ns));
         let read = read_as_perf(&output);
@@ -170,8 +170,8 @@ proptest! {
                 None => assert_eq!(machine.program_at(pid, time_ns), None, "/proc could have told"),
             }
         }
-        assert_eq!(mended.unnamed_samples, 0);
-        assert_eq!(mended.unmapped_samples, read.iter().filter(|(_, file)| file.is_none()).count() as u64);
+        assert_eq!(repairs.unnamed_samples, 0);
+        assert_eq!(repairs.unmapped_samples, read.iter().filter(|(_, file)| file.is_none()).count() as u64);
     }
 }
 
@@ -179,13 +179,13 @@ proptest! {
 fn the_table_forgets_tasks_that_have_gone() {
     let steps: Vec<_> =
         (2..1000).flat_map(|pid| [(2, pid, false), (2, pid, false), (1, pid, false)]).collect();
-    let mut mender = Mender::new(vec![chain_attr()], Machine::default(), Vec::new());
-    Simulation::run(&steps).events.into_iter().for_each(|event| mender.push(event));
-    let before = mender.tasks.clone();
-    mender.push(sample(10_000_000_000, TaskId::main_thread(1), CODE, &[]));
+    let mut synthesizer = Synthesizer::new(vec![chain_attr()], Machine::default(), Vec::new());
+    Simulation::run(&steps).events.into_iter().for_each(|event| synthesizer.push(event));
+    let before = synthesizer.tasks.clone();
+    synthesizer.push(sample(10_000_000_000, TaskId::main_thread(1), CODE, &[]));
     assert!(
-        (2..1000)
-            .all(|pid| mender.tasks.thread(pid).is_none() && mender.tasks.process(pid).is_none())
+        (2..1000).all(|pid| synthesizer.tasks.thread(pid).is_none()
+            && synthesizer.tasks.process(pid).is_none())
     );
     assert!((2..1000).all(|pid| before.process(pid).is_some()), "a snapshot keeps its instant");
 }

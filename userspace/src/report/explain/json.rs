@@ -7,12 +7,12 @@ use crate::event::perfweave_events::CgroupFacts;
 use crate::report::blind_spots;
 use crate::report::container::Container;
 use crate::report::describe;
-use crate::saved::decoders::Abilities;
+use crate::saved::decoders::Coverage;
 use crate::sched::{Cause, Thread};
 use crate::text::for_json;
 
-pub fn report(delays: &[Explained], abilities: Abilities) -> Value {
-    json!({ "delays": delays.iter().map(delay).collect::<Vec<_>>(), "cannot_show": blind_spots(abilities) })
+pub fn report(delays: &[Explained], coverage: Coverage) -> Value {
+    json!({ "delays": delays.iter().map(delay).collect::<Vec<_>>(), "cannot_show": blind_spots(coverage) })
 }
 
 fn merged(objects: impl IntoIterator<Item = Value>) -> Value {

@@ -1,6 +1,6 @@
 //! `perfweave explain`: the worst delays, each split into parts that add up to it.
 //!
-//! Memory stays flat because the file is replayed for each question: once to find the delays, once
+//! Memory stays flat because the file is replayed for each query: once to find the delays, once
 //! for each step back along their wake-up chains, and once for the stacks.
 
 pub mod json;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::cause_totals::Tally;
+use super::cause_totals::CauseTotals;
 use super::{CauseName, Filter};
 use crate::event::Context;
 use crate::saved::replay::Replay;
@@ -24,7 +24,7 @@ use crate::symbols::Symbols;
 /// How many wakers back a chain is followed.
 pub const CHAIN_DEPTH_LIMIT: usize = 4;
 
-pub struct Question {
+pub struct Query {
     pub filter: Filter,
     pub worst: usize,
     /// How many of them may be one thread's.
@@ -97,8 +97,8 @@ impl Part {
         }
     }
 
-    fn of_waits(tally: &Tally, owner: &Arc<Thread>, span: &Range<u64>) -> Vec<Self> {
-        let shares = tally.shares().into_iter();
+    fn of_waits(totals: &CauseTotals, owner: &Arc<Thread>, span: &Range<u64>) -> Vec<Self> {
+        let shares = totals.shares().into_iter();
         shares
             .map(|share| {
                 Self::new(
@@ -178,13 +178,9 @@ impl Explained {
 }
 
 /// The longest first.
-pub fn explain(
-    replay: &Replay,
-    question: &Question,
-    symbols: &mut Symbols,
-) -> Result<Vec<Explained>> {
-    question.filter.suits(replay.abilities)?;
-    let mut delays = replay.play("Searching", worst::Worst::new(question))?.into_delays();
+pub fn explain(replay: &Replay, query: &Query, symbols: &mut Symbols) -> Result<Vec<Explained>> {
+    query.filter.suits(replay.coverage)?;
+    let mut delays = replay.play("Searching", worst::Worst::new(query))?.into_delays();
     for depth in 0..CHAIN_DEPTH_LIMIT {
         wakers::follow(replay, &mut delays, depth)?;
     }

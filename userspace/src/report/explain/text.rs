@@ -3,7 +3,7 @@
 use super::{Detail, Explained, Part};
 use crate::report::CauseName;
 use crate::report::describe;
-use crate::saved::decoders::Abilities;
+use crate::saved::decoders::Coverage;
 use crate::sched::{Cause, Cut};
 use crate::text::{Printable, count, duration};
 
@@ -26,12 +26,12 @@ struct Printer {
     lines: Vec<String>,
     /// The delay's own length, which sets the unit for all its parts.
     whole_ns: u64,
-    abilities: Abilities,
+    coverage: Coverage,
 }
 
 /// A heading, then the parts, indented by their depth.
-pub fn lines(delay: &Explained, abilities: Abilities) -> Vec<String> {
-    let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), abilities };
+pub fn lines(delay: &Explained, coverage: Coverage) -> Vec<String> {
+    let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), coverage };
     printer.delay(delay);
     printer.lines
 }
@@ -101,7 +101,7 @@ impl Printer {
             self.lines.push(format!(
                 "{indent}{:>width$}  {}",
                 self.amount(part.ns),
-                describe(part, depth > 1, self.abilities)
+                describe(part, depth > 1, self.coverage)
             ));
             for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
                 // A sliver's stack would only distract.
@@ -130,7 +130,7 @@ fn frames(stack: &[String]) -> String {
 }
 
 /// `is_of_waker` is set where the time is another thread's than the delayed one's.
-fn describe(part: &Part, is_of_waker: bool, abilities: Abilities) -> String {
+fn describe(part: &Part, is_of_waker: bool, coverage: Coverage) -> String {
     let who = if is_of_waker {
         format!("{} ", Printable(part.owner.comm.bytes()))
     } else {
@@ -156,7 +156,7 @@ fn describe(part: &Part, is_of_waker: bool, abilities: Abilities) -> String {
             format!("{who}blocked, woken by {}", describe::ranked_thread(waker))
         }
         (_, CauseName::Waker) => format!("{who}blocked for other threads, briefly each time"),
-        (_, CauseName::Sleep) if !abilities.has_facts => format!("{who}slept until an interrupt"),
+        (_, CauseName::Sleep) if !coverage.has_facts => format!("{who}slept until an interrupt"),
         (_, CauseName::Sleep) => format!("{who}slept on a timer"),
         (_, CauseName::Io) => format!("{who}blocked for a device or the network"),
         (Detail::Blocked { .. }, _) => format!("{who}blocked, and no wake-up was recorded"),

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Detail, Explained, Part, visit_parts};
 use crate::report::CauseName;
-use crate::report::cause_totals::Tally;
+use crate::report::cause_totals::CauseTotals;
 use crate::saved::replay::Replay;
 use crate::sched::{Interval, Kind, Observer, Thread};
 
@@ -19,7 +19,7 @@ struct Account {
     waker: Arc<Thread>,
     span: Range<u64>,
     run_ns: u64,
-    waits: Tally,
+    waits: CauseTotals,
     blocks: Vec<Part>,
     other_blocks_ns: FxHashMap<CauseName, u64>,
 }

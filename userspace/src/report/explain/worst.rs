@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Explained, Part, Question, cause_of};
+use super::{Explained, Part, Query, cause_of};
 use crate::event::TaskState;
 use crate::report::CauseName;
-use crate::report::cause_totals::Tally;
+use crate::report::cause_totals::CauseTotals;
 use crate::sched::{Block, Interval, Kind, Observer};
 
 pub struct Worst<'a> {
-    question: &'a Question,
+    query: &'a Query,
     /// The longest first.
     delays: Vec<Explained>,
     /// The block that each woken thread has come out of, if it was a stall.
@@ -19,8 +19,8 @@ pub struct Worst<'a> {
 }
 
 impl<'a> Worst<'a> {
-    pub fn new(question: &'a Question) -> Self {
-        Self { question, delays: Vec::new(), stalls: FxHashMap::default() }
+    pub fn new(query: &'a Query) -> Self {
+        Self { query, delays: Vec::new(), stalls: FxHashMap::default() }
     }
 
     pub fn into_delays(self) -> Vec<Explained> {
@@ -32,7 +32,7 @@ impl<'a> Worst<'a> {
     fn rank(&self, span: &Range<u64>) -> Option<usize> {
         let rank =
             self.delays.partition_point(|other| other.duration_ns() >= span.end - span.start);
-        (rank < self.question.worst && !self.question.filter.clip(span.clone()).is_empty())
+        (rank < self.query.worst && !self.query.filter.clip(span.clone()).is_empty())
             .then_some(rank)
     }
 
@@ -41,17 +41,17 @@ impl<'a> Worst<'a> {
         self.delays.insert(rank, delay);
         let mut own =
             (0..self.delays.len()).filter(|&index| self.delays[index].thread.serial == serial);
-        if let Some(excess) = self.question.per_thread.and_then(|limit| own.nth(limit)) {
+        if let Some(excess) = self.query.per_thread.and_then(|limit| own.nth(limit)) {
             self.delays.remove(excess);
         }
-        self.delays.truncate(self.question.worst);
+        self.delays.truncate(self.query.worst);
     }
 
     /// A thread that sleeps on a timer, or a kernel worker without work, has what it asked for. So
     /// have the recorder's own threads, between batches.
     fn is_stall(&self, interval: &Interval, block: &Block) -> bool {
         let is_recorder = interval.thread.comm.bytes().starts_with(b"perfweave")
-            && !self.question.filter.names_threads();
+            && !self.query.filter.names_threads();
         matches!(cause_of(block), CauseName::Waker | CauseName::Io)
             && block.state != TaskState::IDLE
             && !is_recorder
@@ -61,11 +61,11 @@ impl<'a> Worst<'a> {
 impl Observer for Worst<'_> {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
-        let (filter, thread) = (&self.question.filter, interval.thread);
+        let (filter, thread) = (&self.query.filter, interval.thread);
         let delay = match &interval.kind {
             _ if !filter.admits(thread) => return,
             // A block that never ends may be a hang. Most are threads with nothing to do.
-            Kind::Blocked(block) if self.question.includes_blocks && interval.cut.is_some() => {
+            Kind::Blocked(block) if self.query.includes_blocks && interval.cut.is_some() => {
                 let span = interval.start_ns..interval.end_ns;
                 let is_notable =
                     block.state == TaskState::UNINTERRUPTIBLE || !filter.tids.is_empty();
@@ -86,7 +86,7 @@ impl Observer for Worst<'_> {
                 return;
             }
             Kind::Blocked(block)
-                if self.question.includes_blocks && self.is_stall(interval, block) =>
+                if self.query.includes_blocks && self.is_stall(interval, block) =>
             {
                 self.stalls.insert(thread.tid, (interval.start_ns..interval.end_ns, block.clone()));
                 return;
@@ -100,13 +100,13 @@ impl Observer for Worst<'_> {
             stall.as_ref().map_or(interval.start_ns, |(span, _)| span.start)..interval.end_ns;
         let Some(rank) = self.rank(&span).filter(|_| filter.admits_cpu(delay.cpu)) else { return };
 
-        let (mut tally, waited) = (Tally::default(), interval.start_ns..interval.end_ns);
-        delay.segments.iter().for_each(|segment| tally.add(segment, segment.within_ns(&waited)));
+        let (mut totals, waited) = (CauseTotals::default(), interval.start_ns..interval.end_ns);
+        delay.segments.iter().for_each(|segment| totals.add(segment, segment.within_ns(&waited)));
         let block = stall.as_ref().map(|(span, block)| Part::of_block(block, thread, span.clone()));
         let parts = block
             .into_iter()
             .filter(|block| block.ns > 0)
-            .chain(Part::of_waits(&tally, thread, &waited))
+            .chain(Part::of_waits(&totals, thread, &waited))
             .collect();
         let (cut, idle_cpu) = (
             interval.cut,

@@ -7,7 +7,7 @@ use super::{Examination, Unresolved};
 use crate::format::attr::kind;
 use crate::format::cursor::Cursor;
 use crate::format::features::id;
-use crate::saved::index::Survey;
+use crate::saved::index::FileIndex;
 use crate::saved::scheduler_events::formats_by_event;
 use crate::text::{self, Printable, count};
 
@@ -49,8 +49,8 @@ impl Findings {
 }
 
 /// What is wrong with the file as a container. `repair` deals with all of it.
-pub fn of_structure(survey: &Survey) -> Vec<Finding> {
-    let (damage, mut findings) = (&survey.damage, Findings::default());
+pub fn of_structure(index: &FileIndex) -> Vec<Finding> {
+    let (damage, mut findings) = (&index.damage, Findings::default());
     let message = "the header is unfinished: the recorder was killed, or is still running";
     findings.add("unfinished_header", damage.is_unfinished.into(), true, message.into());
     if let Some(offset) = damage.truncated_at {
@@ -93,13 +93,13 @@ pub fn of_structure(survey: &Survey) -> Vec<Finding> {
     findings.add("unknown_sample_ids", fitting + unfit, true, message);
     findings.add(
         "disorder",
-        survey.disordered,
+        index.disordered,
         true,
-        format!("{} older than a round marker promised", count(survey.disordered, "record")),
+        format!("{} older than a round marker promised", count(index.disordered, "record")),
     );
 
-    let formats = formats_by_event(&survey.contents);
-    let events = survey.contents.events.iter().zip(formats);
+    let formats = formats_by_event(&index.contents);
+    let events = index.contents.events.iter().zip(formats);
     let missing = events
         .filter(|(event, format)| event.attr.kind == kind::TRACEPOINT && format.is_none())
         .count() as u64;
@@ -112,16 +112,16 @@ pub fn of_structure(survey: &Survey) -> Vec<Finding> {
     findings.0
 }
 
-pub(super) fn of_records(survey: &Survey, examination: &Examination) -> Vec<Finding> {
-    let Examination { as_stored, as_repaired, audit, joined, broken_chains } = examination;
+pub(super) fn of_records(index: &FileIndex, examination: &Examination) -> Vec<Finding> {
+    let Examination { as_stored, as_repaired, audit, merges, broken_chains } = examination;
     let mut findings = Findings::default();
     findings.add(
         "lost",
-        survey.lost,
+        index.lost,
         false,
         format!(
             "{} lost while recording; a larger -m helps next time",
-            count(survey.lost, "record")
+            count(index.lost, "record")
         ),
     );
 
@@ -138,7 +138,7 @@ pub(super) fn of_records(survey: &Survey, examination: &Examination) -> Vec<Find
         nameable > 0,
         format!("{} without a name; {remedy}", count(unnamed, "sample")),
     ) {
-        finding.processes = processes(survey, &audit.unnamed);
+        finding.processes = processes(index, &audit.unnamed);
     }
     let stale = as_repaired.corrected_names.saturating_sub(as_stored.corrected_names);
     findings.add(
@@ -152,7 +152,7 @@ pub(super) fn of_records(survey: &Survey, examination: &Examination) -> Vec<Find
         count(unmapped, "sample")
     );
     if let Some(finding) = findings.add("unmapped_samples", unmapped, false, message) {
-        finding.processes = processes(survey, &audit.unmapped);
+        finding.processes = processes(index, &audit.unmapped);
     }
 
     let message = format!(
@@ -160,7 +160,7 @@ pub(super) fn of_records(survey: &Survey, examination: &Examination) -> Vec<Find
         count(*broken_chains, "switch")
     );
     findings.add("broken_switch_chains", *broken_chains, false, message);
-    let (samples, chains) = (joined.unmatched_samples, joined.unmatched_chains);
+    let (samples, chains) = (merges.unmatched_samples, merges.unmatched_chains);
     let message = format!(
         "{} whose deferred user frames never came, and {} that no sample was waiting for; repair keeps the kernel frames",
         count(samples, "sample"),
@@ -179,20 +179,20 @@ pub(super) fn of_records(survey: &Survey, examination: &Examination) -> Vec<Find
     findings.0
 }
 
-fn processes(survey: &Survey, by_pid: &FxHashMap<u32, Unresolved>) -> Vec<Process> {
-    let online_cpus = survey
+fn processes(index: &FileIndex, by_pid: &FxHashMap<u32, Unresolved>) -> Vec<Process> {
+    let online_cpus = index
         .contents
         .features
         .get(&id::CPU_COUNTS)
         .and_then(|body| Cursor::new(body).read::<[u32; 2]>());
     let is_on_some_cpus = online_cpus
-        .is_some_and(|[_, online]| (1..online as usize).contains(&survey.sampled_cpus.len()));
+        .is_some_and(|[_, online]| (1..online as usize).contains(&index.sampled_cpus.len()));
     let describe = |(&pid, unresolved): (&u32, &Unresolved)| {
         let cause = if pid == 0 {
             "it ran outside the recorder's pid namespace"
-        } else if survey.lost > 0 {
+        } else if index.lost > 0 {
             "its records were probably among those lost"
-        } else if !survey.has_snapshot && !unresolved.has_mappings {
+        } else if !index.has_snapshot && !unresolved.has_mappings {
             "it predates the file, which does not describe it: a later file of a rotation?"
         } else if is_on_some_cpus {
             "it probably started or mapped code on a CPU that was not recorded"

@@ -14,15 +14,15 @@ use serde::Serialize;
 pub use findings::{Finding, of_structure};
 
 use super::SavedFile;
-use super::task_info::Evidence;
+use super::task_info::FileTaskInfo;
 use crate::event::{Event, Mapping, RepairSubject};
 use crate::format::build_id::BuildIdEntry;
 use crate::format::features::id;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, FileId};
 use crate::pipeline::Sink;
-use crate::pipeline::deferred_callchains::{Joined, Joiner};
-use crate::pipeline::synthesize::{Mended, Mender};
+use crate::pipeline::deferred_callchains::{CallchainMerger, MergeCounts};
+use crate::pipeline::synthesize::{Repairs, Synthesizer};
 use crate::pipeline::task_table::TaskTable;
 
 #[derive(Serialize)]
@@ -80,42 +80,46 @@ impl Sink for Audit {
 
 /// All that the second pass found.
 struct Examination {
-    as_stored: Mended,
-    as_repaired: Mended,
+    as_stored: Repairs,
+    as_repaired: Repairs,
     audit: Audit,
-    joined: Joined,
+    merges: MergeCounts,
     broken_chains: u64,
 }
 
 pub fn check(file: &SavedFile) -> Result<Report> {
     let mut examination = examine(file)?;
-    let listed = file.survey.contents.features.get(&id::BUILD_ID).map_or(&[][..], Vec::as_slice);
+    let listed = file.index.contents.features.get(&id::BUILD_ID).map_or(&[][..], Vec::as_slice);
     for entry in BuildIdEntry::parse_all(listed) {
         examination.audit.hit_without_inline_id.remove(&entry.path[..]);
     }
-    let mut findings = of_structure(&file.survey);
-    findings.extend(findings::of_records(&file.survey, &examination));
+    let mut findings = of_structure(&file.index);
+    findings.extend(findings::of_records(&file.index, &examination));
     Ok(Report {
-        samples: file.survey.samples + file.survey.damage.skipped_samples,
-        lost: file.survey.lost,
+        samples: file.index.samples + file.index.damage.skipped_samples,
+        lost: file.index.lost,
         unnamed_samples: examination.as_stored.unnamed_samples,
         unmapped_samples: examination.as_stored.unmapped_samples,
         findings,
-        skipped: file.survey.damage.foreign(),
+        skipped: file.index.damage.foreign(),
     })
 }
 
 fn examine(file: &SavedFile) -> Result<Examination> {
-    let attrs = file.survey.attrs();
-    let mut stored =
-        Mender::for_saved_file(attrs.clone(), (), Joiner::new(attrs.clone(), Audit::default()));
-    let mut repaired = Mender::for_saved_file(attrs, Evidence::gather(file, &[], false)?, ());
+    let attrs = file.index.attrs();
+    let mut stored = Synthesizer::for_saved_file(
+        attrs.clone(),
+        (),
+        CallchainMerger::new(attrs.clone(), Audit::default()),
+    );
+    let mut repaired =
+        Synthesizer::for_saved_file(attrs, FileTaskInfo::gather(file, &[], false)?, ());
     let (mut on_cpu, mut broken_chains) = (FxHashMap::default(), 0);
     let mut events = file.sorted(Some("Checking"))?;
     while let Some(event) = events.next_event()? {
         let cpu = event.cpu;
         stored.push(event.clone());
-        if let Some(named) = Evidence::mend(&mut repaired, event)? {
+        if let Some(named) = FileTaskInfo::mend(&mut repaired, event)? {
             let switch = named.switch;
             let last = on_cpu.insert(cpu, (switch.next_tid, switch.next_is_bystander));
             let is_broken = |(tid, is_bystander)| {
@@ -124,13 +128,13 @@ fn examine(file: &SavedFile) -> Result<Examination> {
             broken_chains += u64::from(last.is_some_and(is_broken));
         }
     }
-    let (as_stored, tasks, mut joiner) = stored.finish();
-    joiner.finish(&tasks);
+    let (as_stored, tasks, mut merger) = stored.finish();
+    merger.finish(&tasks);
     Ok(Examination {
         as_stored,
         as_repaired: repaired.finish().0,
-        audit: joiner.sink,
-        joined: joiner.counts,
+        audit: merger.sink,
+        merges: merger.counts,
         broken_chains,
     })
 }

@@ -24,11 +24,8 @@ pub fn restore(
     &Request { file, donors, asks_kernel, .. }: &Request,
 ) -> Restored {
     let mut formats = formats_by_event(contents);
-    let donated: Vec<_> = donors
-        .iter()
-        .flat_map(|donor| formats_by_event(&donor.survey.contents))
-        .flatten()
-        .collect();
+    let donated: Vec<_> =
+        donors.iter().flat_map(|donor| formats_by_event(&donor.index.contents)).flatten().collect();
     let running = std::cell::LazyCell::new(|| {
         let tracefs =
             (asks_kernel && check_same_boot(file).is_ok()).then(|| Tracefs::open().ok()).flatten();
@@ -54,7 +51,7 @@ pub fn restore(
 
     let is_any_restored = restored.from_donors + restored.from_kernel + restored.unknown > 0;
     // A whole file without names stays so: perf's own choice of them is part of what it prints.
-    let is_whole = !file.survey.damage.is_unfinished && file.survey.damage.truncated_at.is_none();
+    let is_whole = !file.index.damage.is_unfinished && file.index.damage.truncated_at.is_none();
     let needs_names = !is_whole || contents.events.iter().any(|event| !event.name.is_empty());
     for (event, format) in contents
         .events

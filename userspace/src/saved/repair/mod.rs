@@ -12,10 +12,10 @@ use anyhow::Result;
 pub use formats::Restored;
 
 use super::SavedFile;
-use super::task_info::Evidence;
+use super::task_info::FileTaskInfo;
 use crate::format::writer::Style;
-use crate::pipeline::deferred_callchains::{Joined, Joiner};
-use crate::pipeline::synthesize::{Mended, Mender};
+use crate::pipeline::deferred_callchains::{CallchainMerger, MergeCounts};
+use crate::pipeline::synthesize::{Repairs, Synthesizer};
 use rewriter::Rewriter;
 
 pub struct Request<'a> {
@@ -29,24 +29,25 @@ pub struct Request<'a> {
 
 pub struct Repaired {
     pub bytes: u64,
-    pub mended: Mended,
-    pub joined: Joined,
+    pub repairs: Repairs,
+    pub merges: MergeCounts,
     pub formats: Restored,
 }
 
 pub fn repair(request: &Request, output: File) -> Result<Repaired> {
     let Request { file, donors, is_live, style, .. } = *request;
-    let evidence = Evidence::gather(file, donors, is_live)?;
-    let mut contents = file.survey.contents.clone();
+    let evidence = FileTaskInfo::gather(file, donors, is_live)?;
+    let mut contents = file.index.contents.clone();
     let formats = formats::restore(&mut contents, request);
-    let attrs = file.survey.attrs();
+    let attrs = file.index.attrs();
     let rewriter = Rewriter::start(output, style, contents)?;
-    let mut mender = Mender::for_saved_file(attrs.clone(), evidence, Joiner::new(attrs, rewriter));
+    let mut synthesizer =
+        Synthesizer::for_saved_file(attrs.clone(), evidence, CallchainMerger::new(attrs, rewriter));
 
     file.sorted(Some("Repairing"))?.read_ahead(|event| {
-        Evidence::mend(&mut mender, event).map(|_| !mender.sink.sink.has_failed())
+        FileTaskInfo::mend(&mut synthesizer, event).map(|_| !synthesizer.sink.sink.has_failed())
     })?;
-    let (mended, tasks, mut joiner) = mender.finish();
-    joiner.finish(&tasks);
-    Ok(Repaired { mended, formats, joined: joiner.counts, bytes: joiner.sink.finish()? })
+    let (repairs, tasks, mut merger) = synthesizer.finish();
+    merger.finish(&tasks);
+    Ok(Repaired { repairs, formats, merges: merger.counts, bytes: merger.sink.finish()? })
 }

@@ -11,7 +11,7 @@ use crate::format::read::Contents;
 use crate::format::record::{Header, Origin, kind};
 use crate::format::writer::{Style, Writer};
 use crate::pipeline::Sink;
-use crate::pipeline::sorter::Order;
+use crate::pipeline::sorter::Sorter;
 use crate::pipeline::task_table::TaskTable;
 
 pub struct Rewriter {
@@ -19,8 +19,8 @@ pub struct Rewriter {
     /// The event that added records belong to.
     first_event: EventDesc,
     /// Holds what would overtake a sample that is waiting for its call chain.
-    order: Order,
-    oldest_straggler_ns: Option<u64>,
+    sorter: Sorter,
+    oldest_late_ns: Option<u64>,
     /// Where each AUXTRACE record went. perf queues them all from this before it decodes any.
     aux_index: Vec<Section>,
 }
@@ -32,8 +32,8 @@ impl Rewriter {
         Ok(Self {
             writer,
             first_event: contents.events[0].clone(),
-            order: Order::default(),
-            oldest_straggler_ns: None,
+            sorter: Sorter::default(),
+            oldest_late_ns: None,
             aux_index: Vec::new(),
         })
     }
@@ -82,18 +82,18 @@ impl Rewriter {
 impl Sink for Rewriter {
     #[inline]
     fn accept(&mut self, event: Event, _: &TaskTable) {
-        if self.oldest_straggler_ns.is_some() {
-            self.order.push(event);
+        if self.oldest_late_ns.is_some() {
+            self.sorter.push(event);
         } else {
             self.write(&event);
         }
     }
 
-    fn expect_stragglers(&mut self, time_ns: Option<u64>) {
-        if std::mem::replace(&mut self.oldest_straggler_ns, time_ns) != time_ns {
-            let mut order = std::mem::take(&mut self.order);
-            order.release(time_ns.unwrap_or(u64::MAX)).for_each(|event| self.write(&event));
-            self.order = order;
+    fn expect_late_events(&mut self, time_ns: Option<u64>) {
+        if std::mem::replace(&mut self.oldest_late_ns, time_ns) != time_ns {
+            let mut sorter = std::mem::take(&mut self.sorter);
+            sorter.release(time_ns.unwrap_or(u64::MAX)).for_each(|event| self.write(&event));
+            self.sorter = sorter;
         }
     }
 }

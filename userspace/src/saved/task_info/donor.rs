@@ -1,4 +1,4 @@
-//! Another recording of the same boot, replayed in step with the one being mended.
+//! Another recording of the same boot, replayed in step with the one being repairs.
 
 use std::io;
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use crate::format::build_id::BuildIdEntry;
 use crate::format::features::{self, id};
 use crate::format::record::{TaskId, kind};
 use crate::format::side_band::{Comm, FileId, SideBand};
-use crate::pipeline::synthesize::Mender;
+use crate::pipeline::synthesize::Synthesizer;
 use crate::pipeline::task_table::TaskTable;
 use crate::saved::SavedFile;
-use crate::saved::index::Survey;
+use crate::saved::index::FileIndex;
 use crate::saved::sorted::Sorted;
 use crate::text::Printable;
 
@@ -32,11 +32,11 @@ pub enum News {
 }
 
 pub struct Donor<'a> {
-    own: &'a Survey,
-    patient: &'a Survey,
+    own: &'a FileIndex,
+    target: &'a FileIndex,
     events: Sorted,
     upcoming: Option<Event>,
-    replay: Mender<(), ()>,
+    replay: Synthesizer<(), ()>,
     /// To add to the donor's times. `None` if the clocks differ by an unknown amount: then only
     /// each process's last program is used.
     clock_offset_ns: Option<i64>,
@@ -44,48 +44,48 @@ pub struct Donor<'a> {
 }
 
 impl<'a> Donor<'a> {
-    pub fn new(donor: &'a SavedFile, patient: &'a SavedFile) -> Result<Self> {
-        let (own, theirs) = (&donor.survey, &patient.survey);
+    pub fn new(donor: &'a SavedFile, target: &'a SavedFile) -> Result<Self> {
+        let (own, theirs) = (&donor.index, &target.index);
         let [own_host, their_host] =
-            [own, theirs].map(|survey| features::string(&survey.contents.features, id::HOSTNAME));
+            [own, theirs].map(|index| features::string(&index.contents.features, id::HOSTNAME));
         ensure!(
             own_host.zip(their_host).is_none_or(|(a, b)| a == b)
                 && own.kernel_start.zip(theirs.kernel_start).is_none_or(|(a, b)| a == b),
             "{} was recorded on another machine or boot, so its pids mean other tasks; leave it out",
             Printable::path(&donor.path)
         );
-        let clock = |survey: &Survey| {
-            survey
+        let clock = |index: &FileIndex| {
+            index
                 .attrs()
                 .first()
                 .filter(|attr| attr.has_flag(flag::USE_CLOCKID))
                 .map(|attr| attr.clockid)
         };
         let clock_offset_ns =
-            if clock(own) == clock(theirs) { Some(0) } else { measure_offset_ns(donor, patient)? };
+            if clock(own) == clock(theirs) { Some(0) } else { measure_offset_ns(donor, target)? };
         let listed = BuildIdEntry::parse_all(
             own.contents.features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice),
         );
         let mut events = donor.sorted(None)?;
         Ok(Self {
             own,
-            patient: theirs,
+            target: theirs,
             upcoming: events.next_event()?,
             events,
-            replay: Mender::for_saved_file(own.attrs(), (), ()),
+            replay: Synthesizer::for_saved_file(own.attrs(), (), ()),
             clock_offset_ns,
             build_ids: listed.map(|entry| (entry.path, FileId::Build(entry.id))).collect(),
         })
     }
 
-    /// A time of the donor's on the patient's clock.
+    /// A time of the donor's on the target's clock.
     fn translated(&self, time_ns: u64) -> u64 {
         self.clock_offset_ns
             .filter(|_| time_ns != 0)
             .map_or(0, |offset_ns| time_ns.saturating_add_signed(offset_ns))
     }
 
-    /// Replays up to `until_ns`, stopping at each change that falls inside the patient's time.
+    /// Replays up to `until_ns`, stopping at each change that falls inside the target's time.
     #[inline]
     pub fn next_news(&mut self, until_ns: u64) -> io::Result<Option<News>> {
         while let Some(time_ns) = self.upcoming.as_ref().map(|event| self.translated(event.time_ns))
@@ -107,7 +107,7 @@ impl<'a> Donor<'a> {
                 _ => continue,
             };
             self.replay.push(event);
-            if news.is_some() && time_ns >= self.patient.first_ns.max(1) {
+            if news.is_some() && time_ns >= self.target.first_ns.max(1) {
                 return Ok(news);
             }
         }
@@ -130,11 +130,11 @@ impl<'a> Donor<'a> {
         }
         let is_same_program =
             if self.clock_offset_ns.is_none() || time_ns < self.translated(self.own.first_ns) {
-                self.patient.is_unchanged_since(pid, time_ns)
+                self.target.is_unchanged_since(pid, time_ns)
                     || (self.clock_offset_ns.is_none()
-                        && self.patient.is_unchanged_until(pid, u64::MAX - 1))
+                        && self.target.is_unchanged_until(pid, u64::MAX - 1))
             } else if time_ns > self.translated(self.own.last_ns) {
-                self.patient.is_unchanged_until(pid, time_ns) || self.is_change_shared(pid)
+                self.target.is_unchanged_until(pid, time_ns) || self.is_change_shared(pid)
             } else {
                 return Some(Provenance::Observed);
             };
@@ -147,9 +147,9 @@ impl<'a> Donor<'a> {
             .then_some(Provenance::Inferred)
     }
 
-    /// Whether the donor was still recording at the patient's last change of program.
+    /// Whether the donor was still recording at the target's last change of program.
     fn is_change_shared(&self, pid: u32) -> bool {
-        self.patient.is_unchanged_since(pid, self.translated(self.own.last_ns))
+        self.target.is_unchanged_since(pid, self.translated(self.own.last_ns))
     }
 
     pub fn name(
@@ -200,9 +200,9 @@ impl<'a> Donor<'a> {
 }
 
 /// The median difference in time of the forks, execs and mappings that both files have.
-fn measure_offset_ns(donor: &SavedFile, patient: &SavedFile) -> io::Result<Option<i64>> {
+fn measure_offset_ns(donor: &SavedFile, target: &SavedFile) -> io::Result<Option<i64>> {
     let (mut times, mut offsets) = (FxHashMap::default(), Vec::new());
-    visit_landmarks(patient, |landmark, time_ns| {
+    visit_landmarks(target, |landmark, time_ns| {
         times.entry(landmark).or_insert(time_ns);
         times.len() < LANDMARKS_LIMIT
     })?;
@@ -224,7 +224,7 @@ fn visit_landmarks(
     file: &SavedFile,
     mut visit: impl FnMut(Landmark, u64) -> bool,
 ) -> io::Result<()> {
-    let (attrs, mut events): (Vec<Attr>, _) = (file.survey.attrs(), file.sorted(None)?);
+    let (attrs, mut events): (Vec<Attr>, _) = (file.index.attrs(), file.sorted(None)?);
     while let Some(event) = events.next_event()? {
         let Body::Record(record) = &event.body else { continue };
         let landmark = match SideBand::parse(&record.bytes, &attrs[record.event as usize])
@@ -234,7 +234,7 @@ fn visit_landmarks(
             Some(SideBand::Comm { task, comm, is_exec: true }) => (task, comm, 0),
             // perfweave describes an older process when it is first needed, not when it mapped.
             Some(SideBand::Mmap(mmap))
-                if !file.survey.is_unchanged_until(mmap.task.pid, event.time_ns) =>
+                if !file.index.is_unchanged_until(mmap.task.pid, event.time_ns) =>
             {
                 (mmap.task, Comm::default(), mmap.span.start)
             }

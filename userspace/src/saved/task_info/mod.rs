@@ -15,56 +15,56 @@ use crate::event::{Event, MapListing, Provenance};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::pipeline::Sink;
-use crate::pipeline::synthesize::{Mender, Witness};
+use crate::pipeline::synthesize::{Synthesizer, TaskInfoSource};
 use crate::pipeline::task_table::TaskTable;
 use donor::{Donor, News};
-use proc::LiveProcesses;
+use proc::ProvenProcesses;
 pub use proc::check_same_boot;
-use switch_names::PayloadNames;
+use switch_names::SwitchNames;
 
-pub struct Evidence<'a> {
-    payloads: Option<PayloadNames<'a>>,
+pub struct FileTaskInfo<'a> {
+    payloads: Option<SwitchNames<'a>>,
     donors: Vec<Donor<'a>>,
-    live: Option<LiveProcesses<'a>>,
+    live: Option<ProvenProcesses<'a>>,
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> FileTaskInfo<'a> {
     pub fn gather(file: &'a SavedFile, donors: &'a [SavedFile], is_live: bool) -> Result<Self> {
         Ok(Self {
-            payloads: PayloadNames::of(file),
+            payloads: SwitchNames::of(file),
             donors: donors.iter().map(|donor| Donor::new(donor, file)).collect::<Result<_>>()?,
-            live: is_live.then(|| LiveProcesses::new(file)).transpose()?,
+            live: is_live.then(|| ProvenProcesses::new(file)).transpose()?,
         })
     }
 
     /// Brings the evidence up to the event's time, then mends it. Returns the switch that it is.
     #[inline]
     pub fn mend(
-        mender: &mut Mender<Self, impl Sink>,
+        synthesizer: &mut Synthesizer<Self, impl Sink>,
         event: Event,
     ) -> io::Result<Option<NamedSwitch>> {
-        for index in 0..mender.witness.donors.len() {
-            while let Some(news) = mender.witness.donors[index].next_news(event.time_ns)? {
+        for index in 0..synthesizer.task_info.donors.len() {
+            while let Some(news) = synthesizer.task_info.donors[index].next_news(event.time_ns)? {
                 match news {
-                    News::Name(tid, comm) => mender.correct_name(tid, comm),
-                    News::Mappings(pid) => mender.doubt_mappings(pid),
+                    News::Name(tid, comm) => synthesizer.correct_name(tid, comm),
+                    News::Mappings(pid) => synthesizer.doubt_mappings(pid),
                 }
             }
         }
-        let switch = mender.witness.payloads.as_mut().and_then(|payloads| payloads.note(&event));
-        if let Some(named) = switch
-            .as_ref()
-            .filter(|_| mender.witness.payloads.as_ref().is_some_and(PayloadNames::is_trusted))
-        {
-            mender.correct_name(named.switch.prev.tid, named.prev_comm);
-            mender.correct_name(named.switch.next_tid, named.next_comm);
+        let switch =
+            synthesizer.task_info.payloads.as_mut().and_then(|payloads| payloads.note(&event));
+        if let Some(named) = switch.as_ref().filter(|_| {
+            synthesizer.task_info.payloads.as_ref().is_some_and(SwitchNames::is_trusted)
+        }) {
+            synthesizer.correct_name(named.switch.prev.tid, named.prev_comm);
+            synthesizer.correct_name(named.switch.next_tid, named.next_comm);
         }
-        mender.push(event);
+        synthesizer.push(event);
         Ok(switch)
     }
 }
 
-impl Witness for Evidence<'_> {
+impl TaskInfoSource for FileTaskInfo<'_> {
     const INVITES_INFERENCE: bool = true;
 
     fn name(

@@ -19,7 +19,7 @@ use crate::format::side_band::{Comm, SideBand};
 use crate::host::kernel::Kallsyms;
 use crate::host::process::Proc;
 use crate::saved::SavedFile;
-use crate::saved::index::Survey;
+use crate::saved::index::FileIndex;
 use crate::sys;
 
 const PAGES_LIMIT: usize = 256;
@@ -37,8 +37,8 @@ struct Traces {
     comm: Option<Comm>,
 }
 
-pub struct LiveProcesses<'a> {
-    survey: &'a Survey,
+pub struct ProvenProcesses<'a> {
+    index: &'a FileIndex,
     traces: FxHashMap<u32, Traces>,
     proven: FxHashMap<u32, Option<Vec<Mapping>>>,
     binaries: Binaries,
@@ -46,7 +46,7 @@ pub struct LiveProcesses<'a> {
 
 /// Says why the file cannot be of the running kernel, if it cannot.
 pub fn check_same_boot(file: &SavedFile) -> Result<(), &'static str> {
-    let (survey, features) = (&file.survey, &file.survey.contents.features);
+    let (index, features) = (&file.index, &file.index.contents.features);
     let uname = rustix::system::uname();
     let differs = |id, ours: &std::ffi::CStr| {
         features::string(features, id).is_some_and(|theirs| theirs != ours.to_bytes())
@@ -75,8 +75,8 @@ pub fn check_same_boot(file: &SavedFile) -> Result<(), &'static str> {
         .into_iter()
         .flatten()
         .any(|wall_ns| wall_ns.saturating_add(DRIFT_NS) < boot_wall_ns)
-        || survey.last_ns > uptime_ns + DRIFT_NS
-        || survey
+        || index.last_ns > uptime_ns + DRIFT_NS
+        || index
             .kernel_start
             .is_some_and(|start| !kernel_start.is_empty() && !kernel_start.contains(&start))
     {
@@ -85,12 +85,12 @@ pub fn check_same_boot(file: &SavedFile) -> Result<(), &'static str> {
     Ok(())
 }
 
-impl<'a> LiveProcesses<'a> {
+impl<'a> ProvenProcesses<'a> {
     pub fn new(file: &'a SavedFile) -> Result<Self> {
         if let Err(reason) = check_same_boot(file) {
             bail!("/proc cannot speak for this file, since {reason}; leave out --live");
         }
-        let (attrs, mut events) = (file.survey.attrs(), file.sorted(Some("Matching"))?);
+        let (attrs, mut events) = (file.index.attrs(), file.sorted(Some("Matching"))?);
         let mut traces: FxHashMap<u32, Traces> = FxHashMap::default();
         while let Some(event) = events.next_event()? {
             let Body::Record(record) = &event.body else { continue };
@@ -102,7 +102,7 @@ impl<'a> LiveProcesses<'a> {
             }
             if let Some(sample) =
                 Sample::parse(&record.bytes, attr).filter(|_| record.kind() == kind::SAMPLE)
-                && file.survey.is_unchanged_since(sample.origin.task.pid, event.time_ns)
+                && file.index.is_unchanged_since(sample.origin.task.pid, event.time_ns)
             {
                 let traces = traces.entry(sample.origin.task.pid).or_default();
                 traces.first_sample_ns.get_or_insert(event.time_ns);
@@ -113,7 +113,7 @@ impl<'a> LiveProcesses<'a> {
             }
         }
         Ok(Self {
-            survey: &file.survey,
+            index: &file.index,
             traces,
             proven: FxHashMap::default(),
             binaries: Binaries::new(0),
@@ -146,7 +146,7 @@ impl<'a> LiveProcesses<'a> {
         }
         let mappings = self.proven[&task.pid]
             .as_ref()
-            .filter(|_| self.survey.is_unchanged_since(task.pid, time_ns))?;
+            .filter(|_| self.index.is_unchanged_since(task.pid, time_ns))?;
         Some((mappings.clone(), Provenance::Observed))
     }
 

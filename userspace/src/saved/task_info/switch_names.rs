@@ -8,7 +8,7 @@ use crate::format::side_band::Comm;
 use crate::saved::SavedFile;
 use crate::saved::scheduler_events::{NamedSwitch, SwitchDecoder};
 
-pub struct PayloadNames<'a> {
+pub struct SwitchNames<'a> {
     file: &'a SavedFile,
     decoder: SwitchDecoder,
     /// Of the threads that have switched and not died.
@@ -20,9 +20,9 @@ pub struct PayloadNames<'a> {
     has_foreign_ids: bool,
 }
 
-impl<'a> PayloadNames<'a> {
+impl<'a> SwitchNames<'a> {
     pub fn of(file: &'a SavedFile) -> Option<Self> {
-        let decoder = SwitchDecoder::find(&file.survey.contents)?;
+        let decoder = SwitchDecoder::find(&file.index.contents)?;
         Some(Self {
             file,
             decoder,
@@ -66,10 +66,9 @@ impl<'a> PayloadNames<'a> {
             self.earliest = Some(self.read_earliest().unwrap_or_default());
         }
         let &(seen_ns, comm) = self.earliest.as_ref()?.get(&task.tid)?;
-        let survey = &self.file.survey;
-        (survey.is_unchanged_until(task.pid, seen_ns)
-            || survey.is_unchanged_since(task.pid, time_ns))
-        .then_some((comm, Provenance::Inferred))
+        let index = &self.file.index;
+        (index.is_unchanged_until(task.pid, seen_ns) || index.is_unchanged_since(task.pid, time_ns))
+            .then_some((comm, Provenance::Inferred))
     }
 
     /// `None` if the payloads' ids are of another pid namespace.

@@ -10,7 +10,7 @@ use crate::kernel::Address;
 use crate::output::Cpu;
 
 #[raw_tracepoint]
-fn roll_call(_: RawTracePointContext) -> i32 {
+fn current_task(_: RawTracePointContext) -> i32 {
     if let Some(cpu) = Cpu::this()
         && let Some(current) = Known::current()
     {
