@@ -10,7 +10,7 @@ use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::capture::batch::Batch;
-use crate::capture::fact_decoder::FactDecoder;
+use crate::capture::fact_lookup::FactLookup;
 use crate::capture::interleave::Interleaver;
 use crate::capture::slot_rings::SlotRings;
 use crate::event::{Body, Change, Event};
@@ -132,8 +132,7 @@ fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
         };
         synthesizer.push(Event { time_ns: 0, cpu: 0, body: Body::Change(change) });
     }
-    let (mut interleaver, mut facts) =
-        (Interleaver::default(), FactDecoder::new(CpuSet::default()));
+    let (mut interleaver, mut facts) = (Interleaver::default(), FactLookup::new(CpuSet::default()));
     let clocks = [ClockId::ThreadCPUTime, ClockId::ProcessCPUTime];
     let starts_ns = clocks.map(cpu_ns);
     batches.iter().for_each(|batch| interleaver.release(batch, &mut facts, &mut synthesizer));

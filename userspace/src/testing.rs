@@ -51,6 +51,11 @@ pub fn waking(time_ns: u64, tid: u32) -> Event {
 
 /// On CPU 0. The outgoing thread goes to sleep.
 pub fn switch(time_ns: u64, prev_tid: u32, next_tid: u32) -> Event {
+    switch_after_wait(time_ns, prev_tid, next_tid, 1)
+}
+
+/// The same, with the kernel's count of the incoming thread's wait.
+pub fn switch_after_wait(time_ns: u64, prev_tid: u32, next_tid: u32, wait_ns: u64) -> Event {
     let switch = Switch {
         prev: TaskId::main_thread(prev_tid),
         next_tid,
@@ -62,7 +67,7 @@ pub fn switch(time_ns: u64, prev_tid: u32, next_tid: u32) -> Event {
         is_in_io: false,
         prev_is_bystander: false,
         next_is_bystander: false,
-        kernel_wait_ns: Some(1),
+        kernel_wait_ns: Some(wait_ns),
     };
     Event { time_ns, cpu: 0, body: Body::Switch(switch) }
 }

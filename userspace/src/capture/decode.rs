@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use perfweave_abi::lifecycle::{self, Ids};
 
 use super::batch::{Batch, PerfRun};
-use super::fact_decoder::FactDecoder;
+use super::fact_lookup::FactLookup;
 use super::off_cpu::OffCpuEvents;
 use super::perf_rings::Role;
 use super::proc_task_info::ProcTaskInfo;
@@ -14,7 +14,7 @@ use super::shared_tables::SharedTables;
 use super::slots::decode_slot;
 use crate::binaries::Binaries;
 use crate::event::catalog::id_of;
-use crate::event::perfweave_events::{Fact, Presence};
+use crate::event::perfweave_events::Fact;
 use crate::event::{
     Body, Change, Event, Exec, Gap, Lane, Mapping, TaskEvent, TaskEventKind, Trigger,
 };
@@ -40,7 +40,7 @@ pub struct Decoder {
     pub attrs: Vec<Attr>,
     pub own_pid: u32,
     pub interest: Interest,
-    pub facts: FactDecoder,
+    pub facts: FactLookup,
     pub off_cpu_events: Option<OffCpuEvents>,
     pub tables: Arc<SharedTables>,
     /// `None` where nothing is sampled, and so no binary is needed.
@@ -77,16 +77,11 @@ impl Decoder {
             lifecycle::SPILL => {
                 emit(decode_slot(&whole.read::<lifecycle::Spill>()?.slot, &mut self.facts))
             }
-            lifecycle::PRESENT => {
-                let lifecycle::Task { ids, prio, .. } = whole.read()?;
-                let holder = Presence { tid: ids.tid, prio: prio as i16, is_waiting: false };
-                emit(Body::Fact(Fact::Presence(holder)))
-            }
             lifecycle::MODULE => self.announce_modules(
                 Origin { task: TaskId::IDLE, time_ns, cpu, id: id_of(0) },
                 sorter,
             ),
-            _ => {}
+            _ => Fact::from_probe(kind, whole).map(Body::Fact).into_iter().for_each(emit),
         }
         let task: lifecycle::Task = record.read()?;
         let id = |Ids { pid, tid }| TaskId { pid, tid };
@@ -279,7 +274,7 @@ mod tests {
             attrs: vec![Attr { sample_type: attr.sample_type | field::RAW, ..attr }; 4],
             own_pid: 1,
             interest: Interest::Everyone,
-            facts: FactDecoder::new(CpuSet::default()),
+            facts: FactLookup::new(CpuSet::default()),
             off_cpu_events: None,
             tables: Arc::new(SharedTables { program_starts: memory(), marks: memory() }),
             binaries: None,

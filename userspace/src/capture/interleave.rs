@@ -1,7 +1,7 @@
 //! All the lanes of a live session, by time. Scheduler events stay slots until their turn.
 
 use super::batch::Batch;
-use super::fact_decoder::FactDecoder;
+use super::fact_lookup::FactLookup;
 use super::slots::decode_slot;
 use crate::event::{Body, Event};
 use crate::pipeline::Sink;
@@ -29,7 +29,7 @@ impl Interleaver {
     pub fn release(
         &mut self,
         batch: &Batch,
-        facts: &mut FactDecoder,
+        facts: &mut FactLookup,
         synthesizer: &mut Synthesizer<impl TaskInfoSource, impl Sink>,
     ) {
         let (mut others, mut released_ns) =

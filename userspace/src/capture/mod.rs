@@ -6,7 +6,7 @@
 pub mod batch;
 pub mod decode;
 pub mod event_names;
-pub mod fact_decoder;
+pub mod fact_lookup;
 pub mod interleave;
 pub mod off_cpu;
 mod offsets;

@@ -4,7 +4,8 @@ use bytes::BytesMut;
 use perfweave_abi::lifecycle::{self, Frames, Stacks};
 
 use crate::event::catalog::{Catalog, PerfEvent, id_of};
-use crate::event::tracepoint::{Common, Tracepoint, Waker};
+use crate::event::perfweave_events::Waker;
+use crate::event::tracepoint::Payload;
 use crate::format::attr::{Attr, OFF_CPU_NAME, field, kind, software};
 use crate::format::record::{self, Builder, Record, misc};
 use crate::format::sample::context;
@@ -26,8 +27,8 @@ impl OffCpuEvents {
         let attr = with(Attr::new(kind::SOFTWARE, software::BPF_OUTPUT), 0);
         let block = catalog.add(&PerfEvent { name: OFF_CPU_NAME.into(), attr, format: None });
         let (attr, format) = (
-            with(Attr::new(kind::TRACEPOINT, Tracepoint::Waker.id().into()), field::RAW),
-            Tracepoint::Waker.format(),
+            with(Attr::new(kind::TRACEPOINT, Waker::TRACEPOINT.id().into()), field::RAW),
+            Waker::TRACEPOINT.format(),
         );
         let waker =
             catalog.add(&PerfEvent { name: format.full_name(), attr, format: Some(format) });
@@ -55,11 +56,10 @@ impl OffCpuEvents {
             .put(user_marker)
             .put(user);
         if is_waker {
-            let common =
-                Common { id: Tracepoint::Waker.id(), flags: 0, preempt_count: 0, tid: ids.tid };
-            let raw_bytes = (size_of::<Common>() + size_of::<Waker>()) as u32;
-            sample =
-                sample.put(&raw_bytes).put(&common).put(&Waker { pid: stacks.blocked_tid as i32 });
+            let (common, fields, _) =
+                Waker { blocked_tid: stacks.blocked_tid as u32 }.encode(ids.tid);
+            let raw_bytes = (size_of_val(&common) + size_of_val(&fields)) as u32;
+            sample = sample.put(&raw_bytes).put(&common).put(&fields);
         }
         sample.finish();
         self.store.extend_from_slice(&self.scratch);

@@ -22,6 +22,8 @@ use super::shared_tables::SharedTables;
 use super::slot_rings::SlotRings;
 use super::target::Target;
 use crate::event::Lane;
+use crate::event::catalog::own_tracepoints;
+use crate::event::tracepoint::Recorded;
 use crate::host::btf::{self, Btf};
 use crate::host::cgroup::Hierarchy;
 use crate::host::{labelled, read_text};
@@ -38,11 +40,6 @@ const MACHINE: [&str; 2] = ["cpuhp_exit", "module_load"];
 /// Each has an `_entry` and an `_exit`. These can wake a task. The last two are x86's alone.
 const WAKING_INTERRUPTS: [&str; 5] =
     ["irq_handler", "softirq", "hrtimer_expire", "call_function_single", "irq_work"];
-/// These are needed only to time interrupts.
-const OTHER_INTERRUPTS: [&str; 2] = ["local_timer", "call_function"];
-/// Switches are last, so that none is recorded without its wake-up.
-const SCHEDULER: [&str; 4] =
-    ["sched_waking", "sched_wakeup_new", "sched_migrate_task", "sched_switch"];
 
 const CURRENT_TASK: &str = "current_task";
 
@@ -88,8 +85,10 @@ impl Probes {
             let bytes =
                 std::fs::read(btf::PATH).with_context(|| format!("cannot read {}", btf::PATH))?;
             let btf = Btf::parse(&bytes)?;
-            let machine =
-                MACHINE.into_iter().filter(|name| btf.tracepoint_arguments(name).is_some());
+            let machine = MACHINE
+                .into_iter()
+                .chain(hooks(Recorded::Always))
+                .filter(|name| btf.tracepoint_arguments(name).is_some());
             let always: Vec<_> = LIFECYCLE.into_iter().chain(machine).collect();
             let scheduler = if options.wants_scheduler {
                 scheduler_programs(&btf, options)
@@ -220,22 +219,31 @@ impl Probes {
                 .parse::<u64>()
                 .ok()
         };
-        let lanes = [(Lane::Scheduler, SCHEDULER), (Lane::Lifecycle, LIFECYCLE)];
-        lanes.map(|(lane, names)| (lane, names.into_iter().filter_map(skipped).sum()))
+        [
+            (Lane::Scheduler, hooks(Recorded::WithScheduler).filter_map(skipped).sum()),
+            (Lane::Lifecycle, LIFECYCLE.into_iter().filter_map(skipped).sum()),
+        ]
     }
 }
 
-/// In the order to attach them. An exit comes before its entry, or a mark could be left set.
+/// In the order to attach them. An interrupt's exit comes before its entry, or a mark could be left
+/// set. Switches come last, so that none is recorded without its wake-up.
 fn scheduler_programs(btf: &Btf, options: &ProbeOptions) -> Vec<String> {
-    let timed = OTHER_INTERRUPTS.into_iter().filter(|_| options.times_interrupts);
     let interrupts = WAKING_INTERRUPTS
-        .into_iter()
-        .chain(timed)
-        .flat_map(|name| ["exit", "entry"].map(|end| format!("{name}_{end}")));
-    interrupts
-        .filter(|name| btf.tracepoint_arguments(name).is_some())
-        .chain(SCHEDULER.map(str::to_owned))
-        .collect()
+        .iter()
+        .flat_map(|name| ["entry", "exit"].map(|end| format!("{name}_{end}")));
+    let timing = hooks(Recorded::WithIrq).filter(|_| options.times_interrupts);
+    let mut names: Vec<_> =
+        hooks(Recorded::WithScheduler).chain(timing).map(str::to_owned).chain(interrupts).collect();
+    names.retain(|name| btf.tracepoint_arguments(name).is_some());
+    names.reverse();
+    names
+}
+
+/// The programs that the definitions of events ask for.
+fn hooks(recorded: Recorded) -> impl Iterator<Item = &'static str> {
+    let tracepoints = own_tracepoints().filter(move |tracepoint| tracepoint.recorded == recorded);
+    tracepoints.flat_map(|tracepoint| tracepoint.hooks).copied()
 }
 
 fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {

@@ -3,12 +3,12 @@
 use perfweave_abi::ring::context;
 use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
-use super::fact_decoder::FactDecoder;
+use super::fact_lookup::FactLookup;
 use crate::event::{Body, Context, Enqueue, EnqueueKind, Switch, TaskState};
 use crate::format::record::TaskId;
 
 #[inline(always)]
-pub fn decode_slot(slot: &Slot, facts: &mut FactDecoder) -> Body {
+pub fn decode_slot(slot: &Slot, facts: &mut FactLookup) -> Body {
     let current =
         TaskId { pid: slot.get(slot::CURRENT_PID) as u32, tid: slot.get(slot::CURRENT_TID) as u32 };
     let tid = slot.get(slot::SUBJECT_TID) as u32;

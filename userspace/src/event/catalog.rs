@@ -1,6 +1,8 @@
 //! A recording's events. They are fixed at the start, whatever CPUs come and go: each has one id,
 //! its place in the list plus one, and the kernel's own ids never reach the file.
 
+use super::perfweave_events::{FACT_TRACEPOINTS, OTHER_TRACEPOINTS};
+use super::sched_events::SCHED_TRACEPOINTS;
 use super::tracepoint::Tracepoint;
 use crate::format::attr::{Attr, EventDesc, field, flag, kind};
 use crate::format::features::{Features, id};
@@ -19,8 +21,11 @@ pub struct PerfEvent {
 pub struct Catalog {
     pub events: Vec<EventDesc>,
     formats: Vec<FormatText>,
-    /// The id of each of our tracepoints, or zero if it is left out.
-    own_ids: [u64; Tracepoint::ALL.len()],
+}
+
+/// Every tracepoint that we write, in the order that a file lists them.
+pub fn own_tracepoints() -> impl Iterator<Item = &'static Tracepoint> {
+    [SCHED_TRACEPOINTS, OTHER_TRACEPOINTS, FACT_TRACEPOINTS].into_iter().flatten()
 }
 
 pub fn id_of(event: u32) -> u64 {
@@ -53,17 +58,18 @@ impl Catalog {
     }
 
     /// Add these before a user's tracepoints: `perf sched` takes the first event of each name.
-    pub fn add_own(&mut self, tracepoint: Tracepoint) {
+    pub fn add_own(&mut self, tracepoint: &Tracepoint) {
         let format = tracepoint.format();
         let mut attr = Attr::new(kind::TRACEPOINT, tracepoint.id().into());
         attr.sample_type |= field::RAW;
-        let index = self.add(&PerfEvent { name: format.full_name(), attr, format: Some(format) });
-        self.own_ids[tracepoint as usize] = id_of(index);
+        self.add(&PerfEvent { name: format.full_name(), attr, format: Some(format) });
     }
 
-    #[inline]
-    pub fn own_id(&self, tracepoint: Tracepoint) -> Option<u64> {
-        Some(self.own_ids[tracepoint as usize]).filter(|&id| id != 0)
+    pub fn own_id(&self, tracepoint: &Tracepoint) -> Option<u64> {
+        let is_own = |event: &&EventDesc| {
+            (event.attr.kind, event.attr.config) == (kind::TRACEPOINT, tracepoint.id().into())
+        };
+        self.events.iter().find(is_own).map(|event| event.ids[0])
     }
 
     pub fn id_named(&self, name: &str) -> Option<u64> {
@@ -76,5 +82,45 @@ impl Catalog {
 
     pub fn features(&self) -> Features {
         [(id::TRACING_DATA, tracing::encode(&self.formats, false))].into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::event::tracepoint::NUMBER_LIMIT;
+    use crate::format::read::Input;
+
+    #[test]
+    fn every_event_is_read_back_through_its_own_format() {
+        for tracepoint in own_tracepoints() {
+            [0, 1, 2, 30_000].into_iter().for_each(tracepoint.assert_round_trip);
+        }
+    }
+
+    #[test]
+    fn every_event_has_a_name_and_a_number_of_its_own() {
+        let names = BTreeSet::from_iter(own_tracepoints().map(|tracepoint| tracepoint.name));
+        let numbers = BTreeSet::from_iter(own_tracepoints().map(|tracepoint| tracepoint.number));
+        assert_eq!([names.len(), numbers.len()], [own_tracepoints().count(); 2]);
+        assert!(numbers.last() < Some(&NUMBER_LIMIT));
+    }
+
+    #[test]
+    fn every_released_format_keeps_its_id_its_fields_and_how_it_prints() {
+        let open = |name| {
+            let path = format!("{}/../tests/released/0.1.0/{name}", env!("CARGO_MANIFEST_DIR"));
+            let input = Input::open(std::fs::File::open(path).unwrap()).unwrap();
+            tracing::parse(&input.contents().features[&id::TRACING_DATA])
+        };
+        let released = ["recording.data", "killed.data"].map(open).concat();
+        assert_eq!(BTreeSet::from_iter(released.iter().map(FormatText::id)).len(), 18);
+        for then in released {
+            let now = own_tracepoints().find(|own| own.name == then.full_name()).unwrap().format();
+            let gone = then.text.lines().find(|&line| now.text.lines().all(|kept| kept != line));
+            assert_eq!(gone, None, "{}", now.text);
+        }
     }
 }

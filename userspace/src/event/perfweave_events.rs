@@ -1,90 +1,161 @@
-//! What explains a wait, beyond who held the CPU. perf has no events for these.
+//! The `perfweave:` tracepoints: what explains a wait, and perf has no event for.
+//!
+//! A definition in `facts!` is all that a recording needs to list the event, attach its probe,
+//! write it and read it back. See "Adding a probe" in `docs/contributing.md`.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use perfweave_abi::lifecycle;
 
+use super::field_types::Text;
+use super::task::{Provenance, RepairSubject};
+use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepoints};
+use crate::format::cursor::Cursor;
+use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
-use crate::host::cgroup_paths::REMEMBERED_CGROUPS;
+use crate::format::tracing::FormatText;
 use crate::host::cpus::CpuSet;
 
-/// Nothing is known of a task's affinity for CPUs from this one up.
-pub const AFFINITY_CPUS: u32 = 64 * perfweave_abi::lifecycle::AFFINITY_WORDS as u32;
+/// Reads a fact from a payload.
+pub type FactDecoder = Box<dyn Fn(&[u8]) -> Option<Fact> + Send + Sync>;
 
-#[derive(Clone, Debug)]
-pub enum Fact {
-    Task(Arc<TaskFacts>),
-    Cgroup(Arc<CgroupFacts>),
-    /// Comes just before the switch-in that ends the wait.
-    Throttle(Arc<Throttle>),
-    /// Comes at its end.
-    Interrupt(Interrupt),
-    /// Comes at the start of a file that begins in mid-stream.
-    Presence(Presence),
-    /// When capture ended, which on a quiet machine is long after its last event.
-    End {
-        end_ns: u64,
-    },
-}
+/// Like `tracepoints!`, and makes each event a variant of [`Fact`], which is written before it.
+macro_rules! facts {
+    ($($(#[$doc:meta])* $variant:ident($held:ty) = struct $event:ident $fields:tt $settings:tt)*) => {
+        tracepoints! { FACT_TRACEPOINTS: $($(#[$doc])* struct $event $fields $settings)* }
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct TaskFacts {
-    pub tid: u32,
-    pub policy: Policy,
-    /// In the hierarchy that has the cpu controller.
-    pub cgroup_id: u64,
-    /// `None` for every CPU.
-    pub affinity: Option<CpuSet>,
-}
+        /// An event that is the same in the stream as in the file.
+        #[derive(Clone, Debug)]
+        pub enum Fact { $($variant($held),)* }
 
-/// `SCHED_*`
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Policy(pub u32);
+        impl Fact {
+            pub fn encode(&self, out: &mut impl SampleWriter) {
+                match self { $(Self::$variant(fact) => out.write::<$event>(TaskId::IDLE, fact.borrow()),)* }
+            }
 
-impl Policy {
-    pub const IDLE: Self = Self(5);
-
-    pub fn name(self) -> &'static str {
-        ["OTHER", "FIFO", "RR", "BATCH", "?", "IDLE", "DEADLINE", "EXT"]
-            .get(self.0 as usize)
-            .unwrap_or(&"?")
-    }
-}
-
-#[derive(Debug)]
-pub struct CgroupFacts {
-    pub id: u64,
-    pub path: Vec<u8>,
-    pub quota: Option<Quota>,
-}
-
-impl CgroupFacts {
-    /// Whether it is the cgroup at `path`, or lies below it.
-    #[inline]
-    pub fn is_within(&self, path: &[u8]) -> bool {
-        let rest = self.path.strip_prefix(path);
-        rest.is_some_and(|rest| path == b"/" || rest.first().is_none_or(|&byte| byte == b'/'))
-    }
-}
-
-/// The cgroups that a stream has described, by id. Nothing says when one is removed, so the oldest
-/// are forgotten, though never before the recorder has forgotten them and would describe them again.
-#[derive(Clone, Default)]
-pub struct Cgroups {
-    newer: FxHashMap<u64, Arc<CgroupFacts>>,
-    older: FxHashMap<u64, Arc<CgroupFacts>>,
-}
-
-impl Cgroups {
-    pub fn insert(&mut self, cgroup: Arc<CgroupFacts>) {
-        if self.newer.len() > 2 * REMEMBERED_CGROUPS {
-            self.older = std::mem::take(&mut self.newer);
+            /// `None` unless the format is a fact's.
+            pub fn decoder(format: &FormatText) -> Option<FactDecoder> {
+                $(if format.full_name() == $event::TRACEPOINT.name {
+                    let payloads = PayloadDecoder::<$event>::new(format)?;
+                    return Some(Box::new(move |raw| Some(Self::$variant(payloads.decode(raw)?.into()))));
+                })*
+                None
+            }
         }
-        self.newer.insert(cgroup.id, cgroup);
+    };
+}
+
+facts! {
+    /// The pipeline added a task's name or mappings to the file, or could not.
+    Repair(Repair) = struct Repair {
+        tid "pid": u32 as i32, subject: RepairSubject as u32, provenance: Provenance as u32,
+    } {
+        name: "perfweave:repair", number: 10, recorded: Recorded::Always,
+        print: Some(concat!(
+            r#""pid=%d subject=%s provenance=%s", REC->pid, "#,
+            r#"__print_symbolic(REC->subject, { 0, "name" }, { 1, "mappings" }), "#,
+            r#"__print_symbolic(REC->provenance, { 0, "observed" }, { 1, "inferred" }, { 2, "unknown" })"#,
+        )),
     }
 
-    pub fn get(&self, id: u64) -> Option<Arc<CgroupFacts>> {
-        self.newer.get(&id).or_else(|| self.older.get(&id)).cloned()
+    /// Comes when a task is first met, and when one of these changes.
+    Task(Arc<TaskFacts>) = struct TaskFacts {
+        /// `None` for every CPU.
+        affinity: Option<CpuSet> as Text,
+        tid "pid": u32 as i32,
+        /// `SCHED_*`
+        policy: u32,
+        /// In the hierarchy that has the cpu controller.
+        cgroup_id "cgroup": u64,
+    } {
+        name: "perfweave:task", number: 11,
+        print: Some(r#""pid=%d policy=%u cgroup=%Lu affinity=%s", REC->pid, REC->policy, REC->cgroup, __get_str(affinity)"#),
+    }
+
+    /// Comes before the first event that has the cgroup's id.
+    Cgroup(Arc<CgroupFacts>) = struct CgroupFacts {
+        path: Vec<u8> as Text, id "cgroup": u64, quota_ns: u64,
+        /// Zero if it has no quota.
+        period_ns: u64,
+    } {
+        name: "perfweave:cgroup", number: 12,
+        print: Some(r#""cgroup=%Lu quota_ns=%Lu period_ns=%Lu path=%s", REC->cgroup, REC->quota_ns, REC->period_ns, __get_str(path)"#),
+    }
+
+    /// Comes just before the switch-in that ends a throttled wait.
+    Throttle(Arc<Throttle>) = struct Throttle {
+        tid "pid": u32 as i32,
+        /// The one whose quota ran out, which may be an ancestor of the task's.
+        cgroup_id "cgroup": u64,
+        quota_ns: u64, period_ns: u64, start_ns: u64, end_ns: u64,
+    } { name: "perfweave:throttle", number: 13 }
+
+    /// Comes at the interrupt's end. The hooks of interrupts that can wake a task are always attached.
+    Interrupt(Interrupt) = struct Interrupt {
+        name: Comm, is_soft: bool as u32, duration_ns: u64,
+    } {
+        name: "perfweave:interrupt", number: 14, recorded: Recorded::WithIrq, function: "irq_exit_rcu",
+        hooks: &["local_timer_entry", "local_timer_exit", "call_function_entry", "call_function_exit"],
+    }
+
+    /// Comes at the start of a file: the task is on the event's CPU, or is waiting for it.
+    Presence(Presence) = struct Presence {
+        tid "pid": u32 as i32, prio: i16 as i32, is_waiting: bool as u32,
+    } { name: "perfweave:presence", number: 16 }
+
+    /// The last sample of a finished file. On a quiet machine, capture ends long after any other.
+    End(End) = struct End {
+        end_ns: u64,
+    } { name: "perfweave:end", number: 17 }
+}
+
+// These two are no facts: a gap is a `Gap` in the stream, and a waker is a sample with a stack.
+tracepoints! { OTHER_TRACEPOINTS:
+    struct GapPayload {
+        lane: u32, lost: u64, duration_ns: u64,
+    } {
+        name: "perfweave:gap", number: 9, recorded: Recorded::Always,
+        print: Some(concat!(
+            r#""lane=%s lost=%Lu duration_ns=%Lu", __print_symbolic(REC->lane, { 0, "scheduler" }, "#,
+            r#"{ 1, "lifecycle" }, { 2, "side-band" }, { 3, "samples" }, { 4, "off-cpu" }, { 5, "shed" }), REC->lost, REC->duration_ns"#,
+        )),
+    }
+
+    /// Its sample has the waker's call chain, and the length of the block as its period.
+    struct Waker {
+        blocked_tid "pid": u32 as i32,
+    } { name: "perfweave:waker", number: 15, recorded: Recorded::WithOffCpu, function: "try_to_wake_up" }
+}
+
+impl Fact {
+    /// The fact in a probe's lifecycle record, where the record alone is enough. Those that need
+    /// /proc or /sys too are made in `capture/fact_lookup.rs`.
+    pub fn from_probe(kind: u32, mut record: Cursor) -> Option<Self> {
+        match kind {
+            lifecycle::PRESENT => {
+                let lifecycle::Task { ids, prio, .. } = record.read()?;
+                Some(Self::Presence(Presence {
+                    tid: ids.tid,
+                    prio: prio as i16,
+                    is_waiting: false,
+                }))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Nothing is known of a task's affinity for CPUs from this one up.
+pub const AFFINITY_CPUS: u32 = 64 * lifecycle::AFFINITY_WORDS as u32;
+
+pub const SCHED_IDLE: u32 = 5;
+
+impl TaskFacts {
+    pub fn policy_name(&self) -> &'static str {
+        ["OTHER", "FIFO", "RR", "BATCH", "?", "IDLE", "DEADLINE", "EXT"]
+            .get(self.policy as usize)
+            .unwrap_or(&"?")
     }
 }
 
@@ -94,27 +165,16 @@ pub struct Quota {
     pub period_ns: u64,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct Throttle {
-    pub tid: u32,
-    /// The one whose quota ran out, which may be an ancestor of the task's.
-    pub cgroup_id: u64,
-    pub quota: Quota,
-    pub start_ns: u64,
-    pub end_ns: u64,
-}
+impl CgroupFacts {
+    pub fn quota(&self) -> Option<Quota> {
+        (self.period_ns != 0)
+            .then_some(Quota { quota_ns: self.quota_ns, period_ns: self.period_ns })
+    }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Interrupt {
-    pub is_soft: bool,
-    pub name: Comm,
-    pub duration_ns: u64,
-}
-
-/// A task is on the event's CPU, or waiting for it, since before the file began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Presence {
-    pub tid: u32,
-    pub prio: i16,
-    pub is_waiting: bool,
+    /// Whether it is the cgroup at `path`, or lies below it.
+    #[inline]
+    pub fn is_within(&self, path: &[u8]) -> bool {
+        let rest = self.path.strip_prefix(path);
+        rest.is_some_and(|rest| path == b"/" || rest.first().is_none_or(|&byte| byte == b'/'))
+    }
 }

@@ -104,10 +104,6 @@ impl FormatText {
         })
     }
 
-    pub fn fields<const N: usize>(&self, names: [&str; N]) -> Option<[Field; N]> {
-        names.iter().map(|name| self.field(name)).collect::<Option<Vec<_>>>()?.try_into().ok()
-    }
-
     /// As in `sched:sched_switch`.
     pub fn full_name(&self) -> String {
         format!("{}:{}", self.system, self.line("name:").unwrap_or_default())

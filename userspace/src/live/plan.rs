@@ -14,8 +14,8 @@ use crate::capture::probes::{ProbeOptions, Probes};
 use crate::capture::rings::PerfRings;
 use crate::capture::sampling::{CallGraph, Request, Sampling};
 use crate::capture::target::Target;
-use crate::event::catalog::{Catalog, PerfEvent};
-use crate::event::tracepoint::Tracepoint;
+use crate::event::catalog::{Catalog, PerfEvent, own_tracepoints};
+use crate::event::tracepoint::Recorded;
 use crate::format::attr::Attr;
 use crate::host::cgroup::Hierarchy;
 use crate::host::checks::has_capability;
@@ -145,13 +145,12 @@ impl Plan {
         if samplers.is_empty() {
             catalog.add(&Sampling::placeholder());
         }
-        for &tracepoint in Tracepoint::ALL {
-            let is_wanted = match tracepoint {
-                Tracepoint::Gap | Tracepoint::Repair => true,
-                Tracepoint::Interrupt => capture.times_interrupts,
-                // It has call chains, and comes with the off-CPU event.
-                Tracepoint::Waker => false,
-                _ => capture.wants_scheduler,
+        for tracepoint in own_tracepoints() {
+            let is_wanted = match tracepoint.recorded {
+                Recorded::Always => true,
+                Recorded::WithScheduler => capture.wants_scheduler,
+                Recorded::WithIrq => capture.times_interrupts,
+                Recorded::WithOffCpu => false,
             };
             if is_wanted {
                 catalog.add_own(tracepoint);

@@ -14,12 +14,12 @@ use super::signals::{Arrival, Signals};
 use super::{Budget, Capture, LiveSink};
 use crate::binaries::Binaries;
 use crate::capture::decode::{Decoder, Interest};
-use crate::capture::fact_decoder::FactDecoder;
+use crate::capture::fact_lookup::FactLookup;
 use crate::capture::off_cpu::OffCpuEvents;
 use crate::capture::proc_task_info::ProcTaskInfo;
 use crate::capture::rings::Rings;
 use crate::capture::target::Target;
-use crate::event::tracepoint::Tracepoint;
+use crate::event::catalog::own_tracepoints;
 use crate::event::{Body, Event, Trigger};
 use crate::format::writer::Style;
 use crate::host::checks::{self, Status};
@@ -120,7 +120,7 @@ impl<O: LiveSink> Session<O> {
             own_pid: std::process::id(),
             interest,
             off_cpu_events,
-            facts: FactDecoder::new(plan.possible.clone()),
+            facts: FactLookup::new(plan.possible.clone()),
             tables,
             binaries,
             modules: kernel.images[1..].to_vec(),
@@ -223,8 +223,7 @@ impl<O: LiveSink> Session<O> {
 
 fn read_kernel() -> (Kallsyms, KernelLayout) {
     let kallsyms = Kallsyms::read();
-    let functions: Vec<_> =
-        Tracepoint::ALL.iter().map(|tracepoint| tracepoint.function()).collect();
+    let functions: Vec<_> = own_tracepoints().map(|tracepoint| tracepoint.function).collect();
     let (proper, mut bpf_programs, tracepoint_ips) = kallsyms.layout(&functions);
     kernel::trim_bpf_programs(&mut bpf_programs);
     let images = [proper].into_iter().chain(kernel::modules()).collect();

@@ -1,7 +1,7 @@
-//! Expands the woven stream of a live session into a perf.data, and gives files their names.
+//! Writes the stream of a live session as a perf.data, and gives files their names.
 
 pub mod destination;
-mod encode;
+pub mod encode;
 pub mod recording;
 mod stat_runtime;
 pub mod timestamp;

@@ -62,7 +62,7 @@ impl Runtimes {
         };
         let pending = self.add(tid, cpu, time_ns.saturating_sub(since_ns));
         if pending >= WORTH_A_SAMPLE_NS || switch.prev_state.is_dead() {
-            self.settle(tid)
+            self.take(tid)
         } else {
             None
         }
@@ -87,12 +87,12 @@ impl Runtimes {
         *self.on_cpu(cpu) = OnCpu::Unknown;
     }
 
-    pub fn settle(&mut self, tid: u32) -> Option<PendingRuntime> {
+    pub fn take(&mut self, tid: u32) -> Option<PendingRuntime> {
         self.pending.remove(&tid).filter(|pending| pending.runtime_ns > 0)
     }
 
-    /// All that is pending at the end, with the slices that are still open.
-    pub fn settle_all(&mut self, end_ns: u64) -> Vec<PendingRuntime> {
+    /// All the run time that is not yet written, with the slices that are still open.
+    pub fn take_all(&mut self, end_ns: u64) -> Vec<PendingRuntime> {
         for (cpu, on_cpu) in (0..).zip(std::mem::take(&mut self.on_cpu)) {
             if let OnCpu::Task { tid: tid @ 1.., since_ns } = on_cpu {
                 self.add(tid, cpu, end_ns.saturating_sub(since_ns));

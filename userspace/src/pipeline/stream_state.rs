@@ -10,7 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Sink;
 use super::task_table::{NameStatus, TaskTable};
-use crate::event::perfweave_events::{CgroupFacts, Cgroups, Fact, Presence, TaskFacts};
+use crate::event::Cgroups;
+use crate::event::perfweave_events::{CgroupFacts, Fact, Presence, TaskFacts};
 use crate::event::{Body, Change, Event, Gap, Lane, Mapping, TaskEventKind};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{Record, TaskId, kind};
@@ -106,8 +107,8 @@ impl StreamState {
                 self.facts.insert(facts.tid, (facts.clone(), self.cgroups.get(facts.cgroup_id)));
             }
             Body::Fact(Fact::Cgroup(cgroup)) => self.cgroups.insert(cgroup.clone()),
-            &Body::Fact(Fact::Presence(holder)) if !holder.is_waiting => {
-                *self.holder_of(event.cpu) = Some(holder);
+            Body::Fact(Fact::Presence(holder)) if !holder.is_waiting => {
+                *self.holder_of(event.cpu) = Some(holder.clone());
             }
             Body::Record(record) if record.kind() != kind::SAMPLE => {
                 _ = self.note_kernel_code(record)

@@ -12,15 +12,17 @@ use super::summary::{Progress, unwritable};
 use crate::binaries::cache::BuildIdCache;
 use crate::binaries::copier::BinaryCopier;
 use crate::event::{Body, Event, Mapping};
+use crate::format::side_band::Comm;
 use crate::format::writer::Style;
 use crate::live::LiveSink;
 use crate::live::session::Start;
 use crate::output::destination::Destination;
-use crate::output::recording::{FileTemplate, Recording, Written};
+use crate::output::encode::RecordCounts;
+use crate::output::recording::{FileTemplate, Recording};
 use crate::pipeline::stream_state::StreamState;
 use crate::pipeline::task_table::TaskTable;
-use crate::pipeline::{SchedEvent, Sink};
-use crate::sched::kernel_waits::Waiter;
+use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
+use crate::sched::kernel_waits::{KernelWaits, Waiter};
 use crate::text::Printable;
 
 /// Fewer cannot make events faster than one thread weaves and writes them.
@@ -34,7 +36,7 @@ const REPEATED_RECORD_BYTES: u64 = 128;
 pub struct Totals {
     pub files: u64,
     pub bytes: u64,
-    pub written: Written,
+    pub written: RecordCounts,
     /// The name of the last.
     pub path: PathBuf,
     /// The error that cut the last short.
@@ -50,6 +52,7 @@ pub struct Files {
     copier: BinaryCopier,
     output: PathBuf,
     totals: Totals,
+    waits: KernelWaits,
     progress: Progress,
 }
 
@@ -99,6 +102,7 @@ impl Files {
             copier,
             output: options.output.clone(),
             totals: Totals::default(),
+            waits: KernelWaits::default(),
             progress,
         })
     }
@@ -122,10 +126,9 @@ impl Files {
     fn rotate(&mut self, rotation: &mut Rotation, boundary_ns: u64) -> Result<()> {
         // Until the next file is there, a failure leaves this one to be finished as usual.
         let destination = Destination::open(&self.output)?;
-        let mut next =
+        let next =
             Recording::start(destination.file()?, &rotation.template, &self.copier, boundary_ns)
                 .map_err(|error| unwritable(&self.output, &error))?;
-        next.waits = std::mem::take(&mut self.recording.waits);
         let finished = std::mem::replace(&mut self.recording, next);
         let closed = self.totals.add(finished, boundary_ns, rotation.stream_state.tasks());
         let name = rotation.rotated.rename_finished(&self.output);
@@ -138,7 +141,7 @@ impl Files {
     }
 
     pub fn finish(mut self, end_ns: u64, tasks: &TaskTable) -> Result<Totals> {
-        self.totals.waiters = self.recording.waits.take_longest();
+        self.totals.waiters = self.waits.take_longest();
         self.totals
             .add(self.recording, end_ns, tasks)
             .map_err(|error| unwritable(&self.output, &error))?;
@@ -162,9 +165,9 @@ impl Totals {
     }
 }
 
-impl Sink for Files {
+impl Files {
     #[inline]
-    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+    fn write(&mut self, event: Event, tasks: &TaskTable) {
         self.rotate_if_due(event.time_ns);
         match (&mut self.rotation, &event.body) {
             (None, _) => self.recording.accept(event, tasks),
@@ -174,12 +177,26 @@ impl Sink for Files {
             (Some(rotation), _) => rotation.stream_state.pass(event, &mut self.recording),
         }
     }
+}
+
+impl Sink for Files {
+    #[inline]
+    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+        self.waits.push(&event, |tid| tasks.comm(tid).unwrap_or(Comm::UNKNOWN));
+        self.write(event, tasks);
+    }
 
     #[inline(always)]
-    fn accept_sched(&mut self, step: SchedEvent, tasks: &TaskTable) {
+    fn accept_sched(&mut self, event: SchedEvent, tasks: &TaskTable) {
+        match event.kind {
+            SchedEventKind::Switch(switch, [_, comm]) => {
+                self.waits.push_switch(event.time_ns, switch, comm)
+            }
+            SchedEventKind::Enqueue(enqueue, _) => self.waits.push_enqueue(event.time_ns, enqueue),
+        }
         match self.rotation {
-            None => self.recording.accept_sched(step, tasks),
-            Some(_) => self.accept(step.to_event(), tasks),
+            None => self.recording.accept_sched(event, tasks),
+            Some(_) => self.write(event.to_event(), tasks),
         }
     }
 

@@ -10,7 +10,7 @@ use super::Options;
 use super::files::Totals;
 use crate::binaries::cache::BuildIdCache;
 use crate::event::Lane;
-use crate::output::recording::Written;
+use crate::output::encode::RecordCounts;
 use crate::pipeline::deferred_callchains::MergeCounts;
 use crate::pipeline::synthesize::Repairs;
 use crate::sched::kernel_waits::Waiter;
@@ -45,7 +45,7 @@ impl Progress {
         Self { bar: bar.with_style(style).with_finish(ProgressFinish::AndClear), is_quiet }
     }
 
-    pub fn show(&self, written: Written, bytes: u64) {
+    pub fn show(&self, written: RecordCounts, bytes: u64) {
         if !self.bar.is_hidden() {
             let (events, samples) =
                 (count(written.scheduler_events, "event"), count(written.samples, "sample"));

@@ -22,7 +22,7 @@ pub fn priority(thread: &Thread) -> i16 {
 
 /// With its policy and priority, unless they are the usual ones.
 pub fn ranked_thread(of: &Thread) -> String {
-    let policy = of.facts.as_ref().map(|facts| facts.policy.name());
+    let policy = of.facts.as_ref().map(|facts| facts.policy_name());
     let rank = match (of.prio, policy) {
         (..0, _) => "DEADLINE".to_owned(),
         (0..100, Some(policy @ ("FIFO" | "RR"))) => format!("{policy} {}", priority(of)),

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use super::explain::{Detail, Explained, Part, Query, explain};
 use super::latency::{Grouping, Latencies, Row};
 use super::{CauseName, Filter, describe};
-use crate::event::perfweave_events::{
-    CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle,
-};
+use crate::event::perfweave_events::{CgroupFacts, Fact, Interrupt, Quota, TaskFacts, Throttle};
 use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Event, Gap, Lane};
 use crate::event::{Switch, TaskState};
 use crate::format::record::TaskId;
@@ -195,11 +193,12 @@ fn a_window_and_a_cpu_take_their_part_of_each_state() {
 #[test]
 fn a_quota_has_the_wait_until_its_refill_and_whoever_runs_has_the_rest() {
     let mut trace = Trace::starting_with([VICTIM, IDLE]);
-    let shop = CgroupFacts { id: 7, path: b"/shop".into(), quota: Some(QUOTA) };
+    let Quota { quota_ns, period_ns } = QUOTA;
+    let shop = CgroupFacts { id: 7, path: b"/shop".into(), quota_ns, period_ns };
     trace.fact(100, Fact::Cgroup(Arc::new(shop)));
     trace.switch(1000, 0, TaskState::RUNNABLE, HOG).is_throttled = true;
     let (start_ns, end_ns) = (1100 * US, 8000 * US);
-    let throttle = Throttle { tid: VICTIM, cgroup_id: 7, quota: QUOTA, start_ns, end_ns };
+    let throttle = Throttle { tid: VICTIM, cgroup_id: 7, quota_ns, period_ns, start_ns, end_ns };
     trace.fact(9000, Fact::Throttle(Arc::new(throttle)));
     trace.switch(9000, 0, ASLEEP, VICTIM);
 
@@ -233,7 +232,7 @@ fn an_idle_cpu_is_pointed_out_with_whether_affinity_ruled_it_out() {
     for (affinity, is_allowed) in [("0", false), ("0-1", true)] {
         let mut trace = Trace::starting_with([VICTIM, HOLDER]);
         let affinity = affinity.parse().ok();
-        let facts = TaskFacts { tid: VICTIM, policy: Policy(1), cgroup_id: 0, affinity };
+        let facts = TaskFacts { tid: VICTIM, policy: 1, cgroup_id: 0, affinity };
         trace.fact(100, Fact::Task(Arc::new(facts)));
         trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
         trace.switch(2000, 1, ASLEEP, IDLE);

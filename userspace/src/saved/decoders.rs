@@ -1,21 +1,16 @@
 //! Turns a saved file's records back into the events of the scheduler model.
 
-use std::sync::Arc;
-
 use super::scheduler_events::{SwitchDecoder, find_event, formats_by_event};
-use crate::event::perfweave_events::{
-    CgroupFacts, Fact, Interrupt, Policy, Presence, Quota, TaskFacts, Throttle,
-};
-use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Gap, Lane};
+use crate::event::perfweave_events::{Fact, GapPayload};
+use crate::event::sched_events::EnqueueDecoder;
+use crate::event::tracepoint::PayloadDecoder;
+use crate::event::{Body, Change, EnqueueKind, Gap, Lane};
 use crate::format::attr::{Attr, OFF_CPU_NAME, field};
 use crate::format::read::Contents;
-use crate::format::record::{Header, TaskId, kind};
+use crate::format::record::{Header, kind};
 use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, SideBand};
-use crate::format::tracing::{Field, FormatText};
-
-/// In the flags that begin each of the kernel's payloads.
-const IN_HARD_OR_SOFT_IRQ: i64 = 0x18;
+use crate::format::tracing::FormatText;
 
 /// Makes an event of a sample. A thread's name may come with it.
 type Decode = Box<dyn Fn(&Sample) -> Option<(Body, Option<Comm>)> + Send + Sync>;
@@ -98,19 +93,29 @@ impl Decoders {
                 .and_then(|(event, format)| Some((event, decoder(format)?)));
             found.map(|(event, decode)| others[event as usize] = Some(decode)).is_some()
         };
-        let waking = |format: &FormatText| enqueues(format, EnqueueKind::Waking);
+        let enqueues = |decoder: EnqueueDecoder| -> Decode {
+            Box::new(move |sample| {
+                decoder.decode(sample).map(|(enqueue, comm)| (Body::Enqueue(enqueue), Some(comm)))
+            })
+        };
+        let waking = |format: &FormatText| {
+            EnqueueDecoder::of_wakeups(format, EnqueueKind::Waking).map(enqueues)
+        };
         let has_wakeups = add("sched:sched_waking", &waking) || add("sched:sched_wakeup", &waking);
-        add("sched:sched_wakeup_new", &|format| enqueues(format, EnqueueKind::NewTask));
-        add("sched:sched_migrate_task", &|format| {
-            enqueues(format, EnqueueKind::Migration { destination_cpu: 0 })
+        add("sched:sched_wakeup_new", &|format| {
+            EnqueueDecoder::of_wakeups(format, EnqueueKind::NewTask).map(enqueues)
         });
-        add("perfweave:cgroup", &cgroups);
-        add("perfweave:presence", &presences);
-        add("perfweave:throttle", &throttles);
-        add("perfweave:end", &ends);
+        add("sched:sched_migrate_task", &|format| {
+            EnqueueDecoder::of_migrations(format).map(enqueues)
+        });
+        for name in
+            ["perfweave:cgroup", "perfweave:presence", "perfweave:throttle", "perfweave:end"]
+        {
+            add(name, &facts);
+        }
         let coverage = Coverage {
-            has_facts: add("perfweave:task", &tasks),
-            has_interrupts: add("perfweave:interrupt", &interrupts),
+            has_facts: add("perfweave:task", &facts),
+            has_interrupts: add("perfweave:interrupt", &facts),
             has_block_stacks: contents
                 .events
                 .iter()
@@ -161,137 +166,17 @@ impl Decoders {
     }
 }
 
-#[inline(always)]
-fn integers<const N: usize>(fields: [Field; N], raw: &[u8]) -> [u64; N] {
-    let mut values = [0; N];
-    for (value, field) in values.iter_mut().zip(fields) {
-        *value = field.integer(raw).unwrap_or(0) as u64;
-    }
-    values
-}
-
-fn enqueues(format: &FormatText, kind: EnqueueKind) -> Option<Decode> {
-    let is_migration = matches!(kind, EnqueueKind::Migration { .. });
-    let [from, to] = if is_migration { ["orig_cpu", "dest_cpu"] } else { ["target_cpu"; 2] };
-    let (comm, own_context) = (format.field("comm")?, format.field("context"));
-    let fields = format.fields(["pid", "prio", from, to, "common_flags", "common_pid"])?;
-    Some(Box::new(move |&Sample { raw, origin, .. }| {
-        let [tid, prio, cpu, destination_cpu, flags, current_tid] = integers(fields, raw);
-        let context = match own_context.and_then(|context| context.integer(raw)) {
-            Some(number) => *[Context::Task, Context::Timer, Context::HardIrq, Context::SoftIrq]
-                .get(number as usize)?,
-            None if flags as i64 & IN_HARD_OR_SOFT_IRQ != 0 => Context::SomeInterrupt,
-            None => Context::Task,
-        };
-        let kind = if is_migration {
-            EnqueueKind::Migration { destination_cpu: destination_cpu as u16 }
-        } else {
-            kind
-        };
-        // In a pid namespace the sample's ids are not the payloads'.
-        let pid =
-            if origin.task.tid == current_tid as u32 { origin.task.pid } else { TaskId::NO_ID };
-        let enqueue = Enqueue {
-            kind,
-            current: TaskId { pid, tid: current_tid as u32 },
-            tid: tid as u32,
-            prio: prio as i16,
-            cpu: cpu as u16,
-            context,
-        };
-        Some((Body::Enqueue(enqueue), comm.comm(raw)))
-    }))
-}
-
-/// For an event with some numbers and at most one text.
-fn own<const N: usize>(
-    format: &FormatText,
-    numbers: [&str; N],
-    text: &str,
-    make: fn([u64; N], &[u8], u64) -> Option<Body>,
-) -> Option<Decode> {
-    let (fields, text) = (format.fields(numbers)?, format.field(text));
-    Some(Box::new(move |sample| {
-        let text = text.and_then(|text| text.text(sample.raw)).unwrap_or_default();
-        Some((make(integers(fields, sample.raw), text, sample.origin.time_ns)?, None))
-    }))
-}
-
-fn tasks(format: &FormatText) -> Option<Decode> {
-    own(format, ["pid", "policy", "cgroup"], "affinity", |[tid, policy, cgroup_id], cpus, _| {
-        let affinity = str::from_utf8(cpus).ok().and_then(|cpus| cpus.parse().ok());
-        Some(Body::Fact(Fact::Task(Arc::new(TaskFacts {
-            tid: tid as u32,
-            policy: Policy(policy as u32),
-            cgroup_id,
-            affinity,
-        }))))
-    })
-}
-
-fn cgroups(format: &FormatText) -> Option<Decode> {
-    own(
-        format,
-        ["cgroup", "quota_ns", "period_ns"],
-        "path",
-        |[id, quota_ns, period_ns], path, _| {
-            let quota = (period_ns != 0).then_some(Quota { quota_ns, period_ns });
-            Some(Body::Fact(Fact::Cgroup(Arc::new(CgroupFacts { id, path: path.to_vec(), quota }))))
-        },
-    )
-}
-
-fn throttles(format: &FormatText) -> Option<Decode> {
-    own(
-        format,
-        ["pid", "cgroup", "quota_ns", "period_ns", "start_ns", "end_ns"],
-        "",
-        |[tid, cgroup_id, quota_ns, period_ns, start_ns, end_ns], _, _| {
-            let quota = Quota { quota_ns, period_ns };
-            Some(Body::Fact(Fact::Throttle(Arc::new(Throttle {
-                tid: tid as u32,
-                cgroup_id,
-                quota,
-                start_ns,
-                end_ns,
-            }))))
-        },
-    )
-}
-
-fn interrupts(format: &FormatText) -> Option<Decode> {
-    own(format, ["is_soft", "duration_ns"], "name", |[is_soft, duration_ns], name, _| {
-        Some(Body::Fact(Fact::Interrupt(Interrupt {
-            is_soft: is_soft != 0,
-            name: Comm::new(name),
-            duration_ns,
-        })))
-    })
+fn facts(format: &FormatText) -> Option<Decode> {
+    let decode = Fact::decoder(format)?;
+    Some(Box::new(move |sample| Some((Body::Fact(decode(sample.raw)?), None))))
 }
 
 fn gaps(format: &FormatText) -> Option<Decode> {
-    own(format, ["lane", "lost", "duration_ns"], "", |[lane, lost, duration_ns], _, time_ns| {
-        let is_timed_scheduler_gap = lane == 0 && duration_ns > 0;
-        is_timed_scheduler_gap.then_some(Body::Gap(Gap {
-            lane: Lane::Scheduler,
-            lost,
-            until_ns: time_ns.saturating_add(duration_ns),
-        }))
-    })
-}
-
-fn presences(format: &FormatText) -> Option<Decode> {
-    own(format, ["pid", "prio", "is_waiting"], "", |[tid, prio, is_waiting], _, _| {
-        Some(Body::Fact(Fact::Presence(Presence {
-            tid: tid as u32,
-            prio: prio as i16,
-            is_waiting: is_waiting != 0,
-        })))
-    })
-}
-
-fn ends(format: &FormatText) -> Option<Decode> {
-    own(format, ["end_ns"], "", |[end_ns], _, time_ns| {
-        Some(Body::Fact(Fact::End { end_ns: end_ns.min(time_ns) }))
-    })
+    let payloads = PayloadDecoder::new(format)?;
+    Some(Box::new(move |sample| {
+        let GapPayload { lane, lost, duration_ns } = payloads.decode(sample.raw)?;
+        let until_ns = sample.origin.time_ns.saturating_add(duration_ns);
+        (lane == 0 && duration_ns > 0)
+            .then_some((Body::Gap(Gap { lane: Lane::Scheduler, lost, until_ns }), None))
+    }))
 }

@@ -234,14 +234,13 @@ impl Histories {
 mod tests {
     use super::super::thread_state::Entry;
     use super::*;
-    use crate::event::perfweave_events::{Policy, TaskFacts};
+    use crate::event::perfweave_events::TaskFacts;
 
     #[test]
     fn affinity_is_not_blamed_while_an_allowed_cpu_was_idle_too() {
         let mut thread = Thread::clone(&Entry::new(&mut 0, 7).thread);
         let affinity = "2-3".parse().ok();
-        thread.facts =
-            Some(Arc::new(TaskFacts { tid: 7, policy: Policy(0), cgroup_id: 0, affinity }));
+        thread.facts = Some(Arc::new(TaskFacts { tid: 7, policy: 0, cgroup_id: 0, affinity }));
         let behind = Segment { span: 0..100, cpu: 2, cause: Cause::Task(Arc::new(thread.clone())) };
         let idle_cpu = |allowed_since_ns| {
             let mut cpus = Histories::default();

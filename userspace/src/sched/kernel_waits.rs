@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::event::{Body, Change, Enqueue, EnqueueKind, Event, Switch};
 use crate::format::side_band::Comm;
 
 const KEPT: usize = 3;
@@ -15,28 +16,42 @@ pub struct Waiter {
     pub wait_ns: u64,
 }
 
-pub struct Waits {
+pub struct KernelWaits {
     /// The tid and time of recent wake-ups, by the tid's low bits.
     wakeups: Box<[(u32, u64); WAKEUPS]>,
     living: FxHashMap<u32, Waiter>,
     longest: Vec<Waiter>,
 }
 
-impl Default for Waits {
+impl Default for KernelWaits {
     fn default() -> Self {
         Self { wakeups: Box::new([(0, 0); _]), living: FxHashMap::default(), longest: Vec::new() }
     }
 }
 
-impl Waits {
-    #[inline(always)]
-    pub fn note_wakeup(&mut self, tid: u32, time_ns: u64) {
-        self.wakeups[tid as usize % WAKEUPS] = (tid, time_ns);
+impl KernelWaits {
+    pub fn push(&mut self, event: &Event, comm_of: impl Fn(u32) -> Comm) {
+        match &event.body {
+            Body::Switch(switch) => {
+                self.push_switch(event.time_ns, switch, comm_of(switch.next_tid))
+            }
+            Body::Enqueue(enqueue) => self.push_enqueue(event.time_ns, enqueue),
+            Body::Change(Change::Exit { task, .. }) => self.retire(task.tid),
+            _ => {}
+        }
     }
 
-    /// Linux 6.12 sometimes counts a sleep as waiting, so no wait begins before its wake-up.
     #[inline(always)]
-    pub fn add(&mut self, tid: u32, comm: Comm, mut wait_ns: u64, time_ns: u64) {
+    pub fn push_enqueue(&mut self, time_ns: u64, &Enqueue { kind, tid, .. }: &Enqueue) {
+        if kind == EnqueueKind::Waking {
+            self.wakeups[tid as usize % WAKEUPS] = (tid, time_ns);
+        }
+    }
+
+    /// `comm` is the incoming task's.
+    #[inline(always)]
+    pub fn push_switch(&mut self, time_ns: u64, switch: &Switch, comm: Comm) {
+        let (tid, Some(mut wait_ns)) = (switch.next_tid, switch.kernel_wait_ns) else { return };
         let wakeup = &mut self.wakeups[tid as usize % WAKEUPS];
         if wakeup.0 == tid {
             wait_ns = wait_ns.min(time_ns.saturating_sub(std::mem::take(wakeup).1));
@@ -48,7 +63,7 @@ impl Waits {
         (waiter.comm, waiter.wait_ns) = (comm, waiter.wait_ns + wait_ns);
     }
 
-    pub fn retire(&mut self, tid: u32) {
+    fn retire(&mut self, tid: u32) {
         self.longest.extend(self.living.remove(&tid));
         self.longest.sort_by_key(|waiter| std::cmp::Reverse(waiter.wait_ns));
         self.longest.truncate(KEPT);
@@ -69,13 +84,15 @@ impl Waits {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::{switch_after_wait, waking};
 
     #[test]
-    fn the_kernels_count_is_believed_only_back_to_the_wakeup() {
-        let mut waits = Waits::default();
-        waits.note_wakeup(7, 990);
-        waits.add(7, Comm::UNKNOWN, 900, 1000);
-        waits.add(7, Comm::UNKNOWN, 500, 1500);
+    fn the_kernels_count_reaches_only_back_to_the_wakeup() {
+        let mut waits = KernelWaits::default();
+        waits.push(&waking(990, 7), |_| Comm::UNKNOWN);
+        for (time_ns, wait_ns) in [(1000, 900), (1500, 500)] {
+            waits.push(&switch_after_wait(time_ns, 0, 7, wait_ns), |_| Comm::UNKNOWN);
+        }
         assert_eq!(waits.take_longest()[0].wait_ns, 510);
     }
 }

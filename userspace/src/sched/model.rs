@@ -56,7 +56,7 @@ impl<O: Observer> Model<O> {
             Body::Enqueue(enqueue) => self.push_enqueue(time_ns, cpu, enqueue),
             // The side-band goes on for a little after the scheduler's events have stopped.
             Body::Change(change) => self.on_change(change),
-            &Body::Fact(Fact::End { end_ns }) => self.now_ns = self.now_ns.max(end_ns),
+            Body::Fact(Fact::End(end)) => self.now_ns = self.now_ns.max(end.end_ns.min(time_ns)),
             body => {
                 self.now_ns = self.now_ns.max(time_ns);
                 match body {
@@ -202,13 +202,13 @@ impl<O: Observer> Model<O> {
                     |thread| (thread.facts, thread.cgroup) = (Some(facts.clone()), cgroup),
                 );
             }
-            &Fact::Presence(presence) => self.on_presence(presence, cpu),
+            Fact::Presence(presence) => self.on_presence(presence.clone(), cpu),
             Fact::Cgroup(cgroup) => self.splitter.cgroups.insert(cgroup.clone()),
             Fact::Throttle(throttle) => {
                 self.update(throttle.tid, |_| false, |_| {}).throttle = Some(throttle.clone())
             }
             Fact::Interrupt(interrupt) => self.cpus.of(cpu).note_interrupt(self.now_ns, interrupt),
-            Fact::End { .. } => {}
+            _ => {}
         }
     }
 

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::thread_state::{Entry, State};
 use super::{Cause, Delay, Histories, Segment};
-use crate::event::perfweave_events::Cgroups;
+use crate::event::Cgroups;
+use crate::event::perfweave_events::Quota;
 
 /// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
 /// thread was in fact behind whatever ran.
@@ -101,12 +102,18 @@ impl Splitter {
             let start_ns = if left_throttled { entry.since_ns } else { throttle.start_ns };
             return Some((
                 start_ns..throttle.end_ns,
-                Cause::Throttled { cgroup, quota: Some(throttle.quota) },
+                Cause::Throttled {
+                    cgroup,
+                    quota: Some(Quota {
+                        quota_ns: throttle.quota_ns,
+                        period_ns: throttle.period_ns,
+                    }),
+                },
             ));
         }
         left_throttled.then(|| {
             let cgroup = entry.thread.cgroup.clone();
-            let quota = cgroup.as_ref().and_then(|cgroup| cgroup.quota);
+            let quota = cgroup.as_ref().and_then(|cgroup| cgroup.quota());
             (entry.since_ns..now_ns, Cause::Throttled { cgroup, quota })
         })
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Rules;
 use super::wait_metrics::Waits;
-use crate::event::perfweave_events::Policy;
+use crate::event::perfweave_events::SCHED_IDLE;
 use crate::sched::{Interval, Kind, Observer, Thread, Wait};
 
 /// A window begins this long before the wait at the latest, so that it shows who had the CPU.
@@ -71,8 +71,7 @@ impl TriggerDetector {
     /// saving one incident could cause the next.
     pub fn watches(&self, thread: &Thread) -> bool {
         let filter = &self.rules.filter;
-        let is_idle_policy =
-            thread.facts.as_ref().is_some_and(|facts| facts.policy == Policy::IDLE);
+        let is_idle_policy = thread.facts.as_ref().is_some_and(|facts| facts.policy == SCHED_IDLE);
         filter.admits(thread)
             && thread.pid != Some(self.own_pid)
             && (filter.names_threads() || !is_idle_policy)

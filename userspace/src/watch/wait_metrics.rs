@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn cgroups_have_a_bounded_number_of_places_and_idle_ones_give_theirs_up() {
         let cgroup = |id, name: u64| {
-            Arc::new(CgroupFacts { id, path: format!("/{name}").into(), quota: None })
+            Arc::new(CgroupFacts { id, path: format!("/{name}").into(), quota_ns: 0, period_ns: 0 })
         };
         let mut waits = Waits::default();
         let placed = (0..1000).filter_map(|id| waits.place_of(&cgroup(id, id))).count();

@@ -21,9 +21,9 @@ use zerocopy::IntoBytes;
 
 use super::task_table::TaskTable;
 use super::{SchedEvent, SchedEventKind, Sink};
-use crate::event::perfweave_events::{Fact, Presence};
+use crate::event::perfweave_events::{Fact, Presence, Repair};
 use crate::event::{
-    Body, Change, Enqueue, Event, Lane, MapListing, Provenance, Repair, RepairSubject, Switch,
+    Body, Change, Enqueue, Event, Lane, MapListing, Provenance, RepairSubject, Switch,
 };
 use crate::format::attr::Attr;
 use crate::format::record::{Origin, Record, TaskId, kind};
@@ -189,9 +189,7 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
                 self.note_on_cpu(OnCpu::Switched(tid));
                 self.sink.accept(event, &self.tasks);
             }
-            Body::Fact(_) | Body::Repair(_) | Body::Trigger(_) => {
-                self.sink.accept(event, &self.tasks)
-            }
+            Body::Fact(_) | Body::Trigger(_) => self.sink.accept(event, &self.tasks),
         }
     }
 
@@ -276,6 +274,6 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
     }
 
     fn report(&mut self, task: TaskId, subject: RepairSubject, provenance: Provenance) {
-        self.emit(Body::Repair(Repair { task, subject, provenance }));
+        self.emit(Body::Fact(Fact::Repair(Repair { tid: task.tid, subject, provenance })));
     }
 }

@@ -32,7 +32,7 @@ fn thread(thread: &Thread) -> Value {
         "tid": thread.tid,
         "comm": for_json(thread.comm.bytes()),
         "pid": thread.pid,
-        "policy": thread.facts.as_ref().map(|facts| facts.policy.name()),
+        "policy": thread.facts.as_ref().map(|facts| facts.policy_name()),
         "priority": describe::priority(thread),
         "cgroup": path(thread.cgroup.as_deref()),
         "container": container.id,

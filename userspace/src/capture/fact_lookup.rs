@@ -1,4 +1,5 @@
-//! Turns what the probes saw of policies, cgroups, quotas and interrupts into facts.
+//! Makes the facts for which a probe's record is not enough: looks up cgroups' paths and
+//! interrupts' names, and works out when a wait was throttled.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use perfweave_abi::slot::{self, Slot, interrupt};
 use rustc_hash::FxHashMap;
 
 use crate::event::perfweave_events::{
-    AFFINITY_CPUS, CgroupFacts, Fact, Interrupt, Policy, Quota, TaskFacts, Throttle,
+    AFFINITY_CPUS, CgroupFacts, Fact, Interrupt, TaskFacts, Throttle,
 };
 use crate::format::side_band::Comm;
 use crate::host::cgroup_paths::CgroupPaths;
@@ -17,16 +18,16 @@ use crate::host::read_text;
 
 const SOFTIRQ_NAMES: [&str; 10] =
     ["HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU"];
-/// A switch-in this soon after a refill is taken to be its doing.
+/// A switch-in this soon after a refill is taken to be caused by it.
 const PROMPT_NS: u64 = 1_000_000;
 
-pub struct FactDecoder {
+pub struct FactLookup {
     possible: CpuSet,
     cgroups: CgroupPaths,
     irq_names: FxHashMap<u64, Comm>,
 }
 
-impl FactDecoder {
+impl FactLookup {
     pub fn new(possible: CpuSet) -> Self {
         Self { possible, cgroups: CgroupPaths::new(), irq_names: FxHashMap::default() }
     }
@@ -40,7 +41,7 @@ impl FactDecoder {
         let affinity = (allowed.len() < known.count()).then_some(CpuSet(allowed));
         emit(Fact::Task(Arc::new(TaskFacts {
             tid,
-            policy: Policy(seen.policy as u32),
+            policy: seen.policy as u32,
             cgroup_id: seen.cgroup_id,
             affinity,
         })));
@@ -48,21 +49,25 @@ impl FactDecoder {
 
     fn introduce_cgroup(&mut self, id: u64, tid: u32, emit: &mut impl FnMut(Fact)) {
         for found in self.cgroups.newly_found(id, tid) {
-            let quota = found
-                .quota_and_period_ns
-                .map(|(quota_ns, period_ns)| Quota { quota_ns, period_ns });
-            emit(Fact::Cgroup(Arc::new(CgroupFacts { id: found.id, path: found.path, quota })));
+            let (quota_ns, period_ns) = found.quota_and_period_ns.unwrap_or_default();
+            emit(Fact::Cgroup(Arc::new(CgroupFacts {
+                id: found.id,
+                path: found.path,
+                quota_ns,
+                period_ns,
+            })));
         }
     }
 
     pub fn throttle(&mut self, record: &lifecycle::Throttle, mut emit: impl FnMut(Fact)) {
         if let Some((start_ns, end_ns)) = throttled_span(record) {
             self.introduce_cgroup(record.cgroup_id, record.tid, &mut emit);
-            let quota = Quota { quota_ns: record.quota_ns, period_ns: record.period_ns };
+            let &lifecycle::Throttle { tid, cgroup_id, quota_ns, period_ns, .. } = record;
             emit(Fact::Throttle(Arc::new(Throttle {
-                tid: record.tid,
-                cgroup_id: record.cgroup_id,
-                quota,
+                tid,
+                cgroup_id,
+                quota_ns,
+                period_ns,
                 start_ns,
                 end_ns,
             })));

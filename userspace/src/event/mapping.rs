@@ -1,0 +1,51 @@
+//! A process's executable mappings.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::format::record::TaskId;
+use crate::format::side_band::{ANONYMOUS, FileId, Mmap, Span};
+
+/// All the executable mappings of one program.
+#[derive(Clone, Debug, Default)]
+pub struct MapListing {
+    pub mappings: Vec<Mapping>,
+    /// Mappings made before this time are all listed.
+    pub read_ns: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub span: Span,
+    pub file: Arc<MappedFile>,
+}
+
+#[derive(Debug)]
+pub struct MappedFile {
+    pub path: Box<[u8]>,
+    pub id: FileId,
+    /// The open binary, so that it can be copied even after its path is gone.
+    pub hold: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Mapping {
+    pub fn from_record(mmap: &Mmap) -> Self {
+        let file = MappedFile { path: mmap.path.into(), id: mmap.file, hold: None };
+        Self { span: mmap.span, file: Arc::new(file) }
+    }
+
+    pub fn to_record(&self, task: TaskId) -> Mmap<'_> {
+        Mmap { task, is_user: true, span: self.span, file: self.file.id, path: &self.file.path }
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        *self.file.path == *ANONYMOUS
+    }
+
+    /// The part that lies in `start..end`.
+    pub fn clipped(&self, start: u64, end: u64) -> Self {
+        let (start, end) = (start.max(self.span.start), end.min(self.span.end));
+        let file_offset = self.span.file_offset.wrapping_add(start - self.span.start);
+        Self { span: Span { start, end, file_offset, ..self.span }, file: self.file.clone() }
+    }
+}
