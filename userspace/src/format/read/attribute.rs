@@ -1,12 +1,15 @@
 //! Decides which event each of the kernel's records belongs to.
 
+use std::ops::Range;
+
 use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 
+use super::contents::Contents;
+use super::damage::Damage;
 use super::fields::{Fields, Walked, walk_other, walk_sample};
 use super::plain::{Plain, word_at};
 use super::stream::{Peek, peek};
-use super::{Contents, Damage, cut_out, set_size};
 use crate::format::attr::{self, Attr, field, flag};
 use crate::format::record::{HEADER_BYTES, Origin, RECORD_BYTES_LIMIT, Record, kind};
 use crate::format::sample::Sample;
@@ -243,4 +246,16 @@ fn pad(record: &mut BytesMut, trailer_bytes: usize) -> Option<()> {
         set_size(record);
     }
     Some(())
+}
+
+/// Removes `range` from a record, and corrects the size in its header.
+fn cut_out(record: &mut BytesMut, range: Range<usize>) {
+    record.copy_within(range.end.., range.start);
+    record.truncate(record.len() - range.len());
+    set_size(record);
+}
+
+fn set_size(record: &mut [u8]) {
+    let size = record.len() as u16;
+    record[6..8].copy_from_slice(&size.to_le_bytes());
 }

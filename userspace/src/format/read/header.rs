@@ -6,8 +6,10 @@ use std::os::unix::fs::FileExt;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+use super::contents::Contents;
+use super::damage::Damage;
 use super::fields::{Fields, read_attr};
-use super::{Contents, Damage, ReadError, limit, malformed};
+use super::limit;
 use crate::format::container::{
     EARLY_FEATURES_MAGIC, FileHeader, MAGIC, PIPE_HEADER_BYTES, Section,
 };
@@ -20,6 +22,18 @@ const FIRST_MAGIC: &[u8] = b"PERFFILE";
 const SHORTEST_HEADER_BYTES: u64 = 72;
 const SHORTEST_ATTR_BYTES: u64 = 64;
 const SECTION_BYTES: u64 = size_of::<Section>() as u64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("{problem} (at offset {offset})")]
+    Malformed { offset: u64, problem: String },
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+fn malformed(offset: u64, problem: impl Into<String>) -> ReadError {
+    ReadError::Malformed { offset, problem: problem.into() }
+}
 
 /// Returns whether the recording is big-endian.
 pub fn byte_order(start: &[u8]) -> Result<bool, ReadError> {

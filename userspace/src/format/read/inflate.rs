@@ -6,9 +6,10 @@ use std::io;
 use bytes::{Buf, BytesMut};
 use zstd::stream::raw::{Decoder, Operation};
 
+use super::damage::Damage;
 use super::fields::Fields;
+use super::limit;
 use super::stream::{CHUNK_BYTES, Frame, Peek, peek, take_frame};
-use super::{Damage, limit};
 use crate::format::record::{HEADER_BYTES, kind};
 
 pub struct Inflater {

@@ -3,7 +3,8 @@
 use bytes::BytesMut;
 
 use super::fields::{Fields, read_attr};
-use super::{Reader, limit};
+use super::limit;
+use super::reader::Reader;
 use crate::format::cursor::until_nul;
 use crate::format::features::id;
 use crate::format::record::{HEADER_BYTES, Header, kind};

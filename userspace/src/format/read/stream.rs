@@ -7,7 +7,8 @@ use std::os::unix::fs::FileExt;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::{Damage, Stretch, limit};
+use super::damage::{Damage, Stretch};
+use super::limit;
 use crate::format::record::{HEADER_BYTES, Header, kind};
 
 pub const CHUNK_BYTES: usize = 128 << 10;

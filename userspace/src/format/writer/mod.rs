@@ -12,27 +12,10 @@ use std::thread::{self, JoinHandle};
 use super::attr::EventDesc;
 use super::features::Features;
 use super::record::HEADER_BYTES;
-use output::Output;
+use output::{CHUNK_BYTES, Output};
+pub use output::{Finished, Style};
 
-/// Small enough to be copied to the page cache while it is still in the processor's.
-const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_IN_FLIGHT: usize = 4;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Style {
-    /// The format that needs no seeking.
-    pub is_pipe: bool,
-    pub is_compressed: bool,
-    /// Whether a thread of its own compresses and writes. That is quicker, and costs more in all.
-    pub writes_behind: bool,
-}
-
-pub struct Finished<Mark> {
-    pub bytes: u64,
-    pub mark: Mark,
-    /// The error that cut the data short. A file is finished all the same.
-    pub failure: Option<io::Error>,
-}
 
 /// `Mark` is the caller's account of what it has written. The writer hands back the one that
 /// matches the finished file, which is an earlier one if the disk filled.

@@ -8,12 +8,13 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{FallocateFlags, fallocate};
 use zerocopy::IntoBytes;
 
-use super::{CHUNK_BYTES, Finished, Style};
 use crate::format::attr::EventDesc;
 use crate::format::container::{self, FileHeader, MAGIC, PIPE_HEADER_BYTES};
 use crate::format::features::{Body, Features, encode_event_desc, id};
 use crate::format::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
 
+/// Small enough to be copied to the page cache while it is still in the processor's.
+pub const CHUNK_BYTES: usize = 256 << 10;
 /// What a reader must allow one compressed record to inflate to.
 const INFLATED_BYTES_LIMIT: usize = 512 << 10;
 const ZSTD_LEVEL: i32 = 1;
@@ -21,6 +22,22 @@ const ZSTD_LEVEL: i32 = 1;
 const RESERVED_BYTES_LIMIT: u64 = 16 << 20;
 /// How far a full disk can make us retreat to find room for the header.
 const RETREAT_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    /// The format that needs no seeking.
+    pub is_pipe: bool,
+    pub is_compressed: bool,
+    /// Whether a thread of its own compresses and writes. That is quicker, and costs more in all.
+    pub writes_behind: bool,
+}
+
+pub struct Finished<Mark> {
+    pub bytes: u64,
+    pub mark: Mark,
+    /// The error that cut the data short. A file is finished all the same.
+    pub failure: Option<io::Error>,
+}
 
 pub struct Output<Mark> {
     file: File,

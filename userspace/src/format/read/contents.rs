@@ -2,14 +2,28 @@
 
 use rustc_hash::FxHashMap;
 
+use super::damage::Damage;
 use super::fields::Fields;
-use super::{Contents, Damage};
 use crate::format::attr::{Attr, EventDesc, branch, field, flag, read_format};
 use crate::format::cursor::until_nul;
-use crate::format::features::id;
+use crate::format::features::{Features, id};
 
 /// `struct bpf_prog_info` as perf 6.1 knows it. It refuses a longer one, and all that follows.
 const BPF_PROGRAM_INFO_BYTES: u64 = 232;
+
+/// What a recording says of itself. Some dialects say part of it among their records, so it is
+/// complete only once they have all been read.
+#[derive(Clone, Debug, Default)]
+pub struct Contents {
+    /// With empty names where the file has none.
+    pub events: Vec<EventDesc>,
+    /// The attrs that describe the records as stored, beside those in `events`.
+    pub(super) stored_attrs: Vec<Attr>,
+    pub features: Features,
+    pub is_big_endian: bool,
+    /// Whether it is the `data` file of a directory that has more.
+    pub has_siblings: bool,
+}
 
 impl Contents {
     pub(super) fn add_event(&mut self, stored: Attr, ids: Vec<u64>, damage: &mut Damage) {

@@ -1,0 +1,50 @@
+//! What was wrong with a recording, counted while it is read.
+
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Damage {
+    /// The recorder never completed the header.
+    pub is_unfinished: bool,
+    /// Where the file ends too soon.
+    pub truncated_at: Option<u64>,
+    /// Bytes between records that are no record, and where the first are.
+    pub garbage: Option<Stretch>,
+    /// The same after the last record.
+    pub stray_tail: Option<Stretch>,
+    /// Compressed records that would not inflate.
+    pub uninflatable: u64,
+    /// Samples that did not belong to the event they named, and fitted exactly one other.
+    pub reassigned_samples: u64,
+    /// Those that fitted none, or several.
+    pub skipped_samples: u64,
+    /// Other records that are too short for their kind.
+    pub skipped_records: u64,
+    /// Samples whose size took in the records after them.
+    pub resized_records: u64,
+    /// Records of kinds that perf 6.1 does not know, by kind.
+    pub foreign_records: BTreeMap<u32, u64>,
+    /// The same for header features, and for fields of attrs and samples.
+    pub foreign_parts: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    pub first_offset: u64,
+    pub bytes: u64,
+}
+
+impl Damage {
+    /// All that perf 6.1 does not know, by name.
+    pub fn foreign(&self) -> BTreeMap<String, u64> {
+        let records = self
+            .foreign_records
+            .iter()
+            .map(|(kind, &count)| (format!("record type {kind}"), count));
+        records.chain(self.foreign_parts.clone()).collect()
+    }
+
+    pub(super) fn note_foreign(&mut self, part: impl Into<String>) {
+        *self.foreign_parts.entry(part.into()).or_default() += 1;
+    }
+}

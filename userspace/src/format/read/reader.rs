@@ -1,0 +1,155 @@
+//! Returns a recording's records one at a time, or its samples in batches.
+
+use std::io;
+
+use bytes::Bytes;
+
+use super::attribute::Attribution;
+use super::contents::Contents;
+use super::damage::Damage;
+use super::inflate::Inflater;
+use super::stream::{Frame, Peek, Stream, peek, take_frame};
+use crate::format::record::{Header, Origin, Record, kind};
+use crate::format::sample::Sample;
+
+pub struct Reader {
+    pub contents: Contents,
+    pub damage: Damage,
+    /// The one being read is last.
+    streams: Vec<Stream>,
+    inflater: Option<Inflater>,
+    pub(super) attribution: Attribution,
+    /// The pieces so far of a record that simpleperf has split.
+    pub(super) split: Vec<u8>,
+    finished_bytes: u64,
+    /// The time, CPU, event and size of each sample of a run. It is kept for its allocation.
+    plain_run: Vec<(u64, u32, u32, usize)>,
+}
+
+impl Reader {
+    pub(super) fn new(streams: Vec<Stream>, contents: Contents, damage: Damage) -> Self {
+        let attribution = Attribution::new(&contents);
+        let (inflater, split, finished_bytes, plain_run) = Default::default();
+        Self { contents, damage, streams, inflater, attribution, split, finished_bytes, plain_run }
+    }
+
+    /// The next record in the file's own order, round markers included.
+    #[inline]
+    pub fn next_record(&mut self) -> io::Result<Option<(Record, Origin)>> {
+        while let Some(Frame { kind, bytes }) = self.next_frame()? {
+            let record = match kind {
+                1..=kind::CALLCHAIN_DEFERRED => {
+                    self.attribution.adopt(kind, bytes, &self.contents, &mut self.damage)
+                }
+                _ => self
+                    .absorb(kind, bytes)
+                    .map(|bytes| (Record { bytes: bytes.freeze(), event: 0 }, Origin::NONE)),
+            };
+            if record.is_some() {
+                return Ok(record);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Shows `visit` up to `limit` of the samples that come next, without taking them out of the
+    /// buffer. It stops at any record that needs [`Self::next_record`]. Returns how many it showed.
+    #[inline(always)]
+    pub fn visit_plain_samples(
+        &mut self,
+        limit: usize,
+        mut visit: impl FnMut(u32, &Sample),
+    ) -> usize {
+        let (count, bytes) = self.scan(limit, |event, sample, _| visit(event, sample));
+        self.take_bytes(bytes);
+        count
+    }
+
+    /// The same, for a caller that keeps them. Each comes with its time and CPU.
+    #[inline(always)]
+    pub fn take_plain_samples(
+        &mut self,
+        limit: usize,
+        mut take: impl FnMut(Record, u64, u32),
+    ) -> usize {
+        let mut found = std::mem::take(&mut self.plain_run);
+        let (count, bytes) = self.scan(limit, |event, sample, bytes| {
+            found.push((sample.origin.time_ns, sample.origin.cpu, event, bytes))
+        });
+        let mut run = self.take_bytes(bytes);
+        for (time_ns, cpu, event, bytes) in found.drain(..) {
+            take(Record { bytes: run.split_to(bytes), event }, time_ns, cpu);
+        }
+        self.plain_run = found;
+        count
+    }
+
+    fn take_bytes(&mut self, bytes: usize) -> Bytes {
+        self.streams
+            .last_mut()
+            .filter(|_| bytes > 0)
+            .map(|stream| stream.take(bytes))
+            .unwrap_or_default()
+    }
+
+    /// Returns how many there were, and their size.
+    #[inline(always)]
+    fn scan(&self, limit: usize, mut visit: impl FnMut(u32, &Sample, usize)) -> (usize, usize) {
+        let is_direct = self.inflater.is_none() && self.attribution.swallowed.is_empty();
+        let Some(stream) = self.streams.last().filter(|_| is_direct) else { return (0, 0) };
+        let (mut rest, mut count) = (stream.buffered(), 0);
+        while count < limit
+            && let Some(Header { kind: kind::SAMPLE, size, .. }) = Header::of(rest)
+            && let Some((record, after)) = rest.split_at_checked(size.into())
+            && let Some((event, sample)) = self.attribution.plain_sample(record)
+        {
+            visit(event, &sample, record.len());
+            (rest, count) = (after, count + 1);
+        }
+        (count, stream.buffered().len() - rest.len())
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.finished_bytes + self.streams.last().map_or(0, Stream::bytes_read)
+    }
+
+    #[inline]
+    fn next_frame(&mut self) -> io::Result<Option<Frame>> {
+        let (swallowed, is_big_endian) =
+            (&mut self.attribution.swallowed, self.contents.is_big_endian);
+        if !swallowed.is_empty() {
+            match peek(swallowed, is_big_endian) {
+                Peek::Record { kind, length } if length <= swallowed.len() => {
+                    return Ok(Some(take_frame(swallowed, kind, length, is_big_endian)));
+                }
+                _ => swallowed.clear(),
+            }
+        }
+        while let Some(stream) = self.streams.last_mut() {
+            if let Some(frame) =
+                self.inflater.as_mut().and_then(|inflater| inflater.next_frame(&mut self.damage))
+            {
+                return Ok(Some(frame));
+            }
+            match stream.next_frame(&mut self.damage)? {
+                Some(frame) if matches!(frame.kind, kind::COMPRESSED | kind::COMPRESSED2) => {
+                    let inflater = match &mut self.inflater {
+                        Some(inflater) => inflater,
+                        none => none.insert(Inflater::new(self.contents.is_big_endian)?),
+                    };
+                    inflater.feed(frame);
+                }
+                Some(frame) => return Ok(Some(frame)),
+                None => {
+                    // Each file of a directory is a zstd stream of its own.
+                    self.damage.skipped_records += u64::from(
+                        self.inflater.take().is_some_and(|inflater| inflater.is_mid_record()),
+                    );
+                    self.finished_bytes += stream.bytes_read();
+                    self.streams.pop();
+                }
+            }
+        }
+        Ok(None)
+    }
+}
