@@ -11,12 +11,20 @@ pub mod limits;
 pub mod process;
 pub mod tracefs;
 
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::str::FromStr;
 
 /// A small file's text without the whitespace around it, or `None` if it cannot be read.
 pub fn read_text(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().to_owned())
+}
+
+/// A path from a recording may by now be a FIFO or a device.
+pub fn open_regular(path: &Path) -> Option<File> {
+    path.is_file()
+        .then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok())?
 }
 
 pub fn sysctl<T: FromStr>(name: &str) -> Option<T> {

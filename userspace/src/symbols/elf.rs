@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 
-use super::open_regular;
 use super::table::{Names, SymbolTable};
 use crate::binaries::cache::{BuildIdCache, Kind};
 use crate::binaries::elf::{Found, inspect};
 use crate::format::build_id::BuildId;
+use crate::host::open_regular;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 

@@ -1,11 +1,13 @@
 //! Stacks as lists of numbers, one for each distinct function.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Symbols;
+use super::resolver::Resolver;
 use crate::event::MappedFile;
+use crate::format::features::Features;
 use crate::format::sample::Mode;
 use crate::format::side_band::KERNEL_NAME;
 use crate::saved::samples::{Sampled, Source};
@@ -48,22 +50,27 @@ impl Frame {
 /// The process (none for the kernel), where its mapping's file lies in our memory, and the address.
 type Place = (Option<u32>, usize, u64);
 
-#[derive(Default)]
-pub struct Frames {
-    all: Vec<Frame>,
+pub struct Symbols {
+    resolver: Resolver,
+    frames: Vec<Frame>,
     ids: FxHashMap<Frame, FrameId>,
     /// Each keeps its file alive, so that no other can take its place.
     by_place: FxHashMap<Place, (FrameId, Option<Arc<MappedFile>>)>,
 }
 
 impl Symbols {
+    pub fn new(features: &Features, kernel_start: Option<u64>, cache_root: PathBuf) -> Self {
+        let resolver = Resolver::new(features, kernel_start, cache_root);
+        Self { resolver, frames: Vec::new(), ids: Default::default(), by_place: Default::default() }
+    }
+
     pub fn frame(&self, id: FrameId) -> &Frame {
-        &self.frames.all[id.0 as usize]
+        &self.frames[id.0 as usize]
     }
 
     /// In the order of their ids.
     pub fn frames(&self) -> &[Frame] {
-        &self.frames.all
+        &self.frames
     }
 
     /// A frame that stands for something other than code.
@@ -72,10 +79,9 @@ impl Symbols {
     }
 
     fn intern(&mut self, frame: Frame) -> FrameId {
-        let Frames { all, ids, .. } = &mut self.frames;
-        *ids.entry(frame).or_insert_with_key(|frame| {
-            all.push(frame.clone());
-            FrameId(all.len() as u32 - 1)
+        *self.ids.entry(frame).or_insert_with_key(|frame| {
+            self.frames.push(frame.clone());
+            FrameId(self.frames.len() as u32 - 1)
         })
     }
 
@@ -109,21 +115,21 @@ impl Symbols {
         let pid = (mode == Mode::User).then_some(sampled.sample.origin.task.pid);
         let mapping = pid.and(sampled.maps).and_then(|maps| maps.find(address));
         let place = (pid, mapping.map_or(0, |mapping| Arc::as_ptr(&mapping.file).addr()), address);
-        if let Some(&(id, _)) = self.frames.by_place.get(&place) {
+        if let Some(&(id, _)) = self.by_place.get(&place) {
             return id;
         }
         let frame = match pid {
             Some(pid) => Frame {
-                name: self.user(pid, mapping, address),
+                name: self.resolver.user(pid, mapping, address),
                 file: mapping.map(|mapping| for_json(&mapping.file.path)).unwrap_or_default(),
             },
-            None => Frame { name: self.kernel(address), file: for_json(KERNEL_NAME) },
+            None => Frame { name: self.resolver.kernel(address), file: for_json(KERNEL_NAME) },
         };
         let id = self.intern(frame);
-        if self.frames.by_place.len() >= ADDRESSES_LIMIT {
-            self.frames.by_place.clear();
+        if self.by_place.len() >= ADDRESSES_LIMIT {
+            self.by_place.clear();
         }
-        self.frames.by_place.insert(place, (id, mapping.map(|mapping| mapping.file.clone())));
+        self.by_place.insert(place, (id, mapping.map(|mapping| mapping.file.clone())));
         id
     }
 }
