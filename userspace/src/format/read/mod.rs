@@ -8,17 +8,17 @@
 //! header -> Contents        stream -> inflate -> inline (header records) -> fields -> Record
 //! ```
 
-mod attribute;
 mod contents;
 mod damage;
+mod event_matcher;
 mod fields;
+mod fixed_layout;
 mod header;
 mod inflate;
-mod inline;
 mod limit;
-mod plain;
 mod reader;
 mod stream;
+mod user_records;
 
 use std::fs::File;
 use std::io;

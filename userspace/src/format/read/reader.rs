@@ -4,9 +4,9 @@ use std::io;
 
 use bytes::Bytes;
 
-use super::attribute::Attribution;
 use super::contents::Contents;
 use super::damage::Damage;
+use super::event_matcher::Attribution;
 use super::inflate::Inflater;
 use super::stream::{Frame, Peek, Stream, peek, take_frame};
 use crate::format::record::{Header, Origin, Record, kind};

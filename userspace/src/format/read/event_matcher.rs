@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::contents::Contents;
 use super::damage::Damage;
 use super::fields::{Fields, Walked, walk_other, walk_sample};
-use super::plain::{Plain, word_at};
+use super::fixed_layout::{Plain, word_at};
 use super::stream::{Peek, peek};
 use crate::format::attr::{self, Attr, field, flag};
 use crate::format::record::{HEADER_BYTES, Origin, RECORD_BYTES_LIMIT, Record, kind};
