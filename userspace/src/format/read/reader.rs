@@ -9,6 +9,7 @@ use super::damage::Damage;
 use super::event_matcher::Attribution;
 use super::inflate::Inflater;
 use super::stream::{Frame, Peek, Stream, peek, take_frame};
+use super::user_records::UserRecords;
 use crate::format::record::{Header, Origin, Record, kind};
 use crate::format::sample::Sample;
 
@@ -18,9 +19,9 @@ pub struct Reader {
     /// The one being read is last.
     streams: Vec<Stream>,
     inflater: Option<Inflater>,
-    pub(super) attribution: Attribution,
+    attribution: Attribution,
     /// The pieces so far of a record that simpleperf has split.
-    pub(super) split: Vec<u8>,
+    split: Vec<u8>,
     finished_bytes: u64,
     /// The time, CPU, event and size of each sample of a run. It is kept for its allocation.
     plain_run: Vec<(u64, u32, u32, usize)>,
@@ -37,11 +38,10 @@ impl Reader {
     #[inline]
     pub fn next_record(&mut self) -> io::Result<Option<(Record, Origin)>> {
         while let Some(Frame { kind, bytes }) = self.next_frame()? {
+            let Self { contents, damage, attribution, split, .. } = self;
             let record = match kind {
-                1..=kind::CALLCHAIN_DEFERRED => {
-                    self.attribution.adopt(kind, bytes, &self.contents, &mut self.damage)
-                }
-                _ => self
+                1..=kind::CALLCHAIN_DEFERRED => attribution.adopt(kind, bytes, contents, damage),
+                _ => UserRecords { contents, damage, attribution, split }
                     .absorb(kind, bytes)
                     .map(|bytes| (Record { bytes: bytes.freeze(), event: 0 }, Origin::NONE)),
             };

@@ -2,18 +2,28 @@
 
 use bytes::BytesMut;
 
+use super::contents::Contents;
+use super::damage::Damage;
+use super::event_matcher::Attribution;
 use super::fields::{Fields, read_attr};
 use super::limit;
-use super::reader::Reader;
 use crate::format::cursor::until_nul;
 use crate::format::features::id;
 use crate::format::record::{HEADER_BYTES, Header, kind};
 
 const EVENT_UPDATE_NAME: u64 = 2;
 
-impl Reader {
+/// The parts of the reader's state that user records update.
+pub struct UserRecords<'a> {
+    pub contents: &'a mut Contents,
+    pub damage: &'a mut Damage,
+    pub attribution: &'a mut Attribution,
+    pub split: &'a mut Vec<u8>,
+}
+
+impl UserRecords<'_> {
     /// Returns the record if it is to be passed on.
-    pub(super) fn absorb(&mut self, record_kind: u32, mut bytes: BytesMut) -> Option<BytesMut> {
+    pub fn absorb(&mut self, record_kind: u32, mut bytes: BytesMut) -> Option<BytesMut> {
         let is_big_endian = self.contents.is_big_endian;
         let is_understood = match record_kind {
             kind::FINISHED_ROUND | kind::FINISHED_INIT if bytes.len() == HEADER_BYTES => {
@@ -32,7 +42,7 @@ impl Reader {
                 is_within_limit.then(|| self.split.extend_from_slice(&bytes[HEADER_BYTES..]))
             }
             kind::SIMPLEPERF_SPLIT_END => {
-                let whole = BytesMut::from(&std::mem::take(&mut self.split)[..]);
+                let whole = BytesMut::from(&std::mem::take(self.split)[..]);
                 let inner_kind = Header::of(&whole)
                     .map(|header| header.kind)
                     .filter(|&inner| inner != record_kind);
@@ -73,7 +83,7 @@ impl Reader {
         let event = self.contents.events.len() as u64;
         (event < limit::EVENTS && self.attribution.id_count() < limit::IDS).then(|| {
             self.attribution.learn(event as u32, &ids);
-            self.contents.add_event(attr, ids, &mut self.damage);
+            self.contents.add_event(attr, ids, self.damage);
         })
     }
 
@@ -82,7 +92,7 @@ impl Reader {
         let body = &record[2 * HEADER_BYTES..];
         // An empty one past the last marks the end of them.
         if !body.is_empty() || id <= id::LAST_OF_PERF_6_1.into() {
-            self.contents.add_feature(id.try_into().ok()?, body.to_vec(), &mut self.damage);
+            self.contents.add_feature(id.try_into().ok()?, body.to_vec(), self.damage);
         }
         Some(())
     }
