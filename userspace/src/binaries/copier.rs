@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use super::cache::{BuildIdCache, Kind};
-use super::locate::{self, Identity, Sought};
+use super::locate::{self, FileLookup, Identity};
 use super::{Binary, Contents, elf};
 use crate::event::{MappedFile, Mapping};
 use crate::format::build_id::{BuildId, BuildIdEntry};
@@ -142,7 +142,7 @@ impl SampledBinaries {
 
     /// The header's BUILD_ID section.
     pub fn section(&self) -> Vec<u8> {
-        let proper = kernel_build_id().map(|id| BuildIdEntry {
+        let vmlinux = kernel_build_id().map(|id| BuildIdEntry {
             is_user: false,
             path: KERNEL_NAME.into(),
             id,
@@ -154,14 +154,14 @@ impl SampledBinaries {
         });
         // A file that has lost its path is given its invented id now. perf takes the last entry
         // for a path, then passes over what is there and uses the copy.
-        let displaced =
+        let replaced =
             self.known_by_path.iter().filter(|(entry, identity)| !identity.is_at(&entry.path));
         let mut section = Vec::new();
-        for entry in proper
+        for entry in vmlinux
             .into_iter()
             .chain(self.entries.iter().cloned())
             .chain(modules)
-            .chain(displaced.map(|(entry, _)| entry.clone()))
+            .chain(replaced.map(|(entry, _)| entry.clone()))
         {
             entry.encode(&mut section);
         }
@@ -182,14 +182,14 @@ fn copy_to(cache: &mut BuildIdCache, binary: &Binary, path: &[u8]) -> io::Result
         let source = match binary.held_file() {
             Some(held) => locate::reopen(held)?,
             None => {
-                let sought = Sought { task, span, inode, path, made_wall_ns: None };
-                sought.open(None).map_err(|_| io::Error::other("it is gone"))?.0
+                let lookup = FileLookup { task, span, inode, path, made_wall_ns: None };
+                lookup.open(None).map_err(|_| io::Error::other("it is gone"))?.0
             }
         };
         io::copy(&mut (&source).take(identity.bytes), copy)?;
         if !identity.has_same_contents(&Identity::of(&source.metadata()?)) {
             return Err(io::Error::other("it was overwritten"));
         }
-        if binary.is_id_invented { elf::stamp(copy, binary.build_id) } else { Ok(()) }
+        if binary.is_id_synthetic { elf::stamp(copy, binary.build_id) } else { Ok(()) }
     })
 }

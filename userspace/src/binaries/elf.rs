@@ -18,28 +18,28 @@ const NOTE_TABLES_LIMIT: usize = 16;
 const NOTE_SECTION: &[u8] = b".note.gnu.build-id\0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Found {
+pub enum BuildIdStatus {
     NotElf,
     NoBuildId,
     BuildId(BuildId),
 }
 
-pub fn inspect<'a>(data: impl ReadRef<'a>) -> Found {
+pub fn inspect<'a>(data: impl ReadRef<'a>) -> BuildIdStatus {
     inspect_as::<FileHeader64<LE>>(data)
         .or_else(|| inspect_as::<FileHeader32<LE>>(data))
-        .unwrap_or(Found::NotElf)
+        .unwrap_or(BuildIdStatus::NotElf)
 }
 
-fn inspect_as<'a, Elf: FileHeader<Endian = LE>>(data: impl ReadRef<'a>) -> Option<Found> {
+fn inspect_as<'a, Elf: FileHeader<Endian = LE>>(data: impl ReadRef<'a>) -> Option<BuildIdStatus> {
     let header = Elf::parse(data).ok()?;
-    let is_modest = |entries| (1..=TABLE_ENTRIES_LIMIT).contains(&entries);
+    let is_within_limit = |entries| (1..=TABLE_ENTRIES_LIMIT).contains(&entries);
     let read = |(offset, bytes): (u64, u64), align: u64| {
         let notes = data.read_bytes_at(offset, bytes.min(NOTES_BYTES_LIMIT)).ok()?;
         build_id_in_notes(notes, align)
     };
     let in_segments = || {
-        let segments =
-            is_modest(header.e_phnum(LE)).then(|| header.program_headers(LE, data).ok())??;
+        let segments = is_within_limit(header.e_phnum(LE))
+            .then(|| header.program_headers(LE, data).ok())??;
         let notes = segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_NOTE);
         notes
             .take(NOTE_TABLES_LIMIT)
@@ -47,14 +47,16 @@ fn inspect_as<'a, Elf: FileHeader<Endian = LE>>(data: impl ReadRef<'a>) -> Optio
     };
     // Go's linker leaves the note out of the segments.
     let in_sections = || {
-        let sections =
-            is_modest(header.e_shnum(LE)).then(|| header.section_headers(LE, data).ok())??;
+        let sections = is_within_limit(header.e_shnum(LE))
+            .then(|| header.section_headers(LE, data).ok())??;
         let notes = sections.iter().filter(|section| section.sh_type(LE) == elf::SHT_NOTE);
         notes
             .take(NOTE_TABLES_LIMIT)
             .find_map(|section| read(section.file_range(LE)?, section.sh_addralign(LE).into()))
     };
-    Some(in_segments().or_else(in_sections).map_or(Found::NoBuildId, Found::BuildId))
+    Some(
+        in_segments().or_else(in_sections).map_or(BuildIdStatus::NoBuildId, BuildIdStatus::BuildId),
+    )
 }
 
 pub fn build_id_in_notes(notes: &[u8], align: u64) -> Option<BuildId> {
@@ -74,19 +76,19 @@ pub fn build_id_in_notes(notes: &[u8], align: u64) -> Option<BuildId> {
 pub fn stamp(copy: &File, id: BuildId) -> io::Result<()> {
     let end = copy.metadata()?.len().next_multiple_of(8);
     let (header, tail) =
-        stamped(&ReadCache::new(copy), end, id).ok_or(io::ErrorKind::Unsupported)?;
+        with_build_id_note(&ReadCache::new(copy), end, id).ok_or(io::ErrorKind::Unsupported)?;
     copy.write_all_at(&tail, end)?;
     copy.write_all_at(bytes_of(&header), 0)
 }
 
-fn stamped<'a>(
+fn with_build_id_note<'a>(
     data: impl ReadRef<'a>,
     end: u64,
     id: BuildId,
 ) -> Option<(FileHeader64<LE>, Vec<u8>)> {
     let mut header = *FileHeader64::<LE>::parse(data).ok()?;
-    let is_modest = (1..=TABLE_ENTRIES_LIMIT).contains(&header.e_shnum(LE));
-    let mut sections = is_modest.then(|| header.section_headers(LE, data).ok())??.to_vec();
+    let is_within_limit = (1..=TABLE_ENTRIES_LIMIT).contains(&header.e_shnum(LE));
+    let mut sections = is_within_limit.then(|| header.section_headers(LE, data).ok())??.to_vec();
     let names = sections.get_mut(usize::from(header.e_shstrndx(LE)))?;
     let old_names = data.read_bytes_at(names.sh_offset(LE), names.sh_size(LE).min(1 << 20)).ok()?;
 

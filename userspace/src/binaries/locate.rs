@@ -53,13 +53,13 @@ impl Identity {
     }
 }
 
-pub enum Missing {
+pub enum OpenError {
     Gone,
     /// It is there, but not for us to read.
     Unreadable,
 }
 
-pub struct Sought<'a> {
+pub struct FileLookup<'a> {
     pub task: TaskId,
     pub span: Span,
     pub inode: Inode,
@@ -70,52 +70,56 @@ pub struct Sought<'a> {
 
 /// How a candidate was reached, which says how far its inode number can be trusted.
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum FoundVia {
     /// The process is using it now.
-    InUse,
+    Process,
     /// We have had it open, so its number is its own, though it may have been written to.
-    Held,
-    ByName,
+    HeldFile,
+    Path,
 }
 
-impl Sought<'_> {
-    pub fn open(&self, held: Option<&File>) -> Result<(File, Identity), Missing> {
+impl FileLookup<'_> {
+    pub fn open(&self, held: Option<&File>) -> Result<(File, Identity), OpenError> {
         let (tid, Span { start, end, .. }) = (self.task.tid, self.span);
         let under =
             |root: String| PathBuf::from(OsStr::from_bytes(&[root.as_bytes(), self.path].concat()));
         let candidates = [
-            Some((format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), Way::InUse)),
-            Some((format!("/proc/{tid}/exe").into(), Way::InUse)),
-            held.map(|file| (descriptor_path(file), Way::Held)),
-            Some((under(format!("/proc/{tid}/root")), Way::ByName)),
-            Some((under(String::new()), Way::ByName)),
+            Some((format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), FoundVia::Process)),
+            Some((format!("/proc/{tid}/exe").into(), FoundVia::Process)),
+            held.map(|file| (descriptor_path(file), FoundVia::HeldFile)),
+            Some((under(format!("/proc/{tid}/root")), FoundVia::Path)),
+            Some((under(String::new()), FoundVia::Path)),
         ];
-        let mut missing = Missing::Gone;
-        for (path, way) in candidates.into_iter().flatten() {
-            match self.try_candidate(&path, way) {
+        let mut failure = OpenError::Gone;
+        for (path, via) in candidates.into_iter().flatten() {
+            match self.try_candidate(&path, via) {
                 Ok(Some(found)) => return Ok(found),
                 Err(error)
                     if error.kind() != ErrorKind::NotFound
                         && path.as_os_str().as_bytes() == self.path =>
                 {
-                    missing = Missing::Unreadable;
+                    failure = OpenError::Unreadable;
                 }
                 _ => {}
             }
         }
-        Err(missing)
+        Err(failure)
     }
 
-    fn try_candidate(&self, path: &Path, way: Way) -> std::io::Result<Option<(File, Identity)>> {
-        let bare = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
-        let metadata = bare.metadata()?;
+    fn try_candidate(
+        &self,
+        path: &Path,
+        via: FoundVia,
+    ) -> std::io::Result<Option<(File, Identity)>> {
+        let path_fd = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+        let metadata = path_fd.metadata()?;
         if !metadata.is_file() || metadata.ino() != self.inode.number {
             return Ok(None);
         }
-        let file = reopen(&bare)?;
+        let file = reopen(&path_fd)?;
         let identity = Identity::of(&metadata);
         let is_same =
-            self.is_on_device(&file, &identity) && self.is_as_mapped(&file, &identity, way);
+            self.is_on_device(&file, &identity) && self.is_mapped_version(&file, &identity, via);
         Ok(is_same.then_some((file, identity)))
     }
 
@@ -136,17 +140,17 @@ impl Sought<'_> {
             .is_none_or(|made_ns| identity.modified_ns.min(identity.changed_ns) <= made_ns.into())
     }
 
-    fn is_as_mapped(&self, file: &File, identity: &Identity, way: Way) -> bool {
+    fn is_mapped_version(&self, file: &File, identity: &Identity, via: FoundVia) -> bool {
         let Some(made_ns) = self.made_wall_ns.map(i128::from) else { return true };
         let is_same_inode = (self.inode.generation != 0)
             .then(|| sys::inode_generation(file))
             .flatten()
             .map(|found| found == self.inode.generation);
         let is_unwritten = self.is_older_than_mapping(identity);
-        match way {
-            Way::InUse => true,
-            Way::Held => is_unwritten && is_same_inode != Some(false),
-            Way::ByName => {
+        match via {
+            FoundVia::Process => true,
+            FoundVia::HeldFile => is_unwritten && is_same_inode != Some(false),
+            FoundVia::Path => {
                 is_same_inode != Some(false)
                     && (identity.changed_ns <= made_ns || (is_same_inode.is_some() && is_unwritten))
             }

@@ -23,19 +23,19 @@ use crate::format::side_band::{FileId, Inode, Mmap, Span};
 use crate::host::process::Proc;
 use crate::sys;
 use crate::text::Printable;
-use locate::{Identity, Missing, Sought};
+use locate::{FileLookup, Identity, OpenError};
 
 const DELETED: &[u8] = b" (deleted)";
 /// A JIT maps its dump file only to tell `perf inject -j` the name, and goes on writing to it.
 const JIT_DUMP: &[u8] = b".dump";
 const VDSO: &[u8] = b"[vdso]";
 /// Each table is emptied when it grows past this. Files are then read once more.
-const REMEMBERED_LIMIT: usize = 1 << 16;
+const TABLE_ENTRIES_LIMIT: usize = 1 << 16;
 
 pub struct Binary {
     build_id: BuildId,
     /// Set if the file has no build id and this is one of our making.
-    is_id_invented: bool,
+    is_id_synthetic: bool,
     contents: Contents,
     /// The serial number of the latest output file to have a sample in it.
     last_hit_in: AtomicU64,
@@ -56,14 +56,14 @@ pub struct Binaries {
     tables: Mutex<Tables>,
     vdso: Option<Arc<Binary>>,
     /// Cloned for each held file, so its count is theirs.
-    held_token: Arc<()>,
+    held_count: Arc<()>,
     held_limit: usize,
 }
 
 #[derive(Default)]
 struct Tables {
     /// What reading each file showed.
-    read: FxHashMap<Identity, elf::Found>,
+    read: FxHashMap<Identity, elf::BuildIdStatus>,
     mapped: FxHashMap<Inode, Weak<Binary>>,
     /// The first file seen at each path.
     first_at: FxHashMap<Vec<u8>, Identity>,
@@ -76,16 +76,16 @@ impl Binaries {
             Proc::mounted().own_mapping_at(start).map(|line| (line.span.end - start) as usize)
         };
         let vdso = sys::memory::vdso(length_at).and_then(|image| {
-            let elf::Found::BuildId(build_id) = elf::inspect(image) else { return None };
+            let elf::BuildIdStatus::BuildId(build_id) = elf::inspect(image) else { return None };
             let contents = Contents::Vdso(image);
             Some(Arc::new(Binary {
                 build_id,
-                is_id_invented: false,
+                is_id_synthetic: false,
                 contents,
                 last_hit_in: 0.into(),
             }))
         });
-        Self { tables: Mutex::default(), vdso, held_token: Arc::default(), held_limit }
+        Self { tables: Mutex::default(), vdso, held_count: Arc::default(), held_limit }
     }
 
     /// The mapping with its file's build id. `made_wall_ns` is when it was made, or `None` if it
@@ -102,8 +102,9 @@ impl Binaries {
             }
             FileId::Inode(inode) if inode.number != 0 && mmap.path.starts_with(b"/") => {
                 let path = mmap.path.strip_suffix(DELETED).unwrap_or(mmap.path);
-                let sought = Sought { task: mmap.task, span: mmap.span, inode, path, made_wall_ns };
-                match self.binary(&sought) {
+                let lookup =
+                    FileLookup { task: mmap.task, span: mmap.span, inode, path, made_wall_ns };
+                match self.binary(&lookup) {
                     Ok(Some((binary, needs_id))) => {
                         file.path = path.into();
                         if needs_id {
@@ -112,7 +113,7 @@ impl Binaries {
                         file.hold = Some(binary);
                     }
                     // Whatever has the path now is another file, whose symbols perf must not use.
-                    Err(Missing::Gone) if !path.ends_with(JIT_DUMP) => {
+                    Err(OpenError::Gone) if !path.ends_with(JIT_DUMP) => {
                         file.path = [path, DELETED].concat().into()
                     }
                     Ok(None) | Err(_) => {}
@@ -125,53 +126,53 @@ impl Binaries {
     }
 
     /// The binary, or `None` for a file that is no ELF, and whether its mappings need its id.
-    fn binary(&self, sought: &Sought) -> Result<Option<(Arc<Binary>, bool)>, Missing> {
-        let key = Inode { generation: 0, ..sought.inode };
+    fn binary(&self, lookup: &FileLookup) -> Result<Option<(Arc<Binary>, bool)>, OpenError> {
+        let key = Inode { generation: 0, ..lookup.inode };
         let known = self.tables().mapped.get(&key).and_then(Weak::upgrade);
-        let binary = match known.as_ref().filter(|known| known.is_still(sought)) {
+        let binary = match known.as_ref().filter(|known| known.matches(lookup)) {
             Some(known) => known.clone(),
             None => {
                 let (file, identity) =
-                    sought.open(known.as_ref().and_then(|known| known.held_file()))?;
-                let Some(binary) = self.admit(file, identity, sought) else { return Ok(None) };
+                    lookup.open(known.as_ref().and_then(|known| known.held_file()))?;
+                let Some(binary) = self.load(file, identity, lookup) else { return Ok(None) };
                 self.tables().mapped.insert(key, Arc::downgrade(&binary));
                 binary
             }
         };
         let Contents::File { identity, .. } = binary.contents else { return Ok(None) };
         let is_first_at_path =
-            *self.tables().first_at.entry(sought.path.to_vec()).or_insert(identity) == identity;
+            *self.tables().first_at.entry(lookup.path.to_vec()).or_insert(identity) == identity;
         // An invented id ties the recording to the cache, so it is given only where the path fails.
-        let needs_id = !binary.is_id_invented || !is_first_at_path || !identity.is_at(sought.path);
+        let needs_id = !binary.is_id_synthetic || !is_first_at_path || !identity.is_at(lookup.path);
         Ok(Some((binary, needs_id)))
     }
 
-    fn admit(&self, file: File, identity: Identity, sought: &Sought) -> Option<Arc<Binary>> {
+    fn load(&self, file: File, identity: Identity, lookup: &FileLookup) -> Option<Arc<Binary>> {
         let remembered = self.tables().read.get(&identity).copied();
         let found = remembered.unwrap_or_else(|| {
-            log::debug!("reading the build id of {}", Printable(sought.path));
+            log::debug!("reading the build id of {}", Printable(lookup.path));
             elf::inspect(&object::ReadCache::new(&file))
         });
         self.tables().read.insert(identity, found);
-        let (build_id, is_id_invented) = match found {
-            elf::Found::NotElf => return None,
-            elf::Found::NoBuildId => (invent_id(&identity)?, true),
-            elf::Found::BuildId(id) => (id, false),
+        let (build_id, is_id_synthetic) = match found {
+            elf::BuildIdStatus::NotElf => return None,
+            elf::BuildIdStatus::NoBuildId => (synthetic_id(&identity)?, true),
+            elf::BuildIdStatus::BuildId(id) => (id, false),
         };
-        let has_room = Arc::strong_count(&self.held_token) <= self.held_limit;
-        let held = has_room.then(|| (file, self.held_token.clone()));
+        let has_room = Arc::strong_count(&self.held_count) <= self.held_limit;
+        let held = has_room.then(|| (file, self.held_count.clone()));
         let contents = Contents::File {
             identity,
             held,
-            first_seen: (sought.task, sought.span, sought.inode),
-            path: sought.path.into(),
+            first_seen: (lookup.task, lookup.span, lookup.inode),
+            path: lookup.path.into(),
         };
-        Some(Arc::new(Binary { build_id, is_id_invented, contents, last_hit_in: 0.into() }))
+        Some(Arc::new(Binary { build_id, is_id_synthetic, contents, last_hit_in: 0.into() }))
     }
 
     fn tables(&self) -> std::sync::MutexGuard<'_, Tables> {
         let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        if tables.read.len().max(tables.first_at.len()) > REMEMBERED_LIMIT {
+        if tables.read.len().max(tables.first_at.len()) > TABLE_ENTRIES_LIMIT {
             *tables = Tables::default();
         }
         tables
@@ -188,21 +189,21 @@ impl Binary {
 
     /// An open file's inode number cannot pass to another, but btrfs repeats numbers in each
     /// subvolume, and the mapping may be older than the file that we hold.
-    fn is_still(&self, sought: &Sought) -> bool {
+    fn matches(&self, lookup: &FileLookup) -> bool {
         let Contents::File { identity, held: Some((file, _)), first_seen: (.., inode), path } =
             &self.contents
         else {
             return false;
         };
-        let generations = [inode.generation, sought.inode.generation];
-        **path == *sought.path
+        let generations = [inode.generation, lookup.inode.generation];
+        **path == *lookup.path
             && (generations.contains(&0) || generations[0] == generations[1])
-            && sought.is_older_than_mapping(identity)
+            && lookup.is_older_than_mapping(identity)
             && file.metadata().is_ok_and(|now| Identity::of(&now) == *identity)
     }
 }
 
-fn invent_id(identity: &Identity) -> Option<BuildId> {
+fn synthetic_id(identity: &Identity) -> Option<BuildId> {
     let word = |salt: u8| {
         let mut hasher = DefaultHasher::new();
         (salt, identity).hash(&mut hasher);

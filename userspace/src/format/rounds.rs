@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_straggler_allows_one_more_marker_and_no_second() {
+    fn a_late_event_allows_one_more_marker_and_no_second() {
         let mut rounds = Rounds::default();
         rounds.expect_late_events(Some(5));
         let ended = [6, 7, 8].map(|time_ns| {

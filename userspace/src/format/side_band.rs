@@ -158,7 +158,7 @@ impl<'a> SideBand<'a> {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>, origin: &Origin, attr: &Attr) {
-        let kin = |out, kind, misc, task: TaskId, parent: TaskId| {
+        let fork_or_exit = |out, kind, misc, task: TaskId, parent: TaskId| {
             let ids = [task.pid, parent.pid, task.tid, parent.tid];
             Builder::new(out, kind, misc).put(&ids).put(&origin.time_ns)
         };
@@ -167,10 +167,14 @@ impl<'a> SideBand<'a> {
                 let misc = if is_exec { misc::COMM_EXEC } else { 0 };
                 Builder::new(out, kind::COMM, misc).put(&task).text(comm.bytes())
             }
-            Self::Fork { task, parent, inherits } => {
-                kin(out, kind::FORK, if inherits { 0 } else { misc::FORK_EXEC }, task, parent)
-            }
-            Self::Exit { task, parent } => kin(out, kind::EXIT, 0, task, parent),
+            Self::Fork { task, parent, inherits } => fork_or_exit(
+                out,
+                kind::FORK,
+                if inherits { 0 } else { misc::FORK_EXEC },
+                task,
+                parent,
+            ),
+            Self::Exit { task, parent } => fork_or_exit(out, kind::EXIT, 0, task, parent),
             Self::Mmap(mmap) => mmap.encode(out),
         };
         record.finish_with_trailer(origin, attr);

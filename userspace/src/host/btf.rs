@@ -83,15 +83,15 @@ impl<'a> Btf<'a> {
     }
 
     fn find(&self, kind: u32, name: &str) -> Option<Type<'a>> {
-        self.plain(*self.named.get(&(kind, name.as_bytes()))?)
+        self.resolve(*self.named.get(&(kind, name.as_bytes()))?)
     }
 
     /// The type without its typedefs and qualifiers.
-    fn plain(&self, id: u32) -> Option<Type<'a>> {
+    fn resolve(&self, id: u32) -> Option<Type<'a>> {
         let found = *self.types.get(id as usize)?;
         match found.kind {
             kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::TYPE_TAG => {
-                self.plain(found.referent)
+                self.resolve(found.referent)
             }
             _ => Some(found),
         }
@@ -105,10 +105,10 @@ impl<'a> Btf<'a> {
         {
             let bit = if parent.has_bitfields { place & 0xff_ffff } else { place };
             if self.string(member) == name.as_bytes() {
-                return Some((self.plain(id)?, bit));
+                return Some((self.resolve(id)?, bit));
             }
             if member == 0
-                && let Some((found, inner_bit)) = self.member(self.plain(id)?, name)
+                && let Some((found, inner_bit)) = self.member(self.resolve(id)?, name)
             {
                 return Some((found, bit + inner_bit));
             }
@@ -139,7 +139,7 @@ impl<'a> Btf<'a> {
     /// `None` if the kernel has no such tracepoint.
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
         let pointer = self.find(kind::TYPEDEF, &format!("btf_trace_{name}"))?;
-        let prototype = self.plain(pointer.referent).filter(|_| pointer.kind == kind::POINTER)?;
+        let prototype = self.resolve(pointer.referent).filter(|_| pointer.kind == kind::POINTER)?;
         // The first parameter is the probe's own.
         (prototype.items.len() / 8).checked_sub(1)
     }

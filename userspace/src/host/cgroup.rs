@@ -64,10 +64,10 @@ impl Cgroup {
         let relative = path.strip_prefix("/").unwrap_or(path);
         let open = |folder: PathBuf| {
             let metadata = folder.metadata().ok().filter(|metadata| metadata.is_dir())?;
-            let is_home = |hierarchy: &&Hierarchy| {
+            let is_same_device = |hierarchy: &&Hierarchy| {
                 hierarchy.mount.metadata().is_ok_and(|root| root.dev() == metadata.dev())
             };
-            let hierarchy = hierarchies.iter().find(is_home)?.clone();
+            let hierarchy = hierarchies.iter().find(is_same_device)?.clone();
             Some(Self { hierarchy, folder: File::open(folder).ok()?, id: metadata.ino() })
         };
         let mounted = hierarchies.iter().map(|hierarchy| hierarchy.mount.join(relative));

@@ -57,7 +57,7 @@ pub fn all() -> Vec<Check> {
         privileges(),
         procfs(),
         lockdown(),
-        paranoia(),
+        perf_event_paranoid(),
         kernel_addresses(),
         other_processes(),
         locked_memory(),
@@ -135,7 +135,7 @@ fn lockdown() -> Check {
     Check::ok("lockdown", "BPF may read kernel memory")
 }
 
-fn paranoia() -> Check {
+fn perf_event_paranoid() -> Check {
     let name = "perf_event_paranoid";
     match sysctl::<i32>("kernel.perf_event_paranoid") {
         None => Check::not_ok(

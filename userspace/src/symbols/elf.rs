@@ -10,7 +10,7 @@ use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, Read
 
 use super::table::{Names, SymbolTable};
 use crate::binaries::cache::{BuildIdCache, Kind};
-use crate::binaries::elf::{Found, inspect};
+use crate::binaries::elf::{BuildIdStatus, inspect};
 use crate::format::build_id::BuildId;
 use crate::host::open_regular;
 
@@ -27,7 +27,7 @@ fn open_matching(paths: impl IntoIterator<Item = PathBuf>, id: Option<BuildId>) 
     // Old recordings pad every id to 20 bytes.
     files.find(|file| {
         id.is_none_or(
-            |id| matches!(inspect(&ReadCache::new(file)), Found::BuildId(found) if found.padded() == id.padded()),
+            |id| matches!(inspect(&ReadCache::new(file)), BuildIdStatus::BuildId(found) if found.padded() == id.padded()),
         )
     })
 }

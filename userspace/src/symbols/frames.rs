@@ -14,7 +14,7 @@ use crate::saved::samples::{Sampled, Source};
 use crate::text::for_json;
 
 /// Frames of the tracing itself, and of the scheduler, which a block's stack begins with.
-const UNINFORMATIVE: [&str; 9] = [
+const SKIPPED_PREFIXES: [&str; 9] = [
     "bpf_",
     "__bpf_",
     "__traceiter_",
@@ -48,20 +48,25 @@ impl Frame {
 }
 
 /// The process (none for the kernel), where its mapping's file lies in our memory, and the address.
-type Place = (Option<u32>, usize, u64);
+type AddressKey = (Option<u32>, usize, u64);
 
 pub struct Symbols {
     resolver: Resolver,
     frames: Vec<Frame>,
     ids: FxHashMap<Frame, FrameId>,
     /// Each keeps its file alive, so that no other can take its place.
-    by_place: FxHashMap<Place, (FrameId, Option<Arc<MappedFile>>)>,
+    by_address: FxHashMap<AddressKey, (FrameId, Option<Arc<MappedFile>>)>,
 }
 
 impl Symbols {
     pub fn new(features: &Features, kernel_start: Option<u64>, cache_root: PathBuf) -> Self {
         let resolver = Resolver::new(features, kernel_start, cache_root);
-        Self { resolver, frames: Vec::new(), ids: Default::default(), by_place: Default::default() }
+        Self {
+            resolver,
+            frames: Vec::new(),
+            ids: Default::default(),
+            by_address: Default::default(),
+        }
     }
 
     pub fn frame(&self, id: FrameId) -> &Frame {
@@ -98,7 +103,7 @@ impl Symbols {
             let may_be_noise =
                 stack.is_empty() && sampled.source != Source::OnCpu && mode != Mode::User;
             if !(may_be_noise
-                && UNINFORMATIVE.iter().any(|start| self.frame(id).name.starts_with(start)))
+                && SKIPPED_PREFIXES.iter().any(|start| self.frame(id).name.starts_with(start)))
             {
                 stack.push(id);
             }
@@ -114,8 +119,8 @@ impl Symbols {
     fn frame_at(&mut self, sampled: &Sampled, mode: Mode, address: u64) -> FrameId {
         let pid = (mode == Mode::User).then_some(sampled.sample.origin.task.pid);
         let mapping = pid.and(sampled.maps).and_then(|maps| maps.find(address));
-        let place = (pid, mapping.map_or(0, |mapping| Arc::as_ptr(&mapping.file).addr()), address);
-        if let Some(&(id, _)) = self.by_place.get(&place) {
+        let key = (pid, mapping.map_or(0, |mapping| Arc::as_ptr(&mapping.file).addr()), address);
+        if let Some(&(id, _)) = self.by_address.get(&key) {
             return id;
         }
         let frame = match pid {
@@ -126,10 +131,10 @@ impl Symbols {
             None => Frame { name: self.resolver.kernel(address), file: for_json(KERNEL_NAME) },
         };
         let id = self.intern(frame);
-        if self.by_place.len() >= ADDRESSES_LIMIT {
-            self.by_place.clear();
+        if self.by_address.len() >= ADDRESSES_LIMIT {
+            self.by_address.clear();
         }
-        self.by_place.insert(place, (id, mapping.map(|mapping| mapping.file.clone())));
+        self.by_address.insert(key, (id, mapping.map(|mapping| mapping.file.clone())));
         id
     }
 }

@@ -20,7 +20,7 @@ type PathAndId = (Box<[u8]>, Option<BuildId>);
 
 pub struct Resolver {
     cache: BuildIdCache,
-    listed: FxHashMap<Vec<u8>, BuildId>,
+    build_ids: FxHashMap<Vec<u8>, BuildId>,
     kernel_start: Option<u64>,
     kernel: Option<SymbolTable>,
     images: FxHashMap<PathAndId, Option<Image>>,
@@ -29,11 +29,11 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn new(features: &Features, kernel_start: Option<u64>, cache_root: PathBuf) -> Self {
-        let listed =
+        let build_ids =
             BuildIdEntry::parse_all(features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice));
-        let listed = listed.map(|entry| (entry.path, entry.id)).collect();
+        let build_ids = build_ids.map(|entry| (entry.path, entry.id)).collect();
         let (cache, (images, perf_maps)) = (BuildIdCache::new(cache_root), Default::default());
-        Self { cache, listed, kernel_start, kernel: None, images, perf_maps }
+        Self { cache, build_ids, kernel_start, kernel: None, images, perf_maps }
     }
 
     pub fn kernel(&mut self, address: u64) -> String {
@@ -64,7 +64,7 @@ impl Resolver {
         let id = if let FileId::Build(id) = mapping.file.id {
             Some(id)
         } else {
-            self.listed.get(&**path).copied()
+            self.build_ids.get(&**path).copied()
         };
         let image = self
             .images
@@ -76,7 +76,7 @@ impl Resolver {
     }
 
     fn read_kernel(&self) -> SymbolTable {
-        let id = self.listed.get(KERNEL_NAME).copied();
+        let id = self.build_ids.get(KERNEL_NAME).copied();
         let running_id =
             std::fs::read("/sys/kernel/notes").ok().and_then(|notes| build_id_in_notes(&notes, 4));
         let running = (id.is_some() && id == running_id)

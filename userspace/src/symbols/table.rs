@@ -9,7 +9,7 @@ use crate::text::for_json;
 /// How far a symbol without a size is taken to reach, at most.
 const UNSIZED_BYTES_LIMIT: u64 = 1 << 16;
 /// A large program's names run to a hundred megabytes, of which a report needs a few.
-const HELD_BYTES_LIMIT: u64 = 256 << 10;
+const IN_MEMORY_BYTES_LIMIT: u64 = 256 << 10;
 /// A name is read at the first length, and again at the second if it goes on.
 const NAME_BYTES: [usize; 2] = [512, 64 << 10];
 
@@ -30,25 +30,25 @@ struct Symbol {
 
 /// One after another, each ended by a NUL.
 pub enum Names {
-    Held(Vec<u8>),
+    InMemory(Vec<u8>),
     InFile { file: File, offset: u64 },
 }
 
 impl Names {
     pub fn in_file(file: &File, offset: u64, bytes: u64) -> Option<Self> {
-        if bytes > HELD_BYTES_LIMIT {
+        if bytes > IN_MEMORY_BYTES_LIMIT {
             return Some(Self::InFile { file: file.try_clone().ok()?, offset });
         }
         let mut names = vec![0; bytes as usize];
-        file.read_exact_at(&mut names, offset).ok().map(|()| Self::Held(names))
+        file.read_exact_at(&mut names, offset).ok().map(|()| Self::InMemory(names))
     }
 
-    fn at(&self, place: u32) -> Option<Vec<u8>> {
+    fn at(&self, index: u32) -> Option<Vec<u8>> {
         match self {
-            Self::Held(names) => Some(until_nul(names.get(place as usize..)?).to_vec()),
+            Self::InMemory(names) => Some(until_nul(names.get(index as usize..)?).to_vec()),
             Self::InFile { file, offset } => NAME_BYTES.into_iter().find_map(|bytes| {
                 let mut name = vec![0; bytes];
-                let read = file.read_at(&mut name, offset.checked_add(place.into())?).ok()?;
+                let read = file.read_at(&mut name, offset.checked_add(index.into())?).ok()?;
                 name.truncate(name[..read].iter().position(|&byte| byte == 0)?);
                 Some(name)
             }),
@@ -61,11 +61,11 @@ impl SymbolTable {
     pub fn new<'a>(listed: impl Iterator<Item = (u64, u64, &'a [u8])>) -> Self {
         let (mut table, mut names) = (Self::default(), Vec::new());
         table.list(listed.map_while(|(start, bytes, name)| {
-            let place = names.len().try_into().ok()?;
+            let index = names.len().try_into().ok()?;
             names.extend(name.iter().chain(&[0]));
-            Some((start, bytes, place))
+            Some((start, bytes, index))
         }));
-        table.names.push(Names::Held(names));
+        table.names.push(Names::InMemory(names));
         table
     }
 
@@ -77,10 +77,10 @@ impl SymbolTable {
 
     fn list(&mut self, listed: impl Iterator<Item = (u64, u64, u32)>) {
         let source = self.names.len() as u32;
-        self.symbols.extend(listed.map(|(start, bytes, place)| Symbol {
+        self.symbols.extend(listed.map(|(start, bytes, index)| Symbol {
             start,
             bytes: bytes.try_into().unwrap_or(u32::MAX),
-            name: (source, place),
+            name: (source, index),
         }));
         self.symbols.sort_by_key(|symbol| symbol.start);
     }
@@ -93,12 +93,12 @@ impl SymbolTable {
                 Some((symbol.bytes, self.names[symbol.name.0 as usize].at(symbol.name.1)?))
             });
         // Of several names for one function, the plainest wins, and of those the last.
-        let is_plain = |(_, name): &(u32, Vec<u8>)| !name.starts_with(b"__");
+        let is_public = |(_, name): &(u32, Vec<u8>)| !name.starts_with(b"__");
         let last = aliases.next()?;
         let (bytes, name) =
-            if is_plain(&last) { last } else { aliases.find(is_plain).unwrap_or(last) };
-        let reach = if bytes == 0 { UNSIZED_BYTES_LIMIT } else { bytes.into() };
-        (address - start < reach).then(|| demangled(&for_json(&name)))
+            if is_public(&last) { last } else { aliases.find(is_public).unwrap_or(last) };
+        let size = if bytes == 0 { UNSIZED_BYTES_LIMIT } else { bytes.into() };
+        (address - start < size).then(|| demangled(&for_json(&name)))
     }
 }
 
@@ -134,11 +134,11 @@ mod tests {
     }
 
     #[test]
-    fn a_large_files_names_are_read_when_asked_for_and_the_plainest_wins() {
+    fn large_string_tables_are_read_on_demand_and_public_aliases_win() {
         let long = "x".repeat(NAME_BYTES[0] * 2);
         let file = crate::fuzzing::in_memory(format!("pad\0read\0__read\0{long}\0").as_bytes());
         let mut table = SymbolTable::default();
-        let names = Names::in_file(&file, 4, HELD_BYTES_LIMIT + 1).unwrap();
+        let names = Names::in_file(&file, 4, IN_MEMORY_BYTES_LIMIT + 1).unwrap();
         table.add([(16, 8, 0), (16, 8, 5), (32, 8, 12)].into_iter(), names);
         assert_eq!([16, 32].map(|address| table.name_at(address).unwrap()), ["read", &long]);
     }

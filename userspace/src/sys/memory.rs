@@ -36,9 +36,9 @@ unsafe impl Atomics for Control<AtomicU64> {}
 impl SharedMemory {
     pub fn map(fd: BorrowedFd, bytes: usize) -> io::Result<Self> {
         // A fault on each page as the events reach it would cost more than draining them.
-        let eagerness =
+        let populate =
             if bytes <= POPULATED_BYTES_LIMIT { MapFlags::POPULATE } else { MapFlags::empty() };
-        Self::map_with(fd, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | eagerness)
+        Self::map_with(fd, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | populate)
     }
 
     fn map_with(

@@ -51,7 +51,7 @@ impl Contents {
     pub(super) fn add_feature(&mut self, id: u8, mut body: Vec<u8>, damage: &mut Damage) {
         let mut fields = Fields::new(&mut body, 0, self.is_big_endian);
         let is_kept = match id {
-            id::EVENT_DESC => self.take_names(&mut fields).map(|()| false),
+            id::EVENT_DESC => self.read_event_names(&mut fields).map(|()| false),
             id::DIRECTORY => {
                 self.has_siblings = fields.integer(8) > Some(0);
                 Some(false)
@@ -76,7 +76,7 @@ impl Contents {
 
     /// Matches by id where there is one, and otherwise by position. Like perf, it has no use for
     /// names that an old pipe gives before its events.
-    fn take_names(&mut self, fields: &mut Fields) -> Option<()> {
+    fn read_event_names(&mut self, fields: &mut Fields) -> Option<()> {
         let (count, attr_bytes) = (fields.integer(4)?, fields.integer(4)?);
         let first_ids = self
             .events

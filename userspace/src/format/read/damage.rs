@@ -9,9 +9,9 @@ pub struct Damage {
     /// Where the file ends too soon.
     pub truncated_at: Option<u64>,
     /// Bytes between records that are no record, and where the first are.
-    pub garbage: Option<Stretch>,
+    pub garbage: Option<SkippedBytes>,
     /// The same after the last record.
-    pub stray_tail: Option<Stretch>,
+    pub stray_tail: Option<SkippedBytes>,
     /// Compressed records that would not inflate.
     pub uninflatable: u64,
     /// Samples that did not belong to the event they named, and fitted exactly one other.
@@ -29,7 +29,7 @@ pub struct Damage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stretch {
+pub struct SkippedBytes {
     pub first_offset: u64,
     pub bytes: u64,
 }

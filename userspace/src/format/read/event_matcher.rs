@@ -7,23 +7,23 @@ use rustc_hash::FxHashMap;
 
 use super::contents::Contents;
 use super::damage::Damage;
-use super::fields::{Fields, Walked, walk_other, walk_sample};
-use super::fixed_layout::{Plain, word_at};
+use super::fields::{Fields, SampleBounds, walk_other, walk_sample};
+use super::fixed_layout::{FixedLayout, word_at};
 use super::stream::{Peek, peek};
 use crate::format::attr::{self, Attr, field, flag};
 use crate::format::record::{HEADER_BYTES, Origin, RECORD_BYTES_LIMIT, Record, kind};
 use crate::format::sample::Sample;
 
 #[derive(Default)]
-pub struct Attribution {
+pub struct EventMatcher {
     events_by_id: FxHashMap<u64, u32>,
     /// By event, for those that the header describes.
-    plain: Vec<Option<Plain>>,
-    plain_id_at: usize,
+    layouts: Vec<Option<FixedLayout>>,
+    id_at: usize,
     /// A copy to try a record's layouts on, since a walk changes a big-endian one.
     scratch: Vec<u8>,
     /// Records that a sample with a damaged size had swallowed.
-    pub swallowed: BytesMut,
+    pub recovered: BytesMut,
 }
 
 /// How well a sample matches an event's layout.
@@ -35,31 +35,31 @@ enum Fit {
     Exact,
 }
 
-impl Attribution {
+impl EventMatcher {
     pub fn new(contents: &Contents) -> Self {
-        let mut attribution = Self::default();
+        let mut matcher = Self::default();
         for (index, event) in (0..).zip(&contents.events) {
-            attribution.learn(index, &event.ids);
+            matcher.add_ids(index, &event.ids);
         }
         if let Some(id_at) =
             contents.stored_attrs.first().and_then(sample_id_at).filter(|_| !contents.is_big_endian)
         {
-            let layout = |attr| Plain::of(attr).filter(|_| sample_id_at(attr) == Some(id_at));
-            (attribution.plain, attribution.plain_id_at) =
+            let layout = |attr| FixedLayout::of(attr).filter(|_| sample_id_at(attr) == Some(id_at));
+            (matcher.layouts, matcher.id_at) =
                 (contents.stored_attrs.iter().map(layout).collect(), id_at);
         }
-        attribution
+        matcher
     }
 
     /// The sample with its event, if nothing about it needs a closer look.
     #[inline(always)]
-    pub fn plain_sample<'a>(&self, record: &'a [u8]) -> Option<(u32, Sample<'a>)> {
-        let id = word_at(record, self.plain_id_at)?;
+    pub fn parse_fixed<'a>(&self, record: &'a [u8]) -> Option<(u32, Sample<'a>)> {
+        let id = word_at(record, self.id_at)?;
         let event = *self.events_by_id.get(&id)?;
-        Some((event, self.plain.get(event as usize)?.as_ref()?.parse(record, id)?))
+        Some((event, self.layouts.get(event as usize)?.as_ref()?.parse(record, id)?))
     }
 
-    pub fn learn(&mut self, event: u32, ids: &[u64]) {
+    pub fn add_ids(&mut self, event: u32, ids: &[u64]) {
         self.events_by_id.extend(ids.iter().map(|&id| (id, event)));
     }
 
@@ -72,24 +72,24 @@ impl Attribution {
     }
 
     #[inline]
-    pub fn adopt(
+    pub fn match_record(
         &mut self,
         record_kind: u32,
         mut bytes: BytesMut,
         contents: &Contents,
         damage: &mut Damage,
     ) -> Option<(Record, Origin)> {
-        let adopted = if record_kind == kind::SAMPLE {
-            let plain = self.plain_sample(&bytes).map(|(event, sample)| (event, sample.origin));
-            let adopted = plain.or_else(|| self.adopt_sample(&mut bytes, contents, damage));
-            damage.skipped_samples += u64::from(adopted.is_none());
-            adopted
+        let matched = if record_kind == kind::SAMPLE {
+            let fixed = self.parse_fixed(&bytes).map(|(event, sample)| (event, sample.origin));
+            let matched = fixed.or_else(|| self.match_sample(&mut bytes, contents, damage));
+            damage.skipped_samples += u64::from(matched.is_none());
+            matched
         } else {
-            let adopted = self.adopt_other(record_kind, &mut bytes, contents);
-            damage.skipped_records += u64::from(adopted.is_none());
-            adopted
+            let matched = self.match_non_sample(record_kind, &mut bytes, contents);
+            damage.skipped_records += u64::from(matched.is_none());
+            matched
         };
-        adopted.map(|(event, origin)| (Record { bytes: bytes.freeze(), event }, origin))
+        matched.map(|(event, origin)| (Record { bytes: bytes.freeze(), event }, origin))
     }
 
     /// The event that the id at `id_at` names. As in perf, id 0 and no id both mean the first.
@@ -103,7 +103,7 @@ impl Attribution {
         }
     }
 
-    fn adopt_sample(
+    fn match_sample(
         &mut self,
         bytes: &mut BytesMut,
         contents: &Contents,
@@ -142,21 +142,21 @@ impl Attribution {
             || stored.sample_type != described.attr.sample_type
             || stored.branch_sample_type != described.attr.branch_sample_type
         {
-            let Walked { foreign, .. } = walk_sample(bytes, stored, contents.is_big_endian)?;
-            foreign.into_iter().rev().for_each(|range| cut_out(bytes, range));
+            let SampleBounds { foreign, .. } = walk_sample(bytes, stored, contents.is_big_endian)?;
+            foreign.into_iter().rev().for_each(|range| remove_range(bytes, range));
         }
         if own == Some((event, Fit::Loose)) {
             let end = walk_sample(bytes, &described.attr, false)?.end.next_multiple_of(8);
             let is_record = |rest: &[u8]| matches!(peek(rest, contents.is_big_endian), Peek::Record { kind: ..=kind::COMPRESSED2, length } if length <= rest.len());
             if bytes.get(end..).is_some_and(is_record) {
-                self.swallowed = bytes.split_off(end);
+                self.recovered = bytes.split_off(end);
                 set_size(bytes);
                 damage.resized_records += 1;
             }
         }
         if named != Some(event) {
             let id = described.ids.first().copied().or((event == 0).then_some(0))?;
-            let places = [
+            let id_offsets = [
                 sample_id_at(stored),
                 sample_id_at(&Attr {
                     sample_type: stored.sample_type & !field::IDENTIFIER,
@@ -164,7 +164,7 @@ impl Attribution {
                 })
                 .map(|at| at + 8 * usize::from(stored.carries(field::IDENTIFIER))),
             ];
-            places
+            id_offsets
                 .into_iter()
                 .flatten()
                 .for_each(|at| bytes[at..at + 8].copy_from_slice(&id.to_le_bytes()));
@@ -174,7 +174,7 @@ impl Attribution {
         Some((event, Sample::parse(bytes, &described.attr)?.origin))
     }
 
-    fn adopt_other(
+    fn match_non_sample(
         &self,
         record_kind: u32,
         bytes: &mut BytesMut,
@@ -202,7 +202,7 @@ fn has_payload(attr: &Attr) -> bool {
 
 #[inline]
 fn fit(record: &mut [u8], attr: &Attr, is_big_endian: bool) -> Fit {
-    let Some(Walked { end, raw_at, .. }) = walk_sample(record, attr, is_big_endian) else {
+    let Some(SampleBounds { end, raw_at, .. }) = walk_sample(record, attr, is_big_endian) else {
         return Fit::No;
     };
     // A payload begins with its tracepoint's id.
@@ -249,7 +249,7 @@ fn pad(record: &mut BytesMut, trailer_bytes: usize) -> Option<()> {
 }
 
 /// Removes `range` from a record, and corrects the size in its header.
-fn cut_out(record: &mut BytesMut, range: Range<usize>) {
+fn remove_range(record: &mut BytesMut, range: Range<usize>) {
     record.copy_within(range.end.., range.start);
     record.truncate(record.len() - range.len());
     set_size(record);

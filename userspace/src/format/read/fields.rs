@@ -62,21 +62,21 @@ impl<'a> Fields<'a> {
     pub fn bit_fields(&mut self, widths: &[u32]) -> Option<()> {
         let word = self.integer(8)?;
         if self.is_big_endian {
-            let (mut turned, mut shift) = (0, 0);
+            let (mut reordered, mut shift) = (0, 0);
             for width in widths.iter().copied().chain([1; 64]) {
                 if shift + width <= 64 {
-                    turned |= (word << shift >> (64 - width)) << shift;
+                    reordered |= (word << shift >> (64 - width)) << shift;
                     shift += width;
                 }
             }
-            self.bytes[self.position - 8..self.position].copy_from_slice(&turned.to_le_bytes());
+            self.bytes[self.position - 8..self.position].copy_from_slice(&reordered.to_le_bytes());
         }
         Some(())
     }
 }
 
 /// Where a sample's fields end, and which of them perf 6.1 does not have.
-pub struct Walked {
+pub struct SampleBounds {
     pub end: usize,
     pub raw_at: usize,
     /// In the order that they lie in.
@@ -84,7 +84,7 @@ pub struct Walked {
 }
 
 #[inline]
-pub fn walk_sample(record: &mut [u8], attr: &Attr, is_big_endian: bool) -> Option<Walked> {
+pub fn walk_sample(record: &mut [u8], attr: &Attr, is_big_endian: bool) -> Option<SampleBounds> {
     let mut fields = Fields::new(record, HEADER_BYTES, is_big_endian);
     let words = |bits: u64| u64::from((attr.sample_type & bits).count_ones());
     fields.integers(words(field::IDENTIFIER | field::IP), 8)?;
@@ -110,7 +110,7 @@ pub fn walk_sample(record: &mut [u8], attr: &Attr, is_big_endian: bool) -> Optio
     if attr.sample_type & !field::IDENTIFIER >= field::BRANCH_STACK {
         walk_tail(&mut fields, attr, &mut foreign)?;
     }
-    Some(Walked { end: fields.position, raw_at, foreign })
+    Some(SampleBounds { end: fields.position, raw_at, foreign })
 }
 
 fn walk_tail(fields: &mut Fields, attr: &Attr, foreign: &mut [Range<usize>; 2]) -> Option<()> {

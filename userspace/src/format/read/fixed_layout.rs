@@ -16,7 +16,7 @@ const NEEDED_FIELDS: u64 = field::IP | field::TID | field::TIME | field::CPU | f
 
 /// Where a tracepoint's samples have their fields.
 #[derive(Clone, Copy)]
-pub struct Plain {
+pub struct FixedLayout {
     tracepoint_id: u16,
     ip_at: usize,
     cpu_at: usize,
@@ -31,13 +31,13 @@ pub fn word_at(record: &[u8], at: usize) -> Option<u64> {
     Some(u64::from_le_bytes(*record.get(at..)?.first_chunk()?))
 }
 
-impl Plain {
+impl FixedLayout {
     pub fn of(attr: &Attr) -> Option<Self> {
         let bytes = |fields: u64| 8 * (attr.sample_type & fields).count_ones() as usize;
-        let is_plain = attr.kind == attr::kind::TRACEPOINT
+        let is_fixed = attr.kind == attr::kind::TRACEPOINT
             && attr.sample_type & NEEDED_FIELDS == NEEDED_FIELDS
             && attr.sample_type & !(FIXED_FIELDS | field::RAW) == 0;
-        is_plain.then_some(Self {
+        is_fixed.then_some(Self {
             tracepoint_id: attr.config.try_into().ok()?,
             ip_at: HEADER_BYTES + bytes(field::IDENTIFIER),
             cpu_at: HEADER_BYTES + bytes(FIXED_FIELDS & !(field::CPU | field::PERIOD)),

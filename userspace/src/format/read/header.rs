@@ -50,7 +50,7 @@ pub fn byte_order(start: &[u8]) -> Result<bool, ReadError> {
         "it is empty; the recorder may have failed before it began".to_owned()
     } else if is_big_endian || is_magic(&MAGIC.to_le_bytes()) || is_magic(FIRST_MAGIC) {
         return if start.len() < PIPE_HEADER_BYTES as usize {
-            Err(cut_in_header(start.len() as u64))
+            Err(truncated_header(start.len() as u64))
         } else {
             Ok(is_big_endian)
         };
@@ -64,7 +64,7 @@ pub fn byte_order(start: &[u8]) -> Result<bool, ReadError> {
     Err(malformed(0, problem))
 }
 
-fn cut_in_header(offset: u64) -> ReadError {
+fn truncated_header(offset: u64) -> ReadError {
     malformed(offset, "it ends inside its header, before any record; copy it again")
 }
 
@@ -120,7 +120,7 @@ pub fn read(file: &File) -> Result<(Contents, Damage, Range<u64>), ReadError> {
         }
     }
     if source.bytes < header.size {
-        return Err(cut_in_header(source.bytes));
+        return Err(truncated_header(source.bytes));
     }
     read_events(&source, &header, &mut contents, &mut damage)?;
     if header.data.offset > source.bytes.max(1 << 40) || header.data.offset < header.size {

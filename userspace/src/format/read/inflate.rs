@@ -58,11 +58,11 @@ impl Inflater {
                 Peek::Record { kind, length } if length <= self.output.len() => {
                     return Some(take_frame(&mut self.output, kind, length, self.is_big_endian));
                 }
-                Peek::Garbage => self.give_up(damage),
+                Peek::Garbage => self.discard_stream(damage),
                 _ if self.is_drained => return None,
                 _ => {
                     if self.inflate_piece().is_err() || self.inflated_bytes > limit::PAYLOAD_BYTES {
-                        self.give_up(damage);
+                        self.discard_stream(damage);
                     }
                 }
             }
@@ -82,7 +82,7 @@ impl Inflater {
     }
 
     /// Later records can be read only if one of them begins a new zstd frame.
-    fn give_up(&mut self, damage: &mut Damage) {
+    fn discard_stream(&mut self, damage: &mut Damage) {
         damage.uninflatable += 1;
         let _ = self.decoder.reinit();
         self.output.clear();

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::contents::Contents;
 use super::damage::Damage;
-use super::event_matcher::Attribution;
+use super::event_matcher::EventMatcher;
 use super::inflate::Inflater;
 use super::stream::{Frame, Peek, Stream, peek, take_frame};
 use super::user_records::UserRecords;
@@ -19,30 +19,30 @@ pub struct Reader {
     /// The one being read is last.
     streams: Vec<Stream>,
     inflater: Option<Inflater>,
-    attribution: Attribution,
+    matcher: EventMatcher,
     /// The pieces so far of a record that simpleperf has split.
     split: Vec<u8>,
     finished_bytes: u64,
     /// The time, CPU, event and size of each sample of a run. It is kept for its allocation.
-    plain_run: Vec<(u64, u32, u32, usize)>,
+    batch: Vec<(u64, u32, u32, usize)>,
 }
 
 impl Reader {
     pub(super) fn new(streams: Vec<Stream>, contents: Contents, damage: Damage) -> Self {
-        let attribution = Attribution::new(&contents);
-        let (inflater, split, finished_bytes, plain_run) = Default::default();
-        Self { contents, damage, streams, inflater, attribution, split, finished_bytes, plain_run }
+        let matcher = EventMatcher::new(&contents);
+        let (inflater, split, finished_bytes, batch) = Default::default();
+        Self { contents, damage, streams, inflater, matcher, split, finished_bytes, batch }
     }
 
     /// The next record in the file's own order, round markers included.
     #[inline]
     pub fn next_record(&mut self) -> io::Result<Option<(Record, Origin)>> {
         while let Some(Frame { kind, bytes }) = self.next_frame()? {
-            let Self { contents, damage, attribution, split, .. } = self;
+            let Self { contents, damage, matcher, split, .. } = self;
             let record = match kind {
-                1..=kind::CALLCHAIN_DEFERRED => attribution.adopt(kind, bytes, contents, damage),
-                _ => UserRecords { contents, damage, attribution, split }
-                    .absorb(kind, bytes)
+                1..=kind::CALLCHAIN_DEFERRED => matcher.match_record(kind, bytes, contents, damage),
+                _ => UserRecords { contents, damage, matcher, split }
+                    .process(kind, bytes)
                     .map(|bytes| (Record { bytes: bytes.freeze(), event: 0 }, Origin::NONE)),
             };
             if record.is_some() {
@@ -72,7 +72,7 @@ impl Reader {
         limit: usize,
         mut take: impl FnMut(Record, u64, u32),
     ) -> usize {
-        let mut found = std::mem::take(&mut self.plain_run);
+        let mut found = std::mem::take(&mut self.batch);
         let (count, bytes) = self.scan(limit, |event, sample, bytes| {
             found.push((sample.origin.time_ns, sample.origin.cpu, event, bytes))
         });
@@ -80,7 +80,7 @@ impl Reader {
         for (time_ns, cpu, event, bytes) in found.drain(..) {
             take(Record { bytes: run.split_to(bytes), event }, time_ns, cpu);
         }
-        self.plain_run = found;
+        self.batch = found;
         count
     }
 
@@ -95,13 +95,13 @@ impl Reader {
     /// Returns how many there were, and their size.
     #[inline(always)]
     fn scan(&self, limit: usize, mut visit: impl FnMut(u32, &Sample, usize)) -> (usize, usize) {
-        let is_direct = self.inflater.is_none() && self.attribution.swallowed.is_empty();
+        let is_direct = self.inflater.is_none() && self.matcher.recovered.is_empty();
         let Some(stream) = self.streams.last().filter(|_| is_direct) else { return (0, 0) };
         let (mut rest, mut count) = (stream.buffered(), 0);
         while count < limit
             && let Some(Header { kind: kind::SAMPLE, size, .. }) = Header::of(rest)
             && let Some((record, after)) = rest.split_at_checked(size.into())
-            && let Some((event, sample)) = self.attribution.plain_sample(record)
+            && let Some((event, sample)) = self.matcher.parse_fixed(record)
         {
             visit(event, &sample, record.len());
             (rest, count) = (after, count + 1);
@@ -115,14 +115,13 @@ impl Reader {
 
     #[inline]
     fn next_frame(&mut self) -> io::Result<Option<Frame>> {
-        let (swallowed, is_big_endian) =
-            (&mut self.attribution.swallowed, self.contents.is_big_endian);
-        if !swallowed.is_empty() {
-            match peek(swallowed, is_big_endian) {
-                Peek::Record { kind, length } if length <= swallowed.len() => {
-                    return Ok(Some(take_frame(swallowed, kind, length, is_big_endian)));
+        let (recovered, is_big_endian) = (&mut self.matcher.recovered, self.contents.is_big_endian);
+        if !recovered.is_empty() {
+            match peek(recovered, is_big_endian) {
+                Peek::Record { kind, length } if length <= recovered.len() => {
+                    return Ok(Some(take_frame(recovered, kind, length, is_big_endian)));
                 }
-                _ => swallowed.clear(),
+                _ => recovered.clear(),
             }
         }
         while let Some(stream) = self.streams.last_mut() {

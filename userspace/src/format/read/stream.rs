@@ -7,13 +7,13 @@ use std::os::unix::fs::FileExt;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::damage::{Damage, Stretch};
+use super::damage::{Damage, SkippedBytes};
 use super::limit;
 use crate::format::record::{HEADER_BYTES, Header, kind};
 
 pub const CHUNK_BYTES: usize = 128 << 10;
 /// This many plausible records in a row are taken for the real thing.
-const CONVINCING_RUN: usize = 4;
+const RESYNC_RECORDS: usize = 4;
 
 /// A record with its payload. Its header is little-endian, and the rest as it was stored.
 pub struct Frame {
@@ -40,10 +40,10 @@ pub fn peek(bytes: &[u8], is_big_endian: bool) -> Peek {
     {
         return Peek::Record { kind, length: size.into() };
     }
-    peek_closely(bytes, is_big_endian)
+    peek_slow(bytes, is_big_endian)
 }
 
-fn peek_closely(bytes: &[u8], is_big_endian: bool) -> Peek {
+fn peek_slow(bytes: &[u8], is_big_endian: bool) -> Peek {
     let integer = |range: Range<usize>| {
         let mut value = [0; 8];
         value[..range.len()].copy_from_slice(bytes.get(range.clone())?);
@@ -145,7 +145,7 @@ impl Stream {
     #[inline]
     pub fn next_frame(&mut self, damage: &mut Damage) -> io::Result<Option<Frame>> {
         while self.offset() < self.range.end {
-            let is_torn = match self.peek_at(0)? {
+            let is_truncated = match self.peek_at(0)? {
                 Peek::Record { kind, length }
                     if is_known(kind) || self.is_followed_by_record(length)? =>
                 {
@@ -159,8 +159,8 @@ impl Stream {
                 peeked => matches!(peeked, Peek::Incomplete(_)),
             };
             let first_offset = self.offset();
-            let is_found = self.seek_records()?;
-            let stretch = match (is_found, is_torn) {
+            let is_found = self.resync()?;
+            let skipped = match (is_found, is_truncated) {
                 (true, _) => &mut damage.garbage,
                 (false, false) => &mut damage.stray_tail,
                 (false, true) => {
@@ -168,7 +168,7 @@ impl Stream {
                     break;
                 }
             };
-            stretch.get_or_insert(Stretch { first_offset, bytes: 0 }).bytes +=
+            skipped.get_or_insert(SkippedBytes { first_offset, bytes: 0 }).bytes +=
                 self.offset() - first_offset;
         }
         Ok(None)
@@ -179,12 +179,12 @@ impl Stream {
     }
 
     /// Skips to where records resume, or to the end.
-    fn seek_records(&mut self) -> io::Result<bool> {
+    fn resync(&mut self) -> io::Result<bool> {
         while self.fill(1)? {
             self.buffer.advance(1);
             let (mut at, mut run) = (0, 0);
             // A payload's length is not trusted here: it would have us read far ahead at each byte.
-            while run < CONVINCING_RUN
+            while run < RESYNC_RECORDS
                 && self.fill(at + HEADER_BYTES)?
                 && let Peek::Record { kind, length: length @ ..=0xffff } =
                     peek(&self.buffer[at..], self.is_big_endian)
@@ -194,7 +194,7 @@ impl Stream {
                 (at, run) = (at + length, run + 1);
             }
             // Fewer will do if the file ends after them, even in the middle of the next.
-            if run == CONVINCING_RUN
+            if run == RESYNC_RECORDS
                 || (run > 0 && matches!(self.peek_at(at)?, Peek::Incomplete(_)))
             {
                 return Ok(true);

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 
 use super::contents::Contents;
 use super::damage::Damage;
-use super::event_matcher::Attribution;
+use super::event_matcher::EventMatcher;
 use super::fields::{Fields, read_attr};
 use super::limit;
 use crate::format::cursor::until_nul;
@@ -17,25 +17,25 @@ const EVENT_UPDATE_NAME: u64 = 2;
 pub struct UserRecords<'a> {
     pub contents: &'a mut Contents,
     pub damage: &'a mut Damage,
-    pub attribution: &'a mut Attribution,
+    pub matcher: &'a mut EventMatcher,
     pub split: &'a mut Vec<u8>,
 }
 
 impl UserRecords<'_> {
     /// Returns the record if it is to be passed on.
-    pub fn absorb(&mut self, record_kind: u32, mut bytes: BytesMut) -> Option<BytesMut> {
+    pub fn process(&mut self, record_kind: u32, mut bytes: BytesMut) -> Option<BytesMut> {
         let is_big_endian = self.contents.is_big_endian;
         let is_understood = match record_kind {
             kind::FINISHED_ROUND | kind::FINISHED_INIT if bytes.len() == HEADER_BYTES => {
                 return Some(bytes);
             }
-            kind::ATTR => self.absorb_attr(&mut bytes),
-            kind::FEATURE => self.absorb_feature(&mut bytes),
-            kind::BUILD_ID => self.absorb_build_id(&mut bytes),
+            kind::ATTR => self.process_attr(&mut bytes),
+            kind::FEATURE => self.process_feature(&mut bytes),
+            kind::BUILD_ID => self.process_build_id(&mut bytes),
             kind::TRACING_DATA | kind::SIMPLEPERF_TRACING_DATA => {
-                self.absorb_tracing_data(&mut bytes)
+                self.process_tracing_data(&mut bytes)
             }
-            kind::SIMPLEPERF_EVENT_IDS => self.absorb_ids(&mut bytes),
+            kind::SIMPLEPERF_EVENT_IDS => self.process_ids(&mut bytes),
             kind::SIMPLEPERF_SPLIT => {
                 let is_within_limit =
                     ((self.split.len() + bytes.len()) as u64) < limit::PAYLOAD_BYTES;
@@ -46,11 +46,11 @@ impl UserRecords<'_> {
                 let inner_kind = Header::of(&whole)
                     .map(|header| header.kind)
                     .filter(|&inner| inner != record_kind);
-                inner_kind.map(|inner_kind| _ = self.absorb(inner_kind, whole))
+                inner_kind.map(|inner_kind| _ = self.process(inner_kind, whole))
             }
             // Obsolete, and ignored by perf too.
             kind::EVENT_TYPE => Some(()),
-            kind::EVENT_UPDATE if self.absorb_name(&mut bytes).is_some() => Some(()),
+            kind::EVENT_UPDATE if self.process_name(&mut bytes).is_some() => Some(()),
             kind::AUXTRACE if is_big_endian => {
                 Fields::new(&mut bytes, HEADER_BYTES, true).layout("8884444")?;
                 return Some(bytes);
@@ -72,7 +72,7 @@ impl UserRecords<'_> {
         Fields::new(record, HEADER_BYTES, self.contents.is_big_endian)
     }
 
-    fn absorb_attr(&mut self, record: &mut [u8]) -> Option<()> {
+    fn process_attr(&mut self, record: &mut [u8]) -> Option<()> {
         let mut start = *record[HEADER_BYTES..].first_chunk::<8>()?;
         // The first attrs did not state their size.
         let attr_bytes =
@@ -81,13 +81,13 @@ impl UserRecords<'_> {
         let attr = read_attr(fields.skip(attr_bytes)?, self.contents.is_big_endian);
         let ids: Vec<_> = std::iter::from_fn(|| fields.integer(8)).collect();
         let event = self.contents.events.len() as u64;
-        (event < limit::EVENTS && self.attribution.id_count() < limit::IDS).then(|| {
-            self.attribution.learn(event as u32, &ids);
+        (event < limit::EVENTS && self.matcher.id_count() < limit::IDS).then(|| {
+            self.matcher.add_ids(event as u32, &ids);
             self.contents.add_event(attr, ids, self.damage);
         })
     }
 
-    fn absorb_feature(&mut self, record: &mut [u8]) -> Option<()> {
+    fn process_feature(&mut self, record: &mut [u8]) -> Option<()> {
         let id = self.fields(record).integer(8)?;
         let body = &record[2 * HEADER_BYTES..];
         // An empty one past the last marks the end of them.
@@ -97,14 +97,14 @@ impl UserRecords<'_> {
         Some(())
     }
 
-    fn absorb_build_id(&mut self, record: &mut [u8]) -> Option<()> {
+    fn process_build_id(&mut self, record: &mut [u8]) -> Option<()> {
         self.fields(record).layout("4")?;
         let table = self.contents.features.entry(id::BUILD_ID).or_default();
         ((table.len() as u64) < limit::FEATURE_BYTES).then(|| table.extend_from_slice(record))
     }
 
     /// perf puts it after the record, and simpleperf inside.
-    fn absorb_tracing_data(&mut self, record: &mut [u8]) -> Option<()> {
+    fn process_tracing_data(&mut self, record: &mut [u8]) -> Option<()> {
         let size = Header::of(record)?.size;
         let mut fields = self.fields(record);
         let length = fields.integer(4)?;
@@ -115,22 +115,22 @@ impl UserRecords<'_> {
         Some(())
     }
 
-    fn absorb_ids(&mut self, record: &mut [u8]) -> Option<()> {
+    fn process_ids(&mut self, record: &mut [u8]) -> Option<()> {
         let mut fields = self.fields(record);
         for _ in 0..fields.integer(8)? {
             let (event, id) = (fields.integer(8)?, fields.integer(8)?);
-            if self.attribution.event_of(id).is_none() && self.attribution.id_count() < limit::IDS {
+            if self.matcher.event_of(id).is_none() && self.matcher.id_count() < limit::IDS {
                 self.contents.events.get_mut(event as usize)?.ids.push(id);
-                self.attribution.learn(event as u32, &[id]);
+                self.matcher.add_ids(event as u32, &[id]);
             }
         }
         Some(())
     }
 
-    fn absorb_name(&mut self, record: &mut [u8]) -> Option<()> {
+    fn process_name(&mut self, record: &mut [u8]) -> Option<()> {
         let mut fields = self.fields(record);
         fields.integer(8).filter(|&subject| subject == EVENT_UPDATE_NAME)?;
-        let event = self.attribution.event_of(fields.integer(8)?)?;
+        let event = self.matcher.event_of(fields.integer(8)?)?;
         self.contents.events[event as usize].name = until_nul(&record[3 * HEADER_BYTES..]).to_vec();
         Some(())
     }

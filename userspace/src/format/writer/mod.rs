@@ -17,40 +17,40 @@ pub use output::{Finished, Style};
 
 const CHUNKS_IN_FLIGHT: usize = 4;
 
-/// `Mark` is the caller's account of what it has written. The writer hands back the one that
+/// `Totals` is the caller's account of what it has written. The writer hands back the one that
 /// matches the finished file, which is an earlier one if the disk filled.
-pub struct Writer<Mark> {
+pub struct Writer<Totals> {
     pending: Vec<u8>,
     /// What has left `pending`, with the header. `None` if it is compressed on its way.
-    passed_bytes: Option<u64>,
-    state: Arc<State>,
-    route: Route<Mark>,
+    flushed_bytes: Option<u64>,
+    status: Arc<OutputStatus>,
+    dispatch: Dispatch<Totals>,
 }
 
 /// Of the output, as of its last write.
 #[derive(Default)]
-struct State {
+struct OutputStatus {
     bytes: AtomicU64,
     has_failed: AtomicBool,
 }
 
-enum Route<Mark> {
-    Direct(Box<Output<Mark>>),
-    Behind {
-        chunks: SyncSender<(Vec<u8>, bool, Mark)>,
-        spent: Receiver<Vec<u8>>,
-        thread: JoinHandle<Output<Mark>>,
+enum Dispatch<Totals> {
+    Direct(Box<Output<Totals>>),
+    Background {
+        chunks: SyncSender<(Vec<u8>, bool, Totals)>,
+        recycled: Receiver<Vec<u8>>,
+        thread: JoinHandle<Output<Totals>>,
     },
 }
 
-impl State {
-    fn follow(&self, output: &Output<impl Clone + Default>) {
+impl OutputStatus {
+    fn update_from(&self, output: &Output<impl Clone + Default>) {
         self.bytes.store(output.bytes_written(), Ordering::Relaxed);
         self.has_failed.store(output.has_failed(), Ordering::Relaxed);
     }
 }
 
-impl<Mark: Clone + Default + Send + 'static> Writer<Mark> {
+impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
     /// Writes all that a reader needs before the first record.
     pub fn start(
         file: File,
@@ -58,28 +58,28 @@ impl<Mark: Clone + Default + Send + 'static> Writer<Mark> {
         events: &[EventDesc],
         features: Features,
     ) -> io::Result<Self> {
-        let (mut output, state) =
-            (Output::start(file, style, events, features)?, Arc::new(State::default()));
-        state.follow(&output);
-        let passed_bytes = (!style.is_compressed).then_some(output.bytes_written());
-        let route = if style.writes_behind {
-            let ((chunks, incoming), (spend, spent)) =
+        let (mut output, status) =
+            (Output::start(file, style, events, features)?, Arc::new(OutputStatus::default()));
+        status.update_from(&output);
+        let flushed_bytes = (!style.is_compressed).then_some(output.bytes_written());
+        let dispatch = if style.writes_behind {
+            let ((chunks, incoming), (recycle, recycled)) =
                 (mpsc::sync_channel(CHUNKS_IN_FLIGHT), mpsc::channel());
-            let state = state.clone();
+            let status = status.clone();
             let thread =
                 thread::Builder::new().name("perfweave-write".into()).spawn(move || {
-                    for (mut chunk, ends_round, mark) in incoming {
-                        output.write(&mut chunk, ends_round, mark);
-                        state.follow(&output);
-                        let _ = spend.send(chunk);
+                    for (mut chunk, ends_round, totals) in incoming {
+                        output.write(&mut chunk, ends_round, totals);
+                        status.update_from(&output);
+                        let _ = recycle.send(chunk);
                     }
                     output
                 })?;
-            Route::Behind { chunks, spent, thread }
+            Dispatch::Background { chunks, recycled, thread }
         } else {
-            Route::Direct(Box::new(output))
+            Dispatch::Direct(Box::new(output))
         };
-        Ok(Self { pending: Vec::with_capacity(2 * CHUNK_BYTES), passed_bytes, state, route })
+        Ok(Self { pending: Vec::with_capacity(2 * CHUNK_BYTES), flushed_bytes, status, dispatch })
     }
 
     /// The buffer to append whole records to.
@@ -95,45 +95,48 @@ impl<Mark: Clone + Default + Send + 'static> Writer<Mark> {
 
     #[inline]
     pub fn has_failed(&self) -> bool {
-        self.state.has_failed.load(Ordering::Relaxed)
+        self.status.has_failed.load(Ordering::Relaxed)
     }
 
     /// Where the next record will lie. Of a compressed file, its size as far as that is known.
     #[inline]
     pub fn bytes_so_far(&self) -> u64 {
-        match self.passed_bytes {
+        match self.flushed_bytes {
             Some(bytes) => bytes + self.pending.len() as u64,
-            None => self.state.bytes.load(Ordering::Relaxed),
+            None => self.status.bytes.load(Ordering::Relaxed),
         }
     }
 
     /// Writes the buffered records. After a failure it discards them, and `finish` reports why.
-    pub fn flush(&mut self, ends_round: bool, mark: &Mark) {
-        if let Some(bytes) = self.passed_bytes.as_mut().filter(|_| !self.pending.is_empty()) {
+    pub fn flush(&mut self, ends_round: bool, totals: &Totals) {
+        if let Some(bytes) = self.flushed_bytes.as_mut().filter(|_| !self.pending.is_empty()) {
             *bytes += (self.pending.len() + if ends_round { HEADER_BYTES } else { 0 }) as u64;
         }
-        match &mut self.route {
-            Route::Direct(output) => {
-                output.write(&mut self.pending, ends_round, mark.clone());
-                self.state.follow(output);
+        match &mut self.dispatch {
+            Dispatch::Direct(output) => {
+                output.write(&mut self.pending, ends_round, totals.clone());
+                self.status.update_from(output);
             }
-            Route::Behind { chunks, spent, .. } => {
+            Dispatch::Background { chunks, recycled, .. } => {
                 let empty =
-                    spent.try_recv().unwrap_or_else(|_| Vec::with_capacity(2 * CHUNK_BYTES));
+                    recycled.try_recv().unwrap_or_else(|_| Vec::with_capacity(2 * CHUNK_BYTES));
                 let _ = chunks.send((
                     std::mem::replace(&mut self.pending, empty),
                     ends_round,
-                    mark.clone(),
+                    totals.clone(),
                 ));
             }
         }
     }
 
     /// Completes the header, with the features that only the end could tell. Call `flush` first.
-    pub fn finish(self, late_features: impl Fn(&Mark) -> Features) -> io::Result<Finished<Mark>> {
-        match self.route {
-            Route::Direct(output) => output.finish(late_features),
-            Route::Behind { chunks, thread, .. } => {
+    pub fn finish(
+        self,
+        late_features: impl Fn(&Totals) -> Features,
+    ) -> io::Result<Finished<Totals>> {
+        match self.dispatch {
+            Dispatch::Direct(output) => output.finish(late_features),
+            Dispatch::Background { chunks, thread, .. } => {
                 drop(chunks);
                 thread
                     .join()

@@ -21,7 +21,7 @@ const ZSTD_LEVEL: i32 = 1;
 /// Blocks are reserved up to this far ahead, which spares ext4 a third of its work on each write.
 const RESERVED_BYTES_LIMIT: u64 = 16 << 20;
 /// How far a full disk can make us retreat to find room for the header.
-const RETREAT_BYTES: u64 = 16 << 20;
+const ROLLBACK_BYTES_LIMIT: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
@@ -32,14 +32,14 @@ pub struct Style {
     pub writes_behind: bool,
 }
 
-pub struct Finished<Mark> {
+pub struct Finished<Totals> {
     pub bytes: u64,
-    pub mark: Mark,
+    pub mark: Totals,
     /// The error that cut the data short. A file is finished all the same.
     pub failure: Option<io::Error>,
 }
 
-pub struct Output<Mark> {
+pub struct Output<Totals> {
     file: File,
     /// `None` for a pipe.
     header: Option<FileHeader>,
@@ -48,11 +48,11 @@ pub struct Output<Mark> {
     inflated_bytes: u64,
     reserved_bytes: u64,
     /// Recent places where the data could end, with the last one that was written at the back.
-    boundaries: VecDeque<(u64, Mark)>,
+    boundaries: VecDeque<(u64, Totals)>,
     failure: Option<io::Error>,
 }
 
-impl<Mark: Clone + Default> Output<Mark> {
+impl<Totals: Clone + Default> Output<Totals> {
     /// Writes all that a reader needs before the first record.
     pub fn start(
         mut file: File,
@@ -83,7 +83,7 @@ impl<Mark: Clone + Default> Output<Mark> {
             compressor,
             inflated_bytes: 0,
             reserved_bytes: 0,
-            boundaries: [(start.len() as u64, Mark::default())].into(),
+            boundaries: [(start.len() as u64, Totals::default())].into(),
             failure: None,
         })
     }
@@ -97,7 +97,7 @@ impl<Mark: Clone + Default> Output<Mark> {
     }
 
     /// Empties `chunk`. After a failure it discards it, and `finish` reports why.
-    pub fn write(&mut self, chunk: &mut Vec<u8>, ends_round: bool, mark: Mark) {
+    pub fn write(&mut self, chunk: &mut Vec<u8>, ends_round: bool, mark: Totals) {
         // A file with no data at all would look unfinished.
         let is_first_round = ends_round && self.boundaries.len() == 1;
         if self.failure.is_none() && (is_first_round || !chunk.is_empty()) {
@@ -143,9 +143,13 @@ impl<Mark: Clone + Default> Output<Mark> {
         }
     }
 
-    fn note_boundary(&mut self, end: u64, mark: Mark) {
+    fn note_boundary(&mut self, end: u64, mark: Totals) {
         self.boundaries.push_back((end, mark));
-        while self.boundaries.get(1).is_some_and(|(old_end, _)| end - old_end > RETREAT_BYTES) {
+        while self
+            .boundaries
+            .get(1)
+            .is_some_and(|(old_end, _)| end - old_end > ROLLBACK_BYTES_LIMIT)
+        {
             self.boundaries.pop_front();
         }
     }
@@ -155,8 +159,8 @@ impl<Mark: Clone + Default> Output<Mark> {
     /// If there is no room for them, they overwrite as little of the newest data as it takes.
     pub fn finish(
         mut self,
-        late_features: impl Fn(&Mark) -> Features,
-    ) -> io::Result<Finished<Mark>> {
+        late_features: impl Fn(&Totals) -> Features,
+    ) -> io::Result<Finished<Totals>> {
         while let Some((data_end, mark)) = self.boundaries.pop_back() {
             let Some(mut header) = self.header else {
                 return Ok(Finished { bytes: data_end, mark, failure: self.failure });
