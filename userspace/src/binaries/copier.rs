@@ -58,13 +58,8 @@ impl BinaryCopier {
     pub fn list_for_new_file(&self) -> SampledBinaries {
         static SERIALS: AtomicU64 = AtomicU64::new(1);
         let (handled, entries, known_by_path) = Default::default();
-        SampledBinaries {
-            requests: self.0.clone(),
-            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
-            handled,
-            entries,
-            known_by_path,
-        }
+        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        SampledBinaries { requests: self.0.clone(), serial, handled, entries, known_by_path }
     }
 
     /// Returns why each binary that could not be copied was not.

@@ -62,13 +62,9 @@ fn inspect_as<'a, Elf: FileHeader<Endian = LE>>(data: impl ReadRef<'a>) -> Optio
 pub fn build_id_in_notes(notes: &[u8], align: u64) -> Option<BuildId> {
     let notes = NoteIterator::<FileHeader64<LE>>::new(LE, align, notes).ok()?;
     let mut notes = notes.map_while(Result::ok);
-    BuildId::new(
-        notes
-            .find(|note| {
-                note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID
-            })?
-            .desc(),
-    )
+    let note = notes
+        .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
+    BuildId::new(note.desc())
 }
 
 /// Gives our copy of a 64-bit file a build id, which perf demands of a file in its cache. The

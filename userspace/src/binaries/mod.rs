@@ -77,13 +77,8 @@ impl Binaries {
         };
         let vdso = sys::memory::vdso(length_at).and_then(|image| {
             let elf::BuildIdStatus::BuildId(build_id) = elf::inspect(image) else { return None };
-            let contents = Contents::Vdso(image);
-            Some(Arc::new(Binary {
-                build_id,
-                is_id_synthetic: false,
-                contents,
-                last_hit_in: 0.into(),
-            }))
+            let (contents, last_hit_in) = (Contents::Vdso(image), 0.into());
+            Some(Arc::new(Binary { build_id, is_id_synthetic: false, contents, last_hit_in }))
         });
         Self { tables: Mutex::default(), vdso, held_count: Arc::default(), held_limit }
     }
@@ -161,12 +156,8 @@ impl Binaries {
         };
         let has_room = Arc::strong_count(&self.held_count) <= self.held_limit;
         let held = has_room.then(|| (file, self.held_count.clone()));
-        let contents = Contents::File {
-            identity,
-            held,
-            first_seen: (lookup.task, lookup.span, lookup.inode),
-            path: lookup.path.into(),
-        };
+        let first_seen = (lookup.task, lookup.span, lookup.inode);
+        let contents = Contents::File { identity, held, first_seen, path: lookup.path.into() };
         Some(Arc::new(Binary { build_id, is_id_synthetic, contents, last_hit_in: 0.into() }))
     }
 

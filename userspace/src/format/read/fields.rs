@@ -146,20 +146,13 @@ fn walk_tail(fields: &mut Fields, attr: &Attr, foreign: &mut [Range<usize>; 2]) 
         // How many of them are in use.
         (bytes == 0 || fields.integer(8)? <= bytes).then_some(())?;
     }
-    fields.integers(
-        words(field::WEIGHT | field::WEIGHT_STRUCT).min(1)
-            + words(field::DATA_SOURCE | field::TRANSACTION),
-        8,
-    )?;
+    let weight = words(field::WEIGHT | field::WEIGHT_STRUCT).min(1);
+    fields.integers(weight + words(field::DATA_SOURCE | field::TRANSACTION), 8)?;
     if attr.carries(field::REGS_INTERRUPT) {
         registers(fields, attr.sample_regs_intr)?;
     }
-    fields.integers(
-        words(
-            field::PHYSICAL_ADDRESS | field::CGROUP | field::DATA_PAGE_SIZE | field::CODE_PAGE_SIZE,
-        ),
-        8,
-    )?;
+    let page_sizes = field::DATA_PAGE_SIZE | field::CODE_PAGE_SIZE;
+    fields.integers(words(field::PHYSICAL_ADDRESS | field::CGROUP | page_sizes), 8)?;
     if attr.carries(field::AUX) {
         let bytes = fields.integer(8)?;
         fields.skip(bytes)?;

@@ -104,19 +104,16 @@ pub fn read(file: &File) -> Result<(Contents, Damage, Range<u64>), ReadError> {
     header.as_mut_bytes()[..start.len()].copy_from_slice(&start);
     Fields::new(header.as_mut_bytes(), 0, source.is_big_endian).integers(13, 8);
 
-    let (mut contents, mut damage) = (
-        Contents { is_big_endian: source.is_big_endian, ..Contents::default() },
-        Damage::default(),
-    );
+    let mut contents = Contents { is_big_endian: source.is_big_endian, ..Contents::default() };
+    let mut damage = Damage::default();
     match header.size {
         PIPE_HEADER_BYTES => return Ok((contents, damage, PIPE_HEADER_BYTES..source.bytes)),
         SHORTEST_HEADER_BYTES => header.feature_bits = [0; 4],
         104..=4096 => {}
         size => {
-            return Err(malformed(
-                8,
-                format!("its header claims to be {size} bytes long, not 104; it is damaged"),
-            ));
+            let problem =
+                format!("its header claims to be {size} bytes long, not 104; it is damaged");
+            return Err(malformed(8, problem));
         }
     }
     if source.bytes < header.size {
@@ -124,22 +121,20 @@ pub fn read(file: &File) -> Result<(Contents, Damage, Range<u64>), ReadError> {
     }
     read_events(&source, &header, &mut contents, &mut damage)?;
     if header.data.offset > source.bytes.max(1 << 40) || header.data.offset < header.size {
-        return Err(malformed(
-            40,
-            format!("its records are said to begin at {}; it is damaged", header.data.offset),
-        ));
+        let problem =
+            format!("its records are said to begin at {}; it is damaged", header.data.offset);
+        return Err(malformed(40, problem));
     }
 
     let data_start = header.data.offset.min(source.bytes);
     let stated_end = header.data.offset.saturating_add(header.data.size);
     let mut data_end = stated_end.min(source.bytes);
-    let has_table = |damage: &mut Damage, contents: &mut Contents| {
-        read_features(&source, &header, stated_end, contents, damage)
-    };
     if header.data.size == 0 && !is_feature_table_at(&source, &header, data_start)? {
         damage.is_unfinished = true;
         data_end = source.bytes;
-    } else if stated_end > source.bytes || !has_table(&mut damage, &mut contents)? {
+    } else if stated_end > source.bytes
+        || !read_features(&source, &header, stated_end, &mut contents, &mut damage)?
+    {
         damage.truncated_at = Some(source.bytes);
     }
     if damage != (Damage { foreign_parts: damage.foreign_parts.clone(), ..Damage::default() }) {
@@ -164,13 +159,11 @@ fn read_events(
     }
     let count = header.attrs.size / entry_bytes;
     if !(1..=limit::EVENTS).contains(&count) {
-        return Err(malformed(
-            32,
-            format!(
-                "it claims {count} events, where from 1 to {} can be; it is damaged",
-                limit::EVENTS
-            ),
-        ));
+        let problem = format!(
+            "it claims {count} events, where from 1 to {} can be; it is damaged",
+            limit::EVENTS
+        );
+        return Err(malformed(32, problem));
     }
     let missing = || {
         malformed(
@@ -186,13 +179,11 @@ fn read_events(
         let offset = header.attrs.offset + index * entry_bytes + attr.len() as u64;
         id_count += ids.size / 8;
         if id_count > limit::IDS {
-            return Err(malformed(
-                offset,
-                format!(
-                    "it claims {id_count} event ids, where the limit is {}; it is damaged",
-                    limit::IDS
-                ),
-            ));
+            let problem = format!(
+                "it claims {id_count} event ids, where the limit is {}; it is damaged",
+                limit::IDS
+            );
+            return Err(malformed(offset, problem));
         }
         // simpleperf may leave them out, and list them in a record.
         let ids = source.words(source.read(ids)?.unwrap_or_default());

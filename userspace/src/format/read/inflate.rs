@@ -25,15 +25,8 @@ pub struct Inflater {
 
 impl Inflater {
     pub fn new(is_big_endian: bool) -> io::Result<Self> {
-        let (input, output) = Default::default();
-        Ok(Self {
-            decoder: Decoder::new()?,
-            input,
-            output,
-            inflated_bytes: 0,
-            is_drained: true,
-            is_big_endian,
-        })
+        let (decoder, (input, output)) = (Decoder::new()?, Default::default());
+        Ok(Self { decoder, input, output, inflated_bytes: 0, is_drained: true, is_big_endian })
     }
 
     pub fn feed(&mut self, Frame { kind, mut bytes }: Frame) {

@@ -149,12 +149,8 @@ impl Stream {
                 Peek::Record { kind, length }
                     if is_known(kind) || self.is_followed_by_record(length)? =>
                 {
-                    return Ok(Some(take_frame(
-                        &mut self.buffer,
-                        kind,
-                        length,
-                        self.is_big_endian,
-                    )));
+                    let frame = take_frame(&mut self.buffer, kind, length, self.is_big_endian);
+                    return Ok(Some(frame));
                 }
                 peeked => matches!(peeked, Peek::Incomplete(_)),
             };

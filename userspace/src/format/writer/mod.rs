@@ -120,11 +120,8 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
             Dispatch::Background { chunks, recycled, .. } => {
                 let empty =
                     recycled.try_recv().unwrap_or_else(|_| Vec::with_capacity(2 * CHUNK_BYTES));
-                let _ = chunks.send((
-                    std::mem::replace(&mut self.pending, empty),
-                    ends_round,
-                    totals.clone(),
-                ));
+                let chunk = std::mem::replace(&mut self.pending, empty);
+                let _ = chunks.send((chunk, ends_round, totals.clone()));
             }
         }
     }
@@ -138,10 +135,8 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
             Dispatch::Direct(output) => output.finish(late_features),
             Dispatch::Background { chunks, thread, .. } => {
                 drop(chunks);
-                thread
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                    .finish(late_features)
+                let output = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                output.finish(late_features)
             }
         }
     }
