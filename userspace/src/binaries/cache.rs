@@ -5,8 +5,8 @@
 //! .build-id/ab/12… -> ../../[perfweave]/ab12…
 //! ```
 //!
-//! perf files a copy under the binary's path. Here no name comes from a traced process, only hex
-//! digits do, and no link below the cache's root is followed. An entry is never replaced.
+//! perf stores a copy under the binary's path. Here a traced process controls only the hex digits
+//! of a name, and no link below the cache's root is followed. An entry is never replaced.
 
 use std::fs::File;
 use std::io;
@@ -108,7 +108,7 @@ impl BuildIdCache {
         renameat(&entry, &partial, &entry, name)?;
 
         let links = subfolder(&subfolder(&root, ".build-id")?, &hex[..2])?;
-        // Any link that is there leads to nothing of use.
+        // An existing link is stale, since the entry was not found through it.
         let _ = unlinkat(&links, &hex[2..], AtFlags::empty());
         Ok(symlinkat(format!("../../{group}/{hex}"), &links, &hex[2..])?)
     }

@@ -1,5 +1,5 @@
-//! Keeps what samples hit: a copy for the cache, and an entry for the file's header. Copying takes
-//! a thread of its own, so that a large binary never holds up the recording.
+//! Copies sampled binaries to the build-id cache, and lists them for the file's header. Copying
+//! runs on its own thread, so that a large binary never delays the recording.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -17,7 +17,7 @@ use crate::format::side_band::{FileId, KERNEL_NAME};
 use crate::host::kernel::{self, Kallsyms};
 use crate::text::Printable;
 
-/// Of those that nobody has asked for yet.
+/// At most this many failures are kept until `wait_for_copies` collects them.
 const FAILURES_LIMIT: usize = 1000;
 
 enum Request {
@@ -26,7 +26,7 @@ enum Request {
     Wait(mpsc::Sender<Vec<String>>),
 }
 
-/// Its thread ends when it and all its lists are gone.
+/// The thread ends when this and every `SampledBinaries` made from it are dropped.
 pub struct BinaryCopier(mpsc::Sender<Request>);
 
 impl BinaryCopier {
@@ -62,7 +62,7 @@ impl BinaryCopier {
         SampledBinaries { requests: self.0.clone(), serial, handled, entries, known_by_path }
     }
 
-    /// Returns why each binary that could not be copied was not.
+    /// Waits for the queued copies, and returns a message for each that failed.
     pub fn wait_for_copies(&self) -> Vec<String> {
         let (reply, failures) = mpsc::channel();
         let _ = self.0.send(Request::Wait(reply));
@@ -73,12 +73,12 @@ impl BinaryCopier {
 /// The binaries that one file's samples hit.
 pub struct SampledBinaries {
     requests: mpsc::Sender<Request>,
-    /// Tells the file from earlier ones.
+    /// Distinguishes this output file from earlier ones.
     serial: u64,
-    /// A short program is hit anew each time that it runs.
+    /// Avoids repeats: a short-lived program gets a new `Binary` each time that it runs.
     handled: BTreeSet<BuildIdEntry>,
     entries: BTreeSet<BuildIdEntry>,
-    /// Files without a build id, whose mappings say only where they were.
+    /// Files without a build id, whose mappings identify them only by path.
     known_by_path: Vec<(BuildIdEntry, Identity)>,
 }
 
@@ -147,8 +147,8 @@ impl SampledBinaries {
             let id = build_id_in_sysfs(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))?;
             Some(BuildIdEntry { is_user: false, path: module.name, id })
         });
-        // A file that has lost its path is given its invented id now. perf takes the last entry
-        // for a path, then passes over what is there and uses the copy.
+        // A file that is no longer at its path is listed with its synthetic id now. perf takes the
+        // last entry for a path, ignores the file that is there and uses the cached copy.
         let replaced =
             self.known_by_path.iter().filter(|(entry, identity)| !identity.is_at(&entry.path));
         let mut section = Vec::new();

@@ -67,8 +67,8 @@ pub fn build_id_in_notes(notes: &[u8], align: u64) -> Option<BuildId> {
     BuildId::new(note.desc())
 }
 
-/// Gives our copy of a 64-bit file a build id, which perf demands of a file in its cache. The
-/// note, new section names and a new section table go after the end, so nothing moves.
+/// Adds a build id to our copy of a 64-bit file, since perf requires one of a file in its cache.
+/// The note, new section names and a new section table are appended, so nothing moves.
 pub fn stamp(copy: &File, id: BuildId) -> io::Result<()> {
     let end = copy.metadata()?.len().next_multiple_of(8);
     let (header, tail) =

@@ -1,8 +1,8 @@
-//! FileTemplate the very file that a process mapped, wherever it is now.
+//! Opens the exact file that a process mapped, wherever it is now.
 //!
 //! The path comes from an untrusted process and may lead anywhere by the time it is followed. So a
-//! candidate is first opened as a bare path, which wakes no device and waits on no FIFO, and is
-//! opened for reading only once it has proved to be the mapped inode.
+//! candidate is first opened with O_PATH, which neither opens a device nor blocks on a FIFO, and is
+//! opened for reading only once it is known to be the mapped inode.
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
@@ -41,7 +41,7 @@ impl Identity {
         }
     }
 
-    /// Renaming, linking and deleting a file all move its change time, and leave it the same.
+    /// Ignores ctime, which renaming, linking and deleting change without changing the contents.
     pub fn has_same_contents(&self, other: &Self) -> bool {
         *self == Self { changed_ns: self.changed_ns, ..*other }
     }
@@ -55,7 +55,7 @@ impl Identity {
 
 pub enum OpenError {
     Gone,
-    /// It is there, but not for us to read.
+    /// The file exists, but this process cannot read it.
     Unreadable,
 }
 
@@ -73,7 +73,7 @@ pub struct FileLookup<'a> {
 enum FoundVia {
     /// The process is using it now.
     Process,
-    /// We have had it open, so its number is its own, though it may have been written to.
+    /// We hold it open, so its inode number was not reused, but it may have been written to.
     HeldFile,
     Path,
 }
@@ -123,8 +123,8 @@ impl FileLookup<'_> {
         Ok(is_same.then_some((file, identity)))
     }
 
-    /// On btrfs and overlayfs, stat names another device than mappings do. Mapping the candidate
-    /// shows what the kernel would have said of it.
+    /// On btrfs and overlayfs, stat reports a different device than mappings do. Mapping the
+    /// candidate here shows which device the kernel reports for its mappings.
     fn is_on_device(&self, file: &File, identity: &Identity) -> bool {
         let Inode { major, minor, .. } = self.inode;
         let as_mapped = || {
@@ -135,7 +135,7 @@ impl FileLookup<'_> {
     }
 
     pub fn is_older_than_mapping(&self, identity: &Identity) -> bool {
-        // A file's time of modification can be set to the future, and its time of change cannot.
+        // mtime can be set to the future, and ctime cannot.
         self.made_wall_ns
             .is_none_or(|made_ns| identity.modified_ns.min(identity.changed_ns) <= made_ns.into())
     }
@@ -162,7 +162,7 @@ fn descriptor_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// The same file, for reading, with a position of its own. It waits for nobody's lease.
+/// Opens the same file for reading, with its own file position. It does not block on a lease.
 pub fn reopen(file: &File) -> std::io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(descriptor_path(file))
 }

@@ -26,15 +26,15 @@ use crate::text::Printable;
 use locate::{FileLookup, Identity, OpenError};
 
 const DELETED: &[u8] = b" (deleted)";
-/// A JIT maps its dump file only to tell `perf inject -j` the name, and goes on writing to it.
+/// A JIT maps its dump file only so that `perf inject -j` sees the name, and keeps writing to it.
 const JIT_DUMP: &[u8] = b".dump";
 const VDSO: &[u8] = b"[vdso]";
-/// Each table is emptied when it grows past this. Files are then read once more.
+/// All tables are cleared when one grows past this. Files are then read again.
 const TABLE_ENTRIES_LIMIT: usize = 1 << 16;
 
 pub struct Binary {
     build_id: BuildId,
-    /// Set if the file has no build id and this is one of our making.
+    /// Set if the file has no build id, and `build_id` was made by `synthetic_id`.
     is_id_synthetic: bool,
     contents: Contents,
     /// The serial number of the latest output file to have a sample in it.
@@ -45,7 +45,7 @@ enum Contents {
     Vdso(&'static [u8]),
     File {
         identity: Identity,
-        /// Absent if the budget of descriptors was spent. The file is then sought again.
+        /// `None` if too many files were open already. The file is then looked up again.
         held: Option<(File, Arc<()>)>,
         first_seen: (TaskId, Span, Inode),
         path: Box<[u8]>,
@@ -55,14 +55,14 @@ enum Contents {
 pub struct Binaries {
     tables: Mutex<Tables>,
     vdso: Option<Arc<Binary>>,
-    /// Cloned for each held file, so its count is theirs.
+    /// Cloned for each file that is held open, so its reference count counts them.
     held_count: Arc<()>,
     held_limit: usize,
 }
 
 #[derive(Default)]
 struct Tables {
-    /// What reading each file showed.
+    /// The build id, or lack of one, of each file that has been read.
     read: FxHashMap<Identity, elf::BuildIdStatus>,
     mapped: FxHashMap<Inode, Weak<Binary>>,
     /// The first file seen at each path.
@@ -83,8 +83,8 @@ impl Binaries {
         Self { tables: Mutex::default(), vdso, held_count: Arc::default(), held_limit }
     }
 
-    /// The mapping with its file's build id. `made_wall_ns` is when it was made, or `None` if it
-    /// has just been seen to exist. Data that is no part of a binary gives `None`.
+    /// The mapping with its file's build id. `made_wall_ns` is when it was mapped, or `None` if it
+    /// has just been seen to exist. Returns `None` for a data mapping that is not of a binary.
     pub fn identify(&self, mmap: &Mmap, made_wall_ns: Option<u64>) -> Option<Mapping> {
         let mut file = MappedFile { path: mmap.path.into(), id: mmap.file, hold: None };
         match mmap.file {
@@ -107,7 +107,7 @@ impl Binaries {
                         }
                         file.hold = Some(binary);
                     }
-                    // Whatever has the path now is another file, whose symbols perf must not use.
+                    // Any file now at the path is a different one, whose symbols perf must not use.
                     Err(OpenError::Gone) if !path.ends_with(JIT_DUMP) => {
                         file.path = [path, DELETED].concat().into()
                     }
@@ -120,7 +120,7 @@ impl Binaries {
             .then(|| Mapping { span: mmap.span, file: Arc::new(file) })
     }
 
-    /// The binary, or `None` for a file that is no ELF, and whether its mappings need its id.
+    /// The binary, and whether its mappings need its build id. `None` if the file is not ELF.
     fn binary(&self, lookup: &FileLookup) -> Result<Option<(Arc<Binary>, bool)>, OpenError> {
         let key = Inode { generation: 0, ..lookup.inode };
         let known = self.tables().mapped.get(&key).and_then(Weak::upgrade);
@@ -137,7 +137,7 @@ impl Binaries {
         let Contents::File { identity, .. } = binary.contents else { return Ok(None) };
         let is_first_at_path =
             *self.tables().first_at.entry(lookup.path.to_vec()).or_insert(identity) == identity;
-        // An invented id ties the recording to the cache, so it is given only where the path fails.
+        // A synthetic id works only with the cache, so it is used only if the path is not enough.
         let needs_id = !binary.is_id_synthetic || !is_first_at_path || !identity.is_at(lookup.path);
         Ok(Some((binary, needs_id)))
     }
@@ -178,8 +178,8 @@ impl Binary {
         }
     }
 
-    /// An open file's inode number cannot pass to another, but btrfs repeats numbers in each
-    /// subvolume, and the mapping may be older than the file that we hold.
+    /// Whether this is the file that `lookup` describes. An open file's inode number is not reused,
+    /// but btrfs repeats numbers in each subvolume, and the mapping may be older than this file.
     fn matches(&self, lookup: &FileLookup) -> bool {
         let Contents::File { identity, held: Some((file, _)), first_seen: (.., inode), path } =
             &self.contents

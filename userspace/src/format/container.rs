@@ -1,4 +1,4 @@
-//! The outline of a file.
+//! The layout of a perf.data file.
 //!
 //! ```text
 //! header | ids | attrs | early features | data | feature table | features
@@ -29,7 +29,7 @@ pub struct Section {
 pub struct FileHeader {
     pub magic: u64,
     pub size: u64,
-    /// An attr and the section that holds its ids.
+    /// The size of an attr plus the section that locates its ids.
     pub attr_entry_bytes: u64,
     pub attrs: Section,
     /// The size stays zero until the file is finished.

@@ -1,4 +1,4 @@
-//! The perf.data format. This module knows no kernel and no command line.
+//! The perf.data format. Nothing here depends on the running kernel or on the command line.
 //!
 //! Everything in memory is little-endian, as is everything written.
 

@@ -1,4 +1,4 @@
-//! The frame around every record, and the ids and time that end those which are not samples.
+//! The header of every record, and the `sample_id` trailer of those that are not samples.
 
 use bytes::Bytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -103,7 +103,7 @@ impl Record {
         self.header().kind
     }
 
-    /// A copy that does not keep the buffer that this was cut from alive.
+    /// A copy with its own allocation, so that the shared read buffer can be freed.
     pub fn detached(&self) -> Self {
         Self { bytes: Bytes::copy_from_slice(&self.bytes), event: self.event }
     }

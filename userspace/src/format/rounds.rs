@@ -26,12 +26,12 @@ impl Rounds {
         self.newest_ns
     }
 
-    /// Records are otherwise written in order.
+    /// Sets the time of the oldest record that may still come late. All others come in order.
     pub fn expect_late_events(&mut self, oldest_ns: Option<u64>) {
         self.oldest_late_ns = oldest_ns;
     }
 
-    /// Whether a marker may be written now. If so, it is taken to have been.
+    /// Returns whether a marker may be written now. If so, the caller must write it.
     pub fn try_to_end(&mut self) -> bool {
         let may_end = self.oldest_late_ns.is_none_or(|ns| ns >= self.next_release_ns);
         if may_end {

@@ -4,7 +4,7 @@ use super::attr::{Attr, field, read_format};
 use super::cursor::Cursor;
 use super::record::{HEADER_BYTES, Header, Origin, misc};
 
-/// `PERF_CONTEXT_*`: entries of a call chain that say whose the following frames are.
+/// `PERF_CONTEXT_*`: call chain entries that give the mode of the frames after them.
 pub mod context {
     pub const KERNEL: u64 = -128_i64 as u64;
     pub const USER: u64 = -512_i64 as u64;
@@ -103,7 +103,7 @@ impl CallChain<'_> {
         self.0.as_chunks().0.iter().map(|entry| u64::from_le_bytes(*entry))
     }
 
-    /// The addresses, each with whose it is. Those before any marker belong to `mode`.
+    /// The addresses, each with its mode. Those before any context marker have `mode`.
     pub fn frames(self, mut mode: Mode) -> impl Iterator<Item = (Mode, u64)> {
         self.entries().take_while(|&entry| entry != context::USER_DEFERRED).filter_map(
             move |entry| {

@@ -1,4 +1,4 @@
-//! The records that tell a reader who is who: names, forks, exits and mappings.
+//! Side-band records, which describe tasks: names, forks, exits and mappings.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -36,7 +36,7 @@ impl Comm {
         Self::from_field(padded)
     }
 
-    /// Whatever follows the first NUL is dropped, without a loop: every switch has two of these.
+    /// Zeroes all after the first NUL. It avoids a loop because it runs twice for each switch.
     #[inline(always)]
     pub fn from_field(field: [u8; 16]) -> Self {
         const ONES: u128 = u128::MAX / 0xff;
@@ -51,7 +51,7 @@ impl Comm {
     }
 }
 
-/// How the kernel names a file without a path.
+/// The device and inode that identify a mapped file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Inode {
@@ -62,14 +62,14 @@ pub struct Inode {
     pub generation: u64,
 }
 
-/// An MMAP2 record has room for one or the other.
+/// An MMAP2 record holds either an inode or a build id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileId {
     Inode(Inode),
     Build(BuildId),
 }
 
-/// Which addresses show which part of a file, and how.
+/// A mapping's address range, file offset, protection and flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     pub start: u64,
@@ -90,7 +90,7 @@ pub const PROT_READ_EXEC: u32 = 5;
 pub const MAP_PRIVATE: u32 = 2;
 /// The name of executable memory that no file backs.
 pub const ANONYMOUS: &[u8] = b"//anon";
-/// perf's own buffers hold no longer path.
+/// The longest path that perf's own buffers hold.
 const PATH_BYTES_LIMIT: usize = 4095;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -226,7 +226,7 @@ impl<'a> Mmap<'a> {
     }
 }
 
-/// A stretch of kernel code: the kernel proper, a module or a BPF program.
+/// An address range of kernel code: the kernel image, a module or a BPF program.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelCode {
     pub name: Vec<u8>,
@@ -234,7 +234,7 @@ pub struct KernelCode {
     pub end: u64,
 }
 
-/// The kernel proper. In a mapping, the name of the symbol at its start follows.
+/// The kernel image's name. An MMAP record appends the name of the symbol at its start.
 pub const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
 
 impl KernelCode {

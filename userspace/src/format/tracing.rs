@@ -21,7 +21,7 @@ const PAGE_BYTES: usize = 4096;
 pub struct FormatText {
     pub system: String,
     pub text: String,
-    /// Of the payloads.
+    /// The byte order of the payloads.
     pub is_big_endian: bool,
 }
 
@@ -29,7 +29,7 @@ pub struct FormatText {
 pub struct Field {
     offset: u16,
     size: u16,
-    /// Whether it holds the place and length of its value.
+    /// Whether it is a `__data_loc` field, which holds the offset and length of its value.
     is_indirect: bool,
     is_big_endian: bool,
 }
@@ -40,7 +40,7 @@ impl Field {
         payload.get(self.offset.into()..)?.get(..self.size.into())
     }
 
-    /// Widened as a signed number.
+    /// The field's value, sign-extended if it has two bytes or more.
     #[inline(always)]
     pub fn integer(self, payload: &[u8]) -> Option<i64> {
         let bytes = self.bytes(payload)?;

@@ -33,7 +33,7 @@ impl Hierarchy {
         all
     }
 
-    /// The one in which CPU quotas are set.
+    /// The hierarchy in which CPU quotas are set.
     pub fn of_cpu() -> Option<Self> {
         Self::all()
             .into_iter()

@@ -12,7 +12,7 @@ use super::cgroup::Hierarchy;
 use super::read_text;
 
 const WALK_INTERVAL: Duration = Duration::from_millis(200);
-/// Past this, cgroups are forgotten and described again.
+/// Past this many, the set of known cgroups is cleared and each is reported again.
 pub const REMEMBERED_CGROUPS: usize = 1 << 13;
 
 pub struct FoundCgroup {
@@ -32,8 +32,8 @@ impl CgroupPaths {
         Self { hierarchy: Hierarchy::of_cpu(), known: FxHashSet::default(), last_walk: None }
     }
 
-    /// The cgroup and its ancestors, as far as they have not been returned before. `tid` was in
-    /// it or below it a moment ago.
+    /// The cgroup and its ancestors, except those returned before. `tid` is a thread that was
+    /// recently in the cgroup or in a descendant.
     pub fn newly_found(&mut self, id: u64, tid: u32) -> Vec<FoundCgroup> {
         let Some(hierarchy) = self.hierarchy.as_ref().filter(|_| !self.known.contains(&id)) else {
             return Vec::new();

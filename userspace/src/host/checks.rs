@@ -144,7 +144,7 @@ fn perf_event_paranoid() -> Check {
             "this kernel has no perf events",
             "boot one built with CONFIG_PERF_EVENTS=y",
         ),
-        // A level that some distributions add, and some of those let CAP_PERFMON pass.
+        // Some distributions add this level, and only some of them accept CAP_PERFMON at it.
         Some(level @ 3..) if !has_capability(CapabilitySet::SYS_ADMIN) => {
             let message =
                 format!("kernel.{name} is {level}, at which this kernel may refuse CAP_PERFMON");

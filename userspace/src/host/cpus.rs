@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow};
 
-/// No kernel has more.
+/// No kernel supports more CPUs.
 pub const CPU_LIMIT: u32 = 8192;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

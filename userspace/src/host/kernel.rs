@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 
 use crate::format::side_band::KernelCode;
 
-/// Where the kernel is taken to be when its addresses are hidden: the upper half.
+/// The kernel's assumed start when its addresses are hidden: the upper half of the address space.
 pub const HIDDEN_START: u64 = 0xffff_0000_0000_0000;
-/// kallsyms gives no lengths. A BPF program is taken to reach the next, but no further than this.
+/// kallsyms gives no lengths. A BPF program is assumed to end at the next, or after this much.
 const BPF_PROGRAM_BYTES_LIMIT: u64 = 64 << 10;
 
 pub fn release() -> String {
@@ -89,8 +89,8 @@ impl Kallsyms {
     }
 }
 
-/// Ends each program where the kernel says that it does. perf would otherwise give its name to a
-/// module that is loaded just after it. Without CAP_SYS_ADMIN the kernel does not say.
+/// Trims each program to the length that the kernel reports, which needs CAP_SYS_ADMIN. perf would
+/// otherwise use the program's name for a module that is loaded just after it.
 pub fn trim_bpf_programs(programs: &mut [KernelCode]) {
     let mut bytes_by_tag = FxHashMap::default();
     for program in aya::programs::loaded_programs().flatten() {
@@ -107,7 +107,7 @@ pub fn trim_bpf_programs(programs: &mut [KernelCode]) {
 }
 
 /// The loaded modules whose addresses are visible, each named by its file or else as in `[ext4]`.
-/// perf needs the file for a module that is loaded after it has shared out the kernel's symbols.
+/// perf needs the file for a module that is loaded after it has split kallsyms among the modules.
 pub fn modules() -> Vec<KernelCode> {
     let loaded = super::read_text("/proc/modules").unwrap_or_default();
     let folder = std::path::Path::new("/lib/modules").join(release());

@@ -1,4 +1,4 @@
-//! Readers of what the running machine says about itself, in /proc, /sys and its BTF.
+//! Reads the state of the running machine from /proc, /sys and the kernel's BTF.
 
 pub mod btf;
 pub mod cgroup;
@@ -21,7 +21,7 @@ pub fn read_text(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().to_owned())
 }
 
-/// A path from a recording may by now be a FIFO or a device.
+/// Opens only a regular file: a path from a recording may by now be a FIFO or a device.
 pub fn open_regular(path: &Path) -> Option<File> {
     path.is_file()
         .then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok())?
@@ -37,7 +37,7 @@ pub fn labelled<'a>(text: &'a str, label: &str) -> Option<&'a str> {
     pairs.into_iter().find(|(found, _)| found.trim() == label).map(|(_, value)| value.trim())
 }
 
-/// Of this process, with the rings that it has mapped.
+/// This process's resident memory, including the rings that it has mapped.
 pub fn resident_bytes() -> Option<usize> {
     let pages: usize = read_text("/proc/self/statm")?.split(' ').nth(1)?.parse().ok()?;
     Some(pages * rustix::param::page_size())

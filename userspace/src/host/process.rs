@@ -61,7 +61,7 @@ impl Proc {
         self.is_thread_alive(pid) || self.tids(pid).into_iter().any(|tid| self.is_thread_alive(tid))
     }
 
-    /// When the thread began, in clock ticks' precision, since boot.
+    /// The thread's start time since boot, precise to a clock tick.
     pub fn start_ns(&self, tid: u32) -> Option<u64> {
         let stat = super::read_text(self.root.join(format!("{tid}/stat")))?;
         // The name may hold anything, brackets too.
@@ -72,13 +72,14 @@ impl Proc {
     pub fn comm(&self, task: TaskId) -> Option<Comm> {
         let line = fs::read(self.root.join(format!("{}/task/{}/comm", task.pid, task.tid))).ok()?;
         let name = line.strip_suffix(b"\n")?;
-        // /proc adds its present work to a kernel worker's name.
+        // /proc appends a kernel worker's current workqueue to its name.
         let is_worker = name.strip_prefix(b"kworker/").is_some_and(|rest| !rest.starts_with(b"R-"));
         name.split(|byte| is_worker && b"+-".contains(byte)).next().map(Comm::new)
     }
 
-    /// The process's executable mappings, those of files too if `with_data`, and the thread they were read through. A main thread
-    /// that has exited shows none, so its siblings are tried. A kernel thread has none at all.
+    /// The process's executable mappings, plus its other file mappings if `with_data`, and the
+    /// thread they were read through. A main thread that has exited shows none, so its siblings are
+    /// tried. A kernel thread has none at all.
     pub fn code(&self, task: TaskId, with_data: bool) -> Option<(TaskId, Vec<MapsLine>)> {
         let through = |tid| {
             let lines = self.maps(&format!("{}/task/{tid}", task.pid), |line| {

@@ -36,7 +36,7 @@ impl Tracefs {
     /// Either part may be a glob.
     pub fn formats(&self, system: &str, event: &str) -> Result<Vec<FormatText>> {
         let mut formats = Vec::new();
-        // ftrace's own records are listed like tracepoints, but are none.
+        // ftrace's own records are listed like tracepoints, but are not tracepoints.
         for system in
             matching(&self.events, system)?.into_iter().filter(|system| system != "ftrace")
         {

@@ -104,7 +104,7 @@ fn add_elf_functions<'a>(
     }
 }
 
-/// Where perf and gdb look: by build id, and by the name that the binary links to.
+/// Where perf and gdb look for a debug file: by build id, and by `.gnu_debuglink`.
 fn debug_paths<'a>(
     path: &Path,
     id: BuildId,

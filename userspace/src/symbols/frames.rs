@@ -1,4 +1,4 @@
-//! Stacks as lists of numbers, one for each distinct function.
+//! Converts call chains to lists of frame ids, with one id for each distinct function.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::format::side_band::KERNEL_NAME;
 use crate::saved::samples::{Sampled, Source};
 use crate::text::for_json;
 
-/// Frames of the tracing itself, and of the scheduler, which a block's stack begins with.
+/// Tracing and scheduler functions, which are dropped from the innermost end of a block's stack.
 const SKIPPED_PREFIXES: [&str; 9] = [
     "bpf_",
     "__bpf_",
@@ -27,7 +27,7 @@ const SKIPPED_PREFIXES: [&str; 9] = [
 ];
 
 const UNKNOWN: &str = "[unknown]";
-/// Past this, addresses are looked up again.
+/// The address cache is cleared when it reaches this size.
 const ADDRESSES_LIMIT: usize = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,14 +47,14 @@ impl Frame {
     }
 }
 
-/// The process (none for the kernel), where its mapping's file lies in our memory, and the address.
+/// The pid (`None` for the kernel), the pointer to the `MappedFile`, and the address.
 type AddressKey = (Option<u32>, usize, u64);
 
 pub struct Symbols {
     resolver: Resolver,
     frames: Vec<Frame>,
     ids: FxHashMap<Frame, FrameId>,
-    /// Each keeps its file alive, so that no other can take its place.
+    /// Each entry holds its `MappedFile`, so that the pointer in its key cannot be reused.
     by_address: FxHashMap<AddressKey, (FrameId, Option<Arc<MappedFile>>)>,
 }
 
@@ -97,7 +97,7 @@ impl Symbols {
         let own = sample.ip.filter(|_| chain.peek().is_none()).map(|ip| (sample.mode, ip));
         let (mut stack, mut inner_mode) = (Vec::new(), None);
         for (mode, address) in own.into_iter().chain(chain) {
-            // A return address may already be the next function's.
+            // A return address may lie in the next function, so the byte before it is looked up.
             let is_return = inner_mode.replace(mode) == Some(mode);
             let id = self.frame_at(sampled, mode, address.saturating_sub(is_return.into()));
             let may_be_noise =

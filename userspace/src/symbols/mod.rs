@@ -1,4 +1,4 @@
-//! Names for addresses. A file is believed only if its build id is the recorded one.
+//! Resolves addresses to function names. A file is used only if its build id is the recorded one.
 
 mod elf;
 mod frames;

@@ -88,7 +88,7 @@ impl Resolver {
         else {
             return SymbolTable::default();
         };
-        // Another boot put the kernel elsewhere, and its modules who knows where.
+        // Another boot shifts the kernel by one offset. Its modules' addresses are then unknown.
         let shift = recorded_start.wrapping_sub(kallsyms.layout(&[]).0.start);
         let functions = kallsyms.functions().filter(|symbol| shift == 0 || symbol.module.is_none());
         SymbolTable::new(

@@ -6,16 +6,16 @@ use std::os::unix::fs::FileExt;
 use crate::format::cursor::until_nul;
 use crate::text::for_json;
 
-/// How far a symbol without a size is taken to reach, at most.
+/// A symbol without a size covers at most this many bytes.
 const UNSIZED_BYTES_LIMIT: u64 = 1 << 16;
-/// A large program's names run to a hundred megabytes, of which a report needs a few.
+/// Larger string tables are read on demand: they can reach 100 MB, and a report needs few names.
 const IN_MEMORY_BYTES_LIMIT: u64 = 256 << 10;
-/// A name is read at the first length, and again at the second if it goes on.
+/// A name is read with the first length, and again with the second if no NUL was found.
 const NAME_BYTES: [usize; 2] = [512, 64 << 10];
 
 #[derive(Default)]
 pub struct SymbolTable {
-    /// By address, and then as they were listed.
+    /// Sorted by address. Symbols at one address keep the order in which they were added.
     symbols: Vec<Symbol>,
     names: Vec<Names>,
 }
@@ -28,7 +28,7 @@ struct Symbol {
     name: (u32, u32),
 }
 
-/// One after another, each ended by a NUL.
+/// A string table: NUL-terminated names, one after another.
 pub enum Names {
     InMemory(Vec<u8>),
     InFile { file: File, offset: u64 },
@@ -69,7 +69,7 @@ impl SymbolTable {
         table
     }
 
-    /// The same, with each name's place in `names`.
+    /// Like `new`, but each name is given as its offset in `names`.
     pub fn add(&mut self, listed: impl Iterator<Item = (u64, u64, u32)>, names: Names) {
         self.list(listed);
         self.names.push(names);
@@ -92,7 +92,7 @@ impl SymbolTable {
             below.iter().rev().take_while(|symbol| symbol.start == start).filter_map(|symbol| {
                 Some((symbol.bytes, self.names[symbol.name.0 as usize].at(symbol.name.1)?))
             });
-        // Of several names for one function, the plainest wins, and of those the last.
+        // Of several aliases, takes the last that does not begin with `__`, or else the last.
         let is_public = |(_, name): &(u32, Vec<u8>)| !name.starts_with(b"__");
         let last = aliases.next()?;
         let (bytes, name) =

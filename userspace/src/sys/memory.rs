@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use perfweave_abi::ring::Control;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-/// Mapping more at once would hold up the start.
+/// Larger mappings are not prefaulted, because that would delay the start.
 const POPULATED_BYTES_LIMIT: usize = 32 << 20;
 
 pub struct SharedMemory {
@@ -35,7 +35,7 @@ unsafe impl Atomics for Control<AtomicU64> {}
 
 impl SharedMemory {
     pub fn map(fd: BorrowedFd, bytes: usize) -> io::Result<Self> {
-        // A fault on each page as the events reach it would cost more than draining them.
+        // Faulting each page in on first use would cost more than draining its events.
         let populate =
             if bytes <= POPULATED_BYTES_LIMIT { MapFlags::POPULATE } else { MapFlags::empty() };
         Self::map_with(fd, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | populate)
@@ -54,8 +54,8 @@ impl SharedMemory {
 
     #[inline]
     pub fn as_slice<T: Atomics>(&self) -> &[T] {
-        // SAFETY: the memory is page-aligned and mapped while `self` lives, and `T` bears being
-        // changed from outside.
+        // SAFETY: the memory is page-aligned and mapped while `self` lives, and `T` is atomic, so
+        // the kernel may change it.
         unsafe {
             std::slice::from_raw_parts(self.start.as_ptr().cast(), self.bytes / size_of::<T>())
         }
@@ -67,7 +67,7 @@ impl SharedMemory {
     /// The kernel must not write to the range meanwhile.
     pub(super) unsafe fn copy_out(&self, range: std::ops::Range<usize>, out: &mut bytes::BytesMut) {
         assert!(range.start <= range.end && range.end <= self.bytes);
-        // SAFETY: the range is in bounds, and the caller keeps it still.
+        // SAFETY: the range is in bounds, and the caller guarantees that nothing writes to it.
         out.extend_from_slice(unsafe {
             std::slice::from_raw_parts(self.start.as_ptr().add(range.start), range.len())
         });

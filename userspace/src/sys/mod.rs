@@ -39,7 +39,7 @@ pub fn wall_ns() -> u64 {
     nanoseconds(clock_gettime(ClockId::Realtime))
 }
 
-/// What tells a file from an earlier one with its inode number, where the file system keeps that.
+/// Distinguishes files that reuse an inode number. `None` if the file system does not keep it.
 pub fn inode_generation(file: &File) -> Option<u64> {
     let mut generation: libc::c_long = 0;
     // SAFETY: the request writes at most a long, and the file is a regular one.
@@ -78,8 +78,8 @@ pub fn trim_heap() {
     }
 }
 
-/// Makes glibc keep one heap, so that what one thread frees serves the others. Call it before
-/// there are any.
+/// Limits glibc to one arena, so that memory freed by one thread can be reused by the others. Call
+/// it before starting any thread.
 pub fn share_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the calls only set limits.

@@ -92,7 +92,7 @@ impl Ring {
         tail.store(head.load(Ordering::Relaxed), Ordering::Relaxed);
     }
 
-    /// Moves all whole records to `out`, and returns how little room the kernel may have had left.
+    /// Moves all whole records to `out`. Returns the least free space that the ring may have had.
     pub fn drain_into(&mut self, out: &mut BytesMut) -> usize {
         let [head, tail] = self.head_and_tail();
         // These pair with the barriers of perf_output_put_handle in kernel/events/ring_buffer.c.

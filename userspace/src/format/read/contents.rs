@@ -1,4 +1,4 @@
-//! Takes events and header features in, keeping what perf 6.1 can read.
+//! A recording's events and header features, reduced to what perf 6.1 can read.
 
 use rustc_hash::FxHashMap;
 
@@ -11,13 +11,13 @@ use crate::format::features::{Features, id};
 /// `struct bpf_prog_info` as perf 6.1 knows it. It refuses a longer one, and all that follows.
 const BPF_PROGRAM_INFO_BYTES: u64 = 232;
 
-/// What a recording says of itself. Some dialects say part of it among their records, so it is
-/// complete only once they have all been read.
+/// A recording's metadata. Pipes and simpleperf's files keep some of it in records, so it is
+/// complete only once all records have been read.
 #[derive(Clone, Debug, Default)]
 pub struct Contents {
     /// With empty names where the file has none.
     pub events: Vec<EventDesc>,
-    /// The attrs that describe the records as stored, beside those in `events`.
+    /// Each event's attr as the file has it, with the fields that perf 6.1 lacks.
     pub(super) stored_attrs: Vec<Attr>,
     pub features: Features,
     pub is_big_endian: bool,
@@ -74,8 +74,8 @@ impl Contents {
         }
     }
 
-    /// Matches by id where there is one, and otherwise by position. Like perf, it has no use for
-    /// names that an old pipe gives before its events.
+    /// Matches names to events by id, or by position if there is none. Like perf, it ignores names
+    /// that an old pipe gives before its events.
     fn read_event_names(&mut self, fields: &mut Fields) -> Option<()> {
         let (count, attr_bytes) = (fields.integer(4)?, fields.integer(4)?);
         let first_ids = self
@@ -96,8 +96,8 @@ impl Contents {
     }
 }
 
-/// Checks the features that perfweave reads or that every file has, and turns them little-endian.
-/// The others are kept as they are, which only a little-endian one can be.
+/// Validates the features that perfweave reads or that every file has, and converts them to
+/// little-endian. Any other is kept unchanged if it is little-endian, and dropped if not.
 fn walk_feature(id: u8, fields: &mut Fields, is_big_endian: bool) -> Option<()> {
     match id {
         // It states its own byte order.

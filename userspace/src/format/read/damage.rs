@@ -8,19 +8,19 @@ pub struct Damage {
     pub is_unfinished: bool,
     /// Where the file ends too soon.
     pub truncated_at: Option<u64>,
-    /// Bytes between records that are no record, and where the first are.
+    /// Bytes between records that do not parse as a record.
     pub garbage: Option<SkippedBytes>,
     /// The same after the last record.
     pub stray_tail: Option<SkippedBytes>,
-    /// Compressed records that would not inflate.
+    /// Compressed records that could not be decompressed.
     pub uninflatable: u64,
-    /// Samples that did not belong to the event they named, and fitted exactly one other.
+    /// Samples that did not fit the event that their id names, and fitted exactly one other.
     pub reassigned_samples: u64,
-    /// Those that fitted none, or several.
+    /// Samples that fitted no event, or several.
     pub skipped_samples: u64,
     /// Other records that are too short for their kind.
     pub skipped_records: u64,
-    /// Samples whose size took in the records after them.
+    /// Samples whose size was too large, and covered the records after them.
     pub resized_records: u64,
     /// Records of kinds that perf 6.1 does not know, by kind.
     pub foreign_records: BTreeMap<u32, u64>,

@@ -17,12 +17,12 @@ use crate::format::sample::Sample;
 #[derive(Default)]
 pub struct EventMatcher {
     events_by_id: FxHashMap<u64, u32>,
-    /// By event, for those that the header describes.
+    /// By event index, for the events in the header. `None` if the layout is not fixed.
     layouts: Vec<Option<FixedLayout>>,
     id_at: usize,
-    /// A copy to try a record's layouts on, since a walk changes a big-endian one.
+    /// A copy of the record to try layouts on, since walking a big-endian record swaps its bytes.
     scratch: Vec<u8>,
-    /// Records that a sample with a damaged size had swallowed.
+    /// Records that a sample's damaged size covered. The reader returns them next.
     pub recovered: BytesMut,
 }
 
@@ -30,7 +30,7 @@ pub struct EventMatcher {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fit {
     No,
-    /// With bytes to spare, as some dialects leave.
+    /// It fits with bytes left over, which some recorders leave.
     Loose,
     Exact,
 }
@@ -51,7 +51,7 @@ impl EventMatcher {
         matcher
     }
 
-    /// The sample with its event, if nothing about it needs a closer look.
+    /// The fast path: the event index and the sample, if it matches its event's [`FixedLayout`].
     #[inline(always)]
     pub fn parse_fixed<'a>(&self, record: &'a [u8]) -> Option<(u32, Sample<'a>)> {
         let id = word_at(record, self.id_at)?;
@@ -125,7 +125,7 @@ impl EventMatcher {
             own => {
                 let mut fitting = (0..attrs.len() as u32).filter(|&event| fit(event) == Fit::Exact);
                 match (fitting.next(), fitting.next(), own) {
-                    // Bytes to spare count against it only if a payload names the other event.
+                    // A loose fit loses only to a tracepoint whose id is in the payload.
                     (other, _, Some((event, Fit::Loose)))
                         if other.is_none_or(|other| !has_payload(&attrs[other as usize])) =>
                     {

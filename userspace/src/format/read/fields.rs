@@ -1,4 +1,4 @@
-//! Walks over a record's fields, and turns each little-endian on the way if it is not.
+//! Walks over a record's fields, and converts big-endian ones to little-endian in place.
 
 use std::ops::Range;
 
@@ -28,7 +28,7 @@ impl<'a> Fields<'a> {
         Some(taken)
     }
 
-    /// Passes `count` integers of `width` bytes each.
+    /// Advances over `count` integers of `width` bytes each.
     #[inline]
     pub fn integers(&mut self, count: u64, width: usize) -> Option<&mut [u8]> {
         let is_big_endian = self.is_big_endian;
@@ -46,19 +46,19 @@ impl<'a> Fields<'a> {
         Some(u64::from_le_bytes(value))
     }
 
-    /// Passes integers whose widths are the digits of `widths`.
+    /// Advances over integers whose widths in bytes are the digits of `widths`.
     pub fn layout(&mut self, widths: &str) -> Option<()> {
         widths.bytes().try_for_each(|width| self.integer(usize::from(width - b'0')).map(drop))
     }
 
-    /// Passes a header feature's string, and returns it with its padding.
+    /// Advances over a header feature's string, and returns it with its padding.
     pub fn string(&mut self) -> Option<&mut [u8]> {
         let length = self.integer(4)?;
         self.skip(length)
     }
 
-    /// Passes a word of C bit-fields, which a big-endian compiler lays out from the other end.
-    /// Those after `widths` are of one bit.
+    /// Advances over a word of C bit-fields, which a big-endian compiler lays out from the other
+    /// end. The fields after those in `widths` are one bit wide.
     pub fn bit_fields(&mut self, widths: &[u32]) -> Option<()> {
         let word = self.integer(8)?;
         if self.is_big_endian {
@@ -79,7 +79,7 @@ impl<'a> Fields<'a> {
 pub struct SampleBounds {
     pub end: usize,
     pub raw_at: usize,
-    /// In the order that they lie in.
+    /// Byte ranges, in ascending order.
     pub foreign: [Range<usize>; 2],
 }
 
@@ -103,7 +103,7 @@ pub fn walk_sample(record: &mut [u8], attr: &Attr, is_big_endian: bool) -> Optio
     }
     let raw_at = fields.position + 4;
     if attr.carries(field::RAW) {
-        // A payload keeps its byte order, which the formats state.
+        // The payload is not swapped: its tracepoint format states its byte order.
         fields.string()?;
     }
     let mut foreign = [0..0, 0..0];
@@ -143,7 +143,7 @@ fn walk_tail(fields: &mut Fields, attr: &Attr, foreign: &mut [Range<usize>; 2]) 
     if attr.carries(field::STACK_USER) {
         let bytes = fields.integer(8)?;
         fields.skip(bytes)?;
-        // How many of them are in use.
+        // `dyn_size`: how many of the stack's bytes are in use.
         (bytes == 0 || fields.integer(8)? <= bytes).then_some(())?;
     }
     let weight = words(field::WEIGHT | field::WEIGHT_STRUCT).min(1);
@@ -160,7 +160,7 @@ fn walk_tail(fields: &mut Fields, attr: &Attr, foreign: &mut [Range<usize>; 2]) 
     Some(())
 }
 
-/// Walks any other record of the kernel's, and fails if it is too short for its kind.
+/// Walks a kernel record that is not a sample, and fails if it is too short for its kind.
 pub fn walk_other(
     record: &mut [u8],
     record_kind: u32,
@@ -208,7 +208,7 @@ pub fn walk_other(
     Some(())
 }
 
-/// Reads an attr of any length. What lies past the part that we know is dropped.
+/// Reads an attr of any length. Bytes past the end of [`Attr`] are dropped.
 pub fn read_attr(stored: &[u8], is_big_endian: bool) -> Attr {
     let mut bytes = [0; size_of::<Attr>()];
     let known = stored.len().min(bytes.len());

@@ -1,5 +1,5 @@
-//! The quick way through a sample, for those that make up nearly all of a scheduler recording:
-//! little-endian, undamaged, and with every field at a fixed place.
+//! The fast path for parsing samples that are little-endian, undamaged, and have every field at a
+//! fixed offset. Nearly all samples of a scheduler recording are of this kind.
 
 use crate::format::attr::{self, Attr, field};
 use crate::format::record::{HEADER_BYTES, Origin, TaskId};
@@ -14,15 +14,15 @@ const FIXED_FIELDS: u64 = field::IDENTIFIER
     | field::PERIOD;
 const NEEDED_FIELDS: u64 = field::IP | field::TID | field::TIME | field::CPU | field::RAW;
 
-/// Where a tracepoint's samples have their fields.
+/// The offsets of the fields in a tracepoint's samples.
 #[derive(Clone, Copy)]
 pub struct FixedLayout {
     tracepoint_id: u16,
     ip_at: usize,
     cpu_at: usize,
-    /// Of the payload's length.
+    /// The offset of the payload's length.
     raw_at: usize,
-    /// For samples that do not state theirs.
+    /// The attr's period, if the samples have no period field.
     period: Option<u64>,
 }
 

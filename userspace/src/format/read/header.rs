@@ -16,7 +16,7 @@ use crate::format::container::{
 use crate::format::cursor::Cursor;
 use crate::format::features::id;
 
-/// Until Linux 3.3.
+/// The magic that perf wrote until Linux 3.3.
 const FIRST_MAGIC: &[u8] = b"PERFFILE";
 /// The first headers ended before the feature bits.
 const SHORTEST_HEADER_BYTES: u64 = 72;
@@ -93,7 +93,7 @@ impl Source<'_> {
     }
 }
 
-/// Also returns where the records lie.
+/// Reads the header. Also returns the byte range of the records.
 pub fn read(file: &File) -> Result<(Contents, Damage, Range<u64>), ReadError> {
     let mut source = Source { file, bytes: file.metadata()?.len(), is_big_endian: false };
     let mut header = FileHeader::new_zeroed();
@@ -202,7 +202,7 @@ fn feature_ids(source: &Source, header: &FileHeader) -> Vec<u8> {
     (0..=u8::MAX).filter(|&id| has(bits, id)).collect()
 }
 
-/// Tells a finished recording without records from one that was never finished.
+/// Distinguishes a finished recording without records from one that was never finished.
 fn is_feature_table_at(
     source: &Source,
     header: &FileHeader,
@@ -216,7 +216,7 @@ fn is_feature_table_at(
         && first.is_some_and(|first| (offset + table_bytes..=source.bytes).contains(&first.offset)))
 }
 
-/// Returns whether all of them were there.
+/// Returns whether every feature section lies inside the file.
 fn read_features(
     source: &Source,
     header: &FileHeader,
@@ -243,7 +243,7 @@ fn read_features(
     Ok(is_whole)
 }
 
-/// Takes what is missing from the copy that perfweave keeps before the records.
+/// Reads missing features from the copy that perfweave writes before the records.
 fn read_early_features(
     source: &Source,
     header: &FileHeader,

@@ -16,9 +16,9 @@ pub struct Inflater {
     decoder: Decoder<'static>,
     input: BytesMut,
     output: BytesMut,
-    /// From the record last fed.
+    /// The bytes inflated from the last record passed to `feed`.
     inflated_bytes: u64,
-    /// Whether the decoder has given all that it can without more input.
+    /// Whether the decoder needs more input before it can produce more output.
     is_drained: bool,
     is_big_endian: bool,
 }

@@ -1,11 +1,11 @@
 //! Reads any perf.data: file, pipe or directory, of any age, word size or byte order.
 //!
-//! Whatever comes in, records go out in one dialect: little-endian, inflated, each with its event
-//! known, and with no field that perf 6.1 lacks. What stood in the way is counted in [`Damage`].
-//! Only a header that cannot be read is an error.
+//! Every input is converted to one form: little-endian, decompressed, each record matched to its
+//! event, and no field that perf 6.1 lacks. Problems in the records are counted in [`Damage`]. Only
+//! a header that cannot be read is an error.
 //!
 //! ```text
-//! header -> Contents        stream -> inflate -> inline (header records) -> fields -> Record
+//! header -> Contents        stream -> inflate -> event_matcher or user_records -> Record
 //! ```
 
 mod contents;
@@ -45,7 +45,7 @@ impl Input {
         Ok(Self { contents, damage, parts: vec![(file, data)] })
     }
 
-    /// As far as the header tells.
+    /// Only what the header holds. [`Reader::contents`] adds what the records hold.
     pub fn contents(&self) -> &Contents {
         &self.contents
     }
@@ -74,7 +74,7 @@ impl Input {
     }
 }
 
-/// Fails at once if a recording cannot begin with these bytes, of which 16 are enough.
+/// Fails if a recording cannot begin with these bytes. The first 16 are enough to decide.
 pub fn check_start(start: &[u8]) -> Result<(), ReadError> {
     header::byte_order(start).map(drop)
 }

@@ -16,14 +16,14 @@ use crate::format::sample::Sample;
 pub struct Reader {
     pub contents: Contents,
     pub damage: Damage,
-    /// The one being read is last.
+    /// One for each file, in reverse order: the one being read is last.
     streams: Vec<Stream>,
     inflater: Option<Inflater>,
     matcher: EventMatcher,
     /// The pieces so far of a record that simpleperf has split.
     split: Vec<u8>,
     finished_bytes: u64,
-    /// The time, CPU, event and size of each sample of a run. It is kept for its allocation.
+    /// The time, CPU, event and size of each sample of a batch. Kept to reuse its allocation.
     batch: Vec<(u64, u32, u32, usize)>,
 }
 
@@ -52,8 +52,8 @@ impl Reader {
         Ok(None)
     }
 
-    /// Shows `visit` up to `limit` of the samples that come next, without taking them out of the
-    /// buffer. It stops at any record that needs [`Self::next_record`]. Returns how many it showed.
+    /// Calls `visit` on up to `limit` of the next samples, in place in the read buffer. It stops at
+    /// any record that needs [`Self::next_record`]. Returns how many it visited.
     #[inline(always)]
     pub fn visit_plain_samples(
         &mut self,
@@ -65,7 +65,7 @@ impl Reader {
         count
     }
 
-    /// The same, for a caller that keeps them. Each comes with its time and CPU.
+    /// Like [`Self::visit_plain_samples`], but passes owned records, each with its time and CPU.
     #[inline(always)]
     pub fn take_plain_samples(
         &mut self,
@@ -92,7 +92,7 @@ impl Reader {
             .unwrap_or_default()
     }
 
-    /// Returns how many there were, and their size.
+    /// Visits buffered fast-path samples without consuming them. Returns their count and bytes.
     #[inline(always)]
     fn scan(&self, limit: usize, mut visit: impl FnMut(u32, &Sample, usize)) -> (usize, usize) {
         let is_direct = self.inflater.is_none() && self.matcher.recovered.is_empty();

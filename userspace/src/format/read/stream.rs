@@ -1,4 +1,4 @@
-//! Cuts a stretch of a file into records, and finds its way again after bytes that are none.
+//! Splits a byte range of a file into records, and resynchronises after damaged bytes.
 
 use std::fs::File;
 use std::io;
@@ -12,7 +12,7 @@ use super::limit;
 use crate::format::record::{HEADER_BYTES, Header, kind};
 
 pub const CHUNK_BYTES: usize = 128 << 10;
-/// This many plausible records in a row are taken for the real thing.
+/// After damage, reading resumes where this many plausible records follow each other.
 const RESYNC_RECORDS: usize = 4;
 
 /// A record with its payload. Its header is little-endian, and the rest as it was stored.
@@ -21,13 +21,13 @@ pub struct Frame {
     pub bytes: BytesMut,
 }
 
-/// What the bytes at hand begin with.
+/// What a buffer begins with.
 pub enum Peek {
     Record {
         kind: u32,
         length: usize,
     },
-    /// At least this many bytes are needed to tell.
+    /// At least this many bytes are needed to decide.
     Incomplete(usize),
     Garbage,
 }
@@ -179,7 +179,7 @@ impl Stream {
         while self.fill(1)? {
             self.buffer.advance(1);
             let (mut at, mut run) = (0, 0);
-            // A payload's length is not trusted here: it would have us read far ahead at each byte.
+            // Long records are not accepted here: checking one would read far ahead at each byte.
             while run < RESYNC_RECORDS
                 && self.fill(at + HEADER_BYTES)?
                 && let Peek::Record { kind, length: length @ ..=0xffff } =
@@ -189,7 +189,7 @@ impl Stream {
             {
                 (at, run) = (at + length, run + 1);
             }
-            // Fewer will do if the file ends after them, even in the middle of the next.
+            // A shorter run is enough if the file ends after it, even inside the next record.
             if run == RESYNC_RECORDS
                 || (run > 0 && matches!(self.peek_at(at)?, Peek::Incomplete(_)))
             {

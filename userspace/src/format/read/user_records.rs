@@ -1,4 +1,4 @@
-//! Records that perf or another recorder made itself. Many carry what a file has in its header.
+//! User records: those that the recorder wrote, not the kernel. Many carry header data.
 
 use bytes::BytesMut;
 
@@ -90,7 +90,7 @@ impl UserRecords<'_> {
     fn process_feature(&mut self, record: &mut [u8]) -> Option<()> {
         let id = self.fields(record).integer(8)?;
         let body = &record[2 * HEADER_BYTES..];
-        // An empty one past the last marks the end of them.
+        // An empty feature with an id past the last known one marks the end of the features.
         if !body.is_empty() || id <= id::LAST_OF_PERF_6_1.into() {
             self.contents.add_feature(id.try_into().ok()?, body.to_vec(), self.damage);
         }
@@ -103,7 +103,7 @@ impl UserRecords<'_> {
         ((table.len() as u64) < limit::FEATURE_BYTES).then(|| table.extend_from_slice(record))
     }
 
-    /// perf puts it after the record, and simpleperf inside.
+    /// perf puts the tracing data after the record, and simpleperf inside it.
     fn process_tracing_data(&mut self, record: &mut [u8]) -> Option<()> {
         let size = Header::of(record)?.size;
         let mut fields = self.fields(record);

@@ -17,17 +17,17 @@ pub use output::{Finished, Style};
 
 const CHUNKS_IN_FLIGHT: usize = 4;
 
-/// `Totals` is the caller's account of what it has written. The writer hands back the one that
-/// matches the finished file, which is an earlier one if the disk filled.
+/// `Totals` is the caller's count of what it has written, passed with each flush. `finish` returns
+/// the value that matches the finished file, which is an earlier one if the disk filled.
 pub struct Writer<Totals> {
     pending: Vec<u8>,
-    /// What has left `pending`, with the header. `None` if it is compressed on its way.
+    /// The header plus all flushed bytes. `None` if the output is compressed.
     flushed_bytes: Option<u64>,
     status: Arc<OutputStatus>,
     dispatch: Dispatch<Totals>,
 }
 
-/// Of the output, as of its last write.
+/// The output's size and failure flag after its last write, shared with the writing thread.
 #[derive(Default)]
 struct OutputStatus {
     bytes: AtomicU64,
@@ -98,7 +98,7 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
         self.status.has_failed.load(Ordering::Relaxed)
     }
 
-    /// Where the next record will lie. Of a compressed file, its size as far as that is known.
+    /// The file offset of the next record. For a compressed file, the bytes written so far.
     #[inline]
     pub fn bytes_so_far(&self) -> u64 {
         match self.flushed_bytes {
@@ -126,7 +126,7 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
         }
     }
 
-    /// Completes the header, with the features that only the end could tell. Call `flush` first.
+    /// Completes the header, with the features known only at the end. Call `flush` first.
     pub fn finish(
         self,
         late_features: impl Fn(&Totals) -> Features,

@@ -1,4 +1,4 @@
-//! Puts chunks of records into a file or pipe, compressed or not, between a header and its end.
+//! Writes the header, chunks of records (compressed or not) and the features to a file or pipe.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,29 +13,29 @@ use crate::format::container::{self, FileHeader, MAGIC, PIPE_HEADER_BYTES};
 use crate::format::features::{Body, Features, encode_event_desc, id};
 use crate::format::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
 
-/// Small enough to be copied to the page cache while it is still in the processor's.
+/// Small enough that a chunk is still in the CPU cache when it is copied to the page cache.
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// What a reader must allow one compressed record to inflate to.
 const INFLATED_BYTES_LIMIT: usize = 512 << 10;
 const ZSTD_LEVEL: i32 = 1;
 /// Blocks are reserved up to this far ahead, which spares ext4 a third of its work on each write.
 const RESERVED_BYTES_LIMIT: u64 = 16 << 20;
-/// How far a full disk can make us retreat to find room for the header.
+/// On a full disk, at most about this much data is overwritten to make room for the features.
 const ROLLBACK_BYTES_LIMIT: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
-    /// The format that needs no seeking.
+    /// Whether to write perf's pipe format, which needs no seeking.
     pub is_pipe: bool,
     pub is_compressed: bool,
-    /// Whether a thread of its own compresses and writes. That is quicker, and costs more in all.
+    /// Whether a background thread compresses and writes. That is faster, but uses more CPU.
     pub writes_behind: bool,
 }
 
 pub struct Finished<Totals> {
     pub bytes: u64,
     pub mark: Totals,
-    /// The error that cut the data short. A file is finished all the same.
+    /// The error that cut the data short. A file's header is still completed.
     pub failure: Option<io::Error>,
 }
 
@@ -47,7 +47,7 @@ pub struct Output<Totals> {
     compressor: Option<zstd::stream::write::Encoder<'static, Vec<u8>>>,
     inflated_bytes: u64,
     reserved_bytes: u64,
-    /// Recent places where the data could end, with the last one that was written at the back.
+    /// The end offsets of recent chunks, oldest first, each with the caller's totals at that point.
     boundaries: VecDeque<(u64, Totals)>,
     failure: Option<io::Error>,
 }
@@ -60,7 +60,7 @@ impl<Totals: Clone + Default> Output<Totals> {
         events: &[EventDesc],
         mut features: Features,
     ) -> io::Result<Self> {
-        // Without it, perf makes up the names itself.
+        // Without EVENT_DESC, perf derives the names itself.
         if events.iter().all(|event| !event.name.is_empty()) {
             features.insert(id::EVENT_DESC, encode_event_desc(events));
         }
@@ -137,7 +137,7 @@ impl<Totals: Clone + Default> Output<Totals> {
             && start + CHUNK_BYTES as u64 > self.reserved_bytes.max(4 * CHUNK_BYTES as u64)
         {
             let bytes = start.min(RESERVED_BYTES_LIMIT);
-            // The write itself will tell of a full disk.
+            // If the disk is full, the write that follows reports it.
             let _ = fallocate(&self.file, FallocateFlags::KEEP_SIZE, start, bytes);
             self.reserved_bytes = start + bytes;
         }
@@ -154,9 +154,9 @@ impl<Totals: Clone + Default> Output<Totals> {
         }
     }
 
-    /// Completes the header, with the features that only the end could tell.
+    /// Completes the header, adding the features that are known only at the end.
     ///
-    /// If there is no room for them, they overwrite as little of the newest data as it takes.
+    /// If the disk has no room for them, they overwrite as few of the newest chunks as possible.
     pub fn finish(
         mut self,
         late_features: impl Fn(&Totals) -> Features,
@@ -179,7 +179,7 @@ impl<Totals: Clone + Default> Output<Totals> {
             if self.failure.is_some() {
                 self.file.set_len(bytes)?;
             } else if self.reserved_bytes > bytes {
-                // Gives back what was reserved. A device has no length to set.
+                // Frees the unused reserved blocks. This fails on a device, which has no length.
                 let _ = self.file.set_len(bytes);
             }
             self.file.write_all_at(header.as_bytes(), 0)?;
@@ -214,7 +214,7 @@ fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {
                 .finish();
         }
     }
-    // perf ends them with one past the last id that it knows, which a newer perf would misread.
+    // No end marker: perf's is one past its last feature id, which a newer perf would misread.
     if let Some(tracing) = features.get(&id::TRACING_DATA) {
         let padded_bytes = tracing.len().next_multiple_of(8);
         Builder::new(&mut out, kind::TRACING_DATA, 0).put(&(padded_bytes as u32)).pad().finish();
