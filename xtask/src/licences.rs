@@ -1,10 +1,9 @@
 //! The crates that end up in the program, and their licences.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
+use cargo_metadata::{MetadataCommand, Package};
 
 use crate::shell::{Run, cargo};
 
@@ -21,27 +20,23 @@ const ALLOWED: [&str; 9] = [
     "CDDL-1.0",
 ];
 
-/// Each as `cargo metadata` describes it.
-fn dependencies() -> Result<Vec<Value>> {
+fn dependencies() -> Result<Vec<Package>> {
     let tree = "tree --locked -p perfweave -p perfweave-probes -e normal,no-proc-macro --prefix none --format {p}";
     let tree = cargo().args(tree.split(' ')).read()?;
     let metadata = cargo()
         .args("metadata --locked --format-version 1 --filter-platform host-tuple".split(' '))
         .read()?;
-    let mut metadata: Value = serde_json::from_str(&metadata)?;
-    let Value::Array(mut packages) = metadata["packages"].take() else {
-        anyhow::bail!("cargo listed no packages")
+    let mut packages = MetadataCommand::parse(metadata)?.packages;
+    let is_linked = |package: &Package| {
+        tree.lines().any(|line| line.trim_end_matches(" (*)") == title(package))
     };
-    let is_linked =
-        |package: &Value| tree.lines().any(|line| line.trim_end_matches(" (*)") == title(package));
-    packages.retain(|package| !package["source"].is_null() && is_linked(package));
+    packages.retain(|package| package.source.is_some() && is_linked(package));
     ensure!(!packages.is_empty(), "cargo listed no dependencies");
     Ok(packages)
 }
 
-fn title(package: &Value) -> String {
-    let text = |key: &str| package[key].as_str().unwrap_or_default();
-    format!("{} v{}", text("name"), text("version"))
+fn title(package: &Package) -> String {
+    format!("{} v{}", package.name, package.version)
 }
 
 fn is_allowed(licence: &str) -> bool {
@@ -54,7 +49,7 @@ fn is_allowed(licence: &str) -> bool {
 
 pub fn check() -> Result<()> {
     for package in dependencies()? {
-        let licence = package["license"].as_str().unwrap_or("no licence");
+        let licence = package.license.as_deref().unwrap_or("no licence");
         ensure!(
             is_allowed(licence),
             "{} has {licence}, which perfweave cannot ship under its own licences",
@@ -70,11 +65,9 @@ pub fn notices() -> Result<String> {
     let mut out = "perfweave contains the GNU C library (LGPL-2.1-or-later; build perfweave from source to link another),\nRust's standard library (MIT OR Apache-2.0), and these crates, unmodified.\n\n".to_owned();
     for package in dependencies()? {
         let [licence, source] =
-            ["license", "repository"].map(|key| package[key].as_str().unwrap_or_default());
+            [&package.license, &package.repository].map(|text| text.as_deref().unwrap_or_default());
         out += &format!("{}: {licence} {source}\n", title(&package));
-        let folder =
-            Path::new(package["manifest_path"].as_str().context("no manifest")?).with_file_name("");
-        for entry in folder.read_dir()?.flatten() {
+        for entry in package.manifest_path.with_file_name("").read_dir()?.flatten() {
             let name = entry.file_name().to_string_lossy().to_uppercase();
             if ["LICEN", "COPYING", "NOTICE"].iter().any(|start| name.starts_with(start))
                 && let Ok(text) = std::fs::read_to_string(entry.path())

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use walkdir::{DirEntry, WalkDir};
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the workspace")
@@ -31,8 +32,7 @@ pub fn is_root() -> bool {
 }
 
 pub fn is_installed(program: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+    which::which(program).is_ok()
 }
 
 pub fn as_root(program: impl AsRef<OsStr>) -> Command {
@@ -72,17 +72,9 @@ impl Run for Command {
 
 /// Every file under `folder`, sorted. Links are not followed.
 pub fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in std::fs::read_dir(folder)? {
-        let entry = entry?;
-        match entry.file_type()? {
-            kind if kind.is_dir() => files.extend(files_under(&entry.path())?),
-            kind if kind.is_file() => files.push(entry.path()),
-            _ => {}
-        }
-    }
-    files.sort();
-    Ok(files)
+    let entries = WalkDir::new(folder).sort_by_file_name().into_iter();
+    let entries = entries.collect::<Result<Vec<_>, _>>()?.into_iter();
+    Ok(entries.filter(|entry| entry.file_type().is_file()).map(DirEntry::into_path).collect())
 }
 
 /// Shell text that runs `command` in the background as soon as this process is dead.
