@@ -9,9 +9,9 @@ use xtask::tools::{Architecture, KERNEL_VERSIONS, OLDEST_KERNEL};
 use xtask::viewers;
 
 use crate::{ebpf, install};
+pub use suite::GUEST_CPUS;
 use suite::{Selection, Suite};
 
-pub const GUEST_CPUS: u32 = 4;
 /// The tests whose outcome depends on the kernel's version.
 const KERNEL_TESTS: &str = "kernel::";
 /// The tests that change the machine or need a quiet one, and so never run on the host. The first

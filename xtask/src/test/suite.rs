@@ -11,6 +11,7 @@ use xtask::shell::{Run, as_root, cache, cargo};
 use xtask::tools::{self, Architecture, OLDEST_KERNEL, PERF_VERSIONS};
 use xtask::viewers;
 
+pub const GUEST_CPUS: u32 = 4;
 /// Stands in for a host that cannot record.
 const FALLBACK_KERNEL: &str = "latest";
 
@@ -88,7 +89,7 @@ impl Suite {
             "This machine cannot run the probes in full, so its tests run in a guest, which is slow:\n{}",
             String::from_utf8_lossy(&[doctor.stdout, doctor.stderr].concat())
         );
-        let job = self.guest_job(FALLBACK_KERNEL, super::GUEST_CPUS, selection)?;
+        let job = self.guest_job(FALLBACK_KERNEL, GUEST_CPUS, selection)?;
         Ok(Job { place: format!("{}, in place of the host", job.place), ..job })
     }
 
