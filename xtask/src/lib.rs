@@ -5,6 +5,7 @@ pub mod debian;
 pub mod dist;
 pub mod guest;
 pub mod harness;
+pub mod import_cycles;
 pub mod licences;
 pub mod rust;
 pub mod shell;

@@ -54,6 +54,7 @@ fn lint() -> Result<()> {
     ] {
         cargo().args(arguments.split(' ')).run()?;
     }
+    xtask::import_cycles::check()?;
     xtask::licences::check()?;
     ebpf::lint()?;
     ebpf::check()
