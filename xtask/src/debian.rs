@@ -1,5 +1,5 @@
 //! Unpacks Debian packages into the cache. Nothing is installed: each tool runs on its own
-//! release's libraries, so several versions of one can stand side by side.
+//! release's libraries, so several versions of one can be kept at once.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -12,7 +12,7 @@ use crate::shell::{Run, cache, files_under, is_installed};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-/// A private apt, which knows some suites and believes that nothing is installed.
+/// A private apt, with only some suites and an empty list of installed packages.
 pub struct Apt {
     archives: PathBuf,
     options: Vec<String>,

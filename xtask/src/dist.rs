@@ -53,7 +53,7 @@ pub fn build() -> Result<Packages> {
 }
 
 fn static_binary() -> Result<PathBuf> {
-    // With a target named, the flags spare build scripts and macros.
+    // With a target named, the flags do not apply to build scripts and macros.
     let target = format!("{}-unknown-linux-gnu", Architecture::HOST.processor());
     let home = std::env::home_dir().unwrap_or_default();
     let flags = format!(

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use xtask::rust::{installed_crate, standard_library_source, with_standard_library_source};
 use xtask::shell::{Run, cargo, files_under, target_folder, workspace};
 
-/// The last release that borrows rustc's own LLVM and so needs none installed.
+/// The last release that uses rustc's own LLVM and so needs none installed.
 const LINKER_VERSION: &str = "0.10.4";
 const TARGET: &str = "bpfel-unknown-none";
 const COMMITTED: &str = "userspace/probes.bpf.o";

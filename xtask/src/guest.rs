@@ -1,5 +1,5 @@
 //! A QEMU guest that runs scripts. It is emulated, since nested virtualisation cannot be counted
-//! on, and has no network: folders travel as tar archives on a raw disk.
+//! on, and has no network: folders are copied as tar archives on a raw disk.
 //!
 //! Its clock counts instructions, at 2 ns each. A slow or busy host then makes a script take longer,
 //! and changes nothing that the script measures.
@@ -156,7 +156,7 @@ impl Drop for Guest {
 
 /// While every CPU sleeps, QEMU 10.0 moves a counted clock by setting an alarm for the next timer.
 /// If a device then postpones that timer, as the serial port does for each byte, the alarm finds
-/// nothing due and no other is set. A visit to the monitor sets one, unseen by the guest.
+/// nothing due and no other is set. Connecting to the monitor sets one, with no effect on the guest.
 fn keep_clock_going(monitor: &Path) {
     while monitor.parent().is_some_and(Path::exists) {
         let _ = UnixStream::connect(monitor);

@@ -1,4 +1,4 @@
-//! Runs test programs side by side, and gives one account of them all.
+//! Runs test programs in parallel, and prints one summary of them all.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};

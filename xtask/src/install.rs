@@ -1,5 +1,5 @@
-//! Installs perfweave in each way that users can, from outside the checkout, and sees that what
-//! comes of it records and reports. The recording is done in a guest.
+//! Installs perfweave in each way that users can, from outside the checkout, and checks that the
+//! result records and reports. The recording is done in a guest.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! What the tasks share with the end-to-end tests: the tools that judge perfweave, and the guests
+//! What the tasks share with the end-to-end tests: the tools that check perfweave, and the guests
 //! that it runs in.
 
 pub mod debian;

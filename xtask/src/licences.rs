@@ -7,7 +7,7 @@ use cargo_metadata::{MetadataCommand, Package};
 
 use crate::shell::{Run, cargo};
 
-/// None of these reaches beyond the crate's own files. inferno has the last.
+/// None of these applies beyond the crate's own files. inferno has the last.
 const ALLOWED: [&str; 9] = [
     "MIT",
     "Apache-2.0",

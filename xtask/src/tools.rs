@@ -11,7 +11,7 @@ pub const PERF_VERSIONS: [&str; 3] = ["6.1", "6.12", "latest"];
 pub const KERNEL_VERSIONS: [&str; 4] = ["5.10", "6.1", "6.12", "latest"];
 pub const OLDEST_KERNEL: &str = KERNEL_VERSIONS[0];
 
-/// The other judges, each with its package.
+/// The other programs that check perfweave, each with its package.
 pub const PROGRAMS: [(&str, &str); 3] =
     [("prometheus", "prometheus"), ("prometheus", "promtool"), ("systemd", "systemd-analyze")];
 

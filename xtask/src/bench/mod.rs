@@ -1,5 +1,5 @@
-//! Benchmarks. Each figure is beside a peer's from the same run: every round runs each contender
-//! once, in an order that rotates, so that a machine's drift touches all alike.
+//! Benchmarks. Each figure is beside a peer's from the same run: every round runs each tool
+//! once, in an order that rotates, so that changes in the machine's speed affect all equally.
 
 mod commands;
 mod overhead;
@@ -34,7 +34,7 @@ enum Subject {
     Pipe,
     /// `perf bench sched messaging`, on all CPUs
     Messaging,
-    /// A storm of forks and execs
+    /// Forks and execs at a high rate
     Forks,
     /// redis-server under redis-benchmark
     Redis,
@@ -44,11 +44,11 @@ enum Subject {
     FlatOut,
     /// The cost of `watch` at 20,000 switches a second
     Watch,
-    /// The drain, weave and writer, on made-up rings for 8 to 256 CPUs
+    /// Draining, the pipeline and the writer, on synthetic rings for 8 to 256 CPUs
     Pipeline,
     /// The candidate designs for the probes' ring
     Rings,
-    /// `watch` through 20 minutes of storms
+    /// `watch` through 20 minutes of heavy load
     Soak,
 }
 

@@ -105,7 +105,7 @@ pub const FORKS: Workload = Workload {
 };
 
 /// Each CPU has a server and its clients, so that the tracer's own time is theirs too. Left to
-/// the scheduler, where they land matters more than any tracer. Each client has one request in flight.
+/// the scheduler, their placement matters more than any tracer. Each client has one request in flight.
 pub const REDIS: Workload = Workload {
     title: "Redis, µs a request",
     tracer_cpu: None,
@@ -126,7 +126,7 @@ struct Measurement {
     tracer_cpu_ns: f64,
     file_bytes: f64,
     lost: f64,
-    /// Only perfweave says.
+    /// Only perfweave reports this.
     events: Option<f64>,
 }
 

@@ -1,4 +1,4 @@
-//! The headline as a bar chart.
+//! The time that each tracer adds, as a bar chart.
 
 use super::spread::Spread;
 

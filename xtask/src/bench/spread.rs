@@ -1,4 +1,4 @@
-//! The middle of some measurements, and how far they scatter.
+//! The median and quartiles of some measurements.
 
 use std::fmt;
 

@@ -87,7 +87,7 @@ impl Stage {
         Ok(printed)
     }
 
-    /// Each contender's measurements, in the order of the rounds.
+    /// Each tool's measurements, in the order of the rounds.
     pub fn interleave<C, M>(
         &self,
         contenders: &[C],

@@ -56,7 +56,7 @@ fn numbers(printed: &str) -> Vec<Vec<f64>> {
         .collect()
 }
 
-/// Each minute has a storm of forks and execs, one of switches, all of them at once, a stop that
+/// Each minute has a burst of forks and execs, one of switches, all of them at once, a stop that
 /// overflows the rings, and an incident. Fails if memory or descriptors grow, or switches go uncounted.
 pub fn soak(stage: &Stage) -> Result<()> {
     let printed = stage.run(&format!(

@@ -14,7 +14,7 @@ use suite::{Selection, Suite};
 
 /// The tests whose outcome depends on the kernel's version.
 const KERNEL_TESTS: &str = "kernel::";
-/// The tests that change the machine or need a quiet one, and so never run on the host. The first
+/// The tests that change the machine or need an idle one, and so never run on the host. The first
 /// group is among the kernel tests, and the second needs only one kernel.
 const GUEST_TESTS: [&str; 2] = ["kernel::guest::", "in_guest::"];
 /// These are skipped unless the public recordings are there.

@@ -12,7 +12,7 @@ use xtask::tools::{self, Architecture, OLDEST_KERNEL, PERF_VERSIONS};
 use xtask::viewers;
 
 pub const GUEST_CPUS: u32 = 4;
-/// Stands in for a host that cannot record.
+/// Used in place of a host that cannot record.
 const FALLBACK_KERNEL: &str = "latest";
 
 /// Some of the end-to-end tests, by parts of their names.
