@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 
-use crate::export::{self, Format, Kind};
+use crate::export::{self, Format, ProfileKind};
 use crate::format::build_id::BuildIdEntry;
 use crate::format::tracing;
 use crate::format::writer::Style;
@@ -12,9 +12,8 @@ use crate::report::Filter;
 use crate::report::latency::{Grouping, Latencies};
 use crate::saved::SavedFile;
 use crate::saved::check::check;
-use crate::saved::once;
 use crate::saved::repair::{Request, repair};
-use crate::saved::replay::Replay;
+use crate::saved::replay::{Replay, play_once};
 use crate::symbols::Symbols;
 
 pub(crate) fn in_memory(bytes: &[u8]) -> File {
@@ -43,7 +42,7 @@ pub fn recording(bytes: &[u8]) {
     let memory = in_memory(bytes);
     let Ok(file) = open(&memory) else { return };
     check(&file).unwrap();
-    if let Ok(replay) = Replay::new(&file) {
+    if let Ok(replay) = Replay::new(&file).with_switches() {
         let filter = Filter::default();
         replay.play("", Latencies::new(Grouping::Thread, filter)).unwrap();
     }
@@ -51,14 +50,14 @@ pub fn recording(bytes: &[u8]) {
         let request = export::Request {
             file: &file,
             format,
-            profile: Kind::Cpu,
+            profile: ProfileKind::Cpu,
             event_name: None,
             filter: Filter::default(),
         };
         let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
         let _ = export::write(&request, &mut symbols, &mut std::io::sink());
     }
-    let _ = once::play(&file.path, || Latencies::new(Grouping::Thread, Filter::default()));
+    let _ = play_once(&file.path, || Latencies::new(Grouping::Thread, Filter::default()));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
     assert!(!output.index.damage.is_unfinished && output.index.damage.truncated_at.is_none());
 }

@@ -26,6 +26,8 @@ mod sys;
 #[cfg(test)]
 mod testing;
 mod text;
+#[cfg(test)]
+mod views_agree;
 mod watch;
 
 #[doc(hidden)]

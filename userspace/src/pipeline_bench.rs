@@ -1,4 +1,4 @@
-//! Feeds the drain, the weave and the writer from made-up rings of a machine wider than this one.
+//! Feeds the drain, the pipeline and the writer from made-up rings of a machine wider than this one.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -20,8 +20,7 @@ use crate::format::writer::Style;
 use crate::host::cpus::CpuSet;
 use crate::live::plan::ring_share;
 use crate::output::recording::Recording;
-use crate::pipeline::deferred_callchains::CallchainMerger;
-use crate::pipeline::synthesize::Synthesizer;
+use crate::pipeline::{Finished, LivePipeline};
 use crate::record::BUDGET;
 use crate::sys::memory::SharedMemory;
 
@@ -33,21 +32,21 @@ const ROUNDS: usize = 5;
 
 /// Prints each thread's CPU time for an event, and the rate that the slowest of them allows.
 pub fn compare_widths() -> io::Result<()> {
-    println!("| CPUs | Ring | Drain and merge | Weave | Write | Million events a second |");
+    println!("| CPUs | Ring | Drain and merge | Pipeline | Write | Million events a second |");
     println!("|---:|---:|---:|---:|---:|---:|");
     for cpus in [8, 64, 256] {
         let ring_bytes = ring_share(BUDGET.rings_bytes, cpus, 4 << 20);
         let rounds = (0..ROUNDS)
             .map(|_| measure(cpus.into(), ring_bytes))
             .collect::<io::Result<Vec<_>>>()?;
-        let [drain, weave, write] = [0, 1, 2].map(|thread| {
+        let [drain, pipeline, write] = [0, 1, 2].map(|thread| {
             let mut times_ns: Vec<_> = rounds.iter().map(|round| round[thread]).collect();
             times_ns.sort_unstable();
             times_ns[ROUNDS / 2] as f64 / EVENTS as f64
         });
-        let (mebibytes, rate) = (ring_bytes >> 20, 1e3 / drain.max(weave).max(write));
+        let (mebibytes, rate) = (ring_bytes >> 20, 1e3 / drain.max(pipeline).max(write));
         println!(
-            "| {cpus} | {mebibytes} MiB | {drain:.0} ns | {weave:.0} ns | {write:.0} ns | {rate:.1} |"
+            "| {cpus} | {mebibytes} MiB | {drain:.0} ns | {pipeline:.0} ns | {write:.0} ns | {rate:.1} |"
         );
     }
     Ok(())
@@ -86,7 +85,7 @@ fn slot_at(cpu: u64, cpus: u64, position: u64) -> Slot {
     }
 }
 
-/// CPU time of the drain, the weave and the writer.
+/// CPU time of the drain, the pipeline and the writer.
 fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
     let slots_log2 = (ring_bytes / size_of::<Slot>()).ilog2();
     let [slots, our_slots] = shared(cpus as usize * ring_bytes)?;
@@ -122,24 +121,23 @@ fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
 
     let style = Style { writes_behind: true, ..Style::default() };
     let (recording, catalog) = Recording::of_made_up_events(tempfile::tempfile()?, style)?;
-    let mut synthesizer =
-        Synthesizer::new(catalog.attrs(), (), CallchainMerger::new(catalog.attrs(), recording));
+    let mut pipeline = LivePipeline::new(catalog.attrs(), (), recording);
     for tid in 1..=(cpus * THREADS_ON_A_CPU) as u32 {
         let change = Change::Comm {
             task: TaskId::main_thread(tid),
             comm: Comm::new(b"worker"),
             is_exec: false,
         };
-        synthesizer.push(Event { time_ns: 0, cpu: 0, body: Body::Change(change) });
+        pipeline.push(Event { time_ns: 0, cpu: 0, body: Body::Change(change) });
     }
     let (mut interleaver, mut facts) = (Interleaver::default(), FactLookup::new(CpuSet::default()));
     let clocks = [ClockId::ThreadCPUTime, ClockId::ProcessCPUTime];
     let starts_ns = clocks.map(cpu_ns);
-    batches.iter().for_each(|batch| interleaver.release(batch, &mut facts, &mut synthesizer));
-    let [weave_ns, all_ns] = [0, 1].map(|clock| cpu_ns(clocks[clock]) - starts_ns[clock]);
+    batches.iter().for_each(|batch| interleaver.release(batch, &mut facts, &mut pipeline));
+    let [pipeline_ns, all_ns] = [0, 1].map(|clock| cpu_ns(clocks[clock]) - starts_ns[clock]);
 
-    let (_, tasks, merger) = synthesizer.finish();
-    let events = merger.sink.finish(0, &tasks)?.mark.scheduler_events;
+    let Finished { sink, tasks, .. } = pipeline.finish();
+    let events = sink.finish(0, &tasks)?.totals.scheduler_events;
     assert_eq!(events, batches.len() as u64 * per_pass * cpus);
-    Ok([drain_ns, weave_ns, all_ns - weave_ns].map(|ns| ns * EVENTS / events))
+    Ok([drain_ns, pipeline_ns, all_ns - pipeline_ns].map(|ns| ns * EVENTS / events))
 }

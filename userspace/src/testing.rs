@@ -1,11 +1,16 @@
 //! What the unit tests share.
 
+use std::fs::File;
+
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::event::{Body, Context, Enqueue, EnqueueKind, Event, Mapping, Switch, TaskState};
 use crate::format::attr::{Attr, field, kind};
 use crate::format::record::{self, Builder, Record, TaskId, misc};
 use crate::format::side_band::{FileId, Inode, Mmap, PROT_READ_EXEC, Span};
+use crate::fuzzing::in_memory;
+use crate::output::recording::Recording;
+use crate::pipeline::{Finished, LivePipeline};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -70,4 +75,16 @@ pub fn switch_after_wait(time_ns: u64, prev_tid: u32, next_tid: u32, wait_ns: u6
         kernel_wait_ns: Some(wait_ns),
     };
     Event { time_ns, cpu: 0, body: Body::Switch(switch) }
+}
+
+/// The file that `record` would write of these events.
+pub fn recording_of(events: &[Event], end_ns: u64) -> File {
+    let file = in_memory(&[]);
+    let (recording, catalog) =
+        Recording::of_made_up_events(file.try_clone().unwrap(), Default::default()).unwrap();
+    let mut pipeline = LivePipeline::new(catalog.attrs(), (), recording);
+    events.iter().for_each(|event| pipeline.push(event.clone()));
+    let Finished { sink, tasks, .. } = pipeline.finish();
+    sink.finish(end_ns, &tasks).unwrap();
+    file
 }

@@ -24,6 +24,11 @@ impl Display for Printable<'_> {
     }
 }
 
+/// [`Printable`], cut to a length that suits a page.
+pub fn shortened(bytes: &[u8]) -> String {
+    console::truncate_str(&Printable(bytes).to_string(), 160, "…").into_owned()
+}
+
 /// Arbitrary bytes as a JSON string's value: only those that are not UTF-8 appear as `\xNN`.
 pub fn for_json(bytes: &[u8]) -> String {
     escape(bytes, |_| false)

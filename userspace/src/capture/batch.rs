@@ -1,9 +1,11 @@
 //! One pass over all the rings, not yet decoded.
 
+use std::sync::Arc;
+
 use bytes::BytesMut;
 use perfweave_abi::slot::Slot;
+use rustc_hash::FxHashMap;
 
-use super::perf_rings::Role;
 use crate::event::{Body, Event, Gap, Lane};
 
 /// Reused from pass to pass, so that nothing is allocated for an event.
@@ -19,6 +21,23 @@ pub struct Batch {
     pub perf_runs: Vec<PerfRun>,
     /// Gaps and triggers.
     pub notes: Vec<Event>,
+}
+
+/// What a perf ring holds.
+#[derive(Clone, Debug)]
+pub enum Role {
+    /// Names, forks, exits and mappings.
+    SideBand,
+    /// Wakes the recorder when code is mapped. Its records are never read.
+    Doorbell,
+    /// The user halves of deferred call chains, which come on whichever CPU the thread resumes.
+    DeferredChains,
+    /// The events of `--switch-output-event`. They are not recorded.
+    Trigger,
+    /// With the event's index.
+    Sampler(u32),
+    /// With each event's index, by its tracepoint's id.
+    Tracepoints(Arc<FxHashMap<u16, u32>>),
 }
 
 /// The records of one perf ring.

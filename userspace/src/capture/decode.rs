@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use perfweave_abi::lifecycle::{self, Ids};
 
+use super::batch::Role;
 use super::batch::{Batch, PerfRun};
 use super::fact_lookup::FactLookup;
 use super::off_cpu::OffCpuEvents;
-use super::perf_rings::Role;
 use super::proc_task_info::ProcTaskInfo;
 use super::shared_tables::SharedTables;
 use super::slots::decode_slot;

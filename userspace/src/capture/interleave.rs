@@ -1,13 +1,15 @@
-//! All the lanes of a live session, by time. Scheduler events stay slots until their turn.
+//! Interleaves the scheduler's slots with all other events, by time. A slot is decoded only when its
+//! turn comes.
 
 use super::batch::Batch;
 use super::fact_lookup::FactLookup;
 use super::slots::decode_slot;
 use crate::event::{Body, Event};
+use crate::pipeline::LivePipeline;
 use crate::pipeline::Sink;
 use crate::pipeline::cpu_merge::Timed;
 use crate::pipeline::sorter::Sorter;
-use crate::pipeline::synthesize::{Synthesizer, TaskInfoSource};
+use crate::pipeline::task_info::TaskInfoSource;
 
 #[derive(Default)]
 pub struct Interleaver {
@@ -24,13 +26,13 @@ impl Interleaver {
     }
 
     /// Passes on the batch's slots and the other events that are as old. Those win a tie, since
-    /// a slot may need what they tell.
+    /// a slot may need a name or a fact from them.
     #[inline(always)]
     pub fn release(
         &mut self,
         batch: &Batch,
         facts: &mut FactLookup,
-        synthesizer: &mut Synthesizer<impl TaskInfoSource, impl Sink>,
+        pipeline: &mut LivePipeline<impl TaskInfoSource, impl Sink>,
     ) {
         let (mut others, mut released_ns) =
             (self.others.release(batch.complete_ns).peekable(), self.released_ns);
@@ -44,16 +46,16 @@ impl Interleaver {
             while next_other_ns <= released_ns
                 && let Some(event) = others.next()
             {
-                synthesizer.push(event);
+                pipeline.push(event);
                 next_other_ns = next_ns(others.peek());
             }
             match decode_slot(&slot, facts) {
-                Body::Switch(switch) => synthesizer.push_switch(released_ns, cpu, &switch),
-                Body::Enqueue(enqueue) => synthesizer.push_enqueue(released_ns, cpu, &enqueue),
-                body => synthesizer.push(Event { time_ns: released_ns, cpu, body }),
+                Body::Switch(switch) => pipeline.push_switch(released_ns, cpu, &switch),
+                Body::Enqueue(enqueue) => pipeline.push_enqueue(released_ns, cpu, &enqueue),
+                body => pipeline.push(Event { time_ns: released_ns, cpu, body }),
             }
         }
-        others.for_each(|event| synthesizer.push(event));
+        others.for_each(|event| pipeline.push(event));
         self.released_ns = self.others.advance_to(released_ns);
     }
 

@@ -7,13 +7,11 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use rustc_hash::FxHashMap;
 use rustix::event::epoll;
 
-use super::batch::{Batch, PerfRun};
+use super::batch::{Batch, PerfRun, Role};
 use crate::format::attr::{Attr, flag, kind, software};
 use crate::host::sysctl;
 use crate::sys::monotonic_ns;
@@ -21,22 +19,6 @@ use crate::sys::perf_event::{Counter, Ring};
 
 /// With less room than this, a mapping with a long path would ring no doorbell.
 const DOORBELL_LEAST_BYTES: usize = 1024;
-
-#[derive(Clone, Debug)]
-pub enum Role {
-    /// Names, forks, exits and mappings.
-    SideBand,
-    /// Wakes the recorder when code is mapped. Its records are never read.
-    Doorbell,
-    /// The user halves of deferred call chains, which come on whichever CPU the thread resumes.
-    DeferredChains,
-    /// The events of `--switch-output-event`. They are not recorded.
-    Trigger,
-    /// With the event's index.
-    Sampler(u32),
-    /// With each event's index, by its tracepoint's id.
-    Tracepoints(Arc<FxHashMap<u16, u32>>),
-}
 
 /// A ring to be opened on each CPU, with the events that write to it.
 pub struct RingPlan {

@@ -1,4 +1,4 @@
-//! /proc as a task_info. It shows the present, so it is believed about a past moment only if the
+//! Names and mappings from /proc. It shows the present, so it answers for a past moment only if the
 //! probes say that the process has not begun another program since.
 
 use std::collections::VecDeque;
@@ -11,7 +11,7 @@ use crate::event::{MapListing, Provenance, Snapshot};
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, Span};
 use crate::host::process::Proc;
-use crate::pipeline::synthesize::TaskInfoSource;
+use crate::pipeline::task_info::TaskInfoSource;
 use crate::pipeline::task_table::TaskTable;
 use crate::sys::monotonic_ns;
 
@@ -68,7 +68,7 @@ impl ProcTaskInfo {
     }
 
     /// Reads the processes on a thread of its own, so that they are known even if they end before
-    /// a sample of theirs is woven. It stops when the receiver is dropped.
+    /// a sample of theirs reaches the pipeline. It stops when the receiver is dropped.
     pub fn scan(&self, mut pids: Vec<u32>) -> std::io::Result<Receiver<Snapshot>> {
         // The youngest are the likeliest to end soon, and a wide machine's many kernel threads never do.
         pids.sort_unstable_by(|a, b| b.cmp(a));
@@ -98,6 +98,9 @@ impl ProcTaskInfo {
 }
 
 impl TaskInfoSource for ProcTaskInfo {
+    const DESCRIBES_OLDER_TASKS: bool = true;
+    const RETRY_NS: Option<u64> = Some(100_000_000);
+
     fn name(
         &mut self,
         task: TaskId,

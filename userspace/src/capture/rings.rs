@@ -7,7 +7,8 @@ use perfweave_abi::lifecycle::Header;
 use rustix::event::epoll;
 
 use super::batch::Batch;
-use super::perf_rings::{PerfRing, RingPlan, Role};
+use super::batch::Role;
+use super::perf_rings::{PerfRing, RingPlan};
 use super::probes::Probes;
 use crate::event::Lane;
 use crate::host::cpus::CpuSet;

@@ -3,7 +3,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use indicatif::HumanCount;
 
-use super::{FINDINGS, FINE, Input, print_json};
+use super::common::{FINDINGS, FINE, Input, print_json};
 use crate::saved::check::{Report, check};
 use crate::text::{Printable, count, shell_word};
 
@@ -74,7 +74,7 @@ impl Arguments {
             writeln!(
                 out,
                 "Skipped, as newer than perf 6.1 or private to the recorder: {}",
-                super::listed(&report.skipped)
+                super::common::listed(&report.skipped)
             )?;
         }
         if report.findings.iter().any(|finding| finding.repairable) {

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::{FINDINGS, FINE, print_json};
+use super::common::{FINDINGS, FINE, print_json};
 use crate::capture::perf_rings::RingPlan;
 use crate::capture::probes::{ProbeOptions, Probes};
 use crate::capture::rings::PerfRings;
@@ -22,6 +22,11 @@ pub struct Arguments {
     json: bool,
 }
 
+#[derive(serde::Serialize)]
+struct Report<'a> {
+    checks: &'a [Check],
+}
+
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         let mut checks = checks::all();
@@ -29,7 +34,7 @@ impl Arguments {
             checks.push(trial());
         }
         if self.json {
-            print_json(&serde_json::json!({ "checks": checks }))?;
+            print_json(&Report { checks: &checks })?;
         } else {
             print_text(&checks)?;
         }

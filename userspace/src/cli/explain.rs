@@ -3,11 +3,11 @@ use std::io::{self, Write};
 use anyhow::Result;
 use console::style;
 
+use super::common::{FINE, Input, SymbolArguments, print_json};
 use super::filter::FilterArguments;
-use super::{FINE, Input, SymbolArguments, print_json, terminal, values};
-use crate::report::blind_spots;
-use crate::report::explain::{Explained, Query, explain, json, text};
-use crate::saved::decoders::Coverage;
+use super::{terminal, values};
+use crate::report::explain::{ExplainedDelay, Query, explain, json, text};
+use crate::saved::Coverage;
 use crate::saved::replay::Replay;
 
 const EXAMPLES: &str = "\
@@ -43,7 +43,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         let file = self.input.open()?;
-        let replay = Replay::new(&file)?;
+        let replay = Replay::new(&file).with_switches()?;
         let mut symbols = self.symbols.of(&file);
         let query = Query {
             filter: self.filter.filter(),
@@ -61,7 +61,7 @@ impl Arguments {
     }
 }
 
-fn print(delays: &[Explained], coverage: Coverage, includes_blocks: bool) -> io::Result<()> {
+fn print(delays: &[ExplainedDelay], coverage: Coverage, includes_blocks: bool) -> io::Result<()> {
     let (mut out, columns) = (io::stdout().lock(), terminal::columns());
     if delays.is_empty() {
         writeln!(out, "No delay matches.")?;
@@ -75,7 +75,7 @@ fn print(delays: &[Explained], coverage: Coverage, includes_blocks: bool) -> io:
             writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
         }
     }
-    let mut spots = blind_spots(coverage);
+    let mut spots = coverage.blind_spots();
     if includes_blocks && !coverage.has_block_stacks {
         spots.push("where threads blocked (use perfweave record --off-cpu)");
     }

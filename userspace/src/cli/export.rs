@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 
+use super::common::{FINE, Input, SymbolArguments};
 use super::filter::FilterArguments;
 use super::output::{explain_full_disk, refuse_to_replace};
-use super::{FINE, Input, SymbolArguments};
-use crate::export::{self, Format, Kind, Request};
+use crate::export::{self, Format, ProfileKind, Request};
 use crate::output::destination::Destination;
 use crate::text::{Printable, say, shell_word};
 
@@ -35,7 +35,7 @@ pub struct Arguments {
     format: Option<Format>,
     /// What pprof, folded and flamegraph weigh stacks by [default: cpu]
     #[arg(long, value_enum)]
-    profile: Option<Kind>,
+    profile: Option<ProfileKind>,
     /// The event whose samples show what ran [default: the first that has any]
     #[arg(short, long)]
     event: Option<String>,
@@ -80,7 +80,7 @@ impl Arguments {
         let request = Request {
             file: &file,
             format,
-            profile: self.profile.unwrap_or(Kind::Cpu),
+            profile: self.profile.unwrap_or(ProfileKind::Cpu),
             event_name: self.event.as_deref(),
             filter: self.filter.filter(),
         };

@@ -1,6 +1,7 @@
 //! The command line: parses it, runs the command, and turns the outcome into an exit status.
 
 mod check;
+mod common;
 mod doctor;
 mod explain;
 mod export;
@@ -16,22 +17,14 @@ mod terminal;
 mod values;
 mod watch;
 
-use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use log::LevelFilter;
 
-use crate::binaries::cache::BuildIdCache;
-use crate::saved::SavedFile;
-use crate::symbols::Symbols;
 use crate::text::say;
-
-const FINE: u8 = 0;
-const FINDINGS: u8 = 1;
-const ERROR: u8 = 2;
+use common::{ERROR, FINE};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,51 +57,6 @@ enum Command {
     Completions(shell_help::Completions),
     #[command(hide = true)]
     ManPages(shell_help::ManPages),
-}
-
-#[derive(clap::Args)]
-struct Input {
-    /// The recording to read, or - for standard input
-    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
-    input: PathBuf,
-}
-
-impl Input {
-    fn open(&self) -> anyhow::Result<SavedFile> {
-        SavedFile::open(&self.input)
-    }
-}
-
-#[derive(clap::Args)]
-struct SymbolArguments {
-    /// Where the recording's binaries were copied [default: ~/.debug]
-    #[arg(long, value_name = "DIR")]
-    buildid_dir: Option<PathBuf>,
-}
-
-impl SymbolArguments {
-    fn of(&self, file: &SavedFile) -> Symbols {
-        let cache_root = self.buildid_dir.clone().unwrap_or_else(BuildIdCache::default_root);
-        Symbols::new(&file.index.contents.features, file.index.kernel_start, cache_root)
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Symbols")]
-struct CacheArguments {
-    /// Where to copy the binaries that samples hit [default: ~/.debug]
-    #[arg(long, value_name = "DIR")]
-    buildid_dir: Option<PathBuf>,
-    /// Copy no binaries
-    #[arg(short = 'N', long, conflicts_with = "buildid_dir")]
-    no_buildid_cache: bool,
-}
-
-impl CacheArguments {
-    fn root(self) -> Option<PathBuf> {
-        (!self.no_buildid_cache)
-            .then(|| self.buildid_dir.unwrap_or_else(BuildIdCache::default_root))
-    }
 }
 
 pub fn main() -> ExitCode {
@@ -147,21 +95,4 @@ pub fn main() -> ExitCode {
         say!("perfweave: {error:#}");
         ERROR
     }))
-}
-
-fn block_on(command: impl Future<Output = anyhow::Result<u8>>) -> anyhow::Result<u8> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
-}
-
-fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    use io::Write;
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
-}
-
-/// As in `record type 84 (3 times), header feature 32`.
-fn listed(counts: &BTreeMap<String, u64>) -> String {
-    let item = |(name, &times): (&String, &u64)| {
-        if times == 1 { name.clone() } else { format!("{name} ({times} times)") }
-    };
-    counts.iter().map(item).collect::<Vec<_>>().join(", ")
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::common::{CacheArguments, block_on};
 use super::target::TargetArguments;
-use super::{CacheArguments, block_on, values};
+use super::values;
 use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
 use crate::live::Capture;
 use crate::record::{self, Limit, Options, Policy};

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
+use super::common::{FINE, Input};
 use super::output::{explain_full_disk, refuse_to_replace};
-use super::{FINE, Input};
 use crate::format::writer::Style;
 use crate::output::destination::Destination;
 use crate::saved::SavedFile;
@@ -116,7 +116,8 @@ impl Arguments {
             ("Kept", some(merges.unmatched_samples, "sample", " without user frames")),
             (
                 "Left out for perf 6.1",
-                Some(super::listed(&file.index.damage.foreign())).filter(|list| !list.is_empty()),
+                Some(super::common::listed(&file.index.damage.foreign()))
+                    .filter(|list| !list.is_empty()),
             ),
             (
                 "Still unknown",

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::Command;
 use clap_complete::Shell;
 
-use super::FINE;
+use super::common::FINE;
 use crate::text::Printable;
 
 const EXAMPLES: &str = "\

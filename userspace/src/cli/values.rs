@@ -63,17 +63,8 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 
 /// K, M and G are powers of 1024, as in perf.
 fn size(text: &str) -> Option<u64> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
-    let shift = match unit {
-        "b" => 0,
-        "k" | "kb" | "kib" => 10,
-        "m" | "mb" | "mib" => 20,
-        "g" | "gb" | "gib" => 30,
-        "t" | "tb" | "tib" => 40,
-        _ => return None,
-    };
-    Some((number.trim().parse::<f64>().ok()? * (1_u64 << shift) as f64) as u64)
+    let text = Some(text.trim()).filter(|text| text.ends_with(char::is_alphabetic))?;
+    parse_size::Config::new().with_binary().parse_size(text).ok()
 }
 
 /// Pages, or a size with a unit, rounded up to a power of two.

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::common::{CacheArguments, FINE, block_on};
 use super::filter::ThreadArguments;
-use super::{CacheArguments, FINE, block_on, values};
+use super::values;
 use crate::capture::target::Target;
 use crate::host::cgroup::Hierarchy;
 use crate::sys::duration_ns;

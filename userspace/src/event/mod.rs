@@ -19,7 +19,9 @@ pub use cgroups::Cgroups;
 pub use loss::{Gap, Lane};
 pub use mapping::{MapListing, MappedFile, Mapping};
 pub use sched::{Context, Enqueue, EnqueueKind, Switch, TaskState};
-pub use task::{Change, Exec, Provenance, RepairSubject, Snapshot, TaskEvent, TaskEventKind};
+pub use task::{
+    Change, Exec, Provenance, RepairSubject, Snapshot, TaskEvent, TaskEventKind, TaskName,
+};
 
 use crate::format::record::Record;
 use perfweave_events::Fact;
@@ -33,6 +35,13 @@ pub struct Event {
 
 const _: () = assert!(size_of::<Event>() <= 64, "hold a larger body in an Arc");
 
+impl Event {
+    #[inline]
+    pub fn record(&self) -> Option<&Record> {
+        if let Body::Record(record) = &self.body { Some(record) } else { None }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Body {
     Switch(Switch),
@@ -43,6 +52,7 @@ pub enum Body {
     Change(Change),
     /// A task's fork, exec, rename or exit, as the probes report it.
     TaskEvent(TaskEvent),
+    TaskName(TaskName),
     /// A process as /proc showed it.
     Snapshot(Arc<Snapshot>),
     Fact(Fact),

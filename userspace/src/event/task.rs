@@ -55,6 +55,25 @@ impl Change {
     }
 }
 
+/// A name from a scheduler tracepoint in a saved file. It comes before the first switch or wake-up
+/// that has it. With a tid of 0, it is of the idle task of the event's CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskName {
+    pub tid: u32,
+    pub comm: Comm,
+    /// Set once the file shows that it was recorded in a pid namespace. Its tracepoints then have
+    /// global ids, and its samples and side-band have others.
+    pub has_foreign_ids: bool,
+}
+
+impl TaskName {
+    /// The tid, or for an idle task, which all have 0, a number that is its CPU's alone.
+    #[inline(always)]
+    pub fn key(tid: u32, cpu: u32) -> u32 {
+        if tid == 0 { !cpu } else { tid }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct TaskEvent {
     pub task: TaskId,

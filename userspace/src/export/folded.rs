@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use inferno::flamegraph::color::{BasicPalette, Palette};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
-use super::profile::{Kind, Profile};
+use super::profile::Profile;
+use super::request::ProfileKind;
 use crate::symbols::Symbols;
 use crate::text::Printable;
 
@@ -52,9 +53,9 @@ pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Resul
     options.title = profile.title().to_owned();
     (options.hash, options.text_truncate_direction) = (true, TextTruncateDirection::Right);
     let (palette, unit) = match profile.kind {
-        Kind::Cpu => (BasicPalette::Hot, "samples"),
-        Kind::OffCpu => (BasicPalette::Io, "ns"),
-        Kind::Wait => (BasicPalette::Aqua, "ns"),
+        ProfileKind::Cpu => (BasicPalette::Hot, "samples"),
+        ProfileKind::OffCpu => (BasicPalette::Io, "ns"),
+        ProfileKind::Wait => (BasicPalette::Aqua, "ns"),
     };
     (options.colors, options.count_name) = (Palette::Basic(palette), unit.to_owned());
     Ok(from_lines(&mut options, lines(profile, symbols).lines(), out)?)

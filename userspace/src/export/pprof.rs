@@ -8,7 +8,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::profile::{self, Kind};
+use super::profile;
+use super::request::ProfileKind;
 use crate::saved::index::FileIndex;
 use crate::symbols::Symbols;
 use crate::text::Printable;
@@ -110,10 +111,10 @@ pub fn write(
     };
     text(b"");
     let amounts = match (profile.kind, &profile.counted_event) {
-        (Kind::Cpu, Some(event)) => (event.as_str(), "count"),
-        (Kind::Cpu, None) => ("cpu", "nanoseconds"),
-        (Kind::OffCpu, _) => ("off-cpu", "nanoseconds"),
-        (Kind::Wait, _) => ("wait", "nanoseconds"),
+        (ProfileKind::Cpu, Some(event)) => (event.as_str(), "count"),
+        (ProfileKind::Cpu, None) => ("cpu", "nanoseconds"),
+        (ProfileKind::OffCpu, _) => ("off-cpu", "nanoseconds"),
+        (ProfileKind::Wait, _) => ("wait", "nanoseconds"),
     };
     let sample_types = [("samples", "count"), amounts]
         .map(|(name, unit)| ValueType { name: text(name.as_bytes()), unit: text(unit.as_bytes()) });

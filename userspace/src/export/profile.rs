@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Request;
+use super::request::{ProfileKind, Request};
 use super::sample_filter::SampleFilter;
 use crate::event::Event;
 use crate::format::attr::{kind, software};
 use crate::format::side_band::Comm;
 use crate::report::describe;
 use crate::saved::samples::{SampleVisitor, Sampled, Source};
-use crate::sched::{self, Cause, Interval, Observer, Segment};
+use crate::sched::{Cause, Interval, Observer, Segment};
 use crate::symbols::{FrameId, Symbols};
 use crate::text::Printable;
 
@@ -20,16 +20,6 @@ use crate::text::Printable;
 const RECENT_SAMPLES_LIMIT: usize = 1 << 14;
 /// A task that held the CPU between two samples gets its last stack there, if that is this recent.
 const FRESH_NS: u64 = 20_000_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Kind {
-    /// Samples of what ran
-    Cpu,
-    /// Time blocked, from `record --off-cpu`
-    OffCpu,
-    /// Time that the chosen threads waited, under the stacks that held their CPU
-    Wait,
-}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Stack {
@@ -47,7 +37,7 @@ pub struct Weight {
 }
 
 pub struct Profile {
-    pub kind: Kind,
+    pub kind: ProfileKind,
     /// The name of the event that was sampled, unless the amounts are nanoseconds.
     pub counted_event: Option<String>,
     pub stacks: Vec<(Arc<Stack>, Weight)>,
@@ -56,14 +46,14 @@ pub struct Profile {
 impl Profile {
     /// What a picture's widths are: samples of the CPU, and otherwise nanoseconds.
     pub fn width(&self, weight: Weight) -> u64 {
-        if self.kind == Kind::Cpu { weight.count } else { weight.amount }
+        if self.kind == ProfileKind::Cpu { weight.count } else { weight.amount }
     }
 
     pub fn title(&self) -> &'static str {
         match self.kind {
-            Kind::Cpu => "What ran",
-            Kind::OffCpu => "Where threads blocked",
-            Kind::Wait => "What held the CPU while threads waited",
+            ProfileKind::Cpu => "What ran",
+            ProfileKind::OffCpu => "Where threads blocked",
+            ProfileKind::Wait => "What held the CPU while threads waited",
         }
     }
 }
@@ -76,7 +66,7 @@ pub struct Profiler<'a> {
     stacks: Vec<Arc<Stack>>,
     places: FxHashMap<Arc<Stack>, u32>,
     /// For each kind that is wanted, by the stack's place.
-    weights: Vec<(Kind, Vec<Weight>)>,
+    weights: Vec<(ProfileKind, Vec<Weight>)>,
     /// By CPU: each sample's time, thread and stack.
     recent: FxHashMap<u32, VecDeque<(u64, u32, u32)>>,
     /// The stacks of causes that have no frames of their own.
@@ -94,7 +84,7 @@ enum Label {
 
 impl<'a> Profiler<'a> {
     pub fn new(
-        kinds: &[Kind],
+        kinds: &[ProfileKind],
         request: &'a Request,
         on_cpu_event: Option<u32>,
         symbols: &'a mut Symbols,
@@ -118,9 +108,9 @@ impl<'a> Profiler<'a> {
 
     /// In the order that the kinds were given.
     pub fn into_profiles(self) -> Vec<Profile> {
-        let profile = |(kind, weights): (Kind, Vec<Weight>)| Profile {
+        let profile = |(kind, weights): (ProfileKind, Vec<Weight>)| Profile {
             kind,
-            counted_event: self.counted_event.clone().filter(|_| kind == Kind::Cpu),
+            counted_event: self.counted_event.clone().filter(|_| kind == ProfileKind::Cpu),
             stacks: self
                 .stacks
                 .iter()
@@ -132,7 +122,7 @@ impl<'a> Profiler<'a> {
         self.weights.into_iter().map(profile).collect()
     }
 
-    fn wants(&self, kind: Kind) -> bool {
+    fn wants(&self, kind: ProfileKind) -> bool {
         self.weights.iter().any(|(wanted, _)| *wanted == kind)
     }
 
@@ -148,19 +138,19 @@ impl<'a> Profiler<'a> {
 
     /// MemoryShares `ns` among the holder's samples in the segment. Returns whether it had any.
     fn blame_samples(&mut self, segment: &Segment, holder_tid: u32, mut ns: u64) -> bool {
-        let Some(recent) = self.recent.get(&segment.cpu) else { return false };
+        let Some(recent) = segment.cpu.and_then(|cpu| self.recent.get(&cpu)) else { return false };
         let until = recent.partition_point(|&(time_ns, ..)| time_ns < segment.span.end);
         let since = |from_ns: u64| {
             let samples =
                 recent.range(..until).rev().take_while(move |&&(time_ns, ..)| time_ns >= from_ns);
             samples.filter(|&&(_, tid, _)| tid == holder_tid).map(|&(.., place)| place)
         };
-        let mut takers = since(segment.span.start).count().max(1) as u64;
-        for place in since(segment.span.start.saturating_sub(FRESH_NS)).take(takers as usize) {
-            add(&mut self.weights, Kind::Wait, place, ns / takers);
-            (ns, takers) = (ns - ns / takers, takers - 1);
+        let mut sharers = since(segment.span.start).count().max(1) as u64;
+        for place in since(segment.span.start.saturating_sub(FRESH_NS)).take(sharers as usize) {
+            add(&mut self.weights, ProfileKind::Wait, place, ns / sharers);
+            (ns, sharers) = (ns - ns / sharers, sharers - 1);
         }
-        takers == 0
+        sharers == 0
     }
 
     fn blame(&mut self, segment: &Segment, ns: u64) {
@@ -172,7 +162,7 @@ impl<'a> Profiler<'a> {
                 (None, Label::Throttled(cgroup.as_ref().map(|cgroup| cgroup.id)))
             }
             Cause::Idle => (None, Label::Idle),
-            Cause::Wakeup | Cause::Unknown => (None, Label::Unknown),
+            _ => (None, Label::Unknown),
         };
         let place = self.bare.get(&(comm, label)).copied().unwrap_or_else(|| {
             let name = if comm.is_some() {
@@ -184,11 +174,11 @@ impl<'a> Profiler<'a> {
             let place = self.place_of(Stack { comm, frames });
             *self.bare.entry((comm, label)).or_insert(place)
         });
-        add(&mut self.weights, Kind::Wait, place, ns);
+        add(&mut self.weights, ProfileKind::Wait, place, ns);
     }
 }
 
-fn add(weights: &mut [(Kind, Vec<Weight>)], kind: Kind, place: u32, amount: u64) {
+fn add(weights: &mut [(ProfileKind, Vec<Weight>)], kind: ProfileKind, place: u32, amount: u64) {
     for (_, weights) in weights.iter_mut().filter(|(wanted, _)| *wanted == kind) {
         weights.resize(weights.len().max(place as usize + 1), Weight::default());
         let weight = &mut weights[place as usize];
@@ -199,36 +189,28 @@ fn add(weights: &mut [(Kind, Vec<Weight>)], kind: Kind, place: u32, amount: u64)
 impl Observer for Profiler<'_> {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
-        let filter = self.sample_filter.filter;
-        if let sched::Kind::Delay(delay) = &interval.kind
-            && self.wants(Kind::Wait)
-            && filter.admits(interval.thread)
-            && filter.admits_cpu(delay.cpu)
+        if self.wants(ProfileKind::Wait)
+            && let Some(selection) = self.sample_filter.filter.select(interval)
         {
-            let wait = filter.clip(delay.queued_ns..interval.end_ns);
-            for segment in delay.segments {
-                if let ns @ 1.. = segment.within_ns(&wait) {
-                    self.blame(segment, ns);
-                }
-            }
+            selection.waiting().for_each(|(segment, ns)| self.blame(segment, ns));
         }
     }
 
     #[inline]
-    fn event(&mut self, event: &Event, _: [Option<Comm>; 2]) {
-        self.sample_filter.follow(event);
+    fn event(&mut self, event: &Event) {
+        self.sample_filter.note_cgroups(event);
     }
 }
 
 impl SampleVisitor for Profiler<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         let kind = match sampled.source {
-            Source::OnCpu => Kind::Cpu,
-            Source::Block => Kind::OffCpu,
+            Source::OnCpu => ProfileKind::Cpu,
+            Source::Block => ProfileKind::OffCpu,
             Source::Waker => return,
         };
         let is_counted = self.wants(kind) && self.sample_filter.admits(sampled);
-        let may_be_blamed = kind == Kind::Cpu && self.wants(Kind::Wait);
+        let may_be_blamed = kind == ProfileKind::Cpu && self.wants(ProfileKind::Wait);
         if !is_counted && !may_be_blamed {
             return;
         }

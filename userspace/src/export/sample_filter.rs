@@ -24,7 +24,7 @@ impl<'a> SampleFilter<'a> {
     }
 
     #[inline]
-    pub fn follow(&mut self, event: &Event) {
+    pub fn note_cgroups(&mut self, event: &Event) {
         match &event.body {
             Body::Fact(Fact::Cgroup(cgroup)) => self.cgroups.insert(cgroup.clone()),
             Body::Fact(Fact::Task(facts)) => {

@@ -1,11 +1,11 @@
-//! Runs capture and the weave, for `record` and for `watch`.
+//! Runs capture and the pipeline, for `record` and for `watch`.
 //!
 //! ```text
 //! main thread    rings -> merge -> batches        never waits for a disk or for /proc
-//! weave thread   decode -> order -> mend -> join -> sink
+//! event thread   decode -> sort -> pipeline -> sink
 //! write thread   compress -> file                 on a machine with CPUs to spare
 //! scan thread    /proc, once
-//! keep thread    binaries -> build-id cache
+//! copy thread    binaries -> build-id cache
 //! ```
 
 mod pipeline_thread;
@@ -45,7 +45,7 @@ pub struct Capture {
 pub struct Budget {
     /// For the rings of one kind, on all CPUs together.
     pub rings_bytes: usize,
-    /// Past this much unwoven data, the data rings are left to overflow, and past twice it all are.
+    /// Past a backlog of this size, the data rings are left to overflow, and past twice it all are.
     pub backlog_bytes: usize,
     /// The longest between two passes over the rings.
     pub tick: Duration,
@@ -53,11 +53,9 @@ pub struct Budget {
     pub starts_quickly: bool,
 }
 
-/// Where the woven stream ends up.
+/// The sink of a live session.
 pub trait LiveSink: Sink + Send + 'static {
-    /// Called after each batch: nothing older than `time_ns` is still to come, late_events apart.
+    /// Called after each batch: nothing older than `time_ns` is still to come, apart from samples that wait for
+    /// a call chain.
     fn catch_up(&mut self, time_ns: u64);
-
-    /// Whether there is no use in going on.
-    fn has_failed(&self) -> bool;
 }

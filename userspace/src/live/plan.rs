@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use rustix::thread::CapabilitySet;
 
 use super::Capture;
+use crate::capture::batch::Role;
 use crate::capture::event_names;
-use crate::capture::perf_rings::{RingPlan, Role};
+use crate::capture::perf_rings::RingPlan;
 use crate::capture::probes::{ProbeOptions, Probes};
 use crate::capture::rings::PerfRings;
 use crate::capture::sampling::{CallGraph, Request, Sampling};

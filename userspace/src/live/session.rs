@@ -8,13 +8,14 @@ use anyhow::{Result, anyhow, bail};
 use rustix::process::{Resource, getrlimit};
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::pipeline_thread::PipelineThread;
+use super::pipeline_thread::{BatchProcessor, PipelineThread};
 use super::plan::Plan;
 use super::signals::{Arrival, Signals};
 use super::{Budget, Capture, LiveSink};
 use crate::binaries::Binaries;
 use crate::capture::decode::{Decoder, Interest};
 use crate::capture::fact_lookup::FactLookup;
+use crate::capture::interleave::Interleaver;
 use crate::capture::off_cpu::OffCpuEvents;
 use crate::capture::proc_task_info::ProcTaskInfo;
 use crate::capture::rings::Rings;
@@ -26,9 +27,7 @@ use crate::host::checks::{self, Status};
 use crate::host::description;
 use crate::host::kernel::{self, Kallsyms};
 use crate::output::recording::{FileTemplate, KernelLayout};
-use crate::pipeline::deferred_callchains::{CallchainMerger, MergeCounts};
-use crate::pipeline::synthesize::{Repairs, Synthesizer};
-use crate::pipeline::task_table::TaskTable;
+use crate::pipeline::{Finished, LivePipeline};
 use crate::sys;
 use crate::text::say;
 
@@ -51,28 +50,18 @@ pub fn preflight(is_quiet: bool) -> Result<()> {
     Ok(())
 }
 
-/// What an sink is made from.
+/// What a sink is made from.
 pub struct Start {
     pub template: FileTemplate,
     pub kallsyms: Kallsyms,
     pub time_ns: u64,
 }
 
-/// What is left when the stream has ended.
-pub struct Ending<O> {
-    pub sink: O,
-    pub tasks: TaskTable,
-    pub repairs: Repairs,
-    pub merges: MergeCounts,
-    /// Events that came too late to keep their time.
-    pub late_events: u64,
-}
-
 pub struct Session<O> {
     rings: Rings,
     pipeline_thread: PipelineThread<O>,
     budget: Budget,
-    /// Cues that no batch has taken yet.
+    /// Triggers that no batch has taken yet.
     triggers: Vec<Event>,
     pub start_ns: u64,
 }
@@ -133,8 +122,10 @@ impl<O: LiveSink> Session<O> {
 
         let template = FileTemplate { style: Style::default(), catalog, features, kernel };
         let sink = open(Start { template, kallsyms, time_ns: start_ns })?;
-        let stages = Synthesizer::new(attrs.clone(), task_info, CallchainMerger::new(attrs, sink));
-        let pipeline_thread = PipelineThread::start(start_ns, decoder, stages, snapshots)?;
+        let (pipeline, interleaver) =
+            (LivePipeline::new(attrs, task_info, sink), Interleaver::new(start_ns));
+        let pipeline_thread =
+            PipelineThread::start(BatchProcessor { decoder, interleaver, pipeline, snapshots })?;
         Ok(Self { rings, pipeline_thread, budget: capture.budget, triggers: Vec::new(), start_ns })
     }
 
@@ -213,11 +204,9 @@ impl<O: LiveSink> Session<O> {
         end_ns
     }
 
-    pub fn finish(self) -> Ending<O> {
-        let (stages, late_events) = self.pipeline_thread.finish();
-        let (repairs, tasks, mut merger) = stages.finish();
-        merger.finish(&tasks);
-        Ending { sink: merger.sink, tasks, repairs, merges: merger.counts, late_events }
+    /// Also returns how many events came too late to keep their time.
+    pub fn finish(self) -> (Finished<O>, u64) {
+        self.pipeline_thread.finish()
     }
 }
 

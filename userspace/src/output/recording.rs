@@ -199,9 +199,8 @@ mod tests {
         recording.accept(record_event(90, symbol), &tasks);
         recording.finish(100, &tasks).unwrap();
 
-        let saved = open(&file).unwrap();
-        let mut events = saved.sorted(None).unwrap();
-        let times_ns = std::iter::from_fn(|| Some(events.next_event().unwrap()?.time_ns));
+        let times_ns =
+            open(&file).unwrap().sorted_records().into_iter().map(|(time_ns, _)| time_ns);
         assert_eq!(times_ns.filter(|&time_ns| time_ns != 0).collect::<Vec<_>>(), [80, 90, 100]);
     }
 }

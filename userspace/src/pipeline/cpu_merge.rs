@@ -1,8 +1,7 @@
 //! Merges the CPUs' own streams by time, for the events that come by the million.
 //!
-//! It keeps the promise of [`super::order`], except that equal times on two CPUs go in the order
-//! of the CPUs. It is quicker because it moves no event: what is sorted is a word for each, which
-//! has the time above the CPU's number.
+//! It works like [`super::sorter`], except that equal times on two CPUs go in the order of the CPUs.
+//! It is quicker because each CPU has a queue, and a key is one word: the time above the CPU's number.
 
 use std::collections::VecDeque;
 
@@ -17,7 +16,7 @@ pub trait Timed {
     fn time_ns(&self) -> u64;
 }
 
-struct Lane<T> {
+struct Queue<T> {
     items: VecDeque<T>,
     newest_ns: u64,
     /// An interrupt can get its event in ahead of the one that it cut into.
@@ -25,40 +24,36 @@ struct Lane<T> {
 }
 
 pub struct CpuMerge<T> {
-    lanes: Vec<Lane<T>>,
+    queues: Vec<Queue<T>>,
     keys: Vec<u64>,
 }
 
 impl<T> Default for CpuMerge<T> {
     fn default() -> Self {
-        Self { lanes: Vec::new(), keys: Vec::new() }
+        Self { queues: Vec::new(), keys: Vec::new() }
     }
 }
 
 impl<T: Timed> CpuMerge<T> {
     #[inline(always)]
-    fn lane(&mut self, cpu: u32) -> &mut Lane<T> {
+    fn queue(&mut self, cpu: u32) -> &mut Queue<T> {
         let index = cpu.min(CPU_LIMIT) as usize;
-        if self.lanes.len() <= index {
-            self.lanes.resize_with(index + 1, || Lane {
+        if self.queues.len() <= index {
+            self.queues.resize_with(index + 1, || Queue {
                 items: VecDeque::new(),
                 newest_ns: 0,
                 is_disordered: false,
             });
         }
-        &mut self.lanes[index]
+        &mut self.queues[index]
     }
 
     #[inline(always)]
     pub fn push(&mut self, cpu: u32, item: T) {
-        let lane = self.lane(cpu);
-        lane.is_disordered |=
-            item.time_ns() < std::mem::replace(&mut lane.newest_ns, item.time_ns());
-        lane.items.push_back(item);
-    }
-
-    pub fn len(&self) -> usize {
-        self.lanes.iter().map(|lane| lane.items.len()).sum()
+        let queue = self.queue(cpu);
+        queue.is_disordered |=
+            item.time_ns() < std::mem::replace(&mut queue.newest_ns, item.time_ns());
+        queue.items.push_back(item);
     }
 
     /// Gives `take` everything up to `until_ns`, in order, with its CPU.
@@ -67,7 +62,7 @@ impl<T: Timed> CpuMerge<T> {
         while self.sort_keys(until_ns) {
             for key in &self.keys {
                 let cpu = (key & ((1 << CPU_BITS) - 1)) as u32;
-                if let Some(item) = self.lanes[cpu as usize].items.pop_front() {
+                if let Some(item) = self.queues[cpu as usize].items.pop_front() {
                     take(cpu, item);
                 }
             }
@@ -76,25 +71,26 @@ impl<T: Timed> CpuMerge<T> {
 
     /// Returns whether there are any.
     fn sort_keys(&mut self, until_ns: u64) -> bool {
-        for lane in self.lanes.iter_mut().filter(|lane| lane.is_disordered) {
-            lane.items.make_contiguous().sort_by_key(T::time_ns);
-            (lane.newest_ns, lane.is_disordered) = (lane.items.back().map_or(0, T::time_ns), false);
+        for queue in self.queues.iter_mut().filter(|queue| queue.is_disordered) {
+            queue.items.make_contiguous().sort_by_key(T::time_ns);
+            (queue.newest_ns, queue.is_disordered) =
+                (queue.items.back().map_or(0, T::time_ns), false);
         }
         let first_ns = self
-            .lanes
+            .queues
             .iter()
-            .filter_map(|lane| lane.items.front())
+            .filter_map(|queue| queue.items.front())
             .map(T::time_ns)
             .min()
             .unwrap_or(0);
         let until_ns = until_ns.min(first_ns.saturating_add(SPAN_LIMIT_NS));
         self.keys.clear();
-        for (cpu, lane) in (0..).zip(&self.lanes) {
+        for (cpu, queue) in (0..).zip(&self.queues) {
             let ready =
-                lane.items.range(..lane.items.partition_point(|item| item.time_ns() <= until_ns));
+                queue.items.range(..queue.items.partition_point(|item| item.time_ns() <= until_ns));
             self.keys.extend(ready.map(|item| (item.time_ns() - first_ns) << CPU_BITS | cpu));
         }
-        // The stable sort finds each lane's run, and only merges.
+        // The stable sort finds each queue's run, and only merges.
         self.keys.sort();
         !self.keys.is_empty()
     }
@@ -123,7 +119,7 @@ mod tests {
             let mut expected: Vec<_> = (0..).zip(items).map(|(index, (time_ns, cpu))| (time_ns, cpu, index)).collect();
             expected.iter().for_each(|&(time_ns, cpu, index)| merge.push(cpu, (time_ns, index)));
             merge.release(pause_ns, |cpu, (time_ns, index)| merged.push((time_ns, cpu, index)));
-            prop_assert_eq!(merge.len(), expected.iter().filter(|item| item.0 > pause_ns).count());
+            prop_assert_eq!(merged.len(), expected.iter().filter(|item| item.0 <= pause_ns).count());
             merge.release(u64::MAX, |cpu, (time_ns, index)| merged.push((time_ns, cpu, index)));
             expected.sort();
             prop_assert_eq!(merged, expected);

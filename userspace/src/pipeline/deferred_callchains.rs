@@ -1,4 +1,4 @@
-//! Joins deferred user call chains to their samples.
+//! Merges deferred user call chains into their samples.
 //!
 //! A sample taken in the kernel may end its chain with a cookie, and the user frames follow in a
 //! record of their own when the thread returns to user space. Several samples can share one.
@@ -10,12 +10,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::sink::{SchedEvent, Sink};
 use super::task_table::TaskTable;
-use super::{SchedEvent, Sink};
-use crate::event::{Body, Change, Event, Mapping, RepairSubject};
+use crate::event::{Body, Change, Event};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{
-    Builder, HEADER_BYTES, Header, Origin, RECORD_BYTES_LIMIT, Record, TaskId, kind,
+    Builder, HEADER_BYTES, Header, Origin, RECORD_BYTES_LIMIT, Record, kind,
 };
 use crate::format::sample::{CallChain, DeferredChain, Sample, context};
 use crate::format::side_band::SideBand;
@@ -26,12 +26,12 @@ const OVERTAKING_LIMIT: u64 = 250_000;
 
 pub struct CallchainMerger<S> {
     pub sink: S,
-    attrs: Vec<Attr>,
+    pub attrs: Vec<Attr>,
     /// Samples and their cookies, by their place in the stream.
     waiting: BTreeMap<u64, Waiting>,
     places_by_tid: FxHashMap<u32, Vec<u64>>,
     place: u64,
-    pub counts: MergeCounts,
+    counts: MergeCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,10 +57,11 @@ impl<S: Sink> CallchainMerger<S> {
         Self { sink, attrs, waiting, places_by_tid, place: 0, counts: MergeCounts::default() }
     }
 
-    pub fn finish(&mut self, tasks: &TaskTable) {
+    pub fn finish(mut self, tasks: &TaskTable) -> (S, MergeCounts) {
         while let Some((_, oldest)) = self.waiting.first_key_value() {
             self.release(oldest.origin.task.tid, None, tasks);
         }
+        (self.sink, self.counts)
     }
 
     /// Returns `Some` if the record was taken out of the stream.
@@ -120,11 +121,9 @@ impl<S: Sink> CallchainMerger<S> {
         let oldest = self.waiting.first_key_value();
         self.sink.expect_late_events(oldest.map(|(_, oldest)| oldest.origin.time_ns));
     }
-}
 
-impl<S: Sink> Sink for CallchainMerger<S> {
     #[inline]
-    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+    pub fn accept(&mut self, event: Event, tasks: &TaskTable) {
         self.place += 1;
         while let Some((place, oldest)) = self.waiting.first_key_value()
             && (self.waiting.len() >= WAITING_LIMIT || self.place - place > OVERTAKING_LIMIT)
@@ -142,20 +141,12 @@ impl<S: Sink> Sink for CallchainMerger<S> {
     }
 
     #[inline(always)]
-    fn accept_sched(&mut self, step: SchedEvent, tasks: &TaskTable) {
+    pub fn accept_sched(&mut self, event: SchedEvent, tasks: &TaskTable) {
         if self.waiting.is_empty() {
-            self.sink.accept_sched(step, tasks);
+            self.sink.accept_sched(event, tasks);
         } else {
-            self.accept(step.to_event(), tasks);
+            self.accept(event.to_event(), tasks);
         }
-    }
-
-    fn note_hit(&mut self, mapping: &Mapping) {
-        self.sink.note_hit(mapping);
-    }
-
-    fn note_unresolved(&mut self, task: TaskId, subject: RepairSubject, tasks: &TaskTable) {
-        self.sink.note_unresolved(task, subject, tasks);
     }
 }
 
@@ -182,6 +173,7 @@ fn splice(record: &[u8], attr: &Attr, user_frames: CallChain) -> Option<Vec<u8>>
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::record::TaskId;
     use crate::format::sample::context::{KERNEL, USER, USER_DEFERRED};
     use crate::testing::{chain_attr, record_event, sample};
 
@@ -217,19 +209,16 @@ mod tests {
 
     #[test]
     fn one_chain_serves_every_sample_of_its_thread_and_cookie() {
-        let mut merger = feed([
+        let merger = feed([
             waiting(1, 10, 5),
             waiting(2, 11, 5),
             waiting(3, 10, 5),
             user_half(4, 10, 5, 99),
         ]);
-        merger.finish(&TaskTable::default());
+        let (events, counts) = merger.finish(&TaskTable::default());
         let whole = vec![KERNEL, 7, USER, 99];
-        assert_eq!(chains(&merger.sink), [(1, whole.clone()), (3, whole), (2, vec![KERNEL, 7])]);
-        assert_eq!(
-            merger.counts,
-            MergeCounts { merged: 2, unmatched_samples: 1, unmatched_chains: 0 }
-        );
+        assert_eq!(chains(&events), [(1, whole.clone()), (3, whole), (2, vec![KERNEL, 7])]);
+        assert_eq!(counts, MergeCounts { merged: 2, unmatched_samples: 1, unmatched_chains: 0 });
     }
 
     #[test]

@@ -1,44 +1,73 @@
-//! Merges lanes by time.
+//! Sorts a nearly sorted stream by time.
 //!
 //! The caller pushes what it has, then names a time before which nothing more will come, and gets
 //! everything up to there in order. Equal times keep the order they were pushed in. Memory is
 //! that of the events still held back.
 //!
-//! Each lane arrives nearly sorted, and the standard stable sort finds and merges such runs.
+//! Only keys are sorted, and the standard stable sort finds and merges the runs of each ring.
 
 use crate::event::Event;
 
-#[derive(Default)]
-pub struct Sorter {
-    held: Vec<Event>,
-    earliest_ns: Option<u64>,
+/// Holds events, each with an `Extra` that stays beside it.
+pub struct Sorter<Extra = ()> {
+    slots: Vec<Option<(Event, Extra)>>,
+    free_slots: Vec<u32>,
+    /// The time and the slot of each event that is held.
+    keys: Vec<(u64, u32)>,
+    earliest_ns: u64,
     released_ns: u64,
     late_events: u64,
 }
 
+impl<Extra> Default for Sorter<Extra> {
+    fn default() -> Self {
+        let (slots, free_slots, keys) = Default::default();
+        Self { slots, free_slots, keys, earliest_ns: u64::MAX, released_ns: 0, late_events: 0 }
+    }
+}
+
 impl Sorter {
-    /// An event older than what has been released is restamped, so that the output stays in order.
     #[inline]
-    pub fn push(&mut self, mut event: Event) {
+    pub fn push(&mut self, event: Event) {
+        self.push_with(event, ());
+    }
+
+    pub fn release(&mut self, until_ns: u64) -> impl Iterator<Item = Event> {
+        self.release_with(until_ns).map(|(event, ())| event)
+    }
+}
+
+impl<Extra> Sorter<Extra> {
+    /// An event older than what has been released is restamped, so that the output stays in order.
+    #[inline(always)]
+    pub fn push_with(&mut self, mut event: Event, extra: Extra) {
         if event.time_ns < self.released_ns {
             event.time_ns = self.released_ns;
             self.late_events += 1;
         }
-        self.earliest_ns = Some(self.earliest_ns.map_or(event.time_ns, |ns| ns.min(event.time_ns)));
-        self.held.push(event);
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as u32 - 1
+        });
+        self.earliest_ns = self.earliest_ns.min(event.time_ns);
+        self.keys.push((event.time_ns, slot));
+        self.slots[slot as usize] = Some((event, extra));
     }
 
-    pub fn release(&mut self, until_ns: u64) -> impl Iterator<Item = Event> {
+    /// The caller must take all of them.
+    #[inline(always)]
+    pub fn release_with(&mut self, until_ns: u64) -> impl Iterator<Item = (Event, Extra)> {
         let mut ready = 0;
-        if self.earliest_ns.is_some_and(|earliest_ns| earliest_ns <= until_ns) {
-            self.held.sort_by_key(|event| event.time_ns);
-            ready = self.held.partition_point(|event| event.time_ns <= until_ns);
-            self.earliest_ns = self.held.get(ready).map(|event| event.time_ns);
+        if self.earliest_ns <= until_ns {
+            self.keys.sort_by_key(|&(time_ns, _)| time_ns);
+            ready = self.keys.partition_point(|&(time_ns, _)| time_ns <= until_ns);
+            self.earliest_ns = self.keys.get(ready).map_or(u64::MAX, |&(time_ns, _)| time_ns);
         }
-        if let Some(last) = ready.checked_sub(1) {
-            self.released_ns = self.held[last].time_ns;
+        if let Some(&(time_ns, _)) = self.keys[..ready].last() {
+            self.released_ns = time_ns;
         }
-        self.held.drain(..ready)
+        self.free_slots.extend(self.keys[..ready].iter().rev().map(|&(_, slot)| slot));
+        self.keys.drain(..ready).filter_map(|(_, slot)| self.slots[slot as usize].take())
     }
 
     /// Another stream has got this far. Returns the earliest time that an event can still be given.
@@ -47,6 +76,7 @@ impl Sorter {
         self.released_ns
     }
 
+    /// How many were restamped.
     pub fn late_events(&self) -> u64 {
         self.late_events
     }

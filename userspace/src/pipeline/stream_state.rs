@@ -1,14 +1,14 @@
-//! Lets a file begin in the middle of the woven stream and still stand alone.
+//! Lets a file begin in the middle of the stream and still stand alone.
 //!
-//! The stream says each thing once: a name, a mapping, a policy, a cgroup. A stream_state follows what
-//! has been said, and says it again to the new file just before the first event that needs it.
+//! The stream has each name, mapping, policy and cgroup once. [`StreamState`] remembers them, and
+//! repeats each to a new file just before the first event there that needs it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Sink;
+use super::sink::Sink;
 use super::task_table::{NameStatus, TaskTable};
 use crate::event::Cgroups;
 use crate::event::perfweave_events::{CgroupFacts, Fact, Presence, TaskFacts};
@@ -31,9 +31,9 @@ pub struct StreamState {
     kernel_code: BTreeMap<u64, Record>,
     /// The unloading of those that were there before it, which every file begins with.
     unloaded: BTreeMap<u64, Record>,
-    /// Who last came onto each CPU, by its number.
+    /// The task that last came onto each CPU.
     holders: Vec<Option<Presence>>,
-    /// How many records the present file has been told again.
+    /// How many records have been repeated to the present file.
     pub repeated: u64,
     /// The latest gap on each CPU, in each lane.
     gaps: BTreeMap<(u32, usize), Gap>,
@@ -41,17 +41,17 @@ pub struct StreamState {
     pub oldest_late_ns: Option<u64>,
 }
 
-/// Where what is said again goes, and the time and CPU that it gets.
-struct Listener<'a, S> {
+/// The sink for repeated records, and the time and CPU that they get.
+struct Repeater<'a, S> {
     sink: &'a mut S,
     time_ns: u64,
     cpu: u32,
-    told: u64,
+    count: u64,
 }
 
-impl<S: Sink> Listener<'_, S> {
-    fn tell(&mut self, body: Body, tasks: &TaskTable) {
-        self.told += 1;
+impl<S: Sink> Repeater<'_, S> {
+    fn repeat(&mut self, body: Body, tasks: &TaskTable) {
+        self.count += 1;
         self.sink.accept(Event { time_ns: self.time_ns, cpu: self.cpu, body }, tasks);
     }
 }
@@ -129,8 +129,7 @@ impl StreamState {
                 if is_exec {
                     self.tasks.exec(task, time_ns);
                 }
-                let thread = self.tasks.thread_entry(task);
-                (thread.comm, thread.name_status) = (Some(comm), NameStatus::Written);
+                self.tasks.set_written_name(task, comm);
             }
             Change::Fork { task, parent, .. } => {
                 self.tasks.fork(task, Some(parent), time_ns).name_status = NameStatus::Written;
@@ -140,8 +139,7 @@ impl StreamState {
                 self.facts.remove(&task.tid);
             }
             Change::Map { task, ref mapping, .. } => {
-                self.tasks.thread_entry(task);
-                self.tasks.process_entry(task.pid).maps.insert(Mapping::clone(mapping));
+                self.tasks.add_mapping(task, Mapping::clone(mapping));
             }
         }
     }
@@ -163,17 +161,17 @@ impl StreamState {
         Some(())
     }
 
-    /// From now on events go to `sink`, which knows nothing.
+    /// From now on events go to `sink`, a new file.
     pub fn begin_file(&mut self, time_ns: u64, sink: &mut impl Sink) {
         self.tasks.mark_unwritten();
         self.written_cgroups.clear();
         sink.expect_late_events(self.oldest_late_ns);
-        let mut listener = self.listener(sink, time_ns, 0);
+        let mut repeater = self.repeater(sink, time_ns, 0);
         for record in self.unloaded.values().chain(self.kernel_code.values()) {
-            listener.tell(Body::Record(record.clone()), &self.tasks);
+            repeater.repeat(Body::Record(record.clone()), &self.tasks);
         }
         for (&(cpu, _), &gap) in self.gaps.iter().filter(|(_, gap)| gap.until_ns > time_ns) {
-            listener.sink.accept(Event { time_ns, cpu, body: Body::Gap(gap) }, &self.tasks);
+            repeater.sink.accept(Event { time_ns, cpu, body: Body::Gap(gap) }, &self.tasks);
         }
         for (cpu, holder) in (0..).zip(self.holders.clone()) {
             if let Some(holder) = holder {
@@ -183,19 +181,19 @@ impl StreamState {
         self.repeated = 0;
     }
 
-    fn listener<'a, S>(&self, sink: &'a mut S, time_ns: u64, cpu: u32) -> Listener<'a, S> {
-        Listener {
+    fn repeater<'a, S>(&self, sink: &'a mut S, time_ns: u64, cpu: u32) -> Repeater<'a, S> {
+        Repeater {
             sink,
             time_ns: self.oldest_late_ns.unwrap_or(time_ns).min(time_ns),
             cpu,
-            told: 0,
+            count: 0,
         }
     }
 
-    /// Passes an event on, after whatever it needs.
+    /// Passes an event on, after the records that it needs repeated.
     #[inline]
     pub fn pass(&mut self, event: Event, sink: &mut impl Sink) {
-        let to = &mut self.listener(sink, event.time_ns, event.cpu);
+        let to = &mut self.repeater(sink, event.time_ns, event.cpu);
         match &event.body {
             Body::Switch(switch) => {
                 self.need_thread(switch.prev.tid, to);
@@ -224,14 +222,14 @@ impl StreamState {
             Body::Fact(Fact::Cgroup(cgroup)) => _ = self.written_cgroups.insert(cgroup.id),
             _ => {}
         }
-        self.repeated += to.told;
-        // The writer settles a thread's run time at its exit, and needs the name for that.
+        self.repeated += to.count;
+        // The writer writes a thread's remaining run time at its exit, and needs the name for that.
         sink.accept(event.clone(), &self.tasks);
         self.note(&event);
     }
 
     #[inline]
-    fn need_thread(&mut self, tid: u32, to: &mut Listener<impl Sink>) {
+    fn need_thread(&mut self, tid: u32, to: &mut Repeater<impl Sink>) {
         let unwritten =
             self.tasks.thread_mut(tid).filter(|thread| thread.name_status != NameStatus::Written);
         let Some(thread) = unwritten else { return };
@@ -240,21 +238,21 @@ impl StreamState {
         // Some readers name a process after its main thread, and only when they first meet it.
         self.need_thread(task.pid, to);
         if let Some(comm) = comm {
-            to.tell(Body::Change(Change::Comm { task, comm, is_exec: false }), &self.tasks);
+            to.repeat(Body::Change(Change::Comm { task, comm, is_exec: false }), &self.tasks);
         }
         if let Some((facts, cgroup)) = self.facts.get(&tid).cloned() {
             self.need_cgroup(cgroup, to);
-            to.tell(Body::Fact(Fact::Task(facts)), &self.tasks);
+            to.repeat(Body::Fact(Fact::Task(facts)), &self.tasks);
         }
     }
 
-    fn need_cgroup(&mut self, cgroup: Option<Arc<CgroupFacts>>, to: &mut Listener<impl Sink>) {
+    fn need_cgroup(&mut self, cgroup: Option<Arc<CgroupFacts>>, to: &mut Repeater<impl Sink>) {
         if let Some(cgroup) = cgroup.filter(|cgroup| self.written_cgroups.insert(cgroup.id)) {
-            to.tell(Body::Fact(Fact::Cgroup(cgroup)), &self.tasks);
+            to.repeat(Body::Fact(Fact::Cgroup(cgroup)), &self.tasks);
         }
     }
 
-    fn need_for_sample(&mut self, record: &Record, to: &mut Listener<impl Sink>) -> Option<()> {
+    fn need_for_sample(&mut self, record: &Record, to: &mut Repeater<impl Sink>) -> Option<()> {
         let attr =
             *self.attrs.get(record.event as usize).filter(|_| record.kind() == kind::SAMPLE)?;
         let sample = Sample::parse(&record.bytes, &attr)?;
@@ -277,7 +275,10 @@ impl StreamState {
         hits.into_iter().for_each(|mapping| to.sink.note_hit(mapping));
         if !std::mem::replace(&mut self.tasks.process_entry(task.pid).are_maps_written, true) {
             for mapping in maps.files_first().into_iter().map(Arc::new) {
-                to.tell(Body::Change(Change::Map { task, mapping, is_wanted: true }), &self.tasks);
+                to.repeat(
+                    Body::Change(Change::Map { task, mapping, is_wanted: true }),
+                    &self.tasks,
+                );
             }
         }
         Some(())

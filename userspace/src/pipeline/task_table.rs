@@ -1,5 +1,5 @@
 //! The task table: every live thread's name and every live process's mappings, beside how much of
-//! that the output has been told.
+//! that has been written.
 //!
 //! The table depends on nothing but the events it was fed, and clones cheaply. A clone taken at
 //! one instant and fed the events that follow is the table of any later instant.
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::AddressSpace;
-use crate::event::Provenance;
+use crate::event::{Mapping, Provenance};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 
@@ -39,14 +39,14 @@ pub enum NameStatus {
     Written,
     /// Not yet, and nothing went wrong: the task predates the recording, or has its parent's name.
     Pending,
-    /// Not yet, because the record that would have told it is missing.
+    /// Not yet, because the record that had it was lost.
     Missed {
         is_exec: bool,
         provenance: Provenance,
     },
-    /// Not yet, because other evidence contradicts the name that the output has.
+    /// Not yet, because a probe or another source contradicts the name that the output has.
     Stale,
-    /// Nobody knows the name, and there is no use in asking again before this time.
+    /// No source has the name, and there is no use in asking again before this time.
     Unknown {
         retry_ns: u64,
     },
@@ -91,10 +91,10 @@ pub struct Process {
     pub complete_ns: u64,
     /// There is no use in asking for mappings again before this time.
     pub retry_ns: u64,
-    pub fruitless_asks: u32,
+    pub empty_lookups: u32,
     pub is_reported_unmapped: bool,
-    /// Set when a task_info is known to have news of `maps`.
-    pub is_doubted: bool,
+    /// Set when the source is known to have newer `maps`.
+    pub is_outdated: bool,
     /// The process that `maps` descend from by forks alone, and when the first of those was.
     pub ancestor: Option<(TaskId, u64)>,
     /// Where earlier programs had code. perf goes on using their symbols there.
@@ -141,6 +141,34 @@ impl TaskTable {
         })
     }
 
+    /// The output has this name for the thread.
+    pub fn set_written_name(&mut self, task: TaskId, comm: Comm) {
+        let thread = self.thread_entry(task);
+        (thread.comm, thread.name_status) = (Some(comm), NameStatus::Written);
+    }
+
+    /// The thread has this name, which the side-band has not reported, or not yet.
+    pub fn learn_name(&mut self, task: TaskId, comm: Comm) {
+        let thread = self.thread_entry(task);
+        // perf takes a kernel worker's name from /proc, which adds its present work.
+        let is_worker = comm.bytes().starts_with(b"kworker/");
+        let is_same =
+            |known: Comm| known == comm || (is_worker && known.bytes().starts_with(comm.bytes()));
+        if !thread.comm.is_some_and(is_same) {
+            thread.comm = Some(comm);
+            if thread.name_status == NameStatus::Written {
+                thread.name_status = NameStatus::Stale;
+            }
+        }
+    }
+
+    pub fn add_mapping(&mut self, task: TaskId, mapping: Mapping) -> &mut Process {
+        self.thread_entry(task);
+        let process = self.process_entry(task.pid);
+        process.maps.insert(mapping);
+        process
+    }
+
     /// Adds a child with its parent's name and, if it is a process, its parent's mappings.
     /// Whatever had its ids before is forgotten.
     pub fn fork(&mut self, child: TaskId, parent: Option<TaskId>, time_ns: u64) -> &mut Thread {
@@ -184,7 +212,7 @@ impl TaskTable {
         };
     }
 
-    /// For a new output, which has been told nothing.
+    /// For a new output, to which nothing has been written.
     pub fn mark_unwritten(&mut self) {
         self.threads.values_mut().for_each(|thread| thread.name_status = NameStatus::Pending);
         self.processes.values_mut().for_each(|process| process.are_maps_written = false);

@@ -1,14 +1,14 @@
 //! The sink of a recording: one file, or one after another.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use indicatif::HumanBytes;
 
-use super::Options;
+use super::options::Options;
+use super::progress::Progress;
 use super::rotation::{RotatedFiles, Schedule};
-use super::summary::{Progress, unwritable};
 use crate::binaries::cache::BuildIdCache;
 use crate::binaries::copier::BinaryCopier;
 use crate::event::{Body, Event, Mapping};
@@ -25,7 +25,7 @@ use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
 use crate::sched::kernel_waits::{KernelWaits, Waiter};
 use crate::text::Printable;
 
-/// Fewer cannot make events faster than one thread weaves and writes them.
+/// Fewer cannot make events faster than one thread encodes and writes them.
 const CPUS_TO_WRITE_BEHIND: usize = 4;
 
 /// About what a name or a mapping takes. Those that every file repeats do not count towards a limit.
@@ -154,12 +154,20 @@ impl Files {
     }
 }
 
+pub fn unwritable(output: &Path, error: &io::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot write {}: {}; free some space, or choose another path with -o",
+        Printable::path(output),
+        error.kind()
+    )
+}
+
 impl Totals {
     /// Finishes a file, and returns its size.
     fn add(&mut self, recording: Recording, end_ns: u64, tasks: &TaskTable) -> io::Result<u64> {
         let file = recording.finish(end_ns, tasks)?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + file.bytes);
-        self.written = self.written.plus(file.mark);
+        self.written = self.written.plus(file.totals);
         self.failure = self.failure.take().or(file.failure);
         Ok(file.bytes)
     }
@@ -208,6 +216,12 @@ impl Sink for Files {
         }
     }
 
+    fn has_failed(&self) -> bool {
+        self.recording.has_failed()
+            || self.totals.failure.is_some()
+            || self.rotation.as_ref().is_some_and(|rotation| rotation.failure.is_some())
+    }
+
     fn expect_late_events(&mut self, time_ns: Option<u64>) {
         self.rotation
             .iter_mut()
@@ -222,11 +236,5 @@ impl LiveSink for Files {
         self.recording.flush_if_stale();
         let (written, bytes) = self.recording.written();
         self.progress.show(self.totals.written.plus(written), self.totals.bytes + bytes);
-    }
-
-    fn has_failed(&self) -> bool {
-        self.recording.has_failed()
-            || self.totals.failure.is_some()
-            || self.rotation.as_ref().is_some_and(|rotation| rotation.failure.is_some())
     }
 }

@@ -2,26 +2,29 @@
 
 mod command;
 mod files;
+mod options;
+mod progress;
 mod rotation;
 mod summary;
 
-use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+pub use options::Options;
 pub use rotation::{Limit, Policy};
 
 use crate::host::limits;
+use crate::live::Budget;
 use crate::live::plan::Plan;
 use crate::live::session::{self, Session};
 use crate::live::signals::Signals;
-use crate::live::{Budget, Capture};
 use crate::output::destination::Destination;
+use crate::pipeline::Finished;
 use files::Files;
-use summary::{Outcome, Progress};
+use progress::Progress;
+use summary::Outcome;
 
 pub const BUDGET: Budget = Budget {
     rings_bytes: 256 << 20,
@@ -29,17 +32,6 @@ pub const BUDGET: Budget = Budget {
     tick: Duration::from_millis(50),
     starts_quickly: true,
 };
-
-pub struct Options {
-    pub capture: Capture,
-    pub output: PathBuf,
-    pub is_compressed: bool,
-    pub rotation: Option<Policy>,
-    pub duration: Option<Duration>,
-    pub command: Vec<OsString>,
-    pub build_id_cache: Option<PathBuf>,
-    pub is_quiet: bool,
-}
 
 /// Returns the exit status.
 pub async fn run(options: &Options) -> Result<u8> {
@@ -79,7 +71,7 @@ pub async fn run(options: &Options) -> Result<u8> {
     }
     placed?;
     let duration_ns = end_ns - session.start_ns;
-    let session::Ending { sink, tasks, repairs, merges, late_events } = session.finish();
+    let (Finished { sink, tasks, repairs, merges }, late_events) = session.finish();
     progress.clear();
     let files = sink.finish(end_ns, &tasks)?;
     summary::report(

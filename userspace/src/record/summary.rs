@@ -1,18 +1,17 @@
-//! What `record` tells the user, while it runs and afterwards.
+//! What `record` prints when it has finished.
 
 use std::io;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
-use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use anyhow::{Result, bail};
+use indicatif::{HumanBytes, HumanCount};
 
-use super::Options;
-use super::files::Totals;
+use super::files::{Totals, unwritable};
+use super::options::Options;
 use crate::binaries::cache::BuildIdCache;
 use crate::event::Lane;
-use crate::output::encode::RecordCounts;
-use crate::pipeline::deferred_callchains::MergeCounts;
-use crate::pipeline::synthesize::Repairs;
+use crate::pipeline::MergeCounts;
+use crate::pipeline::Repairs;
 use crate::sched::kernel_waits::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
 
@@ -23,55 +22,6 @@ pub struct Outcome {
     pub repairs: Repairs,
     pub merges: MergeCounts,
     pub late_events: u64,
-}
-
-/// A line of live progress, on a terminal that no command is using.
-#[derive(Clone)]
-pub struct Progress {
-    bar: ProgressBar,
-    is_quiet: bool,
-}
-
-impl Progress {
-    pub fn new(options: &Options) -> Self {
-        let is_quiet = options.is_quiet;
-        if is_quiet || !options.command.is_empty() {
-            return Self { bar: ProgressBar::hidden(), is_quiet };
-        }
-        let style = ProgressStyle::with_template("Recording {elapsed:>3}  {wide_msg}")
-            .unwrap_or_else(|_| ProgressStyle::default_spinner());
-        let bar =
-            ProgressBar::with_draw_target(None, indicatif::ProgressDrawTarget::stderr_with_hz(4));
-        Self { bar: bar.with_style(style).with_finish(ProgressFinish::AndClear), is_quiet }
-    }
-
-    pub fn show(&self, written: RecordCounts, bytes: u64) {
-        if !self.bar.is_hidden() {
-            let (events, samples) =
-                (count(written.scheduler_events, "event"), count(written.samples, "sample"));
-            let (lost, size) = (HumanCount(written.lost.iter().sum()), HumanBytes(bytes));
-            self.bar
-                .set_message(format!("{events}, {samples}, {lost} lost, {size}  (Ctrl-C stops)"));
-        }
-    }
-
-    pub fn say(&self, line: &str) {
-        if !self.is_quiet {
-            self.bar.suspend(|| say!("{line}"));
-        }
-    }
-
-    pub fn clear(&self) {
-        self.bar.finish_and_clear();
-    }
-}
-
-pub fn unwritable(output: &Path, error: &io::Error) -> anyhow::Error {
-    anyhow!(
-        "cannot write {}: {}; free some space, or choose another path with -o",
-        Printable::path(output),
-        error.kind()
-    )
 }
 
 /// Fails if the recording was cut short.

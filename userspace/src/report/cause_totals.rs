@@ -1,10 +1,11 @@
-//! Adds segments up by cause.
+//! Sums segments by cause and culprit.
+
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::CauseName;
 use crate::format::side_band::Comm;
-use crate::sched::{Cause, Segment};
+use crate::sched::{Cause, CauseName, Segment};
 
 /// What tells two culprits of one kind apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,10 +16,8 @@ enum Key {
 
 #[derive(Clone)]
 pub struct CauseTotal {
-    pub name: CauseName,
-    /// As last seen, and where.
-    pub cause: Cause,
-    pub cpu: u32,
+    /// Has the culprit and the CPU of the last segment that was added.
+    pub last: Segment,
     pub ns: u64,
 }
 
@@ -27,57 +26,38 @@ pub struct CauseTotals(FxHashMap<Key, CauseTotal>);
 
 impl CauseTotals {
     #[inline]
-    pub fn add(&mut self, Segment { cause, cpu, .. }: &Segment, ns: u64) {
-        let name = name_of(cause);
-        let key = match cause {
-            Cause::Task(thread) => Key::Number(name, thread.serial),
+    pub fn add(&mut self, segment: &Segment, ns: u64) {
+        let name = segment.cause.name();
+        let key = match &segment.cause {
+            Cause::Running => Key::Number(name, u64::MAX),
             Cause::Interrupt { name: which, .. } => Key::Name(name, *which),
             Cause::Throttled { cgroup, .. } => {
                 Key::Number(name, cgroup.as_ref().map_or(0, |cgroup| cgroup.id))
             }
-            _ => Key::Number(name, 0),
+            cause => Key::Number(name, cause.culprit().map_or(0, |thread| thread.serial)),
         };
-        if ns > 0 {
-            let share = self.0.entry(key).or_insert_with(|| CauseTotal {
-                name,
-                cause: cause.clone(),
-                cpu: *cpu,
-                ns: 0,
-            });
-            if !matches!((&share.cause, cause), (Cause::Task(a), Cause::Task(b)) if std::sync::Arc::ptr_eq(a, b))
-            {
-                share.cause = cause.clone();
-            }
-            (share.cpu, share.ns) = (*cpu, share.ns + ns);
+        let total =
+            self.0.entry(key).or_insert_with(|| CauseTotal { last: segment.clone(), ns: 0 });
+        // Saves two atomic operations in the usual case.
+        match (&total.last.cause, &segment.cause) {
+            (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b) => total.last.cpu = segment.cpu,
+            _ => total.last = segment.clone(),
         }
+        total.ns += ns;
     }
 
-    /// Once it has over twice `kept` shares, drops all but about that many of the largest.
+    /// Once it has over twice `kept` totals, drops all but about that many of the largest.
     #[inline]
     pub fn trim(&mut self, kept: usize) {
         if self.0.len() > 2 * kept {
-            let least_ns = self.shares()[kept].ns;
-            self.0.retain(|_, share| share.ns > least_ns);
+            let least_ns = self.largest_first()[kept].ns;
+            self.0.retain(|_, total| total.ns > least_ns);
         }
     }
 
-    /// The largest first.
-    pub fn shares(&self) -> Vec<&CauseTotal> {
-        let mut shares: Vec<_> = self.0.iter().collect();
-        shares.sort_by_key(|&(key, share)| (std::cmp::Reverse(share.ns), key));
-        shares.into_iter().map(|(_, share)| share).collect()
-    }
-}
-
-#[inline]
-pub fn name_of(cause: &Cause) -> CauseName {
-    match cause {
-        Cause::Task(_) => CauseName::Task,
-        Cause::Interrupt { is_soft: false, .. } => CauseName::Irq,
-        Cause::Interrupt { is_soft: true, .. } => CauseName::Softirq,
-        Cause::Throttled { .. } => CauseName::Throttled,
-        Cause::Idle => CauseName::Idle,
-        Cause::Wakeup => CauseName::Wakeup,
-        Cause::Unknown => CauseName::Unknown,
+    pub fn largest_first(&self) -> Vec<&CauseTotal> {
+        let mut totals: Vec<_> = self.0.iter().collect();
+        totals.sort_by_key(|&(key, total)| (std::cmp::Reverse(total.ns), key));
+        totals.into_iter().map(|(_, total)| total).collect()
     }
 }

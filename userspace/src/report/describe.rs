@@ -1,10 +1,9 @@
-//! How the reports speak of threads and causes.
+//! Threads, cgroups and causes in words, as every report prints them.
 
-use super::CauseName;
 use super::container::Container;
 use super::latency::{Grouping, MainCause, Row};
 use crate::event::perfweave_events::{CgroupFacts, Quota};
-use crate::sched::{Cause, IdleCpu, Thread};
+use crate::sched::{Cause, CauseName, IdleCpu, Thread};
 use crate::text::{Printable, duration};
 
 pub fn thread(thread: &Thread) -> String {
@@ -64,6 +63,8 @@ pub fn cause(cause: &Cause) -> String {
         }
         Cause::Idle => "the CPU leaving idle".to_owned(),
         Cause::Wakeup => "the wake-up itself".to_owned(),
+        Cause::Running => "running".to_owned(),
+        Cause::Waker(_) | Cause::Sleep | Cause::Io { .. } => "blocked".to_owned(),
         Cause::Unknown => "unknown".to_owned(),
     }
 }
@@ -97,8 +98,8 @@ pub fn timestamp(time_ns: u64) -> String {
 /// How much of the waiting, and for what. Others are mentioned only if the largest is far from all
 /// of its kind.
 pub fn leading_cause(main: &MainCause) -> Option<(u64, String)> {
-    let largest = main.shares.first()?;
-    Some(match cause(&largest.cause) {
+    let largest = main.culprits.first()?;
+    Some(match cause(&largest.last.cause) {
         what if largest.ns >= main.ns / 10 * 9 => (largest.ns, what),
         what => (main.ns, what + " and others"),
     })
@@ -107,14 +108,14 @@ pub fn leading_cause(main: &MainCause) -> Option<(u64, String)> {
 /// Empty for a row that never waited.
 pub fn main_cause(row: &Row, grouping: Grouping) -> String {
     let Some(main) = row.main_cause() else { return String::new() };
-    let Some(largest) = main.shares.first() else { return String::new() };
+    let Some(largest) = main.culprits.first() else { return String::new() };
     let Some((ns, what)) = leading_cause(&main) else { return String::new() };
     let mut text = format!("{}% {what}", (ns as f64 * 100.0 / row.wait_ns as f64).floor());
     match row.idle_cpu.filter(|_| grouping == Grouping::Thread && main.name != CauseName::Throttled)
     {
         Some(idle) => text += &format!("; {}", idle_cpu(&row.thread, &idle)),
         None if main.name == CauseName::Task && grouping == Grouping::Thread => {
-            text += &format!(" on CPU {}", largest.cpu)
+            text += &format!(" on CPU {}", largest.last.cpu.unwrap_or_default())
         }
         None => {}
     }

@@ -1,14 +1,19 @@
 //! `perfweave latency`: totals and percentiles for each thread, process, cgroup or CPU.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::cause_totals::{CauseTotal, CauseTotals, name_of};
+use super::cause_totals::{CauseTotal, CauseTotals};
+use super::filter::{Filter, Selection};
 use super::histogram::Histogram;
-use super::{CauseName, Filter};
-use crate::sched::{Delay, IdleCpu, Interval, Kind, Observer, Thread};
+use crate::saved::Coverage;
+use crate::saved::replay::play_once;
+use crate::saved::samples::SampleVisitor;
+use crate::sched::{CauseName, IdleCpu, Interval, Observer, State, SwitchIn, Thread};
 
 /// For each row. Totals by kind of cause stay exact.
 const CULPRITS_KEPT: usize = 16;
@@ -39,7 +44,7 @@ pub struct Row {
     pub idle_cpu: Option<IdleCpu>,
     /// Whether a wait went on for longer than the recording shows.
     pub is_cut_short: bool,
-    by_cause_ns: [(CauseName, u64); CauseName::Unknown as usize + 1],
+    by_cause_ns: [(CauseName, u64); CauseName::COUNT],
     culprits: CauseTotals,
 }
 
@@ -48,7 +53,7 @@ pub struct MainCause<'a> {
     pub name: CauseName,
     pub ns: u64,
     /// Its largest members, largest first.
-    pub shares: Vec<&'a CauseTotal>,
+    pub culprits: Vec<&'a CauseTotal>,
 }
 
 impl Row {
@@ -58,41 +63,41 @@ impl Row {
 
     pub fn main_cause(&self) -> Option<MainCause<'_>> {
         let (name, ns) = self.by_cause_ns().max_by_key(|&(_, ns)| ns)?;
-        Some(MainCause {
-            name,
-            ns,
-            shares: self.culprits.shares().into_iter().filter(|share| share.name == name).collect(),
-        })
+        let mut culprits = self.culprits.largest_first();
+        culprits.retain(|total| total.last.cause.name() == name);
+        Some(MainCause { name, ns, culprits })
     }
 
     #[inline(always)]
-    fn add_delay(&mut self, interval: &Interval, delay: &Delay, filter: &Filter) {
-        let (whole, wait) = (
-            filter.clip(interval.start_ns..interval.end_ns),
-            filter.clip(delay.queued_ns..interval.end_ns),
-        );
+    fn add(&mut self, selection: &Selection) {
+        for (segment, ns) in selection.segments() {
+            match segment.state {
+                State::Running => self.run_ns += ns,
+                State::Blocked | State::Waking => self.blocked_ns += ns,
+                State::Unknown => self.unknown_ns += ns,
+                State::Waiting => {
+                    let name = segment.cause.name();
+                    self.by_cause_ns[name as usize] =
+                        (name, self.by_cause_ns[name as usize].1 + ns);
+                    self.culprits.add(segment, ns);
+                    self.wait_ns += ns;
+                }
+            }
+        }
+        let Some(wait) = selection.wait() else { return };
         let wait_ns = wait.end - wait.start;
-        // Until it is on a run queue, the kernel still counts it asleep.
-        self.blocked_ns += wait.start - whole.start;
-        self.wait_ns += wait_ns;
         if wait_ns > self.waits.max_ns {
             self.max_at_ns = wait.start;
-            self.idle_cpu = (wait_ns > NOTABLE_WAIT_NS)
-                .then(|| delay.cpus.idle_beside(interval.thread, delay.segments))
-                .flatten();
+            self.idle_cpu =
+                (wait_ns > NOTABLE_WAIT_NS).then(|| selection.interval.idle_cpu()).flatten();
         }
         self.waits.add(wait_ns);
-        self.is_cut_short |= interval.cut.is_some();
-        for segment in delay.segments {
-            let (name, ns) = (name_of(&segment.cause), segment.within_ns(&wait));
-            self.by_cause_ns[name as usize] = (name, self.by_cause_ns[name as usize].1 + ns);
-            self.culprits.add(segment, ns);
-        }
+        self.is_cut_short |= selection.interval.cut.is_some();
         self.culprits.trim(CULPRITS_KEPT);
     }
 }
 
-/// How much the report covers.
+/// How much time, and which CPUs, the report covers.
 #[derive(Clone, Default)]
 pub struct Extent {
     span: Option<Range<u64>>,
@@ -113,7 +118,41 @@ pub struct Latencies {
     grouping: Grouping,
     filter: Filter,
     rows: FxHashMap<u64, Row>,
+    extent: Extent,
+}
+
+pub struct LatencyReport {
+    pub grouping: Grouping,
+    /// The longest total wait first.
+    pub rows: Vec<Row>,
     pub extent: Extent,
+    pub coverage: Coverage,
+    pub lost: u64,
+}
+
+impl LatencyReport {
+    pub fn read(path: &Path, grouping: Grouping, filter: &Filter) -> Result<Self> {
+        let (latencies, coverage, lost) =
+            play_once(path, || Latencies::new(grouping, filter.clone()))?;
+        filter.suits(coverage)?;
+        if grouping == Grouping::Cgroup {
+            coverage.require_cgroups()?;
+        }
+        Ok(Self {
+            grouping,
+            extent: latencies.extent.clone(),
+            rows: latencies.into_rows(),
+            coverage,
+            lost,
+        })
+    }
+
+    /// Of every row's waits.
+    pub fn histogram(&self) -> Histogram {
+        let mut total = Histogram::default();
+        self.rows.iter().for_each(|row| total.merge(&row.waits));
+        total
+    }
 }
 
 impl Latencies {
@@ -129,45 +168,31 @@ impl Latencies {
     }
 }
 
+impl SampleVisitor for Latencies {}
+
 impl Observer for Latencies {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
-        let span = self.filter.clip(interval.start_ns..interval.end_ns);
-        let cpu = match &interval.kind {
-            Kind::Running { cpu } | Kind::Delay(Delay { cpu, .. }) => Some(*cpu),
-            _ => None,
-        };
-        if span.is_empty() && !self.filter.window.contains(&interval.end_ns) {
-            return;
-        }
+        let Some(span) = self.filter.overlap(interval.span.clone()) else { return };
         let extent = self.extent.span.get_or_insert(span.clone());
         *extent = extent.start.min(span.start)..extent.end.max(span.end);
-        let Some(row) = row_for(&mut self.rows, self.grouping, &self.filter, interval.thread, cpu)
-        else {
-            return;
-        };
-        match &interval.kind {
-            Kind::Running { .. } => row.run_ns += span.end - span.start,
-            Kind::Blocked(_) => row.blocked_ns += span.end - span.start,
-            Kind::Unknown => row.unknown_ns += span.end - span.start,
-            Kind::Delay(delay) => row.add_delay(interval, delay, &self.filter),
+        if let Some(selection) = self.filter.select(interval)
+            && let Some(row) =
+                row_for(&mut self.rows, self.grouping, interval.thread, interval.cpu())
+        {
+            row.add(&selection);
         }
     }
 
     #[inline(always)]
-    fn switch_in(
-        &mut self,
-        thread: &Arc<Thread>,
-        cpu: u32,
-        time_ns: u64,
-        kernel_wait_ns: Option<u64>,
-    ) {
+    fn switch_in(&mut self, &SwitchIn { thread, cpu, time_ns, kernel_wait_ns }: &SwitchIn) {
         let cpus = &mut self.extent.has_switched;
         cpus.resize(cpus.len().max(cpu as usize + 1), false);
         cpus[cpu as usize] = true;
         if self.filter.window.contains(&time_ns)
-            && let Some(row) =
-                row_for(&mut self.rows, self.grouping, &self.filter, thread, Some(cpu))
+            && self.filter.admits(thread)
+            && self.filter.admits_cpu(cpu)
+            && let Some(row) = row_for(&mut self.rows, self.grouping, thread, Some(cpu))
         {
             row.switches += 1;
             if let Some(wait_ns) = kernel_wait_ns {
@@ -183,13 +208,9 @@ impl Observer for Latencies {
 fn row_for<'a>(
     rows: &'a mut FxHashMap<u64, Row>,
     grouping: Grouping,
-    filter: &Filter,
     thread: &Arc<Thread>,
     cpu: Option<u32>,
 ) -> Option<&'a mut Row> {
-    if !filter.admits(thread) || !cpu.is_none_or(|cpu| filter.admits_cpu(cpu)) {
-        return None;
-    }
     let key = match grouping {
         Grouping::Thread => thread.serial,
         Grouping::Process => thread.pid.unwrap_or(thread.tid).into(),

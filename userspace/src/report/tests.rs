@@ -3,20 +3,17 @@
 
 use std::sync::Arc;
 
-use super::explain::{Detail, Explained, Part, Query, explain};
-use super::latency::{Grouping, Latencies, Row};
-use super::{CauseName, Filter, describe};
+use super::explain::{ExplainedDelay, Part, Query, explain};
+use super::latency::{Grouping, LatencyReport, Row};
+use super::{Filter, describe};
 use crate::event::perfweave_events::{CgroupFacts, Fact, Interrupt, Quota, TaskFacts, Throttle};
 use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Event, Gap, Lane};
 use crate::event::{Switch, TaskState};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
-use crate::fuzzing::{in_memory, open};
-use crate::output::recording::Recording;
-use crate::pipeline::synthesize::Synthesizer;
-use crate::saved::once;
+use crate::fuzzing::open;
 use crate::saved::replay::Replay;
-use crate::sched::Cause;
+use crate::sched::{Cause, CauseName};
 use crate::symbols::Symbols;
 use crate::testing;
 
@@ -88,31 +85,23 @@ impl Trace {
 
     /// It ends at time 10,000.
     fn file(&self) -> std::fs::File {
-        let file = in_memory(&[]);
-        let (recording, catalog) =
-            Recording::of_made_up_events(file.try_clone().unwrap(), Default::default()).unwrap();
-        let mut synthesizer = Synthesizer::new(catalog.attrs(), (), recording);
-        self.events.iter().for_each(|event| synthesizer.push(event.clone()));
-        let (_, tasks, recording) = synthesizer.finish();
-        recording.finish(10_000 * US, &tasks).unwrap();
-        file
+        testing::recording_of(&self.events, 10_000 * US)
     }
 
     fn rows(&self, grouping: Grouping, filter: Filter) -> Vec<Row> {
         let file = self.file();
-        let new_observer = || Latencies::new(grouping, filter.clone());
-        once::play(&open(&file).unwrap().path, new_observer).unwrap().observer.into_rows()
+        LatencyReport::read(&open(&file).unwrap().path, grouping, &filter).unwrap().rows
     }
 
     fn victims_row(&self) -> Row {
         self.rows(Grouping::Thread, victim()).remove(0)
     }
 
-    fn victims_delays(&self, includes_blocks: bool) -> Vec<Explained> {
+    fn victims_delays(&self, includes_blocks: bool) -> Vec<ExplainedDelay> {
         let query = Query { filter: victim(), worst: 5, per_thread: None, includes_blocks };
         let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
         let file = self.file();
-        explain(&Replay::new(&open(&file).unwrap()).unwrap(), &query, &mut symbols).unwrap()
+        explain(&Replay::new(&open(&file).unwrap()), &query, &mut symbols).unwrap()
     }
 }
 
@@ -136,7 +125,7 @@ fn outline(parts: &[Part]) -> String {
         if let Some(thread) = part.thread() {
             text += &format!(" {}", str::from_utf8(thread.comm.bytes()).unwrap());
         }
-        if let Detail::Waited { cpu, .. } = part.detail {
+        if let Some((_, cpu)) = part.wait() {
             text += &format!(" on {cpu}");
         }
         if !part.parts.is_empty() {
@@ -204,9 +193,7 @@ fn a_quota_has_the_wait_until_its_refill_and_whoever_runs_has_the_rest() {
 
     let parts = trace.victims_delays(false).remove(0).parts;
     assert_eq!(outline(&parts), "7000 Throttled on 0, 1000 Task hog on 0");
-    let Detail::Waited { cause: Cause::Throttled { cgroup, quota }, .. } = &parts[0].detail else {
-        panic!()
-    };
+    let Some((Cause::Throttled { cgroup, quota }, _)) = parts[0].wait() else { panic!() };
     assert_eq!((&cgroup.as_ref().unwrap().path[..], *quota), (&b"/shop"[..], Some(QUOTA)));
     assert_eq!(
         causes_us(&trace.victims_row()),

@@ -1,4 +1,4 @@
-//! The first pass over a saved file.
+//! The first pass over a saved file: what only its end can tell, and how far out of order it is.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -7,13 +7,16 @@ use std::ops::Range;
 use indicatif::ProgressBar;
 use rustc_hash::FxHashMap;
 
-use super::sorted::{BLOCK_RECORDS, SortKeys};
+use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
 use crate::format::attr::Attr;
 use crate::format::read::{Contents, Damage, Input};
 use crate::format::record::{NO_CPU, Origin, Record, kind, misc};
 use crate::format::side_band::{KERNEL_NAME, SideBand};
 use crate::host::cpus::CPU_LIMIT;
 use crate::host::kernel::HIDDEN_START;
+
+/// A file is sorted a block of this many records at a time.
+pub const BLOCK_RECORDS: usize = 2048;
 
 #[derive(Default)]
 pub struct FileIndex {
@@ -40,7 +43,6 @@ pub struct FileIndex {
     pub program_changes: FxHashMap<u32, ProgramChanges>,
     /// For each block of records, the earliest sort key of all that follow it.
     pub(super) horizons: Vec<u64>,
-    pub(super) is_timed: bool,
 }
 
 /// A LOST record comes when its ring has room again, so the loss began at the record before it.
@@ -56,9 +58,6 @@ pub struct ProgramChanges {
     pub last_ns: u64,
 }
 
-/// perf's offcpu-time totals have made-up times from here on.
-pub const FAKE_TIMES_NS: u64 = 0xffff_ffff_0000_0000;
-
 #[derive(Default)]
 struct Losses {
     in_rings: u64,
@@ -67,14 +66,12 @@ struct Losses {
     in_totals: u64,
 }
 
-/// A index under way.
+/// An index being built.
 #[derive(Default)]
 struct Pass {
     index: FileIndex,
     keys: SortKeys,
-    newest_ns: u64,
-    /// The round markers have promised that nothing older will come.
-    released_ns: u64,
+    rounds: RoundMarkers,
     last_cpu: u32,
     last_on_cpu_ns: Vec<u64>,
 }
@@ -88,8 +85,8 @@ impl Pass {
         }
         if (1..FAKE_TIMES_NS).contains(&time_ns) {
             index.first_ns = index.first_ns.min(time_ns);
-            self.newest_ns = self.newest_ns.max(time_ns);
-            index.disordered += u64::from(time_ns < self.released_ns);
+            self.rounds.note_time(time_ns);
+            index.disordered += u64::from(time_ns < self.rounds.promised_ns);
             let before_ns =
                 std::mem::replace(&mut self.last_on_cpu_ns[cpu.min(CPU_LIMIT) as usize], time_ns);
             if record_kind == kind::LOST {
@@ -116,8 +113,13 @@ impl Pass {
     }
 }
 
+/// perf sorts a file only if its side-band has times too.
+pub fn is_timed(contents: &Contents) -> bool {
+    contents.events.first().is_some_and(|first| Origin::trailer_bytes(&first.attr) > 0)
+}
+
 impl FileIndex {
-    pub fn take(input: &Input, progress: &ProgressBar) -> io::Result<Self> {
+    pub fn build(input: &Input, progress: &ProgressBar) -> io::Result<Self> {
         let mut pass = Pass {
             index: Self { first_ns: u64::MAX, ..Self::default() },
             last_cpu: NO_CPU,
@@ -125,7 +127,7 @@ impl FileIndex {
             ..Pass::default()
         };
         let (mut reader, mut losses) = (input.records()?, Losses::default());
-        let (mut left_in_block, mut next_release_ns) = (0, 0);
+        let mut left_in_block = 0;
         loop {
             left_in_block -= reader.visit_plain_samples(left_in_block, |event, sample| {
                 pass.note_time(kind::SAMPLE, &sample.origin);
@@ -139,7 +141,7 @@ impl FileIndex {
             }
             left_in_block -= 1;
             if record.kind() == kind::FINISHED_ROUND {
-                (pass.released_ns, next_release_ns) = (next_release_ns, pass.newest_ns);
+                pass.rounds.note_marker();
                 continue;
             }
             pass.note_time(record.kind(), &origin);
@@ -149,7 +151,7 @@ impl FileIndex {
                 pass.index.note(&record, &origin, &event.attr, &mut losses);
             }
         }
-        let Pass { mut index, newest_ns, last_on_cpu_ns, .. } = pass;
+        let Pass { mut index, rounds: RoundMarkers { newest_ns, .. }, last_on_cpu_ns, .. } = pass;
 
         // Each block's own earliest key becomes that of its successors.
         let mut later_ns = u64::MAX;
@@ -166,13 +168,7 @@ impl FileIndex {
         index.losses.sort_by_key(|loss| loss.span.start);
         index.lost = losses.in_rings.max(losses.in_totals).saturating_add(losses.in_hardware);
         (index.first_ns, index.last_ns) = (index.first_ns.min(newest_ns), newest_ns);
-        // perf sorts only if the side-band is timed too.
-        index.is_timed = reader
-            .contents
-            .events
-            .first()
-            .is_some_and(|first| Origin::trailer_bytes(&first.attr) > 0);
-        index.disordered *= u64::from(index.is_timed);
+        index.disordered *= u64::from(is_timed(&reader.contents));
         index.samples_by_event.resize(reader.contents.events.len(), 0);
         (index.contents, index.damage) = (reader.contents, reader.damage);
         Ok(index)

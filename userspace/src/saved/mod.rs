@@ -1,147 +1,25 @@
-//! Saved recordings, read through the same order and mend stages as a live one.
+//! Saved recordings. Every command reads one in the same way:
 //!
-//! A file is read twice. [`index`] learns what only its end can tell and how far out of order it
-//! is, and then [`sorted`] gives its records by time, holding no more than that takes.
+//! ```text
+//! open ─► index ─► events: decode, sort ─► FilePipeline ─► check, repair, or the model and a report
+//! ```
 
 pub mod check;
-pub mod decoders;
+mod coverage;
+mod decode;
+mod events;
+mod external_sort;
+mod file;
 pub mod index;
-pub mod once;
+mod name_changes;
+mod open;
 pub mod repair;
 pub mod replay;
 pub mod samples;
-pub mod scheduler_events;
-pub mod sorted;
-pub mod task_info;
+mod sort_keys;
+mod task_info;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result, anyhow, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-use crate::format::read::{self, Input};
-use crate::text::{Printable, say};
-use index::FileIndex;
-use sorted::Sorted;
-
-/// A file this small is read before a progress bar could be.
-const QUICK_BYTES: u64 = 32 << 20;
-
-pub struct SavedFile {
-    pub path: PathBuf,
-    input: Input,
-    pub index: FileIndex,
-}
-
-impl SavedFile {
-    /// Takes a file, a folder that perf made, a FIFO, or `-` for standard input.
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::index(path, open_input(path).with_context(|| unreadable(path))?)
-    }
-
-    fn index(path: &Path, input: Input) -> Result<Self> {
-        let index = FileIndex::take(&input, &progress_bar("Scanning", &input))
-            .with_context(|| unreadable(path))?;
-        ensure!(
-            !index.contents.events.is_empty(),
-            "{}: it describes no event, so no record can be read (at offset 16); the recorder may have failed before it began",
-            unreadable(path)
-        );
-        Ok(Self { path: path.to_owned(), input, index })
-    }
-
-    /// `activity` labels the progress bar, if there is to be one.
-    pub fn sorted(&self, activity: Option<&str>) -> io::Result<Sorted> {
-        let progress = activity
-            .map_or_else(ProgressBar::hidden, |activity| progress_bar(activity, &self.input));
-        Ok(Sorted::new(self.input.records()?, &self.index, progress))
-    }
-}
-
-fn unreadable(path: &Path) -> String {
-    if path == "-" {
-        "cannot read standard input".to_owned()
-    } else {
-        format!("cannot read {}", Printable::path(path))
-    }
-}
-
-fn open_input(path: &Path) -> Result<Input> {
-    if path == "-" {
-        ensure!(
-            !io::stdin().is_terminal(),
-            "it is a terminal; pipe a recording in, or give -i a file"
-        );
-        return Ok(Input::open(spool(io::stdin().lock())?)?);
-    }
-    if path.is_dir() {
-        let header = path.join("data");
-        ensure!(
-            header.is_file(),
-            "it is a folder, and not one that perf made, which has a file named data; give -i a recording"
-        );
-        let mut input = Input::open(open_file(&header)?)?;
-        // The header of an unfinished recording does not say that there are more.
-        let number =
-            |name: std::ffi::OsString| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok();
-        let numbers: BTreeSet<_> =
-            path.read_dir()?.flatten().filter_map(|entry| number(entry.file_name())).collect();
-        for number in &numbers {
-            input.add_sibling(open_file(&path.join(format!("data.{number}")))?)?;
-        }
-        if let Some((missing, _)) = (0..).zip(numbers).find(|(expected, found)| expected != found) {
-            say!(
-                "perfweave: {} has no data.{missing}, so part of the recording is missing",
-                Printable::path(path)
-            );
-        }
-        return Ok(input);
-    }
-    let file = open_file(path)?;
-    let input = Input::open(if file.metadata()?.is_file() { file } else { spool(file)? })?;
-    ensure!(
-        !input.has_siblings(),
-        "it is only the header of a recording in several files; give -i its folder"
-    );
-    Ok(input)
-}
-
-fn open_file(path: &Path) -> Result<File> {
-    File::open(path).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => {
-            anyhow!("there is no such file; name one with -i, or make one with `perfweave record`")
-        }
-        io::ErrorKind::PermissionDenied => anyhow!(
-            "permission denied; a recording belongs to whoever made it, so use sudo or chown it"
-        ),
-        _ => error.into(),
-    })
-}
-
-/// Copies what can be read only once to a nameless temporary file.
-fn spool(mut stream: impl Read) -> Result<File> {
-    let mut start = Vec::new();
-    stream.by_ref().take(16).read_to_end(&mut start)?;
-    read::check_start(&start)?;
-    let copied = tempfile::tempfile().and_then(|mut file| {
-        file.write_all(&start)?;
-        io::copy(&mut stream, &mut file).map(|_| file)
-    });
-    copied.context("cannot keep a temporary copy; point TMPDIR at a folder with room")
-}
-
-fn progress_bar(activity: &str, input: &Input) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}% of {total_bytes}");
-    match style {
-        Ok(style) if input.data_bytes() > QUICK_BYTES => ProgressBar::new(input.data_bytes())
-            .with_style(style)
-            .with_message(activity.to_owned())
-            .with_finish(ProgressFinish::AndClear),
-        _ => ProgressBar::hidden(),
-    }
-}
+pub use coverage::Coverage;
+pub use file::SavedFile;

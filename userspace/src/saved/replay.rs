@@ -1,53 +1,50 @@
-//! Plays a saved file into the scheduler model.
+//! Reads a saved file into the scheduler model, for a report or an export.
 
-use anyhow::{Result, ensure};
+use std::io;
+use std::path::Path;
 
-use super::SavedFile;
-use super::decoders::{Coverage, Decoded, Decoders, ForeignIds};
-use super::index::FAKE_TIMES_NS;
-use super::samples::{SampleFeed, SampleVisitor};
-use crate::event::{Body, Event, Gap, Lane};
+use anyhow::{Context, Result, ensure};
+
+use super::coverage::Coverage;
+use super::decode::{Decode, Decoders};
+use super::events::{EventReader, Records, Wanted};
+use super::file::{SavedFile, progress_bar};
+use super::index::is_timed;
+use super::open::{open_input, unreadable};
+use super::samples::{self, SampleVisitor, Sampled, Source};
+use super::task_info::FileTaskInfo;
+use crate::event::{Body, Change, Event};
+use crate::format::attr::Attr;
+use crate::format::read::Contents;
+use crate::format::record::kind;
+use crate::format::sample::Sample;
+use crate::format::side_band::SideBand;
+use crate::pipeline::task_table::TaskTable;
+use crate::pipeline::{FilePipeline, Sink};
 use crate::sched::{Model, Observer};
 use crate::text::Printable;
 
+/// A report or an export: it takes the timeline, samples, or both.
+pub trait View: Observer + SampleVisitor {}
+
+impl<V: Observer + SampleVisitor> View for V {}
+
+#[derive(Clone, Copy)]
 pub struct Replay<'a> {
     pub file: &'a SavedFile,
     pub coverage: Coverage,
-    decoders: Decoders,
-}
-
-/// The model, as it is fed from a file.
-struct Player<O> {
-    model: Model<O>,
-    foreign_ids: ForeignIds,
-}
-
-impl<O: Observer> Player<O> {
-    fn new(observer: O) -> Self {
-        Self { model: Model::new(observer), foreign_ids: ForeignIds::default() }
-    }
-
-    #[inline]
-    fn push(&mut self, time_ns: u64, cpu: u32, decoded: Decoded) {
-        if self.foreign_ids.spoil(&decoded) {
-            return;
-        }
-        decoded.names().for_each(|(tid, comm)| self.model.name(tid, comm));
-        let event = Event { time_ns, cpu, body: decoded.body };
-        self.model.push(&event);
-        self.model.observer.event(&event, decoded.comms);
-    }
+    runs_model: bool,
 }
 
 impl<'a> Replay<'a> {
-    /// Fails if the file has no switches.
-    pub fn new(file: &'a SavedFile) -> Result<Self> {
-        Self::of_whatever_is_there(file).with_switches()
+    pub fn new(file: &'a SavedFile) -> Self {
+        let coverage = Decoders::new(&file.index.contents, Decode::Timeline).coverage;
+        Self { file, coverage, runs_model: true }
     }
 
+    /// Fails if the file has no switches.
     pub fn with_switches(self) -> Result<Self> {
-        let file = self.file;
-        let remedy = if file.index.damage.is_unfinished {
+        let remedy = if self.file.index.damage.is_unfinished {
             "it is unfinished, so try `perfweave repair` first"
         } else {
             "record it with `perfweave record` or `perf sched record`"
@@ -55,64 +52,125 @@ impl<'a> Replay<'a> {
         ensure!(
             self.coverage.has_switches,
             "{} has no scheduler switches; {remedy}",
-            Printable::path(&file.path)
+            Printable::path(&self.file.path)
         );
         Ok(self)
     }
 
-    pub fn of_whatever_is_there(file: &'a SavedFile) -> Self {
-        let decoders = Decoders::of(&file.index.contents);
-        Self { file, coverage: decoders.coverage, decoders }
+    /// For a view that takes only samples.
+    pub fn without_model(self) -> Self {
+        Self { runs_model: false, ..self }
     }
 
-    /// Leaves the model out, for an visitor that wants only samples.
-    pub fn without_model(&self) -> Self {
-        Self { file: self.file, coverage: self.coverage, decoders: Decoders::default() }
-    }
-
-    /// `activity` labels the progress bar.
-    pub fn play<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
-        self.play_beside(activity, observer, |_, _| {})
+    /// Gives the view no samples. `activity` labels the progress bar.
+    pub fn play<V: View>(&self, activity: &str, view: V) -> Result<V> {
+        let events = self.file.events(activity, Wanted::TIMELINE)?;
+        Ok(ViewSink::new(&self.file.index.contents, view).read(events)?)
     }
 
     /// `on_cpu_event` is the event whose samples show what ran.
-    pub fn play_with_samples<A: SampleVisitor>(
+    pub fn play_with_samples<V: View>(
         &self,
         activity: &str,
         on_cpu_event: Option<u32>,
-        visitor: A,
-    ) -> Result<A> {
-        let feed = SampleFeed::new(&self.file.index, on_cpu_event, visitor);
-        Ok(self.play_beside(activity, feed, SampleFeed::push)?.finish())
+        view: V,
+    ) -> Result<V> {
+        let Self { file, runs_model, .. } = *self;
+        let sources = samples::sources(&file.index, on_cpu_event);
+        let wanted = Wanted {
+            decode: if runs_model { Decode::Timeline } else { Decode::Switches },
+            records: Records::SamplesOf(sources.iter().map(|&(event, _)| event).collect()),
+        };
+        let sink = ViewSink { sources, runs_model, ..ViewSink::new(&file.index.contents, view) };
+        Ok(sink.read(file.events(activity, wanted)?)?)
+    }
+}
+
+/// For a view that needs the timeline once and no samples. It first tries without the index, which
+/// saves a pass if the file has no loss and its round markers are right. Also returns how many
+/// records were lost.
+pub fn play_once<V: View>(path: &Path, new_view: impl Fn() -> V) -> Result<(V, Coverage, u64)> {
+    let input = open_input(path).with_context(|| unreadable(path))?;
+    let coverage = Decoders::new(input.contents(), Decode::Timeline).coverage;
+    if coverage.has_switches && is_timed(input.contents()) {
+        let events =
+            EventReader::new(&input, None, Wanted::TIMELINE, progress_bar("Reading", &input))?;
+        if let Ok(view) = ViewSink::new(input.contents(), new_view()).read(events) {
+            return Ok((view, coverage, 0));
+        }
+    }
+    let file = SavedFile::new(path, input)?;
+    let replay = Replay::new(&file).with_switches()?;
+    Ok((replay.play("Reading", new_view())?, replay.coverage, file.index.lost))
+}
+
+struct ViewSink<V> {
+    model: Model<V>,
+    runs_model: bool,
+    attrs: Vec<Attr>,
+    sources: Vec<(u32, Source)>,
+    /// If set, the side-band's ids are not those of the switches, and the model must not get it.
+    has_foreign_ids: bool,
+}
+
+impl<V: View> ViewSink<V> {
+    fn new(contents: &Contents, view: V) -> Self {
+        let attrs = contents.events.iter().map(|event| event.attr).collect();
+        Self {
+            model: Model::new(view),
+            runs_model: true,
+            attrs,
+            sources: Vec::new(),
+            has_foreign_ids: false,
+        }
     }
 
-    fn play_beside<O: Observer>(
-        &self,
-        activity: &str,
-        observer: O,
-        mut on_record: impl FnMut(&mut O, Event),
-    ) -> Result<O> {
-        let mut player = Player::new(observer);
-        let losses = self.file.index.losses.iter().filter(|_| !self.coverage.has_own_gaps);
-        let (mut losses, mut events) = (losses.peekable(), self.file.sorted(Some(activity))?);
-        while let Some(event) = events.next_event()? {
-            if let (Body::Record(record), time_ns @ ..FAKE_TIMES_NS) = (&event.body, event.time_ns)
-            {
-                while let Some(loss) = losses.next_if(|loss| loss.span.start < time_ns) {
-                    let body =
-                        Body::Gap(Gap { lane: Lane::Scheduler, lost: 0, until_ns: loss.span.end });
-                    player.push(
-                        loss.span.start,
-                        loss.cpu,
-                        Decoded { body, comms: [None; 2], has_foreign_ids: false },
-                    );
-                }
-                if let Some(decoded) = self.decoders.decode(&record.bytes, record.event) {
-                    player.push(time_ns, event.cpu, decoded);
-                }
-            }
-            on_record(&mut player.model.observer, event);
+    fn read(self, events: EventReader) -> io::Result<V> {
+        let mut pipeline = FilePipeline::new(self.attrs.clone(), FileTaskInfo::default(), self);
+        events.for_each(|event| pipeline.push(event))?;
+        Ok(pipeline.finish().sink.model.finish())
+    }
+
+    #[inline(always)]
+    fn push_to_model(&mut self, event: &Event) {
+        if self.runs_model {
+            self.model.push(event);
+            self.model.observer.event(event);
         }
-        Ok(player.model.finish())
+    }
+
+    fn accept_record(&mut self, event: &Event, tasks: &TaskTable) -> Option<()> {
+        let (record, &Event { time_ns, cpu, .. }) = (event.record()?, event);
+        let attr = self.attrs[record.event as usize];
+        if record.kind() == kind::SAMPLE {
+            let &(_, source) = self.sources.iter().find(|(event, _)| *event == record.event)?;
+            let sample = Sample::parse(&record.bytes, &attr)?;
+            self.model.observer.sample(&Sampled::new(source, sample, time_ns, tasks));
+        } else {
+            let side_band = SideBand::parse(&record.bytes, &attr)?;
+            if !self.has_foreign_ids && !matches!(side_band, SideBand::Mmap(_)) {
+                self.push_to_model(&Event {
+                    time_ns,
+                    cpu,
+                    body: Body::Change(Change::from_record(side_band)),
+                });
+            }
+            self.model.observer.side_band(&side_band, time_ns);
+        }
+        Some(())
+    }
+}
+
+impl<V: View> Sink for ViewSink<V> {
+    #[inline(always)]
+    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+        match &event.body {
+            Body::Record(_) => return self.accept_record(&event, tasks).unwrap_or_default(),
+            // Synthesized for a sample. The timeline must be the same whether or not samples are read.
+            Body::Change(_) => return,
+            Body::TaskName(name) => self.has_foreign_ids = name.has_foreign_ids,
+            _ => {}
+        }
+        self.push_to_model(&event);
     }
 }

@@ -67,10 +67,7 @@ fn file_of(records: &[Vec<u8>]) -> SavedFile {
 }
 
 fn read_all(file: &SavedFile) -> Vec<Vec<u8>> {
-    let mut events = file.sorted(None).unwrap();
-    let bytes =
-        |body| if let Body::Record(record) = body { record.bytes.to_vec() } else { unreachable!() };
-    std::iter::from_fn(|| events.next_event().unwrap()).map(|event| bytes(event.body)).collect()
+    file.sorted_records().into_iter().map(|(_, bytes)| bytes).collect()
 }
 
 fn samples(times: &[u64]) -> Vec<Vec<u8>> {

@@ -2,46 +2,12 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::Thread;
-use crate::event::perfweave_events::{AFFINITY_CPUS, CgroupFacts, Interrupt, Quota};
-use crate::format::side_band::Comm;
+use super::timeline::{Cause, Segment, State, Thread};
+use crate::event::perfweave_events::{AFFINITY_CPUS, Interrupt};
 
 /// For each CPU. The part of a wait that reaches further back is unknown.
 const ENTRIES_LIMIT: usize = 1 << 18;
-
-#[derive(Clone, Debug)]
-pub enum Cause {
-    Task(Arc<Thread>),
-    Interrupt {
-        is_soft: bool,
-        name: Comm,
-    },
-    Throttled {
-        cgroup: Option<Arc<CgroupFacts>>,
-        quota: Option<Quota>,
-    },
-    /// The CPU was idle, and had yet to wake.
-    Idle,
-    Wakeup,
-    Unknown,
-}
-
-#[derive(Clone, Debug)]
-pub struct Segment {
-    pub span: Range<u64>,
-    pub cpu: u32,
-    pub cause: Cause,
-}
-
-impl Segment {
-    /// How much of it lies in `window`.
-    #[inline(always)]
-    pub fn within_ns(&self, window: &Range<u64>) -> u64 {
-        self.span.end.min(window.end).saturating_sub(self.span.start.max(window.start))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IdleCpu {
@@ -52,7 +18,7 @@ pub struct IdleCpu {
 }
 
 #[derive(Default)]
-pub struct History {
+pub struct CpuHistory {
     entries_limit: usize,
     /// Each holds from its time until the next one's.
     holders: VecDeque<(u64, Cause)>,
@@ -66,7 +32,7 @@ pub struct History {
     pub broken_ns: u64,
 }
 
-impl History {
+impl CpuHistory {
     #[inline(always)]
     pub fn hand_to(&mut self, time_ns: u64, holder: Cause) {
         if self.holders.len() == self.entries_limit {
@@ -137,30 +103,30 @@ impl History {
     }
 }
 
-pub struct Histories {
-    by_cpu: Vec<History>,
+pub struct CpuHistories {
+    by_cpu: Vec<CpuHistory>,
     entries_limit: usize,
 }
 
-impl Default for Histories {
+impl Default for CpuHistories {
     fn default() -> Self {
         Self { by_cpu: Vec::new(), entries_limit: ENTRIES_LIMIT }
     }
 }
 
-impl Histories {
+impl CpuHistories {
     #[inline(always)]
-    pub(super) fn of(&mut self, cpu: u32) -> &mut History {
+    pub(super) fn of(&mut self, cpu: u32) -> &mut CpuHistory {
         if self.by_cpu.len() <= cpu as usize {
-            self.by_cpu.resize_with(cpu as usize + 1, || History {
+            self.by_cpu.resize_with(cpu as usize + 1, || CpuHistory {
                 entries_limit: self.entries_limit,
-                ..History::default()
+                ..CpuHistory::default()
             });
         }
         &mut self.by_cpu[cpu as usize]
     }
 
-    /// Holds for the CPUs that have yet to be met.
+    /// Applies to the CPUs that have had no event yet.
     pub(super) fn limit_each_to(&mut self, bytes: usize) {
         self.entries_limit =
             1 << (bytes / size_of::<(u64, Cause)>()).clamp(256, ENTRIES_LIMIT).ilog2();
@@ -170,25 +136,27 @@ impl Histories {
         self.by_cpu.iter_mut().for_each(|history| history.forget_before(time_ns));
     }
 
-    /// Appends segments that cover `span`.
+    /// Appends the segments of a wait for `cpu` during `span`.
     #[inline(always)]
     pub(super) fn split(&mut self, cpu: u32, span: Range<u64>, out: &mut Vec<Segment>) {
         let history = &*self.of(cpu);
+        let mut push = |span: Range<u64>, cause: &Cause| {
+            if !span.is_empty() {
+                out.push(Segment {
+                    span,
+                    state: State::Waiting,
+                    cause: cause.clone(),
+                    cpu: Some(cpu),
+                });
+            }
+        };
         // Most waits are behind the one task that is there now.
         if let Some((since_ns, holder)) = history.holders.back()
             && *since_ns <= span.start
             && history.interrupts.is_empty()
         {
-            if !span.is_empty() {
-                out.push(Segment { span, cpu, cause: holder.clone() });
-            }
-            return;
+            return push(span, holder);
         }
-        let mut push = |span: Range<u64>, cause: &Cause| {
-            if !span.is_empty() {
-                out.push(Segment { span, cpu, cause: cause.clone() });
-            }
-        };
         let mut start_ns = span.start;
         let first =
             history.interrupts.partition_point(|(interrupt, _)| interrupt.end <= span.start);
@@ -214,7 +182,7 @@ impl Histories {
         let whole_ns = segments.last()?.span.end - segments.first()?.span.start;
         let others = (0..)
             .zip(&self.by_cpu)
-            .filter(|(cpu, _)| segments.iter().all(|segment| segment.cpu != *cpu));
+            .filter(|(cpu, _)| segments.iter().all(|segment| segment.cpu != Some(*cpu)));
         let idle = others.map(|(cpu, history)| {
             let mut idle_ns = 0;
             history.visit_holders(span.clone(), |part, holder| {
@@ -232,18 +200,25 @@ impl Histories {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::super::thread_state::Entry;
     use super::*;
     use crate::event::perfweave_events::TaskFacts;
 
     #[test]
     fn affinity_is_not_blamed_while_an_allowed_cpu_was_idle_too() {
-        let mut thread = Thread::clone(&Entry::new(&mut 0, 7).thread);
+        let mut thread = Thread::clone(&Entry::new(1, 7).thread);
         let affinity = "2-3".parse().ok();
         thread.facts = Some(Arc::new(TaskFacts { tid: 7, policy: 0, cgroup_id: 0, affinity }));
-        let behind = Segment { span: 0..100, cpu: 2, cause: Cause::Task(Arc::new(thread.clone())) };
+        let behind = Segment {
+            span: 0..100,
+            state: State::Waiting,
+            cpu: Some(2),
+            cause: Cause::Task(Arc::new(thread.clone())),
+        };
         let idle_cpu = |allowed_since_ns| {
-            let mut cpus = Histories::default();
+            let mut cpus = CpuHistories::default();
             cpus.of(0).hand_to(0, Cause::Idle);
             cpus.of(3).hand_to(allowed_since_ns, Cause::Idle);
             cpus.idle_beside(&thread, std::slice::from_ref(&behind)).map(|idle| idle.cpu)

@@ -1,8 +1,9 @@
-//! Who waited longest, for the summary. It adds up the kernel's own count at each switch-in, which
-//! costs the recorder far less than the scheduler model would.
+//! The threads that waited longest, for `record`'s summary. Running the model would cost the recorder
+//! too much, so this sums the kernel's count at each switch-in, by the model's rule for a wait's start.
 
 use rustc_hash::FxHashMap;
 
+use super::causes::enqueued_ns;
 use crate::event::{Body, Change, Enqueue, EnqueueKind, Event, Switch};
 use crate::format::side_band::Comm;
 
@@ -51,11 +52,10 @@ impl KernelWaits {
     /// `comm` is the incoming task's.
     #[inline(always)]
     pub fn push_switch(&mut self, time_ns: u64, switch: &Switch, comm: Comm) {
-        let (tid, Some(mut wait_ns)) = (switch.next_tid, switch.kernel_wait_ns) else { return };
+        let (tid, Some(_)) = (switch.next_tid, switch.kernel_wait_ns) else { return };
         let wakeup = &mut self.wakeups[tid as usize % WAKEUPS];
-        if wakeup.0 == tid {
-            wait_ns = wait_ns.min(time_ns.saturating_sub(std::mem::take(wakeup).1));
-        }
+        let woken_ns = if wakeup.0 == tid { std::mem::take(wakeup).1 } else { 0 };
+        let wait_ns = time_ns.saturating_sub(enqueued_ns(woken_ns, time_ns, switch.kernel_wait_ns));
         if wait_ns == 0 {
             return;
         }

@@ -1,37 +1,50 @@
-//! What the model knows of one thread.
+//! What the model knows of one thread between two of its events.
 
 use std::sync::Arc;
 
-use super::{Cut, Interval, Kind, Observer, Thread, Wake};
-use crate::event::TaskState;
+use super::timeline::Thread;
 use crate::event::perfweave_events::Throttle;
+use crate::event::{Context, TaskState};
 use crate::format::side_band::Comm;
 
-pub enum State {
+/// The thread's state as its last event left it.
+#[derive(Clone, Copy)]
+pub enum Status {
     Running {
         cpu: u32,
     },
-    Blocked {
-        state: TaskState,
-        is_in_io: bool,
-    },
+    Blocked(Sleep),
     Runnable {
         is_woken: bool,
         is_throttled: bool,
     },
     Unknown,
-    /// Nothing of it has been seen yet, or it is one that the recording does not follow.
+    /// It has had no switch or wake-up yet, or `--only-target` drops its events.
     Unfollowed,
+}
+
+/// How a thread went to sleep.
+#[derive(Clone, Copy)]
+pub struct Sleep {
+    pub state: TaskState,
+    pub is_in_io: bool,
+}
+
+pub struct Wakeup {
+    pub context: Context,
+    /// Present only if a task did the waking itself.
+    pub waker: Option<Arc<Thread>>,
 }
 
 pub struct Entry {
     pub thread: Arc<Thread>,
-    pub state: State,
+    pub status: Status,
     pub since_ns: u64,
     /// While it is runnable, each CPU that it has been queued on, and since when.
     pub queues: Vec<(u64, u32)>,
     pub throttle: Option<Arc<Throttle>>,
-    pub early_wake: Option<(u64, Wake)>,
+    /// A wake-up that came while it was still on its CPU, and when.
+    pub early_wakeup: Option<(u64, Wakeup)>,
     pub is_bystander: bool,
     pub has_switched: bool,
     /// Set from a switch-in that the kernel did not report until the next that it does.
@@ -39,27 +52,16 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Takes the next of `serials`.
     #[cold]
-    pub fn new(serials: &mut u64, tid: u32) -> Self {
-        *serials += 1;
-        let serial = *serials;
-        let (comm, prio) = (Comm::default(), 120);
+    pub fn new(serial: u64, tid: u32) -> Self {
+        let (pid, comm, facts, cgroup) = <(_, Comm, _, _)>::default();
         Self {
-            thread: Arc::new(Thread {
-                serial,
-                pid: None,
-                tid,
-                comm,
-                prio,
-                facts: None,
-                cgroup: None,
-            }),
-            state: State::Unfollowed,
+            thread: Arc::new(Thread { serial, pid, tid, comm, prio: 120, facts, cgroup }),
+            status: Status::Unfollowed,
             since_ns: 0,
             queues: Vec::new(),
             throttle: None,
-            early_wake: None,
+            early_wakeup: None,
             is_bystander: false,
             has_switched: false,
             has_unreported_wait: false,
@@ -67,43 +69,28 @@ impl Entry {
     }
 
     #[inline(always)]
+    pub fn is_running_on(&self, cpu: u32) -> bool {
+        matches!(self.status, Status::Running { cpu: on } if on == cpu)
+    }
+
+    #[inline(always)]
     pub fn may_be_queued(&self) -> bool {
-        match self.state {
-            State::Runnable { .. } => true,
-            State::Blocked { .. } => self.early_wake.is_some(),
+        match self.status {
+            Status::Runnable { .. } => true,
+            Status::Blocked(_) => self.early_wakeup.is_some(),
             _ => false,
         }
     }
 
-    /// The kernel's count at a switch-in, unless it takes in an earlier wait too.
+    /// The kernel's count at a switch-in, unless it includes an earlier wait.
     #[inline(always)]
     pub fn own_count_ns(&self, kernel_wait_ns: Option<u64>) -> Option<u64> {
         kernel_wait_ns.filter(|_| !self.has_unreported_wait)
     }
 
     #[inline(always)]
-    pub fn close(
-        &mut self,
-        end_ns: u64,
-        kind: Kind,
-        cut: Option<Cut>,
-        observer: &mut impl Observer,
-    ) {
-        if !matches!(self.state, State::Unfollowed) {
-            observer.interval(&Interval {
-                thread: &self.thread,
-                start_ns: self.since_ns,
-                end_ns,
-                kind,
-                cut,
-            });
-        }
-        self.since_ns = end_ns;
-    }
-
-    #[inline(always)]
-    pub fn begin(&mut self, state: State, cpu: u32) {
-        self.state = state;
+    pub fn begin(&mut self, status: Status, cpu: u32) {
+        self.status = status;
         self.queues.clear();
         self.queues.push((self.since_ns, cpu));
     }

@@ -10,17 +10,16 @@ use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::history_buffer::Shedding;
+use super::triggers::TRIGGERS;
 use super::wait_metrics::{BOUNDS_NS, Buckets, Totals};
 use crate::event::Lane;
 use crate::host::resident_bytes;
-use crate::report::CauseName;
 use crate::report::container::Container;
+use crate::sched::CauseName;
 use crate::sys;
 use crate::text::Printable;
 
 pub const EVENTS: [&str; 3] = ["switch", "wakeup", "migration"];
-/// What raised an incident.
-pub const TRIGGERS: [&str; 2] = ["wait", "signal"];
 
 /// Why there is no incident for something that asked for one.
 #[derive(Clone, Copy)]
@@ -46,7 +45,7 @@ pub struct Counts {
     pub buffer_bytes: u64,
 }
 
-/// Where the threads post their counts. It is locked only for as long as a copy takes.
+/// The counts that the threads share. It is locked only for as long as a copy takes.
 #[derive(Default)]
 pub struct SharedMetrics(Mutex<Counts>);
 

@@ -1,17 +1,21 @@
-//! Serves the metrics, on a thread of its own. A client can take nothing from capture, and from
-//! other clients no more than one place among a few, for a few seconds.
+//! Serves the metrics, on a thread of its own. A stalled client cannot slow capture, and holds one
+//! of a few connections for a few seconds at most.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
@@ -23,6 +27,8 @@ const REQUEST_BYTES_LIMIT: usize = 8 << 10;
 const CONNECTION_TIME_LIMIT: Duration = Duration::from_secs(5);
 /// Bounds the CPU time that a flood of connections can take.
 const ACCEPT_GAP: Duration = Duration::from_millis(2);
+/// Clients that come within this time share one copy of the page.
+const PAGE_AGE_LIMIT: Duration = Duration::from_millis(100);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Returns the address, with the port that was chosen if it was zero.
@@ -44,72 +50,54 @@ pub fn start(address: SocketAddr, metrics: Arc<SharedMetrics>) -> Result<SocketA
 }
 
 async fn serve(listener: TcpListener, metrics: Arc<SharedMetrics>) {
-    let page = Rc::new(Page { metrics, latest: Default::default() });
+    let page = Rc::new(Page { metrics, latest: Cell::default() });
+    let mut http = http1::Builder::new();
+    http.keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .max_buf_size(REQUEST_BYTES_LIMIT);
     let mut open: VecDeque<JoinHandle<_>> = VecDeque::new();
     loop {
         if let Ok((stream, _)) = listener.accept().await {
             open.retain(|connection| !connection.is_finished());
             open.drain(..(open.len() + 1).saturating_sub(CONNECTIONS_LIMIT))
                 .for_each(|oldest| oldest.abort());
+            let page = page.clone();
+            let service = service_fn(move |request| std::future::ready(page.answer(&request)));
             open.push_back(spawn_local(timeout(
                 CONNECTION_TIME_LIMIT,
-                answer(stream, page.clone()),
+                http.serve_connection(TokioIo::new(stream), service),
             )));
         }
         sleep(ACCEPT_GAP).await;
     }
 }
 
-/// Clients that come together share one copy.
 struct Page {
     metrics: Arc<SharedMetrics>,
-    latest: Cell<Option<(Instant, Rc<str>)>>,
+    latest: Cell<Option<(Instant, Bytes)>>,
 }
 
 impl Page {
-    fn text(&self) -> Rc<str> {
-        const FRESH_FOR: Duration = Duration::from_millis(100);
-        let fresh = self.latest.take().filter(|(made, _)| made.elapsed() < FRESH_FOR);
+    fn text(&self) -> Bytes {
+        let fresh = self.latest.take().filter(|(made, _)| made.elapsed() < PAGE_AGE_LIMIT);
         let (made, text) = fresh.unwrap_or_else(|| {
             (Instant::now(), self.metrics.exposition().unwrap_or_default().into())
         });
         self.latest.set(Some((made, text.clone())));
         text
     }
-}
 
-async fn answer(mut stream: TcpStream, page: Rc<Page>) -> io::Result<()> {
-    let (mut head, mut length) = (vec![0; REQUEST_BYTES_LIMIT], 0);
-    let (status, wants_body) = loop {
-        let read = stream.read(&mut head[length..]).await?;
-        length += read;
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&head[..length]) {
-            Ok(httparse::Status::Complete(_)) => {
-                break (status_for(&request), request.method != Some("HEAD"));
+    fn answer<B>(&self, request: &Request<B>) -> hyper::http::Result<Response<Full<Bytes>>> {
+        let refusal = |status| (status, "text/plain", "perfweave answers GET /metrics\n".into());
+        let (status, kind, body) = match (request.method(), request.uri().path()) {
+            (&Method::GET | &Method::HEAD, "/metrics") => {
+                (StatusCode::OK, OPEN_METRICS, self.text())
             }
-            Ok(httparse::Status::Partial) if read > 0 => {}
-            _ => break ("400 Bad Request", true),
-        }
-    };
-    let (kind, body) = match status {
-        "200 OK" => (OPEN_METRICS, page.text()),
-        _ => ("text/plain", "perfweave answers GET /metrics\n".into()),
-    };
-    let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
-        body.len()
-    );
-    stream.write_all(head.as_bytes()).await?;
-    stream.write_all(if wants_body { body.as_bytes() } else { &[] }).await?;
-    stream.shutdown().await
-}
-
-fn status_for(request: &httparse::Request) -> &'static str {
-    match (request.method, request.path.and_then(|path| path.split('?').next())) {
-        (Some("GET" | "HEAD"), Some("/metrics")) => "200 OK",
-        (Some("GET" | "HEAD"), _) => "404 Not Found",
-        _ => "405 Method Not Allowed",
+            (&Method::GET | &Method::HEAD, _) => refusal(StatusCode::NOT_FOUND),
+            _ => refusal(StatusCode::METHOD_NOT_ALLOWED),
+        };
+        let response = Response::builder().status(status).header(header::CONTENT_TYPE, kind);
+        response.header(header::ALLOW, "GET, HEAD").body(Full::new(body))
     }
 }

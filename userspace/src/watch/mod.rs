@@ -1,26 +1,26 @@
 //! `perfweave watch`: a live session whose sink is a flight recorder.
 //!
 //! ```text
-//!                ┌─► scheduler model ─► detector ─► when to save; metrics ─► server thread
-//! woven stream ──┤                         │
-//!                └─► history buffer ─────► snapshot ─► saver thread ─► perf.data and its explanation
+//!            ┌─► scheduler model ─► triggers, wait_metrics ─► metrics ─► metrics_server
+//! pipeline ──┤                         │
+//!            └─► history_buffer ───► saver thread ─► incident_writer ─► incident_folder
 //! ```
 
 mod disk_limit;
 mod history_buffer;
 mod incident_folder;
+mod incident_report;
+mod incident_writer;
 mod memory_limit;
 mod metrics;
 mod metrics_server;
+mod options;
 mod saver;
 mod triggers;
-mod wait_metrics;
+pub mod wait_metrics;
 mod watcher;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
@@ -32,36 +32,15 @@ use crate::live::Capture;
 use crate::live::plan::Plan;
 use crate::live::session::{self, Session};
 use crate::live::signals::Signals;
-use crate::report::Filter;
 use crate::sys;
 use crate::text::{Printable, count, duration, say};
 use incident_folder::IncidentFolder;
+use incident_writer::IncidentWriter;
 use memory_limit::MemoryShares;
 use metrics::SharedMetrics;
+pub use options::{Options, Rules};
 use saver::Saver;
 use watcher::Watcher;
-
-pub struct Options {
-    pub rules: Rules,
-    pub folder: PathBuf,
-    pub max_disk_bytes: u64,
-    pub max_memory_bytes: u64,
-    pub listen: Option<SocketAddr>,
-    pub hertz: u64,
-    pub times_interrupts: bool,
-    pub duration: Option<Duration>,
-    pub build_id_cache: Option<PathBuf>,
-}
-
-/// What is an incident, and how much of it is saved.
-#[derive(Clone)]
-pub struct Rules {
-    pub filter: Filter,
-    pub threshold_ns: u64,
-    pub before_ns: u64,
-    pub after_ns: u64,
-    pub cooldown_ns: u64,
-}
 
 pub async fn run(options: &Options) -> Result<()> {
     sys::share_heap();
@@ -91,11 +70,12 @@ pub async fn run(options: &Options) -> Result<()> {
         .listen
         .map(|address| metrics_server::start(address, metrics.clone()))
         .transpose()?;
-    let store = IncidentFolder::open(&options.folder, options.max_disk_bytes)?;
+    let folder = IncidentFolder::open(&options.folder, options.max_disk_bytes)?;
 
     let mut session = Session::start(&capture, &plan, |start| {
         let attrs = start.template.catalog.attrs();
-        let saver = Saver::start(start.template, store, options, metrics.clone())?;
+        let saver =
+            Saver::start(IncidentWriter::new(start.template, folder, options)?, metrics.clone())?;
         Ok(Watcher::new(options, &shares, attrs, start.time_ns, saver, metrics.clone()))
     })?;
     sys::trim_heap();
@@ -108,7 +88,7 @@ pub async fn run(options: &Options) -> Result<()> {
     );
     session.run(&mut signals, options.duration, std::future::pending::<()>(), || true).await?;
     let (end_ns, start_ns) = (session.stop(), session.start_ns);
-    let has_failed = session.finish().sink.finish(end_ns);
+    let has_failed = session.finish().0.sink.finish(end_ns);
     ensure!(!has_failed, "incidents can no longer be saved");
 
     let counts = metrics.counts();

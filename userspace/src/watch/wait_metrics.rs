@@ -5,9 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::event::perfweave_events::CgroupFacts;
-use crate::report::CauseName;
-use crate::report::cause_totals::name_of;
-use crate::sched::{Delay, Interval};
+use crate::sched::{CauseName, Interval, State};
 
 /// Each bucket's upper bound. A last one takes the rest.
 pub const BOUNDS_NS: [u64; 16] = [
@@ -60,30 +58,31 @@ pub struct Totals {
     /// No two have one path.
     pub cgroups: Vec<CgroupWaits>,
     pub other_cgroups: Buckets,
-    pub by_cause_ns: [u64; CauseName::Unknown as usize + 1],
+    pub by_cause_ns: [u64; CauseName::COUNT],
 }
 
 #[derive(Default)]
-pub struct Waits {
+pub struct WaitMetrics {
     pub totals: Totals,
     /// Each cgroup's place in the totals, if it has one, by id.
     places: FxHashMap<u64, Option<usize>>,
 }
 
-impl Waits {
+impl WaitMetrics {
     #[inline]
-    pub fn add(&mut self, interval: &Interval, delay: &Delay) {
-        let (wait, wait_ns) = (delay.queued_ns..interval.end_ns, interval.end_ns - delay.queued_ns);
+    pub fn add(&mut self, interval: &Interval) {
+        let Some(wait_ns) = interval.wait().map(|wait| wait.end - wait.start) else { return };
         let bucket = BOUNDS_NS.iter().take_while(|&&bound_ns| bound_ns < wait_ns).count();
         self.totals.machine.add(bucket, wait_ns);
-        for segment in delay.segments {
-            self.totals.by_cause_ns[name_of(&segment.cause) as usize] += segment.within_ns(&wait);
+        for segment in interval.segments.iter().filter(|segment| segment.state == State::Waiting) {
+            self.totals.by_cause_ns[segment.cause.name() as usize] +=
+                segment.span.end - segment.span.start;
         }
         match interval.thread.cgroup.as_ref().and_then(|cgroup| self.place_of(cgroup)) {
             Some(place) => {
                 let waits = &mut self.totals.cgroups[place];
                 waits.buckets.add(bucket, wait_ns);
-                waits.last_ns = interval.end_ns;
+                waits.last_ns = interval.span.end;
             }
             None => self.totals.other_cgroups.add(bucket, wait_ns),
         }
@@ -126,7 +125,7 @@ mod tests {
         let cgroup = |id, name: u64| {
             Arc::new(CgroupFacts { id, path: format!("/{name}").into(), quota_ns: 0, period_ns: 0 })
         };
-        let mut waits = Waits::default();
+        let mut waits = WaitMetrics::default();
         let placed = (0..1000).filter_map(|id| waits.place_of(&cgroup(id, id))).count();
         assert_eq!(placed, CGROUPS_LIMIT);
         assert_eq!(waits.place_of(&cgroup(5000, 3)), Some(3), "the same path is the same series");

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::Options;
 use super::history_buffer::{HistoryBuffer, Shedding};
+use super::incident_writer::Incident;
 use super::memory_limit::MemoryShares;
 use super::metrics::{EVENTS, SharedMetrics, Skip};
-use super::saver::{Incident, Saver};
+use super::options::Options;
+use super::saver::Saver;
 use super::triggers::{NOTICE_NS, TriggerDetector};
 use crate::event::{Body, EnqueueKind, Event, Lane};
 use crate::format::attr::Attr;
@@ -16,7 +17,7 @@ use crate::live::LiveSink;
 use crate::pipeline::stream_state::StreamState;
 use crate::pipeline::task_table::TaskTable;
 use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
-use crate::sched::{Model, Wait};
+use crate::sched::Model;
 use crate::text::say;
 use crate::{host, sys};
 
@@ -71,7 +72,7 @@ impl Watcher {
         }
     }
 
-    /// Saves what is due, and makes room.
+    /// Saves the incidents whose windows have passed, and trims the history buffer.
     fn save_and_trim(&mut self, now_ns: u64) {
         while self.model.observer.alarms.front().is_some_and(|alarm| alarm.window.end <= now_ns) {
             self.save_first(now_ns);
@@ -88,7 +89,7 @@ impl Watcher {
         }
     }
 
-    /// The past gives way to whatever else has outgrown its share.
+    /// Shrinks the history buffer when the rest of the process is over its memory budget.
     fn adjust_history_limit(&mut self, now_ns: u64) {
         let held_bytes = self.history.held_bytes();
         let other_bytes = host::resident_bytes().unwrap_or(0).saturating_sub(held_bytes);
@@ -108,19 +109,18 @@ impl Watcher {
         }
     }
 
-    fn look_for_starving(&mut self, now_ns: u64) {
-        let mut starving = self.model.starving(now_ns, self.model.observer.rules.threshold_ns);
+    fn check_ongoing_waits(&mut self, now_ns: u64) {
+        let mut waits = self.model.ongoing_long_waits(now_ns);
         let detector = &mut self.model.observer;
-        // A wait whose end went unrecorded looks the same. One that has just ended fires by itself.
-        starving.retain(|Wait { thread, since_ns, .. }| {
-            let is_runnable = || {
-                thread.tid & perfweave_abi::OUTSIDER != 0
-                    || Proc::mounted().state(thread.tid) == Some('R')
-            };
-            detector.is_known_to_starve(thread, *since_ns)
-                || (detector.watches(thread) && is_runnable())
+        // A wait whose end went unrecorded looks the same, so /proc must agree. One that has only
+        // just ended is reported by the model at its switch-in.
+        let is_runnable =
+            |tid| tid & perfweave_abi::OUTSIDER != 0 || Proc::mounted().state(tid) == Some('R');
+        waits.retain(|wait| {
+            detector.is_saved(wait).is_some()
+                || (detector.watches(&wait.thread) && is_runnable(wait.thread.tid))
         });
-        detector.note_starving(starving, now_ns);
+        detector.note_ongoing(waits);
     }
 
     fn publish(&mut self, now_ns: u64) {
@@ -154,7 +154,7 @@ impl Watcher {
 
     /// Saves what has been raised, however short its end. Returns whether the saver had failed.
     pub fn finish(mut self, end_ns: u64) -> bool {
-        self.look_for_starving(end_ns);
+        self.check_ongoing_waits(end_ns);
         while let Some(alarm) = self.model.observer.alarms.pop_front() {
             let end_ns = alarm.window.end.min(end_ns);
             self.saver.send(Incident { alarm, end_ns, snapshot: self.history.snapshot() });
@@ -165,6 +165,10 @@ impl Watcher {
 }
 
 impl Sink for Watcher {
+    fn has_failed(&self) -> bool {
+        self.saver.has_failed()
+    }
+
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
         let &Event { time_ns, cpu, .. } = &event;
         let mut step = |kind| self.accept_sched(SchedEvent { time_ns, cpu, kind }, tasks);
@@ -207,12 +211,8 @@ impl LiveSink for Watcher {
         if time_ns >= self.next_round_ns {
             self.next_round_ns = time_ns + ROUND_GAP_NS;
             self.adjust_history_limit(time_ns);
-            self.look_for_starving(time_ns);
+            self.check_ongoing_waits(time_ns);
             self.publish(time_ns);
         }
-    }
-
-    fn has_failed(&self) -> bool {
-        self.saver.has_failed()
     }
 }

@@ -1,14 +1,11 @@
-mod data;
+mod json_csv;
 mod table;
 
 use anyhow::Result;
 
+use super::common::{FINE, Input, print_json};
 use super::filter::FilterArguments;
-use super::{FINE, Input};
-use crate::report::latency::{Extent, Grouping, Latencies};
-use crate::report::need_cgroups;
-use crate::saved::decoders::Coverage;
-use crate::saved::once::{self, Played};
+use crate::report::latency::{Grouping, LatencyReport};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -28,15 +25,8 @@ pub struct Arguments {
     /// What each row stands for
     #[arg(long, value_enum, default_value = "thread", value_name = "WHAT")]
     by: Grouping,
-    /// How many rows the table shows, or 0 for all
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
-    top: usize,
-    /// Show run and blocked time, counts, the median and when the longest wait was
-    #[arg(short, long)]
-    wide: bool,
-    /// Show how the waits are distributed
-    #[arg(long)]
-    histogram: bool,
+    #[command(flatten)]
+    table: table::Options,
     /// Print every row as JSON
     #[arg(long)]
     json: bool,
@@ -47,29 +37,15 @@ pub struct Arguments {
     filter: FilterArguments,
 }
 
-/// What the rows were made from.
-struct Subject {
-    coverage: Coverage,
-    lost: u64,
-    extent: Extent,
-}
-
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let new_observer = || Latencies::new(self.by, self.filter.filter());
-        let Played { observer, coverage, lost } = once::play(&self.input.input, new_observer)?;
-        self.filter.filter().suits(coverage)?;
-        if self.by == Grouping::Cgroup {
-            need_cgroups(coverage)?;
-        }
-        let subject = Subject { coverage, lost, extent: observer.extent.clone() };
-        let rows = observer.into_rows();
+        let report = LatencyReport::read(&self.input.input, self.by, &self.filter.filter())?;
         if self.json {
-            data::print_json(&subject, self.by, &rows)?;
+            print_json(&json_csv::Report::new(&report))?;
         } else if self.csv {
-            data::print_csv(self.by, &rows)?;
+            json_csv::print_csv(&report)?;
         } else {
-            table::print(&self, &subject, &rows)?;
+            table::print(&report, &self.table, &self.input.input)?;
         }
         Ok(FINE)
     }

@@ -1,26 +1,31 @@
 //! The rows for people.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
-use super::Arguments;
-use super::Subject;
 use crate::cli::terminal;
-use crate::report::blind_spots;
 use crate::report::describe::{self, main_cause};
 use crate::report::histogram::Histogram;
-use crate::report::latency::{Grouping, Row};
+use crate::report::latency::{Grouping, LatencyReport, Row};
 use crate::text::{Printable, count, duration, shell_word};
 
 const NAME_COLUMNS_LIMIT: usize = 24;
 /// Output that goes to no terminal may still be pasted into one.
 const USUAL_COLUMNS: usize = 80;
 
-pub fn total_histogram(rows: &[Row]) -> Histogram {
-    let mut total = Histogram::default();
-    rows.iter().for_each(|row| total.merge(&row.waits));
-    total
+#[derive(clap::Args)]
+pub struct Options {
+    /// How many rows the table shows, or 0 for all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
+    top: usize,
+    /// Show run and blocked time, counts, the median and when the longest wait was
+    #[arg(short, long)]
+    wide: bool,
+    /// Show how the waits are distributed
+    #[arg(long)]
+    histogram: bool,
 }
 
 fn name(row: &Row, grouping: Grouping) -> String {
@@ -35,11 +40,8 @@ fn name(row: &Row, grouping: Grouping) -> String {
     }
 }
 
-pub fn print(
-    arguments: &Arguments,
-    Subject { coverage, lost, extent }: &Subject,
-    rows: &[Row],
-) -> io::Result<()> {
+pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Result<()> {
+    let LatencyReport { grouping, rows, extent, coverage, lost } = report;
     let mut out = io::stdout().lock();
     let lost = if *lost == 0 { "nothing".to_owned() } else { count(*lost, "record") };
     writeln!(
@@ -51,14 +53,13 @@ pub fn print(
     if rows.is_empty() {
         return writeln!(out, "No thread matches.");
     }
-    let shown =
-        &rows[..if arguments.top == 0 { rows.len() } else { arguments.top.min(rows.len()) }];
-    print_rows(&mut out, arguments, shown)?;
+    let shown = &rows[..if options.top == 0 { rows.len() } else { options.top.min(rows.len()) }];
+    print_rows(&mut out, *grouping, options.wide, shown)?;
     if shown.len() < rows.len() {
         writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
     }
-    if arguments.histogram {
-        print_histogram(&mut out, &total_histogram(rows))?;
+    if options.histogram {
+        print_histogram(&mut out, &report.histogram())?;
     }
 
     let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
@@ -80,13 +81,12 @@ pub fn print(
             duration(unknown_ns)
         )?;
     }
-    for spot in blind_spots(*coverage).iter().filter(|_| !coverage.has_facts) {
+    for spot in coverage.blind_spots().iter().filter(|_| !coverage.has_facts) {
         writeln!(out, "Not shown: {spot}")?;
     }
-    let input = &arguments.input.input;
     let input =
         if input == "perf.data" { String::new() } else { format!(" -i {}", shell_word(input)) };
-    let subject = match (arguments.by, &rows[0]) {
+    let subject = match (grouping, &rows[0]) {
         (Grouping::Thread, row) => format!(" -t {}", row.thread.tid),
         (Grouping::Process, row) => format!(" -p {}", row.thread.pid.unwrap_or(row.thread.tid)),
         (Grouping::Cpu, row) => format!(" -C {}", row.cpu),
@@ -95,7 +95,12 @@ pub fn print(
     writeln!(out, "Next: perfweave explain{input}{subject}")
 }
 
-fn print_rows(out: &mut impl Write, arguments: &Arguments, rows: &[Row]) -> io::Result<()> {
+fn print_rows(
+    out: &mut impl Write,
+    grouping: Grouping,
+    is_wide: bool,
+    rows: &[Row],
+) -> io::Result<()> {
     type Column = (&'static str, bool, fn(&Row) -> String);
     let all: [Column; 8] = [
         ("RAN", true, |row| duration(row.run_ns)),
@@ -109,30 +114,29 @@ fn print_rows(out: &mut impl Write, arguments: &Arguments, rows: &[Row]) -> io::
             if row.waits.max_ns == 0 { String::new() } else { describe::timestamp(row.max_at_ns) }
         }),
     ];
-    let numbers: Vec<_> =
-        all.into_iter().filter(|(_, is_extra, _)| arguments.wide || !is_extra).collect();
-    let title = ["THREAD", "PROCESS", "CGROUP", "CPU"][arguments.by as usize];
+    let numbers: Vec<_> = all.into_iter().filter(|(_, is_extra, _)| is_wide || !is_extra).collect();
+    let title = ["THREAD", "PROCESS", "CGROUP", "CPU"][grouping as usize];
     let heading = [title]
         .into_iter()
         .chain(numbers.iter().map(|(title, ..)| *title))
         .map(str::to_owned)
         .collect();
     let cells = |row| {
-        [name(row, arguments.by)]
+        [name(row, grouping)]
             .into_iter()
             .chain(numbers.iter().map(|(.., cell)| cell(row)))
             .collect::<Vec<_>>()
     };
     let lines: Vec<(Vec<String>, String)> = [(heading, "MAIN CAUSE".to_owned())]
         .into_iter()
-        .chain(rows.iter().map(|row| (cells(row), main_cause(row, arguments.by))))
+        .chain(rows.iter().map(|row| (cells(row), main_cause(row, grouping))))
         .collect();
     let mut widths: Vec<_> = (0..=numbers.len())
         .map(|column| {
             lines.iter().map(|(cells, _)| measure_text_width(&cells[column])).max().unwrap_or(0)
         })
         .collect();
-    widths[0] = widths[0].min(if arguments.by == Grouping::Cgroup {
+    widths[0] = widths[0].min(if grouping == Grouping::Cgroup {
         2 * NAME_COLUMNS_LIMIT
     } else {
         NAME_COLUMNS_LIMIT
@@ -146,8 +150,7 @@ fn print_rows(out: &mut impl Write, arguments: &Arguments, rows: &[Row]) -> io::
             line += &format!("  {}", pad_str(cell, width, Alignment::Right, None));
         }
         // A cause that does not fit goes below, whole.
-        let fits =
-            arguments.wide || measure_text_width(&line) + 2 + measure_text_width(cause) <= columns;
+        let fits = is_wide || measure_text_width(&line) + 2 + measure_text_width(cause) <= columns;
         let line = if fits {
             format!("{line}  {cause}")
         } else {

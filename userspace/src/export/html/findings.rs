@@ -1,13 +1,11 @@
 //! What the report says first.
 
-use serde_json::{Value, json};
-
-use crate::report::explain::{Explained, text};
+use crate::report::describe;
+use crate::report::explain::{ExplainedDelay, text};
 use crate::report::latency::Row;
-use crate::report::{CauseName, describe};
+use crate::saved::Coverage;
 use crate::saved::check;
-use crate::saved::decoders::Coverage;
-use crate::sched::Cause;
+use crate::sched::{Cause, CauseName};
 use crate::text::{count, duration};
 
 const THREADS_NAMED: usize = 3;
@@ -17,7 +15,7 @@ const LEAST_SHARE: u64 = 20;
 /// The most important first.
 pub fn in_words(
     rows: &[Row],
-    delays: &[Explained],
+    delays: &[ExplainedDelay],
     health: &check::Report,
     coverage: Coverage,
 ) -> Vec<String> {
@@ -42,9 +40,9 @@ pub fn in_words(
 
 fn of_thread(row: &Row) -> Option<String> {
     let main = row.main_cause()?;
-    let largest = main.shares.first()?;
+    let largest = main.culprits.first()?;
     let (ns, what) = describe::leading_cause(&main)?;
-    let why = match &largest.cause {
+    let why = match &largest.last.cause {
         Cause::Task(_) | Cause::Interrupt { .. } => format!("behind {what}"),
         Cause::Throttled { .. } | Cause::Unknown => what,
         _ => format!("for {what}"),
@@ -65,12 +63,12 @@ fn of_thread(row: &Row) -> Option<String> {
     ))
 }
 
-/// All waiting by cause, as names and nanoseconds.
-pub fn causes(rows: &[Row]) -> Vec<Value> {
-    let total = |(cause, name): (CauseName, &str)| {
+/// All waiting by cause, in nanoseconds.
+pub fn causes(rows: &[Row]) -> Vec<(CauseName, u64)> {
+    let total = |(cause, _): (CauseName, &str)| {
         let parts = rows.iter().flat_map(Row::by_cause_ns).filter(|&(found, _)| found == cause);
         let ns = parts.map(|(_, ns)| ns).fold(0, u64::saturating_add);
-        (ns > 0).then(|| json!([name, ns]))
+        (ns > 0).then_some((cause, ns))
     };
     CauseName::OF_WAITS.into_iter().filter_map(total).collect()
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::shortened;
-use crate::export::profile::{Kind, Profile};
+use crate::export::profile::Profile;
+use crate::export::request::ProfileKind;
 use crate::format::side_band::Comm;
 use crate::symbols::{FrameId, Symbols};
+use crate::text::shortened;
 
 const NODES_LIMIT: usize = 3000;
 const DEPTH_LIMIT: usize = 128;
@@ -25,8 +26,19 @@ struct Node {
     children: BTreeMap<Step, usize>,
 }
 
-/// Each node is its name, its width, its kind and its children. `None` for an empty profile.
-pub fn tree(profile: &Profile, symbols: &Symbols) -> Option<Value> {
+#[derive(Serialize)]
+pub struct FlameData {
+    title: &'static str,
+    unit: &'static str,
+    root: NodeData,
+}
+
+/// Its name, its width, its kind and its children.
+#[derive(Serialize)]
+struct NodeData(String, u64, &'static str, Vec<NodeData>);
+
+/// `None` for an empty profile.
+pub fn tree(profile: &Profile, symbols: &Symbols) -> Option<FlameData> {
     let mut nodes = vec![Node::default()];
     // What an idle CPU does would crowd out the rest.
     let is_idle = |comm: Option<Comm>| comm.is_some_and(|comm| comm.bytes() == b"swapper");
@@ -44,12 +56,13 @@ pub fn tree(profile: &Profile, symbols: &Symbols) -> Option<Value> {
     let mut widths: Vec<_> = nodes.iter().map(|node| node.width).collect();
     widths.sort_unstable_by_key(|&width| std::cmp::Reverse(width));
     let too_thin = widths.get(NODES_LIMIT).copied().unwrap_or(0);
-    let root = json!(["all", nodes[0].width, "thread", children(&nodes, 0, too_thin, symbols)]);
-    let unit = if profile.kind == Kind::Cpu { "samples" } else { "ns" };
-    (nodes[0].width > 0).then(|| json!({ "title": profile.title(), "unit": unit, "root": root }))
+    let root =
+        NodeData("all".into(), nodes[0].width, "thread", children(&nodes, 0, too_thin, symbols));
+    let unit = if profile.kind == ProfileKind::Cpu { "samples" } else { "ns" };
+    (nodes[0].width > 0).then(|| FlameData { title: profile.title(), unit, root })
 }
 
-fn children(nodes: &[Node], parent: usize, too_thin: u64, symbols: &Symbols) -> Vec<Value> {
+fn children(nodes: &[Node], parent: usize, too_thin: u64, symbols: &Symbols) -> Vec<NodeData> {
     let mut shown: Vec<_> =
         nodes[parent].children.iter().filter(|&(_, &at)| nodes[at].width > too_thin).collect();
     shown.sort_by_key(|&(_, &at)| std::cmp::Reverse(nodes[at].width));
@@ -62,7 +75,7 @@ fn children(nodes: &[Node], parent: usize, too_thin: u64, symbols: &Symbols) -> 
                 frame => (frame.name.as_bytes(), "user"),
             },
         };
-        json!([shortened(name), nodes[at].width, kind, children(nodes, at, too_thin, symbols)])
+        NodeData(shortened(name), nodes[at].width, kind, children(nodes, at, too_thin, symbols))
     };
     shown.into_iter().map(describe).collect()
 }

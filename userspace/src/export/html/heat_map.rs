@@ -2,15 +2,21 @@
 
 use std::ops::Range;
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::event::{Body, Event, Lane};
 use crate::report::Filter;
-use crate::sched::{Interval, Kind};
+use crate::sched::Interval;
 
 const COLUMNS: usize = 160;
 /// The first is for waits under 1 µs. Four make a power of ten.
 const ROWS: usize = 33;
+
+#[derive(Serialize)]
+pub struct HeatMapData {
+    columns: Vec<Vec<u64>>,
+    lossy: Vec<bool>,
+}
 
 pub struct HeatMap<'a> {
     span: Range<u64>,
@@ -43,16 +49,10 @@ impl<'a> HeatMap<'a> {
 
     #[inline]
     pub fn add(&mut self, interval: &Interval) {
-        if let Kind::Delay(delay) = &interval.kind
-            && self.filter.window.contains(&delay.queued_ns)
-            && self.filter.admits(interval.thread)
-            && self.filter.admits_cpu(delay.cpu)
-        {
-            let wait_ns = interval.end_ns - delay.queued_ns;
-            let (column, row) = (
-                self.column(delay.queued_ns),
-                self.upper_bounds_ns.partition_point(|&bound_ns| bound_ns <= wait_ns),
-            );
+        if let Some(wait) = self.filter.select(interval).and_then(|selection| selection.wait()) {
+            let row =
+                self.upper_bounds_ns.partition_point(|&bound_ns| bound_ns <= wait.end - wait.start);
+            let column = self.column(wait.start);
             self.counts[column][row] += 1;
         }
     }
@@ -68,18 +68,15 @@ impl<'a> HeatMap<'a> {
         }
     }
 
-    pub fn finish(self) -> Value {
+    /// `None` if there was no wait.
+    pub fn finish(self) -> Option<HeatMapData> {
         let highest = self
             .counts
             .iter()
             .filter_map(|column| column.iter().rposition(|&count| count > 0))
             .max();
-        let Some(rows) = highest.map(|highest| (highest + 2).clamp(13, ROWS)) else {
-            return Value::Null;
-        };
-        json!({
-            "columns": self.counts.iter().map(|column| &column[..rows]).collect::<Vec<_>>(),
-            "lossy": &self.is_lossy[..],
-        })
+        let rows = (highest? + 2).clamp(13, ROWS);
+        let columns = self.counts.iter().map(|column| column[..rows].to_vec()).collect();
+        Some(HeatMapData { columns, lossy: self.is_lossy.into() })
     }
 }

@@ -6,28 +6,27 @@ mod heat_map;
 mod timeline;
 
 use std::io::Write;
-use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::Request;
-use super::profile::{Kind, Profiler};
+use super::profile::Profiler;
+use super::request::ProfileKind;
+use super::request::Request;
 use crate::event::Event;
 use crate::format::features::{self, id};
-use crate::format::side_band::Comm;
-use crate::report::explain::{Explained, Query, explain, text};
+use crate::report::describe;
+use crate::report::explain::{ExplainedDelay, Query, explain, text};
 use crate::report::latency::{Grouping, Latencies, Row};
-use crate::report::{blind_spots, describe};
+use crate::saved::Coverage;
 use crate::saved::check::check;
-use crate::saved::decoders::Coverage;
 use crate::saved::replay::Replay;
 use crate::saved::samples::{SampleVisitor, Sampled};
-use crate::sched::{Interval, Observer, Thread};
+use crate::sched::{CauseName, Interval, Observer, SwitchIn};
 use crate::symbols::Symbols;
-use crate::text::Printable;
-use heat_map::HeatMap;
-use timeline::Timelines;
+use crate::text::shortened;
+use heat_map::{HeatMap, HeatMapData};
+use timeline::{TimelineData, Timelines};
 
 const PAGE: &str = include_str!("page/report.html");
 const STYLE: &str = include_str!("page/report.css");
@@ -42,8 +41,59 @@ const DELAYS_SHOWN: usize = 10;
 /// So that one thread does not take every place.
 const DELAYS_OF_ONE_THREAD: usize = 3;
 const THREADS_SHOWN: usize = 1000;
-/// Of a function's or a cause's name, in characters.
-const TEXT_LIMIT: usize = 160;
+const LINE_CHARACTERS_LIMIT: usize = 640;
+
+/// All that the page's scripts are given.
+#[derive(Serialize)]
+struct PageData {
+    file: Option<String>,
+    host: Option<String>,
+    kernel: Option<String>,
+    cpus: usize,
+    start: String,
+    duration_ns: u64,
+    findings: Vec<String>,
+    causes: Vec<(CauseName, u64)>,
+    heat: Option<HeatMapData>,
+    delays: Vec<DelayData>,
+    /// Of the timelines' slices.
+    names: Vec<String>,
+    threads: Vec<ThreadData>,
+    thread_count: usize,
+    flames: Vec<flame::FlameData>,
+    health: HealthData,
+}
+
+#[derive(Serialize)]
+struct DelayData {
+    thread: String,
+    at_ns: u64,
+    duration_ns: u64,
+    lines: Vec<String>,
+    timeline: TimelineData,
+}
+
+#[derive(Serialize)]
+struct ThreadData {
+    name: String,
+    run_ns: u64,
+    wait_ns: u64,
+    switches: u64,
+    p50_ns: u64,
+    p99_ns: u64,
+    max_ns: u64,
+    cause: String,
+}
+
+#[derive(Serialize)]
+struct HealthData {
+    samples: u64,
+    lost: u64,
+    unnamed_samples: u64,
+    unmapped_samples: u64,
+    findings: Vec<String>,
+    cannot_show: Vec<&'static str>,
+}
 
 struct PageViews<'a> {
     latencies: Latencies,
@@ -70,7 +120,7 @@ pub fn write(
         heat: HeatMap::new(span.clone(), filter),
         timelines: Timelines::around(&delays, &file.index),
         profiler: Profiler::new(
-            &[Kind::Wait, Kind::Cpu, Kind::OffCpu],
+            &[ProfileKind::Wait, ProfileKind::Cpu, ProfileKind::OffCpu],
             request,
             on_cpu_event,
             symbols,
@@ -83,62 +133,66 @@ pub fn write(
     let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
     let (names, timelines) = timelines.finish();
     let delay = |(delay, timeline)| describe_delay(delay, timeline, span.start, replay.coverage);
-    let data = json!({
-        "file": file.path.file_name().map(|name| shortened(name.as_encoded_bytes())),
-        "host": feature(id::HOSTNAME).filter(|host| host != "(none)"),
-        "kernel": feature(id::OS_RELEASE),
-        "cpus": file.index.sampled_cpus.len(),
-        "start": describe::timestamp(span.start),
-        "duration_ns": span.end - span.start,
-        "findings": findings::in_words(&rows, &delays, &health, replay.coverage),
-        "causes": findings::causes(&rows),
-        "heat": heat.finish(),
-        "delays": delays.iter().zip(timelines).map(delay).collect::<Vec<_>>(),
-        "names": names,
-        "threads": rows.iter().take(THREADS_SHOWN).map(describe_thread).collect::<Vec<_>>(),
-        "thread_count": rows.len(),
-        "flames": profiles.iter().filter_map(|profile| flame::tree(profile, symbols)).collect::<Vec<_>>(),
-        "health": {
-            "samples": health.samples,
-            "lost": health.lost,
-            "unnamed_samples": health.unnamed_samples,
-            "unmapped_samples": health.unmapped_samples,
-            "findings": health.findings.iter().map(|finding| &finding.message).collect::<Vec<_>>(),
-            "cannot_show": blind_spots(replay.coverage),
+    let data = PageData {
+        file: file.path.file_name().map(|name| shortened(name.as_encoded_bytes())),
+        host: feature(id::HOSTNAME).filter(|host| host != "(none)"),
+        kernel: feature(id::OS_RELEASE),
+        cpus: file.index.sampled_cpus.len(),
+        start: describe::timestamp(span.start),
+        duration_ns: span.end - span.start,
+        findings: findings::in_words(&rows, &delays, &health, replay.coverage),
+        causes: findings::causes(&rows),
+        heat: heat.finish(),
+        delays: delays.iter().zip(timelines).map(delay).collect(),
+        names,
+        threads: rows.iter().take(THREADS_SHOWN).map(describe_thread).collect(),
+        thread_count: rows.len(),
+        flames: profiles.iter().filter_map(|profile| flame::tree(profile, symbols)).collect(),
+        health: HealthData {
+            samples: health.samples,
+            lost: health.lost,
+            unnamed_samples: health.unnamed_samples,
+            unmapped_samples: health.unmapped_samples,
+            findings: health.findings.iter().map(|finding| finding.message.clone()).collect(),
+            cannot_show: replay.coverage.blind_spots(),
         },
-    });
+    };
     // Inside a script element, a `<` could end it or open a comment.
-    let data = data.to_string().replace('<', r"\u003c");
+    let data = serde_json::to_string(&data)?.replace('<', r"\u003c");
     let page = PAGE.replace("/* style */", STYLE).replace("/* script */", &SCRIPTS.concat());
     Ok(out.write_all(page.replacen("/* data */", &data, 1).as_bytes())?)
 }
 
-fn shortened(text: &[u8]) -> String {
-    console::truncate_str(&Printable(text).to_string(), TEXT_LIMIT, "…").into_owned()
-}
-
-fn describe_delay(delay: &Explained, timeline: Value, origin_ns: u64, coverage: Coverage) -> Value {
+fn describe_delay(
+    delay: &ExplainedDelay,
+    timeline: TimelineData,
+    origin_ns: u64,
+    coverage: Coverage,
+) -> DelayData {
     let lines = text::lines(delay, coverage);
-    json!({
-        "thread": describe::thread(&delay.thread),
-        "at_ns": delay.span.start.saturating_sub(origin_ns),
-        "duration_ns": delay.duration_ns(),
-        "lines": lines.iter().map(|line| console::truncate_str(line, 4 * TEXT_LIMIT, "…")).collect::<Vec<_>>(),
-        "timeline": timeline,
-    })
+    DelayData {
+        thread: describe::thread(&delay.thread),
+        at_ns: delay.span.start.saturating_sub(origin_ns),
+        duration_ns: delay.duration_ns(),
+        lines: lines
+            .iter()
+            .map(|line| console::truncate_str(line, LINE_CHARACTERS_LIMIT, "…").into())
+            .collect(),
+        timeline,
+    }
 }
 
-fn describe_thread(row: &Row) -> Value {
-    json!({
-        "name": describe::thread(&row.thread),
-        "run_ns": row.run_ns,
-        "wait_ns": row.wait_ns,
-        "switches": row.switches,
-        "p50_ns": row.waits.percentile_ns(50),
-        "p99_ns": row.waits.percentile_ns(99),
-        "max_ns": row.waits.max_ns,
-        "cause": shortened(describe::main_cause(row, Grouping::Thread).as_bytes()),
-    })
+fn describe_thread(row: &Row) -> ThreadData {
+    ThreadData {
+        name: describe::thread(&row.thread),
+        run_ns: row.run_ns,
+        wait_ns: row.wait_ns,
+        switches: row.switches,
+        p50_ns: row.waits.percentile_ns(50),
+        p99_ns: row.waits.percentile_ns(99),
+        max_ns: row.waits.max_ns,
+        cause: shortened(describe::main_cause(row, Grouping::Thread).as_bytes()),
+    }
 }
 
 impl Observer for PageViews<'_> {
@@ -151,14 +205,14 @@ impl Observer for PageViews<'_> {
     }
 
     #[inline]
-    fn event(&mut self, event: &Event, comms: [Option<Comm>; 2]) {
+    fn event(&mut self, event: &Event) {
         self.heat.note_gap(event);
-        self.profiler.event(event, comms);
+        self.profiler.event(event);
     }
 
     #[inline]
-    fn switch_in(&mut self, thread: &Arc<Thread>, cpu: u32, time_ns: u64, wait_ns: Option<u64>) {
-        self.latencies.switch_in(thread, cpu, time_ns, wait_ns);
+    fn switch_in(&mut self, switch_in: &SwitchIn) {
+        self.latencies.switch_in(switch_in);
     }
 }
 

@@ -3,31 +3,49 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::shortened;
 use crate::report::describe;
-use crate::report::explain::{Detail, Explained};
+use crate::report::explain::ExplainedDelay;
 use crate::saved::index::FileIndex;
-use crate::sched::{Interval, Kind};
+use crate::sched::{Interval, Kind, Segment, State};
+use crate::text::shortened;
 
 const CPUS_SHOWN: usize = 8;
-/// In a lane. Past this, short neighbours are merged.
+/// In a track. Past this, short neighbours are merged.
 const SLICES_LIMIT: usize = 1200;
 const NAMES_LIMIT: usize = 4000;
 /// The page knows these by their places.
 const FIXED_NAMES: [&str; 4] = ["many short slices", "running", "blocked", "unknown"];
 const MANY: usize = 0;
 
+/// Its start, its length and the index of its name.
+type Slice = (u64, u64, usize);
+
+/// Times are from the timeline's own start.
+#[derive(Serialize)]
+pub struct TimelineData {
+    length_ns: u64,
+    delay_start_ns: u64,
+    own: Vec<Slice>,
+    cpus: Vec<CpuData>,
+}
+
+#[derive(Serialize)]
+struct CpuData {
+    cpu: u32,
+    slices: Vec<Slice>,
+}
+
 /// Slices that lie together, each with the place of its name.
 #[derive(Default)]
-struct Lane {
+struct Track {
     slices: Vec<(Range<u64>, usize)>,
     /// Slices shorter than this have been merged.
     grain_ns: u64,
 }
 
-impl Lane {
+impl Track {
     fn add(&mut self, span: Range<u64>, name: usize) {
         self.slices.push((span, name));
         if self.slices.len() > SLICES_LIMIT {
@@ -55,10 +73,10 @@ impl Lane {
         });
     }
 
-    fn to_json(&self, origin_ns: u64) -> Vec<Value> {
+    fn slices_from(&self, origin_ns: u64) -> Vec<Slice> {
         self.slices
             .iter()
-            .map(|(span, name)| json!([span.start - origin_ns, span.end - span.start, name]))
+            .map(|(span, name)| (span.start - origin_ns, span.end - span.start, *name))
             .collect()
     }
 }
@@ -67,8 +85,8 @@ struct Timeline {
     window: Range<u64>,
     delay: Range<u64>,
     serial: u64,
-    own: Lane,
-    cpus: Vec<(u32, Lane)>,
+    own: Track,
+    cpus: Vec<(u32, Track)>,
 }
 
 #[derive(Default)]
@@ -96,12 +114,9 @@ pub struct Timelines {
 }
 
 impl Timelines {
-    pub fn around(delays: &[Explained], index: &FileIndex) -> Self {
-        let timeline = |delay: &Explained| {
-            let waited_on = delay.parts.iter().filter_map(|part| match part.detail {
-                Detail::Waited { cpu, .. } => Some(cpu),
-                _ => None,
-            });
+    pub fn around(delays: &[ExplainedDelay], index: &FileIndex) -> Self {
+        let timeline = |delay: &ExplainedDelay| {
+            let waited_on = delay.parts.iter().filter_map(|part| Some(part.wait()?.1));
             let mut cpus = Vec::new();
             for cpu in waited_on
                 .chain(delay.idle_cpu.map(|idle| idle.cpu))
@@ -125,8 +140,8 @@ impl Timelines {
                 window: start_ns..end_ns,
                 delay: delay.span.clone(),
                 serial: delay.thread.serial,
-                own: Lane::default(),
-                cpus: cpus.into_iter().map(|cpu| (cpu, Lane::default())).collect(),
+                own: Track::default(),
+                cpus: cpus.into_iter().map(|cpu| (cpu, Track::default())).collect(),
             }
         };
         let mut names = Names::default();
@@ -137,54 +152,53 @@ impl Timelines {
     #[inline]
     pub fn add(&mut self, interval: &Interval) {
         for Timeline { window, serial, own, cpus, .. } in &mut self.timelines {
-            if interval.end_ns <= window.start || interval.start_ns >= window.end {
+            if interval.span.end <= window.start || interval.span.start >= window.end {
                 continue;
             }
-            let mut add = |lane: &mut Lane, span: &Range<u64>, name: &str| {
+            let mut add = |track: &mut Track, span: &Range<u64>, name: &str| {
                 let span = span.start.max(window.start)..span.end.min(window.end);
                 if !span.is_empty() {
-                    lane.add(span, self.names.place_of(name));
+                    track.add(span, self.names.place_of(name));
                 }
             };
-            let (whole, is_own) =
-                (interval.start_ns..interval.end_ns, interval.thread.serial == *serial);
-            if let Kind::Running { cpu } = interval.kind
-                && let Some((_, lane)) = cpus.iter_mut().find(|(shown, _)| *shown == cpu)
+            if let Kind::Run { cpu } = interval.kind
+                && let Some((_, track)) = cpus.iter_mut().find(|(shown, _)| *shown == cpu)
             {
-                add(lane, &whole, &describe::thread(interval.thread));
+                add(track, &interval.span, &describe::thread(interval.thread));
             }
-            match &interval.kind {
-                _ if !is_own => {}
-                Kind::Running { .. } => add(own, &whole, "running"),
-                Kind::Blocked(_) => add(own, &whole, "blocked"),
-                Kind::Unknown => add(own, &whole, "unknown"),
-                Kind::Delay(delay) => {
-                    for segment in delay.segments {
-                        add(
-                            own,
-                            &segment.span,
-                            &format!("waiting: {}", describe::cause(&segment.cause)),
-                        );
-                    }
+            if interval.thread.serial == *serial {
+                // A slice goes on where waking turns into waiting with the same cause.
+                let is_same = |a: &Segment, b: &Segment| a.state != b.state && label(a) == label(b);
+                for run in interval.segments.chunk_by(is_same) {
+                    add(own, &(run[0].span.start..run[run.len() - 1].span.end), &label(&run[0]));
                 }
             }
         }
     }
 
-    /// The names that slices refer to, and each timeline, with times from its own start.
-    pub fn finish(self) -> (Vec<String>, Vec<Value>) {
+    /// The names that slices refer to, and each timeline.
+    pub fn finish(self) -> (Vec<String>, Vec<TimelineData>) {
         let describe = |Timeline { window, delay, own, cpus, .. }: &Timeline| {
             let cpus = cpus
                 .iter()
-                .map(|(cpu, lane)| json!({ "cpu": cpu, "slices": lane.to_json(window.start) }));
-            json!({
-                "length_ns": window.end - window.start,
-                "delay_start_ns": delay.start - window.start,
-                "own": own.to_json(window.start),
-                "cpus": cpus.collect::<Vec<_>>(),
-            })
+                .map(|(cpu, track)| CpuData { cpu: *cpu, slices: track.slices_from(window.start) });
+            TimelineData {
+                length_ns: window.end - window.start,
+                delay_start_ns: delay.start - window.start,
+                own: own.slices_from(window.start),
+                cpus: cpus.collect(),
+            }
         };
         (self.names.all, self.timelines.iter().map(describe).collect())
+    }
+}
+
+fn label(segment: &Segment) -> String {
+    let cause = describe::cause(&segment.cause);
+    match segment.state {
+        State::Waking | State::Waiting => format!("waiting: {cause}"),
+        State::Blocked => "blocked".to_owned(),
+        State::Running | State::Unknown => cause,
     }
 }
 
@@ -193,8 +207,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_crowded_lane_is_bounded_and_keeps_its_long_slices() {
-        let mut lane = Lane::default();
+    fn a_crowded_track_is_bounded_and_keeps_its_long_slices() {
+        let mut track = Track::default();
         let crowd = |from_ns: u64| {
             (0..100_000).map(move |index| {
                 (from_ns + index * 900..from_ns + index * 900 + 800, 5 + index as usize % 2)
@@ -204,7 +218,7 @@ mod tests {
         crowd(0)
             .chain([long.clone()])
             .chain(crowd(150_000_000))
-            .for_each(|(span, name)| lane.add(span, name));
-        assert!(lane.slices.len() <= SLICES_LIMIT && lane.slices.contains(&long));
+            .for_each(|(span, name)| track.add(span, name));
+        assert!(track.slices.len() <= SLICES_LIMIT && track.slices.contains(&long));
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::packets::Packets;
 use super::proto::{FtraceEvent, SchedProcessFree, SchedSwitch, SchedWaking};
-use crate::event::{Context, Enqueue, Switch};
+use crate::event::{Context, Enqueue, Switch, TaskName};
 use crate::format::side_band::Comm;
 use crate::sched::{Delay, Interval, Thread};
 use crate::text::Printable;
@@ -43,6 +43,8 @@ struct Cpu {
 #[derive(Default)]
 pub struct Cpus {
     cpus: BTreeMap<u32, Cpu>,
+    /// The names that the switches have, by [`TaskName::key`].
+    pub comms: FxHashMap<u32, Comm>,
     /// For each thread that has been woken and has yet to run: on which CPU, by whom, and how.
     wakes: FxHashMap<u32, (u32, u32, Context)>,
 }
@@ -78,15 +80,19 @@ fn put_gap(packets: &mut Packets<impl Write>, cpu: u32, why: &str, span: Range<u
 }
 
 impl Cpus {
+    pub fn comm(&self, tid: u32, cpu: u32) -> Comm {
+        self.comms.get(&TaskName::key(tid, cpu)).copied().unwrap_or_default()
+    }
+
     pub fn switch(
         &mut self,
         switch: &Switch,
-        comms: [Option<Comm>; 2],
         cpu: u32,
         time_ns: u64,
         packets: &mut Packets<impl Write>,
     ) {
-        let [prev_comm, next_comm] = comms.map(Option::unwrap_or_default);
+        let [prev_comm, next_comm] =
+            [switch.prev.tid, switch.next_tid].map(|tid| self.comm(tid, cpu));
         let prev = Task { tid: switch.prev.tid, comm: prev_comm, prio: switch.prev_prio };
         let next = Task { tid: switch.next_tid, comm: next_comm, prio: switch.next_prio };
         let before =
@@ -171,7 +177,7 @@ impl Cpus {
             target_cpu: delay.cpu,
         };
         // Events of two CPUs at one instant have no order.
-        let time_ns = (delay.queued_ns + 1).min(interval.end_ns.saturating_sub(1));
+        let time_ns = (delay.queued_ns + 1).min(interval.span.end.saturating_sub(1));
         let event = FtraceEvent {
             time_ns,
             tid: waker_tid,

@@ -10,10 +10,10 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Request;
+use super::request::Request;
 use super::sample_filter::SampleFilter;
 use crate::event::perfweave_events::Fact;
-use crate::event::{Body, EnqueueKind, Event, Lane};
+use crate::event::{Body, EnqueueKind, Event, Lane, TaskName};
 use crate::format::features;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, SideBand};
@@ -111,8 +111,8 @@ impl<W: Write> Observer for Trace<'_, W> {
             {
                 self.cpus.delay(interval, delay, &mut self.packets);
             }
-            &Kind::Running { cpu } if filter.admits_cpu(cpu) => {
-                let span = filter.clip(interval.start_ns..interval.end_ns);
+            &Kind::Run { cpu } if filter.admits_cpu(cpu) => {
+                let span = filter.clip(interval.span.clone());
                 if !span.is_empty()
                     && self.cpus.begin_with(thread, cpu, span.start, &mut self.packets)
                 {
@@ -124,10 +124,13 @@ impl<W: Write> Observer for Trace<'_, W> {
         }
     }
 
-    fn event(&mut self, event: &Event, comms: [Option<Comm>; 2]) {
+    fn event(&mut self, event: &Event) {
         let (&Event { time_ns, cpu, .. }, filter) = (event, self.sample_filter.filter);
-        self.sample_filter.follow(event);
+        self.sample_filter.note_cgroups(event);
         match &event.body {
+            Body::TaskName(name) => {
+                _ = self.cpus.comms.insert(TaskName::key(name.tid, cpu), name.comm)
+            }
             _ if cpu >= CPU_LIMIT || !filter.window.contains(&time_ns) => {}
             Body::Enqueue(enqueue) if !matches!(enqueue.kind, EnqueueKind::Migration { .. }) => {
                 self.cpus.note_wake(enqueue, cpu);
@@ -135,8 +138,12 @@ impl<W: Write> Observer for Trace<'_, W> {
             _ if !filter.admits_cpu(cpu) => {}
             Body::Switch(switch) => {
                 // Before the switch, which may be the thread's last.
-                self.name(switch.prev, comms[0].unwrap_or_default(), time_ns.saturating_sub(1));
-                self.cpus.switch(switch, comms, cpu, time_ns, &mut self.packets);
+                self.name(
+                    switch.prev,
+                    self.cpus.comm(switch.prev.tid, cpu),
+                    time_ns.saturating_sub(1),
+                );
+                self.cpus.switch(switch, cpu, time_ns, &mut self.packets);
                 if switch.prev_state.is_dead() {
                     self.stacks.forget(
                         switch.prev.tid,
@@ -144,6 +151,7 @@ impl<W: Write> Observer for Trace<'_, W> {
                         &mut self.packets,
                     );
                     self.names.remove(&switch.prev.tid);
+                    self.cpus.comms.remove(&switch.prev.tid);
                     self.exiting.remove(&switch.prev.tid);
                 }
             }

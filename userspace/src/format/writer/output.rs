@@ -34,7 +34,7 @@ pub struct Style {
 
 pub struct Finished<Totals> {
     pub bytes: u64,
-    pub mark: Totals,
+    pub totals: Totals,
     /// The error that cut the data short. A file's header is still completed.
     pub failure: Option<io::Error>,
 }
@@ -97,12 +97,12 @@ impl<Totals: Clone + Default> Output<Totals> {
     }
 
     /// Empties `chunk`. After a failure it discards it, and `finish` reports why.
-    pub fn write(&mut self, chunk: &mut Vec<u8>, ends_round: bool, mark: Totals) {
+    pub fn write(&mut self, chunk: &mut Vec<u8>, ends_round: bool, totals: Totals) {
         // A file with no data at all would look unfinished.
         let is_first_round = ends_round && self.boundaries.len() == 1;
         if self.failure.is_none() && (is_first_round || !chunk.is_empty()) {
             match self.try_write(chunk, ends_round) {
-                Ok(()) => self.note_boundary(self.bytes_written() + chunk.len() as u64, mark),
+                Ok(()) => self.note_boundary(self.bytes_written() + chunk.len() as u64, totals),
                 Err(error) => self.failure = Some(error),
             }
         }
@@ -143,8 +143,8 @@ impl<Totals: Clone + Default> Output<Totals> {
         }
     }
 
-    fn note_boundary(&mut self, end: u64, mark: Totals) {
-        self.boundaries.push_back((end, mark));
+    fn note_boundary(&mut self, end: u64, totals: Totals) {
+        self.boundaries.push_back((end, totals));
         while self
             .boundaries
             .get(1)
@@ -161,11 +161,11 @@ impl<Totals: Clone + Default> Output<Totals> {
         mut self,
         late_features: impl Fn(&Totals) -> Features,
     ) -> io::Result<Finished<Totals>> {
-        while let Some((data_end, mark)) = self.boundaries.pop_back() {
+        while let Some((data_end, totals)) = self.boundaries.pop_back() {
             let Some(mut header) = self.header else {
-                return Ok(Finished { bytes: data_end, mark, failure: self.failure });
+                return Ok(Finished { bytes: data_end, totals, failure: self.failure });
             };
-            self.features.extend(late_features(&mark));
+            self.features.extend(late_features(&totals));
             if self.compressor.is_some() {
                 let ratio = self.inflated_bytes / (data_end - header.data.offset).max(1);
                 self.features.insert(id::COMPRESSED, compression_feature(ratio.max(1) as u32));
@@ -183,7 +183,7 @@ impl<Totals: Clone + Default> Output<Totals> {
                 let _ = self.file.set_len(bytes);
             }
             self.file.write_all_at(header.as_bytes(), 0)?;
-            return Ok(Finished { bytes, mark, failure: self.failure });
+            return Ok(Finished { bytes, totals, failure: self.failure });
         }
         Err(self.failure.unwrap_or_else(|| io::ErrorKind::StorageFull.into()))
     }

@@ -1,24 +1,42 @@
-//! Telling the output a process's mappings before the first sample that needs them.
+//! Writes a process's MMAP2 records before the first sample that needs them.
 
 use std::sync::Arc;
 
-use super::{Synthesizer, TaskInfoSource};
-use crate::event::{Change, MapListing, MappedFile, Mapping, Provenance, RepairSubject};
+use super::Synthesizer;
+use crate::event::{Body, Change, MapListing, MappedFile, Mapping, Provenance, RepairSubject};
 use crate::format::attr::{Attr, field};
 use crate::format::record::TaskId;
 use crate::format::sample::{Mode, Sample};
 use crate::format::side_band::{FileId, Inode, MAP_PRIVATE, PROT_READ_EXEC, Span};
-use crate::pipeline::Sink;
+use crate::pipeline::sink::Sink;
+use crate::pipeline::task_info::TaskInfoSource;
 
-/// Code without frame pointers leaves junk in call chains, which no amount of asking will map.
-/// Each fruitless question doubles the pause before the next, from this up to 1024 times it.
+/// Code without frame pointers leaves junk in call chains, which no lookup will map.
+/// Each lookup that finds nothing doubles the pause before the next, from this up to 1024 times it.
 const FIRST_PAUSE_NS: u64 = 10_000_000;
-/// No process has code below this, so a frame there is junk and not worth a question.
+/// No process has code below this, so a frame there is junk and not worth a lookup.
 const LOWEST_CODE_ADDRESS: u64 = 4096;
 
-impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
+impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
+    /// Writes the name and the mappings that a sample needs, and counts what is still missing.
+    #[inline]
+    pub fn describe_sample(&mut self, sample: &Sample, attr: &Attr) {
+        let task = sample.origin.task;
+        if task.pid == TaskId::NO_ID || task.tid == TaskId::NO_ID {
+            return;
+        }
+        if !self.need_name(task) {
+            self.repairs.unnamed_samples += 1;
+            self.out.merger.sink.note_unresolved(task, RepairSubject::Name, &self.tasks);
+        }
+        if !self.need_mappings(sample, attr) {
+            self.repairs.unmapped_samples += 1;
+            self.out.merger.sink.note_unresolved(task, RepairSubject::Mappings, &self.tasks);
+        }
+    }
+
     /// Returns whether the sample's own address is mapped, or is not a user's.
-    pub(super) fn need_mappings(&mut self, sample: &Sample, attr: &Attr) -> bool {
+    fn need_mappings(&mut self, sample: &Sample, attr: &Attr) -> bool {
         let task = sample.origin.task;
         let user_ip = sample.ip.filter(|_| sample.mode == Mode::User);
         if task.pid == 0 {
@@ -39,7 +57,7 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
             // The reader unwinds, and may reach any of them.
             self.need_process(task);
             for mapping in self.tasks.process_entry(task.pid).maps.iter() {
-                self.sink.note_hit(mapping);
+                self.out.merger.sink.note_hit(mapping);
             }
         } else if sample.chain.deferred_cookie().is_some() {
             self.need_process(task);
@@ -47,7 +65,7 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
         is_mapped
     }
 
-    pub(super) fn need_frames(&mut self, task: TaskId, frames: impl Iterator<Item = (Mode, u64)>) {
+    pub fn need_frames(&mut self, task: TaskId, frames: impl Iterator<Item = (Mode, u64)>) {
         let mut addresses = frames
             .filter(|&(mode, address)| mode == Mode::User && address >= LOWEST_CODE_ADDRESS)
             .peekable();
@@ -63,21 +81,21 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
         }
     }
 
-    /// Files what is known of the process, after checking it if the side-band has had a gap.
+    /// Writes the known mappings of the process, after checking it if the side-band has had a gap.
     fn need_process(&mut self, task: TaskId) {
         self.verify_mappings(task);
         let process = self.tasks.process_entry(task.pid);
         process.is_sampled = true;
-        if !std::mem::replace(&mut process.are_maps_written, true) && !self.is_saved {
+        if !std::mem::replace(&mut process.are_maps_written, true) {
             for mapping in process.maps.files_first() {
-                self.tell_mapping(task, mapping);
+                self.write_mapping(task, mapping);
             }
         }
     }
 
-    pub(super) fn verify_mappings(&mut self, task: TaskId) {
+    pub fn verify_mappings(&mut self, task: TaskId) {
         let process = self.tasks.process_entry(task.pid);
-        if process.is_doubted || process.complete_ns < self.side_band_whole_since_ns {
+        if process.is_outdated || process.complete_ns < self.side_band_whole_since_ns {
             self.ask_mappings(task);
         }
     }
@@ -85,31 +103,29 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
     fn need_address(&mut self, task: TaskId, address: u64, is_certain: bool) -> bool {
         let process = self.tasks.process_entry(task.pid);
         if let Some(mapping) = process.maps.find(address) {
-            self.sink.note_hit(mapping);
+            self.out.merger.sink.note_hit(mapping);
             return true;
         }
-        // Junk frames must not delay the question that a sample's own address raises.
+        // Junk frames must not delay the lookup of a sample's own address.
         let is_urgent = is_certain && !process.is_reported_unmapped;
         let may_ask_after_ns = if is_urgent { process.complete_ns } else { process.retry_ns };
-        if self.now_ns > may_ask_after_ns || process.complete_ns == 0 {
+        if self.out.now_ns > may_ask_after_ns || process.complete_ns == 0 {
             self.ask_mappings(task);
             if let Some(mapping) = self.tasks.process_entry(task.pid).maps.find(address) {
-                self.sink.note_hit(mapping);
+                self.out.merger.sink.note_hit(mapping);
                 return true;
             }
         }
-        if !self.is_saved {
-            self.erase_former_program(task, address);
-        }
+        self.unmapped_addresses.push(address);
         false
     }
 
     #[cold]
     fn ask_mappings(&mut self, task: TaskId) {
         let ancestor = self.tasks.process_entry(task.pid).ancestor;
-        let answer = self.task_info.mappings(task, self.now_ns, &self.tasks).or_else(|| {
+        let answer = self.source.mappings(task, self.out.now_ns, &self.tasks).or_else(|| {
             let (ancestor, fork_ns) = ancestor?;
-            Some((self.task_info.mappings(ancestor, fork_ns, &self.tasks)?.0, Provenance::Inferred))
+            Some((self.source.mappings(ancestor, fork_ns, &self.tasks)?.0, Provenance::Inferred))
         });
         let process = self.tasks.process_entry(task.pid);
         let has_had_gap = (1..self.side_band_whole_since_ns).contains(&process.complete_ns);
@@ -121,30 +137,25 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
             self.report(task, RepairSubject::Mappings, Provenance::Unknown);
         }
         let read_ns = answer.as_ref().map_or(0, |(listing, _)| listing.read_ns);
-        let is_fruitful =
+        let has_added =
             answer.is_some_and(|(listing, from)| self.merge_listing(task, &listing, from));
         let process = self.tasks.process_entry(task.pid);
-        process.fruitless_asks = if is_fruitful { 0 } else { process.fruitless_asks + 1 };
-        let pause_ns =
-            if is_fruitful { 0 } else { FIRST_PAUSE_NS << process.fruitless_asks.min(10) };
-        process.complete_ns = read_ns.max(self.now_ns).max(self.side_band_whole_since_ns).max(1);
-        process.is_doubted = false;
+        process.empty_lookups = if has_added { 0 } else { process.empty_lookups + 1 };
+        let pause_ns = if has_added { 0 } else { FIRST_PAUSE_NS << process.empty_lookups.min(10) };
+        process.complete_ns =
+            read_ns.max(self.out.now_ns).max(self.side_band_whole_since_ns).max(1);
+        process.is_outdated = false;
         process.retry_ns = process.complete_ns.saturating_add(pause_ns);
     }
 
     /// Adds what the table lacks, and returns whether there was any. Where both have an address,
-    /// the side-band is believed unless it has had a gap.
-    pub(super) fn merge_listing(
-        &mut self,
-        task: TaskId,
-        listing: &MapListing,
-        from: Provenance,
-    ) -> bool {
+    /// the side-band wins unless it has had a gap.
+    pub fn merge_listing(&mut self, task: TaskId, listing: &MapListing, from: Provenance) -> bool {
         let process = self.tasks.process_entry(task.pid);
         let is_first_look =
-            !self.is_saved && process.complete_ns == 0 && process.program_start_ns == 0;
+            S::DESCRIBES_OLDER_TASKS && process.complete_ns == 0 && process.program_start_ns == 0;
         let has_had_gap = !is_first_look && process.complete_ns < self.side_band_whole_since_ns;
-        let is_suspect = has_had_gap || (process.is_doubted && from == Provenance::Observed);
+        let is_suspect = has_had_gap || (process.is_outdated && from == Provenance::Observed);
         let mut added = Vec::new();
         for mapping in listing.mappings.iter().filter(|mapping| !process.maps.agrees_with(mapping))
         {
@@ -161,8 +172,8 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
         for mapping in &added {
             process.maps.insert(mapping.clone());
         }
-        let is_live_in_output = self.is_saved || (process.are_maps_written && process.is_sampled);
-        process.are_maps_written = is_live_in_output;
+        let writes_now = process.are_maps_written && process.is_sampled;
+        process.are_maps_written = writes_now;
         if !is_first_look {
             self.repairs.mappings += added.len() as u64;
             self.repairs.inferred_mappings +=
@@ -170,15 +181,15 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
             self.need_name(task);
             self.report(task, RepairSubject::Mappings, from);
         }
-        if is_live_in_output {
-            added.into_iter().for_each(|mapping| self.tell_mapping(task, mapping));
+        if writes_now {
+            added.into_iter().for_each(|mapping| self.write_mapping(task, mapping));
         }
         true
     }
 
     /// perf keeps a program's maps across exec. Where one of them would answer for an address
     /// that is unknown, it is covered with a mapping of nothing.
-    fn erase_former_program(&mut self, task: TaskId, address: u64) {
+    pub fn erase_former_program(&mut self, task: TaskId, address: u64) {
         let process = self.tasks.process_entry(task.pid);
         let Some(index) = process.former_ranges.iter().position(|range| range.contains(&address))
         else {
@@ -191,11 +202,11 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
             let (start, end) = (hole.start, hole.end);
             let span =
                 Span { start, end, file_offset: 0, protection: PROT_READ_EXEC, flags: MAP_PRIVATE };
-            self.tell_mapping(task, Mapping { span, file: file.clone() });
+            self.write_mapping(task, Mapping { span, file: file.clone() });
         }
     }
 
-    fn tell_mapping(&mut self, task: TaskId, mapping: Mapping) {
-        self.tell(Change::Map { task, mapping: Arc::new(mapping), is_wanted: true });
+    fn write_mapping(&mut self, task: TaskId, mapping: Mapping) {
+        self.emit(Body::Change(Change::Map { task, mapping: Arc::new(mapping), is_wanted: true }));
     }
 }

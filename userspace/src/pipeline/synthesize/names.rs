@@ -1,19 +1,17 @@
-//! Telling the output a thread's name before the first event that needs it.
+//! Writes a thread's COMM before the first event that needs it.
 
-use super::{Synthesizer, TaskInfoSource};
-use crate::event::{Change, Provenance, RepairSubject};
+use super::Synthesizer;
+use crate::event::{Body, Change, Provenance, RepairSubject};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
-use crate::pipeline::Sink;
+use crate::pipeline::sink::Sink;
+use crate::pipeline::task_info::TaskInfoSource;
 use crate::pipeline::task_table::{NameStatus, TaskTable, Thread};
 
-/// How long a name that nobody knows goes without being asked for again.
-const RETRY_NS: u64 = 100_000_000;
-
-impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
+impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
     /// Returns whether the output now has the name.
     #[inline(always)]
-    pub(super) fn need_name(&mut self, task: TaskId) -> bool {
+    pub fn need_name(&mut self, task: TaskId) -> bool {
         let is_written = |tasks: &TaskTable| {
             tasks
                 .thread(task.tid)
@@ -25,7 +23,7 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
 
     /// The same, and returns the name. The task's pid may be [`TaskId::NO_ID`].
     #[inline(always)]
-    pub(super) fn written_name(&mut self, task: TaskId) -> Comm {
+    pub fn written_name(&mut self, task: TaskId) -> Comm {
         if task.tid == 0 {
             return Comm::UNKNOWN;
         }
@@ -44,7 +42,7 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
         let whole = match self.tasks.thread(task.tid) {
             _ if task.pid != TaskId::NO_ID => Some(task),
             Some(thread) => Some(TaskId { pid: thread.pid, ..task }),
-            None => self.task_info.name(task, self.now_ns, &self.tasks).map(|(found, ..)| found),
+            None => self.source.name(task, self.out.now_ns, &self.tasks).map(|(found, ..)| found),
         };
         if let Some(task) = whole {
             self.need_name(task);
@@ -61,8 +59,12 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
             return false;
         };
         // Some readers name a process after its main thread, and only when they first meet it.
-        let main = self.tasks.thread(task.pid).filter(|main| main.comm.is_some());
-        if !self.is_saved && task.tid != task.pid && main.is_some_and(|main| main.pid == task.pid) {
+        let is_undescribed = |main: &Thread| {
+            main.pid == task.pid
+                && main.comm.is_some()
+                && matches!(main.name_status, NameStatus::Pending | NameStatus::Unknown { .. })
+        };
+        if task.tid != task.pid && self.tasks.thread(task.pid).is_some_and(is_undescribed) {
             self.need_name(TaskId::main_thread(task.pid));
         }
         let name_status =
@@ -72,7 +74,7 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
             NameStatus::Stale => (false, Some(Provenance::Observed)),
             _ => (false, None),
         };
-        self.tell(Change::Comm { task, comm, is_exec });
+        self.emit(Body::Change(Change::Comm { task, comm, is_exec }));
         if let Some(provenance) = repair {
             self.repairs.names += 1;
             self.repairs.inferred_names += u64::from(provenance == Provenance::Inferred);
@@ -84,63 +86,30 @@ impl<W: TaskInfoSource, S: Sink> Synthesizer<W, S> {
 
     fn ask_name(&mut self, task: TaskId) -> Option<Comm> {
         let name_status = self.tasks.thread_entry(task).name_status;
-        // A saved file's witnesses are cheap to ask, and learn as it goes on.
-        if !self.is_saved
-            && matches!(name_status, NameStatus::Unknown { retry_ns } if self.now_ns < retry_ns)
-        {
+        if matches!(name_status, NameStatus::Unknown { retry_ns } if self.out.now_ns < retry_ns) {
             return None;
         }
         let answer = self
-            .task_info
-            .name(task, self.now_ns, &self.tasks)
+            .source
+            .name(task, self.out.now_ns, &self.tasks)
             .filter(|(found, ..)| *found == task);
-        let inferred = || {
-            Some((
-                task,
-                W::INVITES_INFERENCE.then(|| self.sibling_name(task))??,
-                Provenance::Inferred,
-            ))
-        };
-        let answer = answer.or_else(inferred);
+        let guess =
+            || Some((task, self.source.guess_name(task, &self.tasks)?, Provenance::Inferred));
+        let answer = answer.or_else(guess);
         let thread = self.tasks.thread_entry(task);
         let Some((_, comm, provenance)) = answer else {
-            thread.name_status =
-                NameStatus::Unknown { retry_ns: self.now_ns.saturating_add(RETRY_NS) };
+            thread.name_status = NameStatus::Unknown {
+                retry_ns: S::RETRY_NS.map_or(0, |ns| self.out.now_ns.saturating_add(ns)),
+            };
             if !matches!(name_status, NameStatus::Unknown { .. }) {
                 self.report(task, RepairSubject::Name, Provenance::Unknown);
             }
             return None;
         };
         thread.comm = Some(comm);
-        if self.is_saved {
+        if !S::DESCRIBES_OLDER_TASKS {
             thread.name_status = NameStatus::Missed { is_exec: false, provenance };
         }
         Some(comm)
     }
-
-    pub(super) fn note_comm(&mut self, task: TaskId, comm: Comm, is_exec: bool) {
-        if is_exec {
-            self.start_program(task);
-        }
-        let thread = self.tasks.thread_entry(task);
-        (thread.comm, thread.name_status) = (Some(comm), NameStatus::Written);
-    }
-
-    /// Takes note of a name that the side-band has not reported, or not yet.
-    pub(super) fn learn_name(&mut self, task: TaskId, comm: Comm) {
-        let thread = self.tasks.thread_entry(task);
-        if thread.comm.is_some_and(|known| is_same_name(known, comm)) {
-            return;
-        }
-        thread.comm = Some(comm);
-        if thread.name_status == NameStatus::Written {
-            thread.name_status = NameStatus::Stale;
-        }
-    }
-}
-
-/// perf takes a kernel worker's name from /proc, which adds its present work.
-fn is_same_name(known: Comm, seen: Comm) -> bool {
-    known == seen
-        || (seen.bytes().starts_with(b"kworker/") && known.bytes().starts_with(seen.bytes()))
 }

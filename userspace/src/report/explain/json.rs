@@ -1,82 +1,158 @@
-//! The delays as JSON. A key that does not apply, or is not known, is left out.
+//! `explain --json`. A key that does not apply, or is not known, is left out.
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::{Detail, Explained, Part};
+use super::parts::{self, ExplainedDelay};
 use crate::event::perfweave_events::CgroupFacts;
-use crate::report::blind_spots;
 use crate::report::container::Container;
 use crate::report::describe;
-use crate::saved::decoders::Coverage;
-use crate::sched::{Cause, Thread};
+use crate::saved::Coverage;
+use crate::sched::{self, Cause, CauseName};
 use crate::text::for_json;
 
-pub fn report(delays: &[Explained], coverage: Coverage) -> Value {
-    json!({ "delays": delays.iter().map(delay).collect::<Vec<_>>(), "cannot_show": blind_spots(coverage) })
+#[derive(Serialize)]
+pub struct Report {
+    delays: Vec<Delay>,
+    cannot_show: Vec<&'static str>,
 }
 
-fn merged(objects: impl IntoIterator<Item = Value>) -> Value {
-    let entries = objects.into_iter().filter_map(|object| {
-        if let Value::Object(entries) = object { Some(entries) } else { None }
-    });
-    Value::Object(entries.flatten().filter(|(_, value)| !value.is_null()).collect())
+#[derive(Serialize)]
+struct Delay {
+    #[serde(flatten)]
+    thread: Thread,
+    start_ns: u64,
+    duration_ns: u64,
+    cut_short: bool,
+    parts: Vec<Part>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idle_cpu: Option<IdleCpu>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority_inversion: Option<Inversion>,
+}
+
+#[derive(Serialize)]
+struct Thread {
+    tid: u32,
+    comm: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy: Option<&'static str>,
+    priority: i16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cgroup: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<String>,
+}
+
+#[derive(Serialize)]
+struct IdleCpu {
+    cpu: u32,
+    idle_ns: u64,
+    allowed: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Inversion {
+    holder_tid: u32,
+    culprit_tid: u32,
+    ns: u64,
+}
+
+#[derive(Serialize)]
+struct Part {
+    cause: CauseName,
+    ns: u64,
+    #[serde(flatten)]
+    thread: Option<Thread>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu: Option<u32>,
+    /// Of an interrupt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(flatten)]
+    throttle: Option<Throttle>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stack: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waker_stack: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<Part>,
+}
+
+#[derive(Serialize)]
+struct Throttle {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cgroup: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    period_ns: Option<u64>,
+}
+
+pub fn report(delays: &[ExplainedDelay], coverage: Coverage) -> Report {
+    Report { delays: delays.iter().map(delay).collect(), cannot_show: coverage.blind_spots() }
 }
 
 fn path(cgroup: Option<&CgroupFacts>) -> Option<String> {
     cgroup.map(|cgroup| for_json(&cgroup.path))
 }
 
-fn thread(thread: &Thread) -> Value {
+fn thread(thread: &sched::Thread) -> Thread {
     let container = Container::of(thread.cgroup.as_ref().map_or(&[], |cgroup| &cgroup.path));
-    json!({
-        "tid": thread.tid,
-        "comm": for_json(thread.comm.bytes()),
-        "pid": thread.pid,
-        "policy": thread.facts.as_ref().map(|facts| facts.policy_name()),
-        "priority": describe::priority(thread),
-        "cgroup": path(thread.cgroup.as_deref()),
-        "container": container.id,
-        "pod": container.pod,
-    })
+    Thread {
+        tid: thread.tid,
+        comm: for_json(thread.comm.bytes()),
+        pid: thread.pid,
+        policy: thread.facts.as_ref().map(|facts| facts.policy_name()),
+        priority: describe::priority(thread),
+        cgroup: path(thread.cgroup.as_deref()),
+        container: container.id,
+        pod: container.pod,
+    }
 }
 
-fn delay(delay: &Explained) -> Value {
-    let rest = json!({
-        "start_ns": delay.span.start,
-        "duration_ns": delay.duration_ns(),
-        "cut_short": delay.cut.is_some(),
-        "parts": delay.parts.iter().map(part).collect::<Vec<_>>(),
-        "idle_cpu": delay.idle_cpu.map(|idle| json!({ "cpu": idle.cpu, "idle_ns": idle.idle_ns, "allowed": idle.is_allowed })),
-        "priority_inversion": delay.inversion().map(|found| json!({ "holder_tid": found.holder.tid, "culprit_tid": found.culprit.tid, "ns": found.ns })),
-    });
-    merged([thread(&delay.thread), rest])
-}
-
-fn part(of: &Part) -> Value {
-    let detail = match &of.detail {
-        Detail::Waited { cause: Cause::Interrupt { name, .. }, cpu } => {
-            json!({ "cpu": cpu, "name": for_json(name.bytes()) })
-        }
-        Detail::Waited { cause: Cause::Throttled { cgroup, quota }, cpu } => json!({
-            "cpu": cpu,
-            "cgroup": path(cgroup.as_deref()),
-            "quota_ns": quota.map(|quota| quota.quota_ns),
-            "period_ns": quota.map(|quota| quota.period_ns),
+fn delay(delay: &ExplainedDelay) -> Delay {
+    Delay {
+        thread: thread(&delay.thread),
+        start_ns: delay.span.start,
+        duration_ns: delay.duration_ns(),
+        cut_short: delay.cut.is_some(),
+        parts: delay.parts.iter().map(part).collect(),
+        idle_cpu: delay.idle_cpu.map(|idle| IdleCpu {
+            cpu: idle.cpu,
+            idle_ns: idle.idle_ns,
+            allowed: idle.is_allowed,
         }),
-        Detail::Waited { cpu, .. } => json!({ "cpu": cpu }),
-        _ => Value::Null,
+        priority_inversion: delay.inversion().map(|found| Inversion {
+            holder_tid: found.holder.tid,
+            culprit_tid: found.culprit.tid,
+            ns: found.ns,
+        }),
+    }
+}
+
+fn part(of: &parts::Part) -> Part {
+    let (name, throttle) = match of.wait() {
+        Some((Cause::Interrupt { name, .. }, _)) => (Some(for_json(name.bytes())), None),
+        Some((Cause::Throttled { cgroup, quota }, _)) => {
+            let (quota_ns, period_ns) =
+                quota.map(|quota| (quota.quota_ns, quota.period_ns)).unzip();
+            (None, Some(Throttle { cgroup: path(cgroup.as_deref()), quota_ns, period_ns }))
+        }
+        _ => (None, None),
     };
-    let unless_empty =
-        |items: Value| items.as_array().is_some_and(|items| !items.is_empty()).then_some(items);
-    let rest = json!({
-        "stack": unless_empty(json!(of.stack)),
-        "waker_stack": unless_empty(json!(of.waker_stack)),
-        "parts": unless_empty(of.parts.iter().map(part).collect()),
-    });
-    merged([
-        json!({ "cause": of.cause, "ns": of.ns }),
-        of.thread().map_or(Value::Null, |found| thread(found)),
-        detail,
-        rest,
-    ])
+    Part {
+        cause: of.cause,
+        ns: of.ns,
+        thread: of.thread().map(|found| thread(found)),
+        cpu: of.wait().map(|(_, cpu)| cpu),
+        name,
+        throttle,
+        stack: of.stack.clone(),
+        waker_stack: of.waker_stack.clone(),
+        parts: of.parts.iter().map(part).collect(),
+    }
 }

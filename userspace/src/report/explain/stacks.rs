@@ -6,12 +6,13 @@ use std::ops::Range;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Detail, Explained, Part, visit_parts};
+use super::parts::{ExplainedDelay, Part, visit_parts};
 use crate::saved::replay::Replay;
 use crate::saved::samples::{SampleVisitor, Sampled, Source, usual_on_cpu_event};
 use crate::sched::Observer;
 use crate::symbols::{FrameId, Symbols};
 
+/// Counts the stacks of one thread's samples in a span.
 struct StackRequest {
     span: Range<u64>,
     counts: BTreeMap<Vec<FrameId>, u64>,
@@ -25,16 +26,14 @@ struct Collector<'a> {
 
 /// Whose samples, from which source, would fill the part's `stack` and its `waker_stack`.
 fn wanted(part: &Part) -> [Option<(Source, u32)>; 2] {
-    match &part.detail {
-        Detail::Blocked { waker } => [
-            Some((Source::Block, part.owner.tid)),
-            waker.as_ref().map(|waker| (Source::Waker, waker.tid)),
-        ],
-        _ => [part.thread().map(|thread| (Source::OnCpu, thread.tid)), None],
+    let tid = part.thread().map(|thread| thread.tid);
+    match part.is_block() {
+        true => [Some((Source::Block, part.owner.tid)), tid.map(|tid| (Source::Waker, tid))],
+        false => [tid.map(|tid| (Source::OnCpu, tid)), None],
     }
 }
 
-pub fn attach(replay: &Replay, delays: &mut [Explained], symbols: &mut Symbols) -> Result<()> {
+pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symbols) -> Result<()> {
     let mut collector = Collector { requests: Vec::new(), by_tid: FxHashMap::default(), symbols };
     visit_parts(delays, &mut |part, _| {
         for key in wanted(part).into_iter().flatten() {

@@ -1,17 +1,16 @@
 //! The delays in words.
 
-use super::{Detail, Explained, Part};
-use crate::report::CauseName;
+use super::parts::{ExplainedDelay, Part};
 use crate::report::describe;
-use crate::saved::decoders::Coverage;
-use crate::sched::{Cause, Cut};
+use crate::saved::Coverage;
+use crate::sched::{Cause, CauseName, Cut};
 use crate::text::{Printable, count, duration};
 
 /// At each level. JSON has them all.
 const PARTS_SHOWN: usize = 6;
 const FRAMES_SHOWN: usize = 6;
 /// Frames on the way from a system call's entry to its work.
-const PLUMBING: [&str; 8] = [
+const SYSCALL_ENTRY_FRAMES: [&str; 8] = [
     "entry_SYSCALL",
     "do_syscall_",
     "x64_sys_call",
@@ -30,22 +29,21 @@ struct Printer {
 }
 
 /// A heading, then the parts, indented by their depth.
-pub fn lines(delay: &Explained, coverage: Coverage) -> Vec<String> {
+pub fn lines(delay: &ExplainedDelay, coverage: Coverage) -> Vec<String> {
     let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), coverage };
     printer.delay(delay);
     printer.lines
 }
 
 /// The delay and its largest cause, in one sentence.
-pub fn sentence(delay: &Explained) -> String {
+pub fn sentence(delay: &ExplainedDelay) -> String {
     let (name, whole_ns) = (describe::thread(&delay.thread), delay.duration_ns());
     let ending = if delay.cut.is_some() { " or more" } else { "" };
     let start = format!("{name} waited {}{ending}", duration(whole_ns));
-    let Some(Part { ns, detail: Detail::Waited { cause, cpu }, stack, .. }) =
-        delay.parts.iter().max_by_key(|part| part.ns)
-    else {
+    let Some(part @ Part { ns, stack, .. }) = delay.parts.iter().max_by_key(|part| part.ns) else {
         return start;
     };
+    let Some((cause, cpu)) = part.wait() else { return start };
     let (percent, what) =
         (u128::from(*ns) * 100 / u128::from(whole_ns.max(1)), describe::cause(cause));
     let place =
@@ -67,7 +65,7 @@ impl Printer {
         }
     }
 
-    fn delay(&mut self, delay: &Explained) {
+    fn delay(&mut self, delay: &ExplainedDelay) {
         let (verb, ending) = (
             if delay.has_block { "stalled" } else { "waited" },
             match delay.cut {
@@ -101,10 +99,10 @@ impl Printer {
             self.lines.push(format!(
                 "{indent}{:>width$}  {}",
                 self.amount(part.ns),
-                describe(part, depth > 1, self.coverage)
+                describe_part(part, depth > 1, self.coverage)
             ));
             for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
-                // A sliver's stack would only distract.
+                // A small part's stack would only distract.
                 if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
                     self.lines.push(format!("{indent}{:width$}    {label} {}", "", frames(stack)));
                 }
@@ -123,43 +121,44 @@ impl Printer {
 
 /// The innermost frame, and the callers nearest to where user space entered the kernel.
 fn frames(stack: &[String]) -> String {
-    let is_plumbing = |name: &String| PLUMBING.iter().any(|start| name.starts_with(start));
-    let user_from = stack.iter().rposition(is_plumbing).map_or(1, |last| last + 1);
+    let is_entry = |name: &String| SYSCALL_ENTRY_FRAMES.iter().any(|start| name.starts_with(start));
+    let user_from = stack.iter().rposition(is_entry).map_or(1, |last| last + 1);
     let shown = stack.iter().take(1).chain(&stack[user_from..]).take(FRAMES_SHOWN);
     shown.map(|name| Printable(name.as_bytes()).to_string()).collect::<Vec<_>>().join(" < ")
 }
 
 /// `is_of_waker` is set where the time is another thread's than the delayed one's.
-fn describe(part: &Part, is_of_waker: bool, coverage: Coverage) -> String {
+fn describe_part(part: &Part, is_of_waker: bool, coverage: Coverage) -> String {
     let who = if is_of_waker {
         format!("{} ", Printable(part.owner.comm.bytes()))
     } else {
         String::new()
     };
     let waited = if is_of_waker { "waited " } else { "" };
-    match (&part.detail, part.cause) {
-        (Detail::Waited { cause: cause @ Cause::Task(holder), cpu }, _) => {
+    let what = match (part.wait(), part.cause, part.thread()) {
+        (Some((cause @ Cause::Task(holder), cpu)), ..) => {
             let group = holder.cgroup.as_deref().filter(|cgroup| cgroup.path != b"/");
             let group = group
                 .map_or(String::new(), |cgroup| format!(" of {}", describe::cgroup(Some(cgroup))));
-            format!("{who}{waited}on CPU {cpu} behind {}{group}", describe::cause(cause))
+            format!("{waited}on CPU {cpu} behind {}{group}", describe::cause(cause))
         }
-        (Detail::Waited { cause: cause @ Cause::Interrupt { .. }, cpu }, _) => {
-            format!("{who}{waited}on CPU {cpu} behind {}", describe::cause(cause))
+        (Some((cause @ Cause::Interrupt { .. }, cpu)), ..) => {
+            format!("{waited}on CPU {cpu} behind {}", describe::cause(cause))
         }
-        (Detail::Waited { cause: cause @ (Cause::Idle | Cause::Wakeup), .. }, _) if is_of_waker => {
-            format!("{who}waited for {}", describe::cause(cause))
+        (Some((cause @ (Cause::Idle | Cause::Wakeup), _)), ..) if is_of_waker => {
+            format!("waited for {}", describe::cause(cause))
         }
-        (Detail::Waited { cause, .. }, _) => format!("{who}{}", describe::cause(cause)),
-        (Detail::Ran, _) => format!("{who}ran"),
-        (Detail::Blocked { waker: Some(waker) }, CauseName::Waker) => {
-            format!("{who}blocked, woken by {}", describe::ranked_thread(waker))
+        (Some((cause, _)), ..) => describe::cause(cause),
+        (_, CauseName::Task, _) => "ran".to_owned(),
+        (_, CauseName::Waker, Some(waker)) => {
+            format!("blocked, woken by {}", describe::ranked_thread(waker))
         }
-        (_, CauseName::Waker) => format!("{who}blocked for other threads, briefly each time"),
-        (_, CauseName::Sleep) if !coverage.has_facts => format!("{who}slept until an interrupt"),
-        (_, CauseName::Sleep) => format!("{who}slept on a timer"),
-        (_, CauseName::Io) => format!("{who}blocked for a device or the network"),
-        (Detail::Blocked { .. }, _) => format!("{who}blocked, and no wake-up was recorded"),
-        (Detail::Remainder, _) => "unknown".to_owned(),
-    }
+        (_, CauseName::Waker, None) => "blocked for other threads, briefly each time".to_owned(),
+        (_, CauseName::Sleep, _) if !coverage.has_facts => "slept until an interrupt".to_owned(),
+        (_, CauseName::Sleep, _) => "slept on a timer".to_owned(),
+        (_, CauseName::Io, _) => "blocked for a device or the network".to_owned(),
+        _ if part.is_block() => "blocked, and no wake-up was recorded".to_owned(),
+        _ => return "unknown".to_owned(),
+    };
+    who + &what
 }

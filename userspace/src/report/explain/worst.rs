@@ -4,39 +4,51 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Explained, Part, Query, cause_of};
-use crate::event::TaskState;
-use crate::report::CauseName;
+use super::parts::{ExplainedDelay, Part};
+use crate::report::Filter;
 use crate::report::cause_totals::CauseTotals;
-use crate::sched::{Block, Interval, Kind, Observer};
+use crate::saved::samples::SampleVisitor;
+use crate::sched::{Interval, Kind, Observer, Segment};
 
-pub struct Worst<'a> {
-    query: &'a Query,
-    /// The longest first.
-    delays: Vec<Explained>,
-    /// The block that each woken thread has come out of, if it was a stall.
-    stalls: FxHashMap<u32, (Range<u64>, Block)>,
+pub struct Query {
+    pub filter: Filter,
+    pub worst: usize,
+    /// How many of them may be one thread's.
+    pub per_thread: Option<usize>,
+    /// Whether a delay includes the stall before it.
+    pub includes_blocks: bool,
 }
 
-impl<'a> Worst<'a> {
+pub struct WorstDelays<'a> {
+    query: &'a Query,
+    /// The longest first.
+    delays: Vec<ExplainedDelay>,
+    /// By tid, the stall that each woken thread has come out of.
+    stalls: FxHashMap<u32, Segment>,
+}
+
+impl<'a> WorstDelays<'a> {
     pub fn new(query: &'a Query) -> Self {
         Self { query, delays: Vec::new(), stalls: FxHashMap::default() }
     }
 
-    pub fn into_delays(self) -> Vec<Explained> {
+    pub fn into_delays(self) -> Vec<ExplainedDelay> {
         self.delays
     }
 
-    /// Its place among the worst, if it has one.
+    /// Keeps the stall and the interval as one delay, if that is among the worst. A delay that
+    /// reaches into the window is explained whole.
     #[inline]
-    fn rank(&self, span: &Range<u64>) -> Option<usize> {
+    fn offer(&mut self, stall: Option<&Segment>, interval: &Interval) {
+        let span = stall.map_or(interval.span.start, |stall| stall.span.start)..interval.span.end;
         let rank =
             self.delays.partition_point(|other| other.duration_ns() >= span.end - span.start);
-        (rank < self.query.worst && !self.query.filter.clip(span.clone()).is_empty())
-            .then_some(rank)
+        if rank < self.query.worst && !self.query.filter.clip(span.clone()).is_empty() {
+            self.insert(rank, explained(stall, interval, span));
+        }
     }
 
-    fn insert(&mut self, rank: usize, delay: Explained) {
+    fn insert(&mut self, rank: usize, delay: ExplainedDelay) {
         let serial = delay.thread.serial;
         self.delays.insert(rank, delay);
         let mut own =
@@ -46,85 +58,57 @@ impl<'a> Worst<'a> {
         }
         self.delays.truncate(self.query.worst);
     }
+}
 
-    /// A thread that sleeps on a timer, or a kernel worker without work, has what it asked for. So
-    /// have the recorder's own threads, between batches.
-    fn is_stall(&self, interval: &Interval, block: &Block) -> bool {
-        let is_recorder = interval.thread.comm.bytes().starts_with(b"perfweave")
-            && !self.query.filter.names_threads();
-        matches!(cause_of(block), CauseName::Waker | CauseName::Io)
-            && block.state != TaskState::IDLE
-            && !is_recorder
+fn explained(stall: Option<&Segment>, interval: &Interval, span: Range<u64>) -> ExplainedDelay {
+    let (thread, mut totals) = (interval.thread, CauseTotals::default());
+    interval.segments.iter().for_each(|segment| totals.add(segment, segment.within_ns(&span)));
+    let block = stall.map(|stall| Part::of_segment(stall, thread, stall.span.clone()));
+    let waits = Part::of_totals(&totals, thread, &interval.span);
+    let parts: Vec<_> = block.into_iter().filter(|block| block.ns > 0).chain(waits).collect();
+    ExplainedDelay {
+        thread: thread.clone(),
+        has_block: stall.is_some() || matches!(interval.kind, Kind::Block(_)),
+        cut: interval.cut,
+        idle_cpu: interval.idle_cpu().filter(|idle| idle.idle_ns >= (span.end - span.start) / 4),
+        span,
+        parts,
     }
 }
 
-impl Observer for Worst<'_> {
+impl SampleVisitor for WorstDelays<'_> {}
+
+impl Observer for WorstDelays<'_> {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
-        let (filter, thread) = (&self.query.filter, interval.thread);
-        let delay = match &interval.kind {
-            _ if !filter.admits(thread) => return,
-            // A block that never ends may be a hang. Most are threads with nothing to do.
-            Kind::Blocked(block) if self.query.includes_blocks && interval.cut.is_some() => {
-                let span = interval.start_ns..interval.end_ns;
-                let is_notable =
-                    block.state == TaskState::UNINTERRUPTIBLE || !filter.tids.is_empty();
-                if let Some(rank) = self.rank(&span).filter(|_| is_notable) {
-                    let parts = vec![Part::of_block(block, thread, span.clone())];
-                    self.insert(
-                        rank,
-                        Explained {
-                            thread: thread.clone(),
-                            span,
-                            parts,
-                            has_block: true,
-                            cut: interval.cut,
-                            idle_cpu: None,
-                        },
+        let (Query { filter, includes_blocks, .. }, thread) = (self.query, interval.thread);
+        match &interval.kind {
+            _ if !filter.admits(thread) => {}
+            Kind::Delay(delay) => {
+                let stall = self.stalls.remove(&thread.tid);
+                if filter.admits_cpu(delay.cpu) {
+                    self.offer(
+                        stall.as_ref().filter(|stall| stall.span.end == interval.span.start),
+                        interval,
                     );
                 }
-                return;
             }
-            Kind::Blocked(block)
-                if self.query.includes_blocks && self.is_stall(interval, block) =>
+            _ if !includes_blocks => {}
+            // A block that never ends may be a hang, but most are threads with nothing to do.
+            Kind::Block(block) if interval.cut.is_some() => {
+                let may_be_hang = block.is_uninterruptible || !filter.tids.is_empty();
+                may_be_hang.then(|| self.offer(None, interval));
+            }
+            // The recorder's own threads block between batches, and count only if they are named.
+            Kind::Block(block)
+                if block.is_stall
+                    && (filter.names_threads()
+                        || !thread.comm.bytes().starts_with(b"perfweave")) =>
             {
-                self.stalls.insert(thread.tid, (interval.start_ns..interval.end_ns, block.clone()));
-                return;
+                self.stalls
+                    .extend(interval.segments.first().map(|stall| (thread.tid, stall.clone())));
             }
-            Kind::Delay(delay) => delay,
-            _ => return,
-        };
-        let stall =
-            self.stalls.remove(&thread.tid).filter(|(span, _)| span.end == interval.start_ns);
-        let span =
-            stall.as_ref().map_or(interval.start_ns, |(span, _)| span.start)..interval.end_ns;
-        let Some(rank) = self.rank(&span).filter(|_| filter.admits_cpu(delay.cpu)) else { return };
-
-        let (mut totals, waited) = (CauseTotals::default(), interval.start_ns..interval.end_ns);
-        delay.segments.iter().for_each(|segment| totals.add(segment, segment.within_ns(&waited)));
-        let block = stall.as_ref().map(|(span, block)| Part::of_block(block, thread, span.clone()));
-        let parts = block
-            .into_iter()
-            .filter(|block| block.ns > 0)
-            .chain(Part::of_waits(&totals, thread, &waited))
-            .collect();
-        let (cut, idle_cpu) = (
-            interval.cut,
-            delay
-                .cpus
-                .idle_beside(thread, delay.segments)
-                .filter(|idle| idle.idle_ns >= (span.end - span.start) / 4),
-        );
-        self.insert(
-            rank,
-            Explained {
-                thread: thread.clone(),
-                span,
-                parts,
-                has_block: stall.is_some(),
-                cut,
-                idle_cpu,
-            },
-        );
+            _ => {}
+        }
     }
 }

@@ -1,14 +1,14 @@
-//! Putting what was found into words.
+//! `check`'s findings, each with its message.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{Examination, Unresolved};
+use super::samples::{Examination, Unresolved};
 use crate::format::attr::kind;
 use crate::format::cursor::Cursor;
 use crate::format::features::id;
+use crate::saved::decode::formats_by_event;
 use crate::saved::index::FileIndex;
-use crate::saved::scheduler_events::formats_by_event;
 use crate::text::{self, Printable, count};
 
 #[derive(Serialize)]

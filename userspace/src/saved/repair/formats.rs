@@ -1,13 +1,13 @@
 //! Tracepoint formats and event names, for a file whose header was never written or was cut off.
 
-use super::Request;
 use crate::event::tracepoint::unknown_format;
 use crate::format::attr::{Attr, HARDWARE_NAMES, SOFTWARE_NAMES, kind};
 use crate::format::features::id;
 use crate::format::read::Contents;
 use crate::format::tracing::{self, FormatText};
 use crate::host::tracefs::Tracefs;
-use crate::saved::scheduler_events::formats_by_event;
+use crate::saved::decode::formats_by_event;
+use crate::saved::file::SavedFile;
 use crate::saved::task_info::check_same_boot;
 
 #[derive(Default)]
@@ -21,7 +21,9 @@ pub struct Restored {
 /// A tracepoint's id holds for one boot, so only a donor or the running kernel can supply it.
 pub fn restore(
     contents: &mut Contents,
-    &Request { file, donors, asks_kernel, .. }: &Request,
+    file: &SavedFile,
+    donors: &[SavedFile],
+    asks_kernel: bool,
 ) -> Restored {
     let mut formats = formats_by_event(contents);
     let donated: Vec<_> =

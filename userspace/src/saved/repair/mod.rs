@@ -11,11 +11,11 @@ use anyhow::Result;
 
 pub use formats::Restored;
 
-use super::SavedFile;
+use super::events::Wanted;
+use super::file::SavedFile;
 use super::task_info::FileTaskInfo;
 use crate::format::writer::Style;
-use crate::pipeline::deferred_callchains::{CallchainMerger, MergeCounts};
-use crate::pipeline::synthesize::{Repairs, Synthesizer};
+use crate::pipeline::{FilePipeline, Finished, MergeCounts, Repairs};
 use rewriter::Rewriter;
 
 pub struct Request<'a> {
@@ -35,19 +35,13 @@ pub struct Repaired {
 }
 
 pub fn repair(request: &Request, output: File) -> Result<Repaired> {
-    let Request { file, donors, is_live, style, .. } = *request;
-    let evidence = FileTaskInfo::gather(file, donors, is_live)?;
+    let Request { file, donors, is_live, asks_kernel, style } = *request;
+    let task_info = FileTaskInfo::for_repair(file, donors, is_live)?;
     let mut contents = file.index.contents.clone();
-    let formats = formats::restore(&mut contents, request);
-    let attrs = file.index.attrs();
+    let formats = formats::restore(&mut contents, file, donors, asks_kernel);
     let rewriter = Rewriter::start(output, style, contents)?;
-    let mut synthesizer =
-        Synthesizer::for_saved_file(attrs.clone(), evidence, CallchainMerger::new(attrs, rewriter));
-
-    file.sorted(Some("Repairing"))?.read_ahead(|event| {
-        FileTaskInfo::mend(&mut synthesizer, event).map(|_| !synthesizer.sink.sink.has_failed())
-    })?;
-    let (repairs, tasks, mut merger) = synthesizer.finish();
-    merger.finish(&tasks);
-    Ok(Repaired { repairs, formats, merges: merger.counts, bytes: merger.sink.finish()? })
+    let mut pipeline = FilePipeline::new(file.index.attrs(), task_info, rewriter);
+    file.events("Repairing", Wanted::EVERY_RECORD)?.for_each(|event| pipeline.push(event))?;
+    let Finished { sink, repairs, merges, .. } = pipeline.finish();
+    Ok(Repaired { repairs, formats, merges, bytes: sink.finish()? })
 }

@@ -38,10 +38,6 @@ impl Rewriter {
         })
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.writer.has_failed()
-    }
-
     #[inline]
     fn write(&mut self, event: &Event) {
         let offset = self.writer.bytes_so_far();
@@ -82,11 +78,18 @@ impl Rewriter {
 impl Sink for Rewriter {
     #[inline]
     fn accept(&mut self, event: Event, _: &TaskTable) {
+        if !matches!(event.body, Body::Record(_) | Body::Change(_)) {
+            return;
+        }
         if self.oldest_late_ns.is_some() {
             self.sorter.push(event);
         } else {
             self.write(&event);
         }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.writer.has_failed()
     }
 
     fn expect_late_events(&mut self, time_ns: Option<u64>) {

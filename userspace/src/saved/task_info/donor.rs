@@ -1,4 +1,4 @@
-//! Another recording of the same boot, replayed in step with the one being repairs.
+//! A donor: another recording of the same boot, read in step with the target, which is being repaired.
 
 use std::io;
 use std::sync::Arc;
@@ -12,31 +12,26 @@ use crate::format::build_id::BuildIdEntry;
 use crate::format::features::{self, id};
 use crate::format::record::{TaskId, kind};
 use crate::format::side_band::{Comm, FileId, SideBand};
-use crate::pipeline::synthesize::Synthesizer;
+use crate::pipeline::FilePipeline;
+use crate::pipeline::task_info::TaskUpdate;
 use crate::pipeline::task_table::TaskTable;
-use crate::saved::SavedFile;
+use crate::saved::events::{EventReader, Wanted};
+use crate::saved::file::SavedFile;
 use crate::saved::index::FileIndex;
-use crate::saved::sorted::Sorted;
 use crate::text::Printable;
 
 /// Enough records in common to tell how far apart two clocks are.
-const LANDMARKS_LIMIT: usize = 1 << 16;
+const SHARED_RECORDS_LIMIT: usize = 1 << 16;
 
 /// How far apart two recordings may put one exec.
 const SKEW_NS: u64 = 1_000_000;
 
-/// What the donor has just seen change.
-pub enum News {
-    Name(u32, Comm),
-    Mappings(u32),
-}
-
 pub struct Donor<'a> {
     own: &'a FileIndex,
     target: &'a FileIndex,
-    events: Sorted,
+    events: EventReader<'a>,
     upcoming: Option<Event>,
-    replay: Synthesizer<(), ()>,
+    replay: FilePipeline<(), ()>,
     /// To add to the donor's times. `None` if the clocks differ by an unknown amount: then only
     /// each process's last program is used.
     clock_offset_ns: Option<i64>,
@@ -66,13 +61,13 @@ impl<'a> Donor<'a> {
         let listed = BuildIdEntry::parse_all(
             own.contents.features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice),
         );
-        let mut events = donor.sorted(None)?;
+        let mut events = donor.events("", Wanted::SIDE_BAND)?;
         Ok(Self {
             own,
             target: theirs,
             upcoming: events.next_event()?,
             events,
-            replay: Synthesizer::for_saved_file(own.attrs(), (), ()),
+            replay: FilePipeline::new(own.attrs(), (), ()),
             clock_offset_ns,
             build_ids: listed.map(|entry| (entry.path, FileId::Build(entry.id))).collect(),
         })
@@ -85,9 +80,9 @@ impl<'a> Donor<'a> {
             .map_or(0, |offset_ns| time_ns.saturating_add_signed(offset_ns))
     }
 
-    /// Replays up to `until_ns`, stopping at each change that falls inside the target's time.
+    /// Reads up to `until_ns`, and adds each change that falls inside the target's time.
     #[inline]
-    pub fn next_news(&mut self, until_ns: u64) -> io::Result<Option<News>> {
+    pub fn advance(&mut self, until_ns: u64, updates: &mut Vec<TaskUpdate>) -> io::Result<()> {
         while let Some(time_ns) = self.upcoming.as_ref().map(|event| self.translated(event.time_ns))
             && time_ns <= until_ns
         {
@@ -97,25 +92,23 @@ impl<'a> Donor<'a> {
             };
             let Body::Record(record) = &event.body else { continue };
             let is_exit_ignored = record.kind() == kind::EXIT && self.clock_offset_ns.is_none();
-            let news = match SideBand::parse(
+            let update = match SideBand::parse(
                 &record.bytes,
                 &self.own.contents.events[record.event as usize].attr,
             ) {
-                Some(SideBand::Comm { task, comm, .. }) => Some(News::Name(task.tid, comm)),
-                Some(SideBand::Mmap(mmap)) => Some(News::Mappings(mmap.task.pid)),
+                Some(SideBand::Comm { task, comm, .. }) => Some(TaskUpdate::Name(task.tid, comm)),
+                Some(SideBand::Mmap(mmap)) => Some(TaskUpdate::Mappings(mmap.task.pid)),
                 Some(_) if !is_exit_ignored => None,
                 _ => continue,
             };
-            self.replay.push(event);
-            if news.is_some() && time_ns >= self.target.first_ns.max(1) {
-                return Ok(news);
-            }
+            self.replay.push(event)?;
+            updates.extend(update.filter(|_| time_ns >= self.target.first_ns.max(1)));
         }
-        Ok(None)
+        Ok(())
     }
 
     /// How well the donor can know the process's program at `time_ns`, if at all.
-    fn standing(&self, pid: u32, time_ns: u64, known: &TaskTable) -> Option<Provenance> {
+    fn provenance(&self, pid: u32, time_ns: u64, known: &TaskTable) -> Option<Provenance> {
         let start_ns =
             |tasks: &TaskTable| tasks.process(pid).map_or(0, |process| process.program_start_ns);
         let (own_start_ns, their_start_ns) =
@@ -160,7 +153,7 @@ impl<'a> Donor<'a> {
     ) -> Option<(Comm, Provenance)> {
         let thread =
             self.replay.tasks().thread(task.tid).filter(|thread| thread.pid == task.pid)?;
-        thread.comm.zip(self.standing(task.pid, time_ns, known))
+        thread.comm.zip(self.provenance(task.pid, time_ns, known))
     }
 
     pub fn mappings(
@@ -170,7 +163,7 @@ impl<'a> Donor<'a> {
         known: &TaskTable,
     ) -> Option<(Vec<Mapping>, Provenance)> {
         let (process, provenance) =
-            (self.replay.tasks().process(pid)?, self.standing(pid, time_ns, known)?);
+            (self.replay.tasks().process(pid)?, self.provenance(pid, time_ns, known)?);
         // Without a common clock, an address that two of its programs used could be either's.
         let is_ambiguous = |mapping: &Mapping| {
             let overlaps = |former: &std::ops::Range<u64>| {
@@ -202,14 +195,12 @@ impl<'a> Donor<'a> {
 /// The median difference in time of the forks, execs and mappings that both files have.
 fn measure_offset_ns(donor: &SavedFile, target: &SavedFile) -> io::Result<Option<i64>> {
     let (mut times, mut offsets) = (FxHashMap::default(), Vec::new());
-    visit_landmarks(target, |landmark, time_ns| {
-        times.entry(landmark).or_insert(time_ns);
-        times.len() < LANDMARKS_LIMIT
+    visit_record_keys(target, |key, time_ns| {
+        times.entry(key).or_insert(time_ns);
+        times.len() < SHARED_RECORDS_LIMIT
     })?;
-    visit_landmarks(donor, |landmark, time_ns| {
-        offsets.extend(
-            times.remove(&landmark).map(|theirs_ns| theirs_ns.wrapping_sub(time_ns) as i64),
-        );
+    visit_record_keys(donor, |key, time_ns| {
+        offsets.extend(times.remove(&key).map(|theirs_ns| theirs_ns.wrapping_sub(time_ns) as i64));
         !times.is_empty()
     })?;
     offsets.sort_unstable();
@@ -217,17 +208,18 @@ fn measure_offset_ns(donor: &SavedFile, target: &SavedFile) -> io::Result<Option
 }
 
 /// A task, with the name that it execs or the address that it maps. Neither for its fork.
-type Landmark = (TaskId, Comm, u64);
+type RecordKey = (TaskId, Comm, u64);
 
 /// Goes on for as long as `visit` returns true.
-fn visit_landmarks(
+fn visit_record_keys(
     file: &SavedFile,
-    mut visit: impl FnMut(Landmark, u64) -> bool,
+    mut visit: impl FnMut(RecordKey, u64) -> bool,
 ) -> io::Result<()> {
-    let (attrs, mut events): (Vec<Attr>, _) = (file.index.attrs(), file.sorted(None)?);
+    let (attrs, mut events): (Vec<Attr>, _) =
+        (file.index.attrs(), file.events("", Wanted::SIDE_BAND)?);
     while let Some(event) = events.next_event()? {
         let Body::Record(record) = &event.body else { continue };
-        let landmark = match SideBand::parse(&record.bytes, &attrs[record.event as usize])
+        let key = match SideBand::parse(&record.bytes, &attrs[record.event as usize])
             .filter(|_| event.time_ns != 0)
         {
             Some(SideBand::Fork { task, .. }) => (task, Comm::default(), 0),
@@ -240,7 +232,7 @@ fn visit_landmarks(
             }
             _ => continue,
         };
-        if !visit(landmark, event.time_ns) {
+        if !visit(key, event.time_ns) {
             break;
         }
     }

@@ -1,5 +1,5 @@
-//! What can be known of a saved file's tasks beyond its own side-band. Each source answers only
-//! for the program that was running at the time, and none makes a mapping up.
+//! The names and mappings of a saved file's tasks that its own side-band lacks. They come from its
+//! switches, from other recordings and from /proc. No source makes a mapping up.
 
 mod donor;
 mod proc;
@@ -9,63 +9,45 @@ use std::io;
 
 use anyhow::Result;
 
-use super::SavedFile;
-use super::scheduler_events::NamedSwitch;
+use super::file::SavedFile;
 use crate::event::{Event, MapListing, Provenance};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
-use crate::pipeline::Sink;
-use crate::pipeline::synthesize::{Synthesizer, TaskInfoSource};
+use crate::pipeline::task_info::{TaskInfoSource, TaskUpdate};
 use crate::pipeline::task_table::TaskTable;
-use donor::{Donor, News};
+use donor::Donor;
 use proc::ProvenProcesses;
 pub use proc::check_same_boot;
-use switch_names::SwitchNames;
+use switch_names::{FirstSwitchNames, LastSwitchNames};
 
+/// The default has only the names in the switches so far. It infers nothing, so reports use it.
+#[derive(Default)]
 pub struct FileTaskInfo<'a> {
-    payloads: Option<SwitchNames<'a>>,
+    last_names: LastSwitchNames,
+    /// Present if names may be inferred.
+    first_names: Option<FirstSwitchNames<'a>>,
     donors: Vec<Donor<'a>>,
-    live: Option<ProvenProcesses<'a>>,
+    proc: Option<ProvenProcesses<'a>>,
 }
 
 impl<'a> FileTaskInfo<'a> {
-    pub fn gather(file: &'a SavedFile, donors: &'a [SavedFile], is_live: bool) -> Result<Self> {
+    pub fn for_repair(file: &'a SavedFile, donors: &'a [SavedFile], is_live: bool) -> Result<Self> {
         Ok(Self {
-            payloads: SwitchNames::of(file),
+            last_names: LastSwitchNames::default(),
+            first_names: Some(FirstSwitchNames::new(file)),
             donors: donors.iter().map(|donor| Donor::new(donor, file)).collect::<Result<_>>()?,
-            live: is_live.then(|| ProvenProcesses::new(file)).transpose()?,
+            proc: is_live.then(|| ProvenProcesses::new(file)).transpose()?,
         })
-    }
-
-    /// Brings the evidence up to the event's time, then mends it. Returns the switch that it is.
-    #[inline]
-    pub fn mend(
-        synthesizer: &mut Synthesizer<Self, impl Sink>,
-        event: Event,
-    ) -> io::Result<Option<NamedSwitch>> {
-        for index in 0..synthesizer.task_info.donors.len() {
-            while let Some(news) = synthesizer.task_info.donors[index].next_news(event.time_ns)? {
-                match news {
-                    News::Name(tid, comm) => synthesizer.correct_name(tid, comm),
-                    News::Mappings(pid) => synthesizer.doubt_mappings(pid),
-                }
-            }
-        }
-        let switch =
-            synthesizer.task_info.payloads.as_mut().and_then(|payloads| payloads.note(&event));
-        if let Some(named) = switch.as_ref().filter(|_| {
-            synthesizer.task_info.payloads.as_ref().is_some_and(SwitchNames::is_trusted)
-        }) {
-            synthesizer.correct_name(named.switch.prev.tid, named.prev_comm);
-            synthesizer.correct_name(named.switch.next_tid, named.next_comm);
-        }
-        synthesizer.push(event);
-        Ok(switch)
     }
 }
 
 impl TaskInfoSource for FileTaskInfo<'_> {
-    const INVITES_INFERENCE: bool = true;
+    #[inline(always)]
+    fn advance(&mut self, event: &Event, updates: &mut Vec<TaskUpdate>) -> io::Result<()> {
+        self.donors.iter_mut().try_for_each(|donor| donor.advance(event.time_ns, updates))?;
+        self.last_names.advance(event, updates);
+        Ok(())
+    }
 
     fn name(
         &mut self,
@@ -73,12 +55,20 @@ impl TaskInfoSource for FileTaskInfo<'_> {
         time_ns: u64,
         tasks: &TaskTable,
     ) -> Option<(TaskId, Comm, Provenance)> {
-        let found = self.payloads.as_ref().and_then(|payloads| payloads.past(task.tid));
-        let found =
-            found.or_else(|| self.donors.iter().find_map(|donor| donor.name(task, time_ns, tasks)));
-        let found = found.or_else(|| self.payloads.as_mut()?.future(task, time_ns));
-        let (comm, provenance) = found.or_else(|| self.live.as_mut()?.name(task, time_ns))?;
+        let (comm, provenance) = (self.last_names.name(task.tid))
+            .or_else(|| self.donors.iter().find_map(|donor| donor.name(task, time_ns, tasks)))
+            .or_else(|| self.first_names.as_ref()?.name(task, time_ns))
+            .or_else(|| self.proc.as_mut()?.name(task, time_ns))?;
         Some((task, comm, provenance))
+    }
+
+    /// The name of the thread's main thread, or else of its named sibling with the lowest tid.
+    fn guess_name(&self, task: TaskId, tasks: &TaskTable) -> Option<Comm> {
+        self.first_names.as_ref()?;
+        tasks.comm(task.pid).or_else(|| {
+            let tids = tasks.process(task.pid)?.tids.iter();
+            tids.filter_map(|&tid| Some((tid, tasks.comm(tid)?))).min().map(|(_, comm)| comm)
+        })
     }
 
     fn mappings(
@@ -89,7 +79,7 @@ impl TaskInfoSource for FileTaskInfo<'_> {
     ) -> Option<(MapListing, Provenance)> {
         let donated = self.donors.iter().find_map(|donor| donor.mappings(task.pid, time_ns, tasks));
         let (mappings, provenance) =
-            donated.or_else(|| self.live.as_mut()?.mappings(task, time_ns))?;
+            donated.or_else(|| self.proc.as_mut()?.mappings(task, time_ns))?;
         Some((MapListing { mappings, read_ns: time_ns }, provenance))
     }
 }

@@ -18,7 +18,8 @@ use crate::format::sample::{Mode, Sample};
 use crate::format::side_band::{Comm, SideBand};
 use crate::host::kernel::Kallsyms;
 use crate::host::process::Proc;
-use crate::saved::SavedFile;
+use crate::saved::events::Wanted;
+use crate::saved::file::SavedFile;
 use crate::saved::index::FileIndex;
 use crate::sys;
 
@@ -31,7 +32,7 @@ const DRIFT_NS: u64 = 60_000_000_000;
 
 /// What the file shows of a process's last program.
 #[derive(Default)]
-struct Traces {
+struct ProcessInFile {
     first_sample_ns: Option<u64>,
     pages: FxHashSet<u64>,
     comm: Option<Comm>,
@@ -39,7 +40,7 @@ struct Traces {
 
 pub struct ProvenProcesses<'a> {
     index: &'a FileIndex,
-    traces: FxHashMap<u32, Traces>,
+    observed: FxHashMap<u32, ProcessInFile>,
     proven: FxHashMap<u32, Option<Vec<Mapping>>>,
     binaries: Binaries,
 }
@@ -90,48 +91,50 @@ impl<'a> ProvenProcesses<'a> {
         if let Err(reason) = check_same_boot(file) {
             bail!("/proc cannot speak for this file, since {reason}; leave out --live");
         }
-        let (attrs, mut events) = (file.index.attrs(), file.sorted(Some("Matching"))?);
-        let mut traces: FxHashMap<u32, Traces> = FxHashMap::default();
+        let (attrs, mut events) =
+            (file.index.attrs(), file.events("Matching", Wanted::EVERY_RECORD)?);
+        let mut observed: FxHashMap<u32, ProcessInFile> = FxHashMap::default();
         while let Some(event) = events.next_event()? {
             let Body::Record(record) = &event.body else { continue };
             let attr = &attrs[record.event as usize];
             if let Some(SideBand::Comm { task, comm, .. }) = SideBand::parse(&record.bytes, attr)
                 .filter(|found| found.task().pid == found.task().tid)
             {
-                traces.entry(task.pid).or_default().comm = Some(comm);
+                observed.entry(task.pid).or_default().comm = Some(comm);
             }
             if let Some(sample) =
                 Sample::parse(&record.bytes, attr).filter(|_| record.kind() == kind::SAMPLE)
                 && file.index.is_unchanged_since(sample.origin.task.pid, event.time_ns)
             {
-                let traces = traces.entry(sample.origin.task.pid).or_default();
-                traces.first_sample_ns.get_or_insert(event.time_ns);
+                let observed = observed.entry(sample.origin.task.pid).or_default();
+                observed.first_sample_ns.get_or_insert(event.time_ns);
                 let ip = sample
                     .ip
-                    .filter(|_| sample.mode == Mode::User && traces.pages.len() < PAGES_LIMIT);
-                traces.pages.extend(ip.map(|ip| ip / PAGE_BYTES));
+                    .filter(|_| sample.mode == Mode::User && observed.pages.len() < PAGES_LIMIT);
+                observed.pages.extend(ip.map(|ip| ip / PAGE_BYTES));
             }
         }
         Ok(Self {
             index: &file.index,
-            traces,
+            observed,
             proven: FxHashMap::default(),
             binaries: Binaries::new(0),
         })
     }
 
     fn prove(&self, pid: u32) -> Option<Vec<Mapping>> {
-        let (proc, traces, main) =
-            (Proc::mounted(), self.traces.get(&pid)?, TaskId::main_thread(pid));
+        let (proc, observed, main) =
+            (Proc::mounted(), self.observed.get(&pid)?, TaskId::main_thread(pid));
         let (through, lines) = proc.code(main, false)?;
         let is_code = |page: &u64| {
             lines.iter().any(|line| (line.span.start..line.span.end).contains(&(page * PAGE_BYTES)))
         };
         let has_random_address =
-            traces.pages.iter().any(|page| page * PAGE_BYTES >= FIXED_ADDRESSES_END);
-        let is_same = proc.start_ns(pid)? <= traces.first_sample_ns?
-            && traces.pages.iter().all(is_code)
-            && (has_random_address || (traces.comm.is_some() && traces.comm == proc.comm(main)));
+            observed.pages.iter().any(|page| page * PAGE_BYTES >= FIXED_ADDRESSES_END);
+        let is_same = proc.start_ns(pid)? <= observed.first_sample_ns?
+            && observed.pages.iter().all(is_code)
+            && (has_random_address
+                || (observed.comm.is_some() && observed.comm == proc.comm(main)));
         is_same.then(|| {
             lines
                 .iter()

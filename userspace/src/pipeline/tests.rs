@@ -1,4 +1,4 @@
-//! The mend stage against a simulated machine whose lanes drop records at random, judged by a
+//! The live pipeline against a simulated machine whose rings drop records at random, judged by a
 //! model of how perf reads a file.
 
 use std::collections::HashMap;
@@ -6,8 +6,15 @@ use std::sync::Arc;
 
 use proptest::prelude::{any, prop, proptest};
 
-use super::*;
-use crate::event::{Gap, Mapping, TaskEvent, TaskEventKind};
+use super::LivePipeline;
+use super::task_info::TaskInfoSource;
+use super::task_table::TaskTable;
+use crate::event::{
+    Body, Change, Event, Gap, Lane, MapListing, Mapping, Provenance, TaskEvent, TaskEventKind,
+};
+use crate::format::record::TaskId;
+use crate::format::sample::Sample;
+use crate::format::side_band::Comm;
 use crate::pipeline::address_space::AddressSpace;
 use crate::testing::{chain_attr, mapping, sample, seeded};
 
@@ -33,6 +40,8 @@ impl Machine {
 }
 
 impl TaskInfoSource for Machine {
+    const DESCRIBES_OLDER_TASKS: bool = true;
+
     fn name(
         &mut self,
         TaskId { tid, .. }: TaskId,
@@ -156,9 +165,9 @@ proptest! {
         steps in prop::collection::vec((0..5_u8, 1..5_u32, any::<bool>()), 0..80),
     ) {
         let Simulation { machine, events, truth } = Simulation::run(&steps);
-        let mut synthesizer = Synthesizer::new(vec![chain_attr()], machine.clone(), Vec::new());
-        events.into_iter().for_each(|event| synthesizer.push(event));
-        let (repairs, _, output) = synthesizer.finish();
+        let mut pipeline = LivePipeline::new(vec![chain_attr()], machine.clone(), Vec::new());
+        events.into_iter().for_each(|event| pipeline.push(event));
+        let super::Finished { repairs, sink: output, .. } = pipeline.finish();
 
         assert!(output.is_sorted_by_key(|event| event.time_ns));
         let read = read_as_perf(&output);
@@ -179,13 +188,23 @@ proptest! {
 fn the_table_forgets_tasks_that_have_gone() {
     let steps: Vec<_> =
         (2..1000).flat_map(|pid| [(2, pid, false), (2, pid, false), (1, pid, false)]).collect();
-    let mut synthesizer = Synthesizer::new(vec![chain_attr()], Machine::default(), Vec::new());
-    Simulation::run(&steps).events.into_iter().for_each(|event| synthesizer.push(event));
-    let before = synthesizer.tasks.clone();
-    synthesizer.push(sample(10_000_000_000, TaskId::main_thread(1), CODE, &[]));
-    assert!(
-        (2..1000).all(|pid| synthesizer.tasks.thread(pid).is_none()
-            && synthesizer.tasks.process(pid).is_none())
-    );
-    assert!((2..1000).all(|pid| before.process(pid).is_some()), "a snapshot keeps its instant");
+    let mut pipeline =
+        LivePipeline::new(vec![chain_attr()], Machine::default(), TableAtLastSample::default());
+    Simulation::run(&steps).events.into_iter().for_each(|event| pipeline.push(event));
+    let before = pipeline.sink().0.clone();
+    pipeline.push(sample(10_000_000_000, TaskId::main_thread(1), CODE, &[]));
+    let after = &pipeline.sink().0;
+    assert!((2..1000).all(|pid| after.thread(pid).is_none() && after.process(pid).is_none()));
+    assert!((2..1000).all(|pid| before.process(pid).is_some()), "a copy keeps its instant");
+}
+
+#[derive(Default)]
+struct TableAtLastSample(TaskTable);
+
+impl super::Sink for TableAtLastSample {
+    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+        if matches!(event.body, Body::Record(_)) {
+            self.0 = tasks.clone();
+        }
+    }
 }

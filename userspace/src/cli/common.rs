@@ -1,0 +1,75 @@
+//! What several commands share: exit statuses, options, and ways to print.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use crate::binaries::cache::BuildIdCache;
+use crate::saved::SavedFile;
+use crate::symbols::Symbols;
+
+pub const FINE: u8 = 0;
+pub const FINDINGS: u8 = 1;
+pub const ERROR: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// The recording to read, or - for standard input
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    pub input: PathBuf,
+}
+
+impl Input {
+    pub fn open(&self) -> anyhow::Result<SavedFile> {
+        SavedFile::open(&self.input)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct SymbolArguments {
+    /// Where the recording's binaries were copied [default: ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    buildid_dir: Option<PathBuf>,
+}
+
+impl SymbolArguments {
+    pub fn of(&self, file: &SavedFile) -> Symbols {
+        let cache_root = self.buildid_dir.clone().unwrap_or_else(BuildIdCache::default_root);
+        Symbols::new(&file.index.contents.features, file.index.kernel_start, cache_root)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Symbols")]
+pub struct CacheArguments {
+    /// Where to copy the binaries that samples hit [default: ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    buildid_dir: Option<PathBuf>,
+    /// Copy no binaries
+    #[arg(short = 'N', long, conflicts_with = "buildid_dir")]
+    no_buildid_cache: bool,
+}
+
+impl CacheArguments {
+    pub fn root(self) -> Option<PathBuf> {
+        (!self.no_buildid_cache)
+            .then(|| self.buildid_dir.unwrap_or_else(BuildIdCache::default_root))
+    }
+}
+
+pub fn block_on(command: impl Future<Output = anyhow::Result<u8>>) -> anyhow::Result<u8> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    use io::Write;
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
+/// As in `record type 84 (3 times), header feature 32`.
+pub fn listed(counts: &BTreeMap<String, u64>) -> String {
+    let item = |(name, &times): (&String, &u64)| {
+        if times == 1 { name.clone() } else { format!("{name} ({times} times)") }
+    };
+    counts.iter().map(item).collect::<Vec<_>>().join(", ")
+}

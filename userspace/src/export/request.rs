@@ -1,0 +1,61 @@
+//! What is to be exported.
+
+use anyhow::{Context, Result};
+
+use crate::report::Filter;
+use crate::saved::SavedFile;
+use crate::saved::samples::usual_on_cpu_event;
+use crate::text::Printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ProfileKind {
+    /// Samples of what ran
+    Cpu,
+    /// Time blocked, from `record --off-cpu`
+    OffCpu,
+    /// Time that the chosen threads waited, under the stacks that held their CPU
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// A native trace, with CPU tracks and thread states
+    Perfetto,
+    /// A gzipped profile
+    Pprof,
+    /// A line for each stack
+    Folded,
+    /// An interactive SVG
+    Flamegraph,
+    /// A report in one file
+    Html,
+}
+
+pub struct Request<'a> {
+    pub file: &'a SavedFile,
+    pub format: Format,
+    pub profile: ProfileKind,
+    /// Of the event whose samples show what ran.
+    pub event_name: Option<&'a str>,
+    pub filter: Filter,
+}
+
+impl Request<'_> {
+    pub fn on_cpu_event(&self) -> Result<Option<u32>> {
+        let index = &self.file.index;
+        let Some(wanted) = self.event_name else { return Ok(usual_on_cpu_event(index)) };
+        let names = || index.contents.events.iter().map(|event| Printable(&event.name).to_string());
+        // perf adds modifiers and terms to the name that it was given.
+        let is_meant = |name: String| {
+            name.strip_prefix(wanted)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
+        };
+        names().position(is_meant).map(|index| Some(index as u32)).with_context(|| {
+            format!(
+                "the recording has no event '{}'; it has {}",
+                wanted.escape_debug(),
+                names().collect::<Vec<_>>().join(", ")
+            )
+        })
+    }
+}

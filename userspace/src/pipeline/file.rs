@@ -1,0 +1,160 @@
+//! The pipeline of a saved file. Its records pass through unchanged, and its side-band is followed
+//! to know what a reader of the file would know.
+
+use std::io;
+
+use super::address_space::AddressSpace;
+use super::exits::PendingExits;
+use super::sink::Sink;
+use super::synthesize::{Finished, Synthesizer};
+use super::task_info::{TaskInfoSource, TaskUpdate};
+use super::task_table::{NameStatus, TaskTable};
+use crate::event::{Body, Event, Mapping, Provenance};
+use crate::format::attr::{Attr, field};
+use crate::format::record::{Origin, Record, TaskId, kind};
+use crate::format::sample::{DeferredChain, Mode, Sample};
+use crate::format::side_band::SideBand;
+
+/// Takes events in order of time.
+pub struct FilePipeline<S, K> {
+    synthesizer: Synthesizer<S, K>,
+    exits: PendingExits,
+    updates: Vec<TaskUpdate>,
+}
+
+impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
+    pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
+        let synthesizer = Synthesizer::new(attrs, source, sink);
+        Self { synthesizer, exits: PendingExits::default(), updates: Vec::new() }
+    }
+
+    pub fn tasks(&self) -> &TaskTable {
+        &self.synthesizer.tasks
+    }
+
+    pub fn finish(mut self) -> Finished<K> {
+        self.exits.end_all(&mut self.synthesizer.tasks, &mut |_, _: &_| {});
+        self.synthesizer.finish()
+    }
+
+    /// Returns whether the sink can take more. Fails if the source cannot be read.
+    #[inline(always)]
+    pub fn push(&mut self, event: Event) -> io::Result<bool> {
+        self.synthesizer.source.advance(&event, &mut self.updates)?;
+        if !self.updates.is_empty() {
+            self.apply_updates();
+        }
+        let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
+        let Body::Record(record) = &event.body else {
+            out.merger.sink.accept(event, tasks);
+            return Ok(true);
+        };
+        (out.now_ns, out.cpu) = (event.time_ns, event.cpu);
+        if self.exits.has_overdue(event.time_ns) {
+            self.exits.end_overdue(tasks, event.time_ns, &mut |_, _: &_| {});
+        }
+        if let Some(&attr) = out.merger.attrs.get(record.event as usize) {
+            self.on_record(record, &attr);
+            self.synthesizer.unmapped_addresses.clear();
+            self.synthesizer.emit(event.body);
+        }
+        Ok(!self.synthesizer.out.merger.sink.has_failed())
+    }
+
+    fn apply_updates(&mut self) {
+        let tasks = &mut self.synthesizer.tasks;
+        for update in self.updates.drain(..) {
+            match update {
+                TaskUpdate::Name(tid, comm) => {
+                    if let Some(thread) = tasks.thread(tid).filter(|thread| thread.comm.is_some()) {
+                        tasks.learn_name(TaskId { pid: thread.pid, tid }, comm);
+                    }
+                }
+                TaskUpdate::Mappings(pid) if tasks.process(pid).is_some() => {
+                    tasks.process_entry(pid).is_outdated = true
+                }
+                TaskUpdate::Mappings(_) => {}
+            }
+        }
+    }
+
+    #[inline]
+    fn on_record(&mut self, record: &Record, attr: &Attr) -> Option<()> {
+        match record.kind() {
+            kind::SAMPLE => {
+                let sample = Sample::parse(&record.bytes, attr)?;
+                if sample.mode == Mode::User
+                    || attr.sample_type & (field::CALLCHAIN | field::STACK_USER) != 0
+                {
+                    self.mark_maps_written(sample.origin.task);
+                }
+                self.synthesizer.describe_sample(&sample, attr);
+            }
+            kind::CALLCHAIN_DEFERRED => {
+                let task = Origin::from_trailer(&record.bytes, attr)?.task;
+                let frames = DeferredChain::parse(record.body())?.user_frames;
+                self.mark_maps_written(task);
+                self.synthesizer.need_frames(task, frames.frames(Mode::User));
+            }
+            _ => self.follow(SideBand::parse(&record.bytes, attr)?),
+        }
+        Some(())
+    }
+
+    /// Every mapping in the table is in the file already, so only those that the source adds are written.
+    fn mark_maps_written(&mut self, task: TaskId) {
+        if task.pid != 0 && task.pid != TaskId::NO_ID && task.tid != TaskId::NO_ID {
+            self.synthesizer.tasks.thread_entry(task);
+            let process = self.synthesizer.tasks.process_entry(task.pid);
+            (process.are_maps_written, process.is_sampled) = (true, true);
+        }
+    }
+
+    fn follow(&mut self, record: SideBand) {
+        let (now_ns, tasks) = (self.synthesizer.out.now_ns, &mut self.synthesizer.tasks);
+        match record {
+            _ if record.task().pid == TaskId::NO_ID || record.task().tid == TaskId::NO_ID => {}
+            SideBand::Comm { task, comm, is_exec } => {
+                if is_exec {
+                    self.exits.exec(tasks, task, now_ns);
+                }
+                tasks.set_written_name(task, comm);
+            }
+            SideBand::Fork { task, parent, inherits } if task.tid != parent.tid => {
+                self.follow_fork(task, parent, inherits)
+            }
+            SideBand::Exit { task, parent } => self.exits.begin(tasks, task, parent, now_ns),
+            SideBand::Mmap(mmap) if mmap.is_user => {
+                _ = tasks.add_mapping(mmap.task, Mapping::from_record(&mmap))
+            }
+            SideBand::Fork { .. } | SideBand::Mmap(_) => {}
+        }
+    }
+
+    fn follow_fork(&mut self, task: TaskId, parent: TaskId, inherits: bool) {
+        let Synthesizer { tasks, source, out, .. } = &mut self.synthesizer;
+        let is_parent_written = tasks
+            .thread(parent.tid)
+            .is_some_and(|parent| parent.name_status == NameStatus::Written);
+        let ancestor = tasks.process(parent.pid).and_then(|parent| parent.ancestor);
+        let parent_name =
+            (!is_parent_written).then(|| source.name(parent, out.now_ns, tasks)).flatten();
+        let child = tasks.fork(task, Some(parent), out.now_ns);
+        if is_parent_written {
+            child.name_status = NameStatus::Written;
+        } else {
+            child.comm = child.comm.or(parent_name.map(|(_, comm, _)| comm));
+            child.name_status =
+                NameStatus::Missed { is_exec: false, provenance: Provenance::Inferred };
+        }
+        if task.pid == task.tid {
+            let process = tasks.process_entry(task.pid);
+            process.complete_ns = 0;
+            if inherits {
+                process.ancestor = ancestor.or(Some((parent, out.now_ns)));
+            } else {
+                process.maps = AddressSpace::default();
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Which part of the timeline a report is about. Every view selects through [`Filter::select`].
+
+use std::ops::Range;
+
+use crate::host::cpus::CpuSet;
+use crate::saved::Coverage;
+use crate::sched::{Interval, Segment, State, Thread};
+
+/// Which threads, CPUs and times a report is about. An empty list allows all.
+#[derive(Clone)]
+pub struct Filter {
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub comms: Vec<Vec<u8>>,
+    /// Paths, each with its descendants.
+    pub cgroups: Vec<Vec<u8>>,
+    pub cpus: Option<CpuSet>,
+    pub window: Range<u64>,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        let (pids, tids, comms, cgroups, cpus) = Default::default();
+        Self { pids, tids, comms, cgroups, cpus, window: 0..u64::MAX }
+    }
+}
+
+impl Filter {
+    /// `None` unless the filter admits the interval's thread, its CPU and some of its time. Time on
+    /// no CPU passes any list of CPUs.
+    #[inline(always)]
+    pub fn select<'a>(&'a self, interval: &'a Interval) -> Option<Selection<'a>> {
+        self.overlap(interval.span.clone())?;
+        (self.admits(interval.thread) && interval.cpu().is_none_or(|cpu| self.admits_cpu(cpu)))
+            .then_some(Selection { interval, filter: self })
+    }
+
+    /// The part of `span` inside the window. It is empty only for a span that ends in the window.
+    #[inline(always)]
+    pub fn overlap(&self, span: Range<u64>) -> Option<Range<u64>> {
+        let ends_inside = self.window.contains(&span.end);
+        Some(self.clip(span)).filter(|part| ends_inside || !part.is_empty())
+    }
+
+    #[inline(always)]
+    pub fn admits(&self, thread: &Thread) -> bool {
+        !self.names_threads() || self.names(thread)
+    }
+
+    fn names(&self, thread: &Thread) -> bool {
+        (self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid)))
+            && (self.tids.is_empty() || self.tids.contains(&thread.tid))
+            && (self.comms.is_empty() || self.comms.iter().any(|comm| comm == thread.comm.bytes()))
+            && (self.cgroups.is_empty()
+                || thread
+                    .cgroup
+                    .as_ref()
+                    .is_some_and(|cgroup| self.cgroups.iter().any(|path| cgroup.is_within(path))))
+    }
+
+    #[inline]
+    pub fn admits_cpu(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.0.contains(&cpu))
+    }
+
+    #[inline(always)]
+    pub fn names_threads(&self) -> bool {
+        !(self.pids.is_empty()
+            && self.tids.is_empty()
+            && self.comms.is_empty()
+            && self.cgroups.is_empty())
+    }
+
+    /// Fails if the file could never match, which would look like an answer.
+    pub fn suits(&self, coverage: Coverage) -> anyhow::Result<()> {
+        if self.cgroups.is_empty() { Ok(()) } else { coverage.require_cgroups() }
+    }
+
+    /// The part of `span` inside the window, which may be empty.
+    #[inline]
+    pub fn clip(&self, span: Range<u64>) -> Range<u64> {
+        span.start.clamp(self.window.start, self.window.end)
+            ..span.end.clamp(self.window.start, self.window.end)
+    }
+}
+
+/// The part of an interval that lies in a filter's window.
+pub struct Selection<'a> {
+    pub interval: &'a Interval<'a>,
+    filter: &'a Filter,
+}
+
+impl Selection<'_> {
+    /// Each segment that reaches into the window, with its nanoseconds there.
+    #[inline(always)]
+    pub fn segments(&self) -> impl Iterator<Item = (&Segment, u64)> {
+        let within = self
+            .interval
+            .segments
+            .iter()
+            .map(|segment| (segment, segment.within_ns(&self.filter.window)));
+        within.filter(|&(_, ns)| ns > 0)
+    }
+
+    /// Those that make up [`Self::wait`].
+    #[inline(always)]
+    pub fn waiting(&self) -> impl Iterator<Item = (&Segment, u64)> {
+        self.segments().filter(|(segment, _)| segment.state == State::Waiting)
+    }
+
+    /// The wait, if the interval has one that reaches into the window.
+    #[inline(always)]
+    pub fn wait(&self) -> Option<Range<u64>> {
+        self.filter.overlap(self.interval.wait()?)
+    }
+}

@@ -1,0 +1,35 @@
+//! What a recording is able to show, and what to record to see the rest.
+
+use anyhow::{Result, ensure};
+
+#[derive(Clone, Copy, Default)]
+pub struct Coverage {
+    /// With their time and CPU.
+    pub has_switches: bool,
+    /// Policy, affinity, cgroups, throttling and the kernel's own count.
+    pub has_facts: bool,
+    pub has_wakeups: bool,
+    pub has_interrupts: bool,
+    pub has_block_stacks: bool,
+}
+
+impl Coverage {
+    pub fn require_cgroups(self) -> Result<()> {
+        ensure!(
+            self.has_facts,
+            "this file does not show cgroups; record with `perfweave record`, without --no-sched"
+        );
+        Ok(())
+    }
+
+    /// The causes that it cannot show, each with how to record it.
+    pub fn blind_spots(self) -> Vec<&'static str> {
+        let spots = [
+            (self.has_wakeups, "waits after a wake-up (the file has no wake-up events)"),
+            (self.has_facts, "throttling, affinity, policy and cgroups (use perfweave record)"),
+            (self.has_facts, "whether a timer or a device woke a thread (use perfweave record)"),
+            (self.has_interrupts, "interrupt time (use perfweave record --irq)"),
+        ];
+        spots.into_iter().filter(|(is_shown, _)| !is_shown).map(|(_, spot)| spot).collect()
+    }
+}

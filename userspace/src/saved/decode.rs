@@ -1,0 +1,166 @@
+//! Turns a saved file's tracepoint samples back into events, through the formats that it embeds.
+
+use rustc_hash::FxHashMap;
+
+use super::coverage::Coverage;
+use crate::event::perfweave_events::{Fact, FactDecoder, GapPayload, Interrupt, TaskFacts};
+use crate::event::sched_events::{
+    EnqueueDecoder, SchedMigrateTask, SchedSwitch, SchedWakeup, SchedWakeupNew, SchedWaking,
+    SwitchDecoder,
+};
+use crate::event::tracepoint::{Payload, PayloadDecoder};
+use crate::event::{Body, EnqueueKind, Gap, Lane};
+use crate::format::attr::{OFF_CPU_NAME, field, kind};
+use crate::format::features::id;
+use crate::format::read::Contents;
+use crate::format::record::TaskId;
+use crate::format::sample::Sample;
+use crate::format::side_band::Comm;
+use crate::format::tracing::{self, FormatText};
+
+/// Each event's format, where it is a tracepoint that has one.
+pub fn formats_by_event(contents: &Contents) -> Vec<Option<FormatText>> {
+    let formats =
+        tracing::parse(contents.features.get(&id::TRACING_DATA).map_or(&[], Vec::as_slice));
+    let by_id: FxHashMap<_, _> =
+        formats.iter().filter_map(|format| Some((format.id()?, format))).collect();
+    let format_of = |attr: &crate::format::attr::Attr| {
+        by_id.get(&attr.config).filter(|_| attr.kind == kind::TRACEPOINT)
+    };
+    contents
+        .events
+        .iter()
+        .map(|event| format_of(&event.attr).map(|&format| format.clone()))
+        .collect()
+}
+
+/// The first event on a tracepoint, which is the one that `perf sched` reads too.
+pub fn find_event<P: Payload>(formats: &[Option<FormatText>]) -> Option<usize> {
+    let is_wanted = |format: &FormatText| format.full_name() == P::TRACEPOINT.name;
+    formats.iter().position(|format| format.as_ref().is_some_and(is_wanted))
+}
+
+/// Which tracepoints to decode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Decode {
+    Nothing,
+    /// For the names that they carry.
+    Switches,
+    /// All that the scheduler model takes.
+    Timeline,
+}
+
+/// The names in a payload: of a switch's outgoing task, and of the task that comes in or is enqueued.
+#[derive(Clone, Copy, Default)]
+pub struct PayloadNames {
+    pub comms: [Comm; 2],
+    /// Whether the sample names another task than its payload does, as it does in a pid namespace.
+    pub has_foreign_ids: bool,
+}
+
+enum Decoder {
+    Switch(SwitchDecoder),
+    Enqueue(EnqueueDecoder),
+    Gap(PayloadDecoder<GapPayload>),
+    Fact(FactDecoder),
+}
+
+pub struct Decoders {
+    pub coverage: Coverage,
+    /// Whether the file says itself when its losses were.
+    pub has_gaps: bool,
+    by_event: Vec<Option<Decoder>>,
+}
+
+impl Decoders {
+    pub fn new(contents: &Contents, decode: Decode) -> Self {
+        let formats = formats_by_event(contents);
+        let mut by_event: Vec<_> = formats
+            .iter()
+            .map(|format| Fact::decoder(format.as_ref()?).map(Decoder::Fact))
+            .collect();
+        let mut add = |event: Option<usize>, new: &dyn Fn(&FormatText) -> Option<Decoder>| {
+            by_event[event?] = Some(new(formats[event?].as_ref()?)?);
+            event
+        };
+        let wakeups = |kind| {
+            move |format: &FormatText| {
+                EnqueueDecoder::of_wakeups(format, kind).map(Decoder::Enqueue)
+            }
+        };
+        let switches = add(find_event::<SchedSwitch>(&formats), &|format| {
+            SwitchDecoder::new(format).map(Decoder::Switch)
+        });
+        let wakings = add(find_event::<SchedWaking>(&formats), &wakeups(EnqueueKind::Waking))
+            .or_else(|| add(find_event::<SchedWakeup>(&formats), &wakeups(EnqueueKind::Waking)));
+        add(find_event::<SchedWakeupNew>(&formats), &wakeups(EnqueueKind::NewTask));
+        add(find_event::<SchedMigrateTask>(&formats), &|format| {
+            EnqueueDecoder::of_migrations(format).map(Decoder::Enqueue)
+        });
+        let gaps = add(find_event::<GapPayload>(&formats), &|format| {
+            PayloadDecoder::new(format).map(Decoder::Gap)
+        });
+
+        let is_placed = |event: usize| {
+            [field::CPU, field::TIME, field::RAW]
+                .iter()
+                .all(|&field| contents.events[event].attr.carries(field))
+        };
+        let coverage = Coverage {
+            has_switches: switches.is_some_and(is_placed),
+            has_facts: find_event::<TaskFacts>(&formats).is_some(),
+            has_wakeups: wakings.is_some(),
+            has_interrupts: find_event::<Interrupt>(&formats).is_some(),
+            has_block_stacks: contents
+                .events
+                .iter()
+                .any(|event| event.name == OFF_CPU_NAME.as_bytes()),
+        };
+        for decoder in &mut by_event {
+            decoder.take_if(|decoder| match (decode, decoder) {
+                (Decode::Switches, Decoder::Switch(_)) => false,
+                (Decode::Timeline, Decoder::Switch(_)) => !coverage.has_switches,
+                _ => decode != Decode::Timeline,
+            });
+        }
+        Self { coverage, has_gaps: gaps.is_some(), by_event }
+    }
+
+    pub fn decodes_any(&self) -> bool {
+        self.by_event.iter().any(Option::is_some)
+    }
+
+    #[inline]
+    pub fn decodes(&self, event: u32) -> bool {
+        self.by_event.get(event as usize).is_some_and(Option::is_some)
+    }
+
+    #[inline(always)]
+    pub fn decode(&self, sample: &Sample, event: u32) -> Option<(Body, PayloadNames)> {
+        let mut names = PayloadNames::default();
+        let body = match self.by_event.get(event as usize)?.as_ref()? {
+            Decoder::Switch(decoder) => {
+                let (switch, comms) = decoder.decode(sample)?;
+                let tid = sample.origin.task.tid;
+                names = PayloadNames {
+                    comms,
+                    has_foreign_ids: tid != switch.prev.tid && tid != TaskId::NO_ID,
+                };
+                Body::Switch(switch)
+            }
+            Decoder::Enqueue(decoder) => {
+                let (enqueue, comm) = decoder.decode(sample)?;
+                names.comms[1] = comm;
+                Body::Enqueue(enqueue)
+            }
+            Decoder::Gap(decoder) => {
+                let GapPayload { lane, lost, duration_ns } = decoder.decode(sample.raw)?;
+                let until_ns = sample.origin.time_ns.saturating_add(duration_ns);
+                let gap = Gap { lane: Lane::Scheduler, lost, until_ns };
+                (lane as usize == gap.lane.number() && duration_ns > 0).then_some(Body::Gap(gap))?
+            }
+            Decoder::Fact(decode) => Body::Fact(decode(sample.raw)?),
+        };
+        Some((body, names))
+    }
+}

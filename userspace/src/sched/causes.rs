@@ -1,0 +1,212 @@
+//! Closes a thread's open interval: decides its segments' states and causes, and passes it on.
+
+use std::ops::Range;
+use std::slice;
+
+use super::cpu_history::CpuHistories;
+use super::observer::{Delay, Interval, Kind, LongWait, Observer};
+use super::thread_state::{Entry, Sleep, Status, Wakeup};
+use super::timeline::{Block, Cause, Cut, Segment, State};
+use crate::event::perfweave_events::Quota;
+use crate::event::{Cgroups, Context, TaskState};
+
+/// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
+/// thread was in fact behind whatever ran.
+pub const WAKEUP_LIMIT_NS: u64 = 50_000;
+/// No CPU takes this long to leave idle. Unless the kernel counted such a wait, the thread was
+/// somewhere that the recording does not show: asleep, throttled or on another CPU.
+const IDLE_EXIT_LIMIT_NS: u64 = 10_000_000;
+
+/// What an interval that is no delay turned out to be.
+pub enum Outcome {
+    Ran {
+        cpu: u32,
+    },
+    /// With the wake-up that ended it, if one was recorded.
+    Blocked(Sleep, Option<Wakeup>),
+    Unknown,
+}
+
+#[inline(always)]
+pub fn close(
+    entry: &mut Entry,
+    end_ns: u64,
+    outcome: Outcome,
+    cut: Option<Cut>,
+    observer: &mut impl Observer,
+) {
+    let span = std::mem::replace(&mut entry.since_ns, end_ns)..end_ns;
+    let (kind, state, cause, cpu) = match outcome {
+        _ if matches!(entry.status, Status::Unfollowed) => return,
+        Outcome::Ran { cpu } => (Kind::Run { cpu }, State::Running, Cause::Running, Some(cpu)),
+        Outcome::Blocked(sleep, wakeup) => {
+            let cause = cause_of_block(sleep, wakeup);
+            let block = Block {
+                is_stall: matches!(cause, Cause::Waker(_) | Cause::Io { .. })
+                    && sleep.state != TaskState::IDLE,
+                is_uninterruptible: sleep.state == TaskState::UNINTERRUPTIBLE,
+            };
+            (Kind::Block(block), State::Blocked, cause, None)
+        }
+        Outcome::Unknown => (Kind::Unknown, State::Unknown, Cause::Unknown, None),
+    };
+    let segment = Segment { span: span.clone(), state, cause, cpu };
+    observer.interval(&Interval {
+        thread: &entry.thread,
+        span,
+        kind,
+        segments: slice::from_ref(&segment),
+        cut,
+    });
+}
+
+#[inline(always)]
+fn cause_of_block(Sleep { state, is_in_io }: Sleep, wakeup: Option<Wakeup>) -> Cause {
+    let (context, waker) =
+        wakeup.map_or((None, None), |wakeup| (Some(wakeup.context), wakeup.waker));
+    match (context, waker) {
+        (_, waker) if is_in_io => Cause::Io { waker },
+        (_, Some(waker)) => Cause::Waker(waker),
+        (None, _) => Cause::Unknown,
+        (Some(Context::Timer), _) => Cause::Sleep,
+        (Some(Context::HardIrq | Context::SoftIrq), _) => Cause::Io { waker: None },
+        // Some interrupt woke it, and the file does not say whether it was a timer's.
+        _ if state == TaskState::UNINTERRUPTIBLE => Cause::Io { waker: None },
+        _ => Cause::Sleep,
+    }
+}
+
+/// Splits a runnable thread's time among its causes.
+#[derive(Default)]
+pub struct DelaySplitter {
+    pub cgroups: Cgroups,
+    segments: Vec<Segment>,
+}
+
+impl DelaySplitter {
+    /// Closes the interval as a delay, unless [`Self::split`] finds none. Returns whether it did.
+    #[inline(always)]
+    pub fn close(
+        &mut self,
+        entry: &mut Entry,
+        (end_ns, kernel_wait_ns): (u64, Option<u64>),
+        cut: Option<Cut>,
+        cpus: &mut CpuHistories,
+        observer: &mut impl Observer,
+    ) -> bool {
+        let Some(delay) = self.split(entry, end_ns, kernel_wait_ns, cpus) else { return false };
+        let since_ns = std::mem::replace(&mut entry.since_ns, end_ns);
+        let (thread, cpu, wait) = (&entry.thread, delay.cpu, delay.queued_ns..end_ns);
+        let (span, kind) = (since_ns..end_ns, Kind::Delay(delay));
+        observer.interval(&Interval { thread, span, kind, segments: &self.segments, cut });
+        if wait.end - wait.start >= observer.long_wait_ns() {
+            observer.long_wait(LongWait { thread: thread.clone(), cpu, since_ns, wait });
+        }
+        true
+    }
+
+    /// The thread's delay until `now_ns`, or `None` if it is not runnable or may have run unseen.
+    #[inline(always)]
+    pub fn split<'a>(
+        &mut self,
+        entry: &Entry,
+        now_ns: u64,
+        kernel_wait_ns: Option<u64>,
+        cpus: &'a mut CpuHistories,
+    ) -> Option<Delay<'a>> {
+        let Status::Runnable { is_woken, is_throttled } = entry.status else { return None };
+        let since_ns = entry.since_ns;
+        // Where switches went unrecorded it may have run unseen, unless the kernel's count says not.
+        let is_counted =
+            kernel_wait_ns.is_some_and(|wait_ns| wait_ns >= (now_ns - since_ns) / 10 * 9);
+        let is_recorded = entry.queues.iter().all(|&(_, cpu)| {
+            let history = cpus.of(cpu);
+            history.has_switched && (history.broken_ns <= since_ns || is_counted)
+        });
+        if !is_recorded {
+            return None;
+        }
+        let cpu = entry.queues.last().map_or(0, |&(_, cpu)| cpu);
+        let queued_ns =
+            if is_woken { enqueued_ns(since_ns, now_ns, kernel_wait_ns) } else { since_ns };
+        let throttled = self.throttled(entry, is_throttled, now_ns);
+
+        self.segments.clear();
+        let wakeup = since_ns..queued_ns.min(since_ns.saturating_add(WAKEUP_LIMIT_NS));
+        let wakeup_end_ns = wakeup.end;
+        if !wakeup.is_empty() {
+            let (state, cause) = (State::Waking, Cause::Wakeup);
+            self.segments.push(Segment { span: wakeup, state, cause, cpu: Some(cpu) });
+        }
+        let ends = entry.queues.iter().skip(1).map(|&(moved_ns, _)| moved_ns).chain([now_ns]);
+        for (&(start_ns, cpu), end_ns) in entry.queues.iter().zip(ends) {
+            let (mut start_ns, end_ns) = (start_ns.max(wakeup_end_ns), end_ns.max(wakeup_end_ns));
+            if let Some((span, cause)) = &throttled {
+                let [from_ns, until_ns] =
+                    [span.start, span.end].map(|ns| ns.clamp(start_ns, end_ns));
+                if from_ns < until_ns {
+                    cpus.split(cpu, start_ns..from_ns, &mut self.segments);
+                    let (span, state, cause) = (from_ns..until_ns, State::Waiting, cause.clone());
+                    self.segments.push(Segment { span, state, cause, cpu: Some(cpu) });
+                    start_ns = until_ns;
+                }
+            }
+            cpus.split(cpu, start_ns..end_ns, &mut self.segments);
+        }
+        let is_long_idle = |segment: &Segment| {
+            matches!(segment.cause, Cause::Idle)
+                && segment.span.end - segment.span.start > IDLE_EXIT_LIMIT_NS
+        };
+        if queued_ns > wakeup_end_ns {
+            self.mark_waking_until(queued_ns);
+        }
+        (kernel_wait_ns.is_some() || !self.segments.iter().any(is_long_idle)).then_some(Delay {
+            is_woken,
+            queued_ns,
+            cpu,
+            cpus,
+        })
+    }
+
+    /// Cuts the segment that `queued_ns` falls in, so that each has one state.
+    #[cold]
+    fn mark_waking_until(&mut self, queued_ns: u64) {
+        let waking = self.segments.partition_point(|segment| segment.span.start < queued_ns);
+        if let Some(last) =
+            self.segments[..waking].last_mut().filter(|last| last.span.end > queued_ns)
+        {
+            let rest = queued_ns..std::mem::replace(&mut last.span.end, queued_ns);
+            let rest = Segment { span: rest, ..last.clone() };
+            self.segments.insert(waking, rest);
+        }
+        self.segments[..waking].iter_mut().for_each(|segment| segment.state = State::Waking);
+    }
+
+    /// When a quota held the thread back, and which.
+    #[inline(always)]
+    fn throttled(
+        &self,
+        entry: &Entry,
+        left_throttled: bool,
+        now_ns: u64,
+    ) -> Option<(Range<u64>, Cause)> {
+        if let Some(throttle) = &entry.throttle {
+            let cgroup = self.cgroups.get(throttle.cgroup_id);
+            let quota = Some(Quota { quota_ns: throttle.quota_ns, period_ns: throttle.period_ns });
+            let start_ns = if left_throttled { entry.since_ns } else { throttle.start_ns };
+            return Some((start_ns..throttle.end_ns, Cause::Throttled { cgroup, quota }));
+        }
+        left_throttled.then(|| {
+            let cgroup = entry.thread.cgroup.clone();
+            let quota = cgroup.as_ref().and_then(|cgroup| cgroup.quota());
+            (entry.since_ns..now_ns, Cause::Throttled { cgroup, quota })
+        })
+    }
+}
+
+/// When a wait that ends at `now_ns` began: where the kernel's count says, but never before
+/// `earliest_ns`. Linux 6.12 sometimes counts part of a sleep as waiting.
+#[inline(always)]
+pub fn enqueued_ns(earliest_ns: u64, now_ns: u64, kernel_wait_ns: Option<u64>) -> u64 {
+    kernel_wait_ns.map_or(0, |wait_ns| now_ns.saturating_sub(wait_ns)).max(earliest_ns)
+}

@@ -1,0 +1,96 @@
+//! How the model hands the timeline to a report, an export or `watch`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::cpu_history::{CpuHistories, IdleCpu};
+use super::timeline::{Block, Cut, Segment, Thread};
+use crate::event::Event;
+
+pub trait Observer {
+    /// Each thread's intervals come in order, when they end.
+    fn interval(&mut self, _interval: &Interval) {}
+
+    fn switch_in(&mut self, _switch_in: &SwitchIn) {}
+
+    /// The shortest wait that [`Self::long_wait`] is called for.
+    #[inline(always)]
+    fn long_wait_ns(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// Comes when the wait has ended. Where a loss hides it, the kernel's own count gives its length.
+    fn long_wait(&mut self, _wait: LongWait) {}
+
+    /// When a file is read, each event after the model has had it.
+    fn event(&mut self, _event: &Event) {}
+}
+
+/// A thread's segments from one of its switches or wake-ups to the next.
+pub struct Interval<'a> {
+    pub thread: &'a Arc<Thread>,
+    pub span: Range<u64>,
+    pub kind: Kind<'a>,
+    /// They cover the span exactly, in order. Only a delay has more or fewer than one.
+    pub segments: &'a [Segment],
+    pub cut: Option<Cut>,
+}
+
+pub enum Kind<'a> {
+    Run { cpu: u32 },
+    Block(Block),
+    Delay(Delay<'a>),
+    Unknown,
+}
+
+pub struct Delay<'a> {
+    /// False for a thread that was preempted or throttled.
+    pub is_woken: bool,
+    /// When its state changed from waking to waiting.
+    pub queued_ns: u64,
+    /// The CPU that it waited for last.
+    pub cpu: u32,
+    pub(super) cpus: &'a CpuHistories,
+}
+
+impl Interval<'_> {
+    /// `None` for time on no CPU.
+    #[inline(always)]
+    pub fn cpu(&self) -> Option<u32> {
+        match self.kind {
+            Kind::Run { cpu } | Kind::Delay(Delay { cpu, .. }) => Some(cpu),
+            _ => None,
+        }
+    }
+
+    /// The part of a delay in which the thread was waiting.
+    #[inline(always)]
+    pub fn wait(&self) -> Option<Range<u64>> {
+        let Kind::Delay(delay) = &self.kind else { return None };
+        Some(delay.queued_ns..self.span.end)
+    }
+
+    /// Another CPU that was idle for a quarter of the delay or more. It searches every CPU's history.
+    pub fn idle_cpu(&self) -> Option<IdleCpu> {
+        let Kind::Delay(delay) = &self.kind else { return None };
+        delay.cpus.idle_beside(self.thread, self.segments)
+    }
+}
+
+pub struct SwitchIn<'a> {
+    pub thread: &'a Arc<Thread>,
+    pub cpu: u32,
+    pub time_ns: u64,
+    /// The kernel's own count of the wait, where the recording has it.
+    pub kernel_wait_ns: Option<u64>,
+}
+
+#[derive(Clone)]
+pub struct LongWait {
+    pub thread: Arc<Thread>,
+    pub cpu: u32,
+    /// When the delay began, which may be a little before the wait.
+    pub since_ns: u64,
+    /// Ends at the present if the thread is still waiting.
+    pub wait: Range<u64>,
+}

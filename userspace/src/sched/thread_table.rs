@@ -1,0 +1,73 @@
+//! The model's threads by tid, and their names, priorities and cgroups.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::cpu_history::CpuHistories;
+use super::thread_state::{Entry, Status};
+use super::timeline::{Cause, Thread};
+use crate::format::record::TaskId;
+use crate::format::side_band::Comm;
+
+#[derive(Default)]
+pub struct ThreadTable {
+    pub entries: FxHashMap<u32, Entry>,
+    last_serial: u64,
+}
+
+impl ThreadTable {
+    /// Adds the thread if it is new. Copy on write: segments already made keep the old `Thread`.
+    #[inline(always)]
+    pub fn update(
+        &mut self,
+        tid: u32,
+        cpus: &mut CpuHistories,
+        is_needed: impl FnOnce(&Thread) -> bool,
+        change: impl FnOnce(&mut Thread),
+    ) -> &mut Entry {
+        let entry = self.entries.entry(tid).or_insert_with(|| {
+            self.last_serial += 1;
+            Entry::new(self.last_serial, tid)
+        });
+        if is_needed(&entry.thread) {
+            change(Arc::make_mut(&mut entry.thread));
+            // A program that keeps the CPU from its exec on must be blamed under its new name.
+            if let Status::Running { cpu } = entry.status {
+                cpus.of(cpu).revise(|last| {
+                    matches!(last, Cause::Task(holder) if holder.tid == tid)
+                        .then(|| Cause::Task(entry.thread.clone()))
+                });
+            }
+        }
+        entry
+    }
+
+    #[inline]
+    pub fn set_name(&mut self, tid: u32, comm: Comm, cpus: &mut CpuHistories) {
+        self.update(tid, cpus, |thread| thread.comm != comm, |thread| thread.comm = comm);
+    }
+
+    /// Sets the thread's pid, unless that is [`TaskId::NO_ID`], and its priority.
+    #[inline(always)]
+    pub fn identify(
+        &mut self,
+        task: TaskId,
+        prio: Option<i16>,
+        cpus: &mut CpuHistories,
+    ) -> &mut Entry {
+        let pid = Some(task.pid).filter(|&pid| pid != TaskId::NO_ID);
+        let is_needed = |thread: &Thread| {
+            pid.or(thread.pid) != thread.pid || prio.is_some_and(|prio| prio != thread.prio)
+        };
+        self.update(task.tid, cpus, is_needed, |thread| {
+            (thread.pid, thread.prio) = (pid.or(thread.pid), prio.unwrap_or(thread.prio))
+        })
+    }
+
+    /// The cause of waits for a CPU that this task holds.
+    pub fn as_holder(&self, tid: u32) -> Cause {
+        let entry = self.entries.get(&tid).filter(|_| tid != 0);
+        entry.map_or(Cause::Idle, |entry| Cause::Task(entry.thread.clone()))
+    }
+}

@@ -1,0 +1,225 @@
+//! Tests that every command gives the same figures for the same time, however the file is read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+
+use proptest::prelude::{any, prop, proptest};
+use proptest::test_runner::Config;
+use serde_json::Value;
+
+use crate::event::perfweave_events::{End, Fact};
+use crate::event::{Body, EnqueueKind, Event, TaskState};
+use crate::export::{self, Format, ProfileKind, Request};
+use crate::format::side_band::Comm;
+use crate::format::writer::{Style, Writer};
+use crate::fuzzing::{in_memory, open, repaired};
+use crate::report::Filter;
+use crate::report::explain::{Query, explain};
+use crate::report::latency::{Grouping, LatencyReport, Row};
+use crate::saved::SavedFile;
+use crate::saved::replay::Replay;
+use crate::sched::kernel_waits::KernelWaits;
+use crate::sched::simulation::{CPUS, STEP_NS, Scheduler, THREADS};
+use crate::sched::{CauseName, Interval, Model, Observer};
+use crate::symbols::Symbols;
+use crate::testing::{recording_of, seeded};
+use crate::watch::wait_metrics::WaitMetrics;
+
+type CausesNs = BTreeMap<CauseName, u64>;
+
+/// The events of a simulation, and when it ends. A wake-up takes `waking_ns` to reach a run queue.
+fn simulate(
+    steps: impl IntoIterator<Item = (u8, usize, u32, u64)>,
+    waking_ns: u64,
+) -> (Vec<Event>, u64) {
+    let mut scheduler = Scheduler::default();
+    scheduler.show_idle_cpus();
+    steps.into_iter().for_each(|step| scheduler.step(step));
+    let mut queued_ns = HashMap::new();
+    for Event { time_ns, cpu, body } in &mut scheduler.events {
+        // A file takes a time of zero for none. No two events of different CPUs are at one time.
+        *time_ns += 1 + u64::from(*cpu);
+        match body {
+            Body::Enqueue(enqueue) if enqueue.kind == EnqueueKind::Waking => {
+                queued_ns.insert(enqueue.tid, *time_ns + waking_ns);
+            }
+            Body::Switch(switch) => {
+                switch.kernel_wait_ns =
+                    queued_ns.remove(&switch.next_tid).map(|ns| time_ns.saturating_sub(ns));
+                let is_preempted = switch.prev_state == TaskState::RUNNABLE && switch.prev.tid != 0;
+                queued_ns.extend(is_preempted.then_some((switch.prev.tid, *time_ns)));
+            }
+            _ => {}
+        }
+    }
+    scheduler.events.sort_by_key(|event| event.time_ns);
+    (scheduler.events, (scheduler.truth.len() as u64 + 1) * STEP_NS)
+}
+
+fn rows(file: &SavedFile, grouping: Grouping, filter: &Filter) -> Vec<Row> {
+    LatencyReport::read(&file.path, grouping, filter).unwrap().rows
+}
+
+/// Each thread's states and number of waits.
+fn figures(file: &File) -> Vec<(u32, [u64; 5])> {
+    let rows = rows(&open(file).unwrap(), Grouping::Thread, &Filter::default());
+    rows.iter()
+        .map(|row| {
+            (
+                row.thread.tid,
+                [row.run_ns, row.wait_ns, row.blocked_ns, row.unknown_ns, row.waits.count],
+            )
+        })
+        .collect()
+}
+
+fn sum(parts: impl IntoIterator<Item = (CauseName, u64)>) -> CausesNs {
+    let mut sums = CausesNs::new();
+    parts
+        .into_iter()
+        .filter(|&(_, ns)| ns > 0)
+        .for_each(|(cause, ns)| *sums.entry(cause).or_default() += ns);
+    sums
+}
+
+fn causes(rows: &[Row]) -> CausesNs {
+    sum(rows.iter().flat_map(Row::by_cause_ns))
+}
+
+fn no_symbols() -> Symbols {
+    Symbols::new(&Default::default(), None, "/nonexistent".into())
+}
+
+fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {
+    let (profile, filter, mut out) = (ProfileKind::Wait, filter.clone(), Vec::new());
+    export::write(
+        &Request { file, format, profile, event_name: None, filter },
+        &mut no_symbols(),
+        &mut out,
+    )
+    .unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+/// The same records, newest first, without a round marker.
+fn reversed(file: &SavedFile) -> File {
+    let (output, contents) = (in_memory(&[]), file.index.contents.clone());
+    let mut writer = Writer::start(
+        output.try_clone().unwrap(),
+        Style::default(),
+        &contents.events,
+        contents.features,
+    )
+    .unwrap();
+    for same_time in file.sorted_records().chunk_by(|a, b| a.0 == b.0).rev() {
+        same_time.iter().for_each(|(_, record)| writer.records().extend(record));
+    }
+    writer.flush(false, &());
+    writer.finish(|()| Default::default()).unwrap();
+    output
+}
+
+impl Observer for WaitMetrics {
+    fn interval(&mut self, interval: &Interval) {
+        self.add(interval);
+    }
+}
+
+fn steps(is_lossy: bool) -> impl proptest::strategy::Strategy<Value = Vec<(u8, usize, u32, u64)>> {
+    let lost_steps = prop::sample::select([vec![0; 60], vec![3; is_lossy.into()]].concat());
+    prop::collection::vec((0..5_u8, 0..CPUS, 1..=THREADS, lost_steps), 20..150)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 48, ..seeded() })]
+
+    #[test]
+    fn latency_and_the_exports_agree_for_any_filter(
+        steps in steps(true),
+        waking_ns in 0..STEP_NS / 2,
+        (start_ns, length_ns) in (0..20 * STEP_NS, 1..60 * STEP_NS),
+        tids in prop::collection::vec(1..=THREADS, 0..3),
+        has_one_cpu in any::<bool>(),
+    ) {
+        let (events, end_ns) = simulate(steps, waking_ns);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let cpus = has_one_cpu.then(|| "1".parse().unwrap());
+        let filter = Filter { tids, cpus, window: start_ns..start_ns + length_ns, ..Filter::default() };
+        let threads = rows(&file, Grouping::Thread, &filter);
+        let wait_ns: u64 = threads.iter().map(|row| row.wait_ns).sum();
+        assert_eq!(causes(&threads).values().sum::<u64>(), wait_ns);
+        for grouping in [Grouping::Process, Grouping::Cgroup, Grouping::Cpu] {
+            assert_eq!(causes(&rows(&file, grouping, &filter)), causes(&threads));
+        }
+
+        let folded = exported(&file, Format::Folded, &filter);
+        let widths = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+        assert_eq!(widths.sum::<u64>(), wait_ns);
+
+        let page = exported(&file, Format::Html, &filter);
+        let data = &page[page.find(r#"{"file":"#).unwrap()..];
+        let data = serde_json::Deserializer::from_str(data).into_iter::<Value>().next().unwrap().unwrap();
+        assert_eq!(data["causes"], serde_json::json!(Vec::from_iter(causes(&threads))));
+        let columns: Option<Vec<Vec<u64>>> = serde_json::from_value(data["heat"]["columns"].clone()).unwrap();
+        let columns = columns.unwrap_or_default();
+        assert_eq!(columns.concat().iter().sum::<u64>(), threads.iter().map(|row| row.waits.count).sum::<u64>());
+        // Row 0 of the heat map ends at 1 µs, and four rows make a power of ten.
+        let max_ns = threads.iter().map(|row| row.waits.max_ns).max().unwrap_or(0);
+        let top_row = columns.iter().filter_map(|column| column.iter().rposition(|&count| count > 0)).max();
+        assert_eq!(top_row.unwrap_or(0), (4.0 * (max_ns as f64 / 1e3).log10() + 1.0) as usize);
+    }
+
+    #[test]
+    fn latency_explain_and_watch_agree(steps in steps(true), waking_ns in 0..50_000_u64) {
+        let (mut events, end_ns) = simulate(steps, waking_ns);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let expected = causes(&rows(&file, Grouping::Thread, &Filter::default()));
+
+        let query = Query { filter: Filter::default(), worst: usize::MAX, per_thread: None, includes_blocks: false };
+        let delays = explain(&Replay::new(&file), &query, &mut no_symbols()).unwrap();
+        let parts = delays.iter().flat_map(|delay| &delay.parts).filter(|part| part.cause != CauseName::Wakeup);
+        assert_eq!(sum(parts.map(|part| (part.cause, part.ns))), expected);
+
+        let mut model = Model::new(WaitMetrics::default());
+        events.push(Event { time_ns: end_ns, cpu: 0, body: Body::Fact(Fact::End(End { end_ns })) });
+        events.iter().for_each(|event| model.push(event));
+        let totals = model.finish().totals;
+        assert_eq!(sum(CauseName::OF_WAITS.map(|(cause, _)| (cause, totals.by_cause_ns[cause as usize]))), expected);
+        assert_eq!(totals.machine.sum_ns, expected.values().sum::<u64>());
+    }
+
+    #[test]
+    fn the_recorders_summary_agrees_with_latency(steps in steps(false), waking_ns in 0..STEP_NS / 2) {
+        // Every thread gets its turn at the end, since the summary has only waits that ended.
+        let last_turns = (0..4 * THREADS as usize).map(|turn| (4, turn % CPUS, 1, 0));
+        let (events, end_ns) = simulate(steps.into_iter().chain(last_turns), waking_ns);
+        let mut waits = KernelWaits::default();
+        events.iter().for_each(|event| waits.push(event, |_| Comm::UNKNOWN));
+        let longest = figures(&recording_of(&events, end_ns)).into_iter().map(|(_, [_, wait_ns, ..])| wait_ns);
+        let summary = waits.take_longest().into_iter().map(|waiter| waiter.wait_ns);
+        assert_eq!(Vec::from_iter(summary), Vec::from_iter(longest.filter(|&ns| ns > 0).take(3)));
+    }
+
+    #[test]
+    fn a_file_reads_the_same_in_one_pass_out_of_order_and_repaired(steps in steps(true)) {
+        let (events, end_ns) = simulate(steps, 1000);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        assert_eq!(figures(&reversed(&file)), figures(&memory));
+        assert_eq!(figures(&repaired(&file, &[])), figures(&memory));
+    }
+}
+
+#[test]
+fn a_file_too_far_out_of_order_for_memory_reads_the_same() {
+    let step = |index: u64| {
+        let bits = index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        ((bits % 5) as u8, (bits / 5 % 2) as usize, 1 + (bits / 10 % 5) as u32, 0)
+    };
+    let (events, end_ns) = simulate((0..300_000).map(step), 1000);
+    assert!(events.len() * size_of::<Event>() * 3 / 2 > 18 << 20, "{}", events.len());
+    let memory = recording_of(&events, end_ns);
+    assert_eq!(figures(&reversed(&open(&memory).unwrap())), figures(&memory));
+}

@@ -1,0 +1,122 @@
+//! The JSON beside an incident's recording: what triggered it, and `explain --json` of it.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::triggers::{Alarm, TRIGGERS};
+use crate::report::explain::{ExplainedDelay, Query, explain, json, text};
+use crate::report::{Filter, describe};
+use crate::saved::SavedFile;
+use crate::saved::replay::Replay;
+use crate::sched::LongWait;
+use crate::symbols::Symbols;
+
+const DELAYS_EXPLAINED: usize = 5;
+
+/// The folder knows our incidents by how this begins, so its first keys must stay first.
+#[derive(Serialize)]
+struct Report {
+    incident: Incident,
+    #[serde(flatten)]
+    explanation: json::Report,
+}
+
+#[derive(Serialize)]
+struct Incident {
+    recorder: &'static str,
+    trigger: &'static str,
+    tid: Option<u32>,
+    time: String,
+    time_ns: u64,
+    start_ns: u64,
+    end_ns: u64,
+    shortened: bool,
+    shed_wakeups: u64,
+    lost: u64,
+}
+
+/// How much of the history a recording has.
+pub struct SavedPart {
+    pub window: Range<u64>,
+    pub shed_wakeups: u64,
+    pub lost: u64,
+}
+
+pub struct Explainer {
+    pub cache_root: PathBuf,
+    /// The watched threads.
+    pub filter: Filter,
+}
+
+impl Explainer {
+    /// The report's text, and the alarm's own delay in a sentence.
+    pub fn report(
+        &self,
+        recording: &Path,
+        alarm: &Alarm,
+        part: &SavedPart,
+        wall_ns: u64,
+    ) -> Result<(String, String)> {
+        let incident = Incident {
+            recorder: "perfweave watch",
+            trigger: TRIGGERS[alarm.trigger()],
+            tid: alarm.wait.as_ref().map(|wait| wait.thread.tid),
+            time: humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(wall_ns))
+                .to_string(),
+            time_ns: alarm.time_ns,
+            start_ns: part.window.start,
+            end_ns: part.window.end,
+            shortened: part.window != alarm.window,
+            shed_wakeups: part.shed_wakeups,
+            lost: part.lost,
+        };
+        let (explanation, cause) = self.explain(&SavedFile::open(recording)?, alarm)?;
+        Ok((serde_json::to_string_pretty(&Report { incident, explanation })? + "\n", cause))
+    }
+
+    fn explain(&self, file: &SavedFile, alarm: &Alarm) -> Result<(json::Report, String)> {
+        let replay = Replay::new(file).with_switches()?;
+        let mut symbols = Symbols::new(
+            &file.index.contents.features,
+            file.index.kernel_start,
+            self.cache_root.clone(),
+        );
+        let mut worst = |filter, worst| {
+            explain(
+                &replay,
+                &Query { filter, worst, per_thread: None, includes_blocks: false },
+                &mut symbols,
+            )
+        };
+        let mut delays = worst(self.filter.clone(), DELAYS_EXPLAINED)?;
+        let mut own = 0;
+        if let Some(LongWait { thread, .. }) = &alarm.wait {
+            let moment = alarm.time_ns - 1..alarm.time_ns;
+            let is_own = |delay: &ExplainedDelay| {
+                delay.thread.tid == thread.tid && delay.span.contains(&moment.start)
+            };
+            own = delays.iter().position(is_own).unwrap_or(delays.len());
+            if own == delays.len() {
+                delays.extend(worst(
+                    Filter { tids: vec![thread.tid], window: moment, ..Filter::default() },
+                    1,
+                )?);
+            }
+        }
+        let cause = match (delays.get(own), &alarm.wait) {
+            (Some(delay), _) => text::sentence(delay),
+            (None, Some(LongWait { thread, .. })) => {
+                format!(
+                    "{} waited too long, and what is saved does not show why",
+                    describe::thread(thread)
+                )
+            }
+            (None, None) => "no watched thread waited".to_owned(),
+        };
+        Ok((json::report(&delays, replay.coverage), cause))
+    }
+}

@@ -1,0 +1,182 @@
+//! Writes an incident's recording and its report, shortened until they fit `--max-disk`.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
+use tempfile::NamedTempFile;
+
+use super::disk_limit::{OVERHEAD_BYTES, fit, largest_that_fits};
+use super::history_buffer::HistorySnapshot;
+use super::incident_folder::IncidentFolder;
+use super::incident_report::{Explainer, SavedPart};
+use super::options::Options;
+use super::triggers::Alarm;
+use crate::binaries::cache::BuildIdCache;
+use crate::binaries::copier::BinaryCopier;
+use crate::event::perfweave_events::{Fact, Presence};
+use crate::event::{Body, Event, Gap, Lane};
+use crate::host::kernel::Kallsyms;
+use crate::output::recording::{FileTemplate, Recording};
+use crate::sched::LongWait;
+use crate::sys;
+use crate::text::{Printable, say};
+
+/// The kernel's symbols and a few libraries.
+const LEAST_CACHE_BYTES: u64 = 64 << 20;
+
+#[derive(Clone)]
+pub struct Incident {
+    pub alarm: Alarm,
+    /// The alarm's own, unless memory or the session ended first.
+    pub end_ns: u64,
+    pub snapshot: HistorySnapshot,
+}
+
+impl Incident {
+    /// The longest window whose events are likely to fit in `room_bytes`, and their size.
+    fn window_for(&self, room_bytes: u64) -> (Range<u64>, u64) {
+        let Self { alarm, end_ns, snapshot } = self;
+        let held = alarm.window.start.max(snapshot.start_ns).min(*end_ns)..*end_ns;
+        fit(snapshot, held, alarm, room_bytes)
+    }
+}
+
+/// An incident that has yet to get its name.
+struct Draft {
+    recording: NamedTempFile,
+    report: String,
+    /// The alarm's own delay, in a sentence.
+    cause: String,
+    /// Of the recording and the report together.
+    bytes: u64,
+}
+
+pub struct IncidentWriter {
+    template: FileTemplate,
+    folder: IncidentFolder,
+    copier: BinaryCopier,
+    has_copied_kernel: bool,
+    explainer: Explainer,
+}
+
+impl IncidentWriter {
+    pub fn new(
+        template: FileTemplate,
+        folder: IncidentFolder,
+        options: &Options,
+    ) -> io::Result<Self> {
+        let cache = options.build_id_cache.clone().map(BuildIdCache::new);
+        let cache =
+            cache.map(|cache| cache.limited_to(options.max_disk_bytes.max(LEAST_CACHE_BYTES)));
+        let explainer = Explainer {
+            cache_root: options.build_id_cache.clone().unwrap_or_else(BuildIdCache::default_root),
+            filter: options.rules.filter.clone(),
+        };
+        Ok(Self {
+            template,
+            folder,
+            copier: BinaryCopier::start(cache)?,
+            has_copied_kernel: false,
+            explainer,
+        })
+    }
+
+    /// Returns the line for the log.
+    pub fn save(&mut self, incident: Incident) -> Result<String> {
+        let age_ns = sys::monotonic_ns().saturating_sub(incident.alarm.time_ns);
+        let wall_ns = sys::wall_ns().saturating_sub(age_ns);
+        let asked = if incident.alarm.wait.is_none() { " on SIGUSR2" } else { "" };
+        let Draft { recording, report, cause, bytes } = self.largest_draft(incident, wall_ns)?;
+        ensure!(
+            bytes <= self.folder.limit_bytes,
+            "the least that shows it takes {}; raise --max-disk",
+            HumanBytes(bytes)
+        );
+        self.folder.make_room(bytes)?;
+        let mut report_file = self.folder.draft()?;
+        report_file.as_file_mut().write_all(report.as_bytes())?;
+        let path = self.folder.publish(recording, report_file, wall_ns)?;
+        Ok(format!("Saved {}{asked}: {cause}", Printable::path(&path)))
+    }
+
+    /// The largest that fits the limit, or if none does, the smallest.
+    fn largest_draft(&mut self, incident: Incident, wall_ns: u64) -> Result<Draft> {
+        let limit_bytes = self.folder.limit_bytes;
+        let (window, event_bytes) =
+            incident.window_for((limit_bytes / 10 * 9).saturating_sub(OVERHEAD_BYTES));
+        let likely_bytes = OVERHEAD_BYTES + event_bytes;
+        // No incident is deleted for one that cannot fit.
+        self.folder.make_room(if likely_bytes > limit_bytes { 0 } else { likely_bytes })?;
+        // Names and mappings can take far more than was allowed for. The events stay in memory for
+        // another attempt only where that could pass the limit.
+        let spare = (likely_bytes > limit_bytes / 16).then(|| incident.clone());
+        let first = self.draft(incident, window, wall_ns)?;
+        let Some(spare) = spare.filter(|_| first.bytes > limit_bytes) else { return Ok(first) };
+        drop(first);
+        let shorter =
+            |room_bytes| self.draft(spare.clone(), spare.window_for(room_bytes).0, wall_ns);
+        largest_that_fits(event_bytes, shorter, |draft| draft.bytes <= limit_bytes)
+    }
+
+    fn draft(
+        &mut self,
+        Incident { alarm, snapshot, .. }: Incident,
+        window: Range<u64>,
+        wall_ns: u64,
+    ) -> Result<Draft> {
+        let recording = self.folder.draft()?;
+        let (bytes, part) = self.write_recording(&recording, snapshot, window, &alarm)?;
+        let (report, cause) = self.explainer.report(recording.path(), &alarm, &part, wall_ns)?;
+        Ok(Draft { bytes: bytes + report.len() as u64, recording, report, cause })
+    }
+
+    /// Also returns the file's size.
+    fn write_recording(
+        &mut self,
+        file: &NamedTempFile,
+        HistorySnapshot { mut stream_state, chunks, .. }: HistorySnapshot,
+        window: Range<u64>,
+        alarm: &Alarm,
+    ) -> io::Result<(u64, SavedPart)> {
+        if !std::mem::replace(&mut self.has_copied_kernel, true) {
+            self.copier.copy_kernel(Kallsyms::read());
+        }
+        let mut recording = Recording::start(
+            file.as_file().try_clone()?,
+            &self.template,
+            &self.copier,
+            window.start,
+        )?;
+        let events = chunks.iter().flat_map(|chunk| &chunk.events);
+        events
+            .take_while(|event| event.time_ns < window.start)
+            .for_each(|event| stream_state.note(event));
+        stream_state.begin_file(window.start, &mut recording);
+        if let Some(LongWait { thread, cpu, .. }) =
+            alarm.wait.as_ref().filter(|wait| wait.since_ns < window.start)
+        {
+            let fact =
+                Fact::Presence(Presence { tid: thread.tid, prio: thread.prio, is_waiting: true });
+            stream_state.pass(
+                Event { time_ns: window.start, cpu: *cpu, body: Body::Fact(fact) },
+                &mut recording,
+            );
+        }
+        let mut shed_wakeups = 0;
+        // Each chunk is freed as soon as it is written.
+        for chunk in chunks {
+            for event in chunk.events.iter().filter(|event| window.contains(&event.time_ns)) {
+                if let Body::Gap(Gap { lane: Lane::Shed, lost, .. }) = event.body {
+                    shed_wakeups += lost;
+                }
+                stream_state.pass(event.clone(), &mut recording);
+            }
+        }
+        let finished = recording.finish(window.end, stream_state.tasks())?;
+        self.copier.wait_for_copies().iter().take(1).for_each(|reason| say!("perfweave: {reason}"));
+        let part = SavedPart { window, shed_wakeups, lost: finished.totals.lost.iter().sum() };
+        finished.failure.map_or(Ok((finished.bytes, part)), Err)
+    }
+}

@@ -1,0 +1,29 @@
+//! The options of `watch`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::report::Filter;
+
+pub struct Options {
+    pub rules: Rules,
+    pub folder: PathBuf,
+    pub max_disk_bytes: u64,
+    pub max_memory_bytes: u64,
+    pub listen: Option<SocketAddr>,
+    pub hertz: u64,
+    pub times_interrupts: bool,
+    pub duration: Option<Duration>,
+    pub build_id_cache: Option<PathBuf>,
+}
+
+/// What is an incident, and how much of it is saved.
+#[derive(Clone)]
+pub struct Rules {
+    pub filter: Filter,
+    pub threshold_ns: u64,
+    pub before_ns: u64,
+    pub after_ns: u64,
+    pub cooldown_ns: u64,
+}
