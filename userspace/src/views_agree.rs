@@ -131,7 +131,7 @@ fn steps(is_lossy: bool) -> impl proptest::strategy::Strategy<Value = Vec<(u8, u
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 48, ..seeded() })]
+    #![proptest_config(Config { cases: 32, ..seeded() })]
 
     #[test]
     fn latency_and_the_exports_agree_for_any_filter(

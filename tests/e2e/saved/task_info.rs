@@ -7,7 +7,7 @@ fn with_perf_6_1(script: &str) -> Run {
 }
 
 #[test]
-fn a_migration_is_mended_from_a_concurrent_recording_on_any_clock() {
+fn a_migration_is_repaired_from_a_concurrent_recording_on_any_clock() {
     let run = with_perf_6_1(
         r#"
         load='work_a cpu:1 fork exec:$BIN/work_b name:migrant cpu:0 spin:200
@@ -42,7 +42,7 @@ fn a_migration_is_mended_from_a_concurrent_recording_on_any_clock() {
 }
 
 #[test]
-fn a_file_without_descriptions_is_mended_from_an_earlier_one_from_proc_or_from_itself() {
+fn a_file_without_descriptions_is_repaired_from_an_earlier_one_from_proc_or_from_itself() {
     let run = with_perf_6_1("
         background work_a name:lasting touch:1 await:go spin:80 touch:a await:end
         background work_a name:turncoat touch:2 await:a spin:80 touch:b await:turn exec:$BIN/work_b touch:turned await:end

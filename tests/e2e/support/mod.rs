@@ -32,7 +32,7 @@ pub fn run_in_guest(script: &str) -> Run {
     Run::new().then(Place::Guest, script)
 }
 
-/// A failed test keeps its evidence.
+/// A failed test keeps its folder.
 impl Drop for Run {
     fn drop(&mut self) {
         self.0.disable_cleanup(std::thread::panicking());

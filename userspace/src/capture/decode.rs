@@ -45,7 +45,7 @@ pub struct Decoder {
     pub tables: Arc<SharedTables>,
     /// `None` where nothing is sampled, and so no binary is needed.
     pub binaries: Option<Arc<Binaries>>,
-    /// The modules that the file has been told of.
+    /// The modules that already have an MMAP record.
     pub modules: Vec<KernelCode>,
 }
 
@@ -210,7 +210,7 @@ impl Decoder {
         }
     }
 
-    /// Our own writing must not ask for more of it.
+    /// Ignores our own events, or writing one file would trigger the next.
     fn decode_trigger(&self, header: Header, bytes: &[u8], cpu: u32) -> Option<Event> {
         let sample =
             Sample::parse(bytes, &Attr::new(0, 0)).filter(|_| header.kind == kind::SAMPLE)?;
@@ -224,7 +224,7 @@ impl Decoder {
     }
 
     fn decode_side_band(&self, record: SideBand, time_ns: u64) -> Option<Change> {
-        // The probes tell of tasks outside our pid namespace, which all look like 0 here.
+        // The probes report tasks outside our pid namespace, which all look like 0 here.
         if matches!(record.task().pid, 0 | TaskId::NO_ID) || record.task().tid == TaskId::NO_ID {
             return None;
         }
@@ -244,7 +244,7 @@ impl Decoder {
     }
 }
 
-/// Older kernels lengthen this record by a trailer for each perf session that was told before ours.
+/// Older kernels lengthen this record by a trailer for each perf session that got it before ours.
 /// Our trailer follows the name, and the rest is whatever the ring held.
 fn trim_kernel_symbol(record: &mut BytesMut, attr: &Attr) -> Option<()> {
     const NAME_AT: usize = HEADER_BYTES + 16;

@@ -106,7 +106,7 @@ fn throttled_span(record: &lifecycle::Throttle) -> Option<(u64, u64)> {
         if left_throttled { queued_ns } else { now_ns.saturating_sub(record.since_throttle_ns) };
     let is_within_wait = start_ns + PROMPT_NS >= queued_ns;
     let end_ns = match refill_ns.checked_sub(start_ns) {
-        // A debt can take several refills to pay.
+        // A cgroup that overran its quota can need several refills.
         Some(_) if left_throttled || (is_within_wait && now_ns - refill_ns < PROMPT_NS) => {
             refill_ns
         }

@@ -17,7 +17,7 @@ use crate::host::sysctl;
 use crate::sys::monotonic_ns;
 use crate::sys::perf_event::{Counter, Ring};
 
-/// With less room than this, a mapping with a long path would ring no doorbell.
+/// With less room than this, the record of a mapping with a long path would not fit, and so not wake us.
 const DOORBELL_LEAST_BYTES: usize = 1024;
 
 /// A ring to be opened on each CPU, with the events that write to it.
@@ -47,8 +47,8 @@ impl RingPlan {
     }
 
     /// A binary must be opened while its process lives. The side-band could wake us for that, but
-    /// each wake-up is an interrupt on the traced CPU. This ring is emptied only in a lull, so in a
-    /// storm it fills and falls silent, and we look for ourselves.
+    /// each wake-up is an interrupt on the traced CPU. This ring is emptied only when the side-band is
+    /// quiet. Under many execs it fills and stops waking us, and we poll instead.
     pub fn doorbell() -> Self {
         Self::new(Role::Doorbell, vec![dummy(flag::MMAP)], rustix::param::page_size())
     }
@@ -81,7 +81,7 @@ pub struct PerfRing {
 }
 
 impl PerfRing {
-    /// The events start disabled. `wakeups` hears when the ring wants draining.
+    /// The events start disabled. `wakeups` becomes readable when the ring needs draining.
     pub fn open(plan: &RingPlan, cpu: u32, wakeups: BorrowedFd) -> Result<Self> {
         let mut counters: Vec<Counter> = Vec::new();
         let mut ring = None;

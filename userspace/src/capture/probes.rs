@@ -35,7 +35,7 @@ static OBJECT: &[u8] =
 /// `task_rename` is first: the others need what it learns of our pid namespace.
 const LIFECYCLE: [&str; 4] =
     ["task_rename", "task_newtask", "sched_process_exec", "sched_process_exit"];
-/// A kernel that lacks one of these lacks what it reports.
+/// Each is attached only if the kernel has it.
 const MACHINE: [&str; 2] = ["cpuhp_exit", "module_load"];
 /// Each has an `_entry` and an `_exit`. These can wake a task. The last two are x86's alone.
 const WAKING_INTERRUPTS: [&str; 5] =
@@ -80,7 +80,7 @@ impl Probes {
     }
 
     fn try_load(options: &ProbeOptions) -> Result<Self> {
-        // Each reading of the BTF takes some 20 MB, so one is let go before the next.
+        // Each reading of the BTF takes some 20 MB, so one is freed before the next.
         let (settings, always, scheduler) = {
             let bytes =
                 std::fs::read(btf::PATH).with_context(|| format!("cannot read {}", btf::PATH))?;
@@ -193,7 +193,7 @@ impl Probes {
         self.scheduler.clone().into_iter().try_for_each(|name| self.attach(&name))
     }
 
-    /// Has the CPU say, through the lifecycle lane, which task it is running.
+    /// Runs a program on the CPU that sends its current task through the lifecycle ring.
     pub(super) fn report_current_task(&mut self, cpu: u32) -> Result<()> {
         if self.reports_current_tasks {
             let there = RawTracePointRunOptions { cpu: Some(cpu), ..Default::default() };
@@ -300,7 +300,7 @@ fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {
     SharedMemory::map(array.fd().as_fd(), bytes).with_context(|| format!("cannot map {name}"))
 }
 
-/// Puts a remedy to the refusals that have one. A verifier's log can run to megabytes.
+/// Adds a remedy to the kernel's errors that have one. A verifier's log can run to megabytes.
 fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
     log::debug!("{error:#}");
     let errno =

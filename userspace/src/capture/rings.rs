@@ -21,7 +21,7 @@ use crate::text::say;
 const HOLD_BACK_NS: u64 = 40_000_000;
 /// Each release sorts all that is held, so passes in quick succession share one.
 const RELEASE_STEP_NS: u64 = 10_000_000;
-/// Bounds one pass over the lifecycle lane, which refills while it is read.
+/// Bounds one pass over the lifecycle ring, which refills while it is read.
 const LIFECYCLE_BYTES_PER_PASS: usize = 32 << 20;
 
 /// The perf events, on every CPU that is online.
@@ -112,9 +112,9 @@ impl Rings {
         perf.rings.iter().try_for_each(|ring| ring.set_enabled(true))?;
         let start_ns = monotonic_ns();
         for cpu in CpuSet::online()?.0.into_iter().filter(|&cpu| perf.is_selected(cpu)) {
-            // It may have gone offline. Its first switch will tell, if it returns.
+            // It may have gone offline. If it returns, its first switch names the task.
             if let Err(error) = probes.report_current_task(cpu) {
-                log::debug!("CPU {cpu} did not answer the current-task probe: {error:#}");
+                log::debug!("CPU {cpu} did not run the current-task probe: {error:#}");
             }
         }
         Ok(Self {
@@ -137,7 +137,7 @@ impl Rings {
         self.perf.rings.iter().any(PerfRing::is_silent_doorbell)
     }
 
-    /// Unless `takes_data`, only the lanes that keep names and mappings right are drained, and the
+    /// Unless `takes_data`, only the rings that keep names and mappings right are drained, and the
     /// others are left to fill and count their losses.
     pub fn drain(&mut self, batch: &mut Batch, takes_data: bool) {
         let start_ns = monotonic_ns();
@@ -209,7 +209,7 @@ impl Rings {
         }
         batch.complete_ns = u64::MAX;
         self.probes.slots.release(batch);
-        // The probes go one at a time, and a wake-up without its switch would look like a wait.
+        // The probes are detached one at a time, and a wake-up without its switch would look like a wait.
         batch.slots.retain(|(slot, _)| slot.time_ns() <= end_ns);
         end_ns
     }

@@ -14,7 +14,7 @@ pub struct SharedTables {
 
 impl SharedTables {
     /// No earlier than the process's fork or latest exec, or zero if both predate the probes.
-    /// Being no queue, this cannot overflow.
+    /// It is a table and not a ring, so no update is ever lost.
     pub fn program_start_ns(&self, pid: u32) -> u64 {
         self.program_starts.as_slice::<AtomicU64>()[(pid % PROGRAM_START_ENTRIES) as usize]
             .load(Ordering::Acquire)

@@ -23,7 +23,7 @@ pub struct SlotRings {
     controls: SharedMemory,
     slots_log2: u32,
     seen: Vec<Seen>,
-    /// Slots that other CPUs may yet have earlier ones than.
+    /// Slots held back, since another CPU may still write an earlier one.
     held: CpuMerge<Slot>,
     last_drain_ns: u64,
 }
@@ -37,7 +37,7 @@ struct Seen {
     hotplug_steps: u64,
 }
 
-/// How far `counter` has moved since `seen`, which catches up.
+/// How far `counter` has moved since `seen`, which is then updated.
 fn advance(seen: &mut u64, counter: &AtomicU64) -> u64 {
     let now = counter.load(Ordering::Relaxed);
     now - std::mem::replace(seen, now)

@@ -136,7 +136,7 @@ impl<'a> Profiler<'a> {
         place
     }
 
-    /// MemoryShares `ns` among the holder's samples in the segment. Returns whether it had any.
+    /// Shares `ns` among the holder's samples in the segment. Returns whether it had any.
     fn blame_samples(&mut self, segment: &Segment, holder_tid: u32, mut ns: u64) -> bool {
         let Some(recent) = segment.cpu.and_then(|cpu| self.recent.get(&cpu)) else { return false };
         let until = recent.partition_point(|&(time_ns, ..)| time_ns < segment.span.end);

@@ -49,13 +49,13 @@ pub struct Budget {
     pub backlog_bytes: usize,
     /// The longest between two passes over the rings.
     pub tick: Duration,
-    /// Whether start-up overlaps its steps, and so their memory.
+    /// Whether start-up runs its steps in parallel, which takes more memory.
     pub starts_quickly: bool,
 }
 
 /// The sink of a live session.
 pub trait LiveSink: Sink + Send + 'static {
-    /// Called after each batch: nothing older than `time_ns` is still to come, apart from samples that wait for
-    /// a call chain.
+    /// Called after each batch. Nothing older than `time_ns` is still to come, apart from samples
+    /// that wait for a call chain.
     fn catch_up(&mut self, time_ns: u64);
 }

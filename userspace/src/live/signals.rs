@@ -1,4 +1,4 @@
-//! The signals that end a session, and the one that triggers it.
+//! The signals that end a session, and SIGUSR2, which asks for a new file or an incident.
 
 use std::future::poll_fn;
 use std::io;
@@ -11,7 +11,7 @@ use crate::host::{labelled, read_text};
 use crate::sys;
 
 /// Programs such as timeout and sudo may send one signal twice, and the file must be finished.
-const PATIENCE: Duration = Duration::from_secs(10);
+const FINISH_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Signals {
     stops: Vec<Signal>,
@@ -55,7 +55,7 @@ impl Signals {
     /// If finishing hangs on a stalled disk or reader, a further signal then kills as usual.
     pub fn release_soon() {
         let _ = std::thread::Builder::new().spawn(|| {
-            std::thread::sleep(PATIENCE);
+            std::thread::sleep(FINISH_TIME_LIMIT);
             [libc::SIGINT, libc::SIGTERM].into_iter().for_each(sys::restore_default_action);
         });
     }

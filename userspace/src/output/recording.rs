@@ -101,7 +101,7 @@ impl Recording {
         Builder::new(out, kind::FINISHED_INIT, 0).finish();
     }
 
-    /// Keeps the file close behind events even when they are few, in case we are killed.
+    /// Flushes even when events are few, so that little is lost if we are killed.
     pub fn flush_if_stale(&mut self) {
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.flush();

@@ -98,7 +98,7 @@ impl<S: Sink> CallchainMerger<S> {
         }
     }
 
-    /// Lets all of a thread's samples go. It has left the kernel or ended, so those with another
+    /// Passes on all of a thread's waiting samples. It has left the kernel or ended, so those with another
     /// cookie will never be matched.
     fn release(&mut self, tid: u32, chain: Option<DeferredChain>, tasks: &TaskTable) {
         let Some(places) = self.places_by_tid.remove(&tid) else { return };

@@ -37,28 +37,36 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
         self.synthesizer.finish()
     }
 
-    /// Returns whether the sink can take more. Fails if the source cannot be read.
+    /// Takes the bytes out of a record. Returns whether the sink can take more. Fails if the source
+    /// cannot be read.
     #[inline(always)]
-    pub fn push(&mut self, event: Event) -> io::Result<bool> {
-        self.synthesizer.source.advance(&event, &mut self.updates)?;
+    pub fn push(&mut self, event: &mut Event) -> io::Result<bool> {
+        self.synthesizer.source.advance(event, &mut self.updates)?;
         if !self.updates.is_empty() {
             self.apply_updates();
         }
-        let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
-        let Body::Record(record) = &event.body else {
-            out.merger.sink.accept(event, tasks);
-            return Ok(true);
-        };
-        (out.now_ns, out.cpu) = (event.time_ns, event.cpu);
-        if self.exits.has_overdue(event.time_ns) {
-            self.exits.end_overdue(tasks, event.time_ns, &mut |_, _: &_| {});
-        }
-        if let Some(&attr) = out.merger.attrs.get(record.event as usize) {
-            self.on_record(record, &attr);
-            self.synthesizer.unmapped_addresses.clear();
-            self.synthesizer.emit(event.body);
+        match &mut event.body {
+            Body::Record(Record { bytes, event: index }) => {
+                let record = Record { bytes: std::mem::take(bytes), event: *index };
+                self.push_record(record, event.time_ns, event.cpu);
+            }
+            _ => self.synthesizer.out.merger.sink.accept_decoded(event),
         }
         Ok(!self.synthesizer.out.merger.sink.has_failed())
+    }
+
+    #[inline]
+    fn push_record(&mut self, record: Record, time_ns: u64, cpu: u32) {
+        let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
+        (out.now_ns, out.cpu) = (time_ns, cpu);
+        if self.exits.has_overdue(time_ns) {
+            self.exits.end_overdue(tasks, time_ns, &mut |_, _: &_| {});
+        }
+        if let Some(&attr) = out.merger.attrs.get(record.event as usize) {
+            self.on_record(&record, &attr);
+            self.synthesizer.unmapped_addresses.clear();
+            self.synthesizer.emit(Body::Record(record));
+        }
     }
 
     fn apply_updates(&mut self) {

@@ -42,6 +42,10 @@ pub trait Sink {
         self.accept(event.to_event(), tasks);
     }
 
+    /// An event that was decoded from a saved file's record. The record itself comes too, if it is wanted.
+    #[inline(always)]
+    fn accept_decoded(&mut self, _event: &Event) {}
+
     /// The next sample has an address in `mapping`.
     fn note_hit(&mut self, _mapping: &Mapping) {}
 

@@ -25,7 +25,7 @@ use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
 use crate::sched::kernel_waits::{KernelWaits, Waiter};
 use crate::text::Printable;
 
-/// Fewer cannot make events faster than one thread encodes and writes them.
+/// Fewer CPUs cannot make events faster than one thread encodes and writes them.
 const CPUS_TO_WRITE_BEHIND: usize = 4;
 
 /// About what a name or a mapping takes. Those that every file repeats do not count towards a limit.
@@ -63,7 +63,7 @@ struct Rotation {
     template: FileTemplate,
     /// The size of a file with nothing in it.
     empty_bytes: u64,
-    /// The file in hand is then the last.
+    /// After a failure, the current file is the last.
     failure: Option<anyhow::Error>,
 }
 
@@ -210,7 +210,7 @@ impl Sink for Files {
 
     #[inline]
     fn note_hit(&mut self, mapping: &Mapping) {
-        // The stream_state tells whichever file the sample ends up in.
+        // With rotation, `StreamState` notes the hit in the file that the sample ends up in.
         if self.rotation.is_none() {
             self.recording.note_hit(mapping);
         }

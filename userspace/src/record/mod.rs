@@ -43,7 +43,7 @@ pub async fn run(options: &Options) -> Result<u8> {
         options.rotation.is_none() || destination.is_regular_file(),
         "only a regular file can be switched for another; give -o a file name"
     );
-    // Only now, since template a FIFO waits for its reader.
+    // Only now, since opening a FIFO waits for its reader.
     let mut signals = Signals::catch(options.rotation.is_some())?;
 
     let progress = Progress::new(options);

@@ -19,7 +19,7 @@ const BURST: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
-    /// Only a trigger ends a file.
+    /// Only a signal or a trigger event ends a file.
     None,
     Bytes(u64),
     Time(Duration),
@@ -34,7 +34,7 @@ pub struct Policy {
 pub struct Schedule {
     limit: Limit,
     start_ns: u64,
-    /// When the file in hand ends, whatever its size.
+    /// When the current file ends, whatever its size.
     due_ns: u64,
     /// When the triggers so far would all have been served at the sustained rate.
     triggers_served_ns: u64,
@@ -73,7 +73,7 @@ impl Schedule {
         }
     }
 
-    /// When the file in hand should end, if that is no later than `time_ns`.
+    /// When the current file should end, if that is no later than `time_ns`.
     #[inline]
     pub fn due(&self, time_ns: u64, data_bytes: u64) -> Option<u64> {
         let is_full = matches!(self.limit, Limit::Bytes(limit) if data_bytes >= limit);

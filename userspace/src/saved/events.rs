@@ -25,7 +25,7 @@ use crate::pipeline::sorter::Sorter;
 const HELD_BYTES_LIMIT: usize = 16 << 20;
 /// Small enough to stay in the processor's cache between the two threads.
 const BATCH_BYTES: usize = 64 << 10;
-const BATCHES_IN_FLIGHT: usize = 32;
+const BATCHES_IN_FLIGHT: usize = 16;
 
 /// What a command needs of a file. The rest is dropped before it is sorted.
 #[derive(Clone)]
@@ -177,34 +177,44 @@ impl<'a> EventReader<'a> {
     }
 
     /// Reads on a thread of its own, and gives `take` each event until that returns false.
+    /// Batches go back to that thread, which drops what `take` has left in them.
     #[inline(always)]
-    pub fn for_each(mut self, mut take: impl FnMut(Event) -> io::Result<bool>) -> io::Result<()> {
+    pub fn for_each(
+        mut self,
+        mut take: impl FnMut(&mut Event) -> io::Result<bool>,
+    ) -> io::Result<()> {
         let (sender, batches) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+        let (give_back, used) = mpsc::channel::<Vec<Event>>();
         let read = move || {
-            let new_batch = || Vec::with_capacity(BATCH_BYTES / size_of::<Event>());
+            let new_batch = || {
+                let mut batch = used.try_recv().unwrap_or_default();
+                batch.clear();
+                batch
+            };
             let (mut batch, mut bytes, mut goes_on) = (new_batch(), 0, true);
             while goes_on {
-                let mut is_heard = true;
+                let mut is_open = true;
                 goes_on = self.step(&mut |event| {
                     bytes += size_bytes(&event);
                     batch.push(event);
                     if bytes >= BATCH_BYTES {
-                        (bytes, is_heard) =
+                        (bytes, is_open) =
                             (0, sender.send(std::mem::replace(&mut batch, new_batch())).is_ok());
                     }
-                })? && is_heard;
+                })? && is_open;
             }
             let _ = sender.send(batch);
             Ok(())
         };
         std::thread::scope(|scope| {
             let reading = std::thread::Builder::new().spawn_scoped(scope, read)?;
-            for batch in batches {
-                for event in batch {
+            for mut batch in batches {
+                for event in &mut batch {
                     if !take(event)? {
                         return Ok(());
                     }
                 }
+                let _ = give_back.send(batch);
             }
             reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })

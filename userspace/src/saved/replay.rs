@@ -162,15 +162,17 @@ impl<V: View> ViewSink<V> {
 }
 
 impl<V: View> Sink for ViewSink<V> {
-    #[inline(always)]
+    /// A COMM that was synthesized for a sample stays out of the model: the timeline must be the
+    /// same whether or not samples are read.
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
-        match &event.body {
-            Body::Record(_) => return self.accept_record(&event, tasks).unwrap_or_default(),
-            // Synthesized for a sample. The timeline must be the same whether or not samples are read.
-            Body::Change(_) => return,
-            Body::TaskName(name) => self.has_foreign_ids = name.has_foreign_ids,
-            _ => {}
+        self.accept_record(&event, tasks);
+    }
+
+    #[inline(always)]
+    fn accept_decoded(&mut self, event: &Event) {
+        if let Body::TaskName(name) = &event.body {
+            self.has_foreign_ids = name.has_foreign_ids;
         }
-        self.push_to_model(&event);
+        self.push_to_model(event);
     }
 }

@@ -141,7 +141,7 @@ impl<O: Observer> Model<O> {
                 self.identify(task, None);
                 self.threads.set_name(task.tid, comm.unwrap_or_default(), &mut self.cpus);
             }
-            // One that is running ends at its last switch. Any other has run unseen.
+            // A running thread ends at its last switch. Any other must have run without a recorded switch.
             Change::Exit { task, .. } => {
                 let entry = self.threads.entries.get_mut(&task.tid);
                 if let Some(entry) =
@@ -212,9 +212,10 @@ impl<O: Observer> Model<O> {
         let (now_ns, prev_tid) = (self.now_ns, switch.prev.tid);
         let start_ns = *self.start_ns.get_or_insert(now_ns);
         self.is_filtered |= switch.prev_is_bystander || switch.next_is_bystander;
-        let prev = (prev_tid != 0)
-            .then(|| self.note_switch(switch.prev, switch.prev_prio, switch.prev_is_bystander));
-        let is_followed = prev.is_none_or(|entry| entry.is_running_on(cpu));
+        let is_followed = prev_tid == 0
+            || self
+                .note_switch(switch.prev, switch.prev_prio, switch.prev_is_bystander)
+                .is_running_on(cpu);
         let history = self.cpus.of(cpu);
         let is_first =
             !std::mem::replace(&mut history.has_switched, true) && history.lossy_until_ns == 0;
@@ -260,7 +261,7 @@ impl<O: Observer> Model<O> {
         let next =
             self.note_switch(task, switch.next_prio, switch.next_is_bystander).thread.clone();
         if !switch.next_is_bystander {
-            self.enter_cpu(switch.next_tid, cpu, switch.kernel_wait_ns);
+            self.end_wait(switch.next_tid, Some(cpu), switch.kernel_wait_ns);
         }
         self.cpus.of(cpu).hand_to(now_ns, Cause::Task(next));
     }
@@ -310,7 +311,7 @@ impl<O: Observer> Model<O> {
         };
         let was_here = entry.is_running_on(cpu);
         if !was_here && matches!(state, Status::Unknown) {
-            // It has been met elsewhere since.
+            // It has had an event on another CPU since.
             return;
         }
         let is_sure = was_here
@@ -322,8 +323,10 @@ impl<O: Observer> Model<O> {
         entry.begin(state, cpu);
     }
 
+    /// Closes the thread's interval as a delay if it is one, and otherwise as unknown. Without
+    /// `onto_cpu`, it is cut short.
     #[inline]
-    fn enter_cpu(&mut self, tid: u32, cpu: u32, kernel_wait_ns: Option<u64>) {
+    fn end_wait(&mut self, tid: u32, onto_cpu: Option<u32>, kernel_wait_ns: Option<u64>) {
         let (now_ns, lossy_until_ns) = (self.now_ns, self.lossy_until_ns);
         let Some(entry) = self.threads.entries.get_mut(&tid) else { return };
         let counted_ns = entry.own_count_ns(kernel_wait_ns);
@@ -339,21 +342,12 @@ impl<O: Observer> Model<O> {
             // It keeps the queues that it has been on since it left the CPU.
             entry.status = Status::Runnable { is_woken: true, is_throttled: false };
         }
-        self.end_wait(tid, Some(cpu), kernel_wait_ns);
-    }
-
-    /// Closes the thread's interval as a delay if it is one, and otherwise as unknown. Without
-    /// `onto_cpu`, it is cut short.
-    #[inline]
-    fn end_wait(&mut self, tid: u32, onto_cpu: Option<u32>, kernel_wait_ns: Option<u64>) {
-        let Some(entry) = self.threads.entries.get_mut(&tid) else { return };
         if let Some((cpu, (_, last))) = onto_cpu.zip(entry.queues.last_mut()) {
             // A file without migrations does not say when it moved.
             *last = cpu;
         }
-        let (now_ns, cut) = (self.now_ns, onto_cpu.is_none().then_some(Cut::End));
-        let end = (now_ns, entry.own_count_ns(kernel_wait_ns));
-        let is_delay = entry.since_ns >= self.lossy_until_ns
+        let (end, cut) = ((now_ns, counted_ns), onto_cpu.is_none().then_some(Cut::End));
+        let is_delay = entry.since_ns >= lossy_until_ns
             && self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.observer);
         if !is_delay {
             close(entry, now_ns, Outcome::Unknown, cut, &mut self.observer);
@@ -395,12 +389,11 @@ impl<O: Observer> Model<O> {
         let is_by_task = enqueue.context == Context::Task && enqueue.current.tid != 0;
         let waker = is_by_task.then(|| self.identify(enqueue.current, None).thread.clone());
         let wakeup = Wakeup { context: enqueue.context, waker };
-        self.identify(TaskId { pid: TaskId::NO_ID, tid: enqueue.tid }, Some(enqueue.prio));
-        let Some(entry) =
-            self.threads.entries.get_mut(&enqueue.tid).filter(|entry| !entry.is_bystander)
-        else {
+        let woken = TaskId { pid: TaskId::NO_ID, tid: enqueue.tid };
+        let entry = self.threads.identify(woken, Some(enqueue.prio), &mut self.cpus);
+        if entry.is_bystander {
             return;
-        };
+        }
         let is_sure = entry.since_ns >= lossy_until_ns;
         let outcome = match entry.status {
             Status::Running { .. } => return entry.early_wakeup = Some((now_ns, wakeup)),

@@ -50,8 +50,8 @@ pub fn fit(
     (window, bytes)
 }
 
-/// Tries less room than `too_much_bytes`, and returns the outcome that `fits` with the most, to
-/// within an eighth. If none does, returns that of no room at all.
+/// Calls `attempt` with sizes below `too_much_bytes`. Returns the outcome of the largest that `fits`,
+/// to within an eighth, or if none does, that of size zero.
 ///
 /// It bisects, since a size cannot be foreseen: one sample can bring thousands of mappings with it.
 pub fn largest_that_fits<T, E>(

@@ -1,7 +1,7 @@
-//! The recent past of the woven stream, in bounded memory.
+//! The stream's recent events, in bounded memory.
 //!
-//! Events are kept in chunks, which a saver can share without copying. What leaves at the old end
-//! goes into a stream_state, so the buffer can always say who its oldest events are about.
+//! Events are kept in chunks, which a saver can share without copying. Dropped events update a
+//! [`StreamState`], which therefore has the names and mappings as of the oldest event that is kept.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,20 +14,20 @@ use crate::pipeline::stream_state::StreamState;
 
 /// Small enough for the allocator to reuse without the kernel's help.
 const CHUNK_EVENTS: usize = 2048;
-/// On a quiet machine too, a dead process's binaries are let go in time.
+/// A chunk is sealed at this age, so that on a quiet machine too a dead process's binaries are closed.
 const CHUNK_AGE_LIMIT_NS: u64 = 1_000_000_000;
 /// What the allocator and an `Arc` add to a small structure, roughly.
 const BOXED_BYTES: usize = 160;
-/// A wake-up that leads to a switch-in sooner than this is the first thing to go.
+/// A wake-up that leads to a switch-in sooner than this is dropped first when memory is short.
 const PROMPT_NS: u64 = 500_000;
 
-/// How much detail is being given up, for want of memory.
+/// What is being dropped because memory is short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shedding {
     #[default]
     Nothing,
     PromptWakeups,
-    /// Those, and the oldest events before their time.
+    /// Those, and old events that `--before` would keep.
     History,
 }
 
@@ -128,8 +128,8 @@ impl HistoryBuffer {
         }));
     }
 
-    /// Lets go of what is older than `wanted_ns`, and of as much more as the limit demands, though
-    /// of nothing from `needed_ns` on. Returns whether that was enough.
+    /// Drops the chunks older than `wanted_ns`, and more while over the limit, but none from
+    /// `needed_ns` on. Returns whether the buffer is within the limit.
     pub fn trim(&mut self, now_ns: u64, wanted_ns: u64, needed_ns: u64) -> bool {
         let is_old = |first: &Event| first.time_ns + CHUNK_AGE_LIMIT_NS < now_ns;
         if self.newest.len() >= CHUNK_EVENTS || self.newest.first().is_some_and(is_old) {
@@ -168,7 +168,7 @@ impl HistoryBuffer {
     }
 }
 
-/// Returns how many went. The first leaves a gap in its place that says so. Their waits stay known,
+/// Returns how many were dropped. A gap with that count replaces the first. Their waits stay known
 /// from the kernel's count at each switch-in.
 fn shed_prompt_wakeups(events: &mut Vec<Event>) -> u64 {
     let (mut switch_ins_ns, mut shed) = (FxHashMap::default(), Vec::new());
@@ -205,7 +205,7 @@ mod tests {
     const LIMIT_BYTES: usize = 1 << 20;
 
     /// A wake-up and a switch every `step_ns`, with one second wanted.
-    fn fly(step_ns: u64, steps: u64) -> (HistoryBuffer, u64) {
+    fn fill(step_ns: u64, steps: u64) -> (HistoryBuffer, u64) {
         let mut history = HistoryBuffer::new(StreamState::new(Vec::new()), LIMIT_BYTES, 0);
         for now_ns in (0..steps).map(|step| step * step_ns) {
             for event in [waking(now_ns, 7), switch(now_ns + 1, 0, 7)] {
@@ -225,7 +225,7 @@ mod tests {
             (10_000, Shedding::History),
         ];
         for (step_ns, shedding) in steps {
-            let (mut history, end_ns) = fly(step_ns, 100_000);
+            let (mut history, end_ns) = fill(step_ns, 100_000);
             assert_eq!(history.shedding, shedding);
             assert_eq!(end_ns - history.start_ns < 900_000_000, shedding == Shedding::History);
             // Each switch has its wake-up, or a gap that counts it.

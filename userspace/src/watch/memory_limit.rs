@@ -20,7 +20,7 @@ const RINGS_PER_CPU: usize = 3;
 pub struct MemoryShares {
     pub capture: Budget,
     pub history_bytes: usize,
-    /// What all may take together, leaving room for what comes between two looks.
+    /// What the process may take when it is measured, leaving room to grow until the next time.
     steady_bytes: usize,
     /// For the scheduler model's history of each CPU.
     pub cpu_history_bytes: usize,
@@ -70,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_past_gives_way_to_the_rest_but_never_wholly() {
+    fn the_history_shrinks_as_the_rest_grows_but_keeps_a_quarter() {
         let shares = MemoryShares::of(1 << 30).unwrap();
         let beside = |mebibytes: usize| shares.history_bytes_beside(mebibytes << 20);
         assert_eq!((beside(50), beside(2000)), (shares.history_bytes, shares.history_bytes / 4));

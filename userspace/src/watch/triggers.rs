@@ -46,7 +46,7 @@ pub struct TriggerDetector {
     /// Waits that passed the threshold, and those of them that no incident has.
     pub long_waits: u64,
     pub cooled_waits: u64,
-    /// The long waits that were going on at the last look, by the thread's serial: when that was,
+    /// The long waits that were going on at the last check, by the thread's serial: when that was,
     /// and whether an incident has the wait.
     ongoing: FxHashMap<u64, (u64, bool)>,
     last_window_end_ns: Option<u64>,
@@ -68,7 +68,7 @@ impl TriggerDetector {
         }
     }
 
-    /// How far back an alarm that is raised now could want to go.
+    /// How far back an alarm that is raised now could need events.
     pub fn lookback_ns(&self) -> u64 {
         self.rules.before_ns.max(self.rules.threshold_ns.saturating_add(LEAD_NS))
     }
@@ -97,7 +97,7 @@ impl TriggerDetector {
         self.ongoing = waits.into_iter().map(note).collect();
     }
 
-    /// `None` unless the wait was going on at the last look.
+    /// `None` unless the wait was going on at the last check.
     pub fn is_saved(&self, wait: &LongWait) -> Option<bool> {
         let &(seen_ns, is_saved) = self.ongoing.get(&wait.thread.serial)?;
         (wait.since_ns < seen_ns).then_some(is_saved)

@@ -28,7 +28,7 @@ pub const BOUNDS_NS: [u64; 16] = [
 ];
 /// The waits of any more cgroups are counted together.
 const CGROUPS_LIMIT: usize = 200;
-/// A cgroup that has not waited for this long gives up its place.
+/// A cgroup that has not waited for this long loses its series.
 const IDLE_LIMIT_NS: u64 = 600_000_000_000;
 
 #[derive(Clone, Default)]

@@ -84,7 +84,7 @@ impl Watcher {
         let needed_ns =
             detector.alarms.iter().map(|alarm| alarm.needed_ns).fold(u64::MAX, u64::min);
         if !self.history.trim(now_ns, wanted_ns, needed_ns) {
-            // The wait itself matters more than what follows it.
+            // Save early: the wait itself matters more than the time after it.
             self.save_first(now_ns);
         }
     }
@@ -152,7 +152,7 @@ impl Watcher {
         }
     }
 
-    /// Saves what has been raised, however short its end. Returns whether the saver had failed.
+    /// Saves the pending incidents, whose windows are cut short. Returns whether the saver had failed.
     pub fn finish(mut self, end_ns: u64) -> bool {
         self.check_ongoing_waits(end_ns);
         while let Some(alarm) = self.model.observer.alarms.pop_front() {

@@ -18,9 +18,9 @@ const DEAD: u32 = 0x80;
 
 tracepoints! {
     sched_switch => on_switch;
-    sched_waking => on_placement(slot::WAKING);
-    sched_wakeup_new => on_placement(slot::WAKEUP_NEW);
-    sched_migrate_task => on_placement(slot::MIGRATE);
+    sched_waking => on_enqueue(slot::WAKING);
+    sched_wakeup_new => on_enqueue(slot::WAKEUP_NEW);
+    sched_migrate_task => on_enqueue(slot::MIGRATE);
 }
 
 #[inline(always)]
@@ -91,7 +91,7 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
 }
 
 #[inline(always)]
-fn on_placement(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
+fn on_enqueue(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
     let destination_cpu: u32 = if kind == slot::MIGRATE { context.arg(1) } else { 0 };
     let task = Typed(context.arg(0));
     let (current, subject) = (Known::current()?, Known::task(task)?);

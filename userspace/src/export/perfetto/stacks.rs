@@ -82,7 +82,7 @@ impl<'a> Stacks<'a> {
         }
     }
 
-    /// The stack's id, and whatever of it the trace has not been told.
+    /// The stack's id, and its frames and names that are new to the trace.
     fn intern(&mut self, frames: &[FrameId]) -> (u64, Option<Interned>) {
         if let Some(&id) = self.stack_ids.get(frames) {
             return (id, None);

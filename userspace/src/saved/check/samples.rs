@@ -80,7 +80,9 @@ pub fn examine(file: &SavedFile) -> Result<Examination> {
             };
             broken_chains += u64::from(last.is_some_and(is_broken));
         }
-        stored.push(event.clone())?;
+        if event.record().is_some() {
+            stored.push(&mut event.clone())?;
+        }
         repaired.push(event)
     })?;
     let (stored, as_repaired) = (stored.finish(), repaired.finish().repairs);

@@ -78,9 +78,6 @@ impl Rewriter {
 impl Sink for Rewriter {
     #[inline]
     fn accept(&mut self, event: Event, _: &TaskTable) {
-        if !matches!(event.body, Body::Record(_) | Body::Change(_)) {
-            return;
-        }
         if self.oldest_late_ns.is_some() {
             self.sorter.push(event);
         } else {

@@ -86,7 +86,7 @@ impl<'a> Donor<'a> {
         while let Some(time_ns) = self.upcoming.as_ref().map(|event| self.translated(event.time_ns))
             && time_ns <= until_ns
         {
-            let Some(event) = std::mem::replace(&mut self.upcoming, self.events.next_event()?)
+            let Some(mut event) = std::mem::replace(&mut self.upcoming, self.events.next_event()?)
             else {
                 break;
             };
@@ -101,7 +101,7 @@ impl<'a> Donor<'a> {
                 Some(_) if !is_exit_ignored => None,
                 _ => continue,
             };
-            self.replay.push(event)?;
+            self.replay.push(&mut event)?;
             updates.extend(update.filter(|_| time_ns >= self.target.first_ns.max(1)));
         }
         Ok(())

@@ -34,7 +34,7 @@ impl<'a> FileTaskInfo<'a> {
     pub fn for_repair(file: &'a SavedFile, donors: &'a [SavedFile], is_live: bool) -> Result<Self> {
         Ok(Self {
             last_names: LastSwitchNames::default(),
-            first_names: Some(FirstSwitchNames::new(file)),
+            first_names: Some(FirstSwitchNames::new(file)?),
             donors: donors.iter().map(|donor| Donor::new(donor, file)).collect::<Result<_>>()?,
             proc: is_live.then(|| ProvenProcesses::new(file)).transpose()?,
         })
@@ -57,7 +57,7 @@ impl TaskInfoSource for FileTaskInfo<'_> {
     ) -> Option<(TaskId, Comm, Provenance)> {
         let (comm, provenance) = (self.last_names.name(task.tid))
             .or_else(|| self.donors.iter().find_map(|donor| donor.name(task, time_ns, tasks)))
-            .or_else(|| self.first_names.as_ref()?.name(task, time_ns))
+            .or_else(|| self.first_names.as_mut()?.name(task, time_ns))
             .or_else(|| self.proc.as_mut()?.name(task, time_ns))?;
         Some((task, comm, provenance))
     }

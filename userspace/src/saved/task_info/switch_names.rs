@@ -1,7 +1,7 @@
 //! The names that a file's own switches carry. They are of no use in a file that was recorded in a
 //! pid namespace, where the switches have other ids than the samples.
 
-use std::cell::OnceCell;
+use std::io;
 
 use rustc_hash::FxHashMap;
 
@@ -10,8 +10,9 @@ use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::pipeline::task_info::TaskUpdate;
 use crate::saved::decode::{Decode, Decoders};
-use crate::saved::events::{Records, Wanted};
+use crate::saved::events::{EventReader, Records, Wanted};
 use crate::saved::file::SavedFile;
+use crate::saved::index::FileIndex;
 
 /// The latest name of each thread that has switched and not died.
 #[derive(Default)]
@@ -47,38 +48,49 @@ impl LastSwitchNames {
     }
 }
 
-/// Each thread's name at its first switch. That takes a pass over the file, made at the first need.
+/// Each thread's name at its first switch. A second reader goes ahead as far as it must to find one.
 pub struct FirstSwitchNames<'a> {
-    file: &'a SavedFile,
-    by_tid: OnceCell<FxHashMap<u32, (u64, Comm)>>,
+    index: &'a FileIndex,
+    /// `None` once it can give no more names.
+    events: Option<EventReader<'a>>,
+    by_tid: FxHashMap<u32, (u64, Comm)>,
+    /// Only the switch-out of a task shows whether the ids are another namespace's.
+    has_seen_switch_out: bool,
 }
 
 impl<'a> FirstSwitchNames<'a> {
-    pub fn new(file: &'a SavedFile) -> Self {
-        Self { file, by_tid: OnceCell::new() }
+    pub fn new(file: &'a SavedFile) -> io::Result<Self> {
+        let has_switches = Decoders::new(&file.index.contents, Decode::Switches).decodes_any();
+        let wanted = Wanted { decode: Decode::Switches, records: Records::OfTasks };
+        let events = has_switches.then(|| file.events("", wanted)).transpose()?;
+        Ok(Self {
+            index: &file.index,
+            events,
+            by_tid: FxHashMap::default(),
+            has_seen_switch_out: false,
+        })
     }
 
     /// `None` if the thread's process changed program between `time_ns` and that switch.
-    pub fn name(&self, task: TaskId, time_ns: u64) -> Option<(Comm, Provenance)> {
-        let &(seen_ns, comm) =
-            self.by_tid.get_or_init(|| self.read().unwrap_or_default()).get(&task.tid)?;
-        let index = &self.file.index;
-        (index.is_unchanged_until(task.pid, seen_ns) || index.is_unchanged_since(task.pid, time_ns))
-            .then_some((comm, Provenance::Inferred))
-    }
-
-    fn read(&self) -> Option<FxHashMap<u32, (u64, Comm)>> {
-        Decoders::new(&self.file.index.contents, Decode::Switches).decodes_any().then_some(())?;
-        let mut events = self
-            .file
-            .events("", Wanted { decode: Decode::Switches, records: Records::OfTasks })
-            .ok()?;
-        let mut by_tid = FxHashMap::default();
-        while let Some(event) = events.next_event().ok()? {
-            if let Body::TaskName(TaskName { tid, comm, has_foreign_ids }) = event.body {
-                (!has_foreign_ids).then(|| by_tid.entry(tid).or_insert((event.time_ns, comm)))?;
+    pub fn name(&mut self, task: TaskId, time_ns: u64) -> Option<(Comm, Provenance)> {
+        while let Some(events) = &mut self.events
+            && !(self.has_seen_switch_out && self.by_tid.contains_key(&task.tid))
+        {
+            match events.next_event().ok().flatten().map(|event| (event.time_ns, event.body)) {
+                Some((_, Body::Switch(switch))) => self.has_seen_switch_out |= switch.prev.tid != 0,
+                Some((_, Body::TaskName(TaskName { has_foreign_ids: true, .. }))) => {
+                    (self.events, self.by_tid) = Default::default()
+                }
+                Some((seen_ns, Body::TaskName(name))) => {
+                    _ = self.by_tid.entry(name.tid).or_insert((seen_ns, name.comm))
+                }
+                Some(_) => {}
+                None => self.events = None,
             }
         }
-        Some(by_tid)
+        let &(seen_ns, comm) = self.by_tid.get(&task.tid)?;
+        (self.index.is_unchanged_until(task.pid, seen_ns)
+            || self.index.is_unchanged_since(task.pid, time_ns))
+        .then_some((comm, Provenance::Inferred))
     }
 }
