@@ -51,7 +51,8 @@ impl<Extra> Sorter<Extra> {
         });
         self.earliest_ns = self.earliest_ns.min(event.time_ns);
         self.keys.push((event.time_ns, slot));
-        self.slots[slot as usize] = Some((event, extra));
+        // The slot is empty. Dropping it anyway would wait for its cache line.
+        std::mem::forget(self.slots[slot as usize].replace((event, extra)));
     }
 
     /// The caller must take all of them.

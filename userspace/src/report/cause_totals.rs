@@ -25,7 +25,7 @@ pub struct CauseTotal {
 pub struct CauseTotals(FxHashMap<Key, CauseTotal>);
 
 impl CauseTotals {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, segment: &Segment, ns: u64) {
         let name = segment.cause.name();
         let key = match &segment.cause {
@@ -36,10 +36,13 @@ impl CauseTotals {
             }
             cause => Key::Number(name, cause.culprit().map_or(0, |thread| thread.serial)),
         };
-        let total =
-            self.0.entry(key).or_insert_with(|| CauseTotal { last: segment.clone(), ns: 0 });
-        // Saves two atomic operations in the usual case.
+        let Some(total) = self.0.get_mut(&key) else {
+            self.0.insert(key, CauseTotal { last: segment.clone(), ns });
+            return;
+        };
+        // Saves the clone in the usual cases.
         match (&total.last.cause, &segment.cause) {
+            (Cause::Idle, Cause::Idle) => total.last.cpu = segment.cpu,
             (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b) => total.last.cpu = segment.cpu,
             _ => total.last = segment.clone(),
         }

@@ -77,10 +77,10 @@ impl Filter {
     }
 
     /// The part of `span` inside the window, which may be empty.
-    #[inline]
+    #[inline(always)]
     pub fn clip(&self, span: Range<u64>) -> Range<u64> {
-        span.start.clamp(self.window.start, self.window.end)
-            ..span.end.clamp(self.window.start, self.window.end)
+        let Range { start, end } = self.window;
+        span.start.max(start).min(end)..span.end.max(start).min(end)
     }
 }
 

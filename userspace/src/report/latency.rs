@@ -117,7 +117,7 @@ impl Extent {
 pub struct Latencies {
     grouping: Grouping,
     filter: Filter,
-    rows: FxHashMap<u64, Row>,
+    rows: Rows,
     extent: Extent,
 }
 
@@ -157,12 +157,12 @@ impl LatencyReport {
 
 impl Latencies {
     pub fn new(grouping: Grouping, filter: Filter) -> Self {
-        Self { grouping, filter, rows: FxHashMap::default(), extent: Extent::default() }
+        Self { grouping, filter, rows: Rows::default(), extent: Extent::default() }
     }
 
     /// The longest total wait first.
     pub fn into_rows(self) -> Vec<Row> {
-        let mut rows: Vec<_> = self.rows.into_iter().collect();
+        let mut rows = self.rows.with_keys;
         rows.sort_by_key(|(key, row)| (std::cmp::Reverse(row.wait_ns), *key));
         rows.into_iter().map(|(_, row)| row).collect()
     }
@@ -177,8 +177,7 @@ impl Observer for Latencies {
         let extent = self.extent.span.get_or_insert(span.clone());
         *extent = extent.start.min(span.start)..extent.end.max(span.end);
         if let Some(selection) = self.filter.select(interval)
-            && let Some(row) =
-                row_for(&mut self.rows, self.grouping, interval.thread, interval.cpu())
+            && let Some(row) = self.rows.row_for(self.grouping, interval.thread, interval.cpu())
         {
             row.add(&selection);
         }
@@ -192,7 +191,7 @@ impl Observer for Latencies {
         if self.filter.window.contains(&time_ns)
             && self.filter.admits(thread)
             && self.filter.admits_cpu(cpu)
-            && let Some(row) = row_for(&mut self.rows, self.grouping, thread, Some(cpu))
+            && let Some(row) = self.rows.row_for(self.grouping, thread, Some(cpu))
         {
             row.switches += 1;
             if let Some(wait_ns) = kernel_wait_ns {
@@ -203,40 +202,62 @@ impl Observer for Latencies {
     }
 }
 
-/// Time on no CPU counts in no CPU's row.
-#[inline(always)]
-fn row_for<'a>(
-    rows: &'a mut FxHashMap<u64, Row>,
-    grouping: Grouping,
-    thread: &Arc<Thread>,
-    cpu: Option<u32>,
-) -> Option<&'a mut Row> {
-    let key = match grouping {
-        Grouping::Thread => thread.serial,
-        Grouping::Process => thread.pid.unwrap_or(thread.tid).into(),
-        Grouping::Cgroup => thread.cgroup.as_ref().map_or(0, |cgroup| cgroup.id),
-        Grouping::Cpu => cpu?.into(),
-    };
-    let row = rows.entry(key).or_insert_with(|| Row {
-        thread: thread.clone(),
-        cpu: cpu.unwrap_or(0),
-        run_ns: 0,
-        wait_ns: 0,
-        kernel_wait_ns: None,
-        blocked_ns: 0,
-        unknown_ns: 0,
-        switches: 0,
-        waits: Histogram::default(),
-        max_at_ns: 0,
-        idle_cpu: None,
-        is_cut_short: false,
-        by_cause_ns: [(CauseName::Unknown, 0); _],
-        culprits: CauseTotals::default(),
-    });
-    if !Arc::ptr_eq(&row.thread, thread)
-        && (row.thread.serial == thread.serial || thread.pid == Some(thread.tid))
-    {
-        row.thread = thread.clone();
+#[derive(Default)]
+struct Rows {
+    with_keys: Vec<(u64, Row)>,
+    indices: FxHashMap<u64, usize>,
+    /// By a key's low bits, the index that was last used. It saves a hash lookup for most intervals.
+    recent: [usize; 32],
+}
+
+impl Rows {
+    /// Time on no CPU counts in no CPU's row.
+    #[inline(always)]
+    fn row_for(
+        &mut self,
+        grouping: Grouping,
+        thread: &Arc<Thread>,
+        cpu: Option<u32>,
+    ) -> Option<&mut Row> {
+        let key = match grouping {
+            Grouping::Thread => thread.serial,
+            Grouping::Process => thread.pid.unwrap_or(thread.tid).into(),
+            Grouping::Cgroup => thread.cgroup.as_ref().map_or(0, |cgroup| cgroup.id),
+            Grouping::Cpu => cpu?.into(),
+        };
+        let recent = key as usize % self.recent.len();
+        if self.with_keys.get(self.recent[recent]).is_none_or(|&(found, _)| found != key) {
+            self.recent[recent] =
+                self.indices.get(&key).copied().unwrap_or_else(|| self.add(key, thread, cpu));
+        }
+        let (_, row) = &mut self.with_keys[self.recent[recent]];
+        if !Arc::ptr_eq(&row.thread, thread)
+            && (row.thread.serial == thread.serial || thread.pid == Some(thread.tid))
+        {
+            row.thread = thread.clone();
+        }
+        Some(row)
     }
-    Some(row)
+
+    #[cold]
+    fn add(&mut self, key: u64, thread: &Arc<Thread>, cpu: Option<u32>) -> usize {
+        let row = Row {
+            thread: thread.clone(),
+            cpu: cpu.unwrap_or(0),
+            run_ns: 0,
+            wait_ns: 0,
+            kernel_wait_ns: None,
+            blocked_ns: 0,
+            unknown_ns: 0,
+            switches: 0,
+            waits: Histogram::default(),
+            max_at_ns: 0,
+            idle_cpu: None,
+            is_cut_short: false,
+            by_cause_ns: [(CauseName::Unknown, 0); _],
+            culprits: CauseTotals::default(),
+        };
+        self.with_keys.push((key, row));
+        *self.indices.entry(key).or_insert(self.with_keys.len() - 1)
+    }
 }

@@ -25,7 +25,7 @@ use crate::pipeline::sorter::Sorter;
 const HELD_BYTES_LIMIT: usize = 16 << 20;
 /// Small enough to stay in the processor's cache between the two threads.
 const BATCH_BYTES: usize = 64 << 10;
-const BATCHES_IN_FLIGHT: usize = 16;
+const BATCHES_IN_FLIGHT: usize = 32;
 
 /// What a command needs of a file. The rest is dropped before it is sorted.
 #[derive(Clone)]
@@ -116,6 +116,38 @@ impl Held {
     }
 }
 
+/// Sends events from the reading thread to the consuming one.
+struct Batcher {
+    events: Vec<Event>,
+    bytes: usize,
+    full: mpsc::SyncSender<Vec<Event>>,
+    /// Batches come back, so that the reading thread drops what is left in them.
+    used: mpsc::Receiver<Vec<Event>>,
+    is_open: bool,
+}
+
+impl Batcher {
+    fn send(&mut self) {
+        let mut next = self.used.try_recv().unwrap_or_default();
+        next.clear();
+        self.is_open = self.full.send(std::mem::replace(&mut self.events, next)).is_ok();
+        self.bytes = 0;
+    }
+}
+
+impl Extend<Event> for Batcher {
+    #[inline(always)]
+    fn extend<I: IntoIterator<Item = Event>>(&mut self, events: I) {
+        for event in events {
+            self.bytes += size_bytes(&event);
+            self.events.push(event);
+        }
+        if self.bytes >= BATCH_BYTES {
+            self.send();
+        }
+    }
+}
+
 pub struct EventReader<'a> {
     reader: Reader,
     index: Option<&'a FileIndex>,
@@ -177,33 +209,17 @@ impl<'a> EventReader<'a> {
     }
 
     /// Reads on a thread of its own, and gives `take` each event until that returns false.
-    /// Batches go back to that thread, which drops what `take` has left in them.
     #[inline(always)]
     pub fn for_each(
         mut self,
         mut take: impl FnMut(&mut Event) -> io::Result<bool>,
     ) -> io::Result<()> {
-        let (sender, batches) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
-        let (give_back, used) = mpsc::channel::<Vec<Event>>();
+        let ((full, batches), (give_back, used)) =
+            (mpsc::sync_channel(BATCHES_IN_FLIGHT), mpsc::channel());
+        let mut batcher = Batcher { events: Vec::new(), bytes: 0, full, used, is_open: true };
         let read = move || {
-            let new_batch = || {
-                let mut batch = used.try_recv().unwrap_or_default();
-                batch.clear();
-                batch
-            };
-            let (mut batch, mut bytes, mut goes_on) = (new_batch(), 0, true);
-            while goes_on {
-                let mut is_open = true;
-                goes_on = self.step(&mut |event| {
-                    bytes += size_bytes(&event);
-                    batch.push(event);
-                    if bytes >= BATCH_BYTES {
-                        (bytes, is_open) =
-                            (0, sender.send(std::mem::replace(&mut batch, new_batch())).is_ok());
-                    }
-                })? && is_open;
-            }
-            let _ = sender.send(batch);
+            while batcher.is_open && self.step(&mut batcher)? {}
+            batcher.send();
             Ok(())
         };
         std::thread::scope(|scope| {
@@ -223,14 +239,14 @@ impl<'a> EventReader<'a> {
     /// For a caller that reads two files in step.
     pub fn next_event(&mut self) -> io::Result<Option<Event>> {
         let mut ready = std::mem::take(&mut self.ready);
-        while ready.is_empty() && self.step(&mut |event| ready.push_back(event))? {}
+        while ready.is_empty() && self.step(&mut ready)? {}
         self.ready = ready;
         Ok(self.ready.pop_front())
     }
 
     /// Takes in one block, and emits what can be released. Returns whether more may follow.
     #[inline(always)]
-    fn step(&mut self, emit: &mut impl FnMut(Event)) -> io::Result<bool> {
+    fn step(&mut self, out: &mut impl Extend<Event>) -> io::Result<bool> {
         let until_ns = if self.is_at_end { self.merge_block()? } else { Some(self.read_block()?) };
         let Self { held: Held { sorter, untimed, attrs, bytes, .. }, names, losses, .. } = self;
         let last_ns = self.index.map_or(0, |index| index.last_ns);
@@ -238,12 +254,12 @@ impl<'a> EventReader<'a> {
             untimed.drain(..).chain(sorter.release_with(until_ns.unwrap_or(u64::MAX)))
         {
             *bytes -= size_bytes(&event) + size_of::<PayloadNames>();
-            emit_losses_before(losses, event.time_ns.min(last_ns), emit);
-            names.before(&event, &payload_names, attrs, emit);
-            emit(event);
+            emit_losses_before(losses, event.time_ns.min(last_ns), out);
+            names.before(&event, &payload_names, attrs, out);
+            out.extend([event]);
         }
         if until_ns.is_none() {
-            emit_losses_before(losses, last_ns, emit);
+            emit_losses_before(losses, last_ns, out);
         }
         let is_full = *bytes > HELD_BYTES_LIMIT;
         if self.index.is_none() && (is_full || sorter.late_events() > 0) {
@@ -321,12 +337,12 @@ impl<'a> EventReader<'a> {
 }
 
 #[inline(always)]
-fn emit_losses_before(losses: &mut &[Loss], time_ns: u64, emit: &mut impl FnMut(Event)) {
+fn emit_losses_before(losses: &mut &[Loss], time_ns: u64, out: &mut impl Extend<Event>) {
     while let [Loss { cpu, span }, later @ ..] = losses
         && span.start < time_ns
     {
         let gap = Gap { lane: Lane::Scheduler, lost: 0, until_ns: span.end };
-        emit(Event { time_ns: span.start, cpu: *cpu, body: Body::Gap(gap) });
+        out.extend([Event { time_ns: span.start, cpu: *cpu, body: Body::Gap(gap) }]);
         *losses = later;
     }
 }

@@ -21,28 +21,28 @@ impl NameChanges {
         Self { given: Box::new([None; _]), has_foreign_ids: false }
     }
 
-    /// Gives `emit` the names that must come before the event.
+    /// Adds to `out` the names that must come before the event.
     #[inline(always)]
     pub fn before(
         &mut self,
         event: &Event,
         names: &PayloadNames,
         attrs: &[Attr],
-        emit: &mut impl FnMut(Event),
+        out: &mut impl Extend<Event>,
     ) {
         match &event.body {
             Body::Switch(switch) => {
                 if names.has_foreign_ids && !self.has_foreign_ids {
                     *self = Self { has_foreign_ids: true, ..Self::new() };
                 }
-                self.give(switch.prev.tid, names.comms[0], event, emit);
-                self.give(switch.next_tid, names.comms[1], event, emit);
+                self.give(switch.prev.tid, names.comms[0], event, out);
+                self.give(switch.next_tid, names.comms[1], event, out);
                 if switch.prev_state.is_dead() {
                     self.forget(switch.prev.tid);
                 }
             }
             Body::Enqueue(enqueue) if enqueue.tid != 0 => {
-                self.give(enqueue.tid, names.comms[1], event, emit)
+                self.give(enqueue.tid, names.comms[1], event, out)
             }
             // After one of these the thread may have another name, or be another thread.
             Body::Record(record)
@@ -63,14 +63,14 @@ impl NameChanges {
         tid: u32,
         comm: Comm,
         &Event { time_ns, cpu, .. }: &Event,
-        emit: &mut impl FnMut(Event),
+        out: &mut impl Extend<Event>,
     ) {
         let key = TaskName::key(tid, cpu);
         let given = &mut self.given[key as usize % CACHED_NAMES];
         if *given != Some((key, comm)) {
             *given = Some((key, comm));
             let name = TaskName { tid, comm, has_foreign_ids: self.has_foreign_ids };
-            emit(Event { time_ns, cpu, body: Body::TaskName(name) });
+            out.extend([Event { time_ns, cpu, body: Body::TaskName(name) }]);
         }
     }
 
@@ -90,12 +90,11 @@ mod tests {
     fn a_name_is_given_once_and_again_for_the_next_task_with_its_tid() {
         let mut changes = NameChanges::new();
         let mut given = |event: Event, name: &str| {
-            let (names, mut count) = (
-                PayloadNames { comms: [Comm::new(name.as_bytes()); 2], has_foreign_ids: false },
-                0,
-            );
-            changes.before(&event, &names, &[chain_attr()], &mut |_| count += 1);
-            count
+            let names =
+                PayloadNames { comms: [Comm::new(name.as_bytes()); 2], has_foreign_ids: false };
+            let mut out = Vec::new();
+            changes.before(&event, &names, &[chain_attr()], &mut out);
+            out.len()
         };
         assert_eq!(["a", "a", "b", "b"].map(|name| given(waking(0, 7), name)), [1, 0, 1, 0]);
         let (task, mut exit) = (TaskId::main_thread(7), Vec::new());
