@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::capture::batch::Batch;
 use crate::capture::fact_lookup::FactLookup;
-use crate::capture::interleave::Interleaver;
+use crate::capture::merge_slots::SlotMerger;
 use crate::capture::slot_rings::SlotRings;
 use crate::event::{Body, Change, Event};
 use crate::format::record::TaskId;
@@ -130,10 +130,10 @@ fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
         };
         pipeline.push(Event { time_ns: 0, cpu: 0, body: Body::Change(change) });
     }
-    let (mut interleaver, mut facts) = (Interleaver::default(), FactLookup::new(CpuSet::default()));
+    let (mut slot_merger, mut facts) = (SlotMerger::default(), FactLookup::new(CpuSet::default()));
     let clocks = [ClockId::ThreadCPUTime, ClockId::ProcessCPUTime];
     let starts_ns = clocks.map(cpu_ns);
-    batches.iter().for_each(|batch| interleaver.release(batch, &mut facts, &mut pipeline));
+    batches.iter().for_each(|batch| slot_merger.release(batch, &mut facts, &mut pipeline));
     let [pipeline_ns, all_ns] = [0, 1].map(|clock| cpu_ns(clocks[clock]) - starts_ns[clock]);
 
     let Finished { sink, tasks, .. } = pipeline.finish();

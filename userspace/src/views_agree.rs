@@ -18,8 +18,8 @@ use crate::report::explain::{Query, explain};
 use crate::report::latency::{Grouping, LatencyReport, Row};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
-use crate::sched::kernel_waits::KernelWaits;
 use crate::sched::simulation::{CPUS, STEP_NS, Scheduler, THREADS};
+use crate::sched::wait_summary::WaitSummary;
 use crate::sched::{CauseName, Interval, Model, Observer};
 use crate::symbols::Symbols;
 use crate::testing::{recording_of, seeded};
@@ -195,7 +195,7 @@ proptest! {
         // Every thread gets its turn at the end, since the summary has only waits that ended.
         let last_turns = (0..4 * THREADS as usize).map(|turn| (4, turn % CPUS, 1, 0));
         let (events, end_ns) = simulate(steps.into_iter().chain(last_turns), waking_ns);
-        let mut waits = KernelWaits::default();
+        let mut waits = WaitSummary::default();
         events.iter().for_each(|event| waits.push(event, |_| Comm::UNKNOWN));
         let longest = figures(&recording_of(&events, end_ns)).into_iter().map(|(_, [_, wait_ns, ..])| wait_ns);
         let summary = waits.take_longest().into_iter().map(|waiter| waiter.wait_ns);

@@ -7,10 +7,10 @@ use perfweave_abi::lifecycle::{self, Ids};
 
 use super::batch::Role;
 use super::batch::{Batch, PerfRun};
+use super::bpf_maps::BpfMaps;
 use super::fact_lookup::FactLookup;
 use super::off_cpu::OffCpuEvents;
 use super::proc_task_info::ProcTaskInfo;
-use super::shared_tables::SharedTables;
 use super::slots::decode_slot;
 use crate::binaries::Binaries;
 use crate::event::catalog::id_of;
@@ -42,7 +42,7 @@ pub struct Decoder {
     pub interest: Interest,
     pub facts: FactLookup,
     pub off_cpu_events: Option<OffCpuEvents>,
-    pub tables: Arc<SharedTables>,
+    pub tables: Arc<BpfMaps>,
     /// `None` where nothing is sampled, and so no binary is needed.
     pub binaries: Option<Arc<Binaries>>,
     /// The modules that already have an MMAP record.
@@ -276,7 +276,7 @@ mod tests {
             interest: Interest::Everyone,
             facts: FactLookup::new(CpuSet::default()),
             off_cpu_events: None,
-            tables: Arc::new(SharedTables { program_starts: memory(), marks: memory() }),
+            tables: Arc::new(BpfMaps { program_starts: memory(), marks: memory() }),
             binaries: None,
             modules: Vec::new(),
         }

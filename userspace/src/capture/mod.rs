@@ -4,10 +4,11 @@
 //! always ready for the next. [`decode::Decoder`] turns batches into events, on another thread.
 
 pub mod batch;
+pub mod bpf_maps;
 pub mod decode;
 pub mod event_names;
 pub mod fact_lookup;
-pub mod interleave;
+pub mod merge_slots;
 pub mod off_cpu;
 mod offsets;
 pub mod perf_rings;
@@ -15,7 +16,6 @@ pub mod probes;
 pub mod proc_task_info;
 pub mod rings;
 pub mod sampling;
-pub mod shared_tables;
 pub mod slot_rings;
 mod slots;
 pub mod target;

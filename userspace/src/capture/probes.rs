@@ -17,8 +17,8 @@ use perfweave_abi::slot::Slot;
 use perfweave_abi::{BLOCK_ENTRIES, PROGRAM_START_ENTRIES, marks};
 use zerocopy::IntoBytes;
 
+use super::bpf_maps::BpfMaps;
 use super::offsets;
-use super::shared_tables::SharedTables;
 use super::slot_rings::SlotRings;
 use super::target::Target;
 use crate::event::Lane;
@@ -68,7 +68,7 @@ pub struct Probes {
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) slots: SlotRings,
     pub(super) lifecycle: RingBuf<MapData>,
-    pub tables: Arc<SharedTables>,
+    pub tables: Arc<BpfMaps>,
     /// The program that keeps a target's samples, where there is a target.
     pub sample_filter: Option<OwnedFd>,
 }
@@ -136,7 +136,7 @@ impl Probes {
         }
 
         let map = |name, bytes| map_array(&ebpf, name, bytes);
-        let tables = SharedTables {
+        let tables = BpfMaps {
             program_starts: map("PROGRAM_STARTS", PROGRAM_START_ENTRIES as usize * 8)?,
             marks: map("MARKS", (mark_pages * marks::PAGE_BYTES) as usize)?,
         };

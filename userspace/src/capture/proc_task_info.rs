@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use super::shared_tables::SharedTables;
+use super::bpf_maps::BpfMaps;
 use crate::binaries::Binaries;
 use crate::event::{MapListing, Provenance, Snapshot};
 use crate::format::record::TaskId;
@@ -16,7 +16,7 @@ use crate::pipeline::task_table::TaskTable;
 use crate::sys::monotonic_ns;
 
 pub struct ProcTaskInfo {
-    tables: Arc<SharedTables>,
+    tables: Arc<BpfMaps>,
     /// `None` where nothing is sampled, and so no mapping is needed.
     binaries: Option<Arc<Binaries>>,
     /// Whether a binary's other segments are listed beside its code.
@@ -26,11 +26,7 @@ pub struct ProcTaskInfo {
 }
 
 impl ProcTaskInfo {
-    pub fn new(
-        tables: Arc<SharedTables>,
-        binaries: Option<Arc<Binaries>>,
-        with_data: bool,
-    ) -> Self {
+    pub fn new(tables: Arc<BpfMaps>, binaries: Option<Arc<Binaries>>, with_data: bool) -> Self {
         Self { tables, binaries, with_data, upcoming: VecDeque::new() }
     }
 

@@ -2,16 +2,16 @@
 
 mod check;
 mod common;
+mod completions_and_man;
 mod doctor;
 mod explain;
 mod export;
 mod filter;
 mod latency;
 mod output;
-mod perf_habits;
+mod perf_hints;
 mod record;
 mod repair;
-mod shell_help;
 mod target;
 mod terminal;
 mod values;
@@ -54,16 +54,16 @@ enum Command {
     Check(check::Arguments),
     Repair(repair::Arguments),
     Doctor(doctor::Arguments),
-    Completions(shell_help::Completions),
+    Completions(completions_and_man::Completions),
     #[command(hide = true)]
-    ManPages(shell_help::ManPages),
+    ManPages(completions_and_man::ManPages),
 }
 
 pub fn main() -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => {
-            let Some(advice) = perf_habits::advice(&error) else { error.exit() };
+            let Some(advice) = perf_hints::advice(&error) else { error.exit() };
             say!("perfweave: {advice}");
             return ExitCode::from(ERROR);
         }

@@ -23,7 +23,7 @@ use profile::{Profile, Profiler};
 
 pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> Result<()> {
     let replay = Replay::new(request.file);
-    request.filter.suits(replay.coverage)?;
+    request.filter.check_against(replay.coverage)?;
     match request.format {
         Format::Perfetto => perfetto::write(request, &replay, symbols, out),
         Format::Html => html::write(request, &replay, symbols, out),

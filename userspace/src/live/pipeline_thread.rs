@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use super::LiveSink;
 use crate::capture::batch::Batch;
 use crate::capture::decode::Decoder;
-use crate::capture::interleave::Interleaver;
+use crate::capture::merge_slots::SlotMerger;
 use crate::capture::proc_task_info::ProcTaskInfo;
 use crate::event::{Body, Event, Snapshot};
 use crate::pipeline::{Finished, LivePipeline};
@@ -25,21 +25,21 @@ struct Status {
 
 pub struct BatchProcessor<K> {
     pub decoder: Decoder,
-    pub interleaver: Interleaver,
+    pub slot_merger: SlotMerger,
     pub pipeline: LivePipeline<ProcTaskInfo, K>,
     pub snapshots: Receiver<Snapshot>,
 }
 
 impl<K: LiveSink> BatchProcessor<K> {
     fn process(&mut self, batch: &mut Batch) {
-        self.decoder.decode(batch, &mut self.interleaver.others, self.pipeline.source());
+        self.decoder.decode(batch, &mut self.slot_merger.others, self.pipeline.source());
         // A snapshot holds since before the recording, so it goes in as early as it still can.
-        let time_ns = self.interleaver.released_ns();
+        let time_ns = self.slot_merger.released_ns();
         for mut snapshot in self.snapshots.try_iter() {
             self.pipeline.source().as_of(&mut snapshot.maps, snapshot.pid, time_ns);
             self.pipeline.push(Event { time_ns, cpu: 0, body: Body::Snapshot(Arc::new(snapshot)) });
         }
-        self.interleaver.release(batch, &mut self.decoder.facts, &mut self.pipeline);
+        self.slot_merger.release(batch, &mut self.decoder.facts, &mut self.pipeline);
         self.pipeline.source().forget_until(batch.complete_ns);
         if batch.complete_ns != u64::MAX {
             self.pipeline.sink().catch_up(batch.complete_ns);
@@ -100,6 +100,6 @@ impl<K: LiveSink> PipelineThread<K> {
     pub fn finish(self) -> (Finished<K>, u64) {
         drop(self.batches);
         let processor = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        (processor.pipeline.finish(), processor.interleaver.late_events())
+        (processor.pipeline.finish(), processor.slot_merger.late_events())
     }
 }

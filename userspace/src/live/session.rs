@@ -15,7 +15,7 @@ use super::{Budget, Capture, LiveSink};
 use crate::binaries::Binaries;
 use crate::capture::decode::{Decoder, Interest};
 use crate::capture::fact_lookup::FactLookup;
-use crate::capture::interleave::Interleaver;
+use crate::capture::merge_slots::SlotMerger;
 use crate::capture::off_cpu::OffCpuEvents;
 use crate::capture::proc_task_info::ProcTaskInfo;
 use crate::capture::rings::Rings;
@@ -122,10 +122,10 @@ impl<O: LiveSink> Session<O> {
 
         let template = FileTemplate { style: Style::default(), catalog, features, kernel };
         let sink = open(Start { template, kallsyms, time_ns: start_ns })?;
-        let (pipeline, interleaver) =
-            (LivePipeline::new(attrs, task_info, sink), Interleaver::new(start_ns));
+        let (pipeline, slot_merger) =
+            (LivePipeline::new(attrs, task_info, sink), SlotMerger::new(start_ns));
         let pipeline_thread =
-            PipelineThread::start(BatchProcessor { decoder, interleaver, pipeline, snapshots })?;
+            PipelineThread::start(BatchProcessor { decoder, slot_merger, pipeline, snapshots })?;
         Ok(Self { rings, pipeline_thread, budget: capture.budget, triggers: Vec::new(), start_ns })
     }
 

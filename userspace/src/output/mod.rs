@@ -4,4 +4,4 @@ pub mod destination;
 pub mod encode;
 pub mod recording;
 mod stat_runtime;
-pub mod timestamp;
+pub mod timestamped_name;

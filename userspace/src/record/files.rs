@@ -22,7 +22,7 @@ use crate::output::recording::{FileTemplate, Recording};
 use crate::pipeline::stream_state::StreamState;
 use crate::pipeline::task_table::TaskTable;
 use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
-use crate::sched::kernel_waits::{KernelWaits, Waiter};
+use crate::sched::wait_summary::{WaitSummary, Waiter};
 use crate::text::Printable;
 
 /// Fewer CPUs cannot make events faster than one thread encodes and writes them.
@@ -52,7 +52,7 @@ pub struct Files {
     copier: BinaryCopier,
     output: PathBuf,
     totals: Totals,
-    waits: KernelWaits,
+    waits: WaitSummary,
     progress: Progress,
 }
 
@@ -102,7 +102,7 @@ impl Files {
             copier,
             output: options.output.clone(),
             totals: Totals::default(),
-            waits: KernelWaits::default(),
+            waits: WaitSummary::default(),
             progress,
         })
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::event::Trigger;
-use crate::output::timestamp::Timestamps;
+use crate::output::timestamped_name::Timestamps;
 use crate::sys;
 use crate::text::{Printable, say};
 

@@ -12,7 +12,7 @@ use crate::binaries::cache::BuildIdCache;
 use crate::event::Lane;
 use crate::pipeline::MergeCounts;
 use crate::pipeline::Repairs;
-use crate::sched::kernel_waits::Waiter;
+use crate::sched::wait_summary::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
 
 pub struct Outcome {

@@ -1,6 +1,6 @@
 //! Threads, cgroups and causes in words, as every report prints them.
 
-use super::container::Container;
+use super::container_ids::Container;
 use super::latency::{Grouping, MainCause, Row};
 use crate::event::perfweave_events::{CgroupFacts, Quota};
 use crate::sched::{Cause, CauseName, IdleCpu, Thread};

@@ -44,10 +44,10 @@ impl Filter {
 
     #[inline(always)]
     pub fn admits(&self, thread: &Thread) -> bool {
-        !self.names_threads() || self.names(thread)
+        !self.has_thread_filter() || self.matches_thread(thread)
     }
 
-    fn names(&self, thread: &Thread) -> bool {
+    fn matches_thread(&self, thread: &Thread) -> bool {
         (self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid)))
             && (self.tids.is_empty() || self.tids.contains(&thread.tid))
             && (self.comms.is_empty() || self.comms.iter().any(|comm| comm == thread.comm.bytes()))
@@ -64,7 +64,7 @@ impl Filter {
     }
 
     #[inline(always)]
-    pub fn names_threads(&self) -> bool {
+    pub fn has_thread_filter(&self) -> bool {
         !(self.pids.is_empty()
             && self.tids.is_empty()
             && self.comms.is_empty()
@@ -72,7 +72,7 @@ impl Filter {
     }
 
     /// Fails if the file could never match, which would look like an answer.
-    pub fn suits(&self, coverage: Coverage) -> anyhow::Result<()> {
+    pub fn check_against(&self, coverage: Coverage) -> anyhow::Result<()> {
         if self.cgroups.is_empty() { Ok(()) } else { coverage.require_cgroups() }
     }
 

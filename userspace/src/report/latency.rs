@@ -134,7 +134,7 @@ impl LatencyReport {
     pub fn read(path: &Path, grouping: Grouping, filter: &Filter) -> Result<Self> {
         let (latencies, coverage, lost) =
             play_once(path, || Latencies::new(grouping, filter.clone()))?;
-        filter.suits(coverage)?;
+        filter.check_against(coverage)?;
         if grouping == Grouping::Cgroup {
             coverage.require_cgroups()?;
         }

@@ -1,7 +1,7 @@
 //! `latency` and `explain`: they select from the timeline, sum, and put the result in words or JSON.
 
 pub mod cause_totals;
-pub mod container;
+pub mod container_ids;
 pub mod describe;
 pub mod explain;
 mod filter;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::events::{EventReader, Wanted};
+use super::event_reader::{EventReader, Wanted};
 use super::index::FileIndex;
 use super::open::{open_input, unreadable};
 use crate::format::read::Input;

@@ -7,12 +7,12 @@
 pub mod check;
 mod coverage;
 mod decode;
-mod events;
+mod event_reader;
 mod external_sort;
 mod file;
 pub mod index;
-mod name_changes;
 mod open;
+mod payload_names;
 pub mod repair;
 pub mod replay;
 pub mod samples;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::coverage::Coverage;
 use super::decode::{Decode, Decoders};
-use super::events::{EventReader, Records, Wanted};
+use super::event_reader::{EventReader, Records, Wanted};
 use super::file::{SavedFile, progress_bar};
 use super::index::is_timed;
 use super::open::{open_input, unreadable};
@@ -79,7 +79,9 @@ impl<'a> Replay<'a> {
         let sources = samples::sources(&file.index, on_cpu_event);
         let wanted = Wanted {
             decode: if runs_model { Decode::Timeline } else { Decode::Switches },
-            records: Records::SamplesOf(sources.iter().map(|&(event, _)| event).collect()),
+            records: Records::SideBandAndSamplesOf(
+                sources.iter().map(|&(event, _)| event).collect(),
+            ),
         };
         let sink = ViewSink { sources, runs_model, ..ViewSink::new(&file.index.contents, view) };
         Ok(sink.read(file.events(activity, wanted)?)?)

@@ -5,8 +5,8 @@ use std::slice;
 
 use super::cpu_history::CpuHistories;
 use super::observer::{Delay, Interval, Kind, LongWait, Observer};
+use super::segments::{Block, Cause, Cut, Segment, State};
 use super::thread_state::{Entry, Sleep, Status, Wakeup};
-use super::timeline::{Block, Cause, Cut, Segment, State};
 use crate::event::perfweave_events::Quota;
 use crate::event::{Cgroups, Context, TaskState};
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::timeline::{Cause, Segment, State, Thread};
+use super::segments::{Cause, Segment, State, Thread};
 use crate::event::perfweave_events::{AFFINITY_CPUS, Interrupt};
 
 /// For each CPU. The part of a wait that reaches further back is unknown.

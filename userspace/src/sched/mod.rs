@@ -3,18 +3,18 @@
 
 mod causes;
 mod cpu_history;
-pub mod kernel_waits;
 mod model;
 mod observer;
+mod segments;
 #[cfg(test)]
 pub mod simulation;
 #[cfg(test)]
 mod tests;
 mod thread_state;
 mod thread_table;
-mod timeline;
+pub mod wait_summary;
 
 pub use cpu_history::IdleCpu;
 pub use model::Model;
 pub use observer::{Delay, Interval, Kind, LongWait, Observer, SwitchIn};
-pub use timeline::{Cause, CauseName, Cut, Segment, State, Thread};
+pub use segments::{Cause, CauseName, Cut, Segment, State, Thread};

@@ -3,9 +3,9 @@
 use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns};
 use super::cpu_history::CpuHistories;
 use super::observer::{LongWait, Observer, SwitchIn};
+use super::segments::{Cause, Cut};
 use super::thread_state::{Entry, Sleep, Status, Wakeup};
 use super::thread_table::ThreadTable;
-use super::timeline::{Cause, Cut};
 use crate::event::perfweave_events::{Fact, Presence};
 use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Switch, TaskState};
 use crate::format::record::TaskId;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cpu_history::{CpuHistories, IdleCpu};
-use super::timeline::{Block, Cut, Segment, Thread};
+use super::segments::{Block, Cut, Segment, Thread};
 use crate::event::Event;
 
 pub trait Observer {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::timeline::Thread;
+use super::segments::Thread;
 use crate::event::perfweave_events::Throttle;
 use crate::event::{Context, TaskState};
 use crate::format::side_band::Comm;

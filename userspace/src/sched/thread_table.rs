@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::cpu_history::CpuHistories;
+use super::segments::{Cause, Thread};
 use super::thread_state::{Entry, Status};
-use super::timeline::{Cause, Thread};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use tempfile::NamedTempFile;
 
-use crate::output::timestamp::Timestamps;
+use crate::output::timestamped_name::Timestamps;
 use crate::text::Printable;
 
 /// Begins the name of a file that is being written, and is locked meanwhile.

@@ -14,7 +14,7 @@ use super::triggers::TRIGGERS;
 use super::wait_metrics::{BOUNDS_NS, Buckets, Totals};
 use crate::event::Lane;
 use crate::host::resident_bytes;
-use crate::report::container::Container;
+use crate::report::container_ids::Container;
 use crate::sched::CauseName;
 use crate::sys;
 use crate::text::Printable;

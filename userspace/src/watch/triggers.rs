@@ -80,7 +80,7 @@ impl TriggerDetector {
         let is_idle_policy = thread.facts.as_ref().is_some_and(|facts| facts.policy == SCHED_IDLE);
         filter.admits(thread)
             && thread.pid != Some(self.own_pid)
-            && (filter.names_threads() || !is_idle_policy)
+            && (filter.has_thread_filter() || !is_idle_policy)
     }
 
     /// Takes all the long waits that go on. One that outlasts a cooldown is raised when that ends.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::report::container::Container;
+use crate::report::container_ids::Container;
 use crate::report::describe::main_cause;
 use crate::report::latency::{self, Grouping, LatencyReport};
 use crate::sched::CauseName;

@@ -110,7 +110,7 @@ pub fn write(
 ) -> Result<()> {
     let (file, filter) = (request.file, &request.filter);
     let on_cpu_event = request.on_cpu_event()?;
-    let per_thread = (!filter.names_threads()).then_some(DELAYS_OF_ONE_THREAD);
+    let per_thread = (!filter.has_thread_filter()).then_some(DELAYS_OF_ONE_THREAD);
     let query =
         Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, includes_blocks: false };
     let delays = explain(replay, &query, symbols)?;

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::parts::{self, ExplainedDelay};
 use crate::event::perfweave_events::CgroupFacts;
-use crate::report::container::Container;
+use crate::report::container_ids::Container;
 use crate::report::describe;
 use crate::saved::Coverage;
 use crate::sched::{self, Cause, CauseName};

@@ -30,7 +30,7 @@ pub fn explain(
     query: &Query,
     symbols: &mut Symbols,
 ) -> Result<Vec<ExplainedDelay>> {
-    query.filter.suits(replay.coverage)?;
+    query.filter.check_against(replay.coverage)?;
     let mut delays = replay.play("Searching", worst::WorstDelays::new(query))?.into_delays();
     for depth in 0..CHAIN_DEPTH_LIMIT {
         wakers::follow(replay, &mut delays, depth)?;

@@ -102,7 +102,7 @@ impl Observer for WorstDelays<'_> {
             // The recorder's own threads block between batches, and count only if they are named.
             Kind::Block(block)
                 if block.is_stall
-                    && (filter.names_threads()
+                    && (filter.has_thread_filter()
                         || !thread.comm.bytes().starts_with(b"perfweave")) =>
             {
                 self.stalls

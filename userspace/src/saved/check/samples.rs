@@ -13,7 +13,7 @@ use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, FileId};
 use crate::pipeline::task_table::TaskTable;
 use crate::pipeline::{FilePipeline, MergeCounts, Repairs, Sink};
-use crate::saved::events::Wanted;
+use crate::saved::event_reader::Wanted;
 use crate::saved::file::SavedFile;
 use crate::saved::task_info::FileTaskInfo;
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 pub use formats::Restored;
 
-use super::events::Wanted;
+use super::event_reader::Wanted;
 use super::file::SavedFile;
 use super::task_info::FileTaskInfo;
 use crate::format::writer::Style;

@@ -15,7 +15,7 @@ use crate::format::side_band::{Comm, FileId, SideBand};
 use crate::pipeline::FilePipeline;
 use crate::pipeline::task_info::TaskUpdate;
 use crate::pipeline::task_table::TaskTable;
-use crate::saved::events::{EventReader, Wanted};
+use crate::saved::event_reader::{EventReader, Wanted};
 use crate::saved::file::SavedFile;
 use crate::saved::index::FileIndex;
 use crate::text::Printable;

@@ -18,7 +18,7 @@ use crate::format::sample::{Mode, Sample};
 use crate::format::side_band::{Comm, SideBand};
 use crate::host::kernel::Kallsyms;
 use crate::host::process::Proc;
-use crate::saved::events::Wanted;
+use crate::saved::event_reader::Wanted;
 use crate::saved::file::SavedFile;
 use crate::saved::index::FileIndex;
 use crate::sys;

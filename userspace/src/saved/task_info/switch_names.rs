@@ -10,7 +10,7 @@ use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::pipeline::task_info::TaskUpdate;
 use crate::saved::decode::{Decode, Decoders};
-use crate::saved::events::{EventReader, Records, Wanted};
+use crate::saved::event_reader::{EventReader, Records, Wanted};
 use crate::saved::file::SavedFile;
 use crate::saved::index::FileIndex;
 

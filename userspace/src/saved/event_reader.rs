@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 use super::decode::{Decode, Decoders, PayloadNames};
 use super::external_sort::ExternalSort;
 use super::index::{BLOCK_RECORDS, FileIndex, Loss, is_timed};
-use super::name_changes::NameChanges;
+use super::payload_names::NewNames;
 use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
 use crate::event::{Body, Event, Gap, Lane};
 use crate::format::attr::{self, Attr};
@@ -39,7 +39,7 @@ pub enum Records {
     /// COMM, FORK and EXIT.
     OfTasks,
     /// The samples of these events, and every record that is no sample.
-    SamplesOf(Vec<u32>),
+    SideBandAndSamplesOf(Vec<u32>),
     All,
 }
 
@@ -47,7 +47,7 @@ impl Wanted {
     pub const EVERY_RECORD: Self = Self { decode: Decode::Switches, records: Records::All };
     pub const TIMELINE: Self = Self { decode: Decode::Timeline, records: Records::OfTasks };
     pub const SIDE_BAND: Self =
-        Self { decode: Decode::Nothing, records: Records::SamplesOf(Vec::new()) };
+        Self { decode: Decode::Nothing, records: Records::SideBandAndSamplesOf(Vec::new()) };
 }
 
 impl Records {
@@ -55,7 +55,9 @@ impl Records {
     fn has(&self, record_kind: u32, event: u32) -> bool {
         match self {
             Self::OfTasks => matches!(record_kind, kind::COMM | kind::FORK | kind::EXIT),
-            Self::SamplesOf(events) => record_kind != kind::SAMPLE || events.contains(&event),
+            Self::SideBandAndSamplesOf(events) => {
+                record_kind != kind::SAMPLE || events.contains(&event)
+            }
             Self::All => true,
         }
     }
@@ -161,7 +163,7 @@ pub struct EventReader<'a> {
     is_at_end: bool,
     /// perf's LOST records, as far as they have yet to become gaps.
     losses: &'a [Loss],
-    names: NameChanges,
+    names: NewNames,
     /// For [`Self::next_event`].
     ready: VecDeque<Event>,
     progress: ProgressBar,
@@ -196,7 +198,7 @@ impl<'a> EventReader<'a> {
                 bytes,
                 untimed,
             },
-            names: NameChanges::new(),
+            names: NewNames::new(),
             index,
             blocks_read,
             keys,

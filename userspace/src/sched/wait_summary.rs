@@ -17,20 +17,20 @@ pub struct Waiter {
     pub wait_ns: u64,
 }
 
-pub struct KernelWaits {
+pub struct WaitSummary {
     /// The tid and time of recent wake-ups, by the tid's low bits.
     wakeups: Box<[(u32, u64); WAKEUPS]>,
     living: FxHashMap<u32, Waiter>,
     longest: Vec<Waiter>,
 }
 
-impl Default for KernelWaits {
+impl Default for WaitSummary {
     fn default() -> Self {
         Self { wakeups: Box::new([(0, 0); _]), living: FxHashMap::default(), longest: Vec::new() }
     }
 }
 
-impl KernelWaits {
+impl WaitSummary {
     pub fn push(&mut self, event: &Event, comm_of: impl Fn(u32) -> Comm) {
         match &event.body {
             Body::Switch(switch) => {
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn the_kernels_count_reaches_only_back_to_the_wakeup() {
-        let mut waits = KernelWaits::default();
+        let mut waits = WaitSummary::default();
         waits.push(&waking(990, 7), |_| Comm::UNKNOWN);
         for (time_ns, wait_ns) in [(1000, 900), (1500, 500)] {
             waits.push(&switch_after_wait(time_ns, 0, 7, wait_ns), |_| Comm::UNKNOWN);

@@ -12,7 +12,7 @@ use crate::pipeline::sorter::Sorter;
 use crate::pipeline::task_info::TaskInfoSource;
 
 #[derive(Default)]
-pub struct Interleaver {
+pub struct SlotMerger {
     /// Before this, only some of the scheduler's probes were attached.
     start_ns: u64,
     pub others: Sorter,
@@ -20,7 +20,7 @@ pub struct Interleaver {
     late_slots: u64,
 }
 
-impl Interleaver {
+impl SlotMerger {
     pub fn new(start_ns: u64) -> Self {
         Self { start_ns, ..Self::default() }
     }

@@ -7,12 +7,12 @@ use perfweave_abi::{PROGRAM_START_ENTRIES, marks};
 use crate::format::record::TaskId;
 use crate::sys::memory::SharedMemory;
 
-pub struct SharedTables {
+pub struct BpfMaps {
     pub(super) program_starts: SharedMemory,
     pub(super) marks: SharedMemory,
 }
 
-impl SharedTables {
+impl BpfMaps {
     /// No earlier than the process's fork or latest exec, or zero if both predate the probes.
     /// It is a table and not a ring, so no update is ever lost.
     pub fn program_start_ns(&self, pid: u32) -> u64 {

@@ -10,13 +10,13 @@ use crate::format::side_band::{Comm, SideBand};
 
 const CACHED_NAMES: usize = 1 << 10;
 
-pub struct NameChanges {
+pub struct NewNames {
     /// The last name that was given, by the low bits of [`TaskName::key`].
     given: Box<[Option<(u32, Comm)>; CACHED_NAMES]>,
     has_foreign_ids: bool,
 }
 
-impl NameChanges {
+impl NewNames {
     pub fn new() -> Self {
         Self { given: Box::new([None; _]), has_foreign_ids: false }
     }
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn a_name_is_given_once_and_again_for_the_next_task_with_its_tid() {
-        let mut changes = NameChanges::new();
+        let mut changes = NewNames::new();
         let mut given = |event: Event, name: &str| {
             let names =
                 PayloadNames { comms: [Comm::new(name.as_bytes()); 2], has_foreign_ids: false };
