@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 
-use crate::export::{self, Format, ProfileKind};
+use crate::export;
+use crate::export::{Format, ProfileKind};
 use crate::format::build_id::BuildIdEntry;
 use crate::format::tracing;
 use crate::format::writer::Style;

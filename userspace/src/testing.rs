@@ -6,7 +6,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::event::{Body, Context, Enqueue, EnqueueKind, Event, Mapping, Switch, TaskState};
 use crate::format::attr::{Attr, field, kind};
-use crate::format::record::{self, Builder, Record, TaskId, misc};
+use crate::format::record;
+use crate::format::record::{Builder, Record, TaskId, misc};
 use crate::format::side_band::{FileId, Inode, Mmap, PROT_READ_EXEC, Span};
 use crate::fuzzing::in_memory;
 use crate::output::recording::Recording;

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::event::perfweave_events::{End, Fact};
 use crate::event::{Body, EnqueueKind, Event, TaskState};
-use crate::export::{self, Format, ProfileKind, Request};
+use crate::export;
+use crate::export::{Format, ProfileKind, Request};
 use crate::format::side_band::Comm;
 use crate::format::writer::{Style, Writer};
 use crate::fuzzing::{in_memory, open, repaired};

@@ -14,7 +14,8 @@ use super::{Binary, Contents, elf};
 use crate::event::{MappedFile, Mapping};
 use crate::format::build_id::{BuildId, BuildIdEntry};
 use crate::format::side_band::{FileId, KERNEL_NAME};
-use crate::host::kernel::{self, Kallsyms};
+use crate::host::kernel;
+use crate::host::kernel::Kallsyms;
 use crate::text::Printable;
 
 /// At most this many failures are kept until `wait_for_copies` collects them.

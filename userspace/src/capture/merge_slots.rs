@@ -5,11 +5,10 @@ use super::batch::Batch;
 use super::fact_lookup::FactLookup;
 use super::slots::decode_slot;
 use crate::event::{Body, Event};
-use crate::pipeline::LivePipeline;
-use crate::pipeline::Sink;
 use crate::pipeline::cpu_merge::Timed;
 use crate::pipeline::sorter::Sorter;
 use crate::pipeline::task_info::TaskInfoSource;
+use crate::pipeline::{LivePipeline, Sink};
 
 #[derive(Default)]
 pub struct SlotMerger {

@@ -7,7 +7,8 @@ use crate::event::catalog::{Catalog, PerfEvent, id_of};
 use crate::event::perfweave_events::Waker;
 use crate::event::tracepoint::Payload;
 use crate::format::attr::{Attr, OFF_CPU_NAME, field, kind, software};
-use crate::format::record::{self, Builder, Record, misc};
+use crate::format::record;
+use crate::format::record::{Builder, Record, misc};
 use crate::format::sample::context;
 
 pub struct OffCpuEvents {

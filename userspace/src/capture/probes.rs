@@ -24,9 +24,9 @@ use super::target::Target;
 use crate::event::Lane;
 use crate::event::catalog::own_tracepoints;
 use crate::event::tracepoint::Recorded;
-use crate::host::btf::{self, Btf};
+use crate::host::btf::Btf;
 use crate::host::cgroup::Hierarchy;
-use crate::host::{labelled, read_text};
+use crate::host::{btf, labelled, read_text};
 use crate::sys::memory::SharedMemory;
 
 static OBJECT: &[u8] =
@@ -235,7 +235,9 @@ fn scheduler_programs(btf: &Btf, options: &ProbeOptions) -> Vec<String> {
     let timing = hooks(Recorded::WithIrq).filter(|_| options.times_interrupts);
     let mut names: Vec<_> =
         hooks(Recorded::WithScheduler).chain(timing).map(str::to_owned).chain(interrupts).collect();
-    names.retain(|name| btf.tracepoint_arguments(name).is_some());
+    for name in names.extract_if(.., |name| btf.tracepoint_arguments(name).is_none()) {
+        log::debug!("this kernel has no tracepoint {name}, so its probe is left out");
+    }
     names.reverse();
     names
 }

@@ -7,9 +7,9 @@ use crate::capture::perf_rings::RingPlan;
 use crate::capture::probes::{ProbeOptions, Probes};
 use crate::capture::rings::PerfRings;
 use crate::capture::target::Target;
-use crate::host::checks::{self, Check, Status};
+use crate::host::checks::{Check, Status};
 use crate::host::cpus::CpuSet;
-use crate::host::limits;
+use crate::host::{checks, limits};
 
 /// Check that this machine can record, and say how to fix what it lacks
 ///

@@ -7,7 +7,8 @@ use indicatif::HumanBytes;
 use super::common::{FINE, Input, SymbolArguments};
 use super::filter::FilterArguments;
 use super::output::{explain_full_disk, refuse_to_replace};
-use crate::export::{self, Format, ProfileKind, Request};
+use crate::export;
+use crate::export::{Format, ProfileKind, Request};
 use crate::output::destination::Destination;
 use crate::text::{Printable, say, shell_word};
 

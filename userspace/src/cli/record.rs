@@ -9,7 +9,8 @@ use super::target::TargetArguments;
 use super::values;
 use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
 use crate::live::Capture;
-use crate::record::{self, Limit, Options, Policy};
+use crate::record;
+use crate::record::{Limit, Options, Policy};
 
 const EXAMPLES: &str = "\
 Examples:

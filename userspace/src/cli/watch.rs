@@ -11,7 +11,8 @@ use crate::capture::target::Target;
 use crate::host::cgroup::Hierarchy;
 use crate::sys::duration_ns;
 use crate::text::Printable;
-use crate::watch::{self, Options, Rules};
+use crate::watch;
+use crate::watch::{Options, Rules};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,7 +6,8 @@ use super::sched_events::SCHED_TRACEPOINTS;
 use super::tracepoint::Tracepoint;
 use crate::format::attr::{Attr, EventDesc, field, flag, kind};
 use crate::format::features::{Features, id};
-use crate::format::tracing::{self, FormatText};
+use crate::format::tracing;
+use crate::format::tracing::FormatText;
 
 /// An event that perf_event delivers.
 #[derive(Clone, Debug)]

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::event::Cgroups;
 use crate::event::perfweave_events::{CgroupFacts, Fact};
-use crate::event::{Body, Change, Event};
+use crate::event::{Body, Cgroups, Change, Event};
 use crate::format::record::NO_CPU;
 use crate::report::Filter;
 use crate::saved::samples::{Sampled, Source};

@@ -1,5 +1,5 @@
-//! The pipeline of a saved file. Its records pass through unchanged, and its side-band is followed
-//! to know what a reader of the file would know.
+//! The pipeline of a saved file. Its side-band is followed, to know what a reader of the file would
+//! know. Its records are passed on, with the COMM and MMAP2 records that the source can add.
 
 use std::io;
 
@@ -37,8 +37,8 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
         self.synthesizer.finish()
     }
 
-    /// Takes the bytes out of a record. Returns whether the sink can take more. Fails if the source
-    /// cannot be read.
+    /// Passes the event on to the sink, leaving a record's bytes empty. Returns whether the sink can
+    /// take more. Fails if the source cannot be read.
     #[inline(always)]
     pub fn push(&mut self, event: &mut Event) -> io::Result<bool> {
         self.synthesizer.source.advance(event, &mut self.updates)?;

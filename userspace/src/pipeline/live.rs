@@ -47,7 +47,8 @@ fn write_exits<K: Sink>(out: &mut Output<K>) -> impl OnExit {
 
 impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
     pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
-        // The side-band lacks whatever was mapped before the recording.
+        // The side-band lacks what was mapped before the recording. Any time above zero says so,
+        // since zero is `complete_ns` of a process that has never been looked up.
         let synthesizer =
             Synthesizer { side_band_whole_since_ns: 1, ..Synthesizer::new(attrs, source, sink) };
         let on_cpu = vec![OnCpu::Switched(0); CPU_LIMIT as usize];

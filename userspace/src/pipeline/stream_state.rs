@@ -10,9 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sink::Sink;
 use super::task_table::{NameStatus, TaskTable};
-use crate::event::Cgroups;
 use crate::event::perfweave_events::{CgroupFacts, Fact, Presence, TaskFacts};
-use crate::event::{Body, Change, Event, Gap, Lane, Mapping, TaskEventKind};
+use crate::event::{Body, Cgroups, Change, Event, Gap, Lane, Mapping, TaskEventKind};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{Record, TaskId, kind};
 use crate::format::sample::{Mode, Sample};
@@ -20,7 +19,7 @@ use crate::format::sample::{Mode, Sample};
 /// In the flags of a KSYMBOL record.
 const UNREGISTERED: u16 = 1;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct StreamState {
     attrs: Vec<Attr>,
     tasks: TaskTable,
@@ -58,20 +57,7 @@ impl<S: Sink> Repeater<'_, S> {
 
 impl StreamState {
     pub fn new(attrs: Vec<Attr>) -> Self {
-        let (tasks, facts, cgroups, written_cgroups, kernel_code, gaps) = Default::default();
-        Self {
-            attrs,
-            tasks,
-            facts,
-            cgroups,
-            written_cgroups,
-            kernel_code,
-            gaps,
-            unloaded: BTreeMap::new(),
-            holders: Vec::new(),
-            repeated: 0,
-            oldest_late_ns: None,
-        }
+        Self { attrs, ..Self::default() }
     }
 
     pub fn tasks(&self) -> &TaskTable {

@@ -28,7 +28,7 @@ pub struct Thread {
     pub pid: u32,
     pub comm: Option<Comm>,
     pub name_status: NameStatus,
-    /// When the side-band reported its fork, until the probes have too.
+    /// When the side-band reported its fork. Cleared when the probes report the same fork.
     pub unconfirmed_fork_ns: Option<u64>,
     pub life: Life,
 }

@@ -16,10 +16,10 @@ pub use options::Options;
 pub use rotation::{Limit, Policy};
 
 use crate::host::limits;
-use crate::live::Budget;
 use crate::live::plan::Plan;
-use crate::live::session::{self, Session};
+use crate::live::session::Session;
 use crate::live::signals::Signals;
+use crate::live::{Budget, session};
 use crate::output::destination::Destination;
 use crate::pipeline::Finished;
 use files::Files;

@@ -10,8 +10,7 @@ use super::files::{Totals, unwritable};
 use super::options::Options;
 use crate::binaries::cache::BuildIdCache;
 use crate::event::Lane;
-use crate::pipeline::MergeCounts;
-use crate::pipeline::Repairs;
+use crate::pipeline::{MergeCounts, Repairs};
 use crate::sched::wait_summary::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
 

@@ -1,4 +1,4 @@
-//! Which part of the timeline a report is about. Every view selects through [`Filter::select`].
+//! Which part of the timeline a report is about. A view that sums selects with [`Filter::select`].
 
 use std::ops::Range;
 
@@ -26,8 +26,8 @@ impl Default for Filter {
 }
 
 impl Filter {
-    /// `None` unless the filter admits the interval's thread, its CPU and some of its time. Time on
-    /// no CPU passes any list of CPUs.
+    /// `None` unless the filter admits the interval's thread, its CPU and some of its time. A delay is
+    /// on the CPU that it waited for last. Time on no CPU passes any list of CPUs.
     #[inline(always)]
     pub fn select<'a>(&'a self, interval: &'a Interval) -> Option<Selection<'a>> {
         self.overlap(interval.span.clone())?;
@@ -35,11 +35,11 @@ impl Filter {
             .then_some(Selection { interval, filter: self })
     }
 
-    /// The part of `span` inside the window. It is empty only for a span that ends in the window.
+    /// The part of `span` inside the window. It is empty only if the span is, and lies in the window.
     #[inline(always)]
     pub fn overlap(&self, span: Range<u64>) -> Option<Range<u64>> {
-        let ends_inside = self.window.contains(&span.end);
-        Some(self.clip(span)).filter(|part| ends_inside || !part.is_empty())
+        let is_instant_inside = span.is_empty() && self.window.contains(&span.end);
+        Some(self.clip(span)).filter(|part| is_instant_inside || !part.is_empty())
     }
 
     #[inline(always)]

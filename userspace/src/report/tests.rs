@@ -7,8 +7,9 @@ use super::explain::{ExplainedDelay, Part, Query, explain};
 use super::latency::{Grouping, LatencyReport, Row};
 use super::{Filter, describe};
 use crate::event::perfweave_events::{CgroupFacts, Fact, Interrupt, Quota, TaskFacts, Throttle};
-use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Event, Gap, Lane};
-use crate::event::{Switch, TaskState};
+use crate::event::{
+    Body, Change, Context, Enqueue, EnqueueKind, Event, Gap, Lane, Switch, TaskState,
+};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::fuzzing::open;
@@ -173,6 +174,12 @@ fn a_window_and_a_cpu_take_their_part_of_each_state() {
     let trace = a_wait_behind_two_tasks();
     let row = trace.rows(Grouping::Thread, Filter { window: 150 * US..3500 * US, ..victim() });
     assert_eq!(states_us(&row[0]), [50, 2490, 810, 0]);
+    let count = |window| trace.rows(Grouping::Thread, Filter { window, ..victim() })[0].waits.count;
+    assert_eq!(
+        [count(3500 * US..4000 * US), count(4000 * US..4500 * US)],
+        [1, 0],
+        "it ends at 4000"
+    );
     let [cpu] = &trace.rows(Grouping::Cpu, Filter::default())[..] else { panic!() };
     assert_eq!((cpu.cpu, states_us(cpu)), (0, [9900, 2990, 10, 0]));
     let elsewhere = trace.rows(Grouping::Thread, Filter { cpus: "1".parse().ok(), ..victim() });

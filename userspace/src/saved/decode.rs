@@ -16,7 +16,8 @@ use crate::format::read::Contents;
 use crate::format::record::TaskId;
 use crate::format::sample::Sample;
 use crate::format::side_band::Comm;
-use crate::format::tracing::{self, FormatText};
+use crate::format::tracing;
+use crate::format::tracing::FormatText;
 
 /// Each event's format, where it is a tracepoint that has one.
 pub fn formats_by_event(contents: &Contents) -> Vec<Option<FormatText>> {

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::format::read::{self, Input};
+use crate::format::read;
+use crate::format::read::Input;
 use crate::text::{Printable, say};
 
 pub fn unreadable(path: &Path) -> String {

@@ -111,7 +111,8 @@ struct ViewSink<V> {
     runs_model: bool,
     attrs: Vec<Attr>,
     sources: Vec<(u32, Source)>,
-    /// If set, the side-band's ids are not those of the switches, and the model must not get it.
+    /// Set for a file from a pid namespace. Its side-band has other ids than its switches, so the
+    /// model does not get it.
     has_foreign_ids: bool,
 }
 
@@ -164,8 +165,8 @@ impl<V: View> ViewSink<V> {
 }
 
 impl<V: View> Sink for ViewSink<V> {
-    /// A COMM that was synthesized for a sample stays out of the model: the timeline must be the
-    /// same whether or not samples are read.
+    /// Takes only the file's own records. A synthesized COMM is a `Body::Change` and is dropped, since
+    /// the timeline must be the same whether or not samples are read.
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
         self.accept_record(&event, tasks);
     }

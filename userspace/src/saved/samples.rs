@@ -3,7 +3,8 @@
 use super::decode::{find_event, formats_by_event};
 use super::index::FileIndex;
 use crate::event::perfweave_events::Waker;
-use crate::format::attr::{self, OFF_CPU_NAME};
+use crate::format::attr;
+use crate::format::attr::OFF_CPU_NAME;
 use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, SideBand};
 use crate::pipeline::address_space::AddressSpace;

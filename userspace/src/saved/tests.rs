@@ -13,7 +13,8 @@ use crate::format::features::Features;
 use crate::format::record::{Builder, Origin, TaskId, kind};
 use crate::format::side_band::{Comm, SideBand};
 use crate::format::writer::{Style, Writer};
-use crate::fuzzing::{self, in_memory, open, repaired};
+use crate::fuzzing;
+use crate::fuzzing::{in_memory, open, repaired};
 use crate::testing::{chain_attr, mapping, sample, seeded};
 
 const TASK: TaskId = TaskId { pid: 7, tid: 7 };

@@ -13,7 +13,7 @@ use crate::event::{Cgroups, Context, TaskState};
 /// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
 /// thread was in fact behind whatever ran.
 pub const WAKEUP_LIMIT_NS: u64 = 50_000;
-/// No CPU takes this long to leave idle. Unless the kernel counted such a wait, the thread was
+/// No CPU takes this long to leave idle. Unless the kernel has a count of the wait, the thread was
 /// somewhere that the recording does not show: asleep, throttled or on another CPU.
 const IDLE_EXIT_LIMIT_NS: u64 = 10_000_000;
 
@@ -116,7 +116,8 @@ impl DelaySplitter {
     ) -> Option<Delay<'a>> {
         let Status::Runnable { is_woken, is_throttled } = entry.status else { return None };
         let since_ns = entry.since_ns;
-        // Where switches went unrecorded it may have run unseen, unless the kernel's count says not.
+        // Where switches went unrecorded it may have run unseen, unless the kernel counted nine
+        // tenths of the time as waiting.
         let is_counted =
             kernel_wait_ns.is_some_and(|wait_ns| wait_ns >= (now_ns - since_ns) / 10 * 9);
         let is_recorded = entry.queues.iter().all(|&(_, cpu)| {

@@ -1,5 +1,6 @@
-//! The scheduler model. It takes events in order of time, and gives each thread's [`timeline`] to
-//! an [`Observer`]. The state, cause and culprit of every moment are decided here, and nowhere else.
+//! The scheduler model. It takes events in order of time, and gives each thread's timeline of
+//! [`Segment`]s to an [`Observer`]. The state, cause and culprit of every moment are decided here,
+//! and nowhere else.
 
 mod causes;
 mod cpu_history;

@@ -22,7 +22,8 @@ pub trait Observer {
     /// Comes when the wait has ended. Where a loss hides it, the kernel's own count gives its length.
     fn long_wait(&mut self, _wait: LongWait) {}
 
-    /// When a file is read, each event after the model has had it.
+    /// Each event of a saved file, after the model has had it. It is not called in `watch`, or under
+    /// `Replay::without_model`.
     fn event(&mut self, _event: &Event) {}
 }
 
@@ -31,7 +32,8 @@ pub struct Interval<'a> {
     pub thread: &'a Arc<Thread>,
     pub span: Range<u64>,
     pub kind: Kind<'a>,
-    /// They cover the span exactly, in order. Only a delay has more or fewer than one.
+    /// They cover the span exactly, in order. A delay has any number, and none if it took no time.
+    /// Any other interval has one.
     pub segments: &'a [Segment],
     pub cut: Option<Cut>,
 }

@@ -60,6 +60,7 @@ pub struct HistorySnapshot {
     pub start_ns: u64,
 }
 
+#[derive(Default)]
 pub struct HistoryBuffer {
     stream_state: StreamState,
     chunks: VecDeque<Arc<Chunk>>,
@@ -77,19 +78,7 @@ pub struct HistoryBuffer {
 
 impl HistoryBuffer {
     pub fn new(stream_state: StreamState, limit_bytes: usize, start_ns: u64) -> Self {
-        let (chunks, newest, held_bytes, shedding) = Default::default();
-        Self {
-            stream_state,
-            chunks,
-            newest,
-            newest_owned_bytes: 0,
-            held_bytes,
-            limit_bytes,
-            start_ns,
-            shedding,
-            pressed_ns: 0,
-            shed_wakeups: 0,
-        }
+        Self { stream_state, limit_bytes, start_ns, ..Self::default() }
     }
 
     pub fn held_bytes(&self) -> usize {

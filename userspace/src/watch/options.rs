@@ -19,7 +19,7 @@ pub struct Options {
 }
 
 /// What is an incident, and how much of it is saved.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Rules {
     pub filter: Filter,
     pub threshold_ns: u64,

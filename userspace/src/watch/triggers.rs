@@ -38,6 +38,7 @@ impl Alarm {
     }
 }
 
+#[derive(Default)]
 pub struct TriggerDetector {
     pub rules: Rules,
     pub waits: WaitMetrics,
@@ -55,17 +56,7 @@ pub struct TriggerDetector {
 
 impl TriggerDetector {
     pub fn new(rules: Rules) -> Self {
-        let (waits, alarms, ongoing) = Default::default();
-        Self {
-            rules,
-            waits,
-            alarms,
-            long_waits: 0,
-            cooled_waits: 0,
-            ongoing,
-            last_window_end_ns: None,
-            own_pid: std::process::id(),
-        }
+        Self { rules, own_pid: std::process::id(), ..Self::default() }
     }
 
     /// How far back an alarm that is raised now could need events.

@@ -9,7 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::report::container_ids::Container;
 use crate::report::describe::main_cause;
-use crate::report::latency::{self, Grouping, LatencyReport};
+use crate::report::latency;
+use crate::report::latency::{Grouping, LatencyReport};
 use crate::sched::CauseName;
 use crate::text::{Printable, for_json};
 

@@ -6,7 +6,8 @@ use std::path::Path;
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
 use crate::cli::terminal;
-use crate::report::describe::{self, main_cause};
+use crate::report::describe;
+use crate::report::describe::main_cause;
 use crate::report::histogram::Histogram;
 use crate::report::latency::{Grouping, LatencyReport, Row};
 use crate::text::{Printable, count, duration, shell_word};

@@ -3,8 +3,7 @@
 use crate::report::describe;
 use crate::report::explain::{ExplainedDelay, text};
 use crate::report::latency::Row;
-use crate::saved::Coverage;
-use crate::saved::check;
+use crate::saved::{Coverage, check};
 use crate::sched::{Cause, CauseName};
 use crate::text::{count, duration};
 

@@ -10,7 +10,8 @@ use super::damage::Damage;
 use super::fields::{Fields, SampleBounds, walk_other, walk_sample};
 use super::fixed_layout::{FixedLayout, word_at};
 use super::stream::{Peek, peek};
-use crate::format::attr::{self, Attr, field, flag};
+use crate::format::attr;
+use crate::format::attr::{Attr, field, flag};
 use crate::format::record::{HEADER_BYTES, Origin, RECORD_BYTES_LIMIT, Record, kind};
 use crate::format::sample::Sample;
 

@@ -1,7 +1,8 @@
 //! The fast path for parsing samples that are little-endian, undamaged, and have every field at a
 //! fixed offset. Nearly all samples of a scheduler recording are of this kind.
 
-use crate::format::attr::{self, Attr, field};
+use crate::format::attr;
+use crate::format::attr::{Attr, field};
 use crate::format::record::{HEADER_BYTES, Origin, TaskId};
 use crate::format::sample::{CallChain, Mode, Sample};
 

@@ -9,7 +9,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 use zerocopy::IntoBytes;
 
 use crate::format::attr::EventDesc;
-use crate::format::container::{self, FileHeader, MAGIC, PIPE_HEADER_BYTES};
+use crate::format::container;
+use crate::format::container::{FileHeader, MAGIC, PIPE_HEADER_BYTES};
 use crate::format::features::{Body, Features, encode_event_desc, id};
 use crate::format::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
 

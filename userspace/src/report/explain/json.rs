@@ -7,7 +7,8 @@ use crate::event::perfweave_events::CgroupFacts;
 use crate::report::container_ids::Container;
 use crate::report::describe;
 use crate::saved::Coverage;
-use crate::sched::{self, Cause, CauseName};
+use crate::sched;
+use crate::sched::{Cause, CauseName};
 use crate::text::for_json;
 
 #[derive(Serialize)]

@@ -9,7 +9,8 @@ use crate::format::cursor::Cursor;
 use crate::format::features::id;
 use crate::saved::decode::formats_by_event;
 use crate::saved::index::FileIndex;
-use crate::text::{self, Printable, count};
+use crate::text;
+use crate::text::{Printable, count};
 
 #[derive(Serialize)]
 pub struct Finding {
