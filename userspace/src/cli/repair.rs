@@ -18,7 +18,7 @@ Examples:
   perfweave repair -i perf.data.2 --from perf.data.1 -o named.data
   perfweave repair --live -o named.data";
 
-/// Write a repairs copy of a perf.data, which perf 6.1 and later open
+/// Write a mended copy of a perf.data, which perf 6.1 and later open
 ///
 /// Rebuilds the header, drops what is damaged, orders the records, merges deferred call chains and
 /// adds the names and mappings that there is evidence for. The input is never changed.
