@@ -63,8 +63,14 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 
 /// K, M and G are powers of 1024, as in perf.
 fn size(text: &str) -> Option<u64> {
-    let text = Some(text.trim()).filter(|text| text.ends_with(char::is_alphabetic))?;
-    parse_size::Config::new().with_binary().parse_size(text).ok()
+    let text = text.trim().trim_start_matches('+');
+    // The crate takes a bare number for bytes, and needs a digit before the point.
+    let text = if text.starts_with('.') { &format!("0{text}") } else { text };
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .ok()
+        .filter(|_| text.ends_with(char::is_alphabetic))
 }
 
 /// Pages, or a size with a unit, rounded up to a power of two.
@@ -160,7 +166,10 @@ mod tests {
     fn what_could_mean_two_things_is_refused_with_the_reason() {
         assert!(duration("5M").unwrap_err().contains("minutes or months"));
         assert!(bytes("64").unwrap_err().contains("no unit"));
-        assert_eq!(["64M", "64MiB", "64 mb"].map(|text| bytes(text).unwrap()), [64 << 20; 3]);
+        assert_eq!(
+            ["64M", "64MiB", "64 mb", "+64M", ".0625G"].map(|text| bytes(text).unwrap()),
+            [64 << 20; 5]
+        );
         let limits = ["5m", "5M"].map(|text| switch_limit(text).unwrap());
         assert_eq!(limits, [Limit::Time(Duration::from_secs(300)), Limit::Bytes(5 << 20)]);
         assert!(["5", "1ms", "1K"].iter().all(|text| switch_limit(text).is_err()));
