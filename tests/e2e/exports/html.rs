@@ -1,4 +1,4 @@
-use super::{HOSTILE_NAMES, busy_recording};
+use super::{HOSTILE_NAMES, busy_recording_with};
 use crate::support::browser::Browser;
 use crate::support::{Run, assert_contains, elements, run};
 
@@ -18,7 +18,8 @@ fn text(browser: &mut Browser, selector: &str) -> String {
 #[test]
 #[ignore = "needs `cargo xtask test --all`"]
 fn the_report_works_without_errors_or_network_and_names_stay_text() {
-    let run = busy_recording();
+    // With --irq, ticks can cut the wait into so many slices that the page merges them all.
+    let run = busy_recording_with("");
     let mut browser = open(&run, "report.html");
     assert_contains(&text(&mut browser, "#findings li"), "behind hog/");
     assert_contains(&text(&mut browser, "#findings"), "victim/");
