@@ -1,6 +1,6 @@
 //! Options, exit statuses and messages.
 
-use crate::support::{assert_contains, assert_near, run};
+use crate::support::{assert_contains, assert_near, elements, number, run};
 
 #[test]
 fn each_mistake_gets_its_remedy_before_any_file_is_touched() {
@@ -122,4 +122,38 @@ fn nohup_keeps_it_running_and_a_link_to_standard_output_is_not_replaced() {
     assert_contains(&run.text("log"), "chatter");
     assert!(run.samples("6.1").iter().any(|sample| sample.comm == "after-hangup"));
     assert!(run.samples_in("6.1", "redirected.data").iter().any(|sample| sample.comm == "work_a"));
+}
+
+#[test]
+fn perfs_spellings_mean_what_they_mean_there() {
+    let run = run("
+        record -o plain.data -F 99 -F max -k CLOCK_MONOTONIC --clockid=mono -T -P -R -f --sample-cpu --switch-events \
+            --buildid-all --all-cgroups -B -z9 -qz3 -vv --all-user --call-graph fp,2 -- work_a spin:30 kernel:30
+        record -n --off-cpu --off-cpu-thresh 20 --compression-level=0 -- work_a name:sleeper sleep:5 sleep:40
+        exits_with 2 record -k realtime
+        cat /proc/sys/kernel/perf_event_max_sample_rate >highest");
+    assert_contains(&run.text("log"), "the probes' clock is CLOCK_MONOTONIC");
+    let header = run.perf("6.12", "report --header-only -i plain.data");
+    assert_contains(&header, "Zstd, level = 3");
+    assert_contains(&header, &format!("sample_freq }} = {}", run.numbers("highest")[0]));
+    let samples = run.samples_in("6.12", "plain.data");
+    let sampled: Vec<_> = samples.iter().filter(|sample| sample.is_cpu_sample()).collect();
+    assert!(sampled.iter().any(|sample| sample.frames.len() == 2));
+    assert!(sampled.iter().all(|sample| sample.is_user() && sample.frames.len() <= 2));
+    let samples = run.samples("6.1");
+    assert!(samples.iter().any(|sample| sample.event == "offcpu-time" && sample.comm == "sleeper"));
+
+    let rows = run.json("latency -f --stdio --pids --CPU 0,1 -s runtime,max")["threads"].take();
+    assert!(elements(&rows).is_sorted_by_key(|row| -number(&row["run_ns"])), "{rows}");
+    assert_eq!(run.json("latency -c sleeper")["threads"][0]["comm"], "sleeper");
+}
+
+#[test]
+fn without_cap_ipc_lock_rings_are_as_large_as_the_limit_allows() {
+    let run = run("
+        ulimit -l unlimited 2>/dev/null || ulimit -l $(ulimit -H -l)
+        background unprivileged tracing perfweave record -C 0 2>log
+        recorder=$!
+        await perf.data; cp /proc/$recorder/maps .; stop");
+    assert!(run.ring_bytes("maps").last() > Some(&(512 << 10)), "{}", run.text("log"));
 }

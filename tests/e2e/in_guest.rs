@@ -1,7 +1,15 @@
 //! What needs a guest, but not one of each kernel.
 
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
+
+use linux_perf_data::linux_perf_event_reader::EventRecord;
+use linux_perf_data::{PerfFileReader, PerfFileRecord};
+use serde_json::Value;
+
 use crate::support::perf::VERSIONS;
-use crate::support::{Place, Run, run_in_guest};
+use crate::support::{Place, Run, elements, run_in_guest};
 
 #[test]
 fn modules_and_bpf_programs_have_symbols() {
@@ -91,4 +99,94 @@ fn a_short_lived_binary_is_opened_in_time_during_a_storm_of_execs_and_after_it()
         stop",
     );
     run.assert_spins_resolved_in(&run.timestamped("incidents")[0], 6);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn a_binary_on_overlayfs_keeps_its_symbols_where_the_kernel_names_it_in_two_ways() {
+    let (run, kernel) = (Run::new(), xtask::tools::OVERLAYFS_KERNEL);
+    let module = xtask::tools::kernel_file(kernel, Place::architecture(), "overlay.ko").unwrap();
+    std::fs::copy(module, run.path("overlay.ko.xz")).unwrap();
+    let run = run.then(
+        Place::OwnGuest { kernel, arguments: "" },
+        "
+        unxz overlay.ko.xz; insmod overlay.ko
+        mkdir lower upper work merged; mount -t tmpfs none lower; cp $BIN/work_a $BIN/work_b lower
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,xino=on none merged
+        cleanup='umount merged lower; rm -r upper work'; chmod 700 merged/work_b
+        record -- sh -c 'merged/work_a spin:80; merged/work_b spin:80'",
+    );
+    run.assert_spins_resolved(2);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn a_threaded_interrupt_is_woken_by_its_device_and_not_by_the_task_that_it_cut_into() {
+    let run = Run::new().then(
+        Place::OwnGuest { kernel: "6.12", arguments: "threadirqs" },
+        "
+        for cpu in 0 1 2 3; do background work_b name:innocent cpu:$cpu touch:$cpu busy:never; await $cpu; done
+        record --no-samples -- dd if=/dev/nvme0n1 of=/dev/null iflag=direct count=50",
+    );
+    let report = run.json("explain --blocked --worst 100000");
+    let is_handler = |delay: &&Value| delay["comm"].as_str().unwrap().contains("-nvme");
+    let blocks = elements(&report["delays"]).iter().filter(is_handler);
+    let causes: Vec<_> = blocks.map(|delay| &delay["parts"][0]["cause"]).collect();
+    assert!(causes.iter().filter(|cause| **cause == "io").count() >= 40, "{causes:?}");
+    assert!(causes.iter().all(|cause| *cause != "waker"), "{causes:?}");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn cpus_that_are_only_possible_shrink_no_ring() {
+    let [few, many] = ["", "possible_cpus=128"].map(|arguments| {
+        let run = Run::new().then(
+            Place::OwnGuest { kernel: "6.1", arguments },
+            "watch; cp /proc/$recorder/maps /sys/devices/system/cpu/possible .; stop",
+        );
+        (run.text("possible"), run.ring_bytes("maps"))
+    });
+    assert_eq!((&*few.0, &*many.0), ("0-3\n", "0-127\n"));
+    assert_eq!(few.1, many.1);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn a_count_is_marked_if_the_kernel_has_taken_a_sleep_for_a_wait() {
+    const WAIT_HAS_SLEEP: u64 = 128;
+    let run = Run::new().then(
+        Place::OwnGuest { kernel: "6.12", arguments: "" },
+        "
+        start --no-samples
+        for n in $(seq 24); do background work_a $(yes burn:$((1 + n % 5)) sleep:$((3 + n)) | head -n 100) touch:$n; done
+        for n in $(seq 24); do await $n; done
+        stop",
+    );
+    // perf prints neither the count nor the flags, so they are taken from the payloads.
+    let mut reader =
+        PerfFileReader::parse_file(File::open(run.path("perf.data")).unwrap()).unwrap();
+    let (mut woken_ns, mut marked) = (HashMap::new(), 0);
+    while let Some(record) = reader.record_iter.next_record(&mut reader.perf_file).unwrap() {
+        let PerfFileRecord::EventRecord { attr_index, record } = record else { continue };
+        let Ok(EventRecord::Sample(sample)) = record.parse() else { continue };
+        let (time_ns, payload) = (sample.timestamp.unwrap(), sample.raw.unwrap().as_slice());
+        let field =
+            |at: Range<usize>| payload[at].iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+        match reader.perf_file.event_attributes()[attr_index].name() {
+            Some("sched:sched_waking") => _ = woken_ns.insert(field(24..28), time_ns),
+            Some("sched:sched_switch") => {
+                woken_ns.remove(&field(24..28));
+                let Some(woken_ns) = woken_ns.remove(&field(56..60)) else { continue };
+                let excess_ns = field(64..72).saturating_sub(time_ns - woken_ns);
+                let is_marked = field(72..76) & WAIT_HAS_SLEEP != 0;
+                assert!(
+                    if is_marked { excess_ns > 0 } else { excess_ns < 1_000_000 },
+                    "at {time_ns}"
+                );
+                marked += u64::from(is_marked);
+            }
+            _ => {}
+        }
+    }
+    assert!(marked > 0);
 }

@@ -9,6 +9,7 @@ mod fleet;
 mod in_guest;
 mod kernel;
 mod manual;
+mod outputs;
 mod peers;
 mod promises;
 mod readers;

@@ -71,9 +71,8 @@ fn links_lead_to_pages_and_headings_that_exist() {
 fn what_perf_has_and_we_lack_names_the_nearest_thing() {
     for (typed, nearest) in [
         ("record --overwrite", "perfweave watch"),
-        ("record -a -k mono", "CLOCK_MONOTONIC"),
         ("record --max-size=1G", "--switch-output=SIZE"),
-        ("latency --sort max", "--by"),
+        ("explain --sort max", "`perfweave latency`"),
         ("sched latency", "`perfweave latency`"),
     ] {
         let output = Run::new().try_perfweave(typed);

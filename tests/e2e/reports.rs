@@ -3,7 +3,10 @@
 use std::process::Command;
 
 use crate::support::perf::VERSIONS;
-use crate::support::{Place, Run, assert_contains, elements, number, programs, run, seconds};
+use crate::support::schedstat::hidden_ns;
+use crate::support::{
+    Place, Run, assert_contains, assert_near, elements, number, programs, run, seconds,
+};
 
 #[test]
 fn every_perfs_own_recording_is_read_and_its_blind_spots_named() {
@@ -151,4 +154,64 @@ fn a_block_after_which_nothing_happens_lasts_until_the_recording_ends() {
     assert_eq!(block.unwrap()["duration_ns"], end_ns - asleep.time_ns, "{delays}");
     let blocked_ns = run.json("latency --comm sleeper")["threads"][0]["blocked_ns"].as_u64();
     assert!(blocked_ns >= Some(end_ns - asleep.time_ns));
+}
+
+#[test]
+fn switch_events_show_preemptions_with_or_without_cpus_and_other_tasks() {
+    let run = Run::with_perf("6.12", Place::Anywhere).then(
+        Place::Anywhere,
+        r#"
+        for options in -a --sample-cpu --no-inherit -esched:sched_switch; do
+            peer record -q --switch-events -k mono -e cpu-clock $options -o ./$options.data -- sh -c "
+                $BIN/work_b name:hog cpu:0 touch:up$options busy:over$options &
+                exec $BIN/work_a await:up$options cpu:0 name:victim schedstat:before$options spin:150 schedstat:after$options touch:over$options"
+        done
+        rm -rf peer"#,
+    );
+    for (options, shows_culprit) in [
+        ("-a", true),
+        ("--sample-cpu", true),
+        ("--no-inherit", false),
+        ("-esched:sched_switch", false),
+    ] {
+        let [before, after] =
+            ["before", "after"].map(|when| run.schedstat(&format!("{when}{options}")));
+        let window = format!("{},{}", seconds(before.time_ns), seconds(after.time_ns));
+        let selection = format!("-i ./{options}.data -t {} --time {window}", after.tid);
+        let row = run.json(&format!("latency {selection}"))["threads"][0].take();
+        let counted_ns = (after.wait_ns - before.wait_ns) as f64;
+        assert_near(options, number(&row["wait_ns"]), counted_ns, 0.05, number(&row["unknown_ns"]));
+        assert!(number(&row["wait_ns"]) > counted_ns / 2.0, "{row}");
+        let words = run.perfweave(&format!("explain --worst 50 {selection}"));
+        assert_eq!(words.contains("on CPU 0 behind hog/"), shows_culprit, "{words}");
+        for output in ["report.html", "trace.pftrace"] {
+            run.perfweave(&format!("export -i ./{options}.data -o {output}"));
+        }
+    }
+    let refusal = run.try_perfweave("latency -i ./--no-inherit.data --by cpu").stderr;
+    assert_contains(&String::from_utf8_lossy(&refusal), "does not show CPUs");
+}
+
+#[test]
+fn a_loss_on_one_cpu_leaves_the_waits_on_another_known() {
+    let run = run("
+        start -m 64 --no-samples
+        background work_b name:hog cpu:1 await:full busy:over
+        background work_a name:victim cpu:1 touch:ready await:full schedstat:before spin:100 schedstat:after touch:over pause
+        await ready; freeze
+        work_b cpu:0 pingpong:10000; touch full; await over
+        thaw; stop");
+    let ([before, after], samples) =
+        (["before", "after"].map(|name| run.schedstat(name)), run.samples("6.1"));
+    assert!(run.summary("lost") > 0);
+    let window = format!("{},{}", seconds(before.time_ns), seconds(after.time_ns));
+    let row = run.json(&format!("latency -t {} --time {window}", after.tid))["threads"][0].take();
+    let counted_ns = (after.wait_ns - before.wait_ns) as f64;
+    assert_near(
+        "the wait",
+        number(&row["wait_ns"]),
+        counted_ns,
+        0.05,
+        hidden_ns(&samples, after.tid),
+    );
 }

@@ -131,3 +131,30 @@ fn a_hog_that_never_switches_inside_the_window_is_still_named() {
         stop");
     assert_starves_to_the_end(&reports(&run)[0]);
 }
+
+#[test]
+fn a_flood_of_mappings_is_dropped_and_counted_within_the_limit() {
+    let run = run("
+        watch --threshold 1h --max-memory 32M --after 0 -F 997
+        background work_a cpu:0 scatter:300000 touch:scattered await:go spin:80 touch:spun pause
+        await scattered; await_metric dropped_mappings_total 2048
+        awk '/VmHWM/ { print $2 }' /proc/$recorder/status >peak
+        touch go; await spun
+        kill -USR2 $recorder; await_line log ^Saved
+        stop");
+    assert_contains(&run.text("log"), "too many mappings for --max-memory");
+    assert!(run.numbers("peak")[0] < 32 << 10, "{} KiB", run.text("peak"));
+    run.assert_spins_resolved_in(&run.timestamped("incidents")[0], 1);
+}
+
+#[test]
+fn an_incident_that_cannot_be_saved_deletes_none() {
+    let run = run("
+        mkdir incidents; mount -t tmpfs -o size=8M full incidents; cleanup='umount incidents'
+        watch --threshold 1h --max-disk 1M --after 0
+        work_a cpu:0 pingpong:5000; kill -USR2 $recorder; await_line log ^Saved
+        exits_with 1 cat /dev/zero >incidents/filler; ls -A incidents >before
+        work_a cpu:0 pingpong:5000; kill -USR2 $recorder; await_line log 'disk is full'
+        ls -A incidents >after; stop");
+    assert_eq!((run.text("before").lines().count(), run.text("before")), (3, run.text("after")));
+}

@@ -65,6 +65,17 @@ void become_real_time(int priority) {
     MUST(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){priority}) == 0);
 }
 
+// It may run for that long in every 100 ms.
+void take_deadline_budget(long ms) {
+    struct {
+        uint32_t bytes, policy;
+        uint64_t flags;
+        uint32_t nice, priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } attributes = {sizeof attributes, SCHED_DEADLINE, 0, 0, 0, ms * 1000000, 100000000, 100000000};
+    MUST(syscall(SYS_sched_setattr, 0, &attributes, 0) == 0);
+}
+
 void join_cgroup(const char *folder) {
     int procs = openat(open(folder, O_PATH), "cgroup.procs", O_WRONLY);
     MUST(write(procs, "0", 1) == 1);

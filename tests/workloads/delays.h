@@ -14,6 +14,7 @@ void send_byte(const char *path);
 void show_arrival(void);
 void tick(long count);
 void become_real_time(int priority);
+void take_deadline_budget(long ms);
 void join_cgroup(const char *folder);
 void take_lock(const char *path);
 void release_lock(void);

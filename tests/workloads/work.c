@@ -16,6 +16,7 @@
 #include <sys/mman.h>
 #include <sys/personality.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -151,6 +152,16 @@ static void map_code(long count, int is_kept) {
         MUST(code != MAP_FAILED);
         if (!is_kept)
             munmap(code, PAGE_BYTES);
+    }
+}
+
+// Maps and unmaps code, never twice at one address or from one file.
+static void scatter_code(long count) {
+    for (char *at = (char *)(1ul << 37); count--; at += 2 * PAGE_BYTES) {
+        int flags = MAP_PRIVATE | MAP_FIXED_NOREPLACE, file = memfd_create("code", 0);
+        MUST(mmap(at, PAGE_BYTES, PROT_READ | PROT_EXEC, flags, file, 0) == at);
+        munmap(at, PAGE_BYTES);
+        close(file);
     }
 }
 
@@ -301,6 +312,9 @@ static void step(char **steps) {
     ON("tick") tick(number);
     ON("pause") pause();
     ON("fifo") become_real_time(number);
+    ON("minute") MUST(setrlimit(RLIMIT_RTTIME, &(struct rlimit){60000000, 60000000}) == 0);
+    ON("deadline") take_deadline_budget(number);
+    ON("cgroupns") MUST(unshare(CLONE_NEWCGROUP | CLONE_NEWNS) == 0);
     ON("nice") MUST(nice(number) == number);
     ON("join") join_cgroup(text);
     ON("lock") take_lock(text);
@@ -320,6 +334,7 @@ static void step(char **steps) {
     ON("jit") compile(text);
     ON("maps") map_code(number, 1);
     ON("flood") map_code(number, 0);
+    ON("scatter") scatter_code(number);
     ON("schedstat") note_schedstat(text);
     ON("copy") copy_here(text);
     ON("recorded") await_recording(text);

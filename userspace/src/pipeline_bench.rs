@@ -12,13 +12,13 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::capture::batch::Batch;
 use crate::capture::fact_lookup::FactLookup;
 use crate::capture::merge_slots::SlotMerger;
+use crate::capture::ring_sizes::ring_share;
 use crate::capture::slot_rings::SlotRings;
 use crate::event::{Body, Change, Event};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::format::writer::Style;
 use crate::host::cpus::CpuSet;
-use crate::live::plan::ring_share;
 use crate::output::recording::Recording;
 use crate::pipeline::{Finished, LivePipeline};
 use crate::record::BUDGET;
@@ -37,7 +37,7 @@ pub fn compare_widths() -> io::Result<()> {
     for cpus in [8, 64, 256] {
         let ring_bytes = ring_share(BUDGET.rings_bytes, cpus, 4 << 20);
         let rounds = (0..ROUNDS)
-            .map(|_| measure(cpus.into(), ring_bytes))
+            .map(|_| measure(cpus as u64, ring_bytes))
             .collect::<io::Result<Vec<_>>>()?;
         let [drain, pipeline, write] = [0, 1, 2].map(|thread| {
             let mut times_ns: Vec<_> = rounds.iter().map(|round| round[thread]).collect();
@@ -90,7 +90,7 @@ fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
     let slots_log2 = (ring_bytes / size_of::<Slot>()).ilog2();
     let [slots, our_slots] = shared(cpus as usize * ring_bytes)?;
     let [controls, _] = shared(cpus as usize * size_of::<Control<u64>>())?;
-    let mut rings = SlotRings::new(slots, controls, slots_log2);
+    let mut rings = SlotRings::new(slots, controls, &vec![ring_bytes; cpus as usize]);
     let (per_pass, mut batches, mut drain_ns) = (EVENTS_IN_A_PASS / cpus, Vec::new(), 0);
     for first in (0..EVENTS / cpus).step_by(per_pass as usize) {
         for (cpu, position) in

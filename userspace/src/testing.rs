@@ -62,19 +62,8 @@ pub fn switch(time_ns: u64, prev_tid: u32, next_tid: u32) -> Event {
 
 /// The same, with the kernel's count of the incoming thread's wait.
 pub fn switch_after_wait(time_ns: u64, prev_tid: u32, next_tid: u32, wait_ns: u64) -> Event {
-    let switch = Switch {
-        prev: TaskId::main_thread(prev_tid),
-        next_tid,
-        prev_prio: 120,
-        next_prio: 120,
-        prev_state: TaskState(1),
-        is_preemption: false,
-        is_throttled: false,
-        is_in_io: false,
-        prev_is_bystander: false,
-        next_is_bystander: false,
-        kernel_wait_ns: Some(wait_ns),
-    };
+    let plain = Switch::plain(TaskId::main_thread(prev_tid), TaskState::INTERRUPTIBLE, next_tid);
+    let switch = Switch { kernel_wait_ns: Some(wait_ns), ..plain };
     Event { time_ns, cpu: 0, body: Body::Switch(switch) }
 }
 

@@ -15,11 +15,11 @@ use crate::format::side_band::Comm;
 use crate::format::writer::{Style, Writer};
 use crate::fuzzing::{in_memory, open, repaired};
 use crate::report::Filter;
-use crate::report::explain::{Query, explain};
+use crate::report::explain::{Delays, Query, explain};
 use crate::report::latency::{Grouping, LatencyReport, Row};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
-use crate::sched::simulation::{CPUS, STEP_NS, Scheduler, THREADS};
+use crate::sched::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::sched::wait_summary::WaitSummary;
 use crate::sched::{CauseName, Interval, Model, Observer};
 use crate::symbols::Symbols;
@@ -128,7 +128,7 @@ impl Observer for WaitMetrics {
 
 fn steps(is_lossy: bool) -> impl proptest::strategy::Strategy<Value = Vec<(u8, usize, u32, u64)>> {
     let lost_steps = prop::sample::select([vec![0; 60], vec![3; is_lossy.into()]].concat());
-    prop::collection::vec((0..5_u8, 0..CPUS, 1..=THREADS, lost_steps), 20..150)
+    prop::collection::vec((0..ACTIONS, 0..CPUS, 1..=THREADS, lost_steps), 20..150)
 }
 
 proptest! {
@@ -189,6 +189,31 @@ proptest! {
         let totals = model.finish().totals;
         assert_eq!(sum(CauseName::OF_WAITS.map(|(cause, _)| (cause, totals.by_cause_ns[cause as usize]))), expected);
         assert_eq!(totals.machine.sum_ns, expected.values().sum::<u64>());
+    }
+
+    #[test]
+    fn explain_gives_latencys_total_for_any_filter_and_any_size_of_page(
+        steps in steps(true),
+        waking_ns in 0..STEP_NS / 2,
+        (start_ns, length_ns) in (0..20 * STEP_NS, 1..60 * STEP_NS),
+        has_one_cpu in any::<bool>(),
+        includes_blocks in any::<bool>(),
+    ) {
+        let (events, end_ns) = simulate(steps, waking_ns);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let cpus = has_one_cpu.then(|| "1".parse().unwrap());
+        let filter = Filter { cpus, window: start_ns..start_ns + length_ns, ..Filter::default() };
+        let wait_ns: u64 = rows(&file, Grouping::Thread, &filter).iter().map(|row| row.wait_ns).sum();
+        let query = Query { filter, worst: usize::MAX, per_thread: None, includes_blocks };
+        let [whole, paged] = [usize::MAX >> 1, 10].map(|page_size| {
+            let (replay, mut symbols) = (Replay::new(&file), no_symbols());
+            let mut delays = Delays::new(&replay, &query, &mut symbols).unwrap();
+            delays.page_size = page_size;
+            Vec::from_iter(delays.map(Result::unwrap).map(|delay| (delay.thread.tid, delay.span, delay.wait_ns)))
+        });
+        assert_eq!(whole.iter().map(|(.., wait_ns)| wait_ns).sum::<u64>(), wait_ns);
+        assert_eq!(paged, whole);
     }
 
     #[test]

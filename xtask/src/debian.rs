@@ -101,6 +101,12 @@ impl Apt {
         self.command("apt-get").args(arguments).read().map(drop)
     }
 
+    /// Any whose name begins and ends so.
+    pub fn package_named(&self, start: &str, end: &str) -> Result<Option<String>> {
+        let names = self.command("apt-cache").args(["pkgnames", start]).read()?;
+        Ok(names.lines().filter(|name| name.ends_with(end)).max().map(str::to_owned))
+    }
+
     /// The first thing that `package` depends on whose name begins with `prefix`.
     pub fn dependency(&self, package: &str, prefix: &str) -> Result<Option<String>> {
         let listing = self.command("apt-cache").args(["depends", package]).read()?;

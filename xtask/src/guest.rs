@@ -29,6 +29,8 @@ pub struct Machine {
     pub kernel: String,
     pub architecture: Architecture,
     pub cpus: u32,
+    /// More for the kernel's command line.
+    pub arguments: &'static str,
 }
 
 pub struct Guest {
@@ -79,7 +81,8 @@ impl Guest {
             .args([
                 "-append",
                 &format!(
-                    "console={console} quiet panic=-1 mitigations=off nowatchdog cryptomgr.notests"
+                    "console={console} quiet panic=-1 mitigations=off nowatchdog cryptomgr.notests {}",
+machine.arguments
                 ),
             ])
             .args([
@@ -211,7 +214,12 @@ mod tests {
     #[test]
     #[ignore = "needs `cargo xtask test --all`"]
     fn a_guest_outlasts_halting_input() {
-        let machine = Machine { kernel: "5.10".into(), architecture: Architecture::HOST, cpus: 4 };
+        let machine = Machine {
+            kernel: "5.10".into(),
+            architecture: Architecture::HOST,
+            cpus: 4,
+            arguments: "",
+        };
         let folder = tempfile::tempdir().unwrap();
         let mut guest = Guest::boot(&machine, folder.path()).unwrap();
         for pause_us in (0..4000).step_by(100) {

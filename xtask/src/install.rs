@@ -83,8 +83,12 @@ fn try_in_guest(run: &Path, empty: &Path) -> Result<()> {
         WAYS.join(" ")
     );
     fs::write(run.join("script"), script)?;
-    let machine =
-        Machine { kernel: "latest".to_owned(), architecture: Architecture::HOST, cpus: 2 };
+    let machine = Machine {
+        kernel: "latest".to_owned(),
+        architecture: Architecture::HOST,
+        cpus: 2,
+        arguments: "",
+    };
     Guest::boot(&machine, empty)?.run(run)?;
     for way in WAYS {
         let report = fs::read_to_string(run.join(way).join("report"))?;

@@ -9,6 +9,8 @@ use crate::shell::files_under;
 
 pub const PERF_VERSIONS: [&str; 3] = ["6.1", "6.12", "latest"];
 pub const KERNEL_VERSIONS: [&str; 4] = ["5.10", "6.1", "6.12", "latest"];
+/// For one test. Its MMAP2 records and its /proc disagree about files on overlayfs.
+pub const OVERLAYFS_KERNEL: &str = "6.16";
 pub const OLDEST_KERNEL: &str = KERNEL_VERSIONS[0];
 
 /// The other programs that check perfweave, each with its package.
@@ -52,7 +54,7 @@ fn suites(version: &str) -> Result<&'static [&'static str]> {
         "5.10" => &["bullseye"],
         "6.1" => &["bookworm"],
         "6.12" => &["trixie"],
-        "latest" => &["trixie-backports", "trixie"],
+        "latest" | OVERLAYFS_KERNEL => &["trixie-backports", "trixie"],
         _ => bail!("there is no test version {version}; choose among {KERNEL_VERSIONS:?}"),
     })
 }
@@ -73,9 +75,12 @@ pub fn perf(version: &str) -> Result<PathBuf> {
 pub fn kernel_file(version: &str, architecture: Architecture, name: &str) -> Result<PathBuf> {
     let architecture = architecture.debian_name();
     let root = unpacked(&format!("linux-{version}"), suites(version)?, architecture, |apt| {
-        let image = apt
-            .dependency(&format!("linux-image-cloud-{architecture}"), "linux-image-")?
-            .context("no cloud kernel")?;
+        let flavour = format!("-cloud-{architecture}");
+        let image = match version {
+            OVERLAYFS_KERNEL => apt.package_named(&format!("linux-image-{version}."), &flavour)?,
+            _ => apt.dependency(&format!("linux-image{flavour}"), "linux-image-")?,
+        };
+        let image = image.with_context(|| format!("Debian has no cloud kernel {version}"))?;
         // Newer releases keep the kernel apart from its modules.
         apt.download(&apt.dependency(&image, "linux-binary-")?.unwrap_or(image))
     })?;

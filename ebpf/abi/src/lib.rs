@@ -24,6 +24,19 @@ pub const PROGRAM_START_ENTRIES: u32 = 1 << 16;
 /// Entries in the table of blocked tasks under `--off-cpu`, indexed by tid modulo this.
 pub const BLOCK_ENTRIES: u32 = 1 << 15;
 
+/// What keeps a runnable task off an available CPU.
+pub mod limit {
+    pub const NONE: u32 = 0;
+    /// The quota of its cgroup, or of an ancestor.
+    pub const CGROUP: u32 = 1;
+    /// Its own budget under SCHED_DEADLINE.
+    pub const DEADLINE: u32 = 2;
+    /// `sched_rt_runtime_us`, or a cgroup's `cpu.rt_runtime_us`.
+    pub const REAL_TIME: u32 = 3;
+    /// The time that Linux 6.12 and later reserve for normal tasks.
+    pub const FAIR_SERVER: u32 = 4;
+}
+
 /// The table of targets has a byte for each pid, in pages because array values are 8-aligned.
 pub mod marks {
     pub const PAGE_BYTES: u32 = 4096;

@@ -30,8 +30,12 @@ pub const BLOCK_STACKS: u32 = 10;
 pub const WAKER_STACKS: u32 = 11;
 /// The [`Task`] that has the CPU, as the `current_task` program finds it.
 pub const PRESENT: u32 = 12;
+/// A [`Waiting`] task, as the `waiting_tasks` program finds it.
+pub const WAITING: u32 = 13;
+/// An [`Unreported`].
+pub const UNREPORTED: u32 = 14;
 
-#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Default, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Header {
     pub kind: u32,
@@ -86,24 +90,55 @@ pub struct Seen {
     pub affinity: [u64; AFFINITY_WORDS],
 }
 
-/// The state of a quota as a long wait under it ends.
+/// A task that is runnable and off its CPU, which the header names.
 #[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Waiting {
+    pub task: Task,
+    /// Of [`crate::limit`].
+    pub limit: u64,
+}
+
+/// The header's CPU has made switches that no probe saw, and this task has it now.
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Unreported {
+    pub task: Task,
+    pub switches: u64,
+    /// They all came after this time.
+    pub after_ns: u64,
+    /// The task's wait before it came in, as [`crate::slot::switch::WAIT_NS`] stores it.
+    pub stored_wait: u64,
+}
+
+/// The state of a limit as a long wait under it ends.
+#[derive(Default, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Throttle {
     pub header: Header,
     pub tid: u32,
+    /// Of [`crate::limit`].
+    pub limit: u32,
     /// Nonzero if the task was throttled when it left the CPU.
-    pub left_throttled: u32,
+    pub left_throttled: u64,
     pub wait_ns: u64,
-    /// Since its queue on this CPU last became throttled.
-    pub since_throttle_ns: u64,
-    pub next_refill_ns: u64,
+    /// When the task's queue on this CPU last became throttled, or zero if the kernel does not say.
+    pub start_ns: u64,
+    /// When that ended. For a cgroup's quota, it is the next refill instead.
+    pub end_ns: u64,
+    /// For all the time that the queue has been throttled with tasks in it, where the kernel has
+    /// that in place of `start_ns`.
+    pub total_ns: u64,
+    /// The task's own cgroup, which tells that queue from the CPU's others.
+    pub queue_cgroup_id: u64,
+    /// The one that has the limit, or zero.
     pub cgroup_id: u64,
     pub quota_ns: u64,
+    /// Zero where only a sysctl has the figures.
     pub period_ns: u64,
 }
 
-/// Innermost first, and padded with zeroes.
+/// Innermost first, up to the first zero.
 pub type Frames = [u64; 48];
 
 #[derive(FromBytes, Immutable, KnownLayout)]
@@ -118,6 +153,6 @@ pub struct Stacks {
 }
 
 const _: () =
-    assert!(size_of::<Seen>() == 136 && size_of::<Throttle>() == 72 && size_of::<Stacks>() == 808);
+    assert!(size_of::<Seen>() == 136 && size_of::<Throttle>() == 96 && size_of::<Stacks>() == 808);
 const _: () = assert!(size_of::<Spill>() == 48 && size_of::<Task>() == 56);
 const _: () = assert!(size_of::<Exec>() == 256);

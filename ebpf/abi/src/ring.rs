@@ -37,6 +37,23 @@ pub struct Control<Word> {
     pub busy: Word,
     /// Nonzero if this CPU's switches are not wanted.
     pub deselected: Word,
+    /// Where its ring begins among the slots. The recorder sets this and the next.
+    pub first_slot: Word,
+    pub slots_log2: Word,
+    /// The kernel's count of its switches, as last read, or zero.
+    pub switches: Word,
+    /// When that count last matched the switches that were seen.
+    pub checked_ns: Word,
+    /// The address of its run queue, once `switches` is set.
+    pub run_queue: Word,
+    /// Bits of [`context`].
+    pub context: Word,
+    /// When its real-time tasks were last throttled, and when they could last run again.
+    pub real_time_throttled_ns: Word,
+    pub real_time_resumed_ns: Word,
+    /// That [`crate::limit`], and the address of the queue or the server that it belongs to.
+    pub real_time_limit: Word,
+    pub real_time_limiter: Word,
     /// Scheduler records dropped.
     pub lost_slots: Word,
     /// Lifecycle records dropped.
@@ -45,12 +62,10 @@ pub struct Control<Word> {
     pub hotplug_steps: Word,
     /// Stacks dropped.
     pub lost_stacks: Word,
-    /// Bits of [`context`].
-    pub context: Word,
     /// When the interrupts in progress began, if they are being timed.
     pub hard_start_ns: Word,
     pub soft_start_ns: Word,
-    pub padding: [Word; 5],
+    pub padding: [Word; 12],
 }
 
 /// What a CPU is in the middle of. With no bit set, it is running a task.
@@ -63,7 +78,7 @@ pub mod context {
     pub const SOFT_TIMER: u64 = 8;
 }
 
-const _: () = assert!(size_of::<Control<u64>>() == 128);
+const _: () = assert!(size_of::<Control<u64>>() == 256);
 
 #[cfg(test)]
 mod tests {

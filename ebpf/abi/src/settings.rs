@@ -25,7 +25,8 @@ pub struct Settings {
     pub target: u32,
     /// Nonzero to drop scheduler events that involve no target.
     pub only_target: u32,
-    pub slots_log2: u32,
+    /// Nonzero to look for switches that the kernel does not report.
+    pub counts_switches: u32,
     pub lifecycle_bytes: u32,
     /// The recorder's pid namespace, or zero for the initial one.
     pub pid_namespace_inode: u32,
@@ -76,16 +77,35 @@ pub struct Offsets {
     pub task_in_iowait_bit: u32,
     pub task_throttled: u32,
     pub cfs_rq_throttle_count: u32,
+    /// Before Linux 6.5, when the queue of the group that has the quota was last throttled.
     pub cfs_rq_throttled_at: u32,
-    /// The clock that `cfs_rq_throttled_at` is on.
-    pub rq_throttle_clock: u32,
-    /// What is to be taken off that clock.
-    pub rq_lost_idle_time: u32,
-    pub padding: u32,
+    pub group_queues: u32,
+    /// From Linux 6.5, for how long a queue has been throttled in all.
+    pub cfs_rq_throttled_total: u32,
     pub cfs_rq_group: u32,
     pub group_parent: u32,
     pub group_quota: u32,
     pub group_period: u32,
     pub group_next_refill: u32,
     pub group_times_throttled: u32,
+    pub task_on_cpu: u32,
+    pub task_on_rq: u32,
+    pub rq_switches: u32,
+    pub rq_current: u32,
+    pub task_dl: u32,
+    pub task_dl_server: u32,
+    /// In bits, not bytes.
+    pub dl_throttled_bit: u32,
+    pub dl_runtime: u32,
+    pub dl_period: u32,
+    pub dl_replenished_at: u32,
+    pub task_rt: u32,
+    pub rt_parent: u32,
+    pub rt_queue: u32,
+    pub rq_rt: u32,
+    pub rt_rq_throttled: u32,
+    pub rt_rq_group: u32,
+    pub group_rt_runtime: u32,
+    pub group_rt_period: u32,
+    pub padding: u32,
 }

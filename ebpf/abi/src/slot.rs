@@ -63,8 +63,11 @@ pub mod switch {
     /// Set for a task whose other events `--only-target` drops.
     pub const CURRENT_IS_BYSTANDER: Field = field(1, 53, 1);
     pub const SUBJECT_IS_BYSTANDER: Field = field(1, 54, 1);
-    pub const IS_THROTTLED: Field = field(1, 55, 1);
+    /// Set if [`WAIT_NS`] reaches back before the incoming task's wake-up.
+    pub const WAIT_HAS_SLEEP: Field = field(1, 55, 1);
     pub const IS_IN_IO: Field = field(1, 56, 1);
+    /// The [`crate::limit`] that takes the CPU from the outgoing task.
+    pub const LIMIT: Field = field(1, 57, 3);
     pub const CURRENT_PRIO: Field = field(2, 31, 8);
     /// The outgoing task's state, as the kernel holds it.
     pub const STATE: Field = field(2, 39, 16);

@@ -28,6 +28,11 @@ impl Known {
     }
 
     #[inline(always)]
+    pub fn at(task: Address) -> Option<Self> {
+        Self::recall(task.read(offset!(task_tid)), || task)
+    }
+
+    #[inline(always)]
     pub fn current() -> Option<Self> {
         Self::recall(current_global_tid(), Address::current_task)
     }
@@ -43,6 +48,7 @@ impl Known {
             memo.digest.set(0);
             memo.run_delay_ns.set(0);
             memo.left_throttled.set(0);
+            memo.miscounted_until_us.set(0);
             memo.ids.set(word);
         }
         let ids = Ids { pid: (word >> ID_BITS & ID_MASK) as u32, tid: (word & ID_MASK) as u32 };

@@ -51,6 +51,12 @@ impl Typed {
         Self(self.read(offset))
     }
 
+    /// Of a task. Its queue belongs to its CPU, whatever its scheduling class.
+    #[inline(always)]
+    pub fn run_queue(self) -> Self {
+        self.follow(offset!(task_cfs_rq)).follow(offset!(cfs_rq_rq))
+    }
+
     /// The verifier allows a pointer no arithmetic but addition. The difference of two is a number.
     #[inline(always)]
     pub fn distance_from(self, other: Self) -> u64 {
@@ -91,6 +97,12 @@ impl Address {
     #[inline(always)]
     pub fn follow(self, offset: u32) -> Self {
         Self(self.read(offset))
+    }
+
+    /// The structure that is embedded at `offset`.
+    #[inline(always)]
+    pub fn inner(self, offset: u32) -> Self {
+        Self(self.0.wrapping_add(offset.into()))
     }
 
     #[inline(always)]

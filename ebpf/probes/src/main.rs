@@ -13,8 +13,10 @@ mod kernel;
 mod maps;
 mod off_cpu;
 mod output;
+mod run_delay;
 mod target;
 mod throttle;
+mod unreported;
 
 #[cfg(target_arch = "bpf")]
 #[panic_handler]

@@ -62,8 +62,10 @@ pub struct Memo {
     pub digest: Shared<u64>,
     /// The kernel's total of the task's waits at its last switch-in plus one, or zero.
     pub run_delay_ns: Shared<u64>,
-    /// Nonzero if it last left the CPU because its quota was spent.
-    pub left_throttled: Shared<u64>,
+    /// The [`perfweave_abi::limit`] that last took the CPU from it.
+    pub left_throttled: Shared<u32>,
+    /// When it was woken, if the kernel was counting its sleep as a wait, or zero. It wraps.
+    pub miscounted_until_us: Shared<u32>,
 }
 
 /// A task that is blocked, under `--off-cpu`.

@@ -51,8 +51,9 @@ pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: K
     }
 }
 
+/// Without `parked`, the task is already running, and its kernel frames are gone.
 #[inline(always)]
-pub fn report_block(cpu: Cpu, known: Known, task: Typed) {
+pub fn report_block(cpu: Cpu, known: Known, parked: Option<Typed>) {
     let Some(block) = block_of(known).filter(|block| block.tid.get() == known.ids.tid.into())
     else {
         return;
@@ -61,7 +62,10 @@ pub fn report_block(cpu: Cpu, known: Known, task: Typed) {
     if blocked_ns != 0 {
         send(cpu, |record| {
             describe(record, cpu, lifecycle::BLOCK_STACKS, known, known, blocked_ns);
-            kernel::parked_stack(task, &mut record.kernel_frames);
+            match parked {
+                Some(task) => kernel::parked_stack(task, &mut record.kernel_frames),
+                None => record.kernel_frames[0] = 0,
+            }
             Address(block.user_frames.as_ptr() as u64).copy_to(&mut record.user_frames);
         });
     }

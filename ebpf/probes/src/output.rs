@@ -17,7 +17,12 @@ pub struct Cpu {
 impl Cpu {
     #[inline(always)]
     pub fn this() -> Option<Self> {
-        let number = this_cpu();
+        Self::numbered(this_cpu())
+    }
+
+    /// Only this CPU may [`Self::submit`].
+    #[inline(always)]
+    pub fn numbered(number: u32) -> Option<Self> {
         Some(Self { number, control: CONTROLS.get(number)? })
     }
 
@@ -40,10 +45,10 @@ impl Cpu {
             return;
         }
         control.busy.set(1);
-        let slots_log2 = setting!(slots_log2);
+        let slots_log2 = control.slots_log2.get() as u32 & 31;
         let mask = (1 << slots_log2) - 1;
         let head = control.head.get();
-        let index = self.number << slots_log2 | (head & mask) as u32;
+        let index = (control.first_slot.get() + (head & mask)) as u32;
         let unread = head.wrapping_sub(control.tail.get());
         match SLOTS.get(index) {
             Some(words) if unread <= mask => {

@@ -55,6 +55,12 @@ pub fn cgroup_id(cgroup: Address) -> u64 {
     cgroup.follow(offset!(cgroup_node)).read(offset!(node_id))
 }
 
+/// A task group begins with its state in the cgroup.
+#[inline(always)]
+pub fn group_cgroup_id(group: Address) -> u64 {
+    cgroup_id(group.follow(offset!(css_cgroup)))
+}
+
 #[inline(always)]
 fn is_in_target_cgroup(task: Address) -> bool {
     let mut cgroup = cgroup_of(task, setting!(target_css_offset));

@@ -4,11 +4,11 @@
 use serde_json::Value;
 
 use crate::support::schedstat::hidden_ns;
-use crate::support::{Place, Run, assert_contains, assert_near, elements, number, seconds};
+use crate::support::{Place, Run, assert_contains, assert_near, elements, number, run, seconds};
 
 /// The victim's final steps are `$finish`. It is born on its CPU, because the kernel does not count
 /// the time that a virtual CPU takes to wake for a thread that moves there.
-fn investigate_in(place: Place, options: &str, script: &str) -> Run {
+pub fn investigate_in(place: Place, options: &str, script: &str) -> Run {
     let run = Run::new().then(
         place,
         &format!(
@@ -34,7 +34,7 @@ fn parts(of: &Value) -> &[Value] {
 }
 
 /// The time in the innermost parts that `is_cause`. Every level must add up.
-fn time_in(whole: &Value, whole_ns: f64, is_cause: &impl Fn(&Value) -> bool) -> f64 {
+pub fn time_in(whole: &Value, whole_ns: f64, is_cause: &impl Fn(&Value) -> bool) -> f64 {
     assert_eq!(
         parts(whole).iter().map(|part| number(&part["ns"])).sum::<f64>(),
         whole_ns,
@@ -55,7 +55,11 @@ fn time_in(whole: &Value, whole_ns: f64, is_cause: &impl Fn(&Value) -> bool) -> 
 
 /// The cause has nine tenths of the victim's delays. Returns the worst, as JSON and in words.
 #[track_caller]
-fn assert_cause(run: &Run, options: &str, is_cause: impl Fn(&Value) -> bool) -> (Value, String) {
+pub fn assert_cause(
+    run: &Run,
+    options: &str,
+    is_cause: impl Fn(&Value) -> bool,
+) -> (Value, String) {
     let command = format!("explain --comm victim {options}");
     let (report, words) = (run.json(&command), run.perfweave(&command));
     let delays = elements(&report["delays"]);
@@ -203,4 +207,34 @@ fn soft_interrupts() {
     let from_ns = packets.nth(1).unwrap().time_ns;
     let options = format!("--worst 30 --time {},", seconds(from_ns));
     assert_cause(&run, &options, |part| part["cause"] == "softirq" && part["name"] == "NET_RX");
+}
+
+#[test]
+fn a_deadline_budget() {
+    let run = investigate(
+        "--no-samples",
+        "background work_a fork deadline:10 name:victim burn:450 $finish",
+    );
+    let (_, words) = assert_cause(&run, "--worst 3", |part| {
+        part["cause"] == "throttled"
+            && part["limit"] == "deadline"
+            && part["quota_ns"] == 10_000_000
+    });
+    assert_contains(&words, "throttled: its deadline budget is 10 ms per 100 ms");
+}
+
+#[test]
+fn a_wakers_stack_is_that_of_the_wake_up_that_ended_the_block() {
+    // The waker ends a longer block first, and two that overlap the victim's after it.
+    let run = run("
+        start --off-cpu --no-samples
+        background work_b name:waker lock:mutex touch:held await:set send:early unlock send:late send:later pause
+        await held
+        for pipe in early late later; do background work_b touch:$pipe.ready receive:$pipe; await $pipe.ready; await_sleep $!; done
+        background work_a cpu:0 fork name:victim touch:ready lock:mutex touch:done pause
+        await ready; await_sleep $(cat /proc/$!/task/$!/children); work_b sleep:50 touch:set
+        await done; stop");
+    let report = run.json("explain --comm victim --blocked --worst 1");
+    let stack = report["delays"][0]["parts"][0]["waker_stack"].to_string();
+    assert!(stack.contains("locks_") && !stack.contains("pipe"), "{report}");
 }

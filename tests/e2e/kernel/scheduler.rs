@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use crate::support::schedstat::hidden_ns;
 use crate::support::{number, run};
 
@@ -94,4 +96,30 @@ fn a_cpu_says_who_has_it_without_a_switch() {
     assert!(number(&hog["run_ns"]) > 0.0 && hog["blocked_ns"] == 0, "{hog}");
     let hidden_ns = hidden_ns(&samples, hog["tid"].as_u64().unwrap());
     assert!(number(&hog["unknown_ns"]) <= hidden_ns, "{hog}");
+}
+
+#[test]
+fn every_broken_chain_of_switches_has_been_found_and_none_is_invented() {
+    let run = run("
+        start --no-samples
+        work_a cpu:0 pingpong:2000 cpu:1 tick:100
+        stop");
+    let samples = run.samples("6.1");
+    let (mut holders, mut switches) = (HashMap::new(), 0);
+    for sample in &samples {
+        match &*sample.event {
+            "sched:sched_switch" => {
+                let holder = holders.insert(sample.cpu, sample.field("next_pid"));
+                assert!(holder.is_none_or(|tid| tid == sample.field("prev_pid")), "{sample:?}");
+                switches += 1;
+            }
+            "perfweave:unreported" => {
+                let holder = holders.insert(sample.cpu, sample.field("pid"));
+                let is_single = sample.field("switches") == "1";
+                assert!(!is_single || holder != Some(sample.field("pid")), "{sample:?}");
+            }
+            _ => {}
+        }
+    }
+    assert!(switches > 4000);
 }

@@ -7,6 +7,7 @@ pub mod schedstat;
 mod stage;
 pub mod truth;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -159,6 +160,19 @@ impl Run {
 
     pub fn numbers(&self, name: &str) -> Vec<u64> {
         self.text(name).split_whitespace().map(|word| word.parse().unwrap()).collect()
+    }
+
+    /// The sizes of the perf rings in a copy of /proc/PID/maps, each with its control page.
+    pub fn ring_bytes(&self, name: &str) -> BTreeSet<u64> {
+        let bytes = |line: &str| {
+            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+            Some(u64::from_str_radix(end, 16).ok()? - u64::from_str_radix(start, 16).ok()?)
+        };
+        self.text(name)
+            .lines()
+            .filter(|line| line.ends_with("[perf_event]"))
+            .filter_map(bytes)
+            .collect()
     }
 
     /// The number before `noun` in the recorder's summary.

@@ -14,6 +14,11 @@ pub enum Place {
     /// The guest that `PERFWEAVE_KERNEL` names, and otherwise this machine.
     Anywhere,
     Guest,
+    /// A guest that is booted for the one script, with more on the kernel's command line.
+    OwnGuest {
+        kernel: &'static str,
+        arguments: &'static str,
+    },
 }
 
 impl Place {
@@ -27,6 +32,9 @@ impl Place {
 
     /// The guest's kernel, or `None` for this machine.
     pub fn kernel(self) -> Option<String> {
+        if let Self::OwnGuest { kernel, .. } = self {
+            return Some(kernel.to_owned());
+        }
         let usual = matches!(self, Self::Guest).then(|| OLDEST_KERNEL.to_owned());
         env::var("PERFWEAVE_KERNEL").ok().or(usual)
     }
@@ -52,7 +60,11 @@ pub fn run(place: Place, folder: &Path) {
         return Command::new("sh").arg("script").current_dir(folder).run().unwrap();
     };
     let cpus = env::var("PERFWEAVE_CPUS").map_or(4, |cpus| cpus.parse().unwrap());
-    let machine = Machine { kernel, architecture: Place::architecture(), cpus };
+    let machine = Machine { kernel, architecture: Place::architecture(), cpus, arguments: "" };
+    if let Place::OwnGuest { arguments, .. } = place {
+        let mut guest = Guest::boot(&Machine { arguments, ..machine }, programs()).unwrap();
+        return guest.run(folder).unwrap();
+    }
     // A guest that fails is not put back, or its late answer would pass for the next test's.
     let mut guest = booted.take().unwrap_or_else(|| Guest::boot(&machine, programs()).unwrap());
     guest.run(folder).unwrap();

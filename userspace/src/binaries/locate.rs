@@ -2,19 +2,19 @@
 //!
 //! The path comes from an untrusted process and may lead anywhere by the time it is followed. So a
 //! candidate is first opened with O_PATH, which neither opens a device nor blocks on a FIFO, and is
-//! opened for reading only once it is known to be the mapped inode.
+//! read only once it is known to be the mapped inode.
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use super::mapped_inode;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Inode, Span};
-use crate::host::process::Proc;
 use crate::sys;
 
 /// A file and the state of its contents.
@@ -113,25 +113,16 @@ impl FileLookup<'_> {
     ) -> std::io::Result<Option<(File, Identity)>> {
         let path_fd = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
         let metadata = path_fd.metadata()?;
-        if !metadata.is_file() || metadata.ino() != self.inode.number {
+        let is_layered = mapped_inode::is_on_overlayfs(&path_fd);
+        if !metadata.is_file() || (metadata.ino() != self.inode.number && !is_layered) {
             return Ok(None);
         }
         let file = reopen(&path_fd)?;
         let identity = Identity::of(&metadata);
-        let is_same =
-            self.is_on_device(&file, &identity) && self.is_mapped_version(&file, &identity, via);
+        let in_record = || is_layered.then(|| mapped_inode::in_record(&file)).flatten();
+        let is_same = is_inode(self.inode, &identity, || mapped_inode::in_proc(&file), in_record)
+            && self.is_mapped_version(&file, &identity, via);
         Ok(is_same.then_some((file, identity)))
-    }
-
-    /// On btrfs and overlayfs, stat reports a different device than mappings do. Mapping the
-    /// candidate here shows which device the kernel reports for its mappings.
-    fn is_on_device(&self, file: &File, identity: &Identity) -> bool {
-        let Inode { major, minor, .. } = self.inode;
-        let as_mapped = || {
-            sys::memory::while_mapped(file.as_fd(), |start| Proc::mounted().own_mapping_at(start))
-        };
-        identity.device == rustix::fs::makedev(major, minor)
-            || matches!(as_mapped(), Ok(Some(line)) if (line.inode.major, line.inode.minor) == (major, minor))
     }
 
     pub fn is_older_than_mapping(&self, identity: &Identity) -> bool {
@@ -158,6 +149,19 @@ impl FileLookup<'_> {
     }
 }
 
+/// Whether the kernel reports the file as `wanted` in any of its three ways, the cheapest first.
+fn is_inode(
+    wanted: Inode,
+    by_stat: &Identity,
+    in_proc: impl FnOnce() -> Option<Inode>,
+    in_record: impl FnOnce() -> Option<Inode>,
+) -> bool {
+    let key = |inode: Inode| (rustix::fs::makedev(inode.major, inode.minor), inode.number);
+    (by_stat.device, by_stat.inode) == key(wanted)
+        || in_proc().map(key) == Some(key(wanted))
+        || in_record().map(key) == Some(key(wanted))
+}
+
 fn descriptor_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
@@ -165,4 +169,18 @@ fn descriptor_path(file: &File) -> PathBuf {
 /// Opens the same file for reading, with its own file position. It does not block on a lease.
 pub fn reopen(file: &File) -> std::io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(descriptor_path(file))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_on_overlayfs_is_known_by_its_layers_inode_too() {
+        let inode = |major, minor, number| Inode { major, minor, number, generation: 0 };
+        let (overlay, layer) = (inode(0, 40, 7), inode(254, 1, 9));
+        let by_stat = Identity { device: 41, inode: 7, bytes: 0, modified_ns: 0, changed_ns: 0 };
+        let is_found = |wanted| is_inode(wanted, &by_stat, || Some(overlay), || Some(layer));
+        assert_eq!([overlay, layer, inode(254, 1, 7)].map(is_found), [true, true, false]);
+    }
 }

@@ -8,6 +8,7 @@ pub mod cache;
 pub mod copier;
 pub mod elf;
 mod locate;
+mod mapped_inode;
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -29,7 +30,9 @@ const DELETED: &[u8] = b" (deleted)";
 /// A JIT maps its dump file only so that `perf inject -j` sees the name, and keeps writing to it.
 const JIT_DUMP: &[u8] = b".dump";
 const VDSO: &[u8] = b"[vdso]";
-/// All tables are cleared when one grows past this. Files are then read again.
+/// Past this many, files are read again. A JIT may map each piece of code from a new one.
+const READ_FILES_LIMIT: usize = 1 << 12;
+/// All tables are cleared when one of the others grows past this.
 const TABLE_ENTRIES_LIMIT: usize = 1 << 16;
 
 pub struct Binary {
@@ -163,7 +166,10 @@ impl Binaries {
 
     fn tables(&self) -> std::sync::MutexGuard<'_, Tables> {
         let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        if tables.read.len().max(tables.first_at.len()) > TABLE_ENTRIES_LIMIT {
+        if tables.read.len() > READ_FILES_LIMIT {
+            tables.read.clear();
+        }
+        if tables.mapped.len().max(tables.first_at.len()) > TABLE_ENTRIES_LIMIT {
             *tables = Tables::default();
         }
         tables

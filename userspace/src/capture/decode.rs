@@ -265,6 +265,7 @@ mod tests {
     use crate::format::side_band::encode_lost;
     use crate::fuzzing::in_memory;
     use crate::host::cpus::CpuSet;
+    use crate::host::process::WantedMaps;
     use crate::sys::memory::SharedMemory;
 
     fn decoder() -> Decoder {
@@ -293,7 +294,7 @@ mod tests {
 
         let (role, bytes, mut sorter) = (Role::SideBand, records.len(), Sorter::default());
         let run = PerfRun { role, cpu: 0, bytes, full_until_ns: Some(90) };
-        let mut task_info = ProcTaskInfo::new(decoder.tables.clone(), None, false);
+        let mut task_info = ProcTaskInfo::new(decoder.tables.clone(), None, WantedMaps::CODE);
         decoder.decode_perf_run(&run, records[..].into(), &mut sorter, &mut task_info);
         let gaps = sorter.release(u64::MAX).filter_map(|event| match event.body {
             Body::Gap(gap) => Some((event.time_ns..gap.until_ns, gap.lost)),

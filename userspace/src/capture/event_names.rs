@@ -62,11 +62,16 @@ fn counter(name: &str) -> Option<Attr> {
         .or_else(raw)
 }
 
+/// The processor's counters would also sample the guests of a KVM host, whose symbols we lack.
+fn unless_asked_for_guests(attr: &Attr) -> u64 {
+    if matches!(attr.kind, kind::SOFTWARE | kind::TRACEPOINT) { 0 } else { flag::EXCLUDE_GUEST }
+}
+
 fn modified(mut attr: Attr, modifiers: &str, specification: &str) -> Result<Attr> {
     let precision = modifiers.matches('p').count() as u64;
-    if !modifiers.chars().all(|modifier| "ukhpI".contains(modifier)) || precision > 3 {
+    if !modifiers.chars().all(|modifier| "ukhpPIGH".contains(modifier)) || precision > 3 {
         bail!(
-            "event '{}' has a modifier that perfweave lacks; it has u, k, h, I and p to ppp",
+            "event '{}' has a modifier that perfweave lacks; it has u, k, h, I, G, H, P and p to ppp",
             specification.escape_debug()
         );
     }
@@ -79,6 +84,13 @@ fn modified(mut attr: Attr, modifiers: &str, specification: &str) -> Result<Attr
             .map(|(_, flag)| flag)
             .sum::<u64>();
     }
+    attr.flags |= match (modifiers.contains('G'), modifiers.contains('H')) {
+        (true, true) => 0,
+        (true, false) => flag::EXCLUDE_HOST,
+        (false, true) => flag::EXCLUDE_GUEST,
+        (false, false) => unless_asked_for_guests(&attr),
+    };
+    let precision = if modifiers.contains('P') { 3 } else { precision };
     attr.flags |=
         (precision * flag::PRECISE_IP) | (u64::from(modifiers.contains('I')) * flag::EXCLUDE_IDLE);
     Ok(attr)
@@ -102,6 +114,19 @@ mod tests {
     fn naming_one_level_excludes_the_others() {
         let plain = Attr::new(0, 0).flags;
         let flags = resolve(&["cycles:upp".to_owned()]).unwrap()[0].attr.flags;
-        assert_eq!(flags & !plain, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HYPERVISOR | 2 << 15);
+        assert_eq!(
+            flags & !plain,
+            flag::EXCLUDE_KERNEL | flag::EXCLUDE_HYPERVISOR | flag::EXCLUDE_GUEST | 2 << 15
+        );
+    }
+
+    #[test]
+    fn guests_are_sampled_only_on_request() {
+        let events =
+            resolve(&["cycles", "r1a8", "cycles:G", "cycles:GH"].map(str::to_owned)).unwrap();
+        let excluded =
+            events.iter().map(|of| of.attr.flags & (flag::EXCLUDE_GUEST | flag::EXCLUDE_HOST));
+        let expected = [flag::EXCLUDE_GUEST, flag::EXCLUDE_GUEST, flag::EXCLUDE_HOST, 0];
+        assert_eq!(excluded.collect::<Vec<_>>(), expected);
     }
 }

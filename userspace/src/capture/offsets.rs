@@ -17,11 +17,6 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
     let bit = |path| btf.bit_offset(path).with_context(|| missing(path));
     let bandwidth =
         |field| btf.offset(&format!("task_group.cfs_bandwidth.{field}")).unwrap_or(ABSENT);
-    let (cfs_rq_throttled_at, rq_throttle_clock, rq_lost_idle_time) =
-        match btf.offset("cfs_rq.throttled_clock_pelt") {
-            Some(at) => (at, optional("rq.clock_pelt"), optional("rq.lost_idle_time")),
-            None => (optional("cfs_rq.throttled_clock_task"), optional("rq.clock_task"), ABSENT),
-        };
     Ok(Offsets {
         task_tid: needed(&["task_struct.pid"])?,
         task_pid: needed(&["task_struct.tgid"])?,
@@ -53,15 +48,33 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         task_in_iowait_bit: bit("task_struct.in_iowait")?,
         task_throttled: optional("task_struct.throttled"),
         cfs_rq_throttle_count: optional("cfs_rq.throttle_count"),
-        cfs_rq_throttled_at,
-        rq_throttle_clock,
-        rq_lost_idle_time,
-        padding: 0,
+        cfs_rq_throttled_at: optional("cfs_rq.throttled_clock"),
+        group_queues: optional("task_group.cfs_rq"),
+        cfs_rq_throttled_total: optional("cfs_rq.throttled_clock_self_time"),
         cfs_rq_group: optional("cfs_rq.tg"),
         group_parent: optional("task_group.parent"),
         group_quota: bandwidth("quota"),
         group_period: bandwidth("period"),
         group_next_refill: bandwidth("period_timer._softexpires"),
         group_times_throttled: bandwidth("nr_throttled"),
+        task_on_cpu: optional("task_struct.on_cpu"),
+        task_on_rq: needed(&["task_struct.on_rq"])?,
+        rq_switches: needed(&["rq.nr_switches"])?,
+        rq_current: needed(&["rq.curr"])?,
+        task_dl: needed(&["task_struct.dl"])?,
+        task_dl_server: optional("task_struct.dl_server"),
+        dl_throttled_bit: bit("sched_dl_entity.dl_throttled")?,
+        dl_runtime: needed(&["sched_dl_entity.dl_runtime"])?,
+        dl_period: needed(&["sched_dl_entity.dl_period"])?,
+        dl_replenished_at: needed(&["sched_dl_entity.dl_timer._softexpires"])?,
+        task_rt: needed(&["task_struct.rt"])?,
+        rt_parent: optional("sched_rt_entity.parent"),
+        rt_queue: optional("sched_rt_entity.rt_rq"),
+        rq_rt: needed(&["rq.rt"])?,
+        rt_rq_throttled: optional("rt_rq.rt_throttled"),
+        rt_rq_group: optional("rt_rq.tg"),
+        group_rt_runtime: optional("task_group.rt_bandwidth.rt_runtime"),
+        group_rt_period: optional("task_group.rt_bandwidth.rt_period"),
+        padding: 0,
     })
 }

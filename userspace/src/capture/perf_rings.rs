@@ -13,6 +13,7 @@ use rustix::event::epoll;
 
 use super::batch::{Batch, PerfRun, Role};
 use crate::format::attr::{Attr, flag, kind, software};
+use crate::host::pmus::Pmus;
 use crate::host::sysctl;
 use crate::sys::monotonic_ns;
 use crate::sys::perf_event::{Counter, Ring};
@@ -92,6 +93,7 @@ impl PerfRing {
                 _ => plan.bytes as u32 / 8,
             };
             let attr = Attr { flags: attr.flags | flag::WATERMARK, wakeup_watermark, ..*attr };
+            let attr = Pmus::of_this_machine().attr_for(attr, cpu);
             let refused = |error| explain_refusal(&error, name);
             let counter =
                 Counter::open(attr, cpu, plan.cgroup.as_ref().map(AsFd::as_fd)).map_err(refused)?;
@@ -192,9 +194,16 @@ pub fn explain_refusal(error: &io::Error, name: &str) -> anyhow::Error {
             anyhow!("the kernel does not permit event {name}; {remedy}")
         }
         libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL => {
-            anyhow!(
-                "this machine cannot sample {name} as asked; a virtual one often has no hardware counters, so try -e cpu-clock"
-            )
+            let remedy = match Pmus::of_this_machine() {
+                pmus if pmus.is_hybrid() => {
+                    "its kinds of core have different events, so choose one kind with -C"
+                }
+                pmus if pmus.exist => "`perf list` shows what its processor has",
+                _ => {
+                    "it has no hardware counters, as is usual for a virtual one, so try -e cpu-clock"
+                }
+            };
+            anyhow!("this machine cannot sample {name} as asked; {remedy}")
         }
         libc::EMFILE => anyhow!(
             "there are too many events for the limit on open files; name fewer, or raise `ulimit -n`"

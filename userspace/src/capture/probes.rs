@@ -1,5 +1,6 @@
 //! Loads the eBPF programs and attaches them. Nothing is pinned: they end with this process.
 
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -8,7 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::tp_btf::BtfTracePointLink;
-use aya::programs::{BtfTracePoint, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::programs::{
+    BtfTracePoint, Iter, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun,
+};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use perfweave_abi::ring::Control;
@@ -42,6 +45,7 @@ const WAKING_INTERRUPTS: [&str; 5] =
     ["irq_handler", "softirq", "hrtimer_expire", "call_function_single", "irq_work"];
 
 const CURRENT_TASK: &str = "current_task";
+const WAITING_TASKS: &str = "waiting_tasks";
 
 const INITIAL_PID_NAMESPACE_INODE: u64 = 0xefff_fffc;
 
@@ -52,10 +56,8 @@ pub struct ProbeOptions<'a> {
     pub times_interrupts: bool,
     /// The shortest block whose stacks are wanted.
     pub off_cpu_min: Option<Duration>,
-    /// One more than the highest possible CPU.
-    pub cpu_span: u32,
-    /// For each CPU; a power of two.
-    pub ring_bytes: usize,
+    /// A power of two for each CPU, up to the highest that is possible.
+    pub ring_bytes: Vec<usize>,
     /// A power of two.
     pub lifecycle_bytes: u32,
 }
@@ -97,17 +99,15 @@ impl Probes {
             };
             (settings(&btf, options)?, always, scheduler)
         };
-        let slots = options
-            .cpu_span
-            .checked_mul(1 << settings.slots_log2)
-            .context("the rings are too large; give -m less")?;
+        let slots = u32::try_from(options.ring_bytes.iter().sum::<usize>() / size_of::<Slot>())
+            .map_err(|_| anyhow!("the rings are too large; give -m less"))?;
         let mark_pages = if settings.target == target::MARKED { marks::PAGES } else { 1 };
         let log_level = log::max_level() as u8;
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SLOTS", slots)
-            .map_max_entries("CONTROLS", options.cpu_span)
+            .map_max_entries("CONTROLS", options.ring_bytes.len() as u32)
             .map_max_entries("LIFECYCLE", settings.lifecycle_bytes)
             .map_max_entries("MARKS", mark_pages)
             .map_max_entries(
@@ -127,6 +127,11 @@ impl Probes {
         if reports_current_tasks {
             current_task(&mut ebpf)?.load().context("the kernel refused the current-task probe")?;
         }
+        if options.wants_scheduler {
+            waiting_tasks(&mut ebpf)?
+                .load("task", &aya_btf)
+                .context("the kernel refused the waiting-tasks probe")?;
+        }
         let mut sample_filter = None;
         if settings.target != target::EVERYTHING {
             let program: &mut PerfEvent =
@@ -140,12 +145,12 @@ impl Probes {
             program_starts: map("PROGRAM_STARTS", PROGRAM_START_ENTRIES as usize * 8)?,
             marks: map("MARKS", (mark_pages * marks::PAGE_BYTES) as usize)?,
         };
-        let controls = map("CONTROLS", options.cpu_span as usize * size_of::<Control<u64>>())?;
+        let controls = map("CONTROLS", options.ring_bytes.len() * size_of::<Control<u64>>())?;
         let mut probes = Self {
             slots: SlotRings::new(
                 map("SLOTS", slots as usize * size_of::<Slot>())?,
                 controls,
-                settings.slots_log2,
+                &options.ring_bytes,
             ),
             lifecycle: ebpf.take_map("LIFECYCLE").context("no lifecycle lane")?.try_into()?,
             logger: log::log_enabled!(log::Level::Debug)
@@ -195,9 +200,29 @@ impl Probes {
 
     /// Runs a program on the CPU that sends its current task through the lifecycle ring.
     pub(super) fn report_current_task(&mut self, cpu: u32) -> Result<()> {
+        self.run_on(cpu, false)
+    }
+
+    /// Runs a program on the CPU that reports any switches there that the kernel has not.
+    pub(super) fn report_last_switches(&mut self, cpu: u32) -> Result<()> {
+        self.run_on(cpu, true)
+    }
+
+    fn run_on(&mut self, cpu: u32, is_end: bool) -> Result<()> {
         if self.reports_current_tasks {
-            let there = RawTracePointRunOptions { cpu: Some(cpu), ..Default::default() };
+            let mut there = RawTracePointRunOptions { cpu: Some(cpu), ..Default::default() };
+            there.args[0] = is_end.into();
             current_task(&mut self.ebpf)?.test_run(there)?;
+        }
+        Ok(())
+    }
+
+    /// Runs a program for each task, which sends those that wait through the lifecycle ring.
+    pub(super) fn report_waiting_tasks(&mut self) -> Result<()> {
+        if !self.scheduler.is_empty() {
+            let program = waiting_tasks(&mut self.ebpf)?;
+            let link = program.attach()?;
+            program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?;
         }
         Ok(())
     }
@@ -253,9 +278,10 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
     let namespace = namespace.ok().filter(|&inode| inode != INITIAL_PID_NAMESPACE_INODE);
     let (target, target_cgroup_id, target_css_offset) = match options.target {
         Target::Everything => (target::EVERYTHING, 0, ABSENT),
-        Target::Cgroup(cgroup) => (target::CGROUP, cgroup.id, css_offset(btf, &cgroup.hierarchy)?),
+        Target::Cgroup(cgroup) => (target::CGROUP, cgroup.id, css_offset(btf, cgroup.hierarchy)?),
         _ => (target::MARKED, 0, ABSENT),
     };
+    let offsets = offsets::find(btf)?;
     Ok(Settings {
         target,
         target_cgroup_id,
@@ -264,13 +290,13 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
         times_interrupts: options.times_interrupts.into(),
         off_cpu_min_ns: options.off_cpu_min.map_or(0, crate::sys::duration_ns),
         cpu_css_offset: Hierarchy::of_cpu()
-            .map_or(Ok(ABSENT), |hierarchy| css_offset(btf, &hierarchy))?,
-        affinity_words: options.cpu_span.div_ceil(64),
-        slots_log2: (options.ring_bytes / size_of::<Slot>()).ilog2(),
+            .map_or(Ok(ABSENT), |hierarchy| css_offset(btf, hierarchy))?,
+        affinity_words: options.ring_bytes.len().div_ceil(64) as u32,
+        counts_switches: (!options.only_target && offsets.cfs_rq_rq != ABSENT).into(),
         lifecycle_bytes: options.lifecycle_bytes,
         pid_namespace_inode: namespace.unwrap_or(0) as u32,
         switch_has_state: (btf.tracepoint_arguments("sched_switch") > Some(3)).into(),
-        offsets: offsets::find(btf)?,
+        offsets,
     })
 }
 
@@ -295,6 +321,10 @@ fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoin
 
 fn current_task(ebpf: &mut Ebpf) -> Result<&mut RawTracePoint> {
     Ok(ebpf.program_mut(CURRENT_TASK).context("no current-task probe")?.try_into()?)
+}
+
+fn waiting_tasks(ebpf: &mut Ebpf) -> Result<&mut Iter> {
+    Ok(ebpf.program_mut(WAITING_TASKS).context("no waiting-tasks probe")?.try_into()?)
 }
 
 fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {

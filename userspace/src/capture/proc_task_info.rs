@@ -10,7 +10,7 @@ use crate::binaries::Binaries;
 use crate::event::{MapListing, Provenance, Snapshot};
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, Span};
-use crate::host::process::Proc;
+use crate::host::process::{Proc, WantedMaps};
 use crate::pipeline::task_info::TaskInfoSource;
 use crate::pipeline::task_table::TaskTable;
 use crate::sys::monotonic_ns;
@@ -19,15 +19,14 @@ pub struct ProcTaskInfo {
     tables: Arc<BpfMaps>,
     /// `None` where nothing is sampled, and so no mapping is needed.
     binaries: Option<Arc<Binaries>>,
-    /// Whether a binary's other segments are listed beside its code.
-    with_data: bool,
+    wanted: WantedMaps,
     /// Mappings that the side-band has reported and the stream has yet to reach.
     upcoming: VecDeque<(u64, u32, Span)>,
 }
 
 impl ProcTaskInfo {
-    pub fn new(tables: Arc<BpfMaps>, binaries: Option<Arc<Binaries>>, with_data: bool) -> Self {
-        Self { tables, binaries, with_data, upcoming: VecDeque::new() }
+    pub fn new(tables: Arc<BpfMaps>, binaries: Option<Arc<Binaries>>, wanted: WantedMaps) -> Self {
+        Self { tables, binaries, wanted, upcoming: VecDeque::new() }
     }
 
     pub fn note_mapping(&mut self, pid: u32, span: Span, time_ns: u64) {
@@ -41,7 +40,7 @@ impl ProcTaskInfo {
 
     fn list(&self, task: TaskId) -> Option<MapListing> {
         let (binaries, read_ns) = (self.binaries.as_ref()?, monotonic_ns());
-        let (through, lines) = Proc::mounted().code(task, self.with_data)?;
+        let (through, lines) = Proc::mounted().code(task, self.wanted)?;
         let mappings = lines
             .iter()
             .filter_map(|line| binaries.identify(&line.to_record(through), None))
@@ -69,7 +68,7 @@ impl ProcTaskInfo {
         // The youngest are the likeliest to end soon, and a wide machine's many kernel threads never do.
         pids.sort_unstable_by(|a, b| b.cmp(a));
         let (sender, receiver) = mpsc::channel();
-        let reader = Self::new(self.tables.clone(), self.binaries.clone(), self.with_data);
+        let reader = Self::new(self.tables.clone(), self.binaries.clone(), self.wanted);
         let scan = move || {
             pids.into_iter()
                 .filter_map(|pid| reader.snapshot(pid))

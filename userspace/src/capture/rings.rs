@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use perfweave_abi::lifecycle::Header;
 use rustix::event::epoll;
 
@@ -117,6 +117,7 @@ impl Rings {
                 log::debug!("CPU {cpu} did not run the current-task probe: {error:#}");
             }
         }
+        probes.report_waiting_tasks().context("cannot list the tasks that are waiting")?;
         Ok(Self {
             probes,
             perf,
@@ -187,7 +188,13 @@ impl Rings {
     pub fn stop(&mut self, batch: &mut Batch) -> u64 {
         self.follow_hotplug(batch);
         self.perf.plans.clear();
+        for cpu in CpuSet::online().unwrap_or_default().0 {
+            // One that has gone offline has no waits left to blame.
+            let _ = self.probes.report_last_switches(cpu);
+        }
         let end_ns = monotonic_ns();
+        // Or the timers' probe would take the switches for unreported, once theirs is detached.
+        self.probes.slots.select(|_| false);
         for ring in &self.perf.rings {
             let _ = ring.set_enabled(false);
         }

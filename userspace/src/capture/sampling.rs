@@ -1,5 +1,7 @@
 //! Settles which events are sampled and how, by trying what this kernel and processor accept.
 
+use std::io;
+
 use anyhow::{Result, bail};
 
 use super::event_names;
@@ -7,12 +9,15 @@ use super::perf_rings::explain_refusal;
 use crate::event::catalog::PerfEvent;
 use crate::format::attr::{Attr, field, flag, kind, software};
 use crate::host::cpus::CpuSet;
+use crate::host::pmus::Pmus;
 use crate::host::sysctl;
 use crate::sys::perf_event::Counter;
 use crate::text::say;
 
 /// A prime, so that samples do not keep step with periodic work.
 pub const DEFAULT_HERTZ: u64 = 997;
+
+pub const HIGHEST_RATE: &str = "kernel.perf_event_max_sample_rate";
 
 /// The registers that perf's unwinders read.
 const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
@@ -40,11 +45,20 @@ pub enum CallGraph {
     },
 }
 
+/// What is left out of every sample, as bits of an attr's flags, and how deep its call chain goes.
+#[derive(Clone, Copy, Default)]
+pub struct Scope {
+    pub excluded: u64,
+    /// Zero for the kernel's limit.
+    pub frames_limit: u16,
+}
+
 pub struct Request<'a> {
     pub event_names: &'a [String],
     pub wants_samples: bool,
     pub rate: Rate,
     pub call_graph: Option<CallGraph>,
+    pub scope: Scope,
     /// The selected CPUs that are online.
     pub cpus: &'a CpuSet,
 }
@@ -62,7 +76,7 @@ impl Sampling {
         let call_graph =
             request.call_graph.map(|wanted| supported(wanted, request.cpus)).transpose()?;
         let rate = permitted(request.rate);
-        let configure = |event| configured(event, rate, call_graph);
+        let configure = |event| scoped(configured(event, rate, call_graph), request.scope);
         let (tracepoints, mut samplers): (Vec<_>, Vec<_>) =
             named.into_iter().map(configure).partition(|event| event.format.is_some());
 
@@ -70,15 +84,21 @@ impl Sampling {
             bail!("--no-samples contradicts -e {}; leave one out", sampler.name);
         }
         if request.wants_samples && request.event_names.is_empty() {
-            samplers.push(configure(PerfEvent {
-                name: "cycles".into(),
-                attr: Attr::new(kind::HARDWARE, 0),
-                format: None,
-            }));
+            samplers.extend(event_names::resolve(&["cycles".into()])?.into_iter().map(configure));
         }
+        let pmus = Pmus::of_this_machine();
+        let try_everywhere = |attr| {
+            let open = |&cpu| Counter::open(pmus.attr_for(attr, cpu), cpu, None).map(drop);
+            request.cpus.0.iter().try_for_each(open)
+        };
         for sampler in &mut samplers {
-            let refusal =
-                request.cpus.0.iter().find_map(|&cpu| Counter::open(sampler.attr, cpu, None).err());
+            if sampler.attr.kind == kind::RAW && pmus.is_hybrid() {
+                say!(
+                    "perfweave: {} may be another event on each kind of core; -C chooses one kind",
+                    sampler.name
+                );
+            }
+            let refusal = settle_flags(sampler, try_everywhere).err();
             match (
                 refusal,
                 sampler.name.strip_prefix("cycles").filter(|modifiers| !modifiers.contains('p')),
@@ -91,6 +111,7 @@ impl Sampling {
                     sampler.name = format!("cpu-clock{modifiers}");
                     (sampler.attr.kind, sampler.attr.config) =
                         (kind::SOFTWARE, software::CPU_CLOCK);
+                    sampler.attr.flags &= !((3 * flag::PRECISE_IP) | flag::EXCLUDE_GUEST);
                 }
                 (Some(error), None) => return Err(explain_refusal(&error, &sampler.name)),
             }
@@ -118,6 +139,38 @@ impl Sampling {
     }
 }
 
+/// Gives up what the user did not insist on, until the event opens. `:P` asks for as much precision
+/// as there is, and some counters cannot tell guests from the host.
+fn settle_flags(event: &mut PerfEvent, open: impl Fn(Attr) -> io::Result<()>) -> io::Result<()> {
+    let modifiers = event.name.split_once(':').map_or("", |(_, modifiers)| modifiers);
+    let (asked, mut outcome) = (event.attr, Ok(()));
+    let guests: &[u64] = match asked.has_flag(flag::EXCLUDE_GUEST) && !modifiers.contains('H') {
+        true => &[0, flag::EXCLUDE_GUEST],
+        false => &[0],
+    };
+    for fewer_levels in 0..if modifiers.contains('P') { 4 } else { 1 } {
+        for dropped in guests {
+            let attr =
+                Attr { flags: asked.flags - fewer_levels * flag::PRECISE_IP - dropped, ..asked };
+            outcome = open(attr).map(|()| event.attr = attr);
+            if outcome.is_ok() {
+                return outcome;
+            }
+        }
+    }
+    outcome
+}
+
+fn scoped(mut event: PerfEvent, Scope { excluded, frames_limit }: Scope) -> PerfEvent {
+    let levels = flag::EXCLUDE_USER | flag::EXCLUDE_KERNEL;
+    // An event's own modifiers win, and a tracepoint is always in the kernel.
+    let keeps_levels = event.attr.has_flag(levels) || event.attr.kind == kind::TRACEPOINT;
+    event.attr.flags |= if keeps_levels { excluded & !levels } else { excluded };
+    let kernel_limit = sysctl("kernel.perf_event_max_stack").unwrap_or(u16::MAX);
+    event.attr.sample_max_stack = frames_limit.min(kernel_limit);
+    event
+}
+
 fn supported(wanted: CallGraph, cpus: &CpuSet) -> Result<CallGraph> {
     match wanted {
         CallGraph::Dwarf { .. } if USER_REGISTERS == 0 => {
@@ -138,10 +191,9 @@ fn supported(wanted: CallGraph, cpus: &CpuSet) -> Result<CallGraph> {
 }
 
 fn permitted(rate: Rate) -> Rate {
-    let name = "kernel.perf_event_max_sample_rate";
-    match (rate, sysctl(name)) {
+    match (rate, sysctl(HIGHEST_RATE)) {
         (Rate::Hertz(wanted), Some(limit)) if wanted > limit => {
-            say!("perfweave: sampling at {limit} Hz, the most that {name} allows");
+            say!("perfweave: sampling at {limit} Hz, the most that {HIGHEST_RATE} allows");
             Rate::Hertz(limit)
         }
         _ => rate,
@@ -176,4 +228,24 @@ fn configured(mut event: PerfEvent, rate: Rate, call_graph: Option<CallGraph>) -
         }
     }
     event
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_not_insisted_on_is_given_up() {
+        // A unit that cannot exclude guests, and has one level of precision.
+        let open = |attr: Attr| match attr.has_flag(flag::EXCLUDE_GUEST | (2 * flag::PRECISE_IP)) {
+            true => Err(io::ErrorKind::InvalidInput.into()),
+            false => Ok(()),
+        };
+        let precision = |name: &str| {
+            let mut event = event_names::resolve(&[name.to_owned()]).unwrap().remove(0);
+            settle_flags(&mut event, open).ok().map(|()| event.attr.flags / flag::PRECISE_IP % 4)
+        };
+        let names = ["cycles", "cycles:P", "cycles:pp", "cycles:H"];
+        assert_eq!(names.map(precision), [Some(0), Some(1), None, None]);
+    }
 }

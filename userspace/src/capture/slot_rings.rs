@@ -1,5 +1,6 @@
 //! The consuming end of the probes' per-CPU rings. [`perfweave_abi::ring`] has the protocol.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perfweave_abi::ring::{self, Control};
@@ -21,7 +22,8 @@ impl Timed for Slot {
 pub struct SlotRings {
     slots: SharedMemory,
     controls: SharedMemory,
-    slots_log2: u32,
+    /// By CPU: where its ring lies among the slots.
+    rings: Vec<Range<usize>>,
     seen: Vec<Seen>,
     /// Slots held back, since another CPU may still write an earlier one.
     held: CpuMerge<Slot>,
@@ -44,12 +46,21 @@ fn advance(seen: &mut u64, counter: &AtomicU64) -> u64 {
 }
 
 impl SlotRings {
-    pub fn new(slots: SharedMemory, controls: SharedMemory, slots_log2: u32) -> Self {
-        let seen = vec![Seen::default(); controls.as_slice::<Control<AtomicU64>>().len()];
+    /// `ring_bytes` has a power of two for each CPU. Call it before any probe is attached.
+    pub fn new(slots: SharedMemory, controls: SharedMemory, ring_bytes: &[usize]) -> Self {
+        let (mut rings, mut first) = (Vec::new(), 0);
+        for (control, bytes) in controls.as_slice::<Control<AtomicU64>>().iter().zip(ring_bytes) {
+            let capacity = bytes / size_of::<Slot>();
+            control.first_slot.store(first as u64, Ordering::Relaxed);
+            control.slots_log2.store(capacity.ilog2().into(), Ordering::Relaxed);
+            rings.push(first..first + capacity);
+            first += capacity;
+        }
+        let seen = vec![Seen::default(); rings.len()];
         Self {
             slots,
             controls,
-            slots_log2,
+            rings,
             seen,
             held: CpuMerge::default(),
             last_drain_ns: monotonic_ns(),
@@ -65,17 +76,17 @@ impl SlotRings {
 
     pub fn drain(&mut self, batch: &mut Batch) {
         let start_ns = monotonic_ns();
-        let capacity = 1_usize << self.slots_log2;
-        let rings = self.slots.as_slice::<[AtomicU64; 4]>().chunks(capacity);
+        let slots = self.slots.as_slice::<[AtomicU64; 4]>();
+        let rings = self.rings.iter().map(|ring| &slots[ring.clone()]);
         let controls = self.controls.as_slice::<Control<AtomicU64>>();
         for (((cpu, ring), control), seen) in (0..).zip(rings).zip(controls).zip(&mut self.seen) {
+            let (capacity, slots_log2) = (ring.len(), ring.len().ilog2());
             let tail = control.tail.load(Ordering::Relaxed);
             let (mut position, mut last_ns) = (tail, 0);
             while position < tail + capacity as u64 {
                 let [a, b, c, d] = &ring[position as usize & (capacity - 1)];
                 let words = [a, b, c, d].map(|word| word.load(Ordering::Relaxed));
-                let Some(slot) = ring::whole_slot(words, ring::lap(position, self.slots_log2))
-                else {
+                let Some(slot) = ring::whole_slot(words, ring::lap(position, slots_log2)) else {
                     break;
                 };
                 self.held.push(cpu, slot);

@@ -4,7 +4,7 @@ use perfweave_abi::ring::context;
 use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::fact_lookup::FactLookup;
-use crate::event::{Body, Context, Enqueue, EnqueueKind, Switch, TaskState};
+use crate::event::{Body, Context, Enqueue, EnqueueKind, Limit, Switch, TaskState};
 use crate::format::record::TaskId;
 
 #[inline(always)]
@@ -24,7 +24,8 @@ pub fn decode_slot(slot: &Slot, facts: &mut FactLookup) -> Body {
                 next_prio: prio(slot::SUBJECT_PRIO),
                 prev_state: if is_preemption { TaskState::RUNNABLE } else { state },
                 is_preemption,
-                is_throttled: slot.get(switch::IS_THROTTLED) == 1,
+                limit: Limit::numbered(slot.get(switch::LIMIT)),
+                wait_has_sleep: slot.get(switch::WAIT_HAS_SLEEP) == 1,
                 is_in_io: slot.get(switch::IS_IN_IO) == 1,
                 prev_is_bystander: slot.get(switch::CURRENT_IS_BYSTANDER) == 1,
                 next_is_bystander: slot.get(switch::SUBJECT_IS_BYSTANDER) == 1,

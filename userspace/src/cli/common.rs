@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
+use super::perf_options::AlwaysRead;
 use crate::binaries::cache::BuildIdCache;
 use crate::saved::SavedFile;
 use crate::symbols::Symbols;
@@ -17,6 +18,8 @@ pub struct Input {
     /// The recording to read, or - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     pub input: PathBuf,
+    #[command(flatten)]
+    _perfs: AlwaysRead,
 }
 
 impl Input {
@@ -46,7 +49,13 @@ pub struct CacheArguments {
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
     /// Copy no binaries
-    #[arg(short = 'N', long, conflicts_with = "buildid_dir")]
+    #[arg(
+        short = 'N',
+        long,
+        short_alias = 'B',
+        alias = "no-buildid",
+        conflicts_with = "buildid_dir"
+    )]
     no_buildid_cache: bool,
 }
 
@@ -63,7 +72,9 @@ pub fn block_on(command: impl Future<Output = anyhow::Result<u8>>) -> anyhow::Re
 
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     use io::Write;
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from)?;
+    Ok(writeln!(out).and_then(|()| out.flush())?)
 }
 
 /// As in `record type 84 (3 times), header feature 32`.

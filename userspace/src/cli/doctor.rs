@@ -55,9 +55,8 @@ fn trial() -> Check {
             only_target: false,
             times_interrupts: false,
             off_cpu_min: None,
-            cpu_span,
             lifecycle_bytes: 1 << 20,
-            ring_bytes,
+            ring_bytes: vec![ring_bytes; cpu_span as usize],
         })?;
         PerfRings::new(None)?.add(RingPlan::side_band(ring_bytes, false))
     };

@@ -1,4 +1,4 @@
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use console::style;
@@ -6,7 +6,7 @@ use console::style;
 use super::common::{FINE, Input, SymbolArguments, print_json};
 use super::filter::FilterArguments;
 use super::{terminal, values};
-use crate::report::explain::{ExplainedDelay, Query, explain, json, text};
+use crate::report::explain::{Delays, Query, json, text};
 use crate::saved::Coverage;
 use crate::saved::replay::Replay;
 
@@ -51,26 +51,27 @@ impl Arguments {
             per_thread: None,
             includes_blocks: self.blocked,
         };
-        let delays = explain(&replay, &query, &mut symbols)?;
+        let delays = Delays::new(&replay, &query, &mut symbols)?;
         if self.json {
-            print_json(&json::report(&delays, replay.coverage))?;
+            print_json(&json::streamed(delays, replay.coverage))?;
         } else {
-            print(&delays, replay.coverage, self.blocked)?;
+            print(delays, replay.coverage, self.blocked)?;
         }
         Ok(FINE)
     }
 }
 
-fn print(delays: &[ExplainedDelay], coverage: Coverage, includes_blocks: bool) -> io::Result<()> {
-    let (mut out, columns) = (io::stdout().lock(), terminal::columns());
-    if delays.is_empty() {
+fn print(delays: Delays, coverage: Coverage, includes_blocks: bool) -> Result<()> {
+    let (mut out, columns) = (BufWriter::new(io::stdout().lock()), terminal::columns());
+    let mut delays = delays.peekable();
+    if delays.peek().is_none() {
         writeln!(out, "No delay matches.")?;
     }
-    for (index, delay) in delays.iter().enumerate() {
+    for (index, delay) in delays.enumerate() {
         if index > 0 {
             writeln!(out)?;
         }
-        for (index, line) in text::lines(delay, coverage).iter().enumerate() {
+        for (index, line) in text::lines(&delay?, coverage).iter().enumerate() {
             let line = style(terminal::fitted(line, columns));
             writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
         }
@@ -82,5 +83,8 @@ fn print(delays: &[ExplainedDelay], coverage: Coverage, includes_blocks: bool) -
     if !spots.is_empty() {
         writeln!(out)?;
     }
-    spots.iter().try_for_each(|spot| writeln!(out, "{}", style(format!("Not shown: {spot}")).dim()))
+    for spot in spots {
+        writeln!(out, "{}", style(format!("Not shown: {spot}")).dim())?;
+    }
+    Ok(out.flush()?)
 }

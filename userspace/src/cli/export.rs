@@ -1,4 +1,4 @@
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -70,13 +70,10 @@ impl Arguments {
             "--profile is for pprof, folded and flamegraph; this format has all that it can show, so leave it out"
         );
         refuse_to_replace(&self.output, &self.input.input)?;
-        let is_binary = matches!(format, Format::Perfetto | Format::Pprof);
-        ensure!(
-            !(is_binary && self.output == *"-" && io::stdout().is_terminal()),
-            "this format is binary; give -o a file name, or pipe it on"
-        );
-        let destination =
-            (self.output != *"-").then(|| Destination::open(&self.output)).transpose()?;
+        let mut destination = Destination::open_for_whole_file(&self.output)?;
+        if matches!(format, Format::Perfetto | Format::Pprof) {
+            destination = destination.refuse_terminal("give -o a file name, or pipe it on")?;
+        }
         let file = self.input.open()?;
         let request = Request {
             file: &file,
@@ -85,16 +82,13 @@ impl Arguments {
             event_name: self.event.as_deref(),
             filter: self.filter.filter(),
         };
-        let write = |out: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(128 << 10, out);
-            export::write(&request, &mut self.symbols.of(&file), &mut out)?;
-            anyhow::Ok(out.flush()?)
-        };
-        let Some(destination) = destination else {
-            return write(&mut io::stdout().lock()).map(|()| FINE);
-        };
-        let mut output = destination.file()?;
-        write(&mut output).map_err(|error| explain_full_disk(error, &self.output))?;
+        let mut out = BufWriter::with_capacity(128 << 10, destination.file()?);
+        export::write(&request, &mut self.symbols.of(&file), &mut out)
+            .and_then(|()| Ok(out.flush()?))
+            .map_err(|error| explain_full_disk(error, &self.output))?;
+        if !destination.is_regular_file() {
+            return Ok(FINE);
+        }
         destination.put_in_place()?;
         let next = match format {
             Format::Perfetto => "; open it in the Perfetto UI".to_owned(),
@@ -102,7 +96,7 @@ impl Arguments {
             Format::Flamegraph | Format::Html => "; open it in a browser".to_owned(),
             Format::Folded => String::new(),
         };
-        say!("Wrote {name} ({}){next}", HumanBytes(output.metadata()?.len()));
+        say!("Wrote {name} ({}){next}", HumanBytes(out.get_ref().metadata()?.len()));
         Ok(FINE)
     }
 }

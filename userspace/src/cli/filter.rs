@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::values;
 use crate::format::side_band::Comm;
-use crate::host::cgroup::path_in_hierarchy;
+use crate::host::cgroup::recorded_paths;
 use crate::host::cpus::CpuSet;
 use crate::report::Filter;
 
@@ -18,14 +18,14 @@ pub struct ThreadArguments {
     #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
     pid: Vec<u32>,
     /// Only these threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
+    #[arg(short, long, alias = "tids", value_name = "TIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
     tid: Vec<u32>,
     /// Only threads with one of these names
-    #[arg(long, value_name = "NAMES", alias = "comms")]
+    #[arg(long, value_name = "NAMES", alias = "comms", short_alias = 'c')]
     comm: Vec<OsString>,
     /// Only threads in this cgroup and its descendants
     #[arg(short = 'G', long, value_name = "PATH")]
-    cgroup: Vec<PathBuf>,
+    pub cgroup: Vec<PathBuf>,
 }
 
 impl ThreadArguments {
@@ -37,7 +37,7 @@ impl ThreadArguments {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             comms: names.map(|name| Comm::new(name).bytes().to_vec()).collect(),
-            cgroups: self.cgroup.iter().map(|path| path_in_hierarchy(path)).collect(),
+            cgroups: self.cgroup.iter().flat_map(|name| recorded_paths(name)).collect(),
             ..Filter::default()
         }
     }
@@ -49,7 +49,7 @@ pub struct FilterArguments {
     #[command(flatten)]
     threads: ThreadArguments,
     /// Only runs and waits on these CPUs, as in 0-3,8
-    #[arg(short = 'C', long, value_name = "CPUS")]
+    #[arg(short = 'C', long, aliases = ["CPU", "cpus"], value_name = "CPUS")]
     cpu: Option<CpuSet>,
     /// Only this span, in the recording's seconds; either end may be left out
     #[arg(long, value_name = "START,STOP", value_parser = values::time_span)]

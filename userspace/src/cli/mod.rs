@@ -10,6 +10,7 @@ mod filter;
 mod latency;
 mod output;
 mod perf_hints;
+mod perf_options;
 mod record;
 mod repair;
 mod target;
@@ -35,6 +36,8 @@ Examples:
 
 /// Records the Linux scheduler cheaply as standard perf.data, and says why threads waited
 #[derive(Parser)]
+// As in perf, an option may be given again, and the last counts.
+#[command(args_override_self = true)]
 #[command(version, max_term_width = 100, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
@@ -60,7 +63,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let arguments = match perf_options::parse_with_levels::<Arguments>() {
         Ok(arguments) => arguments,
         Err(error) => {
             let Some(advice) = perf_hints::advice(&error) else { error.exit() };

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
+use crate::output::destination::end_of_links;
 use crate::text::Printable;
 
 pub fn refuse_to_replace(output: &Path, input: &Path) -> Result<()> {
@@ -20,17 +21,22 @@ pub fn refuse_to_replace(output: &Path, input: &Path) -> Result<()> {
 
 /// Whether putting a file at `output`, and so perhaps at `output.old`, would displace `source`.
 fn would_replace(output: &Path, source: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let identity = |path: &Path| {
+        path.metadata()
+            .ok()
+            .filter(|file| file.is_file() || file.is_dir())
+            .map(|file| (file.dev(), file.ino()))
+    };
     let source = identity(if source == "-" { "/dev/stdin".as_ref() } else { source });
+    let is_stdout = output == "-";
+    let output = &*end_of_links(if is_stdout { "/dev/stdout".as_ref() } else { output });
     let old = output.with_added_extension("old");
     let within = Path::new(".").join(output);
     let folder = within.parent().filter(|_| {
         output.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"data"))
     });
     let displaced = [Some(output), Some(&*old).filter(|_| output.is_file()), folder];
-    source.is_some()
-        && output != "-"
-        && displaced.into_iter().flatten().any(|path| identity(path) == source)
+    source.is_some() && displaced.into_iter().flatten().any(|path| identity(path) == source)
 }
 
 pub fn explain_full_disk(error: anyhow::Error, output: &Path) -> anyhow::Error {

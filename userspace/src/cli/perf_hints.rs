@@ -28,23 +28,18 @@ const COMMANDS: Habits = &[
 
 const OF_RECORD: Habits = &[
     (
+        "--no-bpf-event --synth --proc-map-timeout --num-thread-synthesize",
+        "tasks and BPF programs are described without holding up the recording, so leave it out",
+    ),
+    (
         "--overwrite --tail-synthesize -S --snapshot",
         "`perfweave watch` keeps the recent past, and saves it at SIGUSR2",
     ),
-    ("-k --clockid", "times are always CLOCK_MONOTONIC, so leave it out"),
     (
-        "-T --timestamp -P --period -R --raw-samples --sample-cpu --sample-identifier --timestamp-boundary",
-        "samples always have what they need of that, so leave it out",
-    ),
-    ("--switch-events", "switches are recorded by default, as sched:sched_switch"),
-    (
-        "--buildid-all --buildid-mmap --no-buildid-mmap -B --no-buildid",
+        "--no-buildid-mmap",
         "build ids are always recorded; -N leaves out the copies of the binaries",
     ),
-    ("--compression-level", "use -z, which has one level"),
     ("--timestamp-filename --max-size", "use --switch-output=SIZE with --switch-max-files"),
-    ("--all-user --all-kernel", "add a modifier, as in -e cycles:u or -e cycles:k"),
-    ("--user-callchains --kernel-callchains", "-g records both halves"),
     ("-u --uid", "choose processes with -p, or a cgroup such as user.slice with -G"),
     (
         "-i --no-inherit --per-thread -s --stat",
@@ -61,27 +56,19 @@ const OF_RECORD: Habits = &[
     ),
     ("--filter --exclude-perf", "narrow the recording with -p, -t, -G, -C or --only-target"),
     (
-        "--all-cgroups --namespaces",
+        "--namespaces",
         "each thread's cgroup is recorded already; see `perfweave latency --by cgroup`",
     ),
-    ("--off-cpu-thresh", "write --off-cpu=MIN, as in --off-cpu=10ms"),
     (
         "-b --branch-any -j --branch-filter -d --data --phys-data -W --weight -I --intr-regs --user-regs --aux-sample --kcore",
         "record that with `perf record -k mono` at the same time; the two share a clock",
     ),
-    ("-f --force", "a file that exists becomes FILE.old, so leave it out"),
 ];
 
 const OF_READERS: Habits = &[
-    ("-f --force", "any file that can be read is read, so leave it out"),
-    ("--stdio --tui", "output is always plain text, so leave it out"),
-    (
-        "-s --sort",
-        "rows are by total wait; `latency --by` groups them, and --csv or --json has every column",
-    ),
+    ("--tui", "output is always plain text, so leave it out"),
+    ("-s --sort", "`perfweave latency` has it, and --json has every figure"),
     ("--pids", "use -p, or `latency --by process`"),
-    ("--tids", "use -t"),
-    ("--cpus --CPU", "use -C"),
     (
         "-S --summary --with-summary --state --wakeups -M --migrations",
         "`latency --wide` has the totals, and `explain --blocked` follows wake-ups",

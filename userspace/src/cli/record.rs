@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::common::{CacheArguments, block_on};
+use super::perf_options::{AlwaysRecorded, ScopeArguments};
 use super::target::TargetArguments;
 use super::values;
 use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
@@ -34,6 +35,9 @@ pub struct Arguments {
     /// Compress with zstd
     #[arg(short = 'z', long)]
     compress: bool,
+    #[arg(long, hide = true, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=22))]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    compression_level: Option<u8>,
     /// Stop after this long, as in 500ms or 3s
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     duration: Option<Duration>,
@@ -47,9 +51,9 @@ pub struct Arguments {
     /// Sample this event instead of cycles: a name of perf's, or subsystem:tracepoint with globs
     #[arg(short, long, value_delimiter = ',', help_heading = "Events")]
     event: Vec<String>,
-    /// Samples a second on each CPU; tracepoints stay unsampled
+    /// Samples a second on each CPU, or max; tracepoints stay unsampled
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_HERTZ)]
-    #[arg(value_parser = values::positive::<u64>, help_heading = "Events")]
+    #[arg(value_parser = values::hertz, help_heading = "Events")]
     freq: u64,
     /// Take a sample every N events instead
     #[arg(short, long, value_name = "N", value_parser = values::positive::<u64>)]
@@ -60,7 +64,7 @@ pub struct Arguments {
     frame_pointers: bool,
     /// Record call chains by fp, fp,defer, dwarf or dwarf,BYTES
     #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "Events")]
-    call_graph: Option<CallGraph>,
+    call_graph: Option<(CallGraph, u16)>,
     /// Record the time of each hard and soft interrupt
     #[arg(long, conflicts_with = "no_sched", help_heading = "Events")]
     irq: bool,
@@ -68,8 +72,16 @@ pub struct Arguments {
     #[arg(long, value_name = "MIN", value_parser = values::duration, conflicts_with = "no_sched")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1ms", help_heading = "Events")]
     off_cpu: Option<Duration>,
+    #[arg(long, hide = true, value_name = "MS", value_parser = values::milliseconds, requires = "off_cpu")]
+    off_cpu_thresh: Option<Duration>,
+    #[arg(long, hide = true, conflicts_with = "no_sched")]
+    switch_events: bool,
+    #[command(flatten)]
+    scope: ScopeArguments,
+    #[command(flatten)]
+    _perfs: AlwaysRecorded,
     /// Take no CPU samples
-    #[arg(long, help_heading = "Events")]
+    #[arg(short = 'n', long, help_heading = "Events")]
     no_samples: bool,
     /// Record no scheduler events
     #[arg(long, help_heading = "Events")]
@@ -106,6 +118,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         let limit = self.switch_output.or(self.switch_output_event.first().map(|_| Limit::None));
+        let (call_graph, frames_limit) = self.call_graph.unzip();
         let capture = Capture {
             target: self.target.resolve(!self.command.is_empty())?,
             only_target: self.target.only_target,
@@ -113,18 +126,22 @@ impl Arguments {
             event_names: self.event,
             trigger_names: self.switch_output_event,
             rate: self.count.map_or(Rate::Hertz(self.freq), Rate::Period),
-            call_graph: self.call_graph.or(self.frame_pointers.then_some(CallGraph::FramePointers)),
+            call_graph: call_graph.or(self.frame_pointers.then_some(CallGraph::FramePointers)),
+            scope: self.scope.scope(frames_limit.unwrap_or(0)),
             wants_samples: !self.no_samples,
             wants_scheduler: !self.no_sched,
             times_interrupts: self.irq,
-            off_cpu_min: self.off_cpu,
+            off_cpu_min: self.off_cpu_thresh.or(self.off_cpu),
             ring_bytes: self.mmap_pages,
             budget: record::BUDGET,
         };
         block_on(record::run(&Options {
             capture,
             output: self.output,
-            is_compressed: self.compress,
+            compression_level: self
+                .compression_level
+                .or(self.compress.then_some(1))
+                .filter(|&level| level > 0),
             rotation: limit.map(|limit| Policy { limit, max_files: self.switch_max_files }),
             duration: self.duration,
             command: self.command,

@@ -46,7 +46,8 @@ impl Arguments {
         for source in [&self.input.input].into_iter().chain(&self.from) {
             refuse_to_replace(&self.output, source)?;
         }
-        let destination = Destination::open(&self.output)?;
+        let destination = Destination::open_for_whole_file(&self.output)?
+            .refuse_terminal("pipe it into `perf script -i -`")?;
         let file = self.input.open()?;
         let donors =
             self.from.iter().map(|donor| SavedFile::open(donor)).collect::<Result<Vec<_>>>()?;
@@ -58,8 +59,9 @@ impl Arguments {
 
         let style = Style {
             is_pipe: destination.is_pipe,
-            is_compressed: self.compress,
+            compression_level: self.compress.then_some(1),
             writes_behind: true,
+            is_ending: None,
         };
         let request =
             Request { file: &file, donors: &donors, is_live: self.live, asks_kernel: true, style };

@@ -4,7 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::capture::sampling::CallGraph;
+use crate::capture::sampling::{CallGraph, HIGHEST_RATE};
+use crate::host::sysctl;
 use crate::record::Limit;
 
 const RING_BYTES_LIMIT: u64 = 1 << 30;
@@ -91,9 +92,37 @@ pub fn ring_bytes(text: &str) -> Result<usize, String> {
     }
 }
 
-pub fn call_graph(text: &str) -> Result<CallGraph, String> {
+pub fn hertz(text: &str) -> Result<u64, String> {
+    match text.trim() {
+        "max" => sysctl(HIGHEST_RATE).ok_or(format!("cannot read {HIGHEST_RATE}; write a number")),
+        _ => positive(text).map_err(|problem| problem + ", or max"),
+    }
+}
+
+/// As perf takes the threshold of `--off-cpu`: milliseconds, unless there is a unit.
+pub fn milliseconds(text: &str) -> Result<Duration, String> {
+    match text.trim().parse::<u64>() {
+        Ok(ms) => Ok(Duration::from_millis(ms).max(Duration::from_nanos(1))),
+        Err(_) => duration(text),
+    }
+}
+
+/// With how many frames to keep, or zero for as many as the kernel allows.
+pub fn call_graph(text: &str) -> Result<(CallGraph, u16), String> {
+    let words: Vec<_> = text.split(',').map(str::trim).collect();
+    match words[..] {
+        ["fp", frames] | ["fp", frames, "defer"] | ["fp", "defer", frames] if frames != "defer" => {
+            let method =
+                if words.len() == 2 { CallGraph::FramePointers } else { CallGraph::Deferred };
+            Ok((method, positive(frames).map_err(|_| "write fp,defer or fp,FRAMES".to_owned())?))
+        }
+        _ => Ok((call_graph_method(&words)?, 0)),
+    }
+}
+
+fn call_graph_method(words: &[&str]) -> Result<CallGraph, String> {
     const USUAL_STACK_BYTES: u32 = 8192;
-    match text.split(',').map(str::trim).collect::<Vec<_>>()[..] {
+    match words {
         ["fp"] => Ok(CallGraph::FramePointers),
         ["fp", "defer"] => Ok(CallGraph::Deferred),
         ["dwarf"] => Ok(CallGraph::Dwarf { stack_bytes: USUAL_STACK_BYTES }),

@@ -6,9 +6,10 @@ use anyhow::{Result, ensure};
 
 use super::common::{CacheArguments, FINE, block_on};
 use super::filter::ThreadArguments;
+use super::perf_options::AlwaysRecorded;
 use super::values;
 use crate::capture::target::Target;
-use crate::host::cgroup::Hierarchy;
+use crate::host::cgroup::{Hierarchy, recorded_paths};
 use crate::sys::duration_ns;
 use crate::text::Printable;
 use crate::watch;
@@ -52,7 +53,7 @@ pub struct Arguments {
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     listen: Option<SocketAddr>,
     /// Stack samples a second on each CPU
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = values::positive::<u64>)]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = values::hertz)]
     freq: u64,
     /// Record the time of each hard and soft interrupt
     #[arg(long)]
@@ -60,6 +61,10 @@ pub struct Arguments {
     /// Stop after this long, as in 90s or 1h
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     duration: Option<Duration>,
+    #[arg(short, long, hide = true, short_alias = 'g')]
+    all_cpus: bool,
+    #[command(flatten)]
+    _perfs: AlwaysRecorded,
     #[command(flatten)]
     threads: ThreadArguments,
     #[command(flatten)]
@@ -71,11 +76,13 @@ impl Arguments {
         let filter = self.threads.filter();
         Target::processes(filter.pids.clone())?;
         Target::threads(filter.tids.clone())?;
-        for path in &filter.cgroups {
+        for name in &self.threads.cgroup {
+            let exists =
+                |path: &Vec<u8>| Hierarchy::of_cpu().is_some_and(|of| of.folder(path).is_dir());
             ensure!(
-                Hierarchy::of_cpu().is_some_and(|hierarchy| hierarchy.has(path)),
+                recorded_paths(name).iter().any(exists),
                 "the cpu controller has no cgroup {}; give -G a path that /proc/PID/cgroup shows",
-                Printable(path)
+                Printable::path(name)
             );
         }
         let rules = Rules {

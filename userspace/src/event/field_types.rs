@@ -2,6 +2,7 @@
 
 use zerocopy::{Immutable, IntoBytes};
 
+use super::sched::Limit;
 use super::task::{Provenance, RepairSubject};
 use crate::format::side_band::Comm;
 use crate::format::tracing::Field;
@@ -109,7 +110,7 @@ macro_rules! integers {
 
             #[cfg(test)]
             fn example(seed: i64) -> Self {
-                Self::from_number(seed).or(Self::from_number(seed % 2)).unwrap()
+                [seed, seed % 2, 1].into_iter().find_map(Self::from_number).unwrap()
             }
         }
     )*};
@@ -135,6 +136,27 @@ enums! {
     bool => [false, true];
     RepairSubject => [Self::Name, Self::Mappings];
     Provenance => [Self::Observed, Self::Inferred, Self::Unknown];
+}
+
+impl Number for Limit {
+    fn to_number(&self) -> i64 {
+        *self as i64
+    }
+
+    fn from_number(number: i64) -> Option<Self> {
+        Self::numbered(number as u64)
+    }
+}
+
+/// `None` is zero.
+impl Number for Option<Limit> {
+    fn to_number(&self) -> i64 {
+        self.map_or(0, |limit| limit as i64)
+    }
+
+    fn from_number(number: i64) -> Option<Self> {
+        Some(Limit::from_number(number))
+    }
 }
 
 impl StoredAs<Comm> for Comm {

@@ -38,6 +38,11 @@ impl Mapping {
         Mmap { task, is_user: true, span: self.span, file: self.file.id, path: &self.file.path }
     }
 
+    /// How many usual mappings it counts as, by the memory that it takes.
+    pub fn weight(&self) -> usize {
+        1 + self.file.path.len() / 256
+    }
+
     pub fn is_anonymous(&self) -> bool {
         *self.file.path == *ANONYMOUS
     }

@@ -18,7 +18,10 @@ use std::sync::Arc;
 pub use cgroups::Cgroups;
 pub use loss::{Gap, Lane};
 pub use mapping::{MapListing, MappedFile, Mapping};
-pub use sched::{Context, Enqueue, EnqueueKind, Switch, TaskState};
+pub use sched::{
+    Context, Enqueue, EnqueueKind, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, Switch, TaskState,
+    TaskSwitch,
+};
 pub use task::{
     Change, Exec, Provenance, RepairSubject, Snapshot, TaskEvent, TaskEventKind, TaskName,
 };
@@ -45,6 +48,7 @@ impl Event {
 #[derive(Clone, Debug)]
 pub enum Body {
     Switch(Switch),
+    TaskSwitch(TaskSwitch),
     Enqueue(Enqueue),
     /// A sample, or any record of a saved file.
     Record(Record),

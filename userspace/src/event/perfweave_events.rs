@@ -9,6 +9,7 @@ use std::sync::Arc;
 use perfweave_abi::lifecycle;
 
 use super::field_types::Text;
+use super::sched::Limit;
 use super::task::{Provenance, RepairSubject};
 use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepoints};
 use crate::format::cursor::Cursor;
@@ -86,10 +87,17 @@ facts! {
     /// Comes just before the switch-in that ends a throttled wait.
     Throttle(Arc<Throttle>) = struct Throttle {
         tid "pid": u32 as i32,
-        /// The one whose quota ran out, which may be an ancestor of the task's.
+        /// The one whose quota ran out, which may be an ancestor of the task's, or zero.
         cgroup_id "cgroup": u64,
         quota_ns: u64, period_ns: u64, start_ns: u64, end_ns: u64,
-    } { name: "perfweave:throttle", number: 13 }
+        limit: Limit as u32 = Limit::Cgroup,
+    } {
+        name: "perfweave:throttle", number: 13,
+        print: Some(concat!(
+            r#""pid=%d cgroup=%Lu quota_ns=%Lu period_ns=%Lu start_ns=%Lu end_ns=%Lu", "#,
+            "REC->pid, REC->cgroup, REC->quota_ns, REC->period_ns, REC->start_ns, REC->end_ns",
+        )),
+    }
 
     /// Comes at the interrupt's end. The hooks of interrupts that can wake a task are always attached.
     Interrupt(Interrupt) = struct Interrupt {
@@ -102,12 +110,30 @@ facts! {
     /// Comes at the start of a file: the task is on the event's CPU, or is waiting for it.
     Presence(Presence) = struct Presence {
         tid "pid": u32 as i32, prio: i16 as i32, is_waiting: bool as u32,
-    } { name: "perfweave:presence", number: 16 }
+        limit: Option<Limit> as u32 = None,
+    } {
+        name: "perfweave:presence", number: 16,
+        print: Some(r#""pid=%d prio=%d is_waiting=%u", REC->pid, REC->prio, REC->is_waiting"#),
+    }
 
     /// The last sample of a finished file. On a quiet machine, capture ends long after any other.
     End(End) = struct End {
         end_ns: u64,
     } { name: "perfweave:end", number: 17 }
+
+    /// The event's CPU has made switches that the kernel did not report, and the task has it now.
+    Unreported(Unreported) = struct Unreported {
+        tid "pid": u32 as i32, prio: i16 as i32, switches: u64,
+        /// They all came after this time.
+        after_ns: u64,
+        /// The kernel's own count of the task's wait, or -1.
+        wait_ns: i64,
+    } { name: "perfweave:unreported", number: 18 }
+
+    /// The recorder forgot the process's mappings to save memory. Those that a sample needs come again.
+    DroppedMappings(DroppedMappings) = struct DroppedMappings {
+        pid: u32 as i32, count: u64,
+    } { name: "perfweave:dropped_mappings", number: 19, recorded: Recorded::Always }
 }
 
 // These two are no facts: a gap is a `Gap` in the stream, and a waker is a sample with a stack.
@@ -135,14 +161,31 @@ impl Fact {
         match kind {
             lifecycle::PRESENT => {
                 let lifecycle::Task { ids, prio, .. } = record.read()?;
-                Some(Self::Presence(Presence {
-                    tid: ids.tid,
-                    prio: prio as i16,
-                    is_waiting: false,
-                }))
+                Some(Self::Presence(Presence::running(ids.tid, prio as i16)))
+            }
+            lifecycle::WAITING => {
+                let lifecycle::Waiting { task, limit } = record.read()?;
+                let limit = Limit::numbered(limit);
+                Some(Self::Presence(Presence::waiting(task.ids.tid, task.prio as i16, limit)))
+            }
+            lifecycle::UNREPORTED => {
+                let lifecycle::Unreported { task, switches, after_ns, stored_wait } =
+                    record.read()?;
+                let (tid, prio, wait_ns) = (task.ids.tid, task.prio as i16, stored_wait as i64 - 1);
+                Some(Self::Unreported(Unreported { tid, prio, switches, after_ns, wait_ns }))
             }
             _ => None,
         }
+    }
+}
+
+impl Presence {
+    pub fn running(tid: u32, prio: i16) -> Self {
+        Self { tid, prio, is_waiting: false, limit: None }
+    }
+
+    pub fn waiting(tid: u32, prio: i16, limit: Option<Limit>) -> Self {
+        Self { tid, prio, is_waiting: true, limit }
     }
 }
 
@@ -152,6 +195,14 @@ pub const AFFINITY_CPUS: u32 = 64 * lifecycle::AFFINITY_WORDS as u32;
 pub const SCHED_IDLE: u32 = 5;
 
 impl TaskFacts {
+    pub fn is_real_time(&self) -> bool {
+        matches!(self.policy_name(), "FIFO" | "RR" | "DEADLINE")
+    }
+
+    pub fn allows(&self, cpu: u32) -> bool {
+        self.affinity.as_ref().is_none_or(|allowed| allowed.0.contains(&cpu))
+    }
+
     pub fn policy_name(&self) -> &'static str {
         ["OTHER", "FIFO", "RR", "BATCH", "?", "IDLE", "DEADLINE", "EXT"]
             .get(self.policy as usize)

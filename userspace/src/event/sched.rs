@@ -1,6 +1,11 @@
 //! Switches, wake-ups and migrations. They come by the million, so they hold ids and no names.
 
+use perfweave_abi::limit;
+use serde::Serialize;
+use zerocopy::IntoBytes;
+
 use crate::format::record::TaskId;
+use crate::format::side_band::Comm;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Switch {
@@ -10,8 +15,8 @@ pub struct Switch {
     pub next_prio: i16,
     pub prev_state: TaskState,
     pub is_preemption: bool,
-    /// Whether the outgoing task has spent its cgroup's quota.
-    pub is_throttled: bool,
+    /// The limit that the outgoing task has reached.
+    pub limit: Option<Limit>,
     /// Whether it blocks for a device.
     pub is_in_io: bool,
     /// Set for a task whose other events `--only-target` drops.
@@ -19,6 +24,60 @@ pub struct Switch {
     pub next_is_bystander: bool,
     /// How long the incoming task was on run queues by the kernel's own count, if it counts.
     pub kernel_wait_ns: Option<u64>,
+    /// Set if that count takes in some of the sleep before the wait.
+    pub wait_has_sleep: bool,
+}
+
+impl Switch {
+    /// Between two tasks of normal priority, with nothing else known.
+    pub fn plain(prev: TaskId, prev_state: TaskState, next_tid: u32) -> Self {
+        Self {
+            prev,
+            next_tid,
+            prev_prio: NORMAL_PRIO,
+            next_prio: NORMAL_PRIO,
+            prev_state,
+            is_preemption: false,
+            limit: None,
+            is_in_io: false,
+            prev_is_bystander: false,
+            next_is_bystander: false,
+            kernel_wait_ns: None,
+            wait_has_sleep: false,
+        }
+    }
+}
+
+/// One side of a switch, from a recording of some tasks only. The event may have no CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskSwitch {
+    pub task: TaskId,
+    /// `None` if it comes in.
+    pub leaves_in: Option<TaskState>,
+}
+
+/// The kernel's priority for a nice value of zero.
+pub const NORMAL_PRIO: i16 = 120;
+/// Lower values are real-time or deadline tasks'.
+pub const FIRST_FAIR_PRIO: i16 = 100;
+
+/// What keeps a runnable task off an available CPU. [`limit`] describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[repr(u8)]
+pub enum Limit {
+    Cgroup = limit::CGROUP as u8,
+    Deadline = limit::DEADLINE as u8,
+    RealTime = limit::REAL_TIME as u8,
+    FairServer = limit::FAIR_SERVER as u8,
+}
+
+impl Limit {
+    #[inline(always)]
+    pub fn numbered(number: u64) -> Option<Self> {
+        let all = [Self::Cgroup, Self::Deadline, Self::RealTime, Self::FairServer];
+        all.into_iter().find(|&limit| limit as u64 == number)
+    }
 }
 
 /// A state as `sched_switch` reports it: no bit for runnable, else one of `S D T t X Z P I`.
@@ -27,6 +86,7 @@ pub struct TaskState(pub u8);
 
 impl TaskState {
     pub const RUNNABLE: Self = Self(0);
+    pub const INTERRUPTIBLE: Self = Self(0x01);
     pub const UNINTERRUPTIBLE: Self = Self(0x02);
     pub const DEAD: Self = Self(0x10);
     pub const IDLE: Self = Self(0x80);
@@ -47,6 +107,25 @@ pub struct Enqueue {
     /// The CPU that the task belonged to until now.
     pub cpu: u16,
     pub context: Context,
+}
+
+impl Enqueue {
+    /// The kernel wakes the threads that serve interrupts once the handler has returned, where
+    /// neither our probes nor ftrace's flags show an interrupt. `comm` is the woken task's.
+    #[inline(always)]
+    pub fn with_context_for(mut self, comm: &Comm) -> Self {
+        if (self.kind, self.context) == (EnqueueKind::Waking, Context::Task) {
+            let is = |start: &[u8]| comm.as_bytes().starts_with(start);
+            if is(b"irq/") {
+                self.context = Context::HardIrq;
+            } else if is(b"ksoftirqd/") {
+                self.context = Context::SoftIrq;
+            } else if is(b"ktimers/") {
+                self.context = Context::Timer;
+            }
+        }
+        self
+    }
 }
 
 /// What the CPU was doing. Unless it is `Task`, the current task had no part in the event.

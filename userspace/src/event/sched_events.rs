@@ -4,7 +4,7 @@
 //! own follow, with the default that applies to perf's files.
 
 use super::field_types::Text;
-use super::sched::{Context, Enqueue, EnqueueKind, Switch, TaskState};
+use super::sched::{Context, Enqueue, EnqueueKind, Limit, Switch, TaskState};
 use super::tracepoint::{PayloadDecoder, SampleWriter, tracepoints};
 use crate::format::record::TaskId;
 use crate::format::sample::Sample;
@@ -103,6 +103,9 @@ const PREV_IS_BYSTANDER: u32 = 2;
 const NEXT_IS_BYSTANDER: u32 = 4;
 const THROTTLED: u32 = 8;
 const IN_IO: u32 = 16;
+/// Two bits that say which limit throttled it. They are zero for a cgroup's quota.
+const LIMIT_SHIFT: u32 = 5;
+const WAIT_HAS_SLEEP: u32 = 128;
 
 const CONTEXTS: [Context; 4] = [Context::Task, Context::Timer, Context::HardIrq, Context::SoftIrq];
 const NO_CONTEXT: u16 = u16::MAX;
@@ -122,7 +125,8 @@ impl Switch {
             next_prio: self.next_prio,
             next_wait_ns: self.kernel_wait_ns.map_or(-1, |wait_ns| wait_ns as i64),
             flags: (PREEMPTED * u32::from(self.is_preemption))
-                | (THROTTLED * u32::from(self.is_throttled))
+                | self.limit.map_or(0, |limit| THROTTLED | (limit as u32 - 1) << LIMIT_SHIFT)
+                | (WAIT_HAS_SLEEP * u32::from(self.wait_has_sleep))
                 | (IN_IO * u32::from(self.is_in_io))
                 | (PREV_IS_BYSTANDER * u32::from(self.prev_is_bystander))
                 | (NEXT_IS_BYSTANDER * u32::from(self.next_is_bystander)),
@@ -167,7 +171,9 @@ impl SwitchDecoder {
             prev_state,
             is_preemption: has(PREEMPTED)
                 || (payload.prev_state != 0 && prev_state == TaskState::RUNNABLE),
-            is_throttled: has(THROTTLED),
+            limit: Limit::numbered(u64::from(payload.flags >> LIMIT_SHIFT & 3) + 1)
+                .filter(|_| has(THROTTLED)),
+            wait_has_sleep: has(WAIT_HAS_SLEEP),
             is_in_io: has(IN_IO),
             prev_is_bystander: has(PREV_IS_BYSTANDER),
             next_is_bystander: has(NEXT_IS_BYSTANDER),
@@ -247,6 +253,6 @@ impl EnqueueDecoder {
             index => *CONTEXTS.get(usize::from(index))?,
         };
         let current = task_id(current_tid.integer(sample.raw)? as u32, sample);
-        Some((Enqueue { kind, current, tid, prio, cpu, context }, comm))
+        Some((Enqueue { kind, current, tid, prio, cpu, context }.with_context_for(&comm), comm))
     }
 }

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::request::{ProfileKind, Request};
 use super::sample_filter::SampleFilter;
-use crate::event::Event;
+use crate::event::perfweave_events::Quota;
+use crate::event::{Event, Limit};
 use crate::format::attr::{kind, software};
 use crate::format::side_band::Comm;
 use crate::report::describe;
@@ -77,7 +78,7 @@ pub struct Profiler<'a> {
 enum Label {
     Unsampled,
     Interrupt(Comm),
-    Throttled(Option<u64>),
+    Throttled(Limit, Option<u64>, Option<Quota>),
     Idle,
     Unknown,
 }
@@ -158,8 +159,8 @@ impl<'a> Profiler<'a> {
             Cause::Task(holder) if self.blame_samples(segment, holder.tid, ns) => return,
             Cause::Task(holder) => (Some(holder.comm), Label::Unsampled),
             Cause::Interrupt { name, .. } => (None, Label::Interrupt(*name)),
-            Cause::Throttled { cgroup, .. } => {
-                (None, Label::Throttled(cgroup.as_ref().map(|cgroup| cgroup.id)))
+            &Cause::Throttled { limit, ref cgroup, quota } => {
+                (None, Label::Throttled(limit, cgroup.as_ref().map(|cgroup| cgroup.id), quota))
             }
             Cause::Idle => (None, Label::Idle),
             _ => (None, Label::Unknown),

@@ -48,7 +48,8 @@ impl<'a> SampleFilter<'a> {
         let origin = sampled.sample.origin;
         let cgroup = self.cgroups_by_tid.get(&origin.task.tid).cloned();
         let (pid, tid, comm) = (Some(origin.task.pid), origin.task.tid, sampled.comm);
-        self.filter.admits(&Thread { serial: 0, pid, tid, comm, prio: 0, facts: None, cgroup })
+        let thread = Thread { serial: 0, pid, tid, comm, prio: 0, facts: None, cgroup, digest: 0 };
+        self.filter.admits(&thread)
             && match sampled.source {
                 Source::Block => self.weight(sampled) > 0,
                 _ => self.filter.window.contains(&sampled.time_ns),

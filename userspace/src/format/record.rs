@@ -56,9 +56,13 @@ pub mod misc {
     pub const MODE_MASK: u16 = 7;
     pub const KERNEL: u16 = 1;
     pub const USER: u16 = 2;
+    pub const GUEST_KERNEL: u16 = 4;
+    pub const GUEST_USER: u16 = 5;
     pub const MMAP_DATA: u16 = 1 << 13;
     pub const COMM_EXEC: u16 = 1 << 13;
     pub const FORK_EXEC: u16 = 1 << 13;
+    pub const SWITCH_OUT: u16 = 1 << 13;
+    pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
     /// Samples that a BPF filter dropped on purpose.
     pub const LOST_SAMPLES_FILTERED: u16 = 1 << 15;

@@ -10,6 +10,9 @@ pub mod context {
     pub const USER: u64 = -512_i64 as u64;
     /// Followed by a cookie that a later CALLCHAIN_DEFERRED record repeats.
     pub const USER_DEFERRED: u64 = -640_i64 as u64;
+    pub const GUEST: u64 = -2048_i64 as u64;
+    pub const GUEST_KERNEL: u64 = -2176_i64 as u64;
+    pub const GUEST_USER: u64 = -2560_i64 as u64;
     pub const LOWEST: u64 = -4095_i64 as u64;
 }
 
@@ -17,7 +20,9 @@ pub mod context {
 pub enum Mode {
     Kernel,
     User,
-    /// A hypervisor, a guest, or not stated.
+    /// Its kernel or its user space.
+    Guest,
+    /// A hypervisor, or not stated.
     Other,
 }
 
@@ -27,6 +32,7 @@ impl Mode {
         match misc & misc::MODE_MASK {
             misc::KERNEL => Self::Kernel,
             misc::USER => Self::User,
+            misc::GUEST_KERNEL | misc::GUEST_USER => Self::Guest,
             _ => Self::Other,
         }
     }
@@ -111,6 +117,7 @@ impl CallChain<'_> {
                     ..context::LOWEST => return Some((mode, entry)),
                     context::KERNEL => Mode::Kernel,
                     context::USER => Mode::User,
+                    context::GUEST | context::GUEST_KERNEL | context::GUEST_USER => Mode::Guest,
                     _ => Mode::Other,
                 };
                 None

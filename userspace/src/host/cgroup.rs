@@ -1,48 +1,150 @@
 //! Finding a cgroup in whichever hierarchy holds it.
+//!
+//! A container's mount shows only its own part of a hierarchy, and in a cgroup namespace /proc gives
+//! paths from there. Recordings have paths from the true root, which is opened by its id.
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Result, bail};
 
+use crate::sys;
 use crate::text::Printable;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+const ROOT_ID: u64 = 1;
+const INITIAL_NAMESPACE_INODE: u64 = 0xefff_fffb;
+
+#[derive(Debug)]
 pub struct Hierarchy {
     pub mount: PathBuf,
     /// A v1 hierarchy's mount options, among them its controllers. `None` for the unified one.
     pub v1_options: Option<Vec<String>>,
+    /// The true root, where the mount is of some part and we may open it.
+    opened_root: Option<OwnedFd>,
+    namespace_root: OnceLock<PathBuf>,
 }
 
 impl Hierarchy {
     /// The unified hierarchy comes first, then that of the cpu controller.
-    pub fn all() -> Vec<Self> {
-        let parse = |line: &str| {
-            let [_, mount, kind, options] = *line.split(' ').collect::<Vec<_>>().first_chunk()?;
-            let v1_options =
-                (kind == "cgroup").then(|| options.split(',').map(str::to_owned).collect());
-            kind.starts_with("cgroup")
-                .then(|| Self { mount: mount.replace(r"\040", " ").into(), v1_options })
-        };
-        let mounts = super::read_text("/proc/self/mounts").unwrap_or_default();
-        let mut all: Vec<_> = mounts.lines().filter_map(parse).collect();
-        all.sort_by_key(|hierarchy| (hierarchy.v1_options.is_some(), !hierarchy.has_v1("cpu")));
-        all
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<Hierarchy>> = LazyLock::new(|| {
+            let mounts = super::read_text("/proc/self/mounts").unwrap_or_default();
+            let mut all: Vec<_> = mounts.lines().filter_map(Hierarchy::mounted).collect();
+            all.sort_by_key(|of| (of.v1_options.is_some(), !of.has_v1("cpu"), of.is_whole()));
+            all
+        });
+        &ALL
+    }
+
+    fn mounted(line: &str) -> Option<Self> {
+        let [_, mount, kind, options] = *line.split(' ').collect::<Vec<_>>().first_chunk()?;
+        kind.starts_with("cgroup").then_some(())?;
+        let mount = PathBuf::from(mount.replace(r"\040", " "));
+        let v1_options =
+            (kind == "cgroup").then(|| options.split(',').map(str::to_owned).collect());
+        let part = File::open(&mount).ok().filter(|_| id_of(&mount) != Some(ROOT_ID));
+        let opened_root = part.and_then(|part| sys::open_cgroup(&part, ROOT_ID).ok());
+        Some(Self { mount, v1_options, opened_root, namespace_root: OnceLock::new() })
     }
 
     /// The hierarchy in which CPU quotas are set.
-    pub fn of_cpu() -> Option<Self> {
-        Self::all()
-            .into_iter()
-            .rfind(|hierarchy| hierarchy.v1_options.is_none() || hierarchy.has_v1("cpu"))
+    pub fn of_cpu() -> Option<&'static Self> {
+        Self::all().iter().rfind(|of| of.v1_options.is_none() || of.has_v1("cpu"))
     }
 
-    /// `path` is from the hierarchy's root.
-    pub fn has(&self, path: &[u8]) -> bool {
-        self.mount.join(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path))).is_dir()
+    /// The highest folder that we can reach.
+    pub fn root(&self) -> PathBuf {
+        let opened =
+            self.opened_root.as_ref().map(|fd| format!("/proc/self/fd/{}", fd.as_raw_fd()));
+        opened.map_or_else(|| self.mount.clone(), PathBuf::from)
+    }
+
+    /// Whether that is the true root.
+    pub fn is_whole(&self) -> bool {
+        id_of(&self.root()) == Some(ROOT_ID)
+    }
+
+    /// `path` is from the root.
+    pub fn folder(&self, path: &[u8]) -> PathBuf {
+        self.root().join(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path)))
+    }
+
+    /// The reverse of [`Self::folder`].
+    pub fn path(&self, folder: &Path) -> Option<Vec<u8>> {
+        Some([b"/", folder.strip_prefix(self.root()).ok()?.as_os_str().as_bytes()].concat())
+    }
+
+    /// The folder of the cgroup that a thread is in, or `self` for this process.
+    pub fn folder_of_task(&self, task: impl std::fmt::Display) -> Option<PathBuf> {
+        self.folder_as_shown(&self.shown_for(task)?)
+    }
+
+    /// Its line of /proc/PID/cgroup.
+    fn shown_for(&self, task: impl std::fmt::Display) -> Option<PathBuf> {
+        let listing = std::fs::read(format!("/proc/{task}/cgroup")).ok()?;
+        listing.split(|&byte| byte == b'\n').find_map(|line| {
+            let mut columns = line.splitn(3, |&byte| byte == b':').skip(1);
+            let first = str::from_utf8(columns.next()?).ok()?.split(',').next()?;
+            (self.has_v1(first) || (first.is_empty() && self.v1_options.is_none()))
+                .then(|| Some(OsStr::from_bytes(columns.next()?).into()))?
+        })
+    }
+
+    /// /proc shows a cgroup outside our namespace as `/../..` and then down again.
+    fn folder_as_shown(&self, shown: &Path) -> Option<PathBuf> {
+        let mut folder = self.namespace_root.get_or_init(|| self.find_namespace_root()).clone();
+        for component in shown.components() {
+            match component {
+                Component::Normal(name) => folder.push(name),
+                Component::ParentDir => (folder != self.root() && folder.pop()).then_some(())?,
+                _ => {}
+            }
+        }
+        Some(folder)
+    }
+
+    /// Nothing names it, but /proc says how far below it this process is.
+    fn find_namespace_root(&self) -> PathBuf {
+        let own_pid = std::process::id().to_string();
+        let has_us = |folder: &Path| {
+            super::read_text(folder.join("cgroup.procs"))
+                .is_some_and(|pids| pids.lines().any(|pid| pid == own_pid))
+        };
+        let found = || {
+            let namespace = id_of("/proc/self/ns/cgroup".as_ref())?;
+            (namespace != INITIAL_NAMESPACE_INODE).then_some(())?;
+            let depth = self.shown_for("self")?.components().count().checked_sub(1)?;
+            let own = search(&self.root(), &has_us)?;
+            own.ancestors()
+                .nth(depth)
+                .filter(|root| root.starts_with(self.root()))
+                .map(Path::to_owned)
+        };
+        found().unwrap_or_else(|| self.root())
+    }
+
+    /// The folders that a user may mean, the likeliest first: by a folder, by a path as /proc
+    /// shows it here, or by one from the true root.
+    fn folders_named(&self, name: &Path) -> impl Iterator<Item = PathBuf> {
+        let device = |path: &Path| path.metadata().ok().map(|folder| folder.dev());
+        let by_folder = || {
+            (name.is_absolute() && device(name)? == device(&self.mount)?).then_some(())?;
+            let id = id_of(name);
+            match (&self.opened_root, name.canonicalize().ok()?) {
+                (None, real) if real.starts_with(&self.mount) => Some(real),
+                _ => search(&self.root(), &|folder| id_of(folder) == id),
+            }
+        };
+        let from_root = self.folder(name.as_os_str().as_bytes());
+        [by_folder(), self.folder_as_shown(name), Some(from_root)]
+            .into_iter()
+            .flatten()
+            .filter(move |folder| folder.is_dir() && device(folder) == device(&self.mount))
     }
 
     pub fn has_v1(&self, controller: &str) -> bool {
@@ -50,42 +152,57 @@ impl Hierarchy {
     }
 }
 
+/// The kernel's id for a cgroup is its folder's inode number.
+pub fn id_of(folder: &Path) -> Option<u64> {
+    Some(folder.metadata().ok()?.ino())
+}
+
+/// The first cgroup at or below `folder` that `is_wanted`.
+pub fn search(folder: &Path, is_wanted: &impl Fn(&Path) -> bool) -> Option<PathBuf> {
+    if is_wanted(folder) {
+        return Some(folder.to_owned());
+    }
+    let children = folder.read_dir().ok()?.flatten();
+    children
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .find_map(|child| search(&child.path(), is_wanted))
+}
+
 pub struct Cgroup {
-    pub hierarchy: Hierarchy,
+    pub hierarchy: &'static Hierarchy,
     pub folder: File,
-    /// The kernel's id for it, which is its folder's inode number.
     pub id: u64,
 }
 
 impl Cgroup {
-    /// Takes the cgroup's folder, or its path as /proc/PID/cgroup shows it.
-    pub fn find(path: &Path) -> Result<Self> {
-        let hierarchies = Hierarchy::all();
-        let relative = path.strip_prefix("/").unwrap_or(path);
-        let open = |folder: PathBuf| {
-            let metadata = folder.metadata().ok().filter(|metadata| metadata.is_dir())?;
-            let is_same_device = |hierarchy: &&Hierarchy| {
-                hierarchy.mount.metadata().is_ok_and(|root| root.dev() == metadata.dev())
-            };
-            let hierarchy = hierarchies.iter().find(is_same_device)?.clone();
-            Some(Self { hierarchy, folder: File::open(folder).ok()?, id: metadata.ino() })
+    /// Takes the cgroup's folder, or its path as /proc/PID/cgroup shows it here or on the host.
+    pub fn find(name: &Path) -> Result<Self> {
+        let open = |hierarchy: &'static Hierarchy| {
+            let folder = hierarchy.folders_named(name).next()?;
+            Some(Self { hierarchy, id: id_of(&folder)?, folder: File::open(folder).ok()? })
         };
-        let mounted = hierarchies.iter().map(|hierarchy| hierarchy.mount.join(relative));
-        let whole = path.is_absolute().then(|| path.to_owned());
-        match whole.into_iter().chain(mounted).find_map(open) {
+        let hint = match Hierarchy::all().iter().any(Hierarchy::is_whole) {
+            true => "",
+            false => ", or add CAP_DAC_READ_SEARCH to see beyond this container's",
+        };
+        match Hierarchy::all().iter().find_map(open) {
             Some(cgroup) => Ok(cgroup),
             None => bail!(
-                "there is no cgroup {}; give -G a path that /proc/PID/cgroup shows, or a folder under /sys/fs/cgroup",
-                Printable::path(path)
+                "there is no cgroup {}; give -G a path that /proc/PID/cgroup shows, or a folder under /sys/fs/cgroup{hint}",
+                Printable::path(name)
             ),
         }
     }
 }
 
-/// A cgroup's folder or path as a recording has it: from the root of its hierarchy.
-pub fn path_in_hierarchy(path: &Path) -> Vec<u8> {
-    let real = path.canonicalize().ok().filter(|_| path.is_absolute());
-    let inside = |hierarchy: Hierarchy| real.as_ref()?.strip_prefix(hierarchy.mount).ok();
-    let relative = Hierarchy::all().into_iter().find_map(inside).unwrap_or(path);
-    Path::new("/").join(relative).components().collect::<PathBuf>().into_os_string().into_vec()
+/// What a recording may call the cgroup. It need not exist on this machine.
+pub fn recorded_paths(name: &Path) -> Vec<Vec<u8>> {
+    let here = Hierarchy::all().iter().find_map(|of| of.path(&of.folders_named(name).next()?));
+    let as_given = Path::new("/").join(name).components().collect::<PathBuf>();
+    let as_given = as_given.into_os_string().into_vec();
+    // In a namespace, `/` is its root, and must not take in the whole machine too.
+    match here {
+        Some(here) if as_given == b"/" => vec![here],
+        here => here.into_iter().chain([as_given]).collect(),
+    }
 }

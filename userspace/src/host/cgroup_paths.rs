@@ -1,14 +1,11 @@
 //! The paths and quotas of cgroups, which the probes know only by id.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
-use super::cgroup::Hierarchy;
+use super::cgroup::{Hierarchy, id_of, search};
 use super::read_text;
 
 const WALK_INTERVAL: Duration = Duration::from_millis(200);
@@ -22,7 +19,7 @@ pub struct FoundCgroup {
 }
 
 pub struct CgroupPaths {
-    hierarchy: Option<Hierarchy>,
+    hierarchy: Option<&'static Hierarchy>,
     known: FxHashSet<u64>,
     last_walk: Option<Instant>,
 }
@@ -35,25 +32,24 @@ impl CgroupPaths {
     /// The cgroup and its ancestors, except those returned before. `tid` is a thread that was
     /// recently in the cgroup or in a descendant.
     pub fn newly_found(&mut self, id: u64, tid: u32) -> Vec<FoundCgroup> {
-        let Some(hierarchy) = self.hierarchy.as_ref().filter(|_| !self.known.contains(&id)) else {
+        let Some(hierarchy) = self.hierarchy.filter(|_| !self.known.contains(&id)) else {
             return Vec::new();
         };
-        let has_id = |folder: &Path| folder.metadata().is_ok_and(|folder| folder.ino() == id);
-        let folder = folder_of(hierarchy, tid)
+        let has_id = |folder: &Path| id_of(folder) == Some(id);
+        let folder = hierarchy
+            .folder_of_task(tid)
             .filter(|folder| folder.ancestors().any(has_id))
             .or_else(|| {
                 let is_due = self.last_walk.is_none_or(|last| last.elapsed() > WALK_INTERVAL);
                 is_due
                     .then(|| self.last_walk = Some(Instant::now()))
-                    .and_then(|()| search(&hierarchy.mount, &has_id))
+                    .and_then(|()| search(&hierarchy.root(), &has_id))
             });
         if self.known.len() > REMEMBERED_CGROUPS {
             self.known.clear();
         }
         let describe = |folder: &Path| {
-            let path =
-                [b"/", folder.strip_prefix(&hierarchy.mount).ok()?.as_os_str().as_bytes()].concat();
-            let id = folder.metadata().ok()?.ino();
+            let (path, id) = (hierarchy.path(folder)?, id_of(folder)?);
             self.known.insert(id).then(|| FoundCgroup {
                 id,
                 path,
@@ -62,28 +58,6 @@ impl CgroupPaths {
         };
         folder.iter().flat_map(|folder| folder.ancestors()).filter_map(describe).collect()
     }
-}
-
-fn folder_of(hierarchy: &Hierarchy, tid: u32) -> Option<PathBuf> {
-    let wanted: &[u8] = if hierarchy.v1_options.is_some() { b"cpu" } else { b"" };
-    let listing = std::fs::read(format!("/proc/{tid}/cgroup")).ok()?;
-    listing.split(|&byte| byte == b'\n').find_map(|line| {
-        let mut columns = line.splitn(3, |&byte| byte == b':').skip(1);
-        columns.next()?.split(|&byte| byte == b',').find(|&controller| controller == wanted)?;
-        Some(hierarchy.mount.join(OsStr::from_bytes(columns.next()?.strip_prefix(b"/")?)))
-    })
-}
-
-fn search(folder: &Path, is_wanted: &impl Fn(&Path) -> bool) -> Option<PathBuf> {
-    if is_wanted(folder) {
-        return Some(folder.to_owned());
-    }
-    let children = folder
-        .read_dir()
-        .ok()?
-        .flatten()
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    children.into_iter().find_map(|child| search(&child.path(), is_wanted))
 }
 
 fn quota_of(folder: &Path) -> Option<(u64, u64)> {

@@ -7,6 +7,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 use serde::Serialize;
 
+use super::cgroup::Hierarchy;
 use super::cpus::CpuSet;
 use super::{btf, kernel, read_text, sysctl};
 
@@ -60,6 +61,7 @@ pub fn all() -> Vec<Check> {
         perf_event_paranoid(),
         kernel_addresses(),
         other_processes(),
+        cgroups(),
         locked_memory(),
         descriptors(),
         sample_rate(),
@@ -201,6 +203,14 @@ fn other_processes() -> Check {
     )
 }
 
+fn cgroups() -> Check {
+    if Hierarchy::of_cpu().is_none_or(Hierarchy::is_whole) {
+        return Check::ok("cgroups", "no mounted cgroup is hidden");
+    }
+    let message = "cgroups outside this container are hidden, so they will have no paths";
+    Check::not_ok("cgroups", Status::Limited, message, "add CAP_DAC_READ_SEARCH")
+}
+
 fn hard_limit(resource: Resource) -> u64 {
     let limit =
         getrlimit(resource).maximum.filter(|_| !has_capability(CapabilitySet::SYS_RESOURCE));
@@ -208,7 +218,7 @@ fn hard_limit(resource: Resource) -> u64 {
 }
 
 fn cpu_count() -> u64 {
-    CpuSet::possible().map_or(1, |cpus| cpus.span().into())
+    CpuSet::online().map_or(1, |cpus| cpus.0.len() as u64)
 }
 
 fn locked_memory() -> Check {

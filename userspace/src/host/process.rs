@@ -3,6 +3,7 @@
 //! Names and paths are arbitrary bytes, which is why the procfs crate, whose parsers want UTF-8,
 //! is not used.
 
+use std::collections::VecDeque;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -20,6 +21,19 @@ pub struct MapsLine {
     pub span: Span,
     pub inode: Inode,
     pub path: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub struct WantedMaps {
+    /// Whether a file's other mappings are listed beside its code.
+    pub with_data: bool,
+    /// Of a process that has more, those at the lowest and the highest addresses are listed. The
+    /// program and the libraries that it began with are there.
+    pub count_limit: usize,
+}
+
+impl WantedMaps {
+    pub const CODE: Self = Self { with_data: false, count_limit: usize::MAX };
 }
 
 impl Proc {
@@ -77,14 +91,20 @@ impl Proc {
         name.split(|byte| is_worker && b"+-".contains(byte)).next().map(Comm::new)
     }
 
-    /// The process's executable mappings, plus its other file mappings if `with_data`, and the
-    /// thread they were read through. A main thread that has exited shows none, so its siblings are
-    /// tried. A kernel thread has none at all.
-    pub fn code(&self, task: TaskId, with_data: bool) -> Option<(TaskId, Vec<MapsLine>)> {
+    /// The process's executable mappings, and the thread they were read through. A main thread that
+    /// has exited shows none, so its siblings are tried. A kernel thread has none at all.
+    pub fn code(&self, task: TaskId, wanted: WantedMaps) -> Option<(TaskId, Vec<MapsLine>)> {
         let through = |tid| {
-            let lines = self.maps(&format!("{}/task/{tid}", task.pid), |line| {
-                line.span.is_code() || (with_data && line.inode.number != 0)
-            });
+            let mut all = self
+                .maps(&format!("{}/task/{tid}", task.pid))
+                .filter(|line| line.span.is_code() || (wanted.with_data && line.inode.number != 0));
+            let mut lines: Vec<_> = all.by_ref().take(wanted.count_limit / 2).collect();
+            let mut highest = VecDeque::new();
+            for line in all {
+                highest.push_back(line);
+                highest.drain(..highest.len().saturating_sub(wanted.count_limit / 2));
+            }
+            lines.extend(highest);
             (!lines.is_empty()).then_some((TaskId { pid: task.pid, tid }, lines))
         };
         through(task.tid).or_else(|| self.tids(task.pid).into_iter().find_map(through))
@@ -92,13 +112,14 @@ impl Proc {
 
     /// The line for one of this process's own mappings.
     pub fn own_mapping_at(&self, start: u64) -> Option<MapsLine> {
-        self.maps("self", |line| line.span.start == start).pop()
+        self.maps("self").find(|line| line.span.start == start)
     }
 
-    fn maps(&self, task: &str, is_wanted: impl Fn(&MapsLine) -> bool) -> Vec<MapsLine> {
-        let Ok(file) = fs::File::open(self.root.join(task).join("maps")) else { return Vec::new() };
-        let lines = BufReader::with_capacity(64 << 10, file).split(b'\n').map_while(Result::ok);
-        lines.filter_map(|line| MapsLine::parse(&line)).filter(is_wanted).collect()
+    fn maps(&self, task: &str) -> impl Iterator<Item = MapsLine> + use<> {
+        let file = fs::File::open(self.root.join(task).join("maps"));
+        let lines =
+            |file| BufReader::with_capacity(64 << 10, file).split(b'\n').map_while(Result::ok);
+        file.into_iter().flat_map(lines).filter_map(|line| MapsLine::parse(&line))
     }
 }
 
@@ -169,11 +190,11 @@ mod tests {
         }
         let proc = Proc { root: root.path().into() };
 
-        let (through, lines) = proc.code(TaskId::main_thread(5), false).unwrap();
+        let (through, lines) = proc.code(TaskId::main_thread(5), WantedMaps::CODE).unwrap();
         assert_eq!(through.tid, 6);
         let found: Vec<_> = lines.iter().map(|line| (line.span.start, &line.path[..])).collect();
         assert_eq!(found, [(0x2000, &b"/a b\n\xff (deleted)"[..]), (0x4000, ANONYMOUS)]);
         assert_eq!(proc.comm(through).unwrap().bytes(), b"a\n\xfe)");
-        assert!(proc.code(TaskId::main_thread(9), false).is_none());
+        assert!(proc.code(TaskId::main_thread(9), WantedMaps::CODE).is_none());
     }
 }

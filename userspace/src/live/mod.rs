@@ -15,7 +15,7 @@ pub mod signals;
 
 use std::time::Duration;
 
-use crate::capture::sampling::{CallGraph, Rate};
+use crate::capture::sampling::{CallGraph, Rate, Scope};
 use crate::capture::target::Target;
 use crate::host::cpus::CpuSet;
 use crate::pipeline::Sink;
@@ -31,6 +31,7 @@ pub struct Capture {
     pub trigger_names: Vec<String>,
     pub rate: Rate,
     pub call_graph: Option<CallGraph>,
+    pub scope: Scope,
     pub wants_samples: bool,
     pub wants_scheduler: bool,
     pub times_interrupts: bool,
@@ -45,8 +46,10 @@ pub struct Capture {
 pub struct Budget {
     /// For the rings of one kind, on all CPUs together.
     pub rings_bytes: usize,
-    /// Past a backlog of this size, the data rings are left to overflow, and past twice it all are.
+    /// Past a backlog of this size, the data rings are left to overflow, and after as much again all are.
     pub backlog_bytes: usize,
+    /// How many mappings the processes that announce very many may have in all.
+    pub mappings: usize,
     /// The longest between two passes over the rings.
     pub tick: Duration,
     /// Whether start-up runs its steps in parallel, which takes more memory.

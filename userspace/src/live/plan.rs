@@ -1,17 +1,18 @@
 //! From options to running rings: the file's events, the rings and their sizes.
 
+use std::iter::repeat_n;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
-use rustix::thread::CapabilitySet;
 
 use super::Capture;
 use crate::capture::batch::Role;
 use crate::capture::event_names;
 use crate::capture::perf_rings::RingPlan;
 use crate::capture::probes::{ProbeOptions, Probes};
+use crate::capture::ring_sizes::{largest_lockable, lockable_bytes, ring_share, scheduler_rings};
 use crate::capture::rings::PerfRings;
 use crate::capture::sampling::{CallGraph, Request, Sampling};
 use crate::capture::target::Target;
@@ -19,11 +20,15 @@ use crate::event::catalog::{Catalog, PerfEvent, own_tracepoints};
 use crate::event::tracepoint::Recorded;
 use crate::format::attr::Attr;
 use crate::host::cgroup::Hierarchy;
-use crate::host::checks::has_capability;
 use crate::host::cpus::CpuSet;
 
-/// Room for a few of the largest records that have no user stack in them.
-pub const LEAST_RING_BYTES: usize = 32 << 10;
+const SIDE_BAND_BYTES: usize = 512 << 10;
+/// For each sampled event, and for deferred call chains.
+const SAMPLES_BYTES: usize = 512 << 10;
+const TRACEPOINTS_BYTES: usize = 4 << 20;
+/// For either of those two, when samples carry the user stack.
+const STACKS_BYTES: usize = 8 << 20;
+const SCHEDULER_BYTES: usize = 4 << 20;
 
 pub struct Plan {
     pub possible: CpuSet,
@@ -42,12 +47,13 @@ impl Plan {
         }
         let cpus = CpuSet(&selected.0 & &online.0);
         ensure!(!cpus.0.is_empty(), "CPU {selected} is offline; choose among {online}");
-        let Capture { wants_samples, rate, call_graph, .. } = *capture;
+        let Capture { wants_samples, rate, call_graph, scope, .. } = *capture;
         let sampling = Sampling::settle(&Request {
             event_names: &capture.event_names,
             wants_samples,
             rate,
             call_graph,
+            scope,
             cpus: &cpus,
         })?;
         ensure!(
@@ -59,16 +65,24 @@ impl Plan {
     }
 
     fn ring_bytes(&self, wanted_bytes: usize) -> usize {
-        ring_share(self.rings_bytes, self.possible.span(), wanted_bytes)
+        ring_share(self.rings_bytes, self.online.0.len(), wanted_bytes)
     }
 
-    /// Without CAP_IPC_LOCK, a CPU's perf rings must fit in 516 KiB together.
-    fn perf_ring_bytes(&self, wanted_bytes: usize) -> usize {
-        self.ring_bytes(if has_capability(CapabilitySet::IPC_LOCK) {
-            wanted_bytes
-        } else {
-            128 << 10
-        })
+    /// `usual_bytes`, or more where samples are large.
+    fn data_bytes(&self, usual_bytes: usize) -> usize {
+        if self.sampling.is_unwound_later() { STACKS_BYTES } else { usual_bytes }
+    }
+
+    /// A perf ring counts as locked memory.
+    fn perf_ring_bytes(&self, capture: &Capture, wanted_bytes: usize) -> usize {
+        let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
+        let sample_rings = samplers.len() + usize::from(*call_graph == Some(CallGraph::Deferred));
+        let data = repeat_n(SAMPLES_BYTES, sample_rings)
+            .chain(repeat_n(TRACEPOINTS_BYTES, tracepoint_rings(tracepoints).len()))
+            .map(|usual| capture.ring_bytes.unwrap_or(self.ring_bytes(self.data_bytes(usual))));
+        let all: Vec<_> = data.chain([self.ring_bytes(SIDE_BAND_BYTES)]).collect();
+        let largest_bytes = largest_lockable(lockable_bytes(), self.online.0.len(), &all);
+        self.ring_bytes(wanted_bytes.min(largest_bytes))
     }
 
     /// Starts the side-band. It comes first, so that it sees all that the rest of start-up does.
@@ -79,7 +93,7 @@ impl Plan {
             rings.add(RingPlan::doorbell())?;
         }
         rings.add(RingPlan::side_band(
-            self.perf_ring_bytes(512 << 10),
+            self.perf_ring_bytes(capture, SIDE_BAND_BYTES),
             self.sampling.is_unwound_later(),
         ))?;
         Ok(rings)
@@ -93,26 +107,23 @@ impl Plan {
     /// 4 MiB describe 10,000 threads at once. One that does not fit is described at its next switch.
     fn lifecycle_bytes(&self, capture: &Capture) -> u32 {
         let least_bytes = if capture.off_cpu_min.is_some() { 16 << 20 } else { 4 << 20 };
-        let wanted_bytes =
-            (self.possible.span() as usize * (128 << 10)).clamp(least_bytes, 32 << 20);
+        let wanted_bytes = (self.online.0.len() * (128 << 10)).clamp(least_bytes, 32 << 20);
         1 << wanted_bytes.next_power_of_two().min(self.rings_bytes).ilog2()
     }
 
     pub fn load_probes(&self, capture: &Capture) -> Result<Probes> {
-        let ring_bytes = capture.ring_bytes.unwrap_or(self.ring_bytes(4 << 20));
+        let ring_bytes = match capture.wants_scheduler {
+            true => capture.ring_bytes.unwrap_or(self.ring_bytes(SCHEDULER_BYTES)),
+            false => rustix::param::page_size(),
+        };
         Probes::load(&ProbeOptions {
             target: &capture.target,
             wants_scheduler: capture.wants_scheduler,
             only_target: capture.only_target,
             times_interrupts: capture.times_interrupts,
             off_cpu_min: capture.off_cpu_min,
-            cpu_span: self.possible.span(),
             lifecycle_bytes: self.lifecycle_bytes(capture),
-            ring_bytes: if capture.wants_scheduler {
-                ring_bytes
-            } else {
-                rustix::param::page_size()
-            },
+            ring_bytes: scheduler_rings(&self.possible, &self.online, ring_bytes, self.rings_bytes),
         })
     }
 
@@ -124,13 +135,8 @@ impl Plan {
         rings: &mut PerfRings,
     ) -> Result<Catalog> {
         let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
-        let is_dwarf = self.sampling.is_unwound_later();
         let bytes = |usual| {
-            capture.ring_bytes.unwrap_or(self.perf_ring_bytes(if is_dwarf {
-                8 << 20
-            } else {
-                usual
-            }))
+            capture.ring_bytes.unwrap_or(self.perf_ring_bytes(capture, self.data_bytes(usual)))
         };
         let mut catalog = Catalog::default();
 
@@ -138,7 +144,7 @@ impl Plan {
             let mut plan = RingPlan::new(
                 Role::Sampler(catalog.add(sampler)),
                 vec![named(sampler)],
-                bytes(512 << 10),
+                bytes(SAMPLES_BYTES),
             );
             plan.filter = probes.sample_filter.as_ref().map(OwnedFd::try_clone).transpose()?;
             rings.add(plan)?;
@@ -158,22 +164,17 @@ impl Plan {
             }
         }
 
-        let mut groups: Vec<(FxHashMap<u16, u32>, Vec<_>)> = Vec::new();
-        for tracepoint in tracepoints {
-            let id = tracepoint.attr.config as u16;
-            let ring = groups.iter().take_while(|(events, _)| events.contains_key(&id)).count();
-            groups.resize_with(groups.len().max(ring + 1), Default::default);
-            groups[ring].0.insert(id, catalog.add(tracepoint));
-            groups[ring].1.push(named(tracepoint));
-        }
-        for (indices, events) in groups {
-            let mut plan =
-                RingPlan::new(Role::Tracepoints(Arc::new(indices)), events, bytes(4 << 20));
+        let indices: Vec<_> = tracepoints.iter().map(|event| catalog.add(event)).collect();
+        for ring in tracepoint_rings(tracepoints) {
+            let by_id = ring.iter().map(|&at| (tracepoints[at].attr.config as u16, indices[at]));
+            let events = ring.iter().map(|&at| named(&tracepoints[at])).collect();
+            let role = Role::Tracepoints(Arc::new(by_id.collect()));
+            let mut plan = RingPlan::new(role, events, bytes(TRACEPOINTS_BYTES));
             plan.cgroup = perf_event_cgroup(&capture.target)?;
             rings.add(plan)?;
         }
         if *call_graph == Some(CallGraph::Deferred) {
-            rings.add(RingPlan::deferred_chains(bytes(512 << 10)))?;
+            rings.add(RingPlan::deferred_chains(bytes(SAMPLES_BYTES)))?;
         }
         if !self.triggers.is_empty() {
             let events = self.triggers.iter().map(named).collect();
@@ -185,10 +186,16 @@ impl Plan {
     }
 }
 
-/// `wanted_bytes` for each CPU, or less where that would be over the budget.
-pub fn ring_share(budget_bytes: usize, cpus: u32, wanted_bytes: usize) -> usize {
-    let share = (budget_bytes / cpus as usize).max(LEAST_RING_BYTES);
-    wanted_bytes.min(1 << share.ilog2()).max(rustix::param::page_size())
+/// The places in `tracepoints` of each ring's events. No ring has one tracepoint twice.
+fn tracepoint_rings(tracepoints: &[PerfEvent]) -> Vec<Vec<usize>> {
+    let (mut rings, mut times_met) = (Vec::<Vec<_>>::new(), FxHashMap::<_, usize>::default());
+    for (at, tracepoint) in tracepoints.iter().enumerate() {
+        let ring = times_met.entry(tracepoint.attr.config).or_default();
+        rings.resize(rings.len().max(*ring + 1), Vec::new());
+        rings[*ring].push(at);
+        *ring += 1;
+    }
+    rings
 }
 
 fn named(event: &PerfEvent) -> (String, Attr) {

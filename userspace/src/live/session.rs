@@ -25,6 +25,7 @@ use crate::event::{Body, Event, Trigger};
 use crate::format::writer::Style;
 use crate::host::checks::Status;
 use crate::host::kernel::Kallsyms;
+use crate::host::process::WantedMaps;
 use crate::host::{checks, description, kernel};
 use crate::output::recording::{FileTemplate, KernelLayout};
 use crate::pipeline::{Finished, LivePipeline};
@@ -61,6 +62,8 @@ pub struct Session<O> {
     rings: Rings,
     pipeline_thread: PipelineThread<O>,
     budget: Budget,
+    /// What has been taken since the last pass over all the rings. None of it is released before the next.
+    unreleased_bytes: usize,
     /// Triggers that no batch has taken yet.
     triggers: Vec<Event>,
     pub start_ns: u64,
@@ -92,8 +95,11 @@ impl<O: LiveSink> Session<O> {
         let held_limit = (descriptors / 4).min(HELD_BINARIES_LIMIT) as usize;
         let binaries = needs_mappings.then(|| Arc::new(Binaries::new(held_limit)));
         let tables = probes.tables.clone();
-        let task_info =
-            ProcTaskInfo::new(tables.clone(), binaries.clone(), plan.sampling.is_unwound_later());
+        let wanted = WantedMaps {
+            with_data: plan.sampling.is_unwound_later(),
+            count_limit: capture.budget.mappings / 2,
+        };
+        let task_info = ProcTaskInfo::new(tables.clone(), binaries.clone(), wanted);
         let interest = match capture.target {
             Target::Everything => Interest::Everyone,
             Target::Cgroup(_) => Interest::Sampled,
@@ -122,11 +128,19 @@ impl<O: LiveSink> Session<O> {
 
         let template = FileTemplate { style: Style::default(), catalog, features, kernel };
         let sink = open(Start { template, kallsyms, time_ns: start_ns })?;
-        let (pipeline, slot_merger) =
+        let (mut pipeline, slot_merger) =
             (LivePipeline::new(attrs, task_info, sink), SlotMerger::new(start_ns));
+        pipeline.mappings_limit = capture.budget.mappings;
         let pipeline_thread =
             PipelineThread::start(BatchProcessor { decoder, slot_merger, pipeline, snapshots })?;
-        Ok(Self { rings, pipeline_thread, budget: capture.budget, triggers: Vec::new(), start_ns })
+        Ok(Self {
+            rings,
+            pipeline_thread,
+            budget: capture.budget,
+            unreleased_bytes: 0,
+            triggers: Vec::new(),
+            start_ns,
+        })
     }
 
     /// Drains until a signal, the end of `duration`, a failure, or `ending`, whose value it returns.
@@ -186,9 +200,12 @@ impl<O: LiveSink> Session<O> {
 
     fn drain(&mut self) {
         let backlog_bytes = self.pipeline_thread.backlog_bytes();
-        if backlog_bytes < 2 * self.budget.backlog_bytes {
+        let takes_data = backlog_bytes < self.budget.backlog_bytes;
+        if takes_data || self.unreleased_bytes < self.budget.backlog_bytes {
             let mut batch = self.pipeline_thread.empty_batch();
-            self.rings.drain(&mut batch, backlog_bytes < self.budget.backlog_bytes);
+            self.rings.drain(&mut batch, takes_data);
+            self.unreleased_bytes =
+                if takes_data { 0 } else { self.unreleased_bytes + batch.bytes() };
             batch.notes.append(&mut self.triggers);
             self.pipeline_thread.send(batch);
         }

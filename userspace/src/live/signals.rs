@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::host::{labelled, read_text};
-use crate::sys;
+use crate::sys::signals::{is_ignored, restore_default_action};
 
 /// Programs such as timeout and sudo may send one signal twice, and the file must be finished.
 const FINISH_TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -24,12 +23,30 @@ pub enum Arrival {
 }
 
 impl Signals {
-    /// SIGUSR2 is caught only if `takes_triggers`.
+    /// From now on, no signal that has no meaning here ends the process. They are caught and not
+    /// ignored, so that a command which we launch gets their usual actions.
+    pub fn disarm_strays() -> io::Result<()> {
+        // A limit on file size is then an error from write, like a full disk.
+        let named = [
+            libc::SIGXFSZ,
+            libc::SIGUSR1,
+            libc::SIGUSR2,
+            libc::SIGIO,
+            libc::SIGSTKFLT,
+            libc::SIGVTALRM,
+            libc::SIGPROF,
+        ];
+        let strays = named.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+        strays
+            .filter(|&number| !is_ignored(number))
+            .try_for_each(|number| signal(SignalKind::from_raw(number)).map(drop))
+    }
+
+    /// SIGUSR2 is passed on only if `takes_triggers`.
     pub fn catch(takes_triggers: bool) -> io::Result<Self> {
-        // Caught and dropped: a limit on file size is then an error from write, like a full disk.
-        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        let hangup = (!is_ignored(libc::SIGHUP)).then_some(libc::SIGHUP);
-        let numbers = [libc::SIGINT, libc::SIGTERM].into_iter().chain(hangup);
+        let others = [libc::SIGHUP, libc::SIGALRM, libc::SIGXCPU, libc::SIGPWR];
+        let others = others.into_iter().filter(|&number| !is_ignored(number));
+        let numbers = [libc::SIGINT, libc::SIGTERM].into_iter().chain(others);
         let stops =
             numbers.map(|number| signal(SignalKind::from_raw(number))).collect::<Result<_, _>>()?;
         Ok(Self {
@@ -56,14 +73,7 @@ impl Signals {
     pub fn release_soon() {
         let _ = std::thread::Builder::new().spawn(|| {
             std::thread::sleep(FINISH_TIME_LIMIT);
-            [libc::SIGINT, libc::SIGTERM].into_iter().for_each(sys::restore_default_action);
+            [libc::SIGINT, libc::SIGTERM].into_iter().for_each(restore_default_action);
         });
     }
-}
-
-/// As nohup leaves it.
-fn is_ignored(number: i32) -> bool {
-    let mask = read_text("/proc/self/status")
-        .and_then(|status| u64::from_str_radix(labelled(&status, "SigIgn")?, 16).ok());
-    mask.is_some_and(|mask| mask >> (number - 1) & 1 == 1)
 }

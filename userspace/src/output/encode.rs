@@ -260,6 +260,9 @@ impl Encoder<'_> {
             Fact::Presence(Presence { tid, is_waiting: false, .. }) => {
                 self.file.runtimes.note_holder(tid, self.cpu)
             }
+            Fact::Unreported(ref found) => {
+                self.file.runtimes.hand_to(found.tid, self.cpu, self.time_ns)
+            }
             Fact::Interrupt(_) => self.file.counts.scheduler_events += 1,
             _ => {}
         }

@@ -83,6 +83,11 @@ impl Runtimes {
         }
     }
 
+    /// The task has the CPU now, and no switch says since when.
+    pub fn hand_to(&mut self, tid: u32, cpu: u32, since_ns: u64) {
+        *self.on_cpu(cpu) = OnCpu::Task { tid, since_ns };
+    }
+
     pub fn lose_track(&mut self, cpu: u32) {
         *self.on_cpu(cpu) = OnCpu::Unknown;
     }

@@ -21,6 +21,10 @@ impl AddressSpace {
         self.0.values()
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// In the order to tell a reader. `perf inject -j` drops a JIT's anonymous maps only after it
     /// has seen its dump file.
     pub fn files_first(&self) -> Vec<Mapping> {

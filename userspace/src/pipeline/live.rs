@@ -12,7 +12,7 @@ use super::sink::{SchedEvent, SchedEventKind, Sink};
 use super::synthesize::{Finished, Output, Synthesizer};
 use super::task_info::TaskInfoSource;
 use super::task_table::{Life, NameStatus, TaskTable};
-use crate::event::perfweave_events::{Fact, Presence};
+use crate::event::perfweave_events::{DroppedMappings, Fact, Presence, Unreported};
 use crate::event::{
     Body, Change, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, Snapshot, Switch,
     TaskEvent, TaskEventKind,
@@ -24,6 +24,9 @@ use crate::host::cpus::CPU_LIMIT;
 
 /// Two reports of a fork that lie further apart than this are of two tasks.
 const SAME_FORK_NS: u64 = 1_000_000_000;
+
+/// A process that has announced no more than this many keeps them, whatever the limit.
+const USUAL_MAPPINGS: usize = 256;
 
 #[derive(Clone, Copy)]
 enum OnCpu {
@@ -39,6 +42,10 @@ pub struct LivePipeline<S, K> {
     exits: PendingExits,
     /// The task last known to be on each CPU.
     on_cpu: Vec<OnCpu>,
+    /// For the processes that have announced more than [`USUAL_MAPPINGS`], together.
+    pub mappings_limit: usize,
+    /// How many have been announced since the table was last held to that.
+    new_mappings: usize,
 }
 
 fn write_exits<K: Sink>(out: &mut Output<K>) -> impl OnExit {
@@ -52,7 +59,13 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         let synthesizer =
             Synthesizer { side_band_whole_since_ns: 1, ..Synthesizer::new(attrs, source, sink) };
         let on_cpu = vec![OnCpu::Switched(0); CPU_LIMIT as usize];
-        Self { synthesizer, exits: PendingExits::default(), on_cpu }
+        Self {
+            synthesizer,
+            exits: PendingExits::default(),
+            on_cpu,
+            mappings_limit: usize::MAX,
+            new_mappings: 0,
+        }
     }
 
     pub fn source(&mut self) -> &mut S {
@@ -101,12 +114,15 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         let synthesizer = &mut self.synthesizer;
         synthesizer.need_name(enqueue.current);
         let comm = synthesizer.written_name(TaskId { pid: TaskId::NO_ID, tid: enqueue.tid });
-        let kind = SchedEventKind::Enqueue(enqueue, comm);
+        let kind = SchedEventKind::Enqueue(&enqueue.with_context_for(&comm), comm);
         synthesizer.out.merger.accept_sched(SchedEvent { time_ns, cpu, kind }, &synthesizer.tasks);
     }
 
     pub fn push(&mut self, Event { time_ns, cpu, mut body }: Event) {
         self.advance(time_ns, cpu);
+        if self.new_mappings > self.mappings_limit / 4 {
+            self.drop_excess_mappings();
+        }
         match &mut body {
             Body::Switch(switch) => return self.push_switch(time_ns, cpu, switch),
             Body::Enqueue(enqueue) => return self.push_enqueue(time_ns, cpu, enqueue),
@@ -119,13 +135,36 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
                 let whole_since_ns = &mut self.synthesizer.side_band_whole_since_ns;
                 *whole_since_ns = gap.until_ns.max(*whole_since_ns);
             }
-            &mut Body::Fact(Fact::Presence(Presence { tid, is_waiting: false, .. })) => {
+            &mut Body::Fact(Fact::Presence(Presence { tid, is_waiting: true, .. })) => {
+                self.synthesizer.written_name(TaskId { pid: TaskId::NO_ID, tid });
+            }
+            &mut Body::Fact(
+                Fact::Presence(Presence { tid, .. }) | Fact::Unreported(Unreported { tid, .. }),
+            ) => {
                 self.synthesizer.written_name(TaskId { pid: TaskId::NO_ID, tid });
                 self.note_on_cpu(OnCpu::Switched(tid));
             }
             _ => {}
         }
         self.synthesizer.emit(body);
+    }
+
+    /// No record tells of an munmap, so a process that keeps mapping code at new addresses would
+    /// fill the table. Those that announced most are emptied, and /proc then gives what they still
+    /// have. That does not count again, or many large programs would be read over and over.
+    #[cold]
+    fn drop_excess_mappings(&mut self) {
+        self.new_mappings = 0;
+        let mut large = self.synthesizer.tasks.with_announced_over(USUAL_MAPPINGS);
+        large.sort_unstable_by_key(|&(pid, count)| (count, pid));
+        let mut total: usize = large.iter().map(|&(_, count)| count).sum();
+        while let Some((pid, announced)) = large.pop_if(|_| total > self.mappings_limit) {
+            total -= announced;
+            let count = self.synthesizer.tasks.drop_mappings(pid);
+            self.synthesizer.repairs.dropped_mappings += count as u64;
+            let dropped = DroppedMappings { pid, count: count as u64 };
+            self.synthesizer.emit(Body::Fact(Fact::DroppedMappings(dropped)));
+        }
     }
 
     #[inline]
@@ -193,6 +232,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             }
             Change::Exit { task, parent } => self.exits.begin(tasks, task, parent, now_ns),
             Change::Map { task, ref mapping, is_wanted } => {
+                self.new_mappings += mapping.weight();
                 let process = tasks.add_mapping(task, Mapping::clone(mapping));
                 if is_wanted || process.is_sampled {
                     self.synthesizer.need_name(task);

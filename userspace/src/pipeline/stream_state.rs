@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::run_queues::RunQueues;
 use super::sink::Sink;
 use super::task_table::{NameStatus, TaskTable};
-use crate::event::perfweave_events::{CgroupFacts, Fact, Presence, TaskFacts};
+use crate::event::perfweave_events::{CgroupFacts, Fact, TaskFacts};
 use crate::event::{Body, Cgroups, Change, Event, Gap, Lane, Mapping, TaskEventKind};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{Record, TaskId, kind};
@@ -30,8 +31,7 @@ pub struct StreamState {
     kernel_code: BTreeMap<u64, Record>,
     /// The unloading of those that were there before it, which every file begins with.
     unloaded: BTreeMap<u64, Record>,
-    /// The task that last came onto each CPU.
-    holders: Vec<Option<Presence>>,
+    run_queues: RunQueues,
     /// How many records have been repeated to the present file.
     pub repeated: u64,
     /// The latest gap on each CPU, in each lane.
@@ -68,22 +68,10 @@ impl StreamState {
     #[inline(always)]
     pub fn note(&mut self, event: &Event) {
         match &event.body {
-            Body::Switch(switch) => {
-                let holder =
-                    Presence { tid: switch.next_tid, prio: switch.next_prio, is_waiting: false };
-                *self.holder_of(event.cpu) = (!switch.next_is_bystander).then_some(holder);
-            }
-            Body::Enqueue(_) => {}
+            Body::Switch(switch) => self.run_queues.note_switch(switch, event.cpu),
+            Body::Enqueue(enqueue) => self.run_queues.note_enqueue(enqueue),
             _ => self.note_rare(event),
         }
-    }
-
-    #[inline(always)]
-    fn holder_of(&mut self, cpu: u32) -> &mut Option<Presence> {
-        if self.holders.len() <= cpu as usize {
-            self.holders.resize(cpu as usize + 1, None);
-        }
-        &mut self.holders[cpu as usize]
     }
 
     fn note_rare(&mut self, event: &Event) {
@@ -93,15 +81,22 @@ impl StreamState {
                 self.facts.insert(facts.tid, (facts.clone(), self.cgroups.get(facts.cgroup_id)));
             }
             Body::Fact(Fact::Cgroup(cgroup)) => self.cgroups.insert(cgroup.clone()),
-            Body::Fact(Fact::Presence(holder)) if !holder.is_waiting => {
-                *self.holder_of(event.cpu) = Some(holder.clone());
+            Body::Fact(Fact::Presence(presence)) => {
+                self.run_queues.note_presence(presence.clone(), event.cpu)
             }
+            Body::Fact(Fact::Unreported(found)) => {
+                self.run_queues.note_unreported(found, event.cpu)
+            }
+            Body::Fact(Fact::DroppedMappings(dropped)) => _ = self.tasks.drop_mappings(dropped.pid),
             Body::Record(record) if record.kind() != kind::SAMPLE => {
                 _ = self.note_kernel_code(record)
             }
             Body::Gap(gap) if gap.until_ns > event.time_ns => {
                 if gap.lane == Lane::Scheduler {
-                    *self.holder_of(event.cpu) = None;
+                    let facts = |tid| self.facts.get(&tid);
+                    self.run_queues.note_loss(event.cpu, |tid| {
+                        facts(tid).is_some_and(|(facts, _)| !facts.allows(event.cpu))
+                    });
                 }
                 self.gaps.insert((event.cpu, gap.lane.number()), Gap { lost: 0, ..*gap });
             }
@@ -123,6 +118,7 @@ impl StreamState {
             Change::Exit { task, .. } => {
                 self.tasks.remove(task.tid);
                 self.facts.remove(&task.tid);
+                self.run_queues.forget(task.tid);
             }
             Change::Map { task, ref mapping, .. } => {
                 self.tasks.add_mapping(task, Mapping::clone(mapping));
@@ -159,10 +155,8 @@ impl StreamState {
         for (&(cpu, _), &gap) in self.gaps.iter().filter(|(_, gap)| gap.until_ns > time_ns) {
             repeater.sink.accept(Event { time_ns, cpu, body: Body::Gap(gap) }, &self.tasks);
         }
-        for (cpu, holder) in (0..).zip(self.holders.clone()) {
-            if let Some(holder) = holder {
-                self.pass(Event { time_ns, cpu, body: Body::Fact(Fact::Presence(holder)) }, sink);
-            }
+        for (cpu, presence) in self.run_queues.presences() {
+            self.pass(Event { time_ns, cpu, body: Body::Fact(Fact::Presence(presence)) }, sink);
         }
         self.repeated = 0;
     }
@@ -205,6 +199,7 @@ impl StreamState {
                 self.need_cgroup(self.cgroups.get(throttle.cgroup_id), to)
             }
             Body::Fact(Fact::Presence(presence)) => self.need_thread(presence.tid, to),
+            Body::Fact(Fact::Unreported(found)) => self.need_thread(found.tid, to),
             Body::Fact(Fact::Cgroup(cgroup)) => _ = self.written_cgroups.insert(cgroup.id),
             _ => {}
         }

@@ -80,6 +80,8 @@ impl Life {
 pub struct Process {
     pub maps: AddressSpace,
     pub tids: FxHashSet<u32>,
+    /// The [`Mapping::weight`] of those `maps` that came from records, and so may be long gone.
+    pub announced: usize,
     /// Whether the output has all of `maps`.
     pub are_maps_written: bool,
     pub is_sampled: bool,
@@ -165,8 +167,23 @@ impl TaskTable {
     pub fn add_mapping(&mut self, task: TaskId, mapping: Mapping) -> &mut Process {
         self.thread_entry(task);
         let process = self.process_entry(task.pid);
+        let (before, weight) = (process.maps.count(), mapping.weight());
         process.maps.insert(mapping);
+        process.announced += weight * process.maps.count().saturating_sub(before);
         process
+    }
+
+    /// Empties the address space, to be looked up again when a sample needs it. Returns how many it had.
+    pub fn drop_mappings(&mut self, pid: u32) -> usize {
+        let Some(process) = self.processes.get_mut(&pid) else { return 0 };
+        (process.announced, process.is_outdated) = (0, true);
+        std::mem::take(&mut process.maps).count()
+    }
+
+    /// The pid of each process that has announced over `least` mappings, with their number.
+    pub fn with_announced_over(&self, least: usize) -> Vec<(u32, usize)> {
+        let counts = self.processes.iter().map(|(&pid, process)| (pid, process.announced));
+        counts.filter(|&(_, count)| count > least).collect()
     }
 
     /// Adds a child with its parent's name and, if it is a process, its parent's mappings.
@@ -177,7 +194,7 @@ impl TaskTable {
         if child.pid == child.tid {
             let mut process = Process { program_start_ns: time_ns, ..Process::default() };
             if let Some(parent) = parent.and_then(|parent| self.process(parent.pid)) {
-                process.maps = parent.maps.clone();
+                (process.maps, process.announced) = (parent.maps.clone(), parent.announced);
                 process.are_maps_written = parent.are_maps_written;
                 process.complete_ns = parent.complete_ns;
                 process.former_ranges = parent.former_ranges.clone();

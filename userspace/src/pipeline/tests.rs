@@ -208,3 +208,38 @@ impl super::Sink for TableAtLastSample {
         }
     }
 }
+
+#[test]
+fn announced_mappings_are_dropped_at_the_limit_and_those_from_proc_are_kept() {
+    struct Large;
+    impl TaskInfoSource for Large {
+        fn mappings(
+            &mut self,
+            _: TaskId,
+            read_ns: u64,
+            _: &TaskTable,
+        ) -> Option<(MapListing, Provenance)> {
+            let page =
+                |index: u64| mapping(CODE + (index << 12), CODE + ((index + 1) << 12), "large");
+            Some((
+                MapListing { mappings: (0..900).map(page).collect(), read_ns },
+                Provenance::Observed,
+            ))
+        }
+    }
+    let mut pipeline = LivePipeline::new(vec![chain_attr()], Large, ());
+    pipeline.mappings_limit = 1000;
+    for index in 1..=10_000 {
+        let mapping = Arc::new(mapping(index << 32, (index << 32) + 4096, "fleeting"));
+        let change = Change::Map { task: TaskId::main_thread(9), mapping, is_wanted: true };
+        pipeline.push(Event { time_ns: index, cpu: 0, body: Body::Change(change) });
+        pipeline.push(sample(index, TaskId::main_thread(1 + index as u32 % 3), CODE, &[]));
+    }
+    let finished = pipeline.finish();
+    let kept = |pid| finished.tasks.process(pid).unwrap().maps.count() as u64;
+    assert!(kept(9) <= 1250, "{}", kept(9));
+    assert_eq!(
+        ([1, 2, 3].map(kept), kept(9) + finished.repairs.dropped_mappings),
+        ([900; 3], 10_000)
+    );
+}

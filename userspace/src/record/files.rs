@@ -1,12 +1,14 @@
 //! The sink of a recording: one file, or one after another.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use indicatif::HumanBytes;
 
 use super::options::Options;
+use super::pipe::IS_ENDING;
 use super::progress::Progress;
 use super::rotation::{RotatedFiles, Schedule};
 use crate::binaries::cache::BuildIdCache;
@@ -17,6 +19,7 @@ use crate::format::writer::Style;
 use crate::live::LiveSink;
 use crate::live::session::Start;
 use crate::output::destination::Destination;
+use crate::output::draft::{has_name, whereabouts};
 use crate::output::encode::RecordCounts;
 use crate::output::recording::{FileTemplate, Recording};
 use crate::pipeline::stream_state::StreamState;
@@ -37,6 +40,8 @@ pub struct Totals {
     pub files: u64,
     pub bytes: u64,
     pub written: RecordCounts,
+    /// How many scheduler events and samples a failure kept out of them.
+    pub unwritten: (u64, u64),
     /// The name of the last.
     pub path: PathBuf,
     /// The error that cut the last short.
@@ -51,6 +56,9 @@ pub struct Files {
     rotation: Option<Box<Rotation>>,
     copier: BinaryCopier,
     output: PathBuf,
+    /// The one being written, if it began as a regular file with a name.
+    file: Option<File>,
+    is_removed: bool,
     totals: Totals,
     waits: WaitSummary,
     progress: Progress,
@@ -80,8 +88,9 @@ impl Files {
             .is_ok_and(|cpus| cpus.get() >= CPUS_TO_WRITE_BEHIND);
         let style = Style {
             is_pipe: destination.is_pipe,
-            is_compressed: options.is_compressed,
-            writes_behind,
+            compression_level: options.compression_level,
+            writes_behind: writes_behind || destination.is_pipe,
+            is_ending: Some(&IS_ENDING),
         };
         let template = FileTemplate { style, ..start.template };
         let recording = Recording::start(destination.file()?, &template, &copier, start.time_ns)
@@ -89,7 +98,7 @@ impl Files {
         let rotation = options.rotation.map(|policy| {
             Box::new(Rotation {
                 schedule: Schedule::new(policy.limit, start.time_ns),
-                rotated: RotatedFiles::new(&options.output, policy.max_files),
+                rotated: RotatedFiles::new(&destination.path, policy.max_files),
                 stream_state: StreamState::new(template.catalog.attrs()),
                 template,
                 empty_bytes: recording.bytes_so_far(),
@@ -100,7 +109,9 @@ impl Files {
             recording,
             rotation,
             copier,
-            output: options.output.clone(),
+            output: destination.path.clone(),
+            file: Some(destination.file()?).filter(has_name),
+            is_removed: false,
             totals: Totals::default(),
             waits: WaitSummary::default(),
             progress,
@@ -124,14 +135,16 @@ impl Files {
 
     #[cold]
     fn rotate(&mut self, rotation: &mut Rotation, boundary_ns: u64) -> Result<()> {
+        let path = self.find_file()?;
         // Until the next file is there, a failure leaves this one to be finished as usual.
         let destination = Destination::open(&self.output)?;
         let next =
             Recording::start(destination.file()?, &rotation.template, &self.copier, boundary_ns)
                 .map_err(|error| unwritable(&self.output, &error))?;
+        self.file = Some(destination.file()?);
         let finished = std::mem::replace(&mut self.recording, next);
         let closed = self.totals.add(finished, boundary_ns, rotation.stream_state.tasks());
-        let name = rotation.rotated.rename_finished(&self.output);
+        let name = rotation.rotated.rename_finished(&path);
         rotation.schedule.begin_file(boundary_ns);
         rotation.stream_state.begin_file(boundary_ns, &mut self.recording);
         destination.put_in_place()?;
@@ -140,15 +153,29 @@ impl Files {
         Ok(())
     }
 
+    /// Where the file being written is now. Somebody may have moved or removed it.
+    fn find_file(&self) -> Result<PathBuf> {
+        let Some(file) = &self.file else { return Ok(self.output.clone()) };
+        let path = whereabouts(file)?.with_context(|| {
+            format!(
+                "{} was removed while it was being written, so what it held is lost; give -o a path that nothing cleans up",
+                Printable::path(&self.output)
+            )
+        })?;
+        let is_unmoved = self.output.canonicalize().is_ok_and(|output| output == path);
+        Ok(if is_unmoved { self.output.clone() } else { path })
+    }
+
     pub fn finish(mut self, end_ns: u64, tasks: &TaskTable) -> Result<Totals> {
         self.totals.waiters = self.waits.take_longest();
+        let path = self.find_file()?;
         self.totals
             .add(self.recording, end_ns, tasks)
             .map_err(|error| unwritable(&self.output, &error))?;
         self.totals.uncopied = self.copier.wait_for_copies();
         self.totals.path = match &mut self.rotation {
-            Some(rotation) => rotation.rotated.rename_finished(&self.output)?,
-            None => self.output,
+            Some(rotation) => rotation.rotated.rename_finished(&path)?,
+            None => path,
         };
         self.rotation.and_then(|rotation| rotation.failure).map_or(Ok(self.totals), Err)
     }
@@ -165,7 +192,9 @@ pub fn unwritable(output: &Path, error: &io::Error) -> anyhow::Error {
 impl Totals {
     /// Finishes a file, and returns its size.
     fn add(&mut self, recording: Recording, end_ns: u64, tasks: &TaskTable) -> io::Result<u64> {
-        let file = recording.finish(end_ns, tasks)?;
+        let ((made, _), file) = (recording.written(), recording.finish(end_ns, tasks)?);
+        self.unwritten.0 += made.scheduler_events - file.totals.scheduler_events;
+        self.unwritten.1 += made.samples - file.totals.samples;
         (self.files, self.bytes) = (self.files + 1, self.bytes + file.bytes);
         self.written = self.written.plus(file.totals);
         self.failure = self.failure.take().or(file.failure);
@@ -218,6 +247,7 @@ impl Sink for Files {
 
     fn has_failed(&self) -> bool {
         self.recording.has_failed()
+            || self.is_removed
             || self.totals.failure.is_some()
             || self.rotation.as_ref().is_some_and(|rotation| rotation.failure.is_some())
     }
@@ -234,6 +264,7 @@ impl LiveSink for Files {
     fn catch_up(&mut self, time_ns: u64) {
         self.rotate_if_due(time_ns);
         self.recording.flush_if_stale();
+        self.is_removed = self.file.as_ref().is_some_and(|file| !has_name(file));
         let (written, bytes) = self.recording.written();
         self.progress.show(self.totals.written.plus(written), self.totals.bytes + bytes);
     }

@@ -3,11 +3,13 @@
 mod command;
 mod files;
 mod options;
+mod pipe;
 mod progress;
 mod rotation;
 mod summary;
 
 use std::os::unix::process::ExitStatusExt;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -23,6 +25,7 @@ use crate::live::{Budget, session};
 use crate::output::destination::Destination;
 use crate::pipeline::Finished;
 use files::Files;
+use pipe::{IS_ENDING, Nonblocking};
 use progress::Progress;
 use summary::Outcome;
 
@@ -30,15 +33,18 @@ pub const BUDGET: Budget = Budget {
     rings_bytes: 256 << 20,
     backlog_bytes: 64 << 20,
     tick: Duration::from_millis(50),
+    mappings: 1 << 18,
     starts_quickly: true,
 };
 
 /// Returns the exit status.
 pub async fn run(options: &Options) -> Result<u8> {
+    Signals::disarm_strays()?;
     session::preflight(options.is_quiet)?;
     let former_limits = limits::raise();
     let plan = Plan::new(&options.capture)?;
-    let destination = Destination::open(&options.output)?;
+    let destination =
+        Destination::open(&options.output)?.refuse_terminal("pipe it into `perf script -i -`")?;
     ensure!(
         options.rotation.is_none() || destination.is_regular_file(),
         "only a regular file can be switched for another; give -o a file name"
@@ -46,6 +52,8 @@ pub async fn run(options: &Options) -> Result<u8> {
     // Only now, since opening a FIFO waits for its reader.
     let mut signals = Signals::catch(options.rotation.is_some())?;
 
+    let nonblocking =
+        destination.is_pipe.then(|| Nonblocking::set(destination.file()?)).transpose()?;
     let progress = Progress::new(options);
     let mut session = Session::start(&options.capture, &plan, |start| {
         Files::open(start, options, &destination, progress.clone())
@@ -65,6 +73,7 @@ pub async fn run(options: &Options) -> Result<u8> {
         let goes_on = || !options.capture.target.has_ended();
         status = session.run(&mut signals, options.duration, exit, goes_on).await?.transpose()?;
     }
+    IS_ENDING.store(true, Ordering::Relaxed);
     let end_ns = session.stop();
     if let (Some(child), None) = (&mut child, status) {
         command::end(child).await;
@@ -74,6 +83,10 @@ pub async fn run(options: &Options) -> Result<u8> {
     let (Finished { sink, tasks, repairs, merges }, late_events) = session.finish();
     progress.clear();
     let files = sink.finish(end_ns, &tasks)?;
+    if files.failure.is_some() {
+        // Our last words may go to the same pipe.
+        std::mem::forget(nonblocking);
+    }
     summary::report(
         options,
         &Outcome { files, is_pipe, duration_ns, repairs, merges, late_events },

@@ -10,7 +10,8 @@ use crate::live::Capture;
 pub struct Options {
     pub capture: Capture,
     pub output: PathBuf,
-    pub is_compressed: bool,
+    /// zstd's.
+    pub compression_level: Option<u8>,
     pub rotation: Option<Policy>,
     pub duration: Option<Duration>,
     pub command: Vec<OsString>,

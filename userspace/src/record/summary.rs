@@ -32,7 +32,13 @@ pub fn report(options: &Options, outcome: &Outcome) -> Result<()> {
     if !options.is_quiet {
         lines(options, outcome).iter().for_each(|line| say!("{line}"));
     }
+    let (events, samples) = outcome.files.unwritten;
     match failure {
+        Some(error) if error.kind() == io::ErrorKind::TimedOut && outcome.is_pipe => bail!(
+            "the pipe's reader stopped reading, so {} and {} were not written; keep it reading, or give -o a file",
+            count(events, "scheduler event"),
+            count(samples, "sample")
+        ),
         Some(error) if outcome.is_pipe => Err(unwritable(&options.output, error)),
         Some(error) => bail!(
             "the recording ended early: {}. {} is finished and holds what fitted; free some space, or choose another path with -o",
@@ -90,6 +96,12 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
             "Kept",
             "sample",
             " without user frames: the thread stayed in the kernel",
+        ),
+        (
+            repairs.dropped_mappings,
+            "Forgot",
+            "mapping",
+            " to save memory; those that samples needed were read again",
         ),
         (outcome.late_events, "Restamped", "record", " that came too late to be put in order"),
     ];

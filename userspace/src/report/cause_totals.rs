@@ -1,17 +1,35 @@
 //! Sums segments by cause and culprit.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::event::Limit;
 use crate::format::side_band::Comm;
 use crate::sched::{Cause, CauseName, Segment};
 
 /// What tells two culprits of one kind apart.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
+    /// Its serial and digest, and the CPU if that counts.
+    Task(u64, u64, Option<u32>),
+    Limit(u64, Limit),
     Number(CauseName, u64),
     Name(CauseName, Comm),
+}
+
+/// One word is enough to spread them, and every waiting segment is looked up.
+impl Hash for Key {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match *self {
+            Self::Task(number, ..) | Self::Limit(number, _) | Self::Number(_, number) => {
+                state.write_u64(number)
+            }
+            Self::Name(_, name) => name.hash(state),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -19,27 +37,40 @@ pub struct CauseTotal {
     /// Has the culprit and the CPU of the last segment that was added.
     pub last: Segment,
     pub ns: u64,
+    pub is_on_one_cpu: bool,
 }
 
 #[derive(Clone, Default)]
-pub struct CauseTotals(FxHashMap<Key, CauseTotal>);
+pub struct CauseTotals {
+    by_key: FxHashMap<Key, CauseTotal>,
+    /// Whether a task gets a total for each CPU that it held.
+    is_by_cpu: bool,
+}
 
 impl CauseTotals {
+    pub fn by_cpu() -> Self {
+        Self { is_by_cpu: true, ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn add(&mut self, segment: &Segment, ns: u64) {
         let name = segment.cause.name();
         let key = match &segment.cause {
-            Cause::Running => Key::Number(name, u64::MAX),
+            Cause::Task(task) => {
+                Key::Task(task.serial, task.digest, segment.cpu.filter(|_| self.is_by_cpu))
+            }
+            Cause::Running => Key::Task(u64::MAX, 0, None),
             Cause::Interrupt { name: which, .. } => Key::Name(name, *which),
-            Cause::Throttled { cgroup, .. } => {
-                Key::Number(name, cgroup.as_ref().map_or(0, |cgroup| cgroup.id))
+            Cause::Throttled { limit, cgroup, .. } => {
+                Key::Limit(cgroup.as_ref().map_or(0, |cgroup| cgroup.id), *limit)
             }
             cause => Key::Number(name, cause.culprit().map_or(0, |thread| thread.serial)),
         };
-        let Some(total) = self.0.get_mut(&key) else {
-            self.0.insert(key, CauseTotal { last: segment.clone(), ns });
+        let Some(total) = self.by_key.get_mut(&key) else {
+            self.by_key.insert(key, CauseTotal { last: segment.clone(), ns, is_on_one_cpu: true });
             return;
         };
+        total.is_on_one_cpu &= total.last.cpu == segment.cpu;
         // Saves the clone in the usual cases.
         match (&total.last.cause, &segment.cause) {
             (Cause::Idle, Cause::Idle) => total.last.cpu = segment.cpu,
@@ -52,14 +83,14 @@ impl CauseTotals {
     /// Once it has over twice `kept` totals, drops all but about that many of the largest.
     #[inline]
     pub fn trim(&mut self, kept: usize) {
-        if self.0.len() > 2 * kept {
+        if self.by_key.len() > 2 * kept {
             let least_ns = self.largest_first()[kept].ns;
-            self.0.retain(|_, total| total.ns > least_ns);
+            self.by_key.retain(|_, total| total.ns > least_ns);
         }
     }
 
     pub fn largest_first(&self) -> Vec<&CauseTotal> {
-        let mut totals: Vec<_> = self.0.iter().collect();
+        let mut totals: Vec<_> = self.by_key.iter().collect();
         totals.sort_by_key(|&(key, total)| (std::cmp::Reverse(total.ns), key));
         totals.into_iter().map(|(_, total)| total).collect()
     }

@@ -2,8 +2,9 @@
 
 use super::container_ids::Container;
 use super::latency::{Grouping, MainCause, Row};
+use crate::event::Limit;
 use crate::event::perfweave_events::{CgroupFacts, Quota};
-use crate::sched::{Cause, CauseName, IdleCpu, Thread};
+use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Thread};
 use crate::text::{Printable, duration};
 
 pub fn thread(thread: &Thread) -> String {
@@ -49,18 +50,29 @@ fn quota(Quota { quota_ns, period_ns }: Quota) -> String {
     format!("{} ms per {} ms", quota_ns as f64 / 1e6, period_ns as f64 / 1e6)
 }
 
+fn throttled(limit: Limit, group: Option<&CgroupFacts>, allowed: Option<Quota>) -> String {
+    let own_group = group.filter(|group| group.path != b"/");
+    let (name, verb) = match limit {
+        Limit::Cgroup if allowed.is_none() => return format!("throttled in {}", cgroup(group)),
+        Limit::Cgroup => (cgroup(group), "has"),
+        Limit::Deadline => ("its deadline budget".to_owned(), "is"),
+        Limit::RealTime if own_group.is_none() => ("the real-time limit".to_owned(), "is"),
+        Limit::RealTime => (format!("the real-time limit of {}", cgroup(group)), "is"),
+        Limit::FairServer => ("the fair server".to_owned(), "leaves real-time threads"),
+    };
+    match allowed {
+        Some(allowed) => format!("throttled: {name} {verb} {}", quota(allowed)),
+        None => format!("throttled by {name}"),
+    }
+}
+
 pub fn cause(cause: &Cause) -> String {
     match cause {
         Cause::Task(holder) => ranked_thread(holder),
         Cause::Interrupt { is_soft, name } => {
             format!("{} {}", if *is_soft { "softirq" } else { "irq" }, Printable(name.bytes()))
         }
-        Cause::Throttled { cgroup: group, quota: Some(limit) } => {
-            format!("throttled: {} has {}", cgroup(group.as_deref()), quota(*limit))
-        }
-        Cause::Throttled { cgroup: group, quota: None } => {
-            format!("throttled in {}", cgroup(group.as_deref()))
-        }
+        Cause::Throttled { limit, cgroup, quota } => throttled(*limit, cgroup.as_deref(), *quota),
         Cause::Idle => "the CPU leaving idle".to_owned(),
         Cause::Wakeup => "the wake-up itself".to_owned(),
         Cause::Running => "running".to_owned(),
@@ -69,25 +81,21 @@ pub fn cause(cause: &Cause) -> String {
     }
 }
 
-pub fn idle_cpu(thread: &Thread, idle: &IdleCpu) -> String {
-    match thread
-        .facts
-        .as_ref()
-        .and_then(|facts| facts.affinity.as_ref())
-        .filter(|_| idle.is_allowed == Some(false))
-    {
-        Some(allowed) => format!("pinned to CPU {allowed} while CPU {} was idle", idle.cpu),
-        None => format!("CPU {} was idle", idle.cpu),
+pub fn idle_cpu(IdleCpu { cpu, affinity, .. }: &IdleCpu) -> String {
+    match affinity {
+        Affinity::Pinned(allowed) => format!("pinned to CPU {allowed} while CPU {cpu} was idle"),
+        _ => format!("CPU {cpu} was idle"),
     }
 }
 
-pub fn idle_cpu_at_length(thread: &Thread, idle: &IdleCpu) -> String {
-    let verdict = match idle.is_allowed {
-        Some(true) => ", and affinity allowed it",
-        Some(false) => "",
-        None => "; this file does not show affinity",
+pub fn idle_cpu_at_length(idle: &IdleCpu) -> String {
+    let verdict = match idle.affinity {
+        Affinity::Allowed => ", and affinity allowed it",
+        Affinity::Pinned(_) => "",
+        Affinity::Changed => "; the thread's affinity changed at about that time",
+        Affinity::Unknown => "; this file does not show affinity",
     };
-    format!("{} for {}{verdict}", idle_cpu(thread, idle), duration(idle.idle_ns))
+    format!("{} for {}{verdict}", idle_cpu(idle), duration(idle.idle_ns))
 }
 
 /// As perf prints it.
@@ -111,13 +119,16 @@ pub fn main_cause(row: &Row, grouping: Grouping) -> String {
     let Some(largest) = main.culprits.first() else { return String::new() };
     let Some((ns, what)) = leading_cause(&main) else { return String::new() };
     let mut text = format!("{}% {what}", (ns as f64 * 100.0 / row.wait_ns as f64).floor());
-    match row.idle_cpu.filter(|_| grouping == Grouping::Thread && main.name != CauseName::Throttled)
-    {
-        Some(idle) => text += &format!("; {}", idle_cpu(&row.thread, &idle)),
-        None if main.name == CauseName::Task && grouping == Grouping::Thread => {
-            text += &format!(" on CPU {}", largest.last.cpu.unwrap_or_default())
+    let is_thread = grouping == Grouping::Thread;
+    let cpu = largest.last.cpu.filter(|_| largest.is_on_one_cpu && ns == largest.ns);
+    match (&row.idle_cpu, cpu) {
+        (Some(idle), _) if is_thread && main.name != CauseName::Throttled => {
+            text += &format!("; {}", idle_cpu(idle))
         }
-        None => {}
+        (_, Some(cpu)) if is_thread && main.name == CauseName::Task => {
+            text += &format!(" on CPU {cpu}")
+        }
+        _ => {}
     }
     text
 }

@@ -73,6 +73,9 @@ impl Filter {
 
     /// Fails if the file could never match, which would look like an answer.
     pub fn check_against(&self, coverage: Coverage) -> anyhow::Result<()> {
+        if self.cpus.is_some() {
+            coverage.require_cpus()?;
+        }
         if self.cgroups.is_empty() { Ok(()) } else { coverage.require_cgroups() }
     }
 

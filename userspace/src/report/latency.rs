@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::cause_totals::{CauseTotal, CauseTotals};
 use super::filter::{Filter, Selection};
 use super::histogram::Histogram;
+use crate::host::cpus::CPU_LIMIT;
 use crate::saved::Coverage;
 use crate::saved::replay::play_once;
 use crate::saved::samples::SampleVisitor;
@@ -28,6 +29,17 @@ pub enum Grouping {
     Cpu,
 }
 
+/// What puts a row first. All but `wait` are the keys of `perf sched latency`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum SortKey {
+    Wait,
+    Max,
+    Avg,
+    Switch,
+    Runtime,
+    Pid,
+}
+
 pub struct Row {
     /// The thread as last seen, or one of those in the group: its main thread if that ran.
     pub thread: Arc<Thread>,
@@ -35,6 +47,8 @@ pub struct Row {
     pub run_ns: u64,
     pub wait_ns: u64,
     pub kernel_wait_ns: Option<u64>,
+    /// The part of `wait_ns` in waits whose end is not in the report, and so not in the kernel's count.
+    pub unended_wait_ns: u64,
     pub blocked_ns: u64,
     pub unknown_ns: u64,
     pub switches: u64,
@@ -57,6 +71,18 @@ pub struct MainCause<'a> {
 }
 
 impl Row {
+    /// Higher comes first.
+    fn rank(&self, key: SortKey) -> u64 {
+        match key {
+            SortKey::Wait => self.wait_ns,
+            SortKey::Max => self.waits.max_ns,
+            SortKey::Avg => self.wait_ns / self.waits.count.max(1),
+            SortKey::Switch => self.switches,
+            SortKey::Runtime => self.run_ns,
+            SortKey::Pid => (!self.thread.tid).into(),
+        }
+    }
+
     pub fn by_cause_ns(&self) -> impl Iterator<Item = (CauseName, u64)> {
         self.by_cause_ns.into_iter().filter(|&(_, ns)| ns > 0)
     }
@@ -93,6 +119,9 @@ impl Row {
         }
         self.waits.add(wait_ns);
         self.is_cut_short |= selection.interval.cut.is_some();
+        if selection.interval.cut.is_some() || wait.end < selection.interval.span.end {
+            self.unended_wait_ns += wait_ns;
+        }
         self.culprits.trim(CULPRITS_KEPT);
     }
 }
@@ -135,8 +164,10 @@ impl LatencyReport {
         let (latencies, coverage, lost) =
             play_once(path, || Latencies::new(grouping, filter.clone()))?;
         filter.check_against(coverage)?;
-        if grouping == Grouping::Cgroup {
-            coverage.require_cgroups()?;
+        match grouping {
+            Grouping::Cgroup => coverage.require_cgroups()?,
+            Grouping::Cpu => coverage.require_cpus()?,
+            Grouping::Thread | Grouping::Process => {}
         }
         Ok(Self {
             grouping,
@@ -145,6 +176,13 @@ impl LatencyReport {
             coverage,
             lost,
         })
+    }
+
+    /// Rows that the keys do not tell apart keep their order.
+    pub fn sort(&mut self, keys: &[SortKey]) {
+        for &key in keys.iter().rev() {
+            self.rows.sort_by_key(|row| std::cmp::Reverse(row.rank(key)));
+        }
     }
 
     /// Of every row's waits.
@@ -186,8 +224,10 @@ impl Observer for Latencies {
     #[inline(always)]
     fn switch_in(&mut self, &SwitchIn { thread, cpu, time_ns, kernel_wait_ns }: &SwitchIn) {
         let cpus = &mut self.extent.has_switched;
-        cpus.resize(cpus.len().max(cpu as usize + 1), false);
-        cpus[cpu as usize] = true;
+        if cpu < CPU_LIMIT {
+            cpus.resize(cpus.len().max(cpu as usize + 1), false);
+            cpus[cpu as usize] = true;
+        }
         if self.filter.window.contains(&time_ns)
             && self.filter.admits(thread)
             && self.filter.admits_cpu(cpu)
@@ -247,6 +287,7 @@ impl Rows {
             run_ns: 0,
             wait_ns: 0,
             kernel_wait_ns: None,
+            unended_wait_ns: 0,
             blocked_ns: 0,
             unknown_ns: 0,
             switches: 0,

@@ -3,12 +3,14 @@
 
 use std::sync::Arc;
 
-use super::explain::{ExplainedDelay, Part, Query, explain};
+use super::explain::{ExplainedDelay, Part, Query, explain, text};
 use super::latency::{Grouping, LatencyReport, Row};
 use super::{Filter, describe};
-use crate::event::perfweave_events::{CgroupFacts, Fact, Interrupt, Quota, TaskFacts, Throttle};
+use crate::event::perfweave_events::{
+    CgroupFacts, Fact, Interrupt, Presence, Quota, TaskFacts, Throttle, Unreported,
+};
 use crate::event::{
-    Body, Change, Context, Enqueue, EnqueueKind, Event, Gap, Lane, Switch, TaskState,
+    Body, Change, Context, Enqueue, EnqueueKind, Event, Gap, Lane, Limit, Switch, TaskState,
 };
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
@@ -39,12 +41,7 @@ impl Trace {
     fn starting_with(tids: [u32; 2]) -> Self {
         let mut trace = Self { events: Vec::new(), running: [IDLE; 2] };
         for tid in [VICTIM, HOG, HOLDER] {
-            let (task, comm) = (TaskId::main_thread(tid), THREADS[tid as usize].0.as_bytes());
-            trace.add(
-                1,
-                0,
-                Body::Change(Change::Comm { task, comm: Comm::new(comm), is_exec: false }),
-            );
+            trace.rename(1, tid, THREADS[tid as usize].0);
         }
         trace.switch(100, 0, TaskState::RUNNABLE, tids[0]);
         trace.switch(100, 1, TaskState::RUNNABLE, tids[1]);
@@ -82,6 +79,30 @@ impl Trace {
 
     fn fact(&mut self, time_us: u64, fact: Fact) {
         self.add(time_us, 0, Body::Fact(fact));
+    }
+
+    fn lose(&mut self, cpu: u32, span_us: std::ops::Range<u64>) {
+        let gap = Gap { lane: Lane::Scheduler, lost: 9, until_ns: span_us.end * US };
+        self.add(span_us.start, cpu, Body::Gap(gap));
+    }
+
+    fn describe(&mut self, time_us: u64, tid: u32, policy: u32, affinity: &str) {
+        let facts = TaskFacts { tid, policy, cgroup_id: 0, affinity: affinity.parse().ok() };
+        self.fact(time_us, Fact::Task(Arc::new(facts)));
+    }
+
+    fn rename(&mut self, time_us: u64, tid: u32, name: &str) {
+        let (task, comm) = (TaskId::main_thread(tid), Comm::new(name.as_bytes()));
+        self.add(time_us, 0, Body::Change(Change::Comm { task, comm, is_exec: false }));
+    }
+
+    /// The thread takes CPU 0 in a switch that is not reported, and that the probes find later.
+    /// The kernel has counted 50 of waiting.
+    fn switch_unseen(&mut self, span_us: std::ops::Range<u64>, tid: u32) {
+        let (prio, after_ns) = (THREADS[tid as usize].1, span_us.start * US);
+        self.running[0] = tid;
+        let found = Unreported { tid, prio, switches: 1, after_ns, wait_ns: 50 * US as i64 };
+        self.fact(span_us.end, Fact::Unreported(found));
     }
 
     /// It ends at time 10,000.
@@ -192,15 +213,23 @@ fn a_quota_has_the_wait_until_its_refill_and_whoever_runs_has_the_rest() {
     let Quota { quota_ns, period_ns } = QUOTA;
     let shop = CgroupFacts { id: 7, path: b"/shop".into(), quota_ns, period_ns };
     trace.fact(100, Fact::Cgroup(Arc::new(shop)));
-    trace.switch(1000, 0, TaskState::RUNNABLE, HOG).is_throttled = true;
+    trace.switch(1000, 0, TaskState::RUNNABLE, HOG).limit = Some(Limit::Cgroup);
     let (start_ns, end_ns) = (1100 * US, 8000 * US);
-    let throttle = Throttle { tid: VICTIM, cgroup_id: 7, quota_ns, period_ns, start_ns, end_ns };
+    let throttle = Throttle {
+        tid: VICTIM,
+        cgroup_id: 7,
+        quota_ns,
+        period_ns,
+        start_ns,
+        end_ns,
+        limit: Limit::Cgroup,
+    };
     trace.fact(9000, Fact::Throttle(Arc::new(throttle)));
     trace.switch(9000, 0, ASLEEP, VICTIM);
 
     let parts = trace.victims_delays(false).remove(0).parts;
     assert_eq!(outline(&parts), "7000 Throttled on 0, 1000 Task hog on 0");
-    let Some((Cause::Throttled { cgroup, quota }, _)) = parts[0].wait() else { panic!() };
+    let Some((Cause::Throttled { cgroup, quota, .. }, _)) = parts[0].wait() else { panic!() };
     assert_eq!((&cgroup.as_ref().unwrap().path[..], *quota), (&b"/shop"[..], Some(QUOTA)));
     assert_eq!(
         causes_us(&trace.victims_row()),
@@ -225,14 +254,17 @@ fn a_thread_that_migrates_waits_behind_whoever_has_each_cpu() {
 fn an_idle_cpu_is_pointed_out_with_whether_affinity_ruled_it_out() {
     for (affinity, is_allowed) in [("0", false), ("0-1", true)] {
         let mut trace = Trace::starting_with([VICTIM, HOLDER]);
-        let affinity = affinity.parse().ok();
-        let facts = TaskFacts { tid: VICTIM, policy: 1, cgroup_id: 0, affinity };
-        trace.fact(100, Fact::Task(Arc::new(facts)));
+        trace.describe(100, VICTIM, 1, affinity);
         trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
         trace.switch(2000, 1, ASLEEP, IDLE);
         trace.switch(5000, 0, ASLEEP, VICTIM);
-        let idle = trace.victims_delays(false)[0].idle_cpu.unwrap();
-        assert_eq!((idle.cpu, idle.idle_ns, idle.is_allowed), (1, 3000 * US, Some(is_allowed)));
+        // What it is allowed later has no bearing on that wait.
+        trace.describe(6000, VICTIM, 1, "1");
+        let idle = trace.victims_delays(false)[0].idle_cpu.clone().unwrap();
+        assert_eq!(
+            (idle.cpu, idle.idle_ns, idle.affinity.is_allowed()),
+            (1, 3000 * US, Some(is_allowed))
+        );
         let cause = describe::main_cause(&trace.victims_row(), Grouping::Thread);
         assert_eq!(cause.contains("pinned to CPU 0 while CPU 1"), !is_allowed, "{cause}");
     }
@@ -281,17 +313,126 @@ fn a_block_counts_unless_a_timer_ends_it_and_an_interrupted_task_is_no_waker() {
 }
 
 #[test]
-fn a_wait_through_a_loss_is_unknown_and_the_next_is_known_again() {
+fn a_wait_through_a_loss_on_its_cpu_is_unknown_only_during_that() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    trace.wake(500, 0, HOG, Context::Timer);
+    trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
+    trace.lose(0, 2000..2800);
+    trace.switch(4000, 0, ASLEEP, VICTIM);
+    assert_eq!(states_us(&trace.victims_row()), [6900, 2200, 0, 800]);
+    let outlines = trace.victims_delays(false).into_iter().map(|delay| outline(&delay.parts));
+    assert_eq!(Vec::from_iter(outlines), ["1200 Task hog on 0", "1000 Task hog on 0"]);
+    assert_eq!(open(&trace.file()).unwrap().index.lost, 9);
+}
+
+#[test]
+fn a_loss_on_another_cpu_takes_nothing_from_a_thread_that_cannot_have_run_there() {
+    for (affinity, count_us, unknown_us) in [("0", None, 0), ("", Some(2000), 0), ("", None, 500)] {
+        let mut trace = Trace::starting_with([VICTIM, HOLDER]);
+        trace.describe(100, VICTIM, 1, affinity);
+        trace.switch(200, 0, ASLEEP, HOG);
+        trace.lose(1, 500..1500);
+        trace.wake(1000, 0, VICTIM, Context::Task);
+        trace.switch(3000, 0, ASLEEP, VICTIM).kernel_wait_ns = count_us.map(|us| us * US);
+        assert_eq!(states_us(&trace.victims_row()), [7100, 2000 - unknown_us, 800, unknown_us]);
+        let stalls = trace.victims_delays(true);
+        let block = stalls.iter().find(|delay| delay.has_block).unwrap();
+        assert!(outline(&block.parts).starts_with("800 Waker hog"));
+    }
+}
+
+#[test]
+fn a_task_that_left_unseen_is_blamed_only_until_it_was_last_known_to_be_there() {
     let mut trace = Trace::starting_with([VICTIM, IDLE]);
     trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
-    trace.add(2000, 0, Body::Gap(Gap { lane: Lane::Scheduler, lost: 9, until_ns: 3000 * US }));
-    trace.switch(4000, 0, ASLEEP, VICTIM);
-    trace.switch(5000, 0, TaskState::RUNNABLE, HOLDER);
-    trace.switch(5500, 0, ASLEEP, VICTIM);
-    assert_eq!(states_us(&trace.victims_row()), [6400, 500, 0, 3000]);
-    let [delay] = &trace.victims_delays(false)[..] else { panic!() };
-    assert_eq!(outline(&delay.parts), "500 Task holder on 0");
-    assert_eq!(open(&trace.file()).unwrap().index.lost, 9);
+    trace.switch_unseen(3000..3500, HOLDER);
+    let outline = outline(&trace.victims_delays(false)[0].parts);
+    assert_eq!(outline, "6500 Task holder on 0, 2000 Task hog on 0, 500 Unknown on 0");
+}
+
+#[test]
+fn a_block_is_kept_though_the_switch_in_after_it_is_not_reported() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    trace.switch(200, 0, ASLEEP, HOG);
+    trace.wake(1000, 0, VICTIM, Context::Task);
+    trace.switch_unseen(900..1500, VICTIM);
+    assert_eq!(
+        outline(&trace.victims_delays(true)[0].parts),
+        "800 Waker hog (700 Task hog, 100 Unknown)"
+    );
+    assert_eq!(states_us(&trace.victims_row()), [8600, 0, 800, 500]);
+}
+
+#[test]
+fn a_block_is_kept_though_its_wake_up_is_not_reported_either() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    trace.switch(200, 0, ASLEEP, HOG);
+    trace.switch_unseen(5000..5500, VICTIM);
+    assert_eq!(states_us(&trace.victims_row()), [4600, 0, 4750, 550]);
+}
+
+#[test]
+fn a_culprit_has_the_name_and_the_rank_of_that_moment() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    trace.describe(100, HOG, 1, "");
+    trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
+    trace.rename(4000, HOG, "renamed");
+    // It gives up its priority, and so the CPU.
+    trace.describe(5000, HOG, 0, "");
+    trace.switch(5000, 0, TaskState::RUNNABLE, VICTIM).prev_prio = 120;
+    let lines = text::lines(&trace.victims_delays(false)[0], Default::default());
+    let expected = [
+        "  3.00 ms  on CPU 0 behind hog/2 (FIFO 10)",
+        "  1.00 ms  on CPU 0 behind renamed/2 (FIFO 10)",
+    ];
+    assert_eq!(lines[1..3], expected);
+}
+
+#[test]
+fn the_task_that_an_interrupt_cut_into_does_not_wake_the_thread_that_serves_it() {
+    for (name, cause) in [("irq/9-acpi", "Io"), ("ksoftirqd/0", "Io"), ("ktimers/0", "Sleep")] {
+        let mut trace = Trace::starting_with([VICTIM, HOLDER]);
+        trace.rename(100, HOLDER, name);
+        trace.switch(200, 0, ASLEEP, IDLE);
+        trace.switch(200, 1, ASLEEP, HOG);
+        trace.wake(900, 1, HOLDER, Context::Task);
+        trace.switch(900, 0, TaskState::RUNNABLE, HOLDER);
+        trace.wake(1000, 0, VICTIM, Context::Task);
+        trace.switch(1000, 0, ASLEEP, VICTIM);
+        let expected = format!("800 Waker {name} (700 {cause}, 100 Task {name})");
+        assert_eq!(outline(&trace.victims_delays(true)[0].parts), expected);
+    }
+}
+
+#[test]
+fn each_limit_is_named_with_or_without_its_figures() {
+    let Quota { quota_ns, period_ns } = QUOTA;
+    for (limit, name, verb) in [
+        (Limit::Deadline, "its deadline budget", "is"),
+        (Limit::RealTime, "the real-time limit", "is"),
+        (Limit::FairServer, "the fair server", "leaves real-time threads"),
+    ] {
+        let mut trace = Trace::starting_with([VICTIM, IDLE]);
+        trace.switch(1000, 0, TaskState::RUNNABLE, IDLE).limit = Some(limit);
+        let cause = |trace: &Trace| describe::main_cause(&trace.victims_row(), Grouping::Thread);
+        assert_eq!(cause(&trace), format!("100% throttled by {name}"));
+        let (start_ns, end_ns) = (0, 2000 * US);
+        let throttle =
+            Throttle { tid: VICTIM, cgroup_id: 0, quota_ns, period_ns, start_ns, end_ns, limit };
+        trace.fact(2000, Fact::Throttle(Arc::new(throttle)));
+        trace.switch(2000, 0, TaskState::RUNNABLE, VICTIM);
+        assert_eq!(cause(&trace), format!("100% throttled: {name} {verb} 20 ms per 100 ms"));
+    }
+}
+
+#[test]
+fn a_wait_that_began_before_the_file_counts_from_its_start() {
+    let mut trace = Trace::starting_with([HOG, IDLE]);
+    trace.fact(100, Fact::Presence(Presence::waiting(VICTIM, 79, None)));
+    assert_eq!(states_us(&trace.victims_row()), [0, 9900, 0, 0]);
+    trace.switch(4000, 0, ASLEEP, VICTIM).kernel_wait_ns = Some(50_000 * US);
+    let row = trace.victims_row();
+    assert_eq!((row.wait_ns, row.kernel_wait_ns), (3900 * US, Some(3900 * US)));
 }
 
 #[test]

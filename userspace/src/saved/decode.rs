@@ -3,7 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::coverage::Coverage;
-use crate::event::perfweave_events::{Fact, FactDecoder, GapPayload, Interrupt, TaskFacts};
+use super::switch_records::asks_for_switches;
+use crate::event::perfweave_events::{
+    Fact, FactDecoder, GapPayload, Interrupt, TaskFacts, Unreported,
+};
 use crate::event::sched_events::{
     EnqueueDecoder, SchedMigrateTask, SchedSwitch, SchedWakeup, SchedWakeupNew, SchedWaking,
     SwitchDecoder,
@@ -70,6 +73,8 @@ pub struct Decoders {
     pub coverage: Coverage,
     /// Whether the file says itself when its losses were.
     pub has_gaps: bool,
+    /// Whether it has `sched_switch`, with times and CPUs.
+    pub has_switch_tracepoint: bool,
     by_event: Vec<Option<Decoder>>,
 }
 
@@ -107,8 +112,12 @@ impl Decoders {
                 .iter()
                 .all(|&field| contents.events[event].attr.carries(field))
         };
+        let has_tracepoint = switches.is_some_and(is_placed);
+        let with_records = contents.events.iter().find(|event| asks_for_switches(&event.attr));
         let coverage = Coverage {
-            has_switches: switches.is_some_and(is_placed),
+            has_switches: has_tracepoint || with_records.is_some(),
+            has_cpus: with_records.is_none_or(|event| event.attr.carries(field::CPU)),
+            counts_switches: find_event::<Unreported>(&formats).is_some(),
             has_facts: find_event::<TaskFacts>(&formats).is_some(),
             has_wakeups: wakings.is_some(),
             has_interrupts: find_event::<Interrupt>(&formats).is_some(),
@@ -120,11 +129,11 @@ impl Decoders {
         for decoder in &mut by_event {
             decoder.take_if(|decoder| match (decode, decoder) {
                 (Decode::Switches, Decoder::Switch(_)) => false,
-                (Decode::Timeline, Decoder::Switch(_)) => !coverage.has_switches,
+                (Decode::Timeline, Decoder::Switch(_)) => !has_tracepoint,
                 _ => decode != Decode::Timeline,
             });
         }
-        Self { coverage, has_gaps: gaps.is_some(), by_event }
+        Self { coverage, has_gaps: gaps.is_some(), has_switch_tracepoint: has_tracepoint, by_event }
     }
 
     pub fn decodes_any(&self) -> bool {

@@ -14,6 +14,7 @@ use super::external_sort::ExternalSort;
 use super::index::{BLOCK_RECORDS, FileIndex, Loss, is_timed};
 use super::payload_names::NewNames;
 use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
+use super::switch_records::{SwitchRecords, asks_for_switches};
 use crate::event::{Body, Event, Gap, Lane};
 use crate::format::attr;
 use crate::format::attr::Attr;
@@ -37,7 +38,7 @@ pub struct Wanted {
 
 #[derive(Clone)]
 pub enum Records {
-    /// COMM, FORK and EXIT.
+    /// COMM, FORK, EXIT and SWITCH.
     OfTasks,
     /// The samples of these events, and every record that is no sample.
     SideBandAndSamplesOf(Vec<u32>),
@@ -55,7 +56,10 @@ impl Records {
     #[inline(always)]
     fn has(&self, record_kind: u32, event: u32) -> bool {
         match self {
-            Self::OfTasks => matches!(record_kind, kind::COMM | kind::FORK | kind::EXIT),
+            Self::OfTasks => matches!(
+                record_kind,
+                kind::COMM | kind::FORK | kind::EXIT | kind::SWITCH | kind::SWITCH_CPU_WIDE
+            ),
             Self::SideBandAndSamplesOf(events) => {
                 record_kind != kind::SAMPLE || events.contains(&event)
             }
@@ -165,6 +169,8 @@ pub struct EventReader<'a> {
     /// perf's LOST records, as far as they have yet to become gaps.
     losses: &'a [Loss],
     names: NewNames,
+    /// Present if the file has SWITCH records.
+    switch_records: Option<SwitchRecords>,
     /// For [`Self::next_event`].
     ready: VecDeque<Event>,
     progress: ProgressBar,
@@ -190,6 +196,8 @@ impl<'a> EventReader<'a> {
             reader: input.records()?,
             keeps_tracepoints: (0..).zip(&attrs).any(is_kept),
             losses: losses.map_or(&[], |index| &index.losses),
+            switch_records: (decode == Decode::Timeline && attrs.iter().any(asks_for_switches))
+                .then(|| SwitchRecords::new(&attrs, decoders.has_switch_tracepoint)),
             held: Held {
                 attrs,
                 decoders,
@@ -251,7 +259,13 @@ impl<'a> EventReader<'a> {
     #[inline(always)]
     fn step(&mut self, out: &mut impl Extend<Event>) -> io::Result<bool> {
         let until_ns = if self.is_at_end { self.merge_block()? } else { Some(self.read_block()?) };
-        let Self { held: Held { sorter, untimed, attrs, bytes, .. }, names, losses, .. } = self;
+        let Self {
+            held: Held { sorter, untimed, attrs, bytes, .. },
+            names,
+            losses,
+            switch_records,
+            ..
+        } = self;
         let last_ns = self.index.map_or(0, |index| index.last_ns);
         for (event, payload_names) in
             untimed.drain(..).chain(sorter.release_with(until_ns.unwrap_or(u64::MAX)))
@@ -259,6 +273,12 @@ impl<'a> EventReader<'a> {
             *bytes -= size_bytes(&event) + size_of::<PayloadNames>();
             emit_losses_before(losses, event.time_ns.min(last_ns), out);
             names.before(&event, &payload_names, attrs, out);
+            if let Some(switch_records) = switch_records {
+                out.extend(switch_records.convert(&event, attrs));
+                if switch_records.replace(&event) {
+                    continue;
+                }
+            }
             out.extend([event]);
         }
         if until_ns.is_none() {

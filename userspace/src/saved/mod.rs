@@ -17,6 +17,7 @@ pub mod repair;
 pub mod replay;
 pub mod samples;
 mod sort_keys;
+mod switch_records;
 mod task_info;
 #[cfg(test)]
 mod tests;

@@ -13,8 +13,10 @@ use super::index::is_timed;
 use super::open::{open_input, unreadable};
 use super::samples::{self, SampleVisitor, Sampled, Source};
 use super::task_info::FileTaskInfo;
+use crate::event::perfweave_events::Waker;
+use crate::event::tracepoint::PayloadDecoder;
 use crate::event::{Body, Change, Event};
-use crate::format::attr::Attr;
+use crate::format::attr::{Attr, flag};
 use crate::format::read::Contents;
 use crate::format::record::kind;
 use crate::format::sample::Sample;
@@ -46,8 +48,10 @@ impl<'a> Replay<'a> {
     pub fn with_switches(self) -> Result<Self> {
         let remedy = if self.file.index.damage.is_unfinished {
             "it is unfinished, so try `perfweave repair` first"
+        } else if self.file.index.attrs().iter().any(|attr| attr.has_flag(flag::CONTEXT_SWITCH)) {
+            "those of --switch-events need times, so record with -T too"
         } else {
-            "record it with `perfweave record` or `perf sched record`"
+            "record it with `perfweave record`, `perf sched record` or `perf record --switch-events`"
         };
         ensure!(
             self.coverage.has_switches,
@@ -83,7 +87,9 @@ impl<'a> Replay<'a> {
                 sources.iter().map(|&(event, _)| event).collect(),
             ),
         };
-        let sink = ViewSink { sources, runs_model, ..ViewSink::new(&file.index.contents, view) };
+        let wakers = samples::waker_decoder(&file.index);
+        let sink =
+            ViewSink { sources, wakers, runs_model, ..ViewSink::new(&file.index.contents, view) };
         Ok(sink.read(file.events(activity, wanted)?)?)
     }
 }
@@ -111,6 +117,7 @@ struct ViewSink<V> {
     runs_model: bool,
     attrs: Vec<Attr>,
     sources: Vec<(u32, Source)>,
+    wakers: Option<PayloadDecoder<Waker>>,
     /// Set for a file from a pid namespace. Its side-band has other ids than its switches, so the
     /// model does not get it.
     has_foreign_ids: bool,
@@ -119,11 +126,14 @@ struct ViewSink<V> {
 impl<V: View> ViewSink<V> {
     fn new(contents: &Contents, view: V) -> Self {
         let attrs = contents.events.iter().map(|event| event.attr).collect();
+        let mut model = Model::new(view);
+        model.counts_switches = Decoders::new(contents, Decode::Timeline).coverage.counts_switches;
         Self {
-            model: Model::new(view),
+            model,
             runs_model: true,
             attrs,
             sources: Vec::new(),
+            wakers: None,
             has_foreign_ids: false,
         }
     }
@@ -148,7 +158,10 @@ impl<V: View> ViewSink<V> {
         if record.kind() == kind::SAMPLE {
             let &(_, source) = self.sources.iter().find(|(event, _)| *event == record.event)?;
             let sample = Sample::parse(&record.bytes, &attr)?;
-            self.model.observer.sample(&Sampled::new(source, sample, time_ns, tasks));
+            let wakers = self.wakers.as_ref().filter(|_| source == Source::Waker);
+            let woken_tid = wakers.and_then(|wakers| Some(wakers.decode(sample.raw)?.blocked_tid));
+            let sampled = Sampled { woken_tid, ..Sampled::new(source, sample, time_ns, tasks) };
+            self.model.observer.sample(&sampled);
         } else {
             let side_band = SideBand::parse(&record.bytes, &attr)?;
             if !self.has_foreign_ids && !matches!(side_band, SideBand::Mmap(_)) {

@@ -3,6 +3,7 @@
 use super::decode::{find_event, formats_by_event};
 use super::index::FileIndex;
 use crate::event::perfweave_events::Waker;
+use crate::event::tracepoint::PayloadDecoder;
 use crate::format::attr;
 use crate::format::attr::OFF_CPU_NAME;
 use crate::format::sample::Sample;
@@ -26,6 +27,8 @@ pub struct Sampled<'a> {
     pub time_ns: u64,
     pub comm: Comm,
     pub maps: Option<&'a AddressSpace>,
+    /// For a waker, whose block it ended.
+    pub woken_tid: Option<u32>,
 }
 
 impl<'a> Sampled<'a> {
@@ -46,6 +49,7 @@ impl<'a> Sampled<'a> {
             sample,
             time_ns,
             comm,
+            woken_tid: None,
             maps: tasks.process(task.pid).map(|process| &process.maps),
         }
     }
@@ -66,6 +70,11 @@ pub fn usual_on_cpu_event(index: &FileIndex) -> Option<u32> {
             && event.name != OFF_CPU_NAME.as_bytes()
     });
     found.map(|((event, _), _)| event)
+}
+
+pub(super) fn waker_decoder(index: &FileIndex) -> Option<PayloadDecoder<Waker>> {
+    let formats = formats_by_event(&index.contents);
+    PayloadDecoder::new(formats[find_event::<Waker>(&formats)?].as_ref()?)
 }
 
 /// The events whose samples have stacks to show. `on_cpu_event` is the one that shows what ran.

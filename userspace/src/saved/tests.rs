@@ -7,14 +7,17 @@ use zerocopy::IntoBytes;
 
 use super::SavedFile;
 use super::check::check;
+use super::samples::{Sampled, Source};
 use crate::event::Body;
 use crate::format::attr::{Attr, EventDesc, field};
 use crate::format::features::Features;
-use crate::format::record::{Builder, Origin, TaskId, kind};
+use crate::format::record::{Builder, Origin, TaskId, kind, misc};
+use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, SideBand};
 use crate::format::writer::{Style, Writer};
 use crate::fuzzing;
 use crate::fuzzing::{in_memory, open, repaired};
+use crate::symbols::Symbols;
 use crate::testing::{chain_attr, mapping, sample, seeded};
 
 const TASK: TaskId = TaskId { pid: 7, tid: 7 };
@@ -86,7 +89,7 @@ proptest! {
         times in prop::collection::vec(1..50_u64, 0..60), is_pipe: bool, is_compressed: bool,
     ) {
         let records = samples(&times);
-        let file = open(&in_memory(&write_with(chain_attr(), Style { is_pipe, is_compressed, writes_behind: records.len().is_multiple_of(2) }, &records))).unwrap();
+        let file = open(&in_memory(&write_with(chain_attr(), Style { is_pipe, compression_level: is_compressed.then_some(1), writes_behind: records.len().is_multiple_of(2), is_ending: None }, &records))).unwrap();
         let mut expected: Vec<_> = times.iter().zip(records).collect();
         expected.sort_by_key(|(time_ns, _)| **time_ns);
         assert_eq!(read_all(&file), Vec::from_iter(expected.into_iter().map(|(_, record)| record)));
@@ -113,7 +116,7 @@ proptest! {
         is_pipe: bool, is_compressed: bool,
     ) {
         let records = [vec![description(TASK, 0, "/a")], samples(&[3, 1, 2, 9, 8])].concat();
-        let mut bytes = write_with(chain_attr(), Style { is_pipe, is_compressed, writes_behind: records.len().is_multiple_of(2) }, &records);
+        let mut bytes = write_with(chain_attr(), Style { is_pipe, compression_level: is_compressed.then_some(1), writes_behind: records.len().is_multiple_of(2), is_ending: None }, &records);
         flips.iter().for_each(|(place, bits)| *place.get_mut(&mut bytes) ^= bits);
         fuzzing::recording(&bytes);
         fuzzing::metadata(&bytes);
@@ -213,4 +216,45 @@ fn a_donor_that_knows_another_program_gives_nothing() {
             1
         );
     }
+}
+
+#[test]
+fn records_that_are_not_padded_are_all_read_and_repair_pads_them() {
+    let attr = Attr { sample_type: chain_attr().sample_type | field::RAW, ..chain_attr() };
+    let resized = |mut record: Vec<u8>| {
+        let size = record.len() as u16;
+        record[6..8].copy_from_slice(&size.to_le_bytes());
+        record
+    };
+    let mut name =
+        side_band(SideBand::Comm { task: TASK, comm: Comm::new(b"ab"), is_exec: false }, 1);
+    name.drain(19..24);
+    let sample = |raw_bytes: u32| {
+        let start = sample_bytes(10 + u64::from(raw_bytes), TASK, &[]);
+        resized([&start[..], raw_bytes.as_bytes(), &vec![7; raw_bytes as usize]].concat())
+    };
+    let records: Vec<_> = [resized(name)].into_iter().chain((0..16).map(sample)).collect();
+    for compression_level in [None, Some(1)] {
+        let bytes = write_with(attr, Style { compression_level, ..Style::default() }, &records);
+        let file = open(&in_memory(&bytes)).unwrap();
+        let report = check(&file).unwrap();
+        let first = &report.findings[0];
+        assert_eq!((report.samples, report.unnamed_samples), (16, 0));
+        assert_eq!((first.kind, first.count), ("unpadded_records", 15));
+        let fixed = open(&repaired(&file, &[])).unwrap();
+        assert_eq!((fixed.index.samples, &fixed.index.damage), (16, &Default::default()));
+    }
+}
+
+#[test]
+fn a_guests_sample_gets_no_symbol_of_the_host() {
+    let mut record = sample_bytes(5, TASK, &[]);
+    record[4] = misc::GUEST_KERNEL as u8;
+    let sample = Sample::parse(&record, &chain_attr()).unwrap();
+    let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
+    let stack = symbols.stack(&Sampled::new(Source::OnCpu, sample, 5, &Default::default()));
+    assert_eq!(
+        Vec::from_iter(stack.into_iter().map(|id| symbols.frame(id).name.clone())),
+        ["[guest]"]
+    );
 }

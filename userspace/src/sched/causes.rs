@@ -6,9 +6,10 @@ use std::slice;
 use super::cpu_history::CpuHistories;
 use super::observer::{Delay, Interval, Kind, LongWait, Observer};
 use super::segments::{Block, Cause, Cut, Segment, State};
-use super::thread_state::{Entry, Sleep, Status, Wakeup};
-use crate::event::perfweave_events::Quota;
-use crate::event::{Cgroups, Context, TaskState};
+use super::thread_state::{Entry, Queue, Sleep, Status, Wakeup};
+use crate::event::perfweave_events::{Quota, Throttle};
+use crate::event::{Cgroups, Context, Limit, TaskState};
+use crate::host::cpus::CPU_LIMIT;
 
 /// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
 /// thread was in fact behind whatever ran.
@@ -38,7 +39,7 @@ pub fn close(
     let span = std::mem::replace(&mut entry.since_ns, end_ns)..end_ns;
     let (kind, state, cause, cpu) = match outcome {
         _ if matches!(entry.status, Status::Unfollowed) => return,
-        Outcome::Ran { cpu } => (Kind::Run { cpu }, State::Running, Cause::Running, Some(cpu)),
+        Outcome::Ran { cpu } => (Kind::Run { cpu }, State::Running, Cause::Running, numbered(cpu)),
         Outcome::Blocked(sleep, wakeup) => {
             let cause = cause_of_block(sleep, wakeup);
             let block = Block {
@@ -58,6 +59,17 @@ pub fn close(
         segments: slice::from_ref(&segment),
         cut,
     });
+}
+
+#[inline(always)]
+fn numbered(cpu: u32) -> Option<u32> {
+    (cpu < CPU_LIMIT).then_some(cpu)
+}
+
+/// Whether the kernel counted nine tenths of the time as waiting, so that the thread did not run unseen.
+#[inline(always)]
+fn is_confirmed(kernel_wait_ns: Option<u64>, elapsed_ns: u64) -> bool {
+    kernel_wait_ns.is_some_and(|wait_ns| wait_ns >= elapsed_ns / 10 * 9)
 }
 
 #[inline(always)]
@@ -114,23 +126,22 @@ impl DelaySplitter {
         kernel_wait_ns: Option<u64>,
         cpus: &'a mut CpuHistories,
     ) -> Option<Delay<'a>> {
-        let Status::Runnable { is_woken, is_throttled } = entry.status else { return None };
+        let Status::Runnable { is_woken, limit } = entry.status else { return None };
         let since_ns = entry.since_ns;
-        // Where switches went unrecorded it may have run unseen, unless the kernel counted nine
-        // tenths of the time as waiting.
-        let is_counted =
-            kernel_wait_ns.is_some_and(|wait_ns| wait_ns >= (now_ns - since_ns) / 10 * 9);
-        let is_recorded = entry.queues.iter().all(|&(_, cpu)| {
-            let history = cpus.of(cpu);
-            history.has_switched && (history.broken_ns <= since_ns || is_counted)
+        let queues = &entry.queues[..entry.queues.partition_point(|of| of.since_ns <= now_ns)];
+        let is_recorded = queues.iter().all(|queue| {
+            let history = cpus.of(queue.cpu);
+            history.has_switched
+                && (history.broken_ns <= since_ns
+                    || is_confirmed(kernel_wait_ns, now_ns - since_ns))
         });
         if !is_recorded {
             return None;
         }
-        let cpu = entry.queues.last().map_or(0, |&(_, cpu)| cpu);
+        let cpu = queues.last()?.cpu;
         let queued_ns =
             if is_woken { enqueued_ns(since_ns, now_ns, kernel_wait_ns) } else { since_ns };
-        let throttled = self.throttled(entry, is_throttled, now_ns);
+        let throttled = self.throttled(entry, limit, now_ns);
 
         self.segments.clear();
         let wakeup = since_ns..queued_ns.min(since_ns.saturating_add(WAKEUP_LIMIT_NS));
@@ -139,20 +150,28 @@ impl DelaySplitter {
             let (state, cause) = (State::Waking, Cause::Wakeup);
             self.segments.push(Segment { span: wakeup, state, cause, cpu: Some(cpu) });
         }
-        let ends = entry.queues.iter().skip(1).map(|&(moved_ns, _)| moved_ns).chain([now_ns]);
-        for (&(start_ns, cpu), end_ns) in entry.queues.iter().zip(ends) {
+        let ends = queues.iter().skip(1).map(|next| next.since_ns).chain([now_ns]);
+        for (&Queue { since_ns: start_ns, cpu, is_sure }, end_ns) in queues.iter().zip(ends) {
             let (mut start_ns, end_ns) = (start_ns.max(wakeup_end_ns), end_ns.max(wakeup_end_ns));
+            let mut blame = |span: Range<u64>, segments: &mut Vec<Segment>| {
+                if is_sure && cpu < CPU_LIMIT {
+                    cpus.split(cpu, span, segments);
+                } else if !span.is_empty() {
+                    let (state, cause) = (State::Waiting, Cause::Unknown);
+                    segments.push(Segment { span, state, cause, cpu: numbered(cpu) });
+                }
+            };
             if let Some((span, cause)) = &throttled {
                 let [from_ns, until_ns] =
                     [span.start, span.end].map(|ns| ns.clamp(start_ns, end_ns));
                 if from_ns < until_ns {
-                    cpus.split(cpu, start_ns..from_ns, &mut self.segments);
+                    blame(start_ns..from_ns, &mut self.segments);
                     let (span, state, cause) = (from_ns..until_ns, State::Waiting, cause.clone());
                     self.segments.push(Segment { span, state, cause, cpu: Some(cpu) });
                     start_ns = until_ns;
                 }
             }
-            cpus.split(cpu, start_ns..end_ns, &mut self.segments);
+            blame(start_ns..end_ns, &mut self.segments);
         }
         let is_long_idle = |segment: &Segment| {
             matches!(segment.cause, Cause::Idle)
@@ -166,6 +185,7 @@ impl DelaySplitter {
             queued_ns,
             cpu,
             cpus,
+            former_facts: entry.former_facts().cloned(),
         })
     }
 
@@ -183,30 +203,30 @@ impl DelaySplitter {
         self.segments[..waking].iter_mut().for_each(|segment| segment.state = State::Waking);
     }
 
-    /// When a quota held the thread back, and which.
+    /// When a limit held the thread back, and which. `left_under` took the CPU from it.
     #[inline(always)]
     fn throttled(
         &self,
         entry: &Entry,
-        left_throttled: bool,
+        left_under: Option<Limit>,
         now_ns: u64,
     ) -> Option<(Range<u64>, Cause)> {
         if let Some(throttle) = &entry.throttle {
+            let &Throttle { limit, quota_ns, period_ns, .. } = &**throttle;
             let cgroup = self.cgroups.get(throttle.cgroup_id);
-            let quota = Some(Quota { quota_ns: throttle.quota_ns, period_ns: throttle.period_ns });
-            let start_ns = if left_throttled { entry.since_ns } else { throttle.start_ns };
-            return Some((start_ns..throttle.end_ns, Cause::Throttled { cgroup, quota }));
+            let quota = (period_ns != 0).then_some(Quota { quota_ns, period_ns });
+            let start_ns = if left_under.is_some() { entry.since_ns } else { throttle.start_ns };
+            return Some((start_ns..throttle.end_ns, Cause::Throttled { limit, cgroup, quota }));
         }
-        left_throttled.then(|| {
-            let cgroup = entry.thread.cgroup.clone();
-            let quota = cgroup.as_ref().and_then(|cgroup| cgroup.quota());
-            (entry.since_ns..now_ns, Cause::Throttled { cgroup, quota })
-        })
+        let limit = left_under?;
+        let cgroup = entry.thread.cgroup.clone().filter(|_| limit == Limit::Cgroup);
+        let quota = cgroup.as_ref().and_then(|cgroup| cgroup.quota());
+        Some((entry.since_ns..now_ns, Cause::Throttled { limit, cgroup, quota }))
     }
 }
 
 /// When a wait that ends at `now_ns` began: where the kernel's count says, but never before
-/// `earliest_ns`. Linux 6.12 sometimes counts part of a sleep as waiting.
+/// `earliest_ns`. From Linux 6.12 the kernel sometimes counts part of a sleep as waiting.
 #[inline(always)]
 pub fn enqueued_ns(earliest_ns: u64, now_ns: u64, kernel_wait_ns: Option<u64>) -> u64 {
     kernel_wait_ns.map_or(0, |wait_ns| now_ns.saturating_sub(wait_ns)).max(earliest_ns)

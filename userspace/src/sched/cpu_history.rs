@@ -3,19 +3,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::segments::{Cause, Segment, State, Thread};
-use crate::event::perfweave_events::{AFFINITY_CPUS, Interrupt};
+use super::segments::{Cause, Segment, State};
+use crate::event::perfweave_events::Interrupt;
+use crate::host::cpus::CPU_LIMIT;
 
 /// For each CPU. The part of a wait that reaches further back is unknown.
 const ENTRIES_LIMIT: usize = 1 << 18;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct IdleCpu {
-    pub cpu: u32,
-    pub idle_ns: u64,
-    /// Whether the thread's affinity let it run there, if that is known.
-    pub is_allowed: Option<bool>,
-}
 
 #[derive(Default)]
 pub struct CpuHistory {
@@ -30,6 +23,8 @@ pub struct CpuHistory {
     pub lossy_until_ns: u64,
     /// When a switch last showed that others had gone unrecorded.
     pub broken_ns: u64,
+    /// When a wake-up or a migration last showed that `current_tid` was still there.
+    pub confirmed_ns: u64,
 }
 
 impl CpuHistory {
@@ -38,7 +33,15 @@ impl CpuHistory {
         if self.holders.len() == self.entries_limit {
             self.holders.pop_front();
         }
+        // During a loss, the switch that ends this turn may be missing.
+        let holder = if time_ns < self.lossy_until_ns { Cause::Unknown } else { holder };
         self.holders.push_back((time_ns, holder));
+    }
+
+    /// Whether nothing has shown who has the CPU since its last loss ended.
+    #[inline(always)]
+    pub fn is_after_loss(&self) -> bool {
+        self.lossy_until_ns != 0 && self.last_handed_ns() < self.lossy_until_ns
     }
 
     pub fn last_handed_ns(&self) -> u64 {
@@ -105,12 +108,15 @@ impl CpuHistory {
 
 pub struct CpuHistories {
     by_cpu: Vec<CpuHistory>,
+    /// For the events of a file that does not say which CPU they were on. It never has a holder.
+    unnumbered: CpuHistory,
     entries_limit: usize,
 }
 
 impl Default for CpuHistories {
     fn default() -> Self {
-        Self { by_cpu: Vec::new(), entries_limit: ENTRIES_LIMIT }
+        let unnumbered = CpuHistory { has_switched: true, ..CpuHistory::default() };
+        Self { by_cpu: Vec::new(), unnumbered, entries_limit: ENTRIES_LIMIT }
     }
 }
 
@@ -118,6 +124,9 @@ impl CpuHistories {
     #[inline(always)]
     pub(super) fn of(&mut self, cpu: u32) -> &mut CpuHistory {
         if self.by_cpu.len() <= cpu as usize {
+            if cpu >= CPU_LIMIT {
+                return &mut self.unnumbered;
+            }
             self.by_cpu.resize_with(cpu as usize + 1, || CpuHistory {
                 entries_limit: self.entries_limit,
                 ..CpuHistory::default()
@@ -172,57 +181,21 @@ impl CpuHistories {
         history.visit_holders(start_ns..span.end, push);
     }
 
-    /// The other CPU that was idle for longest while the thread waited behind something, if that
-    /// was for a quarter of the delay or more. One that the thread could have used comes first.
-    pub fn idle_beside(&self, thread: &Thread, segments: &[Segment]) -> Option<IdleCpu> {
-        let is_behind =
-            |segment: &&Segment| matches!(segment.cause, Cause::Task(_) | Cause::Interrupt { .. });
-        let (first, last) = (segments.iter().find(is_behind)?, segments.iter().rfind(is_behind)?);
-        let span = first.span.start..last.span.end;
-        let whole_ns = segments.last()?.span.end - segments.first()?.span.start;
-        let others = (0..)
-            .zip(&self.by_cpu)
-            .filter(|(cpu, _)| segments.iter().all(|segment| segment.cpu != Some(*cpu)));
-        let idle = others.map(|(cpu, history)| {
-            let mut idle_ns = 0;
-            history.visit_holders(span.clone(), |part, holder| {
-                idle_ns += if matches!(holder, Cause::Idle) { part.end - part.start } else { 0 }
-            });
-            let is_allowed = thread.facts.as_ref().filter(|_| cpu < AFFINITY_CPUS).map(|facts| {
-                facts.affinity.as_ref().is_none_or(|allowed| allowed.0.contains(&cpu))
-            });
-            IdleCpu { cpu, idle_ns, is_allowed }
-        });
-        idle.filter(|idle| idle.idle_ns >= whole_ns.div_ceil(4))
-            .max_by_key(|idle| (idle.is_allowed != Some(false), idle.idle_ns))
+    pub(super) fn numbers(&self) -> Range<u32> {
+        0..self.by_cpu.len() as u32
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
+    #[inline(always)]
+    pub(super) fn lossy_until_ns(&self, cpu: u32) -> u64 {
+        self.by_cpu.get(cpu as usize).map_or(0, |history| history.lossy_until_ns)
+    }
 
-    use super::super::thread_state::Entry;
-    use super::*;
-    use crate::event::perfweave_events::TaskFacts;
-
-    #[test]
-    fn affinity_is_not_blamed_while_an_allowed_cpu_was_idle_too() {
-        let mut thread = Thread::clone(&Entry::new(1, 7).thread);
-        let affinity = "2-3".parse().ok();
-        thread.facts = Some(Arc::new(TaskFacts { tid: 7, policy: 0, cgroup_id: 0, affinity }));
-        let behind = Segment {
-            span: 0..100,
-            state: State::Waiting,
-            cpu: Some(2),
-            cause: Cause::Task(Arc::new(thread.clone())),
-        };
-        let idle_cpu = |allowed_since_ns| {
-            let mut cpus = CpuHistories::default();
-            cpus.of(0).hand_to(0, Cause::Idle);
-            cpus.of(3).hand_to(allowed_since_ns, Cause::Idle);
-            cpus.idle_beside(&thread, std::slice::from_ref(&behind)).map(|idle| idle.cpu)
-        };
-        assert_eq!([idle_cpu(10), idle_cpu(90)], [Some(3), Some(0)]);
+    /// `cpu` is among [`Self::numbers`].
+    pub(super) fn idle_ns(&self, cpu: u32, span: Range<u64>) -> u64 {
+        let mut idle_ns = 0;
+        self.by_cpu[cpu as usize].visit_holders(span, |part, holder| {
+            idle_ns += if matches!(holder, Cause::Idle) { part.end - part.start } else { 0 }
+        });
+        idle_ns
     }
 }

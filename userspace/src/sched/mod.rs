@@ -2,8 +2,11 @@
 //! [`Segment`]s to an [`Observer`]. The state, cause and culprit of every moment are decided here,
 //! and nowhere else.
 
+mod after_loss;
 mod causes;
 mod cpu_history;
+mod idle_cpu;
+mod losses;
 mod model;
 mod observer;
 mod segments;
@@ -13,9 +16,10 @@ pub mod simulation;
 mod tests;
 mod thread_state;
 mod thread_table;
+mod unreported;
 pub mod wait_summary;
 
-pub use cpu_history::IdleCpu;
+pub use idle_cpu::{Affinity, IdleCpu};
 pub use model::Model;
 pub use observer::{Delay, Interval, Kind, LongWait, Observer, SwitchIn};
 pub use segments::{Cause, CauseName, Cut, Segment, State, Thread};

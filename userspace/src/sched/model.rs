@@ -2,12 +2,15 @@
 
 use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns};
 use super::cpu_history::CpuHistories;
+use super::losses::Losses;
 use super::observer::{LongWait, Observer, SwitchIn};
 use super::segments::{Cause, Cut};
-use super::thread_state::{Entry, Sleep, Status, Wakeup};
+use super::thread_state::{Entry, Queue, Sleep, Status, Wakeup};
 use super::thread_table::ThreadTable;
 use crate::event::perfweave_events::{Fact, Presence};
-use crate::event::{Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Switch, TaskState};
+use crate::event::{
+    Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Switch, TaskState, TaskSwitch,
+};
 use crate::format::record::TaskId;
 use crate::host::cpus::CPU_LIMIT;
 
@@ -17,21 +20,25 @@ const SWITCHES_BETWEEN_PRUNINGS: usize = 1 << 11;
 
 pub struct Model<O> {
     pub observer: O,
-    threads: ThreadTable,
-    cpus: CpuHistories,
-    splitter: DelaySplitter,
+    /// Set where the probes find unreported switches, and date them better than other events can.
+    pub counts_switches: bool,
+    pub(super) threads: ThreadTable,
+    pub(super) cpus: CpuHistories,
+    pub(super) splitter: DelaySplitter,
+    pub(super) losses: Losses,
     start_ns: Option<u64>,
-    now_ns: u64,
-    /// A loss on any CPU may hide the wake-up or a run of any thread that is not running.
-    lossy_until_ns: u64,
+    pub(super) now_ns: u64,
+    /// When a switch was last found to have gone unreported.
+    pub(super) last_unreported_ns: u64,
+    pub(super) has_wakeups: bool,
     /// Set once a switch shows that the recording was made with `--only-target`.
-    is_filtered: bool,
+    pub(super) is_filtered: bool,
     switches_since_pruning: usize,
 }
 
 impl<O: Observer> Model<O> {
     pub fn new(observer: O) -> Self {
-        let (threads, cpus, splitter) = Default::default();
+        let (threads, cpus, splitter, losses) = Default::default();
         Self {
             observer,
             threads,
@@ -39,7 +46,10 @@ impl<O: Observer> Model<O> {
             splitter,
             start_ns: None,
             now_ns: 0,
-            lossy_until_ns: 0,
+            losses,
+            counts_switches: false,
+            last_unreported_ns: 0,
+            has_wakeups: false,
             is_filtered: false,
             switches_since_pruning: 0,
         }
@@ -50,8 +60,9 @@ impl<O: Observer> Model<O> {
         match &event.body {
             Body::Switch(switch) => self.push_switch(time_ns, cpu, switch),
             Body::Enqueue(enqueue) => self.push_enqueue(time_ns, cpu, enqueue),
+            Body::TaskSwitch(switch) => self.push_task_switch(time_ns, cpu, switch),
             // The side-band goes on for a little after the scheduler's events have stopped.
-            Body::Change(change) => self.on_change(change),
+            Body::Change(change) => self.on_change(change, time_ns),
             Body::TaskName(name) if name.tid != 0 => {
                 self.threads.set_name(name.tid, name.comm, &mut self.cpus)
             }
@@ -76,6 +87,31 @@ impl<O: Observer> Model<O> {
         if cpu < CPU_LIMIT {
             self.on_switch(switch, cpu);
         }
+        self.count_switch();
+    }
+
+    /// The other task of the switch is not recorded, and so the CPU's holder is unknown meanwhile.
+    fn push_task_switch(&mut self, time_ns: u64, cpu: u32, switch: &TaskSwitch) {
+        self.now_ns = self.now_ns.max(time_ns);
+        let (tid, thread) = (switch.task.tid, self.identify(switch.task, None).thread.clone());
+        self.cpus.of(cpu).has_switched = true;
+        if self.cpus.of(cpu).current_tid != Some(tid) {
+            self.end_run_unseen(cpu, 0);
+        }
+        match switch.leaves_in {
+            None => self.end_wait(tid, Some(cpu), None, false),
+            Some(prev_state) => self.leave_cpu(&Switch::plain(switch.task, prev_state, 0), cpu),
+        }
+        if cpu < CPU_LIMIT {
+            let (history, is_in) = (self.cpus.of(cpu), switch.leaves_in.is_none());
+            history.hand_to(self.now_ns, if is_in { Cause::Task(thread) } else { Cause::Unknown });
+            history.current_tid = is_in.then_some(tid);
+        }
+        self.count_switch();
+    }
+
+    #[inline(always)]
+    fn count_switch(&mut self) {
         self.switches_since_pruning += 1;
         if self.switches_since_pruning > SWITCHES_BETWEEN_PRUNINGS.max(self.threads.entries.len()) {
             self.prune();
@@ -86,6 +122,7 @@ impl<O: Observer> Model<O> {
     pub fn push_enqueue(&mut self, time_ns: u64, cpu: u32, enqueue: &Enqueue) {
         self.now_ns = self.now_ns.max(time_ns);
         if cpu < CPU_LIMIT {
+            self.on_seen_running(enqueue.current, cpu);
             self.on_enqueue(enqueue);
         }
     }
@@ -106,14 +143,26 @@ impl<O: Observer> Model<O> {
     /// The waits that have lasted [`Observer::long_wait_ns`] at `time_ns` and go on. Every event
     /// before `time_ns` must have been pushed.
     pub fn ongoing_long_waits(&mut self, time_ns: u64) -> Vec<LongWait> {
-        let began = self.lossy_until_ns..time_ns.saturating_sub(self.observer.long_wait_ns());
-        let long_wait = |entry: &Entry| {
+        let latest_ns = time_ns.saturating_sub(self.observer.long_wait_ns());
+        let is_long = |entry: &&Entry| {
+            matches!(entry.status, Status::Runnable { .. })
+                && entry.since_ns < latest_ns
+                && self.is_whole(entry)
+        };
+        let entries = self.threads.entries.values().filter(is_long);
+        let tids: Vec<_> = entries.map(|entry| entry.thread.tid).collect();
+        let long_wait = |tid| {
+            let entry = self.threads.entries.get(&tid)?;
             let cpu = self.splitter.split(entry, time_ns, None, &mut self.cpus)?.cpu;
             let (thread, since_ns) = (entry.thread.clone(), entry.since_ns);
             Some(LongWait { thread, cpu, since_ns, wait: since_ns..time_ns })
         };
-        let entries = self.threads.entries.values();
-        entries.filter(|entry| began.contains(&entry.since_ns)).filter_map(long_wait).collect()
+        tids.into_iter().filter_map(long_wait).collect()
+    }
+
+    /// Whether no loss can have hidden a run of the thread since its last event.
+    fn is_whole(&self, entry: &Entry) -> bool {
+        entry.since_ns >= self.losses.until_ns || self.is_kept_from_losses(entry.thread.tid)
     }
 
     /// Closes every interval that is still open, as cut short.
@@ -125,15 +174,15 @@ impl<O: Observer> Model<O> {
     }
 
     #[inline(always)]
-    fn identify(&mut self, task: TaskId, prio: Option<i16>) -> &mut Entry {
+    pub(super) fn identify(&mut self, task: TaskId, prio: Option<i16>) -> &mut Entry {
         self.threads.identify(task, prio, &mut self.cpus)
     }
 
-    fn on_change(&mut self, change: &Change) {
+    fn on_change(&mut self, change: &Change, time_ns: u64) {
         match *change {
             Change::Comm { task, comm, .. } if task.tid != 0 => {
                 self.identify(task, None);
-                self.threads.set_name(task.tid, comm, &mut self.cpus);
+                self.threads.rename(task.tid, comm, time_ns.max(self.now_ns), &mut self.cpus);
             }
             Change::Fork { task, parent, .. } if task.tid != 0 => {
                 let comm = self.threads.entries.get(&parent.tid).map(|parent| parent.thread.comm);
@@ -159,6 +208,12 @@ impl<O: Observer> Model<O> {
         match fact {
             Fact::Task(facts) => {
                 let cgroup = self.splitter.cgroups.get(facts.cgroup_id);
+                if let Some(entry) = self.threads.entries.get_mut(&facts.tid)
+                    && let Some(former) = &entry.thread.facts
+                    && former.affinity != facts.affinity
+                {
+                    entry.affinity_change = Some((self.now_ns, former.clone()));
+                }
                 self.threads.update(
                     facts.tid,
                     &mut self.cpus,
@@ -167,6 +222,7 @@ impl<O: Observer> Model<O> {
                 );
             }
             Fact::Presence(presence) => self.on_presence(presence, cpu),
+            Fact::Unreported(found) => self.on_counted_switches(found, cpu),
             Fact::Cgroup(cgroup) => self.splitter.cgroups.insert(cgroup.clone()),
             Fact::Throttle(throttle) => {
                 let task = TaskId { pid: TaskId::NO_ID, tid: throttle.tid };
@@ -177,14 +233,14 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    fn on_presence(&mut self, &Presence { tid, prio, is_waiting }: &Presence, cpu: u32) {
+    fn on_presence(&mut self, &Presence { tid, prio, is_waiting, limit }: &Presence, cpu: u32) {
         let now_ns = self.now_ns;
         self.start_ns.get_or_insert(now_ns);
         if tid != 0 {
             let entry = self.identify(TaskId { pid: TaskId::NO_ID, tid }, Some(prio));
             if is_waiting && matches!(entry.status, Status::Unfollowed) {
-                entry.since_ns = now_ns;
-                entry.begin(Status::Runnable { is_woken: false, is_throttled: false }, cpu);
+                (entry.since_ns, entry.has_switched, entry.has_older_wait) = (now_ns, true, true);
+                entry.begin(Status::Runnable { is_woken: false, limit }, cpu);
             }
         }
         let (holder, history) = (self.threads.as_holder(tid), self.cpus.of(cpu));
@@ -192,18 +248,6 @@ impl<O: Observer> Model<O> {
             history.current_tid = Some(tid);
             history.hand_to(now_ns, holder);
             self.assume_running(tid, cpu, now_ns);
-        }
-    }
-
-    fn on_loss(&mut self, cpu: u32, until_ns: u64) {
-        self.lossy_until_ns = self.lossy_until_ns.max(until_ns);
-        if cpu < CPU_LIMIT && until_ns > self.now_ns {
-            let history = self.cpus.of(cpu);
-            history.lossy_until_ns = history.lossy_until_ns.max(until_ns);
-            history.hand_to(self.now_ns, Cause::Unknown);
-            if let Some(tid) = history.current_tid.take() {
-                self.leave_cpu(tid, cpu, true, Status::Unknown);
-            }
         }
     }
 
@@ -219,40 +263,23 @@ impl<O: Observer> Model<O> {
         let history = self.cpus.of(cpu);
         let is_first =
             !std::mem::replace(&mut history.has_switched, true) && history.lossy_until_ns == 0;
-        let expected_tid = history.current_tid.replace(switch.next_tid);
         if is_first {
             let prev = self.threads.as_holder(prev_tid);
             self.cpus.of(cpu).hand_to(start_ns, prev);
             self.assume_running(prev_tid, cpu, start_ns);
-        } else if expected_tid == Some(prev_tid) {
+        } else if history.is_after_loss() {
+            self.on_holder_after_loss(prev_tid, cpu, switch.prev_is_bystander);
+        } else if history.current_tid != Some(prev_tid) {
+            self.on_broken_chain(cpu, Some(switch.prev));
+        } else if !is_followed && switch.prev_is_bystander {
             // It may have taken another name or policy while it ran.
-            if !is_followed {
-                let prev = self.threads.as_holder(prev_tid);
-                self.cpus.of(cpu).revise(|_| Some(prev));
-            }
-        } else {
-            if !is_followed && expected_tid.is_some() {
-                self.on_unreported_switch_in(prev_tid, cpu);
-            }
-            let history = self.cpus.of(cpu);
-            history.revise(|_| Some(Cause::Unknown));
-            history.broken_ns = now_ns;
-            expected_tid
-                .into_iter()
-                .for_each(|tid| self.leave_cpu(tid, cpu, false, Status::Unknown));
+            let prev = self.threads.as_holder(prev_tid);
+            self.cpus.of(cpu).revise(|last| matches!(last, Cause::Task(_)).then_some(prev));
         }
+        self.cpus.of(cpu).current_tid = Some(switch.next_tid);
 
         if prev_tid != 0 {
-            let state = match switch.prev_state {
-                TaskState::RUNNABLE => {
-                    Status::Runnable { is_woken: false, is_throttled: switch.is_throttled }
-                }
-                state => Status::Blocked(Sleep { state, is_in_io: switch.is_in_io }),
-            };
-            self.leave_cpu(prev_tid, cpu, true, state);
-            if switch.prev_state.is_dead() {
-                self.threads.entries.remove(&prev_tid);
-            }
+            self.leave_cpu(switch, cpu);
         }
         if switch.next_tid == 0 {
             return self.cpus.of(cpu).hand_to(now_ns, Cause::Idle);
@@ -261,25 +288,9 @@ impl<O: Observer> Model<O> {
         let next =
             self.note_switch(task, switch.next_prio, switch.next_is_bystander).thread.clone();
         if !switch.next_is_bystander {
-            self.end_wait(switch.next_tid, Some(cpu), switch.kernel_wait_ns);
+            self.end_wait(switch.next_tid, Some(cpu), switch.kernel_wait_ns, switch.wait_has_sleep);
         }
         self.cpus.of(cpu).hand_to(now_ns, Cause::Task(next));
-    }
-
-    /// The thread came in some time after the CPU's last recorded switch, so it waited until then.
-    #[cold]
-    fn on_unreported_switch_in(&mut self, tid: u32, cpu: u32) {
-        let Some(entry) = self.threads.entries.get_mut(&tid) else { return };
-        entry.has_unreported_wait = true;
-        let intact_until_ns = self.cpus.of(cpu).last_handed_ns();
-        let was_queued_here = entry
-            .queues
-            .last()
-            .is_some_and(|&(since_ns, on)| on == cpu && since_ns < intact_until_ns);
-        if was_queued_here && entry.since_ns >= self.lossy_until_ns {
-            let (end, cut) = ((intact_until_ns, None), Some(Cut::BrokenChain));
-            self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.observer);
-        }
     }
 
     #[inline(always)]
@@ -301,38 +312,52 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// `is_seen` is false for a thread that turns out to have left at some unknown time.
+    /// Ends the run of the switch's outgoing task.
     #[inline(always)]
-    fn leave_cpu(&mut self, tid: u32, cpu: u32, is_seen: bool, state: Status) {
+    fn leave_cpu(&mut self, switch: &Switch, cpu: u32) {
         let (now_ns, lossy_until_ns) = (self.now_ns, self.cpus.of(cpu).lossy_until_ns);
-        let Some(entry) = self.threads.entries.get_mut(&tid).filter(|entry| !entry.is_bystander)
-        else {
-            return;
-        };
-        let was_here = entry.is_running_on(cpu);
-        if !was_here && matches!(state, Status::Unknown) {
-            // It has had an event on another CPU since.
-            return;
+        let entry = self.threads.entries.get_mut(&switch.prev.tid);
+        if let Some(entry) = entry.filter(|entry| !entry.is_bystander) {
+            let is_sure = entry.is_running_on(cpu) && entry.since_ns >= lossy_until_ns;
+            let outcome = if is_sure { Outcome::Ran { cpu } } else { Outcome::Unknown };
+            close(entry, now_ns, outcome, None, &mut self.observer);
+            entry.early_wakeup.take_if(|(wake_ns, _)| now_ns - *wake_ns > EARLY_WAKE_NS);
+            let status = match switch.prev_state {
+                TaskState::RUNNABLE => Status::Runnable { is_woken: false, limit: switch.limit },
+                state => Status::Blocked(Sleep { state, is_in_io: switch.is_in_io }),
+            };
+            entry.begin(status, cpu);
         }
-        let is_sure = was_here
-            && is_seen
-            && (entry.since_ns >= lossy_until_ns || matches!(state, Status::Unknown));
-        let outcome = if is_sure { Outcome::Ran { cpu } } else { Outcome::Unknown };
-        close(entry, now_ns, outcome, None, &mut self.observer);
-        entry.early_wakeup.take_if(|(wake_ns, _)| now_ns - *wake_ns > EARLY_WAKE_NS);
-        entry.begin(state, cpu);
+        if switch.prev_state.is_dead() {
+            self.threads.entries.remove(&switch.prev.tid);
+        }
     }
 
     /// Closes the thread's interval as a delay if it is one, and otherwise as unknown. Without
     /// `onto_cpu`, it is cut short.
     #[inline]
-    fn end_wait(&mut self, tid: u32, onto_cpu: Option<u32>, kernel_wait_ns: Option<u64>) {
-        let (now_ns, lossy_until_ns) = (self.now_ns, self.lossy_until_ns);
-        let Some(entry) = self.threads.entries.get_mut(&tid) else { return };
-        let counted_ns = entry.own_count_ns(kernel_wait_ns);
+    fn end_wait(
+        &mut self,
+        tid: u32,
+        onto_cpu: Option<u32>,
+        mut kernel_wait_ns: Option<u64>,
+        wait_has_sleep: bool,
+    ) {
+        let now_ns = self.now_ns;
+        let Some(mut entry) = self.threads.entries.get_mut(&tid) else { return };
+        let counted_ns = entry.own_count_ns(kernel_wait_ns).filter(|_| !wait_has_sleep);
+        if let Some(cpu) = onto_cpu
+            && (entry.since_ns < self.losses.until_ns || entry.is_running())
+        {
+            self.on_switch_in_after_gap(tid, cpu, counted_ns);
+            let Some(settled) = self.threads.entries.get_mut(&tid) else { return };
+            entry = settled;
+        }
+        if std::mem::take(&mut entry.has_older_wait) {
+            kernel_wait_ns = kernel_wait_ns.min(Some(now_ns - self.start_ns.unwrap_or(0)));
+        }
         // No wake-up was seen since it slept. Either one came early, or the kernel's count dates it.
         if let Status::Blocked(sleep) = entry.status
-            && entry.since_ns >= lossy_until_ns
             && (entry.early_wakeup.is_some() || counted_ns.is_some())
         {
             let woken_ns = enqueued_ns(entry.since_ns, now_ns, counted_ns);
@@ -340,51 +365,80 @@ impl<O: Observer> Model<O> {
                 Outcome::Blocked(sleep, entry.early_wakeup.take().map(|(_, wakeup)| wakeup));
             close(entry, woken_ns, outcome, None, &mut self.observer);
             // It keeps the queues that it has been on since it left the CPU.
-            entry.status = Status::Runnable { is_woken: true, is_throttled: false };
+            entry.status = Status::Runnable { is_woken: true, limit: None };
         }
-        if let Some((cpu, (_, last))) = onto_cpu.zip(entry.queues.last_mut()) {
-            // A file without migrations does not say when it moved.
-            *last = cpu;
+        // A file without migrations does not say when it moved. A woken thread does so at once.
+        if let Some((cpu, last)) = onto_cpu.zip(entry.queues.last_mut())
+            && last.cpu != cpu
+        {
+            let is_sure = matches!(entry.status, Status::Runnable { is_woken: true, .. });
+            *last = Queue { cpu, is_sure, ..*last };
         }
         let (end, cut) = ((now_ns, counted_ns), onto_cpu.is_none().then_some(Cut::End));
-        let is_delay = entry.since_ns >= lossy_until_ns
-            && self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.observer);
+        let is_delay = self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.observer);
         if !is_delay {
             close(entry, now_ns, Outcome::Unknown, cut, &mut self.observer);
         }
         (entry.throttle, entry.has_unreported_wait) = (None, false);
         if let Some(cpu) = onto_cpu {
             let thread = &entry.thread;
-            if !is_delay && kernel_wait_ns >= Some(self.observer.long_wait_ns()) {
-                let since_ns = enqueued_ns(0, now_ns, kernel_wait_ns);
+            if !is_delay && counted_ns >= Some(self.observer.long_wait_ns()) {
+                let since_ns = enqueued_ns(0, now_ns, counted_ns);
                 let (thread, wait) = (thread.clone(), since_ns..now_ns);
                 self.observer.long_wait(LongWait { thread, cpu, since_ns, wait });
             }
             self.observer.switch_in(&SwitchIn { thread, cpu, time_ns: now_ns, kernel_wait_ns });
-            (entry.status, entry.early_wakeup) = (Status::Running { cpu }, None);
+            entry.begin_run(cpu, self.cpus.lossy_until_ns(cpu));
         }
+    }
+
+    /// Some of the thread's events since its last may be missing.
+    #[cold]
+    fn on_switch_in_after_gap(&mut self, tid: u32, cpu: u32, counted_ns: Option<u64>) {
+        if let Some(&Entry { status: Status::Running { cpu: left }, .. }) =
+            self.threads.entries.get(&tid)
+            && !self.counts_switches
+            && left != cpu
+            && self.cpus.of(left).current_tid == Some(tid)
+        {
+            self.on_broken_chain(left, None);
+        }
+        self.settle_before_switch_in(tid, cpu, counted_ns);
+    }
+
+    #[inline]
+    fn on_migration(&mut self, tid: u32, from_cpu: u32, cpu: u32) {
+        let (now_ns, Some(entry)) = (self.now_ns, self.threads.entries.get_mut(&tid)) else {
+            return;
+        };
+        if entry.since_ns < self.losses.until_ns && !entry.is_running() {
+            entry.note_queued_on(from_cpu, &self.losses, now_ns);
+        } else if !entry.may_be_queued() {
+            return;
+        }
+        // A wake-up names the CPU that the thread last ran on, and then chooses another.
+        let is_choice = matches!(entry.status, Status::Runnable { is_woken: true, .. })
+            && now_ns - entry.since_ns < WAKEUP_LIMIT_NS;
+        let since_ns = entry.queues.pop_if(|_| is_choice).map_or(now_ns, |queue| queue.since_ns);
+        entry.queues.push(Queue { since_ns, cpu, is_sure: true });
     }
 
     #[inline]
     fn on_enqueue(&mut self, enqueue: &Enqueue) {
-        let (now_ns, lossy_until_ns, cpu) =
-            (self.now_ns, self.lossy_until_ns, u32::from(enqueue.cpu));
+        let (now_ns, cpu) = (self.now_ns, u32::from(enqueue.cpu));
         self.start_ns.get_or_insert(now_ns);
         if enqueue.tid == 0 || cpu >= CPU_LIMIT {
             return;
         }
         if let EnqueueKind::Migration { destination_cpu } = enqueue.kind {
-            let entry =
-                self.threads.entries.get_mut(&enqueue.tid).filter(|entry| entry.may_be_queued());
-            if let Some(entry) = entry.filter(|_| u32::from(destination_cpu) < CPU_LIMIT) {
-                // A wake-up names the CPU that the thread last ran on, and then chooses another.
-                let is_choice = matches!(entry.status, Status::Runnable { is_woken: true, .. })
-                    && now_ns - entry.since_ns < WAKEUP_LIMIT_NS;
-                let since_ns =
-                    entry.queues.pop_if(|_| is_choice).map_or(now_ns, |(since_ns, _)| since_ns);
-                entry.queues.push((since_ns, destination_cpu.into()));
+            if u32::from(destination_cpu) < CPU_LIMIT {
+                self.on_migration(enqueue.tid, cpu, destination_cpu.into());
             }
             return;
+        }
+        self.has_wakeups = true;
+        if self.losses.until_ns != 0 {
+            self.settle_before_wakeup(enqueue.tid, cpu);
         }
         let is_by_task = enqueue.context == Context::Task && enqueue.current.tid != 0;
         let waker = is_by_task.then(|| self.identify(enqueue.current, None).thread.clone());
@@ -394,36 +448,42 @@ impl<O: Observer> Model<O> {
         if entry.is_bystander {
             return;
         }
-        let is_sure = entry.since_ns >= lossy_until_ns;
         let outcome = match entry.status {
             Status::Running { .. } => return entry.early_wakeup = Some((now_ns, wakeup)),
             // It was preempted on its way to sleep.
-            Status::Runnable { is_woken: false, .. } if is_sure => return,
-            Status::Blocked(sleep) if is_sure => Outcome::Blocked(sleep, Some(wakeup)),
+            Status::Runnable { is_woken: false, .. } => return,
+            Status::Blocked(sleep) => Outcome::Blocked(sleep, Some(wakeup)),
             _ => Outcome::Unknown,
         };
         close(entry, now_ns, outcome, None, &mut self.observer);
         entry.early_wakeup = None;
-        entry.begin(Status::Runnable { is_woken: true, is_throttled: false }, cpu);
+        entry.begin(Status::Runnable { is_woken: true, limit: None }, cpu);
     }
 
     /// Closes the thread's last interval, and forgets it.
     fn retire(&mut self, tid: u32) {
+        // Wherever it may run, the wake-up of a blocked thread can be among the lost events.
+        let is_in_doubt = |entry: &Entry| match entry.status {
+            Status::Blocked(_) => entry.since_ns < self.losses.until_ns,
+            Status::Runnable { .. } => !self.is_whole(entry),
+            _ => false,
+        };
+        if self.threads.entries.get(&tid).is_some_and(is_in_doubt) {
+            self.close_through_loss(tid, self.losses.until_ns.min(self.now_ns), Status::Unknown);
+        }
         let Some(entry) = self.threads.entries.get_mut(&tid) else { return };
         let outcome = match entry.status {
             Status::Running { cpu } if entry.since_ns >= self.cpus.of(cpu).lossy_until_ns => {
                 Some(Outcome::Ran { cpu })
             }
-            Status::Blocked(sleep) if entry.since_ns >= self.lossy_until_ns => {
-                Some(Outcome::Blocked(sleep, None))
-            }
+            Status::Blocked(sleep) => Some(Outcome::Blocked(sleep, None)),
             // A filtered recording shows a target's wake-ups of threads that it does not follow.
             Status::Runnable { .. } if entry.has_switched || !self.is_filtered => None,
             _ => Some(Outcome::Unknown),
         };
         match outcome {
             Some(outcome) => close(entry, self.now_ns, outcome, Some(Cut::End), &mut self.observer),
-            None => self.end_wait(tid, None, None),
+            None => self.end_wait(tid, None, None, false),
         }
         self.threads.entries.remove(&tid);
     }

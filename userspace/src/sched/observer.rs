@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::cpu_history::{CpuHistories, IdleCpu};
+use super::cpu_history::CpuHistories;
+use super::idle_cpu::{self, IdleCpu};
 use super::segments::{Block, Cut, Segment, Thread};
 use crate::event::Event;
+use crate::event::perfweave_events::TaskFacts;
+use crate::host::cpus::CPU_LIMIT;
 
 pub trait Observer {
     /// Each thread's intervals come in order, when they end.
@@ -19,7 +22,7 @@ pub trait Observer {
         u64::MAX
     }
 
-    /// Comes when the wait has ended. Where a loss hides it, the kernel's own count gives its length.
+    /// Comes when the wait has ended. Where its start is not seen, the kernel's count gives that.
     fn long_wait(&mut self, _wait: LongWait) {}
 
     /// Each event of a saved file, after the model has had it. It is not called in `watch`, or under
@@ -53,14 +56,16 @@ pub struct Delay<'a> {
     /// The CPU that it waited for last.
     pub cpu: u32,
     pub(super) cpus: &'a CpuHistories,
+    /// The thread's as the delay began, if its affinity has changed since.
+    pub(super) former_facts: Option<Arc<TaskFacts>>,
 }
 
 impl Interval<'_> {
-    /// `None` for time on no CPU.
+    /// `None` for time on no CPU, or on one that the file does not name.
     #[inline(always)]
     pub fn cpu(&self) -> Option<u32> {
         match self.kind {
-            Kind::Run { cpu } | Kind::Delay(Delay { cpu, .. }) => Some(cpu),
+            Kind::Run { cpu } | Kind::Delay(Delay { cpu, .. }) if cpu < CPU_LIMIT => Some(cpu),
             _ => None,
         }
     }
@@ -75,7 +80,11 @@ impl Interval<'_> {
     /// Another CPU that was idle for a quarter of the delay or more. It searches every CPU's history.
     pub fn idle_cpu(&self) -> Option<IdleCpu> {
         let Kind::Delay(delay) = &self.kind else { return None };
-        delay.cpus.idle_beside(self.thread, self.segments)
+        idle_cpu::find(
+            delay.cpus,
+            self.segments,
+            [delay.former_facts.as_ref(), self.thread.facts.as_ref()],
+        )
     }
 }
 

@@ -12,11 +12,14 @@
 //! A thread's segments follow each other without a hole from when it is first met. Time that
 //! overlaps a loss, or whose events contradict each other, is `Unknown`.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
+use crate::event::Limit;
 use crate::event::perfweave_events::{CgroupFacts, Quota, TaskFacts};
 use crate::format::side_band::Comm;
 
@@ -33,6 +36,15 @@ pub struct Thread {
     pub prio: i16,
     pub facts: Option<Arc<TaskFacts>>,
     pub cgroup: Option<Arc<CgroupFacts>>,
+    /// Of its name, priority, policy and cgroup, so that totals can keep each of its states apart.
+    pub digest: u64,
+}
+
+impl Thread {
+    pub(super) fn renew_digest(&mut self) {
+        let facts = self.facts.as_ref().map(|facts| (facts.policy, facts.cgroup_id));
+        self.digest = FxBuildHasher.hash_one((self.comm, self.prio, facts));
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +52,7 @@ pub struct Segment {
     pub span: Range<u64>,
     pub state: State,
     pub cause: Cause,
-    /// The CPU that the thread ran on or waited for.
+    /// The CPU that the thread ran on or waited for, if the file says.
     pub cpu: Option<u32>,
 }
 
@@ -67,6 +79,7 @@ pub enum Cause {
         name: Comm,
     },
     Throttled {
+        limit: Limit,
         cgroup: Option<Arc<CgroupFacts>>,
         quota: Option<Quota>,
     },
@@ -164,6 +177,6 @@ pub struct Block {
 pub enum Cut {
     /// The recording or the thread ended first.
     End,
-    /// Its CPU's switches went unreported from there on, and one of them let the thread in.
+    /// Events were lost or went unreported from there on.
     BrokenChain,
 }

@@ -1,11 +1,14 @@
 //! A simulated scheduler, which knows the truth of every instant.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use crate::event::perfweave_events::{Fact, Unreported};
 use crate::event::{Body, Context, Enqueue, EnqueueKind, Event, Gap, Lane, Switch, TaskState};
 use crate::format::record::TaskId;
 
 pub const CPUS: usize = 2;
+/// How many kinds of step there are.
+pub const ACTIONS: u8 = 6;
 pub const THREADS: u32 = 5;
 /// Some kernels report no switch away from certain threads, and no loss.
 pub const UNREPORTED_TID: u32 = THREADS;
@@ -30,28 +33,26 @@ pub struct Scheduler {
     /// The steps for which each CPU still drops its records.
     pub dropping: [u64; CPUS],
     pub has_unreported_switches: bool,
+    /// Whether the events have what our probes add: the kernel's counts of waits and of switches.
+    pub has_counts: bool,
+    /// By CPU: the switches that went unreported since it was last checked, and when that was.
+    pub unreported: [(u64, u64); CPUS],
+    /// By thread, how long it has waited since its last switch-in that a probe saw.
+    pub waited_ns: BTreeMap<u32, u64>,
+    /// The threads that a CPU has taken, and has yet to run.
+    pub pulled: BTreeSet<u32>,
+    pub last_cpus: BTreeMap<u32, usize>,
 }
 
 pub fn switch(prev: u32, state: u8, next_tid: u32) -> Body {
-    Body::Switch(Switch {
-        prev: TaskId::main_thread(prev),
-        next_tid,
-        prev_prio: 120,
-        next_prio: 120,
-        prev_state: TaskState(state),
-        is_preemption: false,
-        is_throttled: false,
-        is_in_io: false,
-        prev_is_bystander: false,
-        next_is_bystander: false,
-        kernel_wait_ns: None,
-    })
+    Body::Switch(Switch::plain(TaskId::main_thread(prev), TaskState(state), next_tid))
 }
 
-pub fn enqueue(kind: EnqueueKind, tid: u32, cpu: usize) -> Body {
+/// From a timer that interrupts `current_tid`.
+pub fn enqueue(kind: EnqueueKind, tid: u32, cpu: usize, current_tid: u32) -> Body {
     Body::Enqueue(Enqueue {
         kind,
-        current: TaskId::IDLE,
+        current: TaskId::main_thread(current_tid),
         tid,
         prio: 120,
         cpu: cpu as u16,
@@ -79,36 +80,81 @@ impl Scheduler {
         }));
     }
 
+    /// What the probes do at a switch, a tick or a migration.
+    pub fn check(&mut self, cpu: usize) {
+        let time_ns = self.truth.len() as u64 * STEP_NS;
+        let (switches, after_ns) = std::mem::replace(&mut self.unreported[cpu], (0, time_ns));
+        if self.has_counts && switches > 0 {
+            let tid = self.running[cpu];
+            let wait_ns = self.waited_ns.remove(&tid).map_or(-1, |wait_ns| wait_ns as i64);
+            let found = Unreported { tid, prio: 120, switches, after_ns, wait_ns };
+            let body = Body::Fact(Fact::Unreported(found));
+            self.events.push(Event { time_ns, cpu: cpu as u32, body });
+        }
+    }
+
+    fn migrate(&mut self, from: usize, to: usize, by: usize) -> Option<Body> {
+        let moved = self.queues[from].pop_back_if(|tid| by == to || !self.pulled.contains(tid))?;
+        self.queues[to].push_back(moved);
+        self.pulled.extend((by == to).then_some(moved));
+        self.check(from);
+        let kind = EnqueueKind::Migration { destination_cpu: to as u16 };
+        Some(enqueue(kind, moved, from, self.running[by]))
+    }
+
+    fn switch(&mut self, cpu: usize, may_preempt: bool) -> Option<Body> {
+        let is_reported = !self.has_unreported_switches || self.running[cpu] != UNREPORTED_TID;
+        if is_reported {
+            self.check(cpu);
+        }
+        let next = self.queues[cpu].pop_front().unwrap_or(0);
+        let prev = std::mem::replace(&mut self.running[cpu], next);
+        let is_preempted = may_preempt && next != 0;
+        self.queues[cpu].extend((is_preempted && prev != 0).then_some(prev));
+        self.pulled.remove(&next);
+        self.last_cpus.insert(prev, cpu);
+        self.unreported[cpu].0 += u64::from(!is_reported);
+        is_reported.then(|| {
+            let state = TaskState((!is_preempted).into());
+            let kernel_wait_ns = self.waited_ns.remove(&next).filter(|_| self.has_counts);
+            Body::Switch(Switch {
+                kernel_wait_ns,
+                ..Switch::plain(TaskId::main_thread(prev), state, next)
+            })
+        })
+    }
+
     pub fn step(&mut self, (action, cpu, tid, lost_steps): (u8, usize, u32, u64)) {
         let (time_ns, other) = (self.truth.len() as u64 * STEP_NS, (cpu + 1) % CPUS);
         let event = |body| Event { time_ns, cpu: cpu as u32, body };
         if lost_steps > 0 && self.dropping[cpu] == 0 {
+            // A tick has come since any unreported switch.
+            self.check(cpu);
             self.dropping[cpu] = lost_steps;
             let until_ns = time_ns + lost_steps * STEP_NS - 1;
             self.events.push(event(Body::Gap(Gap { lane: Lane::Scheduler, lost: 1, until_ns })));
         }
-        let body = match action {
+        let bodies = match action {
+            // A wake-up names the CPU that the thread last ran on, and a migration any other.
             0 | 1 if self.state_of(tid) == Truth::Blocked => {
                 let target = if action == 0 { cpu } else { other };
+                let last = self.last_cpus.get(&tid).copied().unwrap_or(target);
+                let moved = EnqueueKind::Migration { destination_cpu: target as u16 };
                 self.queues[target].push_back(tid);
-                Some(enqueue(EnqueueKind::Waking, tid, target))
+                [Some(EnqueueKind::Waking), (last != target).then_some(moved)]
+                    .map(|kind| Some(enqueue(kind?, tid, last, self.running[cpu])))
             }
-            2 => self.queues[cpu].pop_back().map(|moved| {
-                self.queues[other].push_back(moved);
-                enqueue(EnqueueKind::Migration { destination_cpu: other as u16 }, moved, cpu)
-            }),
-            _ if self.running[cpu] == 0 && self.queues[cpu].is_empty() => None,
-            _ => {
-                let next = self.queues[cpu].pop_front().unwrap_or(0);
-                let prev = std::mem::replace(&mut self.running[cpu], next);
-                let is_preempted = action == 3 && next != 0;
-                self.queues[cpu].extend((is_preempted && prev != 0).then_some(prev));
-                let is_reported = !self.has_unreported_switches || prev != UNREPORTED_TID;
-                is_reported.then(|| switch(prev, (!is_preempted).into(), next))
-            }
+            2 => [self.migrate(cpu, other, cpu), None],
+            5 => [self.migrate(other, cpu, cpu), None],
+            _ if self.running[cpu] == 0 && self.queues[cpu].is_empty() => [None, None],
+            _ => [self.switch(cpu, action == 3), None],
         };
-        self.events.extend(body.filter(|_| self.dropping[cpu] == 0).map(event));
+        let kept = bodies.into_iter().flatten().filter(|_| self.dropping[cpu] == 0);
+        self.events.extend(kept.map(event));
         self.dropping = self.dropping.map(|steps| steps.saturating_sub(1));
+        for &tid in self.queues.iter().flatten() {
+            *self.waited_ns.entry(tid).or_default() += STEP_NS;
+        }
         self.truth.push((1..=THREADS).map(|tid| (tid, self.state_of(tid))).collect());
     }
 }

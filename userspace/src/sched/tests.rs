@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::{prop, proptest};
 
 use super::simulation::{
-    CPUS, STEP_NS, Scheduler, THREADS, Truth, UNREPORTED_TID, enqueue, switch,
+    ACTIONS, CPUS, STEP_NS, Scheduler, THREADS, Truth, UNREPORTED_TID, enqueue, switch,
 };
 use super::*;
 use crate::event::perfweave_events::{Fact, Interrupt};
@@ -19,7 +19,8 @@ struct Judge {
     truth: Vec<BTreeMap<u32, Truth>>,
     ends_ns: BTreeMap<u32, u64>,
     unknown_ns: u64,
-    has_unreported_switches: bool,
+    /// Set where nothing may show an unreported switch in time.
+    may_blame_absent: bool,
 }
 
 impl Observer for Judge {
@@ -31,8 +32,9 @@ impl Observer for Judge {
                 .is_none_or(|end_ns| end_ns == interval.span.start),
             "a hole"
         );
+        // A loss ends a nanosecond before its step does.
         let during = |start_ns: u64, end_ns: u64| {
-            (start_ns / STEP_NS..end_ns / STEP_NS)
+            ((start_ns + 1) / STEP_NS..(end_ns + 1) / STEP_NS)
                 .map(|step| self.truth[step as usize][&tid])
                 .collect::<Vec<_>>()
         };
@@ -56,7 +58,7 @@ impl Observer for Judge {
                     let blamed = match cause {
                         // The wait may end on another CPU before this one shows that it has left.
                         Cause::Task(thread)
-                            if self.has_unreported_switches && thread.tid == UNREPORTED_TID =>
+                            if self.may_blame_absent && thread.tid == UNREPORTED_TID =>
                         {
                             continue;
                         }
@@ -82,21 +84,27 @@ proptest! {
 
     #[test]
     fn parts_add_up_and_no_delay_is_invented(
-        steps in prop::collection::vec((0..5_u8, 0..CPUS, 1..=THREADS, 0..100_u64), 0..300),
-        // Not both: a loss takes away the switch that would show the broken chain.
-        (is_lossy, has_unreported_switches) in prop::sample::select(&[(false, false), (true, false), (false, true)]),
+        steps in prop::collection::vec((0..ACTIONS, 0..CPUS, 1..=THREADS, 0..100_u64), 0..300),
+        // Without the counts not both: a loss takes away the switch that would show the broken chain.
+        (is_lossy, has_unreported_switches, has_counts) in prop::sample::select(&[
+            (false, false, false), (true, false, false), (false, true, false),
+            (true, false, true), (false, true, true), (true, true, true),
+        ]),
     ) {
-        let mut scheduler = Scheduler { has_unreported_switches, ..Scheduler::default() };
+        let mut scheduler = Scheduler { has_unreported_switches, has_counts, ..Scheduler::default() };
         scheduler.show_idle_cpus();
         for (action, cpu, tid, luck) in steps {
             scheduler.step((action, cpu, tid, if is_lossy && luck < 5 { luck } else { 0 }));
         }
-        // A broken chain shows only at the CPU's next switch.
-        if has_unreported_switches {
+        (0..CPUS).for_each(|cpu| scheduler.check(cpu));
+        // Without the counts, a broken chain shows only at the CPU's next event.
+        let may_blame_absent = has_unreported_switches && !has_counts;
+        if may_blame_absent {
             (0..4 * THREADS as usize).for_each(|turn| scheduler.step((4, turn % CPUS, 1, 0)));
             scheduler.show_idle_cpus();
         }
-        let mut model = Model::new(Judge { truth: scheduler.truth, ends_ns: BTreeMap::new(), unknown_ns: 0, has_unreported_switches });
+        let mut model = Model::new(Judge { truth: scheduler.truth, ends_ns: BTreeMap::new(), unknown_ns: 0, may_blame_absent });
+        model.counts_switches = has_counts;
         scheduler.events.iter().for_each(|event| model.push(event));
         assert!(model.finish().unknown_ns == 0 || is_lossy || has_unreported_switches);
     }
@@ -143,7 +151,7 @@ fn story(events: impl IntoIterator<Item = (u64, Body)>) -> Vec<String> {
 fn a_wake_up_before_the_switch_out_ends_the_sleep_at_once() {
     let events = [
         (0, switch(0, 0, 1)),
-        (9, enqueue(EnqueueKind::Waking, 1, 0)),
+        (9, enqueue(EnqueueKind::Waking, 1, 0, 1)),
         (10, switch(1, 1, 2)),
         (30, switch(2, 1, 1)),
     ];
@@ -157,10 +165,7 @@ fn a_wake_up_before_the_switch_out_ends_the_sleep_at_once() {
 fn a_broken_chain_is_nobodys_delay() {
     let events =
         [(0, switch(0, 0, 1)), (10, switch(1, 0, 2)), (30, switch(3, 1, 1)), (40, switch(4, 1, 0))];
-    assert_eq!(
-        story(events),
-        ["ran to 10", "unknown to 30", "unknown to 40", "unknown to 40, cut"]
-    );
+    assert_eq!(story(events), ["ran to 10", "unknown to 30", "unknown to 40, cut"]);
 }
 
 #[test]
@@ -178,8 +183,8 @@ fn a_wait_that_ends_in_an_unreported_switch_holds_until_the_last_reported_one() 
     ];
     // The count has the first wait in it, and so does not say when the sleep ended.
     assert_eq!(
-        story(events)[1..4],
-        ["waited 2:10..30 to 30, cut", "unknown to 40", "unknown to 90"]
+        story(events)[1..5],
+        ["waited 2:10..30 to 30, cut", "unknown to 40", "ran to 40", "unknown to 90"]
     );
 }
 
@@ -192,7 +197,7 @@ fn interrupts_are_taken_out_of_the_task_that_suffered_them() {
         (0, switch(1, 0, 2)),
         (15, interrupt(false, 2)),
         (20, interrupt(true, 10)),
-        (30, enqueue(EnqueueKind::Waking, 3, 0)),
+        (30, enqueue(EnqueueKind::Waking, 3, 0, 2)),
     ];
     assert_eq!(
         story(events)[1],

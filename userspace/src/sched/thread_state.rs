@@ -1,10 +1,12 @@
 //! What the model knows of one thread between two of its events.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::losses::Losses;
 use super::segments::Thread;
-use crate::event::perfweave_events::Throttle;
-use crate::event::{Context, TaskState};
+use crate::event::perfweave_events::{TaskFacts, Throttle};
+use crate::event::{Context, Limit, NORMAL_PRIO, TaskState};
 use crate::format::side_band::Comm;
 
 /// The thread's state as its last event left it.
@@ -16,7 +18,8 @@ pub enum Status {
     Blocked(Sleep),
     Runnable {
         is_woken: bool,
-        is_throttled: bool,
+        /// The one that took the CPU from it.
+        limit: Option<Limit>,
     },
     Unknown,
     /// It has had no switch or wake-up yet, or `--only-target` drops its events.
@@ -36,12 +39,21 @@ pub struct Wakeup {
     pub waker: Option<Arc<Thread>>,
 }
 
+/// A CPU that a thread has been queued on.
+#[derive(Clone, Copy)]
+pub struct Queue {
+    pub since_ns: u64,
+    pub cpu: u32,
+    /// False where it may have been on another, and so nothing can be blamed.
+    pub is_sure: bool,
+}
+
 pub struct Entry {
     pub thread: Arc<Thread>,
     pub status: Status,
     pub since_ns: u64,
-    /// While it is runnable, each CPU that it has been queued on, and since when.
-    pub queues: Vec<(u64, u32)>,
+    /// While it is runnable, where it has been queued, in order.
+    pub queues: Vec<Queue>,
     pub throttle: Option<Arc<Throttle>>,
     /// A wake-up that came while it was still on its CPU, and when.
     pub early_wakeup: Option<(u64, Wakeup)>,
@@ -49,14 +61,19 @@ pub struct Entry {
     pub has_switched: bool,
     /// Set from a switch-in that the kernel did not report until the next that it does.
     pub has_unreported_wait: bool,
+    /// Set while a wait goes on that began before the file.
+    pub has_older_wait: bool,
+    /// When its affinity was last found changed, and its facts until then.
+    pub affinity_change: Option<(u64, Arc<TaskFacts>)>,
 }
 
 impl Entry {
     #[cold]
     pub fn new(serial: u64, tid: u32) -> Self {
         let (pid, comm, facts, cgroup) = <(_, Comm, _, _)>::default();
+        let prio = NORMAL_PRIO;
         Self {
-            thread: Arc::new(Thread { serial, pid, tid, comm, prio: 120, facts, cgroup }),
+            thread: Arc::new(Thread { serial, pid, tid, comm, prio, facts, cgroup, digest: 0 }),
             status: Status::Unfollowed,
             since_ns: 0,
             queues: Vec::new(),
@@ -65,7 +82,14 @@ impl Entry {
             is_bystander: false,
             has_switched: false,
             has_unreported_wait: false,
+            has_older_wait: false,
+            affinity_change: None,
         }
+    }
+
+    #[inline(always)]
+    pub fn is_running(&self) -> bool {
+        matches!(self.status, Status::Running { .. })
     }
 
     #[inline(always)]
@@ -92,6 +116,43 @@ impl Entry {
     pub fn begin(&mut self, status: Status, cpu: u32) {
         self.status = status;
         self.queues.clear();
-        self.queues.push((self.since_ns, cpu));
+        self.queues.push(Queue { since_ns: self.since_ns, cpu, is_sure: true });
+    }
+
+    /// It has come onto the CPU. During a loss there, the switch that ends its turn may be missing.
+    #[inline(always)]
+    pub fn begin_run(&mut self, cpu: u32, lossy_until_ns: u64) {
+        (self.status, self.early_wakeup) = (Status::Running { cpu }, None);
+        if self.since_ns < lossy_until_ns {
+            self.begin(Status::Unknown, cpu);
+        }
+    }
+
+    /// Its facts at its last event, if its affinity has been found changed since.
+    #[inline(always)]
+    pub fn former_facts(&self) -> Option<&Arc<TaskFacts>> {
+        let (changed_ns, facts) = self.affinity_change.as_ref()?;
+        (*changed_ns > self.since_ns).then_some(facts)
+    }
+
+    /// An event shows it on `cpu`. If it was last seen on another, it moved during a loss.
+    pub fn note_queued_on(&mut self, cpu: u32, losses: &Losses, now_ns: u64) {
+        let last = self.queues.last().filter(|last| last.cpu != cpu);
+        if let Some(loss) = last.and_then(|last| losses.within(last.since_ns..now_ns)) {
+            self.queues.push(Queue { since_ns: loss.start, cpu, is_sure: false });
+            self.queues.push(Queue { since_ns: loss.end, cpu, is_sure: true });
+        }
+    }
+
+    /// It may have been on any queue during `span`.
+    pub fn doubt_queues(&mut self, span: Range<u64>) {
+        let [first, after] = [span.start, span.end].map(|since_ns| {
+            let before = self.queues.partition_point(|queue| queue.since_ns < since_ns);
+            if let Some(&last) = self.queues[..before].last() {
+                self.queues.insert(before, Queue { since_ns, ..last });
+            }
+            before
+        });
+        self.queues[first..after].iter_mut().for_each(|queue| queue.is_sure = false);
     }
 }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::cpu_history::CpuHistories;
 use super::segments::{Cause, Thread};
 use super::thread_state::{Entry, Status};
+use crate::event::FIRST_FAIR_PRIO;
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 
@@ -31,12 +32,15 @@ impl ThreadTable {
             Entry::new(self.last_serial, tid)
         });
         if is_needed(&entry.thread) {
-            change(Arc::make_mut(&mut entry.thread));
-            // A program that keeps the CPU from its exec on must be blamed under its new name.
+            let thread = Arc::make_mut(&mut entry.thread);
+            change(thread);
+            thread.renew_digest();
             if let Status::Running { cpu } = entry.status {
-                cpus.of(cpu).revise(|last| {
-                    matches!(last, Cause::Task(holder) if holder.tid == tid)
-                        .then(|| Cause::Task(entry.thread.clone()))
+                cpus.of(cpu).revise(|last| match last {
+                    Cause::Task(holder) if holder.tid == tid => {
+                        Some(Cause::Task(during_turn(holder, &entry.thread)))
+                    }
+                    _ => None,
                 });
             }
         }
@@ -46,6 +50,17 @@ impl ThreadTable {
     #[inline]
     pub fn set_name(&mut self, tid: u32, comm: Comm, cpus: &mut CpuHistories) {
         self.update(tid, cpus, |thread| thread.comm != comm, |thread| thread.comm = comm);
+    }
+
+    /// The thread takes the name at `now_ns`, and is blamed under its former one until then.
+    pub fn rename(&mut self, tid: u32, comm: Comm, now_ns: u64, cpus: &mut CpuHistories) {
+        if let Some(Entry { thread, status: Status::Running { cpu }, .. }) = self.entries.get(&tid)
+            && ![comm, Comm::default()].contains(&thread.comm)
+            && cpus.of(*cpu).current_tid == Some(tid)
+        {
+            cpus.of(*cpu).hand_to(now_ns, Cause::Task(thread.clone()));
+        }
+        self.set_name(tid, comm, cpus);
     }
 
     /// Sets the thread's pid, unless that is [`TaskId::NO_ID`], and its priority.
@@ -70,4 +85,18 @@ impl ThreadTable {
         let entry = self.entries.get(&tid).filter(|_| tid != 0);
         entry.map_or(Cause::Idle, |entry| Cause::Task(entry.thread.clone()))
     }
+}
+
+/// How a thread is blamed for a turn on the CPU in which it changed at some unknown moment. That is
+/// as it became, except that one which gives up a real-time priority does so as its turn ends.
+fn during_turn(before: &Thread, after: &Arc<Thread>) -> Arc<Thread> {
+    let is_real_time = |of: &Thread| of.facts.as_ref().is_some_and(|facts| facts.is_real_time());
+    let is_demoted = after.prio > before.prio || (is_real_time(before) && !is_real_time(after));
+    if before.prio >= FIRST_FAIR_PRIO || !is_demoted {
+        return after.clone();
+    }
+    let mut thread =
+        Thread { prio: before.prio, facts: before.facts.clone(), ..Thread::clone(after) };
+    thread.renew_digest();
+    Arc::new(thread)
 }

@@ -26,6 +26,7 @@ const SKIPPED_PREFIXES: [&str; 9] = [
     "[kernel]",
 ];
 
+const GUEST: &str = "[guest]";
 const UNKNOWN: &str = "[unknown]";
 /// The address cache is cleared when it reaches this size.
 const ADDRESSES_LIMIT: usize = 1 << 17;
@@ -96,7 +97,12 @@ impl Symbols {
         let mut chain = sample.chain.frames(sample.mode).peekable();
         let own = sample.ip.filter(|_| chain.peek().is_none()).map(|ip| (sample.mode, ip));
         let (mut stack, mut inner_mode) = (Vec::new(), None);
-        for (mode, address) in own.into_iter().chain(chain) {
+        // The host's symbols say nothing of a guest's code. The chain may be the host's alone.
+        if sample.mode == Mode::Guest {
+            stack.push(self.label(GUEST.to_owned()));
+        }
+        for (mode, address) in own.into_iter().chain(chain).filter(|&(mode, _)| mode != Mode::Guest)
+        {
             // A return address may lie in the next function, so the byte before it is looked up.
             let is_return = inner_mode.replace(mode) == Some(mode);
             let id = self.frame_at(sampled, mode, address.saturating_sub(is_return.into()));

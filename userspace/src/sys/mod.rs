@@ -4,9 +4,10 @@
 
 pub mod memory;
 pub mod perf_event;
+pub mod signals;
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::LazyLock;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -64,9 +65,35 @@ pub fn watch_readable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
-pub fn restore_default_action(signal: i32) {
-    // SAFETY: the default action runs none of our code.
-    unsafe { libc::signal(signal, libc::SIG_DFL) };
+/// Fails if no descriptor has that number.
+pub fn duplicate(number: i32) -> std::io::Result<OwnedFd> {
+    // SAFETY: the call leaves the descriptor as it is, and the one that it returns is ours alone.
+    unsafe {
+        match libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) {
+            ..0 => Err(std::io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd)),
+        }
+    }
+}
+
+/// Opens a cgroup by its id, through any folder of its hierarchy. It needs CAP_DAC_READ_SEARCH.
+pub fn open_cgroup(hierarchy: &File, id: u64) -> std::io::Result<OwnedFd> {
+    #[repr(C)]
+    struct Handle {
+        bytes: u32,
+        kind: i32,
+        id: u64,
+    }
+    const FILEID_KERNFS: i32 = 0xfe;
+    let handle = Handle { bytes: 8, kind: FILEID_KERNFS, id };
+    let flags = libc::O_RDONLY | libc::O_DIRECTORY | libc::O_CLOEXEC;
+    // SAFETY: the kernel reads only the handle, and a descriptor that it returns is ours alone.
+    unsafe {
+        match libc::syscall(libc::SYS_open_by_handle_at, hierarchy.as_raw_fd(), &handle, flags) {
+            ..0 => Err(std::io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
+        }
+    }
 }
 
 /// Gives freed memory back to the kernel, which glibc would otherwise keep.

@@ -22,14 +22,20 @@ fn checked(status: i32) -> io::Result<i32> {
 
 impl Counter {
     /// Counts every task on `cpu`, or those of a cgroup.
-    pub fn open(mut attr: Attr, cpu: u32, cgroup: Option<BorrowedFd>) -> io::Result<Self> {
+    pub fn open(attr: Attr, cpu: u32, cgroup: Option<BorrowedFd>) -> io::Result<Self> {
         let (pid, flags) = cgroup.map_or((-1, 0), |fd| (fd.as_raw_fd(), PERF_FLAG_PID_CGROUP));
+        Self::open_for(attr, pid, cpu as i32, flags)
+    }
+
+    pub fn open_for_this_thread(attr: Attr) -> io::Result<Self> {
+        Self::open_for(attr, 0, -1, 0)
+    }
+
+    fn open_for(mut attr: Attr, pid: i32, cpu: i32, flags: u32) -> io::Result<Self> {
         attr.size = size_of::<Attr>() as u32;
         let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: the kernel touches only the `attr.size` bytes that the structure has.
-        let fd = checked(unsafe {
-            perf_event_open((&raw mut attr).cast(), pid, cpu as i32, -1, flags)
-        })?;
+        let fd = checked(unsafe { perf_event_open((&raw mut attr).cast(), pid, cpu, -1, flags) })?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }

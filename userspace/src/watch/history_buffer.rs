@@ -14,6 +14,8 @@ use crate::pipeline::stream_state::StreamState;
 
 /// Small enough for the allocator to reuse without the kernel's help.
 const CHUNK_EVENTS: usize = 2048;
+/// For what its events hold outside themselves, such as paths and stacks.
+const CHUNK_OWNED_BYTES: usize = 256 << 10;
 /// A chunk is sealed at this age, so that on a quiet machine too a dead process's binaries are closed.
 const CHUNK_AGE_LIMIT_NS: u64 = 1_000_000_000;
 /// What the allocator and an `Arc` add to a small structure, roughly.
@@ -98,7 +100,12 @@ impl HistoryBuffer {
             _ => BOXED_BYTES,
         };
         self.newest.push(event);
-        self.newest.len() == CHUNK_EVENTS
+        self.is_newest_full()
+    }
+
+    #[inline(always)]
+    fn is_newest_full(&self) -> bool {
+        self.newest.len() >= CHUNK_EVENTS || self.newest_owned_bytes >= CHUNK_OWNED_BYTES
     }
 
     fn seal(&mut self) {
@@ -121,7 +128,7 @@ impl HistoryBuffer {
     /// `needed_ns` on. Returns whether the buffer is within the limit.
     pub fn trim(&mut self, now_ns: u64, wanted_ns: u64, needed_ns: u64) -> bool {
         let is_old = |first: &Event| first.time_ns + CHUNK_AGE_LIMIT_NS < now_ns;
-        if self.newest.len() >= CHUNK_EVENTS || self.newest.first().is_some_and(is_old) {
+        if self.is_newest_full() || self.newest.first().is_some_and(is_old) {
             self.seal();
         }
         let mut shedding = Shedding::Nothing;

@@ -95,13 +95,14 @@ impl IncidentFolder {
         })
     }
 
-    /// Deletes the oldest incidents until one of `bytes` would fit.
-    pub fn make_room(&self, bytes: u64) -> io::Result<()> {
+    /// Deletes the oldest incidents until the rest fit, but never `newest`.
+    pub fn trim(&self, newest: &Path) -> io::Result<()> {
         let mut stored: Vec<_> =
             self.regular_files().filter_map(|file| self.incident_of(&file)).collect();
         stored.sort_by(|a, b| (a.written, &a.path).cmp(&(b.written, &b.path)));
-        let mut total_bytes = bytes + stored.iter().map(|stored| stored.bytes).sum::<u64>();
-        for Stored { path, bytes, .. } in stored {
+        let mut total_bytes = stored.iter().map(|stored| stored.bytes).sum::<u64>();
+        for Stored { path, bytes, .. } in stored.into_iter().filter(|stored| stored.path != newest)
+        {
             if total_bytes <= self.limit_bytes {
                 break;
             }

@@ -94,10 +94,15 @@ impl IncidentWriter {
             "the least that shows it takes {}; raise --max-disk",
             HumanBytes(bytes)
         );
-        self.folder.make_room(bytes)?;
         let mut report_file = self.folder.draft()?;
         report_file.as_file_mut().write_all(report.as_bytes())?;
         let path = self.folder.publish(recording, report_file, wall_ns)?;
+        if let Err(error) = self.folder.trim(&path) {
+            say!(
+                "perfweave: cannot delete an old incident: {}; --max-disk is exceeded",
+                error.kind()
+            );
+        }
         Ok(format!("Saved {}{asked}: {cause}", Printable::path(&path)))
     }
 
@@ -107,8 +112,6 @@ impl IncidentWriter {
         let (window, event_bytes) =
             incident.window_for((limit_bytes / 10 * 9).saturating_sub(OVERHEAD_BYTES));
         let likely_bytes = OVERHEAD_BYTES + event_bytes;
-        // No incident is deleted for one that cannot fit.
-        self.folder.make_room(if likely_bytes > limit_bytes { 0 } else { likely_bytes })?;
         // Names and mappings can take far more than was allowed for. The events stay in memory for
         // another attempt only where that could pass the limit.
         let spare = (likely_bytes > limit_bytes / 16).then(|| incident.clone());
@@ -157,8 +160,8 @@ impl IncidentWriter {
         if let Some(LongWait { thread, cpu, .. }) =
             alarm.wait.as_ref().filter(|wait| wait.since_ns < window.start)
         {
-            let fact =
-                Fact::Presence(Presence { tid: thread.tid, prio: thread.prio, is_waiting: true });
+            // After a loss, only the kernel's count shows that it was waiting.
+            let fact = Fact::Presence(Presence::waiting(thread.tid, thread.prio, None));
             stream_state.pass(
                 Event { time_ns: window.start, cpu: *cpu, body: Body::Fact(fact) },
                 &mut recording,

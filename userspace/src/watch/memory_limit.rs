@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
+use crate::capture::ring_sizes::LEAST_RING_BYTES;
 use crate::host::cpus::CpuSet;
 use crate::live::Budget;
-use crate::live::plan::LEAST_RING_BYTES;
 
 /// The program, the probes' tables, the task tables, and the symbols of an incident.
 const FIXED_BYTES: u64 = 24 << 20;
@@ -15,6 +15,10 @@ const FIXED_BYTES: u64 = 24 << 20;
 const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
 /// Scheduler events, samples and the side-band each have a ring on every CPU.
 const RINGS_PER_CPU: usize = 3;
+/// In the task tables of the pipeline and of the history together.
+const MAPPING_BYTES: usize = 400;
+/// Enough for a large application's libraries and generated code.
+const LEAST_MAPPINGS: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub struct MemoryShares {
@@ -28,11 +32,13 @@ pub struct MemoryShares {
 
 impl MemoryShares {
     pub fn of(max_bytes: u64) -> Result<Self> {
-        let cpus = u64::from(CpuSet::possible()?.span());
+        let cpus = CpuSet::online()?.0.len() as u64;
+        let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
         // A ring takes at least a page, and each of perf_event's another for its control. The
-        // doorbell takes two.
+        // doorbell takes two. A CPU that is offline has only the scheduler's ring.
         let page_bytes = rustix::param::page_size();
         let fixed_bytes = FIXED_BYTES
+            + offline_cpus * LEAST_RING_BYTES.max(page_bytes) as u64
             + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 4 * page_bytes) as u64;
         let least_bytes = (fixed_bytes + LEAST_DIVIDED_BYTES).next_multiple_of(1 << 20);
         ensure!(
@@ -48,6 +54,7 @@ impl MemoryShares {
             capture: Budget {
                 rings_bytes: part,
                 backlog_bytes: part,
+                mappings: (part / MAPPING_BYTES).max(LEAST_MAPPINGS),
                 tick: Duration::from_millis(250),
                 starts_quickly: false,
             },

@@ -41,6 +41,7 @@ pub struct Counts {
     pub skipped: [u64; SKIPS.len()],
     pub shedding: Shedding,
     pub shed_wakeups: u64,
+    pub dropped_mappings: u64,
     pub history_ns: u64,
     pub buffer_bytes: u64,
 }
@@ -114,13 +115,13 @@ impl Page<'_> {
     }
 
     fn waits(&mut self, waits: &Totals) -> fmt::Result {
-        let help = "Waits on a run queue, of every thread.";
+        let help = "Waits on a run queue that have ended, of every thread, whatever the filters.";
         histogram(
             self.0.encode_descriptor("wait_seconds", help, None, MetricType::Histogram)?,
             &waits.machine,
         )?;
 
-        let help = "Waits on a run queue, by the thread's cgroup.";
+        let help = "Waits on a run queue that have ended, by the thread's cgroup.";
         let mut family =
             self.0.encode_descriptor("cgroup_wait_seconds", help, None, MetricType::Histogram)?;
         let known = waits.cgroups.iter().map(|waits| (&waits.cgroup.path[..], &waits.buckets));
@@ -137,7 +138,12 @@ impl Page<'_> {
 
         let causes = CauseName::OF_WAITS
             .map(|(cause, name)| (name, seconds(waits.by_cause_ns[cause as usize])));
-        self.counters("wait_cause_seconds", "Time on a run queue, by cause.", "cause", causes)
+        self.counters(
+            "wait_cause_seconds",
+            "Time in waits that have ended, by cause.",
+            "cause",
+            causes,
+        )
     }
 
     fn own_cost(&mut self) -> fmt::Result {
@@ -184,6 +190,11 @@ impl Collector for Counts {
             named(Lane::NAMES, self.lost),
         )?;
         page.counter("shed_wakeups", "Wake-ups left out of the buffer.", self.shed_wakeups as f64)?;
+        page.counter(
+            "dropped_mappings",
+            "Mappings of code that were forgotten to save memory.",
+            self.dropped_mappings as f64,
+        )?;
         page.gauge(
             "shedding_step",
             "0 keeps everything, 1 sheds wake-ups, 2 also history.",

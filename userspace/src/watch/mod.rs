@@ -44,6 +44,7 @@ use watcher::Watcher;
 
 pub async fn run(options: &Options) -> Result<()> {
     sys::share_heap();
+    Signals::disarm_strays()?;
     let mut signals = Signals::catch(true)?;
     session::preflight(false)?;
     limits::raise();
@@ -57,6 +58,7 @@ pub async fn run(options: &Options) -> Result<()> {
         trigger_names: Vec::new(),
         rate: Rate::Hertz(options.hertz),
         call_graph: Some(CallGraph::FramePointers),
+        scope: Default::default(),
         wants_samples: true,
         wants_scheduler: true,
         times_interrupts: options.times_interrupts,

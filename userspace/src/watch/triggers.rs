@@ -172,6 +172,7 @@ mod tests {
             cooldown_ns,
         };
         let mut model = Model::new(TriggerDetector::new(rules));
+        model.counts_switches = true;
         model.push(&switch(1, 0, 1));
         model
     }
@@ -212,16 +213,20 @@ mod tests {
     }
 
     #[test]
-    fn a_wait_through_a_loss_is_raised_by_the_kernels_count() {
-        let (mut model, switch_in) = (model(), switch_after_wait(2 * SECOND_NS, 1, 7, SECOND_NS));
-        let gap = Gap { lane: Lane::Scheduler, lost: 1, until_ns: SECOND_NS + 9 };
-        for event in [
-            waking(SECOND_NS, 7),
-            Event { time_ns: SECOND_NS + 5, cpu: 1, body: Body::Gap(gap) },
-            switch_in,
-        ] {
-            model.push(&event);
-        }
-        assert_eq!(model.observer.alarms.len(), 1);
+    fn a_wait_whose_wakeup_is_lost_is_raised_by_the_kernels_count_unless_that_has_the_sleep_too() {
+        let alarms = |wait_has_sleep| {
+            let (mut model, mut switch_in) =
+                (model(), switch_after_wait(2 * SECOND_NS, 1, 7, SECOND_NS));
+            if let Body::Switch(switch) = &mut switch_in.body {
+                switch.wait_has_sleep = wait_has_sleep;
+            }
+            let gap = Gap { lane: Lane::Scheduler, lost: 1, until_ns: 2 * SECOND_NS - 9 };
+            let loss = Event { time_ns: SECOND_NS / 2, cpu: 1, body: Body::Gap(gap) };
+            for event in [switch(2, 1, 7), switch(3, 7, 1), loss, switch_in] {
+                model.push(&event);
+            }
+            model.observer.alarms.len()
+        };
+        assert_eq!([alarms(false), alarms(true)], [1, 0]);
     }
 }

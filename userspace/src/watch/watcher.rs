@@ -9,6 +9,7 @@ use super::metrics::{EVENTS, SharedMetrics, Skip};
 use super::options::Options;
 use super::saver::Saver;
 use super::triggers::{NOTICE_NS, TriggerDetector};
+use crate::event::perfweave_events::{DroppedMappings, Fact};
 use crate::event::{Body, EnqueueKind, Event, Lane};
 use crate::format::attr::Attr;
 use crate::format::side_band::Comm;
@@ -35,6 +36,7 @@ pub struct Watcher {
     events: [u64; EVENTS.len()],
     next_round_ns: u64,
     lost: [u64; Lane::NAMES.len()],
+    dropped_mappings: u64,
     /// The last step that was logged, and when the next may be.
     announced: (Shedding, u64),
 }
@@ -49,6 +51,7 @@ impl Watcher {
         metrics: Arc<SharedMetrics>,
     ) -> Self {
         let mut model = Model::new(TriggerDetector::new(options.rules.clone()));
+        model.counts_switches = true;
         model.limit_history(shares.cpu_history_bytes);
         Self {
             model,
@@ -60,6 +63,7 @@ impl Watcher {
             events: Default::default(),
             next_round_ns: 0,
             lost: Default::default(),
+            dropped_mappings: 0,
             announced: Default::default(),
         }
     }
@@ -128,6 +132,7 @@ impl Watcher {
         detector.waits.forget_idle_cgroups(now_ns);
         self.metrics.update(|counts| {
             (counts.events, counts.lost) = (self.events, self.lost);
+            counts.dropped_mappings = self.dropped_mappings;
             counts.long_waits = detector.long_waits;
             counts.skipped[Skip::Cooldown as usize] = detector.cooled_waits;
             (counts.shedding, counts.shed_wakeups) = (history.shedding, history.shed_wakeups);
@@ -181,6 +186,14 @@ impl Sink for Watcher {
             }
             Body::Trigger(_) => return self.model.observer.note_signal(time_ns),
             Body::Gap(gap) => self.lost[gap.lane.number()] += gap.lost,
+            Body::Fact(Fact::DroppedMappings(DroppedMappings { pid, count })) => {
+                if self.dropped_mappings == 0 {
+                    say!(
+                        "perfweave: too many mappings for --max-memory, as in process {pid}; forgetting them until a sample needs them"
+                    );
+                }
+                self.dropped_mappings += count;
+            }
             _ => {}
         }
         self.model.push(&event);

@@ -6,17 +6,18 @@ use perfweave_abi::ring::context;
 use perfweave_abi::slot::{self, Slot, interrupt};
 
 use super::tracepoints;
-use crate::kernel::{now_ns, setting};
+use crate::kernel::{Address, now_ns, setting};
 use crate::maps::Shared;
 use crate::output::Cpu;
+use crate::{throttle, unreported};
 
 tracepoints! {
     irq_handler_entry => enter_hard;
     irq_handler_exit => leave_device;
     softirq_entry => enter_soft;
     softirq_exit => leave_soft;
-    hrtimer_expire_entry => mark_timer(context::TIMER);
-    hrtimer_expire_exit => mark_timer(0);
+    hrtimer_expire_entry => enter_timer;
+    hrtimer_expire_exit => leave_timer;
     // On x86 these bypass irq_handler_entry.
     local_timer_entry => enter_hard;
     local_timer_exit => leave_hard(interrupt::LOCAL_TIMER);
@@ -34,9 +35,18 @@ fn mark(cpu: Cpu, cleared: u64, set: u64) {
     cpu.control.context.set(cpu.control.context.get() & !cleared | set);
 }
 
+/// The tick is such a timer, so this also runs on a CPU that makes no switch.
 #[inline(always)]
-fn mark_timer(_: &Context, cpu: Cpu, set: u64) -> Option<()> {
-    mark(cpu, context::TIMER, set);
+fn enter_timer(_: &Context, cpu: Cpu) -> Option<()> {
+    mark(cpu, 0, context::TIMER);
+    unreported::check(cpu);
+    throttle::real_time::check_end(cpu, Address::current_task);
+    Some(())
+}
+
+#[inline(always)]
+fn leave_timer(_: &Context, cpu: Cpu) -> Option<()> {
+    mark(cpu, context::TIMER, 0);
     Some(())
 }
 

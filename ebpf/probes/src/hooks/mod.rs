@@ -1,9 +1,9 @@
 //! The programs, a file for each family of hooks. A program is named after its tracepoint.
 
-mod current_task;
 mod hotplug_and_modules;
 mod interrupts;
 mod lifecycle;
+mod run_queues;
 mod samples;
 mod sched;
 

@@ -3,7 +3,6 @@
 //! Tasks are described before the clock is read, so a name is never younger than its first use.
 
 use aya_ebpf::programs::BtfTracePointContext as Context;
-use perfweave_abi::settings::ABSENT;
 use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::tracepoints;
@@ -11,10 +10,12 @@ use crate::identity::Known;
 use crate::kernel::{Address, Typed, now_ns, offset, setting};
 use crate::output::Cpu;
 use crate::target::{inherit, is_target};
-use crate::{off_cpu, throttle};
+use crate::{off_cpu, run_delay, throttle, unreported};
 
 const UNINTERRUPTIBLE: u32 = 2;
 const DEAD: u32 = 0x80;
+/// Of `task->on_rq`, while a waiting task is moved.
+const MIGRATING: u8 = 2;
 
 tracepoints! {
     sched_switch => on_switch;
@@ -28,14 +29,17 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     let (prev_task, next_task) = (Typed(context.arg(1)), Typed(context.arg(2)));
     let (prev, next) = (Known::task(prev_task)?, Known::task(next_task)?);
     // Taken even for a switch that is filtered out, or its wait would be added to the next.
-    let stored_wait = if next.is_idle() { 0 } else { take_wait(next, next_task) };
+    let stored_wait = if next.is_idle() { 0 } else { run_delay::take(next, next_task) };
+    let wait_has_sleep = run_delay::take_has_sleep(next, stored_wait);
     // A block ends here whether or not this CPU is selected.
     if setting!(off_cpu_min_ns) != 0 && !next.is_idle() {
-        off_cpu::report_block(cpu, next, next_task);
+        off_cpu::report_block(cpu, next, Some(next_task));
     }
     if cpu.control.deselected.get() != 0 {
         return None;
     }
+    unreported::check_at_switch(cpu, prev, prev_task, next_task);
+    throttle::real_time::check_end(cpu, || next_task.address());
     let is_filtered = setting!(only_target) != 0;
     let prev_is_bystander = is_filtered && !is_target(prev.ids, || prev_task.address());
     let next_is_bystander = is_filtered && !is_target(next.ids, || next_task.address());
@@ -48,13 +52,14 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     };
     let is_preemption = context.arg::<u64>(0) & 1 == 1;
     let is_blocking = !is_preemption && state != 0;
-    let is_throttled = !is_blocking && !prev.is_idle() && throttle::is_throttled(prev_task);
     let is_in_io = is_blocking
         && state & UNINTERRUPTIBLE != 0
         && prev_task.address().bit(offset!(task_in_iowait_bit));
     // Every CPU's idle task shares one memo, which must not bounce between them.
+    let mut limit = perfweave_abi::limit::NONE;
     if !prev.is_idle() {
-        prev.memo.left_throttled.set(is_throttled.into());
+        limit = throttle::at_switch_out(cpu, prev_task, next_task, is_blocking);
+        prev.memo.left_throttled.set(limit);
     }
     // On a real-time kernel a soft interrupt can be preempted.
     cpu.control.context.set(0);
@@ -75,10 +80,12 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     }
 
     let exit_state: u32 = prev_task.read(offset!(task_exit_state));
+    let slot = begin(slot::SWITCH, prev, next, next_task);
+    cpu.control.checked_ns.set(slot.get(slot::TIME_NS));
     cpu.submit(
-        begin(slot::SWITCH, prev, next, next_task)
-            .with(switch::PREEMPTED, is_preemption.into())
-            .with(switch::IS_THROTTLED, is_throttled.into())
+        slot.with(switch::PREEMPTED, is_preemption.into())
+            .with(switch::LIMIT, limit.into())
+            .with(switch::WAIT_HAS_SLEEP, wait_has_sleep.into())
             .with(switch::IS_IN_IO, is_in_io.into())
             .with(switch::CURRENT_IS_BYSTANDER, prev_is_bystander.into())
             .with(switch::SUBJECT_IS_BYSTANDER, next_is_bystander.into())
@@ -107,12 +114,21 @@ fn on_enqueue(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
     }
     current.introduce(cpu, Address::current_task);
     subject.introduce(cpu, || task.address());
-    if setting!(off_cpu_min_ns) != 0 && kind == slot::WAKING {
-        off_cpu::report_waker(context, cpu, current, subject);
+    let task_cpu: u32 = task.read(offset!(task_cpu));
+    if kind == slot::WAKING {
+        run_delay::note_wakeup(subject, task);
+        if setting!(off_cpu_min_ns) != 0 {
+            off_cpu::report_waker(context, cpu, current, subject);
+        }
+    } else if kind == slot::MIGRATE
+        && task.read::<u8>(offset!(task_on_rq)) == MIGRATING
+        && let Some(source) = Cpu::numbered(task_cpu)
+    {
+        unreported::check(source);
     }
     cpu.submit(
         begin(kind, current, subject, task)
-            .with(enqueue::CPU, task.read::<u32>(offset!(task_cpu)).into())
+            .with(enqueue::CPU, task_cpu.into())
             .with(enqueue::CONTEXT, cpu.control.context.get())
             .with(enqueue::DESTINATION_CPU, destination_cpu.into()),
     );
@@ -131,26 +147,4 @@ fn begin(kind: u64, current: Known, subject: Known, subject_task: Typed) -> Slot
 #[inline(always)]
 fn stored_prio(task: Typed) -> u64 {
     task.read::<u32>(offset!(task_prio)).wrapping_add(1).into()
-}
-
-/// What this switch-in and any migrations before it add to the task's schedstat, as
-/// [`switch::WAIT_NS`] stores it.
-///
-/// The kernel adds `rq->clock - last_queued` just after this tracepoint, and added the time spent
-/// on other run queues as the task left them.
-#[inline(always)]
-fn take_wait(known: Known, task: Typed) -> u64 {
-    if offset!(task_run_delay) == ABSENT || offset!(cfs_rq_rq) == ABSENT {
-        return 0;
-    }
-    let run_queue = task.follow(offset!(task_cfs_rq)).follow(offset!(cfs_rq_rq));
-    let queued_here_ns = match task.read::<u64>(offset!(task_last_queued)) {
-        0 => 0,
-        since_ns => run_queue.read::<u64>(offset!(rq_clock)).saturating_sub(since_ns),
-    };
-    let total_ns = task.read::<u64>(offset!(task_run_delay)) + queued_here_ns + 1;
-    let previous_ns = known.memo.run_delay_ns.get();
-    known.memo.run_delay_ns.set(total_ns);
-    let is_continuous = previous_ns != 0 && previous_ns <= total_ns;
-    1 + if is_continuous { total_ns - previous_ns } else { queued_here_ns }
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::common::{FINE, Input, print_json};
 use super::filter::FilterArguments;
-use crate::report::latency::{Grouping, LatencyReport};
+use crate::report::latency::{Grouping, LatencyReport, SortKey};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,7 +16,7 @@ Examples:
 
 /// Show how long threads waited for a CPU, and the main cause
 ///
-/// Reads recordings made by `perfweave record` or `perf sched record`.
+/// Reads recordings made by `perfweave record`, `perf sched record` or `perf record --switch-events`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -25,6 +25,19 @@ pub struct Arguments {
     /// What each row stands for
     #[arg(long, value_enum, default_value = "thread", value_name = "WHAT")]
     by: Grouping,
+    /// What the rows are ordered by
+    #[arg(
+        short,
+        long,
+        value_enum,
+        value_name = "KEYS",
+        value_delimiter = ',',
+        default_value = "wait"
+    )]
+    sort: Vec<SortKey>,
+    /// In perf, a row for each thread.
+    #[arg(long, hide = true, conflicts_with = "by")]
+    pids: bool,
     #[command(flatten)]
     table: table::Options,
     /// Print every row as JSON
@@ -39,7 +52,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let report = LatencyReport::read(&self.input.input, self.by, &self.filter.filter())?;
+        let mut report = LatencyReport::read(&self.input.input, self.by, &self.filter.filter())?;
+        report.sort(&self.sort);
         if self.json {
             print_json(&json_csv::Report::new(&report))?;
         } else if self.csv {

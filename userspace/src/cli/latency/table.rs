@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(short, long)]
     wide: bool,
     /// Show how the waits are distributed
-    #[arg(long)]
+    #[arg(short = 'H', long)]
     histogram: bool,
 }
 
@@ -45,12 +45,8 @@ pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Res
     let LatencyReport { grouping, rows, extent, coverage, lost } = report;
     let mut out = io::stdout().lock();
     let lost = if *lost == 0 { "nothing".to_owned() } else { count(*lost, "record") };
-    writeln!(
-        out,
-        "{}, {}, {lost} lost",
-        duration(extent.duration_ns()),
-        count(extent.cpus(), "CPU")
-    )?;
+    let cpus = if coverage.has_cpus { count(extent.cpus(), "CPU") + ", " } else { String::new() };
+    writeln!(out, "{}, {cpus}{lost} lost", duration(extent.duration_ns()))?;
     if rows.is_empty() {
         return writeln!(out, "No thread matches.");
     }
@@ -67,20 +63,21 @@ pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Res
     let (wait_ns, kernel_ns) =
         (total(|row| row.wait_ns), total(|row| row.kernel_wait_ns.unwrap_or(0)));
     if kernel_ns > 0 {
-        let excess = (wait_ns as f64 / kernel_ns as f64 - 1.0) * 100.0;
-        writeln!(
-            out,
-            "Waited {} in all; the kernel counted {} ({excess:+.1}%).",
-            duration(wait_ns),
-            duration(kernel_ns)
-        )?;
+        // The kernel counts a wait when it ends.
+        let unended_ns = Some(total(|row| row.unended_wait_ns)).filter(|&ns| ns > wait_ns / 200);
+        let ended_ns = wait_ns.saturating_sub(unended_ns.unwrap_or(0));
+        let excess = (ended_ns as f64 / kernel_ns as f64 - 1.0) * 100.0;
+        let ended = unended_ns
+            .map_or(String::new(), |_| format!(", {} in waits that ended", duration(ended_ns)));
+        let (all, kernel) = (duration(wait_ns), duration(kernel_ns));
+        writeln!(out, "Waited {all} in all{ended}; the kernel counted {kernel} ({excess:+.1}%).")?;
     }
     if let unknown_ns @ 1_000_000.. = total(|row| row.unknown_ns) {
-        writeln!(
-            out,
-            "{} of thread time is unknown: events were lost or never reported.",
-            duration(unknown_ns)
-        )?;
+        let why = match coverage.has_wakeups {
+            true => "events were lost or never reported",
+            false => "a sleep and the wait after it look alike here",
+        };
+        writeln!(out, "{} of thread time is unknown: {why}.", duration(unknown_ns))?;
     }
     for spot in coverage.blind_spots().iter().filter(|_| !coverage.has_facts) {
         writeln!(out, "Not shown: {spot}")?;

@@ -30,7 +30,7 @@ pub fn in_words(
     );
     if health.lost > 0 {
         findings.push(format!(
-            "{} were lost. The time that they covered is nobody's delay here.",
+            "{} were lost. The time that they leave unknown is nobody's delay here.",
             count(health.lost, "record")
         ));
     }
@@ -46,9 +46,9 @@ fn of_thread(row: &Row) -> Option<String> {
         Cause::Throttled { .. } | Cause::Unknown => what,
         _ => format!("for {what}"),
     };
-    let idle = row
-        .idle_cpu
-        .filter(|idle| idle.is_allowed == Some(false) && main.name != CauseName::Throttled);
+    let idle = row.idle_cpu.as_ref().filter(|idle| {
+        idle.affinity.is_allowed() == Some(false) && main.name != CauseName::Throttled
+    });
     Some(format!(
         "{} waited {} in all and ran {}. {}% of the waiting was {why}.{}",
         describe::thread(&row.thread),
@@ -56,8 +56,8 @@ fn of_thread(row: &Row) -> Option<String> {
         duration(row.run_ns),
         (ns as f64 * 100.0 / row.wait_ns as f64).floor(),
         idle.map_or(String::new(), |idle| format!(
-            " It was {}.",
-            describe::idle_cpu(&row.thread, &idle)
+            " In its longest wait it was {}.",
+            describe::idle_cpu(idle)
         ))
     ))
 }

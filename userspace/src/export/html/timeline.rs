@@ -119,7 +119,7 @@ impl Timelines {
             let waited_on = delay.parts.iter().filter_map(|part| Some(part.wait()?.1));
             let mut cpus = Vec::new();
             for cpu in waited_on
-                .chain(delay.idle_cpu.map(|idle| idle.cpu))
+                .chain(delay.idle_cpu.as_ref().map(|idle| idle.cpu))
                 .chain(index.sampled_cpus.iter().copied())
             {
                 if cpus.len() < CPUS_SHOWN && !cpus.contains(&cpu) {

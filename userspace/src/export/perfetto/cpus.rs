@@ -143,6 +143,20 @@ impl Cpus {
         true
     }
 
+    /// Where the task that left has come back, the next switch will not show that it was away.
+    pub fn note_unreported(
+        &mut self,
+        cpu: u32,
+        span: Range<u64>,
+        tid: u32,
+        packets: &mut Packets<impl Write>,
+    ) {
+        if let Some(last) = self.cpus.get(&cpu).filter(|last| last.holder.tid == tid) {
+            let since_ns = span.start.clamp(last.since_ns.min(span.end), span.end);
+            put_gap(packets, cpu, "switches not recorded", since_ns..span.end);
+        }
+    }
+
     pub fn lose(&mut self, cpu: u32, span: Range<u64>, packets: &mut Packets<impl Write>) {
         let lossy = Cpu { holder: Task::idle(), since_ns: span.start, is_lossy: true };
         if let Some(Cpu { holder, .. }) =

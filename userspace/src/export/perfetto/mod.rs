@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::request::Request;
 use super::sample_filter::SampleFilter;
 use crate::event::perfweave_events::Fact;
-use crate::event::{Body, EnqueueKind, Event, Lane, TaskName};
+use crate::event::{Body, EnqueueKind, Event, Lane, Switch, TaskName, TaskState, TaskSwitch};
 use crate::format::features;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, SideBand};
@@ -39,6 +39,8 @@ struct Trace<'a, W> {
     /// Threads that have called exit, and have yet to leave the CPU for good.
     exiting: FxHashSet<u32>,
     first_ns: u64,
+    /// Otherwise only the side-band has them.
+    has_names_in_switches: bool,
 }
 
 pub fn write(
@@ -72,6 +74,7 @@ pub fn write(
         sample_filter,
         names,
         exiting,
+        has_names_in_switches: false,
         first_ns: index.first_ns.max(window.start),
     };
     let Trace { mut packets, cpus, stacks, .. } =
@@ -111,7 +114,7 @@ impl<W: Write> Observer for Trace<'_, W> {
             {
                 self.cpus.delay(interval, delay, &mut self.packets);
             }
-            &Kind::Run { cpu } if filter.admits_cpu(cpu) => {
+            &Kind::Run { cpu } if cpu < CPU_LIMIT && filter.admits_cpu(cpu) => {
                 let span = filter.clip(interval.span.clone());
                 if !span.is_empty()
                     && self.cpus.begin_with(thread, cpu, span.start, &mut self.packets)
@@ -129,7 +132,8 @@ impl<W: Write> Observer for Trace<'_, W> {
         self.sample_filter.note_cgroups(event);
         match &event.body {
             Body::TaskName(name) => {
-                _ = self.cpus.comms.insert(TaskName::key(name.tid, cpu), name.comm)
+                self.has_names_in_switches = true;
+                self.cpus.comms.insert(TaskName::key(name.tid, cpu), name.comm);
             }
             _ if cpu >= CPU_LIMIT || !filter.window.contains(&time_ns) => {}
             Body::Enqueue(enqueue) if !matches!(enqueue.kind, EnqueueKind::Migration { .. }) => {
@@ -155,6 +159,20 @@ impl<W: Write> Observer for Trace<'_, W> {
                     self.exiting.remove(&switch.prev.tid);
                 }
             }
+            // The tasks that were not recorded leave the track empty, as the idle task does.
+            &Body::TaskSwitch(TaskSwitch { task, leaves_in }) => {
+                let switch = match leaves_in {
+                    Some(state) => Switch::plain(task, state, 0),
+                    None => Switch::plain(TaskId::IDLE, TaskState::RUNNABLE, task.tid),
+                };
+                self.event(&Event { time_ns, cpu, body: Body::Switch(switch) });
+            }
+            Body::Fact(Fact::Unreported(found)) => self.cpus.note_unreported(
+                cpu,
+                found.after_ns..time_ns,
+                found.tid,
+                &mut self.packets,
+            ),
             Body::Gap(gap) if gap.lane == Lane::Scheduler => {
                 self.cpus.lose(
                     cpu,
@@ -193,6 +211,9 @@ impl<W: Write> SampleVisitor for Trace<'_, W> {
         let time_ns = time_ns.min(self.sample_filter.filter.window.end);
         match *record {
             SideBand::Comm { task, comm, is_exec } => {
+                if !self.has_names_in_switches {
+                    self.cpus.comms.insert(task.tid, comm);
+                }
                 if is_exec {
                     self.exiting.remove(&task.tid);
                     self.stacks.close_process(task.pid, time_ns, &mut self.packets);
@@ -202,7 +223,10 @@ impl<W: Write> SampleVisitor for Trace<'_, W> {
                     self.name(task, comm, time_ns);
                 }
             }
-            SideBand::Fork { task, .. } => {
+            SideBand::Fork { task, parent, .. } => {
+                if !self.has_names_in_switches {
+                    self.cpus.comms.insert(task.tid, self.cpus.comm(parent.tid, 0));
+                }
                 self.exiting.remove(&task.tid);
                 self.names.remove(&task.tid);
                 self.stacks.forget(task.tid, time_ns, &mut self.packets);

@@ -22,6 +22,8 @@ pub struct Damage {
     pub skipped_records: u64,
     /// Samples whose size was too large, and covered the records after them.
     pub resized_records: u64,
+    /// Records whose size is no multiple of eight.
+    pub unpadded_records: u64,
     /// Records of kinds that perf 6.1 does not know, by kind.
     pub foreign_records: BTreeMap<u32, u64>,
     /// The same for header features, and for fields of attrs and samples.

@@ -80,6 +80,7 @@ impl EventMatcher {
         contents: &Contents,
         damage: &mut Damage,
     ) -> Option<(Record, Origin)> {
+        let is_unpadded = !bytes.len().is_multiple_of(8);
         let matched = if record_kind == kind::SAMPLE {
             let fixed = self.parse_fixed(&bytes).map(|(event, sample)| (event, sample.origin));
             let matched = fixed.or_else(|| self.match_sample(&mut bytes, contents, damage));
@@ -90,6 +91,7 @@ impl EventMatcher {
             damage.skipped_records += u64::from(matched.is_none());
             matched
         };
+        damage.unpadded_records += u64::from(is_unpadded && matched.is_some());
         matched.map(|(event, origin)| (Record { bytes: bytes.freeze(), event }, origin))
     }
 
@@ -239,7 +241,7 @@ fn trailer_id_from_end(attr: &Attr) -> Option<usize> {
 
 /// The latest perf stops at a record whose size is no multiple of eight.
 #[inline]
-fn pad(record: &mut BytesMut, trailer_bytes: usize) -> Option<()> {
+pub fn pad(record: &mut BytesMut, trailer_bytes: usize) -> Option<()> {
     let (old, new) = (record.len(), record.len().next_multiple_of(8));
     if old != new {
         record.resize(Some(new).filter(|&new| new <= RECORD_BYTES_LIMIT)?, 0);

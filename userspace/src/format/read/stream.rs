@@ -36,7 +36,6 @@ pub enum Peek {
 pub fn peek(bytes: &[u8], is_big_endian: bool) -> Peek {
     if let (Some(Header { kind: kind @ kind::SAMPLE, size: size @ 8.., .. }), false) =
         (Header::of(bytes), is_big_endian)
-        && size.is_multiple_of(4)
     {
         return Peek::Record { kind, length: size.into() };
     }
@@ -56,8 +55,6 @@ fn peek_slow(bytes: &[u8], is_big_endian: bool) -> Peek {
     let kind = kind as u32;
     // Two kinds are followed by a payload that their size leaves out.
     let payload = match kind {
-        1..=kind::CALLCHAIN_DEFERRED if size.is_multiple_of(4) => Some(0),
-        1..=kind::CALLCHAIN_DEFERRED => return Peek::Garbage,
         kind::TRACING_DATA if (12..=16).contains(&size) => integer(8..12),
         kind::AUXTRACE if size < 48 => return Peek::Garbage,
         kind::AUXTRACE => integer(8..16),
@@ -91,11 +88,20 @@ pub struct Stream {
     read_to: u64,
     buffer: BytesMut,
     is_big_endian: bool,
+    /// Set once the file has shown that its recorder does not pad records.
+    is_unpadded: bool,
 }
 
 impl Stream {
     pub fn new(file: File, range: Range<u64>, is_big_endian: bool) -> Self {
-        Self { file, read_to: range.start, range, buffer: BytesMut::new(), is_big_endian }
+        Self {
+            file,
+            read_to: range.start,
+            range,
+            buffer: BytesMut::new(),
+            is_big_endian,
+            is_unpadded: false,
+        }
     }
 
     fn offset(&self) -> u64 {
@@ -147,8 +153,9 @@ impl Stream {
         while self.offset() < self.range.end {
             let is_truncated = match self.peek_at(0)? {
                 Peek::Record { kind, length }
-                    if is_known(kind) || self.is_followed_by_record(length)? =>
+                    if is_usual(kind, length) || self.is_followed_by_record(length)? =>
                 {
+                    self.is_unpadded |= is_known(kind) && !is_usual(kind, length);
                     let frame = take_frame(&mut self.buffer, kind, length, self.is_big_endian);
                     return Ok(Some(frame));
                 }
@@ -184,7 +191,7 @@ impl Stream {
                 && self.fill(at + HEADER_BYTES)?
                 && let Peek::Record { kind, length: length @ ..=0xffff } =
                     peek(&self.buffer[at..], self.is_big_endian)
-                && is_known(kind)
+                && (is_usual(kind, length) || (is_known(kind) && self.is_unpadded))
                 && self.fill(at + length)?
             {
                 (at, run) = (at + length, run + 1);
@@ -203,4 +210,10 @@ impl Stream {
 #[inline]
 fn is_known(record_kind: u32) -> bool {
     matches!(record_kind, 1..=kind::CALLCHAIN_DEFERRED | kind::ATTR..=kind::COMPRESSED2)
+}
+
+/// The kernel pads its records. One that is not padded may be another recorder's, or damage.
+#[inline]
+fn is_usual(record_kind: u32, length: usize) -> bool {
+    is_known(record_kind) && (record_kind >= kind::ATTR || length.is_multiple_of(4))
 }

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 
 use super::contents::Contents;
 use super::damage::Damage;
-use super::event_matcher::EventMatcher;
+use super::event_matcher::{EventMatcher, pad};
 use super::fields::{Fields, read_attr};
 use super::limit;
 use crate::format::cursor::until_nul;
@@ -59,6 +59,13 @@ impl UserRecords<'_> {
                 if !is_big_endian && Header::of(&bytes)?.size % 8 == 0 =>
             {
                 return Some(bytes);
+            }
+            // A payload follows an AUXTRACE record, so that cannot grow.
+            kind::ID_INDEX..=kind::TIME_CONVERSION
+                if !is_big_endian && record_kind != kind::AUXTRACE =>
+            {
+                self.damage.unpadded_records += 1;
+                return pad(&mut bytes, 0).map(|()| bytes);
             }
             _ => None,
         };

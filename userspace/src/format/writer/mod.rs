@@ -1,6 +1,7 @@
 //! Writes records as a perf.data file or pipe.
 
 mod output;
+mod patient;
 
 use std::fs::File;
 use std::io;
@@ -61,7 +62,7 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
         let (mut output, status) =
             (Output::start(file, style, events, features)?, Arc::new(OutputStatus::default()));
         status.update_from(&output);
-        let flushed_bytes = (!style.is_compressed).then_some(output.bytes_written());
+        let flushed_bytes = style.compression_level.is_none().then_some(output.bytes_written());
         let dispatch = if style.writes_behind {
             let ((chunks, incoming), (recycle, recycled)) =
                 (mpsc::sync_channel(CHUNKS_IN_FLIGHT), mpsc::channel());

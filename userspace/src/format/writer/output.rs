@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicBool;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use zerocopy::IntoBytes;
 
+use super::patient;
 use crate::format::attr::EventDesc;
 use crate::format::container;
 use crate::format::container::{FileHeader, MAGIC, PIPE_HEADER_BYTES};
@@ -18,7 +20,6 @@ use crate::format::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// What a reader must allow one compressed record to inflate to.
 const INFLATED_BYTES_LIMIT: usize = 512 << 10;
-const ZSTD_LEVEL: i32 = 1;
 /// Blocks are reserved up to this far ahead, which spares ext4 a third of its work on each write.
 const RESERVED_BYTES_LIMIT: u64 = 16 << 20;
 /// On a full disk, at most about this much data is overwritten to make room for the features.
@@ -28,9 +29,12 @@ const ROLLBACK_BYTES_LIMIT: u64 = 16 << 20;
 pub struct Style {
     /// Whether to write perf's pipe format, which needs no seeking.
     pub is_pipe: bool,
-    pub is_compressed: bool,
+    /// zstd's, or `None` for no compression.
+    pub compression_level: Option<u8>,
     /// Whether a background thread compresses and writes. That is faster, but uses more CPU.
     pub writes_behind: bool,
+    /// Once this is set, a reader that has stopped reading is given up on.
+    pub is_ending: Option<&'static AtomicBool>,
 }
 
 pub struct Finished<Totals> {
@@ -44,6 +48,9 @@ pub struct Output<Totals> {
     file: File,
     /// `None` for a pipe.
     header: Option<FileHeader>,
+    /// A pipe's start goes with the first chunk, so that only the writing thread waits for the reader.
+    unsent: Vec<u8>,
+    style: Style,
     features: Features,
     compressor: Option<zstd::stream::write::Encoder<'static, Vec<u8>>>,
     inflated_bytes: u64,
@@ -66,9 +73,9 @@ impl<Totals: Clone + Default> Output<Totals> {
             features.insert(id::EVENT_DESC, encode_event_desc(events));
         }
         let mut compressor = None;
-        if style.is_compressed {
-            features.insert(id::COMPRESSED, compression_feature(1));
-            compressor = Some(zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?);
+        if let Some(level) = style.compression_level {
+            features.insert(id::COMPRESSED, compression_feature(level, 1));
+            compressor = Some(zstd::Encoder::new(Vec::new(), level.into())?);
         }
         let (header, start) = if style.is_pipe {
             (None, encode_pipe_start(events, &features))
@@ -76,15 +83,19 @@ impl<Totals: Clone + Default> Output<Totals> {
             let (header, start) = container::encode_start(events, &features);
             (Some(header), start)
         };
-        file.write_all(&start)?;
+        let start_bytes = start.len() as u64;
+        let unsent =
+            if style.is_pipe { start } else { file.write_all(&start).map(|()| Vec::new())? };
         Ok(Self {
             file,
             header,
+            unsent,
+            style,
             features,
             compressor,
             inflated_bytes: 0,
             reserved_bytes: 0,
-            boundaries: [(start.len() as u64, Totals::default())].into(),
+            boundaries: [(start_bytes, Totals::default())].into(),
             failure: None,
         })
     }
@@ -129,7 +140,12 @@ impl<Totals: Clone + Default> Output<Totals> {
             Builder::new(chunk, kind::FINISHED_ROUND, 0).finish();
         }
         self.reserve();
-        self.file.write_all(chunk)
+        self.send(chunk)
+    }
+
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        patient::write_all(&self.file, &std::mem::take(&mut self.unsent), self.style.is_ending)?;
+        patient::write_all(&self.file, bytes, self.style.is_ending)
     }
 
     fn reserve(&mut self) {
@@ -164,12 +180,14 @@ impl<Totals: Clone + Default> Output<Totals> {
     ) -> io::Result<Finished<Totals>> {
         while let Some((data_end, totals)) = self.boundaries.pop_back() {
             let Some(mut header) = self.header else {
+                self.send(&[])?;
                 return Ok(Finished { bytes: data_end, totals, failure: self.failure });
             };
             self.features.extend(late_features(&totals));
-            if self.compressor.is_some() {
+            if let Some(level) = self.style.compression_level {
                 let ratio = self.inflated_bytes / (data_end - header.data.offset).max(1);
-                self.features.insert(id::COMPRESSED, compression_feature(ratio.max(1) as u32));
+                self.features
+                    .insert(id::COMPRESSED, compression_feature(level, ratio.max(1) as u32));
             }
             let end = container::encode_end(&mut header, data_end, &self.features);
             if let Err(error) = self.file.write_all_at(&end, data_end) {
@@ -190,9 +208,9 @@ impl<Totals: Clone + Default> Output<Totals> {
     }
 }
 
-fn compression_feature(ratio: u32) -> Vec<u8> {
+fn compression_feature(level: u8, ratio: u32) -> Vec<u8> {
     let (version, zstd) = (0, 1);
-    Body::default().put(&[version, zstd, ZSTD_LEVEL as u32, ratio, INFLATED_BYTES_LIMIT as u32]).0
+    Body::default().put(&[version, zstd, level.into(), ratio, INFLATED_BYTES_LIMIT as u32]).0
 }
 
 fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {

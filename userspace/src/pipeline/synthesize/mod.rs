@@ -25,6 +25,7 @@ pub struct Repairs {
     pub corrected_names: u64,
     pub unnamed_samples: u64,
     pub unmapped_samples: u64,
+    pub dropped_mappings: u64,
 }
 
 /// What is left of a pipeline when its stream has ended.

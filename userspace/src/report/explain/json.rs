@@ -1,8 +1,12 @@
 //! `explain --json`. A key that does not apply, or is not known, is left out.
 
-use serde::Serialize;
+use std::cell::RefCell;
+
+use serde::ser::{Error, SerializeSeq};
+use serde::{Serialize, Serializer};
 
 use super::parts::{self, ExplainedDelay};
+use crate::event::Limit;
 use crate::event::perfweave_events::CgroupFacts;
 use crate::report::container_ids::Container;
 use crate::report::describe;
@@ -12,17 +16,31 @@ use crate::sched::{Cause, CauseName};
 use crate::text::for_json;
 
 #[derive(Serialize)]
-pub struct Report {
-    delays: Vec<Delay>,
+pub struct Report<D = Vec<Delay>> {
+    delays: D,
     cannot_show: Vec<&'static str>,
 }
 
+/// Takes each delay from the iterator only when it is its turn to be written.
+struct Streamed<I>(RefCell<I>);
+
+impl<I: Iterator<Item = anyhow::Result<ExplainedDelay>>> Serialize for Streamed<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(None)?;
+        for explained in &mut *self.0.borrow_mut() {
+            list.serialize_element(&delay(&explained.map_err(S::Error::custom)?))?;
+        }
+        list.end()
+    }
+}
+
 #[derive(Serialize)]
-struct Delay {
+pub struct Delay {
     #[serde(flatten)]
     thread: Thread,
     start_ns: u64,
     duration_ns: u64,
+    wait_ns: u64,
     cut_short: bool,
     parts: Vec<Part>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,6 +103,7 @@ struct Part {
 
 #[derive(Serialize)]
 struct Throttle {
+    limit: Limit,
     #[serde(skip_serializing_if = "Option::is_none")]
     cgroup: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,6 +114,13 @@ struct Throttle {
 
 pub fn report(delays: &[ExplainedDelay], coverage: Coverage) -> Report {
     Report { delays: delays.iter().map(delay).collect(), cannot_show: coverage.blind_spots() }
+}
+
+pub fn streamed(
+    delays: impl Iterator<Item = anyhow::Result<ExplainedDelay>>,
+    coverage: Coverage,
+) -> impl Serialize {
+    Report { delays: Streamed(RefCell::new(delays)), cannot_show: coverage.blind_spots() }
 }
 
 fn path(cgroup: Option<&CgroupFacts>) -> Option<String> {
@@ -120,12 +146,13 @@ fn delay(delay: &ExplainedDelay) -> Delay {
         thread: thread(&delay.thread),
         start_ns: delay.span.start,
         duration_ns: delay.duration_ns(),
+        wait_ns: delay.wait_ns,
         cut_short: delay.cut.is_some(),
         parts: delay.parts.iter().map(part).collect(),
-        idle_cpu: delay.idle_cpu.map(|idle| IdleCpu {
+        idle_cpu: delay.idle_cpu.as_ref().map(|idle| IdleCpu {
             cpu: idle.cpu,
             idle_ns: idle.idle_ns,
-            allowed: idle.is_allowed,
+            allowed: idle.affinity.is_allowed(),
         }),
         priority_inversion: delay.inversion().map(|found| Inversion {
             holder_tid: found.holder.tid,
@@ -138,10 +165,10 @@ fn delay(delay: &ExplainedDelay) -> Delay {
 fn part(of: &parts::Part) -> Part {
     let (name, throttle) = match of.wait() {
         Some((Cause::Interrupt { name, .. }, _)) => (Some(for_json(name.bytes())), None),
-        Some((Cause::Throttled { cgroup, quota }, _)) => {
+        Some((&Cause::Throttled { limit, ref cgroup, quota }, _)) => {
             let (quota_ns, period_ns) =
                 quota.map(|quota| (quota.quota_ns, quota.period_ns)).unzip();
-            (None, Some(Throttle { cgroup: path(cgroup.as_deref()), quota_ns, period_ns }))
+            (None, Some(Throttle { limit, cgroup: path(cgroup.as_deref()), quota_ns, period_ns }))
         }
         _ => (None, None),
     };
@@ -152,8 +179,8 @@ fn part(of: &parts::Part) -> Part {
         cpu: of.wait().map(|(_, cpu)| cpu),
         name,
         throttle,
-        stack: of.stack.clone(),
-        waker_stack: of.waker_stack.clone(),
+        stack: of.stack.to_vec(),
+        waker_stack: of.waker_stack.to_vec(),
         parts: of.parts.iter().map(part).collect(),
     }
 }

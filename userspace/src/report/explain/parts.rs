@@ -13,6 +13,9 @@ pub struct ExplainedDelay {
     pub has_block: bool,
     pub cut: Option<Cut>,
     pub idle_cpu: Option<IdleCpu>,
+    /// What `latency` counts of it under the same filter.
+    pub wait_ns: u64,
+    pub is_beyond_window: bool,
 }
 
 /// The sum of some segments of one thread.
@@ -27,8 +30,8 @@ pub struct Part {
     /// to list, and for unknown time.
     pub segment: Option<Segment>,
     /// Innermost first: the culprit's hottest, or the owner's while it was blocked.
-    pub stack: Vec<String>,
-    pub waker_stack: Vec<String>,
+    pub stack: Arc<[String]>,
+    pub waker_stack: Arc<[String]>,
     /// What the waker was doing meanwhile.
     pub parts: Vec<Part>,
 }

@@ -2,60 +2,79 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::parts::{ExplainedDelay, Part, visit_parts};
+use super::spans::Spans;
 use crate::saved::replay::Replay;
 use crate::saved::samples::{SampleVisitor, Sampled, Source, usual_on_cpu_event};
 use crate::sched::Observer;
 use crate::symbols::{FrameId, Symbols};
 
-/// Counts the stacks of one thread's samples in a span.
-struct StackRequest {
-    span: Range<u64>,
-    counts: BTreeMap<Vec<FrameId>, u64>,
+/// Which samples of a thread are wanted.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Running {
+        tid: u32,
+    },
+    /// On the CPU that another thread was waiting for.
+    Holding {
+        tid: u32,
+        cpu: u32,
+    },
+    Blocked {
+        tid: u32,
+    },
+    Waking {
+        tid: u32,
+        woken_tid: u32,
+    },
 }
 
 struct Collector<'a> {
-    requests: Vec<StackRequest>,
-    by_tid: FxHashMap<(Source, u32), Vec<usize>>,
+    requests: Spans<Key>,
+    /// For each request, how many samples had each stack.
+    counts: Vec<BTreeMap<Arc<[FrameId]>, u64>>,
     symbols: &'a mut Symbols,
 }
 
-/// Whose samples, from which source, would fill the part's `stack` and its `waker_stack`.
-fn wanted(part: &Part) -> [Option<(Source, u32)>; 2] {
-    let tid = part.thread().map(|thread| thread.tid);
-    match part.is_block() {
-        true => [Some((Source::Block, part.owner.tid)), tid.map(|tid| (Source::Waker, tid))],
-        false => [tid.map(|tid| (Source::OnCpu, tid)), None],
+/// What would fill the part's `stack` and its `waker_stack`. A block's samples span all of it, and
+/// begin and end a little apart from it, so they are looked for at its middle.
+fn wanted(part: &Part) -> [Option<(Key, Range<u64>)>; 2] {
+    let (tid, owner_tid) = (part.thread().map(|thread| thread.tid), part.owner.tid);
+    if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
+        let middle_ns = block.span.start.midpoint(block.span.end);
+        let waking = tid.map(|tid| Key::Waking { tid, woken_tid: owner_tid });
+        return [Some(Key::Blocked { tid: owner_tid }), waking]
+            .map(|key| Some((key?, middle_ns..middle_ns.saturating_add(1))));
     }
+    let key = |tid| part.wait().map_or(Key::Running { tid }, |(_, cpu)| Key::Holding { tid, cpu });
+    [tid.map(|tid| (key(tid), part.span.clone())), None]
 }
 
 pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symbols) -> Result<()> {
-    let mut collector = Collector { requests: Vec::new(), by_tid: FxHashMap::default(), symbols };
-    visit_parts(delays, &mut |part, _| {
-        for key in wanted(part).into_iter().flatten() {
-            collector.by_tid.entry(key).or_default().push(collector.requests.len());
-            collector
-                .requests
-                .push(StackRequest { span: part.span.clone(), counts: BTreeMap::new() });
-        }
-    });
     let on_cpu_event = usual_on_cpu_event(&replay.file.index);
-    if collector.requests.is_empty()
-        || (on_cpu_event.is_none() && !replay.coverage.has_block_stacks)
-    {
+    let mut requests = Vec::new();
+    visit_parts(delays, &mut |part, _| requests.extend(wanted(part).into_iter().flatten()));
+    if requests.is_empty() || (on_cpu_event.is_none() && !replay.coverage.has_block_stacks) {
         return Ok(());
     }
-    let requests =
-        replay.without_model().play_with_samples("Stacks", on_cpu_event, collector)?.requests;
-    let hottest = |request: StackRequest| {
-        let (stack, _) = request.counts.into_iter().max_by_key(|&(_, count)| count)?;
-        Some(stack.into_iter().map(|id| symbols.frame(id).name.clone()).collect())
+    let counts = vec![BTreeMap::new(); requests.len()];
+    let collector = Collector { requests: Spans::new(requests), counts, symbols };
+    let counts =
+        replay.without_model().play_with_samples("Stacks", on_cpu_event, collector)?.counts;
+    let mut named = FxHashMap::<_, Arc<[String]>>::default();
+    let hottest = |counts: BTreeMap<Arc<[FrameId]>, u64>| {
+        let (stack, _) = counts.into_iter().max_by_key(|&(_, count)| count)?;
+        let names = |stack: &Arc<[FrameId]>| {
+            stack.iter().map(|&id| symbols.frame(id).name.clone()).collect()
+        };
+        Some(named.entry(stack).or_insert_with_key(names).clone())
     };
-    let mut stacks = requests.into_iter().map(hottest);
+    let mut stacks = counts.into_iter().map(hottest);
     visit_parts(delays, &mut |part, _| {
         [part.stack, part.waker_stack] =
             wanted(part).map(|key| key.and_then(|_| stacks.next()?).unwrap_or_default());
@@ -68,15 +87,23 @@ impl Observer for Collector<'_> {}
 impl SampleVisitor for Collector<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         let &Sampled { source, sample, time_ns, .. } = sampled;
-        for &index in self.by_tid.get(&(source, sample.origin.task.tid)).into_iter().flatten() {
-            let request = &mut self.requests[index];
-            let middle_ns = request.span.start.midpoint(request.span.end);
-            let is_match = match source {
-                Source::OnCpu => request.span.contains(&time_ns),
-                _ => (time_ns.saturating_sub(sample.period)..time_ns).contains(&middle_ns),
-            };
-            if is_match {
-                *request.counts.entry(self.symbols.stack(sampled)).or_default() += 1;
+        let (tid, cpu) = (sample.origin.task.tid, sample.origin.cpu);
+        let (moment, block) =
+            (time_ns..time_ns.saturating_add(1), time_ns.saturating_sub(sample.period)..time_ns);
+        let (keys, span) = match source {
+            Source::OnCpu => {
+                ([Some(Key::Running { tid }), Some(Key::Holding { tid, cpu })], moment)
+            }
+            Source::Block => ([Some(Key::Blocked { tid }), None], block),
+            Source::Waker => {
+                ([sampled.woken_tid.map(|woken_tid| Key::Waking { tid, woken_tid }), None], block)
+            }
+        };
+        let mut stack: Option<Arc<[FrameId]>> = None;
+        for key in keys.iter().flatten() {
+            for index in self.requests.overlapping(key, span.clone()) {
+                let stack = stack.get_or_insert_with(|| Arc::from(self.symbols.stack(sampled)));
+                *self.counts[index].entry(stack.clone()).or_default() += 1;
             }
         }
     }

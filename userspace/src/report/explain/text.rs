@@ -70,7 +70,7 @@ impl Printer {
             if delay.has_block { "stalled" } else { "waited" },
             match delay.cut {
                 Some(Cut::End) => ", until the recording ended",
-                Some(Cut::BrokenChain) => ", until switches went unrecorded",
+                Some(Cut::BrokenChain) => ", until events went unrecorded",
                 None => "",
             },
         );
@@ -78,9 +78,9 @@ impl Printer {
             (describe::ranked_thread(&delay.thread), describe::timestamp(delay.span.start));
         self.lines.push(format!("{name} {verb} {} at {at}{ending}", self.amount(self.whole_ns)));
         self.parts(&delay.parts, 1);
+        self.note_what_latency_counts(delay);
         if let Some(idle) = &delay.idle_cpu {
-            self.lines
-                .push(format!("  Note: {}", describe::idle_cpu_at_length(&delay.thread, idle)));
+            self.lines.push(format!("  Note: {}", describe::idle_cpu_at_length(idle)));
         }
         if let Some(found) = delay.inversion() {
             let (holder, culprit) =
@@ -89,6 +89,19 @@ impl Printer {
                 .push(format!("  Priority inversion: it outranks both {holder}, which it needed,"));
             self.lines.push(format!("  and {culprit}, which had that thread's CPU."));
         }
+    }
+
+    /// Says so where the parts that read as waiting add up to clearly more.
+    fn note_what_latency_counts(&mut self, delay: &ExplainedDelay) {
+        let is_wait = |part: &&Part| !part.is_block() && part.cause != CauseName::Wakeup;
+        let shown_ns: u64 = delay.parts.iter().filter(is_wait).map(|part| part.ns).sum();
+        let why = match delay.is_beyond_window {
+            true => "the part of the wait within --time",
+            false if shown_ns > delay.wait_ns + self.whole_ns / 20 => "the part on a run queue",
+            false => return,
+        };
+        self.lines
+            .push(format!("  Note: latency counts {} of this, {why}", self.amount(delay.wait_ns)));
     }
 
     fn parts(&mut self, parts: &[Part], depth: usize) {

@@ -1,19 +1,18 @@
 //! One step back along the chains of wakers: what each waker did while its thread was blocked.
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
 
 use super::breakdown::Breakdown;
 use super::parts::{ExplainedDelay, Part, visit_parts};
+use super::spans::Spans;
 use crate::saved::replay::Replay;
 use crate::saved::samples::SampleVisitor;
 use crate::sched::{CauseName, Interval, Observer};
 
-#[derive(Default)]
 struct Wakers {
     breakdowns: Vec<Breakdown>,
-    /// Indices into `breakdowns`, by the waker's serial.
-    by_serial: FxHashMap<u64, Vec<usize>>,
+    /// Of `breakdowns`, by the waker's serial.
+    spans: Spans<u64>,
 }
 
 /// Splits the parts at `depth` whose cause is a waker.
@@ -21,16 +20,17 @@ pub fn follow(replay: &Replay, delays: &mut [ExplainedDelay], depth: usize) -> R
     let waker_of = |part: &Part, at| {
         part.thread().filter(|_| part.cause == CauseName::Waker && at == depth).cloned()
     };
-    let mut wakers = Wakers::default();
+    let (mut breakdowns, mut spans) = (Vec::new(), Vec::new());
     visit_parts(delays, &mut |part, at| {
         if let Some(waker) = waker_of(part, at) {
-            wakers.by_serial.entry(waker.serial).or_default().push(wakers.breakdowns.len());
-            wakers.breakdowns.push(Breakdown::new(waker, part.span.clone()));
+            spans.push((waker.serial, part.span.clone()));
+            breakdowns.push(Breakdown::new(waker, part.span.clone()));
         }
     });
-    if wakers.breakdowns.is_empty() {
+    if breakdowns.is_empty() {
         return Ok(());
     }
+    let wakers = Wakers { breakdowns, spans: Spans::new(spans) };
     let mut breakdowns = replay.play("Following", wakers)?.breakdowns.into_iter();
     visit_parts(delays, &mut |part, at| {
         if waker_of(part, at).is_some() {
@@ -45,7 +45,7 @@ impl SampleVisitor for Wakers {}
 impl Observer for Wakers {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
-        for &index in self.by_serial.get(&interval.thread.serial).into_iter().flatten() {
+        for index in self.spans.overlapping(&interval.thread.serial, interval.span.clone()) {
             interval.segments.iter().for_each(|segment| self.breakdowns[index].add(segment));
         }
     }

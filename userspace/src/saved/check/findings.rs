@@ -86,6 +86,11 @@ pub fn of_structure(index: &FileIndex) -> Vec<Finding> {
             count(damage.resized_records, "sample")
         ),
     );
+    let message = format!(
+        "{} not padded to 8 bytes, at which the latest perf stops",
+        count(damage.unpadded_records, "record")
+    );
+    findings.add("unpadded_records", damage.unpadded_records, true, message);
     let (fitting, unfit) = (damage.reassigned_samples, damage.skipped_samples);
     let message = format!(
         "{} with an unknown or wrong event id: {fitting} fit exactly one event, and {unfit} must be skipped",

@@ -18,7 +18,7 @@ use crate::format::record::{TaskId, kind};
 use crate::format::sample::{Mode, Sample};
 use crate::format::side_band::{Comm, SideBand};
 use crate::host::kernel::Kallsyms;
-use crate::host::process::Proc;
+use crate::host::process::{Proc, WantedMaps};
 use crate::saved::event_reader::Wanted;
 use crate::saved::file::SavedFile;
 use crate::saved::index::FileIndex;
@@ -126,7 +126,7 @@ impl<'a> ProvenProcesses<'a> {
     fn prove(&self, pid: u32) -> Option<Vec<Mapping>> {
         let (proc, observed, main) =
             (Proc::mounted(), self.observed.get(&pid)?, TaskId::main_thread(pid));
-        let (through, lines) = proc.code(main, false)?;
+        let (through, lines) = proc.code(main, WantedMaps::CODE)?;
         let is_code = |page: &u64| {
             lines.iter().any(|line| (line.span.start..line.span.end).contains(&(page * PAGE_BYTES)))
         };

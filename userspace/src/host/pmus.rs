@@ -1,0 +1,73 @@
+//! The processor's own performance monitoring units. A hybrid processor has one for each kind of core.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use super::cpus::CpuSet;
+use super::read_text;
+use crate::format::attr::{Attr, kind};
+
+const DEVICES: &str = "/sys/bus/event_source/devices";
+
+pub struct Pmus {
+    /// The event type of each that serves only some CPUs, and those CPUs.
+    partial: Vec<(u32, CpuSet)>,
+    /// False in most virtual machines.
+    pub exist: bool,
+}
+
+impl Pmus {
+    pub fn of_this_machine() -> &'static Self {
+        static PMUS: LazyLock<Pmus> = LazyLock::new(|| Pmus::under(DEVICES.as_ref()));
+        &PMUS
+    }
+
+    /// Those outside the cores have a `cpumask`, and no `cpus`.
+    fn under(devices: &Path) -> Self {
+        let read = |folder: &Path| {
+            let event_type = read_text(folder.join("type"))?.parse().ok()?;
+            Some((event_type, read_text(folder.join("cpus"))?.parse().ok()?))
+        };
+        let folders = devices.read_dir().into_iter().flatten().flatten();
+        let partial: Vec<_> = folders.filter_map(|folder| read(&folder.path())).collect();
+        Self { exist: !partial.is_empty() || devices.join("cpu").exists(), partial }
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        self.partial.len() > 1
+    }
+
+    /// The kernel finds a named event's unit by its CPU, and gives a raw one to the first unit.
+    pub fn attr_for(&self, attr: Attr, cpu: u32) -> Attr {
+        let own = self.partial.iter().find(|(_, cpus)| cpus.0.contains(&cpu));
+        match own.filter(|_| attr.kind == kind::RAW && self.is_hybrid()) {
+            Some(&(kind, _)) => Attr { kind, ..attr },
+            None => attr,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_raw_event_goes_to_the_unit_of_its_cpu() {
+        let devices = tempfile::tempdir().unwrap();
+        assert!(!Pmus::under(devices.path()).exist);
+        for (name, event_type, list, cpus) in [
+            ("cpu_core", "4", "cpus", "0-15"),
+            ("cpu_atom", "10", "cpus", "16-23"),
+            ("power", "21", "cpumask", "16"),
+        ] {
+            let folder = devices.path().join(name);
+            std::fs::create_dir(&folder).unwrap();
+            std::fs::write(folder.join("type"), event_type).unwrap();
+            std::fs::write(folder.join(list), cpus).unwrap();
+        }
+        let pmus = Pmus::under(devices.path());
+        let kinds = |kind| [0, 16].map(|cpu| pmus.attr_for(Attr::new(kind, 0xc0), cpu).kind);
+        assert_eq!([kinds(kind::RAW), kinds(kind::HARDWARE)], [[4, 10], [0, 0]]);
+        assert!(pmus.exist);
+    }
+}

@@ -1,0 +1,53 @@
+//! The actions of signals.
+
+use std::ffi::CString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+static DOOMED: OnceLock<CString> = OnceLock::new();
+
+pub fn restore_default_action(signal: i32) {
+    // SAFETY: the default action runs none of our code.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+/// As nohup leaves SIGHUP, for example.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zeroes are a valid action, and without a new one the call only reads the present one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// The usual signals that end a process remove the file first. A process can have one such file.
+pub fn remove_when_killed(path: &Path) -> io::Result<()> {
+    extern "C" fn remove_and_end(signal: i32) {
+        // SAFETY: the path ends in a NUL, and a handler may make these calls.
+        unsafe {
+            DOOMED.get().map(|path| libc::unlink(path.as_ptr()));
+            restore_default_action(signal);
+            libc::raise(signal);
+        }
+    }
+    let _ = DOOMED.set(CString::new(path.as_os_str().as_bytes())?);
+    let ending = [
+        libc::SIGHUP,
+        libc::SIGINT,
+        libc::SIGQUIT,
+        libc::SIGTERM,
+        libc::SIGALRM,
+        libc::SIGUSR1,
+        libc::SIGUSR2,
+        libc::SIGXCPU,
+        libc::SIGXFSZ,
+    ];
+    for signal in ending.into_iter().filter(|&signal| !is_ignored(signal)) {
+        // SAFETY: the handler is safe to run at any point.
+        unsafe { libc::signal(signal, remove_and_end as *const () as libc::sighandler_t) };
+    }
+    Ok(())
+}
