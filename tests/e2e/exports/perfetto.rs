@@ -63,12 +63,18 @@ impl Ui {
             let whole = &run.json(&format!("latency -t {}", thread["tid"]))["threads"][0];
             let of = format!("join thread using (utid) where tid = {}", thread["tid"]);
             let number = |key: &str| number(&whole[key]);
-            let hidden_ns = hidden_ns(&samples, thread["tid"].as_u64().unwrap());
-            // One more where the kernel left a switch-in unreported.
-            let unreported = self.number(&format!("select count(*) from sched {of} and dur = 0"));
+            let tid = thread["tid"].as_u64().unwrap();
+            let hidden_ns = hidden_ns(&samples, tid);
+            // A slice that follows a gap has no switch-in. `latency` counts one if the probes found it.
+            let after_gap =
+                "ts in (select ts + dur from slice where name = 'switches not recorded')";
+            let unreported =
+                self.number(&format!("select count(*) from sched {of} and {after_gap}"));
+            let found =
+                samples.iter().filter(|sample| sample.is("perfweave:unreported", "pid", tid));
             assert_eq!(
                 self.number(&format!("select count(*) from sched {of}")) - unreported,
-                number("switches")
+                number("switches") - found.count() as f64
             );
             let runnable_ns = self.number(&format!(
                 "select sum(dur) from thread_state {of} and state in ('R', 'R+') and dur > 0"

@@ -1,6 +1,6 @@
 //! Switches and wake-ups as ftrace's, from which Perfetto makes CPU tracks and thread states.
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 
@@ -36,8 +36,33 @@ impl Task {
 struct Cpu {
     holder: Task,
     since_ns: u64,
+    /// The end of the holder's run, once the model has given it.
+    until_ns: Option<u64>,
     /// Set after a loss, which has been marked.
     is_lossy: bool,
+}
+
+impl Cpu {
+    fn held_by(holder: Task, since_ns: u64) -> Self {
+        Self { holder, since_ns, until_ns: None, is_lossy: false }
+    }
+
+    /// Ends the holder's slice at the last that is known of it, and returns that time. Perfetto
+    /// would give it all the time until the next switch.
+    fn end(&self, cpu: u32, by_ns: u64, state: u64, packets: &mut Packets<impl Write>) -> u64 {
+        let left_ns = self.until_ns.unwrap_or(self.since_ns + 1).min(by_ns);
+        if self.holder.tid != 0 {
+            put_switch(packets, cpu, left_ns, (self.holder, state), Task::idle());
+        }
+        left_ns
+    }
+
+    fn end_unseen(&self, cpu: u32, time_ns: u64, packets: &mut Packets<impl Write>) {
+        let left_ns = self.end(cpu, time_ns, ASLEEP, packets);
+        if !self.is_lossy {
+            put_gap(packets, cpu, "switches not recorded", left_ns..time_ns);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -95,26 +120,14 @@ impl Cpus {
             [switch.prev.tid, switch.next_tid].map(|tid| self.comm(tid, cpu));
         let prev = Task { tid: switch.prev.tid, comm: prev_comm, prio: switch.prev_prio };
         let next = Task { tid: switch.next_tid, comm: next_comm, prio: switch.next_prio };
-        let before =
-            self.cpus.insert(cpu, Cpu { holder: next, since_ns: time_ns, is_lossy: false });
-        // Perfetto would give the time to whoever came in last. It is left empty instead.
-        if let Some(Cpu { holder, since_ns, is_lossy }) =
-            before.filter(|before| before.holder.tid != prev.tid)
-        {
-            if holder.tid != 0 {
-                put_switch(
-                    packets,
-                    cpu,
-                    (since_ns + 1).min(time_ns),
-                    (holder, ASLEEP),
-                    Task::idle(),
-                );
-            }
+        let before = self.cpus.insert(cpu, Cpu::held_by(next, time_ns));
+        let has_left = |before: &Cpu| {
+            before.holder.tid != prev.tid || before.until_ns.is_some_and(|ns| ns < time_ns)
+        };
+        if let Some(before) = before.filter(has_left) {
+            before.end_unseen(cpu, time_ns, packets);
             if prev.tid != 0 {
                 put_switch(packets, cpu, time_ns, (Task::idle(), RUNNABLE), prev);
-            }
-            if !is_lossy {
-                put_gap(packets, cpu, "switches not recorded", since_ns..time_ns);
             }
         }
         let state = if switch.is_preemption { PREEMPTED } else { switch.prev_state.0.into() };
@@ -128,41 +141,45 @@ impl Cpus {
         }
     }
 
-    /// Opens the CPU's track with a run whose switch-in the trace lacks. Returns whether it did.
-    pub fn begin_with(
+    /// Takes a run from the model, so that the track agrees with `latency` where a switch is
+    /// missing. Returns whether the trace lacked its switch-in.
+    pub fn run(
         &mut self,
         thread: &Thread,
         cpu: u32,
-        since_ns: u64,
+        span: Range<u64>,
         packets: &mut Packets<impl Write>,
     ) -> bool {
-        let Entry::Vacant(track) = self.cpus.entry(cpu) else { return false };
+        if let Some(last) = self.cpus.get_mut(&cpu) {
+            let known_ns = last.until_ns.unwrap_or(last.since_ns);
+            if last.holder.tid == thread.tid && span.start <= known_ns {
+                last.until_ns = Some(span.end.max(known_ns));
+                return false;
+            }
+            // The track is written past this run.
+            if span.start < known_ns {
+                return false;
+            }
+            last.end_unseen(cpu, span.start, packets);
+        }
         let holder = Task { tid: thread.tid, comm: thread.comm, prio: thread.prio };
-        track.insert(Cpu { holder, since_ns, is_lossy: false });
-        put_switch(packets, cpu, since_ns, (Task::idle(), RUNNABLE), holder);
+        self.cpus.insert(cpu, Cpu { until_ns: Some(span.end), ..Cpu::held_by(holder, span.start) });
+        put_switch(packets, cpu, span.start, (Task::idle(), RUNNABLE), holder);
         true
     }
 
-    /// Where the task that left has come back, the next switch will not show that it was away.
-    pub fn note_unreported(
-        &mut self,
-        cpu: u32,
-        span: Range<u64>,
-        tid: u32,
-        packets: &mut Packets<impl Write>,
-    ) {
-        if let Some(last) = self.cpus.get(&cpu).filter(|last| last.holder.tid == tid) {
+    /// A CPU that went from idle to idle has no run or switch to show that it was used.
+    pub fn note_idle_again(&self, cpu: u32, span: Range<u64>, packets: &mut Packets<impl Write>) {
+        if let Some(last) = self.cpus.get(&cpu).filter(|last| last.holder.tid == 0) {
             let since_ns = span.start.clamp(last.since_ns.min(span.end), span.end);
             put_gap(packets, cpu, "switches not recorded", since_ns..span.end);
         }
     }
 
     pub fn lose(&mut self, cpu: u32, span: Range<u64>, packets: &mut Packets<impl Write>) {
-        let lossy = Cpu { holder: Task::idle(), since_ns: span.start, is_lossy: true };
-        if let Some(Cpu { holder, .. }) =
-            self.cpus.insert(cpu, lossy).filter(|before| before.holder.tid != 0)
-        {
-            put_switch(packets, cpu, span.start, (holder, ASLEEP), Task::idle());
+        let lossy = Cpu { is_lossy: true, ..Cpu::held_by(Task::idle(), span.start) };
+        if let Some(before) = self.cpus.insert(cpu, lossy) {
+            before.end(cpu, span.start, ASLEEP, packets);
         }
         put_gap(packets, cpu, "events lost", span);
     }
@@ -204,10 +221,8 @@ impl Cpus {
 
     /// Ends the slices that are open.
     pub fn finish(self, time_ns: u64, packets: &mut Packets<impl Write>) {
-        for (cpu, Cpu { holder, .. }) in
-            self.cpus.into_iter().filter(|(_, last)| last.holder.tid != 0)
-        {
-            put_switch(packets, cpu, time_ns, (holder, RUNNABLE), Task::idle());
+        for (cpu, last) in self.cpus {
+            last.end(cpu, time_ns, RUNNABLE, packets);
         }
     }
 }

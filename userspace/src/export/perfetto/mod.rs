@@ -4,6 +4,8 @@ mod cpus;
 mod packets;
 mod proto;
 mod stacks;
+#[cfg(test)]
+mod tests;
 
 use std::io::Write;
 
@@ -116,9 +118,7 @@ impl<W: Write> Observer for Trace<'_, W> {
             }
             &Kind::Run { cpu } if cpu < CPU_LIMIT && filter.admits_cpu(cpu) => {
                 let span = filter.clip(interval.span.clone());
-                if !span.is_empty()
-                    && self.cpus.begin_with(thread, cpu, span.start, &mut self.packets)
-                {
+                if !span.is_empty() && self.cpus.run(thread, cpu, span.clone(), &mut self.packets) {
                     let pid = thread.pid.unwrap_or(TaskId::NO_ID);
                     self.name(TaskId { pid, tid: thread.tid }, thread.comm, span.start);
                 }
@@ -167,12 +167,9 @@ impl<W: Write> Observer for Trace<'_, W> {
                 };
                 self.event(&Event { time_ns, cpu, body: Body::Switch(switch) });
             }
-            Body::Fact(Fact::Unreported(found)) => self.cpus.note_unreported(
-                cpu,
-                found.after_ns..time_ns,
-                found.tid,
-                &mut self.packets,
-            ),
+            Body::Fact(Fact::Unreported(found)) if found.tid == 0 => {
+                self.cpus.note_idle_again(cpu, found.after_ns..time_ns, &mut self.packets);
+            }
             Body::Gap(gap) if gap.lane == Lane::Scheduler => {
                 self.cpus.lose(
                     cpu,
