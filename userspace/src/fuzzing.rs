@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 
 use crate::export;
 use crate::export::{Format, ProfileKind};
@@ -16,6 +15,7 @@ use crate::saved::check::check;
 use crate::saved::repair::{Request, repair};
 use crate::saved::replay::{Replay, play_once};
 use crate::symbols::Symbols;
+use crate::sys::descriptor_path;
 
 pub(crate) fn in_memory(bytes: &[u8]) -> File {
     let mut file =
@@ -25,7 +25,7 @@ pub(crate) fn in_memory(bytes: &[u8]) -> File {
 }
 
 pub(crate) fn open(file: &File) -> anyhow::Result<SavedFile> {
-    SavedFile::open(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())
+    SavedFile::open(&descriptor_path(file))
 }
 
 pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {

@@ -82,7 +82,7 @@ impl Guest {
                 "-append",
                 &format!(
                     "console={console} quiet panic=-1 mitigations=off nowatchdog cryptomgr.notests {}",
-machine.arguments
+                    machine.arguments
                 ),
             ])
             .args([

@@ -7,7 +7,6 @@
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -15,7 +14,7 @@ use std::path::{Path, PathBuf};
 use super::mapped_inode;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Inode, Span};
-use crate::sys;
+use crate::sys::{self, descriptor_path};
 
 /// A file and the state of its contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -160,10 +159,6 @@ fn is_inode(
     (by_stat.device, by_stat.inode) == key(wanted)
         || in_proc().map(key) == Some(key(wanted))
         || in_record().map(key) == Some(key(wanted))
-}
-
-fn descriptor_path(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Opens the same file for reading, with its own file position. It does not block on a lease.

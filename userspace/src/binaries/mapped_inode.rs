@@ -11,7 +11,7 @@ use bytes::BytesMut;
 
 use crate::format::attr::{Attr, flag, kind, software};
 use crate::format::record::Header;
-use crate::format::side_band::{FileId, Inode, SideBand};
+use crate::format::side_band::{FileId, Inode, Mmap, SideBand};
 use crate::host::process::Proc;
 use crate::sys::memory::while_mapped;
 use crate::sys::perf_event::{Counter, Ring};
@@ -43,13 +43,7 @@ pub fn in_record(file: &File) -> Option<Inode> {
     // We ask for no build id. Another session that does can leave its flag behind.
     record[4..6].fill(0);
     match SideBand::parse(record, &attr)? {
-        SideBand::Mmap(mmap) => {
-            if let FileId::Inode(inode) = mmap.file {
-                Some(inode)
-            } else {
-                None
-            }
-        }
+        SideBand::Mmap(Mmap { file: FileId::Inode(inode), .. }) => Some(inode),
         _ => None,
     }
 }

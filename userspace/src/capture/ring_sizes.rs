@@ -50,8 +50,8 @@ pub fn largest_lockable(
         let each: usize = wanted_bytes.iter().map(|bytes| largest.min(*bytes) + page_size()).sum();
         lockable_bytes.is_none_or(|lockable_bytes| cpus * each <= lockable_bytes)
     };
-    let sizes = (ALWAYS_LOCKABLE_BYTES.ilog2()..=30).rev().map(|log2| 1 << log2);
-    sizes.into_iter().find(|&largest| fits(largest)).unwrap_or(ALWAYS_LOCKABLE_BYTES)
+    let mut sizes = (ALWAYS_LOCKABLE_BYTES.ilog2()..=30).rev().map(|log2| 1 << log2);
+    sizes.find(|&largest| fits(largest)).unwrap_or(ALWAYS_LOCKABLE_BYTES)
 }
 
 #[cfg(test)]

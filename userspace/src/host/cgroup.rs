@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -59,9 +59,7 @@ impl Hierarchy {
 
     /// The highest folder that we can reach.
     pub fn root(&self) -> PathBuf {
-        let opened =
-            self.opened_root.as_ref().map(|fd| format!("/proc/self/fd/{}", fd.as_raw_fd()));
-        opened.map_or_else(|| self.mount.clone(), PathBuf::from)
+        self.opened_root.as_ref().map_or_else(|| self.mount.clone(), sys::descriptor_path)
     }
 
     /// Whether that is the true root.

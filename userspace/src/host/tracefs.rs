@@ -1,7 +1,7 @@
 //! The kernel's tracepoints, for `-e subsystem:event`. Nothing else needs tracefs.
 
 use std::fs;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,6 +9,7 @@ use globset::Glob;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use crate::format::tracing::FormatText;
+use crate::sys::descriptor_path;
 
 pub struct Tracefs {
     events: PathBuf,
@@ -29,7 +30,7 @@ impl Tracefs {
         let mount = mount.map_err(|error| {
             anyhow!("tracepoint events need tracefs, which is neither readable nor mountable ({}); run as root, or make /sys/kernel/tracing readable", error.kind())
         })?;
-        let events = format!("/proc/self/fd/{}/events", mount.as_raw_fd()).into();
+        let events = descriptor_path(&mount).join("events");
         Ok(Self { events, _private_mount: Some(mount) })
     }
 

@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
 use tempfile::TempPath;
 
-use crate::sys;
+use crate::sys::{self, descriptor_path};
 
 pub enum Draft {
     Named(TempPath),
@@ -20,10 +19,6 @@ fn builder() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(".perfweave-");
     builder
-}
-
-fn descriptor_path(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 pub fn folder_of(path: &Path) -> &Path {
@@ -50,7 +45,7 @@ impl Draft {
     pub fn unnamed(folder: &Path) -> io::Result<(File, Self)> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         match rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR).map(File::from) {
-            Ok(file) if Path::new(&descriptor_path(&file)).exists() => Ok((file, Self::Unnamed)),
+            Ok(file) if descriptor_path(&file).exists() => Ok((file, Self::Unnamed)),
             _ => {
                 let (file, path) = builder().tempfile_in(folder)?.into_parts();
                 sys::signals::remove_when_killed(&path)?;

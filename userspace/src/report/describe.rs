@@ -2,8 +2,8 @@
 
 use super::container_ids::Container;
 use super::latency::{Grouping, MainCause, Row};
-use crate::event::Limit;
 use crate::event::perfweave_events::{CgroupFacts, Quota};
+use crate::event::{FIRST_FAIR_PRIO, Limit, NORMAL_PRIO};
 use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Thread};
 use crate::text::{Printable, duration};
 
@@ -15,8 +15,8 @@ pub fn thread(thread: &Thread) -> String {
 pub fn priority(thread: &Thread) -> i16 {
     match thread.prio {
         ..0 => 0,
-        0..100 => 99 - thread.prio,
-        _ => thread.prio.saturating_sub(120),
+        0..FIRST_FAIR_PRIO => 99 - thread.prio,
+        _ => thread.prio.saturating_sub(NORMAL_PRIO),
     }
 }
 
@@ -25,11 +25,13 @@ pub fn ranked_thread(of: &Thread) -> String {
     let policy = of.facts.as_ref().map(|facts| facts.policy_name());
     let rank = match (of.prio, policy) {
         (..0, _) => "DEADLINE".to_owned(),
-        (0..100, Some(policy @ ("FIFO" | "RR"))) => format!("{policy} {}", priority(of)),
+        (0..FIRST_FAIR_PRIO, Some(policy @ ("FIFO" | "RR"))) => {
+            format!("{policy} {}", priority(of))
+        }
         // Boosted, or from a file without policies.
-        (0..100, _) => format!("real-time {}", priority(of)),
+        (0..FIRST_FAIR_PRIO, _) => format!("real-time {}", priority(of)),
         (_, Some(policy @ ("BATCH" | "IDLE"))) => policy.to_owned(),
-        (120, _) => return thread(of),
+        (NORMAL_PRIO, _) => return thread(of),
         _ => format!("nice {}", priority(of)),
     };
     format!("{} ({rank})", thread(of))

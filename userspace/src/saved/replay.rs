@@ -69,7 +69,7 @@ impl<'a> Replay<'a> {
     /// Gives the view no samples. `activity` labels the progress bar.
     pub fn play<V: View>(&self, activity: &str, view: V) -> Result<V> {
         let events = self.file.events(activity, Wanted::TIMELINE)?;
-        Ok(ViewSink::new(&self.file.index.contents, view).read(events)?)
+        Ok(ViewSink::new(&self.file.index.contents, self.coverage, view).read(events)?)
     }
 
     /// `on_cpu_event` is the event whose samples show what ran.
@@ -79,7 +79,7 @@ impl<'a> Replay<'a> {
         on_cpu_event: Option<u32>,
         view: V,
     ) -> Result<V> {
-        let Self { file, runs_model, .. } = *self;
+        let Self { file, coverage, runs_model } = *self;
         let sources = samples::sources(&file.index, on_cpu_event);
         let wanted = Wanted {
             decode: if runs_model { Decode::Timeline } else { Decode::Switches },
@@ -88,8 +88,12 @@ impl<'a> Replay<'a> {
             ),
         };
         let wakers = samples::waker_decoder(&file.index);
-        let sink =
-            ViewSink { sources, wakers, runs_model, ..ViewSink::new(&file.index.contents, view) };
+        let sink = ViewSink {
+            sources,
+            wakers,
+            runs_model,
+            ..ViewSink::new(&file.index.contents, coverage, view)
+        };
         Ok(sink.read(file.events(activity, wanted)?)?)
     }
 }
@@ -103,7 +107,7 @@ pub fn play_once<V: View>(path: &Path, new_view: impl Fn() -> V) -> Result<(V, C
     if coverage.has_switches && is_timed(input.contents()) {
         let events =
             EventReader::new(&input, None, Wanted::TIMELINE, progress_bar("Reading", &input))?;
-        if let Ok(view) = ViewSink::new(input.contents(), new_view()).read(events) {
+        if let Ok(view) = ViewSink::new(input.contents(), coverage, new_view()).read(events) {
             return Ok((view, coverage, 0));
         }
     }
@@ -124,10 +128,10 @@ struct ViewSink<V> {
 }
 
 impl<V: View> ViewSink<V> {
-    fn new(contents: &Contents, view: V) -> Self {
+    fn new(contents: &Contents, coverage: Coverage, view: V) -> Self {
         let attrs = contents.events.iter().map(|event| event.attr).collect();
         let mut model = Model::new(view);
-        model.counts_switches = Decoders::new(contents, Decode::Timeline).coverage.counts_switches;
+        model.counts_switches = coverage.counts_switches;
         Self {
             model,
             runs_model: true,

@@ -8,6 +8,7 @@ pub mod signals;
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -63,6 +64,11 @@ pub fn restore_limits_in_child(
 pub fn watch_readable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an owned descriptor stays open and the same for as long as its owner lives.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+/// A path that leads to the open file, whatever has become of its name.
+pub fn descriptor_path(fd: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
 /// Fails if no descriptor has that number.

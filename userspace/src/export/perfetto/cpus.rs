@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::packets::Packets;
 use super::proto::{FtraceEvent, SchedProcessFree, SchedSwitch, SchedWaking};
-use crate::event::{Context, Enqueue, Switch, TaskName};
+use crate::event::{Context, Enqueue, NORMAL_PRIO, Switch, TaskName};
 use crate::format::side_band::Comm;
 use crate::sched::{Delay, Interval, Thread};
 use crate::text::Printable;
@@ -29,7 +29,7 @@ struct Task {
 
 impl Task {
     fn idle() -> Self {
-        Self { tid: 0, comm: Comm::new(b"swapper"), prio: 120 }
+        Self { tid: 0, comm: Comm::new(b"swapper"), prio: NORMAL_PRIO }
     }
 }
 

@@ -22,9 +22,8 @@ pub struct Breakdown {
 
 impl Breakdown {
     pub fn new(thread: Arc<Thread>, span: Range<u64>) -> Self {
-        let (runs_and_waits, (blocks, other_blocks_ns)) =
-            (CauseTotals::by_cpu(), Default::default());
-        Self { thread, span, runs_and_waits, blocks, other_blocks_ns }
+        let (blocks, other_blocks_ns) = Default::default();
+        Self { thread, span, runs_and_waits: CauseTotals::by_cpu(), blocks, other_blocks_ns }
     }
 
     #[inline]
