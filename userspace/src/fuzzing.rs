@@ -28,6 +28,10 @@ pub(crate) fn open(file: &File) -> anyhow::Result<SavedFile> {
     SavedFile::open(&descriptor_path(file))
 }
 
+pub(crate) fn no_symbols() -> Symbols {
+    Symbols::new(&Default::default(), None, "/nonexistent".into())
+}
+
 pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {
     let output = in_memory(&[]);
     repair(
@@ -55,7 +59,7 @@ pub fn recording(bytes: &[u8]) {
             event_name: None,
             filter: Filter::default(),
         };
-        let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
+        let mut symbols = no_symbols();
         let _ = export::write(&request, &mut symbols, &mut std::io::sink());
     }
     let _ = play_once(&file.path, || Latencies::new(Grouping::Thread, Filter::default()));

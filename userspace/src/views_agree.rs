@@ -13,7 +13,7 @@ use crate::export;
 use crate::export::{Format, ProfileKind, Request};
 use crate::format::side_band::Comm;
 use crate::format::writer::{Style, Writer};
-use crate::fuzzing::{in_memory, open, repaired};
+use crate::fuzzing::{in_memory, no_symbols, open, repaired};
 use crate::report::Filter;
 use crate::report::explain::{Delays, Query, explain};
 use crate::report::latency::{Grouping, LatencyReport, Row};
@@ -22,7 +22,6 @@ use crate::saved::replay::Replay;
 use crate::sched::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::sched::wait_summary::WaitSummary;
 use crate::sched::{CauseName, Interval, Model, Observer};
-use crate::symbols::Symbols;
 use crate::testing::{recording_of, seeded};
 use crate::watch::wait_metrics::WaitMetrics;
 
@@ -85,10 +84,6 @@ fn sum(parts: impl IntoIterator<Item = (CauseName, u64)>) -> CausesNs {
 
 fn causes(rows: &[Row]) -> CausesNs {
     sum(rows.iter().flat_map(Row::by_cause_ns))
-}
-
-fn no_symbols() -> Symbols {
-    Symbols::new(&Default::default(), None, "/nonexistent".into())
 }
 
 fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {

@@ -14,10 +14,9 @@ use crate::event::{
 };
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
-use crate::fuzzing::open;
+use crate::fuzzing::{no_symbols, open};
 use crate::saved::replay::Replay;
 use crate::sched::{Cause, CauseName};
-use crate::symbols::Symbols;
 use crate::testing;
 
 const US: u64 = 1000;
@@ -121,7 +120,7 @@ impl Trace {
 
     fn victims_delays(&self, includes_blocks: bool) -> Vec<ExplainedDelay> {
         let query = Query { filter: victim(), worst: 5, per_thread: None, includes_blocks };
-        let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
+        let mut symbols = no_symbols();
         let file = self.file();
         explain(&Replay::new(&open(&file).unwrap()), &query, &mut symbols).unwrap()
     }

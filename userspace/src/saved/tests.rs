@@ -16,8 +16,7 @@ use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, SideBand};
 use crate::format::writer::{Style, Writer};
 use crate::fuzzing;
-use crate::fuzzing::{in_memory, open, repaired};
-use crate::symbols::Symbols;
+use crate::fuzzing::{in_memory, no_symbols, open, repaired};
 use crate::testing::{chain_attr, mapping, sample, seeded};
 
 const TASK: TaskId = TaskId { pid: 7, tid: 7 };
@@ -251,7 +250,7 @@ fn a_guests_sample_gets_no_symbol_of_the_host() {
     let mut record = sample_bytes(5, TASK, &[]);
     record[4] = misc::GUEST_KERNEL as u8;
     let sample = Sample::parse(&record, &chain_attr()).unwrap();
-    let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
+    let mut symbols = no_symbols();
     let stack = symbols.stack(&Sampled::new(Source::OnCpu, sample, 5, &Default::default()));
     assert_eq!(
         Vec::from_iter(stack.into_iter().map(|id| symbols.frame(id).name.clone())),

@@ -6,11 +6,10 @@ use prost::Message;
 
 use super::proto::Packet;
 use crate::export::{self, Format, ProfileKind, Request};
-use crate::fuzzing::open;
+use crate::fuzzing::{no_symbols, open};
 use crate::report::Filter;
 use crate::report::latency::{Grouping, LatencyReport};
 use crate::sched::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
-use crate::symbols::Symbols;
 use crate::testing::{recording_of, seeded};
 
 #[derive(Message)]
@@ -55,7 +54,7 @@ proptest! {
         let (file, filter, mut trace) = (open(&memory).unwrap(), Filter::default(), Vec::new());
         let rows = LatencyReport::read(&file.path, Grouping::Thread, &filter).unwrap().rows;
         let request = Request { file: &file, format: Format::Perfetto, profile: ProfileKind::Wait, event_name: None, filter };
-        let mut symbols = Symbols::new(&Default::default(), None, "/nonexistent".into());
+        let mut symbols = no_symbols();
         export::write(&request, &mut symbols, &mut trace).unwrap();
         let shown_ns = shown_ns(&trace);
         for row in rows {
