@@ -10,6 +10,7 @@ use crate::report::describe;
 use crate::report::describe::main_cause;
 use crate::report::histogram::Histogram;
 use crate::report::latency::{Grouping, LatencyReport, Row};
+use crate::saved::Coverage;
 use crate::text::{Printable, count, duration, shell_word};
 
 const NAME_COLUMNS_LIMIT: usize = 24;
@@ -51,7 +52,8 @@ pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Res
         return writeln!(out, "No thread matches.");
     }
     let shown = &rows[..if options.top == 0 { rows.len() } else { options.top.min(rows.len()) }];
-    print_rows(&mut out, *grouping, options.wide, shown)?;
+    let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
+    print_rows(&mut out, *grouping, options.wide, shown, columns)?;
     if shown.len() < rows.len() {
         writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
     }
@@ -59,28 +61,8 @@ pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Res
         print_histogram(&mut out, &report.histogram())?;
     }
 
-    let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
-    let (wait_ns, kernel_ns) =
-        (total(|row| row.wait_ns), total(|row| row.kernel_wait_ns.unwrap_or(0)));
-    if kernel_ns > 0 {
-        // The kernel counts a wait when it ends.
-        let unended_ns = Some(total(|row| row.unended_wait_ns)).filter(|&ns| ns > wait_ns / 200);
-        let ended_ns = wait_ns.saturating_sub(unended_ns.unwrap_or(0));
-        let excess = (ended_ns as f64 / kernel_ns as f64 - 1.0) * 100.0;
-        let ended = unended_ns
-            .map_or(String::new(), |_| format!(", {} in waits that ended", duration(ended_ns)));
-        let (all, kernel) = (duration(wait_ns), duration(kernel_ns));
-        writeln!(out, "Waited {all} in all{ended}; the kernel counted {kernel} ({excess:+.1}%).")?;
-    }
-    if let unknown_ns @ 1_000_000.. = total(|row| row.unknown_ns) {
-        let why = match coverage.has_wakeups {
-            true => "events were lost or never reported",
-            false => "a sleep and the wait after it look alike here",
-        };
-        writeln!(out, "{} of thread time is unknown: {why}.", duration(unknown_ns))?;
-    }
-    for spot in coverage.blind_spots().iter().filter(|_| !coverage.has_facts) {
-        writeln!(out, "Not shown: {spot}")?;
+    for note in notes(rows, *coverage) {
+        writeln!(out, "{}", textwrap::fill(&note, columns))?;
     }
     let input =
         if input == "perf.data" { String::new() } else { format!(" -i {}", shell_word(input)) };
@@ -93,11 +75,46 @@ pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Res
     writeln!(out, "Next: perfweave explain{input}{subject}")
 }
 
+/// How far the rows can be trusted, and what they leave out.
+fn notes(rows: &[Row], coverage: Coverage) -> Vec<String> {
+    let mut notes = Vec::new();
+    let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
+    let (wait_ns, kernel_ns) =
+        (total(|row| row.wait_ns), total(|row| row.kernel_wait_ns.unwrap_or(0)));
+    if kernel_ns > 0 {
+        // The kernel counts a wait when it ends.
+        let unended_ns = total(|row| row.unended_wait_ns);
+        let (mut ours, mut compared_ns) = (format!("Waited {} in all", duration(wait_ns)), wait_ns);
+        if unended_ns > wait_ns / 200 {
+            notes.push(format!(
+                "{ours}, {} of it in waits that were cut short.",
+                duration(unended_ns)
+            ));
+            compared_ns = wait_ns.saturating_sub(unended_ns);
+            ours = format!("The other waits took {}", duration(compared_ns));
+        }
+        let excess = (compared_ns as f64 / kernel_ns as f64 - 1.0) * 100.0;
+        notes.push(format!("{ours}; the kernel counted {} ({excess:+.1}%).", duration(kernel_ns)));
+    }
+    if let unknown_ns @ 1_000_000.. = total(|row| row.unknown_ns) {
+        let why = match coverage.has_wakeups {
+            true => "events were lost or never reported",
+            false => "a sleep and the wait after it look alike here",
+        };
+        notes.push(format!("{} of thread time is unknown: {why}.", duration(unknown_ns)));
+    }
+    if !coverage.has_facts {
+        notes.extend(coverage.blind_spots().iter().map(|spot| format!("Not shown: {spot}")));
+    }
+    notes
+}
+
 fn print_rows(
     out: &mut impl Write,
     grouping: Grouping,
     is_wide: bool,
     rows: &[Row],
+    columns: usize,
 ) -> io::Result<()> {
     type Column = (&'static str, bool, fn(&Row) -> String);
     let all: [Column; 8] = [
@@ -140,7 +157,6 @@ fn print_rows(
         NAME_COLUMNS_LIMIT
     });
 
-    let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
     for (index, (cells, cause)) in lines.iter().enumerate() {
         let mut line =
             pad_str(&keep_end(&cells[0], widths[0]), widths[0], Alignment::Left, None).into_owned();
