@@ -7,7 +7,9 @@
 #include <net/if.h>
 #include <pthread.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -29,10 +31,22 @@ void burn(long ms) {
         }
 }
 
-// It stays runnable throughout.
-void burn_until(const char *path) {
-    while (access(path, F_OK))
-        burn(1);
+// Stays runnable until a file of that name is made here. Looking for the file again and again would
+// block whenever another task has the folder's lock.
+void burn_until(const char *name) {
+    int watch = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    MUST(inotify_add_watch(watch, ".", IN_CREATE) >= 0);
+    if (!access(name, F_OK))
+        return;
+    for (_Alignas(struct inotify_event) char events[4096];; burn(1)) {
+        ssize_t bytes = read(watch, events, sizeof events);
+        for (ssize_t at = 0; at < bytes;) {
+            struct inotify_event *event = (void *)(events + at);
+            if (event->len && !strcmp(event->name, name))
+                return;
+            at += sizeof *event + event->len;
+        }
+    }
 }
 
 static int open_pipe(const char *path) {

@@ -8,7 +8,7 @@
 
 uint64_t now_ns(void);
 void burn(long ms);
-void burn_until(const char *path);
+void burn_until(const char *name);
 void receive_byte(const char *path);
 void send_byte(const char *path);
 void show_arrival(void);
