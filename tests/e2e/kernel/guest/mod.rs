@@ -93,9 +93,10 @@ fn a_cgroup_namespace_hides_no_cgroup() {
 
 #[test]
 fn a_thread_that_waits_throughout_is_in_every_file_and_raises_an_incident() {
-    // It is real-time, or the fair server would let it run.
+    // It is real-time, or the fair server would let it run. Normal tasks keep 1%: a starved
+    // ksoftirqd stalls RCU, for which attaching to a tracepoint waits.
     let run = run_in_guest("
-        echo -1 >/proc/sys/kernel/sched_rt_runtime_us; cleanup='echo 950000 >/proc/sys/kernel/sched_rt_runtime_us'
+        echo 990000 >/proc/sys/kernel/sched_rt_runtime_us; cleanup='echo 950000 >/proc/sys/kernel/sched_rt_runtime_us'
         background work_a name:victim cpu:1 fifo:5 minute touch:ready receive:go busy:over
         await ready; await_sleep $!
         background work_b name:hog cpu:1 fifo:10 minute send:go touch:hogging busy:over
