@@ -33,12 +33,13 @@ const QUOTA: Quota = Quota { quota_ns: 20_000_000, period_ns: 100_000_000 };
 struct Trace {
     events: Vec<Event>,
     running: [u32; 2],
+    end_us: u64,
 }
 
 impl Trace {
     /// These threads take the CPUs at time 100.
     fn starting_with(tids: [u32; 2]) -> Self {
-        let mut trace = Self { events: Vec::new(), running: [IDLE; 2] };
+        let mut trace = Self { events: Vec::new(), running: [IDLE; 2], end_us: 10_000 };
         for tid in [VICTIM, HOG, HOLDER] {
             trace.rename(1, tid, THREADS[tid as usize].0);
         }
@@ -104,9 +105,8 @@ impl Trace {
         self.fact(span_us.end, Fact::Unreported(found));
     }
 
-    /// It ends at time 10,000.
     fn file(&self) -> std::fs::File {
-        testing::recording_of(&self.events, 10_000 * US)
+        testing::recording_of(&self.events, self.end_us * US)
     }
 
     fn rows(&self, grouping: Grouping, filter: Filter) -> Vec<Row> {
@@ -421,6 +421,27 @@ fn each_limit_is_named_with_or_without_its_figures() {
         trace.fact(2000, Fact::Throttle(Arc::new(throttle)));
         trace.switch(2000, 0, TaskState::RUNNABLE, VICTIM);
         assert_eq!(cause(&trace), format!("100% throttled: {name} {verb} 20 ms per 100 ms"));
+    }
+}
+
+#[test]
+fn a_starved_real_time_thread_is_throttled_whenever_the_one_before_it_is() {
+    for has_ended in [false, true] {
+        let mut trace = Trace::starting_with([HOG, IDLE]);
+        trace.fact(100, Fact::Presence(Presence::waiting(VICTIM, 94, None)));
+        for at_us in [950_000, 1_950_000] {
+            trace.switch(at_us, 0, TaskState::RUNNABLE, HOLDER).limit = Some(Limit::RealTime);
+            trace.switch(at_us + 100, 0, ASLEEP, IDLE);
+            trace.switch(at_us + 50_000, 0, TaskState::RUNNABLE, HOG);
+        }
+        if has_ended {
+            trace.switch(2_000_100, 0, ASLEEP, VICTIM).kernel_wait_ns = Some(2_000_000 * US);
+        }
+        trace.end_us = 2_000_100;
+        assert_eq!(
+            causes_us(&trace.victims_row()),
+            [(CauseName::Task, 1_900_000), (CauseName::Throttled, 100_000)]
+        );
     }
 }
 

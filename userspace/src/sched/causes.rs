@@ -8,7 +8,7 @@ use super::observer::{Delay, Interval, Kind, LongWait, Observer};
 use super::segments::{Block, Cause, Cut, Segment, State};
 use super::thread_state::{Entry, Queue, Sleep, Status, Wakeup};
 use crate::event::perfweave_events::{Quota, Throttle};
-use crate::event::{Cgroups, Context, Limit, TaskState};
+use crate::event::{Cgroups, Context, FIRST_FAIR_PRIO, Limit, TaskState};
 use crate::host::cpus::CPU_LIMIT;
 
 /// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
@@ -173,6 +173,9 @@ impl DelaySplitter {
             }
             blame(start_ns..end_ns, &mut self.segments);
         }
+        if (0..FIRST_FAIR_PRIO).contains(&entry.thread.prio) {
+            self.mark_real_time_limit(since_ns, throttled.map(|(_, cause)| cause), cpus);
+        }
         let is_long_idle = |segment: &Segment| {
             matches!(segment.cause, Cause::Idle)
                 && segment.span.end - segment.span.start > IDLE_EXIT_LIMIT_NS
@@ -187,6 +190,29 @@ impl DelaySplitter {
             cpus,
             former_facts: entry.former_facts().cloned(),
         })
+    }
+
+    /// The probes report one throttle a wait, when that ends. But once the limit has acted on its CPU,
+    /// a real-time thread that waits behind a normal task or nobody is throttled.
+    fn mark_real_time_limit(
+        &mut self,
+        since_ns: u64,
+        reported: Option<Cause>,
+        cpus: &mut CpuHistories,
+    ) {
+        for segment in &mut self.segments {
+            let is_lower = match &segment.cause {
+                Cause::Task(holder) => holder.prio >= FIRST_FAIR_PRIO,
+                cause => matches!(cause, Cause::Idle),
+            };
+            if let Some(cpu) = segment.cpu.filter(|_| is_lower)
+                && let Some((acted_ns, limit)) = cpus.of(cpu).real_time_limit
+                && acted_ns > since_ns
+            {
+                let unreported = Cause::Throttled { limit, cgroup: None, quota: None };
+                segment.cause = reported.clone().unwrap_or(unreported);
+            }
+        }
     }
 
     /// Cuts the segment that `queued_ns` falls in, so that each has one state.

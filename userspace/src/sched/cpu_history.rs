@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::segments::{Cause, Segment, State};
+use crate::event::Limit;
 use crate::event::perfweave_events::Interrupt;
 use crate::host::cpus::CPU_LIMIT;
 
@@ -25,6 +26,8 @@ pub struct CpuHistory {
     pub broken_ns: u64,
     /// When a wake-up or a migration last showed that `current_tid` was still there.
     pub confirmed_ns: u64,
+    /// When a limit on all real-time threads last took the CPU from one, and which.
+    pub real_time_limit: Option<(u64, Limit)>,
 }
 
 impl CpuHistory {

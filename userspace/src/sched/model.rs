@@ -9,7 +9,7 @@ use super::thread_state::{Entry, Queue, Sleep, Status, Wakeup};
 use super::thread_table::ThreadTable;
 use crate::event::perfweave_events::{Fact, Presence};
 use crate::event::{
-    Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Switch, TaskState, TaskSwitch,
+    Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Limit, Switch, TaskState, TaskSwitch,
 };
 use crate::format::record::TaskId;
 use crate::host::cpus::CPU_LIMIT;
@@ -276,7 +276,11 @@ impl<O: Observer> Model<O> {
             let prev = self.threads.as_holder(prev_tid);
             self.cpus.of(cpu).revise(|last| matches!(last, Cause::Task(_)).then_some(prev));
         }
-        self.cpus.of(cpu).current_tid = Some(switch.next_tid);
+        let history = self.cpus.of(cpu);
+        history.current_tid = Some(switch.next_tid);
+        if let Some(limit @ (Limit::RealTime | Limit::FairServer)) = switch.limit {
+            history.real_time_limit = Some((now_ns, limit));
+        }
 
         if prev_tid != 0 {
             self.leave_cpu(switch, cpu);

@@ -109,6 +109,7 @@ fn a_thread_that_waits_throughout_is_in_every_file_and_raises_an_incident() {
     assert!(files.len() >= 3, "{files:?}");
     for file in &files[..3] {
         let row = run.json(&format!("latency --comm victim -i {file}"))["threads"][0].take();
+        assert_eq!(row["unknown_ns"], 0, "{file}: {row}");
         assert!(number(&row["causes"]["task"]) > 80e6 && row["cut_short"] == true, "{file}: {row}");
     }
 }
