@@ -1,7 +1,6 @@
 //! What the fuzz targets and the property tests do with arbitrary bytes. Any panic is a fault.
 
 use std::fs::File;
-use std::io::Write;
 
 use crate::export;
 use crate::export::{Format, ProfileKind};
@@ -18,10 +17,7 @@ use crate::symbols::Symbols;
 use crate::sys::descriptor_path;
 
 pub(crate) fn in_memory(bytes: &[u8]) -> File {
-    let mut file =
-        File::from(rustix::fs::memfd_create("perf.data", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
-    file.write_all(bytes).unwrap();
-    file
+    crate::sys::memory_file(bytes).unwrap()
 }
 
 pub(crate) fn open(file: &File) -> anyhow::Result<SavedFile> {

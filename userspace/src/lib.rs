@@ -26,6 +26,7 @@ mod sys;
 #[cfg(test)]
 mod testing;
 mod text;
+mod unwind;
 #[cfg(test)]
 mod views_agree;
 mod watch;

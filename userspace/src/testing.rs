@@ -9,6 +9,7 @@ use crate::format::attr::{Attr, field, kind};
 use crate::format::record;
 use crate::format::record::{Builder, Record, TaskId, misc};
 use crate::format::side_band::{FileId, Inode, Mmap, PROT_READ_EXEC, Span};
+use crate::format::user_stack::abi;
 use crate::fuzzing::in_memory;
 use crate::output::recording::Recording;
 use crate::pipeline::{Finished, LivePipeline};
@@ -46,6 +47,26 @@ pub fn sample(time_ns: u64, task: TaskId, ip: u64, chain: &[u64]) -> Event {
         .put(chain)
         .finish();
     record_event(time_ns, bytes)
+}
+
+/// An x86-64 event with room for 32 words of stack.
+pub fn stack_attr() -> Attr {
+    const BP_SP_IP: u64 = 0b111 << 6;
+    chain_attr().with_user_stack(BP_SP_IP, 256)
+}
+
+/// A sample of [`stack_attr`].
+pub fn stack_sample([ip, sp, fp]: [u64; 3], words: &[u64], chain: &[u64]) -> Record {
+    let (mut bytes, mut room) = (Vec::new(), [0; 32]);
+    room[..words.len()].copy_from_slice(words);
+    Builder::new(&mut bytes, record::kind::SAMPLE, misc::USER)
+        .put(&[1, ip, 7 << 32 | 7, 5, 0, chain.len() as u64])
+        .put(chain)
+        .put(&[abi::BITS_64, fp, sp, ip, size_of_val(&room) as u64])
+        .put(&room)
+        .put(&size_of_val(words))
+        .finish();
+    Record { bytes: bytes.into(), event: 0 }
 }
 
 /// On CPU 0, by the idle task.

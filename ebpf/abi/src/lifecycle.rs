@@ -141,13 +141,21 @@ pub struct Throttle {
 /// Innermost first, up to the first zero.
 pub type Frames = [u64; 48];
 
-#[derive(FromBytes, Immutable, KnownLayout)]
+/// The end of a long block. Where stacks are unwound, it is the raw payload of a perf sample.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Stacks {
+pub struct LongBlock {
     pub header: Header,
+    /// Whose stack it is.
     pub ids: Ids,
     pub blocked_tid: u64,
     pub blocked_ns: u64,
+}
+
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Stacks {
+    pub block: LongBlock,
     pub kernel_frames: Frames,
     pub user_frames: Frames,
 }

@@ -38,6 +38,8 @@ pub struct Settings {
     pub affinity_words: u32,
     /// Nonzero to record each interrupt.
     pub times_interrupts: u32,
+    /// Nonzero to sample the registers and stack at each end of a long block.
+    pub copies_stacks: u32,
     pub offsets: Offsets,
 }
 
@@ -107,5 +109,4 @@ pub struct Offsets {
     pub rt_rq_group: u32,
     pub group_rt_runtime: u32,
     pub group_rt_period: u32,
-    pub padding: u32,
 }

@@ -5,8 +5,8 @@ use core::cell::UnsafeCell;
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, RingBuf};
-use perfweave_abi::lifecycle::{Frames, Stacks};
+use aya_ebpf::maps::{Array, PerfEventArray, RingBuf};
+use perfweave_abi::lifecycle::{Frames, LongBlock, Stacks};
 use perfweave_abi::{PROGRAM_START_ENTRIES, marks, ring};
 
 /// Map memory, which other CPUs and the recorder may change at any time.
@@ -104,6 +104,8 @@ pub static MARKS: Array<[Shared<u8>; marks::PAGE_BYTES as usize]> =
     Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static BLOCKS: Array<Block> = Array::with_max_entries(1, 0);
+#[map]
+pub static STACK_EVENTS: PerfEventArray<LongBlock> = PerfEventArray::new(0);
 
 /// Sends a record too large for the stack. `fill` sets every field.
 #[inline(always)]

@@ -3,13 +3,16 @@
 //! Unwinding a kernel stack is the dear part, and a blocked task's stays as it is, so that waits
 //! until the block is known to have been long. User frames can be read only from the task itself,
 //! so they are saved at each block.
+//!
+//! Where the recorder unwinds, a probe has perf_event sample the current task instead. A task's user
+//! stack is unchanged when it resumes, so it is sampled then, and a short block costs no copy.
 
 use aya_ebpf::EbpfContext;
-use perfweave_abi::lifecycle::{self, Stacks};
+use perfweave_abi::lifecycle::{self, LongBlock, Stacks};
 
 use crate::identity::Known;
 use crate::kernel::{self, Address, Typed, now_ns, setting};
-use crate::maps::{self, BLOCKS, Block};
+use crate::maps::{self, BLOCKS, Block, STACK_EVENTS};
 use crate::output::{Cpu, has_room_for_stacks};
 
 #[inline(always)]
@@ -34,7 +37,9 @@ pub fn note_block(context: &impl EbpfContext, cpu: Cpu, task: Known) {
         }
         block.tid.set(task.ids.tid.into());
         block.since_ns.set(now_ns());
-        kernel::own_stack(context, block.user_frames.as_ptr(), true);
+        if setting!(copies_stacks) == 0 {
+            kernel::own_stack(context, block.user_frames.as_ptr(), true);
+        }
     }
 }
 
@@ -42,13 +47,22 @@ pub fn note_block(context: &impl EbpfContext, cpu: Cpu, task: Known) {
 pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: Known) {
     let Some(block) = block_of(woken) else { return };
     let blocked_ns = long_block_ns(woken, block);
-    if blocked_ns != 0 {
-        send(cpu, |record| {
-            describe(record, cpu, lifecycle::WAKER_STACKS, waker, woken, blocked_ns);
-            kernel::own_stack(context, &raw mut record.kernel_frames, false);
-            kernel::own_stack(context, &raw mut record.user_frames, true);
-        });
+    if blocked_ns == 0 {
+        return;
     }
+    let block = describe(cpu, lifecycle::WAKER_STACKS, waker, woken, blocked_ns);
+    // The task that an interrupt cut into had no part in it, so its stack is not copied.
+    if setting!(copies_stacks) != 0 && cpu.control.context.get() == 0 {
+        return STACK_EVENTS.output(context, &block, 0);
+    }
+    send(cpu, |record| {
+        record.block = block;
+        kernel::own_stack(context, &raw mut record.kernel_frames, false);
+        match setting!(copies_stacks) {
+            0 => kernel::own_stack(context, &raw mut record.user_frames, true),
+            _ => record.user_frames[0] = 0,
+        }
+    });
 }
 
 /// Without `parked`, the task is already running, and its kernel frames are gone.
@@ -61,7 +75,7 @@ pub fn report_block(cpu: Cpu, known: Known, parked: Option<Typed>) {
     let blocked_ns = long_block_ns(known, block);
     if blocked_ns != 0 {
         send(cpu, |record| {
-            describe(record, cpu, lifecycle::BLOCK_STACKS, known, known, blocked_ns);
+            record.block = describe(cpu, lifecycle::BLOCK_STACKS, known, known, blocked_ns);
             match parked {
                 Some(task) => kernel::parked_stack(task, &mut record.kernel_frames),
                 None => record.kernel_frames[0] = 0,
@@ -72,17 +86,24 @@ pub fn report_block(cpu: Cpu, known: Known, parked: Option<Typed>) {
     block.tid.set(0);
 }
 
+/// Runs in each task that has just been switched in.
 #[inline(always)]
-fn describe(
-    record: &mut Stacks,
-    cpu: Cpu,
-    kind: u32,
-    owner: Known,
-    blocked: Known,
-    blocked_ns: u64,
-) {
-    (record.header, record.ids) = (cpu.header(kind), owner.ids);
-    (record.blocked_tid, record.blocked_ns) = (blocked.ids.tid.into(), blocked_ns);
+pub fn report_resumed(context: &impl EbpfContext, cpu: Cpu) -> Option<()> {
+    let task = Known::current().filter(|task| !task.is_idle())?;
+    let block = block_of(task).filter(|block| block.tid.get() == task.ids.tid.into())?;
+    let blocked_ns = long_block_ns(task, block);
+    block.tid.set(0);
+    if blocked_ns != 0 {
+        let record = describe(cpu, lifecycle::BLOCK_STACKS, task, task, blocked_ns);
+        STACK_EVENTS.output(context, &record, 0);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn describe(cpu: Cpu, kind: u32, owner: Known, blocked: Known, blocked_ns: u64) -> LongBlock {
+    let (header, blocked_tid) = (cpu.header(kind), blocked.ids.tid.into());
+    LongBlock { header, ids: owner.ids, blocked_tid, blocked_ns }
 }
 
 #[inline(always)]

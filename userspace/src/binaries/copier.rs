@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use super::cache::{BuildIdCache, Kind};
-use super::locate::{self, FileLookup, Identity};
+use super::locate::Identity;
 use super::{Binary, Contents, elf};
 use crate::event::{MappedFile, Mapping};
 use crate::format::build_id::{BuildId, BuildIdEntry};
@@ -83,10 +83,6 @@ pub struct SampledBinaries {
     known_by_path: Vec<(BuildIdEntry, Identity)>,
 }
 
-fn binary_of(file: &MappedFile) -> Option<&Binary> {
-    file.hold.as_ref()?.downcast_ref()
-}
-
 fn build_id_in_sysfs(path: &str) -> Option<BuildId> {
     elf::build_id_in_notes(&std::fs::read(path).ok()?, 4)
 }
@@ -103,7 +99,7 @@ fn copy_kernel(cache: &mut BuildIdCache, Kallsyms(text): Kallsyms) -> Option<Str
 }
 
 fn copy_binary(cache: &mut BuildIdCache, file: &MappedFile) -> Option<String> {
-    Some(describe_failure(copy_to(cache, binary_of(file)?, &file.path).err()?, &file.path, cache))
+    Some(describe_failure(copy_to(cache, Binary::of(file)?).err()?, &file.path, cache))
 }
 
 fn describe_failure(error: io::Error, path: &[u8], cache: &BuildIdCache) -> String {
@@ -113,7 +109,7 @@ fn describe_failure(error: io::Error, path: &[u8], cache: &BuildIdCache) -> Stri
 impl SampledBinaries {
     #[inline]
     pub fn note(&mut self, mapping: &Mapping) {
-        if let Some(binary) = binary_of(&mapping.file)
+        if let Some(binary) = Binary::of(&mapping.file)
             && binary.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial
         {
             self.add(&mapping.file, binary);
@@ -165,23 +161,17 @@ impl SampledBinaries {
     }
 }
 
-fn copy_to(cache: &mut BuildIdCache, binary: &Binary, path: &[u8]) -> io::Result<()> {
-    let (identity, (task, span, inode)) = match binary.contents {
+fn copy_to(cache: &mut BuildIdCache, binary: &Binary) -> io::Result<()> {
+    let identity = match binary.contents {
         Contents::Vdso(image) => {
             return cache.add(binary.build_id, Kind::Vdso, image.len() as u64, |copy| {
                 copy.write_all(image)
             });
         }
-        Contents::File { identity, first_seen, .. } => (identity, first_seen),
+        Contents::File { identity, .. } => identity,
     };
     cache.add(binary.build_id, Kind::Elf, identity.bytes, |copy: &mut File| {
-        let source = match binary.held_file() {
-            Some(held) => locate::reopen(held)?,
-            None => {
-                let lookup = FileLookup { task, span, inode, path, made_wall_ns: None };
-                lookup.open(None).map_err(|_| io::Error::other("it is gone"))?.0
-            }
-        };
+        let source = binary.open()?;
         io::copy(&mut (&source).take(identity.bytes), copy)?;
         if !identity.has_same_contents(&Identity::of(&source.metadata()?)) {
             return Err(io::Error::other("it was overwritten"));

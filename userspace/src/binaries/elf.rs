@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use crate::format::build_id::BuildId;
 
-const TABLE_ENTRIES_LIMIT: u16 = 4096;
+pub const TABLE_ENTRIES_LIMIT: u16 = 4096;
 const NOTES_BYTES_LIMIT: u64 = 64 << 10;
 const NOTE_TABLES_LIMIT: usize = 16;
 const NOTE_SECTION: &[u8] = b".note.gnu.build-id\0";

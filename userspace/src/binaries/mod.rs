@@ -7,15 +7,17 @@
 pub mod cache;
 pub mod copier;
 pub mod elf;
+pub mod layout;
 mod locate;
 mod mapped_inode;
 
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher};
+use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::event::{MappedFile, Mapping};
 use crate::format::build_id::BuildId;
@@ -177,6 +179,32 @@ impl Binaries {
 }
 
 impl Binary {
+    #[inline]
+    pub fn of(file: &MappedFile) -> Option<&Self> {
+        file.hold.as_ref()?.downcast_ref()
+    }
+
+    /// Tells it from other files, even from one that claims the same build id.
+    #[inline]
+    pub fn contents_key(&self) -> u64 {
+        match &self.contents {
+            Contents::File { identity, .. } => FxBuildHasher.hash_one(identity),
+            Contents::Vdso(_) => 0,
+        }
+    }
+
+    /// For reading, with a file position of its own.
+    pub fn open(&self) -> io::Result<File> {
+        match &self.contents {
+            Contents::Vdso(image) => sys::memory_file(image),
+            Contents::File { held: Some((file, _)), .. } => locate::reopen(file),
+            &Contents::File { first_seen: (task, span, inode), ref path, .. } => {
+                let lookup = FileLookup { task, span, inode, path, made_wall_ns: None };
+                Ok(lookup.open(None).map_err(|_| io::Error::other("it is gone"))?.0)
+            }
+        }
+    }
+
     fn held_file(&self) -> Option<&File> {
         match &self.contents {
             Contents::File { held, .. } => held.as_ref().map(|(file, _)| file),

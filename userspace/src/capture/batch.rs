@@ -34,6 +34,8 @@ pub enum Role {
     DeferredChains,
     /// The events of `--switch-output-event`. They are not recorded.
     Trigger,
+    /// The samples that the probes take of long blocks, when stacks are unwound.
+    OffCpu,
     /// With the event's index.
     Sampler(u32),
     /// With each event's index, by its tracepoint's id.

@@ -72,7 +72,7 @@ impl Decoder {
                 self.facts.throttle(&whole.read()?, |fact| emit(Body::Fact(fact)))
             }
             lifecycle::BLOCK_STACKS | lifecycle::WAKER_STACKS => {
-                emit(Body::Record(self.off_cpu_events.as_mut()?.sample(&whole.read()?)))
+                emit(Body::Record(self.off_cpu_events.as_mut()?.sample_of_frames(&whole.read()?)))
             }
             lifecycle::SPILL => {
                 emit(decode_slot(&whole.read::<lifecycle::Spill>()?.slot, &mut self.facts))
@@ -113,7 +113,7 @@ impl Decoder {
     }
 
     fn decode_perf_run(
-        &self,
+        &mut self,
         run: &PerfRun,
         mut records: BytesMut,
         sorter: &mut Sorter,
@@ -148,9 +148,13 @@ impl Decoder {
         }
     }
 
-    fn decode_perf(&self, header: Header, mut bytes: BytesMut, run: &PerfRun) -> Option<Event> {
+    fn decode_perf(&mut self, header: Header, mut bytes: BytesMut, run: &PerfRun) -> Option<Event> {
         let mut event = match &run.role {
-            Role::SideBand | Role::DeferredChains => 0,
+            Role::OffCpu if header.kind == kind::SAMPLE => {
+                let (record, time_ns) = self.off_cpu_events.as_mut()?.sample_to_unwind(&bytes)?;
+                return Some(Event { time_ns, cpu: run.cpu, body: Body::Record(record) });
+            }
+            Role::SideBand | Role::DeferredChains | Role::OffCpu => 0,
             Role::Doorbell => return None,
             Role::Trigger => return self.decode_trigger(header, &bytes, run.cpu),
             Role::Sampler(event) => *event,
@@ -182,10 +186,10 @@ impl Decoder {
         match (header.kind, &run.role) {
             (kind::LOST, role) => {
                 let lost = Cursor::new(&bytes[HEADER_BYTES + 8..]).u64()?;
-                let lane = if matches!(role, Role::SideBand) {
-                    Lane::SideBand
-                } else {
-                    Lane::Samples(event)
+                let lane = match role {
+                    Role::SideBand => Lane::SideBand,
+                    Role::OffCpu => Lane::OffCpu,
+                    _ => Lane::Samples(event),
                 };
                 done(time_ns, Body::Gap(Gap { lane, lost, until_ns: time_ns }))
             }
@@ -285,7 +289,7 @@ mod tests {
 
     #[test]
     fn a_loss_begins_at_the_record_before_it() {
-        let (decoder, mut records, task) = (decoder(), Vec::new(), TaskId::main_thread(7));
+        let (mut decoder, mut records, task) = (decoder(), Vec::new(), TaskId::main_thread(7));
         let (attr, at) = (&decoder.attrs[0], |time_ns| Origin { task, time_ns, cpu: 0, id: 1 });
         let rename = SideBand::Comm { task, comm: Comm::new(b"name"), is_exec: false };
         rename.encode(&mut records, &at(10), attr);
@@ -321,8 +325,8 @@ mod tests {
 
     #[test]
     fn a_samples_event_comes_from_its_ring_and_payload_and_never_from_the_kernels_id() {
-        let (decoder, attr) = (decoder(), Attr::new(attr::kind::TRACEPOINT, 0));
-        let decode = |ring: &[(u16, u32)], tracepoint: u32| {
+        let (mut decoder, attr) = (decoder(), Attr::new(attr::kind::TRACEPOINT, 0));
+        let mut decode = |ring: &[(u16, u32)], tracepoint: u32| {
             let (mut bytes, wrong_id) = (Vec::new(), id_of(0));
             Builder::new(&mut bytes, kind::SAMPLE, 0)
                 .put(&[wrong_id, 0, 0, 0, 0])

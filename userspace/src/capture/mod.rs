@@ -19,5 +19,6 @@ pub mod rings;
 pub mod sampling;
 pub mod slot_rings;
 mod slots;
+mod stack_copies;
 pub mod target;
 mod throttles;

@@ -75,6 +75,5 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         rt_rq_group: optional("rt_rq.tg"),
         group_rt_runtime: optional("task_group.rt_bandwidth.rt_runtime"),
         group_rt_period: optional("task_group.rt_bandwidth.rt_period"),
-        padding: 0,
     })
 }

@@ -12,6 +12,7 @@ use anyhow::{Result, anyhow};
 use rustix::event::epoll;
 
 use super::batch::{Batch, PerfRun, Role};
+use super::stack_copies::StackBudget;
 use crate::format::attr::{Attr, flag, kind, software};
 use crate::host::pmus::Pmus;
 use crate::host::sysctl;
@@ -30,11 +31,23 @@ pub struct RingPlan {
     pub filter: Option<OwnedFd>,
     /// Limits tracepoints to the target.
     pub cgroup: Option<OwnedFd>,
+    /// The perf event array through which probes write to it.
+    pub source_map: Option<OwnedFd>,
+    /// Whether its samples' stacks are to be unwound.
+    pub is_unwound: bool,
 }
 
 impl RingPlan {
     pub fn new(role: Role, events: Vec<(String, Attr)>, bytes: usize) -> Self {
-        Self { role, events, bytes, filter: None, cgroup: None }
+        Self {
+            role,
+            events,
+            bytes,
+            filter: None,
+            cgroup: None,
+            source_map: None,
+            is_unwound: false,
+        }
     }
 
     pub fn side_band(bytes: usize, with_data: bool) -> Self {
@@ -61,7 +74,7 @@ impl RingPlan {
 
     /// Whether it is needed on the CPUs that are not selected too.
     pub fn is_machine_wide(&self) -> bool {
-        matches!(self.role, Role::SideBand | Role::Doorbell | Role::DeferredChains)
+        matches!(self.role, Role::SideBand | Role::Doorbell | Role::DeferredChains | Role::OffCpu)
     }
 }
 
@@ -79,6 +92,8 @@ pub struct PerfRing {
     /// With less room than this, a record may have been dropped.
     largest_record_bytes: usize,
     pub has_been_full: bool,
+    /// The layout of its samples, if their stacks are to be unwound.
+    unwound_attr: Option<Attr>,
 }
 
 impl PerfRing {
@@ -104,6 +119,9 @@ impl PerfRing {
                 Some(owner) => counter.redirect_to(owner).map_err(refused)?,
                 None => ring = Some(Ring::map(&counter, plan.bytes).map_err(explain_unmappable)?),
             }
+            if let Some(map) = &plan.source_map {
+                counter.receive_from(map.as_fd(), cpu).map_err(refused)?;
+            }
             counters.push(counter);
         }
         let ring = ring.ok_or_else(|| anyhow!("a ring was planned without events"))?;
@@ -123,6 +141,7 @@ impl PerfRing {
             counters,
             largest_record_bytes,
             has_been_full: false,
+            unwound_attr: plan.is_unwound.then(|| plan.events[0].1),
         })
     }
 
@@ -144,12 +163,18 @@ impl PerfRing {
         }
     }
 
-    pub fn drain(&mut self, batch: &mut Batch) {
+    pub fn drain(&mut self, batch: &mut Batch, stacks: &mut StackBudget) {
         if matches!(self.role, Role::Doorbell) {
             return;
         }
         let before = batch.perf_records.len();
-        let was_full = self.ring.drain_into(&mut batch.perf_records) < self.largest_record_bytes;
+        let room_bytes = match &self.unwound_attr {
+            Some(attr) => self.ring.drain_each(&mut batch.perf_records, |records, start| {
+                stacks.trim(records, start, attr);
+            }),
+            None => self.ring.drain_into(&mut batch.perf_records),
+        };
+        let was_full = room_bytes < self.largest_record_bytes;
         self.has_been_full |= was_full && !matches!(self.role, Role::Trigger);
         let bytes = batch.perf_records.len() - before;
         if bytes > 0 {

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData, RingBuf};
+use aya::programs::kprobe::KProbeLink;
 use aya::programs::tp_btf::BtfTracePointLink;
 use aya::programs::{
-    BtfTracePoint, Iter, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun,
+    BtfTracePoint, Iter, KProbe, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun,
 };
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
@@ -29,6 +30,7 @@ use crate::event::catalog::own_tracepoints;
 use crate::event::tracepoint::Recorded;
 use crate::host::btf::Btf;
 use crate::host::cgroup::Hierarchy;
+use crate::host::kernel::Kallsyms;
 use crate::host::{btf, labelled, read_text};
 use crate::sys::memory::SharedMemory;
 
@@ -44,6 +46,11 @@ const MACHINE: [&str; 2] = ["cpuhp_exit", "module_load"];
 const WAKING_INTERRUPTS: [&str; 5] =
     ["irq_handler", "softirq", "hrtimer_expire", "call_function_single", "irq_work"];
 
+/// The first tracepoint that a task passes once it has the CPU. It came with Linux 6.15.
+const RESUMED: &str = "sched_exit_tp";
+/// Older kernels get a kprobe on this function instead. The compiler may add a suffix to its name.
+const RESUMED_FUNCTION: &str = "finish_task_switch";
+
 const CURRENT_TASK: &str = "current_task";
 const WAITING_TASKS: &str = "waiting_tasks";
 
@@ -56,6 +63,8 @@ pub struct ProbeOptions<'a> {
     pub times_interrupts: bool,
     /// The shortest block whose stacks are wanted.
     pub off_cpu_min: Option<Duration>,
+    /// Whether those stacks are copied, to be unwound.
+    pub copies_stacks: bool,
     /// A power of two for each CPU, up to the highest that is possible.
     pub ring_bytes: Vec<usize>,
     /// A power of two.
@@ -65,6 +74,7 @@ pub struct ProbeOptions<'a> {
 pub struct Probes {
     ebpf: Ebpf,
     links: Vec<BtfTracePointLink>,
+    resumed_link: Option<KProbeLink>,
     scheduler: Vec<String>,
     reports_current_tasks: bool,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -73,6 +83,8 @@ pub struct Probes {
     pub tables: Arc<BpfMaps>,
     /// The program that keeps a target's samples, where there is a target.
     pub sample_filter: Option<OwnedFd>,
+    /// The perf event array for copies of stacks, where they are wanted.
+    pub stack_events: Option<OwnedFd>,
 }
 
 impl Probes {
@@ -140,6 +152,22 @@ impl Probes {
             sample_filter = Some(program.fd()?.as_fd().try_clone_to_owned()?);
         }
 
+        let (mut resumed_link, mut stack_events) = (None, None);
+        if options.copies_stacks {
+            if !scheduler.iter().any(|name| name == RESUMED) {
+                resumed_link = Some(attach_resumed_kprobe(&mut ebpf).map_err(|error| {
+                    log::debug!("{error:#}");
+                    anyhow!(
+                        "--off-cpu with --call-graph unwind needs Linux 6.15, or kprobes; use -g"
+                    )
+                })?);
+            }
+            let Some(Map::PerfEventArray(map)) = ebpf.map("STACK_EVENTS") else {
+                bail!("no stack events")
+            };
+            stack_events = Some(map.fd().as_fd().try_clone_to_owned()?);
+        }
+
         let map = |name, bytes| map_array(&ebpf, name, bytes);
         let tables = BpfMaps {
             program_starts: map("PROGRAM_STARTS", PROGRAM_START_ENTRIES as usize * 8)?,
@@ -158,7 +186,9 @@ impl Probes {
                 .transpose()?,
             tables: Arc::new(tables),
             links: Vec::new(),
+            resumed_link,
             sample_filter,
+            stack_events,
             scheduler,
             reports_current_tasks,
             ebpf,
@@ -230,6 +260,7 @@ impl Probes {
     /// Detaches in the opposite order to attaching.
     pub(super) fn detach(&mut self) {
         self.links.drain(..).rev().for_each(drop);
+        self.resumed_link = None;
     }
 
     pub(super) fn flush_log(&mut self) {
@@ -258,13 +289,27 @@ fn scheduler_programs(btf: &Btf, options: &ProbeOptions) -> Vec<String> {
         .iter()
         .flat_map(|name| ["entry", "exit"].map(|end| format!("{name}_{end}")));
     let timing = hooks(Recorded::WithIrq).filter(|_| options.times_interrupts);
-    let mut names: Vec<_> =
-        hooks(Recorded::WithScheduler).chain(timing).map(str::to_owned).chain(interrupts).collect();
+    let resumed = options.copies_stacks.then_some(RESUMED);
+    let mut names: Vec<_> = hooks(Recorded::WithScheduler)
+        .chain(timing)
+        .chain(resumed)
+        .map(str::to_owned)
+        .chain(interrupts)
+        .collect();
     for name in names.extract_if(.., |name| btf.tracepoint_arguments(name).is_none()) {
         log::debug!("this kernel has no tracepoint {name}, so its probe is left out");
     }
     names.reverse();
     names
+}
+
+fn attach_resumed_kprobe(ebpf: &mut Ebpf) -> Result<KProbeLink> {
+    let function = Kallsyms::full_name_of(RESUMED_FUNCTION).context("no function to probe")?;
+    let program: &mut KProbe =
+        ebpf.program_mut(RESUMED_FUNCTION).context("no kprobe")?.try_into()?;
+    program.load()?;
+    let link = program.attach(function, 0)?;
+    Ok(program.take_link(link)?)
 }
 
 /// The programs that the definitions of events ask for.
@@ -287,6 +332,7 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
         target_cgroup_id,
         target_css_offset,
         only_target: options.only_target.into(),
+        copies_stacks: options.copies_stacks.into(),
         times_interrupts: options.times_interrupts.into(),
         off_cpu_min_ns: options.off_cpu_min.map_or(0, crate::sys::duration_ns),
         cpu_css_offset: Hierarchy::of_cpu()

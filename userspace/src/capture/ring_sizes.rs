@@ -14,6 +14,11 @@ pub const LEAST_RING_BYTES: usize = 32 << 10;
 /// A few rings of this size fit in the 516 KiB that perf_event lets anyone lock for each CPU.
 const ALWAYS_LOCKABLE_BYTES: usize = 128 << 10;
 
+/// The same for samples that each have room for `stack_bytes` of user stack.
+pub fn least_stacks_ring_bytes(stack_bytes: u32) -> usize {
+    (4 * stack_bytes as usize).next_power_of_two().max(LEAST_RING_BYTES)
+}
+
 /// `wanted_bytes` for each CPU, or less where that would be over the budget.
 pub fn ring_share(budget_bytes: usize, cpus: usize, wanted_bytes: usize) -> usize {
     let share = (budget_bytes / cpus.max(1)).max(LEAST_RING_BYTES);

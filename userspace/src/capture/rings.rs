@@ -10,6 +10,7 @@ use super::batch::Batch;
 use super::batch::Role;
 use super::perf_rings::{PerfRing, RingPlan};
 use super::probes::Probes;
+use super::stack_copies::StackBudget;
 use crate::event::Lane;
 use crate::host::cpus::CpuSet;
 use crate::pipeline::cpu_merge::Timed;
@@ -31,14 +32,17 @@ pub struct PerfRings {
     /// `None` for all.
     selected: Option<CpuSet>,
     wakeups: OwnedFd,
+    stacks: StackBudget,
 }
 
 impl PerfRings {
-    pub fn new(selected: Option<CpuSet>) -> Result<Self> {
+    /// At most `stacks_bytes` of user stacks wait to be put in order.
+    pub fn new(selected: Option<CpuSet>, stacks_bytes: usize) -> Result<Self> {
         Ok(Self {
             plans: Vec::new(),
             rings: Vec::new(),
             selected,
+            stacks: StackBudget::new(stacks_bytes),
             wakeups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
         })
     }
@@ -75,7 +79,7 @@ impl PerfRings {
     fn reopen(&mut self, cpu: u32, batch: &mut Batch) -> Result<()> {
         for mut ring in self.rings.extract_if(.., |ring| ring.cpu == cpu) {
             let _ = ring.set_enabled(false);
-            ring.drain(batch);
+            ring.drain(batch, &mut self.stacks);
         }
         for plan in &self.plans {
             if let Some(ring) = self.open(plan, cpu)? {
@@ -139,9 +143,12 @@ impl Rings {
     }
 
     /// Unless `takes_data`, only the rings that keep names and mappings right are drained, and the
-    /// others are left to fill and count their losses.
-    pub fn drain(&mut self, batch: &mut Batch, takes_data: bool) {
+    /// others are left to fill and count their losses. The batch gets at most `stacks_bytes` of user
+    /// stacks to unwind.
+    pub fn drain(&mut self, batch: &mut Batch, takes_data: bool, stacks_bytes: usize) {
         let start_ns = monotonic_ns();
+        let released_ns = self.complete_ns.saturating_sub(HOLD_BACK_NS);
+        self.perf.stacks.begin_pass(start_ns, released_ns, stacks_bytes);
         if !self.perf.rings.iter().any(PerfRing::has_side_band) {
             self.perf.rings.iter_mut().for_each(PerfRing::rearm_doorbell);
         }
@@ -154,7 +161,7 @@ impl Rings {
         let rings = self.perf.rings.iter_mut();
         rings
             .filter(|ring| takes_data || matches!(ring.role, Role::SideBand))
-            .for_each(|ring| ring.drain(batch));
+            .for_each(|ring| ring.drain(batch, &mut self.perf.stacks));
         while batch.lifecycle.len() < LIFECYCLE_BYTES_PER_PASS
             && let Some(record) = self.probes.lifecycle.next()
         {
@@ -199,7 +206,7 @@ impl Rings {
             let _ = ring.set_enabled(false);
         }
         self.probes.detach();
-        self.drain(batch, true);
+        self.drain(batch, true, usize::MAX);
         for ring in self.perf.rings.iter().filter(|ring| ring.has_been_full) {
             if let Err(error) = ring.flush_lost_counts() {
                 say!(
@@ -209,7 +216,7 @@ impl Rings {
                 );
             }
         }
-        self.drain(batch, true);
+        self.drain(batch, true, usize::MAX);
         for (lane, skipped) in self.probes.skipped_runs().into_iter().filter(|&(_, runs)| runs > 0)
         {
             batch.note_gap(lane, 0, skipped, end_ns, end_ns);

@@ -13,20 +13,12 @@ use crate::host::pmus::Pmus;
 use crate::host::sysctl;
 use crate::sys::perf_event::Counter;
 use crate::text::say;
+use crate::unwind::Processor;
 
 /// A prime, so that samples do not keep step with periodic work.
 pub const DEFAULT_HERTZ: u64 = 997;
 
 pub const HIGHEST_RATE: &str = "kernel.perf_event_max_sample_rate";
-
-/// The registers that perf's unwinders read.
-const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
-    0xff_0fff
-} else if cfg!(target_arch = "aarch64") {
-    (1 << 33) - 1
-} else {
-    0
-};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
@@ -43,6 +35,15 @@ pub enum CallGraph {
     Dwarf {
         stack_bytes: u32,
     },
+    /// The same samples, unwound in the recorder and stored as call chains.
+    Unwind {
+        stack_bytes: u32,
+    },
+}
+
+/// The event, with the registers and the stack that unwinding needs.
+pub fn with_user_stack(attr: Attr, stack_bytes: u32) -> Attr {
+    attr.with_user_stack(Processor::THIS.map_or(0, Processor::register_mask), stack_bytes)
 }
 
 /// What is left out of every sample, as bits of an attr's flags, and how deep its call chain goes.
@@ -75,6 +76,14 @@ impl Sampling {
         let named = event_names::resolve(request.event_names)?;
         let call_graph =
             request.call_graph.map(|wanted| supported(wanted, request.cpus)).transpose()?;
+        // There is then nothing to unwind.
+        let call_graph = match request.scope.excluded & flag::EXCLUDE_CALLCHAIN_USER {
+            0 => call_graph,
+            _ => call_graph.map(|method| match method {
+                CallGraph::Unwind { .. } => CallGraph::FramePointers,
+                other => other,
+            }),
+        };
         let rate = permitted(request.rate);
         let configure = |event| scoped(configured(event, rate, call_graph), request.scope);
         let (tracepoints, mut samplers): (Vec<_>, Vec<_>) =
@@ -122,6 +131,12 @@ impl Sampling {
     /// perf's unwinder then needs to know where a binary begins, not only where its code does.
     pub fn is_unwound_later(&self) -> bool {
         matches!(self.call_graph, Some(CallGraph::Dwarf { .. }))
+    }
+
+    /// How much of each stack is copied, if the recorder unwinds.
+    pub fn unwound_stack_bytes(&self) -> Option<u32> {
+        let CallGraph::Unwind { stack_bytes } = self.call_graph? else { return None };
+        Some(stack_bytes)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -173,8 +188,8 @@ fn scoped(mut event: PerfEvent, Scope { excluded, frames_limit }: Scope) -> Perf
 
 fn supported(wanted: CallGraph, cpus: &CpuSet) -> Result<CallGraph> {
     match wanted {
-        CallGraph::Dwarf { .. } if USER_REGISTERS == 0 => {
-            bail!("--call-graph dwarf is for x86-64 and arm64; use fp")
+        CallGraph::Dwarf { .. } | CallGraph::Unwind { .. } if Processor::THIS.is_none() => {
+            bail!("--call-graph dwarf and unwind are for x86-64 and arm64; use fp")
         }
         CallGraph::Deferred => {
             let mut trial = Attr::new(kind::SOFTWARE, software::DUMMY);
@@ -221,10 +236,11 @@ fn configured(mut event: PerfEvent, rate: Rate, call_graph: Option<CallGraph>) -
             CallGraph::FramePointers => {}
             CallGraph::Deferred => attr.flags |= flag::DEFER_CALLCHAIN,
             CallGraph::Dwarf { stack_bytes } => {
-                attr.sample_type |= field::REGS_USER | field::STACK_USER;
+                *attr = with_user_stack(*attr, stack_bytes);
                 attr.flags |= flag::EXCLUDE_CALLCHAIN_USER;
-                (attr.sample_regs_user, attr.sample_stack_user) = (USER_REGISTERS, stack_bytes);
             }
+            // The kernel still follows frame pointers, for when there is no time to unwind.
+            CallGraph::Unwind { stack_bytes } => *attr = with_user_stack(*attr, stack_bytes),
         }
     }
     event

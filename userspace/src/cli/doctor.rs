@@ -55,10 +55,11 @@ fn trial() -> Check {
             only_target: false,
             times_interrupts: false,
             off_cpu_min: None,
+            copies_stacks: false,
             lifecycle_bytes: 1 << 20,
             ring_bytes: vec![ring_bytes; cpu_span as usize],
         })?;
-        PerfRings::new(None)?.add(RingPlan::side_band(ring_bytes, false))
+        PerfRings::new(None, 0)?.add(RingPlan::side_band(ring_bytes, false))
     };
     match attempt() {
         Ok(()) => Check::ok("trial", "the probes load and perf events open"),

@@ -17,6 +17,8 @@ const EXAMPLES: &str = "\
 Examples:
   perfweave record --duration 3s            the whole machine, for three seconds
   perfweave record -g -- make -j8           a command and its children, with call chains
+  perfweave record --call-graph unwind --off-cpu -p 1234
+                                            whole stacks of a stock binary, running and blocked
   perfweave record -C 0 -- sleep 3          every task that runs on CPU 0, for three seconds
   perfweave record -p 1234 --only-target    one process, and only the switches it is part of
   perfweave record -e 'block:*' -e cycles   other tracepoints beside the scheduler's
@@ -62,7 +64,7 @@ pub struct Arguments {
     /// Record call chains; the same as --call-graph fp
     #[arg(short = 'g', help_heading = "Events")]
     frame_pointers: bool,
-    /// Record call chains by fp, fp,defer, dwarf or dwarf,BYTES
+    /// Record call chains by fp, fp,defer, unwind[,BYTES] or dwarf[,BYTES]; unwind needs no frame pointers
     #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "Events")]
     call_graph: Option<(CallGraph, u16)>,
     /// Record the time of each hard and soft interrupt

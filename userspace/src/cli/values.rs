@@ -121,18 +121,30 @@ pub fn call_graph(text: &str) -> Result<(CallGraph, u16), String> {
 }
 
 fn call_graph_method(words: &[&str]) -> Result<CallGraph, String> {
-    const USUAL_STACK_BYTES: u32 = 8192;
+    const DWARF_STACK_BYTES: u32 = 8192;
+    // Redis has buffers of 16 KiB on its stack.
+    const UNWIND_STACK_BYTES: u32 = 32_768;
+    let stack_bytes = |text: &str| match text.parse::<u32>() {
+        Ok(bytes @ 1..=65_528) => Ok(bytes.next_multiple_of(8)),
+        _ => Err("the stack's size is in bytes, from 8 to 65528".to_owned()),
+    };
     match words {
         ["fp"] => Ok(CallGraph::FramePointers),
         ["fp", "defer"] => Ok(CallGraph::Deferred),
-        ["dwarf"] => Ok(CallGraph::Dwarf { stack_bytes: USUAL_STACK_BYTES }),
-        ["dwarf", bytes] => match bytes.parse::<u32>() {
-            Ok(bytes @ 1..=65_528) => {
-                Ok(CallGraph::Dwarf { stack_bytes: bytes.next_multiple_of(8) })
-            }
-            _ => Err("the stack's size is in bytes, from 8 to 65528".to_owned()),
-        },
-        _ => Err("choose fp, fp,defer, dwarf or dwarf,BYTES".to_owned()),
+        ["dwarf"] => Ok(CallGraph::Dwarf { stack_bytes: DWARF_STACK_BYTES }),
+        ["dwarf", bytes] => Ok(CallGraph::Dwarf { stack_bytes: stack_bytes(bytes)? }),
+        ["unwind"] => Ok(CallGraph::Unwind { stack_bytes: UNWIND_STACK_BYTES }),
+        ["unwind", bytes] => Ok(CallGraph::Unwind { stack_bytes: stack_bytes(bytes)? }),
+        _ => Err("choose fp, fp,defer, unwind, unwind,BYTES, dwarf or dwarf,BYTES".to_owned()),
+    }
+}
+
+/// `watch` keeps its samples in memory, so they must be small.
+pub fn call_graph_to_watch(text: &str) -> Result<CallGraph, String> {
+    let words: Vec<_> = text.split(',').map(str::trim).collect();
+    match words[..] {
+        ["fp"] | ["unwind"] | ["unwind", _] => call_graph_method(&words),
+        _ => Err("choose fp, unwind or unwind,BYTES".to_owned()),
     }
 }
 

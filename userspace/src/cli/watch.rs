@@ -8,6 +8,7 @@ use super::common::{CacheArguments, FINE, block_on};
 use super::filter::ThreadArguments;
 use super::perf_options::AlwaysRecorded;
 use super::values;
+use crate::capture::sampling::CallGraph;
 use crate::capture::target::Target;
 use crate::host::cgroup::{Hierarchy, recorded_paths};
 use crate::sys::duration_ns;
@@ -55,6 +56,9 @@ pub struct Arguments {
     /// Stack samples a second on each CPU
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = values::hertz)]
     freq: u64,
+    /// Take stacks by fp, or by unwind[,BYTES], which needs no frame pointers
+    #[arg(long, value_name = "METHOD", default_value = "fp", value_parser = values::call_graph_to_watch)]
+    call_graph: CallGraph,
     /// Record the time of each hard and soft interrupt
     #[arg(long)]
     irq: bool,
@@ -99,6 +103,7 @@ impl Arguments {
             max_memory_bytes: self.max_memory,
             listen: self.listen,
             hertz: self.freq,
+            call_graph: self.call_graph,
             times_interrupts: self.irq,
             duration: self.duration,
             build_id_cache: self.cache.root(),

@@ -47,10 +47,15 @@ impl Mapping {
         *self.file.path == *ANONYMOUS
     }
 
+    #[inline]
+    pub fn file_offset_of(&self, address: u64) -> u64 {
+        self.span.file_offset.wrapping_add(address.wrapping_sub(self.span.start))
+    }
+
     /// The part that lies in `start..end`.
     pub fn clipped(&self, start: u64, end: u64) -> Self {
         let (start, end) = (start.max(self.span.start), end.min(self.span.end));
-        let file_offset = self.span.file_offset.wrapping_add(start - self.span.start);
+        let file_offset = self.file_offset_of(start);
         Self { span: Span { start, end, file_offset, ..self.span }, file: self.file.clone() }
     }
 }

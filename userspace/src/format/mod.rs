@@ -13,6 +13,7 @@ pub mod rounds;
 pub mod sample;
 pub mod side_band;
 pub mod tracing;
+pub mod user_stack;
 pub mod writer;
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]

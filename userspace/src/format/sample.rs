@@ -8,6 +8,8 @@ use super::record::{HEADER_BYTES, Header, Origin, misc};
 pub mod context {
     pub const KERNEL: u64 = -128_i64 as u64;
     pub const USER: u64 = -512_i64 as u64;
+    /// Ends a chain that was cut short. No frame follows it, so other readers ignore it.
+    pub const TRUNCATED: u64 = USER;
     /// Followed by a cookie that a later CALLCHAIN_DEFERRED record repeats.
     pub const USER_DEFERRED: u64 = -640_i64 as u64;
     pub const GUEST: u64 = -2048_i64 as u64;
@@ -98,6 +100,16 @@ impl<'a> Sample<'a> {
             chain_at,
         })
     }
+
+    /// Where the field after the call chain lies in the record.
+    pub fn chain_end(&self, attr: &Attr) -> usize {
+        self.chain_at + if attr.carries(field::CALLCHAIN) { 8 + self.chain.0.len() } else { 0 }
+    }
+
+    /// The same for the raw payload.
+    pub fn raw_end(&self, attr: &Attr) -> usize {
+        self.chain_end(attr) + if attr.carries(field::RAW) { 4 + self.raw.len() } else { 0 }
+    }
 }
 
 /// Addresses and context markers, innermost first.
@@ -123,6 +135,10 @@ impl CallChain<'_> {
                 None
             },
         )
+    }
+
+    pub fn is_truncated(self) -> bool {
+        self.entries().next_back() == Some(context::TRUNCATED)
     }
 
     /// The cookie that stands in for the user frames, if they are still to come.

@@ -1,5 +1,7 @@
 //! The running kernel: its version, its symbols and its modules.
 
+use std::io::{BufRead, BufReader};
+
 use rustc_hash::FxHashMap;
 
 use crate::format::side_band::KernelCode;
@@ -29,6 +31,19 @@ pub struct KernelSymbol<'a> {
     pub module: Option<&'a str>,
 }
 
+impl<'a> KernelSymbol<'a> {
+    /// `None` unless the line is a function's.
+    pub fn parse(line: &'a str) -> Option<Self> {
+        let (address, rest) = line.split_at_checked(16)?;
+        let (_, rest) = rest
+            .split_at_checked(3)
+            .filter(|(kind, _)| matches!(*kind, " T " | " t " | " W " | " w "))?;
+        let (name, module) =
+            rest.split_once('\t').map_or((rest, None), |(name, module)| (name, Some(module)));
+        Some(Self { address: u64::from_str_radix(address, 16).ok()?, name, module })
+    }
+}
+
 impl Kallsyms {
     /// Empty where the kernel hides its addresses.
     pub fn read() -> Self {
@@ -37,26 +52,30 @@ impl Kallsyms {
         Self(text.flatten().unwrap_or_default())
     }
 
+    /// The running kernel's, without holding them all.
+    pub fn lines() -> impl Iterator<Item = String> {
+        let file = std::fs::File::open("/proc/kallsyms").into_iter();
+        file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
+    }
+
+    /// The name of a function that the compiler may have specialised, as in `name.isra.0`.
+    pub fn full_name_of(function: &str) -> Option<String> {
+        Self::lines().find_map(|line| {
+            let name = KernelSymbol::parse(&line)?.name;
+            let is_meant = name.split('.').next() == Some(function) && !name.contains(".cold");
+            is_meant.then(|| name.to_owned())
+        })
+    }
+
     pub fn are_addresses_visible() -> bool {
-        use std::io::{BufRead, BufReader};
-        let Ok(file) = std::fs::File::open("/proc/kallsyms") else { return false };
-        let mut lines = BufReader::new(file).lines().map_while(Result::ok);
         // Per-CPU symbols may come first, and some of those really are at zero.
-        lines
+        Self::lines()
             .find(|line| line.contains(" T "))
             .is_some_and(|line| !line.starts_with("0000000000000000"))
     }
 
     pub fn functions(&self) -> impl Iterator<Item = KernelSymbol<'_>> {
-        self.0.lines().filter_map(|line| {
-            let (address, rest) = line.split_at_checked(16)?;
-            let (_, rest) = rest
-                .split_at_checked(3)
-                .filter(|(kind, _)| matches!(*kind, " T " | " t " | " W " | " w "))?;
-            let (name, module) =
-                rest.split_once('\t').map_or((rest, None), |(name, module)| (name, Some(module)));
-            Some(KernelSymbol { address: u64::from_str_radix(address, 16).ok()?, name, module })
-        })
+        self.0.lines().filter_map(KernelSymbol::parse)
     }
 
     /// The kernel's own code, the BPF programs, and the addresses of `functions`. One that is

@@ -47,9 +47,12 @@ pub struct Budget {
     /// For the rings of one kind, on all CPUs together.
     pub rings_bytes: usize,
     /// Past a backlog of this size, the data rings are left to overflow, and after as much again all are.
+    /// Past half of it, stacks are no longer unwound.
     pub backlog_bytes: usize,
     /// How many mappings the processes that announce very many may have in all.
     pub mappings: usize,
+    /// For the tables of `--call-graph unwind`.
+    pub unwind_tables_bytes: u64,
     /// The longest between two passes over the rings.
     pub tick: Duration,
     /// Whether start-up runs its steps in parallel, which takes more memory.

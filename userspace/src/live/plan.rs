@@ -10,17 +10,21 @@ use rustc_hash::FxHashMap;
 use super::Capture;
 use crate::capture::batch::Role;
 use crate::capture::event_names;
+use crate::capture::off_cpu::OffCpuEvents;
 use crate::capture::perf_rings::RingPlan;
 use crate::capture::probes::{ProbeOptions, Probes};
-use crate::capture::ring_sizes::{largest_lockable, lockable_bytes, ring_share, scheduler_rings};
+use crate::capture::ring_sizes::{
+    largest_lockable, least_stacks_ring_bytes, lockable_bytes, ring_share, scheduler_rings,
+};
 use crate::capture::rings::PerfRings;
-use crate::capture::sampling::{CallGraph, Request, Sampling};
+use crate::capture::sampling::{CallGraph, Request, Sampling, with_user_stack};
 use crate::capture::target::Target;
 use crate::event::catalog::{Catalog, PerfEvent, own_tracepoints};
 use crate::event::tracepoint::Recorded;
-use crate::format::attr::Attr;
+use crate::format::attr::{Attr, field};
 use crate::host::cgroup::Hierarchy;
 use crate::host::cpus::CpuSet;
+use crate::unwind::{HeldBinaries, Processor, Unwinder};
 
 const SIDE_BAND_BYTES: usize = 512 << 10;
 /// For each sampled event, and for deferred call chains.
@@ -70,13 +74,25 @@ impl Plan {
 
     /// `usual_bytes`, or more where samples are large.
     fn data_bytes(&self, usual_bytes: usize) -> usize {
-        if self.sampling.is_unwound_later() { STACKS_BYTES } else { usual_bytes }
+        let has_stacks = self.sampling.is_unwound_later() || self.is_unwound();
+        if has_stacks { STACKS_BYTES } else { usual_bytes }
+    }
+
+    fn is_unwound(&self) -> bool {
+        self.sampling.unwound_stack_bytes().is_some()
+    }
+
+    /// Whether the probes copy the stacks of long blocks.
+    fn copies_block_stacks(&self, capture: &Capture) -> bool {
+        self.is_unwound() && capture.off_cpu_min.is_some()
     }
 
     /// A perf ring counts as locked memory.
     fn perf_ring_bytes(&self, capture: &Capture, wanted_bytes: usize) -> usize {
         let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
-        let sample_rings = samplers.len() + usize::from(*call_graph == Some(CallGraph::Deferred));
+        let sample_rings = samplers.len()
+            + usize::from(*call_graph == Some(CallGraph::Deferred))
+            + usize::from(self.copies_block_stacks(capture));
         let data = repeat_n(SAMPLES_BYTES, sample_rings)
             .chain(repeat_n(TRACEPOINTS_BYTES, tracepoint_rings(tracepoints).len()))
             .map(|usual| capture.ring_bytes.unwrap_or(self.ring_bytes(self.data_bytes(usual))));
@@ -87,7 +103,7 @@ impl Plan {
 
     /// Starts the side-band. It comes first, so that it sees all that the rest of start-up does.
     pub fn open_side_band(&self, capture: &Capture) -> Result<PerfRings> {
-        let mut rings = PerfRings::new(capture.cpus.clone())?;
+        let mut rings = PerfRings::new(capture.cpus.clone(), 2 * capture.budget.backlog_bytes)?;
         // The kernel serves the newest event first, so the doorbell rings after the record is there.
         if self.needs_mappings(capture) {
             rings.add(RingPlan::doorbell())?;
@@ -122,6 +138,7 @@ impl Plan {
             only_target: capture.only_target,
             times_interrupts: capture.times_interrupts,
             off_cpu_min: capture.off_cpu_min,
+            copies_stacks: self.copies_block_stacks(capture),
             lifecycle_bytes: self.lifecycle_bytes(capture),
             ring_bytes: scheduler_rings(&self.possible, &self.online, ring_bytes, self.rings_bytes),
         })
@@ -135,17 +152,24 @@ impl Plan {
         rings: &mut PerfRings,
     ) -> Result<Catalog> {
         let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
+        let stack_bytes = self.sampling.unwound_stack_bytes();
         let bytes = |usual| {
-            capture.ring_bytes.unwrap_or(self.perf_ring_bytes(capture, self.data_bytes(usual)))
+            let usual = self.perf_ring_bytes(capture, self.data_bytes(usual));
+            capture.ring_bytes.unwrap_or(usual.max(stack_bytes.map_or(0, least_stacks_ring_bytes)))
         };
         let mut catalog = Catalog::default();
+        let stored = |event: &PerfEvent| PerfEvent {
+            attr: if self.is_unwound() { event.attr.unwound() } else { event.attr },
+            ..event.clone()
+        };
 
         for sampler in samplers {
             let mut plan = RingPlan::new(
-                Role::Sampler(catalog.add(sampler)),
+                Role::Sampler(catalog.add(&stored(sampler))),
                 vec![named(sampler)],
                 bytes(SAMPLES_BYTES),
             );
+            plan.is_unwound = self.is_unwound();
             plan.filter = probes.sample_filter.as_ref().map(OwnedFd::try_clone).transpose()?;
             rings.add(plan)?;
         }
@@ -164,14 +188,20 @@ impl Plan {
             }
         }
 
-        let indices: Vec<_> = tracepoints.iter().map(|event| catalog.add(event)).collect();
+        let indices: Vec<_> = tracepoints.iter().map(|event| catalog.add(&stored(event))).collect();
         for ring in tracepoint_rings(tracepoints) {
             let by_id = ring.iter().map(|&at| (tracepoints[at].attr.config as u16, indices[at]));
             let events = ring.iter().map(|&at| named(&tracepoints[at])).collect();
             let role = Role::Tracepoints(Arc::new(by_id.collect()));
             let mut plan = RingPlan::new(role, events, bytes(TRACEPOINTS_BYTES));
+            plan.is_unwound = self.is_unwound();
             plan.cgroup = perf_event_cgroup(&capture.target)?;
             rings.add(plan)?;
+        }
+        if let (Some(map), Some(stack_bytes)) = (&probes.stack_events, stack_bytes) {
+            let events = vec![("bpf-output".to_owned(), OffCpuEvents::probe_attr(stack_bytes))];
+            let plan = RingPlan::new(Role::OffCpu, events, bytes(SAMPLES_BYTES));
+            rings.add(RingPlan { source_map: Some(map.try_clone()?), is_unwound: true, ..plan })?;
         }
         if *call_graph == Some(CallGraph::Deferred) {
             rings.add(RingPlan::deferred_chains(bytes(SAMPLES_BYTES)))?;
@@ -183,6 +213,23 @@ impl Plan {
             rings.add(plan)?;
         }
         Ok(catalog)
+    }
+
+    /// `None` unless the recorder unwinds. `attrs` are the file's.
+    pub fn unwinder(&self, capture: &Capture, attrs: &[Attr]) -> Option<Unwinder> {
+        let stack_bytes = self.sampling.unwound_stack_bytes()?;
+        // Under this method, every event with a call chain comes with a stack.
+        let as_captured = |&attr: &Attr| match attr.carries(field::CALLCHAIN) {
+            true => with_user_stack(attr, stack_bytes),
+            false => attr,
+        };
+        let attrs = attrs.iter().map(as_captured).collect();
+        Some(Unwinder::new(
+            Processor::THIS?,
+            attrs,
+            HeldBinaries,
+            capture.budget.unwind_tables_bytes,
+        ))
     }
 }
 

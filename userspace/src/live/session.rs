@@ -128,8 +128,9 @@ impl<O: LiveSink> Session<O> {
 
         let template = FileTemplate { style: Style::default(), catalog, features, kernel };
         let sink = open(Start { template, kallsyms, time_ns: start_ns })?;
-        let (mut pipeline, slot_merger) =
-            (LivePipeline::new(attrs, task_info, sink), SlotMerger::new(start_ns));
+        let unwinder = plan.unwinder(capture, &attrs);
+        let mut pipeline = LivePipeline::new(attrs, task_info, sink).unwinding(unwinder);
+        let slot_merger = SlotMerger::new(start_ns);
         pipeline.mappings_limit = capture.budget.mappings;
         let pipeline_thread =
             PipelineThread::start(BatchProcessor { decoder, slot_merger, pipeline, snapshots })?;
@@ -203,7 +204,8 @@ impl<O: LiveSink> Session<O> {
         let takes_data = backlog_bytes < self.budget.backlog_bytes;
         if takes_data || self.unreleased_bytes < self.budget.backlog_bytes {
             let mut batch = self.pipeline_thread.empty_batch();
-            self.rings.drain(&mut batch, takes_data);
+            let stacks_bytes = (self.budget.backlog_bytes / 2).saturating_sub(backlog_bytes);
+            self.rings.drain(&mut batch, takes_data, stacks_bytes);
             self.unreleased_bytes =
                 if takes_data { 0 } else { self.unreleased_bytes + batch.bytes() };
             batch.notes.append(&mut self.triggers);

@@ -14,6 +14,7 @@ use crate::format::attr::{Attr, field};
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::sample::{DeferredChain, Mode, Sample};
 use crate::format::side_band::SideBand;
+use crate::unwind::Unwinder;
 
 /// Takes events in order of time.
 pub struct FilePipeline<S, K> {
@@ -26,6 +27,12 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
     pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
         let synthesizer = Synthesizer::new(attrs, source, sink);
         Self { synthesizer, exits: PendingExits::default(), updates: Vec::new() }
+    }
+
+    /// The pipeline's own attrs are then those that the unwinder's become.
+    pub fn unwinding(mut self, unwinder: Option<Unwinder>) -> Self {
+        self.synthesizer.unwinder = unwinder;
+        self
     }
 
     pub fn tasks(&self) -> &TaskTable {
@@ -56,14 +63,14 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
     }
 
     #[inline]
-    fn push_record(&mut self, record: Record, time_ns: u64, cpu: u32) {
+    fn push_record(&mut self, mut record: Record, time_ns: u64, cpu: u32) {
         let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
         (out.now_ns, out.cpu) = (time_ns, cpu);
         if self.exits.has_overdue(time_ns) {
             self.exits.end_overdue(tasks, time_ns, &mut |_, _: &_| {});
         }
         if let Some(&attr) = out.merger.attrs.get(record.event as usize) {
-            self.on_record(&record, &attr);
+            self.on_record(&mut record, &attr);
             self.synthesizer.unmapped_addresses.clear();
             self.synthesizer.emit(Body::Record(record));
         }
@@ -87,9 +94,10 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
     }
 
     #[inline]
-    fn on_record(&mut self, record: &Record, attr: &Attr) -> Option<()> {
+    fn on_record(&mut self, record: &mut Record, attr: &Attr) -> Option<()> {
         match record.kind() {
             kind::SAMPLE => {
+                self.synthesizer.unwind(record);
                 let sample = Sample::parse(&record.bytes, attr)?;
                 if sample.mode == Mode::User
                     || attr.sample_type & (field::CALLCHAIN | field::STACK_USER) != 0

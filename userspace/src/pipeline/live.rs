@@ -21,6 +21,7 @@ use crate::format::attr::Attr;
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::sample::{DeferredChain, Mode, Sample};
 use crate::host::cpus::CPU_LIMIT;
+use crate::unwind::Unwinder;
 
 /// Two reports of a fork that lie further apart than this are of two tasks.
 const SAME_FORK_NS: u64 = 1_000_000_000;
@@ -66,6 +67,12 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             mappings_limit: usize::MAX,
             new_mappings: 0,
         }
+    }
+
+    /// The pipeline's own attrs are then those that the unwinder's become.
+    pub fn unwinding(mut self, unwinder: Option<Unwinder>) -> Self {
+        self.synthesizer.unwinder = unwinder;
+        self
     }
 
     pub fn source(&mut self) -> &mut S {
@@ -179,6 +186,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         let task = match record.kind() {
             kind::SAMPLE => {
                 self.restore_ids(record, &attr);
+                self.synthesizer.unwind(record);
                 let sample = Sample::parse(&record.bytes, &attr)?;
                 self.synthesizer.describe_sample(&sample, &attr);
                 sample.origin.task

@@ -4,6 +4,7 @@ use super::task_table::TaskTable;
 use crate::event::{Body, Enqueue, Event, Mapping, RepairSubject, Switch};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
+use crate::unwind::Outcome;
 
 /// A switch or an enqueue by reference, which saves building an [`Event`] for each.
 #[derive(Clone, Copy)]
@@ -51,6 +52,9 @@ pub trait Sink {
 
     /// The next sample lacks its name or mapping, and no source had it.
     fn note_unresolved(&mut self, _task: TaskId, _subject: RepairSubject, _tasks: &TaskTable) {}
+
+    /// The next sample's stack has been unwound.
+    fn note_unwound(&mut self, _outcome: Outcome) {}
 
     /// Events as old as `time_ns` may still come, or with `None`, no longer.
     fn expect_late_events(&mut self, _time_ns: Option<u64>) {}

@@ -34,6 +34,7 @@ pub const BUDGET: Budget = Budget {
     backlog_bytes: 64 << 20,
     tick: Duration::from_millis(50),
     mappings: 1 << 18,
+    unwind_tables_bytes: 128 << 20,
     starts_quickly: true,
 };
 
@@ -80,7 +81,7 @@ pub async fn run(options: &Options) -> Result<u8> {
     }
     placed?;
     let duration_ns = end_ns - session.start_ns;
-    let (Finished { sink, tasks, repairs, merges }, late_events) = session.finish();
+    let (Finished { sink, tasks, repairs, merges, stacks }, late_events) = session.finish();
     progress.clear();
     let files = sink.finish(end_ns, &tasks)?;
     if files.failure.is_some() {
@@ -89,7 +90,7 @@ pub async fn run(options: &Options) -> Result<u8> {
     }
     summary::report(
         options,
-        &Outcome { files, is_pipe, duration_ns, repairs, merges, late_events },
+        &Outcome { files, is_pipe, duration_ns, repairs, merges, stacks, late_events },
     )?;
     Ok(status.map_or(0, |status| {
         status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8

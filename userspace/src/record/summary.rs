@@ -9,10 +9,12 @@ use indicatif::{HumanBytes, HumanCount};
 use super::files::{Totals, unwritable};
 use super::options::Options;
 use crate::binaries::cache::BuildIdCache;
+use crate::capture::sampling::CallGraph;
 use crate::event::Lane;
 use crate::pipeline::{MergeCounts, Repairs};
 use crate::sched::wait_summary::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
+use crate::unwind::StackCounts;
 
 pub struct Outcome {
     pub files: Totals,
@@ -20,6 +22,7 @@ pub struct Outcome {
     pub duration_ns: u64,
     pub repairs: Repairs,
     pub merges: MergeCounts,
+    pub stacks: StackCounts,
     pub late_events: u64,
 }
 
@@ -80,6 +83,13 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         let advice =
             if scheduler + samples > 0 { "; a larger -m gives the rings more room" } else { "" };
         lines.push(format!("  Lost {}{advice}", lanes.join(", ")));
+    }
+    if let Some(CallGraph::Unwind { stack_bytes }) = options.capture.call_graph {
+        let remedy = match 2 * stack_bytes {
+            ..=65_536 => format!("; try --call-graph unwind,{}", (2 * stack_bytes).min(65_528)),
+            _ => String::new(),
+        };
+        lines.extend(outcome.stacks.lines(&remedy));
     }
     let notes = [
         (repairs.names, "Repaired", "name", ""),

@@ -7,10 +7,12 @@ pub mod perf_event;
 pub mod signals;
 
 use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_gettime};
 use tokio::io::Interest;
@@ -69,6 +71,12 @@ pub fn watch_readable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
 /// A path that leads to the open file, whatever has become of its name.
 pub fn descriptor_path(fd: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}
+
+/// A nameless file in memory.
+pub fn memory_file(contents: &[u8]) -> std::io::Result<File> {
+    let mut file = File::from(memfd_create("perfweave", MemfdFlags::CLOEXEC)?);
+    file.write_all(contents).map(|()| file)
 }
 
 /// Fails if no descriptor has that number.

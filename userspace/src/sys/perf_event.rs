@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -13,6 +14,7 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 use super::memory::SharedMemory;
 use crate::format::attr::Attr;
+use crate::format::record::{HEADER_BYTES, Header};
 
 pub struct Counter(OwnedFd);
 
@@ -50,6 +52,19 @@ impl Counter {
     pub fn redirect_to(&self, owner: &Self) -> io::Result<()> {
         // SAFETY: as above.
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
+    }
+
+    /// Makes this the event that BPF programs on `cpu` write to through `map`, a perf event array.
+    pub fn receive_from(&self, map: BorrowedFd, cpu: u32) -> io::Result<()> {
+        const BPF_MAP_UPDATE_ELEM: i32 = 2;
+        let fd = self.0.as_raw_fd();
+        // The map, the key, the value and no flags.
+        let request = [map.as_raw_fd() as u64, (&raw const cpu) as u64, (&raw const fd) as u64, 0];
+        // SAFETY: the kernel reads only the request, and the four bytes at each of its pointers.
+        let status = unsafe {
+            libc::syscall(libc::SYS_bpf, BPF_MAP_UPDATE_ELEM, &request, size_of_val(&request))
+        };
+        checked(status as i32).map(drop)
     }
 
     /// Lets a BPF program decide which samples are written.
@@ -100,18 +115,53 @@ impl Ring {
 
     /// Moves all whole records to `out`. Returns the least free space that the ring may have had.
     pub fn drain_into(&mut self, out: &mut BytesMut) -> usize {
+        self.drain_by(|ring, unread| ring.copy_out(unread, out))
+    }
+
+    /// The same, a record at a time. `edit` may shorten each, which it is told the start of.
+    pub fn drain_each(
+        &mut self,
+        out: &mut BytesMut,
+        mut edit: impl FnMut(&mut BytesMut, usize),
+    ) -> usize {
+        self.drain_by(|ring, Range { start: mut from, end }| {
+            while from < end {
+                let (start, body) = (out.len(), end.min(from + HEADER_BYTES as u64));
+                ring.copy_out(from..body, out);
+                let size = Header::of(&out[start..]).map_or(0, |header| header.size.into());
+                from = (from + size).clamp(body, end);
+                ring.copy_out(body..from, out);
+                edit(out, start);
+            }
+        })
+    }
+
+    fn drain_by(&mut self, take: impl FnOnce(&Unread, Range<u64>)) -> usize {
         let [head, tail] = self.head_and_tail();
         // These pair with the barriers of perf_output_put_handle in kernel/events/ring_buffer.c.
         let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        let data = rustix::param::page_size();
-        let (start, length) = (from as usize % self.data_bytes, (to - from) as usize);
-        let before_wrap = length.min(self.data_bytes - start);
-        // SAFETY: the kernel leaves what lies between tail and head alone until the tail moves.
-        unsafe {
-            self.memory.copy_out(data + start..data + start + before_wrap, out);
-            self.memory.copy_out(data..data + length - before_wrap, out);
-        }
+        take(&Unread { ring: self, positions: from..to }, from..to);
         tail.store(to, Ordering::Release);
         self.data_bytes.saturating_sub((head.load(Ordering::Relaxed) - from) as usize)
+    }
+}
+
+/// What lies between a ring's tail and its head.
+struct Unread<'a> {
+    ring: &'a Ring,
+    positions: Range<u64>,
+}
+
+impl Unread<'_> {
+    fn copy_out(&self, Range { start, end }: Range<u64>, out: &mut BytesMut) {
+        assert!(self.positions.start <= start && end <= self.positions.end);
+        let (Ring { memory, data_bytes }, data) = (self.ring, rustix::param::page_size());
+        let (start, length) = (start as usize % data_bytes, (end - start) as usize);
+        let before_wrap = length.min(data_bytes - start);
+        // SAFETY: the kernel leaves what lies between tail and head alone until the tail moves.
+        unsafe {
+            memory.copy_out(data + start..data + start + before_wrap, out);
+            memory.copy_out(data..data + length - before_wrap, out);
+        }
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
-use crate::capture::ring_sizes::LEAST_RING_BYTES;
+use crate::capture::ring_sizes::{LEAST_RING_BYTES, least_stacks_ring_bytes};
+use crate::capture::sampling::CallGraph;
 use crate::host::cpus::CpuSet;
 use crate::live::Budget;
 
@@ -31,13 +32,18 @@ pub struct MemoryShares {
 }
 
 impl MemoryShares {
-    pub fn of(max_bytes: u64) -> Result<Self> {
+    pub fn of(max_bytes: u64, call_graph: CallGraph) -> Result<Self> {
         let cpus = CpuSet::online()?.0.len() as u64;
         let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
         // A ring takes at least a page, and each of perf_event's another for its control. The
         // doorbell takes two. A CPU that is offline has only the scheduler's ring.
         let page_bytes = rustix::param::page_size();
+        let (stacks_ring_bytes, table_parts) = match call_graph {
+            CallGraph::Unwind { stack_bytes } => (least_stacks_ring_bytes(stack_bytes), 4),
+            _ => (0, 0),
+        };
         let fixed_bytes = FIXED_BYTES
+            + cpus * stacks_ring_bytes as u64
             + offline_cpus * LEAST_RING_BYTES.max(page_bytes) as u64
             + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 4 * page_bytes) as u64;
         let least_bytes = (fixed_bytes + LEAST_DIVIDED_BYTES).next_multiple_of(1 << 20);
@@ -48,17 +54,18 @@ impl MemoryShares {
             least_bytes >> 20
         );
         // Of 24 parts, four are rings, two the backlog, four the events being put in order, and two
-        // the model's.
+        // the model's. The history has the rest, less four for unwind tables.
         let part = ((max_bytes - fixed_bytes) / 24) as usize;
         Ok(Self {
             capture: Budget {
                 rings_bytes: part,
                 backlog_bytes: part,
                 mappings: (part / MAPPING_BYTES).max(LEAST_MAPPINGS),
+                unwind_tables_bytes: (table_parts * part) as u64,
                 tick: Duration::from_millis(250),
                 starts_quickly: false,
             },
-            history_bytes: 12 * part,
+            history_bytes: (12 - table_parts) * part,
             steady_bytes: max_bytes as usize - 7 * part,
             cpu_history_bytes: 2 * part / cpus as usize,
         })
@@ -78,7 +85,7 @@ mod tests {
 
     #[test]
     fn the_history_shrinks_as_the_rest_grows_but_keeps_a_quarter() {
-        let shares = MemoryShares::of(1 << 30).unwrap();
+        let shares = MemoryShares::of(1 << 30, CallGraph::FramePointers).unwrap();
         let beside = |mebibytes: usize| shares.history_bytes_beside(mebibytes << 20);
         assert_eq!((beside(50), beside(2000)), (shares.history_bytes, shares.history_bytes / 4));
         assert_eq!(beside(400) - beside(500), 100 << 20);

@@ -18,6 +18,7 @@ use crate::report::container_ids::Container;
 use crate::sched::CauseName;
 use crate::sys;
 use crate::text::Printable;
+use crate::unwind::{Outcome, StackCounts};
 
 pub const EVENTS: [&str; 3] = ["switch", "wakeup", "migration"];
 
@@ -42,6 +43,7 @@ pub struct Counts {
     pub shedding: Shedding,
     pub shed_wakeups: u64,
     pub dropped_mappings: u64,
+    pub stacks: StackCounts,
     pub history_ns: u64,
     pub buffer_bytes: u64,
 }
@@ -194,6 +196,12 @@ impl Collector for Counts {
             "dropped_mappings",
             "Mappings of code that were forgotten to save memory.",
             self.dropped_mappings as f64,
+        )?;
+        page.counters(
+            "unwound_stacks",
+            "Stacks under --call-graph unwind: whole, or why they were cut short.",
+            "outcome",
+            named(Outcome::NAMES, self.stacks.0),
         )?;
         page.gauge(
             "shedding_step",

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
 
-use crate::capture::sampling::{CallGraph, Rate};
+use crate::capture::sampling::Rate;
 use crate::capture::target::Target;
 use crate::host::limits;
 use crate::live::plan::Plan;
@@ -48,7 +48,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let mut signals = Signals::catch(true)?;
     session::preflight(false)?;
     limits::raise();
-    let shares = MemoryShares::of(options.max_memory_bytes)?;
+    let shares = MemoryShares::of(options.max_memory_bytes, options.call_graph)?;
     let capture = Capture {
         // A culprit may be any task at all.
         target: Target::Everything,
@@ -57,7 +57,7 @@ pub async fn run(options: &Options) -> Result<()> {
         event_names: Vec::new(),
         trigger_names: Vec::new(),
         rate: Rate::Hertz(options.hertz),
-        call_graph: Some(CallGraph::FramePointers),
+        call_graph: Some(options.call_graph),
         scope: Default::default(),
         wants_samples: true,
         wants_scheduler: true,
@@ -101,5 +101,6 @@ pub async fn run(options: &Options) -> Result<()> {
         HumanCount(counts.lost.iter().sum()),
         count(counts.incidents.iter().sum(), "incident")
     );
+    counts.stacks.share_whole().inspect(|share| say!("  {share}"));
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::capture::sampling::CallGraph;
 use crate::report::Filter;
 
 pub struct Options {
@@ -13,6 +14,7 @@ pub struct Options {
     pub max_memory_bytes: u64,
     pub listen: Option<SocketAddr>,
     pub hertz: u64,
+    pub call_graph: CallGraph,
     pub times_interrupts: bool,
     pub duration: Option<Duration>,
     pub build_id_cache: Option<PathBuf>,

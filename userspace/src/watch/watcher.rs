@@ -20,6 +20,7 @@ use crate::pipeline::task_table::TaskTable;
 use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
 use crate::sched::Model;
 use crate::text::say;
+use crate::unwind::{Outcome, StackCounts};
 use crate::{host, sys};
 
 const ROUND_GAP_NS: u64 = 50_000_000;
@@ -37,6 +38,7 @@ pub struct Watcher {
     next_round_ns: u64,
     lost: [u64; Lane::NAMES.len()],
     dropped_mappings: u64,
+    stacks: StackCounts,
     /// The last step that was logged, and when the next may be.
     announced: (Shedding, u64),
 }
@@ -64,6 +66,7 @@ impl Watcher {
             next_round_ns: 0,
             lost: Default::default(),
             dropped_mappings: 0,
+            stacks: StackCounts::default(),
             announced: Default::default(),
         }
     }
@@ -132,7 +135,7 @@ impl Watcher {
         detector.waits.forget_idle_cgroups(now_ns);
         self.metrics.update(|counts| {
             (counts.events, counts.lost) = (self.events, self.lost);
-            counts.dropped_mappings = self.dropped_mappings;
+            (counts.dropped_mappings, counts.stacks) = (self.dropped_mappings, self.stacks);
             counts.long_waits = detector.long_waits;
             counts.skipped[Skip::Cooldown as usize] = detector.cooled_waits;
             (counts.shedding, counts.shed_wakeups) = (history.shedding, history.shed_wakeups);
@@ -172,6 +175,10 @@ impl Watcher {
 impl Sink for Watcher {
     fn has_failed(&self) -> bool {
         self.saver.has_failed()
+    }
+
+    fn note_unwound(&mut self, outcome: Outcome) {
+        self.stacks.add(outcome);
     }
 
     fn accept(&mut self, event: Event, tasks: &TaskTable) {

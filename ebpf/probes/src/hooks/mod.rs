@@ -3,6 +3,7 @@
 mod hotplug_and_modules;
 mod interrupts;
 mod lifecycle;
+mod resumed;
 mod run_queues;
 mod samples;
 mod sched;

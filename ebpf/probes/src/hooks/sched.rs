@@ -32,7 +32,7 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     let stored_wait = if next.is_idle() { 0 } else { run_delay::take(next, next_task) };
     let wait_has_sleep = run_delay::take_has_sleep(next, stored_wait);
     // A block ends here whether or not this CPU is selected.
-    if setting!(off_cpu_min_ns) != 0 && !next.is_idle() {
+    if setting!(off_cpu_min_ns) != 0 && setting!(copies_stacks) == 0 && !next.is_idle() {
         off_cpu::report_block(cpu, next, Some(next_task));
     }
     if cpu.control.deselected.get() != 0 {

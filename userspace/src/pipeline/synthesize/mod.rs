@@ -5,6 +5,7 @@
 
 mod mappings;
 mod names;
+mod stacks;
 
 use super::deferred_callchains::{CallchainMerger, MergeCounts};
 use super::sink::Sink;
@@ -14,6 +15,7 @@ use crate::event::perfweave_events::{Fact, Repair};
 use crate::event::{Body, Event, Provenance, RepairSubject};
 use crate::format::attr::Attr;
 use crate::format::record::TaskId;
+use crate::unwind::{StackCounts, Unwinder};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Repairs {
@@ -34,6 +36,7 @@ pub struct Finished<K> {
     pub tasks: TaskTable,
     pub repairs: Repairs,
     pub merges: MergeCounts,
+    pub stacks: StackCounts,
 }
 
 /// The next stage, with the time and CPU of the current event, which added records get too.
@@ -59,6 +62,8 @@ pub struct Synthesizer<S, K> {
     pub side_band_whole_since_ns: u64,
     /// The user addresses of the last record that nothing maps.
     pub unmapped_addresses: Vec<u64>,
+    pub unwinder: Option<Unwinder>,
+    pub stacks: StackCounts,
 }
 
 impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
@@ -66,7 +71,17 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
     pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
         let out = Output { merger: CallchainMerger::new(attrs, sink), now_ns: 0, cpu: 0 };
         let (tasks, repairs, side_band_whole_since_ns, unmapped_addresses) = Default::default();
-        Self { source, tasks, out, repairs, side_band_whole_since_ns, unmapped_addresses }
+        let (unwinder, stacks) = Default::default();
+        Self {
+            source,
+            tasks,
+            out,
+            repairs,
+            side_band_whole_since_ns,
+            unmapped_addresses,
+            unwinder,
+            stacks,
+        }
     }
 
     #[inline]
@@ -81,6 +96,6 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
 
     pub fn finish(self) -> Finished<K> {
         let (sink, merges) = self.out.merger.finish(&self.tasks);
-        Finished { sink, tasks: self.tasks, repairs: self.repairs, merges }
+        Finished { sink, tasks: self.tasks, repairs: self.repairs, merges, stacks: self.stacks }
     }
 }

@@ -1,0 +1,123 @@
+//! The user registers and the copy of the user stack that a sample can carry.
+
+use std::ops::Range;
+
+use super::attr::{Attr, branch, field, flag};
+use super::cursor::Cursor;
+use super::record::{Builder, HEADER_BYTES, Header, RECORD_BYTES_LIMIT};
+use super::sample::Sample;
+
+/// `PERF_SAMPLE_REGS_ABI_*`
+pub mod abi {
+    /// A kernel thread, which has no user registers.
+    pub const NONE: u64 = 0;
+    pub const BITS_64: u64 = 2;
+}
+
+#[derive(Clone, Debug)]
+pub struct UserStack<'a> {
+    pub abi: u64,
+    register_mask: u64,
+    registers: &'a [u8],
+    /// From the stack pointer upwards. `None` if the sample has no room for a copy.
+    pub bytes: Option<&'a [u8]>,
+    /// Where the size of that room lies in the record.
+    pub size_at: usize,
+    /// Where the registers and the stack lie in the record.
+    pub fields: Range<usize>,
+}
+
+impl Attr {
+    pub fn carries_user_stack(&self) -> bool {
+        self.carries(field::REGS_USER) && self.carries(field::STACK_USER)
+    }
+
+    /// The same event, with these registers and up to `stack_bytes` of stack in each sample.
+    pub fn with_user_stack(self, register_mask: u64, stack_bytes: u32) -> Self {
+        let sample_type = self.sample_type | field::REGS_USER | field::STACK_USER;
+        Self {
+            sample_type,
+            sample_regs_user: register_mask,
+            sample_stack_user: stack_bytes,
+            ..self
+        }
+    }
+
+    /// The event that this one becomes when its stacks are unwound.
+    pub fn unwound(self) -> Self {
+        if !self.carries_user_stack() {
+            return self;
+        }
+        Self {
+            sample_type: self.sample_type & !(field::REGS_USER | field::STACK_USER)
+                | field::CALLCHAIN,
+            flags: self.flags & !flag::EXCLUDE_CALLCHAIN_USER,
+            sample_regs_user: 0,
+            sample_stack_user: 0,
+            ..self
+        }
+    }
+}
+
+impl<'a> UserStack<'a> {
+    /// `sample` was parsed from `record`, and `attr` carries a user stack.
+    pub fn parse(record: &'a [u8], sample: &Sample, attr: &Attr) -> Option<Self> {
+        let mut fields = Cursor::new(record);
+        fields.take(sample.raw_end(attr))?;
+        if attr.carries(field::BRANCH_STACK) {
+            let has_index = attr.branch_sample_type & branch::HARDWARE_INDEX != 0;
+            let branches = fields.u64()?;
+            fields.words(branches.checked_mul(3)?.checked_add(has_index.into())?)?;
+        }
+        let (start, abi) = (fields.position(), fields.u64()?);
+        let register_mask = if abi == abi::NONE { 0 } else { attr.sample_regs_user };
+        let registers = fields.words(register_mask.count_ones().into())?;
+        let size_at = fields.position();
+        let room = fields.u64().and_then(|size| fields.take(size.try_into().ok()?))?;
+        let bytes = match room {
+            [] => None,
+            _ => Some(&room[..fields.u64()?.min(room.len() as u64) as usize]),
+        };
+        Some(Self {
+            abi,
+            register_mask,
+            registers,
+            bytes,
+            size_at,
+            fields: start..fields.position(),
+        })
+    }
+
+    /// `number` is a `PERF_REG_*`.
+    pub fn register(&self, number: u32) -> Option<u64> {
+        let bit = 1_u64.checked_shl(number).filter(|bit| self.register_mask & bit != 0)?;
+        let place = (self.register_mask & (bit - 1)).count_ones() as usize;
+        Cursor::new(&self.registers[8 * place..]).u64()
+    }
+}
+
+/// The sample as [`Attr::unwound`] has it: with `chain` for its own, and without `stack_fields`. A
+/// chain that does not fit loses its outer entries.
+pub fn with_chain(
+    record: &[u8],
+    sample: &Sample,
+    attr: &Attr,
+    stack_fields: Range<usize>,
+    chain: &[u64],
+) -> Option<Vec<u8>> {
+    let header = Header::of(record)?;
+    let before = &record[HEADER_BYTES..sample.chain_at];
+    let between = &record[sample.chain_end(attr)..stack_fields.start];
+    let after = &record[stack_fields.end..];
+    let other_bytes = HEADER_BYTES + before.len() + 8 + between.len() + after.len();
+    let chain = &chain[..chain.len().min(RECORD_BYTES_LIMIT.saturating_sub(other_bytes) / 8)];
+    let mut out = Vec::with_capacity(other_bytes + size_of_val(chain));
+    Builder::new(&mut out, header.kind, header.misc)
+        .put(before)
+        .put(&chain.len())
+        .put(chain)
+        .put(between)
+        .put(after)
+        .finish();
+    Some(out)
+}

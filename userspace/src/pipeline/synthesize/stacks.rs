@@ -1,0 +1,25 @@
+//! Unwinds a sample's stack with its process's mappings as of then.
+
+use super::Synthesizer;
+use crate::format::record::{Record, TaskId};
+use crate::format::sample::Sample;
+use crate::pipeline::sink::Sink;
+use crate::pipeline::task_info::TaskInfoSource;
+
+impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
+    /// Does nothing unless there is an unwinder, and the sample's event carries stacks.
+    #[inline]
+    pub fn unwind(&mut self, record: &mut Record) -> Option<()> {
+        let attr = self.unwinder.as_ref()?.attr_of(record.event)?;
+        let task = Sample::parse(&record.bytes, &attr)?.origin.task;
+        if task.pid != 0 && task.pid != TaskId::NO_ID && task.tid != TaskId::NO_ID {
+            self.need_name(task);
+            self.verify_mappings(task);
+        }
+        let maps = self.tasks.process(task.pid).map(|process| &process.maps);
+        let outcome = self.unwinder.as_mut()?.unwind(record, |address| maps?.find(address))?;
+        self.stacks.add(outcome);
+        self.out.merger.sink.note_unwound(outcome);
+        Some(())
+    }
+}

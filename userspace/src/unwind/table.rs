@@ -1,0 +1,200 @@
+//! One binary's unwind table, and the step that it gives from a frame to its caller.
+//!
+//! framehop takes the usual steps, and caches their rules. Where it cannot follow a rule it uses the
+//! frame pointer without saying so, and it runs a table's expressions with no bound. So each address
+//! is first classed here, and the few unusual rules go to [`super::expression`].
+
+use std::fs::File;
+
+use bytes::Bytes;
+use framehop::aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64};
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{FrameAddress, Unwinder};
+use gimli::{CfaRule, RegisterRule, UnwindContext, UnwindTableRow};
+use rustc_hash::FxHashMap;
+
+use super::eh_frame::EhFrame;
+use super::expression::{Frame, StepError};
+use super::registers::{Processor, Registers};
+use crate::binaries::layout::{Extent, Layout};
+
+/// The classes are forgotten when there are this many.
+const CLASSES_LIMIT: usize = 7000;
+/// What a table takes beside its sections: those classes, and framehop's cache.
+pub const OVERHEAD_BYTES: u64 = 96 << 10;
+/// framehop's cached rules have room for frames up to this size.
+const USUAL_FRAME_BYTES: i64 = 128 << 10;
+/// The loader's `_start` and musl's have no entry, and make their calls this near to the entry point.
+const START_CODE_BYTES: u64 = 96;
+
+/// How the caller of the code at an address is found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Usual,
+    Unusual,
+    SignalReturn,
+    /// A thread's entry point.
+    Outermost,
+    /// The table has no entry.
+    Undescribed,
+    Damaged,
+}
+
+enum Framehop {
+    X86_64(UnwinderX86_64<Bytes>, CacheX86_64),
+    Arm64(UnwinderAarch64<Bytes>, CacheAarch64),
+}
+
+pub struct Table {
+    pub layout: Layout,
+    processor: Processor,
+    /// The lowest address. framehop reaches 4 GiB from it.
+    start_address: u64,
+    /// `None` if the binary has no `.eh_frame`.
+    rules: Option<(EhFrame, Framehop)>,
+    /// By distance from `start_address`.
+    classes: FxHashMap<u32, Class>,
+}
+
+impl Table {
+    pub fn new(processor: Processor, layout: Layout, eh_frame: Option<EhFrame>) -> Self {
+        let addresses = layout.segments.iter().map(|(segment, _)| segment.address);
+        let start_address = addresses.min().unwrap_or(0);
+        fn with<U: Unwinder + Default>(module: U::Module) -> U {
+            let mut unwinder = U::default();
+            unwinder.add_module(module);
+            unwinder
+        }
+        let rules = eh_frame.map(|eh_frame| {
+            let module = eh_frame.to_module(start_address);
+            let framehop = match processor {
+                Processor::X86_64 => Framehop::X86_64(with(module), Default::default()),
+                Processor::Arm64 => Framehop::Arm64(with(module), Default::default()),
+            };
+            (eh_frame, framehop)
+        });
+        Self { layout, processor, start_address, rules, classes: FxHashMap::default() }
+    }
+
+    /// `open` gives the binary, in case its code has to be read.
+    #[inline]
+    pub fn class_at(&mut self, address: u64, open: impl FnOnce() -> Option<File>) -> Class {
+        let Ok(key) = u32::try_from(address.wrapping_sub(self.start_address)) else {
+            return Class::Undescribed;
+        };
+        if let Some(&class) = self.classes.get(&key) {
+            return class;
+        }
+        if self.classes.len() >= CLASSES_LIMIT {
+            self.classes.clear();
+        }
+        let class = self.classify(address, open);
+        *self.classes.entry(key).or_insert(class)
+    }
+
+    fn classify(&self, address: u64, open: impl FnOnce() -> Option<File>) -> Class {
+        let entry = self.rules.as_ref().map(|(eh_frame, _)| (eh_frame, eh_frame.entry_at(address)));
+        let is_described = matches!(&entry, Some((_, Ok(entry))) if !entry.is_signal_trampoline());
+        if !is_described && self.is_signal_return(address, open) == Some(true) {
+            return Class::SignalReturn;
+        }
+        match entry {
+            Some((eh_frame, Ok(entry))) => {
+                let (section, mut context) = (eh_frame.section(), UnwindContext::new());
+                let row =
+                    entry.unwind_info_for_address(&section, &eh_frame.bases, &mut context, address);
+                row.map_or(Class::Damaged, |row| class_of(row, self.processor))
+            }
+            None | Some((_, Err(gimli::Error::NoUnwindInfoForAddress))) => {
+                let entry_address = self.layout.entry_address;
+                match entry_address != 0 && address.wrapping_sub(entry_address) < START_CODE_BYTES {
+                    true => Class::Outermost,
+                    false => Class::Undescribed,
+                }
+            }
+            Some((_, Err(_))) => Class::Damaged,
+        }
+    }
+
+    /// musl, Go and arm64's vdso have no entry for this code, so it is known by its instructions.
+    /// A return to it is looked up one byte early, and its system call just past its end.
+    fn is_signal_return(&self, address: u64, open: impl FnOnce() -> Option<File>) -> Option<bool> {
+        let code = self.processor.signal_return_code();
+        let code_bytes = code.len() as u64;
+        let file_offset = self.layout.file_offset_of(address)?.checked_sub(code_bytes)?;
+        let around = Extent { file_offset, address, bytes: 2 * code_bytes + 1 };
+        Some(around.read(&open()?, around.bytes)?.windows(code.len()).any(|window| window == code))
+    }
+
+    /// For an address of [`Class::Usual`].
+    #[inline]
+    pub fn step(&mut self, address: u64, frame: &Frame) -> Result<Registers, StepError> {
+        let (Registers { ip, sp, fp, lr }, stack) = (frame.registers, frame.stack);
+        let at = match frame.is_interrupted {
+            true => Some(FrameAddress::InstructionPointer(address)),
+            false => FrameAddress::from_return_address(address.wrapping_add(1)),
+        };
+        let (Some(at), Some((_, framehop)), 8..) = (at, &mut self.rules, sp) else {
+            return Err(StepError::BadRule);
+        };
+        let mut read = |address| stack.word_at(address).ok_or(());
+        let stepped = match framehop {
+            Framehop::X86_64(unwinder, cache) => {
+                let mut registers = UnwindRegsX86_64::new(ip, sp, fp);
+                let found = unwinder.unwind_frame(at, &mut registers, cache, &mut read);
+                found.map(|found| Some((found?, registers.sp(), registers.bp())))
+            }
+            Framehop::Arm64(unwinder, cache) => {
+                let mut registers = UnwindRegsAarch64::new(lr, sp, fp);
+                let found = unwinder.unwind_frame(at, &mut registers, cache, &mut read);
+                found.map(|found| Some((found?, registers.sp(), registers.fp())))
+            }
+        };
+        match stepped {
+            Ok(Some((return_address, sp, fp))) => Ok(self.processor.caller(return_address, sp, fp)),
+            // On arm64 framehop stops one frame early, at a saved frame pointer of zero.
+            Ok(None) => self.step_unusually(address, frame),
+            Err(framehop::Error::CouldNotReadStack(address)) if address >= stack.start => {
+                Err(StepError::OutOfStack)
+            }
+            Err(_) => Err(StepError::BadRule),
+        }
+    }
+
+    /// For an address of [`Class::Unusual`].
+    pub fn step_unusually(&self, address: u64, frame: &Frame) -> Result<Registers, StepError> {
+        let (eh_frame, _) = self.rules.as_ref().ok_or(StepError::BadRule)?;
+        frame.caller(eh_frame, address)
+    }
+}
+
+fn class_of(row: &UnwindTableRow<usize>, processor: Processor) -> Class {
+    let [sp, fp, return_address] = processor.dwarf_numbers();
+    if row.register(return_address) == Some(RegisterRule::Undefined) {
+        return Class::Outermost;
+    }
+    // `Some(None)` for a register that keeps its value.
+    let saved_at = |register| match row.register(register) {
+        None | Some(RegisterRule::SameValue) => Some(None),
+        Some(RegisterRule::Offset(offset)) if (-USUAL_FRAME_BYTES..0).contains(&offset) => {
+            (offset % 8 == 0).then_some(Some(offset))
+        }
+        Some(_) => None,
+    };
+    let (&CfaRule::RegisterAndOffset { register, offset }, Some(fp_at), Some(return_at)) =
+        (row.cfa(), saved_at(fp), saved_at(return_address))
+    else {
+        return Class::Unusual;
+    };
+    let is_usual = (0..USUAL_FRAME_BYTES).contains(&offset)
+        && match (processor, return_at, fp_at) {
+            (Processor::X86_64, Some(-8), _) if register == sp => offset % 8 == 0,
+            (Processor::X86_64, Some(-8), Some(-16)) => register == fp && offset == 16,
+            (Processor::Arm64, Some(_), Some(_)) if register == fp => offset % 8 == 0,
+            (Processor::Arm64, Some(_), _) | (Processor::Arm64, None, None) => {
+                register == sp && offset % 16 == 0
+            }
+            _ => false,
+        };
+    if is_usual { Class::Usual } else { Class::Unusual }
+}

@@ -1,0 +1,148 @@
+//! Walks one stack, from the innermost frame to the thread's entry point.
+
+use super::expression::{Frame, StepError};
+use super::outcome::{FRAMES_LIMIT, Outcome};
+use super::registers::{Processor, Registers, Stack};
+use super::table::Class;
+use super::table_cache::{Lookup, TableCache};
+use crate::event::Mapping;
+use crate::format::user_stack::UserStack;
+
+/// A process's code, by address.
+pub type FindCode<'a> = &'a dyn Fn(u64) -> Option<&'a Mapping>;
+
+pub struct Walk<'a> {
+    tables: &'a mut TableCache,
+    find_code: FindCode<'a>,
+    frame: Frame<'a>,
+    /// Whether the last step followed a frame pointer.
+    came_by_frame_pointer: bool,
+    /// On arm64 a frame pointer does not tell where its frame ends, so tables are of no use after one.
+    is_sp_known: bool,
+    /// Whether a table was lacking for want of memory.
+    lacked_room: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(
+        tables: &'a mut TableCache,
+        find_code: FindCode<'a>,
+        sampled: &'a UserStack<'a>,
+        registers: Registers,
+    ) -> Self {
+        let stack = Stack { start: registers.sp, bytes: sampled.bytes.unwrap_or_default() };
+        let (processor, sampled) = (tables.processor, Some(sampled));
+        let frame = Frame { processor, registers, stack, is_interrupted: true, sampled };
+        Self {
+            tables,
+            find_code,
+            frame,
+            came_by_frame_pointer: false,
+            is_sp_known: true,
+            lacked_room: false,
+        }
+    }
+
+    /// Appends the frames to `chain`. `kernel_frames` are the user frames that the kernel found by
+    /// frame pointers.
+    pub fn run(
+        mut self,
+        kernel_frames: impl Iterator<Item = u64>,
+        chain: &mut Vec<u64>,
+    ) -> Outcome {
+        let (first_fp, end) = (self.frame.registers.fp, chain.len() + FRAMES_LIMIT);
+        let outcome = loop {
+            chain.push(self.frame.registers.ip);
+            match self.step() {
+                Ok(()) if chain.len() < end => {}
+                Ok(()) => break Outcome::TooDeep,
+                Err(outcome) => break outcome,
+            }
+        };
+        if outcome == Outcome::OutOfStack
+            && let Some(passed) = self.frame_records_between(first_fp, self.frame.registers.fp)
+        {
+            // The kernel's first is the sampled address. A function without a frame pointer is
+            // missing from the rest, so the chain stays marked.
+            let beyond = kernel_frames.skip(1 + passed).take(end - chain.len());
+            chain.extend(beyond.take_while(|&address| (self.find_code)(address).is_some()));
+        }
+        if outcome != Outcome::Whole && self.lacked_room { Outcome::NoRoom } else { outcome }
+    }
+
+    /// How many frame pointers lead from `fp` to `last_fp`, if they do.
+    fn frame_records_between(&self, fp: u64, last_fp: u64) -> Option<usize> {
+        let next = |&fp: &u64| self.frame.stack.word_at(fp).filter(|&next| next > fp);
+        std::iter::successors(Some(fp), next).position(|fp| fp == last_fp)
+    }
+
+    /// Moves to the caller. Fails with the reason that there is none to move to.
+    #[inline]
+    fn step(&mut self) -> Result<(), Outcome> {
+        let Frame { processor, registers, stack, is_interrupted, .. } = self.frame;
+        // A return address may lie in the next function.
+        let address = registers.ip.wrapping_sub((!is_interrupted).into());
+        let mapping = (self.find_code)(address).ok_or(Outcome::NoTable)?;
+        let (mut is_signal, mut is_by_frame_pointer) = (false, false);
+        let stepped = match self.tables.look_up(mapping, address) {
+            Lookup::Found(.., Class::Outermost) => return Err(Outcome::Whole),
+            Lookup::Found(.., Class::Damaged) => return Err(Outcome::NoTable),
+            Lookup::Found(table, address, Class::Usual) if self.is_sp_known => {
+                table.step(address, &self.frame)
+            }
+            Lookup::Found(table, address, Class::Unusual) if self.is_sp_known => {
+                table.step_unusually(address, &self.frame)
+            }
+            Lookup::Found(.., Class::SignalReturn) if self.is_sp_known => {
+                is_signal = true;
+                processor.step_out_of_signal(registers.sp, stack).ok_or(StepError::OutOfStack)
+            }
+            lookup => {
+                self.lacked_room |= matches!(lookup, Lookup::NoRoom);
+                let is_in_binary = matches!(lookup, Lookup::Found(..));
+                let from_leaf = self.caller_of_leaf(is_in_binary);
+                is_by_frame_pointer = from_leaf.is_none();
+                Ok(from_leaf.map_or_else(|| self.caller_by_frame_pointer(), Ok)?)
+            }
+        };
+        let caller = stepped.map_err(|error| match error {
+            StepError::OutOfStack => Outcome::OutOfStack,
+            StepError::BadRule => Outcome::NoTable,
+        })?;
+        (self.find_code)(caller.ip.wrapping_sub((!is_signal).into())).ok_or(Outcome::NoTable)?;
+        self.came_by_frame_pointer = is_by_frame_pointer;
+        self.is_sp_known &= !is_by_frame_pointer || processor == Processor::X86_64;
+        (self.frame.registers, self.frame.is_interrupted, self.frame.sampled) =
+            (caller, is_signal, None);
+        Ok(())
+    }
+
+    /// Code without a table may be a stub that has made no frame. It is taken for one if that leads
+    /// to code. On arm64 a stale link register would too, so there it must be in a binary and lead to
+    /// code that has a table.
+    fn caller_of_leaf(&mut self, is_in_binary: bool) -> Option<Registers> {
+        let Frame { processor, registers, stack, is_interrupted, .. } = self.frame;
+        let caller = is_interrupted.then(|| processor.step_out_of_leaf(registers, stack))??;
+        let address = caller.ip.checked_sub(1)?;
+        let mapping = (self.find_code)(address)?;
+        let is_likely = processor == Processor::X86_64
+            || (is_in_binary
+                && matches!(
+                    self.tables.look_up(mapping, address),
+                    Lookup::Found(.., Class::Usual)
+                ));
+        is_likely.then_some(caller)
+    }
+
+    fn caller_by_frame_pointer(&self) -> Result<Registers, Outcome> {
+        let Frame { processor, registers: Registers { sp, fp, .. }, stack, .. } = self.frame;
+        /// A frame pointer that is further than this from the stack pointer is taken for data.
+        const FRAME_BYTES_LIMIT: u64 = 8 << 20;
+        match fp {
+            // The ABI marks the outermost frame so.
+            0 if self.came_by_frame_pointer => Err(Outcome::Whole),
+            _ if fp % 8 != 0 || fp.wrapping_sub(sp) > FRAME_BYTES_LIMIT => Err(Outcome::NoTable),
+            _ => processor.step_by_frame_pointer(fp, stack).ok_or(Outcome::OutOfStack),
+        }
+    }
+}
