@@ -13,7 +13,7 @@ use crate::saved::SavedFile;
 use crate::saved::check::check;
 use crate::saved::repair::{Request, repair};
 use crate::saved::replay::{Replay, play_once};
-use crate::symbols::Symbols;
+use crate::symbols::{Detail, Symbols};
 use crate::sys::descriptor_path;
 
 pub(crate) fn in_memory(bytes: &[u8]) -> File {
@@ -25,13 +25,20 @@ pub(crate) fn open(file: &File) -> anyhow::Result<SavedFile> {
 }
 
 pub(crate) fn no_symbols() -> Symbols {
-    Symbols::new(&Default::default(), None, "/nonexistent".into())
+    Symbols::new(&Default::default(), Default::default(), Detail::Lines)
 }
 
 pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {
     let output = in_memory(&[]);
     repair(
-        &Request { file, donors, is_live: false, asks_kernel: false, style: Style::default() },
+        &Request {
+            file,
+            donors,
+            is_live: false,
+            asks_kernel: false,
+            unwinds: false,
+            style: Style::default(),
+        },
         output.try_clone().unwrap(),
     )
     .unwrap();
@@ -77,6 +84,7 @@ pub fn metadata(bytes: &[u8]) {
     crate::host::process::MapsLine::parse(bytes);
     crate::host::kernel::Kallsyms(String::from_utf8_lossy(bytes).into()).layout(&["__schedule"]);
     crate::binaries::elf::inspect(bytes);
+    crate::symbols::parse_as_each_table(bytes);
     if let Some(id) = crate::format::build_id::BuildId::new(bytes) {
         let _ = crate::binaries::elf::stamp(&in_memory(bytes), id);
     }

@@ -54,6 +54,11 @@ fn escape(bytes: &[u8], must_escape: impl Fn(char) -> bool) -> String {
     text
 }
 
+/// The last part of a recorded path.
+pub fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}
+
 /// A path as it would be typed to a shell.
 pub fn shell_word(path: &Path) -> String {
     let text = Printable::path(path).to_string();

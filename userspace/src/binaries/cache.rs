@@ -28,6 +28,10 @@ pub enum Kind {
     Elf,
     Vdso,
     Kallsyms,
+    /// A binary's separate debug file.
+    Debug,
+    JitMap,
+    ModuleSymbols,
 }
 
 impl Kind {
@@ -37,6 +41,26 @@ impl Kind {
             Self::Elf => ("[perfweave]", "elf"),
             Self::Vdso => ("[vdso]", "vdso"),
             Self::Kallsyms => ("[kernel.kallsyms]", "kallsyms"),
+            Self::Debug => ("[perfweave]", "debug"),
+            Self::JitMap => ("[perfweave]", "perf.map"),
+            Self::ModuleSymbols => ("[perfweave]", "symbols"),
+        }
+    }
+
+    /// perf does not read the others, and a link would keep it from caching a module itself.
+    fn is_linked(self) -> bool {
+        !matches!(self, Self::JitMap | Self::ModuleSymbols)
+    }
+
+    /// The path, from the cache's root, at which perf or a report finds the file. Archives keep files
+    /// under these names, so they never change.
+    pub fn stored_name(self, id: BuildId) -> String {
+        let (hex, (group, name)) = (id.to_string(), self.names());
+        match self {
+            Self::Elf | Self::Vdso | Self::Debug => {
+                format!(".build-id/{}/{}/{name}", &hex[..2], &hex[2..])
+            }
+            _ => format!("{group}/{hex}/{name}"),
         }
     }
 }
@@ -64,8 +88,7 @@ impl BuildIdCache {
     }
 
     pub fn path_of(&self, id: BuildId, kind: Kind) -> PathBuf {
-        let hex = id.to_string();
-        self.root.join(".build-id").join(&hex[..2]).join(&hex[2..]).join(kind.names().1)
+        self.root.join(kind.stored_name(id))
     }
 
     /// Lets `fill` write about `bytes` bytes, unless the cache has the entry already.
@@ -79,8 +102,7 @@ impl BuildIdCache {
         if self.path_of(id, kind).exists() {
             return Ok(());
         }
-        let entry = self.path_of(id, kind).with_file_name("");
-        if [Kind::Vdso, Kind::Kallsyms].iter().any(|other| entry.join(other.names().1).exists()) {
+        if [Kind::Vdso, Kind::Kallsyms].iter().any(|&other| self.path_of(id, other).exists()) {
             return Err(io::Error::other("it claims the build id of the kernel or the vdso"));
         }
         if bytes > FILE_BYTES_LIMIT || self.added_bytes + bytes > self.budget_bytes {
@@ -106,6 +128,9 @@ impl BuildIdCache {
             return Err(error);
         }
         renameat(&entry, &partial, &entry, name)?;
+        if !kind.is_linked() {
+            return Ok(());
+        }
 
         let links = subfolder(&subfolder(&root, ".build-id")?, &hex[..2])?;
         // An existing link is stale, since the entry was not found through it.

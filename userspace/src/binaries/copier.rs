@@ -9,12 +9,13 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use super::cache::{BuildIdCache, Kind};
+use super::elf::kernel_build_id;
+use super::jit::JitProcess;
 use super::locate::Identity;
-use super::{Binary, Contents, elf};
+use super::{Binary, Contents, elf, jit, modules};
 use crate::event::{MappedFile, Mapping};
-use crate::format::build_id::{BuildId, BuildIdEntry};
+use crate::format::build_id::BuildIdEntry;
 use crate::format::side_band::{FileId, KERNEL_NAME};
-use crate::host::kernel;
 use crate::host::kernel::Kallsyms;
 use crate::text::Printable;
 
@@ -23,7 +24,10 @@ const FAILURES_LIMIT: usize = 1000;
 
 enum Request {
     Kernel(Kallsyms),
+    Modules,
     Copy(Arc<MappedFile>),
+    /// With the list's size when it got its id.
+    JitMap(BuildIdEntry, File, u64),
     Wait(mpsc::Sender<Vec<String>>),
 }
 
@@ -44,6 +48,19 @@ impl BinaryCopier {
                     (Request::Copy(file), Some(cache)) => {
                         failures.extend(copy_binary(cache, &file))
                     }
+                    (Request::Modules, Some(cache)) => {
+                        let failure = modules::copy_symbols(cache).err();
+                        failures.extend(failure.map(|error| {
+                            describe_failure(error, b"A module's symbol table", cache)
+                        }))
+                    }
+                    (Request::JitMap(BuildIdEntry { id, path, .. }, map, bytes), Some(cache)) => {
+                        let copied = cache.add(id, Kind::JitMap, bytes, |copy| {
+                            jit::copy_map(map.take(bytes), copy)
+                        });
+                        failures
+                            .extend(copied.err().map(|error| describe_failure(error, &path, cache)))
+                    }
                     (_, None) => {}
                 }
                 failures.truncate(FAILURES_LIMIT);
@@ -58,9 +75,17 @@ impl BinaryCopier {
 
     pub fn list_for_new_file(&self) -> SampledBinaries {
         static SERIALS: AtomicU64 = AtomicU64::new(1);
-        let (handled, entries, known_by_path) = Default::default();
+        let (handled, entries, known_by_path, modules, jits) = Default::default();
         let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
-        SampledBinaries { requests: self.0.clone(), serial, handled, entries, known_by_path }
+        SampledBinaries {
+            requests: self.0.clone(),
+            serial,
+            handled,
+            entries,
+            known_by_path,
+            modules,
+            jits,
+        }
     }
 
     /// Waits for the queued copies, and returns a message for each that failed.
@@ -81,14 +106,9 @@ pub struct SampledBinaries {
     entries: BTreeSet<BuildIdEntry>,
     /// Files without a build id, whose mappings identify them only by path.
     known_by_path: Vec<(BuildIdEntry, Identity)>,
-}
-
-fn build_id_in_sysfs(path: &str) -> Option<BuildId> {
-    elf::build_id_in_notes(&std::fs::read(path).ok()?, 4)
-}
-
-fn kernel_build_id() -> Option<BuildId> {
-    build_id_in_sysfs("/sys/kernel/notes")
+    modules: BTreeSet<BuildIdEntry>,
+    /// Their lists grow, so each is copied when its process or the file ends.
+    jits: Vec<Arc<JitProcess>>,
 }
 
 fn copy_kernel(cache: &mut BuildIdCache, Kallsyms(text): Kallsyms) -> Option<String> {
@@ -113,6 +133,36 @@ impl SampledBinaries {
             && binary.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial
         {
             self.add(&mapping.file, binary);
+        } else if let Some(hold) = &mapping.file.hold
+            && let Some(process) = hold.downcast_ref::<JitProcess>()
+            && process.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial
+        {
+            self.jits.extend(hold.clone().downcast());
+        }
+    }
+
+    /// Lists the modules, by their paths, and has their symbols copied while they are loaded.
+    pub fn note_modules<'a>(&mut self, paths: impl IntoIterator<Item = &'a [u8]>) {
+        let known = self.modules.len();
+        self.modules.extend(paths.into_iter().filter_map(modules::entry_of));
+        if self.modules.len() > known {
+            let _ = self.requests.send(Request::Modules);
+        }
+    }
+
+    /// Copies the lists of the JITs that have ended, or with `all` of every one.
+    pub fn copy_jit_maps(&mut self, all: bool) {
+        // Each mapping of a live process refers to it.
+        for process in self.jits.extract_if(.., |process| all || Arc::strong_count(process) == 1) {
+            if let Some(map) = process.open_map()
+                && let Ok(identity) = map.metadata().as_ref().map(Identity::of)
+                && let Some(id) = identity.synthetic_id()
+            {
+                let entry =
+                    BuildIdEntry { is_user: true, path: jit::map_path(process.pid).into(), id };
+                self.entries.insert(entry.clone());
+                let _ = self.requests.send(Request::JitMap(entry, map, identity.bytes));
+            }
         }
     }
 
@@ -139,11 +189,6 @@ impl SampledBinaries {
             path: KERNEL_NAME.into(),
             id,
         });
-        let modules = kernel::modules().into_iter().filter_map(|module| {
-            let name = kernel::module_name(&module.name);
-            let id = build_id_in_sysfs(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))?;
-            Some(BuildIdEntry { is_user: false, path: module.name, id })
-        });
         // A file that is no longer at its path is listed with its synthetic id now. perf takes the
         // last entry for a path, ignores the file that is there and uses the cached copy.
         let replaced =
@@ -152,7 +197,7 @@ impl SampledBinaries {
         for entry in vmlinux
             .into_iter()
             .chain(self.entries.iter().cloned())
-            .chain(modules)
+            .chain(self.modules.iter().cloned())
             .chain(replaced.map(|(entry, _)| entry.clone()))
         {
             entry.encode(&mut section);

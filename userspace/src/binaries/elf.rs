@@ -30,6 +30,11 @@ pub fn inspect<'a>(data: impl ReadRef<'a>) -> BuildIdStatus {
         .unwrap_or(BuildIdStatus::NotElf)
 }
 
+pub fn has_build_id(file: &File, id: BuildId) -> bool {
+    // Old recordings pad every id to 20 bytes.
+    matches!(inspect(&ReadCache::new(file)), BuildIdStatus::BuildId(found) if found.padded() == id.padded())
+}
+
 fn inspect_as<'a, Elf: FileHeader<Endian = LE>>(data: impl ReadRef<'a>) -> Option<BuildIdStatus> {
     let header = Elf::parse(data).ok()?;
     let is_within_limit = |entries| (1..=TABLE_ENTRIES_LIMIT).contains(&entries);
@@ -59,7 +64,15 @@ fn inspect_as<'a, Elf: FileHeader<Endian = LE>>(data: impl ReadRef<'a>) -> Optio
     )
 }
 
-pub fn build_id_in_notes(notes: &[u8], align: u64) -> Option<BuildId> {
+pub fn kernel_build_id() -> Option<BuildId> {
+    build_id_in_sysfs("/sys/kernel/notes")
+}
+
+pub fn build_id_in_sysfs(path: &str) -> Option<BuildId> {
+    build_id_in_notes(&std::fs::read(path).ok()?, 4)
+}
+
+fn build_id_in_notes(notes: &[u8], align: u64) -> Option<BuildId> {
     let notes = NoteIterator::<FileHeader64<LE>>::new(LE, align, notes).ok()?;
     let mut notes = notes.map_while(Result::ok);
     let note = notes

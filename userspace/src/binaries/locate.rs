@@ -6,12 +6,14 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::mapped_inode;
+use crate::format::build_id::BuildId;
 use crate::format::record::TaskId;
 use crate::format::side_band::{Inode, Span};
 use crate::sys::{self, descriptor_path};
@@ -43,6 +45,16 @@ impl Identity {
     /// Ignores ctime, which renaming, linking and deleting change without changing the contents.
     pub fn has_same_contents(&self, other: &Self) -> bool {
         *self == Self { changed_ns: self.changed_ns, ..*other }
+    }
+
+    /// Stands for a build id in the cache, for a file that has none.
+    pub fn synthetic_id(&self) -> Option<BuildId> {
+        let word = |salt: u8| {
+            let mut hasher = DefaultHasher::new();
+            (salt, self).hash(&mut hasher);
+            hasher.finish().to_le_bytes()
+        };
+        BuildId::new([0, 1, 2].map(word).as_flattened())
     }
 
     /// Whether perf would find this file at `path`.

@@ -6,13 +6,18 @@
 
 pub mod cache;
 pub mod copier;
+pub mod debuginfod;
 pub mod elf;
+pub mod finder;
+pub mod jit;
 pub mod layout;
 mod locate;
 mod mapped_inode;
+mod modules;
+pub mod moved_text;
 
 use std::fs::File;
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -22,16 +27,16 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use crate::event::{MappedFile, Mapping};
 use crate::format::build_id::BuildId;
 use crate::format::record::TaskId;
-use crate::format::side_band::{FileId, Inode, Mmap, Span};
+use crate::format::side_band::{FileId, Inode, Mmap, Span, VDSO};
 use crate::host::process::Proc;
 use crate::sys;
 use crate::text::Printable;
+use jit::JitProcess;
 use locate::{FileLookup, Identity, OpenError};
 
 const DELETED: &[u8] = b" (deleted)";
 /// A JIT maps its dump file only so that `perf inject -j` sees the name, and keeps writing to it.
 const JIT_DUMP: &[u8] = b".dump";
-const VDSO: &[u8] = b"[vdso]";
 /// Past this many, files are read again. A JIT may map each piece of code from a new one.
 const READ_FILES_LIMIT: usize = 1 << 12;
 /// All tables are cleared when one of the others grows past this.
@@ -39,7 +44,7 @@ const TABLE_ENTRIES_LIMIT: usize = 1 << 16;
 
 pub struct Binary {
     build_id: BuildId,
-    /// Set if the file has no build id, and `build_id` was made by `synthetic_id`.
+    /// Set if the file has no build id, and `build_id` was made by [`Identity::synthetic_id`].
     is_id_synthetic: bool,
     contents: Contents,
     /// The serial number of the latest output file to have a sample in it.
@@ -72,6 +77,8 @@ struct Tables {
     mapped: FxHashMap<Inode, Weak<Binary>>,
     /// The first file seen at each path.
     first_at: FxHashMap<Vec<u8>, Identity>,
+    /// By pid.
+    jits: FxHashMap<u32, Weak<JitProcess>>,
 }
 
 impl Binaries {
@@ -121,8 +128,27 @@ impl Binaries {
             }
             _ => {}
         }
-        (mmap.span.is_code() || file.hold.is_some())
-            .then(|| Mapping { span: mmap.span, file: Arc::new(file) })
+        if file.hold.is_none() {
+            mmap.span.is_code().then_some(())?;
+            if file.is_memory() {
+                file.hold = self.jit_process(mmap.task).map(|process| process as _);
+            }
+        }
+        Some(Mapping { span: mmap.span, file: Arc::new(file) })
+    }
+
+    fn jit_process(&self, task: TaskId) -> Option<Arc<JitProcess>> {
+        if let known @ Some(_) = self.tables().jits.get(&task.pid).and_then(Weak::upgrade) {
+            return known;
+        }
+        let process = Arc::new(JitProcess::find(task, self.room_to_hold()?)?);
+        self.tables().jits.insert(task.pid, Arc::downgrade(&process));
+        Some(process)
+    }
+
+    /// What to keep with a file that is held open, unless too many are.
+    fn room_to_hold(&self) -> Option<Arc<()>> {
+        (Arc::strong_count(&self.held_count) <= self.held_limit).then(|| self.held_count.clone())
     }
 
     /// The binary, and whether its mappings need its build id. `None` if the file is not ELF.
@@ -156,11 +182,10 @@ impl Binaries {
         self.tables().read.insert(identity, found);
         let (build_id, is_id_synthetic) = match found {
             elf::BuildIdStatus::NotElf => return None,
-            elf::BuildIdStatus::NoBuildId => (synthetic_id(&identity)?, true),
+            elf::BuildIdStatus::NoBuildId => (identity.synthetic_id()?, true),
             elf::BuildIdStatus::BuildId(id) => (id, false),
         };
-        let has_room = Arc::strong_count(&self.held_count) <= self.held_limit;
-        let held = has_room.then(|| (file, self.held_count.clone()));
+        let held = self.room_to_hold().map(|count| (file, count));
         let first_seen = (lookup.task, lookup.span, lookup.inode);
         let contents = Contents::File { identity, held, first_seen, path: lookup.path.into() };
         Some(Arc::new(Binary { build_id, is_id_synthetic, contents, last_hit_in: 0.into() }))
@@ -170,6 +195,9 @@ impl Binaries {
         let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
         if tables.read.len() > READ_FILES_LIMIT {
             tables.read.clear();
+        }
+        if tables.jits.len() > 2 * self.held_limit {
+            tables.jits.retain(|_, process| process.strong_count() > 0);
         }
         if tables.mapped.len().max(tables.first_at.len()) > TABLE_ENTRIES_LIMIT {
             *tables = Tables::default();
@@ -226,13 +254,4 @@ impl Binary {
             && lookup.is_older_than_mapping(identity)
             && file.metadata().is_ok_and(|now| Identity::of(&now) == *identity)
     }
-}
-
-fn synthetic_id(identity: &Identity) -> Option<BuildId> {
-    let word = |salt: u8| {
-        let mut hasher = DefaultHasher::new();
-        (salt, identity).hash(&mut hasher);
-        hasher.finish().to_le_bytes()
-    };
-    BuildId::new([0, 1, 2].map(word).as_flattened())
 }

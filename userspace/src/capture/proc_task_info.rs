@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use super::bpf_maps::BpfMaps;
-use crate::binaries::Binaries;
+use crate::binaries::{Binaries, moved_text};
 use crate::event::{MapListing, Provenance, Snapshot};
 use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, Span};
@@ -41,10 +41,11 @@ impl ProcTaskInfo {
     fn list(&self, task: TaskId) -> Option<MapListing> {
         let (binaries, read_ns) = (self.binaries.as_ref()?, monotonic_ns());
         let (through, lines) = Proc::mounted().code(task, self.wanted)?;
-        let mappings = lines
+        let mut mappings: Vec<_> = lines
             .iter()
             .filter_map(|line| binaries.identify(&line.to_record(through), None))
             .collect();
+        moved_text::restore(&mut mappings, through, binaries);
         Some(MapListing { mappings, read_ns })
     }
 

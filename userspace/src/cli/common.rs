@@ -5,9 +5,14 @@ use std::io;
 use std::path::PathBuf;
 
 use super::perf_options::AlwaysRead;
+use super::terminal;
 use crate::binaries::cache::BuildIdCache;
+use crate::binaries::debuginfod::Debuginfod;
+use crate::binaries::finder::Search;
+use crate::host::limits;
 use crate::saved::SavedFile;
-use crate::symbols::Symbols;
+use crate::symbols::{Detail, Missing, Symbols};
+use crate::text::say;
 
 pub const FINE: u8 = 0;
 pub const FINDINGS: u8 = 1;
@@ -15,7 +20,7 @@ pub const ERROR: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// The recording to read, or - for standard input
+    /// The recording or archive to read, or - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     pub input: PathBuf,
     #[command(flatten)]
@@ -29,17 +34,44 @@ impl Input {
 }
 
 #[derive(clap::Args)]
-pub struct SymbolArguments {
+pub struct SearchArguments {
     /// Where the recording's binaries were copied [default: ~/.debug]
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
 }
 
-impl SymbolArguments {
-    pub fn of(&self, file: &SavedFile) -> Symbols {
-        let cache_root = self.buildid_dir.clone().unwrap_or_else(BuildIdCache::default_root);
-        Symbols::new(&file.index.contents.features, file.index.kernel_start, cache_root)
+impl SearchArguments {
+    pub fn search(&self) -> anyhow::Result<Search> {
+        // Each binary that is read stays open.
+        limits::raise();
+        let cache_root = Some(self.buildid_dir.clone().unwrap_or_else(BuildIdCache::default_root));
+        Ok(Search { cache_root, debuginfod: Debuginfod::from_environment()?, keeps_found: false })
     }
+}
+
+#[derive(clap::Args)]
+pub struct SymbolArguments {
+    #[command(flatten)]
+    search: SearchArguments,
+    /// Leave out inlined frames, files and lines, and so read no DWARF
+    #[arg(long, overrides_with = "inline")]
+    no_inline: bool,
+    #[arg(long, hide = true)]
+    inline: bool,
+}
+
+impl SymbolArguments {
+    pub fn open(&self, input: &Input) -> anyhow::Result<(SavedFile, Symbols)> {
+        let file = SavedFile::open_with(&input.input, self.search.search()?)?;
+        let detail = if self.no_inline { Detail::Functions } else { Detail::Lines };
+        let symbols = Symbols::new(&file.index.kernel, file.finder.clone(), detail);
+        Ok((file, symbols))
+    }
+}
+
+/// Says which files lack symbols, on standard error.
+pub fn say_notes(missing: &Missing) {
+    missing.notes().iter().for_each(|note| say!("{}", terminal::wrapped(note)));
 }
 
 #[derive(clap::Args)]

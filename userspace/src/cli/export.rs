@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 
-use super::common::{FINE, Input, SymbolArguments};
+use super::common::{FINE, Input, SymbolArguments, say_notes};
 use super::filter::FilterArguments;
 use super::output::{explain_full_disk, refuse_to_replace};
 use crate::export;
@@ -74,7 +74,7 @@ impl Arguments {
         if matches!(format, Format::Perfetto | Format::Pprof) {
             destination = destination.refuse_terminal("give -o a file name, or pipe it on")?;
         }
-        let file = self.input.open()?;
+        let (file, mut symbols) = self.symbols.open(&self.input)?;
         let request = Request {
             file: &file,
             format,
@@ -83,9 +83,13 @@ impl Arguments {
             filter: self.filter.filter(),
         };
         let mut out = BufWriter::with_capacity(128 << 10, destination.file()?);
-        export::write(&request, &mut self.symbols.of(&file), &mut out)
+        export::write(&request, &mut symbols, &mut out)
             .and_then(|()| Ok(out.flush()?))
             .map_err(|error| explain_full_disk(error, &self.output))?;
+        // The page has them itself.
+        if format != Format::Html {
+            say_notes(symbols.missing());
+        }
         if !destination.is_regular_file() {
             return Ok(FINE);
         }

@@ -1,5 +1,6 @@
 //! The command line: parses it, runs the command, and turns the outcome into an exit status.
 
+mod archive;
 mod check;
 mod common;
 mod completions_and_man;
@@ -54,6 +55,7 @@ enum Command {
     Latency(latency::Arguments),
     Explain(explain::Arguments),
     Export(export::Arguments),
+    Archive(archive::Arguments),
     Check(check::Arguments),
     Repair(repair::Arguments),
     Doctor(doctor::Arguments),
@@ -81,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Latency(arguments) => arguments.run(),
         Command::Explain(arguments) => arguments.run(),
         Command::Export(arguments) => arguments.run(),
+        Command::Archive(arguments) => arguments.run(),
         Command::Check(arguments) => arguments.run(),
         Command::Repair(arguments) => arguments.run(),
         Command::Doctor(arguments) => arguments.run(),

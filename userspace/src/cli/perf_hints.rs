@@ -79,7 +79,7 @@ const OF_READERS: Habits = &[
     ),
     (
         "-g --call-graph --max-stack",
-        "`explain` shows the stacks that the file has, and `export` draws them all",
+        "`explain --depth N` shows the stacks that the file has, and `export` draws them all",
     ),
     ("-b --build-ids -j --jit", "use `perf inject` itself, which reads perfweave's files"),
 ];

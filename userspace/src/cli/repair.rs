@@ -3,8 +3,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
-use super::common::{FINE, Input};
+use super::common::{FINE, Input, SearchArguments};
 use super::output::{explain_full_disk, refuse_to_replace};
+use crate::format::attr::Attr;
 use crate::format::writer::Style;
 use crate::output::destination::Destination;
 use crate::saved::SavedFile;
@@ -16,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   perfweave repair -i killed.data -o whole.data
   perfweave repair -i perf.data.2 --from perf.data.1 -o named.data
+  perfweave repair -i dwarf.data --unwind -o small.data
   perfweave repair --live -o named.data";
 
 /// Write a mended copy of a perf.data, which perf 6.1 and later open
@@ -36,6 +38,11 @@ pub struct Arguments {
     /// Take names and mappings from /proc, for processes that are provably the same
     #[arg(long)]
     live: bool,
+    /// Replace the stacks of --call-graph dwarf with call chains, which makes the file far smaller
+    #[arg(long)]
+    unwind: bool,
+    #[command(flatten)]
+    search: SearchArguments,
     /// Compress with zstd
     #[arg(short = 'z', long)]
     compress: bool,
@@ -48,7 +55,7 @@ impl Arguments {
         }
         let destination = Destination::open_for_whole_file(&self.output)?
             .refuse_terminal("pipe it into `perf script -i -`")?;
-        let file = self.input.open()?;
+        let file = SavedFile::open_with(&self.input.input, self.search.search()?)?;
         let donors =
             self.from.iter().map(|donor| SavedFile::open(donor)).collect::<Result<Vec<_>>>()?;
         let has_aux = file.index.has_aux_payloads;
@@ -63,8 +70,14 @@ impl Arguments {
             writes_behind: true,
             is_ending: None,
         };
-        let request =
-            Request { file: &file, donors: &donors, is_live: self.live, asks_kernel: true, style };
+        let request = Request {
+            file: &file,
+            donors: &donors,
+            is_live: self.live,
+            asks_kernel: true,
+            unwinds: self.unwind,
+            style,
+        };
         let repaired = repair(&request, destination.file()?)
             .map_err(|error| explain_full_disk(error, &self.output))?;
         destination.put_in_place()?;
@@ -75,7 +88,7 @@ impl Arguments {
     fn summarise(
         &self,
         file: &SavedFile,
-        &Repaired { bytes, repairs, merges, ref formats }: &Repaired,
+        &Repaired { bytes, repairs, merges, ref formats, stacks }: &Repaired,
     ) {
         say!(
             "Wrote {} to {} ({})",
@@ -134,6 +147,10 @@ impl Arguments {
         ];
         for (label, text) in lines.into_iter().filter_map(|(label, text)| Some((label, text?))) {
             say!("  {label}: {text}");
+        }
+        stacks.lines("").iter().for_each(|line| say!("{line}"));
+        if !self.unwind && file.index.attrs().iter().any(Attr::carries_user_stack) {
+            say!("  Kept: the samples' copies of stacks; --unwind turns them into call chains");
         }
     }
 }

@@ -24,11 +24,34 @@ pub struct Mapping {
 pub struct MappedFile {
     pub path: Box<[u8]>,
     pub id: FileId,
-    /// The open binary, so that it can be copied even after its path is gone.
+    /// The open binary, or a JIT's /tmp, so that it can be copied even after its path is gone.
     pub hold: Option<Arc<dyn Any + Send + Sync>>,
 }
 
+/// The starts of the paths of memory that is no file on a disk.
+const MEMORY_PATHS: [&[u8]; 9] = [
+    ANONYMOUS,
+    b"/anon_hugepage",
+    b"/dev/hugepages/",
+    b"/memfd:",
+    b"/dev/zero",
+    b"/SYSV",
+    b"[anon",
+    b"[heap]",
+    b"[stack",
+];
+
+impl MappedFile {
+    /// Whether it is memory that generated code may lie in.
+    pub fn is_memory(&self) -> bool {
+        MEMORY_PATHS.iter().any(|start| self.path.starts_with(start))
+    }
+}
+
 impl Mapping {
+    /// The smallest on both x86-64 and arm64.
+    pub const HUGE_PAGE_BYTES: u64 = 2 << 20;
+
     pub fn from_record(mmap: &Mmap) -> Self {
         let file = MappedFile { path: mmap.path.into(), id: mmap.file, hold: None };
         Self { span: mmap.span, file: Arc::new(file) }
@@ -45,6 +68,12 @@ impl Mapping {
 
     pub fn is_anonymous(&self) -> bool {
         *self.file.path == *ANONYMOUS
+    }
+
+    /// Whether it could be a binary's code that was copied to huge pages.
+    pub fn may_be_moved_text(&self) -> bool {
+        let Span { start, end, .. } = self.span;
+        start < end && (start | end) % Self::HUGE_PAGE_BYTES == 0 && self.file.is_memory()
     }
 
     #[inline]

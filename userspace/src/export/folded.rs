@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use inferno::flamegraph::color::{BasicPalette, Palette};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
+use super::call_tree;
 use super::profile::Profile;
 use super::request::ProfileKind;
-use crate::symbols::Symbols;
+use crate::symbols::{Frame, Symbols};
 use crate::text::Printable;
 
 /// Escapes what readers of the format take for its syntax: the separator, a comment, spaces at
@@ -25,19 +26,35 @@ fn escaped(name: &[u8]) -> String {
     }
 }
 
-/// Sorted, each with the thread's name and then its frames from the outermost.
+/// Sorted, each with the thread's name and then its frames from the outermost. An inlined one ends in
+/// `_[i]`, which flame graph tools know.
 pub fn lines(profile: &Profile, symbols: &Symbols) -> String {
-    let names: Vec<_> =
-        symbols.frames().iter().map(|frame| escaped(frame.name.as_bytes())).collect();
+    let name =
+        |frame: &Frame| escaped(frame.name.as_bytes()) + if frame.is_inlined { "_[i]" } else { "" };
+    let names: Vec<_> = symbols.frames().iter().map(name).collect();
     let mut widths = BTreeMap::<String, u64>::new();
     for (stack, weight) in &profile.stacks {
         let comm = stack.comm.map(|comm| escaped(comm.bytes()));
-        let frames = stack.frames.iter().rev().map(|id| &names[id.0 as usize]);
+        let frames = stack.frames.iter().rev().map(|at| &names[at.frame.0 as usize]);
         let path: Vec<_> = comm.iter().chain(frames).map(String::as_str).collect();
         let width = widths.entry(path.join(";")).or_default();
         *width = width.saturating_add(profile.width(*weight));
     }
     widths.iter().map(|(path, width)| format!("{path} {width}\n")).collect()
+}
+
+/// The same, but each function has the line that takes most of its box.
+fn lines_to_draw(profile: &Profile, symbols: &Symbols) -> Vec<String> {
+    let (nodes, mut lines) = (call_tree::nodes(profile, |_| true), Vec::new());
+    let mut unvisited: Vec<_> = nodes[0].children.iter().map(|&at| (at, String::new())).collect();
+    while let Some((at, callers)) = unvisited.pop() {
+        let (node, path) = (&nodes[at], callers + &escaped(&nodes[at].label(symbols)));
+        let own_width =
+            node.children.iter().fold(node.width, |left, &child| left - nodes[child].width);
+        lines.extend((own_width > 0).then(|| format!("{path} {own_width}")));
+        unvisited.extend(node.children.iter().map(|&child| (child, format!("{path};"))));
+    }
+    lines
 }
 
 pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Result<()> {
@@ -58,5 +75,5 @@ pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Resul
         ProfileKind::Wait => (BasicPalette::Aqua, "ns"),
     };
     (options.colors, options.count_name) = (Palette::Basic(palette), unit.to_owned());
-    Ok(from_lines(&mut options, lines(profile, symbols).lines(), out)?)
+    Ok(from_lines(&mut options, lines_to_draw(profile, symbols).iter().map(String::as_str), out)?)
 }

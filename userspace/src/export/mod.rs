@@ -2,6 +2,7 @@
 //!
 //! Each exporter is a view of a replay. It selects from the timeline and the samples, and formats.
 
+mod call_tree;
 mod folded;
 mod html;
 mod perfetto;

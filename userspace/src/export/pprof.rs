@@ -1,4 +1,4 @@
-//! pprof's `profile.proto`, as far as it is used. Every location is already a function.
+//! pprof's `profile.proto`, as far as it is used. Every location already has its names.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -77,14 +77,17 @@ struct Location {
     id: u64,
     #[prost(uint64, tag = "2")]
     mapping_id: u64,
-    #[prost(message, optional, tag = "4")]
-    line: Option<Line>,
+    /// Innermost first. All but the last are inlined.
+    #[prost(message, repeated, tag = "4")]
+    lines: Vec<Line>,
 }
 
 #[derive(Message)]
 struct Line {
     #[prost(uint64, tag = "1")]
     function_id: u64,
+    #[prost(uint64, tag = "2")]
+    number: u64,
 }
 
 #[derive(Message)]
@@ -93,6 +96,8 @@ struct Function {
     id: u64,
     #[prost(uint64, tag = "2")]
     name: u64,
+    #[prost(uint64, tag = "4")]
+    file_name: u64,
 }
 
 pub fn write(
@@ -124,23 +129,46 @@ pub fn write(
         ..Profile::default()
     };
 
-    let mut mapping_ids = BTreeMap::new();
-    for (id, frame) in (1..).zip(symbols.frames()) {
-        let mapping_id = *mapping_ids.entry(&frame.file).or_insert_with(|| {
-            let id = message.mappings.len() as u64 + 1;
-            message.mappings.push(Mapping {
-                id,
-                file_name: text(frame.file.as_bytes()),
-                has_functions: true,
-            });
-            id
-        });
-        message.functions.push(Function { id, name: text(frame.name.as_bytes()) });
-        message.locations.push(Location { id, mapping_id, line: Some(Line { function_id: id }) });
-    }
+    let (mut mapping_ids, mut function_ids, mut location_ids) =
+        (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for (stack, weight) in &profile.stacks {
+        // A location is a function with the calls that were inlined into it.
+        let locations = stack.frames.split_inclusive(|at| !symbols.frame(at.frame).is_inlined);
+        let location_ids = locations.map(|frames| {
+            *location_ids.entry(frames).or_insert_with(|| {
+                let mapping_id = *mapping_ids
+                    .entry(&symbols.frame(frames[0].frame).file)
+                    .or_insert_with_key(|file| {
+                        let id = message.mappings.len() as u64 + 1;
+                        message.mappings.push(Mapping {
+                            id,
+                            file_name: text(file.as_bytes()),
+                            has_functions: true,
+                        });
+                        id
+                    });
+                let lines = frames.iter().map(|at| {
+                    let (path, number) = at.line.map_or(("", 0), |line| symbols.line(line));
+                    let function_id = *function_ids.entry((at.frame, path)).or_insert_with(|| {
+                        let (id, name) =
+                            (message.functions.len() as u64 + 1, &symbols.frame(at.frame).name);
+                        message.functions.push(Function {
+                            id,
+                            name: text(name.as_bytes()),
+                            file_name: text(path.as_bytes()),
+                        });
+                        id
+                    });
+                    Line { function_id, number: number.into() }
+                });
+                let id = message.locations.len() as u64 + 1;
+                message.locations.push(Location { id, mapping_id, lines: lines.collect() });
+                id
+            })
+        });
+        let location_ids = location_ids.collect();
         message.samples.push(Sample {
-            location_ids: stack.frames.iter().map(|id| u64::from(id.0) + 1).collect(),
+            location_ids,
             values: vec![weight.count, weight.amount.min(i64::MAX as u64)],
             labels: stack
                 .comm

@@ -14,7 +14,7 @@ use crate::format::side_band::Comm;
 use crate::report::describe;
 use crate::saved::samples::{SampleVisitor, Sampled, Source};
 use crate::sched::{Cause, Interval, Observer, Segment};
-use crate::symbols::{FrameId, Symbols};
+use crate::symbols::{Location, Symbols};
 use crate::text::Printable;
 
 /// On each CPU. A wait that reaches further back is shared among the samples that are left.
@@ -27,7 +27,7 @@ pub struct Stack {
     /// `None` under a cause that is no task.
     pub comm: Option<Comm>,
     /// Innermost first.
-    pub frames: Vec<FrameId>,
+    pub frames: Vec<Location>,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -90,6 +90,7 @@ pub const PROT_READ_EXEC: u32 = 5;
 pub const MAP_PRIVATE: u32 = 2;
 /// The name of executable memory that no file backs.
 pub const ANONYMOUS: &[u8] = b"//anon";
+pub const VDSO: &[u8] = b"[vdso]";
 /// The longest path that perf's own buffers hold.
 const PATH_BYTES_LIMIT: usize = 4095;
 
@@ -237,7 +238,19 @@ pub struct KernelCode {
 /// The kernel image's name. An MMAP record appends the name of the symbol at its start.
 pub const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
 
+/// In the flags of a KSYMBOL record.
+pub const KSYMBOL_UNREGISTERED: u16 = 1;
+
 impl KernelCode {
+    /// The code that a KSYMBOL record registers.
+    pub fn of_ksymbol(record: &[u8]) -> Option<Self> {
+        let mut body = Cursor::new(record);
+        body.read::<Header>().filter(|header| header.kind == kind::KSYMBOL)?;
+        let (start, bytes, [_kind, flags]) = (body.u64()?, body.u32()?, body.read::<[u16; 2]>()?);
+        let (name, end) = (until_nul(body.rest()).to_vec(), start.saturating_add(bytes.into()));
+        (flags & KSYMBOL_UNREGISTERED == 0).then_some(Self { name, start, end })
+    }
+
     pub fn encode_as_mapping(&self, out: &mut Vec<u8>, origin: &Origin, attr: &Attr) {
         let Self { start, end, .. } = *self;
         // perf relocates the kernel's symbols by the address that it finds here.

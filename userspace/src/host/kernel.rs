@@ -152,8 +152,7 @@ pub fn modules() -> Vec<KernelCode> {
 
 /// The kernel's own name for one of [`modules`].
 pub fn module_name(name: &[u8]) -> String {
-    let file = name.rsplit(|&byte| byte == b'/').next().unwrap_or(name);
-    String::from_utf8_lossy(file)
+    String::from_utf8_lossy(crate::text::file_name(name))
         .trim_matches(['[', ']'])
         .split('.')
         .next()

@@ -62,6 +62,14 @@ impl Proc {
         Some(TaskId { pid: super::labelled(&self.status(tid)?, "Tgid")?.parse().ok()?, tid })
     }
 
+    /// The pid of the thread's process in its own pid namespace, and the user that it makes files as.
+    pub fn own_pid_and_uid(&self, tid: u32) -> Option<(u32, u32)> {
+        let status = self.status(tid)?;
+        let last =
+            |label| super::labelled(&status, label)?.split_whitespace().next_back()?.parse().ok();
+        Some((last("NStgid").or_else(|| last("Tgid"))?, last("Uid")?))
+    }
+
     /// The letter that ps shows.
     pub fn state(&self, tid: u32) -> Option<char> {
         super::labelled(&self.status(tid)?, "State")?.chars().next()
@@ -108,6 +116,12 @@ impl Proc {
             (!lines.is_empty()).then_some((TaskId { pid: task.pid, tid }, lines))
         };
         through(task.tid).or_else(|| self.tids(task.pid).into_iter().find_map(through))
+    }
+
+    /// All the mappings of files, data too, in order of address.
+    pub fn file_mappings(&self, task: TaskId) -> Vec<MapsLine> {
+        let all = self.maps(&format!("{}/task/{}", task.pid, task.tid));
+        all.filter(|line| line.inode.number != 0).collect()
     }
 
     /// The line for one of this process's own mappings.

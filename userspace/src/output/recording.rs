@@ -13,7 +13,7 @@ use crate::format::features;
 use crate::format::features::Features;
 use crate::format::record::{Builder, Origin, TaskId, kind};
 use crate::format::rounds::Rounds;
-use crate::format::side_band::KernelCode;
+use crate::format::side_band::{KernelCode, SideBand};
 use crate::format::writer::{Finished, Style, Writer};
 use crate::host::description;
 use crate::pipeline::task_table::TaskTable;
@@ -69,6 +69,7 @@ impl Recording {
             hits: copier.list_for_new_file(),
         };
         recording.put_kernel(kernel, &catalog.events[0].attr);
+        recording.hits.note_modules(kernel.images.iter().skip(1).map(|module| &module.name[..]));
         recording.flush();
         Ok(recording)
     }
@@ -107,6 +108,7 @@ impl Recording {
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.flush();
         }
+        self.hits.copy_jit_maps(false);
     }
 
     #[inline(always)]
@@ -146,6 +148,7 @@ impl Recording {
         let time_ns = end_ns.max(self.rounds.newest_ns());
         self.encoder(time_ns, 0, tasks).end(end_ns);
         self.flush();
+        self.hits.copy_jit_maps(true);
         let build_ids = self.hits.section();
         self.writer.finish(|written| {
             let times =
@@ -158,6 +161,11 @@ impl Recording {
 
 impl Sink for Recording {
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
+        if let Some(record) = event.record().filter(|record| record.kind() == kind::MMAP)
+            && let Some(SideBand::Mmap(module)) = SideBand::parse(&record.bytes, &Attr::new(0, 0))
+        {
+            self.hits.note_modules([module.path]);
+        }
         self.encoder(event.time_ns, event.cpu, tasks).event(&event.body);
         self.end_event(event.time_ns);
     }

@@ -59,6 +59,14 @@ impl AddressSpace {
         by_start.insert(start, new);
     }
 
+    /// Whether `new` puts huge pages in the place of a binary's code, and so holds a copy of it.
+    pub fn is_moving_text(&self, new: &Mapping) -> bool {
+        let holds = |old: &Mapping| {
+            old.span.is_code() && !old.file.is_memory() && new.span.end <= old.span.end
+        };
+        new.may_be_moved_text() && self.find(new.span.start).is_some_and(holds)
+    }
+
     /// The parts of `range` that nothing maps.
     pub fn holes(&self, range: Range<u64>) -> Vec<Range<u64>> {
         let mut holes = Vec::new();

@@ -141,7 +141,10 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
             }
             SideBand::Exit { task, parent } => self.exits.begin(tasks, task, parent, now_ns),
             SideBand::Mmap(mmap) if mmap.is_user => {
-                _ = tasks.add_mapping(mmap.task, Mapping::from_record(&mmap))
+                let mapping = Mapping::from_record(&mmap);
+                if !tasks.is_moving_text(mmap.task.pid, &mapping) {
+                    tasks.add_mapping(mmap.task, mapping);
+                }
             }
             SideBand::Fork { .. } | SideBand::Mmap(_) => {}
         }

@@ -239,6 +239,10 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
                 self.synthesizer.tasks.thread_entry(task).unconfirmed_fork_ns = Some(now_ns);
             }
             Change::Exit { task, parent } => self.exits.begin(tasks, task, parent, now_ns),
+            // The binary's mapping stands. /proc will show if it had been unmapped instead.
+            Change::Map { task, ref mapping, .. } if tasks.is_moving_text(task.pid, mapping) => {
+                tasks.process_entry(task.pid).is_outdated = true
+            }
             Change::Map { task, ref mapping, is_wanted } => {
                 self.new_mappings += mapping.weight();
                 let process = tasks.add_mapping(task, Mapping::clone(mapping));

@@ -16,9 +16,7 @@ use crate::event::{Body, Cgroups, Change, Event, Gap, Lane, Mapping, TaskEventKi
 use crate::format::attr::{Attr, field};
 use crate::format::record::{Record, TaskId, kind};
 use crate::format::sample::{Mode, Sample};
-
-/// In the flags of a KSYMBOL record.
-const UNREGISTERED: u16 = 1;
+use crate::format::side_band::KSYMBOL_UNREGISTERED;
 
 #[derive(Clone, Default)]
 pub struct StreamState {
@@ -130,7 +128,7 @@ impl StreamState {
         let mut body = record.body();
         let (start, is_gone) = match record.kind() {
             kind::MMAP => (body.read::<[u64; 2]>()?[1], false),
-            kind::KSYMBOL => (body.u64()?, body.read::<[u16; 4]>()?[3] & UNREGISTERED != 0),
+            kind::KSYMBOL => (body.u64()?, body.read::<[u16; 4]>()?[3] & KSYMBOL_UNREGISTERED != 0),
             _ => return None,
         };
         if is_gone {

@@ -164,6 +164,11 @@ impl TaskTable {
         }
     }
 
+    /// See [`AddressSpace::is_moving_text`].
+    pub fn is_moving_text(&self, pid: u32, new: &Mapping) -> bool {
+        self.process(pid).is_some_and(|process| process.maps.is_moving_text(new))
+    }
+
     pub fn add_mapping(&mut self, task: TaskId, mapping: Mapping) -> &mut Process {
         self.thread_entry(task);
         let process = self.process_entry(task.pid);

@@ -379,7 +379,8 @@ fn a_culprit_has_the_name_and_the_rank_of_that_moment() {
     // It gives up its priority, and so the CPU.
     trace.describe(5000, HOG, 0, "");
     trace.switch(5000, 0, TaskState::RUNNABLE, VICTIM).prev_prio = 120;
-    let lines = text::lines(&trace.victims_delays(false)[0], Default::default());
+    let lines =
+        text::lines(&trace.victims_delays(false)[0], Default::default(), Default::default());
     let expected = [
         "  3.00 ms  on CPU 0 behind hog/2 (FIFO 10)",
         "  1.00 ms  on CPU 0 behind renamed/2 (FIFO 10)",

@@ -1,31 +1,52 @@
 //! A recording that has been opened and indexed.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::event_reader::{EventReader, Wanted};
 use super::index::FileIndex;
-use super::open::{open_input, unreadable};
+use super::open::{Opened, open_input, unreadable};
+use crate::binaries::finder::{Finder, Search};
+use crate::format::attr::Attr;
+use crate::format::features;
 use crate::format::read::Input;
+use crate::host::open_regular;
+use crate::text::Printable;
+use crate::unwind::{Processor, Unwinder};
 
 /// A file this small is read too quickly for a progress bar.
 const QUICK_BYTES: u64 = 32 << 20;
+const UNWIND_TABLES_BYTES: u64 = 1 << 30;
 
 pub struct SavedFile {
     pub path: PathBuf,
     input: Input,
     pub index: FileIndex,
+    pub finder: Arc<Finder>,
+    /// The incident's report in its archive.
+    archived_report: Option<File>,
 }
 
 impl SavedFile {
+    /// For a command that needs no binaries.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::new(path, open_input(path).with_context(|| unreadable(path))?)
+        Self::open_with(path, Search::default())
     }
 
-    pub(super) fn new(path: &Path, input: Input) -> Result<Self> {
+    pub fn open_with(path: &Path, search: Search) -> Result<Self> {
+        Self::new(path, open_input(path).with_context(|| unreadable(path))?, search)
+    }
+
+    pub(super) fn new(
+        path: &Path,
+        Opened { input, archive }: Opened,
+        search: Search,
+    ) -> Result<Self> {
         let index = FileIndex::build(&input, &progress_bar("Scanning", &input))
             .with_context(|| unreadable(path))?;
         ensure!(
@@ -33,7 +54,42 @@ impl SavedFile {
             "{}: it describes no event, so no record can be read (at offset 16); the recorder may have failed before it began",
             unreadable(path)
         );
-        Ok(Self { path: path.to_owned(), input, index })
+        let (stored, report) = archive.map(|archive| (archive.stored, archive.report)).unzip();
+        let finder = Arc::new(Finder::new(search, &index.contents.features, stored));
+        Ok(Self { path: path.to_owned(), input, index, finder, archived_report: report.flatten() })
+    }
+
+    /// The recording's own bytes.
+    pub fn recording(&self) -> Result<File> {
+        let file = self.input.only_file().with_context(|| {
+            format!(
+                "{} is in several files; join them with `perfweave repair` first",
+                Printable::path(&self.path)
+            )
+        })?;
+        Ok(file.try_clone()?)
+    }
+
+    /// What `watch` wrote beside it.
+    pub fn incident_report(&self) -> Option<File> {
+        match &self.archived_report {
+            Some(report) => report.try_clone().ok(),
+            None => open_regular(&self.path.with_added_extension("json")),
+        }
+    }
+
+    /// `None` unless some samples carry a user stack, of a processor whose stacks can be unwound.
+    pub(super) fn unwinder(&self) -> Option<Unwinder> {
+        let attrs =
+            Some(self.index.attrs()).filter(|attrs| attrs.iter().any(Attr::carries_user_stack))?;
+        // A recorder that was killed wrote no name.
+        let name = features::string(&self.index.contents.features, features::id::ARCH);
+        let processor = name.map_or(Processor::THIS, Processor::named)?;
+        Some(Unwinder::new(processor, attrs, self.finder.clone(), UNWIND_TABLES_BYTES))
+    }
+
+    pub fn progress_bar(&self, activity: &str) -> ProgressBar {
+        progress_bar(activity, &self.input)
     }
 
     /// `activity` labels the progress bar. Without one there is none.

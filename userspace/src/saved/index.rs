@@ -7,13 +7,13 @@ use std::ops::Range;
 use indicatif::ProgressBar;
 use rustc_hash::FxHashMap;
 
+use super::kernel_code::KernelIndex;
 use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
 use crate::format::attr::Attr;
 use crate::format::read::{Contents, Damage, Input};
 use crate::format::record::{NO_CPU, Origin, Record, kind, misc};
-use crate::format::side_band::{KERNEL_NAME, SideBand};
+use crate::format::side_band::SideBand;
 use crate::host::cpus::CPU_LIMIT;
-use crate::host::kernel::HIDDEN_START;
 
 /// A file is sorted a block of this many records at a time.
 pub const BLOCK_RECORDS: usize = 2048;
@@ -36,8 +36,7 @@ pub struct FileIndex {
     /// The same for samples.
     pub sampled: Range<u64>,
     pub sampled_cpus: BTreeSet<u32>,
-    /// Where the kernel's code began, which differs from boot to boot where it is randomised.
-    pub kernel_start: Option<u64>,
+    pub kernel: KernelIndex,
     /// Whether any process that predates the recording is described.
     pub has_snapshot: bool,
     pub program_changes: FxHashMap<u32, ProgramChanges>,
@@ -165,6 +164,7 @@ impl FileIndex {
                 .losses
                 .extend(cpus.map(|(cpu, last_ns)| Loss { cpu, span: last_ns..newest_ns + 1 }));
         }
+        index.kernel.finish();
         index.losses.sort_by_key(|loss| loss.span.start);
         index.lost = losses.in_rings.max(losses.in_totals).saturating_add(losses.in_hardware);
         (index.first_ns, index.last_ns) = (index.first_ns.min(newest_ns), newest_ns);
@@ -184,16 +184,14 @@ impl FileIndex {
             kind::LOST_SAMPLES if header.misc & misc::LOST_SAMPLES_FILTERED != 0 => {}
             kind::LOST_SAMPLES if origin.time_ns == 0 => add_to(&mut losses.in_totals, 0),
             kind::LOST_SAMPLES => add_to(&mut losses.in_hardware, 0),
+            kind::MMAP | kind::MMAP2 | kind::KSYMBOL => {
+                _ = self.kernel.note(record, attr, origin.time_ns)
+            }
             kind::AUXTRACE => self.has_aux_payloads = true,
             _ => {}
         }
         let time_ns = origin.time_ns;
         let (task, first_ns) = match SideBand::parse(&record.bytes, attr) {
-            Some(SideBand::Mmap(mmap)) if !mmap.is_user && mmap.path.starts_with(KERNEL_NAME) => {
-                self.kernel_start = Some(mmap.span.file_offset)
-                    .filter(|&start| start != 0 && start != HIDDEN_START);
-                return;
-            }
             Some(SideBand::Mmap(mmap)) if time_ns == 0 => return self.has_snapshot |= mmap.is_user,
             Some(SideBand::Fork { task, .. } | SideBand::Comm { task, is_exec: true, .. }) => {
                 (task, time_ns)

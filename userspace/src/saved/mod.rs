@@ -4,6 +4,7 @@
 //! open ─► index ─► events: decode, sort ─► FilePipeline ─► check, repair, or the model and a report
 //! ```
 
+pub mod archive;
 pub mod check;
 mod coverage;
 mod decode;
@@ -11,6 +12,7 @@ mod event_reader;
 mod external_sort;
 mod file;
 pub mod index;
+pub mod kernel_code;
 mod open;
 mod payload_names;
 pub mod repair;

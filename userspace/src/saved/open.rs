@@ -1,14 +1,17 @@
-//! Opens what `-i` names: a file, a folder that perf made, a FIFO, or `-` for standard input.
+//! Opens what `-i` names: a file, an archive, a folder that perf made, a FIFO, or `-` for standard input.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::archive::{self, Archive};
 use crate::format::read;
 use crate::format::read::Input;
+use crate::host::limits;
 use crate::text::{Printable, say};
 
 pub fn unreadable(path: &Path) -> String {
@@ -19,13 +22,19 @@ pub fn unreadable(path: &Path) -> String {
     }
 }
 
-pub fn open_input(path: &Path) -> Result<Input> {
+pub struct Opened {
+    pub input: Input,
+    /// What came with it, if it was in an archive.
+    pub archive: Option<Archive>,
+}
+
+pub fn open_input(path: &Path) -> Result<Opened> {
     if path == "-" {
         ensure!(
             !io::stdin().is_terminal(),
             "it is a terminal; pipe a recording in, or give -i a file"
         );
-        return Ok(Input::open(spool(io::stdin().lock())?)?);
+        return unpack(spool(io::stdin().lock())?);
     }
     if path.is_dir() {
         let header = path.join("data");
@@ -48,15 +57,28 @@ pub fn open_input(path: &Path) -> Result<Input> {
                 Printable::path(path)
             );
         }
-        return Ok(input);
+        return Ok(Opened { input, archive: None });
     }
     let file = open_file(path)?;
-    let input = Input::open(if file.metadata()?.is_file() { file } else { spool(file)? })?;
+    let opened = unpack(if file.metadata()?.is_file() { file } else { spool(file)? })?;
     ensure!(
-        !input.has_siblings(),
+        !opened.input.has_siblings(),
         "it is only the header of a recording in several files; give -i its folder"
     );
-    Ok(input)
+    Ok(opened)
+}
+
+fn unpack(file: File) -> Result<Opened> {
+    let mut magic = [0; archive::MAGIC.len()];
+    if file.read_exact_at(&mut magic, 0).is_ok() && magic == archive::MAGIC {
+        // Each member takes a descriptor.
+        limits::raise();
+        if let Some(archive) = Archive::unpack(&file)? {
+            let input = Input::open(archive.recording.try_clone()?).context("its perf.data")?;
+            return Ok(Opened { input, archive: Some(archive) });
+        }
+    }
+    Ok(Opened { input: Input::open(file)?, archive: None })
 }
 
 fn open_file(path: &Path) -> Result<File> {
@@ -75,7 +97,9 @@ fn open_file(path: &Path) -> Result<File> {
 fn spool(mut stream: impl Read) -> Result<File> {
     let mut start = Vec::new();
     stream.by_ref().take(16).read_to_end(&mut start)?;
-    read::check_start(&start)?;
+    if !start.starts_with(archive::MAGIC) {
+        read::check_start(&start)?;
+    }
     let copied = tempfile::tempfile().and_then(|mut file| {
         file.write_all(&start)?;
         io::copy(&mut stream, &mut file).map(|_| file)

@@ -25,6 +25,7 @@ use crate::pipeline::task_table::TaskTable;
 use crate::pipeline::{FilePipeline, Sink};
 use crate::sched::{Model, Observer};
 use crate::text::Printable;
+use crate::unwind::Unwinder;
 
 /// A report or an export: it takes the timeline, samples, or both.
 pub trait View: Observer + SampleVisitor {}
@@ -69,7 +70,7 @@ impl<'a> Replay<'a> {
     /// Gives the view no samples. `activity` labels the progress bar.
     pub fn play<V: View>(&self, activity: &str, view: V) -> Result<V> {
         let events = self.file.events(activity, Wanted::TIMELINE)?;
-        Ok(ViewSink::new(&self.file.index.contents, self.coverage, view).read(events)?)
+        Ok(ViewSink::new(&self.file.index.contents, self.coverage, view).read(events, None)?)
     }
 
     /// `on_cpu_event` is the event whose samples show what ran.
@@ -79,8 +80,26 @@ impl<'a> Replay<'a> {
         on_cpu_event: Option<u32>,
         view: V,
     ) -> Result<V> {
+        self.play_sources(activity, samples::sources(&self.file.index, on_cpu_event), view)
+    }
+
+    /// Gives the view the samples of every event, each as if it showed what ran, and no timeline.
+    pub fn play_every_sample<V: View>(&self, activity: &str, view: V) -> Result<V> {
+        let events = 0..self.file.index.contents.events.len() as u32;
+        self.without_model().play_sources(
+            activity,
+            events.map(|event| (event, Source::OnCpu)).collect(),
+            view,
+        )
+    }
+
+    fn play_sources<V: View>(
+        &self,
+        activity: &str,
+        sources: Vec<(u32, Source)>,
+        view: V,
+    ) -> Result<V> {
         let Self { file, coverage, runs_model } = *self;
-        let sources = samples::sources(&file.index, on_cpu_event);
         let wanted = Wanted {
             decode: if runs_model { Decode::Timeline } else { Decode::Switches },
             records: Records::SideBandAndSamplesOf(
@@ -94,7 +113,7 @@ impl<'a> Replay<'a> {
             runs_model,
             ..ViewSink::new(&file.index.contents, coverage, view)
         };
-        Ok(sink.read(file.events(activity, wanted)?)?)
+        Ok(sink.read(file.events(activity, wanted)?, file.unwinder())?)
     }
 }
 
@@ -102,16 +121,17 @@ impl<'a> Replay<'a> {
 /// saves a pass if the file has no loss and its round markers are right. Also returns how many
 /// records were lost.
 pub fn play_once<V: View>(path: &Path, new_view: impl Fn() -> V) -> Result<(V, Coverage, u64)> {
-    let input = open_input(path).with_context(|| unreadable(path))?;
+    let opened = open_input(path).with_context(|| unreadable(path))?;
+    let input = &opened.input;
     let coverage = Decoders::new(input.contents(), Decode::Timeline).coverage;
     if coverage.has_switches && is_timed(input.contents()) {
         let events =
-            EventReader::new(&input, None, Wanted::TIMELINE, progress_bar("Reading", &input))?;
-        if let Ok(view) = ViewSink::new(input.contents(), coverage, new_view()).read(events) {
+            EventReader::new(input, None, Wanted::TIMELINE, progress_bar("Reading", input))?;
+        if let Ok(view) = ViewSink::new(input.contents(), coverage, new_view()).read(events, None) {
             return Ok((view, coverage, 0));
         }
     }
-    let file = SavedFile::new(path, input)?;
+    let file = SavedFile::new(path, opened, Default::default())?;
     let replay = Replay::new(&file).with_switches()?;
     Ok((replay.play("Reading", new_view())?, replay.coverage, file.index.lost))
 }
@@ -142,8 +162,12 @@ impl<V: View> ViewSink<V> {
         }
     }
 
-    fn read(self, events: EventReader) -> io::Result<V> {
-        let mut pipeline = FilePipeline::new(self.attrs.clone(), FileTaskInfo::default(), self);
+    fn read(mut self, events: EventReader, unwinder: Option<Unwinder>) -> io::Result<V> {
+        if unwinder.is_some() {
+            self.attrs.iter_mut().for_each(|attr| *attr = attr.unwound());
+        }
+        let mut pipeline = FilePipeline::new(self.attrs.clone(), FileTaskInfo::default(), self)
+            .unwinding(unwinder);
         events.for_each(|event| pipeline.push(event))?;
         Ok(pipeline.finish().sink.model.finish())
     }

@@ -253,7 +253,7 @@ fn a_guests_sample_gets_no_symbol_of_the_host() {
     let mut symbols = no_symbols();
     let stack = symbols.stack(&Sampled::new(Source::OnCpu, sample, 5, &Default::default()));
     assert_eq!(
-        Vec::from_iter(stack.into_iter().map(|id| symbols.frame(id).name.clone())),
+        Vec::from_iter(stack.into_iter().map(|at| symbols.frame(at.frame).name.clone())),
         ["[guest]"]
     );
 }

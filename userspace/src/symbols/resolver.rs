@@ -1,114 +1,106 @@
-//! Finds the function at a kernel or user address, and loads each symbol table on first use.
+//! Finds the functions at a kernel or user address, and loads each symbol table on first use.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::elf::Image;
-use super::table::SymbolTable;
-use crate::binaries::cache::{BuildIdCache, Kind};
-use crate::binaries::elf::build_id_in_notes;
+use super::function::Function;
+use super::image::{Detail, Image};
+use super::jit_map::JitMap;
+use super::kernel::KernelSymbols;
+use super::missing::{Missing, Reason};
+use crate::binaries::finder::Finder;
+use crate::binaries::jit;
 use crate::event::Mapping;
-use crate::format::build_id::{BuildId, BuildIdEntry};
-use crate::format::features::{Features, id};
-use crate::format::side_band::{FileId, KERNEL_NAME};
-use crate::host::kernel::Kallsyms;
-use crate::host::open_regular;
-use crate::text::for_json;
+use crate::format::build_id::BuildId;
+use crate::format::side_band::KERNEL_NAME;
+use crate::saved::kernel_code::KernelIndex;
+use crate::text::{file_name, for_json};
+
+pub const UNKNOWN: &str = "[unknown]";
 
 type PathAndId = (Box<[u8]>, Option<BuildId>);
 
 pub struct Resolver {
-    cache: BuildIdCache,
-    build_ids: FxHashMap<Vec<u8>, BuildId>,
-    kernel_start: Option<u64>,
-    kernel: Option<SymbolTable>,
+    finder: Arc<Finder>,
+    detail: Detail,
+    pub kernel: KernelSymbols,
     images: FxHashMap<PathAndId, Option<Image>>,
-    perf_maps: FxHashMap<u32, SymbolTable>,
+    jit_maps: FxHashMap<u32, Option<JitMap>>,
+    pub missing: Missing,
 }
 
 impl Resolver {
-    pub fn new(features: &Features, kernel_start: Option<u64>, cache_root: PathBuf) -> Self {
-        let build_ids =
-            BuildIdEntry::parse_all(features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice));
-        let build_ids = build_ids.map(|entry| (entry.path, entry.id)).collect();
-        let (cache, (images, perf_maps)) = (BuildIdCache::new(cache_root), Default::default());
-        Self { cache, build_ids, kernel_start, kernel: None, images, perf_maps }
+    pub fn new(kernel: KernelIndex, finder: Arc<Finder>, detail: Detail) -> Self {
+        let (images, jit_maps, missing) = Default::default();
+        Self { finder, detail, kernel: KernelSymbols::new(kernel), images, jit_maps, missing }
     }
 
-    pub fn kernel(&mut self, address: u64) -> String {
-        if self.kernel.is_none() {
-            self.kernel = Some(self.read_kernel());
+    /// `loaded` is the place in the kernel's index of the module or BPF program at the address.
+    pub fn in_kernel(&mut self, address: u64, loaded: Option<usize>) -> Function {
+        match self.kernel.resolve(address, loaded, &self.finder) {
+            Ok(function) => function,
+            Err((unnamed, Some(module))) => {
+                self.missing.add(Reason::NotFound, module, None);
+                unnamed
+            }
+            Err((unnamed, None)) => {
+                if !self.kernel.has_kallsyms() {
+                    self.missing.add(Reason::NotFound, KERNEL_NAME, None);
+                }
+                unnamed
+            }
         }
-        self.kernel
-            .as_ref()
-            .and_then(|table| table.name_at(address))
-            .unwrap_or_else(|| "[kernel]".to_owned())
     }
 
-    /// The function, or failing that the file in brackets.
-    pub fn user(&mut self, pid: u32, mapping: Option<&Mapping>, address: u64) -> String {
-        let name = match mapping {
-            Some(mapping) if !mapping.is_anonymous() => self.in_file(mapping, address),
-            _ => self.perf_maps.entry(pid).or_insert_with(|| read_perf_map(pid)).name_at(address),
-        };
-        let file =
-            mapping.and_then(|mapping| mapping.file.path.rsplit(|&byte| byte == b'/').next());
-        name.unwrap_or_else(|| {
-            format!("[{}]", for_json(file.unwrap_or(b"unknown")).trim_matches(['[', ']']))
-        })
-    }
-
-    fn in_file(&mut self, mapping: &Mapping, address: u64) -> Option<String> {
-        let path = &mapping.file.path;
-        let id = if let FileId::Build(id) = mapping.file.id {
-            Some(id)
-        } else {
-            self.build_ids.get(&**path).copied()
-        };
-        let image = self
-            .images
-            .entry((path.clone(), id))
-            .or_insert_with(|| Image::find(path, id, &self.cache));
-        image
-            .as_ref()?
-            .name_at((address - mapping.span.start).wrapping_add(mapping.span.file_offset))
-    }
-
-    fn read_kernel(&self) -> SymbolTable {
-        let id = self.build_ids.get(KERNEL_NAME).copied();
-        let running_id =
-            std::fs::read("/sys/kernel/notes").ok().and_then(|notes| build_id_in_notes(&notes, 4));
-        let running = (id.is_some() && id == running_id)
-            .then(Kallsyms::read)
-            .filter(|running| !running.0.is_empty());
-        let cached =
-            || std::fs::read_to_string(self.cache.path_of(id?, Kind::Kallsyms)).ok().map(Kallsyms);
-        let Some((kallsyms, recorded_start)) = running.or_else(cached).zip(self.kernel_start)
+    /// Innermost first, and never empty.
+    pub fn in_process(
+        &mut self,
+        pid: u32,
+        mapping: Option<&Mapping>,
+        address: u64,
+    ) -> Vec<Function> {
+        let Some(mapping) = mapping.filter(|mapping| *mapping.file.path != *UNKNOWN.as_bytes())
         else {
-            return SymbolTable::default();
+            return vec![Function::named(
+                self.generated_at(pid, address).unwrap_or(UNKNOWN.into()),
+            )];
         };
-        // Another boot shifts the kernel by one offset. Its modules' addresses are then unknown.
-        let shift = recorded_start.wrapping_sub(kallsyms.layout(&[]).0.start);
-        let functions = kallsyms.functions().filter(|symbol| shift == 0 || symbol.module.is_none());
-        SymbolTable::new(
-            functions.map(|symbol| (symbol.address.wrapping_add(shift), 0, symbol.name.as_bytes())),
-        )
+        let (path, id) = (&mapping.file.path, self.finder.id_of(&mapping.file));
+        let image = self.images.entry((path.clone(), id)).or_insert_with(|| {
+            (!mapping.is_anonymous())
+                .then(|| Image::find(&mapping.file, &self.finder, self.detail))?
+        });
+        let file_offset = mapping.file_offset_of(address);
+        let shown_offset = match image {
+            Some(image) => match image.resolve(file_offset, &self.finder) {
+                Ok(functions) => return functions,
+                Err(offset) => {
+                    if !image.has_all_symbols() && path.starts_with(b"/") {
+                        self.missing.add(Reason::Stripped, path, id);
+                    }
+                    offset
+                }
+            },
+            // A program can be run from a memfd too, and then has a build id.
+            None if mapping.file.is_memory() && id.is_none() => {
+                let name = self.generated_at(pid, address).unwrap_or_else(|| {
+                    self.missing.add(Reason::NoJitMap, jit::map_path(pid).as_bytes(), None);
+                    format!("[{}]", for_json(file_name(path)).trim_matches(['[', ']']))
+                });
+                return vec![Function::named(name)];
+            }
+            None => {
+                self.missing.add(Reason::NotFound, path, id);
+                file_offset
+            }
+        };
+        vec![Function::at_offset(file_name(path), shown_offset)]
     }
-}
 
-/// A JIT's list of its functions: a start, a length and a name on each line.
-fn read_perf_map(pid: u32) -> SymbolTable {
-    let mut text = Vec::new();
-    if let Some(mut file) = open_regular(format!("/tmp/perf-{pid}.map").as_ref()) {
-        let _ = std::io::Read::read_to_end(&mut file, &mut text);
+    fn generated_at(&mut self, pid: u32, address: u64) -> Option<String> {
+        let map =
+            self.jit_maps.entry(pid).or_insert_with(|| self.finder.jit_map(pid).map(JitMap::read));
+        map.as_ref()?.name_at(address)
     }
-    SymbolTable::new(text.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut words = line.splitn(3, |&byte| byte == b' ');
-        let mut hex = || {
-            u64::from_str_radix(str::from_utf8(words.next()?).ok()?.trim_start_matches("0x"), 16)
-                .ok()
-        };
-        Some((hex()?, hex()?, words.next()?))
-    }))
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use super::function::demangled;
 use crate::format::cursor::until_nul;
 use crate::text::for_json;
 
@@ -20,12 +21,42 @@ pub struct SymbolTable {
     names: Vec<Names>,
 }
 
+/// The addresses of a function.
+#[derive(Clone, Copy)]
+pub struct Listed {
+    start: u64,
+    bytes: u64,
+    is_sized: bool,
+}
+
+impl Listed {
+    pub fn sized(start: u64, bytes: u64) -> Self {
+        Self { start, bytes, is_sized: true }
+    }
+
+    /// It ends at the next symbol, or at `section_end`.
+    pub fn sizeless(start: u64, section_end: u64) -> Self {
+        Self {
+            start,
+            bytes: section_end.saturating_sub(start).min(UNSIZED_BYTES_LIMIT),
+            is_sized: false,
+        }
+    }
+}
+
 struct Symbol {
     start: u64,
-    /// Zero if it is not known.
     bytes: u32,
+    is_sized: bool,
     /// Which of the table's `names`, and where in it.
-    name: (u32, u32),
+    list: u8,
+    name_offset: u32,
+}
+
+pub struct Found {
+    pub name: String,
+    pub start: u64,
+    pub is_sized: bool,
 }
 
 /// A string table: NUL-terminated names, one after another.
@@ -57,64 +88,60 @@ impl Names {
 }
 
 impl SymbolTable {
-    /// Takes the start, the size or zero, and the name of each.
-    pub fn new<'a>(listed: impl Iterator<Item = (u64, u64, &'a [u8])>) -> Self {
-        let (mut table, mut names) = (Self::default(), Vec::new());
-        table.list(listed.map_while(|(start, bytes, name)| {
-            let index = names.len().try_into().ok()?;
-            names.extend(name.iter().chain(&[0]));
-            Some((start, bytes, index))
-        }));
-        table.names.push(Names::InMemory(names));
+    pub fn new<'a>(listed: impl Iterator<Item = (Listed, &'a [u8])>) -> Self {
+        let mut table = Self::default();
+        table.add_named(listed);
         table
     }
 
-    /// Like `new`, but each name is given as its offset in `names`.
-    pub fn add(&mut self, listed: impl Iterator<Item = (u64, u64, u32)>, names: Names) {
+    pub fn is_empty(&self) -> bool {
+        self.symbols.is_empty()
+    }
+
+    pub fn add_named<'a>(&mut self, listed: impl Iterator<Item = (Listed, &'a [u8])>) {
+        let mut names = Vec::new();
+        self.list(listed.map_while(|(listed, name)| {
+            let offset = names.len().try_into().ok()?;
+            names.extend(name.iter().chain(&[0]));
+            Some((listed, offset))
+        }));
+        self.names.push(Names::InMemory(names));
+    }
+
+    /// Each name is given as its offset in `names`.
+    pub fn add(&mut self, listed: impl Iterator<Item = (Listed, u32)>, names: Names) {
         self.list(listed);
         self.names.push(names);
     }
 
-    fn list(&mut self, listed: impl Iterator<Item = (u64, u64, u32)>) {
-        let source = self.names.len() as u32;
-        self.symbols.extend(listed.map(|(start, bytes, index)| Symbol {
-            start,
-            bytes: bytes.try_into().unwrap_or(u32::MAX),
-            name: (source, index),
+    fn list(&mut self, listed: impl Iterator<Item = (Listed, u32)>) {
+        let list = self.names.len() as u8;
+        self.symbols.extend(listed.map(|(Listed { start, bytes, is_sized }, name_offset)| {
+            Symbol {
+                start,
+                bytes: bytes.try_into().unwrap_or(u32::MAX),
+                is_sized,
+                list,
+                name_offset,
+            }
         }));
         self.symbols.sort_by_key(|symbol| symbol.start);
     }
 
-    pub fn name_at(&self, address: u64) -> Option<String> {
+    pub fn find(&self, address: u64) -> Option<Found> {
         let below = &self.symbols[..self.symbols.partition_point(|symbol| symbol.start <= address)];
         let start = below.last()?.start;
-        let mut aliases =
-            below.iter().rev().take_while(|symbol| symbol.start == start).filter_map(|symbol| {
-                Some((symbol.bytes, self.names[symbol.name.0 as usize].at(symbol.name.1)?))
-            });
+        let aliases = below.iter().rev().take_while(|symbol| symbol.start == start);
+        let (is_sized, bytes) =
+            aliases.clone().map(|symbol| (symbol.is_sized, symbol.bytes)).max()?;
+        let mut names = aliases
+            .filter_map(|symbol| self.names[usize::from(symbol.list)].at(symbol.name_offset));
         // Of several aliases, takes the last that does not begin with `__`, or else the last.
-        let is_public = |(_, name): &(u32, Vec<u8>)| !name.starts_with(b"__");
-        let last = aliases.next()?;
-        let (bytes, name) =
-            if is_public(&last) { last } else { aliases.find(is_public).unwrap_or(last) };
-        let size = if bytes == 0 { UNSIZED_BYTES_LIMIT } else { bytes.into() };
-        (address - start < size).then(|| demangled(&for_json(&name)))
+        let is_public = |name: &Vec<u8>| !name.starts_with(b"__");
+        let last = names.next().filter(|_| address - start < bytes.into())?;
+        let name = if is_public(&last) { last } else { names.find(is_public).unwrap_or(last) };
+        Some(Found { name: demangled(&for_json(&name)), start, is_sized })
     }
-}
-
-fn demangled(name: &str) -> String {
-    let rust = rustc_demangle::try_demangle(name)
-        .ok()
-        .filter(|_| name.starts_with("_R") || name.contains("17h"));
-    let cpp = || {
-        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-        cpp_demangle::Symbol::new(name)
-            .ok()
-            .filter(|_| name.starts_with("_Z"))?
-            .demangle_with_options(&options)
-            .ok()
-    };
-    rust.map(|rust| format!("{rust:#}")).or_else(cpp).unwrap_or_else(|| name.to_owned())
 }
 
 #[cfg(test)]
@@ -122,15 +149,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_are_demangled_and_end_with_their_function() {
-        let symbols: [(_, _, &[u8]); 3] = [
-            (16, 8, b"_ZN4shop4Cart3addEi"),
-            (32, 8, b"_ZN4shop3pay17h0123456789abcdefE"),
-            (48, 8, b"f"),
+    fn a_name_ends_with_its_function_or_failing_that_with_its_section() {
+        let symbols: [(_, &[u8]); 4] = [
+            (Listed::sized(16, 8), b"f"),
+            (Listed::sizeless(16, 99), b"__f"),
+            (Listed::sizeless(32, 40), b"_init"),
+            (Listed::sized(48, 8), b"g"),
         ];
         let table = SymbolTable::new(symbols.into_iter());
-        let names = [8, 23, 24, 32, 48].map(|address| table.name_at(address).unwrap_or_default());
-        assert_eq!(names, ["", "shop::Cart::add", "", "shop::pay", "f"]);
+        let name = |address| table.find(address).map(|found| found.name).unwrap_or_default();
+        assert_eq!([8, 23, 24, 39, 40, 48].map(name), ["", "f", "", "_init", "", "g"]);
     }
 
     #[test]
@@ -139,7 +167,9 @@ mod tests {
         let file = crate::fuzzing::in_memory(format!("pad\0read\0__read\0{long}\0").as_bytes());
         let mut table = SymbolTable::default();
         let names = Names::in_file(&file, 4, IN_MEMORY_BYTES_LIMIT + 1).unwrap();
-        table.add([(16, 8, 0), (16, 8, 5), (32, 8, 12)].into_iter(), names);
-        assert_eq!([16, 32].map(|address| table.name_at(address).unwrap()), ["read", &long]);
+        let listed =
+            [(16, 0), (16, 5), (32, 12)].map(|(start, name)| (Listed::sized(start, 8), name));
+        table.add(listed.into_iter(), names);
+        assert_eq!([16, 32].map(|address| table.find(address).unwrap().name), ["read", &long]);
     }
 }

@@ -1,8 +1,13 @@
 //! Where the binaries of mappings are found, while recording and afterwards.
 
 use std::fs::File;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
 
 use crate::binaries::Binary;
+use crate::binaries::finder::Finder;
 use crate::event::MappedFile;
 
 pub trait BinarySource: Send {
@@ -23,5 +28,16 @@ impl BinarySource for HeldBinaries {
 
     fn open(&self, file: &MappedFile) -> Option<File> {
         Binary::of(file)?.open().ok()
+    }
+}
+
+impl BinarySource for Arc<Finder> {
+    #[inline]
+    fn key(&self, file: &MappedFile) -> Option<u64> {
+        Some(FxBuildHasher.hash_one((&file.path, self.id_of(file))))
+    }
+
+    fn open(&self, file: &MappedFile) -> Option<File> {
+        self.binary(file)
     }
 }

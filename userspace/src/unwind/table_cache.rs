@@ -65,11 +65,6 @@ impl TableCache {
         }
     }
 
-    #[cfg(test)]
-    pub fn held_bytes(&self) -> u64 {
-        self.held_bytes
-    }
-
     #[inline]
     pub fn look_up(&mut self, mapping: &Mapping, address: u64) -> Lookup<'_> {
         let Some(key) = self.source.key(&mapping.file) else { return Lookup::NoTable };

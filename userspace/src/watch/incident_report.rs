@@ -8,12 +8,13 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::triggers::{Alarm, TRIGGERS};
+use crate::binaries::finder::Search;
 use crate::report::explain::{ExplainedDelay, Query, explain, json, text};
 use crate::report::{Filter, describe};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
 use crate::sched::LongWait;
-use crate::symbols::Symbols;
+use crate::symbols::{Detail, Symbols};
 
 const DELAYS_EXPLAINED: usize = 5;
 
@@ -74,17 +75,15 @@ impl Explainer {
             shed_wakeups: part.shed_wakeups,
             lost: part.lost,
         };
-        let (explanation, cause) = self.explain(&SavedFile::open(recording)?, alarm)?;
+        let search = Search { cache_root: Some(self.cache_root.clone()), ..Search::default() };
+        let (explanation, cause) =
+            self.explain(&SavedFile::open_with(recording, search)?, alarm)?;
         Ok((serde_json::to_string_pretty(&Report { incident, explanation })? + "\n", cause))
     }
 
     fn explain(&self, file: &SavedFile, alarm: &Alarm) -> Result<(json::Report, String)> {
         let replay = Replay::new(file).with_switches()?;
-        let mut symbols = Symbols::new(
-            &file.index.contents.features,
-            file.index.kernel_start,
-            self.cache_root.clone(),
-        );
+        let mut symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lean);
         let mut worst = |filter, worst| {
             explain(
                 &replay,
@@ -117,6 +116,6 @@ impl Explainer {
             }
             (None, None) => "no watched thread waited".to_owned(),
         };
-        Ok((json::report(&delays, replay.coverage), cause))
+        Ok((json::report(&delays, replay.coverage, symbols.missing()), cause))
     }
 }

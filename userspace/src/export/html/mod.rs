@@ -43,6 +43,7 @@ const DELAYS_SHOWN: usize = 10;
 const DELAYS_OF_ONE_THREAD: usize = 3;
 const THREADS_SHOWN: usize = 1000;
 const LINE_CHARACTERS_LIMIT: usize = 640;
+const STACK_COLUMNS: usize = 120;
 
 /// All that the page's scripts are given.
 #[derive(Serialize)]
@@ -134,6 +135,7 @@ pub fn write(
     let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
     let (names, timelines) = timelines.finish();
     let delay = |(delay, timeline)| describe_delay(delay, timeline, span.start, replay.coverage);
+    let findings = health.findings.iter().map(|finding| finding.message.clone());
     let data = PageData {
         file: file.path.file_name().map(|name| shortened(name.as_encoded_bytes())),
         host: feature(id::HOSTNAME).filter(|host| host != "(none)"),
@@ -154,7 +156,7 @@ pub fn write(
             lost: health.lost,
             unnamed_samples: health.unnamed_samples,
             unmapped_samples: health.unmapped_samples,
-            findings: health.findings.iter().map(|finding| finding.message.clone()).collect(),
+            findings: findings.chain(symbols.missing().notes()).collect(),
             cannot_show: replay.coverage.blind_spots(),
         },
     };
@@ -170,7 +172,8 @@ fn describe_delay(
     origin_ns: u64,
     coverage: Coverage,
 ) -> DelayData {
-    let lines = text::lines(delay, coverage);
+    let lines =
+        text::lines(delay, coverage, text::Style { depth: None, columns: Some(STACK_COLUMNS) });
     DelayData {
         thread: describe::thread(&delay.thread),
         at_ns: delay.span.start.saturating_sub(origin_ns),

@@ -51,8 +51,8 @@ impl<'a> Stacks<'a> {
     }
 
     pub fn add(&mut self, sampled: &Sampled, packets: &mut Packets<impl Write>) {
-        let (sample, mut frames) = (&sampled.sample, self.symbols.stack(sampled));
-        frames.reverse();
+        let (sample, stack) = (&sampled.sample, self.symbols.stack(sampled));
+        let frames: Vec<_> = stack.iter().rev().map(|at| at.frame).collect();
         let (stack_id, interned) = self.intern(&frames);
         let TaskId { pid, tid } = sample.origin.task;
         let cpu = if sample.origin.cpu == NO_CPU { 0 } else { sample.origin.cpu };

@@ -61,6 +61,11 @@ impl Input {
         Ok(())
     }
 
+    /// The recording's file, unless it has several.
+    pub fn only_file(&self) -> Option<&File> {
+        if let [(file, _)] = &self.parts[..] { Some(file) } else { None }
+    }
+
     pub fn data_bytes(&self) -> u64 {
         self.parts.iter().map(|(_, range)| range.end - range.start).sum()
     }

@@ -1,11 +1,14 @@
 //! `explain --json`. A key that does not apply, or is not known, is left out.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 
+use super::delays::Delays;
 use super::parts::{self, ExplainedDelay};
+use super::shown_frames::{self, StackFrame};
 use crate::event::Limit;
 use crate::event::perfweave_events::CgroupFacts;
 use crate::report::container_ids::Container;
@@ -13,24 +16,38 @@ use crate::report::describe;
 use crate::saved::Coverage;
 use crate::sched;
 use crate::sched::{Cause, CauseName};
+use crate::symbols::{Missing, MissingFile};
 use crate::text::for_json;
 
 #[derive(Serialize)]
-pub struct Report<D = Vec<Delay>> {
+pub struct Report<D = Vec<Delay>, M = Vec<MissingFile>> {
     delays: D,
     cannot_show: Vec<&'static str>,
+    missing_symbols: M,
 }
 
-/// Takes each delay from the iterator only when it is its turn to be written.
-struct Streamed<I>(RefCell<I>);
+/// Takes each delay only when it is its turn to be written.
+struct StreamedDelays<'a> {
+    delays: Rc<RefCell<Delays<'a>>>,
+    depth: Option<usize>,
+}
 
-impl<I: Iterator<Item = anyhow::Result<ExplainedDelay>>> Serialize for Streamed<I> {
+impl Serialize for StreamedDelays<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut list = serializer.serialize_seq(None)?;
-        for explained in &mut *self.0.borrow_mut() {
-            list.serialize_element(&delay(&explained.map_err(S::Error::custom)?))?;
+        for explained in &mut *self.delays.borrow_mut() {
+            list.serialize_element(&delay(&explained.map_err(S::Error::custom)?, self.depth))?;
         }
         list.end()
+    }
+}
+
+/// They are known once the delays have been written.
+struct LateMissing<'a>(Rc<RefCell<Delays<'a>>>);
+
+impl Serialize for LateMissing<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.borrow().missing().files().serialize(serializer)
     }
 }
 
@@ -96,9 +113,25 @@ struct Part {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     stack: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    frames: Vec<Frame>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     waker_stack: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    waker_frames: Vec<Frame>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     parts: Vec<Part>,
+}
+
+#[derive(Serialize)]
+struct Frame {
+    function: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    binary: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+    inlined: bool,
 }
 
 #[derive(Serialize)]
@@ -112,15 +145,19 @@ struct Throttle {
     period_ns: Option<u64>,
 }
 
-pub fn report(delays: &[ExplainedDelay], coverage: Coverage) -> Report {
-    Report { delays: delays.iter().map(delay).collect(), cannot_show: coverage.blind_spots() }
+pub fn report(delays: &[ExplainedDelay], coverage: Coverage, missing: &Missing) -> Report {
+    let delays = delays.iter().map(|explained| delay(explained, None)).collect();
+    Report { delays, cannot_show: coverage.blind_spots(), missing_symbols: missing.files() }
 }
 
-pub fn streamed(
-    delays: impl Iterator<Item = anyhow::Result<ExplainedDelay>>,
-    coverage: Coverage,
-) -> impl Serialize {
-    Report { delays: Streamed(RefCell::new(delays)), cannot_show: coverage.blind_spots() }
+/// Stacks are whole unless there is a `depth`.
+pub fn streamed(delays: Delays, coverage: Coverage, depth: Option<usize>) -> impl Serialize {
+    let delays = Rc::new(RefCell::new(delays));
+    Report {
+        missing_symbols: LateMissing(delays.clone()),
+        delays: StreamedDelays { delays, depth },
+        cannot_show: coverage.blind_spots(),
+    }
 }
 
 fn path(cgroup: Option<&CgroupFacts>) -> Option<String> {
@@ -141,14 +178,14 @@ fn thread(thread: &sched::Thread) -> Thread {
     }
 }
 
-fn delay(delay: &ExplainedDelay) -> Delay {
+fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
     Delay {
         thread: thread(&delay.thread),
         start_ns: delay.span.start,
         duration_ns: delay.duration_ns(),
         wait_ns: delay.wait_ns,
         cut_short: delay.cut.is_some(),
-        parts: delay.parts.iter().map(part).collect(),
+        parts: delay.parts.iter().map(|of| part(of, depth)).collect(),
         idle_cpu: delay.idle_cpu.as_ref().map(|idle| IdleCpu {
             cpu: idle.cpu,
             idle_ns: idle.idle_ns,
@@ -162,7 +199,21 @@ fn delay(delay: &ExplainedDelay) -> Delay {
     }
 }
 
-fn part(of: &parts::Part) -> Part {
+/// The names, and if any frame has a line, the frames in full.
+fn stack(frames: &[StackFrame], depth: Option<usize>) -> (Vec<String>, Vec<Frame>) {
+    let (frames, _) = shown_frames::choose(frames, depth.or(Some(usize::MAX)));
+    let has_lines = frames.iter().any(|frame| frame.line.is_some());
+    let in_full = frames.iter().filter(|_| has_lines).map(|StackFrame { frame, line }| {
+        let (file, line) = line.clone().unzip();
+        let binary = Some(frame.file.clone()).filter(|binary| !binary.is_empty());
+        Frame { function: frame.name.clone(), binary, file, line, inlined: frame.is_inlined }
+    });
+    (frames.iter().map(|at| at.frame.name.clone()).collect(), in_full.collect())
+}
+
+fn part(of: &parts::Part, depth: Option<usize>) -> Part {
+    let [(stack, frames), (waker_stack, waker_frames)] =
+        [&of.stack, &of.waker_stack].map(|frames| stack(frames, depth));
     let (name, throttle) = match of.wait() {
         Some((Cause::Interrupt { name, .. }, _)) => (Some(for_json(name.bytes())), None),
         Some((&Cause::Throttled { limit, ref cgroup, quota }, _)) => {
@@ -179,8 +230,10 @@ fn part(of: &parts::Part) -> Part {
         cpu: of.wait().map(|(_, cpu)| cpu),
         name,
         throttle,
-        stack: of.stack.to_vec(),
-        waker_stack: of.waker_stack.to_vec(),
-        parts: of.parts.iter().map(part).collect(),
+        stack,
+        frames,
+        waker_stack,
+        waker_frames,
+        parts: of.parts.iter().map(|of| part(of, depth)).collect(),
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::shown_frames::StackFrame;
 use crate::report::cause_totals::CauseTotals;
 use crate::sched::{Cause, CauseName, Cut, IdleCpu, Segment, State, Thread};
 
@@ -30,8 +31,8 @@ pub struct Part {
     /// to list, and for unknown time.
     pub segment: Option<Segment>,
     /// Innermost first: the culprit's hottest, or the owner's while it was blocked.
-    pub stack: Arc<[String]>,
-    pub waker_stack: Arc<[String]>,
+    pub stack: Arc<[StackFrame]>,
+    pub waker_stack: Arc<[StackFrame]>,
     /// What the waker was doing meanwhile.
     pub parts: Vec<Part>,
 }

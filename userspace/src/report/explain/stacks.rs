@@ -8,11 +8,12 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::parts::{ExplainedDelay, Part, visit_parts};
+use super::shown_frames::StackFrame;
 use super::spans::Spans;
 use crate::saved::replay::Replay;
 use crate::saved::samples::{SampleVisitor, Sampled, Source, usual_on_cpu_event};
 use crate::sched::Observer;
-use crate::symbols::{FrameId, Symbols};
+use crate::symbols::{FrameId, Location, Symbols};
 
 /// Which samples of a thread are wanted.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,10 +35,12 @@ enum Key {
     },
 }
 
+type Counts = BTreeMap<Arc<[Location]>, u64>;
+
 struct Collector<'a> {
     requests: Spans<Key>,
     /// For each request, how many samples had each stack.
-    counts: Vec<BTreeMap<Arc<[FrameId]>, u64>>,
+    counts: Vec<Counts>,
     symbols: &'a mut Symbols,
 }
 
@@ -66,20 +69,32 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
     let collector = Collector { requests: Spans::new(requests), counts, symbols };
     let counts =
         replay.without_model().play_with_samples("Stacks", on_cpu_event, collector)?.counts;
-    let mut named = FxHashMap::<_, Arc<[String]>>::default();
-    let hottest = |counts: BTreeMap<Arc<[FrameId]>, u64>| {
-        let (stack, _) = counts.into_iter().max_by_key(|&(_, count)| count)?;
-        let names = |stack: &Arc<[FrameId]>| {
-            stack.iter().map(|&id| symbols.frame(id).name.clone()).collect()
-        };
-        Some(named.entry(stack).or_insert_with_key(names).clone())
+    let mut named = FxHashMap::<_, Arc<[StackFrame]>>::default();
+    let describe = |&Location { frame, line }: &Location| StackFrame {
+        frame: symbols.frame(frame).clone(),
+        line: line.map(|line| symbols.line(line)).map(|(path, number)| (path.to_owned(), number)),
     };
-    let mut stacks = counts.into_iter().map(hottest);
+    let mut stacks = counts.into_iter().map(|counts| {
+        let described = named.entry(hottest(counts, symbols)?);
+        Some(described.or_insert_with_key(|stack| stack.iter().map(describe).collect()).clone())
+    });
     visit_parts(delays, &mut |part, _| {
         [part.stack, part.waker_stack] =
             wanted(part).map(|key| key.and_then(|_| stacks.next()?).unwrap_or_default());
     });
     Ok(())
+}
+
+/// The commonest stack of functions, and within those the commonest lines and inlined calls.
+fn hottest(counts: Counts, symbols: &Symbols) -> Option<Arc<[Location]>> {
+    let functions = |stack: &[Location]| -> Vec<FrameId> {
+        stack.iter().map(|at| at.frame).filter(|&id| !symbols.frame(id).is_inlined).collect()
+    };
+    let mut totals = FxHashMap::<_, u64>::default();
+    counts.iter().for_each(|(stack, count)| *totals.entry(functions(stack)).or_default() += count);
+    let hottest =
+        counts.into_iter().max_by_key(|(stack, count)| (totals[&functions(stack)], *count));
+    hottest.map(|(stack, _)| stack)
 }
 
 impl Observer for Collector<'_> {}
@@ -99,7 +114,7 @@ impl SampleVisitor for Collector<'_> {
                 ([sampled.woken_tid.map(|woken_tid| Key::Waking { tid, woken_tid }), None], block)
             }
         };
-        let mut stack: Option<Arc<[FrameId]>> = None;
+        let mut stack: Option<Arc<[Location]>> = None;
         for key in keys.iter().flatten() {
             for index in self.requests.overlapping(key, span.clone()) {
                 let stack = stack.get_or_insert_with(|| Arc::from(self.symbols.stack(sampled)));

@@ -1,36 +1,37 @@
 //! The delays in words.
 
+use console::measure_text_width;
+
 use super::parts::{ExplainedDelay, Part};
+use super::shown_frames::{self, StackFrame};
 use crate::report::describe;
 use crate::saved::Coverage;
 use crate::sched::{Cause, CauseName, Cut};
+use crate::symbols::TRUNCATED;
 use crate::text::{Printable, count, duration};
 
 /// At each level. JSON has them all.
 const PARTS_SHOWN: usize = 6;
-const FRAMES_SHOWN: usize = 6;
-/// Frames on the way from a system call's entry to its work.
-const SYSCALL_ENTRY_FRAMES: [&str; 8] = [
-    "entry_SYSCALL",
-    "do_syscall_",
-    "x64_sys_call",
-    "__x64_sys_",
-    "__arm64_sys_",
-    "el0",
-    "invoke_syscall",
-    "do_el0_",
-];
+
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    /// How many frames of a stack to show.
+    pub depth: Option<usize>,
+    /// The width at which a stack goes on to another line.
+    pub columns: Option<usize>,
+}
 
 struct Printer {
     lines: Vec<String>,
     /// The delay's own length, which sets the unit for all its parts.
     whole_ns: u64,
     coverage: Coverage,
+    style: Style,
 }
 
 /// A heading, then the parts, indented by their depth.
-pub fn lines(delay: &ExplainedDelay, coverage: Coverage) -> Vec<String> {
-    let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), coverage };
+pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<String> {
+    let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), coverage, style };
     printer.delay(delay);
     printer.lines
 }
@@ -46,8 +47,9 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
     let Some((cause, cpu)) = part.wait() else { return start };
     let (percent, what) =
         (u128::from(*ns) * 100 / u128::from(whole_ns.max(1)), describe::cause(cause));
-    let place =
-        stack.first().map_or(String::new(), |name| format!(" in {}", Printable(name.as_bytes())));
+    let place = stack
+        .first()
+        .map_or(String::new(), |at| format!(" in {}", Printable(at.frame.name.as_bytes())));
     match cause {
         Cause::Task(_) | Cause::Interrupt { .. } => {
             format!("{start}, {percent}% of it on CPU {cpu} behind {what}{place}")
@@ -104,6 +106,25 @@ impl Printer {
             .push(format!("  Note: latency counts {} of this, {why}", self.amount(delay.wait_ns)));
     }
 
+    fn stack(&mut self, indent: &str, label: &str, stack: &[StackFrame]) {
+        let (frames, has_more) = shown_frames::choose(stack, self.style.depth);
+        let mut names: Vec<_> =
+            frames.iter().map(|frame| Printable(frame.text().as_bytes()).to_string()).collect();
+        if has_more {
+            let is_marked = names.last().is_some_and(|last| last == TRUNCATED);
+            names.insert(names.len() - usize::from(is_marked), "…".to_owned());
+        }
+        let mut line = format!("{indent}{label} {}", names[0]);
+        for name in &names[1..] {
+            let columns = measure_text_width(&line) + " < ".len() + measure_text_width(name);
+            if self.style.columns.is_some_and(|limit| columns > limit) {
+                self.lines.push(std::mem::replace(&mut line, indent.to_owned()));
+            }
+            line += &format!(" < {name}");
+        }
+        self.lines.push(line);
+    }
+
     fn parts(&mut self, parts: &[Part], depth: usize) {
         let (indent, width) = ("  ".repeat(depth), self.amount(self.whole_ns).chars().count());
         let (shown, others) =
@@ -117,7 +138,7 @@ impl Printer {
             for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
                 // A small part's stack would only distract.
                 if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
-                    self.lines.push(format!("{indent}{:width$}    {label} {}", "", frames(stack)));
+                    self.stack(&format!("{indent}{:width$}    ", ""), label, stack);
                 }
             }
             self.parts(&part.parts, depth + 1);
@@ -130,14 +151,6 @@ impl Printer {
             ));
         }
     }
-}
-
-/// The innermost frame, and the callers nearest to where user space entered the kernel.
-fn frames(stack: &[String]) -> String {
-    let is_entry = |name: &String| SYSCALL_ENTRY_FRAMES.iter().any(|start| name.starts_with(start));
-    let user_from = stack.iter().rposition(is_entry).map_or(1, |last| last + 1);
-    let shown = stack.iter().take(1).chain(&stack[user_from..]).take(FRAMES_SHOWN);
-    shown.map(|name| Printable(name.as_bytes()).to_string()).collect::<Vec<_>>().join(" < ")
 }
 
 /// `is_of_waker` is set where the time is another thread's than the delayed one's.

@@ -7,7 +7,7 @@ mod rewriter;
 
 use std::fs::File;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 pub use formats::Restored;
 
@@ -16,6 +16,8 @@ use super::file::SavedFile;
 use super::task_info::FileTaskInfo;
 use crate::format::writer::Style;
 use crate::pipeline::{FilePipeline, Finished, MergeCounts, Repairs};
+use crate::text::Printable;
+use crate::unwind::StackCounts;
 use rewriter::Rewriter;
 
 pub struct Request<'a> {
@@ -24,6 +26,8 @@ pub struct Request<'a> {
     pub is_live: bool,
     /// Whether missing formats may be sought in the running kernel.
     pub asks_kernel: bool,
+    /// Whether copies of user stacks are replaced with call chains.
+    pub unwinds: bool,
     pub style: Style,
 }
 
@@ -32,16 +36,28 @@ pub struct Repaired {
     pub repairs: Repairs,
     pub merges: MergeCounts,
     pub formats: Restored,
+    pub stacks: StackCounts,
 }
 
 pub fn repair(request: &Request, output: File) -> Result<Repaired> {
-    let Request { file, donors, is_live, asks_kernel, style } = *request;
+    let Request { file, donors, is_live, asks_kernel, unwinds, style } = *request;
     let task_info = FileTaskInfo::for_repair(file, donors, is_live)?;
     let mut contents = file.index.contents.clone();
     let formats = formats::restore(&mut contents, file, donors, asks_kernel);
+    let unwinder = unwinds.then(|| {
+        contents.events.iter_mut().for_each(|event| event.attr = event.attr.unwound());
+        file.unwinder().with_context(|| {
+            format!(
+                "{} has no copies of x86-64 or arm64 stacks, as --call-graph dwarf makes; leave out --unwind",
+                Printable::path(&file.path)
+            )
+        })
+    });
+    let (unwinder, attrs) =
+        (unwinder.transpose()?, contents.events.iter().map(|event| event.attr).collect());
     let rewriter = Rewriter::start(output, style, contents)?;
-    let mut pipeline = FilePipeline::new(file.index.attrs(), task_info, rewriter);
+    let mut pipeline = FilePipeline::new(attrs, task_info, rewriter).unwinding(unwinder);
     file.events("Repairing", Wanted::EVERY_RECORD)?.for_each(|event| pipeline.push(event))?;
-    let Finished { sink, repairs, merges, .. } = pipeline.finish();
-    Ok(Repaired { repairs, formats, merges, bytes: sink.finish()? })
+    let Finished { sink, repairs, merges, stacks, .. } = pipeline.finish();
+    Ok(Repaired { repairs, formats, merges, stacks, bytes: sink.finish()? })
 }

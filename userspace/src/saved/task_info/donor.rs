@@ -46,7 +46,7 @@ impl<'a> Donor<'a> {
             [own, theirs].map(|index| features::string(&index.contents.features, id::HOSTNAME));
         ensure!(
             own_host.zip(their_host).is_none_or(|(a, b)| a == b)
-                && own.kernel_start.zip(theirs.kernel_start).is_none_or(|(a, b)| a == b),
+                && own.kernel.start.zip(theirs.kernel.start).is_none_or(|(a, b)| a == b),
             "{} was recorded on another machine or boot, so its pids mean other tasks; leave it out",
             Printable::path(&donor.path)
         );

@@ -79,7 +79,8 @@ pub fn check_same_boot(file: &SavedFile) -> Result<(), &'static str> {
         .any(|wall_ns| wall_ns.saturating_add(DRIFT_NS) < boot_wall_ns)
         || index.last_ns > uptime_ns + DRIFT_NS
         || index
-            .kernel_start
+            .kernel
+            .start
             .is_some_and(|start| !kernel_start.is_empty() && !kernel_start.contains(&start))
     {
         return Err("it was recorded before the last boot");

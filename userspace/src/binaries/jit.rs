@@ -1,0 +1,111 @@
+//! The lists of generated functions that a JIT writes to `/tmp/perf-PID.map`.
+//!
+//! That is the process's own /tmp, which may be a container's or a service's and go when it ends. The
+//! folder is held open from the first mapping of generated code, since the list may be made later.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat, openat2};
+
+use super::locate::reopen;
+use crate::format::record::TaskId;
+use crate::host::process::Proc;
+
+/// What follows this much of a list is ignored.
+const MAP_BYTES_LIMIT: u64 = 256 << 20;
+
+/// A process that has generated code.
+pub struct JitProcess {
+    pub pid: u32,
+    /// In its own pid namespace.
+    own_pid: u32,
+    uid: u32,
+    tmp: OwnedFd,
+    /// The serial number of the latest output file to have a sample in its code.
+    pub last_hit_in: AtomicU64,
+    _held_count: Arc<()>,
+}
+
+impl JitProcess {
+    /// `held_count` counts the open descriptors.
+    pub fn find(task: TaskId, held_count: Arc<()>) -> Option<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let root = open(format!("/proc/{}/root", task.tid), flags, Mode::empty()).ok()?;
+        // If its /tmp is a link, it must not lead into our own files.
+        let tmp = openat2(root, "tmp", flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+        let (own_pid, uid) = Proc::mounted().own_pid_and_uid(task.tid)?;
+        Some(Self {
+            pid: task.pid,
+            own_pid,
+            uid,
+            tmp,
+            last_hit_in: 0.into(),
+            _held_count: held_count,
+        })
+    }
+
+    /// Anyone can write to /tmp, so the list must be a regular file of the process's user or of root.
+    pub fn open_map(&self) -> Option<File> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let name = format!("perf-{}.map", self.own_pid);
+        let found = File::from(openat(&self.tmp, name, flags, Mode::empty()).ok()?);
+        let metadata = found.metadata().ok()?;
+        (metadata.is_file() && [0, self.uid].contains(&metadata.uid()))
+            .then(|| reopen(&found).ok())?
+    }
+}
+
+/// Where perf looks, and the name of the copy's entry in a recording's header.
+pub fn map_path(pid: u32) -> String {
+    format!("/tmp/perf-{pid}.map")
+}
+
+/// A function of a list.
+pub struct Line<'a> {
+    pub start: u64,
+    pub bytes: u64,
+    pub name: &'a [u8],
+    /// Where the name lies in the list.
+    pub name_offset: u64,
+}
+
+/// Visits the lines that have a start and a length in hex, and then a name.
+pub fn for_each_line(
+    map: impl Read,
+    mut visit: impl FnMut(Line) -> io::Result<()>,
+) -> io::Result<()> {
+    fn split_hex(text: &[u8]) -> Option<(u64, &[u8])> {
+        let (word, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace)?);
+        let digits =
+            str::from_utf8(word).ok()?.trim_start_matches('\u{feff}').trim_start_matches("0x");
+        Some((u64::from_str_radix(digits, 16).ok()?, rest.trim_ascii_start()))
+    }
+    let (mut map, mut line, mut end) = (BufReader::new(map.take(MAP_BYTES_LIMIT)), Vec::new(), 0);
+    while let read @ 1.. = map.read_until(b'\n', &mut line)? {
+        end += read as u64;
+        if let Some((start, rest)) = split_hex(line.trim_ascii_start())
+            && let Some((bytes, rest @ [_, ..])) = split_hex(rest)
+        {
+            let (name, name_offset) = (rest.trim_ascii_end(), end - rest.len() as u64);
+            visit(Line { start, bytes, name, name_offset })?;
+        }
+        line.clear();
+    }
+    Ok(())
+}
+
+/// Copies the functions, and nothing else that the file may hold.
+pub fn copy_map(map: impl Read, copy: &mut File) -> io::Result<()> {
+    let mut copy = io::BufWriter::new(copy);
+    for_each_line(map, |Line { start, bytes, name, .. }| {
+        write!(copy, "{start:x} {bytes:x} ")?;
+        copy.write_all(name)?;
+        writeln!(copy)
+    })?;
+    copy.flush()
+}

@@ -1,0 +1,82 @@
+use std::io::BufWriter;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+
+use super::common::{FINE, Input, SearchArguments, say_notes};
+use super::output::{explain_full_disk, refuse_to_replace};
+use crate::binaries::finder::Search;
+use crate::output::destination::Destination;
+use crate::saved::SavedFile;
+use crate::saved::archive::Archive;
+use crate::saved::replay::Replay;
+use crate::saved::samples::{SampleVisitor, Sampled};
+use crate::sched::Observer;
+use crate::symbols::{Detail, Symbols};
+use crate::text::{Printable, count, say, shell_word};
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo perfweave archive -o slow.tar.zst
+  sudo perfweave archive -i incidents/perf.data.2026010112000000 -o incident.tar.zst
+  perfweave explain -i incident.tar.zst    on any machine, as any user";
+
+/// Pack a recording with the binaries and symbols that it needs
+///
+/// Every command reads the archive in place of the recording. It holds the programs that were
+/// sampled and the kernel's addresses, so send it only to those who may see them.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// The archive to write, or - for standard output; one that exists becomes FILE.old
+    #[arg(short, long, value_name = "FILE.tar.zst")]
+    output: PathBuf,
+    #[command(flatten)]
+    search: SearchArguments,
+}
+
+/// Names every frame, so that each file that a report could need is looked for.
+struct EveryFrame(Symbols);
+
+impl Observer for EveryFrame {}
+
+impl SampleVisitor for EveryFrame {
+    fn sample(&mut self, sampled: &Sampled) {
+        self.0.stack(sampled);
+    }
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        refuse_to_replace(&self.output, &self.input.input)?;
+        let destination = Destination::open_for_whole_file(&self.output)?
+            .refuse_terminal("give -o a file name, or pipe it on")?;
+        let search = Search { keeps_found: true, ..self.search.search()? };
+        let file = SavedFile::open_with(&self.input.input, search)?;
+        let (recording, report) = (file.recording()?, file.incident_report());
+        let symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lines);
+        let EveryFrame(symbols) =
+            Replay::new(&file).play_every_sample("Searching", EveryFrame(symbols))?;
+
+        let archive = Archive { recording, report, stored: file.finder.take_found() };
+        let bytes = archive
+            .pack(BufWriter::new(destination.file()?), &file.progress_bar("Packing"))
+            .map_err(|error| explain_full_disk(error, &self.output))?;
+        let is_named = destination.is_regular_file();
+        destination.put_in_place()?;
+        if is_named {
+            say!(
+                "Wrote {} ({}) with {} of code and symbols; next: perfweave explain -i {}",
+                Printable::path(&self.output),
+                HumanBytes(bytes),
+                count(archive.stored.len() as u64, "file"),
+                shell_word(&self.output)
+            );
+        }
+        say_notes(symbols.missing());
+        Ok(FINE)
+    }
+}

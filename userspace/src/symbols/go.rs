@@ -1,0 +1,66 @@
+//! The functions in a Go program's `.gopclntab`, which its runtime needs and so `strip` leaves.
+
+use crate::format::cursor::Cursor;
+
+/// The table's first word, for the versions of Go that changed its layout.
+const GO_1_2: u32 = 0xffff_fffb;
+const GO_1_16: u32 = 0xffff_fffa;
+const GO_1_18: u32 = 0xffff_fff0;
+const GO_1_20: u32 = 0xffff_fff1;
+/// Of the magic number, the instruction size and the pointer size.
+const PREFIX_BYTES: usize = 8;
+
+/// Each function's start, its size, and where in the table its name lies. `text_address` is that of
+/// `.text`. Only 64-bit programs are read.
+pub fn functions(table: &[u8], text_address: u64) -> Option<Vec<(u64, u64, u32)>> {
+    let at = |offset: u64| table.get(usize::try_from(offset).ok()?..).map(Cursor::new);
+    let word = |index: usize| at((PREFIX_BYTES + 8 * index) as u64)?.u64();
+    let magic = at(0)?.u32().filter(|_| table.get(7) == Some(&8))?;
+    // Where the names, the list of functions and their descriptions begin, and the start of the code.
+    let (names, list, descriptions, base) = match magic {
+        GO_1_2 => (0, PREFIX_BYTES as u64 + 8, 0, None),
+        GO_1_16 => (word(2)?, word(6)?, word(6)?, None),
+        // The start is zero where it is left to the loader.
+        GO_1_18 | GO_1_20 => (
+            word(3)?,
+            word(7)?,
+            word(7)?,
+            word(2).filter(|&start| start != 0).or(Some(text_address)),
+        ),
+        _ => return None,
+    };
+    // From 1.18, the list and the descriptions have 32-bit offsets in place of pointers.
+    let next = |fields: &mut Cursor| {
+        if base.is_some() { fields.u32().map(u64::from) } else { fields.u64() }
+    };
+    let mut list = at(list)?;
+    let mut start = next(&mut list)?;
+    let function = |_| {
+        let (mut description, end) =
+            (at(descriptions.checked_add(next(&mut list)?)?)?, next(&mut list)?);
+        next(&mut description)?;
+        let name = names.checked_add(description.u32()?.into())?.try_into().ok()?;
+        let start = std::mem::replace(&mut start, end);
+        Some((base.unwrap_or(0).checked_add(start)?, end.checked_sub(start)?, name))
+    };
+    Some((0..word(0)?).map_while(function).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::IntoBytes;
+
+    use super::*;
+
+    /// The newest layout is tested on a real program.
+    #[test]
+    fn the_older_layouts_give_the_same_functions() {
+        let prefix = |magic: u32| u64::from(magic) | 1 << 48 | 8 << 56;
+        let go_1_2 = [prefix(GO_1_2), 1, 0x1000, 40, 0x1020, 0x1000, 56];
+        let go_1_16 = [prefix(GO_1_16), 1, 0, 50, 0, 0, 0, 64, 0x1000, 24, 0x1020, 0x1000, 6];
+        let go_1_18 = [prefix(GO_1_18), 1, 0, 0, 50, 0, 0, 0, 72, 12 << 32, 0x20, 6];
+        for table in [go_1_2.as_bytes(), go_1_16.as_bytes(), go_1_18.as_bytes()] {
+            assert_eq!(functions(table, 0x1000).unwrap(), [(0x1000, 0x20, 56)]);
+        }
+    }
+}
