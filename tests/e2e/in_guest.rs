@@ -9,7 +9,7 @@ use linux_perf_data::{PerfFileReader, PerfFileRecord};
 use serde_json::Value;
 
 use crate::support::perf::VERSIONS;
-use crate::support::{Place, Run, elements, run_in_guest};
+use crate::support::{Place, Run, assert_contains, elements, metric, run_in_guest};
 
 #[test]
 fn modules_and_bpf_programs_have_symbols() {
@@ -34,9 +34,22 @@ fn modules_and_bpf_programs_have_symbols() {
         insmod loop.ko
         dd if=/dev/zero of=/dev/ram0 bs=1M count=16 conv=fsync
         losetup /dev/loop0 brd.ko; losetup -d /dev/loop0
+        stacks bpf:first bpf:second
+        catch_up; rmmod loop
         stop; kill $other; wait $other
-        rmmod loop brd",
+        rmmod brd",
     );
+    // Our own reports need neither the modules' files nor the running kernel.
+    let frames: Vec<_> =
+        run.folded("-e kmem:kmalloc").into_iter().flat_map(|(path, _)| path).collect();
+    assert!(frames.iter().any(|name| name == "loop_add"), "{frames:?}");
+    let frames: Vec<_> = run.folded("").into_iter().flat_map(|(path, _)| path).collect();
+    for (start, end) in [("brd_", ""), ("bpf_prog_", "_first"), ("bpf_prog_", "_second")] {
+        assert!(
+            frames.iter().any(|name| name.starts_with(start) && name.ends_with(end)),
+            "{start}{end}"
+        );
+    }
     for version in VERSIONS {
         let samples = run.samples(version);
         for (file, start) in [("[brd]", "brd_"), ("/loop.ko", "lo")] {
@@ -189,4 +202,24 @@ fn a_count_is_marked_if_the_kernel_has_taken_a_sleep_for_a_wait() {
         }
     }
     assert!(marked > 0);
+}
+
+#[test]
+fn watch_unwinds_within_its_memory() {
+    let run = run_in_guest(
+        "
+        exits_with 2 perfweave watch --dir incidents --call-graph dwarf 2>refusal
+        watch --call-graph unwind --max-memory 40M --threshold 1h --before 10s --after 0
+        stacks plain plain jit
+        kill -USR2 $recorder; await_line log ^Saved
+        fetch $metrics >metrics; stop; rm /tmp/perf-*.map",
+    );
+    assert_contains(&run.text("refusal"), "choose fp, unwind");
+    let incident = format!("-i {}", run.timestamped("incidents")[0]);
+    assert_eq!(crate::stacks::wholeness(&run, &incident, "stacks"), [true].into());
+    assert!(run.folded(&incident).iter().any(|(path, _)| path.contains(&"generated".into())));
+    let metrics = run.text("metrics");
+    assert!(metric(&metrics, r#"unwound_stacks_total{outcome="whole"}"#) >= 10.0);
+    assert!(metric(&metrics, "resident_memory_bytes") < f64::from(40 << 20));
+    assert_contains(&run.text("log"), "stacks are whole");
 }

@@ -2,13 +2,16 @@
 //!
 //! `cargo xtask test` runs them. With `--all`, those under `kernel` also run on each guest kernel.
 
+mod archive;
 mod binaries;
 mod command_line;
+mod debuginfod;
 mod exports;
 mod fleet;
 mod in_guest;
 mod kernel;
 mod manual;
+mod names;
 mod outputs;
 mod peers;
 mod promises;
@@ -18,6 +21,8 @@ mod rotation;
 mod saved;
 mod scale;
 mod settings;
+mod stacks;
+mod stock;
 mod support;
 mod survival;
 mod targets;

@@ -1,11 +1,17 @@
 //! What the fuzz targets and the property tests do with arbitrary bytes. Any panic is a fault.
 
 use std::fs::File;
+use std::sync::Arc;
 
+use crate::event::{MappedFile, Mapping};
 use crate::export;
 use crate::export::{Format, ProfileKind};
+use crate::format::attr::Attr;
 use crate::format::build_id::BuildIdEntry;
+use crate::format::record::{Builder, Record, kind};
+use crate::format::side_band::{FileId, PROT_READ_EXEC, Span};
 use crate::format::tracing;
+use crate::format::user_stack::abi;
 use crate::format::writer::Style;
 use crate::report::Filter;
 use crate::report::latency::{Grouping, Latencies};
@@ -15,6 +21,7 @@ use crate::saved::repair::{Request, repair};
 use crate::saved::replay::{Replay, play_once};
 use crate::symbols::{Detail, Symbols};
 use crate::sys::descriptor_path;
+use crate::unwind::{BinarySource, Processor, Unwinder};
 
 pub(crate) fn in_memory(bytes: &[u8]) -> File {
     crate::sys::memory_file(bytes).unwrap()
@@ -70,6 +77,51 @@ pub fn recording(bytes: &[u8]) {
     assert!(!output.index.damage.is_unfinished && output.index.damage.truncated_at.is_none());
 }
 
+/// Has the same bytes for every mapping.
+pub(crate) struct OneBinary(pub Vec<u8>);
+
+impl BinarySource for OneBinary {
+    fn key(&self, file: &MappedFile) -> Option<u64> {
+        Some(file.path.len() as u64)
+    }
+
+    fn open(&self, _: &MappedFile) -> Option<File> {
+        Some(in_memory(&self.0))
+    }
+}
+
+/// Takes the bytes for a binary: names addresses all over it, and unwinds from each.
+pub fn binary(bytes: &[u8]) {
+    const START: u64 = 0x10_0000;
+    crate::symbols::name_addresses_in(bytes);
+    let span =
+        Span { start: START, end: 2 * START, file_offset: 0, protection: PROT_READ_EXEC, flags: 0 };
+    let file = Arc::new(MappedFile {
+        path: (*b"/a").into(),
+        id: FileId::Inode(Default::default()),
+        hold: None,
+    });
+    let mapping = Mapping { span, file };
+    let addresses: Vec<_> = (START..START + bytes.len().min(8 << 10) as u64).step_by(61).collect();
+    for processor in [Processor::X86_64, Processor::Arm64] {
+        let attr = Attr::new(0, 0).with_user_stack(processor.register_mask(), 0);
+        let mut unwinder = Unwinder::new(processor, vec![attr], OneBinary(bytes.to_vec()), 1 << 24);
+        for &address in &addresses {
+            let mut sample = Vec::new();
+            Builder::new(&mut sample, kind::SAMPLE, 0)
+                .put(&[0, 0, 0, 0, 0, abi::BITS_64])
+                .put(&vec![address & !7; processor.register_mask().count_ones() as usize][..])
+                .put(&size_of_val(&addresses[..]))
+                .put(&addresses[..])
+                .put(&size_of_val(&addresses[..]))
+                .finish();
+            let outcome =
+                unwinder.unwind(&mut Record { bytes: sample.into(), event: 0 }, |_| Some(&mapping));
+            assert!(outcome.is_some());
+        }
+    }
+}
+
 /// The smaller parsers, each given the same bytes.
 pub fn metadata(bytes: &[u8]) {
     for format in tracing::parse(bytes) {
@@ -82,9 +134,9 @@ pub fn metadata(bytes: &[u8]) {
     }
     BuildIdEntry::parse_all(bytes).for_each(drop);
     crate::host::process::MapsLine::parse(bytes);
+    let _ = crate::binaries::jit::copy_map(bytes, &mut in_memory(&[]));
     crate::host::kernel::Kallsyms(String::from_utf8_lossy(bytes).into()).layout(&["__schedule"]);
     crate::binaries::elf::inspect(bytes);
-    crate::symbols::parse_as_each_table(bytes);
     if let Some(id) = crate::format::build_id::BuildId::new(bytes) {
         let _ = crate::binaries::elf::stamp(&in_memory(bytes), id);
     }

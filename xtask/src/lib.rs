@@ -9,5 +9,6 @@ pub mod import_cycles;
 pub mod licences;
 pub mod rust;
 pub mod shell;
+pub mod stock;
 pub mod tools;
 pub mod viewers;

@@ -14,8 +14,13 @@ pub const OVERLAYFS_KERNEL: &str = "6.16";
 pub const OLDEST_KERNEL: &str = KERNEL_VERSIONS[0];
 
 /// The other programs that check perfweave, each with its package.
-pub const PROGRAMS: [(&str, &str); 3] =
-    [("prometheus", "prometheus"), ("prometheus", "promtool"), ("systemd", "systemd-analyze")];
+pub const PROGRAMS: [(&str, &str); 5] = [
+    ("prometheus", "prometheus"),
+    ("prometheus", "promtool"),
+    ("systemd", "systemd-analyze"),
+    ("debuginfod", "debuginfod"),
+    ("zstd", "zstd"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Architecture {

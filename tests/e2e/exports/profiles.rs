@@ -7,17 +7,6 @@ use xtask::shell::Run as _;
 use super::{HOSTILE_NAMES, busy_recording};
 use crate::support::{Place, Run, assert_contains, assert_near};
 
-fn folded(run: &Run, options: &str) -> Vec<(Vec<String>, u64)> {
-    let parse = |line: &str| {
-        let (path, width) = line.rsplit_once(' ').unwrap();
-        (path.split(';').map(str::to_owned).collect(), width.parse().unwrap())
-    };
-    run.perfweave(format!("export -o - --format folded {options}").trim())
-        .lines()
-        .map(parse)
-        .collect()
-}
-
 fn total(stacks: &[(Vec<String>, u64)], is_counted: impl Fn(&[String]) -> bool) -> u64 {
     stacks.iter().filter(|(path, _)| is_counted(path)).map(|(_, width)| width).sum()
 }
@@ -35,7 +24,7 @@ fn pprof_top(run: &Run, options: &str) -> (String, String) {
 #[test]
 fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     let run = busy_recording();
-    let (cpu, samples) = (folded(&run, ""), run.samples("6.12"));
+    let (cpu, samples) = (run.folded(""), run.samples("6.12"));
     let samples: Vec<_> =
         samples.iter().filter(|sample| ["cpu-clock", "cycles"].contains(&&*sample.event)).collect();
     assert_eq!(total(&cpu, |_| true), samples.len() as u64);
@@ -48,7 +37,7 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     );
     assert_eq!(pprof_top(&run, "--comm hog,launcher").0, "spin_b");
 
-    let wait = folded(&run, "--profile wait --comm victim");
+    let wait = run.folded("--profile wait --comm victim");
     let wait_ns = total(&wait, |_| true);
     assert_eq!(run.json("latency --comm victim")["threads"][0]["wait_ns"], wait_ns);
     assert!(
@@ -60,7 +49,7 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
     assert_eq!(top, "spin_b");
     assert_contains(&listing, "Type: wait");
 
-    let blocked_ns = total(&folded(&run, "--profile off-cpu --comm victim"), |path| {
+    let blocked_ns = total(&run.folded("--profile off-cpu --comm victim"), |path| {
         path.iter().any(|frame| frame == "syscall")
     });
     let [from_ns, until_ns] = run.times_ns("slept").try_into().unwrap();
@@ -74,7 +63,7 @@ fn profiles_agree_with_perf_pprof_and_latency_and_names_stay_text() {
         / 1000;
     let [from, until] = [woken_us - 60_000, woken_us - 50_000].map(|us| us as f64 / 1e6);
     let inside =
-        folded(&run, &format!("--profile off-cpu --comm victim --time {from:.6},{until:.6}"));
+        run.folded(&format!("--profile off-cpu --comm victim --time {from:.6},{until:.6}"));
     assert_eq!(total(&inside, |_| true), 10_000_000);
     assert_contains(&pprof_top(&run, "--profile off-cpu --comm victim").1, "nanosleep");
 
@@ -119,12 +108,12 @@ fn perfs_own_files_are_exported_too() {
     for comm in run.perf("latest", "script -F comm -G").lines() {
         *expected.entry(comm.trim().to_owned()).or_insert(0) += 1;
     }
-    for (path, width) in folded(&run, "") {
+    for (path, width) in run.folded("") {
         *found.entry(path[0].clone()).or_insert(0) += width;
     }
     assert!(expected.contains_key("child"), "{expected:?}");
     assert_eq!(found, expected);
-    assert!(total(&folded(&run, "-i sched.data --profile wait"), |path| path[0] == "work_a") > 0);
+    assert!(total(&run.folded("-i sched.data --profile wait"), |path| path[0] == "work_a") > 0);
 
     for (options, remedy) in [
         ("-o x.svg -i sched.data", "--profile wait"),

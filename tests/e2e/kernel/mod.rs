@@ -8,4 +8,5 @@ mod overload;
 mod scheduler;
 mod sideband_repair;
 mod targets;
+mod unwinding;
 mod watching;

@@ -18,7 +18,7 @@ use tempfile::{TempDir, TempPath};
 
 pub use stage::{Place, programs};
 
-const PRELUDE: &str = include_str!("prelude.sh");
+pub const PRELUDE: &str = include_str!("prelude.sh");
 
 /// The folder that a script ran in. It was also the script's home.
 pub struct Run(TempDir);
@@ -86,8 +86,28 @@ impl Run {
             .args(arguments.split(' '))
             .current_dir(self.folder())
             .env("HOME", self.folder())
+            .env_remove("DEBUGINFOD_URLS")
             .output()
             .unwrap()
+    }
+
+    /// The stacks of a folded export, each from the thread's name inwards, with its width.
+    #[track_caller]
+    pub fn folded(&self, options: &str) -> Vec<(Vec<String>, u64)> {
+        let output = self.try_perfweave(format!("export -o - --format folded {options}").trim());
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let parse = |line: &str| {
+            let (path, width) = line.rsplit_once(' ').unwrap();
+            (path.split(';').map(str::to_owned).collect(), width.parse().unwrap())
+        };
+        String::from_utf8(output.stdout).unwrap().lines().map(parse).collect()
+    }
+
+    /// How many samples of that export are in the function itself.
+    #[track_caller]
+    pub fn samples_of(&self, options: &str, function: &str) -> u64 {
+        let stacks = self.folded(options).into_iter();
+        stacks.filter(|(path, _)| path.last().unwrap() == function).map(|(_, width)| width).sum()
     }
 
     /// The kinds of what `check` finds.

@@ -1,4 +1,5 @@
 set -e
+unset DEBUGINFOD_URLS
 children=
 cleanup=
 trap 'set +e; kill -9 $children 2>/dev/null; wait; eval "$cleanup"' EXIT

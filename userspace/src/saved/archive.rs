@@ -10,10 +10,11 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path};
 
-use anyhow::{Context, Result, bail, ensure};
-use indicatif::HumanBytes;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use indicatif::{HumanBytes, ProgressBar};
 use tar::{EntryType, Header};
 
 use crate::binaries::finder::StoredFiles;
@@ -66,7 +67,7 @@ impl Archive {
             };
             unpacked_bytes = unpacked_bytes.saturating_add(member.size());
             check_limits(index + 1, unpacked_bytes, packed_bytes)
-                .map_err(|error| anyhow::anyhow!("{error}; if you trust it, unpack it with tar"))?;
+                .map_err(|error| anyhow!("{error}; if you trust it, unpack it with tar"))?;
             let Some(name) = checked_name(member.header())? else { continue };
             let mut copy = room_for(member.size())?;
             let copied = io::copy(&mut member, &mut copy);
@@ -87,8 +88,8 @@ impl Archive {
         Ok(Some(Self { recording, report, stored: stored.collect() }))
     }
 
-    /// Returns the archive's size. `progress` is told the total and how much of it is written.
-    pub fn pack(&self, out: impl Write, progress: &indicatif::ProgressBar) -> Result<u64> {
+    /// Returns the archive's size.
+    pub fn pack(&self, out: impl Write, progress: &ProgressBar) -> Result<u64> {
         let own = [(RECORDING, Some(&self.recording)), (REPORT, self.report.as_ref())];
         let own = own.into_iter().filter_map(|(name, file)| Some((name.to_owned(), file?)));
         let stored =
@@ -98,12 +99,12 @@ impl Archive {
             members.iter().map(|(_, file)| Ok(file.metadata()?.len())).sum::<io::Result<u64>>()?;
         let check = |packed_bytes| {
             check_limits(members.len(), unpacked_bytes, packed_bytes)
-                .map_err(|error| anyhow::anyhow!("{error}; archive a shorter recording"))
+                .map_err(|error| anyhow!("{error}; archive a shorter recording"))
         };
         check(u64::MAX)?;
         progress.set_length(unpacked_bytes);
 
-        let written = indicatif::ProgressBar::hidden();
+        let written = ProgressBar::hidden();
         let mut zstd = zstd::Encoder::new(written.wrap_write(out), COMPRESSION_LEVEL)?;
         zstd.include_checksum(true)?;
         let mut tar = tar::Builder::new(zstd);
@@ -112,7 +113,7 @@ impl Archive {
             let metadata = file.metadata()?;
             header.set_size(metadata.len());
             header.set_mode(0o600);
-            header.set_mtime(std::os::unix::fs::MetadataExt::mtime(&metadata).max(0) as u64);
+            header.set_mtime(metadata.mtime().max(0) as u64);
             file.rewind()?;
             // A recording may still be growing.
             tar.append_data(&mut header, name, progress.wrap_read(file.take(metadata.len())))?;
@@ -166,4 +167,64 @@ fn room_for(bytes: u64) -> Result<File> {
         HumanBytes(bytes)
     );
     Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzzing::{in_memory, open};
+    use crate::testing::recording_of;
+
+    /// An archive that ends with a header, and none of what that announces.
+    fn ending_with(name: &str, kind: EntryType, bytes: u64) -> Vec<u8> {
+        let mut header = Header::new_gnu();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_entry_type(kind);
+        header.set_size(bytes);
+        header.set_cksum();
+        zstd::encode_all(&header.as_bytes()[..], 1).unwrap()
+    }
+
+    fn refusal(bytes: &[u8]) -> String {
+        format!("{:#}", open(&in_memory(bytes)).err().unwrap())
+    }
+
+    #[test]
+    fn a_hostile_archive_is_refused_before_its_contents_are_read() {
+        let cases = [
+            ("../../etc/passwd", EntryType::Regular, 0, "lies outside it"),
+            ("/etc/passwd", EntryType::Regular, 0, "lies outside it"),
+            ("debug/x", EntryType::Symlink, 0, "is not a plain file"),
+            ("debug/x", EntryType::Link, 0, "is not a plain file"),
+            ("debug/x", EntryType::GNULongName, 1 << 20, "is not a plain file"),
+            (RECORDING, EntryType::Regular, 1 << 40, "holds over 256.00 MiB"),
+            ("pax", EntryType::XHeader, 1 << 40, "holds over 256.00 MiB"),
+            (RECORDING, EntryType::Regular, 1 << 20, "cut short"),
+            ("other", EntryType::Regular, 0, "has no perf.data"),
+        ];
+        for (name, kind, bytes, wanted) in cases {
+            let refusal = refusal(&ending_with(name, kind, bytes));
+            assert!(refusal.contains(wanted), "{name}: {refusal}");
+        }
+        let folder = zstd::decode_all(&ending_with("d/", EntryType::Directory, 0)[..]).unwrap();
+        let many = zstd::encode_all(&folder.repeat(MEMBERS_LIMIT + 1)[..], 1).unwrap();
+        assert!(refusal(&many).contains("over 16384 members"));
+        assert!(refusal(&zstd::encode_all(&[7; 2000][..], 1).unwrap()).contains("unzstd"));
+    }
+
+    #[test]
+    fn what_is_packed_comes_back_and_any_damage_is_noticed() {
+        let stored = [("a/b".to_owned(), in_memory(b"code"))].into();
+        let archive =
+            Archive { recording: recording_of(&[], 1), report: Some(in_memory(b"{}")), stored };
+        let mut packed = Vec::new();
+        assert_eq!(archive.pack(&mut packed, &ProgressBar::hidden()).unwrap(), packed.len() as u64);
+        let unpacked = Archive::unpack(&in_memory(&packed)).unwrap().unwrap();
+        let text =
+            |file: &File| std::fs::read_to_string(crate::sys::descriptor_path(file)).unwrap();
+        assert_eq!([&unpacked.stored["a/b"], &unpacked.report.unwrap()].map(text), ["code", "{}"]);
+        for length in (8..packed.len()).step_by(97).chain([packed.len() - 1]) {
+            assert!(refusal(&packed[..length]).contains("damaged or cut short"), "{length}");
+        }
+    }
 }

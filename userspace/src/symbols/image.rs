@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, Read};
 
+use gimli::FrameDescriptionEntry;
 use lzma_rust2::XzReader;
 use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
@@ -15,8 +16,10 @@ use super::{go, plt};
 use crate::binaries::finder::Finder;
 use crate::binaries::layout::Layout;
 use crate::event::MappedFile;
-use crate::unwind::eh_frame::EhFrame;
+use crate::unwind::eh_frame::{EhFrame, Slice};
 
+/// Between a handler and the code that its signal interrupted.
+const SIGNAL_FRAME: &str = "[signal frame]";
 /// For `.gnu_debugdata` and what it unpacks to, and for `.gopclntab`.
 const SECTION_BYTES_LIMIT: u64 = 256 << 20;
 
@@ -75,7 +78,9 @@ impl Image {
         // A symbol without a size ends where the unwind table has another function begin.
         let symbol = self.symbols.find(address).filter(|symbol| {
             symbol.is_sized
-                || self.function_start(address).is_none_or(|start| start <= symbol.start)
+                || self
+                    .unwind_entry(address)
+                    .is_none_or(|entry| entry.initial_address() <= symbol.start)
         });
         let mut functions =
             self.debug_info(finder).map_or(Vec::new(), |info| info.functions_at(address));
@@ -84,12 +89,17 @@ impl Image {
             functions.push(Function { source, ..Function::named(symbol.name) });
         }
         functions.retain(|function| !function.name.is_empty());
-        if functions.last().is_none_or(|outermost| outermost.is_inlined) {
-            let start =
-                self.function_start(address).and_then(|start| self.layout.file_offset_of(start));
-            return Err(start.unwrap_or(file_offset));
+        if functions.last().is_some_and(|outermost| !outermost.is_inlined) {
+            return Ok(functions);
         }
-        Ok(functions)
+        match self.unwind_entry(address) {
+            Some(entry) if entry.is_signal_trampoline() => {
+                Ok(vec![Function::named(SIGNAL_FRAME.into())])
+            }
+            entry => Err(entry
+                .and_then(|entry| self.layout.file_offset_of(entry.initial_address()))
+                .unwrap_or(file_offset)),
+        }
     }
 
     /// Whether it has its full symbol table, so that no debug file would name more.
@@ -103,11 +113,11 @@ impl Image {
         self.debug_info.get_or_init(read).as_ref()
     }
 
-    fn function_start(&self, address: u64) -> Option<u64> {
+    fn unwind_entry(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
         let limit_bytes = if self.detail == Detail::Lean { 1 << 20 } else { SECTION_BYTES_LIMIT };
         let eh_frame =
             self.eh_frame.get_or_init(|| EhFrame::read(&self.binary, &self.layout, limit_bytes));
-        Some(eh_frame.as_ref()?.entry_at(address).ok()?.initial_address())
+        eh_frame.as_ref()?.entry_at(address).ok()
     }
 }
 

@@ -24,13 +24,12 @@ pub use missing::{Missing, MissingFile};
 
 /// For the fuzz targets.
 #[cfg(any(test, fuzzing))]
-pub fn parse_as_each_table(bytes: &[u8]) {
-    let file = crate::fuzzing::in_memory(bytes);
-    go::functions(bytes, 0);
-    image::Image::read(file.try_clone().unwrap(), None, Detail::Lines).inspect(|image| {
-        (0..bytes.len() as u64)
-            .step_by(97)
-            .for_each(|offset| _ = image.resolve(offset, &Default::default()))
-    });
-    jit_map::JitMap::read(file).name_at(0x1000);
+pub fn name_addresses_in(binary: &[u8]) {
+    go::functions(binary, 0);
+    if let Some(image) = image::Image::read(crate::fuzzing::in_memory(binary), None, Detail::Lines)
+    {
+        for offset in (0..binary.len() as u64).step_by(61) {
+            let _ = image.resolve(offset, &Default::default());
+        }
+    }
 }

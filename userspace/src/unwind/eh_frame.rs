@@ -47,11 +47,29 @@ impl EhFrame {
             index_address,
             bases,
         };
-        read.index = match index {
-            Some(index) => index.read(file, limit_bytes)?.into(),
-            None => read.make_index().into(),
-        };
+        read.index =
+            index.and_then(|index| index.read(file, limit_bytes)).unwrap_or_default().into();
+        if read.is_index_sound() != Some(true) {
+            read.index = read.make_index().into();
+        }
         Some(read)
+    }
+
+    /// gimli and framehop take on trust that each row is there, and points into the entries.
+    fn is_index_sound(&self) -> Option<bool> {
+        let index = EhFrameHdr::new(&self.index, LittleEndian).parse(&self.bases, 8).ok()?;
+        let (table, mut last_start) = (index.table()?, 0);
+        let mut rows = table.iter(&self.bases);
+        while let Some((start, entry)) = rows.next().ok()? {
+            let (start, offset) =
+                (start.direct().ok()?, entry.direct().ok()?.checked_sub(self.entries_address)?);
+            if offset >= self.entries.len() as u64
+                || start < std::mem::replace(&mut last_start, start)
+            {
+                return Some(false);
+            }
+        }
+        Some(index.eh_frame_ptr().direct().ok()? == self.entries_address)
     }
 
     /// Static programs often have no `.eh_frame_hdr`.
@@ -61,8 +79,8 @@ impl EhFrame {
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
                 && let Ok(entry) = partial.parse(gimli::EhFrame::cie_from_offset)
+                && let Some(address) = self.entries_address.checked_add(entry.offset() as u64)
             {
-                let address = self.entries_address.wrapping_add(entry.offset() as u64);
                 rows.push([entry.initial_address(), address]);
             }
         }

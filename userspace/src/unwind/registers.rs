@@ -14,6 +14,10 @@ pub enum Processor {
 /// A signed return address on arm64 has its signature above these bits.
 const ARM64_ADDRESS_MASK: u64 = (1 << 48) - 1;
 
+pub const CODE_BEFORE_BYTES: usize = 9;
+/// The code on both sides of an address.
+pub type CodeAround = [u8; 2 * CODE_BEFORE_BYTES + 1];
+
 /// The registers that lead from a frame to its caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registers {
@@ -111,15 +115,32 @@ impl Processor {
         })
     }
 
-    /// The instructions that call `rt_sigreturn`, to which a signal's handler returns.
-    pub fn signal_return_code(self) -> &'static [u8] {
-        match self {
+    /// Whether `code` has the call of `rt_sigreturn`, to which a signal's handler returns. A return to it
+    /// is looked up one byte early, and its system call just past its end.
+    pub fn is_signal_return(self, code: &CodeAround) -> bool {
+        let call: &[u8] = match self {
             Self::X86_64 => &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
             Self::Arm64 => &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4],
+        };
+        let near = &code[CODE_BEFORE_BYTES - call.len()..=CODE_BEFORE_BYTES + call.len()];
+        near.windows(call.len()).any(|window| window == call)
+    }
+
+    /// Whether `code` is at the end of the no-op that begins Go's `runtime.goexit`, before its one call.
+    /// Every goroutine is made to return there.
+    pub fn is_goroutine_start(self, code: &CodeAround) -> bool {
+        match self {
+            Self::X86_64 => {
+                matches!(code[CODE_BEFORE_BYTES..], [0x90, 0xe8, _, _, _, _, 0x90, 0xcc, ..])
+            }
+            Self::Arm64 => matches!(
+                code[CODE_BEFORE_BYTES - 3..],
+                [0xe0, 0x03, 0, 0xaa, _, _, _, 0x94..=0x97, ..]
+            ),
         }
     }
 
-    /// The registers that the signal interrupted. `sp` is that of the code above.
+    /// The registers that the signal interrupted. `sp` is that of the call of `rt_sigreturn`.
     pub fn step_out_of_signal(self, sp: u64, stack: Stack) -> Option<Registers> {
         // Offsets in the kernel's `rt_sigframe`, which on x86-64 begins 8 bytes below `sp`.
         let offsets = match self {

@@ -5,6 +5,7 @@
 //! is first classed here, and the few unusual rules go to [`super::expression`].
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use framehop::aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64};
@@ -15,8 +16,8 @@ use rustc_hash::FxHashMap;
 
 use super::eh_frame::EhFrame;
 use super::expression::{Frame, StepError};
-use super::registers::{Processor, Registers};
-use crate::binaries::layout::{Extent, Layout};
+use super::registers::{CODE_BEFORE_BYTES, CodeAround, Processor, Registers};
+use crate::binaries::layout::Layout;
 
 /// The classes are forgotten when there are this many.
 const CLASSES_LIMIT: usize = 7000;
@@ -95,8 +96,11 @@ impl Table {
     fn classify(&self, address: u64, open: impl FnOnce() -> Option<File>) -> Class {
         let entry = self.rules.as_ref().map(|(eh_frame, _)| (eh_frame, eh_frame.entry_at(address)));
         let is_described = matches!(&entry, Some((_, Ok(entry))) if !entry.is_signal_trampoline());
-        if !is_described && self.is_signal_return(address, open) == Some(true) {
-            return Class::SignalReturn;
+        // musl, Go and arm64's vdso have no entries for these, so they are known by their instructions.
+        match (!is_described).then(|| self.code_around(address, open)).flatten() {
+            Some(code) if self.processor.is_signal_return(&code) => return Class::SignalReturn,
+            Some(code) if self.processor.is_goroutine_start(&code) => return Class::Outermost,
+            _ => {}
         }
         match entry {
             Some((eh_frame, Ok(entry))) => {
@@ -116,14 +120,11 @@ impl Table {
         }
     }
 
-    /// musl, Go and arm64's vdso have no entry for this code, so it is known by its instructions.
-    /// A return to it is looked up one byte early, and its system call just past its end.
-    fn is_signal_return(&self, address: u64, open: impl FnOnce() -> Option<File>) -> Option<bool> {
-        let code = self.processor.signal_return_code();
-        let code_bytes = code.len() as u64;
-        let file_offset = self.layout.file_offset_of(address)?.checked_sub(code_bytes)?;
-        let around = Extent { file_offset, address, bytes: 2 * code_bytes + 1 };
-        Some(around.read(&open()?, around.bytes)?.windows(code.len()).any(|window| window == code))
+    fn code_around(&self, address: u64, open: impl FnOnce() -> Option<File>) -> Option<CodeAround> {
+        let file_offset =
+            self.layout.file_offset_of(address)?.checked_sub(CODE_BEFORE_BYTES as u64)?;
+        let mut code = [0; _];
+        open()?.read_exact_at(&mut code, file_offset).ok().map(|()| code)
     }
 
     /// For an address of [`Class::Usual`].

@@ -8,6 +8,9 @@ use super::table_cache::{Lookup, TableCache};
 use crate::event::Mapping;
 use crate::format::user_stack::UserStack;
 
+/// A frame pointer that is further than this from the stack pointer is taken for data.
+const FRAME_BYTES_LIMIT: u64 = 8 << 20;
+
 /// A process's code, by address.
 pub type FindCode<'a> = &'a dyn Fn(u64) -> Option<&'a Mapping>;
 
@@ -59,15 +62,47 @@ impl<'a> Walk<'a> {
                 Err(outcome) => break outcome,
             }
         };
-        if outcome == Outcome::OutOfStack
+        // A goroutine's frame pointers can lead to another stack, anywhere in memory.
+        if (outcome == Outcome::OutOfStack
+            || (outcome == Outcome::NoTable && self.came_by_frame_pointer))
             && let Some(passed) = self.frame_records_between(first_fp, self.frame.registers.fp)
         {
-            // The kernel's first is the sampled address. A function without a frame pointer is
-            // missing from the rest, so the chain stays marked.
+            // The kernel's first is the sampled address.
             let beyond = kernel_frames.skip(1 + passed).take(end - chain.len());
-            chain.extend(beyond.take_while(|&address| (self.find_code)(address).is_some()));
+            if self.go_on_with(beyond, chain) {
+                return Outcome::Whole;
+            }
         }
         if outcome != Outcome::Whole && self.lacked_room { Outcome::NoRoom } else { outcome }
+    }
+
+    /// Appends the kernel's frames. Returns whether they reach the entry point with none missing, as a
+    /// function that has a table and no frame pointer would be.
+    fn go_on_with(
+        &mut self,
+        kernel_frames: impl Iterator<Item = u64>,
+        chain: &mut Vec<u64>,
+    ) -> bool {
+        let mut is_complete =
+            self.class_of_caller(self.frame.registers.ip) == Some(Class::Undescribed);
+        for address in kernel_frames {
+            let Some(class) = self.class_of_caller(address) else { break };
+            chain.push(address);
+            if class == Class::Outermost {
+                return is_complete;
+            }
+            is_complete &= class == Class::Undescribed;
+        }
+        false
+    }
+
+    /// `None` unless it returns to code.
+    fn class_of_caller(&mut self, return_address: u64) -> Option<Class> {
+        let address = return_address.checked_sub(1)?;
+        Some(match self.tables.look_up((self.find_code)(address)?, address) {
+            Lookup::Found(.., class) => class,
+            Lookup::NoTable | Lookup::NoRoom => Class::Undescribed,
+        })
     }
 
     /// How many frame pointers lead from `fp` to `last_fp`, if they do.
@@ -123,21 +158,13 @@ impl<'a> Walk<'a> {
     fn caller_of_leaf(&mut self, is_in_binary: bool) -> Option<Registers> {
         let Frame { processor, registers, stack, is_interrupted, .. } = self.frame;
         let caller = is_interrupted.then(|| processor.step_out_of_leaf(registers, stack))??;
-        let address = caller.ip.checked_sub(1)?;
-        let mapping = (self.find_code)(address)?;
-        let is_likely = processor == Processor::X86_64
-            || (is_in_binary
-                && matches!(
-                    self.tables.look_up(mapping, address),
-                    Lookup::Found(.., Class::Usual)
-                ));
+        let class = self.class_of_caller(caller.ip)?;
+        let is_likely = processor == Processor::X86_64 || (is_in_binary && class == Class::Usual);
         is_likely.then_some(caller)
     }
 
     fn caller_by_frame_pointer(&self) -> Result<Registers, Outcome> {
         let Frame { processor, registers: Registers { sp, fp, .. }, stack, .. } = self.frame;
-        /// A frame pointer that is further than this from the stack pointer is taken for data.
-        const FRAME_BYTES_LIMIT: u64 = 8 << 20;
         match fp {
             // The ABI marks the outermost frame so.
             0 if self.came_by_frame_pointer => Err(Outcome::Whole),

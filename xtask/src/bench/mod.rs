@@ -5,6 +5,7 @@ mod commands;
 mod overhead;
 mod plot;
 mod spread;
+mod stacks;
 mod stage;
 mod steady;
 
@@ -38,6 +39,8 @@ enum Subject {
     Forks,
     /// redis-server under redis-benchmark
     Redis,
+    /// `--call-graph unwind` on PostgreSQL, Redis and Python
+    Stacks,
     /// Start-up, and the commands that read files
     Commands,
     /// Loss with every CPU switching for 30 s
@@ -110,6 +113,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Subject::Forks => _ = overhead::compare(&stage, &overhead::FORKS, &overhead::TRACERS)?,
             Subject::Redis => _ = overhead::compare(&stage, &overhead::REDIS, &overhead::TRACERS)?,
             Subject::Rings => _ = overhead::compare(&stage, &overhead::PIPE, &overhead::RINGS)?,
+            Subject::Stacks => stacks::compare(&stage)?,
             Subject::Commands => commands::compare(&stage)?,
             Subject::FlatOut => steady::flat_out(&stage)?,
             Subject::Watch => steady::watch(&stage)?,

@@ -21,7 +21,6 @@ pub fn prepare() -> Result<PathBuf> {
         tools::perf("latest")?,
         tools::busybox(Architecture::HOST)?,
         tools::packaged("libbpf-tools", "runqlat-libbpf")?.0,
-        tools::packaged("redis-server", "redis-benchmark")?.0,
     ];
     let perfetto = unpacked("perfetto", &["sid"], Architecture::HOST.debian_name(), |apt| {
         apt.download_with_dependencies("perfetto")
@@ -29,7 +28,7 @@ pub fn prepare() -> Result<PathBuf> {
     for name in ["perfetto", "traced", "traced_probes"] {
         programs.push(launcher(&perfetto, name, "")?);
     }
-    programs.push(tools::packaged("redis-server", "redis-server")?.0);
+    programs.extend(xtask::stock::programs()?);
 
     let folder = target_folder().join("bench");
     let _ = fs::remove_dir_all(&folder);
