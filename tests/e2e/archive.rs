@@ -9,7 +9,7 @@ use crate::support::{Place, Run, assert_contains, run};
 #[test]
 fn an_archive_gives_another_user_the_same_reports() {
     let run = Run::with_binaries(r#"
-        objcopy -R .note.gnu.build-id "$0" whole; objcopy --only-keep-debug whole app.debug
+        cp "$1" whole; objcopy --only-keep-debug whole app.debug
         objcopy -S --add-gnu-debuglink=app.debug whole app"#)
     .then(Place::Anywhere, r#"
         start --call-graph unwind --off-cpu=20ms -- sh -c 'echo $$ >pid; exec ./app plain jit block touch:ran await:seen'

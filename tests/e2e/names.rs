@@ -8,12 +8,12 @@ use xtask::tools::packaged;
 use crate::support::{Place, Run, assert_contains, programs, run};
 
 impl Run {
-    /// Runs binutils on this machine, with the workload as `$0`.
+    /// Runs binutils on this machine, with the workload as `$0`, and as `$1` without a build id.
     pub fn with_binaries(script: &str) -> Self {
         let (run, mut shell) = (Self::new(), Command::new("sh"));
         shell
             .args(["-ec", script])
-            .arg(programs().join("stacks"))
+            .args(["stacks", "bare_stacks"].map(|name| programs().join(name)))
             .current_dir(run.folder())
             .run()
             .unwrap();
@@ -24,9 +24,9 @@ impl Run {
 #[test]
 fn stripped_binaries_get_names_from_every_place_that_has_them() {
     let run = Run::with_binaries(r#"
-        objcopy --only-keep-debug "$0" mini; strip -g mini; xz mini
-        objcopy -S -R .note.gnu.build-id --add-section .gnu_debugdata=mini.xz "$0" packed
-        objcopy -R .note.gnu.build-id "$0" whole; objcopy --only-keep-debug whole linked.debug
+        objcopy --only-keep-debug "$1" mini; strip -g mini; xz mini
+        objcopy -S --add-section .gnu_debugdata=mini.xz "$1" packed
+        cp "$1" whole; objcopy --only-keep-debug whole linked.debug
         objcopy -S --add-gnu-debuglink=linked.debug whole linked
         cp linked.debug stale.debug; objcopy -S --add-gnu-debuglink=stale.debug whole stale; echo >>stale.debug
         objcopy -S "$0" bare; nm "$0" >addresses"#)

@@ -86,9 +86,11 @@ fn files_with_copies_of_stacks_are_unwound_as_perf_unwinds_them() {
             &run.perfweave(&format!("repair -i {name} --unwind -o small.data")),
             "stacks are whole",
         );
-        let [large, kept, small] = [name, "kept.data", "small.data"].map(|name| run.text(name));
+        let [kept, small] = ["kept.data", "small.data"].map(|name| run.text(name));
         assert!(kept.contains("secretsecret") && !small.contains("secretsecret"));
-        assert!(small.len() < large.len() / 10, "{} of {}", small.len(), large.len());
+        let [large, small] =
+            [name, "small.data"].map(|name| run.path(name).metadata().unwrap().len());
+        assert!(small < large / 3, "{small} of {large}");
         let chains = |file| {
             let names = |sample: Sample| {
                 Vec::from_iter(sample.frames.into_iter().map(|frame| frame.symbol))

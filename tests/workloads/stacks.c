@@ -199,7 +199,8 @@ KEPT void step(const char *verb) {
 }
 
 int main(int count, char **arguments) {
-    alarm(600);
+    // As the first process of a pid namespace, it would ignore the alarm.
+    signal(SIGALRM, _exit), alarm(600);
     for (int at = 1; at < count; at++)
         step(arguments[at]);
 }

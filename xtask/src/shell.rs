@@ -47,6 +47,14 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
 pub fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(workspace());
+    // These describe xtask itself. ring's build script watches them, and would run again.
+    let is_our_own =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for name in
+        std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_our_own)
+    {
+        cargo.env_remove(name);
+    }
     cargo
 }
 

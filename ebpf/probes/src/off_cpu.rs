@@ -53,7 +53,7 @@ pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: K
     let block = describe(cpu, lifecycle::WAKER_STACKS, waker, woken, blocked_ns);
     // The task that an interrupt cut into had no part in it, so its stack is not copied.
     if setting!(copies_stacks) != 0 && cpu.control.context.get() == 0 {
-        return STACK_EVENTS.output(context, &block, 0);
+        return STACK_EVENTS.output(context, block, 0);
     }
     send(cpu, |record| {
         record.block = block;
@@ -95,7 +95,7 @@ pub fn report_resumed(context: &impl EbpfContext, cpu: Cpu) -> Option<()> {
     block.tid.set(0);
     if blocked_ns != 0 {
         let record = describe(cpu, lifecycle::BLOCK_STACKS, task, task, blocked_ns);
-        STACK_EVENTS.output(context, &record, 0);
+        STACK_EVENTS.output(context, record, 0);
     }
     Some(())
 }

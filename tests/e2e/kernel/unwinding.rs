@@ -34,10 +34,9 @@ fn paths_through(run: &Run, function: &str) -> Vec<String> {
 fn stacks_reach_the_entry_point_running_blocked_and_waking() {
     // The JIT's list is in a /tmp of its own, which is gone before the recording ends.
     let run = run("
-        record -e cpu-clock --call-graph unwind --off-cpu=20ms -- unshare -mpf sh -ec '
+        start -e cpu-clock --call-graph unwind --off-cpu=20ms -- unshare -mpf --mount-proc sh -ec '
             mount -t tmpfs none /tmp
-            stacks plain signal vdso realigned deep looping block jit memfd touch:generated await:seen' &
-        recorder=$!; children=$!
+            stacks plain signal vdso realigned deep looping block jit memfd touch:generated await:seen'
         await generated; catch_up; touch seen; finish");
     for version in VERSIONS {
         let samples = run.samples(version);

@@ -77,7 +77,8 @@ pub fn run(place: Place, folder: &Path) {
 /// - `fixed_a` and `fixed_b`, the same at one fixed address;
 /// - `bare_a` and `bare_b`, the same without build ids;
 /// - `lib_a.so` and `lib_b.so`, with `spin_lib_a` and `spin_lib_b`;
-/// - `stacks`, optimised and without frame pointers, and `huge_text`, the same with its code on huge pages;
+/// - `stacks`, optimised and without frame pointers;
+/// - `bare_stacks`, the same without a build id, and `huge_text`, with code to move to huge pages;
 /// - `unprivileged` and `busybox`.
 pub fn programs() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -128,10 +129,10 @@ pub fn programs() -> &'static Path {
                 &format!("-DSPIN=spin_lib_{x} -Wl,--build-id -shared -fPIC spin.c"),
             );
         }
-        let stock =
-            "-O2 -g -fomit-frame-pointer -momit-leaf-frame-pointer -fno-builtin -Wl,--build-id";
-        compile("stacks", &format!("{stock} stacks.c"));
-        compile("huge_text", &format!("{stock} -no-pie -DHUGE_TEXT stacks.c"));
+        let stock = "-O2 -g -fomit-frame-pointer -momit-leaf-frame-pointer -fno-builtin";
+        compile("stacks", &format!("{stock} -Wl,--build-id stacks.c"));
+        compile("bare_stacks", &format!("{stock} -Wl,--build-id=none stacks.c"));
+        compile("huge_text", &format!("{stock} -Wl,--build-id -no-pie -DHUGE_TEXT stacks.c"));
         compile("unprivileged", "unprivileged.c");
         folder
     });
