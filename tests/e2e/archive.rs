@@ -6,6 +6,11 @@ use xtask::shell::Run as _;
 
 use crate::support::{Place, Run, assert_contains, run};
 
+fn tar(run: &Run, arguments: &str) -> String {
+    let (zstd, mut tar) = (xtask::tools::packaged("zstd", "zstd").unwrap().0, Command::new("tar"));
+    tar.arg("-I").arg(zstd).args(arguments.split(' ')).current_dir(run.folder()).read().unwrap()
+}
+
 #[test]
 fn an_archive_gives_another_user_the_same_reports() {
     let run = Run::with_binaries(r#"
@@ -20,12 +25,14 @@ fn an_archive_gives_another_user_the_same_reports() {
             $1 explain -i $2 --blocked --json; $1 latency -i $2 --json; $1 check -i $2 --json || true
         }
         reports perfweave perf.data dwarf.data >here
+        echo private >private; ln -s private perf.data.json
         perfweave archive -o all.tar.zst 2>packed; perfweave archive -i dwarf.data -o - >dwarf.tar.zst
         rm -r app app.debug .debug; chmod a+r *.zst
         perfweave export -o bare.folded 2>notes
         reports 'unprivileged none perfweave' all.tar.zst dwarf.tar.zst >there
         cat all.tar.zst | perfweave archive -i - -o again.tar.zst"#);
     assert_contains(&run.text("packed"), "next: perfweave explain -i all.tar.zst");
+    assert!(!tar(&run, "-tf all.tar.zst").contains(".json"), "a link is not packed");
     assert_eq!(run.text("here"), run.text("there"));
     for name in ["inlined_caller_[i];leaf", "generated;leaf", "ksys_read"] {
         assert_contains(&run.text("there"), name);
@@ -46,14 +53,7 @@ fn an_incidents_archive_has_its_report_and_unpacks_for_perf() {
         ./app spin:80; kill -USR2 $recorder; await_line log ^Saved; stop
         perfweave archive -i incidents/perf.data.*[0-9] -o incident.tar.zst
         rm -r app .debug");
-    let zstd = xtask::tools::packaged("zstd", "zstd").unwrap().0;
-    let mut tar = Command::new("tar");
-    tar.arg("-I")
-        .arg(zstd)
-        .args(["-xf", "incident.tar.zst"])
-        .current_dir(run.folder())
-        .run()
-        .unwrap();
+    tar(&run, "-xf incident.tar.zst");
     assert_eq!(
         run.text("perf.data.json"),
         run.text(&format!("{}.json", run.timestamped("incidents")[0]))

@@ -212,7 +212,8 @@ fn watch_unwinds_within_its_memory() {
         watch --call-graph unwind --max-memory 40M --threshold 1h --before 10s --after 0
         stacks plain plain jit
         kill -USR2 $recorder; await_line log ^Saved
-        fetch $metrics >metrics; stop; rm /tmp/perf-*.map",
+        fetch $metrics >metrics; awk '/VmHWM/ { print $2 }' /proc/$recorder/status >peak_kib
+        stop; rm /tmp/perf-*.map",
     );
     assert_contains(&run.text("refusal"), "choose fp, unwind");
     let incident = format!("-i {}", run.timestamped("incidents")[0]);
@@ -220,6 +221,6 @@ fn watch_unwinds_within_its_memory() {
     assert!(run.folded(&incident).iter().any(|(path, _)| path.contains(&"generated".into())));
     let metrics = run.text("metrics");
     assert!(metric(&metrics, r#"unwound_stacks_total{outcome="whole"}"#) >= 10.0);
-    assert!(metric(&metrics, "resident_memory_bytes") < f64::from(40 << 20));
+    assert!(run.numbers("peak_kib")[0] < 40 << 10, "{}", run.text("peak_kib"));
     assert_contains(&run.text("log"), "stacks are whole");
 }

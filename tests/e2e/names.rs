@@ -96,3 +96,15 @@ fn the_kernel_has_names_in_the_newest_perfs_files() {
     );
     assert_contains(&run.text("profile.folded"), ";ksys_read;vfs_read;");
 }
+
+#[test]
+fn a_forked_workers_generated_code_has_its_own_names() {
+    let run = run("
+        start --call-graph unwind -- unshare -mpf sh -ec 'mount -t tmpfs none /tmp; stacks worker touch:ran await:seen; true'
+        await ran; catch_up; touch seen; finish");
+    let paths = run.folded("");
+    assert!(
+        paths.iter().any(|(path, _)| path.ends_with(&["generated".into(), "leaf".into()])),
+        "{paths:?}"
+    );
+}

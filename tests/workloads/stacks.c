@@ -13,6 +13,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -102,13 +103,18 @@ asm(".pushsection .text; .balign 16; framed_call:" CALL_ARGUMENT "framed_call_en
     CALL_ARGUMENT ".cfi_endproc; .size looping_rule, . - looping_rule; .popsection");
 
 // It has a frame pointer, as a runtime's entry to generated code has.
-KEPT __attribute__((optimize("no-omit-frame-pointer"))) void jit_caller(int file) {
+KEPT __attribute__((optimize("no-omit-frame-pointer"))) void jit_caller(int file, int is_forking) {
     size_t bytes = framed_call_end - framed_call;
     MUST(file < 0 || ftruncate(file, bytes) == 0);
     int flags = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     char path[64], *code = mmap(NULL, bytes, PROT_READ | PROT_WRITE | PROT_EXEC, flags, file, 0);
     memcpy(code, framed_call, bytes);
     __builtin___clear_cache(code, code + bytes);
+    // A worker lists the code that it inherited under its own pid, and its parent waits for it.
+    if (is_forking && fork())
+        wait(NULL), exit(0);
+    if (is_forking)
+        begin_step();
     sprintf(path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, "a");
     fprintf(map, "%lx 1000 dropped\n%lx %zx generated\n", (uintptr_t)code - 8, (uintptr_t)code, bytes);
@@ -184,8 +190,9 @@ KEPT void step(const char *verb) {
     ON("deep") deep_caller(12);
     ON("faults") fault_caller(atol(text + 1));
     ON("looping") looping_rule(leaf);
-    ON("jit") jit_caller(-1);
-    ON("memfd") jit_caller(memfd_create("code", 0));
+    ON("jit") jit_caller(-1, 0);
+    ON("worker") jit_caller(-1, 1);
+    ON("memfd") jit_caller(memfd_create("code", 0), 0);
     ON("block") block_caller();
     ON("bpf") run_bpf(text + 1);
     ON("touch") close(creat(text + 1, 0666));

@@ -129,7 +129,14 @@ pub fn programs() -> &'static Path {
                 &format!("-DSPIN=spin_lib_{x} -Wl,--build-id -shared -fPIC spin.c"),
             );
         }
-        let stock = "-O2 -g -fomit-frame-pointer -momit-leaf-frame-pointer -fno-builtin";
+        // Distributions sign return addresses there.
+        let signed = if Place::architecture() == Architecture::Arm64 {
+            " -mbranch-protection=standard"
+        } else {
+            ""
+        };
+        let stock =
+            format!("-O2 -g -fomit-frame-pointer -momit-leaf-frame-pointer -fno-builtin{signed}");
         compile("stacks", &format!("{stock} -Wl,--build-id stacks.c"));
         compile("bare_stacks", &format!("{stock} -Wl,--build-id=none stacks.c"));
         compile("huge_text", &format!("{stock} -Wl,--build-id -no-pie -DHUGE_TEXT stacks.c"));

@@ -68,13 +68,15 @@ impl Kind {
 pub struct BuildIdCache {
     pub root: PathBuf,
     added_bytes: u64,
+    /// The part of that in JITs' lists, which are copied again each time that they have grown.
+    jit_bytes: u64,
     /// How much this run may add.
     budget_bytes: u64,
 }
 
 impl BuildIdCache {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, added_bytes: 0, budget_bytes: RECORDING_BYTES_LIMIT }
+        Self { root, added_bytes: 0, jit_bytes: 0, budget_bytes: RECORDING_BYTES_LIMIT }
     }
 
     pub fn limited_to(self, budget_bytes: u64) -> Self {
@@ -108,6 +110,13 @@ impl BuildIdCache {
         if bytes > FILE_BYTES_LIMIT || self.added_bytes + bytes > self.budget_bytes {
             let budget = indicatif::HumanBytes(self.budget_bytes);
             return Err(io::Error::other(format!("the limit is 1 GiB a file and {budget} a run")));
+        }
+        if matches!(kind, Kind::JitMap) {
+            if self.jit_bytes + bytes > self.budget_bytes / 4 {
+                let budget = indicatif::HumanBytes(self.budget_bytes / 4);
+                return Err(io::Error::other(format!("the limit for perf maps is {budget} a run")));
+            }
+            self.jit_bytes += bytes;
         }
         std::fs::create_dir_all(&self.root)?;
         let root = OwnedFd::from(File::open(&self.root)?);

@@ -8,9 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
+use rustc_hash::FxHashMap;
+
 use super::cache::{BuildIdCache, Kind};
 use super::elf::kernel_build_id;
-use super::jit::JitProcess;
+use super::jit::{JitFolder, Writer};
 use super::locate::Identity;
 use super::{Binary, Contents, elf, jit, modules};
 use crate::event::{MappedFile, Mapping};
@@ -96,6 +98,8 @@ impl BinaryCopier {
     }
 }
 
+type WritersByPid = FxHashMap<u32, Option<Writer>>;
+
 /// The binaries that one file's samples hit.
 pub struct SampledBinaries {
     requests: mpsc::Sender<Request>,
@@ -107,8 +111,8 @@ pub struct SampledBinaries {
     /// Files without a build id, whose mappings identify them only by path.
     known_by_path: Vec<(BuildIdEntry, Identity)>,
     modules: BTreeSet<BuildIdEntry>,
-    /// Their lists grow, so each is copied when its process or the file ends.
-    jits: Vec<Arc<JitProcess>>,
+    /// By the folder's address. A JIT's list grows, so it is copied when its process or the file ends.
+    jits: FxHashMap<usize, (Arc<JitFolder>, WritersByPid)>,
 }
 
 fn copy_kernel(cache: &mut BuildIdCache, Kallsyms(text): Kallsyms) -> Option<String> {
@@ -128,16 +132,17 @@ fn describe_failure(error: io::Error, path: &[u8], cache: &BuildIdCache) -> Stri
 
 impl SampledBinaries {
     #[inline]
-    pub fn note(&mut self, mapping: &Mapping) {
-        if let Some(binary) = Binary::of(&mapping.file)
-            && binary.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial
-        {
-            self.add(&mapping.file, binary);
-        } else if let Some(hold) = &mapping.file.hold
-            && let Some(process) = hold.downcast_ref::<JitProcess>()
-            && process.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial
-        {
-            self.jits.extend(hold.clone().downcast());
+    pub fn note(&mut self, pid: u32, mapping: &Mapping) {
+        if let Some(binary) = Binary::of(&mapping.file) {
+            if binary.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial {
+                self.add(&mapping.file, binary);
+            }
+        } else if let Some(Ok(folder)) = mapping.file.hold.clone().map(Arc::downcast::<JitFolder>) {
+            let (folder, writers) = self
+                .jits
+                .entry(Arc::as_ptr(&folder).addr())
+                .or_insert((folder, FxHashMap::default()));
+            writers.entry(pid).or_insert_with(|| folder.writer(pid));
         }
     }
 
@@ -152,16 +157,18 @@ impl SampledBinaries {
 
     /// Copies the lists of the JITs that have ended, or with `all` of every one.
     pub fn copy_jit_maps(&mut self, all: bool) {
-        // Each mapping of a live process refers to it.
-        for process in self.jits.extract_if(.., |process| all || Arc::strong_count(process) == 1) {
-            if let Some(map) = process.open_map()
-                && let Ok(identity) = map.metadata().as_ref().map(Identity::of)
-                && let Some(id) = identity.synthetic_id()
-            {
-                let entry =
-                    BuildIdEntry { is_user: true, path: jit::map_path(process.pid).into(), id };
-                self.entries.insert(entry.clone());
-                let _ = self.requests.send(Request::JitMap(entry, map, identity.bytes));
+        // Each mapping of a live process refers to its folder.
+        let ended = self.jits.extract_if(|_, (folder, _)| all || Arc::strong_count(folder) == 1);
+        for (_, (folder, writers)) in ended {
+            for (pid, writer) in writers {
+                if let Some(map) = folder.open_map(writer)
+                    && let Ok(identity) = map.metadata().as_ref().map(Identity::of)
+                    && let Some(id) = identity.synthetic_id()
+                {
+                    let entry = BuildIdEntry { is_user: true, path: jit::map_path(pid).into(), id };
+                    self.entries.insert(entry.clone());
+                    let _ = self.requests.send(Request::JitMap(entry, map, identity.bytes));
+                }
             }
         }
     }

@@ -8,7 +8,6 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat, openat2};
 
@@ -18,45 +17,59 @@ use crate::host::process::Proc;
 
 /// What follows this much of a list is ignored.
 const MAP_BYTES_LIMIT: u64 = 256 << 20;
+/// The same for a line.
+const LINE_BYTES_LIMIT: u64 = 4096;
 
-/// A process that has generated code.
-pub struct JitProcess {
-    pub pid: u32,
-    /// In its own pid namespace.
-    own_pid: u32,
-    uid: u32,
+/// The /tmp of a process that has generated code, and of the children that inherit the code.
+pub struct JitFolder {
     tmp: OwnedFd,
-    /// The serial number of the latest output file to have a sample in its code.
-    pub last_hit_in: AtomicU64,
+    /// The process that mapped the code.
+    pid: u32,
+    writer: Writer,
     _held_count: Arc<()>,
 }
 
-impl JitProcess {
+/// A process, as the writer of a list.
+#[derive(Clone, Copy)]
+pub struct Writer {
+    /// In its own pid namespace.
+    own_pid: u32,
+    uid: u32,
+}
+
+impl Writer {
+    fn find(tid: u32) -> Option<Self> {
+        Proc::mounted().own_pid_and_uid(tid).map(|(own_pid, uid)| Self { own_pid, uid })
+    }
+}
+
+impl JitFolder {
     /// `held_count` counts the open descriptors.
     pub fn find(task: TaskId, held_count: Arc<()>) -> Option<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = open(format!("/proc/{}/root", task.tid), flags, Mode::empty()).ok()?;
         // If its /tmp is a link, it must not lead into our own files.
         let tmp = openat2(root, "tmp", flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
-        let (own_pid, uid) = Proc::mounted().own_pid_and_uid(task.tid)?;
-        Some(Self {
-            pid: task.pid,
-            own_pid,
-            uid,
-            tmp,
-            last_hit_in: 0.into(),
-            _held_count: held_count,
-        })
+        Some(Self { tmp, pid: task.pid, writer: Writer::find(task.tid)?, _held_count: held_count })
     }
 
-    /// Anyone can write to /tmp, so the list must be a regular file of the process's user or of root.
-    pub fn open_map(&self) -> Option<File> {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let name = format!("perf-{}.map", self.own_pid);
-        let found = File::from(openat(&self.tmp, name, flags, Mode::empty()).ok()?);
-        let metadata = found.metadata().ok()?;
-        (metadata.is_file() && [0, self.uid].contains(&metadata.uid()))
-            .then(|| reopen(&found).ok())?
+    /// `None` for a child that has ended.
+    pub fn writer(&self, pid: u32) -> Option<Writer> {
+        if pid == self.pid { Some(self.writer) } else { Writer::find(pid) }
+    }
+
+    /// The writer's list, or failing that the one of the process that mapped the code.
+    pub fn open_map(&self, writer: Option<Writer>) -> Option<File> {
+        writer.into_iter().chain([self.writer]).find_map(|Writer { own_pid, uid }| {
+            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let found = File::from(
+                openat(&self.tmp, format!("perf-{own_pid}.map"), flags, Mode::empty()).ok()?,
+            );
+            // Anyone can write to /tmp.
+            let metadata = found.metadata().ok()?;
+            (metadata.is_file() && [0, uid].contains(&metadata.uid()))
+                .then(|| reopen(&found).ok())?
+        })
     }
 }
 
@@ -72,6 +85,7 @@ pub struct Line<'a> {
     pub name: &'a [u8],
     /// Where the name lies in the list.
     pub name_offset: u64,
+    pub is_first: bool,
 }
 
 /// Visits the lines that have a start and a length in hex, and then a name.
@@ -86,13 +100,17 @@ pub fn for_each_line(
         Some((u64::from_str_radix(digits, 16).ok()?, rest.trim_ascii_start()))
     }
     let (mut map, mut line, mut end) = (BufReader::new(map.take(MAP_BYTES_LIMIT)), Vec::new(), 0);
-    while let read @ 1.. = map.read_until(b'\n', &mut line)? {
+    while let read @ 1.. = map.by_ref().take(LINE_BYTES_LIMIT).read_until(b'\n', &mut line)? {
+        let is_first = end == 0;
         end += read as u64;
         if let Some((start, rest)) = split_hex(line.trim_ascii_start())
             && let Some((bytes, rest @ [_, ..])) = split_hex(rest)
         {
             let (name, name_offset) = (rest.trim_ascii_end(), end - rest.len() as u64);
-            visit(Line { start, bytes, name, name_offset })?;
+            visit(Line { start, bytes, name, name_offset, is_first })?;
+        }
+        if !line.ends_with(b"\n") {
+            end += map.skip_until(b'\n')? as u64;
         }
         line.clear();
     }

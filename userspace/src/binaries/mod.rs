@@ -31,7 +31,7 @@ use crate::format::side_band::{FileId, Inode, Mmap, Span, VDSO};
 use crate::host::process::Proc;
 use crate::sys;
 use crate::text::Printable;
-use jit::JitProcess;
+use jit::JitFolder;
 use locate::{FileLookup, Identity, OpenError};
 
 const DELETED: &[u8] = b" (deleted)";
@@ -78,7 +78,7 @@ struct Tables {
     /// The first file seen at each path.
     first_at: FxHashMap<Vec<u8>, Identity>,
     /// By pid.
-    jits: FxHashMap<u32, Weak<JitProcess>>,
+    jits: FxHashMap<u32, Weak<JitFolder>>,
 }
 
 impl Binaries {
@@ -131,19 +131,19 @@ impl Binaries {
         if file.hold.is_none() {
             mmap.span.is_code().then_some(())?;
             if file.is_memory() {
-                file.hold = self.jit_process(mmap.task).map(|process| process as _);
+                file.hold = self.jit_folder(mmap.task).map(|folder| folder as _);
             }
         }
         Some(Mapping { span: mmap.span, file: Arc::new(file) })
     }
 
-    fn jit_process(&self, task: TaskId) -> Option<Arc<JitProcess>> {
+    fn jit_folder(&self, task: TaskId) -> Option<Arc<JitFolder>> {
         if let known @ Some(_) = self.tables().jits.get(&task.pid).and_then(Weak::upgrade) {
             return known;
         }
-        let process = Arc::new(JitProcess::find(task, self.room_to_hold()?)?);
-        self.tables().jits.insert(task.pid, Arc::downgrade(&process));
-        Some(process)
+        let folder = Arc::new(JitFolder::find(task, self.room_to_hold()?)?);
+        self.tables().jits.insert(task.pid, Arc::downgrade(&folder));
+        Some(folder)
     }
 
     /// What to keep with a file that is held open, unless too many are.
@@ -197,7 +197,7 @@ impl Binaries {
             tables.read.clear();
         }
         if tables.jits.len() > 2 * self.held_limit {
-            tables.jits.retain(|_, process| process.strong_count() > 0);
+            tables.jits.retain(|_, folder| folder.strong_count() > 0);
         }
         if tables.mapped.len().max(tables.first_at.len()) > TABLE_ENTRIES_LIMIT {
             *tables = Tables::default();

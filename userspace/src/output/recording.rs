@@ -180,8 +180,8 @@ impl Sink for Recording {
         self.end_event(time_ns);
     }
 
-    fn note_hit(&mut self, mapping: &Mapping) {
-        self.hits.note(mapping);
+    fn note_hit(&mut self, pid: u32, mapping: &Mapping) {
+        self.hits.note(pid, mapping);
     }
 
     fn expect_late_events(&mut self, time_ns: Option<u64>) {

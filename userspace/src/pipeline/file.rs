@@ -9,8 +9,10 @@ use super::sink::Sink;
 use super::synthesize::{Finished, Synthesizer};
 use super::task_info::{TaskInfoSource, TaskUpdate};
 use super::task_table::{NameStatus, TaskTable};
+use crate::event::perfweave_events::GapPayload;
+use crate::event::tracepoint::Payload;
 use crate::event::{Body, Event, Mapping, Provenance};
-use crate::format::attr::{Attr, field};
+use crate::format::attr::{self, Attr, field};
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::sample::{DeferredChain, Mode, Sample};
 use crate::format::side_band::SideBand;
@@ -21,12 +23,17 @@ pub struct FilePipeline<S, K> {
     synthesizer: Synthesizer<S, K>,
     exits: PendingExits,
     updates: Vec<TaskUpdate>,
+    /// Our recorder has already told moved text from generated code, with the help of /proc.
+    is_own_recording: bool,
 }
 
 impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
     pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
+        let is_own_recording = attrs.iter().any(|attr| {
+            (attr.kind, attr.config) == (attr::kind::TRACEPOINT, GapPayload::TRACEPOINT.id().into())
+        });
         let synthesizer = Synthesizer::new(attrs, source, sink);
-        Self { synthesizer, exits: PendingExits::default(), updates: Vec::new() }
+        Self { synthesizer, exits: PendingExits::default(), updates: Vec::new(), is_own_recording }
     }
 
     /// The pipeline's own attrs are then those that the unwinder's become.
@@ -142,7 +149,7 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
             SideBand::Exit { task, parent } => self.exits.begin(tasks, task, parent, now_ns),
             SideBand::Mmap(mmap) if mmap.is_user => {
                 let mapping = Mapping::from_record(&mmap);
-                if !tasks.is_moving_text(mmap.task.pid, &mapping) {
+                if self.is_own_recording || !tasks.is_moving_text(mmap.task.pid, &mapping) {
                     tasks.add_mapping(mmap.task, mapping);
                 }
             }

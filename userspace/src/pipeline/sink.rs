@@ -47,8 +47,8 @@ pub trait Sink {
     #[inline(always)]
     fn accept_decoded(&mut self, _event: &Event) {}
 
-    /// The next sample has an address in `mapping`.
-    fn note_hit(&mut self, _mapping: &Mapping) {}
+    /// The next sample, which is of that process, has an address in `mapping`.
+    fn note_hit(&mut self, _pid: u32, _mapping: &Mapping) {}
 
     /// The next sample lacks its name or mapping, and no source had it.
     fn note_unresolved(&mut self, _task: TaskId, _subject: RepairSubject, _tasks: &TaskTable) {}

@@ -251,7 +251,7 @@ impl StreamState {
                 .collect(),
         };
         hits.first()?;
-        hits.into_iter().for_each(|mapping| to.sink.note_hit(mapping));
+        hits.into_iter().for_each(|mapping| to.sink.note_hit(task.pid, mapping));
         if !std::mem::replace(&mut self.tasks.process_entry(task.pid).are_maps_written, true) {
             for mapping in maps.files_first().into_iter().map(Arc::new) {
                 to.repeat(

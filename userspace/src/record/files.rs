@@ -238,10 +238,10 @@ impl Sink for Files {
     }
 
     #[inline]
-    fn note_hit(&mut self, mapping: &Mapping) {
+    fn note_hit(&mut self, pid: u32, mapping: &Mapping) {
         // With rotation, `StreamState` notes the hit in the file that the sample ends up in.
         if self.rotation.is_none() {
-            self.recording.note_hit(mapping);
+            self.recording.note_hit(pid, mapping);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +16,6 @@ use crate::binaries::finder::{Finder, Search};
 use crate::format::attr::Attr;
 use crate::format::features;
 use crate::format::read::Input;
-use crate::host::open_regular;
 use crate::text::Printable;
 use crate::unwind::{Processor, Unwinder};
 
@@ -74,7 +74,17 @@ impl SavedFile {
     pub fn incident_report(&self) -> Option<File> {
         match &self.archived_report {
             Some(report) => report.try_clone().ok(),
-            None => open_regular(&self.path.with_added_extension("json")),
+            // A link, or another user's file, could be anything that we may read.
+            None => {
+                let path = self.path.with_added_extension("json");
+                let report = File::options()
+                    .read(true)
+                    .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+                    .open(path)
+                    .ok()?;
+                let (found, recording) = (report.metadata().ok()?, self.path.metadata().ok()?);
+                (found.is_file() && found.uid() == recording.uid()).then_some(report)
+            }
         }
     }
 

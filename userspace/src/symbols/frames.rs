@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::function::Function;
-use super::image::Detail;
+use super::image::{Detail, SIGNAL_FRAME};
 use super::missing::Missing;
 use super::resolver::{Resolver, UNKNOWN};
 use crate::binaries::finder::Finder;
@@ -30,6 +30,9 @@ const SKIPPED_PREFIXES: [&str; 10] = [
     "try_to_wake_up",
     "[kernel+",
 ];
+
+/// The frame after one of these is where a signal came, and no return address.
+const SIGNAL_FRAMES: [&str; 3] = [SIGNAL_FRAME, "__restore_rt", "__kernel_rt_sigreturn"];
 
 const GUEST: &str = "[guest]";
 /// The outermost frame of a chain that was cut short.
@@ -175,7 +178,10 @@ impl Symbols {
         for (mode, address) in own.into_iter().chain(chain).filter(|&(mode, _)| mode != Mode::Guest)
         {
             // A return address may lie in the next function, so the byte before it is looked up.
-            let is_return = inner_mode.replace(mode) == Some(mode);
+            let is_interrupted =
+                |inner: &Location| SIGNAL_FRAMES.contains(&&*self.frame(inner.frame).name);
+            let is_return =
+                inner_mode.replace(mode) == Some(mode) && !stack.last().is_some_and(is_interrupted);
             let locations =
                 self.locations_at(sampled, mode, address.saturating_sub(is_return.into()));
             let may_be_noise =

@@ -1,5 +1,8 @@
 //! The functions in a Go program's `.gopclntab`, which its runtime needs and so `strip` leaves.
 
+use std::fs::File;
+
+use crate::binaries::layout::{Extent, Layout};
 use crate::format::cursor::Cursor;
 
 /// The table's first word, for the versions of Go that changed its layout.
@@ -10,9 +13,31 @@ const GO_1_20: u32 = 0xffff_fff1;
 /// Of the magic number, the instruction size and the pointer size.
 const PREFIX_BYTES: usize = 8;
 
-/// Each function's start, its size, and where in the table its name lies. `text_address` is that of
-/// `.text`. Only 64-bit programs are read.
-pub fn functions(table: &[u8], text_address: u64) -> Option<Vec<(u64, u64, u32)>> {
+/// Where `.go.module`, which came with Go 1.26, has the start of the Go code.
+const MODULE_TEXT_OFFSET: usize = 176;
+
+/// A function's start, its size, and where in the table its name lies.
+type GoFunction = (u64, u64, u32);
+
+/// With the table's place in the file.
+pub fn read(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<(Vec<GoFunction>, Extent)> {
+    let section =
+        layout.section(".gopclntab").or_else(|| layout.section(".data.rel.ro.gopclntab"))?;
+    let table = section.read(binary, limit_bytes)?;
+    let module = layout.section(".go.module").and_then(|module| module.read(binary, limit_bytes));
+    let stated = module.and_then(|module| Cursor::new(module.get(MODULE_TEXT_OFFSET..)?).u64());
+    let (stated, text_address) =
+        (stated.filter(|&start| start != 0), layout.section(".text")?.address);
+    let listed = functions(&table, stated.unwrap_or(text_address))?;
+    // C code can come first in `.text`. If none does, the program begins at a Go function.
+    let is_guess = stated.is_none() && listed.first()?.0 == text_address;
+    let is_right = !is_guess || listed.iter().any(|&(start, ..)| start == layout.entry_address);
+    is_right.then_some((listed, section))
+}
+
+/// `text_address` is where the Go code begins, which tables from 1.18 on may not say. Only 64-bit
+/// programs are read.
+pub fn functions(table: &[u8], text_address: u64) -> Option<Vec<GoFunction>> {
     let at = |offset: u64| table.get(usize::try_from(offset).ok()?..).map(Cursor::new);
     let word = |index: usize| at((PREFIX_BYTES + 8 * index) as u64)?.u64();
     let magic = at(0)?.u32().filter(|_| table.get(7) == Some(&8))?;
@@ -20,7 +45,6 @@ pub fn functions(table: &[u8], text_address: u64) -> Option<Vec<(u64, u64, u32)>
     let (names, list, descriptions, base) = match magic {
         GO_1_2 => (0, PREFIX_BYTES as u64 + 8, 0, None),
         GO_1_16 => (word(2)?, word(6)?, word(6)?, None),
-        // The start is zero where it is left to the loader.
         GO_1_18 | GO_1_20 => (
             word(3)?,
             word(7)?,

@@ -19,9 +19,7 @@ use crate::event::MappedFile;
 use crate::unwind::eh_frame::{EhFrame, Slice};
 
 /// Between a handler and the code that its signal interrupted.
-const SIGNAL_FRAME: &str = "[signal frame]";
-/// For `.gnu_debugdata` and what it unpacks to, and for `.gopclntab`.
-const SECTION_BYTES_LIMIT: u64 = 256 << 20;
+pub const SIGNAL_FRAME: &str = "[signal frame]";
 
 /// How much to find out about an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +29,14 @@ pub enum Detail {
     Functions,
     /// Inlined calls, files and lines too.
     Lines,
+}
+
+impl Detail {
+    /// For `.gnu_debugdata`, `.gopclntab` and a JIT's list. An unwind table, which stays in memory, may
+    /// take a quarter.
+    pub fn table_bytes_limit(self) -> u64 {
+        if self == Self::Lean { 8 << 20 } else { 256 << 20 }
+    }
 }
 
 pub struct Image {
@@ -57,8 +63,10 @@ impl Image {
             add_functions(&mut symbols, file);
         }
         if debug_file.is_none() && layout.section(".symtab").is_none() {
-            mini_debug_file(&binary, &layout).inspect(|file| add_functions(&mut symbols, file));
-            add_go_functions(&mut symbols, &binary, &layout);
+            let limit_bytes = detail.table_bytes_limit();
+            mini_debug_file(&binary, &layout, limit_bytes)
+                .inspect(|file| add_functions(&mut symbols, file));
+            add_go_functions(&mut symbols, &binary, &layout, limit_bytes);
         }
         if let Ok(elf) = object::File::parse(&ReadCache::new(&binary)) {
             let name_at = |address| symbols.find(address).map(|found| found.name);
@@ -114,7 +122,7 @@ impl Image {
     }
 
     fn unwind_entry(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
-        let limit_bytes = if self.detail == Detail::Lean { 1 << 20 } else { SECTION_BYTES_LIMIT };
+        let limit_bytes = self.detail.table_bytes_limit() / 4;
         let eh_frame =
             self.eh_frame.get_or_init(|| EhFrame::read(&self.binary, &self.layout, limit_bytes));
         eh_frame.as_ref()?.entry_at(address).ok()
@@ -122,20 +130,21 @@ impl Image {
 }
 
 /// Fedora and its kin keep the names of local functions in a compressed ELF file in this section.
-fn mini_debug_file(binary: &File, layout: &Layout) -> Option<File> {
-    let packed = layout.section(".gnu_debugdata")?.read(binary, SECTION_BYTES_LIMIT)?;
-    let unpacked = XzReader::new_mem_limit(&packed[..], false, (SECTION_BYTES_LIMIT >> 10) as u32);
+fn mini_debug_file(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<File> {
+    let packed = layout.section(".gnu_debugdata")?.read(binary, limit_bytes)?;
+    // xz's usual dictionary is 8 MiB, whatever the size of the contents.
+    let unpacked = XzReader::new_mem_limit(&packed[..], false, (2 * limit_bytes / 1024) as u32);
     let mut file = crate::sys::memory_file(&[]).ok()?;
-    io::copy(&mut unpacked.take(SECTION_BYTES_LIMIT), &mut file).ok().map(|_| file)
+    io::copy(&mut unpacked.take(limit_bytes), &mut file).ok().map(|_| file)
 }
 
-fn add_go_functions(table: &mut SymbolTable, binary: &File, layout: &Layout) -> Option<()> {
-    let section =
-        layout.section(".gopclntab").or_else(|| layout.section(".data.rel.ro.gopclntab"))?;
-    let functions = go::functions(
-        &section.read(binary, SECTION_BYTES_LIMIT)?,
-        layout.section(".text")?.address,
-    )?;
+fn add_go_functions(
+    table: &mut SymbolTable,
+    binary: &File,
+    layout: &Layout,
+    limit_bytes: u64,
+) -> Option<()> {
+    let (functions, section) = go::read(binary, layout, limit_bytes)?;
     let listed =
         functions.into_iter().map(|(start, bytes, name)| (Listed::sized(start, bytes), name));
     table.add(listed, Names::in_file(binary, section.file_offset, section.bytes)?);

@@ -3,12 +3,11 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
 use crate::binaries::jit::for_each_line;
 use crate::text::for_json;
-
-const NAME_BYTES_LIMIT: usize = 4096;
 
 /// Names are read on demand, since a list can reach 100 MB.
 pub struct JitMap {
@@ -20,17 +19,23 @@ pub struct JitMap {
 #[derive(Clone, Copy)]
 struct Piece {
     end: u64,
-    name_offset: u32,
+    name_offset: u64,
     name_bytes: u32,
 }
 
 impl JitMap {
-    pub fn read(file: File) -> Self {
+    /// Reads the last `limit_bytes` of it, which has the newest code.
+    pub fn read(mut file: File, limit_bytes: u64) -> Self {
+        let skipped = file.metadata().map_or(0, |file| file.len().saturating_sub(limit_bytes));
+        let start = file.seek(SeekFrom::Start(skipped)).unwrap_or(0);
         let mut pieces = BTreeMap::new();
         // What was read before an error is still right.
         let _ = for_each_line(&file, |line| {
-            let (name_offset, name_bytes) =
-                (line.name_offset as u32, line.name.len().min(NAME_BYTES_LIMIT) as u32);
+            // The first may have lost its beginning.
+            if start > 0 && line.is_first {
+                return Ok(());
+            }
+            let (name_offset, name_bytes) = (start + line.name_offset, line.name.len() as u32);
             let end = line.start.saturating_add(line.bytes);
             cover(&mut pieces, line.start, Piece { end, name_offset, name_bytes });
             Ok(())
@@ -42,7 +47,7 @@ impl JitMap {
         let (_, piece) =
             self.pieces.range(..=address).next_back().filter(|(_, piece)| address < piece.end)?;
         let mut name = vec![0; piece.name_bytes as usize];
-        self.file.read_exact_at(&mut name, piece.name_offset.into()).ok()?;
+        self.file.read_exact_at(&mut name, piece.name_offset).ok()?;
         Some(super::function::demangled(&for_json(&name)))
     }
 }
@@ -71,11 +76,9 @@ mod tests {
 
     use super::*;
     use crate::fuzzing::in_memory;
-    use crate::sys::descriptor_path;
 
     fn read(text: &str) -> JitMap {
-        let file = in_memory(text.as_bytes());
-        JitMap::read(File::open(descriptor_path(&file)).unwrap())
+        JitMap::read(in_memory(text.as_bytes()), 1 << 20)
     }
 
     #[test]
@@ -85,6 +88,17 @@ mod tests {
         let names =
             [0x17, 0x18, 0x20, 0x30, 0x40].map(|address| map.name_at(address).unwrap_or_default());
         assert_eq!(names, ["first one", "", "second", "", "last"]);
+    }
+
+    #[test]
+    fn long_lines_and_long_lists_are_read_in_part() {
+        let map = read(&format!("10 8 {}\n20 8 after\n", "x".repeat(10_000)));
+        assert_eq!([0x10, 0x20].map(|address| map.name_at(address).unwrap().len()), [4091, 5]);
+        let map = JitMap::read(in_memory(b"10 8 old\n120 8 cut\n30 8 new\n"), 18);
+        assert_eq!(
+            [0x10, 0x20, 0x30].map(|address| map.name_at(address)),
+            [None, None, Some("new".into())]
+        );
     }
 
     proptest! {

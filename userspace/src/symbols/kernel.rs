@@ -96,6 +96,11 @@ fn read(
 fn table_of(kallsyms: &Kallsyms, shift: u64) -> SymbolTable {
     let own = kallsyms.functions().filter(|symbol| symbol.module.is_none());
     SymbolTable::new(own.map(|symbol| {
-        (Listed::sizeless(symbol.address.wrapping_add(shift), u64::MAX), symbol.name.as_bytes())
+        let start = symbol.address.wrapping_add(shift);
+        let is_sections_end = matches!(symbol.name, "_etext" | "_einittext");
+        (
+            Listed::sizeless(start, if is_sections_end { start } else { u64::MAX }),
+            symbol.name.as_bytes(),
+        )
     }))
 }

@@ -26,7 +26,8 @@ pub use missing::{Missing, MissingFile};
 #[cfg(any(test, fuzzing))]
 pub fn name_addresses_in(binary: &[u8]) {
     go::functions(binary, 0);
-    if let Some(image) = image::Image::read(crate::fuzzing::in_memory(binary), None, Detail::Lines)
+    if let Some(image) =
+        image::Image::read(crate::sys::memory_file(binary).unwrap(), None, Detail::Lines)
     {
         for offset in (0..binary.len() as u64).step_by(61) {
             let _ = image.resolve(offset, &Default::default());

@@ -99,8 +99,9 @@ impl Resolver {
     }
 
     fn generated_at(&mut self, pid: u32, address: u64) -> Option<String> {
-        let map =
-            self.jit_maps.entry(pid).or_insert_with(|| self.finder.jit_map(pid).map(JitMap::read));
+        let map = self.jit_maps.entry(pid).or_insert_with(|| {
+            self.finder.jit_map(pid).map(|map| JitMap::read(map, self.detail.table_bytes_limit()))
+        });
         map.as_ref()?.name_at(address)
     }
 }

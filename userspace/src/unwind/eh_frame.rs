@@ -6,7 +6,7 @@ use bytes::Bytes;
 use framehop::{ExplicitModuleSectionInfo, Module};
 use gimli::{
     BaseAddresses, CieOrFde, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindSection, constants,
+    UnwindSection, Vendor, constants,
 };
 use zerocopy::IntoBytes;
 
@@ -91,6 +91,13 @@ impl EhFrame {
     }
 
     pub fn section(&self) -> gimli::EhFrame<Slice<'_>> {
+        let mut section = self.section_as_framehop_reads_it();
+        // This adds one instruction, for signed return addresses, which x86-64 never has.
+        section.set_vendor(Vendor::AArch64);
+        section
+    }
+
+    pub fn section_as_framehop_reads_it(&self) -> gimli::EhFrame<Slice<'_>> {
         let mut section = gimli::EhFrame::new(&self.entries, LittleEndian);
         section.set_address_size(8);
         section

@@ -21,6 +21,17 @@ pub enum StepError {
     BadRule,
 }
 
+/// A rule of the usual kind, in words of eight bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WordOffsets {
+    pub is_from_fp: bool,
+    /// From the frame pointer or the stack pointer to the caller's stack pointer.
+    pub cfa: i16,
+    /// From there. Zero for a register that keeps its value.
+    pub saved_fp: i16,
+    pub saved_return: i16,
+}
+
 /// A frame whose caller is wanted.
 pub struct Frame<'a> {
     pub processor: Processor,
@@ -72,7 +83,27 @@ impl Frame<'_> {
             Some(_) => Err(StepError::BadRule),
         };
         let [_, fp, return_address] = self.processor.dwarf_numbers();
-        let caller = self.processor.caller(restored(return_address)?, cfa, restored(fp)?);
+        let caller = Registers::of_caller(restored(return_address)?, cfa, restored(fp)?);
+        self.if_advancing(caller)
+    }
+
+    pub fn caller_at(&self, offsets: WordOffsets) -> Result<Registers, StepError> {
+        let (Registers { sp, fp, .. }, [_, fp_number, return_number]) =
+            (self.registers, self.processor.dwarf_numbers());
+        let moved = |address: u64, words: i16| address.wrapping_add_signed(8 * i64::from(words));
+        let cfa = moved(if offsets.is_from_fp { fp } else { sp }, offsets.cfa);
+        let restored = |register, words| match words {
+            0 => self.register(register),
+            _ => self.saved(register, moved(cfa, words)),
+        };
+        let (return_address, fp) = (
+            restored(return_number, offsets.saved_return)?,
+            restored(fp_number, offsets.saved_fp)?,
+        );
+        self.if_advancing(Registers::of_caller(return_address, cfa, fp))
+    }
+
+    fn if_advancing(&self, caller: Registers) -> Result<Registers, StepError> {
         let advances = caller.sp > self.registers.sp
             || (caller.sp == self.registers.sp && self.is_interrupted);
         if advances { Ok(caller) } else { Err(StepError::BadRule) }

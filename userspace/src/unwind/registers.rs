@@ -11,8 +11,9 @@ pub enum Processor {
     Arm64,
 }
 
-/// A signed return address on arm64 has its signature above these bits.
-const ARM64_ADDRESS_MASK: u64 = (1 << 48) - 1;
+/// How many bits an address has on arm64, by the kernel's configuration. A signed return address has
+/// its signature above them.
+const ARM64_ADDRESS_BITS: [u32; 4] = [48, 47, 42, 39];
 
 pub const CODE_BEFORE_BYTES: usize = 9;
 /// The code on both sides of an address.
@@ -26,6 +27,13 @@ pub struct Registers {
     pub fp: u64,
     /// arm64's link register. Only an interrupted function can still have its return address there.
     pub lr: u64,
+}
+
+impl Registers {
+    #[inline]
+    pub fn of_caller(return_address: u64, sp: u64, fp: u64) -> Self {
+        Self { ip: return_address, sp, fp, lr: return_address }
+    }
 }
 
 /// A thread's stack, as far as it was copied.
@@ -92,26 +100,26 @@ impl Processor {
         Some(Registers { ip: ip?, sp: sp?, fp: fp?, lr: lr? })
     }
 
+    /// The addresses that a return address may stand for, the likeliest first.
     #[inline]
-    pub fn caller(self, return_address: u64, sp: u64, fp: u64) -> Registers {
-        let ip =
-            if self == Self::Arm64 { return_address & ARM64_ADDRESS_MASK } else { return_address };
-        Registers { ip, sp, fp, lr: ip }
+    pub fn without_signature(self, return_address: u64) -> impl Iterator<Item = u64> {
+        let widths: &[u32] = if self == Self::Arm64 { &ARM64_ADDRESS_BITS } else { &[64] };
+        widths.iter().map(move |bits| return_address & u64::MAX >> (64 - bits))
     }
 
     /// Both processors keep the caller's frame pointer at the frame pointer, and the return address
     /// after it. Only on x86-64 does the caller's stack begin just above.
     pub fn step_by_frame_pointer(self, fp: u64, stack: Stack) -> Option<Registers> {
         let (caller_fp, return_address) = (stack.word_at(fp)?, stack.word_at(fp.checked_add(8)?)?);
-        Some(self.caller(return_address, fp.checked_add(16)?, caller_fp))
+        Some(Registers::of_caller(return_address, fp.checked_add(16)?, caller_fp))
     }
 
     /// For a function that has put nothing on the stack.
     pub fn step_out_of_leaf(self, registers: Registers, stack: Stack) -> Option<Registers> {
         let Registers { sp, fp, lr, .. } = registers;
         Some(match self {
-            Self::X86_64 => self.caller(stack.word_at(sp)?, sp.checked_add(8)?, fp),
-            Self::Arm64 => self.caller(lr, sp, fp),
+            Self::X86_64 => Registers::of_caller(stack.word_at(sp)?, sp.checked_add(8)?, fp),
+            Self::Arm64 => Registers::of_caller(lr, sp, fp),
         })
     }
 

@@ -15,14 +15,14 @@ use gimli::{CfaRule, RegisterRule, UnwindContext, UnwindTableRow};
 use rustc_hash::FxHashMap;
 
 use super::eh_frame::EhFrame;
-use super::expression::{Frame, StepError};
+use super::expression::{Frame, StepError, WordOffsets};
 use super::registers::{CODE_BEFORE_BYTES, CodeAround, Processor, Registers};
 use crate::binaries::layout::Layout;
 
 /// The classes are forgotten when there are this many.
 const CLASSES_LIMIT: usize = 7000;
 /// What a table takes beside its sections: those classes, and framehop's cache.
-pub const OVERHEAD_BYTES: u64 = 96 << 10;
+pub const OVERHEAD_BYTES: u64 = 128 << 10;
 /// framehop's cached rules have room for frames up to this size.
 const USUAL_FRAME_BYTES: i64 = 128 << 10;
 /// The loader's `_start` and musl's have no entry, and make their calls this near to the entry point.
@@ -32,6 +32,8 @@ const START_CODE_BYTES: u64 = 96;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Usual,
+    /// A usual rule, in an arm64 function that signs its return address. framehop cannot read those.
+    Signed(WordOffsets),
     Unusual,
     SignalReturn,
     /// A thread's entry point.
@@ -104,10 +106,17 @@ impl Table {
         }
         match entry {
             Some((eh_frame, Ok(entry))) => {
-                let (section, mut context) = (eh_frame.section(), UnwindContext::new());
-                let row =
-                    entry.unwind_info_for_address(&section, &eh_frame.bases, &mut context, address);
-                row.map_or(Class::Damaged, |row| class_of(row, self.processor))
+                let (bases, mut context) = (&eh_frame.bases, UnwindContext::new());
+                let plain = eh_frame.section_as_framehop_reads_it();
+                let is_signed =
+                    entry.unwind_info_for_address(&plain, bases, &mut context, address).is_err();
+                let row = entry.unwind_info_for_address(
+                    &eh_frame.section(),
+                    bases,
+                    &mut context,
+                    address,
+                );
+                row.map_or(Class::Damaged, |row| class_of(row, self.processor, is_signed))
             }
             None | Some((_, Err(gimli::Error::NoUnwindInfoForAddress))) => {
                 let entry_address = self.layout.entry_address;
@@ -152,7 +161,7 @@ impl Table {
             }
         };
         match stepped {
-            Ok(Some((return_address, sp, fp))) => Ok(self.processor.caller(return_address, sp, fp)),
+            Ok(Some((return_address, sp, fp))) => Ok(Registers::of_caller(return_address, sp, fp)),
             // On arm64 framehop stops one frame early, at a saved frame pointer of zero.
             Ok(None) => self.step_unusually(address, frame),
             Err(framehop::Error::CouldNotReadStack(address)) if address >= stack.start => {
@@ -169,7 +178,7 @@ impl Table {
     }
 }
 
-fn class_of(row: &UnwindTableRow<usize>, processor: Processor) -> Class {
+fn class_of(row: &UnwindTableRow<usize>, processor: Processor, is_signed: bool) -> Class {
     let [sp, fp, return_address] = processor.dwarf_numbers();
     if row.register(return_address) == Some(RegisterRule::Undefined) {
         return Class::Outermost;
@@ -197,5 +206,15 @@ fn class_of(row: &UnwindTableRow<usize>, processor: Processor) -> Class {
             }
             _ => false,
         };
-    if is_usual { Class::Usual } else { Class::Unusual }
+    let words = |offset: i64| (offset / 8) as i16;
+    match (is_usual, is_signed) {
+        (false, _) => Class::Unusual,
+        (true, false) => Class::Usual,
+        (true, true) => Class::Signed(WordOffsets {
+            is_from_fp: register == fp,
+            cfa: words(offset),
+            saved_fp: fp_at.map_or(0, words),
+            saved_return: return_at.map_or(0, words),
+        }),
+    }
 }

@@ -32,8 +32,10 @@ fn code_without_a_table_is_unwound_by_frame_pointers() {
     let sample = stack_sample([0x1010, SP, SP + 8], &stack, &[KERNEL, 5, USER, 0x1010]);
     assert_eq!(unwound(sample), (Outcome::Whole, vec![KERNEL, 5, USER, 0x1010, 0x1100, 0x1200]));
 
-    let in_stub = stack_sample([0x1010, SP, SP + 8], &[0x1050, 0, 0x1100], &[]);
-    assert_eq!(unwound(in_stub), (Outcome::Whole, vec![USER, 0x1010, 0x1050, 0x1100]));
+    let over_stale_return = stack_sample([0x1010, SP, SP + 8], &[0x1050, 0, 0x1100], &[]);
+    assert_eq!(unwound(over_stale_return), (Outcome::Whole, vec![USER, 0x1010, 0x1100]));
+    let without_frame = stack_sample([0x1010, SP, 7], &[0x1050], &[]);
+    assert_eq!(unwound(without_frame), (Outcome::NoTable, vec![USER, 0x1010, 0x1050, TRUNCATED]));
 }
 
 #[test]

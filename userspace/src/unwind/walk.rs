@@ -20,6 +20,8 @@ pub struct Walk<'a> {
     frame: Frame<'a>,
     /// Whether the last step followed a frame pointer.
     came_by_frame_pointer: bool,
+    /// Whether it did so within one mapping, whose code therefore keeps them.
+    has_followed_own_frame_pointer: bool,
     /// On arm64 a frame pointer does not tell where its frame ends, so tables are of no use after one.
     is_sp_known: bool,
     /// Whether a table was lacking for want of memory.
@@ -41,6 +43,7 @@ impl<'a> Walk<'a> {
             find_code,
             frame,
             came_by_frame_pointer: false,
+            has_followed_own_frame_pointer: false,
             is_sp_known: true,
             lacked_room: false,
         }
@@ -101,7 +104,8 @@ impl<'a> Walk<'a> {
         let address = return_address.checked_sub(1)?;
         Some(match self.tables.look_up((self.find_code)(address)?, address) {
             Lookup::Found(.., class) => class,
-            Lookup::NoTable | Lookup::NoRoom => Class::Undescribed,
+            Lookup::NoTable => Class::Undescribed,
+            Lookup::NoRoom => Class::Damaged,
         })
     }
 
@@ -125,6 +129,9 @@ impl<'a> Walk<'a> {
             Lookup::Found(table, address, Class::Usual) if self.is_sp_known => {
                 table.step(address, &self.frame)
             }
+            Lookup::Found(.., Class::Signed(offsets)) if self.is_sp_known => {
+                self.frame.caller_at(offsets)
+            }
             Lookup::Found(table, address, Class::Unusual) if self.is_sp_known => {
                 table.step_unusually(address, &self.frame)
             }
@@ -144,7 +151,9 @@ impl<'a> Walk<'a> {
             StepError::OutOfStack => Outcome::OutOfStack,
             StepError::BadRule => Outcome::NoTable,
         })?;
-        (self.find_code)(caller.ip.wrapping_sub((!is_signal).into())).ok_or(Outcome::NoTable)?;
+        let (caller, callers_code) = self.in_code(caller, is_signal).ok_or(Outcome::NoTable)?;
+        self.has_followed_own_frame_pointer =
+            is_by_frame_pointer && std::ptr::eq(mapping, callers_code);
         self.came_by_frame_pointer = is_by_frame_pointer;
         self.is_sp_known &= !is_by_frame_pointer || processor == Processor::X86_64;
         (self.frame.registers, self.frame.is_interrupted, self.frame.sampled) =
@@ -152,22 +161,40 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Code without a table may be a stub that has made no frame. It is taken for one if that leads
-    /// to code. On arm64 a stale link register would too, so there it must be in a binary and lead to
-    /// code that has a table.
+    /// The caller and its code, if its address is in any.
+    #[inline]
+    fn in_code(&self, caller: Registers, is_interrupted: bool) -> Option<(Registers, &'a Mapping)> {
+        let mut addresses = self.frame.processor.without_signature(caller.ip);
+        addresses.find_map(|ip| {
+            Some((
+                Registers { ip, ..caller },
+                (self.find_code)(ip.wrapping_sub((!is_interrupted).into()))?,
+            ))
+        })
+    }
+
+    /// Code without a table may have made no frame, but the place of its return address may also hold
+    /// a stale one. It is believed for a binary's assembly that returns to code with a table, and on
+    /// x86-64 where the frame pointer leads nowhere.
     fn caller_of_leaf(&mut self, is_in_binary: bool) -> Option<Registers> {
         let Frame { processor, registers, stack, is_interrupted, .. } = self.frame;
-        let caller = is_interrupted.then(|| processor.step_out_of_leaf(registers, stack))??;
-        let class = self.class_of_caller(caller.ip)?;
-        let is_likely = processor == Processor::X86_64 || (is_in_binary && class == Class::Usual);
-        is_likely.then_some(caller)
+        let (caller, _) = self.in_code(
+            is_interrupted.then(|| processor.step_out_of_leaf(registers, stack))??,
+            false,
+        )?;
+        let has_table = matches!(self.class_of_caller(caller.ip)?, Class::Usual | Class::Signed(_));
+        let by_frame_pointer =
+            self.caller_by_frame_pointer().ok().and_then(|caller| self.in_code(caller, false));
+        ((is_in_binary && has_table)
+            || (processor == Processor::X86_64 && by_frame_pointer.is_none()))
+        .then_some(caller)
     }
 
     fn caller_by_frame_pointer(&self) -> Result<Registers, Outcome> {
         let Frame { processor, registers: Registers { sp, fp, .. }, stack, .. } = self.frame;
         match fp {
-            // The ABI marks the outermost frame so.
-            0 if self.came_by_frame_pointer => Err(Outcome::Whole),
+            // The ABI marks the outermost frame so. In code that keeps no frame pointer it is data.
+            0 if self.has_followed_own_frame_pointer && !self.lacked_room => Err(Outcome::Whole),
             _ if fp % 8 != 0 || fp.wrapping_sub(sp) > FRAME_BYTES_LIMIT => Err(Outcome::NoTable),
             _ => processor.step_by_frame_pointer(fp, stack).ok_or(Outcome::OutOfStack),
         }

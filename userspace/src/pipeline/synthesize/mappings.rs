@@ -57,7 +57,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
             // The reader unwinds, and may reach any of them.
             self.need_process(task);
             for mapping in self.tasks.process_entry(task.pid).maps.iter() {
-                self.out.merger.sink.note_hit(mapping);
+                self.out.merger.sink.note_hit(task.pid, mapping);
             }
         } else if sample.chain.deferred_cookie().is_some() {
             self.need_process(task);
@@ -103,7 +103,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
     fn need_address(&mut self, task: TaskId, address: u64, is_certain: bool) -> bool {
         let process = self.tasks.process_entry(task.pid);
         if let Some(mapping) = process.maps.find(address) {
-            self.out.merger.sink.note_hit(mapping);
+            self.out.merger.sink.note_hit(task.pid, mapping);
             return true;
         }
         // Junk frames must not delay the lookup of a sample's own address.
@@ -112,7 +112,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         if self.out.now_ns > may_ask_after_ns || process.complete_ns == 0 {
             self.ask_mappings(task);
             if let Some(mapping) = self.tasks.process_entry(task.pid).maps.find(address) {
-                self.out.merger.sink.note_hit(mapping);
+                self.out.merger.sink.note_hit(task.pid, mapping);
                 return true;
             }
         }

@@ -36,7 +36,7 @@ pub struct Audit {
 impl Sink for Audit {
     fn accept(&mut self, _: Event, _: &TaskTable) {}
 
-    fn note_hit(&mut self, mapping: &Mapping) {
+    fn note_hit(&mut self, _: u32, mapping: &Mapping) {
         let path = &mapping.file.path;
         let is_binary =
             path.starts_with(b"/") && !mapping.is_anonymous() && !path.starts_with(b"/memfd:");
