@@ -22,7 +22,7 @@ fn an_archive_gives_another_user_the_same_reports() {
         record -o dwarf.data --no-sched --call-graph dwarf -- ./app plain
         reports() {
             $1 export -i $2 -o - --format folded; $1 export -i $3 -o - --format folded
-            $1 explain -i $2 --blocked --json; $1 latency -i $2 --json; $1 check -i $2 --json || true
+            $1 explain -i $2 --blocked --comm app --worst 100 --json; $1 latency -i $2 --json; $1 check -i $2 --json || true
         }
         reports perfweave perf.data dwarf.data >here
         echo private >private; ln -s private perf.data.json

@@ -30,7 +30,7 @@ fn stripped_binaries_get_names_from_every_place_that_has_them() {
         objcopy -S --add-gnu-debuglink=linked.debug whole linked
         cp linked.debug stale.debug; objcopy -S --add-gnu-debuglink=stale.debug whole stale; echo >>stale.debug
         objcopy -S "$0" bare; nm "$0" >addresses"#)
-    .then(Place::Anywhere, "record -- sh -c 'for program in packed linked stale; do ./$program plain; done; ./bare plain plt'");
+    .then(Place::Anywhere, "record -e cpu-clock -F 10000 -- sh -c 'for program in packed linked stale; do ./$program plain; done; ./bare plain plt'");
     let named = ["packed", "linked", "stale", "bare"]
         .map(|comm| run.samples_of(&format!("--comm {comm}"), "leaf") > 0);
     assert_eq!(named, [true, true, false, false]);

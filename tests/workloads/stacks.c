@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -153,6 +154,8 @@ static void run_bpf(const char *name) {
     union bpf_attr load = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 1000,
                            .insns = (uintptr_t)code, .license = (uintptr_t) "MIT"};
     strncpy(load.prog_name, name, sizeof load.prog_name - 1);
+    // Linux 5.10 counts programs as locked memory.
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
     int program = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
     MUST(program >= 0);
     char packet[64] = "";

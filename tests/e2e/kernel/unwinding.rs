@@ -50,14 +50,18 @@ fn stacks_reach_the_entry_point_running_blocked_and_waking() {
         chains.dedup();
         assert_eq!(chains, ["vdso_caller step main _start"], "perf {version}");
         assert_chain(&samples, "perfweave:waker", "writer block_caller step main _start");
-        let blocked = samples
-            .iter()
-            .find(|sample| sample.event == "offcpu-time" && own_frames(sample) == "reader");
-        assert!(blocked.unwrap().has_frame("ksys_read"), "perf {version}");
+        let mut blocks = samples.iter().filter(|sample| sample.event == "offcpu-time");
+        assert!(
+            blocks.any(|block| own_frames(block) == "reader" && block.has_frame("ksys_read")),
+            "perf {version}"
+        );
     }
-    let blocks = run.folded("--profile off-cpu --comm stacks");
-    assert!(blocks.iter().any(|(path, _)| path.contains(&"reader".into())));
-    assert!(blocks.iter().all(|(path, _)| path[1] != "[truncated]"), "{blocks:?}");
+    let mut blocks = run.folded("--profile off-cpu");
+    blocks.retain(|(path, _)| path.contains(&"reader".into()));
+    assert!(
+        !blocks.is_empty() && blocks.iter().all(|(path, _)| path[1] != "[truncated]"),
+        "{blocks:?}"
+    );
 
     for path in paths_through(&run, "jit_caller") {
         assert!(

@@ -18,7 +18,7 @@ fn one_spike_in_quiet_seconds_is_one_incident_that_outlives_its_culprit() {
         ./spiker cpu:0 fifo:10 arrive name:culprit send:go burn:300; rm spiker
         await_line log ^Saved
         stop
-        perfweave explain --comm victim --json -i incidents/perf.data.*[0-9] >explained"
+        perfweave explain --comm victim --no-inline --json -i incidents/perf.data.*[0-9] >explained"
     ));
     assert_eq!(run.text("written").trim(), "incidents:", "nothing is written while all is well");
     let [file] = &run.timestamped("incidents")[..] else { panic!("{}", run.text("log")) };
