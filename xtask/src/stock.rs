@@ -59,7 +59,7 @@ fn postgres() -> Result<Vec<PathBuf>> {
 /// Records the script `workload` with perf, and lists each sample's chain as perf unwinds it and as
 /// `repair --unwind` does.
 pub const UNWIND_BOTH_WAYS: &str = "
-    perf record -q -e cpu-clock -F 199 --call-graph dwarf,32768 -o dwarf.data -- sh -e workload
+    perf record -q -e cpu-clock -F 199 --call-graph dwarf,32768 -o dwarf.data -- env PATH=$PATH sh -e workload
     perfweave repair -i dwarf.data -o sorted.data; perfweave repair -i dwarf.data --unwind -o unwound.data
     list() { DEBUGINFOD_URLS= perf script --no-inline --max-stack 1000 --ns -F time,ip,dso -i $1; }
     list sorted.data >by_perf; list unwound.data >by_us; rm dwarf.data sorted.data unwound.data";

@@ -169,8 +169,8 @@ impl PerfRing {
         }
         let before = batch.perf_records.len();
         let room_bytes = match &self.unwound_attr {
-            Some(attr) => self.ring.drain_each(&mut batch.perf_records, |records, start| {
-                stacks.trim(records, start, attr);
+            Some(attr) => self.ring.drain_each(&mut batch.perf_records, |record, out| {
+                stacks.take(record.bytes(), |range, out| record.copy_out(range, out), attr, out);
             }),
             None => self.ring.drain_into(&mut batch.perf_records),
         };

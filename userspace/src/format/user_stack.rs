@@ -21,8 +21,6 @@ pub struct UserStack<'a> {
     registers: &'a [u8],
     /// From the stack pointer upwards. `None` if the sample has no room for a copy.
     pub bytes: Option<&'a [u8]>,
-    /// Where the size of that room lies in the record.
-    pub size_at: usize,
     /// Where the registers and the stack lie in the record.
     pub fields: Range<usize>,
 }
@@ -62,6 +60,22 @@ impl Attr {
 impl<'a> UserStack<'a> {
     /// `sample` was parsed from `record`, and `attr` carries a user stack.
     pub fn parse(record: &'a [u8], sample: &Sample, attr: &Attr) -> Option<Self> {
+        let (mut stack, room_bytes) = Self::parse_registers(record, sample, attr)?;
+        if room_bytes > 0 {
+            let mut fields = Cursor::new(&record[stack.fields.end..]);
+            let (room, filled_bytes) = (fields.take(room_bytes)?, fields.u64()?);
+            stack.bytes = Some(&room[..filled_bytes.min(room_bytes as u64) as usize]);
+            stack.fields.end += fields.position();
+        }
+        Some(stack)
+    }
+
+    /// The same as far as the room for the stack, which `fields` then ends at. Also gives its size.
+    pub fn parse_registers(
+        record: &'a [u8],
+        sample: &Sample,
+        attr: &Attr,
+    ) -> Option<(Self, usize)> {
         let mut fields = Cursor::new(record);
         fields.take(sample.raw_end(attr))?;
         if attr.carries(field::BRANCH_STACK) {
@@ -72,20 +86,11 @@ impl<'a> UserStack<'a> {
         let (start, abi) = (fields.position(), fields.u64()?);
         let register_mask = if abi == abi::NONE { 0 } else { attr.sample_regs_user };
         let registers = fields.words(register_mask.count_ones().into())?;
-        let size_at = fields.position();
-        let room = fields.u64().and_then(|size| fields.take(size.try_into().ok()?))?;
-        let bytes = match room {
-            [] => None,
-            _ => Some(&room[..fields.u64()?.min(room.len() as u64) as usize]),
-        };
-        Some(Self {
-            abi,
-            register_mask,
-            registers,
-            bytes,
-            size_at,
-            fields: start..fields.position(),
-        })
+        let room_bytes = fields.u64()?.try_into().ok()?;
+        Some((
+            Self { abi, register_mask, registers, bytes: None, fields: start..fields.position() },
+            room_bytes,
+        ))
     }
 
     /// `number` is a `PERF_REG_*`.

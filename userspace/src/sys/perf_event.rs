@@ -115,48 +115,56 @@ impl Ring {
 
     /// Moves all whole records to `out`. Returns the least free space that the ring may have had.
     pub fn drain_into(&mut self, out: &mut BytesMut) -> usize {
-        self.drain_by(|ring, unread| ring.copy_out(unread, out))
+        self.drain_by(|all| all.copy_out(0..all.bytes, out))
     }
 
-    /// The same, a record at a time. `edit` may shorten each, which it is told the start of.
+    /// The same, but `take` copies what it wants of each record to `out`.
     pub fn drain_each(
         &mut self,
         out: &mut BytesMut,
-        mut edit: impl FnMut(&mut BytesMut, usize),
+        mut take: impl FnMut(Unread, &mut BytesMut),
     ) -> usize {
-        self.drain_by(|ring, Range { start: mut from, end }| {
-            while from < end {
-                let (start, body) = (out.len(), end.min(from + HEADER_BYTES as u64));
-                ring.copy_out(from..body, out);
+        self.drain_by(|mut rest| {
+            while rest.bytes >= HEADER_BYTES {
+                let start = out.len();
+                rest.copy_out(0..HEADER_BYTES, out);
                 let size = Header::of(&out[start..]).map_or(0, |header| header.size.into());
-                from = (from + size).clamp(body, end);
-                ring.copy_out(body..from, out);
-                edit(out, start);
+                out.truncate(start);
+                let bytes = size.clamp(HEADER_BYTES, rest.bytes);
+                take(Unread { bytes, ..rest }, out);
+                (rest.start, rest.bytes) = (rest.start + bytes, rest.bytes - bytes);
             }
         })
     }
 
-    fn drain_by(&mut self, take: impl FnOnce(&Unread, Range<u64>)) -> usize {
+    fn drain_by(&mut self, take: impl FnOnce(Unread)) -> usize {
         let [head, tail] = self.head_and_tail();
         // These pair with the barriers of perf_output_put_handle in kernel/events/ring_buffer.c.
         let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        take(&Unread { ring: self, positions: from..to }, from..to);
+        take(Unread { ring: self, start: from as usize, bytes: (to - from) as usize });
         tail.store(to, Ordering::Release);
         self.data_bytes.saturating_sub((head.load(Ordering::Relaxed) - from) as usize)
     }
 }
 
-/// What lies between a ring's tail and its head.
-struct Unread<'a> {
+/// Some of what lies between a ring's tail and its head.
+#[derive(Clone, Copy)]
+pub struct Unread<'a> {
     ring: &'a Ring,
-    positions: Range<u64>,
+    start: usize,
+    bytes: usize,
 }
 
 impl Unread<'_> {
-    fn copy_out(&self, Range { start, end }: Range<u64>, out: &mut BytesMut) {
-        assert!(self.positions.start <= start && end <= self.positions.end);
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Appends that part of it to `out`.
+    pub fn copy_out(&self, range: Range<usize>, out: &mut BytesMut) {
+        assert!(range.start <= range.end && range.end <= self.bytes);
         let (Ring { memory, data_bytes }, data) = (self.ring, rustix::param::page_size());
-        let (start, length) = (start as usize % data_bytes, (end - start) as usize);
+        let (start, length) = ((self.start + range.start) % data_bytes, range.len());
         let before_wrap = length.min(data_bytes - start);
         // SAFETY: the kernel leaves what lies between tail and head alone until the tail moves.
         unsafe {

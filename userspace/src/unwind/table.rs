@@ -21,8 +21,10 @@ use crate::binaries::layout::Layout;
 
 /// The classes are forgotten when there are this many.
 const CLASSES_LIMIT: usize = 7000;
-/// What a table takes beside its sections: those classes, and framehop's cache.
-pub const OVERHEAD_BYTES: u64 = 128 << 10;
+/// One of framehop's caches has 509 places, and PostgreSQL's samples have thousands of addresses.
+const RULE_CACHES: usize = 8;
+/// What a table takes beside its sections: those classes and caches.
+pub const OVERHEAD_BYTES: u64 = 224 << 10;
 /// framehop's cached rules have room for frames up to this size.
 const USUAL_FRAME_BYTES: i64 = 128 << 10;
 /// The loader's `_start` and musl's have no entry, and make their calls this near to the entry point.
@@ -44,8 +46,8 @@ pub enum Class {
 }
 
 enum Framehop {
-    X86_64(UnwinderX86_64<Bytes>, CacheX86_64),
-    Arm64(UnwinderAarch64<Bytes>, CacheAarch64),
+    X86_64(UnwinderX86_64<Bytes>, [CacheX86_64; RULE_CACHES]),
+    Arm64(UnwinderAarch64<Bytes>, [CacheAarch64; RULE_CACHES]),
 }
 
 pub struct Table {
@@ -148,15 +150,18 @@ impl Table {
             return Err(StepError::BadRule);
         };
         let mut read = |address| stack.word_at(address).ok_or(());
+        let which = (address >> 4) as usize % RULE_CACHES;
         let stepped = match framehop {
-            Framehop::X86_64(unwinder, cache) => {
+            Framehop::X86_64(unwinder, caches) => {
                 let mut registers = UnwindRegsX86_64::new(ip, sp, fp);
-                let found = unwinder.unwind_frame(at, &mut registers, cache, &mut read);
+                let found =
+                    unwinder.unwind_frame(at, &mut registers, &mut caches[which], &mut read);
                 found.map(|found| Some((found?, registers.sp(), registers.bp())))
             }
-            Framehop::Arm64(unwinder, cache) => {
+            Framehop::Arm64(unwinder, caches) => {
                 let mut registers = UnwindRegsAarch64::new(lr, sp, fp);
-                let found = unwinder.unwind_frame(at, &mut registers, cache, &mut read);
+                let found =
+                    unwinder.unwind_frame(at, &mut registers, &mut caches[which], &mut read);
                 found.map(|found| Some((found?, registers.sp(), registers.fp())))
             }
         };

@@ -10,9 +10,13 @@ use super::spread::Spread;
 use super::stage::{Stage, number_before};
 
 /// The first two are what the others are measured against.
-const TRACERS: [(&str, &str); 4] = [
+const TRACERS: [(&str, &str); 5] = [
     ("untraced", "env"),
     ("perf dwarf", "perf record -q -B -e cpu-clock -F 997 --call-graph dwarf -o out --"),
+    (
+        "perf dwarf,32768",
+        "perf record -q -B -e cpu-clock -F 997 --call-graph dwarf,32768 -o out --",
+    ),
     ("unwind --no-sched", "perfweave record -e cpu-clock --call-graph unwind --no-sched -o out --"),
     ("unwind --off-cpu", "perfweave record -e cpu-clock --call-graph unwind --off-cpu -o out --"),
 ];
@@ -76,7 +80,8 @@ fn print(workload: &Workload, runs: &[Vec<Measurement>]) {
 }
 
 fn measure(stage: &Stage, tracer: &str) -> Result<Measurement> {
-    let printed = stage.run(&format!("rm -f out; {tracer} sh -e timed"))?;
+    // perf puts its own folder first on the path.
+    let printed = stage.run(&format!("rm -f out; {tracer} env PATH=$PATH sh -e timed"))?;
     let figure =
         |unit| number_before(&printed, unit).with_context(|| format!("no figure in:\n{printed}"));
     let file_bytes = stage.scratch.path().join("out").metadata().map_or(0, |file| file.len());
