@@ -38,6 +38,10 @@ fn an_archive_gives_another_user_the_same_reports() {
         assert_contains(&run.text("there"), name);
     }
     assert_eq!(run.folded("-i again.tar.zst"), run.folded("-i all.tar.zst"));
+    assert_contains(
+        &run.perfweave("repair -i dwarf.data --unwind -o cut.data"),
+        "/app; keep the input",
+    );
     assert!(!run.text("bare.folded").contains("leaf"));
     assert_contains(
         &run.text("notes").replace('\n', " "),

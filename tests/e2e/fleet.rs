@@ -132,7 +132,7 @@ fn under_systemd_the_unit_serves_metrics_and_saves_an_incident_with_symbols() {
         cd root
         for folder in bin lib lib64; do [ -e $folder ] || ln -s usr/$folder; done
         mkdir -p proc sys dev run tmp var/tmp etc/systemd/system/perfweave.service.d
-        cp $BIN/perfweave $BIN/work_a $BIN/work_b $BIN/stacks usr/bin; cp ../unit etc/systemd/system/perfweave.service
+        cp $BIN/perfweave $BIN/work_a $BIN/work_b usr/bin; cp ../unit etc/systemd/system/perfweave.service
         printf '[Unit]\nDefaultDependencies=no\n[Service]\nStandardError=append:/log\n' >etc/systemd/system/perfweave.service.d/log.conf
         echo root:x:0:0::/:/bin/sh >etc/passwd; echo root:x:0: >etc/group; echo 0123456789abcdef0123456789abcdef >etc/machine-id
         cd ..
@@ -151,7 +151,8 @@ fn under_systemd_the_unit_serves_metrics_and_saves_an_incident_with_symbols() {
         await root/ready
         inside /usr/bin/work_b name:hog cpu:0 fifo:10 burn:300
         await_line root/log ^Saved
-        inside /usr/bin/stacks jit jit jit; kill -USR2 $(pidof perfweave); await_line root/log ^Saved 2
+        TRUTH=/truth inside /usr/bin/work_a jit:map spin:100
+        kill -USR2 $(pidof perfweave); await_line root/log ^Saved 2
         fetch http://127.0.0.1:9464/metrics >metrics"#);
     assert_contains(&run.text("log"), "(FIFO 10) in burn");
     assert!(!run.text("log").contains("perfweave: "), "{}", run.text("log"));
@@ -161,5 +162,5 @@ fn under_systemd_the_unit_serves_metrics_and_saves_an_incident_with_symbols() {
     assert!(samples.iter().any(|sample| sample.has_frame("do_idle")), "the kernel has symbols too");
     // The unit has a /tmp of its own, and the JIT's list is in another.
     let paths = run.folded(&format!("-i {}", run.timestamped("incidents")[1]));
-    assert!(paths.iter().any(|(path, _)| path.contains(&"generated".into())), "{paths:?}");
+    assert!(paths.iter().any(|(path, _)| path.contains(&"spin_mapped".into())), "{paths:?}");
 }

@@ -87,14 +87,21 @@ fn a_stripped_go_program_has_names_and_whole_stacks() {
 }
 
 #[test]
-fn the_kernel_has_names_in_the_newest_perfs_files() {
+fn the_kernel_has_names_in_the_newest_perfs_files_and_in_pipes() {
     let run = Run::with_perf("latest", Place::Anywhere).then(
         Place::Anywhere,
         "
         peer record -g -e cpu-clock -- work_a kernel:60 2>log
-        perfweave export -o profile.folded",
+        perfweave export -o profile.folded
+        record -g -o - -- work_a kernel:60 | perfweave archive -i - -o piped.tar.zst
+        record -g -e sched:sched_switch -- work_a sleep:1",
     );
     assert_contains(&run.text("profile.folded"), ";ksys_read;vfs_read;");
+    assert!(
+        run.folded("-i piped.tar.zst").iter().any(|(path, _)| path.contains(&"vfs_read".into()))
+    );
+    let switches = run.folded("-e sched:sched_switch");
+    assert!(switches.iter().any(|(path, _)| path.contains(&"do_nanosleep".into())), "{switches:?}");
 }
 
 #[test]

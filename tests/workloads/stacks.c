@@ -99,7 +99,8 @@ void looping_rule(void (*)(void));
 #else
 #define CALL_ARGUMENT "stp x29, x30, [sp, -16]!; mov x29, sp; blr x0; ldp x29, x30, [sp], 16; ret\n"
 #endif
-asm(".pushsection .text; .balign 16; framed_call:" CALL_ARGUMENT "framed_call_end:\n"
+asm(".globl framed_call, framed_call_end, looping_rule\n"
+    ".pushsection .text; .balign 16; framed_call:" CALL_ARGUMENT "framed_call_end:\n"
     ".type looping_rule, %function; looping_rule: .cfi_startproc; .cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff\n"
     CALL_ARGUMENT ".cfi_endproc; .size looping_rule, . - looping_rule; .popsection");
 

@@ -116,7 +116,9 @@ pub fn binary(bytes: &[u8]) {
                 .put(&size_of_val(&addresses[..]))
                 .finish();
             let outcome =
-                unwinder.unwind(&mut Record { bytes: sample.into(), event: 0 }, |_| Some(&mapping));
+                unwinder.unwind(&mut Record { bytes: sample.into(), event: 0 }, false, |_| {
+                    Some(&mapping)
+                });
             assert!(outcome.is_some());
         }
     }

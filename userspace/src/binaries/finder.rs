@@ -3,7 +3,7 @@
 //! A file is used only if its build id is the recorded one. The paths in an archive's recording are
 //! another machine's and untrusted, so they are never opened.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
@@ -22,9 +22,9 @@ use super::jit;
 use super::locate::reopen;
 use crate::event::MappedFile;
 use crate::format::build_id::{BuildId, BuildIdEntry};
-use crate::format::features::{Features, id};
+use crate::format::features::{self, Features, id};
 use crate::format::side_band::{FileId, KERNEL_NAME, VDSO};
-use crate::host::kernel::Kallsyms;
+use crate::host::kernel::{self, Kallsyms};
 use crate::host::open_regular;
 use crate::sys;
 
@@ -47,9 +47,11 @@ pub struct Finder {
     search: Search,
     /// The header's, by path.
     build_ids: FxHashMap<Vec<u8>, BuildId>,
+    kernel_release: Vec<u8>,
     /// Present if the recording came in an archive.
     archived: Option<StoredFiles>,
     found: Mutex<StoredFiles>,
+    unfound_binaries: Mutex<BTreeSet<Box<[u8]>>>,
 }
 
 impl Finder {
@@ -57,11 +59,19 @@ impl Finder {
         let entries =
             BuildIdEntry::parse_all(features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice));
         let build_ids = entries.map(|entry| (entry.path, entry.id)).collect();
-        Self { search, build_ids, archived, found: Mutex::default() }
+        let kernel_release =
+            features::string(features, id::OS_RELEASE).unwrap_or_default().to_vec();
+        let (found, unfound_binaries) = Default::default();
+        Self { search, build_ids, kernel_release, archived, found, unfound_binaries }
     }
 
     pub fn take_found(&self) -> StoredFiles {
         std::mem::take(&mut self.found.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The paths of those that were asked for.
+    pub fn unfound_binaries(&self) -> BTreeSet<Box<[u8]>> {
+        self.unfound_binaries.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn id_of(&self, file: &MappedFile) -> Option<BuildId> {
@@ -78,10 +88,15 @@ impl Finder {
             Some(id) => has_build_id(file, id),
             None => inspect(&ReadCache::new(file)) != BuildIdStatus::NotElf,
         };
-        self.find(kind, id, &mapped.path, is_right, || {
+        let found = self.find(kind, id, &mapped.path, is_right, || {
             let at_path = self.recorded_path(&mapped.path).and_then(open_regular).filter(is_right);
             at_path.or_else(|| self.fetch(id?, Wanted::Executable, &mapped.path))
-        })
+        });
+        if found.is_none() && !mapped.is_memory() {
+            let mut unfound = self.unfound_binaries.lock().unwrap_or_else(PoisonError::into_inner);
+            unfound.insert(mapped.path.clone());
+        }
+        found
     }
 
     /// Looks where gdb does: by build id, and by `.gnu_debuglink`.
@@ -124,18 +139,26 @@ impl Finder {
         })
     }
 
-    /// `mapped_id` is the build id in the kernel's MMAP2 record, where newer perf puts it.
-    pub fn kallsyms(&self, mapped_id: Option<BuildId>) -> Option<Kallsyms> {
-        let id = mapped_id.or(self.build_ids.get(KERNEL_NAME).copied())?;
+    /// `mapped_id` is the build id in the kernel's MMAP2 record, where newer perf puts it. A pipe and a
+    /// killed recording have none. The running kernel then serves if it has the same release and `start`.
+    pub fn kallsyms(&self, mapped_id: Option<BuildId>, start: u64) -> Option<Kallsyms> {
+        let id = mapped_id.or(self.build_ids.get(KERNEL_NAME).copied());
+        let may_be_running = match id {
+            Some(_) => kernel_build_id() == id,
+            None => self.kernel_release == kernel::release().as_bytes(),
+        };
         // The running kernel's come first, since they have the modules that were loaded since the copy.
-        let is_running = self.archived.is_none() && kernel_build_id() == Some(id);
-        if let Some(running) =
-            is_running.then(Kallsyms::read).filter(|running| !running.0.is_empty())
-        {
-            self.keep(Kind::Kallsyms.stored_name(id), || sys::memory_file(running.0.as_bytes()));
+        let running = (may_be_running && self.archived.is_none()).then(Kallsyms::read);
+        let is_right = |running: &Kallsyms| {
+            !running.0.is_empty() && (id.is_some() || running.layout(&[]).0.start == start)
+        };
+        if let Some(running) = running.filter(is_right) {
+            self.keep(stored_name(Kind::Kallsyms, id, KERNEL_NAME)?, || {
+                sys::memory_file(running.0.as_bytes())
+            });
             return Some(running);
         }
-        read_kallsyms(self.find(Kind::Kallsyms, Some(id), KERNEL_NAME, |_| true, || None)?)
+        read_kallsyms(self.find(Kind::Kallsyms, id, KERNEL_NAME, |_| true, || None)?)
     }
 
     /// Each address is an offset from the module's start.
@@ -164,8 +187,7 @@ impl Finder {
         )
     }
 
-    /// Tries the archive, the cache and then `elsewhere`. An archive has a file without a build id under
-    /// a digest of its path.
+    /// Tries the archive, the cache and then `elsewhere`.
     fn find(
         &self,
         kind: Kind,
@@ -174,7 +196,7 @@ impl Finder {
         is_right: impl Fn(&File) -> bool,
         elsewhere: impl FnOnce() -> Option<File>,
     ) -> Option<File> {
-        let name = kind.stored_name(id.or_else(|| BuildId::new(&Sha256::digest(path)))?);
+        let name = stored_name(kind, id, path)?;
         let archived = || reopen(self.archived.as_ref()?.get(&name)?).ok();
         let cached =
             || open_regular(&BuildIdCache::new(self.search.cache_root.clone()?).path_of(id?, kind));
@@ -201,6 +223,11 @@ impl Finder {
     fn fetch(&self, id: BuildId, wanted: Wanted, path: &[u8]) -> Option<File> {
         self.search.debuginfod.as_ref()?.fetch(id, wanted, crate::text::file_name(path))
     }
+}
+
+/// A file without a build id is stored under a digest of its path.
+fn stored_name(kind: Kind, id: Option<BuildId>, path: &[u8]) -> Option<String> {
+    Some(kind.stored_name(id.or_else(|| BuildId::new(&Sha256::digest(path)))?))
 }
 
 fn as_path(bytes: &[u8]) -> &Path {

@@ -18,6 +18,11 @@ use crate::unwind::Processor;
 /// A prime, so that samples do not keep step with periodic work.
 pub const DEFAULT_HERTZ: u64 = 997;
 
+/// How much of each stack `unwind` copies. Redis has buffers of 16 KiB on its stack.
+pub const UNWIND_STACK_BYTES: u32 = 32_768;
+/// perf_event's limit.
+pub const STACK_BYTES_LIMIT: u32 = 65_528;
+
 pub const HIGHEST_RATE: &str = "kernel.perf_event_max_sample_rate";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

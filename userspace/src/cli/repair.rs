@@ -149,6 +149,12 @@ impl Arguments {
             say!("  {label}: {text}");
         }
         stacks.lines("").iter().for_each(|line| say!("{line}"));
+        for path in file.finder.unfound_binaries() {
+            say!(
+                "  Not found, so its frames end the chains: {}; keep the input, and give --buildid-dir",
+                Printable(&path)
+            );
+        }
         if !self.unwind && file.index.attrs().iter().any(Attr::carries_user_stack) {
             say!("  Kept: the samples' copies of stacks; --unwind turns them into call chains");
         }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::capture::sampling::{CallGraph, HIGHEST_RATE};
+use crate::capture::sampling::{CallGraph, HIGHEST_RATE, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
 use crate::host::sysctl;
 use crate::record::Limit;
 
@@ -122,10 +122,8 @@ pub fn call_graph(text: &str) -> Result<(CallGraph, u16), String> {
 
 fn call_graph_method(words: &[&str]) -> Result<CallGraph, String> {
     const DWARF_STACK_BYTES: u32 = 8192;
-    // Redis has buffers of 16 KiB on its stack.
-    const UNWIND_STACK_BYTES: u32 = 32_768;
     let stack_bytes = |text: &str| match text.parse::<u32>() {
-        Ok(bytes @ 1..=65_528) => Ok(bytes.next_multiple_of(8)),
+        Ok(bytes @ 1..=STACK_BYTES_LIMIT) => Ok(bytes.next_multiple_of(8)),
         _ => Err("the stack's size is in bytes, from 8 to 65528".to_owned()),
     };
     match words {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 
+use crate::format::attr::field;
 use crate::report::Filter;
 use crate::saved::SavedFile;
 use crate::saved::samples::usual_on_cpu_event;
@@ -46,11 +47,14 @@ impl Request<'_> {
         let Some(wanted) = self.event_name else { return Ok(usual_on_cpu_event(index)) };
         let names = || index.contents.events.iter().map(|event| Printable(&event.name).to_string());
         // perf adds modifiers and terms to the name that it was given.
-        let is_meant = |name: String| {
+        let is_meant = |name: &str| {
             name.strip_prefix(wanted)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
         };
-        names().position(is_meant).map(|index| Some(index as u32)).with_context(|| {
+        // A tracepoint that was recorded for its call chains follows our own of that name.
+        let meant = (0..).zip(names()).zip(index.attrs()).filter(|((_, name), _)| is_meant(name));
+        let chosen = meant.min_by_key(|(_, attr)| !attr.carries(field::CALLCHAIN));
+        chosen.map(|((event, _), _)| Some(event)).with_context(|| {
             format!(
                 "the recording has no event '{}'; it has {}",
                 wanted.escape_debug(),

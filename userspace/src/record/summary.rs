@@ -9,7 +9,7 @@ use indicatif::{HumanBytes, HumanCount};
 use super::files::{Totals, unwritable};
 use super::options::Options;
 use crate::binaries::cache::BuildIdCache;
-use crate::capture::sampling::CallGraph;
+use crate::capture::sampling::{CallGraph, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
 use crate::event::Lane;
 use crate::pipeline::{MergeCounts, Repairs};
 use crate::sched::wait_summary::Waiter;
@@ -85,10 +85,10 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         lines.push(format!("  Lost {}{advice}", lanes.join(", ")));
     }
     if let Some(CallGraph::Unwind { stack_bytes }) = options.capture.call_graph {
-        let remedy = match 2 * stack_bytes {
-            ..=65_536 => format!("; try --call-graph unwind,{}", (2 * stack_bytes).min(65_528)),
-            _ => String::new(),
-        };
+        let larger =
+            [UNWIND_STACK_BYTES, STACK_BYTES_LIMIT].into_iter().find(|&bytes| bytes > stack_bytes);
+        let remedy =
+            larger.map_or(String::new(), |bytes| format!("; try --call-graph unwind,{bytes}"));
         lines.extend(outcome.stacks.lines(&remedy));
     }
     let notes = [

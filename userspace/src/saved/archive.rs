@@ -128,7 +128,11 @@ fn begins_with_tar(mut file: &File) -> bool {
     let mut start = Vec::new();
     let read =
         file.rewind().and_then(|()| zstd::Decoder::new(file)?.take(512).read_to_end(&mut start));
-    read.is_err() || start.get(257..262) == Some(b"ustar")
+    read.is_err() || is_tar_header(&start)
+}
+
+pub fn is_tar_header(bytes: &[u8]) -> bool {
+    !bytes.starts_with(b"PERFILE2") && bytes.get(257..262) == Some(b"ustar")
 }
 
 /// `None` for a member that has no contents to keep.
@@ -207,6 +211,7 @@ mod tests {
             assert!(refusal.contains(wanted), "{name}: {refusal}");
         }
         let folder = zstd::decode_all(&ending_with("d/", EntryType::Directory, 0)[..]).unwrap();
+        assert!(refusal(&folder).contains("run zstd on it"));
         let many = zstd::encode_all(&folder.repeat(MEMBERS_LIMIT + 1)[..], 1).unwrap();
         assert!(refusal(&many).contains("over 16384 members"));
         assert!(refusal(&zstd::encode_all(&[7; 2000][..], 1).unwrap()).contains("unzstd"));

@@ -78,6 +78,11 @@ fn unpack(file: File) -> Result<Opened> {
             return Ok(Opened { input, archive: Some(archive) });
         }
     }
+    let mut start = [0; 512];
+    ensure!(
+        !(file.read_exact_at(&mut start, 0).is_ok() && archive::is_tar_header(&start)),
+        "it is a plain tar file, and an archive is compressed; run zstd on it"
+    );
     Ok(Opened { input: Input::open(file)?, archive: None })
 }
 

@@ -74,7 +74,8 @@ fn read(
     index: &KernelIndex,
     finder: &Finder,
 ) -> Option<(SymbolTable, FxHashMap<String, SymbolTable>)> {
-    let (kallsyms, recorded_start) = finder.kallsyms(index.build_id).zip(index.start)?;
+    let recorded_start = index.start?;
+    let kallsyms = finder.kallsyms(index.build_id, recorded_start)?;
     // Another boot shifts the kernel by one offset. Its modules' addresses are then unknown.
     let shift = recorded_start.wrapping_sub(kallsyms.layout(&[]).0.start);
     let mut by_module = FxHashMap::<_, Vec<_>>::default();

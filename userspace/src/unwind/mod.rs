@@ -54,10 +54,12 @@ impl Unwinder {
     }
 
     /// Replaces the sample's registers and stack with user frames. `find` gives its process's mapping
-    /// at an address. Returns `None` for a sample that has no user stack, as a kernel thread's.
+    /// at an address. Returns `None` for a sample that has no user stack: a kernel thread's, or one
+    /// taken in exec, between two programs.
     pub fn unwind<'a>(
         &mut self,
         record: &mut Record,
+        is_in_exec: bool,
         find: impl Fn(u64) -> Option<&'a Mapping>,
     ) -> Option<Outcome> {
         let attr = self.attr_of(record.event)?;
@@ -65,7 +67,17 @@ impl Unwinder {
         let sampled = UserStack::parse(&record.bytes, &sample, &attr);
         self.chain.clear();
         self.chain.extend(sample.chain.entries().take_while(|&entry| entry != context::USER));
-        let outcome = sampled.as_ref().filter(|sampled| sampled.abi != abi::NONE).map(|sampled| {
+        let processor = self.tables.processor;
+        let is_of_former_program = |sampled| {
+            is_in_exec
+                && processor
+                    .first_registers(sampled)
+                    .is_none_or(|registers| find(registers.ip).is_none())
+        };
+        let usable = sampled
+            .as_ref()
+            .filter(|sampled| sampled.abi != abi::NONE && !is_of_former_program(sampled));
+        let outcome = usable.map(|sampled| {
             self.chain.push(context::USER);
             let find_code = |address| find(address).filter(|mapping| mapping.span.is_code());
             let outcome = self.add_user_frames(&sample, sampled, &find_code);

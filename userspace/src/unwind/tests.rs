@@ -20,7 +20,7 @@ fn unwound(mut record: Record) -> (Outcome, Vec<u64>) {
     let (attr, code) = (stack_attr(), mapping(0x1000, 0x2000, "//anon"));
     let mut unwinder = Unwinder::new(Processor::X86_64, vec![attr], HeldBinaries, 0);
     let find = |address| Some(&code).filter(|_| (0x1000..0x2000).contains(&address));
-    let outcome = unwinder.unwind(&mut record, find).unwrap();
+    let outcome = unwinder.unwind(&mut record, false, find).unwrap();
     let sample = Sample::parse(&record.bytes, &attr.unwound()).unwrap();
     assert_eq!(sample.raw_end(&attr.unwound()), record.bytes.len(), "no stack is left");
     (outcome, sample.chain.entries().collect())
@@ -56,6 +56,9 @@ fn the_kernels_frames_go_on_where_the_copy_ends() {
     let by_kernel = [USER, 0x1010, 0x1100, 0x1100, 0x1300, 0x9999];
     let sample = stack_sample([0x1010, SP, SP], &[SP + 64, 0x1100], &by_kernel);
     assert_eq!(unwound(sample), (Outcome::OutOfStack, [&by_kernel[..5], &[TRUNCATED]].concat()));
+    let elsewhere =
+        stack_sample([0x1010, SP, SP], &[SP + 64, 0x1100], &[USER, 0x1010, 0x1200, 0x1300]);
+    assert_eq!(unwound(elsewhere).1, [USER, 0x1010, 0x1100, TRUNCATED]);
 }
 
 #[test]

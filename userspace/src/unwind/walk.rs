@@ -53,7 +53,7 @@ impl<'a> Walk<'a> {
     /// frame pointers.
     pub fn run(
         mut self,
-        kernel_frames: impl Iterator<Item = u64>,
+        mut kernel_frames: impl Iterator<Item = u64>,
         chain: &mut Vec<u64>,
     ) -> Outcome {
         let (first_fp, end) = (self.frame.registers.fp, chain.len() + FRAMES_LIMIT);
@@ -69,12 +69,11 @@ impl<'a> Walk<'a> {
         if (outcome == Outcome::OutOfStack
             || (outcome == Outcome::NoTable && self.came_by_frame_pointer))
             && let Some(passed) = self.frame_records_between(first_fp, self.frame.registers.fp)
+            // The kernel's chain fits on only if it too has come to this frame.
+            && kernel_frames.nth(passed) == Some(self.frame.registers.ip)
+            && self.go_on_with(kernel_frames.take(end - chain.len()), chain)
         {
-            // The kernel's first is the sampled address.
-            let beyond = kernel_frames.skip(1 + passed).take(end - chain.len());
-            if self.go_on_with(beyond, chain) {
-                return Outcome::Whole;
-            }
+            return Outcome::Whole;
         }
         if outcome != Outcome::Whole && self.lacked_room { Outcome::NoRoom } else { outcome }
     }

@@ -16,8 +16,12 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
             self.need_name(task);
             self.verify_mappings(task);
         }
-        let maps = self.tasks.process(task.pid).map(|process| &process.maps);
-        let outcome = self.unwinder.as_mut()?.unwind(record, |address| maps?.find(address))?;
+        let process = self.tasks.process(task.pid);
+        let is_in_exec = process.is_some_and(|process| process.is_in_exec);
+        let outcome = self
+            .unwinder
+            .as_mut()?
+            .unwind(record, is_in_exec, |address| process?.maps.find(address))?;
         self.stacks.add(outcome);
         self.out.merger.sink.note_unwound(outcome);
         Some(())

@@ -21,6 +21,10 @@ const RUNTIME_FILES: [&str; 9] = [
     "[vdso]",
 ];
 
+/// Where the standard libraries' inlined code has its source, and how their functions' names begin.
+const LIBRARY_SOURCES: [&str; 3] = ["/usr/include/", "/include/c++/", "/rustc/"];
+const LIBRARY_NAMES: [&str; 4] = ["std::", "__gnu_cxx::", "core::", "alloc::"];
+
 /// A frame with its line, as `explain` keeps it.
 #[derive(Clone, Debug)]
 pub struct StackFrame {
@@ -39,7 +43,12 @@ impl StackFrame {
         let is_runtime = RUNTIME_FILES
             .iter()
             .any(|start| file_name(file.as_bytes()).starts_with(start.as_bytes()));
-        !is_kernel && !is_runtime && name != "_start"
+        let is_library =
+            LIBRARY_NAMES.iter().any(|start| name.trim_start_matches('<').starts_with(start))
+                || self.line.as_ref().is_some_and(|(path, _)| {
+                    LIBRARY_SOURCES.iter().any(|part| path.contains(part))
+                });
+        !is_kernel && !is_runtime && !is_library && name != "_start"
     }
 }
 
@@ -61,7 +70,8 @@ pub fn choose(stack: &[StackFrame], depth: Option<usize>) -> (Vec<&StackFrame>, 
     };
     let called = own.start.checked_sub(1).filter(|&called| !stack[called].frame.is_kernel());
     let mut functions = 0;
-    let usual = own.clone().take(USUAL_FRAMES_LIMIT).take_while(|&at| {
+    let is_noise = |at: &usize| stack[*at].frame.is_inlined && !stack[*at].is_applications();
+    let usual = own.clone().filter(|at| !is_noise(at)).take(USUAL_FRAMES_LIMIT).take_while(|&at| {
         functions += usize::from(!stack[at].frame.is_inlined);
         functions < USUAL_FUNCTIONS + usize::from(!stack[at].frame.is_inlined)
     });
@@ -80,7 +90,7 @@ pub fn choose(stack: &[StackFrame], depth: Option<usize>) -> (Vec<&StackFrame>, 
     }
     let shown =
         stack.iter().zip(&is_shown).filter(|(_, is_shown)| **is_shown).map(|(frame, _)| frame);
-    (shown.chain(mark).collect(), is_shown[own].contains(&false))
+    (shown.chain(mark).collect(), own.into_iter().any(|at| !is_shown[at] && !is_noise(&at)))
 }
 
 #[cfg(test)]
@@ -119,6 +129,7 @@ mod tests {
         assert_eq!(shown(stack, Some(4)), "k1 c3 a1 i1 …");
         assert_eq!(shown(stack, Some(99)), stack);
         assert_eq!(shown("a1 main c1 c2 _start", None), "a1 main");
+        assert_eq!(shown("k1 c1 std::sleep a1 std::invoke c2", None), "k1 std::sleep a1");
         assert_eq!(shown("k1 k2 c1 [truncated]", None), "k1 c1 [truncated]");
         assert_eq!(shown("k1 k2 k3 k4 k5 k6 k7", None), "k1 k2 k3 k4 k5 k6 …");
     }
