@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat, openat2};
+use rustix::fs::{Mode, OFlags, open, openat};
 
 use super::locate::reopen;
 use crate::format::record::TaskId;
@@ -46,10 +46,10 @@ impl Writer {
 impl JitFolder {
     /// `held_count` counts the open descriptors.
     pub fn find(task: TaskId, held_count: Arc<()>) -> Option<Self> {
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let root = open(format!("/proc/{}/root", task.tid), flags, Mode::empty()).ok()?;
-        // If its /tmp is a link, it must not lead into our own files.
-        let tmp = openat2(root, "tmp", flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+        // If its /tmp is a link, that would lead into our own files. openat2 could follow it safely,
+        // but systemd denies that call to our unit.
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let tmp = open(format!("/proc/{}/root/tmp", task.tid), flags, Mode::empty()).ok()?;
         Some(Self { tmp, pid: task.pid, writer: Writer::find(task.tid)?, _held_count: held_count })
     }
 
