@@ -176,6 +176,18 @@ impl Table {
         }
     }
 
+    /// From the saved frame pointer and return address up to the caller's stack pointer. `None` if the
+    /// function does not save the two side by side, and so keeps no frame pointer.
+    pub fn bytes_from_frame_record(&self, address: u64) -> Option<u64> {
+        let ((eh_frame, _), mut context) = (self.rules.as_ref()?, UnwindContext::new());
+        let (entry, section) = (eh_frame.entry_at(address).ok()?, eh_frame.section());
+        let row = entry.unwind_info_for_address(&section, &eh_frame.bases, &mut context, address);
+        let (row, [_, fp, return_address]) = (row.ok()?, self.processor.dwarf_numbers());
+        let RegisterRule::Offset(fp_at @ ..=-16) = row.register(fp)? else { return None };
+        (row.register(return_address)? == RegisterRule::Offset(fp_at + 8))
+            .then_some(fp_at.unsigned_abs())
+    }
+
     /// For an address of [`Class::Unusual`].
     pub fn step_unusually(&self, address: u64, frame: &Frame) -> Result<Registers, StepError> {
         let (eh_frame, _) = self.rules.as_ref().ok_or(StepError::BadRule)?;

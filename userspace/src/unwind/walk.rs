@@ -22,8 +22,6 @@ pub struct Walk<'a> {
     came_by_frame_pointer: bool,
     /// Whether it did so within one mapping, whose code therefore keeps them.
     has_followed_own_frame_pointer: bool,
-    /// On arm64 a frame pointer does not tell where its frame ends, so tables are of no use after one.
-    is_sp_known: bool,
     /// Whether a table was lacking for want of memory.
     lacked_room: bool,
 }
@@ -44,7 +42,6 @@ impl<'a> Walk<'a> {
             frame,
             came_by_frame_pointer: false,
             has_followed_own_frame_pointer: false,
-            is_sp_known: true,
             lacked_room: false,
         }
     }
@@ -122,21 +119,28 @@ impl<'a> Walk<'a> {
         let address = registers.ip.wrapping_sub((!is_interrupted).into());
         let mapping = (self.find_code)(address).ok_or(Outcome::NoTable)?;
         let (mut is_signal, mut is_by_frame_pointer) = (false, false);
+        // On arm64 a frame pointer does not tell where its frame ends.
+        let is_sp_known = !self.came_by_frame_pointer || processor == Processor::X86_64;
         let stepped = match self.tables.look_up(mapping, address) {
             Lookup::Found(.., Class::Outermost) => return Err(Outcome::Whole),
             Lookup::Found(.., Class::Damaged) => return Err(Outcome::NoTable),
-            Lookup::Found(table, address, Class::Usual) if self.is_sp_known => {
+            Lookup::Found(table, address, Class::Usual) if is_sp_known => {
                 table.step(address, &self.frame)
             }
-            Lookup::Found(.., Class::Signed(offsets)) if self.is_sp_known => {
+            Lookup::Found(.., Class::Signed(offsets)) if is_sp_known => {
                 self.frame.caller_at(offsets)
             }
-            Lookup::Found(table, address, Class::Unusual) if self.is_sp_known => {
+            Lookup::Found(table, address, Class::Unusual) if is_sp_known => {
                 table.step_unusually(address, &self.frame)
             }
-            Lookup::Found(.., Class::SignalReturn) if self.is_sp_known => {
+            Lookup::Found(.., Class::SignalReturn) if is_sp_known => {
                 is_signal = true;
                 processor.step_out_of_signal(registers.sp, stack).ok_or(StepError::OutOfStack)
+            }
+            Lookup::Found(table, address, Class::Usual | Class::Signed(_) | Class::Unusual) => {
+                let bytes = table.bytes_from_frame_record(address).ok_or(Outcome::NoTable)?;
+                let sp = registers.fp.wrapping_add(bytes);
+                Ok(Registers { sp, ..self.caller_by_frame_pointer()? })
             }
             lookup => {
                 self.lacked_room |= matches!(lookup, Lookup::NoRoom);
@@ -154,7 +158,6 @@ impl<'a> Walk<'a> {
         self.has_followed_own_frame_pointer =
             is_by_frame_pointer && std::ptr::eq(mapping, callers_code);
         self.came_by_frame_pointer = is_by_frame_pointer;
-        self.is_sp_known &= !is_by_frame_pointer || processor == Processor::X86_64;
         (self.frame.registers, self.frame.is_interrupted, self.frame.sampled) =
             (caller, is_signal, None);
         Ok(())
@@ -184,7 +187,9 @@ impl<'a> Walk<'a> {
         let has_table = matches!(self.class_of_caller(caller.ip)?, Class::Usual | Class::Signed(_));
         let by_frame_pointer =
             self.caller_by_frame_pointer().ok().and_then(|caller| self.in_code(caller, false));
-        ((is_in_binary && has_table)
+        // On arm64 the link register keeps the return address after a frame is made.
+        let has_made_frame = by_frame_pointer.is_some_and(|(other, _)| other.ip == caller.ip);
+        ((is_in_binary && has_table && !has_made_frame)
             || (processor == Processor::X86_64 && by_frame_pointer.is_none()))
         .then_some(caller)
     }
