@@ -35,7 +35,8 @@ fn modules_and_bpf_programs_have_symbols() {
         dd if=/dev/zero of=/dev/ram0 bs=1M count=16 conv=fsync
         losetup /dev/loop0 brd.ko; losetup -d /dev/loop0
         stacks bpf:first bpf:second
-        catch_up; rmmod loop
+        has_symbols() { grep -qs loop_add .debug/*/*/symbols; }
+        eventually has_symbols; catch_up; rmmod loop
         stop; kill $other; wait $other
         rmmod brd",
     );

@@ -102,7 +102,7 @@ fn perfs_own_files_are_exported_too() {
         Place::Anywhere,
         "
         peer record -g -o perf.data -- work_a spin:100 fork name:child kernel:100 2>log
-        peer sched record -o sched.data -- work_a pingpong:200 2>log",
+        peer sched record -o sched.data -- work_a cpu:0 pingpong:200 2>log",
     );
     let (mut expected, mut found) = (BTreeMap::new(), BTreeMap::new());
     for comm in run.perf("latest", "script -F comm -G").lines() {
