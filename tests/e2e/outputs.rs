@@ -31,9 +31,9 @@ fn every_command_writes_through_a_link_a_fifo_and_a_device() {
     let folded = run.text("real/export");
     assert_contains(&folded, "spin_a");
     assert_eq!([&run.text("export.piped"), &run.text("export.redirected")], [&folded; 2]);
-    for name in ["appended", "logged"] {
-        assert_eq!(run.text(name), format!("earlier\n{folded}"));
-    }
+    assert_eq!(run.text("appended"), format!("earlier\n{folded}"));
+    // A note follows on stderr if a sample fell in a stripped library.
+    assert_eq!(run.text("logged").split("No symbols for").next().unwrap(), run.text("appended"));
 }
 
 #[test]
