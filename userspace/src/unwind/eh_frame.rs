@@ -6,7 +6,7 @@ use bytes::Bytes;
 use framehop::{ExplicitModuleSectionInfo, Module};
 use gimli::{
     BaseAddresses, CieOrFde, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindSection, Vendor, constants,
+    UnwindContext, UnwindSection, UnwindTableRow, Vendor, constants,
 };
 use zerocopy::IntoBytes;
 
@@ -113,6 +113,16 @@ impl EhFrame {
             address,
             gimli::EhFrame::cie_from_offset,
         )
+    }
+
+    /// The rules at an address that `entry` covers.
+    pub fn row_at<'a, 'c>(
+        &'a self,
+        entry: &FrameDescriptionEntry<Slice<'a>>,
+        context: &'c mut UnwindContext<usize>,
+        address: u64,
+    ) -> gimli::Result<&'c UnwindTableRow<usize>> {
+        entry.unwind_info_for_address(&self.section(), &self.bases, context, address)
     }
 
     /// For framehop, at the addresses that the linker gave it. All processes can then share it.

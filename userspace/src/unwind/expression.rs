@@ -53,12 +53,7 @@ impl Frame<'_> {
     /// `address` is the frame's own, as the linker gave it.
     pub fn caller(&self, eh_frame: &EhFrame, address: u64) -> Result<Registers, StepError> {
         let (entry, mut context) = (eh_frame.entry_at(address)?, UnwindContext::new());
-        let row = entry.unwind_info_for_address(
-            &eh_frame.section(),
-            &eh_frame.bases,
-            &mut context,
-            address,
-        )?;
+        let row = eh_frame.row_at(&entry, &mut context, address)?;
         let evaluate =
             |expression, cfa| self.evaluate(eh_frame, expression, entry.cie().encoding(), cfa);
         let cfa = match *row.cfa() {

@@ -112,12 +112,7 @@ impl Table {
                 let plain = eh_frame.section_as_framehop_reads_it();
                 let is_signed =
                     entry.unwind_info_for_address(&plain, bases, &mut context, address).is_err();
-                let row = entry.unwind_info_for_address(
-                    &eh_frame.section(),
-                    bases,
-                    &mut context,
-                    address,
-                );
+                let row = eh_frame.row_at(&entry, &mut context, address);
                 row.map_or(Class::Damaged, |row| class_of(row, self.processor, is_signed))
             }
             None | Some((_, Err(gimli::Error::NoUnwindInfoForAddress))) => {
@@ -180,9 +175,8 @@ impl Table {
     /// function does not save the two side by side, and so keeps no frame pointer.
     pub fn bytes_from_frame_record(&self, address: u64) -> Option<u64> {
         let ((eh_frame, _), mut context) = (self.rules.as_ref()?, UnwindContext::new());
-        let (entry, section) = (eh_frame.entry_at(address).ok()?, eh_frame.section());
-        let row = entry.unwind_info_for_address(&section, &eh_frame.bases, &mut context, address);
-        let (row, [_, fp, return_address]) = (row.ok()?, self.processor.dwarf_numbers());
+        let row = eh_frame.row_at(&eh_frame.entry_at(address).ok()?, &mut context, address).ok()?;
+        let [_, fp, return_address] = self.processor.dwarf_numbers();
         let RegisterRule::Offset(fp_at @ ..=-16) = row.register(fp)? else { return None };
         (row.register(return_address)? == RegisterRule::Offset(fp_at + 8))
             .then_some(fp_at.unsigned_abs())
