@@ -23,6 +23,7 @@ mod scale;
 mod settings;
 mod stacks;
 mod stock;
+mod stock_stalls;
 mod support;
 mod survival;
 mod targets;

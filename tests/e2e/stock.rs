@@ -1,6 +1,6 @@
 //! Debian's own builds, which have no frame pointers.
 
-use xtask::stock::{UNWIND_BOTH_WAYS, WORKLOADS, agreement, programs};
+use xtask::stock::{UNWIND_BOTH_WAYS, WORKLOADS, agreement};
 
 use crate::support::{Place, Run};
 
@@ -9,10 +9,7 @@ use crate::support::{Place, Run};
 fn stacks_of_postgres_redis_and_python_are_whole_and_agree_with_perf() {
     for workload in WORKLOADS {
         let run = Run::with_perf("6.12", Place::Anywhere);
-        for program in programs().unwrap() {
-            std::os::unix::fs::symlink(&program, run.folder().join(program.file_name().unwrap()))
-                .unwrap();
-        }
+        run.link_stock_programs();
         std::fs::write(run.path("workload"), workload.script).unwrap();
         let script = format!(
             "PATH=$HOME:$PATH; {UNWIND_BOTH_WAYS}\nrecord --call-graph unwind --off-cpu -- sh -e workload"

@@ -59,20 +59,25 @@ pub fn recording(bytes: &[u8]) {
     check(&file).unwrap();
     if let Ok(replay) = Replay::new(&file).with_switches() {
         let filter = Filter::default();
-        replay.play("", Latencies::new(Grouping::Thread, filter)).unwrap();
+        replay.play("", Latencies::new(Grouping::Thread, filter, true)).unwrap();
     }
     for format in [Format::Perfetto, Format::Html, Format::Flamegraph] {
         let request = export::Request {
             file: &file,
             format,
-            profile: ProfileKind::Cpu,
+            profile: if bytes.len().is_multiple_of(2) {
+                ProfileKind::Cpu
+            } else {
+                ProfileKind::Wall
+            },
             event_name: None,
             filter: Filter::default(),
+            shows_blocks: true,
         };
         let mut symbols = no_symbols();
         let _ = export::write(&request, &mut symbols, &mut std::io::sink());
     }
-    let _ = play_once(&file.path, || Latencies::new(Grouping::Thread, Filter::default()));
+    let _ = play_once(&file.path, || Latencies::new(Grouping::Thread, Filter::default(), false));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
     assert!(!output.index.damage.is_unfinished && output.index.damage.truncated_at.is_none());
 }

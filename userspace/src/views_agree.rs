@@ -15,7 +15,7 @@ use crate::format::side_band::Comm;
 use crate::format::writer::{Style, Writer};
 use crate::fuzzing::{in_memory, no_symbols, open, repaired};
 use crate::report::Filter;
-use crate::report::explain::{Delays, Query, explain};
+use crate::report::explain::{Blocks, Delays, Query, explain};
 use crate::report::latency::{Grouping, LatencyReport, Row};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
@@ -57,7 +57,7 @@ fn simulate(
 }
 
 fn rows(file: &SavedFile, grouping: Grouping, filter: &Filter) -> Vec<Row> {
-    LatencyReport::read(&file.path, grouping, filter).unwrap().rows
+    LatencyReport::read(&file.path, grouping, filter, false).unwrap().rows
 }
 
 /// Each thread's states and number of waits.
@@ -89,7 +89,7 @@ fn causes(rows: &[Row]) -> CausesNs {
 fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {
     let (profile, filter, mut out) = (ProfileKind::Wait, filter.clone(), Vec::new());
     export::write(
-        &Request { file, format, profile, event_name: None, filter },
+        &Request { file, format, profile, event_name: None, filter, shows_blocks: false },
         &mut no_symbols(),
         &mut out,
     )
@@ -173,7 +173,7 @@ proptest! {
         let file = open(&memory).unwrap();
         let expected = causes(&rows(&file, Grouping::Thread, &Filter::default()));
 
-        let query = Query { filter: Filter::default(), worst: usize::MAX, per_thread: None, includes_blocks: false };
+        let query = Query { filter: Filter::default(), worst: usize::MAX, per_thread: None, blocks: Blocks::None };
         let delays = explain(&Replay::new(&file), &query, &mut no_symbols()).unwrap();
         let parts = delays.iter().flat_map(|delay| &delay.parts).filter(|part| part.cause != CauseName::Wakeup);
         assert_eq!(sum(parts.map(|part| (part.cause, part.ns))), expected);
@@ -200,7 +200,7 @@ proptest! {
         let cpus = has_one_cpu.then(|| "1".parse().unwrap());
         let filter = Filter { cpus, window: start_ns..start_ns + length_ns, ..Filter::default() };
         let wait_ns: u64 = rows(&file, Grouping::Thread, &filter).iter().map(|row| row.wait_ns).sum();
-        let query = Query { filter, worst: usize::MAX, per_thread: None, includes_blocks };
+        let query = Query { filter, worst: usize::MAX, per_thread: None, blocks: if includes_blocks { Blocks::Stalls } else { Blocks::None } };
         let [whole, paged] = [usize::MAX >> 1, 10].map(|page_size| {
             let (replay, mut symbols) = (Replay::new(&file), no_symbols());
             let mut delays = Delays::new(&replay, &query, &mut symbols).unwrap();

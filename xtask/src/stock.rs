@@ -31,6 +31,7 @@ pub fn programs() -> Result<Vec<PathBuf>> {
     for (package, program) in [
         ("redis-server", "redis-server"),
         ("redis-server", "redis-benchmark"),
+        ("redis-server", "redis-cli"),
         ("python3", "python3"),
     ] {
         programs.push(packaged(package, program)?.0);

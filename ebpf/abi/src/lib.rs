@@ -6,7 +6,9 @@
 #![no_std]
 #![doc(hidden)]
 
+pub mod block;
 pub mod lifecycle;
+pub mod resource;
 pub mod ring;
 pub mod settings;
 pub mod slot;
@@ -21,8 +23,11 @@ pub const OUTSIDER: u32 = PID_LIMIT;
 /// Entries in the table of when each process last began a program, indexed by pid modulo this.
 pub const PROGRAM_START_ENTRIES: u32 = 1 << 16;
 
-/// Entries in the table of blocked tasks under `--off-cpu`, indexed by tid modulo this.
+/// Entries in the tables of blocked tasks under `--off-cpu`, indexed by tid modulo this.
 pub const BLOCK_ENTRIES: u32 = 1 << 15;
+
+/// Entries in the tables of who uses each disk and who dirtied each file, indexed by a hash.
+pub const DISK_ENTRIES: u32 = 1 << 13;
 
 /// What keeps a runnable task off an available CPU.
 pub mod limit {

@@ -34,6 +34,14 @@ pub const PRESENT: u32 = 12;
 pub const WAITING: u32 = 13;
 /// An [`Unreported`].
 pub const UNREPORTED: u32 = 14;
+// Those of `crate::resource`.
+pub const BLOCKED_ON: u32 = 15;
+pub const BLOCKED_ON_SOCKET: u32 = 16;
+pub const BLOCKED_ON_FILE: u32 = 17;
+pub const RECLAIM_BEGIN: u32 = 18;
+pub const RECLAIM_END: u32 = 19;
+pub const STEAL: u32 = 20;
+pub const DISK_USE: u32 = 21;
 
 #[derive(Clone, Copy, Default, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -60,15 +60,19 @@ pub struct Control<Word> {
     pub lost_lifecycle: Word,
     /// Grows whenever this CPU takes a step towards online or offline.
     pub hotplug_steps: Word,
-    /// Stacks dropped.
+    /// Stacks and names of blocks dropped.
     pub lost_stacks: Word,
     /// When the interrupts in progress began, if they are being timed.
     pub hard_start_ns: Word,
     pub soft_start_ns: Word,
-    pub padding: [Word; 12],
+    /// The run queue's total of stolen time plus one, as last read, or zero.
+    pub stolen_ns: Word,
+    /// The socket that the soft interrupt in progress last gave data to, or zero.
+    pub ready_socket: Word,
+    pub padding: [Word; 10],
 }
 
-/// What a CPU is in the middle of. With no bit set, it is running a task.
+/// What a CPU is in the middle of. With none of the first four bits set, it is running a task.
 pub mod context {
     pub const HARD: u64 = 1;
     pub const SOFT: u64 = 2;
@@ -76,6 +80,17 @@ pub mod context {
     pub const TIMER: u64 = 4;
     /// One of the soft interrupts that run timers.
     pub const SOFT_TIMER: u64 = 8;
+    /// The soft interrupt delivers a packet that the current task has just sent to this machine.
+    pub const LOOPBACK: u64 = 16;
+    /// Such a packet awaits its soft interrupt.
+    pub const HAS_LOOPBACK_PACKET: u64 = 32;
+
+    /// Whether the current task is the cause of what the CPU is doing.
+    #[inline(always)]
+    pub const fn is_tasks_own(marks: u64) -> bool {
+        let marks = marks & !HAS_LOOPBACK_PACKET;
+        marks == 0 || marks == SOFT | LOOPBACK
+    }
 }
 
 const _: () = assert!(size_of::<Control<u64>>() == 256);

@@ -19,6 +19,8 @@ pub mod target {
 pub struct Settings {
     /// The shortest block whose stacks are wanted, or zero for none.
     pub off_cpu_min_ns: u64,
+    /// The shortest block whose resource is to be named, or zero for none.
+    pub naming_min_ns: u64,
     pub target_cgroup_id: u64,
     /// Where a `css_set` keeps the target's controller, or [`ABSENT`] for the unified hierarchy.
     pub target_css_offset: u32,
@@ -40,7 +42,18 @@ pub struct Settings {
     pub times_interrupts: u32,
     /// Nonzero to sample the registers and stack at each end of a long block.
     pub copies_stacks: u32,
+    /// Nonzero where the kernel says when a task waits for one of its locks (Linux 5.19).
+    pub has_lock_tracepoint: u32,
+    /// Where a task's user registers lie in its stack, or [`ABSENT`] where a helper finds them
+    /// (Linux 5.15).
+    pub registers_in_stack: u32,
+    /// Nonzero where `block_bio_queue` passes the queue before the bio (until Linux 5.11).
+    pub is_bio_second: u32,
+    pub padding: u32,
     pub offsets: Offsets,
+    pub blocks: BlockOffsets,
+    /// By number: see [`crate::block::syscall`].
+    pub syscalls: [u8; crate::block::syscall::ENTRIES],
 }
 
 /// Byte offsets of kernel fields, named structure first.
@@ -109,4 +122,81 @@ pub struct Offsets {
     pub rt_rq_group: u32,
     pub group_rt_runtime: u32,
     pub group_rt_period: u32,
+}
+
+/// The same for the fields that say what a task is blocked on.
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct BlockOffsets {
+    pub task_flags: u32,
+    pub task_stack: u32,
+    /// In bits, not bytes.
+    pub task_frozen_bit: u32,
+    /// In bits, not bytes.
+    pub task_in_memstall_bit: u32,
+    /// In bits, not bytes.
+    pub task_is_32_bit: u32,
+    /// The number of the system call. Its arguments follow.
+    pub registers_syscall: u32,
+    pub registers_first: u32,
+    pub registers_second: u32,
+    pub registers_third: u32,
+    pub registers_fourth: u32,
+    pub registers_stack_pointer: u32,
+    pub task_files: u32,
+    pub files_table: u32,
+    pub table_size: u32,
+    pub table_files: u32,
+    pub file_inode: u32,
+    pub file_private: u32,
+    pub file_mount: u32,
+    pub file_dentry: u32,
+    pub inode_mode: u32,
+    pub inode_number: u32,
+    pub inode_super: u32,
+    pub super_device: u32,
+    pub device_disk: u32,
+    pub disk_name: u32,
+    pub dentry_parent: u32,
+    pub dentry_name: u32,
+    pub mount_root: u32,
+    /// Where `struct mount` has its `vfsmount`.
+    pub mount_embedded: u32,
+    pub mount_parent: u32,
+    pub mount_point: u32,
+    pub socket_kind: u32,
+    pub socket_sock: u32,
+    pub sock_socket: u32,
+    pub socket_file: u32,
+    pub sock_family: u32,
+    pub sock_local_port: u32,
+    pub sock_peer_port: u32,
+    pub sock_local_v4: u32,
+    pub sock_peer_v4: u32,
+    pub sock_local_v6: u32,
+    pub sock_peer_v6: u32,
+    pub unix_address: u32,
+    pub unix_peer: u32,
+    pub unix_address_bytes: u32,
+    pub unix_address_path: u32,
+    pub task_faults: u32,
+    pub task_major_faults: u32,
+    pub page_mapping: u32,
+    pub mapping_areas: u32,
+    pub area_node: u32,
+    pub area_file: u32,
+    pub task_mm: u32,
+    pub mm_lock: u32,
+    pub mutex_owner: u32,
+    pub rwsem_owner: u32,
+    pub task_reclaim_state: u32,
+    pub scan_reclaim_state: u32,
+    pub scan_cgroup: u32,
+    /// The total of the time that the hypervisor has taken from the CPU.
+    pub rq_stolen: u32,
+    pub bio_device: u32,
+    /// Before Linux 5.12, in place of `bio_device`.
+    pub bio_disk: u32,
+    pub bio_bytes: u32,
+    pub bio_operation: u32,
 }

@@ -71,6 +71,8 @@ pub mod switch {
     pub const CURRENT_PRIO: Field = field(2, 31, 8);
     /// The outgoing task's state, as the kernel holds it.
     pub const STATE: Field = field(2, 39, 16);
+    /// What the outgoing task blocks on: see [`crate::block`].
+    pub const BLOCK_CLASS: Field = field(2, 55, 8);
     /// How long the incoming task was on run queues, by the kernel's clock, plus one. Zero where
     /// the kernel does not count.
     pub const WAIT_NS: Field = field(3, 0, 63);
@@ -84,7 +86,7 @@ pub mod enqueue {
     pub const CPU: Field = field(3, 0, 16);
     pub const DESTINATION_CPU: Field = field(3, 16, 16);
     /// Bits of [`crate::ring::context`].
-    pub const CONTEXT: Field = field(3, 32, 4);
+    pub const CONTEXT: Field = field(3, 32, 6);
 }
 
 /// Fields of an interrupt, whose time is its end.
@@ -100,5 +102,6 @@ pub mod interrupt {
     pub const IRQ_WORK: u64 = LOCAL_TIMER + 2;
 
     pub const TIMER_SOFTIRQ: u32 = 1;
+    pub const NET_RX_SOFTIRQ: u32 = 3;
     pub const HRTIMER_SOFTIRQ: u32 = 8;
 }

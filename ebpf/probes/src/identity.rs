@@ -49,6 +49,7 @@ impl Known {
             memo.run_delay_ns.set(0);
             memo.left_throttled.set(0);
             memo.miscounted_until_us.set(0);
+            memo.last_call.set(0);
             memo.ids.set(word);
         }
         let ids = Ids { pid: (word >> ID_BITS & ID_MASK) as u32, tid: (word & ID_MASK) as u32 };
@@ -119,7 +120,7 @@ impl Known {
 }
 
 #[inline(always)]
-fn mix(digest: u64, word: u64) -> u64 {
+pub fn mix(digest: u64, word: u64) -> u64 {
     let product = (digest ^ word).wrapping_mul(0x1e37_79b9);
     product ^ product >> 32
 }

@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::BPF_F_USER_STACK;
 use aya_ebpf::{EbpfContext, helpers};
 use perfweave_abi::lifecycle::Frames;
-use perfweave_abi::settings::Settings;
+use perfweave_abi::settings::{ABSENT, Settings};
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
@@ -32,7 +32,16 @@ macro_rules! offset {
     };
 }
 
-pub(crate) use {offset, setting};
+macro_rules! block_offset {
+    ($name:ident) => {
+        $crate::kernel::patched(&$crate::kernel::SETTINGS.blocks.$name)
+    };
+}
+
+pub(crate) use {block_offset, offset, setting};
+
+/// Of `task->flags`.
+pub const PF_KTHREAD: u32 = 0x20_0000;
 
 /// A pointer whose type the verifier knows: a tracepoint argument, or a pointer field of one.
 /// Reading through it is a plain load.
@@ -49,6 +58,19 @@ impl Typed {
     #[inline(always)]
     pub fn follow(self, offset: u32) -> Self {
         Self(self.read(offset))
+    }
+
+    /// False if the kernel lacks the field.
+    #[inline(always)]
+    pub fn bit(self, bit_offset: u32) -> bool {
+        bit_offset != ABSENT && self.read::<u8>(bit_offset / 8) >> (bit_offset % 8) & 1 == 1
+    }
+
+    /// Of a task. Linux 5.15 added the helper.
+    #[inline(always)]
+    pub fn user_registers(self) -> Self {
+        // SAFETY: the verifier knows the pointer for a task.
+        Self(unsafe { helpers::generated::bpf_task_pt_regs(self.0.cast_mut().cast()) } as _)
     }
 
     /// Of a task. Its queue belongs to its CPU, whatever its scheduling class.
@@ -111,18 +133,25 @@ impl Address {
     }
 
     #[inline(always)]
-    pub fn copy_to(self, to: &mut Frames) {
-        let (to, size) = (to.as_mut_ptr().cast(), size_of::<Frames>() as u32);
+    pub fn copy_to<T: Copy, const N: usize>(self, to: &mut [T; N]) {
+        let (to, size) = (to.as_mut_ptr().cast(), size_of::<[T; N]>() as u32);
         // SAFETY: the helper writes exactly the destination, and survives a bad source.
         unsafe { helpers::generated::bpf_probe_read_kernel(to, size, self.0 as _) };
     }
 
-    /// Copies the string at this address, cut to fit and always ended by a NUL.
+    /// Copies the string at this address, cut to fit and always ended by a NUL. Returns its length
+    /// with the NUL, or a negative error.
     #[inline(always)]
-    pub fn copy_string<const N: usize>(self, to: &mut [u8; N]) {
+    pub fn copy_string<const N: usize>(self, to: &mut [u8; N]) -> i64 {
         let (to, from) = (to.as_mut_ptr().cast(), self.0 as _);
         // SAFETY: the helper writes at most N bytes and survives a bad source.
-        unsafe { helpers::generated::bpf_probe_read_kernel_str(to, N as u32, from) };
+        unsafe { helpers::generated::bpf_probe_read_kernel_str(to, N as u32, from) }
+    }
+
+    /// The verifier allows no hashing of what it knows for a pointer, but does of a copy made by a helper.
+    #[inline(always)]
+    pub fn to_number(self) -> u64 {
+        Self(core::hint::black_box(&raw const self.0) as u64).read(0)
     }
 
     #[inline(always)]
@@ -136,6 +165,12 @@ impl Address {
 pub fn now_ns() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { helpers::generated::bpf_ktime_get_ns() }
+}
+
+/// In steps of 1.024 µs, and never zero. It wraps.
+#[inline(always)]
+pub fn now_us() -> u32 {
+    (now_ns() >> 10) as u32 | 1
 }
 
 #[inline(always)]

@@ -5,15 +5,19 @@
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
+mod block_class;
 mod hooks;
 mod identity;
 #[expect(unsafe_code, reason = "reads kernel memory")]
 mod kernel;
 #[expect(unsafe_code, reason = "shares map memory with other CPUs and the recorder")]
 mod maps;
+mod naming;
 mod off_cpu;
 mod output;
 mod run_delay;
+mod steal;
+mod syscall;
 mod target;
 mod throttle;
 mod unreported;

@@ -6,8 +6,9 @@ use core::cell::UnsafeCell;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerfEventArray, RingBuf};
-use perfweave_abi::lifecycle::{Frames, LongBlock, Stacks};
+use perfweave_abi::lifecycle::{Frames, LongBlock};
 use perfweave_abi::{PROGRAM_START_ENTRIES, marks, ring};
+use zerocopy::FromBytes;
 
 /// Map memory, which other CPUs and the recorder may change at any time.
 #[repr(transparent)]
@@ -66,6 +67,52 @@ pub struct Memo {
     pub left_throttled: Shared<u32>,
     /// When it was woken, if the kernel was counting its sleep as a wait, or zero. It wraps.
     pub miscounted_until_us: Shared<u32>,
+    /// When it began to wait for a kernel lock, if that was since its last block, or zero.
+    pub contended_us: Shared<u32>,
+    /// A digest of the system call of its last block. The low bit is set if that was on a kernel lock.
+    pub last_call: Shared<u16>,
+    /// A digest of the last futex that it waited on and that was no lock.
+    pub event_futex: Shared<u16>,
+}
+
+/// What is needed to name a task's block, should it turn out long.
+#[repr(C)]
+pub struct Naming {
+    /// Zero once the block has been named for the last time.
+    pub tid: Shared<u32>,
+    pub class: Shared<u8>,
+    pub has_timed_out: Shared<u8>,
+    pub is_named: Shared<u8>,
+    /// Of [`perfweave_abi::resource::lock`], for `lock_address`.
+    pub lock: Shared<u8>,
+    pub since_ns: Shared<u64>,
+    /// Earlier than `since_ns` if the wait has timed out and been begun again.
+    pub first_try_ns: Shared<u64>,
+    pub lock_address: Shared<u64>,
+    /// The `address_space` of its last fault on a file, and how many faults it had had before.
+    pub fault_mapping: Shared<u64>,
+    pub faults: Shared<u64>,
+    /// The disk that it last sent a request to.
+    pub disk: Shared<u64>,
+    /// The inode whose dirty pages it is writing back, or zero.
+    pub writeback_inode: Shared<u64>,
+}
+
+/// One task's requests to one disk that have yet to be reported.
+#[repr(C)]
+pub struct DiskTally {
+    pub key: Shared<u64>,
+    pub bytes: Shared<u64>,
+    pub reported_ns: Shared<u64>,
+}
+
+/// The task that last dirtied a file.
+#[repr(C)]
+pub struct Dirtier {
+    pub inode: Shared<u64>,
+    pub pid: Shared<u32>,
+    pub tid: Shared<u32>,
+    pub comm: [Shared<u64>; 2],
 }
 
 /// A task that is blocked, under `--off-cpu`.
@@ -105,13 +152,19 @@ pub static MARKS: Array<[Shared<u8>; marks::PAGE_BYTES as usize]> =
 #[map]
 pub static BLOCKS: Array<Block> = Array::with_max_entries(1, 0);
 #[map]
+pub static NAMINGS: Array<Naming> = Array::with_max_entries(1, 0);
+#[map]
+pub static DISK_TALLIES: Array<DiskTally> = Array::with_max_entries(1, 0);
+#[map]
+pub static DIRTIERS: Array<Dirtier> = Array::with_max_entries(1, 0);
+#[map]
 pub static STACK_EVENTS: PerfEventArray<LongBlock> = PerfEventArray::new(0);
 
 /// Sends a record too large for the stack. `fill` sets every field.
 #[inline(always)]
-pub fn send_in_place(fill: impl FnOnce(&mut Stacks)) -> bool {
-    let Some(mut entry) = LIFECYCLE.reserve::<Stacks>(0) else { return false };
-    // SAFETY: the memory holds earlier records or zeroes, and any bytes make a valid `Stacks`.
+pub fn send_in_place<T: FromBytes + 'static>(fill: impl FnOnce(&mut T)) -> bool {
+    let Some(mut entry) = LIFECYCLE.reserve::<T>(0) else { return false };
+    // SAFETY: the memory holds earlier records or zeroes, and any bytes make a valid `T`.
     fill(unsafe { entry.assume_init_mut() });
     entry.submit(BPF_RB_NO_WAKEUP.into());
     true

@@ -9,11 +9,12 @@
 
 use aya_ebpf::EbpfContext;
 use perfweave_abi::lifecycle::{self, LongBlock, Stacks};
+use perfweave_abi::ring::context::is_tasks_own;
 
 use crate::identity::Known;
 use crate::kernel::{self, Address, Typed, now_ns, setting};
-use crate::maps::{self, BLOCKS, Block, STACK_EVENTS};
-use crate::output::{Cpu, has_room_for_stacks};
+use crate::maps::{BLOCKS, Block, STACK_EVENTS};
+use crate::output::{Cpu, send_off_cpu};
 
 #[inline(always)]
 fn block_of(task: Known) -> Option<&'static Block> {
@@ -52,10 +53,10 @@ pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: K
     }
     let block = describe(cpu, lifecycle::WAKER_STACKS, waker, woken, blocked_ns);
     // The task that an interrupt cut into had no part in it, so its stack is not copied.
-    if setting!(copies_stacks) != 0 && cpu.control.context.get() == 0 {
+    if setting!(copies_stacks) != 0 && is_tasks_own(cpu.control.context.get()) {
         return STACK_EVENTS.output(context, block, 0);
     }
-    send(cpu, |record| {
+    send_off_cpu(cpu, |record: &mut Stacks| {
         record.block = block;
         kernel::own_stack(context, &raw mut record.kernel_frames, false);
         match setting!(copies_stacks) {
@@ -74,7 +75,7 @@ pub fn report_block(cpu: Cpu, known: Known, parked: Option<Typed>) {
     };
     let blocked_ns = long_block_ns(known, block);
     if blocked_ns != 0 {
-        send(cpu, |record| {
+        send_off_cpu(cpu, |record: &mut Stacks| {
             record.block = describe(cpu, lifecycle::BLOCK_STACKS, known, known, blocked_ns);
             match parked {
                 Some(task) => kernel::parked_stack(task, &mut record.kernel_frames),
@@ -104,11 +105,4 @@ pub fn report_resumed(context: &impl EbpfContext, cpu: Cpu) -> Option<()> {
 fn describe(cpu: Cpu, kind: u32, owner: Known, blocked: Known, blocked_ns: u64) -> LongBlock {
     let (header, blocked_tid) = (cpu.header(kind), blocked.ids.tid.into());
     LongBlock { header, ids: owner.ids, blocked_tid, blocked_ns }
-}
-
-#[inline(always)]
-fn send(cpu: Cpu, fill: impl FnOnce(&mut Stacks)) {
-    if !has_room_for_stacks(cpu) || !maps::send_in_place(fill) {
-        cpu.control.lost_stacks.increment();
-    }
 }

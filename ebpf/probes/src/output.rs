@@ -4,9 +4,10 @@ use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEU
 use perfweave_abi::lifecycle::{self, Header, Spill};
 use perfweave_abi::ring;
 use perfweave_abi::slot::{self, Slot};
+use zerocopy::FromBytes;
 
 use crate::kernel::{now_ns, setting, this_cpu};
-use crate::maps::{CONTROLS, Control, LIFECYCLE, SLOTS};
+use crate::maps::{CONTROLS, Control, LIFECYCLE, SLOTS, send_in_place};
 
 #[derive(Clone, Copy)]
 pub struct Cpu {
@@ -90,9 +91,16 @@ pub fn send_if_roomy<T>(record: &T) -> bool {
     send_within(record, setting!(lifecycle_bytes) / 2)
 }
 
-/// Stacks leave room for everything else.
+/// Sends what `--off-cpu` adds, which leaves room for everything else. `fill` sets every field.
 #[inline(always)]
-pub fn has_room_for_stacks(cpu: Cpu) -> bool {
+pub fn send_off_cpu<T: FromBytes + 'static>(cpu: Cpu, fill: impl FnOnce(&mut T)) {
+    if !has_room_for_off_cpu(cpu) || !send_in_place(fill) {
+        cpu.control.lost_stacks.increment();
+    }
+}
+
+#[inline(always)]
+fn has_room_for_off_cpu(cpu: Cpu) -> bool {
     let unread_bytes = LIFECYCLE.query(BPF_RB_AVAIL_DATA.into());
     let eighths = (8 * unread_bytes).checked_div(setting!(lifecycle_bytes).into()).unwrap_or(0);
     if eighths == 1 {

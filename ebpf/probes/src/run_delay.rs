@@ -3,7 +3,7 @@
 use perfweave_abi::settings::ABSENT;
 
 use crate::identity::Known;
-use crate::kernel::{Address, Typed, now_ns, offset};
+use crate::kernel::{Address, Typed, now_us, offset};
 
 /// How far the run queue's clock and ours may differ over a short wait.
 const CLOCK_SLACK_US: u64 = 50;
@@ -11,12 +11,6 @@ const CLOCK_SLACK_US: u64 = 50;
 #[inline(always)]
 fn is_counted() -> bool {
     offset!(task_run_delay) != ABSENT && offset!(cfs_rq_rq) != ABSENT
-}
-
-/// In steps of 1.024 µs, and never zero.
-#[inline(always)]
-fn now_us() -> u32 {
-    (now_ns() >> 10) as u32 | 1
 }
 
 /// What this switch-in and any migrations before it add to the count, as

@@ -55,7 +55,7 @@ pub fn cgroup_id(cgroup: Address) -> u64 {
     cgroup.follow(offset!(cgroup_node)).read(offset!(node_id))
 }
 
-/// A task group begins with its state in the cgroup.
+/// A task group begins with its state in the cgroup, and so does a memory cgroup.
 #[inline(always)]
 pub fn group_cgroup_id(group: Address) -> u64 {
     cgroup_id(group.follow(offset!(css_cgroup)))

@@ -41,7 +41,7 @@ fn the_report_works_without_errors_or_network_and_names_stay_text() {
     let table = text(&mut browser, "#thread-rows");
     HOSTILE_NAMES.iter().for_each(|(_, shown)| assert_contains(&table, shown));
     browser.click("#thread-head th:nth-child(4) button", 5, 5);
-    let switches = browser.evaluate("[...document.querySelectorAll('td:nth-child(4)')].map((cell) => Number(cell.textContent.replaceAll(',', '')))");
+    let switches = browser.evaluate("[...document.querySelectorAll('#thread-rows td:nth-child(4)')].map((cell) => Number(cell.textContent.replaceAll(',', '')))");
     assert!(elements(&switches).iter().rev().is_sorted_by_key(|number| number.as_u64().unwrap()));
     assert_eq!(browser.evaluate("document.querySelectorAll('script, b').length"), 2);
 
@@ -80,5 +80,22 @@ fn ten_million_events_make_a_small_page() {
     let mut browser = open(&run, "report.html");
     assert!(run.path("report.html").metadata().unwrap().len() < 5_000_000);
     assert_contains(&text(&mut browser, "#thread-rows"), "work_b/");
+    assert!(browser.errors.is_empty(), "{:?}", browser.errors);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn with_blocks_the_report_has_resources_and_an_arrow_from_the_waker() {
+    let run = run("record -g --off-cpu -- blocks pool mutex");
+    run.perfweave("export --blocked --comm mutex,pool -o report.html");
+    let mut browser = Browser::open(&format!("file://{}", run.path("report.html").display()));
+    assert_contains(&text(&mut browser, "#findings li"), "blocked on the futex cache_lock");
+    assert_contains(&text(&mut browser, "#stall-rows tr"), "held by holder/");
+    assert_contains(&text(&mut browser, "#stall-notes"), "Left out: ");
+    browser.click("#timeline", 600, 36);
+    assert_contains(&text(&mut browser, "#tip"), "stalled: futex cache_lock");
+    let arrows = browser
+        .evaluate("data.delays[0].timeline.arrows.map(([, from, to]) => `${from} to ${to}`)");
+    assert_eq!(arrows[0], "1 to 0");
     assert!(browser.errors.is_empty(), "{:?}", browser.errors);
 }

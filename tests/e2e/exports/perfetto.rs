@@ -173,3 +173,29 @@ fn a_run_that_began_before_the_window_is_on_its_cpus_track() {
     assert!(shown_ns > 40e6);
     assert_near("run time", shown_ns, run_ns.as_f64().unwrap(), 0.0, 10.0);
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn blocks_have_their_resources_and_an_arrow_from_the_waker() {
+    let run = run("record -g --off-cpu -- blocks mutex tcp pool");
+    let mut ui = Ui::with_options(&run, "--blocked");
+    let lock = "name like 'futex cache_lock %' and category = 'stall'";
+    let resource = &run.json("latency --blocked --comm mutex")["resources"][0];
+    assert_eq!(
+        ui.number(&format!("select sum(dur) from slice where {lock}")),
+        number(&resource["stalled_ns"])
+    );
+    let arrows = ui.rows(&format!(
+        "select source.name, target.name from flow join slice source on source.id = slice_out
+         join slice target on target.id = slice_in where source.ts in (select ts + dur from slice where {lock})"
+    ));
+    assert!(arrows[0][0].as_str().unwrap().starts_with("wakes mutex/"), "{arrows}");
+    assert!(arrows[0][1].as_str().unwrap().starts_with("woken by holder/"), "{arrows}");
+    assert_eq!(
+        ui.number(
+            "select count(*) from slice where name like 'futex has_job%' and category = 'idle'"
+        ),
+        4.0
+    );
+    ui.assert_agrees_with_latency(&run, "tcp");
+}

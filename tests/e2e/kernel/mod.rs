@@ -7,6 +7,7 @@ mod guest;
 mod overload;
 mod scheduler;
 mod sideband_repair;
+mod stalls;
 mod targets;
 mod unwinding;
 mod watching;

@@ -1,6 +1,7 @@
 //! Runs a shell script where perfweave can record, and reads what it left behind.
 
 pub mod browser;
+pub mod parts;
 mod peer;
 pub mod perf;
 pub mod schedstat;
@@ -70,6 +71,14 @@ impl Run {
     /// perfweave for this machine, which is not the guest's if that has another processor.
     pub fn program(&self) -> &'static Path {
         stage::host_binary()
+    }
+
+    /// Puts Debian's PostgreSQL, Redis and Python in the folder.
+    pub fn link_stock_programs(&self) {
+        for program in xtask::stock::programs().unwrap() {
+            std::os::unix::fs::symlink(&program, self.folder().join(program.file_name().unwrap()))
+                .unwrap();
+        }
     }
 
     /// Puts `perf.map` where readers look for a JIT's symbols, until the result is dropped.

@@ -97,10 +97,10 @@ freeze() { kill -STOP "$recorder"; eventually is_frozen; }
 is_frozen() { ! grep -qs ') [RSD] ' /proc/"$recorder"/task/*/stat; }
 thaw() { kill -CONT "$recorder"; catch_up; }
 
-# Makes a cgroup that has the cpu controller, and sets $cgroup to its folder.
+# Makes a cgroup that has the cpu controller or the one named $2, and sets $cgroup to its folder.
 make_cgroup() {
     root=/sys/fs/cgroup
-    [ ! -d $root/cpu ] || root=$root/cpu
+    [ ! -d "$root/${2:-cpu}" ] || root=$root/${2:-cpu}
     cgroup=$root/$(basename "$HOME")-$1
     mkdir "$cgroup"
     cleanup="rmdir '$cgroup'/*/ '$cgroup' 2>/dev/null; $cleanup"

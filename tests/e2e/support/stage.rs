@@ -79,6 +79,7 @@ pub fn run(place: Place, folder: &Path) {
 /// - `lib_a.so` and `lib_b.so`, with `spin_lib_a` and `spin_lib_b`;
 /// - `stacks`, optimised and without frame pointers;
 /// - `bare_stacks`, the same without a build id, and `huge_text`, with code to move to huge pages;
+/// - `blocks`, which blocks on each kind of resource;
 /// - `unprivileged` and `busybox`.
 pub fn programs() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -140,6 +141,7 @@ pub fn programs() -> &'static Path {
         compile("stacks", &format!("{stock} -Wl,--build-id stacks.c"));
         compile("bare_stacks", &format!("{stock} -Wl,--build-id=none stacks.c"));
         compile("huge_text", &format!("{stock} -Wl,--build-id -no-pie -DHUGE_TEXT stacks.c"));
+        compile("blocks", "-Wl,--build-id blocks.c delays.c");
         compile("unprivileged", "unprivileged.c");
         folder
     });

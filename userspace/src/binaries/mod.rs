@@ -7,6 +7,7 @@
 pub mod cache;
 pub mod copier;
 pub mod debuginfod;
+pub mod demangle;
 pub mod elf;
 pub mod finder;
 pub mod jit;
@@ -15,6 +16,7 @@ mod locate;
 mod mapped_inode;
 mod modules;
 pub mod moved_text;
+pub mod variables;
 
 use std::fs::File;
 use std::hash::BuildHasher;

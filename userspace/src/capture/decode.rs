@@ -7,6 +7,7 @@ use perfweave_abi::lifecycle::{self, Ids};
 
 use super::batch::Role;
 use super::batch::{Batch, PerfRun};
+use super::block_names;
 use super::bpf_maps::BpfMaps;
 use super::fact_lookup::FactLookup;
 use super::off_cpu::OffCpuEvents;
@@ -73,6 +74,12 @@ impl Decoder {
             }
             lifecycle::BLOCK_STACKS | lifecycle::WAKER_STACKS => {
                 emit(Body::Record(self.off_cpu_events.as_mut()?.sample_of_frames(&whole.read()?)))
+            }
+            lifecycle::BLOCKED_ON | lifecycle::BLOCKED_ON_SOCKET | lifecycle::BLOCKED_ON_FILE => {
+                emit(Body::Fact(Fact::Resource(Arc::new(block_names::decode(whole)?))))
+            }
+            lifecycle::RECLAIM_BEGIN | lifecycle::RECLAIM_END => {
+                emit(Body::Fact(self.facts.reclaim(&whole.read()?)))
             }
             lifecycle::SPILL => {
                 emit(decode_slot(&whole.read::<lifecycle::Spill>()?.slot, &mut self.facts))

@@ -4,14 +4,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use perfweave_abi::lifecycle;
 use perfweave_abi::slot::{self, Slot, interrupt};
+use perfweave_abi::{lifecycle, resource};
 use rustc_hash::FxHashMap;
 
 use super::throttles::Throttles;
-use crate::event::perfweave_events::{AFFINITY_CPUS, CgroupFacts, Fact, Interrupt, TaskFacts};
+use crate::event::perfweave_events::{
+    AFFINITY_CPUS, CgroupFacts, Fact, Interrupt, Reclaim, TaskFacts,
+};
 use crate::format::side_band::Comm;
-use crate::host::cgroup_paths::CgroupPaths;
+use crate::host::cgroup::Hierarchy;
+use crate::host::cgroup_paths::{CgroupPaths, REMEMBERED_CGROUPS};
 use crate::host::cpus::CpuSet;
 use crate::host::read_text;
 
@@ -21,6 +24,9 @@ const SOFTIRQ_NAMES: [&str; 10] =
 pub struct FactLookup {
     possible: CpuSet,
     cgroups: CgroupPaths,
+    memory_cgroups: CgroupPaths,
+    /// By id, the paths that `memory_cgroups` has given.
+    memory_paths: FxHashMap<u64, Vec<u8>>,
     irq_names: FxHashMap<u64, Comm>,
     throttles: Throttles,
 }
@@ -29,7 +35,9 @@ impl FactLookup {
     pub fn new(possible: CpuSet) -> Self {
         Self {
             possible,
-            cgroups: CgroupPaths::new(),
+            cgroups: CgroupPaths::new(Hierarchy::of_cpu()),
+            memory_cgroups: CgroupPaths::new(Hierarchy::of_controller("memory")),
+            memory_paths: FxHashMap::default(),
             irq_names: FxHashMap::default(),
             throttles: Throttles::default(),
         }
@@ -69,6 +77,23 @@ impl FactLookup {
             }
             emit(Fact::Throttle(Arc::new(throttle)));
         }
+    }
+
+    pub fn reclaim(
+        &mut self,
+        &resource::Reclaim { header, ids, cgroup_id }: &resource::Reclaim,
+    ) -> Fact {
+        if cgroup_id != 0 && !self.memory_paths.contains_key(&cgroup_id) {
+            if self.memory_paths.len() > REMEMBERED_CGROUPS {
+                self.memory_paths.clear();
+                self.memory_cgroups.forget();
+            }
+            let found = self.memory_cgroups.newly_found(cgroup_id, ids.tid);
+            self.memory_paths.extend(found.into_iter().map(|found| (found.id, found.path)));
+        }
+        let path = self.memory_paths.get(&cgroup_id).cloned().unwrap_or_default();
+        let is_end = header.kind == lifecycle::RECLAIM_END;
+        Fact::Reclaim(Arc::new(Reclaim { path, tid: ids.tid, is_end, cgroup_id }))
     }
 
     pub fn interrupt(&mut self, slot: &Slot) -> Fact {

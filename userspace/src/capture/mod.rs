@@ -4,6 +4,7 @@
 //! always ready for the next. [`decode::Decoder`] turns batches into events, on another thread.
 
 pub mod batch;
+mod block_names;
 pub mod bpf_maps;
 pub mod decode;
 pub mod event_names;
@@ -20,5 +21,6 @@ pub mod sampling;
 pub mod slot_rings;
 mod slots;
 mod stack_copies;
+mod syscalls;
 pub mod target;
 mod throttles;

@@ -1,18 +1,21 @@
 //! Where this kernel keeps the fields that the probes read.
 
 use anyhow::{Context, Result};
-use perfweave_abi::settings::{ABSENT, Offsets};
+use perfweave_abi::settings::{ABSENT, BlockOffsets, Offsets};
 
 use crate::host::btf::Btf;
 
+fn missing(path: &str) -> String {
+    format!("this kernel has no field {path}, which the probes read; upgrade perfweave")
+}
+
+/// Where a field has moved between versions, the newer place comes first.
+fn needed(btf: &Btf, paths: &[&str]) -> Result<u32> {
+    paths.iter().find_map(|path| btf.offset(path)).with_context(|| missing(paths[0]))
+}
+
 pub fn find(btf: &Btf) -> Result<Offsets> {
-    let missing = |path: &str| {
-        format!("this kernel has no field {path}, which the probes read; upgrade perfweave")
-    };
-    // Where a field has moved between versions, the newer place comes first.
-    let needed = |paths: &[&str]| {
-        paths.iter().find_map(|path| btf.offset(path)).with_context(|| missing(paths[0]))
-    };
+    let needed = |paths: &[&str]| needed(btf, paths);
     let optional = |path| btf.offset(path).unwrap_or(ABSENT);
     let bit = |path| btf.bit_offset(path).with_context(|| missing(path));
     let bandwidth =
@@ -76,4 +79,98 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         group_rt_runtime: optional("task_group.rt_bandwidth.rt_runtime"),
         group_rt_period: optional("task_group.rt_bandwidth.rt_period"),
     })
+}
+
+pub fn find_for_blocks(btf: &Btf) -> Result<BlockOffsets> {
+    let needed = |path: &str| needed(btf, &[path]);
+    let optional = |path| btf.offset(path).unwrap_or(ABSENT);
+    let bit = |path| btf.bit_offset(path).unwrap_or(ABSENT);
+    let register = |name: &str| needed(&format!("pt_regs.{name}"));
+    // The number, four arguments and the stack pointer, and TS_COMPAT or TIF_32BIT.
+    let ([syscall, first, second, third, fourth, stack_pointer], task_is_32_bit) =
+        if cfg!(target_arch = "x86_64") {
+            let registers = ["orig_ax", "di", "si", "dx", "r10", "sp"].map(register);
+            (registers, 8 * needed("task_struct.thread_info.status")? + 1)
+        } else {
+            let x = |index: u32| Ok(register("regs")? + 8 * index);
+            let registers =
+                [register("syscallno"), register("orig_x0"), x(1), x(2), x(3), register("sp")];
+            (registers, 8 * needed("task_struct.thread_info.flags")? + 22)
+        };
+    Ok(BlockOffsets {
+        task_is_32_bit,
+        registers_syscall: syscall?,
+        registers_first: first?,
+        registers_second: second?,
+        registers_third: third?,
+        registers_fourth: fourth?,
+        registers_stack_pointer: stack_pointer?,
+        task_flags: needed("task_struct.flags")?,
+        task_stack: needed("task_struct.stack")?,
+        task_frozen_bit: bit("task_struct.frozen"),
+        task_in_memstall_bit: bit("task_struct.in_memstall"),
+        task_files: needed("task_struct.files")?,
+        files_table: needed("files_struct.fdt")?,
+        table_size: needed("fdtable.max_fds")?,
+        table_files: needed("fdtable.fd")?,
+        file_inode: needed("file.f_inode")?,
+        file_private: needed("file.private_data")?,
+        file_mount: needed("file.f_path.mnt")?,
+        file_dentry: needed("file.f_path.dentry")?,
+        inode_mode: needed("inode.i_mode")?,
+        inode_number: needed("inode.i_ino")?,
+        inode_super: needed("inode.i_sb")?,
+        super_device: optional("super_block.s_bdev"),
+        device_disk: optional("block_device.bd_disk"),
+        disk_name: optional("gendisk.disk_name"),
+        dentry_parent: needed("dentry.d_parent")?,
+        dentry_name: needed("dentry.d_name.name")?,
+        mount_root: needed("vfsmount.mnt_root")?,
+        mount_embedded: needed("mount.mnt")?,
+        mount_parent: needed("mount.mnt_parent")?,
+        mount_point: needed("mount.mnt_mountpoint")?,
+        socket_kind: optional("socket.type"),
+        socket_sock: optional("socket.sk"),
+        sock_socket: optional("sock.sk_socket"),
+        socket_file: optional("socket.file"),
+        sock_family: optional("sock_common.skc_family"),
+        sock_local_port: optional("sock_common.skc_num"),
+        sock_peer_port: optional("sock_common.skc_dport"),
+        sock_local_v4: optional("sock_common.skc_rcv_saddr"),
+        sock_peer_v4: optional("sock_common.skc_daddr"),
+        sock_local_v6: optional("sock_common.skc_v6_rcv_saddr"),
+        sock_peer_v6: optional("sock_common.skc_v6_daddr"),
+        unix_address: optional("unix_sock.addr"),
+        unix_peer: optional("unix_sock.peer"),
+        unix_address_bytes: optional("unix_address.len"),
+        unix_address_path: btf.offset("unix_address.name").map_or(ABSENT, |family| family + 2),
+        task_faults: needed("task_struct.min_flt")?,
+        task_major_faults: needed("task_struct.maj_flt")?,
+        page_mapping: optional("page.mapping"),
+        mapping_areas: optional("address_space.i_mmap.rb_leftmost"),
+        area_node: optional("vm_area_struct.shared.rb"),
+        area_file: needed("vm_area_struct.vm_file")?,
+        task_mm: needed("task_struct.mm")?,
+        mm_lock: optional("mm_struct.mmap_lock"),
+        mutex_owner: optional("mutex.owner"),
+        rwsem_owner: optional("rw_semaphore.owner"),
+        task_reclaim_state: needed("task_struct.reclaim_state")?,
+        scan_reclaim_state: optional("scan_control.reclaim_state"),
+        scan_cgroup: optional("scan_control.target_mem_cgroup"),
+        rq_stolen: btf.offset("rq.prev_steal_time_rq").unwrap_or(optional("rq.prev_steal_time")),
+        bio_device: optional("bio.bi_bdev"),
+        bio_disk: optional("bio.bi_disk"),
+        bio_bytes: optional("bio.bi_iter.bi_size"),
+        bio_operation: optional("bio.bi_opf"),
+    })
+}
+
+/// See [`perfweave_abi::settings::Settings::registers_in_stack`]. They end where the stack does, and that
+/// has 16 KiB or a page in every kernel that lacks the helper, unless it was built with KASAN.
+pub fn registers_in_stack(btf: &Btf) -> Result<u32> {
+    if btf.enumerator("bpf_func_id", "BPF_FUNC_task_pt_regs").is_some() {
+        return Ok(ABSENT);
+    }
+    let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
+    Ok(stack_bytes - btf.struct_bytes("pt_regs").with_context(|| missing("pt_regs"))?)
 }

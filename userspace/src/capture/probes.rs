@@ -18,13 +18,13 @@ use aya_log::EbpfLogger;
 use perfweave_abi::ring::Control;
 use perfweave_abi::settings::{ABSENT, Settings, target};
 use perfweave_abi::slot::Slot;
-use perfweave_abi::{BLOCK_ENTRIES, PROGRAM_START_ENTRIES, marks};
+use perfweave_abi::{BLOCK_ENTRIES, DISK_ENTRIES, PROGRAM_START_ENTRIES, marks};
 use zerocopy::IntoBytes;
 
 use super::bpf_maps::BpfMaps;
-use super::offsets;
 use super::slot_rings::SlotRings;
 use super::target::Target;
+use super::{offsets, syscalls};
 use crate::event::Lane;
 use crate::event::catalog::own_tracepoints;
 use crate::event::tracepoint::Recorded;
@@ -46,6 +46,14 @@ const MACHINE: [&str; 2] = ["cpuhp_exit", "module_load"];
 const WAKING_INTERRUPTS: [&str; 5] =
     ["irq_handler", "softirq", "hrtimer_expire", "call_function_single", "irq_work"];
 
+/// These help to class a block and to find its waker. Each is attached only if the kernel has it.
+const BLOCK_CLASSES: [&str; 2] = [LOCK_CONTENTION, "netif_rx"];
+const LOCK_CONTENTION: &str = "contention_begin";
+/// These name the socket that ends a poll, and the file of a fault. Of each pair, the first that the kernel
+/// has is attached.
+const BLOCK_NAMES: [[&str; 2]; 2] =
+    [["sk_data_ready", "tcp_probe"], ["mm_filemap_fault", "mm_filemap_add_to_page_cache"]];
+
 /// The first tracepoint that a task passes once it has the CPU. It came with Linux 6.15.
 const RESUMED: &str = "sched_exit_tp";
 /// Older kernels get a kprobe on this function instead. The compiler may add a suffix to its name.
@@ -53,6 +61,7 @@ const RESUMED_FUNCTION: &str = "finish_task_switch";
 
 const CURRENT_TASK: &str = "current_task";
 const WAITING_TASKS: &str = "waiting_tasks";
+const BLOCKED_TASKS: &str = "blocked_tasks";
 
 const INITIAL_PID_NAMESPACE_INODE: u64 = 0xefff_fffc;
 
@@ -63,6 +72,8 @@ pub struct ProbeOptions<'a> {
     pub times_interrupts: bool,
     /// The shortest block whose stacks are wanted.
     pub off_cpu_min: Option<Duration>,
+    /// The shortest block to be named. It is given whenever `off_cpu_min` is.
+    pub naming_min: Option<Duration>,
     /// Whether those stacks are copied, to be unwound.
     pub copies_stacks: bool,
     /// A power of two for each CPU, up to the highest that is possible.
@@ -76,6 +87,7 @@ pub struct Probes {
     links: Vec<BtfTracePointLink>,
     resumed_link: Option<KProbeLink>,
     scheduler: Vec<String>,
+    names_blocks: bool,
     reports_current_tasks: bool,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) slots: SlotRings,
@@ -114,6 +126,8 @@ impl Probes {
         let slots = u32::try_from(options.ring_bytes.iter().sum::<usize>() / size_of::<Slot>())
             .map_err(|_| anyhow!("the rings are too large; give -m less"))?;
         let mark_pages = if settings.target == target::MARKED { marks::PAGES } else { 1 };
+        let names_blocks = options.naming_min.is_some();
+        let if_naming = |entries| if names_blocks { entries } else { 1 };
         let log_level = log::max_level() as u8;
         let mut ebpf = EbpfLoader::new()
             .override_global("SETTINGS", settings.as_bytes(), true)
@@ -126,6 +140,9 @@ impl Probes {
                 "BLOCKS",
                 if options.off_cpu_min.is_some() { BLOCK_ENTRIES } else { 1 },
             )
+            .map_max_entries("NAMINGS", if_naming(BLOCK_ENTRIES))
+            .map_max_entries("DISK_TALLIES", if_naming(DISK_ENTRIES))
+            .map_max_entries("DIRTIERS", if_naming(DISK_ENTRIES))
             .load(OBJECT)?;
 
         let aya_btf = aya::Btf::from_sys_fs()?;
@@ -140,9 +157,14 @@ impl Probes {
             current_task(&mut ebpf)?.load().context("the kernel refused the current-task probe")?;
         }
         if options.wants_scheduler {
-            waiting_tasks(&mut ebpf)?
+            task_iterator(&mut ebpf, WAITING_TASKS)?
                 .load("task", &aya_btf)
                 .context("the kernel refused the waiting-tasks probe")?;
+        }
+        if names_blocks {
+            task_iterator(&mut ebpf, BLOCKED_TASKS)?
+                .load("task", &aya_btf)
+                .context("the kernel refused the blocked-tasks probe")?;
         }
         let mut sample_filter = None;
         if settings.target != target::EVERYTHING {
@@ -187,6 +209,7 @@ impl Probes {
             tables: Arc::new(tables),
             links: Vec::new(),
             resumed_link,
+            names_blocks,
             sample_filter,
             stack_events,
             scheduler,
@@ -249,11 +272,22 @@ impl Probes {
 
     /// Runs a program for each task, which sends those that wait through the lifecycle ring.
     pub(super) fn report_waiting_tasks(&mut self) -> Result<()> {
-        if !self.scheduler.is_empty() {
-            let program = waiting_tasks(&mut self.ebpf)?;
-            let link = program.attach()?;
-            program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?;
+        if self.scheduler.is_empty() { Ok(()) } else { self.run_for_each_task(WAITING_TASKS) }
+    }
+
+    /// The same for those that have long been blocked on a resource, where blocks are named.
+    pub fn report_blocked_tasks(&mut self) {
+        if self.names_blocks
+            && let Err(error) = self.run_for_each_task(BLOCKED_TASKS)
+        {
+            log::debug!("cannot list the tasks that are blocked: {error:#}");
         }
+    }
+
+    fn run_for_each_task(&mut self, name: &str) -> Result<()> {
+        let program = task_iterator(&mut self.ebpf, name)?;
+        let link = program.attach()?;
+        program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?;
         Ok(())
     }
 
@@ -290,7 +324,14 @@ fn scheduler_programs(btf: &Btf, options: &ProbeOptions) -> Vec<String> {
         .flat_map(|name| ["entry", "exit"].map(|end| format!("{name}_{end}")));
     let timing = hooks(Recorded::WithIrq).filter(|_| options.times_interrupts);
     let resumed = options.copies_stacks.then_some(RESUMED);
+    let first_present = |pair: [&'static str; 2]| {
+        pair.into_iter().find(|name| btf.tracepoint_arguments(name).is_some())
+    };
+    let naming =
+        hooks(Recorded::WithBlockNames).chain(BLOCK_NAMES.into_iter().filter_map(first_present));
     let mut names: Vec<_> = hooks(Recorded::WithScheduler)
+        .chain(BLOCK_CLASSES)
+        .chain(naming.filter(|_| options.naming_min.is_some()))
         .chain(timing)
         .chain(resumed)
         .map(str::to_owned)
@@ -342,7 +383,14 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
         lifecycle_bytes: options.lifecycle_bytes,
         pid_namespace_inode: namespace.unwrap_or(0) as u32,
         switch_has_state: (btf.tracepoint_arguments("sched_switch") > Some(3)).into(),
+        naming_min_ns: options.naming_min.map_or(0, crate::sys::duration_ns),
+        has_lock_tracepoint: btf.tracepoint_arguments(LOCK_CONTENTION).is_some().into(),
+        registers_in_stack: offsets::registers_in_stack(btf)?,
+        is_bio_second: (btf.tracepoint_arguments("block_bio_queue") > Some(1)).into(),
+        padding: 0,
         offsets,
+        blocks: offsets::find_for_blocks(btf)?,
+        syscalls: syscalls::table(),
     })
 }
 
@@ -369,8 +417,8 @@ fn current_task(ebpf: &mut Ebpf) -> Result<&mut RawTracePoint> {
     Ok(ebpf.program_mut(CURRENT_TASK).context("no current-task probe")?.try_into()?)
 }
 
-fn waiting_tasks(ebpf: &mut Ebpf) -> Result<&mut Iter> {
-    Ok(ebpf.program_mut(WAITING_TASKS).context("no waiting-tasks probe")?.try_into()?)
+fn task_iterator<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Iter> {
+    Ok(ebpf.program_mut(name).with_context(|| format!("no {name} probe"))?.try_into()?)
 }
 
 fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {

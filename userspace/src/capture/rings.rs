@@ -199,6 +199,7 @@ impl Rings {
             // One that has gone offline has no waits left to blame.
             let _ = self.probes.report_last_switches(cpu);
         }
+        self.probes.report_blocked_tasks();
         let end_ns = monotonic_ns();
         // Or the timers' probe would take the switches for unreported, once theirs is detached.
         self.probes.slots.select(|_| false);

@@ -4,7 +4,7 @@ use perfweave_abi::ring::context;
 use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::fact_lookup::FactLookup;
-use crate::event::{Body, Context, Enqueue, EnqueueKind, Limit, Switch, TaskState};
+use crate::event::{BlockClass, Body, Context, Enqueue, EnqueueKind, Limit, Switch, TaskState};
 use crate::format::record::TaskId;
 
 #[inline(always)]
@@ -27,6 +27,7 @@ pub fn decode_slot(slot: &Slot, facts: &mut FactLookup) -> Body {
                 limit: Limit::numbered(slot.get(switch::LIMIT)),
                 wait_has_sleep: slot.get(switch::WAIT_HAS_SLEEP) == 1,
                 is_in_io: slot.get(switch::IS_IN_IO) == 1,
+                block_class: BlockClass(slot.get(switch::BLOCK_CLASS) as u8),
                 prev_is_bystander: slot.get(switch::CURRENT_IS_BYSTANDER) == 1,
                 next_is_bystander: slot.get(switch::SUBJECT_IS_BYSTANDER) == 1,
                 kernel_wait_ns: slot.get(switch::WAIT_NS).checked_sub(1),
@@ -67,12 +68,13 @@ fn reported_state(state: u64, exit_state: u64) -> TaskState {
     }
 }
 
-/// The innermost counts.
+/// The innermost counts. The delivery of a packet that the task has just sent is its own doing.
 #[inline(always)]
 fn context_of(marks: u64) -> Context {
     let kinds = [
         (context::TIMER, Context::Timer),
         (context::HARD, Context::HardIrq),
+        (context::LOOPBACK, Context::Task),
         (context::SOFT_TIMER, Context::Timer),
         (context::SOFT, Context::SoftIrq),
     ];

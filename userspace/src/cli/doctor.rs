@@ -55,6 +55,7 @@ fn trial() -> Check {
             only_target: false,
             times_interrupts: false,
             off_cpu_min: None,
+            naming_min: None,
             copies_stacks: false,
             lifecycle_bytes: 1 << 20,
             ring_bytes: vec![ring_bytes; cpu_span as usize],

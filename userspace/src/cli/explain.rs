@@ -1,20 +1,25 @@
 use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use console::style;
 
 use super::common::{FINE, Input, SymbolArguments, print_json};
 use super::filter::FilterArguments;
 use super::{terminal, values};
-use crate::report::explain::{Delays, Query, json, text};
+use crate::report::describe::IDLE_RULE;
+use crate::report::explain::{Blocks, Delays, Query, json, text};
 use crate::saved::Coverage;
 use crate::saved::replay::Replay;
+use crate::text::duration;
 
 const EXAMPLES: &str = "\
 Examples:
   perfweave explain                          the worst delays in the recording
   perfweave explain -t 1234 --worst 1 --depth 40
-  perfweave explain --comm worker --blocked  who it was waiting for, and what held them up";
+  perfweave explain --comm worker --blocked  who it was waiting for, and what held them up
+  perfweave explain -t 1234 --span 812.2,812.5
+                                             all that it did then, following its wakers";
 
 /// Split the worst delays among their causes
 ///
@@ -28,9 +33,16 @@ pub struct Arguments {
     /// How many delays to explain
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = values::positive::<usize>)]
     worst: usize,
-    /// Count the block before each delay too, and follow who ended it; timed sleeps do not count
+    /// Count the stall before each delay too, name its resource and follow who ended it
     #[arg(long)]
     blocked: bool,
+    /// With --blocked, rank the blocks of threads that only waited for work like stalls
+    #[arg(long, requires = "blocked")]
+    idle: bool,
+    /// Account for all of one thread's time in this span, running included; needs -t
+    #[arg(long, value_name = "START,STOP", value_parser = values::time_span)]
+    #[arg(conflicts_with_all = ["time", "cpu", "idle"])]
+    span: Option<Range<u64>>,
     /// Show up to N frames of each stack, the application's first [default: its innermost six functions]
     #[arg(long, value_name = "N", value_parser = values::positive::<usize>, alias = "max-stack")]
     depth: Option<usize>,
@@ -45,19 +57,27 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
+        let mut filter = self.filter.filter();
+        let blocks = match self.span {
+            Some(span) => {
+                ensure!(filter.tids.len() == 1, "--span is of one thread; name it with -t TID");
+                filter.window = span;
+                Blocks::WholeSpan
+            }
+            None if self.idle => Blocks::StallsAndIdle,
+            None if self.blocked => Blocks::Stalls,
+            None => Blocks::None,
+        };
         let (file, mut symbols) = self.symbols.open(&self.input)?;
         let replay = Replay::new(&file).with_switches()?;
-        let query = Query {
-            filter: self.filter.filter(),
-            worst: self.worst,
-            per_thread: None,
-            includes_blocks: self.blocked,
-        };
-        let delays = Delays::new(&replay, &query, &mut symbols)?;
+        let query = Query { filter, worst: self.worst, per_thread: None, blocks };
+        let mut delays = Delays::new(&replay, &query, &mut symbols)?;
+        // An error in the middle of the JSON would be worse than none of it.
+        delays.read_first_page()?;
         if self.json {
-            print_json(&json::streamed(delays, replay.coverage, self.depth))?;
+            print_json(&json::streamed(delays, self.depth))?;
         } else {
-            print(delays, replay.coverage, self.blocked, self.depth)?;
+            print(delays, replay.coverage, &query, self.depth)?;
         }
         Ok(FINE)
     }
@@ -66,7 +86,7 @@ impl Arguments {
 fn print(
     mut delays: Delays,
     coverage: Coverage,
-    includes_blocks: bool,
+    query: &Query,
     depth: Option<usize>,
 ) -> Result<()> {
     let (mut out, columns) = (BufWriter::new(io::stdout().lock()), terminal::columns());
@@ -85,11 +105,17 @@ fn print(
             writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
         }
     }
-    let mut spots = coverage.blind_spots();
-    if includes_blocks && !coverage.has_block_stacks {
+    let mut spots = delays.blind_spots();
+    if query.blocks != Blocks::None && !coverage.has_block_stacks {
         spots.push("where threads blocked (use perfweave record --off-cpu)");
     }
-    let notes = delays.missing().notes();
+    let mut notes = delays.missing().notes();
+    if let Some(idle_ns @ 1..) = delays.idle_ns {
+        let place =
+            if query.filter.has_thread_filter() { "Ranked after the stalls" } else { "Left out" };
+        let amount = duration(idle_ns);
+        notes.push(format!("{place}: {amount} in which threads were idle or asleep (--idle ranks idle blocks like stalls). {IDLE_RULE}"));
+    }
     if !spots.is_empty() || !notes.is_empty() {
         writeln!(out)?;
     }

@@ -10,6 +10,7 @@ use super::output::{explain_full_disk, refuse_to_replace};
 use crate::export;
 use crate::export::{Format, ProfileKind, Request};
 use crate::output::destination::Destination;
+use crate::saved::replay::Replay;
 use crate::text::{Printable, say, shell_word};
 
 const EXAMPLES: &str = "\
@@ -17,7 +18,8 @@ Examples:
   perfweave export -o report.html                             one page to attach to a ticket
   perfweave export -o trace.pftrace                           for the Perfetto UI
   perfweave export -o cpu.pprof
-  perfweave export -o wait.svg --profile wait --comm nginx    who had the CPU while nginx waited";
+  perfweave export -o wait.svg --profile wait --comm nginx    who had the CPU while nginx waited
+  perfweave export -o wall.svg --profile wall -p 1234         where all of its time went";
 
 /// Convert a recording for another tool, or draw it
 ///
@@ -37,6 +39,9 @@ pub struct Arguments {
     /// What pprof, folded and flamegraph weigh stacks by [default: cpu]
     #[arg(long, value_enum)]
     profile: Option<ProfileKind>,
+    /// In the Perfetto trace and the HTML report, show blocks with their resources and wakers
+    #[arg(long)]
+    blocked: bool,
     /// The event whose samples show what ran [default: the first that has any]
     #[arg(short, long)]
     event: Option<String>,
@@ -69,6 +74,10 @@ impl Arguments {
             self.profile.is_none() || !matches!(format, Format::Perfetto | Format::Html),
             "--profile is for pprof, folded and flamegraph; this format has all that it can show, so leave it out"
         );
+        ensure!(
+            !self.blocked || matches!(format, Format::Perfetto | Format::Html),
+            "--blocked is for Perfetto and HTML; in this format, --profile wall shows blocked time"
+        );
         refuse_to_replace(&self.output, &self.input.input)?;
         let mut destination = Destination::open_for_whole_file(&self.output)?;
         if matches!(format, Format::Perfetto | Format::Pprof) {
@@ -81,6 +90,7 @@ impl Arguments {
             profile: self.profile.unwrap_or(ProfileKind::Cpu),
             event_name: self.event.as_deref(),
             filter: self.filter.filter(),
+            shows_blocks: self.blocked,
         };
         let mut out = BufWriter::with_capacity(128 << 10, destination.file()?);
         export::write(&request, &mut symbols, &mut out)
@@ -89,6 +99,12 @@ impl Arguments {
         // The page has them itself.
         if format != Format::Html {
             say_notes(symbols.missing());
+        }
+        if format != Format::Html && (self.blocked || request.profile == ProfileKind::Wall) {
+            Replay::new(&file)
+                .coverage
+                .blind_spot_of_blocks()
+                .inspect(|spot| say!("Not shown: {spot}"));
         }
         if !destination.is_regular_file() {
             return Ok(FINE);

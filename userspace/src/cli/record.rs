@@ -134,6 +134,7 @@ impl Arguments {
             wants_scheduler: !self.no_sched,
             times_interrupts: self.irq,
             off_cpu_min: self.off_cpu_thresh.or(self.off_cpu),
+            watched_block_min: None,
             ring_bytes: self.mmap_pages,
             budget: record::BUDGET,
         };

@@ -20,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   perfweave watch --dir incidents                          any wait of 50 ms or more
   perfweave watch --dir incidents --comm nginx --threshold 10ms
+  perfweave watch --dir incidents --comm postgres --blocked 100ms
   perfweave watch --dir incidents -G /system.slice --listen 9464";
 
 /// Keep the recent past in memory, and save it when a thread waits too long
@@ -35,6 +36,9 @@ pub struct Arguments {
     /// A wait for a CPU that is an incident
     #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = values::duration)]
     threshold: Duration,
+    /// A stall on a lock, a disk or another task that is an incident too, ended or not; idle threads raise none
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    blocked: Option<Duration>,
     /// How much to save from before the wait passed the threshold
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = values::duration_or_zero)]
     before: Duration,
@@ -92,6 +96,7 @@ impl Arguments {
         let rules = Rules {
             filter,
             threshold_ns: duration_ns(self.threshold),
+            blocked_ns: self.blocked.map(duration_ns),
             before_ns: duration_ns(self.before),
             after_ns: duration_ns(self.after),
             cooldown_ns: duration_ns(self.cooldown),

@@ -2,6 +2,7 @@
 
 use zerocopy::{Immutable, IntoBytes};
 
+use super::block::{BlockClass, ResourceKind};
 use super::sched::Limit;
 use super::task::{Provenance, RepairSubject};
 use crate::format::side_band::Comm;
@@ -145,6 +146,16 @@ impl Number for Limit {
 
     fn from_number(number: i64) -> Option<Self> {
         Self::numbered(number as u64)
+    }
+}
+
+impl Number for ResourceKind {
+    fn to_number(&self) -> i64 {
+        *self as i64
+    }
+
+    fn from_number(number: i64) -> Option<Self> {
+        BlockClass(number as u8).kind()
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Times are CLOCK_MONOTONIC in a live recording, and the file's own clock otherwise.
 
+mod block;
 pub mod catalog;
 mod cgroups;
 mod field_types;
@@ -15,6 +16,7 @@ pub mod tracepoint;
 
 use std::sync::Arc;
 
+pub use block::{BlockClass, Purpose, ResourceKind, TimeByKind};
 pub use cgroups::Cgroups;
 pub use loss::{Gap, Lane};
 pub use mapping::{MapListing, MappedFile, Mapping};

@@ -6,8 +6,9 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use perfweave_abi::lifecycle;
+use perfweave_abi::{lifecycle, resource};
 
+use super::block::ResourceKind;
 use super::field_types::Text;
 use super::sched::Limit;
 use super::task::{Provenance, RepairSubject};
@@ -134,6 +135,61 @@ facts! {
     DroppedMappings(DroppedMappings) = struct DroppedMappings {
         pid: u32 as i32, count: u64,
     } { name: "perfweave:dropped_mappings", number: 19, recorded: Recorded::Always }
+
+    /// Names what the task is blocked on. It comes just before the wake-up, or while the block goes on.
+    Resource(Arc<ResourceName>) = struct ResourceName {
+        /// Empty if there is none.
+        name: Vec<u8> as Text,
+        /// The system call, and the disk. Either may be empty.
+        call: Comm, disk: Comm,
+        holder_comm: Comm,
+        tid "pid": u32 as i32,
+        /// Who has the lock of a block that goes on, or zero.
+        holder_tid "holder_pid": u32 as i32,
+        kind: ResourceKind as u32, is_ongoing: bool as u32,
+        /// Of a futex or a kernel lock, or zero.
+        address: u64,
+    } {
+        name: "perfweave:resource", number: 20, recorded: Recorded::WithBlockNames, function: "try_to_wake_up",
+        print: Some(r#""pid=%d call=%s disk=%s holder_pid=%d name=%s", REC->pid, REC->call, REC->disk, REC->holder_pid, __get_str(name)"#),
+    }
+
+    /// The task begins or ends direct reclaim.
+    Reclaim(Arc<Reclaim>) = struct Reclaim {
+        /// At the beginning, of the cgroup whose limit was reached, if it could be found.
+        path: Vec<u8> as Text,
+        tid "pid": u32 as i32, is_end: bool as u32,
+        /// Zero if the machine itself is short of memory.
+        cgroup_id "cgroup": u64,
+    } {
+        name: "perfweave:reclaim", number: 21,
+        print: Some(r#""pid=%d is_end=%u cgroup=%Lu path=%s", REC->pid, REC->is_end, REC->cgroup, __get_str(path)"#),
+        hooks: &[
+            "mm_vmscan_direct_reclaim_begin", "mm_vmscan_direct_reclaim_end",
+            "mm_vmscan_memcg_reclaim_begin", "mm_vmscan_memcg_reclaim_end",
+        ],
+    }
+
+    /// The hypervisor has kept the event's CPU from its task, since the last switch or tick.
+    Steal(Steal) = struct Steal {
+        stolen_ns: u64,
+    } { name: "perfweave:steal", number: 22 }
+
+    /// What a process has read from a disk or written to it in the last few milliseconds.
+    DiskUse(Arc<DiskUse>) = struct DiskUse {
+        comm: Comm, disk: Comm, pid: u32 as i32, bytes: u64,
+    } {
+        name: "perfweave:disk_use", number: 23, recorded: Recorded::WithBlockNames,
+        hooks: &[
+            "block_bio_queue", "writeback_mark_inode_dirty", "writeback_single_inode_start",
+            "writeback_single_inode",
+        ],
+    }
+
+    /// Comes at the start of an incident, if the task's stall began before that.
+    Stalled(Stalled) = struct Stalled {
+        tid "pid": u32 as i32, kind: ResourceKind as u32,
+    } { name: "perfweave:stalled", number: 24, recorded: Recorded::WithBlockNames }
 }
 
 // These two are no facts: a gap is a `Gap` in the stream, and a waker is a sample with a stack.
@@ -173,6 +229,14 @@ impl Fact {
                     record.read()?;
                 let (tid, prio, wait_ns) = (task.ids.tid, task.prio as i16, stored_wait as i64 - 1);
                 Some(Self::Unreported(Unreported { tid, prio, switches, after_ns, wait_ns }))
+            }
+            lifecycle::STEAL => {
+                Some(Self::Steal(Steal { stolen_ns: record.read::<resource::Steal>()?.stolen_ns }))
+            }
+            lifecycle::DISK_USE => {
+                let resource::DiskUse { ids, comm, disk, bytes, .. } = record.read()?;
+                let (comm, disk) = (Comm::new(&comm), Comm::new(&disk));
+                Some(Self::DiskUse(Arc::new(DiskUse { comm, disk, pid: ids.pid, bytes })))
             }
             _ => None,
         }

@@ -4,6 +4,7 @@ use perfweave_abi::limit;
 use serde::Serialize;
 use zerocopy::IntoBytes;
 
+use super::block::BlockClass;
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 
@@ -19,6 +20,7 @@ pub struct Switch {
     pub limit: Option<Limit>,
     /// Whether it blocks for a device.
     pub is_in_io: bool,
+    pub block_class: BlockClass,
     /// Set for a task whose other events `--only-target` drops.
     pub prev_is_bystander: bool,
     pub next_is_bystander: bool,
@@ -40,6 +42,7 @@ impl Switch {
             is_preemption: false,
             limit: None,
             is_in_io: false,
+            block_class: BlockClass::NONE,
             prev_is_bystander: false,
             next_is_bystander: false,
             kernel_wait_ns: None,

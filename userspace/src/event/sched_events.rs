@@ -3,6 +3,7 @@
 //! Fields that the kernel has keep its names and come first, so that `perf sched` reads them. Our
 //! own follow, with the default that applies to perf's files.
 
+use super::block::BlockClass;
 use super::field_types::Text;
 use super::sched::{Context, Enqueue, EnqueueKind, Limit, Switch, TaskState};
 use super::tracepoint::{PayloadDecoder, SampleWriter, tracepoints};
@@ -106,6 +107,8 @@ const IN_IO: u32 = 16;
 /// Two bits that say which limit throttled it. They are zero for a cgroup's quota.
 const LIMIT_SHIFT: u32 = 5;
 const WAIT_HAS_SLEEP: u32 = 128;
+/// The second byte is a [`BlockClass`].
+const BLOCK_CLASS_SHIFT: u32 = 8;
 
 const CONTEXTS: [Context; 4] = [Context::Task, Context::Timer, Context::HardIrq, Context::SoftIrq];
 const NO_CONTEXT: u16 = u16::MAX;
@@ -127,6 +130,7 @@ impl Switch {
             flags: (PREEMPTED * u32::from(self.is_preemption))
                 | self.limit.map_or(0, |limit| THROTTLED | (limit as u32 - 1) << LIMIT_SHIFT)
                 | (WAIT_HAS_SLEEP * u32::from(self.wait_has_sleep))
+                | u32::from(self.block_class.0) << BLOCK_CLASS_SHIFT
                 | (IN_IO * u32::from(self.is_in_io))
                 | (PREV_IS_BYSTANDER * u32::from(self.prev_is_bystander))
                 | (NEXT_IS_BYSTANDER * u32::from(self.next_is_bystander)),
@@ -175,6 +179,7 @@ impl SwitchDecoder {
                 .filter(|_| has(THROTTLED)),
             wait_has_sleep: has(WAIT_HAS_SLEEP),
             is_in_io: has(IN_IO),
+            block_class: BlockClass((payload.flags >> BLOCK_CLASS_SHIFT) as u8),
             prev_is_bystander: has(PREV_IS_BYSTANDER),
             next_is_bystander: has(NEXT_IS_BYSTANDER),
             kernel_wait_ns: payload.next_wait_ns.try_into().ok(),

@@ -46,6 +46,8 @@ pub enum Recorded {
     /// Unless `--no-sched` is given.
     WithScheduler,
     WithIrq,
+    /// Under `--off-cpu` and `watch --blocked`, which name long blocks.
+    WithBlockNames,
     /// Its samples have call chains, so `capture/off_cpu.rs` lists and writes it.
     WithOffCpu,
 }

@@ -73,6 +73,7 @@ pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Resul
         ProfileKind::Cpu => (BasicPalette::Hot, "samples"),
         ProfileKind::OffCpu => (BasicPalette::Io, "ns"),
         ProfileKind::Wait => (BasicPalette::Aqua, "ns"),
+        ProfileKind::Wall => (BasicPalette::Yellow, "ns"),
     };
     (options.colors, options.count_name) = (Palette::Basic(palette), unit.to_owned());
     Ok(from_lines(&mut options, lines_to_draw(profile, symbols).iter().map(String::as_str), out)?)

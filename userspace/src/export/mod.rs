@@ -10,6 +10,7 @@ mod pprof;
 mod profile;
 mod request;
 mod sample_filter;
+mod wall;
 
 use std::io::Write;
 
@@ -21,10 +22,12 @@ use crate::saved::replay::Replay;
 use crate::symbols::Symbols;
 use crate::text::Printable;
 use profile::{Profile, Profiler};
+use wall::WallProfiler;
 
 pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> Result<()> {
     let replay = Replay::new(request.file);
     request.filter.check_against(replay.coverage)?;
+    let replay = if request.shows_blocks { replay.with_switches()? } else { replay };
     match request.format {
         Format::Perfetto => perfetto::write(request, &replay, symbols, out),
         Format::Html => html::write(request, &replay, symbols, out),
@@ -42,7 +45,7 @@ pub fn write(request: &Request, symbols: &mut Symbols, out: &mut impl Write) -> 
 fn gather(request: &Request, replay: Replay, symbols: &mut Symbols) -> Result<Profile> {
     let (name, on_cpu_event) = (Printable::path(&request.file.path), request.on_cpu_event()?);
     let replay = match request.profile {
-        ProfileKind::Wait => replay.with_switches()?,
+        ProfileKind::Wait | ProfileKind::Wall => replay.with_switches()?,
         _ if request.filter.cgroups.is_empty() => replay.without_model(),
         _ => replay,
     };
@@ -57,11 +60,16 @@ fn gather(request: &Request, replay: Replay, symbols: &mut Symbols) -> Result<Pr
         }
         _ => {}
     }
-    let profiler = Profiler::new(&[request.profile], request, on_cpu_event, symbols);
-    let profile = replay
-        .play_with_samples("Exporting", on_cpu_event, profiler)?
-        .into_profiles()
-        .swap_remove(0);
+    let profile = if request.profile == ProfileKind::Wall {
+        let profiler = WallProfiler::new(&request.filter, symbols);
+        replay.play_with_samples("Exporting", on_cpu_event, profiler)?.into_profile()
+    } else {
+        let profiler = Profiler::new(&[request.profile], request, on_cpu_event, symbols);
+        replay
+            .play_with_samples("Exporting", on_cpu_event, profiler)?
+            .into_profiles()
+            .swap_remove(0)
+    };
     ensure!(
         !profile.stacks.is_empty() || request.format != Format::Flamegraph,
         "there is nothing to draw: no stack of this profile matches; widen the filters, or record for longer"

@@ -1,4 +1,4 @@
-//! Stacks with weights, in three kinds.
+//! Stacks with weights. All but the wall-clock profile are gathered here.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -55,7 +55,27 @@ impl Profile {
             ProfileKind::Cpu => "What ran",
             ProfileKind::OffCpu => "Where threads blocked",
             ProfileKind::Wait => "What held the CPU while threads waited",
+            ProfileKind::Wall => "Where threads spent their time",
         }
+    }
+}
+
+/// Gives each distinct stack its place in a list, in the order that they were first met.
+#[derive(Default)]
+pub struct StackList {
+    pub all: Vec<Arc<Stack>>,
+    places: FxHashMap<Arc<Stack>, u32>,
+}
+
+impl StackList {
+    pub fn place_of(&mut self, stack: Stack) -> u32 {
+        if let Some(&place) = self.places.get(&stack) {
+            return place;
+        }
+        let (stack, place) = (Arc::new(stack), self.all.len() as u32);
+        self.all.push(stack.clone());
+        self.places.insert(stack, place);
+        place
     }
 }
 
@@ -63,9 +83,7 @@ pub struct Profiler<'a> {
     symbols: &'a mut Symbols,
     sample_filter: SampleFilter<'a>,
     counted_event: Option<String>,
-    /// In the order that they were first met.
-    stacks: Vec<Arc<Stack>>,
-    places: FxHashMap<Arc<Stack>, u32>,
+    stacks: StackList,
     /// For each kind that is wanted, by the stack's place.
     weights: Vec<(ProfileKind, Vec<Weight>)>,
     /// By CPU: each sample's time, thread and stack.
@@ -94,14 +112,13 @@ impl<'a> Profiler<'a> {
         let counted = event.filter(|event| {
             event.attr.kind != kind::SOFTWARE || event.attr.config > software::TASK_CLOCK
         });
-        let (stacks, places, recent, bare) = Default::default();
+        let (stacks, recent, bare) = Default::default();
         Self {
             symbols,
             sample_filter: SampleFilter::new(&request.filter),
             counted_event: counted.map(|event| Printable(&event.name).to_string()),
             weights: kinds.iter().map(|&kind| (kind, Vec::new())).collect(),
             stacks,
-            places,
             recent,
             bare,
         }
@@ -114,6 +131,7 @@ impl<'a> Profiler<'a> {
             counted_event: self.counted_event.clone().filter(|_| kind == ProfileKind::Cpu),
             stacks: self
                 .stacks
+                .all
                 .iter()
                 .cloned()
                 .zip(weights)
@@ -125,16 +143,6 @@ impl<'a> Profiler<'a> {
 
     fn wants(&self, kind: ProfileKind) -> bool {
         self.weights.iter().any(|(wanted, _)| *wanted == kind)
-    }
-
-    fn place_of(&mut self, stack: Stack) -> u32 {
-        if let Some(&place) = self.places.get(&stack) {
-            return place;
-        }
-        let (stack, place) = (Arc::new(stack), self.stacks.len() as u32);
-        self.stacks.push(stack.clone());
-        self.places.insert(stack, place);
-        place
     }
 
     /// Shares `ns` among the holder's samples in the segment. Returns whether it had any.
@@ -172,7 +180,7 @@ impl<'a> Profiler<'a> {
                 describe::cause(&segment.cause)
             };
             let frames = vec![self.symbols.label(format!("[{name}]"))];
-            let place = self.place_of(Stack { comm, frames });
+            let place = self.stacks.place_of(Stack { comm, frames });
             *self.bare.entry((comm, label)).or_insert(place)
         });
         add(&mut self.weights, ProfileKind::Wait, place, ns);
@@ -216,7 +224,7 @@ impl SampleVisitor for Profiler<'_> {
             return;
         }
         let frames = self.symbols.stack(sampled);
-        let place = self.place_of(Stack { comm: Some(sampled.comm), frames });
+        let place = self.stacks.place_of(Stack { comm: Some(sampled.comm), frames });
         if is_counted {
             add(&mut self.weights, kind, place, self.sample_filter.weight(sampled));
         }

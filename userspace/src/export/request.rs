@@ -16,6 +16,8 @@ pub enum ProfileKind {
     OffCpu,
     /// Time that the chosen threads waited, under the stacks that held their CPU
     Wait,
+    /// All of their time, running, waiting and blocked, with its cause as the leaf
+    Wall,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -39,6 +41,8 @@ pub struct Request<'a> {
     /// Of the event whose samples show what ran.
     pub event_name: Option<&'a str>,
     pub filter: Filter,
+    /// For Perfetto and HTML.
+    pub shows_blocks: bool,
 }
 
 impl Request<'_> {

@@ -40,7 +40,7 @@ pub struct Btf<'a> {
 struct Type<'a> {
     kind: u32,
     has_bitfields: bool,
-    /// The type that this one refers to, for the kinds that refer to one.
+    /// The type that this one refers to, for the kinds that refer to one. A structure has its size here.
     referent: u32,
     items: &'a [u8],
 }
@@ -128,6 +128,10 @@ impl<'a> Btf<'a> {
 
     pub fn offset(&self, path: &str) -> Option<u32> {
         self.bit_offset(path).map(|bit| bit / 8)
+    }
+
+    pub fn struct_bytes(&self, name: &str) -> Option<u32> {
+        self.find(kind::STRUCT, name).map(|found| found.referent)
     }
 
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {

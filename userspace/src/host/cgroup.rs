@@ -54,7 +54,11 @@ impl Hierarchy {
 
     /// The hierarchy in which CPU quotas are set.
     pub fn of_cpu() -> Option<&'static Self> {
-        Self::all().iter().rfind(|of| of.v1_options.is_none() || of.has_v1("cpu"))
+        Self::of_controller("cpu")
+    }
+
+    pub fn of_controller(name: &str) -> Option<&'static Self> {
+        Self::all().iter().rfind(|of| of.v1_options.is_none() || of.has_v1(name))
     }
 
     /// The highest folder that we can reach.

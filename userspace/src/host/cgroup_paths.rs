@@ -25,8 +25,13 @@ pub struct CgroupPaths {
 }
 
 impl CgroupPaths {
-    pub fn new() -> Self {
-        Self { hierarchy: Hierarchy::of_cpu(), known: FxHashSet::default(), last_walk: None }
+    pub fn new(hierarchy: Option<&'static Hierarchy>) -> Self {
+        Self { hierarchy, known: FxHashSet::default(), last_walk: None }
+    }
+
+    /// Each cgroup will be reported again.
+    pub fn forget(&mut self) {
+        self.known.clear();
     }
 
     /// The cgroup and its ancestors, except those returned before. `tid` is a thread that was
@@ -46,7 +51,7 @@ impl CgroupPaths {
                     .and_then(|()| search(&hierarchy.root(), &has_id))
             });
         if self.known.len() > REMEMBERED_CGROUPS {
-            self.known.clear();
+            self.forget();
         }
         let describe = |folder: &Path| {
             let (path, id) = (hierarchy.path(folder)?, id_of(folder)?);

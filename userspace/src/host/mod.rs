@@ -8,6 +8,7 @@ pub mod cpus;
 pub mod description;
 pub mod kernel;
 pub mod limits;
+pub mod lock_holders;
 pub mod pmus;
 pub mod process;
 pub mod tracefs;

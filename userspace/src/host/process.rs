@@ -70,6 +70,13 @@ impl Proc {
         Some((last("NStgid").or_else(|| last("Tgid"))?, last("Uid")?))
     }
 
+    /// As the thread's own pid namespace has it.
+    pub fn own_tid(&self, tid: u32) -> Option<u32> {
+        let status = self.status(tid)?;
+        super::labelled(&status, "NSpid")
+            .map_or(Some(tid), |tids| tids.split_whitespace().next_back()?.parse().ok())
+    }
+
     /// The letter that ps shows.
     pub fn state(&self, tid: u32) -> Option<char> {
         super::labelled(&self.status(tid)?, "State")?.chars().next()

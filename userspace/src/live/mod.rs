@@ -37,9 +37,18 @@ pub struct Capture {
     pub times_interrupts: bool,
     /// The shortest block whose stacks are wanted.
     pub off_cpu_min: Option<Duration>,
+    /// Blocks this long are named, and those that go on are looked for at each tick.
+    pub watched_block_min: Option<Duration>,
     /// The size of each data ring; a power of two.
     pub ring_bytes: Option<usize>,
     pub budget: Budget,
+}
+
+impl Capture {
+    /// The shortest block whose resource is named.
+    fn naming_min(&self) -> Option<Duration> {
+        self.off_cpu_min.into_iter().chain(self.watched_block_min).min()
+    }
 }
 
 #[derive(Clone, Copy)]

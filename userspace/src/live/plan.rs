@@ -138,6 +138,7 @@ impl Plan {
             only_target: capture.only_target,
             times_interrupts: capture.times_interrupts,
             off_cpu_min: capture.off_cpu_min,
+            naming_min: capture.naming_min(),
             copies_stacks: self.copies_block_stacks(capture),
             lifecycle_bytes: self.lifecycle_bytes(capture),
             ring_bytes: scheduler_rings(&self.possible, &self.online, ring_bytes, self.rings_bytes),
@@ -181,6 +182,7 @@ impl Plan {
                 Recorded::Always => true,
                 Recorded::WithScheduler => capture.wants_scheduler,
                 Recorded::WithIrq => capture.times_interrupts,
+                Recorded::WithBlockNames => capture.naming_min().is_some(),
                 Recorded::WithOffCpu => false,
             };
             if is_wanted {

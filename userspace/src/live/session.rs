@@ -62,6 +62,7 @@ pub struct Session<O> {
     rings: Rings,
     pipeline_thread: PipelineThread<O>,
     budget: Budget,
+    watches_blocks: bool,
     /// What has been taken since the last pass over all the rings. None of it is released before the next.
     unreleased_bytes: usize,
     /// Triggers that no batch has taken yet.
@@ -138,6 +139,7 @@ impl<O: LiveSink> Session<O> {
             rings,
             pipeline_thread,
             budget: capture.budget,
+            watches_blocks: capture.watched_block_min.is_some(),
             unreleased_bytes: 0,
             triggers: Vec::new(),
             start_ns,
@@ -186,6 +188,9 @@ impl<O: LiveSink> Session<O> {
                 _ = tick.tick() => {
                     if self.pipeline_thread.has_failed() || !goes_on() {
                         return Ok(None);
+                    }
+                    if self.watches_blocks {
+                        self.rings.probes.report_blocked_tasks();
                     }
                     self.drain();
                 }

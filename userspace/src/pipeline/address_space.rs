@@ -13,8 +13,13 @@ pub struct AddressSpace(Arc<BTreeMap<u64, Mapping>>);
 impl AddressSpace {
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Mapping> {
-        let (_, mapping) = self.0.range(..=address).next_back()?;
-        (address < mapping.span.end).then_some(mapping)
+        self.nearest_below(address).filter(|mapping| address < mapping.span.end)
+    }
+
+    /// The last that begins at the address or before it.
+    #[inline]
+    pub fn nearest_below(&self, address: u64) -> Option<&Mapping> {
+        self.0.range(..=address).next_back().map(|(_, mapping)| mapping)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {

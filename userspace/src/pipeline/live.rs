@@ -3,6 +3,8 @@
 //! The side-band and the probes both report forks, execs, renames and exits. The side-band's records
 //! are passed on. The probes' update the task table, and are written only where the side-band lost one.
 
+use std::sync::Arc;
+
 use bytes::BytesMut;
 use perfweave_abi::OUTSIDER;
 use zerocopy::IntoBytes;
@@ -12,10 +14,11 @@ use super::sink::{SchedEvent, SchedEventKind, Sink};
 use super::synthesize::{Finished, Output, Synthesizer};
 use super::task_info::TaskInfoSource;
 use super::task_table::{Life, NameStatus, TaskTable};
-use crate::event::perfweave_events::{DroppedMappings, Fact, Presence, Unreported};
+use crate::binaries::variables::VariableNames;
+use crate::event::perfweave_events::{DroppedMappings, Fact, Presence, ResourceName, Unreported};
 use crate::event::{
-    Body, Change, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, Snapshot, Switch,
-    TaskEvent, TaskEventKind,
+    Body, Change, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, ResourceKind, Snapshot,
+    Switch, TaskEvent, TaskEventKind,
 };
 use crate::format::attr::Attr;
 use crate::format::record::{Origin, Record, TaskId, kind};
@@ -47,6 +50,7 @@ pub struct LivePipeline<S, K> {
     pub mappings_limit: usize,
     /// How many have been announced since the table was last held to that.
     new_mappings: usize,
+    variables: VariableNames,
 }
 
 fn write_exits<K: Sink>(out: &mut Output<K>) -> impl OnExit {
@@ -66,6 +70,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             on_cpu,
             mappings_limit: usize::MAX,
             new_mappings: 0,
+            variables: VariableNames::default(),
         }
     }
 
@@ -142,6 +147,9 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
                 let whole_since_ns = &mut self.synthesizer.side_band_whole_since_ns;
                 *whole_since_ns = gap.until_ns.max(*whole_since_ns);
             }
+            Body::Fact(Fact::Resource(resource)) if resource.kind == ResourceKind::Futex => {
+                _ = self.name_static_futex(resource)
+            }
             &mut Body::Fact(Fact::Presence(Presence { tid, is_waiting: true, .. })) => {
                 self.synthesizer.written_name(TaskId { pid: TaskId::NO_ID, tid });
             }
@@ -172,6 +180,19 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             let dropped = DroppedMappings { pid, count: count as u64 };
             self.synthesizer.emit(Body::Fact(Fact::DroppedMappings(dropped)));
         }
+    }
+
+    /// The file has no mappings of data, so this cannot be left to a report.
+    fn name_static_futex(&mut self, futex: &mut Arc<ResourceName>) -> Option<()> {
+        let task = TaskId { pid: self.synthesizer.tasks.thread(futex.tid)?.pid, tid: futex.tid };
+        if task.pid == TaskId::NO_ID || task.pid & OUTSIDER != 0 {
+            return None;
+        }
+        self.synthesizer.verify_mappings(task);
+        let code = self.synthesizer.tasks.process(task.pid)?.maps.nearest_below(futex.address)?;
+        let variable = self.variables.name_at(futex.address, code)?;
+        Arc::make_mut(futex).name = format!("{variable} ({:#x})", futex.address).into();
+        Some(())
     }
 
     #[inline]

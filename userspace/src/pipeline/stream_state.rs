@@ -198,6 +198,8 @@ impl StreamState {
             }
             Body::Fact(Fact::Presence(presence)) => self.need_thread(presence.tid, to),
             Body::Fact(Fact::Unreported(found)) => self.need_thread(found.tid, to),
+            Body::Fact(Fact::Stalled(stalled)) => self.need_thread(stalled.tid, to),
+            Body::Fact(Fact::Resource(named)) => self.need_thread(named.holder_tid, to),
             Body::Fact(Fact::Cgroup(cgroup)) => _ = self.written_cgroups.insert(cgroup.id),
             _ => {}
         }

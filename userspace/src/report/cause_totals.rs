@@ -1,13 +1,13 @@
 //! Sums segments by cause and culprit.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::event::Limit;
 use crate::format::side_band::Comm;
-use crate::sched::{Cause, CauseName, Segment};
+use crate::sched::{Cause, CauseName, Resource, Segment};
 
 /// What tells two culprits of one kind apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,6 +60,10 @@ impl CauseTotals {
                 Key::Task(task.serial, task.digest, segment.cpu.filter(|_| self.is_by_cpu))
             }
             Cause::Running => Key::Task(u64::MAX, 0, None),
+            Cause::Reclaim => {
+                let cgroup = segment.resource.as_ref().map(Resource::name_and_disk);
+                Key::Number(name, FxBuildHasher.hash_one(cgroup))
+            }
             Cause::Interrupt { name: which, .. } => Key::Name(name, *which),
             Cause::Throttled { limit, cgroup, .. } => {
                 Key::Limit(cgroup.as_ref().map_or(0, |cgroup| cgroup.id), *limit)

@@ -1,14 +1,24 @@
-//! Threads, cgroups and causes in words, as every report prints them.
+//! Threads, cgroups, causes and resources in words, as every report prints them.
 
+use std::sync::Arc;
+
+use indicatif::HumanBytes;
+
+use super::blocked::{Cost, ResourceTotal};
 use super::container_ids::Container;
-use super::latency::{Grouping, MainCause, Row};
+use super::latency::{Grouping, MainCause, Resources, Row};
 use crate::event::perfweave_events::{CgroupFacts, Quota};
-use crate::event::{FIRST_FAIR_PRIO, Limit, NORMAL_PRIO};
-use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Thread};
+use crate::event::{FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
+use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Resource, Thread};
 use crate::text::{Printable, duration};
 
 pub fn thread(thread: &Thread) -> String {
     format!("{}/{}", Printable(thread.comm.bytes()), thread.tid)
+}
+
+/// The process of a thread, under that thread's name.
+pub fn process(thread: &Thread) -> String {
+    format!("{}/{}", Printable(thread.comm.bytes()), thread.pid.unwrap_or(thread.tid))
 }
 
 /// As users set it: 1 to 99 for real time, and otherwise the nice value.
@@ -78,9 +88,114 @@ pub fn cause(cause: &Cause) -> String {
         Cause::Idle => "the CPU leaving idle".to_owned(),
         Cause::Wakeup => "the wake-up itself".to_owned(),
         Cause::Running => "running".to_owned(),
+        Cause::Reclaim => "in direct reclaim".to_owned(),
+        Cause::Steal => "stolen by the hypervisor".to_owned(),
         Cause::Waker(_) | Cause::Sleep | Cause::Io { .. } => "blocked".to_owned(),
         Cause::Unknown => "unknown".to_owned(),
     }
+}
+
+/// How `explain` and `latency` tell stalls from idleness, in short.
+pub const IDLE_RULE: &str = "A lock, a disk, memory or a full buffer is always a stall. A wait for input, a signal \
+    or a child is idle, unless its waker was busy for two thirds of it or the thread seldom waits there.";
+
+/// With its disk, if it has one. It is empty for a resource without a name.
+pub fn resource_name(resource: &Resource) -> Vec<u8> {
+    let (name, disk) = resource.name_and_disk();
+    match (name, disk.bytes()) {
+        (alone, []) | ([], alone) => alone.into(),
+        (name, disk) => [name, b" (", disk, b")"].concat(),
+    }
+}
+
+/// Its kind as JSON has it, and its name.
+pub fn short_resource(resource: Option<&Resource>) -> String {
+    let Some(resource) = resource else { return "unknown".to_owned() };
+    match (resource.kind.name(), Printable(&resource_name(resource)).to_string()) {
+        (kind, name) if name.is_empty() => kind.to_owned(),
+        (kind, name) if name.starts_with(&format!("{kind}:[")) => name,
+        (kind, name) => format!("{kind} {name}"),
+    }
+}
+
+/// As in `blocked on a futex` and `blocked on disk: fsync of /log (vda)`.
+pub fn block(resource: Option<&Resource>) -> String {
+    let Some(resource) = resource else { return "blocked".to_owned() };
+    let name = Printable(&resource_name(resource)).to_string();
+    let call = resource.details.as_ref().map(|details| Printable(details.call.bytes()).to_string());
+    let (unnamed, named) = match resource.kind {
+        ResourceKind::Futex => ("blocked on a futex", "blocked on the futex"),
+        ResourceKind::FileLock => ("blocked on a file lock", "blocked on the lock of"),
+        ResourceKind::KernelLock => ("blocked on a kernel lock", "blocked on the kernel's"),
+        ResourceKind::Disk => ("blocked on disk", "blocked on disk:"),
+        ResourceKind::Socket => ("blocked on a socket", "blocked on the socket"),
+        ResourceKind::Pipe => ("blocked on a pipe", "blocked on"),
+        ResourceKind::Poll => ("blocked in poll", "blocked in poll on"),
+        ResourceKind::Child => ("blocked for a child", "blocked for its child"),
+        ResourceKind::Timer => ("slept on a timer", "slept on the timer"),
+        ResourceKind::PageFault => ("blocked in a page fault", "blocked in a page fault on"),
+        ResourceKind::Reclaim => ("blocked in reclaim", "blocked in reclaim for"),
+        ResourceKind::Stopped => ("stopped", "stopped at"),
+        ResourceKind::Other => ("blocked", "blocked on"),
+    };
+    match (resource.kind, call.filter(|call| !call.is_empty())) {
+        (ResourceKind::Other, Some(call)) if name.is_empty() => format!("blocked in {call}"),
+        _ if name.is_empty() => unnamed.to_owned(),
+        (ResourceKind::Disk, Some(call)) => {
+            let word = if resource.name_and_disk().0.is_empty() { "on" } else { "of" };
+            format!("{named} {call} {word} {name}")
+        }
+        _ => format!("{named} {name}"),
+    }
+}
+
+/// `None` unless others used the resource's disk.
+pub fn disk_users(resource: &Resource) -> Option<String> {
+    let details = resource.details.as_ref()?;
+    let least_bytes = details.disk_users.first()?.bytes / 10;
+    let users = details.disk_users.iter().filter(|user| user.bytes >= least_bytes);
+    let users: Vec<_> = users
+        .map(|user| {
+            format!("{}/{} ({})", Printable(user.comm.bytes()), user.pid, HumanBytes(user.bytes))
+        })
+        .collect();
+    Some(format!("{} was used most by {}", Printable(details.disk.bytes()), users.join(", ")))
+}
+
+/// A line for its longest block and the tasks that ended its blocks, and one for the users of its disk.
+pub fn holders(total: &ResourceTotal) -> Vec<String> {
+    let counted_ns =
+        |cost: &Cost| if total.cost.stalled_ns > 0 { cost.stalled_ns } else { cost.idle_ns };
+    let percent =
+        |cost: &Cost| (counted_ns(cost) as f64 * 100.0 / counted_ns(&total.cost) as f64).floor();
+    let holder = |(holder, cost): &(Arc<Thread>, _)| match percent(cost) {
+        ..5.0 => None,
+        100.0 => Some(thread(holder)),
+        share => Some(format!("{} ({share}%)", thread(holder))),
+    };
+    let mut line = format!("{} waited longest", thread(&total.waiter));
+    let holders: Vec<_> = total.holders.iter().filter_map(holder).collect();
+    if !holders.is_empty() {
+        let kind = total.resource.as_ref().map(|resource| resource.kind);
+        let is_lock = matches!(
+            kind,
+            Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock)
+        );
+        line += &format!("; {} by {}", if is_lock { "held" } else { "woken" }, holders.join(", "));
+    }
+    [line].into_iter().chain(total.resource.as_ref().and_then(disk_users)).collect()
+}
+
+/// The row's costliest resource, with its share of the stalls and its holder. Empty if it never stalled.
+pub fn main_stall(row: &Row) -> String {
+    let Some(main) = row.main_stall.as_ref().filter(|main| main.cost.stalled_ns > 0) else {
+        return String::new();
+    };
+    let percent = (main.cost.stalled_ns as f64 * 100.0 / row.stalled_ns as f64).floor();
+    let holder =
+        main.holders.first().filter(|(_, cost)| cost.stalled_ns >= main.cost.stalled_ns / 2);
+    let holder = holder.map_or(String::new(), |(holder, _)| format!(", behind {}", thread(holder)));
+    format!("{percent}% {}{holder}", short_resource(main.resource.as_ref()))
 }
 
 pub fn idle_cpu(IdleCpu { cpu, affinity, .. }: &IdleCpu) -> String {
@@ -133,4 +248,22 @@ pub fn main_cause(row: &Row, grouping: Grouping) -> String {
         _ => {}
     }
     text
+}
+
+/// Time that counts as running, though the threads made no progress.
+pub fn time_without_progress(rows: &[Row], resources: &Resources) -> Vec<String> {
+    let reclaim = |total: &ResourceTotal| {
+        let name = total.resource.as_ref().map(resource_name).filter(|name| !name.is_empty());
+        let name =
+            name.map_or("a cgroup that is gone".to_owned(), |name| Printable(&name).to_string());
+        format!(
+            "Threads also ran for {} in direct reclaim for {name}.",
+            duration(total.cost.stalled_ns)
+        )
+    };
+    let mut notes: Vec<_> = resources.of_reclaim.iter().take(3).map(reclaim).collect();
+    if let steal_ns @ 1.. = rows.iter().map(|row| row.steal_ns).sum() {
+        notes.push(format!("The hypervisor took {} of their running time.", duration(steal_ns)));
+    }
+    notes
 }

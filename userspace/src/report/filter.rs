@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::host::cpus::CpuSet;
 use crate::saved::Coverage;
-use crate::sched::{Interval, Segment, State, Thread};
+use crate::sched::{Block, Interval, Segment, State, Thread};
 
 /// Which threads, CPUs and times a report is about. An empty list allows all.
 #[derive(Clone)]
@@ -33,6 +33,13 @@ impl Filter {
         self.overlap(interval.span.clone())?;
         (self.admits(interval.thread) && interval.cpu().is_none_or(|cpu| self.admits_cpu(cpu)))
             .then_some(Selection { interval, filter: self })
+    }
+
+    /// How much of the time that the block's verdict is for lies in the window.
+    #[inline(always)]
+    pub fn judged_ns(&self, block: &Block) -> u64 {
+        let within = self.clip(block.judged.clone());
+        block.judged_ns.min(within.end - within.start)
     }
 
     /// The part of `span` inside the window. It is empty only if the span is, and lies in the window.

@@ -1,4 +1,4 @@
-//! `perfweave latency`: totals and percentiles for each thread, process, cgroup or CPU.
+//! `perfweave latency`: totals and percentiles for each thread, name, process, cgroup or CPU.
 
 use std::ops::Range;
 use std::path::Path;
@@ -7,17 +7,24 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::blocked::{ResourceTotal, ResourceTotals};
 use super::cause_totals::{CauseTotal, CauseTotals};
 use super::filter::{Filter, Selection};
 use super::histogram::Histogram;
+use crate::event::{ResourceKind, TimeByKind};
+use crate::format::side_band::Comm;
 use crate::host::cpus::CPU_LIMIT;
 use crate::saved::Coverage;
 use crate::saved::replay::play_once;
 use crate::saved::samples::SampleVisitor;
-use crate::sched::{CauseName, IdleCpu, Interval, Observer, State, SwitchIn, Thread};
+use crate::sched::{
+    Block, Cause, CauseName, IdleCpu, Interval, Kind, Observer, State, SwitchIn, Thread, Verdict,
+};
 
 /// For each row. Totals by kind of cause stay exact.
 const CULPRITS_KEPT: usize = 16;
+/// For each row, and for the report. Totals by kind of resource stay exact.
+const RESOURCES_KEPT: [usize; 2] = [16, 2048];
 /// A shorter wait is not worth a look at the other CPUs.
 const NOTABLE_WAIT_NS: u64 = 500_000;
 
@@ -27,9 +34,10 @@ pub enum Grouping {
     Process,
     Cgroup,
     Cpu,
+    Comm,
 }
 
-/// What puts a row first. All but `wait` are the keys of `perf sched latency`.
+/// What puts a row first. All but `wait` and `stall` are the keys of `perf sched latency`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum SortKey {
     Wait,
@@ -38,6 +46,7 @@ pub enum SortKey {
     Switch,
     Runtime,
     Pid,
+    Stall,
 }
 
 pub struct Row {
@@ -50,6 +59,18 @@ pub struct Row {
     /// The part of `wait_ns` in waits whose end is not in the report, and so not in the kernel's count.
     pub unended_wait_ns: u64,
     pub blocked_ns: u64,
+    /// `blocked_ns` by kind. What has none counts as `Other`.
+    pub blocked: TimeByKind,
+    /// The part of `blocked_ns` that held the thread up, in all and by kind.
+    pub stalled_ns: u64,
+    pub stalled: TimeByKind,
+    pub max_stall_ns: u64,
+    pub max_stall_at_ns: u64,
+    /// Its costliest resource, where resources are summed.
+    pub main_stall: Option<ResourceTotal>,
+    /// These two are parts of `run_ns`.
+    pub reclaim_ns: u64,
+    pub steal_ns: u64,
     pub unknown_ns: u64,
     pub switches: u64,
     pub waits: Histogram,
@@ -60,6 +81,7 @@ pub struct Row {
     pub is_cut_short: bool,
     by_cause_ns: [(CauseName, u64); CauseName::COUNT],
     culprits: CauseTotals,
+    resources: ResourceTotals,
 }
 
 /// The kind of cause with the most of a row's waiting.
@@ -79,6 +101,7 @@ impl Row {
             SortKey::Avg => self.wait_ns / self.waits.count.max(1),
             SortKey::Switch => self.switches,
             SortKey::Runtime => self.run_ns,
+            SortKey::Stall => self.stalled_ns,
             SortKey::Pid => (!self.thread.tid).into(),
         }
     }
@@ -98,8 +121,22 @@ impl Row {
     fn add(&mut self, selection: &Selection) {
         for (segment, ns) in selection.segments() {
             match segment.state {
-                State::Running => self.run_ns += ns,
-                State::Blocked | State::Waking => self.blocked_ns += ns,
+                State::Running => {
+                    self.run_ns += ns;
+                    match segment.cause {
+                        Cause::Reclaim => self.reclaim_ns += ns,
+                        Cause::Steal => self.steal_ns += ns,
+                        _ => {}
+                    }
+                }
+                State::Blocked | State::Waking => {
+                    let kind = match &selection.interval.kind {
+                        Kind::Delay(delay) => delay.woken_from,
+                        _ => segment.resource.as_ref().map(|resource| resource.kind),
+                    };
+                    self.blocked.add(kind.unwrap_or(ResourceKind::Other), ns);
+                    self.blocked_ns += ns;
+                }
                 State::Unknown => self.unknown_ns += ns,
                 State::Waiting => {
                     let name = segment.cause.name();
@@ -123,6 +160,22 @@ impl Row {
             self.unended_wait_ns += wait_ns;
         }
         self.culprits.trim(CULPRITS_KEPT);
+    }
+
+    #[inline(always)]
+    fn add_stall(&mut self, interval: &Interval, block: &Block, ns: u64) {
+        let resource = interval.segments.first().and_then(|segment| segment.resource.as_ref());
+        self.stalled.add(resource.map_or(ResourceKind::Other, |resource| resource.kind), ns);
+        self.stalled_ns += ns;
+        let whole_ns = interval.span.end - block.first_try_ns;
+        if whole_ns > self.max_stall_ns {
+            (self.max_stall_ns, self.max_stall_at_ns) = (whole_ns, block.first_try_ns);
+        }
+    }
+
+    /// Blocked time that was no stall.
+    pub fn idle_ns(&self) -> u64 {
+        self.blocked_ns.saturating_sub(self.stalled_ns)
     }
 }
 
@@ -148,6 +201,15 @@ pub struct Latencies {
     filter: Filter,
     rows: Rows,
     extent: Extent,
+    resources: Option<Resources<ResourceTotals>>,
+}
+
+/// Under `--blocked`, the costliest first.
+#[derive(Default)]
+pub struct Resources<T = Vec<ResourceTotal>> {
+    pub of_blocks: T,
+    /// The cgroups for which threads ran in direct reclaim.
+    pub of_reclaim: T,
 }
 
 pub struct LatencyReport {
@@ -157,21 +219,28 @@ pub struct LatencyReport {
     pub extent: Extent,
     pub coverage: Coverage,
     pub lost: u64,
+    pub resources: Option<Resources>,
 }
 
 impl LatencyReport {
-    pub fn read(path: &Path, grouping: Grouping, filter: &Filter) -> Result<Self> {
-        let (latencies, coverage, lost) =
-            play_once(path, || Latencies::new(grouping, filter.clone()))?;
+    pub fn read(
+        path: &Path,
+        grouping: Grouping,
+        filter: &Filter,
+        sums_resources: bool,
+    ) -> Result<Self> {
+        let (mut latencies, coverage, lost) =
+            play_once(path, || Latencies::new(grouping, filter.clone(), sums_resources))?;
         filter.check_against(coverage)?;
         match grouping {
             Grouping::Cgroup => coverage.require_cgroups()?,
             Grouping::Cpu => coverage.require_cpus()?,
-            Grouping::Thread | Grouping::Process => {}
+            Grouping::Thread | Grouping::Process | Grouping::Comm => {}
         }
         Ok(Self {
             grouping,
             extent: latencies.extent.clone(),
+            resources: latencies.take_resources(),
             rows: latencies.into_rows(),
             coverage,
             lost,
@@ -194,15 +263,44 @@ impl LatencyReport {
 }
 
 impl Latencies {
-    pub fn new(grouping: Grouping, filter: Filter) -> Self {
-        Self { grouping, filter, rows: Rows::default(), extent: Extent::default() }
+    pub fn new(grouping: Grouping, filter: Filter, sums_resources: bool) -> Self {
+        let resources = sums_resources.then(Resources::default);
+        Self { grouping, filter, rows: Rows::default(), extent: Extent::default(), resources }
+    }
+
+    pub fn take_resources(&mut self) -> Option<Resources> {
+        self.resources.take().map(|Resources { of_blocks, of_reclaim }| Resources {
+            of_blocks: of_blocks.into_costliest_first(),
+            of_reclaim: of_reclaim.into_costliest_first(),
+        })
+    }
+
+    /// The tries that the block's verdict is for may lie in the window though the block does not.
+    #[inline(always)]
+    fn add_verdict(&mut self, interval: &Interval, block: &Block) {
+        let (thread, ns) = (interval.thread, self.filter.judged_ns(block));
+        if ns == 0 || !self.filter.admits(thread) {
+            return;
+        }
+        let Some(row) = self.rows.row_for(self.grouping, thread, None) else { return };
+        if block.verdict == Verdict::Stall {
+            row.add_stall(interval, block, ns);
+        }
+        if let (Some(all), [segment]) = (&mut self.resources, interval.segments) {
+            row.resources.add(thread, segment, block, ns, RESOURCES_KEPT[0]);
+            all.of_blocks.add(thread, segment, block, ns, RESOURCES_KEPT[1]);
+        }
     }
 
     /// The longest total wait first.
     pub fn into_rows(self) -> Vec<Row> {
         let mut rows = self.rows.with_keys;
         rows.sort_by_key(|(key, row)| (std::cmp::Reverse(row.wait_ns), *key));
-        rows.into_iter().map(|(_, row)| row).collect()
+        let finish = |(_, mut row): (u64, Row)| {
+            let resources = std::mem::take(&mut row.resources).into_costliest_first();
+            Row { main_stall: resources.into_iter().next(), ..row }
+        };
+        rows.into_iter().map(finish).collect()
     }
 }
 
@@ -211,6 +309,11 @@ impl SampleVisitor for Latencies {}
 impl Observer for Latencies {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
+        if let Kind::Block(block) = &interval.kind
+            && block.verdict != Verdict::Sleep
+        {
+            self.add_verdict(interval, block);
+        }
         let Some(span) = self.filter.overlap(interval.span.clone()) else { return };
         let extent = self.extent.span.get_or_insert(span.clone());
         *extent = extent.start.min(span.start)..extent.end.max(span.end);
@@ -218,6 +321,13 @@ impl Observer for Latencies {
             && let Some(row) = self.rows.row_for(self.grouping, interval.thread, interval.cpu())
         {
             row.add(&selection);
+            if let Some(all) = &mut self.resources {
+                let reclaims =
+                    selection.segments().filter(|(of, _)| matches!(of.cause, Cause::Reclaim));
+                reclaims.for_each(|(segment, ns)| {
+                    all.of_reclaim.add_reclaim(interval.thread, segment, ns)
+                });
+            }
         }
     }
 
@@ -246,6 +356,7 @@ impl Observer for Latencies {
 struct Rows {
     with_keys: Vec<(u64, Row)>,
     indices: FxHashMap<u64, usize>,
+    comm_keys: FxHashMap<Comm, u64>,
     /// By a key's low bits, the index that was last used. It saves a hash lookup for most intervals.
     recent: [usize; 32],
 }
@@ -264,6 +375,10 @@ impl Rows {
             Grouping::Process => thread.pid.unwrap_or(thread.tid).into(),
             Grouping::Cgroup => thread.cgroup.as_ref().map_or(0, |cgroup| cgroup.id),
             Grouping::Cpu => cpu?.into(),
+            Grouping::Comm => {
+                let next_key = self.comm_keys.len() as u64;
+                *self.comm_keys.entry(thread.comm).or_insert(next_key)
+            }
         };
         let recent = key as usize % self.recent.len();
         if self.with_keys.get(self.recent[recent]).is_none_or(|&(found, _)| found != key) {
@@ -289,6 +404,14 @@ impl Rows {
             kernel_wait_ns: None,
             unended_wait_ns: 0,
             blocked_ns: 0,
+            blocked: TimeByKind::default(),
+            stalled_ns: 0,
+            stalled: TimeByKind::default(),
+            max_stall_ns: 0,
+            max_stall_at_ns: 0,
+            main_stall: None,
+            reclaim_ns: 0,
+            steal_ns: 0,
             unknown_ns: 0,
             switches: 0,
             waits: Histogram::default(),
@@ -297,6 +420,7 @@ impl Rows {
             is_cut_short: false,
             by_cause_ns: [(CauseName::Unknown, 0); _],
             culprits: CauseTotals::default(),
+            resources: ResourceTotals::default(),
         };
         self.with_keys.push((key, row));
         *self.indices.entry(key).or_insert(self.with_keys.len() - 1)

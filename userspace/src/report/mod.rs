@@ -1,5 +1,6 @@
 //! `latency` and `explain`: they select from the timeline, sum, and put the result in words or JSON.
 
+pub mod blocked;
 pub mod cause_totals;
 pub mod container_ids;
 pub mod describe;
@@ -7,6 +8,7 @@ pub mod explain;
 mod filter;
 pub mod histogram;
 pub mod latency;
+pub mod resource_json;
 #[cfg(test)]
 mod tests;
 

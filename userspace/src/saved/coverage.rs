@@ -14,6 +14,9 @@ pub struct Coverage {
     pub has_wakeups: bool,
     pub has_interrupts: bool,
     pub has_block_stacks: bool,
+    /// The kind of resource of every block, and time in direct reclaim.
+    pub has_block_kinds: bool,
+    pub has_block_names: bool,
 }
 
 impl Coverage {
@@ -28,6 +31,26 @@ impl Coverage {
     pub fn require_cpus(self) -> Result<()> {
         ensure!(self.has_cpus, "this file does not show CPUs; record with -a or --sample-cpu");
         Ok(())
+    }
+
+    /// [`Self::blind_spots`], and for a report that `includes_blocks`, what it cannot show of those.
+    pub fn blind_spots_for(self, includes_blocks: bool) -> Vec<&'static str> {
+        self.blind_spots()
+            .into_iter()
+            .chain(self.blind_spot_of_blocks().filter(|_| includes_blocks))
+            .collect()
+    }
+
+    pub fn blind_spot_of_blocks(self) -> Option<&'static str> {
+        match (self.has_block_kinds, self.has_block_names) {
+            (false, _) => Some(
+                "what threads were blocked on, and which were only idle (record with this perfweave)",
+            ),
+            (_, false) => {
+                Some("the names of files, sockets and locks (use perfweave record --off-cpu)")
+            }
+            _ => None,
+        }
     }
 
     /// The causes that it cannot show, each with how to record it.

@@ -6,12 +6,13 @@
 //! If none does, its time is unknown during the loss, and only then. A CPU takes a thread in order
 //! to run it, so one that did not run is taken to have stayed where it was.
 
+use super::blocks::Sleep;
 use super::causes::{Outcome, WAKEUP_LIMIT_NS, close};
 use super::model::Model;
 use super::observer::Observer;
 use super::segments::{Cause, Cut};
-use super::thread_state::{Queue, Sleep, Status};
-use crate::event::TaskState;
+use super::thread_state::{Queue, Status};
+use crate::event::BlockClass;
 use crate::host::cpus::CPU_LIMIT;
 
 impl<O: Observer> Model<O> {
@@ -105,7 +106,8 @@ impl<O: Observer> Model<O> {
             // It has been asleep since the loss, unless it is the one that still has that CPU.
             let since_ns = loss.end.max(self.last_unreported_ns);
             let is_off_cpu = !self.cpus.of(last_cpu).is_after_loss() && since_ns < self.now_ns;
-            let sleep = Sleep { state: TaskState::INTERRUPTIBLE, is_in_io: false };
+            let class = if self.has_block_classes { BlockClass::LOST } else { BlockClass::NONE };
+            let sleep = Sleep::of_class(class);
             let status = if is_off_cpu { Status::Blocked(sleep) } else { Status::Unknown };
             self.close_through_loss(tid, since_ns, status);
         }
@@ -131,6 +133,7 @@ impl<O: Observer> Model<O> {
         if until_ns > entry.since_ns {
             close(entry, until_ns, Outcome::Unknown, None, &mut self.observer);
         }
+        entry.blocks.forget_tries();
         (entry.status, entry.early_wakeup) = (then, None);
     }
 }

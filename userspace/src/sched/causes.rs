@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::slice;
 
+use super::blocks::{Sleep, Wakeup};
 use super::cpu_history::CpuHistories;
 use super::observer::{Delay, Interval, Kind, LongWait, Observer};
-use super::segments::{Block, Cause, Cut, Segment, State};
-use super::thread_state::{Entry, Queue, Sleep, Status, Wakeup};
+use super::segments::{Cause, Cut, Resource, Segment, State};
+use super::thread_state::{Entry, Queue, Status};
 use crate::event::perfweave_events::{Quota, Throttle};
-use crate::event::{Cgroups, Context, FIRST_FAIR_PRIO, Limit, TaskState};
+use crate::event::{BlockClass, Cgroups, FIRST_FAIR_PRIO, Limit, Purpose, ResourceKind};
 use crate::host::cpus::CPU_LIMIT;
 
 /// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
@@ -21,6 +22,9 @@ const IDLE_EXIT_LIMIT_NS: u64 = 10_000_000;
 /// What an interval that is no delay turned out to be.
 pub enum Outcome {
     Ran {
+        cpu: u32,
+    },
+    Stolen {
         cpu: u32,
     },
     /// With the wake-up that ended it, if one was recorded.
@@ -37,21 +41,35 @@ pub fn close(
     observer: &mut impl Observer,
 ) {
     let span = std::mem::replace(&mut entry.since_ns, end_ns)..end_ns;
-    let (kind, state, cause, cpu) = match outcome {
+    let segment = |state, cause, cpu| Segment::new(span.clone(), state, cause, cpu);
+    let (kind, segment) = match outcome {
         _ if matches!(entry.status, Status::Unfollowed) => return,
-        Outcome::Ran { cpu } => (Kind::Run { cpu }, State::Running, Cause::Running, numbered(cpu)),
-        Outcome::Blocked(sleep, wakeup) => {
-            let cause = cause_of_block(sleep, wakeup);
-            let block = Block {
-                is_stall: matches!(cause, Cause::Waker(_) | Cause::Io { .. })
-                    && sleep.state != TaskState::IDLE,
-                is_uninterruptible: sleep.state == TaskState::UNINTERRUPTIBLE,
-            };
-            (Kind::Block(block), State::Blocked, cause, None)
+        Outcome::Ran { cpu } if entry.is_reclaiming => {
+            let resource =
+                Some(Resource { kind: ResourceKind::Reclaim, details: entry.last_reclaim.clone() });
+            (
+                Kind::Run { cpu },
+                Segment { resource, ..segment(State::Running, Cause::Reclaim, numbered(cpu)) },
+            )
         }
-        Outcome::Unknown => (Kind::Unknown, State::Unknown, Cause::Unknown, None),
+        Outcome::Ran { cpu } => {
+            entry.blocks.ran_ns += span.end - span.start;
+            (Kind::Run { cpu }, segment(State::Running, Cause::Running, numbered(cpu)))
+        }
+        Outcome::Stolen { cpu } => {
+            (Kind::Run { cpu }, segment(State::Running, Cause::Steal, numbered(cpu)))
+        }
+        Outcome::Blocked(sleep, wakeup) => {
+            let (block, cause) =
+                entry.blocks.close(&entry.thread, span.clone(), sleep, wakeup, cut.is_some());
+            let resource = resource_of_block(entry, sleep.class);
+            (Kind::Block(block), Segment { resource, ..segment(State::Blocked, cause, None) })
+        }
+        Outcome::Unknown => {
+            (entry.block_details, entry.is_reclaiming) = (None, false);
+            (Kind::Unknown, segment(State::Unknown, Cause::Unknown, None))
+        }
     };
-    let segment = Segment { span: span.clone(), state, cause, cpu };
     observer.interval(&Interval {
         thread: &entry.thread,
         span,
@@ -73,19 +91,14 @@ fn is_confirmed(kernel_wait_ns: Option<u64>, elapsed_ns: u64) -> bool {
 }
 
 #[inline(always)]
-fn cause_of_block(Sleep { state, is_in_io }: Sleep, wakeup: Option<Wakeup>) -> Cause {
-    let (context, waker) =
-        wakeup.map_or((None, None), |wakeup| (Some(wakeup.context), wakeup.waker));
-    match (context, waker) {
-        (_, waker) if is_in_io => Cause::Io { waker },
-        (_, Some(waker)) => Cause::Waker(waker),
-        (None, _) => Cause::Unknown,
-        (Some(Context::Timer), _) => Cause::Sleep,
-        (Some(Context::HardIrq | Context::SoftIrq), _) => Cause::Io { waker: None },
-        // Some interrupt woke it, and the file does not say whether it was a timer's.
-        _ if state == TaskState::UNINTERRUPTIBLE => Cause::Io { waker: None },
-        _ => Cause::Sleep,
+fn resource_of_block(entry: &mut Entry, class: BlockClass) -> Option<Resource> {
+    let (details, kind) = (entry.block_details.take(), class.kind()?);
+    if kind == ResourceKind::Reclaim {
+        return Some(Resource { kind, details: entry.last_reclaim.clone() });
     }
+    // No such block lies within reclaim, so the end of that was lost.
+    entry.is_reclaiming &= class.purpose() == Purpose::Resource;
+    Some(Resource { kind, details })
 }
 
 /// Splits a runnable thread's time among its causes.
@@ -147,8 +160,7 @@ impl DelaySplitter {
         let wakeup = since_ns..queued_ns.min(since_ns.saturating_add(WAKEUP_LIMIT_NS));
         let wakeup_end_ns = wakeup.end;
         if !wakeup.is_empty() {
-            let (state, cause) = (State::Waking, Cause::Wakeup);
-            self.segments.push(Segment { span: wakeup, state, cause, cpu: Some(cpu) });
+            self.segments.push(Segment::new(wakeup, State::Waking, Cause::Wakeup, Some(cpu)));
         }
         let ends = queues.iter().skip(1).map(|next| next.since_ns).chain([now_ns]);
         for (&Queue { since_ns: start_ns, cpu, is_sure }, end_ns) in queues.iter().zip(ends) {
@@ -157,8 +169,12 @@ impl DelaySplitter {
                 if is_sure && cpu < CPU_LIMIT {
                     cpus.split(cpu, span, segments);
                 } else if !span.is_empty() {
-                    let (state, cause) = (State::Waiting, Cause::Unknown);
-                    segments.push(Segment { span, state, cause, cpu: numbered(cpu) });
+                    segments.push(Segment::new(
+                        span,
+                        State::Waiting,
+                        Cause::Unknown,
+                        numbered(cpu),
+                    ));
                 }
             };
             if let Some((span, cause)) = &throttled {
@@ -167,7 +183,7 @@ impl DelaySplitter {
                 if from_ns < until_ns {
                     blame(start_ns..from_ns, &mut self.segments);
                     let (span, state, cause) = (from_ns..until_ns, State::Waiting, cause.clone());
-                    self.segments.push(Segment { span, state, cause, cpu: Some(cpu) });
+                    self.segments.push(Segment::new(span, state, cause, Some(cpu)));
                     start_ns = until_ns;
                 }
             }
@@ -185,6 +201,7 @@ impl DelaySplitter {
         }
         (kernel_wait_ns.is_some() || !self.segments.iter().any(is_long_idle)).then_some(Delay {
             is_woken,
+            woken_from: entry.blocks.last_kind,
             queued_ns,
             cpu,
             cpus,

@@ -154,12 +154,7 @@ impl CpuHistories {
         let history = &*self.of(cpu);
         let mut push = |span: Range<u64>, cause: &Cause| {
             if !span.is_empty() {
-                out.push(Segment {
-                    span,
-                    state: State::Waiting,
-                    cause: cause.clone(),
-                    cpu: Some(cpu),
-                });
+                out.push(Segment::new(span, State::Waiting, cause.clone(), Some(cpu)));
             }
         };
         // Most waits are behind the one task that is there now.

@@ -3,12 +3,14 @@
 //! and nowhere else.
 
 mod after_loss;
+mod blocks;
 mod causes;
 mod cpu_history;
 mod idle_cpu;
 mod losses;
 mod model;
 mod observer;
+mod resources;
 mod segments;
 #[cfg(test)]
 pub mod simulation;
@@ -22,4 +24,6 @@ pub mod wait_summary;
 pub use idle_cpu::{Affinity, IdleCpu};
 pub use model::Model;
 pub use observer::{Delay, Interval, Kind, LongWait, Observer, SwitchIn};
-pub use segments::{Cause, CauseName, Cut, Segment, State, Thread};
+pub use segments::{
+    Block, Cause, CauseName, Cut, DiskUser, Resource, Segment, State, Thread, Verdict,
+};

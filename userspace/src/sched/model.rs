@@ -1,15 +1,18 @@
 //! The state machine: follows each thread and each CPU from event to event.
 
+use super::blocks::{Sleep, Waker, Wakeup, cause_of};
 use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns};
 use super::cpu_history::CpuHistories;
 use super::losses::Losses;
 use super::observer::{LongWait, Observer, SwitchIn};
-use super::segments::{Cause, Cut};
-use super::thread_state::{Entry, Queue, Sleep, Status, Wakeup};
+use super::resources::DiskUses;
+use super::segments::{Cause, Cut, Segment, State, Thread};
+use super::thread_state::{Entry, Queue, Status};
 use super::thread_table::ThreadTable;
 use crate::event::perfweave_events::{Fact, Presence};
 use crate::event::{
-    Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Limit, Switch, TaskState, TaskSwitch,
+    BlockClass, Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Limit, Switch, TaskState,
+    TaskSwitch,
 };
 use crate::format::record::TaskId;
 use crate::host::cpus::CPU_LIMIT;
@@ -26,11 +29,13 @@ pub struct Model<O> {
     pub(super) cpus: CpuHistories,
     pub(super) splitter: DelaySplitter,
     pub(super) losses: Losses,
+    pub(super) disk_uses: DiskUses,
     start_ns: Option<u64>,
     pub(super) now_ns: u64,
     /// When a switch was last found to have gone unreported.
     pub(super) last_unreported_ns: u64,
     pub(super) has_wakeups: bool,
+    pub(super) has_block_classes: bool,
     /// Set once a switch shows that the recording was made with `--only-target`.
     pub(super) is_filtered: bool,
     switches_since_pruning: usize,
@@ -50,6 +55,8 @@ impl<O: Observer> Model<O> {
             counts_switches: false,
             last_unreported_ns: 0,
             has_wakeups: false,
+            has_block_classes: false,
+            disk_uses: DiskUses::default(),
             is_filtered: false,
             switches_since_pruning: 0,
         }
@@ -160,8 +167,12 @@ impl<O: Observer> Model<O> {
         tids.into_iter().filter_map(long_wait).collect()
     }
 
+    pub fn thread(&self, tid: u32) -> Option<&Thread> {
+        self.threads.entries.get(&tid).map(|entry| &*entry.thread)
+    }
+
     /// Whether no loss can have hidden a run of the thread since its last event.
-    fn is_whole(&self, entry: &Entry) -> bool {
+    pub(super) fn is_whole(&self, entry: &Entry) -> bool {
         entry.since_ns >= self.losses.until_ns || self.is_kept_from_losses(entry.thread.tid)
     }
 
@@ -187,7 +198,7 @@ impl<O: Observer> Model<O> {
             Change::Fork { task, parent, .. } if task.tid != 0 => {
                 let comm = self.threads.entries.get(&parent.tid).map(|parent| parent.thread.comm);
                 self.retire(task.tid);
-                self.identify(task, None);
+                self.identify(task, None).blocks.busy_since_ns = time_ns;
                 self.threads.set_name(task.tid, comm.unwrap_or_default(), &mut self.cpus);
             }
             // A running thread ends at its last switch. Any other must have run without a recorded switch.
@@ -229,6 +240,11 @@ impl<O: Observer> Model<O> {
                 self.identify(task, None).throttle = Some(throttle.clone())
             }
             Fact::Interrupt(interrupt) => self.cpus.of(cpu).note_interrupt(self.now_ns, interrupt),
+            Fact::Resource(named) => self.on_resource_name(named),
+            Fact::Reclaim(reclaim) => self.on_reclaim(reclaim, cpu),
+            Fact::Stalled(stalled) => self.on_stalled(stalled),
+            Fact::Steal(steal) => self.on_steal(steal.stolen_ns, cpu),
+            Fact::DiskUse(usage) => self.disk_uses.add(self.now_ns, usage.clone()),
             _ => {}
         }
     }
@@ -256,6 +272,7 @@ impl<O: Observer> Model<O> {
         let (now_ns, prev_tid) = (self.now_ns, switch.prev.tid);
         let start_ns = *self.start_ns.get_or_insert(now_ns);
         self.is_filtered |= switch.prev_is_bystander || switch.next_is_bystander;
+        self.has_block_classes |= switch.block_class != BlockClass::NONE;
         let is_followed = prev_tid == 0
             || self
                 .note_switch(switch.prev, switch.prev_prio, switch.prev_is_bystander)
@@ -328,7 +345,11 @@ impl<O: Observer> Model<O> {
             entry.early_wakeup.take_if(|(wake_ns, _)| now_ns - *wake_ns > EARLY_WAKE_NS);
             let status = match switch.prev_state {
                 TaskState::RUNNABLE => Status::Runnable { is_woken: false, limit: switch.limit },
-                state => Status::Blocked(Sleep { state, is_in_io: switch.is_in_io }),
+                state => Status::Blocked(Sleep {
+                    state,
+                    is_in_io: switch.is_in_io,
+                    class: switch.block_class,
+                }),
             };
             entry.begin(status, cpu);
         }
@@ -445,7 +466,7 @@ impl<O: Observer> Model<O> {
             self.settle_before_wakeup(enqueue.tid, cpu);
         }
         let is_by_task = enqueue.context == Context::Task && enqueue.current.tid != 0;
-        let waker = is_by_task.then(|| self.identify(enqueue.current, None).thread.clone());
+        let waker = is_by_task.then(|| self.waker_of(enqueue));
         let wakeup = Wakeup { context: enqueue.context, waker };
         let woken = TaskId { pid: TaskId::NO_ID, tid: enqueue.tid };
         let entry = self.threads.identify(woken, Some(enqueue.prio), &mut self.cpus);
@@ -457,11 +478,35 @@ impl<O: Observer> Model<O> {
             // It was preempted on its way to sleep.
             Status::Runnable { is_woken: false, .. } => return,
             Status::Blocked(sleep) => Outcome::Blocked(sleep, Some(wakeup)),
+            Status::Unfollowed if enqueue.kind == EnqueueKind::Waking => {
+                entry.blocks.note_first_wakeup(&entry.thread, &wakeup, now_ns);
+                if self.has_block_classes && !self.is_filtered && self.cpus.of(cpu).has_switched {
+                    let since_ns = self.start_ns.unwrap_or(now_ns).max(self.losses.until_ns);
+                    let cause = cause_of(Sleep::of_class(BlockClass::NONE), Some(wakeup));
+                    let block =
+                        Segment::new(since_ns.min(now_ns)..now_ns, State::Blocked, cause, None);
+                    self.observer.block_from_start(&entry.thread, &block);
+                }
+                Outcome::Unknown
+            }
             _ => Outcome::Unknown,
         };
         close(entry, now_ns, outcome, None, &mut self.observer);
         entry.early_wakeup = None;
         entry.begin(Status::Runnable { is_woken: true, limit: None }, cpu);
+    }
+
+    #[inline(always)]
+    fn waker_of(&mut self, wakeup: &Enqueue) -> Waker {
+        let class = match self.threads.entries.get(&wakeup.tid).map(|woken| woken.status) {
+            Some(Status::Blocked(sleep)) => sleep.class,
+            _ => BlockClass::NONE,
+        };
+        let (now_ns, entry) = (self.now_ns, self.identify(wakeup.current, None));
+        Waker {
+            thread: entry.thread.clone(),
+            busy_since_ns: entry.blocks.note_waking(class, now_ns),
+        }
     }
 
     /// Closes the thread's last interval, and forgets it.

@@ -6,13 +6,17 @@ use std::sync::Arc;
 use super::cpu_history::CpuHistories;
 use super::idle_cpu::{self, IdleCpu};
 use super::segments::{Block, Cut, Segment, Thread};
-use crate::event::Event;
 use crate::event::perfweave_events::TaskFacts;
+use crate::event::{Event, ResourceKind};
 use crate::host::cpus::CPU_LIMIT;
 
 pub trait Observer {
     /// Each thread's intervals come in order, when they end.
     fn interval(&mut self, _interval: &Interval) {}
+
+    /// The thread is first met at a wake-up, and so was blocked from the start of the recording. That is
+    /// no part of its timeline, but a chain of wakers leads through it.
+    fn block_from_start(&mut self, _thread: &Thread, _block: &Segment) {}
 
     fn switch_in(&mut self, _switch_in: &SwitchIn) {}
 
@@ -30,7 +34,8 @@ pub trait Observer {
     fn event(&mut self, _event: &Event) {}
 }
 
-/// A thread's segments from one of its switches or wake-ups to the next.
+/// A thread's segments from one of its switches or wake-ups to the next. Reclaim and steal cut a run into
+/// several.
 pub struct Interval<'a> {
     pub thread: &'a Arc<Thread>,
     pub span: Range<u64>,
@@ -51,6 +56,8 @@ pub enum Kind<'a> {
 pub struct Delay<'a> {
     /// False for a thread that was preempted or throttled.
     pub is_woken: bool,
+    /// The kind of its last block, which its time in the waking state counts for.
+    pub woken_from: Option<ResourceKind>,
     /// When its state changed from waking to waiting.
     pub queued_ns: u64,
     /// The CPU that it waited for last.

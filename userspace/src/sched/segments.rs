@@ -4,7 +4,7 @@
 //!        switch-out     wake-up      enqueued                 switch-in
 //! Running ──┤   Blocked    │  Waking   │        Waiting          ├── Running
 //!           │ waker, sleep,│  wakeup   │ task, irq, softirq,     │
-//!           │ io           │           │ throttled, idle         │
+//!           │ io; resource │           │ throttled, idle         │
 //!                                      └───────── wait ──────────┘
 //!                          └─────────────── delay ───────────────┘
 //! ```
@@ -19,8 +19,8 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
-use crate::event::Limit;
 use crate::event::perfweave_events::{CgroupFacts, Quota, TaskFacts};
+use crate::event::{Limit, ResourceKind};
 use crate::format::side_band::Comm;
 
 /// A thread as it was at some moment.
@@ -54,6 +54,41 @@ pub struct Segment {
     pub cause: Cause,
     /// The CPU that the thread ran on or waited for, if the file says.
     pub cpu: Option<u32>,
+    /// What it was blocked on, or whose memory it reclaimed, if the file says.
+    pub resource: Option<Resource>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub kind: ResourceKind,
+    /// Only a long block has them, and only in a recording that names blocks.
+    pub details: Option<Arc<ResourceDetails>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ResourceDetails {
+    /// This and the next two are empty where they are not known.
+    pub name: Vec<u8>,
+    pub call: Comm,
+    pub disk: Comm,
+    /// Who had the lock, for a block that was found going on.
+    pub holder: Option<Arc<Thread>>,
+    /// The other processes that used the disk most meanwhile, largest first.
+    pub disk_users: Vec<DiskUser>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskUser {
+    pub pid: u32,
+    pub comm: Comm,
+    pub bytes: u64,
+}
+
+impl Resource {
+    /// Tells it from others of its kind.
+    pub fn name_and_disk(&self) -> (&[u8], Comm) {
+        self.details.as_ref().map_or_else(Default::default, |of| (&of.name[..], of.disk))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +107,10 @@ pub enum State {
 #[derive(Clone, Debug)]
 pub enum Cause {
     Running,
+    /// Running in the kernel, to free memory for an allocation of its own.
+    Reclaim,
+    /// On its CPU, while the hypervisor ran something else there.
+    Steal,
     /// This task had the CPU.
     Task(Arc<Thread>),
     Interrupt {
@@ -110,6 +149,9 @@ pub enum CauseName {
     Waker,
     Sleep,
     Io,
+    Running,
+    Reclaim,
+    Steal,
     Unknown,
 }
 
@@ -130,8 +172,10 @@ impl Cause {
     #[inline]
     pub fn name(&self) -> CauseName {
         match self {
-            // `explain` shows a waker's own run as a task's.
-            Self::Running | Self::Task(_) => CauseName::Task,
+            Self::Running => CauseName::Running,
+            Self::Reclaim => CauseName::Reclaim,
+            Self::Steal => CauseName::Steal,
+            Self::Task(_) => CauseName::Task,
             Self::Interrupt { is_soft: false, .. } => CauseName::Irq,
             Self::Interrupt { is_soft: true, .. } => CauseName::Softirq,
             Self::Throttled { .. } => CauseName::Throttled,
@@ -156,6 +200,17 @@ impl Cause {
 }
 
 impl Segment {
+    #[inline(always)]
+    pub fn new(span: Range<u64>, state: State, cause: Cause, cpu: Option<u32>) -> Self {
+        Self { span, state, cause, cpu, resource: None }
+    }
+
+    /// The cause's culprit, or for a block that no task ended, the holder of its lock.
+    pub fn culprit(&self) -> Option<&Arc<Thread>> {
+        let holder = || self.resource.as_ref()?.details.as_ref()?.holder.as_ref();
+        self.cause.culprit().or_else(holder)
+    }
+
     /// How much of it lies in `window`.
     #[inline(always)]
     pub fn within_ns(&self, window: &Range<u64>) -> u64 {
@@ -163,13 +218,30 @@ impl Segment {
     }
 }
 
-/// What is known of a block beyond its cause. What it was blocked on belongs here too.
-#[derive(Clone, Copy, Debug)]
+/// What is known of a block beyond its segment.
+#[derive(Clone, Debug)]
 pub struct Block {
-    /// Whether a task or a device held the thread up. A sleep on a timer is what the thread asked
-    /// for, and an idle kernel worker has nothing to do.
-    pub is_stall: bool,
+    pub verdict: Verdict,
     pub is_uninterruptible: bool,
+    /// If so, the thread's next block may be the same wait, begun again.
+    pub has_timed_out: bool,
+    /// How often this wait had timed out before, and when it was first begun.
+    pub retries: u32,
+    pub first_try_ns: u64,
+    /// The blocks that the verdict is for lie in this span, and take `judged_ns` of it. A wait for an
+    /// event is judged as a whole, at its last try. Any other verdict is for this block alone.
+    pub judged: Range<u64>,
+    pub judged_ns: u64,
+}
+
+/// Whether a block held the thread up. `blocks.rs` has the rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Stall,
+    /// It waited for an event, and by all appearances for work.
+    Idle,
+    /// It slept on a timer, or where a thread can only wait for work.
+    Sleep,
 }
 
 /// Why an interval stops short of its true end.

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::blocks::{BlockHistory, Sleep, Wakeup};
 use super::losses::Losses;
-use super::segments::Thread;
+use super::segments::{ResourceDetails, Thread};
 use crate::event::perfweave_events::{TaskFacts, Throttle};
-use crate::event::{Context, Limit, NORMAL_PRIO, TaskState};
+use crate::event::{Limit, NORMAL_PRIO};
 use crate::format::side_band::Comm;
 
 /// The thread's state as its last event left it.
@@ -24,19 +25,6 @@ pub enum Status {
     Unknown,
     /// It has had no switch or wake-up yet, or `--only-target` drops its events.
     Unfollowed,
-}
-
-/// How a thread went to sleep.
-#[derive(Clone, Copy)]
-pub struct Sleep {
-    pub state: TaskState,
-    pub is_in_io: bool,
-}
-
-pub struct Wakeup {
-    pub context: Context,
-    /// Present only if a task did the waking itself.
-    pub waker: Option<Arc<Thread>>,
 }
 
 /// A CPU that a thread has been queued on.
@@ -65,6 +53,12 @@ pub struct Entry {
     pub has_older_wait: bool,
     /// When its affinity was last found changed, and its facts until then.
     pub affinity_change: Option<(u64, Arc<TaskFacts>)>,
+    pub blocks: BlockHistory,
+    /// Of its present block, once that has been named.
+    pub block_details: Option<Arc<ResourceDetails>>,
+    pub is_reclaiming: bool,
+    /// Names the cgroup of its latest direct reclaim.
+    pub last_reclaim: Option<Arc<ResourceDetails>>,
 }
 
 impl Entry {
@@ -84,6 +78,10 @@ impl Entry {
             has_unreported_wait: false,
             has_older_wait: false,
             affinity_change: None,
+            blocks: BlockHistory::default(),
+            block_details: None,
+            is_reclaiming: false,
+            last_reclaim: None,
         }
     }
 

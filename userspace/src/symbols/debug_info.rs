@@ -6,7 +6,8 @@ use std::rc::Rc;
 use gimli::{EndianRcSlice, LittleEndian, SectionId};
 use object::{Object, ObjectSection, ReadCache};
 
-use super::function::{Function, demangled};
+use super::function::Function;
+use crate::binaries::demangle::demangled;
 use crate::binaries::finder::Finder;
 use crate::format::build_id::BuildId;
 

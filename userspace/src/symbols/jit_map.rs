@@ -48,7 +48,7 @@ impl JitMap {
             self.pieces.range(..=address).next_back().filter(|(_, piece)| address < piece.end)?;
         let mut name = vec![0; piece.name_bytes as usize];
         self.file.read_exact_at(&mut name, piece.name_offset).ok()?;
-        Some(super::function::demangled(&for_json(&name)))
+        Some(crate::binaries::demangle::demangled(&for_json(&name)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use super::function::demangled;
+use crate::binaries::demangle::demangled;
 use crate::format::cursor::until_nul;
 use crate::text::for_json;
 

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustc_hash::FxHashMap;
 
+use crate::event::perfweave_events::Fact;
 use crate::event::{Body, Change, EnqueueKind, Event, Gap, Lane};
 use crate::pipeline::stream_state::StreamState;
 
@@ -76,6 +77,8 @@ pub struct HistoryBuffer {
     /// When memory last fell short.
     pressed_ns: u64,
     pub shed_wakeups: u64,
+    /// Whether the wake-up that ends a long block is never shed.
+    pub keeps_wakers: bool,
 }
 
 impl HistoryBuffer {
@@ -96,6 +99,7 @@ impl HistoryBuffer {
                 *record = record.detached();
                 record.bytes.len() + 16
             }
+            Body::Fact(Fact::Resource(named)) => 2 * BOXED_BYTES + named.name.len(),
             Body::Change(Change::Map { mapping, .. }) => 2 * BOXED_BYTES + mapping.file.path.len(),
             _ => BOXED_BYTES,
         };
@@ -110,7 +114,7 @@ impl HistoryBuffer {
 
     fn seal(&mut self) {
         if self.shedding >= Shedding::PromptWakeups {
-            self.shed_wakeups += shed_prompt_wakeups(&mut self.newest);
+            self.shed_wakeups += shed_prompt_wakeups(&mut self.newest, self.keeps_wakers);
         }
         // Moved out, since shrinking in place leaves holes that no later chunk fits.
         let mut events = Vec::with_capacity(self.newest.len());
@@ -166,7 +170,7 @@ impl HistoryBuffer {
 
 /// Returns how many were dropped. A gap with that count replaces the first. Their waits stay known
 /// from the kernel's count at each switch-in.
-fn shed_prompt_wakeups(events: &mut Vec<Event>) -> u64 {
+fn shed_prompt_wakeups(events: &mut Vec<Event>, keeps_wakers: bool) -> u64 {
     let (mut switch_ins_ns, mut shed) = (FxHashMap::default(), Vec::new());
     for (index, event) in events.iter().enumerate().rev() {
         match &event.body {
@@ -182,6 +186,9 @@ fn shed_prompt_wakeups(events: &mut Vec<Event>) -> u64 {
             _ => {}
         }
     }
+    if keeps_wakers {
+        shed = after_short_blocks(events, shed);
+    }
     let lost = shed.len() as u64;
     let Some((last, first)) = shed.first().copied().zip(shed.pop()) else { return 0 };
     events[first].body = Body::Gap(Gap { lane: Lane::Shed, lost, until_ns: events[last].time_ns });
@@ -191,6 +198,25 @@ fn shed_prompt_wakeups(events: &mut Vec<Event>) -> u64 {
         shed.pop_if(|next| Some(*next) == index).is_none()
     });
     lost
+}
+
+/// Those of the wake-ups that come soon after their thread's switch-out. Both lists are in falling order.
+fn after_short_blocks(events: &[Event], mut wakeups: Vec<usize>) -> Vec<usize> {
+    let (mut switch_outs_ns, mut kept) = (FxHashMap::default(), Vec::new());
+    for (index, event) in events.iter().enumerate() {
+        match &event.body {
+            Body::Switch(switch) => _ = switch_outs_ns.insert(switch.prev.tid, event.time_ns),
+            Body::Enqueue(enqueue) if wakeups.pop_if(|next| *next == index).is_some() => {
+                let is_short = switch_outs_ns
+                    .get(&enqueue.tid)
+                    .is_some_and(|ns| event.time_ns - ns < PROMPT_NS);
+                kept.extend(is_short.then_some(index));
+            }
+            _ => {}
+        }
+    }
+    kept.reverse();
+    kept
 }
 
 #[cfg(test)]

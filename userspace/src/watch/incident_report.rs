@@ -7,14 +7,16 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::triggers::{Alarm, TRIGGERS};
+use super::triggers::{Alarm, Subject, TRIGGERS};
 use crate::binaries::finder::Search;
-use crate::report::explain::{ExplainedDelay, Query, explain, json, text};
+use crate::report::explain::{Blocks, ExplainedDelay, Query, explain, json, text};
+use crate::report::resource_json::{Holder, Resource};
 use crate::report::{Filter, describe};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
-use crate::sched::LongWait;
+use crate::sched::{Cause, LongWait};
 use crate::symbols::{Detail, Symbols};
+use crate::text::duration;
 
 const DELAYS_EXPLAINED: usize = 5;
 
@@ -38,6 +40,10 @@ struct Incident {
     shortened: bool,
     shed_wakeups: u64,
     lost: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<Resource>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holder: Option<Holder>,
 }
 
 /// How much of the history a recording has.
@@ -51,6 +57,7 @@ pub struct Explainer {
     pub cache_root: PathBuf,
     /// The watched threads.
     pub filter: Filter,
+    pub blocks: Blocks,
 }
 
 impl Explainer {
@@ -62,10 +69,11 @@ impl Explainer {
         part: &SavedPart,
         wall_ns: u64,
     ) -> Result<(String, String)> {
+        let stall = if let Subject::Stall(_, stall) = &alarm.subject { Some(stall) } else { None };
         let incident = Incident {
             recorder: "perfweave watch",
             trigger: TRIGGERS[alarm.trigger()],
-            tid: alarm.wait.as_ref().map(|wait| wait.thread.tid),
+            tid: alarm.subject.thread().map(|thread| thread.tid),
             time: humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(wall_ns))
                 .to_string(),
             time_ns: alarm.time_ns,
@@ -74,6 +82,8 @@ impl Explainer {
             shortened: part.window != alarm.window,
             shed_wakeups: part.shed_wakeups,
             lost: part.lost,
+            resource: stall.and_then(|stall| stall.resource.as_ref()).map(Into::into),
+            holder: stall.and_then(|stall| stall.culprit()).map(|holder| (&**holder).into()),
         };
         let search = Search { cache_root: Some(self.cache_root.clone()), ..Search::default() };
         let (explanation, cause) =
@@ -84,16 +94,15 @@ impl Explainer {
     fn explain(&self, file: &SavedFile, alarm: &Alarm) -> Result<(json::Report, String)> {
         let replay = Replay::new(file).with_switches()?;
         let mut symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lean);
+        // The report of a wait for a CPU is about such waits.
+        let blocks =
+            if matches!(alarm.subject, Subject::Wait(_)) { Blocks::None } else { self.blocks };
         let mut worst = |filter, worst| {
-            explain(
-                &replay,
-                &Query { filter, worst, per_thread: None, includes_blocks: false },
-                &mut symbols,
-            )
+            explain(&replay, &Query { filter, worst, per_thread: None, blocks }, &mut symbols)
         };
         let mut delays = worst(self.filter.clone(), DELAYS_EXPLAINED)?;
         let mut own = 0;
-        if let Some(LongWait { thread, .. }) = &alarm.wait {
+        if let Some(thread) = alarm.subject.thread() {
             let moment = alarm.time_ns - 1..alarm.time_ns;
             let is_own = |delay: &ExplainedDelay| {
                 delay.thread.tid == thread.tid && delay.span.contains(&moment.start)
@@ -106,16 +115,24 @@ impl Explainer {
                 )?);
             }
         }
-        let cause = match (delays.get(own), &alarm.wait) {
+        let cause = match (delays.get(own), &alarm.subject) {
+            // The recording may have only a part of it.
+            (_, Subject::Stall(thread, stall)) => format!(
+                "{} stalled {}{}, {}",
+                describe::thread(thread),
+                duration(stall.span.end - stall.span.start),
+                if matches!(stall.cause, Cause::Unknown | Cause::Sleep) { " or more" } else { "" },
+                text::block_in_a_clause(stall)
+            ),
             (Some(delay), _) => text::sentence(delay),
-            (None, Some(LongWait { thread, .. })) => {
+            (None, Subject::Wait(LongWait { thread, .. })) => {
                 format!(
                     "{} waited too long, and what is saved does not show why",
                     describe::thread(thread)
                 )
             }
-            (None, None) => "no watched thread waited".to_owned(),
+            (None, Subject::Signal) => "no watched thread waited".to_owned(),
         };
-        Ok((json::report(&delays, replay.coverage, symbols.missing()), cause))
+        Ok((json::report(&delays, replay.coverage.blind_spots(), symbols.missing()), cause))
     }
 }

@@ -12,14 +12,15 @@ use super::history_buffer::HistorySnapshot;
 use super::incident_folder::IncidentFolder;
 use super::incident_report::{Explainer, SavedPart};
 use super::options::Options;
-use super::triggers::Alarm;
+use super::triggers::{Alarm, Subject};
 use crate::binaries::cache::BuildIdCache;
 use crate::binaries::copier::BinaryCopier;
-use crate::event::perfweave_events::{Fact, Presence};
+use crate::event::perfweave_events::{Fact, Presence, ResourceName, Stalled};
 use crate::event::{Body, Event, Gap, Lane};
 use crate::host::kernel::Kallsyms;
 use crate::output::recording::{FileTemplate, Recording};
-use crate::sched::LongWait;
+use crate::report::explain::Blocks;
+use crate::sched::{LongWait, Segment};
 use crate::sys;
 use crate::text::{Printable, say};
 
@@ -73,6 +74,7 @@ impl IncidentWriter {
         let explainer = Explainer {
             cache_root: options.build_id_cache.clone().unwrap_or_else(BuildIdCache::default_root),
             filter: options.rules.filter.clone(),
+            blocks: if options.rules.blocked_ns.is_some() { Blocks::Stalls } else { Blocks::None },
         };
         Ok(Self {
             template,
@@ -87,7 +89,8 @@ impl IncidentWriter {
     pub fn save(&mut self, incident: Incident) -> Result<String> {
         let age_ns = sys::monotonic_ns().saturating_sub(incident.alarm.time_ns);
         let wall_ns = sys::wall_ns().saturating_sub(age_ns);
-        let asked = if incident.alarm.wait.is_none() { " on SIGUSR2" } else { "" };
+        let asked =
+            if matches!(incident.alarm.subject, Subject::Signal) { " on SIGUSR2" } else { "" };
         let Draft { recording, report, cause, bytes } = self.largest_draft(incident, wall_ns)?;
         ensure!(
             bytes <= self.folder.limit_bytes,
@@ -157,15 +160,9 @@ impl IncidentWriter {
             .take_while(|event| event.time_ns < window.start)
             .for_each(|event| stream_state.note(event));
         stream_state.begin_file(window.start, &mut recording);
-        if let Some(LongWait { thread, cpu, .. }) =
-            alarm.wait.as_ref().filter(|wait| wait.since_ns < window.start)
-        {
-            // After a loss, only the kernel's count shows that it was waiting.
-            let fact = Fact::Presence(Presence::waiting(thread.tid, thread.prio, None));
-            stream_state.pass(
-                Event { time_ns: window.start, cpu: *cpu, body: Body::Fact(fact) },
-                &mut recording,
-            );
+        for (cpu, fact) in facts_from_before(&alarm.subject, window.start) {
+            let event = Event { time_ns: window.start, cpu, body: Body::Fact(fact) };
+            stream_state.pass(event, &mut recording);
         }
         let mut shed_wakeups = 0;
         // Each chunk is freed as soon as it is written.
@@ -181,5 +178,37 @@ impl IncidentWriter {
         self.copier.wait_for_copies().iter().take(1).for_each(|reason| say!("perfweave: {reason}"));
         let part = SavedPart { window, shed_wakeups, lost: finished.totals.lost.iter().sum() };
         finished.failure.map_or(Ok((finished.bytes, part)), Err)
+    }
+}
+
+/// What a file must say of a wait or a stall that began before it. Each fact has its CPU.
+fn facts_from_before(subject: &Subject, start_ns: u64) -> Vec<(u32, Fact)> {
+    match subject {
+        // After a loss, only the kernel's count shows that it was waiting.
+        Subject::Wait(LongWait { thread, cpu, since_ns, .. }) if *since_ns < start_ns => {
+            vec![(*cpu, Fact::Presence(Presence::waiting(thread.tid, thread.prio, None)))]
+        }
+        Subject::Stall(thread, Segment { span, resource: Some(resource), .. })
+            if span.start < start_ns =>
+        {
+            let (tid, kind, details) =
+                (thread.tid, resource.kind, resource.details.clone().unwrap_or_default());
+            let (holder_tid, holder_comm) =
+                details.holder.as_ref().map(|of| (of.tid, of.comm)).unwrap_or_default();
+            let (name, call, disk) = (details.name.clone(), details.call, details.disk);
+            let named = ResourceName {
+                name,
+                call,
+                disk,
+                holder_comm,
+                tid,
+                holder_tid,
+                kind,
+                is_ongoing: true,
+                address: 0,
+            };
+            vec![(0, Fact::Stalled(Stalled { tid, kind })), (0, Fact::Resource(named.into()))]
+        }
+        _ => Vec::new(),
     }
 }

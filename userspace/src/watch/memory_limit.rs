@@ -12,6 +12,8 @@ use crate::live::Budget;
 
 /// The program, the probes' tables, the task tables, and the symbols of an incident.
 const FIXED_BYTES: u64 = 24 << 20;
+/// The probes' further tables under `--blocked`.
+const NAMING_BYTES: u64 = 3 << 20;
 /// The least to divide among the rest. Start-up needs it for the kernel's BTF.
 const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
 /// Scheduler events, samples and the side-band each have a ring on every CPU.
@@ -32,7 +34,7 @@ pub struct MemoryShares {
 }
 
 impl MemoryShares {
-    pub fn of(max_bytes: u64, call_graph: CallGraph) -> Result<Self> {
+    pub fn of(max_bytes: u64, call_graph: CallGraph, names_blocks: bool) -> Result<Self> {
         let cpus = CpuSet::online()?.0.len() as u64;
         let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
         // A ring takes at least a page, and each of perf_event's another for its control. The
@@ -43,6 +45,7 @@ impl MemoryShares {
             _ => (0, 0),
         };
         let fixed_bytes = FIXED_BYTES
+            + u64::from(names_blocks) * NAMING_BYTES
             + cpus * stacks_ring_bytes as u64
             + offline_cpus * LEAST_RING_BYTES.max(page_bytes) as u64
             + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 4 * page_bytes) as u64;
@@ -85,7 +88,7 @@ mod tests {
 
     #[test]
     fn the_history_shrinks_as_the_rest_grows_but_keeps_a_quarter() {
-        let shares = MemoryShares::of(1 << 30, CallGraph::FramePointers).unwrap();
+        let shares = MemoryShares::of(1 << 30, CallGraph::FramePointers, false).unwrap();
         let beside = |mebibytes: usize| shares.history_bytes_beside(mebibytes << 20);
         assert_eq!((beside(50), beside(2000)), (shares.history_bytes, shares.history_bytes / 4));
         assert_eq!(beside(400) - beside(500), 100 << 20);

@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::history_buffer::Shedding;
 use super::triggers::TRIGGERS;
 use super::wait_metrics::{BOUNDS_NS, Buckets, Totals};
-use crate::event::Lane;
+use crate::event::{Lane, ResourceKind, TimeByKind};
 use crate::host::resident_bytes;
 use crate::report::container_ids::Container;
 use crate::sched::CauseName;
@@ -38,6 +38,7 @@ pub struct Counts {
     pub events: [u64; EVENTS.len()],
     pub lost: [u64; Lane::NAMES.len()],
     pub long_waits: u64,
+    pub long_stalls: u64,
     pub incidents: [u64; TRIGGERS.len()],
     pub skipped: [u64; SKIPS.len()],
     pub shedding: Shedding,
@@ -148,6 +149,15 @@ impl Page<'_> {
         )
     }
 
+    fn blocks(&mut self, totals: &Totals) -> fmt::Result {
+        let by_kind =
+            |time: TimeByKind| ResourceKind::ALL.map(|(kind, name)| (name, seconds(time.ns(kind))));
+        let help = "Time in blocks that have ended, of every thread, by the kind of resource.";
+        self.counters("blocked_seconds", help, "kind", by_kind(totals.blocked))?;
+        let help = "The part of that in which threads were stalled, and not idle.";
+        self.counters("stalled_seconds", help, "kind", by_kind(totals.stalled))
+    }
+
     fn own_cost(&mut self) -> fmt::Result {
         let cpu_ns = sys::nanoseconds(clock_gettime(ClockId::ProcessCPUTime));
         let resident_bytes = resident_bytes().unwrap_or(0);
@@ -177,10 +187,16 @@ impl Collector for Counts {
             "Waits of watched threads that passed the threshold.",
             self.long_waits as f64,
         )?;
+        page.blocks(&self.waits)?;
+        page.counter(
+            "long_stalls",
+            "Stalls of watched threads that passed --blocked.",
+            self.long_stalls as f64,
+        )?;
         page.counters("incidents", "Incidents saved.", "trigger", named(TRIGGERS, self.incidents))?;
         page.counters(
             "skipped_incidents",
-            "Long waits and signals that no incident has.",
+            "Long waits, stalls and signals that no incident has.",
             "reason",
             named(SKIPS, self.skipped),
         )?;

@@ -21,6 +21,7 @@ pub mod wait_metrics;
 mod watcher;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
@@ -48,7 +49,9 @@ pub async fn run(options: &Options) -> Result<()> {
     let mut signals = Signals::catch(true)?;
     session::preflight(false)?;
     limits::raise();
-    let shares = MemoryShares::of(options.max_memory_bytes, options.call_graph)?;
+    let blocked_ns = options.rules.blocked_ns;
+    let shares =
+        MemoryShares::of(options.max_memory_bytes, options.call_graph, blocked_ns.is_some())?;
     let capture = Capture {
         // A culprit may be any task at all.
         target: Target::Everything,
@@ -63,6 +66,7 @@ pub async fn run(options: &Options) -> Result<()> {
         wants_scheduler: true,
         times_interrupts: options.times_interrupts,
         off_cpu_min: None,
+        watched_block_min: blocked_ns.map(Duration::from_nanos),
         ring_bytes: None,
         budget: shares.capture,
     };
@@ -82,8 +86,9 @@ pub async fn run(options: &Options) -> Result<()> {
     })?;
     sys::trim_heap();
     say!(
-        "Watching for waits of {} or more; incidents go to {}{}",
+        "Watching for waits of {} or more{}; incidents go to {}{}",
         duration(options.rules.threshold_ns),
+        blocked_ns.map_or(String::new(), |ns| format!(", and stalls of {} or more", duration(ns))),
         Printable::path(&options.folder),
         address
             .map_or(String::new(), |address| format!(", metrics are at http://{address}/metrics"))

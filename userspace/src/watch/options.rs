@@ -25,6 +25,8 @@ pub struct Options {
 pub struct Rules {
     pub filter: Filter,
     pub threshold_ns: u64,
+    /// The same for a stall, under `--blocked`.
+    pub blocked_ns: Option<u64>,
     pub before_ns: u64,
     pub after_ns: u64,
     pub cooldown_ns: u64,

@@ -1,14 +1,15 @@
-//! Decides which waits and signals become incidents.
+//! Decides which waits, stalls and signals become incidents.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::options::Rules;
 use super::wait_metrics::WaitMetrics;
 use crate::event::perfweave_events::SCHED_IDLE;
-use crate::sched::{Interval, LongWait, Observer, Thread};
+use crate::sched::{Interval, Kind, LongWait, Observer, Segment, Thread, Verdict};
 
 /// A window begins this long before the wait at the latest, so that it shows who had the CPU.
 const LEAD_NS: u64 = 5_000_000;
@@ -16,14 +17,34 @@ const LEAD_NS: u64 = 5_000_000;
 /// A wait is noticed this soon after it passes the threshold: two ticks, and some to spare.
 pub const NOTICE_NS: u64 = 600_000_000;
 
-pub const TRIGGERS: [&str; 2] = ["wait", "signal"];
+/// A stall is forgotten when nothing has shown it for this long.
+const STALL_MEMORY_NS: u64 = 60_000_000_000;
+
+pub const TRIGGERS: [&str; 3] = ["wait", "signal", "blocked"];
+
+/// What an incident is about.
+#[derive(Clone)]
+pub enum Subject {
+    Wait(LongWait),
+    Signal,
+    /// The segment spans all of the stall so far.
+    Stall(Arc<Thread>, Segment),
+}
+
+impl Subject {
+    pub fn thread(&self) -> Option<&Arc<Thread>> {
+        match self {
+            Self::Wait(LongWait { thread, .. }) | Self::Stall(thread, _) => Some(thread),
+            Self::Signal => None,
+        }
+    }
+}
 
 /// An incident that is to be saved when its window has passed.
 #[derive(Clone)]
 pub struct Alarm {
-    /// `None` for a signal.
-    pub wait: Option<LongWait>,
-    /// When the wait passed the threshold, or if that is too long ago, a later moment of it.
+    pub subject: Subject,
+    /// When the wait or the stall passed its threshold, or if that is too long ago, a later moment of it.
     pub time_ns: u64,
     /// What is asked for.
     pub window: Range<u64>,
@@ -34,8 +55,18 @@ pub struct Alarm {
 impl Alarm {
     /// An index into [`TRIGGERS`].
     pub fn trigger(&self) -> usize {
-        self.wait.is_none().into()
+        match self.subject {
+            Subject::Wait(_) => 0,
+            Subject::Signal => 1,
+            Subject::Stall(..) => 2,
+        }
     }
+}
+
+struct KnownStall {
+    /// As far as it has been seen.
+    span: Range<u64>,
+    is_saved: bool,
 }
 
 #[derive(Default)]
@@ -44,12 +75,15 @@ pub struct TriggerDetector {
     pub waits: WaitMetrics,
     /// In order of their ends.
     pub alarms: VecDeque<Alarm>,
-    /// Waits that passed the threshold, and those of them that no incident has.
+    /// The waits and the stalls that passed their thresholds, and those of both that no incident has.
     pub long_waits: u64,
-    pub cooled_waits: u64,
+    pub long_stalls: u64,
+    pub cooled: u64,
     /// The long waits that were going on at the last check, by the thread's serial: when that was,
     /// and whether an incident has the wait.
     ongoing: FxHashMap<u64, (u64, bool)>,
+    /// The long stalls that may go on, by the thread's serial.
+    stalls: FxHashMap<u64, KnownStall>,
     last_window_end_ns: Option<u64>,
     own_pid: u32,
 }
@@ -61,7 +95,8 @@ impl TriggerDetector {
 
     /// How far back an alarm that is raised now could need events.
     pub fn lookback_ns(&self) -> u64 {
-        self.rules.before_ns.max(self.rules.threshold_ns.saturating_add(LEAD_NS))
+        let threshold_ns = self.rules.threshold_ns.max(self.rules.blocked_ns.unwrap_or(0));
+        self.rules.before_ns.max(threshold_ns.saturating_add(LEAD_NS))
     }
 
     /// Unless they are named, SCHED_IDLE threads do not count. Nor do ours, or
@@ -80,7 +115,7 @@ impl TriggerDetector {
         let note = |wait: LongWait| {
             let (serial, now_ns) = (wait.thread.serial, wait.wait.end);
             let is_saved = match self.is_saved(&wait) {
-                Some(is_saved) => is_saved || self.try_to_raise(wait),
+                Some(is_saved) => is_saved || self.try_to_raise_wait(wait),
                 None => self.note_new(wait),
             };
             (serial, (now_ns, is_saved))
@@ -96,22 +131,72 @@ impl TriggerDetector {
 
     /// Returns whether an incident has the wait.
     fn note_new(&mut self, wait: LongWait) -> bool {
-        let is_saved = self.try_to_raise(wait);
+        let is_saved = self.try_to_raise_wait(wait);
         self.long_waits += 1;
-        self.cooled_waits += u64::from(!is_saved);
+        self.cooled += u64::from(!is_saved);
         is_saved
     }
 
-    fn try_to_raise(&mut self, wait: LongWait) -> bool {
+    fn try_to_raise_wait(&mut self, wait: LongWait) -> bool {
         let (passed_ns, now_ns) =
             (wait.wait.start.saturating_add(self.rules.threshold_ns), wait.wait.end);
         let time_ns = passed_ns.max(now_ns.saturating_sub(NOTICE_NS));
+        let needed_ns = (wait.since_ns + (time_ns - passed_ns)).saturating_sub(LEAD_NS);
+        self.try_to_raise(Subject::Wait(wait), time_ns, needed_ns..time_ns)
+    }
+
+    /// Takes a stall of any length. `may_go_on` is false once it is known to be over.
+    pub fn note_stall(&mut self, thread: &Arc<Thread>, stall: Segment, may_go_on: bool) {
+        let (Some(least_ns), span) = (self.rules.blocked_ns, stall.span.clone()) else { return };
+        if span.end - span.start < least_ns || !self.watches(thread) {
+            return;
+        }
+        let known =
+            self.stalls.remove(&thread.serial).filter(|known| known.span.start == span.start);
+        let is_saved = match known {
+            Some(KnownStall { is_saved: true, .. }) => {
+                self.update_alarm(thread, stall);
+                true
+            }
+            _ => {
+                let passed_ns = span.start + least_ns;
+                let time_ns = passed_ns.max(span.end.saturating_sub(NOTICE_NS));
+                let needed_ns = (span.start + (time_ns - passed_ns)).saturating_sub(LEAD_NS);
+                // It may have ended since the probes found it, and then its waker is in the next events.
+                let awaits_waker = may_go_on && stall.culprit().is_none();
+                let end_ns = span.end + if awaits_waker { NOTICE_NS } else { 0 };
+                self.try_to_raise(Subject::Stall(thread.clone(), stall), time_ns, needed_ns..end_ns)
+            }
+        };
+        self.long_stalls += u64::from(known.is_none());
+        self.cooled += u64::from(known.is_none() && !is_saved);
+        if may_go_on {
+            self.stalls.insert(thread.serial, KnownStall { span, is_saved });
+        }
+    }
+
+    /// An incident that is still to be saved gets the latest that is known of its stall.
+    fn update_alarm(&mut self, thread: &Thread, latest: Segment) {
+        let mut stalls = self.alarms.iter_mut().filter_map(|alarm| match &mut alarm.subject {
+            Subject::Stall(of, stall) if of.serial == thread.serial => Some(stall),
+            _ => None,
+        });
+        if let Some(stall) = stalls.find(|stall| stall.span.start == latest.span.start) {
+            *stall = latest;
+        }
+    }
+
+    pub fn forget_old_stalls(&mut self, now_ns: u64) {
+        self.stalls.retain(|_, known| known.span.end + STALL_MEMORY_NS > now_ns);
+    }
+
+    /// Returns whether an incident has the moment. A new one has at least the `needed` span.
+    fn try_to_raise(&mut self, subject: Subject, time_ns: u64, needed: Range<u64>) -> bool {
         match self.last_window_end_ns {
             Some(end_ns) if time_ns <= end_ns => true,
             Some(end_ns) if time_ns - end_ns < self.rules.cooldown_ns => false,
             _ => {
-                let needed_ns = (wait.since_ns + (time_ns - passed_ns)).saturating_sub(LEAD_NS);
-                self.last_window_end_ns = Some(self.raise(Some(wait), time_ns, needed_ns));
+                self.last_window_end_ns = Some(self.raise(subject, time_ns, needed));
                 true
             }
         }
@@ -119,16 +204,28 @@ impl TriggerDetector {
 
     /// A signal ignores the cooldown and starts none.
     pub fn note_signal(&mut self, time_ns: u64) {
-        if self.alarms.iter().all(|alarm| alarm.wait.is_some() || alarm.window.end < time_ns) {
-            self.raise(None, time_ns, time_ns.saturating_sub(self.rules.before_ns));
+        if self
+            .alarms
+            .iter()
+            .all(|alarm| alarm.subject.thread().is_some() || alarm.window.end < time_ns)
+        {
+            self.raise(
+                Subject::Signal,
+                time_ns,
+                time_ns.saturating_sub(self.rules.before_ns)..time_ns,
+            );
         }
     }
 
-    fn raise(&mut self, wait: Option<LongWait>, time_ns: u64, needed_ns: u64) -> u64 {
-        let start_ns = time_ns.saturating_sub(self.rules.before_ns).min(needed_ns);
-        let end_ns = time_ns.saturating_add(self.rules.after_ns.max(LEAD_NS));
+    fn raise(&mut self, subject: Subject, time_ns: u64, needed: Range<u64>) -> u64 {
+        let start_ns = time_ns.saturating_sub(self.rules.before_ns).min(needed.start);
+        let end_ns =
+            time_ns.saturating_add(self.rules.after_ns).max(needed.end.saturating_add(LEAD_NS));
         let place = self.alarms.partition_point(|other| other.window.end <= end_ns);
-        self.alarms.insert(place, Alarm { wait, time_ns, window: start_ns..end_ns, needed_ns });
+        self.alarms.insert(
+            place,
+            Alarm { subject, time_ns, window: start_ns..end_ns, needed_ns: needed.start },
+        );
         end_ns
     }
 }
@@ -137,6 +234,16 @@ impl Observer for TriggerDetector {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
         self.waits.add(interval);
+        if let (Kind::Block(block), [segment]) = (&interval.kind, interval.segments)
+            && block.verdict == Verdict::Stall
+            && self
+                .rules
+                .blocked_ns
+                .is_some_and(|least_ns| interval.span.end - block.first_try_ns >= least_ns)
+        {
+            let stall = Segment { span: block.first_try_ns..interval.span.end, ..segment.clone() };
+            self.note_stall(interval.thread, stall, block.has_timed_out);
+        }
     }
 
     #[inline(always)]
@@ -167,6 +274,7 @@ mod tests {
         let rules = Rules {
             filter: Filter::default(),
             threshold_ns,
+            blocked_ns: Some(threshold_ns),
             before_ns: SECOND_NS,
             after_ns: SECOND_NS,
             cooldown_ns,
@@ -207,7 +315,7 @@ mod tests {
             .observer
             .alarms
             .iter()
-            .map(|alarm| (alarm.wait.as_ref().unwrap().thread.tid, alarm.time_ns / SECOND_NS));
+            .map(|alarm| (alarm.subject.thread().unwrap().tid, alarm.time_ns / SECOND_NS));
         assert_eq!(raised.collect::<Vec<_>>(), [(101, 0), (110, 32)]);
         assert_eq!(model.observer.long_waits, 2);
     }

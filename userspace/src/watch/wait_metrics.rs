@@ -1,11 +1,12 @@
-//! Counts every wait on the machine, for the metrics.
+//! Counts every wait and block on the machine, for the metrics.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::event::TimeByKind;
 use crate::event::perfweave_events::CgroupFacts;
-use crate::sched::{CauseName, Interval, State};
+use crate::sched::{CauseName, Interval, Kind, Segment, State, Verdict};
 
 /// Each bucket's upper bound. A last one takes the rest.
 pub const BOUNDS_NS: [u64; 16] = [
@@ -59,6 +60,8 @@ pub struct Totals {
     pub cgroups: Vec<CgroupWaits>,
     pub other_cgroups: Buckets,
     pub by_cause_ns: [u64; CauseName::COUNT],
+    pub blocked: TimeByKind,
+    pub stalled: TimeByKind,
 }
 
 #[derive(Default)]
@@ -71,6 +74,14 @@ pub struct WaitMetrics {
 impl WaitMetrics {
     #[inline]
     pub fn add(&mut self, interval: &Interval) {
+        if let (Kind::Block(block), [Segment { resource: Some(resource), span, .. }]) =
+            (&interval.kind, interval.segments)
+        {
+            self.totals.blocked.add(resource.kind, span.end - span.start);
+            if block.verdict == Verdict::Stall {
+                self.totals.stalled.add(resource.kind, block.judged_ns);
+            }
+        }
         let Some(wait_ns) = interval.wait().map(|wait| wait.end - wait.start) else { return };
         let bucket = BOUNDS_NS.iter().take_while(|&&bound_ns| bound_ns < wait_ns).count();
         self.totals.machine.add(bucket, wait_ns);

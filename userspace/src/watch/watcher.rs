@@ -9,10 +9,12 @@ use super::metrics::{EVENTS, SharedMetrics, Skip};
 use super::options::Options;
 use super::saver::Saver;
 use super::triggers::{NOTICE_NS, TriggerDetector};
-use crate::event::perfweave_events::{DroppedMappings, Fact};
-use crate::event::{Body, EnqueueKind, Event, Lane};
+use crate::event::perfweave_events::{DroppedMappings, Fact, ResourceName};
+use crate::event::{Body, EnqueueKind, Event, Lane, ResourceKind};
 use crate::format::attr::Attr;
+use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
+use crate::host::lock_holders;
 use crate::host::process::Proc;
 use crate::live::LiveSink;
 use crate::pipeline::stream_state::StreamState;
@@ -55,9 +57,12 @@ impl Watcher {
         let mut model = Model::new(TriggerDetector::new(options.rules.clone()));
         model.counts_switches = true;
         model.limit_history(shares.cpu_history_bytes);
+        let mut history =
+            HistoryBuffer::new(StreamState::new(attrs), shares.history_bytes, start_ns);
+        history.keeps_wakers = options.rules.blocked_ns.is_some();
         Self {
             model,
-            history: HistoryBuffer::new(StreamState::new(attrs), shares.history_bytes, start_ns),
+            history,
             shares: *shares,
             saver,
             metrics,
@@ -130,14 +135,44 @@ impl Watcher {
         detector.note_ongoing(waits);
     }
 
+    fn check_ongoing_stalls(&mut self, now_ns: u64) {
+        if self.model.observer.rules.blocked_ns.is_some() {
+            let ongoing = self.model.ongoing_stalls(now_ns);
+            let mut stalls: Vec<_> =
+                ongoing.map(|(thread, stall)| (thread.clone(), stall)).collect();
+            stalls.sort_by_key(|(_, stall)| stall.span.start);
+            let detector = &mut self.model.observer;
+            stalls
+                .into_iter()
+                .for_each(|(thread, stall)| detector.note_stall(&thread, stall, true));
+            detector.forget_old_stalls(now_ns);
+        }
+    }
+
+    /// No wake-up shows who has the lock of a stall that goes on, so /proc is asked.
+    fn add_holder(&self, named: &mut Arc<ResourceName>) -> Option<()> {
+        let thread =
+            self.model.thread(named.tid).filter(|thread| self.model.observer.watches(thread))?;
+        let waiter = TaskId { pid: thread.pid?, tid: thread.tid };
+        let tid = match named.kind {
+            ResourceKind::Futex => lock_holders::of_futex(waiter, named.address)?,
+            ResourceKind::FileLock => lock_holders::of_file_lock(waiter.pid)?,
+            _ => Some(named.holder_tid).filter(|&tid| tid != 0)?,
+        };
+        let (proc, named) = (Proc::mounted(), Arc::make_mut(named));
+        named.holder_tid = tid;
+        named.holder_comm = proc.comm(proc.task(tid)?)?;
+        Some(())
+    }
+
     fn publish(&mut self, now_ns: u64) {
         let (detector, history) = (&mut self.model.observer, &self.history);
         detector.waits.forget_idle_cgroups(now_ns);
         self.metrics.update(|counts| {
             (counts.events, counts.lost) = (self.events, self.lost);
             (counts.dropped_mappings, counts.stacks) = (self.dropped_mappings, self.stacks);
-            counts.long_waits = detector.long_waits;
-            counts.skipped[Skip::Cooldown as usize] = detector.cooled_waits;
+            (counts.long_waits, counts.long_stalls) = (detector.long_waits, detector.long_stalls);
+            counts.skipped[Skip::Cooldown as usize] = detector.cooled;
             (counts.shedding, counts.shed_wakeups) = (history.shedding, history.shed_wakeups);
             counts.history_ns = now_ns.saturating_sub(history.start_ns);
             counts.buffer_bytes = history.held_bytes() as u64;
@@ -163,6 +198,7 @@ impl Watcher {
     /// Saves the pending incidents, whose windows are cut short. Returns whether the saver had failed.
     pub fn finish(mut self, end_ns: u64) -> bool {
         self.check_ongoing_waits(end_ns);
+        self.check_ongoing_stalls(end_ns);
         while let Some(alarm) = self.model.observer.alarms.pop_front() {
             let end_ns = alarm.window.end.min(end_ns);
             self.saver.send(Incident { alarm, end_ns, snapshot: self.history.snapshot() });
@@ -181,7 +217,12 @@ impl Sink for Watcher {
         self.stacks.add(outcome);
     }
 
-    fn accept(&mut self, event: Event, tasks: &TaskTable) {
+    fn accept(&mut self, mut event: Event, tasks: &TaskTable) {
+        if let Body::Fact(Fact::Resource(named)) = &mut event.body
+            && named.is_ongoing
+        {
+            self.add_holder(named);
+        }
         let &Event { time_ns, cpu, .. } = &event;
         let mut step = |kind| self.accept_sched(SchedEvent { time_ns, cpu, kind }, tasks);
         match &event.body {
@@ -232,6 +273,7 @@ impl LiveSink for Watcher {
             self.next_round_ns = time_ns + ROUND_GAP_NS;
             self.adjust_history_limit(time_ns);
             self.check_ongoing_waits(time_ns);
+            self.check_ongoing_stalls(time_ns);
             self.publish(time_ns);
         }
     }

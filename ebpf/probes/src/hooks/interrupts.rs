@@ -9,7 +9,7 @@ use super::tracepoints;
 use crate::kernel::{Address, now_ns, setting};
 use crate::maps::Shared;
 use crate::output::Cpu;
-use crate::{throttle, unreported};
+use crate::{steal, throttle, unreported};
 
 tracepoints! {
     irq_handler_entry => enter_hard;
@@ -47,6 +47,7 @@ fn enter_timer(_: &Context, cpu: Cpu) -> Option<()> {
 #[inline(always)]
 fn leave_timer(_: &Context, cpu: Cpu) -> Option<()> {
     mark(cpu, context::TIMER, 0);
+    steal::check_after_timer(cpu);
     Some(())
 }
 
@@ -69,15 +70,22 @@ fn leave_hard(_: &Context, cpu: Cpu, number: u64) -> Option<()> {
 
 #[inline(always)]
 fn enter_soft(arguments: &Context, cpu: Cpu) -> Option<()> {
-    let is_timer =
-        matches!(arguments.arg::<u32>(0), interrupt::TIMER_SOFTIRQ | interrupt::HRTIMER_SOFTIRQ);
-    mark(cpu, 0, if is_timer { context::SOFT | context::SOFT_TIMER } else { context::SOFT });
+    match arguments.arg(0) {
+        interrupt::TIMER_SOFTIRQ | interrupt::HRTIMER_SOFTIRQ => {
+            mark(cpu, 0, context::SOFT | context::SOFT_TIMER)
+        }
+        interrupt::NET_RX_SOFTIRQ if cpu.control.context.get() == context::HAS_LOOPBACK_PACKET => {
+            mark(cpu, context::HAS_LOOPBACK_PACKET, context::SOFT | context::LOOPBACK)
+        }
+        _ => mark(cpu, 0, context::SOFT),
+    }
     begin(cpu, &cpu.control.soft_start_ns)
 }
 
 #[inline(always)]
 fn leave_soft(arguments: &Context, cpu: Cpu) -> Option<()> {
-    mark(cpu, context::SOFT | context::SOFT_TIMER, 0);
+    mark(cpu, context::SOFT | context::SOFT_TIMER | context::LOOPBACK, 0);
+    cpu.control.ready_socket.set(0);
     end(cpu, &cpu.control.soft_start_ns, slot::SOFT_IRQ, arguments.arg::<u32>(0).into())
 }
 

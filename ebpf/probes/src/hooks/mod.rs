@@ -1,8 +1,11 @@
 //! The programs, a file for each family of hooks. A program is named after its tracepoint.
 
+mod blocks;
+mod disks;
 mod hotplug_and_modules;
 mod interrupts;
 mod lifecycle;
+mod network;
 mod resumed;
 mod run_queues;
 mod samples;

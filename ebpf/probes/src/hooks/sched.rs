@@ -6,13 +6,13 @@ use aya_ebpf::programs::BtfTracePointContext as Context;
 use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::tracepoints;
+use crate::block_class::UNINTERRUPTIBLE;
 use crate::identity::Known;
 use crate::kernel::{Address, Typed, now_ns, offset, setting};
 use crate::output::Cpu;
 use crate::target::{inherit, is_target};
-use crate::{off_cpu, run_delay, throttle, unreported};
+use crate::{block_class, naming, off_cpu, run_delay, steal, throttle, unreported};
 
-const UNINTERRUPTIBLE: u32 = 2;
 const DEAD: u32 = 0x80;
 /// Of `task->on_rq`, while a waiting task is moved.
 const MIGRATING: u8 = 2;
@@ -39,6 +39,7 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
         return None;
     }
     unreported::check_at_switch(cpu, prev, prev_task, next_task);
+    steal::check_at_switch(cpu, next_task);
     throttle::real_time::check_end(cpu, || next_task.address());
     let is_filtered = setting!(only_target) != 0;
     let prev_is_bystander = is_filtered && !is_target(prev.ids, || prev_task.address());
@@ -52,9 +53,8 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     };
     let is_preemption = context.arg::<u64>(0) & 1 == 1;
     let is_blocking = !is_preemption && state != 0;
-    let is_in_io = is_blocking
-        && state & UNINTERRUPTIBLE != 0
-        && prev_task.address().bit(offset!(task_in_iowait_bit));
+    let is_in_io =
+        is_blocking && state & UNINTERRUPTIBLE != 0 && prev_task.bit(offset!(task_in_iowait_bit));
     // Every CPU's idle task shares one memo, which must not bounce between them.
     let mut limit = perfweave_abi::limit::NONE;
     if !prev.is_idle() {
@@ -71,12 +71,15 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     } else {
         next.introduce(cpu, || next_task.address());
     }
-    if setting!(off_cpu_min_ns) != 0
-        && is_blocking
-        && state != DEAD
-        && is_target(prev.ids, || prev_task.address())
-    {
-        off_cpu::note_block(context, cpu, prev);
+    let mut class = perfweave_abi::block::kind::NONE;
+    if is_blocking && state != DEAD {
+        class = block_class::of(cpu, prev, prev_task, state);
+        if setting!(naming_min_ns) != 0 && is_target(prev.ids, || prev_task.address()) {
+            naming::note_block(prev, class);
+            if setting!(off_cpu_min_ns) != 0 {
+                off_cpu::note_block(context, cpu, prev);
+            }
+        }
     }
 
     let exit_state: u32 = prev_task.read(offset!(task_exit_state));
@@ -90,6 +93,7 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
             .with(switch::CURRENT_IS_BYSTANDER, prev_is_bystander.into())
             .with(switch::SUBJECT_IS_BYSTANDER, next_is_bystander.into())
             .with(switch::STATE, state.into())
+            .with(switch::BLOCK_CLASS, class.into())
             .with(switch::EXIT_STATE, (exit_state >> 4).into())
             .with(switch::CURRENT_PRIO, stored_prio(prev_task))
             .with(switch::WAIT_NS, stored_wait),
@@ -119,6 +123,9 @@ fn on_enqueue(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
         run_delay::note_wakeup(subject, task);
         if setting!(off_cpu_min_ns) != 0 {
             off_cpu::report_waker(context, cpu, current, subject);
+        }
+        if setting!(naming_min_ns) != 0 {
+            naming::report_at_wakeup(cpu, current, subject, task);
         }
     } else if kind == slot::MIGRATE
         && task.read::<u8>(offset!(task_on_rq)) == MIGRATING

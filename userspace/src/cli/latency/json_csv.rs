@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::event::{ResourceKind, TimeByKind};
+use crate::report::blocked::{Cost, ResourceTotal};
 use crate::report::container_ids::Container;
-use crate::report::describe::main_cause;
-use crate::report::latency;
-use crate::report::latency::{Grouping, LatencyReport};
-use crate::sched::CauseName;
+use crate::report::describe::{main_cause, main_stall, resource_name};
+use crate::report::latency::{Grouping, LatencyReport, Resources};
+use crate::report::{latency, resource_json};
+use crate::sched::{CauseName, Thread};
 use crate::text::{Printable, for_json};
 
 #[derive(Serialize)]
@@ -22,6 +25,81 @@ pub struct Report {
     #[serde(flatten)]
     rows: Rows,
     histogram: Vec<Bucket>,
+    #[serde(flatten)]
+    blocks: Option<Blocks>,
+}
+
+/// What `--blocked` adds.
+#[derive(Serialize)]
+struct Blocks {
+    blocked: TimeByKind,
+    stalled: TimeByKind,
+    idle_ns: u64,
+    resources: Vec<Resource>,
+    reclaim: Vec<Reclaim>,
+}
+
+#[derive(Serialize)]
+struct Resource {
+    #[serde(flatten)]
+    resource: Option<resource_json::Resource>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    stalled_ns: u64,
+    idle_ns: u64,
+    count: u64,
+    max_ns: u64,
+    holders: Vec<Holder>,
+}
+
+#[derive(Serialize)]
+struct Holder {
+    #[serde(flatten)]
+    thread: resource_json::Holder,
+    stalled_ns: u64,
+    idle_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Reclaim {
+    name: String,
+    ns: u64,
+}
+
+/// A file without kinds has none to show, and not all `other`.
+fn by_kind(time: TimeByKind, report: &LatencyReport) -> TimeByKind {
+    if report.coverage.has_block_kinds { time } else { TimeByKind::default() }
+}
+
+impl Blocks {
+    fn new(report: &LatencyReport, resources: &Resources) -> Self {
+        let holder = |&(ref thread, Cost { stalled_ns, idle_ns }): &(Arc<Thread>, _)| Holder {
+            thread: (&**thread).into(),
+            stalled_ns,
+            idle_ns,
+        };
+        let resource = |total: &ResourceTotal| Resource {
+            resource: total.resource.as_ref().map(Into::into),
+            pid: total.pid,
+            stalled_ns: total.cost.stalled_ns,
+            idle_ns: total.cost.idle_ns,
+            count: total.count,
+            max_ns: total.longest.stalled_ns + total.longest.idle_ns,
+            holders: total.holders.iter().map(holder).collect(),
+        };
+        let reclaim = |total: &ResourceTotal| Reclaim {
+            name: for_json(&total.resource.as_ref().map(resource_name).unwrap_or_default()),
+            ns: total.cost.stalled_ns,
+        };
+        let rows = || report.rows.iter();
+        Self {
+            blocked: by_kind(TimeByKind::sum(rows().map(|row| &row.blocked)), report),
+            stalled: by_kind(TimeByKind::sum(rows().map(|row| &row.stalled)), report),
+            idle_ns: rows().map(latency::Row::idle_ns).fold(0, u64::saturating_add),
+            resources: resources.of_blocks.iter().map(resource).collect(),
+            reclaim: resources.of_reclaim.iter().map(reclaim).collect(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -31,6 +109,7 @@ enum Rows {
     Processes(Vec<Row>),
     Cgroups(Vec<Row>),
     Cpus(Vec<Row>),
+    Comms(Vec<Row>),
 }
 
 #[derive(Serialize)]
@@ -47,6 +126,40 @@ struct Row {
     container: Option<String>,
     pod: Option<String>,
     cut_short: bool,
+    blocked: TimeByKind,
+    #[serde(flatten)]
+    stalls: Option<Stalls>,
+}
+
+/// What `--blocked` adds to a row.
+#[derive(Default, Serialize)]
+struct Stalls {
+    stalled_ns: u64,
+    idle_ns: u64,
+    max_stall_ns: u64,
+    max_stall_at_ns: u64,
+    reclaim_ns: u64,
+    steal_ns: u64,
+    main_stall: Option<String>,
+}
+
+impl Stalls {
+    fn new(row: &latency::Row) -> Self {
+        let &latency::Row {
+            stalled_ns, max_stall_ns, max_stall_at_ns, reclaim_ns, steal_ns, ..
+        } = row;
+        let (idle_ns, main_stall) =
+            (row.idle_ns(), Some(main_stall(row)).filter(|text| !text.is_empty()));
+        Self {
+            stalled_ns,
+            idle_ns,
+            max_stall_ns,
+            max_stall_at_ns,
+            reclaim_ns,
+            steal_ns,
+            main_stall,
+        }
+    }
 }
 
 /// The part of a row that CSV has too. Those that name the row are left out where they do not apply.
@@ -83,7 +196,7 @@ impl Columns {
         Self {
             pid: is_task.then_some(0),
             tid: (grouping == Grouping::Thread).then_some(0),
-            comm: is_task.then(String::new),
+            comm: (is_task || grouping == Grouping::Comm).then(String::new),
             cgroup: (grouping == Grouping::Cgroup).then_some(None),
             cpu: (grouping == Grouping::Cpu).then_some(0),
             ..Self::default()
@@ -112,40 +225,49 @@ impl Columns {
             main_cause: Some(main_cause(row, grouping)).filter(|text| !text.is_empty()),
         }
     }
+}
 
-    fn cells(self) -> serde_json::Result<Map<String, Value>> {
-        serde_json::from_value(serde_json::to_value(self)?)
-    }
+fn cells(columns: impl Serialize) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_value(serde_json::to_value(columns)?)
 }
 
 impl Report {
     pub fn new(report: &LatencyReport) -> Self {
         let row = |row: &latency::Row| {
-            let cgroup = row.thread.cgroup.as_ref().filter(|_| report.grouping != Grouping::Cpu);
+            let cgroup = row
+                .thread
+                .cgroup
+                .as_ref()
+                .filter(|_| !matches!(report.grouping, Grouping::Cpu | Grouping::Comm));
             let Container { id: container, pod } =
                 Container::of(cgroup.map_or(&[], |cgroup| &cgroup.path));
             let (columns, causes) =
                 (Columns::new(report.grouping, row), row.by_cause_ns().collect());
-            Row { columns, causes, container, pod, cut_short: row.is_cut_short }
+            let (cut_short, blocked) = (row.is_cut_short, by_kind(row.blocked, report));
+            let stalls = report.resources.as_ref().map(|_| Stalls::new(row));
+            Row { columns, causes, container, pod, cut_short, blocked, stalls }
         };
         let rows = match report.grouping {
             Grouping::Thread => Rows::Threads,
             Grouping::Process => Rows::Processes,
             Grouping::Cgroup => Rows::Cgroups,
             Grouping::Cpu => Rows::Cpus,
+            Grouping::Comm => Rows::Comms,
         };
         let buckets = report.histogram().doublings().into_iter();
         Self {
             duration_ns: report.extent.duration_ns(),
             lost: report.lost,
-            cannot_show: report.coverage.blind_spots(),
+            cannot_show: report.coverage.blind_spots_for(report.resources.is_some()),
+            blocks: report.resources.as_ref().map(|resources| Blocks::new(report, resources)),
             rows: rows(report.rows.iter().map(row).collect()),
             histogram: buckets.map(|(below_ns, count)| Bucket { below_ns, count }).collect(),
         }
     }
 }
 
-pub fn print_csv(&LatencyReport { grouping, ref rows, .. }: &LatencyReport) -> Result<()> {
+pub fn print_csv(report: &LatencyReport) -> Result<()> {
+    let &LatencyReport { grouping, ref rows, ref resources, .. } = report;
     let text = |cell: Value| match cell {
         Value::Null => String::new(),
         Value::String(text) => {
@@ -160,9 +282,24 @@ pub fn print_csv(&LatencyReport { grouping, ref rows, .. }: &LatencyReport) -> R
         number => number.to_string(),
     };
     let mut csv = csv::Writer::from_writer(Vec::new());
-    csv.write_record(Columns::empty(grouping).cells()?.keys())?;
+    let line = |columns, stalls, blocked: TimeByKind| -> Result<_> {
+        let mut line = cells(columns)?;
+        if resources.is_some() {
+            line.extend(cells(stalls)?);
+            line.extend(
+                ResourceKind::ALL
+                    .map(|(kind, name)| (format!("blocked_{name}_ns"), blocked.ns(kind).into())),
+            );
+        }
+        Ok(line)
+    };
+    csv.write_record(
+        line(Columns::empty(grouping), Stalls::default(), TimeByKind::default())?.keys(),
+    )?;
     for row in rows {
-        csv.write_record(Columns::new(grouping, row).cells()?.into_values().map(text))?;
+        let line =
+            line(Columns::new(grouping, row), Stalls::new(row), by_kind(row.blocked, report))?;
+        csv.write_record(line.into_values().map(text))?;
     }
     Ok(io::Write::write_all(&mut io::stdout(), &csv.into_inner()?)?)
 }

@@ -1,7 +1,8 @@
+mod blocked;
 mod json_csv;
 mod table;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::common::{FINE, Input, print_json};
 use super::filter::FilterArguments;
@@ -11,10 +12,11 @@ const EXAMPLES: &str = "\
 Examples:
   perfweave latency                        the threads that waited longest, and why
   perfweave latency --by cgroup
+  perfweave latency --blocked --by comm    what each pool of threads is stalled on
   perfweave latency --comm nginx --wide --histogram
   perfweave latency --csv >waits.csv";
 
-/// Show how long threads waited for a CPU, and the main cause
+/// Show how long threads waited for a CPU, or were blocked, and the main cause
 ///
 /// Reads recordings made by `perfweave record`, `perf sched record` or `perf record --switch-events`.
 #[derive(clap::Args)]
@@ -25,14 +27,18 @@ pub struct Arguments {
     /// What each row stands for
     #[arg(long, value_enum, default_value = "thread", value_name = "WHAT")]
     by: Grouping,
-    /// What the rows are ordered by
+    /// Sum blocked time by kind, and list the costliest resources with their holders
+    #[arg(long)]
+    blocked: bool,
+    /// What the rows are ordered by; with --blocked, by stall unless this is given
     #[arg(
         short,
         long,
         value_enum,
         value_name = "KEYS",
         value_delimiter = ',',
-        default_value = "wait"
+        default_value = "wait",
+        default_value_if("blocked", "true", "stall")
     )]
     sort: Vec<SortKey>,
     /// In perf, a row for each thread.
@@ -52,14 +58,19 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let mut report = LatencyReport::read(&self.input.input, self.by, &self.filter.filter())?;
+        ensure!(
+            !self.blocked || self.by != Grouping::Cpu,
+            "blocked time is on no CPU; give --blocked another --by"
+        );
+        let filter = self.filter.filter();
+        let mut report = LatencyReport::read(&self.input.input, self.by, &filter, self.blocked)?;
         report.sort(&self.sort);
         if self.json {
             print_json(&json_csv::Report::new(&report))?;
         } else if self.csv {
             json_csv::print_csv(&report)?;
         } else {
-            table::print(&report, &self.table, &self.input.input)?;
+            table::print(&report, &self.table, &filter, &self.input.input)?;
         }
         Ok(FINE)
     }

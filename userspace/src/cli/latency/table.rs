@@ -1,15 +1,17 @@
 //! The rows for people.
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
+use super::blocked;
 use crate::cli::terminal;
-use crate::report::describe;
-use crate::report::describe::main_cause;
 use crate::report::histogram::Histogram;
 use crate::report::latency::{Grouping, LatencyReport, Row};
+use crate::report::{Filter, describe};
 use crate::saved::Coverage;
 use crate::text::{Printable, count, duration, shell_word};
 
@@ -34,16 +36,20 @@ fn name(row: &Row, grouping: Grouping) -> String {
     let thread = &row.thread;
     match grouping {
         Grouping::Thread => describe::thread(thread),
-        Grouping::Process => {
-            format!("{}/{}", Printable(thread.comm.bytes()), thread.pid.unwrap_or(thread.tid))
-        }
+        Grouping::Process => describe::process(thread),
+        Grouping::Comm => Printable(thread.comm.bytes()).to_string(),
         Grouping::Cgroup => describe::cgroup(thread.cgroup.as_deref()),
         Grouping::Cpu => row.cpu.to_string(),
     }
 }
 
-pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Result<()> {
-    let LatencyReport { grouping, rows, extent, coverage, lost } = report;
+pub fn print(
+    report: &LatencyReport,
+    options: &Options,
+    filter: &Filter,
+    input: &Path,
+) -> io::Result<()> {
+    let LatencyReport { grouping, rows, extent, coverage, lost, resources } = report;
     let mut out = io::stdout().lock();
     let lost = if *lost == 0 { "nothing".to_owned() } else { count(*lost, "record") };
     let cpus = if coverage.has_cpus { count(extent.cpus(), "CPU") + ", " } else { String::new() };
@@ -53,7 +59,8 @@ pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Res
     }
     let shown = &rows[..if options.top == 0 { rows.len() } else { options.top.min(rows.len()) }];
     let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
-    print_rows(&mut out, *grouping, options.wide, shown, columns)?;
+    let table = if resources.is_some() { &BLOCKS } else { &WAITS };
+    print_rows(&mut out, table, *grouping, options.wide, shown, columns)?;
     if shown.len() < rows.len() {
         writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
     }
@@ -61,7 +68,15 @@ pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Res
         print_histogram(&mut out, &report.histogram())?;
     }
 
-    for note in notes(rows, *coverage) {
+    let mut notes = notes(rows, *coverage, resources.is_some());
+    if let Some(resources) = resources {
+        if coverage.has_block_kinds {
+            blocked::print_kinds(&mut out, rows)?;
+        }
+        blocked::print_resources(&mut out, &resources.of_blocks, filter.has_thread_filter())?;
+        notes.splice(..0, describe::time_without_progress(rows, resources));
+    }
+    for note in notes {
         writeln!(out, "{}", textwrap::fill(&note, columns))?;
     }
     let input =
@@ -70,18 +85,25 @@ pub fn print(report: &LatencyReport, options: &Options, input: &Path) -> io::Res
         (Grouping::Thread, row) => format!(" -t {}", row.thread.tid),
         (Grouping::Process, row) => format!(" -p {}", row.thread.pid.unwrap_or(row.thread.tid)),
         (Grouping::Cpu, row) => format!(" -C {}", row.cpu),
+        (Grouping::Comm, row) => {
+            format!(" --comm {}", shell_word(OsStr::from_bytes(row.thread.comm.bytes()).as_ref()))
+        }
         (Grouping::Cgroup, _) => String::new(),
     };
-    writeln!(out, "Next: perfweave explain{input}{subject}")
+    let blocked = if resources.is_some() { " --blocked" } else { "" };
+    writeln!(out, "Next: perfweave explain{input}{blocked}{subject}")
 }
 
 /// How far the rows can be trusted, and what they leave out.
-fn notes(rows: &[Row], coverage: Coverage) -> Vec<String> {
+fn notes(rows: &[Row], coverage: Coverage, is_of_blocks: bool) -> Vec<String> {
     let mut notes = Vec::new();
     let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
     let (wait_ns, kernel_ns) =
         (total(|row| row.wait_ns), total(|row| row.kernel_wait_ns.unwrap_or(0)));
-    if kernel_ns > 0 {
+    if is_of_blocks && coverage.has_block_kinds {
+        notes.push(describe::IDLE_RULE.to_owned());
+    }
+    if kernel_ns > 0 && !is_of_blocks {
         // The kernel counts a wait when it ends.
         let unended_ns = total(|row| row.unended_wait_ns);
         let (mut ours, mut compared_ns) = (format!("Waited {} in all", duration(wait_ns)), wait_ns);
@@ -103,21 +125,26 @@ fn notes(rows: &[Row], coverage: Coverage) -> Vec<String> {
         };
         notes.push(format!("{} of thread time is unknown: {why}.", duration(unknown_ns)));
     }
-    if !coverage.has_facts {
-        notes.extend(coverage.blind_spots().iter().map(|spot| format!("Not shown: {spot}")));
-    }
+    // Interrupts alone are not worth a line in every table.
+    let spots =
+        Coverage { has_interrupts: coverage.has_interrupts || coverage.has_facts, ..coverage };
+    notes.extend(
+        spots.blind_spots_for(is_of_blocks).iter().map(|spot| format!("Not shown: {spot}")),
+    );
     notes
 }
 
-fn print_rows(
-    out: &mut impl Write,
-    grouping: Grouping,
-    is_wide: bool,
-    rows: &[Row],
-    columns: usize,
-) -> io::Result<()> {
-    type Column = (&'static str, bool, fn(&Row) -> String);
-    let all: [Column; 8] = [
+/// Its title, whether only `--wide` shows it, and its cell.
+type Column = (&'static str, bool, fn(&Row) -> String);
+
+struct Table {
+    numbers: &'static [Column],
+    cause_title: &'static str,
+    cause: fn(&Row, Grouping) -> String,
+}
+
+const WAITS: Table = Table {
+    numbers: &[
         ("RAN", true, |row| duration(row.run_ns)),
         ("WAITED", false, |row| duration(row.wait_ns)),
         ("BLOCKED", true, |row| duration(row.blocked_ns)),
@@ -125,12 +152,40 @@ fn print_rows(
         ("P50", true, |row| duration(row.waits.percentile_ns(50))),
         ("P99", false, |row| duration(row.waits.percentile_ns(99))),
         ("MAX", false, |row| duration(row.waits.max_ns)),
-        ("MAX AT", true, |row| {
-            if row.waits.max_ns == 0 { String::new() } else { describe::timestamp(row.max_at_ns) }
-        }),
-    ];
-    let numbers: Vec<_> = all.into_iter().filter(|(_, is_extra, _)| is_wide || !is_extra).collect();
-    let title = ["THREAD", "PROCESS", "CGROUP", "CPU"][grouping as usize];
+        ("MAX AT", true, |row| time_of(row.waits.max_ns, row.max_at_ns)),
+    ],
+    cause_title: "MAIN CAUSE",
+    cause: describe::main_cause,
+};
+
+const BLOCKS: Table = Table {
+    numbers: &[
+        ("RAN", true, |row| duration(row.run_ns)),
+        ("WAITED", true, |row| duration(row.wait_ns)),
+        ("STALLED", false, |row| duration(row.stalled_ns)),
+        ("IDLE", false, |row| duration(row.idle_ns())),
+        ("MAX", false, |row| duration(row.max_stall_ns)),
+        ("MAX AT", true, |row| time_of(row.max_stall_ns, row.max_stall_at_ns)),
+    ],
+    cause_title: "STALLED ON",
+    cause: |row, _| describe::main_stall(row),
+};
+
+fn time_of(longest_ns: u64, time_ns: u64) -> String {
+    if longest_ns == 0 { String::new() } else { describe::timestamp(time_ns) }
+}
+
+fn print_rows(
+    out: &mut impl Write,
+    table: &Table,
+    grouping: Grouping,
+    is_wide: bool,
+    rows: &[Row],
+    columns: usize,
+) -> io::Result<()> {
+    let numbers: Vec<_> =
+        table.numbers.iter().filter(|(_, is_extra, _)| is_wide || !is_extra).collect();
+    let title = ["THREAD", "PROCESS", "CGROUP", "CPU", "NAME"][grouping as usize];
     let heading = [title]
         .into_iter()
         .chain(numbers.iter().map(|(title, ..)| *title))
@@ -142,9 +197,9 @@ fn print_rows(
             .chain(numbers.iter().map(|(.., cell)| cell(row)))
             .collect::<Vec<_>>()
     };
-    let lines: Vec<(Vec<String>, String)> = [(heading, "MAIN CAUSE".to_owned())]
+    let lines: Vec<(Vec<String>, String)> = [(heading, table.cause_title.to_owned())]
         .into_iter()
-        .chain(rows.iter().map(|row| (cells(row), main_cause(row, grouping))))
+        .chain(rows.iter().map(|row| (cells(row), (table.cause)(row, grouping))))
         .collect();
     let mut widths: Vec<_> = (0..=numbers.len())
         .map(|column| {

@@ -3,6 +3,7 @@
 mod findings;
 mod flame;
 mod heat_map;
+mod resources;
 mod timeline;
 
 use std::io::Write;
@@ -17,7 +18,7 @@ use crate::event::Event;
 use crate::format::features;
 use crate::format::features::id;
 use crate::report::describe;
-use crate::report::explain::{ExplainedDelay, Query, explain, text};
+use crate::report::explain::{Blocks, ExplainedDelay, Query, explain, text};
 use crate::report::latency::{Grouping, Latencies, Row};
 use crate::saved::Coverage;
 use crate::saved::check::check;
@@ -62,6 +63,8 @@ struct PageData {
     names: Vec<String>,
     threads: Vec<ThreadData>,
     thread_count: usize,
+    /// Under `--blocked`.
+    stalls: Option<resources::StallData>,
     flames: Vec<flame::FlameData>,
     health: HealthData,
 }
@@ -113,14 +116,14 @@ pub fn write(
     let (file, filter) = (request.file, &request.filter);
     let on_cpu_event = request.on_cpu_event()?;
     let per_thread = (!filter.has_thread_filter()).then_some(DELAYS_OF_ONE_THREAD);
-    let query =
-        Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, includes_blocks: false };
+    let blocks = if request.shows_blocks { Blocks::Stalls } else { Blocks::None };
+    let query = Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, blocks };
     let delays = explain(replay, &query, symbols)?;
     let span = filter.clip(file.index.sampled.clone());
     let views = PageViews {
-        latencies: Latencies::new(Grouping::Thread, filter.clone()),
+        latencies: Latencies::new(Grouping::Thread, filter.clone(), request.shows_blocks),
         heat: HeatMap::new(span.clone(), filter),
-        timelines: Timelines::around(&delays, &file.index),
+        timelines: Timelines::around(&delays, &file.index, request.shows_blocks),
         profiler: Profiler::new(
             &[ProfileKind::Wait, ProfileKind::Cpu, ProfileKind::OffCpu],
             request,
@@ -128,8 +131,9 @@ pub fn write(
             symbols,
         ),
     };
-    let PageViews { latencies, heat, timelines, profiler } =
+    let PageViews { mut latencies, heat, timelines, profiler } =
         replay.play_with_samples("Exporting", on_cpu_event, views)?;
+    let resources = latencies.take_resources();
     let (rows, profiles, health) = (latencies.into_rows(), profiler.into_profiles(), check(file)?);
 
     let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
@@ -150,6 +154,7 @@ pub fn write(
         names,
         threads: rows.iter().take(THREADS_SHOWN).map(describe_thread).collect(),
         thread_count: rows.len(),
+        stalls: resources.map(|resources| resources::describe(&resources, &rows, replay.coverage)),
         flames: profiles.iter().filter_map(|profile| flame::tree(profile, symbols)).collect(),
         health: HealthData {
             samples: health.samples,
@@ -157,7 +162,7 @@ pub fn write(
             unnamed_samples: health.unnamed_samples,
             unmapped_samples: health.unmapped_samples,
             findings: findings.chain(symbols.missing().notes()).collect(),
-            cannot_show: replay.coverage.blind_spots(),
+            cannot_show: replay.coverage.blind_spots_for(request.shows_blocks),
         },
     };
     // Inside a script element, a `<` could end it or open a comment.

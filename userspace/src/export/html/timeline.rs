@@ -1,19 +1,24 @@
-//! Who held each CPU around each of the worst delays, and what the delayed thread was doing.
+//! Who held each CPU around each of the worst delays, and what the delayed thread and its wakers were
+//! doing.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::report::describe;
-use crate::report::explain::ExplainedDelay;
+use crate::report::explain::{ExplainedDelay, Part};
 use crate::saved::index::FileIndex;
-use crate::sched::{Interval, Kind, Segment, State};
+use crate::sched::{Interval, Kind, Segment, State, Thread, Verdict};
 use crate::text::shortened;
 
 const CPUS_SHOWN: usize = 8;
 /// In a track. Past this, short neighbours are merged.
 const SLICES_LIMIT: usize = 1200;
+const WAKERS_SHOWN: usize = 3;
+/// A block that is a smaller share of the timeline gets no arrow.
+const ARROW_SHARE: u64 = 100;
 const NAMES_LIMIT: usize = 4000;
 /// The page knows these by their places.
 const FIXED_NAMES: [&str; 4] = ["many short slices", "running", "blocked", "unknown"];
@@ -28,7 +33,18 @@ pub struct TimelineData {
     length_ns: u64,
     delay_start_ns: u64,
     own: Vec<Slice>,
+    wakers: Vec<WakerData>,
+    arrows: Vec<Arrow>,
     cpus: Vec<CpuData>,
+}
+
+/// A wake-up's time, and the lanes of the waker and the woken. The delayed thread has lane 0.
+type Arrow = (u64, usize, usize);
+
+#[derive(Serialize)]
+struct WakerData {
+    title: String,
+    slices: Vec<Slice>,
 }
 
 #[derive(Serialize)]
@@ -84,8 +100,9 @@ impl Track {
 struct Timeline {
     window: Range<u64>,
     delay: Range<u64>,
-    serial: u64,
-    own: Track,
+    /// The delayed thread, and then its chain of wakers.
+    threads: Vec<(Arc<Thread>, Track)>,
+    arrows: Vec<Arrow>,
     cpus: Vec<(u32, Track)>,
 }
 
@@ -111,10 +128,27 @@ impl Names {
 pub struct Timelines {
     timelines: Vec<Timeline>,
     names: Names,
+    shows_blocks: bool,
+}
+
+/// The thread, and the waker of its longest block, and so on.
+fn chain_of(delay: &ExplainedDelay) -> Vec<(Arc<Thread>, Track)> {
+    fn longest_block(parts: &[Part]) -> Option<&Part> {
+        parts.iter().filter(|part| part.is_block()).max_by_key(|part| part.ns)
+    }
+    let blocks =
+        std::iter::successors(longest_block(&delay.parts), |part| longest_block(&part.parts));
+    let mut chain = vec![(delay.thread.clone(), Track::default())];
+    for waker in blocks.map_while(Part::thread).take(WAKERS_SHOWN) {
+        if chain.iter().all(|(shown, _)| shown.serial != waker.serial) {
+            chain.push((waker.clone(), Track::default()));
+        }
+    }
+    chain
 }
 
 impl Timelines {
-    pub fn around(delays: &[ExplainedDelay], index: &FileIndex) -> Self {
+    pub fn around(delays: &[ExplainedDelay], index: &FileIndex, shows_blocks: bool) -> Self {
         let timeline = |delay: &ExplainedDelay| {
             let waited_on = delay.parts.iter().filter_map(|part| Some(part.wait()?.1));
             let mut cpus = Vec::new();
@@ -139,19 +173,19 @@ impl Timelines {
             Timeline {
                 window: start_ns..end_ns,
                 delay: delay.span.clone(),
-                serial: delay.thread.serial,
-                own: Track::default(),
+                threads: chain_of(delay),
+                arrows: Vec::new(),
                 cpus: cpus.into_iter().map(|cpu| (cpu, Track::default())).collect(),
             }
         };
         let mut names = Names::default();
         FIXED_NAMES.iter().for_each(|name| _ = names.place_of(name));
-        Self { timelines: delays.iter().map(timeline).collect(), names }
+        Self { timelines: delays.iter().map(timeline).collect(), names, shows_blocks }
     }
 
     #[inline]
     pub fn add(&mut self, interval: &Interval) {
-        for Timeline { window, serial, own, cpus, .. } in &mut self.timelines {
+        for Timeline { window, threads, arrows, cpus, .. } in &mut self.timelines {
             if interval.span.end <= window.start || interval.span.start >= window.end {
                 continue;
             }
@@ -166,26 +200,44 @@ impl Timelines {
             {
                 add(track, &interval.span, &describe::thread(interval.thread));
             }
-            if interval.thread.serial == *serial {
-                // A slice goes on where waking turns into waiting with the same cause.
-                let is_same = |a: &Segment, b: &Segment| a.state != b.state && label(a) == label(b);
-                for run in interval.segments.chunk_by(is_same) {
-                    add(own, &(run[0].span.start..run[run.len() - 1].span.end), &label(&run[0]));
-                }
+            let lane_of = |thread: &Thread| {
+                threads.iter().position(|(shown, _)| shown.serial == thread.serial)
+            };
+            let Some(lane) = lane_of(interval.thread) else { continue };
+            if let (Kind::Block(block), [segment]) = (&interval.kind, interval.segments)
+                && interval.span.end < window.end
+                && interval.span.end - block.first_try_ns
+                    > (window.end - window.start) / ARROW_SHARE
+                && let Some(from) = segment.cause.culprit().and_then(|waker| lane_of(waker))
+            {
+                arrows.push((interval.span.end - window.start, from, lane));
+            }
+            let label = |segment: &Segment| label(segment, &interval.kind, self.shows_blocks);
+            // A slice goes on where waking turns into waiting with the same cause.
+            let is_same = |a: &Segment, b: &Segment| a.state != b.state && label(a) == label(b);
+            for run in interval.segments.chunk_by(is_same) {
+                let span = run[0].span.start..run[run.len() - 1].span.end;
+                add(&mut threads[lane].1, &span, &label(&run[0]));
             }
         }
     }
 
     /// The names that slices refer to, and each timeline.
     pub fn finish(self) -> (Vec<String>, Vec<TimelineData>) {
-        let describe = |Timeline { window, delay, own, cpus, .. }: &Timeline| {
+        let describe = |Timeline { window, delay, threads, arrows, cpus }: &Timeline| {
+            let waker = |(thread, track): &(Arc<Thread>, Track)| WakerData {
+                title: describe::thread(thread),
+                slices: track.slices_from(window.start),
+            };
             let cpus = cpus
                 .iter()
                 .map(|(cpu, track)| CpuData { cpu: *cpu, slices: track.slices_from(window.start) });
             TimelineData {
                 length_ns: window.end - window.start,
                 delay_start_ns: delay.start - window.start,
-                own: own.slices_from(window.start),
+                own: threads[0].1.slices_from(window.start),
+                wakers: threads[1..].iter().map(waker).collect(),
+                arrows: arrows.clone(),
                 cpus: cpus.collect(),
             }
         };
@@ -193,10 +245,15 @@ impl Timelines {
     }
 }
 
-fn label(segment: &Segment) -> String {
+fn label(segment: &Segment, kind: &Kind, shows_blocks: bool) -> String {
     let cause = describe::cause(&segment.cause);
     match segment.state {
         State::Waking | State::Waiting => format!("waiting: {cause}"),
+        State::Blocked if shows_blocks && segment.resource.is_some() => {
+            let is_stall = matches!(kind, Kind::Block(block) if block.verdict == Verdict::Stall);
+            let word = if is_stall { "stalled" } else { "blocked" };
+            format!("{word}: {}", describe::short_resource(segment.resource.as_ref()))
+        }
         State::Blocked => "blocked".to_owned(),
         State::Running | State::Unknown => cause,
     }

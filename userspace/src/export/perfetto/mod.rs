@@ -1,5 +1,6 @@
 //! A native Perfetto trace.
 
+mod blocks;
 mod cpus;
 mod packets;
 mod proto;
@@ -26,6 +27,7 @@ use crate::saved::samples::{SampleVisitor, Sampled, Source};
 use crate::sched::{Interval, Kind, Observer};
 use crate::symbols::Symbols;
 use crate::text::Printable;
+use blocks::Blocks;
 use cpus::Cpus;
 use packets::Packets;
 use proto::{Packet, ProcessTree, SystemInfo, Uname};
@@ -34,6 +36,7 @@ use stacks::Stacks;
 struct Trace<'a, W> {
     packets: Packets<W>,
     cpus: Cpus,
+    blocks: Option<Blocks>,
     stacks: Stacks<'a>,
     sample_filter: SampleFilter<'a>,
     /// The names that the trace has, by tid.
@@ -72,6 +75,7 @@ pub fn write(
     let trace = Trace {
         packets,
         cpus,
+        blocks: request.shows_blocks.then(Blocks::default),
         stacks,
         sample_filter,
         names,
@@ -110,6 +114,9 @@ impl<W: Write> Trace<'_, W> {
 impl<W: Write> Observer for Trace<'_, W> {
     fn interval(&mut self, interval: &Interval) {
         let (filter, thread) = (self.sample_filter.filter, interval.thread);
+        if let Some(blocks) = &mut self.blocks {
+            blocks.add(interval, filter, &mut self.packets);
+        }
         match &interval.kind {
             Kind::Delay(delay)
                 if filter.window.contains(&delay.queued_ns) && filter.admits_cpu(delay.cpu) =>

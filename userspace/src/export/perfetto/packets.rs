@@ -77,9 +77,18 @@ impl<W: Write> Packets<W> {
             });
             *self.named_tracks.entry(track_name).or_insert(uuid)
         });
-        let event = |kind, name| TrackEvent { kind, track_uuid, name, name_id: None };
-        self.put_track_event(span.start, event(proto::SLICE_BEGIN, Some(name)));
-        self.put_track_event(span.end, event(proto::SLICE_END, None));
+        self.put_span(span, TrackEvent { track_uuid, name: Some(name), ..TrackEvent::default() });
+    }
+
+    /// `slice` has the track, the name and any category.
+    pub fn put_span(&mut self, span: Range<u64>, slice: TrackEvent) {
+        let end = TrackEvent {
+            kind: proto::SLICE_END,
+            track_uuid: slice.track_uuid,
+            ..TrackEvent::default()
+        };
+        self.put_track_event(span.start, TrackEvent { kind: proto::SLICE_BEGIN, ..slice });
+        self.put_track_event(span.end, end);
     }
 
     pub fn finish(mut self) -> io::Result<()> {

@@ -8,6 +8,7 @@ pub const NEEDS_STATE: u32 = 2;
 /// Values of [`TrackEvent::kind`].
 pub const SLICE_BEGIN: u32 = 1;
 pub const SLICE_END: u32 = 2;
+pub const INSTANT: u32 = 3;
 
 #[derive(Message)]
 pub struct Packet {
@@ -143,6 +144,8 @@ pub struct TrackDescriptor {
     pub name: Option<String>,
     #[prost(message, optional, tag = "4")]
     pub thread: Option<ThreadDescriptor>,
+    #[prost(uint64, optional, tag = "5")]
+    pub parent_uuid: Option<u64>,
 }
 
 #[derive(Message)]
@@ -161,8 +164,15 @@ pub struct TrackEvent {
     pub name_id: Option<u64>,
     #[prost(uint64, required, tag = "11")]
     pub track_uuid: u64,
+    #[prost(string, optional, tag = "22")]
+    pub category: Option<String>,
     #[prost(string, optional, tag = "23")]
     pub name: Option<String>,
+    /// An arrow begins at the event that has its id here, and ends at the one that has it in the next field.
+    #[prost(fixed64, optional, tag = "47")]
+    pub flow_id: Option<u64>,
+    #[prost(fixed64, optional, tag = "48")]
+    pub terminating_flow_id: Option<u64>,
 }
 
 /// What later packets of the sequence refer to by id. Ids begin at one.

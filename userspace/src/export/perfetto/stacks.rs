@@ -142,7 +142,7 @@ impl Chart {
         for (kind, name_id) in ends.chain(begins) {
             packets.put_track_event(
                 self.last_ns,
-                TrackEvent { kind, name_id, track_uuid: self.track_uuid, name: None },
+                TrackEvent { kind, name_id, track_uuid: self.track_uuid, ..TrackEvent::default() },
             );
         }
         self.open = frames;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::parts::ExplainedDelay;
-use super::worst::{Query, Rank, WorstDelays};
-use super::{stacks, wakers};
+use super::worst::{Blocks, Page, Query, Rank, WorstDelays};
+use super::{own_time, stacks, wakers};
 use crate::saved::replay::Replay;
 use crate::symbols::{Missing, Symbols};
 
@@ -32,13 +32,30 @@ pub struct Delays<'a> {
     left: usize,
     /// How many delays and parts a page has at most.
     pub page_size: usize,
+    /// Where idle blocks are left out or put back, all the blocked time that was no stall. It is known once
+    /// a delay has been asked for.
+    pub idle_ns: Option<u64>,
 }
 
 impl<'a> Delays<'a> {
     pub fn new(replay: &'a Replay, query: &'a Query, symbols: &'a mut Symbols) -> Result<Self> {
         query.filter.check_against(replay.coverage)?;
         let (page, next_rank, left) = (Default::default(), Some(Rank::FIRST), query.worst);
-        Ok(Self { replay, query, symbols, page, next_rank, left, page_size: PAGE_SIZE })
+        Ok(Self {
+            replay,
+            query,
+            symbols,
+            page,
+            next_rank,
+            left,
+            page_size: PAGE_SIZE,
+            idle_ns: None,
+        })
+    }
+
+    /// What the file cannot show of what was asked.
+    pub fn blind_spots(&self) -> Vec<&'static str> {
+        self.replay.coverage.blind_spots_for(self.query.blocks != Blocks::None)
     }
 
     /// The files that lacked symbols for the stacks so far.
@@ -46,11 +63,28 @@ impl<'a> Delays<'a> {
         self.symbols.missing()
     }
 
+    pub fn read_first_page(&mut self) -> Result<()> {
+        self.page = self.read_page(Rank::FIRST)?.into_iter();
+        Ok(())
+    }
+
     fn read_page(&mut self, first: Rank) -> Result<Vec<ExplainedDelay>> {
-        let search = WorstDelays::new(self.query, first, self.left, self.page_size);
-        let (mut delays, next_rank) = self.replay.play("Searching", search)?.into_page();
+        let (is_span, has_kinds) =
+            (self.query.blocks == Blocks::WholeSpan, self.replay.coverage.has_block_kinds);
+        let Page { mut delays, next: next_rank, idle_ns } = if is_span {
+            Page {
+                delays: vec![own_time::of_span(self.replay, &self.query.filter)?],
+                next: None,
+                idle_ns: 0,
+            }
+        } else {
+            let search = WorstDelays::new(self.query, has_kinds, first, self.left, self.page_size);
+            self.replay.play("Searching", search)?.into_page()
+        };
+        self.idle_ns = (has_kinds && self.query.blocks == Blocks::Stalls).then_some(idle_ns);
+        own_time::split(self.replay, &mut delays, is_span)?;
         for depth in 0..CHAIN_DEPTH_LIMIT {
-            wakers::follow(self.replay, &mut delays, depth)?;
+            wakers::follow(self.replay, &mut delays, depth, is_span)?;
         }
         stacks::attach(self.replay, &mut delays, self.symbols)?;
         self.left -= delays.len();

@@ -7,23 +7,31 @@ use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 
 use super::delays::Delays;
-use super::parts::{self, ExplainedDelay};
+use super::parts::{self, ExplainedDelay, Subject};
 use super::shown_frames::{self, StackFrame};
 use crate::event::Limit;
 use crate::event::perfweave_events::CgroupFacts;
 use crate::report::container_ids::Container;
 use crate::report::describe;
-use crate::saved::Coverage;
+use crate::report::resource_json::Resource;
 use crate::sched;
 use crate::sched::{Cause, CauseName};
 use crate::symbols::{Missing, MissingFile};
 use crate::text::for_json;
 
 #[derive(Serialize)]
-pub struct Report<D = Vec<Delay>, M = Vec<MissingFile>> {
+pub struct Report<D = Vec<Delay>, E = Ending> {
     delays: D,
+    #[serde(flatten)]
+    ending: E,
+}
+
+#[derive(Serialize)]
+pub struct Ending {
     cannot_show: Vec<&'static str>,
-    missing_symbols: M,
+    missing_symbols: Vec<MissingFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idle_ns: Option<u64>,
 }
 
 /// Takes each delay only when it is its turn to be written.
@@ -42,12 +50,14 @@ impl Serialize for StreamedDelays<'_> {
     }
 }
 
-/// They are known once the delays have been written.
-struct LateMissing<'a>(Rc<RefCell<Delays<'a>>>);
+/// It is known once the delays have been written.
+struct LateEnding<'a>(Rc<RefCell<Delays<'a>>>);
 
-impl Serialize for LateMissing<'_> {
+impl Serialize for LateEnding<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.borrow().missing().files().serialize(serializer)
+        let delays = self.0.borrow();
+        let (cannot_show, missing_symbols) = (delays.blind_spots(), delays.missing().files());
+        Ending { cannot_show, missing_symbols, idle_ns: delays.idle_ns }.serialize(serializer)
     }
 }
 
@@ -59,6 +69,8 @@ pub struct Delay {
     duration_ns: u64,
     wait_ns: u64,
     cut_short: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    idle: bool,
     parts: Vec<Part>,
     #[serde(skip_serializing_if = "Option::is_none")]
     idle_cpu: Option<IdleCpu>,
@@ -110,6 +122,11 @@ struct Part {
     name: Option<String>,
     #[serde(flatten)]
     throttle: Option<Throttle>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<Resource>,
+    /// How many blocks it sums, if several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocks: Option<usize>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     stack: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -145,19 +162,22 @@ struct Throttle {
     period_ns: Option<u64>,
 }
 
-pub fn report(delays: &[ExplainedDelay], coverage: Coverage, missing: &Missing) -> Report {
+pub fn report(
+    delays: &[ExplainedDelay],
+    cannot_show: Vec<&'static str>,
+    missing: &Missing,
+) -> Report {
     let delays = delays.iter().map(|explained| delay(explained, None)).collect();
-    Report { delays, cannot_show: coverage.blind_spots(), missing_symbols: missing.files() }
+    Report {
+        delays,
+        ending: Ending { cannot_show, missing_symbols: missing.files(), idle_ns: None },
+    }
 }
 
 /// Stacks are whole unless there is a `depth`.
-pub fn streamed(delays: Delays, coverage: Coverage, depth: Option<usize>) -> impl Serialize {
+pub fn streamed(delays: Delays, depth: Option<usize>) -> impl Serialize {
     let delays = Rc::new(RefCell::new(delays));
-    Report {
-        missing_symbols: LateMissing(delays.clone()),
-        delays: StreamedDelays { delays, depth },
-        cannot_show: coverage.blind_spots(),
-    }
+    Report { ending: LateEnding(delays.clone()), delays: StreamedDelays { delays, depth } }
 }
 
 fn path(cgroup: Option<&CgroupFacts>) -> Option<String> {
@@ -185,6 +205,7 @@ fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
         duration_ns: delay.duration_ns(),
         wait_ns: delay.wait_ns,
         cut_short: delay.cut.is_some(),
+        idle: delay.subject == Subject::Idle,
         parts: delay.parts.iter().map(|of| part(of, depth)).collect(),
         idle_cpu: delay.idle_cpu.as_ref().map(|idle| IdleCpu {
             cpu: idle.cpu,
@@ -230,6 +251,8 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
         cpu: of.wait().map(|(_, cpu)| cpu),
         name,
         throttle,
+        resource: of.resource.as_ref().map(Resource::from),
+        blocks: of.several_blocks(),
         stack,
         frames,
         waker_stack,

@@ -1,4 +1,5 @@
-//! `perfweave explain`: the worst delays, each split into parts that add up to it.
+//! `perfweave explain`: the worst delays, or a span of one thread's time, each split into parts that add
+//! up to it.
 //!
 //! Memory stays flat because the file is read again for each step: once to find the delays, once
 //! for each step back along their chains of wakers, and once for the stacks. Where very many delays
@@ -7,6 +8,7 @@
 mod breakdown;
 mod delays;
 pub mod json;
+mod own_time;
 mod parts;
 mod shown_frames;
 mod spans;
@@ -16,7 +18,7 @@ mod wakers;
 mod worst;
 
 pub use delays::{Delays, explain};
-pub use parts::ExplainedDelay;
 #[cfg(test)]
-pub use parts::Part;
-pub use worst::Query;
+pub use parts::Subject;
+pub use parts::{ExplainedDelay, Part};
+pub use worst::{Blocks, Query};

@@ -5,18 +5,66 @@ use std::sync::Arc;
 
 use super::shown_frames::StackFrame;
 use crate::report::cause_totals::CauseTotals;
-use crate::sched::{Cause, CauseName, Cut, IdleCpu, Segment, State, Thread};
+use crate::sched::{Cause, CauseName, Cut, IdleCpu, Resource, Segment, State, Thread};
 
 pub struct ExplainedDelay {
     pub thread: Arc<Thread>,
     pub span: Range<u64>,
     pub parts: Vec<Part>,
-    pub has_block: bool,
+    pub subject: Subject,
     pub cut: Option<Cut>,
     pub idle_cpu: Option<IdleCpu>,
     /// What `latency` counts of it under the same filter.
     pub wait_ns: u64,
     pub is_beyond_window: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A wait for a CPU, with its wake-up.
+    Wait,
+    /// The same with the block before it.
+    Stall,
+    Idle,
+    /// All of a thread's time in `--span`.
+    Span,
+}
+
+/// Spans in order of time, of which none overlaps another.
+#[derive(Clone)]
+pub struct SpanList(Arc<[Range<u64>]>);
+
+impl SpanList {
+    pub fn new(spans: impl Iterator<Item = Range<u64>>) -> Self {
+        Self(spans.collect())
+    }
+
+    pub fn one(span: &Range<u64>) -> Self {
+        Self::new([span.clone()].into_iter())
+    }
+
+    pub fn all(&self) -> &[Range<u64>] {
+        &self.0
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.0.iter().map(|span| span.end - span.start).sum()
+    }
+
+    /// From the start of the first to the end of the last.
+    pub fn extent(&self) -> Range<u64> {
+        self.0.first().zip(self.0.last()).map_or(0..0, |(first, last)| first.start..last.end)
+    }
+
+    /// The parts of `span` that lie in them. None is empty.
+    #[inline]
+    pub fn overlaps(&self, span: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let later = self.0[self.0.partition_point(|own| own.end <= span.start)..].iter();
+        let begun = later.take_while(|own| own.start < span.end);
+        begun
+            .map(|own| own.start.max(span.start)..own.end.min(span.end))
+            .filter(|part| !part.is_empty())
+    }
 }
 
 /// The sum of some segments of one thread.
@@ -25,11 +73,14 @@ pub struct Part {
     pub ns: u64,
     /// Whose time this is.
     pub owner: Arc<Thread>,
-    /// The segments lie somewhere in here.
-    pub span: Range<u64>,
+    /// The segments lie somewhere in these. Those of blocks fill them.
+    pub spans: SpanList,
     /// One that has their state, culprit and CPU. `None` for the sum of blocks too many and short
     /// to list, and for unknown time.
     pub segment: Option<Segment>,
+    pub resource: Option<Resource>,
+    /// Whether its blocks are tries of a wait that timed out and was begun again.
+    pub is_retried: bool,
     /// Innermost first: the culprit's hottest, or the owner's while it was blocked.
     pub stack: Arc<[StackFrame]>,
     pub waker_stack: Arc<[StackFrame]>,
@@ -49,25 +100,26 @@ impl Part {
         cause: CauseName,
         ns: u64,
         owner: &Arc<Thread>,
-        span: Range<u64>,
+        spans: SpanList,
     ) -> Self {
-        let (segment, stack, waker_stack, parts) = Default::default();
-        Self { cause, ns, owner: owner.clone(), span, segment, stack, waker_stack, parts }
+        let (segment, resource, is_retried, stack, waker_stack, parts) = Default::default();
+        let owner = owner.clone();
+        Self { cause, ns, owner, spans, segment, resource, is_retried, stack, waker_stack, parts }
     }
 
-    /// For the part of one segment that lies in `span`.
-    pub fn of_segment(segment: &Segment, owner: &Arc<Thread>, span: Range<u64>) -> Self {
-        let part = Self::without_segment(segment.cause.name(), span.end - span.start, owner, span);
-        Self { segment: Some(segment.clone()), ..part }
+    /// For segments like this one that fill `spans`.
+    pub fn of_segment(segment: &Segment, owner: &Arc<Thread>, spans: SpanList) -> Self {
+        let part = Self::without_segment(segment.cause.name(), spans.total_ns(), owner, spans);
+        Self { segment: Some(segment.clone()), resource: segment.resource.clone(), ..part }
     }
 
     /// The largest first.
-    pub fn of_totals(totals: &CauseTotals, owner: &Arc<Thread>, span: &Range<u64>) -> Vec<Self> {
+    pub fn of_totals(totals: &CauseTotals, owner: &Arc<Thread>, spans: &SpanList) -> Vec<Self> {
         let totals = totals.largest_first().into_iter();
         totals
             .map(|total| Self {
                 ns: total.ns,
-                ..Self::of_segment(&total.last, owner, span.clone())
+                ..Self::of_segment(&total.last, owner, spans.clone())
             })
             .collect()
     }
@@ -82,12 +134,15 @@ impl Part {
         self.segment.as_ref().is_some_and(|segment| segment.state == State::Blocked)
     }
 
-    /// The task that had the CPU, or that ended the block.
+    /// How many stretches of blocked time it sums, if more than one.
+    pub fn several_blocks(&self) -> Option<usize> {
+        Some(self.spans.all().len()).filter(|&count| self.is_block() && count > 1)
+    }
+
+    /// The task that had the CPU, that ended the block, or that has its lock.
     pub fn thread(&self) -> Option<&Arc<Thread>> {
-        match &self.segment.as_ref()?.cause {
-            Cause::Running => Some(&self.owner),
-            cause => cause.culprit(),
-        }
+        let segment = self.segment.as_ref()?;
+        if segment.state == State::Running { Some(&self.owner) } else { segment.culprit() }
     }
 }
 
@@ -103,6 +158,12 @@ pub fn visit_parts(delays: &mut [ExplainedDelay], visit: &mut impl FnMut(&mut Pa
 }
 
 impl ExplainedDelay {
+    /// Another pass over the file gives it its parts.
+    pub fn unsplit(thread: Arc<Thread>, span: Range<u64>, subject: Subject) -> Self {
+        let (parts, cut, idle_cpu, wait_ns, is_beyond_window) = Default::default();
+        Self { thread, span, parts, subject, cut, idle_cpu, wait_ns, is_beyond_window }
+    }
+
     pub fn duration_ns(&self) -> u64 {
         self.span.end - self.span.start
     }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::parts::{ExplainedDelay, Part, visit_parts};
+use super::parts::{ExplainedDelay, Part, SpanList, visit_parts};
 use super::shown_frames::StackFrame;
 use super::spans::Spans;
 use crate::saved::replay::Replay;
 use crate::saved::samples::{SampleVisitor, Sampled, Source, usual_on_cpu_event};
-use crate::sched::Observer;
+use crate::sched::{CauseName, Observer};
 use crate::symbols::{FrameId, Location, Symbols};
 
 /// Which samples of a thread are wanted.
@@ -39,23 +39,31 @@ type Counts = BTreeMap<Arc<[Location]>, u64>;
 
 struct Collector<'a> {
     requests: Spans<Key>,
-    /// For each request, how many samples had each stack.
-    counts: Vec<Counts>,
+    /// For each request: its spans, and how many samples had each stack.
+    counts: Vec<(SpanList, Counts)>,
     symbols: &'a mut Symbols,
 }
 
 /// What would fill the part's `stack` and its `waker_stack`. A block's samples span all of it, and
 /// begin and end a little apart from it, so they are looked for at its middle.
-fn wanted(part: &Part) -> [Option<(Key, Range<u64>)>; 2] {
+fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 2] {
     let (tid, owner_tid) = (part.thread().map(|thread| thread.tid), part.owner.tid);
     if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
-        let middle_ns = block.span.start.midpoint(block.span.end);
-        let waking = tid.map(|tid| Key::Waking { tid, woken_tid: owner_tid });
-        return [Some(Key::Blocked { tid: owner_tid }), waking]
-            .map(|key| Some((key?, middle_ns..middle_ns.saturating_add(1))));
+        let middle = |span: &Range<u64>| {
+            let middle_ns = span.start.midpoint(span.end);
+            SpanList::one(&(middle_ns..middle_ns.saturating_add(1)))
+        };
+        // The last try of a wait may be too short to have been sampled.
+        let longest = part.spans.all().iter().max_by_key(|span| span.end - span.start);
+        let blocked = longest.filter(|_| part.is_retried).unwrap_or(&block.span);
+        let waking =
+            tid.map(|tid| (Key::Waking { tid, woken_tid: owner_tid }, middle(&block.span)));
+        return [Some((Key::Blocked { tid: owner_tid }, middle(blocked))), waking];
     }
+    // Nothing says which of a thread's samples fell in reclaim, and none is taken during steal.
+    let tid = tid.filter(|_| !matches!(part.cause, CauseName::Reclaim | CauseName::Steal));
     let key = |tid| part.wait().map_or(Key::Running { tid }, |(_, cpu)| Key::Holding { tid, cpu });
-    [tid.map(|tid| (key(tid), part.span.clone())), None]
+    [tid.map(|tid| (key(tid), part.spans.clone())), None]
 }
 
 pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symbols) -> Result<()> {
@@ -65,8 +73,9 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
     if requests.is_empty() || (on_cpu_event.is_none() && !replay.coverage.has_block_stacks) {
         return Ok(());
     }
-    let counts = vec![BTreeMap::new(); requests.len()];
-    let collector = Collector { requests: Spans::new(requests), counts, symbols };
+    let counts = requests.iter().map(|(_, spans)| (spans.clone(), Counts::new())).collect();
+    let requests = Spans::new(requests.iter().map(|(key, spans)| (*key, spans.extent())));
+    let collector = Collector { requests, counts, symbols };
     let counts =
         replay.without_model().play_with_samples("Stacks", on_cpu_event, collector)?.counts;
     let mut named = FxHashMap::<_, Arc<[StackFrame]>>::default();
@@ -74,7 +83,7 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
         frame: symbols.frame(frame).clone(),
         line: line.map(|line| symbols.line(line)).map(|(path, number)| (path.to_owned(), number)),
     };
-    let mut stacks = counts.into_iter().map(|counts| {
+    let mut stacks = counts.into_iter().map(|(_, counts)| {
         let described = named.entry(hottest(counts, symbols)?);
         Some(described.or_insert_with_key(|stack| stack.iter().map(describe).collect()).clone())
     });
@@ -117,8 +126,11 @@ impl SampleVisitor for Collector<'_> {
         let mut stack: Option<Arc<[Location]>> = None;
         for key in keys.iter().flatten() {
             for index in self.requests.overlapping(key, span.clone()) {
-                let stack = stack.get_or_insert_with(|| Arc::from(self.symbols.stack(sampled)));
-                *self.counts[index].entry(stack.clone()).or_default() += 1;
+                let (spans, counts) = &mut self.counts[index];
+                if spans.overlaps(&span).next().is_some() {
+                    let stack = stack.get_or_insert_with(|| Arc::from(self.symbols.stack(sampled)));
+                    *counts.entry(stack.clone()).or_default() += 1;
+                }
             }
         }
     }

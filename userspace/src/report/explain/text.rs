@@ -1,12 +1,14 @@
 //! The delays in words.
 
 use console::measure_text_width;
+use indicatif::HumanCount;
 
-use super::parts::{ExplainedDelay, Part};
+use super::parts::{ExplainedDelay, Part, Subject};
 use super::shown_frames::{self, StackFrame};
+use crate::event::ResourceKind;
 use crate::report::describe;
 use crate::saved::Coverage;
-use crate::sched::{Cause, CauseName, Cut};
+use crate::sched::{Cause, CauseName, Cut, Segment, State};
 use crate::symbols::TRUNCATED;
 use crate::text::{Printable, count, duration};
 
@@ -40,10 +42,13 @@ pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<St
 pub fn sentence(delay: &ExplainedDelay) -> String {
     let (name, whole_ns) = (describe::thread(&delay.thread), delay.duration_ns());
     let ending = if delay.cut.is_some() { " or more" } else { "" };
-    let start = format!("{name} waited {}{ending}", duration(whole_ns));
+    let start = format!("{name} {} {}{ending}", verb(delay.subject), duration(whole_ns));
     let Some(part @ Part { ns, stack, .. }) = delay.parts.iter().max_by_key(|part| part.ns) else {
         return start;
     };
+    if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
+        return format!("{start}, {}", block_in_a_clause(block));
+    }
     let Some((cause, cpu)) = part.wait() else { return start };
     let (percent, what) =
         (u128::from(*ns) * 100 / u128::from(whole_ns.max(1)), describe::cause(cause));
@@ -58,6 +63,30 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
     }
 }
 
+/// Its resource, and who ended it, has its lock or uses its disk.
+pub fn block_in_a_clause(block: &Segment) -> String {
+    let users = block.resource.as_ref().and_then(describe::disk_users);
+    let users = users.map_or(String::new(), |users| format!("; {users}"));
+    describe::block(block.resource.as_ref()) + &ending_of(block) + &users
+}
+
+/// Empty if no task ended the block or has its lock.
+fn ending_of(block: &Segment) -> String {
+    let verb = if block.cause.culprit().is_some() { "woken" } else { "held" };
+    block
+        .culprit()
+        .map_or(String::new(), |task| format!(", {verb} by {}", describe::ranked_thread(task)))
+}
+
+fn verb(subject: Subject) -> &'static str {
+    match subject {
+        Subject::Wait => "waited",
+        Subject::Stall => "stalled",
+        Subject::Idle => "was idle for",
+        Subject::Span => "spent",
+    }
+}
+
 impl Printer {
     fn amount(&self, ns: u64) -> String {
         match self.whole_ns {
@@ -69,7 +98,7 @@ impl Printer {
 
     fn delay(&mut self, delay: &ExplainedDelay) {
         let (verb, ending) = (
-            if delay.has_block { "stalled" } else { "waited" },
+            verb(delay.subject),
             match delay.cut {
                 Some(Cut::End) => ", until the recording ended",
                 Some(Cut::BrokenChain) => ", until events went unrecorded",
@@ -95,7 +124,7 @@ impl Printer {
 
     /// Says so where the parts that read as waiting add up to clearly more.
     fn note_what_latency_counts(&mut self, delay: &ExplainedDelay) {
-        let is_wait = |part: &&Part| !part.is_block() && part.cause != CauseName::Wakeup;
+        let is_wait = |part: &&Part| part.wait().is_some() && part.cause != CauseName::Wakeup;
         let shown_ns: u64 = delay.parts.iter().filter(is_wait).map(|part| part.ns).sum();
         let why = match delay.is_beyond_window {
             true => "the part of the wait within --time",
@@ -135,6 +164,8 @@ impl Printer {
                 self.amount(part.ns),
                 describe_part(part, depth > 1, self.coverage)
             ));
+            let users = part.resource.as_ref().and_then(describe::disk_users);
+            self.lines.extend(users.map(|users| format!("{indent}{:width$}    {users}", "")));
             for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
                 // A small part's stack would only distract.
                 if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
@@ -161,30 +192,59 @@ fn describe_part(part: &Part, is_of_waker: bool, coverage: Coverage) -> String {
         String::new()
     };
     let waited = if is_of_waker { "waited " } else { "" };
-    let what = match (part.wait(), part.cause, part.thread()) {
-        (Some((cause @ Cause::Task(holder), cpu)), ..) => {
+    let is_run = part.segment.as_ref().is_some_and(|segment| segment.state == State::Running);
+    let what = match (part.wait(), part.cause) {
+        (Some((cause @ Cause::Task(holder), cpu)), _) => {
             let group = holder.cgroup.as_deref().filter(|cgroup| cgroup.path != b"/");
             let group = group
                 .map_or(String::new(), |cgroup| format!(" of {}", describe::cgroup(Some(cgroup))));
             format!("{waited}on CPU {cpu} behind {}{group}", describe::cause(cause))
         }
-        (Some((cause @ Cause::Interrupt { .. }, cpu)), ..) => {
+        (Some((cause @ Cause::Interrupt { .. }, cpu)), _) => {
             format!("{waited}on CPU {cpu} behind {}", describe::cause(cause))
         }
-        (Some((cause @ (Cause::Idle | Cause::Wakeup), _)), ..) if is_of_waker => {
+        (Some((cause @ (Cause::Idle | Cause::Wakeup), _)), _) if is_of_waker => {
             format!("waited for {}", describe::cause(cause))
         }
-        (Some((cause, _)), ..) => describe::cause(cause),
-        (_, CauseName::Task, _) => "ran".to_owned(),
-        (_, CauseName::Waker, Some(waker)) => {
-            format!("blocked, woken by {}", describe::ranked_thread(waker))
+        (Some((cause, _)), _) => describe::cause(cause),
+        (_, CauseName::Reclaim) => match part.resource.as_ref().map(describe::resource_name) {
+            Some(name) if !name.is_empty() => {
+                format!("ran in direct reclaim for {}", Printable(&name))
+            }
+            _ => "ran in direct reclaim".to_owned(),
+        },
+        (_, CauseName::Steal) => "lost its CPU to the hypervisor".to_owned(),
+        _ if is_run => "ran".to_owned(),
+        (_, CauseName::Task) => return "unknown".to_owned(),
+        (_, CauseName::Unknown) if !part.is_block() && part.resource.is_none() => {
+            return "unknown".to_owned();
         }
-        (_, CauseName::Waker, None) => "blocked for other threads, briefly each time".to_owned(),
-        (_, CauseName::Sleep, _) if !coverage.has_facts => "slept until an interrupt".to_owned(),
-        (_, CauseName::Sleep, _) => "slept on a timer".to_owned(),
-        (_, CauseName::Io, _) => "blocked for a device or the network".to_owned(),
-        _ if part.is_block() => "blocked, and no wake-up was recorded".to_owned(),
-        _ => return "unknown".to_owned(),
+        _ => describe_block(part, coverage),
     };
     who + &what
+}
+
+fn describe_block(part: &Part, coverage: Coverage) -> String {
+    let (resource, ending) = (part.resource.as_ref(), part.segment.as_ref().map(ending_of));
+    let what = match (resource.map(|resource| resource.kind), part.cause) {
+        (None, CauseName::Sleep) if !coverage.has_facts => "slept until an interrupt".to_owned(),
+        (None, CauseName::Sleep) => "slept on a timer".to_owned(),
+        (None, CauseName::Io) => "blocked for a device or the network".to_owned(),
+        (Some(kind), CauseName::Sleep) if kind != ResourceKind::Timer => {
+            describe::block(resource) + " until a timer"
+        }
+        _ => describe::block(resource),
+    };
+    let times = match part.several_blocks() {
+        Some(tries) if part.is_retried => format!(", in {tries} tries"),
+        Some(times) => format!(", {} times", HumanCount(times as u64)),
+        None => String::new(),
+    };
+    match ending.as_deref() {
+        None => what + ", briefly each time",
+        Some("") if part.cause == CauseName::Unknown => {
+            what + &times + ", and no wake-up was recorded"
+        }
+        Some(ending) => what + &times + ending,
+    }
 }

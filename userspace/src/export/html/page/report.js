@@ -70,6 +70,14 @@ function showThreads() {
   render();
 }
 
+function showStalls({ resources, notes }) {
+  for (const { name, stalled_ns, count, max_ns, holders } of resources) {
+    const cells = [name, duration(stalled_ns), count.toLocaleString("en-US"), duration(max_ns), holders];
+    byId("stall-rows").appendChild(element("tr")).append(...cells.map((cell) => element("td", cell)));
+  }
+  byId("stall-notes").textContent = notes.join(" ");
+}
+
 function showHealth() {
   const { samples, lost, unnamed_samples, unmapped_samples, findings, cannot_show } = data.health;
   byId("health-counts").textContent =
@@ -106,10 +114,11 @@ function showPictures() {
   return drawers;
 }
 
-const contents = { heat: data.heat, delays: data.delays.length, threads: data.threads.length, flames: data.flames.length };
+const contents = { heat: data.heat, delays: data.delays.length, stalls: data.stalls, threads: data.threads.length, flames: data.flames.length };
 Object.entries(contents).forEach(([name, hasAny]) => (byId(`${name}-section`).hidden = !hasAny));
 showFindings();
 showThreads();
+if (data.stalls) showStalls(data.stalls);
 showHealth();
 const drawers = showPictures();
 const drawAll = () => drawers.forEach((draw) => draw());

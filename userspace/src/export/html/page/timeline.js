@@ -8,6 +8,7 @@ function timeline(canvas) {
   function colours(name, isOwnLane) {
     if (name === delay.thread || (isOwnLane && name === "running")) return [theme("run"), "#fff"];
     if (isOwnLane && name.startsWith("waiting")) return [theme("wait"), "#fff"];
+    if (isOwnLane && /^(stalled|in direct|stolen)/.test(name)) return [theme("stall"), "#fff"];
     if (isOwnLane || name === data.names[0]) return [theme("blocked"), theme("text")];
     // Red and green are the delayed thread's.
     const hash = [...name].reduce((hash, character) => (hash * 31 + character.codePointAt(0)) % 9973, 7);
@@ -15,18 +16,27 @@ function timeline(canvas) {
   }
 
   function drawLane(pen, { title, slices }, index) {
-    const y = axis + index * laneHeight;
-    label(pen, title, 0, y + laneHeight / 2, left - 10, theme(index ? "quiet" : "text"));
+    const [y, isThread] = [axis + index * laneHeight, index <= delay.timeline.wakers.length];
+    label(pen, title, 0, y + laneHeight / 2, left - 10, theme(isThread ? "text" : "quiet"));
     const known = new Map();
     for (const [start, length, place] of slices) {
       if (start + length < from || start > to) continue;
-      if (!known.has(place)) known.set(place, colours(data.names[place], index === 0));
+      if (!known.has(place)) known.set(place, colours(data.names[place], isThread));
       const [fill, ink] = known.get(place);
       const [x, end] = [xOf(Math.max(start, from)), xOf(Math.min(start + length, to))];
       pen.fillStyle = fill;
       pen.fillRect(x, y + 3, end - x > 4 ? end - x - 0.5 : Math.max(end - x, 0.75), laneHeight - 6);
       label(pen, data.names[place], x + 5, y + laneHeight / 2, end - x - 10, ink);
     }
+  }
+
+  function drawArrow(pen, [ns, fromLane, toLane]) {
+    if (ns < from || ns > to) return;
+    const [x, start, end] = [xOf(ns), ...[fromLane, toLane].map((lane) => axis + (lane + 0.5) * laneHeight)];
+    const back = end + 8 * Math.sign(start - end);
+    Object.assign(pen, { strokeStyle: theme("text"), fillStyle: theme("text"), lineWidth: 1.5 });
+    pen.stroke(new Path2D(`M${x} ${start}V${back}`));
+    pen.fill(new Path2D(`M${x} ${end}L${x - 4.5} ${back}h9Z M${x - 3} ${start}a3 3 0 1 0 0 -0.1`));
   }
 
   function draw() {
@@ -45,9 +55,10 @@ function timeline(canvas) {
       pen.fillText(duration(ns, true), Math.min(xOf(ns + origin), width - 24), 8);
     }
     lanes.forEach((lane, index) => drawLane(pen, lane, index));
+    delay.timeline.arrows.forEach((arrow) => drawArrow(pen, arrow));
     // A wait that interrupts have cut into slivers has no room for a label of its own.
     const isLabelled = ([at, length]) => xOf(at + length) > start + 1 && xOf(at) < end - 1 && xOf(at + length) - xOf(at) > 34;
-    if (!lanes[0].slices.some(isLabelled)) label(pen, "waiting", start + 5, axis + laneHeight / 2, end - start - 10, "#fff");
+    if (!data.stalls && !lanes[0].slices.some(isLabelled)) label(pen, "waiting", start + 5, axis + laneHeight / 2, end - start - 10, "#fff");
     canvas.dataset.spanNs = Math.round(to - from);
   }
 
@@ -67,7 +78,7 @@ function timeline(canvas) {
   function show(chosen) {
     delay = chosen;
     const cpus = delay.timeline.cpus.map(({ cpu, slices }) => ({ title: `CPU ${cpu}`, slices }));
-    lanes = [{ title: delay.thread, slices: delay.timeline.own }, ...cpus];
+    lanes = [{ title: delay.thread, slices: delay.timeline.own }, ...delay.timeline.wakers, ...cpus];
     view(0, Infinity);
   }
 

@@ -1,9 +1,11 @@
 //! The reports on made-up events, where each answer is exact. The events pass through a file, as
 //! real ones do. Times are in microseconds.
 
+mod stalls;
+
 use std::sync::Arc;
 
-use super::explain::{ExplainedDelay, Part, Query, explain, text};
+use super::explain::{Blocks, ExplainedDelay, Part, Query, Subject, explain, text};
 use super::latency::{Grouping, LatencyReport, Row};
 use super::{Filter, describe};
 use crate::event::perfweave_events::{
@@ -111,7 +113,7 @@ impl Trace {
 
     fn rows(&self, grouping: Grouping, filter: Filter) -> Vec<Row> {
         let file = self.file();
-        LatencyReport::read(&open(&file).unwrap().path, grouping, &filter).unwrap().rows
+        LatencyReport::read(&open(&file).unwrap().path, grouping, &filter, true).unwrap().rows
     }
 
     fn victims_row(&self) -> Row {
@@ -119,7 +121,11 @@ impl Trace {
     }
 
     fn victims_delays(&self, includes_blocks: bool) -> Vec<ExplainedDelay> {
-        let query = Query { filter: victim(), worst: 5, per_thread: None, includes_blocks };
+        self.explain(victim(), if includes_blocks { Blocks::Stalls } else { Blocks::None })
+    }
+
+    fn explain(&self, filter: Filter, blocks: Blocks) -> Vec<ExplainedDelay> {
+        let query = Query { filter, worst: 5, per_thread: None, blocks };
         let mut symbols = no_symbols();
         let file = self.file();
         explain(&Replay::new(&open(&file).unwrap()), &query, &mut symbols).unwrap()
@@ -335,7 +341,7 @@ fn a_loss_on_another_cpu_takes_nothing_from_a_thread_that_cannot_have_run_there(
         trace.switch(3000, 0, ASLEEP, VICTIM).kernel_wait_ns = count_us.map(|us| us * US);
         assert_eq!(states_us(&trace.victims_row()), [7100, 2000 - unknown_us, 800, unknown_us]);
         let stalls = trace.victims_delays(true);
-        let block = stalls.iter().find(|delay| delay.has_block).unwrap();
+        let block = stalls.iter().find(|delay| delay.subject == Subject::Stall).unwrap();
         assert!(outline(&block.parts).starts_with("800 Waker hog"));
     }
 }

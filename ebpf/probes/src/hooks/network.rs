@@ -1,0 +1,37 @@
+//! Packets, as far as they explain a wake-up.
+//!
+//! A packet for this machine is delivered by a soft interrupt inside its sender's own system call, so that
+//! sender is the waker. One from a device is delivered after a hard interrupt or by ksoftirqd, and the
+//! current task had no part in it.
+
+use aya_ebpf::programs::BtfTracePointContext as Context;
+use perfweave_abi::ring::context;
+
+use super::tracepoints;
+use crate::output::Cpu;
+
+tracepoints! {
+    netif_rx => on_local_packet;
+    sk_data_ready => on_data;
+    // In place of the one above, which came with Linux 6.3.
+    tcp_probe => on_data;
+}
+
+/// Loopback and veth queue their packets here. An answer that the delivery makes is the task's too.
+#[inline(always)]
+fn on_local_packet(_: &Context, cpu: Cpu) -> Option<()> {
+    let marks = cpu.control.context.get();
+    if context::is_tasks_own(marks) {
+        cpu.control.context.set(marks | context::HAS_LOOPBACK_PACKET);
+    }
+    Some(())
+}
+
+/// The wake-up of whoever polls the socket follows.
+#[inline(always)]
+fn on_data(arguments: &Context, cpu: Cpu) -> Option<()> {
+    if cpu.control.context.get() & context::SOFT != 0 {
+        cpu.control.ready_socket.set(arguments.arg(0));
+    }
+    Some(())
+}

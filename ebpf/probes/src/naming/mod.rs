@@ -1,0 +1,170 @@
+//! Names what a long block is on.
+//!
+//! A blocked task's registers and descriptors stay as they are, so they are read only once the block is
+//! known to be long: at its wake-up, or when the recorder looks for blocks that go on.
+
+mod file;
+mod socket;
+
+use perfweave_abi::block::{self, kind, purpose};
+use perfweave_abi::resource::{BlockedOn, lock};
+use perfweave_abi::ring::context;
+use perfweave_abi::{BLOCK_ENTRIES, lifecycle};
+
+use crate::identity::Known;
+use crate::kernel::{Address, PF_KTHREAD, Typed, block_offset, now_ns, offset, setting};
+use crate::maps::{NAMINGS, Naming};
+use crate::output::{Cpu, send_off_cpu};
+use crate::syscall::{Syscall, file_type, type_of};
+
+/// The low bits of a lock's owner are flags. In an rwsem, the lowest says that readers hold it.
+const OWNER_FLAGS: u64 = 7;
+const READER_OWNED: u64 = 1;
+
+#[inline(always)]
+pub fn naming_of(task: Known) -> Option<&'static Naming> {
+    NAMINGS.get(task.ids.tid % BLOCK_ENTRIES)
+}
+
+#[inline(always)]
+pub fn faults_of(task: Address) -> u64 {
+    task.read::<u64>(block_offset!(task_faults))
+        + task.read::<u64>(block_offset!(task_major_faults))
+}
+
+#[inline(always)]
+pub fn note_block(task: Known, class: u8) -> Option<()> {
+    let (naming, now_ns) = (naming_of(task)?, now_ns());
+    if class & block::IS_REPEAT == 0 || naming.has_timed_out.get() == 0 {
+        naming.first_try_ns.set(now_ns);
+    }
+    naming.tid.set(task.ids.tid);
+    naming.class.set(class);
+    naming.since_ns.set(now_ns);
+    naming.has_timed_out.set(0);
+    naming.is_named.set(0);
+    Some(())
+}
+
+/// `waker` is the current task.
+#[inline(always)]
+pub fn report_at_wakeup(cpu: Cpu, waker: Known, woken: Known, task: Typed) -> Option<()> {
+    let naming = naming_of(woken).filter(|naming| naming.tid.get() == woken.ids.tid)?;
+    let (marks, class) = (cpu.control.context.get(), naming.class.get());
+    let has_timed_out = marks & (context::TIMER | context::SOFT_TIMER) != 0;
+    naming.tid.set(0);
+    naming.has_timed_out.set(has_timed_out.into());
+    // A periodic sleeper times out for ever, and is not named for that alone.
+    let is_sleeper = has_timed_out && class & purpose::MASK != purpose::RESOURCE;
+    let since_ns = if is_sleeper { naming.since_ns.get() } else { naming.first_try_ns.get() };
+    if now_ns().wrapping_sub(since_ns) < setting!(naming_min_ns) {
+        return None;
+    }
+    let mut record = describe(cpu, woken, naming);
+    match class & kind::MASK {
+        kind::CHILD if context::is_tasks_own(marks) => {
+            record.holder = waker.ids.pid;
+            record.name = Address::current_task().read(offset!(task_comm));
+        }
+        kind::POLL if marks & context::SOFT != 0 && !has_timed_out => {
+            socket::report(cpu, &record, Address(cpu.control.ready_socket.get()));
+            return None;
+        }
+        _ => {}
+    }
+    report(cpu, &mut record, naming, task)
+}
+
+/// Once for each block, while it goes on. A wait for an event is named only when it ends.
+#[inline(always)]
+pub fn report_ongoing(cpu: Cpu, known: Known, task: Typed) -> Option<()> {
+    let naming = naming_of(known).filter(|naming| naming.tid.get() == known.ids.tid)?;
+    // The time is read first, so a wake-up after the task is looked at has a later one.
+    let mut record = describe(cpu, known, naming);
+    let blocked_ns = record.header.time_ns.saturating_sub(naming.first_try_ns.get());
+    if naming.class.get() & purpose::MASK != purpose::RESOURCE
+        || naming.is_named.get() != 0
+        || blocked_ns < setting!(naming_min_ns)
+        || task.read::<u32>(offset!(task_state)) == 0
+    {
+        return None;
+    }
+    naming.is_named.set(1);
+    (record.is_ongoing, record.holder) = (1, lock_owner(naming));
+    report(cpu, &mut record, naming, task)
+}
+
+#[inline(always)]
+fn describe(cpu: Cpu, task: Known, naming: &Naming) -> BlockedOn {
+    BlockedOn {
+        header: cpu.header(lifecycle::BLOCKED_ON),
+        ids: task.ids,
+        class: naming.class.get().into(),
+        is_ongoing: 0,
+        syscall: -1,
+        address: 0,
+        lock: lock::NONE,
+        holder: 0,
+        name: [0; _],
+    }
+}
+
+/// Its tid, or zero.
+#[inline(always)]
+fn lock_owner(naming: &Naming) -> u32 {
+    let address = Address(naming.lock_address.get());
+    let owner = match naming.lock.get().into() {
+        _ if naming.class.get() & kind::MASK != kind::KERNEL_LOCK => 0,
+        lock::MUTEX => address.read::<u64>(block_offset!(mutex_owner)) & !OWNER_FLAGS,
+        lock::RWSEM => match address.read::<u64>(block_offset!(rwsem_owner)) {
+            owner if owner & READER_OWNED == 0 => owner & !OWNER_FLAGS,
+            _ => 0,
+        },
+        _ => 0,
+    };
+    if owner == 0 { 0 } else { Known::at(Address(owner)).map_or(0, |owner| owner.ids.tid) }
+}
+
+#[inline(always)]
+fn report(cpu: Cpu, record: &mut BlockedOn, naming: &Naming, task: Typed) -> Option<()> {
+    let class = record.class as u8;
+    let (mut file, mut first_argument) = (Address(0), 0);
+    if task.read::<u32>(block_offset!(task_flags)) & PF_KTHREAD == 0 {
+        let syscall = Syscall::of(task);
+        record.syscall = syscall.number();
+        (file, first_argument) =
+            (syscall.file(syscall.entry(record.syscall)), syscall.first_argument());
+    }
+    match class & kind::MASK {
+        kind::TIMER | kind::POLL => return None,
+        kind::OTHER if file.is_null() && class & purpose::MASK != purpose::RESOURCE => return None,
+        kind::RECLAIM | kind::STOPPED => file = Address(0),
+        kind::FUTEX => record.address = first_argument,
+        kind::KERNEL_LOCK => {
+            (record.address, record.lock) = (naming.lock_address.get(), naming.lock.get().into());
+            let space = task.address().follow(block_offset!(task_mm));
+            if record.address == space.inner(block_offset!(mm_lock)).0 {
+                (record.lock, file) = (lock::MMAP, Address(0));
+            }
+        }
+        // The kernel counts a fault when it is over.
+        kind::PAGE_FAULT if naming.faults.get() == faults_of(task.address()) => {
+            file = file::mapped(Address(naming.fault_mapping.get()))
+        }
+        _ => {}
+    }
+    if class & kind::MASK == kind::DISK
+        || (class & kind::MASK == kind::PAGE_FAULT && !file.is_null())
+    {
+        file::disk_of(file, naming).inner(block_offset!(disk_name)).copy_to(&mut record.name);
+    }
+    if file.is_null() {
+        send_off_cpu(cpu, |sent: &mut BlockedOn| *sent = *record);
+    } else if type_of(file) == file_type::SOCKET {
+        let socket = file.follow(block_offset!(file_private));
+        socket::report(cpu, record, socket.follow(block_offset!(socket_sock)));
+    } else {
+        file::report(cpu, record, file);
+    }
+    Some(())
+}

@@ -1,0 +1,44 @@
+//! Time that the hypervisor takes from a CPU while a task runs there. The run queue has its total.
+
+use perfweave_abi::lifecycle;
+use perfweave_abi::resource::Steal;
+use perfweave_abi::settings::ABSENT;
+
+use crate::kernel::{Address, Typed, block_offset, current_global_tid, setting};
+use crate::output::{Cpu, send_if_roomy};
+
+/// Less than this between two checks counts as running.
+const LEAST_NS: u64 = 100_000;
+
+#[inline(always)]
+fn is_counted() -> bool {
+    block_offset!(rq_stolen) != ABSENT && setting!(counts_switches) != 0
+}
+
+#[inline(always)]
+pub fn check_at_switch(cpu: Cpu, next_task: Typed) {
+    if is_counted() {
+        check(cpu, next_task.run_queue().read(block_offset!(rq_stolen)));
+    }
+}
+
+/// The tick has just brought the total up to date.
+#[inline(always)]
+pub fn check_after_timer(cpu: Cpu) {
+    let run_queue = Address(cpu.control.run_queue.get());
+    if is_counted() && !run_queue.is_null() && cpu.control.deselected.get() == 0 {
+        check(cpu, run_queue.read(block_offset!(rq_stolen)));
+    }
+}
+
+#[inline(always)]
+fn check(cpu: Cpu, total_ns: u64) {
+    let last_ns = cpu.control.stolen_ns.get();
+    cpu.control.stolen_ns.set(total_ns + 1);
+    if total_ns >= last_ns + LEAST_NS && last_ns != 0 && current_global_tid() != 0 {
+        let stolen_ns = total_ns + 1 - last_ns;
+        if !send_if_roomy(&Steal { header: cpu.header(lifecycle::STEAL), stolen_ns }) {
+            cpu.control.lost_lifecycle.increment();
+        }
+    }
+}

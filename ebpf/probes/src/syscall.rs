@@ -1,0 +1,80 @@
+//! The system call that a task is in, from the registers that it saved on entering the kernel.
+
+use perfweave_abi::block::{kind, syscall};
+use perfweave_abi::settings::ABSENT;
+
+use crate::kernel::{Address, SETTINGS, Typed, block_offset, patched, setting};
+
+#[derive(Clone, Copy)]
+pub struct Syscall {
+    task: Typed,
+    /// Typed only where the helper found them.
+    registers: Typed,
+}
+
+impl Syscall {
+    /// The task is no kernel thread, and is off its CPU or leaving it.
+    #[inline(always)]
+    pub fn of(task: Typed) -> Self {
+        let registers = match setting!(registers_in_stack) {
+            ABSENT => task.user_registers(),
+            offset => Typed(task.address().follow(block_offset!(task_stack)).inner(offset).0 as _),
+        };
+        Self { task, registers }
+    }
+
+    #[inline(always)]
+    pub fn register<T: Copy>(self, offset: u32) -> T {
+        match setting!(registers_in_stack) {
+            ABSENT => self.registers.read(offset),
+            _ => self.registers.address().read(offset),
+        }
+    }
+
+    /// -1 if the task came in by a fault or an interrupt.
+    #[inline(always)]
+    pub fn number(self) -> i32 {
+        self.register(block_offset!(registers_syscall))
+    }
+
+    #[inline(always)]
+    pub fn first_argument(self) -> u64 {
+        self.register(block_offset!(registers_first))
+    }
+
+    /// Its entry in the recorder's table, which has the numbers of 64-bit programs only.
+    #[inline(always)]
+    pub fn entry(self, number: i32) -> u8 {
+        match SETTINGS.syscalls.get(core::hint::black_box(number as u32 as usize)) {
+            Some(entry) if !self.task.bit(block_offset!(task_is_32_bit)) => patched(entry),
+            _ => kind::OTHER,
+        }
+    }
+
+    /// The file of the call's descriptor, or null.
+    #[inline(always)]
+    pub fn file(self, entry: u8) -> Address {
+        if entry & syscall::HAS_DESCRIPTOR == 0 {
+            return Address(0);
+        }
+        let table = self.task.follow(block_offset!(task_files)).follow(block_offset!(files_table));
+        let descriptor = self.first_argument() as u32;
+        if descriptor >= table.read::<u32>(block_offset!(table_size)) {
+            return Address(0);
+        }
+        Address(table.read::<u64>(block_offset!(table_files)) + 8 * u64::from(descriptor)).follow(0)
+    }
+}
+
+/// `S_IF*`, shifted down.
+pub mod file_type {
+    pub const FIFO: u16 = 1;
+    pub const BLOCK_DEVICE: u16 = 6;
+    pub const REGULAR: u16 = 8;
+    pub const SOCKET: u16 = 12;
+}
+
+#[inline(always)]
+pub fn type_of(file: Address) -> u16 {
+    file.follow(block_offset!(file_inode)).read::<u16>(block_offset!(inode_mode)) >> 12
+}

@@ -1,0 +1,232 @@
+// blocks SCENE...   stages each scene in turn: a thread of the scene's name blocks, and the main thread,
+// which is named "holder", ends that block 30 ms or more after it has begun.
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "delays.h"
+
+#define HOLD_MS 30
+#define PAGE_BYTES ((size_t)sysconf(_SC_PAGESIZE))
+
+static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER, queue_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t has_job = PTHREAD_COND_INITIALIZER;
+static uint64_t staged_ns;
+static int jobs, ends[2];
+static char *page, buffer[1 << 20];
+
+struct thread {
+    const char *name;
+    void (*block)(void);
+    pthread_t handle;
+    atomic_int tid;
+};
+
+static void await_state(int tid, const char *states) {
+    for (char path[40], text[200];; usleep(500)) {
+        sprintf(path, "/proc/%d/stat", tid);
+        int file = open(path, O_RDONLY);
+        text[read(file, text, sizeof text - 1)] = 0;
+        close(file);
+        if (strchr(states, strrchr(text, ')')[2]))
+            return;
+    }
+}
+
+static void *run(void *argument) {
+    struct thread *thread = argument;
+    prctl(PR_SET_NAME, thread->name);
+    thread->tid = gettid();
+    thread->block();
+    return NULL;
+}
+
+// Returns once the thread is asleep.
+static struct thread *start(const char *name, void (*block)(void)) {
+    struct thread *thread = calloc(1, sizeof *thread);
+    thread->name = name, thread->block = block;
+    MUST(pthread_create(&thread->handle, NULL, run, thread) == 0);
+    while (!thread->tid)
+        usleep(500);
+    await_state(thread->tid, "SD");
+    return thread;
+}
+
+static void join(struct thread *thread) { MUST(pthread_join(thread->handle, NULL) == 0); }
+
+// The holder is busy for most of the block, however long the thread took to start.
+static void stage(const char *name, void (*block)(void), void (*release)(void)) {
+    struct thread *thread = start(name, block);
+    burn(HOLD_MS + 4 * (now_ns() - staged_ns) / 1000000);
+    release();
+    join(thread);
+}
+
+static void read_end(void) { MUST(read(ends[0], buffer, 8) > 0); }
+static void write_end(void) { MUST(write(ends[1], "1234567\n", 8) == 8); }
+static void poll_end(void) { MUST(poll(&(struct pollfd){ends[0], POLLIN}, 1, -1) == 1); }
+static void retry_poll(void) {
+    while (!poll(&(struct pollfd){ends[0], POLLIN}, 1, 4)) {
+    }
+}
+static void overfill(void) { MUST(write(ends[1], buffer, fcntl(ends[1], F_GETPIPE_SZ) + 1) > 0); }
+static void drain(void) { MUST(read(ends[0], buffer, sizeof buffer) > 0); }
+static void lock_cache(void) { MUST(pthread_mutex_lock(&cache_lock) == 0); }
+static void unlock_cache(void) { MUST(pthread_mutex_unlock(&cache_lock) == 0); }
+static void use_cache(void) { lock_cache(), unlock_cache(); }
+static void lock_file(void) { MUST(flock(creat("locked", 0666), LOCK_EX) == 0); }
+static void touch_page(void) { *(volatile char *)page; }
+static void write_page(void) { MUST(write(ends[1], page, 1) == 1); }
+static void extend_file(void) { MUST(ftruncate(ends[1], 9) == 0); }
+static void sleep_often(void) { tick(10); }
+
+static void take_job(void) {
+    pthread_mutex_lock(&queue_lock);
+    while (!jobs)
+        pthread_cond_wait(&has_job, &queue_lock);
+    jobs--;
+    pthread_mutex_unlock(&queue_lock);
+}
+
+static void give_job(void) {
+    pthread_mutex_lock(&queue_lock);
+    jobs++;
+    pthread_mutex_unlock(&queue_lock);
+    pthread_cond_signal(&has_job);
+}
+
+static void open_sockets(int kind) {
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    int server = socket(AF_INET, kind, 0);
+    MUST(bind(server, (void *)&address, sizeof address) == 0);
+    MUST(getsockname(server, (void *)&address, &(socklen_t){sizeof address}) == 0);
+    listen(server, 1);
+    MUST(connect(ends[1] = socket(AF_INET, kind, 0), (void *)&address, sizeof address) == 0);
+    ends[0] = kind == SOCK_STREAM ? accept(server, NULL, NULL) : server;
+    printf("%d\n", ntohs(address.sin_port));
+}
+
+static void open_unix_sockets(void) {
+    struct sockaddr_un address = {AF_UNIX, "server.sock"};
+    int server = socket(AF_UNIX, SOCK_STREAM, 0);
+    MUST(bind(server, (void *)&address, sizeof address) == 0 && listen(server, 1) == 0);
+    MUST(connect(ends[0] = socket(AF_UNIX, SOCK_STREAM, 0), (void *)&address, sizeof address) == 0);
+    ends[1] = accept(server, NULL, NULL);
+}
+
+// A kernel worker takes what is written to a terminal to its reader.
+static void open_terminal(void) {
+    MUST((ends[1] = posix_openpt(O_RDWR | O_NOCTTY)) >= 0 && unlockpt(ends[1]) == 0);
+    MUST((ends[0] = open(ptsname(ends[1]), O_RDWR | O_NOCTTY)) >= 0);
+}
+
+// A fault on the page lasts until `supply_page`.
+static void withhold_page(void) {
+    MUST((ends[0] = syscall(SYS_userfaultfd, 0)) >= 0);
+    MUST(ioctl(ends[0], UFFDIO_API, &(struct uffdio_api){UFFD_API}) == 0);
+    page = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct uffdio_register range = {{(uintptr_t)page, PAGE_BYTES}, UFFDIO_REGISTER_MODE_MISSING};
+    MUST(ioctl(ends[0], UFFDIO_REGISTER, &range) == 0);
+}
+
+static void supply_page(void) {
+    MUST(ioctl(ends[0], UFFDIO_ZEROPAGE, &(struct uffdio_zeropage){{(uintptr_t)page, PAGE_BYTES}}) == 0);
+}
+
+// The writer has the inode's lock while its buffer faults.
+static void stage_kernel_lock(const char *name) {
+    withhold_page();
+    ends[1] = memfd_create("contended", 0);
+    struct thread *writer = start("writer", write_page);
+    stage(name, extend_file, supply_page);
+    join(writer);
+}
+
+static void wait_for_child(void) {
+    int parent = gettid(), child = fork();
+    if (!child) {
+        prctl(PR_SET_NAME, "offspring");
+        await_state(parent, "S");
+        usleep(HOLD_MS * 1000);
+        _exit(0);
+    }
+    MUST(waitpid(child, NULL, 0) == child);
+}
+
+static void stage_stop(const char *name) {
+    int child = fork();
+    if (!child)
+        prctl(PR_SET_NAME, name), raise(SIGSTOP), _exit(0);
+    await_state(child, "T");
+    usleep(HOLD_MS * 1000);
+    MUST(kill(child, SIGCONT) == 0 && waitpid(child, NULL, 0) == child);
+}
+
+// Four threads wait for work for longer than any lock is held.
+static void stage_pool(const char *name) {
+    struct thread *pool[4];
+    for (int at = 0; at < 4; at++)
+        pool[at] = start(name, take_job);
+    for (int at = 0; at < 4; at++)
+        usleep(5 * HOLD_MS * 1000), give_job();
+    for (int at = 0; at < 4; at++)
+        join(pool[at]);
+}
+
+// The holder sleeps, for twice as long as usual or until there is a file "release".
+static void stage_sleeping_holder(const char *name, int is_held_until_file) {
+    lock_cache();
+    struct thread *thread = start(name, use_cache);
+    do
+        usleep(2 * HOLD_MS * 1000);
+    while (is_held_until_file && access("release", F_OK));
+    unlock_cache();
+    join(thread);
+}
+
+int main(int count, char **scenes) {
+    prctl(PR_SET_NAME, "holder");
+    alarm(100);
+#define SCENE(text) else if (!strcmp(name, text))
+    for (const char *name; (name = *++scenes);) {
+        staged_ns = now_ns();
+        if (0) {}
+        SCENE("mutex") stage_sleeping_holder(name, 0);
+        SCENE("hang") stage_sleeping_holder(name, 1);
+        SCENE("condition") stage(name, take_job, give_job);
+        SCENE("flock") take_lock("locked"), stage(name, lock_file, release_lock);
+        SCENE("inode") stage_kernel_lock(name);
+        SCENE("fault") withhold_page(), stage(name, touch_page, supply_page);
+        SCENE("pipe") pipe(ends), stage(name, read_end, write_end);
+        SCENE("full") pipe(ends), stage(name, overfill, drain);
+        SCENE("retry") pipe(ends), stage(name, retry_poll, write_end);
+        SCENE("tcp") open_sockets(SOCK_STREAM), stage(name, read_end, write_end);
+        SCENE("udp") open_sockets(SOCK_DGRAM), stage(name, read_end, write_end);
+        SCENE("poll") open_sockets(SOCK_STREAM), stage(name, poll_end, write_end);
+        SCENE("unix") open_unix_sockets(), stage(name, read_end, write_end);
+        SCENE("eventfd") ends[0] = ends[1] = eventfd(0, 0), stage(name, read_end, write_end);
+        SCENE("terminal") open_terminal(), stage(name, read_end, write_end);
+        SCENE("child") join(start(name, wait_for_child));
+        SCENE("timer") join(start(name, sleep_often));
+        SCENE("stopped") stage_stop(name);
+        SCENE("pool") stage_pool(name);
+        else MUST(!"a known scene");
+        fflush(stdout);
+    }
+}

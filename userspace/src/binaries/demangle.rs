@@ -1,0 +1,48 @@
+//! Symbols' names as people write them.
+
+/// Without parameters, a Rust hash or a symbol version.
+pub fn demangled(name: &str) -> String {
+    // As in `memcpy@@GLIBC_2.14` and `abs@plt`.
+    let (name, suffix) = match name.split_once('@') {
+        Some((name, "plt")) => (name, "@plt"),
+        Some((name, version))
+            if version.trim_start_matches('@').starts_with(char::is_uppercase) =>
+        {
+            (name, "")
+        }
+        _ => (name, ""),
+    };
+    let rust = rustc_demangle::try_demangle(name)
+        .ok()
+        .filter(|_| name.starts_with("_R") || name.contains("17h"));
+    let cpp = || {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        cpp_demangle::Symbol::new(name)
+            .ok()
+            .filter(|_| name.starts_with("_Z"))?
+            .demangle_with_options(&options)
+            .ok()
+    };
+    rust.map(|rust| format!("{rust:#}")).or_else(cpp).unwrap_or_else(|| name.to_owned()) + suffix
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_as_people_write_them() {
+        let names = [
+            "_ZN4shop4Cart3addEi",
+            "_ZN4shop3pay17h0123456789abcdefE",
+            "f",
+            "_Z1gv@plt",
+            "h@@V_2",
+            "go.x@v1.F",
+        ];
+        assert_eq!(
+            names.map(demangled),
+            ["shop::Cart::add", "shop::pay", "f", "g@plt", "h", "go.x@v1.F"]
+        );
+    }
+}

@@ -1,0 +1,142 @@
+//! What a task blocks on, as the probes class it at its switch-out.
+
+use perfweave_abi::block::{self, kind, purpose};
+use serde::{Serialize, Serializer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(u8)]
+pub enum ResourceKind {
+    Futex = kind::FUTEX,
+    FileLock = kind::FILE_LOCK,
+    KernelLock = kind::KERNEL_LOCK,
+    Disk = kind::DISK,
+    Socket = kind::SOCKET,
+    Pipe = kind::PIPE,
+    Poll = kind::POLL,
+    Child = kind::CHILD,
+    Timer = kind::TIMER,
+    PageFault = kind::PAGE_FAULT,
+    Reclaim = kind::RECLAIM,
+    Stopped = kind::STOPPED,
+    Other = kind::OTHER,
+}
+
+impl ResourceKind {
+    /// In the order of their numbers, with their names in JSON and metrics.
+    pub const ALL: [(Self, &str); 13] = [
+        (Self::Futex, "futex"),
+        (Self::FileLock, "file_lock"),
+        (Self::KernelLock, "kernel_lock"),
+        (Self::Disk, "disk"),
+        (Self::Socket, "socket"),
+        (Self::Pipe, "pipe"),
+        (Self::Poll, "poll"),
+        (Self::Child, "child"),
+        (Self::Timer, "timer"),
+        (Self::PageFault, "page_fault"),
+        (Self::Reclaim, "reclaim"),
+        (Self::Stopped, "stopped"),
+        (Self::Other, "other"),
+    ];
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        self as usize - 1
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self.index()].1
+    }
+}
+
+impl Serialize for ResourceKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// Nanoseconds for each kind of resource. In JSON it is an object of those that have any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TimeByKind([u64; ResourceKind::ALL.len()]);
+
+impl TimeByKind {
+    #[inline(always)]
+    pub fn add(&mut self, kind: ResourceKind, ns: u64) {
+        self.0[kind.index()] = self.ns(kind).saturating_add(ns);
+    }
+
+    #[inline(always)]
+    pub fn ns(&self, kind: ResourceKind) -> u64 {
+        self.0[kind.index()]
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.0.into_iter().fold(0, u64::saturating_add)
+    }
+
+    /// The kinds that have any time.
+    pub fn iter(&self) -> impl Iterator<Item = (ResourceKind, u64)> + use<> {
+        let all = ResourceKind::ALL.into_iter().zip(self.0);
+        all.filter(|&(_, ns)| ns > 0).map(|((kind, _), ns)| (kind, ns))
+    }
+
+    pub fn sum<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        all.into_iter().flat_map(Self::iter).for_each(|(kind, ns)| sum.add(kind, ns));
+        sum
+    }
+}
+
+impl Serialize for TimeByKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+/// What a blocked task waits for. [`purpose`] describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Event,
+    Resource,
+    Idle,
+}
+
+/// See [`perfweave_abi::block`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockClass(pub u8);
+
+impl BlockClass {
+    /// For a task that does not block, and in a file that has no classes.
+    pub const NONE: Self = Self(kind::NONE);
+    /// For a block whose switch-out was lost. It must not pass for a stall.
+    pub const LOST: Self = Self(kind::NONE | purpose::IDLE);
+
+    pub fn of_stall(kind: ResourceKind) -> Self {
+        Self(kind as u8 | purpose::RESOURCE)
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> Option<ResourceKind> {
+        let index = usize::from(self.0 & kind::MASK).checked_sub(1)?;
+        ResourceKind::ALL.get(index).map(|&(kind, _)| kind)
+    }
+
+    #[inline(always)]
+    pub fn purpose(self) -> Purpose {
+        match self.0 & purpose::MASK {
+            purpose::EVENT => Purpose::Event,
+            purpose::RESOURCE => Purpose::Resource,
+            _ => Purpose::Idle,
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_timeout(self) -> bool {
+        self.0 & block::HAS_TIMEOUT != 0
+    }
+
+    #[inline(always)]
+    pub fn is_repeat(self) -> bool {
+        self.0 & block::IS_REPEAT != 0
+    }
+}

@@ -1,0 +1,80 @@
+//! `--blocked`: a track of blocks for each thread, and an arrow from each waker.
+
+use std::io::Write;
+
+use rustc_hash::FxHashMap;
+
+use super::packets::Packets;
+use super::proto::{self, ThreadDescriptor, TrackDescriptor, TrackEvent};
+use crate::report::{Filter, describe};
+use crate::sched::{Cause, Interval, Kind, Thread, Verdict};
+
+#[derive(Default)]
+pub struct Blocks {
+    /// By the thread's serial.
+    track_uuids: FxHashMap<u64, u64>,
+    arrows: u64,
+}
+
+impl Blocks {
+    fn track_of(&mut self, thread: &Thread, packets: &mut Packets<impl Write>) -> u64 {
+        *self.track_uuids.entry(thread.serial).or_insert_with(|| {
+            let (pid, tid) = (thread.pid.unwrap_or(thread.tid), thread.tid);
+            let parent = TrackDescriptor {
+                thread: Some(ThreadDescriptor { pid, tid }),
+                ..Default::default()
+            };
+            let (parent_uuid, name) = (
+                Some(packets.add_track(parent)),
+                Some(format!("{} blocked", describe::thread(thread))),
+            );
+            packets.add_track(TrackDescriptor { parent_uuid, name, ..Default::default() })
+        })
+    }
+
+    /// Takes any interval. Time in direct reclaim and stolen time are drawn too.
+    pub fn add(&mut self, interval: &Interval, filter: &Filter, packets: &mut Packets<impl Write>) {
+        let (Some(_), [segment]) = (filter.select(interval), interval.segments) else { return };
+        let resource = segment.resource.as_ref();
+        let (category, name) = match (&interval.kind, &segment.cause) {
+            (Kind::Block(block), _) => (
+                if block.verdict == Verdict::Stall { "stall" } else { "idle" },
+                resource.map_or("blocked".to_owned(), |_| describe::short_resource(resource)),
+            ),
+            (_, Cause::Reclaim) => {
+                ("running", format!("direct {}", describe::short_resource(resource)))
+            }
+            (_, Cause::Steal) => ("running", describe::cause(&segment.cause)),
+            _ => return,
+        };
+        let (track_uuid, span) =
+            (self.track_of(interval.thread, packets), filter.clip(segment.span.clone()));
+        let (category, name) = (Some(category.to_owned()), Some(name));
+        packets.put_span(
+            span.clone(),
+            TrackEvent { track_uuid, category, name, ..TrackEvent::default() },
+        );
+
+        let Some(waker) = segment.cause.culprit().filter(|_| span.end == segment.span.end) else {
+            return;
+        };
+        self.arrows += 1;
+        let instant = |track_uuid, name| TrackEvent {
+            kind: proto::INSTANT,
+            track_uuid,
+            category: Some("wakeup".to_owned()),
+            name: Some(name),
+            ..TrackEvent::default()
+        };
+        let from = instant(
+            self.track_of(waker, packets),
+            format!("wakes {}", describe::thread(interval.thread)),
+        );
+        let to = instant(track_uuid, format!("woken by {}", describe::thread(waker)));
+        packets.put_track_event(span.end, TrackEvent { flow_id: Some(self.arrows), ..from });
+        packets.put_track_event(
+            span.end + 1,
+            TrackEvent { terminating_flow_id: Some(self.arrows), ..to },
+        );
+    }
+}

@@ -1,0 +1,61 @@
+//! A block's resource, as every report's JSON has it. A key that is not known is left out.
+
+use serde::Serialize;
+
+use super::describe;
+use crate::event::ResourceKind;
+use crate::sched::{self, Thread};
+use crate::text::for_json;
+
+#[derive(Serialize)]
+pub struct Resource {
+    kind: ResourceKind,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    syscall: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    device: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    device_users: Vec<DeviceUser>,
+}
+
+#[derive(Serialize)]
+struct DeviceUser {
+    pid: u32,
+    comm: String,
+    bytes: u64,
+}
+
+/// A task that ended a block, or had its lock.
+#[derive(Serialize)]
+pub struct Holder {
+    tid: u32,
+    comm: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+}
+
+impl From<&sched::Resource> for Resource {
+    fn from(resource: &sched::Resource) -> Self {
+        let details = resource.details.clone().unwrap_or_default();
+        let user = |user: &sched::DiskUser| DeviceUser {
+            pid: user.pid,
+            comm: for_json(user.comm.bytes()),
+            bytes: user.bytes,
+        };
+        Self {
+            kind: resource.kind,
+            name: for_json(&describe::resource_name(resource)),
+            syscall: for_json(details.call.bytes()),
+            device: for_json(details.disk.bytes()),
+            device_users: details.disk_users.iter().map(user).collect(),
+        }
+    }
+}
+
+impl From<&Thread> for Holder {
+    fn from(thread: &Thread) -> Self {
+        Self { tid: thread.tid, comm: for_json(thread.comm.bytes()), pid: thread.pid }
+    }
+}
