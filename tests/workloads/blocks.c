@@ -169,6 +169,11 @@ static void wait_for_child(void) {
     MUST(waitpid(child, NULL, 0) == child);
 }
 
+static void wait_for_exec(void) {
+    if (!vfork())
+        usleep(HOLD_MS * 1000), _exit(0);
+}
+
 static void stage_stop(const char *name) {
     int child = fork();
     if (!child)
@@ -223,6 +228,7 @@ int main(int count, char **scenes) {
         SCENE("eventfd") ends[0] = ends[1] = eventfd(0, 0), stage(name, read_end, write_end);
         SCENE("terminal") open_terminal(), stage(name, read_end, write_end);
         SCENE("child") join(start(name, wait_for_child));
+        SCENE("vfork") join(start(name, wait_for_exec));
         SCENE("timer") join(start(name, sleep_often));
         SCENE("stopped") stage_stop(name);
         SCENE("pool") stage_pool(name);

@@ -51,7 +51,9 @@ pub fn of(cpu: Cpu, known: Known, task: Typed, state: u32) -> u8 {
         is_uninterruptible && !is_in_io && is_on_kernel_lock(cpu, known, last_call == call | 1);
     known.memo.last_call.set(call | u16::from(is_on_lock));
 
-    if state & STOPPED_TRACED_OR_FROZEN != 0 || task.bit(block_offset!(task_frozen_bit)) {
+    // A parent in vfork counts as frozen too.
+    let is_frozen = !is_uninterruptible && task.bit(block_offset!(task_frozen_bit));
+    if state & STOPPED_TRACED_OR_FROZEN != 0 || is_frozen {
         class = kind::STOPPED | purpose::RESOURCE;
     } else if is_on_lock {
         class = kind::KERNEL_LOCK | purpose::RESOURCE;

@@ -28,7 +28,7 @@ const LEAST_NS: f64 = 20e6;
 
 fn record_scenes(options: &str) -> Run {
     let scenes = STALLS.map(|(scene, ..)| scene).join(" ");
-    run(&format!("record {options} -- blocks {scenes} child timer pool >ports"))
+    run(&format!("record {options} -- blocks {scenes} child vfork timer pool >ports"))
 }
 
 /// The longest that has a block of that kind, with that block.
@@ -64,7 +64,9 @@ fn every_block_has_a_kind_and_a_waker_with_no_option_and_idle_threads_are_left_o
         assert!(all_parts(&delay).iter().any(|part| part["comm"] == "holder"), "{delay}");
         assert_eq!(resource_name(&block), "");
     }
-    for (scene, kind) in [("child", "child"), ("timer", "timer"), ("pool", "futex")] {
+    for (scene, kind) in
+        [("child", "child"), ("vfork", "child"), ("timer", "timer"), ("pool", "futex")]
+    {
         let row = row(scene);
         assert!(
             number(&row["blocked"][kind]) > LEAST_NS && number(&row["idle_ns"]) > LEAST_NS,

@@ -12,13 +12,15 @@ use crate::sched::{Block, Resource, Segment, Thread, Verdict};
 /// For each resource.
 const HOLDERS_KEPT: usize = 4;
 
-/// A futex's address means something only in its process, and so does a resource without a name.
+/// A futex's address means something only in its process. Resources without a name are told apart by the
+/// name of the waiting thread.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key {
     kind: Option<ResourceKind>,
     name: Vec<u8>,
     disk: Comm,
     pid: Option<u32>,
+    waiter_comm: Option<Comm>,
 }
 
 /// Stalled time counts before any amount of idle time.
@@ -118,11 +120,11 @@ impl ResourceTotals {
     ) -> &mut ResourceTotal {
         let kind = resource.map(|resource| resource.kind);
         let (name, disk) = resource.map(Resource::name_and_disk).unwrap_or_default();
-        let is_own = (name.is_empty() && disk.bytes().is_empty())
-            || kind == Some(ResourceKind::Futex)
+        let waiter_comm = (name.is_empty() && disk.bytes().is_empty()).then_some(thread.comm);
+        let is_own = kind == Some(ResourceKind::Futex)
             || (kind, name) == (Some(ResourceKind::KernelLock), b"mmap_lock");
-        let pid = is_own.then(|| thread.pid.unwrap_or(thread.tid));
-        self.0.entry(Key { kind, name: name.into(), disk, pid }).or_insert_with(|| {
+        let pid = (is_own && waiter_comm.is_none()).then(|| thread.pid.unwrap_or(thread.tid));
+        self.0.entry(Key { kind, name: name.into(), disk, pid, waiter_comm }).or_insert_with(|| {
             let (cost, count, longest, holders) = Default::default();
             ResourceTotal {
                 resource: resource.cloned(),

@@ -27,9 +27,9 @@ struct DeviceUser {
     bytes: u64,
 }
 
-/// A task that ended a block, or had its lock.
+/// A holder or a waiter.
 #[derive(Serialize)]
-pub struct Holder {
+pub struct Task {
     tid: u32,
     comm: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,7 +54,7 @@ impl From<&sched::Resource> for Resource {
     }
 }
 
-impl From<&Thread> for Holder {
+impl From<&Thread> for Task {
     fn from(thread: &Thread) -> Self {
         Self { tid: thread.tid, comm: for_json(thread.comm.bytes()), pid: thread.pid }
     }

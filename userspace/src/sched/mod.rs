@@ -6,6 +6,7 @@ mod after_loss;
 mod blocks;
 mod causes;
 mod cpu_history;
+mod disk_uses;
 mod idle_cpu;
 mod losses;
 mod model;

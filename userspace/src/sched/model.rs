@@ -3,9 +3,9 @@
 use super::blocks::{Sleep, Waker, Wakeup, cause_of};
 use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns};
 use super::cpu_history::CpuHistories;
+use super::disk_uses::DiskUses;
 use super::losses::Losses;
 use super::observer::{LongWait, Observer, SwitchIn};
-use super::resources::DiskUses;
 use super::segments::{Cause, Cut, Segment, State, Thread};
 use super::thread_state::{Entry, Queue, Status};
 use super::thread_table::ThreadTable;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::triggers::{Alarm, Subject, TRIGGERS};
 use crate::binaries::finder::Search;
 use crate::report::explain::{Blocks, ExplainedDelay, Query, explain, json, text};
-use crate::report::resource_json::{Holder, Resource};
+use crate::report::resource_json::{Resource, Task};
 use crate::report::{Filter, describe};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
@@ -43,7 +43,7 @@ struct Incident {
     #[serde(skip_serializing_if = "Option::is_none")]
     resource: Option<Resource>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    holder: Option<Holder>,
+    holder: Option<Task>,
 }
 
 /// How much of the history a recording has.

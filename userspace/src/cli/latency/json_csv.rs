@@ -49,13 +49,14 @@ struct Resource {
     idle_ns: u64,
     count: u64,
     max_ns: u64,
+    longest_waiter: resource_json::Task,
     holders: Vec<Holder>,
 }
 
 #[derive(Serialize)]
 struct Holder {
     #[serde(flatten)]
-    thread: resource_json::Holder,
+    thread: resource_json::Task,
     stalled_ns: u64,
     idle_ns: u64,
 }
@@ -85,6 +86,7 @@ impl Blocks {
             idle_ns: total.cost.idle_ns,
             count: total.count,
             max_ns: total.longest.stalled_ns + total.longest.idle_ns,
+            longest_waiter: (&*total.waiter).into(),
             holders: total.holders.iter().map(holder).collect(),
         };
         let reclaim = |total: &ResourceTotal| Reclaim {
