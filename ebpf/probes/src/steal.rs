@@ -4,30 +4,26 @@ use perfweave_abi::lifecycle;
 use perfweave_abi::resource::Steal;
 use perfweave_abi::settings::ABSENT;
 
-use crate::kernel::{Address, Typed, block_offset, current_global_tid, setting};
+use crate::kernel::{Address, Typed, block_offset, current_global_tid};
 use crate::output::{Cpu, send_if_roomy};
 
 /// Less than this between two checks counts as running.
 const LEAST_NS: u64 = 100_000;
 
 #[inline(always)]
-fn is_counted() -> bool {
-    block_offset!(rq_stolen) != ABSENT && setting!(counts_switches) != 0
-}
-
-#[inline(always)]
-pub fn check_at_switch(cpu: Cpu, next_task: Typed) {
-    if is_counted() {
-        check(cpu, next_task.run_queue().read(block_offset!(rq_stolen)));
+pub fn check_at_switch(cpu: Cpu, run_queue: Typed) {
+    let offset = block_offset!(rq_stolen);
+    if offset != ABSENT {
+        check(cpu, run_queue.read(offset));
     }
 }
 
 /// The tick has just brought the total up to date.
 #[inline(always)]
 pub fn check_after_timer(cpu: Cpu) {
-    let run_queue = Address(cpu.control.run_queue.get());
-    if is_counted() && !run_queue.is_null() && cpu.control.deselected.get() == 0 {
-        check(cpu, run_queue.read(block_offset!(rq_stolen)));
+    let (run_queue, offset) = (Address(cpu.control.run_queue.get()), block_offset!(rq_stolen));
+    if offset != ABSENT && !run_queue.is_null() && cpu.control.deselected.get() == 0 {
+        check(cpu, run_queue.read(offset));
     }
 }
 

@@ -24,11 +24,7 @@ pub fn begin(cpu: Cpu) {
 
 /// The kernel has already counted the switch that is being reported. The caller sets `checked_ns`.
 #[inline(always)]
-pub fn check_at_switch(cpu: Cpu, prev: Known, prev_task: Typed, next_task: Typed) {
-    if setting!(counts_switches) == 0 {
-        return;
-    }
-    let run_queue = next_task.run_queue();
+pub fn check_at_switch(cpu: Cpu, prev: Known, prev_task: Typed, run_queue: Typed) {
     let (seen, counted) = (cpu.control.switches.get(), run_queue.read::<u64>(offset!(rq_switches)));
     if seen == 0 {
         cpu.control.run_queue.set(run_queue.address().0);

@@ -65,7 +65,9 @@ fn on_writeback(context: &Context, _: Cpu, is_start: bool) -> Option<()> {
 
 #[inline(always)]
 fn on_request(context: &Context, cpu: Cpu) -> Option<()> {
-    let bio = Address(if setting!(is_bio_second) != 0 { context.arg(1) } else { context.arg(0) });
+    // The two loads must not be merged: the verifier refuses an argument at a computed offset.
+    let first = core::hint::black_box(context.arg(0));
+    let bio = Address(if setting!(is_bio_second) != 0 { context.arg(1) } else { first });
     let disk = match block_offset!(bio_device) {
         ABSENT => bio.follow(block_offset!(bio_disk)),
         device => bio.follow(device).follow(block_offset!(device_disk)),

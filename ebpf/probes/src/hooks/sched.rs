@@ -38,8 +38,11 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     if cpu.control.deselected.get() != 0 {
         return None;
     }
-    unreported::check_at_switch(cpu, prev, prev_task, next_task);
-    steal::check_at_switch(cpu, next_task);
+    if setting!(counts_switches) != 0 {
+        let run_queue = next_task.run_queue();
+        unreported::check_at_switch(cpu, prev, prev_task, run_queue);
+        steal::check_at_switch(cpu, run_queue);
+    }
     throttle::real_time::check_end(cpu, || next_task.address());
     let is_filtered = setting!(only_target) != 0;
     let prev_is_bystander = is_filtered && !is_target(prev.ids, || prev_task.address());
