@@ -112,6 +112,22 @@ fn files_with_copies_of_stacks_are_unwound_as_perf_unwinds_them() {
 }
 
 #[test]
+fn perf_unwinds_through_a_library_that_the_program_before_an_exec_had_lower_down() {
+    // Without a limit on its stack, a program has its libraries at low addresses.
+    let run = run("
+        echo 'i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done; ulimit -S -s 8192; exec stacks plain' >before
+        record -e cpu-clock --no-sched --call-graph dwarf,16384 -- sh -c 'ulimit -S -s unlimited; exec sh before'");
+    let samples = run.samples_in("6.1", "perf.data");
+    let ends =
+        samples.iter().filter_map(|sample| Some((sample.frames.first()?, sample.frames.last()?)));
+    let in_leaf = ends.filter(|(innermost, _)| innermost.symbol == "leaf");
+    assert_eq!(
+        BTreeSet::from_iter(in_leaf.map(|(_, outermost)| &*outermost.symbol)),
+        ["_start"].into()
+    );
+}
+
+#[test]
 fn reports_show_inlined_calls_and_lines_to_the_depth_asked_for() {
     let run = run("record --call-graph unwind --off-cpu=20ms -- stacks plain block");
     let (inner, outer) = (line_of("the inlined call"), line_of("the outer call"));

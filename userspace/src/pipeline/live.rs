@@ -20,7 +20,7 @@ use crate::event::{
     Body, Change, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, ResourceKind, Snapshot,
     Switch, TaskEvent, TaskEventKind,
 };
-use crate::format::attr::Attr;
+use crate::format::attr::{Attr, field};
 use crate::format::record::{Origin, Record, TaskId, kind};
 use crate::format::sample::{DeferredChain, Mode, Sample};
 use crate::host::cpus::CPU_LIMIT;
@@ -210,6 +210,9 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
                 self.synthesizer.unwind(record);
                 let sample = Sample::parse(&record.bytes, &attr)?;
                 self.synthesizer.describe_sample(&sample, &attr);
+                if attr.carries(field::STACK_USER) {
+                    self.synthesizer.erase_former_programs(sample.origin.task);
+                }
                 sample.origin.task
             }
             kind::CALLCHAIN_DEFERRED => {
@@ -221,7 +224,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             _ => return None,
         };
         while let Some(address) = self.synthesizer.unmapped_addresses.pop() {
-            self.synthesizer.erase_former_program(task, address);
+            self.synthesizer.erase_former_mapping(task, address);
         }
         Some(())
     }

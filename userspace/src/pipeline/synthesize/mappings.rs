@@ -1,5 +1,6 @@
 //! Writes a process's MMAP2 records before the first sample that needs them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Synthesizer;
@@ -10,6 +11,7 @@ use crate::format::sample::{Mode, Sample};
 use crate::format::side_band::{FileId, Inode, MAP_PRIVATE, PROT_READ_EXEC, Span};
 use crate::pipeline::sink::Sink;
 use crate::pipeline::task_info::TaskInfoSource;
+use crate::pipeline::task_table::Process;
 
 /// Code without frame pointers leaves junk in call chains, which no lookup will map.
 /// Each lookup that finds nothing doubles the pause before the next, from this up to 1024 times it.
@@ -189,16 +191,28 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
 
     /// perf keeps a program's maps across exec. Where one of them would answer for an address
     /// that is unknown, it is covered with a mapping of nothing.
-    pub fn erase_former_program(&mut self, task: TaskId, address: u64) {
-        let process = self.tasks.process_entry(task.pid);
-        let Some(index) = process.former_ranges.iter().position(|range| range.contains(&address))
-        else {
-            return;
-        };
-        let range = Arc::make_mut(&mut process.former_ranges).swap_remove(index);
+    pub fn erase_former_mapping(&mut self, task: TaskId, address: u64) {
+        let ranges = &mut self.tasks.process_entry(task.pid).former_ranges;
+        if let Some(index) = ranges.iter().position(|range| range.contains(&address)) {
+            let range = Arc::make_mut(ranges).swap_remove(index);
+            self.erase(task, range);
+        }
+    }
+
+    /// With libunwind, perf takes the lowest mapping of a library for its base, also if that was an earlier
+    /// program's, and then cannot unwind through it.
+    pub fn erase_former_programs(&mut self, task: TaskId) {
+        let is_due = |process: &Process| !process.is_in_exec && !process.former_ranges.is_empty();
+        if self.tasks.process(task.pid).is_some_and(is_due) {
+            let ranges = std::mem::take(&mut self.tasks.process_entry(task.pid).former_ranges);
+            ranges.iter().for_each(|range| self.erase(task, range.clone()));
+        }
+    }
+
+    fn erase(&mut self, task: TaskId, range: Range<u64>) {
         let id = FileId::Inode(Inode::default());
         let file = Arc::new(MappedFile { path: (*b"[unknown]").into(), id, hold: None });
-        for hole in process.maps.holes(range) {
+        for hole in self.tasks.process_entry(task.pid).maps.holes(range) {
             let (start, end) = (hole.start, hole.end);
             let span =
                 Span { start, end, file_offset: 0, protection: PROT_READ_EXEC, flags: MAP_PRIVATE };
