@@ -91,10 +91,12 @@ fn of_syscall(known: Known, syscall: Syscall, number: i32, is_uninterruptible: b
     }
     let entry = syscall.entry(number);
     let mut class = entry & syscall::CLASS_MASK;
+    let may_be_on_lock = is_uninterruptible && setting!(has_lock_tracepoint) == 0;
     if class & kind::MASK == kind::NONE {
         class |= match type_of(syscall.file(entry)) {
             file_type::FIFO => kind::PIPE,
             file_type::SOCKET => kind::SOCKET,
+            _ if may_be_on_lock => kind::KERNEL_LOCK,
             // An eventfd and some files of /proc pass for regular, and their reads can be interrupted.
             file_type::REGULAR | file_type::BLOCK_DEVICE if is_uninterruptible => kind::DISK,
             _ => kind::OTHER,
@@ -104,9 +106,7 @@ fn of_syscall(known: Known, syscall: Syscall, number: i32, is_uninterruptible: b
         // The parent in vfork cannot be interrupted, and still waits for its child.
         kind::CHILD => class,
         kind @ (kind::DISK | kind::SOCKET) if is_uninterruptible => kind | purpose::RESOURCE,
-        _ if is_uninterruptible && setting!(has_lock_tracepoint) == 0 => {
-            kind::KERNEL_LOCK | purpose::RESOURCE
-        }
+        _ if may_be_on_lock => kind::KERNEL_LOCK | purpose::RESOURCE,
         _ if is_uninterruptible => kind::OTHER | purpose::RESOURCE,
         _ if entry & syscall::HAS_TELLING_ARGUMENTS == 0 => class,
         kind::FUTEX => of_futex(known, syscall),

@@ -17,13 +17,13 @@ const EVERYWHERE: &[Syscall] = syscalls! {
     FUTEX | EVENT | HAS_TELLING_ARGUMENTS => SYS_futex;
     FUTEX | EVENT => SYS_futex_waitv;
     FILE_LOCK | RESOURCE | HAS_DESCRIPTOR => SYS_flock SYS_fcntl;
-    DISK | RESOURCE | HAS_DESCRIPTOR => SYS_fsync SYS_fdatasync SYS_syncfs SYS_fallocate SYS_ftruncate;
+    DISK | RESOURCE | HAS_DESCRIPTOR => SYS_fsync SYS_fdatasync SYS_syncfs;
     DISK | RESOURCE => SYS_sync SYS_msync;
     DISK | EVENT => SYS_io_getevents;
     EVENT | HAS_DESCRIPTOR => SYS_read SYS_readv SYS_pread64 SYS_preadv SYS_preadv2 SYS_splice SYS_tee
         SYS_ioctl SYS_getdents64;
     RESOURCE | HAS_DESCRIPTOR => SYS_write SYS_writev SYS_pwrite64 SYS_pwritev SYS_pwritev2
-        SYS_copy_file_range;
+        SYS_copy_file_range SYS_fallocate SYS_ftruncate;
     SOCKET | EVENT | HAS_DESCRIPTOR => SYS_recvfrom SYS_recvmsg SYS_recvmmsg;
     SOCKET | RESOURCE | HAS_DESCRIPTOR => SYS_sendto SYS_sendmsg SYS_sendmmsg SYS_connect;
     SOCKET | IDLE | HAS_DESCRIPTOR => SYS_accept SYS_accept4;
