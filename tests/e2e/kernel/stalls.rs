@@ -119,7 +119,10 @@ fn long_blocks_are_named_and_every_view_accounts_for_them() {
     let report = run.json("latency --blocked --comm flock");
     let lock = &report["resources"][0];
     assert_eq!([&lock["kind"], &lock["holders"][0]["comm"]], ["file_lock", "holder"], "{lock}");
-    assert_contains(&run.perfweave("latency --blocked --comm flock"), "held by holder/");
+    for (scene, verb) in [("flock", "held"), ("mutex", "held"), ("condition", "woken")] {
+        let words = run.perfweave(&format!("latency --blocked --comm {scene}"));
+        assert_contains(&words, &format!("{verb} by holder/"));
+    }
 
     // The holder's time, from before it took the lock until after the other thread had it.
     let (stall, block) = stall_of(&run, "flock", "file_lock");

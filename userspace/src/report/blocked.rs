@@ -48,6 +48,8 @@ pub struct ResourceTotal {
     /// A wait that was begun again counts once.
     pub count: u64,
     pub longest: Cost,
+    /// Of its longest block.
+    pub is_for_event: bool,
     /// The tasks that ended its blocks, or had its lock. They are in order once the totals are.
     pub holders: Vec<(Arc<Thread>, Cost)>,
 }
@@ -98,6 +100,7 @@ impl ResourceTotals {
         if whole > total.longest {
             (total.longest, total.resource, total.waiter) =
                 (whole, segment.resource.clone(), thread.clone());
+            total.is_for_event = block.is_for_event;
         }
         segment.culprit().inspect(|holder| total.add_holder(holder, cost));
         if self.0.len() > 2 * kept {
@@ -133,6 +136,7 @@ impl ResourceTotals {
                 cost,
                 count,
                 longest,
+                is_for_event: false,
                 holders,
             }
         })

@@ -177,10 +177,11 @@ pub fn holders(total: &ResourceTotal) -> Vec<String> {
     let holders: Vec<_> = total.holders.iter().filter_map(holder).collect();
     if !holders.is_empty() {
         let kind = total.resource.as_ref().map(|resource| resource.kind);
-        let is_lock = matches!(
-            kind,
-            Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock)
-        );
+        let is_lock = !total.is_for_event
+            && matches!(
+                kind,
+                Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock)
+            );
         line += &format!("; {} by {}", if is_lock { "held" } else { "woken" }, holders.join(", "));
     }
     [line].into_iter().chain(total.resource.as_ref().and_then(disk_users)).collect()

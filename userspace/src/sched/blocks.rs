@@ -193,6 +193,7 @@ impl BlockHistory {
         let block = Block {
             verdict,
             is_uninterruptible: sleep.state == TaskState::UNINTERRUPTIBLE,
+            is_for_event: class.purpose() == Purpose::Event,
             has_timed_out,
             retries: tries.count,
             first_try_ns: tries.first_ns,

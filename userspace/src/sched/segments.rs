@@ -223,6 +223,8 @@ impl Segment {
 pub struct Block {
     pub verdict: Verdict,
     pub is_uninterruptible: bool,
+    /// On a condition variable, a semaphore, input, a poll or a child, which nobody holds.
+    pub is_for_event: bool,
     /// If so, the thread's next block may be the same wait, begun again.
     pub has_timed_out: bool,
     /// How often this wait had timed out before, and when it was first begun.
