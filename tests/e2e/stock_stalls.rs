@@ -57,11 +57,7 @@ fn postgres_commits_wait_for_the_wal_on_a_disk_that_another_process_floods() {
     );
     assert_eq!(wal["device_users"][0]["comm"], "dd", "{wal}");
 
-    let threads = elements(&report["threads"]).iter();
-    let backend = threads
-        .filter(|row| row["main_stall"].as_str().is_some_and(|text| text.contains("pg_wal")));
-    let backend = backend.max_by_key(|row| row["switches"].as_u64()).unwrap();
-    let stall = worst_stall(&run, &format!("-t {}", backend["tid"]));
+    let stall = worst_stall(&run, &format!("-t {}", wal["longest_waiter"]["tid"]));
     let is_flooded = |part: &&Value| part["resource"]["device_users"][0]["comm"] == "dd";
     assert!(all_parts(&stall).iter().any(is_flooded), "{stall}");
 }

@@ -29,6 +29,7 @@ static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER, queue_lock = PTHR
 static pthread_cond_t has_job = PTHREAD_COND_INITIALIZER;
 static uint64_t staged_ns;
 static int jobs, ends[2];
+static atomic_int is_last_try_due, last_try_tid;
 static char *page, buffer[1 << 20];
 
 struct thread {
@@ -38,15 +39,18 @@ struct thread {
     atomic_int tid;
 };
 
+static int is_in_state(int tid, const char *states) {
+    char path[40], text[200];
+    sprintf(path, "/proc/%d/stat", tid);
+    int file = open(path, O_RDONLY);
+    text[read(file, text, sizeof text - 1)] = 0;
+    close(file);
+    return strchr(states, strrchr(text, ')')[2]) != NULL;
+}
+
 static void await_state(int tid, const char *states) {
-    for (char path[40], text[200];; usleep(500)) {
-        sprintf(path, "/proc/%d/stat", tid);
-        int file = open(path, O_RDONLY);
-        text[read(file, text, sizeof text - 1)] = 0;
-        close(file);
-        if (strchr(states, strrchr(text, ')')[2]))
-            return;
-    }
+    while (!is_in_state(tid, states))
+        usleep(500);
 }
 
 static void *run(void *argument) {
@@ -81,10 +85,6 @@ static void stage(const char *name, void (*block)(void), void (*release)(void)) 
 static void read_end(void) { MUST(read(ends[0], buffer, 8) > 0); }
 static void write_end(void) { MUST(write(ends[1], "1234567\n", 8) == 8); }
 static void poll_end(void) { MUST(poll(&(struct pollfd){ends[0], POLLIN}, 1, -1) == 1); }
-static void retry_poll(void) {
-    while (!poll(&(struct pollfd){ends[0], POLLIN}, 1, 4)) {
-    }
-}
 static void overfill(void) { MUST(write(ends[1], buffer, fcntl(ends[1], F_GETPIPE_SZ) + 1) > 0); }
 static void drain(void) { MUST(read(ends[0], buffer, sizeof buffer) > 0); }
 static void lock_cache(void) { MUST(pthread_mutex_lock(&cache_lock) == 0); }
@@ -95,6 +95,22 @@ static void touch_page(void) { *(volatile char *)page; }
 static void write_page(void) { MUST(write(ends[1], page, 1) == 1); }
 static void extend_file(void) { MUST(ftruncate(ends[1], 9) == 0); }
 static void sleep_often(void) { tick(10); }
+
+static void retry_poll(void) {
+    struct pollfd input = {ends[0], POLLIN};
+    for (int tries = 0; tries < 4 || !is_last_try_due; tries++)
+        MUST(poll(&input, 1, 4) == 0);
+    last_try_tid = gettid();
+    MUST(poll(&input, 1, 60000) == 1);
+}
+
+// A write between two tries would wake nobody.
+static void end_last_try(void) {
+    for (is_last_try_due = 1; !last_try_tid || !is_in_state(last_try_tid, "S");)
+        burn(1);
+    burn(1);
+    write_end();
+}
 
 static void take_job(void) {
     pthread_mutex_lock(&queue_lock);
@@ -220,7 +236,7 @@ int main(int count, char **scenes) {
         SCENE("fault") withhold_page(), stage(name, touch_page, supply_page);
         SCENE("pipe") pipe(ends), stage(name, read_end, write_end);
         SCENE("full") pipe(ends), stage(name, overfill, drain);
-        SCENE("retry") pipe(ends), stage(name, retry_poll, write_end);
+        SCENE("retry") pipe(ends), stage(name, retry_poll, end_last_try);
         SCENE("tcp") open_sockets(SOCK_STREAM), stage(name, read_end, write_end);
         SCENE("udp") open_sockets(SOCK_DGRAM), stage(name, read_end, write_end);
         SCENE("poll") open_sockets(SOCK_STREAM), stage(name, poll_end, write_end);

@@ -177,7 +177,8 @@ fn a_run_that_began_before_the_window_is_on_its_cpus_track() {
 #[test]
 #[ignore = "needs `cargo xtask test --all`"]
 fn blocks_have_their_resources_and_an_arrow_from_the_waker() {
-    let run = run("record -g --off-cpu -- blocks mutex tcp pool");
+    // On one CPU the holder is sure to wait.
+    let run = run("record -g --off-cpu -- work_a cpu:0 exec:$BIN/blocks mutex tcp pool");
     let mut ui = Ui::with_options(&run, "--blocked");
     let lock = "name like 'futex cache_lock %' and category = 'stall'";
     let resource = &run.json("latency --blocked --comm mutex")["resources"][0];
@@ -197,5 +198,5 @@ fn blocks_have_their_resources_and_an_arrow_from_the_waker() {
         ),
         4.0
     );
-    ui.assert_agrees_with_latency(&run, "tcp");
+    ui.assert_agrees_with_latency(&run, "holder");
 }
