@@ -198,5 +198,8 @@ fn blocks_have_their_resources_and_an_arrow_from_the_waker() {
         ),
         4.0
     );
+    let split = "select tid from sched join thread using (utid) where tid != 0
+        group by tid having count(distinct utid) > 1";
+    assert_eq!(ui.rows(split), json!([]));
     ui.assert_agrees_with_latency(&run, "holder");
 }

@@ -138,6 +138,15 @@ fn long_blocks_are_named_and_every_view_accounts_for_them() {
         assert!(all_parts(delay).iter().any(is_holders_run), "{delay}");
     }
 
+    run.perfweave("export -o wall.svg --profile wall --comm holder,mutex");
+    let picture = run.text("wall.svg");
+    let color = |leaf| {
+        picture.split_once(leaf).unwrap().1.split_once("rgb").unwrap().1.split_once(')').unwrap().0
+    };
+    assert_eq!(
+        ["<title>[running]", "<title>[blocked: futex"].map(color),
+        ["(110,200,120", "(130,170,240"]
+    );
     let wall = run.folded("--profile wall --no-inline --comm holder,mutex");
     let rows = run.json("latency --by comm --comm holder,mutex");
     let states = ["run_ns", "wait_ns", "blocked_ns", "unknown_ns"];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use inferno::flamegraph::color::{BasicPalette, Palette};
+use inferno::flamegraph::color::{BasicPalette, Color, Palette, PaletteMap};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
 use super::call_tree;
@@ -57,6 +57,22 @@ fn lines_to_draw(profile: &Profile, symbols: &Symbols) -> Vec<String> {
     lines
 }
 
+/// The colour of each leaf of a wall profile that tells a state.
+fn colors_of_states(lines: &[String]) -> PaletteMap {
+    const STATES: [(&str, Color); 3] = [
+        ("[running", Color::new(110, 200, 120)),
+        ("[waiting", Color::new(240, 120, 110)),
+        ("[blocked", Color::new(130, 170, 240)),
+    ];
+    let mut colors = PaletteMap::default();
+    for leaf in lines.iter().filter_map(|line| line.rsplit_once(' ')?.0.rsplit(';').next()) {
+        if let Some(&(_, color)) = STATES.iter().find(|(start, _)| leaf.starts_with(start)) {
+            colors.insert(leaf, color);
+        }
+    }
+    colors
+}
+
 pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Result<()> {
     let total = profile
         .stacks
@@ -66,7 +82,11 @@ pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Resul
         total.is_some_and(|total| total < 1 << 62),
         "the samples' periods add up to centuries; `perfweave check` may say what is damaged"
     );
+    let lines = lines_to_draw(profile, symbols);
+    let mut state_colors =
+        matches!(profile.kind, ProfileKind::Wall).then(|| colors_of_states(&lines));
     let mut options = Options::default();
+    options.palette_map = state_colors.as_mut();
     options.title = profile.title().to_owned();
     (options.hash, options.text_truncate_direction) = (true, TextTruncateDirection::Right);
     let (palette, unit) = match profile.kind {
@@ -76,5 +96,5 @@ pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Resul
         ProfileKind::Wall => (BasicPalette::Yellow, "ns"),
     };
     (options.colors, options.count_name) = (Palette::Basic(palette), unit.to_owned());
-    Ok(from_lines(&mut options, lines_to_draw(profile, symbols).iter().map(String::as_str), out)?)
+    Ok(from_lines(&mut options, lines.iter().map(String::as_str), out)?)
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use rustc_hash::FxHashMap;
 
 use super::packets::Packets;
-use super::proto::{self, ThreadDescriptor, TrackDescriptor, TrackEvent};
+use super::proto::{self, TrackDescriptor, TrackEvent};
 use crate::report::{Filter, describe};
 use crate::sched::{Cause, Interval, Kind, Thread, Verdict};
 
@@ -19,15 +19,9 @@ pub struct Blocks {
 impl Blocks {
     fn track_of(&mut self, thread: &Thread, packets: &mut Packets<impl Write>) -> u64 {
         *self.track_uuids.entry(thread.serial).or_insert_with(|| {
-            let (pid, tid) = (thread.pid.unwrap_or(thread.tid), thread.tid);
-            let parent = TrackDescriptor {
-                thread: Some(ThreadDescriptor { pid, tid }),
-                ..Default::default()
-            };
-            let (parent_uuid, name) = (
-                Some(packets.add_track(parent)),
-                Some(format!("{} blocked", describe::thread(thread))),
-            );
+            let parent_uuid =
+                Some(packets.thread_track(thread.pid.unwrap_or(thread.tid), thread.tid));
+            let name = Some(format!("{} blocked", describe::thread(thread)));
             packets.add_track(TrackDescriptor { parent_uuid, name, ..Default::default() })
         })
     }

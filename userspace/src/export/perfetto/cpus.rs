@@ -168,12 +168,16 @@ impl Cpus {
         true
     }
 
-    /// A CPU that went from idle to idle has no run or switch to show that it was used.
-    pub fn note_idle_again(&self, cpu: u32, span: Range<u64>, packets: &mut Packets<impl Write>) {
-        if let Some(last) = self.cpus.get(&cpu).filter(|last| last.holder.tid == 0) {
-            let since_ns = span.start.clamp(last.since_ns.min(span.end), span.end);
-            put_gap(packets, cpu, "switches not recorded", since_ns..span.end);
+    /// The CPU went idle within `span`, by a switch that was not reported. No run shows that.
+    pub fn note_idle(&mut self, cpu: u32, span: Range<u64>, packets: &mut Packets<impl Write>) {
+        let Some(last) = self.cpus.get_mut(&cpu) else { return };
+        let since_ns = span.start.clamp(last.since_ns.min(span.end), span.end);
+        if last.holder.tid == 0 {
+            return put_gap(packets, cpu, "switches not recorded", since_ns..span.end);
         }
+        last.until_ns = last.until_ns.max(Some(since_ns.max(last.since_ns + 1)));
+        last.end_unseen(cpu, span.end, packets);
+        *last = Cpu::held_by(Task::idle(), span.end);
     }
 
     pub fn lose(&mut self, cpu: u32, span: Range<u64>, packets: &mut Packets<impl Write>) {

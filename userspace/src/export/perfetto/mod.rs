@@ -175,7 +175,7 @@ impl<W: Write> Observer for Trace<'_, W> {
                 self.event(&Event { time_ns, cpu, body: Body::Switch(switch) });
             }
             Body::Fact(Fact::Unreported(found)) if found.tid == 0 => {
-                self.cpus.note_idle_again(cpu, found.after_ns..time_ns, &mut self.packets);
+                self.cpus.note_idle(cpu, found.after_ns..time_ns, &mut self.packets);
             }
             Body::Gap(gap) if gap.lane == Lane::Scheduler => {
                 self.cpus.lose(

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
 
-use super::proto::{self, FtraceBundle, FtraceEvent, Packet, TrackDescriptor, TrackEvent};
+use rustc_hash::FxHashMap;
+
+use super::proto::{
+    self, FtraceBundle, FtraceEvent, Packet, ThreadDescriptor, TrackDescriptor, TrackEvent,
+};
 
 const BUNDLE_EVENTS: usize = 256;
 
@@ -17,12 +21,15 @@ pub struct Packets<W> {
     bundles: BTreeMap<u32, Vec<FtraceEvent>>,
     tracks: u64,
     named_tracks: BTreeMap<String, u64>,
+    /// By tid.
+    thread_tracks: FxHashMap<u32, u64>,
 }
 
 impl<W: Write> Packets<W> {
     pub fn new(out: W) -> Self {
-        let (buffer, failure, bundles, tracks, named_tracks) = Default::default();
-        let mut packets = Self { out, buffer, failure, bundles, tracks, named_tracks };
+        let (buffer, failure, bundles, tracks, named_tracks, thread_tracks) = Default::default();
+        let mut packets =
+            Self { out, buffer, failure, bundles, tracks, named_tracks, thread_tracks };
         packets.put(Packet { sequence_flags: Some(proto::STATE_CLEARED), ..Packet::default() });
         packets
     }
@@ -56,6 +63,19 @@ impl<W: Write> Packets<W> {
             ..Packet::default()
         });
         self.tracks
+    }
+
+    /// A thread has only one: Perfetto takes a second for a new thread with the same tid.
+    pub fn thread_track(&mut self, pid: u32, tid: u32) -> u64 {
+        self.thread_tracks.get(&tid).copied().unwrap_or_else(|| {
+            let thread = Some(ThreadDescriptor { pid, tid });
+            let uuid = self.add_track(TrackDescriptor { thread, ..Default::default() });
+            *self.thread_tracks.entry(tid).or_insert(uuid)
+        })
+    }
+
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.thread_tracks.remove(&tid);
     }
 
     pub fn put_track_event(&mut self, time_ns: u64, event: TrackEvent) {

@@ -5,9 +5,7 @@ use std::io::Write;
 use rustc_hash::FxHashMap;
 
 use super::packets::Packets;
-use super::proto::{
-    self, Interned, Packet, PerfSample, Text, ThreadDescriptor, TrackDescriptor, TrackEvent,
-};
+use super::proto::{self, Interned, Packet, PerfSample, Text, TrackEvent};
 use crate::format::record::{NO_CPU, TaskId};
 use crate::format::sample::Mode;
 use crate::saved::samples::Sampled;
@@ -72,11 +70,7 @@ impl<'a> Stacks<'a> {
                 if tid != pid {
                     self.lesser_tids.entry(pid).or_default().push(tid);
                 }
-                let track = TrackDescriptor {
-                    thread: Some(ThreadDescriptor { pid, tid }),
-                    ..Default::default()
-                };
-                Chart { track_uuid: packets.add_track(track), open: Vec::new(), last_ns: 0 }
+                Chart { track_uuid: packets.thread_track(pid, tid), open: Vec::new(), last_ns: 0 }
             });
             chart.move_to(frames, sampled.time_ns, packets);
         }
@@ -123,6 +117,7 @@ impl<'a> Stacks<'a> {
     /// The tid may now pass to another thread, which gets a track of its own.
     pub fn forget(&mut self, tid: u32, time_ns: u64, packets: &mut Packets<impl Write>) {
         self.close(tid, time_ns, packets);
+        packets.forget_thread(tid);
         self.charts.remove(&tid);
     }
 
