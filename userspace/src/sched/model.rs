@@ -1,5 +1,7 @@
 //! The state machine: follows each thread and each CPU from event to event.
 
+use std::sync::Arc;
+
 use super::blocks::{Sleep, Waker, Wakeup, cause_of};
 use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns};
 use super::cpu_history::CpuHistories;
@@ -9,7 +11,7 @@ use super::observer::{LongWait, Observer, SwitchIn};
 use super::segments::{Cause, Cut, Segment, State, Thread};
 use super::thread_state::{Entry, Queue, Status};
 use super::thread_table::ThreadTable;
-use crate::event::perfweave_events::{Fact, Presence};
+use crate::event::perfweave_events::{Fact, Presence, TaskFacts};
 use crate::event::{
     BlockClass, Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Limit, Switch, TaskState,
     TaskSwitch,
@@ -68,8 +70,10 @@ impl<O: Observer> Model<O> {
             Body::Switch(switch) => self.push_switch(time_ns, cpu, switch),
             Body::Enqueue(enqueue) => self.push_enqueue(time_ns, cpu, enqueue),
             Body::TaskSwitch(switch) => self.push_task_switch(time_ns, cpu, switch),
-            // The side-band goes on for a little after the scheduler's events have stopped.
+            // These go on for a little after the scheduler's events have stopped, so none moves the clock.
             Body::Change(change) => self.on_change(change, time_ns),
+            Body::Fact(Fact::Task(facts)) => self.on_task_facts(facts, time_ns),
+            Body::Fact(Fact::Cgroup(cgroup)) => self.splitter.cgroups.insert(cgroup.clone()),
             Body::TaskName(name) if name.tid != 0 => {
                 self.threads.set_name(name.tid, name.comm, &mut self.cpus)
             }
@@ -215,26 +219,26 @@ impl<O: Observer> Model<O> {
         }
     }
 
+    fn on_task_facts(&mut self, facts: &Arc<TaskFacts>, time_ns: u64) {
+        let cgroup = self.splitter.cgroups.get(facts.cgroup_id);
+        if let Some(entry) = self.threads.entries.get_mut(&facts.tid)
+            && let Some(former) = &entry.thread.facts
+            && former.affinity != facts.affinity
+        {
+            entry.affinity_change = Some((self.now_ns.max(time_ns), former.clone()));
+        }
+        self.threads.update(
+            facts.tid,
+            &mut self.cpus,
+            |_| true,
+            |thread| (thread.facts, thread.cgroup) = (Some(facts.clone()), cgroup),
+        );
+    }
+
     fn on_fact(&mut self, fact: &Fact, cpu: u32) {
         match fact {
-            Fact::Task(facts) => {
-                let cgroup = self.splitter.cgroups.get(facts.cgroup_id);
-                if let Some(entry) = self.threads.entries.get_mut(&facts.tid)
-                    && let Some(former) = &entry.thread.facts
-                    && former.affinity != facts.affinity
-                {
-                    entry.affinity_change = Some((self.now_ns, former.clone()));
-                }
-                self.threads.update(
-                    facts.tid,
-                    &mut self.cpus,
-                    |_| true,
-                    |thread| (thread.facts, thread.cgroup) = (Some(facts.clone()), cgroup),
-                );
-            }
             Fact::Presence(presence) => self.on_presence(presence, cpu),
             Fact::Unreported(found) => self.on_counted_switches(found, cpu),
-            Fact::Cgroup(cgroup) => self.splitter.cgroups.insert(cgroup.clone()),
             Fact::Throttle(throttle) => {
                 let task = TaskId { pid: TaskId::NO_ID, tid: throttle.tid };
                 self.identify(task, None).throttle = Some(throttle.clone())

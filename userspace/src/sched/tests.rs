@@ -8,7 +8,7 @@ use super::simulation::{
     ACTIONS, CPUS, STEP_NS, Scheduler, THREADS, Truth, UNREPORTED_TID, enqueue, switch,
 };
 use super::*;
-use crate::event::perfweave_events::{Fact, Interrupt};
+use crate::event::perfweave_events::{End, Fact, Interrupt, TaskFacts};
 use crate::event::{Body, EnqueueKind, Event};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
@@ -159,6 +159,18 @@ fn a_wake_up_before_the_switch_out_ends_the_sleep_at_once() {
         story(events),
         ["ran to 10", "blocked to 10", "waited 2:10..30 to 30", "ran to 30, cut"]
     );
+}
+
+#[test]
+fn a_task_that_is_described_after_the_end_lengthens_nothing() {
+    let facts = TaskFacts { tid: 2, policy: 0, cgroup_id: 0, affinity: None };
+    let events = [
+        (0, switch(0, 0, 1)),
+        (10, switch(1, 1, 0)),
+        (50, Body::Fact(Fact::Task(facts.into()))),
+        (60, Body::Fact(Fact::End(End { end_ns: 40 }))),
+    ];
+    assert_eq!(story(events), ["ran to 10", "blocked to 40, cut"]);
 }
 
 #[test]
