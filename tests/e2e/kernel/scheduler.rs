@@ -89,10 +89,13 @@ fn a_cpu_says_who_has_it_without_a_switch() {
     let samples = run.samples("6.1");
     let mut after = samples.iter().skip_while(|sample| sample.event != "perfweave:presence");
     let presence = after.next().unwrap();
-    let first_switch = after.find(|sample| sample.event == "sched:sched_switch");
+    let first_switch = after.clone().find(|sample| sample.event == "sched:sched_switch");
+    // The task that was there may leave by a switch that the kernel does not report.
+    let before_switch = after.take_while(|sample| sample.event != "sched:sched_switch");
+    let found = before_switch.filter(|sample| sample.event == "perfweave:unreported").last();
     let hog = &run.json("latency --comm hog")["threads"][0];
     let holder = first_switch.map_or(hog["tid"].to_string(), |switch| switch.tid.to_string());
-    assert_eq!((presence.cpu, presence.field("pid")), (1, &*holder));
+    assert_eq!((presence.cpu, found.unwrap_or(presence).field("pid")), (1, &*holder));
     assert!(number(&hog["run_ns"]) > 0.0 && hog["blocked_ns"] == 0, "{hog}");
     let hidden_ns = hidden_ns(&samples, hog["tid"].as_u64().unwrap());
     assert!(number(&hog["unknown_ns"]) <= hidden_ns, "{hog}");

@@ -80,9 +80,14 @@ pub fn hidden_ns(samples: &[Sample], tid: u64) -> f64 {
     let (mut last_seen_ns, mut hidden_ns) = (None, 0);
     for sample in samples {
         let is_switch = sample.event == SWITCH;
+        // Before a CPU's first switch, its presence says who has it.
+        if sample.is("perfweave:presence", "is_waiting", 0) {
+            last_switches.entry(sample.cpu).or_insert(sample);
+        }
         if is_switch
             && let Some(last) = last_switches.insert(sample.cpu, sample)
-            && last.field("next_pid") != sample.field("prev_pid")
+            && last.field(if last.event == SWITCH { "next_pid" } else { "pid" })
+                != sample.field("prev_pid")
         {
             assert!(!last.is(SWITCH, "next_pid", tid), "the recorder dropped a switch of {tid}");
             last_breaks.insert(sample.cpu, last.time_ns..sample.time_ns);
