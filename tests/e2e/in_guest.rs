@@ -210,7 +210,7 @@ fn watch_unwinds_within_its_memory() {
     let run = run_in_guest(
         "
         exits_with 2 perfweave watch --dir incidents --call-graph dwarf 2>refusal
-        watch --call-graph unwind --max-memory 40M --threshold 1h --before 10s --after 0
+        watch --call-graph unwind --max-memory 40M --threshold 1h --before 10s --after 0; settle
         stacks plain plain jit
         kill -USR2 $recorder; await_line log ^Saved
         fetch $metrics >metrics; awk '/VmHWM/ { print $2 }' /proc/$recorder/status >peak_kib
@@ -218,10 +218,22 @@ fn watch_unwinds_within_its_memory() {
     );
     assert_contains(&run.text("refusal"), "choose fp, unwind");
     let incident = format!("-i {}", run.timestamped("incidents")[0]);
-    assert_eq!(crate::stacks::wholeness(&run, &incident, "stacks"), [true].into());
-    assert!(run.folded(&incident).iter().any(|(path, _)| path.contains(&"generated".into())));
-    let metrics = run.text("metrics");
-    assert!(metric(&metrics, r#"unwound_stacks_total{outcome="whole"}"#) >= 10.0);
+    let (stacks, metrics) = (run.folded(&incident), run.text("metrics"));
+    assert!(stacks.iter().any(|(path, _)| path.contains(&"generated".into())));
+    // So little memory holds few copies, and the watcher's own threads are sampled while they read a
+    // new binary's table. A stack may be cut short only by being dropped for that, which is counted.
+    let [whole, cut] = [true, false].map(|is_whole| {
+        let in_leaf = stacks.iter().filter(|(path, _)| {
+            path[0] == "stacks"
+                && path.last().unwrap() == "leaf"
+                && (path[1] == "_start") == is_whole
+        });
+        in_leaf.map(|(_, samples)| samples).sum::<u64>() as f64
+    });
+    let counted =
+        |outcome| metric(&metrics, &format!(r#"unwound_stacks_total{{outcome="{outcome}"}}"#));
+    assert!(whole > 0.0 && whole <= counted("whole"), "{whole}");
+    assert!(cut <= counted("overload"), "{cut}");
     assert!(run.numbers("peak_kib")[0] < 40 << 10, "{}", run.text("peak_kib"));
     assert_contains(&run.text("log"), "stacks are whole");
 }

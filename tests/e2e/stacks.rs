@@ -16,7 +16,7 @@ fn line_of(comment: &str) -> usize {
 }
 
 /// Whether each path that ends in `leaf` under this thread's name is whole.
-pub fn wholeness(run: &Run, options: &str, comm: &str) -> BTreeSet<bool> {
+fn wholeness(run: &Run, options: &str, comm: &str) -> BTreeSet<bool> {
     let paths = run.folded(options).into_iter().map(|(path, _)| path);
     let paths = paths.filter(|path| path[0] == comm && path.last().unwrap() == "leaf");
     paths.map(|path| path[1] == "_start").collect()
