@@ -17,6 +17,7 @@ mod peers;
 mod promises;
 mod readers;
 mod reports;
+mod requests;
 mod rotation;
 mod saved;
 mod scale;

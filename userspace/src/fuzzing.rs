@@ -99,6 +99,7 @@ impl BinarySource for OneBinary {
 pub fn binary(bytes: &[u8]) {
     const START: u64 = 0x10_0000;
     crate::symbols::name_addresses_in(bytes);
+    crate::uprobes::find_sites_in(bytes);
     let span =
         Span { start: START, end: 2 * START, file_offset: 0, protection: PROT_READ_EXEC, flags: 0 };
     let file = Arc::new(MappedFile {

@@ -27,6 +27,7 @@ mod sys;
 mod testing;
 mod text;
 mod unwind;
+mod uprobes;
 #[cfg(test)]
 mod views_agree;
 mod watch;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 
 use crate::debian::{launcher, unpacked};
-use crate::shell::files_under;
+use crate::shell::{files_under, install_packages, is_installed};
 
 pub const PERF_VERSIONS: [&str; 3] = ["6.1", "6.12", "latest"];
 pub const KERNEL_VERSIONS: [&str; 4] = ["5.10", "6.1", "6.12", "latest"];
@@ -120,4 +120,12 @@ pub fn packaged(package: &str, program: &str) -> Result<(PathBuf, PathBuf)> {
         apt.download_with_dependencies(package)
     })?;
     Ok((launcher(&root, program, "")?, root))
+}
+
+/// It finds its headers and libraries by fixed paths, so it has to be installed.
+pub fn cpp_compiler() -> Result<&'static str> {
+    if !is_installed("g++") {
+        install_packages(&["g++"])?;
+    }
+    Ok("g++")
 }

@@ -8,6 +8,7 @@
 
 pub mod block;
 pub mod lifecycle;
+pub mod request;
 pub mod resource;
 pub mod ring;
 pub mod settings;

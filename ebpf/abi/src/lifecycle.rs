@@ -42,6 +42,8 @@ pub const RECLAIM_BEGIN: u32 = 18;
 pub const RECLAIM_END: u32 = 19;
 pub const STEAL: u32 = 20;
 pub const DISK_USE: u32 = 21;
+/// A [`crate::request::Hit`], which comes through a ring of its own.
+pub const REQUEST_HIT: u32 = 22;
 
 #[derive(Clone, Copy, Default, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -69,7 +69,12 @@ pub struct Control<Word> {
     pub stolen_ns: Word,
     /// The socket that the soft interrupt in progress last gave data to, or zero.
     pub ready_socket: Word,
-    pub padding: [Word; 10],
+    /// Hits of the request probes dropped, and when the first was that the recorder has not seen, or zero.
+    pub lost_hits: Word,
+    pub first_lost_hit_ns: Word,
+    /// Hits of the request probes by tasks outside the target.
+    pub bystander_hits: Word,
+    pub padding: [Word; 7],
 }
 
 /// What a CPU is in the middle of. With none of the first four bits set, it is running a task.

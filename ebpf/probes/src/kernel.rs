@@ -3,6 +3,7 @@
 use aya_ebpf::bindings::BPF_F_USER_STACK;
 use aya_ebpf::{EbpfContext, helpers};
 use perfweave_abi::lifecycle::Frames;
+use perfweave_abi::request::{PROGRAMS, Reading};
 use perfweave_abi::settings::{ABSENT, Settings};
 
 #[unsafe(link_section = "license")]
@@ -12,6 +13,10 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 #[unsafe(no_mangle)]
 // SAFETY: the structure holds only integers.
 pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+#[unsafe(no_mangle)]
+// SAFETY: as above.
+pub static READINGS: [Reading; PROGRAMS] = unsafe { core::mem::zeroed() };
 
 /// Reads a value that the compiler must not take from its initialiser.
 #[inline(always)]
@@ -157,6 +162,40 @@ impl Address {
     #[inline(always)]
     pub fn is_null(self) -> bool {
         self.0 == 0
+    }
+}
+
+/// An address in the current task's memory. What is not in memory at present reads as zero.
+#[derive(Clone, Copy)]
+pub struct UserAddress(pub u64);
+
+impl UserAddress {
+    /// Of eight bytes at most.
+    #[inline(always)]
+    pub fn read_integer(self, bytes: u32) -> u64 {
+        let mut value = 0_u64;
+        // SAFETY: the helper writes at most the eight bytes, and survives a bad source.
+        unsafe {
+            let to = (&raw mut value).cast();
+            helpers::generated::bpf_probe_read_user(to, bytes.min(8), self.0 as _)
+        };
+        value
+    }
+
+    /// Cuts the string to fit, and ends it with a NUL.
+    #[inline(always)]
+    pub fn copy_string<const N: usize>(self, to: &mut [u8; N]) {
+        let (to, from) = (to.as_mut_ptr().cast(), self.0 as _);
+        // SAFETY: the helper writes at most N bytes and survives a bad source.
+        unsafe { helpers::generated::bpf_probe_read_user_str(to, N as u32, from) };
+    }
+
+    /// Brings its page in, as a read by the task would. Only a sleepable program may.
+    #[inline(always)]
+    pub fn fault_in(self) {
+        let mut byte = 0_u8;
+        // SAFETY: the helper writes one byte, and survives a bad source.
+        unsafe { helpers::generated::bpf_copy_from_user((&raw mut byte).cast(), 1, self.0 as _) };
     }
 }
 

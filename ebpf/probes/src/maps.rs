@@ -3,7 +3,7 @@
 
 use core::cell::UnsafeCell;
 
-use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerfEventArray, RingBuf};
 use perfweave_abi::lifecycle::{Frames, LongBlock};
@@ -140,6 +140,8 @@ pub static CONTROLS: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE)
 #[map]
 pub static LIFECYCLE: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 #[map]
+pub static REQUESTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+#[map]
 pub static MEMOS: Array<Memo> = Array::with_max_entries(1 << MEMO_ENTRIES_LOG2, 0);
 #[map]
 pub static NAMESPACE: Array<Namespace> = Array::with_max_entries(1, 0);
@@ -162,10 +164,14 @@ pub static STACK_EVENTS: PerfEventArray<LongBlock> = PerfEventArray::new(0);
 
 /// Sends a record too large for the stack. `fill` sets every field.
 #[inline(always)]
-pub fn send_in_place<T: FromBytes + 'static>(fill: impl FnOnce(&mut T)) -> bool {
-    let Some(mut entry) = LIFECYCLE.reserve::<T>(0) else { return false };
+pub fn send_in_place<T: FromBytes + 'static>(
+    ring: &RingBuf,
+    wakeup: u32,
+    fill: impl FnOnce(&mut T),
+) -> bool {
+    let Some(mut entry) = ring.reserve::<T>(0) else { return false };
     // SAFETY: the memory holds earlier records or zeroes, and any bytes make a valid `T`.
     fill(unsafe { entry.assume_init_mut() });
-    entry.submit(BPF_RB_NO_WAKEUP.into());
+    entry.submit(wakeup.into());
     true
 }

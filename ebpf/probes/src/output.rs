@@ -94,7 +94,7 @@ pub fn send_if_roomy<T>(record: &T) -> bool {
 /// Sends what `--off-cpu` adds, which leaves room for everything else. `fill` sets every field.
 #[inline(always)]
 pub fn send_off_cpu<T: FromBytes + 'static>(cpu: Cpu, fill: impl FnOnce(&mut T)) {
-    if !has_room_for_off_cpu(cpu) || !send_in_place(fill) {
+    if !has_room_for_off_cpu(cpu) || !send_in_place(&LIFECYCLE, BPF_RB_NO_WAKEUP, fill) {
         cpu.control.lost_stacks.increment();
     }
 }

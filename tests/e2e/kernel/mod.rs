@@ -5,6 +5,7 @@ mod call_chains;
 mod causes;
 mod guest;
 mod overload;
+mod requests;
 mod scheduler;
 mod sideband_repair;
 mod stalls;

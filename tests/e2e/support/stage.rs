@@ -80,6 +80,7 @@ pub fn run(place: Place, folder: &Path) {
 /// - `stacks`, optimised and without frame pointers;
 /// - `bare_stacks`, the same without a build id, and `huge_text`, with code to move to huge pages;
 /// - `blocks`, which blocks on each kind of resource;
+/// - `requests`, which serves made-up ones;
 /// - `unprivileged` and `busybox`.
 pub fn programs() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -142,6 +143,7 @@ pub fn programs() -> &'static Path {
         compile("bare_stacks", &format!("{stock} -Wl,--build-id=none stacks.c"));
         compile("huge_text", &format!("{stock} -Wl,--build-id -no-pie -DHUGE_TEXT stacks.c"));
         compile("blocks", "-Wl,--build-id blocks.c delays.c");
+        compile("requests", "-O2 -Wl,--build-id requests.c delays.c");
         compile("unprivileged", "unprivileged.c");
         folder
     });

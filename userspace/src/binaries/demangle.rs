@@ -26,6 +26,16 @@ pub fn demangled(name: &str) -> String {
     rust.map(|rust| format!("{rust:#}")).or_else(cpp).unwrap_or_else(|| name.to_owned()) + suffix
 }
 
+/// As in `Cart::add(int)`. `None` unless it is C++.
+pub fn with_parameters(name: &str) -> Option<String> {
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    cpp_demangle::Symbol::new(name)
+        .ok()
+        .filter(|_| name.starts_with("_Z"))?
+        .demangle_with_options(&options)
+        .ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

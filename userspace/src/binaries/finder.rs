@@ -234,6 +234,12 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
+/// The one that a distribution's package of debug symbols installs.
+pub fn installed_debug_file(binary: &File) -> Option<File> {
+    let BuildIdStatus::BuildId(id) = inspect(&ReadCache::new(binary)) else { return None };
+    open_regular(&system_debug_path(id)).filter(|file| has_build_id(file, id))
+}
+
 fn system_debug_path(id: BuildId) -> PathBuf {
     let hex = id.to_string();
     format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", &hex[..2], &hex[2..]).into()

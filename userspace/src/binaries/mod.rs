@@ -12,10 +12,11 @@ pub mod elf;
 pub mod finder;
 pub mod jit;
 pub mod layout;
-mod locate;
-mod mapped_inode;
+pub mod locate;
+pub mod mapped_inode;
 mod modules;
 pub mod moved_text;
+pub mod plt;
 pub mod variables;
 
 use std::fs::File;

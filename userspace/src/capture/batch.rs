@@ -15,7 +15,7 @@ pub struct Batch {
     pub complete_ns: u64,
     /// The scheduler's events up to then, each with its CPU, in order of time.
     pub slots: Vec<(Slot, u32)>,
-    /// Records, each after its length as a `u32`.
+    /// Records of that ring and of the requests', each after its length as a `u32`.
     pub lifecycle: Vec<u8>,
     pub perf_records: BytesMut,
     pub perf_runs: Vec<PerfRun>,

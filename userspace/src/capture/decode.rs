@@ -12,6 +12,7 @@ use super::bpf_maps::BpfMaps;
 use super::fact_lookup::FactLookup;
 use super::off_cpu::OffCpuEvents;
 use super::proc_task_info::ProcTaskInfo;
+use super::request_probes::HitDecoder;
 use super::slots::decode_slot;
 use crate::binaries::Binaries;
 use crate::event::catalog::id_of;
@@ -42,6 +43,7 @@ pub struct Decoder {
     pub own_pid: u32,
     pub interest: Interest,
     pub facts: FactLookup,
+    pub hits: HitDecoder,
     pub off_cpu_events: Option<OffCpuEvents>,
     pub tables: Arc<BpfMaps>,
     /// `None` where nothing is sampled, and so no binary is needed.
@@ -80,6 +82,9 @@ impl Decoder {
             }
             lifecycle::RECLAIM_BEGIN | lifecycle::RECLAIM_END => {
                 emit(Body::Fact(self.facts.reclaim(&whole.read()?)))
+            }
+            lifecycle::REQUEST_HIT => {
+                return self.hits.decode(whole).map(Body::RequestHit).map(emit);
             }
             lifecycle::SPILL => {
                 emit(decode_slot(&whole.read::<lifecycle::Spill>()?.slot, &mut self.facts))
@@ -287,6 +292,7 @@ mod tests {
             own_pid: 1,
             interest: Interest::Everyone,
             facts: FactLookup::new(CpuSet::default()),
+            hits: HitDecoder::default(),
             off_cpu_events: None,
             tables: Arc::new(BpfMaps { program_starts: memory(), marks: memory() }),
             binaries: None,

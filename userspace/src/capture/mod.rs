@@ -15,6 +15,7 @@ mod offsets;
 pub mod perf_rings;
 pub mod probes;
 pub mod proc_task_info;
+pub mod request_probes;
 pub mod ring_sizes;
 pub mod rings;
 pub mod sampling;

@@ -15,13 +15,15 @@ use aya::programs::{
 };
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use perfweave_abi::request::{self, Reading};
 use perfweave_abi::ring::Control;
 use perfweave_abi::settings::{ABSENT, Settings, target};
 use perfweave_abi::slot::Slot;
 use perfweave_abi::{BLOCK_ENTRIES, DISK_ENTRIES, PROGRAM_START_ENTRIES, marks};
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::bpf_maps::BpfMaps;
+use super::request_probes::{self, Attached};
 use super::slot_rings::SlotRings;
 use super::target::Target;
 use super::{offsets, syscalls};
@@ -33,6 +35,7 @@ use crate::host::cgroup::Hierarchy;
 use crate::host::kernel::Kallsyms;
 use crate::host::{btf, labelled, read_text};
 use crate::sys::memory::SharedMemory;
+use crate::uprobes::{Handler, Uprobes};
 
 static OBJECT: &[u8] =
     aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), "/probes.bpf.o"));
@@ -80,18 +83,23 @@ pub struct ProbeOptions<'a> {
     pub ring_bytes: Vec<usize>,
     /// A power of two.
     pub lifecycle_bytes: u32,
+    pub requests_bytes: u32,
+    /// Those of `--request`.
+    pub handlers: &'a [Handler],
 }
 
 pub struct Probes {
     ebpf: Ebpf,
     links: Vec<BtfTracePointLink>,
     resumed_link: Option<KProbeLink>,
+    uprobes: Attached,
     scheduler: Vec<String>,
     names_blocks: bool,
     reports_current_tasks: bool,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) slots: SlotRings,
     pub(super) lifecycle: RingBuf<MapData>,
+    pub(super) requests: RingBuf<MapData>,
     pub tables: Arc<BpfMaps>,
     /// The program that keeps a target's samples, where there is a target.
     pub sample_filter: Option<OwnedFd>,
@@ -129,12 +137,19 @@ impl Probes {
         let names_blocks = options.naming_min.is_some();
         let if_naming = |entries| if names_blocks { entries } else { 1 };
         let log_level = log::max_level() as u8;
+        let mut readings = [Reading::new_zeroed(); request::PROGRAMS];
+        readings
+            .iter_mut()
+            .zip(options.handlers)
+            .for_each(|(reading, handler)| *reading = handler.reading);
         let mut ebpf = EbpfLoader::new()
+            .override_global("READINGS", readings.as_bytes(), true)
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SLOTS", slots)
             .map_max_entries("CONTROLS", options.ring_bytes.len() as u32)
             .map_max_entries("LIFECYCLE", settings.lifecycle_bytes)
+            .map_max_entries("REQUESTS", settings.requests_bytes)
             .map_max_entries("MARKS", mark_pages)
             .map_max_entries(
                 "BLOCKS",
@@ -203,6 +218,8 @@ impl Probes {
                 &options.ring_bytes,
             ),
             lifecycle: ebpf.take_map("LIFECYCLE").context("no lifecycle lane")?.try_into()?,
+            requests: ebpf.take_map("REQUESTS").context("no requests lane")?.try_into()?,
+            uprobes: Attached::default(),
             logger: log::log_enabled!(log::Level::Debug)
                 .then(|| EbpfLogger::init(&mut ebpf))
                 .transpose()?,
@@ -251,6 +268,15 @@ impl Probes {
         self.scheduler.clone().into_iter().try_for_each(|name| self.attach(&name))
     }
 
+    pub(super) fn attach_uprobes(&mut self, uprobes: &Uprobes) -> Result<()> {
+        self.uprobes = request_probes::attach(&mut self.ebpf, uprobes)?;
+        Ok(())
+    }
+
+    pub fn bystander_hits(&self) -> u64 {
+        self.slots.bystander_hits()
+    }
+
     /// Runs a program on the CPU that sends its current task through the lifecycle ring.
     pub(super) fn report_current_task(&mut self, cpu: u32) -> Result<()> {
         self.run_on(cpu, false)
@@ -295,6 +321,7 @@ impl Probes {
     pub(super) fn detach(&mut self) {
         self.links.drain(..).rev().for_each(drop);
         self.resumed_link = None;
+        self.uprobes = Attached::default();
     }
 
     pub(super) fn flush_log(&mut self) {
@@ -387,7 +414,7 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
         has_lock_tracepoint: btf.tracepoint_arguments(LOCK_CONTENTION).is_some().into(),
         registers_in_stack: offsets::registers_in_stack(btf)?,
         is_bio_second: (btf.tracepoint_arguments("block_bio_queue") > Some(1)).into(),
-        padding: 0,
+        requests_bytes: options.requests_bytes,
         offsets,
         blocks: offsets::find_for_blocks(btf)?,
         syscalls: syscalls::table(),

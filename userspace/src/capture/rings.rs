@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
+use aya::maps::{MapData, RingBuf};
 use perfweave_abi::lifecycle::Header;
 use rustix::event::epoll;
 
@@ -11,19 +12,21 @@ use super::batch::Role;
 use super::perf_rings::{PerfRing, RingPlan};
 use super::probes::Probes;
 use super::stack_copies::StackBudget;
-use crate::event::Lane;
+use crate::event::{Body, Gap, Lane};
+use crate::format::cursor::Cursor;
 use crate::host::cpus::CpuSet;
 use crate::pipeline::cpu_merge::Timed;
 use crate::sys::monotonic_ns;
 use crate::text::say;
+use crate::uprobes::Uprobes;
 
 /// How long an event is held back. It covers a CPU that stalls between reading the clock and
 /// writing a record. A longer one would give processes more time to end before /proc is asked.
 const HOLD_BACK_NS: u64 = 40_000_000;
 /// Each release sorts all that is held, so passes in quick succession share one.
 const RELEASE_STEP_NS: u64 = 10_000_000;
-/// Bounds one pass over the lifecycle ring, which refills while it is read.
-const LIFECYCLE_BYTES_PER_PASS: usize = 32 << 20;
+/// Bounds one pass over a BPF ring buffer, which refills while it is read.
+const RING_BUFFER_BYTES_PER_PASS: usize = 32 << 20;
 
 /// The perf events, on every CPU that is online.
 pub struct PerfRings {
@@ -98,19 +101,18 @@ pub struct Rings {
     unopened: Vec<u32>,
     /// From this time on, every probe was attached.
     pub start_ns: u64,
+    /// When capture ended, once it has. Uprobes take long to remove, and fire until then.
+    end_ns: u64,
     last_pass_ns: u64,
     complete_ns: u64,
 }
 
 impl Rings {
     /// Starts what is not yet running.
-    pub fn start(mut probes: Probes, perf: PerfRings) -> Result<Self> {
-        epoll::add(
-            &perf.wakeups,
-            &probes.lifecycle,
-            epoll::EventData::new_u64(0),
-            epoll::EventFlags::IN,
-        )?;
+    pub fn start(mut probes: Probes, perf: PerfRings, uprobes: Option<&Uprobes>) -> Result<Self> {
+        for ring in [&probes.lifecycle, &probes.requests] {
+            epoll::add(&perf.wakeups, ring, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        }
         probes.slots.select(|cpu| perf.is_selected(cpu));
         probes.attach_scheduler()?;
         perf.rings.iter().try_for_each(|ring| ring.set_enabled(true))?;
@@ -122,11 +124,13 @@ impl Rings {
             }
         }
         probes.report_waiting_tasks().context("cannot list the tasks that are waiting")?;
+        uprobes.map(|uprobes| probes.attach_uprobes(uprobes)).transpose()?;
         Ok(Self {
             probes,
             perf,
             unopened: Vec::new(),
             start_ns,
+            end_ns: u64::MAX,
             last_pass_ns: start_ns,
             complete_ns: 0,
         })
@@ -162,13 +166,9 @@ impl Rings {
         rings
             .filter(|ring| takes_data || matches!(ring.role, Role::SideBand))
             .for_each(|ring| ring.drain(batch, &mut self.perf.stacks));
-        while batch.lifecycle.len() < LIFECYCLE_BYTES_PER_PASS
-            && let Some(record) = self.probes.lifecycle.next()
-        {
-            if record.len() >= size_of::<Header>() {
-                batch.lifecycle.extend((record.len() as u32).to_le_bytes());
-                batch.lifecycle.extend_from_slice(&record);
-            }
+        take_records(&mut self.probes.lifecycle, u64::MAX, &mut batch.lifecycle);
+        if takes_data {
+            take_records(&mut self.probes.requests, self.end_ns, &mut batch.lifecycle);
         }
         self.follow_hotplug(batch);
         self.probes.flush_log();
@@ -201,6 +201,7 @@ impl Rings {
         }
         self.probes.report_blocked_tasks();
         let end_ns = monotonic_ns();
+        self.end_ns = end_ns;
         // Or the timers' probe would take the switches for unreported, once theirs is detached.
         self.probes.slots.select(|_| false);
         for ring in &self.perf.rings {
@@ -225,7 +226,24 @@ impl Rings {
         batch.complete_ns = u64::MAX;
         self.probes.slots.release(batch);
         // The probes are detached one at a time, and a wake-up without its switch would look like a wait.
+        batch.notes.retain(|note| {
+            note.time_ns <= end_ns
+                || !matches!(note.body, Body::Gap(Gap { lane: Lane::Requests, .. }))
+        });
         batch.slots.retain(|(slot, _)| slot.time_ns() <= end_ns);
         end_ns
+    }
+}
+
+/// Appends the ring's records to `out`, each after its length. Those after `end_ns` are dropped.
+fn take_records(ring: &mut RingBuf<MapData>, end_ns: u64, out: &mut Vec<u8>) {
+    let limit_bytes = out.len() + RING_BUFFER_BYTES_PER_PASS;
+    while out.len() < limit_bytes
+        && let Some(record) = ring.next()
+    {
+        if Cursor::new(&record).read::<Header>().is_some_and(|header| header.time_ns <= end_ns) {
+            out.extend((record.len() as u32).to_le_bytes());
+            out.extend_from_slice(&record);
+        }
     }
 }

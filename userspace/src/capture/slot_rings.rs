@@ -36,6 +36,7 @@ struct Seen {
     lost_slots: u64,
     lost_lifecycle: u64,
     lost_stacks: u64,
+    lost_hits: u64,
     hotplug_steps: u64,
 }
 
@@ -117,8 +118,19 @@ impl SlotRings {
                     batch.note_gap(lane, cpu, lost, self.last_drain_ns, monotonic_ns());
                 }
             }
+            if let lost @ 1.. = advance(&mut seen.lost_hits, &control.lost_hits) {
+                let first_ns = control.first_lost_hit_ns.swap(0, Ordering::Relaxed);
+                let from_ns = if first_ns == 0 { self.last_drain_ns } else { first_ns };
+                batch.note_gap(Lane::Requests, cpu, lost, from_ns, monotonic_ns());
+            }
         }
         self.last_drain_ns = start_ns;
+    }
+
+    /// How often tasks outside the target have hit the request probes.
+    pub fn bystander_hits(&self) -> u64 {
+        let controls = self.controls.as_slice::<Control<AtomicU64>>();
+        controls.iter().map(|control| control.bystander_hits.load(Ordering::Relaxed)).sum()
     }
 
     /// Moves the slots up to the batch's `complete_ns` into it.

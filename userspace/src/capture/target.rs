@@ -2,8 +2,10 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::host::cgroup::Cgroup;
+use crate::host::cgroup::{Cgroup, pids_within};
 use crate::host::process::Proc;
+use crate::sys::descriptor_path;
+use crate::uprobes::Scope;
 
 pub enum Target {
     Everything,
@@ -47,6 +49,30 @@ impl Target {
             Self::Processes(pids) => !pids.iter().any(|&pid| proc.is_process_alive(pid)),
             Self::Threads(tids) => !tids.iter().any(|&tid| proc.is_thread_alive(tid)),
             _ => false,
+        }
+    }
+
+    /// The processes whose binaries `--request` looks at.
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::Everything | Self::Command => {
+                Scope { pids: Proc::mounted().pids(), is_chosen: false }
+            }
+            Self::Cgroup(cgroup) => {
+                let pids = pids_within(&descriptor_path(&cgroup.folder));
+                Scope { is_chosen: !pids.is_empty(), pids }
+            }
+            Self::Processes(_) | Self::Threads(_) => {
+                Scope { pids: self.running_pids(), is_chosen: true }
+            }
+        }
+    }
+
+    /// A server that forks has its requests in children that are already running.
+    pub fn with_running_children(self) -> Self {
+        match self {
+            Self::Processes(pids) => Self::Processes(Proc::mounted().with_descendants(pids)),
+            other => other,
         }
     }
 

@@ -50,6 +50,8 @@ fn trial() -> Check {
         let cpu_span = CpuSet::possible()?.span();
         let target = &Target::Everything;
         Probes::load(&ProbeOptions {
+            handlers: &[],
+            requests_bytes: rustix::param::page_size() as u32,
             target,
             wants_scheduler: true,
             only_target: false,

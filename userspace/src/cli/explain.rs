@@ -8,7 +8,7 @@ use super::common::{FINE, Input, SymbolArguments, print_json};
 use super::filter::FilterArguments;
 use super::{terminal, values};
 use crate::report::describe::IDLE_RULE;
-use crate::report::explain::{Blocks, Delays, Query, json, text};
+use crate::report::explain::{Blocks, Delays, ExplainedDelay, Query, json, text};
 use crate::saved::Coverage;
 use crate::saved::replay::Replay;
 use crate::text::duration;
@@ -89,7 +89,7 @@ fn print(
     query: &Query,
     depth: Option<usize>,
 ) -> Result<()> {
-    let (mut out, columns) = (BufWriter::new(io::stdout().lock()), terminal::columns());
+    let mut out = BufWriter::new(io::stdout().lock());
     let mut listed = delays.by_ref().peekable();
     if listed.peek().is_none() {
         writeln!(out, "No delay matches.")?;
@@ -98,12 +98,7 @@ fn print(
         if index > 0 {
             writeln!(out)?;
         }
-        for (index, line) in
-            text::lines(&delay?, coverage, text::Style { depth, columns }).iter().enumerate()
-        {
-            let line = style(terminal::fitted(line, columns));
-            writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
-        }
+        print_delay(&mut out, &delay?, coverage, depth)?;
     }
     let mut spots = delays.blind_spots();
     if query.blocks != Blocks::None && !coverage.has_block_stacks {
@@ -116,6 +111,28 @@ fn print(
         let amount = duration(idle_ns);
         notes.push(format!("{place}: {amount} in which threads were idle or asleep (--idle ranks idle blocks like stalls). {IDLE_RULE}"));
     }
+    print_notes(&mut out, &spots, &notes)?;
+    Ok(out.flush()?)
+}
+
+pub fn print_delay(
+    out: &mut impl Write,
+    delay: &ExplainedDelay,
+    coverage: Coverage,
+    depth: Option<usize>,
+) -> io::Result<()> {
+    let columns = terminal::columns();
+    for (index, line) in
+        text::lines(delay, coverage, text::Style { depth, columns }).iter().enumerate()
+    {
+        let line = style(terminal::fitted(line, columns));
+        writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+    }
+    Ok(())
+}
+
+/// `spots` are what the file cannot show.
+pub fn print_notes(out: &mut impl Write, spots: &[&str], notes: &[String]) -> io::Result<()> {
     if !spots.is_empty() || !notes.is_empty() {
         writeln!(out)?;
     }
@@ -123,7 +140,7 @@ fn print(
         writeln!(out, "{}", style(format!("Not shown: {spot}")).dim())?;
     }
     for note in notes {
-        writeln!(out, "{}", style(terminal::wrapped(&note)).dim())?;
+        writeln!(out, "{}", style(terminal::wrapped(note)).dim())?;
     }
-    Ok(out.flush()?)
+    Ok(())
 }

@@ -14,6 +14,8 @@ mod perf_hints;
 mod perf_options;
 mod record;
 mod repair;
+mod request_options;
+mod requests;
 mod target;
 mod terminal;
 mod values;
@@ -54,6 +56,7 @@ enum Command {
     Watch(Box<watch::Arguments>),
     Latency(latency::Arguments),
     Explain(explain::Arguments),
+    Requests(requests::Arguments),
     Export(export::Arguments),
     Archive(archive::Arguments),
     Check(check::Arguments),
@@ -82,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Watch(arguments) => arguments.run(),
         Command::Latency(arguments) => arguments.run(),
         Command::Explain(arguments) => arguments.run(),
+        Command::Requests(arguments) => arguments.run(),
         Command::Export(arguments) => arguments.run(),
         Command::Archive(arguments) => arguments.run(),
         Command::Check(arguments) => arguments.run(),

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::common::{CacheArguments, block_on};
 use super::perf_options::{AlwaysRecorded, ScopeArguments};
+use super::request_options::RequestArguments;
 use super::target::TargetArguments;
 use super::values;
 use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
@@ -19,6 +20,7 @@ Examples:
   perfweave record -g -- make -j8           a command and its children, with call chains
   perfweave record --call-graph unwind --off-cpu -p 1234
                                             whole stacks of a stock binary, running and blocked
+  perfweave record --request postgres       each query, for `perfweave requests`
   perfweave record -C 0 -- sleep 3          every task that runs on CPU 0, for three seconds
   perfweave record -p 1234 --only-target    one process, and only the switches it is part of
   perfweave record -e 'block:*' -e cycles   other tracepoints beside the scheduler's
@@ -86,11 +88,14 @@ pub struct Arguments {
     #[arg(short = 'n', long, help_heading = "Events")]
     no_samples: bool,
     /// Record no scheduler events
-    #[arg(long, help_heading = "Events")]
+    #[arg(long, conflicts_with = "request", help_heading = "Events")]
     no_sched: bool,
     /// The size of each data ring on each CPU, in pages or as in 16M
     #[arg(short, long, value_name = "PAGES", value_parser = values::ring_bytes, help_heading = "Events")]
     mmap_pages: Option<usize>,
+
+    #[command(flatten)]
+    requests: RequestArguments,
 
     /// Begin a new file at SIGUSR2, or also after a size such as 100M or a time such as 30s
     #[arg(long, value_name = "signal|SIZE|TIME", value_parser = values::switch_limit, group = "rotation")]
@@ -121,8 +126,14 @@ impl Arguments {
     pub fn run(self) -> Result<u8> {
         let limit = self.switch_output.or(self.switch_output_event.first().map(|_| Limit::None));
         let (call_graph, frames_limit) = self.call_graph.unzip();
+        let mut target = self.target.resolve(!self.command.is_empty())?;
+        if self.requests.request.is_some() {
+            target = target.with_running_children();
+        }
+        let program = self.command.first().map(OsString::as_os_str);
         let capture = Capture {
-            target: self.target.resolve(!self.command.is_empty())?,
+            uprobes: self.requests.uprobes(|| target.scope(), program)?,
+            target,
             only_target: self.target.only_target,
             cpus: self.target.cpu,
             event_names: self.event,

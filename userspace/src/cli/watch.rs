@@ -7,12 +7,15 @@ use anyhow::{Result, ensure};
 use super::common::{CacheArguments, FINE, block_on};
 use super::filter::ThreadArguments;
 use super::perf_options::AlwaysRecorded;
+use super::request_options::RequestArguments;
 use super::values;
 use crate::capture::sampling::CallGraph;
 use crate::capture::target::Target;
-use crate::host::cgroup::{Hierarchy, recorded_paths};
+use crate::host::cgroup::{Hierarchy, pids_within, recorded_paths};
+use crate::report::Filter;
 use crate::sys::duration_ns;
 use crate::text::Printable;
+use crate::uprobes::Scope;
 use crate::watch;
 use crate::watch::{Options, Rules};
 
@@ -21,6 +24,7 @@ Examples:
   perfweave watch --dir incidents                          any wait of 50 ms or more
   perfweave watch --dir incidents --comm nginx --threshold 10ms
   perfweave watch --dir incidents --comm postgres --blocked 100ms
+  perfweave watch --dir incidents --request postgres --slow-request 200ms
   perfweave watch --dir incidents -G /system.slice --listen 9464";
 
 /// Keep the recent past in memory, and save it when a thread waits too long
@@ -69,6 +73,11 @@ pub struct Arguments {
     /// Stop after this long, as in 90s or 1h
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     duration: Option<Duration>,
+    #[command(flatten)]
+    requests: RequestArguments,
+    /// A request that is an incident too, ended or not
+    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "request", help_heading = "Requests")]
+    slow_request: Option<Duration>,
     #[arg(short, long, hide = true, short_alias = 'g')]
     all_cpus: bool,
     #[command(flatten)]
@@ -93,10 +102,12 @@ impl Arguments {
                 Printable::path(name)
             );
         }
+        let uprobes = self.requests.uprobes(|| scope_of(&filter), None)?;
         let rules = Rules {
             filter,
             threshold_ns: duration_ns(self.threshold),
             blocked_ns: self.blocked.map(duration_ns),
+            slow_request_ns: self.slow_request.map(duration_ns),
             before_ns: duration_ns(self.before),
             after_ns: duration_ns(self.after),
             cooldown_ns: duration_ns(self.cooldown),
@@ -110,9 +121,20 @@ impl Arguments {
             hertz: self.freq,
             call_graph: self.call_graph,
             times_interrupts: self.irq,
+            marks_requests: uprobes.is_some(),
             duration: self.duration,
             build_id_cache: self.cache.root(),
         };
-        block_on(async { watch::run(&options).await.map(|()| FINE) })
+        block_on(async { watch::run(&options, uprobes).await.map(|()| FINE) })
+    }
+}
+
+/// The processes whose binaries `--request` looks at.
+fn scope_of(filter: &Filter) -> Scope {
+    let folders = filter.cgroups.iter().filter_map(|path| Some(Hierarchy::of_cpu()?.folder(path)));
+    let named = filter.pids.iter().chain(&filter.tids).copied();
+    match named.chain(folders.flat_map(|folder| pids_within(&folder))).collect::<Vec<_>>() {
+        pids if pids.is_empty() => Target::Everything.scope(),
+        pids => Scope { pids, is_chosen: true },
     }
 }

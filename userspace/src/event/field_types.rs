@@ -3,6 +3,7 @@
 use zerocopy::{Immutable, IntoBytes};
 
 use super::block::{BlockClass, ResourceKind};
+use super::request::Ending;
 use super::sched::Limit;
 use super::task::{Provenance, RepairSubject};
 use crate::format::side_band::Comm;
@@ -136,6 +137,7 @@ macro_rules! enums {
 enums! {
     bool => [false, true];
     RepairSubject => [Self::Name, Self::Mappings];
+    Ending => [Self::Finished, Self::Error, Self::Exited, Self::Abandoned, Self::Lost];
     Provenance => [Self::Observed, Self::Inferred, Self::Unknown];
 }
 

@@ -20,13 +20,24 @@ pub enum Lane {
     OffCpu,
     /// No ring, but wake-ups that `watch` left out to save memory.
     Shed,
+    Requests,
 }
 
 impl Lane {
     /// Of the lanes that can lose records.
-    pub const NAMES: [&str; 5] = ["scheduler", "lifecycle", "side-band", "sample", "off-CPU"];
+    pub const NAMES: [&str; 6] =
+        ["scheduler", "lifecycle", "side-band", "sample", "off-CPU", "request"];
 
-    /// Its number in a file, which is also its index in [`Self::NAMES`].
+    /// In [`Self::NAMES`].
+    pub fn index(self) -> Option<usize> {
+        match self {
+            Self::Shed => None,
+            Self::Requests => Some(5),
+            _ => Some(self.number()),
+        }
+    }
+
+    /// Its number in a file.
     pub fn number(self) -> usize {
         match self {
             Self::Scheduler => 0,
@@ -35,6 +46,7 @@ impl Lane {
             Self::Samples(_) => 3,
             Self::OffCpu => 4,
             Self::Shed => 5,
+            Self::Requests => 6,
         }
     }
 }

@@ -9,6 +9,7 @@ mod field_types;
 mod loss;
 mod mapping;
 pub mod perfweave_events;
+mod request;
 mod sched;
 pub mod sched_events;
 mod task;
@@ -20,6 +21,7 @@ pub use block::{BlockClass, Purpose, ResourceKind, TimeByKind};
 pub use cgroups::Cgroups;
 pub use loss::{Gap, Lane};
 pub use mapping::{MapListing, MappedFile, Mapping};
+pub use request::{Ending, HitKind, RequestHit};
 pub use sched::{
     Context, Enqueue, EnqueueKind, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, Switch, TaskState,
     TaskSwitch,
@@ -61,6 +63,8 @@ pub enum Body {
     TaskName(TaskName),
     /// A process as /proc showed it.
     Snapshot(Arc<Snapshot>),
+    /// The pipeline makes facts of these.
+    RequestHit(RequestHit),
     Fact(Fact),
     Gap(Gap),
     /// Asks for a new file, or for an incident, at this point of the stream.

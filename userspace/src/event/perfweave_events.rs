@@ -10,6 +10,7 @@ use perfweave_abi::{lifecycle, resource};
 
 use super::block::ResourceKind;
 use super::field_types::Text;
+use super::request::Ending;
 use super::sched::Limit;
 use super::task::{Provenance, RepairSubject};
 use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepoints};
@@ -33,7 +34,7 @@ macro_rules! facts {
 
         impl Fact {
             pub fn encode(&self, out: &mut impl SampleWriter) {
-                match self { $(Self::$variant(fact) => out.write::<$event>(TaskId::IDLE, fact.borrow()),)* }
+                match self { $(Self::$variant(fact) => out.write::<$event>(self.task(), fact.borrow()),)* }
             }
 
             /// `None` unless the format is a fact's.
@@ -190,6 +191,30 @@ facts! {
     Stalled(Stalled) = struct Stalled {
         tid "pid": u32 as i32, kind: ResourceKind as u32,
     } { name: "perfweave:stalled", number: 24, recorded: Recorded::WithBlockNames }
+
+    /// Comes again at the start of each file that the request reaches into.
+    RequestStart(RequestStart) = struct RequestStart {
+        /// Empty if there is none.
+        label: Vec<u8> as Text,
+        pid "tgid": u32 as i32, tid "pid": u32 as i32,
+        /// Zero unless it is repeated.
+        elapsed_ns: u64,
+    } {
+        name: "perfweave:request_start", number: 25, recorded: Recorded::WithRequests,
+        print: Some(r#""pid=%d elapsed_ns=%Lu label=%s", REC->pid, REC->elapsed_ns, __get_str(label)"#),
+    }
+
+    RequestEnd(RequestEnd) = struct RequestEnd {
+        pid "tgid": u32 as i32, tid "pid": u32 as i32, ending: Ending as u32,
+        /// For a request that was abandoned or lost, until that was found.
+        duration_ns: u64,
+    } {
+        name: "perfweave:request_end", number: 26, recorded: Recorded::WithRequests,
+        print: Some(concat!(
+            r#""pid=%d duration_ns=%Lu ending=%s", REC->pid, REC->duration_ns, __print_symbolic(REC->ending, "#,
+            r#"{ 0, "finished" }, { 1, "error" }, { 2, "exited" }, { 3, "abandoned" }, { 4, "lost" })"#,
+        )),
+    }
 }
 
 // These two are no facts: a gap is a `Gap` in the stream, and a waker is a sample with a stack.
@@ -200,7 +225,7 @@ tracepoints! { OTHER_TRACEPOINTS:
         name: "perfweave:gap", number: 9, recorded: Recorded::Always,
         print: Some(concat!(
             r#""lane=%s lost=%Lu duration_ns=%Lu", __print_symbolic(REC->lane, { 0, "scheduler" }, "#,
-            r#"{ 1, "lifecycle" }, { 2, "side-band" }, { 3, "samples" }, { 4, "off-cpu" }, { 5, "shed" }), REC->lost, REC->duration_ns"#,
+            r#"{ 1, "lifecycle" }, { 2, "side-band" }, { 3, "samples" }, { 4, "off-cpu" }, { 5, "shed" }, { 6, "request" }), REC->lost, REC->duration_ns"#,
         )),
     }
 
@@ -211,6 +236,15 @@ tracepoints! { OTHER_TRACEPOINTS:
 }
 
 impl Fact {
+    /// Whose sample it is in a file.
+    fn task(&self) -> TaskId {
+        match *self {
+            Self::RequestStart(RequestStart { pid, tid, .. })
+            | Self::RequestEnd(RequestEnd { pid, tid, .. }) => TaskId { pid, tid },
+            _ => TaskId::IDLE,
+        }
+    }
+
     /// The fact in a probe's lifecycle record, where the record alone is enough. Those that need
     /// /proc or /sys too are made in `capture/fact_lookup.rs`.
     pub fn from_probe(kind: u32, mut record: Cursor) -> Option<Self> {

@@ -48,6 +48,7 @@ pub enum Recorded {
     WithIrq,
     /// Under `--off-cpu` and `watch --blocked`, which name long blocks.
     WithBlockNames,
+    WithRequests,
     /// Its samples have call chains, so `capture/off_cpu.rs` lists and writes it.
     WithOffCpu,
 }

@@ -197,6 +197,17 @@ impl Cgroup {
     }
 }
 
+/// The processes in the cgroup at `folder`, and in those below it.
+pub fn pids_within(folder: &Path) -> Vec<u32> {
+    let own = super::read_text(folder.join("cgroup.procs")).unwrap_or_default();
+    let children = folder.read_dir().into_iter().flatten().flatten();
+    let below = children.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    own.lines()
+        .filter_map(|pid| pid.parse().ok())
+        .chain(below.flat_map(|child| pids_within(&child.path())))
+        .collect()
+}
+
 /// What a recording may call the cgroup. It need not exist on this machine.
 pub fn recorded_paths(name: &Path) -> Vec<Vec<u8>> {
     let here = Hierarchy::all().iter().find_map(|of| of.path(&of.folders_named(name).next()?));

@@ -77,6 +77,33 @@ impl Proc {
             .map_or(Some(tid), |tids| tids.split_whitespace().next_back()?.parse().ok())
     }
 
+    /// Those processes, and all that descend from them.
+    pub fn with_descendants(&self, mut family: Vec<u32>) -> Vec<u32> {
+        let parent_of = |pid| super::labelled(&self.status(pid)?, "PPid")?.parse::<u32>().ok();
+        let mut others: Vec<_> = self
+            .pids()
+            .into_iter()
+            .filter(|pid| !family.contains(pid))
+            .map(|pid| (pid, parent_of(pid)))
+            .collect();
+        let mut done = 0;
+        while let Some(&pid) = family.get(done) {
+            family.extend(
+                others
+                    .extract_if(.., |&mut (_, parent)| parent == Some(pid))
+                    .map(|(child, _)| child),
+            );
+            done += 1;
+        }
+        family
+    }
+
+    pub fn has_seccomp(&self, tid: u32) -> bool {
+        self.status(tid).is_some_and(|status| {
+            super::labelled(&status, "Seccomp").is_some_and(|mode| mode != "0")
+        })
+    }
+
     /// The letter that ps shows.
     pub fn state(&self, tid: u32) -> Option<char> {
         super::labelled(&self.status(tid)?, "State")?.chars().next()

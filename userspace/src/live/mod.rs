@@ -19,6 +19,10 @@ use crate::capture::sampling::{CallGraph, Rate, Scope};
 use crate::capture::target::Target;
 use crate::host::cpus::CpuSet;
 use crate::pipeline::Sink;
+use crate::uprobes::{Handler, Uprobes};
+
+/// What a slow request was blocked on is named without `--off-cpu`.
+const REQUEST_NAMING_MIN: Duration = Duration::from_millis(1);
 
 /// What to capture.
 pub struct Capture {
@@ -39,15 +43,22 @@ pub struct Capture {
     pub off_cpu_min: Option<Duration>,
     /// Blocks this long are named, and those that go on are looked for at each tick.
     pub watched_block_min: Option<Duration>,
+    /// Those of `--request`.
+    pub uprobes: Option<Uprobes>,
     /// The size of each data ring; a power of two.
     pub ring_bytes: Option<usize>,
     pub budget: Budget,
 }
 
 impl Capture {
+    fn handlers(&self) -> &[Handler] {
+        self.uprobes.as_ref().map_or(&[], |uprobes| &uprobes.handlers)
+    }
+
     /// The shortest block whose resource is named.
     fn naming_min(&self) -> Option<Duration> {
-        self.off_cpu_min.into_iter().chain(self.watched_block_min).min()
+        let asked = self.off_cpu_min.into_iter().chain(self.watched_block_min).min();
+        asked.or(self.uprobes.as_ref().map(|_| REQUEST_NAMING_MIN))
     }
 }
 

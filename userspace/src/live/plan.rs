@@ -33,6 +33,8 @@ const TRACEPOINTS_BYTES: usize = 4 << 20;
 /// For either of those two, when samples carry the user stack.
 const STACKS_BYTES: usize = 8 << 20;
 const SCHEDULER_BYTES: usize = 4 << 20;
+/// For all CPUs together.
+const REQUESTS_BYTES: usize = 16 << 20;
 
 pub struct Plan {
     pub possible: CpuSet,
@@ -127,6 +129,12 @@ impl Plan {
         1 << wanted_bytes.next_power_of_two().min(self.rings_bytes).ilog2()
     }
 
+    fn requests_bytes(&self, capture: &Capture) -> u32 {
+        let wanted_bytes = capture.ring_bytes.unwrap_or(REQUESTS_BYTES).min(self.rings_bytes);
+        1 << if capture.uprobes.is_some() { wanted_bytes } else { rustix::param::page_size() }
+            .ilog2()
+    }
+
     pub fn load_probes(&self, capture: &Capture) -> Result<Probes> {
         let ring_bytes = match capture.wants_scheduler {
             true => capture.ring_bytes.unwrap_or(self.ring_bytes(SCHEDULER_BYTES)),
@@ -141,6 +149,8 @@ impl Plan {
             naming_min: capture.naming_min(),
             copies_stacks: self.copies_block_stacks(capture),
             lifecycle_bytes: self.lifecycle_bytes(capture),
+            requests_bytes: self.requests_bytes(capture),
+            handlers: capture.handlers(),
             ring_bytes: scheduler_rings(&self.possible, &self.online, ring_bytes, self.rings_bytes),
         })
     }
@@ -183,6 +193,7 @@ impl Plan {
                 Recorded::WithScheduler => capture.wants_scheduler,
                 Recorded::WithIrq => capture.times_interrupts,
                 Recorded::WithBlockNames => capture.naming_min().is_some(),
+                Recorded::WithRequests => capture.uprobes.is_some(),
                 Recorded::WithOffCpu => false,
             };
             if is_wanted {

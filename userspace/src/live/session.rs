@@ -18,6 +18,7 @@ use crate::capture::fact_lookup::FactLookup;
 use crate::capture::merge_slots::SlotMerger;
 use crate::capture::off_cpu::OffCpuEvents;
 use crate::capture::proc_task_info::ProcTaskInfo;
+use crate::capture::request_probes::HitDecoder;
 use crate::capture::rings::Rings;
 use crate::capture::target::Target;
 use crate::event::catalog::own_tracepoints;
@@ -109,7 +110,7 @@ impl<O: LiveSink> Session<O> {
         let attrs = catalog.attrs();
         let features = description::features(&plan.possible, &plan.online);
 
-        let rings = Rings::start(probes, perf_rings)?;
+        let rings = Rings::start(probes, perf_rings, capture.uprobes.as_ref())?;
         let start_ns = rings.start_ns;
         let decoder = Decoder {
             attrs: attrs.clone(),
@@ -117,6 +118,7 @@ impl<O: LiveSink> Session<O> {
             interest,
             off_cpu_events,
             facts: FactLookup::new(plan.possible.clone()),
+            hits: HitDecoder::new(capture.handlers().to_vec()),
             tables,
             binaries,
             modules: kernel.images[1..].to_vec(),
@@ -226,6 +228,11 @@ impl<O: LiveSink> Session<O> {
         self.pipeline_thread.send(batch);
         Signals::release_soon();
         end_ns
+    }
+
+    /// How often tasks outside the target have hit the request probes.
+    pub fn bystander_hits(&self) -> u64 {
+        self.rings.probes.bystander_hits()
     }
 
     /// Also returns how many events came too late to keep their time.

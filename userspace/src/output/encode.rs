@@ -4,7 +4,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::stat_runtime::{PendingRuntime, Runtimes};
 use crate::event::catalog::{Catalog, id_of, own_tracepoints};
-use crate::event::perfweave_events::{End, Fact, GapPayload, Presence};
+use crate::event::perfweave_events::{End, Fact, GapPayload, Presence, RequestStart};
 use crate::event::sched_events::{
     SchedProcessExec, SchedProcessExit, SchedProcessFork, SchedStatRuntime, SchedSwitch,
 };
@@ -22,6 +22,8 @@ pub struct RecordCounts {
     pub scheduler_events: u64,
     /// Samples that came from perf_event.
     pub samples: u64,
+    /// Those that began.
+    pub requests: u64,
     pub lost: [u64; Lane::NAMES.len()],
     pub first_sample_ns: u64,
     pub last_sample_ns: u64,
@@ -33,6 +35,7 @@ impl RecordCounts {
         Self {
             scheduler_events: self.scheduler_events + other.scheduler_events,
             samples: self.samples + other.samples,
+            requests: self.requests + other.requests,
             lost: std::array::from_fn(|lane| self.lost[lane] + other.lost[lane]),
             ..other
         }
@@ -236,17 +239,18 @@ impl Encoder<'_> {
 
     fn gap(&mut self, &Gap { lane, lost, until_ns }: &Gap) {
         let catalog = &self.file.catalog;
-        if lost > 0 && lane != Lane::Shed {
+        if let Some(index) = lane.index().filter(|_| lost > 0) {
             let id = match lane {
                 Lane::Scheduler => catalog.own_id(&SchedSwitch::TRACEPOINT),
                 Lane::Lifecycle => catalog.own_id(&SchedProcessFork::TRACEPOINT),
                 Lane::SideBand | Lane::Shed => None,
                 Lane::Samples(event) => Some(id_of(event)),
+                Lane::Requests => catalog.own_id(&RequestStart::TRACEPOINT),
                 Lane::OffCpu => catalog.id_named(OFF_CPU_NAME),
             };
             let origin = self.origin(TaskId::IDLE, id.unwrap_or(id_of(0)));
             encode_lost(self.out, lost, &origin, &catalog.events[0].attr);
-            self.file.counts.lost[lane.number()] += lost;
+            self.file.counts.lost[index] += lost;
         }
         if lane == Lane::Scheduler && until_ns > self.time_ns {
             self.file.runtimes.lose_track(self.cpu);
@@ -262,6 +266,9 @@ impl Encoder<'_> {
             }
             Fact::Unreported(ref found) => {
                 self.file.runtimes.hand_to(found.tid, self.cpu, self.time_ns)
+            }
+            Fact::RequestStart(RequestStart { elapsed_ns: 0, .. }) => {
+                self.file.counts.requests += 1
             }
             Fact::Interrupt(_) => self.file.counts.scheduler_events += 1,
             _ => {}

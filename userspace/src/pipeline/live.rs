@@ -10,6 +10,7 @@ use perfweave_abi::OUTSIDER;
 use zerocopy::IntoBytes;
 
 use super::exits::{self, OnExit, PendingExits};
+use super::requests::RequestMatcher;
 use super::sink::{SchedEvent, SchedEventKind, Sink};
 use super::synthesize::{Finished, Output, Synthesizer};
 use super::task_info::TaskInfoSource;
@@ -17,8 +18,8 @@ use super::task_table::{Life, NameStatus, TaskTable};
 use crate::binaries::variables::VariableNames;
 use crate::event::perfweave_events::{DroppedMappings, Fact, Presence, ResourceName, Unreported};
 use crate::event::{
-    Body, Change, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, ResourceKind, Snapshot,
-    Switch, TaskEvent, TaskEventKind,
+    Body, Change, Ending, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, ResourceKind,
+    Snapshot, Switch, TaskEvent, TaskEventKind,
 };
 use crate::format::attr::{Attr, field};
 use crate::format::record::{Origin, Record, TaskId, kind};
@@ -51,6 +52,7 @@ pub struct LivePipeline<S, K> {
     /// How many have been announced since the table was last held to that.
     new_mappings: usize,
     variables: VariableNames,
+    requests: RequestMatcher,
 }
 
 fn write_exits<K: Sink>(out: &mut Output<K>) -> impl OnExit {
@@ -71,6 +73,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             mappings_limit: usize::MAX,
             new_mappings: 0,
             variables: VariableNames::default(),
+            requests: RequestMatcher::default(),
         }
     }
 
@@ -135,6 +138,12 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         if self.new_mappings > self.mappings_limit / 4 {
             self.drop_excess_mappings();
         }
+        if let Body::RequestHit(hit) = body {
+            self.synthesizer.need_name(hit.task);
+            return self
+                .requests
+                .push(hit, time_ns, |fact| self.synthesizer.emit(Body::Fact(fact)));
+        }
         match &mut body {
             Body::Switch(switch) => return self.push_switch(time_ns, cpu, switch),
             Body::Enqueue(enqueue) => return self.push_enqueue(time_ns, cpu, enqueue),
@@ -143,6 +152,11 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             Body::Record(record) => _ = self.on_record(record),
             Body::TaskEvent(event) => self.on_task_event(event),
             Body::Gap(gap) if gap.lane == Lane::Scheduler => self.note_on_cpu(OnCpu::Switched(0)),
+            Body::Gap(gap) if gap.lane == Lane::Requests => {
+                self.requests.lose_until(time_ns, gap.until_ns, |fact| {
+                    self.synthesizer.emit(Body::Fact(fact))
+                })
+            }
             Body::Gap(gap) if gap.lane == Lane::SideBand => {
                 let whole_since_ns = &mut self.synthesizer.side_band_whole_since_ns;
                 *whole_since_ns = gap.until_ns.max(*whole_since_ns);
@@ -281,6 +295,15 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
     }
 
     fn on_task_event(&mut self, &TaskEvent { task, comm, ref kind }: &TaskEvent) {
+        // A fork shows that the tid's former thread has gone.
+        if matches!(
+            kind,
+            TaskEventKind::Exit { .. } | TaskEventKind::ProgramStart | TaskEventKind::Fork { .. }
+        ) && let Some(end) =
+            self.requests.end(task.tid, Ending::Exited, self.synthesizer.out.now_ns)
+        {
+            self.synthesizer.emit(Body::Fact(end));
+        }
         let (now_ns, tasks) = (self.synthesizer.out.now_ns, &mut self.synthesizer.tasks);
         match *kind {
             TaskEventKind::Seen | TaskEventKind::Rename => tasks.learn_name(task, comm),

@@ -12,6 +12,7 @@ mod deferred_callchains;
 mod exits;
 mod file;
 mod live;
+mod requests;
 mod run_queues;
 mod sink;
 pub mod sorter;

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::run_queues::RunQueues;
 use super::sink::Sink;
 use super::task_table::{NameStatus, TaskTable};
-use crate::event::perfweave_events::{CgroupFacts, Fact, TaskFacts};
+use crate::event::perfweave_events::{CgroupFacts, Fact, RequestStart, TaskFacts};
 use crate::event::{Body, Cgroups, Change, Event, Gap, Lane, Mapping, TaskEventKind};
 use crate::format::attr::{Attr, field};
 use crate::format::record::{Record, TaskId, kind};
@@ -30,6 +30,8 @@ pub struct StreamState {
     /// The unloading of those that were there before it, which every file begins with.
     unloaded: BTreeMap<u64, Record>,
     run_queues: RunQueues,
+    /// Those that have not ended, by tid, each with when it began.
+    requests: BTreeMap<u32, (u64, RequestStart)>,
     /// How many records have been repeated to the present file.
     pub repeated: u64,
     /// The latest gap on each CPU, in each lane.
@@ -85,6 +87,10 @@ impl StreamState {
             Body::Fact(Fact::Unreported(found)) => {
                 self.run_queues.note_unreported(found, event.cpu)
             }
+            Body::Fact(Fact::RequestStart(start)) => {
+                self.requests.insert(start.tid, (event.time_ns - start.elapsed_ns, start.clone()));
+            }
+            Body::Fact(Fact::RequestEnd(end)) => _ = self.requests.remove(&end.tid),
             Body::Fact(Fact::DroppedMappings(dropped)) => _ = self.tasks.drop_mappings(dropped.pid),
             Body::Record(record) if record.kind() != kind::SAMPLE => {
                 _ = self.note_kernel_code(record)
@@ -156,6 +162,10 @@ impl StreamState {
         for (cpu, presence) in self.run_queues.presences() {
             self.pass(Event { time_ns, cpu, body: Body::Fact(Fact::Presence(presence)) }, sink);
         }
+        for (start_ns, start) in std::mem::take(&mut self.requests).into_values() {
+            let start = RequestStart { elapsed_ns: time_ns.saturating_sub(start_ns), ..start };
+            self.pass(Event { time_ns, cpu: 0, body: Body::Fact(Fact::RequestStart(start)) }, sink);
+        }
         self.repeated = 0;
     }
 
@@ -198,6 +208,7 @@ impl StreamState {
             }
             Body::Fact(Fact::Presence(presence)) => self.need_thread(presence.tid, to),
             Body::Fact(Fact::Unreported(found)) => self.need_thread(found.tid, to),
+            Body::Fact(Fact::RequestStart(start)) => self.need_thread(start.tid, to),
             Body::Fact(Fact::Stalled(stalled)) => self.need_thread(stalled.tid, to),
             Body::Fact(Fact::Resource(named)) => self.need_thread(named.holder_tid, to),
             Body::Fact(Fact::Cgroup(cgroup)) => _ = self.written_cgroups.insert(cgroup.id),

@@ -80,7 +80,7 @@ pub async fn run(options: &Options) -> Result<u8> {
         command::end(child).await;
     }
     placed?;
-    let duration_ns = end_ns - session.start_ns;
+    let (duration_ns, bystander_hits) = (end_ns - session.start_ns, session.bystander_hits());
     let (Finished { sink, tasks, repairs, merges, stacks }, late_events) = session.finish();
     progress.clear();
     let files = sink.finish(end_ns, &tasks)?;
@@ -90,7 +90,16 @@ pub async fn run(options: &Options) -> Result<u8> {
     }
     summary::report(
         options,
-        &Outcome { files, is_pipe, duration_ns, repairs, merges, stacks, late_events },
+        &Outcome {
+            files,
+            is_pipe,
+            duration_ns,
+            repairs,
+            merges,
+            stacks,
+            late_events,
+            bystander_hits,
+        },
     )?;
     Ok(status.map_or(0, |status| {
         status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8

@@ -1,5 +1,6 @@
 //! What `record` prints when it has finished.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
@@ -15,6 +16,7 @@ use crate::pipeline::{MergeCounts, Repairs};
 use crate::sched::wait_summary::Waiter;
 use crate::text::{Printable, count, duration, say, shell_word};
 use crate::unwind::StackCounts;
+use crate::uprobes::Uprobes;
 
 pub struct Outcome {
     pub files: Totals,
@@ -24,6 +26,7 @@ pub struct Outcome {
     pub merges: MergeCounts,
     pub stacks: StackCounts,
     pub late_events: u64,
+    pub bystander_hits: u64,
 }
 
 /// Fails if the recording was cut short.
@@ -75,13 +78,17 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
             HumanCount(repairs.names + repairs.mappings)
         ),
     ];
+    lines.extend(options.capture.uprobes.as_ref().map(|uprobes| requests(uprobes, outcome)));
     if lost > 0 {
         let lanes = written.lost.iter().zip(Lane::NAMES).filter(|(lost, _)| **lost > 0);
         let lanes: Vec<_> =
             lanes.map(|(&lost, lane)| count(lost, &format!("{lane} record"))).collect();
-        let [scheduler, _, _, samples, _] = written.lost;
-        let advice =
-            if scheduler + samples > 0 { "; a larger -m gives the rings more room" } else { "" };
+        let [scheduler, _, _, samples, _, requests] = written.lost;
+        let advice = if scheduler + samples + requests > 0 {
+            "; a larger -m gives the rings more room"
+        } else {
+            ""
+        };
         lines.push(format!("  Lost {}{advice}", lanes.join(", ")));
     }
     if let Some(CallGraph::Unwind { stack_bytes }) = options.capture.call_graph {
@@ -143,6 +150,24 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
     lines
 }
 
+fn requests(uprobes: &Uprobes, outcome: &Outcome) -> String {
+    let paths = BTreeSet::from_iter(
+        uprobes.files.iter().map(|file| Printable::path(&file.path).to_string()),
+    );
+    let line = format!(
+        "  {} in {}",
+        count(outcome.files.written.requests, "request"),
+        Vec::from_iter(paths).join(", ")
+    );
+    match outcome.bystander_hits {
+        0 => line,
+        hits => format!(
+            "{line}\n  Tasks outside the target hit its probes {}; -a takes in their requests",
+            count(hits, "time")
+        ),
+    }
+}
+
 fn next_command(options: &Options, path: &Path) -> String {
     let sudo = if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" };
     let cache =
@@ -151,7 +176,9 @@ fn next_command(options: &Options, path: &Path) -> String {
     let input =
         if path == "perf.data" { String::new() } else { format!(" -i {}", shell_word(path)) };
     let report = format!("{sudo}perf{cache} report{input}");
-    if options.capture.wants_scheduler {
+    if options.capture.uprobes.is_some() {
+        format!("{sudo}perfweave requests{input}")
+    } else if options.capture.wants_scheduler {
         format!("{sudo}perfweave latency{input}, or {report}")
     } else {
         report

@@ -8,8 +8,8 @@ use super::blocked::{Cost, ResourceTotal};
 use super::container_ids::Container;
 use super::latency::{Grouping, MainCause, Resources, Row};
 use crate::event::perfweave_events::{CgroupFacts, Quota};
-use crate::event::{FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
-use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Resource, Thread};
+use crate::event::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
+use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Request, Resource, Thread};
 use crate::text::{Printable, duration};
 
 pub fn thread(thread: &Thread) -> String {
@@ -214,6 +214,25 @@ pub fn idle_cpu_at_length(idle: &IdleCpu) -> String {
         Affinity::Unknown => "; this file does not show affinity",
     };
     format!("{} for {}{verdict}", idle_cpu(idle), duration(idle.idle_ns))
+}
+
+/// On one line, as a query often is not.
+pub fn label(label: &[u8]) -> String {
+    let words = label.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    Printable(&words.collect::<Vec<_>>().join(&b' ')).to_string()
+}
+
+/// What sets the request apart from one that simply finished, as a clause. It is empty for such a one.
+pub fn request_mark(request: &Request) -> &'static str {
+    match request.ending {
+        Ending::Finished if request.overlaps_loss => ", during a loss of events",
+        Ending::Finished => "",
+        Ending::Error => ", and ended in an error",
+        Ending::Exited => ", until its thread exited",
+        Ending::Abandoned => ", and never returned",
+        Ending::Lost => ", and its end was lost",
+        Ending::Ongoing => ", and had not ended",
+    }
 }
 
 /// As perf prints it.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::host::cpus::CpuSet;
 use crate::saved::Coverage;
-use crate::sched::{Block, Interval, Segment, State, Thread};
+use crate::sched::{Block, Interval, Request, Segment, State, Thread};
 
 /// Which threads, CPUs and times a report is about. An empty list allows all.
 #[derive(Clone)]
@@ -33,6 +33,14 @@ impl Filter {
         self.overlap(interval.span.clone())?;
         (self.admits(interval.thread) && interval.cpu().is_none_or(|cpu| self.admits_cpu(cpu)))
             .then_some(Selection { interval, filter: self })
+    }
+
+    /// One that reaches into the window counts whole. It is on the CPU where it began.
+    #[inline]
+    pub fn selects_request(&self, request: &Request) -> bool {
+        self.admits(&request.thread)
+            && self.admits_cpu(request.cpu)
+            && self.overlap(request.span.clone()).is_some()
     }
 
     /// How much of the time that the block's verdict is for lies in the window.

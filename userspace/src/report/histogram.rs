@@ -23,8 +23,9 @@ fn slack_bits(ns: u64) -> u32 {
     (ns | 1).ilog2().saturating_sub(PRECISION_BITS)
 }
 
+/// Of the bucket. They are in order.
 #[inline]
-fn index_of(ns: u64) -> u32 {
+pub fn index_of(ns: u64) -> u32 {
     (slack_bits(ns) << PRECISION_BITS) + (ns >> slack_bits(ns)) as u32
 }
 

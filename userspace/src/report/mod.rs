@@ -1,4 +1,4 @@
-//! `latency` and `explain`: they select from the timeline, sum, and put the result in words or JSON.
+//! `latency`, `explain` and `requests`: they select from the timeline, sum, and put the result in words or JSON.
 
 pub mod blocked;
 pub mod cause_totals;
@@ -8,6 +8,7 @@ pub mod explain;
 mod filter;
 pub mod histogram;
 pub mod latency;
+pub mod requests;
 pub mod resource_json;
 #[cfg(test)]
 mod tests;

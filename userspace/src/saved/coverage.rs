@@ -17,6 +17,7 @@ pub struct Coverage {
     /// The kind of resource of every block, and time in direct reclaim.
     pub has_block_kinds: bool,
     pub has_block_names: bool,
+    pub has_requests: bool,
 }
 
 impl Coverage {

@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 use super::coverage::Coverage;
 use super::switch_records::asks_for_switches;
 use crate::event::perfweave_events::{
-    Fact, FactDecoder, GapPayload, Interrupt, Reclaim, ResourceName, TaskFacts, Unreported,
+    Fact, FactDecoder, GapPayload, Interrupt, Reclaim, RequestStart, ResourceName, TaskFacts,
+    Unreported,
 };
 use crate::event::sched_events::{
     EnqueueDecoder, SchedMigrateTask, SchedSwitch, SchedWakeup, SchedWakeupNew, SchedWaking,
@@ -123,6 +124,7 @@ impl Decoders {
             has_interrupts: find_event::<Interrupt>(&formats).is_some(),
             has_block_kinds: find_event::<Reclaim>(&formats).is_some(),
             has_block_names: find_event::<ResourceName>(&formats).is_some(),
+            has_requests: find_event::<RequestStart>(&formats).is_some(),
             has_block_stacks: contents
                 .events
                 .iter()

@@ -11,6 +11,7 @@ mod idle_cpu;
 mod losses;
 mod model;
 mod observer;
+mod requests;
 mod resources;
 mod segments;
 #[cfg(test)]
@@ -24,7 +25,7 @@ pub mod wait_summary;
 
 pub use idle_cpu::{Affinity, IdleCpu};
 pub use model::Model;
-pub use observer::{Delay, Interval, Kind, LongWait, Observer, SwitchIn};
+pub use observer::{Delay, Interval, Kind, LongWait, Observer, Request, SwitchIn};
 pub use segments::{
     Block, Cause, CauseName, Cut, DiskUser, Resource, Segment, State, Thread, Verdict,
 };

@@ -1,5 +1,6 @@
 //! The state machine: follows each thread and each CPU from event to event.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::blocks::{Sleep, Waker, Wakeup, cause_of};
@@ -7,14 +8,14 @@ use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns}
 use super::cpu_history::CpuHistories;
 use super::disk_uses::DiskUses;
 use super::losses::Losses;
-use super::observer::{LongWait, Observer, SwitchIn};
+use super::observer::{LongWait, Observer, Request, SwitchIn};
 use super::segments::{Cause, Cut, Segment, State, Thread};
 use super::thread_state::{Entry, Queue, Status};
 use super::thread_table::ThreadTable;
 use crate::event::perfweave_events::{Fact, Presence, TaskFacts};
 use crate::event::{
-    BlockClass, Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Limit, Switch, TaskState,
-    TaskSwitch,
+    BlockClass, Body, Change, Context, Ending, Enqueue, EnqueueKind, Event, Lane, Limit, Switch,
+    TaskState, TaskSwitch,
 };
 use crate::format::record::TaskId;
 use crate::host::cpus::CPU_LIMIT;
@@ -32,6 +33,8 @@ pub struct Model<O> {
     pub(super) splitter: DelaySplitter,
     pub(super) losses: Losses,
     pub(super) disk_uses: DiskUses,
+    /// Those that have not ended, by tid.
+    pub(super) requests: BTreeMap<u32, Request>,
     start_ns: Option<u64>,
     pub(super) now_ns: u64,
     /// When a switch was last found to have gone unreported.
@@ -59,6 +62,7 @@ impl<O: Observer> Model<O> {
             has_wakeups: false,
             has_block_classes: false,
             disk_uses: DiskUses::default(),
+            requests: BTreeMap::new(),
             is_filtered: false,
             switches_since_pruning: 0,
         }
@@ -182,6 +186,9 @@ impl<O: Observer> Model<O> {
 
     /// Closes every interval that is still open, as cut short.
     pub fn finish(mut self) -> O {
+        while let Some((&tid, _)) = self.requests.first_key_value() {
+            self.end_request(tid, Ending::Ongoing);
+        }
         let mut tids: Vec<_> = self.threads.entries.keys().copied().collect();
         tids.sort_unstable();
         tids.into_iter().for_each(|tid| self.retire(tid));
@@ -247,6 +254,8 @@ impl<O: Observer> Model<O> {
             Fact::Resource(named) => self.on_resource_name(named),
             Fact::Reclaim(reclaim) => self.on_reclaim(reclaim, cpu),
             Fact::Stalled(stalled) => self.on_stalled(stalled),
+            Fact::RequestStart(start) => self.on_request_start(start, cpu),
+            Fact::RequestEnd(end) => self.end_request(end.tid, end.ending),
             Fact::Steal(steal) => self.on_steal(steal.stolen_ns, cpu),
             Fact::DiskUse(usage) => self.disk_uses.add(self.now_ns, usage.clone()),
             _ => {}

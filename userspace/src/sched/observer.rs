@@ -7,7 +7,7 @@ use super::cpu_history::CpuHistories;
 use super::idle_cpu::{self, IdleCpu};
 use super::segments::{Block, Cut, Segment, Thread};
 use crate::event::perfweave_events::TaskFacts;
-use crate::event::{Event, ResourceKind};
+use crate::event::{Ending, Event, ResourceKind};
 use crate::host::cpus::CPU_LIMIT;
 
 pub trait Observer {
@@ -28,6 +28,12 @@ pub trait Observer {
 
     /// Comes when the wait has ended. Where its start is not seen, the kernel's count gives that.
     fn long_wait(&mut self, _wait: LongWait) {}
+
+    fn request_start(&mut self, _request: &Request) {}
+
+    /// Comes when it ends, which is before the end of the run in which it does. One that the recording cuts
+    /// short comes before its thread's last interval too.
+    fn request(&mut self, _request: &Request) {}
 
     /// Each event of a saved file, after the model has had it. It is not called in `watch`, or under
     /// `Replay::without_model`.
@@ -111,4 +117,26 @@ pub struct LongWait {
     pub since_ns: u64,
     /// Ends at the present if the thread is still waiting.
     pub wait: Range<u64>,
+}
+
+/// A span of one thread's time that `--request` marked.
+#[derive(Clone)]
+pub struct Request {
+    pub thread: Arc<Thread>,
+    /// Ends at the present if the request goes on.
+    pub span: Range<u64>,
+    /// Where it began.
+    pub cpu: u32,
+    /// Empty if there is none.
+    pub label: Arc<[u8]>,
+    pub ending: Ending,
+    /// Whether scheduler events were lost meanwhile.
+    pub overlaps_loss: bool,
+}
+
+impl Request {
+    #[inline]
+    pub fn duration_ns(&self) -> u64 {
+        self.span.end - self.span.start
+    }
 }

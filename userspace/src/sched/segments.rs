@@ -157,6 +157,21 @@ pub enum CauseName {
 
 impl CauseName {
     pub const COUNT: usize = Self::Unknown as usize + 1;
+    pub const ALL: [Self; Self::COUNT] = [
+        Self::Task,
+        Self::Irq,
+        Self::Softirq,
+        Self::Throttled,
+        Self::Idle,
+        Self::Wakeup,
+        Self::Waker,
+        Self::Sleep,
+        Self::Io,
+        Self::Running,
+        Self::Reclaim,
+        Self::Steal,
+        Self::Unknown,
+    ];
     /// Those that a wait can have, with their labels in metrics.
     pub const OF_WAITS: [(Self, &str); 6] = [
         (Self::Task, "task"),

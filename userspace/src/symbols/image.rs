@@ -11,10 +11,11 @@ use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind
 
 use super::debug_info::DebugInfo;
 use super::function::Function;
+use super::go;
 use super::table::{Listed, Names, SymbolTable};
-use super::{go, plt};
 use crate::binaries::finder::Finder;
 use crate::binaries::layout::Layout;
+use crate::binaries::plt;
 use crate::event::MappedFile;
 use crate::unwind::eh_frame::{EhFrame, Slice};
 

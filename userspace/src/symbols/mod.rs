@@ -14,7 +14,6 @@ mod image;
 mod jit_map;
 mod kernel;
 mod missing;
-mod plt;
 mod resolver;
 mod table;
 

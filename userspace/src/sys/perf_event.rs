@@ -1,9 +1,12 @@
 //! `perf_event_open`, and the ring that an event writes to.
 
+use std::ffi::CString;
+use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BytesMut;
@@ -33,10 +36,16 @@ impl Counter {
         Self::open_for(attr, 0, -1, 0)
     }
 
+    /// For every process that maps the file. `attr` has all but the path.
+    pub fn open_uprobe(attr: Attr, file: &File, cpu: u32) -> io::Result<Self> {
+        let path = CString::new(super::descriptor_path(file).into_os_string().into_vec())?;
+        Self::open(Attr { config1: path.as_ptr() as u64, ..attr }, cpu, None)
+    }
+
     fn open_for(mut attr: Attr, pid: i32, cpu: i32, flags: u32) -> io::Result<Self> {
         attr.size = size_of::<Attr>() as u32;
         let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
-        // SAFETY: the kernel touches only the `attr.size` bytes that the structure has.
+        // SAFETY: the kernel touches only the `attr.size` bytes that the structure has, and reads a uprobe's path.
         let fd = checked(unsafe { perf_event_open((&raw mut attr).cast(), pid, cpu, -1, flags) })?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))

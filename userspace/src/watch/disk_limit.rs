@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::history_buffer::HistorySnapshot;
 use super::triggers::Alarm;
+use crate::event::perfweave_events::Fact;
 use crate::event::{Body, Change, Event};
 
 /// For the header, the descriptions of tasks and the report, until their size is known.
@@ -16,6 +17,7 @@ fn file_bytes(event: &Event) -> u64 {
         Body::Record(record) => record.bytes.len() as u64,
         Body::Change(Change::Map { mapping, .. }) => 112 + mapping.file.path.len() as u64,
         Body::Enqueue(_) => 176,
+        Body::Fact(Fact::RequestStart(start)) => USUAL_EVENT_BYTES + start.label.len() as u64,
         _ => USUAL_EVENT_BYTES,
     }
 }

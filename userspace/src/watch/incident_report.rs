@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::triggers::{Alarm, Subject, TRIGGERS};
 use crate::binaries::finder::Search;
 use crate::report::explain::{Blocks, ExplainedDelay, Query, explain, json, text};
+use crate::report::requests::RequestReport;
 use crate::report::resource_json::{Resource, Task};
 use crate::report::{Filter, describe};
 use crate::saved::SavedFile;
@@ -102,8 +103,14 @@ impl Explainer {
         };
         let mut delays = worst(self.filter.clone(), DELAYS_EXPLAINED)?;
         let mut own = 0;
-        if let Some(thread) = alarm.subject.thread() {
-            let moment = alarm.time_ns - 1..alarm.time_ns;
+        let moment = alarm.time_ns - 1..alarm.time_ns;
+        if let Subject::Request(request) = &alarm.subject {
+            let filter =
+                Filter { tids: vec![request.thread.tid], window: moment, ..Filter::default() };
+            let found = RequestReport::new(&replay, &filter, 1, &mut symbols)?.worst;
+            own = if found.is_empty() { delays.len() } else { 0 };
+            delays.splice(..0, found);
+        } else if let Some(thread) = alarm.subject.thread() {
             let is_own = |delay: &ExplainedDelay| {
                 delay.thread.tid == thread.tid && delay.span.contains(&moment.start)
             };
@@ -131,6 +138,11 @@ impl Explainer {
                     describe::thread(thread)
                 )
             }
+            (None, Subject::Request(request)) => format!(
+                "{} took {} or more, and what is saved does not show why",
+                describe::thread(&request.thread),
+                duration(request.duration_ns())
+            ),
             (None, Subject::Signal) => "no watched thread waited".to_owned(),
         };
         Ok((json::report(&delays, replay.coverage.blind_spots(), symbols.missing()), cause))

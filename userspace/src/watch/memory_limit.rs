@@ -34,7 +34,12 @@ pub struct MemoryShares {
 }
 
 impl MemoryShares {
-    pub fn of(max_bytes: u64, call_graph: CallGraph, names_blocks: bool) -> Result<Self> {
+    pub fn of(
+        max_bytes: u64,
+        call_graph: CallGraph,
+        names_blocks: bool,
+        marks_requests: bool,
+    ) -> Result<Self> {
         let cpus = CpuSet::online()?.0.len() as u64;
         let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
         // A ring takes at least a page, and each of perf_event's another for its control. The
@@ -57,7 +62,7 @@ impl MemoryShares {
             least_bytes >> 20
         );
         // Of 24 parts, four are rings, two the backlog, four the events being put in order, and two
-        // the model's. The history has the rest, less four for unwind tables.
+        // the model's. The history has the rest, less four for unwind tables and one for the ring of requests.
         let part = ((max_bytes - fixed_bytes) / 24) as usize;
         Ok(Self {
             capture: Budget {
@@ -68,8 +73,8 @@ impl MemoryShares {
                 tick: Duration::from_millis(250),
                 starts_quickly: false,
             },
-            history_bytes: (12 - table_parts) * part,
-            steady_bytes: max_bytes as usize - 7 * part,
+            history_bytes: (12 - table_parts - usize::from(marks_requests)) * part,
+            steady_bytes: max_bytes as usize - (7 + usize::from(marks_requests)) * part,
             cpu_history_bytes: 2 * part / cpus as usize,
         })
     }
@@ -88,7 +93,7 @@ mod tests {
 
     #[test]
     fn the_history_shrinks_as_the_rest_grows_but_keeps_a_quarter() {
-        let shares = MemoryShares::of(1 << 30, CallGraph::FramePointers, false).unwrap();
+        let shares = MemoryShares::of(1 << 30, CallGraph::FramePointers, false, false).unwrap();
         let beside = |mebibytes: usize| shares.history_bytes_beside(mebibytes << 20);
         assert_eq!((beside(50), beside(2000)), (shares.history_bytes, shares.history_bytes / 4));
         assert_eq!(beside(400) - beside(500), 100 << 20);

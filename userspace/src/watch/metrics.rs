@@ -10,9 +10,10 @@ use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::history_buffer::Shedding;
+use super::slow_requests::RequestTotals;
 use super::triggers::TRIGGERS;
 use super::wait_metrics::{BOUNDS_NS, Buckets, Totals};
-use crate::event::{Lane, ResourceKind, TimeByKind};
+use crate::event::{Ending, Lane, ResourceKind, TimeByKind};
 use crate::host::resident_bytes;
 use crate::report::container_ids::Container;
 use crate::sched::CauseName;
@@ -35,6 +36,8 @@ const SKIPS: [&str; 3] = ["cooldown", "busy", "disk"];
 #[derive(Clone, Default)]
 pub struct Counts {
     pub waits: Totals,
+    /// Under `--request`.
+    pub requests: Option<RequestTotals>,
     pub events: [u64; EVENTS.len()],
     pub lost: [u64; Lane::NAMES.len()],
     pub long_waits: u64,
@@ -158,6 +161,25 @@ impl Page<'_> {
         self.counters("stalled_seconds", help, "kind", by_kind(totals.stalled))
     }
 
+    fn requests(&mut self, totals: &RequestTotals) -> fmt::Result {
+        let help = "Requests of watched threads that have finished.";
+        histogram(
+            self.0.encode_descriptor("request_seconds", help, None, MetricType::Histogram)?,
+            &totals.durations,
+        )?;
+        let endings = Ending::ALL
+            .into_iter()
+            .filter(|(ending, _)| !matches!(ending, Ending::Finished | Ending::Ongoing));
+        let endings = endings.map(|(ending, name)| (name, totals.endings[ending as usize] as f64));
+        self.counters(
+            "unfinished_requests",
+            "Requests that ended in another way.",
+            "ending",
+            endings,
+        )?;
+        self.counter("slow_requests", "Requests that passed --slow-request.", totals.slow as f64)
+    }
+
     fn own_cost(&mut self) -> fmt::Result {
         let cpu_ns = sys::nanoseconds(clock_gettime(ClockId::ProcessCPUTime));
         let resident_bytes = resident_bytes().unwrap_or(0);
@@ -193,10 +215,11 @@ impl Collector for Counts {
             "Stalls of watched threads that passed --blocked.",
             self.long_stalls as f64,
         )?;
+        self.requests.iter().try_for_each(|totals| page.requests(totals))?;
         page.counters("incidents", "Incidents saved.", "trigger", named(TRIGGERS, self.incidents))?;
         page.counters(
             "skipped_incidents",
-            "Long waits, stalls and signals that no incident has.",
+            "Long waits, stalls, requests and signals that no incident has.",
             "reason",
             named(SKIPS, self.skipped),
         )?;

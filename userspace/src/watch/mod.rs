@@ -16,6 +16,7 @@ mod metrics;
 mod metrics_server;
 mod options;
 mod saver;
+mod slow_requests;
 mod triggers;
 pub mod wait_metrics;
 mod watcher;
@@ -35,6 +36,7 @@ use crate::live::signals::Signals;
 use crate::live::{Capture, session};
 use crate::sys;
 use crate::text::{Printable, count, duration, say};
+use crate::uprobes::Uprobes;
 use incident_folder::IncidentFolder;
 use incident_writer::IncidentWriter;
 use memory_limit::MemoryShares;
@@ -43,15 +45,25 @@ pub use options::{Options, Rules};
 use saver::Saver;
 use watcher::Watcher;
 
-pub async fn run(options: &Options) -> Result<()> {
+const LEAST_NAMED_NS: u64 = 1_000_000;
+
+pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     sys::share_heap();
     Signals::disarm_strays()?;
     let mut signals = Signals::catch(true)?;
     session::preflight(false)?;
     limits::raise();
-    let blocked_ns = options.rules.blocked_ns;
-    let shares =
-        MemoryShares::of(options.max_memory_bytes, options.call_graph, blocked_ns.is_some())?;
+    let Rules { blocked_ns, slow_request_ns, .. } = options.rules;
+    // A block of a tenth of a slow request is worth a name.
+    let request_block_ns =
+        uprobes.as_ref().map(|_| (slow_request_ns.unwrap_or(0) / 10).max(LEAST_NAMED_NS));
+    let named_ns = blocked_ns.into_iter().chain(request_block_ns).min();
+    let shares = MemoryShares::of(
+        options.max_memory_bytes,
+        options.call_graph,
+        named_ns.is_some(),
+        uprobes.is_some(),
+    )?;
     let capture = Capture {
         // A culprit may be any task at all.
         target: Target::Everything,
@@ -66,7 +78,8 @@ pub async fn run(options: &Options) -> Result<()> {
         wants_scheduler: true,
         times_interrupts: options.times_interrupts,
         off_cpu_min: None,
-        watched_block_min: blocked_ns.map(Duration::from_nanos),
+        watched_block_min: named_ns.map(Duration::from_nanos),
+        uprobes,
         ring_bytes: None,
         budget: shares.capture,
     };
@@ -86,9 +99,11 @@ pub async fn run(options: &Options) -> Result<()> {
     })?;
     sys::trim_heap();
     say!(
-        "Watching for waits of {} or more{}; incidents go to {}{}",
+        "Watching for waits of {} or more{}{}; incidents go to {}{}",
         duration(options.rules.threshold_ns),
         blocked_ns.map_or(String::new(), |ns| format!(", and stalls of {} or more", duration(ns))),
+        slow_request_ns
+            .map_or(String::new(), |ns| format!(", and requests of {} or more", duration(ns))),
         Printable::path(&options.folder),
         address
             .map_or(String::new(), |address| format!(", metrics are at http://{address}/metrics"))
@@ -106,6 +121,7 @@ pub async fn run(options: &Options) -> Result<()> {
         HumanCount(counts.lost.iter().sum()),
         count(counts.incidents.iter().sum(), "incident")
     );
+    counts.requests.inspect(|totals| say!("  {}", count(totals.endings.iter().sum(), "request")));
     counts.stacks.share_whole().inspect(|share| say!("  {share}"));
     Ok(())
 }

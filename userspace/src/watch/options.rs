@@ -16,6 +16,7 @@ pub struct Options {
     pub hertz: u64,
     pub call_graph: CallGraph,
     pub times_interrupts: bool,
+    pub marks_requests: bool,
     pub duration: Option<Duration>,
     pub build_id_cache: Option<PathBuf>,
 }
@@ -27,6 +28,7 @@ pub struct Rules {
     pub threshold_ns: u64,
     /// The same for a stall, under `--blocked`.
     pub blocked_ns: Option<u64>,
+    pub slow_request_ns: Option<u64>,
     pub before_ns: u64,
     pub after_ns: u64,
     pub cooldown_ns: u64,

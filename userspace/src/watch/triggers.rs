@@ -1,4 +1,4 @@
-//! Decides which waits, stalls and signals become incidents.
+//! Decides which waits, stalls, requests and signals become incidents.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -7,9 +7,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::options::Rules;
+use super::slow_requests::SlowRequests;
 use super::wait_metrics::WaitMetrics;
+use crate::event::Ending;
 use crate::event::perfweave_events::SCHED_IDLE;
-use crate::sched::{Interval, Kind, LongWait, Observer, Segment, Thread, Verdict};
+use crate::sched::{Interval, Kind, LongWait, Observer, Request, Segment, Thread, Verdict};
 
 /// A window begins this long before the wait at the latest, so that it shows who had the CPU.
 const LEAD_NS: u64 = 5_000_000;
@@ -20,7 +22,7 @@ pub const NOTICE_NS: u64 = 600_000_000;
 /// A stall is forgotten when nothing has shown it for this long.
 const STALL_MEMORY_NS: u64 = 60_000_000_000;
 
-pub const TRIGGERS: [&str; 3] = ["wait", "signal", "blocked"];
+pub const TRIGGERS: [&str; 4] = ["wait", "signal", "blocked", "request"];
 
 /// What an incident is about.
 #[derive(Clone)]
@@ -29,12 +31,15 @@ pub enum Subject {
     Signal,
     /// The segment spans all of the stall so far.
     Stall(Arc<Thread>, Segment),
+    Request(Request),
 }
 
 impl Subject {
     pub fn thread(&self) -> Option<&Arc<Thread>> {
         match self {
-            Self::Wait(LongWait { thread, .. }) | Self::Stall(thread, _) => Some(thread),
+            Self::Wait(LongWait { thread, .. })
+            | Self::Stall(thread, _)
+            | Self::Request(Request { thread, .. }) => Some(thread),
             Self::Signal => None,
         }
     }
@@ -59,8 +64,15 @@ impl Alarm {
             Subject::Wait(_) => 0,
             Subject::Signal => 1,
             Subject::Stall(..) => 2,
+            Subject::Request(_) => 3,
         }
     }
+}
+
+/// An alarm's `time_ns` and `needed_ns`, for something that has lasted `span` and passed its threshold at `passed_ns`.
+fn moment_and_start_ns(span: Range<u64>, passed_ns: u64) -> (u64, u64) {
+    let time_ns = passed_ns.max(span.end.saturating_sub(NOTICE_NS));
+    (time_ns, (span.start + (time_ns - passed_ns)).saturating_sub(LEAD_NS))
 }
 
 struct KnownStall {
@@ -73,6 +85,7 @@ struct KnownStall {
 pub struct TriggerDetector {
     pub rules: Rules,
     pub waits: WaitMetrics,
+    pub requests: SlowRequests,
     /// In order of their ends.
     pub alarms: VecDeque<Alarm>,
     /// The waits and the stalls that passed their thresholds, and those of both that no incident has.
@@ -95,7 +108,10 @@ impl TriggerDetector {
 
     /// How far back an alarm that is raised now could need events.
     pub fn lookback_ns(&self) -> u64 {
-        let threshold_ns = self.rules.threshold_ns.max(self.rules.blocked_ns.unwrap_or(0));
+        let threshold_ns = self
+            .rules
+            .threshold_ns
+            .max(self.rules.blocked_ns.max(self.rules.slow_request_ns).unwrap_or(0));
         self.rules.before_ns.max(threshold_ns.saturating_add(LEAD_NS))
     }
 
@@ -138,10 +154,8 @@ impl TriggerDetector {
     }
 
     fn try_to_raise_wait(&mut self, wait: LongWait) -> bool {
-        let (passed_ns, now_ns) =
-            (wait.wait.start.saturating_add(self.rules.threshold_ns), wait.wait.end);
-        let time_ns = passed_ns.max(now_ns.saturating_sub(NOTICE_NS));
-        let needed_ns = (wait.since_ns + (time_ns - passed_ns)).saturating_sub(LEAD_NS);
+        let passed_ns = wait.wait.start.saturating_add(self.rules.threshold_ns);
+        let (time_ns, needed_ns) = moment_and_start_ns(wait.since_ns..wait.wait.end, passed_ns);
         self.try_to_raise(Subject::Wait(wait), time_ns, needed_ns..time_ns)
     }
 
@@ -159,9 +173,7 @@ impl TriggerDetector {
                 true
             }
             _ => {
-                let passed_ns = span.start + least_ns;
-                let time_ns = passed_ns.max(span.end.saturating_sub(NOTICE_NS));
-                let needed_ns = (span.start + (time_ns - passed_ns)).saturating_sub(LEAD_NS);
+                let (time_ns, needed_ns) = moment_and_start_ns(span.clone(), span.start + least_ns);
                 // It may have ended since the probes found it, and then its waker is in the next events.
                 let awaits_waker = may_go_on && stall.culprit().is_none();
                 let end_ns = span.end + if awaits_waker { NOTICE_NS } else { 0 };
@@ -183,6 +195,28 @@ impl TriggerDetector {
         });
         if let Some(stall) = stalls.find(|stall| stall.span.start == latest.span.start) {
             *stall = latest;
+        }
+    }
+
+    /// Takes a request of any length, ended or not. One that outlasts a cooldown is raised when that ends.
+    pub fn note_request(&mut self, request: &Request) {
+        let (Some(least_ns), span) = (self.rules.slow_request_ns, request.span.clone()) else {
+            return;
+        };
+        if request.duration_ns() < least_ns {
+            return;
+        }
+        let was_saved = self.requests.ongoing.remove(&request.thread.serial);
+        if !request.ending.has_duration() {
+            return;
+        }
+        let (time_ns, needed_ns) = moment_and_start_ns(span.clone(), span.start + least_ns);
+        let is_saved = was_saved == Some(true)
+            || self.try_to_raise(Subject::Request(request.clone()), time_ns, needed_ns..span.end);
+        self.requests.totals.slow += u64::from(was_saved.is_none());
+        self.cooled += u64::from(was_saved.is_none() && !is_saved);
+        if request.ending == Ending::Ongoing {
+            self.requests.ongoing.insert(request.thread.serial, is_saved);
         }
     }
 
@@ -246,6 +280,11 @@ impl Observer for TriggerDetector {
         }
     }
 
+    fn request(&mut self, request: &Request) {
+        self.requests.count(request);
+        self.note_request(request);
+    }
+
     #[inline(always)]
     fn long_wait_ns(&self) -> u64 {
         self.rules.threshold_ns
@@ -275,6 +314,7 @@ mod tests {
             filter: Filter::default(),
             threshold_ns,
             blocked_ns: Some(threshold_ns),
+            slow_request_ns: Some(threshold_ns),
             before_ns: SECOND_NS,
             after_ns: SECOND_NS,
             cooldown_ns,

@@ -40,9 +40,14 @@ pub struct Buckets {
 
 impl Buckets {
     #[inline]
-    fn add(&mut self, bucket: usize, wait_ns: u64) {
+    pub fn index_of(ns: u64) -> usize {
+        BOUNDS_NS.iter().take_while(|&&bound_ns| bound_ns < ns).count()
+    }
+
+    #[inline]
+    pub fn add(&mut self, bucket: usize, ns: u64) {
         self.counts[bucket] += 1;
-        self.sum_ns += wait_ns;
+        self.sum_ns += ns;
     }
 }
 
@@ -83,7 +88,7 @@ impl WaitMetrics {
             }
         }
         let Some(wait_ns) = interval.wait().map(|wait| wait.end - wait.start) else { return };
-        let bucket = BOUNDS_NS.iter().take_while(|&&bound_ns| bound_ns < wait_ns).count();
+        let bucket = Buckets::index_of(wait_ns);
         self.totals.machine.add(bucket, wait_ns);
         for segment in interval.segments.iter().filter(|segment| segment.state == State::Waiting) {
             self.totals.by_cause_ns[segment.cause.name() as usize] +=

@@ -36,6 +36,7 @@ pub struct Watcher {
     saver: Saver,
     metrics: Arc<SharedMetrics>,
     is_scraped: bool,
+    marks_requests: bool,
     events: [u64; EVENTS.len()],
     next_round_ns: u64,
     lost: [u64; Lane::NAMES.len()],
@@ -59,7 +60,7 @@ impl Watcher {
         model.limit_history(shares.cpu_history_bytes);
         let mut history =
             HistoryBuffer::new(StreamState::new(attrs), shares.history_bytes, start_ns);
-        history.keeps_wakers = options.rules.blocked_ns.is_some();
+        history.keeps_wakers = options.rules.blocked_ns.is_some() || options.marks_requests;
         Self {
             model,
             history,
@@ -67,6 +68,7 @@ impl Watcher {
             saver,
             metrics,
             is_scraped: options.listen.is_some(),
+            marks_requests: options.marks_requests,
             events: Default::default(),
             next_round_ns: 0,
             lost: Default::default(),
@@ -149,6 +151,14 @@ impl Watcher {
         }
     }
 
+    fn check_ongoing_requests(&mut self, now_ns: u64) {
+        if let Some(least_ns) = self.model.observer.rules.slow_request_ns {
+            let mut requests = self.model.ongoing_requests(now_ns, least_ns);
+            requests.sort_by_key(|request| request.span.start);
+            requests.iter().for_each(|request| self.model.observer.note_request(request));
+        }
+    }
+
     /// No wake-up shows who has the lock of a stall that goes on, so /proc is asked.
     fn add_holder(&self, named: &mut Arc<ResourceName>) -> Option<()> {
         let thread =
@@ -172,6 +182,7 @@ impl Watcher {
             (counts.events, counts.lost) = (self.events, self.lost);
             (counts.dropped_mappings, counts.stacks) = (self.dropped_mappings, self.stacks);
             (counts.long_waits, counts.long_stalls) = (detector.long_waits, detector.long_stalls);
+            counts.requests = self.marks_requests.then(|| detector.requests.totals.clone());
             counts.skipped[Skip::Cooldown as usize] = detector.cooled;
             (counts.shedding, counts.shed_wakeups) = (history.shedding, history.shed_wakeups);
             counts.history_ns = now_ns.saturating_sub(history.start_ns);
@@ -199,6 +210,7 @@ impl Watcher {
     pub fn finish(mut self, end_ns: u64) -> bool {
         self.check_ongoing_waits(end_ns);
         self.check_ongoing_stalls(end_ns);
+        self.check_ongoing_requests(end_ns);
         while let Some(alarm) = self.model.observer.alarms.pop_front() {
             let end_ns = alarm.window.end.min(end_ns);
             self.saver.send(Incident { alarm, end_ns, snapshot: self.history.snapshot() });
@@ -233,7 +245,17 @@ impl Sink for Watcher {
                 return step(SchedEventKind::Enqueue(enqueue, Comm::default()));
             }
             Body::Trigger(_) => return self.model.observer.note_signal(time_ns),
-            Body::Gap(gap) => self.lost[gap.lane.number()] += gap.lost,
+            Body::Gap(gap) if let Some(index) = gap.lane.index() => self.lost[index] += gap.lost,
+            // Other threads' requests are not kept, since their labels were not asked for.
+            Body::Fact(Fact::RequestStart(start))
+                if !self
+                    .model
+                    .thread(start.tid)
+                    .is_some_and(|thread| self.model.observer.watches(thread)) =>
+            {
+                return;
+            }
+            Body::Fact(Fact::RequestEnd(end)) if !self.model.is_in_request(end.tid) => return,
             Body::Fact(Fact::DroppedMappings(DroppedMappings { pid, count })) => {
                 if self.dropped_mappings == 0 {
                     say!(
@@ -274,6 +296,7 @@ impl LiveSink for Watcher {
             self.adjust_history_limit(time_ns);
             self.check_ongoing_waits(time_ns);
             self.check_ongoing_stalls(time_ns);
+            self.check_ongoing_requests(time_ns);
             self.publish(time_ns);
         }
     }

@@ -6,6 +6,7 @@ mod hotplug_and_modules;
 mod interrupts;
 mod lifecycle;
 mod network;
+mod requests;
 mod resumed;
 mod run_queues;
 mod samples;

@@ -15,6 +15,7 @@ const LEAST_SHARE: u64 = 20;
 pub fn in_words(
     rows: &[Row],
     delays: &[ExplainedDelay],
+    worst_request: Option<&ExplainedDelay>,
     health: &check::Report,
     coverage: Coverage,
 ) -> Vec<String> {
@@ -24,6 +25,9 @@ pub fn in_words(
         None => "This recording has no scheduler events, so it shows what ran and not who waited."
             .to_owned(),
     }];
+    if let Some(request) = worst_request {
+        findings.insert(0, format!("The slowest request: {}.", text::sentence(request)));
+    }
     let least_ns = rows.first().map_or(0, |first| first.wait_ns / LEAST_SHARE);
     findings.extend(
         rows.iter().take(THREADS_NAMED).filter(|row| row.wait_ns > least_ns).filter_map(of_thread),

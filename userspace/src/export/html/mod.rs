@@ -20,6 +20,7 @@ use crate::format::features::id;
 use crate::report::describe;
 use crate::report::explain::{Blocks, ExplainedDelay, Query, explain, text};
 use crate::report::latency::{Grouping, Latencies, Row};
+use crate::report::requests::{self, RequestReport};
 use crate::saved::Coverage;
 use crate::saved::check::check;
 use crate::saved::replay::Replay;
@@ -59,6 +60,7 @@ struct PageData {
     causes: Vec<(CauseName, u64)>,
     heat: Option<HeatMapData>,
     delays: Vec<DelayData>,
+    requests: Option<RequestData>,
     /// Of the timelines' slices.
     names: Vec<String>,
     threads: Vec<ThreadData>,
@@ -67,6 +69,12 @@ struct PageData {
     stalls: Option<resources::StallData>,
     flames: Vec<flame::FlameData>,
     health: HealthData,
+}
+
+#[derive(Serialize)]
+struct RequestData {
+    summary: Vec<String>,
+    worst: Vec<DelayData>,
 }
 
 #[derive(Serialize)]
@@ -119,11 +127,21 @@ pub fn write(
     let blocks = if request.shows_blocks { Blocks::Stalls } else { Blocks::None };
     let query = Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, blocks };
     let delays = explain(replay, &query, symbols)?;
+    let requests = replay
+        .coverage
+        .has_requests
+        .then(|| RequestReport::new(replay, filter, DELAYS_SHOWN, symbols))
+        .transpose()?;
+    let worst_requests = requests.as_ref().map_or(&[][..], |report| &report.worst);
     let span = filter.clip(file.index.sampled.clone());
     let views = PageViews {
         latencies: Latencies::new(Grouping::Thread, filter.clone(), request.shows_blocks),
         heat: HeatMap::new(span.clone(), filter),
-        timelines: Timelines::around(&delays, &file.index, request.shows_blocks),
+        timelines: Timelines::around(
+            delays.iter().chain(worst_requests),
+            &file.index,
+            request.shows_blocks || requests.is_some(),
+        ),
         profiler: Profiler::new(
             &[ProfileKind::Wait, ProfileKind::Cpu, ProfileKind::OffCpu],
             request,
@@ -137,7 +155,8 @@ pub fn write(
     let (rows, profiles, health) = (latencies.into_rows(), profiler.into_profiles(), check(file)?);
 
     let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
-    let (names, timelines) = timelines.finish();
+    let (names, mut timelines) = timelines.finish();
+    let of_requests = timelines.split_off(delays.len());
     let delay = |(delay, timeline)| describe_delay(delay, timeline, span.start, replay.coverage);
     let findings = health.findings.iter().map(|finding| finding.message.clone());
     let data = PageData {
@@ -147,10 +166,20 @@ pub fn write(
         cpus: file.index.sampled_cpus.len(),
         start: describe::timestamp(span.start),
         duration_ns: span.end - span.start,
-        findings: findings::in_words(&rows, &delays, &health, replay.coverage),
+        findings: findings::in_words(
+            &rows,
+            &delays,
+            worst_requests.first(),
+            &health,
+            replay.coverage,
+        ),
         causes: findings::causes(&rows),
         heat: heat.finish(),
         delays: delays.iter().zip(timelines).map(delay).collect(),
+        requests: requests.as_ref().map(|report| RequestData {
+            summary: requests::text::summary(report),
+            worst: worst_requests.iter().zip(of_requests).map(delay).collect(),
+        }),
         names,
         threads: rows.iter().take(THREADS_SHOWN).map(describe_thread).collect(),
         thread_count: rows.len(),

@@ -148,7 +148,11 @@ fn chain_of(delay: &ExplainedDelay) -> Vec<(Arc<Thread>, Track)> {
 }
 
 impl Timelines {
-    pub fn around(delays: &[ExplainedDelay], index: &FileIndex, shows_blocks: bool) -> Self {
+    pub fn around<'a>(
+        delays: impl Iterator<Item = &'a ExplainedDelay>,
+        index: &FileIndex,
+        shows_blocks: bool,
+    ) -> Self {
         let timeline = |delay: &ExplainedDelay| {
             let waited_on = delay.parts.iter().filter_map(|part| Some(part.wait()?.1));
             let mut cpus = Vec::new();
@@ -180,7 +184,7 @@ impl Timelines {
         };
         let mut names = Names::default();
         FIXED_NAMES.iter().for_each(|name| _ = names.place_of(name));
-        Self { timelines: delays.iter().map(timeline).collect(), names, shows_blocks }
+        Self { timelines: delays.map(timeline).collect(), names, shows_blocks }
     }
 
     #[inline]

@@ -2,28 +2,20 @@
 
 use std::io::Write;
 
-use rustc_hash::FxHashMap;
-
 use super::packets::Packets;
-use super::proto::{self, TrackDescriptor, TrackEvent};
+use super::proto::{self, TrackEvent};
+use super::thread_tracks::ThreadTracks;
 use crate::report::{Filter, describe};
-use crate::sched::{Cause, Interval, Kind, Thread, Verdict};
+use crate::sched::{Cause, Interval, Kind, Verdict};
 
-#[derive(Default)]
 pub struct Blocks {
-    /// By the thread's serial.
-    track_uuids: FxHashMap<u64, u64>,
+    tracks: ThreadTracks,
     arrows: u64,
 }
 
 impl Blocks {
-    fn track_of(&mut self, thread: &Thread, packets: &mut Packets<impl Write>) -> u64 {
-        *self.track_uuids.entry(thread.serial).or_insert_with(|| {
-            let parent_uuid =
-                Some(packets.thread_track(thread.pid.unwrap_or(thread.tid), thread.tid));
-            let name = Some(format!("{} blocked", describe::thread(thread)));
-            packets.add_track(TrackDescriptor { parent_uuid, name, ..Default::default() })
-        })
+    pub fn new() -> Self {
+        Self { tracks: ThreadTracks::new("blocked"), arrows: 0 }
     }
 
     /// Takes any interval. Time in direct reclaim and stolen time are drawn too.
@@ -42,7 +34,7 @@ impl Blocks {
             _ => return,
         };
         let (track_uuid, span) =
-            (self.track_of(interval.thread, packets), filter.clip(segment.span.clone()));
+            (self.tracks.uuid_of(interval.thread, packets), filter.clip(segment.span.clone()));
         let (category, name) = (Some(category.to_owned()), Some(name));
         packets.put_span(
             span.clone(),
@@ -61,7 +53,7 @@ impl Blocks {
             ..TrackEvent::default()
         };
         let from = instant(
-            self.track_of(waker, packets),
+            self.tracks.uuid_of(waker, packets),
             format!("wakes {}", describe::thread(interval.thread)),
         );
         let to = instant(track_uuid, format!("woken by {}", describe::thread(waker)));

@@ -7,6 +7,7 @@ mod proto;
 mod stacks;
 #[cfg(test)]
 mod tests;
+mod thread_tracks;
 
 use std::io::Write;
 
@@ -22,21 +23,24 @@ use crate::format::record::TaskId;
 use crate::format::side_band::{Comm, SideBand};
 use crate::host::cpus::CPU_LIMIT;
 use crate::host::kernel;
+use crate::report::describe;
 use crate::saved::replay::Replay;
 use crate::saved::samples::{SampleVisitor, Sampled, Source};
-use crate::sched::{Interval, Kind, Observer};
+use crate::sched::{self, Interval, Kind, Observer};
 use crate::symbols::Symbols;
 use crate::text::Printable;
 use blocks::Blocks;
 use cpus::Cpus;
 use packets::Packets;
-use proto::{Packet, ProcessTree, SystemInfo, Uname};
+use proto::{Packet, ProcessTree, SystemInfo, TrackEvent, Uname};
 use stacks::Stacks;
+use thread_tracks::ThreadTracks;
 
 struct Trace<'a, W> {
     packets: Packets<W>,
     cpus: Cpus,
     blocks: Option<Blocks>,
+    requests: ThreadTracks,
     stacks: Stacks<'a>,
     sample_filter: SampleFilter<'a>,
     /// The names that the trace has, by tid.
@@ -75,7 +79,8 @@ pub fn write(
     let trace = Trace {
         packets,
         cpus,
-        blocks: request.shows_blocks.then(Blocks::default),
+        blocks: request.shows_blocks.then(Blocks::new),
+        requests: ThreadTracks::new("requests"),
         stacks,
         sample_filter,
         names,
@@ -131,6 +136,29 @@ impl<W: Write> Observer for Trace<'_, W> {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// One whose end is not known is drawn with no length.
+    fn request(&mut self, request: &sched::Request) {
+        let filter = self.sample_filter.filter;
+        if filter.selects_request(request) {
+            let span = filter.clip(request.span.clone());
+            let name = if request.label.is_empty() {
+                "request".to_owned()
+            } else {
+                describe::label(&request.label)
+            };
+            let slice = TrackEvent {
+                track_uuid: self.requests.uuid_of(&request.thread, &mut self.packets),
+                category: Some("request".to_owned()),
+                name: Some(name + describe::request_mark(request)),
+                ..TrackEvent::default()
+            };
+            self.packets.put_span(
+                span.start..if request.ending.has_duration() { span.end } else { span.start },
+                slice,
+            );
         }
     }
 

@@ -14,7 +14,9 @@ use crate::event::ResourceKind;
 use crate::report::cause_totals::CauseTotals;
 use crate::saved::replay::Replay;
 use crate::saved::samples::SampleVisitor;
-use crate::sched::{Cause, CauseName, Interval, Kind, Observer, Resource, Segment, State, Thread};
+use crate::sched::{
+    Cause, CauseName, Interval, Kind, Observer, Request, Resource, Segment, State, Thread,
+};
 
 /// How many blocks all the breakdowns of a pass keep apart, and the least and most for each. The shortest
 /// of any more are only summed, and their wakers are not followed.
@@ -44,6 +46,8 @@ pub struct Breakdown {
     runs_and_waits: CauseTotals,
     /// The part of those in which it waited for a CPU.
     pub wait_ns: u64,
+    /// Of its labelled requests, the one that overlaps the spans most, with by how much.
+    pub label: Option<(u64, Arc<[u8]>)>,
     /// In order of time.
     pieces: Vec<Piece>,
     pieces_limit: usize,
@@ -64,6 +68,7 @@ impl Breakdown {
             detail,
             runs_and_waits,
             wait_ns,
+            label: None,
             pieces,
             pieces_limit,
             other_blocks_ns,
@@ -199,6 +204,19 @@ impl Observer for Breakdowns {
             }
             if breakdown.pieces.len() > breakdown.pieces_limit {
                 breakdown.sum_shorter_half();
+            }
+        }
+    }
+
+    fn request(&mut self, request: &Request) {
+        if request.label.is_empty() || !request.ending.has_duration() {
+            return;
+        }
+        for index in self.spans.overlapping(&request.thread.serial, request.span.clone()) {
+            let Breakdown { spans, label, .. } = &mut self.all[index];
+            let ns = spans.overlaps(&request.span).map(|span| span.end - span.start).sum();
+            if ns > label.as_ref().map_or(0, |(most_ns, _)| *most_ns) {
+                *label = Some((ns, request.label.clone()));
             }
         }
     }

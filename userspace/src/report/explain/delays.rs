@@ -2,10 +2,12 @@
 
 use anyhow::Result;
 
-use super::parts::ExplainedDelay;
+use super::parts::{ExplainedDelay, Subject};
 use super::worst::{Blocks, Page, Query, Rank, WorstDelays};
 use super::{own_time, stacks, wakers};
+use crate::event::Ending;
 use crate::saved::replay::Replay;
+use crate::sched::{Cut, Request};
 use crate::symbols::{Missing, Symbols};
 
 /// How many wakers back a chain is followed.
@@ -19,6 +21,36 @@ pub fn explain(
     symbols: &mut Symbols,
 ) -> Result<Vec<ExplainedDelay>> {
     Delays::new(replay, query, symbols)?.collect()
+}
+
+/// All of each request's time.
+pub fn requests(
+    replay: &Replay,
+    requests: impl Iterator<Item = Request>,
+    symbols: &mut Symbols,
+) -> Result<Vec<ExplainedDelay>> {
+    let unsplit = |request: Request| {
+        let delay =
+            ExplainedDelay::unsplit(request.thread.clone(), request.span.clone(), Subject::Request);
+        let cut = (request.ending == Ending::Ongoing).then_some(Cut::End);
+        ExplainedDelay { cut, request: Some(request.into()), ..delay }
+    };
+    let mut delays: Vec<_> = requests.map(unsplit).collect();
+    complete(replay, &mut delays, true, symbols).map(|()| delays)
+}
+
+/// Gives the delays their parts, their wakers' parts and their stacks.
+fn complete(
+    replay: &Replay,
+    delays: &mut [ExplainedDelay],
+    splits_runs: bool,
+    symbols: &mut Symbols,
+) -> Result<()> {
+    own_time::split(replay, delays, splits_runs)?;
+    for depth in 0..CHAIN_DEPTH_LIMIT {
+        wakers::follow(replay, delays, depth, splits_runs)?;
+    }
+    stacks::attach(replay, delays, symbols)
 }
 
 /// The same delays, of which only a page is in memory at a time.
@@ -82,11 +114,7 @@ impl<'a> Delays<'a> {
             self.replay.play("Searching", search)?.into_page()
         };
         self.idle_ns = (has_kinds && self.query.blocks == Blocks::Stalls).then_some(idle_ns);
-        own_time::split(self.replay, &mut delays, is_span)?;
-        for depth in 0..CHAIN_DEPTH_LIMIT {
-            wakers::follow(self.replay, &mut delays, depth, is_span)?;
-        }
-        stacks::attach(self.replay, &mut delays, self.symbols)?;
+        complete(self.replay, &mut delays, is_span, self.symbols)?;
         self.left -= delays.len();
         self.next_rank = next_rank.filter(|_| self.left > 0);
         Ok(delays)

@@ -9,8 +9,8 @@ use serde::{Serialize, Serializer};
 use super::delays::Delays;
 use super::parts::{self, ExplainedDelay, Subject};
 use super::shown_frames::{self, StackFrame};
-use crate::event::Limit;
 use crate::event::perfweave_events::CgroupFacts;
+use crate::event::{self, Limit};
 use crate::report::container_ids::Container;
 use crate::report::describe;
 use crate::report::resource_json::Resource;
@@ -65,6 +65,8 @@ impl Serialize for LateEnding<'_> {
 pub struct Delay {
     #[serde(flatten)]
     thread: Thread,
+    #[serde(flatten)]
+    request: Option<Request>,
     start_ns: u64,
     duration_ns: u64,
     wait_ns: u64,
@@ -93,6 +95,14 @@ struct Thread {
     container: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pod: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Request {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    label: String,
+    ending: event::Ending,
+    overlaps_loss: bool,
 }
 
 #[derive(Serialize)]
@@ -135,6 +145,8 @@ struct Part {
     waker_stack: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     waker_frames: Vec<Frame>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waker_label: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     parts: Vec<Part>,
 }
@@ -198,9 +210,14 @@ fn thread(thread: &sched::Thread) -> Thread {
     }
 }
 
-fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
+pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
     Delay {
         thread: thread(&delay.thread),
+        request: delay.request.as_ref().map(|request| Request {
+            label: for_json(&request.label),
+            ending: request.ending,
+            overlaps_loss: request.overlaps_loss,
+        }),
         start_ns: delay.span.start,
         duration_ns: delay.duration_ns(),
         wait_ns: delay.wait_ns,
@@ -257,6 +274,7 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
         frames,
         waker_stack,
         waker_frames,
+        waker_label: of.waker_label.as_deref().map(for_json),
         parts: of.parts.iter().map(|of| part(of, depth)).collect(),
     }
 }

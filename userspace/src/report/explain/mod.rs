@@ -17,7 +17,7 @@ pub mod text;
 mod wakers;
 mod worst;
 
-pub use delays::{Delays, explain};
+pub use delays::{Delays, explain, requests};
 #[cfg(test)]
 pub use parts::Subject;
 pub use parts::{ExplainedDelay, Part};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::shown_frames::StackFrame;
 use crate::report::cause_totals::CauseTotals;
-use crate::sched::{Cause, CauseName, Cut, IdleCpu, Resource, Segment, State, Thread};
+use crate::sched::{Cause, CauseName, Cut, IdleCpu, Request, Resource, Segment, State, Thread};
 
 pub struct ExplainedDelay {
     pub thread: Arc<Thread>,
@@ -17,6 +17,8 @@ pub struct ExplainedDelay {
     /// What `latency` counts of it under the same filter.
     pub wait_ns: u64,
     pub is_beyond_window: bool,
+    /// Where that is the subject.
+    pub request: Option<Box<Request>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +30,7 @@ pub enum Subject {
     Idle,
     /// All of a thread's time in `--span`.
     Span,
+    Request,
 }
 
 /// Spans in order of time, of which none overlaps another.
@@ -84,6 +87,8 @@ pub struct Part {
     /// Innermost first: the culprit's hottest, or the owner's while it was blocked.
     pub stack: Arc<[StackFrame]>,
     pub waker_stack: Arc<[StackFrame]>,
+    /// Of the request that the waker was in for longest meanwhile.
+    pub waker_label: Option<Arc<[u8]>>,
     /// What the waker was doing meanwhile.
     pub parts: Vec<Part>,
 }
@@ -102,9 +107,22 @@ impl Part {
         owner: &Arc<Thread>,
         spans: SpanList,
     ) -> Self {
-        let (segment, resource, is_retried, stack, waker_stack, parts) = Default::default();
+        let (segment, resource, is_retried, stack, waker_stack, waker_label, parts) =
+            Default::default();
         let owner = owner.clone();
-        Self { cause, ns, owner, spans, segment, resource, is_retried, stack, waker_stack, parts }
+        Self {
+            cause,
+            ns,
+            owner,
+            spans,
+            segment,
+            resource,
+            is_retried,
+            stack,
+            waker_stack,
+            waker_label,
+            parts,
+        }
     }
 
     /// For segments like this one that fill `spans`.
@@ -160,8 +178,8 @@ pub fn visit_parts(delays: &mut [ExplainedDelay], visit: &mut impl FnMut(&mut Pa
 impl ExplainedDelay {
     /// Another pass over the file gives it its parts.
     pub fn unsplit(thread: Arc<Thread>, span: Range<u64>, subject: Subject) -> Self {
-        let (parts, cut, idle_cpu, wait_ns, is_beyond_window) = Default::default();
-        Self { thread, span, parts, subject, cut, idle_cpu, wait_ns, is_beyond_window }
+        let (parts, cut, idle_cpu, wait_ns, is_beyond_window, request) = Default::default();
+        Self { thread, span, parts, subject, cut, idle_cpu, wait_ns, is_beyond_window, request }
     }
 
     pub fn duration_ns(&self) -> u64 {

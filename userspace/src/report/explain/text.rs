@@ -49,7 +49,7 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
     if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
         return format!("{start}, {}", block_in_a_clause(block));
     }
-    let Some((cause, cpu)) = part.wait() else { return start };
+    let Some(Segment { cause, cpu: Some(cpu), .. }) = &part.segment else { return start };
     let (percent, what) =
         (u128::from(*ns) * 100 / u128::from(whole_ns.max(1)), describe::cause(cause));
     let place = stack
@@ -59,6 +59,7 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
         Cause::Task(_) | Cause::Interrupt { .. } => {
             format!("{start}, {percent}% of it on CPU {cpu} behind {what}{place}")
         }
+        Cause::Running => format!("{start}, {percent}% of it {what}{place}"),
         _ => format!("{start}, {percent}% of it {what}"),
     }
 }
@@ -84,6 +85,7 @@ fn verb(subject: Subject) -> &'static str {
         Subject::Stall => "stalled",
         Subject::Idle => "was idle for",
         Subject::Span => "spent",
+        Subject::Request => "took",
     }
 }
 
@@ -97,14 +99,16 @@ impl Printer {
     }
 
     fn delay(&mut self, delay: &ExplainedDelay) {
-        let (verb, ending) = (
-            verb(delay.subject),
-            match delay.cut {
-                Some(Cut::End) => ", until the recording ended",
-                Some(Cut::BrokenChain) => ", until events went unrecorded",
-                None => "",
-            },
-        );
+        let ending = match (&delay.request, delay.cut) {
+            (Some(request), _) if request.label.is_empty() => describe::request_mark(request),
+            (Some(request), _) => {
+                &format!("{}: {}", describe::request_mark(request), describe::label(&request.label))
+            }
+            (_, Some(Cut::End)) => ", until the recording ended",
+            (_, Some(Cut::BrokenChain)) => ", until events went unrecorded",
+            (_, None) => "",
+        };
+        let verb = verb(delay.subject);
         let (name, at) =
             (describe::ranked_thread(&delay.thread), describe::timestamp(delay.span.start));
         self.lines.push(format!("{name} {verb} {} at {at}{ending}", self.amount(self.whole_ns)));
@@ -171,6 +175,10 @@ impl Printer {
                 if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
                     self.stack(&format!("{indent}{:width$}    ", ""), label, stack);
                 }
+            }
+            if let Some((waker, label)) = part.thread().zip(part.waker_label.as_ref()) {
+                let (waker, label) = (describe::thread(waker), describe::label(label));
+                self.lines.push(format!("{indent}{:width$}    {waker} was serving: {label}", ""));
             }
             self.parts(&part.parts, depth + 1);
         }

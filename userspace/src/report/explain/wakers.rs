@@ -26,8 +26,9 @@ pub fn follow(
     });
     let mut breakdowns = Breakdown::fill(replay, "Following", breakdowns)?.into_iter();
     visit_parts(delays, &mut |part, at| {
-        if waker_of(part, at).is_some() {
-            part.parts = breakdowns.next().map(Breakdown::into_parts).unwrap_or_default();
+        if let Some(mut breakdown) = waker_of(part, at).and_then(|_| breakdowns.next()) {
+            part.waker_label = breakdown.label.take().map(|(_, label)| label);
+            part.parts = breakdown.into_parts();
         }
     });
     Ok(())

@@ -35,6 +35,11 @@ function showFindings() {
   }
 }
 
+function showRequests({ summary, worst }) {
+  byId("request-summary").append(...summary.map((line) => element("li", line)));
+  byId("request-panel").hidden = !worst.length;
+}
+
 function showThreads() {
   let [sortKey, isDescending, limit] = ["wait_ns", true, THREADS_AT_FIRST];
   const render = () => {
@@ -90,16 +95,17 @@ function showHealth() {
 // Returns the functions that draw each picture again.
 function showPictures() {
   const drawers = [];
-  let chooseDelay;
-  if (data.delays.length) {
-    const { draw, show } = timeline(byId("timeline"));
-    const titles = data.delays.map((delay, index) => `${index + 1}. ${duration(delay.duration_ns)} ${delay.thread}`);
-    chooseDelay = addTabs(byId("delay-tabs"), titles, (index) => {
-      byId("explanation").textContent = data.delays[index].lines.join("\n");
-      show(data.delays[index]);
-    });
+  const addDelays = (prefix, delays) => {
+    const { draw, show } = timeline(prefix);
+    const titles = delays.map((delay, index) => `${index + 1}. ${duration(delay.duration_ns)} ${delay.thread}`);
     drawers.push(draw);
-  }
+    return addTabs(byId(`${prefix}delay-tabs`), titles, (index) => {
+      byId(`${prefix}explanation`).textContent = delays[index].lines.join("\n");
+      show(delays[index]);
+    });
+  };
+  if (data.requests?.worst.length) addDelays("request-", data.requests.worst);
+  const chooseDelay = data.delays.length && addDelays("", data.delays);
   if (data.heat) {
     drawers.push(heatMap(byId("heat"), (index) => {
       chooseDelay(index);
@@ -114,9 +120,10 @@ function showPictures() {
   return drawers;
 }
 
-const contents = { heat: data.heat, delays: data.delays.length, stalls: data.stalls, threads: data.threads.length, flames: data.flames.length };
+const contents = { requests: data.requests, heat: data.heat, delays: data.delays.length, stalls: data.stalls, threads: data.threads.length, flames: data.flames.length };
 Object.entries(contents).forEach(([name, hasAny]) => (byId(`${name}-section`).hidden = !hasAny));
 showFindings();
+if (data.requests) showRequests(data.requests);
 showThreads();
 if (data.stalls) showStalls(data.stalls);
 showHealth();

@@ -1,5 +1,6 @@
-// Returns the functions that draw it, and that change the delay that it shows.
-function timeline(canvas) {
+// Returns the functions that draw it, and that change the delay that it shows. Its elements' ids begin with `prefix`.
+function timeline(prefix) {
+  const canvas = byId(`${prefix}timeline`);
   const [left, axis, laneHeight, leastNs] = [130, 22, 28, 1000];
   let [delay, lanes, from, to, plotWidth] = [null, [], 0, 1, 1];
   const xOf = (ns) => left + ((ns - from) / (to - from)) * plotWidth;
@@ -58,7 +59,7 @@ function timeline(canvas) {
     delay.timeline.arrows.forEach((arrow) => drawArrow(pen, arrow));
     // A wait that interrupts have cut into slivers has no room for a label of its own.
     const isLabelled = ([at, length]) => xOf(at + length) > start + 1 && xOf(at) < end - 1 && xOf(at + length) - xOf(at) > 34;
-    if (!data.stalls && !lanes[0].slices.some(isLabelled)) label(pen, "waiting", start + 5, axis + laneHeight / 2, end - start - 10, "#fff");
+    if (!prefix && !data.stalls && !lanes[0].slices.some(isLabelled)) label(pen, "waiting", start + 5, axis + laneHeight / 2, end - start - 10, "#fff");
     canvas.dataset.spanNs = Math.round(to - from);
   }
 
@@ -82,9 +83,9 @@ function timeline(canvas) {
     view(0, Infinity);
   }
 
-  byId("zoom-in").onclick = () => zoom(0.5);
-  byId("zoom-out").onclick = () => zoom(2);
-  byId("zoom-reset").onclick = () => view(0, Infinity);
+  byId(`${prefix}zoom-in`).onclick = () => zoom(0.5);
+  byId(`${prefix}zoom-out`).onclick = () => zoom(2);
+  byId(`${prefix}zoom-reset`).onclick = () => view(0, Infinity);
   canvas.addEventListener("dblclick", (event) => zoom(0.25, timeAt(event.offsetX)));
   canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
   canvas.addEventListener("pointermove", (event) => {

@@ -1,0 +1,64 @@
+//! The uprobes of `--request`. They keep no state: each hit is a record, and the recorder pairs them.
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::lifecycle::{Header, Ids};
+use crate::settings::ABSENT;
+
+/// How many uprobe programs there are, each with its own [`Reading`]. Linux 5.10 cannot tell a program
+/// which of its sites was hit, so sites that differ in meaning or in where their label lies cannot share one.
+pub const PROGRAMS: usize = 16;
+/// With its NUL.
+pub const LABEL_BYTES: usize = 256;
+
+/// `base + index * scale + displacement`, or the memory there. Registers are offsets into `pt_regs`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Operand {
+    pub displacement: i64,
+    /// This and the next may be [`ABSENT`].
+    pub base: u32,
+    pub index: u32,
+    pub scale: u32,
+    /// Zero for the sum itself.
+    pub memory_bytes: u32,
+}
+
+impl Operand {
+    pub const fn constant(value: i64) -> Self {
+        Self { displacement: value, base: ABSENT, index: ABSENT, scale: 1, memory_bytes: 0 }
+    }
+
+    pub const fn register(offset: u32) -> Self {
+        Self { base: offset, ..Self::constant(0) }
+    }
+}
+
+/// What a program reads from the thread that hit it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Reading {
+    /// A hit is dropped where this is zero.
+    pub condition: Operand,
+    pub value: Operand,
+    /// Nonzero to copy the string that the value points to, unless it is null.
+    pub copies_string: u64,
+}
+
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Hit {
+    pub header: Header,
+    pub ids: Ids,
+    pub program: u64,
+    pub stack_pointer: u64,
+    pub value: u64,
+}
+
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct LabelledHit {
+    pub hit: Hit,
+    /// Ends at its first NUL.
+    pub label: [u8; LABEL_BYTES],
+}

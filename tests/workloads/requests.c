@@ -1,0 +1,142 @@
+// requests STEP...   serves made-up requests through `handle`, and between the USDT probes shop:start and shop:done.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <setjmp.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "delays.h"
+
+#define KEPT __attribute__((noinline, noipa))
+#define SEMAPHORE __attribute__((section(".probes"), used)) static volatile unsigned short
+
+SEMAPHORE start_semaphore, done_semaphore;
+
+// One site of a probe, with its note as SystemTap documents it.
+#define PROBE(name, text, number)                                                                   \
+    do {                                                                                            \
+        if (name##_semaphore)                                                                       \
+            __asm__ volatile("1: nop\n"                                                             \
+                             ".pushsection .note.stapsdt, \"\", \"note\"\n"                         \
+                             ".balign 4\n"                                                          \
+                             ".4byte 8, 3f - 2f, 3\n"                                               \
+                             ".asciz \"stapsdt\"\n"                                                 \
+                             "2: .8byte 1b, 0, " #name "_semaphore\n"                               \
+                             ".asciz \"shop\", \"" #name "\", \"8@%0 -4@%1\"\n"                     \
+                             "3: .balign 4\n"                                                       \
+                             ".popsection" ::"r"(text), "m"(number));                               \
+    } while (0)
+
+static jmp_buf recovery;
+static pthread_mutex_t cart_lock = PTHREAD_MUTEX_INITIALIZER;
+static volatile int is_held;
+
+static void wait_for(const char *name) {
+    while (access(name, F_OK)) usleep(2000);
+}
+
+static void create(const char *name) { fclose(fopen(name, "w")); }
+
+KEPT long handle(const char *what, int number) {
+    switch (what[0]) {
+    case 'b': burn(number); break;
+    case 's': usleep(1000 * number); break;
+    case 'l': pthread_mutex_lock(&cart_lock), pthread_mutex_unlock(&cart_lock); break;
+    case 'j': longjmp(recovery, 1);
+    case 'e': pthread_exit(NULL);
+    case 'h': create("hanging"), wait_for("release"); break;
+    case 'r':
+        if (number > 0) handle(what, number - 1);
+        __asm__ volatile("");
+    }
+    return 0;
+}
+
+// It ends by jumping into the C library.
+KEPT int handle_by_jump(int ms) { return usleep(1000 * ms); }
+
+KEPT static void at_first_site(const char *text, int number) {
+    PROBE(start, text, number);
+    burn(2);
+    PROBE(done, text, number);
+}
+
+KEPT static void at_second_site(int number, long unused, const char *text, int fails) {
+    PROBE(start, text, number);
+    if (!fails) PROBE(done, text, number);
+}
+
+static void *hold_lock(void *ms) {
+    pthread_setname_np(pthread_self(), "holder");
+    pthread_mutex_lock(&cart_lock);
+    is_held = 1;
+    // glibc makes it 2 once there is a waiter.
+    while (*(volatile int *)&cart_lock != 2) usleep(1000);
+    burn((long)ms);
+    pthread_mutex_unlock(&cart_lock);
+    return NULL;
+}
+
+static void *exit_in_request(void *unused) { return (void *)handle("exit", 0); }
+
+// Prints how long the call took, seen from outside.
+static void timed(const char *what, int number) {
+    uint64_t start_ns = now_ns();
+    handle(what, number);
+    printf("%lu\n", now_ns() - start_ns);
+}
+
+static void step(const char *name, const char *value) {
+    int number = atoi(value);
+    pthread_t thread;
+#define STEP(text) else if (!strcmp(name, text))
+    if (0) {}
+    STEP("burn") timed("burn", number);
+    STEP("sleep") timed("sleep", number);
+    STEP("recurse") handle("recurse", number);
+    STEP("hang") handle("hang", 0);
+    STEP("number") handle("number", number);
+    STEP("text") handle(value, 0);
+    STEP("tail") handle_by_jump(number);
+    STEP("jump") setjmp(recovery) ? (void)usleep(1000 * number) : (void)handle("jump", 0);
+    STEP("exit") pthread_create(&thread, NULL, exit_in_request, NULL), pthread_join(thread, NULL);
+    STEP("lock") {
+        pthread_create(&thread, NULL, hold_lock, (void *)(long)number);
+        while (!is_held) usleep(1000);
+        timed("lock", 0), pthread_join(thread, NULL);
+    }
+    STEP("many") {
+        uint64_t start_ns = now_ns();
+        for (int made = 0; made < number; made++) handle("many", made);
+        printf("%.1f ns each\n", (double)(now_ns() - start_ns) / number);
+    }
+    STEP("probes") {
+        uint64_t start_ns = now_ns();
+        for (int made = 0; made < number; made++) at_second_site(made, 0, "many", 0);
+        printf("%.1f ns each\n", (double)(now_ns() - start_ns) / number);
+    }
+    STEP("sites") at_first_site("first", -5), at_second_site(6, 0, "failed", 1), at_second_site(7, 0, "second", 0);
+    // The semaphores, and a digest of the code that a probe would change.
+    STEP("marks") {
+        unsigned digest = 0;
+        for (int at = 0; at < 64; at++) digest = 31 * digest + ((volatile unsigned char *)at_first_site)[at];
+        printf("%d %d %u\n", start_semaphore, done_semaphore, digest);
+    }
+    STEP("fork") {
+        if (fork()) wait(NULL), exit(0);
+    }
+    STEP("touch") create(value);
+    STEP("await") wait_for(value);
+    else MUST(!"a known step");
+    fflush(stdout);
+}
+
+int main(int count, char **steps) {
+    alarm(100);
+    for (char *name; (name = *++steps);) {
+        char *value = strchrnul(name, ':');
+        if (*value) *value++ = 0;
+        step(name, value);
+    }
+}

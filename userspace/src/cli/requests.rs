@@ -1,0 +1,70 @@
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use console::style;
+
+use super::common::{FINE, Input, SymbolArguments, print_json};
+use super::explain::{print_delay, print_notes};
+use super::filter::FilterArguments;
+use super::{terminal, values};
+use crate::report::requests::{RequestReport, json, text};
+use crate::saved::replay::Replay;
+
+const EXAMPLES: &str = "\
+Examples:
+  perfweave record --request postgres --request-label arg0:str --duration 10s
+  perfweave requests                         the slowest queries, and why they were slow
+  perfweave requests --worst 20 --time 812,815";
+
+/// Say how long requests took, and why the slow ones were slow
+///
+/// It reads a recording that was made with --request. Each of the worst is split into running, waiting
+/// and blocked time, following wakers, and its parts add up to it exactly.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// How many requests to explain
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    worst: usize,
+    /// Show up to N frames of each stack, the application's first [default: its innermost six functions]
+    #[arg(long, value_name = "N", value_parser = values::positive::<usize>, alias = "max-stack")]
+    depth: Option<usize>,
+    /// Print every part as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    symbols: SymbolArguments,
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        let (file, mut symbols) = self.symbols.open(&self.input)?;
+        let replay = Replay::new(&file);
+        let report = RequestReport::new(&replay, &self.filter.filter(), self.worst, &mut symbols)?;
+        let mut spots = replay.coverage.blind_spots_for(true);
+        if self.json {
+            return print_json(&json::report(&report, self.depth, spots, symbols.missing()))
+                .map(|()| FINE);
+        }
+        let mut out = BufWriter::new(io::stdout().lock());
+        for (index, line) in text::summary(&report).iter().enumerate() {
+            let line = style(terminal::columns().map_or(line.clone(), |_| terminal::wrapped(line)));
+            writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+        }
+        for request in &report.worst {
+            writeln!(out)?;
+            print_delay(&mut out, request, replay.coverage, self.depth)?;
+        }
+        if !replay.coverage.has_block_stacks {
+            spots
+                .push("where threads blocked (use perfweave record --off-cpu --call-graph unwind)");
+        }
+        print_notes(&mut out, &spots, &symbols.missing().notes())?;
+        out.flush()?;
+        Ok(FINE)
+    }
+}

@@ -1,0 +1,64 @@
+//! The hits of `--request`'s probes, before they are paired, and how a request can end.
+
+use serde::Serialize;
+
+use crate::format::record::TaskId;
+
+#[derive(Clone, Debug)]
+pub struct RequestHit {
+    pub task: TaskId,
+    pub kind: HitKind,
+    pub stack_pointer: u64,
+    /// Empty if there is none.
+    pub label: Box<[u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HitKind {
+    /// Of a function. The stack pointer is the same at both.
+    Entry,
+    Return,
+    /// Two points, which may lie in different frames.
+    Start,
+    End,
+    /// A start that may come again in the course of the request.
+    Active,
+    Error,
+}
+
+/// The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    Finished,
+    Error,
+    /// Its thread exited, or began another program.
+    Exited,
+    /// The thread left it without passing its end, as by longjmp or an exception.
+    Abandoned,
+    /// Some hits were lost meanwhile.
+    Lost,
+    /// The recording ended first. No event has this.
+    Ongoing,
+}
+
+impl Ending {
+    /// With their names in JSON and metrics.
+    pub const ALL: [(Self, &str); 6] = [
+        (Self::Finished, "finished"),
+        (Self::Error, "error"),
+        (Self::Exited, "exited"),
+        (Self::Abandoned, "abandoned"),
+        (Self::Lost, "lost"),
+        (Self::Ongoing, "ongoing"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+
+    /// Otherwise it ended at some time before it was found to have.
+    pub fn has_duration(self) -> bool {
+        !matches!(self, Self::Abandoned | Self::Lost)
+    }
+}

@@ -1,0 +1,154 @@
+//! Pairs the hits of `--request`'s probes, so that the stream has one start and one end for each request.
+//!
+//! A start from deeper in the stack than the open request is recursion. One from as high or higher shows that the
+//! thread has left that request without passing its end.
+
+use std::collections::BTreeMap;
+
+use crate::event::perfweave_events::{Fact, RequestEnd, RequestStart};
+use crate::event::{Ending, HitKind, RequestHit};
+use crate::format::record::TaskId;
+
+struct Open {
+    pid: u32,
+    start_ns: u64,
+    stack_pointer: u64,
+    /// Those of the starts inside it that have not ended, where a request lies between two points. They fall.
+    nested: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct RequestMatcher {
+    /// By tid.
+    open: BTreeMap<u32, Open>,
+    /// Hits may be missing until then.
+    lossy_until_ns: u64,
+}
+
+impl RequestMatcher {
+    pub fn push(&mut self, hit: RequestHit, time_ns: u64, mut emit: impl FnMut(Fact)) {
+        let RequestHit { task: TaskId { pid, tid }, kind, stack_pointer, label } = hit;
+        let ending = match (kind, self.open.get_mut(&tid)) {
+            (_, None) => None,
+            (HitKind::Active, _) => return,
+            (HitKind::Entry | HitKind::Return, Some(open))
+                if stack_pointer < open.stack_pointer =>
+            {
+                return;
+            }
+            (HitKind::Start, Some(open)) if stack_pointer < open.stack_pointer => {
+                open.nested.truncate(open.nested.partition_point(|&start| start > stack_pointer));
+                return open.nested.push(stack_pointer);
+            }
+            (HitKind::Return, Some(open)) if stack_pointer == open.stack_pointer => {
+                Some(Ending::Finished)
+            }
+            (HitKind::Entry | HitKind::Return | HitKind::Start, _) => Some(Ending::Abandoned),
+            // It ends the start that lies nearest in the stack. Any deeper ones were abandoned.
+            (HitKind::End, Some(open)) => {
+                while let Some(start) = open.nested.pop() {
+                    let outer = open.nested.last().unwrap_or(&open.stack_pointer);
+                    if start.abs_diff(stack_pointer) <= outer.abs_diff(stack_pointer) {
+                        return;
+                    }
+                }
+                Some(Ending::Finished)
+            }
+            (HitKind::Error, _) => Some(Ending::Error),
+        };
+        ending.and_then(|ending| self.end(tid, ending, time_ns)).into_iter().for_each(&mut emit);
+        if matches!(kind, HitKind::Entry | HitKind::Start | HitKind::Active) {
+            self.open
+                .insert(tid, Open { pid, start_ns: time_ns, stack_pointer, nested: Vec::new() });
+            emit(Fact::RequestStart(RequestStart { pid, tid, elapsed_ns: 0, label: label.into() }));
+            if time_ns <= self.lossy_until_ns {
+                self.end(tid, Ending::Lost, time_ns).into_iter().for_each(emit);
+            }
+        }
+    }
+
+    /// `None` if the thread is in no request.
+    pub fn end(&mut self, tid: u32, ending: Ending, time_ns: u64) -> Option<Fact> {
+        let Open { pid, start_ns, .. } = self.open.remove(&tid)?;
+        Some(Fact::RequestEnd(RequestEnd {
+            pid,
+            tid,
+            duration_ns: time_ns.saturating_sub(start_ns),
+            ending,
+        }))
+    }
+
+    /// Any thread's end and its next start may be among the hits that are lost from now until then.
+    pub fn lose_until(&mut self, time_ns: u64, until_ns: u64, emit: impl FnMut(Fact)) {
+        self.lossy_until_ns = self.lossy_until_ns.max(until_ns);
+        let tids: Vec<_> = self.open.keys().copied().collect();
+        tids.into_iter().filter_map(|tid| self.end(tid, Ending::Lost, time_ns)).for_each(emit);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use HitKind::{Active, End, Entry, Error, Return, Start};
+
+    use super::*;
+
+    /// The hits come at the times 1, 2 and so on. Gives each request's start, end and ending.
+    fn requests(matcher: &mut RequestMatcher, hits: &[(HitKind, u64)]) -> Vec<(u64, u64, Ending)> {
+        let mut ended = Vec::new();
+        for (time_ns, &(kind, stack_pointer)) in (1..).zip(hits) {
+            let hit = RequestHit {
+                task: TaskId::main_thread(7),
+                kind,
+                stack_pointer,
+                label: Box::default(),
+            };
+            matcher.push(hit, time_ns, |fact| {
+                if let Fact::RequestEnd(end) = fact {
+                    ended.push((time_ns - end.duration_ns, time_ns, end.ending));
+                }
+            });
+        }
+        ended
+    }
+
+    #[test]
+    fn recursion_is_one_request_and_one_that_was_left_is_not_joined_to_the_next() {
+        let of = |hits: &[_]| requests(&mut RequestMatcher::default(), hits);
+        let (finished, abandoned) = (Ending::Finished, Ending::Abandoned);
+        assert_eq!(
+            of(&[(Return, 90), (Entry, 90), (Entry, 50), (Entry, 20), (Return, 50), (Return, 90)]),
+            [(2, 6, finished)]
+        );
+        assert_eq!(
+            of(&[(Entry, 90), (Entry, 50), (Entry, 90), (Return, 90)]),
+            [(1, 3, abandoned), (3, 4, finished)]
+        );
+        assert_eq!(of(&[(Entry, 50), (Return, 90), (Return, 50)]), [(1, 2, abandoned)]);
+        // The end lies a frame deeper than the start, and the innermost start has none.
+        assert_eq!(
+            of(&[(Start, 90), (Start, 60), (Start, 30), (End, 55), (End, 85)]),
+            [(1, 5, finished)]
+        );
+        assert_eq!(of(&[(Start, 90), (Start, 60), (End, 85), (End, 85)]), [(1, 3, finished)]);
+        assert_eq!(
+            of(&[(Start, 90), (Start, 90), (End, 99)]),
+            [(1, 2, abandoned), (2, 3, finished)]
+        );
+        assert_eq!(
+            of(&[(Active, 9), (Active, 90), (End, 5), (Active, 9), (Error, 5), (End, 5)]),
+            [(1, 3, finished), (4, 5, Ending::Error)]
+        );
+    }
+
+    #[test]
+    fn no_request_spans_a_loss() {
+        let (mut matcher, mut lost) = (RequestMatcher::default(), 0);
+        requests(&mut matcher, &[(Entry, 90)]);
+        matcher.lose_until(1, 2, |_| lost += 1);
+        let hits = [(Return, 90), (Entry, 90), (Return, 90), (Entry, 90), (Return, 90)];
+        assert_eq!(
+            (lost, requests(&mut matcher, &hits)),
+            (1, vec![(2, 2, Ending::Lost), (4, 5, Ending::Finished)])
+        );
+    }
+}

@@ -1,0 +1,145 @@
+//! Finds the files that a name stands for. A uprobe belongs to an inode, so the file that a process runs is
+//! wanted, though it may lie in a container or have been replaced since.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+
+use crate::binaries::locate::FileLookup;
+use crate::binaries::mapped_inode::is_on_overlayfs;
+use crate::format::record::TaskId;
+use crate::host::open_regular;
+use crate::host::process::{Proc, WantedMaps};
+use crate::sys::descriptor_path;
+use crate::text::Printable;
+
+/// Whose files to look at.
+pub struct Scope {
+    pub pids: Vec<u32>,
+    /// Whether the user chose those. Then a path is the one that they see, and what they run is all that is probed.
+    pub is_chosen: bool,
+}
+
+pub struct Found {
+    pub file: File,
+    pub path: PathBuf,
+    /// Whether a process that runs it has a seccomp filter.
+    pub has_seccomp: bool,
+}
+
+/// Has no file twice, or each hit would be reported twice.
+#[derive(Default)]
+pub struct Files(pub Vec<Found>);
+
+impl Files {
+    fn add(&mut self, found: Found) {
+        match self.0.iter_mut().find(|known| is_same_file(&known.file, &found.file)) {
+            Some(known) => known.has_seccomp |= found.has_seccomp,
+            None => self.0.push(found),
+        }
+    }
+
+    /// Does nothing unless it is a regular file.
+    pub fn add_path(&mut self, path: &Path) {
+        if let Some(file) = open_regular(path) {
+            self.add(Found { file, path: path.to_owned(), has_seccomp: false });
+        }
+    }
+
+    /// Looks where a shell would.
+    pub fn add_program(&mut self, name: &Path) {
+        if name.as_os_str().as_bytes().contains(&b'/') {
+            return self.add_path(name);
+        }
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        let found = std::env::split_paths(&folders)
+            .map(|folder| folder.join(name))
+            .find(|path| path.is_file());
+        found.inspect(|path| self.add_path(path));
+    }
+
+    /// Adds the code that those processes have mapped, if its path there `is_wanted`.
+    pub fn add_mapped(&mut self, pids: &[u32], is_wanted: impl Fn(&Path) -> bool) {
+        let proc = Proc::mounted();
+        let mappings =
+            pids.iter().filter_map(|&pid| proc.code(TaskId::main_thread(pid), WantedMaps::CODE));
+        for (task, lines) in mappings {
+            for line in lines {
+                let path = Path::new(OsStr::from_bytes(
+                    line.path.strip_suffix(b" (deleted)").unwrap_or(&line.path),
+                ));
+                let lookup = FileLookup {
+                    task,
+                    span: line.span,
+                    inode: line.inode,
+                    path: &line.path,
+                    made_wall_ns: None,
+                };
+                if is_wanted(path)
+                    && let Ok((file, _)) = lookup.open(None)
+                {
+                    self.add(Found {
+                        file,
+                        path: path.to_owned(),
+                        has_seccomp: proc.has_seccomp(task.tid),
+                    });
+                }
+            }
+        }
+    }
+
+    /// Adds the file that each of those processes would find at `path`.
+    fn add_seen_by(&mut self, pids: &[u32], path: &Path) {
+        let open = |pid| {
+            let root = File::open(format!("/proc/{pid}/root")).ok()?;
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            open_regular(&descriptor_path(
+                &openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?,
+            ))
+        };
+        for (pid, file) in pids.iter().filter_map(|&pid| Some((pid, open(pid)?))) {
+            self.add(Found {
+                file,
+                path: path.to_owned(),
+                has_seccomp: Proc::mounted().has_seccomp(pid),
+            });
+        }
+    }
+}
+
+/// `name` is a path, or the file name of a program or of a library that is in use.
+pub fn named(name: &Path, scope: &Scope) -> Result<Vec<Found>> {
+    let mut files = Files::default();
+    let paths: BTreeSet<_> =
+        [std::path::absolute(name), name.canonicalize()].into_iter().flatten().collect();
+    files.add_mapped(&scope.pids, |path| {
+        paths.contains(path) || path.file_name() == Some(name.as_os_str())
+    });
+    if files.0.is_empty() && scope.is_chosen && name.is_absolute() {
+        files.add_seen_by(&scope.pids, name);
+    }
+    if files.0.is_empty() || !scope.is_chosen {
+        if name.is_file() { files.add_path(name) } else { files.add_program(name) }
+    }
+    ensure!(
+        !files.0.is_empty(),
+        "there is no file {} here, and no {} has it mapped; give the path that /proc/PID/maps shows",
+        Printable::path(name),
+        if scope.is_chosen { "target" } else { "process" }
+    );
+    Ok(files.0)
+}
+
+/// Containers of one image share its inodes, though overlayfs shows each a device of its own.
+fn is_same_file(a: &File, b: &File) -> bool {
+    let (Ok(of_a), Ok(of_b)) = (a.metadata(), b.metadata()) else { return false };
+    let key = |of: &std::fs::Metadata| (of.ino(), of.len(), of.ctime(), of.ctime_nsec());
+    key(&of_a) == key(&of_b)
+        && (of_a.dev() == of_b.dev() || is_on_overlayfs(a) || is_on_overlayfs(b))
+}
