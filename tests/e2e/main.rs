@@ -24,6 +24,7 @@ mod scale;
 mod settings;
 mod stacks;
 mod stock;
+mod stock_requests;
 mod stock_stalls;
 mod support;
 mod survival;

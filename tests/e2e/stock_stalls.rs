@@ -3,21 +3,8 @@
 use serde_json::Value;
 
 use crate::support::parts::{all_parts, assert_parts_add_up, resource_name};
-use crate::support::{Place, Run, assert_contains, assert_near, elements, number};
-
-/// Sets `$disk` to a folder that is on one, and `$device` to its name.
-const ON_DISK: &str = r#"
-    disk=$(mktemp -d -p /var/tmp); chmod 777 $disk; cleanup="rm -rf $disk; $cleanup"
-    folder=$(readlink -f /sys/dev/block/$(stat -c %Hd:%Ld $disk))
-    [ ! -e $folder/partition ] || folder=$(dirname $folder)
-    basename $folder >device"#;
-
-fn with_stock_programs(files: &[(&str, &str)], script: &str) -> Run {
-    let run = Run::new();
-    run.link_stock_programs();
-    files.iter().for_each(|(name, text)| std::fs::write(run.path(name), text).unwrap());
-    run.then(Place::Anywhere, &format!("PATH=$HOME:$PATH\n{script}"))
-}
+use crate::support::stock::{ON_DISK, with_stock_programs};
+use crate::support::{Run, assert_contains, assert_near, elements, number};
 
 fn worst_stall(run: &Run, filter: &str) -> Value {
     println!("{}", run.perfweave(&format!("explain --blocked --worst 1 {filter}")));

@@ -53,7 +53,7 @@ fn postgres() -> Result<Vec<PathBuf>> {
         fs::rename(folder.join("postgres"), &server)?;
     }
     fs::copy(launcher_at(&root, &server, "")?, folder.join("postgres"))?;
-    let names = ["postgres-server", "initdb", "pgbench", "pg_isready"];
+    let names = ["postgres-server", "initdb", "pgbench", "pg_isready", "psql"];
     names.iter().map(|name| launcher_at(&root, &folder.join(name), "")).collect()
 }
 

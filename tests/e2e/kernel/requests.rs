@@ -15,7 +15,7 @@ fn a_functions_calls_are_requests_in_a_running_process_and_its_later_child() {
             fork text:child hang >outer_ns
         await ready; await other
         start -g -p $! --request $BIN/requests:handle --request-label arg0:str
-        touch go; await hanging; stop");
+        touch go; await hanging; stop; touch release; wait");
     let report = run.json("requests --worst 99");
     assert_eq!(report["count"], 6);
     assert_eq!(report["unfinished"], json!({"abandoned": 1, "exited": 1, "ongoing": 1}));

@@ -6,6 +6,7 @@ mod peer;
 pub mod perf;
 pub mod schedstat;
 mod stage;
+pub mod stock;
 pub mod truth;
 
 use std::collections::BTreeSet;

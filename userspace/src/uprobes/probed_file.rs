@@ -189,7 +189,20 @@ impl<'a> ProbedFile<'a> {
                 "no USDT probe, and the functions {}",
                 listed(functions.iter().map(String::as_str), 4 * NEAREST_NAMES)
             ),
-            (names, _) => listed(names.iter().map(String::as_str), PROBES_LISTED),
+            (names, _) if names.len() <= 2 * NEAREST_NAMES => {
+                listed(names.iter().map(String::as_str), PROBES_LISTED)
+            }
+            (names, _) => {
+                let split = Vec::from_iter(names.iter().filter_map(|name| name.rsplit_once(':')));
+                let of_provider = |probes: &[(&str, &str)]| {
+                    format!(
+                        "{}:{{{}}}",
+                        Printable(probes[0].0.as_bytes()),
+                        listed(probes.iter().map(|&(_, name)| name), PROBES_LISTED)
+                    )
+                };
+                Vec::from_iter(split.chunk_by(|a, b| a.0 == b.0).map(of_provider)).join(", ")
+            }
         }
     }
 

@@ -8,12 +8,14 @@ use super::shown_frames::{self, StackFrame};
 use crate::event::ResourceKind;
 use crate::report::describe;
 use crate::saved::Coverage;
-use crate::sched::{Cause, CauseName, Cut, Segment, State};
+use crate::sched::{Cause, CauseName, Cut, Segment, State, Thread};
 use crate::symbols::TRUNCATED;
 use crate::text::{Printable, count, duration};
 
 /// At each level. JSON has them all.
 const PARTS_SHOWN: usize = 6;
+/// A request has many small parts, and those under this fraction of it are only summed.
+const LEAST_REQUEST_SHARE: u64 = 200;
 
 #[derive(Clone, Copy, Default)]
 pub struct Style {
@@ -27,13 +29,15 @@ struct Printer {
     lines: Vec<String>,
     /// The delay's own length, which sets the unit for all its parts.
     whole_ns: u64,
+    is_request: bool,
     coverage: Coverage,
     style: Style,
 }
 
 /// A heading, then the parts, indented by their depth.
 pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<String> {
-    let mut printer = Printer { lines: Vec::new(), whole_ns: delay.duration_ns(), coverage, style };
+    let (whole_ns, is_request) = (delay.duration_ns(), delay.subject == Subject::Request);
+    let mut printer = Printer { lines: Vec::new(), whole_ns, is_request, coverage, style };
     printer.delay(delay);
     printer.lines
 }
@@ -95,6 +99,15 @@ impl Printer {
             ..1_000_000 => format!("{:.1} µs", ns as f64 / 1e3),
             1_000_000..10_000_000_000 => format!("{:.2} ms", ns as f64 / 1e6),
             _ => format!("{:.3} s", ns as f64 / 1e9),
+        }
+    }
+
+    /// A server's threads often have one name.
+    fn name_of(&self, thread: &Thread) -> String {
+        if self.is_request {
+            describe::thread(thread)
+        } else {
+            Printable(thread.comm.bytes()).to_string()
         }
     }
 
@@ -160,13 +173,15 @@ impl Printer {
 
     fn parts(&mut self, parts: &[Part], depth: usize) {
         let (indent, width) = ("  ".repeat(depth), self.amount(self.whole_ns).chars().count());
-        let (shown, others) =
-            parts.split_at(if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() });
+        let listed = if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() };
+        let is_large =
+            |part: &&Part| !self.is_request || part.ns >= self.whole_ns / LEAST_REQUEST_SHARE;
+        let (shown, others) = parts.split_at(parts[..listed].iter().take_while(is_large).count());
         for part in shown {
             self.lines.push(format!(
                 "{indent}{:>width$}  {}",
                 self.amount(part.ns),
-                describe_part(part, depth > 1, self.coverage)
+                describe_part(part, (depth > 1).then(|| self.name_of(&part.owner)), self.coverage)
             ));
             let users = part.resource.as_ref().and_then(describe::disk_users);
             self.lines.extend(users.map(|users| format!("{indent}{:width$}    {users}", "")));
@@ -182,7 +197,7 @@ impl Printer {
             }
             self.parts(&part.parts, depth + 1);
         }
-        if !others.is_empty() {
+        if !others.is_empty() && (depth == 1 || !shown.is_empty()) {
             let amount = self.amount(others.iter().map(|part| part.ns).sum());
             self.lines.push(format!(
                 "{indent}{amount:>width$}  {}",
@@ -192,13 +207,9 @@ impl Printer {
     }
 }
 
-/// `is_of_waker` is set where the time is another thread's than the delayed one's.
-fn describe_part(part: &Part, is_of_waker: bool, coverage: Coverage) -> String {
-    let who = if is_of_waker {
-        format!("{} ", Printable(part.owner.comm.bytes()))
-    } else {
-        String::new()
-    };
+/// `waker` is given where the time is another thread's than the delayed one's.
+fn describe_part(part: &Part, waker: Option<String>, coverage: Coverage) -> String {
+    let (is_of_waker, who) = (waker.is_some(), waker.map_or(String::new(), |name| name + " "));
     let waited = if is_of_waker { "waited " } else { "" };
     let is_run = part.segment.as_ref().is_some_and(|segment| segment.state == State::Running);
     let what = match (part.wait(), part.cause) {
