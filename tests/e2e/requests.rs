@@ -100,7 +100,7 @@ fn no_request_is_joined_across_a_loss_and_every_file_of_a_series_has_the_one_tha
         run.json(&format!("requests -i {second}")),
     );
     // The ring holds so many hits, and the last of them is a start.
-    let held = ((16 << 10) - 1) / 56;
+    let held = ((16 << 10) - 1) / 64;
     assert_eq!(run.summary("request records"), (2 * 2001 - held) as u64);
     assert_eq!(first["count"], held / 2 + 1);
     assert_eq!(first["unfinished"]["lost"].as_u64().unwrap_or(0), held as u64 % 2);

@@ -47,7 +47,7 @@ fn postgres_has_a_row_lock_a_slow_fsync_a_hungry_neighbour_and_an_expensive_quer
 
         scene neighbour.data; load -S -R 200
         background taskset 1 nice -n -15 work_a name:hog touch:hungry burn:3000; hog=$!; await hungry
-        psql -qc 'select count(*) from generate_series(1, 100000)' >/dev/null; wait $load $hog; stop
+        psql -qc 'select count(*) from generate_series(1, 500000)' >/dev/null; wait $load $hog; stop
 
         scene fsync.data
         background timeout 3 sh -c "while dd if=/dev/zero of=$disk/flood bs=1M count=400 2>/dev/null; do sync; done"
@@ -166,5 +166,8 @@ fn redis_has_the_commands_of_its_slowlog() {
     for (request, logged_ns) in elements(&report["worst"]).iter().zip(slow_ns) {
         assert_near("the command", number(&request["duration_ns"]), logged_ns, 0.02, 0.0);
     }
-    assert_contains(&report["worst"].to_string(), "\"keysCommand\"");
+    let keys =
+        elements(&report["worst"]).iter().map(|request| request["parts"][0]["stack"].to_string());
+    let keys = keys.into_iter().find(|stack| stack.contains("\"keysCommand\"")).unwrap();
+    assert_contains(&keys, "\"call\",\"processCommand\"");
 }

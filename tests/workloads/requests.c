@@ -28,6 +28,7 @@ SEMAPHORE start_semaphore, done_semaphore;
                              ".popsection" ::"r"(text), "m"(number));                               \
     } while (0)
 
+extern char __executable_start[];
 static jmp_buf recovery;
 static pthread_mutex_t cart_lock = PTHREAD_MUTEX_INITIALIZER;
 static volatile int is_held;
@@ -52,6 +53,11 @@ KEPT long handle(const char *what, int number) {
     }
     return 0;
 }
+
+#ifdef MAY_UNWIND
+// A program that can throw has this section.
+__attribute__((section(".gcc_except_table"), used, retain)) static const char landing_pads;
+#endif
 
 // It ends by jumping into the C library.
 KEPT int handle_by_jump(int ms) { return usleep(1000 * ms); }
@@ -123,6 +129,8 @@ static void step(const char *name, const char *value) {
         for (int at = 0; at < 64; at++) digest = 31 * digest + ((volatile unsigned char *)at_first_site)[at];
         printf("%d %d %u\n", start_semaphore, done_semaphore, digest);
     }
+    // Where `handle` lies in the file. A probe is cheaper after an endbr64 than on it.
+    STEP("entry") printf("%#lx\n", (char *)handle - __executable_start + 4 * !memcmp(handle, "\xf3\x0f\x1e\xfa", 4));
     STEP("fork") {
         if (fork()) wait(NULL), exit(0);
     }

@@ -122,7 +122,7 @@ pub fn binary(bytes: &[u8]) {
                 .put(&size_of_val(&addresses[..]))
                 .finish();
             let outcome =
-                unwinder.unwind(&mut Record { bytes: sample.into(), event: 0 }, false, |_| {
+                unwinder.unwind(&mut Record { bytes: sample.into(), event: 0 }, false, &[], |_| {
                     Some(&mapping)
                 });
             assert!(outcome.is_some());

@@ -41,6 +41,7 @@ pub struct Reading {
     /// A hit is dropped where this is zero.
     pub condition: Operand,
     pub value: Operand,
+    pub return_address: Operand,
     /// Nonzero to copy the string that the value points to, unless it is null.
     pub copies_string: u64,
 }
@@ -53,6 +54,7 @@ pub struct Hit {
     pub program: u64,
     pub stack_pointer: u64,
     pub value: u64,
+    pub return_address: u64,
 }
 
 #[derive(FromBytes, Immutable, KnownLayout)]

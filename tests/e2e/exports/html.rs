@@ -99,3 +99,18 @@ fn with_blocks_the_report_has_resources_and_an_arrow_from_the_waker() {
     assert_eq!(arrows[0], "1 to 0");
     assert!(browser.errors.is_empty(), "{:?}", browser.errors);
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn requests_have_a_section_in_which_labels_stay_text() {
+    let run = run(
+        "record -g --request requests:handle --request-label arg0:str -- requests lock:200 'text:<img src=x>'",
+    );
+    let mut browser = open(&run, "report.html");
+    assert_contains(&text(&mut browser, "#findings li"), "The slowest request: requests/");
+    assert_contains(&text(&mut browser, "#request-summary"), "2 requests: p50");
+    assert_contains(&text(&mut browser, "#request-explanation"), "blocked on the futex cart_lock");
+    browser.click("#request-delay-tabs button:last-child", 5, 5);
+    assert_contains(&text(&mut browser, "#request-explanation"), ": <img src=x>");
+    assert!(browser.errors.is_empty(), "{:?}", browser.errors);
+}

@@ -203,3 +203,19 @@ fn blocks_have_their_resources_and_an_arrow_from_the_waker() {
     assert_eq!(ui.rows(split), json!([]));
     ui.assert_agrees_with_latency(&run, "holder");
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn requests_are_slices_under_their_threads() {
+    let run = run(
+        "record -g --request requests:handle --request-label arg0:str -- requests burn:20 lock:30 jump:20 sleep:5",
+    );
+    let (mut ui, report) = (Ui::of(&run), run.json("requests"));
+    let names = ui.rows("select name from slice where category = 'request' order by ts");
+    assert_eq!(names, json!([["burn"], ["lock"], ["jump, and never returned"], ["sleep"]]));
+    assert_eq!(
+        ui.number("select sum(dur) from slice where category = 'request'"),
+        number(&report["total_ns"])
+    );
+    ui.assert_agrees_with_latency(&run, "requests");
+}

@@ -14,7 +14,7 @@ fn a_functions_calls_are_requests_in_a_running_process_and_its_later_child() {
         background requests touch:ready await:served burn:30 sleep:40 lock:50 recurse:5 jump:30 number:1 exit \
             fork text:child hang >outer_ns
         await ready; await other
-        start -g -p $! --request $BIN/requests:handle --request-label arg0:str
+        start --call-graph unwind -p $! --request $BIN/requests:handle --request-label arg0:str
         touch go; await hanging; stop; touch release; wait");
     let report = run.json("requests --worst 99");
     assert_eq!(report["count"], 6);
@@ -40,7 +40,9 @@ fn a_functions_calls_are_requests_in_a_running_process_and_its_later_child() {
             .find(|part| part["cause"] == cause)
             .unwrap_or_else(|| panic!("{request}"))
     };
-    assert_contains(&part_of("burn", "running")["stack"].to_string(), "\"burn\"");
+    // The return probe has replaced the address that leads from `handle` to its caller.
+    let stack = part_of("burn", "running")["stack"].to_string();
+    assert!(stack.contains(r#""burn","handle","#) && stack.ends_with(r#""_start"]"#), "{stack}");
     let lock = part_of("lock", "waker");
     assert_eq!(lock["comm"], "holder");
     assert_contains(&lock["resource"]["name"].to_string(), "cart_lock");

@@ -10,7 +10,7 @@ use aya::programs::UProbe;
 use indicatif::HumanCount;
 use perfweave_abi::request::Hit;
 
-use crate::event::{HitKind, RequestHit};
+use crate::event::RequestHit;
 use crate::format::attr::Attr;
 use crate::format::cursor::{Cursor, until_nul};
 use crate::host::cpus::CpuSet;
@@ -50,9 +50,7 @@ pub fn attach(ebpf: &mut Ebpf, uprobes: &Uprobes) -> Result<Attached> {
         .iter()
         .flat_map(|file| file.sites.iter().map(move |site| (file, site)))
         .collect();
-    sites.sort_by_key(|(_, site)| {
-        matches!(site.handler.kind, HitKind::Entry | HitKind::Start | HitKind::Active)
-    });
+    sites.sort_by_key(|(_, site)| site.handler.kind.is_start());
     for (file, site) in sites {
         let index = uprobes
             .handlers

@@ -9,6 +9,8 @@ pub struct RequestHit {
     pub task: TaskId,
     pub kind: HitKind,
     pub stack_pointer: u64,
+    /// At a function's entry, where a return probe is to replace it. Otherwise zero.
+    pub return_address: u64,
     /// Empty if there is none.
     pub label: Box<[u8]>,
 }
@@ -24,6 +26,12 @@ pub enum HitKind {
     /// A start that may come again in the course of the request.
     Active,
     Error,
+}
+
+impl HitKind {
+    pub fn is_start(self) -> bool {
+        matches!(self, Self::Entry | Self::Start | Self::Active)
+    }
 }
 
 /// The numbers are stored.

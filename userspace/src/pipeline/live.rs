@@ -221,7 +221,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         let task = match record.kind() {
             kind::SAMPLE => {
                 self.restore_ids(record, &attr);
-                self.synthesizer.unwind(record);
+                self.synthesizer.unwind(record, |tid| self.requests.calls_of(tid));
                 let sample = Sample::parse(&record.bytes, &attr)?;
                 self.synthesizer.describe_sample(&sample, &attr);
                 if attr.carries(field::STACK_USER) {

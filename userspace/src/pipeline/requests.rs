@@ -3,18 +3,19 @@
 //! A start from deeper in the stack than the open request is recursion. One from as high or higher shows that the
 //! thread has left that request without passing its end.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use crate::event::perfweave_events::{Fact, RequestEnd, RequestStart};
 use crate::event::{Ending, HitKind, RequestHit};
 use crate::format::record::TaskId;
+use crate::unwind::ProbedCall;
 
 struct Open {
     pid: u32,
     start_ns: u64,
-    stack_pointer: u64,
-    /// Those of the starts inside it that have not ended, where a request lies between two points. They fall.
-    nested: Vec<u64>,
+    /// The request's own, and then those inside it that may not have ended. Their stack pointers fall.
+    starts: Vec<ProbedCall>,
 }
 
 #[derive(Default)]
@@ -27,44 +28,45 @@ pub struct RequestMatcher {
 
 impl RequestMatcher {
     pub fn push(&mut self, hit: RequestHit, time_ns: u64, mut emit: impl FnMut(Fact)) {
-        let RequestHit { task: TaskId { pid, tid }, kind, stack_pointer, label } = hit;
-        let ending = match (kind, self.open.get_mut(&tid)) {
-            (_, None) => None,
-            (HitKind::Active, _) => return,
-            (HitKind::Entry | HitKind::Return, Some(open))
-                if stack_pointer < open.stack_pointer =>
-            {
-                return;
-            }
-            (HitKind::Start, Some(open)) if stack_pointer < open.stack_pointer => {
-                open.nested.truncate(open.nested.partition_point(|&start| start > stack_pointer));
-                return open.nested.push(stack_pointer);
-            }
-            (HitKind::Return, Some(open)) if stack_pointer == open.stack_pointer => {
-                Some(Ending::Finished)
-            }
-            (HitKind::Entry | HitKind::Return | HitKind::Start, _) => Some(Ending::Abandoned),
-            // It ends the start that lies nearest in the stack. Any deeper ones were abandoned.
-            (HitKind::End, Some(open)) => {
-                while let Some(start) = open.nested.pop() {
-                    let outer = open.nested.last().unwrap_or(&open.stack_pointer);
-                    if start.abs_diff(stack_pointer) <= outer.abs_diff(stack_pointer) {
-                        return;
+        let RequestHit { task: TaskId { pid, tid }, kind, stack_pointer, return_address, label } =
+            hit;
+        let call = ProbedCall { stack_pointer, return_address };
+        if let Some(Open { starts, .. }) = self.open.get_mut(&tid) {
+            let ending = match (kind, stack_pointer.cmp(&starts[0].stack_pointer)) {
+                (HitKind::Active, _) | (HitKind::Return, Ordering::Less) => return,
+                (HitKind::Entry | HitKind::Start, Ordering::Less) => {
+                    starts.truncate(
+                        starts.partition_point(|outer| outer.stack_pointer > stack_pointer),
+                    );
+                    return starts.push(call);
+                }
+                (HitKind::Return, Ordering::Equal) => Ending::Finished,
+                (HitKind::Entry | HitKind::Return | HitKind::Start, _) => Ending::Abandoned,
+                // It ends the start that lies nearest in the stack. Any deeper ones were abandoned.
+                (HitKind::End, _) => {
+                    let distance =
+                        |&place: &usize| starts[place].stack_pointer.abs_diff(stack_pointer);
+                    match (0..starts.len()).min_by_key(distance) {
+                        Some(nested @ 1..) => return starts.truncate(nested),
+                        _ => Ending::Finished,
                     }
                 }
-                Some(Ending::Finished)
-            }
-            (HitKind::Error, _) => Some(Ending::Error),
-        };
-        ending.and_then(|ending| self.end(tid, ending, time_ns)).into_iter().for_each(&mut emit);
-        if matches!(kind, HitKind::Entry | HitKind::Start | HitKind::Active) {
-            self.open
-                .insert(tid, Open { pid, start_ns: time_ns, stack_pointer, nested: Vec::new() });
+                (HitKind::Error, _) => Ending::Error,
+            };
+            self.end(tid, ending, time_ns).into_iter().for_each(&mut emit);
+        }
+        if kind.is_start() {
+            self.open.insert(tid, Open { pid, start_ns: time_ns, starts: vec![call] });
             emit(Fact::RequestStart(RequestStart { pid, tid, elapsed_ns: 0, label: label.into() }));
             if time_ns <= self.lossy_until_ns {
                 self.end(tid, Ending::Lost, time_ns).into_iter().for_each(emit);
             }
         }
+    }
+
+    /// Those that may be on the thread's stack.
+    pub fn calls_of(&self, tid: u32) -> &[ProbedCall] {
+        self.open.get(&tid).map_or(&[], |open| &open.starts)
     }
 
     /// `None` if the thread is in no request.
@@ -100,6 +102,7 @@ mod tests {
                 task: TaskId::main_thread(7),
                 kind,
                 stack_pointer,
+                return_address: 0,
                 label: Box::default(),
             };
             matcher.push(hit, time_ns, |fact| {

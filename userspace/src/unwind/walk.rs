@@ -14,9 +14,20 @@ const FRAME_BYTES_LIMIT: u64 = 8 << 20;
 /// A process's code, by address.
 pub type FindCode<'a> = &'a dyn Fn(u64) -> Option<&'a Mapping>;
 
+/// The page of the kernel's that a return probe makes a function return to.
+const TRAMPOLINE: &[u8] = b"[uprobes]";
+
+/// A function as it was entered, before a return probe replaced its return address.
+#[derive(Clone, Copy)]
+pub struct ProbedCall {
+    pub stack_pointer: u64,
+    pub return_address: u64,
+}
+
 pub struct Walk<'a> {
     tables: &'a mut TableCache,
     find_code: FindCode<'a>,
+    probed_calls: &'a [ProbedCall],
     frame: Frame<'a>,
     /// Whether the last step followed a frame pointer.
     came_by_frame_pointer: bool,
@@ -30,6 +41,7 @@ impl<'a> Walk<'a> {
     pub fn new(
         tables: &'a mut TableCache,
         find_code: FindCode<'a>,
+        probed_calls: &'a [ProbedCall],
         sampled: &'a UserStack<'a>,
         registers: Registers,
     ) -> Self {
@@ -39,6 +51,7 @@ impl<'a> Walk<'a> {
         Self {
             tables,
             find_code,
+            probed_calls,
             frame,
             came_by_frame_pointer: false,
             has_followed_own_frame_pointer: false,
@@ -154,6 +167,7 @@ impl<'a> Walk<'a> {
             StepError::OutOfStack => Outcome::OutOfStack,
             StepError::BadRule => Outcome::NoTable,
         })?;
+        let caller = Registers { ip: self.replaced_address(caller).unwrap_or(caller.ip), ..caller };
         let (caller, callers_code) = self.in_code(caller, is_signal).ok_or(Outcome::NoTable)?;
         self.has_followed_own_frame_pointer =
             is_by_frame_pointer && std::ptr::eq(mapping, callers_code);
@@ -161,6 +175,17 @@ impl<'a> Walk<'a> {
         (self.frame.registers, self.frame.is_interrupted, self.frame.sampled) =
             (caller, is_signal, None);
         Ok(())
+    }
+
+    /// The true return address, if a return probe has replaced it.
+    #[inline]
+    fn replaced_address(&self, caller: Registers) -> Option<u64> {
+        let popped_bytes = if self.frame.processor == Processor::X86_64 { 8 } else { 0 };
+        let entry_sp = caller.sp.wrapping_sub(popped_bytes);
+        let call = self.probed_calls.iter().find(|call| call.stack_pointer == entry_sp)?;
+        let is_replaced =
+            self.in_code(caller, true).is_none_or(|(_, code)| *code.file.path == *TRAMPOLINE);
+        Some(call.return_address).filter(|&address| is_replaced && address != 0)
     }
 
     /// The caller and its code, if its address is in any.

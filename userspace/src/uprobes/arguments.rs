@@ -16,6 +16,7 @@ const X86_REGISTERS: [&str; 21] = [
 ];
 const X86_ARGUMENTS: [&str; 6] = ["di", "si", "dx", "cx", "r8", "r9"];
 const ARM64_ARGUMENTS: usize = 8;
+const ARM64_LR: u32 = 8 * 30;
 const ARM64_SP: u32 = 8 * 31;
 const ARM64_PC: u32 = 8 * 32;
 
@@ -38,6 +39,14 @@ pub fn of_function(machine: u16, index: usize) -> Result<Argument> {
         format!("only arguments in registers can be a label; give arg0 to arg{}", in_registers - 1)
     })?;
     Ok(Argument { operand: Operand::register(offset), bytes: 8, is_signed: true })
+}
+
+/// As a function is entered.
+pub fn return_address(machine: u16) -> Operand {
+    match x86_register("sp").filter(|_| machine == EM_X86_64) {
+        Some(sp) => Operand { memory_bytes: 8, ..Operand::register(sp) },
+        None => Operand::register(ARM64_LR),
+    }
 }
 
 /// The variable at `address`, as a probe at `site_address` finds it.

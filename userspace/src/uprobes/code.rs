@@ -29,7 +29,7 @@ pub enum Branch {
 /// Each with its address, without calls and the jumps of a `switch`. `None` if some of it is no code.
 pub fn branches(machine: u16, code: &[u8], address: u64) -> Option<Vec<(u64, Branch)>> {
     if machine == EM_X86_64 {
-        x86_branches(&x86_instructions(code, address)?)
+        Some(x86_branches(&x86_instructions(code, address)?))
     } else {
         Some(arm64_branches(code, address))
     }
@@ -40,7 +40,7 @@ fn x86_instructions(code: &[u8], address: u64) -> Option<Vec<Instruction>> {
     decoded.map(|instruction| (!instruction.is_invalid()).then_some(instruction)).collect()
 }
 
-fn x86_branches(all: &[Instruction]) -> Option<Vec<(u64, Branch)>> {
+fn x86_branches(all: &[Instruction]) -> Vec<(u64, Branch)> {
     let branch = |(place, it): (usize, &Instruction)| {
         // A table has offsets, which are added to its address just before, or else is indexed in the jump.
         let adds_offset = |before: &Instruction| {
@@ -69,7 +69,7 @@ fn x86_branches(all: &[Instruction]) -> Option<Vec<(u64, Branch)>> {
         };
         Some((it.ip(), branch))
     };
-    Some(all.iter().enumerate().filter_map(branch).collect())
+    all.iter().enumerate().filter_map(branch).collect()
 }
 
 fn arm64_branches(code: &[u8], address: u64) -> Vec<(u64, Branch)> {
@@ -126,7 +126,7 @@ pub fn cheapest_entry(machine: u16, code: &[u8], address: u64, kept_offset: u32)
         };
         let passed = address..=all[place].ip();
         let is_loop = |(_, branch): &(_, Branch)| matches!(branch, Branch::Jump { target, .. } if passed.contains(target));
-        (all[..place].iter().all(is_harmless) && !x86_branches(&all)?.iter().any(is_loop))
+        (all[..place].iter().all(is_harmless) && !x86_branches(&all).iter().any(is_loop))
             .then_some(all[place].ip())
     };
     (machine == EM_X86_64).then(find).flatten().unwrap_or(address)

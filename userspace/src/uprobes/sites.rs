@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use object::elf::EM_X86_64;
-use perfweave_abi::request::{Operand, Reading};
+use perfweave_abi::request::{Hit, Operand, Reading};
 use perfweave_abi::settings::ABSENT;
 
 use super::arguments::{self, Argument};
@@ -12,6 +12,7 @@ use super::returns::{Exit, exits};
 use super::spec::{Label, LabelKind, Point};
 use super::usdt::UsdtProbe;
 use crate::event::{HitKind, RequestHit};
+use crate::format::record::TaskId;
 use crate::text::Printable;
 
 #[derive(Debug)]
@@ -41,6 +42,7 @@ impl Handler {
         let reading = Reading {
             condition: Operand::constant(1),
             value: Operand::constant(0),
+            return_address: Operand::constant(0),
             copies_string: 0,
         };
         Self { reading, kind, kind_of_null: None, popped_bytes: 0, integer: None }
@@ -68,7 +70,7 @@ impl Handler {
     }
 
     /// `string` is what the program copied.
-    pub fn hit(&self, hit: &perfweave_abi::request::Hit, string: &[u8]) -> RequestHit {
+    pub fn hit(&self, hit: &Hit, string: &[u8]) -> RequestHit {
         let label = match self.integer.map(|(bytes, is_signed)| (64 - 8 * bytes, is_signed)) {
             Some((unused, true)) => {
                 ((hit.value << unused) as i64 >> unused).to_string().into_bytes().into()
@@ -79,9 +81,10 @@ impl Handler {
             None => string.into(),
         };
         RequestHit {
-            task: crate::format::record::TaskId { pid: hit.ids.pid, tid: hit.ids.tid },
+            task: TaskId { pid: hit.ids.pid, tid: hit.ids.tid },
             kind: self.kind_of_null.filter(|_| hit.value == 0).unwrap_or(self.kind),
             stack_pointer: hit.stack_pointer.wrapping_sub(self.popped_bytes),
+            return_address: hit.return_address,
             label,
         }
     }
@@ -140,10 +143,13 @@ pub fn of_function(
     );
     let (mut sites, shown) = (Vec::<Site>::new(), Printable(name.as_bytes()));
     for function in file.functions_named(name)? {
-        let (entry, handler) = at_entry(file, function, HitKind::Entry, label)?;
-        sites.push(Site::at(file, entry, handler)?);
+        let (entry, mut handler) = at_entry(file, function, HitKind::Entry, label)?;
         let exits = exits(file, function, entry, has_seccomp)
             .with_context(|| format!("the return of {shown} cannot be probed safely, so give two points, as PATH:START..END"))?;
+        if exits.iter().any(|exit| matches!(exit, Exit::ReturnProbe(_))) {
+            handler.reading.return_address = arguments::return_address(file.layout.machine);
+        }
+        sites.push(Site::at(file, entry, handler)?);
         if exits.iter().any(|exit| matches!(exit, Exit::TailCall(_))) {
             notes.push(format!("{shown} can end by jumping to another function, whose time is then left out; name that one, or give PATH:START..END"));
         }

@@ -4,6 +4,7 @@
 mod commands;
 mod overhead;
 mod plot;
+mod requests;
 mod spread;
 mod stacks;
 mod stage;
@@ -41,6 +42,8 @@ enum Subject {
     Redis,
     /// `--call-graph unwind` on PostgreSQL, Redis and Python
     Stacks,
+    /// `--request`, on a bare function and on PostgreSQL
+    Requests,
     /// Start-up, and the commands that read files
     Commands,
     /// Loss with every CPU switching for 30 s
@@ -114,6 +117,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Subject::Redis => _ = overhead::compare(&stage, &overhead::REDIS, &overhead::TRACERS)?,
             Subject::Rings => _ = overhead::compare(&stage, &overhead::PIPE, &overhead::RINGS)?,
             Subject::Stacks => stacks::compare(&stage)?,
+            Subject::Requests => requests::compare(&stage)?,
             Subject::Commands => commands::compare(&stage)?,
             Subject::FlatOut => steady::flat_out(&stage)?,
             Subject::Watch => steady::watch(&stage)?,

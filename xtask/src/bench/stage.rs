@@ -36,13 +36,18 @@ pub fn prepare() -> Result<PathBuf> {
     for program in programs {
         symlink(&program, folder.join(program.file_name().context("a program has no name")?))?;
     }
-    let sources =
-        ["work.c", "delays.c", "spin.c"].map(|name| workspace().join("tests/workloads").join(name));
-    Command::new("cc")
-        .args(["-O", "-pthread", "-w", "-DSPIN=spin", "-o"])
-        .arg(folder.join("work"))
-        .args(sources)
-        .run()?;
+    for (program, arguments) in [
+        ("work", "-O -DSPIN=spin work.c spin.c"),
+        ("requests", "-O2 requests.c"),
+        ("unwinding_requests", "-O2 -DMAY_UNWIND requests.c"),
+    ] {
+        Command::new("cc")
+            .args(["-pthread", "-w", "delays.c", "-o"])
+            .arg(folder.join(program))
+            .args(arguments.split(' '))
+            .current_dir(workspace().join("tests/workloads"))
+            .run()?;
+    }
     Ok(folder)
 }
 

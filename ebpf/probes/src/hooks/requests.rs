@@ -59,6 +59,7 @@ fn on_hit<const MAY_SLEEP: bool>(registers: Address, program: usize) -> Option<(
         program: program as u64,
         stack_pointer: registers.read(block_offset!(registers_stack_pointer)),
         value: evaluate(&reading.value, registers),
+        return_address: evaluate(&reading.return_address, registers),
     };
     let past_bytes = REQUESTS.query(BPF_RB_AVAIL_DATA.into());
     let past_bytes = past_bytes.wrapping_sub((setting!(requests_bytes) / 8).into());

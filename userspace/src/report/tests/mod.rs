@@ -1,6 +1,7 @@
 //! The reports on made-up events, where each answer is exact. The events pass through a file, as
 //! real ones do. Times are in microseconds.
 
+mod requests;
 mod stalls;
 
 use std::sync::Arc;

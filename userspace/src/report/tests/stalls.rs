@@ -16,12 +16,18 @@ const SLEEP: u8 = kind::TIMER | purpose::IDLE;
 
 impl Trace {
     /// The victim has CPU 0, and the holder CPU 1.
-    fn of_two() -> Self {
+    pub(super) fn of_two() -> Self {
         Self { end_us: 100_000, ..Self::starting_with([VICTIM, HOLDER]) }
     }
 
     /// The CPU's thread blocks for the span, and runs again 10 later. The other CPU's ends it, or a timer.
-    fn block(&mut self, cpu: u32, span_us: std::ops::Range<u64>, class: u8, context: Context) {
+    pub(super) fn block(
+        &mut self,
+        cpu: u32,
+        span_us: std::ops::Range<u64>,
+        class: u8,
+        context: Context,
+    ) {
         let tid = self.running[cpu as usize];
         self.switch(span_us.start, cpu, ASLEEP, IDLE).block_class = BlockClass(class);
         self.wake(span_us.end, if context == Context::Task { 1 - cpu } else { cpu }, tid, context);

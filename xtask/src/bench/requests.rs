@@ -1,0 +1,134 @@
+//! What `--request` adds to a request and to PostgreSQL, and the report's memory.
+
+use anyhow::{Context, Result};
+
+use super::spread::Spread;
+use super::stage::{Stage, number_before};
+
+const CALLS: u32 = 100_000;
+/// The kernel's own uprobes, which count and record nothing.
+const COUNTING: &str = "
+    events=/sys/kernel/tracing/uprobe_events; trap 'echo -:bench$$/in >>$events; echo -:bench$$/out >>$events' EXIT
+    entry=$BIN/requests:$(requests entry)
+    echo p:bench$$/in $entry >>$events; echo r:bench$$/out $entry >>$events
+    perf stat -o /dev/null -e bench$$:in,bench$$:out";
+
+/// Each with the workload's step. The first is what the others are measured against.
+const MARKINGS: [(&str, &str, &str); 6] = [
+    ("record", "perfweave record -q -o out", "many"),
+    ("perf stat, counting an entry and a return", COUNTING, "many"),
+    ("a function", "perfweave record -q -o out --request requests:handle", "many"),
+    (
+        "with a string as its label",
+        "perfweave record -q -o out --request requests:handle --request-label arg0:str",
+        "many",
+    ),
+    (
+        "two USDT probes",
+        "perfweave record -q -o out --request requests:usdt:shop:start..usdt:shop:done",
+        "probes",
+    ),
+    (
+        "a function's return instructions",
+        "perfweave record -q -o out --request unwinding_requests:handle",
+        "many",
+    ),
+];
+
+/// The second is a control.
+const RECORDINGS: [&str; 4] =
+    ["", "", "--request postgres", "--request postgres --request-label arg0:str"];
+
+const SERVER: &str = r#"
+    as_nobody='unshare --map-user=65534 --map-group=65534'
+    export PGHOST=$PWD PGUSER=bench PGDATABASE=postgres
+    [ -e db ] || $as_nobody initdb -D db -U bench -A trust --no-locale --no-sync >/dev/null
+    $as_nobody postgres-server -D db -k "$PWD" -c listen_addresses= -c fsync=off -c autovacuum=off 2>postgres.log &
+    server=$!; trap "kill -INT $server; wait" EXIT
+    until pg_isready -q; do kill -0 $server; sleep 0.05; done
+    pgbench -i -q 2>/dev/null"#;
+
+pub fn compare(stage: &Stage) -> Result<()> {
+    each_request(stage)?;
+    postgres(stage)?;
+    memory(stage)
+}
+
+fn figure(stage: &Stage, script: &str, unit: &str) -> Result<f64> {
+    let printed = stage.run(script)?;
+    number_before(&printed, unit).with_context(|| format!("no figure in:\n{printed}"))
+}
+
+fn each_request(stage: &Stage) -> Result<()> {
+    let runs = stage.interleave(&MARKINGS, |(_, tracer, step)| {
+        let program = if tracer.contains("unwinding_") { "unwinding_requests" } else { "requests" };
+        let script = format!(
+            "rm -f out; taskset -pc 1 $$\n{tracer} -- taskset -c 0 $BIN/{program} {step}:{CALLS}"
+        );
+        figure(stage, &script, " ns each")
+    })?;
+    println!(
+        "\n## Requests: added to each, µs\n\n| Marking | Added (quartiles) | Of perf stat's |\n|---|---|---:|"
+    );
+    let added = |own: &[f64]| {
+        Spread::of(own.iter().zip(&runs[0]).map(|(ns, plain_ns)| (ns - plain_ns) / 1e3))
+    };
+    for ((name, ..), own) in MARKINGS.iter().zip(&runs).skip(1) {
+        println!("| {name} | {} | {:.2} |", added(own), added(own).median / added(&runs[1]).median);
+    }
+    Ok(())
+}
+
+/// Many short runs on one server, since the machine's speed drifts.
+fn postgres(stage: &Stage) -> Result<()> {
+    let mut rates = RECORDINGS.map(|_| Vec::new());
+    for round in 0..stage.rounds {
+        let order = Vec::from_iter(
+            (0..4 * RECORDINGS.len())
+                .map(|turn| (turn + turn / RECORDINGS.len() + round) % RECORDINGS.len()),
+        );
+        let run = |&index: &usize| {
+            format!(
+                "rm -f out; perfweave record -q -N -o out -p $server {} -- pgbench -c 4 -t 500 2>/dev/null",
+                RECORDINGS[index]
+            )
+        };
+        let printed = stage
+            .run(&format!("{SERVER}\n{}", Vec::from_iter(order.iter().map(run)).join("\n")))?;
+        let found = printed.lines().filter_map(|line| number_before(line, " (without initial"));
+        order.iter().zip(found).for_each(|(&index, rate)| rates[index].push(rate));
+    }
+    println!(
+        "\n## Requests: PostgreSQL\n\nUnder `record`: {:.0} transactions a second.\n",
+        Spread::of(rates[0].iter().copied())
+    );
+    println!("| record with | Slowed, % (quartiles) | Standard error |\n|---|---|---:|");
+    for (options, own) in RECORDINGS.iter().zip(&rates).skip(1) {
+        let slowed =
+            Spread::of(own.iter().zip(&rates[0]).map(|(rate, plain)| 100.0 * (1.0 - rate / plain)));
+        // Of the median, were the differences normal.
+        let error =
+            0.93 * (slowed.upper_quartile - slowed.lower_quartile) / (own.len() as f64).sqrt();
+        println!(
+            "| {} | {slowed:.1} | {error:.1} |",
+            if options.is_empty() { "nothing more" } else { options }
+        );
+    }
+    Ok(())
+}
+
+fn memory(stage: &Stage) -> Result<()> {
+    println!(
+        "\n## Requests: the report\n\n| Requests | Counted | s | MiB |\n|---:|---:|---:|---:|"
+    );
+    for calls in [CALLS, 10 * CALLS, 30 * CALLS] {
+        let printed = stage.run(&format!(
+            "rm -f out; perfweave record -q -o out --request requests:handle --request-label arg1 -- requests many:{calls} 2>/dev/null
+            busybox time -f '%e seconds, %M KiB' perfweave requests -i out; rm out"
+        ))?;
+        let [counted, seconds, kib] = [" requests:", " seconds", " KiB"]
+            .map(|unit| number_before(&printed, unit).unwrap_or(f64::NAN));
+        println!("| {calls} | {counted} | {seconds} | {:.0} |", kib / 1024.0);
+    }
+    Ok(())
+}
