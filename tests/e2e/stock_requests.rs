@@ -46,8 +46,9 @@ fn postgres_has_a_row_lock_a_slow_fsync_a_hungry_neighbour_and_an_expensive_quer
         psql -qc 'select count(*) from generate_series(1, 3000000)' >/dev/null; wait $load; stop
 
         scene neighbour.data; load -S -R 200
-        background taskset 1 nice -n -15 work_a name:hog touch:hungry burn:3000; hog=$!; await hungry
-        psql -qc 'select count(*) from generate_series(1, 500000)' >/dev/null; wait $load $hog; stop
+        background work_a cpu:0 name:hog await:begun fifo:10 burn:800; hog=$!
+        psql -qc "copy (select) to '$PWD/begun'; select count(*) from generate_series(1, 1000000)" >/dev/null
+        wait $load $hog; stop
 
         scene fsync.data
         background timeout 3 sh -c "while dd if=/dev/zero of=$disk/flood bs=1M count=400 2>/dev/null; do sync; done"

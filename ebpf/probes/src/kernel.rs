@@ -165,6 +165,19 @@ impl Address {
     }
 }
 
+/// Of a uprobe's context, which the verifier lets be loaded from only at a fixed offset.
+#[inline(always)]
+pub fn stack_pointer(registers: Address) -> u64 {
+    const ON_X86_64: u32 = 8 * 19;
+    const ON_ARM64: u32 = 8 * 31;
+    let registers = Typed(registers.0 as _);
+    match block_offset!(registers_stack_pointer) {
+        // Or the compiler would make one load of the two.
+        ON_X86_64 => core::hint::black_box(registers.read(ON_X86_64)),
+        _ => registers.read(ON_ARM64),
+    }
+}
+
 /// An address in the current task's memory. What is not in memory at present reads as zero.
 #[derive(Clone, Copy)]
 pub struct UserAddress(pub u64);

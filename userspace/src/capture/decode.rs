@@ -12,7 +12,7 @@ use super::bpf_maps::BpfMaps;
 use super::fact_lookup::FactLookup;
 use super::off_cpu::OffCpuEvents;
 use super::proc_task_info::ProcTaskInfo;
-use super::request_probes::HitDecoder;
+use super::request_hits::HitDecoder;
 use super::slots::decode_slot;
 use crate::binaries::Binaries;
 use crate::event::catalog::id_of;

@@ -15,7 +15,7 @@ use aya::programs::{
 };
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use perfweave_abi::request::{self, Reading};
+use perfweave_abi::request::{self, Operand, Reading};
 use perfweave_abi::ring::Control;
 use perfweave_abi::settings::{ABSENT, Settings, target};
 use perfweave_abi::slot::Slot;
@@ -86,6 +86,8 @@ pub struct ProbeOptions<'a> {
     pub requests_bytes: u32,
     /// Those of `--request`.
     pub handlers: &'a [Handler],
+    /// Only the unwinder needs the return addresses that they can read.
+    pub unwinds: bool,
 }
 
 pub struct Probes {
@@ -138,10 +140,12 @@ impl Probes {
         let if_naming = |entries| if names_blocks { entries } else { 1 };
         let log_level = log::max_level() as u8;
         let mut readings = [Reading::new_zeroed(); request::PROGRAMS];
-        readings
-            .iter_mut()
-            .zip(options.handlers)
-            .for_each(|(reading, handler)| *reading = handler.reading);
+        for (reading, handler) in readings.iter_mut().zip(options.handlers) {
+            *reading = handler.reading;
+            if !options.unwinds {
+                reading.return_address = Operand::constant(0);
+            }
+        }
         let mut ebpf = EbpfLoader::new()
             .override_global("READINGS", readings.as_bytes(), true)
             .override_global("SETTINGS", settings.as_bytes(), true)

@@ -1,4 +1,4 @@
-//! Attaches the uprobes of `--request`, and decodes their hits.
+//! Attaches the uprobes of `--request`.
 //!
 //! Each is a perf event, so the kernel removes it and lowers its semaphore when the recorder ends, in whatever way.
 
@@ -7,25 +7,15 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, anyhow};
 use aya::Ebpf;
 use aya::programs::UProbe;
-use indicatif::HumanCount;
-use perfweave_abi::request::Hit;
 
-use crate::event::RequestHit;
 use crate::format::attr::Attr;
-use crate::format::cursor::{Cursor, until_nul};
 use crate::host::cpus::CpuSet;
 use crate::host::read_text;
 use crate::sys::perf_event::Counter;
-use crate::text::{Printable, say};
-use crate::uprobes::{Handler, Uprobes};
+use crate::text::Printable;
+use crate::uprobes::Uprobes;
 
 const EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
-
-/// This many hits in a tenth of a second get a warning.
-const FREQUENT_HITS: u64 = 10_000;
-const RATE_SPAN_NS: u64 = 100_000_000;
-/// About what `cargo xtask bench requests` measures for the cheapest kind of site.
-const HIT_COST_NS: u64 = 1000;
 
 /// Drops them in the opposite order to attaching.
 #[derive(Default)]
@@ -85,41 +75,4 @@ fn load<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
         program.load()?;
     }
     Ok(program)
-}
-
-#[derive(Default)]
-pub struct HitDecoder {
-    handlers: Vec<Handler>,
-    /// The hits since a time, until the warning has been given.
-    recent: Option<(u64, u64)>,
-}
-
-impl HitDecoder {
-    pub fn new(handlers: Vec<Handler>) -> Self {
-        Self { handlers, recent: Some((0, 0)) }
-    }
-
-    pub fn decode(&mut self, mut record: Cursor) -> Option<RequestHit> {
-        let hit: Hit = record.read()?;
-        self.warn_if_frequent(hit.header.time_ns);
-        Some(self.handlers.get(hit.program as usize)?.hit(&hit, until_nul(record.rest())))
-    }
-
-    fn warn_if_frequent(&mut self, time_ns: u64) {
-        let Some((hits, since_ns)) = &mut self.recent else { return };
-        let span_ns = time_ns.saturating_sub(*since_ns);
-        *hits += 1;
-        if span_ns > RATE_SPAN_NS {
-            (*hits, *since_ns) = (0, time_ns);
-        } else if *hits == FREQUENT_HITS {
-            let per_second = FREQUENT_HITS * 1_000_000_000 / span_ns.max(1) / 1000 * 1000;
-            say!(
-                "perfweave: warning: the probes of --request are hit {} times a second, which costs the program about {}% of a CPU; \
-                choose a function that is called less often",
-                HumanCount(per_second),
-                per_second * HIT_COST_NS / 10_000_000
-            );
-            self.recent = None;
-        }
-    }
 }

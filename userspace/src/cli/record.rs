@@ -10,6 +10,7 @@ use super::request_options::RequestArguments;
 use super::target::TargetArguments;
 use super::values;
 use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
+use crate::capture::target::Target;
 use crate::live::Capture;
 use crate::record;
 use crate::record::{Limit, Options, Policy};
@@ -130,7 +131,11 @@ impl Arguments {
         if self.requests.request.is_some() {
             target = target.with_running_children();
         }
-        let program = self.command.first().map(OsString::as_os_str);
+        let program = self
+            .command
+            .first()
+            .filter(|_| matches!(target, Target::Command))
+            .map(OsString::as_os_str);
         let capture = Capture {
             uprobes: self.requests.uprobes(|| target.scope(), program)?,
             target,

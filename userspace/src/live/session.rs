@@ -18,7 +18,7 @@ use crate::capture::fact_lookup::FactLookup;
 use crate::capture::merge_slots::SlotMerger;
 use crate::capture::off_cpu::OffCpuEvents;
 use crate::capture::proc_task_info::ProcTaskInfo;
-use crate::capture::request_probes::HitDecoder;
+use crate::capture::request_hits::HitDecoder;
 use crate::capture::rings::Rings;
 use crate::capture::target::Target;
 use crate::event::catalog::own_tracepoints;

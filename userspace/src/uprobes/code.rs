@@ -100,17 +100,24 @@ fn arm64_branches(code: &[u8], address: u64) -> Vec<(u64, Branch)> {
     words.iter().enumerate().filter_map(branch).collect()
 }
 
-/// The kernel emulates a push, a jump or a nop that it has replaced, and must single-step anything else, which
-/// can cost ten times as much under a hypervisor. So this gives the first such instruction, if each call passes it
-/// once, and before the stack pointer or the register at `kept_offset` of `pt_regs` has changed.
+/// The kernel emulates these where a probe has replaced them. It must single-step most others, which can cost
+/// fifteen times as much under a hypervisor.
+fn is_emulated(it: &Instruction) -> bool {
+    matches!(it.code(), Code::Push_r64 | Code::Nopd)
+        || it.is_jmp_short_or_near()
+        || it.is_jcc_short_or_near()
+}
+
+/// Whether a probe on the first instruction may have to be single-stepped.
+pub fn may_be_stepped(machine: u16, code: &[u8]) -> bool {
+    machine != EM_X86_64 || !is_emulated(&Decoder::new(64, code, 0).decode())
+}
+
+/// The first instruction that is emulated, if each call passes it once, and before the stack pointer or the
+/// register at `kept_offset` of `pt_regs` has changed. Otherwise the first of all.
 pub fn cheapest_entry(machine: u16, code: &[u8], address: u64, kept_offset: u32) -> u64 {
     let find = || {
         let (all, mut infos) = (x86_instructions(code, address)?, InstructionInfoFactory::new());
-        let is_emulated = |it: &Instruction| {
-            matches!(it.code(), Code::Push_r64 | Code::Nopd)
-                || it.is_jmp_short_or_near()
-                || it.is_jcc_short_or_near()
-        };
         let place = all.iter().take(ENTRY_INSTRUCTIONS).position(is_emulated)?;
         let is_kept = |register: Register| {
             register == Register::RSP || pt_regs_offset(register) == Some(kept_offset)

@@ -114,18 +114,23 @@ impl Files {
 }
 
 /// `name` is a path, or the file name of a program or of a library that is in use.
-pub fn named(name: &Path, scope: &Scope) -> Result<Vec<Found>> {
+pub fn named(name: &Path, scope: &Scope, is_for_command: bool) -> Result<Vec<Found>> {
     let mut files = Files::default();
-    let paths: BTreeSet<_> =
-        [std::path::absolute(name), name.canonicalize()].into_iter().flatten().collect();
-    files.add_mapped(&scope.pids, |path| {
-        paths.contains(path) || path.file_name() == Some(name.as_os_str())
-    });
-    if files.0.is_empty() && scope.is_chosen && name.is_absolute() {
-        files.add_seen_by(&scope.pids, name);
-    }
-    if files.0.is_empty() || !scope.is_chosen {
+    let add_own = |files: &mut Files| {
         if name.is_file() { files.add_path(name) } else { files.add_program(name) }
+    };
+    if !scope.is_chosen {
+        add_own(&mut files);
+    }
+    if files.0.is_empty() || !is_for_command {
+        let paths: BTreeSet<_> =
+            [std::path::absolute(name), name.canonicalize()].into_iter().flatten().collect();
+        files.add_mapped(&scope.pids, |path| {
+            paths.contains(path) || path.file_name() == Some(name.as_os_str())
+        });
+    }
+    if files.0.is_empty() && scope.is_chosen {
+        if name.is_absolute() { files.add_seen_by(&scope.pids, name) } else { add_own(&mut files) }
     }
     ensure!(
         !files.0.is_empty(),

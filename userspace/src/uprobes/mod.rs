@@ -53,7 +53,9 @@ impl Uprobes {
     ) -> Result<Self> {
         let found = match spec {
             Spec::Preset(preset) => presets::files(*preset, scope, program)?,
-            Spec::Function { path, .. } | Spec::Between { path, .. } => files::named(path, scope)?,
+            Spec::Function { path, .. } | Spec::Between { path, .. } => {
+                files::named(path, scope, program.is_some())?
+            }
         };
         let (mut uprobes, mut first_failure) = (Self::default(), None);
         // Several files can have the name, and it is enough that one has the function.
@@ -107,7 +109,13 @@ impl Uprobes {
             }
         };
         let sites = find().with_context(|| Printable::path(&path).to_string())?;
-        log::debug!("probing {}: {sites:x?}", Printable::path(&path));
+        for Site { file_offset, handler, .. } in &sites {
+            log::debug!(
+                "probing {} at {file_offset:#x} for {:?}",
+                Printable::path(&path),
+                handler.kind
+            );
+        }
         self.files.push(FileSites { file, path, sites });
         Ok(())
     }

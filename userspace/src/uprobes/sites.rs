@@ -6,7 +6,7 @@ use perfweave_abi::request::{Hit, Operand, Reading};
 use perfweave_abi::settings::ABSENT;
 
 use super::arguments::{self, Argument};
-use super::code::cheapest_entry;
+use super::code::{cheapest_entry, may_be_stepped};
 use super::probed_file::{ProbedFile, Symbol};
 use super::returns::{Exit, exits};
 use super::spec::{Label, LabelKind, Point};
@@ -14,6 +14,9 @@ use super::usdt::UsdtProbe;
 use crate::event::{HitKind, RequestHit};
 use crate::format::record::TaskId;
 use crate::text::Printable;
+
+/// The longest.
+const INSTRUCTION_BYTES: u64 = 15;
 
 #[derive(Debug)]
 pub struct Site {
@@ -31,6 +34,7 @@ pub struct Handler {
     pub kind: HitKind,
     /// What a hit is instead if its value is null.
     pub kind_of_null: Option<HitKind>,
+    pub may_be_stepped: bool,
     /// How much of the stack has been given up since the point that the hit stands for.
     popped_bytes: u64,
     /// The bytes of a value that is the label, and whether it is signed.
@@ -45,7 +49,14 @@ impl Handler {
             return_address: Operand::constant(0),
             copies_string: 0,
         };
-        Self { reading, kind, kind_of_null: None, popped_bytes: 0, integer: None }
+        Self {
+            reading,
+            kind,
+            kind_of_null: None,
+            may_be_stepped: false,
+            popped_bytes: 0,
+            integer: None,
+        }
     }
 
     pub fn labelled(
@@ -92,6 +103,10 @@ impl Handler {
 
 impl Site {
     pub fn at(file: &ProbedFile, address: u64, handler: Handler) -> Result<Self> {
+        let code =
+            file.code_at(&(address..address.saturating_add(INSTRUCTION_BYTES))).unwrap_or_default();
+        let handler =
+            Handler { may_be_stepped: may_be_stepped(file.layout.machine, &code), ..handler };
         Ok(Self {
             file_offset: file.file_offset_of(address)?,
             semaphore_offset: None,
@@ -159,7 +174,7 @@ pub fn of_function(
             let is_return_probe = matches!(exit, Exit::ReturnProbe(_));
             let popped_bytes =
                 if is_return_probe && file.layout.machine == EM_X86_64 { 8 } else { 0 };
-            let site = Site {
+            let mut site = Site {
                 is_return_probe,
                 ..Site::at(
                     file,
@@ -167,6 +182,7 @@ pub fn of_function(
                     Handler { popped_bytes, ..Handler::new(HitKind::Return) },
                 )?
             };
+            site.handler.may_be_stepped &= address != entry || !is_return_probe;
             // Overloads can end in one function.
             if !sites
                 .iter()

@@ -14,9 +14,14 @@ const COUNTING: &str = "
     perf stat -o /dev/null -e bench$$:in,bench$$:out";
 
 /// Each with the workload's step. The first is what the others are measured against.
-const MARKINGS: [(&str, &str, &str); 6] = [
+const MARKINGS: [(&str, &str, &str); 7] = [
     ("record", "perfweave record -q -o out", "many"),
     ("perf stat, counting an entry and a return", COUNTING, "many"),
+    (
+        "a function, outside the target",
+        "perfweave record -q -o out -t $$ --request $BIN/requests:handle",
+        "many",
+    ),
     ("a function", "perfweave record -q -o out --request requests:handle", "many"),
     (
         "with a string as its label",
@@ -79,7 +84,8 @@ fn each_request(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-/// Many short runs on one server, since the machine's speed drifts.
+/// Many short runs on one server, since the machine's speed drifts. One CPU has the server, its clients and the
+/// recorder, so that all that is added comes out of the throughput.
 fn postgres(stage: &Stage) -> Result<()> {
     let mut rates = RECORDINGS.map(|_| Vec::new());
     for round in 0..stage.rounds {
@@ -89,12 +95,14 @@ fn postgres(stage: &Stage) -> Result<()> {
         );
         let run = |&index: &usize| {
             format!(
-                "rm -f out; perfweave record -q -N -o out -p $server {} -- pgbench -c 4 -t 500 2>/dev/null",
+                "rm -f out; perfweave record -q -N -o out -p $server {} -- pgbench -c 4 -t 250 2>/dev/null",
                 RECORDINGS[index]
             )
         };
-        let printed = stage
-            .run(&format!("{SERVER}\n{}", Vec::from_iter(order.iter().map(run)).join("\n")))?;
+        let printed = stage.run(&format!(
+            "taskset -pc 0 $$\n{SERVER}\n{}",
+            Vec::from_iter(order.iter().map(run)).join("\n")
+        ))?;
         let found = printed.lines().filter_map(|line| number_before(line, " (without initial"));
         order.iter().zip(found).for_each(|(&index, rate)| rates[index].push(rate));
     }

@@ -9,7 +9,7 @@ use perfweave_abi::request::{Hit, LabelledHit, Operand};
 use perfweave_abi::settings::ABSENT;
 
 use crate::identity::Known;
-use crate::kernel::{Address, READINGS, UserAddress, block_offset, now_ns, patched, setting};
+use crate::kernel::{Address, READINGS, UserAddress, now_ns, patched, setting, stack_pointer};
 use crate::maps::{REQUESTS, send_in_place};
 use crate::output::Cpu;
 use crate::target::is_target;
@@ -57,7 +57,7 @@ fn on_hit<const MAY_SLEEP: bool>(registers: Address, program: usize) -> Option<(
         header: cpu.header(lifecycle::REQUEST_HIT),
         ids: task.ids,
         program: program as u64,
-        stack_pointer: registers.read(block_offset!(registers_stack_pointer)),
+        stack_pointer: stack_pointer(registers),
         value: evaluate(&reading.value, registers),
         return_address: evaluate(&reading.return_address, registers),
     };
