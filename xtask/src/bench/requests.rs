@@ -40,9 +40,17 @@ const MARKINGS: [(&str, &str, &str); 7] = [
     ),
 ];
 
-/// The second is a control.
-const RECORDINGS: [&str; 4] =
-    ["", "", "--request postgres", "--request postgres --request-label arg0:str"];
+/// The first is what the others are measured against.
+const RECORDINGS: [(&str, &str); 5] = [
+    ("record", "-p $server"),
+    ("the same again", "-p $server"),
+    (
+        "two probes, outside the target",
+        "--request $binary:usdt:postgresql:query__start..usdt:postgresql:query__done",
+    ),
+    ("--request postgres", "-p $server --request postgres"),
+    ("with labels", "-p $server --request postgres --request-label arg0:str"),
+];
 
 const SERVER: &str = r#"
     as_nobody='unshare --map-user=65534 --map-group=65534'
@@ -51,6 +59,7 @@ const SERVER: &str = r#"
     $as_nobody postgres-server -D db -k "$PWD" -c listen_addresses= -c fsync=off -c autovacuum=off 2>postgres.log &
     server=$!; trap "kill -INT $server; wait" EXIT
     until pg_isready -q; do kill -0 $server; sleep 0.05; done
+    binary=$(awk '/postgres-server/ { print $6; exit }' /proc/$server/maps)
     pgbench -i -q 2>/dev/null"#;
 
 pub fn compare(stage: &Stage) -> Result<()> {
@@ -95,8 +104,8 @@ fn postgres(stage: &Stage) -> Result<()> {
         );
         let run = |&index: &usize| {
             format!(
-                "rm -f out; perfweave record -q -N -o out -p $server {} -- pgbench -c 4 -t 250 2>/dev/null",
-                RECORDINGS[index]
+                "rm -f out; perfweave record -q -N -o out {} -- pgbench -c 4 -t 250 2>/dev/null",
+                RECORDINGS[index].1
             )
         };
         let printed = stage.run(&format!(
@@ -110,17 +119,14 @@ fn postgres(stage: &Stage) -> Result<()> {
         "\n## Requests: PostgreSQL\n\nUnder `record`: {:.0} transactions a second.\n",
         Spread::of(rates[0].iter().copied())
     );
-    println!("| record with | Slowed, % (quartiles) | Standard error |\n|---|---|---:|");
-    for (options, own) in RECORDINGS.iter().zip(&rates).skip(1) {
+    println!("| Recording | Slowed, % (quartiles) | Standard error |\n|---|---|---:|");
+    for ((name, _), own) in RECORDINGS.iter().zip(&rates).skip(1) {
         let slowed =
             Spread::of(own.iter().zip(&rates[0]).map(|(rate, plain)| 100.0 * (1.0 - rate / plain)));
         // Of the median, were the differences normal.
         let error =
             0.93 * (slowed.upper_quartile - slowed.lower_quartile) / (own.len() as f64).sqrt();
-        println!(
-            "| {} | {slowed:.1} | {error:.1} |",
-            if options.is_empty() { "nothing more" } else { options }
-        );
+        println!("| {name} | {slowed:.1} | {error:.1} |");
     }
     Ok(())
 }
