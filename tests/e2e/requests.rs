@@ -11,17 +11,33 @@ use crate::support::{Place, Run, assert_contains, metric, number, programs, run}
 #[test]
 fn an_exception_passes_a_probed_function_that_is_named_as_people_write_it() {
     let run = Run::new();
-    Command::new(xtask::tools::cpp_compiler().unwrap())
-        .args(["-O2", "-Wall", "-Werror", "-static-libstdc++", "-static-libgcc", "-o"])
-        .args([run.path("shop"), workspace().join("tests/workloads/throwing.cc")])
-        .run()
-        .unwrap();
+    let compile = |compiler, output, arguments: &str| {
+        let mut compiler = Command::new(compiler);
+        compiler
+            .args(["-O2", "-Wall", "-Werror", "-o"])
+            .arg(run.path(output))
+            .args(arguments.split(' '));
+        compiler.current_dir(workspace().join("tests/workloads")).run().unwrap()
+    };
+    compile("cc", "each.so", "-shared -fPIC each.c");
+    let arguments =
+        format!("-static-libstdc++ -static-libgcc throwing.cc {}", run.path("each.so").display());
+    compile(xtask::tools::cpp_compiler().unwrap(), "shop", &arguments);
     let run = run.then(
         Place::Anywhere,
-        "record -n -o all.data --request shop:Cart::add -- ./shop >printed
-        record -n --request './shop:shop::Cart::add(int)' --request-label arg1:i32 -- ./shop",
+        "./shop >untraced
+        record -n -o all.data --request shop:Cart::add -- ./shop >all
+        record -n --request './shop:shop::Cart::add(int)' --request-label arg1:i32 -- ./shop >one
+        record -n -o sort.data --request shop:sort -- ./shop >sort
+        record -n -o each.data --request each.so:each --request-label arg0:i32 -- ./shop >each",
     );
-    assert_eq!(run.text("printed"), "caught\ncaught\nadded milk\n");
+    assert_eq!(run.text("untraced").matches("caught").count(), 4);
+    assert_eq!(
+        ["all", "one", "sort", "each"].map(|name| run.text(name)),
+        [&run.text("untraced")[..]; 4]
+    );
+    assert_contains(&run.text("log"), "sort can end by jumping to another function");
+    assert_eq!(labels_in_order(&run.json("requests -i each.data")), ["1"]);
     let (all, one) = (run.json("requests -i all.data"), run.json("requests"));
     assert_eq!((&all["count"], &all["unfinished"]), (&json!(4), &json!({"abandoned": 2})));
     assert!(all["worst"][0]["label"].is_null(), "no label was asked for");
@@ -36,10 +52,9 @@ fn a_library_a_tail_call_two_functions_and_a_replaced_binary_in_a_container_are_
         record -n -o tail.data --request requests:handle_by_jump -- requests tail:20
         record -n -o two.data --request requests:handle_by_jump..handle -- requests number:1 tail:20 number:1 number:1
         mkdir box
-        background unshare -mpf --kill-child sh -c 'mount -t tmpfs none box; cp $BIN/requests box/server
-            box/server touch:ready await:go number:-3 touch:served await:never &
-            requests await:ready; rm box/server; touch removed; wait'
-        await removed
+        background unshare -m sh -c 'mount -t tmpfs none box; cp $BIN/requests box/server
+            exec box/server touch:ready await:go number:-3 touch:served await:never'
+        await ready; rm /proc/$!/root$HOME/box/server
         start -n -p $! --request $HOME/box/server:handle --request-label arg1:i32
         touch go; await served; stop"#);
     for (file, least_ns) in [("library", 5e6), ("tail", 20e6), ("two", 20e6)] {
@@ -47,6 +62,18 @@ fn a_library_a_tail_call_two_functions_and_a_replaced_binary_in_a_container_are_
         assert!(report["count"] == 1 && number(&report["max_ns"]) >= least_ns, "{file}: {report}");
     }
     assert_eq!(labels_in_order(&run.json("requests")), ["-3"]);
+}
+
+/// arm64 has no return address at a known place on the stack.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_call_that_was_left_takes_in_neither_deeper_calls_nor_idle_time() {
+    let run = run("record -n --request requests:handle -- requests leave:5 jump:100 >/dev/null
+        record -n -o tail.data --request requests:even -- requests even:6");
+    let report = run.json("requests");
+    assert_eq!((&report["count"], &report["unfinished"]), (&json!(5), &json!({"abandoned": 2})));
+    let report = run.json("requests -i tail.data");
+    assert_eq!((&report["count"], &report["unfinished"]), (&json!(1), &json!({})));
 }
 
 #[test]
@@ -71,6 +98,8 @@ fn what_cannot_be_probed_is_refused_with_what_can() {
         ("stripped:handle".into(), "use what it has: usdt:shop:done, usdt:shop:start"),
         ("script:main".into(), "no ELF program"),
         ("absent:main".into(), "there is no file absent"),
+        (format!("{server}:_start"), "it has no return instruction"),
+        ("redis --request postgres".into(), "give --request once"),
         ("nginx".into(), "give PATH:FUNCTION"),
     ];
     for (options, remedy) in cases {

@@ -93,7 +93,8 @@ fn postgres_logs_the_same_requests_with_the_same_durations_in_either_protocol() 
             r#"{ON_DISK}{POSTGRES}
         for protocol in simple extended; do
             : >postgres.log; scene $protocol.data
-            pgbench -n -c 2 -t 300 -M $protocol >/dev/null; psql -qc 'select pg_sleep(0.2)' -c 'select 1 / 0' -c 'vacuum' >/dev/null 2>&1
+            pgbench -n -c 2 -t 300 -M $protocol >/dev/null; psql -qc 'select pg_sleep(0.2)' -c 'select 1 / 0' -c 'vacuum' \
+                -c 'do $$ begin rollback; end $$' >/dev/null 2>&1
             stop; cp postgres.log $protocol.log
         done; kill -INT $server; wait"#
         ),

@@ -62,6 +62,15 @@ __attribute__((section(".gcc_except_table"), used, retain)) static const char la
 // It ends by jumping into the C library.
 KEPT int handle_by_jump(int ms) { return usleep(1000 * ms); }
 
+KEPT int odd(int number);
+// They recurse by jumping to each other.
+KEPT int even(int number) { return number == 0 ? 1 : odd(number - 1); }
+KEPT int odd(int number) { return number == 0 ? 0 : even(number - 1); }
+
+KEPT static void call_from_deeper(int count) {
+    while (count--) handle("deeper", count);
+}
+
 KEPT static void at_first_site(const char *text, int number) {
     PROBE(start, text, number);
     burn(2);
@@ -106,6 +115,8 @@ static void step(const char *name, const char *value) {
     STEP("text") handle(value, 0);
     STEP("tail") handle_by_jump(number);
     STEP("jump") setjmp(recovery) ? (void)usleep(1000 * number) : (void)handle("jump", 0);
+    STEP("leave") setjmp(recovery) ? call_from_deeper(number) : (void)handle("jump", 0);
+    STEP("even") even(number);
     STEP("exit") pthread_create(&thread, NULL, exit_in_request, NULL), pthread_join(thread, NULL);
     STEP("lock") {
         pthread_create(&thread, NULL, hold_lock, (void *)(long)number);

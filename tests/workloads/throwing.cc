@@ -1,8 +1,13 @@
-// Calls shop::Cart::add six times. The kernel's return probe would abort it at its first exception.
+// Throws through each function that a test probes. The kernel's return probe would abort it there.
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
+
+#define KEPT __attribute__((noipa))
+
+extern "C" int each(int count, void (*visit)(int));
 
 namespace shop {
 struct Cart {
@@ -11,22 +16,32 @@ struct Cart {
 };
 
 // It ends by jumping into the C library.
-__attribute__((noipa)) void Cart::add(int ms) {
+KEPT void Cart::add(int ms) {
     if (ms < 0) throw std::out_of_range("negative");
     usleep(1000 * ms);
 }
 
-__attribute__((noipa)) void Cart::add(const char *name) { std::printf("added %s\n", name), std::fflush(stdout); }
+KEPT void Cart::add(const char *name) { std::printf("added %s\n", name), std::fflush(stdout); }
 }  // namespace shop
+
+// So does this, to a function that calls back.
+KEPT void sort(int *rows) {
+    std::qsort(rows, 2, sizeof *rows, [](const void *, const void *) -> int { throw std::exception(); });
+}
+
+template <class Action> void attempt(Action action) {
+    try {
+        action();
+    } catch (const std::exception &) {
+        std::puts("caught");
+    }
+}
 
 int main() {
     shop::Cart cart;
-    for (int ms : {20, -1, 1, -1, 1}) {
-        try {
-            cart.add(ms);
-        } catch (const std::exception &) {
-            std::puts("caught");
-        }
-    }
+    for (int ms : {20, -1, 1, -1, 1}) attempt([&] { cart.add(ms); });
     cart.add("milk");
+    int rows[2] = {};
+    attempt([&] { sort(rows); });
+    for (int count : {2, 1}) attempt([&] { each(count, [](int index) { index ? throw std::exception() : void(); }); });
 }

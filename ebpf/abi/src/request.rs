@@ -1,4 +1,4 @@
-//! The uprobes of `--request`. They keep no state: each hit is a record, and the recorder pairs them.
+//! The uprobes of `--request`. Each hit is a record, and the recorder pairs them.
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
@@ -8,6 +8,10 @@ use crate::settings::ABSENT;
 /// How many uprobe programs there are, each with its own [`Reading`]. Linux 5.10 cannot tell a program
 /// which of its sites was hit, so sites that differ in meaning or in where their label lies cannot share one.
 pub const PROGRAMS: usize = 16;
+/// In place of a program's index: the thread has left its outermost call without returning.
+pub const LEFT: u64 = PROGRAMS as u64;
+/// Entries in the table of each thread's outermost call, indexed by tid modulo this.
+pub const CALL_ENTRIES: u32 = 1 << 15;
 /// With its NUL.
 pub const LABEL_BYTES: usize = 256;
 
@@ -38,12 +42,28 @@ impl Operand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Reading {
-    /// A hit is dropped where this is zero.
-    pub condition: Operand,
     pub value: Operand,
+    /// A hit whose value is not zero is dropped unless the first is set and the second is zero.
+    pub required: Operand,
+    pub excluded: Operand,
     pub return_address: Operand,
     /// Nonzero to copy the string that the value points to, unless it is null.
-    pub copies_string: u64,
+    pub copies_string: u32,
+    /// Of [`call`].
+    pub call: u32,
+}
+
+/// What a site is to a function whose return address lies on the stack.
+pub mod call {
+    pub const NONE: u32 = 0;
+    pub const ENTRY: u32 = 1;
+    pub const RETURN: u32 = 2;
+}
+
+/// The kernel's return probe replaces a return address with the start of a page of its own.
+#[inline(always)]
+pub const fn may_be_trampoline(address: u64) -> bool {
+    address.is_multiple_of(4096)
 }
 
 #[derive(FromBytes, Immutable, KnownLayout)]

@@ -49,6 +49,9 @@ pub struct Settings {
     pub registers_in_stack: u32,
     /// Nonzero where `block_bio_queue` passes the queue before the bio (until Linux 5.11).
     pub is_bio_second: u32,
+    /// Nonzero if a request probe notes calls, so that one which was left can be found.
+    pub notes_calls: u32,
+    pub padding: u32,
     /// The size of the request probes' ring.
     pub requests_bytes: u32,
     pub offsets: Offsets,

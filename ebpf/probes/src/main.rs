@@ -15,6 +15,7 @@ mod maps;
 mod naming;
 mod off_cpu;
 mod output;
+mod requests;
 mod run_delay;
 mod steal;
 mod syscall;

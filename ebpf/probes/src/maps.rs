@@ -124,6 +124,15 @@ pub struct Block {
     pub user_frames: Shared<Frames>,
 }
 
+/// A thread's outermost call of the function that `--request` names. Threads whose tids collide evict each other.
+#[repr(C)]
+pub struct OpenCall {
+    /// Zero once it has returned.
+    pub tid: Shared<u64>,
+    pub stack_pointer: Shared<u64>,
+    pub return_address: Shared<u64>,
+}
+
 /// The recorder's pid namespace, learnt from one of its own threads.
 #[repr(C)]
 pub struct Namespace {
@@ -141,6 +150,8 @@ pub static CONTROLS: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE)
 pub static LIFECYCLE: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 #[map]
 pub static REQUESTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+#[map]
+pub static OPEN_CALLS: Array<OpenCall> = Array::with_max_entries(1, 0);
 #[map]
 pub static MEMOS: Array<Memo> = Array::with_max_entries(1 << MEMO_ENTRIES_LOG2, 0);
 #[map]

@@ -15,7 +15,7 @@ use aya::programs::{
 };
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use perfweave_abi::request::{self, Operand, Reading};
+use perfweave_abi::request::{self, Reading};
 use perfweave_abi::ring::Control;
 use perfweave_abi::settings::{ABSENT, Settings, target};
 use perfweave_abi::slot::Slot;
@@ -86,8 +86,6 @@ pub struct ProbeOptions<'a> {
     pub requests_bytes: u32,
     /// Those of `--request`.
     pub handlers: &'a [Handler],
-    /// Only the unwinder needs the return addresses that they can read.
-    pub unwinds: bool,
 }
 
 pub struct Probes {
@@ -142,9 +140,6 @@ impl Probes {
         let mut readings = [Reading::new_zeroed(); request::PROGRAMS];
         for (reading, handler) in readings.iter_mut().zip(options.handlers) {
             *reading = handler.reading;
-            if !options.unwinds {
-                reading.return_address = Operand::constant(0);
-            }
         }
         let mut ebpf = EbpfLoader::new()
             .override_global("READINGS", readings.as_bytes(), true)
@@ -154,6 +149,10 @@ impl Probes {
             .map_max_entries("CONTROLS", options.ring_bytes.len() as u32)
             .map_max_entries("LIFECYCLE", settings.lifecycle_bytes)
             .map_max_entries("REQUESTS", settings.requests_bytes)
+            .map_max_entries(
+                "OPEN_CALLS",
+                if settings.notes_calls != 0 { request::CALL_ENTRIES } else { 1 },
+            )
             .map_max_entries("MARKS", mark_pages)
             .map_max_entries(
                 "BLOCKS",
@@ -419,6 +418,12 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
         registers_in_stack: offsets::registers_in_stack(btf)?,
         is_bio_second: (btf.tracepoint_arguments("block_bio_queue") > Some(1)).into(),
         requests_bytes: options.requests_bytes,
+        notes_calls: options
+            .handlers
+            .iter()
+            .any(|handler| handler.reading.call != request::call::NONE)
+            .into(),
+        padding: 0,
         offsets,
         blocks: offsets::find_for_blocks(btf)?,
         syscalls: syscalls::table(),

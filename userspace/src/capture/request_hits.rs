@@ -1,9 +1,9 @@
 //! Decodes the hits of `--request`'s probes, and warns if they cost the program much.
 
 use indicatif::HumanCount;
-use perfweave_abi::request::{Hit, PROGRAMS};
+use perfweave_abi::request::{Hit, LEFT, PROGRAMS};
 
-use crate::event::RequestHit;
+use crate::event::{HitKind, RequestHit};
 use crate::format::cursor::{Cursor, until_nul};
 use crate::text::say;
 use crate::uprobes::Handler;
@@ -29,6 +29,9 @@ impl HitDecoder {
 
     pub fn decode(&mut self, mut record: Cursor) -> Option<RequestHit> {
         let hit: Hit = record.read()?;
+        if hit.program == LEFT {
+            return Some(Handler::new(HitKind::Left).hit(&hit, &[]));
+        }
         let handler = self.handlers.get(hit.program as usize)?;
         if let Some(cost) = &mut self.cost
             && let Some((per_second, percent)) =

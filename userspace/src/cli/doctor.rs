@@ -51,7 +51,6 @@ fn trial() -> Check {
         let target = &Target::Everything;
         Probes::load(&ProbeOptions {
             handlers: &[],
-            unwinds: false,
             requests_bytes: rustix::param::page_size() as u32,
             target,
             wants_scheduler: true,

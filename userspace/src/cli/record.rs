@@ -128,7 +128,7 @@ impl Arguments {
         let limit = self.switch_output.or(self.switch_output_event.first().map(|_| Limit::None));
         let (call_graph, frames_limit) = self.call_graph.unzip();
         let mut target = self.target.resolve(!self.command.is_empty())?;
-        if self.requests.request.is_some() {
+        if !self.requests.request.is_empty() {
             target = target.with_running_children();
         }
         let program = self

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::text::say;
@@ -13,8 +13,8 @@ pub struct RequestArguments {
     /// Mark each request: postgres, redis, PATH:FUNCTION, or PATH:START..END with functions or usdt:PROVIDER:NAME
     #[arg(long, value_name = "SPEC", help_heading = "Requests")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Spec::parse(&text)))]
-    pub request: Option<Spec>,
-    /// Keep an argument of each request's start, counted from arg0; it may hold secrets
+    pub request: Vec<Spec>,
+    /// Keep an argument of each request's start, counted from arg0, as an integer, :i32 or :str; it may hold secrets
     #[arg(long, value_name = "argN[:str]", requires = "request", help_heading = "Requests")]
     request_label: Option<Label>,
 }
@@ -26,7 +26,11 @@ impl RequestArguments {
         scope: impl FnOnce() -> Scope,
         program: Option<&OsStr>,
     ) -> Result<Option<Uprobes>> {
-        let Some(spec) = &self.request else { return Ok(None) };
+        ensure!(
+            self.request.len() <= 1,
+            "a recording marks one kind of request; give --request once"
+        );
+        let Some(spec) = self.request.first() else { return Ok(None) };
         let uprobes = Uprobes::find(spec, self.request_label, &scope(), program)?;
         uprobes.notes.iter().for_each(|note| say!("perfweave: {note}"));
         Ok(Some(uprobes))

@@ -9,7 +9,7 @@ pub struct RequestHit {
     pub task: TaskId,
     pub kind: HitKind,
     pub stack_pointer: u64,
-    /// At a function's entry, where a return probe is to replace it. Otherwise zero.
+    /// At a function's entry. Otherwise zero.
     pub return_address: u64,
     /// Empty if there is none.
     pub label: Box<[u8]>,
@@ -20,11 +20,14 @@ pub enum HitKind {
     /// Of a function. The stack pointer is the same at both.
     Entry,
     Return,
+    /// The probes found that the call with this stack pointer is over, and never returned.
+    Left,
     /// Two points, which may lie in different frames.
     Start,
     End,
     /// A start that may come again in the course of the request.
     Active,
+    /// It counts only from as high in the stack as the start, which is where a server recovers.
     Error,
 }
 

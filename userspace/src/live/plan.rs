@@ -151,7 +151,6 @@ impl Plan {
             lifecycle_bytes: self.lifecycle_bytes(capture),
             requests_bytes: self.requests_bytes(capture),
             handlers: capture.handlers(),
-            unwinds: self.is_unwound(),
             ring_bytes: scheduler_rings(&self.possible, &self.online, ring_bytes, self.rings_bytes),
         })
     }

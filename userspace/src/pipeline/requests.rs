@@ -6,6 +6,8 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
+use perfweave_abi::request::may_be_trampoline;
+
 use crate::event::perfweave_events::{Fact, RequestEnd, RequestStart};
 use crate::event::{Ending, HitKind, RequestHit};
 use crate::format::record::TaskId;
@@ -33,7 +35,16 @@ impl RequestMatcher {
         let call = ProbedCall { stack_pointer, return_address };
         if let Some(Open { starts, .. }) = self.open.get_mut(&tid) {
             let ending = match (kind, stack_pointer.cmp(&starts[0].stack_pointer)) {
-                (HitKind::Active, _) | (HitKind::Return, Ordering::Less) => return,
+                (HitKind::Active, _)
+                | (HitKind::Return | HitKind::Left | HitKind::Error, Ordering::Less) => return,
+                // Recursion by a tail call, under a return probe.
+                (HitKind::Entry, Ordering::Equal)
+                    if return_address != 0
+                        && return_address != starts[0].return_address
+                        && may_be_trampoline(return_address) =>
+                {
+                    return;
+                }
                 (HitKind::Entry | HitKind::Start, Ordering::Less) => {
                     starts.truncate(
                         starts.partition_point(|outer| outer.stack_pointer > stack_pointer),
@@ -41,13 +52,17 @@ impl RequestMatcher {
                     return starts.push(call);
                 }
                 (HitKind::Return, Ordering::Equal) => Ending::Finished,
-                (HitKind::Entry | HitKind::Return | HitKind::Start, _) => Ending::Abandoned,
-                // It ends the start that lies nearest in the stack. Any deeper ones were abandoned.
+                (HitKind::Entry | HitKind::Return | HitKind::Left | HitKind::Start, _) => {
+                    Ending::Abandoned
+                }
+                // It ends the start that lies nearest in the stack. If that is the request's own and a later one has
+                // not ended, the end may be the later one's.
                 (HitKind::End, _) => {
                     let distance =
                         |&place: &usize| starts[place].stack_pointer.abs_diff(stack_pointer);
                     match (0..starts.len()).min_by_key(distance) {
                         Some(nested @ 1..) => return starts.truncate(nested),
+                        _ if starts.len() > 1 => Ending::Abandoned,
                         _ => Ending::Finished,
                     }
                 }
@@ -132,13 +147,13 @@ mod tests {
             of(&[(Start, 90), (Start, 60), (Start, 30), (End, 55), (End, 85)]),
             [(1, 5, finished)]
         );
-        assert_eq!(of(&[(Start, 90), (Start, 60), (End, 85), (End, 85)]), [(1, 3, finished)]);
+        assert_eq!(of(&[(Start, 90), (Start, 60), (End, 85), (End, 85)]), [(1, 3, abandoned)]);
         assert_eq!(
             of(&[(Start, 90), (Start, 90), (End, 99)]),
             [(1, 2, abandoned), (2, 3, finished)]
         );
         assert_eq!(
-            of(&[(Active, 9), (Active, 90), (End, 5), (Active, 9), (Error, 5), (End, 5)]),
+            of(&[(Active, 9), (Error, 5), (End, 5), (Active, 9), (Error, 9), (End, 5)]),
             [(1, 3, finished), (4, 5, Ending::Error)]
         );
     }

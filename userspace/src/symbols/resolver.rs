@@ -13,7 +13,7 @@ use crate::binaries::finder::Finder;
 use crate::binaries::jit;
 use crate::event::Mapping;
 use crate::format::build_id::BuildId;
-use crate::format::side_band::KERNEL_NAME;
+use crate::format::side_band::{KERNEL_NAME, UPROBES};
 use crate::saved::kernel_code::KernelIndex;
 use crate::text::{file_name, for_json};
 
@@ -82,6 +82,7 @@ impl Resolver {
                     offset
                 }
             },
+            None if **path == *UPROBES => return vec![Function::named(for_json(path))],
             // A program can be run from a memfd too, and then has a build id.
             None if mapping.file.is_memory() && id.is_none() => {
                 let name = self.generated_at(pid, address).unwrap_or_else(|| {

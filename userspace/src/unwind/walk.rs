@@ -6,6 +6,7 @@ use super::registers::{Processor, Registers, Stack};
 use super::table::Class;
 use super::table_cache::{Lookup, TableCache};
 use crate::event::Mapping;
+use crate::format::side_band::UPROBES;
 use crate::format::user_stack::UserStack;
 
 /// A frame pointer that is further than this from the stack pointer is taken for data.
@@ -13,9 +14,6 @@ const FRAME_BYTES_LIMIT: u64 = 8 << 20;
 
 /// A process's code, by address.
 pub type FindCode<'a> = &'a dyn Fn(u64) -> Option<&'a Mapping>;
-
-/// The page of the kernel's that a return probe makes a function return to.
-const TRAMPOLINE: &[u8] = b"[uprobes]";
 
 /// A function as it was entered, before a return probe replaced its return address.
 #[derive(Clone, Copy)]
@@ -184,7 +182,7 @@ impl<'a> Walk<'a> {
         let entry_sp = caller.sp.wrapping_sub(popped_bytes);
         let call = self.probed_calls.iter().find(|call| call.stack_pointer == entry_sp)?;
         let is_replaced =
-            self.in_code(caller, true).is_none_or(|(_, code)| *code.file.path == *TRAMPOLINE);
+            self.in_code(caller, true).is_none_or(|(_, code)| *code.file.path == *UPROBES);
         Some(call.return_address).filter(|&address| is_replaced && address != 0)
     }
 

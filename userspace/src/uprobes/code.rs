@@ -22,11 +22,15 @@ pub enum Branch {
     JumpThrough {
         slot: u64,
     },
-    /// A tail call through a pointer.
+    /// Through a table of addresses, of a `switch` or of functions.
+    JumpByTable {
+        table: u64,
+    },
+    /// Through a pointer.
     JumpAway,
 }
 
-/// Each with its address, without calls and the jumps of a `switch`. `None` if some of it is no code.
+/// Each with its address, without calls and the jumps through a table of offsets. `None` if some of it is no code.
 pub fn branches(machine: u16, code: &[u8], address: u64) -> Option<Vec<(u64, Branch)>> {
     if machine == EM_X86_64 {
         Some(x86_branches(&x86_instructions(code, address)?))
@@ -42,7 +46,7 @@ fn x86_instructions(code: &[u8], address: u64) -> Option<Vec<Instruction>> {
 
 fn x86_branches(all: &[Instruction]) -> Vec<(u64, Branch)> {
     let branch = |(place, it): (usize, &Instruction)| {
-        // A table has offsets, which are added to its address just before, or else is indexed in the jump.
+        // An offset is added to its table's address just before.
         let adds_offset = |before: &Instruction| {
             before.mnemonic() == Mnemonic::Add && before.op0_register() == it.op0_register()
         };
@@ -51,7 +55,7 @@ fn x86_branches(all: &[Instruction]) -> Vec<(u64, Branch)> {
                 it.segment_prefix() == Register::DS
                     || all[place.saturating_sub(3)..place].iter().any(adds_offset)
             }
-            _ => it.memory_index() != Register::None,
+            _ => false,
         };
         let branch = match it.flow_control() {
             FlowControl::Return => Branch::Return,
@@ -63,6 +67,11 @@ fn x86_branches(all: &[Instruction]) -> Vec<(u64, Branch)> {
             }
             FlowControl::IndirectBranch if it.is_ip_rel_memory_operand() => {
                 Branch::JumpThrough { slot: it.ip_rel_memory_address() }
+            }
+            FlowControl::IndirectBranch
+                if it.memory_index() != Register::None && it.memory_base() == Register::None =>
+            {
+                Branch::JumpByTable { table: it.memory_displacement64() }
             }
             FlowControl::IndirectBranch if !is_switch() => Branch::JumpAway,
             _ => return None,

@@ -3,6 +3,8 @@
 mod arguments;
 mod code;
 mod files;
+mod handler;
+mod names;
 mod presets;
 mod probed_file;
 mod returns;
@@ -10,6 +12,7 @@ mod sites;
 mod spec;
 mod usdt;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::path::PathBuf;
@@ -18,12 +21,15 @@ use anyhow::{Context, Result, ensure};
 use perfweave_abi::request::PROGRAMS;
 
 pub use files::Scope;
-pub use sites::{Handler, Site};
+pub use handler::Handler;
 pub use spec::{Label, Spec};
 
+use crate::event::HitKind;
 use crate::text::Printable;
 use files::Found;
 use probed_file::ProbedFile;
+use returns::Processes;
+use sites::{Site, Sites};
 
 /// Each takes the kernel some 50 ms to remove.
 const SITES_LIMIT: usize = 64;
@@ -40,7 +46,7 @@ pub struct Uprobes {
     /// The distinct ones of all the sites. Each gets the program of its index.
     pub handlers: Vec<Handler>,
     /// What the user should know of them.
-    pub notes: Vec<String>,
+    pub notes: BTreeSet<String>,
 }
 
 impl Uprobes {
@@ -68,7 +74,7 @@ impl Uprobes {
         match first_failure {
             Some(error) if uprobes.files.is_empty() => return Err(error),
             Some(error) if !matches!(spec, Spec::Preset(_)) => {
-                uprobes.notes.push(format!("left out {error:#}"))
+                _ = uprobes.notes.insert(format!("left out {error:#}"))
             }
             _ => {}
         }
@@ -96,19 +102,22 @@ impl Uprobes {
         spec: &Spec,
         label: Option<Label>,
     ) -> Result<()> {
-        let mut find = || {
+        let processes = Processes { have_seccomp: has_seccomp, are_plain_c: false };
+        let find = || {
             let probed = ProbedFile::read(&file)?;
+            let mut sites = Sites::new(&probed);
             match spec {
-                Spec::Preset(preset) => {
-                    presets::sites(*preset, &probed, label, has_seccomp, &mut self.notes)
+                Spec::Preset(preset) => presets::add_sites(&mut sites, *preset, label, processes)?,
+                Spec::Function { name, .. } => sites.add_function(name, label, processes)?,
+                Spec::Between { start, end, .. } => {
+                    sites.add_point(start, HitKind::Start, label)?;
+                    sites.add_point(end, HitKind::End, None)?
                 }
-                Spec::Function { name, .. } => {
-                    sites::of_function(&probed, name, label, has_seccomp, &mut self.notes)
-                }
-                Spec::Between { start, end, .. } => sites::between(&probed, start, end, label),
             }
+            anyhow::Ok((sites.found, sites.notes))
         };
-        let sites = find().with_context(|| Printable::path(&path).to_string())?;
+        let (sites, notes) = find().with_context(|| Printable::path(&path).to_string())?;
+        self.notes.extend(notes);
         for Site { file_offset, handler, .. } in &sites {
             log::debug!(
                 "probing {} at {file_offset:#x} for {:?}",
@@ -128,7 +137,11 @@ pub fn find_sites_in(binary: &[u8]) {
     let Ok(probed) = ProbedFile::read(&file) else { return };
     let label = "arg0".parse().ok();
     for name in probed.function_names().iter().take(8) {
-        let _ = sites::of_function(&probed, name, label, false, &mut Vec::new());
+        let _ = Sites::new(&probed).add_function(
+            name,
+            label,
+            Processes { have_seccomp: false, are_plain_c: false },
+        );
     }
     for probe in &probed.usdt_probes {
         let _ = arguments::of_usdt(&probed, probe, 0);

@@ -5,11 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use perfweave_abi::request::Operand;
 
 use super::arguments::{self, Argument};
 use super::files::{Files, Found, Scope};
-use super::probed_file::ProbedFile;
-use super::sites::{self, Handler, Site};
+use super::handler::Handler;
+use super::returns::Processes;
+use super::sites::Sites;
 use super::spec::{Label, LabelKind, Point, Preset};
 use crate::event::HitKind;
 
@@ -51,61 +53,59 @@ pub fn files(preset: Preset, scope: &Scope, program: Option<&OsStr>) -> Result<V
     }
 }
 
-pub fn sites(
+pub fn add_sites(
+    sites: &mut Sites,
     preset: Preset,
-    file: &ProbedFile,
     label: Option<Label>,
-    has_seccomp: bool,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Site>> {
+    processes: Processes,
+) -> Result<()> {
     match preset {
-        Preset::Postgres => postgres(file, label),
+        Preset::Postgres => add_postgres(sites, label),
         Preset::Redis => {
             ensure!(
                 label.is_none_or(|label| label.kind != LabelKind::String),
                 "Redis passes no command's text to `call`; drop :str, and its stack will name the command"
             );
-            sites::of_function(file, "call", label, has_seccomp, notes)
+            sites.add_function("call", label, Processes { are_plain_c: true, ..processes })
         }
     }
 }
 
 /// A request is the time that `pg_stat_activity` shows a client's backend as active. `query__start` would miss the
 /// extended protocol, which most drivers use, and `query__execute__start` the planning and the commit.
-fn postgres(file: &ProbedFile, label: Option<Label>) -> Result<Vec<Site>> {
+fn add_postgres(sites: &mut Sites, label: Option<Label>) -> Result<()> {
     ensure!(
         label.is_none_or(|label| label == Label { argument: 0, kind: LabelKind::String }),
         "the one label of a query is its text; give --request-label arg0:str"
     );
-    let machine = file.layout.machine;
+    let (file, machine) = (sites.file, sites.file.layout.machine);
     // The backend reports the statement for each message of it, and null when it is idle again.
     let handler = |statement: Argument, address| {
         let mut handler = Handler::new(HitKind::Active).labelled(statement, LabelKind::String);
-        (handler.kind_of_null, handler.reading.copies_string) =
-            (Some(HitKind::End), label.is_some().into());
-        // Autovacuum and parallel workers report statements too, and have no client.
-        if let Some(client) = file.address_of("MyProcPort") {
-            handler.reading.condition = arguments::variable(machine, client, address);
-        }
+        handler.kind_of_null = Some(HitKind::End);
+        let variable = |name, memory_bytes| {
+            Some(Operand {
+                memory_bytes,
+                ..arguments::variable(machine, file.address_of(name)?, address)
+            })
+        };
+        let reading = &mut handler.reading;
+        reading.copies_string = label.is_some().into();
+        // Autovacuum and parallel workers report statements too, and have no client. Replication's never ends.
+        reading.required = variable("MyProcPort", 8).unwrap_or(reading.required);
+        reading.excluded = variable("am_walsender", 1).unwrap_or(reading.excluded);
         handler
     };
-    let mut sites = Vec::new();
     for probe in file.usdt_sites("postgresql", "statement__status").unwrap_or_default() {
-        sites.push(Site::of_usdt(
-            file,
-            probe,
-            handler(arguments::of_usdt(file, probe, 0)?, probe.address),
-        )?);
+        sites.add_usdt(probe, handler(arguments::of_usdt(file, probe, 0)?, probe.address))?;
     }
     // It was built without USDT probes.
-    if sites.is_empty() {
+    if sites.found.is_empty() {
         let statement = arguments::of_function(machine, 1)?;
         for function in file.functions_named("pgstat_report_activity")? {
-            let entry = sites::entry_of(file, function, statement.operand.base);
-            sites.push(Site::at(file, entry, handler(statement, entry))?);
+            let entry = sites.entry_of(function, statement.operand.base);
+            sites.add_at(entry, handler(statement, entry))?;
         }
     }
-    let recovery = Point::Function("AbortCurrentTransaction".to_owned());
-    sites.extend(sites::of_point(file, &recovery, HitKind::Error, None)?);
-    Ok(sites)
+    sites.add_point(&Point::Function("AbortCurrentTransaction".to_owned()), HitKind::Error, None)
 }

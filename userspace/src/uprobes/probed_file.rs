@@ -1,25 +1,25 @@
-//! What is read of a binary to place probes in it, and how a name that the user wrote is looked up there.
+//! What is read of a binary to place probes in it.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use object::elf::{EM_AARCH64, EM_X86_64, STT_GNU_IFUNC};
+use object::elf::{DT_NEEDED, EM_AARCH64, EM_X86_64, STT_GNU_IFUNC};
 use object::{Object, ObjectSymbol, ReadCache, SymbolFlags, SymbolKind};
 
+use super::names::{Fit, NEAREST_NAMES, WantedName, listed, written};
 use super::usdt::{self, UsdtProbe};
-use crate::binaries::demangle::{demangled, with_parameters};
+use crate::binaries::demangle::with_parameters;
 use crate::binaries::finder::installed_debug_file;
 use crate::binaries::layout::{Extent, Layout};
+use crate::format::cursor::{Cursor, until_nul};
 use crate::text::{Printable, for_json};
 
 const THIS_MACHINE: u16 = if cfg!(target_arch = "x86_64") { EM_X86_64 } else { EM_AARCH64 };
 const FUNCTION_BYTES_LIMIT: u64 = 4 << 20;
-const NEAREST_NAMES: usize = 5;
+const DYNAMIC_BYTES_LIMIT: u64 = 64 << 20;
 const PROBES_LISTED: usize = 80;
-/// Compilers add these to the name of a whole copy of a function.
-const COPY_SUFFIXES: [&str; 4] = [".constprop.", ".isra.", ".lto_priv.", ".llvm."];
 
 pub struct Symbol {
     pub name: String,
@@ -83,6 +83,16 @@ impl<'a> ProbedFile<'a> {
         self.symbols.iter().filter(move |symbol| symbol.kind == kind)
     }
 
+    /// Those that the dynamic linker is to load.
+    pub fn needed_libraries(&self) -> Option<Vec<String>> {
+        let read = |name| self.layout.section(name)?.read(self.file, DYNAMIC_BYTES_LIMIT);
+        let (entries, names) = (read(".dynamic")?, read(".dynstr")?);
+        let mut entries = Cursor::new(&entries);
+        let needed = std::iter::from_fn(|| entries.read::<[u64; 2]>())
+            .filter(|&[tag, _]| tag == DT_NEEDED as u64);
+        needed.map(|[_, at]| Some(for_json(until_nul(names.get(at as usize..)?)))).collect()
+    }
+
     pub fn is_go(&self) -> bool {
         [".gopclntab", ".data.rel.ro.gopclntab", ".go.buildinfo", ".note.go.buildid"]
             .iter()
@@ -101,58 +111,64 @@ impl<'a> ProbedFile<'a> {
             .read(self.file, FUNCTION_BYTES_LIMIT)
     }
 
-    /// Every function that goes by the name: its overloads, unless parameters are given, and its copies.
-    /// A name may lack its outer namespaces, if that leaves one meaning.
+    /// Every function that goes by the name: its overloads, unless parameters are given, its instances and its
+    /// copies. A name may lack its outer namespaces, if that leaves one meaning.
     pub fn functions_named(&self, wanted: &str) -> Result<Vec<&Symbol>> {
-        let (word, has_parameters) =
-            (last_word(wanted), wanted.ends_with(')') || wanted.ends_with("const"));
-        let written = |symbol: &Symbol| {
-            let name = without_copy_suffix(&symbol.name);
-            has_parameters
-                .then(|| with_parameters(name))
-                .flatten()
-                .unwrap_or_else(|| demangled(name))
+        let (name, shown) = (WantedName::new(wanted), Printable(wanted.as_bytes()));
+        let is_whole = |symbol: &&Symbol| {
+            symbol.name == wanted
+                || !(symbol.name.contains(".cold") || symbol.name.contains(".part."))
         };
-        // An operator's name is not in its symbol.
-        let may_match =
-            |symbol: &&Symbol| symbol.name.contains(word) || wanted.contains("operator");
-        let is_part =
-            |symbol: &&Symbol| symbol.name.contains(".cold") || symbol.name.contains(".part.");
-        let candidates =
-            self.of_kind(Kind::Function).filter(may_match).filter(|symbol| !is_part(symbol));
-        let mut found: Vec<_> = candidates.map(|symbol| (symbol, written(symbol))).collect();
-        let (whole, ending) = (without_spaces(wanted), format!("::{}", without_spaces(wanted)));
-        let is_exact = |(symbol, name): &(&Symbol, String)| {
-            symbol.name == wanted || without_spaces(name) == whole
+        let whole = self.of_kind(Kind::Function).filter(is_whole);
+        let mut found: Vec<_> =
+            whole.filter_map(|symbol| Some((symbol, name.fit(&symbol.name)?))).collect();
+        let best = found
+            .iter()
+            .map(|(_, (fit, _))| *fit)
+            .min()
+            .with_context(|| self.why_no_function(&name))?;
+        found.retain(|(_, (fit, _))| *fit == best);
+        let meanings = BTreeSet::from_iter(found.iter().map(|(_, (_, meaning))| meaning));
+        ensure!(
+            best == Fit::Whole || meanings.len() == 1,
+            "{shown} could be {}; give one of those",
+            listed(meanings, PROBES_LISTED)
+        );
+
+        let mut functions = Vec::from_iter(
+            found
+                .iter()
+                .map(|&(symbol, _)| symbol)
+                .filter(|symbol| name.admits_parameters(&symbol.name)),
+        );
+        let overloads = || {
+            BTreeSet::from_iter(
+                found.iter().filter_map(|(symbol, _)| with_parameters(&symbol.name)),
+            )
         };
-        if found.iter().any(is_exact) {
-            found.retain(is_exact);
-        } else {
-            found.retain(|(_, name)| without_spaces(name).ends_with(&ending));
-            let names = BTreeSet::from_iter(found.iter().map(|(_, name)| &name[..]));
-            match names.len() {
-                0 => bail!("{}", self.why_no_function(wanted)),
-                1 => {}
-                _ => bail!(
-                    "{} could be {}; give one of those",
-                    Printable(wanted.as_bytes()),
-                    listed(names, PROBES_LISTED)
-                ),
-            }
-        }
-        found.sort_by_key(|(symbol, _)| symbol.addresses.start);
-        found.dedup_by_key(|(symbol, _)| symbol.addresses.start);
-        Ok(found.into_iter().map(|(symbol, _)| symbol).collect())
+        ensure!(
+            !functions.is_empty(),
+            "it has no function {shown}; leave out the parameters, or give one of {}",
+            listed(overloads(), PROBES_LISTED)
+        );
+        functions.sort_by_key(|symbol| symbol.addresses.start);
+        functions.dedup_by_key(|symbol| symbol.addresses.start);
+        Ok(functions)
     }
 
-    pub fn function_names(&self) -> Vec<String> {
-        let names =
-            self.of_kind(Kind::Function).map(|symbol| demangled(without_copy_suffix(&symbol.name)));
-        BTreeSet::from_iter(names).into_iter().collect()
+    /// Where gcc has split the function, so as to inline its first lines in its callers.
+    pub fn split_part_of(&self, function: &Symbol) -> Option<&Symbol> {
+        let start = format!("{}.part.", function.name);
+        self.of_kind(Kind::Function)
+            .find(|part| part.name.starts_with(&start) && !part.name.contains(".cold"))
     }
 
-    fn why_no_function(&self, wanted: &str) -> String {
-        let shown = Printable(wanted.as_bytes());
+    pub fn function_names(&self) -> BTreeSet<String> {
+        self.of_kind(Kind::Function).map(|symbol| written(&symbol.name)).collect()
+    }
+
+    fn why_no_function(&self, name: &WantedName) -> String {
+        let (wanted, shown) = (name.text, Printable(name.text.as_bytes()));
         let is_one_of = |kind| self.of_kind(kind).any(|symbol| symbol.name == wanted);
         if is_one_of(Kind::Resolver) {
             return format!(
@@ -164,7 +180,7 @@ impl<'a> ProbedFile<'a> {
         }
         let mut words = format!("it has no function {shown}");
         let names = self.function_names();
-        if let near @ [_, ..] = &nearest(wanted, &names)[..] {
+        if let near @ [_, ..] = &name.nearest(&names)[..] {
             words += &format!("; the nearest are {}", listed(near.iter().copied(), NEAREST_NAMES));
         }
         match self.is_stripped {
@@ -176,31 +192,26 @@ impl<'a> ProbedFile<'a> {
         }
     }
 
-    fn usdt_names(&self) -> Vec<String> {
+    fn usdt_names(&self) -> BTreeSet<String> {
         let names =
             self.usdt_probes.iter().map(|probe| format!("usdt:{}:{}", probe.provider, probe.name));
-        BTreeSet::from_iter(names).into_iter().collect()
+        names.collect()
     }
 
-    fn probes_in_words(&self, functions: &[String]) -> String {
-        match (&self.usdt_names()[..], functions) {
-            ([], []) => "no USDT probe and no exported function".to_owned(),
-            ([], _) => format!(
-                "no USDT probe, and the functions {}",
-                listed(functions.iter().map(String::as_str), 4 * NEAREST_NAMES)
-            ),
-            (names, _) if names.len() <= 2 * NEAREST_NAMES => {
-                listed(names.iter().map(String::as_str), PROBES_LISTED)
+    fn probes_in_words(&self, functions: &BTreeSet<String>) -> String {
+        let names = self.usdt_names();
+        let of_provider = |probes: &[(&str, &str)]| {
+            let names = listed(probes.iter().map(|&(_, name)| name), PROBES_LISTED);
+            format!("{}:{{{names}}}", Printable(probes[0].0.as_bytes()))
+        };
+        match names.len() {
+            0 if functions.is_empty() => "no USDT probe and no exported function".to_owned(),
+            0 => {
+                format!("no USDT probe, and the functions {}", listed(functions, 4 * NEAREST_NAMES))
             }
-            (names, _) => {
+            few if few <= 2 * NEAREST_NAMES => listed(&names, few),
+            _ => {
                 let split = Vec::from_iter(names.iter().filter_map(|name| name.rsplit_once(':')));
-                let of_provider = |probes: &[(&str, &str)]| {
-                    format!(
-                        "{}:{{{}}}",
-                        Printable(probes[0].0.as_bytes()),
-                        listed(probes.iter().map(|&(_, name)| name), PROBES_LISTED)
-                    )
-                };
                 Vec::from_iter(split.chunk_by(|a, b| a.0 == b.0).map(of_provider)).join(", ")
             }
         }
@@ -214,10 +225,12 @@ impl<'a> ProbedFile<'a> {
             .collect();
         let (wanted, names) = (format!("usdt:{provider}:{name}"), self.usdt_names());
         let shown = Printable(wanted.as_bytes());
-        match &nearest(&wanted, &names)[..] {
+        match &WantedName::new(&wanted).nearest(&names)[..] {
             _ if !sites.is_empty() => Ok(sites),
             _ if names.is_empty() => bail!("it has no USDT probes; name functions instead"),
-            [] => bail!("it has no probe {shown}, but has {}", self.probes_in_words(&[])),
+            [] => {
+                bail!("it has no probe {shown}, but has {}", self.probes_in_words(&BTreeSet::new()))
+            }
             near => bail!(
                 "it has no probe {shown}; the nearest are {}",
                 listed(near.iter().copied(), NEAREST_NAMES)
@@ -243,49 +256,4 @@ fn symbols_of(file: &File) -> Vec<Symbol> {
         Some(Symbol { name: for_json(unversioned), addresses, kind })
     };
     elf.symbols().chain(elf.dynamic_symbols()).filter_map(symbol).collect()
-}
-
-fn without_copy_suffix(name: &str) -> &str {
-    &name[..COPY_SUFFIXES.iter().filter_map(|suffix| name.find(suffix)).min().unwrap_or(name.len())]
-}
-
-fn without_spaces(name: &str) -> String {
-    name.replace(' ', "")
-}
-
-/// An identifier that the mangled name must have too: the last before any parameters or template arguments.
-fn last_word(name: &str) -> &str {
-    let stem = name.split(['(', '<']).next().unwrap_or(name);
-    stem.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        .find(|word| !word.is_empty())
-        .unwrap_or("")
-}
-
-/// The likest first. None is wholly unlike.
-fn nearest<'a>(wanted: &str, names: &'a [String]) -> Vec<&'a str> {
-    let wanted = wanted.split('(').next().unwrap_or(wanted).to_lowercase();
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        let whole = strsim::normalized_damerau_levenshtein(&wanted, &name);
-        let last = strsim::normalized_damerau_levenshtein(last_word(&wanted), last_word(&name));
-        whole.max(0.9 * last) + if name.contains(&wanted) { 0.5 } else { 0.0 }
-    };
-    // The distance takes quadratic time, and a template's name can run to kilobytes.
-    let short = names.iter().filter(|name| name.len() <= 4 * wanted.len() + 64);
-    let mut ranked: Vec<_> = short
-        .map(|name| (likeness(name), &name[..]))
-        .filter(|&(likeness, _)| likeness >= 0.5)
-        .collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-    ranked.into_iter().take(NEAREST_NAMES).map(|(_, name)| name).collect()
-}
-
-fn listed<'a>(names: impl IntoIterator<Item = &'a str>, limit: usize) -> String {
-    let mut names = names.into_iter();
-    let shown: Vec<_> =
-        names.by_ref().take(limit).map(|name| Printable(name.as_bytes()).to_string()).collect();
-    match names.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }

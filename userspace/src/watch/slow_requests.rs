@@ -19,8 +19,8 @@ pub struct RequestTotals {
 #[derive(Default)]
 pub struct SlowRequests {
     pub totals: RequestTotals,
-    /// Whether an incident has the slow request that a thread is in, by its serial.
-    pub ongoing: FxHashMap<u64, bool>,
+    /// By the serial of each thread that is in a slow request, whether an incident has that.
+    pub is_saved: FxHashMap<u64, bool>,
 }
 
 impl SlowRequests {

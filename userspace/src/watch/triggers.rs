@@ -206,7 +206,7 @@ impl TriggerDetector {
         if request.duration_ns() < least_ns {
             return;
         }
-        let was_saved = self.requests.ongoing.remove(&request.thread.serial);
+        let was_saved = self.requests.is_saved.remove(&request.thread.serial);
         if !request.ending.has_duration() {
             return;
         }
@@ -216,7 +216,7 @@ impl TriggerDetector {
         self.requests.totals.slow += u64::from(was_saved.is_none());
         self.cooled += u64::from(was_saved.is_none() && !is_saved);
         if request.ending == Ending::Ongoing {
-            self.requests.ongoing.insert(request.thread.serial, is_saved);
+            self.requests.is_saved.insert(request.thread.serial, is_saved);
         }
     }
 

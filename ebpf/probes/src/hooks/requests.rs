@@ -1,21 +1,16 @@
-//! The uprobes of `--request`. They have a ring buffer of their own, since a uprobe can be preempted and so
-//! must keep off the CPU's ring, and a function that is called too often must not cost forks and names.
+//! The uprobes of `--request`.
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use perfweave_abi::lifecycle;
-use perfweave_abi::request::{Hit, LabelledHit, Operand};
+use perfweave_abi::request::{Hit, Operand, call};
 use perfweave_abi::settings::ABSENT;
 
 use crate::identity::Known;
-use crate::kernel::{Address, READINGS, UserAddress, now_ns, patched, setting, stack_pointer};
-use crate::maps::{REQUESTS, send_in_place};
+use crate::kernel::{Address, READINGS, UserAddress, patched, stack_pointer};
 use crate::output::Cpu;
+use crate::requests;
 use crate::target::is_target;
-
-/// The recorder is woken by the hits that come within this many bytes after the ring is an eighth full.
-const WAKING_BYTES: u64 = 1024;
 
 /// A sleepable program can bring in the page of a string, and needs Linux 6.0.
 macro_rules! programs {
@@ -45,44 +40,36 @@ programs! {
 #[inline(never)]
 fn on_hit<const MAY_SLEEP: bool>(registers: Address, program: usize) -> Option<()> {
     let (cpu, task, reading) = (Cpu::this()?, Known::current()?, READINGS.get(program)?);
-    if evaluate(&reading.condition, registers) == 0 {
-        return None;
-    }
     if !is_target(task.ids, Address::current_task) {
         cpu.control.bystander_hits.increment();
         return None;
     }
-    task.introduce(cpu, Address::current_task);
-    let hit = Hit {
-        header: cpu.header(lifecycle::REQUEST_HIT),
-        ids: task.ids,
-        program: program as u64,
-        stack_pointer: stack_pointer(registers),
-        value: evaluate(&reading.value, registers),
-        return_address: evaluate(&reading.return_address, registers),
-    };
-    let past_bytes = REQUESTS.query(BPF_RB_AVAIL_DATA.into());
-    let past_bytes = past_bytes.wrapping_sub((setting!(requests_bytes) / 8).into());
-    let wakeup = if past_bytes < WAKING_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    let is_sent = if patched(&reading.copies_string) != 0 && hit.value != 0 {
-        let string = UserAddress(hit.value);
-        // Before the record is reserved, which holds up every later one.
-        if MAY_SLEEP {
-            string.fault_in();
-        }
-        send_in_place(&REQUESTS, wakeup, |record: &mut LabelledHit| {
-            record.hit = hit;
-            string.copy_string(&mut record.label);
-        })
-    } else {
-        REQUESTS.output::<Hit>(&hit, wakeup.into()).is_ok()
-    };
-    if !is_sent {
-        if cpu.control.first_lost_hit_ns.get() == 0 {
-            cpu.control.first_lost_hit_ns.set(now_ns());
-        }
-        cpu.control.lost_hits.increment();
+    let value = evaluate(&reading.value, registers);
+    if value != 0
+        && (evaluate(&reading.required, registers) == 0
+            || evaluate(&reading.excluded, registers) != 0)
+    {
+        return None;
     }
+    task.introduce(cpu, Address::current_task);
+    let (stack_pointer, return_address) =
+        (stack_pointer(registers), evaluate(&reading.return_address, registers));
+    match patched(&reading.call) {
+        call::ENTRY => requests::note_entry(cpu, task, stack_pointer, return_address),
+        call::RETURN => requests::note_return(task, stack_pointer),
+        _ => {}
+    }
+    let (header, program) = (cpu.header(lifecycle::REQUEST_HIT), program as u64);
+    let label = UserAddress(if patched(&reading.copies_string) != 0 { value } else { 0 });
+    // Before the record is reserved, which holds up every later one.
+    if MAY_SLEEP && label.0 != 0 {
+        label.fault_in();
+    }
+    requests::send(
+        cpu,
+        Hit { header, ids: task.ids, program, stack_pointer, value, return_address },
+        label,
+    );
     Some(())
 }
 

@@ -11,7 +11,7 @@ use crate::identity::Known;
 use crate::kernel::{Address, Typed, now_ns, offset, setting};
 use crate::output::Cpu;
 use crate::target::{inherit, is_target};
-use crate::{block_class, naming, off_cpu, run_delay, steal, throttle, unreported};
+use crate::{block_class, naming, off_cpu, requests, run_delay, steal, throttle, unreported};
 
 const DEAD: u32 = 0x80;
 /// Of `task->on_rq`, while a waiting task is moved.
@@ -77,6 +77,10 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     let mut class = perfweave_abi::block::kind::NONE;
     if is_blocking && state != DEAD {
         class = block_class::of(cpu, prev, prev_task, state);
+        // The kernel's own handling of a return probe overwrites the address too, and sleeps only uninterruptibly.
+        if setting!(notes_calls) != 0 && state & UNINTERRUPTIBLE == 0 {
+            requests::report_if_left(cpu, prev);
+        }
         if setting!(naming_min_ns) != 0 && is_target(prev.ids, || prev_task.address()) {
             naming::note_block(prev, class);
             if setting!(off_cpu_min_ns) != 0 {

@@ -29,6 +29,8 @@ pub struct RequestReport {
     pub endings: [u64; Ending::ALL.len()],
     /// Those that finished, and overlap a loss of scheduler events.
     pub overlapping_loss: u64,
+    /// Whatever the filter.
+    pub has_any: bool,
     /// The longest first.
     pub worst: Vec<ExplainedDelay>,
 }
@@ -56,6 +58,7 @@ impl RequestReport {
             typical: ranked(count / 4..count - count / 4),
             durations: search.durations,
             endings: search.endings,
+            has_any: search.has_any,
             overlapping_loss: search.overlapping_loss,
             worst: explain::requests(replay, search.worst.into_values(), symbols)?,
         })

@@ -19,7 +19,7 @@ const UNSETTLED_LIMIT: usize = 16;
 
 /// A request that the thread's intervals do not yet cover.
 struct Unsettled {
-    /// It has no end until the request has finished.
+    /// It ends at `u64::MAX` until the request has finished.
     span: Range<u64>,
     overlaps_loss: bool,
     split: Split,
@@ -34,6 +34,7 @@ pub struct Search<'a> {
     pub by_duration: BTreeMap<u32, Split>,
     pub endings: [u64; Ending::ALL.len()],
     pub overlapping_loss: u64,
+    pub has_any: bool,
     /// By duration, start and tid.
     pub worst: BTreeMap<(Reverse<u64>, u64, u32), Request>,
     worst_limit: usize,
@@ -52,6 +53,7 @@ impl<'a> Search<'a> {
             overlapping_loss,
             worst,
             worst_limit,
+            has_any: false,
         }
     }
 
@@ -85,6 +87,7 @@ impl SampleVisitor for Search<'_> {}
 impl Observer for Search<'_> {
     fn request_start(&mut self, request: &Request) {
         let requests = self.unsettled.entry(request.thread.serial).or_default();
+        self.has_any = true;
         let split = Split { count: 1, ..Split::default() };
         requests.push_back(Unsettled {
             span: request.span.start..u64::MAX,

@@ -9,11 +9,19 @@ use super::split::{ACTIVITIES, Split};
 use crate::event::Ending;
 use crate::text::{count, duration};
 
+/// By whether the file has any.
+const NO_REQUESTS: [&str; 2] = [
+    "No target began a request. Check that the server was a target, that it runs the probed file, and that its calls are not inlined.",
+    "No request matches.",
+];
+
 /// The counts come first. Each of the others is a sentence.
 pub fn summary(report: &RequestReport) -> Vec<String> {
     let durations = &report.durations;
     let mut lines = match durations.count {
-        0 if report.unfinished().next().is_none() => vec!["No request matches.".to_owned()],
+        0 if report.unfinished().next().is_none() => {
+            vec![NO_REQUESTS[usize::from(report.has_any)].to_owned()]
+        }
         0 => vec!["No request finished.".to_owned()],
         _ => {
             let [p50, p99, max] =
