@@ -43,21 +43,28 @@ pub struct Arguments {
     #[arg(long, value_name = "START,STOP", value_parser = values::time_span)]
     #[arg(conflicts_with_all = ["time", "cpu", "idle"])]
     span: Option<Range<u64>>,
+    #[command(flatten)]
+    shown: DelayArguments,
+}
+
+// Which delays or requests to show, and how.
+#[derive(clap::Args)]
+pub struct DelayArguments {
     /// Show up to N frames of each stack, the application's first [default: its innermost six functions]
     #[arg(long, value_name = "N", value_parser = values::positive::<usize>, alias = "max-stack")]
-    depth: Option<usize>,
+    pub depth: Option<usize>,
     /// Print every part as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     #[command(flatten)]
-    symbols: SymbolArguments,
+    pub symbols: SymbolArguments,
     #[command(flatten)]
-    filter: FilterArguments,
+    pub filter: FilterArguments,
 }
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let mut filter = self.filter.filter();
+        let mut filter = self.shown.filter.filter();
         let blocks = match self.span {
             Some(span) => {
                 ensure!(filter.tids.len() == 1, "--span is of one thread; name it with -t TID");
@@ -68,16 +75,16 @@ impl Arguments {
             None if self.blocked => Blocks::Stalls,
             None => Blocks::None,
         };
-        let (file, mut symbols) = self.symbols.open(&self.input)?;
+        let (file, mut symbols) = self.shown.symbols.open(&self.input)?;
         let replay = Replay::new(&file).with_switches()?;
         let query = Query { filter, worst: self.worst, per_thread: None, blocks };
         let mut delays = Delays::new(&replay, &query, &mut symbols)?;
         // An error in the middle of the JSON would be worse than none of it.
         delays.read_first_page()?;
-        if self.json {
-            print_json(&json::streamed(delays, self.depth))?;
+        if self.shown.json {
+            print_json(&json::streamed(delays, self.shown.depth))?;
         } else {
-            print(delays, replay.coverage, &query, self.depth)?;
+            print(delays, replay.coverage, &query, self.shown.depth)?;
         }
         Ok(FINE)
     }

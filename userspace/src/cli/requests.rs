@@ -3,10 +3,9 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 use console::style;
 
-use super::common::{FINE, Input, SymbolArguments, print_json};
-use super::explain::{print_delay, print_notes};
-use super::filter::FilterArguments;
-use super::{terminal, values};
+use super::common::{FINE, Input, print_json};
+use super::explain::{DelayArguments, print_delay, print_notes};
+use super::terminal;
 use crate::report::requests::{RequestReport, json, text};
 use crate::saved::replay::Replay;
 
@@ -28,26 +27,19 @@ pub struct Arguments {
     /// How many requests to explain
     #[arg(long, value_name = "N", default_value_t = 5)]
     worst: usize,
-    /// Show up to N frames of each stack, the application's first [default: its innermost six functions]
-    #[arg(long, value_name = "N", value_parser = values::positive::<usize>, alias = "max-stack")]
-    depth: Option<usize>,
-    /// Print every part as JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    symbols: SymbolArguments,
-    #[command(flatten)]
-    filter: FilterArguments,
+    shown: DelayArguments,
 }
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let (file, mut symbols) = self.symbols.open(&self.input)?;
+        let (file, mut symbols) = self.shown.symbols.open(&self.input)?;
         let replay = Replay::new(&file);
-        let report = RequestReport::new(&replay, &self.filter.filter(), self.worst, &mut symbols)?;
+        let report =
+            RequestReport::new(&replay, &self.shown.filter.filter(), self.worst, &mut symbols)?;
         let mut spots = replay.coverage.blind_spots_for(true);
-        if self.json {
-            return print_json(&json::report(&report, self.depth, spots, symbols.missing()))
+        if self.shown.json {
+            return print_json(&json::report(&report, self.shown.depth, spots, symbols.missing()))
                 .map(|()| FINE);
         }
         let mut out = BufWriter::new(io::stdout().lock());
@@ -57,7 +49,7 @@ impl Arguments {
         }
         for request in &report.worst {
             writeln!(out)?;
-            print_delay(&mut out, request, replay.coverage, self.depth)?;
+            print_delay(&mut out, request, replay.coverage, self.shown.depth)?;
         }
         if !replay.coverage.has_block_stacks {
             spots
