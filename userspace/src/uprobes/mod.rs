@@ -133,7 +133,7 @@ impl Uprobes {
 /// For the fuzzer: every step that reads a binary.
 #[cfg(any(test, fuzzing))]
 pub fn find_sites_in(binary: &[u8]) {
-    let file = crate::fuzzing::in_memory(binary);
+    let Ok(file) = crate::sys::memory_file(binary) else { return };
     let Ok(probed) = ProbedFile::read(&file) else { return };
     let label = "arg0".parse().ok();
     for name in probed.function_names().iter().take(8) {
