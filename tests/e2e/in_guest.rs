@@ -99,6 +99,7 @@ fn a_time_namespace_shifts_nothing() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn a_short_lived_binary_is_opened_in_time_during_a_storm_of_execs_and_after_it() {
     // Each lives for less than half of the watcher's tick, and the last three follow a lull.
     let run = run_in_guest(

@@ -81,9 +81,10 @@ fn a_functions_calls_are_requests_in_a_running_process_and_its_later_child() {
 #[test]
 fn usdt_probes_mark_requests_at_each_site_and_are_gone_when_the_recorder_is_killed() {
     let run = run("
-        background requests marks touch:ready await:go sites marks touch:served await:killed marks >marks
+        make_cgroup shop
+        background work_a join:$cgroup exec:$BIN/requests marks touch:ready await:go sites marks touch:served await:killed marks >marks
         await ready; server=$!
-        start -n -p $server --request requests:usdt:shop:start..usdt:shop:done --request-label arg1
+        start -n -G $cgroup --request requests:usdt:shop:start..usdt:shop:done --request-label arg1
         touch go; await served; catch_up; stop KILL; touch killed; wait $server");
     run.perfweave("repair -o repaired.data");
     let report = run.json("requests -i repaired.data");
