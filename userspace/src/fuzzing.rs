@@ -14,11 +14,13 @@ use crate::format::tracing;
 use crate::format::user_stack::abi;
 use crate::format::writer::Style;
 use crate::report::Filter;
-use crate::report::latency::{Grouping, Latencies};
+use crate::report::diff::{DiffReport, Side};
+use crate::report::groups::Grouping;
+use crate::report::latency::Latencies;
 use crate::saved::SavedFile;
 use crate::saved::check::check;
 use crate::saved::repair::{Request, repair};
-use crate::saved::replay::{Replay, play_once};
+use crate::saved::replay::Replay;
 use crate::symbols::{Detail, Symbols};
 use crate::sys::descriptor_path;
 use crate::unwind::{BinarySource, Processor, Unwinder};
@@ -61,7 +63,7 @@ pub fn recording(bytes: &[u8]) {
         let filter = Filter::default();
         replay.play("", Latencies::new(Grouping::Thread, filter, true)).unwrap();
     }
-    for format in [Format::Perfetto, Format::Html, Format::Flamegraph] {
+    for format in [Format::Perfetto, Format::Html, Format::Flamegraph, Format::Parquet] {
         let request = export::Request {
             file: &file,
             format,
@@ -77,7 +79,8 @@ pub fn recording(bytes: &[u8]) {
         let mut symbols = no_symbols();
         let _ = export::write(&request, &mut symbols, &mut std::io::sink());
     }
-    let _ = play_once(&file.path, || Latencies::new(Grouping::Thread, Filter::default(), false));
+    let side = || Side::read(&file.path, Grouping::Comm, &Filter::default());
+    let _ = side().and_then(|before| DiffReport::new([before, side()?]));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
     assert!(!output.index.damage.is_unfinished && output.index.damage.truncated_at.is_none());
 }

@@ -26,6 +26,7 @@ mod sys;
 #[cfg(test)]
 mod testing;
 mod text;
+mod top;
 mod unwind;
 mod uprobes;
 #[cfg(test)]

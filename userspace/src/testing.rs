@@ -4,6 +4,7 @@ use std::fs::File;
 
 use proptest::test_runner::{Config, RngSeed};
 
+use crate::event::perfweave_events::CgroupFacts;
 use crate::event::{Body, Context, Enqueue, EnqueueKind, Event, Mapping, Switch, TaskState};
 use crate::format::attr::{Attr, field, kind};
 use crate::format::record;
@@ -26,6 +27,12 @@ pub fn mapping(start: u64, end: u64, path: &str) -> Mapping {
         file: FileId::Inode(Inode::default()),
         path: path.as_bytes(),
     })
+}
+
+/// Without a quota, weights or names.
+pub fn cgroup(id: u64, path: &str) -> CgroupFacts {
+    let (quota_ns, period_ns, weights, namespace, pod, container) = Default::default();
+    CgroupFacts { id, path: path.into(), quota_ns, period_ns, weights, namespace, pod, container }
 }
 
 pub fn chain_attr() -> Attr {

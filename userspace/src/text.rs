@@ -4,6 +4,8 @@ use std::fmt::{self, Display, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use console::measure_text_width;
+
 /// Arbitrary bytes as text that cannot move a terminal's cursor or reorder its line: control
 /// characters and bytes that are not UTF-8 appear as `\xNN`.
 #[derive(Clone, Copy)]
@@ -27,6 +29,16 @@ impl Display for Printable<'_> {
 /// [`Printable`], cut to a length that suits a page.
 pub fn shortened(bytes: &[u8]) -> String {
     console::truncate_str(&Printable(bytes).to_string(), 160, "…").into_owned()
+}
+
+/// Cuts from the front, since the end of a name or a path says most.
+pub fn keep_end(text: &str, columns: usize) -> String {
+    let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
+    if measure_text_width(text) <= columns {
+        text.to_owned()
+    } else {
+        format!("…{}", ends.find(|end| measure_text_width(end) < columns).unwrap_or_default())
+    }
 }
 
 /// Arbitrary bytes as a JSON string's value: only those that are not UTF-8 appear as `\xNN`.

@@ -16,7 +16,8 @@ use crate::format::writer::{Style, Writer};
 use crate::fuzzing::{in_memory, no_symbols, open, repaired};
 use crate::report::Filter;
 use crate::report::explain::{Blocks, Delays, Query, explain};
-use crate::report::latency::{Grouping, LatencyReport, Row};
+use crate::report::groups::Grouping;
+use crate::report::latency::{LatencyReport, Row};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
 use crate::sched::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
@@ -182,7 +183,7 @@ proptest! {
         events.push(Event { time_ns: end_ns, cpu: 0, body: Body::Fact(Fact::End(End { end_ns })) });
         events.iter().for_each(|event| model.push(event));
         let totals = model.finish().totals;
-        assert_eq!(sum(CauseName::OF_WAITS.map(|(cause, _)| (cause, totals.by_cause_ns[cause as usize]))), expected);
+        assert_eq!(sum(CauseName::OF_WAITS.map(|cause| (cause, totals.by_cause_ns[cause as usize]))), expected);
         assert_eq!(totals.machine.sum_ns, expected.values().sum::<u64>());
     }
 

@@ -110,3 +110,22 @@ in_cgroup() { sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$@"; }
 
 # Notes how many milliseconds the hypervisor has taken from the CPUs.
 note_steal() { awk '/^cpu / { print $9 * 10 }' /proc/stat >>stolen_ms; }
+
+# Lays out a pod as the kubelet does: namespace $1, name $2, one container $3, and the CPU weight $4. Sets
+# $pod and $container to their cgroups' folders. `on_node` runs a command that sees its logs' names.
+make_pod() {
+    [ -n "$pods" ] || { make_cgroup pods; pods=$cgroup; cleanup="rmdir '$pods'/*/*/; $cleanup"; }
+    uid=$(cat /proc/sys/kernel/random/uuid) id=$(echo "$uid" | sha256sum | cut -c-64)
+    pod=$pods/pod$uid container=$pods/pod$uid/$id
+    mkdir -p "$container" "logs/pods/$1_$2_$uid" logs/containers
+    if [ -e "$pod/cpu.shares" ]; then
+        echo "$4" >"$pod/cpu.shares"
+    else
+        echo +cpu >"$pods/cgroup.subtree_control"; echo "$4" >"$pod/cpu.weight"
+    fi
+    ln -s "/var/log/pods/$1_$2_$uid/$3/0.log" "logs/containers/$2_$1_$3-$id.log"
+}
+on_node() { exec unshare -m sh -c 'mkdir -p /var/log; mount --bind logs /var/log; exec "$@"' sh "$@"; }
+
+# Gives the cgroup at $1 a quota of $2 microseconds in each 100 ms.
+set_quota() { echo "$2" >"$1/$([ -e "$1/cpu.max" ] && echo cpu.max || echo cpu.cfs_quota_us)"; }

@@ -63,6 +63,12 @@ impl Decoder {
             self.decode_perf_run(run, batch.perf_records.split_to(run.bytes), sorter, task_info);
         }
         batch.notes.drain(..).for_each(|note| sorter.push(note));
+        let time_ns = batch.complete_ns;
+        if time_ns != u64::MAX {
+            for fact in self.facts.changed_cgroups(time_ns) {
+                sorter.push(Event { time_ns, cpu: 0, body: Body::Fact(fact) });
+            }
+        }
     }
 
     fn decode_lifecycle(&mut self, mut record: Cursor, sorter: &mut Sorter) -> Option<()> {

@@ -8,10 +8,9 @@ use perfweave_abi::slot::{self, Slot, interrupt};
 use perfweave_abi::{lifecycle, resource};
 use rustc_hash::FxHashMap;
 
+use super::cgroup_facts::CgroupDescriber;
 use super::throttles::Throttles;
-use crate::event::perfweave_events::{
-    AFFINITY_CPUS, CgroupFacts, Fact, Interrupt, Reclaim, TaskFacts,
-};
+use crate::event::perfweave_events::{AFFINITY_CPUS, Fact, Interrupt, Reclaim, TaskFacts};
 use crate::format::side_band::Comm;
 use crate::host::cgroup::Hierarchy;
 use crate::host::cgroup_paths::{CgroupPaths, REMEMBERED_CGROUPS};
@@ -23,7 +22,7 @@ const SOFTIRQ_NAMES: [&str; 10] =
 
 pub struct FactLookup {
     possible: CpuSet,
-    cgroups: CgroupPaths,
+    cgroups: CgroupDescriber,
     memory_cgroups: CgroupPaths,
     /// By id, the paths that `memory_cgroups` has given.
     memory_paths: FxHashMap<u64, Vec<u8>>,
@@ -35,7 +34,7 @@ impl FactLookup {
     pub fn new(possible: CpuSet) -> Self {
         Self {
             possible,
-            cgroups: CgroupPaths::new(Hierarchy::of_cpu()),
+            cgroups: CgroupDescriber::new(),
             memory_cgroups: CgroupPaths::new(Hierarchy::of_controller("memory")),
             memory_paths: FxHashMap::default(),
             irq_names: FxHashMap::default(),
@@ -45,7 +44,7 @@ impl FactLookup {
 
     pub fn task(&mut self, seen: &lifecycle::Seen, mut emit: impl FnMut(Fact)) {
         let tid = seen.task.ids.tid;
-        self.introduce_cgroup(seen.cgroup_id, tid, &mut emit);
+        self.introduce_cgroup(seen.cgroup_id, tid, seen.task.header.time_ns, &mut emit);
         let is_allowed = |&cpu: &u32| seen.affinity[cpu as usize / 64] >> (cpu % 64) & 1 == 1;
         let known = self.possible.0.range(..AFFINITY_CPUS).copied();
         let allowed: BTreeSet<_> = known.clone().filter(is_allowed).collect();
@@ -58,22 +57,18 @@ impl FactLookup {
         })));
     }
 
-    fn introduce_cgroup(&mut self, id: u64, tid: u32, emit: &mut impl FnMut(Fact)) {
-        for found in self.cgroups.newly_found(id, tid) {
-            let (quota_ns, period_ns) = found.quota_and_period_ns.unwrap_or_default();
-            emit(Fact::Cgroup(Arc::new(CgroupFacts {
-                id: found.id,
-                path: found.path,
-                quota_ns,
-                period_ns,
-            })));
-        }
+    fn introduce_cgroup(&mut self, id: u64, tid: u32, time_ns: u64, emit: impl FnMut(Fact)) {
+        self.cgroups.newly_met(id, tid, time_ns).into_iter().map(Fact::Cgroup).for_each(emit);
+    }
+
+    pub fn changed_cgroups(&mut self, time_ns: u64) -> impl Iterator<Item = Fact> {
+        self.cgroups.changed(time_ns).into_iter().map(Fact::Cgroup)
     }
 
     pub fn throttle(&mut self, record: &lifecycle::Throttle, mut emit: impl FnMut(Fact)) {
         if let Some(throttle) = self.throttles.of_wait(record) {
             if throttle.cgroup_id != 0 {
-                self.introduce_cgroup(throttle.cgroup_id, throttle.tid, &mut emit);
+                self.introduce_cgroup(throttle.cgroup_id, throttle.tid, throttle.end_ns, &mut emit);
             }
             emit(Fact::Throttle(Arc::new(throttle)));
         }

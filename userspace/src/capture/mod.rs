@@ -6,6 +6,7 @@
 pub mod batch;
 mod block_names;
 pub mod bpf_maps;
+mod cgroup_facts;
 pub mod decode;
 pub mod event_names;
 pub mod fact_lookup;

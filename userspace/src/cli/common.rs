@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::perf_options::AlwaysRead;
 use super::terminal;
@@ -12,7 +12,7 @@ use crate::binaries::finder::Search;
 use crate::host::limits;
 use crate::saved::SavedFile;
 use crate::symbols::{Detail, Missing, Symbols};
-use crate::text::say;
+use crate::text::{say, shell_word};
 
 pub const FINE: u8 = 0;
 pub const FINDINGS: u8 = 1;
@@ -31,6 +31,11 @@ impl Input {
     pub fn open(&self) -> anyhow::Result<SavedFile> {
         SavedFile::open(&self.input)
     }
+}
+
+/// For a command that is suggested next. It is empty for the usual file.
+pub fn input_option(input: &Path) -> String {
+    if input == "perf.data" { String::new() } else { format!(" -i {}", shell_word(input)) }
 }
 
 #[derive(clap::Args)]
@@ -61,8 +66,8 @@ pub struct SymbolArguments {
 }
 
 impl SymbolArguments {
-    pub fn open(&self, input: &Input) -> anyhow::Result<(SavedFile, Symbols)> {
-        let file = SavedFile::open_with(&input.input, self.search.search()?)?;
+    pub fn open(&self, input: &Path) -> anyhow::Result<(SavedFile, Symbols)> {
+        let file = SavedFile::open_with(input, self.search.search()?)?;
         let detail = if self.no_inline { Detail::Functions } else { Detail::Lines };
         let symbols = Symbols::new(&file.index.kernel, file.finder.clone(), detail);
         Ok((file, symbols))

@@ -75,7 +75,7 @@ impl Arguments {
             None if self.blocked => Blocks::Stalls,
             None => Blocks::None,
         };
-        let (file, mut symbols) = self.shown.symbols.open(&self.input)?;
+        let (file, mut symbols) = self.shown.symbols.open(&self.input.input)?;
         let replay = Replay::new(&file).with_switches()?;
         let query = Query { filter, worst: self.worst, per_thread: None, blocks };
         let mut delays = Delays::new(&replay, &query, &mut symbols)?;

@@ -9,6 +9,7 @@ use super::filter::FilterArguments;
 use super::output::{explain_full_disk, refuse_to_replace};
 use crate::export;
 use crate::export::{Format, ProfileKind, Request};
+use crate::format::features::unix_offset_ns;
 use crate::output::destination::Destination;
 use crate::saved::replay::Replay;
 use crate::text::{Printable, say, shell_word};
@@ -18,13 +19,14 @@ Examples:
   perfweave export -o report.html                             one page to attach to a ticket
   perfweave export -o trace.pftrace                           for the Perfetto UI
   perfweave export -o cpu.pprof
+  perfweave export -o web-1.parquet                           for DuckDB or Spark
   perfweave export -o wait.svg --profile wait --comm nginx    who had the CPU while nginx waited
   perfweave export -o wall.svg --profile wall -p 1234         where all of its time went";
 
 /// Convert a recording for another tool, or draw it
 ///
 /// Reads perfweave's files and perf's. The extension chooses the format: .html, .pftrace, .pprof or
-/// .pb.gz, .folded, .svg.
+/// .pb.gz, .folded, .svg, .parquet.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -59,6 +61,7 @@ fn format_of(path: &Path) -> Option<Format> {
         ("pftrace" | "perfetto-trace" | "perfetto", false) => Some(Format::Perfetto),
         ("folded" | "collapsed", false) => Some(Format::Folded),
         ("svg", false) => Some(Format::Flamegraph),
+        ("parquet", false) => Some(Format::Parquet),
         ("html" | "htm", false) => Some(Format::Html),
         _ => None,
     }
@@ -68,22 +71,23 @@ impl Arguments {
     pub fn run(self) -> Result<u8> {
         let name = Printable::path(&self.output);
         let format = self.format.or_else(|| format_of(&self.output)).with_context(|| {
-            format!("'{name}' does not tell the format; end it in .html, .pftrace, .pprof, .folded or .svg, or give --format")
+            format!("'{name}' does not tell the format; end it in .html, .pftrace, .pprof, .folded, .svg or .parquet, or give --format")
         })?;
+        let has_timeline = matches!(format, Format::Perfetto | Format::Html | Format::Parquet);
         ensure!(
-            self.profile.is_none() || !matches!(format, Format::Perfetto | Format::Html),
+            self.profile.is_none() || !has_timeline,
             "--profile is for pprof, folded and flamegraph; this format has all that it can show, so leave it out"
         );
         ensure!(
-            !self.blocked || matches!(format, Format::Perfetto | Format::Html),
+            !self.blocked || has_timeline,
             "--blocked is for Perfetto and HTML; in this format, --profile wall shows blocked time"
         );
         refuse_to_replace(&self.output, &self.input.input)?;
         let mut destination = Destination::open_for_whole_file(&self.output)?;
-        if matches!(format, Format::Perfetto | Format::Pprof) {
+        if matches!(format, Format::Perfetto | Format::Pprof | Format::Parquet) {
             destination = destination.refuse_terminal("give -o a file name, or pipe it on")?;
         }
-        let (file, mut symbols) = self.symbols.open(&self.input)?;
+        let (file, mut symbols) = self.symbols.open(&self.input.input)?;
         let request = Request {
             file: &file,
             format,
@@ -100,7 +104,13 @@ impl Arguments {
         if format != Format::Html {
             say_notes(symbols.missing());
         }
-        if format != Format::Html && (self.blocked || request.profile == ProfileKind::Wall) {
+        if format == Format::Parquet && unix_offset_ns(&file.index.contents.features).is_none() {
+            say!(
+                "Not shown: unix_ns, since the file has no wall-clock time (use perf record -k mono)"
+            );
+        }
+        let has_blocks = matches!(request.profile, ProfileKind::Wall | ProfileKind::Active);
+        if format != Format::Html && (self.blocked || has_blocks || format == Format::Parquet) {
             Replay::new(&file)
                 .coverage
                 .blind_spot_of_blocks()
@@ -114,6 +124,7 @@ impl Arguments {
             Format::Perfetto => "; open it in the Perfetto UI".to_owned(),
             Format::Pprof => format!("; next: pprof -top {}", shell_word(&self.output)),
             Format::Flamegraph | Format::Html => "; open it in a browser".to_owned(),
+            Format::Parquet => "; query it with DuckDB or Spark".to_owned(),
             Format::Folded => String::new(),
         };
         say!("Wrote {name} ({}){next}", HumanBytes(out.get_ref().metadata()?.len()));

@@ -5,11 +5,15 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
+
 use super::values;
+use crate::capture::target::Target;
 use crate::format::side_band::Comm;
-use crate::host::cgroup::recorded_paths;
+use crate::host::cgroup;
 use crate::host::cpus::CpuSet;
 use crate::report::Filter;
+use crate::text::Printable;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -23,9 +27,9 @@ pub struct ThreadArguments {
     /// Only threads with one of these names
     #[arg(long, value_name = "NAMES", alias = "comms", short_alias = 'c')]
     comm: Vec<OsString>,
-    /// Only threads in this cgroup and its descendants
+    /// Only threads in or below this cgroup: a path, or a namespace, pod, container or unit, as in shop/api-*
     #[arg(short = 'G', long, value_name = "PATH")]
-    pub cgroup: Vec<PathBuf>,
+    cgroup: Vec<PathBuf>,
 }
 
 impl ThreadArguments {
@@ -37,9 +41,24 @@ impl ThreadArguments {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             comms: names.map(|name| Comm::new(name).bytes().to_vec()).collect(),
-            cgroups: self.cgroup.iter().flat_map(|name| recorded_paths(name)).collect(),
+            cgroups: self.cgroup.iter().map(|name| cgroup::pattern(name)).collect(),
             ..Filter::default()
         }
+    }
+
+    /// Fails if it names a task or a cgroup that this machine does not have.
+    pub fn live_filter(&self) -> Result<Filter> {
+        let filter = self.filter();
+        Target::processes(filter.pids.clone())?;
+        Target::threads(filter.tids.clone())?;
+        for (name, pattern) in self.cgroup.iter().zip(&filter.cgroups) {
+            ensure!(
+                pattern.has_wildcard() || !cgroup::folders_matching(pattern).is_empty(),
+                "the cpu controller has no cgroup {}; give -G a path that /proc/PID/cgroup shows, or the name of a pod, container or unit, ending in * if that is yet to start",
+                Printable::path(name)
+            );
+        }
+        Ok(filter)
     }
 }
 

@@ -1,9 +1,11 @@
 //! The command line: parses it, runs the command, and turns the outcome into an exit status.
 
 mod archive;
+mod blame;
 mod check;
 mod common;
 mod completions_and_man;
+mod diff;
 mod doctor;
 mod explain;
 mod export;
@@ -18,6 +20,7 @@ mod request_options;
 mod requests;
 mod target;
 mod terminal;
+mod top;
 mod values;
 mod watch;
 
@@ -34,7 +37,9 @@ const EXAMPLES: &str = "\
 Examples:
   sudo perfweave record --duration 3s    the whole machine, to perf.data
   sudo perfweave latency                 who waited longest, and why
+  sudo perfweave blame --by cgroup       which pod or service delays which
   sudo perfweave export -o report.html
+  sudo perfweave top                     who waits now
   sudo perfweave watch --dir incidents   save the moments when a thread waits too long";
 
 /// Records the Linux scheduler cheaply as standard perf.data, and says why threads waited
@@ -54,9 +59,12 @@ struct Arguments {
 enum Command {
     Record(Box<record::Arguments>),
     Watch(Box<watch::Arguments>),
+    Top(top::Arguments),
     Latency(latency::Arguments),
     Explain(explain::Arguments),
+    Blame(blame::Arguments),
     Requests(requests::Arguments),
+    Diff(diff::Arguments),
     Export(export::Arguments),
     Archive(archive::Arguments),
     Check(check::Arguments),
@@ -83,9 +91,12 @@ pub fn main() -> ExitCode {
     let outcome = match arguments.command {
         Command::Record(arguments) => arguments.run(),
         Command::Watch(arguments) => arguments.run(),
+        Command::Top(arguments) => arguments.run(),
         Command::Latency(arguments) => arguments.run(),
         Command::Explain(arguments) => arguments.run(),
+        Command::Blame(arguments) => arguments.run(),
         Command::Requests(arguments) => arguments.run(),
+        Command::Diff(arguments) => arguments.run(),
         Command::Export(arguments) => arguments.run(),
         Command::Archive(arguments) => arguments.run(),
         Command::Check(arguments) => arguments.run(),

@@ -11,7 +11,7 @@ const COMMANDS: Habits = &[
         "use `perfweave record` and `perfweave latency`; `perf sched` itself reads the file too",
     ),
     (
-        "report script annotate diff evlist buildid-list timechart data",
+        "report script annotate evlist buildid-list timechart data",
         "run it with perf itself, which reads perfweave's files; `perfweave export` draws them",
     ),
     (
@@ -19,7 +19,7 @@ const COMMANDS: Habits = &[
         "`perf sched` reads perfweave's files; `perfweave export -o trace.pftrace` gives a timeline",
     ),
     ("inject", "use `perfweave repair`, or perf itself for JIT code"),
-    ("top daemon", "`perfweave watch` runs continuously"),
+    ("daemon", "`perfweave watch` runs continuously"),
     (
         "stat list probe trace",
         "use perf itself; -e takes the names that `perf list hw sw cache tracepoint` shows",

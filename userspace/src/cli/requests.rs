@@ -33,7 +33,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let (file, mut symbols) = self.shown.symbols.open(&self.input)?;
+        let (file, mut symbols) = self.shown.symbols.open(&self.input.input)?;
         let replay = Replay::new(&file);
         let report =
             RequestReport::new(&replay, &self.shown.filter.filter(), self.worst, &mut symbols)?;

@@ -24,7 +24,7 @@ pub struct TargetArguments {
     #[arg(short, long, value_name = "TIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
     #[arg(group = "tasks", help_heading = "Target")]
     tid: Vec<u32>,
-    /// Sample this cgroup and its descendants
+    /// Sample this cgroup and its descendants: a path, or a pod, container or unit
     #[arg(short = 'G', long, value_name = "PATH", group = "tasks", help_heading = "Target")]
     cgroup: Option<PathBuf>,
     /// Sample on these CPUs only, as in 0-3,8; without -p, -t or -G, every task there

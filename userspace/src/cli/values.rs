@@ -4,9 +4,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
 
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
 use crate::capture::sampling::{CallGraph, HIGHEST_RATE, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
 use crate::host::sysctl;
 use crate::record::Limit;
+use crate::report::groups::Grouping;
 
 const RING_BYTES_LIMIT: u64 = 1 << 30;
 
@@ -167,6 +171,11 @@ pub fn time_span(text: &str) -> Result<Range<u64>, String> {
                 .to_owned())
         }
     }
+}
+
+/// For a command that takes only some groupings.
+pub fn grouping(names: &[&'static str]) -> impl TypedValueParser<Value = Grouping> {
+    PossibleValuesParser::new(names).try_map(|name| Grouping::from_str(&name, false))
 }
 
 /// A rate, a period or an id.

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::common::{CacheArguments, FINE, block_on};
 use super::filter::ThreadArguments;
@@ -11,10 +11,9 @@ use super::request_options::RequestArguments;
 use super::values;
 use crate::capture::sampling::CallGraph;
 use crate::capture::target::Target;
-use crate::host::cgroup::{Hierarchy, pids_within, recorded_paths};
+use crate::host::cgroup::{folders_matching, pids_within};
 use crate::report::Filter;
 use crate::sys::duration_ns;
-use crate::text::Printable;
 use crate::uprobes::Scope;
 use crate::watch;
 use crate::watch::{Options, Rules};
@@ -90,18 +89,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let filter = self.threads.filter();
-        Target::processes(filter.pids.clone())?;
-        Target::threads(filter.tids.clone())?;
-        for name in &self.threads.cgroup {
-            let exists =
-                |path: &Vec<u8>| Hierarchy::of_cpu().is_some_and(|of| of.folder(path).is_dir());
-            ensure!(
-                recorded_paths(name).iter().any(exists),
-                "the cpu controller has no cgroup {}; give -G a path that /proc/PID/cgroup shows",
-                Printable::path(name)
-            );
-        }
+        let filter = self.threads.live_filter()?;
         let uprobes = self.requests.uprobes(|| scope_of(&filter), None)?;
         let rules = Rules {
             filter,
@@ -131,7 +119,7 @@ impl Arguments {
 
 /// The processes whose binaries `--request` looks at.
 fn scope_of(filter: &Filter) -> Scope {
-    let folders = filter.cgroups.iter().filter_map(|path| Some(Hierarchy::of_cpu()?.folder(path)));
+    let folders = filter.cgroups.iter().flat_map(folders_matching);
     let named = filter.pids.iter().chain(&filter.tids).copied();
     match named.chain(folders.flat_map(|folder| pids_within(&folder))).collect::<Vec<_>>() {
         pids if pids.is_empty() => Target::Everything.scope(),

@@ -16,11 +16,14 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    pub fn insert(&mut self, cgroup: Arc<CgroupFacts>) {
+    /// Returns whether it changes what was known of the cgroup.
+    pub fn insert(&mut self, cgroup: Arc<CgroupFacts>) -> bool {
+        let is_changed = self.get(cgroup.id).is_some_and(|known| known != cgroup);
         if self.newer.len() > 2 * REMEMBERED_CGROUPS {
             self.older = std::mem::take(&mut self.newer);
         }
         self.newer.insert(cgroup.id, cgroup);
+        is_changed
     }
 
     pub fn get(&self, id: u64) -> Option<Arc<CgroupFacts>> {

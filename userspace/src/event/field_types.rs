@@ -219,3 +219,20 @@ impl StoredAs<Text> for Option<CpuSet> {
         format!("1-{},70", seed % 5).parse().ok()
     }
 }
+
+/// As a list such as `100,39`.
+impl StoredAs<Text> for Vec<u32> {
+    fn store(&self, strings: &mut Strings) -> Text {
+        strings.add(self.iter().map(u32::to_string).collect::<Vec<_>>().join(",").as_bytes())
+    }
+
+    fn load(field: Field, payload: &[u8]) -> Option<Self> {
+        let list = str::from_utf8(field.text(payload)?).ok()?;
+        list.split_terminator(',').map(|number| number.parse().ok()).collect()
+    }
+
+    #[cfg(test)]
+    fn example(seed: i64) -> Self {
+        (0..seed as u32 % 4).collect()
+    }
+}

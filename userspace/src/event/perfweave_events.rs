@@ -18,6 +18,8 @@ use crate::format::cursor::Cursor;
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::format::tracing::FormatText;
+use crate::host::cgroup_pattern::{CgroupPattern, is_unit};
+use crate::host::container_ids::Container;
 use crate::host::cpus::CpuSet;
 
 /// Reads a fact from a payload.
@@ -76,11 +78,17 @@ facts! {
         print: Some(r#""pid=%d policy=%u cgroup=%Lu affinity=%s", REC->pid, REC->policy, REC->cgroup, __get_str(affinity)"#),
     }
 
-    /// Comes before the first event that has the cgroup's id.
+    /// Comes before the first event that has the cgroup's id, and again when it changes.
     Cgroup(Arc<CgroupFacts>) = struct CgroupFacts {
         path: Vec<u8> as Text, id "cgroup": u64, quota_ns: u64,
         /// Zero if it has no quota.
         period_ns: u64,
+        /// The `cpu.weight` or `cpu.shares` of each folder of the path, or zero for one that has neither.
+        weights: Vec<u32> as Text = Vec::new(),
+        /// These three are empty where there is no such name.
+        namespace: Vec<u8> as Text = Vec::new(),
+        pod "pod_name": Vec<u8> as Text = Vec::new(),
+        container "container_name": Vec<u8> as Text = Vec::new(),
     } {
         name: "perfweave:cgroup", number: 12,
         print: Some(r#""cgroup=%Lu quota_ns=%Lu period_ns=%Lu path=%s", REC->cgroup, REC->quota_ns, REC->period_ns, __get_str(path)"#),
@@ -320,10 +328,24 @@ impl CgroupFacts {
             .then_some(Quota { quota_ns: self.quota_ns, period_ns: self.period_ns })
     }
 
-    /// Whether it is the cgroup at `path`, or lies below it.
+    /// The names in its path, from the root down.
+    pub fn folders(&self) -> impl Iterator<Item = &[u8]> {
+        self.path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+    }
+
+    /// The innermost systemd unit that it is in, and the end of its path from there. The scope of a
+    /// container does not count: its name is only the container's id.
+    pub fn unit(&self) -> Option<(&[u8], &[u8])> {
+        let mut start = self.path.len() + 1;
+        let unit = self.path.rsplit(|&byte| byte == b'/').find(|name| {
+            start -= name.len() + 1;
+            is_unit(name)
+        })?;
+        (Container::of(&self.path) == Container::default()).then(|| (unit, &self.path[start..]))
+    }
+
     #[inline]
-    pub fn is_within(&self, path: &[u8]) -> bool {
-        let rest = self.path.strip_prefix(path);
-        rest.is_some_and(|rest| path == b"/" || rest.first().is_none_or(|&byte| byte == b'/'))
+    pub fn matches(&self, pattern: &CgroupPattern) -> bool {
+        pattern.matches(&self.path, [&self.namespace, &self.pod, &self.container])
     }
 }

@@ -8,7 +8,7 @@ use inferno::flamegraph::color::{BasicPalette, Color, Palette, PaletteMap};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
 use super::call_tree;
-use super::profile::Profile;
+use super::profile::{Profile, Weight};
 use super::request::ProfileKind;
 use crate::symbols::{Frame, Symbols};
 use crate::text::Printable;
@@ -26,21 +26,26 @@ fn escaped(name: &[u8]) -> String {
     }
 }
 
-/// Sorted, each with the thread's name and then its frames from the outermost. An inlined one ends in
-/// `_[i]`, which flame graph tools know.
-pub fn lines(profile: &Profile, symbols: &Symbols) -> String {
+/// A path has the thread's name and then its frames from the outermost. An inlined one ends in `_[i]`,
+/// which flame graph tools know.
+pub fn weights_by_path(profile: &Profile, symbols: &Symbols) -> BTreeMap<String, Weight> {
     let name =
         |frame: &Frame| escaped(frame.name.as_bytes()) + if frame.is_inlined { "_[i]" } else { "" };
     let names: Vec<_> = symbols.frames().iter().map(name).collect();
-    let mut widths = BTreeMap::<String, u64>::new();
-    for (stack, weight) in &profile.stacks {
+    let mut weights = BTreeMap::<String, Weight>::new();
+    for (stack, Weight { count, amount }) in &profile.stacks {
         let comm = stack.comm.map(|comm| escaped(comm.bytes()));
         let frames = stack.frames.iter().rev().map(|at| &names[at.frame.0 as usize]);
         let path: Vec<_> = comm.iter().chain(frames).map(String::as_str).collect();
-        let width = widths.entry(path.join(";")).or_default();
-        *width = width.saturating_add(profile.width(*weight));
+        let sum = weights.entry(path.join(";")).or_default();
+        *sum = Weight { count: sum.count + count, amount: sum.amount.saturating_add(*amount) };
     }
-    widths.iter().map(|(path, width)| format!("{path} {width}\n")).collect()
+    weights
+}
+
+pub fn lines(profile: &Profile, symbols: &Symbols) -> String {
+    let weights = weights_by_path(profile, symbols).into_iter();
+    weights.map(|(path, weight)| format!("{path} {}\n", profile.width(weight))).collect()
 }
 
 /// The same, but each function has the line that takes most of its box.
@@ -74,6 +79,10 @@ fn colors_of_states(lines: &[String]) -> PaletteMap {
 }
 
 pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Result<()> {
+    ensure!(
+        !profile.stacks.is_empty(),
+        "there is nothing to draw: no stack of this profile matches; widen the filters, or record for longer"
+    );
     let total = profile
         .stacks
         .iter()
@@ -83,8 +92,8 @@ pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Resul
         "the samples' periods add up to centuries; `perfweave check` may say what is damaged"
     );
     let lines = lines_to_draw(profile, symbols);
-    let mut state_colors =
-        matches!(profile.kind, ProfileKind::Wall).then(|| colors_of_states(&lines));
+    let mut state_colors = matches!(profile.kind, ProfileKind::Wall | ProfileKind::Active)
+        .then(|| colors_of_states(&lines));
     let mut options = Options::default();
     options.palette_map = state_colors.as_mut();
     options.title = profile.title().to_owned();
@@ -93,7 +102,7 @@ pub fn draw(profile: &Profile, symbols: &Symbols, out: &mut impl Write) -> Resul
         ProfileKind::Cpu => (BasicPalette::Hot, "samples"),
         ProfileKind::OffCpu => (BasicPalette::Io, "ns"),
         ProfileKind::Wait => (BasicPalette::Aqua, "ns"),
-        ProfileKind::Wall => (BasicPalette::Yellow, "ns"),
+        ProfileKind::Wall | ProfileKind::Active => (BasicPalette::Yellow, "ns"),
     };
     (options.colors, options.count_name) = (Palette::Basic(palette), unit.to_owned());
     Ok(from_lines(&mut options, lines.iter().map(String::as_str), out)?)

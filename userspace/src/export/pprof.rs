@@ -121,6 +121,7 @@ pub fn write(
         (ProfileKind::OffCpu, _) => ("off-cpu", "nanoseconds"),
         (ProfileKind::Wait, _) => ("wait", "nanoseconds"),
         (ProfileKind::Wall, _) => ("wall", "nanoseconds"),
+        (ProfileKind::Active, _) => ("active", "nanoseconds"),
     };
     let sample_types = [("samples", "count"), amounts]
         .map(|(name, unit)| ValueType { name: text(name.as_bytes()), unit: text(unit.as_bytes()) });

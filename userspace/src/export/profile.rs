@@ -56,6 +56,7 @@ impl Profile {
             ProfileKind::OffCpu => "Where threads blocked",
             ProfileKind::Wait => "What held the CPU while threads waited",
             ProfileKind::Wall => "Where threads spent their time",
+            ProfileKind::Active => "Where threads ran, waited and stalled",
         }
     }
 }

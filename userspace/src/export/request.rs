@@ -18,6 +18,8 @@ pub enum ProfileKind {
     Wait,
     /// All of their time, running, waiting and blocked, with its cause as the leaf
     Wall,
+    /// The same without the time that they slept or were idle, and with only the kind of a resource
+    Active,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -32,6 +34,8 @@ pub enum Format {
     Flamegraph,
     /// A report in one file
     Html,
+    /// A row for each segment of each thread, for DuckDB or Spark
+    Parquet,
 }
 
 pub struct Request<'a> {

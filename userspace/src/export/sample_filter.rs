@@ -25,7 +25,11 @@ impl<'a> SampleFilter<'a> {
     #[inline]
     pub fn note_cgroups(&mut self, event: &Event) {
         match &event.body {
-            Body::Fact(Fact::Cgroup(cgroup)) => self.cgroups.insert(cgroup.clone()),
+            Body::Fact(Fact::Cgroup(cgroup)) => {
+                let is_changed = self.cgroups.insert(cgroup.clone());
+                let known = self.cgroups_by_tid.values_mut().take_while(|_| is_changed);
+                known.filter(|of| of.id == cgroup.id).for_each(|of| *of = cgroup.clone());
+            }
             Body::Fact(Fact::Task(facts)) => {
                 self.cgroups_by_tid
                     .extend(self.cgroups.get(facts.cgroup_id).map(|cgroup| (facts.tid, cgroup)));
@@ -33,6 +37,10 @@ impl<'a> SampleFilter<'a> {
             Body::Change(Change::Exit { task, .. }) => _ = self.cgroups_by_tid.remove(&task.tid),
             _ => {}
         }
+    }
+
+    pub fn cgroup_of(&self, tid: u32) -> Option<&Arc<CgroupFacts>> {
+        self.cgroups_by_tid.get(&tid)
     }
 
     /// A block counts for as much of it as lies in the window.
@@ -46,7 +54,7 @@ impl<'a> SampleFilter<'a> {
 
     pub fn admits(&self, sampled: &Sampled) -> bool {
         let origin = sampled.sample.origin;
-        let cgroup = self.cgroups_by_tid.get(&origin.task.tid).cloned();
+        let cgroup = self.cgroup_of(origin.task.tid).cloned();
         let (pid, tid, comm) = (Some(origin.task.pid), origin.task.tid, sampled.comm);
         let thread = Thread { serial: 0, pid, tid, comm, prio: 0, facts: None, cgroup, digest: 0 };
         self.filter.admits(&thread)

@@ -15,7 +15,7 @@ use crate::event::{Event, ResourceKind};
 use crate::format::side_band::{Comm, SideBand};
 use crate::report::{Filter, describe};
 use crate::saved::samples::{SampleVisitor, Sampled, Source};
-use crate::sched::{Cause, CauseName, Interval, Kind, Observer, Segment, State};
+use crate::sched::{Cause, CauseName, Interval, Kind, Observer, Resource, Segment, State, Verdict};
 use crate::symbols::{Location, Symbols};
 use crate::text::Printable;
 
@@ -73,6 +73,7 @@ impl Unplaced {
 }
 
 pub struct WallProfiler<'a> {
+    kind: ProfileKind,
     symbols: &'a mut Symbols,
     sample_filter: SampleFilter<'a>,
     stacks: StackList,
@@ -102,12 +103,30 @@ fn leaf_name(segment: &Segment) -> String {
 }
 
 impl<'a> WallProfiler<'a> {
-    pub fn new(filter: &'a Filter, symbols: &'a mut Symbols) -> Self {
+    pub fn new(kind: ProfileKind, filter: &'a Filter, symbols: &'a mut Symbols) -> Self {
         let (stacks, weights, by_tid, leaves) = Default::default();
-        Self { symbols, sample_filter: SampleFilter::new(filter), stacks, weights, by_tid, leaves }
+        Self {
+            kind,
+            symbols,
+            sample_filter: SampleFilter::new(filter),
+            stacks,
+            weights,
+            by_tid,
+            leaves,
+        }
     }
 
     fn leaf_of(&mut self, segment: &Segment) -> Location {
+        // Addresses and ports differ from one recording to the next.
+        let segment = match &segment.resource {
+            Some(Resource { kind, details: Some(_) }) if self.kind == ProfileKind::Active => {
+                &Segment {
+                    resource: Some(Resource { kind: *kind, details: None }),
+                    ..segment.clone()
+                }
+            }
+            _ => segment,
+        };
         let (mut new, resource) =
             (|| self.symbols.label(leaf_name(segment)), segment.resource.as_ref());
         let name = match &segment.cause {
@@ -132,7 +151,7 @@ impl<'a> WallProfiler<'a> {
             (Arc::new(Stack { comm: Some(comm), frames: [&[leaf], callers].concat() }), weight)
         };
         Profile {
-            kind: ProfileKind::Wall,
+            kind: self.kind,
             counted_event: None,
             stacks: weights.into_iter().map(stack).collect(),
         }
@@ -154,9 +173,11 @@ impl Observer for WallProfiler<'_> {
                     weights.add(thread.comm, thread.last_sample, leaf, ns)
                 }
                 Kind::Delay(_) => thread.off_cpu.push((leaf, ns)),
-                Kind::Block(_) => {
+                Kind::Block(block) => {
+                    let is_counted =
+                        self.kind == ProfileKind::Wall || block.verdict == Verdict::Stall;
                     thread.place_off_cpu(weights);
-                    thread.off_cpu.push((leaf, ns));
+                    thread.off_cpu.push((leaf, if is_counted { ns } else { 0 }));
                 }
                 Kind::Run { .. } => {
                     thread.place_off_cpu(weights);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::attr::{ATTR_BYTES, EventDesc};
-use super::cursor::until_nul;
+use super::cursor::{Cursor, until_nul};
 
 /// `HEADER_*`
 pub mod id {
@@ -63,6 +63,12 @@ pub fn encode_event_desc(events: &[EventDesc]) -> Vec<u8> {
         body.put(&event.attr).put(&(event.ids.len() as u32)).string(&event.name).put(&event.ids[..])
     };
     events.iter().fold(counts, describe).0
+}
+
+/// What to add to the recording's times for those since 1970. `None` if the file does not tie the two.
+pub fn unix_offset_ns(features: &Features) -> Option<i64> {
+    let [_, wall_ns, own_ns] = Cursor::new(features.get(&id::CLOCK_DATA)?).read::<[i64; 3]>()?;
+    Some(wall_ns.wrapping_sub(own_ns))
 }
 
 /// The text of a feature that is one string.

@@ -11,8 +11,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
+use super::cgroup_pattern::CgroupPattern;
+use super::container_names::{NameLookup, Names};
 use crate::sys;
 use crate::text::Printable;
 
@@ -159,15 +161,34 @@ pub fn id_of(folder: &Path) -> Option<u64> {
     Some(folder.metadata().ok()?.ino())
 }
 
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|of| of.path())
+}
+
 /// The first cgroup at or below `folder` that `is_wanted`.
 pub fn search(folder: &Path, is_wanted: &impl Fn(&Path) -> bool) -> Option<PathBuf> {
     if is_wanted(folder) {
         return Some(folder.to_owned());
     }
-    let children = folder.read_dir().ok()?.flatten();
-    children
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .find_map(|child| search(&child.path(), is_wanted))
+    children(folder).find_map(|child| search(&child, is_wanted))
+}
+
+/// The folders of the cpu controller's cgroups that match, without their descendants.
+pub fn folders_matching(pattern: &CgroupPattern) -> Vec<PathBuf> {
+    let Some(hierarchy) = Hierarchy::of_cpu() else { return Vec::new() };
+    let (mut found, mut unvisited) = (Vec::new(), vec![hierarchy.root()]);
+    let mut lookup = NameLookup::under("/");
+    while let Some(folder) = unvisited.pop() {
+        let path = hierarchy.path(&folder).unwrap_or_default();
+        let Names { namespace, pod, container } = lookup.names_of(&path);
+        if pattern.matches(&path, [&namespace, &pod, &container]) {
+            found.push(folder);
+        } else {
+            unvisited.extend(children(&folder));
+        }
+    }
+    found
 }
 
 pub struct Cgroup {
@@ -177,39 +198,48 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// Takes the cgroup's folder, or its path as /proc/PID/cgroup shows it here or on the host.
+    /// Takes the cgroup's folder, its path as /proc/PID/cgroup shows it here or on the host, or a name
+    /// that only it has.
     pub fn find(name: &Path) -> Result<Self> {
-        let open = |hierarchy: &'static Hierarchy| {
-            let folder = hierarchy.folders_named(name).next()?;
-            Some(Self { hierarchy, id: id_of(&folder)?, folder: File::open(folder).ok()? })
+        let open = |hierarchy, folder: &Path| {
+            Some(Self { hierarchy, id: id_of(folder)?, folder: File::open(folder).ok()? })
         };
+        let by_path = |of: &'static Hierarchy| open(of, &of.folders_named(name).next()?);
+        if let Some(cgroup) = Hierarchy::all().iter().find_map(by_path) {
+            return Ok(cgroup);
+        }
+        let (named, name) = (folders_matching(&pattern(name)), Printable::path(name));
+        if let several @ 2.. = named.len() {
+            bail!(
+                "{name} names {several} cgroups, and only one can be the target; give -G NAMESPACE/POD, or a path"
+            );
+        }
         let hint = match Hierarchy::all().iter().any(Hierarchy::is_whole) {
             true => "",
             false => ", or add CAP_DAC_READ_SEARCH to see beyond this container's",
         };
-        match Hierarchy::all().iter().find_map(open) {
-            Some(cgroup) => Ok(cgroup),
-            None => bail!(
-                "there is no cgroup {}; give -G a path that /proc/PID/cgroup shows, or a folder under /sys/fs/cgroup{hint}",
-                Printable::path(name)
-            ),
-        }
+        Hierarchy::of_cpu().zip(named.first()).and_then(|(of, folder)| open(of, folder)).with_context(|| {
+            format!(
+                "there is no cgroup {name}; give -G a path that /proc/PID/cgroup shows, a folder under /sys/fs/cgroup, or the name of a pod, container or unit{hint}"
+            )
+        })
     }
 }
 
 /// The processes in the cgroup at `folder`, and in those below it.
 pub fn pids_within(folder: &Path) -> Vec<u32> {
     let own = super::read_text(folder.join("cgroup.procs")).unwrap_or_default();
-    let children = folder.read_dir().into_iter().flatten().flatten();
-    let below = children.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    own.lines()
-        .filter_map(|pid| pid.parse().ok())
-        .chain(below.flat_map(|child| pids_within(&child.path())))
-        .collect()
+    let below = children(folder).flat_map(|child| pids_within(&child));
+    own.lines().filter_map(|pid| pid.parse().ok()).chain(below).collect()
+}
+
+/// What `-G` selects in a recording.
+pub fn pattern(typed: &Path) -> CgroupPattern {
+    CgroupPattern::new(typed.as_os_str().as_bytes(), recorded_paths(typed))
 }
 
 /// What a recording may call the cgroup. It need not exist on this machine.
-pub fn recorded_paths(name: &Path) -> Vec<Vec<u8>> {
+fn recorded_paths(name: &Path) -> Vec<Vec<u8>> {
     let here = Hierarchy::all().iter().find_map(|of| of.path(&of.folders_named(name).next()?));
     let as_given = Path::new("/").join(name).components().collect::<PathBuf>();
     let as_given = as_given.into_os_string().into_vec();

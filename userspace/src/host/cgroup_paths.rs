@@ -1,12 +1,11 @@
-//! The paths and quotas of cgroups, which the probes know only by id.
+//! The paths of cgroups, which the probes know only by id.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
 use super::cgroup::{Hierarchy, id_of, search};
-use super::read_text;
 
 const WALK_INTERVAL: Duration = Duration::from_millis(200);
 /// Past this many, the set of known cgroups is cleared and each is reported again.
@@ -15,7 +14,7 @@ pub const REMEMBERED_CGROUPS: usize = 1 << 13;
 pub struct FoundCgroup {
     pub id: u64,
     pub path: Vec<u8>,
-    pub quota_and_period_ns: Option<(u64, u64)>,
+    pub folder: PathBuf,
 }
 
 pub struct CgroupPaths {
@@ -55,21 +54,8 @@ impl CgroupPaths {
         }
         let describe = |folder: &Path| {
             let (path, id) = (hierarchy.path(folder)?, id_of(folder)?);
-            self.known.insert(id).then(|| FoundCgroup {
-                id,
-                path,
-                quota_and_period_ns: quota_of(folder),
-            })
+            self.known.insert(id).then(|| FoundCgroup { id, path, folder: folder.to_owned() })
         };
         folder.iter().flat_map(|folder| folder.ancestors()).filter_map(describe).collect()
     }
-}
-
-fn quota_of(folder: &Path) -> Option<(u64, u64)> {
-    let read = |name| read_text(folder.join(name));
-    let both = read("cpu.max").or_else(|| {
-        Some(format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?))
-    })?;
-    let (quota_us, period_us) = both.split_once(' ')?;
-    Some((quota_us.parse::<u64>().ok()? * 1000, period_us.parse::<u64>().ok()? * 1000))
 }

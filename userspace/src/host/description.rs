@@ -16,7 +16,7 @@ pub fn features(possible: &CpuSet, online: &CpuSet) -> Features {
     let arguments: Vec<_> = std::env::args_os().map(OsStringExt::into_vec).collect();
     let memory = rustix::system::sysinfo();
     let mut sections = vec![
-        (id::HOSTNAME, body().string(uname.nodename().to_bytes())),
+        (id::HOSTNAME, body().string(hostname())),
         (id::OS_RELEASE, body().string(uname.release().to_bytes())),
         (id::VERSION, body().string(concat!("perfweave ", env!("CARGO_PKG_VERSION")))),
         (id::ARCH, body().string(uname.machine().to_bytes())),
@@ -35,6 +35,13 @@ pub fn features(possible: &CpuSet, online: &CpuSet) -> Features {
     let x86_id: Option<Vec<_>> = x86_id.into_iter().collect();
     sections.extend(x86_id.map(|parts| (id::CPU_ID, body().string(parts.join(",")))));
     sections.into_iter().map(|(id, body)| (id, body.0)).collect()
+}
+
+/// A container has a hostname of its own, so the environment can give the node's.
+pub fn hostname() -> Vec<u8> {
+    let given = std::env::var_os("PERFWEAVE_HOSTNAME").filter(|name| !name.is_empty());
+    given
+        .map_or_else(|| rustix::system::uname().nodename().to_bytes().into(), OsStringExt::into_vec)
 }
 
 /// Ties the recording's clock to the wall clock, from which it drifts.

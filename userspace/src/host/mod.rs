@@ -3,7 +3,10 @@
 pub mod btf;
 pub mod cgroup;
 pub mod cgroup_paths;
+pub mod cgroup_pattern;
 pub mod checks;
+pub mod container_ids;
+pub mod container_names;
 pub mod cpus;
 pub mod description;
 pub mod kernel;

@@ -22,7 +22,7 @@ use crate::pipeline::Sink;
 use crate::uprobes::{Handler, Uprobes};
 
 /// What a slow request was blocked on is named without `--off-cpu`.
-const REQUEST_NAMING_MIN: Duration = Duration::from_millis(1);
+pub const REQUEST_NAMING_MIN: Duration = Duration::from_millis(1);
 
 /// What to capture.
 pub struct Capture {

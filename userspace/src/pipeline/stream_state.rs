@@ -80,7 +80,7 @@ impl StreamState {
             Body::Fact(Fact::Task(facts)) => {
                 self.facts.insert(facts.tid, (facts.clone(), self.cgroups.get(facts.cgroup_id)));
             }
-            Body::Fact(Fact::Cgroup(cgroup)) => self.cgroups.insert(cgroup.clone()),
+            Body::Fact(Fact::Cgroup(cgroup)) => _ = self.cgroups.insert(cgroup.clone()),
             Body::Fact(Fact::Presence(presence)) => {
                 self.run_queues.note_presence(presence.clone(), event.cpu)
             }
@@ -233,7 +233,7 @@ impl StreamState {
             to.repeat(Body::Change(Change::Comm { task, comm, is_exec: false }), &self.tasks);
         }
         if let Some((facts, cgroup)) = self.facts.get(&tid).cloned() {
-            self.need_cgroup(cgroup, to);
+            self.need_cgroup(self.cgroups.get(facts.cgroup_id).or(cgroup), to);
             to.repeat(Body::Fact(Fact::Task(facts)), &self.tasks);
         }
     }

@@ -1,16 +1,20 @@
 //! Threads, cgroups, causes and resources in words, as every report prints them.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use indicatif::HumanBytes;
 
 use super::blocked::{Cost, ResourceTotal};
-use super::container_ids::Container;
-use super::latency::{Grouping, MainCause, Resources, Row};
+use super::groups::Grouping;
+use super::latency::{Extent, MainCause, Resources, Row};
 use crate::event::perfweave_events::{CgroupFacts, Quota};
 use crate::event::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
+use crate::host::container_ids::Container;
+use crate::saved::Coverage;
 use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Request, Resource, Thread};
-use crate::text::{Printable, duration};
+use crate::text::{Printable, count, duration, shell_word};
 
 pub fn thread(thread: &Thread) -> String {
     format!("{}/{}", Printable(thread.comm.bytes()), thread.tid)
@@ -30,10 +34,10 @@ pub fn priority(thread: &Thread) -> i16 {
     }
 }
 
-/// With its policy and priority, unless they are the usual ones.
-pub fn ranked_thread(of: &Thread) -> String {
+/// Its policy and priority, unless they are the usual ones.
+pub fn rank(of: &Thread) -> Option<String> {
     let policy = of.facts.as_ref().map(|facts| facts.policy_name());
-    let rank = match (of.prio, policy) {
+    Some(match (of.prio, policy) {
         (..0, _) => "DEADLINE".to_owned(),
         (0..FIRST_FAIR_PRIO, Some(policy @ ("FIFO" | "RR"))) => {
             format!("{policy} {}", priority(of))
@@ -41,24 +45,93 @@ pub fn ranked_thread(of: &Thread) -> String {
         // Boosted, or from a file without policies.
         (0..FIRST_FAIR_PRIO, _) => format!("real-time {}", priority(of)),
         (_, Some(policy @ ("BATCH" | "IDLE"))) => policy.to_owned(),
-        (NORMAL_PRIO, _) => return thread(of),
+        (NORMAL_PRIO, _) => return None,
         _ => format!("nice {}", priority(of)),
-    };
-    format!("{} ({rank})", thread(of))
+    })
 }
 
-pub fn cgroup(cgroup: Option<&CgroupFacts>) -> String {
-    let Some(CgroupFacts { path, .. }) = cgroup else { return "an unknown cgroup".to_owned() };
-    // Shortened as docker and crictl show them.
-    match Container::of(path) {
-        Container { id: Some(id), pod: Some(pod) } => format!("container {id:.12} of pod {pod:.8}"),
-        Container { id: Some(id), pod: None } => format!("container {id:.12}"),
-        Container { id: None, pod: Some(pod) } => format!("pod {pod}"),
-        Container { id: None, pod: None } => Printable(path).to_string(),
+pub fn ranked_thread(of: &Thread) -> String {
+    rank(of).map_or_else(|| thread(of), |rank| format!("{} ({rank})", thread(of)))
+}
+
+/// The group that is named after this thread, or is this CPU.
+pub fn group(grouping: Grouping, of: &Thread, cpu: u32) -> String {
+    match grouping {
+        Grouping::Thread => thread(of),
+        Grouping::Process => process(of),
+        Grouping::Comm => Printable(of.comm.bytes()).to_string(),
+        Grouping::Cgroup => cgroup(of.cgroup.as_deref()),
+        Grouping::Cpu => cpu.to_string(),
     }
 }
 
-fn quota(Quota { quota_ns, period_ns }: Quota) -> String {
+/// With the pod, container or unit of a thread or a process.
+pub fn group_in_full(grouping: Grouping, of: &Thread, cpu: u32) -> String {
+    let is_task = matches!(grouping, Grouping::Thread | Grouping::Process);
+    group(grouping, of, cpu) + &if is_task { of_its_cgroup(of) } else { String::new() }
+}
+
+/// The option that selects the group, after a space.
+pub fn filter_option(grouping: Grouping, of: &Thread, cpu: u32) -> String {
+    let word = |bytes| shell_word(OsStr::from_bytes(bytes).as_ref());
+    match (grouping, of.cgroup.as_deref()) {
+        (Grouping::Thread, _) => format!(" -t {}", of.tid),
+        (Grouping::Process, _) => format!(" -p {}", of.pid.unwrap_or(of.tid)),
+        (Grouping::Cpu, _) => format!(" -C {cpu}"),
+        (Grouping::Comm, _) => format!(" --comm {}", word(of.comm.bytes())),
+        (Grouping::Cgroup, Some(cgroup)) if cgroup.path != b"/" => {
+            let names = [&cgroup.namespace[..], &cgroup.pod, &cgroup.container];
+            let names =
+                Vec::from_iter(names.into_iter().filter(|name| !name.is_empty())).join(&b'/');
+            let unit_or_path = cgroup.unit().map_or(&cgroup.path[..], |(_, from_unit)| from_unit);
+            format!(" -G {}", word(if names.is_empty() { unit_or_path } else { &names }))
+        }
+        (Grouping::Cgroup, _) => String::new(),
+    }
+}
+
+/// The first line of a table.
+pub fn recording(extent: &Extent, coverage: Coverage, lost: u64) -> String {
+    let lost = if lost == 0 { "nothing".to_owned() } else { count(lost, "record") };
+    let cpus = if coverage.has_cpus { count(extent.cpus(), "CPU") + ", " } else { String::new() };
+    format!("{}, {cpus}{lost} lost", duration(extent.duration_ns()))
+}
+
+/// Rounded down, so that 100 means all.
+pub fn percent(part_ns: u64, whole_ns: u64) -> u64 {
+    (u128::from(part_ns) * 100 / u128::from(whole_ns.max(1))) as u64
+}
+
+/// As in `shop/api-7d9/web`, `container db` or `nginx.service`. `None` if it is no pod, container or unit.
+pub fn cgroup_name(cgroup: &CgroupFacts) -> Option<String> {
+    let [namespace, pod, container] =
+        [&cgroup.namespace, &cgroup.pod, &cgroup.container].map(|name| Printable(name).to_string());
+    let ids = Container::of(&cgroup.path);
+    // Shortened as docker and crictl show them.
+    let container = Some(container).filter(|name| !name.is_empty());
+    let container = container.or_else(|| ids.id.map(|id| format!("{id:.12}")));
+    Some(match (container, ids.pod) {
+        (Some(container), _) if !pod.is_empty() => format!("{namespace}/{pod}/{container}"),
+        (None, _) if !pod.is_empty() => format!("{namespace}/{pod}"),
+        (Some(container), Some(uid)) => format!("container {container} of pod {uid:.8}"),
+        (Some(container), None) => format!("container {container}"),
+        (None, Some(uid)) => format!("pod {uid}"),
+        (None, None) => Printable(cgroup.unit()?.1).to_string(),
+    })
+}
+
+/// Its name, or else its path.
+pub fn cgroup(cgroup: Option<&CgroupFacts>) -> String {
+    let Some(cgroup) = cgroup else { return "an unknown cgroup".to_owned() };
+    cgroup_name(cgroup).unwrap_or_else(|| Printable(&cgroup.path).to_string())
+}
+
+/// As in ` of shop/api-7d9/web`. Empty for a thread that is in no pod, container or unit.
+pub fn of_its_cgroup(thread: &Thread) -> String {
+    thread.cgroup.as_deref().and_then(cgroup_name).map_or(String::new(), |of| format!(" of {of}"))
+}
+
+pub fn quota(Quota { quota_ns, period_ns }: Quota) -> String {
     format!("{} ms per {} ms", quota_ns as f64 / 1e6, period_ns as f64 / 1e6)
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::host::cgroup_pattern::CgroupPattern;
 use crate::host::cpus::CpuSet;
 use crate::saved::Coverage;
 use crate::sched::{Block, Interval, Request, Segment, State, Thread};
@@ -12,8 +13,7 @@ pub struct Filter {
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
     pub comms: Vec<Vec<u8>>,
-    /// Paths, each with its descendants.
-    pub cgroups: Vec<Vec<u8>>,
+    pub cgroups: Vec<CgroupPattern>,
     pub cpus: Option<CpuSet>,
     pub window: Range<u64>,
 }
@@ -67,10 +67,9 @@ impl Filter {
             && (self.tids.is_empty() || self.tids.contains(&thread.tid))
             && (self.comms.is_empty() || self.comms.iter().any(|comm| comm == thread.comm.bytes()))
             && (self.cgroups.is_empty()
-                || thread
-                    .cgroup
-                    .as_ref()
-                    .is_some_and(|cgroup| self.cgroups.iter().any(|path| cgroup.is_within(path))))
+                || thread.cgroup.as_ref().is_some_and(|cgroup| {
+                    self.cgroups.iter().any(|pattern| cgroup.matches(pattern))
+                }))
     }
 
     #[inline]

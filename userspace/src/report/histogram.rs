@@ -78,7 +78,22 @@ impl Histogram {
 
     /// Zero if it is empty.
     pub fn percentile_ns(&self, percent: u64) -> u64 {
-        let mut rank = (self.count * percent).div_ceil(100);
+        self.at_rank_ns((self.count * percent).div_ceil(100))
+    }
+
+    /// The standard deviation.
+    pub fn deviation_ns(&self) -> f64 {
+        let buckets = self.buckets();
+        let mean_of = |power| {
+            let sum: f64 =
+                buckets.iter().map(|&(ns, count)| (ns as f64).powi(power) * count as f64).sum();
+            sum / self.count.max(1) as f64
+        };
+        (mean_of(2) - mean_of(1).powi(2)).max(0.0).sqrt()
+    }
+
+    /// The shortest has rank one.
+    pub fn at_rank_ns(&self, mut rank: u64) -> u64 {
         let reached = self.buckets().into_iter().find(|&(_, count)| {
             rank = rank.saturating_sub(count);
             rank == 0

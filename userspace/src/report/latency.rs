@@ -5,14 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
 
 use super::blocked::{ResourceTotal, ResourceTotals};
 use super::cause_totals::{CauseTotal, CauseTotals};
 use super::filter::{Filter, Selection};
+use super::groups::{Group, Grouping, Groups};
 use super::histogram::Histogram;
 use crate::event::{ResourceKind, TimeByKind};
-use crate::format::side_band::Comm;
 use crate::host::cpus::CPU_LIMIT;
 use crate::saved::Coverage;
 use crate::saved::replay::play_once;
@@ -28,15 +27,6 @@ const RESOURCES_KEPT: [usize; 2] = [16, 2048];
 /// A shorter wait is not worth a look at the other CPUs.
 const NOTABLE_WAIT_NS: u64 = 500_000;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Grouping {
-    Thread,
-    Process,
-    Cgroup,
-    Cpu,
-    Comm,
-}
-
 /// What puts a row first. All but `wait` and `stall` are the keys of `perf sched latency`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum SortKey {
@@ -50,7 +40,7 @@ pub enum SortKey {
 }
 
 pub struct Row {
-    /// The thread as last seen, or one of those in the group: its main thread if that ran.
+    /// The one that its group is named after.
     pub thread: Arc<Thread>,
     pub cpu: u32,
     pub run_ns: u64,
@@ -93,6 +83,36 @@ pub struct MainCause<'a> {
 }
 
 impl Row {
+    #[cold]
+    fn new(thread: Arc<Thread>) -> Self {
+        Self {
+            thread,
+            cpu: 0,
+            run_ns: 0,
+            wait_ns: 0,
+            kernel_wait_ns: None,
+            unended_wait_ns: 0,
+            blocked_ns: 0,
+            blocked: TimeByKind::default(),
+            stalled_ns: 0,
+            stalled: TimeByKind::default(),
+            max_stall_ns: 0,
+            max_stall_at_ns: 0,
+            main_stall: None,
+            reclaim_ns: 0,
+            steal_ns: 0,
+            unknown_ns: 0,
+            switches: 0,
+            waits: Histogram::default(),
+            max_at_ns: 0,
+            idle_cpu: None,
+            is_cut_short: false,
+            by_cause_ns: [(CauseName::Unknown, 0); _],
+            culprits: CauseTotals::default(),
+            resources: ResourceTotals::default(),
+        }
+    }
+
     /// Higher comes first.
     fn rank(&self, key: SortKey) -> u64 {
         match key {
@@ -182,11 +202,27 @@ impl Row {
 /// How much time, and which CPUs, the report covers.
 #[derive(Clone, Default)]
 pub struct Extent {
-    span: Option<Range<u64>>,
+    pub span: Option<Range<u64>>,
     has_switched: Vec<bool>,
 }
 
 impl Extent {
+    #[inline(always)]
+    pub fn add(&mut self, interval: &Interval, filter: &Filter) {
+        if let Some(span) = filter.overlap(interval.span.clone()) {
+            let extent = self.span.get_or_insert(span.clone());
+            *extent = extent.start.min(span.start)..extent.end.max(span.end);
+        }
+    }
+
+    #[inline(always)]
+    pub fn note_cpu(&mut self, cpu: u32) {
+        if cpu < CPU_LIMIT {
+            self.has_switched.resize(self.has_switched.len().max(cpu as usize + 1), false);
+            self.has_switched[cpu as usize] = true;
+        }
+    }
+
     pub fn duration_ns(&self) -> u64 {
         self.span.as_ref().map_or(0, |span| span.end - span.start)
     }
@@ -197,7 +233,6 @@ impl Extent {
 }
 
 pub struct Latencies {
-    grouping: Grouping,
     filter: Filter,
     rows: Rows,
     extent: Extent,
@@ -229,22 +264,11 @@ impl LatencyReport {
         filter: &Filter,
         sums_resources: bool,
     ) -> Result<Self> {
-        let (mut latencies, coverage, lost) =
+        let (latencies, coverage, lost) =
             play_once(path, || Latencies::new(grouping, filter.clone(), sums_resources))?;
         filter.check_against(coverage)?;
-        match grouping {
-            Grouping::Cgroup => coverage.require_cgroups()?,
-            Grouping::Cpu => coverage.require_cpus()?,
-            Grouping::Thread | Grouping::Process | Grouping::Comm => {}
-        }
-        Ok(Self {
-            grouping,
-            extent: latencies.extent.clone(),
-            resources: latencies.take_resources(),
-            rows: latencies.into_rows(),
-            coverage,
-            lost,
-        })
+        grouping.check_against(coverage)?;
+        Ok(latencies.into_report(coverage, lost))
     }
 
     /// Rows that the keys do not tell apart keep their order.
@@ -265,7 +289,19 @@ impl LatencyReport {
 impl Latencies {
     pub fn new(grouping: Grouping, filter: Filter, sums_resources: bool) -> Self {
         let resources = sums_resources.then(Resources::default);
-        Self { grouping, filter, rows: Rows::default(), extent: Extent::default(), resources }
+        let rows = Rows { groups: Groups::new(grouping), all: Vec::new() };
+        Self { filter, rows, extent: Extent::default(), resources }
+    }
+
+    pub fn into_report(mut self, coverage: Coverage, lost: u64) -> LatencyReport {
+        LatencyReport {
+            grouping: self.rows.groups.grouping,
+            extent: self.extent.clone(),
+            resources: self.take_resources(),
+            rows: self.into_rows(),
+            coverage,
+            lost,
+        }
     }
 
     pub fn take_resources(&mut self) -> Option<Resources> {
@@ -282,7 +318,7 @@ impl Latencies {
         if ns == 0 || !self.filter.admits(thread) {
             return;
         }
-        let Some(row) = self.rows.row_for(self.grouping, thread, None) else { return };
+        let Some(row) = self.rows.row_for(thread, None) else { return };
         if block.verdict == Verdict::Stall {
             row.add_stall(interval, block, ns);
         }
@@ -294,11 +330,11 @@ impl Latencies {
 
     /// The longest total wait first.
     pub fn into_rows(self) -> Vec<Row> {
-        let mut rows = self.rows.with_keys;
-        rows.sort_by_key(|(key, row)| (std::cmp::Reverse(row.wait_ns), *key));
-        let finish = |(_, mut row): (u64, Row)| {
+        let mut rows: Vec<_> = self.rows.groups.all.into_iter().zip(self.rows.all).collect();
+        rows.sort_by_key(|(group, row)| (std::cmp::Reverse(row.wait_ns), group.key));
+        let finish = |(Group { thread, cpu, .. }, mut row): (Group, Row)| {
             let resources = std::mem::take(&mut row.resources).into_costliest_first();
-            Row { main_stall: resources.into_iter().next(), ..row }
+            Row { thread, cpu, main_stall: resources.into_iter().next(), ..row }
         };
         rows.into_iter().map(finish).collect()
     }
@@ -314,11 +350,9 @@ impl Observer for Latencies {
         {
             self.add_verdict(interval, block);
         }
-        let Some(span) = self.filter.overlap(interval.span.clone()) else { return };
-        let extent = self.extent.span.get_or_insert(span.clone());
-        *extent = extent.start.min(span.start)..extent.end.max(span.end);
+        self.extent.add(interval, &self.filter);
         if let Some(selection) = self.filter.select(interval)
-            && let Some(row) = self.rows.row_for(self.grouping, interval.thread, interval.cpu())
+            && let Some(row) = self.rows.row_for(interval.thread, interval.cpu())
         {
             row.add(&selection);
             if let Some(all) = &mut self.resources {
@@ -333,15 +367,11 @@ impl Observer for Latencies {
 
     #[inline(always)]
     fn switch_in(&mut self, &SwitchIn { thread, cpu, time_ns, kernel_wait_ns }: &SwitchIn) {
-        let cpus = &mut self.extent.has_switched;
-        if cpu < CPU_LIMIT {
-            cpus.resize(cpus.len().max(cpu as usize + 1), false);
-            cpus[cpu as usize] = true;
-        }
+        self.extent.note_cpu(cpu);
         if self.filter.window.contains(&time_ns)
             && self.filter.admits(thread)
             && self.filter.admits_cpu(cpu)
-            && let Some(row) = self.rows.row_for(self.grouping, thread, Some(cpu))
+            && let Some(row) = self.rows.row_for(thread, Some(cpu))
         {
             row.switches += 1;
             if let Some(wait_ns) = kernel_wait_ns {
@@ -352,77 +382,19 @@ impl Observer for Latencies {
     }
 }
 
-#[derive(Default)]
 struct Rows {
-    with_keys: Vec<(u64, Row)>,
-    indices: FxHashMap<u64, usize>,
-    comm_keys: FxHashMap<Comm, u64>,
-    /// By a key's low bits, the index that was last used. It saves a hash lookup for most intervals.
-    recent: [usize; 32],
+    groups: Groups,
+    /// By the index of their groups.
+    all: Vec<Row>,
 }
 
 impl Rows {
-    /// Time on no CPU counts in no CPU's row.
     #[inline(always)]
-    fn row_for(
-        &mut self,
-        grouping: Grouping,
-        thread: &Arc<Thread>,
-        cpu: Option<u32>,
-    ) -> Option<&mut Row> {
-        let key = match grouping {
-            Grouping::Thread => thread.serial,
-            Grouping::Process => thread.pid.unwrap_or(thread.tid).into(),
-            Grouping::Cgroup => thread.cgroup.as_ref().map_or(0, |cgroup| cgroup.id),
-            Grouping::Cpu => cpu?.into(),
-            Grouping::Comm => {
-                let next_key = self.comm_keys.len() as u64;
-                *self.comm_keys.entry(thread.comm).or_insert(next_key)
-            }
-        };
-        let recent = key as usize % self.recent.len();
-        if self.with_keys.get(self.recent[recent]).is_none_or(|&(found, _)| found != key) {
-            self.recent[recent] =
-                self.indices.get(&key).copied().unwrap_or_else(|| self.add(key, thread, cpu));
+    fn row_for(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<&mut Row> {
+        let index = self.groups.note(thread, cpu)?;
+        if index == self.all.len() {
+            self.all.push(Row::new(thread.clone()));
         }
-        let (_, row) = &mut self.with_keys[self.recent[recent]];
-        if !Arc::ptr_eq(&row.thread, thread)
-            && (row.thread.serial == thread.serial || thread.pid == Some(thread.tid))
-        {
-            row.thread = thread.clone();
-        }
-        Some(row)
-    }
-
-    #[cold]
-    fn add(&mut self, key: u64, thread: &Arc<Thread>, cpu: Option<u32>) -> usize {
-        let row = Row {
-            thread: thread.clone(),
-            cpu: cpu.unwrap_or(0),
-            run_ns: 0,
-            wait_ns: 0,
-            kernel_wait_ns: None,
-            unended_wait_ns: 0,
-            blocked_ns: 0,
-            blocked: TimeByKind::default(),
-            stalled_ns: 0,
-            stalled: TimeByKind::default(),
-            max_stall_ns: 0,
-            max_stall_at_ns: 0,
-            main_stall: None,
-            reclaim_ns: 0,
-            steal_ns: 0,
-            unknown_ns: 0,
-            switches: 0,
-            waits: Histogram::default(),
-            max_at_ns: 0,
-            idle_cpu: None,
-            is_cut_short: false,
-            by_cause_ns: [(CauseName::Unknown, 0); _],
-            culprits: CauseTotals::default(),
-            resources: ResourceTotals::default(),
-        };
-        self.with_keys.push((key, row));
-        *self.indices.entry(key).or_insert(self.with_keys.len() - 1)
+        self.all.get_mut(index)
     }
 }

@@ -11,6 +11,8 @@ pub struct Coverage {
     pub counts_switches: bool,
     /// Policy, affinity, cgroups, throttling and the kernel's own count.
     pub has_facts: bool,
+    /// Those of cgroups, and the names of pods and containers.
+    pub has_weights: bool,
     pub has_wakeups: bool,
     pub has_interrupts: bool,
     pub has_block_stacks: bool,
@@ -21,6 +23,21 @@ pub struct Coverage {
 }
 
 impl Coverage {
+    /// What the probes give with no option.
+    pub const OF_PROBES: Self = Self {
+        has_switches: true,
+        has_cpus: true,
+        counts_switches: true,
+        has_facts: true,
+        has_weights: true,
+        has_wakeups: true,
+        has_interrupts: false,
+        has_block_stacks: false,
+        has_block_kinds: true,
+        has_block_names: false,
+        has_requests: false,
+    };
+
     pub fn require_cgroups(self) -> Result<()> {
         ensure!(
             self.has_facts,

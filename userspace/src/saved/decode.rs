@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::coverage::Coverage;
 use super::switch_records::asks_for_switches;
 use crate::event::perfweave_events::{
-    Fact, FactDecoder, GapPayload, Interrupt, Reclaim, RequestStart, ResourceName, TaskFacts,
-    Unreported,
+    CgroupFacts, Fact, FactDecoder, GapPayload, Interrupt, Reclaim, RequestStart, ResourceName,
+    TaskFacts, Unreported,
 };
 use crate::event::sched_events::{
     EnqueueDecoder, SchedMigrateTask, SchedSwitch, SchedWakeup, SchedWakeupNew, SchedWaking,
@@ -120,6 +120,10 @@ impl Decoders {
             has_cpus: with_records.is_none_or(|event| event.attr.carries(field::CPU)),
             counts_switches: find_event::<Unreported>(&formats).is_some(),
             has_facts: find_event::<TaskFacts>(&formats).is_some(),
+            has_weights: formats.iter().flatten().any(|format| {
+                format.full_name() == CgroupFacts::TRACEPOINT.name
+                    && format.field("weights").is_some()
+            }),
             has_wakeups: wakings.is_some(),
             has_interrupts: find_event::<Interrupt>(&formats).is_some(),
             has_block_kinds: find_event::<Reclaim>(&formats).is_some(),

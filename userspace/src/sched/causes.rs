@@ -105,7 +105,8 @@ fn resource_of_block(entry: &mut Entry, class: BlockClass) -> Option<Resource> {
 #[derive(Default)]
 pub struct DelaySplitter {
     pub cgroups: Cgroups,
-    segments: Vec<Segment>,
+    /// Of the last split.
+    pub segments: Vec<Segment>,
 }
 
 impl DelaySplitter {

@@ -11,6 +11,7 @@ mod idle_cpu;
 mod losses;
 mod model;
 mod observer;
+mod open_intervals;
 mod requests;
 mod resources;
 mod segments;
@@ -27,5 +28,6 @@ pub use idle_cpu::{Affinity, IdleCpu};
 pub use model::Model;
 pub use observer::{Delay, Interval, Kind, LongWait, Observer, Request, SwitchIn};
 pub use segments::{
-    Block, Cause, CauseName, Cut, DiskUser, Resource, Segment, State, Thread, Verdict,
+    Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,
+    Verdict,
 };

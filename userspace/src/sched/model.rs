@@ -77,7 +77,11 @@ impl<O: Observer> Model<O> {
             // These go on for a little after the scheduler's events have stopped, so none moves the clock.
             Body::Change(change) => self.on_change(change, time_ns),
             Body::Fact(Fact::Task(facts)) => self.on_task_facts(facts, time_ns),
-            Body::Fact(Fact::Cgroup(cgroup)) => self.splitter.cgroups.insert(cgroup.clone()),
+            Body::Fact(Fact::Cgroup(cgroup)) => {
+                if self.splitter.cgroups.insert(cgroup.clone()) {
+                    self.threads.renew_cgroup(cgroup, &mut self.cpus);
+                }
+            }
             Body::TaskName(name) if name.tid != 0 => {
                 self.threads.set_name(name.tid, name.comm, &mut self.cpus)
             }

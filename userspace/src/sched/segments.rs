@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::event::perfweave_events::{CgroupFacts, Quota, TaskFacts};
 use crate::event::{Limit, ResourceKind};
@@ -41,6 +41,11 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// Whether it belongs to a recorder, by its name.
+    pub fn is_perfweave(&self) -> bool {
+        self.comm.bytes().starts_with(b"perfweave")
+    }
+
     pub(super) fn renew_digest(&mut self) {
         let facts = self.facts.as_ref().map(|facts| (facts.policy, facts.cgroup_id));
         self.digest = FxBuildHasher.hash_one((self.comm, self.prio, facts));
@@ -103,6 +108,18 @@ pub enum State {
     Unknown,
 }
 
+impl State {
+    /// As totals count it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Blocked | Self::Waking => "blocked",
+            Self::Waiting => "waiting",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
 /// Why a thread is in its state, with the culprit.
 #[derive(Clone, Debug)]
 pub enum Cause {
@@ -137,8 +154,7 @@ pub enum Cause {
 }
 
 /// A [`Cause`] without its culprit, as JSON and metrics name it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CauseName {
     Task,
     Irq,
@@ -172,15 +188,34 @@ impl CauseName {
         Self::Steal,
         Self::Unknown,
     ];
-    /// Those that a wait can have, with their labels in metrics.
-    pub const OF_WAITS: [(Self, &str); 6] = [
-        (Self::Task, "task"),
-        (Self::Irq, "irq"),
-        (Self::Softirq, "softirq"),
-        (Self::Throttled, "throttled"),
-        (Self::Idle, "idle"),
-        (Self::Unknown, "unknown"),
-    ];
+    /// Those that a wait can have.
+    pub const OF_WAITS: [Self; 6] =
+        [Self::Task, Self::Irq, Self::Softirq, Self::Throttled, Self::Idle, Self::Unknown];
+
+    pub fn as_str(self) -> &'static str {
+        const NAMES: [&str; CauseName::COUNT] = [
+            "task",
+            "irq",
+            "softirq",
+            "throttled",
+            "idle",
+            "wakeup",
+            "waker",
+            "sleep",
+            "io",
+            "running",
+            "reclaim",
+            "steal",
+            "unknown",
+        ];
+        NAMES[self as usize]
+    }
+}
+
+impl Serialize for CauseName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
 }
 
 impl Cause {
@@ -268,4 +303,6 @@ pub enum Cut {
     End,
     /// Events were lost or went unreported from there on.
     BrokenChain,
+    /// It goes on now, and will be given again when it has ended.
+    Present,
 }

@@ -8,6 +8,7 @@ use super::cpu_history::CpuHistories;
 use super::segments::{Cause, Thread};
 use super::thread_state::{Entry, Status};
 use crate::event::FIRST_FAIR_PRIO;
+use crate::event::perfweave_events::CgroupFacts;
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 
@@ -61,6 +62,16 @@ impl ThreadTable {
             cpus.of(*cpu).hand_to(now_ns, Cause::Task(thread.clone()));
         }
         self.set_name(tid, comm, cpus);
+    }
+
+    /// Gives the cgroup's threads its new description.
+    pub fn renew_cgroup(&mut self, cgroup: &Arc<CgroupFacts>, cpus: &mut CpuHistories) {
+        let is_member =
+            |entry: &Entry| entry.thread.cgroup.as_ref().is_some_and(|of| of.id == cgroup.id);
+        let members = self.entries.iter().filter(|(_, entry)| is_member(entry));
+        for tid in members.map(|(&tid, _)| tid).collect::<Vec<_>>() {
+            self.update(tid, cpus, |_| true, |thread| thread.cgroup = Some(cgroup.clone()));
+        }
     }
 
     /// Sets the thread's pid, unless that is [`TaskId::NO_ID`], and its priority.

@@ -9,13 +9,16 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::blame_metrics::BlameTotals;
 use super::history_buffer::Shedding;
 use super::slow_requests::RequestTotals;
 use super::triggers::TRIGGERS;
-use super::wait_metrics::{BOUNDS_NS, Buckets, Totals};
+use super::wait_metrics::{BOUNDS_NS, Buckets, CgroupWaits, Totals};
+use crate::event::perfweave_events::CgroupFacts;
 use crate::event::{Ending, Lane, ResourceKind, TimeByKind};
+use crate::host::container_ids::Container;
 use crate::host::resident_bytes;
-use crate::report::container_ids::Container;
+use crate::report::cgroup_json::{self, NAME_KEYS};
 use crate::sched::CauseName;
 use crate::sys;
 use crate::text::Printable;
@@ -36,6 +39,7 @@ const SKIPS: [&str; 3] = ["cooldown", "busy", "disk"];
 #[derive(Clone, Default)]
 pub struct Counts {
     pub waits: Totals,
+    pub blame: BlameTotals,
     /// Under `--request`.
     pub requests: Option<RequestTotals>,
     pub events: [u64; EVENTS.len()],
@@ -93,6 +97,20 @@ fn histogram(mut encoder: MetricEncoder, buckets: &Buckets) -> fmt::Result {
     )
 }
 
+/// Its path, and those names that it has.
+fn cgroup_labels(prefix: &str, cgroup: &CgroupFacts) -> Vec<(String, String)> {
+    // Backslashes are escaped too, or two paths could make one label.
+    let escaped = |bytes: &[u8]| {
+        let pieces = bytes.split(|&byte| byte == b'\\').map(|piece| Printable(piece).to_string());
+        pieces.collect::<Vec<_>>().join(r"\x5c")
+    };
+    let names = NAME_KEYS.into_iter().zip(cgroup_json::names(Some(cgroup)));
+    let known = [("cgroup", &cgroup.path[..])]
+        .into_iter()
+        .chain(names.filter(|(_, name)| !name.is_empty()));
+    known.map(|(key, value)| (format!("{prefix}{key}"), escaped(value))).collect()
+}
+
 struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
@@ -130,26 +148,46 @@ impl Page<'_> {
         let help = "Waits on a run queue that have ended, by the thread's cgroup.";
         let mut family =
             self.0.encode_descriptor("cgroup_wait_seconds", help, None, MetricType::Histogram)?;
-        let known = waits.cgroups.iter().map(|waits| (&waits.cgroup.path[..], &waits.buckets));
-        for (path, buckets) in known.chain([(&b"other"[..], &waits.other_cgroups)]) {
-            let Container { id, pod } = Container::of(path);
-            // Backslashes are escaped too, or two paths could make one label.
-            let path = path.split(|&byte| byte == b'\\').map(|piece| Printable(piece).to_string());
-            let path = Some(path.collect::<Vec<_>>().join(r"\x5c"));
-            let labels = [("cgroup", path), ("container_id", id), ("pod_uid", pod)];
-            let labels: Vec<_> =
-                labels.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        for CgroupWaits { cgroup, buckets, .. } in &waits.cgroups {
+            let Container { id, pod } = Container::of(&cgroup.path);
+            let ids = [("container_id", id), ("pod_uid", pod)];
+            let mut labels = cgroup_labels("", cgroup);
+            labels.splice(
+                1..1,
+                ids.into_iter().filter_map(|(name, id)| Some((name.to_owned(), id?))),
+            );
             histogram(family.encode_family(&labels)?, buckets)?;
         }
+        histogram(family.encode_family(&[("cgroup", "other")])?, &waits.other_cgroups)?;
 
         let causes = CauseName::OF_WAITS
-            .map(|(cause, name)| (name, seconds(waits.by_cause_ns[cause as usize])));
+            .map(|cause| (cause.as_str(), seconds(waits.by_cause_ns[cause as usize])));
         self.counters(
             "wait_cause_seconds",
             "Time in waits that have ended, by cause.",
             "cause",
             causes,
         )
+    }
+
+    fn blame(&mut self, totals: &BlameTotals) -> fmt::Result {
+        let help = "Time in waits that have ended, by the victim's cgroup and the culprit's.";
+        let mut family =
+            self.0.encode_descriptor("blame_seconds", help, None, MetricType::Counter)?;
+        let label = |name: &str, value: &str| (name.to_owned(), value.to_owned());
+        let pairs = totals.pairs.iter().map(|pair| {
+            let mut labels = cgroup_labels("", &pair.victim);
+            labels
+                .extend(pair.culprit.iter().flat_map(|culprit| cgroup_labels("culprit_", culprit)));
+            labels.extend(pair.relation.map(|relation| label("relation", relation.as_str())));
+            (labels, pair.cause, pair.ns)
+        });
+        let others = CauseName::OF_WAITS
+            .map(|cause| (vec![label("cgroup", "other")], cause, totals.other_ns[cause as usize]));
+        pairs.chain(others).try_for_each(|(mut labels, cause, ns)| {
+            labels.push(label("cause", cause.as_str()));
+            family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&seconds(ns), None)
+        })
     }
 
     fn blocks(&mut self, totals: &Totals) -> fmt::Result {
@@ -204,6 +242,7 @@ impl Collector for Counts {
         }
         let mut page = Page(encoder);
         page.waits(&self.waits)?;
+        page.blame(&self.blame)?;
         page.counter(
             "long_waits",
             "Waits of watched threads that passed the threshold.",

@@ -6,6 +6,7 @@
 //!            └─► history_buffer ───► saver thread ─► incident_writer ─► incident_folder
 //! ```
 
+pub mod blame_metrics;
 mod disk_limit;
 mod history_buffer;
 mod incident_folder;
@@ -33,7 +34,7 @@ use crate::host::limits;
 use crate::live::plan::Plan;
 use crate::live::session::Session;
 use crate::live::signals::Signals;
-use crate::live::{Capture, session};
+use crate::live::{Capture, REQUEST_NAMING_MIN, session};
 use crate::sys;
 use crate::text::{Printable, count, duration, say};
 use crate::uprobes::Uprobes;
@@ -45,8 +46,6 @@ pub use options::{Options, Rules};
 use saver::Saver;
 use watcher::Watcher;
 
-const LEAST_NAMED_NS: u64 = 1_000_000;
-
 pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     sys::share_heap();
     Signals::disarm_strays()?;
@@ -55,8 +54,9 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     limits::raise();
     let Rules { blocked_ns, slow_request_ns, .. } = options.rules;
     // A block of a tenth of a slow request is worth a name.
-    let request_block_ns =
-        uprobes.as_ref().map(|_| (slow_request_ns.unwrap_or(0) / 10).max(LEAST_NAMED_NS));
+    let request_block_ns = uprobes
+        .as_ref()
+        .map(|_| (slow_request_ns.unwrap_or(0) / 10).max(sys::duration_ns(REQUEST_NAMING_MIN)));
     let named_ns = blocked_ns.into_iter().chain(request_block_ns).min();
     let shares = MemoryShares::of(
         options.max_memory_bytes,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::blame_metrics::BlameMetrics;
 use super::options::Rules;
 use super::slow_requests::SlowRequests;
 use super::wait_metrics::WaitMetrics;
@@ -85,6 +86,8 @@ struct KnownStall {
 pub struct TriggerDetector {
     pub rules: Rules,
     pub waits: WaitMetrics,
+    /// Only where metrics are served.
+    pub blame: Option<BlameMetrics>,
     pub requests: SlowRequests,
     /// In order of their ends.
     pub alarms: VecDeque<Alarm>,
@@ -268,6 +271,9 @@ impl Observer for TriggerDetector {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
         self.waits.add(interval);
+        if let (Some(blame), Kind::Delay(_)) = (&mut self.blame, &interval.kind) {
+            blame.add(interval);
+        }
         if let (Kind::Block(block), [segment]) = (&interval.kind, interval.segments)
             && block.verdict == Verdict::Stall
             && self

@@ -94,9 +94,13 @@ impl WaitMetrics {
             self.totals.by_cause_ns[segment.cause.name() as usize] +=
                 segment.span.end - segment.span.start;
         }
-        match interval.thread.cgroup.as_ref().and_then(|cgroup| self.place_of(cgroup)) {
-            Some(place) => {
+        match interval.thread.cgroup.as_ref().and_then(|of| Some((of, self.place_of(of)?))) {
+            Some((cgroup, place)) => {
                 let waits = &mut self.totals.cgroups[place];
+                // A container's name comes after its first waits.
+                if !Arc::ptr_eq(&waits.cgroup, cgroup) {
+                    waits.cgroup = cgroup.clone();
+                }
                 waits.buckets.add(bucket, wait_ns);
                 waits.last_ns = interval.span.end;
             }
@@ -138,9 +142,7 @@ mod tests {
 
     #[test]
     fn cgroups_have_a_bounded_number_of_places_and_idle_ones_give_theirs_up() {
-        let cgroup = |id, name: u64| {
-            Arc::new(CgroupFacts { id, path: format!("/{name}").into(), quota_ns: 0, period_ns: 0 })
-        };
+        let cgroup = |id, name: u64| Arc::new(crate::testing::cgroup(id, &format!("/{name}")));
         let mut waits = WaitMetrics::default();
         let placed = (0..1000).filter_map(|id| waits.place_of(&cgroup(id, id))).count();
         assert_eq!(placed, CGROUPS_LIMIT);

@@ -35,7 +35,6 @@ pub struct Watcher {
     shares: MemoryShares,
     saver: Saver,
     metrics: Arc<SharedMetrics>,
-    is_scraped: bool,
     marks_requests: bool,
     events: [u64; EVENTS.len()],
     next_round_ns: u64,
@@ -56,6 +55,7 @@ impl Watcher {
         metrics: Arc<SharedMetrics>,
     ) -> Self {
         let mut model = Model::new(TriggerDetector::new(options.rules.clone()));
+        model.observer.blame = options.listen.map(|_| Default::default());
         model.counts_switches = true;
         model.limit_history(shares.cpu_history_bytes);
         let mut history =
@@ -67,7 +67,6 @@ impl Watcher {
             shares: *shares,
             saver,
             metrics,
-            is_scraped: options.listen.is_some(),
             marks_requests: options.marks_requests,
             events: Default::default(),
             next_round_ns: 0,
@@ -178,6 +177,7 @@ impl Watcher {
     fn publish(&mut self, now_ns: u64) {
         let (detector, history) = (&mut self.model.observer, &self.history);
         detector.waits.forget_idle_cgroups(now_ns);
+        detector.blame.iter_mut().for_each(|blame| blame.settle(now_ns));
         self.metrics.update(|counts| {
             (counts.events, counts.lost) = (self.events, self.lost);
             (counts.dropped_mappings, counts.stacks) = (self.dropped_mappings, self.stacks);
@@ -187,8 +187,9 @@ impl Watcher {
             (counts.shedding, counts.shed_wakeups) = (history.shedding, history.shed_wakeups);
             counts.history_ns = now_ns.saturating_sub(history.start_ns);
             counts.buffer_bytes = history.held_bytes() as u64;
-            if self.is_scraped {
+            if let Some(blame) = &detector.blame {
                 counts.waits.clone_from(&detector.waits.totals);
+                counts.blame.clone_from(&blame.totals);
             }
         });
         if history.shedding != self.announced.0 && now_ns >= self.announced.1 {

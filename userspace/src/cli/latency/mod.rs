@@ -1,12 +1,14 @@
 mod blocked;
-mod json_csv;
+mod csv;
 mod table;
 
 use anyhow::{Result, ensure};
 
 use super::common::{FINE, Input, print_json};
 use super::filter::FilterArguments;
-use crate::report::latency::{Grouping, LatencyReport, SortKey};
+use crate::report::groups::Grouping;
+use crate::report::latency::{LatencyReport, SortKey};
+use crate::report::latency_json;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,9 +68,9 @@ impl Arguments {
         let mut report = LatencyReport::read(&self.input.input, self.by, &filter, self.blocked)?;
         report.sort(&self.sort);
         if self.json {
-            print_json(&json_csv::Report::new(&report))?;
+            print_json(&latency_json::Report::new(&report))?;
         } else if self.csv {
-            json_csv::print_csv(&report)?;
+            csv::print(&report)?;
         } else {
             table::print(&report, &self.table, &filter, &self.input.input)?;
         }

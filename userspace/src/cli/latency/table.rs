@@ -1,19 +1,19 @@
 //! The rows for people.
 
-use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
 use super::blocked;
+use crate::cli::common::input_option;
 use crate::cli::terminal;
+use crate::report::groups::Grouping;
 use crate::report::histogram::Histogram;
-use crate::report::latency::{Grouping, LatencyReport, Row};
+use crate::report::latency::{LatencyReport, Row};
 use crate::report::{Filter, describe};
 use crate::saved::Coverage;
-use crate::text::{Printable, count, duration, shell_word};
+use crate::text::{duration, keep_end};
 
 const NAME_COLUMNS_LIMIT: usize = 24;
 /// Output that goes to no terminal may still be pasted into one.
@@ -32,17 +32,6 @@ pub struct Options {
     histogram: bool,
 }
 
-fn name(row: &Row, grouping: Grouping) -> String {
-    let thread = &row.thread;
-    match grouping {
-        Grouping::Thread => describe::thread(thread),
-        Grouping::Process => describe::process(thread),
-        Grouping::Comm => Printable(thread.comm.bytes()).to_string(),
-        Grouping::Cgroup => describe::cgroup(thread.cgroup.as_deref()),
-        Grouping::Cpu => row.cpu.to_string(),
-    }
-}
-
 pub fn print(
     report: &LatencyReport,
     options: &Options,
@@ -51,9 +40,7 @@ pub fn print(
 ) -> io::Result<()> {
     let LatencyReport { grouping, rows, extent, coverage, lost, resources } = report;
     let mut out = io::stdout().lock();
-    let lost = if *lost == 0 { "nothing".to_owned() } else { count(*lost, "record") };
-    let cpus = if coverage.has_cpus { count(extent.cpus(), "CPU") + ", " } else { String::new() };
-    writeln!(out, "{}, {cpus}{lost} lost", duration(extent.duration_ns()))?;
+    writeln!(out, "{}", describe::recording(extent, *coverage, *lost))?;
     if rows.is_empty() {
         return writeln!(out, "No thread matches.");
     }
@@ -79,17 +66,8 @@ pub fn print(
     for note in notes {
         writeln!(out, "{}", textwrap::fill(&note, columns))?;
     }
-    let input =
-        if input == "perf.data" { String::new() } else { format!(" -i {}", shell_word(input)) };
-    let subject = match (grouping, &rows[0]) {
-        (Grouping::Thread, row) => format!(" -t {}", row.thread.tid),
-        (Grouping::Process, row) => format!(" -p {}", row.thread.pid.unwrap_or(row.thread.tid)),
-        (Grouping::Cpu, row) => format!(" -C {}", row.cpu),
-        (Grouping::Comm, row) => {
-            format!(" --comm {}", shell_word(OsStr::from_bytes(row.thread.comm.bytes()).as_ref()))
-        }
-        (Grouping::Cgroup, _) => String::new(),
-    };
+    let (input, subject) =
+        (input_option(input), describe::filter_option(*grouping, &rows[0].thread, rows[0].cpu));
     let blocked = if resources.is_some() { " --blocked" } else { "" };
     writeln!(out, "Next: perfweave explain{input}{blocked}{subject}")
 }
@@ -185,14 +163,14 @@ fn print_rows(
 ) -> io::Result<()> {
     let numbers: Vec<_> =
         table.numbers.iter().filter(|(_, is_extra, _)| is_wide || !is_extra).collect();
-    let title = ["THREAD", "PROCESS", "CGROUP", "CPU", "NAME"][grouping as usize];
+    let title = grouping.title();
     let heading = [title]
         .into_iter()
         .chain(numbers.iter().map(|(title, ..)| *title))
         .map(str::to_owned)
         .collect();
-    let cells = |row| {
-        [name(row, grouping)]
+    let cells = |row: &Row| {
+        [describe::group(grouping, &row.thread, row.cpu)]
             .into_iter()
             .chain(numbers.iter().map(|(.., cell)| cell(row)))
             .collect::<Vec<_>>()
@@ -201,6 +179,7 @@ fn print_rows(
         .into_iter()
         .chain(rows.iter().map(|row| (cells(row), (table.cause)(row, grouping))))
         .collect();
+    let cgroups = cgroup_cells(rows, grouping);
     let mut widths: Vec<_> = (0..=numbers.len())
         .map(|column| {
             lines.iter().map(|(cells, _)| measure_text_width(&cells[column])).max().unwrap_or(0)
@@ -218,12 +197,13 @@ fn print_rows(
         for (cell, &width) in cells.iter().zip(&widths).skip(1) {
             line += &format!("  {}", pad_str(cell, width, Alignment::Right, None));
         }
+        line += cgroups.get(index).map_or("", String::as_str);
         // A cause that does not fit goes below, whole.
         let fits = is_wide || measure_text_width(&line) + 2 + measure_text_width(cause) <= columns;
         let line = if fits {
             format!("{line}  {cause}")
         } else {
-            format!("{line}\n    {}", truncate_str(cause, columns - 4, "…"))
+            format!("{}\n    {}", line.trim_end(), truncate_str(cause, columns - 4, "…"))
         };
         writeln!(
             out,
@@ -234,14 +214,16 @@ fn print_rows(
     Ok(())
 }
 
-/// Cuts from the front, since the end of a name or a path says most.
-fn keep_end(text: &str, columns: usize) -> String {
-    let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
-    if measure_text_width(text) <= columns {
-        text.to_owned()
-    } else {
-        format!("…{}", ends.find(|end| measure_text_width(end) < columns).unwrap_or_default())
-    }
+/// The column of pods, containers and units, with its title. It is empty unless a thread or process has one.
+fn cgroup_cells(rows: &[Row], grouping: Grouping) -> Vec<String> {
+    let name = |row: &Row| row.thread.cgroup.as_deref().and_then(describe::cgroup_name);
+    let is_of_tasks = matches!(grouping, Grouping::Thread | Grouping::Process);
+    let widths = rows.iter().filter_map(name).map(|name| measure_text_width(&name));
+    let Some(width) = widths.max().filter(|_| is_of_tasks) else { return Vec::new() };
+    let width = width.clamp("IN".len(), NAME_COLUMNS_LIMIT);
+    let names =
+        ["IN".to_owned()].into_iter().chain(rows.iter().map(|row| name(row).unwrap_or_default()));
+    names.map(|name| format!("  {}", pad_str(&name, width, Alignment::Left, Some("…")))).collect()
 }
 
 fn print_histogram(out: &mut impl Write, histogram: &Histogram) -> io::Result<()> {

@@ -55,7 +55,7 @@ fn of_thread(row: &Row) -> Option<String> {
     });
     Some(format!(
         "{} waited {} in all and ran {}. {}% of the waiting was {why}.{}",
-        describe::thread(&row.thread),
+        describe::thread(&row.thread) + &describe::of_its_cgroup(&row.thread),
         duration(row.wait_ns),
         duration(row.run_ns),
         (ns as f64 * 100.0 / row.wait_ns as f64).floor(),
@@ -68,7 +68,7 @@ fn of_thread(row: &Row) -> Option<String> {
 
 /// All waiting by cause, in nanoseconds.
 pub fn causes(rows: &[Row]) -> Vec<(CauseName, u64)> {
-    let total = |(cause, _): (CauseName, &str)| {
+    let total = |cause: CauseName| {
         let parts = rows.iter().flat_map(Row::by_cause_ns).filter(|&(found, _)| found == cause);
         let ns = parts.map(|(_, ns)| ns).fold(0, u64::saturating_add);
         (ns > 0).then_some((cause, ns))

@@ -1,5 +1,6 @@
 //! A report in one file. This gathers what it shows, as JSON of bounded size; the page draws it.
 
+mod blame;
 mod findings;
 mod flame;
 mod heat_map;
@@ -19,7 +20,8 @@ use crate::format::features;
 use crate::format::features::id;
 use crate::report::describe;
 use crate::report::explain::{Blocks, ExplainedDelay, Query, explain, text};
-use crate::report::latency::{Grouping, Latencies, Row};
+use crate::report::groups::Grouping;
+use crate::report::latency::{Latencies, Row};
 use crate::report::requests::{self, RequestReport};
 use crate::saved::Coverage;
 use crate::saved::check::check;
@@ -28,13 +30,15 @@ use crate::saved::samples::{SampleVisitor, Sampled};
 use crate::sched::{CauseName, Interval, Observer, SwitchIn};
 use crate::symbols::Symbols;
 use crate::text::shortened;
+use blame::{BlameData, BlameViews};
 use heat_map::{HeatMap, HeatMapData};
 use timeline::{TimelineData, Timelines};
 
 const PAGE: &str = include_str!("page/report.html");
 const STYLE: &str = include_str!("page/report.css");
-const SCRIPTS: [&str; 5] = [
+const SCRIPTS: [&str; 6] = [
     include_str!("page/common.js"),
+    include_str!("page/blame.js"),
     include_str!("page/heat.js"),
     include_str!("page/timeline.js"),
     include_str!("page/flame.js"),
@@ -58,6 +62,7 @@ struct PageData {
     duration_ns: u64,
     findings: Vec<String>,
     causes: Vec<(CauseName, u64)>,
+    blame: BlameData,
     heat: Option<HeatMapData>,
     delays: Vec<DelayData>,
     requests: Option<RequestData>,
@@ -110,6 +115,7 @@ struct HealthData {
 
 struct PageViews<'a> {
     latencies: Latencies,
+    blame: BlameViews<'a>,
     heat: HeatMap<'a>,
     timelines: Timelines,
     profiler: Profiler<'a>,
@@ -136,6 +142,7 @@ pub fn write(
     let span = filter.clip(file.index.sampled.clone());
     let views = PageViews {
         latencies: Latencies::new(Grouping::Thread, filter.clone(), request.shows_blocks),
+        blame: BlameViews::new(filter, request.shows_blocks),
         heat: HeatMap::new(span.clone(), filter),
         timelines: Timelines::around(
             delays.iter().chain(worst_requests),
@@ -149,7 +156,7 @@ pub fn write(
             symbols,
         ),
     };
-    let PageViews { mut latencies, heat, timelines, profiler } =
+    let PageViews { mut latencies, blame, heat, timelines, profiler } =
         replay.play_with_samples("Exporting", on_cpu_event, views)?;
     let resources = latencies.take_resources();
     let (rows, profiles, health) = (latencies.into_rows(), profiler.into_profiles(), check(file)?);
@@ -174,6 +181,7 @@ pub fn write(
             replay.coverage,
         ),
         causes: findings::causes(&rows),
+        blame: blame.finish(replay.coverage),
         heat: heat.finish(),
         delays: delays.iter().zip(timelines).map(delay).collect(),
         requests: requests.as_ref().map(|report| RequestData {
@@ -222,7 +230,7 @@ fn describe_delay(
 
 fn describe_thread(row: &Row) -> ThreadData {
     ThreadData {
-        name: describe::thread(&row.thread),
+        name: shortened(describe::group_in_full(Grouping::Thread, &row.thread, 0).as_bytes()),
         run_ns: row.run_ns,
         wait_ns: row.wait_ns,
         switches: row.switches,
@@ -237,6 +245,7 @@ impl Observer for PageViews<'_> {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
         self.latencies.interval(interval);
+        self.blame.add(interval);
         self.heat.add(interval);
         self.timelines.add(interval);
         self.profiler.interval(interval);

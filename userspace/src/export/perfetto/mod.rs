@@ -107,7 +107,8 @@ impl<W: Write> Trace<'_, W> {
         }
         let name = Printable(comm.bytes()).to_string();
         // Perfetto cuts a command line of one word at its first space.
-        let command_line = vec![name.clone(), String::new()];
+        let cgroup = self.sample_filter.cgroup_of(tid).and_then(|of| describe::cgroup_name(of));
+        let command_line = vec![name.clone(), cgroup.map_or(String::new(), |of| format!("({of})"))];
         let process = (pid == tid).then_some(proto::Process { pid, command_line });
         let tree =
             ProcessTree { process, thread: Some(proto::Thread { tid, pid, name: Some(name) }) };

@@ -8,7 +8,8 @@ use super::proto::Packet;
 use crate::export::{self, Format, ProfileKind, Request};
 use crate::fuzzing::{no_symbols, open};
 use crate::report::Filter;
-use crate::report::latency::{Grouping, LatencyReport};
+use crate::report::groups::Grouping;
+use crate::report::latency::LatencyReport;
 use crate::sched::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::testing::{recording_of, seeded};
 

@@ -5,13 +5,14 @@ use std::rc::Rc;
 
 use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
 
 use super::delays::Delays;
 use super::parts::{self, ExplainedDelay, Subject};
 use super::shown_frames::{self, StackFrame};
 use crate::event::perfweave_events::CgroupFacts;
 use crate::event::{self, Limit};
-use crate::report::container_ids::Container;
+use crate::report::cgroup_json;
 use crate::report::describe;
 use crate::report::resource_json::Resource;
 use crate::sched;
@@ -91,10 +92,8 @@ struct Thread {
     priority: i16,
     #[serde(skip_serializing_if = "Option::is_none")]
     cgroup: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    container: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pod: Option<String>,
+    #[serde(flatten)]
+    names: Map<String, Value>,
 }
 
 #[derive(Serialize)]
@@ -172,6 +171,8 @@ struct Throttle {
     quota_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     period_ns: Option<u64>,
+    #[serde(flatten)]
+    names: Map<String, Value>,
 }
 
 pub fn report(
@@ -197,7 +198,6 @@ fn path(cgroup: Option<&CgroupFacts>) -> Option<String> {
 }
 
 fn thread(thread: &sched::Thread) -> Thread {
-    let container = Container::of(thread.cgroup.as_ref().map_or(&[], |cgroup| &cgroup.path));
     Thread {
         tid: thread.tid,
         comm: for_json(thread.comm.bytes()),
@@ -205,8 +205,7 @@ fn thread(thread: &sched::Thread) -> Thread {
         policy: thread.facts.as_ref().map(|facts| facts.policy_name()),
         priority: describe::priority(thread),
         cgroup: path(thread.cgroup.as_deref()),
-        container: container.id,
-        pod: container.pod,
+        names: cgroup_json::known_keys(thread.cgroup.as_deref()),
     }
 }
 
@@ -257,7 +256,9 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
         Some((&Cause::Throttled { limit, ref cgroup, quota }, _)) => {
             let (quota_ns, period_ns) =
                 quota.map(|quota| (quota.quota_ns, quota.period_ns)).unzip();
-            (None, Some(Throttle { limit, cgroup: path(cgroup.as_deref()), quota_ns, period_ns }))
+            let (names, cgroup) =
+                (cgroup_json::known_keys(cgroup.as_deref()), path(cgroup.as_deref()));
+            (None, Some(Throttle { limit, cgroup, quota_ns, period_ns, names }))
         }
         _ => (None, None),
     };

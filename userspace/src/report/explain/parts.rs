@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::shown_frames::StackFrame;
 use crate::report::cause_totals::CauseTotals;
-use crate::sched::{Cause, CauseName, Cut, IdleCpu, Request, Resource, Segment, State, Thread};
+use crate::sched::{
+    Cause, CauseName, Cut, IdleCpu, Interval, Request, Resource, Segment, State, Thread,
+};
 
 pub struct ExplainedDelay {
     pub thread: Arc<Thread>,
@@ -180,6 +182,24 @@ impl ExplainedDelay {
     pub fn unsplit(thread: Arc<Thread>, span: Range<u64>, subject: Subject) -> Self {
         let (parts, cut, idle_cpu, wait_ns, is_beyond_window, request) = Default::default();
         Self { thread, span, parts, subject, cut, idle_cpu, wait_ns, is_beyond_window, request }
+    }
+
+    /// A delay or a stall by itself, without its wakers and stacks.
+    pub fn of_interval(interval: &Interval) -> Self {
+        let (thread, spans) = (interval.thread, SpanList::one(&interval.span));
+        let subject = if interval.wait().is_some() { Subject::Wait } else { Subject::Stall };
+        let mut totals = CauseTotals::by_cpu();
+        interval
+            .segments
+            .iter()
+            .for_each(|segment| totals.add(segment, segment.within_ns(&interval.span)));
+        Self {
+            parts: Part::of_totals(&totals, thread, &spans),
+            cut: interval.cut,
+            idle_cpu: interval.idle_cpu(),
+            wait_ns: interval.wait().map_or(0, |wait| wait.end - wait.start),
+            ..Self::unsplit(thread.clone(), interval.span.clone(), subject)
+        }
     }
 
     pub fn duration_ns(&self) -> u64 {

@@ -36,7 +36,7 @@ struct Printer {
 
 /// A heading, then the parts, indented by their depth.
 pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<String> {
-    let (whole_ns, is_request) = (delay.duration_ns(), delay.subject == Subject::Request);
+    let (whole_ns, is_request) = (delay.duration_ns(), delay.request.is_some());
     let mut printer = Printer { lines: Vec::new(), whole_ns, is_request, coverage, style };
     printer.delay(delay);
     printer.lines
@@ -44,7 +44,8 @@ pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<St
 
 /// The delay and its largest cause, in one sentence.
 pub fn sentence(delay: &ExplainedDelay) -> String {
-    let (name, whole_ns) = (describe::thread(&delay.thread), delay.duration_ns());
+    let name = describe::thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
+    let whole_ns = delay.duration_ns();
     let ending = if delay.cut.is_some() { " or more" } else { "" };
     let start = format!("{name} {} {}{ending}", verb(delay.subject), duration(whole_ns));
     let Some(part @ Part { ns, stack, .. }) = delay.parts.iter().max_by_key(|part| part.ns) else {
@@ -61,7 +62,8 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
         .map_or(String::new(), |at| format!(" in {}", Printable(at.frame.name.as_bytes())));
     match cause {
         Cause::Task(_) | Cause::Interrupt { .. } => {
-            format!("{start}, {percent}% of it on CPU {cpu} behind {what}{place}")
+            let cgroup = cause.culprit().map_or(String::new(), |of| describe::of_its_cgroup(of));
+            format!("{start}, {percent}% of it on CPU {cpu} behind {what}{cgroup}{place}")
         }
         Cause::Running => format!("{start}, {percent}% of it {what}{place}"),
         _ => format!("{start}, {percent}% of it {what}"),
@@ -78,9 +80,9 @@ pub fn block_in_a_clause(block: &Segment) -> String {
 /// Empty if no task ended the block or has its lock.
 fn ending_of(block: &Segment) -> String {
     let verb = if block.cause.culprit().is_some() { "woken" } else { "held" };
-    block
-        .culprit()
-        .map_or(String::new(), |task| format!(", {verb} by {}", describe::ranked_thread(task)))
+    block.culprit().map_or(String::new(), |task| {
+        format!(", {verb} by {}{}", describe::ranked_thread(task), describe::of_its_cgroup(task))
+    })
 }
 
 fn verb(subject: Subject) -> &'static str {
@@ -119,11 +121,12 @@ impl Printer {
             }
             (_, Some(Cut::End)) => ", until the recording ended",
             (_, Some(Cut::BrokenChain)) => ", until events went unrecorded",
+            (_, Some(Cut::Present)) => ", and goes on",
             (_, None) => "",
         };
         let verb = verb(delay.subject);
-        let (name, at) =
-            (describe::ranked_thread(&delay.thread), describe::timestamp(delay.span.start));
+        let name = describe::ranked_thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
+        let at = describe::timestamp(delay.span.start);
         self.lines.push(format!("{name} {verb} {} at {at}{ending}", self.amount(self.whole_ns)));
         self.parts(&delay.parts, 1);
         self.note_what_latency_counts(delay);

@@ -14,10 +14,7 @@ use crate::symbols::{Missing, MissingFile};
 #[derive(Serialize)]
 pub struct Report {
     #[serde(flatten)]
-    all: Group,
-    p50_ns: u64,
-    p99_ns: u64,
-    max_ns: u64,
+    sums: Sums,
     slowest: Group,
     typical: Group,
     unfinished: BTreeMap<&'static str, u64>,
@@ -25,6 +22,23 @@ pub struct Report {
     worst: Vec<Delay>,
     cannot_show: Vec<&'static str>,
     missing_symbols: Vec<MissingFile>,
+}
+
+/// Of all the requests that finished.
+#[derive(Serialize)]
+pub struct Sums {
+    #[serde(flatten)]
+    all: Group,
+    p50_ns: u64,
+    p99_ns: u64,
+    max_ns: u64,
+}
+
+impl Sums {
+    pub fn new(of: &RequestReport) -> Self {
+        let [p50_ns, p99_ns] = [50, 99].map(|percent| of.durations.percentile_ns(percent));
+        Self { all: group(&of.all), p50_ns, p99_ns, max_ns: of.durations.max_ns }
+    }
 }
 
 #[derive(Serialize)]
@@ -53,10 +67,7 @@ pub fn report(
     missing: &Missing,
 ) -> Report {
     Report {
-        all: group(&of.all),
-        p50_ns: of.durations.percentile_ns(50),
-        p99_ns: of.durations.percentile_ns(99),
-        max_ns: of.durations.max_ns,
+        sums: Sums::new(of),
         slowest: group(&of.slowest),
         typical: group(&of.typical),
         unfinished: of.unfinished().map(|(ending, count)| (ending.name(), count)).collect(),

@@ -12,9 +12,11 @@ use super::explain::{self, ExplainedDelay};
 use super::histogram::Histogram;
 use crate::event::Ending;
 use crate::saved::replay::Replay;
+use crate::sched::Request;
 use crate::symbols::Symbols;
 use crate::text::Printable;
-use search::Search;
+pub use search::Search;
+pub use split::ACTIVITIES;
 use split::Split;
 
 pub struct RequestReport {
@@ -48,11 +50,16 @@ impl RequestReport {
             Printable::path(&replay.file.path)
         );
         filter.check_against(replay.coverage)?;
-        let mut search = replay.play("Searching", Search::new(filter, worst))?;
+        let (report, worst) = Self::of_sums(replay.play("Searching", Search::new(filter, worst))?);
+        Ok(Self { worst: explain::requests(replay, worst.into_iter(), symbols)?, ..report })
+    }
+
+    /// Without the worst, which come beside it and are still to be explained.
+    pub fn of_sums(mut search: Search) -> (Self, Vec<Request>) {
         search.settle_all();
         let (count, by_duration) = (search.durations.count, &search.by_duration);
         let ranked = |ranks| Split::of_ranks(by_duration.values(), ranks);
-        Ok(Self {
+        let report = Self {
             all: ranked(0..count),
             slowest: ranked(count - count.div_ceil(100)..count),
             typical: ranked(count / 4..count - count / 4),
@@ -60,8 +67,9 @@ impl RequestReport {
             endings: search.endings,
             has_any: search.has_any,
             overlapping_loss: search.overlapping_loss,
-            worst: explain::requests(replay, search.worst.into_values(), symbols)?,
-        })
+            worst: Vec::new(),
+        };
+        (report, search.worst.into_values().collect())
     }
 
     /// Each way of not finishing that some requests had, with how many.

@@ -7,7 +7,8 @@ mod stalls;
 use std::sync::Arc;
 
 use super::explain::{Blocks, ExplainedDelay, Part, Query, Subject, explain, text};
-use super::latency::{Grouping, LatencyReport, Row};
+use super::groups::Grouping;
+use super::latency::{LatencyReport, Row};
 use super::{Filter, describe};
 use crate::event::perfweave_events::{
     CgroupFacts, Fact, Interrupt, Presence, Quota, TaskFacts, Throttle, Unreported,
@@ -217,7 +218,7 @@ fn a_window_and_a_cpu_take_their_part_of_each_state() {
 fn a_quota_has_the_wait_until_its_refill_and_whoever_runs_has_the_rest() {
     let mut trace = Trace::starting_with([VICTIM, IDLE]);
     let Quota { quota_ns, period_ns } = QUOTA;
-    let shop = CgroupFacts { id: 7, path: b"/shop".into(), quota_ns, period_ns };
+    let shop = CgroupFacts { quota_ns, period_ns, ..testing::cgroup(7, "/shop") };
     trace.fact(100, Fact::Cgroup(Arc::new(shop)));
     trace.switch(1000, 0, TaskState::RUNNABLE, HOG).limit = Some(Limit::Cgroup);
     let (start_ns, end_ns) = (1100 * US, 8000 * US);

@@ -8,7 +8,7 @@ use crate::event::{BlockClass, Context, ResourceKind, TaskState};
 use crate::format::side_band::Comm;
 use crate::report::Filter;
 use crate::report::explain::{Blocks, Subject, text};
-use crate::report::latency::Grouping;
+use crate::report::groups::Grouping;
 
 const CONDITION: u8 = kind::FUTEX | purpose::EVENT;
 const MUTEX: u8 = kind::FUTEX | purpose::RESOURCE;

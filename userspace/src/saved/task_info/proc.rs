@@ -17,6 +17,7 @@ use crate::format::features::id;
 use crate::format::record::{TaskId, kind};
 use crate::format::sample::{Mode, Sample};
 use crate::format::side_band::{Comm, SideBand};
+use crate::host::description::hostname;
 use crate::host::kernel::Kallsyms;
 use crate::host::process::{Proc, WantedMaps};
 use crate::saved::event_reader::Wanted;
@@ -50,10 +51,9 @@ pub struct ProvenProcesses<'a> {
 pub fn check_same_boot(file: &SavedFile) -> Result<(), &'static str> {
     let (index, features) = (&file.index, &file.index.contents.features);
     let uname = rustix::system::uname();
-    let differs = |id, ours: &std::ffi::CStr| {
-        features::string(features, id).is_some_and(|theirs| theirs != ours.to_bytes())
-    };
-    if differs(id::HOSTNAME, uname.nodename()) || differs(id::OS_RELEASE, uname.release()) {
+    let differs =
+        |id, ours: &[u8]| features::string(features, id).is_some_and(|theirs| theirs != ours);
+    if differs(id::HOSTNAME, &hostname()) || differs(id::OS_RELEASE, uname.release().to_bytes()) {
         return Err("it was recorded on another machine or kernel");
     }
     let uptime_ns = sys::nanoseconds(clock_gettime(ClockId::Boottime));

@@ -112,6 +112,13 @@ function showPictures() {
       byId("delays-section").scrollIntoView({ behavior: "smooth", block: "nearest" });
     }));
   }
+  if (data.blame.pictures.length) {
+    const [{ draw, show }, { pictures, bottleneck }] = [blamePicture(byId("blame")), data.blame];
+    byId("bottleneck").textContent = bottleneck;
+    byId("stall-key").hidden = !data.stalls;
+    addTabs(byId("blame-tabs"), pictures.map((picture) => picture.title), (index) => show(pictures[index]));
+    drawers.push(draw);
+  }
   if (data.flames.length) {
     const { draw, show } = flameGraph(byId("flame"));
     addTabs(byId("flame-tabs"), data.flames.map((flame) => flame.title), (index) => show(data.flames[index]));
@@ -120,7 +127,7 @@ function showPictures() {
   return drawers;
 }
 
-const contents = { requests: data.requests, heat: data.heat, delays: data.delays.length, stalls: data.stalls, threads: data.threads.length, flames: data.flames.length };
+const contents = { requests: data.requests, blame: data.blame.pictures.length, heat: data.heat, delays: data.delays.length, stalls: data.stalls, threads: data.threads.length, flames: data.flames.length };
 Object.entries(contents).forEach(([name, hasAny]) => (byId(`${name}-section`).hidden = !hasAny));
 showFindings();
 if (data.requests) showRequests(data.requests);

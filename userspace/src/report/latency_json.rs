@@ -1,21 +1,19 @@
-//! `latency --json` and `--csv`.
+//! `latency --json`, whose rows `--csv`, `diff` and `top` have too.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 
-use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::event::{ResourceKind, TimeByKind};
+use crate::event::TimeByKind;
 use crate::report::blocked::{Cost, ResourceTotal};
-use crate::report::container_ids::Container;
 use crate::report::describe::{main_cause, main_stall, resource_name};
-use crate::report::latency::{Grouping, LatencyReport, Resources};
-use crate::report::{latency, resource_json};
+use crate::report::groups::Grouping;
+use crate::report::latency::{LatencyReport, Resources};
+use crate::report::{cgroup_json, latency, resource_json};
 use crate::sched::{CauseName, Thread};
-use crate::text::{Printable, for_json};
+use crate::text::for_json;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -68,7 +66,7 @@ struct Reclaim {
 }
 
 /// A file without kinds has none to show, and not all `other`.
-fn by_kind(time: TimeByKind, report: &LatencyReport) -> TimeByKind {
+pub fn by_kind(time: TimeByKind, report: &LatencyReport) -> TimeByKind {
     if report.coverage.has_block_kinds { time } else { TimeByKind::default() }
 }
 
@@ -121,21 +119,21 @@ struct Bucket {
 }
 
 #[derive(Serialize)]
-struct Row {
+pub struct Row {
     #[serde(flatten)]
     columns: Columns,
     causes: BTreeMap<CauseName, u64>,
-    container: Option<String>,
-    pod: Option<String>,
+    #[serde(flatten)]
+    cgroup_names: Map<String, Value>,
     cut_short: bool,
     blocked: TimeByKind,
     #[serde(flatten)]
-    stalls: Option<Stalls>,
+    pub stalls: Option<Stalls>,
 }
 
 /// What `--blocked` adds to a row.
 #[derive(Default, Serialize)]
-struct Stalls {
+pub struct Stalls {
     stalled_ns: u64,
     idle_ns: u64,
     max_stall_ns: u64,
@@ -146,7 +144,7 @@ struct Stalls {
 }
 
 impl Stalls {
-    fn new(row: &latency::Row) -> Self {
+    pub fn new(row: &latency::Row) -> Self {
         let &latency::Row {
             stalled_ns, max_stall_ns, max_stall_at_ns, reclaim_ns, steal_ns, ..
         } = row;
@@ -164,9 +162,9 @@ impl Stalls {
     }
 }
 
-/// The part of a row that CSV has too. Those that name the row are left out where they do not apply.
+/// What a row stands for. The keys that do not apply are left out.
 #[derive(Default, Serialize)]
-struct Columns {
+pub struct RowName {
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -178,6 +176,38 @@ struct Columns {
     cgroup: Option<Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cpu: Option<u32>,
+}
+
+impl RowName {
+    /// The keys that the grouping has, with no values.
+    fn empty(grouping: Grouping) -> Self {
+        let is_task = matches!(grouping, Grouping::Thread | Grouping::Process);
+        Self {
+            pid: is_task.then_some(0),
+            tid: (grouping == Grouping::Thread).then_some(0),
+            comm: (is_task || grouping == Grouping::Comm).then(String::new),
+            cgroup: (grouping == Grouping::Cgroup).then_some(None),
+            cpu: (grouping == Grouping::Cpu).then_some(0),
+        }
+    }
+
+    pub fn new(grouping: Grouping, thread: &Thread, own_cpu: u32) -> Self {
+        let Self { pid, tid, comm, cgroup, cpu } = Self::empty(grouping);
+        Self {
+            pid: pid.map(|_| thread.pid.unwrap_or(thread.tid)),
+            tid: tid.map(|_| thread.tid),
+            comm: comm.map(|_| for_json(thread.comm.bytes())),
+            cgroup: cgroup.map(|_| thread.cgroup.as_ref().map(|cgroup| for_json(&cgroup.path))),
+            cpu: cpu.map(|_| own_cpu),
+        }
+    }
+}
+
+/// The part of a row that CSV has too.
+#[derive(Default, Serialize)]
+pub struct Columns {
+    #[serde(flatten)]
+    name: RowName,
     run_ns: u64,
     wait_ns: u64,
     kernel_wait_ns: Option<u64>,
@@ -193,27 +223,13 @@ struct Columns {
 
 impl Columns {
     /// The columns that the grouping has, with no values.
-    fn empty(grouping: Grouping) -> Self {
-        let is_task = matches!(grouping, Grouping::Thread | Grouping::Process);
-        Self {
-            pid: is_task.then_some(0),
-            tid: (grouping == Grouping::Thread).then_some(0),
-            comm: (is_task || grouping == Grouping::Comm).then(String::new),
-            cgroup: (grouping == Grouping::Cgroup).then_some(None),
-            cpu: (grouping == Grouping::Cpu).then_some(0),
-            ..Self::default()
-        }
+    pub fn empty(grouping: Grouping) -> Self {
+        Self { name: RowName::empty(grouping), ..Self::default() }
     }
 
-    fn new(grouping: Grouping, row: &latency::Row) -> Self {
-        let (Self { pid, tid, comm, cgroup, cpu, .. }, thread) =
-            (Self::empty(grouping), &row.thread);
+    pub fn new(grouping: Grouping, row: &latency::Row) -> Self {
         Self {
-            pid: pid.map(|_| thread.pid.unwrap_or(thread.tid)),
-            tid: tid.map(|_| thread.tid),
-            comm: comm.map(|_| for_json(thread.comm.bytes())),
-            cgroup: cgroup.map(|_| thread.cgroup.as_ref().map(|cgroup| for_json(&cgroup.path))),
-            cpu: cpu.map(|_| row.cpu),
+            name: RowName::new(grouping, &row.thread, row.cpu),
             run_ns: row.run_ns,
             wait_ns: row.wait_ns,
             kernel_wait_ns: row.kernel_wait_ns,
@@ -229,26 +245,22 @@ impl Columns {
     }
 }
 
-fn cells(columns: impl Serialize) -> serde_json::Result<Map<String, Value>> {
-    serde_json::from_value(serde_json::to_value(columns)?)
+impl Row {
+    pub fn new(report: &LatencyReport, row: &latency::Row) -> Self {
+        let cgroup = row.thread.cgroup.as_deref().filter(|_| report.grouping.has_cgroup());
+        Self {
+            columns: Columns::new(report.grouping, row),
+            causes: row.by_cause_ns().collect(),
+            cgroup_names: cgroup_json::all_keys(cgroup),
+            cut_short: row.is_cut_short,
+            blocked: by_kind(row.blocked, report),
+            stalls: report.resources.as_ref().map(|_| Stalls::new(row)),
+        }
+    }
 }
 
 impl Report {
     pub fn new(report: &LatencyReport) -> Self {
-        let row = |row: &latency::Row| {
-            let cgroup = row
-                .thread
-                .cgroup
-                .as_ref()
-                .filter(|_| !matches!(report.grouping, Grouping::Cpu | Grouping::Comm));
-            let Container { id: container, pod } =
-                Container::of(cgroup.map_or(&[], |cgroup| &cgroup.path));
-            let (columns, causes) =
-                (Columns::new(report.grouping, row), row.by_cause_ns().collect());
-            let (cut_short, blocked) = (row.is_cut_short, by_kind(row.blocked, report));
-            let stalls = report.resources.as_ref().map(|_| Stalls::new(row));
-            Row { columns, causes, container, pod, cut_short, blocked, stalls }
-        };
         let rows = match report.grouping {
             Grouping::Thread => Rows::Threads,
             Grouping::Process => Rows::Processes,
@@ -262,46 +274,8 @@ impl Report {
             lost: report.lost,
             cannot_show: report.coverage.blind_spots_for(report.resources.is_some()),
             blocks: report.resources.as_ref().map(|resources| Blocks::new(report, resources)),
-            rows: rows(report.rows.iter().map(row).collect()),
+            rows: rows(report.rows.iter().map(|row| Row::new(report, row)).collect()),
             histogram: buckets.map(|(below_ns, count)| Bucket { below_ns, count }).collect(),
         }
     }
-}
-
-pub fn print_csv(report: &LatencyReport) -> Result<()> {
-    let &LatencyReport { grouping, ref rows, ref resources, .. } = report;
-    let text = |cell: Value| match cell {
-        Value::Null => String::new(),
-        Value::String(text) => {
-            let text = Printable(text.as_bytes()).to_string();
-            // A spreadsheet would run it as a formula.
-            if text.trim_start().starts_with(['=', '+', '-', '@']) {
-                format!("'{text}")
-            } else {
-                text
-            }
-        }
-        number => number.to_string(),
-    };
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    let line = |columns, stalls, blocked: TimeByKind| -> Result<_> {
-        let mut line = cells(columns)?;
-        if resources.is_some() {
-            line.extend(cells(stalls)?);
-            line.extend(
-                ResourceKind::ALL
-                    .map(|(kind, name)| (format!("blocked_{name}_ns"), blocked.ns(kind).into())),
-            );
-        }
-        Ok(line)
-    };
-    csv.write_record(
-        line(Columns::empty(grouping), Stalls::default(), TimeByKind::default())?.keys(),
-    )?;
-    for row in rows {
-        let line =
-            line(Columns::new(grouping, row), Stalls::new(row), by_kind(row.blocked, report))?;
-        csv.write_record(line.into_values().map(text))?;
-    }
-    Ok(io::Write::write_all(&mut io::stdout(), &csv.into_inner()?)?)
 }

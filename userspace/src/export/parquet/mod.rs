@@ -1,0 +1,46 @@
+//! A row for each segment, in Parquet.
+//!
+//! One thread reads the recording into batches of rows, and another writes each batch as a row group.
+
+mod batch;
+mod columns;
+mod dictionary;
+mod segments;
+
+use std::io::{self, Write};
+use std::sync::mpsc;
+
+use anyhow::Result;
+use parquet::errors::ParquetError;
+
+use super::request::Request;
+use crate::format::features::{self, id};
+use crate::saved::replay::Replay;
+use columns::Origin;
+use segments::SegmentRows;
+
+pub fn write(request: &Request, replay: &Replay, out: &mut (impl Write + Send)) -> Result<()> {
+    let features = &request.file.index.contents.features;
+    let origin = Origin {
+        host: features::string(features, id::HOSTNAME),
+        unix_offset_ns: features::unix_offset_ns(features),
+    };
+    let (batches, filled) = mpsc::sync_channel(0);
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| columns::write_file(filled.into_iter(), &origin, out));
+        let read = replay.play("Exporting", SegmentRows::new(&request.filter, batches));
+        let read = read.map(SegmentRows::finish);
+        let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        written.map_err(unwrapped).and(read)
+    })
+}
+
+/// The caller looks for a full disk and a closed pipe.
+fn unwrapped(error: ParquetError) -> anyhow::Error {
+    match error {
+        ParquetError::External(inner) => {
+            inner.downcast::<io::Error>().map_or_else(anyhow::Error::from_boxed, |io| (*io).into())
+        }
+        error => error.into(),
+    }
+}

@@ -1,0 +1,110 @@
+//! What `-G` selects: cgroups by path, or by the name of a namespace, pod, container or unit.
+
+/// As reports shorten a pod's uid. They show more of a container's id.
+const LEAST_ID_CHARACTERS: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct CgroupPattern {
+    /// Each with its descendants.
+    paths: Vec<Vec<u8>>,
+    /// What was typed, cut at its slashes. Empty for an absolute path.
+    words: Vec<Vec<u8>>,
+    is_id: bool,
+}
+
+impl CgroupPattern {
+    /// `paths` are those that `typed` may stand for.
+    pub fn new(typed: &[u8], paths: Vec<Vec<u8>>) -> Self {
+        let words = typed.split(|&byte| byte == b'/').filter(|word| !word.is_empty());
+        let words = words.filter(|_| !typed.starts_with(b"/")).map(Vec::from).collect();
+        let is_id = typed.len() >= LEAST_ID_CHARACTERS
+            && typed.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
+        Self { paths, words, is_id }
+    }
+
+    /// Such a pattern is meant for pods that are yet to start too.
+    pub fn has_wildcard(&self) -> bool {
+        self.words.iter().any(|word| word.ends_with(b"*"))
+    }
+
+    /// `names` are of its namespace, pod and container, and empty where it has none.
+    #[inline]
+    pub fn matches(&self, path: &[u8], names: [&[u8]; 3]) -> bool {
+        let are_named =
+            |names: &[&[u8]]| names.iter().zip(&self.words).all(|(n, w)| is_named(n, w));
+        self.paths.iter().any(|ancestor| is_within(path, ancestor))
+            || match &self.words[..] {
+                [] => false,
+                [word] if self.is_id && has_id(path, word) => true,
+                words => names.windows(words.len()).any(are_named) || self.names_unit(path),
+            }
+    }
+
+    /// As in systemctl, `.service` may be left out. Further words are cgroups below the unit's.
+    fn names_unit(&self, path: &[u8]) -> bool {
+        let mut folders = path.split(|&byte| byte == b'/');
+        let is_meant = |folder: &[u8]| {
+            (is_unit(folder) || folder.ends_with(b".slice")) && is_named(folder, &self.words[0])
+                || folder.strip_suffix(b".service") == Some(&self.words[0])
+        };
+        folders.any(is_meant)
+            && self.words[1..].iter().all(|word| folders.next().is_some_and(|f| is_named(f, word)))
+    }
+}
+
+/// Whether a cgroup of this name is a systemd unit that has processes.
+pub fn is_unit(folder: &[u8]) -> bool {
+    [&b".service"[..], b".scope", b".socket", b".mount", b".swap"]
+        .iter()
+        .any(|ending| folder.ends_with(ending))
+}
+
+fn is_named(name: &[u8], word: &[u8]) -> bool {
+    !name.is_empty()
+        && word.strip_suffix(b"*").map_or(name == word, |start| name.starts_with(start))
+}
+
+fn is_within(path: &[u8], ancestor: &[u8]) -> bool {
+    let rest = path.strip_prefix(ancestor);
+    rest.is_some_and(|rest| ancestor == b"/" || rest.first().is_none_or(|&byte| byte == b'/'))
+}
+
+/// systemd writes a uid's dashes as underscores.
+fn has_id(path: &[u8], id: &[u8]) -> bool {
+    let is_same = |(&found, &wanted): (&u8, &u8)| found == wanted || [found, wanted] == *b"_-";
+    path.windows(id.len()).any(|part| part.iter().zip(id).all(is_same))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_that_a_report_prints_selects_its_cgroup() {
+        let selects = |typed: &str, path: &str, names: [&str; 3]| {
+            let as_path = format!("/{}", typed.trim_start_matches('/'));
+            CgroupPattern::new(typed.as_bytes(), vec![as_path.into()])
+                .matches(path.as_bytes(), names.map(str::as_bytes))
+        };
+        let pod = "/kubepods.slice/kubepods-pod6f3c2a10_7b1e.slice/crio-0123456789abcdef.scope";
+        let unit = "/system.slice/nginx.service/workers";
+        for (path, names, accepted, refused) in [
+            (
+                pod,
+                ["shop", "api-7d9", "web"],
+                "shop api-7d9 web shop/api-7d9 api-7d9/web shop/api-7d9/web shop/ shop/* api-* \
+                 */*/web 6f3c2a10 6f3c2a10-7b1e 0123456789ab kubepods.slice /kubepods.slice /",
+                "/shop api shop/web batch/* shop/api-7d9/web/x 0123 0123456789ac /kubepods",
+            ),
+            (
+                unit,
+                [""; 3],
+                "nginx nginx.service nginx* nginx.service/workers system.slice",
+                "ngin workers /nginx.service nginx.service/other */*/*/* system",
+            ),
+        ] {
+            accepted.split(' ').for_each(|typed| assert!(selects(typed, path, names), "{typed}"));
+            refused.split(' ').for_each(|typed| assert!(!selects(typed, path, names), "{typed}"));
+        }
+    }
+}

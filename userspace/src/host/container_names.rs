@@ -1,0 +1,162 @@
+//! The names of pods and containers, from the files that the kubelet, Docker and Podman keep on the node.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::container_ids::Container;
+use super::open_regular;
+
+/// Has a folder `NAMESPACE_POD_UID` for each pod, from before its first container starts.
+const POD_LOGS: &str = "var/log/pods";
+/// Has a link `POD_NAMESPACE_CONTAINER-ID.log` for each container, from just after it starts.
+const CONTAINER_LOGS: &str = "var/log/containers";
+const DOCKER_CONTAINERS: &str = "var/lib/docker/containers";
+const PODMAN_CONTAINERS: &str = "var/lib/containers/storage/overlay-containers/containers.json";
+/// The kubelet cuts a link's name to 255 bytes, and so may cut the id short.
+const LEAST_ID_DIGITS: usize = 12;
+/// A node's containers are all met at the start, and share one reading of the folders.
+const LISTING_LIFETIME: Duration = Duration::from_millis(200);
+
+/// Each is empty where there is none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Names {
+    pub namespace: Vec<u8>,
+    pub pod: Vec<u8>,
+    pub container: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+struct DockerConfig {
+    #[serde(rename = "Name")]
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct PodmanContainer {
+    id: String,
+    #[serde(default)]
+    names: Vec<String>,
+}
+
+struct Listing {
+    made: Instant,
+    pod_logs: Vec<Vec<u8>>,
+    container_logs: Vec<Vec<u8>>,
+    of_podman: Vec<PodmanContainer>,
+}
+
+pub struct NameLookup {
+    root: PathBuf,
+    listing: Option<Listing>,
+}
+
+impl NameLookup {
+    pub fn under(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), listing: None }
+    }
+
+    pub fn names_of(&mut self, cgroup_path: &[u8]) -> Names {
+        let Container { id, pod } = Container::of(cgroup_path);
+        if id.is_none() && pod.is_none() {
+            return Names::default();
+        }
+        let root = &self.root;
+        self.listing.take_if(|listing| listing.made.elapsed() > LISTING_LIFETIME);
+        let listing = self.listing.get_or_insert_with(|| Listing {
+            made: Instant::now(),
+            pod_logs: file_names(&root.join(POD_LOGS)),
+            container_logs: file_names(&root.join(CONTAINER_LOGS)),
+            of_podman: read_json(&root.join(PODMAN_CONTAINERS)).unwrap_or_default(),
+        });
+        let of_container = |id: String| {
+            let outside_pods = || {
+                let config = root.join(DOCKER_CONTAINERS).join(&id).join("config.v2.json");
+                let of_docker = read_json(&config).map(|DockerConfig { name }| name);
+                let of_podman = listing.of_podman.iter().find(|container| container.id == id);
+                let name = of_docker.as_ref().or_else(|| of_podman?.names.first())?;
+                Some(Names { container: name.trim_start_matches('/').into(), ..Names::default() })
+            };
+            let in_pod = listing.container_logs.iter().find_map(|log| container_names(log, &id));
+            in_pod.or_else(|| pod.is_none().then(outside_pods)?)
+        };
+        let of_pod = || listing.pod_logs.iter().find_map(|log| pod_names(log, pod.as_ref()?));
+        id.and_then(of_container).or_else(of_pod).unwrap_or_default()
+    }
+}
+
+fn file_names(folder: &Path) -> Vec<Vec<u8>> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().into_vec()).collect()
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_reader(BufReader::<File>::new(open_regular(path)?)).ok()
+}
+
+/// Kubernetes allows no underscore in a name.
+fn three_parts(name: &[u8]) -> Option<[&[u8]; 3]> {
+    name.split(|&byte| byte == b'_').collect::<Vec<_>>().try_into().ok()
+}
+
+fn pod_names(log_folder: &[u8], uid: &str) -> Option<Names> {
+    log_folder.ends_with(uid.as_bytes()).then_some(())?;
+    let [namespace, pod, _] = three_parts(log_folder)?;
+    Some(Names { namespace: namespace.into(), pod: pod.into(), container: Vec::new() })
+}
+
+fn container_names(log: &[u8], id: &str) -> Option<Names> {
+    let stem = log.strip_suffix(b".log")?;
+    let (names, digits) = stem.split_at(stem.iter().rposition(|&byte| byte == b'-')?);
+    (digits.len() > LEAST_ID_DIGITS && id.as_bytes().starts_with(&digits[1..])).then_some(())?;
+    let [pod, namespace, container] = three_parts(names)?.map(Vec::from);
+    Some(Names { namespace, pod, container })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn each_runtimes_files_give_the_names() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: String, text: &str| {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        };
+        let uid = "6f3c2a10-7b1e-4c55-9a0d-3e8f5b7c1d22";
+        let [server, sandbox, cut, docker, podman, unknown] =
+            ["a1", "b2", "c3", "d4", "e5", "f6"].map(|digits| digits.repeat(32));
+        let long_pod = "p".repeat(210);
+        write(format!("{POD_LOGS}/shop_api-7d9_{uid}/0.log"), "");
+        write(format!("{CONTAINER_LOGS}/api-7d9_shop_web-server-{server}.log"), "");
+        write(format!("{CONTAINER_LOGS}/{:.251}.log", format!("{long_pod}_shop_x-{cut}")), "");
+        write(format!("{CONTAINER_LOGS}/stray-f.log"), "");
+        write(format!("{DOCKER_CONTAINERS}/{docker}/config.v2.json"), r#"{"A":1,"Name":"/db"}"#);
+        write(format!("{DOCKER_CONTAINERS}/{unknown}/config.v2.json"), "{");
+        write(PODMAN_CONTAINERS.into(), &format!(r#"[{{"id":"{podman}","names":["cache"]}}]"#));
+
+        let mut lookup = NameLookup::under(root.path());
+        for (path, expected) in [
+            (format!("/kubepods/pod{uid}/{server}"), "shop api-7d9 web-server".to_owned()),
+            (format!("/kubepods/pod{uid}/{sandbox}"), "shop api-7d9 ".into()),
+            (format!("/kubepods-pod{}.slice", uid.replace('-', "_")), "shop api-7d9 ".into()),
+            (format!("/kubepods/pod{uid}/{cut}"), format!("shop {long_pod} x")),
+            (format!("/system.slice/docker-{docker}.scope"), "  db".into()),
+            (format!("/machine.slice/libpod-{podman}.scope"), "  cache".into()),
+            (format!("/docker/{unknown}"), "  ".into()),
+            ("/system.slice/cron.service".into(), "  ".into()),
+        ] {
+            let Names { namespace, pod, container } = lookup.names_of(path.as_bytes());
+            assert_eq!([namespace, pod, container].join(&b' '), expected.as_bytes(), "{path}");
+        }
+    }
+}

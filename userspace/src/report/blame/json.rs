@@ -1,0 +1,176 @@
+//! `blame --json`. A key that does not apply, or is not known, is left out.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::bottlenecks::{self, End};
+use super::edges::{self, Counted, Relation};
+use super::read::BlameReport;
+use super::standing::{Standing, comparison};
+use crate::event::Limit;
+use crate::report::cgroup_json;
+use crate::report::groups::Grouping;
+use crate::report::latency_json::RowName;
+use crate::report::resource_json::Resource;
+use crate::sched::{Cause, CauseName, Segment, Thread};
+use crate::text::for_json;
+
+const BOTTLENECKS_LISTED: usize = 20;
+
+#[derive(Serialize)]
+pub struct Report {
+    duration_ns: u64,
+    lost: u64,
+    cannot_show: Vec<&'static str>,
+    edges: Vec<Edge>,
+    #[serde(flatten)]
+    blocks: Option<Blocks>,
+}
+
+/// What `--blocked` adds.
+#[derive(Serialize)]
+struct Blocks {
+    idle_ns: u64,
+    bottlenecks: Vec<Bottleneck>,
+}
+
+#[derive(Serialize)]
+struct Who {
+    #[serde(flatten)]
+    name: RowName,
+    #[serde(flatten)]
+    cgroup_names: Map<String, Value>,
+    /// Of a cgroup itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weight: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Edge {
+    victim: Who,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    culprit: Option<Who>,
+    cause: CauseName,
+    ns: u64,
+    state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    relation: Option<Relation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    victim_weight: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    culprit_weight: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    precedence: Option<String>,
+    #[serde(flatten)]
+    detail: Option<Detail>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    merged: bool,
+}
+
+/// The interrupt, the limit or the resource, with the keys of a part of `explain`.
+#[derive(Default, Serialize)]
+struct Detail {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limit: Option<Limit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cgroup: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    period_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<Resource>,
+}
+
+#[derive(Serialize)]
+struct Bottleneck {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    culprit: Option<Who>,
+    #[serde(flatten)]
+    detail: Option<Detail>,
+    ns: u64,
+    indirect_ns: u64,
+    waiters: usize,
+}
+
+fn who(grouping: Grouping, thread: &Thread) -> Who {
+    let cgroup = thread.cgroup.as_deref().filter(|_| grouping.has_cgroup());
+    let weight = cgroup.filter(|_| grouping == Grouping::Cgroup).and_then(|of| of.weights.last());
+    Who {
+        name: RowName::new(grouping, thread, 0),
+        cgroup_names: cgroup_json::known_keys(cgroup),
+        weight: weight.copied().filter(|&weight| weight > 0),
+    }
+}
+
+fn detail(segment: &Segment) -> Detail {
+    let resource = segment.resource.as_ref().map(Resource::from);
+    match &segment.cause {
+        Cause::Interrupt { name, .. } => {
+            Detail { name: Some(for_json(name.bytes())), ..Detail::default() }
+        }
+        &Cause::Throttled { limit, ref cgroup, quota } => Detail {
+            limit: Some(limit),
+            cgroup: cgroup.as_ref().map(|cgroup| for_json(&cgroup.path)),
+            quota_ns: quota.map(|quota| quota.quota_ns),
+            period_ns: quota.map(|quota| quota.period_ns),
+            ..Detail::default()
+        },
+        _ => Detail { resource, ..Detail::default() },
+    }
+}
+
+fn edge(grouping: Grouping, victim: &Thread, edge: &edges::Edge) -> Edge {
+    let holder = edge.longest.culprit().filter(|_| edge.is_wait() && !edge.is_merged);
+    Edge {
+        victim: who(grouping, victim),
+        culprit: edge.culprit.as_ref().map(|(_, thread)| who(grouping, thread)),
+        cause: edge.longest.cause.name(),
+        ns: edge.ns,
+        state: edge.longest.state.name(),
+        relation: edge.relation,
+        victim_weight: holder.and_then(|holder| Standing::of(&edge.waiter, holder).weight()),
+        culprit_weight: holder.and_then(|holder| Standing::of(holder, &edge.waiter).weight()),
+        precedence: holder.and_then(|holder| comparison(holder, &edge.waiter)),
+        detail: (!edge.is_merged).then(|| detail(&edge.longest)),
+        merged: edge.is_merged,
+    }
+}
+
+fn bottleneck(total: &bottlenecks::Bottleneck) -> Bottleneck {
+    let (culprit, detail) = match &total.end {
+        End::Thread(thread) => (Some(who(Grouping::Thread, thread)), None),
+        End::Other(_, segment) => (None, Some(detail(segment))),
+    };
+    let &bottlenecks::Bottleneck { ns, indirect_ns, .. } = total;
+    Bottleneck { culprit, detail, ns, indirect_ns, waiters: total.waiters.len() }
+}
+
+impl Report {
+    pub fn new(report: &BlameReport) -> Self {
+        let mut edges = Vec::new();
+        for victim in &report.victims {
+            edges.extend(victim.edges.iter().map(|of| edge(report.grouping, &victim.thread, of)));
+        }
+        edges.sort_by_key(|edge| Reverse(edge.ns));
+        Self {
+            duration_ns: report.extent.duration_ns(),
+            lost: report.lost,
+            cannot_show: report.blind_spots(),
+            edges,
+            blocks: (report.counted != Counted::Waits).then(|| Blocks {
+                idle_ns: report.idle_ns,
+                bottlenecks: report
+                    .bottlenecks
+                    .iter()
+                    .take(BOTTLENECKS_LISTED)
+                    .map(bottleneck)
+                    .collect(),
+            }),
+        }
+    }
+}

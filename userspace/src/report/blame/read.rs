@@ -1,0 +1,94 @@
+//! The report on a saved file.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::bottlenecks::{Bottleneck, Bottlenecks};
+use super::edges::{Blame, Counted, Victim};
+use crate::report::Filter;
+use crate::report::groups::Grouping;
+use crate::report::latency::Extent;
+use crate::saved::Coverage;
+use crate::saved::replay::play_once;
+use crate::saved::samples::SampleVisitor;
+use crate::sched::{Interval, Observer, SwitchIn};
+
+pub struct BlameReport {
+    pub grouping: Grouping,
+    pub counted: Counted,
+    /// The one that was held up longest first.
+    pub victims: Vec<Victim>,
+    /// The blocked time that no edge has, where blocks count.
+    pub idle_ns: u64,
+    /// The costliest first. Empty unless blocks count.
+    pub bottlenecks: Vec<Bottleneck>,
+    pub extent: Extent,
+    pub coverage: Coverage,
+    pub lost: u64,
+}
+
+struct Views<'a> {
+    filter: &'a Filter,
+    blame: Blame,
+    bottlenecks: Option<Bottlenecks<'a>>,
+    extent: Extent,
+}
+
+impl BlameReport {
+    pub fn read(
+        path: &Path,
+        grouping: Grouping,
+        filter: &Filter,
+        counted: Counted,
+    ) -> Result<Self> {
+        let new_views = || Views {
+            filter,
+            blame: Blame::new(grouping, filter.clone(), counted),
+            bottlenecks: (counted != Counted::Waits).then(|| Bottlenecks::new(filter)),
+            extent: Extent::default(),
+        };
+        let (Views { blame, bottlenecks, extent, .. }, coverage, lost) =
+            play_once(path, new_views)?;
+        filter.check_against(coverage)?;
+        grouping.check_against(coverage)?;
+        Ok(Self {
+            grouping,
+            counted,
+            idle_ns: blame.idle_ns(),
+            victims: blame.into_victims(),
+            bottlenecks: bottlenecks.map_or(Vec::new(), Bottlenecks::into_costliest_first),
+            extent,
+            coverage,
+            lost,
+        })
+    }
+
+    pub fn blind_spots(&self) -> Vec<&'static str> {
+        let mut spots = self.coverage.blind_spots_for(self.counted != Counted::Waits);
+        if self.coverage.has_facts && !self.coverage.has_weights {
+            spots.push(
+                "CPU weights, and the names of pods and containers (record with this perfweave)",
+            );
+        }
+        spots
+    }
+}
+
+impl SampleVisitor for Views<'_> {}
+
+impl Observer for Views<'_> {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        self.extent.add(interval, self.filter);
+        self.blame.interval(interval);
+        if let Some(bottlenecks) = &mut self.bottlenecks {
+            bottlenecks.add(interval);
+        }
+    }
+
+    #[inline(always)]
+    fn switch_in(&mut self, switch_in: &SwitchIn) {
+        self.extent.note_cpu(switch_in.cpu);
+    }
+}

@@ -1,0 +1,57 @@
+//! When a difference counts as a change.
+
+use serde::Serialize;
+
+use super::series::Estimate;
+
+/// Two runs of one load differ by up to this share of the larger, however steady each is.
+const USUAL_SHARE: f64 = 0.25;
+const STANDARD_ERRORS: f64 = 3.0;
+/// A figure that rests on few events is still shown if it is this many times the other.
+const STRIKING_RATIO: f64 = 5.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Same,
+    /// It differs greatly, and rests on too few events to tell.
+    Uncertain,
+    Changed,
+}
+
+pub struct Change {
+    /// Its key in JSON, and its words.
+    pub key: String,
+    pub title: String,
+    /// Whether it is a part of the figure before it.
+    pub is_part: bool,
+    pub before: f64,
+    pub after: f64,
+    pub verdict: Verdict,
+}
+
+impl Change {
+    /// A difference under `least` is of no interest.
+    pub fn new(key: &str, title: &str, [before, after]: [Estimate; 2], least: f64) -> Self {
+        let (difference, larger) =
+            ((after.value - before.value).abs(), after.value.max(before.value));
+        let noise = STANDARD_ERRORS * before.error.hypot(after.error);
+        let is_striking = larger >= STRIKING_RATIO * (larger - difference);
+        let verdict = match difference {
+            _ if difference <= least.max(USUAL_SHARE * larger) => Verdict::Same,
+            _ if difference > noise.hypot(USUAL_SHARE * larger) => Verdict::Changed,
+            _ if is_striking => Verdict::Uncertain,
+            _ => Verdict::Same,
+        };
+        let (key, title) = (key.to_owned(), title.to_owned());
+        Self { key, title, is_part: false, before: before.value, after: after.value, verdict }
+    }
+
+    pub fn into_part(self) -> Self {
+        Self { is_part: true, ..self }
+    }
+
+    pub fn size(&self) -> f64 {
+        (self.after - self.before).abs()
+    }
+}

@@ -1,0 +1,169 @@
+//! One of the two recordings, read in one pass.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::series::{Estimate, Series};
+use crate::event::{Ending, ResourceKind};
+use crate::report::Filter;
+use crate::report::groups::{Grouping, Groups};
+use crate::report::latency::{Latencies, LatencyReport};
+use crate::report::requests::{RequestReport, Search};
+use crate::saved::replay::play_once;
+use crate::saved::samples::SampleVisitor;
+use crate::sched::{CauseName, Interval, Kind, Observer, Request, SwitchIn, Verdict};
+use crate::text::{Printable, duration};
+
+const LEAST_DURATION_NS: u64 = 10_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Measure {
+    Wait(CauseName),
+    Stall(ResourceKind),
+}
+
+pub type Measures = Vec<(Measure, Series)>;
+
+pub struct Side {
+    pub path: PathBuf,
+    pub latency: LatencyReport,
+    /// For each of the rows of `latency`.
+    pub(super) measures: Vec<Measures>,
+    pub requests: Option<RequestReport>,
+    pub(super) request_rate: Estimate,
+}
+
+struct Views<'a> {
+    filter: &'a Filter,
+    latencies: Latencies,
+    groups: Groups,
+    /// By the index of their groups.
+    measures: Vec<Measures>,
+    requests: Search<'a>,
+    finished_requests: Series,
+    start_ns: Option<u64>,
+}
+
+impl Side {
+    pub fn read(path: &Path, grouping: Grouping, filter: &Filter) -> Result<Self> {
+        let new_views = || Views {
+            filter,
+            latencies: Latencies::new(grouping, filter.clone(), false),
+            groups: Groups::new(grouping),
+            measures: Vec::new(),
+            requests: Search::new(filter, 0),
+            finished_requests: Series::default(),
+            start_ns: None,
+        };
+        let (mut views, coverage, lost) = play_once(path, new_views)?;
+        let name = Printable::path(path);
+        filter
+            .check_against(coverage)
+            .and_then(|()| grouping.check_against(coverage))
+            .with_context(|| format!("cannot compare {name}"))?;
+        let latency = views.latencies.into_report(coverage, lost);
+        let duration_ns = latency.extent.duration_ns();
+        let remedy = match filter.window == Filter::default().window {
+            true => "record for longer",
+            false => "--time is on each recording's own clock, so give a span that both have",
+        };
+        ensure!(
+            duration_ns >= LEAST_DURATION_NS,
+            "{name} has too little to compare ({} where {} is the least); {remedy}",
+            duration(duration_ns),
+            duration(LEAST_DURATION_NS)
+        );
+        let measures = latency.rows.iter().map(|row| {
+            let own =
+                views.groups.index_of(&row.thread, None).and_then(|at| views.measures.get_mut(at));
+            own.map(std::mem::take).unwrap_or_default()
+        });
+        Ok(Self {
+            path: path.to_owned(),
+            measures: measures.collect(),
+            latency,
+            requests: coverage.has_requests.then(|| RequestReport::of_sums(views.requests).0),
+            request_rate: Series::rate([&views.finished_requests], duration_ns),
+        })
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        self.latency.extent.duration_ns()
+    }
+}
+
+impl Views<'_> {
+    #[inline(always)]
+    fn since_start(&mut self, span: Range<u64>) -> Range<u64> {
+        let span = self.filter.clip(span);
+        let start_ns = *self.start_ns.get_or_insert(span.start);
+        span.start.saturating_sub(start_ns)..span.end.saturating_sub(start_ns)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, interval: &Interval, measure: Measure, span: Range<u64>, ns: u64) {
+        let span = self.since_start(span);
+        let Some(index) = self.groups.index_of(interval.thread, None) else { return };
+        self.measures.resize_with(self.measures.len().max(index + 1), Vec::new);
+        let own = &mut self.measures[index];
+        match own.iter_mut().find(|(known, _)| *known == measure) {
+            Some((_, series)) => series.add(span, ns),
+            None => own.push_mut((measure, Series::default())).1.add(span, ns),
+        }
+    }
+}
+
+impl SampleVisitor for Views<'_> {}
+
+impl Observer for Views<'_> {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        let filter = self.filter;
+        self.latencies.interval(interval);
+        self.requests.interval(interval);
+        self.since_start(interval.span.clone());
+        match (&interval.kind, interval.segments) {
+            (Kind::Block(block), [segment])
+                if block.verdict == Verdict::Stall && filter.admits(interval.thread) =>
+            {
+                let kind =
+                    segment.resource.as_ref().map_or(ResourceKind::Other, |resource| resource.kind);
+                if let ns @ 1.. = filter.judged_ns(block) {
+                    self.add(interval, Measure::Stall(kind), block.judged.clone(), ns);
+                }
+            }
+            (Kind::Delay(_), _) => {
+                for (segment, ns) in
+                    filter.select(interval).iter().flat_map(|chosen| chosen.waiting())
+                {
+                    self.add(
+                        interval,
+                        Measure::Wait(segment.cause.name()),
+                        segment.span.clone(),
+                        ns,
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn switch_in(&mut self, switch_in: &SwitchIn) {
+        self.latencies.switch_in(switch_in);
+    }
+
+    fn request_start(&mut self, request: &Request) {
+        self.requests.request_start(request);
+    }
+
+    fn request(&mut self, request: &Request) {
+        self.requests.request(request);
+        if request.ending == Ending::Finished && self.filter.selects_request(request) {
+            let moment = self.since_start(request.span.end..request.span.end);
+            self.finished_requests.add(moment, 1);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The changes in words.
+
+use indicatif::HumanCount;
+
+use super::change::{Change, Verdict};
+use super::compare::{DiffReport, RowChange};
+use super::requests::RATE_KEY;
+use crate::report::describe;
+use crate::report::groups::Grouping;
+use crate::text::duration;
+
+pub fn heading(title: &str) -> String {
+    line(title, "BEFORE", "AFTER", "CHANGE")
+}
+
+fn line(title: &str, before: &str, after: &str, change: &str) -> String {
+    format!("{title:38}  {before:>8}  {after:>8}  {change:>9}")
+}
+
+/// `indent` is that of a whole, whose parts go further in.
+pub fn change(change: &Change, indent: &str) -> String {
+    let amount = |value: f64| match value {
+        _ if change.key != RATE_KEY => duration(value as u64),
+        ..100.0 => format!("{value:.1}"),
+        _ => HumanCount(value as u64).to_string(),
+    };
+    let difference = format!(
+        "{}{}",
+        if change.after > change.before { '+' } else { '-' },
+        amount(change.size())
+    );
+    let title = format!("{indent}{}{}", if change.is_part { "  " } else { "" }, change.title);
+    let shown = if change.verdict == Verdict::Same { "same" } else { &difference };
+    let mark = if change.verdict == Verdict::Uncertain { " ?" } else { "" };
+    line(&title, &amount(change.before), &amount(change.after), shown) + mark
+}
+
+/// The row's name, and then what has changed in it.
+pub fn row(report: &DiffReport, row: &RowChange) -> Vec<String> {
+    let (rows, grouping) = (report.rows_of(row), report.sides[0].latency.grouping);
+    let mut lines =
+        vec![match rows.map(|row| row.map(|row| describe::group(grouping, &row.thread, 0))) {
+            [Some(before), Some(after)] if before != after => format!("{after} (was {before})"),
+            [Some(name), None] => format!("{name} (only before)"),
+            [None, Some(name)] => format!("{name} (only after)"),
+            [_, name] => name.unwrap_or_default(),
+        }];
+    for figures in row.changes.chunk_by(|_, next| next.is_part) {
+        let (whole, has_changed) =
+            (&figures[0], |change: &&Change| change.verdict != Verdict::Same);
+        if !figures.iter().any(|change| has_changed(&change)) {
+            continue;
+        }
+        lines.push(change(whole, "  "));
+        lines.extend(figures[1..].iter().filter(has_changed).map(|part| change(part, "  ")));
+        if whole.key != "wait_ns" {
+            continue;
+        }
+        let [before, after] =
+            rows.map(|row| row.map_or(String::new(), |row| duration(row.waits.percentile_ns(99))));
+        lines.push(line("    p99 of a wait", &before, &after, "").trim_end().to_owned());
+        for (when, row, ns) in [("before", rows[0], whole.before), ("after", rows[1], whole.after)]
+        {
+            let is_notable = ns >= whole.before.max(whole.after) / 4.0;
+            let cause =
+                row.filter(|_| is_notable).map(|row| describe::main_cause(row, Grouping::Comm));
+            lines.extend(cause.map(|cause| format!("    {when}: {cause}")));
+        }
+    }
+    lines
+}

@@ -1,0 +1,108 @@
+//! `perfweave top`: a live session whose sink sums the timeline for one period at a time.
+//!
+//! ```text
+//!                                        ┌─► plain    lines of text or JSON
+//! pipeline ─► scheduler model ─► period ─┤
+//!                                        └─► screen ◄── keys, signals
+//! ```
+//!
+//! Output has a thread of its own, so a reader that stalls holds up neither the rings nor a signal.
+
+mod period;
+mod plain;
+mod screen;
+mod sink;
+mod table;
+mod terminal;
+mod view;
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::oneshot;
+
+use crate::capture::sampling::Rate;
+use crate::capture::target::Target;
+use crate::host::limits;
+use crate::live::plan::Plan;
+use crate::live::session::{self, Session};
+use crate::live::signals::Signals;
+use crate::live::{Budget, Capture};
+use crate::sys;
+pub use period::{Options, Output};
+use sink::{Message, PeriodSink};
+use terminal::Terminal;
+
+const LONGEST_TICK: Duration = Duration::from_millis(250);
+/// Under `--blocked`, stalls of this length get the names of their resources.
+const NAMING_MIN: Duration = Duration::from_millis(10);
+/// Further periods are dropped while the output has this many to show.
+const BACKLOG_LIMIT: usize = 16;
+
+pub async fn run(options: Options) -> Result<()> {
+    sys::share_heap();
+    Signals::disarm_strays()?;
+    let mut signals = Signals::catch(false)?;
+    session::preflight(true)?;
+    limits::raise();
+    let capture = capture(&options);
+    let (plan, (sender, messages)) = (Plan::new(&capture)?, mpsc::sync_channel(BACKLOG_LIMIT));
+    let mut session = Session::start(&capture, &plan, |start| {
+        Ok(PeriodSink::new(options.clone(), start.time_ns, sender.clone()))
+    })?;
+    sys::trim_heap();
+
+    let (report_outcome, outcome) = oneshot::channel();
+    let is_on_screen = options.output == Output::Screen;
+    if is_on_screen {
+        terminal::forward_signals(&sender)?;
+    }
+    let keys = sender.clone();
+    let output = std::thread::Builder::new().name("perfweave-top".into()).spawn(move || {
+        let _ = report_outcome.send(match options.output {
+            Output::Screen => {
+                Terminal::open(keys).and_then(|open| screen::run(open, &options, messages))
+            }
+            _ => plain::run(&options, messages),
+        });
+    })?;
+    let outcome = session.run(&mut signals, None, outcome, || true).await;
+    session.stop();
+    if is_on_screen {
+        // The thread restores the terminal. If it has done so already, nobody receives this.
+        let _ = sender.send(Message::Quit);
+        let _ = output.join();
+    }
+    session.finish();
+    Ok(outcome?.transpose()?.unwrap_or(Ok(()))?)
+}
+
+/// It takes no samples, and so follows no mappings.
+fn capture(options: &Options) -> Capture {
+    Capture {
+        target: Target::Everything,
+        only_target: false,
+        cpus: None,
+        event_names: Vec::new(),
+        trigger_names: Vec::new(),
+        rate: Rate::Hertz(1),
+        call_graph: None,
+        scope: Default::default(),
+        wants_samples: false,
+        wants_scheduler: true,
+        times_interrupts: options.times_interrupts,
+        off_cpu_min: None,
+        watched_block_min: options.counts_stalls.then_some(NAMING_MIN),
+        uprobes: None,
+        ring_bytes: None,
+        budget: Budget {
+            rings_bytes: 16 << 20,
+            backlog_bytes: 16 << 20,
+            mappings: 1 << 11,
+            unwind_tables_bytes: 0,
+            tick: (options.interval / 4).min(LONGEST_TICK),
+            starts_quickly: false,
+        },
+    }
+}

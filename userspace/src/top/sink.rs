@@ -1,0 +1,88 @@
+//! Feeds the model, and hands each period to the output when it has passed.
+
+use std::sync::mpsc::SyncSender;
+
+use ratatui::crossterm::event::KeyEvent;
+
+use super::period::{Options, Period, PeriodSummer};
+use crate::event::{Body, Event};
+use crate::live::LiveSink;
+use crate::pipeline::task_table::TaskTable;
+use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
+use crate::sched::Model;
+use crate::sys;
+
+const CPU_HISTORY_BYTES: usize = 4 << 20;
+
+/// What the output waits for.
+pub enum Message {
+    Period(Period),
+    Key(KeyEvent),
+    Resize,
+    Suspend,
+    Quit,
+}
+
+pub struct PeriodSink {
+    model: Model<PeriodSummer>,
+    options: Options,
+    output: SyncSender<Message>,
+    lost: u64,
+    skipped: u64,
+}
+
+impl PeriodSink {
+    pub fn new(options: Options, start_ns: u64, output: SyncSender<Message>) -> Self {
+        let window = start_ns..start_ns.saturating_add(sys::duration_ns(options.interval));
+        let mut model = Model::new(PeriodSummer::new(&options, window));
+        model.counts_switches = true;
+        model.limit_history(CPU_HISTORY_BYTES);
+        Self { model, options, output, lost: 0, skipped: 0 }
+    }
+
+    #[inline(always)]
+    fn advance_to(&mut self, time_ns: u64) {
+        while time_ns >= self.model.observer.window.end {
+            self.finish_period();
+        }
+    }
+
+    #[cold]
+    fn finish_period(&mut self) {
+        let span = self.model.observer.window.clone();
+        self.model.show_open_intervals(span.clone());
+        let next = PeriodSummer::new(&self.options, span.end..span.end + (span.end - span.start));
+        let (lost, skipped) = (std::mem::take(&mut self.lost), self.skipped);
+        let sums =
+            std::mem::replace(&mut self.model.observer, next).finish(self.options.coverage(), lost);
+        let unix_ns = sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(span.end));
+        let sent =
+            self.output.try_send(Message::Period(Period { span, unix_ns, lost, skipped, sums }));
+        self.skipped = if sent.is_ok() { 0 } else { skipped + 1 };
+    }
+}
+
+impl Sink for PeriodSink {
+    fn accept(&mut self, event: Event, _: &TaskTable) {
+        self.advance_to(event.time_ns);
+        if let Body::Gap(gap) = &event.body {
+            self.lost += gap.lost;
+        }
+        self.model.push(&event);
+    }
+
+    #[inline(always)]
+    fn accept_sched(&mut self, SchedEvent { time_ns, cpu, kind }: SchedEvent, _: &TaskTable) {
+        self.advance_to(time_ns);
+        match kind {
+            SchedEventKind::Switch(switch, _) => self.model.push_switch(time_ns, cpu, switch),
+            SchedEventKind::Enqueue(enqueue, _) => self.model.push_enqueue(time_ns, cpu, enqueue),
+        }
+    }
+}
+
+impl LiveSink for PeriodSink {
+    fn catch_up(&mut self, time_ns: u64) {
+        self.advance_to(time_ns);
+    }
+}

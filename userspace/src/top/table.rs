@@ -1,0 +1,139 @@
+//! A period as lines of text, for the screen and for plain output.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use console::{Alignment, measure_text_width, pad_str, truncate_str};
+
+use super::period::{Period, Sums};
+use crate::report::blame::{Blame, Victim, text};
+use crate::report::describe;
+use crate::report::explain::ExplainedDelay;
+use crate::report::groups::{Grouping, Groups};
+use crate::text::{count, duration, keep_end};
+
+const REASONS_KEPT: usize = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Column {
+    Waited,
+    Stalled,
+    Max,
+    Ran,
+}
+
+impl Column {
+    pub fn all(counts_stalls: bool) -> &'static [Self] {
+        if counts_stalls {
+            &[Self::Stalled, Self::Waited, Self::Max]
+        } else {
+            &[Self::Waited, Self::Max, Self::Ran]
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        ["WAITED", "STALLED", "MAX", "RAN"][self as usize]
+    }
+}
+
+#[derive(Default)]
+pub struct Line {
+    pub name: String,
+    /// By [`Column`].
+    times_ns: [u64; 4],
+    /// Each with its share, the largest first.
+    pub reasons: Vec<String>,
+    pub worst: Option<Arc<ExplainedDelay>>,
+}
+
+pub struct Table {
+    pub grouping: Grouping,
+    pub columns: &'static [Column],
+    pub lines: Vec<Line>,
+}
+
+impl Table {
+    /// Only the lines whose names contain `wanted` are in it, and of those the first `limit` have reasons.
+    pub fn new(
+        period: &Period,
+        grouping: Grouping,
+        (columns, order): (&'static [Column], Column),
+        wanted: &str,
+        limit: usize,
+    ) -> Self {
+        let own = period.sums.iter().find(|sums| sums.latency.grouping == grouping);
+        let Sums { latency, victims, worst } = own.unwrap_or(&period.sums[0]);
+        let regrouped = own.is_none().then(|| Blame::regroup(victims, grouping));
+        let (mut groups, mut lines) =
+            (Groups::new(grouping), Vec::<(Line, Option<&Victim>)>::new());
+        for row in &latency.rows {
+            let Some(index) = groups.note(&row.thread, Some(row.cpu)) else { continue };
+            lines.resize_with(groups.all.len(), Default::default);
+            let Line { times_ns, reasons, .. } = &mut lines[index].0;
+            let [waited, stalled, max, ran] = *times_ns;
+            let longest_stall_ns =
+                if columns.contains(&Column::Stalled) { row.max_stall_ns } else { 0 };
+            let max = max.max(row.waits.max_ns).max(longest_stall_ns);
+            *times_ns = [waited + row.wait_ns, stalled + row.stalled_ns, max, ran + row.run_ns];
+            reasons
+                .extend((grouping == Grouping::Cpu).then(|| describe::main_cause(row, grouping)));
+        }
+        for victim in regrouped.as_ref().unwrap_or(victims) {
+            if let Some((_, own)) =
+                groups.index_of(&victim.thread, None).and_then(|at| lines.get_mut(at))
+            {
+                *own = Some(victim);
+            }
+        }
+        for (delay, cpu) in worst {
+            if let Some((line, _)) =
+                groups.index_of(&delay.thread, Some(*cpu)).and_then(|at| lines.get_mut(at))
+                && line.worst.as_ref().is_none_or(|known| known.duration_ns() < delay.duration_ns())
+            {
+                line.worst = Some(delay.clone());
+            }
+        }
+        for ((line, _), group) in lines.iter_mut().zip(&groups.all) {
+            line.name = describe::group_in_full(grouping, &group.thread, group.cpu);
+        }
+        let wanted = wanted.to_lowercase();
+        lines.retain(|(line, _)| wanted.is_empty() || line.name.to_lowercase().contains(&wanted));
+        lines.sort_by_key(|(line, _)| Reverse(line.times_ns[order as usize]));
+        for (line, victim) in lines.iter_mut().take(limit) {
+            let Some(victim) = victim else { continue };
+            let reasons = text::reasons(victim, grouping, REASONS_KEPT).into_iter();
+            let in_words = |reason: text::Reason| {
+                format!("{}% {}", describe::percent(reason.ns, victim.ns), reason.in_words())
+            };
+            line.reasons = reasons.map(in_words).collect();
+        }
+        Self { grouping, columns, lines: lines.into_iter().map(|(line, _)| line).collect() }
+    }
+
+    /// The heading and then each of `shown`. Names take up to a third of `width`, and no line is wider.
+    pub fn text(&self, shown: &[Line], width: usize) -> Vec<String> {
+        let longest = shown.iter().map(|line| measure_text_width(&line.name)).max().unwrap_or(0);
+        let name_width = longest.min(width * 3 / 10).max(self.grouping.title().len());
+        let join = |name: &str, cells: Vec<String>, reason: &str| {
+            let name =
+                if self.grouping == Grouping::Cgroup { &keep_end(name, name_width) } else { name };
+            let name = pad_str(name, name_width, Alignment::Left, Some("…"));
+            let cells: String = cells.iter().map(|cell| format!(" {cell:>8}")).collect();
+            truncate_str(format!("{name}{cells}  {reason}").trim_end(), width, "…").into_owned()
+        };
+        let titles = self.columns.iter().map(|column| column.title().to_owned()).collect();
+        let lines = shown.iter().map(|line| {
+            let cells = self.columns.iter().map(|&column| duration(line.times_ns[column as usize]));
+            join(&line.name, cells.collect(), line.reasons.first().map_or("", String::as_str))
+        });
+        [join(self.grouping.title(), titles, "BECAUSE OF")].into_iter().chain(lines).collect()
+    }
+}
+
+/// As in `14:02:11, 1.00 s, nothing lost`.
+pub fn heading(period: &Period) -> String {
+    let end = jiff::Timestamp::from_nanosecond(period.unix_ns.into()).unwrap_or_default();
+    let time = end.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%H:%M:%S");
+    let lost = if period.lost == 0 { "nothing".to_owned() } else { count(period.lost, "record") };
+    format!("{time}, {}, {lost} lost", duration(period.span.end - period.span.start))
+}
