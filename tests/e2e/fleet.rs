@@ -20,11 +20,7 @@ fn prometheus_scrapes_two_watchers_and_answers_a_p99_query() {
         background work_a name:victim cpu:0 "join:$cgroup/docker-{CONTAINER}.scope" touch:ready $(yes receive:go | head -n 900)
         victim=$!
         await ready
-        targets=$(echo "$first, $metrics" | sed 's,http://\([^/]*\)/metrics,"\1",g')
-        echo "scrape_configs: [{{job_name: fleet, scrape_interval: 500ms, static_configs: [{{targets: [$targets]}}]}}]" >prometheus.yml
-        background ./prometheus --config.file=prometheus.yml --storage.tsdb.path=tsdb --scrape.discovery-reload-interval=100ms --web.listen-address=127.0.0.1:0 2>prometheus.log
-        await_line prometheus.log 'ready to receive'; await_line prometheus.log 'Listening on.*address='
-        query="http://$(sed -n 's/.*Listening on.*address=//p' prometheus.log)/api/v1/query"
+        start_prometheus "$(echo "$first, $metrics" | sed 's,http://\([^/]*\)/metrics,"\1",g')"
         answers() {{ fetch $query --post-data "query=$2" >$1; grep -q '"value"' $1; }}
         eventually answers up 'count(sum_over_time(up[1m]) >= 3) == 2'
         burst_shows() {{

@@ -4,8 +4,11 @@
 
 mod archive;
 mod binaries;
+mod blame;
+mod cluster;
 mod command_line;
 mod debuginfod;
+mod diff;
 mod exports;
 mod fleet;
 mod in_guest;
@@ -29,4 +32,5 @@ mod stock_stalls;
 mod support;
 mod survival;
 mod targets;
+mod top;
 mod watch;

@@ -15,15 +15,18 @@ use crate::format::side_band::Comm;
 use crate::format::writer::{Style, Writer};
 use crate::fuzzing::{in_memory, no_symbols, open, repaired};
 use crate::report::Filter;
+use crate::report::blame::{Blame, Counted};
 use crate::report::explain::{Blocks, Delays, Query, explain};
 use crate::report::groups::Grouping;
 use crate::report::latency::{LatencyReport, Row};
 use crate::saved::SavedFile;
 use crate::saved::replay::Replay;
+use crate::saved::samples::SampleVisitor;
 use crate::sched::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::sched::wait_summary::WaitSummary;
 use crate::sched::{CauseName, Interval, Model, Observer};
 use crate::testing::{recording_of, seeded};
+use crate::watch::blame_metrics::BlameMetrics;
 use crate::watch::wait_metrics::WaitMetrics;
 
 type CausesNs = BTreeMap<CauseName, u64>;
@@ -74,8 +77,8 @@ fn figures(file: &File) -> Vec<(u32, [u64; 5])> {
         .collect()
 }
 
-fn sum(parts: impl IntoIterator<Item = (CauseName, u64)>) -> CausesNs {
-    let mut sums = CausesNs::new();
+fn sum<K: Ord>(parts: impl IntoIterator<Item = (K, u64)>) -> BTreeMap<K, u64> {
+    let mut sums = BTreeMap::new();
     parts
         .into_iter()
         .filter(|&(_, ns)| ns > 0)
@@ -116,9 +119,15 @@ fn reversed(file: &SavedFile) -> File {
     output
 }
 
-impl Observer for WaitMetrics {
+#[derive(Default)]
+struct WatchMetrics(WaitMetrics, BlameMetrics);
+
+impl SampleVisitor for Blame {}
+
+impl Observer for WatchMetrics {
     fn interval(&mut self, interval: &Interval) {
-        self.add(interval);
+        self.0.add(interval);
+        self.1.add(interval);
     }
 }
 
@@ -168,6 +177,63 @@ proptest! {
     }
 
     #[test]
+    fn latency_blame_and_parquet_agree_for_any_filter(
+        steps in steps(true),
+        waking_ns in 0..STEP_NS / 2,
+        (start_ns, length_ns) in (0..20 * STEP_NS, 1..60 * STEP_NS),
+        tids in prop::collection::vec(1..=THREADS, 0..3),
+        has_one_cpu in any::<bool>(),
+        totals_limit in prop::sample::select(vec![2, 100_000]),
+    ) {
+        let (events, end_ns) = simulate(steps, waking_ns);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let cpus = has_one_cpu.then(|| "1".parse().unwrap());
+        let filter = Filter { tids, cpus, window: start_ns..start_ns + length_ns, ..Filter::default() };
+        let threads = rows(&file, Grouping::Thread, &filter);
+        let by_tid = |ns: &dyn Fn(&Row) -> u64| sum(threads.iter().map(|row| (row.thread.tid, ns(row))));
+        for (counted, expected) in [
+            (Counted::Waits, by_tid(&|row| row.wait_ns)),
+            (Counted::WaitsAndStalls, by_tid(&|row| row.wait_ns + row.stalled_ns)),
+            (Counted::WaitsAndBlocks, by_tid(&|row| row.wait_ns + row.blocked_ns)),
+        ] {
+            let mut blame = Blame::new(Grouping::Thread, filter.clone(), counted);
+            blame.totals_limit = totals_limit;
+            let victims = Replay::new(&file).play("", blame).unwrap().into_victims();
+            assert_eq!(sum(victims.iter().map(|victim| (victim.thread.tid, victim.ns))), expected);
+            for victims in [Blame::regroup(&victims, Grouping::Cgroup), victims] {
+                let waits = victims.iter().flat_map(|victim| &victim.edges).filter(|edge| edge.is_wait());
+                assert_eq!(sum(waits.map(|edge| (edge.longest.cause.name(), edge.ns))), causes(&threads));
+            }
+        }
+
+        let segments = export::parquet::rows(&Replay::new(&file), &filter);
+        let in_state = |name| sum(segments.iter().filter(|(_, row, _)| row.state.name() == name).map(|(tid, row, _)| (*tid, row.ns)));
+        assert_eq!(in_state("running"), by_tid(&|row| row.run_ns));
+        assert_eq!(in_state("waiting"), by_tid(&|row| row.wait_ns));
+        assert_eq!(in_state("blocked"), by_tid(&|row| row.blocked_ns));
+        assert_eq!(in_state("unknown"), by_tid(&|row| row.unknown_ns));
+        assert_eq!(sum(segments.iter().map(|(tid, row, _)| (*tid, row.stalled_ns))), by_tid(&|row| row.stalled_ns));
+    }
+
+    #[test]
+    fn each_period_of_top_is_what_latency_gives_for_that_time(steps in steps(false), interval_ns in STEP_NS..20 * STEP_NS) {
+        let (events, end_ns) = simulate(steps, 0);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let periods = crate::top::periods_of(&events, interval_ns);
+        assert_eq!(periods.len() as u64, events.last().unwrap().time_ns / interval_ns);
+        for report in periods {
+            let saved = rows(&file, Grouping::Thread, &Filter { window: report.extent.span.unwrap(), ..Filter::default() });
+            let [live, saved] = [&report.rows, &saved].map(|rows| {
+                let times = rows.iter().flat_map(|row| [((row.thread.tid, "ran"), row.run_ns), ((row.thread.tid, "waited"), row.wait_ns)]);
+                sum(times)
+            });
+            assert_eq!(live, saved);
+        }
+    }
+
+    #[test]
     fn latency_explain_and_watch_agree(steps in steps(true), waking_ns in 0..50_000_u64) {
         let (mut events, end_ns) = simulate(steps, waking_ns);
         let memory = recording_of(&events, end_ns);
@@ -179,10 +245,13 @@ proptest! {
         let parts = delays.iter().flat_map(|delay| &delay.parts).filter(|part| part.cause != CauseName::Wakeup);
         assert_eq!(sum(parts.map(|part| (part.cause, part.ns))), expected);
 
-        let mut model = Model::new(WaitMetrics::default());
+        let mut model = Model::new(WatchMetrics::default());
         events.push(Event { time_ns: end_ns, cpu: 0, body: Body::Fact(Fact::End(End { end_ns })) });
         events.iter().for_each(|event| model.push(event));
-        let totals = model.finish().totals;
+        let WatchMetrics(waits, mut blame) = model.finish();
+        let totals = waits.totals;
+        blame.settle(end_ns);
+        assert_eq!(sum(CauseName::ALL.into_iter().zip(blame.totals.other_ns)), expected);
         assert_eq!(sum(CauseName::OF_WAITS.map(|cause| (cause, totals.by_cause_ns[cause as usize]))), expected);
         assert_eq!(totals.machine.sum_ns, expected.values().sum::<u64>());
     }

@@ -103,6 +103,9 @@ fn lay_out(binary: &Path, prefix: &Path) -> Result<()> {
         "LICENSE-APACHE",
         "docs",
         "packaging/alerts.yml",
+        "packaging/Containerfile",
+        "packaging/daemonset.yml",
+        "packaging/dashboard.json",
         "packaging/perfweave.service",
     ];
     Command::new("cp")

@@ -7,11 +7,11 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use xtask::guest::{Guest, Machine};
-use xtask::shell::{Run, cargo, target_folder, workspace};
+use xtask::shell::{Run, cargo, install_packages, is_installed, target_folder, workspace};
 use xtask::tools::Architecture;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const WAYS: [&str; 4] = ["git", "crates", "deb/usr", "tarball"];
+const WAYS: [&str; 5] = ["git", "crates", "deb/usr", "tarball", "image/usr"];
 
 pub fn check() -> Result<()> {
     let (outside, run, empty) = (tempfile::tempdir()?, tempfile::tempdir()?, tempfile::tempdir()?);
@@ -60,7 +60,7 @@ pub fn check() -> Result<()> {
         .arg(packages.tarball)
         .current_dir(run.path().join("tarball"))
         .run()?;
-    for way in &WAYS[2..] {
+    for way in &WAYS[2..4] {
         for file in [
             "share/man/man1/perfweave-watch.1.gz",
             "share/bash-completion/completions/perfweave",
@@ -70,11 +70,29 @@ pub fn check() -> Result<()> {
             ensure!(run.path().join(way).join(file).is_file(), "{way} lacks {file}");
         }
     }
+    build_image(&run.path().join("image"))?;
     try_in_guest(run.path(), empty.path())
 }
 
+/// Builds the Containerfile around the tarball, and leaves the image's files in `folder`.
+fn build_image(folder: &Path) -> Result<()> {
+    // It starts copies of itself, so it has to be installed.
+    if !is_installed("buildah") {
+        install_packages(&["buildah"])?;
+    }
+    let storage = tempfile::tempdir()?;
+    let script = r#"buildah="buildah --root $0/root --runroot $0/run --storage-driver vfs"
+        $buildah build --quiet --isolation chroot -f packaging/Containerfile --output "$1" "$2" && $buildah rmi --all"#;
+    Command::new("sh")
+        .args(["-c", script])
+        .args([storage.path(), folder, &target_folder().join("dist")])
+        .current_dir(workspace())
+        .read()
+        .map(drop)
+}
+
 fn try_in_guest(run: &Path, empty: &Path) -> Result<()> {
-    // The last two are static, so for them the guest's libraries are taken away.
+    // The last three are static, so for them the guest's libraries are taken away.
     let script = format!(
         r#"for way in {}; do
             [ $way != deb/usr ] || rm -r /lib*

@@ -14,12 +14,13 @@ pub const OVERLAYFS_KERNEL: &str = "6.16";
 pub const OLDEST_KERNEL: &str = KERNEL_VERSIONS[0];
 
 /// The other programs that check perfweave, each with its package.
-pub const PROGRAMS: [(&str, &str); 5] = [
+pub const PROGRAMS: [(&str, &str); 6] = [
     ("prometheus", "prometheus"),
     ("prometheus", "promtool"),
     ("systemd", "systemd-analyze"),
     ("debuginfod", "debuginfod"),
     ("zstd", "zstd"),
+    ("tmux", "tmux"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -120,6 +121,14 @@ pub fn packaged(package: &str, program: &str) -> Result<(PathBuf, PathBuf)> {
         apt.download_with_dependencies(package)
     })?;
     Ok((launcher(&root, program, "")?, root))
+}
+
+/// A root with an OCI runtime in it, and the seccomp profile that CRI-O and Podman use by default.
+pub fn oci_runtime() -> Result<PathBuf> {
+    unpacked("crun", &["trixie"], Architecture::HOST.debian_name(), |apt| {
+        apt.download_with_dependencies("crun")?;
+        apt.download("golang-github-containers-common")
+    })
 }
 
 /// It finds its headers and libraries by fixed paths, so it has to be installed.

@@ -37,6 +37,15 @@ fn the_report_works_without_errors_or_network_and_names_stay_text() {
     browser.click("#flame", 20, 30);
     assert_eq!(browser.evaluate("byId('flame').dataset.widest"), "hog");
 
+    browser.evaluate(
+        "[...byId('blame-tabs').children].find((tab) => tab.textContent === 'By name').click()",
+    );
+    let bands = (0..250).step_by(10).map(|down| {
+        browser.click("#blame", 360, down);
+        text(&mut browser, "#tip")
+    });
+    assert_contains(&bands.collect::<String>(), "%\nhog (FIFO 10 against FIFO 5)");
+
     browser.click("#more-threads", 5, 5);
     let table = text(&mut browser, "#thread-rows");
     HOSTILE_NAMES.iter().for_each(|(_, shown)| assert_contains(&table, shown));

@@ -2,6 +2,7 @@
 
 mod hotspot;
 mod html;
+mod parquet;
 mod perfetto;
 mod profiles;
 mod samply;

@@ -4,6 +4,8 @@ pub mod browser;
 pub mod parts;
 mod peer;
 pub mod perf;
+pub mod pods;
+pub mod python;
 pub mod schedstat;
 mod stage;
 pub mod stock;

@@ -121,7 +121,8 @@ make_pod() {
     if [ -e "$pod/cpu.shares" ]; then
         echo "$4" >"$pod/cpu.shares"
     else
-        echo +cpu >"$pods/cgroup.subtree_control"; echo "$4" >"$pod/cpu.weight"
+        for parent in "$pods" "$pod"; do echo +cpu >"$parent/cgroup.subtree_control"; done
+        echo "$4" >"$pod/cpu.weight"
     fi
     ln -s "/var/log/pods/$1_$2_$uid/$3/0.log" "logs/containers/$2_$1_$3-$id.log"
 }
@@ -129,3 +130,12 @@ on_node() { exec unshare -m sh -c 'mkdir -p /var/log; mount --bind logs /var/log
 
 # Gives the cgroup at $1 a quota of $2 microseconds in each 100 ms.
 set_quota() { echo "$2" >"$1/$([ -e "$1/cpu.max" ] && echo cpu.max || echo cpu.cfs_quota_us)"; }
+
+# Starts ./prometheus on the quoted addresses in $1, and sets $query to where it answers.
+start_prometheus() {
+    echo "scrape_configs: [{job_name: fleet, scrape_interval: 500ms, static_configs: [{targets: [$1]}]}]" >prometheus.yml
+    background ./prometheus --config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address=127.0.0.1:0 \
+        --scrape.discovery-reload-interval=100ms 2>prometheus.log
+    await_line prometheus.log 'ready to receive'; await_line prometheus.log 'Listening on.*address='
+    query="http://$(sed -n 's/.*Listening on.*address=//p' prometheus.log)/api/v1/query"
+}

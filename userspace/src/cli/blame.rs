@@ -122,7 +122,7 @@ fn print(report: &BlameReport, top: usize, input: &Path) -> io::Result<()> {
         let idle = duration(report.idle_ns);
         writeln!(out, "Left out: {idle} in which threads were idle or asleep (--idle counts it).")?;
     }
-    for spot in report.blind_spots() {
+    for spot in report.blind_spots(report.coverage.for_tables()) {
         writeln!(out, "{}", terminal::wrapped(&format!("Not shown: {spot}")))?;
     }
     let blocked = if counted == Counted::Waits { "" } else { " --blocked" };

@@ -7,7 +7,7 @@ pub mod differential;
 mod folded;
 mod gather;
 mod html;
-mod parquet;
+pub mod parquet;
 mod perfetto;
 mod pprof;
 mod profile;

@@ -16,6 +16,8 @@ use crate::saved::Coverage;
 use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Request, Resource, Thread};
 use crate::text::{Printable, count, duration, shell_word};
 
+pub const ROOT_CGROUP: &str = "the root cgroup";
+
 pub fn thread(thread: &Thread) -> String {
     format!("{}/{}", Printable(thread.comm.bytes()), thread.tid)
 }
@@ -65,10 +67,13 @@ pub fn group(grouping: Grouping, of: &Thread, cpu: u32) -> String {
     }
 }
 
-/// With the pod, container or unit of a thread or a process.
+/// With the pod, container or unit of a thread or a process, and fit to stand in a sentence.
 pub fn group_in_full(grouping: Grouping, of: &Thread, cpu: u32) -> String {
-    let is_task = matches!(grouping, Grouping::Thread | Grouping::Process);
-    group(grouping, of, cpu) + &if is_task { of_its_cgroup(of) } else { String::new() }
+    match (grouping, group(grouping, of, cpu)) {
+        (Grouping::Thread | Grouping::Process, name) => name + &of_its_cgroup(of),
+        (Grouping::Cgroup, name) if name == "/" => ROOT_CGROUP.to_owned(),
+        (_, name) => name,
+    }
 }
 
 /// The option that selects the group, after a space.

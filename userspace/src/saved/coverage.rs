@@ -51,6 +51,11 @@ impl Coverage {
         Ok(())
     }
 
+    /// Interrupts alone are not worth a line below every table.
+    pub fn for_tables(self) -> Self {
+        Self { has_interrupts: self.has_interrupts || self.has_facts, ..self }
+    }
+
     /// [`Self::blind_spots`], and for a report that `includes_blocks`, what it cannot show of those.
     pub fn blind_spots_for(self, includes_blocks: bool) -> Vec<&'static str> {
         self.blind_spots()

@@ -13,6 +13,12 @@ pub fn restore_default_action(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
+/// Stops the process, and returns once it is continued. `kill` could return before the stop.
+pub fn stop_until_continued() {
+    // SAFETY: SIGSTOP runs none of our code.
+    unsafe { libc::raise(libc::SIGSTOP) };
+}
+
 /// As nohup leaves SIGHUP, for example.
 pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: zeroes are a valid action, and without a new one the call only reads the present one.

@@ -106,3 +106,31 @@ fn capture(options: &Options) -> Capture {
         },
     }
 }
+
+/// The rows by thread of each whole period.
+#[cfg(test)]
+pub fn periods_of(
+    events: &[crate::event::Event],
+    interval_ns: u64,
+) -> Vec<crate::report::latency::LatencyReport> {
+    use crate::pipeline::Sink;
+
+    let options = Options {
+        grouping: crate::report::groups::Grouping::Thread,
+        filter: Default::default(),
+        interval: Duration::from_nanos(interval_ns),
+        count: None,
+        rows: 0,
+        counts_stalls: true,
+        times_interrupts: false,
+        output: Output::Screen,
+    };
+    let (sender, messages) = mpsc::sync_channel(1000);
+    let mut sink = PeriodSink::new(options, 0, sender);
+    events.iter().for_each(|event| sink.accept(event.clone(), &Default::default()));
+    let report = |message| match message {
+        Message::Period(mut period) => Some(period.sums.remove(0).latency),
+        _ => None,
+    };
+    messages.try_iter().filter_map(report).collect()
+}

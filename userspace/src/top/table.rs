@@ -20,19 +20,20 @@ pub enum Column {
     Stalled,
     Max,
     Ran,
+    HeldUp,
 }
 
 impl Column {
     pub fn all(counts_stalls: bool) -> &'static [Self] {
         if counts_stalls {
-            &[Self::Stalled, Self::Waited, Self::Max]
+            &[Self::HeldUp, Self::Stalled, Self::Max]
         } else {
             &[Self::Waited, Self::Max, Self::Ran]
         }
     }
 
     pub fn title(self) -> &'static str {
-        ["WAITED", "STALLED", "MAX", "RAN"][self as usize]
+        ["WAITED", "STALLED", "MAX", "RAN", "HELD UP"][self as usize]
     }
 }
 
@@ -40,7 +41,7 @@ impl Column {
 pub struct Line {
     pub name: String,
     /// By [`Column`].
-    times_ns: [u64; 4],
+    times_ns: [u64; 5],
     /// Each with its share, the largest first.
     pub reasons: Vec<String>,
     pub worst: Option<Arc<ExplainedDelay>>,
@@ -70,11 +71,12 @@ impl Table {
             let Some(index) = groups.note(&row.thread, Some(row.cpu)) else { continue };
             lines.resize_with(groups.all.len(), Default::default);
             let Line { times_ns, reasons, .. } = &mut lines[index].0;
-            let [waited, stalled, max, ran] = *times_ns;
+            let [waited, stalled, max, ran, _] = *times_ns;
             let longest_stall_ns =
                 if columns.contains(&Column::Stalled) { row.max_stall_ns } else { 0 };
             let max = max.max(row.waits.max_ns).max(longest_stall_ns);
-            *times_ns = [waited + row.wait_ns, stalled + row.stalled_ns, max, ran + row.run_ns];
+            let (waited, stalled) = (waited + row.wait_ns, stalled + row.stalled_ns);
+            *times_ns = [waited, stalled, max, ran + row.run_ns, waited + stalled];
             reasons
                 .extend((grouping == Grouping::Cpu).then(|| describe::main_cause(row, grouping)));
         }

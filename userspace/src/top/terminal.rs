@@ -9,10 +9,10 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event};
 use ratatui::crossterm::{cursor, execute, terminal};
 use ratatui::layout::Size;
-use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::sink::Message;
+use crate::sys::signals::stop_until_continued;
 
 /// It is restored when this is dropped. ratatui's own drop would panic on a terminal that has gone.
 pub struct Terminal(ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>);
@@ -53,7 +53,7 @@ impl Terminal {
     /// Returns when the shell has continued the process.
     pub fn suspend(&mut self) -> io::Result<()> {
         leave();
-        kill_process(getpid(), Signal::STOP)?;
+        stop_until_continued();
         enter()?;
         // This has all of the next frame drawn.
         let area = self.size()?.into();

@@ -46,9 +46,11 @@ enum Subject {
     Requests,
     /// Start-up, and the commands that read files
     Commands,
+    /// `blame`, `diff` and Parquet, beside `latency`
+    Views,
     /// Loss with every CPU switching for 30 s
     FlatOut,
-    /// The cost of `watch` at 20,000 switches a second
+    /// The cost of `watch` and of `top` at 20,000 switches a second
     Watch,
     /// Draining, the pipeline and the writer, on synthetic rings for 8 to 256 CPUs
     Pipeline,
@@ -119,8 +121,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Subject::Stacks => stacks::compare(&stage)?,
             Subject::Requests => requests::compare(&stage)?,
             Subject::Commands => commands::compare(&stage)?,
+            Subject::Views => commands::views(&stage)?,
             Subject::FlatOut => steady::flat_out(&stage)?,
-            Subject::Watch => steady::watch(&stage)?,
+            Subject::Watch => steady::watch(&stage).and_then(|()| steady::top(&stage))?,
             Subject::Soak => steady::soak(&stage)?,
             Subject::Pipeline => {}
         }

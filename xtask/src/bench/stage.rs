@@ -21,6 +21,7 @@ pub fn prepare() -> Result<PathBuf> {
         tools::perf("latest")?,
         tools::busybox(Architecture::HOST)?,
         tools::packaged("libbpf-tools", "runqlat-libbpf")?.0,
+        tools::packaged("tmux", "tmux")?.0,
     ];
     let perfetto = unpacked("perfetto", &["sid"], Architecture::HOST.debian_name(), |apt| {
         apt.download_with_dependencies("perfetto")

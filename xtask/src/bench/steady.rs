@@ -49,6 +49,26 @@ pub fn watch(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
+/// All three run at once, and so take the same events.
+pub fn top(stage: &Stage) -> Result<()> {
+    let printed = stage.run(&format!(
+        r#"options='--threshold 1s'; {WATCH}
+        work cpu:0 paced:9 & load=$!
+        perfweave top --json >/dev/null & json=$!
+        screen=$(tmux -u -S tmux.sock new -dP -F '#{{pane_pid}}' 'exec perfweave top'); load="$load $json $screen"
+        ran_ns() {{ cat /proc/$1/task/*/schedstat | awk '{{ sum += $1 }} END {{ printf "%.0f", sum }}'; }}
+        sleep 3
+        for round in $(seq {}); do echo $(ran_ns $watcher) $(ran_ns $screen) $(ran_ns $json); sleep 4; done"#,
+        stage.rounds + 1
+    ))?;
+    let rows = numbers(&printed);
+    let [screen, json] = [1, 2].map(|column| {
+        Spread::of(rows.windows(2).map(|pair| (pair[1][column] - pair[0][column]) / (pair[1][0] - pair[0][0])))
+    });
+    println!("`top` takes {screen} of the CPU time of `watch` on a terminal, and {json} with --json.");
+    Ok(())
+}
+
 fn numbers(printed: &str) -> Vec<Vec<f64>> {
     printed
         .lines()

@@ -137,6 +137,7 @@ fn fetch_tools(architecture: Architecture) -> Result<()> {
         tools::packaged(package, program)?;
     }
     viewers::pprof()?;
+    viewers::duckdb()?;
     tools::qemu(architecture)?;
     tools::busybox(architecture)?;
     tools::kernel_file(OLDEST_KERNEL, architecture, "vmlinuz").map(drop)

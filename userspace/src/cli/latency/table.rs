@@ -103,12 +103,8 @@ fn notes(rows: &[Row], coverage: Coverage, is_of_blocks: bool) -> Vec<String> {
         };
         notes.push(format!("{} of thread time is unknown: {why}.", duration(unknown_ns)));
     }
-    // Interrupts alone are not worth a line in every table.
-    let spots =
-        Coverage { has_interrupts: coverage.has_interrupts || coverage.has_facts, ..coverage };
-    notes.extend(
-        spots.blind_spots_for(is_of_blocks).iter().map(|spot| format!("Not shown: {spot}")),
-    );
+    let spots = coverage.for_tables().blind_spots_for(is_of_blocks);
+    notes.extend(spots.iter().map(|spot| format!("Not shown: {spot}")));
     notes
 }
 

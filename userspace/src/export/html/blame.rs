@@ -67,8 +67,9 @@ impl<'a> BlameViews<'a> {
         let mut pictures: Vec<_> =
             self.blames.into_iter().zip(GROUPINGS).filter_map(picture).collect();
         // Where all that waited is in one cgroup, names say more.
-        pictures
-            .sort_by_key(|picture| picture.victims.len() == 1 && picture.victims[0].name == "/");
+        pictures.sort_by_key(|picture| {
+            picture.victims.len() == 1 && picture.victims[0].name == describe::ROOT_CGROUP
+        });
         let worst = self.bottlenecks.and_then(|all| all.into_costliest_first().into_iter().next());
         let sentence = |worst| {
             format!(

@@ -35,6 +35,26 @@ pub fn write(request: &Request, replay: &Replay, out: &mut (impl Write + Send)) 
     })
 }
 
+/// The rows that would be written, each with its thread and its request's label.
+#[cfg(test)]
+pub fn rows(
+    replay: &Replay,
+    filter: &crate::report::Filter,
+) -> Vec<(u32, batch::Row, Option<Vec<u8>>)> {
+    let (batches, filled) = mpsc::sync_channel(16);
+    replay.play("", SegmentRows::new(filter, batches)).unwrap().finish();
+    let mut all = Vec::new();
+    for batch::Batch { threads, labels, .. } in filled {
+        for (thread, rows) in threads {
+            all.extend(rows.into_iter().map(|row| {
+                let label = row.label.checked_sub(1).map(|place| labels[place as usize].to_vec());
+                (thread.tid, row, label)
+            }));
+        }
+    }
+    all
+}
+
 /// The caller looks for a full disk and a closed pipe.
 fn unwrapped(error: ParquetError) -> anyhow::Error {
     match error {

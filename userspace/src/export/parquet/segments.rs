@@ -21,7 +21,7 @@ const WAITING_REQUESTS_LIMIT: usize = 4096;
 struct Requests {
     /// In order. One that goes on ends at `u64::MAX`.
     waiting: VecDeque<Request>,
-    /// What was written ahead of the interval that it is part of.
+    /// What was written ahead of the interval that it is part of. While empty, it is at the last one's end.
     written: Range<u64>,
 }
 
@@ -92,7 +92,11 @@ impl Requests {
         batch: &mut Batch,
     ) -> Option<()> {
         let oldest = self.waiting.front().filter(|oldest| !oldest.overlaps_loss)?;
-        let start_ns = if self.written.is_empty() { oldest.span.start } else { self.written.end };
+        let start_ns = if self.written.is_empty() {
+            oldest.span.start.max(self.written.end)
+        } else {
+            self.written.end
+        };
         let run = Segment::new(
             start_ns..oldest.span.end,
             State::Running,
@@ -153,6 +157,7 @@ impl Observer for SegmentRows<'_> {
                 .pop_front_if(|request| request.span.end <= interval.span.end)
                 .is_some()
             {}
+            own.written = interval.span.end..interval.span.end;
             if own.waiting.is_empty() {
                 requests.remove(&interval.thread.serial);
             }

@@ -106,7 +106,7 @@ pub struct Blame {
     counted: Counted,
     totals: FxHashMap<Key, Total>,
     /// How many totals there may be before the next merging.
-    pub(super) totals_limit: usize,
+    pub totals_limit: usize,
     blocked_ns: u64,
 }
 

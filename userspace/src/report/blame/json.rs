@@ -160,7 +160,7 @@ impl Report {
         Self {
             duration_ns: report.extent.duration_ns(),
             lost: report.lost,
-            cannot_show: report.blind_spots(),
+            cannot_show: report.blind_spots(report.coverage),
             edges,
             blocks: (report.counted != Counted::Waits).then(|| Blocks {
                 idle_ns: report.idle_ns,

@@ -64,9 +64,9 @@ impl BlameReport {
         })
     }
 
-    pub fn blind_spots(&self) -> Vec<&'static str> {
-        let mut spots = self.coverage.blind_spots_for(self.counted != Counted::Waits);
-        if self.coverage.has_facts && !self.coverage.has_weights {
+    pub fn blind_spots(&self, coverage: Coverage) -> Vec<&'static str> {
+        let mut spots = coverage.blind_spots_for(self.counted != Counted::Waits);
+        if coverage.has_facts && !coverage.has_weights {
             spots.push(
                 "CPU weights, and the names of pods and containers (record with this perfweave)",
             );

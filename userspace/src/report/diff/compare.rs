@@ -15,8 +15,10 @@ use crate::saved::Coverage;
 use crate::sched::CauseName;
 use crate::text::{Printable, count};
 
-/// A row's waits or stalls must change by this much in a second, and by this share of its time that is not idle.
-const LEAST_NS: f64 = 2e6;
+/// A row's waits or stalls must change by this much in a second, by this much over the shorter recording,
+/// and by this share of its time that is not idle.
+const LEAST_NS_A_SECOND: f64 = 2e6;
+const LEAST_NS: f64 = 25e6;
 const LEAST_SHARE: f64 = 0.1;
 
 pub struct DiffReport {
@@ -130,7 +132,10 @@ fn compare(
         });
         busy_ns * 1e9 / sides[side].duration_ns() as f64
     });
-    let least = LEAST_NS.max(LEAST_SHARE * busy_before.max(busy_after));
+    let shorter_seconds = sides[0].duration_ns().min(sides[1].duration_ns()) as f64 / 1e9;
+    let least = LEAST_NS_A_SECOND
+        .max(LEAST_NS / shorter_seconds)
+        .max(LEAST_SHARE * busy_before.max(busy_after));
     let known: BTreeSet<_> = measures(0).chain(measures(1)).map(|(measure, _)| measure).collect();
 
     let mut changes = Vec::new();

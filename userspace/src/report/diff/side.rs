@@ -63,7 +63,10 @@ impl Side {
             .check_against(coverage)
             .and_then(|()| grouping.check_against(coverage))
             .with_context(|| format!("cannot compare {name}"))?;
-        let latency = views.latencies.into_report(coverage, lost);
+        let mut latency = views.latencies.into_report(coverage, lost);
+        // The recorder's own start-up weighs more in a shorter recording.
+        let hides_recorder = grouping == Grouping::Comm && !filter.has_thread_filter();
+        latency.rows.retain(|row| !(hides_recorder && row.thread.is_perfweave()));
         let duration_ns = latency.extent.duration_ns();
         let remedy = match filter.window == Filter::default().window {
             true => "record for longer",

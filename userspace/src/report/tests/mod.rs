@@ -1,6 +1,8 @@
 //! The reports on made-up events, where each answer is exact. The events pass through a file, as
 //! real ones do. Times are in microseconds.
 
+mod blame;
+mod diff;
 mod requests;
 mod stalls;
 

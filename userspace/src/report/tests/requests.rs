@@ -22,7 +22,7 @@ impl Trace {
         self.events.sort_by_key(|event| event.time_ns);
     }
 
-    fn serve(&mut self, tid: u32, span_us: std::ops::Range<u64>, label: &str) {
+    pub(super) fn serve(&mut self, tid: u32, span_us: std::ops::Range<u64>, label: &str) {
         self.hit(span_us.start, tid, HitKind::Entry, label);
         self.hit(span_us.end, tid, HitKind::Return, "");
     }
@@ -104,4 +104,36 @@ fn a_request_is_marked_if_it_overlaps_a_loss_and_is_not_ranked_if_its_end_is_unk
         ]
     );
     assert_eq!(report.all.total_ns(), 500 * US);
+}
+
+#[test]
+fn parquet_cuts_a_run_at_each_request_however_many_lie_in_it() {
+    let mut trace = Trace::of_two();
+    trace.block(0, 1100..1890, kind::FUTEX, Context::Task);
+    trace.serve(VICTIM, 1000..2000, "pay");
+    for (start_us, label) in (3000..).step_by(10).zip(["a", "b"].repeat(3000)) {
+        let task = TaskId::main_thread(VICTIM);
+        for (time_us, kind) in [(start_us, HitKind::Entry), (start_us + 4, HitKind::Return)] {
+            let (stack_pointer, return_address, label) = (0, 0, label.as_bytes().into());
+            trace.add(
+                time_us,
+                0,
+                Body::RequestHit(RequestHit { task, kind, stack_pointer, return_address, label }),
+            );
+        }
+    }
+    let file = trace.file();
+    let rows = crate::export::parquet::rows(&Replay::new(&open(&file).unwrap()), &super::victim());
+    let total_us = |wanted: Option<&str>| {
+        let own = rows.iter().filter(|(.., label)| label.as_deref() == wanted.map(str::as_bytes));
+        own.map(|(_, row, _)| row.ns).sum::<u64>() / US
+    };
+    assert_eq!(
+        [Some("pay"), Some("a"), Some("b"), None].map(total_us),
+        [1000, 12_000, 12_000, 74_900]
+    );
+    let mut spans: Vec<_> =
+        rows.iter().map(|(_, row, _)| (row.start_ns, row.start_ns + row.ns)).collect();
+    spans.sort_unstable();
+    assert!(spans.windows(2).all(|pair| pair[0].1 == pair[1].0), "a hole or an overlap");
 }
