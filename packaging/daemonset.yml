@@ -52,6 +52,7 @@ spec:
               add: [BPF, PERFMON, SYSLOG, SYS_PTRACE]
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            # Where the runtime's profile refuses perf_event_open, as CRI-O's may, make this Unconfined.
             seccompProfile: {type: RuntimeDefault}
             # The usual profiles keep a container from the /proc entries of the node's other processes.
             appArmorProfile: {type: Unconfined}

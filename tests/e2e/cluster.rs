@@ -67,7 +67,7 @@ except kubernetes_validate.ValidationError:
 
 /// What a container runtime makes of a seccomp profile: the rules for these capabilities and this processor.
 fn seccomp_for(capabilities: &[String]) -> Value {
-    let path = tools::oci_runtime().unwrap().join("usr/share/containers/seccomp.json");
+    let path = tools::seccomp_profile().unwrap();
     let profile: Value = serde_json::from_str(&fs::read_to_string(path).unwrap()).unwrap();
     let applies = |rule: &&Value| {
         let list =
@@ -144,7 +144,7 @@ fn under_an_oci_runtime_the_daemonsets_watcher_names_the_container_that_delays_a
     let run = Run::new();
     Command::new("cp")
         .arg("-a")
-        .arg(tools::oci_runtime().unwrap())
+        .arg(tools::packaged("crun", "crun").unwrap().1)
         .arg(run.path("node"))
         .run()
         .unwrap();
@@ -175,7 +175,7 @@ fn under_an_oci_runtime_the_daemonsets_watcher_names_the_container_that_delays_a
         start_container perfweave perfweave-b7x2c watch 100; await_line log ^Watching
         watcher=$(pidof perfweave); grep -E '^(CapEff|Seccomp|NoNewPrivs):' /proc/$watcher/status >privileges
         start_container shop api-7d9 web 10
-        await_line log '^Saved.*api-7d9'
+        await_line log '^Saved.* of shop/api-7d9/web waited'
         has_series() {
             nsenter -t $watcher -n wget -qO- http://127.0.0.1:9464/metrics >metrics
             grep -q '^perfweave_blame_seconds_total.*"web",culprit_.*"job",relation="neighbour"' metrics

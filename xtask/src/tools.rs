@@ -123,12 +123,12 @@ pub fn packaged(package: &str, program: &str) -> Result<(PathBuf, PathBuf)> {
     Ok((launcher(&root, program, "")?, root))
 }
 
-/// A root with an OCI runtime in it, and the seccomp profile that CRI-O and Podman use by default.
-pub fn oci_runtime() -> Result<PathBuf> {
-    unpacked("crun", &["trixie"], Architecture::HOST.debian_name(), |apt| {
-        apt.download_with_dependencies("crun")?;
-        apt.download("golang-github-containers-common")
-    })
+/// Docker's default seccomp profile. containerd's has the same rules for bpf and perf_event_open.
+pub fn seccomp_profile() -> Result<PathBuf> {
+    let root = unpacked("docker-source", &["trixie"], Architecture::HOST.debian_name(), |apt| {
+        apt.download("golang-github-docker-docker-dev")
+    })?;
+    Ok(root.join("usr/share/gocode/src/github.com/docker/docker/profiles/seccomp/default.json"))
 }
 
 /// It finds its headers and libraries by fixed paths, so it has to be installed.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::BufReader;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -46,6 +46,8 @@ struct PodmanContainer {
 
 struct Listing {
     made: Instant,
+    /// Of the two folders of logs.
+    modified: [Option<SystemTime>; 2],
     pod_logs: Vec<Vec<u8>>,
     container_logs: Vec<Vec<u8>>,
     of_podman: Vec<PodmanContainer>,
@@ -67,9 +69,13 @@ impl NameLookup {
             return Names::default();
         }
         let root = &self.root;
-        self.listing.take_if(|listing| listing.made.elapsed() > LISTING_LIFETIME);
+        let modified = [POD_LOGS, CONTAINER_LOGS]
+            .map(|folder| root.join(folder).metadata().and_then(|of| of.modified()).ok());
+        self.listing
+            .take_if(|old| old.modified != modified || old.made.elapsed() > LISTING_LIFETIME);
         let listing = self.listing.get_or_insert_with(|| Listing {
             made: Instant::now(),
+            modified,
             pod_logs: file_names(&root.join(POD_LOGS)),
             container_logs: file_names(&root.join(CONTAINER_LOGS)),
             of_podman: read_json(&root.join(PODMAN_CONTAINERS)).unwrap_or_default(),

@@ -61,12 +61,8 @@ fn draw(frame: &mut Frame, view: &View, coverage: Coverage) {
     let [title, body, keys] = Layout::vertical([one, Constraint::Fill(1), one]).areas(frame.area());
     let time = view.period.as_ref().map_or("measuring…".to_owned(), heading);
     let (grouping, order) = (view.grouping_word(), view.order.title().to_lowercase());
-    let state = if view.is_paused { " PAUSED " } else { "" };
-    let title_parts = vec![
-        "perfweave top ".bold(),
-        state.reversed(),
-        format!(" {time}, by {grouping}, sorted by {order}").into(),
-    ];
+    let name = if view.is_paused { "    PAUSED   ".reversed() } else { "perfweave top".bold() };
+    let title_parts = vec![name, format!("  {time}, by {grouping}, sorted by {order}").into()];
     frame.render_widget(Line::from(title_parts), title);
 
     let filter = Printable(view.filter.as_bytes());

@@ -70,18 +70,29 @@ pub fn compare(stage: &Stage) -> Result<()> {
 
 /// `diff` reads the file twice.
 pub fn views(stage: &Stage) -> Result<()> {
-    const VIEWS: [&str; 5] = ["latency -i", "blame -i", "blame --blocked -i", "diff $file", "export -o out.parquet -i"];
+    const VIEWS: [&str; 5] =
+        ["latency -i", "blame -i", "blame --blocked -i", "diff $file", "export -o out.parquet -i"];
     for (file, loops) in [("small", 100_000), ("large", 1_000_000)] {
-        stage.run(&format!("perfweave record -q -a -o {file} -- work cpu:0 pingpong:{loops}; sync {file}"))?;
+        stage.run(&format!(
+            "perfweave record -q -a -o {file} -- work cpu:0 pingpong:{loops}; sync {file}"
+        ))?;
     }
-    let of = |file, view: &str| measure(stage, &format!("perfweave {} {file}", view.replace("$file", file)));
+    let of = |file, view: &str| {
+        measure(stage, &format!("perfweave {} {file}", view.replace("$file", file)))
+    };
     let runs = stage.interleave(&VIEWS, |view| of("large", view))?;
     let megabytes = stage.scratch.path().join("large").metadata()?.len() / 1_000_000;
-    println!("\n## Views\n\n| On {megabytes} MB | ms (quartiles) | Times `latency`'s | MiB | MiB on a tenth |\n|---|---|---|---:|---:|");
+    println!(
+        "\n## Views\n\n| On {megabytes} MB | ms (quartiles) | Times `latency`'s | MiB | MiB on a tenth |\n|---|---|---|---:|---:|"
+    );
     for (view, own) in VIEWS.iter().zip(&runs) {
         let ratio = Spread::of(own.iter().zip(&runs[0]).map(|(own, latency)| own.0 / latency.0));
         let ms = Spread::of(own.iter().map(|run| run.0));
-        println!("| `{view}` | {ms:.0} | {ratio} | {:.0} | {:.0} |", own[0].1, of("small", view)?.1);
+        println!(
+            "| `{view}` | {ms:.0} | {ratio} | {:.0} | {:.0} |",
+            own[0].1,
+            of("small", view)?.1
+        );
     }
     Ok(())
 }

@@ -63,9 +63,14 @@ pub fn top(stage: &Stage) -> Result<()> {
     ))?;
     let rows = numbers(&printed);
     let [screen, json] = [1, 2].map(|column| {
-        Spread::of(rows.windows(2).map(|pair| (pair[1][column] - pair[0][column]) / (pair[1][0] - pair[0][0])))
+        Spread::of(
+            rows.windows(2)
+                .map(|pair| (pair[1][column] - pair[0][column]) / (pair[1][0] - pair[0][0])),
+        )
     });
-    println!("`top` takes {screen} of the CPU time of `watch` on a terminal, and {json} with --json.");
+    println!(
+        "`top` takes {screen} of the CPU time of `watch` on a terminal, and {json} with --json."
+    );
     Ok(())
 }
 
