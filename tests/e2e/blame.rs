@@ -32,7 +32,10 @@ fn a_pod_is_named_everywhere_and_its_neighbour_and_its_quota_are_blamed() {
     let neighbour =
         with("neighbour").find(|edge| edge["culprit"]["pod_name"] == "reindex-2xk").unwrap();
     assert_eq!([&neighbour["victim_weight"], &neighbour["culprit_weight"]], [10, 400]);
-    assert_eq!(with("quota").map(|edge| &edge["quota_ns"]).collect::<Vec<_>>(), [20_000_000]);
+    assert_eq!(
+        with("quota").find(|edge| edge["cgroup"] == edge["victim"]["cgroup"]).unwrap()["quota_ns"],
+        20_000_000
+    );
     let row = &run.json("latency --by cgroup -G api-7d9")["cgroups"][0];
     assert_eq!(total_ns(&edges, "ns"), number(&row["wait_ns"]));
     for by in ["thread", "comm", "process", "cgroup"] {
@@ -54,6 +57,7 @@ fn a_pod_is_named_everywhere_and_its_neighbour_and_its_quota_are_blamed() {
     for (command, shown) in [
         ("blame --by cgroup -G shop", "% batch/reindex-2xk/job (weight 400 against 10)"),
         ("blame --by cgroup -G shop", "% its own quota (20 ms per 100 ms)"),
+        ("blame -G nothing", "No thread matches."),
         ("latency --comm api", "  shop/api-7d9/web"),
         ("latency --csv", ",shop,api-7d9,web,"),
         ("explain -G web --worst 1", " of shop/api-7d9/web waited "),

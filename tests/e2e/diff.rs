@@ -15,6 +15,7 @@ fn a_hog_that_has_gone_is_a_change_in_the_figures_and_blue_in_the_picture() {
         }
         bursts before.data 40 1; bursts after.data 0 20
         peer sched record -q -o perfs.data -- work_a sleep:20
+        record --only-target -o target.data -- work_a spin:20
         record --no-sched -o samples.data -- work_a spin:20",
     );
     let report = run.json("diff before.data after.data --comm victim");
@@ -24,8 +25,14 @@ fn a_hog_that_has_gone_is_a_change_in_the_figures_and_blue_in_the_picture() {
     assert_eq!(row["before"]["wait_ns"], latency["comms"][0]["wait_ns"]);
     let rate = number(&row["before"]["wait_ns"]) * 1e9 / number(&latency["duration_ns"]);
     assert!((number(&waited["before"]) - rate).abs() < 1.0 && waited["verdict"] != "same", "{row}");
-    assert_contains(&run.perfweave("diff before.data after.data --comm victim"), "% hog/");
-    assert_contains(&run.perfweave("diff before.data before.data"), "No change in waits or stalls");
+    assert_contains(
+        &run.perfweave("diff before.data after.data --comm victim"),
+        "% hog (FIFO 10 against FIFO 5)",
+    );
+    assert_contains(
+        &run.perfweave("diff before.data target.data"),
+        "target.data was recorded with --only-target",
+    );
 
     // The red, green and blue of the victim's wait.
     let colour = |files: &str| -> Vec<u32> {
@@ -53,6 +60,7 @@ fn a_hog_that_has_gone_is_a_change_in_the_figures_and_blue_in_the_picture() {
         ("before.data after.data --time 0.1,0.2", "each recording's own clock"),
         ("before.data after.data --comm nobody", "no thread of either recording matches"),
         ("before.data after.data -o out.txt", "end 'out.txt' in .svg"),
+        ("target.data before.data -o x.svg", "only before.data has call chains"),
         ("- -", "standard input is only one recording"),
     ] {
         let output = run.try_perfweave(&format!("diff {arguments}"));

@@ -238,3 +238,24 @@ fn watch_unwinds_within_its_memory() {
     assert!(run.numbers("peak_kib")[0] < 40 << 10, "{}", run.text("peak_kib"));
     assert_contains(&run.text("log"), "stacks are whole");
 }
+
+/// A guest's clock counts instructions, so a busy host cannot make the two differ.
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn two_recordings_of_one_load_show_no_change_and_a_further_hog_shows() {
+    let run = run_in_guest(
+        "
+        for name in a b; do background work_a name:hog_$name cpu:1 busy:never; done
+        background work_a name:ticker cpu:1 touch:ready tick:1000000; await ready
+        record -N -o long.data --duration 2s; record -N -o short.data --duration 1s
+        background work_a name:hog_c cpu:1 nice:-10 touch:more busy:never; await more
+        record -N -o worse.data --duration 1s",
+    );
+    assert_contains(
+        &run.perfweave("diff long.data short.data"),
+        "No change in the waits or stalls of",
+    );
+    assert!(!run.perfweave("diff long.data short.data -o -").contains("%) ("), "a frame is marked");
+    let report = run.json("diff long.data worse.data --comm hog_a");
+    assert_eq!(report["rows"][0]["verdict"], "changed", "{report}");
+}

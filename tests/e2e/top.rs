@@ -55,7 +55,7 @@ fn keys_group_sort_filter_pause_and_open_a_delay() {
         lines("paused")[0].replace("thread, sorted by waited", "comm, sorted by max")
     );
     assert_contains(&run.text("hostile"), r"\x1b[2Jhog");
-    assert!(lines("all")[23].ends_with("q quit"), "the keys fit 80 columns");
+    assert!(lines("all")[23].ends_with("worst delay"), "the keys fit 80 columns");
 }
 
 #[test]
@@ -68,8 +68,7 @@ fn every_way_out_restores_the_terminal() {
         terminal send fg Enter; shows resumed 'BECAUSE OF'; terminal send q; shows end 'ready:$'; note_state
         open_top '--count 2'; shows counted 'status 0'; note_state
         open_top; terminal kill-server
-        has_ended() { exits_with 1 grep -qs ') [RSD] ' /proc/$(cat pid)/stat; }
-        eventually eval '(has_ended) >/dev/null || [ ! -e /proc/$(cat pid) ]'"#,
+        has_ended() { [ -z "$(grep -s ') [RSD] ' /proc/$(cat pid)/stat)" ]; }; eventually has_ended"#,
     );
     let modes = run.text("modes");
     assert_eq!(modes, format!("{}\n", modes.lines().next().unwrap()).repeat(9));
@@ -86,6 +85,8 @@ fn without_a_terminal_a_thread_that_starves_shows_in_each_interval() {
         perfweave top --json --interval 20ms --count 12 --comm starved >lines 2>log
         perfweave top --interval 50ms --count 2 --by comm --comm starved --blocked >tables
         perfweave top --interval 10ms | head -n 1 >first
+        background work_a name:leader thread name:busy touch:threads busy:never; await threads
+        perfweave top --interval 50ms --count 1 --by process -p $! >process
         exits_with 2 perfweave top --interval 1ms 2>refusal");
     let text = run.text("lines");
     let reports: Vec<Value> =
@@ -96,6 +97,7 @@ fn without_a_terminal_a_thread_that_starves_shows_in_each_interval() {
     assert!(rows().all(|row| number(&row["wait_ns"]) + number(&row["run_ns"]) <= 20e6), "{text}");
     assert_eq!(run.text("tables").matches("\nstarved ").count(), 2, "{}", run.text("tables"));
     assert!(!run.text("tables").contains('\x1b'));
+    assert_contains(&run.text("process"), "\nleader/");
     assert_contains(&run.text("first"), "10.0 ms, ");
     assert_contains(&run.text("refusal"), "from 10ms to 1h");
 }

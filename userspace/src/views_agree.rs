@@ -201,7 +201,7 @@ proptest! {
             blame.totals_limit = totals_limit;
             let victims = Replay::new(&file).play("", blame).unwrap().into_victims();
             assert_eq!(sum(victims.iter().map(|victim| (victim.thread.tid, victim.ns))), expected);
-            for victims in [Blame::regroup(&victims, Grouping::Cgroup), victims] {
+            for victims in [Blame::regroup(&victims, Grouping::Cgroup, Clone::clone), victims] {
                 let waits = victims.iter().flat_map(|victim| &victim.edges).filter(|edge| edge.is_wait());
                 assert_eq!(sum(waits.map(|edge| (edge.longest.cause.name(), edge.ns))), causes(&threads));
             }

@@ -73,7 +73,11 @@ fn print(report: &BlameReport, top: usize, input: &Path) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     writeln!(out, "{}", describe::recording(&report.extent, report.coverage, report.lost))?;
     let Some(first) = victims.first() else {
-        writeln!(out, "No thread that matches was held up.")?;
+        writeln!(
+            out,
+            "{}",
+            if report.has_match { "No thread was held up." } else { "No thread matches." }
+        )?;
         return out.flush();
     };
     let shown = &victims[..if top == 0 { victims.len() } else { top.min(victims.len()) }];
@@ -95,11 +99,8 @@ fn print(report: &BlameReport, top: usize, input: &Path) -> io::Result<()> {
         }
         let mut time = duration(victim.ns);
         for reason in text::reasons(victim, grouping, REASONS_SHOWN) {
-            let is_for_cpu =
-                counted != Counted::Waits && reason.is_wait && reason.relation.is_some();
-            let (percent, what) = (describe::percent(reason.ns, victim.ns), reason.in_words());
             let what =
-                format!("{percent:>3}% {what}{}", if is_for_cpu { ", for a CPU" } else { "" });
+                format!("{:>3}% {}", describe::percent(reason.ns, victim.ns), reason.in_words());
             writeln!(
                 out,
                 "{}",
@@ -111,7 +112,7 @@ fn print(report: &BlameReport, top: usize, input: &Path) -> io::Result<()> {
         writeln!(out, "and {} more (--top 0 shows all)", victims.len() - shown.len())?;
     }
     if !report.bottlenecks.is_empty() {
-        writeln!(out, "\n{}", style("  WAITED  IN THE END FOR").bold())?;
+        writeln!(out, "\n{}", style(" HELD UP  IN THE END BY").bold())?;
         for total in report.bottlenecks.iter().take(BOTTLENECKS_SHOWN) {
             let line = format!("{:>8}  {}", duration(total.ns), text::bottleneck(total));
             writeln!(out, "{}", terminal::fitted(&line, columns))?;
@@ -123,7 +124,7 @@ fn print(report: &BlameReport, top: usize, input: &Path) -> io::Result<()> {
         writeln!(out, "Left out: {idle} in which threads were idle or asleep (--idle counts it).")?;
     }
     for spot in report.blind_spots(report.coverage.for_tables()) {
-        writeln!(out, "{}", terminal::wrapped(&format!("Not shown: {spot}")))?;
+        writeln!(out, "Not shown: {spot}")?;
     }
     let blocked = if counted == Counted::Waits { "" } else { " --blocked" };
     let subject = describe::filter_option(grouping, &first.thread, 0);

@@ -42,11 +42,14 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     /// Draw a differential flame graph instead; a file that exists becomes FILE.old
-    #[arg(short, long, value_name = "FILE.svg", conflicts_with = "json")]
+    #[arg(short, long, value_name = "FILE.svg", conflicts_with_all = ["json", "by"])]
     output: Option<PathBuf>,
     /// What the flame graph weighs stacks by [default: active]
     #[arg(long, value_enum, requires = "output")]
     profile: Option<ProfileKind>,
+    /// Stalls are always compared.
+    #[arg(long, hide = true)]
+    blocked: bool,
     #[command(flatten)]
     symbols: SymbolArguments,
     #[command(flatten)]
@@ -149,7 +152,7 @@ fn print(report: &DiffReport, top: usize) -> io::Result<()> {
     let noun = if report.sides[0].latency.grouping == Grouping::Cgroup { "cgroup" } else { "name" };
     let same = (report.rows.len() - changed.len()) as u64;
     let mut notes = match changed.len() {
-        0 => vec![format!("No change in waits or stalls, in any of {}.", count(same, noun))],
+        0 => vec![format!("No change in the waits or stalls of {}.", count(same, noun))],
         _ if same == 0 => Vec::new(),
         _ => vec![format!("No change in {}.", count(same, &format!("other {noun}")))],
     };

@@ -1,7 +1,7 @@
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::common::{FINE, block_on};
 use super::filter::ThreadArguments;
@@ -64,6 +64,12 @@ impl Arguments {
             !self.blocked || self.by != Grouping::Cpu,
             "blocked time is on no CPU; give --blocked another --by"
         );
+        let possible = CpuSet::possible()?;
+        if let Some(cpu) =
+            self.cpu.iter().flat_map(|cpus| &cpus.0).find(|cpu| !possible.0.contains(cpu))
+        {
+            bail!("there is no CPU {cpu}; this machine has {possible}");
+        }
         let can_draw = io::stdout().is_terminal()
             && io::stdin().is_terminal()
             && std::env::var_os("TERM").is_none_or(|name| name != "dumb");

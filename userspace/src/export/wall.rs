@@ -185,6 +185,7 @@ impl Observer for WallProfiler<'_> {
                     thread.last_sample =
                         thread.samples.drain(..).next_back().or(thread.last_sample);
                 }
+                Kind::Unknown if self.kind == ProfileKind::Active => {}
                 Kind::Unknown => weights.add(thread.comm, None, leaf, ns),
             }
         }

@@ -81,7 +81,7 @@ impl CauseTotals {
             (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b) => total.last.cpu = segment.cpu,
             _ => total.last = segment.clone(),
         }
-        total.ns += ns;
+        total.ns = total.ns.saturating_add(ns);
     }
 
     /// Once it has over twice `kept` totals, drops all but about that many of the largest.

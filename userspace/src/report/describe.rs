@@ -88,7 +88,9 @@ pub fn filter_option(grouping: Grouping, of: &Thread, cpu: u32) -> String {
             let names = [&cgroup.namespace[..], &cgroup.pod, &cgroup.container];
             let names =
                 Vec::from_iter(names.into_iter().filter(|name| !name.is_empty())).join(&b'/');
-            let unit_or_path = cgroup.unit().map_or(&cgroup.path[..], |(_, from_unit)| from_unit);
+            // Each user may have a unit of the same name.
+            let unit = cgroup.unit().filter(|_| cgroup.path.starts_with(b"/system.slice/"));
+            let unit_or_path = unit.map_or(&cgroup.path[..], |(_, from_unit)| from_unit);
             format!(" -G {}", word(if names.is_empty() { unit_or_path } else { &names }))
         }
         (Grouping::Cgroup, _) => String::new(),
@@ -134,6 +136,12 @@ pub fn cgroup(cgroup: Option<&CgroupFacts>) -> String {
 /// As in ` of shop/api-7d9/web`. Empty for a thread that is in no pod, container or unit.
 pub fn of_its_cgroup(thread: &Thread) -> String {
     thread.cgroup.as_deref().and_then(cgroup_name).map_or(String::new(), |of| format!(" of {of}"))
+}
+
+/// The same, but empty where `other` is in that cgroup too.
+pub fn of_another_cgroup(thread: &Thread, other: &Thread) -> String {
+    let id = |of: &Thread| of.cgroup.as_ref().map(|cgroup| cgroup.id);
+    if id(thread) == id(other) { String::new() } else { of_its_cgroup(thread) }
 }
 
 pub fn quota(Quota { quota_ns, period_ns }: Quota) -> String {

@@ -142,10 +142,10 @@ impl Row {
         for (segment, ns) in selection.segments() {
             match segment.state {
                 State::Running => {
-                    self.run_ns += ns;
+                    self.run_ns = self.run_ns.saturating_add(ns);
                     match segment.cause {
-                        Cause::Reclaim => self.reclaim_ns += ns,
-                        Cause::Steal => self.steal_ns += ns,
+                        Cause::Reclaim => self.reclaim_ns = self.reclaim_ns.saturating_add(ns),
+                        Cause::Steal => self.steal_ns = self.steal_ns.saturating_add(ns),
                         _ => {}
                     }
                 }
@@ -155,15 +155,15 @@ impl Row {
                         _ => segment.resource.as_ref().map(|resource| resource.kind),
                     };
                     self.blocked.add(kind.unwrap_or(ResourceKind::Other), ns);
-                    self.blocked_ns += ns;
+                    self.blocked_ns = self.blocked_ns.saturating_add(ns);
                 }
-                State::Unknown => self.unknown_ns += ns,
+                State::Unknown => self.unknown_ns = self.unknown_ns.saturating_add(ns),
                 State::Waiting => {
                     let name = segment.cause.name();
                     self.by_cause_ns[name as usize] =
-                        (name, self.by_cause_ns[name as usize].1 + ns);
+                        (name, self.by_cause_ns[name as usize].1.saturating_add(ns));
                     self.culprits.add(segment, ns);
-                    self.wait_ns += ns;
+                    self.wait_ns = self.wait_ns.saturating_add(ns);
                 }
             }
         }
@@ -177,7 +177,7 @@ impl Row {
         self.waits.add(wait_ns);
         self.is_cut_short |= selection.interval.cut.is_some();
         if selection.interval.cut.is_some() || wait.end < selection.interval.span.end {
-            self.unended_wait_ns += wait_ns;
+            self.unended_wait_ns = self.unended_wait_ns.saturating_add(wait_ns);
         }
         self.culprits.trim(CULPRITS_KEPT);
     }
@@ -186,7 +186,7 @@ impl Row {
     fn add_stall(&mut self, interval: &Interval, block: &Block, ns: u64) {
         let resource = interval.segments.first().and_then(|segment| segment.resource.as_ref());
         self.stalled.add(resource.map_or(ResourceKind::Other, |resource| resource.kind), ns);
-        self.stalled_ns += ns;
+        self.stalled_ns = self.stalled_ns.saturating_add(ns);
         let whole_ns = interval.span.end - block.first_try_ns;
         if whole_ns > self.max_stall_ns {
             (self.max_stall_ns, self.max_stall_at_ns) = (whole_ns, block.first_try_ns);

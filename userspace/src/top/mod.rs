@@ -10,6 +10,7 @@
 
 mod period;
 mod plain;
+mod process_names;
 mod screen;
 mod sink;
 mod table;
@@ -17,7 +18,7 @@ mod terminal;
 mod view;
 
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::oneshot;
@@ -39,6 +40,7 @@ const LONGEST_TICK: Duration = Duration::from_millis(250);
 const NAMING_MIN: Duration = Duration::from_millis(10);
 /// Further periods are dropped while the output has this many to show.
 const BACKLOG_LIMIT: usize = 16;
+const QUIT_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 pub async fn run(options: Options) -> Result<()> {
     sys::share_heap();
@@ -70,9 +72,13 @@ pub async fn run(options: Options) -> Result<()> {
     let outcome = session.run(&mut signals, None, outcome, || true).await;
     session.stop();
     if is_on_screen {
-        // The thread restores the terminal. If it has done so already, nobody receives this.
-        let _ = sender.send(Message::Quit);
-        let _ = output.join();
+        // The thread restores the terminal, unless that has stopped taking output.
+        let deadline = Instant::now() + QUIT_TIME_LIMIT;
+        while !output.is_finished() && Instant::now() < deadline {
+            let _ = sender.try_send(Message::Quit);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        terminal::restore_modes();
     }
     session.finish();
     Ok(outcome?.transpose()?.unwrap_or(Ok(()))?)

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::process_names::ProcessNames;
 use crate::report::Filter;
 use crate::report::blame::{Blame, Counted, Victim};
 use crate::report::explain::ExplainedDelay;
@@ -52,6 +53,7 @@ pub struct Period {
     pub skipped: u64,
     /// The screen can regroup its rows, and so has one by thread and one by CPU. Otherwise there is one.
     pub sums: Vec<Sums>,
+    pub process_names: ProcessNames,
 }
 
 pub struct Sums {

@@ -18,7 +18,7 @@ use crate::report::explain::text;
 use crate::saved::Coverage;
 use crate::text::Printable;
 
-const KEYS: &str = "g group  s sort  / filter  p pause  ↑↓ choose  Enter worst delay  q quit";
+const KEYS: &str = "q quit  g group  s sort  / filter  p pause  ↑↓ choose  Enter worst delay";
 /// A rule, the chosen row's name and its reasons.
 const DETAIL_LINES: u16 = 6;
 

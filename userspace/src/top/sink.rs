@@ -5,6 +5,7 @@ use std::sync::mpsc::SyncSender;
 use ratatui::crossterm::event::KeyEvent;
 
 use super::period::{Options, Period, PeriodSummer};
+use super::process_names::ProcessNames;
 use crate::event::{Body, Event};
 use crate::live::LiveSink;
 use crate::pipeline::task_table::TaskTable;
@@ -27,6 +28,7 @@ pub struct PeriodSink {
     model: Model<PeriodSummer>,
     options: Options,
     output: SyncSender<Message>,
+    process_names: ProcessNames,
     lost: u64,
     skipped: u64,
 }
@@ -37,7 +39,7 @@ impl PeriodSink {
         let mut model = Model::new(PeriodSummer::new(&options, window));
         model.counts_switches = true;
         model.limit_history(CPU_HISTORY_BYTES);
-        Self { model, options, output, lost: 0, skipped: 0 }
+        Self { model, options, output, process_names: ProcessNames::default(), lost: 0, skipped: 0 }
     }
 
     #[inline(always)]
@@ -53,11 +55,26 @@ impl PeriodSink {
         self.model.show_open_intervals(span.clone());
         let next = PeriodSummer::new(&self.options, span.end..span.end + (span.end - span.start));
         let (lost, skipped) = (std::mem::take(&mut self.lost), self.skipped);
-        let sums =
+        let mut sums =
             std::mem::replace(&mut self.model.observer, next).finish(self.options.coverage(), lost);
+        let (rows, grouping) = (&sums[0].latency.rows, sums[0].latency.grouping);
+        self.process_names
+            .renew(rows.iter().map(|row| &*row.thread), |tid| Some(self.model.thread(tid)?.comm));
+        let process_names = self.process_names.clone();
+        sums[0]
+            .latency
+            .rows
+            .iter_mut()
+            .for_each(|row| row.thread = process_names.namesake(&row.thread, grouping));
         let unix_ns = sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(span.end));
-        let sent =
-            self.output.try_send(Message::Period(Period { span, unix_ns, lost, skipped, sums }));
+        let sent = self.output.try_send(Message::Period(Period {
+            span,
+            unix_ns,
+            lost,
+            skipped,
+            sums,
+            process_names,
+        }));
         self.skipped = if sent.is_ok() { 0 } else { skipped + 1 };
     }
 }

@@ -1,9 +1,11 @@
 //! A period as lines of text, for the screen and for plain output.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
+use rustc_hash::FxBuildHasher;
 
 use super::period::{Period, Sums};
 use crate::report::blame::{Blame, Victim, text};
@@ -40,6 +42,8 @@ impl Column {
 #[derive(Default)]
 pub struct Line {
     pub name: String,
+    /// It is the same in each period. Two cgroups can have one name.
+    pub id: u64,
     /// By [`Column`].
     times_ns: [u64; 5],
     /// Each with its share, the largest first.
@@ -64,11 +68,13 @@ impl Table {
     ) -> Self {
         let own = period.sums.iter().find(|sums| sums.latency.grouping == grouping);
         let Sums { latency, victims, worst } = own.unwrap_or(&period.sums[0]);
-        let regrouped = own.is_none().then(|| Blame::regroup(victims, grouping));
+        let namesake = |thread: &_| period.process_names.namesake(thread, grouping);
+        let regrouped = (own.is_none() || grouping == Grouping::Process)
+            .then(|| Blame::regroup(victims, grouping, namesake));
         let (mut groups, mut lines) =
             (Groups::new(grouping), Vec::<(Line, Option<&Victim>)>::new());
         for row in &latency.rows {
-            let Some(index) = groups.note(&row.thread, Some(row.cpu)) else { continue };
+            let Some(index) = groups.note(&namesake(&row.thread), Some(row.cpu)) else { continue };
             lines.resize_with(groups.all.len(), Default::default);
             let Line { times_ns, reasons, .. } = &mut lines[index].0;
             let [waited, stalled, max, ran, _] = *times_ns;
@@ -96,7 +102,9 @@ impl Table {
             }
         }
         for ((line, _), group) in lines.iter_mut().zip(&groups.all) {
+            let cgroup = group.thread.cgroup.as_ref().filter(|_| grouping == Grouping::Cgroup);
             line.name = describe::group_in_full(grouping, &group.thread, group.cpu);
+            line.id = FxBuildHasher.hash_one((&line.name, cgroup.map(|cgroup| &cgroup.path)));
         }
         let wanted = wanted.to_lowercase();
         lines.retain(|(line, _)| wanted.is_empty() || line.name.to_lowercase().contains(&wanted));

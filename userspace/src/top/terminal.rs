@@ -74,8 +74,13 @@ fn enter() -> io::Result<()> {
 
 /// A terminal that has gone cannot be restored, and needs no message.
 fn leave() {
-    let _ = terminal::disable_raw_mode();
+    restore_modes();
     let _ = execute!(io::stdout(), terminal::LeaveAlternateScreen, cursor::Show);
+}
+
+/// It writes nothing, and so never waits.
+pub fn restore_modes() {
+    let _ = terminal::disable_raw_mode();
 }
 
 /// These two would otherwise end or stop the process with the terminal still taken.

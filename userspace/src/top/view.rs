@@ -35,8 +35,8 @@ pub struct View {
     pub filter: String,
     pub is_typing: bool,
     pub is_paused: bool,
-    /// The name of the row that was chosen. It stays chosen as it moves, and through periods that lack it.
-    chosen: Option<String>,
+    /// The id of the row that was chosen. It stays chosen as it moves, and through periods that lack it.
+    chosen: Option<u64>,
     /// A row's worst delay, which stays as it was when it was opened.
     pub opened: Option<Arc<ExplainedDelay>>,
 }
@@ -75,17 +75,12 @@ impl View {
 
     /// The first row, unless another was chosen and is there.
     pub fn cursor(&self) -> usize {
-        self.table
-            .lines
-            .iter()
-            .position(|line| Some(&line.name) == self.chosen.as_ref())
-            .unwrap_or(0)
+        self.table.lines.iter().position(|line| Some(line.id) == self.chosen).unwrap_or(0)
     }
 
     fn move_to(&mut self, place: usize) {
         let lines = &self.table.lines;
-        self.chosen =
-            lines.get(place).or(lines.last()).filter(|_| place > 0).map(|line| line.name.clone());
+        self.chosen = lines.get(place).or(lines.last()).filter(|_| place > 0).map(|line| line.id);
     }
 
     pub fn press(&mut self, KeyEvent { code, modifiers, .. }: KeyEvent) -> Action {
@@ -115,7 +110,8 @@ impl View {
             KeyCode::Char('/') => self.is_typing = true,
             KeyCode::Char('p' | ' ') => self.is_paused = !self.is_paused,
             KeyCode::Char('g') => {
-                self.table.grouping = GROUPINGS[(self.grouping_place() + 1) % GROUPINGS.len()].0
+                self.table.grouping = GROUPINGS[(self.grouping_place() + 1) % GROUPINGS.len()].0;
+                self.chosen = None;
             }
             KeyCode::Char('s') => {
                 let mut later =

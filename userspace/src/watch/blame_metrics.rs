@@ -70,7 +70,7 @@ impl BlameMetrics {
                 _ => &None,
             };
             let culprit_id = culprit.as_ref().map_or(0, |cgroup| cgroup.id);
-            let relation = Relation::of(segment, |_| culprit_id == victim.id);
+            let relation = Relation::of(segment, interval.thread, culprit_id == victim.id);
             let new = || Pair {
                 victim: victim.clone(),
                 culprit: culprit.clone(),

@@ -129,7 +129,7 @@ impl Explainer {
                 describe::thread(thread),
                 duration(stall.span.end - stall.span.start),
                 if matches!(stall.cause, Cause::Unknown | Cause::Sleep) { " or more" } else { "" },
-                text::block_in_a_clause(stall)
+                text::block_in_a_clause(stall, thread)
             ),
             (Some(delay), _) => text::sentence(delay),
             (None, Subject::Wait(LongWait { thread, .. })) => {

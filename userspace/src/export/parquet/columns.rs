@@ -40,7 +40,7 @@ const TIME: &str = "required int64 {}";
 const STATES: [State; 5] =
     [State::Running, State::Blocked, State::Waking, State::Waiting, State::Unknown];
 
-const COLUMNS: [(&str, &str, Source); 24] = [
+const COLUMNS: [(&str, &str, Source); 26] = [
     ("host", TEXT, Source::Host),
     ("start_ns", TIME, Source::Time(|row| row.start_ns)),
     ("unix_ns", "optional int64 {}", Source::UnixTime),
@@ -91,6 +91,8 @@ const COLUMNS: [(&str, &str, Source); 24] = [
     ("unit", TEXT, Source::OfThread(cgroup_name::<3>)),
     ("culprit_pod_name", TEXT, Source::OfCulprit(cgroup_name::<1>)),
     ("culprit_namespace", TEXT, Source::OfCulprit(cgroup_name::<0>)),
+    ("culprit_container_name", TEXT, Source::OfCulprit(cgroup_name::<2>)),
+    ("culprit_unit", TEXT, Source::OfCulprit(cgroup_name::<3>)),
 ];
 
 fn text(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Option<Cell> {

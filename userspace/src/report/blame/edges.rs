@@ -27,7 +27,7 @@ pub enum Counted {
 #[serde(rename_all = "lowercase")]
 pub enum Relation {
     Neighbour,
-    /// A thread of the victim's own group or process.
+    /// A thread of the victim's own group, process or pod.
     Own,
     Quota,
 }
@@ -37,12 +37,20 @@ impl Relation {
         ["neighbour", "own", "quota"][self as usize]
     }
 
-    /// `is_own` says whether the cause's task, if it has one, is the victim's.
-    pub fn of(segment: &Segment, is_own: impl FnOnce(&Thread) -> bool) -> Option<Self> {
-        match (&segment.cause, segment.culprit()) {
-            (Cause::Throttled { limit: Limit::Cgroup, .. }, _) => Some(Self::Quota),
-            (_, culprit) => Some(if is_own(culprit?) { Self::Own } else { Self::Neighbour }),
+    /// `is_in_group` says whether the segment's culprit, if it has one, is in the victim's group.
+    #[inline(always)]
+    pub fn of(segment: &Segment, victim: &Thread, is_in_group: bool) -> Option<Self> {
+        if let Cause::Throttled { limit: Limit::Cgroup, .. } = segment.cause {
+            return Some(Self::Quota);
         }
+        let culprit = segment.culprit()?;
+        let cgroups = culprit.cgroup.as_ref().zip(victim.cgroup.as_ref());
+        let is_own = is_in_group
+            || (culprit.pid.is_some() && culprit.pid == victim.pid)
+            || cgroups.is_some_and(|(a, b)| {
+                !a.pod.is_empty() && a.pod == b.pod && a.namespace == b.namespace
+            });
+        Some(if is_own { Self::Own } else { Self::Neighbour })
     }
 }
 
@@ -79,6 +87,7 @@ struct Key {
     victim: usize,
     culprit: Option<usize>,
     cause: CauseName,
+    relation: Option<Relation>,
     is_wait: bool,
     /// Of the interrupt, the limit or the resource. `None` for a merged edge.
     detail_hash: Option<u64>,
@@ -134,14 +143,21 @@ impl Blame {
         Self { groups, filter, counted, totals, totals_limit: PAIRS_LIMIT, blocked_ns: 0 }
     }
 
-    /// The same time in larger groups.
-    pub fn regroup(threads: &[Victim], grouping: Grouping) -> Vec<Victim> {
+    /// The same time in larger groups, which are named after what `namesake` gives for their threads.
+    pub fn regroup(
+        threads: &[Victim],
+        grouping: Grouping,
+        namesake: impl Fn(&Arc<Thread>) -> Arc<Thread>,
+    ) -> Vec<Victim> {
         let mut blame = Self::new(grouping, Filter::default(), Counted::Waits);
         for Victim { thread, edges, .. } in threads {
-            let Some(victim) = blame.groups.note(thread, None) else { continue };
+            let Some(victim) = blame.groups.note(&namesake(thread), None) else { continue };
             for edge in edges {
-                let culprit = edge.culprit.as_ref().and_then(|(_, of)| blame.groups.note(of, None));
-                let key = Key::new(victim, culprit, &edge.longest);
+                let culprit = edge
+                    .culprit
+                    .as_ref()
+                    .and_then(|(_, of)| blame.groups.note(&namesake(of), None));
+                let key = Key::new((victim, &edge.waiter), culprit, &edge.longest);
                 let key = if edge.is_merged { key.merged() } else { key };
                 add(&mut blame.totals, key, &edge.waiter, &edge.longest, edge.ns);
             }
@@ -163,8 +179,7 @@ impl Blame {
         let mut victims: Vec<(usize, Victim)> = Vec::new();
         for (key, Total { ns, longest, waiter, .. }) in totals {
             let (is_merged, is_loop) = (key.detail_hash.is_none(), key.culprit == Some(key.victim));
-            let is_own = |of: &Thread| is_loop || (of.pid.is_some() && of.pid == waiter.pid);
-            let relation = Relation::of(&longest, is_own).filter(|_| !is_merged);
+            let relation = key.relation;
             let culprit = key.culprit.map(|index| (index, groups[index].thread.clone()));
             let edge = Edge { culprit, relation, is_loop, is_merged, ns, longest, waiter };
             match victims.last_mut().filter(|(index, _)| *index == key.victim) {
@@ -202,13 +217,14 @@ impl Blame {
 
 impl Key {
     #[inline(always)]
-    fn new(victim: usize, culprit: Option<usize>, segment: &Segment) -> Self {
+    fn new((victim, waiter): (usize, &Thread), culprit: Option<usize>, segment: &Segment) -> Self {
         let (cause, is_wait) = (segment.cause.name(), segment.state == State::Waiting);
-        Self { victim, culprit, cause, is_wait, detail_hash: Some(detail_hash(segment)) }
+        let relation = Relation::of(segment, waiter, culprit == Some(victim));
+        Self { victim, culprit, cause, relation, is_wait, detail_hash: Some(detail_hash(segment)) }
     }
 
     fn merged(self) -> Self {
-        Self { culprit: None, detail_hash: None, ..self }
+        Self { culprit: None, relation: None, detail_hash: None, ..self }
     }
 }
 
@@ -222,8 +238,10 @@ fn add(
 ) {
     let first = || Total { ns, longest_ns: ns, longest: segment.clone(), waiter: waiter.clone() };
     match totals.get_mut(&key) {
-        Some(total) if ns > total.longest_ns => *total = Total { ns: total.ns + ns, ..first() },
-        Some(total) => total.ns += ns,
+        Some(total) if ns > total.longest_ns => {
+            *total = Total { ns: total.ns.saturating_add(ns), ..first() }
+        }
+        Some(total) => total.ns = total.ns.saturating_add(ns),
         None => _ = totals.insert(key, first()),
     }
 }
@@ -236,7 +254,13 @@ impl Observer for Blame {
         let Some(victim) = groups.note(interval.thread, None) else { return };
         let mut blame = |segment: &Segment, ns| {
             let culprit = segment.culprit().and_then(|thread| groups.index_of(thread, None));
-            add(totals, Key::new(victim, culprit, segment), interval.thread, segment, ns);
+            add(
+                totals,
+                Key::new((victim, interval.thread), culprit, segment),
+                interval.thread,
+                segment,
+                ns,
+            );
         };
         match (&interval.kind, interval.segments, *counted) {
             (Kind::Run { .. } | Kind::Unknown, ..) | (Kind::Block(_), _, Counted::Waits) => return,

@@ -23,6 +23,8 @@ pub struct BlameReport {
     pub idle_ns: u64,
     /// The costliest first. Empty unless blocks count.
     pub bottlenecks: Vec<Bottleneck>,
+    /// Whether the filter selects any time at all.
+    pub has_match: bool,
     pub extent: Extent,
     pub coverage: Coverage,
     pub lost: u64,
@@ -32,6 +34,7 @@ struct Views<'a> {
     filter: &'a Filter,
     blame: Blame,
     bottlenecks: Option<Bottlenecks<'a>>,
+    has_match: bool,
     extent: Extent,
 }
 
@@ -46,9 +49,10 @@ impl BlameReport {
             filter,
             blame: Blame::new(grouping, filter.clone(), counted),
             bottlenecks: (counted != Counted::Waits).then(|| Bottlenecks::new(filter)),
+            has_match: false,
             extent: Extent::default(),
         };
-        let (Views { blame, bottlenecks, extent, .. }, coverage, lost) =
+        let (Views { blame, bottlenecks, has_match, extent, .. }, coverage, lost) =
             play_once(path, new_views)?;
         filter.check_against(coverage)?;
         grouping.check_against(coverage)?;
@@ -58,6 +62,7 @@ impl BlameReport {
             idle_ns: blame.idle_ns(),
             victims: blame.into_victims(),
             bottlenecks: bottlenecks.map_or(Vec::new(), Bottlenecks::into_costliest_first),
+            has_match,
             extent,
             coverage,
             lost,
@@ -81,6 +86,7 @@ impl Observer for Views<'_> {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
         self.extent.add(interval, self.filter);
+        self.has_match = self.has_match || self.filter.select(interval).is_some();
         self.blame.interval(interval);
         if let Some(bottlenecks) = &mut self.bottlenecks {
             bottlenecks.add(interval);

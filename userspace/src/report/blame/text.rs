@@ -49,7 +49,7 @@ pub fn reasons(victim: &Victim, grouping: Grouping, limit: usize) -> Vec<Reason>
     for edge in &victim.edges {
         let key = match &edge.culprit {
             _ if edge.is_merged => Key::Merged,
-            Some(_) if edge.relation == Some(Relation::Own) && edge.is_wait() => Key::OwnThreads,
+            Some(_) if edge.is_wait() && is_of_own_threads(edge) => Key::OwnThreads,
             &Some((index, _)) => Key::Culprit { index, is_wait: edge.is_wait() },
             None if edge.longest.resource.is_some() => {
                 Key::Other(CauseName::Io, detail_hash(&edge.longest))
@@ -58,14 +58,20 @@ pub fn reasons(victim: &Victim, grouping: Grouping, limit: usize) -> Vec<Reason>
         };
         let place = *places.entry(key).or_insert(sums.len());
         match sums.get_mut(place) {
-            Some((.., ns)) => *ns += edge.ns,
+            Some((.., ns)) => *ns = ns.saturating_add(edge.ns),
             None => sums.push((key, edge, edge.ns)),
         }
     }
     sums.sort_by_key(|&(.., ns)| Reverse(ns));
     let listed = sums.iter().filter(|&&(key, _, ns)| key != Key::Merged && ns >= victim.ns / 100);
+    let has_blocks = victim.edges.iter().any(|edge| !edge.is_wait());
     let reason = |&(key, edge, ns): &(Key, &Edge, u64)| {
         let (name, detail) = name_and_detail(edge, key, ns, grouping);
+        let detail = match has_blocks && edge.is_wait() && edge.culprit.is_some() {
+            true if detail.is_empty() => "CPU".to_owned(),
+            true => format!("CPU, {detail}"),
+            false => detail,
+        };
         Reason { name, detail, relation: edge.relation, is_wait: edge.is_wait(), ns }
     };
     let mut reasons: Vec<_> = listed.take(limit).map(reason).collect();
@@ -75,6 +81,14 @@ pub fn reasons(victim: &Victim, grouping: Grouping, limit: usize) -> Vec<Reason>
         reasons.push(Reason { name, detail, relation: None, is_wait: true, ns });
     }
     reasons
+}
+
+/// Another container of its pod is worth a name.
+fn is_of_own_threads(edge: &Edge) -> bool {
+    let is_apart = |culprit| !describe::of_another_cgroup(culprit, &edge.waiter).is_empty();
+    edge.is_loop
+        || (edge.relation == Some(Relation::Own)
+            && !edge.longest.culprit().is_some_and(|of| is_apart(of)))
 }
 
 /// `edge` is the largest of those that have `key`, and `ns` their sum.
@@ -94,7 +108,13 @@ fn name_and_detail(edge: &Edge, key: Key, ns: u64, grouping: Grouping) -> (Strin
             _ => (without_task(&edge.longest), String::new()),
         };
     };
-    let name = describe::group_in_full(grouping, culprit, 0);
+    let name = match grouping {
+        Grouping::Thread | Grouping::Process => {
+            describe::group(grouping, culprit, 0)
+                + &describe::of_another_cgroup(culprit, &edge.waiter)
+        }
+        _ => describe::group_in_full(grouping, culprit, 0),
+    };
     match key {
         Key::OwnThreads if edge.is_loop || edge.ns < ns / 2 => {
             ("its own threads".to_owned(), String::new())
@@ -128,7 +148,7 @@ fn without_task(segment: &Segment) -> String {
     }
 }
 
-/// As in `disk vda: 8 threads, 78% through writer/13`.
+/// As in `disk vda: 8 waiters, 78% through others such as writer/13`.
 pub fn bottleneck(total: &Bottleneck) -> String {
     let name = match &total.end {
         End::Thread(thread) => describe::ranked_thread(thread) + &describe::of_its_cgroup(thread),
@@ -146,5 +166,5 @@ pub fn bottleneck(total: &Bottleneck) -> String {
         }
         _ => String::new(),
     };
-    format!("{name}: {}{more}{through}", count(total.waiters.len() as u64, "thread"))
+    format!("{name}: {}{more}{through}", count(total.waiters.len() as u64, "waiter"))
 }

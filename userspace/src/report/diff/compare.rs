@@ -13,7 +13,7 @@ use super::{matching, requests};
 use crate::report::latency::Row;
 use crate::saved::Coverage;
 use crate::sched::CauseName;
-use crate::text::{Printable, count};
+use crate::text::{Printable, count, duration};
 
 /// A row's waits or stalls must change by this much in a second, by this much over the shorter recording,
 /// and by this share of its time that is not idle.
@@ -89,11 +89,27 @@ impl DiffReport {
             Measure::Stall(_) if !has_stalls => None,
             measure => Some(measure),
         };
-        let pairs = matching::pairs(rows, sides[0].latency.grouping);
+        if sides.iter().all(|side| !side.latency.coverage.has_block_kinds) {
+            notes.push("Neither file tells idle threads from stalled ones, so any block that a task or a device ended counts as a stall.".to_owned());
+        }
+        let mut pairs = matching::pairs(rows, sides[0].latency.grouping);
         if pairs.iter().all(|pair| pair.contains(&None)) {
-            notes.push(
-                "No row is in both recordings. Check that they are of the same work.".to_owned(),
-            );
+            notes.push("No row is in both recordings. Check that they are of the same work, and that no filter is on an id that only one has.".to_owned());
+        }
+        if let Some(side) =
+            (0..2).find(|&side| sides[side].is_filtered && !sides[1 - side].is_filtered)
+        {
+            pairs.retain(|pair| pair[side].is_some());
+            let name = Printable::path(&sides[side].path);
+            notes.push(format!(
+                "{name} was recorded with --only-target, so only its rows are compared."
+            ));
+        }
+        if let least_ns @ 2.5e7.. = least_ns_a_second(&sides) {
+            notes.push(format!(
+                "A recording this short shows no change under {} a second; record for longer.",
+                duration(least_ns as u64)
+            ));
         }
         notes.extend(sides.iter().filter(|side| side.latency.lost > 0).map(|side| {
             let (name, lost) = (Printable::path(&side.path), count(side.latency.lost, "record"));
@@ -108,6 +124,11 @@ impl DiffReport {
     pub fn rows_of(&self, change: &RowChange) -> [Option<&Row>; 2] {
         [0, 1].map(|side| change.places[side].map(|place| &self.sides[side].latency.rows[place]))
     }
+}
+
+fn least_ns_a_second(sides: &[Side; 2]) -> f64 {
+    let shorter_seconds = sides[0].duration_ns().min(sides[1].duration_ns()) as f64 / 1e9;
+    LEAST_NS_A_SECOND.max(LEAST_NS / shorter_seconds)
 }
 
 fn compare(
@@ -132,10 +153,7 @@ fn compare(
         });
         busy_ns * 1e9 / sides[side].duration_ns() as f64
     });
-    let shorter_seconds = sides[0].duration_ns().min(sides[1].duration_ns()) as f64 / 1e9;
-    let least = LEAST_NS_A_SECOND
-        .max(LEAST_NS / shorter_seconds)
-        .max(LEAST_SHARE * busy_before.max(busy_after));
+    let least = least_ns_a_second(sides).max(LEAST_SHARE * busy_before.max(busy_after));
     let known: BTreeSet<_> = measures(0).chain(measures(1)).map(|(measure, _)| measure).collect();
 
     let mut changes = Vec::new();

@@ -25,18 +25,19 @@ fn by_names(thread: &Thread, shorten: fn(&[u8]) -> &[u8]) -> Option<Vec<u8>> {
     Some([&cgroup.namespace, shorten(&cgroup.pod), &cgroup.container].join(&b'/'))
 }
 
-/// A pod's name without the random end, and without its ReplicaSet's hash.
+/// A pod's name without the random end, and without its ReplicaSet's hash or its CronJob's time.
 fn workload(pod: &[u8]) -> &[u8] {
-    let mut name = pod;
-    for lengths in [5..=5, 6..=10] {
-        let Some(dash) = name.iter().rposition(|&byte| byte == b'-') else { break };
-        let end = &name[dash + 1..];
-        if !lengths.contains(&end.len()) || !end.iter().all(|byte| GENERATED.contains(byte)) {
-            break;
-        }
-        name = &name[..dash];
+    fn without_end(name: &[u8], is_generated: fn(&[u8]) -> bool) -> Option<&[u8]> {
+        let dash = name.iter().rposition(|&byte| byte == b'-')?;
+        is_generated(&name[dash + 1..]).then(|| &name[..dash])
     }
-    name
+    let is_random = |end: &[u8]| end.len() == 5 && end.iter().all(|byte| GENERATED.contains(byte));
+    let is_of_owner = |end: &[u8]| {
+        (6..=10).contains(&end.len())
+            && end.iter().all(|byte| GENERATED.contains(byte) || byte.is_ascii_digit())
+    };
+    without_end(pod, is_random)
+        .map_or(pod, |owner| without_end(owner, is_of_owner).unwrap_or(owner))
 }
 
 /// The places of each pair in the two lists. Several rows with one key, such as replicas, pair in order.
@@ -71,9 +72,19 @@ pub fn pairs(rows: [&[Row]; 2], grouping: Grouping) -> Vec<[Option<usize>; 2]> {
 mod tests {
     #[test]
     fn only_what_kubernetes_generates_is_cut_from_a_pods_name() {
-        let pods =
-            ["api-7d9c5b6f4d-x2k9p", "agent-x2k9p", "db-0", "api-front", "x2k9p", "db-7d9c5b6f4d"];
+        let pods = [
+            "api-7d9c5b6f4d-x2k9p",
+            "agent-x2k9p",
+            "job-28391230-x2k9p",
+            "db-0",
+            "api-front",
+            "x2k9p",
+            "db-7d9c5b6f4d",
+        ];
         let workloads = pods.map(|pod| str::from_utf8(super::workload(pod.as_bytes())).unwrap());
-        assert_eq!(workloads, ["api", "agent", "db-0", "api-front", "x2k9p", "db-7d9c5b6f4d"]);
+        assert_eq!(
+            workloads,
+            ["api", "agent", "job", "db-0", "api-front", "x2k9p", "db-7d9c5b6f4d"]
+        );
     }
 }

@@ -31,7 +31,7 @@ impl Series {
             let end_ns = (slice + 1) << self.width_bits;
             let part = u128::from(amount) * u128::from(end_ns - start_ns)
                 / u128::from(span.end - start_ns);
-            self.slices[slice as usize] += part as u64;
+            self.slices[slice as usize] = self.slices[slice as usize].saturating_add(part as u64);
             (start_ns, amount) = (end_ns, amount - part as u64);
         }
         self.slices[last as usize] = self.slices[last as usize].saturating_add(amount);

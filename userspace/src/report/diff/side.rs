@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
 
 use super::series::{Estimate, Series};
-use crate::event::{Ending, ResourceKind};
+use crate::event::{Body, Ending, Event, ResourceKind};
 use crate::report::Filter;
+use crate::report::blame::{Blame, Counted, Victim};
 use crate::report::groups::{Grouping, Groups};
 use crate::report::latency::{Latencies, LatencyReport};
 use crate::report::requests::{RequestReport, Search};
@@ -31,6 +33,10 @@ pub struct Side {
     pub latency: LatencyReport,
     /// For each of the rows of `latency`.
     pub(super) measures: Vec<Measures>,
+    /// The same, where the row waited.
+    pub(super) victims: Vec<Option<Victim>>,
+    /// Whether it was made with `--only-target`.
+    pub(super) is_filtered: bool,
     pub requests: Option<RequestReport>,
     pub(super) request_rate: Estimate,
 }
@@ -38,6 +44,8 @@ pub struct Side {
 struct Views<'a> {
     filter: &'a Filter,
     latencies: Latencies,
+    blame: Blame,
+    is_filtered: bool,
     groups: Groups,
     /// By the index of their groups.
     measures: Vec<Measures>,
@@ -51,6 +59,8 @@ impl Side {
         let new_views = || Views {
             filter,
             latencies: Latencies::new(grouping, filter.clone(), false),
+            blame: Blame::new(grouping, filter.clone(), Counted::Waits),
+            is_filtered: false,
             groups: Groups::new(grouping),
             measures: Vec::new(),
             requests: Search::new(filter, 0),
@@ -74,10 +84,18 @@ impl Side {
         };
         ensure!(
             duration_ns >= LEAST_DURATION_NS,
-            "{name} has too little to compare ({} where {} is the least); {remedy}",
+            "{name} has too little to compare ({} of it, and {} is the least); {remedy}",
             duration(duration_ns),
             duration(LEAST_DURATION_NS)
         );
+        let by_group = |victim: Victim| (views.groups.index_of(&victim.thread, None), victim);
+        let mut victims: FxHashMap<_, _> =
+            views.blame.into_victims().into_iter().map(by_group).collect();
+        let victims = latency
+            .rows
+            .iter()
+            .map(|row| victims.remove(&views.groups.index_of(&row.thread, None)))
+            .collect();
         let measures = latency.rows.iter().map(|row| {
             let own =
                 views.groups.index_of(&row.thread, None).and_then(|at| views.measures.get_mut(at));
@@ -86,6 +104,8 @@ impl Side {
         Ok(Self {
             path: path.to_owned(),
             measures: measures.collect(),
+            victims,
+            is_filtered: views.is_filtered,
             latency,
             requests: coverage.has_requests.then(|| RequestReport::of_sums(views.requests).0),
             request_rate: Series::rate([&views.finished_requests], duration_ns),
@@ -125,6 +145,7 @@ impl Observer for Views<'_> {
     fn interval(&mut self, interval: &Interval) {
         let filter = self.filter;
         self.latencies.interval(interval);
+        self.blame.interval(interval);
         self.requests.interval(interval);
         self.since_start(interval.span.clone());
         match (&interval.kind, interval.segments) {
@@ -156,6 +177,13 @@ impl Observer for Views<'_> {
     #[inline(always)]
     fn switch_in(&mut self, switch_in: &SwitchIn) {
         self.latencies.switch_in(switch_in);
+    }
+
+    #[inline(always)]
+    fn event(&mut self, event: &Event) {
+        if let Body::Switch(switch) = &event.body {
+            self.is_filtered |= switch.prev_is_bystander || switch.next_is_bystander;
+        }
     }
 
     fn request_start(&mut self, request: &Request) {

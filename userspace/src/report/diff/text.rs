@@ -5,9 +5,11 @@ use indicatif::HumanCount;
 use super::change::{Change, Verdict};
 use super::compare::{DiffReport, RowChange};
 use super::requests::RATE_KEY;
-use crate::report::describe;
-use crate::report::groups::Grouping;
+use crate::report::blame::text::Reason;
+use crate::report::{blame, describe};
 use crate::text::duration;
+
+const REASONS_SHOWN: usize = 2;
 
 pub fn heading(title: &str) -> String {
     line(title, "BEFORE", "AFTER", "CHANGE")
@@ -59,12 +61,20 @@ pub fn row(report: &DiffReport, row: &RowChange) -> Vec<String> {
         let [before, after] =
             rows.map(|row| row.map_or(String::new(), |row| duration(row.waits.percentile_ns(99))));
         lines.push(line("    p99 of a wait", &before, &after, "").trim_end().to_owned());
-        for (when, row, ns) in [("before", rows[0], whole.before), ("after", rows[1], whole.after)]
-        {
-            let is_notable = ns >= whole.before.max(whole.after) / 4.0;
-            let cause =
-                row.filter(|_| is_notable).map(|row| describe::main_cause(row, Grouping::Comm));
-            lines.extend(cause.map(|cause| format!("    {when}: {cause}")));
+        for (side, when, ns) in [(0, "before", whole.before), (1, "after", whole.after)] {
+            let victim =
+                row.places[side].and_then(|place| report.sides[side].victims[place].as_ref());
+            let Some(victim) = victim.filter(|_| ns >= whole.before.max(whole.after) / 4.0) else {
+                continue;
+            };
+            let percent = |reason: &Reason| describe::percent(reason.ns, victim.ns);
+            let reasons = blame::text::reasons(victim, grouping, REASONS_SHOWN);
+            let large = reasons.iter().take(REASONS_SHOWN).filter(|reason| percent(reason) >= 10);
+            lines.extend(
+                large.map(|reason| {
+                    format!("    {when}: {}% {}", percent(reason), reason.in_words())
+                }),
+            );
         }
     }
     lines

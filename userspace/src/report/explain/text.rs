@@ -52,7 +52,7 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
         return start;
     };
     if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
-        return format!("{start}, {}", block_in_a_clause(block));
+        return format!("{start}, {}", block_in_a_clause(block, &delay.thread));
     }
     let Some(Segment { cause, cpu: Some(cpu), .. }) = &part.segment else { return start };
     let (percent, what) =
@@ -62,7 +62,9 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
         .map_or(String::new(), |at| format!(" in {}", Printable(at.frame.name.as_bytes())));
     match cause {
         Cause::Task(_) | Cause::Interrupt { .. } => {
-            let cgroup = cause.culprit().map_or(String::new(), |of| describe::of_its_cgroup(of));
+            let cgroup = cause
+                .culprit()
+                .map_or(String::new(), |of| describe::of_another_cgroup(of, &delay.thread));
             format!("{start}, {percent}% of it on CPU {cpu} behind {what}{cgroup}{place}")
         }
         Cause::Running => format!("{start}, {percent}% of it {what}{place}"),
@@ -71,17 +73,21 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
 }
 
 /// Its resource, and who ended it, has its lock or uses its disk.
-pub fn block_in_a_clause(block: &Segment) -> String {
+pub fn block_in_a_clause(block: &Segment, owner: &Thread) -> String {
     let users = block.resource.as_ref().and_then(describe::disk_users);
     let users = users.map_or(String::new(), |users| format!("; {users}"));
-    describe::block(block.resource.as_ref()) + &ending_of(block) + &users
+    describe::block(block.resource.as_ref()) + &ending_of(block, owner) + &users
 }
 
 /// Empty if no task ended the block or has its lock.
-fn ending_of(block: &Segment) -> String {
+fn ending_of(block: &Segment, owner: &Thread) -> String {
     let verb = if block.cause.culprit().is_some() { "woken" } else { "held" };
     block.culprit().map_or(String::new(), |task| {
-        format!(", {verb} by {}{}", describe::ranked_thread(task), describe::of_its_cgroup(task))
+        format!(
+            ", {verb} by {}{}",
+            describe::ranked_thread(task),
+            describe::of_another_cgroup(task, owner)
+        )
     })
 }
 
@@ -247,7 +253,8 @@ fn describe_part(part: &Part, waker: Option<String>, coverage: Coverage) -> Stri
 }
 
 fn describe_block(part: &Part, coverage: Coverage) -> String {
-    let (resource, ending) = (part.resource.as_ref(), part.segment.as_ref().map(ending_of));
+    let (resource, ending) =
+        (part.resource.as_ref(), part.segment.as_ref().map(|block| ending_of(block, &part.owner)));
     let what = match (resource.map(|resource| resource.kind), part.cause) {
         (None, CauseName::Sleep) if !coverage.has_facts => "slept until an interrupt".to_owned(),
         (None, CauseName::Sleep) => "slept on a timer".to_owned(),

@@ -151,13 +151,13 @@ fn a_stall_ends_where_its_wakers_own_stall_of_that_time_does() {
     assert_eq!(
         bottlenecks(&trace, &victim()),
         [
-            (6000, "disk: 1 thread, 100% through others such as holder/3".into()),
-            (3000, "holder/3: 1 thread".into())
+            (6000, "disk: 1 waiter, 100% through others such as holder/3".into()),
+            (3000, "holder/3: 1 waiter".into())
         ]
     );
     assert_eq!(
         bottlenecks(&trace, &Filter::default())[0],
-        (12_700, "disk: 2 threads, 47% through others such as holder/3".into())
+        (12_700, "disk: 2 waiters, 47% through others such as holder/3".into())
     );
 }
 
@@ -174,4 +174,21 @@ fn a_waker_with_more_stalls_than_are_kept_apart_is_still_followed() {
     trace.wake(900_000, 1, VICTIM, Context::Task);
     let found = bottlenecks(&trace, &victim());
     assert_eq!((found[0].0, &found[0].1[..4], found[1].0), (400_000, "disk", 100_000));
+}
+
+#[test]
+fn a_sidecar_is_no_neighbour_and_one_name_can_be_both_own_and_a_neighbour() {
+    let mut trace = three_reasons().without_priorities();
+    trace.join(60, HOLDER, container(9, "/pods/api/proxy", &[900, 10, 5], "shop/api-7d9/proxy"));
+    trace.rename(70, HOLDER, "hog");
+    let trace = trace.without_priorities();
+    let report = trace.blame(Grouping::Cgroup, &victim(), Counted::Waits);
+    assert_eq!(in_words(&report)[2], "1000 shop/api-7d9/proxy (weight 5 against 77)");
+    for report in [report, trace.blame(Grouping::Comm, &victim(), Counted::Waits)] {
+        let edges = report.victims[0]
+            .edges
+            .iter()
+            .map(|edge| (edge.ns / US, edge.relation.unwrap().as_str()));
+        assert_eq!(Vec::from_iter(edges), [(3000, "neighbour"), (2000, "quota"), (1000, "own")]);
+    }
 }

@@ -47,7 +47,7 @@ fn one_load_is_no_change_at_any_two_lengths_and_twice_the_wait_is_one() {
         let lines = text::row(&worse, &worse.rows[0]);
         assert_eq!(
             [&lines[0], lines.last().unwrap()],
-            ["victim", "    after: 100% hog/2 (real-time 10)"]
+            ["victim", "    after: 100% hog (real-time 10 against real-time 20)"]
         );
     }
 }
@@ -101,7 +101,7 @@ fn slower_requests_are_a_change_and_a_file_of_no_length_is_refused() {
     );
     let refusal = compare([&before, &load(5, 10, 1)], Grouping::Comm).err().unwrap().to_string();
     assert!(
-        refusal.contains("too little to compare (5.90 ms where 10.0 ms is the least)"),
+        refusal.contains("too little to compare (5.90 ms of it, and 10.0 ms is the least)"),
         "{refusal}"
     );
 }
