@@ -8,7 +8,7 @@ use crate::support::{Place, Run, assert_contains, number, run};
 /// `terminal` runs tmux's commands. `open_top` types the command to a shell with job control, and `shows`
 /// waits until the screen has a line that matches, and keeps it in that file.
 const TERMINAL: &str = r#"
-    terminal() { ./tmux -u -S tmux.sock -f /dev/null "$@"; }
+    terminal() { LOCPATH=$HOME/locales ./tmux -u -S tmux.sock -f /dev/null "$@"; }
     terminal new -d -x 80 -y 24 'PS1=ready: exec sh -i'; cleanup="terminal kill-server; $cleanup"
     is_showing() { terminal capture-pane -p >$1; grep -q "$2" $1; }
     shows() { eventually is_showing "$@"; }
@@ -24,6 +24,9 @@ const TERMINAL: &str = r#"
 fn in_terminal(script: &str) -> Run {
     let (launcher, root) = packaged("tmux", "tmux").unwrap();
     let run = Run::new().with_program("tmux", &launcher, &root, Place::Anywhere);
+    // tmux needs a UTF-8 locale, and a guest has none.
+    std::fs::create_dir_all(run.path("locales/C.utf8")).unwrap();
+    std::fs::copy("/usr/lib/locale/C.utf8/LC_CTYPE", run.path("locales/C.utf8/LC_CTYPE")).unwrap();
     run.then(Place::Anywhere, &format!("{TERMINAL}\n{script}"))
 }
 
