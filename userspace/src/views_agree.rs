@@ -26,6 +26,7 @@ use crate::sched::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::sched::wait_summary::WaitSummary;
 use crate::sched::{CauseName, Interval, Model, Observer};
 use crate::testing::{recording_of, seeded};
+use crate::top;
 use crate::watch::blame_metrics::BlameMetrics;
 use crate::watch::wait_metrics::WaitMetrics;
 
@@ -221,15 +222,17 @@ proptest! {
         let (events, end_ns) = simulate(steps, 0);
         let memory = recording_of(&events, end_ns);
         let file = open(&memory).unwrap();
-        let periods = crate::top::periods_of(&events, interval_ns);
-        assert_eq!(periods.len() as u64, events.last().unwrap().time_ns / interval_ns);
-        for report in periods {
-            let saved = rows(&file, Grouping::Thread, &Filter { window: report.extent.span.unwrap(), ..Filter::default() });
-            let [live, saved] = [&report.rows, &saved].map(|rows| {
-                let times = rows.iter().flat_map(|row| [((row.thread.tid, "ran"), row.run_ns), ((row.thread.tid, "waited"), row.wait_ns)]);
-                sum(times)
-            });
-            assert_eq!(live, saved);
+        for output in [top::Output::Screen, top::Output::Json] {
+            let periods = top::periods_of(&events, interval_ns, output);
+            assert_eq!(periods.len() as u64, events.last().unwrap().time_ns / interval_ns);
+            for (window, live) in periods {
+                let saved = rows(&file, Grouping::Thread, &Filter { window, ..Filter::default() });
+                let saved = saved.iter().map(|row| [row.thread.tid.into(), row.run_ns, row.wait_ns]).collect();
+                let [live, saved] = [live, saved].map(|rows| {
+                    sum(rows.into_iter().flat_map(|[tid, run_ns, wait_ns]| [((tid, "ran"), run_ns), ((tid, "waited"), wait_ns)]))
+                });
+                assert_eq!(live, saved);
+            }
         }
     }
 

@@ -11,6 +11,7 @@
 mod period;
 mod plain;
 mod process_names;
+mod row_sums;
 mod screen;
 mod sink;
 mod table;
@@ -113,12 +114,13 @@ fn capture(options: &Options) -> Capture {
     }
 }
 
-/// The rows by thread of each whole period.
+/// Each whole period, with each thread's tid and the time that it ran and waited.
 #[cfg(test)]
 pub fn periods_of(
     events: &[crate::event::Event],
     interval_ns: u64,
-) -> Vec<crate::report::latency::LatencyReport> {
+    output: Output,
+) -> Vec<(std::ops::Range<u64>, Vec<[u64; 3]>)> {
     use crate::pipeline::Sink;
 
     let options = Options {
@@ -129,14 +131,30 @@ pub fn periods_of(
         rows: 0,
         counts_stalls: true,
         times_interrupts: false,
-        output: Output::Screen,
+        output,
     };
     let (sender, messages) = mpsc::sync_channel(1000);
     let mut sink = PeriodSink::new(options, 0, sender);
     events.iter().for_each(|event| sink.accept(event.clone(), &Default::default()));
-    let report = |message| match message {
-        Message::Period(mut period) => Some(period.sums.remove(0).latency),
-        _ => None,
+    let figures = |message| {
+        let Message::Period(period) = message else { return None };
+        let of_json = period
+            .sums
+            .latency
+            .iter()
+            .flat_map(|report| &report.rows)
+            .map(|row| (row.run_ns, row.wait_ns));
+        let of_table = period
+            .sums
+            .rows
+            .iter()
+            .flat_map(|sums| &sums.rows)
+            .map(|row| (row.run_ns, row.wait_ns));
+        let rows = period.sums.threads().zip(of_json.chain(of_table));
+        Some((
+            period.span.clone(),
+            rows.map(|(thread, (run_ns, wait_ns))| [thread.tid.into(), run_ns, wait_ns]).collect(),
+        ))
     };
-    messages.try_iter().filter_map(report).collect()
+    messages.try_iter().filter_map(figures).collect()
 }

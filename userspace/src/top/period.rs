@@ -1,17 +1,16 @@
-//! What is summed in one period: the rows of `latency`, the edges of `blame`, and each row's worst delay.
+//! What is summed in one period.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::process_names::ProcessNames;
+use super::row_sums::RowSums;
 use crate::report::Filter;
 use crate::report::blame::{Blame, Counted, Victim};
-use crate::report::explain::ExplainedDelay;
-use crate::report::groups::{Grouping, Groups};
+use crate::report::groups::Grouping;
 use crate::report::latency::{Latencies, LatencyReport};
 use crate::saved::Coverage;
-use crate::sched::{Interval, Kind, Observer, SwitchIn, Verdict};
+use crate::sched::{Interval, Observer, SwitchIn, Thread};
 
 #[derive(Clone)]
 pub struct Options {
@@ -51,106 +50,86 @@ pub struct Period {
     pub lost: u64,
     /// How many periods before it were dropped, because the output was behind.
     pub skipped: u64,
-    /// The screen can regroup its rows, and so has one by thread and one by CPU. Otherwise there is one.
-    pub sums: Vec<Sums>,
+    pub sums: Sums,
     pub process_names: ProcessNames,
 }
 
+/// JSON has only the first, and a table only the others.
 pub struct Sums {
-    pub latency: LatencyReport,
-    /// Empty for JSON, and by CPU.
+    pub latency: Option<LatencyReport>,
+    /// The screen can regroup its rows, and so has them by thread and by CPU.
+    pub rows: Vec<RowSums>,
+    /// In the groups of the first of those, unless that is by CPU.
     pub victims: Vec<Victim>,
-    /// Each group's worst delay, with the CPU that it is of. Only the screen has them.
-    pub worst: Vec<(Arc<ExplainedDelay>, u32)>,
 }
 
-struct Summer {
-    filter: Filter,
-    counts_stalls: bool,
-    latencies: Latencies,
-    blame: Option<Blame>,
-    /// By the index of their groups.
-    worst: Option<(Groups, Vec<ExplainedDelay>)>,
-}
-
-/// Sums what lies in its window. An interval that reaches over several comes to each.
+/// Sums what lies in its filter's window. An interval that reaches over several periods comes to each.
 pub struct PeriodSummer {
-    pub window: Range<u64>,
-    summers: Vec<Summer>,
+    pub filter: Filter,
+    latencies: Option<Latencies>,
+    rows: Vec<RowSums>,
+    blame: Option<Blame>,
 }
 
 impl PeriodSummer {
     pub fn new(options: &Options, window: Range<u64>) -> Self {
-        let &Options { counts_stalls, output, .. } = options;
-        let filter = Filter { window: window.clone(), ..options.filter.clone() };
+        let &Options { grouping, counts_stalls, output, .. } = options;
+        let filter = Filter { window, ..options.filter.clone() };
         let counted = if counts_stalls { Counted::WaitsAndStalls } else { Counted::Waits };
-        let summer = |&grouping: &Grouping| Summer {
-            filter: filter.clone(),
-            counts_stalls: counts_stalls && grouping != Grouping::Cpu,
-            latencies: Latencies::new(
-                grouping,
-                filter.clone(),
-                counts_stalls && output == Output::Json,
-            ),
-            blame: (output != Output::Json && grouping != Grouping::Cpu)
-                .then(|| Blame::new(grouping, filter.clone(), counted)),
-            worst: (output == Output::Screen).then(|| (Groups::new(grouping), Vec::new())),
-        };
         let groupings: &[_] = match output {
             Output::Screen => &[Grouping::Thread, Grouping::Cpu],
-            _ => &[options.grouping],
+            Output::Text => &[grouping],
+            Output::Json => &[],
         };
-        Self { window, summers: groupings.iter().map(summer).collect() }
+        let of_victims = groupings.first().filter(|&&grouping| grouping != Grouping::Cpu);
+        Self {
+            latencies: (output == Output::Json)
+                .then(|| Latencies::new(grouping, filter.clone(), counts_stalls)),
+            rows: groupings.iter().map(|&grouping| RowSums::new(grouping, counts_stalls)).collect(),
+            blame: of_victims.map(|&grouping| Blame::new(grouping, filter.clone(), counted)),
+            filter,
+        }
     }
 
-    pub fn finish(self, coverage: Coverage, lost: u64) -> Vec<Sums> {
-        let finish = |Summer { latencies, blame, worst, .. }| {
-            let mut latency = latencies.into_report(coverage, lost);
-            latency.extent.span = Some(self.window.clone());
-            let worst =
-                worst.into_iter().flat_map(|(groups, delays)| delays.into_iter().zip(groups.all));
-            let worst = worst.map(|(delay, group)| (Arc::new(delay), group.cpu)).collect();
-            Sums { latency, victims: blame.map_or(Vec::new(), Blame::into_victims), worst }
-        };
-        self.summers.into_iter().map(finish).collect()
+    pub fn finish(self, coverage: Coverage, lost: u64) -> Sums {
+        let mut latency = self.latencies.map(|latencies| latencies.into_report(coverage, lost));
+        latency.iter_mut().for_each(|report| report.extent.span = Some(self.filter.window.clone()));
+        Sums {
+            latency,
+            rows: self.rows,
+            victims: self.blame.map_or(Vec::new(), Blame::into_victims),
+        }
     }
 }
 
-impl Summer {
-    #[inline(always)]
-    fn note_if_worst(&mut self, interval: &Interval) -> Option<()> {
-        let (groups, delays) = self.worst.as_mut()?;
-        match &interval.kind {
-            Kind::Delay(_) => {}
-            Kind::Block(block) if self.counts_stalls && block.verdict == Verdict::Stall => {}
-            _ => return None,
-        }
-        self.filter.select(interval)?;
-        let (index, ns) = (
-            groups.index_of(interval.thread, interval.cpu())?,
-            interval.span.end - interval.span.start,
-        );
-        match delays.get_mut(index) {
-            Some(worst) if worst.duration_ns() >= ns => {}
-            Some(worst) => *worst = ExplainedDelay::of_interval(interval),
-            None => delays.push(ExplainedDelay::of_interval(interval)),
-        }
-        Some(())
+impl Sums {
+    /// One for each row.
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        let of_json = self.latency.iter().flat_map(|report| &report.rows).map(|row| &*row.thread);
+        of_json.chain(
+            self.rows.iter().take(1).flat_map(|sums| &sums.groups.all).map(|group| &*group.thread),
+        )
     }
 }
 
 impl Observer for PeriodSummer {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
-        for summer in &mut self.summers {
-            summer.latencies.interval(interval);
-            summer.blame.iter_mut().for_each(|blame| blame.interval(interval));
-            summer.note_if_worst(interval);
+        if let Some(latencies) = &mut self.latencies {
+            latencies.interval(interval);
+        }
+        for rows in &mut self.rows {
+            rows.add(interval, &self.filter);
+        }
+        if let Some(blame) = &mut self.blame {
+            blame.interval(interval);
         }
     }
 
     #[inline(always)]
     fn switch_in(&mut self, switch_in: &SwitchIn) {
-        self.summers.iter_mut().for_each(|summer| summer.latencies.switch_in(switch_in));
+        if let Some(latencies) = &mut self.latencies {
+            latencies.switch_in(switch_in);
+        }
     }
 }

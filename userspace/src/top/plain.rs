@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 
 use serde::Serialize;
 
-use super::period::{Options, Output, Period};
+use super::period::{Options, Period};
 use super::sink::Message;
 use super::table::{Column, Table, heading};
 use crate::report::latency_json;
@@ -34,10 +34,10 @@ pub fn run(options: &Options, messages: Receiver<Message>) -> io::Result<()> {
                 count(period.skipped, "interval")
             );
         }
-        let text = if options.output == Output::Json {
-            let Period { span, unix_ns, sums, .. } = &period;
+        let text = if let Some(report) = &period.sums.latency {
+            let Period { span, unix_ns, .. } = &*period;
             let (start_ns, unix_ns) = (span.start, unix_ns.saturating_sub(span.end - span.start));
-            let latency = latency_json::Report::new(&sums[0].latency);
+            let latency = latency_json::Report::new(report);
             serde_json::to_string(&JsonLine { start_ns, unix_ns, latency })?
         } else {
             let (columns, gap) =

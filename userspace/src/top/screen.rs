@@ -32,7 +32,7 @@ pub fn run(
         terminal.draw(|frame| draw(frame, &view, options.coverage()))?;
         let action = match messages.recv().unwrap_or(Message::Quit) {
             Message::Period(period) => {
-                view.take(period);
+                view.take(*period);
                 periods_left -= 1;
                 Action::Stay
             }

@@ -17,7 +17,7 @@ const CPU_HISTORY_BYTES: usize = 4 << 20;
 
 /// What the output waits for.
 pub enum Message {
-    Period(Period),
+    Period(Box<Period>),
     Key(KeyEvent),
     Resize,
     Suspend,
@@ -44,37 +44,33 @@ impl PeriodSink {
 
     #[inline(always)]
     fn advance_to(&mut self, time_ns: u64) {
-        while time_ns >= self.model.observer.window.end {
+        while time_ns >= self.model.observer.filter.window.end {
             self.finish_period();
         }
     }
 
     #[cold]
     fn finish_period(&mut self) {
-        let span = self.model.observer.window.clone();
+        let span = self.model.observer.filter.window.clone();
         self.model.show_open_intervals(span.clone());
         let next = PeriodSummer::new(&self.options, span.end..span.end + (span.end - span.start));
         let (lost, skipped) = (std::mem::take(&mut self.lost), self.skipped);
         let mut sums =
             std::mem::replace(&mut self.model.observer, next).finish(self.options.coverage(), lost);
-        let (rows, grouping) = (&sums[0].latency.rows, sums[0].latency.grouping);
-        self.process_names
-            .renew(rows.iter().map(|row| &*row.thread), |tid| Some(self.model.thread(tid)?.comm));
+        self.process_names.renew(sums.threads(), |tid| Some(self.model.thread(tid)?.comm));
         let process_names = self.process_names.clone();
-        sums[0]
-            .latency
-            .rows
-            .iter_mut()
-            .for_each(|row| row.thread = process_names.namesake(&row.thread, grouping));
+        for row in sums.latency.iter_mut().flat_map(|report| &mut report.rows) {
+            row.thread = process_names.namesake(&row.thread, self.options.grouping);
+        }
         let unix_ns = sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(span.end));
-        let sent = self.output.try_send(Message::Period(Period {
+        let sent = self.output.try_send(Message::Period(Box::new(Period {
             span,
             unix_ns,
             lost,
             skipped,
             sums,
             process_names,
-        }));
+        })));
         self.skipped = if sent.is_ok() { 0 } else { skipped + 1 };
     }
 }

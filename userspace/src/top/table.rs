@@ -8,6 +8,7 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use rustc_hash::FxBuildHasher;
 
 use super::period::{Period, Sums};
+use super::row_sums::RowSum;
 use crate::report::blame::{Blame, Victim, text};
 use crate::report::describe;
 use crate::report::explain::ExplainedDelay;
@@ -51,6 +52,25 @@ pub struct Line {
     pub worst: Option<Arc<ExplainedDelay>>,
 }
 
+fn with_share(ns: u64, whole_ns: u64, what: &str) -> String {
+    format!("{}% {what}", describe::percent(ns, whole_ns))
+}
+
+impl Line {
+    fn add(&mut self, row: &RowSum) {
+        let [waited, stalled, max, ran, _] = self.times_ns;
+        let (waited, stalled) = (waited + row.wait_ns, stalled + row.stalled_ns);
+        self.times_ns = [waited, stalled, max.max(row.max_ns), ran + row.run_ns, waited + stalled];
+        if row.max_ns > max {
+            self.worst = row.worst.clone();
+        }
+        let culprits = row.culprits.largest_first().into_iter().take(REASONS_KEPT);
+        self.reasons.extend(
+            culprits.map(|of| with_share(of.ns, row.wait_ns, &describe::cause(&of.last.cause))),
+        );
+    }
+}
+
 pub struct Table {
     pub grouping: Grouping,
     pub columns: &'static [Column],
@@ -66,39 +86,27 @@ impl Table {
         wanted: &str,
         limit: usize,
     ) -> Self {
-        let own = period.sums.iter().find(|sums| sums.latency.grouping == grouping);
-        let Sums { latency, victims, worst } = own.unwrap_or(&period.sums[0]);
+        let Sums { rows: all, victims, .. } = &period.sums;
+        let own = all.iter().find(|sums| sums.groups.grouping == grouping);
         let namesake = |thread: &_| period.process_names.namesake(thread, grouping);
         let regrouped = (own.is_none() || grouping == Grouping::Process)
             .then(|| Blame::regroup(victims, grouping, namesake));
         let (mut groups, mut lines) =
             (Groups::new(grouping), Vec::<(Line, Option<&Victim>)>::new());
-        for row in &latency.rows {
-            let Some(index) = groups.note(&namesake(&row.thread), Some(row.cpu)) else { continue };
+        for (group, row) in
+            own.or(all.first()).iter().flat_map(|sums| sums.groups.all.iter().zip(&sums.rows))
+        {
+            let Some(index) = groups.note(&namesake(&group.thread), Some(group.cpu)) else {
+                continue;
+            };
             lines.resize_with(groups.all.len(), Default::default);
-            let Line { times_ns, reasons, .. } = &mut lines[index].0;
-            let [waited, stalled, max, ran, _] = *times_ns;
-            let longest_stall_ns =
-                if columns.contains(&Column::Stalled) { row.max_stall_ns } else { 0 };
-            let max = max.max(row.waits.max_ns).max(longest_stall_ns);
-            let (waited, stalled) = (waited + row.wait_ns, stalled + row.stalled_ns);
-            *times_ns = [waited, stalled, max, ran + row.run_ns, waited + stalled];
-            reasons
-                .extend((grouping == Grouping::Cpu).then(|| describe::main_cause(row, grouping)));
+            lines[index].0.add(row);
         }
         for victim in regrouped.as_ref().unwrap_or(victims) {
             if let Some((_, own)) =
                 groups.index_of(&victim.thread, None).and_then(|at| lines.get_mut(at))
             {
                 *own = Some(victim);
-            }
-        }
-        for (delay, cpu) in worst {
-            if let Some((line, _)) =
-                groups.index_of(&delay.thread, Some(*cpu)).and_then(|at| lines.get_mut(at))
-                && line.worst.as_ref().is_none_or(|known| known.duration_ns() < delay.duration_ns())
-            {
-                line.worst = Some(delay.clone());
             }
         }
         for ((line, _), group) in lines.iter_mut().zip(&groups.all) {
@@ -112,10 +120,9 @@ impl Table {
         for (line, victim) in lines.iter_mut().take(limit) {
             let Some(victim) = victim else { continue };
             let reasons = text::reasons(victim, grouping, REASONS_KEPT).into_iter();
-            let in_words = |reason: text::Reason| {
-                format!("{}% {}", describe::percent(reason.ns, victim.ns), reason.in_words())
-            };
-            line.reasons = reasons.map(in_words).collect();
+            line.reasons = reasons
+                .map(|reason| with_share(reason.ns, victim.ns, &reason.in_words()))
+                .collect();
         }
         Self { grouping, columns, lines: lines.into_iter().map(|(line, _)| line).collect() }
     }
