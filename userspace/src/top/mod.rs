@@ -21,7 +21,7 @@ mod view;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
 use crate::capture::sampling::Rate;
@@ -82,7 +82,10 @@ pub async fn run(options: Options) -> Result<()> {
         terminal::restore_modes();
     }
     session.finish();
-    Ok(outcome?.transpose()?.unwrap_or(Ok(()))?)
+    match outcome? {
+        Some(reported) => Ok(reported.context("the output thread has failed")??),
+        None => Ok(()),
+    }
 }
 
 /// It takes no samples, and so follows no mappings.
