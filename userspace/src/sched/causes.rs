@@ -84,6 +84,12 @@ fn numbered(cpu: u32) -> Option<u32> {
     (cpu < CPU_LIMIT).then_some(cpu)
 }
 
+#[inline(always)]
+pub fn is_long_idle(segment: &Segment) -> bool {
+    matches!(segment.cause, Cause::Idle)
+        && segment.span.end - segment.span.start > IDLE_EXIT_LIMIT_NS
+}
+
 /// Whether the kernel counted nine tenths of the time as waiting, so that the thread did not run unseen.
 #[inline(always)]
 fn is_confirmed(kernel_wait_ns: Option<u64>, elapsed_ns: u64) -> bool {
@@ -193,10 +199,6 @@ impl DelaySplitter {
         if (0..FIRST_FAIR_PRIO).contains(&entry.thread.prio) {
             self.mark_real_time_limit(since_ns, throttled.map(|(_, cause)| cause), cpus);
         }
-        let is_long_idle = |segment: &Segment| {
-            matches!(segment.cause, Cause::Idle)
-                && segment.span.end - segment.span.start > IDLE_EXIT_LIMIT_NS
-        };
         if queued_ns > wakeup_end_ns {
             self.mark_waking_until(queued_ns);
         }

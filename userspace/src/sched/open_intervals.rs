@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::slice;
 
+use super::causes::is_long_idle;
 use super::model::Model;
 use super::observer::{Interval, Kind, Observer};
 use super::segments::{Block, Cause, Cut, Resource, Segment, State, Verdict};
@@ -13,8 +14,8 @@ use crate::event::{Purpose, TaskState};
 impl<O: Observer> Model<O> {
     /// Gives the observer each thread's present interval as far as the end of `window`, and changes nothing.
     /// Threads that have been idle or asleep since before `window` are left out. Every event before its
-    /// end must have been pushed.
-    pub fn show_open_intervals(&mut self, window: Range<u64>) {
+    /// end must have been pushed. `is_runnable` is asked about a waiting thread that may have run unseen.
+    pub fn show_open_intervals(&mut self, window: Range<u64>, is_runnable: impl Fn(u32) -> bool) {
         for entry in self.threads.entries.values() {
             let (thread, span, cut) =
                 (&entry.thread, entry.since_ns..window.end, Some(Cut::Present));
@@ -26,10 +27,23 @@ impl<O: Observer> Model<O> {
                     (Kind::Run { cpu }, run)
                 }
                 Status::Runnable { .. } if is_whole => {
-                    if let Some(delay) = self.splitter.split(entry, span.end, None, &mut self.cpus)
-                    {
-                        let (kind, segments) = (Kind::Delay(delay), &self.splitter.segments[..]);
-                        self.observer.interval(&Interval { thread, span, kind, segments, cut });
+                    // The kernel's count of the wait comes only at its end.
+                    let may_have_run = entry
+                        .queues
+                        .iter()
+                        .any(|queue| self.cpus.of(queue.cpu).broken_ns > span.start);
+                    let confirmed_ns =
+                        (may_have_run && is_runnable(thread.tid)).then_some(span.end - span.start);
+                    let delay = self.splitter.split(entry, span.end, confirmed_ns, &mut self.cpus);
+                    let segments = &self.splitter.segments[..];
+                    if let Some(delay) = delay.filter(|_| !segments.iter().any(is_long_idle)) {
+                        self.observer.interval(&Interval {
+                            thread,
+                            span,
+                            kind: Kind::Delay(delay),
+                            segments,
+                            cut,
+                        });
                     }
                     continue;
                 }
@@ -66,5 +80,38 @@ impl<O: Observer> Model<O> {
                 cut,
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::perfweave_events::{Fact, Unreported};
+    use crate::event::{Body, Event};
+    use crate::testing::{switch, waking};
+
+    struct OpenWaits(Vec<(u32, Range<u64>)>);
+
+    impl Observer for OpenWaits {
+        fn interval(&mut self, interval: &Interval) {
+            let wait = interval.wait().filter(|_| interval.cut == Some(Cut::Present));
+            self.0.extend(wait.map(|wait| (interval.thread.tid, wait)));
+        }
+    }
+
+    #[test]
+    fn a_wait_through_unreported_switches_goes_on_if_the_thread_is_still_runnable() {
+        let open_waits = |is_runnable| {
+            let mut model = Model::new(OpenWaits(Vec::new()));
+            let found = Unreported { tid: 2, prio: 120, switches: 2, after_ns: 300, wait_ns: -1 };
+            let unreported =
+                Event { time_ns: 400, cpu: 0, body: Body::Fact(Fact::Unreported(found)) };
+            [switch(100, 0, 1), waking(200, 7), unreported]
+                .iter()
+                .for_each(|event| model.push(event));
+            model.show_open_intervals(0..1000, |_| is_runnable);
+            model.observer.0
+        };
+        assert_eq!([open_waits(true), open_waits(false)], [vec![(7, 200..1000)], vec![]]);
     }
 }

@@ -7,6 +7,7 @@ use ratatui::crossterm::event::KeyEvent;
 use super::period::{Options, Period, PeriodSummer};
 use super::process_names::ProcessNames;
 use crate::event::{Body, Event};
+use crate::host::process::Proc;
 use crate::live::LiveSink;
 use crate::pipeline::task_table::TaskTable;
 use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
@@ -52,7 +53,7 @@ impl PeriodSink {
     #[cold]
     fn finish_period(&mut self) {
         let span = self.model.observer.filter.window.clone();
-        self.model.show_open_intervals(span.clone());
+        self.model.show_open_intervals(span.clone(), |tid| Proc::mounted().state(tid) == Some('R'));
         let next = PeriodSummer::new(&self.options, span.end..span.end + (span.end - span.start));
         let (lost, skipped) = (std::mem::take(&mut self.lost), self.skipped);
         let mut sums =
