@@ -82,7 +82,7 @@ fn postgres_is_blamed_on_a_neighbour_and_then_on_its_quota_and_diff_sees_both() 
         r#"as_nobody='unshare --map-user=65534 --map-group=65534'
         export PGHOST=$PWD PGUSER=bench PGDATABASE=postgres
         $as_nobody initdb -D db -U bench -A trust --no-locale --no-sync >/dev/null
-        make_pod batch reindex job 10000; batch=$container
+        make_pod batch reindex job 400; batch=$container
         make_pod shop db-0 postgres 100
         background work_a cpu:0 join:$container exec:$(which env) $as_nobody postgres-server -D db -k "$PWD" -c listen_addresses= -c fsync=off 2>postgres.log
         server=$!; eventually pg_isready -q; pgbench -i -q 2>/dev/null
@@ -94,7 +94,7 @@ fn postgres_is_blamed_on_a_neighbour_and_then_on_its_quota_and_diff_sees_both() 
         kill -INT $server; wait; rm -r db"#,
     );
     for (file, relation, cause, end) in [
-        ("neighbour.data", "neighbour", "task", "/culprit/pod_name"),
+        ("neighbour.data", "neighbour", "task.neighbour", "/culprit/pod_name"),
         ("quota.data", "quota", "throttled", "/limit"),
     ] {
         let options = format!("--by cgroup -G shop -i {file}");

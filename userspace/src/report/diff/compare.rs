@@ -83,8 +83,8 @@ impl DiffReport {
             both_have(|has| has.has_block_kinds, "the kinds of blocks", "stalls are not compared");
         both_have(|has| has.has_requests, "--request", "requests are not compared");
         let compared_as = |measure| match measure {
-            Measure::Wait(CauseName::Irq | CauseName::Softirq) if !has_causes => {
-                Some(Measure::Wait(CauseName::Task))
+            Measure::Wait(CauseName::Irq | CauseName::Softirq, _) if !has_causes => {
+                Some(Measure::Wait(CauseName::Task, false))
             }
             Measure::Stall(_) if !has_stalls => None,
             measure => Some(measure),
@@ -158,12 +158,20 @@ fn compare(
 
     let mut changes = Vec::new();
     for (key, title, is_wait) in [("wait_ns", "waited", true), ("stalled_ns", "stalled", false)] {
-        let is_of_it = |measure| matches!(measure, Measure::Wait(_)) == is_wait;
+        let is_of_it = |measure| matches!(measure, Measure::Wait(..)) == is_wait;
         let part = |&measure: &Measure| {
             let (key, title) = match measure {
-                Measure::Wait(cause) => {
-                    (format!("causes.{}", cause.as_str()), words_for(cause).to_owned())
+                Measure::Wait(_, true) => {
+                    ("causes.task.own".to_owned(), "behind its own threads".to_owned())
                 }
+                Measure::Wait(cause, false) => (
+                    format!(
+                        "causes.{}{}",
+                        cause.as_str(),
+                        if cause == CauseName::Task { ".neighbour" } else { "" }
+                    ),
+                    words_for(cause).to_owned(),
+                ),
                 Measure::Stall(kind) => {
                     (format!("stalled.{}", kind.name()), format!("on {}", kind.name()))
                 }
@@ -185,7 +193,7 @@ fn compare(
 
 fn words_for(cause: CauseName) -> &'static str {
     match cause {
-        CauseName::Task => "behind tasks",
+        CauseName::Task => "behind neighbours",
         CauseName::Irq => "behind irqs",
         CauseName::Softirq => "behind softirqs",
         CauseName::Idle => "for an idle CPU",

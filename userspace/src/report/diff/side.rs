@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::series::{Estimate, Series};
 use crate::event::{Body, Ending, Event, ResourceKind};
 use crate::report::Filter;
-use crate::report::blame::{Blame, Counted, Victim};
+use crate::report::blame::{Blame, Counted, Relation, Victim};
 use crate::report::groups::{Grouping, Groups};
 use crate::report::latency::{Latencies, LatencyReport};
 use crate::report::requests::{RequestReport, Search};
@@ -22,7 +22,8 @@ const LEAST_DURATION_NS: u64 = 10_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
-    Wait(CauseName),
+    /// With whether it was behind a task of its own row, process or pod.
+    Wait(CauseName, bool),
     Stall(ResourceKind),
 }
 
@@ -162,9 +163,14 @@ impl Observer for Views<'_> {
                 for (segment, ns) in
                     filter.select(interval).iter().flat_map(|chosen| chosen.waiting())
                 {
+                    let (thread, groups) = (interval.thread, &mut self.groups);
+                    let is_in_group = segment.culprit().is_some_and(|of| {
+                        groups.index_of(of, None) == groups.index_of(thread, None)
+                    });
+                    let is_own = Relation::of(segment, thread, is_in_group) == Some(Relation::Own);
                     self.add(
                         interval,
-                        Measure::Wait(segment.cause.name()),
+                        Measure::Wait(segment.cause.name(), is_own),
                         segment.span.clone(),
                         ns,
                     );

@@ -105,3 +105,20 @@ fn slower_requests_are_a_change_and_a_file_of_no_length_is_refused() {
         "{refusal}"
     );
 }
+
+#[test]
+fn the_same_wait_behind_a_neighbour_in_place_of_its_own_threads_is_a_change() {
+    let (mut before, after) = (load(1000, 400, 1), load(1000, 400, 1));
+    before.rename(50, HOG, "victim");
+    before.events.sort_by_key(|event| event.time_ns);
+    let report = compare([&before, &after], Grouping::Comm).unwrap();
+    let changes = report.rows[0].changes.iter().map(|change| (&*change.key, change.verdict));
+    assert_eq!(
+        Vec::from_iter(changes),
+        [
+            ("wait_ns", Verdict::Same),
+            ("causes.task.own", Verdict::Changed),
+            ("causes.task.neighbour", Verdict::Changed)
+        ]
+    );
+}
