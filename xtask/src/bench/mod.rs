@@ -2,14 +2,20 @@
 //! once, in an order that rotates, so that changes in the machine's speed affect all equally.
 
 mod commands;
+mod cpu_meter;
+mod estimate;
 mod overhead;
 mod plot;
 mod requests;
+mod rounds;
 mod spread;
 mod stacks;
 mod stage;
 mod steady;
+mod tracers;
+mod workloads;
 
+use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
@@ -17,14 +23,21 @@ use anyhow::{Result, ensure};
 use xtask::shell::{Run, as_root, cargo, is_root};
 
 use stage::Stage;
+use tracers::Tracer;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// What to measure [default: all but rings and soak]
     #[arg(value_enum)]
     subjects: Vec<Subject>,
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Leave out these tracers, by their names in the tables
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    skip: Vec<String>,
+    /// Measure another build of perfweave too, given by its absolute path
+    #[arg(long, value_name = "PROGRAM")]
+    baseline: Option<PathBuf>,
     /// Draw the time added to the pipe workload, as SVG
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
@@ -34,12 +47,16 @@ pub struct Arguments {
 enum Subject {
     /// Ping-pong through a pipe, on one CPU
     Pipe,
+    /// The same with `-z`, beside Perfetto's file
+    Compressed,
     /// `perf bench sched messaging`, on all CPUs
     Messaging,
     /// Forks and execs at a high rate
     Forks,
     /// redis-server under redis-benchmark
     Redis,
+    /// PostgreSQL under pgbench
+    Postgres,
     /// `--call-graph unwind` on PostgreSQL, Redis and Python
     Stacks,
     /// `--request`, on a bare function and on PostgreSQL
@@ -100,24 +117,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
 
     let stage = Stage::new(programs, arguments.rounds as usize)?;
+    let all = tracers::all(arguments.baseline.as_deref());
+    let compare = |workload, tracers: &[Tracer]| {
+        let is_chosen = |tracer: &&Tracer| !arguments.skip.contains(&tracer.name);
+        overhead::compare(&stage, workload, &Vec::from_iter(tracers.iter().filter(is_chosen).cloned()))
+    };
     for subject in subjects {
         match subject {
             Subject::Pipe => {
-                let added = overhead::compare(
-                    &stage,
-                    &overhead::PIPE,
-                    &[&overhead::TRACERS[..], &overhead::COMPRESSING].concat(),
-                )?;
-                arguments.plot.iter().try_for_each(|path| {
-                    std::fs::write(path, plot::bars(&added[..overhead::TRACERS.len() - 1]))
-                })?;
+                let added = compare(&workloads::PIPE, &all)?;
+                arguments.plot.iter().try_for_each(|path| fs::write(path, plot::bars(&added)))?;
             }
-            Subject::Messaging => {
-                _ = overhead::compare(&stage, &overhead::MESSAGING, &overhead::TRACERS)?
-            }
-            Subject::Forks => _ = overhead::compare(&stage, &overhead::FORKS, &overhead::TRACERS)?,
-            Subject::Redis => _ = overhead::compare(&stage, &overhead::REDIS, &overhead::TRACERS)?,
-            Subject::Rings => _ = overhead::compare(&stage, &overhead::PIPE, &overhead::RINGS)?,
+            Subject::Compressed => _ = compare(&workloads::PIPE, &tracers::compressing())?,
+            Subject::Messaging => _ = compare(&workloads::MESSAGING, &all)?,
+            Subject::Forks => _ = compare(&workloads::FORKS, &all)?,
+            Subject::Redis => _ = compare(&workloads::REDIS, &all)?,
+            Subject::Postgres => _ = compare(&workloads::POSTGRES, &all)?,
+            Subject::Rings => _ = compare(&workloads::PIPE, &tracers::rings())?,
             Subject::Stacks => stacks::compare(&stage)?,
             Subject::Requests => requests::compare(&stage)?,
             Subject::Commands => commands::compare(&stage)?,

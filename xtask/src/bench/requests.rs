@@ -52,15 +52,11 @@ const RECORDINGS: [(&str, &str); 5] = [
     ("with labels", "-p $server --request postgres --request-label arg0:str"),
 ];
 
-const SERVER: &str = r#"
-    as_nobody='unshare --map-user=65534 --map-group=65534'
-    export PGHOST=$PWD PGUSER=bench PGDATABASE=postgres
-    [ -e db ] || $as_nobody initdb -D db -U bench -A trust --no-locale --no-sync >/dev/null
-    $as_nobody postgres-server -D db -k "$PWD" -c listen_addresses= -c fsync=off -c autovacuum=off 2>postgres.log &
-    server=$!; trap "kill -INT $server; wait" EXIT
-    until pg_isready -q; do kill -0 $server; sleep 0.05; done
-    binary=$(awk '/postgres-server/ { print $6; exit }' /proc/$server/maps)
-    pgbench -i -q 2>/dev/null"#;
+const SERVER: &str = concat!(
+    "trap 'stop; wait' EXIT\n",
+    include_str!("postgres.sh"),
+    "binary=$(awk '/postgres-server/ { print $6; exit }' /proc/$server/maps)"
+);
 
 pub fn compare(stage: &Stage) -> Result<()> {
     each_request(stage)?;
