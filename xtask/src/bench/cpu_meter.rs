@@ -12,7 +12,8 @@ pub struct CpuMeter {
 impl CpuMeter {
     pub fn new(name: &str) -> Result<Self> {
         let mounts = fs::read_to_string("/proc/mounts")?;
-        let root = mounts.lines().find_map(|line| line.split_once(" cgroup2 ")?.0.split(' ').nth(1));
+        let root =
+            mounts.lines().find_map(|line| line.split_once(" cgroup2 ")?.0.split(' ').nth(1));
         let cgroup = PathBuf::from(root.context("the benchmarks need cgroup v2 mounted")?)
             .join(format!("perfweave-bench-{}-{name}", std::process::id()));
         fs::create_dir(&cgroup).with_context(|| format!("cannot make {}", cgroup.display()))?;

@@ -53,6 +53,8 @@ enum Subject {
     Messaging,
     /// Forks and execs at a high rate
     Forks,
+    /// The same for seconds at a time, for the tracers' own CPU
+    ForkStorm,
     /// redis-server under redis-benchmark
     Redis,
     /// PostgreSQL under pgbench
@@ -120,7 +122,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let all = tracers::all(arguments.baseline.as_deref());
     let compare = |workload, tracers: &[Tracer]| {
         let is_chosen = |tracer: &&Tracer| !arguments.skip.contains(&tracer.name);
-        overhead::compare(&stage, workload, &Vec::from_iter(tracers.iter().filter(is_chosen).cloned()))
+        overhead::compare(
+            &stage,
+            workload,
+            &Vec::from_iter(tracers.iter().filter(is_chosen).cloned()),
+        )
     };
     for subject in subjects {
         match subject {
@@ -131,6 +137,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Subject::Compressed => _ = compare(&workloads::PIPE, &tracers::compressing())?,
             Subject::Messaging => _ = compare(&workloads::MESSAGING, &all)?,
             Subject::Forks => _ = compare(&workloads::FORKS, &all)?,
+            Subject::ForkStorm => _ = compare(&workloads::FORK_STORM, &all)?,
             Subject::Redis => _ = compare(&workloads::REDIS, &all)?,
             Subject::Postgres => _ = compare(&workloads::POSTGRES, &all)?,
             Subject::Rings => _ = compare(&workloads::PIPE, &tracers::rings())?,

@@ -18,8 +18,7 @@ pub fn bars(added: &[(String, Estimate)]) -> String {
             62 + index * ROW_HEIGHT,
             if name.starts_with("perfweave") { "#2f6fde" } else { "#a3abb8" },
         );
-        let [low, middle, high] =
-            [estimate.low, estimate.median, estimate.high].map(x);
+        let [low, middle, high] = [estimate.low, estimate.median, estimate.high].map(x);
         format!(
             r##"<text x="{}" y="{y}" dy="4" text-anchor="end">{name}</text>
 <path d="M{LABEL_WIDTH} {y}H{middle:.1}" stroke="{fill}" stroke-width="20"/>

@@ -1,7 +1,10 @@
 //! Runs a workload under each tracer in turn, with an untraced run between each two.
 
 use std::fs;
+use std::panic::resume_unwind;
+use std::path::PathBuf;
 use std::process::{Child, Stdio};
+use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,14 +14,22 @@ use super::stage::{Stage, number_before};
 use super::tracers::Tracer;
 use super::workloads::{Placement, Workload};
 
-/// For a tracer's start-up to end, and later for its rings to be drained.
-const SETTLING: Duration = Duration::from_millis(250);
+/// For a tracer's start-up to end.
+const SETTLING: Duration = Duration::from_millis(100);
+/// For its rings to be drained after a run.
+const DRAINING: Duration = Duration::from_millis(250);
+
+/// A run is this many loads in a row. A virtual machine's neighbours slow it by a quarter for up to a second,
+/// and mostly spare one of them.
+const LOADS_IN_A_RUN: usize = 4;
 
 /// Of one operation.
 #[derive(Clone, Copy)]
 pub struct Cost {
+    /// The mean of a run's loads, or the least where the tracer has a CPU of its own. A tracer works in bursts,
+    /// which one load may escape.
     pub wall_us: f64,
-    /// The workload's, in whose tasks the probes run, and the tracer's own.
+    /// The workload's least, with the probes that run in its tasks, plus the tracer's own mean.
     pub cpu_us: f64,
 }
 
@@ -40,7 +51,7 @@ pub struct Round {
 /// A script in the background, which waits in `"$@"` until it is ended.
 struct Background {
     child: Child,
-    log: std::path::PathBuf,
+    log: PathBuf,
 }
 
 impl Background {
@@ -78,8 +89,8 @@ impl Drop for Background {
 struct Runner<'a> {
     stage: &'a Stage,
     workload: &'a Workload,
-    loads: usize,
-    workload_meter: CpuMeter,
+    /// One for each of the loads that run at once, with its server.
+    meters: Vec<CpuMeter>,
     tracer_meter: CpuMeter,
 }
 
@@ -89,14 +100,14 @@ pub fn run(stage: &Stage, workload: &Workload, tracers: &[Tracer]) -> Result<Vec
         Placement::EachCpu => std::thread::available_parallelism()?.get(),
         _ => 1,
     };
-    let (workload_meter, tracer_meter) = (CpuMeter::new("workload")?, CpuMeter::new("tracer")?);
-    let runner = Runner { stage, workload, loads, workload_meter, tracer_meter };
+    let meters = (0..loads).map(|cpu| CpuMeter::new(&cpu.to_string())).collect::<Result<_>>()?;
+    let runner = Runner { stage, workload, meters, tracer_meter: CpuMeter::new("tracer")? };
     let _servers = runner.start_servers()?;
     // The first warms the caches.
-    let mut before = runner.load().and_then(|_| runner.load())?;
+    let mut before = runner.run().and_then(|_| runner.run())?;
     stage.interleave(tracers, |tracer| {
         let mut round = runner.trace(tracer, before)?;
-        let after = runner.load()?;
+        let after = runner.run()?;
         round.untraced.wall_us = before.wall_us.midpoint(after.wall_us);
         round.untraced.cpu_us = before.cpu_us.midpoint(after.cpu_us);
         before = after;
@@ -107,48 +118,66 @@ pub fn run(stage: &Stage, workload: &Workload, tracers: &[Tracer]) -> Result<Vec
 impl Runner<'_> {
     fn start_servers(&self) -> Result<Vec<Background>> {
         let Some(server) = self.workload.server else { return Ok(Vec::new()) };
-        let start = |cpu| {
+        let start = |(cpu, meter): (usize, &CpuMeter)| {
             let script =
                 format!("cpu={cpu}; taskset -pc $cpu $$; trap 'stop; wait' EXIT\n{server}\n\"$@\"");
-            let script = self.workload_meter.metered(&script);
+            let script = meter.metered(&script);
             Background::start(self.stage, &format!("server{cpu}"), &script)
         };
-        (0..self.loads).map(start).collect()
+        self.meters.iter().enumerate().map(start).collect()
     }
 
-    fn load(&self) -> Result<Cost> {
-        let Workload { load, operations, placement, .. } = *self.workload;
-        let pin = if placement == Placement::Anywhere { ":" } else { "taskset -pc $cpu $self" };
-        let script = format!(
-            "operations={operations}
-            for cpu in $(seq 0 {}); do (read self rest </proc/self/stat; {pin} >/dev/null; {load}) & done; wait",
-            self.loads - 1
-        );
-        let before_us = self.workload_meter.total_us()?;
-        let printed = self.stage.run(&self.workload_meter.metered(&script))?;
-        let cpu_us = self.workload_meter.total_us()? - before_us;
-        let rates: Vec<_> =
-            printed.lines().filter_map(|line| number_before(line, " per second")).collect();
-        ensure!(rates.len() == self.loads, "`{load}` failed:\n{printed}");
-        let wall_us = rates.iter().map(|rate| 1e6 / rate).sum::<f64>() / self.loads as f64;
-        Ok(Cost { wall_us, cpu_us: cpu_us / self.operations() })
+    fn run(&self) -> Result<Cost> {
+        let each = std::thread::scope(|scope| {
+            let runs = Vec::from_iter(
+                (0..self.meters.len()).map(|cpu| scope.spawn(move || self.run_on(cpu))),
+            );
+            let ended =
+                |run: ScopedJoinHandle<_>| run.join().unwrap_or_else(|panic| resume_unwind(panic));
+            runs.into_iter().map(ended).collect::<Result<Vec<Cost>>>()
+        })?;
+        let mean = |of: fn(&Cost) -> f64| each.iter().map(of).sum::<f64>() / each.len() as f64;
+        Ok(Cost { wall_us: mean(|cost| cost.wall_us), cpu_us: mean(|cost| cost.cpu_us) })
     }
 
+    fn run_on(&self, cpu: usize) -> Result<Cost> {
+        let Workload { load, operations, placement, tracer_cpu, .. } = *self.workload;
+        let meter = &self.meters[cpu];
+        let pin = if placement == Placement::Anywhere { "" } else { "taskset -pc $cpu $$" };
+        let script = meter.metered(&format!("cpu={cpu} operations={operations}\n{pin}\n{load}"));
+        let (mut least_cpu_us, mut least_wall_us, mut wall_us) =
+            (f64::INFINITY, f64::INFINITY, 0.0);
+        for _ in 0..LOADS_IN_A_RUN {
+            let before_us = meter.total_us()?;
+            let printed = self.stage.run(&script)?;
+            least_cpu_us = least_cpu_us.min(meter.total_us()? - before_us);
+            let rate = number_before(&printed, " per second")
+                .with_context(|| format!("no figure in:\n{printed}"))?;
+            least_wall_us = least_wall_us.min(1e6 / rate);
+            wall_us += 1e6 / rate / LOADS_IN_A_RUN as f64;
+        }
+        Ok(Cost {
+            wall_us: if tracer_cpu.is_some() { least_wall_us } else { wall_us },
+            cpu_us: least_cpu_us / f64::from(operations),
+        })
+    }
+
+    /// In a run.
     fn operations(&self) -> f64 {
-        f64::from(self.workload.operations) * self.loads as f64
+        f64::from(self.workload.operations) * (LOADS_IN_A_RUN * self.meters.len()) as f64
     }
 
     fn trace(&self, tracer: &Tracer, untraced: Cost) -> Result<Round> {
         let pin = self.workload.tracer_cpu.map(|cpu| format!("taskset -pc {cpu} $$\n"));
         let script = self.tracer_meter.metered(&(pin.unwrap_or_default() + &tracer.script));
         let tracing = Background::start(self.stage, "tracer", &script)?;
-        let settled_cpu_us = || {
-            std::thread::sleep(SETTLING);
+        let settled_cpu_us = |pause| {
+            std::thread::sleep(pause);
             self.tracer_meter.total_us()
         };
-        let start_us = settled_cpu_us()?;
-        let mut traced = self.load()?;
-        let own_cpu_us = settled_cpu_us()? - start_us;
+        let start_us = settled_cpu_us(SETTLING)?;
+        let mut traced = self.run()?;
+        let own_cpu_us = settled_cpu_us(DRAINING)? - start_us;
         traced.cpu_us += own_cpu_us / self.operations();
         let mut log = tracing.end().with_context(|| format!("{} failed", tracer.name))?;
         let ending_cpu_us = self.tracer_meter.total_us()? - start_us - own_cpu_us;

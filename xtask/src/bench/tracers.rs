@@ -10,7 +10,8 @@ pub struct Tracer {
     pub script: String,
 }
 
-pub const CONTROL: &str = "untraced, as a control";
+/// Traces nothing, so it shows what noise alone adds.
+pub const CONTROL: &str = "control";
 pub const PERF: &str = "perf sched record";
 pub const PERFETTO: &str = "Perfetto traced_probes";
 
@@ -52,11 +53,12 @@ pub fn all(baseline: Option<&Path>) -> Vec<Tracer> {
     all
 }
 
-pub fn compressing() -> [Tracer; 3] {
+pub fn compressing() -> [Tracer; 4] {
     [
         tracer(PERFETTO, include_str!("perfetto.sh")),
         tracer("perf sched record -z", r#"perf sched record -z -B -o out -- "$@""#),
         perfweave("perfweave record", "perfweave", " --no-samples -z"),
+        perfweave("perfweave record", "perfweave", " --no-samples -z6"),
     ]
 }
 

@@ -1,5 +1,4 @@
-//! The workloads that the tracers are compared on. A run takes about a quarter of a second: longer than
-//! any tracer's cycle, and short enough that the machine's speed seldom changes between two.
+//! The workloads that the tracers are compared on. Each load takes about a tenth of a second.
 
 pub struct Workload {
     pub name: &'static str,
@@ -31,7 +30,7 @@ pub const PIPE: Workload = Workload {
     server: None,
     placement: Placement::FirstCpu,
     load: r#"perf bench sched pipe -l $operations | awk '/ops.sec/ { print $1, "per second" }'"#,
-    operations: 100_000,
+    operations: 15_000,
 };
 
 /// A group has 20 senders, each of which writes to 20 receivers.
@@ -43,7 +42,7 @@ pub const MESSAGING: Workload = Workload {
     placement: Placement::Anywhere,
     load: r#"perf bench sched messaging -p -g 2 -l $((operations / 800)) |
         awk -v n=$operations '/Total time/ { print n / $3, "per second" }'"#,
-    operations: 400_000,
+    operations: 64_000,
 };
 
 pub const FORKS: Workload = Workload {
@@ -54,8 +53,11 @@ pub const FORKS: Workload = Workload {
     placement: Placement::EachCpu,
     load: r#"start=$(date +%s%N); for turn in $(seq $operations); do /bin/true; done
         echo $((operations * 1000000000000 / ($(date +%s%N) - start)))e-3 per second"#,
-    operations: 600,
+    operations: 120,
 };
+
+/// Long enough for perf's rings to fill, which it otherwise drains only as it stops.
+pub const FORK_STORM: Workload = Workload { name: "A storm of forks", operations: 800, ..FORKS };
 
 /// Each client has one request in flight, on a loopback of its server's own.
 pub const REDIS: Workload = Workload {
@@ -71,7 +73,7 @@ pub const REDIS: Workload = Workload {
     load: r#"read server <redis$cpu.pid
         nsenter -t $server -n redis-benchmark --csv -t get -c 4 -n $operations |
         awk -F '"' '/GET/ { print $4, "per second" }'"#,
-    operations: 40_000,
+    operations: 4000,
 };
 
 /// pgbench's own script, from four clients.
@@ -83,5 +85,5 @@ pub const POSTGRES: Workload = Workload {
     placement: Placement::EachCpu,
     load: r#"pgbench -h $PWD/postgres$cpu -U bench -n -c 4 -t $((operations / 4)) postgres |
         awk '/^tps/ { print $3, "per second" }'"#,
-    operations: 1200,
+    operations: 240,
 };
