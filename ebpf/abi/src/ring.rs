@@ -26,7 +26,8 @@ pub fn whole_slot(words: [u64; 4], lap: u64) -> Option<Slot> {
     ((words[0] | words[1] | words[2] | words[3]) & LAP_BIT == 0).then_some(Slot(words))
 }
 
-/// One CPU's state, on cache lines of its own. Each side brings its own shared 64-bit `Word`.
+/// One CPU's state, on cache lines of its own. What every switch uses is in the first two. Each side
+/// brings its own shared 64-bit `Word`.
 #[repr(C)]
 pub struct Control<Word> {
     /// Slots ever written. Only the probes use it.
@@ -48,6 +49,12 @@ pub struct Control<Word> {
     pub run_queue: Word,
     /// Bits of [`context`].
     pub context: Word,
+    /// The run queue's total of stolen time plus one, as last read, or zero.
+    pub stolen_ns: Word,
+    /// The socket that the soft interrupt in progress last gave data to, or zero.
+    pub ready_socket: Word,
+    /// The address of its preempt count, or zero until that has been needed.
+    pub preempt_count: Word,
     /// When its real-time tasks were last throttled, and when they could last run again.
     pub real_time_throttled_ns: Word,
     pub real_time_resumed_ns: Word,
@@ -65,16 +72,12 @@ pub struct Control<Word> {
     /// When the interrupts in progress began, if they are being timed.
     pub hard_start_ns: Word,
     pub soft_start_ns: Word,
-    /// The run queue's total of stolen time plus one, as last read, or zero.
-    pub stolen_ns: Word,
-    /// The socket that the soft interrupt in progress last gave data to, or zero.
-    pub ready_socket: Word,
     /// Hits of the request probes dropped, and when the first was that the recorder has not seen, or zero.
     pub lost_hits: Word,
     pub first_lost_hit_ns: Word,
     /// Hits of the request probes by tasks outside the target.
     pub bystander_hits: Word,
-    pub padding: [Word; 7],
+    pub padding: [Word; 6],
 }
 
 /// What a CPU is in the middle of. With none of the first four bits set, it is running a task.
@@ -87,7 +90,8 @@ pub mod context {
     pub const SOFT_TIMER: u64 = 8;
     /// The soft interrupt delivers a packet that the current task has just sent to this machine.
     pub const LOOPBACK: u64 = 16;
-    /// Such a packet awaits its soft interrupt.
+    /// Such a packet awaits its soft interrupt. Where those have no probes, this stays set until the next
+    /// interrupt or switch.
     pub const HAS_LOOPBACK_PACKET: u64 = 32;
 
     /// Whether the current task is the cause of what the CPU is doing.

@@ -6,6 +6,14 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 /// Stands for the offset of a field that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 
+/// What the probes' instructions have where the recorder fills something in.
+pub mod placeholder {
+    /// Plus the offset of a 32-bit setting, in a move of that setting.
+    pub const SETTING: u32 = 0x5e77_0000;
+    /// As the number of a helper, in a call of the kernel function `bpf_rdonly_cast`.
+    pub const CAST: u32 = 0x5e78_0000;
+}
+
 /// Values of [`Settings::target`].
 pub mod target {
     pub const EVERYTHING: u32 = 0;
@@ -51,6 +59,12 @@ pub struct Settings {
     pub is_bio_second: u32,
     /// Nonzero if a request probe notes calls, so that one which was left can be found.
     pub notes_calls: u32,
+    /// The BTF id of a structure that begins with a 64-bit integer, or zero where the probes cannot cast
+    /// an address to it (before Linux 6.2).
+    pub word_type: u32,
+    /// How far a CPU's preempt count lies after its run queue, which may be negative. Zero where probes on
+    /// each soft interrupt take its place.
+    pub preempt_count_distance: u32,
     pub padding: u32,
     /// The size of the request probes' ring.
     pub requests_bytes: u32,

@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_F_USER_STACK;
 use aya_ebpf::{EbpfContext, helpers};
 use perfweave_abi::lifecycle::Frames;
 use perfweave_abi::request::{PROGRAMS, Reading};
-use perfweave_abi::settings::{ABSENT, Settings};
+use perfweave_abi::settings::{ABSENT, Settings, placeholder};
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
@@ -25,21 +25,52 @@ pub fn patched<T: Copy>(value: &T) -> T {
     unsafe { core::ptr::read_volatile(value) }
 }
 
+/// The type of a field of [`Settings`].
+pub trait Setting: Copy {
+    #[inline(always)]
+    fn at<const OFFSET: usize>(field: &Self) -> Self {
+        patched(field)
+    }
+}
+
+impl Setting for u64 {}
+
+impl Setting for u32 {
+    /// The recorder writes the value into the instruction, which saves a switch some seventy loads.
+    #[cfg(target_arch = "bpf")]
+    #[inline(always)]
+    fn at<const OFFSET: usize>(_: &Self) -> Self {
+        let value;
+        // SAFETY: it only sets the register.
+        unsafe {
+            core::arch::asm!(
+                "{} = {}",
+                out(wreg) value,
+                const placeholder::SETTING as usize + OFFSET,
+                options(nomem, nostack),
+            );
+        }
+        value
+    }
+}
+
 macro_rules! setting {
-    ($name:ident) => {
-        $crate::kernel::patched(&$crate::kernel::SETTINGS.$name)
+    ($($name:ident).+) => {
+        $crate::kernel::Setting::at::<
+            { core::mem::offset_of!(perfweave_abi::settings::Settings, $($name).+) },
+        >(&$crate::kernel::SETTINGS.$($name).+)
     };
 }
 
 macro_rules! offset {
     ($name:ident) => {
-        $crate::kernel::patched(&$crate::kernel::SETTINGS.offsets.$name)
+        $crate::kernel::setting!(offsets.$name)
     };
 }
 
 macro_rules! block_offset {
     ($name:ident) => {
-        $crate::kernel::patched(&$crate::kernel::SETTINGS.blocks.$name)
+        $crate::kernel::setting!(blocks.$name)
     };
 }
 
@@ -124,6 +155,22 @@ impl Address {
     #[inline(always)]
     pub fn follow(self, offset: u32) -> Self {
         Self(self.read(offset))
+    }
+
+    /// Like [`Self::read`], for one integer, and without a helper call where the kernel allows. Only for
+    /// tracepoint programs and iterators.
+    #[inline(always)]
+    pub fn load<T: Copy>(self, offset: u32) -> T {
+        const { assert!(size_of::<T>() <= 8) };
+        let word_type = setting!(word_type);
+        if word_type == 0 {
+            return self.read(offset);
+        }
+        // SAFETY: the recorder makes this a call of `bpf_rdonly_cast`, which has that signature. The
+        // verifier turns it into a move.
+        let cast: extern "C" fn(u64, u32) -> *const u8 =
+            unsafe { core::mem::transmute(placeholder::CAST as usize) };
+        Typed(cast(self.inner(offset).0, word_type)).read(0)
     }
 
     /// The structure that is embedded at `offset`.

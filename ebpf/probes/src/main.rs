@@ -17,6 +17,7 @@ mod off_cpu;
 mod output;
 mod requests;
 mod run_delay;
+mod softirq;
 mod steal;
 mod syscall;
 mod target;

@@ -63,7 +63,7 @@ impl Cpu {
             _ => control.lost_slots.increment(),
         }
         control.busy.set(0);
-        if unread == mask >> 3 {
+        if unread == mask >> 2 {
             self.ring_doorbell();
         }
     }

@@ -62,7 +62,8 @@ impl Syscall {
         if descriptor >= table.read::<u32>(block_offset!(table_size)) {
             return Address(0);
         }
-        Address(table.read::<u64>(block_offset!(table_files)) + 8 * u64::from(descriptor)).follow(0)
+        let files = Address(table.read(block_offset!(table_files)));
+        Address(Address(files.0 + 8 * u64::from(descriptor)).load(0))
     }
 }
 
@@ -76,5 +77,5 @@ pub mod file_type {
 
 #[inline(always)]
 pub fn type_of(file: Address) -> u16 {
-    file.follow(block_offset!(file_inode)).read::<u16>(block_offset!(inode_mode)) >> 12
+    Address(file.load(block_offset!(file_inode))).load::<u16>(block_offset!(inode_mode)) >> 12
 }

@@ -11,6 +11,7 @@ pub mod decode;
 pub mod event_names;
 pub mod fact_lookup;
 pub mod merge_slots;
+mod object;
 pub mod off_cpu;
 mod offsets;
 pub mod perf_rings;

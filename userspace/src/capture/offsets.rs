@@ -174,3 +174,15 @@ pub fn registers_in_stack(btf: &Btf) -> Result<u32> {
     let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
     Ok(stack_bytes - btf.struct_bytes("pt_regs").with_context(|| missing("pt_regs"))?)
 }
+
+/// See [`perfweave_abi::settings::Settings::preempt_count_distance`]. Only x86 has the count in a per-CPU
+/// variable, and a real-time kernel counts soft interrupts in each task instead.
+pub fn preempt_count_distance(btf: &Btf) -> Option<u32> {
+    // From Linux 6.2 to 6.14.
+    let in_structure =
+        || Some(btf.per_cpu_offset("pcpu_hot")? + btf.offset("pcpu_hot.preempt_count")?);
+    let count = btf.per_cpu_offset("__preempt_count").or_else(in_structure)?;
+    let is_real_time = btf.offset("task_struct.softirq_disable_cnt").is_some();
+    (!is_real_time && btf.offset("cfs_rq.rq").is_some())
+        .then_some(count.wrapping_sub(btf.per_cpu_offset("runqueues")?))
+}

@@ -26,19 +26,16 @@ use super::bpf_maps::BpfMaps;
 use super::request_probes::{self, Attached};
 use super::slot_rings::SlotRings;
 use super::target::Target;
-use super::{offsets, syscalls};
+use super::{object, offsets, syscalls};
 use crate::event::Lane;
 use crate::event::catalog::own_tracepoints;
 use crate::event::tracepoint::Recorded;
 use crate::host::btf::Btf;
 use crate::host::cgroup::Hierarchy;
 use crate::host::kernel::Kallsyms;
-use crate::host::{btf, labelled, read_text};
+use crate::host::{btf, labelled, read_text, sysctl};
 use crate::sys::memory::SharedMemory;
 use crate::uprobes::{Handler, Uprobes};
-
-static OBJECT: &[u8] =
-    aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), "/probes.bpf.o"));
 
 /// `task_rename` is first: the others need what it learns of our pid namespace.
 const LIFECYCLE: [&str; 4] =
@@ -46,8 +43,8 @@ const LIFECYCLE: [&str; 4] =
 /// Each is attached only if the kernel has it.
 const MACHINE: [&str; 2] = ["cpuhp_exit", "module_load"];
 /// Each has an `_entry` and an `_exit`. These can wake a task. The last two are x86's alone.
-const WAKING_INTERRUPTS: [&str; 5] =
-    ["irq_handler", "softirq", "hrtimer_expire", "call_function_single", "irq_work"];
+const WAKING_INTERRUPTS: [&str; 4] =
+    ["irq_handler", "hrtimer_expire", "call_function_single", "irq_work"];
 
 /// These help to class a block and to find its waker. Each is attached only if the kernel has it.
 const BLOCK_CLASSES: [&str; 2] = [LOCK_CONTENTION, "netif_rx"];
@@ -115,7 +112,7 @@ impl Probes {
 
     fn try_load(options: &ProbeOptions) -> Result<Self> {
         // Each reading of the BTF takes some 20 MB, so one is freed before the next.
-        let (settings, always, scheduler) = {
+        let (settings, cast_id, always, scheduler) = {
             let bytes =
                 std::fs::read(btf::PATH).with_context(|| format!("cannot read {}", btf::PATH))?;
             let btf = Btf::parse(&bytes)?;
@@ -124,12 +121,16 @@ impl Probes {
                 .chain(hooks(Recorded::Always))
                 .filter(|name| btf.tracepoint_arguments(name).is_some());
             let always: Vec<_> = LIFECYCLE.into_iter().chain(machine).collect();
+            // Only compiled programs can call a kernel function.
+            let is_compiled = sysctl::<u32>("net.core.bpf_jit_enable") != Some(0);
+            let cast_id = btf.function_id("bpf_rdonly_cast").filter(|_| is_compiled);
+            let settings = settings(&btf, options, cast_id.is_some())?;
             let scheduler = if options.wants_scheduler {
-                scheduler_programs(&btf, options)
+                scheduler_programs(&btf, options, &settings)
             } else {
                 Vec::new()
             };
-            (settings(&btf, options)?, always, scheduler)
+            (settings, cast_id, always, scheduler)
         };
         let slots = u32::try_from(options.ring_bytes.iter().sum::<usize>() / size_of::<Slot>())
             .map_err(|_| anyhow!("the rings are too large; give -m less"))?;
@@ -161,7 +162,7 @@ impl Probes {
             .map_max_entries("NAMINGS", if_naming(BLOCK_ENTRIES))
             .map_max_entries("DISK_TALLIES", if_naming(DISK_ENTRIES))
             .map_max_entries("DIRTIERS", if_naming(DISK_ENTRIES))
-            .load(OBJECT)?;
+            .load(&object::for_kernel(&settings, cast_id)?)?;
 
         let aya_btf = aya::Btf::from_sys_fs()?;
         for name in always.iter().copied().chain(scheduler.iter().map(String::as_str)) {
@@ -348,9 +349,11 @@ impl Probes {
 
 /// In the order to attach them. An interrupt's exit comes before its entry, or a mark could be left
 /// set. Switches come last, so that none is recorded without its wake-up.
-fn scheduler_programs(btf: &Btf, options: &ProbeOptions) -> Vec<String> {
+fn scheduler_programs(btf: &Btf, options: &ProbeOptions, settings: &Settings) -> Vec<String> {
+    let soft = if settings.preempt_count_distance == 0 { "softirq" } else { "timer_expire" };
     let interrupts = WAKING_INTERRUPTS
-        .iter()
+        .into_iter()
+        .chain([soft])
         .flat_map(|name| ["entry", "exit"].map(|end| format!("{name}_{end}")));
     let timing = hooks(Recorded::WithIrq).filter(|_| options.times_interrupts);
     let resumed = options.copies_stacks.then_some(RESUMED);
@@ -389,7 +392,7 @@ fn hooks(recorded: Recorded) -> impl Iterator<Item = &'static str> {
     tracepoints.flat_map(|tracepoint| tracepoint.hooks).copied()
 }
 
-fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
+fn settings(btf: &Btf, options: &ProbeOptions, can_cast: bool) -> Result<Settings> {
     let namespace = std::fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
     let namespace = namespace.ok().filter(|&inode| inode != INITIAL_PID_NAMESPACE_INODE);
     let (target, target_cgroup_id, target_css_offset) = match options.target {
@@ -398,6 +401,8 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
         _ => (target::MARKED, 0, ABSENT),
     };
     let offsets = offsets::find(btf)?;
+    // Timing interrupts and naming sockets need the start and end of each soft interrupt anyway.
+    let reads_preempt_count = can_cast && !options.times_interrupts && options.naming_min.is_none();
     Ok(Settings {
         target,
         target_cgroup_id,
@@ -423,7 +428,11 @@ fn settings(btf: &Btf, options: &ProbeOptions) -> Result<Settings> {
             .iter()
             .any(|handler| handler.reading.call != request::call::NONE)
             .into(),
+        preempt_count_distance: offsets::preempt_count_distance(btf)
+            .filter(|_| reads_preempt_count)
+            .unwrap_or(0),
         padding: 0,
+        word_type: btf.struct_id("pt_regs").filter(|_| can_cast).unwrap_or(0),
         offsets,
         blocks: offsets::find_for_blocks(btf)?,
         syscalls: syscalls::table(),

@@ -20,6 +20,7 @@ mod kind {
     pub const TYPEDEF: u32 = 8;
     pub const VOLATILE: u32 = 9;
     pub const CONST: u32 = 10;
+    pub const FUNCTION: u32 = 12;
     pub const FUNCTION_PROTOTYPE: u32 = 13;
     pub const VARIABLE: u32 = 14;
     pub const DATA_SECTION: u32 = 15;
@@ -32,13 +33,15 @@ pub struct Btf<'a> {
     strings: &'a [u8],
     /// By id. Id 0 is `void`.
     types: Vec<Type<'a>>,
-    /// Structures, enumerations and typedefs, by kind and name.
+    /// Structures, enumerations, typedefs and data sections, by kind and name.
     named: FxHashMap<(u32, &'a [u8]), u32>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Type<'a> {
     kind: u32,
+    /// Where its name is among the strings.
+    name: u32,
     has_bitfields: bool,
     /// The type that this one refers to, for the kinds that refer to one. A structure has its size here.
     referent: u32,
@@ -69,11 +72,11 @@ impl<'a> Btf<'a> {
                 ..=kind::TYPE_TAG => 0,
                 _ => return None,
             })?;
-            if matches!(kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF) {
+            if matches!(kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF | kind::DATA_SECTION) {
                 let (name, id) = (btf.string(name), btf.types.len() as u32);
                 btf.named.entry((kind, name)).or_insert(id);
             }
-            btf.types.push(Type { kind, has_bitfields: info >> 31 == 1, referent, items });
+            btf.types.push(Type { kind, name, has_bitfields: info >> 31 == 1, referent, items });
         }
         Some(btf)
     }
@@ -132,6 +135,33 @@ impl<'a> Btf<'a> {
 
     pub fn struct_bytes(&self, name: &str) -> Option<u32> {
         self.find(kind::STRUCT, name).map(|found| found.referent)
+    }
+
+    /// Where a per-CPU variable lies among each CPU's.
+    pub fn per_cpu_offset(&self, name: &str) -> Option<u32> {
+        let mut items = Cursor::new(self.find(kind::DATA_SECTION, ".data..percpu")?.items);
+        let is_named = |id: u32| {
+            self.types.get(id as usize).is_some_and(|of| self.string(of.name) == name.as_bytes())
+        };
+        std::iter::from_fn(|| items.read::<[u32; 3]>())
+            .find(|&[id, ..]| is_named(id))
+            .map(|[_, offset, _]| offset)
+    }
+
+    pub fn struct_id(&self, name: &str) -> Option<u32> {
+        self.named.get(&(kind::STRUCT, name.as_bytes())).copied()
+    }
+
+    /// Functions are too many to index for one lookup.
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        let name = [name.as_bytes(), b"\0"].concat();
+        let is_named =
+            |at: u32| self.strings.get(at as usize..).is_some_and(|rest| rest.starts_with(&name));
+        let id = self
+            .types
+            .iter()
+            .position(|found| found.kind == kind::FUNCTION && is_named(found.name));
+        id.map(|id| id as u32)
     }
 
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {

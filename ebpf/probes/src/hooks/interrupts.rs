@@ -9,13 +9,16 @@ use super::tracepoints;
 use crate::kernel::{Address, now_ns, setting};
 use crate::maps::Shared;
 use crate::output::Cpu;
-use crate::{steal, throttle, unreported};
+use crate::{softirq, steal, throttle, unreported};
 
 tracepoints! {
     irq_handler_entry => enter_hard;
     irq_handler_exit => leave_device;
     softirq_entry => enter_soft;
     softirq_exit => leave_soft;
+    // In place of the two above, where the preempt count is read.
+    timer_expire_entry => remark(0, context::SOFT_TIMER);
+    timer_expire_exit => remark(context::SOFT_TIMER, 0);
     hrtimer_expire_entry => enter_timer;
     hrtimer_expire_exit => leave_timer;
     // On x86 these bypass irq_handler_entry.
@@ -35,10 +38,16 @@ fn mark(cpu: Cpu, cleared: u64, set: u64) {
     cpu.control.context.set(cpu.control.context.get() & !cleared | set);
 }
 
+#[inline(always)]
+fn remark(_: &Context, cpu: Cpu, cleared: u64, set: u64) -> Option<()> {
+    mark(cpu, cleared, set);
+    Some(())
+}
+
 /// The tick is such a timer, so this also runs on a CPU that makes no switch.
 #[inline(always)]
 fn enter_timer(_: &Context, cpu: Cpu) -> Option<()> {
-    mark(cpu, 0, context::TIMER);
+    mark(cpu, softirq::ended_by_interrupt(cpu), context::TIMER);
     unreported::check(cpu);
     throttle::real_time::check_end(cpu, Address::current_task);
     Some(())
@@ -53,7 +62,7 @@ fn leave_timer(_: &Context, cpu: Cpu) -> Option<()> {
 
 #[inline(always)]
 fn enter_hard(_: &Context, cpu: Cpu) -> Option<()> {
-    mark(cpu, 0, context::HARD);
+    mark(cpu, softirq::ended_by_interrupt(cpu), context::HARD);
     begin(cpu, &cpu.control.hard_start_ns)
 }
 

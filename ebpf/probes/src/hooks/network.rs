@@ -9,6 +9,7 @@ use perfweave_abi::ring::context;
 
 use super::tracepoints;
 use crate::output::Cpu;
+use crate::softirq;
 
 tracepoints! {
     netif_rx => on_local_packet;
@@ -21,7 +22,7 @@ tracepoints! {
 #[inline(always)]
 fn on_local_packet(_: &Context, cpu: Cpu) -> Option<()> {
     let marks = cpu.control.context.get();
-    if context::is_tasks_own(marks) {
+    if marks & context::HAS_LOOPBACK_PACKET == 0 && context::is_tasks_own(softirq::marks(cpu)) {
         cpu.control.context.set(marks | context::HAS_LOOPBACK_PACKET);
     }
     Some(())

@@ -11,7 +11,9 @@ use crate::identity::Known;
 use crate::kernel::{Address, Typed, now_ns, offset, setting};
 use crate::output::Cpu;
 use crate::target::{inherit, is_target};
-use crate::{block_class, naming, off_cpu, requests, run_delay, steal, throttle, unreported};
+use crate::{
+    block_class, naming, off_cpu, requests, run_delay, softirq, steal, throttle, unreported,
+};
 
 const DEAD: u32 = 0x80;
 /// Of `task->on_rq`, while a waiting task is moved.
@@ -143,7 +145,7 @@ fn on_enqueue(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
     cpu.submit(
         begin(kind, current, subject, task)
             .with(enqueue::CPU, task_cpu.into())
-            .with(enqueue::CONTEXT, cpu.control.context.get())
+            .with(enqueue::CONTEXT, softirq::marks(cpu))
             .with(enqueue::DESTINATION_CPU, destination_cpu.into()),
     );
     Some(())
