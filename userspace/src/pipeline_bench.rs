@@ -119,7 +119,7 @@ fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
         batches.push(batch);
     }
 
-    let style = Style { writes_behind: true, ..Style::default() };
+    let style = Style { writes_behind: true, is_direct: true, ..Style::default() };
     let (recording, catalog) = Recording::of_made_up_events(tempfile::tempfile()?, style)?;
     let mut pipeline = LivePipeline::new(catalog.attrs(), (), recording);
     for tid in 1..=(cpus * THREADS_ON_A_CPU) as u32 {

@@ -68,7 +68,7 @@ impl Arguments {
             is_pipe: destination.is_pipe,
             compression_level: self.compress.then_some(1),
             writes_behind: true,
-            is_ending: None,
+            ..Style::default()
         };
         let request = Request {
             file: &file,

@@ -19,7 +19,8 @@ use crate::host::description;
 use crate::pipeline::task_table::TaskTable;
 use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
 
-const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
+/// A little under the tick of `record`, so that each tick flushes.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
 
 /// Where the kernel keeps its code.
 #[derive(Default)]
@@ -120,13 +121,18 @@ impl Recording {
     fn end_event(&mut self, time_ns: u64) {
         self.rounds.note(time_ns);
         if self.writer.is_due() {
-            self.flush();
+            self.end_piece();
         }
+    }
+
+    #[cold]
+    fn end_piece(&mut self) {
+        self.writer.end_piece(self.rounds.try_to_end(), &self.state.counts);
     }
 
     fn flush(&mut self) {
         self.flushed = Instant::now();
-        let ends_round = !self.writer.records().is_empty() && self.rounds.try_to_end();
+        let ends_round = self.writer.has_records() && self.rounds.try_to_end();
         self.writer.flush(ends_round, &self.state.counts);
     }
 

@@ -28,9 +28,6 @@ use crate::pipeline::{SchedEvent, SchedEventKind, Sink};
 use crate::sched::wait_summary::{WaitSummary, Waiter};
 use crate::text::Printable;
 
-/// Fewer CPUs cannot make events faster than one thread encodes and writes them.
-const CPUS_TO_WRITE_BEHIND: usize = 4;
-
 /// About what a name or a mapping takes. Those that every file repeats do not count towards a limit.
 const REPEATED_RECORD_BYTES: u64 = 128;
 
@@ -84,12 +81,11 @@ impl Files {
     ) -> Result<Self> {
         let copier = BinaryCopier::start(options.build_id_cache.clone().map(BuildIdCache::new))?;
         copier.copy_kernel(start.kallsyms);
-        let writes_behind = std::thread::available_parallelism()
-            .is_ok_and(|cpus| cpus.get() >= CPUS_TO_WRITE_BEHIND);
         let style = Style {
             is_pipe: destination.is_pipe,
             compression_level: options.compression_level,
-            writes_behind: writes_behind || destination.is_pipe,
+            writes_behind: true,
+            is_direct: true,
             is_ending: Some(&IS_ENDING),
         };
         let template = FileTemplate { style, ..start.template };
@@ -203,7 +199,7 @@ impl Totals {
 }
 
 impl Files {
-    #[inline]
+    #[inline(never)]
     fn write(&mut self, event: Event, tasks: &TaskTable) {
         self.rotate_if_due(event.time_ns);
         match (&mut self.rotation, &event.body) {

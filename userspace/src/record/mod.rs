@@ -32,7 +32,7 @@ use summary::Outcome;
 pub const BUDGET: Budget = Budget {
     rings_bytes: 256 << 20,
     backlog_bytes: 64 << 20,
-    tick: Duration::from_millis(50),
+    tick: Duration::from_millis(200),
     mappings: 1 << 18,
     unwind_tables_bytes: 128 << 20,
     starts_quickly: true,

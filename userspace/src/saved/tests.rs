@@ -88,7 +88,7 @@ proptest! {
         times in prop::collection::vec(1..50_u64, 0..60), is_pipe: bool, is_compressed: bool,
     ) {
         let records = samples(&times);
-        let file = open(&in_memory(&write_with(chain_attr(), Style { is_pipe, compression_level: is_compressed.then_some(1), writes_behind: records.len().is_multiple_of(2), is_ending: None }, &records))).unwrap();
+        let file = open(&in_memory(&write_with(chain_attr(), Style { is_pipe, compression_level: is_compressed.then_some(1), writes_behind: records.len().is_multiple_of(2), ..Style::default() }, &records))).unwrap();
         let mut expected: Vec<_> = times.iter().zip(records).collect();
         expected.sort_by_key(|(time_ns, _)| **time_ns);
         assert_eq!(read_all(&file), Vec::from_iter(expected.into_iter().map(|(_, record)| record)));
@@ -115,7 +115,7 @@ proptest! {
         is_pipe: bool, is_compressed: bool,
     ) {
         let records = [vec![description(TASK, 0, "/a")], samples(&[3, 1, 2, 9, 8])].concat();
-        let mut bytes = write_with(chain_attr(), Style { is_pipe, compression_level: is_compressed.then_some(1), writes_behind: records.len().is_multiple_of(2), is_ending: None }, &records);
+        let mut bytes = write_with(chain_attr(), Style { is_pipe, compression_level: is_compressed.then_some(1), writes_behind: records.len().is_multiple_of(2), ..Style::default() }, &records);
         flips.iter().for_each(|(place, bits)| *place.get_mut(&mut bytes) ^= bits);
         fuzzing::recording(&bytes);
         fuzzing::metadata(&bytes);

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 use rustix::fs::{FallocateFlags, fallocate};
 use zerocopy::IntoBytes;
 
+use super::direct::{Chunk, DirectWriter};
 use super::patient;
 use crate::format::attr::EventDesc;
 use crate::format::container;
@@ -16,8 +17,8 @@ use crate::format::container::{FileHeader, MAGIC, PIPE_HEADER_BYTES};
 use crate::format::features::{Body, Features, encode_event_desc, id};
 use crate::format::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
 
-/// Small enough that a chunk is still in the CPU cache when it is copied to the page cache.
-pub const CHUNK_BYTES: usize = 256 << 10;
+/// Small enough that a piece is still in the CPU cache when it is copied to the page cache.
+pub const PIECE_BYTES: usize = 256 << 10;
 /// What a reader must allow one compressed record to inflate to.
 const INFLATED_BYTES_LIMIT: usize = 512 << 10;
 /// Blocks are reserved up to this far ahead, which spares ext4 a third of its work on each write.
@@ -33,8 +34,16 @@ pub struct Style {
     pub compression_level: Option<u8>,
     /// Whether a background thread compresses and writes. That is faster, but uses more CPU.
     pub writes_behind: bool,
+    /// Whether to write a large file past the page cache. That uses less CPU, but waits for the disk.
+    pub is_direct: bool,
     /// Once this is set, a reader that has stopped reading is given up on.
     pub is_ending: Option<&'static AtomicBool>,
+}
+
+impl Style {
+    pub(super) fn bypasses_page_cache(self) -> bool {
+        self.is_direct && !self.is_pipe && self.compression_level.is_none()
+    }
 }
 
 pub struct Finished<Totals> {
@@ -53,6 +62,7 @@ pub struct Output<Totals> {
     style: Style,
     features: Features,
     compressor: Option<zstd::stream::write::Encoder<'static, Vec<u8>>>,
+    direct: Option<DirectWriter>,
     inflated_bytes: u64,
     reserved_bytes: u64,
     /// The end offsets of recent chunks, oldest first, each with the caller's totals at that point.
@@ -93,6 +103,7 @@ impl<Totals: Clone + Default> Output<Totals> {
             style,
             features,
             compressor,
+            direct: style.bypasses_page_cache().then(DirectWriter::new),
             inflated_bytes: 0,
             reserved_bytes: 0,
             boundaries: [(start_bytes, Totals::default())].into(),
@@ -108,25 +119,26 @@ impl<Totals: Clone + Default> Output<Totals> {
         self.boundaries.back().map_or(0, |(end, _)| *end)
     }
 
-    /// Empties `chunk`. After a failure it discards it, and `finish` reports why.
-    pub fn write(&mut self, chunk: &mut Vec<u8>, ends_round: bool, totals: Totals) {
+    /// Uses `chunk` up. After a failure it discards it, and `finish` reports why.
+    pub fn write(&mut self, chunk: &mut Chunk, ends_round: bool, totals: Totals) {
         // A file with no data at all would look unfinished.
         let is_first_round = ends_round && self.boundaries.len() == 1;
-        if self.failure.is_none() && (is_first_round || !chunk.is_empty()) {
+        if self.failure.is_none() && (is_first_round || !chunk.records().is_empty()) {
             match self.try_write(chunk, ends_round) {
-                Ok(()) => self.note_boundary(self.bytes_written() + chunk.len() as u64, totals),
+                Ok(()) => {
+                    self.note_boundary(self.bytes_written() + chunk.records().len() as u64, totals)
+                }
                 Err(error) => self.failure = Some(error),
             }
         }
-        chunk.clear();
     }
 
-    fn try_write(&mut self, chunk: &mut Vec<u8>, ends_round: bool) -> io::Result<()> {
-        self.inflated_bytes += chunk.len() as u64;
+    fn try_write(&mut self, chunk: &mut Chunk, ends_round: bool) -> io::Result<()> {
+        self.inflated_bytes += chunk.records().len() as u64;
         if let Some(compressor) = &mut self.compressor {
-            let mut packed = Vec::with_capacity(chunk.capacity());
+            let mut packed = Vec::new();
             // Each piece is flushed, so no record inflates past the limit that the header states.
-            for piece in chunk.chunks(INFLATED_BYTES_LIMIT / 2) {
+            for piece in chunk.records().chunks(INFLATED_BYTES_LIMIT / 2) {
                 compressor.write_all(piece)?;
                 compressor.flush()?;
                 for body in compressor.get_ref().chunks(RECORD_BYTES_LIMIT - HEADER_BYTES) {
@@ -134,24 +146,33 @@ impl<Totals: Clone + Default> Output<Totals> {
                 }
                 compressor.get_mut().clear();
             }
-            *chunk = packed;
+            chunk.reset(0);
+            chunk.buffer.extend(packed);
         }
         if ends_round {
-            Builder::new(chunk, kind::FINISHED_ROUND, 0).finish();
+            Builder::new(&mut chunk.buffer, kind::FINISHED_ROUND, 0).finish();
         }
-        self.reserve();
-        self.send(chunk)
+        self.reserve(chunk.records().len() as u64);
+        self.send(chunk.records())
     }
 
-    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        patient::write_all(&self.file, &std::mem::take(&mut self.unsent), self.style.is_ending)?;
-        patient::write_all(&self.file, bytes, self.style.is_ending)
+    fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        let (offset, file, is_ending) = (self.bytes_written(), &self.file, self.style.is_ending);
+        let write_all = |bytes: &[u8]| patient::write_all(file, bytes, is_ending);
+        write_all(&std::mem::take(&mut self.unsent))?;
+        if let Some(direct) = &mut self.direct
+            && let Some(blocks) = direct.choose(bytes, offset)
+        {
+            write_all(&bytes[..blocks.start])?;
+            bytes = &bytes[blocks.start + direct.write(file, &bytes[blocks.clone()])?..];
+        }
+        write_all(bytes)
     }
 
-    fn reserve(&mut self) {
+    fn reserve(&mut self, chunk_bytes: u64) {
         let start = self.bytes_written();
         if self.header.is_some()
-            && start + CHUNK_BYTES as u64 > self.reserved_bytes.max(4 * CHUNK_BYTES as u64)
+            && start + chunk_bytes > self.reserved_bytes.max(4 * PIECE_BYTES as u64)
         {
             let bytes = start.min(RESERVED_BYTES_LIMIT);
             // If the disk is full, the write that follows reports it.

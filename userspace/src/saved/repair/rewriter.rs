@@ -59,7 +59,7 @@ impl Rewriter {
             _ => {}
         }
         if self.writer.is_due() {
-            self.writer.flush(true, &());
+            self.writer.end_piece(true, &());
         }
     }
 
