@@ -22,7 +22,7 @@ pub mod variables;
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -71,6 +71,7 @@ pub struct Binaries {
     /// Cloned for each file that is held open, so its reference count counts them.
     held_count: Arc<()>,
     held_limit: usize,
+    last_new_ns: AtomicU64,
 }
 
 #[derive(Default)]
@@ -95,7 +96,18 @@ impl Binaries {
             let (contents, last_hit_in) = (Contents::Vdso(image), 0.into());
             Some(Arc::new(Binary { build_id, is_id_synthetic: false, contents, last_hit_in }))
         });
-        Self { tables: Mutex::default(), vdso, held_count: Arc::default(), held_limit }
+        Self {
+            tables: Mutex::default(),
+            vdso,
+            held_count: Arc::default(),
+            held_limit,
+            last_new_ns: 0.into(),
+        }
+    }
+
+    /// When a mapping last was of a file that had not been read before, or that was gone.
+    pub fn last_new_ns(&self) -> u64 {
+        self.last_new_ns.load(Ordering::Relaxed)
     }
 
     /// The mapping with its file's build id. `made_wall_ns` is when it was mapped, or `None` if it
@@ -124,6 +136,7 @@ impl Binaries {
                     }
                     // Any file now at the path is a different one, whose symbols perf must not use.
                     Err(OpenError::Gone) if !path.ends_with(JIT_DUMP) => {
+                        self.last_new_ns.store(sys::monotonic_ns(), Ordering::Relaxed);
                         file.path = [path, DELETED].concat().into()
                     }
                     Ok(None) | Err(_) => {}
@@ -179,6 +192,7 @@ impl Binaries {
     fn load(&self, file: File, identity: Identity, lookup: &FileLookup) -> Option<Arc<Binary>> {
         let remembered = self.tables().read.get(&identity).copied();
         let found = remembered.unwrap_or_else(|| {
+            self.last_new_ns.store(sys::monotonic_ns(), Ordering::Relaxed);
             log::debug!("reading the build id of {}", Printable(lookup.path));
             elf::inspect(&object::ReadCache::new(&file))
         });

@@ -12,6 +12,7 @@ use super::bpf_maps::BpfMaps;
 use super::fact_lookup::FactLookup;
 use super::off_cpu::OffCpuEvents;
 use super::proc_task_info::ProcTaskInfo;
+use super::recent_binaries::RecentBinaries;
 use super::request_hits::HitDecoder;
 use super::slots::decode_slot;
 use crate::binaries::Binaries;
@@ -27,7 +28,6 @@ use crate::format::sample::Sample;
 use crate::format::side_band::{Comm, KernelCode, SideBand};
 use crate::host::kernel;
 use crate::pipeline::sorter::Sorter;
-use crate::sys;
 
 /// Whose mappings and tracepoints are wanted, as far as user space can tell.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +48,9 @@ pub struct Decoder {
     pub tables: Arc<BpfMaps>,
     /// `None` where nothing is sampled, and so no binary is needed.
     pub binaries: Option<Arc<Binaries>>,
+    /// Whether anything will look into a process's mappings. If not, their records are only passed on.
+    pub follows_mappings: bool,
+    pub recent_binaries: RecentBinaries,
     /// The modules that already have an MMAP record.
     pub modules: Vec<KernelCode>,
 }
@@ -59,6 +62,7 @@ impl Decoder {
         while let Some(record) = records.u32().and_then(|length| records.take(length as usize)) {
             self.decode_lifecycle(Cursor::new(record), sorter);
         }
+        self.recent_binaries.clear();
         for run in &batch.perf_runs {
             self.decode_perf_run(run, batch.perf_records.split_to(run.bytes), sorter, task_info);
         }
@@ -223,10 +227,28 @@ impl Decoder {
             (_, Role::SideBand) => {
                 // We ask for no build ids. Another session that does can leave this flag behind.
                 bytes[4..6].copy_from_slice(&(header.misc & !misc::MMAP_BUILD_ID).to_le_bytes());
-                done(
-                    time_ns,
-                    Body::Change(self.decode_side_band(SideBand::parse(&bytes, attr)?, time_ns)?),
-                )
+                let record = SideBand::parse(&bytes, attr)?;
+                // The probes report tasks outside our pid namespace, which all look like 0 here.
+                let task = record.task();
+                if matches!(task.pid, 0 | TaskId::NO_ID) || task.tid == TaskId::NO_ID {
+                    return None;
+                }
+                let SideBand::Mmap(mmap) = record else {
+                    return done(time_ns, Body::Change(Change::from_record(record)));
+                };
+                let is_wanted = match self.interest {
+                    Interest::Everyone => true,
+                    Interest::Marked => self.tables.is_marked(task),
+                    Interest::Sampled => false,
+                };
+                if !self.follows_mappings {
+                    return done(time_ns, is_wanted.then(|| claim(bytes, trailer_id_at, 0))?);
+                }
+                let mapping = Arc::new(match &self.binaries {
+                    Some(binaries) => self.recent_binaries.identify(&mmap, time_ns, binaries)?,
+                    None => Mapping::from_record(&mmap),
+                });
+                done(time_ns, Body::Change(Change::Map { task, mapping, is_wanted }))
             }
             _ => None,
         }
@@ -243,26 +265,6 @@ impl Decoder {
             cpu,
             body: Body::Trigger(Trigger::Event),
         })
-    }
-
-    fn decode_side_band(&self, record: SideBand, time_ns: u64) -> Option<Change> {
-        // The probes report tasks outside our pid namespace, which all look like 0 here.
-        if matches!(record.task().pid, 0 | TaskId::NO_ID) || record.task().tid == TaskId::NO_ID {
-            return None;
-        }
-        let SideBand::Mmap(mmap) = record else { return Some(Change::from_record(record)) };
-        let is_wanted = match self.interest {
-            Interest::Everyone => true,
-            Interest::Marked => self.tables.is_marked(mmap.task),
-            Interest::Sampled => false,
-        };
-        let made_wall_ns =
-            || sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(time_ns));
-        let mapping = Arc::new(match &self.binaries {
-            Some(binaries) => binaries.identify(&mmap, Some(made_wall_ns()))?,
-            None => Mapping::from_record(&mmap),
-        });
-        Some(Change::Map { task: mmap.task, mapping, is_wanted })
     }
 }
 
@@ -302,6 +304,8 @@ mod tests {
             off_cpu_events: None,
             tables: Arc::new(BpfMaps { program_starts: memory(), marks: memory() }),
             binaries: None,
+            follows_mappings: true,
+            recent_binaries: RecentBinaries::default(),
             modules: Vec::new(),
         }
     }

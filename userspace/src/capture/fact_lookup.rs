@@ -1,7 +1,6 @@
 //! Makes the facts for which a probe's record is not enough: looks up cgroups' paths and
 //! interrupts' names.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use perfweave_abi::slot::{self, Slot, interrupt};
@@ -47,8 +46,12 @@ impl FactLookup {
         self.introduce_cgroup(seen.cgroup_id, tid, seen.task.header.time_ns, &mut emit);
         let is_allowed = |&cpu: &u32| seen.affinity[cpu as usize / 64] >> (cpu % 64) & 1 == 1;
         let known = self.possible.0.range(..AFFINITY_CPUS).copied();
-        let allowed: BTreeSet<_> = known.clone().filter(is_allowed).collect();
-        let affinity = (allowed.len() < known.count()).then_some(CpuSet(allowed));
+        let affinity = known.clone().any(|cpu| !is_allowed(&cpu)).then(|| {
+            // Collecting would go through a vector.
+            let mut allowed = CpuSet::default();
+            allowed.0.extend(known.filter(is_allowed));
+            allowed
+        });
         emit(Fact::Task(Arc::new(TaskFacts {
             tid,
             policy: seen.policy as u32,

@@ -1,10 +1,12 @@
 //! Interleaves the scheduler's slots with all other events, by time. A slot is decoded only when its
 //! turn comes.
 
+use perfweave_abi::slot;
+
 use super::batch::Batch;
 use super::fact_lookup::FactLookup;
-use super::slots::decode_slot;
-use crate::event::{Body, Event};
+use super::slots::{decode_enqueue, decode_slot, decode_switch};
+use crate::event::Event;
 use crate::pipeline::cpu_merge::Timed;
 use crate::pipeline::sorter::Sorter;
 use crate::pipeline::task_info::TaskInfoSource;
@@ -26,7 +28,7 @@ impl SlotMerger {
 
     /// Passes on the batch's slots and the other events that are as old. Those win a tie, since
     /// a slot may need a name or a fact from them.
-    #[inline(always)]
+    #[inline(never)]
     pub fn release(
         &mut self,
         batch: &Batch,
@@ -37,21 +39,31 @@ impl SlotMerger {
             (self.others.release(batch.complete_ns).peekable(), self.released_ns);
         let next_ns = |next: Option<&Event>| next.map_or(u64::MAX, |event| event.time_ns);
         let mut next_other_ns = next_ns(others.peek());
-        for &(slot, cpu) in
-            batch.slots.iter().skip_while(|(slot, _)| slot.time_ns() < self.start_ns)
-        {
-            self.late_slots += u64::from(slot.time_ns() < released_ns);
-            released_ns = released_ns.max(slot.time_ns());
+        let early =
+            batch.slots.iter().take_while(|(slot, _)| slot.time_ns() < self.start_ns).count();
+        for &(ref slot, cpu) in &batch.slots[early..] {
+            if slot.time_ns() < released_ns {
+                self.late_slots += 1;
+            } else {
+                released_ns = slot.time_ns();
+            }
             while next_other_ns <= released_ns
                 && let Some(event) = others.next()
             {
                 pipeline.push(event);
                 next_other_ns = next_ns(others.peek());
             }
-            match decode_slot(&slot, facts) {
-                Body::Switch(switch) => pipeline.push_switch(released_ns, cpu, &switch),
-                Body::Enqueue(enqueue) => pipeline.push_enqueue(released_ns, cpu, &enqueue),
-                body => pipeline.push(Event { time_ns: released_ns, cpu, body }),
+            // The two usual kinds are compiled into this loop, and never become an `Event`.
+            match slot.get(slot::KIND) {
+                slot::SWITCH => pipeline.push_switch(released_ns, cpu, &decode_switch(slot)),
+                slot::WAKING => {
+                    pipeline.push_enqueue(released_ns, cpu, &decode_enqueue(slot, slot::WAKING))
+                }
+                _ => pipeline.push(Event {
+                    time_ns: released_ns,
+                    cpu,
+                    body: decode_slot(slot, facts),
+                }),
             }
         }
         others.for_each(|event| pipeline.push(event));

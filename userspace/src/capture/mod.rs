@@ -17,6 +17,7 @@ mod offsets;
 pub mod perf_rings;
 pub mod probes;
 pub mod proc_task_info;
+pub mod recent_binaries;
 pub mod request_hits;
 mod request_probes;
 pub mod ring_sizes;

@@ -84,14 +84,20 @@ impl SlotRings {
             let (capacity, slots_log2) = (ring.len(), ring.len().ilog2());
             let tail = control.tail.load(Ordering::Relaxed);
             let (mut position, mut last_ns) = (tail, 0);
-            while position < tail + capacity as u64 {
-                let [a, b, c, d] = &ring[position as usize & (capacity - 1)];
-                let words = [a, b, c, d].map(|word| word.load(Ordering::Relaxed));
-                let Some(slot) = ring::whole_slot(words, ring::lap(position, slots_log2)) else {
+            // Up to the ring's end, and then from its start, on the next lap.
+            let (wrapped, first) = ring.split_at(tail as usize & (capacity - 1));
+            for part in [first, wrapped] {
+                let (lap, end) = (ring::lap(position, slots_log2), position + part.len() as u64);
+                let whole = part.iter().map_while(|[a, b, c, d]| {
+                    ring::whole_slot([a, b, c, d].map(|word| word.load(Ordering::Relaxed)), lap)
+                });
+                self.held.extend(
+                    cpu,
+                    whole.inspect(|slot| (position, last_ns) = (position + 1, slot.time_ns())),
+                );
+                if position != end {
                     break;
-                };
-                self.held.push(cpu, slot);
-                (position, last_ns) = (position + 1, slot.time_ns());
+                }
             }
             if position != tail {
                 control.tail.store(position, Ordering::Release);
@@ -135,7 +141,7 @@ impl SlotRings {
 
     /// Moves the slots up to the batch's `complete_ns` into it.
     pub fn release(&mut self, batch: &mut Batch) {
-        self.held.release(batch.complete_ns, |cpu, slot| batch.slots.push((slot, cpu)));
+        self.held.release(batch.complete_ns, &mut batch.slots);
     }
 
     /// The CPUs that have gone or come, or have begun to, since the last call.

@@ -7,48 +7,57 @@ use super::fact_lookup::FactLookup;
 use crate::event::{BlockClass, Body, Context, Enqueue, EnqueueKind, Limit, Switch, TaskState};
 use crate::format::record::TaskId;
 
-#[inline(always)]
 pub fn decode_slot(slot: &Slot, facts: &mut FactLookup) -> Body {
-    let current =
-        TaskId { pid: slot.get(slot::CURRENT_PID) as u32, tid: slot.get(slot::CURRENT_TID) as u32 };
-    let tid = slot.get(slot::SUBJECT_TID) as u32;
-    let prio = |field| slot.get(field) as i16 - 1;
     match slot.get(slot::KIND) {
-        slot::SWITCH => {
-            let is_preemption = slot.get(switch::PREEMPTED) == 1;
-            let state = reported_state(slot.get(switch::STATE), slot.get(switch::EXIT_STATE) << 4);
-            Body::Switch(Switch {
-                prev: current,
-                next_tid: tid,
-                prev_prio: prio(switch::CURRENT_PRIO),
-                next_prio: prio(slot::SUBJECT_PRIO),
-                prev_state: if is_preemption { TaskState::RUNNABLE } else { state },
-                is_preemption,
-                limit: Limit::numbered(slot.get(switch::LIMIT)),
-                wait_has_sleep: slot.get(switch::WAIT_HAS_SLEEP) == 1,
-                is_in_io: slot.get(switch::IS_IN_IO) == 1,
-                block_class: BlockClass(slot.get(switch::BLOCK_CLASS) as u8),
-                prev_is_bystander: slot.get(switch::CURRENT_IS_BYSTANDER) == 1,
-                next_is_bystander: slot.get(switch::SUBJECT_IS_BYSTANDER) == 1,
-                kernel_wait_ns: slot.get(switch::WAIT_NS).checked_sub(1),
-            })
-        }
+        slot::SWITCH => Body::Switch(decode_switch(slot)),
         slot::HARD_IRQ | slot::SOFT_IRQ => Body::Fact(facts.interrupt(slot)),
-        kind => Body::Enqueue(Enqueue {
-            kind: match kind {
-                slot::WAKING => EnqueueKind::Waking,
-                slot::WAKEUP_NEW => EnqueueKind::NewTask,
-                _ => EnqueueKind::Migration {
-                    destination_cpu: slot.get(enqueue::DESTINATION_CPU) as u16,
-                },
-            },
-            current,
-            tid,
-            prio: prio(slot::SUBJECT_PRIO),
-            cpu: slot.get(enqueue::CPU) as u16,
-            context: context_of(slot.get(enqueue::CONTEXT)),
-        }),
+        kind => Body::Enqueue(decode_enqueue(slot, kind)),
     }
+}
+
+#[inline(always)]
+pub fn decode_switch(slot: &Slot) -> Switch {
+    let is_preemption = slot.get(switch::PREEMPTED) == 1;
+    let state = reported_state(slot.get(switch::STATE), slot.get(switch::EXIT_STATE) << 4);
+    Switch {
+        prev: current(slot),
+        next_tid: slot.get(slot::SUBJECT_TID) as u32,
+        prev_prio: slot.get(switch::CURRENT_PRIO) as i16 - 1,
+        next_prio: slot.get(slot::SUBJECT_PRIO) as i16 - 1,
+        prev_state: if is_preemption { TaskState::RUNNABLE } else { state },
+        is_preemption,
+        limit: Limit::numbered(slot.get(switch::LIMIT)),
+        wait_has_sleep: slot.get(switch::WAIT_HAS_SLEEP) == 1,
+        is_in_io: slot.get(switch::IS_IN_IO) == 1,
+        block_class: BlockClass(slot.get(switch::BLOCK_CLASS) as u8),
+        prev_is_bystander: slot.get(switch::CURRENT_IS_BYSTANDER) == 1,
+        next_is_bystander: slot.get(switch::SUBJECT_IS_BYSTANDER) == 1,
+        kernel_wait_ns: slot.get(switch::WAIT_NS).checked_sub(1),
+    }
+}
+
+/// `kind` is the slot's.
+#[inline(always)]
+pub fn decode_enqueue(slot: &Slot, kind: u64) -> Enqueue {
+    Enqueue {
+        kind: match kind {
+            slot::WAKING => EnqueueKind::Waking,
+            slot::WAKEUP_NEW => EnqueueKind::NewTask,
+            _ => EnqueueKind::Migration {
+                destination_cpu: slot.get(enqueue::DESTINATION_CPU) as u16,
+            },
+        },
+        current: current(slot),
+        tid: slot.get(slot::SUBJECT_TID) as u32,
+        prio: slot.get(slot::SUBJECT_PRIO) as i16 - 1,
+        cpu: slot.get(enqueue::CPU) as u16,
+        context: context_of(slot.get(enqueue::CONTEXT)),
+    }
+}
+
+#[inline(always)]
+fn current(slot: &Slot) -> TaskId {
+    TaskId { pid: slot.get(slot::CURRENT_PID) as u32, tid: slot.get(slot::CURRENT_TID) as u32 }
 }
 
 /// What the kernel's own tracepoint would report of these two fields of a task.

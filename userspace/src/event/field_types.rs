@@ -62,7 +62,9 @@ impl Strings {
 
     fn add(&mut self, text: &[u8]) -> Text {
         let (start, text) = (self.bytes.len(), &text[..text.len().min(Self::BYTES_LIMIT)]);
-        self.bytes.extend(text.iter().chain(&[0]));
+        self.bytes.reserve(text.len() + 1);
+        self.bytes.extend_from_slice(text);
+        self.bytes.push(0);
         Text { offset: (self.offset + start) as u16, length: text.len() as u16 + 1 }
     }
 }

@@ -13,6 +13,7 @@ mod request;
 mod sched;
 pub mod sched_events;
 mod task;
+mod tid_map;
 pub mod tracepoint;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub use sched::{
 pub use task::{
     Change, Exec, Provenance, RepairSubject, Snapshot, TaskEvent, TaskEventKind, TaskName,
 };
+pub use tid_map::TidMap;
 
 use crate::format::record::Record;
 use perfweave_events::Fact;

@@ -78,8 +78,13 @@ pub enum Limit {
 impl Limit {
     #[inline(always)]
     pub fn numbered(number: u64) -> Option<Self> {
-        let all = [Self::Cgroup, Self::Deadline, Self::RealTime, Self::FairServer];
-        all.into_iter().find(|&limit| limit as u64 == number)
+        match u32::try_from(number).ok()? {
+            limit::CGROUP => Some(Self::Cgroup),
+            limit::DEADLINE => Some(Self::Deadline),
+            limit::REAL_TIME => Some(Self::RealTime),
+            limit::FAIR_SERVER => Some(Self::FairServer),
+            _ => None,
+        }
     }
 }
 

@@ -61,12 +61,14 @@ impl FromStr for CpuSet {
 
 impl fmt::Display for CpuSet {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let cpus: Vec<_> = self.0.iter().copied().collect();
-        let ranges = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        out.write_str(&ranges.collect::<Vec<_>>().join(","))
+        let (mut cpus, mut separator) = (self.0.iter().copied().peekable(), "");
+        while let Some(first) = cpus.next() {
+            write!(out, "{}{first}", std::mem::replace(&mut separator, ","))?;
+            if let Some(last) = (first + 1..).map_while(|next| cpus.next_if_eq(&next)).last() {
+                write!(out, "-{last}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 //! ```text
 //! main thread    rings -> merge -> batches        never waits for a disk or for /proc
 //! event thread   decode -> sort -> pipeline -> sink
-//! write thread   compress -> file                 on a machine with CPUs to spare
+//! write thread   compress -> file
 //! scan thread    /proc, once
 //! copy thread    binaries -> build-id cache
 //! ```

@@ -35,6 +35,9 @@ use crate::text::say;
 
 /// The least between two passes over the rings, or a storm of forks would wake us for every record.
 const PASS_GAP: Duration = Duration::from_millis(2);
+/// Between two passes while processes keep starting, and none has brought a new binary for a while.
+const FAMILIAR_PASS_GAP: Duration = Duration::from_millis(20);
+const FAMILIAR_AFTER_NS: u64 = 100_000_000;
 const HELD_BINARIES_LIMIT: u64 = 4096;
 
 /// Fails if nothing can be recorded, and otherwise says what cannot be seen.
@@ -62,8 +65,10 @@ pub struct Start {
 pub struct Session<O> {
     rings: Rings,
     pipeline_thread: PipelineThread<O>,
+    binaries: Option<Arc<Binaries>>,
     budget: Budget,
     watches_blocks: bool,
+    last_pass: Instant,
     /// What has been taken since the last pass over all the rings. None of it is released before the next.
     unreleased_bytes: usize,
     /// Triggers that no batch has taken yet.
@@ -120,7 +125,9 @@ impl<O: LiveSink> Session<O> {
             facts: FactLookup::new(plan.possible.clone()),
             hits: HitDecoder::new(capture.handlers().to_vec()),
             tables,
-            binaries,
+            binaries: binaries.clone(),
+            follows_mappings: needs_mappings || capture.naming_min().is_some(),
+            recent_binaries: Default::default(),
             modules: kernel.images[1..].to_vec(),
         };
         let snapshots = task_info.scan(if needs_mappings {
@@ -140,8 +147,10 @@ impl<O: LiveSink> Session<O> {
         Ok(Self {
             rings,
             pipeline_thread,
+            binaries,
             budget: capture.budget,
             watches_blocks: capture.watched_block_min.is_some(),
+            last_pass: Instant::now(),
             unreleased_bytes: 0,
             triggers: Vec::new(),
             start_ns,
@@ -167,14 +176,14 @@ impl<O: LiveSink> Session<O> {
         let mut tick = tokio::time::interval(self.budget.tick);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let has_silent_doorbell = self.rings.has_silent_doorbell();
+            let poll_gap = self.poll_gap();
             let woken = async {
-                if has_silent_doorbell {
-                    tokio::task::yield_now().await;
-                } else {
-                    wakeups.readable().await?.clear_ready();
+                let readable =
+                    async { wakeups.readable().await.map(|mut guard| guard.clear_ready()) };
+                match poll_gap {
+                    Some(gap) => tokio::time::timeout(gap, readable).await.unwrap_or(Ok(())),
+                    None => readable.await,
                 }
-                std::io::Result::Ok(())
             };
             tokio::select! {
                 biased;
@@ -198,15 +207,27 @@ impl<O: LiveSink> Session<O> {
                 }
                 woken = woken => {
                     woken?;
-                    self.drain();
                     // Not the runtime's sleep, which each further wake-up would interrupt.
-                    std::thread::sleep(PASS_GAP);
+                    std::thread::sleep(PASS_GAP.saturating_sub(self.last_pass.elapsed()));
+                    self.drain();
                 }
             }
         }
     }
 
+    /// The longest to wait for a wake-up, if a new mapping could fail to cause one.
+    fn poll_gap(&self) -> Option<Duration> {
+        let last_new_ns = self.binaries.as_ref()?.last_new_ns();
+        let is_familiar = sys::monotonic_ns() > last_new_ns + FAMILIAR_AFTER_NS;
+        self.rings.has_silent_doorbell().then_some(if is_familiar {
+            FAMILIAR_PASS_GAP
+        } else {
+            PASS_GAP
+        })
+    }
+
     fn drain(&mut self) {
+        self.last_pass = Instant::now();
         let backlog_bytes = self.pipeline_thread.backlog_bytes();
         let takes_data = backlog_bytes < self.budget.backlog_bytes;
         if takes_data || self.unreleased_bytes < self.budget.backlog_bytes {

@@ -44,6 +44,7 @@ impl RecordCounts {
     #[inline]
     fn note_sample(&mut self, time_ns: u64) {
         if time_ns <= self.first_sample_ns.wrapping_sub(1) {
+            std::hint::cold_path();
             self.first_sample_ns = time_ns;
         }
         self.last_sample_ns = self.last_sample_ns.max(time_ns);
@@ -87,7 +88,12 @@ pub struct Encoder<'a> {
     pub tasks: &'a TaskTable,
 }
 
-/// A tracepoint sample up to its own fields. Being of fixed size, it is written in one copy.
+/// A tracepoint sample without its strings. Being of fixed size, it is stored straight into the output.
+#[derive(IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct FixedPart<Fields>(SampleStart, Fields);
+
+/// A tracepoint sample up to its own fields.
 #[derive(IntoBytes, Immutable)]
 #[repr(C, packed)]
 struct SampleStart {
@@ -119,8 +125,7 @@ impl SampleWriter for Encoder<'_> {
             common,
         };
         let end = self.out.len() + size;
-        self.out.extend_from_slice(start.as_bytes());
-        self.out.extend_from_slice(fields.as_bytes());
+        self.out.extend_from_slice(FixedPart(start, fields).as_bytes());
         if size > fixed_bytes {
             self.out.extend_from_slice(&strings);
             self.out.resize(end, 0);

@@ -3,9 +3,7 @@
 //! A task's time on a CPU adds up until it is worth a sample, or the task or the recording ends.
 //! A slice whose start was not seen is left out.
 
-use rustc_hash::FxHashMap;
-
-use crate::event::Switch;
+use crate::event::{Switch, TidMap};
 
 const WORTH_A_SAMPLE_NS: u64 = 1_000_000;
 
@@ -30,12 +28,12 @@ enum OnCpu {
 pub struct Runtimes {
     start_ns: u64,
     on_cpu: Vec<OnCpu>,
-    pending: FxHashMap<u32, PendingRuntime>,
+    pending: TidMap<PendingRuntime>,
 }
 
 impl Runtimes {
     pub fn new(start_ns: u64) -> Self {
-        Self { start_ns, on_cpu: Vec::new(), pending: FxHashMap::default() }
+        Self { start_ns, on_cpu: Vec::new(), pending: TidMap::default() }
     }
 
     #[inline(always)]
@@ -70,8 +68,12 @@ impl Runtimes {
 
     #[inline(always)]
     fn add(&mut self, tid: u32, cpu: u32, runtime_ns: u64) -> u64 {
-        let pending = self.pending.entry(tid).or_insert(PendingRuntime { tid, cpu, runtime_ns: 0 });
-        *pending = PendingRuntime { tid, cpu, runtime_ns: pending.runtime_ns + runtime_ns };
+        let pending = self.pending.get_or_insert_with(tid, move || PendingRuntime {
+            tid,
+            cpu,
+            runtime_ns: 0,
+        });
+        (pending.cpu, pending.runtime_ns) = (cpu, pending.runtime_ns + runtime_ns);
         pending.runtime_ns
     }
 
@@ -93,7 +95,7 @@ impl Runtimes {
     }
 
     pub fn take(&mut self, tid: u32) -> Option<PendingRuntime> {
-        self.pending.remove(&tid).filter(|pending| pending.runtime_ns > 0)
+        self.pending.remove(tid).filter(|pending| pending.runtime_ns > 0)
     }
 
     /// All the run time that is not yet written, with the slices that are still open.
@@ -103,7 +105,7 @@ impl Runtimes {
                 self.add(tid, cpu, end_ns.saturating_sub(since_ns));
             }
         }
-        let mut all: Vec<_> = self.pending.drain().map(|(_, pending)| pending).collect();
+        let mut all: Vec<_> = std::mem::take(&mut self.pending).values().copied().collect();
         all.sort_by_key(|pending| pending.tid);
         all
     }

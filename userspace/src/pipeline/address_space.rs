@@ -2,13 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::event::Mapping;
 
 /// Cloning is cheap: a child shares its parent's mappings until either changes them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct AddressSpace(Arc<BTreeMap<u64, Mapping>>);
+
+/// Every fork and exec starts from an empty one, so those are shared too.
+impl Default for AddressSpace {
+    fn default() -> Self {
+        static EMPTY: LazyLock<AddressSpace> = LazyLock::new(|| AddressSpace(Arc::default()));
+        EMPTY.clone()
+    }
+}
 
 impl AddressSpace {
     #[inline]

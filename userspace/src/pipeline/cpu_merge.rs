@@ -18,6 +18,8 @@ pub trait Timed {
 
 struct Queue<T> {
     items: VecDeque<T>,
+    /// How many of them the present release has copied.
+    taken: usize,
     newest_ns: u64,
     /// An interrupt can get its event in ahead of the one that it cut into.
     is_disordered: bool,
@@ -34,13 +36,14 @@ impl<T> Default for CpuMerge<T> {
     }
 }
 
-impl<T: Timed> CpuMerge<T> {
+impl<T: Timed + Copy> CpuMerge<T> {
     #[inline(always)]
     fn queue(&mut self, cpu: u32) -> &mut Queue<T> {
         let index = cpu.min(CPU_LIMIT) as usize;
         if self.queues.len() <= index {
             self.queues.resize_with(index + 1, || Queue {
                 items: VecDeque::new(),
+                taken: 0,
                 newest_ns: 0,
                 is_disordered: false,
             });
@@ -49,22 +52,27 @@ impl<T: Timed> CpuMerge<T> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, cpu: u32, item: T) {
+    pub fn extend(&mut self, cpu: u32, items: impl IntoIterator<Item = T>) {
         let queue = self.queue(cpu);
-        queue.is_disordered |=
-            item.time_ns() < std::mem::replace(&mut queue.newest_ns, item.time_ns());
-        queue.items.push_back(item);
+        let (mut newest_ns, mut is_disordered) = (queue.newest_ns, queue.is_disordered);
+        queue.items.extend(items.into_iter().inspect(|item| {
+            is_disordered |= item.time_ns() < std::mem::replace(&mut newest_ns, item.time_ns())
+        }));
+        (queue.newest_ns, queue.is_disordered) = (newest_ns, is_disordered);
     }
 
-    /// Gives `take` everything up to `until_ns`, in order, with its CPU.
-    #[inline(always)]
-    pub fn release(&mut self, until_ns: u64, mut take: impl FnMut(u32, T)) {
+    /// Appends everything up to `until_ns` to `out`, in order, each with its CPU.
+    pub fn release(&mut self, until_ns: u64, out: &mut Vec<(T, u32)>) {
         while self.sort_keys(until_ns) {
-            for key in &self.keys {
-                let cpu = (key & ((1 << CPU_BITS) - 1)) as u32;
-                if let Some(item) = self.queues[cpu as usize].items.pop_front() {
-                    take(cpu, item);
-                }
+            let queues = &mut self.queues[..];
+            out.extend(self.keys.iter().map(|key| {
+                let cpu = key & ((1 << CPU_BITS) - 1);
+                let queue = &mut queues[cpu as usize];
+                queue.taken += 1;
+                (queue.items[queue.taken - 1], cpu as u32)
+            }));
+            for queue in queues {
+                queue.items.drain(..std::mem::take(&mut queue.taken));
             }
         }
     }
@@ -86,9 +94,12 @@ impl<T: Timed> CpuMerge<T> {
         let until_ns = until_ns.min(first_ns.saturating_add(SPAN_LIMIT_NS));
         self.keys.clear();
         for (cpu, queue) in (0..).zip(&self.queues) {
-            let ready =
-                queue.items.range(..queue.items.partition_point(|item| item.time_ns() <= until_ns));
-            self.keys.extend(ready.map(|item| (item.time_ns() - first_ns) << CPU_BITS | cpu));
+            let (front, back) = queue.items.as_slices();
+            for part in [front, back] {
+                let ready = &part[..part.partition_point(|item| item.time_ns() <= until_ns)];
+                self.keys
+                    .extend(ready.iter().map(|item| (item.time_ns() - first_ns) << CPU_BITS | cpu));
+            }
         }
         // The stable sort finds each queue's run, and only merges.
         self.keys.sort();
@@ -117,12 +128,13 @@ mod tests {
         ) {
             let (mut merge, mut merged) = (CpuMerge::default(), Vec::new());
             let mut expected: Vec<_> = (0..).zip(items).map(|(index, (time_ns, cpu))| (time_ns, cpu, index)).collect();
-            expected.iter().for_each(|&(time_ns, cpu, index)| merge.push(cpu, (time_ns, index)));
-            merge.release(pause_ns, |cpu, (time_ns, index)| merged.push((time_ns, cpu, index)));
+            expected.iter().for_each(|&(time_ns, cpu, index)| merge.extend(cpu, [(time_ns, index)]));
+            merge.release(pause_ns, &mut merged);
             prop_assert_eq!(merged.len(), expected.iter().filter(|item| item.0 <= pause_ns).count());
-            merge.release(u64::MAX, |cpu, (time_ns, index)| merged.push((time_ns, cpu, index)));
+            merge.release(u64::MAX, &mut merged);
             expected.sort();
-            prop_assert_eq!(merged, expected);
+            let merged = merged.into_iter().map(|((time_ns, index), cpu)| (time_ns, cpu, index));
+            prop_assert_eq!(merged.collect::<Vec<_>>(), expected);
         }
     }
 }

@@ -145,6 +145,7 @@ impl<S: Sink> CallchainMerger<S> {
         if self.waiting.is_empty() {
             self.sink.accept_sched(event, tasks);
         } else {
+            std::hint::cold_path();
             self.accept(event.to_event(), tasks);
         }
     }

@@ -133,6 +133,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         synthesizer.out.merger.accept_sched(SchedEvent { time_ns, cpu, kind }, &synthesizer.tasks);
     }
 
+    #[inline(never)]
     pub fn push(&mut self, Event { time_ns, cpu, mut body }: Event) {
         self.advance(time_ns, cpu);
         if self.new_mappings > self.mappings_limit / 4 {

@@ -1,9 +1,7 @@
 //! Who has each CPU and who waits for it, so that a file which begins later can say so.
 
-use rustc_hash::FxHashMap;
-
 use crate::event::perfweave_events::{Presence, Unreported};
-use crate::event::{Enqueue, EnqueueKind, Switch, TaskState};
+use crate::event::{Enqueue, EnqueueKind, Switch, TaskState, TidMap};
 
 #[derive(Clone, Default)]
 struct Cpu {
@@ -16,8 +14,9 @@ struct Cpu {
 #[derive(Clone, Default)]
 pub struct RunQueues {
     cpus: Vec<Cpu>,
-    /// By tid, each with its CPU and that CPU's `breaks` when it was queued.
-    waiters: FxHashMap<u32, (Presence, u32, u64)>,
+    /// Each with its CPU and that CPU's `breaks` when it was queued. A thread that no longer waits keeps an
+    /// empty entry until it exits, which is quicker than removing it.
+    waiters: TidMap<Option<(Presence, u32, u64)>>,
 }
 
 impl RunQueues {
@@ -33,9 +32,10 @@ impl RunQueues {
     pub fn note_presence(&mut self, presence: Presence, cpu: u32) {
         if presence.is_waiting {
             let breaks = self.cpu(cpu).breaks;
-            self.waiters.insert(presence.tid, (presence, cpu, breaks));
+            let waiter = self.waiters.get_or_insert_with(presence.tid, || None);
+            *waiter = Some((presence, cpu, breaks));
         } else {
-            self.forget(presence.tid);
+            self.end_wait(presence.tid);
             self.cpu(cpu).holder = Some(presence);
         }
     }
@@ -49,7 +49,7 @@ impl RunQueues {
         if switch.prev_state == TaskState::RUNNABLE && prev_tid != 0 && !switch.prev_is_bystander {
             self.note_presence(Presence::waiting(prev_tid, switch.prev_prio, switch.limit), cpu);
         } else {
-            self.forget(prev_tid);
+            self.end_wait(prev_tid);
         }
         self.note_presence(Presence::running(switch.next_tid, switch.next_prio), cpu);
         self.cpu(cpu).holder.take_if(|_| switch.next_is_bystander);
@@ -58,7 +58,7 @@ impl RunQueues {
     #[inline(always)]
     pub fn note_enqueue(&mut self, &Enqueue { kind, tid, prio, cpu, .. }: &Enqueue) {
         if let EnqueueKind::Migration { destination_cpu } = kind {
-            if let Some((waiter, ..)) = self.waiters.remove(&tid) {
+            if let Some((waiter, ..)) = self.end_wait(tid) {
                 self.note_presence(waiter, destination_cpu.into());
             }
         } else if self.cpu(cpu.into()).holder.as_ref().is_none_or(|holder| holder.tid != tid) {
@@ -81,18 +81,24 @@ impl RunQueues {
     /// The lost events may have moved any waiter to the CPU, unless it `is_kept_off` that.
     pub fn note_loss(&mut self, cpu: u32, is_kept_off: impl Fn(u32) -> bool) {
         self.lose_track(cpu);
-        self.waiters.retain(|&tid, _| is_kept_off(tid));
+        for waiter in self.waiters.values_mut() {
+            waiter.take_if(|(presence, ..)| !is_kept_off(presence.tid));
+        }
     }
 
     #[inline(always)]
+    fn end_wait(&mut self, tid: u32) -> Option<(Presence, u32, u64)> {
+        self.waiters.get_mut(tid)?.take()
+    }
+
     pub fn forget(&mut self, tid: u32) {
-        self.waiters.remove(&tid);
+        self.waiters.remove(tid);
     }
 
     /// The holders, and then the waiters for those CPUs, each with its CPU.
     pub fn presences(&self) -> Vec<(u32, Presence)> {
         let holders = (0..).zip(&self.cpus).filter_map(|(cpu, of)| Some((cpu, of.holder.clone()?)));
-        let waiters = self.waiters.values().filter(|&&(_, cpu, breaks)| {
+        let waiters = self.waiters.values().flatten().filter(|&&(_, cpu, breaks)| {
             let cpu = &self.cpus[cpu as usize];
             cpu.holder.is_some() && cpu.breaks == breaks
         });

@@ -4,16 +4,20 @@
 //! everything up to there in order. Equal times keep the order they were pushed in. Memory is
 //! that of the events still held back.
 //!
-//! Only keys are sorted, and the standard stable sort finds and merges the runs of each ring.
+//! Only keys are sorted, and the standard stable sort finds and merges the runs of each ring. The events
+//! stay in the order that they came, so that the processor can read ahead in each run.
+
+use std::collections::VecDeque;
 
 use crate::event::Event;
 
 /// Holds events, each with an `Extra` that stays beside it.
 pub struct Sorter<Extra = ()> {
-    slots: Vec<Option<(Event, Extra)>>,
-    free_slots: Vec<u32>,
+    slots: VecDeque<Option<(Event, Extra)>>,
+    /// The number of the first slot.
+    first_slot: usize,
     /// The time and the slot of each event that is held.
-    keys: Vec<(u64, u32)>,
+    keys: Vec<(u64, usize)>,
     earliest_ns: u64,
     released_ns: u64,
     late_events: u64,
@@ -21,8 +25,8 @@ pub struct Sorter<Extra = ()> {
 
 impl<Extra> Default for Sorter<Extra> {
     fn default() -> Self {
-        let (slots, free_slots, keys) = Default::default();
-        Self { slots, free_slots, keys, earliest_ns: u64::MAX, released_ns: 0, late_events: 0 }
+        let (slots, first_slot, keys) = Default::default();
+        Self { slots, first_slot, keys, earliest_ns: u64::MAX, released_ns: 0, late_events: 0 }
     }
 }
 
@@ -45,14 +49,32 @@ impl<Extra> Sorter<Extra> {
             event.time_ns = self.released_ns;
             self.late_events += 1;
         }
-        let slot = self.free_slots.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() as u32 - 1
-        });
         self.earliest_ns = self.earliest_ns.min(event.time_ns);
-        self.keys.push((event.time_ns, slot));
-        // The slot is empty. Dropping it anyway would wait for its cache line.
-        std::mem::forget(self.slots[slot as usize].replace((event, extra)));
+        if self.slots.len() == self.slots.capacity() {
+            self.make_room();
+        }
+        self.keys.push((event.time_ns, self.first_slot + self.slots.len()));
+        self.slots.push_back(Some((event, extra)));
+    }
+
+    /// Frees the emptied slots at the front. An event that is held for long would keep those after it, so if
+    /// they are the majority, the events move.
+    #[cold]
+    fn make_room(&mut self) {
+        let oldest = self.keys.iter().map(|&(_, slot)| slot).min();
+        let emptied = oldest.map_or(self.slots.len(), |slot| slot - self.first_slot);
+        self.slots.drain(..emptied);
+        self.first_slot += emptied;
+        if self.slots.len() > 2 * self.keys.len() {
+            let mut held = VecDeque::with_capacity(self.slots.capacity());
+            for (_, slot) in &mut self.keys {
+                held.push_back(self.slots[*slot - self.first_slot].take());
+                *slot = self.first_slot + held.len() - 1;
+            }
+            self.slots = held;
+        }
+        // Or a nearly full queue would come back here for each event.
+        self.slots.reserve_exact(self.slots.len() / 4 + 1);
     }
 
     /// The caller must take all of them.
@@ -67,8 +89,7 @@ impl<Extra> Sorter<Extra> {
         if let Some(&(time_ns, _)) = self.keys[..ready].last() {
             self.released_ns = time_ns;
         }
-        self.free_slots.extend(self.keys[..ready].iter().rev().map(|&(_, slot)| slot));
-        self.keys.drain(..ready).filter_map(|(_, slot)| self.slots[slot as usize].take())
+        self.keys.drain(..ready).filter_map(|(_, slot)| self.slots[slot - self.first_slot].take())
     }
 
     /// Another stream has got this far. Returns the earliest time that an event can still be given.
@@ -90,6 +111,20 @@ mod tests {
     use super::*;
     use crate::event::{Body, Gap, Lane};
     use crate::testing::seeded;
+
+    #[test]
+    fn an_event_that_is_held_for_long_keeps_no_other_slots() {
+        let body = Body::Gap(Gap { lane: Lane::Scheduler, lost: 0, until_ns: 0 });
+        let (mut sorter, at) =
+            (Sorter::default(), |time_ns| Event { time_ns, cpu: 0, body: body.clone() });
+        sorter.push(at(u64::MAX));
+        for time_ns in 0..10_000 {
+            sorter.push(at(time_ns));
+            assert!(sorter.release(time_ns).map(|event| event.time_ns).eq([time_ns]));
+        }
+        assert!(sorter.slots.capacity() < 16);
+        assert!(sorter.release(u64::MAX).map(|event| event.time_ns).eq([u64::MAX]));
+    }
 
     proptest! {
         #![proptest_config(seeded())]

@@ -7,10 +7,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::address_space::AddressSpace;
-use crate::event::{Mapping, Provenance};
+use crate::event::{Mapping, Provenance, TidMap};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 
@@ -19,8 +19,8 @@ const FORMER_RANGES_LIMIT: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct TaskTable {
-    threads: FxHashMap<u32, Thread>,
-    processes: FxHashMap<u32, Process>,
+    threads: TidMap<Thread>,
+    processes: TidMap<Process>,
 }
 
 #[derive(Clone, Debug)]
@@ -100,18 +100,18 @@ pub struct Process {
     /// The process that `maps` descend from by forks alone, and when the first of those was.
     pub ancestor: Option<(TaskId, u64)>,
     /// Where earlier programs had code. perf goes on using their symbols there.
-    pub former_ranges: Arc<Vec<Range<u64>>>,
+    pub former_ranges: Arc<[Range<u64>]>,
 }
 
 impl TaskTable {
     #[inline(always)]
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
-        self.threads.get(&tid)
+        self.threads.get(tid)
     }
 
     #[inline(always)]
     pub fn thread_mut(&mut self, tid: u32) -> Option<&mut Thread> {
-        self.threads.get_mut(&tid)
+        self.threads.get_mut(tid)
     }
 
     #[inline(always)]
@@ -120,12 +120,12 @@ impl TaskTable {
     }
 
     pub fn process(&self, pid: u32) -> Option<&Process> {
-        self.processes.get(&pid)
+        self.processes.get(pid)
     }
 
     /// The process, new and empty if it was not known.
     pub fn process_entry(&mut self, pid: u32) -> &mut Process {
-        self.processes.entry(pid).or_default()
+        self.processes.get_or_insert_with(pid, Process::default)
     }
 
     /// The thread, new and nameless if it was not known or its tid was another process's.
@@ -134,7 +134,7 @@ impl TaskTable {
             self.remove(task.tid);
             self.process_entry(task.pid).tids.insert(task.tid);
         }
-        self.threads.entry(task.tid).or_insert(Thread {
+        self.threads.get_or_insert_with(task.tid, || Thread {
             pid: task.pid,
             comm: None,
             name_status: NameStatus::Pending,
@@ -180,14 +180,15 @@ impl TaskTable {
 
     /// Empties the address space, to be looked up again when a sample needs it. Returns how many it had.
     pub fn drop_mappings(&mut self, pid: u32) -> usize {
-        let Some(process) = self.processes.get_mut(&pid) else { return 0 };
+        let Some(process) = self.processes.get_mut(pid) else { return 0 };
         (process.announced, process.is_outdated) = (0, true);
         std::mem::take(&mut process.maps).count()
     }
 
     /// The pid of each process that has announced over `least` mappings, with their number.
     pub fn with_announced_over(&self, least: usize) -> Vec<(u32, usize)> {
-        let counts = self.processes.iter().map(|(&pid, process)| (pid, process.announced));
+        let counts =
+            self.processes.tids().zip(self.processes.values().map(|process| process.announced));
         counts.filter(|&(_, count)| count > least).collect()
     }
 
@@ -197,18 +198,22 @@ impl TaskTable {
         let comm = parent.and_then(|parent| self.comm(parent.tid));
         self.remove(child.tid);
         if child.pid == child.tid {
-            let mut process = Process { program_start_ns: time_ns, ..Process::default() };
-            if let Some(parent) = parent.and_then(|parent| self.process(parent.pid)) {
-                (process.maps, process.announced) = (parent.maps.clone(), parent.announced);
-                process.are_maps_written = parent.are_maps_written;
-                process.complete_ns = parent.complete_ns;
-                process.former_ranges = parent.former_ranges.clone();
+            let process = match parent.and_then(|parent| self.process(parent.pid)) {
+                Some(parent) => Process {
+                    maps: parent.maps.clone(),
+                    announced: parent.announced,
+                    are_maps_written: parent.are_maps_written,
+                    complete_ns: parent.complete_ns,
+                    former_ranges: parent.former_ranges.clone(),
+                    ..Process::default()
+                },
+                None => Process::default(),
+            };
+            for tid in self.processes.remove(child.pid).into_iter().flat_map(|old| old.tids) {
+                self.threads.remove(tid);
             }
-            for tid in
-                self.processes.insert(child.pid, process).into_iter().flat_map(|old| old.tids)
-            {
-                self.threads.remove(&tid);
-            }
+            self.processes
+                .get_or_insert_with(child.pid, || Process { program_start_ns: time_ns, ..process });
         }
         let thread = self.thread_entry(child);
         thread.comm = comm;
@@ -229,7 +234,11 @@ impl TaskTable {
             program_start_ns: time_ns,
             is_in_exec: true,
             complete_ns: time_ns,
-            former_ranges: Arc::new(ranges.collect()),
+            former_ranges: if old.maps.count() == 0 {
+                old.former_ranges.clone()
+            } else {
+                ranges.collect()
+            },
             ..Process::default()
         };
     }
@@ -242,11 +251,11 @@ impl TaskTable {
 
     /// Forgets a thread, and its process with the last one.
     pub fn remove(&mut self, tid: u32) {
-        let Some(thread) = self.threads.remove(&tid) else { return };
+        let Some(thread) = self.threads.remove(tid) else { return };
         let process = self.process_entry(thread.pid);
         process.tids.remove(&tid);
         if process.tids.is_empty() {
-            self.processes.remove(&thread.pid);
+            self.processes.remove(thread.pid);
         }
     }
 }

@@ -38,14 +38,14 @@ impl<O: Observer> Model<O> {
         }
         history.hand_to(until_ns, holder);
         history.current_tid = Some(tid);
-        if self.threads.entries.get(&tid).is_some_and(|entry| entry.since_ns <= until_ns) {
+        if self.threads.entries.get(tid).is_some_and(|entry| entry.since_ns <= until_ns) {
             self.close_through_loss(tid, until_ns, Status::Running { cpu });
         }
     }
 
     /// Whether affinity has kept the thread off every CPU that lost events since its last event.
     pub(super) fn is_kept_from_losses(&self, tid: u32) -> bool {
-        self.threads.entries.get(&tid).is_some_and(|entry| {
+        self.threads.entries.get(tid).is_some_and(|entry| {
             let is_whole = |cpu| self.cpus.lossy_until_ns(cpu) <= entry.since_ns;
             let allowed = entry.thread.facts.as_ref().and_then(|facts| facts.affinity.as_ref());
             allowed.is_some_and(|allowed| allowed.0.iter().copied().all(is_whole))
@@ -58,7 +58,7 @@ impl<O: Observer> Model<O> {
     #[cold]
     pub(super) fn settle_before_switch_in(&mut self, tid: u32, cpu: u32, counted_ns: Option<u64>) {
         let (now_ns, is_kept) = (self.now_ns, self.is_kept_from_losses(tid));
-        let Some(entry) = self.threads.entries.get_mut(&tid) else { return };
+        let Some(entry) = self.threads.entries.get_mut(tid) else { return };
         let Some(loss) = self.losses.within(entry.since_ns..now_ns) else { return };
         let elapsed_ns = now_ns - entry.since_ns;
         let holds = match entry.status {
@@ -92,7 +92,7 @@ impl<O: Observer> Model<O> {
     /// The same for its wake-up. `last_cpu` is where it last ran.
     #[cold]
     pub(super) fn settle_before_wakeup(&mut self, tid: u32, last_cpu: u32) {
-        let Some(entry) = self.threads.entries.get(&tid) else { return };
+        let Some(entry) = self.threads.entries.get(tid) else { return };
         let Some(loss) = self.losses.within(entry.since_ns..self.now_ns) else { return };
         let holds = match entry.status {
             Status::Running { .. } | Status::Unfollowed => true,
@@ -116,7 +116,7 @@ impl<O: Observer> Model<O> {
     /// Closes the interval as what it was until the first loss, and as unknown until `until_ns`.
     #[cold]
     pub(super) fn close_through_loss(&mut self, tid: u32, until_ns: u64, then: Status) {
-        let Some(entry) = self.threads.entries.get_mut(&tid) else { return };
+        let Some(entry) = self.threads.entries.get_mut(tid) else { return };
         let loss = self.losses.within(entry.since_ns..self.now_ns);
         let whole_until_ns = loss.map_or(entry.since_ns, |loss| loss.start.min(until_ns));
         match entry.status {

@@ -126,15 +126,22 @@ impl Default for CpuHistories {
 impl CpuHistories {
     #[inline(always)]
     pub(super) fn of(&mut self, cpu: u32) -> &mut CpuHistory {
-        if self.by_cpu.len() <= cpu as usize {
-            if cpu >= CPU_LIMIT {
-                return &mut self.unnumbered;
-            }
-            self.by_cpu.resize_with(cpu as usize + 1, || CpuHistory {
-                entries_limit: self.entries_limit,
-                ..CpuHistory::default()
-            });
+        if (cpu as usize) < self.by_cpu.len() {
+            &mut self.by_cpu[cpu as usize]
+        } else {
+            self.add(cpu)
         }
+    }
+
+    #[cold]
+    fn add(&mut self, cpu: u32) -> &mut CpuHistory {
+        if cpu >= CPU_LIMIT {
+            return &mut self.unnumbered;
+        }
+        self.by_cpu.resize_with(cpu as usize + 1, || CpuHistory {
+            entries_limit: self.entries_limit,
+            ..CpuHistory::default()
+        });
         &mut self.by_cpu[cpu as usize]
     }
 

@@ -132,7 +132,8 @@ impl<O: Observer> Model<O> {
     #[inline(always)]
     fn count_switch(&mut self) {
         self.switches_since_pruning += 1;
-        if self.switches_since_pruning > SWITCHES_BETWEEN_PRUNINGS.max(self.threads.entries.len()) {
+        if self.switches_since_pruning > SWITCHES_BETWEEN_PRUNINGS.max(self.threads.entries.count())
+        {
             self.prune();
         }
     }
@@ -171,7 +172,7 @@ impl<O: Observer> Model<O> {
         let entries = self.threads.entries.values().filter(is_long);
         let tids: Vec<_> = entries.map(|entry| entry.thread.tid).collect();
         let long_wait = |tid| {
-            let entry = self.threads.entries.get(&tid)?;
+            let entry = self.threads.entries.get(tid)?;
             let cpu = self.splitter.split(entry, time_ns, None, &mut self.cpus)?.cpu;
             let (thread, since_ns) = (entry.thread.clone(), entry.since_ns);
             Some(LongWait { thread, cpu, since_ns, wait: since_ns..time_ns })
@@ -180,7 +181,7 @@ impl<O: Observer> Model<O> {
     }
 
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
-        self.threads.entries.get(&tid).map(|entry| &*entry.thread)
+        self.threads.entries.get(tid).map(|entry| &*entry.thread)
     }
 
     /// Whether no loss can have hidden a run of the thread since its last event.
@@ -193,7 +194,7 @@ impl<O: Observer> Model<O> {
         while let Some((&tid, _)) = self.requests.first_key_value() {
             self.end_request(tid, Ending::Ongoing);
         }
-        let mut tids: Vec<_> = self.threads.entries.keys().copied().collect();
+        let mut tids: Vec<_> = self.threads.entries.tids().collect();
         tids.sort_unstable();
         tids.into_iter().for_each(|tid| self.retire(tid));
         self.observer
@@ -211,19 +212,19 @@ impl<O: Observer> Model<O> {
                 self.threads.rename(task.tid, comm, time_ns.max(self.now_ns), &mut self.cpus);
             }
             Change::Fork { task, parent, .. } if task.tid != 0 => {
-                let comm = self.threads.entries.get(&parent.tid).map(|parent| parent.thread.comm);
+                let comm = self.threads.entries.get(parent.tid).map(|parent| parent.thread.comm);
                 self.retire(task.tid);
                 self.identify(task, None).blocks.busy_since_ns = time_ns;
                 self.threads.set_name(task.tid, comm.unwrap_or_default(), &mut self.cpus);
             }
             // A running thread ends at its last switch. Any other must have run without a recorded switch.
             Change::Exit { task, .. } => {
-                let entry = self.threads.entries.get_mut(&task.tid);
+                let entry = self.threads.entries.get_mut(task.tid);
                 if let Some(entry) =
                     entry.filter(|entry| !matches!(entry.status, Status::Running { .. }))
                 {
                     close(entry, self.now_ns, Outcome::Unknown, Some(Cut::End), &mut self.observer);
-                    self.threads.entries.remove(&task.tid);
+                    self.threads.entries.remove(task.tid);
                 }
             }
             _ => {}
@@ -232,7 +233,7 @@ impl<O: Observer> Model<O> {
 
     fn on_task_facts(&mut self, facts: &Arc<TaskFacts>, time_ns: u64) {
         let cgroup = self.splitter.cgroups.get(facts.cgroup_id);
-        if let Some(entry) = self.threads.entries.get_mut(&facts.tid)
+        if let Some(entry) = self.threads.entries.get_mut(facts.tid)
             && let Some(former) = &entry.thread.facts
             && former.affinity != facts.affinity
         {
@@ -344,7 +345,7 @@ impl<O: Observer> Model<O> {
     /// The first task to leave a CPU was there from the start, unless it has had an event elsewhere.
     fn assume_running(&mut self, tid: u32, cpu: u32, since_ns: u64) {
         if let Some(entry @ Entry { status: Status::Unfollowed, is_bystander: false, .. }) =
-            self.threads.entries.get_mut(&tid)
+            self.threads.entries.get_mut(tid)
         {
             (entry.status, entry.since_ns) = (Status::Running { cpu }, since_ns);
         }
@@ -354,7 +355,7 @@ impl<O: Observer> Model<O> {
     #[inline(always)]
     fn leave_cpu(&mut self, switch: &Switch, cpu: u32) {
         let (now_ns, lossy_until_ns) = (self.now_ns, self.cpus.of(cpu).lossy_until_ns);
-        let entry = self.threads.entries.get_mut(&switch.prev.tid);
+        let entry = self.threads.entries.get_mut(switch.prev.tid);
         if let Some(entry) = entry.filter(|entry| !entry.is_bystander) {
             let is_sure = entry.is_running_on(cpu) && entry.since_ns >= lossy_until_ns;
             let outcome = if is_sure { Outcome::Ran { cpu } } else { Outcome::Unknown };
@@ -371,7 +372,7 @@ impl<O: Observer> Model<O> {
             entry.begin(status, cpu);
         }
         if switch.prev_state.is_dead() {
-            self.threads.entries.remove(&switch.prev.tid);
+            self.threads.entries.remove(switch.prev.tid);
         }
     }
 
@@ -386,13 +387,13 @@ impl<O: Observer> Model<O> {
         wait_has_sleep: bool,
     ) {
         let now_ns = self.now_ns;
-        let Some(mut entry) = self.threads.entries.get_mut(&tid) else { return };
+        let Some(mut entry) = self.threads.entries.get_mut(tid) else { return };
         let counted_ns = entry.own_count_ns(kernel_wait_ns).filter(|_| !wait_has_sleep);
         if let Some(cpu) = onto_cpu
             && (entry.since_ns < self.losses.until_ns || entry.is_running())
         {
             self.on_switch_in_after_gap(tid, cpu, counted_ns);
-            let Some(settled) = self.threads.entries.get_mut(&tid) else { return };
+            let Some(settled) = self.threads.entries.get_mut(tid) else { return };
             entry = settled;
         }
         if std::mem::take(&mut entry.has_older_wait) {
@@ -438,7 +439,7 @@ impl<O: Observer> Model<O> {
     #[cold]
     fn on_switch_in_after_gap(&mut self, tid: u32, cpu: u32, counted_ns: Option<u64>) {
         if let Some(&Entry { status: Status::Running { cpu: left }, .. }) =
-            self.threads.entries.get(&tid)
+            self.threads.entries.get(tid)
             && !self.counts_switches
             && left != cpu
             && self.cpus.of(left).current_tid == Some(tid)
@@ -450,7 +451,7 @@ impl<O: Observer> Model<O> {
 
     #[inline]
     fn on_migration(&mut self, tid: u32, from_cpu: u32, cpu: u32) {
-        let (now_ns, Some(entry)) = (self.now_ns, self.threads.entries.get_mut(&tid)) else {
+        let (now_ns, Some(entry)) = (self.now_ns, self.threads.entries.get_mut(tid)) else {
             return;
         };
         if entry.since_ns < self.losses.until_ns && !entry.is_running() {
@@ -515,7 +516,7 @@ impl<O: Observer> Model<O> {
 
     #[inline(always)]
     fn waker_of(&mut self, wakeup: &Enqueue) -> Waker {
-        let class = match self.threads.entries.get(&wakeup.tid).map(|woken| woken.status) {
+        let class = match self.threads.entries.get(wakeup.tid).map(|woken| woken.status) {
             Some(Status::Blocked(sleep)) => sleep.class,
             _ => BlockClass::NONE,
         };
@@ -534,10 +535,10 @@ impl<O: Observer> Model<O> {
             Status::Runnable { .. } => !self.is_whole(entry),
             _ => false,
         };
-        if self.threads.entries.get(&tid).is_some_and(is_in_doubt) {
+        if self.threads.entries.get(tid).is_some_and(is_in_doubt) {
             self.close_through_loss(tid, self.losses.until_ns.min(self.now_ns), Status::Unknown);
         }
-        let Some(entry) = self.threads.entries.get_mut(&tid) else { return };
+        let Some(entry) = self.threads.entries.get_mut(tid) else { return };
         let outcome = match entry.status {
             Status::Running { cpu } if entry.since_ns >= self.cpus.of(cpu).lossy_until_ns => {
                 Some(Outcome::Ran { cpu })
@@ -551,6 +552,6 @@ impl<O: Observer> Model<O> {
             Some(outcome) => close(entry, self.now_ns, outcome, Some(Cut::End), &mut self.observer),
             None => self.end_wait(tid, None, None, false),
         }
-        self.threads.entries.remove(&tid);
+        self.threads.entries.remove(tid);
     }
 }

@@ -23,7 +23,7 @@ impl<O: Observer> Model<O> {
             self.identify(TaskId { pid: TaskId::NO_ID, tid: holder_tid }, None).thread.clone()
         });
         if let Some(entry @ Entry { status: Status::Blocked(_), .. }) =
-            self.threads.entries.get_mut(&tid)
+            self.threads.entries.get_mut(tid)
         {
             let disk_users = match disk.bytes() {
                 [] => Vec::new(),
@@ -46,7 +46,7 @@ impl<O: Observer> Model<O> {
 
     pub(super) fn on_reclaim(&mut self, reclaim: &Reclaim, cpu: u32) {
         let (now_ns, lossy_until_ns) = (self.now_ns, self.cpus.lossy_until_ns(cpu));
-        let Some(entry) = self.threads.entries.get_mut(&reclaim.tid) else { return };
+        let Some(entry) = self.threads.entries.get_mut(reclaim.tid) else { return };
         if entry.is_running_on(cpu) && entry.since_ns >= lossy_until_ns {
             close(entry, now_ns, Outcome::Ran { cpu }, None, &mut self.observer);
         }
@@ -66,7 +66,7 @@ impl<O: Observer> Model<O> {
     /// The kernel says only that the time was taken since its last look, so it is put at the end.
     pub(super) fn on_steal(&mut self, stolen_ns: u64, cpu: u32) {
         let (now_ns, history) = (self.now_ns, self.cpus.of(cpu));
-        let entry = history.current_tid.and_then(|tid| self.threads.entries.get_mut(&tid));
+        let entry = history.current_tid.and_then(|tid| self.threads.entries.get_mut(tid));
         let is_sure = |entry: &&mut Entry| {
             entry.is_running_on(cpu) && entry.since_ns >= history.lossy_until_ns
         };

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::cpu_history::CpuHistories;
 use super::segments::{Cause, Thread};
 use super::thread_state::{Entry, Status};
-use crate::event::FIRST_FAIR_PRIO;
 use crate::event::perfweave_events::CgroupFacts;
+use crate::event::{FIRST_FAIR_PRIO, TidMap};
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 
 #[derive(Default)]
 pub struct ThreadTable {
-    pub entries: FxHashMap<u32, Entry>,
+    pub entries: TidMap<Entry>,
     last_serial: u64,
 }
 
@@ -28,22 +26,12 @@ impl ThreadTable {
         is_needed: impl FnOnce(&Thread) -> bool,
         change: impl FnOnce(&mut Thread),
     ) -> &mut Entry {
-        let entry = self.entries.entry(tid).or_insert_with(|| {
+        let entry = self.entries.get_or_insert_with(tid, || {
             self.last_serial += 1;
             Entry::new(self.last_serial, tid)
         });
         if is_needed(&entry.thread) {
-            let thread = Arc::make_mut(&mut entry.thread);
-            change(thread);
-            thread.renew_digest();
-            if let Status::Running { cpu } = entry.status {
-                cpus.of(cpu).revise(|last| match last {
-                    Cause::Task(holder) if holder.tid == tid => {
-                        Some(Cause::Task(during_turn(holder, &entry.thread)))
-                    }
-                    _ => None,
-                });
-            }
+            change_thread(entry, cpus, change);
         }
         entry
     }
@@ -55,7 +43,7 @@ impl ThreadTable {
 
     /// The thread takes the name at `now_ns`, and is blamed under its former one until then.
     pub fn rename(&mut self, tid: u32, comm: Comm, now_ns: u64, cpus: &mut CpuHistories) {
-        if let Some(Entry { thread, status: Status::Running { cpu }, .. }) = self.entries.get(&tid)
+        if let Some(Entry { thread, status: Status::Running { cpu }, .. }) = self.entries.get(tid)
             && ![comm, Comm::default()].contains(&thread.comm)
             && cpus.of(*cpu).current_tid == Some(tid)
         {
@@ -68,8 +56,8 @@ impl ThreadTable {
     pub fn renew_cgroup(&mut self, cgroup: &Arc<CgroupFacts>, cpus: &mut CpuHistories) {
         let is_member =
             |entry: &Entry| entry.thread.cgroup.as_ref().is_some_and(|of| of.id == cgroup.id);
-        let members = self.entries.iter().filter(|(_, entry)| is_member(entry));
-        for tid in members.map(|(&tid, _)| tid).collect::<Vec<_>>() {
+        let members = self.entries.values().filter(|entry| is_member(entry));
+        for tid in members.map(|entry| entry.thread.tid).collect::<Vec<_>>() {
             self.update(tid, cpus, |_| true, |thread| thread.cgroup = Some(cgroup.clone()));
         }
     }
@@ -93,8 +81,23 @@ impl ThreadTable {
 
     /// The cause of waits for a CPU that this task holds.
     pub fn as_holder(&self, tid: u32) -> Cause {
-        let entry = self.entries.get(&tid).filter(|_| tid != 0);
+        let entry = self.entries.get(tid).filter(|_| tid != 0);
         entry.map_or(Cause::Idle, |entry| Cause::Task(entry.thread.clone()))
+    }
+}
+
+#[cold]
+fn change_thread(entry: &mut Entry, cpus: &mut CpuHistories, change: impl FnOnce(&mut Thread)) {
+    let thread = Arc::make_mut(&mut entry.thread);
+    change(thread);
+    thread.renew_digest();
+    if let Status::Running { cpu } = entry.status {
+        cpus.of(cpu).revise(|last| match last {
+            Cause::Task(holder) if holder.tid == entry.thread.tid => {
+                Some(Cause::Task(during_turn(holder, &entry.thread)))
+            }
+            _ => None,
+        });
     }
 }
 

@@ -18,7 +18,7 @@ impl<O: Observer> Model<O> {
         }
         let (kernel_wait_ns, is_single) = (u64::try_from(found.wait_ns).ok(), found.switches == 1);
         // Its wake-up went unreported too, and came no earlier than the count says.
-        if let Some(entry) = self.threads.entries.get_mut(&found.tid)
+        if let Some(entry) = self.threads.entries.get_mut(found.tid)
             && let (Status::Blocked(sleep), Some(wait_ns)) = (entry.status, kernel_wait_ns)
             && let woken_ns = found.after_ns.min(self.now_ns).saturating_sub(wait_ns)
             && (self.losses.until_ns..woken_ns).contains(&entry.since_ns)
@@ -27,7 +27,7 @@ impl<O: Observer> Model<O> {
             close(entry, woken_ns, Outcome::Blocked(sleep, None), None, &mut self.observer);
         }
         self.on_unreported(cpu, Some(found.tid), found.after_ns, is_single);
-        if let Some(entry) = self.threads.entries.get_mut(&found.tid) {
+        if let Some(entry) = self.threads.entries.get_mut(found.tid) {
             // The probes have taken this wait out of the next count.
             entry.has_unreported_wait = false;
             let (thread, time_ns) = (&entry.thread, self.now_ns);
@@ -80,7 +80,7 @@ impl<O: Observer> Model<O> {
     /// The task that last came onto the CPU was there until `until_ns`, and nothing says what then.
     pub(super) fn end_run_unseen(&mut self, cpu: u32, until_ns: u64) {
         let history = self.cpus.of(cpu);
-        let entry = history.current_tid.take().and_then(|tid| self.threads.entries.get_mut(&tid));
+        let entry = history.current_tid.take().and_then(|tid| self.threads.entries.get_mut(tid));
         if let Some(entry) = entry.filter(|entry| entry.is_running_on(cpu)) {
             if until_ns > entry.since_ns && entry.since_ns >= history.lossy_until_ns {
                 close(entry, until_ns, Outcome::Ran { cpu }, None, &mut self.observer);
@@ -92,7 +92,7 @@ impl<O: Observer> Model<O> {
 
     /// The thread came in some time after `after_ns`, so it waited until then.
     fn begin_run_unseen(&mut self, tid: u32, cpu: u32, after_ns: u64) {
-        let Some(entry) = self.threads.entries.get_mut(&tid).filter(|entry| !entry.is_bystander)
+        let Some(entry) = self.threads.entries.get_mut(tid).filter(|entry| !entry.is_bystander)
         else {
             return;
         };

@@ -1,10 +1,8 @@
 //! The threads that waited longest, for `record`'s summary. Running the model would cost the recorder
 //! too much, so this sums the kernel's count at each switch-in, by the model's rule for a wait's start.
 
-use rustc_hash::FxHashMap;
-
 use super::causes::enqueued_ns;
-use crate::event::{Body, Change, Enqueue, EnqueueKind, Event, Switch};
+use crate::event::{Body, Change, Enqueue, EnqueueKind, Event, Switch, TidMap};
 use crate::format::side_band::Comm;
 
 const KEPT: usize = 3;
@@ -20,13 +18,13 @@ pub struct Waiter {
 pub struct WaitSummary {
     /// The tid and time of recent wake-ups, by the tid's low bits.
     wakeups: Box<[(u32, u64); WAKEUPS]>,
-    living: FxHashMap<u32, Waiter>,
+    living: TidMap<Waiter>,
     longest: Vec<Waiter>,
 }
 
 impl Default for WaitSummary {
     fn default() -> Self {
-        Self { wakeups: Box::new([(0, 0); _]), living: FxHashMap::default(), longest: Vec::new() }
+        Self { wakeups: Box::new([(0, 0); _]), living: TidMap::default(), longest: Vec::new() }
     }
 }
 
@@ -59,24 +57,19 @@ impl WaitSummary {
         if wait_ns == 0 {
             return;
         }
-        let waiter = self.living.entry(tid).or_insert(Waiter { tid, comm, wait_ns: 0 });
+        let waiter = self.living.get_or_insert_with(tid, move || Waiter { tid, comm, wait_ns: 0 });
         (waiter.comm, waiter.wait_ns) = (comm, waiter.wait_ns + wait_ns);
     }
 
     fn retire(&mut self, tid: u32) {
-        self.longest.extend(self.living.remove(&tid));
+        self.longest.extend(self.living.remove(tid));
         self.longest.sort_by_key(|waiter| std::cmp::Reverse(waiter.wait_ns));
         self.longest.truncate(KEPT);
     }
 
     /// The longest first.
     pub fn take_longest(&mut self) -> Vec<Waiter> {
-        self.living
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|tid| self.retire(tid));
+        self.living.tids().collect::<Vec<_>>().into_iter().for_each(|tid| self.retire(tid));
         std::mem::take(&mut self.longest)
     }
 }

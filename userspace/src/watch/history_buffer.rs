@@ -117,9 +117,13 @@ impl HistoryBuffer {
         if self.shedding >= Shedding::PromptWakeups {
             self.shed_wakeups += shed_prompt_wakeups(&mut self.newest, self.keeps_wakers);
         }
-        // Moved out, since shrinking in place leaves holes that no later chunk fits.
+        // One with room left is moved out, since shrinking in place leaves holes that no later chunk fits.
         let mut events = Vec::with_capacity(self.newest.len());
-        events.append(&mut self.newest);
+        if self.newest.len() == self.newest.capacity() {
+            std::mem::swap(&mut events, &mut self.newest);
+        } else {
+            events.append(&mut self.newest);
+        }
         let bytes = size_of_val(&events[..]) + std::mem::take(&mut self.newest_owned_bytes);
         self.held_bytes.fetch_add(bytes, Ordering::Relaxed);
         self.chunks.push_back(Arc::new(Chunk {

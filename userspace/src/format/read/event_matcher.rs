@@ -15,11 +15,14 @@ use crate::format::attr::{Attr, field, flag};
 use crate::format::record::{HEADER_BYTES, Origin, RECORD_BYTES_LIMIT, Record, kind};
 use crate::format::sample::Sample;
 
+const LAYOUTS_LIMIT: usize = 1 << 14;
+
 #[derive(Default)]
 pub struct EventMatcher {
     events_by_id: FxHashMap<u64, u32>,
-    /// By event index, for the events in the header. `None` if the layout is not fixed.
-    layouts: Vec<Option<FixedLayout>>,
+    /// By an id's low bits: the id, its event and that event's layout, if it is fixed. Ids are mostly
+    /// consecutive, and one that loses its place here takes the slow path.
+    layouts: Vec<Option<(u64, u32, FixedLayout)>>,
     id_at: usize,
     /// A copy of the record to try layouts on, since walking a big-endian record swaps its bytes.
     scratch: Vec<u8>,
@@ -46,8 +49,13 @@ impl EventMatcher {
             contents.stored_attrs.first().and_then(sample_id_at).filter(|_| !contents.is_big_endian)
         {
             let layout = |attr| FixedLayout::of(attr).filter(|_| sample_id_at(attr) == Some(id_at));
-            (matcher.layouts, matcher.id_at) =
-                (contents.stored_attrs.iter().map(layout).collect(), id_at);
+            let places = (2 * matcher.events_by_id.len()).next_power_of_two().min(LAYOUTS_LIMIT);
+            (matcher.layouts, matcher.id_at) = (vec![None; places], id_at);
+            for (&id, &event) in &matcher.events_by_id {
+                if let Some(layout) = contents.stored_attrs.get(event as usize).and_then(layout) {
+                    matcher.layouts[id as usize % places] = Some((id, event, layout));
+                }
+            }
         }
         matcher
     }
@@ -56,8 +64,10 @@ impl EventMatcher {
     #[inline(always)]
     pub fn parse_fixed<'a>(&self, record: &'a [u8]) -> Option<(u32, Sample<'a>)> {
         let id = word_at(record, self.id_at)?;
-        let event = *self.events_by_id.get(&id)?;
-        Some((event, self.layouts.get(event as usize)?.as_ref()?.parse(record, id)?))
+        let place = id as usize & self.layouts.len().wrapping_sub(1);
+        let (_, event, layout) =
+            self.layouts.get(place)?.as_ref().filter(|(found, ..)| *found == id)?;
+        Some((*event, layout.parse(record, id)?))
     }
 
     pub fn add_ids(&mut self, event: u32, ids: &[u64]) {

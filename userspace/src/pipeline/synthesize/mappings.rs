@@ -194,7 +194,9 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
     pub fn erase_former_mapping(&mut self, task: TaskId, address: u64) {
         let ranges = &mut self.tasks.process_entry(task.pid).former_ranges;
         if let Some(index) = ranges.iter().position(|range| range.contains(&address)) {
-            let range = Arc::make_mut(ranges).swap_remove(index);
+            let mut others = ranges.to_vec();
+            let range = others.swap_remove(index);
+            *ranges = others.into();
             self.erase(task, range);
         }
     }
