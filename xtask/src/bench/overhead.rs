@@ -41,14 +41,14 @@ pub fn compare(
         let own_ns = |round: &Round| round.own_cpu_us * 1e3 / events;
         print_beside_peers("Own CPU, ns an event", 0, tracers, &rounds, own_ns);
     }
-    println!("\n| | CPU to stop, ms | File, MB | Lost |\n|---|---:|---:|---:|");
+    println!("\n| | CPU to stop, ms | File, bytes an event | Lost |\n|---|---:|---:|---:|");
     for (tracer, own) in tracers.iter().zip(&rounds).filter(|(tracer, _)| tracer.name != CONTROL) {
         let median = |of: fn(&Round) -> f64| Spread::of(own.iter().map(of)).median;
         println!(
-            "| {} | {:.0} | {:.2} | {} |",
+            "| {} | {:.0} | {:.1} | {} |",
             tracer.name,
             median(|round| round.ending_cpu_us) / 1e3,
-            median(|round| round.file_bytes) / 1e6,
+            median(|round| round.file_bytes) / events,
             own.iter().map(|round| round.lost).sum::<f64>()
         );
     }

@@ -14,9 +14,7 @@ use super::stage::{Stage, number_before};
 use super::tracers::Tracer;
 use super::workloads::{Placement, Workload};
 
-/// For a tracer's start-up to end.
-const SETTLING: Duration = Duration::from_millis(100);
-/// For its rings to be drained after a run.
+/// For a tracer's rings to be drained after a run.
 const DRAINING: Duration = Duration::from_millis(250);
 
 /// A run is this many loads in a row. A virtual machine's neighbours slow it by a quarter for up to a second,
@@ -33,12 +31,12 @@ pub struct Cost {
     pub cpu_us: f64,
 }
 
-/// One traced run.
+/// The second of two traced runs.
 pub struct Round {
     pub traced: Cost,
     /// The mean of the runs just before and just after.
     pub untraced: Cost,
-    /// The tracer's own, during the run and until it has settled.
+    /// The tracer's own, during the run and until its rings are drained.
     pub own_cpu_us: f64,
     /// What it takes after that, to stop.
     pub ending_cpu_us: f64,
@@ -171,13 +169,14 @@ impl Runner<'_> {
         let pin = self.workload.tracer_cpu.map(|cpu| format!("taskset -pc {cpu} $$\n"));
         let script = self.tracer_meter.metered(&(pin.unwrap_or_default() + &tracer.script));
         let tracing = Background::start(self.stage, "tracer", &script)?;
-        let settled_cpu_us = |pause| {
-            std::thread::sleep(pause);
+        let drained_cpu_us = || {
+            std::thread::sleep(DRAINING);
             self.tracer_meter.total_us()
         };
-        let start_us = settled_cpu_us(SETTLING)?;
+        // A first run takes what a tracer pays only once, such as faulting its buffers in.
+        let start_us = self.run().and_then(|_| drained_cpu_us())?;
         let mut traced = self.run()?;
-        let own_cpu_us = settled_cpu_us(DRAINING)? - start_us;
+        let own_cpu_us = drained_cpu_us()? - start_us;
         traced.cpu_us += own_cpu_us / self.operations();
         let mut log = tracing.end().with_context(|| format!("{} failed", tracer.name))?;
         let ending_cpu_us = self.tracer_meter.total_us()? - start_us - own_cpu_us;
@@ -194,9 +193,9 @@ impl Runner<'_> {
             untraced,
             own_cpu_us,
             ending_cpu_us,
-            file_bytes,
+            file_bytes: file_bytes / 2.0,
             lost: number_before(&log, " lost").unwrap_or(0.0),
-            events: number_before(&log, " scheduler events"),
+            events: number_before(&log, " scheduler events").map(|events| events / 2.0),
         })
     }
 }
