@@ -143,12 +143,18 @@ fn a_threaded_interrupt_is_woken_by_its_device_and_not_by_the_task_that_it_cut_i
         for cpu in 0 1 2 3; do background work_b name:innocent cpu:$cpu touch:$cpu busy:never; await $cpu; done
         record --no-samples -- dd if=/dev/nvme0n1 of=/dev/null iflag=direct count=50",
     );
-    let report = run.json("explain --blocked --worst 100000");
-    let is_handler = |delay: &&Value| delay["comm"].as_str().unwrap().contains("-nvme");
-    let blocks = elements(&report["delays"]).iter().filter(is_handler);
-    let causes: Vec<_> = blocks.map(|delay| &delay["parts"][0]["cause"]).collect();
-    assert!(causes.iter().filter(|cause| **cause == "io").count() >= 40, "{causes:?}");
-    assert!(causes.iter().all(|cause| *cause != "waker"), "{causes:?}");
+    // A handler's blocks are no stalls, so only a span shows them.
+    let report = run.json("latency --top 0");
+    let is_handler = |thread: &&Value| thread["comm"].as_str().unwrap().contains("-nvme");
+    let parts_of = |thread: &Value| {
+        let report = run.json(&format!("explain -t {} --span 0,1000", thread["tid"]));
+        elements(&report["delays"][0]["parts"]).to_vec()
+    };
+    let parts =
+        Vec::from_iter(elements(&report["threads"]).iter().filter(is_handler).flat_map(parts_of));
+    let for_io = parts.iter().filter(|part| part["cause"] == "io");
+    assert!(for_io.filter_map(|part| part["blocks"].as_u64()).sum::<u64>() >= 40, "{parts:?}");
+    assert!(parts.iter().all(|part| part["cause"] != "waker"), "{parts:?}");
 }
 
 #[test]
