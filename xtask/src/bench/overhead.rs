@@ -27,8 +27,7 @@ pub fn compare(
     let all = || rounds.iter().flatten();
     let events = Spread::of(all().filter_map(|round| round.events)).median;
     println!(
-        "\n## {}\n\nUntraced, {} takes {:.2} µs, and {:.2} µs of CPU. A run has {events:.0} scheduler events. \
-         Medians of {} rounds, with 95% intervals.",
+        "\n## {}\n\nUntraced, {} takes {:.2} µs, and {:.2} µs of CPU. Medians of {} rounds, with 95% intervals.",
         workload.name,
         workload.operation,
         Spread::of(all().map(|round| round.untraced.wall_us)).median,
@@ -37,12 +36,21 @@ pub fn compare(
     );
     print_beside_peers("Wall time added, µs", 3, tracers, &rounds, added_wall_us);
     print_beside_peers("CPU time added, µs", 3, tracers, &rounds, added_cpu_us);
+    // Only perfweave counts them, and it may have been left out.
     if events.is_finite() {
-        let own_ns = |round: &Round| round.own_cpu_us * 1e3 / events;
-        print_beside_peers("Own CPU, ns an event", 0, tracers, &rounds, own_ns);
+        print_own_costs(tracers, &rounds, events);
     }
+    let added = rounds.iter().map(|own| Estimate::of(own.iter().map(added_wall_us)));
+    Ok(tracers.iter().map(|tracer| tracer.name.clone()).zip(added).collect())
+}
+
+/// `events` is how many a run has.
+fn print_own_costs(tracers: &[Tracer], rounds: &[Vec<Round>], events: f64) {
+    println!("\nA run has {events:.0} scheduler events.");
+    let own_ns = |round: &Round| round.own_cpu_us * 1e3 / events;
+    print_beside_peers("Own CPU, ns an event", 0, tracers, rounds, own_ns);
     println!("\n| | CPU to stop, ms | File, bytes an event | Lost |\n|---|---:|---:|---:|");
-    for (tracer, own) in tracers.iter().zip(&rounds).filter(|(tracer, _)| tracer.name != CONTROL) {
+    for (tracer, own) in tracers.iter().zip(rounds).filter(|(tracer, _)| tracer.name != CONTROL) {
         let median = |of: fn(&Round) -> f64| Spread::of(own.iter().map(of)).median;
         println!(
             "| {} | {:.0} | {:.1} | {} |",
@@ -52,8 +60,6 @@ pub fn compare(
             own.iter().map(|round| round.lost).sum::<f64>()
         );
     }
-    let added = rounds.iter().map(|own| Estimate::of(own.iter().map(added_wall_us)));
-    Ok(tracers.iter().map(|tracer| tracer.name.clone()).zip(added).collect())
 }
 
 fn print_beside_peers(

@@ -182,7 +182,7 @@ impl Runner<'_> {
         let ending_cpu_us = self.tracer_meter.total_us()? - start_us - own_cpu_us;
 
         if tracer.script.starts_with("perf ") {
-            log = self.stage.run("perfweave latency -i out | head -1 | sed 's/ records* / /'")?;
+            log = self.stage.run("perfweave check -i out | head -1")?;
         }
         let file = self.stage.scratch.path().join("out");
         let file_bytes = file.metadata().map_or(0, |file| file.len()) as f64;
