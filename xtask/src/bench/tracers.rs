@@ -46,8 +46,8 @@ pub fn all(baseline: Option<&Path>) -> Vec<Tracer> {
     if xtask::shell::is_installed("wprof") {
         all.push(tracer("wprof", include_str!("wprof.sh")));
     }
-    // Samples alone, which is what `perfweave record` takes beyond `--no-samples`.
-    all.push(tracer("perf record", r#"perf record -a -F 997 -B -o out -- "$@""#));
+    // What `perfweave record` takes beyond `--no-samples`.
+    all.push(tracer("perf record (samples only)", r#"perf record -a -F 997 -B -o out -- "$@""#));
     for options in ["", " --no-samples"] {
         all.push(perfweave("perfweave record", "perfweave", options));
         all.extend(baseline.map(|path| perfweave("baseline", &path.to_string_lossy(), options)));
