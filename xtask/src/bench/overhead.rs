@@ -38,25 +38,26 @@ pub fn compare(
     print_beside_peers("CPU time added, µs", 3, tracers, &rounds, added_cpu_us);
     // Only perfweave counts them, and it may have been left out.
     if events.is_finite() {
-        print_own_costs(tracers, &rounds, events);
+        println!("\nA run has {events:.0} scheduler events.");
+        let own_ns = |round: &Round| round.own_cpu_us * 1e3 / events;
+        print_beside_peers("Own CPU, ns an event", 0, tracers, &rounds, own_ns);
     }
+    print_files_and_loss(tracers, &rounds, events);
     let added = rounds.iter().map(|own| Estimate::of(own.iter().map(added_wall_us)));
     Ok(tracers.iter().map(|tracer| tracer.name.clone()).zip(added).collect())
 }
 
-/// `events` is how many a run has.
-fn print_own_costs(tracers: &[Tracer], rounds: &[Vec<Round>], events: f64) {
-    println!("\nA run has {events:.0} scheduler events.");
-    let own_ns = |round: &Round| round.own_cpu_us * 1e3 / events;
-    print_beside_peers("Own CPU, ns an event", 0, tracers, rounds, own_ns);
+/// `events` is how many a run has, or NaN.
+fn print_files_and_loss(tracers: &[Tracer], rounds: &[Vec<Round>], events: f64) {
     println!("\n| | CPU to stop, ms | File, bytes an event | Lost |\n|---|---:|---:|---:|");
     for (tracer, own) in tracers.iter().zip(rounds).filter(|(tracer, _)| tracer.name != CONTROL) {
         let median = |of: fn(&Round) -> f64| Spread::of(own.iter().map(of)).median;
+        let event_bytes = median(|round| round.file_bytes) / events;
         println!(
-            "| {} | {:.0} | {:.1} | {} |",
+            "| {} | {:.0} | {} | {} |",
             tracer.name,
             median(|round| round.ending_cpu_us) / 1e3,
-            median(|round| round.file_bytes) / events,
+            if events.is_finite() { format!("{event_bytes:.1}") } else { String::new() },
             own.iter().map(|round| round.lost).sum::<f64>()
         );
     }
