@@ -73,7 +73,8 @@ impl Run {
 }
 
 /// How much of the thread's time no reader can account for, because the kernel left switches
-/// unreported. It comes from perf's listing of the switches, and owes nothing to our model.
+/// unreported. It comes from perf's listing of the switches and of the run queues' counts of them,
+/// and owes nothing to our model.
 pub fn hidden_ns(samples: &[Sample], tid: u64) -> f64 {
     let mut last_switches: HashMap<u64, &Sample> = HashMap::new();
     let mut last_breaks: HashMap<u64, Range<u64>> = HashMap::new();
@@ -95,10 +96,15 @@ pub fn hidden_ns(samples: &[Sample], tid: u64) -> f64 {
         let is_placed = ["sched:sched_waking", "sched:sched_wakeup_new", "perfweave:presence"]
             .iter()
             .any(|event| sample.is(event, "pid", tid));
-        if (is_placed || ["prev_pid", "next_pid"].iter().any(|end| sample.is(SWITCH, end, tid)))
+        // The recording may end before another switch on that CPU shows the break.
+        let came_in_unseen = sample.is("perfweave:unreported", "pid", tid);
+        let is_switched = ["prev_pid", "next_pid"].iter().any(|end| sample.is(SWITCH, end, tid));
+        let is_broken_since = |since_ns| {
+            is_switch && last_breaks.get(&sample.cpu).is_some_and(|broken| broken.end > since_ns)
+        };
+        if (is_placed || came_in_unseen || is_switched)
             && let Some(since_ns) = last_seen_ns.replace(sample.time_ns)
-            && is_switch
-            && last_breaks.get(&sample.cpu).is_some_and(|broken| broken.end > since_ns)
+            && (came_in_unseen || is_broken_since(since_ns))
         {
             hidden_ns += sample.time_ns - since_ns;
         }
