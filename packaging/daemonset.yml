@@ -29,7 +29,7 @@ spec:
       containers:
         - name: watch
           # Build it from the Containerfile, and push it to a registry of yours.
-          image: registry.example/perfweave:0.1.0
+          image: registry.example/perfweave:0.2.0
           args: [watch, --dir, /var/lib/perfweave/incidents, --listen, "0.0.0.0:9464"]
           env:
             - name: PERFWEAVE_HOSTNAME

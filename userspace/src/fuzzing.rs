@@ -75,11 +75,12 @@ pub fn recording(bytes: &[u8]) {
             event_name: None,
             filter: Filter::default(),
             shows_blocks: true,
+            closing_notes: &[],
         };
         let mut symbols = no_symbols();
         let _ = export::write(&request, &mut symbols, &mut std::io::sink());
     }
-    let side = || Side::read(&file.path, Grouping::Comm, &Filter::default());
+    let side = || Side::read(&file.opened(), Grouping::Comm, &Filter::default());
     let _ = side().and_then(|before| DiffReport::new([before, side()?]));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
     assert!(!output.index.damage.is_unfinished && output.index.damage.truncated_at.is_none());

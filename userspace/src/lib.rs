@@ -12,11 +12,13 @@ mod format;
 pub mod fuzzing;
 mod host;
 mod live;
+mod nearest;
 mod output;
 mod pipeline;
 #[cfg(feature = "unstable-bench")]
 #[doc(hidden)]
 pub mod pipeline_bench;
+mod progress;
 mod record;
 mod report;
 mod saved;

@@ -75,7 +75,17 @@ pub fn file_name(path: &[u8]) -> &[u8] {
 pub fn shell_word(path: &Path) -> String {
     let text = Printable::path(path).to_string();
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+=:,@".contains(c));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if is_plain && !text.is_empty() { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// What a command that is suggested next begins with: `sudo ` if this one ran under it.
+pub fn sudo() -> &'static str {
+    if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" }
+}
+
+/// The recording's name after a space, for such a command. It is empty for the usual file.
+pub fn input_option(input: &Path) -> String {
+    if input == "perf.data" { String::new() } else { format!(" -i {}", shell_word(input)) }
 }
 
 /// As in `1 sample` and `12,345 samples`.

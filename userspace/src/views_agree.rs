@@ -62,7 +62,7 @@ fn simulate(
 }
 
 fn rows(file: &SavedFile, grouping: Grouping, filter: &Filter) -> Vec<Row> {
-    LatencyReport::read(&file.path, grouping, filter, false).unwrap().rows
+    LatencyReport::read(&file.opened(), grouping, filter, false).unwrap().rows
 }
 
 /// Each thread's states and number of waits.
@@ -94,7 +94,15 @@ fn causes(rows: &[Row]) -> CausesNs {
 fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {
     let (profile, filter, mut out) = (ProfileKind::Wait, filter.clone(), Vec::new());
     export::write(
-        &Request { file, format, profile, event_name: None, filter, shows_blocks: false },
+        &Request {
+            file,
+            format,
+            profile,
+            event_name: None,
+            filter,
+            shows_blocks: false,
+            closing_notes: &[],
+        },
         &mut no_symbols(),
         &mut out,
     )

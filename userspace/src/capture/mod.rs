@@ -10,6 +10,7 @@ mod cgroup_facts;
 pub mod decode;
 pub mod event_names;
 pub mod fact_lookup;
+pub mod kernel_features;
 pub mod merge_slots;
 mod object;
 pub mod off_cpu;

@@ -23,6 +23,7 @@ use perfweave_abi::{BLOCK_ENTRIES, DISK_ENTRIES, PROGRAM_START_ENTRIES, marks};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::bpf_maps::BpfMaps;
+use super::kernel_features::{self, BLOCK_NAMES, LOCK_CONTENTION, RESUMED};
 use super::request_probes::{self, Attached};
 use super::slot_rings::SlotRings;
 use super::target::Target;
@@ -35,6 +36,7 @@ use crate::host::cgroup::Hierarchy;
 use crate::host::kernel::Kallsyms;
 use crate::host::{btf, labelled, read_text, sysctl};
 use crate::sys::memory::SharedMemory;
+use crate::text::say;
 use crate::uprobes::{Handler, Uprobes};
 
 /// `task_rename` is first: the others need what it learns of our pid namespace.
@@ -48,15 +50,8 @@ const WAKING_INTERRUPTS: [&str; 4] =
 
 /// These help to class a block and to find its waker. Each is attached only if the kernel has it.
 const BLOCK_CLASSES: [&str; 2] = [LOCK_CONTENTION, "netif_rx"];
-const LOCK_CONTENTION: &str = "contention_begin";
-/// These name the socket that ends a poll, and the file of a fault. Of each pair, the first that the kernel
-/// has is attached.
-const BLOCK_NAMES: [[&str; 2]; 2] =
-    [["sk_data_ready", "tcp_probe"], ["mm_filemap_fault", "mm_filemap_add_to_page_cache"]];
 
-/// The first tracepoint that a task passes once it has the CPU. It came with Linux 6.15.
-const RESUMED: &str = "sched_exit_tp";
-/// Older kernels get a kprobe on this function instead. The compiler may add a suffix to its name.
+/// A kernel without [`RESUMED`] gets a kprobe on this function. The compiler may add a suffix to its name.
 const RESUMED_FUNCTION: &str = "finish_task_switch";
 
 const CURRENT_TASK: &str = "current_task";
@@ -113,9 +108,9 @@ impl Probes {
     fn try_load(options: &ProbeOptions) -> Result<Self> {
         // Each reading of the BTF takes some 20 MB, so one is freed before the next.
         let (settings, cast_id, always, scheduler) = {
-            let bytes =
-                std::fs::read(btf::PATH).with_context(|| format!("cannot read {}", btf::PATH))?;
+            let bytes = btf::read()?;
             let btf = Btf::parse(&bytes)?;
+            warn_of_lacking_features(&btf, options);
             let machine = MACHINE
                 .into_iter()
                 .chain(hooks(Recorded::Always))
@@ -344,6 +339,15 @@ impl Probes {
             (Lane::Scheduler, hooks(Recorded::WithScheduler).filter_map(skipped).sum()),
             (Lane::Lifecycle, LIFECYCLE.into_iter().filter_map(skipped).sum()),
         ]
+    }
+}
+
+fn warn_of_lacking_features(btf: &Btf, options: &ProbeOptions) {
+    let names = options.naming_min.map(|_| kernel_features::of_block_names(btf));
+    let reads_strings = options.handlers.iter().any(|handler| handler.reading.copies_string != 0);
+    let labels = reads_strings.then(kernel_features::untouched_labels);
+    if let Some(warning) = kernel_features::warning(names.into_iter().flatten().chain(labels)) {
+        say!("perfweave: {warning}");
     }
 }
 

@@ -8,14 +8,13 @@ use anyhow::{Context, Result, anyhow};
 use aya::Ebpf;
 use aya::programs::UProbe;
 
+use super::kernel_features::UPROBE_EVENT_TYPE;
 use crate::format::attr::Attr;
 use crate::host::cpus::CpuSet;
 use crate::host::read_text;
 use crate::sys::perf_event::Counter;
 use crate::text::Printable;
 use crate::uprobes::Uprobes;
-
-const EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 
 /// Drops them in the opposite order to attaching.
 #[derive(Default)]
@@ -29,7 +28,7 @@ impl Drop for Attached {
 
 /// Ends are attached first, or a request could begin that is never seen to end.
 pub fn attach(ebpf: &mut Ebpf, uprobes: &Uprobes) -> Result<Attached> {
-    let event_type = read_text(EVENT_TYPE).and_then(|text| text.parse().ok());
+    let event_type = read_text(UPROBE_EVENT_TYPE).and_then(|text| text.parse().ok());
     let event_type = event_type.context(
         "this kernel has no uprobes, which --request needs; use one with CONFIG_UPROBE_EVENTS",
     )?;

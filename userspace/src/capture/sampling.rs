@@ -46,6 +46,10 @@ pub enum CallGraph {
     },
 }
 
+impl CallGraph {
+    pub const UNWIND: Self = Self::Unwind { stack_bytes: UNWIND_STACK_BYTES };
+}
+
 /// The event, with the registers and the stack that unwinding needs.
 pub fn with_user_stack(attr: Attr, stack_bytes: u32) -> Attr {
     attr.with_user_stack(Processor::THIS.map_or(0, Processor::register_mask), stack_bytes)
@@ -79,8 +83,7 @@ pub struct Sampling {
 impl Sampling {
     pub fn settle(request: &Request) -> Result<Self> {
         let named = event_names::resolve(request.event_names)?;
-        let call_graph =
-            request.call_graph.map(|wanted| supported(wanted, request.cpus)).transpose()?;
+        let call_graph = request.call_graph.map(supported).transpose()?;
         // There is then nothing to unwind.
         let call_graph = match request.scope.excluded & flag::EXCLUDE_CALLCHAIN_USER {
             0 => call_graph,
@@ -191,23 +194,25 @@ fn scoped(mut event: PerfEvent, Scope { excluded, frames_limit }: Scope) -> Perf
     event
 }
 
-fn supported(wanted: CallGraph, cpus: &CpuSet) -> Result<CallGraph> {
+fn supported(wanted: CallGraph) -> Result<CallGraph> {
     match wanted {
         CallGraph::Dwarf { .. } | CallGraph::Unwind { .. } if Processor::THIS.is_none() => {
             bail!("--call-graph dwarf and unwind are for x86-64 and arm64; use fp")
         }
-        CallGraph::Deferred => {
-            let mut trial = Attr::new(kind::SOFTWARE, software::DUMMY);
-            trial.flags |= flag::DEFER_OUTPUT;
-            let refusal = cpus.0.first().and_then(|&cpu| Counter::open(trial, cpu, None).err());
-            if refusal.is_some_and(|error| error.raw_os_error() == Some(libc::EINVAL)) {
-                say!("perfweave: this kernel cannot defer call chains; using --call-graph fp");
-                return Ok(CallGraph::FramePointers);
-            }
-            Ok(wanted)
+        CallGraph::Deferred if !can_defer_call_chains() => {
+            say!("perfweave: this kernel cannot defer call chains; using --call-graph fp");
+            Ok(CallGraph::FramePointers)
         }
         _ => Ok(wanted),
     }
+}
+
+pub fn can_defer_call_chains() -> bool {
+    let mut trial = Attr::new(kind::SOFTWARE, software::DUMMY);
+    trial.flags |= flag::DEFER_OUTPUT;
+    let cpu = CpuSet::online().ok().and_then(|cpus| cpus.0.first().copied());
+    let refusal = cpu.and_then(|cpu| Counter::open(trial, cpu, None).err());
+    refusal.is_none_or(|error| error.raw_os_error() != Some(libc::EINVAL))
 }
 
 fn permitted(rate: Rate) -> Rate {

@@ -14,7 +14,7 @@ use crate::saved::replay::Replay;
 use crate::saved::samples::{SampleVisitor, Sampled};
 use crate::sched::Observer;
 use crate::symbols::{Detail, Symbols};
-use crate::text::{Printable, count, say, shell_word};
+use crate::text::{Printable, count, say, shell_word, sudo};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,11 +51,11 @@ impl SampleVisitor for EveryFrame {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        refuse_to_replace(&self.output, &self.input.input)?;
+        refuse_to_replace(&self.output, self.input.path())?;
         let destination = Destination::open_for_whole_file(&self.output)?
             .refuse_terminal("give -o a file name, or pipe it on")?;
         let search = Search { keeps_found: true, ..self.search.search()? };
-        let file = SavedFile::open_with(&self.input.input, search)?;
+        let file = SavedFile::open_with(self.input.path(), search)?;
         let (recording, report) = (file.recording()?, file.incident_report());
         let symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lines);
         let EveryFrame(symbols) =
@@ -63,16 +63,17 @@ impl Arguments {
 
         let archive = Archive { recording, report, stored: file.finder.take_found() };
         let bytes = archive
-            .pack(BufWriter::new(destination.file()?), &file.progress_bar("Packing"))
+            .pack(BufWriter::new(destination.file()?))
             .map_err(|error| explain_full_disk(error, &self.output))?;
         let is_named = destination.is_regular_file();
         destination.put_in_place()?;
         if is_named {
             say!(
-                "Wrote {} ({}) with {} of code and symbols; next: perfweave explain -i {}",
+                "Wrote {} ({}) with {} of code and symbols; next: {}perfweave explain -i {}",
                 Printable::path(&self.output),
                 HumanBytes(bytes),
                 count(archive.stored.len() as u64, "file"),
+                sudo(),
                 shell_word(&self.output)
             );
         }

@@ -1,16 +1,16 @@
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
 
 use anyhow::Result;
 use console::{Alignment, measure_text_width, pad_str, style};
 
-use super::common::{FINE, Input, input_option, print_json};
-use super::filter::FilterArguments;
-use super::{terminal, values};
+use super::common::{FINE, Input, print_json};
+use super::filter::{FilterArguments, warn_if_unmatched};
+use super::{not_shown, terminal, values};
 use crate::report::blame::{BlameReport, Counted, json, text};
 use crate::report::describe;
 use crate::report::groups::Grouping;
-use crate::text::duration;
+use crate::saved::{Opened, SavedFile};
+use crate::text::{duration, input_option, sudo};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,17 +58,21 @@ impl Arguments {
             (_, false) => Counted::WaitsAndStalls,
             _ => Counted::WaitsAndBlocks,
         };
-        let report = BlameReport::read(&self.input.input, self.by, &self.filter.filter(), counted)?;
+        let (file, filter) = (Opened::new(self.input.path())?, self.filter.filter());
+        let report = BlameReport::read(&file, self.by, &filter, counted)?;
         if self.json {
             print_json(&json::Report::new(&report))?;
         } else {
-            print(&report, self.top, &self.input.input)?;
+            print(&report, self.top, &file)?;
+        }
+        if !report.has_match {
+            warn_if_unmatched(&SavedFile::without_binaries(&file)?, &filter)?;
         }
         Ok(FINE)
     }
 }
 
-fn print(report: &BlameReport, top: usize, input: &Path) -> io::Result<()> {
+fn print(report: &BlameReport, top: usize, file: &Opened) -> io::Result<()> {
     let &BlameReport { grouping, counted, ref victims, .. } = report;
     let mut out = BufWriter::new(io::stdout().lock());
     writeln!(out, "{}", describe::recording(&report.extent, report.coverage, report.lost))?;
@@ -123,11 +127,14 @@ fn print(report: &BlameReport, top: usize, input: &Path) -> io::Result<()> {
         let idle = duration(report.idle_ns);
         writeln!(out, "Left out: {idle} in which threads were idle or asleep (--idle counts it).")?;
     }
-    for spot in report.blind_spots(report.coverage.for_tables()) {
-        writeln!(out, "Not shown: {spot}")?;
-    }
     let blocked = if counted == Counted::Waits { "" } else { " --blocked" };
     let subject = describe::filter_option(grouping, &first.thread, 0);
-    writeln!(out, "Next: perfweave explain{}{blocked}{subject}", input_option(input))?;
+    writeln!(
+        out,
+        "Next: {}perfweave explain{}{blocked}{subject}",
+        sudo(),
+        input_option(&file.path)
+    )?;
+    not_shown::print(&mut out, &report.blind_spots(report.coverage.for_tables()), file)?;
     out.flush()
 }

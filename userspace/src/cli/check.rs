@@ -4,8 +4,9 @@ use anyhow::Result;
 use indicatif::HumanCount;
 
 use super::common::{FINDINGS, FINE, Input, print_json};
+use crate::saved::SavedFile;
 use crate::saved::check::{Report, check};
-use crate::text::{Printable, count, shell_word};
+use crate::text::{Printable, count, shell_word, sudo};
 
 const PROCESSES_SHOWN: usize = 5;
 
@@ -27,7 +28,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let report = check(&self.input.open()?)?;
+        let report = check(&SavedFile::open(self.input.path())?)?;
         if self.json {
             print_json(&report)?;
         } else {
@@ -80,8 +81,9 @@ impl Arguments {
         if report.findings.iter().any(|finding| finding.repairable) {
             writeln!(
                 out,
-                "Next: perfweave repair -i {} -o repaired.data",
-                shell_word(&self.input.input)
+                "Next: {}perfweave repair -i {} -o repaired.data",
+                sudo(),
+                shell_word(self.input.path())
             )?;
         }
         Ok(())

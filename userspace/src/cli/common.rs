@@ -12,7 +12,7 @@ use crate::binaries::finder::Search;
 use crate::host::limits;
 use crate::saved::SavedFile;
 use crate::symbols::{Detail, Missing, Symbols};
-use crate::text::{say, shell_word};
+use crate::text::say;
 
 pub const FINE: u8 = 0;
 pub const FINDINGS: u8 = 1;
@@ -21,21 +21,19 @@ pub const ERROR: u8 = 2;
 #[derive(clap::Args)]
 pub struct Input {
     /// The recording or archive to read, or - for standard input
+    #[arg(value_name = "FILE", conflicts_with = "input")]
+    file: Option<PathBuf>,
+    /// The same, as perf takes it
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
-    pub input: PathBuf,
+    input: PathBuf,
     #[command(flatten)]
     _perfs: AlwaysRead,
 }
 
 impl Input {
-    pub fn open(&self) -> anyhow::Result<SavedFile> {
-        SavedFile::open(&self.input)
+    pub fn path(&self) -> &Path {
+        self.file.as_ref().unwrap_or(&self.input)
     }
-}
-
-/// For a command that is suggested next. It is empty for the usual file.
-pub fn input_option(input: &Path) -> String {
-    if input == "perf.data" { String::new() } else { format!(" -i {}", shell_word(input)) }
 }
 
 #[derive(clap::Args)]

@@ -5,14 +5,15 @@ use anyhow::{Context, Result, ensure};
 use console::style;
 
 use super::common::{FINE, SymbolArguments, print_json, say_notes};
-use super::filter::FilterArguments;
+use super::filter::{FilterArguments, warn_if_unmatched};
 use super::output::{explain_full_disk, refuse_to_replace};
-use super::{terminal, values};
+use super::{not_shown, terminal, values};
 use crate::export::{Format, ProfileKind, Request, differential};
 use crate::output::destination::Destination;
 use crate::report::diff::{DiffReport, Side, Verdict, check_comparable, json, text};
 use crate::report::groups::Grouping;
 use crate::saved::replay::Replay;
+use crate::saved::{Opened, SavedFile};
 use crate::text::{Printable, count, duration, say};
 
 const EXAMPLES: &str = "\
@@ -67,12 +68,17 @@ impl Arguments {
             return self.draw(inputs, output).map(|()| FINE);
         }
         let filter = self.filter.filter();
-        let [before, after] = inputs.map(|input| Side::read(input, self.by, &filter));
-        let report = DiffReport::new([before?, after?])?;
+        let files = [Opened::new(&self.before)?, Opened::new(&self.after)?];
+        let [before, after] = files.each_ref().map(|file| Side::read(file, self.by, &filter));
+        let sides = [before?, after?];
+        if sides.iter().all(|side| side.latency.rows.is_empty()) {
+            warn_if_unmatched(&SavedFile::without_binaries(&files[1])?, &filter)?;
+        }
+        let report = DiffReport::new(sides)?;
         if self.json {
             print_json(&json::Report::new(&report))?
         } else {
-            print(&report, self.top)?
+            print(&report, self.top, &files)?
         }
         Ok(FINE)
     }
@@ -93,6 +99,7 @@ impl Arguments {
                 .check_against(coverage)
                 .with_context(|| format!("cannot compare {}", Printable::path(path)))?;
         }
+        warn_if_unmatched(&after, &filter)?;
         if profile != ProfileKind::Cpu {
             [&before, &after]
                 .into_iter()
@@ -106,6 +113,7 @@ impl Arguments {
             event_name: None,
             filter: filter.clone(),
             shows_blocks: false,
+            closing_notes: &[],
         });
         let destination = Destination::open_for_whole_file(output)?;
         let mut out = BufWriter::new(destination.file()?);
@@ -124,7 +132,7 @@ impl Arguments {
     }
 }
 
-fn print(report: &DiffReport, top: usize) -> io::Result<()> {
+fn print(report: &DiffReport, top: usize, files: &[Opened; 2]) -> io::Result<()> {
     let (mut out, columns) = (BufWriter::new(io::stdout().lock()), terminal::columns());
     for (when, side) in ["Before:", "After: "].iter().zip(&report.sides) {
         writeln!(
@@ -168,5 +176,13 @@ fn print(report: &DiffReport, top: usize) -> io::Result<()> {
         .iter()
         .chain(&report.notes)
         .try_for_each(|note| writeln!(out, "{}", terminal::wrapped(note)))?;
+    let coverages = report.sides.each_ref().map(|side| side.latency.coverage);
+    let compares_interrupts = coverages.iter().any(|of| of.has_interrupts);
+    for (file, has) in files.iter().zip(coverages) {
+        if !has.has_block_kinds || compares_interrupts && !has.has_interrupts {
+            let (name, command) = (Printable::path(&file.path), not_shown::full_command(file));
+            writeln!(out, "To record what {name} lacks: {command}")?;
+        }
+    }
     out.flush()
 }

@@ -3,17 +3,20 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::common::{FINDINGS, FINE, print_json};
+use crate::capture::kernel_features::{self, Feature};
 use crate::capture::perf_rings::RingPlan;
 use crate::capture::probes::{ProbeOptions, Probes};
 use crate::capture::rings::PerfRings;
 use crate::capture::target::Target;
+use crate::host::btf::{self, Btf};
 use crate::host::checks::{Check, Status};
 use crate::host::cpus::CpuSet;
 use crate::host::{checks, limits};
 
 /// Check that this machine can record, and say how to fix what it lacks
 ///
-/// Exits with 0 if all is well, and with 1 if a recording would fail or see less.
+/// Exits with 0 if all is well, and with 1 if a recording would fail or see less. A feature that
+/// needs a newer kernel is listed, and does not change the status.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  sudo perfweave doctor\n  perfweave doctor --json")]
 pub struct Arguments {
@@ -25,18 +28,21 @@ pub struct Arguments {
 #[derive(serde::Serialize)]
 struct Report<'a> {
     checks: &'a [Check],
+    features: &'a [Feature],
 }
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         let mut checks = checks::all();
+        let mut features = Vec::new();
         if checks.iter().all(|check| check.status != Status::Failed) {
             checks.push(trial());
+            features = kernel_features::all(&Btf::parse(&btf::read()?)?);
         }
         if self.json {
-            print_json(&Report { checks: &checks })?;
+            print_json(&Report { checks: &checks, features: &features })?;
         } else {
-            print_text(&checks)?;
+            print_text(&checks, &features)?;
         }
         Ok(if checks.iter().all(|check| check.status == Status::Ok) { FINE } else { FINDINGS })
     }
@@ -75,7 +81,7 @@ fn trial() -> Check {
     }
 }
 
-fn print_text(checks: &[Check]) -> io::Result<()> {
+fn print_text(checks: &[Check], features: &[Feature]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     for check in checks {
         let status = match check.status {
@@ -87,6 +93,9 @@ fn print_text(checks: &[Check]) -> io::Result<()> {
         if let Some(fix) = &check.fix {
             writeln!(out, "{:8} fix: {fix}", "")?;
         }
+    }
+    for Feature { description, needs, .. } in features.iter().filter(|of| !of.available) {
+        writeln!(out, "{:8} {description} (needs {needs})", "lacks")?;
     }
     Ok(())
 }

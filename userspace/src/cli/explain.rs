@@ -5,12 +5,12 @@ use anyhow::{Result, ensure};
 use console::style;
 
 use super::common::{FINE, Input, SymbolArguments, print_json};
-use super::filter::FilterArguments;
-use super::{terminal, values};
+use super::filter::{FilterArguments, warn_if_unmatched};
+use super::{not_shown, terminal, values};
 use crate::report::describe::IDLE_RULE;
 use crate::report::explain::{Blocks, Delays, ExplainedDelay, Query, json, text};
-use crate::saved::Coverage;
 use crate::saved::replay::Replay;
+use crate::saved::{BlindSpot, Coverage, Opened};
 use crate::text::duration;
 
 const EXAMPLES: &str = "\
@@ -75,27 +75,25 @@ impl Arguments {
             None if self.blocked => Blocks::Stalls,
             None => Blocks::None,
         };
-        let (file, mut symbols) = self.shown.symbols.open(&self.input.input)?;
+        let (file, mut symbols) = self.shown.symbols.open(self.input.path())?;
         let replay = Replay::new(&file).with_switches()?;
         let query = Query { filter, worst: self.worst, per_thread: None, blocks };
         let mut delays = Delays::new(&replay, &query, &mut symbols)?;
         // An error in the middle of the JSON would be worse than none of it.
-        delays.read_first_page()?;
+        let is_empty = delays.read_first_page()? == 0;
         if self.shown.json {
             print_json(&json::streamed(delays, self.shown.depth))?;
         } else {
-            print(delays, replay.coverage, &query, self.shown.depth)?;
+            print(delays, &replay, &query, self.shown.depth)?;
+        }
+        if is_empty {
+            warn_if_unmatched(&file, &query.filter)?;
         }
         Ok(FINE)
     }
 }
 
-fn print(
-    mut delays: Delays,
-    coverage: Coverage,
-    query: &Query,
-    depth: Option<usize>,
-) -> Result<()> {
+fn print(mut delays: Delays, replay: &Replay, query: &Query, depth: Option<usize>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut listed = delays.by_ref().peekable();
     if listed.peek().is_none() {
@@ -105,12 +103,10 @@ fn print(
         if index > 0 {
             writeln!(out)?;
         }
-        print_delay(&mut out, &delay?, coverage, depth)?;
+        print_delay(&mut out, &delay?, replay.coverage, depth)?;
     }
     let mut spots = delays.blind_spots();
-    if query.blocks != Blocks::None && !coverage.has_block_stacks {
-        spots.push("where threads blocked (use perfweave record --off-cpu)");
-    }
+    spots.extend(replay.coverage.blind_spots_of_stacks(query.blocks != Blocks::None));
     let mut notes = delays.missing().notes();
     if let Some(idle_ns @ 1..) = delays.idle_ns {
         let place =
@@ -118,7 +114,7 @@ fn print(
         let amount = duration(idle_ns);
         notes.push(format!("{place}: {amount} in which threads were idle or asleep (--idle ranks idle blocks like stalls). {IDLE_RULE}"));
     }
-    print_notes(&mut out, &spots, &notes)?;
+    print_notes(&mut out, &notes, &spots, &replay.file.opened())?;
     Ok(out.flush()?)
 }
 
@@ -139,15 +135,17 @@ pub fn print_delay(
 }
 
 /// `spots` are what the file cannot show.
-pub fn print_notes(out: &mut impl Write, spots: &[&str], notes: &[String]) -> io::Result<()> {
+pub fn print_notes(
+    out: &mut impl Write,
+    notes: &[String],
+    spots: &[BlindSpot],
+    file: &Opened,
+) -> io::Result<()> {
     if !spots.is_empty() || !notes.is_empty() {
         writeln!(out)?;
-    }
-    for spot in spots {
-        writeln!(out, "{}", style(format!("Not shown: {spot}")).dim())?;
     }
     for note in notes {
         writeln!(out, "{}", style(terminal::wrapped(note)).dim())?;
     }
-    Ok(())
+    not_shown::print(out, spots, file)
 }

@@ -5,13 +5,15 @@ use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 
 use super::common::{FINE, Input, SymbolArguments, say_notes};
-use super::filter::FilterArguments;
+use super::filter::{FilterArguments, warn_if_unmatched};
+use super::not_shown;
 use super::output::{explain_full_disk, refuse_to_replace};
 use crate::export;
 use crate::export::{Format, ProfileKind, Request};
 use crate::format::features::unix_offset_ns;
 use crate::output::destination::Destination;
 use crate::saved::replay::Replay;
+use crate::saved::{BlindSpot, Coverage};
 use crate::text::{Printable, say, shell_word};
 
 const EXAMPLES: &str = "\
@@ -82,20 +84,25 @@ impl Arguments {
             !self.blocked || has_timeline,
             "--blocked is for Perfetto and HTML; in this format, --profile wall shows blocked time"
         );
-        refuse_to_replace(&self.output, &self.input.input)?;
+        refuse_to_replace(&self.output, self.input.path())?;
         let mut destination = Destination::open_for_whole_file(&self.output)?;
         if matches!(format, Format::Perfetto | Format::Pprof | Format::Parquet) {
             destination = destination.refuse_terminal("give -o a file name, or pipe it on")?;
         }
-        let (file, mut symbols) = self.symbols.open(&self.input.input)?;
+        let (file, mut symbols) = self.symbols.open(self.input.path())?;
+        let profile = self.profile.unwrap_or(ProfileKind::Cpu);
+        let spots = blind_spots(Replay::new(&file).coverage, format, profile, self.blocked);
+        let not_shown = not_shown::lines(&spots, &file.opened());
         let request = Request {
             file: &file,
             format,
-            profile: self.profile.unwrap_or(ProfileKind::Cpu),
+            profile,
+            closing_notes: &not_shown,
             event_name: self.event.as_deref(),
             filter: self.filter.filter(),
             shows_blocks: self.blocked,
         };
+        warn_if_unmatched(&file, &request.filter)?;
         let mut out = BufWriter::with_capacity(128 << 10, destination.file()?);
         export::write(&request, &mut symbols, &mut out)
             .and_then(|()| Ok(out.flush()?))
@@ -109,25 +116,39 @@ impl Arguments {
                 "Not shown: unix_ns, since the file has no wall-clock time (use perf record -k mono)"
             );
         }
-        let has_blocks = matches!(request.profile, ProfileKind::Wall | ProfileKind::Active);
-        if format != Format::Html && (self.blocked || has_blocks || format == Format::Parquet) {
-            Replay::new(&file)
-                .coverage
-                .blind_spot_of_blocks()
-                .inspect(|spot| say!("Not shown: {spot}"));
+        if destination.is_regular_file() {
+            destination.put_in_place()?;
+            let next = match format {
+                Format::Perfetto => "; open it in the Perfetto UI".to_owned(),
+                Format::Pprof => format!("; next: pprof -top {}", shell_word(&self.output)),
+                Format::Flamegraph | Format::Html => "; open it in a browser".to_owned(),
+                Format::Parquet => "; query it with DuckDB or Spark".to_owned(),
+                Format::Folded => String::new(),
+            };
+            say!("Wrote {name} ({}){next}", HumanBytes(out.get_ref().metadata()?.len()));
         }
-        if !destination.is_regular_file() {
-            return Ok(FINE);
+        if format != Format::Html {
+            not_shown.iter().for_each(|line| say!("{line}"));
         }
-        destination.put_in_place()?;
-        let next = match format {
-            Format::Perfetto => "; open it in the Perfetto UI".to_owned(),
-            Format::Pprof => format!("; next: pprof -top {}", shell_word(&self.output)),
-            Format::Flamegraph | Format::Html => "; open it in a browser".to_owned(),
-            Format::Parquet => "; query it with DuckDB or Spark".to_owned(),
-            Format::Folded => String::new(),
-        };
-        say!("Wrote {name} ({}){next}", HumanBytes(out.get_ref().metadata()?.len()));
         Ok(FINE)
+    }
+}
+
+/// What the recording lacks of what this export would show.
+fn blind_spots(
+    coverage: Coverage,
+    format: Format,
+    profile: ProfileKind,
+    shows_blocks: bool,
+) -> Vec<BlindSpot> {
+    let has_blocks = shows_blocks || matches!(profile, ProfileKind::Wall | ProfileKind::Active);
+    let (of_blocks, of_stacks) =
+        (coverage.blind_spot_of_blocks(), coverage.blind_spots_of_stacks(has_blocks));
+    match format {
+        Format::Html => coverage.blind_spots_for(has_blocks).into_iter().chain(of_stacks).collect(),
+        Format::Parquet => Vec::from_iter(of_blocks),
+        Format::Perfetto => Vec::from_iter(of_blocks.filter(|_| has_blocks)),
+        _ if profile == ProfileKind::OffCpu => Vec::new(),
+        _ => of_blocks.filter(|_| has_blocks).into_iter().chain(of_stacks).collect(),
     }
 }

@@ -1,5 +1,6 @@
 //! The filters that the commands share, spelt as `perf sched timehist` spells them.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -9,11 +10,15 @@ use anyhow::{Result, ensure};
 
 use super::values;
 use crate::capture::target::Target;
+use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 use crate::host::cgroup;
 use crate::host::cpus::CpuSet;
-use crate::report::Filter;
-use crate::text::Printable;
+use crate::host::process::Proc;
+use crate::nearest;
+use crate::report::{Filter, unmatched};
+use crate::saved::SavedFile;
+use crate::text::{Printable, say};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -24,7 +29,7 @@ pub struct ThreadArguments {
     /// Only these threads
     #[arg(short, long, alias = "tids", value_name = "TIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
     tid: Vec<u32>,
-    /// Only threads with one of these names
+    /// Only threads with one of these names, of which the kernel keeps 15 bytes
     #[arg(long, value_name = "NAMES", alias = "comms", short_alias = 'c')]
     comm: Vec<OsString>,
     /// Only threads in or below this cgroup: a path, or a namespace, pod, container or unit, as in shop/api-*
@@ -46,7 +51,8 @@ impl ThreadArguments {
         }
     }
 
-    /// Fails if it names a task or a cgroup that this machine does not have.
+    /// Fails if it names a task or a cgroup that this machine does not have. A name that no thread has is
+    /// only a warning, since one may yet start.
     pub fn live_filter(&self) -> Result<Filter> {
         let filter = self.filter();
         Target::processes(filter.pids.clone())?;
@@ -54,12 +60,38 @@ impl ThreadArguments {
         for (name, pattern) in self.cgroup.iter().zip(&filter.cgroups) {
             ensure!(
                 pattern.has_wildcard() || !cgroup::folders_matching(pattern).is_empty(),
-                "the cpu controller has no cgroup {}; give -G a path that /proc/PID/cgroup shows, or the name of a pod, container or unit, ending in * if that is yet to start",
-                Printable::path(name)
+                "the cpu controller has no cgroup {}; {}",
+                Printable::path(name),
+                cgroup::question(name).unwrap_or(
+                    "give -G a path that /proc/PID/cgroup shows, or the name of a pod, container or unit, ending in * if that is yet to start".to_owned()
+                )
             );
         }
+        warn_of_absent_names(&filter.comms);
         Ok(filter)
     }
+}
+
+fn warn_of_absent_names(wanted: &[Vec<u8>]) {
+    let Some(typed) = wanted.first() else { return };
+    let proc = Proc::mounted();
+    let of_process = |pid| proc.tids(pid).into_iter().map(move |tid| TaskId { pid, tid });
+    let comms = proc.pids().into_iter().flat_map(of_process).filter_map(|task| proc.comm(task));
+    let names = BTreeSet::from_iter(comms.map(|comm| comm.bytes().to_vec()));
+    if !wanted.iter().any(|name| names.contains(name)) {
+        let question = nearest::question(typed, names).map(|question| format!("; {question}"));
+        say!(
+            "perfweave: no thread is named {} yet{}",
+            Printable(typed),
+            question.unwrap_or_default()
+        );
+    }
+}
+
+/// Says why the filter selects nothing in the file, if that is so.
+pub fn warn_if_unmatched(file: &SavedFile, filter: &Filter) -> Result<()> {
+    unmatched::reason(file, filter)?.inspect(|reason| say!("perfweave: {reason}"));
+    Ok(())
 }
 
 #[derive(clap::Args)]

@@ -11,6 +11,7 @@ mod explain;
 mod export;
 mod filter;
 mod latency;
+mod not_shown;
 mod output;
 mod perf_hints;
 mod perf_options;
@@ -38,11 +39,13 @@ Examples:
   sudo perfweave record --duration 3s    the whole machine, to perf.data
   sudo perfweave latency                 who waited longest, and why
   sudo perfweave blame --by cgroup       which pod or service delays which
+  sudo perfweave record --full --request postgres --duration 10s
+  sudo perfweave requests                the slowest queries, and why they were slow
   sudo perfweave export -o report.html
   sudo perfweave top                     who waits now
   sudo perfweave watch --dir incidents   save the moments when a thread waits too long";
 
-/// Records the Linux scheduler cheaply as standard perf.data, and says why threads waited
+/// Records the Linux scheduler cheaply as standard perf.data, and says why threads waited or stalled
 #[derive(Parser)]
 // As in perf, an option may be given again, and the last counts.
 #[command(args_override_self = true)]
@@ -76,14 +79,16 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = match perf_options::parse_with_levels::<Arguments>() {
-        Ok(arguments) => arguments,
-        Err(error) => {
-            let Some(advice) = perf_hints::advice(&error) else { error.exit() };
-            say!("perfweave: {advice}");
-            return ExitCode::from(ERROR);
-        }
-    };
+    let words = std::env::args_os().collect();
+    let arguments =
+        match perf_options::parse_with_levels(words, |words| Arguments::try_parse_from(words)) {
+            Ok(arguments) => arguments,
+            Err(error) => {
+                let Some(advice) = perf_hints::advice(&error) else { error.exit() };
+                say!("perfweave: {advice}");
+                return ExitCode::from(ERROR);
+            }
+        };
     if arguments.verbose {
         let mut logger = env_logger::Builder::new();
         logger.filter_level(LevelFilter::Debug).filter_module("aya", LevelFilter::Warn).init();

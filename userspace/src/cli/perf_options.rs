@@ -61,8 +61,10 @@ fn monotonic(text: &str) -> Result<i32, String> {
 
 /// perf takes a level straight after `-z`, which clap cannot do for an option whose value is optional.
 /// So such words are rewritten one by one while clap refuses them, which leaves a command's alone.
-pub fn parse_with_levels<P: clap::Parser>() -> Result<P, clap::Error> {
-    let mut words: Vec<_> = std::env::args_os().collect();
+pub fn parse_with_levels<P>(
+    mut words: Vec<OsString>,
+    parse: impl Fn(&[OsString]) -> Result<P, clap::Error>,
+) -> Result<P, clap::Error> {
     let spelt_out = |word: &OsString| {
         let (flags, level) = word.to_str()?.strip_prefix('-')?.split_once('z')?;
         let level = format!("--compression-level={}", level.parse::<u8>().ok()?);
@@ -72,7 +74,7 @@ pub fn parse_with_levels<P: clap::Parser>() -> Result<P, clap::Error> {
             .then(|| [format!("-{flags}z"), level])
     };
     loop {
-        let outcome = P::try_parse_from(&words);
+        let outcome = parse(&words);
         let is_refused =
             outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnknownArgument);
         let first = words.iter().enumerate().find_map(|(at, word)| Some((at, spelt_out(word)?)));

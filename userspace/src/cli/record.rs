@@ -11,17 +11,17 @@ use super::target::TargetArguments;
 use super::values;
 use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
 use crate::capture::target::Target;
-use crate::live::Capture;
+use crate::live::{Capture, NAMING_MIN};
 use crate::record;
 use crate::record::{Limit, Options, Policy};
 
 const EXAMPLES: &str = "\
 Examples:
   perfweave record --duration 3s            the whole machine, for three seconds
+  perfweave record --full -p 1234           whole stacks of a stock binary, running and blocked
+  perfweave record --full --request postgres
+                                            each query, for `perfweave requests`
   perfweave record -g -- make -j8           a command and its children, with call chains
-  perfweave record --call-graph unwind --off-cpu -p 1234
-                                            whole stacks of a stock binary, running and blocked
-  perfweave record --request postgres       each query, for `perfweave requests`
   perfweave record -C 0 -- sleep 3          every task that runs on CPU 0, for three seconds
   perfweave record -p 1234 --only-target    one process, and only the switches it is part of
   perfweave record -e 'block:*' -e cycles   other tracepoints beside the scheduler's
@@ -53,6 +53,9 @@ pub struct Arguments {
     #[command(flatten)]
     target: TargetArguments,
 
+    /// Record all that the reports can use: --call-graph unwind, --off-cpu and --irq
+    #[arg(long, conflicts_with = "no_sched", help_heading = "Events")]
+    full: bool,
     /// Sample this event instead of cycles: a name of perf's, or subsystem:tracepoint with globs
     #[arg(short, long, value_delimiter = ',', help_heading = "Events")]
     event: Vec<String>,
@@ -136,7 +139,7 @@ impl Arguments {
             .first()
             .filter(|_| matches!(target, Target::Command))
             .map(OsString::as_os_str);
-        let capture = Capture {
+        let mut capture = Capture {
             uprobes: self.requests.uprobes(|| target.scope(), program)?,
             target,
             only_target: self.target.only_target,
@@ -144,16 +147,21 @@ impl Arguments {
             event_names: self.event,
             trigger_names: self.switch_output_event,
             rate: self.count.map_or(Rate::Hertz(self.freq), Rate::Period),
-            call_graph: call_graph.or(self.frame_pointers.then_some(CallGraph::FramePointers)),
+            call_graph: call_graph
+                .or((self.frame_pointers && !self.full).then_some(CallGraph::FramePointers)),
             scope: self.scope.scope(frames_limit.unwrap_or(0)),
             wants_samples: !self.no_samples,
             wants_scheduler: !self.no_sched,
             times_interrupts: self.irq,
             off_cpu_min: self.off_cpu_thresh.or(self.off_cpu),
             watched_block_min: None,
+            is_full: false,
             ring_bytes: self.mmap_pages,
             budget: record::BUDGET,
         };
+        if self.full {
+            capture.make_full(NAMING_MIN)?;
+        }
         block_on(record::run(&Options {
             capture,
             output: self.output,

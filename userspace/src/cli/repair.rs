@@ -50,12 +50,13 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        for source in [&self.input.input].into_iter().chain(&self.from) {
+        for source in [self.input.path()].into_iter().chain(self.from.iter().map(PathBuf::as_path))
+        {
             refuse_to_replace(&self.output, source)?;
         }
         let destination = Destination::open_for_whole_file(&self.output)?
             .refuse_terminal("pipe it into `perf script -i -`")?;
-        let file = SavedFile::open_with(&self.input.input, self.search.search()?)?;
+        let file = SavedFile::open_with(self.input.path(), self.search.search()?)?;
         let donors =
             self.from.iter().map(|donor| SavedFile::open(donor)).collect::<Result<Vec<_>>>()?;
         let has_aux = file.index.has_aux_payloads;

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
+use crate::progress;
 use crate::text::say;
 use crate::uprobes::{Label, Scope, Spec, Uprobes};
 
@@ -31,7 +32,9 @@ impl RequestArguments {
             "a recording marks one kind of request; give --request once"
         );
         let Some(spec) = self.request.first() else { return Ok(None) };
+        let searching = progress::spinner("Finding where to probe");
         let uprobes = Uprobes::find(spec, self.request_label, &scope(), program)?;
+        drop(searching);
         uprobes.notes.iter().for_each(|note| say!("perfweave: {note}"));
         Ok(Some(uprobes))
     }

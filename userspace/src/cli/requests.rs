@@ -5,13 +5,14 @@ use console::style;
 
 use super::common::{FINE, Input, print_json};
 use super::explain::{DelayArguments, print_delay, print_notes};
+use super::filter::warn_if_unmatched;
 use super::terminal;
 use crate::report::requests::{RequestReport, json, text};
 use crate::saved::replay::Replay;
 
 const EXAMPLES: &str = "\
 Examples:
-  perfweave record --request postgres --request-label arg0:str --duration 10s
+  perfweave record --full --request postgres --request-label arg0:str --duration 10s
   perfweave requests                         the slowest queries, and why they were slow
   perfweave requests --worst 20 --time 812,815";
 
@@ -33,30 +34,39 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let (file, mut symbols) = self.shown.symbols.open(&self.input.input)?;
-        let replay = Replay::new(&file);
-        let report =
-            RequestReport::new(&replay, &self.shown.filter.filter(), self.worst, &mut symbols)?;
-        let mut spots = replay.coverage.blind_spots_for(true);
+        let (file, mut symbols) = self.shown.symbols.open(self.input.path())?;
+        let (replay, filter) = (Replay::new(&file), self.shown.filter.filter());
+        let report = RequestReport::new(&replay, &filter, self.worst, &mut symbols)?;
         if self.shown.json {
-            return print_json(&json::report(&report, self.shown.depth, spots, symbols.missing()))
-                .map(|()| FINE);
+            let spots = replay.coverage.blind_spots_for(true);
+            print_json(&json::report(&report, self.shown.depth, spots, symbols.missing()))?;
+        } else {
+            print(&report, &replay, self.shown.depth, &symbols.missing().notes())?;
         }
-        let mut out = BufWriter::new(io::stdout().lock());
-        for (index, line) in text::summary(&report).iter().enumerate() {
-            let line = style(terminal::columns().map_or(line.clone(), |_| terminal::wrapped(line)));
-            writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+        if report.endings.iter().all(|&count| count == 0) {
+            warn_if_unmatched(&file, &filter)?;
         }
-        for request in &report.worst {
-            writeln!(out)?;
-            print_delay(&mut out, request, replay.coverage, self.shown.depth)?;
-        }
-        if !replay.coverage.has_block_stacks {
-            spots
-                .push("where threads blocked (use perfweave record --off-cpu --call-graph unwind)");
-        }
-        print_notes(&mut out, &spots, &symbols.missing().notes())?;
-        out.flush()?;
         Ok(FINE)
     }
+}
+
+fn print(
+    report: &RequestReport,
+    replay: &Replay,
+    depth: Option<usize>,
+    notes: &[String],
+) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    for (index, line) in text::summary(report).iter().enumerate() {
+        let line = style(terminal::columns().map_or(line.clone(), |_| terminal::wrapped(line)));
+        writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+    }
+    for request in &report.worst {
+        writeln!(out)?;
+        print_delay(&mut out, request, replay.coverage, depth)?;
+    }
+    let mut spots = replay.coverage.blind_spots_for(true);
+    spots.extend(replay.coverage.blind_spots_of_stacks(true));
+    print_notes(&mut out, notes, &spots, &replay.file.opened())?;
+    out.flush()
 }

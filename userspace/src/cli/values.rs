@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::capture::sampling::{CallGraph, HIGHEST_RATE, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
+use crate::capture::sampling::{CallGraph, HIGHEST_RATE, STACK_BYTES_LIMIT};
 use crate::host::sysctl;
 use crate::record::Limit;
 use crate::report::groups::Grouping;
@@ -20,7 +20,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn duration_or_zero(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
+    let text = &with_whole_part(text);
     match text.parse::<f64>() {
         Ok(0.0) => Ok(Duration::ZERO),
         Ok(number) if number > 0.0 => Err(format!("it has no unit; write {text}s or {text}ms")),
@@ -30,6 +30,12 @@ pub fn duration_or_zero(text: &str) -> Result<Duration, String> {
         _ => humantime::parse_duration(text)
             .map_err(|_| "write a time such as 500ms, 1.5s or 2m".to_owned()),
     }
+}
+
+/// The crates that parse times and sizes take no sign, and need a digit before the point.
+fn with_whole_part(text: &str) -> String {
+    let text = text.trim().trim_start_matches('+');
+    format!("{}{text}", if text.starts_with('.') { "0" } else { "" })
 }
 
 pub fn bytes(text: &str) -> Result<u64, String> {
@@ -68,9 +74,8 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 
 /// K, M and G are powers of 1024, as in perf.
 fn size(text: &str) -> Option<u64> {
-    let text = text.trim().trim_start_matches('+');
-    // The crate takes a bare number for bytes, and needs a digit before the point.
-    let text = if text.starts_with('.') { &format!("0{text}") } else { text };
+    let text = &with_whole_part(text);
+    // The crate takes a bare number for bytes.
     parse_size::Config::new()
         .with_binary()
         .parse_size(text)
@@ -135,7 +140,7 @@ fn call_graph_method(words: &[&str]) -> Result<CallGraph, String> {
         ["fp", "defer"] => Ok(CallGraph::Deferred),
         ["dwarf"] => Ok(CallGraph::Dwarf { stack_bytes: DWARF_STACK_BYTES }),
         ["dwarf", bytes] => Ok(CallGraph::Dwarf { stack_bytes: stack_bytes(bytes)? }),
-        ["unwind"] => Ok(CallGraph::Unwind { stack_bytes: UNWIND_STACK_BYTES }),
+        ["unwind"] => Ok(CallGraph::UNWIND),
         ["unwind", bytes] => Ok(CallGraph::Unwind { stack_bytes: stack_bytes(bytes)? }),
         _ => Err("choose fp, fp,defer, unwind, unwind,BYTES, dwarf or dwarf,BYTES".to_owned()),
     }
@@ -193,8 +198,9 @@ mod tests {
     #[test]
     fn durations_need_a_unit() {
         assert_eq!(
-            ["10ms", "10 ms", "1.5s"].map(|text| duration(text).unwrap().as_millis()),
-            [10, 10, 1500]
+            ["10ms", "10 ms", "1.5s", ".2s", "+.5m"]
+                .map(|text| duration(text).unwrap().as_millis()),
+            [10, 10, 1500, 200, 30_000]
         );
         assert!(duration("3").unwrap_err().contains("3s"));
         assert!(duration("0s").is_err() && duration("-1s").is_err());

@@ -23,7 +23,7 @@ Examples:
   perfweave watch --dir incidents                          any wait of 50 ms or more
   perfweave watch --dir incidents --comm nginx --threshold 10ms
   perfweave watch --dir incidents --comm postgres --blocked 100ms
-  perfweave watch --dir incidents --request postgres --slow-request 200ms
+  perfweave watch --dir incidents --full --request postgres --slow-request 200ms
   perfweave watch --dir incidents -G /system.slice --listen 9464";
 
 /// Keep the recent past in memory, and save it when a thread waits too long
@@ -60,11 +60,15 @@ pub struct Arguments {
     /// Serve OpenMetrics at /metrics; a bare port is on loopback
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     listen: Option<SocketAddr>,
+    /// Keep all that the reports can use: unwound stacks, the names and stacks of blocks, and interrupts
+    #[arg(long)]
+    full: bool,
     /// Stack samples a second on each CPU
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = values::hertz)]
     freq: u64,
     /// Take stacks by fp, or by unwind[,BYTES], which needs no frame pointers
     #[arg(long, value_name = "METHOD", default_value = "fp", value_parser = values::call_graph_to_watch)]
+    #[arg(default_value_if("full", "true", "unwind"))]
     call_graph: CallGraph,
     /// Record the time of each hard and soft interrupt
     #[arg(long)]
@@ -109,6 +113,7 @@ impl Arguments {
             hertz: self.freq,
             call_graph: self.call_graph,
             times_interrupts: self.irq,
+            is_full: self.full,
             marks_requests: uprobes.is_some(),
             duration: self.duration,
             build_id_cache: self.cache.root(),

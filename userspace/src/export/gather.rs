@@ -23,7 +23,9 @@ pub fn gather(request: &Request, replay: Replay, symbols: &mut Symbols) -> Resul
             )
         }
         ProfileKind::OffCpu if !replay.coverage.has_block_stacks => {
-            bail!("{name} has no stacks of blocked threads; record with --off-cpu")
+            bail!(
+                "{name} has no stacks of blocked threads; record with --off-cpu, as in `perfweave record --full`"
+            )
         }
         _ => {}
     }

@@ -47,6 +47,8 @@ pub struct Request<'a> {
     pub filter: Filter,
     /// For Perfetto and HTML.
     pub shows_blocks: bool,
+    /// What the HTML report ends with.
+    pub closing_notes: &'a [String],
 }
 
 impl Request<'_> {

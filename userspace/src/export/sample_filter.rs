@@ -55,8 +55,7 @@ impl<'a> SampleFilter<'a> {
     pub fn admits(&self, sampled: &Sampled) -> bool {
         let origin = sampled.sample.origin;
         let cgroup = self.cgroup_of(origin.task.tid).cloned();
-        let (pid, tid, comm) = (Some(origin.task.pid), origin.task.tid, sampled.comm);
-        let thread = Thread { serial: 0, pid, tid, comm, prio: 0, facts: None, cgroup, digest: 0 };
+        let thread = Thread { cgroup, ..Thread::of_sample(origin.task, sampled.comm) };
         self.filter.admits(&thread)
             && match sampled.source {
                 Source::Block => self.weight(sampled) > 0,

@@ -49,6 +49,11 @@ impl Comm {
     pub fn bytes(&self) -> &[u8] {
         until_nul(&self.0)
     }
+
+    /// Whether it is the name of a recorder's thread.
+    pub fn is_perfweave(&self) -> bool {
+        self.0.starts_with(b"perfweave")
+    }
 }
 
 /// The device and inode that identify a mapped file.

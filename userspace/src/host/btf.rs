@@ -10,6 +10,11 @@ use crate::format::cursor::{Cursor, until_nul};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
+/// The running kernel's.
+pub fn read() -> Result<Vec<u8>> {
+    std::fs::read(PATH).with_context(|| format!("cannot read {PATH}"))
+}
+
 mod kind {
     pub const INT: u32 = 1;
     pub const POINTER: u32 = 2;

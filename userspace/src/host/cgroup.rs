@@ -13,8 +13,9 @@ use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Context, Result, bail};
 
-use super::cgroup_pattern::CgroupPattern;
+use super::cgroup_pattern::{CgroupPattern, spelling};
 use super::container_names::{NameLookup, Names};
+use crate::nearest;
 use crate::sys;
 use crate::text::Printable;
 
@@ -174,21 +175,39 @@ pub fn search(folder: &Path, is_wanted: &impl Fn(&Path) -> bool) -> Option<PathB
     children(folder).find_map(|child| search(&child, is_wanted))
 }
 
-/// The folders of the cpu controller's cgroups that match, without their descendants.
-pub fn folders_matching(pattern: &CgroupPattern) -> Vec<PathBuf> {
-    let Some(hierarchy) = Hierarchy::of_cpu() else { return Vec::new() };
-    let (mut found, mut unvisited) = (Vec::new(), vec![hierarchy.root()]);
-    let mut lookup = NameLookup::under("/");
+/// Visits the cpu controller's cgroups, each with its folder, path and names. `visit` says whether to go on
+/// below it.
+fn walk(mut visit: impl FnMut(&Path, &[u8], [&[u8]; 3]) -> bool) {
+    let Some(hierarchy) = Hierarchy::of_cpu() else { return };
+    let (mut unvisited, mut lookup) = (vec![hierarchy.root()], NameLookup::under("/"));
     while let Some(folder) = unvisited.pop() {
         let path = hierarchy.path(&folder).unwrap_or_default();
         let Names { namespace, pod, container } = lookup.names_of(&path);
-        if pattern.matches(&path, [&namespace, &pod, &container]) {
-            found.push(folder);
-        } else {
+        if visit(&folder, &path, [&namespace, &pod, &container]) {
             unvisited.extend(children(&folder));
         }
     }
+}
+
+/// The folders of the cpu controller's cgroups that match, without their descendants.
+pub fn folders_matching(pattern: &CgroupPattern) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    walk(|folder, path, names| {
+        let is_match = pattern.matches(path, names);
+        found.extend(is_match.then(|| folder.to_owned()));
+        !is_match
+    });
     found
+}
+
+/// Offers the cgroups of this machine whose names are nearest to one that it lacks.
+pub fn question(typed: &Path) -> Option<String> {
+    let mut spellings = Vec::new();
+    walk(|_, path, names| {
+        spellings.push(spelling(path, names));
+        true
+    });
+    nearest::question(typed.as_os_str().as_bytes(), spellings)
 }
 
 pub struct Cgroup {
@@ -208,7 +227,7 @@ impl Cgroup {
         if let Some(cgroup) = Hierarchy::all().iter().find_map(by_path) {
             return Ok(cgroup);
         }
-        let (named, name) = (folders_matching(&pattern(name)), Printable::path(name));
+        let (typed, named, name) = (name, folders_matching(&pattern(name)), Printable::path(name));
         if let several @ 2.. = named.len() {
             bail!(
                 "{name} names {several} cgroups, and only one can be the target; give -G NAMESPACE/POD, or a path"
@@ -219,9 +238,10 @@ impl Cgroup {
             false => ", or add CAP_DAC_READ_SEARCH to see beyond this container's",
         };
         Hierarchy::of_cpu().zip(named.first()).and_then(|(of, folder)| open(of, folder)).with_context(|| {
-            format!(
-                "there is no cgroup {name}; give -G a path that /proc/PID/cgroup shows, a folder under /sys/fs/cgroup, or the name of a pod, container or unit{hint}"
-            )
+            let remedy = question(typed).unwrap_or(format!(
+                "give -G a path that /proc/PID/cgroup shows, a folder under /sys/fs/cgroup, or the name of a pod, container or unit{hint}"
+            ));
+            format!("there is no cgroup {name}; {remedy}")
         })
     }
 }

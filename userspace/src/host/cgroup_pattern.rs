@@ -10,6 +10,7 @@ pub struct CgroupPattern {
     /// What was typed, cut at its slashes. Empty for an absolute path.
     words: Vec<Vec<u8>>,
     is_id: bool,
+    pub typed: Vec<u8>,
 }
 
 impl CgroupPattern {
@@ -19,7 +20,7 @@ impl CgroupPattern {
         let words = words.filter(|_| !typed.starts_with(b"/")).map(Vec::from).collect();
         let is_id = typed.len() >= LEAST_ID_CHARACTERS
             && typed.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
-        Self { paths, words, is_id }
+        Self { paths, words, is_id, typed: typed.into() }
     }
 
     /// Such a pattern is meant for pods that are yet to start too.
@@ -50,6 +51,12 @@ impl CgroupPattern {
         folders.any(is_meant)
             && self.words[1..].iter().all(|word| folders.next().is_some_and(|f| is_named(f, word)))
     }
+}
+
+/// What to type to select a cgroup: its names if it has any, or else its path.
+pub fn spelling(path: &[u8], names: [&[u8]; 3]) -> Vec<u8> {
+    let names = Vec::from_iter(names.into_iter().filter(|name| !name.is_empty()));
+    if names.is_empty() { path.into() } else { names.join(&b'/') }
 }
 
 /// Whether a cgroup of this name is a systemd unit that has processes.

@@ -15,14 +15,18 @@ pub mod signals;
 
 use std::time::Duration;
 
+use anyhow::Result;
+
+use crate::capture::kernel_features;
 use crate::capture::sampling::{CallGraph, Rate, Scope};
 use crate::capture::target::Target;
 use crate::host::cpus::CpuSet;
 use crate::pipeline::Sink;
+use crate::text::say;
 use crate::uprobes::{Handler, Uprobes};
 
-/// What a slow request was blocked on is named without `--off-cpu`.
-pub const REQUEST_NAMING_MIN: Duration = Duration::from_millis(1);
+/// The shortest block that `--request` and `--full` name.
+pub const NAMING_MIN: Duration = Duration::from_millis(1);
 
 /// What to capture.
 pub struct Capture {
@@ -43,6 +47,8 @@ pub struct Capture {
     pub off_cpu_min: Option<Duration>,
     /// Blocks this long are named, and those that go on are looked for at each tick.
     pub watched_block_min: Option<Duration>,
+    /// Set by [`Self::make_full`].
+    pub is_full: bool,
     /// Those of `--request`.
     pub uprobes: Option<Uprobes>,
     /// The size of each data ring; a power of two.
@@ -58,7 +64,20 @@ impl Capture {
     /// The shortest block whose resource is named.
     fn naming_min(&self) -> Option<Duration> {
         let asked = self.off_cpu_min.into_iter().chain(self.watched_block_min).min();
-        asked.or(self.uprobes.as_ref().map(|_| REQUEST_NAMING_MIN))
+        asked.or((self.is_full || self.uprobes.is_some()).then_some(NAMING_MIN))
+    }
+
+    /// Adds what `--full` stands for: unwound stacks, also of blocks of `block_min` or more, the names of
+    /// those blocks, and interrupts. What has been chosen already stays.
+    pub fn make_full(&mut self, block_min: Duration) -> Result<()> {
+        (self.is_full, self.times_interrupts) = (true, true);
+        let is_unwound =
+            matches!(self.call_graph.get_or_insert(CallGraph::UNWIND), CallGraph::Unwind { .. });
+        match if is_unwound { kernel_features::warning_of_unwound_blocks()? } else { None } {
+            Some(warning) => say!("perfweave: {warning}"),
+            None => self.off_cpu_min = self.off_cpu_min.or(Some(block_min)),
+        }
+        Ok(())
     }
 }
 

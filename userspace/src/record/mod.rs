@@ -81,9 +81,11 @@ pub async fn run(options: &Options) -> Result<u8> {
     }
     placed?;
     let (duration_ns, bystander_hits) = (end_ns - session.start_ns, session.bystander_hits());
-    let (Finished { sink, tasks, repairs, merges, stacks }, late_events) = session.finish();
     progress.clear();
+    let finishing = (!options.is_quiet).then(|| crate::progress::spinner("Finishing the file"));
+    let (Finished { sink, tasks, repairs, merges, stacks }, late_events) = session.finish();
     let files = sink.finish(end_ns, &tasks)?;
+    drop(finishing);
     if files.failure.is_some() {
         // Our last words may go to the same pipe.
         std::mem::forget(nonblocking);

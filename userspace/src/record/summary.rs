@@ -11,10 +11,11 @@ use super::files::{Totals, unwritable};
 use super::options::Options;
 use crate::binaries::cache::BuildIdCache;
 use crate::capture::sampling::{CallGraph, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
+use crate::capture::target::Target;
 use crate::event::Lane;
 use crate::pipeline::{MergeCounts, Repairs};
 use crate::sched::wait_summary::Waiter;
-use crate::text::{Printable, count, duration, say, shell_word};
+use crate::text::{Printable, count, duration, input_option, say, shell_word, sudo};
 use crate::unwind::StackCounts;
 use crate::uprobes::Uprobes;
 
@@ -168,18 +169,25 @@ fn requests(uprobes: &Uprobes, outcome: &Outcome) -> String {
     }
 }
 
+/// The report that has most to say about what was recorded.
 fn next_command(options: &Options, path: &Path) -> String {
-    let sudo = if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" };
+    let (sudo, input, capture) = (sudo(), input_option(path), &options.capture);
     let cache =
         options.build_id_cache.as_ref().filter(|root| **root != BuildIdCache::default_root());
     let cache = cache.map_or(String::new(), |root| format!(" --buildid-dir {}", shell_word(root)));
-    let input =
-        if path == "perf.data" { String::new() } else { format!(" -i {}", shell_word(path)) };
+    let list = |ids: &[u32]| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
+    let target = match &capture.target {
+        Target::Processes(pids) => format!(" -p {}", list(pids)),
+        Target::Threads(tids) => format!(" -t {}", list(tids)),
+        _ => String::new(),
+    };
     let report = format!("{sudo}perf{cache} report{input}");
-    if options.capture.uprobes.is_some() {
-        format!("{sudo}perfweave requests{input}")
-    } else if options.capture.wants_scheduler {
-        format!("{sudo}perfweave latency{input}, or {report}")
+    if capture.uprobes.is_some() {
+        format!("{sudo}perfweave requests{input}{cache}")
+    } else if capture.is_full || capture.off_cpu_min.is_some() {
+        format!("{sudo}perfweave explain{input}{cache} --blocked{target}")
+    } else if capture.wants_scheduler {
+        format!("{sudo}perfweave latency{input}{target}, or {report}")
     } else {
         report
     }

@@ -11,6 +11,7 @@ use super::groups::Grouping;
 use super::latency::{Extent, MainCause, Resources, Row};
 use crate::event::perfweave_events::{CgroupFacts, Quota};
 use crate::event::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
+use crate::host::cgroup_pattern::spelling;
 use crate::host::container_ids::Container;
 use crate::saved::Coverage;
 use crate::sched::{Affinity, Cause, CauseName, IdleCpu, Request, Resource, Thread};
@@ -78,7 +79,7 @@ pub fn group_in_full(grouping: Grouping, of: &Thread, cpu: u32) -> String {
 
 /// The option that selects the group, after a space.
 pub fn filter_option(grouping: Grouping, of: &Thread, cpu: u32) -> String {
-    let word = |bytes| shell_word(OsStr::from_bytes(bytes).as_ref());
+    let word = |bytes: &[u8]| shell_word(OsStr::from_bytes(bytes).as_ref());
     match (grouping, of.cgroup.as_deref()) {
         (Grouping::Thread, _) => format!(" -t {}", of.tid),
         (Grouping::Process, _) => format!(" -p {}", of.pid.unwrap_or(of.tid)),
@@ -86,12 +87,10 @@ pub fn filter_option(grouping: Grouping, of: &Thread, cpu: u32) -> String {
         (Grouping::Comm, _) => format!(" --comm {}", word(of.comm.bytes())),
         (Grouping::Cgroup, Some(cgroup)) if cgroup.path != b"/" => {
             let names = [&cgroup.namespace[..], &cgroup.pod, &cgroup.container];
-            let names =
-                Vec::from_iter(names.into_iter().filter(|name| !name.is_empty())).join(&b'/');
             // Each user may have a unit of the same name.
             let unit = cgroup.unit().filter(|_| cgroup.path.starts_with(b"/system.slice/"));
             let unit_or_path = unit.map_or(&cgroup.path[..], |(_, from_unit)| from_unit);
-            format!(" -G {}", word(if names.is_empty() { unit_or_path } else { &names }))
+            format!(" -G {}", word(&spelling(unit_or_path, names)))
         }
         (Grouping::Cgroup, _) => String::new(),
     }

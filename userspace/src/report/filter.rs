@@ -85,6 +85,11 @@ impl Filter {
             && self.cgroups.is_empty())
     }
 
+    /// Whether it leaves nothing out.
+    pub fn is_empty(&self) -> bool {
+        !self.has_thread_filter() && self.cpus.is_none() && self.window == (0..u64::MAX)
+    }
+
     /// Fails if the file could never match, which would look like an answer.
     pub fn check_against(&self, coverage: Coverage) -> anyhow::Result<()> {
         if self.cpus.is_some() {

@@ -1,7 +1,6 @@
 //! `perfweave latency`: totals and percentiles for each thread, name, process, cgroup or CPU.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -14,6 +13,7 @@ use super::histogram::Histogram;
 use crate::event::{ResourceKind, TimeByKind};
 use crate::host::cpus::CPU_LIMIT;
 use crate::saved::Coverage;
+use crate::saved::Opened;
 use crate::saved::replay::play_once;
 use crate::saved::samples::SampleVisitor;
 use crate::sched::{
@@ -259,13 +259,13 @@ pub struct LatencyReport {
 
 impl LatencyReport {
     pub fn read(
-        path: &Path,
+        file: &Opened,
         grouping: Grouping,
         filter: &Filter,
         sums_resources: bool,
     ) -> Result<Self> {
         let (latencies, coverage, lost) =
-            play_once(path, || Latencies::new(grouping, filter.clone(), sums_resources))?;
+            play_once(file, || Latencies::new(grouping, filter.clone(), sums_resources))?;
         filter.check_against(coverage)?;
         grouping.check_against(coverage)?;
         Ok(latencies.into_report(coverage, lost))

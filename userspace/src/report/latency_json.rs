@@ -12,6 +12,7 @@ use crate::report::describe::{main_cause, main_stall, resource_name};
 use crate::report::groups::Grouping;
 use crate::report::latency::{LatencyReport, Resources};
 use crate::report::{cgroup_json, latency, resource_json};
+use crate::saved::BlindSpot;
 use crate::sched::{CauseName, Thread};
 use crate::text::for_json;
 
@@ -19,7 +20,7 @@ use crate::text::for_json;
 pub struct Report {
     duration_ns: u64,
     lost: u64,
-    cannot_show: Vec<&'static str>,
+    cannot_show: Vec<BlindSpot>,
     #[serde(flatten)]
     rows: Rows,
     histogram: Vec<Bucket>,

@@ -16,5 +16,6 @@ pub mod requests;
 pub mod resource_json;
 #[cfg(test)]
 mod tests;
+pub mod unmatched;
 
 pub use filter::Filter;

@@ -18,6 +18,7 @@ use indicatif::{HumanBytes, ProgressBar};
 use tar::{EntryType, Header};
 
 use crate::binaries::finder::StoredFiles;
+use crate::progress;
 use crate::text::Printable;
 
 pub const MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
@@ -56,7 +57,8 @@ impl Archive {
     pub fn unpack(mut file: &File) -> Result<Option<Self>> {
         let packed_bytes = file.metadata()?.len();
         file.rewind()?;
-        let mut tar = tar::Archive::new(zstd::Decoder::new(file)?);
+        let progress = progress::bar("Unpacking", packed_bytes);
+        let mut tar = tar::Archive::new(zstd::Decoder::new(progress.wrap_read(file))?);
         let (mut members, mut unpacked_bytes) = (StoredFiles::new(), 0_u64);
         let damaged = "the archive is damaged or cut short; copy it again";
         // Raw, or the headers for long names would be read into memory whatever their size.
@@ -89,7 +91,7 @@ impl Archive {
     }
 
     /// Returns the archive's size.
-    pub fn pack(&self, out: impl Write, progress: &ProgressBar) -> Result<u64> {
+    pub fn pack(&self, out: impl Write) -> Result<u64> {
         let own = [(RECORDING, Some(&self.recording)), (REPORT, self.report.as_ref())];
         let own = own.into_iter().filter_map(|(name, file)| Some((name.to_owned(), file?)));
         let stored =
@@ -102,7 +104,7 @@ impl Archive {
                 .map_err(|error| anyhow!("{error}; archive a shorter recording"))
         };
         check(u64::MAX)?;
-        progress.set_length(unpacked_bytes);
+        let progress = progress::bar("Packing", unpacked_bytes);
 
         let written = ProgressBar::hidden();
         let mut zstd = zstd::Encoder::new(written.wrap_write(out), COMPRESSION_LEVEL)?;
@@ -223,7 +225,7 @@ mod tests {
         let archive =
             Archive { recording: recording_of(&[], 1), report: Some(in_memory(b"{}")), stored };
         let mut packed = Vec::new();
-        assert_eq!(archive.pack(&mut packed, &ProgressBar::hidden()).unwrap(), packed.len() as u64);
+        assert_eq!(archive.pack(&mut packed).unwrap(), packed.len() as u64);
         let unpacked = Archive::unpack(&in_memory(&packed)).unwrap().unwrap();
         let text =
             |file: &File| std::fs::read_to_string(crate::sys::descriptor_path(file)).unwrap();

@@ -1,6 +1,11 @@
 //! What a recording is able to show, and what to record to see the rest.
 
 use anyhow::{Result, ensure};
+use serde::{Serialize, Serializer};
+
+const OUR_RECORDER: &str = "use perfweave record";
+const NEWER_RECORDER: &str = "record with this perfweave";
+const OFF_CPU: &str = "use perfweave record --off-cpu";
 
 #[derive(Clone, Copy, Default)]
 pub struct Coverage {
@@ -15,6 +20,8 @@ pub struct Coverage {
     pub has_weights: bool,
     pub has_wakeups: bool,
     pub has_interrupts: bool,
+    /// Whether its CPU samples have any, by whatever method.
+    pub has_call_chains: bool,
     pub has_block_stacks: bool,
     /// The kind of resource of every block, and time in direct reclaim.
     pub has_block_kinds: bool,
@@ -32,6 +39,7 @@ impl Coverage {
         has_weights: true,
         has_wakeups: true,
         has_interrupts: false,
+        has_call_chains: false,
         has_block_stacks: false,
         has_block_kinds: true,
         has_block_names: false,
@@ -57,34 +65,76 @@ impl Coverage {
     }
 
     /// [`Self::blind_spots`], and for a report that `includes_blocks`, what it cannot show of those.
-    pub fn blind_spots_for(self, includes_blocks: bool) -> Vec<&'static str> {
+    pub fn blind_spots_for(self, includes_blocks: bool) -> Vec<BlindSpot> {
         self.blind_spots()
             .into_iter()
             .chain(self.blind_spot_of_blocks().filter(|_| includes_blocks))
             .collect()
     }
 
-    pub fn blind_spot_of_blocks(self) -> Option<&'static str> {
-        match (self.has_block_kinds, self.has_block_names) {
-            (false, _) => Some(
-                "what threads were blocked on, and which were only idle (record with this perfweave)",
-            ),
-            (_, false) => {
-                Some("the names of files, sockets and locks (use perfweave record --off-cpu)")
-            }
-            _ => None,
-        }
+    pub fn blind_spot_of_blocks(self) -> Option<BlindSpot> {
+        let kinds = "what threads were blocked on, and which were only idle";
+        let names = "the names of files, sockets and locks";
+        BlindSpot::unless(self.has_block_kinds, kinds, NEWER_RECORDER).or(BlindSpot::unless(
+            self.has_block_names,
+            names,
+            OFF_CPU,
+        ))
     }
 
-    /// The causes that it cannot show, each with how to record it.
-    pub fn blind_spots(self) -> Vec<&'static str> {
+    pub fn blind_spot_of_weights(self) -> Option<BlindSpot> {
+        let what = "CPU weights, and the names of pods and containers";
+        BlindSpot::unless(self.has_weights || !self.has_facts, what, NEWER_RECORDER)
+    }
+
+    /// For an output that has stacks, and if it `includes_blocks`, those of blocks.
+    pub fn blind_spots_of_stacks(self, includes_blocks: bool) -> impl Iterator<Item = BlindSpot> {
+        let unwind = "use perfweave record --call-graph unwind";
+        BlindSpot::unless(self.has_call_chains, "the callers of what ran", unwind)
+            .into_iter()
+            .chain(BlindSpot::unless(
+                self.has_block_stacks || !includes_blocks,
+                "where threads blocked",
+                OFF_CPU,
+            ))
+    }
+
+    /// The causes of a wait that it cannot show.
+    pub fn blind_spots(self) -> Vec<BlindSpot> {
         let spots = [
-            (self.has_cpus, "CPUs, and who had them (use perf record -a)"),
-            (self.has_wakeups, "waits after a wake-up (the file has no wake-up events)"),
-            (self.has_facts, "throttling, affinity, policy and cgroups (use perfweave record)"),
-            (self.has_facts, "whether a timer or a device woke a thread (use perfweave record)"),
-            (self.has_interrupts, "interrupt time (use perfweave record --irq)"),
+            (self.has_cpus, "CPUs, and who had them", "use perf record -a"),
+            (self.has_wakeups, "waits after a wake-up", "the file has no wake-up events"),
+            (self.has_facts, "throttling, affinity, policy and cgroups", OUR_RECORDER),
+            (self.has_facts, "whether a timer or a device woke a thread", OUR_RECORDER),
+            (self.has_interrupts, "interrupt time", "use perfweave record --irq"),
         ];
-        spots.into_iter().filter(|(is_shown, _)| !is_shown).map(|(_, spot)| spot).collect()
+        let unshown = |(is_shown, what, hint)| BlindSpot::unless(is_shown, what, hint);
+        spots.into_iter().filter_map(unshown).collect()
+    }
+}
+
+/// Something that a recording cannot show. `record --full` leaves none.
+#[derive(Clone, Copy)]
+pub struct BlindSpot {
+    pub what: &'static str,
+    /// For JSON. Text has a whole command instead.
+    hint: &'static str,
+}
+
+impl BlindSpot {
+    fn unless(is_shown: bool, what: &'static str, hint: &'static str) -> Option<Self> {
+        (!is_shown).then_some(Self { what, hint })
+    }
+
+    /// `None` if there are no `spots`.
+    pub fn sentence(spots: &[Self]) -> Option<String> {
+        let all = Vec::from_iter(spots.iter().map(|spot| spot.what));
+        (!all.is_empty()).then(|| format!("Not shown: {}.", all.join("; ")))
+    }
+}
+
+impl Serialize for BlindSpot {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{} ({})", self.what, self.hint))
     }
 }

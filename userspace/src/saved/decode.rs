@@ -129,6 +129,11 @@ impl Decoders {
             has_block_kinds: find_event::<Reclaim>(&formats).is_some(),
             has_block_names: find_event::<ResourceName>(&formats).is_some(),
             has_requests: find_event::<RequestStart>(&formats).is_some(),
+            has_call_chains: contents.events.iter().any(|event| {
+                event.attr.carries(field::CALLCHAIN)
+                    && event.attr.kind != kind::TRACEPOINT
+                    && event.name != OFF_CPU_NAME.as_bytes()
+            }),
             has_block_stacks: contents
                 .events
                 .iter()

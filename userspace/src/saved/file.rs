@@ -7,25 +7,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::archive::Archive;
 use super::event_reader::{EventReader, Wanted};
 use super::index::FileIndex;
-use super::open::{Opened, open_input, unreadable};
+use super::open::{Opened, unreadable};
 use crate::binaries::finder::{Finder, Search};
 use crate::format::attr::Attr;
 use crate::format::features;
 use crate::format::read::Input;
+use crate::progress;
 use crate::text::Printable;
 use crate::unwind::{Processor, Unwinder};
 
-/// A file this small is read too quickly for a progress bar.
-const QUICK_BYTES: u64 = 32 << 20;
 const UNWIND_TABLES_BYTES: u64 = 1 << 30;
 
 pub struct SavedFile {
     pub path: PathBuf,
-    input: Input,
+    input: Arc<Input>,
     pub index: FileIndex,
     pub finder: Arc<Finder>,
     /// The incident's report in its archive.
@@ -39,24 +38,30 @@ impl SavedFile {
     }
 
     pub fn open_with(path: &Path, search: Search) -> Result<Self> {
-        Self::new(path, open_input(path).with_context(|| unreadable(path))?, search)
+        let (opened, archive) = Opened::with_archive(path)?;
+        Self::new(opened, archive, search)
     }
 
-    pub(super) fn new(
-        path: &Path,
-        Opened { input, archive }: Opened,
+    /// The same as [`Self::open`], for a file that may be read only once, such as standard input.
+    pub fn without_binaries(opened: &Opened) -> Result<Self> {
+        Self::new(opened.clone(), None, Search::default())
+    }
+
+    fn new(
+        Opened { path, input }: Opened,
+        archive: Option<Archive>,
         search: Search,
     ) -> Result<Self> {
-        let index = FileIndex::build(&input, &progress_bar("Scanning", &input))
-            .with_context(|| unreadable(path))?;
+        let index = FileIndex::build(&input, &progress::bar("Scanning", input.data_bytes()))
+            .with_context(|| unreadable(&path))?;
         ensure!(
             !index.contents.events.is_empty(),
             "{}: it describes no event, so no record can be read (at offset 16); the recorder may have failed before it began",
-            unreadable(path)
+            unreadable(&path)
         );
         let (stored, report) = archive.map(|archive| (archive.stored, archive.report)).unzip();
         let finder = Arc::new(Finder::new(search, &index.contents.features, stored));
-        Ok(Self { path: path.to_owned(), input, index, finder, archived_report: report.flatten() })
+        Ok(Self { path, input, index, finder, archived_report: report.flatten() })
     }
 
     /// The recording's own bytes.
@@ -98,18 +103,14 @@ impl SavedFile {
         Some(Unwinder::new(processor, attrs, self.finder.clone(), UNWIND_TABLES_BYTES))
     }
 
-    pub fn progress_bar(&self, activity: &str) -> ProgressBar {
-        progress_bar(activity, &self.input)
+    pub fn opened(&self) -> Opened {
+        Opened { path: self.path.clone(), input: self.input.clone() }
     }
 
-    /// `activity` labels the progress bar. Without one there is none.
+    /// `activity` labels the progress bar.
     pub(super) fn events(&self, activity: &str, wanted: Wanted) -> io::Result<EventReader<'_>> {
-        EventReader::new(
-            &self.input,
-            Some(&self.index),
-            wanted,
-            progress_bar(activity, &self.input),
-        )
+        let progress = progress::bar(activity, self.input.data_bytes());
+        EventReader::new(&self.input, Some(&self.index), wanted, progress)
     }
 
     #[cfg(test)]
@@ -118,18 +119,5 @@ impl SavedFile {
         let record =
             |event: crate::event::Event| Some((event.time_ns, event.record()?.bytes.to_vec()));
         std::iter::from_fn(|| events.next_event().unwrap()).filter_map(record).collect()
-    }
-}
-
-pub(super) fn progress_bar(activity: &str, input: &Input) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}% of {total_bytes}");
-    match style {
-        Ok(style) if input.data_bytes() > QUICK_BYTES && !activity.is_empty() => {
-            ProgressBar::new(input.data_bytes())
-                .with_style(style)
-                .with_message(activity.to_owned())
-                .with_finish(ProgressFinish::AndClear)
-        }
-        _ => ProgressBar::hidden(),
     }
 }

@@ -24,5 +24,6 @@ mod task_info;
 #[cfg(test)]
 mod tests;
 
-pub use coverage::Coverage;
+pub use coverage::{BlindSpot, Coverage};
 pub use file::SavedFile;
+pub use open::Opened;

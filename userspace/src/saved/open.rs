@@ -1,16 +1,19 @@
-//! Opens what `-i` names: a file, an archive, a folder that perf made, a FIFO, or `-` for standard input.
+//! Opens what a command is to read: a file, an archive, a folder that perf made, a FIFO, or `-` for standard input.
 
 use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::archive::{self, Archive};
-use crate::format::read;
 use crate::format::read::Input;
+use crate::format::{features, read};
 use crate::host::limits;
 use crate::text::{Printable, say};
 
@@ -22,13 +25,37 @@ pub fn unreadable(path: &Path) -> String {
     }
 }
 
+/// A recording that has not been indexed. It can be read any number of times.
+#[derive(Clone)]
 pub struct Opened {
-    pub input: Input,
-    /// What came with it, if it was in an archive.
-    pub archive: Option<Archive>,
+    pub path: PathBuf,
+    pub(super) input: Arc<Input>,
 }
 
-pub fn open_input(path: &Path) -> Result<Opened> {
+impl Opened {
+    pub fn new(path: &Path) -> Result<Self> {
+        Ok(Self::with_archive(path)?.0)
+    }
+
+    /// With what came beside it, if it was in an archive.
+    pub(super) fn with_archive(path: &Path) -> Result<(Self, Option<Archive>)> {
+        let (input, archive) = open_input(path).with_context(|| unreadable(path))?;
+        Ok((Self { path: path.to_owned(), input: input.into() }, archive))
+    }
+
+    pub fn is_by_perfweave(&self) -> bool {
+        let version = features::string(&self.input.contents().features, features::id::VERSION);
+        version.is_some_and(|version| version.starts_with(b"perfweave"))
+    }
+
+    /// The recorder's, or none if the header lacks it.
+    pub fn command_line(&self) -> Vec<OsString> {
+        let words = features::strings(&self.input.contents().features, features::id::COMMAND_LINE);
+        words.map(|word| OsStr::from_bytes(word).to_owned()).collect()
+    }
+}
+
+fn open_input(path: &Path) -> Result<(Input, Option<Archive>)> {
     if path == "-" {
         ensure!(
             !io::stdin().is_terminal(),
@@ -44,8 +71,7 @@ pub fn open_input(path: &Path) -> Result<Opened> {
         );
         let mut input = Input::open(open_file(&header)?)?;
         // The header of an unfinished recording does not say that there are more.
-        let number =
-            |name: std::ffi::OsString| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok();
+        let number = |name: OsString| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok();
         let numbers: BTreeSet<_> =
             path.read_dir()?.flatten().filter_map(|entry| number(entry.file_name())).collect();
         for number in &numbers {
@@ -57,25 +83,25 @@ pub fn open_input(path: &Path) -> Result<Opened> {
                 Printable::path(path)
             );
         }
-        return Ok(Opened { input, archive: None });
+        return Ok((input, None));
     }
     let file = open_file(path)?;
-    let opened = unpack(if file.metadata()?.is_file() { file } else { spool(file)? })?;
+    let (input, archive) = unpack(if file.metadata()?.is_file() { file } else { spool(file)? })?;
     ensure!(
-        !opened.input.has_siblings(),
+        !input.has_siblings(),
         "it is only the header of a recording in several files; give -i its folder"
     );
-    Ok(opened)
+    Ok((input, archive))
 }
 
-fn unpack(file: File) -> Result<Opened> {
+fn unpack(file: File) -> Result<(Input, Option<Archive>)> {
     let mut magic = [0; archive::MAGIC.len()];
     if file.read_exact_at(&mut magic, 0).is_ok() && magic == archive::MAGIC {
         // Each member takes a descriptor.
         limits::raise();
         if let Some(archive) = Archive::unpack(&file)? {
             let input = Input::open(archive.recording.try_clone()?).context("its perf.data")?;
-            return Ok(Opened { input, archive: Some(archive) });
+            return Ok((input, Some(archive)));
         }
     }
     let mut start = [0; 512];
@@ -83,13 +109,13 @@ fn unpack(file: File) -> Result<Opened> {
         !(file.read_exact_at(&mut start, 0).is_ok() && archive::is_tar_header(&start)),
         "it is a plain tar file, and an archive is compressed; run zstd on it"
     );
-    Ok(Opened { input: Input::open(file)?, archive: None })
+    Ok((Input::open(file)?, None))
 }
 
 fn open_file(path: &Path) -> Result<File> {
     File::open(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => {
-            anyhow!("there is no such file; name one with -i, or make one with `perfweave record`")
+            anyhow!("there is no such file; name another, or make one with `perfweave record`")
         }
         io::ErrorKind::PermissionDenied => anyhow!(
             "permission denied; a recording belongs to whoever made it, so use sudo or chown it"

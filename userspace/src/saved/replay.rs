@@ -1,16 +1,15 @@
 //! Reads a saved file into the scheduler model, for a report or an export.
 
 use std::io;
-use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::coverage::Coverage;
 use super::decode::{Decode, Decoders};
 use super::event_reader::{EventReader, Records, Wanted};
-use super::file::{SavedFile, progress_bar};
+use super::file::SavedFile;
 use super::index::is_timed;
-use super::open::{open_input, unreadable};
+use super::open::Opened;
 use super::samples::{self, SampleVisitor, Sampled, Source};
 use super::task_info::FileTaskInfo;
 use crate::event::perfweave_events::Waker;
@@ -23,6 +22,7 @@ use crate::format::sample::Sample;
 use crate::format::side_band::SideBand;
 use crate::pipeline::task_table::TaskTable;
 use crate::pipeline::{FilePipeline, Sink};
+use crate::progress;
 use crate::sched::{Model, Observer};
 use crate::text::Printable;
 use crate::unwind::Unwinder;
@@ -120,18 +120,21 @@ impl<'a> Replay<'a> {
 /// For a view that needs the timeline once and no samples. It first tries without the index, which
 /// saves a pass if the file has no loss and its round markers are right. Also returns how many
 /// records were lost.
-pub fn play_once<V: View>(path: &Path, new_view: impl Fn() -> V) -> Result<(V, Coverage, u64)> {
-    let opened = open_input(path).with_context(|| unreadable(path))?;
-    let input = &opened.input;
+pub fn play_once<V: View>(opened: &Opened, new_view: impl Fn() -> V) -> Result<(V, Coverage, u64)> {
+    let input = &*opened.input;
     let coverage = Decoders::new(input.contents(), Decode::Timeline).coverage;
     if coverage.has_switches && is_timed(input.contents()) {
-        let events =
-            EventReader::new(input, None, Wanted::TIMELINE, progress_bar("Reading", input))?;
+        let events = EventReader::new(
+            input,
+            None,
+            Wanted::TIMELINE,
+            progress::bar("Reading", input.data_bytes()),
+        )?;
         if let Ok(view) = ViewSink::new(input.contents(), coverage, new_view()).read(events, None) {
             return Ok((view, coverage, 0));
         }
     }
-    let file = SavedFile::new(path, opened, Default::default())?;
+    let file = SavedFile::without_binaries(opened)?;
     let replay = Replay::new(&file).with_switches()?;
     Ok((replay.play("Reading", new_view())?, replay.coverage, file.index.lost))
 }

@@ -21,6 +21,7 @@ use serde::{Serialize, Serializer};
 
 use crate::event::perfweave_events::{CgroupFacts, Quota, TaskFacts};
 use crate::event::{Limit, ResourceKind};
+use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
 
 /// A thread as it was at some moment.
@@ -41,9 +42,9 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// Whether it belongs to a recorder, by its name.
-    pub fn is_perfweave(&self) -> bool {
-        self.comm.bytes().starts_with(b"perfweave")
+    /// As much as a sample says of its thread.
+    pub fn of_sample(TaskId { pid, tid }: TaskId, comm: Comm) -> Self {
+        Self { serial: 0, pid: Some(pid), tid, comm, prio: 0, facts: None, cgroup: None, digest: 0 }
     }
 
     pub(super) fn renew_digest(&mut self) {

@@ -62,12 +62,12 @@ impl WaitSummary {
     }
 
     fn retire(&mut self, tid: u32) {
-        self.longest.extend(self.living.remove(tid));
+        self.longest.extend(self.living.remove(tid).filter(|waiter| !waiter.comm.is_perfweave()));
         self.longest.sort_by_key(|waiter| std::cmp::Reverse(waiter.wait_ns));
         self.longest.truncate(KEPT);
     }
 
-    /// The longest first.
+    /// The longest first, without a recorder's own threads.
     pub fn take_longest(&mut self) -> Vec<Waiter> {
         self.living.tids().collect::<Vec<_>>().into_iter().for_each(|tid| self.retire(tid));
         std::mem::take(&mut self.longest)

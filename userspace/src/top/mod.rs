@@ -104,6 +104,7 @@ fn capture(options: &Options) -> Capture {
         times_interrupts: options.times_interrupts,
         off_cpu_min: None,
         watched_block_min: options.counts_stalls.then_some(NAMING_MIN),
+        is_full: false,
         uprobes: None,
         ring_bytes: None,
         budget: Budget {

@@ -74,7 +74,11 @@ impl IncidentWriter {
         let explainer = Explainer {
             cache_root: options.build_id_cache.clone().unwrap_or_else(BuildIdCache::default_root),
             filter: options.rules.filter.clone(),
-            blocks: if options.rules.blocked_ns.is_some() { Blocks::Stalls } else { Blocks::None },
+            blocks: if options.rules.blocked_ns.is_some() || options.is_full {
+                Blocks::Stalls
+            } else {
+                Blocks::None
+            },
         };
         Ok(Self {
             template,

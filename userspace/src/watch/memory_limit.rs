@@ -14,6 +14,8 @@ use crate::live::Budget;
 const FIXED_BYTES: u64 = 24 << 20;
 /// The probes' further tables under `--blocked`.
 const NAMING_BYTES: u64 = 3 << 20;
+/// Their table of blocked threads under `--full`.
+const BLOCKS_BYTES: u64 = 13 << 20;
 /// The least to divide among the rest. Start-up needs it for the kernel's BTF.
 const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
 /// Scheduler events, samples and the side-band each have a ring on every CPU.
@@ -22,6 +24,14 @@ const RINGS_PER_CPU: usize = 3;
 const MAPPING_BYTES: usize = 400;
 /// Enough for a large application's libraries and generated code.
 const LEAST_MAPPINGS: usize = 2048;
+
+/// The options that take memory of their own.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    pub names_blocks: bool,
+    pub takes_block_stacks: bool,
+    pub marks_requests: bool,
+}
 
 #[derive(Clone, Copy)]
 pub struct MemoryShares {
@@ -34,12 +44,8 @@ pub struct MemoryShares {
 }
 
 impl MemoryShares {
-    pub fn of(
-        max_bytes: u64,
-        call_graph: CallGraph,
-        names_blocks: bool,
-        marks_requests: bool,
-    ) -> Result<Self> {
+    pub fn of(max_bytes: u64, call_graph: CallGraph, extras: Extras) -> Result<Self> {
+        let Extras { names_blocks, takes_block_stacks, marks_requests } = extras;
         let cpus = CpuSet::online()?.0.len() as u64;
         let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
         // A ring takes at least a page, and each of perf_event's another for its control. The
@@ -51,7 +57,8 @@ impl MemoryShares {
         };
         let fixed_bytes = FIXED_BYTES
             + u64::from(names_blocks) * NAMING_BYTES
-            + cpus * stacks_ring_bytes as u64
+            + u64::from(takes_block_stacks) * BLOCKS_BYTES
+            + cpus * (1 + u64::from(takes_block_stacks)) * stacks_ring_bytes as u64
             + offline_cpus * LEAST_RING_BYTES.max(page_bytes) as u64
             + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 4 * page_bytes) as u64;
         let least_bytes = (fixed_bytes + LEAST_DIVIDED_BYTES).next_multiple_of(1 << 20);
@@ -62,7 +69,9 @@ impl MemoryShares {
             least_bytes >> 20
         );
         // Of 24 parts, four are rings, two the backlog, four the events being put in order, and two
-        // the model's. The history has the rest, less four for unwind tables and one for the ring of requests.
+        // the model's. The history has the rest, less four for unwind tables and one each for the rings of
+        // requests and of blocks' stacks.
+        let further_rings = usize::from(marks_requests) + usize::from(takes_block_stacks);
         let part = ((max_bytes - fixed_bytes) / 24) as usize;
         Ok(Self {
             capture: Budget {
@@ -73,8 +82,8 @@ impl MemoryShares {
                 tick: Duration::from_millis(250),
                 starts_quickly: false,
             },
-            history_bytes: (12 - table_parts - usize::from(marks_requests)) * part,
-            steady_bytes: max_bytes as usize - (7 + usize::from(marks_requests)) * part,
+            history_bytes: (12 - table_parts - further_rings) * part,
+            steady_bytes: max_bytes as usize - (7 + further_rings) * part,
             cpu_history_bytes: 2 * part / cpus as usize,
         })
     }
@@ -93,7 +102,8 @@ mod tests {
 
     #[test]
     fn the_history_shrinks_as_the_rest_grows_but_keeps_a_quarter() {
-        let shares = MemoryShares::of(1 << 30, CallGraph::FramePointers, false, false).unwrap();
+        let shares =
+            MemoryShares::of(1 << 30, CallGraph::FramePointers, Extras::default()).unwrap();
         let beside = |mebibytes: usize| shares.history_bytes_beside(mebibytes << 20);
         assert_eq!((beside(50), beside(2000)), (shares.history_bytes, shares.history_bytes / 4));
         assert_eq!(beside(400) - beside(500), 100 << 20);

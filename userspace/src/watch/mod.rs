@@ -34,13 +34,13 @@ use crate::host::limits;
 use crate::live::plan::Plan;
 use crate::live::session::Session;
 use crate::live::signals::Signals;
-use crate::live::{Capture, REQUEST_NAMING_MIN, session};
-use crate::sys;
+use crate::live::{Capture, NAMING_MIN, session};
 use crate::text::{Printable, count, duration, say};
 use crate::uprobes::Uprobes;
+use crate::{progress, sys};
 use incident_folder::IncidentFolder;
 use incident_writer::IncidentWriter;
-use memory_limit::MemoryShares;
+use memory_limit::{Extras, MemoryShares};
 use metrics::SharedMetrics;
 pub use options::{Options, Rules};
 use saver::Saver;
@@ -48,23 +48,29 @@ use watcher::Watcher;
 
 pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     sys::share_heap();
+    progress::turn_off();
     Signals::disarm_strays()?;
     let mut signals = Signals::catch(true)?;
     session::preflight(false)?;
     limits::raise();
-    let Rules { blocked_ns, slow_request_ns, .. } = options.rules;
-    // A block of a tenth of a slow request is worth a name.
-    let request_block_ns = uprobes
-        .as_ref()
-        .map(|_| (slow_request_ns.unwrap_or(0) / 10).max(sys::duration_ns(REQUEST_NAMING_MIN)));
-    let named_ns = blocked_ns.into_iter().chain(request_block_ns).min();
+    let Rules { threshold_ns, blocked_ns, slow_request_ns, .. } = options.rules;
+    // A block of a tenth of an incident's length is worth a name, and under --full a stack.
+    let tenth = |ns: u64| Duration::from_nanos(ns / 10).max(NAMING_MIN);
+    let of_requests = uprobes.as_ref().map(|_| tenth(slow_request_ns.unwrap_or(0)));
+    let shortest_incident_ns = blocked_ns.into_iter().fold(threshold_ns, u64::min);
+    let of_full = options.is_full.then(|| tenth(shortest_incident_ns));
+    let block_min =
+        [blocked_ns.map(Duration::from_nanos), of_requests, of_full].into_iter().flatten().min();
     let shares = MemoryShares::of(
         options.max_memory_bytes,
         options.call_graph,
-        named_ns.is_some(),
-        uprobes.is_some(),
+        Extras {
+            names_blocks: block_min.is_some(),
+            takes_block_stacks: options.is_full,
+            marks_requests: uprobes.is_some(),
+        },
     )?;
-    let capture = Capture {
+    let mut capture = Capture {
         // A culprit may be any task at all.
         target: Target::Everything,
         only_target: false,
@@ -78,11 +84,15 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
         wants_scheduler: true,
         times_interrupts: options.times_interrupts,
         off_cpu_min: None,
-        watched_block_min: named_ns.map(Duration::from_nanos),
+        watched_block_min: block_min,
+        is_full: false,
         uprobes,
         ring_bytes: None,
         budget: shares.capture,
     };
+    if let Some(block_min) = block_min.filter(|_| options.is_full) {
+        capture.make_full(block_min)?;
+    }
     let plan = Plan::new(&capture)?;
     let metrics = Arc::new(SharedMetrics::default());
     let address = options
@@ -100,7 +110,7 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     sys::trim_heap();
     say!(
         "Watching for waits of {} or more{}{}; incidents go to {}{}",
-        duration(options.rules.threshold_ns),
+        duration(threshold_ns),
         blocked_ns.map_or(String::new(), |ns| format!(", and stalls of {} or more", duration(ns))),
         slow_request_ns
             .map_or(String::new(), |ns| format!(", and requests of {} or more", duration(ns))),

@@ -16,6 +16,7 @@ pub struct Options {
     pub hertz: u64,
     pub call_graph: CallGraph,
     pub times_interrupts: bool,
+    pub is_full: bool,
     pub marks_requests: bool,
     pub duration: Option<Duration>,
     pub build_id_cache: Option<PathBuf>,

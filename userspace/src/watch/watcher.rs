@@ -60,7 +60,8 @@ impl Watcher {
         model.limit_history(shares.cpu_history_bytes);
         let mut history =
             HistoryBuffer::new(StreamState::new(attrs), shares.history_bytes, start_ns);
-        history.keeps_wakers = options.rules.blocked_ns.is_some() || options.marks_requests;
+        history.keeps_wakers =
+            options.rules.blocked_ns.is_some() || options.marks_requests || options.is_full;
         Self {
             model,
             history,

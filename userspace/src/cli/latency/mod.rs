@@ -5,10 +5,11 @@ mod table;
 use anyhow::{Result, ensure};
 
 use super::common::{FINE, Input, print_json};
-use super::filter::FilterArguments;
+use super::filter::{FilterArguments, warn_if_unmatched};
 use crate::report::groups::Grouping;
 use crate::report::latency::{LatencyReport, SortKey};
 use crate::report::latency_json;
+use crate::saved::{Opened, SavedFile};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,14 +66,18 @@ impl Arguments {
             "blocked time is on no CPU; give --blocked another --by"
         );
         let filter = self.filter.filter();
-        let mut report = LatencyReport::read(&self.input.input, self.by, &filter, self.blocked)?;
+        let file = Opened::new(self.input.path())?;
+        let mut report = LatencyReport::read(&file, self.by, &filter, self.blocked)?;
         report.sort(&self.sort);
         if self.json {
             print_json(&latency_json::Report::new(&report))?;
         } else if self.csv {
             csv::print(&report)?;
         } else {
-            table::print(&report, &self.table, &filter, &self.input.input)?;
+            table::print(&report, &self.table, &filter, &file)?;
+        }
+        if report.rows.is_empty() {
+            warn_if_unmatched(&SavedFile::without_binaries(&file)?, &filter)?;
         }
         Ok(FINE)
     }

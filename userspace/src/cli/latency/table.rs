@@ -1,19 +1,17 @@
 //! The rows for people.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
 use super::blocked;
-use crate::cli::common::input_option;
-use crate::cli::terminal;
+use crate::cli::{not_shown, terminal};
 use crate::report::groups::Grouping;
 use crate::report::histogram::Histogram;
 use crate::report::latency::{LatencyReport, Row};
 use crate::report::{Filter, describe};
-use crate::saved::Coverage;
-use crate::text::{duration, keep_end};
+use crate::saved::{Coverage, Opened};
+use crate::text::{duration, input_option, keep_end, sudo};
 
 const NAME_COLUMNS_LIMIT: usize = 24;
 /// Output that goes to no terminal may still be pasted into one.
@@ -36,7 +34,7 @@ pub fn print(
     report: &LatencyReport,
     options: &Options,
     filter: &Filter,
-    input: &Path,
+    file: &Opened,
 ) -> io::Result<()> {
     let LatencyReport { grouping, rows, extent, coverage, lost, resources } = report;
     let mut out = io::stdout().lock();
@@ -66,13 +64,16 @@ pub fn print(
     for note in notes {
         writeln!(out, "{}", textwrap::fill(&note, columns))?;
     }
-    let (input, subject) =
-        (input_option(input), describe::filter_option(*grouping, &rows[0].thread, rows[0].cpu));
+    let (input, subject) = (
+        input_option(&file.path),
+        describe::filter_option(*grouping, &rows[0].thread, rows[0].cpu),
+    );
     let blocked = if resources.is_some() { " --blocked" } else { "" };
-    writeln!(out, "Next: perfweave explain{input}{blocked}{subject}")
+    writeln!(out, "Next: {}perfweave explain{input}{blocked}{subject}", sudo())?;
+    not_shown::print(&mut out, &coverage.for_tables().blind_spots_for(resources.is_some()), file)
 }
 
-/// How far the rows can be trusted, and what they leave out.
+/// How far the rows can be trusted.
 fn notes(rows: &[Row], coverage: Coverage, is_of_blocks: bool) -> Vec<String> {
     let mut notes = Vec::new();
     let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
@@ -103,8 +104,6 @@ fn notes(rows: &[Row], coverage: Coverage, is_of_blocks: bool) -> Vec<String> {
         };
         notes.push(format!("{} of thread time is unknown: {why}.", duration(unknown_ns)));
     }
-    let spots = coverage.for_tables().blind_spots_for(is_of_blocks);
-    notes.extend(spots.iter().map(|spot| format!("Not shown: {spot}")));
     notes
 }
 

@@ -110,7 +110,6 @@ struct HealthData {
     unnamed_samples: u64,
     unmapped_samples: u64,
     findings: Vec<String>,
-    cannot_show: Vec<&'static str>,
 }
 
 struct PageViews<'a> {
@@ -198,8 +197,10 @@ pub fn write(
             lost: health.lost,
             unnamed_samples: health.unnamed_samples,
             unmapped_samples: health.unmapped_samples,
-            findings: findings.chain(symbols.missing().notes()).collect(),
-            cannot_show: replay.coverage.blind_spots_for(request.shows_blocks),
+            findings: findings
+                .chain(symbols.missing().notes())
+                .chain(request.closing_notes.to_vec())
+                .collect(),
         },
     };
     // Inside a script element, a `<` could end it or open a comment.

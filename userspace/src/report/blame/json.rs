@@ -14,6 +14,7 @@ use crate::report::cgroup_json;
 use crate::report::groups::Grouping;
 use crate::report::latency_json::RowName;
 use crate::report::resource_json::Resource;
+use crate::saved::BlindSpot;
 use crate::sched::{Cause, CauseName, Segment, Thread};
 use crate::text::for_json;
 
@@ -23,7 +24,7 @@ const BOTTLENECKS_LISTED: usize = 20;
 pub struct Report {
     duration_ns: u64,
     lost: u64,
-    cannot_show: Vec<&'static str>,
+    cannot_show: Vec<BlindSpot>,
     edges: Vec<Edge>,
     #[serde(flatten)]
     blocks: Option<Blocks>,

@@ -1,7 +1,5 @@
 //! The report on a saved file.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use super::bottlenecks::{Bottleneck, Bottlenecks};
@@ -9,7 +7,9 @@ use super::edges::{Blame, Counted, Victim};
 use crate::report::Filter;
 use crate::report::groups::Grouping;
 use crate::report::latency::Extent;
+use crate::saved::BlindSpot;
 use crate::saved::Coverage;
+use crate::saved::Opened;
 use crate::saved::replay::play_once;
 use crate::saved::samples::SampleVisitor;
 use crate::sched::{Interval, Observer, SwitchIn};
@@ -40,7 +40,7 @@ struct Views<'a> {
 
 impl BlameReport {
     pub fn read(
-        path: &Path,
+        file: &Opened,
         grouping: Grouping,
         filter: &Filter,
         counted: Counted,
@@ -53,7 +53,7 @@ impl BlameReport {
             extent: Extent::default(),
         };
         let (Views { blame, bottlenecks, has_match, extent, .. }, coverage, lost) =
-            play_once(path, new_views)?;
+            play_once(file, new_views)?;
         filter.check_against(coverage)?;
         grouping.check_against(coverage)?;
         Ok(Self {
@@ -69,13 +69,9 @@ impl BlameReport {
         })
     }
 
-    pub fn blind_spots(&self, coverage: Coverage) -> Vec<&'static str> {
+    pub fn blind_spots(&self, coverage: Coverage) -> Vec<BlindSpot> {
         let mut spots = coverage.blind_spots_for(self.counted != Counted::Waits);
-        if coverage.has_facts && !coverage.has_weights {
-            spots.push(
-                "CPU weights, and the names of pods and containers (record with this perfweave)",
-            );
-        }
+        spots.extend(coverage.blind_spot_of_weights());
         spots
     }
 }

@@ -1,7 +1,7 @@
 //! One of the two recordings, read in one pass.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
@@ -13,6 +13,7 @@ use crate::report::blame::{Blame, Counted, Relation, Victim};
 use crate::report::groups::{Grouping, Groups};
 use crate::report::latency::{Latencies, LatencyReport};
 use crate::report::requests::{RequestReport, Search};
+use crate::saved::Opened;
 use crate::saved::replay::play_once;
 use crate::saved::samples::SampleVisitor;
 use crate::sched::{CauseName, Interval, Kind, Observer, Request, SwitchIn, Verdict};
@@ -56,7 +57,7 @@ struct Views<'a> {
 }
 
 impl Side {
-    pub fn read(path: &Path, grouping: Grouping, filter: &Filter) -> Result<Self> {
+    pub fn read(file: &Opened, grouping: Grouping, filter: &Filter) -> Result<Self> {
         let new_views = || Views {
             filter,
             latencies: Latencies::new(grouping, filter.clone(), false),
@@ -68,8 +69,8 @@ impl Side {
             finished_requests: Series::default(),
             start_ns: None,
         };
-        let (mut views, coverage, lost) = play_once(path, new_views)?;
-        let name = Printable::path(path);
+        let (mut views, coverage, lost) = play_once(file, new_views)?;
+        let name = Printable::path(&file.path);
         filter
             .check_against(coverage)
             .and_then(|()| grouping.check_against(coverage))
@@ -77,7 +78,7 @@ impl Side {
         let mut latency = views.latencies.into_report(coverage, lost);
         // The recorder's own start-up weighs more in a shorter recording.
         let hides_recorder = grouping == Grouping::Comm && !filter.has_thread_filter();
-        latency.rows.retain(|row| !(hides_recorder && row.thread.is_perfweave()));
+        latency.rows.retain(|row| !(hides_recorder && row.thread.comm.is_perfweave()));
         let duration_ns = latency.extent.duration_ns();
         let remedy = match filter.window == Filter::default().window {
             true => "record for longer",
@@ -103,7 +104,7 @@ impl Side {
             own.map(std::mem::take).unwrap_or_default()
         });
         Ok(Self {
-            path: path.to_owned(),
+            path: file.path.clone(),
             measures: measures.collect(),
             victims,
             is_filtered: views.is_filtered,

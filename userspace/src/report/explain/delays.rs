@@ -6,6 +6,7 @@ use super::parts::{ExplainedDelay, Subject};
 use super::worst::{Blocks, Page, Query, Rank, WorstDelays};
 use super::{own_time, stacks, wakers};
 use crate::event::Ending;
+use crate::saved::BlindSpot;
 use crate::saved::replay::Replay;
 use crate::sched::{Cut, Request};
 use crate::symbols::{Missing, Symbols};
@@ -86,7 +87,7 @@ impl<'a> Delays<'a> {
     }
 
     /// What the file cannot show of what was asked.
-    pub fn blind_spots(&self) -> Vec<&'static str> {
+    pub fn blind_spots(&self) -> Vec<BlindSpot> {
         self.replay.coverage.blind_spots_for(self.query.blocks != Blocks::None)
     }
 
@@ -95,9 +96,10 @@ impl<'a> Delays<'a> {
         self.symbols.missing()
     }
 
-    pub fn read_first_page(&mut self) -> Result<()> {
+    /// Returns how many delays it has.
+    pub fn read_first_page(&mut self) -> Result<usize> {
         self.page = self.read_page(Rank::FIRST)?.into_iter();
-        Ok(())
+        Ok(self.page.len())
     }
 
     fn read_page(&mut self, first: Rank) -> Result<Vec<ExplainedDelay>> {

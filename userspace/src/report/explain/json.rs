@@ -15,6 +15,7 @@ use crate::event::{self, Limit};
 use crate::report::cgroup_json;
 use crate::report::describe;
 use crate::report::resource_json::Resource;
+use crate::saved::BlindSpot;
 use crate::sched;
 use crate::sched::{Cause, CauseName};
 use crate::symbols::{Missing, MissingFile};
@@ -29,7 +30,7 @@ pub struct Report<D = Vec<Delay>, E = Ending> {
 
 #[derive(Serialize)]
 pub struct Ending {
-    cannot_show: Vec<&'static str>,
+    cannot_show: Vec<BlindSpot>,
     missing_symbols: Vec<MissingFile>,
     #[serde(skip_serializing_if = "Option::is_none")]
     idle_ns: Option<u64>,
@@ -175,11 +176,7 @@ struct Throttle {
     names: Map<String, Value>,
 }
 
-pub fn report(
-    delays: &[ExplainedDelay],
-    cannot_show: Vec<&'static str>,
-    missing: &Missing,
-) -> Report {
+pub fn report(delays: &[ExplainedDelay], cannot_show: Vec<BlindSpot>, missing: &Missing) -> Report {
     let delays = delays.iter().map(|explained| delay(explained, None)).collect();
     Report {
         delays,

@@ -8,6 +8,7 @@ use super::RequestReport;
 use super::split::Split;
 use crate::event::TimeByKind;
 use crate::report::explain::json::{Delay, delay};
+use crate::saved::BlindSpot;
 use crate::sched::CauseName;
 use crate::symbols::{Missing, MissingFile};
 
@@ -20,7 +21,7 @@ pub struct Report {
     unfinished: BTreeMap<&'static str, u64>,
     overlapping_loss: u64,
     worst: Vec<Delay>,
-    cannot_show: Vec<&'static str>,
+    cannot_show: Vec<BlindSpot>,
     missing_symbols: Vec<MissingFile>,
 }
 
@@ -63,7 +64,7 @@ fn group(split: &Split) -> Group {
 pub fn report(
     of: &RequestReport,
     depth: Option<usize>,
-    cannot_show: Vec<&'static str>,
+    cannot_show: Vec<BlindSpot>,
     missing: &Missing,
 ) -> Report {
     Report {

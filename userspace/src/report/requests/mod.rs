@@ -46,7 +46,7 @@ impl RequestReport {
     ) -> Result<Self> {
         ensure!(
             replay.coverage.has_requests,
-            "{} has no requests; record with --request, as in `perfweave record --request postgres`",
+            "{} has no requests; record with --request, as in `perfweave record --full --request postgres`",
             Printable::path(&replay.file.path)
         );
         filter.check_against(replay.coverage)?;

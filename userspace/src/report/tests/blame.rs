@@ -40,7 +40,7 @@ impl Trace {
 
     fn blame(&self, grouping: Grouping, filter: &Filter, counted: Counted) -> BlameReport {
         let file = self.file();
-        BlameReport::read(&open(&file).unwrap().path, grouping, filter, counted).unwrap()
+        BlameReport::read(&open(&file).unwrap().opened(), grouping, filter, counted).unwrap()
     }
 }
 

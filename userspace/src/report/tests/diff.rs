@@ -25,7 +25,7 @@ fn load(length_ms: u64, mean_us: u64, seed: u64) -> Trace {
 fn compare(traces: [&Trace; 2], grouping: Grouping) -> anyhow::Result<DiffReport> {
     let [before, after] = traces.map(|trace| {
         let file = trace.file();
-        Side::read(&open(&file).unwrap().path, grouping, &Filter::default())
+        Side::read(&open(&file).unwrap().opened(), grouping, &Filter::default())
     });
     DiffReport::new([before?, after?])
 }

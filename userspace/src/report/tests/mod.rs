@@ -117,7 +117,7 @@ impl Trace {
 
     fn rows(&self, grouping: Grouping, filter: Filter) -> Vec<Row> {
         let file = self.file();
-        LatencyReport::read(&open(&file).unwrap().path, grouping, &filter, true).unwrap().rows
+        LatencyReport::read(&open(&file).unwrap().opened(), grouping, &filter, true).unwrap().rows
     }
 
     fn victims_row(&self) -> Row {

@@ -84,12 +84,11 @@ function showStalls({ resources, notes }) {
 }
 
 function showHealth() {
-  const { samples, lost, unnamed_samples, unmapped_samples, findings, cannot_show } = data.health;
+  const { samples, lost, unnamed_samples, unmapped_samples, findings } = data.health;
   byId("health-counts").textContent =
     `${count(samples, "sample")}, ${count(lost, "record")} lost. ` +
     `${count(unnamed_samples, "sample")} without a name, ${unmapped_samples} without a mapping.`;
-  const notes = [...findings, ...cannot_show.map((spot) => `Not shown: ${spot}`)];
-  byId("health").append(...notes.map((note) => element("li", note)));
+  byId("health").append(...findings.map((note) => element("li", note)));
 }
 
 // Returns the functions that draw each picture again.

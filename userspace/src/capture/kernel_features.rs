@@ -1,0 +1,99 @@
+//! What some features need beyond Linux 5.10. `doctor` lists them, and a command that asks for one that the
+//! kernel lacks says so and does the rest.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::sampling::can_defer_call_chains;
+use crate::host::btf::Btf;
+use crate::host::kernel;
+
+pub const LOCK_CONTENTION: &str = "contention_begin";
+/// These name the socket that ends a poll, and the file of a fault. Of each pair, the first that the kernel
+/// has is attached.
+pub const BLOCK_NAMES: [[&str; 2]; 2] =
+    [["sk_data_ready", "tcp_probe"], ["mm_filemap_fault", "mm_filemap_add_to_page_cache"]];
+/// The first tracepoint that a task passes once it has the CPU. Older kernels get a kprobe instead.
+pub const RESUMED: &str = "sched_exit_tp";
+pub const UPROBE_EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
+const KPROBE_EVENT_TYPE: &str = "/sys/bus/event_source/devices/kprobe/type";
+
+#[derive(Serialize)]
+pub struct Feature {
+    name: &'static str,
+    pub available: bool,
+    pub description: &'static str,
+    pub needs: &'static str,
+}
+
+pub fn all(btf: &Btf) -> Vec<Feature> {
+    let requests = Feature {
+        name: "requests",
+        available: Path::new(UPROBE_EVENT_TYPE).exists(),
+        description: "requests",
+        needs: "CONFIG_UPROBE_EVENTS",
+    };
+    let deferred = Feature {
+        name: "deferred_call_chains",
+        available: can_defer_call_chains(),
+        description: "deferred call chains",
+        needs: "Linux 6.19 on x86-64",
+    };
+    let others = [unwound_blocks(btf), requests, untouched_labels(), deferred];
+    of_block_names(btf).into_iter().chain(others).collect()
+}
+
+pub fn of_block_names(btf: &Btf) -> [Feature; 3] {
+    let [[socket, _], [fault, _]] = BLOCK_NAMES;
+    [
+        ("lock_addresses", LOCK_CONTENTION, "the addresses of kernel locks", "Linux 5.19"),
+        ("poll_sockets", socket, "the UDP socket that ends a poll", "Linux 6.3"),
+        ("fault_files", fault, "the file of a page that is already being read", "Linux 6.11"),
+    ]
+    .map(|(name, tracepoint, description, needs)| {
+        let available = btf.tracepoint_arguments(tracepoint).is_some();
+        Feature { name, available, description, needs }
+    })
+}
+
+/// It takes a probe that may sleep.
+pub fn untouched_labels() -> Feature {
+    Feature {
+        name: "untouched_labels",
+        available: kernel::version(&kernel::release()).is_none_or(|version| version >= (6, 0)),
+        description: "a label on a page that the process has not touched",
+        needs: "Linux 6.0",
+    }
+}
+
+fn unwound_blocks(btf: &Btf) -> Feature {
+    Feature {
+        name: "unwound_blocks",
+        available: has_kprobes() || btf.tracepoint_arguments(RESUMED).is_some(),
+        description: "the unwound stacks of blocked threads",
+        needs: "Linux 6.15 or CONFIG_KPROBE_EVENTS",
+    }
+}
+
+fn has_kprobes() -> bool {
+    Path::new(KPROBE_EVENT_TYPE).exists()
+}
+
+/// What to tell the user, if the kernel cannot unwind blocked threads.
+pub fn warning_of_unwound_blocks() -> Result<Option<String>> {
+    // Reading the BTF slows the start.
+    if has_kprobes() {
+        return Ok(None);
+    }
+    Ok(warning([unwound_blocks(&Btf::parse(&crate::host::btf::read()?)?)]))
+}
+
+/// `None` if all are available.
+pub fn warning(wanted: impl IntoIterator<Item = Feature>) -> Option<String> {
+    let lacking = wanted.into_iter().filter(|feature| !feature.available);
+    let lacking =
+        Vec::from_iter(lacking.map(|of| format!("{} (needs {})", of.description, of.needs)));
+    (!lacking.is_empty()).then(|| format!("this kernel cannot show {}", lacking.join(", or ")))
+}
