@@ -59,11 +59,16 @@ impl CgroupDescriber {
             if known.due_ns > now_ns {
                 return true;
             }
-            let facts = read(id, known.facts.path.clone(), &known.folder, &mut self.names);
+            let mut facts = read(id, known.facts.path.clone(), &known.folder, &mut self.names);
+            // The file that names a container can be removed before its cgroup is.
+            if facts.container.is_empty() && !known.facts.container.is_empty() {
+                facts.namespace.clone_from(&known.facts.namespace);
+                facts.pod.clone_from(&known.facts.pod);
+                facts.container.clone_from(&known.facts.container);
+            }
             // Checked last, or a cgroup that is removed meanwhile would lose its names and limits.
             let exists = id_of(&known.folder) == Some(id);
-            let has_lost_names = facts.container.is_empty() && !known.facts.container.is_empty();
-            if exists && !has_lost_names && facts != *known.facts {
+            if exists && facts != *known.facts {
                 known.facts = Arc::new(facts);
                 changed.push(known.facts.clone());
             }
@@ -100,4 +105,31 @@ fn quota_of(folder: &Path) -> Option<(u64, u64)> {
 fn weight_of(folder: &Path) -> u32 {
     let text = ["cpu.weight", "cpu.shares"].iter().find_map(|name| read_text(folder.join(name)));
     text.and_then(|text| text.parse::<u32>().ok()).map_or(0, |weight| weight.max(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::cgroup;
+
+    #[test]
+    fn a_container_whose_name_is_gone_keeps_it_and_gets_its_new_quota() {
+        let root = tempfile::tempdir().unwrap();
+        let (folder, id) = (root.path().to_owned(), id_of(root.path()).unwrap());
+        std::fs::write(folder.join("cpu.max"), "20000 100000").unwrap();
+        let [namespace, pod, container] = ["shop", "api", "web"].map(Vec::from);
+        let named = CgroupFacts { namespace, pod, container, weights: vec![0], ..cgroup(id, "/a") };
+        let facts = Arc::new(named.clone());
+        let followed = Followed { facts, folder, pause_ns: FIRST_PAUSE_NS, due_ns: 0 };
+        let mut describer = CgroupDescriber {
+            paths: CgroupPaths::new(None),
+            names: NameLookup::under(root.path()),
+            followed: [(id, followed)].into(),
+            next_due_ns: 0,
+        };
+
+        let expected = CgroupFacts { quota_ns: 20_000_000, period_ns: 100_000_000, ..named };
+        assert_eq!(describer.changed(0), [Arc::new(expected)]);
+        assert!(describer.changed(LONGEST_PAUSE_NS).is_empty());
+    }
 }
