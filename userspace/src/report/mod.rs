@@ -2,6 +2,7 @@
 
 pub mod blame;
 pub mod blocked;
+mod cause_json;
 pub mod cause_totals;
 pub mod cgroup_json;
 pub mod describe;

@@ -9,14 +9,13 @@ use super::bottlenecks::{self, End};
 use super::edges::{self, Counted, Relation};
 use super::read::BlameReport;
 use super::standing::{Standing, comparison};
-use crate::event::Limit;
+use crate::report::cause_json::CauseKeys;
 use crate::report::cgroup_json;
 use crate::report::groups::Grouping;
 use crate::report::latency_json::RowName;
 use crate::report::resource_json::Resource;
 use crate::saved::BlindSpot;
-use crate::sched::{Cause, CauseName, Segment, Thread};
-use crate::text::for_json;
+use crate::sched::{CauseName, Segment, Thread};
 
 const BOTTLENECKS_LISTED: usize = 20;
 
@@ -71,18 +70,10 @@ struct Edge {
 }
 
 /// The interrupt, the limit or the resource, with the keys of a part of `explain`.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Detail {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    limit: Option<Limit>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cgroup: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    quota_ns: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    period_ns: Option<u64>,
+    #[serde(flatten)]
+    cause: CauseKeys,
     #[serde(skip_serializing_if = "Option::is_none")]
     resource: Option<Resource>,
 }
@@ -110,19 +101,7 @@ fn who(grouping: Grouping, thread: &Thread) -> Who {
 
 fn detail(segment: &Segment) -> Detail {
     let resource = segment.resource.as_ref().map(Resource::from);
-    match &segment.cause {
-        Cause::Interrupt { name, .. } => {
-            Detail { name: Some(for_json(name.bytes())), ..Detail::default() }
-        }
-        &Cause::Throttled { limit, ref cgroup, quota } => Detail {
-            limit: Some(limit),
-            cgroup: cgroup.as_ref().map(|cgroup| for_json(&cgroup.path)),
-            quota_ns: quota.map(|quota| quota.quota_ns),
-            period_ns: quota.map(|quota| quota.period_ns),
-            ..Detail::default()
-        },
-        _ => Detail { resource, ..Detail::default() },
-    }
+    Detail { cause: CauseKeys::from(&segment.cause), resource }
 }
 
 fn edge(grouping: Grouping, victim: &Thread, edge: &edges::Edge) -> Edge {

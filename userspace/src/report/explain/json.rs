@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use super::delays::Delays;
 use super::parts::{self, ExplainedDelay, Subject};
 use super::shown_frames::{self, StackFrame};
-use crate::event::perfweave_events::CgroupFacts;
-use crate::event::{self, Limit};
+use crate::event;
+use crate::report::cause_json::CauseKeys;
 use crate::report::cgroup_json;
 use crate::report::describe;
 use crate::report::resource_json::Resource;
@@ -127,11 +127,11 @@ struct Part {
     thread: Option<Thread>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cpu: Option<u32>,
-    /// Of an interrupt.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<String>,
     #[serde(flatten)]
-    throttle: Option<Throttle>,
+    cause_keys: Option<CauseKeys>,
+    /// Of the cgroup whose limit throttled the thread.
+    #[serde(flatten)]
+    cgroup_names: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     resource: Option<Resource>,
     /// How many blocks it sums, if several.
@@ -163,19 +163,6 @@ struct Frame {
     inlined: bool,
 }
 
-#[derive(Serialize)]
-struct Throttle {
-    limit: Limit,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cgroup: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    quota_ns: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    period_ns: Option<u64>,
-    #[serde(flatten)]
-    names: Map<String, Value>,
-}
-
 pub fn report(delays: &[ExplainedDelay], cannot_show: Vec<BlindSpot>, missing: &Missing) -> Report {
     let delays = delays.iter().map(|explained| delay(explained, None)).collect();
     Report {
@@ -190,10 +177,6 @@ pub fn streamed(delays: Delays, depth: Option<usize>) -> impl Serialize {
     Report { ending: LateEnding(delays.clone()), delays: StreamedDelays { delays, depth } }
 }
 
-fn path(cgroup: Option<&CgroupFacts>) -> Option<String> {
-    cgroup.map(|cgroup| for_json(&cgroup.path))
-}
-
 fn thread(thread: &sched::Thread) -> Thread {
     Thread {
         tid: thread.tid,
@@ -201,7 +184,7 @@ fn thread(thread: &sched::Thread) -> Thread {
         pid: thread.pid,
         policy: thread.facts.as_ref().map(|facts| facts.policy_name()),
         priority: describe::priority(thread),
-        cgroup: path(thread.cgroup.as_deref()),
+        cgroup: thread.cgroup.as_ref().map(|cgroup| for_json(&cgroup.path)),
         names: cgroup_json::known_keys(thread.cgroup.as_deref()),
     }
 }
@@ -248,24 +231,18 @@ fn stack(frames: &[StackFrame], depth: Option<usize>) -> (Vec<String>, Vec<Frame
 fn part(of: &parts::Part, depth: Option<usize>) -> Part {
     let [(stack, frames), (waker_stack, waker_frames)] =
         [&of.stack, &of.waker_stack].map(|frames| stack(frames, depth));
-    let (name, throttle) = match of.wait() {
-        Some((Cause::Interrupt { name, .. }, _)) => (Some(for_json(name.bytes())), None),
-        Some((&Cause::Throttled { limit, ref cgroup, quota }, _)) => {
-            let (quota_ns, period_ns) =
-                quota.map(|quota| (quota.quota_ns, quota.period_ns)).unzip();
-            let (names, cgroup) =
-                (cgroup_json::known_keys(cgroup.as_deref()), path(cgroup.as_deref()));
-            (None, Some(Throttle { limit, cgroup, quota_ns, period_ns, names }))
-        }
-        _ => (None, None),
+    let cause = of.wait().map(|(cause, _)| cause);
+    let cgroup_names = match cause {
+        Some(Cause::Throttled { cgroup, .. }) => cgroup_json::known_keys(cgroup.as_deref()),
+        _ => Map::new(),
     };
     Part {
         cause: of.cause,
         ns: of.ns,
         thread: of.thread().map(|found| thread(found)),
         cpu: of.wait().map(|(_, cpu)| cpu),
-        name,
-        throttle,
+        cause_keys: cause.map(CauseKeys::from),
+        cgroup_names,
         resource: of.resource.as_ref().map(Resource::from),
         blocks: of.several_blocks(),
         stack,
