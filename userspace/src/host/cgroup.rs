@@ -163,7 +163,7 @@ pub fn id_of(folder: &Path) -> Option<u64> {
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let entries = super::entries_of(folder);
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|of| of.path())
 }
 

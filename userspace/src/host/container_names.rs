@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::container_ids::Container;
-use super::open_regular;
+use super::{entries_of, open_regular};
 
 /// Has a folder `NAMESPACE_POD_UID` for each pod, from before its first container starts.
 const POD_LOGS: &str = "var/log/pods";
@@ -97,8 +97,7 @@ impl NameLookup {
 }
 
 fn file_names(folder: &Path) -> Vec<Vec<u8>> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.map(|entry| entry.file_name().into_vec()).collect()
+    entries_of(folder).map(|entry| entry.file_name().into_vec()).collect()
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {

@@ -16,7 +16,7 @@ pub mod pmus;
 pub mod process;
 pub mod tracefs;
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::str::FromStr;
@@ -24,6 +24,11 @@ use std::str::FromStr;
 /// A small file's text without the whitespace around it, or `None` if it cannot be read.
 pub fn read_text(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().to_owned())
+}
+
+/// A folder's entries, without those that cannot be read. A folder that cannot be read has none.
+pub fn entries_of(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
 }
 
 /// Opens only a regular file: a path from a recording may by now be a FIFO or a device.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use super::cpus::CpuSet;
-use super::read_text;
+use super::{entries_of, read_text};
 use crate::format::attr::{Attr, kind};
 
 const DEVICES: &str = "/sys/bus/event_source/devices";
@@ -28,8 +28,8 @@ impl Pmus {
             let event_type = read_text(folder.join("type"))?.parse().ok()?;
             Some((event_type, read_text(folder.join("cpus"))?.parse().ok()?))
         };
-        let folders = devices.read_dir().into_iter().flatten().flatten();
-        let partial: Vec<_> = folders.filter_map(|folder| read(&folder.path())).collect();
+        let partial: Vec<_> =
+            entries_of(devices).filter_map(|folder| read(&folder.path())).collect();
         Self { exist: !partial.is_empty() || devices.join("cpu").exists(), partial }
     }
 

@@ -8,6 +8,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
+use super::entries_of;
 use crate::format::record::TaskId;
 use crate::format::side_band::{ANONYMOUS, Comm, FileId, Inode, Mmap, PROT_EXEC, Span};
 
@@ -42,7 +43,7 @@ impl Proc {
     }
 
     fn numbers_in(&self, folder: &str) -> Vec<u32> {
-        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        let entries = entries_of(&self.root.join(folder));
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use globset::Glob;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
+use super::entries_of;
 use crate::format::tracing::FormatText;
 use crate::sys::descriptor_path;
 
@@ -65,9 +66,8 @@ fn matching(folder: &Path, pattern: &str) -> Result<Vec<String>> {
     let glob = Glob::new(pattern)
         .context("a tracepoint's name may hold only *, ? and [...] as patterns")?
         .compile_matcher();
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> =
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        entries_of(folder).filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.retain(|name| glob.is_match(name));
     names.sort();
     Ok(names)

@@ -14,6 +14,7 @@ use super::returns::Processes;
 use super::sites::Sites;
 use super::spec::{Label, LabelKind, Point, Preset};
 use crate::event::HitKind;
+use crate::host::entries_of;
 
 /// Debian keeps PostgreSQL's server off the path, in a folder for each version.
 const POSTGRES_VERSIONS: &str = "/usr/lib/postgresql";
@@ -38,7 +39,7 @@ pub fn files(preset: Preset, scope: &Scope, program: Option<&OsStr>) -> Result<V
     if !scope.is_chosen && (files.0.is_empty() || program.is_some()) {
         names.iter().for_each(|name| files.add_program(name.as_ref()));
         if preset == Preset::Postgres {
-            let versions = Path::new(POSTGRES_VERSIONS).read_dir().into_iter().flatten().flatten();
+            let versions = entries_of(Path::new(POSTGRES_VERSIONS));
             versions.for_each(|version| files.add_path(&version.path().join("bin/postgres")));
         }
     }

@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use tempfile::NamedTempFile;
 
+use crate::host::entries_of;
 use crate::output::timestamped_name::Timestamps;
 use crate::text::Printable;
 
@@ -71,8 +72,7 @@ impl IncidentFolder {
     }
 
     fn regular_files(&self) -> impl Iterator<Item = PathBuf> + use<> {
-        let entries = self.folder.read_dir().into_iter().flatten().flatten();
-        entries
+        entries_of(&self.folder)
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
             .map(|entry| entry.path())
     }
