@@ -115,11 +115,7 @@ impl Hierarchy {
 
     /// Nothing names it, but /proc says how far below it this process is.
     fn find_namespace_root(&self) -> PathBuf {
-        let own_pid = std::process::id().to_string();
-        let has_us = |folder: &Path| {
-            super::read_text(folder.join("cgroup.procs"))
-                .is_some_and(|pids| pids.lines().any(|pid| pid == own_pid))
-        };
+        let has_us = |folder: &Path| pids_in(folder).contains(&std::process::id());
         let found = || {
             let namespace = id_of("/proc/self/ns/cgroup".as_ref())?;
             (namespace != INITIAL_NAMESPACE_INODE).then_some(())?;
@@ -246,11 +242,16 @@ impl Cgroup {
     }
 }
 
+/// The processes in the cgroup at `folder` itself.
+fn pids_in(folder: &Path) -> Vec<u32> {
+    let listing = super::read_text(folder.join("cgroup.procs")).unwrap_or_default();
+    listing.lines().filter_map(|pid| pid.parse().ok()).collect()
+}
+
 /// The processes in the cgroup at `folder`, and in those below it.
 pub fn pids_within(folder: &Path) -> Vec<u32> {
-    let own = super::read_text(folder.join("cgroup.procs")).unwrap_or_default();
     let below = children(folder).flat_map(|child| pids_within(&child));
-    own.lines().filter_map(|pid| pid.parse().ok()).chain(below).collect()
+    pids_in(folder).into_iter().chain(below).collect()
 }
 
 /// What `-G` selects in a recording.
