@@ -277,11 +277,11 @@ pub fn main_stall(row: &Row) -> String {
     let Some(main) = row.main_stall.as_ref().filter(|main| main.cost.stalled_ns > 0) else {
         return String::new();
     };
-    let percent = (main.cost.stalled_ns as f64 * 100.0 / row.stalled_ns as f64).floor();
+    let share = percent(main.cost.stalled_ns, row.stalled_ns);
     let holder =
         main.holders.first().filter(|(_, cost)| cost.stalled_ns >= main.cost.stalled_ns / 2);
     let holder = holder.map_or(String::new(), |(holder, _)| format!(", behind {}", thread(holder)));
-    format!("{percent}% {}{holder}", short_resource(main.resource.as_ref()))
+    format!("{share}% {}{holder}", short_resource(main.resource.as_ref()))
 }
 
 pub fn idle_cpu(IdleCpu { cpu, affinity, .. }: &IdleCpu) -> String {
@@ -340,7 +340,7 @@ pub fn main_cause(row: &Row, grouping: Grouping) -> String {
     let Some(main) = row.main_cause() else { return String::new() };
     let Some(largest) = main.culprits.first() else { return String::new() };
     let Some((ns, what)) = leading_cause(&main) else { return String::new() };
-    let mut text = format!("{}% {what}", (ns as f64 * 100.0 / row.wait_ns as f64).floor());
+    let mut text = format!("{}% {what}", percent(ns, row.wait_ns));
     let is_thread = grouping == Grouping::Thread;
     let cpu = largest.last.cpu.filter(|_| largest.is_on_one_cpu && ns == largest.ns);
     match (&row.idle_cpu, cpu) {

@@ -55,8 +55,7 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
         return format!("{start}, {}", block_in_a_clause(block, &delay.thread));
     }
     let Some(Segment { cause, cpu: Some(cpu), .. }) = &part.segment else { return start };
-    let (percent, what) =
-        (u128::from(*ns) * 100 / u128::from(whole_ns.max(1)), describe::cause(cause));
+    let (percent, what) = (describe::percent(*ns, whole_ns), describe::cause(cause));
     let place = stack
         .first()
         .map_or(String::new(), |at| format!(" in {}", Printable(at.frame.name.as_bytes())));
