@@ -1,5 +1,7 @@
 //! Symbols' names as people write them.
 
+use cpp_demangle::DemangleOptions;
+
 /// Without parameters, a Rust hash or a symbol version.
 pub fn demangled(name: &str) -> String {
     // As in `memcpy@@GLIBC_2.14` and `abs@plt`.
@@ -15,25 +17,18 @@ pub fn demangled(name: &str) -> String {
     let rust = rustc_demangle::try_demangle(name)
         .ok()
         .filter(|_| name.starts_with("_R") || name.contains("17h"));
-    let cpp = || {
-        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-        cpp_demangle::Symbol::new(name)
-            .ok()
-            .filter(|_| name.starts_with("_Z"))?
-            .demangle_with_options(&options)
-            .ok()
-    };
+    let cpp = || demangled_cpp(name, DemangleOptions::new().no_params());
     rust.map(|rust| format!("{rust:#}")).or_else(cpp).unwrap_or_else(|| name.to_owned()) + suffix
 }
 
 /// As in `Cart::add(int)`. `None` unless it is C++.
 pub fn with_parameters(name: &str) -> Option<String> {
-    let options = cpp_demangle::DemangleOptions::new().no_return_type();
-    cpp_demangle::Symbol::new(name)
-        .ok()
-        .filter(|_| name.starts_with("_Z"))?
-        .demangle_with_options(&options)
-        .ok()
+    demangled_cpp(name, DemangleOptions::new())
+}
+
+fn demangled_cpp(name: &str, options: DemangleOptions) -> Option<String> {
+    let symbol = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"))?;
+    symbol.demangle_with_options(&options.no_return_type()).ok()
 }
 
 #[cfg(test)]
