@@ -1,7 +1,7 @@
 //! Writes a column whose rows refer to a small table of values.
 //!
-//! The parquet crate would hash and compare each row's text, which takes many times as long as reading
-//! the recording. Here only the table's values are, and the crate is given finished pages.
+//! The parquet crate's dictionary encoder would hash and compare each row's value. Here that is done
+//! once for each value in the table, and the crate is given finished pages.
 
 use std::io::Write;
 
