@@ -35,9 +35,10 @@ use crate::text::say;
 
 /// The least between two passes over the rings, or a storm of forks would wake us for every record.
 const PASS_GAP: Duration = Duration::from_millis(2);
-/// Between two passes while processes keep starting, and none has brought a new binary for a while.
-const FAMILIAR_PASS_GAP: Duration = Duration::from_millis(20);
-const FAMILIAR_AFTER_NS: u64 = 100_000_000;
+/// Between two passes while processes keep starting, and none has mapped a new binary for
+/// [`SLOW_AFTER_NS`].
+const SLOW_PASS_GAP: Duration = Duration::from_millis(20);
+const SLOW_AFTER_NS: u64 = 100_000_000;
 const HELD_BINARIES_LIMIT: u64 = 4096;
 
 /// Fails if nothing can be recorded, and otherwise says what cannot be seen.
@@ -218,12 +219,8 @@ impl<O: LiveSink> Session<O> {
     /// The longest to wait for a wake-up, if a new mapping could fail to cause one.
     fn poll_gap(&self) -> Option<Duration> {
         let last_new_ns = self.binaries.as_ref()?.last_new_ns();
-        let is_familiar = sys::monotonic_ns() > last_new_ns + FAMILIAR_AFTER_NS;
-        self.rings.has_silent_doorbell().then_some(if is_familiar {
-            FAMILIAR_PASS_GAP
-        } else {
-            PASS_GAP
-        })
+        let is_slow = sys::monotonic_ns() > last_new_ns + SLOW_AFTER_NS;
+        self.rings.has_silent_doorbell().then_some(if is_slow { SLOW_PASS_GAP } else { PASS_GAP })
     }
 
     fn drain(&mut self) {

@@ -34,7 +34,7 @@ impl ProcessNames {
     }
 
     /// The thread that its group is to be named after.
-    pub fn namesake(&self, thread: &Arc<Thread>, grouping: Grouping) -> Arc<Thread> {
+    pub fn naming_thread(&self, thread: &Arc<Thread>, grouping: Grouping) -> Arc<Thread> {
         let name = thread
             .pid
             .filter(|_| grouping == Grouping::Process)

@@ -61,7 +61,7 @@ impl PeriodSink {
         self.process_names.renew(sums.threads(), |tid| Some(self.model.thread(tid)?.comm));
         let process_names = self.process_names.clone();
         for row in sums.latency.iter_mut().flat_map(|report| &mut report.rows) {
-            row.thread = process_names.namesake(&row.thread, self.options.grouping);
+            row.thread = process_names.naming_thread(&row.thread, self.options.grouping);
         }
         let unix_ns = sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(span.end));
         let sent = self.output.try_send(Message::Period(Box::new(Period {

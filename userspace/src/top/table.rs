@@ -88,15 +88,15 @@ impl Table {
     ) -> Self {
         let Sums { rows: all, victims, .. } = &period.sums;
         let own = all.iter().find(|sums| sums.groups.grouping == grouping);
-        let namesake = |thread: &_| period.process_names.namesake(thread, grouping);
+        let naming_thread = |thread: &_| period.process_names.naming_thread(thread, grouping);
         let regrouped = (own.is_none() || grouping == Grouping::Process)
-            .then(|| Blame::regroup(victims, grouping, namesake));
+            .then(|| Blame::regroup(victims, grouping, naming_thread));
         let (mut groups, mut lines) =
             (Groups::new(grouping), Vec::<(Line, Option<&Victim>)>::new());
         for (group, row) in
             own.or(all.first()).iter().flat_map(|sums| sums.groups.all.iter().zip(&sums.rows))
         {
-            let Some(index) = groups.note(&namesake(&group.thread), Some(group.cpu)) else {
+            let Some(index) = groups.note(&naming_thread(&group.thread), Some(group.cpu)) else {
                 continue;
             };
             lines.resize_with(groups.all.len(), Default::default);

@@ -13,8 +13,8 @@ use crate::text::{duration, shortened};
 
 const VICTIMS_SHOWN: usize = 8;
 const REASONS_SHOWN: usize = 4;
-/// A victim with less than this fraction of the first's time would be too thin to see.
-const LEAST_SHARE: u64 = 100;
+/// A victim with less than the first's time divided by this would be too thin to see.
+const LEAST_SHARE_DIVISOR: u64 = 100;
 const GROUPINGS: [(Grouping, &str); 3] =
     [(Grouping::Cgroup, "By cgroup"), (Grouping::Comm, "By name"), (Grouping::Thread, "By thread")];
 
@@ -59,7 +59,7 @@ impl<'a> BlameViews<'a> {
     pub fn finish(self, coverage: Coverage) -> BlameData {
         let picture = |(blame, (grouping, title)): (Blame, (Grouping, _))| {
             let victims = blame.into_victims();
-            let least_ns = victims.first()?.ns / LEAST_SHARE;
+            let least_ns = victims.first()?.ns / LEAST_SHARE_DIVISOR;
             let shown = victims.iter().take(VICTIMS_SHOWN).filter(|victim| victim.ns >= least_ns);
             let victims: Vec<_> = shown.map(|victim| victim_data(victim, grouping)).collect();
             grouping.check_against(coverage).ok().map(|()| Picture { title, victims })

@@ -143,20 +143,20 @@ impl Blame {
         Self { groups, filter, counted, totals, totals_limit: PAIRS_LIMIT, blocked_ns: 0 }
     }
 
-    /// The same time in larger groups, which are named after what `namesake` gives for their threads.
+    /// The same time in larger groups, which are named after what `naming_thread` gives for their threads.
     pub fn regroup(
         threads: &[Victim],
         grouping: Grouping,
-        namesake: impl Fn(&Arc<Thread>) -> Arc<Thread>,
+        naming_thread: impl Fn(&Arc<Thread>) -> Arc<Thread>,
     ) -> Vec<Victim> {
         let mut blame = Self::new(grouping, Filter::default(), Counted::Waits);
         for Victim { thread, edges, .. } in threads {
-            let Some(victim) = blame.groups.note(&namesake(thread), None) else { continue };
+            let Some(victim) = blame.groups.note(&naming_thread(thread), None) else { continue };
             for edge in edges {
                 let culprit = edge
                     .culprit
                     .as_ref()
-                    .and_then(|(_, of)| blame.groups.note(&namesake(of), None));
+                    .and_then(|(_, of)| blame.groups.note(&naming_thread(of), None));
                 let key = Key::new((victim, &edge.waiter), culprit, &edge.longest);
                 let key = if edge.is_merged { key.merged() } else { key };
                 add(&mut blame.totals, key, &edge.waiter, &edge.longest, edge.ns);
