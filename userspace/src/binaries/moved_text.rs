@@ -1,6 +1,6 @@
 //! Finds program text that a process has copied to anonymous huge pages, as Node.js and MySQL can.
 //!
-//! /proc shows anonymous code there. It is known for the binary's by where it lies: the binary's other
+//! /proc shows anonymous code there. Its address identifies it as the binary's: the binary's other
 //! mappings say where it was loaded, and its program headers where its code then is.
 
 use super::layout::Layout;

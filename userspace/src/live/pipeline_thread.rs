@@ -79,7 +79,7 @@ impl<K: LiveSink> PipelineThread<K> {
     }
 
     pub fn empty_batch(&self) -> Batch {
-        // Spares left over from a backlog are dropped.
+        // Spare batches left over from a backlog are dropped.
         self.emptied.try_iter().last().unwrap_or_default()
     }
 

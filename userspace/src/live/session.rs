@@ -33,7 +33,7 @@ use crate::pipeline::{Finished, LivePipeline};
 use crate::sys;
 use crate::text::say;
 
-/// The least between two passes over the rings, or a storm of forks would wake us for every record.
+/// The least between two passes over the rings, or a burst of forks would wake us for every record.
 const PASS_GAP: Duration = Duration::from_millis(2);
 /// Between two passes while processes keep starting, and none has mapped a new binary for
 /// [`SLOW_AFTER_NS`].

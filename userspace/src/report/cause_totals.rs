@@ -19,7 +19,7 @@ enum Key {
     Name(CauseName, Comm),
 }
 
-/// One word is enough to spread them, and every waiting segment is looked up.
+/// Hashes only one field, since every waiting segment is looked up.
 impl Hash for Key {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {

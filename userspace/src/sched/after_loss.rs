@@ -17,7 +17,7 @@ use crate::host::cpus::CPU_LIMIT;
 
 impl<O: Observer> Model<O> {
     pub(super) fn on_loss(&mut self, cpu: u32, until_ns: u64) {
-        // One that is told after its end may have begun at any time.
+        // A loss that is reported after its end may have begun at any time.
         self.losses.add(if until_ns > self.now_ns { self.now_ns } else { 0 }..until_ns);
         if cpu < CPU_LIMIT && until_ns > self.now_ns {
             self.end_run_unseen(cpu, self.now_ns);

@@ -6,7 +6,7 @@
 //! only if
 //!
 //! - the task that ended it was busy for most of it, and not handing out work; or
-//! - the thread spends most of its blocked time on other kinds, and so is not in the place where it rests.
+//! - the thread spends most of its blocked time on other kinds, so this is not its usual idle wait.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -60,7 +60,7 @@ struct Tries {
     busy_since_ns: u64,
 }
 
-/// What a thread's earlier blocks say of its next.
+/// What is kept of a thread's earlier blocks, to judge its next.
 #[derive(Default)]
 pub struct BlockHistory {
     pub last_kind: Option<ResourceKind>,

@@ -1,4 +1,4 @@
-//! Who has used each disk of late.
+//! The processes that have recently used each disk.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

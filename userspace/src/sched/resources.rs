@@ -63,7 +63,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// The kernel says only that the time was taken since its last look, so it is put at the end.
+    /// The kernel says only that the time was taken since it last read the steal clock, so it is
+    /// put at the end.
     pub(super) fn on_steal(&mut self, stolen_ns: u64, cpu: u32) {
         let (now_ns, history) = (self.now_ns, self.cpus.of(cpu));
         let entry = history.current_tid.and_then(|tid| self.threads.entries.get_mut(tid));

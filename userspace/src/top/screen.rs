@@ -47,7 +47,7 @@ pub fn run(
             Action::Quit => return Ok(()),
         }
     }
-    // The screen goes when it is closed, so the last of `--count` periods is printed below the prompt.
+    // Closing the screen erases it, so the last of `--count` periods is printed below the prompt.
     let size = terminal.size()?;
     drop(terminal);
     let lines =

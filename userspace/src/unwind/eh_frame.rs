@@ -55,7 +55,7 @@ impl EhFrame {
         Some(read)
     }
 
-    /// gimli and framehop take on trust that each row is there, and points into the entries.
+    /// gimli and framehop do not check that each row is there, and points into the entries.
     fn is_index_sound(&self) -> Option<bool> {
         let index = EhFrameHdr::new(&self.index, LittleEndian).parse(&self.bases, 8).ok()?;
         let (table, mut last_start) = (index.table()?, 0);

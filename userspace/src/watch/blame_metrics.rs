@@ -1,7 +1,7 @@
 //! Waiting by the victim's cgroup and the culprit's, in a bounded number of series.
 //!
-//! A node has far more pairs of cgroups than series. A pair takes the place of the one that has counted
-//! least of late, so a neighbour that turns noisy gets a series however long `watch` has run.
+//! A node has far more pairs of cgroups than series. A pair takes the place of the one with the smallest
+//! recent total, so a neighbour that turns noisy gets a series however long `watch` has run.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::report::blame::Relation;
 use crate::sched::{Cause, CauseName, Interval, State};
 
 const SERIES_LIMIT: usize = 500;
-/// What a series has counted of late is halved this often. It is removed once nothing is left of that.
+/// A series' recent total is halved this often. The series is removed when that reaches zero.
 const HALF_LIFE_NS: u64 = 20_000_000_000;
 
 type Cgroup = Option<Arc<CgroupFacts>>;

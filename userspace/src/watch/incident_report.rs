@@ -21,7 +21,7 @@ use crate::text::duration;
 
 const DELAYS_EXPLAINED: usize = 5;
 
-/// The folder knows our incidents by how this begins, so its first keys must stay first.
+/// `IncidentFolder` recognises our incidents by how this begins, so its first keys must stay first.
 #[derive(Serialize)]
 struct Report {
     incident: Incident,

@@ -216,7 +216,7 @@ impl Bottleneck {
     }
 }
 
-/// Joins pieces of one end that together are no longer than their age, so that detail fades with it.
+/// Joins pieces of one end that together are no longer than their age, so older time has less detail.
 #[cold]
 fn merge_older(pieces: &mut Vec<Piece>, now_ns: u64) {
     let mut kept: Vec<Piece> = Vec::with_capacity(PIECES_LIMIT + ENDS_LIMIT);

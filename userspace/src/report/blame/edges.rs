@@ -22,7 +22,7 @@ pub enum Counted {
     WaitsAndBlocks,
 }
 
-/// Whose doing it is, as the victim sees it.
+/// How the culprit is related to the victim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Relation {
@@ -93,7 +93,7 @@ struct Key {
     detail_hash: Option<u64>,
 }
 
-/// One word is enough to spread them, and every waiting segment is looked up.
+/// Hashes only one word, since every waiting segment is looked up.
 impl Hash for Key {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -1,5 +1,5 @@
-//! Chooses the frames of a stack to show. The application's own say most, and lie beyond the kernel's
-//! and the C library's.
+//! Chooses the frames of a stack to show. The application's own are the most useful, and come after
+//! the kernel's and the C library's.
 
 use crate::symbols::{Frame, TRUNCATED};
 use crate::text::file_name;
