@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::host::cgroup::{Cgroup, pids_within};
+use crate::host::cgroup::pids_within;
+use crate::host::cgroup_target::Cgroup;
 use crate::host::process::Proc;
 use crate::sys::descriptor_path;
 use crate::uprobes::Scope;

@@ -12,7 +12,7 @@ use super::values;
 use crate::capture::target::Target;
 use crate::format::record::TaskId;
 use crate::format::side_band::Comm;
-use crate::host::cgroup;
+use crate::host::cgroup_target;
 use crate::host::cpus::CpuSet;
 use crate::host::process::Proc;
 use crate::nearest;
@@ -46,7 +46,7 @@ impl ThreadArguments {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             comms: names.map(|name| Comm::new(name).bytes().to_vec()).collect(),
-            cgroups: self.cgroup.iter().map(|name| cgroup::pattern(name)).collect(),
+            cgroups: self.cgroup.iter().map(|name| cgroup_target::pattern(name)).collect(),
             ..Filter::default()
         }
     }
@@ -59,10 +59,10 @@ impl ThreadArguments {
         Target::threads(filter.tids.clone())?;
         for (name, pattern) in self.cgroup.iter().zip(&filter.cgroups) {
             ensure!(
-                pattern.has_wildcard() || !cgroup::folders_matching(pattern).is_empty(),
+                pattern.has_wildcard() || !cgroup_target::folders_matching(pattern).is_empty(),
                 "the cpu controller has no cgroup {}; {}",
                 Printable::path(name),
-                cgroup::question(name).unwrap_or(
+                cgroup_target::question(name).unwrap_or(
                     "give -G a path that /proc/PID/cgroup shows, or the name of a pod, container or unit, ending in * if that is yet to start".to_owned()
                 )
             );

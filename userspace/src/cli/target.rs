@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::values;
 use crate::capture::target::Target;
-use crate::host::cgroup::Cgroup;
+use crate::host::cgroup_target::Cgroup;
 use crate::host::cpus::CpuSet;
 use crate::text::say;
 

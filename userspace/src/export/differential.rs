@@ -12,13 +12,11 @@ use super::folded::weights_by_path;
 use super::gather::gather;
 use super::request::{ProfileKind, Request};
 use crate::format::attr::field;
+use crate::report::diff::{STANDARD_ERRORS, USUAL_SHARE};
 use crate::saved::replay::Replay;
 use crate::symbols::Symbols;
 use crate::text::shortened;
 
-/// Two runs of one load differ by up to this share of a frame's time.
-const USUAL_SHARE: f64 = 0.25;
-const STANDARD_ERRORS: f64 = 3.0;
 /// Of the whole picture. A smaller difference is never coloured, and a larger one that halves or doubles
 /// a frame always is.
 const LEAST_SHARE: f64 = 0.02;

@@ -4,6 +4,7 @@ pub mod btf;
 pub mod cgroup;
 pub mod cgroup_paths;
 pub mod cgroup_pattern;
+pub mod cgroup_target;
 pub mod checks;
 pub mod container_ids;
 pub mod container_names;

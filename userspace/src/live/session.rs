@@ -27,7 +27,7 @@ use crate::format::writer::Style;
 use crate::host::checks::Status;
 use crate::host::kernel::Kallsyms;
 use crate::host::process::WantedMaps;
-use crate::host::{checks, description, kernel};
+use crate::host::{checks, description, kernel, limits};
 use crate::output::recording::{FileTemplate, KernelLayout};
 use crate::pipeline::{Finished, LivePipeline};
 use crate::sys;
@@ -54,6 +54,16 @@ pub fn preflight(is_quiet: bool) -> Result<()> {
         say!("perfweave: {}", line(limited));
     }
     Ok(())
+}
+
+/// The start of a command that runs until it is stopped, in little memory.
+pub fn prepare_long_run(takes_triggers: bool, is_quiet: bool) -> Result<Signals> {
+    sys::share_heap();
+    Signals::catch_unused()?;
+    let signals = Signals::catch(takes_triggers)?;
+    preflight(is_quiet)?;
+    limits::raise();
+    Ok(signals)
 }
 
 /// What a sink is made from.

@@ -25,7 +25,7 @@ pub enum Arrival {
 impl Signals {
     /// From now on, no signal that has no meaning here ends the process. They are caught and not
     /// ignored, so that a command which we launch gets their usual actions.
-    pub fn disarm_strays() -> io::Result<()> {
+    pub fn catch_unused() -> io::Result<()> {
         // A limit on file size is then an error from write, like a full disk.
         let named = [
             libc::SIGXFSZ,
@@ -36,8 +36,8 @@ impl Signals {
             libc::SIGVTALRM,
             libc::SIGPROF,
         ];
-        let strays = named.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
-        strays
+        let unused = named.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+        unused
             .filter(|&number| !is_ignored(number))
             .try_for_each(|number| signal(SignalKind::from_raw(number)).map(drop))
     }

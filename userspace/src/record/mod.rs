@@ -40,7 +40,7 @@ pub const BUDGET: Budget = Budget {
 
 /// Returns the exit status.
 pub async fn run(options: &Options) -> Result<u8> {
-    Signals::disarm_strays()?;
+    Signals::catch_unused()?;
     session::preflight(options.is_quiet)?;
     let former_limits = limits::raise();
     let plan = Plan::new(&options.capture)?;

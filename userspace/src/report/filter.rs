@@ -85,6 +85,13 @@ impl Filter {
             && self.cgroups.is_empty())
     }
 
+    /// A recorder's own threads wait for each other between batches, so some views leave them out unless they
+    /// are asked for.
+    #[inline]
+    pub fn is_unasked_recorder(&self, thread: &Thread) -> bool {
+        !self.has_thread_filter() && thread.comm.is_perfweave()
+    }
+
     /// Whether it leaves nothing out.
     pub fn is_empty(&self) -> bool {
         !self.has_thread_filter() && self.cpus.is_none() && self.window == (0..u64::MAX)

@@ -26,10 +26,8 @@ use tokio::sync::oneshot;
 
 use crate::capture::sampling::Rate;
 use crate::capture::target::Target;
-use crate::host::limits;
 use crate::live::plan::Plan;
 use crate::live::session::{self, Session};
-use crate::live::signals::Signals;
 use crate::live::{Budget, Capture};
 use crate::sys;
 pub use period::{Options, Output};
@@ -44,11 +42,7 @@ const BACKLOG_LIMIT: usize = 16;
 const QUIT_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 pub async fn run(options: Options) -> Result<()> {
-    sys::share_heap();
-    Signals::disarm_strays()?;
-    let mut signals = Signals::catch(false)?;
-    session::preflight(true)?;
-    limits::raise();
+    let mut signals = session::prepare_long_run(false, true)?;
     let capture = capture(&options);
     let (plan, (sender, messages)) = (Plan::new(&capture)?, mpsc::sync_channel(BACKLOG_LIMIT));
     let mut session = Session::start(&capture, &plan, |start| {

@@ -30,10 +30,8 @@ use indicatif::HumanCount;
 
 use crate::capture::sampling::Rate;
 use crate::capture::target::Target;
-use crate::host::limits;
 use crate::live::plan::Plan;
 use crate::live::session::Session;
-use crate::live::signals::Signals;
 use crate::live::{Capture, NAMING_MIN, session};
 use crate::text::{Printable, count, duration, say};
 use crate::uprobes::Uprobes;
@@ -47,12 +45,8 @@ use saver::Saver;
 use watcher::Watcher;
 
 pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
-    sys::share_heap();
+    let mut signals = session::prepare_long_run(true, false)?;
     progress::turn_off();
-    Signals::disarm_strays()?;
-    let mut signals = Signals::catch(true)?;
-    session::preflight(false)?;
-    limits::raise();
     let Rules { threshold_ns, blocked_ns, slow_request_ns, .. } = options.rules;
     // A block of a tenth of an incident's length is worth a name, and under --full a stack.
     let tenth = |ns: u64| Duration::from_nanos(ns / 10).max(NAMING_MIN);

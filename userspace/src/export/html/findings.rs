@@ -8,8 +8,8 @@ use crate::sched::{Cause, CauseName};
 use crate::text::{count, duration};
 
 const THREADS_NAMED: usize = 3;
-/// A thread that waited less than this share of what the first did is not worth a sentence.
-const LEAST_SHARE: u64 = 20;
+/// A thread that waited less than this much of what the first did is not worth a sentence.
+const LEAST_PERCENT: u64 = 5;
 
 /// The most important first.
 pub fn in_words(
@@ -28,7 +28,7 @@ pub fn in_words(
     if let Some(request) = worst_request {
         findings.insert(0, format!("The slowest request: {}.", text::sentence(request)));
     }
-    let least_ns = rows.first().map_or(0, |first| first.wait_ns / LEAST_SHARE);
+    let least_ns = rows.first().map_or(0, |first| first.wait_ns / (100 / LEAST_PERCENT));
     findings.extend(
         rows.iter().take(THREADS_NAMED).filter(|row| row.wait_ns > least_ns).filter_map(of_thread),
     );
@@ -58,7 +58,7 @@ fn of_thread(row: &Row) -> Option<String> {
         describe::thread(&row.thread) + &describe::of_its_cgroup(&row.thread),
         duration(row.wait_ns),
         duration(row.run_ns),
-        (ns as f64 * 100.0 / row.wait_ns as f64).floor(),
+        describe::percent(ns, row.wait_ns),
         idle.map_or(String::new(), |idle| format!(
             " In its longest wait it was {}.",
             describe::idle_cpu(idle)

@@ -158,10 +158,8 @@ impl<'a> Bottlenecks<'a> {
         counted: (u64, u64),
         waker: Option<&Arc<Thread>>,
     ) {
-        // The recorder's own threads wait for each other between batches.
-        let is_counted = counted.0 > 0
-            && self.filter.admits(thread)
-            && (self.filter.has_thread_filter() || !thread.comm.is_perfweave());
+        let is_counted =
+            counted.0 > 0 && self.filter.admits(thread) && !self.filter.is_unasked_recorder(thread);
         let pieces = self.pieces.entry(thread.serial).or_default();
         for (end, ns) in self.ends.drain(..).filter(|&(_, ns)| ns > 0) {
             if is_counted && end.key() != thread.serial {

@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::series::Estimate;
 
 /// Two runs of one load differ by up to this share of the larger, however steady each is.
-const USUAL_SHARE: f64 = 0.25;
-const STANDARD_ERRORS: f64 = 3.0;
+pub const USUAL_SHARE: f64 = 0.25;
+pub const STANDARD_ERRORS: f64 = 3.0;
 /// A figure that rests on few events is still shown if it is this many times the other.
 const STRIKING_RATIO: f64 = 5.0;
 

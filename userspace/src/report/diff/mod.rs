@@ -9,6 +9,6 @@ mod series;
 mod side;
 pub mod text;
 
-pub use change::Verdict;
+pub use change::{STANDARD_ERRORS, USUAL_SHARE, Verdict};
 pub use compare::{DiffReport, check_comparable};
 pub use side::Side;

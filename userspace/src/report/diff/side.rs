@@ -77,8 +77,9 @@ impl Side {
             .with_context(|| format!("cannot compare {name}"))?;
         let mut latency = views.latencies.into_report(coverage, lost);
         // The recorder's own start-up weighs more in a shorter recording.
-        let hides_recorder = grouping == Grouping::Comm && !filter.has_thread_filter();
-        latency.rows.retain(|row| !(hides_recorder && row.thread.comm.is_perfweave()));
+        latency
+            .rows
+            .retain(|row| grouping != Grouping::Comm || !filter.is_unasked_recorder(&row.thread));
         let duration_ns = latency.extent.duration_ns();
         let remedy = match filter.window == Filter::default().window {
             true => "record for longer",

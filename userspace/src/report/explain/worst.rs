@@ -181,8 +181,7 @@ impl<'a> WorstDelays<'a> {
         {
             self.insert(rank, delay);
         }
-        // The recorder's own threads block between batches, and count only if they are named.
-        if !filter.has_thread_filter() && thread.comm.is_perfweave() {
+        if filter.is_unasked_recorder(thread) {
             return;
         }
         let counts = match block.verdict {

@@ -1,0 +1,101 @@
+//! From what was typed after `-G` to the cgroups of this machine, or to a pattern for a recording's.
+
+use std::fs::File;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::cgroup::{Hierarchy, children, id_of};
+use super::cgroup_pattern::{CgroupPattern, spelling};
+use super::container_names::{NameLookup, Names};
+use crate::nearest;
+use crate::text::Printable;
+
+/// Visits the cpu controller's cgroups, each with its folder, path and names. `visit` says whether to go on
+/// below it.
+fn walk(mut visit: impl FnMut(&Path, &[u8], [&[u8]; 3]) -> bool) {
+    let Some(hierarchy) = Hierarchy::of_cpu() else { return };
+    let (mut unvisited, mut lookup) = (vec![hierarchy.root()], NameLookup::under("/"));
+    while let Some(folder) = unvisited.pop() {
+        let path = hierarchy.path(&folder).unwrap_or_default();
+        let Names { namespace, pod, container } = lookup.names_of(&path);
+        if visit(&folder, &path, [&namespace, &pod, &container]) {
+            unvisited.extend(children(&folder));
+        }
+    }
+}
+
+/// The folders of the cpu controller's cgroups that match, without their descendants.
+pub fn folders_matching(pattern: &CgroupPattern) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    walk(|folder, path, names| {
+        let is_match = pattern.matches(path, names);
+        found.extend(is_match.then(|| folder.to_owned()));
+        !is_match
+    });
+    found
+}
+
+/// Offers the cgroups of this machine whose names are nearest to one that it lacks.
+pub fn question(typed: &Path) -> Option<String> {
+    let mut spellings = Vec::new();
+    walk(|_, path, names| {
+        spellings.push(spelling(path, names));
+        true
+    });
+    nearest::question(typed.as_os_str().as_bytes(), spellings)
+}
+
+pub struct Cgroup {
+    pub hierarchy: &'static Hierarchy,
+    pub folder: File,
+    pub id: u64,
+}
+
+impl Cgroup {
+    /// Takes the cgroup's folder, its path as /proc/PID/cgroup shows it here or on the host, or a name
+    /// that only it has.
+    pub fn find(name: &Path) -> Result<Self> {
+        let open = |hierarchy, folder: &Path| {
+            Some(Self { hierarchy, id: id_of(folder)?, folder: File::open(folder).ok()? })
+        };
+        let by_path = |of: &'static Hierarchy| open(of, &of.folders_named(name).next()?);
+        if let Some(cgroup) = Hierarchy::all().iter().find_map(by_path) {
+            return Ok(cgroup);
+        }
+        let (typed, named, name) = (name, folders_matching(&pattern(name)), Printable::path(name));
+        if let several @ 2.. = named.len() {
+            bail!(
+                "{name} names {several} cgroups, and only one can be the target; give -G NAMESPACE/POD, or a path"
+            );
+        }
+        let hint = match Hierarchy::all().iter().any(Hierarchy::is_whole) {
+            true => "",
+            false => ", or add CAP_DAC_READ_SEARCH to see beyond this container's",
+        };
+        Hierarchy::of_cpu().zip(named.first()).and_then(|(of, folder)| open(of, folder)).with_context(|| {
+            let remedy = question(typed).unwrap_or(format!(
+                "give -G a path that /proc/PID/cgroup shows, a folder under /sys/fs/cgroup, or the name of a pod, container or unit{hint}"
+            ));
+            format!("there is no cgroup {name}; {remedy}")
+        })
+    }
+}
+
+/// What `-G` selects in a recording.
+pub fn pattern(typed: &Path) -> CgroupPattern {
+    CgroupPattern::new(typed.as_os_str().as_bytes(), recorded_paths(typed))
+}
+
+/// What a recording may call the cgroup. It need not exist on this machine.
+fn recorded_paths(name: &Path) -> Vec<Vec<u8>> {
+    let here = Hierarchy::all().iter().find_map(|of| of.path(&of.folders_named(name).next()?));
+    let as_given = Path::new("/").join(name).components().collect::<PathBuf>();
+    let as_given = as_given.into_os_string().into_vec();
+    // In a namespace, `/` is its root, and must not take in the whole machine too.
+    match here {
+        Some(here) if as_given == b"/" => vec![here],
+        here => here.into_iter().chain([as_given]).collect(),
+    }
+}
