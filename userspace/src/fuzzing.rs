@@ -1,6 +1,8 @@
 //! What the fuzz targets and the property tests do with arbitrary bytes. Any panic is a fault.
 
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use crate::event::{MappedFile, Mapping};
@@ -13,11 +15,13 @@ use crate::format::side_band::{FileId, PROT_READ_EXEC, Span};
 use crate::format::tracing;
 use crate::format::user_stack::abi;
 use crate::format::writer::Style;
-use crate::report::Filter;
+use crate::report::blame::{BlameReport, Counted};
 use crate::report::diff::{DiffReport, Side};
 use crate::report::groups::Grouping;
 use crate::report::latency::Latencies;
+use crate::report::{Filter, unmatched};
 use crate::saved::SavedFile;
+use crate::saved::archive::Archive;
 use crate::saved::check::check;
 use crate::saved::repair::{Request, repair};
 use crate::saved::replay::Replay;
@@ -80,6 +84,10 @@ pub fn recording(bytes: &[u8]) {
         let mut symbols = no_symbols();
         let _ = export::write(&request, &mut symbols, &mut std::io::sink());
     }
+    let (opened, filter) = (file.opened(), Filter::default());
+    opened.command_line();
+    let _ = BlameReport::read(&opened, Grouping::Cgroup, &filter, Counted::WaitsAndStalls);
+    let _ = unmatched::reason(&file, &Filter { comms: vec![b"absent".into()], ..filter });
     let side = || Side::read(&file.opened(), Grouping::Comm, &Filter::default());
     let _ = side().and_then(|before| DiffReport::new([before, side()?]));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
@@ -104,6 +112,7 @@ pub fn binary(bytes: &[u8]) {
     const START: u64 = 0x10_0000;
     crate::symbols::name_addresses_in(bytes);
     crate::uprobes::find_sites_in(bytes);
+    crate::binaries::variables::name_variables_in(&in_memory(bytes));
     let span =
         Span { start: START, end: 2 * START, file_offset: 0, protection: PROT_READ_EXEC, flags: 0 };
     let file = Arc::new(MappedFile {
@@ -134,7 +143,7 @@ pub fn binary(bytes: &[u8]) {
     }
 }
 
-/// The smaller parsers, each given the same bytes.
+/// The smaller binary parsers, each given the same bytes.
 pub fn metadata(bytes: &[u8]) {
     for format in tracing::parse(bytes) {
         let field = format.field("prev_comm");
@@ -146,10 +155,34 @@ pub fn metadata(bytes: &[u8]) {
     }
     BuildIdEntry::parse_all(bytes).for_each(drop);
     crate::host::process::MapsLine::parse(bytes);
-    let _ = crate::binaries::jit::copy_map(bytes, &mut in_memory(&[]));
     crate::host::kernel::Kallsyms(String::from_utf8_lossy(bytes).into()).layout(&["__schedule"]);
     crate::binaries::elf::inspect(bytes);
     if let Some(id) = crate::format::build_id::BuildId::new(bytes) {
         let _ = crate::binaries::elf::stamp(&in_memory(bytes), id);
     }
+}
+
+/// Takes the bytes for an archive, and for the tar file inside one, since few changes survive zstd's checksum.
+pub fn archive(bytes: &[u8]) {
+    for packed in [bytes, &zstd::encode_all(bytes, 1).unwrap()] {
+        let Ok(Some(archive)) = Archive::unpack(&in_memory(packed)) else { continue };
+        assert!(archive.stored.keys().all(|name| name.split('/').all(|part| part != "..")));
+    }
+}
+
+/// The parsers of what users, runtimes and the kernel write as text. Those that compare two texts get the bytes
+/// before and after the first NUL.
+pub fn text(bytes: &[u8]) {
+    let mut parts = bytes.split(|&byte| byte == 0);
+    let [first, second] = [(); 2].map(|()| parts.next().unwrap_or_default());
+    crate::uprobes::parse_as_each(
+        &String::from_utf8_lossy(first),
+        &String::from_utf8_lossy(second),
+    );
+    crate::host::parse_as_each(first, second);
+    crate::nearest::question(first, [second.into()]);
+    crate::symbols::name_addresses_by_perf_map(bytes);
+    let _ = crate::binaries::jit::copy_map(bytes, &mut in_memory(&[]));
+    let words = bytes.split(|&byte| byte == 0).map(|word| OsStr::from_bytes(word).to_owned());
+    crate::cli::parse_recorded_command_line(words.collect());
 }

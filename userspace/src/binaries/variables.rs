@@ -86,3 +86,13 @@ impl Variables {
         })
     }
 }
+
+/// For the fuzz targets.
+#[cfg(any(test, fuzzing))]
+pub fn name_variables_in(binary: &File) {
+    if let Some(Variables { layout, end_address, .. }) = Variables::new(binary) {
+        for sixteenths in 0..16 {
+            Variables::find(&layout, binary, end_address / 16 * sixteenths);
+        }
+    }
+}

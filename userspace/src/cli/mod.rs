@@ -122,3 +122,9 @@ pub fn main() -> ExitCode {
         ERROR
     }))
 }
+
+/// For the fuzz targets.
+#[cfg(any(test, fuzzing))]
+pub fn parse_recorded_command_line(words: Vec<std::ffi::OsString>) {
+    not_shown::with_full(words);
+}

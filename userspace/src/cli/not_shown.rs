@@ -47,7 +47,7 @@ pub fn full_command(file: &Opened) -> String {
     format!("{sudo}perfweave {}", arguments.as_deref().unwrap_or(USUAL_ARGUMENTS))
 }
 
-fn with_full(command_line: Vec<OsString>) -> Option<String> {
+pub(super) fn with_full(command_line: Vec<OsString>) -> Option<String> {
     let bytes: usize = command_line.iter().map(|word| word.len() + 1).sum();
     (bytes <= BYTES_LIMIT).then_some(())?;
     let recorders = Command::new("perfweave")

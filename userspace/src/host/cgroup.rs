@@ -176,4 +176,3 @@ pub fn pids_within(folder: &Path) -> Vec<u32> {
     let below = children(folder).flat_map(|child| pids_within(&child));
     pids_in(folder).into_iter().chain(below).collect()
 }
-

@@ -119,6 +119,8 @@ proptest! {
         flips.iter().for_each(|(place, bits)| *place.get_mut(&mut bytes) ^= bits);
         fuzzing::recording(&bytes);
         fuzzing::metadata(&bytes);
+        fuzzing::archive(&bytes);
+        fuzzing::text(&bytes);
     }
 }
 

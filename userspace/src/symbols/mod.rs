@@ -33,3 +33,12 @@ pub fn name_addresses_in(binary: &[u8]) {
         }
     }
 }
+
+/// For the fuzz targets.
+#[cfg(any(test, fuzzing))]
+pub fn name_addresses_by_perf_map(list: &[u8]) {
+    for limit_bytes in [u64::MAX, list.len() as u64 / 2] {
+        let map = jit_map::JitMap::read(crate::sys::memory_file(list).unwrap(), limit_bytes);
+        (0..64).for_each(|bit| _ = map.name_at(1 << bit));
+    }
+}

@@ -78,7 +78,11 @@ pub fn of_usdt(file: &ProbedFile, probe: &UsdtProbe, index: usize) -> Result<Arg
 }
 
 /// As in `-4@16(%rbp)`. `variable` finds a symbol.
-fn parse(text: &str, machine: u16, variable: impl Fn(&str) -> Option<Operand>) -> Option<Argument> {
+pub(super) fn parse(
+    text: &str,
+    machine: u16,
+    variable: impl Fn(&str) -> Option<Operand>,
+) -> Option<Argument> {
     let (size, place) = text.split_once('@').unwrap_or(("8", text));
     let size: i32 =
         size.parse().ok().filter(|size: &i32| [1, 2, 4, 8].contains(&size.unsigned_abs()))?;

@@ -147,3 +147,15 @@ pub fn find_sites_in(binary: &[u8]) {
         let _ = arguments::of_usdt(&probed, probe, 0);
     }
 }
+
+/// For the fuzz targets.
+#[cfg(any(test, fuzzing))]
+pub fn parse_as_each(first: &str, second: &str) {
+    let _ = (Spec::parse(first.as_ref()), first.parse::<Label>());
+    let wanted = names::WantedName::new(first);
+    let _ = (wanted.fit(second), wanted.admits_parameters(second), names::written(second));
+    wanted.nearest(&BTreeSet::from([second.to_owned()]));
+    for machine in [object::elf::EM_X86_64, object::elf::EM_AARCH64] {
+        arguments::parse(first, machine, |_| None);
+    }
+}
