@@ -57,14 +57,18 @@ impl Throttles {
         }
         let (wait, refill_ns) = (wait_of(record), last_refill_ns(record));
         let key = (record.header.cpu, record.queue_cgroup_id);
+        let ends_at_refill = wait.contains(&refill_ns) && wait.end - refill_ns < PROMPT_NS;
         // A total that is met for the first time may be old.
-        let is_fresh = record.left_throttled != 0
-            || (wait.contains(&refill_ns) && wait.end - refill_ns < PROMPT_NS);
+        let is_fresh = record.left_throttled != 0 || ends_at_refill;
         let first = (if is_fresh { 0 } else { record.total_ns }, 0);
         let (total_ns, start_ns) = self.queues.entry(key).or_insert(first);
         if let grown_ns @ 1.. = record.total_ns.saturating_sub(*total_ns) {
             let end_ns = if wait.contains(&refill_ns) { refill_ns } else { wait.end };
-            (*total_ns, *start_ns) = (record.total_ns, end_ns.saturating_sub(grown_ns));
+            // The growth also has earlier throttles that no wait ended on this CPU to show.
+            let earliest_ns = wait.start.min(refill_ns.saturating_sub(record.period_ns) + 1);
+            let earliest_ns = if ends_at_refill { earliest_ns } else { 0 };
+            (*total_ns, *start_ns) =
+                (record.total_ns, end_ns.saturating_sub(grown_ns).max(earliest_ns));
         }
         *start_ns
     }
@@ -138,11 +142,18 @@ mod tests {
         let mut throttles = Throttles::default();
         let mut span = |wait, total: u64| {
             let (total_ns, queue_cgroup_id) = (total * MS, 7);
-            span(&mut throttles, lifecycle::Throttle { total_ns, queue_cgroup_id, ..record(wait) })
+            let mut record = lifecycle::Throttle { total_ns, queue_cgroup_id, ..record(wait) };
+            // A switch-in comes a little after the refill that causes it.
+            (record.header.time_ns, record.wait_ns) =
+                (record.header.time_ns + 1, record.wait_ns + 1);
+            span(&mut throttles, record)
         };
         assert_eq!(span(810..830, 5000), None, "all of it predates the recording");
         assert_eq!(span(910..1003, 5070), Some(930..1000));
         assert_eq!(span(950..1009, 5070), Some(950..1000));
         assert_eq!(span(1090..1100, 5070), None);
+        assert_eq!(span(1450..1500, 5400), Some(1450..1500), "earlier ones went unseen");
+        assert_eq!(span(1470..1504, 5400), Some(1470..1500));
+        assert_eq!(span(1920..1950, 5700), None, "it ended without a refill");
     }
 }
