@@ -160,26 +160,6 @@ impl<O: Observer> Model<O> {
         self.cpus.limit_each_to(bytes);
     }
 
-    /// The waits that have lasted [`Observer::long_wait_ns`] at `time_ns` and go on. Every event
-    /// before `time_ns` must have been pushed.
-    pub fn ongoing_long_waits(&mut self, time_ns: u64) -> Vec<LongWait> {
-        let latest_ns = time_ns.saturating_sub(self.observer.long_wait_ns());
-        let is_long = |entry: &&Entry| {
-            matches!(entry.status, Status::Runnable { .. })
-                && entry.since_ns < latest_ns
-                && self.is_whole(entry)
-        };
-        let entries = self.threads.entries.values().filter(is_long);
-        let tids: Vec<_> = entries.map(|entry| entry.thread.tid).collect();
-        let long_wait = |tid| {
-            let entry = self.threads.entries.get(tid)?;
-            let cpu = self.splitter.split(entry, time_ns, None, &mut self.cpus)?.cpu;
-            let (thread, since_ns) = (entry.thread.clone(), entry.since_ns);
-            Some(LongWait { thread, cpu, since_ns, wait: since_ns..time_ns })
-        };
-        tids.into_iter().filter_map(long_wait).collect()
-    }
-
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
         self.threads.entries.get(tid).map(|entry| &*entry.thread)
     }

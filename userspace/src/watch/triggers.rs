@@ -354,7 +354,7 @@ mod tests {
             if let 1 | 10 = second {
                 model.push(&waking(second * SECOND_NS - SECOND_NS / 2, 100 + second as u32));
             }
-            let waits = model.ongoing_long_waits(second * SECOND_NS);
+            let waits = model.ongoing_long_waits(second * SECOND_NS, |_| true);
             model.observer.note_ongoing(waits);
         }
         let raised = model

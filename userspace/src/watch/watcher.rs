@@ -124,12 +124,12 @@ impl Watcher {
     }
 
     fn check_ongoing_waits(&mut self, now_ns: u64) {
-        let mut waits = self.model.ongoing_long_waits(now_ns);
-        let detector = &mut self.model.observer;
         // A wait whose end went unrecorded looks the same, so /proc must agree. One that has only
         // just ended is reported by the model at its switch-in.
         let is_runnable =
             |tid| tid & perfweave_abi::OUTSIDER != 0 || Proc::mounted().state(tid) == Some('R');
+        let mut waits = self.model.ongoing_long_waits(now_ns, is_runnable);
+        let detector = &mut self.model.observer;
         waits.retain(|wait| {
             detector.is_saved(wait).is_some()
                 || (detector.watches(&wait.thread) && is_runnable(wait.thread.tid))
