@@ -179,9 +179,9 @@ fn print(report: &DiffReport, top: usize, files: &[Opened; 2]) -> io::Result<()>
     let coverages = report.sides.each_ref().map(|side| side.latency.coverage);
     let compares_interrupts = coverages.iter().any(|of| of.has_interrupts);
     for (file, has) in files.iter().zip(coverages) {
-        if !has.has_block_kinds || compares_interrupts && !has.has_interrupts {
-            let (name, command) = (Printable::path(&file.path), not_shown::full_command(file));
-            writeln!(out, "To record what {name} lacks: {command}")?;
+        let lacks_some = !has.has_block_kinds || compares_interrupts && !has.has_interrupts;
+        if let Some(command) = not_shown::full_command(file).filter(|_| lacks_some) {
+            writeln!(out, "To record what {} lacks: {command}", Printable::path(&file.path))?;
         }
     }
     out.flush()

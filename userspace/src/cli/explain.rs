@@ -21,6 +21,8 @@ Examples:
   perfweave explain -t 1234 --span 812.2,812.5
                                              all that it did then, following its wakers";
 
+const NO_DELAY: &str = "No delay matches.";
+
 /// Split the worst delays among their causes
 ///
 /// A delay runs from a thread's wake-up or preemption until it is on a CPU. Its parts add up to it
@@ -80,14 +82,14 @@ impl Arguments {
         let query = Query { filter, worst: self.worst, per_thread: None, blocks };
         let mut delays = Delays::new(&replay, &query, &mut symbols)?;
         // An error in the middle of the JSON would be worse than none of it.
-        let is_empty = delays.read_first_page()? == 0;
+        let is_unmatched =
+            delays.read_first_page()? == 0 && warn_if_unmatched(&file, &query.filter)?;
         if self.shown.json {
             print_json(&json::streamed(delays, self.shown.depth))?;
+        } else if is_unmatched {
+            writeln!(io::stdout(), "{NO_DELAY}")?;
         } else {
             print(delays, &replay, &query, self.shown.depth)?;
-        }
-        if is_empty {
-            warn_if_unmatched(&file, &query.filter)?;
         }
         Ok(FINE)
     }
@@ -97,7 +99,7 @@ fn print(mut delays: Delays, replay: &Replay, query: &Query, depth: Option<usize
     let mut out = BufWriter::new(io::stdout().lock());
     let mut listed = delays.by_ref().peekable();
     if listed.peek().is_none() {
-        writeln!(out, "No delay matches.")?;
+        writeln!(out, "{NO_DELAY}")?;
     }
     for (index, delay) in listed.enumerate() {
         if index > 0 {

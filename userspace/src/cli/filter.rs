@@ -88,10 +88,9 @@ fn warn_of_absent_names(wanted: &[Vec<u8>]) {
     }
 }
 
-/// Says why the filter selects nothing in the file, if that is so.
-pub fn warn_if_unmatched(file: &SavedFile, filter: &Filter) -> Result<()> {
-    unmatched::reason(file, filter)?.inspect(|reason| say!("perfweave: {reason}"));
-    Ok(())
+/// Says why the filter selects nothing in the file, and returns whether that is so.
+pub fn warn_if_unmatched(file: &SavedFile, filter: &Filter) -> Result<bool> {
+    Ok(unmatched::reason(file, filter)?.inspect(|reason| say!("perfweave: {reason}")).is_some())
 }
 
 #[derive(clap::Args)]

@@ -31,23 +31,25 @@ const REPLACED: [&str; 9] = [
 /// The command is one line, so that it can be pasted.
 pub fn lines(spots: &[BlindSpot], file: &Opened) -> Vec<String> {
     let Some(sentence) = BlindSpot::sentence(spots) else { return Vec::new() };
-    vec![terminal::wrapped(&sentence), format!("To record that too: {}", full_command(file))]
+    let command = full_command(file).map(|command| format!("To record that too: {command}"));
+    [terminal::wrapped(&sentence)].into_iter().chain(command).collect()
 }
 
 pub fn print(out: &mut impl Write, spots: &[BlindSpot], file: &Opened) -> io::Result<()> {
     lines(spots, file).iter().try_for_each(|line| writeln!(out, "{line}"))
 }
 
-/// The command that made the file, with `--full`.
-pub fn full_command(file: &Opened) -> String {
-    // Only root can record, and only root's files are read under sudo.
+/// The command that made the file, with `--full`. `None` if it had that, and so the kernel lacks the rest.
+pub fn full_command(file: &Opened) -> Option<String> {
+    // Only root can record, and root's own files are read under sudo.
     let sudo = if rustix::process::geteuid().is_root() { sudo() } else { "sudo " };
-    let arguments =
-        Some(file.command_line()).filter(|_| file.is_by_perfweave()).and_then(with_full);
-    format!("{sudo}perfweave {}", arguments.as_deref().unwrap_or(USUAL_ARGUMENTS))
+    let again = Some(file.command_line()).filter(|_| file.is_by_perfweave()).and_then(with_full);
+    let (arguments, was_full) = again.unwrap_or((USUAL_ARGUMENTS.to_owned(), false));
+    (!was_full).then(|| format!("{sudo}perfweave {arguments}"))
 }
 
-pub(super) fn with_full(command_line: Vec<OsString>) -> Option<String> {
+/// The arguments, and whether they ask for no more than those of `command_line` did.
+pub(super) fn with_full(command_line: Vec<OsString>) -> Option<(String, bool)> {
     let bytes: usize = command_line.iter().map(|word| word.len() + 1).sum();
     (bytes <= BYTES_LIMIT).then_some(())?;
     let recorders = Command::new("perfweave")
@@ -58,14 +60,17 @@ pub(super) fn with_full(command_line: Vec<OsString>) -> Option<String> {
     let parse = |words: &[OsString]| recorders.clone().try_get_matches_from(words);
     let matches = parse_with_levels(command_line, parse).ok()?;
     let (name, given) = matches.subcommand()?;
-    let kept = recorders.find_subcommand(name)?.get_arguments().filter(|argument| {
-        let id = argument.get_id().as_str();
-        given.value_source(id) == Some(ValueSource::CommandLine) && !REPLACED.contains(&id)
-    });
-    let mut kept = Vec::from_iter(kept);
+    let all = recorders.find_subcommand(name)?.get_arguments();
+    let (replaced, mut kept): (Vec<_>, Vec<_>) = all
+        .filter(|option| {
+            given.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
+        })
+        .partition(|option| REPLACED.contains(&option.get_id().as_str()));
+    let was_full =
+        given.get_flag("full") && replaced.iter().all(|option| option.get_id() != "no_samples");
     kept.sort_by_key(|argument| argument.is_positional());
     let words = kept.into_iter().flat_map(|argument| spelt_out(argument, given));
-    Some(Vec::from_iter([format!("{name} --full")].into_iter().chain(words)).join(" "))
+    Some((Vec::from_iter([format!("{name} --full")].into_iter().chain(words)).join(" "), was_full))
 }
 
 fn spelt_out(argument: &Arg, given: &ArgMatches) -> Vec<String> {
@@ -104,8 +109,9 @@ mod tests {
             ("pw record --request redis --call-graph fp", "record --full --request redis"),
             ("pw watch --comm a --irq --dir d --comm b", "watch --full --dir d --comm a --comm b"),
         ] {
-            assert_eq!(again(typed).as_deref(), Some(expected));
+            assert_eq!(again(typed), Some((expected.to_owned(), false)));
         }
+        assert!(again("pw record --full").unwrap().1 && !again("pw record --full -n").unwrap().1);
         assert_eq!([again("pw record --help"), again("pw latency"), again("")], [None, None, None]);
     }
 }

@@ -37,14 +37,15 @@ impl Arguments {
         let (file, mut symbols) = self.shown.symbols.open(self.input.path())?;
         let (replay, filter) = (Replay::new(&file), self.shown.filter.filter());
         let report = RequestReport::new(&replay, &filter, self.worst, &mut symbols)?;
+        let is_empty = report.endings.iter().all(|&count| count == 0);
+        let is_unmatched = is_empty && warn_if_unmatched(&file, &filter)?;
         if self.shown.json {
             let spots = replay.coverage.blind_spots_for(true);
             print_json(&json::report(&report, self.shown.depth, spots, symbols.missing()))?;
+        } else if is_unmatched {
+            writeln!(io::stdout(), "{}", text::summary(&report).concat())?;
         } else {
             print(&report, &replay, self.shown.depth, &symbols.missing().notes())?;
-        }
-        if report.endings.iter().all(|&count| count == 0) {
-            warn_if_unmatched(&file, &filter)?;
         }
         Ok(FINE)
     }

@@ -27,7 +27,10 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
             self.unwinder.as_mut()?.unwind(record, is_in_exec, calls_of(task.tid), |address| {
                 process?.maps.find(address)
             })?;
-        self.stacks.add(outcome);
+        // The recorder's own deep stack would otherwise set the summary's advice on a quiet machine.
+        if !self.tasks.comm(task.tid).is_some_and(|comm| comm.is_perfweave()) {
+            self.stacks.add(outcome);
+        }
         self.out.merger.sink.note_unwound(outcome);
         Some(())
     }

@@ -14,8 +14,8 @@ use crate::text::{Printable, count, duration};
 
 /// At each level. JSON has them all.
 const PARTS_SHOWN: usize = 6;
-/// A request has many small parts, and those under this fraction of it are only summed.
-const LEAST_REQUEST_SHARE: u64 = 200;
+/// A request and a waker have many small parts. Those under the whole divided by this are only summed.
+const SMALL_PART_DIVISOR: u64 = 200;
 
 #[derive(Clone, Copy, Default)]
 pub struct Style {
@@ -182,8 +182,9 @@ impl Printer {
     fn parts(&mut self, parts: &[Part], depth: usize) {
         let (indent, width) = ("  ".repeat(depth), self.amount(self.whole_ns).chars().count());
         let listed = if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() };
-        let is_large =
-            |part: &&Part| !self.is_request || part.ns >= self.whole_ns / LEAST_REQUEST_SHARE;
+        let least_ns =
+            if self.is_request || depth > 1 { self.whole_ns / SMALL_PART_DIVISOR } else { 0 };
+        let is_large = |part: &&Part| part.ns >= least_ns;
         let (shown, others) = parts.split_at(parts[..listed].iter().take_while(is_large).count());
         for part in shown {
             self.lines.push(format!(
