@@ -42,6 +42,15 @@ pub struct Guest {
 impl Guest {
     /// The files under `folder` are in the guest too, at the same path.
     pub fn boot(machine: &Machine, folder: &Path) -> Result<Self> {
+        Self::boot_with(machine, folder, machine.cpus <= COUNTED_CPUS_LIMIT)
+    }
+
+    /// The same for a script that is to last a given time on the host.
+    pub fn boot_on_host_clock(machine: &Machine, folder: &Path) -> Result<Self> {
+        Self::boot_with(machine, folder, false)
+    }
+
+    fn boot_with(machine: &Machine, folder: &Path, counts_instructions: bool) -> Result<Self> {
         let state = tempfile::tempdir()?;
         let (initramfs, disk) = (state.path().join("initramfs"), state.path().join("disk"));
         let monitor = state.path().join("monitor");
@@ -61,7 +70,7 @@ impl Guest {
             .arg(tools::qemu(machine.architecture)?)
             .args(board)
             .args(
-                (machine.cpus <= COUNTED_CPUS_LIMIT)
+                counts_instructions
                     .then_some(["-icount", "shift=1"])
                     .into_iter()
                     .flatten(),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 pub struct CpuMeter {
-    cgroup: PathBuf,
+    pub cgroup: PathBuf,
 }
 
 impl CpuMeter {

@@ -27,7 +27,7 @@ use tracers::Tracer;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to measure [default: all but rings and soak]
+    /// What to measure [default: all but rings and the soaks]
     #[arg(value_enum)]
     subjects: Vec<Subject>,
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
@@ -77,6 +77,8 @@ enum Subject {
     Rings,
     /// `watch` through 20 minutes of heavy load
     Soak,
+    /// The same with `--full`, in a guest
+    SoakFull,
 }
 
 /// Where an ordinary user has put the programs for root to run.
@@ -147,7 +149,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Subject::Views => commands::views(&stage)?,
             Subject::FlatOut => steady::flat_out(&stage)?,
             Subject::Watch => steady::watch(&stage).and_then(|()| steady::top(&stage))?,
-            Subject::Soak => steady::soak(&stage)?,
+            Subject::Soak => steady::soak(&stage, false)?,
+            Subject::SoakFull => steady::soak(&stage, true)?,
             Subject::Pipeline => {}
         }
     }

@@ -89,6 +89,8 @@ struct Runner<'a> {
     workload: &'a Workload,
     /// One for each of the loads that run at once, with its server.
     meters: Vec<CpuMeter>,
+    /// The cgroup above those. A tracer has its folder in `$workload`.
+    all_loads: CpuMeter,
     tracer_meter: CpuMeter,
 }
 
@@ -98,8 +100,11 @@ pub fn run(stage: &Stage, workload: &Workload, tracers: &[Tracer]) -> Result<Vec
         Placement::EachCpu => std::thread::available_parallelism()?.get(),
         _ => 1,
     };
-    let meters = (0..loads).map(|cpu| CpuMeter::new(&cpu.to_string())).collect::<Result<_>>()?;
-    let runner = Runner { stage, workload, meters, tracer_meter: CpuMeter::new("tracer")? };
+    let all_loads = CpuMeter::new("loads")?;
+    let meters =
+        (0..loads).map(|cpu| CpuMeter::new(&format!("loads/{cpu}"))).collect::<Result<_>>()?;
+    let runner =
+        Runner { stage, workload, meters, all_loads, tracer_meter: CpuMeter::new("tracer")? };
     let _servers = runner.start_servers()?;
     // The first warms the caches.
     let mut before = runner.run().and_then(|_| runner.run())?;
@@ -167,7 +172,9 @@ impl Runner<'_> {
 
     fn trace(&self, tracer: &Tracer, untraced: Cost) -> Result<Round> {
         let pin = self.workload.tracer_cpu.map(|cpu| format!("taskset -pc {cpu} $$\n"));
-        let script = self.tracer_meter.metered(&(pin.unwrap_or_default() + &tracer.script));
+        let (pin, workload) = (pin.unwrap_or_default(), self.all_loads.cgroup.display());
+        let script =
+            self.tracer_meter.metered(&format!("{pin}workload={workload}\n{}", tracer.script));
         let tracing = Background::start(self.stage, "tracer", &script)?;
         let drained_cpu_us = || {
             std::thread::sleep(DRAINING);

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use xtask::debian::{launcher, unpacked};
+use xtask::guest::{Guest, Machine};
 use xtask::shell::{Run, cargo, target_folder, workspace};
 use xtask::tools::{self, Architecture};
 
@@ -89,6 +90,30 @@ impl Stage {
         let printed =
             String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         ensure!(output.status.success(), "`{script}` failed:\n{printed}");
+        Ok(printed)
+    }
+
+    /// The same in a guest with two CPUs, which has only `perfweave`, `work` and busybox.
+    pub fn run_in_guest(&self, script: &str) -> Result<String> {
+        let (folder, empty) = (tempfile::tempdir()?, tempfile::tempdir()?);
+        for program in ["perfweave", "work"] {
+            fs::copy(self.programs.join(program), folder.path().join(program))?;
+        }
+        // What it prints also shows the host that the guest is alive.
+        let outer = "(HOME=$PWD PATH=$PWD:$PATH sh -e inner; echo $? >status) 2>&1 | tee printed";
+        fs::write(folder.path().join("inner"), script)?;
+        fs::write(folder.path().join("script"), outer)?;
+        let machine = Machine {
+            kernel: "latest".to_owned(),
+            architecture: Architecture::HOST,
+            cpus: 2,
+            arguments: "",
+        };
+        Guest::boot_on_host_clock(&machine, empty.path())?.run(folder.path())?;
+        let [printed, status] =
+            ["printed", "status"].map(|name| fs::read_to_string(folder.path().join(name)));
+        let printed = printed?;
+        ensure!(status?.trim() == "0", "`{script}` failed:\n{printed}");
         Ok(printed)
     }
 

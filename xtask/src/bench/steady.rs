@@ -83,9 +83,15 @@ fn numbers(printed: &str) -> Vec<Vec<f64>> {
 
 /// Each minute has a burst of forks and execs, one of switches, all of them at once, a stop that
 /// overflows the rings, and an incident. Fails if memory or descriptors grow, or switches go uncounted.
-pub fn soak(stage: &Stage) -> Result<()> {
-    let printed = stage.run(&format!(
-        r#"options='--cooldown 20s --max-disk 200M'; {WATCH}
+///
+/// `watch --full` copies the stacks of every task, so that runs in a guest.
+pub fn soak(stage: &Stage, is_full: bool) -> Result<()> {
+    let (run, full): (fn(_, &str) -> _, _) =
+        if is_full { (Stage::run_in_guest, "--full") } else { (Stage::run, "") };
+    let printed = run(
+        stage,
+        &format!(
+            r#"options='{full} --cooldown 20s --max-disk 200M'; {WATCH}
         execs() {{ timeout $1 sh -c 'while :; do /bin/true; work threads:20; done' || true; }}
         storm() {{ timeout $1 work paced:0 || true; }}
         for minute in $(seq 20); do
@@ -97,7 +103,8 @@ pub fn soak(stage: &Stage) -> Result<()> {
                 $(metric events_total) $(metric lost_records_total) $(metric incidents_total) $(du -sb incidents | cut -f1) $(switches) $(metric 'events_total.kind=.switch..')
         done
         kill $watcher; wait $watcher; tail -1 log"#
-    ))?;
+        ),
+    )?;
     println!(
         "\n## Soak\n\n| Minute | MiB | Descriptors | Peak, MiB | Events | Lost | Incidents | Disk, MiB |\n|{}",
         "---:|".repeat(8)

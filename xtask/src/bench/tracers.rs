@@ -1,4 +1,4 @@
-//! The tracers that are compared. Each traces the whole machine.
+//! The tracers that are compared. Each traces the whole machine's scheduler.
 
 use std::path::Path;
 
@@ -52,6 +52,11 @@ pub fn all(baseline: Option<&Path>) -> Vec<Tracer> {
         all.push(perfweave("perfweave record", "perfweave", options));
         all.extend(baseline.map(|path| perfweave("baseline", &path.to_string_lossy(), options)));
     }
+    // It copies stacks, so its target is the workload alone.
+    all.push(tracer(
+        "perfweave record --full",
+        r#"perfweave record --full -G $workload -o out -- "$@""#,
+    ));
     all
 }
 
