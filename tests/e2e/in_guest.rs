@@ -265,3 +265,21 @@ fn two_recordings_of_one_load_show_no_change_and_a_further_hog_shows() {
     let report = run.json("diff long.data worse.data --comm hog_a");
     assert_eq!(report["rows"][0]["verdict"], "changed", "{report}");
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn full_records_the_rest_where_blocked_threads_cannot_be_unwound() {
+    let run = run_in_guest(
+        "unshare -m sh -ec 'mount -t tmpfs none /sys/bus/event_source/devices/kprobe/
+            perfweave doctor >doctor; perfweave record --full -- stacks plain block 2>log'",
+    );
+    for file in ["doctor", "log"] {
+        assert_contains(&run.text(file), "the unwound stacks of blocked threads (needs Linux 6.15");
+    }
+    assert!(
+        run.folded("").iter().any(|(path, _)| path[1] == "_start" && path.contains(&"leaf".into()))
+    );
+    let report = run.perfweave("explain --blocked --comm stacks");
+    assert_contains(&report, "pipe:[");
+    assert!(report.ends_with("Not shown: where threads blocked.\n"), "{report}");
+}

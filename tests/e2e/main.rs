@@ -11,6 +11,7 @@ mod debuginfod;
 mod diff;
 mod exports;
 mod fleet;
+mod guidance;
 mod in_guest;
 mod kernel;
 mod manual;

@@ -1,17 +1,11 @@
 //! `top`, in the pseudo-terminal of tmux and without any.
 
 use serde_json::Value;
-use xtask::tools::packaged;
 
-use crate::support::{Place, Run, assert_contains, number, run};
+use crate::support::{Run, assert_contains, number, run, terminal};
 
-/// `terminal` runs tmux's commands. `open_top` types the command to a shell with job control, and `shows`
-/// waits until the screen has a line that matches, and keeps it in that file.
-const TERMINAL: &str = r#"
-    terminal() { LOCPATH=$HOME/locales ./tmux -u -S tmux.sock -f /dev/null "$@"; }
-    terminal new -d -x 80 -y 24 'PS1=ready: exec sh -i'; cleanup="terminal kill-server; $cleanup"
-    is_showing() { terminal capture-pane -p >$1; grep -q "$2" $1; }
-    shows() { eventually is_showing "$@"; }
+/// `open_top` types the command to the terminal's shell.
+const TOP: &str = r#"
     open_top() {
         rm -f pid; terminal send "clear; sh -c 'echo \$\$ >pid; exec perfweave top -d 200ms $1'; echo status \$?" Enter
         shows screen '^perfweave top'; children="$children $(cat pid)"
@@ -22,12 +16,7 @@ const TERMINAL: &str = r#"
     }"#;
 
 fn in_terminal(script: &str) -> Run {
-    let (launcher, root) = packaged("tmux", "tmux").unwrap();
-    let run = Run::new().with_program("tmux", &launcher, &root, Place::Anywhere);
-    // tmux needs a UTF-8 locale, and a guest has none.
-    std::fs::create_dir_all(run.path("locales/C.utf8")).unwrap();
-    std::fs::copy("/usr/lib/locale/C.utf8/LC_CTYPE", run.path("locales/C.utf8/LC_CTYPE")).unwrap();
-    run.then(Place::Anywhere, &format!("{TERMINAL}\n{script}"))
+    terminal::run(&format!("{TOP}\n{script}"))
 }
 
 #[test]

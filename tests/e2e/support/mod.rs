@@ -9,6 +9,7 @@ pub mod python;
 pub mod schedstat;
 mod stage;
 pub mod stock;
+pub mod terminal;
 pub mod truth;
 
 use std::collections::BTreeSet;
@@ -149,7 +150,9 @@ impl Run {
 
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.perfweave(&format!("{arguments} --json"))).unwrap()
+        let printed = self.perfweave(&format!("{arguments} --json"));
+        // The only warning that may follow it is of a filter that matches nothing.
+        serde_json::from_str(printed.split("\nperfweave: no ").next().unwrap()).unwrap()
     }
 
     pub fn folder(&self) -> &Path {

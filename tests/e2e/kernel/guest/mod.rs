@@ -113,3 +113,33 @@ fn a_thread_that_waits_throughout_is_in_every_file_and_raises_an_incident() {
         assert!(number(&row["causes"]["task"]) > 80e6 && row["cut_short"] == true, "{file}: {row}");
     }
 }
+
+#[test]
+fn watch_full_has_all_that_a_report_can_use_and_doctor_names_what_the_kernel_lacks() {
+    let run = run_in_guest(
+        "perfweave doctor >doctor; uname -r >release
+        watch --full --threshold 200ms --comm stacks --before 10s --after 0; settle
+        stacks plain block
+        kill -USR2 $recorder; await_line log ^Saved; stop",
+    );
+    let incident = run.timestamped("incidents").pop().unwrap();
+    let report = run.perfweave(&format!("explain {incident} --blocked --comm stacks"));
+    assert!(report.contains("pipe:[") && !report.contains("Not shown"), "{report}");
+    for (profile, function) in [("cpu", "plain_caller"), ("off-cpu", "reader")] {
+        let stacks = run.folded(&format!("{incident} --profile {profile} --comm stacks"));
+        let is_whole =
+            |path: &[String]| path.contains(&function.into()) && path[1] != "[truncated]";
+        assert!(stacks.iter().any(|(path, _)| is_whole(path)), "{stacks:?}");
+    }
+    assert!(run.samples_in("6.1", &incident).iter().any(|of| of.event == "perfweave:interrupt"));
+
+    let release = run.text("release");
+    let version =
+        Vec::from_iter(release.split('.').take(2).map(|part| part.parse::<u32>().unwrap()));
+    for (feature, since) in
+        [("kernel locks", [5, 19]), ("UDP socket", [6, 3]), ("being read", [6, 11])]
+    {
+        let is_named = ["doctor", "log"].map(|file| run.text(file).contains(feature));
+        assert_eq!(is_named, [version[..] < since[..]; 2], "{feature} on {release}");
+    }
+}

@@ -1,0 +1,72 @@
+# Made this folder, as an end-to-end script in a guest with Linux 6.12, 4 CPUs and its root on ext4.
+# An emulator reports no stolen time, so `perfweave:steal` has a format and no sample.
+echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+make_pod batch reindex-2xk job 400; batch=$container
+make_pod shop api-7d9 web 100; set_quota $pod 30000
+make_cgroup small; echo 6M >$cgroup/memory.max
+dd if=/dev/zero of=table bs=1M count=12 oflag=direct 2>/dev/null
+scenes() {
+    background work_b name:holder cpu:0 lock:mutex touch:held await:bursting unlock
+    background work_b name:burst cpu:0 fifo:10 await:waiting touch:bursting burn:100
+    work_a name:victim cpu:1 fifo:20 await:held touch:waiting await:bursting lock:mutex
+    background work_b name:reindex cpu:2 join:$batch burn:$1
+    work_a name:api cpu:2 join:$container burn:60
+    rm held waiting bursting
+}
+
+background on_node perfweave record -z --full -F 99 --off-cpu=20ms -o recording.data \
+    --request $(which requests):handle --request-label arg0:str 2>log
+recorder=$!; await recording.data
+scenes 100
+requests burn:30 sleep:30 lock:40 jump:5 number:1 exit >/dev/null
+blocks mutex tcp >/dev/null
+in_cgroup $cgroup cat table >/dev/null
+work_a "name:$(printf 'odd\377\n"')" sleep:1
+stop
+
+background on_node perfweave record -z -n -o after.data 2>log
+recorder=$!; await after.data
+set_quota $pod max; scenes 200; scenes 200; stop
+
+start --irq --no-samples; work_a tick:20; catch_up; stop KILL
+mv perf.data killed.data
+
+# The stall begins before the window, and the mappings are more than the memory allows.
+background work_b name:holder lock:mutex touch:held pause; await held
+watch --full --comm victim,requests --blocked 400ms --threshold 1h --before 0 --after 150ms -F 49 --max-memory 52M \
+    --request $(which requests):handle --slow-request 1h
+requests number:1 jump:1 number:2 exit
+background work_a name:victim lock:mutex
+await_line log ^Saved; fetch $metrics >metrics.txt; stop
+mv incidents/*.json incident.data.json; mv incidents/* incident.data
+perfweave archive incident.data -o incident.tar.zst; mv incident.data.json incident.json
+
+perfweave doctor --json >doctor.json
+perfweave top --json --blocked --count 1 -d 100ms >top.json
+perfweave latency --csv recording.data | head -1 >columns.csv
+perfweave latency --csv --blocked recording.data | head -1 >blocked_columns.csv
+perfweave export recording.data -o segments.parquet
+while read -r command; do
+    printf '%s\t' "$command"; perfweave $command --json | sed 's/^ *//' | tr -d '\n'; echo
+done >reports.tsv <<'END'
+check recording.data
+check killed.data
+check incident.tar.zst
+latency recording.data --comm victim,api,reindex,holder,cat
+latency recording.data --blocked --by comm
+latency recording.data --by process -G shop
+latency recording.data --by cgroup
+latency recording.data --by cpu
+latency killed.data
+explain recording.data
+explain recording.data --blocked --comm victim,mutex,tcp,cat
+explain incident.data --blocked --comm victim
+explain incident.tar.zst --blocked --comm victim
+requests recording.data --worst 9
+blame recording.data --by cgroup
+blame recording.data --blocked --comm victim,holder,api
+diff recording.data after.data --by cgroup
+END
+for command in '' record watch top latency explain blame requests diff export archive check repair doctor completions; do
+    echo '$' perfweave $command --help; perfweave $command --help
+done >help.txt
