@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use xtask::shell::workspace;
 
 use crate::support::{Run, number, run};
@@ -21,11 +21,20 @@ fn read(folder: &Path, name: &str) -> String {
     fs::read_to_string(folder.join(name)).unwrap()
 }
 
+fn with_files_of(release: &Path) -> Run {
+    let run = Run::new();
+    for file in release.read_dir().unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), run.folder().join(file.file_name())).unwrap();
+    }
+    run
+}
+
 /// Every key is still there. With `exactly`, so is its value, unless it is prose or depends on the
 /// symbols at hand.
 fn assert_kept(place: &str, then: &Value, now: &Value, exactly: bool) {
-    let is_loose =
-        ["stack", "message", "main_cause", "cannot_show"].iter().any(|end| place.ends_with(end));
+    let loose =
+        ["stack", "missing_symbols", "message", "main_cause", "main_stall", "notes", "cannot_show"];
+    let is_loose = loose.iter().any(|end| place.ends_with(end));
     match (then, now) {
         (Value::Object(then), Value::Object(now)) => then.iter().for_each(|(key, then)| {
             let now = now.get(key).unwrap_or_else(|| panic!("{place} has lost {key}"));
@@ -55,10 +64,7 @@ fn assert_kept(place: &str, then: &Value, now: &Value, exactly: bool) {
 #[test]
 fn released_recordings_give_the_reports_that_they_gave() {
     for release in releases() {
-        let run = Run::new();
-        for name in ["recording.data", "killed.data", "incident.data"] {
-            fs::copy(release.join(name), run.path(name)).unwrap();
-        }
+        let run = with_files_of(&release);
         // Each line is a command, a tab and what it printed.
         let reports = read(&release, "reports.tsv");
         assert!(!reports.is_empty());
@@ -79,6 +85,29 @@ fn released_recordings_give_the_reports_that_they_gave() {
             );
         }
     }
+}
+
+#[test]
+fn the_archive_and_the_tables_of_0_2_0_are_as_they_were() {
+    let run = with_files_of(&workspace().join("tests/released/0.2.0"));
+    let stacks = run.perfweave("export archive.tar.zst -o - --format folded");
+    assert!(
+        stacks.starts_with(&run.text("archive.folded")) && stacks.contains("spin_a"),
+        "{stacks}"
+    );
+    let header = run.perfweave("latency --csv --blocked recording.data");
+    assert!(header.starts_with(run.text("blocked_columns.csv").trim()), "{header}");
+    run.perfweave("export recording.data -o now.parquet");
+    let compare = "
+import duckdb, json
+then = duckdb.read_parquet('segments.parquet')
+now = duckdb.read_parquet('now.parquet').select(', '.join(then.columns))
+rows = lambda table: sorted(map(str, table.fetchall()))
+print(json.dumps([len(then) > 0, then.types == now.types, rows(then) == rows(now)]))";
+    assert_eq!(
+        run.python(&xtask::viewers::duckdb().unwrap(), compare, &[]),
+        json!([true, true, true])
+    );
 }
 
 /// Each option with the name of its value, each default, and each listed value or command.
@@ -131,18 +160,25 @@ fn series(exposition: &str) -> BTreeSet<&str> {
 fn every_released_metric_and_live_key_is_still_there() {
     let run = run("
         perfweave doctor --json >doctor.json
-        watch --threshold 1h --after 0; work_a tick:5
-        kill -USR2 $recorder; await_line log ^Saved
+        perfweave top --json --blocked --count 1 -d 100ms >top.json
+        background work_b name:holder lock:mutex touch:held pause; await held
+        watch --threshold 1h --blocked 50ms --comm victim --after 0 --request $BIN/requests:handle
+        background work_a name:victim lock:mutex; await_line log ^Saved
         fetch $metrics >metrics.txt; cp incidents/*.json incident.json
         stop");
     for release in releases() {
         let (then, now) = (read(&release, "metrics.txt"), run.text("metrics.txt"));
         assert!(!series(&then).is_empty());
         assert_eq!(Vec::from_iter(series(&then).difference(&series(&now))), [&""; 0]);
-        for (name, key) in [("doctor.json", "checks"), ("incident.json", "incident")] {
-            let [then, now] = [read(&release, name), run.text(name)]
-                .map(|text| serde_json::from_str::<Value>(&text).unwrap()[key].take());
-            assert!(!then.is_null() && !now.is_null());
+        let parts = [("doctor.json", ""), ("incident.json", "/incident"), ("top.json", "")];
+        for (name, pointer) in parts.into_iter().filter(|(name, _)| release.join(name).exists()) {
+            let [mut then, now] = [read(&release, name), run.text(name)].map(|text| {
+                serde_json::from_str::<Value>(&text).unwrap().pointer(pointer).unwrap().clone()
+            });
+            // These have a key or an element for whatever happened meanwhile.
+            for key in ["blocked", "stalled", "threads", "resources", "reclaim", "histogram"] {
+                then.get_mut(key).map(Value::take);
+            }
             assert_kept(name, &then, &now, false);
         }
     }

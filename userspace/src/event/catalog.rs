@@ -112,17 +112,22 @@ mod tests {
     #[test]
     fn every_released_format_keeps_its_id_its_fields_and_how_it_prints() {
         let open = |name| {
-            let path = format!("{}/../tests/released/0.1.0/{name}", env!("CARGO_MANIFEST_DIR"));
+            let path = format!("{}/../tests/released/{name}.data", env!("CARGO_MANIFEST_DIR"));
             let input = Input::open(std::fs::File::open(path).unwrap()).unwrap();
             tracing::parse(&input.contents().features[&id::TRACING_DATA])
         };
-        let released = ["recording.data", "killed.data"].map(open).concat();
-        assert_eq!(BTreeSet::from_iter(released.iter().map(FormatText::id)).len(), 18);
+        let releases = [(&["0.1.0/recording", "0.1.0/killed"][..], 18), (&["0.2.0/recording"], 27)];
+        let released = releases.into_iter().flat_map(|(names, events)| {
+            let formats = Vec::from_iter(names.iter().copied().flat_map(open));
+            assert_eq!(BTreeSet::from_iter(formats.iter().map(FormatText::id)).len(), events);
+            formats
+        });
         for then in released {
             let now = own_tracepoints().find(|own| own.name == then.full_name()).unwrap().format();
             // A lane that came later changes how no earlier one prints.
-            let now = FormatText { text: now.text.replace(r#", { 6, "request" }"#, ""), ..now };
-            let gone = then.text.lines().find(|&line| now.text.lines().all(|kept| kept != line));
+            let former = now.text.replace(r#", { 6, "request" }"#, "");
+            let is_kept = |line| now.text.lines().chain(former.lines()).any(|kept| kept == line);
+            let gone = then.text.lines().find(|&line| !is_kept(line));
             assert_eq!(gone, None, "{}", now.text);
         }
     }
