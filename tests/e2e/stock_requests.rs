@@ -63,6 +63,12 @@ fn postgres_has_a_row_lock_a_slow_fsync_a_hungry_neighbour_and_an_expensive_quer
     let [.., locked, sleeping] = chain[..] else { panic!("{waiter}") };
     assert_eq!((&locked["tid"], &sleeping["cause"]), (&holder_tid.into(), &"sleep".into()));
     assert_contains(&locked["stack"].to_string(), "XactLockTableWait");
+    assert_contains(
+        &run.perfweave("requests lock.data --worst 9"),
+        "blocked on a row lock of PostgreSQL",
+    );
+    let stalls = run.json(&format!("latency lock.data --blocked -t {}", waiter["tid"]));
+    assert!(number(&stalls["threads"][0]["max_stall_ns"]) > 0.5e9, "{stalls}");
     assert_contains(&locked["waker_label"].to_string(), "pg_sleep(1)");
     assert_contains(&sleeping["stack"].to_string(), "pg_sleep");
 

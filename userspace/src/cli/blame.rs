@@ -75,7 +75,9 @@ impl Arguments {
 fn print(report: &BlameReport, top: usize, file: &Opened) -> io::Result<()> {
     let &BlameReport { grouping, counted, ref victims, .. } = report;
     let mut out = BufWriter::new(io::stdout().lock());
-    writeln!(out, "{}", describe::recording(&report.extent, report.coverage, report.lost))?;
+    if report.has_match {
+        writeln!(out, "{}", describe::recording(&report.extent, report.coverage, report.lost))?;
+    }
     let Some(first) = victims.first() else {
         writeln!(
             out,

@@ -23,11 +23,11 @@ use crate::text::{Printable, say};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct ThreadArguments {
-    /// Only these processes
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
+    /// Only these processes, without their children
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = values::id)]
     pid: Vec<u32>,
     /// Only these threads
-    #[arg(short, long, alias = "tids", value_name = "TIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
+    #[arg(short, long, alias = "tids", value_name = "TIDS", value_delimiter = ',', value_parser = values::id)]
     tid: Vec<u32>,
     /// Only threads with one of these names, of which the kernel keeps 15 bytes
     #[arg(long, value_name = "NAMES", alias = "comms", short_alias = 'c')]
@@ -87,6 +87,9 @@ fn warn_of_absent_names(wanted: &[Vec<u8>]) {
         );
     }
 }
+
+pub const WITHOUT_CHILDREN: &str =
+    "here -p is that process without its children; for a server that forks, use --comm or -G";
 
 /// Says why the filter selects nothing in the file, and returns whether that is so.
 pub fn warn_if_unmatched(file: &SavedFile, filter: &Filter) -> Result<bool> {

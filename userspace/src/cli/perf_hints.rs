@@ -2,6 +2,8 @@
 
 use clap::error::{ContextKind, ErrorKind};
 
+use super::values::BY_NAME;
+
 /// Each is some spellings, and the nearest thing.
 type Habits = &'static [(&'static str, &'static str)];
 
@@ -49,6 +51,7 @@ const OF_RECORD: Habits = &[
         "-D --delay --control",
         "start perfweave later, which takes a fraction of a second, or use `perfweave watch`",
     ),
+    ("-d", "for the length of a recording, use --duration"),
     ("-r --realtime", "run perfweave under chrt, or give -m more"),
     (
         "--aio --threads --affinity --mmap-flush --no-buffering",
@@ -60,7 +63,7 @@ const OF_RECORD: Habits = &[
         "each thread's cgroup is recorded already; see `perfweave latency --by cgroup`",
     ),
     (
-        "-b --branch-any -j --branch-filter -d --data --phys-data -W --weight -I --intr-regs --user-regs --aux-sample --kcore",
+        "-b --branch-any -j --branch-filter --data --phys-data -W --weight -I --intr-regs --user-regs --aux-sample --kcore",
         "record that with `perf record -k mono` at the same time; the two share a clock",
     ),
 ];
@@ -97,6 +100,9 @@ pub fn advice(error: &clap::Error) -> Option<String> {
         _ => return None,
     };
     let typed = error.get(context)?.to_string();
+    if is_recording && typed == "--comm" {
+        return Some(format!("record takes no names; {BY_NAME}, or give --comm to the report"));
+    }
     let (_, nearest) = habits
         .iter()
         .find(|(spellings, _)| spellings.split(' ').any(|spelling| spelling == typed))?;

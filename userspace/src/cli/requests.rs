@@ -5,16 +5,20 @@ use console::style;
 
 use super::common::{FINE, Input, print_json};
 use super::explain::{DelayArguments, print_delay, print_notes};
-use super::filter::warn_if_unmatched;
+use super::filter::{WITHOUT_CHILDREN, warn_if_unmatched};
 use super::terminal;
 use crate::report::requests::{RequestReport, json, text};
 use crate::saved::replay::Replay;
+use crate::text::say;
 
 const EXAMPLES: &str = "\
 Examples:
   perfweave record --full --request postgres --request-label arg0:str --duration 10s
   perfweave requests                         the slowest queries, and why they were slow
   perfweave requests --worst 20 --time 812,815";
+
+const NO_LABELS: &str = "These have no labels, which may hold secrets and so are no part of --full. \
+    --request-label arg0:str records PostgreSQL's statement, or a function's first argument.";
 
 /// Say how long requests took, and why the slow ones were slow
 ///
@@ -39,13 +43,16 @@ impl Arguments {
         let report = RequestReport::new(&replay, &filter, self.worst, &mut symbols)?;
         let is_empty = report.endings.iter().all(|&count| count == 0);
         let is_unmatched = is_empty && warn_if_unmatched(&file, &filter)?;
+        if is_empty && !is_unmatched && report.has_any && !filter.pids.is_empty() {
+            say!("perfweave: no request is of that process; {WITHOUT_CHILDREN}");
+        }
         if self.shown.json {
             let spots = replay.coverage.blind_spots_for(true);
             print_json(&json::report(&report, self.shown.depth, spots, symbols.missing()))?;
         } else if is_unmatched {
             writeln!(io::stdout(), "{}", text::summary(&report).concat())?;
         } else {
-            print(&report, &replay, self.shown.depth, &symbols.missing().notes())?;
+            print(&report, &replay, self.shown.depth, symbols.missing().notes())?;
         }
         Ok(FINE)
     }
@@ -55,7 +62,7 @@ fn print(
     report: &RequestReport,
     replay: &Replay,
     depth: Option<usize>,
-    notes: &[String],
+    mut notes: Vec<String>,
 ) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     for (index, line) in text::summary(report).iter().enumerate() {
@@ -68,6 +75,10 @@ fn print(
     }
     let mut spots = replay.coverage.blind_spots_for(true);
     spots.extend(replay.coverage.blind_spots_of_stacks(true));
-    print_notes(&mut out, notes, &spots, &replay.file.opened())?;
+    let mut worst = report.worst.iter().filter_map(|delay| delay.request.as_ref()).peekable();
+    if worst.peek().is_some() && worst.all(|request| request.label.is_empty()) {
+        notes.push(NO_LABELS.to_owned());
+    }
+    print_notes(&mut out, &notes, &spots, &replay.file.opened())?;
     out.flush()
 }

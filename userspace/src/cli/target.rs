@@ -17,11 +17,11 @@ pub struct TargetArguments {
     #[arg(short, long, help_heading = "Target")]
     all_cpus: bool,
     /// Sample these processes and those they start
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',', value_parser = values::id)]
     #[arg(group = "tasks", help_heading = "Target")]
     pid: Vec<u32>,
     /// Sample these threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', value_parser = values::positive::<u32>)]
+    #[arg(short, long, value_name = "TIDS", value_delimiter = ',', value_parser = values::id)]
     #[arg(group = "tasks", help_heading = "Target")]
     tid: Vec<u32>,
     /// Sample this cgroup and its descendants: a path, or a pod, container or unit

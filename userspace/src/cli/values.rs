@@ -183,7 +183,14 @@ pub fn grouping(names: &[&'static str]) -> impl TypedValueParser<Value = Groupin
     PossibleValuesParser::new(names).try_map(|name| Grouping::from_str(&name, false))
 }
 
-/// A rate, a period or an id.
+pub const BY_NAME: &str = "to choose processes by name, write -p \"$(pgrep -d, NAME)\"";
+
+/// That of a process or a thread.
+pub fn id(text: &str) -> Result<u32, String> {
+    positive(text).map_err(|problem| format!("{problem}; {BY_NAME}"))
+}
+
+/// A rate, a period or a count.
 pub fn positive<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
     let number = text.trim().parse::<i64>().ok().filter(|&number| number > 0);
     number

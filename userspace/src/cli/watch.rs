@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::common::{CacheArguments, FINE, block_on};
-use super::filter::ThreadArguments;
+use super::filter::{ThreadArguments, WITHOUT_CHILDREN};
 use super::perf_options::AlwaysRecorded;
 use super::request_options::RequestArguments;
 use super::values;
@@ -13,8 +13,10 @@ use crate::capture::sampling::CallGraph;
 use crate::capture::target::Target;
 use crate::host::cgroup::pids_within;
 use crate::host::cgroup_target::folders_matching;
+use crate::host::process::Proc;
 use crate::report::Filter;
 use crate::sys::duration_ns;
+use crate::text::say;
 use crate::uprobes::Scope;
 use crate::watch;
 use crate::watch::{Options, Rules};
@@ -23,7 +25,7 @@ const EXAMPLES: &str = "\
 Examples:
   perfweave watch --dir incidents                          any wait of 50 ms or more
   perfweave watch --dir incidents --comm nginx --threshold 10ms
-  perfweave watch --dir incidents --comm postgres --blocked 100ms
+  perfweave watch --dir incidents --comm nginx --blocked 100ms
   perfweave watch --dir incidents --full --request postgres --slow-request 200ms
   perfweave watch --dir incidents -G /system.slice --listen 9464";
 
@@ -95,6 +97,9 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         let filter = self.threads.live_filter()?;
+        if !self.requests.request.is_empty() && Proc::mounted().has_children(&filter.pids) {
+            say!("perfweave: {WITHOUT_CHILDREN}");
+        }
         let uprobes = self.requests.uprobes(|| scope_of(&filter), None)?;
         let rules = Rules {
             filter,

@@ -51,6 +51,8 @@ pub struct Cgroup {
     pub hierarchy: &'static Hierarchy,
     pub folder: File,
     pub id: u64,
+    /// As it was typed.
+    pub name: PathBuf,
 }
 
 impl Cgroup {
@@ -58,7 +60,12 @@ impl Cgroup {
     /// that only it has.
     pub fn find(name: &Path) -> Result<Self> {
         let open = |hierarchy, folder: &Path| {
-            Some(Self { hierarchy, id: id_of(folder)?, folder: File::open(folder).ok()? })
+            Some(Self {
+                hierarchy,
+                id: id_of(folder)?,
+                folder: File::open(folder).ok()?,
+                name: name.to_owned(),
+            })
         };
         let by_path = |of: &'static Hierarchy| open(of, &of.folders_named(name).next()?);
         if let Some(cgroup) = Hierarchy::all().iter().find_map(by_path) {

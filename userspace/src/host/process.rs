@@ -99,6 +99,10 @@ impl Proc {
         family
     }
 
+    pub fn has_children(&self, pids: &[u32]) -> bool {
+        self.with_descendants(pids.to_vec()).iter().any(|pid| !pids.contains(pid))
+    }
+
     pub fn has_seccomp(&self, tid: u32) -> bool {
         self.status(tid).is_some_and(|status| {
             super::labelled(&status, "Seccomp").is_some_and(|mode| mode != "0")

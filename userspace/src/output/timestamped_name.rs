@@ -42,3 +42,12 @@ impl Timestamps {
             && suffix.iter().all(u8::is_ascii_digit)
     }
 }
+
+/// The latest of the incidents or rotated files in the folder.
+pub fn newest_in(folder: &Path) -> Option<PathBuf> {
+    let names = Timestamps::after(&folder.join("perf.data"));
+    crate::host::entries_of(folder)
+        .map(|entry| entry.path())
+        .filter(|path| names.could_give(path))
+        .max()
+}

@@ -13,6 +13,7 @@ use crate::binaries::cache::BuildIdCache;
 use crate::capture::sampling::{CallGraph, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
 use crate::capture::target::Target;
 use crate::event::Lane;
+use crate::host::process::Proc;
 use crate::pipeline::{MergeCounts, Repairs};
 use crate::sched::wait_summary::Waiter;
 use crate::text::{Printable, count, duration, input_option, say, shell_word, sudo};
@@ -177,8 +178,12 @@ fn next_command(options: &Options, path: &Path) -> String {
     let cache = cache.map_or(String::new(), |root| format!(" --buildid-dir {}", shell_word(root)));
     let list = |ids: &[u32]| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
     let target = match &capture.target {
-        Target::Processes(pids) => format!(" -p {}", list(pids)),
+        // A report's -p would leave the children out.
+        Target::Processes(pids) if !Proc::mounted().has_children(pids) => {
+            format!(" -p {}", list(pids))
+        }
         Target::Threads(tids) => format!(" -t {}", list(tids)),
+        Target::Cgroup(cgroup) => format!(" -G {}", shell_word(&cgroup.name)),
         _ => String::new(),
     };
     let report = format!("{sudo}perf{cache} report{input}");

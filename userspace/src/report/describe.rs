@@ -181,8 +181,8 @@ pub fn cause(cause: &Cause) -> String {
 }
 
 /// How `explain` and `latency` tell stalls from idleness, in short.
-pub const IDLE_RULE: &str = "A lock, a disk, memory or a full buffer is always a stall. A wait for input, a signal \
-    or a child is idle, unless its waker was busy for two thirds of it or the thread seldom waits there.";
+pub const IDLE_RULE: &str = "A mutex, a file lock, a disk, memory or a full buffer is always a stall. A wait for input, a signal \
+    or a child is idle, unless its waker was busy for two thirds of it, the thread seldom waits there, or it is in a request. To be sure of PostgreSQL's locks, record with --request postgres.";
 
 /// With its disk, if it has one. It is empty for a resource without a name.
 pub fn resource_name(resource: &Resource) -> Vec<u8> {

@@ -15,7 +15,8 @@ use super::archive::{self, Archive};
 use crate::format::read::Input;
 use crate::format::{features, read};
 use crate::host::limits;
-use crate::text::{Printable, say};
+use crate::output::timestamped_name;
+use crate::text::{Printable, say, shell_word};
 
 pub fn unreadable(path: &Path) -> String {
     if path == "-" {
@@ -67,7 +68,9 @@ fn open_input(path: &Path) -> Result<(Input, Option<Archive>)> {
         let header = path.join("data");
         ensure!(
             header.is_file(),
-            "it is a folder, and not one that perf made, which has a file named data; give -i a recording"
+            "it is a folder, and not one that perf made, which has a file named data; name a recording{}",
+            timestamped_name::newest_in(path)
+                .map_or(String::new(), |newest| format!(", such as {}", shell_word(&newest)))
         );
         let mut input = Input::open(open_file(&header)?)?;
         // The header of an unfinished recording does not say that there are more.

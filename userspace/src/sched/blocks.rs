@@ -5,6 +5,7 @@
 //! waits for work looks the same there as a client that waits for its answer, so such a wait is a stall
 //! only if
 //!
+//! - the thread is serving a marked request;
 //! - the task that ended it was busy for most of it, and not handing out work; or
 //! - the thread spends most of its blocked time on other kinds, so this is not its usual idle wait.
 
@@ -67,6 +68,7 @@ pub struct BlockHistory {
     /// Since its last block.
     pub ran_ns: u64,
     pub busy_since_ns: u64,
+    pub is_in_request: bool,
     last_idle_end_ns: u64,
     /// When its last hand-off but one began, and its last.
     hand_offs_ns: [u64; 2],
@@ -100,6 +102,10 @@ impl BlockHistory {
     /// far as that block is concerned: one that keeps waking the threads of a pool holds none of them up.
     #[inline(always)]
     pub fn note_waking(&mut self, class: BlockClass, now_ns: u64) -> u64 {
+        // It has sent something since its timeout, so its next block is a new wait.
+        if let Some(ResourceKind::Socket | ResourceKind::Pipe | ResourceKind::Poll) = class.kind() {
+            self.forget_tries();
+        }
         if class.kind() != Some(ResourceKind::Futex)
             || class.purpose() != Purpose::Event
             || self.has_taken_turn
@@ -162,8 +168,10 @@ impl BlockHistory {
                 Purpose::Event if !has_timed_out => {
                     (judged.start, judged_ns) = (tries.first_ns, tries.blocked_ns);
                     let is_behind = |waker| is_behind_busy_waker(thread, class, &judged, waker);
-                    let is_stall =
-                        wakeup.is_some() && (waker.is_some_and(is_behind) || self.is_unusual(kind));
+                    let is_stall = wakeup.is_some()
+                        && (self.is_in_request
+                            || waker.is_some_and(is_behind)
+                            || self.is_unusual(kind));
                     if is_stall { Verdict::Stall } else { Verdict::Idle }
                 }
                 _ => Verdict::Sleep,

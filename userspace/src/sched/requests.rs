@@ -12,7 +12,9 @@ use crate::format::record::TaskId;
 impl<O: Observer> Model<O> {
     pub(super) fn on_request_start(&mut self, start: &RequestStart, cpu: u32) {
         self.end_request(start.tid, Ending::Abandoned);
-        let thread = self.identify(TaskId { pid: start.pid, tid: start.tid }, None).thread.clone();
+        let entry = self.identify(TaskId { pid: start.pid, tid: start.tid }, None);
+        entry.blocks.is_in_request = true;
+        let thread = entry.thread.clone();
         let span = Range { start: self.now_ns.saturating_sub(start.elapsed_ns), end: self.now_ns };
         let request = Request {
             thread,
@@ -28,6 +30,9 @@ impl<O: Observer> Model<O> {
 
     pub(super) fn end_request(&mut self, tid: u32, ending: Ending) {
         if let Some(open) = self.requests.remove(&tid) {
+            if let Some(entry) = self.threads.entries.get_mut(tid) {
+                entry.blocks.is_in_request = false;
+            }
             let request = Request { ending, ..self.as_of(open, self.now_ns) };
             self.observer.request(&request);
         }

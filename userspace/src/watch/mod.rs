@@ -33,7 +33,8 @@ use crate::capture::target::Target;
 use crate::live::plan::Plan;
 use crate::live::session::Session;
 use crate::live::{Capture, NAMING_MIN, session};
-use crate::text::{Printable, count, duration, say};
+use crate::output::timestamped_name;
+use crate::text::{Printable, count, duration, say, shell_word, sudo};
 use crate::uprobes::Uprobes;
 use crate::{progress, sys};
 use incident_folder::IncidentFolder;
@@ -127,5 +128,15 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     );
     counts.requests.inspect(|totals| say!("  {}", count(totals.endings.iter().sum(), "request")));
     counts.stacks.share_whole().inspect(|share| say!("  {share}"));
+    if counts.incidents.iter().any(|&saved| saved > 0)
+        && let Some(newest) = timestamped_name::newest_in(&options.folder)
+    {
+        let report = match (slow_request_ns, block_min) {
+            (Some(_), _) => "requests",
+            (_, Some(_)) => "explain --blocked",
+            _ => "explain",
+        };
+        say!("Next: {}perfweave {report} -i {}", sudo(), shell_word(&newest));
+    }
     Ok(())
 }

@@ -38,10 +38,10 @@ pub fn print(
 ) -> io::Result<()> {
     let LatencyReport { grouping, rows, extent, coverage, lost, resources } = report;
     let mut out = io::stdout().lock();
-    writeln!(out, "{}", describe::recording(extent, *coverage, *lost))?;
     if rows.is_empty() {
         return writeln!(out, "No thread matches.");
     }
+    writeln!(out, "{}", describe::recording(extent, *coverage, *lost))?;
     let shown = &rows[..if options.top == 0 { rows.len() } else { options.top.min(rows.len()) }];
     let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
     let table = if resources.is_some() { &BLOCKS } else { &WAITS };
@@ -53,7 +53,7 @@ pub fn print(
         print_histogram(&mut out, &report.histogram())?;
     }
 
-    let mut notes = notes(rows, *coverage, resources.is_some());
+    let mut notes = notes(rows, *coverage, *lost, resources.is_some());
     if let Some(resources) = resources {
         if coverage.has_block_kinds {
             blocked::print_kinds(&mut out, rows)?;
@@ -74,7 +74,7 @@ pub fn print(
 }
 
 /// How far the rows can be trusted.
-fn notes(rows: &[Row], coverage: Coverage, is_of_blocks: bool) -> Vec<String> {
+fn notes(rows: &[Row], coverage: Coverage, lost: u64, is_of_blocks: bool) -> Vec<String> {
     let mut notes = Vec::new();
     let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
     let (wait_ns, kernel_ns) =
@@ -99,10 +99,14 @@ fn notes(rows: &[Row], coverage: Coverage, is_of_blocks: bool) -> Vec<String> {
     }
     if let unknown_ns @ 1_000_000.. = total(|row| row.unknown_ns) {
         let why = match coverage.has_wakeups {
-            true => "events were lost or never reported",
+            true if lost > 0 => "events were lost or never reported",
+            true => "the kernel reported no events for it",
             false => "a sleep and the wait after it look alike here",
         };
-        notes.push(format!("{} of thread time is unknown: {why}.", duration(unknown_ns)));
+        notes.push(format!(
+            "{} of thread time is unknown, and in no figure above: {why}.",
+            duration(unknown_ns)
+        ));
     }
     notes
 }

@@ -8,6 +8,7 @@
 mod breakdown;
 mod delays;
 pub mod json;
+mod known_waits;
 mod own_time;
 mod parts;
 mod shown_frames;

@@ -3,6 +3,7 @@
 use console::measure_text_width;
 use indicatif::HumanCount;
 
+use super::known_waits;
 use super::parts::{ExplainedDelay, Part, Subject};
 use super::shown_frames::{self, StackFrame};
 use crate::event::ResourceKind;
@@ -52,7 +53,8 @@ pub fn sentence(delay: &ExplainedDelay) -> String {
         return start;
     };
     if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
-        return format!("{start}, {}", block_in_a_clause(block, &delay.thread));
+        let known = known_waits::in_words(part).map(|lock| lock + &ending_of(block, &delay.thread));
+        return format!("{start}, {}", known.unwrap_or(block_in_a_clause(block, &delay.thread)));
     }
     let Some(Segment { cause, cpu: Some(cpu), .. }) = &part.segment else { return start };
     let (percent, what) = (describe::percent(*ns, whole_ns), describe::cause(cause));
@@ -264,6 +266,7 @@ fn describe_block(part: &Part, coverage: Coverage) -> String {
         }
         _ => describe::block(resource),
     };
+    let what = known_waits::in_words(part).unwrap_or(what);
     let times = match part.several_blocks() {
         Some(tries) if part.is_retried => format!(", in {tries} tries"),
         Some(times) => format!(", {} times", HumanCount(times as u64)),

@@ -142,6 +142,27 @@ fn a_wait_that_is_begun_again_is_one_stall_and_a_periodic_sleeper_is_none() {
 }
 
 #[test]
+fn a_thread_that_sends_something_after_a_timeout_begins_a_new_wait() {
+    let (mut trace, poll) = (Trace::of_two(), kind::POLL | HAS_TIMEOUT | IS_REPEAT);
+    trace.block(1, 500..9050, kind::SOCKET, Context::Task);
+    trace.block(0, 1000..9000, poll, Context::Timer);
+    trace.block(0, 9100..9900, poll, Context::Task);
+    assert_eq!(trace.victims_delays(true)[0].span, 9100 * US..9910 * US);
+}
+
+#[test]
+fn a_wait_for_an_event_is_a_stall_inside_a_request_whatever_its_waker_did() {
+    let stalled_us = |request_us| {
+        let mut trace = Trace::of_two();
+        trace.block(1, 200..9000, SLEEP, Context::Timer);
+        trace.block(0, 1000..10_000, kind::POLL, Context::Task);
+        trace.serve(VICTIM, request_us, "");
+        trace.stalled_us()
+    };
+    assert_eq!([stalled_us(500..11_000), stalled_us(500..900)], [9000, 0]);
+}
+
+#[test]
 fn a_wait_for_a_lock_that_gives_up_is_listed_once() {
     let delays = tries(MUTEX | IS_REPEAT, 100, Context::Timer).victims_delays(true);
     let stalls = delays.iter().filter(|delay| delay.subject == Subject::Stall);

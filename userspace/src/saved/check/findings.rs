@@ -162,7 +162,7 @@ pub(super) fn of_records(index: &FileIndex, examination: &Examination) -> Vec<Fi
     }
 
     let message = format!(
-        "{} whose outgoing task was not the last to come in: those between went unrecorded",
+        "{} whose outgoing task was not the last to come in: those between were lost, or the kernel reports them to no tracer; the reports call that time unknown",
         count(*broken_chains, "switch")
     );
     findings.add("broken_switch_chains", *broken_chains, false, message);
