@@ -32,8 +32,8 @@ pub struct Cost {
 
 impl Cost {
     fn add(&mut self, other: Self) {
-        self.stalled_ns += other.stalled_ns;
-        self.idle_ns += other.idle_ns;
+        self.stalled_ns = self.stalled_ns.saturating_add(other.stalled_ns);
+        self.idle_ns = self.idle_ns.saturating_add(other.idle_ns);
     }
 }
 
@@ -113,7 +113,8 @@ impl ResourceTotals {
 
     /// Time that the thread ran in direct reclaim.
     pub fn add_reclaim(&mut self, thread: &Arc<Thread>, segment: &Segment, stalled_ns: u64) {
-        self.total_for(thread, segment.resource.as_ref()).cost.stalled_ns += stalled_ns;
+        let cost = &mut self.total_for(thread, segment.resource.as_ref()).cost;
+        cost.stalled_ns = cost.stalled_ns.saturating_add(stalled_ns);
     }
 
     fn total_for(

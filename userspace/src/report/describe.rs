@@ -367,7 +367,7 @@ pub fn time_without_progress(rows: &[Row], resources: &Resources) -> Vec<String>
         )
     };
     let mut notes: Vec<_> = resources.of_reclaim.iter().take(3).map(reclaim).collect();
-    if let steal_ns @ 1.. = rows.iter().map(|row| row.steal_ns).sum() {
+    if let steal_ns @ 1.. = rows.iter().map(|row| row.steal_ns).fold(0, u64::saturating_add) {
         notes.push(format!("The hypervisor took {} of their running time.", duration(steal_ns)));
     }
     notes

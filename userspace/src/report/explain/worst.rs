@@ -172,9 +172,9 @@ impl<'a> WorstDelays<'a> {
 
     fn on_block(&mut self, interval: &Interval, segment: &Segment, block: &Block) {
         let (Query { filter, blocks, .. }, thread) = (self.query, interval.thread);
-        self.blocked_ns += segment.within_ns(&filter.window);
+        self.blocked_ns = self.blocked_ns.saturating_add(segment.within_ns(&filter.window));
         if block.verdict == Verdict::Stall {
-            self.stalled_ns += filter.judged_ns(block);
+            self.stalled_ns = self.stalled_ns.saturating_add(filter.judged_ns(block));
         }
         if let Some((rank, delay)) =
             self.timed_out.remove(&thread.tid).filter(|_| block.retries == 0)

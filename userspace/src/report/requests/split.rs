@@ -70,8 +70,9 @@ impl Split {
             (_, CauseName::Io) => Activity::OtherwiseBlocked,
             _ => Activity::Unknown,
         };
-        self.by_cause_ns[cause as usize] += ns;
-        self.by_activity_ns[activity as usize] += ns;
+        self.by_cause_ns[cause as usize] = self.by_cause_ns[cause as usize].saturating_add(ns);
+        self.by_activity_ns[activity as usize] =
+            self.by_activity_ns[activity as usize].saturating_add(ns);
         kind.filter(|_| segment.state == State::Blocked)
             .inspect(|&kind| self.blocked.add(kind, ns));
     }

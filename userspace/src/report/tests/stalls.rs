@@ -233,3 +233,13 @@ fn a_chain_leads_through_a_thread_that_is_first_met_as_it_is_woken() {
         "8000 Waker hog (7000 Waker holder (7000 Running holder), 1000 Running hog)"
     );
 }
+
+#[test]
+fn a_damaged_time_makes_the_sums_over_threads_stop_at_their_limit() {
+    let mut trace = Trace { end_us: u64::MAX / US / 4 * 3, ..Trace::of_two() };
+    for cpu in [0, 1] {
+        trace.switch(1000, cpu, ASLEEP, IDLE).block_class = BlockClass(MUTEX);
+    }
+    assert!(trace.explain(Filter::default(), Blocks::Stalls)[0].duration_ns() > u64::MAX / 2);
+    assert!(trace.rows(Grouping::Thread, Filter::default())[0].blocked_ns > u64::MAX / 2);
+}
