@@ -100,26 +100,37 @@ pub fn soak(stage: &Stage, is_full: bool) -> Result<()> {
             kill -STOP $watcher; sleep 1; kill -CONT $watcher; kill -USR2 $watcher
             sleep 19
             echo $minute $(metric resident_memory_bytes) $(metric open_descriptors) $(awk '/VmHWM/ {{ print $2 }}' /proc/$watcher/status) \
-                $(metric events_total) $(metric lost_records_total) $(metric incidents_total) $(du -sb incidents | cut -f1) $(switches) $(metric 'events_total.kind=.switch..')
+                $(metric events_total) $(metric lost_records_total) $(metric incidents_total) $(du -sb incidents | cut -f1) $(switches) $(metric 'events_total.kind=.switch..') $(metric buffer_bytes)
         done
         kill $watcher; wait $watcher; tail -1 log"#
         ),
     )?;
     println!(
-        "\n## Soak\n\n| Minute | MiB | Descriptors | Peak, MiB | Events | Lost | Incidents | Disk, MiB |\n|{}",
-        "---:|".repeat(8)
+        "\n## Soak\n\n| Minute | MiB | Of that history | Descriptors | Peak, MiB | Events | Lost | Incidents | Disk, MiB |\n|{}",
+        "---:|".repeat(9)
     );
     let rows = numbers(&printed);
     for row in &rows {
-        let [minute, bytes, descriptors, peak_kib, events, lost, incidents, disk_bytes, ..] =
-            row[..]
+        let [
+            minute,
+            bytes,
+            descriptors,
+            peak_kib,
+            events,
+            lost,
+            incidents,
+            disk_bytes,
+            _,
+            _,
+            history_bytes,
+        ] = row[..]
         else {
             continue;
         };
-        let [resident, peak, disk] =
-            [bytes, peak_kib * 1024.0, disk_bytes].map(|bytes| bytes / f64::from(1 << 20));
+        let [resident, history, peak, disk] = [bytes, history_bytes, peak_kib * 1024.0, disk_bytes]
+            .map(|bytes| bytes / f64::from(1 << 20));
         println!(
-            "| {minute} | {resident:.0} | {descriptors} | {peak:.0} | {events} | {lost} | {incidents} | {disk:.0} |"
+            "| {minute} | {resident:.0} | {history:.0} | {descriptors} | {peak:.0} | {events} | {lost} | {incidents} | {disk:.0} |"
         );
     }
     ensure!(rows.len() == 20, "the soak ended early:\n{printed}");
@@ -130,12 +141,16 @@ pub fn soak(stage: &Stage, is_full: bool) -> Result<()> {
     );
     // The two counts are not read at one instant.
     ensure!(switches - kept <= lost + switches / 10_000.0, "switches went missing uncounted");
-    let growth = |column: usize| {
-        let [early, late] = [&rows[2..8], &rows[14..]]
-            .map(|rows| Spread::of(rows.iter().map(|row| row[column])).median);
+    let growth = |of: fn(&Vec<f64>) -> f64| {
+        let [early, late] =
+            [&rows[2..8], &rows[14..]].map(|rows| Spread::of(rows.iter().map(of)).median);
         late / early
     };
-    ensure!(growth(1) < 1.25 && growth(2) < 1.25, "memory or descriptors grew");
+    // The history is as large as the rate of events makes it, and has a limit of its own.
+    ensure!(
+        growth(|row| row[1] - row[10]) < 1.25 && growth(|row| row[2]) < 1.25,
+        "memory or descriptors grew"
+    );
     ensure!(
         number_before(&printed, " lost") >= Some(last[5]) && last[5] > 0.0,
         "the summary does not have the losses"
