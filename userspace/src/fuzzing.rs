@@ -15,6 +15,10 @@ use crate::format::side_band::{FileId, PROT_READ_EXEC, Span};
 use crate::format::tracing;
 use crate::format::user_stack::abi;
 use crate::format::writer::Style;
+use crate::host::cgroup_pattern::CgroupPattern;
+use crate::host::container_ids::Container;
+use crate::host::container_names::{container_names, pod_names};
+use crate::host::lock_holders;
 use crate::report::blame::{BlameReport, Counted};
 use crate::report::diff::{DiffReport, Side};
 use crate::report::groups::Grouping;
@@ -175,11 +179,12 @@ pub fn archive(bytes: &[u8]) {
 pub fn text(bytes: &[u8]) {
     let mut parts = bytes.split(|&byte| byte == 0);
     let [first, second] = [(); 2].map(|()| parts.next().unwrap_or_default());
-    crate::uprobes::parse_as_each(
-        &String::from_utf8_lossy(first),
-        &String::from_utf8_lossy(second),
-    );
-    crate::host::parse_as_each(first, second);
+    let [first_text, second_text] = [first, second].map(String::from_utf8_lossy);
+    crate::uprobes::parse_as_each(&first_text, &second_text);
+    lock_holders::holder_in(&first_text, 1);
+    Container::of(first);
+    let _ = (pod_names(first, &second_text), container_names(first, &second_text));
+    CgroupPattern::new(first, Vec::new()).matches(second, [second; 3]);
     crate::nearest::question(first, [second.into()]);
     crate::symbols::name_addresses_by_perf_map(bytes);
     let _ = crate::binaries::jit::copy_map(bytes, &mut in_memory(&[]));

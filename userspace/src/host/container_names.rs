@@ -109,13 +109,13 @@ fn three_parts(name: &[u8]) -> Option<[&[u8]; 3]> {
     name.split(|&byte| byte == b'_').collect::<Vec<_>>().try_into().ok()
 }
 
-pub(super) fn pod_names(log_folder: &[u8], uid: &str) -> Option<Names> {
+pub fn pod_names(log_folder: &[u8], uid: &str) -> Option<Names> {
     log_folder.ends_with(uid.as_bytes()).then_some(())?;
     let [namespace, pod, _] = three_parts(log_folder)?;
     Some(Names { namespace: namespace.into(), pod: pod.into(), container: Vec::new() })
 }
 
-pub(super) fn container_names(log: &[u8], id: &str) -> Option<Names> {
+pub fn container_names(log: &[u8], id: &str) -> Option<Names> {
     let stem = log.strip_suffix(b".log")?;
     let (names, digits) = stem.split_at(stem.iter().rposition(|&byte| byte == b'-')?);
     (digits.len() > LEAST_ID_DIGITS && id.as_bytes().starts_with(&digits[1..])).then_some(())?;

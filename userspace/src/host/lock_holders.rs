@@ -31,7 +31,7 @@ pub fn of_file_lock(waiter_pid: u32) -> Option<u32> {
 
 /// Each lock's line is followed by those of its waiters, which have an arrow. The pid is the fourth word
 /// from the end, and is -1 for a lock of an open file description.
-pub(super) fn holder_in(locks: &str, waiter_pid: u32) -> Option<u32> {
+pub fn holder_in(locks: &str, waiter_pid: u32) -> Option<u32> {
     let mut holder = None;
     for line in locks.lines() {
         let pid = line.split_whitespace().nth_back(3).and_then(|pid| pid.parse().ok());

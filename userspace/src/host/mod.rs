@@ -53,13 +53,3 @@ pub fn resident_bytes() -> Option<usize> {
     let pages: usize = read_text("/proc/self/statm")?.split(' ').nth(1)?.parse().ok()?;
     Some(pages * rustix::param::page_size())
 }
-
-/// For the fuzz targets.
-#[cfg(any(test, fuzzing))]
-pub fn parse_as_each(first: &[u8], second: &[u8]) {
-    let (text, id) = (String::from_utf8_lossy(first), String::from_utf8_lossy(second));
-    lock_holders::holder_in(&text, 1);
-    container_ids::Container::of(first);
-    let _ = (container_names::pod_names(first, &id), container_names::container_names(first, &id));
-    cgroup_pattern::CgroupPattern::new(first, Vec::new()).matches(second, [second; 3]);
-}
