@@ -84,7 +84,7 @@ fn a_report_ends_with_the_command_that_records_what_it_lacks() {
         unset SUDO_USER
         record -n -o 'a b.data' --request $BIN/requests:handle -- requests burn:20 lock:20 >/dev/null
         report() {
-            for command in 'latency --blocked' explain 'blame --blocked' requests 'export -o a.svg --profile wall'; do
+            for command in explain requests 'export -o a.svg --profile wall'; do
                 perfweave $command 'a b.data' 2>&1 | tail -1
             done >$1
             perfweave export -o $1.html 'a b.data' 2>/dev/null
@@ -96,7 +96,7 @@ fn a_report_ends_with_the_command_that_records_what_it_lacks() {
     let command = format!(
         "To record that too: perfweave record --full -o 'a b.data' --request {programs}/requests:handle -- requests burn:20 lock:20"
     );
-    assert_eq!(Vec::from_iter(before.lines()), [&command; 5]);
+    assert_eq!(Vec::from_iter(before.lines()), [&command; 3]);
     assert_contains(&run.text("before.html"), &command);
     for name in ["after", "after.html", "requests"] {
         assert!(
@@ -105,6 +105,12 @@ fn a_report_ends_with_the_command_that_records_what_it_lacks() {
         );
     }
     assert_contains(&run.text("requests"), "cart_lock");
+
+    let released = workspace().join("tests/released/0.2.0/after.data");
+    for report in ["latency", "blame"] {
+        let text = run.perfweave(&format!("{report} --blocked {}", released.display()));
+        assert!(text.ends_with("perfweave record --full -o after.data -z\n"), "{text}");
+    }
 }
 
 #[test]

@@ -41,12 +41,14 @@ fn stripped_binaries_get_names_from_every_place_that_has_them() {
     let leaf = addresses.lines().find_map(|line| line.strip_suffix(" T leaf")).unwrap();
     assert!(run.samples_of("", &format!("[bare+0x{}]", leaf.trim_start_matches('0'))) > 0);
     let notes = run.perfweave("export -o flame.svg --comm bare,stale,linked").replace('\n', " ");
+    // The command that it ends with names every program.
+    let (notes, _) = notes.split_once("Not shown").unwrap();
     assert_eq!(notes.matches("No symbols for parts of").count(), 1, "{notes}");
     assert!(
         notes.contains("bare") && notes.contains("stale") && !notes.contains("linked"),
         "{notes}"
     );
-    assert_contains(&notes, "set DEBUGINFOD_URLS");
+    assert_contains(notes, "set DEBUGINFOD_URLS");
 }
 
 #[test]

@@ -32,8 +32,10 @@ fn every_command_writes_through_a_link_a_fifo_and_a_device() {
     assert_contains(&folded, "spin_a");
     assert_eq!([&run.text("export.piped"), &run.text("export.redirected")], [&folded; 2]);
     assert_eq!(run.text("appended"), format!("earlier\n{folded}"));
-    // A note follows on stderr if a sample fell in a stripped library.
-    assert_eq!(run.text("logged").split("No symbols for").next().unwrap(), run.text("appended"));
+    // Notes follow on stderr: of a stripped library, if a sample fell in one, and of what is not shown.
+    let logged = run.text("logged");
+    let notes = logged.strip_prefix(&run.text("appended")).unwrap();
+    assert!(["No symbols for", "Not shown"].iter().any(|note| notes.starts_with(note)), "{notes}");
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl Arguments {
         } else {
             print(&report, self.top, &file)?;
         }
-        if !report.has_match {
+        if report.victims.is_empty() {
             warn_if_unmatched(&SavedFile::without_binaries(&file)?, &filter)?;
         }
         Ok(FINE)

@@ -76,7 +76,8 @@ impl Arguments {
         } else {
             table::print(&report, &self.table, &filter, &file)?;
         }
-        if report.rows.is_empty() {
+        // Blocked time passes any list of CPUs, so there may be rows all the same.
+        if report.rows.iter().all(|row| row.run_ns == 0 && row.wait_ns == 0) {
             warn_if_unmatched(&SavedFile::without_binaries(&file)?, &filter)?;
         }
         Ok(FINE)
