@@ -34,8 +34,6 @@ fn the_report_works_without_errors_or_network_and_names_stay_text() {
     assert!(browser.evaluate(span).as_u64().unwrap().abs_diff(whole_ns / 2) <= 1);
     browser.click("#timeline", 600, 36);
     assert_contains(&text(&mut browser, "#tip"), "waiting: hog/");
-    browser.click("#flame", 20, 30);
-    assert_eq!(browser.evaluate("byId('flame').dataset.widest"), "hog");
 
     browser.evaluate(
         "[...byId('blame-tabs').children].find((tab) => tab.textContent === 'By name').click()",
@@ -70,6 +68,12 @@ fn the_report_works_without_errors_or_network_and_names_stay_text() {
             .iter()
             .all(|url| url.ends_with("/report.html") || url.starts_with("data:"))
     );
+
+    // The flame graph of all waits also has whatever else keeps the machine busy.
+    run.perfweave("export -o victim.html --comm victim");
+    let mut browser = Browser::open(&format!("file://{}", run.path("victim.html").display()));
+    browser.click("#flame", 20, 30);
+    assert_eq!(browser.evaluate("byId('flame').dataset.widest"), "hog");
 
     let mut browser = open(&run, "cpu.svg");
     let titles = browser.evaluate(

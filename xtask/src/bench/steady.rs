@@ -102,7 +102,7 @@ pub fn soak(stage: &Stage, is_full: bool) -> Result<()> {
             echo $minute $(metric resident_memory_bytes) $(metric open_descriptors) $(awk '/VmHWM/ {{ print $2 }}' /proc/$watcher/status) \
                 $(metric events_total) $(metric lost_records_total) $(metric incidents_total) $(du -sb incidents | cut -f1) $(switches) $(metric 'events_total.kind=.switch..') $(metric buffer_bytes)
         done
-        kill $watcher; wait $watcher; tail -1 log"#
+        kill $watcher; wait $watcher; grep ^Watched log"#
         ),
     )?;
     println!(
@@ -141,16 +141,13 @@ pub fn soak(stage: &Stage, is_full: bool) -> Result<()> {
     );
     // The two counts are not read at one instant.
     ensure!(switches - kept <= lost + switches / 10_000.0, "switches went missing uncounted");
-    let growth = |of: fn(&Vec<f64>) -> f64| {
-        let [early, late] =
-            [&rows[2..8], &rows[14..]].map(|rows| Spread::of(rows.iter().map(of)).median);
+    let growth = |column: usize| {
+        let [early, late] = [&rows[2..8], &rows[14..]]
+            .map(|rows| Spread::of(rows.iter().map(|row| row[column])).median);
         late / early
     };
-    // The history is as large as the rate of events makes it, and has a limit of its own.
-    ensure!(
-        growth(|row| row[1] - row[10]) < 1.25 && growth(|row| row[2]) < 1.25,
-        "memory or descriptors grew"
-    );
+    // Memory follows the rate of events, so nothing else should come and go on the machine meanwhile.
+    ensure!(growth(1) < 1.25 && growth(2) < 1.25, "memory or descriptors grew");
     ensure!(
         number_before(&printed, " lost") >= Some(last[5]) && last[5] > 0.0,
         "the summary does not have the losses"
