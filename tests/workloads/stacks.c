@@ -58,7 +58,30 @@ KEPT void signal_caller(void) {
 }
 
 KEPT void vdso_caller(void) { SPIN clock_gettime(CLOCK_MONOTONIC_COARSE, &(struct timespec){0}); }
+
+#ifdef __x86_64__
+static void *volatile *plt_slot, *plt_target;
+static void leave_stub(int signal) { *plt_slot = plt_target, is_over = signal; }
+
+// The stub is one jump, at which some processors take almost no interrupt. So it jumps to itself until the step ends.
+static void loop_in_stub(void) {
+    char *stub;
+    asm("lea abs@PLT(%%rip), %0" : "=r"(stub));
+    char *jump = memmem(stub, 16, "\xff\x25", 2);
+    MUST(jump != NULL);
+    int32_t distance;
+    memcpy(&distance, jump + 2, sizeof distance);
+    plt_slot = (void **)(jump + 6 + distance), plt_target = *plt_slot;
+    MUST(mprotect((void *)((uintptr_t)plt_slot & -4096), 4096, PROT_READ | PROT_WRITE) == 0);
+    *plt_slot = stub;
+    signal(SIGPROF, leave_stub);
+}
+#else
+static void loop_in_stub(void) {}
+#endif
+
 KEPT void plt_caller(void) {
+    loop_in_stub();
     for (volatile int number = 0; !is_over;)
         number = abs(number);
 }
