@@ -1,5 +1,6 @@
 //! Finds the samples that show what each part's task was doing.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -35,7 +36,8 @@ enum Key {
     },
 }
 
-type Counts = BTreeMap<Arc<[Location]>, u64>;
+/// How many samples had each stack, and the time of the first.
+type Counts = BTreeMap<Arc<[Location]>, (u64, u64)>;
 
 struct Collector<'a> {
     requests: Spans<Key>,
@@ -94,15 +96,19 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
     Ok(())
 }
 
-/// The commonest stack of functions, and within those the commonest lines and inlined calls.
+/// The commonest stack of functions, and within those the commonest lines and inlined calls. A tie goes to the
+/// earliest, since the order of frames' ids depends on what else has been explained.
 fn hottest(counts: Counts, symbols: &Symbols) -> Option<Arc<[Location]>> {
     let functions = |stack: &[Location]| -> Vec<FrameId> {
         stack.iter().map(|at| at.frame).filter(|&id| !symbols.frame(id).is_inlined).collect()
     };
     let mut totals = FxHashMap::<_, u64>::default();
-    counts.iter().for_each(|(stack, count)| *totals.entry(functions(stack)).or_default() += count);
-    let hottest =
-        counts.into_iter().max_by_key(|(stack, count)| (totals[&functions(stack)], *count));
+    counts
+        .iter()
+        .for_each(|(stack, (count, _))| *totals.entry(functions(stack)).or_default() += count);
+    let hottest = counts.into_iter().max_by_key(|(stack, (count, first_ns))| {
+        (totals[&functions(stack)], *count, Reverse(*first_ns))
+    });
     hottest.map(|(stack, _)| stack)
 }
 
@@ -129,7 +135,7 @@ impl SampleVisitor for Collector<'_> {
                 let (spans, counts) = &mut self.counts[index];
                 if spans.overlaps(&span).next().is_some() {
                     let stack = stack.get_or_insert_with(|| Arc::from(self.symbols.stack(sampled)));
-                    *counts.entry(stack.clone()).or_default() += 1;
+                    counts.entry(stack.clone()).or_insert((0, time_ns)).0 += 1;
                 }
             }
         }
