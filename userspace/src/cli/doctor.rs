@@ -36,8 +36,10 @@ impl Arguments {
         let mut checks = checks::all();
         let mut features = Vec::new();
         if checks.iter().all(|check| check.status != Status::Failed) {
-            checks.push(trial());
-            features = kernel_features::all(&Btf::parse(&btf::read()?)?);
+            // BTF that cannot be read is a failed trial, which must still be printed.
+            if checks.push_mut(trial()).status == Status::Ok {
+                features = kernel_features::all(&Btf::parse(&btf::read()?)?);
+            }
         }
         if self.json {
             print_json(&Report { checks: &checks, features: &features })?;
