@@ -2,38 +2,29 @@
 //!
 //! This crate is the `perfweave` program. Its interface is its command line, not its Rust items.
 
-mod binaries;
-mod capture;
+mod analysis;
 mod cli;
-mod event;
-mod export;
-mod format;
-#[cfg(any(test, fuzzing))]
-pub mod fuzzing;
+mod code;
+mod events;
 mod host;
 mod live;
-mod nearest;
-mod output;
-mod pipeline;
-#[cfg(feature = "unstable-bench")]
-#[doc(hidden)]
-pub mod pipeline_bench;
-mod progress;
-mod record;
-mod report;
-mod saved;
-mod sched;
-mod symbols;
-mod sys;
-#[cfg(test)]
-mod testing;
+mod recording;
 mod text;
-mod top;
-mod unwind;
-mod uprobes;
+mod timeline;
+mod views;
+
+#[cfg(any(test, fuzzing))]
+#[path = "../testing/fuzzing.rs"]
+pub mod fuzzing;
 #[cfg(test)]
+#[path = "../testing/fixtures.rs"]
+mod testing;
+#[cfg(test)]
+#[path = "../testing/views_agree.rs"]
 mod views_agree;
-mod watch;
 
 #[doc(hidden)]
 pub use cli::main;
+#[cfg(feature = "unstable-bench")]
+#[doc(hidden)]
+pub use live::pipeline_bench;

@@ -6,15 +6,16 @@ use indicatif::HumanBytes;
 
 use super::common::{FINE, Input, SearchArguments, say_notes, say_omissions};
 use super::output::{explain_full_disk, refuse_to_replace};
-use crate::binaries::finder::Search;
-use crate::output::destination::Destination;
-use crate::saved::SavedFile;
-use crate::saved::archive::Archive;
-use crate::saved::replay::Replay;
-use crate::saved::samples::{SampleVisitor, Sampled};
-use crate::sched::Observer;
-use crate::symbols::{Detail, Symbols};
+use crate::code::binaries::finder::Search;
+use crate::code::symbols::{Detail, Symbols};
+use crate::events::Sampled;
+use crate::recording::read::SavedFile;
+use crate::recording::read::archive::Archive;
+use crate::recording::read::samples::SampleVisitor;
+use crate::recording::write::destination::Destination;
 use crate::text::{Printable, count, path_word, say, sudo};
+use crate::timeline::Observer;
+use crate::timeline::replay::Replay;
 
 const EXAMPLES: &str = "\
 Examples:

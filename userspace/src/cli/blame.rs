@@ -5,12 +5,15 @@ use console::{Alignment, measure_text_width, pad_str, style};
 
 use super::common::{FINE, Input, print_json, print_omissions};
 use super::filter::{FilterArguments, warn_if_unmatched};
-use super::{next, not_shown, terminal, values};
-use crate::report::blame::{BlameReport, Counted, json, text};
-use crate::report::groups::Grouping;
-use crate::report::{Filter, describe};
-use crate::saved::{Opened, SavedFile};
-use crate::text::duration;
+use super::values;
+use crate::analysis::Filter;
+use crate::analysis::blame::{BlameReport, Counted};
+use crate::analysis::groups::Grouping;
+use crate::recording::read::{Opened, SavedFile};
+use crate::text::{duration, terminal};
+use crate::timeline::describe;
+use crate::views::json::blame as json;
+use crate::views::text::{blame as text, next_command, not_shown};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -137,11 +140,11 @@ fn print(report: &BlameReport, top: usize, filter: &Filter, file: &Opened) -> io
         Counted::WaitsAndStalls => "explain --blocked",
         Counted::WaitsAndBlocks => "explain --blocked --idle",
     };
-    next::print(
+    next_command::print(
         &mut out,
         command,
         &file.path,
-        &next::narrowed(filter, grouping, &first.thread, 0),
+        &next_command::narrowed(filter, grouping, &first.thread, 0),
     )?;
     not_shown::print(&mut out, &report.blind_spots(report.coverage.for_tables()), report.coverage)?;
     out.flush()

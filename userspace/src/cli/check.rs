@@ -5,10 +5,10 @@ use anyhow::Result;
 use indicatif::HumanCount;
 
 use super::common::{FINDINGS, FINE, Input, print_json, print_omissions};
-use super::next::can_be_read_again;
-use crate::saved::SavedFile;
-use crate::saved::check::{Report, check};
+use crate::recording::check::{Report, check};
+use crate::recording::read::SavedFile;
 use crate::text::{Printable, count, path_word, sudo};
+use crate::views::text::next_command::can_be_read_again;
 
 const PROCESSES_SHOWN: usize = 5;
 

@@ -5,14 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::perf_options::AlwaysRead;
-use super::terminal;
-use crate::binaries::cache::BuildIdCache;
-use crate::binaries::debuginfod::Debuginfod;
-use crate::binaries::finder::Search;
+use crate::code::binaries::cache::BuildIdCache;
+use crate::code::binaries::debuginfod::Debuginfod;
+use crate::code::binaries::finder::Search;
+use crate::code::symbols::{Detail, Missing, Symbols};
 use crate::host::limits;
-use crate::saved::{Omissions, SavedFile};
-use crate::symbols::{Detail, Missing, Symbols};
-use crate::text::say;
+use crate::recording::read::{Omissions, SavedFile};
+use crate::text::{say, terminal};
 
 pub const FINE: u8 = 0;
 pub const FINDINGS: u8 = 1;

@@ -7,14 +7,17 @@ use console::style;
 use super::common::{FINE, SymbolArguments, print_json, say_notes};
 use super::filter::{FilterArguments, warn_if_unmatched};
 use super::output::{explain_full_disk, refuse_to_replace};
-use super::{not_shown, terminal, values};
-use crate::export::{Format, ProfileKind, Request, differential};
-use crate::output::destination::Destination;
-use crate::report::diff::{DiffReport, Side, Verdict, check_comparable, json, text};
-use crate::report::groups::Grouping;
-use crate::saved::replay::Replay;
-use crate::saved::{Opened, SavedFile};
-use crate::text::{Printable, count, duration, say};
+use super::values;
+use crate::analysis::diff::{DiffReport, Side, Verdict, check_comparable};
+use crate::analysis::groups::Grouping;
+use crate::analysis::profiles::ProfileKind;
+use crate::recording::read::{Opened, SavedFile};
+use crate::recording::write::destination::Destination;
+use crate::text::{Printable, count, duration, say, terminal};
+use crate::timeline::replay::Replay;
+use crate::views::export::{Format, Request, differential};
+use crate::views::json::diff as json;
+use crate::views::text::{diff as text, not_shown};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,17 +3,18 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::common::{FINDINGS, FINE, print_json};
-use crate::capture::kernel_features::{self, Feature};
-use crate::capture::perf_rings::RingPlan;
-use crate::capture::probe_settings::ProbeOptions;
-use crate::capture::probes::Probes;
-use crate::capture::rings::PerfRings;
-use crate::capture::target::Target;
+use crate::events::cpus::CpuSet;
 use crate::host::btf::{self, Btf};
 use crate::host::checks::{Check, Status};
-use crate::host::cpus::CpuSet;
 use crate::host::kernel_bugs::{Bug, KernelDescription, Response};
 use crate::host::{checks, limits};
+use crate::live::capture::kernel_features;
+use crate::live::capture::kernel_features::Feature;
+use crate::live::capture::perf_rings::RingPlan;
+use crate::live::capture::probe_settings::ProbeOptions;
+use crate::live::capture::probes::Probes;
+use crate::live::capture::rings::PerfRings;
+use crate::live::capture::target::Target;
 
 /// Check that this machine can record, and say how to fix what it lacks
 ///

@@ -6,14 +6,15 @@ use console::style;
 
 use super::common::{FINE, Input, SymbolArguments, after_omissions, print_json};
 use super::filter::{FilterArguments, warn_if_unmatched};
-use super::{not_shown, terminal, values};
-use crate::report::describe::IDLE_RULE;
-use crate::report::explain::{Blocks, Delays, ExplainedDelay, Query, json, text};
-use crate::saved::SavedFile;
-use crate::saved::replay::Replay;
-use crate::saved::{BlindSpot, Coverage};
-use crate::symbols::Symbols;
-use crate::text::duration;
+use super::values;
+use crate::analysis::explain::{Blocks, Delays, ExplainedDelay, Query};
+use crate::code::symbols::Symbols;
+use crate::recording::read::{BlindSpot, Coverage, SavedFile};
+use crate::text::{duration, terminal};
+use crate::timeline::describe::IDLE_RULE;
+use crate::timeline::replay::Replay;
+use crate::views::json::explain as json;
+use crate::views::text::{explain as text, not_shown};
 
 const EXAMPLES: &str = "\
 Examples:

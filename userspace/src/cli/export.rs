@@ -6,15 +6,16 @@ use indicatif::HumanBytes;
 
 use super::common::{FINE, Input, SymbolArguments, say_notes, say_omissions};
 use super::filter::{FilterArguments, warn_if_unmatched};
-use super::not_shown;
 use super::output::{explain_full_disk, refuse_to_replace};
-use crate::export;
-use crate::export::{Format, ProfileKind, Request};
-use crate::format::features::unix_offset_ns;
-use crate::output::destination::Destination;
-use crate::saved::replay::Replay;
-use crate::saved::{BlindSpot, Coverage};
+use crate::analysis::profiles::ProfileKind;
+use crate::events::perf_data::features::unix_offset_ns;
+use crate::recording::read::{BlindSpot, Coverage};
+use crate::recording::write::destination::Destination;
 use crate::text::{Printable, path_word, say};
+use crate::timeline::replay::Replay;
+use crate::views::export;
+use crate::views::export::{Format, Request};
+use crate::views::text::not_shown;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -9,16 +9,15 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::values;
-use crate::capture::target::Target;
-use crate::format::record::TaskId;
-use crate::format::side_band::Comm;
+use crate::analysis::{Filter, unmatched};
+use crate::events::cpus::CpuSet;
+use crate::events::perf_data::record::TaskId;
+use crate::events::perf_data::side_band::Comm;
 use crate::host::cgroup_target;
-use crate::host::cpus::CpuSet;
 use crate::host::process::Proc;
-use crate::nearest;
-use crate::report::{Filter, unmatched};
-use crate::saved::SavedFile;
-use crate::text::{Printable, say};
+use crate::live::capture::target::Target;
+use crate::recording::read::SavedFile;
+use crate::text::{Printable, nearest, say};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]

@@ -3,7 +3,7 @@
 mod archive;
 mod blame;
 mod check;
-mod common;
+pub mod common;
 mod completions_and_man;
 mod diff;
 mod doctor;
@@ -11,8 +11,6 @@ mod explain;
 mod export;
 mod filter;
 mod latency;
-mod next;
-mod not_shown;
 mod output;
 mod perf_hints;
 mod perf_options;
@@ -21,7 +19,6 @@ mod repair;
 mod request_options;
 mod requests;
 mod target;
-mod terminal;
 mod top;
 mod values;
 mod watch;
@@ -30,10 +27,10 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use common::{ERROR, FINE};
 use log::LevelFilter;
 
 use crate::text::say;
-use common::{ERROR, FINE};
 
 const EXAMPLES: &str = "\
 Examples:

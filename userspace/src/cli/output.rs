@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::output::destination::end_of_links;
+use crate::recording::write::destination::end_of_links;
 use crate::text::Printable;
 
 pub fn refuse_to_replace(output: &Path, input: &Path) -> Result<()> {

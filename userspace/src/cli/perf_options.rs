@@ -5,8 +5,8 @@ use std::ffi::OsString;
 
 use clap::error::ErrorKind;
 
-use crate::capture::sampling::Scope;
-use crate::format::attr::{CLOCK_MONOTONIC, flag};
+use crate::events::perf_data::attr::{CLOCK_MONOTONIC, flag};
+use crate::live::capture::sampling::Scope;
 
 /// Those of `perf record` that ask for what perfweave does anyway.
 #[derive(clap::Args)]

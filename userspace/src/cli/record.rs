@@ -9,11 +9,11 @@ use super::perf_options::{AlwaysRecorded, ScopeArguments};
 use super::request_options::RequestArguments;
 use super::target::TargetArguments;
 use super::values;
-use crate::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
-use crate::capture::target::Target;
-use crate::live::{Capture, NAMING_MIN};
-use crate::record;
-use crate::record::{Limit, Options, Policy};
+use crate::live::capture::sampling::{CallGraph, DEFAULT_HERTZ, Rate};
+use crate::live::capture::target::Target;
+use crate::live::record;
+use crate::live::record::{Limit, Options, Policy};
+use crate::live::session::{Capture, NAMING_MIN};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -5,12 +5,12 @@ use indicatif::HumanBytes;
 
 use super::common::{FINE, Input, SearchArguments, say_omissions};
 use super::output::{explain_full_disk, refuse_to_replace};
-use crate::format::attr::Attr;
-use crate::format::writer::Style;
-use crate::output::destination::Destination;
-use crate::saved::SavedFile;
-use crate::saved::check::of_structure;
-use crate::saved::repair::{Repaired, Request, repair};
+use crate::events::perf_data::attr::Attr;
+use crate::events::perf_data::writer::Style;
+use crate::recording::check::of_structure;
+use crate::recording::read::SavedFile;
+use crate::recording::repair::{Repaired, Request, repair};
+use crate::recording::write::destination::Destination;
 use crate::text::{Printable, count, say};
 
 const EXAMPLES: &str = "\

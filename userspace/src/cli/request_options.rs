@@ -5,9 +5,8 @@ use std::ffi::OsStr;
 use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::progress;
-use crate::text::say;
-use crate::uprobes::{Label, Scope, Spec, Uprobes};
+use crate::code::uprobes::{Label, Scope, Spec, Uprobes};
+use crate::text::{progress, say};
 
 #[derive(clap::Args)]
 pub struct RequestArguments {

@@ -6,12 +6,13 @@ use console::style;
 use super::common::{FINE, Input, after_omissions, print_json};
 use super::explain::{DelayArguments, print_delay, print_notes};
 use super::filter::{WITHOUT_CHILDREN, warn_if_unmatched};
-use super::terminal;
-use crate::report::requests::{RequestReport, json, text};
-use crate::saved::SavedFile;
-use crate::saved::replay::Replay;
-use crate::symbols::Symbols;
-use crate::text::say;
+use crate::analysis::requests::RequestReport;
+use crate::code::symbols::Symbols;
+use crate::recording::read::SavedFile;
+use crate::text::{say, terminal};
+use crate::timeline::replay::Replay;
+use crate::views::json::requests as json;
+use crate::views::text::requests as text;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::values;
-use crate::capture::target::Target;
+use crate::events::cpus::CpuSet;
 use crate::host::cgroup_target::Cgroup;
-use crate::host::cpus::CpuSet;
+use crate::live::capture::target::Target;
 use crate::text::say;
 
 #[derive(clap::Args)]

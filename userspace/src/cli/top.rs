@@ -6,10 +6,11 @@ use anyhow::{Result, bail, ensure};
 use super::common::{FINE, block_on};
 use super::filter::{ThreadArguments, with_descendants};
 use super::values;
-use crate::host::cpus::CpuSet;
-use crate::report::Filter;
-use crate::report::groups::Grouping;
-use crate::top::{self, Options, Output};
+use crate::analysis::Filter;
+use crate::analysis::groups::Grouping;
+use crate::events::cpus::CpuSet;
+use crate::live::top;
+use crate::live::top::{Options, Output};
 
 const EXAMPLES: &str = "\
 Examples:

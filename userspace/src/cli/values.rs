@@ -7,10 +7,10 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::capture::sampling::{CallGraph, HIGHEST_RATE, STACK_BYTES_LIMIT};
+use crate::analysis::groups::Grouping;
 use crate::host::sysctl;
-use crate::record::Limit;
-use crate::report::groups::Grouping;
+use crate::live::capture::sampling::{CallGraph, HIGHEST_RATE, STACK_BYTES_LIMIT};
+use crate::live::record::Limit;
 
 const RING_BYTES_LIMIT: u64 = 1 << 30;
 

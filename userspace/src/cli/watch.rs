@@ -9,15 +9,15 @@ use super::filter::{ThreadArguments, with_descendants};
 use super::perf_options::AlwaysRecorded;
 use super::request_options::RequestArguments;
 use super::values;
-use crate::capture::sampling::CallGraph;
-use crate::capture::target::Target;
+use crate::analysis::Filter;
+use crate::code::uprobes::Scope;
 use crate::host::cgroup::pids_within;
 use crate::host::cgroup_target::folders_matching;
-use crate::report::Filter;
-use crate::sys::duration_ns;
-use crate::uprobes::Scope;
-use crate::watch;
-use crate::watch::{Options, Rules};
+use crate::host::sys::duration_ns;
+use crate::live::capture::sampling::CallGraph;
+use crate::live::capture::target::Target;
+use crate::live::watch;
+use crate::live::watch::{Options, Rules};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,7 +6,7 @@
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use crate::format::cursor::{Cursor, until_nul};
+use crate::events::perf_data::cursor::{Cursor, until_nul};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 

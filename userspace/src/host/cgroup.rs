@@ -11,7 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
-use crate::sys;
+use super::sys;
 
 const ROOT_ID: u64 = 1;
 const INITIAL_NAMESPACE_INODE: u64 = 0xefff_fffb;

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cgroup::{Hierarchy, children, id_of};
+use crate::events::REMEMBERED_CGROUPS;
 
 const WALK_INTERVAL: Duration = Duration::from_millis(200);
-/// Past this many, the set of known cgroups is cleared and each is reported again.
-pub const REMEMBERED_CGROUPS: usize = 1 << 13;
 
 pub struct FoundCgroup {
     pub id: u64,

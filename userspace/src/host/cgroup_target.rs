@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::cgroup::{Hierarchy, children, id_of};
-use super::cgroup_pattern::{CgroupPattern, spelling};
 use super::container_names::{NameLookup, Names};
-use crate::nearest;
-use crate::text::Printable;
+use crate::events::cgroup_pattern::{CgroupPattern, spelling};
+use crate::text::{Printable, nearest};
 
 /// Visits the cpu controller's cgroups, each with its folder, path and names. `visit` says whether to go on
 /// below it.

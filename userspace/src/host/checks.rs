@@ -8,8 +8,8 @@ use rustix::thread::CapabilitySet;
 use serde::Serialize;
 
 use super::cgroup::Hierarchy;
-use super::cpus::CpuSet;
 use super::{btf, kernel, read_text, sysctl};
+use crate::events::cpus::CpuSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

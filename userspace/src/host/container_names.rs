@@ -9,8 +9,8 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::container_ids::Container;
 use super::{entries_of, open_regular};
+use crate::events::container_ids::Container;
 
 /// Has a folder `NAMESPACE_POD_UID` for each pod, from before its first container starts.
 const POD_LOGS: &str = "var/log/pods";

@@ -4,11 +4,10 @@ use std::os::unix::ffi::OsStringExt;
 
 use rustix::time::{ClockId, clock_getres};
 
-use super::cpus::CpuSet;
-use super::{labelled, read_text};
-use crate::format::attr::CLOCK_MONOTONIC;
-use crate::format::features::{Body, Features, id};
-use crate::sys;
+use super::{labelled, read_text, sys};
+use crate::events::cpus::CpuSet;
+use crate::events::perf_data::attr::CLOCK_MONOTONIC;
+use crate::events::perf_data::features::{Body, Features, id};
 
 pub fn features(possible: &CpuSet, online: &CpuSet) -> Features {
     let body = Body::default;

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
 use tempfile::TempPath;
 
-use crate::sys::{self, descriptor_path};
+use super::sys;
+use super::sys::descriptor_path;
 
 pub enum Draft {
     Named(TempPath),

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use rustc_hash::FxHashMap;
 
-use crate::format::side_band::KernelCode;
+use crate::events::perf_data::side_band::KernelCode;
 
 /// The kernel's assumed start when its addresses are hidden: the upper half of the address space.
 pub const HIDDEN_START: u64 = 0xffff_0000_0000_0000;

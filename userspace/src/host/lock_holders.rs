@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use super::process::Proc;
 use super::read_text;
-use crate::format::record::TaskId;
+use crate::events::perf_data::record::TaskId;
 
 /// Where glibc's `pthread_mutex_t` has its owner's tid.
 const OWNER_OFFSET: u64 = 8;

@@ -3,12 +3,10 @@
 pub mod btf;
 pub mod cgroup;
 pub mod cgroup_paths;
-pub mod cgroup_pattern;
 pub mod cgroup_target;
 pub mod checks;
-pub mod container_ids;
 pub mod container_names;
-pub mod cpus;
+mod cpus;
 pub mod description;
 pub mod draft;
 pub mod kernel;
@@ -18,6 +16,7 @@ pub mod lock_holders;
 pub mod mounts;
 pub mod pmus;
 pub mod process;
+pub mod sys;
 pub mod tracefs;
 
 use std::fs::{DirEntry, File};

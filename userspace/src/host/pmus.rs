@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use super::cpus::CpuSet;
 use super::{entries_of, read_text};
-use crate::format::attr::{Attr, kind};
+use crate::events::cpus::CpuSet;
+use crate::events::perf_data::attr::{Attr, kind};
 
 const DEVICES: &str = "/sys/bus/event_source/devices";
 

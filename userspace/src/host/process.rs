@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 
 use super::entries_of;
-use crate::format::record::TaskId;
-use crate::format::side_band::{ANONYMOUS, Comm, FileId, Inode, Mmap, PROT_EXEC, Span};
+use crate::events::perf_data::record::TaskId;
+use crate::events::perf_data::side_band::{ANONYMOUS, Comm, FileId, Inode, Mmap, PROT_EXEC, Span};
 
 pub struct Proc {
     root: PathBuf,

@@ -9,8 +9,8 @@ use globset::Glob;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::entries_of;
-use crate::format::tracing::FormatText;
-use crate::sys::descriptor_path;
+use super::sys::descriptor_path;
+use crate::events::perf_data::tracing::FormatText;
 
 pub struct Tracefs {
     events: PathBuf,

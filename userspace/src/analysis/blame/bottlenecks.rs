@@ -1,0 +1,242 @@
+//! Follows every stall through its wakers to where the chain ends, in the one pass over the file.
+//!
+//! A waker's own stalls and waits have all ended when it wakes another thread. So each thread keeps where
+//! its recent ones ended. The part of a stall that overlaps those of its waker ends where they did, and
+//! the rest ends at the waker.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use super::edges::detail_hash;
+use crate::analysis::Filter;
+use crate::events::ResourceKind;
+use crate::timeline::{
+    Cause, Interval, Kind, Resource, ResourceDetails, Segment, State, Thread, Verdict,
+};
+
+/// For each thread. Older pieces are then merged, and the oldest dropped.
+const PIECES_LIMIT: usize = 128;
+/// For one stall. Its smaller ends count as its waker's.
+const ENDS_LIMIT: usize = 8;
+/// The threads that have been quiet longest lose their pieces, and the smallest ends their totals.
+const THREADS_KEPT: usize = 4096;
+const TOTALS_KEPT: usize = 4096;
+pub const WAITERS_LIMIT: usize = 1000;
+
+/// Where a chain ends.
+#[derive(Clone)]
+pub enum End {
+    /// It ran, slept or waited for work.
+    Thread(Arc<Thread>),
+    /// A resource or a limit, with a hash of it.
+    Other(u64, Rc<Segment>),
+}
+
+impl End {
+    #[inline(always)]
+    fn key(&self) -> u64 {
+        match self {
+            Self::Thread(thread) => thread.serial,
+            Self::Other(hash, _) => hash | 1 << 63,
+        }
+    }
+
+    /// A disk is one bottleneck, whichever of its files were waited for.
+    fn other(segment: &Segment) -> Self {
+        let mut segment = segment.clone();
+        if let Some(Resource { kind, details: Some(details) }) = &mut segment.resource
+            && !details.disk.bytes().is_empty()
+        {
+            *kind = ResourceKind::Disk;
+            *details = Arc::new(ResourceDetails { disk: details.disk, ..Default::default() });
+        }
+        Self::Other(FxBuildHasher.hash_one(detail_hash(&segment)), Rc::new(segment))
+    }
+}
+
+/// `ns` of a thread's time in `span` ended there. It counts as spread evenly.
+struct Piece {
+    span: Range<u64>,
+    ns: u64,
+    end: End,
+}
+
+pub struct Bottleneck {
+    pub end: End,
+    pub ns: u64,
+    /// The part of that which came through other threads, and the first of them in the longest such stall.
+    pub indirect_ns: u64,
+    pub through: Option<(u64, Arc<Thread>)>,
+    /// Their serials, up to [`WAITERS_LIMIT`].
+    pub waiters: FxHashSet<u64>,
+}
+
+pub struct Bottlenecks<'a> {
+    filter: &'a Filter,
+    /// By the thread's serial, in the order of their ends.
+    pieces: FxHashMap<u64, Vec<Piece>>,
+    totals: FxHashMap<u64, Bottleneck>,
+    ends: Vec<(End, u64)>,
+}
+
+fn share(ns: u64, part: u64, whole: u64) -> u64 {
+    if part >= whole { ns } else { (u128::from(ns) * u128::from(part) / u128::from(whole)) as u64 }
+}
+
+impl<'a> Bottlenecks<'a> {
+    pub fn new(filter: &'a Filter) -> Self {
+        let (pieces, totals, ends) = Default::default();
+        Self { filter, pieces, totals, ends }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, interval: &Interval) {
+        match (&interval.kind, interval.segments) {
+            (Kind::Block(block), [segment]) if block.verdict == Verdict::Stall => {
+                // What a kernel worker does to end such a block says less than the disk's name.
+                let is_for_device = matches!(segment.cause, Cause::Io { .. });
+                let waker = segment.culprit().filter(|_| !is_for_device);
+                match waker {
+                    Some(waker) => self.follow(waker, &block.judged, block.judged_ns),
+                    None => self.ends.push((End::other(segment), block.judged_ns)),
+                }
+                let counted = (self.filter.judged_ns(block), block.judged_ns);
+                self.settle(interval.thread, &block.judged, counted, waker);
+            }
+            (Kind::Delay(delay), segments) => {
+                for segment in segments.iter().filter(|segment| segment.state == State::Waiting) {
+                    let end = match &segment.cause {
+                        Cause::Task(holder) => End::Thread(holder.clone()),
+                        Cause::Throttled { .. } => End::other(segment),
+                        _ => continue,
+                    };
+                    let ns = segment.span.end - segment.span.start;
+                    let is_counted = self.filter.admits_cpu(delay.cpu);
+                    let counted_ns = u64::from(is_counted) * segment.within_ns(&self.filter.window);
+                    self.ends.push((end, ns));
+                    self.settle(interval.thread, &segment.span, (counted_ns, ns), None);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Divides the `ns` that a thread spent on `waker` in `span` among their ends.
+    fn follow(&mut self, waker: &Arc<Thread>, span: &Range<u64>, ns: u64) {
+        let pieces = self.pieces.get(&waker.serial).into_iter().flatten().rev();
+        for piece in pieces.take_while(|piece| piece.span.end > span.start) {
+            let overlap_ns =
+                piece.span.end.min(span.end).saturating_sub(piece.span.start.max(span.start));
+            let wakers_ns = share(piece.ns, overlap_ns, piece.span.end - piece.span.start);
+            let own_ns = share(wakers_ns, ns, span.end - span.start);
+            match self.ends.iter_mut().find(|(end, _)| end.key() == piece.end.key()) {
+                Some((_, total_ns)) => *total_ns += own_ns,
+                None => self.ends.push((piece.end.clone(), own_ns)),
+            }
+        }
+        self.ends.sort_by_key(|&(_, ns)| Reverse(ns));
+        self.ends.truncate(ENDS_LIMIT - 1);
+        let mut left_ns = ns;
+        for (_, ns) in &mut self.ends {
+            *ns = left_ns.min(*ns);
+            left_ns -= *ns;
+        }
+        self.ends.push((End::Thread(waker.clone()), left_ns));
+    }
+
+    /// Takes the ends of the thread's time in `span`. `counted` is the fraction of it that is in the report.
+    #[inline(always)]
+    fn settle(
+        &mut self,
+        thread: &Thread,
+        span: &Range<u64>,
+        counted: (u64, u64),
+        waker: Option<&Arc<Thread>>,
+    ) {
+        let is_counted =
+            counted.0 > 0 && self.filter.admits(thread) && !self.filter.is_unasked_recorder(thread);
+        let pieces = self.pieces.entry(thread.serial).or_default();
+        for (end, ns) in self.ends.drain(..).filter(|&(_, ns)| ns > 0) {
+            if is_counted && end.key() != thread.serial {
+                let total = self.totals.entry(end.key()).or_insert_with(|| Bottleneck::new(&end));
+                total.add(thread, &end, share(ns, counted.0, counted.1), waker);
+            }
+            pieces.push(Piece { span: span.clone(), ns, end });
+        }
+        if pieces.len() > PIECES_LIMIT {
+            merge_older(pieces, span.end);
+        }
+        if self.pieces.len() > 2 * THREADS_KEPT {
+            keep_largest(&mut self.pieces, THREADS_KEPT, |of| {
+                of.last().map_or(0, |last| last.span.end)
+            });
+        }
+        if self.totals.len() > 2 * TOTALS_KEPT {
+            keep_largest(&mut self.totals, TOTALS_KEPT, |total| total.ns);
+        }
+    }
+
+    pub fn into_costliest_first(self) -> Vec<Bottleneck> {
+        let mut totals = Vec::from_iter(self.totals.into_values());
+        totals.sort_by_key(|total| (Reverse(total.ns), total.end.key()));
+        totals
+    }
+}
+
+impl Bottleneck {
+    fn new(end: &End) -> Self {
+        let (ns, indirect_ns, through, waiters) = Default::default();
+        Self { end: end.clone(), ns, indirect_ns, through, waiters }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, waiter: &Thread, end: &End, ns: u64, waker: Option<&Arc<Thread>>) {
+        self.ns = self.ns.saturating_add(ns);
+        if let (End::Thread(known), End::Thread(latest)) = (&mut self.end, end)
+            && !Arc::ptr_eq(known, latest)
+        {
+            *known = latest.clone();
+        }
+        if self.waiters.len() < WAITERS_LIMIT {
+            self.waiters.insert(waiter.serial);
+        }
+        if let Some(waker) = waker.filter(|waker| waker.serial != end.key()) {
+            self.indirect_ns = self.indirect_ns.saturating_add(ns);
+            if self.through.as_ref().is_none_or(|&(longest_ns, _)| ns > longest_ns) {
+                self.through = Some((ns, waker.clone()));
+            }
+        }
+    }
+}
+
+/// Joins pieces of one end that together are no longer than their age, so older time has less detail.
+#[cold]
+fn merge_older(pieces: &mut Vec<Piece>, now_ns: u64) {
+    let mut kept: Vec<Piece> = Vec::with_capacity(PIECES_LIMIT + ENDS_LIMIT);
+    for piece in pieces.drain(..).rev() {
+        let later = kept.iter_mut().rev().find(|later| later.end.key() == piece.end.key());
+        let is_near = |later: &&mut Piece| {
+            later.span.end.saturating_sub(piece.span.start) <= now_ns.saturating_sub(later.span.end)
+        };
+        if let Some(later) = later.filter(is_near) {
+            later.span.start = later.span.start.min(piece.span.start);
+            later.ns += piece.ns;
+        } else if kept.len() < PIECES_LIMIT / 2 {
+            kept.push(piece);
+        }
+    }
+    kept.reverse();
+    *pieces = kept;
+}
+
+#[cold]
+fn keep_largest<V>(map: &mut FxHashMap<u64, V>, count: usize, rank: impl Fn(&V) -> u64) {
+    let mut ranks: Vec<_> = map.iter().map(|(&key, value)| (Reverse(rank(value)), key)).collect();
+    ranks.sort_unstable();
+    ranks.iter().skip(count).for_each(|(_, key)| _ = map.remove(key));
+}

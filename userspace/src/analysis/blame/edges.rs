@@ -1,0 +1,290 @@
+//! Sums waits and blocks by victim, culprit and cause.
+
+use std::cmp::Reverse;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::Serialize;
+
+use crate::analysis::Filter;
+use crate::analysis::groups::{Grouping, Groups};
+use crate::events::Limit;
+use crate::timeline::{
+    Cause, CauseName, Interval, Kind, Observer, Segment, State, Thread, Verdict,
+};
+
+/// Threads can make as many pairs as a recording has switches. Past this many, the smaller half are merged.
+const PAIRS_LIMIT: usize = 100_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Counted {
+    Waits,
+    WaitsAndStalls,
+    WaitsAndBlocks,
+}
+
+/// How the culprit is related to the victim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Relation {
+    Neighbour,
+    /// A thread of the victim's own group, process or pod.
+    Own,
+    Quota,
+}
+
+impl Relation {
+    pub fn as_str(self) -> &'static str {
+        ["neighbour", "own", "quota"][self as usize]
+    }
+
+    /// `is_in_group` says whether the segment's culprit, if it has one, is in the victim's group.
+    #[inline(always)]
+    pub fn of(segment: &Segment, victim: &Thread, is_in_group: bool) -> Option<Self> {
+        if let Cause::Throttled { limit: Limit::Cgroup, .. } = segment.cause {
+            return Some(Self::Quota);
+        }
+        let culprit = segment.culprit()?;
+        let cgroups = culprit.cgroup.as_ref().zip(victim.cgroup.as_ref());
+        let is_own = is_in_group
+            || (culprit.pid.is_some() && culprit.pid == victim.pid)
+            || cgroups.is_some_and(|(a, b)| {
+                !a.pod.is_empty() && a.pod == b.pod && a.namespace == b.namespace
+            });
+        Some(if is_own { Self::Own } else { Self::Neighbour })
+    }
+}
+
+pub struct Victim {
+    /// The one that its group is named after.
+    pub thread: Arc<Thread>,
+    pub ns: u64,
+    /// The largest first.
+    pub edges: Vec<Edge>,
+}
+
+pub struct Edge {
+    /// The index of its group, and the thread that the group is named after.
+    pub culprit: Option<(usize, Arc<Thread>)>,
+    pub relation: Option<Relation>,
+    /// Whether the culprit is in the victim's own group.
+    pub is_loop: bool,
+    /// Whether it sums small edges, whose culprits and resources are no longer known.
+    pub is_merged: bool,
+    pub ns: u64,
+    /// Its longest segment, and the thread that had it.
+    pub longest: Segment,
+    pub waiter: Arc<Thread>,
+}
+
+impl Edge {
+    pub fn is_wait(&self) -> bool {
+        self.longest.state == State::Waiting
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    victim: usize,
+    culprit: Option<usize>,
+    cause: CauseName,
+    relation: Option<Relation>,
+    is_wait: bool,
+    /// Of the interrupt, the limit or the resource. `None` for a merged edge.
+    detail_hash: Option<u64>,
+}
+
+/// Hashes only one word, since every waiting segment is looked up.
+impl Hash for Key {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let pair = (self.victim as u64) << 32 | self.culprit.unwrap_or(self.cause as usize) as u64;
+        state.write_u64(pair ^ self.detail_hash.unwrap_or(0));
+    }
+}
+
+struct Total {
+    ns: u64,
+    longest_ns: u64,
+    longest: Segment,
+    waiter: Arc<Thread>,
+}
+
+pub struct Blame {
+    groups: Groups,
+    pub filter: Filter,
+    counted: Counted,
+    totals: FxHashMap<Key, Total>,
+    /// How many totals there may be before the next merging.
+    pub totals_limit: usize,
+    blocked_ns: u64,
+}
+
+/// Tells apart the interrupts, limits or resources of one cause.
+#[inline(always)]
+pub fn detail_hash(segment: &Segment) -> u64 {
+    match (&segment.cause, &segment.resource) {
+        (_, Some(resource)) if resource.details.is_none() => resource.kind as u64,
+        (_, Some(resource)) => match resource.name_and_disk() {
+            ([], disk) if disk.bytes().is_empty() => resource.kind as u64,
+            names => FxBuildHasher.hash_one((resource.kind, names)),
+        },
+        (Cause::Interrupt { name, .. }, _) => FxBuildHasher.hash_one(name),
+        (Cause::Throttled { limit, cgroup, .. }, _) => {
+            FxBuildHasher.hash_one((*limit as u8, cgroup.as_ref().map(|cgroup| &cgroup.path)))
+        }
+        _ => 0,
+    }
+}
+
+impl Blame {
+    /// `grouping` must not be by CPU.
+    pub fn new(grouping: Grouping, filter: Filter, counted: Counted) -> Self {
+        let (groups, totals) = (Groups::new(grouping), FxHashMap::default());
+        Self { groups, filter, counted, totals, totals_limit: PAIRS_LIMIT, blocked_ns: 0 }
+    }
+
+    /// The same time in larger groups, which are named after what `naming_thread` gives for their threads.
+    pub fn regroup(
+        threads: &[Victim],
+        grouping: Grouping,
+        naming_thread: impl Fn(&Arc<Thread>) -> Arc<Thread>,
+    ) -> Vec<Victim> {
+        let mut blame = Self::new(grouping, Filter::default(), Counted::Waits);
+        for Victim { thread, edges, .. } in threads {
+            let Some(victim) = blame.groups.note(&naming_thread(thread), None) else { continue };
+            for edge in edges {
+                let culprit = edge
+                    .culprit
+                    .as_ref()
+                    .and_then(|(_, of)| blame.groups.note(&naming_thread(of), None));
+                let key = Key::new((victim, &edge.waiter), culprit, &edge.longest);
+                let key = if edge.is_merged { key.merged() } else { key };
+                add(&mut blame.totals, key, &edge.waiter, &edge.longest, edge.ns);
+            }
+        }
+        blame.into_victims()
+    }
+
+    /// The blocked time that the edges leave out.
+    pub fn idle_ns(&self) -> u64 {
+        let blocks = self.totals.iter().filter(|(key, _)| !key.is_wait);
+        blocks.fold(self.blocked_ns, |left_ns, (_, total)| left_ns.saturating_sub(total.ns))
+    }
+
+    /// The one that was held up longest first.
+    pub fn into_victims(self) -> Vec<Victim> {
+        let groups = &self.groups.all;
+        let mut totals = Vec::from_iter(self.totals);
+        totals.sort_unstable_by_key(|&(key, ref total)| (key.victim, Reverse(total.ns), key));
+        let mut victims: Vec<(usize, Victim)> = Vec::new();
+        for (key, Total { ns, longest, waiter, .. }) in totals {
+            let (is_merged, is_loop) = (key.detail_hash.is_none(), key.culprit == Some(key.victim));
+            let relation = key.relation;
+            let culprit = key.culprit.map(|index| (index, groups[index].thread.clone()));
+            let edge = Edge { culprit, relation, is_loop, is_merged, ns, longest, waiter };
+            match victims.last_mut().filter(|(index, _)| *index == key.victim) {
+                Some((_, victim)) => {
+                    victim.ns = victim.ns.saturating_add(ns);
+                    victim.edges.push(edge);
+                }
+                None => {
+                    let thread = groups[key.victim].thread.clone();
+                    victims.push((key.victim, Victim { thread, ns, edges: vec![edge] }));
+                }
+            }
+        }
+        victims.sort_by_key(|&(index, ref victim)| (Reverse(victim.ns), groups[index].key));
+        victims.into_iter().map(|(_, victim)| victim).collect()
+    }
+
+    #[cold]
+    fn merge_smaller_half(&mut self) {
+        let can_merge = |key: &Key| key.culprit.is_some() || !key.is_wait;
+        let mergeable =
+            self.totals.iter().filter(|(key, _)| can_merge(key) && key.detail_hash.is_some());
+        let mut ranks: Vec<_> = mergeable.map(|(&key, total)| (total.ns, key)).collect();
+        ranks.sort_unstable();
+        for (_, key) in &ranks[..ranks.len().saturating_sub(self.totals_limit.min(PAIRS_LIMIT) / 2)]
+        {
+            if let Some(Total { ns, longest, waiter, .. }) = self.totals.remove(key) {
+                add(&mut self.totals, key.merged(), &waiter, &longest, ns);
+            }
+        }
+        // Each victim keeps a few totals, as it keeps a row in `latency`.
+        self.totals_limit = self.totals_limit.max(self.totals.len() * 3 / 2);
+    }
+}
+
+impl Key {
+    #[inline(always)]
+    fn new((victim, waiter): (usize, &Thread), culprit: Option<usize>, segment: &Segment) -> Self {
+        let (cause, is_wait) = (segment.cause.name(), segment.state == State::Waiting);
+        let relation = Relation::of(segment, waiter, culprit == Some(victim));
+        Self { victim, culprit, cause, relation, is_wait, detail_hash: Some(detail_hash(segment)) }
+    }
+
+    fn merged(self) -> Self {
+        Self { culprit: None, relation: None, detail_hash: None, ..self }
+    }
+}
+
+#[inline(always)]
+fn add(
+    totals: &mut FxHashMap<Key, Total>,
+    key: Key,
+    waiter: &Arc<Thread>,
+    segment: &Segment,
+    ns: u64,
+) {
+    let first = || Total { ns, longest_ns: ns, longest: segment.clone(), waiter: waiter.clone() };
+    match totals.get_mut(&key) {
+        Some(total) if ns > total.longest_ns => {
+            *total = Total { ns: total.ns.saturating_add(ns), ..first() }
+        }
+        Some(total) => total.ns = total.ns.saturating_add(ns),
+        None => _ = totals.insert(key, first()),
+    }
+}
+
+impl Observer for Blame {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        let Self { groups, filter, counted, totals, blocked_ns, .. } = self;
+        // The filter is for victims, and a culprit's group needs its name too.
+        let Some(victim) = groups.note(interval.thread, None) else { return };
+        let mut blame = |segment: &Segment, ns| {
+            let culprit = segment.culprit().and_then(|thread| groups.index_of(thread, None));
+            add(
+                totals,
+                Key::new((victim, interval.thread), culprit, segment),
+                interval.thread,
+                segment,
+                ns,
+            );
+        };
+        match (&interval.kind, interval.segments, *counted) {
+            (Kind::Run { .. } | Kind::Unknown, ..) | (Kind::Block(_), _, Counted::Waits) => return,
+            (Kind::Block(block), [segment], Counted::WaitsAndStalls)
+                if block.verdict == Verdict::Stall && filter.admits(interval.thread) =>
+            {
+                if let ns @ 1.. = filter.judged_ns(block) {
+                    blame(segment, ns);
+                }
+            }
+            _ => {}
+        }
+        for (segment, ns) in filter.select(interval).iter().flat_map(|chosen| chosen.segments()) {
+            if segment.state == State::Waiting || *counted == Counted::WaitsAndBlocks {
+                blame(segment, ns);
+            }
+            if segment.state != State::Waiting && *counted != Counted::Waits {
+                *blocked_ns = blocked_ns.saturating_add(ns);
+            }
+        }
+        if self.totals.len() > self.totals_limit {
+            self.merge_smaller_half();
+        }
+    }
+}

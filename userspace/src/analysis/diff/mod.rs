@@ -1,0 +1,12 @@
+//! `perfweave diff`: what changed between two recordings, and whether it is more than they vary by themselves.
+
+pub mod change;
+pub mod compare;
+mod matching;
+pub mod requests;
+mod series;
+pub mod side;
+
+pub use change::{STANDARD_ERRORS, USUAL_SHARE, Verdict};
+pub use compare::{DiffReport, check_comparable};
+pub use side::Side;

@@ -1,0 +1,229 @@
+//! One of the two recordings, read in one pass.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::series::{Estimate, Series};
+use crate::analysis::Filter;
+use crate::analysis::blame::{Blame, Counted, Relation, Victim};
+use crate::analysis::groups::{Grouping, Groups};
+use crate::analysis::latency::{Latencies, LatencyReport};
+use crate::analysis::requests::{RequestReport, Search};
+use crate::events::{Body, Ending, Event, ResourceKind};
+use crate::recording::read::Opened;
+use crate::recording::read::samples::SampleVisitor;
+use crate::text::{Printable, duration};
+use crate::timeline::replay::play_once;
+use crate::timeline::{CauseName, Interval, Kind, Observer, Request, SwitchIn, Verdict};
+
+const LEAST_DURATION_NS: u64 = 10_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Measure {
+    /// With whether it was behind a task of its own row, process or pod.
+    Wait(CauseName, bool),
+    Stall(ResourceKind),
+    /// A wait for an event that had not ended, and so may be a stall or idleness.
+    Unended,
+}
+
+pub type Measures = Vec<(Measure, Series)>;
+
+pub struct Side {
+    pub path: PathBuf,
+    pub latency: LatencyReport,
+    /// For each of the rows of `latency`.
+    pub(super) measures: Vec<Measures>,
+    /// The same, where the row waited.
+    pub victims: Vec<Option<Victim>>,
+    /// Whether it was made with `--only-target`.
+    pub(super) is_filtered: bool,
+    pub requests: Option<RequestReport>,
+    pub(super) request_rate: Estimate,
+    /// How long each request had lasted when the recording, its thread or an error ended it.
+    pub(super) unfinished_ns: Vec<u64>,
+}
+
+struct Views<'a> {
+    filter: &'a Filter,
+    latencies: Latencies,
+    blame: Blame,
+    is_filtered: bool,
+    groups: Groups,
+    /// By the index of their groups.
+    measures: Vec<Measures>,
+    requests: Search<'a>,
+    finished_requests: Series,
+    unfinished_ns: Vec<u64>,
+    start_ns: Option<u64>,
+}
+
+impl Side {
+    pub fn read(file: &Opened, grouping: Grouping, filter: &Filter) -> Result<Self> {
+        let new_views = || Views {
+            filter,
+            latencies: Latencies::new(grouping, filter.clone(), false),
+            blame: Blame::new(grouping, filter.clone(), Counted::Waits),
+            is_filtered: false,
+            groups: Groups::new(grouping),
+            measures: Vec::new(),
+            requests: Search::new(filter, 0),
+            finished_requests: Series::default(),
+            unfinished_ns: Vec::new(),
+            start_ns: None,
+        };
+        let (mut views, coverage, omissions) = play_once(file, new_views)?;
+        let name = Printable::path(&file.path);
+        filter
+            .check_against(coverage)
+            .and_then(|()| grouping.check_against(coverage))
+            .with_context(|| format!("cannot compare {name}"))?;
+        let mut latency = views.latencies.into_report(coverage, omissions);
+        // The recorder's own start-up weighs more in a shorter recording.
+        latency
+            .rows
+            .retain(|row| grouping != Grouping::Comm || !filter.is_unasked_recorder(&row.thread));
+        let duration_ns = latency.extent.duration_ns();
+        let remedy = match filter.window == Filter::default().window {
+            true => "record for longer",
+            false => "--time is on each recording's own clock, so give a span that both have",
+        };
+        ensure!(
+            duration_ns >= LEAST_DURATION_NS,
+            "{name} has too little to compare ({} of it, and {} is the least); {remedy}",
+            duration(duration_ns),
+            duration(LEAST_DURATION_NS)
+        );
+        let by_group = |victim: Victim| (views.groups.index_of(&victim.thread, None), victim);
+        let mut victims: FxHashMap<_, _> =
+            views.blame.into_victims().into_iter().map(by_group).collect();
+        let victims = latency
+            .rows
+            .iter()
+            .map(|row| victims.remove(&views.groups.index_of(&row.thread, None)))
+            .collect();
+        let measures = latency.rows.iter().map(|row| {
+            let own =
+                views.groups.index_of(&row.thread, None).and_then(|at| views.measures.get_mut(at));
+            own.map(std::mem::take).unwrap_or_default()
+        });
+        Ok(Self {
+            path: file.path.clone(),
+            measures: measures.collect(),
+            victims,
+            is_filtered: views.is_filtered,
+            latency,
+            requests: coverage.has_requests.then(|| RequestReport::of_sums(views.requests).0),
+            request_rate: Series::rate([&views.finished_requests], duration_ns),
+            unfinished_ns: views.unfinished_ns,
+        })
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        self.latency.extent.duration_ns()
+    }
+}
+
+impl Views<'_> {
+    #[inline(always)]
+    fn since_start(&mut self, span: Range<u64>) -> Range<u64> {
+        let span = self.filter.clip(span);
+        let start_ns = *self.start_ns.get_or_insert(span.start);
+        span.start.saturating_sub(start_ns)..span.end.saturating_sub(start_ns)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, interval: &Interval, measure: Measure, span: Range<u64>, ns: u64) {
+        let span = self.since_start(span);
+        let Some(index) = self.groups.index_of(interval.thread, None) else { return };
+        self.measures.resize_with(self.measures.len().max(index + 1), Vec::new);
+        let own = &mut self.measures[index];
+        match own.iter_mut().find(|(known, _)| *known == measure) {
+            Some((_, series)) => series.add(span, ns),
+            None => own.push_mut((measure, Series::default())).1.add(span, ns),
+        }
+    }
+}
+
+impl SampleVisitor for Views<'_> {}
+
+impl Observer for Views<'_> {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        let filter = self.filter;
+        self.latencies.interval(interval);
+        self.blame.interval(interval);
+        self.requests.interval(interval);
+        self.since_start(interval.span.clone());
+        match (&interval.kind, interval.segments) {
+            (Kind::Block(block), [segment])
+                if block.verdict == Verdict::Stall && filter.admits(interval.thread) =>
+            {
+                let kind =
+                    segment.resource.as_ref().map_or(ResourceKind::Other, |resource| resource.kind);
+                if let ns @ 1.. = filter.judged_ns(block) {
+                    self.add(interval, Measure::Stall(kind), block.judged.clone(), ns);
+                }
+            }
+            (Kind::Block(block), _)
+                if block.verdict == Verdict::Idle
+                    && interval.cut.is_some()
+                    && filter.admits(interval.thread) =>
+            {
+                self.add(interval, Measure::Unended, block.judged.clone(), filter.judged_ns(block))
+            }
+            (Kind::Delay(_), _) => {
+                for (segment, ns) in
+                    filter.select(interval).iter().flat_map(|chosen| chosen.waiting())
+                {
+                    let (thread, groups) = (interval.thread, &mut self.groups);
+                    let is_in_group = segment.culprit().is_some_and(|of| {
+                        groups.index_of(of, None) == groups.index_of(thread, None)
+                    });
+                    let is_own = Relation::of(segment, thread, is_in_group) == Some(Relation::Own);
+                    self.add(
+                        interval,
+                        Measure::Wait(segment.cause.name(), is_own),
+                        segment.span.clone(),
+                        ns,
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn switch_in(&mut self, switch_in: &SwitchIn) {
+        self.latencies.switch_in(switch_in);
+    }
+
+    #[inline(always)]
+    fn event(&mut self, event: &Event) {
+        if let Body::Switch(switch) = &event.body {
+            self.is_filtered |= switch.prev_is_bystander || switch.next_is_bystander;
+        }
+    }
+
+    fn request_start(&mut self, request: &Request) {
+        self.requests.request_start(request);
+    }
+
+    fn request(&mut self, request: &Request) {
+        self.requests.request(request);
+        match request.ending {
+            _ if !self.filter.selects_request(request) => {}
+            Ending::Finished => {
+                let moment = self.since_start(request.span.end..request.span.end);
+                self.finished_requests.add(moment, 1);
+            }
+            Ending::Ongoing | Ending::Exited | Ending::Error => {
+                self.unfinished_ns.push(request.duration_ns())
+            }
+            _ => {}
+        }
+    }
+}

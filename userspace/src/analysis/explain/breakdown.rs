@@ -1,0 +1,229 @@
+//! Sums all of one thread's segments in some spans of time, whatever their state.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::parts::{Part, SpanList};
+use super::spans::Spans;
+use crate::analysis::cause_totals::CauseTotals;
+use crate::events::ResourceKind;
+use crate::recording::read::samples::SampleVisitor;
+use crate::timeline::replay::Replay;
+use crate::timeline::{
+    Cause, CauseName, Interval, Kind, Observer, Request, Resource, Segment, State, Thread,
+};
+
+/// How many blocks all the breakdowns of a pass keep apart, and the least and most for each. The shortest
+/// of any more are only summed, and their wakers are not followed.
+const BLOCKS_LIMIT: usize = 1 << 20;
+const OWN_BLOCKS_LIMITS: [usize; 2] = [16, 1 << 16];
+
+#[derive(Clone, Copy)]
+pub struct Detail {
+    /// How many groups of blocks get a part, whose waker can be followed. The others are summed by kind.
+    pub groups_listed: usize,
+    /// Whether running, reclaim and steal are causes. Otherwise they are all the thread's own `task`.
+    pub splits_runs: bool,
+}
+
+/// The part of a block that lies in one of the spans.
+struct Piece {
+    span: Range<u64>,
+    /// For a wait that timed out and was begun again, its last try.
+    block: Rc<Segment>,
+    is_try: bool,
+}
+
+pub struct Breakdown {
+    pub thread: Arc<Thread>,
+    spans: SpanList,
+    detail: Detail,
+    runs_and_waits: CauseTotals,
+    /// The part of those in which it waited for a CPU.
+    pub wait_ns: u64,
+    /// Of its labelled requests, the one that overlaps the spans most, with by how much.
+    pub label: Option<(u64, Arc<[u8]>)>,
+    /// In order of time.
+    pieces: Vec<Piece>,
+    pieces_limit: usize,
+    other_blocks_ns: BTreeMap<(CauseName, Option<ResourceKind>), u64>,
+}
+
+fn length_ns(piece: &Piece) -> u64 {
+    piece.span.end - piece.span.start
+}
+
+impl Breakdown {
+    pub fn new(thread: Arc<Thread>, spans: SpanList, detail: Detail) -> Self {
+        let (wait_ns, pieces, pieces_limit, other_blocks_ns) = Default::default();
+        let runs_and_waits = CauseTotals::by_cpu();
+        Self {
+            thread,
+            spans,
+            detail,
+            runs_and_waits,
+            wait_ns,
+            label: None,
+            pieces,
+            pieces_limit,
+            other_blocks_ns,
+        }
+    }
+
+    /// Reads the file once for all of them.
+    pub fn fill(replay: &Replay, activity: &str, mut all: Vec<Self>) -> Result<Vec<Self>> {
+        if all.is_empty() {
+            return Ok(all);
+        }
+        let limit = (BLOCKS_LIMIT / all.len()).clamp(OWN_BLOCKS_LIMITS[0], OWN_BLOCKS_LIMITS[1]);
+        all.iter_mut().for_each(|breakdown| breakdown.pieces_limit = limit);
+        let spans = Spans::new(all.iter().map(|of| (of.thread.serial, of.spans.extent())));
+        Ok(replay.play(activity, Breakdowns { all, spans })?.all)
+    }
+
+    #[inline]
+    fn add(&mut self, segment: &Segment) {
+        let mut block = None;
+        for span in self.spans.overlaps(&segment.span) {
+            let ns = span.end - span.start;
+            match segment.state {
+                State::Unknown => {}
+                State::Blocked => {
+                    let block = block.get_or_insert_with(|| Rc::new(segment.clone())).clone();
+                    self.pieces.push(Piece { span, block, is_try: false });
+                }
+                State::Running if !self.detail.splits_runs => {
+                    let run = Segment::new(span, State::Running, Cause::Running, segment.cpu);
+                    self.runs_and_waits.add(&run, ns);
+                }
+                state => {
+                    self.wait_ns += if state == State::Waiting { ns } else { 0 };
+                    self.runs_and_waits.add(segment, ns);
+                }
+            }
+        }
+    }
+
+    /// The earlier tries of the wait were for whatever ended its last.
+    fn join_tries(&mut self, first_try_ns: u64, last: &Segment) {
+        let last = Rc::new(last.clone());
+        let tries =
+            self.pieces.iter_mut().rev().take_while(|piece| piece.span.start >= first_try_ns);
+        tries.for_each(|piece| (piece.block, piece.is_try) = (last.clone(), true));
+    }
+
+    fn sum_shorter_half(&mut self) {
+        let mut lengths_ns: Vec<_> = self.pieces.iter().map(length_ns).collect();
+        let (_, &mut median_ns, _) = lengths_ns.select_nth_unstable(self.pieces.len() / 2);
+        let shorter: Vec<_> =
+            self.pieces.extract_if(.., |piece| length_ns(piece) <= median_ns).collect();
+        self.sum(&shorter);
+    }
+
+    fn sum(&mut self, pieces: &[Piece]) {
+        for piece in pieces {
+            let kind = piece.block.resource.as_ref().map(|resource| resource.kind);
+            *self.other_blocks_ns.entry((piece.block.cause.name(), kind)).or_default() +=
+                length_ns(piece);
+        }
+    }
+
+    /// A part for each of the largest groups of blocks that have one cause, resource and culprit.
+    fn take_blocks(&mut self) -> Vec<Part> {
+        fn key(Piece { block, .. }: &Piece) -> impl Ord + '_ {
+            let resource = block.resource.as_ref().map(|of| (of.kind, of.name_and_disk()));
+            (block.cause.name(), resource, block.culprit().map(|culprit| culprit.serial))
+        }
+        let mut pieces = std::mem::take(&mut self.pieces);
+        pieces.sort_by(|a, b| key(a).cmp(&key(b)));
+        let mut groups: Vec<_> = pieces.chunk_by(|a, b| key(a) == key(b)).collect();
+        groups.sort_by_cached_key(|group| Reverse(group.iter().map(length_ns).sum::<u64>()));
+        let others = groups.split_off(self.detail.groups_listed.min(groups.len()));
+        others.into_iter().for_each(|group| self.sum(group));
+        let part = |group: &[Piece]| {
+            let longest = group.iter().max_by_key(|piece| length_ns(piece))?;
+            let spans = SpanList::new(group.iter().map(|piece| piece.span.clone()));
+            let is_retried = group.iter().any(|piece| piece.is_try);
+            Some(Part { is_retried, ..Part::of_segment(&longest.block, &self.thread, spans) })
+        };
+        groups.into_iter().filter_map(part).collect()
+    }
+
+    /// The largest first. They add up to the spans: one part has the thread's unknown segments, and
+    /// the time before it was first met.
+    pub fn into_parts(mut self) -> Vec<Part> {
+        let mut parts = Part::of_totals(&self.runs_and_waits, &self.thread, &self.spans);
+        for run in parts.iter_mut().filter(|part| part.cause == CauseName::Running) {
+            run.cause = if self.detail.splits_runs { CauseName::Running } else { CauseName::Task };
+        }
+        parts.extend(self.take_blocks());
+        let sum = |((cause, kind), ns): ((_, Option<_>), _)| Part {
+            resource: kind.map(|kind| Resource { kind, details: None }),
+            ..Part::without_segment(cause, ns, &self.thread, self.spans.clone())
+        };
+        parts.extend(self.other_blocks_ns.into_iter().map(sum));
+        let known_ns: u64 = parts.iter().map(|part| part.ns).sum();
+        parts.push(sum((
+            (CauseName::Unknown, None),
+            self.spans.total_ns().saturating_sub(known_ns),
+        )));
+        parts.retain(|part| part.ns > 0);
+        parts.sort_by_key(|part| (Reverse(part.ns), part.cause));
+        parts
+    }
+}
+
+struct Breakdowns {
+    all: Vec<Breakdown>,
+    /// Of `all`, by the thread's serial.
+    spans: Spans<u64>,
+}
+
+impl SampleVisitor for Breakdowns {}
+
+impl Observer for Breakdowns {
+    #[inline]
+    fn interval(&mut self, interval: &Interval) {
+        let first_try_ns = match &interval.kind {
+            Kind::Block(block) if block.retries > 0 && !block.has_timed_out => {
+                Some(block.first_try_ns)
+            }
+            _ => None,
+        };
+        let reach = first_try_ns.unwrap_or(interval.span.start)..interval.span.end;
+        for index in self.spans.overlapping(&interval.thread.serial, reach) {
+            let breakdown = &mut self.all[index];
+            interval.segments.iter().for_each(|segment| breakdown.add(segment));
+            if let (Some(first_try_ns), [last]) = (first_try_ns, interval.segments) {
+                breakdown.join_tries(first_try_ns, last);
+            }
+            if breakdown.pieces.len() > breakdown.pieces_limit {
+                breakdown.sum_shorter_half();
+            }
+        }
+    }
+
+    fn request(&mut self, request: &Request) {
+        if request.label.is_empty() || !request.ending.has_duration() {
+            return;
+        }
+        for index in self.spans.overlapping(&request.thread.serial, request.span.clone()) {
+            let Breakdown { spans, label, .. } = &mut self.all[index];
+            let ns = spans.overlaps(&request.span).map(|span| span.end - span.start).sum();
+            if ns > label.as_ref().map_or(0, |(most_ns, _)| *most_ns) {
+                *label = Some((ns, request.label.clone()));
+            }
+        }
+    }
+
+    fn block_from_start(&mut self, thread: &Thread, block: &Segment) {
+        for index in self.spans.overlapping(&thread.serial, block.span.clone()) {
+            self.all[index].add(block);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Finds the samples that show what each part's task was doing.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::parts::{ExplainedDelay, Part, SpanList, visit_parts};
+use super::spans::Spans;
+use crate::code::symbols::{FrameId, Location, Symbols};
+use crate::events::{Sampled, Source};
+use crate::recording::read::samples::{SampleVisitor, usual_on_cpu_event};
+use crate::timeline::replay::Replay;
+use crate::timeline::{CauseName, Observer};
+use crate::views::shown_frames::StackFrame;
+
+/// Which samples of a thread are wanted.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Running {
+        tid: u32,
+    },
+    /// On the CPU that another thread was waiting for.
+    Holding {
+        tid: u32,
+        cpu: u32,
+    },
+    Blocked {
+        tid: u32,
+    },
+    Waking {
+        tid: u32,
+        woken_tid: u32,
+    },
+}
+
+/// How many samples had each stack, and the time of the first.
+type Counts = BTreeMap<Arc<[Location]>, (u64, u64)>;
+
+struct Collector<'a> {
+    requests: Spans<Key>,
+    /// For each request: its spans, and how many samples had each stack.
+    counts: Vec<(SpanList, Counts)>,
+    symbols: &'a mut Symbols,
+}
+
+/// What would fill the part's `stack` and its `waker_stack`. A block's samples span all of it, and
+/// begin and end a little apart from it, so they are looked for at its middle.
+fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 2] {
+    let (tid, owner_tid) = (part.thread().map(|thread| thread.tid), part.owner.tid);
+    if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
+        let middle = |span: &Range<u64>| {
+            let middle_ns = span.start.midpoint(span.end);
+            SpanList::one(&(middle_ns..middle_ns.saturating_add(1)))
+        };
+        // The last try of a wait may be too short to have been sampled.
+        let longest = part.spans.all().iter().max_by_key(|span| span.end - span.start);
+        let blocked = longest.filter(|_| part.is_retried).unwrap_or(&block.span);
+        let waking =
+            tid.map(|tid| (Key::Waking { tid, woken_tid: owner_tid }, middle(&block.span)));
+        return [Some((Key::Blocked { tid: owner_tid }, middle(blocked))), waking];
+    }
+    // Nothing says which of a thread's samples fell in reclaim, and none is taken during steal.
+    let tid = tid.filter(|_| !matches!(part.cause, CauseName::Reclaim | CauseName::Steal));
+    let key = |tid| part.wait().map_or(Key::Running { tid }, |(_, cpu)| Key::Holding { tid, cpu });
+    [tid.map(|tid| (key(tid), part.spans.clone())), None]
+}
+
+pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symbols) -> Result<()> {
+    let on_cpu_event = usual_on_cpu_event(&replay.file.index);
+    let mut requests = Vec::new();
+    visit_parts(delays, &mut |part, _| requests.extend(wanted(part).into_iter().flatten()));
+    if requests.is_empty() || (on_cpu_event.is_none() && !replay.coverage.has_block_stacks) {
+        return Ok(());
+    }
+    let counts = requests.iter().map(|(_, spans)| (spans.clone(), Counts::new())).collect();
+    let requests = Spans::new(requests.iter().map(|(key, spans)| (*key, spans.extent())));
+    let collector = Collector { requests, counts, symbols };
+    let counts =
+        replay.without_model().play_with_samples("Stacks", on_cpu_event, collector)?.counts;
+    let mut named = FxHashMap::<_, Arc<[StackFrame]>>::default();
+    let describe = |&Location { frame, line }: &Location| StackFrame {
+        frame: symbols.frame(frame).clone(),
+        line: line.map(|line| symbols.line(line)).map(|(path, number)| (path.to_owned(), number)),
+    };
+    let mut stacks = counts.into_iter().map(|(_, counts)| {
+        let described = named.entry(hottest(counts, symbols)?);
+        Some(described.or_insert_with_key(|stack| stack.iter().map(describe).collect()).clone())
+    });
+    visit_parts(delays, &mut |part, _| {
+        [part.stack, part.waker_stack] =
+            wanted(part).map(|key| key.and_then(|_| stacks.next()?).unwrap_or_default());
+    });
+    Ok(())
+}
+
+/// The commonest stack of functions, and within those the commonest lines and inlined calls. A tie goes to the
+/// earliest, since the order of frames' ids depends on what else has been explained.
+fn hottest(counts: Counts, symbols: &Symbols) -> Option<Arc<[Location]>> {
+    let functions = |stack: &[Location]| -> Vec<FrameId> {
+        stack.iter().map(|at| at.frame).filter(|&id| !symbols.frame(id).is_inlined).collect()
+    };
+    let mut totals = FxHashMap::<_, u64>::default();
+    counts
+        .iter()
+        .for_each(|(stack, (count, _))| *totals.entry(functions(stack)).or_default() += count);
+    let hottest = counts.into_iter().max_by_key(|(stack, (count, first_ns))| {
+        (totals[&functions(stack)], *count, Reverse(*first_ns))
+    });
+    hottest.map(|(stack, _)| stack)
+}
+
+impl Observer for Collector<'_> {}
+
+impl SampleVisitor for Collector<'_> {
+    fn sample(&mut self, sampled: &Sampled) {
+        let &Sampled { source, sample, time_ns, .. } = sampled;
+        let (tid, cpu) = (sample.origin.task.tid, sample.origin.cpu);
+        let (moment, block) =
+            (time_ns..time_ns.saturating_add(1), time_ns.saturating_sub(sample.period)..time_ns);
+        let (keys, span) = match source {
+            Source::OnCpu => {
+                ([Some(Key::Running { tid }), Some(Key::Holding { tid, cpu })], moment)
+            }
+            Source::Block => ([Some(Key::Blocked { tid }), None], block),
+            Source::Waker => {
+                ([sampled.woken_tid.map(|woken_tid| Key::Waking { tid, woken_tid }), None], block)
+            }
+        };
+        let mut stack: Option<Arc<[Location]>> = None;
+        for key in keys.iter().flatten() {
+            for index in self.requests.overlapping(key, span.clone()) {
+                let (spans, counts) = &mut self.counts[index];
+                if spans.overlaps(&span).next().is_some() {
+                    let stack = stack.get_or_insert_with(|| Arc::from(self.symbols.stack(sampled)));
+                    counts.entry(stack.clone()).or_insert((0, time_ns)).0 += 1;
+                }
+            }
+        }
+    }
+}

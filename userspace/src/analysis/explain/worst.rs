@@ -1,0 +1,258 @@
+//! Finds the worst delays.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::parts::{ExplainedDelay, Part, SpanList, Subject};
+use crate::analysis::Filter;
+use crate::analysis::cause_totals::CauseTotals;
+use crate::recording::read::samples::SampleVisitor;
+use crate::timeline::{Block, Cut, Interval, Kind, Observer, Segment, Verdict};
+
+/// Where idle blocks are listed after stalls, they come before a stall or a wait for a CPU that is shorter
+/// than this. Most threads have a few of those, and they are seldom what is asked about.
+const LEAST_STALL_NS: u64 = 1_000_000;
+const LEAST_WAIT_NS: u64 = 10_000_000;
+
+pub struct Query {
+    pub filter: Filter,
+    pub worst: usize,
+    /// How many of them may be one thread's.
+    pub per_thread: Option<usize>,
+    pub blocks: Blocks,
+}
+
+/// Which blocks count as part of the delay that follows them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Blocks {
+    None,
+    /// The idle blocks of threads that the filter names count too, and come after the stalls.
+    Stalls,
+    StallsAndIdle,
+    /// There is one delay: all of a thread's time in the filter's window.
+    WholeSpan,
+}
+
+/// A delay's place: those that are put back come last, then the longest first, and among equals the one
+/// that was met first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank(bool, Reverse<u64>, u64);
+
+impl Rank {
+    pub const FIRST: Self = Self(false, Reverse(u64::MAX), 0);
+    const NONE: Self = Self(true, Reverse(0), u64::MAX);
+}
+
+pub struct Page {
+    pub delays: Vec<ExplainedDelay>,
+    /// The first that was left out, if any was.
+    pub next: Option<Rank>,
+    /// The blocked time of the filter's threads that was no stall.
+    pub idle_ns: u64,
+}
+
+pub struct WorstDelays<'a> {
+    query: &'a Query,
+    puts_idle_back: bool,
+    delays: BTreeMap<Rank, ExplainedDelay>,
+    /// Those before it were on earlier pages. It shrinks as the page fills.
+    wanted: Range<Rank>,
+    count_limit: usize,
+    /// For how many more delays and parts the page has room.
+    room: isize,
+    met: u64,
+    /// By tid, the block that each woken thread has come out of.
+    blocks: FxHashMap<u32, (Segment, Block)>,
+    /// By tid, a stall that has timed out. If it is begun again, a longer delay replaces it.
+    timed_out: BTreeMap<u32, (Rank, ExplainedDelay)>,
+    blocked_ns: u64,
+    stalled_ns: u64,
+}
+
+fn size(delay: &ExplainedDelay) -> isize {
+    1 + delay.parts.len() as isize
+}
+
+impl<'a> WorstDelays<'a> {
+    pub fn new(
+        query: &'a Query,
+        has_kinds: bool,
+        first: Rank,
+        count_limit: usize,
+        page_size: usize,
+    ) -> Self {
+        let (delays, met, blocks, timed_out, blocked_ns, stalled_ns) = Default::default();
+        Self {
+            query,
+            puts_idle_back: has_kinds
+                && query.blocks == Blocks::Stalls
+                && query.filter.has_thread_filter(),
+            delays,
+            wanted: first..Rank::NONE,
+            count_limit,
+            room: page_size as isize,
+            met,
+            blocks,
+            timed_out,
+            blocked_ns,
+            stalled_ns,
+        }
+    }
+
+    pub fn into_page(mut self) -> Page {
+        while let Some((_, (rank, delay))) = self.timed_out.pop_first() {
+            self.insert(rank, delay);
+        }
+        Page {
+            delays: self.delays.into_values().collect(),
+            next: Some(self.wanted.end).filter(|&rank| rank != Rank::NONE),
+            idle_ns: self.blocked_ns.saturating_sub(self.stalled_ns),
+        }
+    }
+
+    /// Keeps the block and the interval as one delay, if that is among the worst. A delay that
+    /// reaches into the window is explained whole.
+    #[inline]
+    fn offer(&mut self, before: Option<&(Segment, Block)>, interval: &Interval) {
+        let span =
+            before.map_or(interval.span.start, |(_, block)| block.first_try_ns)..interval.span.end;
+        let (subject, least_ns) = match before {
+            None => (Subject::Wait, LEAST_WAIT_NS),
+            Some((segment, block))
+                if block.verdict == Verdict::Stall || segment.resource.is_none() =>
+            {
+                (Subject::Stall, LEAST_STALL_NS)
+            }
+            Some(_) => (Subject::Idle, u64::MAX),
+        };
+        self.met += 1;
+        let length_ns = span.end - span.start;
+        let rank = Rank(self.puts_idle_back && length_ns < least_ns, Reverse(length_ns), self.met);
+        if !self.wanted.contains(&rank) || self.query.filter.clip(span.clone()).is_empty() {
+            return;
+        }
+        let unsplit = ExplainedDelay::unsplit(interval.thread.clone(), span, subject);
+        let delay = explained(unsplit, before, interval, &self.query.filter);
+        match before {
+            Some((_, block)) if block.has_timed_out => {
+                _ = self.timed_out.insert(interval.thread.tid, (rank, delay))
+            }
+            _ => self.insert(rank, delay),
+        }
+    }
+
+    /// The block is known, and no wait after it is.
+    #[cold]
+    fn offer_alone(&mut self, block: &(Segment, Block), interval: &Interval, cut: Option<Cut>) {
+        let (span, thread, kind) =
+            (block.0.span.end..block.0.span.end, interval.thread, Kind::Unknown);
+        self.offer(Some(block), &Interval { thread, span, kind, segments: &[], cut });
+    }
+
+    fn insert(&mut self, rank: Rank, delay: ExplainedDelay) {
+        if !self.wanted.contains(&rank) {
+            return;
+        }
+        let serial = delay.thread.serial;
+        self.room -= size(&delay);
+        self.delays.insert(rank, delay);
+        let mut own = self.delays.iter().filter(|(_, other)| other.thread.serial == serial);
+        if let Some((&excess, _)) = self.query.per_thread.and_then(|limit| own.nth(limit)) {
+            self.room += self.delays.remove(&excess).as_ref().map_or(0, size);
+        }
+        while (self.delays.len() > self.count_limit || (self.room < 0 && self.delays.len() > 1))
+            && let Some((rank, last)) = self.delays.pop_last()
+        {
+            (self.wanted.end, self.room) = (rank, self.room + size(&last));
+        }
+    }
+
+    fn on_block(&mut self, interval: &Interval, segment: &Segment, block: &Block) {
+        let (Query { filter, blocks, .. }, thread) = (self.query, interval.thread);
+        self.blocked_ns = self.blocked_ns.saturating_add(segment.within_ns(&filter.window));
+        if block.verdict == Verdict::Stall {
+            self.stalled_ns = self.stalled_ns.saturating_add(filter.judged_ns(block));
+        }
+        if let Some((rank, delay)) =
+            self.timed_out.remove(&thread.tid).filter(|_| block.retries == 0)
+        {
+            self.insert(rank, delay);
+        }
+        if filter.is_unasked_recorder(thread) {
+            return;
+        }
+        let counts = match block.verdict {
+            Verdict::Stall => true,
+            // Most blocks that never end are of threads with nothing to do, but one may be a hang.
+            _ if interval.cut.is_some() => {
+                (block.is_uninterruptible && segment.resource.is_none()) || !filter.tids.is_empty()
+            }
+            Verdict::Idle => self.puts_idle_back || *blocks == Blocks::StallsAndIdle,
+            Verdict::Sleep => false,
+        };
+        match interval.cut {
+            _ if !counts => {}
+            Some(_) => self.offer_alone(&(segment.clone(), block.clone()), interval, interval.cut),
+            None => _ = self.blocks.insert(thread.tid, (segment.clone(), block.clone())),
+        }
+    }
+}
+
+/// A wait that was begun again is left without parts, since only its last try is at hand.
+fn explained(
+    unsplit: ExplainedDelay,
+    before: Option<&(Segment, Block)>,
+    interval: &Interval,
+    filter: &Filter,
+) -> ExplainedDelay {
+    let (thread, span, mut parts) = (interval.thread, unsplit.span.clone(), Vec::new());
+    if before.is_none_or(|(_, block)| block.retries == 0) {
+        let mut totals = CauseTotals::by_cpu();
+        interval.segments.iter().for_each(|segment| totals.add(segment, segment.within_ns(&span)));
+        let block =
+            before.map(|(block, _)| Part::of_segment(block, thread, SpanList::one(&block.span)));
+        let waits = Part::of_totals(&totals, thread, &SpanList::one(&interval.span));
+        parts.extend(block.into_iter().filter(|block| block.ns > 0).chain(waits));
+        parts.shrink_to_fit();
+    }
+    let wait = filter.clip(interval.wait().unwrap_or_default());
+    ExplainedDelay {
+        cut: interval.cut,
+        idle_cpu: interval.idle_cpu().filter(|idle| idle.idle_ns >= (span.end - span.start) / 4),
+        wait_ns: wait.end - wait.start,
+        is_beyond_window: filter.clip(span.clone()) != span,
+        parts,
+        ..unsplit
+    }
+}
+
+impl SampleVisitor for WorstDelays<'_> {}
+
+impl Observer for WorstDelays<'_> {
+    #[inline]
+    fn interval(&mut self, interval: &Interval) {
+        let (Query { filter, blocks, .. }, thread) = (self.query, interval.thread);
+        let includes_blocks = *blocks != Blocks::None;
+        let before = includes_blocks.then(|| self.blocks.remove(&thread.tid)).flatten();
+        let before = before.filter(|(block, _)| block.span.end == interval.span.start);
+        if let Some(before) = &before
+            && !matches!(interval.kind, Kind::Delay(_))
+            && filter.cpus.is_none()
+        {
+            self.offer_alone(before, interval, Some(Cut::BrokenChain));
+        }
+        match (&interval.kind, interval.segments) {
+            _ if !filter.admits(thread) => {}
+            (Kind::Delay(delay), _) if filter.admits_cpu(delay.cpu) => {
+                self.offer(before.as_ref(), interval)
+            }
+            (Kind::Block(block), [segment]) if includes_blocks => {
+                self.on_block(interval, segment, block)
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Which part of the timeline a report is about. A view that sums selects with [`Filter::select`].
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use crate::events::cgroup_pattern::CgroupPattern;
+use crate::events::cpus::CpuSet;
+use crate::recording::read::Coverage;
+use crate::timeline::{Block, Interval, Request, Segment, State, Thread};
+
+/// Which threads, CPUs and times a report is about. An empty list allows all.
+#[derive(Clone)]
+pub struct Filter {
+    pub pids: BTreeSet<u32>,
+    pub tids: Vec<u32>,
+    pub comms: Vec<Vec<u8>>,
+    pub cgroups: Vec<CgroupPattern>,
+    pub cpus: Option<CpuSet>,
+    pub window: Range<u64>,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        let (pids, tids, comms, cgroups, cpus) = Default::default();
+        Self { pids, tids, comms, cgroups, cpus, window: 0..u64::MAX }
+    }
+}
+
+impl Filter {
+    /// `None` unless the filter admits the interval's thread, its CPU and some of its time. A delay is
+    /// on the CPU that it waited for last. Time on no CPU passes any list of CPUs.
+    #[inline(always)]
+    pub fn select<'a>(&'a self, interval: &'a Interval) -> Option<Selection<'a>> {
+        self.overlap(interval.span.clone())?;
+        (self.admits(interval.thread) && interval.cpu().is_none_or(|cpu| self.admits_cpu(cpu)))
+            .then_some(Selection { interval, filter: self })
+    }
+
+    /// One that reaches into the window counts whole. It is on the CPU where it began.
+    #[inline]
+    pub fn selects_request(&self, request: &Request) -> bool {
+        self.admits(&request.thread)
+            && self.admits_cpu(request.cpu)
+            && self.overlap(request.span.clone()).is_some()
+    }
+
+    /// How much of the time that the block's verdict is for lies in the window.
+    #[inline(always)]
+    pub fn judged_ns(&self, block: &Block) -> u64 {
+        let within = self.clip(block.judged.clone());
+        block.judged_ns.min(within.end - within.start)
+    }
+
+    /// The part of `span` inside the window. It is empty only if the span is, and lies in the window.
+    #[inline(always)]
+    pub fn overlap(&self, span: Range<u64>) -> Option<Range<u64>> {
+        let is_instant_inside = span.is_empty() && self.window.contains(&span.end);
+        Some(self.clip(span)).filter(|part| is_instant_inside || !part.is_empty())
+    }
+
+    #[inline(always)]
+    pub fn admits(&self, thread: &Thread) -> bool {
+        !self.has_thread_filter() || self.matches_thread(thread)
+    }
+
+    fn matches_thread(&self, thread: &Thread) -> bool {
+        (self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid)))
+            && (self.tids.is_empty() || self.tids.contains(&thread.tid))
+            && (self.comms.is_empty() || self.comms.iter().any(|comm| comm == thread.comm.bytes()))
+            && (self.cgroups.is_empty()
+                || thread.cgroup.as_ref().is_some_and(|cgroup| {
+                    self.cgroups.iter().any(|pattern| cgroup.matches(pattern))
+                }))
+    }
+
+    #[inline]
+    pub fn admits_cpu(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.0.contains(&cpu))
+    }
+
+    #[inline(always)]
+    pub fn has_thread_filter(&self) -> bool {
+        !(self.pids.is_empty()
+            && self.tids.is_empty()
+            && self.comms.is_empty()
+            && self.cgroups.is_empty())
+    }
+
+    /// A recorder's own threads wait for each other between batches, so some views leave them out unless they
+    /// are asked for.
+    #[inline]
+    pub fn is_unasked_recorder(&self, thread: &Thread) -> bool {
+        !self.has_thread_filter() && thread.comm.is_perfweave()
+    }
+
+    /// Whether it leaves nothing out.
+    pub fn is_empty(&self) -> bool {
+        !self.has_thread_filter() && self.cpus.is_none() && self.window == (0..u64::MAX)
+    }
+
+    /// Fails if the file could never match, which would look like an answer.
+    pub fn check_against(&self, coverage: Coverage) -> anyhow::Result<()> {
+        if self.cpus.is_some() {
+            coverage.require_cpus()?;
+        }
+        if self.cgroups.is_empty() { Ok(()) } else { coverage.require_cgroups() }
+    }
+
+    /// The part of `span` inside the window, which may be empty.
+    #[inline(always)]
+    pub fn clip(&self, span: Range<u64>) -> Range<u64> {
+        let Range { start, end } = self.window;
+        span.start.max(start).min(end)..span.end.max(start).min(end)
+    }
+}
+
+/// The part of an interval that lies in a filter's window.
+pub struct Selection<'a> {
+    pub interval: &'a Interval<'a>,
+    filter: &'a Filter,
+}
+
+impl Selection<'_> {
+    /// Each segment that reaches into the window, with its nanoseconds there.
+    #[inline(always)]
+    pub fn segments(&self) -> impl Iterator<Item = (&Segment, u64)> {
+        let within = self
+            .interval
+            .segments
+            .iter()
+            .map(|segment| (segment, segment.within_ns(&self.filter.window)));
+        within.filter(|&(_, ns)| ns > 0)
+    }
+
+    /// Those that make up [`Self::wait`].
+    #[inline(always)]
+    pub fn waiting(&self) -> impl Iterator<Item = (&Segment, u64)> {
+        self.segments().filter(|(segment, _)| segment.state == State::Waiting)
+    }
+
+    /// The wait, if the interval has one that reaches into the window.
+    #[inline(always)]
+    pub fn wait(&self) -> Option<Range<u64>> {
+        self.filter.overlap(self.interval.wait()?)
+    }
+}

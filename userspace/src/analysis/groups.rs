@@ -1,0 +1,118 @@
+//! Puts threads into the groups that a report's rows stand for.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::events::perf_data::side_band::Comm;
+use crate::recording::read::Coverage;
+use crate::timeline::Thread;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Grouping {
+    Thread,
+    Process,
+    Cgroup,
+    Cpu,
+    Comm,
+}
+
+impl Grouping {
+    /// Of the column that names the rows.
+    pub fn title(self) -> &'static str {
+        ["THREAD", "PROCESS", "CGROUP", "CPU", "NAME"][self as usize]
+    }
+
+    pub fn check_against(self, coverage: Coverage) -> anyhow::Result<()> {
+        match self {
+            Self::Cgroup => coverage.require_cgroups(),
+            Self::Cpu => coverage.require_cpus(),
+            Self::Thread | Self::Process | Self::Comm => Ok(()),
+        }
+    }
+
+    /// Whether all of a group's threads are in one cgroup, as a rule.
+    pub fn has_cgroup(self) -> bool {
+        matches!(self, Self::Thread | Self::Process | Self::Cgroup)
+    }
+}
+
+#[derive(Clone)]
+pub struct Group {
+    /// The thread as last seen, or one of those in the group: its main thread if that ran.
+    pub thread: Arc<Thread>,
+    pub cpu: u32,
+    /// It orders groups that nothing else does.
+    pub key: u64,
+}
+
+pub struct Groups {
+    pub grouping: Grouping,
+    /// In the order that they were met.
+    pub all: Vec<Group>,
+    indices: FxHashMap<u64, usize>,
+    comm_keys: FxHashMap<Comm, u64>,
+    /// A service that is restarted has a new cgroup at the old path, and keeps its group.
+    cgroup_indices: FxHashMap<Vec<u8>, usize>,
+    /// By a key's low bits, the last key and its index. It saves a hash lookup for most intervals.
+    recent: [Option<(u64, usize)>; 32],
+}
+
+impl Groups {
+    pub fn new(grouping: Grouping) -> Self {
+        let (all, indices, comm_keys, cgroup_indices, recent) = Default::default();
+        Self { grouping, all, indices, comm_keys, cgroup_indices, recent }
+    }
+
+    /// The index of the thread's group, which is added if it is new. Time on no CPU is in no CPU's group.
+    #[inline(always)]
+    pub fn index_of(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<usize> {
+        let key = match self.grouping {
+            Grouping::Thread => thread.serial,
+            Grouping::Process => thread.pid.unwrap_or(thread.tid).into(),
+            Grouping::Cgroup => thread.cgroup.as_ref().map_or(0, |cgroup| cgroup.id),
+            Grouping::Cpu => cpu?.into(),
+            Grouping::Comm => {
+                let next_key = self.comm_keys.len() as u64;
+                *self.comm_keys.entry(thread.comm).or_insert(next_key)
+            }
+        };
+        let slot = key as usize % self.recent.len();
+        if self.recent[slot].is_none_or(|(found, _)| found != key) {
+            let index = self.indices.get(&key).copied();
+            self.recent[slot] = Some((key, index.unwrap_or_else(|| self.add(key, thread, cpu))));
+        }
+        self.recent[slot].map(|(_, index)| index)
+    }
+
+    /// The same for a thread as it is now, which the group may then be named after.
+    #[inline(always)]
+    pub fn note(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<usize> {
+        let index = self.index_of(thread, cpu)?;
+        let known = &mut self.all[index].thread;
+        let cgroup = |of: &Thread| of.cgroup.as_ref().map(Arc::as_ptr);
+        let is_newer = match self.grouping {
+            Grouping::Cgroup => cgroup(known) != cgroup(thread),
+            Grouping::Comm | Grouping::Cpu => false,
+            _ => known.serial == thread.serial || thread.pid == Some(thread.tid),
+        };
+        if is_newer && !Arc::ptr_eq(known, thread) {
+            *known = thread.clone();
+        }
+        Some(index)
+    }
+
+    #[cold]
+    fn add(&mut self, key: u64, thread: &Arc<Thread>, cpu: Option<u32>) -> usize {
+        let index = match thread.cgroup.as_ref().filter(|_| self.grouping == Grouping::Cgroup) {
+            Some(cgroup) => {
+                *self.cgroup_indices.entry(cgroup.path.clone()).or_insert(self.all.len())
+            }
+            None => self.all.len(),
+        };
+        if index == self.all.len() {
+            self.all.push(Group { thread: thread.clone(), cpu: cpu.unwrap_or(0), key });
+        }
+        *self.indices.entry(key).or_insert(index)
+    }
+}

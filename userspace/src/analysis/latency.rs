@@ -1,0 +1,399 @@
+//! `perfweave latency`: totals and percentiles for each thread, name, process, cgroup or CPU.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::cause_totals::{CauseTotal, CauseTotals};
+use super::filter::{Filter, Selection};
+use super::groups::{Group, Grouping, Groups};
+use super::histogram::Histogram;
+use super::resources::{ResourceTotal, ResourceTotals};
+use crate::events::cpus::CPU_LIMIT;
+use crate::events::{ResourceKind, TimeByKind};
+use crate::recording::read::samples::SampleVisitor;
+use crate::recording::read::{Coverage, Omissions, Opened};
+use crate::timeline::replay::play_once;
+use crate::timeline::{
+    Block, Cause, CauseName, IdleCpu, Interval, Kind, Observer, State, SwitchIn, Thread, Verdict,
+};
+
+/// For each row. Totals by kind of cause stay exact.
+const CULPRITS_KEPT: usize = 16;
+/// For each row, and for the report. Totals by kind of resource stay exact.
+const RESOURCES_KEPT: [usize; 2] = [16, 2048];
+/// A shorter wait is not worth a look at the other CPUs.
+const NOTABLE_WAIT_NS: u64 = 500_000;
+
+/// What puts a row first. All but `wait` and `stall` are the keys of `perf sched latency`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum SortKey {
+    Wait,
+    Max,
+    Avg,
+    Switch,
+    Runtime,
+    Pid,
+    Stall,
+}
+
+pub struct Row {
+    /// The one that its group is named after.
+    pub thread: Arc<Thread>,
+    pub cpu: u32,
+    pub run_ns: u64,
+    pub wait_ns: u64,
+    pub kernel_wait_ns: Option<u64>,
+    /// The part of `wait_ns` in waits whose end is not in the report, and so not in the kernel's count.
+    pub unended_wait_ns: u64,
+    pub blocked_ns: u64,
+    /// `blocked_ns` by kind. What has none counts as `Other`.
+    pub blocked: TimeByKind,
+    /// The part of `blocked_ns` that held the thread up, in all and by kind.
+    pub stalled_ns: u64,
+    pub stalled: TimeByKind,
+    pub max_stall_ns: u64,
+    pub max_stall_at_ns: u64,
+    /// Its costliest resource, where resources are summed.
+    pub main_stall: Option<ResourceTotal>,
+    /// These two are parts of `run_ns`.
+    pub reclaim_ns: u64,
+    pub steal_ns: u64,
+    pub unknown_ns: u64,
+    pub switches: u64,
+    pub waits: Histogram,
+    pub max_at_ns: u64,
+    /// Beside the longest wait.
+    pub idle_cpu: Option<IdleCpu>,
+    /// Whether a wait went on for longer than the recording shows.
+    pub is_cut_short: bool,
+    by_cause_ns: [(CauseName, u64); CauseName::COUNT],
+    culprits: CauseTotals,
+    resources: ResourceTotals,
+}
+
+/// The kind of cause with the most of a row's waiting.
+pub struct MainCause<'a> {
+    pub name: CauseName,
+    pub ns: u64,
+    /// Its largest members, largest first.
+    pub culprits: Vec<&'a CauseTotal>,
+}
+
+impl Row {
+    #[cold]
+    fn new(thread: Arc<Thread>) -> Self {
+        Self {
+            thread,
+            cpu: 0,
+            run_ns: 0,
+            wait_ns: 0,
+            kernel_wait_ns: None,
+            unended_wait_ns: 0,
+            blocked_ns: 0,
+            blocked: TimeByKind::default(),
+            stalled_ns: 0,
+            stalled: TimeByKind::default(),
+            max_stall_ns: 0,
+            max_stall_at_ns: 0,
+            main_stall: None,
+            reclaim_ns: 0,
+            steal_ns: 0,
+            unknown_ns: 0,
+            switches: 0,
+            waits: Histogram::default(),
+            max_at_ns: 0,
+            idle_cpu: None,
+            is_cut_short: false,
+            by_cause_ns: [(CauseName::Unknown, 0); _],
+            culprits: CauseTotals::default(),
+            resources: ResourceTotals::default(),
+        }
+    }
+
+    /// Higher comes first.
+    fn rank(&self, key: SortKey) -> u64 {
+        match key {
+            SortKey::Wait => self.wait_ns,
+            SortKey::Max => self.waits.max_ns,
+            SortKey::Avg => self.wait_ns / self.waits.count.max(1),
+            SortKey::Switch => self.switches,
+            SortKey::Runtime => self.run_ns,
+            SortKey::Stall => self.stalled_ns,
+            SortKey::Pid => (!self.thread.tid).into(),
+        }
+    }
+
+    pub fn by_cause_ns(&self) -> impl Iterator<Item = (CauseName, u64)> {
+        self.by_cause_ns.into_iter().filter(|&(_, ns)| ns > 0)
+    }
+
+    pub fn main_cause(&self) -> Option<MainCause<'_>> {
+        let (name, ns) = self.by_cause_ns().max_by_key(|&(_, ns)| ns)?;
+        let mut culprits = self.culprits.largest_first();
+        culprits.retain(|total| total.last.cause.name() == name);
+        Some(MainCause { name, ns, culprits })
+    }
+
+    #[inline(always)]
+    fn add(&mut self, selection: &Selection) {
+        for (segment, ns) in selection.segments() {
+            match segment.state {
+                State::Running => {
+                    self.run_ns = self.run_ns.saturating_add(ns);
+                    match segment.cause {
+                        Cause::Reclaim => self.reclaim_ns = self.reclaim_ns.saturating_add(ns),
+                        Cause::Steal => self.steal_ns = self.steal_ns.saturating_add(ns),
+                        _ => {}
+                    }
+                }
+                State::Blocked | State::Waking => {
+                    let kind = match &selection.interval.kind {
+                        Kind::Delay(delay) => delay.woken_from,
+                        _ => segment.resource.as_ref().map(|resource| resource.kind),
+                    };
+                    self.blocked.add(kind.unwrap_or(ResourceKind::Other), ns);
+                    self.blocked_ns = self.blocked_ns.saturating_add(ns);
+                }
+                State::Unknown => self.unknown_ns = self.unknown_ns.saturating_add(ns),
+                State::Waiting => {
+                    let name = segment.cause.name();
+                    self.by_cause_ns[name as usize] =
+                        (name, self.by_cause_ns[name as usize].1.saturating_add(ns));
+                    self.culprits.add(segment, ns);
+                    self.wait_ns = self.wait_ns.saturating_add(ns);
+                }
+            }
+        }
+        let Some(wait) = selection.wait() else { return };
+        let wait_ns = wait.end - wait.start;
+        if wait_ns > self.waits.max_ns {
+            self.max_at_ns = wait.start;
+            self.idle_cpu =
+                (wait_ns > NOTABLE_WAIT_NS).then(|| selection.interval.idle_cpu()).flatten();
+        }
+        self.waits.add(wait_ns);
+        self.is_cut_short |= selection.interval.cut.is_some();
+        if selection.interval.cut.is_some() || wait.end < selection.interval.span.end {
+            self.unended_wait_ns = self.unended_wait_ns.saturating_add(wait_ns);
+        }
+        self.culprits.trim(CULPRITS_KEPT);
+    }
+
+    #[inline(always)]
+    fn add_stall(&mut self, interval: &Interval, block: &Block, ns: u64) {
+        let resource = interval.segments.first().and_then(|segment| segment.resource.as_ref());
+        self.stalled.add(resource.map_or(ResourceKind::Other, |resource| resource.kind), ns);
+        self.stalled_ns = self.stalled_ns.saturating_add(ns);
+        let whole_ns = interval.span.end - block.first_try_ns;
+        if whole_ns > self.max_stall_ns {
+            (self.max_stall_ns, self.max_stall_at_ns) = (whole_ns, block.first_try_ns);
+        }
+    }
+
+    /// Blocked time that was no stall.
+    pub fn idle_ns(&self) -> u64 {
+        self.blocked_ns.saturating_sub(self.stalled_ns)
+    }
+}
+
+/// How much time, and which CPUs, the report covers.
+#[derive(Clone, Default)]
+pub struct Extent {
+    pub span: Option<Range<u64>>,
+    has_switched: Vec<bool>,
+}
+
+impl Extent {
+    #[inline(always)]
+    pub fn add(&mut self, interval: &Interval, filter: &Filter) {
+        if let Some(span) = filter.overlap(interval.span.clone()) {
+            let extent = self.span.get_or_insert(span.clone());
+            *extent = extent.start.min(span.start)..extent.end.max(span.end);
+        }
+    }
+
+    #[inline(always)]
+    pub fn note_cpu(&mut self, cpu: u32) {
+        if cpu < CPU_LIMIT {
+            self.has_switched.resize(self.has_switched.len().max(cpu as usize + 1), false);
+            self.has_switched[cpu as usize] = true;
+        }
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        self.span.as_ref().map_or(0, |span| span.end - span.start)
+    }
+
+    pub fn cpus(&self) -> u64 {
+        self.has_switched.iter().filter(|&&has_switched| has_switched).count() as u64
+    }
+}
+
+pub struct Latencies {
+    pub filter: Filter,
+    rows: Rows,
+    extent: Extent,
+    resources: Option<Resources<ResourceTotals>>,
+}
+
+/// Under `--blocked`, the costliest first.
+#[derive(Default)]
+pub struct Resources<T = Vec<ResourceTotal>> {
+    pub of_blocks: T,
+    /// The cgroups for which threads ran in direct reclaim.
+    pub of_reclaim: T,
+}
+
+pub struct LatencyReport {
+    pub grouping: Grouping,
+    /// The longest total wait first.
+    pub rows: Vec<Row>,
+    pub extent: Extent,
+    pub coverage: Coverage,
+    pub omissions: Omissions,
+    pub resources: Option<Resources>,
+}
+
+impl LatencyReport {
+    pub fn read(
+        file: &Opened,
+        grouping: Grouping,
+        filter: &Filter,
+        sums_resources: bool,
+    ) -> Result<Self> {
+        let (latencies, coverage, omissions) =
+            play_once(file, || Latencies::new(grouping, filter.clone(), sums_resources))?;
+        filter.check_against(coverage)?;
+        grouping.check_against(coverage)?;
+        Ok(latencies.into_report(coverage, omissions))
+    }
+
+    /// Rows that the keys do not tell apart keep their order.
+    pub fn sort(&mut self, keys: &[SortKey]) {
+        for &key in keys.iter().rev() {
+            self.rows.sort_by_key(|row| std::cmp::Reverse(row.rank(key)));
+        }
+    }
+
+    /// Of every row's waits.
+    pub fn histogram(&self) -> Histogram {
+        let mut total = Histogram::default();
+        self.rows.iter().for_each(|row| total.merge(&row.waits));
+        total
+    }
+}
+
+impl Latencies {
+    pub fn new(grouping: Grouping, filter: Filter, sums_resources: bool) -> Self {
+        let resources = sums_resources.then(Resources::default);
+        let rows = Rows { groups: Groups::new(grouping), all: Vec::new() };
+        Self { filter, rows, extent: Extent::default(), resources }
+    }
+
+    pub fn into_report(mut self, coverage: Coverage, omissions: Omissions) -> LatencyReport {
+        LatencyReport {
+            grouping: self.rows.groups.grouping,
+            extent: self.extent.clone(),
+            resources: self.take_resources(),
+            rows: self.into_rows(),
+            coverage,
+            omissions,
+        }
+    }
+
+    pub fn take_resources(&mut self) -> Option<Resources> {
+        self.resources.take().map(|Resources { of_blocks, of_reclaim }| Resources {
+            of_blocks: of_blocks.into_costliest_first(),
+            of_reclaim: of_reclaim.into_costliest_first(),
+        })
+    }
+
+    /// The tries that the block's verdict is for may lie in the window though the block does not.
+    #[inline(always)]
+    fn add_verdict(&mut self, interval: &Interval, block: &Block) {
+        let (thread, ns) = (interval.thread, self.filter.judged_ns(block));
+        if ns == 0 || !self.filter.admits(thread) {
+            return;
+        }
+        let Some(row) = self.rows.row_for(thread, None) else { return };
+        if block.verdict == Verdict::Stall {
+            row.add_stall(interval, block, ns);
+        }
+        if let (Some(all), [segment]) = (&mut self.resources, interval.segments) {
+            row.resources.add(thread, segment, block, ns, RESOURCES_KEPT[0]);
+            all.of_blocks.add(thread, segment, block, ns, RESOURCES_KEPT[1]);
+        }
+    }
+
+    /// The longest total wait first.
+    pub fn into_rows(self) -> Vec<Row> {
+        let mut rows: Vec<_> = self.rows.groups.all.into_iter().zip(self.rows.all).collect();
+        rows.sort_by_key(|(group, row)| (std::cmp::Reverse(row.wait_ns), group.key));
+        let finish = |(Group { thread, cpu, .. }, mut row): (Group, Row)| {
+            let resources = std::mem::take(&mut row.resources).into_costliest_first();
+            Row { thread, cpu, main_stall: resources.into_iter().next(), ..row }
+        };
+        rows.into_iter().map(finish).collect()
+    }
+}
+
+impl SampleVisitor for Latencies {}
+
+impl Observer for Latencies {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        if let Kind::Block(block) = &interval.kind
+            && block.verdict != Verdict::Sleep
+        {
+            self.add_verdict(interval, block);
+        }
+        self.extent.add(interval, &self.filter);
+        if let Some(selection) = self.filter.select(interval)
+            && let Some(row) = self.rows.row_for(interval.thread, interval.cpu())
+        {
+            row.add(&selection);
+            if let Some(all) = &mut self.resources {
+                let reclaims =
+                    selection.segments().filter(|(of, _)| matches!(of.cause, Cause::Reclaim));
+                reclaims.for_each(|(segment, ns)| {
+                    all.of_reclaim.add_reclaim(interval.thread, segment, ns)
+                });
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn switch_in(&mut self, &SwitchIn { thread, cpu, time_ns, kernel_wait_ns }: &SwitchIn) {
+        self.extent.note_cpu(cpu);
+        if self.filter.window.contains(&time_ns)
+            && self.filter.admits(thread)
+            && self.filter.admits_cpu(cpu)
+            && let Some(row) = self.rows.row_for(thread, Some(cpu))
+        {
+            row.switches += 1;
+            if let Some(wait_ns) = kernel_wait_ns {
+                let wait_ns = wait_ns.min(time_ns - self.filter.window.start);
+                row.kernel_wait_ns = Some(row.kernel_wait_ns.unwrap_or(0).saturating_add(wait_ns));
+            }
+        }
+    }
+}
+
+struct Rows {
+    groups: Groups,
+    /// By the index of their groups.
+    all: Vec<Row>,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn row_for(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<&mut Row> {
+        let index = self.groups.note(thread, cpu)?;
+        if index == self.all.len() {
+            self.all.push(Row::new(thread.clone()));
+        }
+        self.all.get_mut(index)
+    }
+}

@@ -1,0 +1,17 @@
+//! The analyses. Each selects from the timeline and sums it into a result, which the views then present.
+
+pub mod blame;
+pub mod cause_totals;
+pub mod diff;
+pub mod explain;
+mod filter;
+pub mod groups;
+pub mod histogram;
+pub mod latency;
+pub mod profiles;
+pub mod requests;
+pub mod resources;
+pub mod sample_filter;
+pub mod unmatched;
+
+pub use filter::Filter;

@@ -1,0 +1,245 @@
+//! Stacks with weights. All but the wall-clock profile are gathered here.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::ProfileKind;
+use crate::analysis::sample_filter::SampleFilter;
+use crate::code::symbols::{Location, Symbols};
+use crate::events::perf_data::attr::{kind, software};
+use crate::events::perf_data::side_band::Comm;
+use crate::events::perfweave_events::Quota;
+use crate::events::{Event, Limit, Sampled, Source};
+use crate::recording::read::samples::SampleVisitor;
+use crate::text::Printable;
+use crate::timeline::{Cause, Interval, Observer, Segment, describe};
+use crate::views::export::options::Request;
+
+/// On each CPU. A wait that reaches further back is shared among the samples that are left.
+const RECENT_SAMPLES_LIMIT: usize = 1 << 14;
+/// A task that held the CPU between two samples gets its last stack there, if that is this recent.
+const FRESH_NS: u64 = 20_000_000;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Stack {
+    /// `None` under a cause that is no task.
+    pub comm: Option<Comm>,
+    /// Innermost first.
+    pub frames: Vec<Location>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Weight {
+    pub count: u64,
+    /// Nanoseconds, or for an event that is no clock, how many it counted.
+    pub amount: u64,
+}
+
+pub struct Profile {
+    pub kind: ProfileKind,
+    /// The name of the event that was sampled, unless the amounts are nanoseconds.
+    pub counted_event: Option<String>,
+    pub stacks: Vec<(Arc<Stack>, Weight)>,
+}
+
+impl Profile {
+    /// What a picture's widths are: samples of the CPU, and otherwise nanoseconds.
+    pub fn width(&self, weight: Weight) -> u64 {
+        if self.kind == ProfileKind::Cpu { weight.count } else { weight.amount }
+    }
+
+    pub fn title(&self) -> &'static str {
+        match self.kind {
+            ProfileKind::Cpu => "What ran",
+            ProfileKind::OffCpu => "Where threads blocked",
+            ProfileKind::Wait => "What held the CPU while threads waited",
+            ProfileKind::Wall => "Where threads spent their time",
+            ProfileKind::Active => "Where threads ran, waited and stalled",
+        }
+    }
+}
+
+/// Gives each distinct stack its place in a list, in the order that they were first met.
+#[derive(Default)]
+pub struct StackList {
+    pub all: Vec<Arc<Stack>>,
+    places: FxHashMap<Arc<Stack>, u32>,
+}
+
+impl StackList {
+    pub fn place_of(&mut self, stack: Stack) -> u32 {
+        if let Some(&place) = self.places.get(&stack) {
+            return place;
+        }
+        let (stack, place) = (Arc::new(stack), self.all.len() as u32);
+        self.all.push(stack.clone());
+        self.places.insert(stack, place);
+        place
+    }
+}
+
+pub struct Profiler<'a> {
+    symbols: &'a mut Symbols,
+    sample_filter: SampleFilter<'a>,
+    counted_event: Option<String>,
+    stacks: StackList,
+    /// For each kind that is wanted, by the stack's place.
+    weights: Vec<(ProfileKind, Vec<Weight>)>,
+    /// By CPU: each sample's time, thread and stack.
+    recent: FxHashMap<u32, VecDeque<(u64, u32, u32)>>,
+    /// The stacks of causes that have no frames of their own.
+    bare: FxHashMap<(Option<Comm>, Label), u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Label {
+    Unsampled,
+    Interrupt(Comm),
+    Throttled(Limit, Option<u64>, Option<Quota>),
+    Idle,
+    Unknown,
+}
+
+impl<'a> Profiler<'a> {
+    pub fn new(
+        kinds: &[ProfileKind],
+        request: &'a Request,
+        on_cpu_event: Option<u32>,
+        symbols: &'a mut Symbols,
+    ) -> Self {
+        let event = on_cpu_event.map(|event| &request.file.index.contents.events[event as usize]);
+        let counted = event.filter(|event| {
+            event.attr.kind != kind::SOFTWARE || event.attr.config > software::TASK_CLOCK
+        });
+        let (stacks, recent, bare) = Default::default();
+        Self {
+            symbols,
+            sample_filter: SampleFilter::new(&request.filter),
+            counted_event: counted.map(|event| Printable(&event.name).to_string()),
+            weights: kinds.iter().map(|&kind| (kind, Vec::new())).collect(),
+            stacks,
+            recent,
+            bare,
+        }
+    }
+
+    /// In the order that the kinds were given.
+    pub fn into_profiles(self) -> Vec<Profile> {
+        let profile = |(kind, weights): (ProfileKind, Vec<Weight>)| Profile {
+            kind,
+            counted_event: self.counted_event.clone().filter(|_| kind == ProfileKind::Cpu),
+            stacks: self
+                .stacks
+                .all
+                .iter()
+                .cloned()
+                .zip(weights)
+                .filter(|(_, weight)| weight.count > 0)
+                .collect(),
+        };
+        self.weights.into_iter().map(profile).collect()
+    }
+
+    fn wants(&self, kind: ProfileKind) -> bool {
+        self.weights.iter().any(|(wanted, _)| *wanted == kind)
+    }
+
+    /// Shares `ns` among the holder's samples in the segment. Returns whether it had any.
+    fn blame_samples(&mut self, segment: &Segment, holder_tid: u32, mut ns: u64) -> bool {
+        let Some(recent) = segment.cpu.and_then(|cpu| self.recent.get(&cpu)) else { return false };
+        let until = recent.partition_point(|&(time_ns, ..)| time_ns < segment.span.end);
+        let since = |from_ns: u64| {
+            let samples =
+                recent.range(..until).rev().take_while(move |&&(time_ns, ..)| time_ns >= from_ns);
+            samples.filter(|&&(_, tid, _)| tid == holder_tid).map(|&(.., place)| place)
+        };
+        let mut sharers = since(segment.span.start).count().max(1) as u64;
+        for place in since(segment.span.start.saturating_sub(FRESH_NS)).take(sharers as usize) {
+            add(&mut self.weights, ProfileKind::Wait, place, ns / sharers);
+            (ns, sharers) = (ns - ns / sharers, sharers - 1);
+        }
+        sharers == 0
+    }
+
+    fn blame(&mut self, segment: &Segment, ns: u64) {
+        let (comm, label) = match &segment.cause {
+            Cause::Task(holder) if self.blame_samples(segment, holder.tid, ns) => return,
+            Cause::Task(holder) => (Some(holder.comm), Label::Unsampled),
+            Cause::Interrupt { name, .. } => (None, Label::Interrupt(*name)),
+            &Cause::Throttled { limit, ref cgroup, quota } => {
+                (None, Label::Throttled(limit, cgroup.as_ref().map(|cgroup| cgroup.id), quota))
+            }
+            Cause::Idle => (None, Label::Idle),
+            _ => (None, Label::Unknown),
+        };
+        let place = self.bare.get(&(comm, label)).copied().unwrap_or_else(|| {
+            let name = if comm.is_some() {
+                "not sampled".to_owned()
+            } else {
+                describe::cause(&segment.cause)
+            };
+            let frames = vec![self.symbols.label(format!("[{name}]"))];
+            let place = self.stacks.place_of(Stack { comm, frames });
+            *self.bare.entry((comm, label)).or_insert(place)
+        });
+        add(&mut self.weights, ProfileKind::Wait, place, ns);
+    }
+}
+
+fn add(weights: &mut [(ProfileKind, Vec<Weight>)], kind: ProfileKind, place: u32, amount: u64) {
+    for (_, weights) in weights.iter_mut().filter(|(wanted, _)| *wanted == kind) {
+        weights.resize(weights.len().max(place as usize + 1), Weight::default());
+        let weight = &mut weights[place as usize];
+        *weight = Weight { count: weight.count + 1, amount: weight.amount.saturating_add(amount) };
+    }
+}
+
+impl Observer for Profiler<'_> {
+    #[inline]
+    fn interval(&mut self, interval: &Interval) {
+        if self.wants(ProfileKind::Wait)
+            && let Some(selection) = self.sample_filter.filter.select(interval)
+        {
+            selection.waiting().for_each(|(segment, ns)| self.blame(segment, ns));
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event) {
+        self.sample_filter.note_cgroups(event);
+    }
+}
+
+impl SampleVisitor for Profiler<'_> {
+    fn sample(&mut self, sampled: &Sampled) {
+        let kind = match sampled.source {
+            Source::OnCpu => ProfileKind::Cpu,
+            Source::Block => ProfileKind::OffCpu,
+            Source::Waker => return,
+        };
+        let is_counted = self.wants(kind) && self.sample_filter.admits(sampled);
+        let may_be_blamed = kind == ProfileKind::Cpu && self.wants(ProfileKind::Wait);
+        if !is_counted && !may_be_blamed {
+            return;
+        }
+        let frames = self.symbols.stack(sampled);
+        let place = self.stacks.place_of(Stack { comm: Some(sampled.comm), frames });
+        if is_counted {
+            add(&mut self.weights, kind, place, self.sample_filter.weight(sampled));
+        }
+        if may_be_blamed {
+            let (origin, time_ns) = (sampled.sample.origin, sampled.time_ns);
+            let recent = self.recent.entry(origin.cpu).or_default();
+            if recent.len() == RECENT_SAMPLES_LIMIT {
+                recent.pop_front();
+            }
+            // One that waited for its call chain comes late.
+            recent.insert(
+                recent.partition_point(|&(other_ns, ..)| other_ns <= time_ns),
+                (time_ns, origin.task.tid, place),
+            );
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! `perfweave requests`: how long requests took, what the slow and the typical ones spent it on, and the worst.
+
+mod search;
+pub mod split;
+
+use anyhow::{Result, ensure};
+pub use search::Search;
+pub use split::ACTIVITIES;
+use split::Split;
+
+use super::Filter;
+use super::explain::{self, ExplainedDelay};
+use super::histogram::Histogram;
+use crate::code::symbols::Symbols;
+use crate::events::Ending;
+use crate::text::Printable;
+use crate::timeline::Request;
+use crate::timeline::replay::Replay;
+
+pub struct RequestReport {
+    /// This and the three splits have only the requests that finished.
+    pub durations: Histogram,
+    pub all: Split,
+    /// The slowest hundredth.
+    pub slowest: Split,
+    /// The middle half.
+    pub typical: Split,
+    /// By [`Ending`].
+    pub endings: [u64; Ending::ALL.len()],
+    /// Those that finished, and overlap a loss of scheduler events.
+    pub overlapping_loss: u64,
+    /// Whatever the filter.
+    pub has_any: bool,
+    /// The longest first.
+    pub worst: Vec<ExplainedDelay>,
+}
+
+impl RequestReport {
+    pub fn new(
+        replay: &Replay,
+        filter: &Filter,
+        worst: usize,
+        symbols: &mut Symbols,
+    ) -> Result<Self> {
+        ensure!(
+            replay.coverage.has_requests,
+            "{} has no requests; record with --request, as in `perfweave record --full --request postgres`",
+            Printable::path(&replay.file.path)
+        );
+        filter.check_against(replay.coverage)?;
+        let (report, worst) = Self::of_sums(replay.play("Searching", Search::new(filter, worst))?);
+        Ok(Self { worst: explain::requests(replay, worst.into_iter(), symbols)?, ..report })
+    }
+
+    /// Without the worst, which come beside it and are still to be explained.
+    pub fn of_sums(mut search: Search) -> (Self, Vec<Request>) {
+        search.settle_all();
+        let (count, by_duration) = (search.durations.count, &search.by_duration);
+        let ranked = |ranks| Split::of_ranks(by_duration.values(), ranks);
+        let report = Self {
+            all: ranked(0..count),
+            slowest: ranked(count - count.div_ceil(100)..count),
+            typical: ranked(count / 4..count - count / 4),
+            durations: search.durations,
+            endings: search.endings,
+            has_any: search.has_any,
+            overlapping_loss: search.overlapping_loss,
+            worst: Vec::new(),
+        };
+        (report, search.worst.into_values().collect())
+    }
+
+    /// Each way of not finishing that some requests had, with how many.
+    pub fn unfinished(&self) -> impl Iterator<Item = (Ending, u64)> {
+        let all = Ending::ALL.into_iter().map(|(ending, _)| ending).zip(self.endings);
+        all.filter(|&(ending, count)| ending != Ending::Finished && count > 0)
+    }
+}

@@ -1,0 +1,121 @@
+//! The time of some requests, by cause.
+
+use std::ops::Range;
+
+use crate::events::{ResourceKind, TimeByKind};
+use crate::timeline::{CauseName, Segment, State};
+
+/// Coarser than a cause and a resource, so that a sentence can hold them all.
+#[derive(Clone, Copy)]
+enum Activity {
+    Running,
+    Reclaim,
+    Steal,
+    Waiting,
+    Throttled,
+    OnTasks,
+    OnDisk,
+    Asleep,
+    OtherwiseBlocked,
+    Unknown,
+}
+
+/// In the order of the variants.
+pub const ACTIVITIES: [&str; 10] = [
+    "running",
+    "in direct reclaim",
+    "stolen by the hypervisor",
+    "waiting for a CPU",
+    "throttled",
+    "blocked on other tasks",
+    "on disk",
+    "asleep",
+    "blocked on the network or a device",
+    "unknown",
+];
+
+#[derive(Clone, Default)]
+pub struct Split {
+    pub count: u64,
+    /// By [`CauseName`].
+    pub by_cause_ns: [u64; CauseName::COUNT],
+    /// The same time, by [`ACTIVITIES`].
+    pub by_activity_ns: [u64; ACTIVITIES.len()],
+    pub blocked: TimeByKind,
+}
+
+impl Split {
+    pub fn total_ns(&self) -> u64 {
+        self.by_cause_ns.into_iter().fold(0, u64::saturating_add)
+    }
+
+    #[inline]
+    pub fn add(&mut self, segment: &Segment, ns: u64) {
+        let (cause, kind) =
+            (segment.cause.name(), segment.resource.as_ref().map(|resource| resource.kind));
+        let activity = match (segment.state, cause) {
+            (_, CauseName::Reclaim) => Activity::Reclaim,
+            (_, CauseName::Steal) => Activity::Steal,
+            (_, CauseName::Throttled) => Activity::Throttled,
+            (State::Running, _) => Activity::Running,
+            (State::Waking | State::Waiting, _) => Activity::Waiting,
+            (State::Blocked, _)
+                if matches!(kind, Some(ResourceKind::Disk | ResourceKind::PageFault)) =>
+            {
+                Activity::OnDisk
+            }
+            (State::Blocked, _) if kind == Some(ResourceKind::Reclaim) => Activity::Reclaim,
+            (_, CauseName::Waker) => Activity::OnTasks,
+            (_, CauseName::Sleep) => Activity::Asleep,
+            (_, CauseName::Io) => Activity::OtherwiseBlocked,
+            _ => Activity::Unknown,
+        };
+        self.by_cause_ns[cause as usize] = self.by_cause_ns[cause as usize].saturating_add(ns);
+        self.by_activity_ns[activity as usize] =
+            self.by_activity_ns[activity as usize].saturating_add(ns);
+        kind.filter(|_| segment.state == State::Blocked)
+            .inspect(|&kind| self.blocked.add(kind, ns));
+    }
+
+    /// The earlier tries of a wait were for whatever ended its last.
+    pub fn join_tries(&mut self, last: &Segment, ns: u64) {
+        let ns = ns
+            .min(self.by_cause_ns[CauseName::Sleep as usize])
+            .min(self.by_activity_ns[Activity::Asleep as usize]);
+        self.by_cause_ns[CauseName::Sleep as usize] -= ns;
+        self.by_activity_ns[Activity::Asleep as usize] -= ns;
+        self.add(&Segment { resource: None, ..last.clone() }, ns);
+    }
+
+    /// Adds the share of `other` that `count` of its requests have on average.
+    pub fn merge(&mut self, other: &Self, count: u64) {
+        let share = |ns: u64| {
+            if count == other.count {
+                ns
+            } else {
+                (u128::from(ns) * u128::from(count) / u128::from(other.count)) as u64
+            }
+        };
+        let own = self.by_cause_ns.iter_mut().chain(&mut self.by_activity_ns);
+        for (own, &ns) in own.zip(other.by_cause_ns.iter().chain(&other.by_activity_ns)) {
+            *own = own.saturating_add(share(ns));
+        }
+        ResourceKind::ALL
+            .iter()
+            .for_each(|&(kind, _)| self.blocked.add(kind, share(other.blocked.ns(kind))));
+        self.count += count;
+    }
+
+    /// The requests of those ranks, where `groups` are in order of duration.
+    pub fn of_ranks<'a>(groups: impl Iterator<Item = &'a Self>, ranks: Range<u64>) -> Self {
+        let (mut sum, mut first) = (Self::default(), 0);
+        for group in groups {
+            sum.merge(
+                group,
+                ranks.end.min(first + group.count).saturating_sub(ranks.start.max(first)),
+            );
+            first += group.count;
+        }
+        sum
+    }
+}

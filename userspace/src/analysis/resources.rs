@@ -1,0 +1,152 @@
+//! `latency --blocked`: sums blocks by resource, with who ended them.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::events::ResourceKind;
+use crate::events::perf_data::side_band::Comm;
+use crate::timeline::{Block, Resource, Segment, Thread, Verdict};
+
+/// For each resource.
+const HOLDERS_KEPT: usize = 4;
+
+/// A futex's address means something only in its process. Resources without a name are told apart by the
+/// name of the waiting thread.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Key {
+    kind: Option<ResourceKind>,
+    name: Vec<u8>,
+    disk: Comm,
+    pid: Option<u32>,
+    waiter_comm: Option<Comm>,
+}
+
+/// Stalled time counts before any amount of idle time.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    pub stalled_ns: u64,
+    pub idle_ns: u64,
+}
+
+impl Cost {
+    fn add(&mut self, other: Self) {
+        self.stalled_ns = self.stalled_ns.saturating_add(other.stalled_ns);
+        self.idle_ns = self.idle_ns.saturating_add(other.idle_ns);
+    }
+}
+
+pub struct ResourceTotal {
+    /// As its longest block had it. `None` in a file that has no kinds.
+    pub resource: Option<Resource>,
+    /// The process that it belongs to, if it belongs to one.
+    pub pid: Option<u32>,
+    /// The thread of its longest block.
+    pub waiter: Arc<Thread>,
+    pub cost: Cost,
+    /// A wait that was begun again counts once.
+    pub count: u64,
+    pub longest: Cost,
+    /// Of its longest block.
+    pub is_for_event: bool,
+    /// The tasks that ended its blocks, or had its lock. They are in order once the totals are.
+    pub holders: Vec<(Arc<Thread>, Cost)>,
+}
+
+impl ResourceTotal {
+    fn add_holder(&mut self, thread: &Arc<Thread>, cost: Cost) {
+        match self.holders.iter_mut().find(|(known, _)| known.serial == thread.serial) {
+            Some((_, total)) => total.add(cost),
+            None => self.holders.push((thread.clone(), cost)),
+        }
+        if self.holders.len() > 4 * HOLDERS_KEPT {
+            self.keep_largest_holders();
+        }
+    }
+
+    fn keep_largest_holders(&mut self) {
+        self.holders.sort_by_key(|&(_, cost)| Reverse(cost));
+        self.holders.truncate(HOLDERS_KEPT);
+    }
+}
+
+#[derive(Default)]
+pub struct ResourceTotals(FxHashMap<Key, ResourceTotal>);
+
+impl ResourceTotals {
+    /// `ns` is the part of the judged time that counts. Sleeps on timers are left out. Once there are
+    /// over twice `kept` totals, all but that many of the costliest are dropped.
+    pub fn add(
+        &mut self,
+        thread: &Arc<Thread>,
+        segment: &Segment,
+        block: &Block,
+        ns: u64,
+        kept: usize,
+    ) {
+        let cost = |ns| match block.verdict {
+            Verdict::Stall => Some(Cost { stalled_ns: ns, idle_ns: 0 }),
+            Verdict::Idle => Some(Cost { stalled_ns: 0, idle_ns: ns }),
+            Verdict::Sleep => None,
+        };
+        let (Some(whole), Some(cost)) = (cost(segment.span.end - block.first_try_ns), cost(ns))
+        else {
+            return;
+        };
+        let total = self.total_for(thread, segment.resource.as_ref());
+        total.cost.add(cost);
+        total.count += u64::from(block.judged.start == block.first_try_ns || total.count == 0);
+        if whole > total.longest {
+            (total.longest, total.resource, total.waiter) =
+                (whole, segment.resource.clone(), thread.clone());
+            total.is_for_event = block.is_for_event;
+        }
+        segment.culprit().inspect(|holder| total.add_holder(holder, cost));
+        if self.0.len() > 2 * kept {
+            let mut ranks: Vec<_> =
+                self.0.iter().map(|(key, total)| (Reverse(total.cost), key.clone())).collect();
+            ranks.sort_unstable();
+            ranks.iter().skip(kept).for_each(|(_, key)| _ = self.0.remove(key));
+        }
+    }
+
+    /// Time that the thread ran in direct reclaim.
+    pub fn add_reclaim(&mut self, thread: &Arc<Thread>, segment: &Segment, stalled_ns: u64) {
+        let cost = &mut self.total_for(thread, segment.resource.as_ref()).cost;
+        cost.stalled_ns = cost.stalled_ns.saturating_add(stalled_ns);
+    }
+
+    fn total_for(
+        &mut self,
+        thread: &Arc<Thread>,
+        resource: Option<&Resource>,
+    ) -> &mut ResourceTotal {
+        let kind = resource.map(|resource| resource.kind);
+        let (name, disk) = resource.map(Resource::name_and_disk).unwrap_or_default();
+        let waiter_comm = (name.is_empty() && disk.bytes().is_empty()).then_some(thread.comm);
+        let is_own = kind == Some(ResourceKind::Futex)
+            || (kind, name) == (Some(ResourceKind::KernelLock), b"mmap_lock");
+        let pid = (is_own && waiter_comm.is_none()).then(|| thread.pid.unwrap_or(thread.tid));
+        self.0.entry(Key { kind, name: name.into(), disk, pid, waiter_comm }).or_insert_with(|| {
+            let (cost, count, longest, holders) = Default::default();
+            ResourceTotal {
+                resource: resource.cloned(),
+                pid,
+                waiter: thread.clone(),
+                cost,
+                count,
+                longest,
+                is_for_event: false,
+                holders,
+            }
+        })
+    }
+
+    pub fn into_costliest_first(self) -> Vec<ResourceTotal> {
+        let mut totals = Vec::from_iter(self.0);
+        totals.sort_by(|a, b| (b.1.cost, &a.0).cmp(&(a.1.cost, &b.0)));
+        totals.iter_mut().for_each(|(_, total)| total.keep_largest_holders());
+        totals.into_iter().map(|(_, total)| total).collect()
+    }
+}

@@ -1,0 +1,84 @@
+use anyhow::{Result, ensure};
+
+use super::common::{FINE, Input, print_json, say_omissions};
+use super::filter::{FilterArguments, warn_if_unmatched};
+use crate::analysis::groups::Grouping;
+use crate::analysis::latency::{LatencyReport, SortKey};
+use crate::recording::read::{Opened, SavedFile};
+use crate::views::csv;
+use crate::views::json::latency;
+use crate::views::text::latency as table;
+
+const EXAMPLES: &str = "\
+Examples:
+  perfweave latency                        the threads that waited longest, and why
+  perfweave latency --by cgroup
+  perfweave latency --blocked --by comm    what each pool of threads is stalled on
+  perfweave latency --comm nginx --wide --histogram
+  perfweave latency --csv >waits.csv";
+
+/// Show how long threads waited for a CPU, or were blocked, and the main cause
+///
+/// Reads recordings made by `perfweave record`, `perf sched record` or `perf record --switch-events`.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// What each row stands for
+    #[arg(long, value_enum, default_value = "thread", value_name = "WHAT")]
+    by: Grouping,
+    /// Sum blocked time by kind, and list the costliest resources with their holders
+    #[arg(long)]
+    blocked: bool,
+    /// What the rows are ordered by; with --blocked, by stall unless this is given
+    #[arg(
+        short,
+        long,
+        value_enum,
+        value_name = "KEYS",
+        value_delimiter = ',',
+        default_value = "wait",
+        default_value_if("blocked", "true", "stall")
+    )]
+    sort: Vec<SortKey>,
+    /// In perf, a row for each thread.
+    #[arg(long, hide = true, conflicts_with = "by")]
+    pids: bool,
+    #[command(flatten)]
+    table: table::Options,
+    /// Print every row as JSON
+    #[arg(long)]
+    json: bool,
+    /// Print every row as CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        ensure!(
+            !self.blocked || self.by != Grouping::Cpu,
+            "blocked time is on no CPU; give --blocked another --by"
+        );
+        let filter = self.filter.filter();
+        let file = Opened::new(self.input.path())?;
+        let mut report = LatencyReport::read(&file, self.by, &filter, self.blocked)?;
+        report.sort(&self.sort);
+        if self.json {
+            print_json(&latency::Report::new(&report))?;
+        } else if self.csv {
+            say_omissions(&report.omissions);
+            csv::print(&report)?;
+        } else {
+            table::print(&report, &self.table, &filter, &file)?;
+        }
+        // Blocked time passes any list of CPUs, so there may be rows all the same.
+        if report.rows.iter().all(|row| row.run_ns == 0 && row.wait_ns == 0) {
+            warn_if_unmatched(&SavedFile::without_binaries(&file)?, &filter)?;
+        }
+        Ok(FINE)
+    }
+}

@@ -1,0 +1,359 @@
+//! perf's build-id cache, usually `~/.debug`.
+//!
+//! ```text
+//! [perfweave]/ab12…/elf           the copy
+//! .build-id/ab/12… -> ../../[perfweave]/ab12…
+//! ```
+//!
+//! perf stores a copy under the binary's path. Here a traced process controls only the hex digits
+//! of a name, and no link below the cache's root is followed. An entry is never replaced.
+//!
+//! What `record` copies stays for good. What only `watch` has copied is temporary: see [`super::retention`].
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+use rustix::fs::{AtFlags, Mode, OFlags, fstatvfs, mkdirat, openat, renameat, symlinkat, unlinkat};
+use rustix::io::Errno;
+
+use super::retention::{self, JIT_MAP_NAME, Lease, OWN_GROUP, Retention, Usage};
+use crate::events::perf_data::build_id::BuildId;
+use crate::text::path_word;
+
+const FILE_BYTES_LIMIT: u64 = 1 << 30;
+const RECORDING_BYTES_LIMIT: u64 = 2 << 30;
+/// The recording itself may need the disk.
+const LEFT_FREE_BYTES: u64 = 256 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Elf,
+    Vdso,
+    Kallsyms,
+    /// A binary's separate debug file.
+    Debug,
+    JitMap,
+    ModuleSymbols,
+}
+
+impl Kind {
+    /// The folder and the file name that perf looks for.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Elf => (OWN_GROUP, "elf"),
+            Self::Vdso => ("[vdso]", "vdso"),
+            Self::Kallsyms => ("[kernel.kallsyms]", "kallsyms"),
+            Self::Debug => (OWN_GROUP, "debug"),
+            Self::JitMap => (OWN_GROUP, JIT_MAP_NAME),
+            Self::ModuleSymbols => (OWN_GROUP, "symbols"),
+        }
+    }
+
+    /// perf does not read the others, and a link would keep it from caching a module itself.
+    fn is_linked(self) -> bool {
+        !matches!(self, Self::JitMap | Self::ModuleSymbols)
+    }
+
+    /// The path, from the cache's root, at which perf or a report finds the file. Archives keep files
+    /// under these names, so they never change.
+    pub fn stored_name(self, id: BuildId) -> String {
+        let (hex, (group, name)) = (id.to_string(), self.names());
+        match self {
+            Self::Elf | Self::Vdso | Self::Debug => {
+                format!(".build-id/{}/{}/{name}", &hex[..2], &hex[2..])
+            }
+            _ => format!("{group}/{hex}/{name}"),
+        }
+    }
+}
+
+pub struct BuildIdCache {
+    pub root: PathBuf,
+    /// What counts against the budget. It is `None` until a watcher has looked at what earlier runs left.
+    usage: Option<Usage>,
+    budget_bytes: u64,
+    /// Present if the entries that are added are temporary.
+    retention: Option<Retention>,
+    /// On the temporary entries that are in use, and that no saved incident may list yet.
+    leases: FxHashMap<BuildId, Lease>,
+    /// Whether all that could be deleted has been, since the leases last ended.
+    is_swept: bool,
+}
+
+impl BuildIdCache {
+    /// Its entries stay for good, and the budget is for this run.
+    pub fn new(root: PathBuf) -> Self {
+        let (usage, leases) = (Some(Usage::default()), FxHashMap::default());
+        Self {
+            root,
+            usage,
+            budget_bytes: RECORDING_BYTES_LIMIT,
+            retention: None,
+            leases,
+            is_swept: false,
+        }
+    }
+
+    /// Its entries are for the incidents in `folder`, and the budget is for all runs together.
+    pub fn for_incidents(root: PathBuf, folder: &Path, budget_bytes: u64) -> Self {
+        Self {
+            usage: None,
+            budget_bytes,
+            retention: Some(Retention::new(folder)),
+            ..Self::new(root)
+        }
+    }
+
+    /// Where perf looks unless it is told otherwise.
+    pub fn default_root() -> PathBuf {
+        std::env::var_os("HOME")
+            .map_or_else(|| ".debug".into(), |home| Path::new(&home).join(".debug"))
+    }
+
+    pub fn path_of(&self, id: BuildId, kind: Kind) -> PathBuf {
+        self.root.join(kind.stored_name(id))
+    }
+
+    /// Whether the cache has the entry. If so, a watcher keeps it until its leases end, and `record` for good.
+    pub fn claim(&mut self, id: BuildId, kind: Kind) -> bool {
+        let lease = Lease::take(&self.root.join(OWN_GROUP).join(id.to_string()));
+        match (lease, &self.retention) {
+            (Some(lease), Some(retention)) => {
+                // Once the leases end, only this folder's incidents will show other watchers that the entry is needed.
+                if self.leases.is_empty() {
+                    let group =
+                        File::open(&self.root).and_then(|root| subfolder(&root.into(), OWN_GROUP));
+                    let _ = group.and_then(|group| retention.register(&group));
+                }
+                self.leases.insert(id, lease);
+            }
+            (Some(lease), None) => lease.make_permanent(),
+            (None, _) => {}
+        }
+        self.path_of(id, kind).exists()
+    }
+
+    /// From now on, only the incidents that list them keep the entries that were claimed or added.
+    pub fn end_leases(&mut self) {
+        self.leases.clear();
+        self.is_swept = false;
+    }
+
+    /// Lets `add` make or claim an entry, which the returned lease alone then keeps. `add` gives its id.
+    pub fn lease_apart<T>(
+        &mut self,
+        add: impl FnOnce(&mut Self) -> (Option<BuildId>, T),
+    ) -> (Option<Lease>, T) {
+        let others = std::mem::take(&mut self.leases);
+        // Such leases end unannounced, so there may be more to delete by now.
+        self.is_swept = false;
+        let (id, outcome) = add(self);
+        let mut own = std::mem::replace(&mut self.leases, others);
+        (id.and_then(|id| own.remove(&id)), outcome)
+    }
+
+    /// Counts `wanted` against the budget, after deleting temporary entries if that is needed.
+    fn reserve(&mut self, root: &OwnedFd, wanted: Usage) -> io::Result<()> {
+        let limit = Usage { bytes: self.budget_bytes, jit_bytes: self.budget_bytes / 4 };
+        let fits = |usage: Usage| usage.plus(wanted).is_within(limit);
+        if let Some(retention) = &self.retention
+            && !self.usage.is_some_and(fits)
+            && wanted.is_within(limit)
+            && !self.is_swept
+        {
+            let usage = retention.make_room(root, &subfolder(root, OWN_GROUP)?, fits);
+            (self.usage, self.is_swept) = (Some(usage), !fits(usage));
+        }
+        let usage = self.usage.unwrap_or_default().plus(wanted);
+        if usage.is_within(limit) {
+            self.usage = Some(usage);
+            return Ok(());
+        }
+        let (what, bytes) = if usage.bytes > limit.bytes {
+            ("copies", limit.bytes)
+        } else {
+            ("perf maps", limit.jit_bytes)
+        };
+        let whose = if self.retention.is_some() { "the kept incidents" } else { "one run" };
+        Err(io::Error::other(format!(
+            "the {what} of {whose} may take {} at most",
+            indicatif::HumanBytes(bytes)
+        )))
+    }
+
+    /// Lets `fill` write about `bytes` bytes, unless the cache has the entry already.
+    pub fn add(
+        &mut self,
+        id: BuildId,
+        kind: Kind,
+        bytes: u64,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if self.claim(id, kind) {
+            return Ok(());
+        }
+        if [Kind::Vdso, Kind::Kallsyms].iter().any(|&other| self.path_of(id, other).exists()) {
+            return Err(io::Error::other("it claims the build id of the kernel or the vdso"));
+        }
+        if bytes > FILE_BYTES_LIMIT {
+            return Err(io::Error::other("it is over 1 GiB"));
+        }
+        std::fs::create_dir_all(&self.root)?;
+        let root = OwnedFd::from(File::open(&self.root)?);
+        // The kernel has one symbol table and one vdso, which every recording needs.
+        if !matches!(kind, Kind::Kallsyms | Kind::Vdso) {
+            let jit_bytes = if matches!(kind, Kind::JitMap) { bytes } else { 0 };
+            self.reserve(&root, Usage { bytes, jit_bytes })?;
+        }
+        let space = fstatvfs(&root)?;
+        if space.f_bavail.saturating_mul(space.f_frsize) < bytes + LEFT_FREE_BYTES {
+            return Err(io::Error::other("it would leave under 256 MiB free"));
+        }
+
+        let (hex, (group, name)) = (id.to_string(), kind.names());
+        let entry = subfolder(&subfolder(&root, group)?, &hex)?;
+        if self.retention.is_some() && group == OWN_GROUP {
+            retention::mark_temporary(&entry, name)?;
+            self.claim(id, kind);
+        }
+        let partial = format!("partial-{}", std::process::id());
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        // Only its owner may read the copy, since the original may have been private.
+        let mut copy = openat(&entry, &partial, flags, Mode::RUSR | Mode::WUSR)?.into();
+        if let Err(error) = fill(&mut copy) {
+            unlinkat(&entry, &partial, AtFlags::empty())?;
+            return Err(error);
+        }
+        renameat(&entry, &partial, &entry, name)?;
+        // A watcher may have begun the same entry meanwhile.
+        self.claim(id, kind);
+        if !kind.is_linked() {
+            return Ok(());
+        }
+
+        let links = subfolder(&subfolder(&root, ".build-id")?, &hex[..2])?;
+        // An existing link is stale, since the entry was not found through it.
+        let _ = unlinkat(&links, &hex[2..], AtFlags::empty());
+        Ok(symlinkat(format!("../../{group}/{hex}"), &links, &hex[2..])?)
+    }
+}
+
+/// The option, after a space, that a suggested command needs to find the copies in `root`. It is empty for the usual one.
+pub fn cache_option(root: Option<&Path>) -> String {
+    let root = root.filter(|root| **root != BuildIdCache::default_root());
+    root.map_or(String::new(), |root| format!(" --buildid-dir {}", path_word(root)))
+}
+
+fn subfolder(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
+    match mkdirat(parent, name, Mode::from_raw_mode(0o755)) {
+        Ok(()) | Err(Errno::EXIST) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(openat(parent, name, flags, Mode::empty())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_link_planted_in_the_cache_is_not_followed() {
+        let (root, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        std::os::unix::fs::symlink(outside.path(), root.path().join("[perfweave]")).unwrap();
+        let mut cache = BuildIdCache::new(root.path().into());
+        assert!(cache.add(BuildId::new(&[1, 2]).unwrap(), Kind::Elf, 1, |_| Ok(())).is_err());
+        assert_eq!(outside.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn watchers_delete_only_their_own_copies_that_nothing_needs() {
+        let (root, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let id = |number| BuildId::new(&[number; 20]).unwrap();
+        let add = |cache: &mut BuildIdCache, number| {
+            cache.add(id(number), Kind::Elf, 100, |copy| copy.write_all(&[0; 100]))
+        };
+        let watcher = || BuildIdCache::for_incidents(root.path().into(), folder.path(), 300);
+        let present = || {
+            Vec::from_iter(
+                (1..20).filter(|&number| watcher().path_of(id(number), Kind::Elf).exists()),
+            )
+        };
+
+        // `record` makes 1, and comes to need the watcher's 2. perf makes its own copy of 3.
+        let mut recorder = BuildIdCache::new(root.path().into());
+        add(&mut recorder, 1).unwrap();
+        (1..=3).for_each(|number| add(&mut watcher(), number).unwrap());
+        add(&mut recorder, 2).unwrap();
+        let perfs = root.path().join(format!("usr/bin/app/{}", id(3)));
+        std::fs::create_dir_all(&perfs)
+            .and_then(|()| std::fs::write(perfs.join("elf"), "perf's"))
+            .unwrap();
+        let mut running = watcher();
+        add(&mut running, 4).unwrap();
+        (5..=12).for_each(|number| add(&mut watcher(), number).unwrap());
+        assert_eq!(present()[..4], [1, 2, 3, 4]);
+        assert_eq!(present().len(), 6, "two more fit beside the one that is in use");
+        assert_eq!(std::fs::read(running.path_of(id(3), Kind::Elf)).unwrap(), b"perf's");
+
+        let mut greedy = watcher();
+        assert_eq!(
+            [13, 14, 15].map(|number| add(&mut greedy, number).is_ok()),
+            [true, true, false]
+        );
+        running.end_leases();
+        add(&mut watcher(), 15).unwrap();
+        assert_eq!(present(), [1, 2, 3, 13, 14, 15]);
+    }
+
+    #[test]
+    fn a_copy_stays_for_the_incident_of_another_folder_and_not_for_a_program_that_has_left_the_history()
+     {
+        let [root, first, second] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let watcher = |folder: &Path| BuildIdCache::for_incidents(root.path().into(), folder, 200);
+        let add = |cache: &mut BuildIdCache, id| {
+            cache.add(id, Kind::Elf, 100, |copy| copy.write_all(&[0; 100]))
+        };
+        let id = |number| BuildId::new(&[number; 20]).unwrap();
+
+        // The second watcher finds the copy made, and saves an incident that lists it.
+        let incident =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/released/0.2.0/incident.data");
+        let contents =
+            crate::events::perf_data::read::Input::open(File::open(&incident).unwrap()).unwrap();
+        let listed =
+            &contents.contents().features[&crate::events::perf_data::features::id::BUILD_ID];
+        let needed =
+            crate::events::perf_data::build_id::BuildIdEntry::parse_all(listed).last().unwrap().id;
+        add(&mut watcher(first.path()), needed).unwrap();
+        add(&mut watcher(second.path()), needed).unwrap();
+        std::fs::copy(incident, second.path().join("kept")).unwrap();
+
+        let mut quiet = watcher(first.path());
+        for number in 1..9 {
+            let (lease, added) =
+                quiet.lease_apart(|cache| (Some(id(number)), add(cache, id(number))));
+            assert!(lease.is_some() && added.is_ok(), "{number}");
+        }
+        assert!(
+            quiet.path_of(needed, Kind::Elf).exists() && !quiet.path_of(id(1), Kind::Elf).exists()
+        );
+    }
+
+    #[test]
+    fn entries_are_bounded_and_never_replaced() {
+        let root = tempfile::tempdir().unwrap();
+        let (mut cache, id) =
+            (BuildIdCache::new(root.path().into()), BuildId::new(&[1, 2]).unwrap());
+        assert!(cache.add(id, Kind::Elf, FILE_BYTES_LIMIT + 1, |_| Ok(())).is_err());
+        for text in ["first", "second"] {
+            cache.add(id, Kind::Elf, 6, |copy| copy.write_all(text.as_bytes())).unwrap();
+        }
+        assert_eq!(std::fs::read(root.path().join(".build-id/01/02/elf")).unwrap(), b"first");
+    }
+}

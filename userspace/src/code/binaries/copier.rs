@@ -1,0 +1,282 @@
+//! Copies sampled binaries to the build-id cache, and lists them for the file's header. Copying
+//! runs on its own thread, so that a large binary never delays the recording.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use rustc_hash::FxHashMap;
+
+use super::cache::{BuildIdCache, Kind};
+use super::elf::kernel_build_id;
+use super::jit::{JitFolder, Writer};
+use super::locate::Identity;
+use super::{Binary, Contents, Held, elf, hold_of, jit, modules};
+use crate::events::perf_data::build_id::{BuildId, BuildIdEntry};
+use crate::events::perf_data::side_band::{FileId, KERNEL_NAME};
+use crate::events::{MappedFile, Mapping};
+use crate::host::kernel::Kallsyms;
+use crate::text::Printable;
+
+/// At most this many failures are kept until `wait_for_copies` collects them.
+const FAILURES_LIMIT: usize = 1000;
+
+enum Request {
+    Kernel(Kallsyms),
+    Modules,
+    Copy(Arc<MappedFile>),
+    /// With the list's size when it got its id.
+    JitMap(BuildIdEntry, File, u64),
+    /// Closes a file that no process maps any more, after copying it if it was sampled.
+    Close(Arc<Held>),
+    EndLeases,
+    Wait(mpsc::Sender<Vec<String>>),
+}
+
+/// The thread ends when this and every `SampledBinaries` made from it are dropped.
+#[derive(Clone)]
+pub struct BinaryCopier(mpsc::Sender<Request>);
+
+impl BinaryCopier {
+    pub fn start(mut cache: Option<BuildIdCache>) -> io::Result<Self> {
+        let (requests, incoming) = mpsc::channel();
+        thread::Builder::new().name("perfweave-copy".into()).spawn(move || {
+            let mut failures = Vec::new();
+            for request in incoming {
+                match (request, &mut cache) {
+                    (Request::Wait(reply), _) => _ = reply.send(std::mem::take(&mut failures)),
+                    (Request::Kernel(kallsyms), Some(cache)) => {
+                        failures.extend(copy_kernel(cache, kallsyms))
+                    }
+                    (Request::Copy(file), Some(cache)) => {
+                        failures.extend(copy_binary(cache, &file))
+                    }
+                    (Request::Modules, Some(cache)) => {
+                        let failure = modules::copy_symbols(cache).err();
+                        failures.extend(failure.map(|error| {
+                            describe_failure(error, b"A module's symbol table", cache)
+                        }))
+                    }
+                    (Request::JitMap(BuildIdEntry { id, path, .. }, map, bytes), Some(cache)) => {
+                        let copied = copy_jit_map(cache, id, map, bytes);
+                        failures
+                            .extend(copied.err().map(|error| describe_failure(error, &path, cache)))
+                    }
+                    (Request::Close(held), cache) => failures.extend(close(&*held, cache.as_mut())),
+                    (Request::EndLeases, Some(cache)) => cache.end_leases(),
+                    (_, None) => {}
+                }
+                failures.truncate(FAILURES_LIMIT);
+            }
+        })?;
+        Ok(Self(requests))
+    }
+
+    pub fn copy_kernel(&self, kallsyms: Kallsyms) {
+        let _ = self.0.send(Request::Kernel(kallsyms));
+    }
+
+    /// Gives up the hold on a binary or a JIT's folder. What samples have hit in it is copied first.
+    pub fn close(&self, held: Arc<Held>) {
+        let _ = self.0.send(Request::Close(held));
+    }
+
+    /// See [`BuildIdCache::end_leases`].
+    pub fn end_leases(&self) {
+        let _ = self.0.send(Request::EndLeases);
+    }
+
+    pub fn list_for_new_file(&self) -> SampledBinaries {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        let (handled, entries, known_by_path, modules, jits) = Default::default();
+        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        SampledBinaries {
+            requests: self.0.clone(),
+            serial,
+            handled,
+            entries,
+            known_by_path,
+            modules,
+            jits,
+        }
+    }
+
+    /// Waits for the queued copies, and returns a message for each that failed.
+    pub fn wait_for_copies(&self) -> Vec<String> {
+        let (reply, failures) = mpsc::channel();
+        let _ = self.0.send(Request::Wait(reply));
+        failures.recv().unwrap_or_default()
+    }
+}
+
+type WritersByPid = FxHashMap<u32, Option<Writer>>;
+
+/// The binaries that one file's samples hit.
+pub struct SampledBinaries {
+    requests: mpsc::Sender<Request>,
+    /// Distinguishes this output file from earlier ones.
+    serial: u64,
+    /// Avoids repeats: a short-lived program gets a new `Binary` each time that it runs.
+    handled: BTreeSet<BuildIdEntry>,
+    entries: BTreeSet<BuildIdEntry>,
+    /// Files without a build id, whose mappings identify them only by path.
+    known_by_path: Vec<(BuildIdEntry, Identity)>,
+    modules: BTreeSet<BuildIdEntry>,
+    /// By the folder's address. A JIT's list grows, so it is copied when its process or the file ends.
+    jits: FxHashMap<usize, (Arc<JitFolder>, WritersByPid)>,
+}
+
+fn copy_kernel(cache: &mut BuildIdCache, Kallsyms(text): Kallsyms) -> Option<String> {
+    let id = kernel_build_id().filter(|_| !text.is_empty())?;
+    let outcome =
+        cache.add(id, Kind::Kallsyms, text.len() as u64, |copy| copy.write_all(text.as_bytes()));
+    Some(describe_failure(outcome.err()?, KERNEL_NAME, cache))
+}
+
+fn copy_binary(cache: &mut BuildIdCache, file: &MappedFile) -> Option<String> {
+    Some(describe_failure(copy_to(cache, Binary::of(file)?).err()?, &file.path, cache))
+}
+
+fn copy_jit_map(cache: &mut BuildIdCache, id: BuildId, map: File, bytes: u64) -> io::Result<()> {
+    cache.add(id, Kind::JitMap, bytes, |copy| jit::copy_map(map.take(bytes), copy))
+}
+
+/// The writer's list, with an id for its present contents and their size.
+fn identified_map(folder: &JitFolder, writer: Option<Writer>) -> Option<(BuildId, File, u64)> {
+    let map = folder.open_map(writer)?;
+    let identity = Identity::of(&map.metadata().ok()?);
+    Some((identity.synthetic_id()?, map, identity.bytes))
+}
+
+/// Returns a message if the copy fails.
+fn close(held: &Held, cache: Option<&mut BuildIdCache>) -> Option<String> {
+    let hold = hold_of(held)?;
+    let Some(cache) = cache.filter(|_| hold.is_sampled()) else {
+        hold.close(None);
+        return None;
+    };
+    let (lease, copied) = cache.lease_apart(|cache| copy_held(cache, held));
+    hold.close(lease);
+    Some(describe_failure(copied.err()?, b"A file of a process that has ended", cache))
+}
+
+/// Also returns the id of the copy.
+fn copy_held(cache: &mut BuildIdCache, held: &Held) -> (Option<BuildId>, io::Result<()>) {
+    if let Some(binary) = held.downcast_ref::<Binary>() {
+        return (Some(binary.build_id), copy_to(cache, binary));
+    }
+    let Some(folder) = held.downcast_ref::<JitFolder>() else { return (None, Ok(())) };
+    let copy =
+        |(id, map, bytes)| copy_jit_map(cache, id, map, bytes).map(|()| _ = folder.copy.set(id));
+    let copied = identified_map(folder, None).map_or(Ok(()), copy);
+    (folder.copy.get().copied(), copied)
+}
+
+fn describe_failure(error: io::Error, path: &[u8], cache: &BuildIdCache) -> String {
+    format!("{} was not copied to {}: {error}", Printable(path), Printable::path(&cache.root))
+}
+
+impl SampledBinaries {
+    #[inline]
+    pub fn note(&mut self, pid: u32, mapping: &Mapping) {
+        if let Some(binary) = Binary::of(&mapping.file) {
+            if binary.last_hit_in.swap(self.serial, Ordering::Relaxed) != self.serial {
+                self.add(&mapping.file, binary);
+            }
+        } else if let Some(Ok(folder)) = mapping.file.hold.clone().map(Arc::downcast::<JitFolder>) {
+            let (folder, writers) = self
+                .jits
+                .entry(Arc::as_ptr(&folder).addr())
+                .or_insert((folder, FxHashMap::default()));
+            writers.entry(pid).or_insert_with(|| folder.writer(pid));
+        }
+    }
+
+    /// Lists the modules, by their paths, and has their symbols copied while they are loaded.
+    pub fn note_modules<'a>(&mut self, paths: impl IntoIterator<Item = &'a [u8]>) {
+        let known = self.modules.len();
+        self.modules.extend(paths.into_iter().filter_map(modules::entry_of));
+        if self.modules.len() > known {
+            let _ = self.requests.send(Request::Modules);
+        }
+    }
+
+    /// Copies the lists of the JITs that have ended, or with `all` of every one.
+    pub fn copy_jit_maps(&mut self, all: bool) {
+        // Each mapping of a live process refers to its folder.
+        let ended = self.jits.extract_if(|_, (folder, _)| all || Arc::strong_count(folder) == 1);
+        for (_, (folder, writers)) in ended {
+            for (pid, writer) in writers {
+                let entry =
+                    |id| BuildIdEntry { is_user: true, path: jit::map_path(pid).into(), id };
+                if let Some((id, map, bytes)) = identified_map(&folder, writer) {
+                    self.entries.insert(entry(id));
+                    let _ = self.requests.send(Request::JitMap(entry(id), map, bytes));
+                } else {
+                    self.entries.extend(folder.copy.get().copied().map(entry));
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, file: &Arc<MappedFile>, binary: &Binary) {
+        let entry = BuildIdEntry { is_user: true, path: file.path.to_vec(), id: binary.build_id };
+        if !self.handled.insert(entry.clone())
+            && (self.entries.contains(&entry) || matches!(file.id, FileId::Inode(_)))
+        {
+            return;
+        }
+        match (file.id, &binary.contents) {
+            (FileId::Inode(_), &Contents::File { identity, .. }) => {
+                self.known_by_path.push((entry, identity))
+            }
+            _ => _ = self.entries.insert(entry),
+        }
+        let _ = self.requests.send(Request::Copy(file.clone()));
+    }
+
+    /// The header's BUILD_ID section.
+    pub fn section(&self) -> Vec<u8> {
+        let vmlinux = kernel_build_id().map(|id| BuildIdEntry {
+            is_user: false,
+            path: KERNEL_NAME.into(),
+            id,
+        });
+        // A file that is no longer at its path is listed with its synthetic id now. perf takes the
+        // last entry for a path, ignores the file that is there and uses the cached copy.
+        let replaced =
+            self.known_by_path.iter().filter(|(entry, identity)| !identity.is_at(&entry.path));
+        let mut section = Vec::new();
+        for entry in vmlinux
+            .into_iter()
+            .chain(self.entries.iter().cloned())
+            .chain(self.modules.iter().cloned())
+            .chain(replaced.map(|(entry, _)| entry.clone()))
+        {
+            entry.encode(&mut section);
+        }
+        section
+    }
+}
+
+fn copy_to(cache: &mut BuildIdCache, binary: &Binary) -> io::Result<()> {
+    let identity = match binary.contents {
+        Contents::Vdso(image) => {
+            return cache.add(binary.build_id, Kind::Vdso, image.len() as u64, |copy| {
+                copy.write_all(image)
+            });
+        }
+        Contents::File { identity, .. } => identity,
+    };
+    cache.add(binary.build_id, Kind::Elf, identity.bytes, |copy: &mut File| {
+        let source = binary.open()?;
+        io::copy(&mut (&source).take(identity.bytes), copy)?;
+        if !identity.has_same_contents(&Identity::of(&source.metadata()?)) {
+            return Err(io::Error::other("it was overwritten"));
+        }
+        if binary.is_id_synthetic { elf::stamp(copy, binary.build_id) } else { Ok(()) }
+    })
+}

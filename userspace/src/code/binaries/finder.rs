@@ -1,0 +1,259 @@
+//! Finds the binaries, debug files and symbol lists of a saved recording.
+//!
+//! A file is used only if its build id is the recorded one. The paths in an archive's recording are
+//! another machine's and untrusted, so they are never opened.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use object::{Object, ReadCache};
+use rustc_hash::FxHashMap;
+use sha2::{Digest, Sha256};
+
+use super::cache::{BuildIdCache, Kind};
+use super::debuginfod::{Debuginfod, Wanted};
+use super::elf::{BuildIdStatus, has_build_id, inspect, kernel_build_id};
+use super::jit;
+use super::locate::reopen;
+use crate::events::MappedFile;
+use crate::events::perf_data::build_id::{BuildId, BuildIdEntry};
+use crate::events::perf_data::features;
+use crate::events::perf_data::features::{Features, id};
+use crate::events::perf_data::side_band::{FileId, KERNEL_NAME, VDSO};
+use crate::host::kernel::{self, Kallsyms};
+use crate::host::{open_regular, sys};
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+
+/// Open files by [`Kind::stored_name`].
+pub type StoredFiles = BTreeMap<String, File>;
+
+/// Where to look, beside the recorded paths and the system's debug files.
+#[derive(Default)]
+pub struct Search {
+    pub cache_root: Option<PathBuf>,
+    pub debuginfod: Option<Debuginfod>,
+    /// Whether to keep all that is found, for [`Finder::take_found`].
+    pub keeps_found: bool,
+}
+
+#[derive(Default)]
+pub struct Finder {
+    search: Search,
+    /// The header's, by path.
+    build_ids: FxHashMap<Vec<u8>, BuildId>,
+    kernel_release: Vec<u8>,
+    /// Present if the recording came in an archive.
+    archived: Option<StoredFiles>,
+    found: Mutex<StoredFiles>,
+    unfound_binaries: Mutex<BTreeSet<Box<[u8]>>>,
+}
+
+impl Finder {
+    pub fn new(search: Search, features: &Features, archived: Option<StoredFiles>) -> Self {
+        let entries =
+            BuildIdEntry::parse_all(features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice));
+        let build_ids = entries.map(|entry| (entry.path, entry.id)).collect();
+        let kernel_release =
+            features::string(features, id::OS_RELEASE).unwrap_or_default().to_vec();
+        let (found, unfound_binaries) = Default::default();
+        Self { search, build_ids, kernel_release, archived, found, unfound_binaries }
+    }
+
+    pub fn take_found(&self) -> StoredFiles {
+        std::mem::take(&mut self.found.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The paths of those that were asked for.
+    pub fn unfound_binaries(&self) -> BTreeSet<Box<[u8]>> {
+        self.unfound_binaries.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn id_of(&self, file: &MappedFile) -> Option<BuildId> {
+        match file.id {
+            FileId::Build(id) => Some(id),
+            FileId::Inode(_) => self.build_ids.get(&*file.path).copied(),
+        }
+    }
+
+    pub fn binary(&self, mapped: &MappedFile) -> Option<File> {
+        let id = self.id_of(mapped);
+        let kind = if *mapped.path == *VDSO { Kind::Vdso } else { Kind::Elf };
+        let is_right = |file: &File| match id {
+            Some(id) => has_build_id(file, id),
+            None => inspect(&ReadCache::new(file)) != BuildIdStatus::NotElf,
+        };
+        let found = self.find(kind, id, &mapped.path, is_right, || {
+            let at_path = self.recorded_path(&mapped.path).and_then(open_regular).filter(is_right);
+            at_path.or_else(|| self.fetch(id?, Wanted::Executable, &mapped.path))
+        });
+        if found.is_none() && !mapped.is_memory() {
+            let mut unfound = self.unfound_binaries.lock().unwrap_or_else(PoisonError::into_inner);
+            unfound.insert(mapped.path.clone());
+        }
+        found
+    }
+
+    /// Looks where gdb does: by build id, and by `.gnu_debuglink`.
+    pub fn debug_file(&self, mapped: &MappedFile, binary: &File) -> Option<File> {
+        let data = ReadCache::new(binary);
+        let id = if let BuildIdStatus::BuildId(id) = inspect(&data) { Some(id) } else { None };
+        let link = object::File::parse(&data).ok().and_then(|elf| elf.gnu_debuglink().ok()?);
+        // A binary without a build id gets one in the cache, which its debug file lacks.
+        let is_right = |file: &File| {
+            id.is_some_and(|id| has_build_id(file, id))
+                || link.is_some_and(|(_, crc)| crc_of(file) == Some(crc))
+        };
+        self.find(Kind::Debug, id, &mapped.path, is_right, || {
+            let linked = link.and_then(|(name, _)| {
+                let (name, folder) =
+                    (as_path(name).file_name()?, self.recorded_path(&mapped.path)?.parent()?);
+                let mirrored = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?);
+                Some(
+                    [folder.to_owned(), folder.join(".debug"), mirrored]
+                        .map(|folder| folder.join(name)),
+                )
+            });
+            let paths = id.map(system_debug_path).into_iter().chain(linked.into_iter().flatten());
+            let installed = paths.filter_map(|path| open_regular(&path)).find(is_right);
+            installed.or_else(|| self.fetch(id?, Wanted::DebugInfo, &mapped.path))
+        })
+    }
+
+    /// The file that dwz moves the shared parts of several debug files to.
+    pub fn shared_debug_file(&self, path: &[u8], id: BuildId) -> Option<File> {
+        let is_right = |file: &File| has_build_id(file, id);
+        self.find(Kind::Debug, Some(id), path, is_right, || {
+            let paths = self
+                .recorded_path(path)
+                .map(Path::to_owned)
+                .into_iter()
+                .chain([system_debug_path(id)]);
+            let installed = paths.filter_map(|path| open_regular(&path)).find(is_right);
+            installed.or_else(|| self.fetch(id, Wanted::DebugInfo, path))
+        })
+    }
+
+    /// `mapped_id` is the build id in the kernel's MMAP2 record, where newer perf puts it. A pipe and a
+    /// killed recording have none. The running kernel then serves if it has the same release and `start`.
+    pub fn kallsyms(&self, mapped_id: Option<BuildId>, start: u64) -> Option<Kallsyms> {
+        let id = mapped_id.or(self.build_ids.get(KERNEL_NAME).copied());
+        let may_be_running = match id {
+            Some(_) => kernel_build_id() == id,
+            None => self.kernel_release == kernel::release().as_bytes(),
+        };
+        // The running kernel's come first, since they have the modules that were loaded since the copy.
+        let running = (may_be_running && self.archived.is_none()).then(Kallsyms::read);
+        let is_right = |running: &Kallsyms| {
+            !running.0.is_empty() && (id.is_some() || running.layout(&[]).0.start == start)
+        };
+        if let Some(running) = running.filter(is_right) {
+            self.keep(stored_name(Kind::Kallsyms, id, KERNEL_NAME)?, || {
+                sys::memory_file(running.0.as_bytes())
+            });
+            return Some(running);
+        }
+        read_kallsyms(self.find(Kind::Kallsyms, id, KERNEL_NAME, |_| true, || None)?)
+    }
+
+    /// Each address is an offset from the module's start.
+    pub fn module_symbols(&self, path: &[u8]) -> Option<Kallsyms> {
+        let id = *self.build_ids.get(path)?;
+        read_kallsyms(self.find(Kind::ModuleSymbols, Some(id), path, |_| true, || None)?)
+    }
+
+    /// The recorder's copy, or else the list that is in /tmp now.
+    pub fn jit_map(&self, pid: u32) -> Option<File> {
+        let path = jit::map_path(pid).into_bytes();
+        self.find(
+            Kind::JitMap,
+            self.build_ids.get(&path).copied(),
+            &path,
+            |_| true,
+            || {
+                let map = open_regular(self.recorded_path(&path)?)?;
+                if !self.search.keeps_found {
+                    return Some(map);
+                }
+                // It may be a link to any file, and an archive is for sending to others.
+                let mut copy = tempfile::tempfile().ok()?;
+                jit::copy_map(map, &mut copy).and_then(|()| reopen(&copy)).ok()
+            },
+        )
+    }
+
+    /// Tries the archive, the cache and then `elsewhere`.
+    fn find(
+        &self,
+        kind: Kind,
+        id: Option<BuildId>,
+        path: &[u8],
+        is_right: impl Fn(&File) -> bool,
+        elsewhere: impl FnOnce() -> Option<File>,
+    ) -> Option<File> {
+        let name = stored_name(kind, id, path)?;
+        let archived = || reopen(self.archived.as_ref()?.get(&name)?).ok();
+        let cached =
+            || open_regular(&BuildIdCache::new(self.search.cache_root.clone()?).path_of(id?, kind));
+        let file = archived()
+            .filter(&is_right)
+            .or_else(|| cached().filter(&is_right))
+            .or_else(elsewhere)?;
+        self.keep(name, || reopen(&file));
+        Some(file)
+    }
+
+    fn keep(&self, name: String, file: impl FnOnce() -> io::Result<File>) {
+        if self.search.keeps_found
+            && let Ok(file) = file()
+        {
+            self.found.lock().unwrap_or_else(PoisonError::into_inner).insert(name, file);
+        }
+    }
+
+    fn recorded_path<'a>(&self, path: &'a [u8]) -> Option<&'a Path> {
+        Some(as_path(path)).filter(|path| path.is_absolute() && self.archived.is_none())
+    }
+
+    fn fetch(&self, id: BuildId, wanted: Wanted, path: &[u8]) -> Option<File> {
+        self.search.debuginfod.as_ref()?.fetch(id, wanted, crate::text::file_name(path))
+    }
+}
+
+/// A file without a build id is stored under a digest of its path.
+fn stored_name(kind: Kind, id: Option<BuildId>, path: &[u8]) -> Option<String> {
+    Some(kind.stored_name(id.or_else(|| BuildId::new(&Sha256::digest(path)))?))
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// The one that a distribution's package of debug symbols installs.
+pub fn installed_debug_file(binary: &File) -> Option<File> {
+    let BuildIdStatus::BuildId(id) = inspect(&ReadCache::new(binary)) else { return None };
+    open_regular(&system_debug_path(id)).filter(|file| has_build_id(file, id))
+}
+
+fn system_debug_path(id: BuildId) -> PathBuf {
+    let hex = id.to_string();
+    format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", &hex[..2], &hex[2..]).into()
+}
+
+fn crc_of(file: &File) -> Option<u32> {
+    let mut reader = flate2::CrcReader::new(reopen(file).ok()?);
+    io::copy(&mut reader, &mut io::sink()).ok()?;
+    Some(reader.crc().sum())
+}
+
+fn read_kallsyms(file: File) -> Option<Kallsyms> {
+    /// Ten times a distribution's.
+    const BYTES_LIMIT: u64 = 256 << 20;
+    let mut text = String::with_capacity(file.metadata().ok()?.len().min(BYTES_LIMIT) as usize);
+    file.take(BYTES_LIMIT).read_to_string(&mut text).ok().map(|_| Kallsyms(text))
+}

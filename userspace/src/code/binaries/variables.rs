@@ -1,0 +1,98 @@
+//! The names of a binary's static variables, for the futexes that lie in them.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use object::elf::{self, FileHeader64, Sym64};
+use object::read::elf::{FileHeader, Sym};
+use object::{LittleEndian as LE, ReadCache};
+use rustc_hash::FxHashMap;
+
+use super::Binary;
+use super::demangle::demangled;
+use super::layout::Layout;
+use crate::events::Mapping;
+use crate::events::perf_data::cursor::until_nul;
+use crate::text::for_json;
+
+/// A symbol table is read whole, and a larger one is left alone.
+const TABLE_BYTES_LIMIT: u64 = 8 << 20;
+const NAME_BYTES_LIMIT: usize = 1024;
+/// Past this many binaries, or this many addresses in one, they are forgotten.
+const REMEMBERED_LIMIT: usize = 256;
+
+struct Variables {
+    layout: Layout,
+    /// Where the binary ends in memory, with its zeroed data, as the linker gave the addresses.
+    end_address: u64,
+    by_address: FxHashMap<u64, Option<String>>,
+}
+
+/// A process waits on few futexes, and on each often, so the answers are kept and the tables are not.
+#[derive(Default)]
+pub struct VariableNames {
+    by_binary: FxHashMap<u64, Option<Variables>>,
+}
+
+impl VariableNames {
+    /// As in `state+0x28`. `code` is the nearest mapping of code below the address: a binary's data follows
+    /// its code.
+    pub fn name_at(&mut self, address: u64, code: &Mapping) -> Option<&str> {
+        let binary = Binary::of(&code.file)?;
+        if self.by_binary.len() > REMEMBERED_LIMIT {
+            self.by_binary.clear();
+        }
+        let variables = self.by_binary.entry(binary.contents_key());
+        let variables =
+            variables.or_insert_with(|| Variables::new(&binary.open().ok()?)).as_mut()?;
+        // A mapping begins at a page, which may lie before its segment.
+        let (segment, _) = variables.layout.segments.iter().find(|(_, is_code)| *is_code)?;
+        let linked = code.file_offset_of(address).wrapping_sub(segment.file_offset);
+        let linked =
+            Some(linked.wrapping_add(segment.address)).filter(|at| *at < variables.end_address)?;
+        if variables.by_address.len() > REMEMBERED_LIMIT {
+            variables.by_address.clear();
+        }
+        let find = || Variables::find(&variables.layout, &binary.open().ok()?, linked);
+        variables.by_address.entry(linked).or_insert_with(find).as_deref()
+    }
+}
+
+impl Variables {
+    fn new(file: &File) -> Option<Self> {
+        let (layout, data) = (Layout::read(file)?, ReadCache::new(file));
+        let segments = FileHeader64::<LE>::parse(&data).ok()?.program_headers(LE, &data).ok()?;
+        let loaded = segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
+        let ends =
+            loaded.map(|segment| segment.p_vaddr.get(LE).saturating_add(segment.p_memsz.get(LE)));
+        Some(Self { end_address: ends.max()?, layout, by_address: FxHashMap::default() })
+    }
+
+    fn find(layout: &Layout, file: &File, address: u64) -> Option<String> {
+        [(".symtab", ".strtab"), (".dynsym", ".dynstr")].into_iter().find_map(|(table, names)| {
+            let table = layout.section(table)?.read(file, TABLE_BYTES_LIMIT)?;
+            let symbols: &[Sym64<LE>] = object::slice_from_all_bytes(&table).ok()?;
+            let (symbol, offset) = symbols.iter().find_map(|symbol| {
+                let offset = address.checked_sub(symbol.st_value(LE))?;
+                (symbol.st_type() == elf::STT_OBJECT && offset < symbol.st_size(LE))
+                    .then_some((symbol, offset))
+            })?;
+            let mut name = [0; NAME_BYTES_LIMIT];
+            let name_at =
+                layout.section(names)?.file_offset.checked_add(symbol.st_name(LE).into())?;
+            file.read_at(&mut name, name_at).ok()?;
+            let name = demangled(&for_json(until_nul(&name)));
+            Some(if offset == 0 { name } else { format!("{name}+{offset:#x}") })
+        })
+    }
+}
+
+/// For the fuzz targets.
+#[cfg(any(test, fuzzing))]
+pub fn name_variables_in(binary: &File) {
+    if let Some(Variables { layout, end_address, .. }) = Variables::new(binary) {
+        for sixteenths in 0..16 {
+            Variables::find(&layout, binary, end_address / 16 * sixteenths);
+        }
+    }
+}

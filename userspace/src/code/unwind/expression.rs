@@ -1,0 +1,156 @@
+//! Follows any rule of an unwind table, DWARF expressions included. PLT stubs, functions that realign
+//! their stack, and hand-written assembly need it.
+
+use gimli::{
+    CfaRule, Encoding, EvaluationResult, Location, Register, RegisterRule, UnwindContext,
+    UnwindExpression, Value,
+};
+
+use super::eh_frame::EhFrame;
+use super::registers::{Processor, Registers, Stack};
+use crate::events::perf_data::user_stack::UserStack;
+
+/// An expression can loop. Real ones have about ten operations.
+const OPERATIONS_LIMIT: u32 = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepError {
+    /// The caller's frame lies beyond the copy.
+    OutOfStack,
+    /// The rule is damaged, or needs a register that is no longer known.
+    BadRule,
+}
+
+/// A rule of the usual kind, in words of eight bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WordOffsets {
+    pub is_from_fp: bool,
+    /// From the frame pointer or the stack pointer to the caller's stack pointer.
+    pub cfa: i16,
+    /// From there. Zero for a register that keeps its value.
+    pub saved_fp: i16,
+    pub saved_return: i16,
+}
+
+/// A frame whose caller is wanted.
+pub struct Frame<'a> {
+    pub processor: Processor,
+    pub registers: Registers,
+    pub stack: Stack<'a>,
+    /// Whether a sample or a signal stopped it. Otherwise it is in a call.
+    pub is_interrupted: bool,
+    /// All the registers, if it is the innermost.
+    pub sampled: Option<&'a UserStack<'a>>,
+}
+
+impl From<gimli::Error> for StepError {
+    fn from(_: gimli::Error) -> Self {
+        Self::BadRule
+    }
+}
+
+impl Frame<'_> {
+    /// `address` is the frame's own, as the linker gave it.
+    pub fn caller(&self, eh_frame: &EhFrame, address: u64) -> Result<Registers, StepError> {
+        let (entry, mut context) = (eh_frame.entry_at(address)?, UnwindContext::new());
+        let row = eh_frame.row_at(&entry, &mut context, address)?;
+        let evaluate =
+            |expression, cfa| self.evaluate(eh_frame, expression, entry.cie().encoding(), cfa);
+        let cfa = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                self.register(register)?.wrapping_add_signed(offset)
+            }
+            CfaRule::Expression(expression) => evaluate(expression, None)?,
+        };
+        let restored = |register| match row.register(register) {
+            None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => {
+                self.register(register)
+            }
+            Some(RegisterRule::Offset(offset)) => {
+                self.saved(register, cfa.wrapping_add_signed(offset))
+            }
+            Some(RegisterRule::ValOffset(offset)) => Ok(cfa.wrapping_add_signed(offset)),
+            Some(RegisterRule::Register(other)) => self.register(other),
+            Some(RegisterRule::Expression(place)) => {
+                self.saved(register, evaluate(place, Some(cfa))?)
+            }
+            Some(RegisterRule::ValExpression(value)) => evaluate(value, Some(cfa)),
+            Some(_) => Err(StepError::BadRule),
+        };
+        let [_, fp, return_address] = self.processor.dwarf_numbers();
+        let caller = Registers::of_caller(restored(return_address)?, cfa, restored(fp)?);
+        self.if_advancing(caller)
+    }
+
+    pub fn caller_at(&self, offsets: WordOffsets) -> Result<Registers, StepError> {
+        let (Registers { sp, fp, .. }, [_, fp_number, return_number]) =
+            (self.registers, self.processor.dwarf_numbers());
+        let moved = |address: u64, words: i16| address.wrapping_add_signed(8 * i64::from(words));
+        let cfa = moved(if offsets.is_from_fp { fp } else { sp }, offsets.cfa);
+        let restored = |register, words| match words {
+            0 => self.register(register),
+            _ => self.saved(register, moved(cfa, words)),
+        };
+        let (return_address, fp) = (
+            restored(return_number, offsets.saved_return)?,
+            restored(fp_number, offsets.saved_fp)?,
+        );
+        self.if_advancing(Registers::of_caller(return_address, cfa, fp))
+    }
+
+    fn if_advancing(&self, caller: Registers) -> Result<Registers, StepError> {
+        let advances = caller.sp > self.registers.sp
+            || (caller.sp == self.registers.sp && self.is_interrupted);
+        if advances { Ok(caller) } else { Err(StepError::BadRule) }
+    }
+
+    fn register(&self, register: Register) -> Result<u64, StepError> {
+        let Registers { sp, fp, lr, .. } = self.registers;
+        let mut followed = self.processor.dwarf_numbers().into_iter().zip([sp, fp, lr]);
+        let value = followed.find(|&(number, _)| number == register).map(|(_, value)| value);
+        value.or_else(|| self.processor.sampled(self.sampled?, register)).ok_or(StepError::BadRule)
+    }
+
+    /// An epilogue's rules still name the places of the registers that it has already restored.
+    fn saved(&self, register: Register, address: u64) -> Result<u64, StepError> {
+        match self.is_interrupted && address < self.registers.sp {
+            true => self.register(register),
+            false => self.word_at(address),
+        }
+    }
+
+    fn word_at(&self, address: u64) -> Result<u64, StepError> {
+        let error =
+            if address < self.stack.start { StepError::BadRule } else { StepError::OutOfStack };
+        self.stack.word_at(address).ok_or(error)
+    }
+
+    fn evaluate(
+        &self,
+        eh_frame: &EhFrame,
+        expression: UnwindExpression<usize>,
+        encoding: Encoding,
+        cfa: Option<u64>,
+    ) -> Result<u64, StepError> {
+        let mut evaluation = expression.get(&eh_frame.section())?.evaluation(encoding);
+        evaluation.set_max_iterations(OPERATIONS_LIMIT);
+        cfa.inspect(|&cfa| evaluation.set_initial_value(cfa));
+        let mut state = evaluation.evaluate()?;
+        loop {
+            state = match state {
+                EvaluationResult::Complete => break,
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    evaluation.resume_with_register(Value::Generic(self.register(register)?))?
+                }
+                EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+                    evaluation.resume_with_memory(Value::Generic(self.word_at(address)?))?
+                }
+                _ => return Err(StepError::BadRule),
+            };
+        }
+        match evaluation.as_result().last().map(|piece| &piece.location) {
+            Some(&Location::Address { address }) => Ok(address),
+            _ => Err(StepError::BadRule),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What unwinding needs to know of each processor, and the steps that need no table.
+
+use gimli::{AArch64, Register, X86_64};
+
+use crate::events::perf_data::cursor::Cursor;
+use crate::events::perf_data::user_stack::UserStack;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Processor {
+    X86_64,
+    Arm64,
+}
+
+/// How many bits an address has on arm64, by the kernel's configuration. A signed return address has
+/// its signature above them.
+const ARM64_ADDRESS_BITS: [u32; 4] = [48, 47, 42, 39];
+
+pub const CODE_BEFORE_BYTES: usize = 9;
+/// The code on both sides of an address.
+pub type CodeAround = [u8; 2 * CODE_BEFORE_BYTES + 1];
+
+/// The registers that lead from a frame to its caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// arm64's link register. Only an interrupted function can still have its return address there.
+    pub lr: u64,
+}
+
+impl Registers {
+    #[inline]
+    pub fn of_caller(return_address: u64, sp: u64, fp: u64) -> Self {
+        Self { ip: return_address, sp, fp, lr: return_address }
+    }
+}
+
+/// A thread's stack, as far as it was copied.
+#[derive(Clone, Copy)]
+pub struct Stack<'a> {
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Stack<'_> {
+    #[inline]
+    pub fn word_at(&self, address: u64) -> Option<u64> {
+        Cursor::new(self.bytes.get(address.checked_sub(self.start)? as usize..)?).u64()
+    }
+}
+
+impl Processor {
+    pub const THIS: Option<Self> = if cfg!(target_arch = "x86_64") {
+        Some(Self::X86_64)
+    } else if cfg!(target_arch = "aarch64") {
+        Some(Self::Arm64)
+    } else {
+        None
+    };
+
+    /// By the name that `uname -m` gives.
+    pub fn named(name: &[u8]) -> Option<Self> {
+        match name {
+            b"x86_64" => Some(Self::X86_64),
+            b"aarch64" | b"arm64" => Some(Self::Arm64),
+            _ => None,
+        }
+    }
+
+    /// The general registers, as bits of `sample_regs_user`. perf's unwinders read them all.
+    pub fn register_mask(self) -> u64 {
+        match self {
+            Self::X86_64 => 0xff_0fff,
+            Self::Arm64 => (1 << 33) - 1,
+        }
+    }
+
+    /// DWARF's numbers for the stack pointer, the frame pointer and the return address.
+    pub fn dwarf_numbers(self) -> [Register; 3] {
+        match self {
+            Self::X86_64 => [X86_64::RSP, X86_64::RBP, X86_64::RA],
+            Self::Arm64 => [AArch64::SP, AArch64::X29, AArch64::X30],
+        }
+    }
+
+    /// A sampled register, by DWARF's number.
+    pub fn sampled(self, sampled: &UserStack, Register(number): Register) -> Option<u64> {
+        const X86_64_NUMBERS: [u32; 17] =
+            [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
+        sampled.register(match self {
+            Self::X86_64 => *X86_64_NUMBERS.get(usize::from(number))?,
+            Self::Arm64 => number.into(),
+        })
+    }
+
+    pub fn first_registers(self, sampled: &UserStack) -> Option<Registers> {
+        let [sp, fp, lr] = self.dwarf_numbers().map(|number| self.sampled(sampled, number));
+        let ip = if self == Self::X86_64 { lr } else { self.sampled(sampled, AArch64::PC) };
+        Some(Registers { ip: ip?, sp: sp?, fp: fp?, lr: lr? })
+    }
+
+    /// The addresses that a return address may stand for, the likeliest first.
+    #[inline]
+    pub fn without_signature(self, return_address: u64) -> impl Iterator<Item = u64> {
+        let widths: &[u32] = if self == Self::Arm64 { &ARM64_ADDRESS_BITS } else { &[64] };
+        widths.iter().map(move |bits| return_address & u64::MAX >> (64 - bits))
+    }
+
+    /// Both processors keep the caller's frame pointer at the frame pointer, and the return address
+    /// after it. Only on x86-64 does the caller's stack begin just above.
+    pub fn step_by_frame_pointer(self, fp: u64, stack: Stack) -> Option<Registers> {
+        let (caller_fp, return_address) = (stack.word_at(fp)?, stack.word_at(fp.checked_add(8)?)?);
+        Some(Registers::of_caller(return_address, fp.checked_add(16)?, caller_fp))
+    }
+
+    /// For a function that has put nothing on the stack.
+    pub fn step_out_of_leaf(self, registers: Registers, stack: Stack) -> Option<Registers> {
+        let Registers { sp, fp, lr, .. } = registers;
+        Some(match self {
+            Self::X86_64 => Registers::of_caller(stack.word_at(sp)?, sp.checked_add(8)?, fp),
+            Self::Arm64 => Registers::of_caller(lr, sp, fp),
+        })
+    }
+
+    /// Whether `code` has the call of `rt_sigreturn`, to which a signal's handler returns. A return to it
+    /// is looked up one byte early, and its system call just past its end.
+    pub fn is_signal_return(self, code: &CodeAround) -> bool {
+        let call: &[u8] = match self {
+            Self::X86_64 => &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
+            Self::Arm64 => &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4],
+        };
+        let near = &code[CODE_BEFORE_BYTES - call.len()..=CODE_BEFORE_BYTES + call.len()];
+        near.windows(call.len()).any(|window| window == call)
+    }
+
+    /// Whether `code` is at the end of the no-op that begins Go's `runtime.goexit`, before its one call.
+    /// Every goroutine is made to return there.
+    pub fn is_goroutine_start(self, code: &CodeAround) -> bool {
+        match self {
+            Self::X86_64 => {
+                matches!(code[CODE_BEFORE_BYTES..], [0x90, 0xe8, _, _, _, _, 0x90, 0xcc, ..])
+            }
+            Self::Arm64 => matches!(
+                code[CODE_BEFORE_BYTES - 3..],
+                [0xe0, 0x03, 0, 0xaa, _, _, _, 0x94..=0x97, ..]
+            ),
+        }
+    }
+
+    /// The registers that the signal interrupted. `sp` is that of the call of `rt_sigreturn`.
+    pub fn step_out_of_signal(self, sp: u64, stack: Stack) -> Option<Registers> {
+        // Offsets in the kernel's `rt_sigframe`, which on x86-64 begins 8 bytes below `sp`.
+        let offsets = match self {
+            Self::X86_64 => [168, 160, 120, 168],
+            Self::Arm64 => [568, 560, 544, 552],
+        };
+        let [ip, sp, fp, lr] = offsets.map(|offset| stack.word_at(sp.checked_add(offset)?));
+        Some(Registers { ip: ip?, sp: sp?, fp: fp?, lr: lr? })
+    }
+}

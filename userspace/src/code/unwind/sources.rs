@@ -1,0 +1,43 @@
+//! Where the binaries of mappings are found, while recording and afterwards.
+
+use std::fs::File;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+
+use crate::code::binaries::Binary;
+use crate::code::binaries::finder::Finder;
+use crate::events::MappedFile;
+
+pub trait BinarySource: Send {
+    /// Equal for mappings of one binary. `None` if there is known to be no binary.
+    fn key(&self, file: &MappedFile) -> Option<u64>;
+
+    fn open(&self, file: &MappedFile) -> Option<File>;
+}
+
+/// The files that the recorder opened when they were mapped.
+pub struct HeldBinaries;
+
+impl BinarySource for HeldBinaries {
+    #[inline]
+    fn key(&self, file: &MappedFile) -> Option<u64> {
+        Binary::of(file).map(Binary::contents_key)
+    }
+
+    fn open(&self, file: &MappedFile) -> Option<File> {
+        Binary::of(file)?.open().ok()
+    }
+}
+
+impl BinarySource for Arc<Finder> {
+    #[inline]
+    fn key(&self, file: &MappedFile) -> Option<u64> {
+        Some(FxBuildHasher.hash_one((&file.path, self.id_of(file))))
+    }
+
+    fn open(&self, file: &MappedFile) -> Option<File> {
+        self.binary(file)
+    }
+}

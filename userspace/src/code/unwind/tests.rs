@@ -1,0 +1,101 @@
+//! The steps that need no table, and the limits. Tables are tested end to end, on a compiler's.
+
+use proptest::prelude::{any, prop, proptest};
+
+use super::table_cache::Lookup;
+use super::*;
+use crate::events::perf_data::sample::context::{KERNEL, TRUNCATED, USER};
+use crate::fuzzing::{self, OneBinary};
+use crate::testing::{mapping, seeded, stack_attr, stack_sample};
+
+const SP: u64 = 0x8000;
+
+/// `tests/workloads/stacks.c` as an x86-64 library, by gcc -O2 -g -shared -nostartfiles.
+fn library() -> Vec<u8> {
+    std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/stacks.so")).unwrap()
+}
+
+/// In generated code at 0x1000 to 0x2000.
+fn unwound(mut record: Record) -> (Outcome, Vec<u64>) {
+    let (attr, code) = (stack_attr(), mapping(0x1000, 0x2000, "//anon"));
+    let mut unwinder = Unwinder::new(Processor::X86_64, vec![attr], HeldBinaries, 0);
+    let find = |address| Some(&code).filter(|_| (0x1000..0x2000).contains(&address));
+    let outcome = unwinder.unwind(&mut record, false, find).unwrap();
+    let sample = Sample::parse(&record.bytes, &attr.unwound()).unwrap();
+    assert_eq!(sample.raw_end(&attr.unwound()), record.bytes.len(), "no stack is left");
+    (outcome, sample.chain.entries().collect())
+}
+
+#[test]
+fn code_without_a_table_is_unwound_by_frame_pointers() {
+    let stack = [7, SP + 32, 0x1100, 7, 0, 0x1200];
+    let sample = stack_sample([0x1010, SP, SP + 8], &stack, &[KERNEL, 5, USER, 0x1010]);
+    assert_eq!(unwound(sample), (Outcome::Whole, vec![KERNEL, 5, USER, 0x1010, 0x1100, 0x1200]));
+
+    let over_stale_return = stack_sample([0x1010, SP, SP + 8], &[0x1050, 0, 0x1100], &[]);
+    assert_eq!(unwound(over_stale_return), (Outcome::Whole, vec![USER, 0x1010, 0x1100]));
+    let without_frame = stack_sample([0x1010, SP, 7], &[0x1050], &[]);
+    assert_eq!(unwound(without_frame), (Outcome::NoTable, vec![USER, 0x1010, 0x1050, TRUNCATED]));
+}
+
+#[test]
+fn a_chain_that_goes_astray_is_marked_and_has_no_junk() {
+    let cut = (Outcome::NoTable, vec![USER, 0x1010, TRUNCATED]);
+    assert_eq!(unwound(stack_sample([0x1010, SP, 0], &[7], &[])), cut, "zero may be data");
+    assert_eq!(
+        unwound(stack_sample([0x1010, SP, SP], &[0, 0x9999], &[])),
+        cut,
+        "it returns to no code"
+    );
+    let looping = stack_sample([0x1010, SP, SP], &[SP, 0x1100], &[]);
+    assert_eq!(unwound(looping), (Outcome::NoTable, vec![USER, 0x1010, 0x1100, TRUNCATED]));
+}
+
+#[test]
+fn the_kernels_frames_go_on_where_the_copy_ends() {
+    let by_kernel = [USER, 0x1010, 0x1100, 0x1100, 0x1300, 0x9999];
+    let sample = stack_sample([0x1010, SP, SP], &[SP + 64, 0x1100], &by_kernel);
+    assert_eq!(unwound(sample), (Outcome::OutOfStack, [&by_kernel[..5], &[TRUNCATED]].concat()));
+    let elsewhere =
+        stack_sample([0x1010, SP, SP], &[SP + 64, 0x1100], &[USER, 0x1010, 0x1200, 0x1300]);
+    assert_eq!(unwound(elsewhere).1, [USER, 0x1010, 0x1100, TRUNCATED]);
+}
+
+#[test]
+fn the_cache_stays_within_its_limit_and_drops_only_idle_tables() {
+    let mut tables = TableCache::new(
+        Processor::X86_64,
+        Box::new(OneBinary(library())),
+        5 * table::OVERHEAD_BYTES / 2,
+    );
+    let mut is_loaded = |path, now_ms: u64| {
+        tables.now_ns = now_ms * 1_000_000;
+        matches!(tables.look_up(&mapping(0, 0x1000, path), 0x800), Lookup::Found(..))
+    };
+    let asked = [
+        ("/a", 0),
+        ("/bb", 500),
+        ("/ccc", 900),
+        ("/ccc", 1800),
+        ("/bb", 1850),
+        ("/ccc", 1900),
+        ("/a", 2000),
+    ];
+    assert_eq!(
+        asked.map(|(path, now_ms)| is_loaded(path, now_ms)),
+        [true, true, false, false, true, true, false]
+    );
+}
+
+proptest! {
+    #![proptest_config(proptest::test_runner::Config { cases: 64, ..seeded() })]
+
+    #[test]
+    fn a_damaged_binary_causes_no_panic(
+        flips in prop::collection::vec((any::<prop::sample::Index>(), 1..=255_u8), 0..64),
+    ) {
+        let mut binary = library();
+        flips.iter().for_each(|(place, bits)| *place.get_mut(&mut binary) ^= bits);
+        fuzzing::binary(&binary);
+    }
+}

@@ -1,0 +1,206 @@
+//! Walks one stack, from the innermost frame to the thread's entry point.
+
+use super::expression::{Frame, StepError};
+use super::outcome::{FRAMES_LIMIT, Outcome};
+use super::registers::{Processor, Registers, Stack};
+use super::table::Class;
+use super::table_cache::{Lookup, TableCache};
+use crate::events::Mapping;
+use crate::events::perf_data::user_stack::UserStack;
+
+/// A frame pointer that is further than this from the stack pointer is taken for data.
+const FRAME_BYTES_LIMIT: u64 = 8 << 20;
+
+/// A process's code, by address.
+pub type FindCode<'a> = &'a dyn Fn(u64) -> Option<&'a Mapping>;
+
+pub struct Walk<'a> {
+    tables: &'a mut TableCache,
+    find_code: FindCode<'a>,
+    frame: Frame<'a>,
+    /// Whether the last step followed a frame pointer.
+    came_by_frame_pointer: bool,
+    /// Whether it did so within one mapping, whose code therefore keeps them.
+    has_followed_own_frame_pointer: bool,
+    /// Whether a table was lacking for want of memory.
+    lacked_room: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(
+        tables: &'a mut TableCache,
+        find_code: FindCode<'a>,
+        sampled: &'a UserStack<'a>,
+        registers: Registers,
+    ) -> Self {
+        let stack = Stack { start: registers.sp, bytes: sampled.bytes.unwrap_or_default() };
+        let (processor, sampled) = (tables.processor, Some(sampled));
+        let frame = Frame { processor, registers, stack, is_interrupted: true, sampled };
+        Self {
+            tables,
+            find_code,
+            frame,
+            came_by_frame_pointer: false,
+            has_followed_own_frame_pointer: false,
+            lacked_room: false,
+        }
+    }
+
+    /// Appends the frames to `chain`. `kernel_frames` are the user frames that the kernel found by
+    /// frame pointers.
+    pub fn run(
+        mut self,
+        mut kernel_frames: impl Iterator<Item = u64>,
+        chain: &mut Vec<u64>,
+    ) -> Outcome {
+        let (first_fp, end) = (self.frame.registers.fp, chain.len() + FRAMES_LIMIT);
+        let outcome = loop {
+            chain.push(self.frame.registers.ip);
+            match self.step() {
+                Ok(()) if chain.len() < end => {}
+                Ok(()) => break Outcome::TooDeep,
+                Err(outcome) => break outcome,
+            }
+        };
+        // A goroutine's frame pointers can lead to another stack, anywhere in memory.
+        if (outcome == Outcome::OutOfStack
+            || (outcome == Outcome::NoTable && self.came_by_frame_pointer))
+            && let Some(passed) = self.frame_records_between(first_fp, self.frame.registers.fp)
+            // The kernel's chain fits on only if it too has come to this frame.
+            && kernel_frames.nth(passed) == Some(self.frame.registers.ip)
+            && self.go_on_with(kernel_frames.take(end - chain.len()), chain)
+        {
+            return Outcome::Whole;
+        }
+        if outcome != Outcome::Whole && self.lacked_room { Outcome::NoRoom } else { outcome }
+    }
+
+    /// Appends the kernel's frames. Returns whether they reach the entry point with none missing, as a
+    /// function that has a table and no frame pointer would be.
+    fn go_on_with(
+        &mut self,
+        kernel_frames: impl Iterator<Item = u64>,
+        chain: &mut Vec<u64>,
+    ) -> bool {
+        let mut is_complete =
+            self.class_of_caller(self.frame.registers.ip) == Some(Class::Undescribed);
+        for address in kernel_frames {
+            let Some(class) = self.class_of_caller(address) else { break };
+            chain.push(address);
+            if class == Class::Outermost {
+                return is_complete;
+            }
+            is_complete &= class == Class::Undescribed;
+        }
+        false
+    }
+
+    /// `None` unless it returns to code.
+    fn class_of_caller(&mut self, return_address: u64) -> Option<Class> {
+        let address = return_address.checked_sub(1)?;
+        Some(match self.tables.look_up((self.find_code)(address)?, address) {
+            Lookup::Found(.., class) => class,
+            Lookup::NoTable => Class::Undescribed,
+            Lookup::NoRoom => Class::Damaged,
+        })
+    }
+
+    /// How many frame pointers lead from `fp` to `last_fp`, if they do.
+    fn frame_records_between(&self, fp: u64, last_fp: u64) -> Option<usize> {
+        let next = |&fp: &u64| self.frame.stack.word_at(fp).filter(|&next| next > fp);
+        std::iter::successors(Some(fp), next).position(|fp| fp == last_fp)
+    }
+
+    /// Moves to the caller. Fails with the reason that there is none to move to.
+    #[inline]
+    fn step(&mut self) -> Result<(), Outcome> {
+        let Frame { processor, registers, stack, is_interrupted, .. } = self.frame;
+        // A return address may lie in the next function.
+        let address = registers.ip.wrapping_sub((!is_interrupted).into());
+        let mapping = (self.find_code)(address).ok_or(Outcome::NoTable)?;
+        let (mut is_signal, mut is_by_frame_pointer) = (false, false);
+        // On arm64 a frame pointer does not tell where its frame ends.
+        let is_sp_known = !self.came_by_frame_pointer || processor == Processor::X86_64;
+        let stepped = match self.tables.look_up(mapping, address) {
+            Lookup::Found(.., Class::Outermost) => return Err(Outcome::Whole),
+            Lookup::Found(.., Class::Damaged) => return Err(Outcome::NoTable),
+            Lookup::Found(table, address, Class::Usual) if is_sp_known => {
+                table.step(address, &self.frame)
+            }
+            Lookup::Found(.., Class::Signed(offsets)) if is_sp_known => {
+                self.frame.caller_at(offsets)
+            }
+            Lookup::Found(table, address, Class::Unusual) if is_sp_known => {
+                table.step_unusually(address, &self.frame)
+            }
+            Lookup::Found(.., Class::SignalReturn) if is_sp_known => {
+                is_signal = true;
+                processor.step_out_of_signal(registers.sp, stack).ok_or(StepError::OutOfStack)
+            }
+            Lookup::Found(table, address, Class::Usual | Class::Signed(_) | Class::Unusual) => {
+                let bytes = table.bytes_from_frame_record(address).ok_or(Outcome::NoTable)?;
+                let sp = registers.fp.wrapping_add(bytes);
+                Ok(Registers { sp, ..self.caller_by_frame_pointer()? })
+            }
+            lookup => {
+                self.lacked_room |= matches!(lookup, Lookup::NoRoom);
+                let is_in_binary = matches!(lookup, Lookup::Found(..));
+                let from_leaf = self.caller_of_leaf(is_in_binary);
+                is_by_frame_pointer = from_leaf.is_none();
+                Ok(from_leaf.map_or_else(|| self.caller_by_frame_pointer(), Ok)?)
+            }
+        };
+        let caller = stepped.map_err(|error| match error {
+            StepError::OutOfStack => Outcome::OutOfStack,
+            StepError::BadRule => Outcome::NoTable,
+        })?;
+        let (caller, callers_code) = self.in_code(caller, is_signal).ok_or(Outcome::NoTable)?;
+        self.has_followed_own_frame_pointer =
+            is_by_frame_pointer && std::ptr::eq(mapping, callers_code);
+        self.came_by_frame_pointer = is_by_frame_pointer;
+        (self.frame.registers, self.frame.is_interrupted, self.frame.sampled) =
+            (caller, is_signal, None);
+        Ok(())
+    }
+
+    /// The caller and its code, if its address is in any.
+    #[inline]
+    fn in_code(&self, caller: Registers, is_interrupted: bool) -> Option<(Registers, &'a Mapping)> {
+        let mut addresses = self.frame.processor.without_signature(caller.ip);
+        addresses.find_map(|ip| {
+            Some((
+                Registers { ip, ..caller },
+                (self.find_code)(ip.wrapping_sub((!is_interrupted).into()))?,
+            ))
+        })
+    }
+
+    /// Code without a table may have made no frame, but the place of its return address may also hold
+    /// a stale one. It is believed for a binary's assembly that returns to code with a table, and on
+    /// x86-64 where the frame pointer leads nowhere.
+    fn caller_of_leaf(&mut self, is_in_binary: bool) -> Option<Registers> {
+        let Frame { processor, registers, stack, is_interrupted, .. } = self.frame;
+        let (caller, _) = self.in_code(
+            is_interrupted.then(|| processor.step_out_of_leaf(registers, stack))??,
+            false,
+        )?;
+        let has_table = matches!(self.class_of_caller(caller.ip)?, Class::Usual | Class::Signed(_));
+        let by_frame_pointer =
+            self.caller_by_frame_pointer().ok().and_then(|caller| self.in_code(caller, false));
+        // On arm64 the link register keeps the return address after a frame is made.
+        let has_made_frame = by_frame_pointer.is_some_and(|(other, _)| other.ip == caller.ip);
+        ((is_in_binary && has_table && !has_made_frame)
+            || (processor == Processor::X86_64 && by_frame_pointer.is_none()))
+        .then_some(caller)
+    }
+
+    fn caller_by_frame_pointer(&self) -> Result<Registers, Outcome> {
+        let Frame { processor, registers: Registers { sp, fp, .. }, stack, .. } = self.frame;
+        match fp {
+            // The ABI marks the outermost frame so. In code that keeps no frame pointer it is data.
+            0 if self.has_followed_own_frame_pointer && !self.lacked_room => Err(Outcome::Whole),
+            _ if fp % 8 != 0 || fp.wrapping_sub(sp) > FRAME_BYTES_LIMIT => Err(Outcome::NoTable),
+            _ => processor.step_by_frame_pointer(fp, stack).ok_or(Outcome::OutOfStack),
+        }
+    }
+}

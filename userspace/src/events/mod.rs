@@ -1,0 +1,88 @@
+//! The events that flow from the kernel or a file, through the pipeline, to a sink.
+//!
+//! Times are CLOCK_MONOTONIC in a live recording, and the file's own clock otherwise.
+
+pub mod address_space;
+mod block;
+pub mod catalog;
+pub mod cgroup_pattern;
+mod cgroups;
+pub mod container_ids;
+pub mod cpus;
+mod field_types;
+mod loss;
+mod mapping;
+pub mod perf_data;
+pub mod perfweave_events;
+mod request;
+mod sampled;
+mod sched;
+pub mod sched_events;
+mod task;
+mod tid_map;
+pub mod tracepoint;
+
+use std::sync::Arc;
+
+pub use block::{BlockClass, Purpose, ResourceKind, TimeByKind};
+pub use cgroups::{Cgroups, REMEMBERED_CGROUPS};
+pub use loss::{Gap, Lane};
+pub use mapping::{MapListing, MappedFile, Mapping};
+use perf_data::record::Record;
+use perfweave_events::Fact;
+pub use request::{Ending, HitKind, RequestHit};
+pub use sampled::{Sampled, Source};
+pub use sched::{
+    Context, Enqueue, EnqueueKind, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, Switch, TaskState,
+    TaskSwitch,
+};
+pub use task::{
+    Change, Exec, Provenance, RepairSubject, Snapshot, TaskEvent, TaskEventKind, TaskName,
+};
+pub use tid_map::TidMap;
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub time_ns: u64,
+    pub cpu: u32,
+    pub body: Body,
+}
+
+const _: () = assert!(size_of::<Event>() <= 64, "hold a larger body in an Arc");
+
+impl Event {
+    #[inline]
+    pub fn record(&self) -> Option<&Record> {
+        if let Body::Record(record) = &self.body { Some(record) } else { None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    Switch(Switch),
+    TaskSwitch(TaskSwitch),
+    Enqueue(Enqueue),
+    /// A sample, or any record of a saved file.
+    Record(Record),
+    /// A side-band record: COMM, FORK, EXIT or MMAP2.
+    Change(Change),
+    /// A task's fork, exec, rename or exit, as the probes report it.
+    TaskEvent(TaskEvent),
+    TaskName(TaskName),
+    /// A process as /proc showed it.
+    Snapshot(Arc<Snapshot>),
+    /// The pipeline makes facts of these.
+    RequestHit(RequestHit),
+    Fact(Fact),
+    Gap(Gap),
+    /// Asks for a new file, or for an incident, at this point of the stream.
+    Trigger(Trigger),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// SIGUSR2.
+    Signal,
+    /// The event of `--switch-output-event`.
+    Event,
+}

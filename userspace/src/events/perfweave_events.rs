@@ -1,0 +1,387 @@
+//! The `perfweave:` tracepoints: what explains a wait, and perf has no event for.
+//!
+//! A definition in `facts!` is all that a recording needs to list the event, attach its probe,
+//! write it and read it back. See "Adding a probe" in `docs/contributing.md`.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use perfweave_abi::{lifecycle, resource};
+
+use super::block::ResourceKind;
+use super::cgroup_pattern::{CgroupPattern, is_unit};
+use super::container_ids::Container;
+use super::cpus::CpuSet;
+use super::field_types::Text;
+use super::perf_data::cursor::Cursor;
+use super::perf_data::record::TaskId;
+use super::perf_data::side_band::Comm;
+use super::perf_data::tracing::FormatText;
+use super::request::Ending;
+use super::sched::Limit;
+use super::task::{Provenance, RepairSubject};
+use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepoints};
+
+/// Reads a fact from a payload.
+pub type FactDecoder = Box<dyn Fn(&[u8]) -> Option<Fact> + Send + Sync>;
+
+/// Like `tracepoints!`, and makes each event a variant of [`Fact`], which is written before it.
+macro_rules! facts {
+    ($($(#[$doc:meta])* $variant:ident($held:ty) = struct $event:ident $fields:tt $settings:tt)*) => {
+        tracepoints! { FACT_TRACEPOINTS: $($(#[$doc])* struct $event $fields $settings)* }
+
+        /// An event that is the same in the stream as in the file.
+        #[derive(Clone, Debug)]
+        pub enum Fact { $($variant($held),)* }
+
+        impl Fact {
+            pub fn encode(&self, out: &mut impl SampleWriter) {
+                match self { $(Self::$variant(fact) => out.write::<$event>(self.task(), fact.borrow()),)* }
+            }
+
+            /// `None` unless the format is a fact's.
+            pub fn decoder(format: &FormatText) -> Option<FactDecoder> {
+                $(if format.full_name() == $event::TRACEPOINT.name {
+                    let payloads = PayloadDecoder::<$event>::new(format)?;
+                    return Some(Box::new(move |raw| Some(Self::$variant(payloads.decode(raw)?.into()))));
+                })*
+                None
+            }
+        }
+    };
+}
+
+facts! {
+    /// The pipeline added a task's name or mappings to the file, or could not.
+    Repair(Repair) = struct Repair {
+        tid "pid": u32 as i32, subject: RepairSubject as u32, provenance: Provenance as u32,
+    } {
+        name: "perfweave:repair", number: 10, recorded: Recorded::Always,
+        print: Some(concat!(
+            r#""pid=%d subject=%s provenance=%s", REC->pid, "#,
+            r#"__print_symbolic(REC->subject, { 0, "name" }, { 1, "mappings" }), "#,
+            r#"__print_symbolic(REC->provenance, { 0, "observed" }, { 1, "inferred" }, { 2, "unknown" })"#,
+        )),
+    }
+
+    /// Comes when a task is first met, and when one of these changes.
+    Task(Arc<TaskFacts>) = struct TaskFacts {
+        /// `None` for every CPU.
+        affinity: Option<CpuSet> as Text,
+        tid "pid": u32 as i32,
+        /// `SCHED_*`
+        policy: u32,
+        /// In the hierarchy that has the cpu controller.
+        cgroup_id "cgroup": u64,
+    } {
+        name: "perfweave:task", number: 11,
+        print: Some(r#""pid=%d policy=%u cgroup=%Lu affinity=%s", REC->pid, REC->policy, REC->cgroup, __get_str(affinity)"#),
+    }
+
+    /// Comes before the first event that has the cgroup's id, and again when it changes.
+    Cgroup(Arc<CgroupFacts>) = struct CgroupFacts {
+        path: Vec<u8> as Text, id "cgroup": u64, quota_ns: u64,
+        /// Zero if it has no quota.
+        period_ns: u64,
+        /// The `cpu.weight` or `cpu.shares` of each folder of the path, or zero for one that has neither.
+        weights: Vec<u32> as Text = Vec::new(),
+        /// These three are empty where there is no such name.
+        namespace: Vec<u8> as Text = Vec::new(),
+        pod "pod_name": Vec<u8> as Text = Vec::new(),
+        container "container_name": Vec<u8> as Text = Vec::new(),
+    } {
+        name: "perfweave:cgroup", number: 12,
+        print: Some(r#""cgroup=%Lu quota_ns=%Lu period_ns=%Lu path=%s", REC->cgroup, REC->quota_ns, REC->period_ns, __get_str(path)"#),
+    }
+
+    /// Comes just before the switch-in that ends a throttled wait.
+    Throttle(Arc<Throttle>) = struct Throttle {
+        tid "pid": u32 as i32,
+        /// The one whose quota ran out, which may be an ancestor of the task's, or zero.
+        cgroup_id "cgroup": u64,
+        quota_ns: u64, period_ns: u64, start_ns: u64, end_ns: u64,
+        limit: Limit as u32 = Limit::Cgroup,
+    } {
+        name: "perfweave:throttle", number: 13,
+        print: Some(concat!(
+            r#""pid=%d cgroup=%Lu quota_ns=%Lu period_ns=%Lu start_ns=%Lu end_ns=%Lu", "#,
+            "REC->pid, REC->cgroup, REC->quota_ns, REC->period_ns, REC->start_ns, REC->end_ns",
+        )),
+    }
+
+    /// Comes at the interrupt's end.
+    Interrupt(Interrupt) = struct Interrupt {
+        name: Comm, is_soft: bool as u32, duration_ns: u64,
+    } {
+        name: "perfweave:interrupt", number: 14, recorded: Recorded::WithIrq, function: "irq_exit_rcu",
+    }
+
+    /// The same for a long interrupt or a burst of short ones, where not every interrupt is recorded. The hooks of the
+    /// interrupts that can wake a task are attached beside these.
+    LongInterrupt(LongInterrupt) = struct LongInterrupt {
+        name: Comm, is_soft: bool as u32, duration_ns: u64,
+    } {
+        name: "perfweave:long_interrupt", number: 27, function: "irq_exit_rcu",
+        hooks: &["local_timer_entry", "local_timer_exit", "call_function_entry", "call_function_exit"],
+    }
+
+    /// The task on the event's CPU has taken another policy or priority since the last tick.
+    Priority(Priority) = struct Priority {
+        tid "pid": u32 as i32, policy: u32, prio: i16 as i32,
+    } { name: "perfweave:priority", number: 28 }
+
+    /// Comes at the start of a file: the task is on the event's CPU, or is waiting for it. It comes at the end too, for
+    /// each task that is throttled then.
+    Presence(Presence) = struct Presence {
+        tid "pid": u32 as i32, prio: i16 as i32, is_waiting: bool as u32,
+        limit: Option<Limit> as u32 = None,
+    } {
+        name: "perfweave:presence", number: 16,
+        print: Some(r#""pid=%d prio=%d is_waiting=%u", REC->pid, REC->prio, REC->is_waiting"#),
+    }
+
+    /// The last sample of a finished file. On a quiet machine, capture ends long after any other.
+    End(End) = struct End {
+        end_ns: u64,
+    } { name: "perfweave:end", number: 17, recorded: Recorded::Always }
+
+    /// The event's CPU has made switches that the kernel did not report, and the task has it now.
+    Unreported(Unreported) = struct Unreported {
+        tid "pid": u32 as i32, prio: i16 as i32, switches: u64,
+        /// They all came after this time.
+        after_ns: u64,
+        /// The kernel's own count of the task's wait, or -1.
+        wait_ns: i64,
+    } { name: "perfweave:unreported", number: 18 }
+
+    /// The recorder forgot the process's mappings to save memory. Those that a sample needs come again.
+    DroppedMappings(DroppedMappings) = struct DroppedMappings {
+        pid: u32 as i32, count: u64,
+    } { name: "perfweave:dropped_mappings", number: 19, recorded: Recorded::Always }
+
+    /// The process runs the code of `--request` without its probes, as after an upgrade. It comes again in each later
+    /// file, for the process and for its descendants.
+    Unprobed(Unprobed) = struct Unprobed {
+        pid: u32 as i32,
+    } { name: "perfweave:unprobed", number: 29, recorded: Recorded::WithRequests }
+
+    /// Names what the task is blocked on. It comes just before the wake-up, or while the block goes on.
+    Resource(Arc<ResourceName>) = struct ResourceName {
+        /// Empty if there is none.
+        name: Vec<u8> as Text,
+        /// The system call, and the disk. Either may be empty.
+        call: Comm, disk: Comm,
+        holder_comm: Comm,
+        tid "pid": u32 as i32,
+        /// Who has the lock of a block that goes on, or zero.
+        holder_tid "holder_pid": u32 as i32,
+        kind: ResourceKind as u32, is_ongoing: bool as u32,
+        /// Of a futex or a kernel lock, or zero.
+        address: u64,
+    } {
+        name: "perfweave:resource", number: 20, recorded: Recorded::WithBlockNames, function: "try_to_wake_up",
+        print: Some(r#""pid=%d call=%s disk=%s holder_pid=%d name=%s", REC->pid, REC->call, REC->disk, REC->holder_pid, __get_str(name)"#),
+    }
+
+    /// The task begins or ends direct reclaim.
+    Reclaim(Arc<Reclaim>) = struct Reclaim {
+        /// At the beginning, of the cgroup whose limit was reached, if it could be found.
+        path: Vec<u8> as Text,
+        tid "pid": u32 as i32, is_end: bool as u32,
+        /// Zero if the machine itself is short of memory.
+        cgroup_id "cgroup": u64,
+    } {
+        name: "perfweave:reclaim", number: 21,
+        print: Some(r#""pid=%d is_end=%u cgroup=%Lu path=%s", REC->pid, REC->is_end, REC->cgroup, __get_str(path)"#),
+        hooks: &[
+            "mm_vmscan_direct_reclaim_begin", "mm_vmscan_direct_reclaim_end",
+            "mm_vmscan_memcg_reclaim_begin", "mm_vmscan_memcg_reclaim_end",
+        ],
+    }
+
+    /// The hypervisor has kept the event's CPU from its task, since the last switch or tick.
+    Steal(Steal) = struct Steal {
+        stolen_ns: u64,
+    } { name: "perfweave:steal", number: 22 }
+
+    /// What a process has read from a disk or written to it in the last few milliseconds.
+    DiskUse(Arc<DiskUse>) = struct DiskUse {
+        comm: Comm, disk: Comm, pid: u32 as i32, bytes: u64,
+    } {
+        name: "perfweave:disk_use", number: 23, recorded: Recorded::WithBlockNames,
+        hooks: &[
+            "block_bio_queue", "writeback_mark_inode_dirty", "writeback_single_inode_start",
+            "writeback_single_inode",
+        ],
+    }
+
+    /// Comes at the start of an incident, if the task's stall began before that.
+    Stalled(Stalled) = struct Stalled {
+        tid "pid": u32 as i32, kind: ResourceKind as u32,
+    } { name: "perfweave:stalled", number: 24, recorded: Recorded::WithBlockNames }
+
+    /// Comes again at the start of each file that the request reaches into.
+    RequestStart(RequestStart) = struct RequestStart {
+        /// Empty if there is none.
+        label: Vec<u8> as Text,
+        pid "tgid": u32 as i32, tid "pid": u32 as i32,
+        /// Zero unless it is repeated.
+        elapsed_ns: u64,
+    } {
+        name: "perfweave:request_start", number: 25, recorded: Recorded::WithRequests,
+        print: Some(r#""pid=%d elapsed_ns=%Lu label=%s", REC->pid, REC->elapsed_ns, __get_str(label)"#),
+    }
+
+    RequestEnd(RequestEnd) = struct RequestEnd {
+        pid "tgid": u32 as i32, tid "pid": u32 as i32, ending: Ending as u32,
+        /// For a request that was abandoned or lost, until that was found.
+        duration_ns: u64,
+    } {
+        name: "perfweave:request_end", number: 26, recorded: Recorded::WithRequests,
+        print: Some(concat!(
+            r#""pid=%d duration_ns=%Lu ending=%s", REC->pid, REC->duration_ns, __print_symbolic(REC->ending, "#,
+            r#"{ 0, "finished" }, { 1, "error" }, { 2, "exited" }, { 3, "abandoned" }, { 4, "lost" }, { 5, "jumped" })"#,
+        )),
+    }
+}
+
+// These two are no facts: a gap is a `Gap` in the stream, and a waker is a sample with a stack.
+tracepoints! { OTHER_TRACEPOINTS:
+    struct GapPayload {
+        lane: u32, lost: u64, duration_ns: u64,
+    } {
+        name: "perfweave:gap", number: 9, recorded: Recorded::Always,
+        print: Some(concat!(
+            r#""lane=%s lost=%Lu duration_ns=%Lu", __print_symbolic(REC->lane, { 0, "scheduler" }, "#,
+            r#"{ 1, "lifecycle" }, { 2, "side-band" }, { 3, "samples" }, { 4, "off-cpu" }, { 5, "shed" }, { 6, "request" }), REC->lost, REC->duration_ns"#,
+        )),
+    }
+
+    /// Its sample has the waker's call chain, and the length of the block as its period.
+    struct Waker {
+        blocked_tid "pid": u32 as i32,
+    } { name: "perfweave:waker", number: 15, recorded: Recorded::WithOffCpu, function: "try_to_wake_up" }
+}
+
+impl Fact {
+    /// The interrupt that it stands for, if any.
+    #[inline]
+    pub fn interrupt(&self) -> Option<Interrupt> {
+        match *self {
+            Self::Interrupt(Interrupt { name, is_soft, duration_ns })
+            | Self::LongInterrupt(LongInterrupt { name, is_soft, duration_ns }) => {
+                Some(Interrupt { name, is_soft, duration_ns })
+            }
+            _ => None,
+        }
+    }
+
+    /// Whose sample it is in a file.
+    fn task(&self) -> TaskId {
+        match *self {
+            Self::RequestStart(RequestStart { pid, tid, .. })
+            | Self::RequestEnd(RequestEnd { pid, tid, .. }) => TaskId { pid, tid },
+            _ => TaskId::IDLE,
+        }
+    }
+
+    /// The fact in a probe's lifecycle record, where the record alone is enough. Those that need
+    /// /proc or /sys too are made in `capture/fact_lookup.rs`.
+    pub fn from_probe(kind: u32, mut record: Cursor) -> Option<Self> {
+        match kind {
+            lifecycle::PRESENT => {
+                let lifecycle::Task { ids, prio, .. } = record.read()?;
+                Some(Self::Presence(Presence::running(ids.tid, prio as i16)))
+            }
+            lifecycle::WAITING => {
+                let lifecycle::Waiting { task, limit } = record.read()?;
+                let limit = Limit::numbered(limit);
+                Some(Self::Presence(Presence::waiting(task.ids.tid, task.prio as i16, limit)))
+            }
+            lifecycle::UNREPORTED => {
+                let lifecycle::Unreported { task, switches, after_ns, stored_wait } =
+                    record.read()?;
+                let (tid, prio, wait_ns) = (task.ids.tid, task.prio as i16, stored_wait as i64 - 1);
+                Some(Self::Unreported(Unreported { tid, prio, switches, after_ns, wait_ns }))
+            }
+            lifecycle::PRIORITY => {
+                let lifecycle::Priority { ids, policy, prio, .. } = record.read()?;
+                Some(Self::Priority(Priority { tid: ids.tid, policy, prio: prio as i16 }))
+            }
+            lifecycle::STEAL => {
+                Some(Self::Steal(Steal { stolen_ns: record.read::<resource::Steal>()?.stolen_ns }))
+            }
+            lifecycle::DISK_USE => {
+                let resource::DiskUse { ids, comm, disk, bytes, .. } = record.read()?;
+                let (comm, disk) = (Comm::new(&comm), Comm::new(&disk));
+                Some(Self::DiskUse(Arc::new(DiskUse { comm, disk, pid: ids.pid, bytes })))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Presence {
+    pub fn running(tid: u32, prio: i16) -> Self {
+        Self { tid, prio, is_waiting: false, limit: None }
+    }
+
+    pub fn waiting(tid: u32, prio: i16, limit: Option<Limit>) -> Self {
+        Self { tid, prio, is_waiting: true, limit }
+    }
+}
+
+/// Nothing is known of a task's affinity for CPUs from this one up.
+pub const AFFINITY_CPUS: u32 = 64 * lifecycle::AFFINITY_WORDS as u32;
+
+pub const SCHED_IDLE: u32 = 5;
+
+impl TaskFacts {
+    pub fn is_real_time(&self) -> bool {
+        matches!(self.policy_name(), "FIFO" | "RR" | "DEADLINE")
+    }
+
+    pub fn allows(&self, cpu: u32) -> bool {
+        self.affinity.as_ref().is_none_or(|allowed| allowed.0.contains(&cpu))
+    }
+
+    pub fn policy_name(&self) -> &'static str {
+        ["OTHER", "FIFO", "RR", "BATCH", "?", "IDLE", "DEADLINE", "EXT"]
+            .get(self.policy as usize)
+            .unwrap_or(&"?")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quota {
+    pub quota_ns: u64,
+    pub period_ns: u64,
+}
+
+impl CgroupFacts {
+    pub fn quota(&self) -> Option<Quota> {
+        (self.period_ns != 0)
+            .then_some(Quota { quota_ns: self.quota_ns, period_ns: self.period_ns })
+    }
+
+    /// The names in its path, from the root down.
+    pub fn folders(&self) -> impl Iterator<Item = &[u8]> {
+        self.path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+    }
+
+    /// The innermost systemd unit that it is in, and the end of its path from there. The scope of a
+    /// container does not count: its name is only the container's id.
+    pub fn unit(&self) -> Option<(&[u8], &[u8])> {
+        let mut start = self.path.len() + 1;
+        let unit = self.path.rsplit(|&byte| byte == b'/').find(|name| {
+            start -= name.len() + 1;
+            is_unit(name)
+        })?;
+        (Container::of(&self.path) == Container::default()).then(|| (unit, &self.path[start..]))
+    }
+
+    #[inline]
+    pub fn matches(&self, pattern: &CgroupPattern) -> bool {
+        pattern.matches(&self.path, [&self.namespace, &self.pod, &self.container])
+    }
+}

@@ -1,0 +1,25 @@
+//! A sample of a saved file, with what is needed to name its frames.
+
+use super::address_space::AddressSpace;
+use super::perf_data::sample::Sample;
+use super::perf_data::side_band::Comm;
+
+/// What a sample's stack shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    OnCpu,
+    /// The period is the length of the block, which the sample follows.
+    Block,
+    /// The same, with the stack of the task that ended it.
+    Waker,
+}
+
+pub struct Sampled<'a> {
+    pub source: Source,
+    pub sample: Sample<'a>,
+    pub time_ns: u64,
+    pub comm: Comm,
+    pub maps: Option<&'a AddressSpace>,
+    /// For a waker, whose block it ended.
+    pub woken_tid: Option<u32>,
+}

@@ -1,0 +1,135 @@
+//! Makes the facts for which a probe's record is not enough: looks up cgroups' paths and
+//! interrupts' names.
+
+use std::sync::Arc;
+
+use perfweave_abi::slot::{self, Slot, interrupt};
+use perfweave_abi::{lifecycle, resource};
+use rustc_hash::FxHashMap;
+
+use super::cgroup_facts::CgroupDescriber;
+use super::throttles::Throttles;
+use crate::events::REMEMBERED_CGROUPS;
+use crate::events::cpus::CpuSet;
+use crate::events::perf_data::cursor::until_nul;
+use crate::events::perf_data::side_band::Comm;
+use crate::events::perfweave_events::{
+    AFFINITY_CPUS, Fact, Interrupt, LongInterrupt, Reclaim, TaskFacts,
+};
+use crate::host::cgroup::Hierarchy;
+use crate::host::cgroup_paths::CgroupPaths;
+use crate::host::read_text;
+
+const SOFTIRQ_NAMES: [&str; 10] =
+    ["HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU"];
+
+pub struct FactLookup {
+    possible: CpuSet,
+    /// Whether the probes send every interrupt, and not only the long ones.
+    has_all_interrupts: bool,
+    cgroups: CgroupDescriber,
+    memory_cgroups: CgroupPaths,
+    /// By id, the paths that `memory_cgroups` has given.
+    memory_paths: FxHashMap<u64, Vec<u8>>,
+    irq_names: FxHashMap<u64, Comm>,
+    throttles: Throttles,
+}
+
+impl FactLookup {
+    pub fn new(possible: CpuSet, has_all_interrupts: bool) -> Self {
+        Self {
+            possible,
+            has_all_interrupts,
+            cgroups: CgroupDescriber::new(),
+            memory_cgroups: CgroupPaths::new(Hierarchy::of_controller("memory")),
+            memory_paths: FxHashMap::default(),
+            irq_names: FxHashMap::default(),
+            throttles: Throttles::default(),
+        }
+    }
+
+    pub fn task(&mut self, seen: &lifecycle::Seen, mut emit: impl FnMut(Fact)) {
+        let tid = seen.task.ids.tid;
+        self.introduce_cgroup(seen.cgroup_id, tid, seen.task.header.time_ns, &mut emit);
+        let is_allowed = |&cpu: &u32| seen.affinity[cpu as usize / 64] >> (cpu % 64) & 1 == 1;
+        let known = self.possible.0.range(..AFFINITY_CPUS).copied();
+        let affinity = known.clone().any(|cpu| !is_allowed(&cpu)).then(|| {
+            // Collecting would go through a vector.
+            let mut allowed = CpuSet::default();
+            allowed.0.extend(known.filter(is_allowed));
+            allowed
+        });
+        emit(Fact::Task(Arc::new(TaskFacts {
+            tid,
+            policy: seen.policy as u32,
+            cgroup_id: seen.cgroup_id,
+            affinity,
+        })));
+    }
+
+    pub fn note_new_cgroup(&mut self, made: &lifecycle::NewCgroup) {
+        let path = until_nul(&made.path);
+        if path.len() + 1 < made.path.len() {
+            self.cgroups.paths.note_made(made.id, path);
+        }
+    }
+
+    fn introduce_cgroup(&mut self, id: u64, tid: u32, time_ns: u64, emit: impl FnMut(Fact)) {
+        self.cgroups.newly_met(id, tid, time_ns).into_iter().map(Fact::Cgroup).for_each(emit);
+    }
+
+    pub fn changed_cgroups(&mut self, time_ns: u64) -> impl Iterator<Item = Fact> {
+        self.cgroups.changed(time_ns).into_iter().map(Fact::Cgroup)
+    }
+
+    pub fn throttle(&mut self, record: &lifecycle::Throttle, mut emit: impl FnMut(Fact)) {
+        if let Some(throttle) = self.throttles.of_wait(record) {
+            if throttle.cgroup_id != 0 {
+                self.introduce_cgroup(throttle.cgroup_id, throttle.tid, throttle.end_ns, &mut emit);
+            }
+            emit(Fact::Throttle(Arc::new(throttle)));
+        }
+    }
+
+    pub fn reclaim(
+        &mut self,
+        &resource::Reclaim { header, ids, cgroup_id }: &resource::Reclaim,
+    ) -> Fact {
+        if cgroup_id != 0 && !self.memory_paths.contains_key(&cgroup_id) {
+            if self.memory_paths.len() > REMEMBERED_CGROUPS {
+                self.memory_paths.clear();
+                self.memory_cgroups.forget();
+            }
+            let found = self.memory_cgroups.newly_found(cgroup_id, ids.tid);
+            self.memory_paths.extend(found.into_iter().map(|found| (found.id, found.path)));
+        }
+        let path = self.memory_paths.get(&cgroup_id).cloned().unwrap_or_default();
+        let is_end = header.kind == lifecycle::RECLAIM_END;
+        Fact::Reclaim(Arc::new(Reclaim { path, tid: ids.tid, is_end, cgroup_id }))
+    }
+
+    pub fn interrupt(&mut self, slot: &Slot) -> Fact {
+        let (number, is_soft) =
+            (slot.get(interrupt::NUMBER), slot.get(slot::KIND) == slot::SOFT_IRQ);
+        let name = match number {
+            interrupt::BURST => Comm::new(b"(burst)"),
+            interrupt::AFTER_HARD => Comm::new(b"(unnamed)"),
+            _ if is_soft => {
+                Comm::new(SOFTIRQ_NAMES.get(number as usize).unwrap_or(&"?").as_bytes())
+            }
+            interrupt::LOCAL_TIMER => Comm::new(b"local_timer"),
+            interrupt::FUNCTION_CALL => Comm::new(b"call_function"),
+            interrupt::IRQ_WORK => Comm::new(b"irq_work"),
+            _ => *self.irq_names.entry(number).or_insert_with(|| {
+                let actions = read_text(format!("/sys/kernel/irq/{number}/actions"))
+                    .filter(|actions| !actions.is_empty());
+                Comm::new(actions.unwrap_or_else(|| format!("irq {number}")).as_bytes())
+            }),
+        };
+        let duration_ns = slot.get(interrupt::DURATION_NS);
+        match self.has_all_interrupts {
+            true => Fact::Interrupt(Interrupt { is_soft, name, duration_ns }),
+            false => Fact::LongInterrupt(LongInterrupt { is_soft, name, duration_ns }),
+        }
+    }
+}

@@ -1,0 +1,422 @@
+//! Loads the eBPF programs and attaches them. Nothing is pinned: they end with this process.
+
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{Map, MapData, RingBuf};
+use aya::programs::kprobe::KProbeLink;
+use aya::programs::tp_btf::BtfTracePointLink;
+use aya::programs::{
+    BtfTracePoint, Iter, KProbe, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun,
+};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use perfweave_abi::request::{self, Reading};
+use perfweave_abi::ring::Control;
+use perfweave_abi::settings::{avoid, target};
+use perfweave_abi::slot::Slot;
+use perfweave_abi::{BLOCK_ENTRIES, DISK_ENTRIES, PROGRAM_START_ENTRIES, marks};
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::bpf_maps::BpfMaps;
+use super::kernel_features::{self, RESUMED};
+use super::object;
+use super::probe_choice::{LIFECYCLE, SOFT_INTERRUPTS, common_programs, hooks, scheduler_programs};
+use super::probe_settings::{ProbeOptions, settings};
+use super::probed_files::{MappingListener, ProbedFiles};
+use super::request_probes::RequestPrograms;
+use super::slot_rings::SlotRings;
+use super::target::Target;
+use crate::code::uprobes::Uprobes;
+use crate::events::Lane;
+use crate::events::perf_data::record::TaskId;
+use crate::events::tracepoint::Recorded;
+use crate::host::btf::Btf;
+use crate::host::kernel::Kallsyms;
+use crate::host::kernel_bugs::{Bug, KernelDescription, SLEEPING_RING_LOCK};
+use crate::host::process::Proc;
+use crate::host::sys::memory::SharedMemory;
+use crate::host::{btf, labelled, read_text, sysctl};
+use crate::text::say;
+
+/// A kernel without [`RESUMED`] gets a kprobe on this function. The compiler may add a suffix to its name.
+const RESUMED_FUNCTION: &str = "finish_task_switch";
+
+const CURRENT_TASK: &str = "current_task";
+const WAITING_TASKS: &str = "waiting_tasks";
+const THROTTLED_TASKS: &str = "throttled_tasks";
+const BLOCKED_TASKS: &str = "blocked_tasks";
+
+pub struct Probes {
+    links: Vec<BtfTracePointLink>,
+    resumed_link: Option<KProbeLink>,
+    /// Whether [`SOFT_INTERRUPTS`] are loaded, and are to be attached once a storm of them comes.
+    awaits_storm: bool,
+    uprobes: Option<ProbedFiles>,
+    /// It is dropped after the probes, since some kernels can free a uprobe's program while that runs.
+    ebpf: Ebpf,
+    scheduler: Vec<String>,
+    names_blocks: bool,
+    reports_current_tasks: bool,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    pub(super) slots: SlotRings,
+    pub(super) lifecycle: RingBuf<MapData>,
+    pub(super) requests: RingBuf<MapData>,
+    pub tables: Arc<BpfMaps>,
+    /// The program that keeps a target's samples, where there is a target.
+    pub sample_filter: Option<OwnedFd>,
+    /// The perf event array for copies of stacks, where they are wanted.
+    pub stack_events: Option<OwnedFd>,
+}
+
+impl Probes {
+    /// Loads every program, and attaches all but the scheduler's.
+    pub fn load(options: &ProbeOptions) -> Result<Self> {
+        Self::try_load(options).map_err(explain_refusal)
+    }
+
+    fn try_load(options: &ProbeOptions) -> Result<Self> {
+        // Each reading of the BTF takes some 20 MB, so one is freed before the next.
+        let (settings, cast_id, always, scheduler) = {
+            let bytes = btf::read()?;
+            let btf = Btf::parse(&bytes)?;
+            if SLEEPING_RING_LOCK.may_be_in(&KernelDescription::of_running(&btf)) {
+                let Bug { effect, reference, action, .. } = SLEEPING_RING_LOCK;
+                bail!(
+                    "this kernel cannot be traced safely, since {effect} ({reference}); {action}"
+                );
+            }
+            warn_of_lacking_features(&btf, options);
+            let always = common_programs(&btf);
+            // Only compiled programs can call a kernel function.
+            let is_compiled = sysctl::<u32>("net.core.bpf_jit_enable") != Some(0);
+            let cast_id = btf.function_id("bpf_rdonly_cast").filter(|_| is_compiled);
+            let settings = settings(&btf, options, cast_id.is_some())?;
+            let scheduler = if options.wants_scheduler {
+                scheduler_programs(&btf, options, &settings)
+            } else {
+                Vec::new()
+            };
+            (settings, cast_id, always, scheduler)
+        };
+        let slots = u32::try_from(options.ring_bytes.iter().sum::<usize>() / size_of::<Slot>())
+            .map_err(|_| anyhow!("the rings are too large; give -m less"))?;
+        let mark_pages = if settings.target == target::MARKED { marks::PAGES } else { 1 };
+        let names_blocks = options.naming_min.is_some();
+        let if_naming = |entries| if names_blocks { entries } else { 1 };
+        let log_level = log::max_level() as u8;
+        let mut readings = [Reading::new_zeroed(); request::PROGRAMS];
+        for (reading, handler) in readings.iter_mut().zip(options.handlers) {
+            *reading = handler.reading;
+        }
+        let mut ebpf = EbpfLoader::new()
+            .override_global("READINGS", readings.as_bytes(), true)
+            .override_global("SETTINGS", settings.as_bytes(), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("SLOTS", slots)
+            .map_max_entries("CONTROLS", options.ring_bytes.len() as u32)
+            .map_max_entries("LIFECYCLE", settings.lifecycle_bytes)
+            .map_max_entries("REQUESTS", settings.requests_bytes)
+            .map_max_entries(
+                "OPEN_CALLS",
+                if settings.notes_calls != 0 { request::CALL_ENTRIES } else { 1 },
+            )
+            .map_max_entries("MARKS", mark_pages)
+            .map_max_entries(
+                "BLOCKS",
+                if options.off_cpu_min.is_some() { BLOCK_ENTRIES } else { 1 },
+            )
+            .map_max_entries("NAMINGS", if_naming(BLOCK_ENTRIES))
+            .map_max_entries("DISK_TALLIES", if_naming(DISK_ENTRIES))
+            .map_max_entries("DIRTIERS", if_naming(DISK_ENTRIES))
+            .load(&object::for_kernel(&settings, cast_id)?)?;
+
+        let aya_btf = aya::Btf::from_sys_fs()?;
+        let awaits_storm = options.wants_scheduler && settings.preempt_count_distance != 0;
+        let for_storm = SOFT_INTERRUPTS.into_iter().filter(|_| awaits_storm);
+        for name in
+            always.iter().copied().chain(scheduler.iter().map(String::as_str)).chain(for_storm)
+        {
+            tracepoint(&mut ebpf, name)?
+                .load(name, &aya_btf)
+                .with_context(|| format!("the kernel refused the {name} probe"))?;
+        }
+        // Under a filter, the switch that ends a bystander's turn may go unrecorded.
+        let reports_current_tasks = options.wants_scheduler && !options.only_target;
+        if reports_current_tasks {
+            current_task(&mut ebpf)?.load().context("the kernel refused the current-task probe")?;
+        }
+        for name in [WAITING_TASKS, THROTTLED_TASKS].into_iter().filter(|_| options.wants_scheduler)
+        {
+            task_iterator(&mut ebpf, name)?
+                .load("task", &aya_btf)
+                .context("the kernel refused the waiting-tasks probe")?;
+        }
+        if names_blocks {
+            task_iterator(&mut ebpf, BLOCKED_TASKS)?
+                .load("task", &aya_btf)
+                .context("the kernel refused the blocked-tasks probe")?;
+        }
+        let mut sample_filter = None;
+        if settings.target != target::EVERYTHING || options.avoided & avoid::STACK_COPY_AT_EXIT != 0
+        {
+            let program: &mut PerfEvent =
+                ebpf.program_mut("keep_target").context("no sample filter")?.try_into()?;
+            program.load().context("the kernel refused the sample filter")?;
+            sample_filter = Some(program.fd()?.as_fd().try_clone_to_owned()?);
+        }
+
+        let (mut resumed_link, mut stack_events) = (None, None);
+        if options.copies_stacks {
+            if !scheduler.iter().any(|name| name == RESUMED) {
+                resumed_link = Some(attach_resumed_kprobe(&mut ebpf).map_err(|error| {
+                    log::debug!("{error:#}");
+                    anyhow!(
+                        "--off-cpu with --call-graph unwind needs Linux 6.15, or kprobes; use -g"
+                    )
+                })?);
+            }
+            let Some(Map::PerfEventArray(map)) = ebpf.map("STACK_EVENTS") else {
+                bail!("no stack events")
+            };
+            stack_events = Some(map.fd().as_fd().try_clone_to_owned()?);
+        }
+
+        let map = |name, bytes| map_array(&ebpf, name, bytes);
+        let tables = BpfMaps {
+            program_starts: map("PROGRAM_STARTS", PROGRAM_START_ENTRIES as usize * 8)?,
+            marks: map("MARKS", (mark_pages * marks::PAGE_BYTES) as usize)?,
+        };
+        let controls = map("CONTROLS", options.ring_bytes.len() * size_of::<Control<u64>>())?;
+        let mut probes = Self {
+            slots: SlotRings::new(
+                map("SLOTS", slots as usize * size_of::<Slot>())?,
+                controls,
+                &options.ring_bytes,
+            ),
+            lifecycle: ebpf.take_map("LIFECYCLE").context("no lifecycle lane")?.try_into()?,
+            requests: ebpf.take_map("REQUESTS").context("no requests lane")?.try_into()?,
+            uprobes: None,
+            logger: log::log_enabled!(log::Level::Debug)
+                .then(|| EbpfLogger::init(&mut ebpf))
+                .transpose()?,
+            tables: Arc::new(tables),
+            links: Vec::new(),
+            resumed_link,
+            awaits_storm,
+            names_blocks,
+            sample_filter,
+            stack_events,
+            scheduler,
+            reports_current_tasks,
+            ebpf,
+        };
+        probes.mark_targets(options.target);
+        for name in always {
+            probes.attach(name)?;
+            if name == LIFECYCLE[0] && settings.pid_namespace_inode != 0 {
+                rustix::thread::set_name(&rustix::thread::name()?)?;
+            }
+        }
+        if let Target::Processes(pids) = options.target {
+            probes.mark_running_descendants(pids);
+        }
+        Ok(probes)
+    }
+
+    /// The fork probe marks only the children of marked processes, so /proc is read again for those that were forked
+    /// while it was being read.
+    fn mark_running_descendants(&self, pids: &[u32]) {
+        for _ in 0..3 {
+            let mut family = Proc::mounted().with_descendants(pids);
+            family.retain(|&pid| !self.tables.is_marked(TaskId::main_thread(pid)));
+            if family.is_empty() {
+                return;
+            }
+            family.into_iter().for_each(|pid| self.tables.mark(pid, marks::PROCESS));
+        }
+    }
+
+    fn mark_targets(&self, target: &Target) {
+        match target {
+            Target::Processes(pids) => {
+                pids.iter().for_each(|&pid| self.tables.mark(pid, marks::PROCESS))
+            }
+            Target::Threads(tids) => {
+                tids.iter().for_each(|&tid| self.tables.mark(tid, marks::THREAD))
+            }
+            // The main thread does the launching.
+            Target::Command => self.tables.mark(std::process::id(), marks::LAUNCHER),
+            Target::Everything | Target::Cgroup(_) => {}
+        }
+    }
+
+    fn attach(&mut self, name: &str) -> Result<()> {
+        let program = tracepoint(&mut self.ebpf, name)?;
+        let link = program.attach().with_context(|| format!("cannot attach to {name}"))?;
+        self.links.push(program.take_link(link)?);
+        Ok(())
+    }
+
+    pub(super) fn attach_scheduler(&mut self) -> Result<()> {
+        self.scheduler.clone().into_iter().try_for_each(|name| self.attach(&name))
+    }
+
+    /// Probes on soft interrupts cost something for each packet, so they are attached only once those prove to matter.
+    pub(super) fn time_soft_interrupts_in_storm(&mut self) {
+        if self.awaits_storm && self.slots.has_seen_storm() {
+            self.awaits_storm = false;
+            if let Err(error) = SOFT_INTERRUPTS.into_iter().try_for_each(|name| self.attach(name)) {
+                log::debug!("cannot time soft interrupts: {error:#}");
+            }
+        }
+    }
+
+    pub(super) fn attach_uprobes(&mut self, uprobes: &Uprobes) -> Result<()> {
+        let programs = RequestPrograms::load(&mut self.ebpf, &uprobes.handlers)?;
+        self.uprobes = Some(ProbedFiles::attach(programs, uprobes.files.take())?);
+        Ok(())
+    }
+
+    /// `None` without `--request`.
+    pub fn mapping_listener(&self) -> Option<MappingListener> {
+        self.uprobes.as_ref().map(ProbedFiles::listener)
+    }
+
+    pub fn bystander_hits(&self) -> u64 {
+        self.slots.bystander_hits()
+    }
+
+    /// Runs a program on the CPU that sends its current task through the lifecycle ring.
+    pub(super) fn report_current_task(&mut self, cpu: u32) -> Result<()> {
+        self.run_on(cpu, false)
+    }
+
+    /// Runs a program on the CPU that reports any switches there that the kernel has not.
+    pub(super) fn report_last_switches(&mut self, cpu: u32) -> Result<()> {
+        self.run_on(cpu, true)
+    }
+
+    fn run_on(&mut self, cpu: u32, is_end: bool) -> Result<()> {
+        if self.reports_current_tasks {
+            let mut there = RawTracePointRunOptions { cpu: Some(cpu), ..Default::default() };
+            there.args[0] = is_end.into();
+            current_task(&mut self.ebpf)?.test_run(there)?;
+        }
+        Ok(())
+    }
+
+    /// Runs a program for each task, which sends those that wait through the lifecycle ring.
+    pub(super) fn report_waiting_tasks(&mut self) -> Result<()> {
+        if self.scheduler.is_empty() { Ok(()) } else { self.run_for_each_task(WAITING_TASKS) }
+    }
+
+    /// The same for those that a limit holds back.
+    pub fn report_throttled_tasks(&mut self) {
+        if !self.scheduler.is_empty()
+            && let Err(error) = self.run_for_each_task(THROTTLED_TASKS)
+        {
+            log::debug!("cannot list the tasks that are throttled: {error:#}");
+        }
+    }
+
+    /// The same for those that have long been blocked on a resource, where blocks are named.
+    pub fn report_blocked_tasks(&mut self) {
+        if self.names_blocks
+            && let Err(error) = self.run_for_each_task(BLOCKED_TASKS)
+        {
+            log::debug!("cannot list the tasks that are blocked: {error:#}");
+        }
+    }
+
+    fn run_for_each_task(&mut self, name: &str) -> Result<()> {
+        let program = task_iterator(&mut self.ebpf, name)?;
+        let link = program.attach()?;
+        program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?;
+        Ok(())
+    }
+
+    /// Detaches in the opposite order to attaching.
+    pub(super) fn detach(&mut self) {
+        self.links.drain(..).rev().for_each(drop);
+        (self.resumed_link, self.awaits_storm) = (None, false);
+        self.uprobes = None;
+    }
+
+    pub(super) fn flush_log(&mut self) {
+        self.logger.iter_mut().for_each(EbpfLogger::flush);
+    }
+
+    /// How often the kernel skipped a probe that would have interrupted itself, in each lane.
+    pub(super) fn skipped_runs(&self) -> [(Lane, u64); 2] {
+        let skipped = |name: &str| {
+            let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
+            labelled(&read_text(format!("/proc/self/fdinfo/{fd}"))?, "recursion_misses")?
+                .parse::<u64>()
+                .ok()
+        };
+        [
+            (Lane::Scheduler, hooks(Recorded::WithScheduler).filter_map(skipped).sum()),
+            (Lane::Lifecycle, LIFECYCLE.into_iter().filter_map(skipped).sum()),
+        ]
+    }
+}
+
+fn warn_of_lacking_features(btf: &Btf, options: &ProbeOptions) {
+    let names = options.naming_min.map(|_| kernel_features::of_block_names(btf));
+    let reads_strings = options.handlers.iter().any(|handler| handler.reading.copies_string != 0);
+    let labels = reads_strings.then(kernel_features::untouched_labels);
+    if let Some(warning) = kernel_features::warning(names.into_iter().flatten().chain(labels)) {
+        say!("perfweave: {warning}");
+    }
+}
+
+fn attach_resumed_kprobe(ebpf: &mut Ebpf) -> Result<KProbeLink> {
+    let function = Kallsyms::full_name_of(RESUMED_FUNCTION).context("no function to probe")?;
+    let program: &mut KProbe =
+        ebpf.program_mut(RESUMED_FUNCTION).context("no kprobe")?.try_into()?;
+    program.load()?;
+    let link = program.attach(function, 0)?;
+    Ok(program.take_link(link)?)
+}
+
+fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoint> {
+    Ok(ebpf.program_mut(name).with_context(|| format!("no {name} probe"))?.try_into()?)
+}
+
+fn current_task(ebpf: &mut Ebpf) -> Result<&mut RawTracePoint> {
+    Ok(ebpf.program_mut(CURRENT_TASK).context("no current-task probe")?.try_into()?)
+}
+
+fn task_iterator<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Iter> {
+    Ok(ebpf.program_mut(name).with_context(|| format!("no {name} probe"))?.try_into()?)
+}
+
+fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {
+    let Some(Map::Array(array)) = ebpf.map(name) else { bail!("no array {name}") };
+    SharedMemory::map(array.fd().as_fd(), bytes).with_context(|| format!("cannot map {name}"))
+}
+
+/// Adds a remedy to the kernel's errors that have one. A verifier's log can run to megabytes.
+fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
+    log::debug!("{error:#}");
+    let errno =
+        error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>()?.raw_os_error());
+    let headline = error.to_string();
+    let headline = headline.lines().next().unwrap_or_default();
+    match errno {
+        Some(libc::EPERM) => anyhow!(
+            "the kernel does not permit BPF here ({headline}); run as root outside any user namespace or seccomp filter, and on Linux 5.10 raise `ulimit -l`"
+        ),
+        Some(libc::ENOMEM | libc::E2BIG) => {
+            anyhow!("there is not enough memory for the probes' rings; give -m less")
+        }
+        Some(errno) => anyhow!(
+            "{headline}: {}; -v shows the details",
+            std::io::Error::from_raw_os_error(errno).kind()
+        ),
+        None => error,
+    }
+}

@@ -1,0 +1,128 @@
+//! Names and mappings from /proc. It shows the present, so it answers for a past moment only if the
+//! probes say that the process has not begun another program since.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+
+use super::bpf_maps::BpfMaps;
+use crate::code::binaries::{Binaries, moved_text};
+use crate::events::perf_data::record::TaskId;
+use crate::events::perf_data::side_band::{Comm, Span};
+use crate::events::{MapListing, Provenance, Snapshot};
+use crate::host::process::{Proc, WantedMaps};
+use crate::host::sys::monotonic_ns;
+use crate::recording::pipeline::task_info::TaskInfoSource;
+use crate::recording::pipeline::task_table::TaskTable;
+
+pub struct ProcTaskInfo {
+    tables: Arc<BpfMaps>,
+    /// `None` where nothing is sampled, and so no mapping is needed.
+    binaries: Option<Arc<Binaries>>,
+    wanted: WantedMaps,
+    /// Mappings that the side-band has reported and the stream has yet to reach.
+    upcoming: VecDeque<(u64, u32, Span)>,
+}
+
+impl ProcTaskInfo {
+    pub fn new(tables: Arc<BpfMaps>, binaries: Option<Arc<Binaries>>, wanted: WantedMaps) -> Self {
+        Self { tables, binaries, wanted, upcoming: VecDeque::new() }
+    }
+
+    pub fn note_mapping(&mut self, pid: u32, span: Span, time_ns: u64) {
+        self.upcoming.push_back((time_ns, pid, span));
+    }
+
+    pub fn forget_until(&mut self, time_ns: u64) {
+        // The CPUs' runs are not in order, so a few stay until those before them go.
+        while self.upcoming.pop_front_if(|(made_ns, ..)| *made_ns <= time_ns).is_some() {}
+    }
+
+    fn list(&self, task: TaskId) -> Option<MapListing> {
+        let (binaries, read_ns) = (self.binaries.as_ref()?, monotonic_ns());
+        let (through, lines) = Proc::mounted().code(task, self.wanted)?;
+        let mut mappings: Vec<_> = lines
+            .iter()
+            .filter_map(|line| binaries.identify(&line.to_record(through), None))
+            .collect();
+        moved_text::restore(&mut mappings, through, binaries);
+        Some(MapListing { mappings, read_ns })
+    }
+
+    /// Drops from a listing what was mapped after `time_ns`, perhaps in another file's place.
+    pub fn as_of(&self, listing: &mut MapListing, pid: u32, time_ns: u64) {
+        let later: Vec<_> = self
+            .upcoming
+            .iter()
+            .filter(|&&(made_ns, of, _)| of == pid && made_ns > time_ns)
+            .collect();
+        listing.mappings.retain(|mapping| {
+            !later
+                .iter()
+                .any(|(.., span)| span.start <= mapping.span.start && mapping.span.end <= span.end)
+        });
+    }
+
+    /// Reads the processes on a thread of its own, so that they are known even if they end before
+    /// a sample of theirs reaches the pipeline. It stops when the receiver is dropped.
+    pub fn scan(&self, mut pids: Vec<u32>) -> std::io::Result<Receiver<Snapshot>> {
+        // The youngest are the likeliest to end soon, and a wide machine's many kernel threads never do.
+        pids.sort_unstable_by(|a, b| b.cmp(a));
+        let (sender, receiver) = mpsc::channel();
+        let reader = Self::new(self.tables.clone(), self.binaries.clone(), self.wanted);
+        let scan = move || {
+            pids.into_iter()
+                .filter_map(|pid| reader.snapshot(pid))
+                .try_for_each(|snapshot| sender.send(snapshot))
+        };
+        std::thread::Builder::new().name("perfweave-scan".into()).spawn(scan)?;
+        Ok(receiver)
+    }
+
+    fn snapshot(&self, pid: u32) -> Option<Snapshot> {
+        let (proc, read_ns) = (Proc::mounted(), monotonic_ns());
+        let maps = self
+            .list(TaskId::main_thread(pid))
+            .unwrap_or(MapListing { mappings: Vec::new(), read_ns });
+        let threads = proc
+            .tids(pid)
+            .into_iter()
+            .filter_map(|tid| Some((tid, proc.comm(TaskId { pid, tid })?)))
+            .collect();
+        (self.tables.program_start_ns(pid) == 0).then_some(Snapshot { pid, threads, maps })
+    }
+}
+
+impl TaskInfoSource for ProcTaskInfo {
+    const DESCRIBES_OLDER_TASKS: bool = true;
+    const RETRY_NS: Option<u64> = Some(100_000_000);
+
+    fn name(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        _: &TaskTable,
+    ) -> Option<(TaskId, Comm, Provenance)> {
+        let proc = Proc::mounted();
+        let task = proc.task(task.tid)?;
+        let comm = proc.comm(task)?;
+        (self.tables.program_start_ns(task.pid) <= time_ns).then_some((
+            task,
+            comm,
+            Provenance::Observed,
+        ))
+    }
+
+    fn mappings(
+        &mut self,
+        task: TaskId,
+        time_ns: u64,
+        _: &TaskTable,
+    ) -> Option<(MapListing, Provenance)> {
+        let mut listing = self.list(task)?;
+        self.as_of(&mut listing, task.pid, time_ns);
+        // Checked after the reading, since an exec may come during it.
+        (self.tables.program_start_ns(task.pid) <= time_ns)
+            .then_some((listing, Provenance::Observed))
+    }
+}

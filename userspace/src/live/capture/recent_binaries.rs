@@ -1,0 +1,47 @@
+//! Identifies each binary once for a batch, however many processes map it.
+//!
+//! The file is looked at after the whole batch was drained, so what holds for one of its mappings holds
+//! for the later ones too.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::code::binaries::{Binaries, Binary};
+use crate::events::perf_data::side_band::{FileId, Inode, Mmap};
+use crate::events::{MappedFile, Mapping};
+use crate::host::sys;
+
+#[derive(Default)]
+pub struct RecentBinaries {
+    /// Each with the time of the mapping for which it was identified.
+    by_inode: FxHashMap<Inode, (u64, Arc<MappedFile>)>,
+}
+
+impl RecentBinaries {
+    /// Call it before each batch.
+    pub fn clear(&mut self) {
+        self.by_inode.clear();
+    }
+
+    /// See [`Binaries::identify`].
+    pub fn identify(&mut self, mmap: &Mmap, time_ns: u64, binaries: &Binaries) -> Option<Mapping> {
+        let inode = match mmap.file {
+            FileId::Inode(inode) if inode.number != 0 => Some(inode),
+            _ => None,
+        };
+        if let Some((since_ns, file)) = inode.and_then(|inode| self.by_inode.get(&inode))
+            && *since_ns <= time_ns
+            && *file.path == *mmap.path
+        {
+            return Some(Mapping { span: mmap.span, file: file.clone() });
+        }
+        let made_wall_ns =
+            sys::wall_ns().saturating_sub(sys::monotonic_ns().saturating_sub(time_ns));
+        let mapping = binaries.identify(mmap, Some(made_wall_ns))?;
+        if let Some(inode) = inode.filter(|_| Binary::of(&mapping.file).is_some()) {
+            self.by_inode.insert(inode, (time_ns, mapping.file.clone()));
+        }
+        Some(mapping)
+    }
+}

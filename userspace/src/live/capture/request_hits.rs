@@ -1,0 +1,119 @@
+//! Decodes the hits of `--request`'s probes, and warns if they cost the program much.
+
+use std::collections::BTreeSet;
+
+use indicatif::HumanCount;
+use perfweave_abi::request::{Hit, LEFT, PROGRAMS};
+
+use crate::code::uprobes::{Handler, Uprobes};
+use crate::events::perf_data::cursor::{Cursor, until_nul};
+use crate::events::{HitKind, RequestHit};
+use crate::text::say;
+
+/// There is a warning once the hits have cost a tenth of this within it.
+const RATE_SPAN_NS: u64 = 100_000_000;
+/// The most that `cargo xtask bench requests` has measured for a hit, and for one that a hypervisor single-steps.
+const HIT_NS: u64 = 1_200;
+const STEPPED_HIT_NS: u64 = 16_000;
+
+#[derive(Default)]
+pub struct HitDecoder {
+    handlers: Vec<Handler>,
+    probed_returns: BTreeSet<u64>,
+    /// Until the warning has been given.
+    cost: Option<CostEstimate>,
+}
+
+impl HitDecoder {
+    pub fn new(Uprobes { handlers, probed_returns, .. }: &Uprobes) -> Self {
+        let cost = CostEstimate::new(handlers.iter().map(|handler| handler.may_be_stepped));
+        Self {
+            handlers: handlers.clone(),
+            probed_returns: probed_returns.clone(),
+            cost: Some(cost),
+        }
+    }
+
+    pub fn decode(&mut self, mut record: Cursor) -> Option<RequestHit> {
+        let hit: Hit = record.read()?;
+        if hit.program == LEFT {
+            return Some(Handler::new(HitKind::Left).hit(&hit, &[]));
+        }
+        let handler = self.handlers.get(hit.program as usize)?;
+        if let Some(cost) = &mut self.cost
+            && let Some((per_second, percent)) =
+                cost.add(hit.program as usize, hit.ids.tid, hit.header.time_ns)
+        {
+            say!(
+                "perfweave: warning: the probes of --request are hit {} times a second, which costs the program about {percent}% of a CPU; \
+                choose a function that is called less often",
+                HumanCount(per_second / 1000 * 1000)
+            );
+            self.cost = None;
+        }
+        let will_return_to_probe = handler.kind == HitKind::JumpAway
+            && self.probed_returns.contains(&hit.return_address.wrapping_sub(hit.value));
+        let hit = handler.hit(&hit, until_nul(record.rest()));
+        Some(if will_return_to_probe {
+            RequestHit { kind: HitKind::JumpFollowed, ..hit }
+        } else {
+            hit
+        })
+    }
+}
+
+#[derive(Default)]
+struct CostEstimate {
+    /// By program. A hit cannot have cost more than the time until its thread's next.
+    hit_ns: [u64; PROGRAMS],
+    /// The program, the tid and the time of the last.
+    last: Option<(usize, u32, u64)>,
+    /// By program, since `since_ns`.
+    hits: [u64; PROGRAMS],
+    since_ns: u64,
+}
+
+impl CostEstimate {
+    fn new(may_be_stepped: impl Iterator<Item = bool>) -> Self {
+        let mut estimate = Self::default();
+        for (ns, may_be_stepped) in estimate.hit_ns.iter_mut().zip(may_be_stepped) {
+            *ns = if may_be_stepped { STEPPED_HIT_NS } else { HIT_NS };
+        }
+        estimate
+    }
+
+    /// The hits a second and the percentage of a CPU, once they are worth a warning.
+    fn add(&mut self, program: usize, tid: u32, time_ns: u64) -> Option<(u64, u64)> {
+        if let Some((last, _, last_ns)) =
+            self.last.replace((program, tid, time_ns)).filter(|last| last.1 == tid)
+        {
+            self.hit_ns[last] = self.hit_ns[last].min(time_ns.saturating_sub(last_ns));
+        }
+        let span_ns = time_ns.saturating_sub(self.since_ns).max(1);
+        if span_ns > RATE_SPAN_NS {
+            (self.hits, self.since_ns) = (Default::default(), time_ns);
+            return None;
+        }
+        self.hits[program] += 1;
+        let cost_ns: u64 = self.hits.iter().zip(self.hit_ns).map(|(hits, ns)| hits * ns).sum();
+        (cost_ns >= RATE_SPAN_NS / 10).then(|| {
+            (self.hits.iter().sum::<u64>() * 1_000_000_000 / span_ns, 100 * cost_ns / span_ns)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenth_of_a_cpu_is_worth_a_warning() {
+        let warning = |may_be_stepped, gap_ns: u64| {
+            let mut cost = CostEstimate::new([may_be_stepped].into_iter());
+            (0..100_000).find_map(|turn| cost.add(0, 7, 1_000_000_000 + turn * gap_ns))
+        };
+        assert_eq!([warning(false, 20_000), warning(false, 4_000)], [None, Some((250_000, 30))]);
+        assert_eq!(warning(true, 20_000), Some((50_000, 80)));
+        assert_eq!(warning(true, 2_000), Some((500_000, 100)), "one thread has only one CPU");
+    }
+}

@@ -1,0 +1,255 @@
+//! All the rings of a recording, across CPUs that may come and go.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use aya::maps::{MapData, RingBuf};
+use perfweave_abi::lifecycle::Header;
+use rustix::event::epoll;
+
+use super::batch::{Batch, Role};
+use super::perf_rings::{PerfRing, RingPlan};
+use super::probes::Probes;
+use super::stack_copies::StackBudget;
+use crate::code::uprobes::Uprobes;
+use crate::events::cpus::CpuSet;
+use crate::events::perf_data::cursor::Cursor;
+use crate::events::{Body, Gap, Lane};
+use crate::host::sys::monotonic_ns;
+use crate::recording::pipeline::cpu_merge::Timed;
+use crate::text::say;
+
+/// How long an event is held back. It covers a CPU that stalls between reading the clock and
+/// writing a record. A longer one would give processes more time to end before /proc is asked.
+const HOLD_BACK_NS: u64 = 40_000_000;
+/// Each release sorts all that is held, so passes in quick succession share one.
+const RELEASE_STEP_NS: u64 = 10_000_000;
+/// Bounds one pass over a BPF ring buffer, which refills while it is read.
+const RING_BUFFER_BYTES_PER_PASS: usize = 32 << 20;
+
+/// The perf events, on every CPU that is online.
+pub struct PerfRings {
+    plans: Vec<RingPlan>,
+    rings: Vec<PerfRing>,
+    /// `None` for all.
+    selected: Option<CpuSet>,
+    wakeups: OwnedFd,
+    stacks: StackBudget,
+}
+
+impl PerfRings {
+    /// At most `stacks_bytes` of user stacks wait to be put in order.
+    pub fn new(selected: Option<CpuSet>, stacks_bytes: usize) -> Result<Self> {
+        Ok(Self {
+            plans: Vec::new(),
+            rings: Vec::new(),
+            selected,
+            stacks: StackBudget::new(stacks_bytes),
+            wakeups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+        })
+    }
+
+    /// Opens the ring on each CPU. One that is machine-wide starts at once, the others at `start`.
+    pub fn add(&mut self, plan: RingPlan) -> Result<()> {
+        for cpu in CpuSet::online()?.0 {
+            let ring = self.open(&plan, cpu)?;
+            if plan.is_machine_wide() {
+                ring.iter().try_for_each(|ring| ring.set_enabled(true))?;
+            }
+            self.rings.extend(ring);
+        }
+        self.plans.push(plan);
+        Ok(())
+    }
+
+    fn is_selected(&self, cpu: u32) -> bool {
+        self.selected.as_ref().is_none_or(|selected| selected.0.contains(&cpu))
+    }
+
+    /// `None` if the ring is not wanted there, or the CPU has gone meanwhile.
+    fn open(&self, plan: &RingPlan, cpu: u32) -> Result<Option<PerfRing>> {
+        if !plan.is_machine_wide() && !self.is_selected(cpu) {
+            return Ok(None);
+        }
+        match PerfRing::open(plan, cpu, self.wakeups.as_fd()) {
+            Err(_) if !CpuSet::online()?.0.contains(&cpu) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// A CPU's events do not survive its going offline.
+    fn reopen(&mut self, cpu: u32, batch: &mut Batch) -> Result<()> {
+        for mut ring in self.rings.extract_if(.., |ring| ring.cpu == cpu) {
+            let _ = ring.set_enabled(false);
+            ring.drain(batch, &mut self.stacks);
+        }
+        for plan in &self.plans {
+            if let Some(ring) = self.open(plan, cpu)? {
+                ring.set_enabled(true)?;
+                self.rings.push(ring);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Rings {
+    pub probes: Probes,
+    perf: PerfRings,
+    /// Online CPUs whose events could not be opened again yet.
+    unopened: Vec<u32>,
+    /// From this time on, every probe was attached.
+    pub start_ns: u64,
+    /// When capture ended, once it has. Uprobes take long to remove, and fire until then.
+    end_ns: u64,
+    last_pass_ns: u64,
+    complete_ns: u64,
+}
+
+impl Rings {
+    /// Starts what is not yet running.
+    pub fn start(mut probes: Probes, perf: PerfRings, uprobes: Option<&Uprobes>) -> Result<Self> {
+        for ring in [&probes.lifecycle, &probes.requests] {
+            epoll::add(&perf.wakeups, ring, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        }
+        probes.slots.select(|cpu| perf.is_selected(cpu));
+        probes.attach_scheduler()?;
+        perf.rings.iter().try_for_each(|ring| ring.set_enabled(true))?;
+        let start_ns = monotonic_ns();
+        for cpu in CpuSet::online()?.0.into_iter().filter(|&cpu| perf.is_selected(cpu)) {
+            // It may have gone offline. If it returns, its first switch names the task.
+            if let Err(error) = probes.report_current_task(cpu) {
+                log::debug!("CPU {cpu} did not run the current-task probe: {error:#}");
+            }
+        }
+        probes.report_waiting_tasks().context("cannot list the tasks that are waiting")?;
+        uprobes.map(|uprobes| probes.attach_uprobes(uprobes)).transpose()?;
+        Ok(Self {
+            probes,
+            perf,
+            unopened: Vec::new(),
+            start_ns,
+            end_ns: u64::MAX,
+            last_pass_ns: start_ns,
+            complete_ns: 0,
+        })
+    }
+
+    /// Becomes readable each time that a ring wants draining sooner than the timer would.
+    pub fn wakeups(&self) -> BorrowedFd<'_> {
+        self.perf.wakeups.as_fd()
+    }
+
+    /// Whether a new mapping could fail to wake us.
+    pub fn has_silent_doorbell(&self) -> bool {
+        self.perf.rings.iter().any(PerfRing::is_silent_doorbell)
+    }
+
+    /// Unless `takes_data`, only the rings that keep names and mappings right are drained, and the
+    /// others are left to fill and count their losses. The batch gets at most `stacks_bytes` of user
+    /// stacks to unwind.
+    pub fn drain(&mut self, batch: &mut Batch, takes_data: bool, stacks_bytes: usize) {
+        let start_ns = monotonic_ns();
+        let released_ns = self.complete_ns.saturating_sub(HOLD_BACK_NS);
+        self.perf.stacks.begin_pass(start_ns, released_ns, stacks_bytes);
+        if !self.perf.rings.iter().any(PerfRing::has_side_band) {
+            self.perf.rings.iter_mut().for_each(PerfRing::rearm_doorbell);
+        }
+        if takes_data {
+            self.probes.slots.drain(batch);
+            if start_ns - self.complete_ns >= RELEASE_STEP_NS {
+                self.complete_ns = start_ns;
+            }
+        }
+        let rings = self.perf.rings.iter_mut();
+        rings
+            .filter(|ring| takes_data || matches!(ring.role, Role::SideBand))
+            .for_each(|ring| ring.drain(batch, &mut self.perf.stacks));
+        take_records(&mut self.probes.lifecycle, u64::MAX, &mut batch.lifecycle);
+        if takes_data {
+            take_records(&mut self.probes.requests, self.end_ns, &mut batch.lifecycle);
+        }
+        self.follow_hotplug(batch);
+        self.probes.time_soft_interrupts_in_storm();
+        self.probes.flush_log();
+        batch.complete_ns = self.complete_ns.saturating_sub(HOLD_BACK_NS);
+        self.probes.slots.release(batch);
+        self.last_pass_ns = start_ns;
+    }
+
+    /// Gives back the room that a burst has left.
+    pub fn shrink(&mut self) {
+        self.probes.slots.shrink();
+    }
+
+    fn follow_hotplug(&mut self, batch: &mut Batch) {
+        let mut cpus = self.probes.slots.take_hotplugged();
+        cpus.append(&mut self.unopened);
+        cpus.sort_unstable();
+        cpus.dedup();
+        for cpu in cpus {
+            if let Err(error) = self.perf.reopen(cpu, batch) {
+                log::debug!("CPU {cpu} is not ready for events: {error:#}");
+                self.unopened.push(cpu);
+            }
+            batch.note_gap(Lane::SideBand, cpu, 0, self.last_pass_ns, monotonic_ns());
+        }
+    }
+
+    /// Ends capture, and takes all that is left. Returns when it ended.
+    pub fn stop(&mut self, batch: &mut Batch) -> u64 {
+        self.follow_hotplug(batch);
+        self.perf.plans.clear();
+        for cpu in CpuSet::online().unwrap_or_default().0 {
+            // One that has gone offline has no waits left to blame.
+            let _ = self.probes.report_last_switches(cpu);
+        }
+        self.probes.report_blocked_tasks();
+        self.probes.report_throttled_tasks();
+        let end_ns = monotonic_ns();
+        self.end_ns = end_ns;
+        // Or the timers' probe would take the switches for unreported, once theirs is detached.
+        self.probes.slots.select(|_| false);
+        for ring in &self.perf.rings {
+            let _ = ring.set_enabled(false);
+        }
+        self.probes.detach();
+        self.drain(batch, true, usize::MAX);
+        for ring in self.perf.rings.iter().filter(|ring| ring.has_been_full) {
+            if let Err(error) = ring.flush_lost_counts() {
+                say!(
+                    "perfweave: CPU {} may have lost more at the end than is counted ({})",
+                    ring.cpu,
+                    error.kind()
+                );
+            }
+        }
+        self.drain(batch, true, usize::MAX);
+        for (lane, skipped) in self.probes.skipped_runs().into_iter().filter(|&(_, runs)| runs > 0)
+        {
+            batch.note_gap(lane, 0, skipped, end_ns, end_ns);
+        }
+        batch.complete_ns = u64::MAX;
+        self.probes.slots.release(batch);
+        // The probes are detached one at a time, and a wake-up without its switch would look like a wait.
+        batch.notes.retain(|note| {
+            note.time_ns <= end_ns
+                || !matches!(note.body, Body::Gap(Gap { lane: Lane::Requests, .. }))
+        });
+        batch.slots.retain(|(slot, _)| slot.time_ns() <= end_ns);
+        end_ns
+    }
+}
+
+/// Appends the ring's records to `out`, each after its length. Those after `end_ns` are dropped.
+fn take_records(ring: &mut RingBuf<MapData>, end_ns: u64, out: &mut Vec<u8>) {
+    let limit_bytes = out.len() + RING_BUFFER_BYTES_PER_PASS;
+    while out.len() < limit_bytes
+        && let Some(record) = ring.next()
+    {
+        if Cursor::new(&record).read::<Header>().is_some_and(|header| header.time_ns <= end_ns) {
+            out.extend((record.len() as u32).to_le_bytes());
+            out.extend_from_slice(&record);
+        }
+    }
+}

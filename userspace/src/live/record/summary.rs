@@ -1,0 +1,203 @@
+//! What `record` prints when it has finished.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use indicatif::{HumanBytes, HumanCount};
+
+use super::files::{Totals, unwritable};
+use super::options::Options;
+use crate::code::binaries::cache::cache_option;
+use crate::code::unwind::StackCounts;
+use crate::code::uprobes::Uprobes;
+use crate::events::Lane;
+use crate::host::process::Proc;
+use crate::live::capture::sampling::{CallGraph, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
+use crate::live::capture::target::Target;
+use crate::recording::pipeline::{MergeCounts, Repairs};
+use crate::text::{Printable, count, duration, input_option, option, say, sudo, usual_path};
+use crate::timeline::wait_summary::Waiter;
+
+pub struct Outcome {
+    pub files: Totals,
+    pub is_pipe: bool,
+    pub duration_ns: u64,
+    pub repairs: Repairs,
+    pub merges: MergeCounts,
+    pub stacks: StackCounts,
+    pub late_events: u64,
+    pub bystander_hits: u64,
+}
+
+/// Fails if the recording was cut short.
+pub fn report(options: &Options, outcome: &Outcome) -> Result<()> {
+    let failure = outcome.files.failure.as_ref();
+    if failure.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return Ok(());
+    }
+    if !options.is_quiet {
+        lines(options, outcome).iter().for_each(|line| say!("{line}"));
+    }
+    let (events, samples) = outcome.files.unwritten;
+    match failure {
+        Some(error) if error.kind() == io::ErrorKind::TimedOut && outcome.is_pipe => bail!(
+            "the pipe's reader stopped reading, so {} and {} were not written; keep it reading, or give -o a file",
+            count(events, "scheduler event"),
+            count(samples, "sample")
+        ),
+        Some(error) if outcome.is_pipe => Err(unwritable(&options.output, error)),
+        Some(error) => bail!(
+            "the recording ended early: {}. {} is finished and holds what fitted; free some space, or choose another path with -o",
+            error.kind(),
+            Printable::path(&outcome.files.path)
+        ),
+        None => Ok(()),
+    }
+}
+
+fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
+    let (files, repairs) = (&outcome.files, &outcome.repairs);
+    let (written, last) = (&files.written, Printable::path(&files.path));
+    let name = match files.files {
+        _ if outcome.is_pipe => "the pipe".to_owned(),
+        1 => last.to_string(),
+        many => format!("{many} files, the last of them {last}"),
+    };
+    let lost: u64 = written.lost.iter().sum();
+    let mut lines = vec![
+        format!(
+            "Recorded {} to {name} ({}){}",
+            duration(outcome.duration_ns),
+            HumanBytes(files.bytes),
+            if files.failure.is_some() {
+                ", which is incomplete: the rest could not be written"
+            } else {
+                ""
+            }
+        ),
+        format!(
+            "  {}, {}, {} lost, {} repaired",
+            count(written.scheduler_events, "scheduler event"),
+            count(written.samples, "sample"),
+            HumanCount(lost),
+            HumanCount(repairs.names + repairs.mappings)
+        ),
+    ];
+    lines.extend(options.capture.uprobes.as_ref().map(|uprobes| requests(uprobes, outcome)));
+    if lost > 0 {
+        let lanes = written.lost.iter().zip(Lane::NAMES).filter(|(lost, _)| **lost > 0);
+        let lanes: Vec<_> =
+            lanes.map(|(&lost, lane)| count(lost, &format!("{lane} record"))).collect();
+        let [scheduler, _, _, samples, _, requests] = written.lost;
+        let advice = if scheduler + samples + requests > 0 {
+            "; a larger -m gives the rings more room"
+        } else {
+            ""
+        };
+        lines.push(format!("  Lost {}{advice}", lanes.join(", ")));
+    }
+    if let Some(CallGraph::Unwind { stack_bytes }) = options.capture.call_graph {
+        let larger =
+            [UNWIND_STACK_BYTES, STACK_BYTES_LIMIT].into_iter().find(|&bytes| bytes > stack_bytes);
+        let remedy =
+            larger.map_or(String::new(), |bytes| format!("; try --call-graph unwind,{bytes}"));
+        lines.extend(outcome.stacks.lines(&remedy));
+    }
+    let notes = [
+        (repairs.names, "Repaired", "name", ""),
+        (repairs.mappings, "Repaired", "mapping", ""),
+        (repairs.unnamed_samples, "Found no name for", "sample", ""),
+        (
+            repairs.unmapped_samples,
+            "Found no mapping for",
+            "sample",
+            ": the process was gone or out of sight",
+        ),
+        (
+            outcome.merges.unmatched_samples,
+            "Kept",
+            "sample",
+            " without user frames: the thread stayed in the kernel",
+        ),
+        (
+            repairs.dropped_mappings,
+            "Forgot",
+            "mapping",
+            " to save memory; those that samples needed were read again",
+        ),
+        (outcome.late_events, "Restamped", "record", " that came too late to be put in order"),
+    ];
+    for (number, verb, noun, reason) in notes.into_iter().filter(|note| note.0 > 0) {
+        lines.push(format!("  {verb} {}{reason}", count(number, noun)));
+    }
+    if let [first, others @ ..] = &files.uncopied[..] {
+        let others =
+            if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+        lines.push(format!("  {first}{others}"));
+    }
+    // The waits were summed before the failure showed which of them the file would lack.
+    if !files.waiters.is_empty() && files.failure.is_none() {
+        let describe = |waiter: &Waiter| {
+            format!(
+                "{}/{} {}",
+                Printable(waiter.comm.bytes()),
+                waiter.tid,
+                duration(waiter.wait_ns)
+            )
+        };
+        lines.push(format!(
+            "  Waited longest: {}",
+            files.waiters.iter().map(describe).collect::<Vec<_>>().join(", ")
+        ));
+    }
+    if !outcome.is_pipe {
+        lines.push(format!("Next: {}", next_command(options, &files.path)));
+    }
+    lines
+}
+
+fn requests(uprobes: &Uprobes, outcome: &Outcome) -> String {
+    let paths = uprobes
+        .paths
+        .iter()
+        .map(|path| Printable(&usual_path(path.as_os_str().as_encoded_bytes())).to_string());
+    let line = format!(
+        "  {} in {}",
+        count(outcome.files.written.requests, "request"),
+        Vec::from_iter(paths).join(", ")
+    );
+    match outcome.bystander_hits {
+        0 => line,
+        hits => format!(
+            "{line}\n  Tasks outside the target hit its probes {}; -a takes in their requests",
+            count(hits, "time")
+        ),
+    }
+}
+
+/// The report that has most to say about what was recorded.
+fn next_command(options: &Options, path: &Path) -> String {
+    let (sudo, input, capture) = (sudo(), input_option(path), &options.capture);
+    let cache = cache_option(options.build_id_cache.as_deref());
+    let list = |ids: &[u32]| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
+    let target = match &capture.target {
+        // A report's -p would leave the children out.
+        Target::Processes(pids) if !Proc::mounted().has_children(pids) => {
+            format!(" -p {}", list(pids))
+        }
+        Target::Threads(tids) => format!(" -t {}", list(tids)),
+        Target::Cgroup(cgroup) => option("-G", cgroup.name.as_os_str().as_encoded_bytes()),
+        _ => String::new(),
+    };
+    let report = format!("{sudo}perf{cache} report{input}");
+    if capture.uprobes.is_some() {
+        format!("{sudo}perfweave requests{input}{cache}")
+    } else if capture.is_full || capture.off_cpu_min.is_some() {
+        format!("{sudo}perfweave explain{input}{cache} --blocked{target}")
+    } else if capture.wants_scheduler {
+        format!("{sudo}perfweave latency{input}{target}\n  Or: {report}")
+    } else {
+        report
+    }
+}

@@ -1,0 +1,152 @@
+//! Runs capture and the pipeline, for `record` and for `watch`.
+//!
+//! ```text
+//! main thread    rings -> merge -> batches        never waits for a disk or for /proc
+//! event thread   decode -> sort -> pipeline -> sink
+//! write thread   compress -> file
+//! scan thread    /proc, once
+//! copy thread    binaries -> build-id cache
+//! ```
+
+pub mod family;
+mod pipeline_thread;
+pub mod plan;
+pub mod running;
+pub mod signals;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use perfweave_abi::settings::avoid;
+
+use super::capture::kernel_features;
+use super::capture::sampling::{CallGraph, Rate, Scope};
+use super::capture::target::Target;
+use crate::code::uprobes::{Handler, Uprobes};
+use crate::events::cpus::CpuSet;
+use crate::events::perf_data::attr::flag;
+use crate::host::kernel_bugs::{STACK_COPY_AT_EXIT, STACK_WALK_RACE};
+use crate::recording::pipeline::Sink;
+use crate::recording::pipeline::task_table::TaskTable;
+use crate::text::say;
+
+/// The shortest block that `--request` and `--full` name.
+pub const NAMING_MIN: Duration = Duration::from_millis(1);
+
+/// What to capture.
+pub struct Capture {
+    pub target: Target,
+    pub only_target: bool,
+    /// `None` for all.
+    pub cpus: Option<CpuSet>,
+    pub event_names: Vec<String>,
+    /// Events that are not recorded, and each make a trigger.
+    pub trigger_names: Vec<String>,
+    pub rate: Rate,
+    pub call_graph: Option<CallGraph>,
+    pub scope: Scope,
+    pub wants_samples: bool,
+    pub wants_scheduler: bool,
+    pub times_interrupts: bool,
+    /// The shortest block whose stacks are wanted.
+    pub off_cpu_min: Option<Duration>,
+    /// Blocks this long are named, and those that go on are looked for at each tick.
+    pub watched_block_min: Option<Duration>,
+    /// Throttled tasks are looked for just before the end of each period of this length.
+    pub throttle_check_gap: Option<Duration>,
+    /// Set by [`Self::make_full`].
+    pub is_full: bool,
+    /// Those of `--request`.
+    pub uprobes: Option<Uprobes>,
+    /// The size of each data ring; a power of two.
+    pub ring_bytes: Option<usize>,
+    pub budget: Budget,
+    /// Bits of [`avoid`], set by [`Self::avoid_kernel_bugs`].
+    pub avoided: u32,
+}
+
+impl Capture {
+    fn handlers(&self) -> &[Handler] {
+        self.uprobes.as_ref().map_or(&[], |uprobes| &uprobes.handlers)
+    }
+
+    /// The shortest block whose resource is named.
+    fn naming_min(&self) -> Option<Duration> {
+        let asked = self.off_cpu_min.into_iter().chain(self.watched_block_min).min();
+        asked.or((self.is_full || self.uprobes.is_some()).then_some(NAMING_MIN))
+    }
+
+    /// Adds what `--full` stands for: unwound stacks, also of blocks of `block_min` or more, the names of
+    /// those blocks, and interrupts. What has been chosen already stays.
+    pub fn make_full(&mut self, block_min: Duration) -> Result<()> {
+        (self.is_full, self.times_interrupts) = (true, true);
+        let is_unwound =
+            matches!(self.call_graph.get_or_insert(CallGraph::UNWIND), CallGraph::Unwind { .. });
+        match if is_unwound { kernel_features::warning_of_unwound_blocks()? } else { None } {
+            Some(warning) => say!("perfweave: {warning}"),
+            None => self.off_cpu_min = self.off_cpu_min.or(Some(block_min)),
+        }
+        Ok(())
+    }
+
+    /// Changes how stacks are taken, where the way that was asked for could crash this kernel. Call it last.
+    pub fn avoid_kernel_bugs(&mut self) {
+        let has_user_frames = self.scope.excluded & flag::EXCLUDE_CALLCHAIN_USER == 0;
+        let has_stacks = self.call_graph.is_some() || self.off_cpu_min.is_some();
+        if (has_stacks || self.uprobes.is_some()) && STACK_WALK_RACE.may_be_in_running_kernel() {
+            self.avoided |= avoid::USER_STACK_WALK;
+            let walks = matches!(
+                self.call_graph,
+                None | Some(CallGraph::FramePointers | CallGraph::Deferred)
+            );
+            if has_stacks && has_user_frames && walks {
+                self.call_graph = Some(CallGraph::UNWIND);
+                say!(
+                    "perfweave: this kernel may crash as it follows frame pointers, so copies of stacks are unwound instead; `perfweave doctor` has the bug"
+                );
+            }
+            if self.uprobes.is_some() {
+                say!(
+                    "perfweave: warning: another profiler that takes call chains could crash this kernel when a thread that --request has probed exits"
+                );
+            }
+        }
+        let copies =
+            matches!(self.call_graph, Some(CallGraph::Unwind { .. } | CallGraph::Dwarf { .. }));
+        if copies && STACK_COPY_AT_EXIT.may_be_in_running_kernel() {
+            self.avoided |= avoid::STACK_COPY_AT_EXIT;
+        }
+    }
+
+    /// Whether the kernel may follow the frame pointers of user code.
+    fn walks_user_stacks(&self) -> bool {
+        self.avoided & avoid::USER_STACK_WALK == 0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// For the rings of one kind, on all CPUs together.
+    pub rings_bytes: usize,
+    /// Past a backlog of this size, the data rings are left to overflow, and after as much again all are.
+    /// Past half of it, stacks are no longer unwound.
+    pub backlog_bytes: usize,
+    /// How many mappings the processes that announce very many may have in all.
+    pub mappings: usize,
+    /// For the tables of `--call-graph unwind`.
+    pub unwind_tables_bytes: u64,
+    /// The longest between two passes over the rings.
+    pub tick: Duration,
+    /// Whether memory matters more than speed. Start-up then runs its steps one at a time, and spare memory is given back.
+    pub runs_long: bool,
+}
+
+/// The sink of a live session.
+pub trait LiveSink: Sink + Send + 'static {
+    /// Called after each batch. Nothing older than `time_ns` is still to come, apart from samples
+    /// that wait for a call chain.
+    fn catch_up(&mut self, time_ns: u64, tasks: &TaskTable);
+
+    /// Gives back the memory that a burst has left. It is called only under [`Budget::runs_long`].
+    fn shrink(&mut self) {}
+}

@@ -1,0 +1,309 @@
+//! One session: the checks before it, its start, the loop that drains the rings, and its end.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use rustix::process::{Resource, getrlimit};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use super::pipeline_thread::{BatchProcessor, PipelineThread};
+use super::plan::Plan;
+use super::signals::{Arrival, Signals};
+use super::{Budget, Capture, LiveSink};
+use crate::code::binaries::Binaries;
+use crate::events::catalog::own_tracepoints;
+use crate::events::perf_data::writer::Style;
+use crate::events::{Body, Event, Trigger};
+use crate::host::checks::Status;
+use crate::host::kernel::Kallsyms;
+use crate::host::process::WantedMaps;
+use crate::host::{checks, description, kernel, limits, sys};
+use crate::live::capture::decode::{Decoder, Interest};
+use crate::live::capture::fact_lookup::FactLookup;
+use crate::live::capture::merge_slots::SlotMerger;
+use crate::live::capture::off_cpu::OffCpuEvents;
+use crate::live::capture::proc_task_info::ProcTaskInfo;
+use crate::live::capture::request_hits::HitDecoder;
+use crate::live::capture::rings::Rings;
+use crate::live::capture::target::Target;
+use crate::recording::pipeline::{Finished, LivePipeline};
+use crate::recording::write::recording::{FileTemplate, KernelLayout};
+use crate::text::say;
+
+/// The least between two passes over the rings, or a burst of forks would wake us for every record.
+const PASS_GAP: Duration = Duration::from_millis(2);
+/// Between two passes while processes keep starting, and none has mapped a new binary for
+/// [`SLOW_AFTER_NS`].
+const SLOW_PASS_GAP: Duration = Duration::from_millis(20);
+const SLOW_AFTER_NS: u64 = 100_000_000;
+/// How long before the end of a period its throttled tasks are looked for. The runtime's timers may be a little late.
+const THROTTLE_CHECK_LEAD: Duration = Duration::from_millis(4);
+/// How often a session that runs for long gives back its spare memory. Each buffer would otherwise keep the size of the
+/// largest burst, and glibc all that has been freed.
+const SHRINK_GAP: Duration = Duration::from_secs(2);
+const HELD_BINARIES_LIMIT: u64 = 4096;
+
+/// Fails if nothing can be recorded, and otherwise says what cannot be seen.
+pub fn preflight(is_quiet: bool) -> Result<()> {
+    let checks = checks::all();
+    let line = |check: &checks::Check| {
+        format!("{}; {}", check.message, check.fix.as_deref().unwrap_or_default())
+    };
+    if let Some(failed) = checks.iter().find(|check| check.status == Status::Failed) {
+        bail!(line(failed));
+    }
+    for limited in checks.iter().filter(|check| check.status == Status::Limited && !is_quiet) {
+        say!("perfweave: {}", line(limited));
+    }
+    Ok(())
+}
+
+/// The start of a command that runs until it is stopped, in little memory.
+pub fn prepare_long_run(takes_triggers: bool, is_quiet: bool) -> Result<Signals> {
+    sys::share_heap();
+    Signals::catch_unused()?;
+    let signals = Signals::catch(takes_triggers)?;
+    preflight(is_quiet)?;
+    limits::raise();
+    Ok(signals)
+}
+
+/// What a sink is made from.
+pub struct Start {
+    pub template: FileTemplate,
+    pub kallsyms: Kallsyms,
+    pub time_ns: u64,
+    /// `None` where nothing is sampled.
+    pub binaries: Option<Arc<Binaries>>,
+}
+
+pub struct Session<O> {
+    rings: Rings,
+    pipeline_thread: PipelineThread<O>,
+    binaries: Option<Arc<Binaries>>,
+    budget: Budget,
+    watches_blocks: bool,
+    throttle_check_gap: Option<Duration>,
+    last_pass: Instant,
+    last_shrink: Instant,
+    /// What has been taken since the last pass over all the rings. None of it is released before the next.
+    unreleased_bytes: usize,
+    /// Triggers that no batch has taken yet.
+    triggers: Vec<Event>,
+    pub start_ns: u64,
+}
+
+impl<O: LiveSink> Session<O> {
+    pub fn start(
+        capture: &Capture,
+        plan: &Plan,
+        open: impl FnOnce(Start) -> Result<O>,
+    ) -> Result<Self> {
+        let mut perf_rings = plan.open_side_band(capture)?;
+        let kernel_reader = (!capture.budget.runs_long).then(|| std::thread::spawn(read_kernel));
+        let probes = plan.load_probes(capture)?;
+        let mut catalog = plan.open_events(capture, &probes, &mut perf_rings)?;
+        let off_cpu_events = capture.off_cpu_min.map(|_| OffCpuEvents::add_to(&mut catalog));
+        let needs_mappings = plan.needs_mappings(capture);
+        let (kallsyms, kernel) = match kernel_reader {
+            Some(reader) => {
+                reader.join().map_err(|_| anyhow!("cannot read the kernel's symbols"))?
+            }
+            None => {
+                sys::trim_heap();
+                read_kernel()
+            }
+        };
+
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let held_limit = (descriptors / 4).min(HELD_BINARIES_LIMIT) as usize;
+        let binaries = needs_mappings.then(|| Arc::new(Binaries::new(held_limit)));
+        let tables = probes.tables.clone();
+        let wanted = WantedMaps {
+            with_data: plan.sampling.is_unwound_later(),
+            count_limit: capture.budget.mappings / 2,
+        };
+        let task_info = ProcTaskInfo::new(tables.clone(), binaries.clone(), wanted);
+        let interest = match capture.target {
+            Target::Everything => Interest::Everyone,
+            Target::Cgroup(_) => Interest::Sampled,
+            _ => Interest::Marked,
+        };
+        let attrs = catalog.attrs();
+        let features = description::features(&plan.possible, &plan.online);
+
+        let rings = Rings::start(probes, perf_rings, capture.uprobes.as_ref())?;
+        let start_ns = rings.start_ns;
+        let decoder = Decoder {
+            attrs: attrs.clone(),
+            own_pid: std::process::id(),
+            interest,
+            off_cpu_events,
+            facts: FactLookup::new(plan.possible.clone(), capture.times_interrupts),
+            hits: capture.uprobes.as_ref().map(HitDecoder::new).unwrap_or_default(),
+            probed_files: rings.probes.mapping_listener(),
+            tables,
+            binaries: binaries.clone(),
+            follows_mappings: needs_mappings || capture.naming_min().is_some(),
+            recent_binaries: Default::default(),
+            modules: kernel.images[1..].to_vec(),
+        };
+        let snapshots = task_info.scan(if needs_mappings {
+            capture.target.running_pids()
+        } else {
+            Vec::new()
+        })?;
+
+        let template = FileTemplate { style: Style::default(), catalog, features, kernel };
+        let sink =
+            open(Start { template, kallsyms, time_ns: start_ns, binaries: binaries.clone() })?;
+        let unwinder = plan.unwinder(capture, &attrs);
+        let mut pipeline = LivePipeline::new(attrs, task_info, sink).unwinding(unwinder);
+        let slot_merger = SlotMerger::new(start_ns);
+        pipeline.mappings_limit = capture.budget.mappings;
+        let pipeline_thread =
+            PipelineThread::start(BatchProcessor { decoder, slot_merger, pipeline, snapshots })?;
+        Ok(Self {
+            rings,
+            pipeline_thread,
+            binaries,
+            budget: capture.budget,
+            watches_blocks: capture.watched_block_min.is_some(),
+            throttle_check_gap: capture.throttle_check_gap,
+            last_pass: Instant::now(),
+            last_shrink: Instant::now(),
+            unreleased_bytes: 0,
+            triggers: Vec::new(),
+            start_ns,
+        })
+    }
+
+    /// Drains until a signal, the end of `duration`, a failure, or `ending`, whose value it returns.
+    /// `goes_on` is asked at each tick.
+    pub async fn run<T>(
+        &mut self,
+        signals: &mut Signals,
+        duration: Option<Duration>,
+        ending: impl Future<Output = T>,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> Result<Option<T>> {
+        let wakeups = sys::watch_readable(self.rings.wakeups().try_clone_to_owned()?)?;
+        let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
+        let time_up = async {
+            tokio::time::sleep_until(deadline?).await;
+            Some(())
+        };
+        let (mut time_up, mut ending) = (pin!(time_up), pin!(ending));
+        let mut tick = tokio::time::interval(self.budget.tick);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut throttle_check = self.throttle_checks();
+        loop {
+            let poll_gap = self.poll_gap();
+            let woken = async {
+                let readable =
+                    async { wakeups.readable().await.map(|mut guard| guard.clear_ready()) };
+                match poll_gap {
+                    Some(gap) => tokio::time::timeout(gap, readable).await.unwrap_or(Ok(())),
+                    None => readable.await,
+                }
+            };
+            tokio::select! {
+                biased;
+                value = &mut ending => return Ok(Some(value)),
+                arrival = signals.arrival() => match arrival {
+                    Arrival::Stop => return Ok(None),
+                    Arrival::Trigger => {
+                        let time_ns = sys::monotonic_ns();
+                        self.triggers.push(Event { time_ns, cpu: 0, body: Body::Trigger(Trigger::Signal) });
+                    }
+                },
+                _ = &mut time_up, if deadline.is_some() => return Ok(None),
+                Some(_) = async { Some(throttle_check.as_mut()?.tick().await) } => self.rings.probes.report_throttled_tasks(),
+                _ = tick.tick() => {
+                    if self.pipeline_thread.has_failed() || !goes_on() {
+                        return Ok(None);
+                    }
+                    if self.watches_blocks {
+                        self.rings.probes.report_blocked_tasks();
+                    }
+                    self.drain();
+                }
+                woken = woken => {
+                    woken?;
+                    // Not the runtime's sleep, which each further wake-up would interrupt.
+                    std::thread::sleep(PASS_GAP.saturating_sub(self.last_pass.elapsed()));
+                    self.drain();
+                }
+            }
+        }
+    }
+
+    /// The periods are counted from the session's start.
+    fn throttle_checks(&self) -> Option<Interval> {
+        let (gap, age) =
+            (self.throttle_check_gap?, Duration::from_nanos(sys::monotonic_ns() - self.start_ns));
+        let mut checks = tokio::time::interval_at(
+            (Instant::now() + gap).checked_sub(age + THROTTLE_CHECK_LEAD)?,
+            gap,
+        );
+        checks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        Some(checks)
+    }
+
+    /// The longest to wait for a wake-up, if a new mapping could fail to cause one.
+    fn poll_gap(&self) -> Option<Duration> {
+        let last_new_ns = self.binaries.as_ref()?.last_new_ns();
+        let is_slow = sys::monotonic_ns() > last_new_ns + SLOW_AFTER_NS;
+        self.rings.has_silent_doorbell().then_some(if is_slow { SLOW_PASS_GAP } else { PASS_GAP })
+    }
+
+    fn drain(&mut self) {
+        self.last_pass = Instant::now();
+        let backlog_bytes = self.pipeline_thread.backlog_bytes();
+        let takes_data = backlog_bytes < self.budget.backlog_bytes;
+        if takes_data || self.unreleased_bytes < self.budget.backlog_bytes {
+            let mut batch = self.pipeline_thread.empty_batch();
+            let stacks_bytes = (self.budget.backlog_bytes / 2).saturating_sub(backlog_bytes);
+            self.rings.drain(&mut batch, takes_data, stacks_bytes);
+            self.unreleased_bytes =
+                if takes_data { 0 } else { self.unreleased_bytes + batch.bytes() };
+            batch.notes.append(&mut self.triggers);
+            if self.budget.runs_long && self.last_shrink.elapsed() >= SHRINK_GAP {
+                (self.last_shrink, batch.asks_to_shrink) = (self.last_pass, true);
+                self.rings.shrink();
+            }
+            self.pipeline_thread.send(batch);
+        }
+    }
+
+    /// Ends capture, and returns when it ended.
+    pub fn stop(&mut self) -> u64 {
+        let mut batch = self.pipeline_thread.empty_batch();
+        let end_ns = self.rings.stop(&mut batch);
+        batch.notes.append(&mut self.triggers);
+        self.pipeline_thread.send(batch);
+        Signals::release_soon();
+        end_ns
+    }
+
+    /// How often tasks outside the target have hit the request probes.
+    pub fn bystander_hits(&self) -> u64 {
+        self.rings.probes.bystander_hits()
+    }
+
+    /// Also returns how many events came too late to keep their time.
+    pub fn finish(self) -> (Finished<O>, u64) {
+        self.pipeline_thread.finish()
+    }
+}
+
+fn read_kernel() -> (Kallsyms, KernelLayout) {
+    let kallsyms = Kallsyms::read();
+    let functions: Vec<_> = own_tracepoints().map(|tracepoint| tracepoint.function).collect();
+    let (proper, mut bpf_programs, tracepoint_ips) = kallsyms.layout(&functions);
+    kernel::trim_bpf_programs(&mut bpf_programs);
+    let images = [proper].into_iter().chain(kernel::modules()).collect();
+    (kallsyms, KernelLayout { images, bpf_programs, tracepoint_ips })
+}

@@ -1,0 +1,150 @@
+//! What is summed in one period.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::process_names::ProcessNames;
+use super::row_sums::RowSums;
+use crate::analysis::Filter;
+use crate::analysis::blame::{Blame, Counted, Victim};
+use crate::analysis::groups::Grouping;
+use crate::analysis::latency::{Latencies, LatencyReport};
+use crate::recording::read::{Coverage, Omissions};
+use crate::timeline::{Interval, Observer, SwitchIn, Thread};
+
+#[derive(Clone)]
+pub struct Options {
+    pub grouping: Grouping,
+    pub filter: Filter,
+    pub interval: Duration,
+    /// How many periods to show.
+    pub count: Option<u64>,
+    /// For plain text. Zero for all.
+    pub rows: usize,
+    pub counts_stalls: bool,
+    pub times_interrupts: bool,
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Screen,
+    Text,
+    Json,
+}
+
+impl Options {
+    pub fn coverage(&self) -> Coverage {
+        Coverage {
+            has_interrupts: self.times_interrupts,
+            has_block_names: self.counts_stalls,
+            ..Coverage::OF_PROBES
+        }
+    }
+}
+
+pub struct Period {
+    pub span: Range<u64>,
+    /// When it ended.
+    pub unix_ns: u64,
+    pub lost: u64,
+    /// How many periods before it were dropped, because the output was behind.
+    pub skipped: u64,
+    pub sums: Sums,
+    pub process_names: ProcessNames,
+}
+
+/// JSON has only the first, and a table only the others.
+pub struct Sums {
+    pub latency: Option<LatencyReport>,
+    /// The screen can regroup its rows, and so has them by thread and by CPU.
+    pub rows: Vec<RowSums>,
+    /// In the groups of the first of those, unless that is by CPU.
+    pub victims: Vec<Victim>,
+}
+
+/// Sums what lies in its filter's window. An interval that reaches over several periods comes to each.
+pub struct PeriodSummer {
+    pub filter: Filter,
+    latencies: Option<Latencies>,
+    rows: Vec<RowSums>,
+    blame: Option<Blame>,
+}
+
+impl PeriodSummer {
+    pub fn new(options: &Options, window: Range<u64>) -> Self {
+        let &Options { grouping, counts_stalls, output, .. } = options;
+        let filter = Filter { window, ..options.filter.clone() };
+        let counted = if counts_stalls { Counted::WaitsAndStalls } else { Counted::Waits };
+        let groupings: &[_] = match output {
+            Output::Screen => &[Grouping::Thread, Grouping::Cpu],
+            Output::Text => &[grouping],
+            Output::Json => &[],
+        };
+        let of_victims = groupings.first().filter(|&&grouping| grouping != Grouping::Cpu);
+        Self {
+            latencies: (output == Output::Json)
+                .then(|| Latencies::new(grouping, filter.clone(), counts_stalls)),
+            rows: groupings.iter().map(|&grouping| RowSums::new(grouping, counts_stalls)).collect(),
+            blame: of_victims.map(|&grouping| Blame::new(grouping, filter.clone(), counted)),
+            filter,
+        }
+    }
+
+    /// Adds a process to a filter that names processes.
+    pub fn admit_process(&mut self, pid: u32) {
+        let others = [
+            self.latencies.as_mut().map(|of| &mut of.filter),
+            self.blame.as_mut().map(|of| &mut of.filter),
+        ];
+        others
+            .into_iter()
+            .flatten()
+            .chain([&mut self.filter])
+            .for_each(|filter| _ = filter.pids.insert(pid));
+    }
+
+    pub fn finish(self, coverage: Coverage, lost: u64) -> Sums {
+        let mut latency = self
+            .latencies
+            .map(|latencies| latencies.into_report(coverage, Omissions::of_loss(lost)));
+        latency.iter_mut().for_each(|report| report.extent.span = Some(self.filter.window.clone()));
+        Sums {
+            latency,
+            rows: self.rows,
+            victims: self.blame.map_or(Vec::new(), Blame::into_victims),
+        }
+    }
+}
+
+impl Sums {
+    /// One for each row.
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        let of_json = self.latency.iter().flat_map(|report| &report.rows).map(|row| &*row.thread);
+        of_json.chain(
+            self.rows.iter().take(1).flat_map(|sums| &sums.groups.all).map(|group| &*group.thread),
+        )
+    }
+}
+
+impl Observer for PeriodSummer {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        if let Some(latencies) = &mut self.latencies {
+            latencies.interval(interval);
+        }
+        for rows in &mut self.rows {
+            rows.add(interval, &self.filter);
+        }
+        if let Some(blame) = &mut self.blame {
+            blame.interval(interval);
+        }
+    }
+
+    #[inline(always)]
+    fn switch_in(&mut self, switch_in: &SwitchIn) {
+        if let Some(latencies) = &mut self.latencies {
+            latencies.switch_in(switch_in);
+        }
+    }
+}

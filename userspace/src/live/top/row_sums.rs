@@ -1,0 +1,79 @@
+//! The few figures that a table shows of each group. The rows of `latency` would cost a fifth more CPU.
+
+use std::sync::Arc;
+
+use crate::analysis::Filter;
+use crate::analysis::cause_totals::CauseTotals;
+use crate::analysis::explain::ExplainedDelay;
+use crate::analysis::groups::{Grouping, Groups};
+use crate::timeline::{Interval, Kind, Verdict};
+
+/// For each CPU.
+const CULPRITS_KEPT: usize = 16;
+
+#[derive(Default)]
+pub struct RowSum {
+    pub run_ns: u64,
+    pub wait_ns: u64,
+    pub stalled_ns: u64,
+    /// The longest wait or stall, with its part before the period.
+    pub max_ns: u64,
+    pub worst: Option<Arc<ExplainedDelay>>,
+    /// Only of a CPU. Those of threads come from `blame`.
+    pub culprits: CauseTotals,
+}
+
+pub struct RowSums {
+    pub groups: Groups,
+    /// By the index of their groups.
+    pub rows: Vec<RowSum>,
+    counts_stalls: bool,
+}
+
+impl RowSums {
+    pub fn new(grouping: Grouping, counts_stalls: bool) -> Self {
+        Self { groups: Groups::new(grouping), rows: Vec::new(), counts_stalls }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, interval: &Interval, filter: &Filter) -> Option<()> {
+        let stall = match &interval.kind {
+            Kind::Block(block) if self.counts_stalls && block.verdict == Verdict::Stall => {
+                Some(block)
+            }
+            Kind::Run { .. } | Kind::Delay(_) => None,
+            _ => return None,
+        };
+        let selection = filter.select(interval)?;
+        let index = self.groups.note(interval.thread, interval.cpu())?;
+        if index == self.rows.len() {
+            self.rows.push(RowSum::default());
+        }
+        let row = &mut self.rows[index];
+        let length_ns = match (stall, interval.wait()) {
+            (Some(block), _) => {
+                row.stalled_ns += filter.judged_ns(block);
+                interval.span.end - block.first_try_ns
+            }
+            (_, Some(wait)) => {
+                for (segment, ns) in selection.waiting() {
+                    row.wait_ns += ns;
+                    if self.groups.grouping == Grouping::Cpu {
+                        row.culprits.add(segment, ns);
+                        row.culprits.trim(CULPRITS_KEPT);
+                    }
+                }
+                wait.end - wait.start
+            }
+            _ => {
+                row.run_ns += selection.segments().map(|(_, ns)| ns).sum::<u64>();
+                0
+            }
+        };
+        if length_ns > row.max_ns {
+            (row.max_ns, row.worst) =
+                (length_ns, Some(ExplainedDelay::of_interval(interval).into()));
+        }
+        Some(())
+    }
+}

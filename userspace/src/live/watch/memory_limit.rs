@@ -1,0 +1,111 @@
+//! How `--max-memory` is divided.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
+
+use crate::events::cpus::CpuSet;
+use crate::live::capture::ring_sizes::{LEAST_RING_BYTES, least_stacks_ring_bytes};
+use crate::live::capture::sampling::CallGraph;
+use crate::live::session::Budget;
+
+/// The program, the probes' tables, the task tables, and the symbols of an incident.
+const FIXED_BYTES: u64 = 24 << 20;
+/// The probes' further tables under `--blocked`.
+const NAMING_BYTES: u64 = 3 << 20;
+/// Their table of blocked threads under `--full`.
+const BLOCKS_BYTES: u64 = 13 << 20;
+/// The least to divide among the rest. Start-up needs it for the kernel's BTF.
+const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
+/// Scheduler events, samples and the side-band each have a ring on every CPU.
+const RINGS_PER_CPU: usize = 3;
+/// In the task tables of the pipeline and of the history together.
+const MAPPING_BYTES: usize = 400;
+/// Enough for a large application's libraries and generated code.
+const LEAST_MAPPINGS: usize = 2048;
+
+/// The options that take memory of their own.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    pub names_blocks: bool,
+    pub takes_block_stacks: bool,
+    pub marks_requests: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct MemoryShares {
+    pub capture: Budget,
+    pub history_bytes: usize,
+    /// What the process may take when it is measured, leaving room to grow until the next time.
+    steady_bytes: usize,
+    /// For the scheduler model's history of each CPU.
+    pub cpu_history_bytes: usize,
+}
+
+impl MemoryShares {
+    pub fn of(max_bytes: u64, call_graph: CallGraph, extras: Extras) -> Result<Self> {
+        let Extras { names_blocks, takes_block_stacks, marks_requests } = extras;
+        let cpus = CpuSet::online()?.0.len() as u64;
+        let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
+        // A ring takes at least a page, and each of perf_event's another for its control. The
+        // doorbell takes two. A CPU that is offline has only the scheduler's ring.
+        let page_bytes = rustix::param::page_size();
+        let (stacks_ring_bytes, table_parts) = match call_graph {
+            CallGraph::Unwind { stack_bytes } => (least_stacks_ring_bytes(stack_bytes), 4),
+            _ => (0, 0),
+        };
+        let fixed_bytes = FIXED_BYTES
+            + u64::from(names_blocks) * NAMING_BYTES
+            + u64::from(takes_block_stacks) * BLOCKS_BYTES
+            + cpus * (1 + u64::from(takes_block_stacks)) * stacks_ring_bytes as u64
+            + offline_cpus * LEAST_RING_BYTES.max(page_bytes) as u64
+            + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 4 * page_bytes) as u64;
+        let least_bytes = (fixed_bytes + LEAST_DIVIDED_BYTES).next_multiple_of(1 << 20);
+        ensure!(
+            max_bytes >= least_bytes,
+            "{} is too little to watch this machine; give --max-memory {}M or more",
+            HumanBytes(max_bytes),
+            least_bytes >> 20
+        );
+        // Of 24 parts, four are rings, two the backlog, four the events being put in order, and two
+        // the model's. The history has the rest, less four for unwind tables and one each for the rings of
+        // requests and of blocks' stacks.
+        let further_rings = usize::from(marks_requests) + usize::from(takes_block_stacks);
+        let part = ((max_bytes - fixed_bytes) / 24) as usize;
+        Ok(Self {
+            capture: Budget {
+                rings_bytes: part,
+                backlog_bytes: part,
+                mappings: (part / MAPPING_BYTES).max(LEAST_MAPPINGS),
+                unwind_tables_bytes: (table_parts * part) as u64,
+                tick: Duration::from_millis(250),
+                runs_long: true,
+            },
+            history_bytes: (12 - table_parts - further_rings) * part,
+            steady_bytes: max_bytes as usize - (7 + further_rings) * part,
+            cpu_history_bytes: 2 * part / cpus as usize,
+        })
+    }
+
+    /// How much of its share the history buffer may use while the rest takes `other_bytes`.
+    pub fn history_bytes_beside(&self, other_bytes: usize) -> usize {
+        self.steady_bytes
+            .saturating_sub(other_bytes)
+            .clamp(self.history_bytes / 4, self.history_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_history_shrinks_as_the_rest_grows_but_keeps_a_quarter() {
+        let shares =
+            MemoryShares::of(1 << 30, CallGraph::FramePointers, Extras::default()).unwrap();
+        let beside = |mebibytes: usize| shares.history_bytes_beside(mebibytes << 20);
+        assert_eq!((beside(50), beside(2000)), (shares.history_bytes, shares.history_bytes / 4));
+        assert_eq!(beside(400) - beside(500), 100 << 20);
+    }
+}

@@ -1,0 +1,386 @@
+//! Decides which waits, stalls, requests and signals become incidents.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::blame_metrics::BlameMetrics;
+use super::options::Rules;
+use super::slow_requests::SlowRequests;
+use super::wait_metrics::WaitMetrics;
+use crate::events::Ending;
+use crate::events::perfweave_events::SCHED_IDLE;
+use crate::timeline::{Interval, Kind, LongWait, Observer, Request, Segment, Thread, Verdict};
+
+/// A window begins this long before the wait at the latest, so that it shows who had the CPU.
+const LEAD_NS: u64 = 5_000_000;
+
+/// A wait is noticed this soon after it passes the threshold: two ticks, and some to spare.
+pub const NOTICE_NS: u64 = 600_000_000;
+
+/// A stall is forgotten when nothing has shown it for this long.
+const STALL_MEMORY_NS: u64 = 60_000_000_000;
+
+pub const TRIGGERS: [&str; 4] = ["wait", "signal", "blocked", "request"];
+
+/// What an incident is about.
+#[derive(Clone)]
+pub enum Subject {
+    Wait(LongWait),
+    Signal,
+    /// The segment spans all of the stall so far.
+    Stall(Arc<Thread>, Segment),
+    Request(Request),
+}
+
+impl Subject {
+    pub fn thread(&self) -> Option<&Arc<Thread>> {
+        match self {
+            Self::Wait(LongWait { thread, .. })
+            | Self::Stall(thread, _)
+            | Self::Request(Request { thread, .. }) => Some(thread),
+            Self::Signal => None,
+        }
+    }
+}
+
+/// An incident that is to be saved when its window has passed.
+#[derive(Clone)]
+pub struct Alarm {
+    pub subject: Subject,
+    /// When the wait or the stall passed its threshold, or if that is too long ago, a later moment of it.
+    pub time_ns: u64,
+    /// What is asked for.
+    pub window: Range<u64>,
+    /// The events from here until that moment are the last to be dropped for lack of memory or disk.
+    pub needed_ns: u64,
+}
+
+impl Alarm {
+    /// An index into [`TRIGGERS`].
+    pub fn trigger(&self) -> usize {
+        match self.subject {
+            Subject::Wait(_) => 0,
+            Subject::Signal => 1,
+            Subject::Stall(..) => 2,
+            Subject::Request(_) => 3,
+        }
+    }
+}
+
+/// An alarm's `time_ns` and `needed_ns`, for something that has lasted `span` and passed its threshold at `passed_ns`.
+fn moment_and_start_ns(span: Range<u64>, passed_ns: u64) -> (u64, u64) {
+    let time_ns = passed_ns.max(span.end.saturating_sub(NOTICE_NS));
+    (time_ns, (span.start + (time_ns - passed_ns)).saturating_sub(LEAD_NS))
+}
+
+struct KnownStall {
+    /// As far as it has been seen.
+    span: Range<u64>,
+    is_saved: bool,
+}
+
+#[derive(Default)]
+pub struct TriggerDetector {
+    pub rules: Rules,
+    pub waits: WaitMetrics,
+    /// Only where metrics are served.
+    pub blame: Option<BlameMetrics>,
+    pub requests: SlowRequests,
+    /// In order of their ends.
+    pub alarms: VecDeque<Alarm>,
+    /// The waits and the stalls that passed their thresholds, and those of both that no incident has.
+    pub long_waits: u64,
+    pub long_stalls: u64,
+    pub cooled: u64,
+    /// The long waits that were going on at the last check, by the thread's serial: when that was,
+    /// and whether an incident has the wait.
+    ongoing: FxHashMap<u64, (u64, bool)>,
+    /// The long stalls that may go on, by the thread's serial.
+    stalls: FxHashMap<u64, KnownStall>,
+    last_window_end_ns: Option<u64>,
+    own_pid: u32,
+}
+
+impl TriggerDetector {
+    pub fn new(rules: Rules) -> Self {
+        Self { rules, own_pid: std::process::id(), ..Self::default() }
+    }
+
+    /// How far back an alarm that is raised now could need events.
+    pub fn lookback_ns(&self) -> u64 {
+        let threshold_ns = self
+            .rules
+            .threshold_ns
+            .max(self.rules.blocked_ns.max(self.rules.slow_request_ns).unwrap_or(0));
+        self.rules.before_ns.max(threshold_ns.saturating_add(LEAD_NS))
+    }
+
+    /// Unless they are named, SCHED_IDLE threads do not count. Nor do ours, or
+    /// saving one incident could cause the next.
+    pub fn watches(&self, thread: &Thread) -> bool {
+        let filter = &self.rules.filter;
+        let is_idle_policy = thread.facts.as_ref().is_some_and(|facts| facts.policy == SCHED_IDLE);
+        filter.admits(thread)
+            && thread.pid != Some(self.own_pid)
+            && (filter.has_thread_filter() || !is_idle_policy)
+    }
+
+    /// Takes all the long waits that go on. One that outlasts a cooldown is raised when that ends.
+    pub fn note_ongoing(&mut self, mut waits: Vec<LongWait>) {
+        waits.sort_by_key(|wait| wait.since_ns);
+        let note = |wait: LongWait| {
+            let (serial, now_ns) = (wait.thread.serial, wait.wait.end);
+            let is_saved = match self.is_saved(&wait) {
+                Some(is_saved) => is_saved || self.try_to_raise_wait(wait),
+                None => self.note_new(wait),
+            };
+            (serial, (now_ns, is_saved))
+        };
+        self.ongoing = waits.into_iter().map(note).collect();
+    }
+
+    /// `None` unless the wait was going on at the last check.
+    pub fn is_saved(&self, wait: &LongWait) -> Option<bool> {
+        let &(seen_ns, is_saved) = self.ongoing.get(&wait.thread.serial)?;
+        (wait.since_ns < seen_ns).then_some(is_saved)
+    }
+
+    /// Returns whether an incident has the wait.
+    fn note_new(&mut self, wait: LongWait) -> bool {
+        let is_saved = self.try_to_raise_wait(wait);
+        self.long_waits += 1;
+        self.cooled += u64::from(!is_saved);
+        is_saved
+    }
+
+    fn try_to_raise_wait(&mut self, wait: LongWait) -> bool {
+        let passed_ns = wait.wait.start.saturating_add(self.rules.threshold_ns);
+        let (time_ns, needed_ns) = moment_and_start_ns(wait.since_ns..wait.wait.end, passed_ns);
+        self.try_to_raise(Subject::Wait(wait), time_ns, needed_ns..time_ns)
+    }
+
+    /// Takes a stall of any length. `may_go_on` is false once it is known to be over.
+    pub fn note_stall(&mut self, thread: &Arc<Thread>, stall: Segment, may_go_on: bool) {
+        let (Some(least_ns), span) = (self.rules.blocked_ns, stall.span.clone()) else { return };
+        if span.end - span.start < least_ns || !self.watches(thread) {
+            return;
+        }
+        let known =
+            self.stalls.remove(&thread.serial).filter(|known| known.span.start == span.start);
+        let is_saved = match known {
+            Some(KnownStall { is_saved: true, .. }) => {
+                self.update_alarm(thread, stall);
+                true
+            }
+            _ => {
+                let (time_ns, needed_ns) = moment_and_start_ns(span.clone(), span.start + least_ns);
+                // It may have ended since the probes found it, and then its waker is in the next events.
+                let awaits_waker = may_go_on && stall.culprit().is_none();
+                let end_ns = span.end + if awaits_waker { NOTICE_NS } else { 0 };
+                self.try_to_raise(Subject::Stall(thread.clone(), stall), time_ns, needed_ns..end_ns)
+            }
+        };
+        self.long_stalls += u64::from(known.is_none());
+        self.cooled += u64::from(known.is_none() && !is_saved);
+        if may_go_on {
+            self.stalls.insert(thread.serial, KnownStall { span, is_saved });
+        }
+    }
+
+    /// An incident that is still to be saved gets the latest that is known of its stall.
+    fn update_alarm(&mut self, thread: &Thread, latest: Segment) {
+        let mut stalls = self.alarms.iter_mut().filter_map(|alarm| match &mut alarm.subject {
+            Subject::Stall(of, stall) if of.serial == thread.serial => Some(stall),
+            _ => None,
+        });
+        if let Some(stall) = stalls.find(|stall| stall.span.start == latest.span.start) {
+            *stall = latest;
+        }
+    }
+
+    /// Takes a request of any length, ended or not. One that outlasts a cooldown is raised when that ends.
+    pub fn note_request(&mut self, request: &Request) {
+        let (Some(least_ns), span) = (self.rules.slow_request_ns, request.span.clone()) else {
+            return;
+        };
+        if request.duration_ns() < least_ns {
+            return;
+        }
+        let was_saved = self.requests.is_saved.remove(&request.thread.serial);
+        if !request.ending.has_duration() {
+            return;
+        }
+        let (time_ns, needed_ns) = moment_and_start_ns(span.clone(), span.start + least_ns);
+        let is_saved = was_saved == Some(true)
+            || self.try_to_raise(Subject::Request(request.clone()), time_ns, needed_ns..span.end);
+        self.requests.totals.slow += u64::from(was_saved.is_none());
+        self.cooled += u64::from(was_saved.is_none() && !is_saved);
+        if request.ending == Ending::Ongoing {
+            self.requests.is_saved.insert(request.thread.serial, is_saved);
+        }
+    }
+
+    pub fn forget_old_stalls(&mut self, now_ns: u64) {
+        self.stalls.retain(|_, known| known.span.end + STALL_MEMORY_NS > now_ns);
+    }
+
+    /// Returns whether an incident has the moment. A new one has at least the `needed` span.
+    fn try_to_raise(&mut self, subject: Subject, time_ns: u64, needed: Range<u64>) -> bool {
+        match self.last_window_end_ns {
+            Some(end_ns) if time_ns <= end_ns => true,
+            Some(end_ns) if time_ns - end_ns < self.rules.cooldown_ns => false,
+            _ => {
+                self.last_window_end_ns = Some(self.raise(subject, time_ns, needed));
+                true
+            }
+        }
+    }
+
+    /// A signal ignores the cooldown and starts none.
+    pub fn note_signal(&mut self, time_ns: u64) {
+        if self
+            .alarms
+            .iter()
+            .all(|alarm| alarm.subject.thread().is_some() || alarm.window.end < time_ns)
+        {
+            self.raise(
+                Subject::Signal,
+                time_ns,
+                time_ns.saturating_sub(self.rules.before_ns)..time_ns,
+            );
+        }
+    }
+
+    fn raise(&mut self, subject: Subject, time_ns: u64, needed: Range<u64>) -> u64 {
+        let start_ns = time_ns.saturating_sub(self.rules.before_ns).min(needed.start);
+        let end_ns =
+            time_ns.saturating_add(self.rules.after_ns).max(needed.end.saturating_add(LEAD_NS));
+        let place = self.alarms.partition_point(|other| other.window.end <= end_ns);
+        self.alarms.insert(
+            place,
+            Alarm { subject, time_ns, window: start_ns..end_ns, needed_ns: needed.start },
+        );
+        end_ns
+    }
+}
+
+impl Observer for TriggerDetector {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        self.waits.add(interval);
+        if let (Some(blame), Kind::Delay(_)) = (&mut self.blame, &interval.kind) {
+            blame.add(interval);
+        }
+        if let (Kind::Block(block), [segment]) = (&interval.kind, interval.segments)
+            && block.verdict == Verdict::Stall
+            && self
+                .rules
+                .blocked_ns
+                .is_some_and(|least_ns| interval.span.end - block.first_try_ns >= least_ns)
+        {
+            let stall = Segment { span: block.first_try_ns..interval.span.end, ..segment.clone() };
+            self.note_stall(interval.thread, stall, block.has_timed_out);
+        }
+    }
+
+    fn request(&mut self, request: &Request) {
+        self.requests.count(request);
+        self.note_request(request);
+    }
+
+    #[inline(always)]
+    fn long_wait_ns(&self) -> u64 {
+        self.rules.threshold_ns
+    }
+
+    fn long_wait(&mut self, wait: LongWait) {
+        if self.watches(&wait.thread) && self.is_saved(&wait).is_none() {
+            self.note_new(wait);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Filter;
+    use crate::events::{Body, Event, Gap, Lane};
+    use crate::testing::{switch, switch_after_wait, waking};
+    use crate::timeline::Model;
+
+    const SECOND_NS: u64 = 1_000_000_000;
+
+    /// Thread 1 has the CPU.
+    fn model() -> Model<TriggerDetector> {
+        let (threshold_ns, cooldown_ns) = (SECOND_NS / 10, 30 * SECOND_NS);
+        let rules = Rules {
+            filter: Filter::default(),
+            threshold_ns,
+            blocked_ns: Some(threshold_ns),
+            slow_request_ns: Some(threshold_ns),
+            before_ns: SECOND_NS,
+            after_ns: SECOND_NS,
+            cooldown_ns,
+        };
+        let mut model = Model::new(TriggerDetector::new(rules));
+        model.counts_switches = true;
+        model.push(&switch(1, 0, 1));
+        model
+    }
+
+    #[test]
+    fn a_wait_of_a_watched_thread_is_raised_from_the_threshold_on() {
+        let raised = |wait_ns, watched_tid| {
+            let mut model = model();
+            model.observer.rules.filter.tids = vec![watched_tid];
+            let switch_in = switch_after_wait(2 * SECOND_NS + wait_ns, 1, 7, wait_ns);
+            model.push(&waking(2 * SECOND_NS, 7));
+            model.push(&switch_in);
+            model.observer.alarms.pop_front().map(|alarm| alarm.window)
+        };
+        let threshold_ns = SECOND_NS / 10;
+        assert_eq!([raised(threshold_ns - 1, 7), raised(threshold_ns, 8)], [None, None]);
+        let window = SECOND_NS + threshold_ns..3 * SECOND_NS + threshold_ns;
+        assert_eq!(raised(threshold_ns, 7), Some(window));
+    }
+
+    #[test]
+    fn starvation_that_outlasts_a_cooldown_is_raised_once_when_that_ends() {
+        let mut model = model();
+        for second in 1..100 {
+            if let 1 | 10 = second {
+                model.push(&waking(second * SECOND_NS - SECOND_NS / 2, 100 + second as u32));
+            }
+            let waits = model.ongoing_long_waits(second * SECOND_NS, |_| true);
+            model.observer.note_ongoing(waits);
+        }
+        let raised = model
+            .observer
+            .alarms
+            .iter()
+            .map(|alarm| (alarm.subject.thread().unwrap().tid, alarm.time_ns / SECOND_NS));
+        assert_eq!(raised.collect::<Vec<_>>(), [(101, 0), (110, 32)]);
+        assert_eq!(model.observer.long_waits, 2);
+    }
+
+    #[test]
+    fn a_wait_whose_wakeup_is_lost_is_raised_by_the_kernels_count_unless_that_has_the_sleep_too() {
+        let alarms = |wait_has_sleep| {
+            let (mut model, mut switch_in) =
+                (model(), switch_after_wait(2 * SECOND_NS, 1, 7, SECOND_NS));
+            if let Body::Switch(switch) = &mut switch_in.body {
+                switch.wait_has_sleep = wait_has_sleep;
+            }
+            let gap = Gap { lane: Lane::Scheduler, lost: 1, until_ns: 2 * SECOND_NS - 9 };
+            let loss = Event { time_ns: SECOND_NS / 2, cpu: 1, body: Body::Gap(gap) };
+            for event in [switch(2, 1, 7), switch(3, 7, 1), loss, switch_in] {
+                model.push(&event);
+            }
+            model.observer.alarms.len()
+        };
+        assert_eq!([alarms(false), alarms(true)], [1, 0]);
+    }
+}

@@ -1,0 +1,392 @@
+//! The pipeline of a live recording.
+//!
+//! The side-band and the probes both report forks, execs, renames and exits. The side-band's records
+//! are passed on. The probes' update the task table, and are written only where the side-band lost one.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use perfweave_abi::OUTSIDER;
+use zerocopy::IntoBytes;
+
+use super::exits::{self, OnExit, PendingExits};
+use super::requests::RequestMatcher;
+use super::sink::{SchedEvent, SchedEventKind, Sink};
+use super::synthesize::{Finished, Output, Synthesizer};
+use super::task_info::TaskInfoSource;
+use super::task_table::{Life, NameStatus, TaskTable};
+use crate::code::binaries::variables::VariableNames;
+use crate::code::unwind::Unwinder;
+use crate::events::cpus::CPU_LIMIT;
+use crate::events::perf_data::attr::{Attr, field};
+use crate::events::perf_data::record::{Origin, Record, TaskId, kind};
+use crate::events::perf_data::sample::{DeferredChain, Mode, Sample};
+use crate::events::perfweave_events::{DroppedMappings, Fact, Presence, ResourceName, Unreported};
+use crate::events::{
+    Body, Change, Ending, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, ResourceKind,
+    Snapshot, Switch, TaskEvent, TaskEventKind,
+};
+
+/// Two reports of a fork that lie further apart than this are of two tasks.
+const SAME_FORK_NS: u64 = 1_000_000_000;
+
+/// A process that has announced no more than this many keeps them, whatever the limit.
+const USUAL_MAPPINGS: usize = 256;
+
+#[derive(Clone, Copy)]
+enum OnCpu {
+    /// It came in with the last switch, so it is there now.
+    Switched(u32),
+    /// It called exit there, and may have gone since.
+    Exited(u32),
+}
+
+/// Takes events in order of time.
+pub struct LivePipeline<S, K> {
+    synthesizer: Synthesizer<S, K>,
+    exits: PendingExits,
+    /// The task last known to be on each CPU.
+    on_cpu: Vec<OnCpu>,
+    /// For the processes that have announced more than [`USUAL_MAPPINGS`], together.
+    pub mappings_limit: usize,
+    /// How many have been announced since the table was last held to that.
+    new_mappings: usize,
+    variables: VariableNames,
+    requests: RequestMatcher,
+}
+
+fn write_exits<K: Sink>(out: &mut Output<K>) -> impl OnExit {
+    |exit, tasks: &TaskTable| out.emit(Body::Change(exit), tasks)
+}
+
+impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
+    pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
+        // The side-band lacks what was mapped before the recording. Any time above zero says so,
+        // since zero is `complete_ns` of a process that has never been looked up.
+        let synthesizer =
+            Synthesizer { side_band_whole_since_ns: 1, ..Synthesizer::new(attrs, source, sink) };
+        let on_cpu = vec![OnCpu::Switched(0); CPU_LIMIT as usize];
+        Self {
+            synthesizer,
+            exits: PendingExits::default(),
+            on_cpu,
+            mappings_limit: usize::MAX,
+            new_mappings: 0,
+            variables: VariableNames::default(),
+            requests: RequestMatcher::default(),
+        }
+    }
+
+    /// The pipeline's own attrs are then those that the unwinder's become.
+    pub fn unwinding(mut self, unwinder: Option<Unwinder>) -> Self {
+        self.synthesizer.unwinder = unwinder;
+        self
+    }
+
+    pub fn source(&mut self) -> &mut S {
+        &mut self.synthesizer.source
+    }
+
+    pub fn sink_and_tasks(&mut self) -> (&mut K, &TaskTable) {
+        (&mut self.synthesizer.out.merger.sink, &self.synthesizer.tasks)
+    }
+
+    pub fn sink(&mut self) -> &mut K {
+        &mut self.synthesizer.out.merger.sink
+    }
+
+    /// Writes the exits that were waiting for a last switch, and the samples that were waiting for
+    /// a call chain.
+    pub fn finish(mut self) -> Finished<K> {
+        let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
+        self.exits.end_all(tasks, &mut write_exits(out));
+        self.synthesizer.finish()
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, time_ns: u64, cpu: u32) {
+        let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
+        (out.now_ns, out.cpu) = (time_ns, cpu);
+        if self.exits.has_overdue(time_ns) {
+            self.exits.end_overdue(tasks, time_ns, &mut write_exits(out));
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_switch(&mut self, time_ns: u64, cpu: u32, switch: &Switch) {
+        self.advance(time_ns, cpu);
+        self.note_on_cpu(OnCpu::Switched(switch.next_tid));
+        let next = TaskId { pid: TaskId::NO_ID, tid: switch.next_tid };
+        let comms =
+            [self.synthesizer.written_name(switch.prev), self.synthesizer.written_name(next)];
+        let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
+        let kind = SchedEventKind::Switch(switch, comms);
+        out.merger.accept_sched(SchedEvent { time_ns, cpu, kind }, tasks);
+        if switch.prev_state.is_dead() {
+            exits::end_thread(tasks, switch.prev.tid, &mut write_exits(out));
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_enqueue(&mut self, time_ns: u64, cpu: u32, enqueue: &Enqueue) {
+        self.advance(time_ns, cpu);
+        let synthesizer = &mut self.synthesizer;
+        synthesizer.need_name(enqueue.current);
+        let comm = synthesizer.written_name(TaskId { pid: TaskId::NO_ID, tid: enqueue.tid });
+        let kind = SchedEventKind::Enqueue(&enqueue.with_context_for(&comm), comm);
+        synthesizer.out.merger.accept_sched(SchedEvent { time_ns, cpu, kind }, &synthesizer.tasks);
+    }
+
+    #[inline(never)]
+    pub fn push(&mut self, Event { time_ns, cpu, mut body }: Event) {
+        self.advance(time_ns, cpu);
+        if self.new_mappings > self.mappings_limit / 4 {
+            self.drop_excess_mappings();
+        }
+        if let Body::RequestHit(hit) = body {
+            self.synthesizer.need_name(hit.task);
+            return self
+                .requests
+                .push(hit, time_ns, |fact| self.synthesizer.emit(Body::Fact(fact)));
+        }
+        match &mut body {
+            Body::Switch(switch) => return self.push_switch(time_ns, cpu, switch),
+            Body::Enqueue(enqueue) => return self.push_enqueue(time_ns, cpu, enqueue),
+            Body::Change(change) => return self.on_change(change),
+            Body::Snapshot(snapshot) => return self.on_snapshot(snapshot),
+            Body::Record(record) => _ = self.on_record(record),
+            Body::TaskEvent(event) => self.on_task_event(event),
+            Body::Gap(gap) if gap.lane == Lane::Scheduler => self.note_on_cpu(OnCpu::Switched(0)),
+            Body::Gap(gap) if gap.lane == Lane::Requests => {
+                self.requests.lose_until(time_ns, gap.until_ns, |fact| {
+                    self.synthesizer.emit(Body::Fact(fact))
+                })
+            }
+            Body::Gap(gap) if gap.lane == Lane::SideBand => {
+                let whole_since_ns = &mut self.synthesizer.side_band_whole_since_ns;
+                *whole_since_ns = gap.until_ns.max(*whole_since_ns);
+            }
+            Body::Fact(Fact::Resource(resource)) if resource.kind == ResourceKind::Futex => {
+                _ = self.name_static_futex(resource)
+            }
+            &mut Body::Fact(Fact::Presence(Presence { tid, is_waiting: true, .. })) => {
+                self.synthesizer.written_name(TaskId { pid: TaskId::NO_ID, tid });
+            }
+            &mut Body::Fact(
+                Fact::Presence(Presence { tid, .. }) | Fact::Unreported(Unreported { tid, .. }),
+            ) => {
+                self.synthesizer.written_name(TaskId { pid: TaskId::NO_ID, tid });
+                self.note_on_cpu(OnCpu::Switched(tid));
+            }
+            _ => {}
+        }
+        self.synthesizer.emit(body);
+    }
+
+    /// No record tells of an munmap, so a process that keeps mapping code at new addresses would
+    /// fill the table. Those that announced most are emptied, and /proc then gives what they still
+    /// have. That does not count again, or many large programs would be read over and over.
+    #[cold]
+    fn drop_excess_mappings(&mut self) {
+        self.new_mappings = 0;
+        let mut large = self.synthesizer.tasks.with_announced_over(USUAL_MAPPINGS);
+        large.sort_unstable_by_key(|&(pid, count)| (count, pid));
+        let mut total: usize = large.iter().map(|&(_, count)| count).sum();
+        while let Some((pid, announced)) = large.pop_if(|_| total > self.mappings_limit) {
+            total -= announced;
+            let count = self.synthesizer.tasks.drop_mappings(pid);
+            self.synthesizer.repairs.dropped_mappings += count as u64;
+            let dropped = DroppedMappings { pid, count: count as u64 };
+            self.synthesizer.emit(Body::Fact(Fact::DroppedMappings(dropped)));
+        }
+    }
+
+    /// The file has no mappings of data, so this cannot be left to a report.
+    fn name_static_futex(&mut self, futex: &mut Arc<ResourceName>) -> Option<()> {
+        let task = TaskId { pid: self.synthesizer.tasks.thread(futex.tid)?.pid, tid: futex.tid };
+        if task.pid == TaskId::NO_ID || task.pid & OUTSIDER != 0 {
+            return None;
+        }
+        self.synthesizer.verify_mappings(task);
+        let code = self.synthesizer.tasks.process(task.pid)?.maps.nearest_below(futex.address)?;
+        let variable = self.variables.name_at(futex.address, code)?;
+        Arc::make_mut(futex).name = format!("{variable} ({:#x})", futex.address).into();
+        Some(())
+    }
+
+    #[inline]
+    fn note_on_cpu(&mut self, task: OnCpu) {
+        if let Some(on_cpu) = self.on_cpu.get_mut(self.synthesizer.out.cpu as usize) {
+            *on_cpu = task;
+        }
+    }
+
+    fn on_record(&mut self, record: &mut Record) -> Option<()> {
+        let attr = *self.synthesizer.out.merger.attrs.get(record.event as usize)?;
+        let task = match record.kind() {
+            kind::SAMPLE => {
+                self.restore_ids(record, &attr);
+                self.synthesizer.unwind(record);
+                let sample = Sample::parse(&record.bytes, &attr)?;
+                self.synthesizer.describe_sample(&sample, &attr);
+                if attr.carries(field::STACK_USER) {
+                    self.synthesizer.erase_former_programs(sample.origin.task);
+                }
+                sample.origin.task
+            }
+            kind::CALLCHAIN_DEFERRED => {
+                let task = Origin::from_trailer(&record.bytes, &attr)?.task;
+                let frames = DeferredChain::parse(record.body())?.user_frames;
+                self.synthesizer.need_frames(task, frames.frames(Mode::User));
+                task
+            }
+            _ => return None,
+        };
+        while let Some(address) = self.synthesizer.unmapped_addresses.pop() {
+            self.synthesizer.erase_former_mapping(task, address);
+        }
+        Some(())
+    }
+
+    /// perf_event has no ids for a task in its last moments (-1) or outside our pid namespace (0).
+    /// The probes know which task was on the CPU.
+    fn restore_ids(&self, record: &mut Record, attr: &Attr) -> Option<()> {
+        let sample = Sample::parse(&record.bytes, attr)?;
+        let (stated, on_cpu) =
+            (sample.origin.task, *self.on_cpu.get(self.synthesizer.out.cpu as usize)?);
+        let (OnCpu::Switched(tid) | OnCpu::Exited(tid)) = on_cpu;
+        let is_nameless = stated.tid == TaskId::NO_ID || stated.pid == TaskId::NO_ID;
+        if is_nameless
+            || (stated.tid == 0 && tid & OUTSIDER != 0 && matches!(on_cpu, OnCpu::Switched(_)))
+        {
+            let task = TaskId { pid: self.synthesizer.tasks.thread(tid)?.pid, tid };
+            let mut bytes = BytesMut::from(&record.bytes[..]);
+            bytes[sample.task_at..][..size_of::<TaskId>()].copy_from_slice(task.as_bytes());
+            record.bytes = bytes.freeze();
+        }
+        Some(())
+    }
+
+    fn on_change(&mut self, change: &Change) {
+        let (now_ns, tasks) = (self.synthesizer.out.now_ns, &mut self.synthesizer.tasks);
+        match *change {
+            Change::Comm { task, comm, is_exec } => {
+                if is_exec {
+                    self.exits.exec(tasks, task, now_ns);
+                }
+                tasks.set_written_name(task, comm);
+                self.synthesizer.emit(Body::Change(change.clone()));
+            }
+            Change::Fork { task, parent, .. } => {
+                self.fork(task, parent);
+                self.synthesizer.tasks.thread_entry(task).unconfirmed_fork_ns = Some(now_ns);
+            }
+            Change::Exit { task, parent } => self.exits.begin(tasks, task, parent, now_ns),
+            // The binary's mapping stands. /proc will show if it had been unmapped instead.
+            Change::Map { task, ref mapping, .. } if tasks.is_moving_text(task.pid, mapping) => {
+                tasks.process_entry(task.pid).is_outdated = true
+            }
+            Change::Map { task, ref mapping, is_wanted } => {
+                self.new_mappings += mapping.weight();
+                let process = tasks.add_mapping(task, Mapping::clone(mapping));
+                if is_wanted || process.is_sampled {
+                    self.synthesizer.need_name(task);
+                    self.synthesizer.emit(Body::Change(change.clone()));
+                } else {
+                    process.are_maps_written = false;
+                }
+            }
+        }
+    }
+
+    fn on_task_event(&mut self, &TaskEvent { task, comm, ref kind }: &TaskEvent) {
+        // A fork shows that the tid's former thread has gone.
+        if matches!(
+            kind,
+            TaskEventKind::Exit { .. } | TaskEventKind::ProgramStart | TaskEventKind::Fork { .. }
+        ) && let Some(end) =
+            self.requests.end(task.tid, Ending::Exited, self.synthesizer.out.now_ns)
+        {
+            self.synthesizer.emit(Body::Fact(end));
+        }
+        let (now_ns, tasks) = (self.synthesizer.out.now_ns, &mut self.synthesizer.tasks);
+        match *kind {
+            TaskEventKind::Seen | TaskEventKind::Rename => tasks.learn_name(task, comm),
+            TaskEventKind::Fork { parent } => {
+                let reported_ns = tasks.thread_entry(task).unconfirmed_fork_ns.take();
+                if reported_ns
+                    .is_none_or(|reported_ns| now_ns.saturating_sub(reported_ns) > SAME_FORK_NS)
+                {
+                    self.fork(task, parent);
+                    self.synthesizer.tasks.learn_name(task, comm);
+                    self.synthesizer.need_name(task);
+                    self.synthesizer.repairs.names += 1;
+                    self.synthesizer.report(task, RepairSubject::Name, Provenance::Observed);
+                }
+                self.synthesizer.tasks.learn_name(task, comm);
+                self.synthesizer.need_name(parent);
+            }
+            TaskEventKind::ProgramStart => {
+                self.exits.exec(tasks, task, now_ns);
+                let thread = tasks.thread_entry(task);
+                thread.comm = Some(comm);
+                thread.name_status =
+                    NameStatus::Missed { is_exec: true, provenance: Provenance::Observed };
+            }
+            TaskEventKind::Exec(_) => {
+                tasks.learn_name(task, comm);
+                tasks.process_entry(task.pid).is_in_exec = false;
+                self.synthesizer.need_name(task);
+            }
+            TaskEventKind::Exit { .. } => {
+                tasks.learn_name(task, comm);
+                self.exits.begin(tasks, task, TaskId::IDLE, now_ns);
+                self.synthesizer.need_name(task);
+                let on_cpu = self.on_cpu.get(self.synthesizer.out.cpu as usize);
+                if !matches!(on_cpu, Some(&OnCpu::Switched(tid)) if tid == task.tid) {
+                    self.note_on_cpu(OnCpu::Exited(task.tid));
+                }
+            }
+        }
+    }
+
+    fn on_snapshot(&mut self, &Snapshot { pid, ref threads, ref maps }: &Snapshot) {
+        let tasks = &mut self.synthesizer.tasks;
+        if tasks.process(pid).is_some_and(|known| known.program_start_ns != 0) {
+            return;
+        }
+        for &(tid, comm) in threads {
+            tasks.thread_entry(TaskId { pid, tid }).comm.get_or_insert(comm);
+        }
+        if tasks.process(pid).is_some_and(|known| known.complete_ns == 0) {
+            self.synthesizer.merge_listing(TaskId::main_thread(pid), maps, Provenance::Observed);
+            self.synthesizer.tasks.process_entry(pid).complete_ns = maps.read_ns;
+        }
+    }
+
+    fn fork(&mut self, task: TaskId, parent: TaskId) {
+        let synthesizer = &mut self.synthesizer;
+        if synthesizer.tasks.thread(task.tid).is_some_and(|thread| thread.life != Life::Alive) {
+            exits::remove_thread(
+                &mut synthesizer.tasks,
+                task.tid,
+                &mut write_exits(&mut synthesizer.out),
+            );
+        }
+        synthesizer.need_name(parent);
+        let is_process = task.pid == task.tid;
+        if is_process
+            && parent.pid != 0
+            && synthesizer.tasks.process_entry(parent.pid).complete_ns == 0
+        {
+            // The child may be gone before a sample needs what it inherited.
+            synthesizer.verify_mappings(parent);
+        }
+        synthesizer.tasks.fork(task, Some(parent), synthesizer.out.now_ns);
+        if is_process {
+            // Not every reader follows FORK records, so a child gets mappings of its own.
+            synthesizer.tasks.process_entry(task.pid).are_maps_written = false;
+        }
+        synthesizer.emit(Body::Change(Change::Fork { task, parent, inherits: true }));
+    }
+}

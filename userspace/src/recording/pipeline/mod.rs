@@ -1,0 +1,29 @@
+//! The stages between the kernel or a file and a [`Sink`]. Each is a plain synchronous type.
+//!
+//! ```text
+//! rings ─► sorter ─► LivePipeline ─┐
+//!                                  ├─► synthesize ─► deferred_callchains ─► Sink
+//! file ──► sorter ─► FilePipeline ─┘
+//! ```
+
+pub mod cpu_merge;
+mod deferred_callchains;
+mod exits;
+mod file;
+mod live;
+mod requests;
+mod run_queues;
+mod sink;
+pub mod sorter;
+pub mod stream_state;
+mod synthesize;
+pub mod task_info;
+pub mod task_table;
+#[cfg(test)]
+mod tests;
+
+pub use deferred_callchains::MergeCounts;
+pub use file::FilePipeline;
+pub use live::LivePipeline;
+pub use sink::{SchedEvent, SchedEventKind, Sink};
+pub use synthesize::{Finished, Repairs};

@@ -1,0 +1,101 @@
+//! Synthesizes the COMM and MMAP2 records that a sample needs and the output lacks.
+//!
+//! Each is written just before the first event that needs it, with that event's time. It comes from
+//! the task table, or failing that from a [`TaskInfoSource`].
+
+mod mappings;
+mod names;
+mod stacks;
+
+use super::deferred_callchains::{CallchainMerger, MergeCounts};
+use super::sink::Sink;
+use super::task_info::TaskInfoSource;
+use super::task_table::TaskTable;
+use crate::code::unwind::{StackCounts, Unwinder};
+use crate::events::perf_data::attr::Attr;
+use crate::events::perf_data::record::TaskId;
+use crate::events::perfweave_events::{Fact, Repair};
+use crate::events::{Body, Event, Provenance, RepairSubject};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Repairs {
+    pub names: u64,
+    pub mappings: u64,
+    /// These three are among the two above.
+    pub inferred_names: u64,
+    pub inferred_mappings: u64,
+    pub corrected_names: u64,
+    pub unnamed_samples: u64,
+    pub unmapped_samples: u64,
+    pub dropped_mappings: u64,
+}
+
+/// What is left of a pipeline when its stream has ended.
+pub struct Finished<K> {
+    pub sink: K,
+    pub tasks: TaskTable,
+    pub repairs: Repairs,
+    pub merges: MergeCounts,
+    pub stacks: StackCounts,
+}
+
+/// The next stage, with the time and CPU of the current event, which added records get too.
+pub struct Output<K> {
+    pub merger: CallchainMerger<K>,
+    pub now_ns: u64,
+    pub cpu: u32,
+}
+
+impl<K: Sink> Output<K> {
+    #[inline]
+    pub fn emit(&mut self, body: Body, tasks: &TaskTable) {
+        self.merger.accept(Event { time_ns: self.now_ns, cpu: self.cpu, body }, tasks);
+    }
+}
+
+pub struct Synthesizer<S, K> {
+    pub source: S,
+    pub tasks: TaskTable,
+    pub out: Output<K>,
+    pub repairs: Repairs,
+    /// Mappings made before this time may be missing from the side-band.
+    pub side_band_whole_since_ns: u64,
+    /// The user addresses of the last record that nothing maps.
+    pub unmapped_addresses: Vec<u64>,
+    pub unwinder: Option<Unwinder>,
+    pub stacks: StackCounts,
+}
+
+impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
+    /// `attrs` are the recording's events, in the order that records refer to them.
+    pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
+        let out = Output { merger: CallchainMerger::new(attrs, sink), now_ns: 0, cpu: 0 };
+        let (tasks, repairs, side_band_whole_since_ns, unmapped_addresses) = Default::default();
+        let (unwinder, stacks) = Default::default();
+        Self {
+            source,
+            tasks,
+            out,
+            repairs,
+            side_band_whole_since_ns,
+            unmapped_addresses,
+            unwinder,
+            stacks,
+        }
+    }
+
+    #[inline]
+    pub fn emit(&mut self, body: Body) {
+        self.out.emit(body, &self.tasks);
+    }
+
+    /// Notes in the file that something was added, or could not be.
+    pub fn report(&mut self, task: TaskId, subject: RepairSubject, provenance: Provenance) {
+        self.emit(Body::Fact(Fact::Repair(Repair { tid: task.tid, subject, provenance })));
+    }
+
+    pub fn finish(self) -> Finished<K> {
+        let (sink, merges) = self.out.merger.finish(&self.tasks);
+        Finished { sink, tasks: self.tasks, repairs: self.repairs, merges, stacks: self.stacks }
+    }
+}

@@ -1,0 +1,389 @@
+//! The one reader of a saved file: its records and decoded events in order of time, in bounded memory.
+//!
+//! After each block of records, it releases those that no later record can precede. The index says
+//! which those are. Without an index the round markers do, and the read fails if they prove wrong or
+//! the recording is incomplete.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::mpsc;
+
+use indicatif::ProgressBar;
+
+use super::decode::{Decode, Decoders, PayloadNames};
+use super::external_sort::ExternalSort;
+use super::index::{BLOCK_RECORDS, FileIndex, Loss, is_timed};
+use super::omissions::{Marks, Omissions};
+use super::payload_names::NewNames;
+use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
+use super::switch_records::{SwitchRecords, asks_for_switches};
+use crate::events::perf_data::attr;
+use crate::events::perf_data::attr::Attr;
+use crate::events::perf_data::read::{Input, Reader};
+use crate::events::perf_data::record::{Record, kind};
+use crate::events::perf_data::sample::Sample;
+use crate::events::{Body, Event, Gap, Lane};
+use crate::recording::pipeline::sorter::Sorter;
+
+/// With more held back than this, the rest of the file is sorted in temporary files first.
+const HELD_BYTES_LIMIT: usize = 16 << 20;
+/// Small enough to stay in the processor's cache between the two threads.
+const BATCH_BYTES: usize = 64 << 10;
+const BATCHES_IN_FLIGHT: usize = 32;
+
+/// What a command needs of a file. The rest is dropped before it is sorted.
+#[derive(Clone)]
+pub struct Wanted {
+    pub decode: Decode,
+    pub records: Records,
+}
+
+#[derive(Clone)]
+pub enum Records {
+    /// COMM, FORK, EXIT and SWITCH.
+    OfTasks,
+    /// The samples of these events, and every record that is no sample.
+    SideBandAndSamplesOf(Vec<u32>),
+    All,
+}
+
+impl Wanted {
+    pub const EVERY_RECORD: Self = Self { decode: Decode::Switches, records: Records::All };
+    pub const TIMELINE: Self = Self { decode: Decode::Timeline, records: Records::OfTasks };
+    pub const SIDE_BAND: Self =
+        Self { decode: Decode::Nothing, records: Records::SideBandAndSamplesOf(Vec::new()) };
+}
+
+impl Records {
+    #[inline(always)]
+    fn has(&self, record_kind: u32, event: u32) -> bool {
+        match self {
+            Self::OfTasks => matches!(
+                record_kind,
+                kind::COMM | kind::FORK | kind::EXIT | kind::SWITCH | kind::SWITCH_CPU_WIDE
+            ),
+            Self::SideBandAndSamplesOf(events) => {
+                record_kind != kind::SAMPLE || events.contains(&event)
+            }
+            Self::All => true,
+        }
+    }
+}
+
+/// The events that have been read and not yet released.
+struct Held {
+    attrs: Vec<Attr>,
+    decoders: Decoders,
+    marks: Marks,
+    records: Records,
+    is_timed: bool,
+    sorter: Sorter<PayloadNames>,
+    bytes: usize,
+    /// Takes the sorter's place in a file that has no order but its own.
+    untimed: Vec<(Event, PayloadNames)>,
+}
+
+#[inline(always)]
+fn size_bytes(event: &Event) -> usize {
+    size_of::<Event>() + event.record().map_or(0, |record| record.bytes.len())
+}
+
+impl Held {
+    #[inline(always)]
+    fn push(&mut self, event: Event, names: PayloadNames) {
+        self.bytes += size_bytes(&event) + size_of::<PayloadNames>();
+        if self.is_timed {
+            self.sorter.push_with(event, names)
+        } else {
+            self.untimed.push((event, names))
+        }
+    }
+
+    #[inline(always)]
+    fn push_decoded(&mut self, sample: &Sample, event: u32, time_ns: u64) {
+        self.marks.note(event, sample);
+        if time_ns < FAKE_TIMES_NS
+            && let Some((body, names)) = self.decoders.decode(sample, event)
+        {
+            self.push(Event { time_ns, cpu: sample.origin.cpu, body }, names);
+        }
+    }
+
+    /// A record that is both decoded and wanted comes after its decoded event.
+    #[inline(always)]
+    fn push_record(&mut self, record: Record, time_ns: u64, cpu: u32) {
+        if record.kind() == kind::SAMPLE
+            && self.decoders.decodes(record.event)
+            && let Some(sample) = Sample::parse(&record.bytes, &self.attrs[record.event as usize])
+        {
+            self.push_decoded(&sample, record.event, time_ns);
+        }
+        if self.records.has(record.kind(), record.event) {
+            // A few records must not keep a whole read buffer alive.
+            let record =
+                if matches!(self.records, Records::All) { record } else { record.detached() };
+            self.push(Event { time_ns, cpu, body: Body::Record(record) }, PayloadNames::default());
+        }
+    }
+}
+
+/// Sends events from the reading thread to the consuming one.
+struct Batcher {
+    events: Vec<Event>,
+    bytes: usize,
+    full: mpsc::SyncSender<Vec<Event>>,
+    /// Batches come back, so that the reading thread drops what is left in them.
+    used: mpsc::Receiver<Vec<Event>>,
+    is_open: bool,
+}
+
+impl Batcher {
+    fn send(&mut self) {
+        let mut next = self.used.try_recv().unwrap_or_default();
+        next.clear();
+        self.is_open = self.full.send(std::mem::replace(&mut self.events, next)).is_ok();
+        self.bytes = 0;
+    }
+}
+
+impl Extend<Event> for Batcher {
+    #[inline(always)]
+    fn extend<I: IntoIterator<Item = Event>>(&mut self, events: I) {
+        for event in events {
+            self.bytes += size_bytes(&event);
+            self.events.push(event);
+        }
+        if self.bytes >= BATCH_BYTES {
+            self.send();
+        }
+    }
+}
+
+pub struct EventReader<'a> {
+    reader: Reader,
+    index: Option<&'a FileIndex>,
+    blocks_read: usize,
+    keys: SortKeys,
+    rounds: RoundMarkers,
+    held: Held,
+    /// Whether tracepoint samples are wanted as records, and so cannot be decoded in place.
+    keeps_tracepoints: bool,
+    overflow: Option<ExternalSort>,
+    is_at_end: bool,
+    /// perf's LOST records, as far as they have yet to become gaps.
+    losses: &'a [Loss],
+    names: NewNames,
+    /// Present if the file has SWITCH records.
+    switch_records: Option<SwitchRecords>,
+    /// For [`Self::next_event`].
+    ready: VecDeque<Event>,
+    progress: ProgressBar,
+}
+
+impl<'a> EventReader<'a> {
+    pub fn new(
+        input: &Input,
+        index: Option<&'a FileIndex>,
+        Wanted { decode, records }: Wanted,
+        progress: ProgressBar,
+    ) -> io::Result<Self> {
+        let contents = index.map_or(input.contents(), |index| &index.contents);
+        let attrs: Vec<_> = contents.events.iter().map(|event| event.attr).collect();
+        let decoders = Decoders::new(contents, decode);
+        let is_kept = |(event, attr): (u32, &Attr)| {
+            attr.kind == attr::kind::TRACEPOINT && records.has(kind::SAMPLE, event)
+        };
+        let losses = index.filter(|_| decode == Decode::Timeline && !decoders.has_gaps);
+        let (blocks_read, keys, rounds, overflow, is_at_end, ready) = Default::default();
+        let (sorter, bytes, untimed) = Default::default();
+        let mut marks = Marks::default();
+        marks.look_up_events(contents);
+        Ok(Self {
+            reader: input.records()?,
+            keeps_tracepoints: (0..).zip(&attrs).any(is_kept),
+            losses: losses.map_or(&[], |index| &index.losses),
+            switch_records: (decode == Decode::Timeline && attrs.iter().any(asks_for_switches))
+                .then(|| SwitchRecords::new(&attrs, decoders.has_switch_tracepoint)),
+            held: Held {
+                attrs,
+                decoders,
+                marks,
+                records,
+                is_timed: is_timed(contents),
+                sorter,
+                bytes,
+                untimed,
+            },
+            names: NewNames::new(),
+            index,
+            blocks_read,
+            keys,
+            rounds,
+            overflow,
+            is_at_end,
+            ready,
+            progress,
+        })
+    }
+
+    /// Reads on a thread of its own, and gives `take` each event until that returns false.
+    #[inline(always)]
+    pub fn for_each(
+        mut self,
+        mut take: impl FnMut(&mut Event) -> io::Result<bool>,
+    ) -> io::Result<()> {
+        let ((full, batches), (give_back, used)) =
+            (mpsc::sync_channel(BATCHES_IN_FLIGHT), mpsc::channel());
+        let mut batcher = Batcher { events: Vec::new(), bytes: 0, full, used, is_open: true };
+        let read = move || {
+            while batcher.is_open && self.step(&mut batcher)? {}
+            batcher.send();
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let reading = std::thread::Builder::new().spawn_scoped(scope, read)?;
+            for mut batch in batches {
+                for event in &mut batch {
+                    if !take(event)? {
+                        return Ok(());
+                    }
+                }
+                let _ = give_back.send(batch);
+            }
+            reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// For a caller that reads two files in step.
+    pub fn next_event(&mut self) -> io::Result<Option<Event>> {
+        let mut ready = std::mem::take(&mut self.ready);
+        while ready.is_empty() && self.step(&mut ready)? {}
+        self.ready = ready;
+        Ok(self.ready.pop_front())
+    }
+
+    /// Takes in one block, and emits what can be released. Returns whether more may follow.
+    #[inline(always)]
+    fn step(&mut self, out: &mut impl Extend<Event>) -> io::Result<bool> {
+        let until_ns = if self.is_at_end { self.merge_block()? } else { Some(self.read_block()?) };
+        let Self {
+            held: Held { sorter, untimed, attrs, bytes, .. },
+            names,
+            losses,
+            switch_records,
+            ..
+        } = self;
+        let last_ns = self.index.map_or(0, |index| index.last_ns);
+        for (event, payload_names) in
+            untimed.drain(..).chain(sorter.release_with(until_ns.unwrap_or(u64::MAX)))
+        {
+            *bytes -= size_bytes(&event) + size_of::<PayloadNames>();
+            emit_losses_before(losses, event.time_ns.min(last_ns), out);
+            names.before(&event, &payload_names, attrs, out);
+            if let Some(switch_records) = switch_records {
+                out.extend(switch_records.convert(&event, attrs));
+                if switch_records.replace(&event) {
+                    continue;
+                }
+            }
+            out.extend([event]);
+        }
+        if until_ns.is_none() {
+            emit_losses_before(losses, last_ns, out);
+        }
+        let is_full = *bytes > HELD_BYTES_LIMIT;
+        if self.index.is_none() && (is_full || sorter.late_events() > 0) {
+            return Err(io::Error::other("the round markers are missing or wrong"));
+        }
+        if is_full {
+            self.overflow.get_or_insert_default();
+        }
+        Ok(until_ns.is_some())
+    }
+
+    /// Returns the time up to which events can be released.
+    fn read_block(&mut self) -> io::Result<u64> {
+        self.progress.set_position(self.reader.bytes_read());
+        let Self { reader, keys, rounds, held, overflow, .. } = self;
+        let mut left = BLOCK_RECORDS;
+        while left > 0 {
+            let Some((record, origin)) = reader.next_record()? else {
+                if self.index.is_none()
+                    && !Omissions::new(&reader.damage, &held.marks, 0).is_empty()
+                {
+                    return Err(io::Error::other("only the index can tell all that is missing"));
+                }
+                self.is_at_end = true;
+                break;
+            };
+            if record.kind() == kind::FINISHED_ROUND {
+                rounds.note_marker();
+            } else if self.index.is_none() && tells_of_loss(&record) {
+                return Err(io::Error::other("only the index can tell when a loss began"));
+            }
+            let is_timed = held.is_timed;
+            let mut key_of = |record_kind, time_ns| {
+                rounds.note_time(time_ns);
+                if is_timed { keys.of(record_kind, time_ns) } else { time_ns }
+            };
+            let is_in_place = !self.keeps_tracepoints && overflow.is_none();
+            let mut push = |record: Record, time_ns, cpu| match (
+                key_of(record.kind(), time_ns),
+                &mut *overflow,
+            ) {
+                (time_ns, Some(overflow)) => {
+                    overflow.push(Event { time_ns, cpu, body: Body::Record(record) })
+                }
+                (time_ns, None) => held.push_record(record, time_ns, cpu),
+            };
+            if record.kind() != kind::FINISHED_ROUND {
+                push(record, origin.time_ns, origin.cpu);
+            }
+            left -= 1 + match is_in_place {
+                true => reader.visit_plain_samples(left - 1, |event, sample| {
+                    held.push_decoded(sample, event, key_of(kind::SAMPLE, sample.origin.time_ns))
+                }),
+                false => reader.take_plain_samples(left - 1, push),
+            };
+        }
+        self.blocks_read += 1;
+        match (overflow, self.index) {
+            (Some(overflow), _) => overflow.flush(self.is_at_end).map(|()| 0),
+            (None, Some(index)) => {
+                Ok(*index.horizons.get(self.blocks_read - 1).unwrap_or(&u64::MAX))
+            }
+            (None, None) => Ok(rounds.promised_ns),
+        }
+    }
+
+    /// The same for what overflowed, which comes in order. `None` when all has been taken.
+    fn merge_block(&mut self) -> io::Result<Option<u64>> {
+        let (Some(overflow), mut last_ns) = (&mut self.overflow, 0) else { return Ok(None) };
+        let limit_bytes = self.held.bytes + BATCH_BYTES;
+        while self.held.bytes < limit_bytes {
+            let Some(Event { time_ns, cpu, body: Body::Record(record) }) = overflow.pop()? else {
+                return Ok(None);
+            };
+            self.held.push_record(record, time_ns, cpu);
+            last_ns = time_ns;
+        }
+        Ok(Some(last_ns))
+    }
+}
+
+#[inline(always)]
+fn emit_losses_before(losses: &mut &[Loss], time_ns: u64, out: &mut impl Extend<Event>) {
+    while let [Loss { cpu, span }, later @ ..] = losses
+        && span.start < time_ns
+    {
+        let gap = Gap { lane: Lane::Scheduler, lost: 0, until_ns: span.end };
+        out.extend([Event { time_ns: span.start, cpu: *cpu, body: Body::Gap(gap) }]);
+        *losses = later;
+    }
+}
+
+/// perf ends a recording with a count for each event, even if that is zero.
+fn tells_of_loss(record: &Record) -> bool {
+    record.kind() == kind::LOST
+        || (record.kind() == kind::LOST_SAMPLES && record.body().u64() != Some(0))
+}

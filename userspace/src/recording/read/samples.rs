@@ -1,0 +1,64 @@
+//! A saved file's samples, each with its thread's name and its process's mappings as of then.
+
+use super::decode::{find_event, formats_by_event};
+use super::index::FileIndex;
+use crate::events::perf_data::attr;
+use crate::events::perf_data::attr::OFF_CPU_NAME;
+use crate::events::perf_data::sample::Sample;
+use crate::events::perf_data::side_band::{Comm, SideBand};
+use crate::events::perfweave_events::Waker;
+use crate::events::tracepoint::PayloadDecoder;
+use crate::events::{Sampled, Source};
+use crate::recording::pipeline::task_table::TaskTable;
+
+impl<'a> Sampled<'a> {
+    pub fn new(source: Source, sample: Sample<'a>, time_ns: u64, tasks: &'a TaskTable) -> Self {
+        let task = sample.origin.task;
+        // As perf shows a thread without a name.
+        let comm = tasks.comm(task.tid).unwrap_or_else(|| match task.tid as i32 {
+            0 => Comm::new(b"swapper"),
+            tid => Comm::new(format!(":{tid}").as_bytes()),
+        });
+        Self {
+            source,
+            sample,
+            time_ns,
+            comm,
+            woken_tid: None,
+            maps: tasks.process(task.pid).map(|process| &process.maps),
+        }
+    }
+}
+
+pub trait SampleVisitor {
+    fn sample(&mut self, _sampled: &Sampled) {}
+
+    fn side_band(&mut self, _record: &SideBand, _time_ns: u64) {}
+}
+
+/// The first hardware or software event that has samples.
+pub fn usual_on_cpu_event(index: &FileIndex) -> Option<u32> {
+    let mut events = (0..).zip(&index.contents.events).zip(&index.samples_by_event);
+    let found = events.find(|((_, event), samples)| {
+        **samples > 0
+            && event.attr.kind != attr::kind::TRACEPOINT
+            && event.name != OFF_CPU_NAME.as_bytes()
+    });
+    found.map(|((event, _), _)| event)
+}
+
+pub fn waker_decoder(index: &FileIndex) -> Option<PayloadDecoder<Waker>> {
+    let formats = formats_by_event(&index.contents);
+    PayloadDecoder::new(formats[find_event::<Waker>(&formats)?].as_ref()?)
+}
+
+/// The events whose samples have stacks to show. `on_cpu_event` is the one that shows what ran.
+pub fn sources(index: &FileIndex, on_cpu_event: Option<u32>) -> Vec<(u32, Source)> {
+    let waker = find_event::<Waker>(&formats_by_event(&index.contents))
+        .map(|event| (event as u32, Source::Waker));
+    let blocks = (0..)
+        .zip(&index.contents.events)
+        .filter(|(_, event)| event.name == OFF_CPU_NAME.as_bytes());
+    let on_cpu = on_cpu_event.map(|event| (event, Source::OnCpu));
+    on_cpu.into_iter().chain(waker).chain(blocks.map(|(event, _)| (event, Source::Block))).collect()
+}

@@ -1,0 +1,195 @@
+//! Showing bytes and quantities to people.
+
+pub mod nearest;
+pub mod progress;
+pub mod terminal;
+
+use std::fmt::{self, Display, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use console::measure_text_width;
+
+/// Arbitrary bytes as text that cannot move a terminal's cursor or reorder its line: control
+/// characters and bytes that are not UTF-8 appear as `\xNN`.
+#[derive(Clone, Copy)]
+pub struct Printable<'a>(pub &'a [u8]);
+
+impl<'a> Printable<'a> {
+    pub fn path(path: &'a Path) -> Self {
+        Self(path.as_os_str().as_bytes())
+    }
+}
+
+impl Display for Printable<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let steers_text = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        // XML has no way to write these.
+        let is_no_character = |c| matches!(c, '\u{fffe}' | '\u{ffff}');
+        out.pad(&escape(self.0, |c| c.is_control() || steers_text(c) || is_no_character(c)))
+    }
+}
+
+/// [`Printable`], cut to a length that suits a page.
+pub fn shortened(bytes: &[u8]) -> String {
+    console::truncate_str(&Printable(bytes).to_string(), 160, "…").into_owned()
+}
+
+/// Cuts from the front, since the end of a name or a path says most.
+pub fn keep_end(text: &str, columns: usize) -> String {
+    let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
+    if measure_text_width(text) <= columns {
+        text.to_owned()
+    } else {
+        format!("…{}", ends.find(|end| measure_text_width(end) < columns).unwrap_or_default())
+    }
+}
+
+/// Arbitrary bytes as a JSON string's value: only those that are not UTF-8 appear as `\xNN`.
+pub fn for_json(bytes: &[u8]) -> String {
+    escape(bytes, |_| false)
+}
+
+fn escape(bytes: &[u8], must_escape: impl Fn(char) -> bool) -> String {
+    let mut text = String::new();
+    let hex = |text: &mut String, bytes: &[u8]| {
+        for byte in bytes {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    };
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if must_escape(c) {
+                hex(&mut text, c.encode_utf8(&mut [0; 4]).as_bytes());
+            } else {
+                text.push(c);
+            }
+        }
+        hex(&mut text, chunk.invalid());
+    }
+    text
+}
+
+/// The last part of a recorded path.
+pub fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}
+
+/// A binary's path as people know it. Debian installs Redis and Valkey under the name of their checking tool, which is
+/// the same program, and makes the server's name a link to that.
+pub fn usual_path(path: &[u8]) -> Vec<u8> {
+    match file_name(path) {
+        b"redis-check-rdb" | b"valkey-check-rdb" => {
+            [&path[..path.len() - "check-rdb".len()], b"server"].concat()
+        }
+        _ => path.to_vec(),
+    }
+}
+
+/// Any bytes as one word that a shell reads back unchanged.
+pub fn shell_word(bytes: &[u8]) -> String {
+    let text = Printable(bytes).to_string();
+    if text.as_bytes() != bytes {
+        let escape = |&byte: &u8| match byte {
+            b' '..=b'~' if !b"'\\".contains(&byte) => char::from(byte).to_string(),
+            _ => format!("\\{byte:03o}"),
+        };
+        return format!("$'{}'", bytes.iter().map(escape).collect::<String>());
+    }
+    // zsh expands a word that begins with `=`.
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+=:,@".contains(c))
+        && !text.starts_with('=');
+    if is_plain && !text.is_empty() { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// A path as it would be typed to a shell, so that no command takes it for an option.
+pub fn path_word(path: &Path) -> String {
+    let bytes = path.as_os_str().as_bytes();
+    shell_word(&[if bytes.starts_with(b"-") { &b"./"[..] } else { b"" }, bytes].concat())
+}
+
+/// An option of ours and its value, after a space.
+pub fn option(name: &str, value: &[u8]) -> String {
+    format!(" {name}{}{}", if value.starts_with(b"-") { '=' } else { ' ' }, shell_word(value))
+}
+
+/// What a command that is suggested next begins with: `sudo ` if this one ran under it.
+pub fn sudo() -> &'static str {
+    if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" }
+}
+
+/// The recording's name after a space, for such a command. It is empty for the usual file.
+pub fn input_option(input: &Path) -> String {
+    if input == "perf.data" { String::new() } else { format!(" -i {}", path_word(input)) }
+}
+
+/// As in `1 sample` and `12,345 samples`.
+pub fn count(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') || noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", indicatif::HumanCount(number))
+}
+
+/// A duration to three figures or so, in the unit that suits it.
+pub fn duration(ns: u64) -> String {
+    let (value, unit) = match ns {
+        0 => return "0".to_owned(),
+        1..1_000 => return format!("{ns} ns"),
+        1_000..999_500 => (ns as f64 / 1e3, "µs"),
+        999_500..999_500_000 => (ns as f64 / 1e6, "ms"),
+        _ => (ns as f64 / 1e9, "s"),
+    };
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it survives a closed one.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($argument)*);
+    }};
+}
+
+pub(crate) use say;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hostile_names_stay_text() {
+        let name = "a\x1b[2J\nü\u{202e}".bytes().chain([0xff]).collect::<Vec<_>>();
+        assert_eq!(Printable(&name).to_string(), r"a\x1b[2J\x0aü\xe2\x80\xae\xff");
+    }
+
+    #[test]
+    fn a_shell_reads_every_word_back() {
+        for word in [
+            &b"a b"[..],
+            b"",
+            b"it's",
+            b"$(id)`id`!",
+            b"\xff1\n'\\",
+            "ü\u{202e}".as_bytes(),
+            b"-x",
+            b"*",
+        ] {
+            let script = format!("printf %s {}", shell_word(word));
+            assert_eq!(
+                std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout,
+                word,
+                "{script}"
+            );
+        }
+    }
+
+    #[test]
+    fn durations_round_into_the_next_unit() {
+        let shown = [999, 1_000, 99_960, 999_600, 20_140_000, 1_260_000_000].map(duration);
+        assert_eq!(shown, ["999 ns", "1.00 µs", "100 µs", "1.00 ms", "20.1 ms", "1.26 s"]);
+    }
+}

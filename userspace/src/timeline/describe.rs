@@ -1,0 +1,354 @@
+//! Threads, cgroups, causes and resources in words, as every report prints them.
+
+use std::sync::Arc;
+
+use indicatif::HumanBytes;
+
+use super::{Affinity, Cause, CauseName, IdleCpu, Request, Resource, Thread};
+use crate::analysis::groups::Grouping;
+use crate::analysis::latency::{Extent, MainCause, Resources, Row};
+use crate::analysis::resources::{Cost, ResourceTotal};
+use crate::events::container_ids::Container;
+use crate::events::perfweave_events::{CgroupFacts, Quota};
+use crate::events::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
+use crate::recording::read::{Coverage, Omissions};
+use crate::text::{Printable, count, duration};
+
+pub const ROOT_CGROUP: &str = "the root cgroup";
+
+pub fn thread(thread: &Thread) -> String {
+    format!("{}/{}", Printable(thread.comm.bytes()), thread.tid)
+}
+
+/// The process of a thread, under that thread's name.
+pub fn process(thread: &Thread) -> String {
+    format!("{}/{}", Printable(thread.comm.bytes()), thread.pid.unwrap_or(thread.tid))
+}
+
+/// As users set it: 1 to 99 for real time, and otherwise the nice value.
+pub fn priority(thread: &Thread) -> i16 {
+    match thread.prio {
+        ..0 => 0,
+        0..FIRST_FAIR_PRIO => 99 - thread.prio,
+        _ => thread.prio.saturating_sub(NORMAL_PRIO),
+    }
+}
+
+/// Its policy and priority, unless they are the usual ones.
+pub fn rank(of: &Thread) -> Option<String> {
+    let policy = of.facts.as_ref().map(|facts| facts.policy_name());
+    Some(match (of.prio, policy) {
+        (..0, _) => "DEADLINE".to_owned(),
+        (0..FIRST_FAIR_PRIO, Some(policy @ ("FIFO" | "RR"))) => {
+            format!("{policy} {}", priority(of))
+        }
+        // Boosted, or from a file without policies.
+        (0..FIRST_FAIR_PRIO, _) => format!("real-time {}", priority(of)),
+        (_, Some(policy @ ("BATCH" | "IDLE"))) => policy.to_owned(),
+        (NORMAL_PRIO, _) => return None,
+        _ => format!("nice {}", priority(of)),
+    })
+}
+
+pub fn ranked_thread(of: &Thread) -> String {
+    rank(of).map_or_else(|| thread(of), |rank| format!("{} ({rank})", thread(of)))
+}
+
+/// The group that is named after this thread, or is this CPU.
+pub fn group(grouping: Grouping, of: &Thread, cpu: u32) -> String {
+    match grouping {
+        Grouping::Thread => thread(of),
+        Grouping::Process => process(of),
+        Grouping::Comm => Printable(of.comm.bytes()).to_string(),
+        Grouping::Cgroup => cgroup(of.cgroup.as_deref()),
+        Grouping::Cpu => cpu.to_string(),
+    }
+}
+
+/// With the pod, container or unit of a thread or a process, and fit to stand in a sentence.
+pub fn group_in_full(grouping: Grouping, of: &Thread, cpu: u32) -> String {
+    match (grouping, group(grouping, of, cpu)) {
+        (Grouping::Thread | Grouping::Process, name) => name + &of_its_cgroup(of),
+        (Grouping::Cgroup, name) if name == "/" => ROOT_CGROUP.to_owned(),
+        (_, name) => name,
+    }
+}
+
+/// The first line of a table.
+pub fn recording(extent: &Extent, coverage: Coverage, omissions: &Omissions) -> String {
+    let missing =
+        omissions.clause().map_or("nothing lost".to_owned(), |why| format!("incomplete: {why}"));
+    let cpus = if coverage.has_cpus { count(extent.cpus(), "CPU") + ", " } else { String::new() };
+    format!("{}, {cpus}{missing}", duration(extent.duration_ns()))
+}
+
+/// Rounded down, so that 100 means all.
+pub fn percent(part_ns: u64, whole_ns: u64) -> u64 {
+    (u128::from(part_ns) * 100 / u128::from(whole_ns.max(1))) as u64
+}
+
+/// As in `shop/api-7d9/web`, `container db` or `nginx.service`. `None` if it is no pod, container or unit.
+pub fn cgroup_name(cgroup: &CgroupFacts) -> Option<String> {
+    let [namespace, pod, container] =
+        [&cgroup.namespace, &cgroup.pod, &cgroup.container].map(|name| Printable(name).to_string());
+    let ids = Container::of(&cgroup.path);
+    // Shortened as docker and crictl show them.
+    let container = Some(container).filter(|name| !name.is_empty());
+    let container = container.or_else(|| ids.id.map(|id| format!("{id:.12}")));
+    Some(match (container, ids.pod) {
+        (Some(container), _) if !pod.is_empty() => format!("{namespace}/{pod}/{container}"),
+        (None, _) if !pod.is_empty() => format!("{namespace}/{pod}"),
+        (Some(container), Some(uid)) => format!("container {container} of pod {uid:.8}"),
+        (Some(container), None) => format!("container {container}"),
+        (None, Some(uid)) => format!("pod {uid}"),
+        (None, None) => Printable(cgroup.unit()?.1).to_string(),
+    })
+}
+
+/// Its name, or else its path.
+pub fn cgroup(cgroup: Option<&CgroupFacts>) -> String {
+    let Some(cgroup) = cgroup else { return "an unknown cgroup".to_owned() };
+    cgroup_name(cgroup).unwrap_or_else(|| Printable(&cgroup.path).to_string())
+}
+
+/// As in ` of shop/api-7d9/web`. Empty for a thread that is in no pod, container or unit.
+pub fn of_its_cgroup(thread: &Thread) -> String {
+    thread.cgroup.as_deref().and_then(cgroup_name).map_or(String::new(), |of| format!(" of {of}"))
+}
+
+/// The same, but empty where `other` is in that cgroup too.
+pub fn of_another_cgroup(thread: &Thread, other: &Thread) -> String {
+    let id = |of: &Thread| of.cgroup.as_ref().map(|cgroup| cgroup.id);
+    if id(thread) == id(other) { String::new() } else { of_its_cgroup(thread) }
+}
+
+pub fn quota(Quota { quota_ns, period_ns }: Quota) -> String {
+    format!("{} ms per {} ms", quota_ns as f64 / 1e6, period_ns as f64 / 1e6)
+}
+
+fn throttled(limit: Limit, group: Option<&CgroupFacts>, allowed: Option<Quota>) -> String {
+    let own_group = group.filter(|group| group.path != b"/");
+    let (name, verb) = match limit {
+        Limit::Cgroup if allowed.is_none() => return format!("throttled in {}", cgroup(group)),
+        Limit::Cgroup => (cgroup(group), "has"),
+        Limit::Deadline => ("its deadline budget".to_owned(), "is"),
+        Limit::RealTime if own_group.is_none() => ("the real-time limit".to_owned(), "is"),
+        Limit::RealTime => (format!("the real-time limit of {}", cgroup(group)), "is"),
+        Limit::FairServer => ("the fair server".to_owned(), "leaves real-time threads"),
+    };
+    match allowed {
+        Some(allowed) => format!("throttled: {name} {verb} {}", quota(allowed)),
+        None => format!("throttled by {name}"),
+    }
+}
+
+pub fn cause(cause: &Cause) -> String {
+    match cause {
+        Cause::Task(holder) => ranked_thread(holder),
+        Cause::Interrupt { is_soft, name } => {
+            format!("{} {}", if *is_soft { "softirq" } else { "irq" }, Printable(name.bytes()))
+        }
+        Cause::Throttled { limit, cgroup, quota } => throttled(*limit, cgroup.as_deref(), *quota),
+        Cause::Idle => "the CPU leaving idle".to_owned(),
+        Cause::Wakeup => "the wake-up itself".to_owned(),
+        Cause::Running => "running".to_owned(),
+        Cause::Reclaim => "in direct reclaim".to_owned(),
+        Cause::Steal => "stolen by the hypervisor".to_owned(),
+        Cause::Waker(_) | Cause::Sleep | Cause::Io { .. } => "blocked".to_owned(),
+        Cause::Unknown => "unknown".to_owned(),
+    }
+}
+
+/// How `explain` and `latency` tell stalls from idleness, in short.
+pub const IDLE_RULE: &str = "A mutex, a file lock, a disk, memory or a full buffer is always a stall. A wait for input, a signal \
+    or a child is idle, unless its waker was busy for two thirds of it, the thread seldom waits there, or it is in a request. To be sure of PostgreSQL's locks, record with --request postgres.";
+
+/// With its disk, if it has one. It is empty for a resource without a name.
+pub fn resource_name(resource: &Resource) -> Vec<u8> {
+    let (name, disk) = resource.name_and_disk();
+    match (name, disk.bytes()) {
+        (alone, []) | ([], alone) => alone.into(),
+        (name, disk) => [name, b" (", disk, b")"].concat(),
+    }
+}
+
+/// Its kind as JSON has it, and its name.
+pub fn short_resource(resource: Option<&Resource>) -> String {
+    let Some(resource) = resource else { return "unknown".to_owned() };
+    match (resource.kind.name(), Printable(&resource_name(resource)).to_string()) {
+        (kind, name) if name.is_empty() => kind.to_owned(),
+        (kind, name) if name.starts_with(&format!("{kind}:[")) => name,
+        (kind, name) => format!("{kind} {name}"),
+    }
+}
+
+/// As in `blocked on a futex` and `blocked on disk: fsync of /log (vda)`.
+pub fn block(resource: Option<&Resource>) -> String {
+    let Some(resource) = resource else { return "blocked".to_owned() };
+    let name = Printable(&resource_name(resource)).to_string();
+    let call = resource.details.as_ref().map(|details| Printable(details.call.bytes()).to_string());
+    let (unnamed, named) = match resource.kind {
+        ResourceKind::Futex => ("blocked on a futex", "blocked on the futex"),
+        ResourceKind::FileLock => ("blocked on a file lock", "blocked on the lock of"),
+        ResourceKind::KernelLock => ("blocked on a kernel lock", "blocked on the kernel's"),
+        ResourceKind::Disk => ("blocked on disk", "blocked on disk:"),
+        ResourceKind::Socket => ("blocked on a socket", "blocked on the socket"),
+        ResourceKind::Pipe => ("blocked on a pipe", "blocked on"),
+        ResourceKind::Poll => ("blocked in poll", "blocked in poll on"),
+        ResourceKind::Child => ("blocked for a child", "blocked for its child"),
+        ResourceKind::Timer => ("slept on a timer", "slept on the timer"),
+        ResourceKind::PageFault => ("blocked in a page fault", "blocked in a page fault on"),
+        ResourceKind::Reclaim => ("blocked in reclaim", "blocked in reclaim for"),
+        ResourceKind::Stopped => ("stopped", "stopped at"),
+        ResourceKind::Other => ("blocked", "blocked on"),
+    };
+    match (resource.kind, call.filter(|call| !call.is_empty())) {
+        (ResourceKind::Other, Some(call)) if name.is_empty() => format!("blocked in {call}"),
+        _ if name.is_empty() => unnamed.to_owned(),
+        (ResourceKind::Disk, Some(call)) => {
+            let word = if resource.name_and_disk().0.is_empty() { "on" } else { "of" };
+            format!("{named} {call} {word} {name}")
+        }
+        _ => format!("{named} {name}"),
+    }
+}
+
+/// `None` unless the recording shows who used the resource's disk.
+pub fn disk_users(resource: &Resource) -> Option<String> {
+    let details = resource.details.as_ref()?;
+    let least_bytes = details.disk_users.first()?.bytes / 10;
+    let users = details.disk_users.iter().filter(|user| user.bytes >= least_bytes);
+    let users: Vec<_> = users
+        .map(|user| {
+            format!("{}/{} ({})", Printable(user.comm.bytes()), user.pid, HumanBytes(user.bytes))
+        })
+        .collect();
+    Some(format!("{} was used most by {}", Printable(details.disk.bytes()), users.join(", ")))
+}
+
+/// A line for its longest block and the tasks that ended its blocks, and one for the users of its disk.
+pub fn holders(total: &ResourceTotal) -> Vec<String> {
+    let counted_ns =
+        |cost: &Cost| if total.cost.stalled_ns > 0 { cost.stalled_ns } else { cost.idle_ns };
+    let percent =
+        |cost: &Cost| (counted_ns(cost) as f64 * 100.0 / counted_ns(&total.cost) as f64).floor();
+    let holder = |(holder, cost): &(Arc<Thread>, _)| match percent(cost) {
+        ..5.0 => None,
+        100.0 => Some(thread(holder)),
+        share => Some(format!("{} ({share}%)", thread(holder))),
+    };
+    let mut line = format!("{} waited longest", thread(&total.waiter));
+    let holders: Vec<_> = total.holders.iter().filter_map(holder).collect();
+    if !holders.is_empty() {
+        let kind = total.resource.as_ref().map(|resource| resource.kind);
+        let is_lock = !total.is_for_event
+            && matches!(
+                kind,
+                Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock)
+            );
+        line += &format!("; {} by {}", if is_lock { "held" } else { "woken" }, holders.join(", "));
+    }
+    [line].into_iter().chain(total.resource.as_ref().and_then(disk_users)).collect()
+}
+
+/// The row's costliest resource, with its share of the stalls and its holder. Empty if it never stalled.
+pub fn main_stall(row: &Row) -> String {
+    let Some(main) = row.main_stall.as_ref().filter(|main| main.cost.stalled_ns > 0) else {
+        return String::new();
+    };
+    let share = percent(main.cost.stalled_ns, row.stalled_ns);
+    let holder =
+        main.holders.first().filter(|(_, cost)| cost.stalled_ns >= main.cost.stalled_ns / 2);
+    let holder = holder.map_or(String::new(), |(holder, _)| format!(", behind {}", thread(holder)));
+    format!("{share}% {}{holder}", short_resource(main.resource.as_ref()))
+}
+
+pub fn idle_cpu(IdleCpu { cpu, affinity, .. }: &IdleCpu) -> String {
+    match affinity {
+        Affinity::Pinned(allowed) => format!("pinned to CPU {allowed} while CPU {cpu} was idle"),
+        _ => format!("CPU {cpu} was idle"),
+    }
+}
+
+pub fn idle_cpu_at_length(idle: &IdleCpu) -> String {
+    let verdict = match idle.affinity {
+        Affinity::Allowed => ", and affinity allowed it",
+        Affinity::Pinned(_) => "",
+        Affinity::Changed => "; the thread's affinity changed at about that time",
+        Affinity::Unknown => "; this file does not show affinity",
+    };
+    format!("{} for {}{verdict}", idle_cpu(idle), duration(idle.idle_ns))
+}
+
+/// On one line, as a query often is not.
+pub fn label(label: &[u8]) -> String {
+    let words = label.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    Printable(&words.collect::<Vec<_>>().join(&b' ')).to_string()
+}
+
+/// What sets the request apart from one that simply finished, as a clause. It is empty for such a one.
+pub fn request_mark(request: &Request) -> &'static str {
+    match request.ending {
+        Ending::Finished if request.overlaps_loss => ", during a loss of events",
+        Ending::Finished => "",
+        Ending::Error => ", and ended in an error",
+        Ending::Exited => ", until its thread exited",
+        Ending::Abandoned => ", and never returned",
+        Ending::Lost => ", and its end was lost",
+        Ending::Jumped => ", and then went on in another function, unseen",
+        Ending::Ongoing => ", and had not ended",
+    }
+}
+
+/// As perf prints it.
+pub fn timestamp(time_ns: u64) -> String {
+    format!("{}.{:06}", time_ns / 1_000_000_000, time_ns % 1_000_000_000 / 1000)
+}
+
+/// How much of the waiting, and for what. Others are mentioned only if the largest is far from all
+/// of its kind.
+pub fn leading_cause(main: &MainCause) -> Option<(u64, String)> {
+    let largest = main.culprits.first()?;
+    Some(match cause(&largest.last.cause) {
+        what if largest.ns >= main.ns / 10 * 9 => (largest.ns, what),
+        what => (main.ns, what + " and others"),
+    })
+}
+
+/// Empty for a row that never waited.
+pub fn main_cause(row: &Row, grouping: Grouping) -> String {
+    let Some(main) = row.main_cause() else { return String::new() };
+    let Some(largest) = main.culprits.first() else { return String::new() };
+    let Some((ns, what)) = leading_cause(&main) else { return String::new() };
+    let mut text = format!("{}% {what}", percent(ns, row.wait_ns));
+    let is_thread = grouping == Grouping::Thread;
+    let cpu = largest.last.cpu.filter(|_| largest.is_on_one_cpu && ns == largest.ns);
+    match (&row.idle_cpu, cpu) {
+        (Some(idle), _) if is_thread && main.name != CauseName::Throttled => {
+            text += &format!("; {}", idle_cpu(idle))
+        }
+        (_, Some(cpu)) if is_thread && main.name == CauseName::Task => {
+            text += &format!(" on CPU {cpu}")
+        }
+        _ => {}
+    }
+    text
+}
+
+/// Time that counts as running, though the threads made no progress.
+pub fn time_without_progress(rows: &[Row], resources: &Resources) -> Vec<String> {
+    let reclaim = |total: &ResourceTotal| {
+        let name = total.resource.as_ref().map(resource_name).filter(|name| !name.is_empty());
+        let name =
+            name.map_or("a cgroup that is gone".to_owned(), |name| Printable(&name).to_string());
+        format!(
+            "Threads also ran for {} in direct reclaim for {name}.",
+            duration(total.cost.stalled_ns)
+        )
+    };
+    let mut notes: Vec<_> = resources.of_reclaim.iter().take(3).map(reclaim).collect();
+    if let steal_ns @ 1.. = rows.iter().map(|row| row.steal_ns).fold(0, u64::saturating_add) {
+        notes.push(format!("The hypervisor took {} of their running time.", duration(steal_ns)));
+    }
+    notes
+}

@@ -1,0 +1,35 @@
+//! The scheduler model. It takes events in order of time, and gives each thread's timeline of
+//! [`Segment`]s to an [`Observer`]. The state, cause and culprit of every moment are decided here,
+//! and nowhere else.
+
+mod after_loss;
+mod blocks;
+mod causes;
+mod cpu_history;
+pub mod describe;
+mod disk_uses;
+mod idle_cpu;
+mod losses;
+mod model;
+mod observer;
+mod open_intervals;
+pub mod replay;
+mod requests;
+mod resources;
+mod segments;
+#[cfg(test)]
+pub mod simulation;
+#[cfg(test)]
+mod tests;
+mod thread_state;
+mod thread_table;
+mod unreported;
+pub mod wait_summary;
+
+pub use idle_cpu::{Affinity, IdleCpu};
+pub use model::Model;
+pub use observer::{Delay, Interval, Kind, LongWait, Observer, Request, SwitchIn};
+pub use segments::{
+    Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,
+    Verdict,
+};

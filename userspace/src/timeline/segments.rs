@@ -1,0 +1,309 @@
+//! A thread's life as segments, each with one state and one cause.
+//!
+//! ```text
+//!        switch-out     wake-up      enqueued                 switch-in
+//! Running ──┤   Blocked    │  Waking   │        Waiting          ├── Running
+//!           │ waker, sleep,│  wakeup   │ task, irq, softirq,     │
+//!           │ io; resource │           │ throttled, idle         │
+//!                                      └───────── wait ──────────┘
+//!                          └─────────────── delay ───────────────┘
+//! ```
+//!
+//! A thread's segments follow each other without a hole from when it is first met. Time that
+//! overlaps a loss, or whose events contradict each other, is `Unknown`.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+use serde::{Serialize, Serializer};
+
+use crate::events::perf_data::record::TaskId;
+use crate::events::perf_data::side_band::Comm;
+use crate::events::perfweave_events::{CgroupFacts, Quota, TaskFacts};
+use crate::events::{Limit, ResourceKind};
+
+/// A thread as it was at some moment.
+#[derive(Clone, Debug)]
+pub struct Thread {
+    /// Tells it from others that have had its tid. It is the same in every pass over a file.
+    pub serial: u64,
+    /// `None` until an event gives it.
+    pub pid: Option<u32>,
+    pub tid: u32,
+    pub comm: Comm,
+    /// The kernel's: 0 to 99 for real time, and 120 plus the nice value otherwise.
+    pub prio: i16,
+    pub facts: Option<Arc<TaskFacts>>,
+    pub cgroup: Option<Arc<CgroupFacts>>,
+    /// Of its name, priority, policy and cgroup, so that totals can keep each of its states apart.
+    pub digest: u64,
+}
+
+impl Thread {
+    /// As much as a sample says of its thread.
+    pub fn of_sample(TaskId { pid, tid }: TaskId, comm: Comm) -> Self {
+        Self { serial: 0, pid: Some(pid), tid, comm, prio: 0, facts: None, cgroup: None, digest: 0 }
+    }
+
+    pub(super) fn renew_digest(&mut self) {
+        let facts = self.facts.as_ref().map(|facts| (facts.policy, facts.cgroup_id));
+        self.digest = FxBuildHasher.hash_one((self.comm, self.prio, facts));
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub span: Range<u64>,
+    pub state: State,
+    pub cause: Cause,
+    /// The CPU that the thread ran on or waited for, if the file says.
+    pub cpu: Option<u32>,
+    /// What it was blocked on, or whose memory it reclaimed, if the file says.
+    pub resource: Option<Resource>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub kind: ResourceKind,
+    /// Only a long block has them, and only in a recording that names blocks.
+    pub details: Option<Arc<ResourceDetails>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ResourceDetails {
+    /// This and the next two are empty where they are not known.
+    pub name: Vec<u8>,
+    pub call: Comm,
+    pub disk: Comm,
+    /// Who had the lock, for a block that was found going on.
+    pub holder: Option<Arc<Thread>>,
+    /// The other processes that used the disk most meanwhile, largest first.
+    pub disk_users: Vec<DiskUser>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskUser {
+    pub pid: u32,
+    pub comm: Comm,
+    pub bytes: u64,
+}
+
+impl Resource {
+    /// Tells it from others of its kind.
+    pub fn name_and_disk(&self) -> (&[u8], Comm) {
+        self.details.as_ref().map_or_else(Default::default, |of| (&of.name[..], of.disk))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Running,
+    Blocked,
+    /// Woken, and not yet on a run queue. It is part of a delay, but the kernel still counts the
+    /// thread as asleep, and so do totals of waiting and blocked time.
+    Waking,
+    /// On a run queue, or throttled.
+    Waiting,
+    Unknown,
+}
+
+impl State {
+    /// As totals count it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Blocked | Self::Waking => "blocked",
+            Self::Waiting => "waiting",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// Why a thread is in its state, with the culprit.
+#[derive(Clone, Debug)]
+pub enum Cause {
+    Running,
+    /// Running in the kernel, to free memory for an allocation of its own.
+    Reclaim,
+    /// On its CPU, while the hypervisor ran something else there.
+    Steal,
+    /// This task had the CPU.
+    Task(Arc<Thread>),
+    Interrupt {
+        is_soft: bool,
+        name: Comm,
+    },
+    Throttled {
+        limit: Limit,
+        cgroup: Option<Arc<CgroupFacts>>,
+        quota: Option<Quota>,
+    },
+    /// The CPU was idle, and had yet to wake.
+    Idle,
+    Wakeup,
+    /// Blocked until this task woke it.
+    Waker(Arc<Thread>),
+    /// Blocked until a timer.
+    Sleep,
+    /// Blocked for a device or the network.
+    Io {
+        waker: Option<Arc<Thread>>,
+    },
+    Unknown,
+}
+
+/// A [`Cause`] without its culprit, as JSON and metrics name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CauseName {
+    Task,
+    Irq,
+    Softirq,
+    Throttled,
+    Idle,
+    Wakeup,
+    Waker,
+    Sleep,
+    Io,
+    Running,
+    Reclaim,
+    Steal,
+    Unknown,
+}
+
+impl CauseName {
+    pub const COUNT: usize = Self::Unknown as usize + 1;
+    pub const ALL: [Self; Self::COUNT] = [
+        Self::Task,
+        Self::Irq,
+        Self::Softirq,
+        Self::Throttled,
+        Self::Idle,
+        Self::Wakeup,
+        Self::Waker,
+        Self::Sleep,
+        Self::Io,
+        Self::Running,
+        Self::Reclaim,
+        Self::Steal,
+        Self::Unknown,
+    ];
+    /// Those that a wait can have.
+    pub const OF_WAITS: [Self; 6] =
+        [Self::Task, Self::Irq, Self::Softirq, Self::Throttled, Self::Idle, Self::Unknown];
+
+    pub fn as_str(self) -> &'static str {
+        const NAMES: [&str; CauseName::COUNT] = [
+            "task",
+            "irq",
+            "softirq",
+            "throttled",
+            "idle",
+            "wakeup",
+            "waker",
+            "sleep",
+            "io",
+            "running",
+            "reclaim",
+            "steal",
+            "unknown",
+        ];
+        NAMES[self as usize]
+    }
+}
+
+impl Serialize for CauseName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+impl Cause {
+    #[inline]
+    pub fn name(&self) -> CauseName {
+        match self {
+            Self::Running => CauseName::Running,
+            Self::Reclaim => CauseName::Reclaim,
+            Self::Steal => CauseName::Steal,
+            Self::Task(_) => CauseName::Task,
+            Self::Interrupt { is_soft: false, .. } => CauseName::Irq,
+            Self::Interrupt { is_soft: true, .. } => CauseName::Softirq,
+            Self::Throttled { .. } => CauseName::Throttled,
+            Self::Idle => CauseName::Idle,
+            Self::Wakeup => CauseName::Wakeup,
+            Self::Waker(_) => CauseName::Waker,
+            Self::Sleep => CauseName::Sleep,
+            Self::Io { .. } => CauseName::Io,
+            Self::Unknown => CauseName::Unknown,
+        }
+    }
+
+    /// The task that had the CPU, or that ended the block.
+    pub fn culprit(&self) -> Option<&Arc<Thread>> {
+        match self {
+            Self::Task(thread) | Self::Waker(thread) | Self::Io { waker: Some(thread) } => {
+                Some(thread)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Segment {
+    #[inline(always)]
+    pub fn new(span: Range<u64>, state: State, cause: Cause, cpu: Option<u32>) -> Self {
+        Self { span, state, cause, cpu, resource: None }
+    }
+
+    /// The cause's culprit, or for a block that no task ended, the holder of its lock.
+    pub fn culprit(&self) -> Option<&Arc<Thread>> {
+        let holder = || self.resource.as_ref()?.details.as_ref()?.holder.as_ref();
+        self.cause.culprit().or_else(holder)
+    }
+
+    /// How much of it lies in `window`.
+    #[inline(always)]
+    pub fn within_ns(&self, window: &Range<u64>) -> u64 {
+        self.span.end.min(window.end).saturating_sub(self.span.start.max(window.start))
+    }
+}
+
+/// What is known of a block beyond its segment.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub verdict: Verdict,
+    pub is_uninterruptible: bool,
+    /// On a condition variable, a semaphore, input, a poll or a child, which nobody holds.
+    pub is_for_event: bool,
+    /// If so, the thread's next block may be the same wait, begun again.
+    pub has_timed_out: bool,
+    /// How often this wait had timed out before, and when it was first begun.
+    pub retries: u32,
+    pub first_try_ns: u64,
+    /// The blocks that the verdict is for lie in this span, and take `judged_ns` of it. A wait for an
+    /// event is judged as a whole, at its last try. Any other verdict is for this block alone.
+    pub judged: Range<u64>,
+    pub judged_ns: u64,
+}
+
+/// Whether a block held the thread up. `blocks.rs` has the rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Stall,
+    /// It waited for an event, and by all appearances for work.
+    Idle,
+    /// It slept on a timer, or where a thread can only wait for work.
+    Sleep,
+}
+
+/// Why an interval stops short of its true end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// The recording or the thread ended first.
+    End,
+    /// Events were lost or went unreported from there on.
+    BrokenChain,
+    /// It goes on now, and will be given again when it has ended.
+    Present,
+}

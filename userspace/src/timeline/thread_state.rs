@@ -1,0 +1,160 @@
+//! What the model knows of one thread between two of its events.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::blocks::{BlockHistory, Sleep, Wakeup};
+use super::losses::Losses;
+use super::segments::{ResourceDetails, Thread};
+use crate::events::perf_data::side_band::Comm;
+use crate::events::perfweave_events::{TaskFacts, Throttle};
+use crate::events::{Limit, NORMAL_PRIO};
+
+/// The thread's state as its last event left it.
+#[derive(Clone, Copy)]
+pub enum Status {
+    Running {
+        cpu: u32,
+    },
+    Blocked(Sleep),
+    Runnable {
+        is_woken: bool,
+        /// The one that took the CPU from it.
+        limit: Option<Limit>,
+    },
+    Unknown,
+    /// It has had no switch or wake-up yet, or `--only-target` drops its events.
+    Unfollowed,
+}
+
+/// A CPU that a thread has been queued on.
+#[derive(Clone, Copy)]
+pub struct Queue {
+    pub since_ns: u64,
+    pub cpu: u32,
+    /// False where it may have been on another, and so nothing can be blamed.
+    pub is_sure: bool,
+}
+
+pub struct Entry {
+    pub thread: Arc<Thread>,
+    pub status: Status,
+    pub since_ns: u64,
+    /// While it is runnable, where it has been queued, in order.
+    pub queues: Vec<Queue>,
+    pub throttle: Option<Arc<Throttle>>,
+    /// The limit that was found to hold it back in the course of its present wait.
+    pub found_under: Option<Limit>,
+    /// A wake-up that came while it was still on its CPU, and when.
+    pub early_wakeup: Option<(u64, Wakeup)>,
+    pub is_bystander: bool,
+    pub has_switched: bool,
+    /// Set from a switch-in that the kernel did not report until the next that it does.
+    pub has_unreported_wait: bool,
+    /// Set while a wait goes on that began before the file.
+    pub has_older_wait: bool,
+    /// When its affinity was last found changed, and its facts until then.
+    pub affinity_change: Option<(u64, Arc<TaskFacts>)>,
+    pub blocks: BlockHistory,
+    /// Of its present block, once that has been named.
+    pub block_details: Option<Arc<ResourceDetails>>,
+    pub is_reclaiming: bool,
+    /// Names the cgroup of its latest direct reclaim.
+    pub last_reclaim: Option<Arc<ResourceDetails>>,
+}
+
+impl Entry {
+    #[cold]
+    pub fn new(serial: u64, tid: u32) -> Self {
+        let (pid, comm, facts, cgroup) = <(_, Comm, _, _)>::default();
+        let prio = NORMAL_PRIO;
+        Self {
+            thread: Arc::new(Thread { serial, pid, tid, comm, prio, facts, cgroup, digest: 0 }),
+            status: Status::Unfollowed,
+            since_ns: 0,
+            queues: Vec::new(),
+            throttle: None,
+            found_under: None,
+            early_wakeup: None,
+            is_bystander: false,
+            has_switched: false,
+            has_unreported_wait: false,
+            has_older_wait: false,
+            affinity_change: None,
+            blocks: BlockHistory::default(),
+            block_details: None,
+            is_reclaiming: false,
+            last_reclaim: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_running(&self) -> bool {
+        matches!(self.status, Status::Running { .. })
+    }
+
+    #[inline(always)]
+    pub fn is_running_on(&self, cpu: u32) -> bool {
+        matches!(self.status, Status::Running { cpu: on } if on == cpu)
+    }
+
+    #[inline(always)]
+    pub fn may_be_queued(&self) -> bool {
+        match self.status {
+            Status::Runnable { .. } => true,
+            Status::Blocked(_) => self.early_wakeup.is_some(),
+            _ => false,
+        }
+    }
+
+    /// The kernel's count at a switch-in, unless it includes an earlier wait.
+    #[inline(always)]
+    pub fn own_count_ns(&self, kernel_wait_ns: Option<u64>) -> Option<u64> {
+        kernel_wait_ns.filter(|_| !self.has_unreported_wait)
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, status: Status, cpu: u32) {
+        self.found_under = None;
+        self.status = status;
+        self.queues.clear();
+        self.queues.push(Queue { since_ns: self.since_ns, cpu, is_sure: true });
+    }
+
+    /// It has come onto the CPU. During a loss there, the switch that ends its turn may be missing.
+    #[inline(always)]
+    pub fn begin_run(&mut self, cpu: u32, lossy_until_ns: u64) {
+        (self.status, self.early_wakeup) = (Status::Running { cpu }, None);
+        if self.since_ns < lossy_until_ns {
+            self.begin(Status::Unknown, cpu);
+        }
+    }
+
+    /// Its facts at its last event, if its affinity has been found changed since.
+    #[inline(always)]
+    pub fn former_facts(&self) -> Option<&Arc<TaskFacts>> {
+        let (changed_ns, facts) = self.affinity_change.as_ref()?;
+        (*changed_ns > self.since_ns).then_some(facts)
+    }
+
+    /// An event shows it on `cpu`. If it was last seen on another, it moved during a loss.
+    pub fn note_queued_on(&mut self, cpu: u32, losses: &Losses, now_ns: u64) {
+        let last = self.queues.last().filter(|last| last.cpu != cpu);
+        if let Some(loss) = last.and_then(|last| losses.within(last.since_ns..now_ns)) {
+            self.queues.push(Queue { since_ns: loss.start, cpu, is_sure: false });
+            self.queues.push(Queue { since_ns: loss.end, cpu, is_sure: true });
+        }
+    }
+
+    /// It may have been on any queue during `span`.
+    pub fn doubt_queues(&mut self, span: Range<u64>) {
+        let [first, after] = [span.start, span.end].map(|since_ns| {
+            let before = self.queues.partition_point(|queue| queue.since_ns < since_ns);
+            if let Some(&last) = self.queues[..before].last() {
+                self.queues.insert(before, Queue { since_ns, ..last });
+            }
+            before
+        });
+        self.queues[first..after].iter_mut().for_each(|queue| queue.is_sure = false);
+    }
+}

@@ -1,0 +1,42 @@
+//! Reads the profile that a request asks for.
+
+use anyhow::{Result, bail};
+
+use super::options::Request;
+use crate::analysis::profiles::ProfileKind;
+use crate::analysis::profiles::profile::{Profile, Profiler};
+use crate::analysis::profiles::wall::WallProfiler;
+use crate::code::symbols::Symbols;
+use crate::text::Printable;
+use crate::timeline::replay::Replay;
+
+pub fn gather(request: &Request, replay: Replay, symbols: &mut Symbols) -> Result<Profile> {
+    let (name, on_cpu_event) = (Printable::path(&request.file.path), request.on_cpu_event()?);
+    let replay = match request.profile {
+        ProfileKind::Wait | ProfileKind::Wall | ProfileKind::Active => replay.with_switches()?,
+        _ if request.filter.cgroups.is_empty() => replay.without_model(),
+        _ => replay,
+    };
+    match request.profile {
+        ProfileKind::Cpu if on_cpu_event.is_none() => {
+            bail!(
+                "{name} has no CPU samples; try --profile wait, or name one of its tracepoints with -e"
+            )
+        }
+        ProfileKind::OffCpu if !replay.coverage.has_block_stacks => {
+            bail!(
+                "{name} has no stacks of blocked threads; record with --off-cpu, as in `perfweave record --full`"
+            )
+        }
+        _ => {}
+    }
+    if matches!(request.profile, ProfileKind::Wall | ProfileKind::Active) {
+        let profiler = WallProfiler::new(request.profile, &request.filter, symbols);
+        return Ok(replay.play_with_samples("Exporting", on_cpu_event, profiler)?.into_profile());
+    }
+    let profiler = Profiler::new(&[request.profile], request, on_cpu_event, symbols);
+    Ok(replay
+        .play_with_samples("Exporting", on_cpu_event, profiler)?
+        .into_profiles()
+        .swap_remove(0))
+}

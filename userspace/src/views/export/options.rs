@@ -1,0 +1,62 @@
+//! What is to be exported.
+
+use anyhow::{Context, Result};
+
+use crate::analysis::Filter;
+use crate::analysis::profiles::ProfileKind;
+use crate::events::perf_data::attr::field;
+use crate::recording::read::SavedFile;
+use crate::recording::read::samples::usual_on_cpu_event;
+use crate::text::Printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// A native trace, with CPU tracks and thread states
+    Perfetto,
+    /// A gzipped profile
+    Pprof,
+    /// A line for each stack
+    Folded,
+    /// An interactive SVG
+    Flamegraph,
+    /// A report in one file
+    Html,
+    /// A row for each segment of each thread, for DuckDB or Spark
+    Parquet,
+}
+
+pub struct Request<'a> {
+    pub file: &'a SavedFile,
+    pub format: Format,
+    pub profile: ProfileKind,
+    /// Of the event whose samples show what ran.
+    pub event_name: Option<&'a str>,
+    pub filter: Filter,
+    /// For Perfetto and HTML.
+    pub shows_blocks: bool,
+    /// What the HTML report ends with.
+    pub closing_notes: &'a [String],
+}
+
+impl Request<'_> {
+    pub fn on_cpu_event(&self) -> Result<Option<u32>> {
+        let index = &self.file.index;
+        let Some(wanted) = self.event_name else { return Ok(usual_on_cpu_event(index)) };
+        let names = || index.contents.events.iter().map(|event| Printable(&event.name).to_string());
+        // perf adds modifiers and terms to the name that it was given.
+        let is_meant = |name: &str| {
+            name.strip_prefix(wanted)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
+        };
+        // A tracepoint that was recorded for its call chains follows our own of that name.
+        let meant = (0..).zip(names()).zip(index.attrs()).filter(|((_, name), _)| is_meant(name));
+        let chosen = meant.min_by_key(|(_, attr)| !attr.carries(field::CALLCHAIN));
+        chosen.map(|((event, _), _)| Some(event)).with_context(|| {
+            format!(
+                "the recording has no event '{}'; it has {}",
+                wanted.escape_debug(),
+                names().collect::<Vec<_>>().join(", ")
+            )
+        })
+    }
+}

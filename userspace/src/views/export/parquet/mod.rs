@@ -1,0 +1,67 @@
+//! A row for each segment, in Parquet.
+//!
+//! One thread reads the recording into batches of rows, and another writes each batch as a row group.
+
+mod batch;
+mod columns;
+mod dictionary;
+mod segments;
+
+use std::io::{self, Write};
+use std::sync::mpsc;
+
+use anyhow::Result;
+use columns::Origin;
+use parquet::errors::ParquetError;
+use segments::SegmentRows;
+
+use super::options::Request;
+use crate::events::perf_data::features;
+use crate::events::perf_data::features::id;
+use crate::timeline::replay::Replay;
+
+pub fn write(request: &Request, replay: &Replay, out: &mut (impl Write + Send)) -> Result<()> {
+    let features = &request.file.index.contents.features;
+    let origin = Origin {
+        host: features::string(features, id::HOSTNAME),
+        unix_offset_ns: features::unix_offset_ns(features),
+    };
+    let (batches, filled) = mpsc::sync_channel(0);
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| columns::write_file(filled.into_iter(), &origin, out));
+        let read = replay.play("Exporting", SegmentRows::new(&request.filter, batches));
+        let read = read.map(SegmentRows::finish);
+        let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        written.map_err(unwrapped).and(read)
+    })
+}
+
+/// The rows that would be written, each with its thread and its request's label.
+#[cfg(test)]
+pub fn rows(
+    replay: &Replay,
+    filter: &crate::analysis::Filter,
+) -> Vec<(u32, batch::Row, Option<Vec<u8>>)> {
+    let (batches, filled) = mpsc::sync_channel(16);
+    replay.play("", SegmentRows::new(filter, batches)).unwrap().finish();
+    let mut all = Vec::new();
+    for batch::Batch { threads, labels, .. } in filled {
+        for (thread, rows) in threads {
+            all.extend(rows.into_iter().map(|row| {
+                let label = row.label.checked_sub(1).map(|place| labels[place as usize].to_vec());
+                (thread.tid, row, label)
+            }));
+        }
+    }
+    all
+}
+
+/// The caller looks for a full disk and a closed pipe.
+fn unwrapped(error: ParquetError) -> anyhow::Error {
+    match error {
+        ParquetError::External(inner) => {
+            inner.downcast::<io::Error>().map_or_else(anyhow::Error::from_boxed, |io| (*io).into())
+        }
+        error => error.into(),
+    }
+}

@@ -1,0 +1,97 @@
+//! Who held up whom, for the page's picture.
+
+use serde::Serialize;
+
+use crate::analysis::Filter;
+use crate::analysis::blame::{Blame, Bottlenecks, Counted, Victim};
+use crate::analysis::groups::Grouping;
+use crate::recording::read::Coverage;
+use crate::text::{duration, shortened};
+use crate::timeline::{Interval, Observer, describe};
+use crate::views::text::blame as text;
+use crate::views::text::blame::Reason;
+
+const VICTIMS_SHOWN: usize = 8;
+const REASONS_SHOWN: usize = 4;
+/// A victim with less than the first's time divided by this would be too thin to see.
+const LEAST_SHARE_DIVISOR: u64 = 100;
+const GROUPINGS: [(Grouping, &str); 3] =
+    [(Grouping::Cgroup, "By cgroup"), (Grouping::Comm, "By name"), (Grouping::Thread, "By thread")];
+
+#[derive(Serialize)]
+pub struct BlameData {
+    /// The first is shown at first.
+    pictures: Vec<Picture>,
+    bottleneck: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Picture {
+    title: &'static str,
+    victims: Vec<VictimData>,
+}
+
+#[derive(Serialize)]
+struct VictimData {
+    name: String,
+    reasons: Vec<Reason>,
+}
+
+pub struct BlameViews<'a> {
+    /// By [`GROUPINGS`].
+    blames: [Blame; 3],
+    bottlenecks: Option<Bottlenecks<'a>>,
+}
+
+impl<'a> BlameViews<'a> {
+    pub fn new(filter: &'a Filter, counts_stalls: bool) -> Self {
+        let counted = if counts_stalls { Counted::WaitsAndStalls } else { Counted::Waits };
+        let blames = GROUPINGS.map(|(grouping, _)| Blame::new(grouping, filter.clone(), counted));
+        Self { blames, bottlenecks: counts_stalls.then(|| Bottlenecks::new(filter)) }
+    }
+
+    #[inline]
+    pub fn add(&mut self, interval: &Interval) {
+        self.blames.iter_mut().for_each(|blame| blame.interval(interval));
+        self.bottlenecks.iter_mut().for_each(|bottlenecks| bottlenecks.add(interval));
+    }
+
+    pub fn finish(self, coverage: Coverage) -> BlameData {
+        let picture = |(blame, (grouping, title)): (Blame, (Grouping, _))| {
+            let victims = blame.into_victims();
+            let least_ns = victims.first()?.ns / LEAST_SHARE_DIVISOR;
+            let shown = victims.iter().take(VICTIMS_SHOWN).filter(|victim| victim.ns >= least_ns);
+            let victims: Vec<_> = shown.map(|victim| victim_data(victim, grouping)).collect();
+            grouping.check_against(coverage).ok().map(|()| Picture { title, victims })
+        };
+        let mut pictures: Vec<_> =
+            self.blames.into_iter().zip(GROUPINGS).filter_map(picture).collect();
+        // Where all that waited is in one cgroup, names say more.
+        pictures.sort_by_key(|picture| {
+            picture.victims.len() == 1 && picture.victims[0].name == describe::ROOT_CGROUP
+        });
+        let worst = self.bottlenecks.and_then(|all| all.into_costliest_first().into_iter().next());
+        let sentence = |worst| {
+            format!(
+                "Most chains of waits end at {}, {} in all.",
+                text::bottleneck(worst),
+                duration(worst.ns)
+            )
+        };
+        BlameData {
+            pictures,
+            bottleneck: worst.as_ref().map(sentence).map(|text| shortened(text.as_bytes())),
+        }
+    }
+}
+
+fn victim_data(victim: &Victim, grouping: Grouping) -> VictimData {
+    let short = |text: String| shortened(text.as_bytes());
+    let reasons = text::reasons(victim, grouping, REASONS_SHOWN).into_iter();
+    VictimData {
+        name: short(describe::group_in_full(grouping, &victim.thread, 0)),
+        reasons: reasons
+            .map(|of| Reason { name: short(of.name), detail: short(of.detail), ..of })
+            .collect(),
+    }
+}

@@ -1,0 +1,270 @@
+//! `explain --json`. A key that does not apply, or is not known, is left out.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use serde::ser::{Error, SerializeSeq};
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
+
+use super::cause::CauseKeys;
+use super::cgroup;
+use super::resource::Resource;
+use crate::analysis::explain::delays::Delays;
+use crate::analysis::explain::parts;
+use crate::analysis::explain::parts::{ExplainedDelay, Subject};
+use crate::code::symbols::{Missing, MissingFile};
+use crate::recording::read::{BlindSpot, Omissions};
+use crate::text::for_json;
+use crate::timeline::{Cause, CauseName, describe};
+use crate::views::shown_frames;
+use crate::views::shown_frames::StackFrame;
+use crate::{events, timeline};
+
+#[derive(Serialize)]
+pub struct Report<D = Vec<Delay>, E = Ending> {
+    incomplete: Omissions,
+    delays: D,
+    #[serde(flatten)]
+    ending: E,
+}
+
+#[derive(Serialize)]
+pub struct Ending {
+    cannot_show: Vec<BlindSpot>,
+    missing_symbols: Vec<MissingFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idle_ns: Option<u64>,
+}
+
+/// Takes each delay only when it is its turn to be written.
+struct StreamedDelays<'a> {
+    delays: Rc<RefCell<Delays<'a>>>,
+    depth: Option<usize>,
+}
+
+impl Serialize for StreamedDelays<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(None)?;
+        for explained in &mut *self.delays.borrow_mut() {
+            list.serialize_element(&delay(&explained.map_err(S::Error::custom)?, self.depth))?;
+        }
+        list.end()
+    }
+}
+
+/// It is known once the delays have been written.
+struct LateEnding<'a>(Rc<RefCell<Delays<'a>>>);
+
+impl Serialize for LateEnding<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let delays = self.0.borrow();
+        let (cannot_show, missing_symbols) = (delays.blind_spots(), delays.missing().files());
+        Ending { cannot_show, missing_symbols, idle_ns: delays.idle_ns }.serialize(serializer)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Delay {
+    #[serde(flatten)]
+    thread: Thread,
+    #[serde(flatten)]
+    request: Option<Request>,
+    start_ns: u64,
+    duration_ns: u64,
+    wait_ns: u64,
+    cut_short: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    idle: bool,
+    parts: Vec<Part>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idle_cpu: Option<IdleCpu>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority_inversion: Option<Inversion>,
+}
+
+#[derive(Serialize)]
+struct Thread {
+    tid: u32,
+    comm: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy: Option<&'static str>,
+    priority: i16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cgroup: Option<String>,
+    #[serde(flatten)]
+    names: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+struct Request {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    label: String,
+    ending: events::Ending,
+    overlaps_loss: bool,
+}
+
+#[derive(Serialize)]
+struct IdleCpu {
+    cpu: u32,
+    idle_ns: u64,
+    allowed: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Inversion {
+    holder_tid: u32,
+    culprit_tid: u32,
+    ns: u64,
+}
+
+#[derive(Serialize)]
+struct Part {
+    cause: CauseName,
+    ns: u64,
+    #[serde(flatten)]
+    thread: Option<Thread>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu: Option<u32>,
+    #[serde(flatten)]
+    cause_keys: Option<CauseKeys>,
+    /// Of the cgroup whose limit throttled the thread.
+    #[serde(flatten)]
+    cgroup_names: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<Resource>,
+    /// How many blocks it sums, if several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocks: Option<usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stack: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    frames: Vec<Frame>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waker_stack: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waker_frames: Vec<Frame>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waker_label: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<Part>,
+}
+
+#[derive(Serialize)]
+struct Frame {
+    function: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    binary: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+    inlined: bool,
+}
+
+pub fn report(
+    delays: &[ExplainedDelay],
+    omissions: &Omissions,
+    cannot_show: Vec<BlindSpot>,
+    missing: &Missing,
+) -> Report {
+    let delays = delays.iter().map(|explained| delay(explained, None)).collect();
+    Report {
+        incomplete: omissions.clone(),
+        delays,
+        ending: Ending { cannot_show, missing_symbols: missing.files(), idle_ns: None },
+    }
+}
+
+/// Stacks are whole unless there is a `depth`.
+pub fn streamed<'a>(
+    delays: Delays<'a>,
+    omissions: &Omissions,
+    depth: Option<usize>,
+) -> impl Serialize + use<'a> {
+    let delays = Rc::new(RefCell::new(delays));
+    Report {
+        incomplete: omissions.clone(),
+        ending: LateEnding(delays.clone()),
+        delays: StreamedDelays { delays, depth },
+    }
+}
+
+fn thread(thread: &timeline::Thread) -> Thread {
+    Thread {
+        tid: thread.tid,
+        comm: for_json(thread.comm.bytes()),
+        pid: thread.pid,
+        policy: thread.facts.as_ref().map(|facts| facts.policy_name()),
+        priority: describe::priority(thread),
+        cgroup: thread.cgroup.as_ref().map(|cgroup| for_json(&cgroup.path)),
+        names: cgroup::known_keys(thread.cgroup.as_deref()),
+    }
+}
+
+pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
+    Delay {
+        thread: thread(&delay.thread),
+        request: delay.request.as_ref().map(|request| Request {
+            label: for_json(&request.label),
+            ending: request.ending,
+            overlaps_loss: request.overlaps_loss,
+        }),
+        start_ns: delay.span.start,
+        duration_ns: delay.duration_ns(),
+        wait_ns: delay.wait_ns,
+        cut_short: delay.cut.is_some(),
+        idle: delay.subject == Subject::Idle,
+        parts: delay.parts.iter().map(|of| part(of, depth)).collect(),
+        idle_cpu: delay.idle_cpu.as_ref().map(|idle| IdleCpu {
+            cpu: idle.cpu,
+            idle_ns: idle.idle_ns,
+            allowed: idle.affinity.is_allowed(),
+        }),
+        priority_inversion: delay.inversion().map(|found| Inversion {
+            holder_tid: found.holder.tid,
+            culprit_tid: found.culprit.tid,
+            ns: found.ns,
+        }),
+    }
+}
+
+/// The names, and if any frame has a line, the frames in full.
+fn stack(frames: &[StackFrame], depth: Option<usize>) -> (Vec<String>, Vec<Frame>) {
+    let (frames, _) = shown_frames::choose(frames, depth.or(Some(usize::MAX)));
+    let has_lines = frames.iter().any(|frame| frame.line.is_some());
+    let in_full = frames.iter().filter(|_| has_lines).map(|StackFrame { frame, line }| {
+        let (file, line) = line.clone().unzip();
+        let binary = Some(frame.file.clone()).filter(|binary| !binary.is_empty());
+        Frame { function: frame.name.clone(), binary, file, line, inlined: frame.is_inlined }
+    });
+    (frames.iter().map(|at| at.frame.name.clone()).collect(), in_full.collect())
+}
+
+fn part(of: &parts::Part, depth: Option<usize>) -> Part {
+    let [(stack, frames), (waker_stack, waker_frames)] =
+        [&of.stack, &of.waker_stack].map(|frames| stack(frames, depth));
+    let cause = of.wait().map(|(cause, _)| cause);
+    let cgroup_names = match cause {
+        Some(Cause::Throttled { cgroup, .. }) => cgroup::known_keys(cgroup.as_deref()),
+        _ => Map::new(),
+    };
+    Part {
+        cause: of.cause,
+        ns: of.ns,
+        thread: of.thread().map(|found| thread(found)),
+        cpu: of.wait().map(|(_, cpu)| cpu),
+        cause_keys: cause.map(CauseKeys::from),
+        cgroup_names,
+        resource: of.resource.as_ref().map(Resource::from),
+        blocks: of.several_blocks(),
+        stack,
+        frames,
+        waker_stack,
+        waker_frames,
+        waker_label: of.waker_label.as_deref().map(for_json),
+        parts: of.parts.iter().map(|of| part(of, depth)).collect(),
+    }
+}

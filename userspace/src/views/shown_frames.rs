@@ -1,0 +1,136 @@
+//! Chooses the frames of a stack to show. The application's own are the most useful, and come after
+//! the kernel's and the C library's.
+
+use crate::code::symbols::{Frame, TRUNCATED};
+use crate::text::file_name;
+
+/// Without `--depth`: how many of the application's functions are shown, and how many frames with the
+/// calls that were inlined into them.
+const USUAL_FUNCTIONS: usize = 6;
+const USUAL_FRAMES_LIMIT: usize = 16;
+/// The starts of the names of the libraries that lie between an application and the kernel.
+const RUNTIME_FILES: [&str; 9] = [
+    "libc.so",
+    "libc-2",
+    "libpthread",
+    "librt",
+    "ld-linux",
+    "ld-musl",
+    "libstdc++",
+    "libgcc_s",
+    "[vdso]",
+];
+
+/// Where the standard libraries' inlined code has its source, and how their functions' names begin.
+const LIBRARY_SOURCES: [&str; 3] = ["/usr/include/", "/include/c++/", "/rustc/"];
+const LIBRARY_NAMES: [&str; 4] = ["std::", "__gnu_cxx::", "core::", "alloc::"];
+
+/// A frame with its line, as `explain` keeps it.
+#[derive(Clone, Debug)]
+pub struct StackFrame {
+    pub frame: Frame,
+    /// The source file's path, and the line's number.
+    pub line: Option<(String, u32)>,
+}
+
+impl StackFrame {
+    pub fn text(&self) -> String {
+        self.frame.with_line(self.line.as_ref().map(|(path, number)| (&path[..], *number)))
+    }
+
+    fn is_applications(&self) -> bool {
+        let (Frame { name, file, .. }, is_kernel) = (&self.frame, self.frame.is_kernel());
+        let is_runtime = RUNTIME_FILES
+            .iter()
+            .any(|start| file_name(file.as_bytes()).starts_with(start.as_bytes()));
+        let is_library =
+            LIBRARY_NAMES.iter().any(|start| name.trim_start_matches('<').starts_with(start))
+                || self.line.as_ref().is_some_and(|(path, _)| {
+                    LIBRARY_SOURCES.iter().any(|part| path.contains(part))
+                });
+        !is_kernel && !is_runtime && !is_library && name != "_start"
+    }
+}
+
+/// In the order of the stack, and with whether some of the application's callers were left out.
+///
+/// The innermost frame comes first in rank, then the library function that the application called, then
+/// the application's frames from the inside out, and with a `depth` to fill, the rest. The mark of a
+/// truncated chain is always kept.
+pub fn choose(stack: &[StackFrame], depth: Option<usize>) -> (Vec<&StackFrame>, bool) {
+    let (stack, mark) = stack.split_at(
+        stack.len() - usize::from(stack.last().is_some_and(|last| last.frame.name == TRUNCATED)),
+    );
+    let own = match (
+        stack.iter().position(StackFrame::is_applications),
+        stack.iter().rposition(StackFrame::is_applications),
+    ) {
+        (Some(first), Some(last)) => first..last + 1,
+        _ => stack.iter().position(|at| !at.frame.is_kernel()).unwrap_or(0)..stack.len(),
+    };
+    let called = own.start.checked_sub(1).filter(|&called| !stack[called].frame.is_kernel());
+    let mut functions = 0;
+    let is_noise = |at: &usize| stack[*at].frame.is_inlined && !stack[*at].is_applications();
+    let usual = own.clone().filter(|at| !is_noise(at)).take(USUAL_FRAMES_LIMIT).take_while(|&at| {
+        functions += usize::from(!stack[at].frame.is_inlined);
+        functions < USUAL_FUNCTIONS + usize::from(!stack[at].frame.is_inlined)
+    });
+    let later: Vec<_> = match depth {
+        // The application's first frame says more than the function that it called.
+        Some(_) => {
+            own.clone().take(1).chain(called).chain(own.clone()).chain(0..stack.len()).collect()
+        }
+        None => called.into_iter().chain(usual).collect(),
+    };
+    let (mut is_shown, mut left) = (vec![false; stack.len()], depth.unwrap_or(usize::MAX));
+    for at in (0..stack.len()).take(1).chain(later) {
+        if left > 0 && !std::mem::replace(&mut is_shown[at], true) {
+            left -= 1;
+        }
+    }
+    let shown =
+        stack.iter().zip(&is_shown).filter(|(_, is_shown)| **is_shown).map(|(frame, _)| frame);
+    (shown.chain(mark).collect(), own.into_iter().any(|at| !is_shown[at] && !is_noise(&at)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A name's first letter says whose it is: the kernel's, libc's, inlined, or the application's.
+    fn shown(names: &str, depth: Option<usize>) -> String {
+        let frame = |name: &str| {
+            let file = match &name[..1] {
+                "k" => "[kernel.kallsyms]",
+                "c" => "/lib/libc.so.6",
+                _ => "/bin/app",
+            };
+            StackFrame {
+                frame: Frame {
+                    name: name.into(),
+                    file: file.into(),
+                    is_inlined: name.starts_with('i'),
+                },
+                line: None,
+            }
+        };
+        let stack: Vec<_> = names.split(' ').map(frame).collect();
+        let (frames, has_more) = choose(&stack, depth);
+        Vec::from_iter(frames.iter().map(|at| &at.frame.name[..]).chain(has_more.then_some("…")))
+            .join(" ")
+    }
+
+    #[test]
+    fn the_applications_frames_are_shown_first() {
+        let stack = "k1 k2 k3 c1 c2 c3 a1 i1 a2 a3 c4 a4 a5 a6 c5 _start";
+        assert_eq!(shown(stack, None), "k1 c3 a1 i1 a2 a3 c4 a4 a5 …");
+        assert_eq!(shown(stack, Some(1)), "k1 …");
+        assert_eq!(shown(stack, Some(2)), "k1 a1 …");
+        assert_eq!(shown(stack, Some(4)), "k1 c3 a1 i1 …");
+        assert_eq!(shown(stack, Some(99)), stack);
+        assert_eq!(shown("a1 main c1 c2 _start", None), "a1 main");
+        assert_eq!(shown("k1 c1 std::sleep a1 std::invoke c2", None), "k1 std::sleep a1");
+        assert_eq!(shown("k1 k2 c1 [truncated]", None), "k1 c1 [truncated]");
+        assert_eq!(shown("k1 k2 k3 k4 k5 k6 k7", None), "k1 k2 k3 k4 k5 k6 …");
+    }
+}

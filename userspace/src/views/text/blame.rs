@@ -1,0 +1,169 @@
+//! Culprits in words.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::analysis::blame::bottlenecks::{Bottleneck, End, WAITERS_LIMIT};
+use crate::analysis::blame::edges::{Edge, Relation, Victim, detail_hash};
+use crate::analysis::blame::standing::comparison;
+use crate::analysis::groups::Grouping;
+use crate::events::Limit;
+use crate::text::count;
+use crate::timeline::{Cause, CauseName, Segment, State, describe};
+
+/// What a victim's edges have in common, where they read better as one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    OwnThreads,
+    Culprit { index: usize, is_wait: bool },
+    Other(CauseName, u64),
+    Merged,
+}
+
+/// Some of a victim's time.
+#[derive(Serialize)]
+pub struct Reason {
+    /// The culprit, the limit or the resource.
+    pub name: String,
+    /// The weights, the quota or the lock. It may be empty.
+    pub detail: String,
+    pub relation: Option<Relation>,
+    pub is_wait: bool,
+    pub ns: u64,
+}
+
+impl Reason {
+    pub fn in_words(&self) -> String {
+        let Self { name, detail, .. } = self;
+        if detail.is_empty() { name.clone() } else { format!("{name} ({detail})") }
+    }
+}
+
+/// The `limit` largest, and then one for the rest if there is any.
+pub fn reasons(victim: &Victim, grouping: Grouping, limit: usize) -> Vec<Reason> {
+    // Each has its largest edge.
+    let (mut sums, mut places) = (Vec::<(Key, &Edge, u64)>::new(), FxHashMap::default());
+    for edge in &victim.edges {
+        let key = match &edge.culprit {
+            _ if edge.is_merged => Key::Merged,
+            Some(_) if edge.is_wait() && is_of_own_threads(edge) => Key::OwnThreads,
+            &Some((index, _)) => Key::Culprit { index, is_wait: edge.is_wait() },
+            None if edge.longest.resource.is_some() => {
+                Key::Other(CauseName::Io, detail_hash(&edge.longest))
+            }
+            None => Key::Other(edge.longest.cause.name(), detail_hash(&edge.longest)),
+        };
+        let place = *places.entry(key).or_insert(sums.len());
+        match sums.get_mut(place) {
+            Some((.., ns)) => *ns = ns.saturating_add(edge.ns),
+            None => sums.push((key, edge, edge.ns)),
+        }
+    }
+    sums.sort_by_key(|&(.., ns)| Reverse(ns));
+    let listed = sums.iter().filter(|&&(key, _, ns)| key != Key::Merged && ns >= victim.ns / 100);
+    let has_blocks = victim.edges.iter().any(|edge| !edge.is_wait());
+    let reason = |&(key, edge, ns): &(Key, &Edge, u64)| {
+        let (name, detail) = name_and_detail(edge, key, ns, grouping);
+        let detail = match has_blocks && edge.is_wait() && edge.culprit.is_some() {
+            true if detail.is_empty() => "CPU".to_owned(),
+            true => format!("CPU, {detail}"),
+            false => detail,
+        };
+        Reason { name, detail, relation: edge.relation, is_wait: edge.is_wait(), ns }
+    };
+    let mut reasons: Vec<_> = listed.take(limit).map(reason).collect();
+    let ns = reasons.iter().fold(victim.ns, |left_ns, reason| left_ns.saturating_sub(reason.ns));
+    if ns > victim.ns / 100 {
+        let (name, detail) = ("others".to_owned(), String::new());
+        reasons.push(Reason { name, detail, relation: None, is_wait: true, ns });
+    }
+    reasons
+}
+
+/// Another container of its pod is worth a name.
+fn is_of_own_threads(edge: &Edge) -> bool {
+    let is_apart = |culprit| !describe::of_another_cgroup(culprit, &edge.waiter).is_empty();
+    edge.is_loop
+        || (edge.relation == Some(Relation::Own)
+            && !edge.longest.culprit().is_some_and(|of| is_apart(of)))
+}
+
+/// `edge` is the largest of those that have `key`, and `ns` their sum.
+fn name_and_detail(edge: &Edge, key: Key, ns: u64, grouping: Grouping) -> (String, String) {
+    let Some((_, culprit)) = &edge.culprit else {
+        return match &edge.longest.cause {
+            Cause::Throttled { limit: Limit::Cgroup, cgroup, quota } => {
+                let is_own = cgroup.as_ref().is_none_or(|limited| {
+                    edge.waiter.cgroup.as_ref().is_some_and(|own| own.path == limited.path)
+                });
+                let name = match is_own {
+                    true => "its own quota".to_owned(),
+                    false => format!("the quota of {}", describe::cgroup(cgroup.as_deref())),
+                };
+                (name, quota.map(describe::quota).unwrap_or_default())
+            }
+            _ => (without_task(&edge.longest), String::new()),
+        };
+    };
+    let name = match grouping {
+        Grouping::Thread | Grouping::Process => {
+            describe::group(grouping, culprit, 0)
+                + &describe::of_another_cgroup(culprit, &edge.waiter)
+        }
+        _ => describe::group_in_full(grouping, culprit, 0),
+    };
+    match key {
+        Key::OwnThreads if edge.is_loop || edge.ns < ns / 2 => {
+            ("its own threads".to_owned(), String::new())
+        }
+        Key::OwnThreads => {
+            let most = if edge.ns < ns { "mostly " } else { "" };
+            (
+                "its own threads".to_owned(),
+                format!("{most}{}", describe::group(grouping, culprit, 0)),
+            )
+        }
+        _ if edge.is_wait() => {
+            let holder = edge.longest.culprit();
+            (name, holder.and_then(|holder| comparison(holder, &edge.waiter)).unwrap_or_default())
+        }
+        _ => (
+            if edge.is_loop { "its own threads".to_owned() } else { name },
+            without_task(&edge.longest),
+        ),
+    }
+}
+
+/// The resource, the limit or the interrupt.
+fn without_task(segment: &Segment) -> String {
+    match (&segment.resource, &segment.cause) {
+        (Some(resource), _) => describe::short_resource(Some(resource)),
+        (_, Cause::Io { .. }) => "a device or the network".to_owned(),
+        (_, Cause::Sleep) => "a timer".to_owned(),
+        _ if segment.state == State::Waking => describe::cause(&Cause::Wakeup),
+        (_, cause) => describe::cause(cause),
+    }
+}
+
+/// As in `disk vda: 8 waiters, 78% through others such as writer/13`.
+pub fn bottleneck(total: &Bottleneck) -> String {
+    let name = match &total.end {
+        End::Thread(thread) => describe::ranked_thread(thread) + &describe::of_its_cgroup(thread),
+        End::Other(_, segment) => match &segment.cause {
+            Cause::Throttled { limit: Limit::Cgroup, cgroup, .. } => {
+                format!("the quota of {}", describe::cgroup(cgroup.as_deref()))
+            }
+            _ => without_task(segment),
+        },
+    };
+    let more = if total.waiters.len() == WAITERS_LIMIT { " or more" } else { "" };
+    let through = match (&total.through, describe::percent(total.indirect_ns, total.ns)) {
+        (Some((_, first)), percent @ 10..) => {
+            format!(", {percent}% through others such as {}", describe::thread(first))
+        }
+        _ => String::new(),
+    };
+    format!("{name}: {}{more}{through}", count(total.waiters.len() as u64, "waiter"))
+}

@@ -1,0 +1,85 @@
+//! The changes in words.
+
+use indicatif::HumanCount;
+
+use super::blame::Reason;
+use crate::analysis::diff::change::{Change, Verdict};
+use crate::analysis::diff::compare::{DiffReport, RowChange};
+use crate::analysis::diff::requests::{COUNT_KEYS, RATE_KEY};
+use crate::text::duration;
+use crate::timeline::describe;
+
+const REASONS_SHOWN: usize = 2;
+
+pub fn heading(title: &str) -> String {
+    line(title, "BEFORE", "AFTER", "CHANGE")
+}
+
+fn line(title: &str, before: &str, after: &str, change: &str) -> String {
+    format!("{title:38}  {before:>8}  {after:>8}  {change:>11}")
+}
+
+/// `indent` is that of a whole, whose parts go further in.
+pub fn change(change: &Change, indent: &str) -> String {
+    let amount = |value: f64| match value {
+        _ if COUNT_KEYS.contains(&&*change.key) => HumanCount(value as u64).to_string(),
+        _ if change.key != RATE_KEY => duration(value as u64),
+        ..100.0 => format!("{value:.1}"),
+        _ => HumanCount(value as u64).to_string(),
+    };
+    let difference = format!(
+        "{}{}",
+        if change.after > change.before { '+' } else { '-' },
+        amount(change.size())
+    );
+    let title = format!("{indent}{}{}", if change.is_part { "  " } else { "" }, change.title);
+    let shown = match change.verdict {
+        Verdict::Same => "same",
+        Verdict::Uncertain => "cannot tell",
+        Verdict::Changed => &difference,
+    };
+    line(&title, &amount(change.before), &amount(change.after), shown)
+}
+
+/// The row's name, and then what has changed in it.
+pub fn row(report: &DiffReport, row: &RowChange) -> Vec<String> {
+    let (rows, grouping) = (report.rows_of(row), report.sides[0].latency.grouping);
+    let mut lines =
+        vec![match rows.map(|row| row.map(|row| describe::group(grouping, &row.thread, 0))) {
+            [Some(before), Some(after)] if before != after => format!("{after} (was {before})"),
+            [Some(name), None] => format!("{name} (only before)"),
+            [None, Some(name)] => format!("{name} (only after)"),
+            [_, name] => name.unwrap_or_default(),
+        }];
+    for figures in row.changes.chunk_by(|_, next| next.is_part) {
+        let (whole, has_changed) =
+            (&figures[0], |change: &&Change| change.verdict != Verdict::Same);
+        if !figures.iter().any(|change| has_changed(&change)) {
+            continue;
+        }
+        lines.push(change(whole, "  "));
+        lines.extend(figures[1..].iter().filter(has_changed).map(|part| change(part, "  ")));
+        if whole.key != "wait_ns" {
+            continue;
+        }
+        let [before, after] =
+            rows.map(|row| row.map_or(String::new(), |row| duration(row.waits.percentile_ns(99))));
+        lines.push(line("    p99 of a wait", &before, &after, "").trim_end().to_owned());
+        for (side, when, ns) in [(0, "before", whole.before), (1, "after", whole.after)] {
+            let victim =
+                row.places[side].and_then(|place| report.sides[side].victims[place].as_ref());
+            let Some(victim) = victim.filter(|_| ns >= whole.before.max(whole.after) / 4.0) else {
+                continue;
+            };
+            let percent = |reason: &Reason| describe::percent(reason.ns, victim.ns);
+            let reasons = super::blame::reasons(victim, grouping, REASONS_SHOWN);
+            let large = reasons.iter().take(REASONS_SHOWN).filter(|reason| percent(reason) >= 10);
+            lines.extend(
+                large.map(|reason| {
+                    format!("    {when}: {}% {}", percent(reason), reason.in_words())
+                }),
+            );
+        }
+    }
+    lines
+}

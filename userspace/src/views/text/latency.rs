@@ -1,0 +1,245 @@
+//! The rows for people.
+
+use std::io::{self, Write};
+
+use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
+
+use super::{next_command, not_shown, resources};
+use crate::analysis::Filter;
+use crate::analysis::groups::Grouping;
+use crate::analysis::histogram::Histogram;
+use crate::analysis::latency::{LatencyReport, Row};
+use crate::cli::common::print_omissions;
+use crate::recording::read::{Coverage, Opened};
+use crate::text::{duration, keep_end, terminal};
+use crate::timeline::describe;
+
+const NAME_COLUMNS_LIMIT: usize = 24;
+/// Output that goes to no terminal may still be pasted into one.
+const USUAL_COLUMNS: usize = 80;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How many rows the table shows, or 0 for all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
+    top: usize,
+    /// Show run and blocked time, counts, the median and when the longest wait was
+    #[arg(short, long)]
+    wide: bool,
+    /// Show how the waits are distributed
+    #[arg(short = 'H', long)]
+    histogram: bool,
+}
+
+pub fn print(
+    report: &LatencyReport,
+    options: &Options,
+    filter: &Filter,
+    file: &Opened,
+) -> io::Result<()> {
+    let LatencyReport { grouping, rows, extent, coverage, omissions, resources } = report;
+    let mut out = io::stdout().lock();
+    if rows.is_empty() {
+        print_omissions(&mut out, omissions)?;
+        return writeln!(out, "No thread matches.");
+    }
+    writeln!(out, "{}", terminal::wrapped(&describe::recording(extent, *coverage, omissions)))?;
+    let shown = &rows[..if options.top == 0 { rows.len() } else { options.top.min(rows.len()) }];
+    let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
+    let table = if resources.is_some() { &BLOCKS } else { &WAITS };
+    print_rows(&mut out, table, *grouping, options.wide, shown, columns)?;
+    if shown.len() < rows.len() {
+        writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
+    }
+    if options.histogram {
+        print_histogram(&mut out, &report.histogram())?;
+    }
+
+    let mut notes = notes(rows, *coverage, omissions.lost, resources.is_some());
+    if let Some(resources) = resources {
+        if coverage.has_block_kinds {
+            resources::print_kinds(&mut out, rows)?;
+        }
+        resources::print_resources(&mut out, &resources.of_blocks, filter.has_thread_filter())?;
+        notes.splice(..0, describe::time_without_progress(rows, resources));
+    }
+    for note in notes {
+        writeln!(out, "{}", textwrap::fill(&note, columns))?;
+    }
+    let filter = next_command::narrowed(filter, *grouping, &rows[0].thread, rows[0].cpu);
+    next_command::print(
+        &mut out,
+        if resources.is_some() { "explain --blocked" } else { "explain" },
+        &file.path,
+        &filter,
+    )?;
+    not_shown::print(
+        &mut out,
+        &coverage.for_tables().blind_spots_for(resources.is_some()),
+        *coverage,
+    )
+}
+
+/// How far the rows can be trusted.
+fn notes(rows: &[Row], coverage: Coverage, lost: u64, is_of_blocks: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
+    let (wait_ns, kernel_ns) =
+        (total(|row| row.wait_ns), total(|row| row.kernel_wait_ns.unwrap_or(0)));
+    if is_of_blocks && coverage.has_block_kinds {
+        notes.push(describe::IDLE_RULE.to_owned());
+    }
+    if kernel_ns > 0 && !is_of_blocks {
+        // The kernel counts a wait when it ends.
+        let unended_ns = total(|row| row.unended_wait_ns);
+        let (mut ours, mut compared_ns) = (format!("Waited {} in all", duration(wait_ns)), wait_ns);
+        if unended_ns > wait_ns / 200 {
+            notes.push(format!(
+                "{ours}, {} of it in waits that were cut short.",
+                duration(unended_ns)
+            ));
+            compared_ns = wait_ns.saturating_sub(unended_ns);
+            ours = format!("The other waits took {}", duration(compared_ns));
+        }
+        let excess = (compared_ns as f64 / kernel_ns as f64 - 1.0) * 100.0;
+        notes.push(format!("{ours}; the kernel counted {} ({excess:+.1}%).", duration(kernel_ns)));
+    }
+    if let unknown_ns @ 1_000_000.. = total(|row| row.unknown_ns) {
+        let why = match coverage.has_wakeups {
+            true if lost > 0 => "events were lost or never reported",
+            true => "the kernel reported no events for it",
+            false => "a sleep and the wait after it look alike here",
+        };
+        notes.push(format!(
+            "{} of thread time is unknown, and in no figure above: {why}.",
+            duration(unknown_ns)
+        ));
+    }
+    notes
+}
+
+/// Its title, whether only `--wide` shows it, and its cell.
+type Column = (&'static str, bool, fn(&Row) -> String);
+
+struct Table {
+    numbers: &'static [Column],
+    cause_title: &'static str,
+    cause: fn(&Row, Grouping) -> String,
+}
+
+const WAITS: Table = Table {
+    numbers: &[
+        ("RAN", true, |row| duration(row.run_ns)),
+        ("WAITED", false, |row| duration(row.wait_ns)),
+        ("BLOCKED", true, |row| duration(row.blocked_ns)),
+        ("COUNT", true, |row| row.switches.to_string()),
+        ("P50", true, |row| duration(row.waits.percentile_ns(50))),
+        ("P99", false, |row| duration(row.waits.percentile_ns(99))),
+        ("MAX", false, |row| duration(row.waits.max_ns)),
+        ("MAX AT", true, |row| time_of(row.waits.max_ns, row.max_at_ns)),
+    ],
+    cause_title: "MAIN CAUSE",
+    cause: describe::main_cause,
+};
+
+const BLOCKS: Table = Table {
+    numbers: &[
+        ("RAN", true, |row| duration(row.run_ns)),
+        ("WAITED", true, |row| duration(row.wait_ns)),
+        ("STALLED", false, |row| duration(row.stalled_ns)),
+        ("IDLE", false, |row| duration(row.idle_ns())),
+        ("MAX", false, |row| duration(row.max_stall_ns)),
+        ("MAX AT", true, |row| time_of(row.max_stall_ns, row.max_stall_at_ns)),
+    ],
+    cause_title: "STALLED ON",
+    cause: |row, _| describe::main_stall(row),
+};
+
+fn time_of(longest_ns: u64, time_ns: u64) -> String {
+    if longest_ns == 0 { String::new() } else { describe::timestamp(time_ns) }
+}
+
+fn print_rows(
+    out: &mut impl Write,
+    table: &Table,
+    grouping: Grouping,
+    is_wide: bool,
+    rows: &[Row],
+    columns: usize,
+) -> io::Result<()> {
+    let numbers: Vec<_> =
+        table.numbers.iter().filter(|(_, is_extra, _)| is_wide || !is_extra).collect();
+    let title = grouping.title();
+    let heading = [title]
+        .into_iter()
+        .chain(numbers.iter().map(|(title, ..)| *title))
+        .map(str::to_owned)
+        .collect();
+    let cells = |row: &Row| {
+        [describe::group(grouping, &row.thread, row.cpu)]
+            .into_iter()
+            .chain(numbers.iter().map(|(.., cell)| cell(row)))
+            .collect::<Vec<_>>()
+    };
+    let lines: Vec<(Vec<String>, String)> = [(heading, table.cause_title.to_owned())]
+        .into_iter()
+        .chain(rows.iter().map(|row| (cells(row), (table.cause)(row, grouping))))
+        .collect();
+    let cgroups = cgroup_cells(rows, grouping);
+    let mut widths: Vec<_> = (0..=numbers.len())
+        .map(|column| {
+            lines.iter().map(|(cells, _)| measure_text_width(&cells[column])).max().unwrap_or(0)
+        })
+        .collect();
+    widths[0] = widths[0].min(if grouping == Grouping::Cgroup {
+        2 * NAME_COLUMNS_LIMIT
+    } else {
+        NAME_COLUMNS_LIMIT
+    });
+
+    for (index, (cells, cause)) in lines.iter().enumerate() {
+        let mut line =
+            pad_str(&keep_end(&cells[0], widths[0]), widths[0], Alignment::Left, None).into_owned();
+        for (cell, &width) in cells.iter().zip(&widths).skip(1) {
+            line += &format!("  {}", pad_str(cell, width, Alignment::Right, None));
+        }
+        line += cgroups.get(index).map_or("", String::as_str);
+        // A cause that does not fit goes below, whole.
+        let fits = is_wide || measure_text_width(&line) + 2 + measure_text_width(cause) <= columns;
+        let line = if fits {
+            format!("{line}  {cause}")
+        } else {
+            format!("{}\n    {}", line.trim_end(), truncate_str(cause, columns - 4, "…"))
+        };
+        writeln!(
+            out,
+            "{}",
+            if index == 0 { style(line.trim_end()).bold() } else { style(line.trim_end()) }
+        )?;
+    }
+    Ok(())
+}
+
+/// The column of pods, containers and units, with its title. It is empty unless a thread or process has one.
+fn cgroup_cells(rows: &[Row], grouping: Grouping) -> Vec<String> {
+    let name = |row: &Row| row.thread.cgroup.as_deref().and_then(describe::cgroup_name);
+    let is_of_tasks = matches!(grouping, Grouping::Thread | Grouping::Process);
+    let widths = rows.iter().filter_map(name).map(|name| measure_text_width(&name));
+    let Some(width) = widths.max().filter(|_| is_of_tasks) else { return Vec::new() };
+    let width = width.clamp("IN".len(), NAME_COLUMNS_LIMIT);
+    let names =
+        ["IN".to_owned()].into_iter().chain(rows.iter().map(|row| name(row).unwrap_or_default()));
+    names.map(|name| format!("  {}", pad_str(&name, width, Alignment::Left, Some("…")))).collect()
+}
+
+fn print_histogram(out: &mut impl Write, histogram: &Histogram) -> io::Result<()> {
+    const BAR_COLUMNS: u64 = 50;
+    let rows = histogram.doublings();
+    let most = rows.iter().map(|&(_, count)| count).max().unwrap_or(1);
+    writeln!(out, "\n{}", style("WAIT UNDER       COUNT").bold())?;
+    for &(below_ns, count) in rows.iter().skip_while(|(_, count)| *count == 0) {
+        let bar = "█".repeat((count * BAR_COLUMNS).div_ceil(most) as usize);
+        writeln!(out, "{}", format!("{:>10}  {count:>10}  {bar}", duration(below_ns)).trim_end())?;
+    }
+    writeln!(out)
+}

@@ -1,0 +1,10 @@
+//! The reports as text for people.
+
+pub mod blame;
+pub mod diff;
+pub mod explain;
+pub mod latency;
+pub mod next_command;
+pub mod not_shown;
+pub mod requests;
+pub mod resources;

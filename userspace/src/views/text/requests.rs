@@ -1,0 +1,87 @@
+//! The requests as a whole, in words.
+
+use std::cmp::Reverse;
+
+use indicatif::HumanCount;
+
+use crate::analysis::requests::RequestReport;
+use crate::analysis::requests::split::{ACTIVITIES, Split};
+use crate::events::Ending;
+use crate::text::{count, duration};
+
+/// By whether the file has any.
+const NO_REQUESTS: [&str; 2] = [
+    "No target began a request. Check that the server was a target, that it runs the probed file, and that its calls are not inlined.",
+    "No request matches.",
+];
+
+/// The counts come first. Each of the others is a sentence.
+pub fn summary(report: &RequestReport) -> Vec<String> {
+    let durations = &report.durations;
+    let mut lines = match durations.count {
+        0 if report.unfinished().next().is_none() => {
+            vec![NO_REQUESTS[usize::from(report.has_any)].to_owned()]
+        }
+        0 => vec!["No request finished.".to_owned()],
+        _ => {
+            let [p50, p99, max] =
+                [durations.percentile_ns(50), durations.percentile_ns(99), durations.max_ns]
+                    .map(duration);
+            let slowest = if durations.count < 100 { "slowest" } else { "slowest 1%" };
+            vec![
+                format!("{}: p50 {p50}, p99 {p99}, max {max}", count(durations.count, "request")),
+                format!("The {slowest} {}.", spent(&report.slowest)),
+                format!("The middle half {}.", spent(&report.typical)),
+            ]
+        }
+    };
+    lines.truncate(if durations.count < 4 { 2 } else { 3 });
+    let unfinished = report
+        .unfinished()
+        .map(|(ending, requests)| format!("{} {}", HumanCount(requests), how(ending)));
+    if let list @ [_, ..] = &unfinished.collect::<Vec<_>>()[..] {
+        lines.push(format!("Not counted: {}.", listed(list)));
+    }
+    if report.overlapping_loss > 0 {
+        lines.push(format!(
+            "Scheduler events were lost during {}, whose time is partly unknown.",
+            count(report.overlapping_loss, "request")
+        ));
+    }
+    lines
+}
+
+fn how(ending: Ending) -> &'static str {
+    match ending {
+        Ending::Finished => "that finished",
+        Ending::Error => "that ended in an error",
+        Ending::Exited => "whose thread exited",
+        Ending::Abandoned => "that never returned",
+        Ending::Lost => "whose probes' records were lost",
+        Ending::Jumped => "that went on in another function, unseen",
+        Ending::Ongoing => "that had not ended",
+    }
+}
+
+/// As in `took 3 ms on average: 81% on disk and 19% running`.
+fn spent(split: &Split) -> String {
+    let total_ns = split.total_ns();
+    let mut activities: Vec<_> = split.by_activity_ns.into_iter().zip(ACTIVITIES).collect();
+    activities.sort_by_key(|&(ns, _)| Reverse(ns));
+    let percents = activities
+        .into_iter()
+        .map(|(ns, what)| ((100.0 * ns as f64 / total_ns as f64).round(), what));
+    let shares: Vec<_> = percents
+        .filter(|&(percent, _)| percent >= 1.0)
+        .map(|(percent, what)| format!("{percent}% {what}"))
+        .collect();
+    let each = if split.count > 1 { " on average" } else { "" };
+    format!("took {}{each}: {}", duration(total_ns / split.count.max(1)), listed(&shares))
+}
+
+fn listed(items: &[String]) -> String {
+    match items {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        _ => items.concat(),
+    }
+}

@@ -1,0 +1,328 @@
+//! Tests that every command gives the same figures for the same time, however the file is read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+
+use proptest::prelude::{any, prop, proptest};
+use proptest::test_runner::Config;
+use serde_json::Value;
+
+use crate::analysis::Filter;
+use crate::analysis::blame::{Blame, Counted};
+use crate::analysis::explain::{Blocks, Delays, Query, explain};
+use crate::analysis::groups::Grouping;
+use crate::analysis::latency::{LatencyReport, Row};
+use crate::analysis::profiles::ProfileKind;
+use crate::events::perf_data::side_band::Comm;
+use crate::events::perf_data::writer::{Style, Writer};
+use crate::events::perfweave_events::{End, Fact};
+use crate::events::{Body, EnqueueKind, Event, TaskState};
+use crate::fuzzing::{in_memory, no_symbols, open, repaired};
+use crate::live::top;
+use crate::live::watch::blame_metrics::BlameMetrics;
+use crate::live::watch::wait_metrics::WaitMetrics;
+use crate::recording::read::SavedFile;
+use crate::recording::read::samples::SampleVisitor;
+use crate::testing::{recording_of, seeded};
+use crate::timeline::replay::Replay;
+use crate::timeline::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
+use crate::timeline::wait_summary::WaitSummary;
+use crate::timeline::{CauseName, Interval, Model, Observer};
+use crate::views::export;
+use crate::views::export::{Format, Request};
+
+type CausesNs = BTreeMap<CauseName, u64>;
+
+/// The events of a simulation, and when it ends. A wake-up takes `waking_ns` to reach a run queue.
+fn simulate(
+    steps: impl IntoIterator<Item = (u8, usize, u32, u64)>,
+    waking_ns: u64,
+) -> (Vec<Event>, u64) {
+    let mut scheduler = Scheduler::default();
+    scheduler.show_idle_cpus();
+    steps.into_iter().for_each(|step| scheduler.step(step));
+    let mut queued_ns = HashMap::new();
+    for Event { time_ns, cpu, body } in &mut scheduler.events {
+        // A file takes a time of zero for none. No two events of different CPUs are at one time.
+        *time_ns += 1 + u64::from(*cpu);
+        match body {
+            Body::Enqueue(enqueue) if enqueue.kind == EnqueueKind::Waking => {
+                queued_ns.insert(enqueue.tid, *time_ns + waking_ns);
+            }
+            Body::Switch(switch) => {
+                switch.kernel_wait_ns =
+                    queued_ns.remove(&switch.next_tid).map(|ns| time_ns.saturating_sub(ns));
+                let is_preempted = switch.prev_state == TaskState::RUNNABLE && switch.prev.tid != 0;
+                queued_ns.extend(is_preempted.then_some((switch.prev.tid, *time_ns)));
+            }
+            _ => {}
+        }
+    }
+    scheduler.events.sort_by_key(|event| event.time_ns);
+    (scheduler.events, (scheduler.truth.len() as u64 + 1) * STEP_NS)
+}
+
+fn rows(file: &SavedFile, grouping: Grouping, filter: &Filter) -> Vec<Row> {
+    LatencyReport::read(&file.opened(), grouping, filter, false).unwrap().rows
+}
+
+/// Each thread's states and number of waits.
+fn figures(file: &File) -> Vec<(u32, [u64; 5])> {
+    let rows = rows(&open(file).unwrap(), Grouping::Thread, &Filter::default());
+    rows.iter()
+        .map(|row| {
+            (
+                row.thread.tid,
+                [row.run_ns, row.wait_ns, row.blocked_ns, row.unknown_ns, row.waits.count],
+            )
+        })
+        .collect()
+}
+
+fn sum<K: Ord>(parts: impl IntoIterator<Item = (K, u64)>) -> BTreeMap<K, u64> {
+    let mut sums = BTreeMap::new();
+    parts
+        .into_iter()
+        .filter(|&(_, ns)| ns > 0)
+        .for_each(|(cause, ns)| *sums.entry(cause).or_default() += ns);
+    sums
+}
+
+fn causes(rows: &[Row]) -> CausesNs {
+    sum(rows.iter().flat_map(Row::by_cause_ns))
+}
+
+fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {
+    let (profile, filter, mut out) = (ProfileKind::Wait, filter.clone(), Vec::new());
+    export::write(
+        &Request {
+            file,
+            format,
+            profile,
+            event_name: None,
+            filter,
+            shows_blocks: false,
+            closing_notes: &[],
+        },
+        &mut no_symbols(),
+        &mut out,
+    )
+    .unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+/// The same records, newest first, without a round marker.
+fn reversed(file: &SavedFile) -> File {
+    let (output, contents) = (in_memory(&[]), file.index.contents.clone());
+    let mut writer = Writer::start(
+        output.try_clone().unwrap(),
+        Style::default(),
+        &contents.events,
+        contents.features,
+    )
+    .unwrap();
+    for same_time in file.sorted_records().chunk_by(|a, b| a.0 == b.0).rev() {
+        same_time.iter().for_each(|(_, record)| writer.records().extend(record));
+    }
+    writer.flush(false, &());
+    writer.finish(|()| Default::default()).unwrap();
+    output
+}
+
+#[derive(Default)]
+struct WatchMetrics(WaitMetrics, BlameMetrics);
+
+impl SampleVisitor for Blame {}
+
+impl Observer for WatchMetrics {
+    fn interval(&mut self, interval: &Interval) {
+        self.0.add(interval);
+        self.1.add(interval);
+    }
+}
+
+fn steps(is_lossy: bool) -> impl proptest::strategy::Strategy<Value = Vec<(u8, usize, u32, u64)>> {
+    let lost_steps = prop::sample::select([vec![0; 60], vec![3; is_lossy.into()]].concat());
+    prop::collection::vec((0..ACTIONS, 0..CPUS, 1..=THREADS, lost_steps), 20..150)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 32, ..seeded() })]
+
+    #[test]
+    fn latency_and_the_exports_agree_for_any_filter(
+        steps in steps(true),
+        waking_ns in 0..STEP_NS / 2,
+        (start_ns, length_ns) in (0..20 * STEP_NS, 1..60 * STEP_NS),
+        tids in prop::collection::vec(1..=THREADS, 0..3),
+        has_one_cpu in any::<bool>(),
+    ) {
+        let (events, end_ns) = simulate(steps, waking_ns);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let cpus = has_one_cpu.then(|| "1".parse().unwrap());
+        let filter = Filter { tids, cpus, window: start_ns..start_ns + length_ns, ..Filter::default() };
+        let threads = rows(&file, Grouping::Thread, &filter);
+        let wait_ns: u64 = threads.iter().map(|row| row.wait_ns).sum();
+        assert_eq!(causes(&threads).values().sum::<u64>(), wait_ns);
+        for grouping in [Grouping::Process, Grouping::Cgroup, Grouping::Cpu] {
+            assert_eq!(causes(&rows(&file, grouping, &filter)), causes(&threads));
+        }
+
+        let folded = exported(&file, Format::Folded, &filter);
+        let widths = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+        assert_eq!(widths.sum::<u64>(), wait_ns);
+
+        let page = exported(&file, Format::Html, &filter);
+        let data = &page[page.find(r#"{"file":"#).unwrap()..];
+        let data = serde_json::Deserializer::from_str(data).into_iter::<Value>().next().unwrap().unwrap();
+        assert_eq!(data["causes"], serde_json::json!(Vec::from_iter(causes(&threads))));
+        let columns: Option<Vec<Vec<u64>>> = serde_json::from_value(data["heat"]["columns"].clone()).unwrap();
+        let columns = columns.unwrap_or_default();
+        assert_eq!(columns.concat().iter().sum::<u64>(), threads.iter().map(|row| row.waits.count).sum::<u64>());
+        // Row 0 of the heat map ends at 1 µs, and four rows make a power of ten.
+        let max_ns = threads.iter().map(|row| row.waits.max_ns).max().unwrap_or(0);
+        let top_row = columns.iter().filter_map(|column| column.iter().rposition(|&count| count > 0)).max();
+        assert_eq!(top_row.unwrap_or(0), (4.0 * (max_ns as f64 / 1e3).log10() + 1.0) as usize);
+    }
+
+    #[test]
+    fn latency_blame_and_parquet_agree_for_any_filter(
+        steps in steps(true),
+        waking_ns in 0..STEP_NS / 2,
+        (start_ns, length_ns) in (0..20 * STEP_NS, 1..60 * STEP_NS),
+        tids in prop::collection::vec(1..=THREADS, 0..3),
+        has_one_cpu in any::<bool>(),
+        totals_limit in prop::sample::select(vec![2, 100_000]),
+    ) {
+        let (events, end_ns) = simulate(steps, waking_ns);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let cpus = has_one_cpu.then(|| "1".parse().unwrap());
+        let filter = Filter { tids, cpus, window: start_ns..start_ns + length_ns, ..Filter::default() };
+        let threads = rows(&file, Grouping::Thread, &filter);
+        let by_tid = |ns: &dyn Fn(&Row) -> u64| sum(threads.iter().map(|row| (row.thread.tid, ns(row))));
+        for (counted, expected) in [
+            (Counted::Waits, by_tid(&|row| row.wait_ns)),
+            (Counted::WaitsAndStalls, by_tid(&|row| row.wait_ns + row.stalled_ns)),
+            (Counted::WaitsAndBlocks, by_tid(&|row| row.wait_ns + row.blocked_ns)),
+        ] {
+            let mut blame = Blame::new(Grouping::Thread, filter.clone(), counted);
+            blame.totals_limit = totals_limit;
+            let victims = Replay::new(&file).play("", blame).unwrap().into_victims();
+            assert_eq!(sum(victims.iter().map(|victim| (victim.thread.tid, victim.ns))), expected);
+            for victims in [Blame::regroup(&victims, Grouping::Cgroup, Clone::clone), victims] {
+                let waits = victims.iter().flat_map(|victim| &victim.edges).filter(|edge| edge.is_wait());
+                assert_eq!(sum(waits.map(|edge| (edge.longest.cause.name(), edge.ns))), causes(&threads));
+            }
+        }
+
+        let segments = export::parquet::rows(&Replay::new(&file), &filter);
+        let in_state = |name| sum(segments.iter().filter(|(_, row, _)| row.state.name() == name).map(|(tid, row, _)| (*tid, row.ns)));
+        assert_eq!(in_state("running"), by_tid(&|row| row.run_ns));
+        assert_eq!(in_state("waiting"), by_tid(&|row| row.wait_ns));
+        assert_eq!(in_state("blocked"), by_tid(&|row| row.blocked_ns));
+        assert_eq!(in_state("unknown"), by_tid(&|row| row.unknown_ns));
+        assert_eq!(sum(segments.iter().map(|(tid, row, _)| (*tid, row.stalled_ns))), by_tid(&|row| row.stalled_ns));
+    }
+
+    #[test]
+    fn each_period_of_top_is_what_latency_gives_for_that_time(steps in steps(false), interval_ns in STEP_NS..20 * STEP_NS) {
+        let (events, end_ns) = simulate(steps, 0);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        for output in [top::Output::Screen, top::Output::Json] {
+            let periods = top::periods_of(&events, interval_ns, output);
+            assert_eq!(periods.len() as u64, events.last().unwrap().time_ns / interval_ns);
+            for (window, live) in periods {
+                let saved = rows(&file, Grouping::Thread, &Filter { window, ..Filter::default() });
+                let saved = saved.iter().map(|row| [row.thread.tid.into(), row.run_ns, row.wait_ns]).collect();
+                let [live, saved] = [live, saved].map(|rows| {
+                    sum(rows.into_iter().flat_map(|[tid, run_ns, wait_ns]| [((tid, "ran"), run_ns), ((tid, "waited"), wait_ns)]))
+                });
+                assert_eq!(live, saved);
+            }
+        }
+    }
+
+    #[test]
+    fn latency_explain_and_watch_agree(steps in steps(true), waking_ns in 0..50_000_u64) {
+        let (mut events, end_ns) = simulate(steps, waking_ns);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let expected = causes(&rows(&file, Grouping::Thread, &Filter::default()));
+
+        let query = Query { filter: Filter::default(), worst: usize::MAX, per_thread: None, blocks: Blocks::None };
+        let delays = explain(&Replay::new(&file), &query, &mut no_symbols()).unwrap();
+        let parts = delays.iter().flat_map(|delay| &delay.parts).filter(|part| part.cause != CauseName::Wakeup);
+        assert_eq!(sum(parts.map(|part| (part.cause, part.ns))), expected);
+
+        let mut model = Model::new(WatchMetrics::default());
+        events.push(Event { time_ns: end_ns, cpu: 0, body: Body::Fact(Fact::End(End { end_ns })) });
+        events.iter().for_each(|event| model.push(event));
+        let WatchMetrics(waits, mut blame) = model.finish();
+        let totals = waits.totals;
+        blame.settle(end_ns);
+        assert_eq!(sum(CauseName::ALL.into_iter().zip(blame.totals.other_ns)), expected);
+        assert_eq!(sum(CauseName::OF_WAITS.map(|cause| (cause, totals.by_cause_ns[cause as usize]))), expected);
+        assert_eq!(totals.machine.sum_ns, expected.values().sum::<u64>());
+    }
+
+    #[test]
+    fn explain_gives_latencys_total_for_any_filter_and_any_size_of_page(
+        steps in steps(true),
+        waking_ns in 0..STEP_NS / 2,
+        (start_ns, length_ns) in (0..20 * STEP_NS, 1..60 * STEP_NS),
+        has_one_cpu in any::<bool>(),
+        includes_blocks in any::<bool>(),
+    ) {
+        let (events, end_ns) = simulate(steps, waking_ns);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        let cpus = has_one_cpu.then(|| "1".parse().unwrap());
+        let filter = Filter { cpus, window: start_ns..start_ns + length_ns, ..Filter::default() };
+        let wait_ns: u64 = rows(&file, Grouping::Thread, &filter).iter().map(|row| row.wait_ns).sum();
+        let query = Query { filter, worst: usize::MAX, per_thread: None, blocks: if includes_blocks { Blocks::Stalls } else { Blocks::None } };
+        let [whole, paged] = [usize::MAX >> 1, 10].map(|page_size| {
+            let (replay, mut symbols) = (Replay::new(&file), no_symbols());
+            let mut delays = Delays::new(&replay, &query, &mut symbols).unwrap();
+            delays.page_size = page_size;
+            Vec::from_iter(delays.map(Result::unwrap).map(|delay| (delay.thread.tid, delay.span, delay.wait_ns)))
+        });
+        assert_eq!(whole.iter().map(|(.., wait_ns)| wait_ns).sum::<u64>(), wait_ns);
+        assert_eq!(paged, whole);
+    }
+
+    #[test]
+    fn the_recorders_summary_agrees_with_latency(steps in steps(false), waking_ns in 0..STEP_NS / 2) {
+        // Every thread gets its turn at the end, since the summary has only waits that ended.
+        let last_turns = (0..4 * THREADS as usize).map(|turn| (4, turn % CPUS, 1, 0));
+        let (events, end_ns) = simulate(steps.into_iter().chain(last_turns), waking_ns);
+        let mut waits = WaitSummary::default();
+        events.iter().for_each(|event| waits.push(event, |_| Comm::UNKNOWN));
+        let longest = figures(&recording_of(&events, end_ns)).into_iter().map(|(_, [_, wait_ns, ..])| wait_ns);
+        let summary = waits.take_longest().into_iter().map(|waiter| waiter.wait_ns);
+        assert_eq!(Vec::from_iter(summary), Vec::from_iter(longest.filter(|&ns| ns > 0).take(3)));
+    }
+
+    #[test]
+    fn a_file_reads_the_same_in_one_pass_out_of_order_and_repaired(steps in steps(true)) {
+        let (events, end_ns) = simulate(steps, 1000);
+        let memory = recording_of(&events, end_ns);
+        let file = open(&memory).unwrap();
+        assert_eq!(figures(&reversed(&file)), figures(&memory));
+        assert_eq!(figures(&repaired(&file, &[])), figures(&memory));
+    }
+}
+
+#[test]
+fn a_file_too_far_out_of_order_for_memory_reads_the_same() {
+    let step = |index: u64| {
+        let bits = index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        ((bits % 5) as u8, (bits / 5 % 2) as usize, 1 + (bits / 10 % 5) as u32, 0)
+    };
+    let (events, end_ns) = simulate((0..300_000).map(step), 1000);
+    assert!(events.len() * size_of::<Event>() * 3 / 2 > 18 << 20, "{}", events.len());
+    let memory = recording_of(&events, end_ns);
+    assert_eq!(figures(&reversed(&open(&memory).unwrap())), figures(&memory));
+}
