@@ -27,7 +27,7 @@ use crate::host::sys::descriptor_path;
 use crate::recording::check::check;
 use crate::recording::read::SavedFile;
 use crate::recording::read::archive::Archive;
-use crate::recording::repair::{Request, repair};
+use crate::recording::repair::{RepairOptions, repair};
 use crate::timeline::replay::Replay;
 use crate::views::export;
 use crate::views::export::Format;
@@ -47,7 +47,7 @@ pub(crate) fn no_symbols() -> Symbols {
 pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {
     let output = in_memory(&[]);
     repair(
-        &Request {
+        &RepairOptions {
             file,
             donors,
             is_live: false,
@@ -71,7 +71,7 @@ pub fn recording(bytes: &[u8]) {
         replay.play("", Latencies::new(Grouping::Thread, filter, true)).unwrap();
     }
     for format in [Format::Perfetto, Format::Html, Format::Flamegraph, Format::Parquet] {
-        let request = export::Request {
+        let options = export::ExportOptions {
             file: &file,
             format,
             profile: if bytes.len().is_multiple_of(2) {
@@ -85,7 +85,7 @@ pub fn recording(bytes: &[u8]) {
             closing_notes: &[],
         };
         let mut symbols = no_symbols();
-        let _ = export::write(&request, &mut symbols, &mut std::io::sink());
+        let _ = export::write(&options, &mut symbols, &mut std::io::sink());
     }
     let (opened, filter) = (file.opened(), Filter::default());
     let _ = BlameReport::read(&opened, Grouping::Cgroup, &filter, Counted::WaitsAndStalls);

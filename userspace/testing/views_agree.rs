@@ -29,7 +29,7 @@ use crate::timeline::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::timeline::wait_summary::WaitSummary;
 use crate::timeline::{CauseName, Interval, Model, Observer};
 use crate::views::export;
-use crate::views::export::{Format, Request};
+use crate::views::export::{ExportOptions, Format};
 
 type CausesNs = BTreeMap<CauseName, u64>;
 
@@ -95,7 +95,7 @@ fn causes(rows: &[Row]) -> CausesNs {
 fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {
     let (profile, filter, mut out) = (ProfileKind::Wait, filter.clone(), Vec::new());
     export::write(
-        &Request {
+        &ExportOptions {
             file,
             format,
             profile,

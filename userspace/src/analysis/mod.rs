@@ -3,6 +3,7 @@
 pub mod blame;
 pub mod cause_totals;
 pub mod diff;
+pub mod every_frame;
 pub mod explain;
 mod filter;
 pub mod groups;

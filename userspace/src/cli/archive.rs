@@ -6,16 +6,12 @@ use indicatif::HumanBytes;
 
 use super::common::{FINE, Input, SearchArguments, say_notes, say_omissions};
 use super::output::{explain_full_disk, refuse_to_replace};
+use crate::analysis::every_frame::name_every_frame;
 use crate::code::binaries::finder::Search;
-use crate::code::symbols::{Detail, Symbols};
-use crate::events::Sampled;
 use crate::recording::read::SavedFile;
 use crate::recording::read::archive::Archive;
-use crate::recording::read::samples::SampleVisitor;
 use crate::recording::write::destination::Destination;
 use crate::text::{Printable, count, path_word, say, sudo};
-use crate::timeline::Observer;
-use crate::timeline::replay::Replay;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,17 +35,6 @@ pub struct Arguments {
     search: SearchArguments,
 }
 
-/// Names every frame, so that each file that a report could need is looked for.
-struct EveryFrame(Symbols);
-
-impl Observer for EveryFrame {}
-
-impl SampleVisitor for EveryFrame {
-    fn sample(&mut self, sampled: &Sampled) {
-        self.0.stack(sampled);
-    }
-}
-
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         refuse_to_replace(&self.output, self.input.path())?;
@@ -59,10 +44,7 @@ impl Arguments {
         let file = SavedFile::open_with(self.input.path(), search)?;
         say_omissions(&file.index.omissions);
         let (recording, report) = (file.recording()?, file.incident_report());
-        let symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lines);
-        let EveryFrame(symbols) =
-            Replay::new(&file).play_every_sample("Searching", EveryFrame(symbols))?;
-
+        let symbols = name_every_frame(&file)?;
         let archive = Archive { recording, report, stored: file.finder.take_found() };
         let bytes = archive
             .pack(BufWriter::new(destination.file()?))

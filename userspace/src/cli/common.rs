@@ -1,6 +1,5 @@
 //! What several commands share: exit statuses, options, and ways to print.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +11,7 @@ use crate::code::symbols::{Detail, Missing, Symbols};
 use crate::host::limits;
 use crate::recording::read::{Omissions, SavedFile};
 use crate::text::{say, terminal};
+use crate::views::text::omissions;
 
 pub const FINE: u8 = 0;
 pub const FINDINGS: u8 = 1;
@@ -71,13 +71,6 @@ impl SymbolArguments {
     }
 }
 
-/// The first thing that a report prints. It prints nothing for a whole recording.
-pub fn print_omissions(out: &mut impl io::Write, omissions: &Omissions) -> io::Result<()> {
-    omissions.sentence().iter().try_for_each(|sentence| {
-        writeln!(out, "{}", console::style(terminal::wrapped(sentence)).bold())
-    })
-}
-
 /// Runs a report after printing what its file lacks. JSON has that as a key, so there only an error needs it said.
 pub fn after_omissions<T>(
     omissions: &Omissions,
@@ -87,7 +80,7 @@ pub fn after_omissions<T>(
     if is_json {
         return report().inspect_err(|_| say_omissions(omissions));
     }
-    print_omissions(&mut io::stdout(), omissions)?;
+    omissions::print(&mut io::stdout(), omissions)?;
     report()
 }
 
@@ -130,16 +123,16 @@ pub fn block_on(command: impl Future<Output = anyhow::Result<u8>>) -> anyhow::Re
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    use io::Write;
-    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from)?;
-    Ok(writeln!(out).and_then(|()| out.flush())?)
+    Ok(print_text(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        io::Write::write_all(out, b"\n")
+    })?)
 }
 
-/// As in `record type 84 (3 times), header feature 32`.
-pub fn listed(counts: &BTreeMap<String, u64>) -> String {
-    let item = |(name, &times): (&String, &u64)| {
-        if times == 1 { name.clone() } else { format!("{name} ({times} times)") }
-    };
-    counts.iter().map(item).collect::<Vec<_>>().join(", ")
+/// Prints a report on standard output.
+pub fn print_text(write: impl FnOnce(&mut Stdout) -> io::Result<()>) -> io::Result<()> {
+    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    write(&mut out).and_then(|()| io::Write::flush(&mut out))
 }
+
+type Stdout = io::BufWriter<io::StdoutLock<'static>>;

@@ -1,23 +1,22 @@
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use console::style;
 
-use super::common::{FINE, SymbolArguments, print_json, say_notes};
+use super::common::{FINE, SymbolArguments, print_json, print_text, say_notes};
 use super::filter::{FilterArguments, warn_if_unmatched};
 use super::output::{explain_full_disk, refuse_to_replace};
 use super::values;
-use crate::analysis::diff::{DiffReport, Side, Verdict, check_comparable};
+use crate::analysis::diff::{DiffReport, Side, check_comparable};
 use crate::analysis::groups::Grouping;
 use crate::analysis::profiles::ProfileKind;
 use crate::recording::read::{Opened, SavedFile};
 use crate::recording::write::destination::Destination;
-use crate::text::{Printable, count, duration, say, terminal};
+use crate::text::{Printable, say};
 use crate::timeline::replay::Replay;
-use crate::views::export::{Format, Request, differential};
+use crate::views::export::{ExportOptions, Format, differential};
 use crate::views::json::diff as json;
-use crate::views::text::{diff as text, not_shown};
+use crate::views::text;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,7 +80,7 @@ impl Arguments {
         if self.json {
             print_json(&json::Report::new(&report))?
         } else {
-            print(&report, self.top)?
+            print_text(|out| text::diff::print(out, &report, self.top))?
         }
         Ok(FINE)
     }
@@ -114,7 +113,7 @@ impl Arguments {
                 .try_for_each(|file| Replay::new(file).with_switches().map(drop))?;
             check_comparable(coverages)?;
         }
-        let [before, after] = [&before, &after].map(|file| Request {
+        let [before, after] = [&before, &after].map(|file| ExportOptions {
             file,
             format: Format::Flamegraph,
             profile,
@@ -138,63 +137,4 @@ impl Arguments {
         }
         Ok(())
     }
-}
-
-fn print(report: &DiffReport, top: usize) -> io::Result<()> {
-    let (mut out, columns) = (BufWriter::new(io::stdout().lock()), terminal::columns());
-    report
-        .omissions()
-        .iter()
-        .try_for_each(|sentence| writeln!(out, "{}", style(terminal::wrapped(sentence)).bold()))?;
-    for (when, side) in ["Before:", "After: "].iter().zip(&report.sides) {
-        writeln!(
-            out,
-            "{when} {} of {}",
-            duration(side.duration_ns()),
-            Printable::path(&side.path)
-        )?;
-    }
-    let changed = &report.rows[..report.rows.partition_point(|row| row.verdict != Verdict::Same)];
-    let shown = &changed[..if top == 0 { changed.len() } else { top.min(changed.len()) }];
-    if let Some(changes) = &report.requests {
-        writeln!(out, "\n{}", style(text::heading("REQUESTS")).bold())?;
-        changes.iter().try_for_each(|change| writeln!(out, "{}", text::change(change, "")))?;
-    }
-    if !shown.is_empty() {
-        writeln!(out, "\n{}", style(text::heading("IN EACH SECOND")).bold())?;
-    }
-    for line in shown.iter().flat_map(|row| text::row(report, row)) {
-        writeln!(out, "{}", terminal::fitted(&line, columns))?;
-    }
-    if shown.len() < changed.len() {
-        writeln!(out, "and {} more (--top 0 shows all)", changed.len() - shown.len())?;
-    }
-    let noun = if report.sides[0].latency.grouping == Grouping::Cgroup { "cgroup" } else { "name" };
-    let same = (report.rows.len() - changed.len()) as u64;
-    let mut notes = match changed.len() {
-        0 => vec![format!("No change in the waits or stalls of {}.", count(same, noun))],
-        _ if same == 0 => Vec::new(),
-        _ => vec![format!("No change in {}.", count(same, &format!("other {noun}")))],
-    };
-    let mut figures =
-        shown.iter().flat_map(|row| &row.changes).chain(report.requests.iter().flatten());
-    if figures.any(|change| change.verdict == Verdict::Uncertain) {
-        notes.push(
-            "Where it cannot tell, a figure rests on too few events, or leaves out requests or waits that had not ended. Record for longer.".to_owned(),
-        );
-    }
-    writeln!(out)?;
-    notes
-        .iter()
-        .chain(&report.notes)
-        .try_for_each(|note| writeln!(out, "{}", terminal::wrapped(note)))?;
-    let coverages = report.sides.each_ref().map(|side| side.latency.coverage);
-    let compares_interrupts = coverages.iter().any(|of| of.has_interrupts);
-    for (side, has) in report.sides.iter().zip(coverages) {
-        let lacks_some = !has.has_block_kinds || compares_interrupts && !has.has_interrupts;
-        if let Some(advice) = not_shown::advice(has).filter(|_| lacks_some) {
-            writeln!(out, "To record what {} lacks{advice}", Printable::path(&side.path))?;
-        }
-    }
-    out.flush()
 }

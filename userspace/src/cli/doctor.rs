@@ -1,20 +1,7 @@
-use std::io::{self, Write};
-
 use anyhow::Result;
 
-use super::common::{FINDINGS, FINE, print_json};
-use crate::events::cpus::CpuSet;
-use crate::host::btf::{self, Btf};
-use crate::host::checks::{Check, Status};
-use crate::host::kernel_bugs::{Bug, KernelDescription, Response};
-use crate::host::{checks, limits};
-use crate::live::capture::kernel_features;
-use crate::live::capture::kernel_features::Feature;
-use crate::live::capture::perf_rings::RingPlan;
-use crate::live::capture::probe_settings::ProbeOptions;
-use crate::live::capture::probes::Probes;
-use crate::live::capture::rings::PerfRings;
-use crate::live::capture::target::Target;
+use super::common::{FINDINGS, FINE, print_json, print_text};
+use crate::live::doctor::Diagnosis;
 
 /// Check that this machine can record, and say how to fix what it lacks
 ///
@@ -28,96 +15,14 @@ pub struct Arguments {
     json: bool,
 }
 
-#[derive(serde::Serialize)]
-struct Report<'a> {
-    checks: &'a [Check],
-    features: &'a [Feature],
-    kernel_bugs: &'a [&'static Bug],
-}
-
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let mut checks = checks::all();
-        let bytes = btf::read().unwrap_or_default();
-        // BTF that cannot be read is a failed trial, which must still be printed.
-        let btf = Btf::parse(&bytes).ok();
-        let kernel_bugs =
-            btf.as_ref().map_or(Vec::new(), |btf| KernelDescription::of_running(btf).bugs());
-        let can_record = checks.iter().all(|check| check.status != Status::Failed)
-            && checks.push_mut(trial()).status == Status::Ok;
-        let features =
-            btf.filter(|_| can_record).map_or(Vec::new(), |btf| kernel_features::all(&btf));
-        let report = Report { checks: &checks, features: &features, kernel_bugs: &kernel_bugs };
+        let diagnosis = Diagnosis::of_this_machine();
         if self.json {
-            print_json(&report)?;
+            print_json(&diagnosis)?;
         } else {
-            print_text(&report)?;
+            print_text(|out| diagnosis.print(out))?;
         }
-        Ok(if checks.iter().all(|check| check.status == Status::Ok) { FINE } else { FINDINGS })
+        Ok(if diagnosis.is_all_well() { FINE } else { FINDINGS })
     }
-}
-
-/// Does what the other checks only predict.
-fn trial() -> Check {
-    limits::raise();
-    let attempt = || {
-        let ring_bytes = rustix::param::page_size();
-        let cpu_span = CpuSet::possible()?.span();
-        let target = &Target::Everything;
-        Probes::load(&ProbeOptions {
-            handlers: &[],
-            requests_bytes: rustix::param::page_size() as u32,
-            target,
-            wants_scheduler: true,
-            only_target: false,
-            times_interrupts: false,
-            off_cpu_min: None,
-            naming_min: None,
-            copies_stacks: false,
-            avoided: 0,
-            lifecycle_bytes: 1 << 20,
-            ring_bytes: vec![ring_bytes; cpu_span as usize],
-        })?;
-        PerfRings::new(None, 0)?.add(RingPlan::side_band(ring_bytes, false))
-    };
-    match attempt() {
-        Ok(()) => Check::ok("trial", "the probes load and perf events open"),
-        Err(error) => {
-            let error = format!("{error:#}");
-            let (problem, fix) =
-                error.split_once("; ").unwrap_or((&error, "run with -v for the details"));
-            Check::not_ok("trial", Status::Failed, problem, fix)
-        }
-    }
-}
-
-fn print_text(&Report { checks, features, kernel_bugs }: &Report) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    for check in checks {
-        let status = match check.status {
-            Status::Ok => "ok",
-            Status::Limited => "LIMITED",
-            Status::Failed => "FAILED",
-        };
-        writeln!(out, "{status:8} {}", check.message)?;
-        if let Some(fix) = &check.fix {
-            writeln!(out, "{:8} fix: {fix}", "")?;
-        }
-    }
-    for Feature { description, needs, .. } in features.iter().filter(|of| !of.available) {
-        writeln!(out, "{:8} {description} (needs {needs})", "lacks")?;
-    }
-    // The failed trial has named a bug for which perfweave refuses to run.
-    for Bug { effect, reference, response, action, .. } in
-        kernel_bugs.iter().filter(|bug| bug.response != Response::Refused)
-    {
-        writeln!(out, "{:8} this kernel may have {reference}: {effect}", "bug")?;
-        writeln!(
-            out,
-            "{:8} {}: {action}",
-            "",
-            if *response == Response::Avoided { "avoided" } else { "rare" }
-        )?;
-    }
-    Ok(())
 }

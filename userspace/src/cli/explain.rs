@@ -11,9 +11,9 @@ use crate::analysis::explain::{Blocks, Delays, ExplainedDelay, Query};
 use crate::code::symbols::Symbols;
 use crate::recording::read::{BlindSpot, Coverage, SavedFile};
 use crate::text::{duration, terminal};
-use crate::timeline::describe::IDLE_RULE;
 use crate::timeline::replay::Replay;
 use crate::views::json::explain as json;
+use crate::views::text::rows::IDLE_RULE;
 use crate::views::text::{explain as text, not_shown};
 
 const EXAMPLES: &str = "\

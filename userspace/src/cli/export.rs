@@ -9,12 +9,11 @@ use super::filter::{FilterArguments, warn_if_unmatched};
 use super::output::{explain_full_disk, refuse_to_replace};
 use crate::analysis::profiles::ProfileKind;
 use crate::events::perf_data::features::unix_offset_ns;
-use crate::recording::read::{BlindSpot, Coverage};
 use crate::recording::write::destination::Destination;
 use crate::text::{Printable, path_word, say};
 use crate::timeline::replay::Replay;
 use crate::views::export;
-use crate::views::export::{Format, Request};
+use crate::views::export::{ExportOptions, Format};
 use crate::views::text::not_shown;
 
 const EXAMPLES: &str = "\
@@ -94,9 +93,11 @@ impl Arguments {
         let profile = self.profile.unwrap_or(ProfileKind::Cpu);
         say_omissions(&file.index.omissions);
         let coverage = Replay::new(&file).coverage;
-        let not_shown =
-            not_shown::lines(&blind_spots(coverage, format, profile, self.blocked), coverage);
-        let request = Request {
+        let not_shown = not_shown::lines(
+            &export::blind_spots(coverage, format, profile, self.blocked),
+            coverage,
+        );
+        let options = ExportOptions {
             file: &file,
             format,
             profile,
@@ -105,9 +106,9 @@ impl Arguments {
             filter: self.filter.filter(),
             shows_blocks: self.blocked,
         };
-        warn_if_unmatched(&file, &request.filter)?;
+        warn_if_unmatched(&file, &options.filter)?;
         let mut out = BufWriter::with_capacity(128 << 10, destination.file()?);
-        export::write(&request, &mut symbols, &mut out)
+        export::write(&options, &mut symbols, &mut out)
             .and_then(|()| Ok(out.flush()?))
             .map_err(|error| explain_full_disk(error, &self.output))?;
         // The page has them itself.
@@ -134,24 +135,5 @@ impl Arguments {
             not_shown.iter().for_each(|line| say!("{line}"));
         }
         Ok(FINE)
-    }
-}
-
-/// What the recording lacks of what this export would show.
-fn blind_spots(
-    coverage: Coverage,
-    format: Format,
-    profile: ProfileKind,
-    shows_blocks: bool,
-) -> Vec<BlindSpot> {
-    let has_blocks = shows_blocks || matches!(profile, ProfileKind::Wall | ProfileKind::Active);
-    let (of_blocks, of_stacks) =
-        (coverage.blind_spot_of_blocks(), coverage.blind_spots_of_stacks(has_blocks));
-    match format {
-        Format::Html => coverage.blind_spots_for(has_blocks).into_iter().chain(of_stacks).collect(),
-        Format::Parquet => Vec::from_iter(of_blocks),
-        Format::Perfetto => Vec::from_iter(of_blocks.filter(|_| has_blocks)),
-        _ if profile == ProfileKind::OffCpu => Vec::new(),
-        _ => of_blocks.filter(|_| has_blocks).into_iter().chain(of_stacks).collect(),
     }
 }

@@ -1,23 +1,20 @@
 //! The filters that the commands share, spelt as `perf sched timehist` spells them.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::values;
 use crate::analysis::{Filter, unmatched};
 use crate::events::cpus::CpuSet;
-use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::host::cgroup_target;
-use crate::host::process::Proc;
-use crate::live::capture::target::Target;
+use crate::live::live_filter;
 use crate::recording::read::SavedFile;
-use crate::text::{Printable, nearest, say};
+use crate::text::say;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -56,40 +53,11 @@ impl ThreadArguments {
         }
     }
 
-    /// Fails if it names a task or a cgroup that this machine does not have. A name that no thread has is
-    /// only a warning, since one may yet start.
+    /// Returns the filter once it has been checked against this machine.
     pub fn live_filter(&self) -> Result<Filter> {
         let filter = self.filter();
-        Target::processes(self.pid.clone())?;
-        Target::threads(filter.tids.clone())?;
-        for (name, pattern) in self.cgroup.iter().zip(&filter.cgroups) {
-            ensure!(
-                pattern.has_wildcard() || !cgroup_target::folders_matching(pattern).is_empty(),
-                "the cpu controller has no cgroup {}; {}",
-                Printable::path(name),
-                cgroup_target::question(name).unwrap_or(
-                    "give -G a path that /proc/PID/cgroup shows, or the name of a pod, container or unit, ending in * if that is yet to start".to_owned()
-                )
-            );
-        }
-        warn_of_absent_names(&filter.comms);
+        live_filter::check(&filter, &self.cgroup)?;
         Ok(filter)
-    }
-}
-
-fn warn_of_absent_names(wanted: &[Vec<u8>]) {
-    let Some(typed) = wanted.first() else { return };
-    let proc = Proc::mounted();
-    let of_process = |pid| proc.tids(pid).into_iter().map(move |tid| TaskId { pid, tid });
-    let comms = proc.pids().into_iter().flat_map(of_process).filter_map(|task| proc.comm(task));
-    let names = BTreeSet::from_iter(comms.map(|comm| comm.bytes().to_vec()));
-    if !wanted.iter().any(|name| names.contains(name)) {
-        let question = nearest::question(typed, names).map(|question| format!("; {question}"));
-        say!(
-            "perfweave: no thread is named {} yet{}",
-            Printable(typed),
-            question.unwrap_or_default()
-        );
     }
 }
 

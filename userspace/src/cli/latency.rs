@@ -1,13 +1,14 @@
+use std::io::{self, Write};
+
 use anyhow::{Result, ensure};
 
-use super::common::{FINE, Input, print_json, say_omissions};
+use super::common::{FINE, Input, print_json, print_text, say_omissions};
 use super::filter::{FilterArguments, warn_if_unmatched};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{LatencyReport, SortKey};
 use crate::recording::read::{Opened, SavedFile};
-use crate::views::csv;
 use crate::views::json::latency;
-use crate::views::text::latency as table;
+use crate::views::{csv, text};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,8 +46,15 @@ pub struct Arguments {
     /// In perf, a row for each thread.
     #[arg(long, hide = true, conflicts_with = "by")]
     pids: bool,
-    #[command(flatten)]
-    table: table::Options,
+    /// How many rows the table shows, or 0 for all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
+    top: usize,
+    /// Show run and blocked time, counts, the median and when the longest wait was
+    #[arg(short, long)]
+    wide: bool,
+    /// Show how the waits are distributed
+    #[arg(short = 'H', long)]
+    histogram: bool,
     /// Print every row as JSON
     #[arg(long)]
     json: bool,
@@ -71,9 +79,14 @@ impl Arguments {
             print_json(&latency::Report::new(&report))?;
         } else if self.csv {
             say_omissions(&report.omissions);
-            csv::print(&report)?;
+            io::stdout().write_all(&csv::table(&report)?)?;
         } else {
-            table::print(&report, &self.table, &filter, &file)?;
+            let layout = text::latency::Layout {
+                top: self.top,
+                is_wide: self.wide,
+                has_histogram: self.histogram,
+            };
+            print_text(|out| text::latency::print(out, &report, &layout, &filter, &file.path))?;
         }
         // Blocked time passes any list of CPUs, so there may be rows all the same.
         if report.rows.iter().all(|row| row.run_ns == 0 && row.wait_ns == 0) {

@@ -9,13 +9,9 @@ use super::filter::{ThreadArguments, with_descendants};
 use super::perf_options::AlwaysRecorded;
 use super::request_options::RequestArguments;
 use super::values;
-use crate::analysis::Filter;
-use crate::code::uprobes::Scope;
-use crate::host::cgroup::pids_within;
-use crate::host::cgroup_target::folders_matching;
 use crate::host::sys::duration_ns;
 use crate::live::capture::sampling::CallGraph;
-use crate::live::capture::target::Target;
+use crate::live::live_filter::scope_of;
 use crate::live::watch;
 use crate::live::watch::{Options, Rules};
 
@@ -120,16 +116,5 @@ impl Arguments {
             build_id_cache: self.cache.root(),
         };
         block_on(async { watch::run(&options, uprobes).await.map(|()| FINE) })
-    }
-}
-
-/// The processes whose binaries `--request` looks at.
-fn scope_of(filter: &Filter) -> Scope {
-    let folders = filter.cgroups.iter().flat_map(folders_matching);
-    let family = Target::Processes(filter.pids.iter().copied().collect()).running_pids();
-    let named = family.into_iter().chain(filter.tids.iter().copied());
-    match named.chain(folders.flat_map(|folder| pids_within(&folder))).collect::<Vec<_>>() {
-        pids if pids.is_empty() => Target::Everything.scope(),
-        pids => Scope { pids, is_chosen: true },
     }
 }

@@ -2,6 +2,8 @@
 //! commands that consume a session.
 
 pub mod capture;
+pub mod doctor;
+pub mod live_filter;
 #[cfg(feature = "unstable-bench")]
 pub mod pipeline_bench;
 pub mod record;

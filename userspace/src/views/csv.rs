@@ -1,7 +1,5 @@
 //! `latency --csv`.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -32,7 +30,7 @@ fn text(cell: Value) -> String {
     }
 }
 
-pub fn print(report: &LatencyReport) -> Result<()> {
+pub fn table(report: &LatencyReport) -> Result<Vec<u8>> {
     let &LatencyReport { grouping, ref rows, ref resources, .. } = report;
     let mut csv = csv::Writer::from_writer(Vec::new());
     let line = |columns, stalls, blocked: TimeByKind, cgroup| -> Result<_> {
@@ -56,5 +54,5 @@ pub fn print(report: &LatencyReport) -> Result<()> {
         let line = line(Columns::new(grouping, row), Stalls::new(row), blocked, cgroup)?;
         csv.write_record(line.into_values().map(text))?;
     }
-    Ok(io::stdout().write_all(&csv.into_inner()?)?)
+    Ok(csv.into_inner()?)
 }

@@ -7,6 +7,6 @@ pub mod requests;
 mod series;
 pub mod side;
 
-pub use change::{STANDARD_ERRORS, USUAL_SHARE, Verdict};
+pub use change::{STANDARD_ERRORS, USUAL_SHARE};
 pub use compare::{DiffReport, check_comparable};
 pub use side::Side;

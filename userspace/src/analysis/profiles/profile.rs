@@ -15,7 +15,7 @@ use crate::events::{Event, Limit, Sampled, Source};
 use crate::recording::read::samples::SampleVisitor;
 use crate::text::Printable;
 use crate::timeline::{Cause, Interval, Observer, Segment, describe};
-use crate::views::export::options::Request;
+use crate::views::export::options::ExportOptions;
 
 /// On each CPU. A wait that reaches further back is shared among the samples that are left.
 const RECENT_SAMPLES_LIMIT: usize = 1 << 14;
@@ -105,18 +105,18 @@ enum Label {
 impl<'a> Profiler<'a> {
     pub fn new(
         kinds: &[ProfileKind],
-        request: &'a Request,
+        options: &'a ExportOptions,
         on_cpu_event: Option<u32>,
         symbols: &'a mut Symbols,
     ) -> Self {
-        let event = on_cpu_event.map(|event| &request.file.index.contents.events[event as usize]);
+        let event = on_cpu_event.map(|event| &options.file.index.contents.events[event as usize]);
         let counted = event.filter(|event| {
             event.attr.kind != kind::SOFTWARE || event.attr.config > software::TASK_CLOCK
         });
         let (stacks, recent, bare) = Default::default();
         Self {
             symbols,
-            sample_filter: SampleFilter::new(&request.filter),
+            sample_filter: SampleFilter::new(&options.filter),
             counted_event: counted.map(|event| Printable(&event.name).to_string()),
             weights: kinds.iter().map(|&kind| (kind, Vec::new())).collect(),
             stacks,

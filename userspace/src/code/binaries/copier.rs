@@ -24,7 +24,7 @@ use crate::text::Printable;
 /// At most this many failures are kept until `wait_for_copies` collects them.
 const FAILURES_LIMIT: usize = 1000;
 
-enum Request {
+enum Job {
     Kernel(Kallsyms),
     Modules,
     Copy(Arc<MappedFile>),
@@ -38,55 +38,53 @@ enum Request {
 
 /// The thread ends when this and every `SampledBinaries` made from it are dropped.
 #[derive(Clone)]
-pub struct BinaryCopier(mpsc::Sender<Request>);
+pub struct BinaryCopier(mpsc::Sender<Job>);
 
 impl BinaryCopier {
     pub fn start(mut cache: Option<BuildIdCache>) -> io::Result<Self> {
-        let (requests, incoming) = mpsc::channel();
+        let (jobs, incoming) = mpsc::channel();
         thread::Builder::new().name("perfweave-copy".into()).spawn(move || {
             let mut failures = Vec::new();
             for request in incoming {
                 match (request, &mut cache) {
-                    (Request::Wait(reply), _) => _ = reply.send(std::mem::take(&mut failures)),
-                    (Request::Kernel(kallsyms), Some(cache)) => {
+                    (Job::Wait(reply), _) => _ = reply.send(std::mem::take(&mut failures)),
+                    (Job::Kernel(kallsyms), Some(cache)) => {
                         failures.extend(copy_kernel(cache, kallsyms))
                     }
-                    (Request::Copy(file), Some(cache)) => {
-                        failures.extend(copy_binary(cache, &file))
-                    }
-                    (Request::Modules, Some(cache)) => {
+                    (Job::Copy(file), Some(cache)) => failures.extend(copy_binary(cache, &file)),
+                    (Job::Modules, Some(cache)) => {
                         let failure = modules::copy_symbols(cache).err();
                         failures.extend(failure.map(|error| {
                             describe_failure(error, b"A module's symbol table", cache)
                         }))
                     }
-                    (Request::JitMap(BuildIdEntry { id, path, .. }, map, bytes), Some(cache)) => {
+                    (Job::JitMap(BuildIdEntry { id, path, .. }, map, bytes), Some(cache)) => {
                         let copied = copy_jit_map(cache, id, map, bytes);
                         failures
                             .extend(copied.err().map(|error| describe_failure(error, &path, cache)))
                     }
-                    (Request::Close(held), cache) => failures.extend(close(&*held, cache.as_mut())),
-                    (Request::EndLeases, Some(cache)) => cache.end_leases(),
+                    (Job::Close(held), cache) => failures.extend(close(&*held, cache.as_mut())),
+                    (Job::EndLeases, Some(cache)) => cache.end_leases(),
                     (_, None) => {}
                 }
                 failures.truncate(FAILURES_LIMIT);
             }
         })?;
-        Ok(Self(requests))
+        Ok(Self(jobs))
     }
 
     pub fn copy_kernel(&self, kallsyms: Kallsyms) {
-        let _ = self.0.send(Request::Kernel(kallsyms));
+        let _ = self.0.send(Job::Kernel(kallsyms));
     }
 
     /// Gives up the hold on a binary or a JIT's folder. What samples have hit in it is copied first.
     pub fn close(&self, held: Arc<Held>) {
-        let _ = self.0.send(Request::Close(held));
+        let _ = self.0.send(Job::Close(held));
     }
 
     /// See [`BuildIdCache::end_leases`].
     pub fn end_leases(&self) {
-        let _ = self.0.send(Request::EndLeases);
+        let _ = self.0.send(Job::EndLeases);
     }
 
     pub fn list_for_new_file(&self) -> SampledBinaries {
@@ -94,7 +92,7 @@ impl BinaryCopier {
         let (handled, entries, known_by_path, modules, jits) = Default::default();
         let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
         SampledBinaries {
-            requests: self.0.clone(),
+            jobs: self.0.clone(),
             serial,
             handled,
             entries,
@@ -107,7 +105,7 @@ impl BinaryCopier {
     /// Waits for the queued copies, and returns a message for each that failed.
     pub fn wait_for_copies(&self) -> Vec<String> {
         let (reply, failures) = mpsc::channel();
-        let _ = self.0.send(Request::Wait(reply));
+        let _ = self.0.send(Job::Wait(reply));
         failures.recv().unwrap_or_default()
     }
 }
@@ -116,7 +114,7 @@ type WritersByPid = FxHashMap<u32, Option<Writer>>;
 
 /// The binaries that one file's samples hit.
 pub struct SampledBinaries {
-    requests: mpsc::Sender<Request>,
+    jobs: mpsc::Sender<Job>,
     /// Distinguishes this output file from earlier ones.
     serial: u64,
     /// Avoids repeats: a short-lived program gets a new `Binary` each time that it runs.
@@ -200,7 +198,7 @@ impl SampledBinaries {
         let known = self.modules.len();
         self.modules.extend(paths.into_iter().filter_map(modules::entry_of));
         if self.modules.len() > known {
-            let _ = self.requests.send(Request::Modules);
+            let _ = self.jobs.send(Job::Modules);
         }
     }
 
@@ -214,7 +212,7 @@ impl SampledBinaries {
                     |id| BuildIdEntry { is_user: true, path: jit::map_path(pid).into(), id };
                 if let Some((id, map, bytes)) = identified_map(&folder, writer) {
                     self.entries.insert(entry(id));
-                    let _ = self.requests.send(Request::JitMap(entry(id), map, bytes));
+                    let _ = self.jobs.send(Job::JitMap(entry(id), map, bytes));
                 } else {
                     self.entries.extend(folder.copy.get().copied().map(entry));
                 }
@@ -235,7 +233,7 @@ impl SampledBinaries {
             }
             _ => _ = self.entries.insert(entry),
         }
-        let _ = self.requests.send(Request::Copy(file.clone()));
+        let _ = self.jobs.send(Job::Copy(file.clone()));
     }
 
     /// The header's BUILD_ID section.

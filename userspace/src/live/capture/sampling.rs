@@ -63,7 +63,7 @@ pub struct Scope {
     pub frames_limit: u16,
 }
 
-pub struct Request<'a> {
+pub struct SamplingOptions<'a> {
     pub event_names: &'a [String],
     pub wants_samples: bool,
     pub rate: Rate,
@@ -83,36 +83,36 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    pub fn settle(request: &Request) -> Result<Self> {
-        let named = event_names::resolve(request.event_names)?;
-        let call_graph = request.call_graph.map(supported).transpose()?;
+    pub fn settle(options: &SamplingOptions) -> Result<Self> {
+        let named = event_names::resolve(options.event_names)?;
+        let call_graph = options.call_graph.map(supported).transpose()?;
         // There is then nothing to unwind.
-        let call_graph = match request.scope.excluded & flag::EXCLUDE_CALLCHAIN_USER {
+        let call_graph = match options.scope.excluded & flag::EXCLUDE_CALLCHAIN_USER {
             0 => call_graph,
             _ => call_graph.map(|method| match method {
                 CallGraph::Unwind { .. } => CallGraph::FramePointers,
                 other => other,
             }),
         };
-        let rate = permitted(request.rate);
-        let mut scope = request.scope;
-        if call_graph.is_some() && !request.walks_user_stacks {
+        let rate = permitted(options.rate);
+        let mut scope = options.scope;
+        if call_graph.is_some() && !options.walks_user_stacks {
             scope.excluded |= flag::EXCLUDE_CALLCHAIN_USER;
         }
         let configure = |event| scoped(configured(event, rate, call_graph), scope);
         let (tracepoints, mut samplers): (Vec<_>, Vec<_>) =
             named.into_iter().map(configure).partition(|event| event.format.is_some());
 
-        if let (false, Some(sampler)) = (request.wants_samples, samplers.first()) {
+        if let (false, Some(sampler)) = (options.wants_samples, samplers.first()) {
             bail!("--no-samples contradicts -e {}; leave one out", sampler.name);
         }
-        if request.wants_samples && request.event_names.is_empty() {
+        if options.wants_samples && options.event_names.is_empty() {
             samplers.extend(event_names::resolve(&["cycles".into()])?.into_iter().map(configure));
         }
         let pmus = Pmus::of_this_machine();
         let try_everywhere = |attr| {
             let open = |&cpu| Counter::open(pmus.attr_for(attr, cpu), cpu, None).map(drop);
-            request.cpus.0.iter().try_for_each(open)
+            options.cpus.0.iter().try_for_each(open)
         };
         for sampler in &mut samplers {
             if sampler.attr.kind == kind::RAW && pmus.is_hybrid() {
@@ -128,7 +128,7 @@ impl Sampling {
             ) {
                 (None, _) => {}
                 (Some(_), Some(modifiers)) => {
-                    if !request.event_names.is_empty() {
+                    if !options.event_names.is_empty() {
                         say!("perfweave: this machine cannot sample cycles; sampling cpu-clock");
                     }
                     sampler.name = format!("cpu-clock{modifiers}");

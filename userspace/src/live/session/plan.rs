@@ -25,7 +25,7 @@ use crate::live::capture::ring_sizes::{
     largest_lockable, least_stacks_ring_bytes, lockable_bytes, ring_share, scheduler_rings,
 };
 use crate::live::capture::rings::PerfRings;
-use crate::live::capture::sampling::{CallGraph, Request, Sampling, with_user_stack};
+use crate::live::capture::sampling::{CallGraph, Sampling, SamplingOptions, with_user_stack};
 use crate::live::capture::target::Target;
 
 const SIDE_BAND_BYTES: usize = 512 << 10;
@@ -56,7 +56,7 @@ impl Plan {
         let cpus = CpuSet(&selected.0 & &online.0);
         ensure!(!cpus.0.is_empty(), "CPU {selected} is offline; choose among {online}");
         let Capture { wants_samples, rate, call_graph, scope, .. } = *capture;
-        let sampling = Sampling::settle(&Request {
+        let sampling = Sampling::settle(&SamplingOptions {
             event_names: &capture.event_names,
             wants_samples,
             rate,

@@ -14,7 +14,7 @@ use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::groups::{Grouping, Groups};
 use crate::text::{count, duration, keep_end};
 use crate::timeline::describe;
-use crate::views::text::blame as text;
+use crate::views::text::{blame as text, rows};
 
 const REASONS_KEPT: usize = 3;
 
@@ -112,7 +112,7 @@ impl Table {
         }
         for ((line, _), group) in lines.iter_mut().zip(&groups.all) {
             let cgroup = group.thread.cgroup.as_ref().filter(|_| grouping == Grouping::Cgroup);
-            line.name = describe::group_in_full(grouping, &group.thread, group.cpu);
+            line.name = rows::group_in_full(grouping, &group.thread, group.cpu);
             line.id = FxBuildHasher.hash_one((&line.name, cgroup.map(|cgroup| &cgroup.path)));
         }
         let wanted = wanted.to_lowercase();

@@ -19,7 +19,7 @@ use crate::code::unwind::StackCounts;
 use crate::events::perf_data::writer::Style;
 use crate::text::Printable;
 
-pub struct Request<'a> {
+pub struct RepairOptions<'a> {
     pub file: &'a SavedFile,
     pub donors: &'a [SavedFile],
     pub is_live: bool,
@@ -38,8 +38,8 @@ pub struct Repaired {
     pub stacks: StackCounts,
 }
 
-pub fn repair(request: &Request, output: File) -> Result<Repaired> {
-    let Request { file, donors, is_live, asks_kernel, unwinds, style } = *request;
+pub fn repair(options: &RepairOptions, output: File) -> Result<Repaired> {
+    let RepairOptions { file, donors, is_live, asks_kernel, unwinds, style } = *options;
     let task_info = FileTaskInfo::for_repair(file, donors, is_live)?;
     let mut contents = file.index.contents.clone();
     let formats = formats::restore(&mut contents, file, donors, asks_kernel);

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::folded::weights_by_path;
 use super::gather::gather;
-use super::options::Request;
+use super::options::ExportOptions;
 use crate::analysis::diff::{STANDARD_ERRORS, USUAL_SHARE};
 use crate::analysis::profiles::ProfileKind;
 use crate::code::symbols::Symbols;
@@ -99,10 +99,10 @@ fn marked_lines(
 }
 
 /// What a recording has that decides under which frames its time goes.
-fn ingredients(request: &Request) -> Result<[(&'static str, bool); 5]> {
-    let (coverage, attrs) = (Replay::new(request.file).coverage, request.file.index.attrs());
-    let sampled = request.on_cpu_event()?.map(|event| attrs[event as usize]);
-    let has_timeline = request.profile != ProfileKind::Cpu;
+fn ingredients(options: &ExportOptions) -> Result<[(&'static str, bool); 5]> {
+    let (coverage, attrs) = (Replay::new(options.file).coverage, options.file.index.attrs());
+    let sampled = options.on_cpu_event()?.map(|event| attrs[event as usize]);
+    let has_timeline = options.profile != ProfileKind::Cpu;
     Ok([
         ("CPU samples", sampled.is_some()),
         ("call chains", sampled.is_some_and(|attr| attr.carries(field::CALLCHAIN))),
@@ -112,12 +112,12 @@ fn ingredients(request: &Request) -> Result<[(&'static str, bool); 5]> {
     ])
 }
 
-pub fn write(sides: [(&Request, &mut Symbols); 2], out: &mut impl Write) -> Result<()> {
-    let is_whole = sides.iter().all(|(request, _)| request.file.index.omissions.is_empty());
+pub fn write(sides: [(&ExportOptions, &mut Symbols); 2], out: &mut impl Write) -> Result<()> {
+    let is_whole = sides.iter().all(|(options, _)| options.file.index.omissions.is_empty());
     let mark = if is_whole { "" } else { " (incomplete)" };
     let names = sides
         .each_ref()
-        .map(|(request, _)| shortened(request.file.path.as_os_str().as_encoded_bytes()));
+        .map(|(options, _)| shortened(options.file.path.as_os_str().as_encoded_bytes()));
     for ((what, has), (_, other_has)) in
         ingredients(sides[0].0)?.into_iter().zip(ingredients(sides[1].0)?)
     {
@@ -129,9 +129,9 @@ pub fn write(sides: [(&Request, &mut Symbols); 2], out: &mut impl Write) -> Resu
     }
     let has_states = matches!(sides[0].0.profile, ProfileKind::Wall | ProfileKind::Active);
     let (mut stacks, mut events, mut title) = (BTreeMap::<_, Rates>::new(), Vec::new(), "");
-    for (side, (request, symbols)) in sides.into_iter().enumerate() {
-        let profile = gather(request, Replay::new(request.file), symbols)?;
-        let span = request.filter.clip(request.file.index.sampled.clone());
+    for (side, (options, symbols)) in sides.into_iter().enumerate() {
+        let profile = gather(options, Replay::new(options.file), symbols)?;
+        let span = options.filter.clip(options.file.index.sampled.clone());
         for (path, weight) in weights_by_path(&profile, symbols) {
             let rates = stacks.entry(path).or_default();
             rates.amounts[side] =

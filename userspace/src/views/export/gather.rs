@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::options::Request;
+use super::options::ExportOptions;
 use crate::analysis::profiles::ProfileKind;
 use crate::analysis::profiles::profile::{Profile, Profiler};
 use crate::analysis::profiles::wall::WallProfiler;
@@ -10,14 +10,14 @@ use crate::code::symbols::Symbols;
 use crate::text::Printable;
 use crate::timeline::replay::Replay;
 
-pub fn gather(request: &Request, replay: Replay, symbols: &mut Symbols) -> Result<Profile> {
-    let (name, on_cpu_event) = (Printable::path(&request.file.path), request.on_cpu_event()?);
-    let replay = match request.profile {
+pub fn gather(options: &ExportOptions, replay: Replay, symbols: &mut Symbols) -> Result<Profile> {
+    let (name, on_cpu_event) = (Printable::path(&options.file.path), options.on_cpu_event()?);
+    let replay = match options.profile {
         ProfileKind::Wait | ProfileKind::Wall | ProfileKind::Active => replay.with_switches()?,
-        _ if request.filter.cgroups.is_empty() => replay.without_model(),
+        _ if options.filter.cgroups.is_empty() => replay.without_model(),
         _ => replay,
     };
-    match request.profile {
+    match options.profile {
         ProfileKind::Cpu if on_cpu_event.is_none() => {
             bail!(
                 "{name} has no CPU samples; try --profile wait, or name one of its tracepoints with -e"
@@ -30,11 +30,11 @@ pub fn gather(request: &Request, replay: Replay, symbols: &mut Symbols) -> Resul
         }
         _ => {}
     }
-    if matches!(request.profile, ProfileKind::Wall | ProfileKind::Active) {
-        let profiler = WallProfiler::new(request.profile, &request.filter, symbols);
+    if matches!(options.profile, ProfileKind::Wall | ProfileKind::Active) {
+        let profiler = WallProfiler::new(options.profile, &options.filter, symbols);
         return Ok(replay.play_with_samples("Exporting", on_cpu_event, profiler)?.into_profile());
     }
-    let profiler = Profiler::new(&[request.profile], request, on_cpu_event, symbols);
+    let profiler = Profiler::new(&[options.profile], options, on_cpu_event, symbols);
     Ok(replay
         .play_with_samples("Exporting", on_cpu_event, profiler)?
         .into_profiles()

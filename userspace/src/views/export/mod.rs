@@ -14,36 +14,57 @@ use std::io::Write;
 
 use anyhow::Result;
 use gather::gather;
-pub use options::{Format, Request};
+pub use options::{ExportOptions, Format};
 
 use super::html;
+use crate::analysis::profiles::ProfileKind;
 use crate::code::symbols::Symbols;
+use crate::recording::read::{BlindSpot, Coverage};
 use crate::timeline::replay::Replay;
 
 pub fn write(
-    request: &Request,
+    options: &ExportOptions,
     symbols: &mut Symbols,
     out: &mut (impl Write + Send),
 ) -> Result<()> {
-    let replay = Replay::new(request.file);
-    request.filter.check_against(replay.coverage)?;
-    let replay = if request.shows_blocks { replay.with_switches()? } else { replay };
-    match request.format {
-        Format::Perfetto => perfetto::write(request, &replay, symbols, out),
-        Format::Html => html::write(request, &replay, symbols, out),
-        Format::Parquet => parquet::write(request, &replay.with_switches()?, out),
+    let replay = Replay::new(options.file);
+    options.filter.check_against(replay.coverage)?;
+    let replay = if options.shows_blocks { replay.with_switches()? } else { replay };
+    match options.format {
+        Format::Perfetto => perfetto::write(options, &replay, symbols, out),
+        Format::Html => html::write(options, &replay, symbols, out),
+        Format::Parquet => parquet::write(options, &replay.with_switches()?, out),
         Format::Pprof => {
-            pprof::write(&gather(request, replay, symbols)?, &request.file.index, symbols, out)
+            pprof::write(&gather(options, replay, symbols)?, &options.file.index, symbols, out)
         }
         Format::Folded => {
             Ok(out
-                .write_all(folded::lines(&gather(request, replay, symbols)?, symbols).as_bytes())?)
+                .write_all(folded::lines(&gather(options, replay, symbols)?, symbols).as_bytes())?)
         }
         Format::Flamegraph => folded::draw(
-            &gather(request, replay, symbols)?,
-            &request.file.index.omissions,
+            &gather(options, replay, symbols)?,
+            &options.file.index.omissions,
             symbols,
             out,
         ),
+    }
+}
+
+/// What the recording lacks of what this export would show.
+pub fn blind_spots(
+    coverage: Coverage,
+    format: Format,
+    profile: ProfileKind,
+    shows_blocks: bool,
+) -> Vec<BlindSpot> {
+    let has_blocks = shows_blocks || matches!(profile, ProfileKind::Wall | ProfileKind::Active);
+    let (of_blocks, of_stacks) =
+        (coverage.blind_spot_of_blocks(), coverage.blind_spots_of_stacks(has_blocks));
+    match format {
+        Format::Html => coverage.blind_spots_for(has_blocks).into_iter().chain(of_stacks).collect(),
+        Format::Parquet => Vec::from_iter(of_blocks),
+        Format::Perfetto => Vec::from_iter(of_blocks.filter(|_| has_blocks)),
+        _ if profile == ProfileKind::OffCpu => Vec::new(),
+        _ => of_blocks.filter(|_| has_blocks).into_iter().chain(of_stacks).collect(),
     }
 }

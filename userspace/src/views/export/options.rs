@@ -25,7 +25,7 @@ pub enum Format {
     Parquet,
 }
 
-pub struct Request<'a> {
+pub struct ExportOptions<'a> {
     pub file: &'a SavedFile,
     pub format: Format,
     pub profile: ProfileKind,
@@ -38,7 +38,7 @@ pub struct Request<'a> {
     pub closing_notes: &'a [String],
 }
 
-impl Request<'_> {
+impl ExportOptions<'_> {
     pub fn on_cpu_event(&self) -> Result<Option<u32>> {
         let index = &self.file.index;
         let Some(wanted) = self.event_name else { return Ok(usual_on_cpu_event(index)) };

@@ -8,8 +8,8 @@ use crate::analysis::groups::Grouping;
 use crate::recording::read::Coverage;
 use crate::text::{duration, shortened};
 use crate::timeline::{Interval, Observer, describe};
-use crate::views::text::blame as text;
 use crate::views::text::blame::Reason;
+use crate::views::text::{blame as text, rows};
 
 const VICTIMS_SHOWN: usize = 8;
 const REASONS_SHOWN: usize = 4;
@@ -89,7 +89,7 @@ fn victim_data(victim: &Victim, grouping: Grouping) -> VictimData {
     let short = |text: String| shortened(text.as_bytes());
     let reasons = text::reasons(victim, grouping, REASONS_SHOWN).into_iter();
     VictimData {
-        name: short(describe::group_in_full(grouping, &victim.thread, 0)),
+        name: short(rows::group_in_full(grouping, &victim.thread, 0)),
         reasons: reasons
             .map(|of| Reason { name: short(of.name), detail: short(of.detail), ..of })
             .collect(),

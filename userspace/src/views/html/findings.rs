@@ -6,7 +6,7 @@ use crate::recording::check;
 use crate::recording::read::Coverage;
 use crate::text::duration;
 use crate::timeline::{Cause, CauseName, describe};
-use crate::views::text::explain as text;
+use crate::views::text::{explain as text, rows};
 
 const THREADS_NAMED: usize = 3;
 /// A thread that waited less than this much of what the first did is not worth a sentence.
@@ -40,7 +40,7 @@ pub fn in_words(
 fn of_thread(row: &Row) -> Option<String> {
     let main = row.main_cause()?;
     let largest = main.culprits.first()?;
-    let (ns, what) = describe::leading_cause(&main)?;
+    let (ns, what) = rows::leading_cause(&main)?;
     let why = match &largest.last.cause {
         Cause::Task(_) | Cause::Interrupt { .. } => format!("behind {what}"),
         Cause::Throttled { .. } | Cause::Unknown => what,

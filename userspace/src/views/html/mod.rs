@@ -15,7 +15,7 @@ use heat_map::{HeatMap, HeatMapData};
 use serde::Serialize;
 use timeline::{TimelineData, Timelines};
 
-use super::export::options::Request;
+use super::export::options::ExportOptions;
 use super::text::explain as text;
 use crate::analysis::explain::{Blocks, ExplainedDelay, Query, explain};
 use crate::analysis::groups::Grouping;
@@ -33,6 +33,7 @@ use crate::recording::read::samples::SampleVisitor;
 use crate::text::shortened;
 use crate::timeline::replay::Replay;
 use crate::timeline::{CauseName, Interval, Observer, SwitchIn, describe};
+use crate::views::text::rows;
 
 const PAGE: &str = include_str!("page/report.html");
 const STYLE: &str = include_str!("page/report.css");
@@ -121,15 +122,15 @@ struct PageViews<'a> {
 }
 
 pub fn write(
-    request: &Request,
+    options: &ExportOptions,
     replay: &Replay,
     symbols: &mut Symbols,
     out: &mut impl Write,
 ) -> Result<()> {
-    let (file, filter) = (request.file, &request.filter);
-    let on_cpu_event = request.on_cpu_event()?;
+    let (file, filter) = (options.file, &options.filter);
+    let on_cpu_event = options.on_cpu_event()?;
     let per_thread = (!filter.has_thread_filter()).then_some(DELAYS_OF_ONE_THREAD);
-    let blocks = if request.shows_blocks { Blocks::Stalls } else { Blocks::None };
+    let blocks = if options.shows_blocks { Blocks::Stalls } else { Blocks::None };
     let query = Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, blocks };
     let delays = explain(replay, &query, symbols)?;
     let requests = replay
@@ -140,17 +141,17 @@ pub fn write(
     let worst_requests = requests.as_ref().map_or(&[][..], |report| &report.worst);
     let span = filter.clip(file.index.sampled.clone());
     let views = PageViews {
-        latencies: Latencies::new(Grouping::Thread, filter.clone(), request.shows_blocks),
-        blame: BlameViews::new(filter, request.shows_blocks),
+        latencies: Latencies::new(Grouping::Thread, filter.clone(), options.shows_blocks),
+        blame: BlameViews::new(filter, options.shows_blocks),
         heat: HeatMap::new(span.clone(), filter),
         timelines: Timelines::around(
             delays.iter().chain(worst_requests),
             &file.index,
-            request.shows_blocks || requests.is_some(),
+            options.shows_blocks || requests.is_some(),
         ),
         profiler: Profiler::new(
             &[ProfileKind::Wait, ProfileKind::Cpu, ProfileKind::OffCpu],
-            request,
+            options,
             on_cpu_event,
             symbols,
         ),
@@ -199,7 +200,7 @@ pub fn write(
             unmapped_samples: health.unmapped_samples,
             findings: findings
                 .chain(symbols.missing().notes())
-                .chain(request.closing_notes.to_vec())
+                .chain(options.closing_notes.to_vec())
                 .collect(),
         },
     };
@@ -231,14 +232,14 @@ fn describe_delay(
 
 fn describe_thread(row: &Row) -> ThreadData {
     ThreadData {
-        name: shortened(describe::group_in_full(Grouping::Thread, &row.thread, 0).as_bytes()),
+        name: shortened(rows::group_in_full(Grouping::Thread, &row.thread, 0).as_bytes()),
         run_ns: row.run_ns,
         wait_ns: row.wait_ns,
         switches: row.switches,
         p50_ns: row.waits.percentile_ns(50),
         p99_ns: row.waits.percentile_ns(99),
         max_ns: row.waits.max_ns,
-        cause: shortened(describe::main_cause(row, Grouping::Thread).as_bytes()),
+        cause: shortened(rows::main_cause(row, Grouping::Thread).as_bytes()),
     }
 }
 

@@ -7,6 +7,7 @@ use crate::analysis::resources::ResourceTotal;
 use crate::recording::read::Coverage;
 use crate::text::{duration, shortened};
 use crate::timeline::describe;
+use crate::views::text::rows;
 
 const RESOURCES_SHOWN: usize = 15;
 
@@ -31,15 +32,15 @@ pub fn describe(resources: &Resources, rows: &[Row], coverage: Coverage) -> Stal
         stalled_ns: total.cost.stalled_ns,
         count: total.count,
         max_ns: total.longest.stalled_ns,
-        holders: describe::holders(total).join("; "),
+        holders: rows::holders(total).join("; "),
     };
     let stalled = resources.of_blocks.iter().take_while(|total| total.cost.stalled_ns > 0);
-    let mut notes = describe::time_without_progress(rows, resources);
+    let mut notes = rows::time_without_progress(rows, resources);
     if coverage.has_block_kinds {
         let idle = duration(rows.iter().map(Row::idle_ns).fold(0, u64::saturating_add));
         notes.push(format!(
             "Left out: {idle} in which threads were idle or asleep. {}",
-            describe::IDLE_RULE
+            rows::IDLE_RULE
         ));
     }
     StallData { resources: stalled.take(RESOURCES_SHOWN).map(resource).collect(), notes }

@@ -69,7 +69,7 @@ pub struct Delay {
     #[serde(flatten)]
     thread: Thread,
     #[serde(flatten)]
-    request: Option<Request>,
+    request: Option<RequestKeys>,
     start_ns: u64,
     duration_ns: u64,
     wait_ns: u64,
@@ -99,7 +99,7 @@ struct Thread {
 }
 
 #[derive(Serialize)]
-struct Request {
+struct RequestKeys {
     #[serde(skip_serializing_if = "String::is_empty")]
     label: String,
     ending: events::Ending,
@@ -207,7 +207,7 @@ fn thread(thread: &timeline::Thread) -> Thread {
 pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
     Delay {
         thread: thread(&delay.thread),
-        request: delay.request.as_ref().map(|request| Request {
+        request: delay.request.as_ref().map(|request| RequestKeys {
             label: for_json(&request.label),
             ending: request.ending,
             overlaps_loss: request.overlaps_loss,

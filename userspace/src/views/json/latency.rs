@@ -14,8 +14,9 @@ use crate::analysis::resources::{Cost, ResourceTotal};
 use crate::events::TimeByKind;
 use crate::recording::read::{BlindSpot, Omissions};
 use crate::text::for_json;
-use crate::timeline::describe::{main_cause, main_stall, resource_name};
+use crate::timeline::describe::resource_name;
 use crate::timeline::{CauseName, Thread};
+use crate::views::text::rows::{main_cause, main_stall};
 
 #[derive(Serialize)]
 pub struct Report {

@@ -24,7 +24,8 @@ use crate::events::{
 use crate::fuzzing::{no_symbols, open};
 use crate::testing;
 use crate::timeline::replay::Replay;
-use crate::timeline::{Cause, CauseName, describe};
+use crate::timeline::{Cause, CauseName};
+use crate::views::text::rows;
 
 const US: u64 = 1000;
 const IDLE: u32 = 0;
@@ -275,7 +276,7 @@ fn an_idle_cpu_is_pointed_out_with_whether_affinity_ruled_it_out() {
             (idle.cpu, idle.idle_ns, idle.affinity.is_allowed()),
             (1, 3000 * US, Some(is_allowed))
         );
-        let cause = describe::main_cause(&trace.victims_row(), Grouping::Thread);
+        let cause = rows::main_cause(&trace.victims_row(), Grouping::Thread);
         assert_eq!(cause.contains("pinned to CPU 0 while CPU 1"), !is_allowed, "{cause}");
     }
 }
@@ -425,7 +426,7 @@ fn each_limit_is_named_with_or_without_its_figures() {
     ] {
         let mut trace = Trace::starting_with([VICTIM, IDLE]);
         trace.switch(1000, 0, TaskState::RUNNABLE, IDLE).limit = Some(limit);
-        let cause = |trace: &Trace| describe::main_cause(&trace.victims_row(), Grouping::Thread);
+        let cause = |trace: &Trace| rows::main_cause(&trace.victims_row(), Grouping::Thread);
         assert_eq!(cause(&trace), format!("100% throttled by {name}"));
         let (start_ns, end_ns) = (0, 2000 * US);
         let throttle =

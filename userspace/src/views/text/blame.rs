@@ -1,16 +1,23 @@
 //! Culprits in words.
 
 use std::cmp::Reverse;
+use std::io;
+use std::io::Write;
+use std::path::Path;
 
+use console::{Alignment, measure_text_width, pad_str, style};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::{next_command, not_shown, omissions, rows};
+use crate::analysis::Filter;
 use crate::analysis::blame::bottlenecks::{Bottleneck, End, WAITERS_LIMIT};
 use crate::analysis::blame::edges::{Edge, Relation, Victim, detail_hash};
 use crate::analysis::blame::standing::comparison;
+use crate::analysis::blame::{BlameReport, Counted};
 use crate::analysis::groups::Grouping;
 use crate::events::Limit;
-use crate::text::count;
+use crate::text::{count, duration, terminal};
 use crate::timeline::{Cause, CauseName, Segment, State, describe};
 
 /// What a victim's edges have in common, where they read better as one.
@@ -109,10 +116,9 @@ fn name_and_detail(edge: &Edge, key: Key, ns: u64, grouping: Grouping) -> (Strin
     };
     let name = match grouping {
         Grouping::Thread | Grouping::Process => {
-            describe::group(grouping, culprit, 0)
-                + &describe::of_another_cgroup(culprit, &edge.waiter)
+            rows::group(grouping, culprit, 0) + &describe::of_another_cgroup(culprit, &edge.waiter)
         }
-        _ => describe::group_in_full(grouping, culprit, 0),
+        _ => rows::group_in_full(grouping, culprit, 0),
     };
     match key {
         Key::OwnThreads if edge.is_loop || edge.ns < ns / 2 => {
@@ -120,10 +126,7 @@ fn name_and_detail(edge: &Edge, key: Key, ns: u64, grouping: Grouping) -> (Strin
         }
         Key::OwnThreads => {
             let most = if edge.ns < ns { "mostly " } else { "" };
-            (
-                "its own threads".to_owned(),
-                format!("{most}{}", describe::group(grouping, culprit, 0)),
-            )
+            ("its own threads".to_owned(), format!("{most}{}", rows::group(grouping, culprit, 0)))
         }
         _ if edge.is_wait() => {
             let holder = edge.longest.culprit();
@@ -166,4 +169,92 @@ pub fn bottleneck(total: &Bottleneck) -> String {
         _ => String::new(),
     };
     format!("{name}: {}{more}{through}", count(total.waiters.len() as u64, "waiter"))
+}
+
+const REASONS_SHOWN: usize = 4;
+
+const BOTTLENECKS_SHOWN: usize = 3;
+
+/// A longer name has a line of its own.
+const NAME_COLUMNS_LIMIT: usize = 22;
+
+/// `top` is how many victims to show, or zero for all.
+pub fn print(
+    out: &mut impl Write,
+    report: &BlameReport,
+    top: usize,
+    filter: &Filter,
+    input: &Path,
+) -> io::Result<()> {
+    let &BlameReport { grouping, counted, ref victims, .. } = report;
+    if report.has_match {
+        let heading = rows::recording(&report.extent, report.coverage, &report.omissions);
+        writeln!(out, "{}", terminal::wrapped(&heading))?;
+    } else {
+        omissions::print(out, &report.omissions)?;
+    }
+    let Some(first) = victims.first() else {
+        writeln!(
+            out,
+            "{}",
+            if report.has_match { "No thread was held up." } else { "No thread matches." }
+        )?;
+        return Ok(());
+    };
+    let shown = &victims[..if top == 0 { victims.len() } else { top.min(victims.len()) }];
+    let names: Vec<_> =
+        shown.iter().map(|of| rows::group_in_full(grouping, &of.thread, 0)).collect();
+    let widths = names.iter().map(|name| measure_text_width(name));
+    let width =
+        widths.filter(|&width| width <= NAME_COLUMNS_LIMIT).fold("VICTIM".len(), usize::max);
+    let columns = terminal::columns();
+    let line = |name: &str, time: &str, reason: &str| {
+        let name = pad_str(name, width, Alignment::Left, None);
+        terminal::fitted(&format!("{name}  {time:>8}  {reason}"), columns)
+    };
+    let title = if counted == Counted::Waits { "WAITED" } else { "HELD UP" };
+    writeln!(out, "{}", style(line("VICTIM", title, "BECAUSE OF")).bold())?;
+    for (victim, mut name) in shown.iter().zip(names) {
+        if measure_text_width(&name) > width {
+            writeln!(out, "{}", terminal::fitted(&std::mem::take(&mut name), columns))?;
+        }
+        let mut time = duration(victim.ns);
+        for reason in reasons(victim, grouping, REASONS_SHOWN) {
+            let what =
+                format!("{:>3}% {}", describe::percent(reason.ns, victim.ns), reason.in_words());
+            writeln!(
+                out,
+                "{}",
+                line(&std::mem::take(&mut name), &std::mem::take(&mut time), &what)
+            )?;
+        }
+    }
+    if shown.len() < victims.len() {
+        writeln!(out, "and {} more (--top 0 shows all)", victims.len() - shown.len())?;
+    }
+    if !report.bottlenecks.is_empty() {
+        writeln!(out, "\n{}", style(" HELD UP  IN THE END BY").bold())?;
+        for total in report.bottlenecks.iter().take(BOTTLENECKS_SHOWN) {
+            let line = format!("{:>8}  {}", duration(total.ns), bottleneck(total));
+            writeln!(out, "{}", terminal::fitted(&line, columns))?;
+        }
+        writeln!(out)?;
+    }
+    if report.idle_ns > 0 {
+        let idle = duration(report.idle_ns);
+        writeln!(out, "Left out: {idle} in which threads were idle or asleep (--idle counts it).")?;
+    }
+    let command = match counted {
+        Counted::Waits => "explain",
+        Counted::WaitsAndStalls => "explain --blocked",
+        Counted::WaitsAndBlocks => "explain --blocked --idle",
+    };
+    next_command::print(
+        out,
+        command,
+        input,
+        &next_command::narrowed(filter, grouping, &first.thread, 0),
+    )?;
+    not_shown::print(out, &report.blind_spots(report.coverage.for_tables()), report.coverage)?;
+    Ok(())
 }

@@ -1,12 +1,18 @@
 //! The changes in words.
 
+use std::io;
+use std::io::Write;
+
+use console::style;
 use indicatif::HumanCount;
 
 use super::blame::Reason;
+use super::{not_shown, rows};
 use crate::analysis::diff::change::{Change, Verdict};
 use crate::analysis::diff::compare::{DiffReport, RowChange};
 use crate::analysis::diff::requests::{COUNT_KEYS, RATE_KEY};
-use crate::text::duration;
+use crate::analysis::groups::Grouping;
+use crate::text::{Printable, count, duration, terminal};
 use crate::timeline::describe;
 
 const REASONS_SHOWN: usize = 2;
@@ -45,7 +51,7 @@ pub fn change(change: &Change, indent: &str) -> String {
 pub fn row(report: &DiffReport, row: &RowChange) -> Vec<String> {
     let (rows, grouping) = (report.rows_of(row), report.sides[0].latency.grouping);
     let mut lines =
-        vec![match rows.map(|row| row.map(|row| describe::group(grouping, &row.thread, 0))) {
+        vec![match rows.map(|row| row.map(|row| rows::group(grouping, &row.thread, 0))) {
             [Some(before), Some(after)] if before != after => format!("{after} (was {before})"),
             [Some(name), None] => format!("{name} (only before)"),
             [None, Some(name)] => format!("{name} (only after)"),
@@ -82,4 +88,64 @@ pub fn row(report: &DiffReport, row: &RowChange) -> Vec<String> {
         }
     }
     lines
+}
+
+/// `top` is how many changed rows to show, or zero for all.
+pub fn print(out: &mut impl Write, report: &DiffReport, top: usize) -> io::Result<()> {
+    let columns = terminal::columns();
+    report
+        .omissions()
+        .iter()
+        .try_for_each(|sentence| writeln!(out, "{}", style(terminal::wrapped(sentence)).bold()))?;
+    for (when, side) in ["Before:", "After: "].iter().zip(&report.sides) {
+        writeln!(
+            out,
+            "{when} {} of {}",
+            duration(side.duration_ns()),
+            Printable::path(&side.path)
+        )?;
+    }
+    let changed = &report.rows[..report.rows.partition_point(|row| row.verdict != Verdict::Same)];
+    let shown = &changed[..if top == 0 { changed.len() } else { top.min(changed.len()) }];
+    if let Some(changes) = &report.requests {
+        writeln!(out, "\n{}", style(heading("REQUESTS")).bold())?;
+        changes.iter().try_for_each(|change| writeln!(out, "{}", self::change(change, "")))?;
+    }
+    if !shown.is_empty() {
+        writeln!(out, "\n{}", style(heading("IN EACH SECOND")).bold())?;
+    }
+    for line in shown.iter().flat_map(|row| self::row(report, row)) {
+        writeln!(out, "{}", terminal::fitted(&line, columns))?;
+    }
+    if shown.len() < changed.len() {
+        writeln!(out, "and {} more (--top 0 shows all)", changed.len() - shown.len())?;
+    }
+    let noun = if report.sides[0].latency.grouping == Grouping::Cgroup { "cgroup" } else { "name" };
+    let same = (report.rows.len() - changed.len()) as u64;
+    let mut notes = match changed.len() {
+        0 => vec![format!("No change in the waits or stalls of {}.", count(same, noun))],
+        _ if same == 0 => Vec::new(),
+        _ => vec![format!("No change in {}.", count(same, &format!("other {noun}")))],
+    };
+    let mut figures =
+        shown.iter().flat_map(|row| &row.changes).chain(report.requests.iter().flatten());
+    if figures.any(|change| change.verdict == Verdict::Uncertain) {
+        notes.push(
+            "Where it cannot tell, a figure rests on too few events, or leaves out requests or waits that had not ended. Record for longer.".to_owned(),
+        );
+    }
+    writeln!(out)?;
+    notes
+        .iter()
+        .chain(&report.notes)
+        .try_for_each(|note| writeln!(out, "{}", terminal::wrapped(note)))?;
+    let coverages = report.sides.each_ref().map(|side| side.latency.coverage);
+    let compares_interrupts = coverages.iter().any(|of| of.has_interrupts);
+    for (side, has) in report.sides.iter().zip(coverages) {
+        let lacks_some = !has.has_block_kinds || compares_interrupts && !has.has_interrupts;
+        if let Some(advice) = not_shown::advice(has).filter(|_| lacks_some) {
+            writeln!(out, "To record what {} lacks{advice}", Printable::path(&side.path))?;
+        }
+    }
+    Ok(())
 }

@@ -1,16 +1,16 @@
 //! The rows for people.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
-use super::{next_command, not_shown, resources};
+use super::{next_command, not_shown, omissions, resources, rows};
 use crate::analysis::Filter;
 use crate::analysis::groups::Grouping;
 use crate::analysis::histogram::Histogram;
 use crate::analysis::latency::{LatencyReport, Row};
-use crate::cli::common::print_omissions;
-use crate::recording::read::{Coverage, Opened};
+use crate::recording::read::Coverage;
 use crate::text::{duration, keep_end, terminal};
 use crate::timeline::describe;
 
@@ -18,66 +18,56 @@ const NAME_COLUMNS_LIMIT: usize = 24;
 /// Output that goes to no terminal may still be pasted into one.
 const USUAL_COLUMNS: usize = 80;
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// How many rows the table shows, or 0 for all
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
-    top: usize,
-    /// Show run and blocked time, counts, the median and when the longest wait was
-    #[arg(short, long)]
-    wide: bool,
-    /// Show how the waits are distributed
-    #[arg(short = 'H', long)]
-    histogram: bool,
+pub struct Layout {
+    /// How many rows to show, or zero for all.
+    pub top: usize,
+    pub is_wide: bool,
+    pub has_histogram: bool,
 }
 
 pub fn print(
+    out: &mut impl Write,
     report: &LatencyReport,
-    options: &Options,
+    layout: &Layout,
     filter: &Filter,
-    file: &Opened,
+    input: &Path,
 ) -> io::Result<()> {
     let LatencyReport { grouping, rows, extent, coverage, omissions, resources } = report;
-    let mut out = io::stdout().lock();
     if rows.is_empty() {
-        print_omissions(&mut out, omissions)?;
+        omissions::print(out, omissions)?;
         return writeln!(out, "No thread matches.");
     }
-    writeln!(out, "{}", terminal::wrapped(&describe::recording(extent, *coverage, omissions)))?;
-    let shown = &rows[..if options.top == 0 { rows.len() } else { options.top.min(rows.len()) }];
+    writeln!(out, "{}", terminal::wrapped(&rows::recording(extent, *coverage, omissions)))?;
+    let shown = &rows[..if layout.top == 0 { rows.len() } else { layout.top.min(rows.len()) }];
     let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
     let table = if resources.is_some() { &BLOCKS } else { &WAITS };
-    print_rows(&mut out, table, *grouping, options.wide, shown, columns)?;
+    print_rows(out, table, *grouping, layout.is_wide, shown, columns)?;
     if shown.len() < rows.len() {
         writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
     }
-    if options.histogram {
-        print_histogram(&mut out, &report.histogram())?;
+    if layout.has_histogram {
+        print_histogram(out, &report.histogram())?;
     }
 
     let mut notes = notes(rows, *coverage, omissions.lost, resources.is_some());
     if let Some(resources) = resources {
         if coverage.has_block_kinds {
-            resources::print_kinds(&mut out, rows)?;
+            resources::print_kinds(out, rows)?;
         }
-        resources::print_resources(&mut out, &resources.of_blocks, filter.has_thread_filter())?;
-        notes.splice(..0, describe::time_without_progress(rows, resources));
+        resources::print_resources(out, &resources.of_blocks, filter.has_thread_filter())?;
+        notes.splice(..0, rows::time_without_progress(rows, resources));
     }
     for note in notes {
         writeln!(out, "{}", textwrap::fill(&note, columns))?;
     }
     let filter = next_command::narrowed(filter, *grouping, &rows[0].thread, rows[0].cpu);
     next_command::print(
-        &mut out,
+        out,
         if resources.is_some() { "explain --blocked" } else { "explain" },
-        &file.path,
+        input,
         &filter,
     )?;
-    not_shown::print(
-        &mut out,
-        &coverage.for_tables().blind_spots_for(resources.is_some()),
-        *coverage,
-    )
+    not_shown::print(out, &coverage.for_tables().blind_spots_for(resources.is_some()), *coverage)
 }
 
 /// How far the rows can be trusted.
@@ -87,7 +77,7 @@ fn notes(rows: &[Row], coverage: Coverage, lost: u64, is_of_blocks: bool) -> Vec
     let (wait_ns, kernel_ns) =
         (total(|row| row.wait_ns), total(|row| row.kernel_wait_ns.unwrap_or(0)));
     if is_of_blocks && coverage.has_block_kinds {
-        notes.push(describe::IDLE_RULE.to_owned());
+        notes.push(rows::IDLE_RULE.to_owned());
     }
     if kernel_ns > 0 && !is_of_blocks {
         // The kernel counts a wait when it ends.
@@ -139,7 +129,7 @@ const WAITS: Table = Table {
         ("MAX AT", true, |row| time_of(row.waits.max_ns, row.max_at_ns)),
     ],
     cause_title: "MAIN CAUSE",
-    cause: describe::main_cause,
+    cause: rows::main_cause,
 };
 
 const BLOCKS: Table = Table {
@@ -152,7 +142,7 @@ const BLOCKS: Table = Table {
         ("MAX AT", true, |row| time_of(row.max_stall_ns, row.max_stall_at_ns)),
     ],
     cause_title: "STALLED ON",
-    cause: |row, _| describe::main_stall(row),
+    cause: |row, _| rows::main_stall(row),
 };
 
 fn time_of(longest_ns: u64, time_ns: u64) -> String {
@@ -176,7 +166,7 @@ fn print_rows(
         .map(str::to_owned)
         .collect();
     let cells = |row: &Row| {
-        [describe::group(grouping, &row.thread, row.cpu)]
+        [rows::group(grouping, &row.thread, row.cpu)]
             .into_iter()
             .chain(numbers.iter().map(|(.., cell)| cell(row)))
             .collect::<Vec<_>>()

@@ -1,10 +1,14 @@
 //! The reports as text for people.
 
 pub mod blame;
+pub mod check;
 pub mod diff;
 pub mod explain;
 pub mod latency;
 pub mod next_command;
 pub mod not_shown;
+pub mod omissions;
+pub mod repair;
 pub mod requests;
 pub mod resources;
+pub mod rows;

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use console::style;
 
+use super::rows;
 use crate::analysis::latency::Row;
 use crate::analysis::resources::ResourceTotal;
 use crate::events::TimeByKind;
@@ -45,7 +46,7 @@ pub fn print_resources(
             total.count,
             describe::short_resource(total.resource.as_ref())
         )?;
-        for line in describe::holders(total) {
+        for line in rows::holders(total) {
             writeln!(out, "    {line}")?;
         }
     }

@@ -15,13 +15,17 @@ use columns::Origin;
 use parquet::errors::ParquetError;
 use segments::SegmentRows;
 
-use super::options::Request;
+use super::options::ExportOptions;
 use crate::events::perf_data::features;
 use crate::events::perf_data::features::id;
 use crate::timeline::replay::Replay;
 
-pub fn write(request: &Request, replay: &Replay, out: &mut (impl Write + Send)) -> Result<()> {
-    let features = &request.file.index.contents.features;
+pub fn write(
+    options: &ExportOptions,
+    replay: &Replay,
+    out: &mut (impl Write + Send),
+) -> Result<()> {
+    let features = &options.file.index.contents.features;
     let origin = Origin {
         host: features::string(features, id::HOSTNAME),
         unix_offset_ns: features::unix_offset_ns(features),
@@ -29,7 +33,7 @@ pub fn write(request: &Request, replay: &Replay, out: &mut (impl Write + Send)) 
     let (batches, filled) = mpsc::sync_channel(0);
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| columns::write_file(filled.into_iter(), &origin, out));
-        let read = replay.play("Exporting", SegmentRows::new(&request.filter, batches));
+        let read = replay.play("Exporting", SegmentRows::new(&options.filter, batches));
         let read = read.map(SegmentRows::finish);
         let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         written.map_err(unwrapped).and(read)

@@ -20,7 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stacks::Stacks;
 use thread_tracks::ThreadTracks;
 
-use super::options::Request;
+use super::options::ExportOptions;
 use crate::analysis::sample_filter::SampleFilter;
 use crate::code::symbols::Symbols;
 use crate::events::cpus::CPU_LIMIT;
@@ -55,17 +55,17 @@ struct Trace<'a, W> {
 }
 
 pub fn write(
-    request: &Request,
+    options: &ExportOptions,
     replay: &Replay,
     symbols: &mut Symbols,
     out: &mut impl Write,
 ) -> Result<()> {
-    let (index, window) = (&request.file.index, &request.filter.window);
-    let on_cpu_event = request.on_cpu_event()?;
+    let (index, window) = (&options.file.index, &options.filter.window);
+    let on_cpu_event = options.on_cpu_event()?;
     ensure!(
         replay.coverage.has_switches || on_cpu_event.is_some(),
         "{} has neither scheduler switches nor CPU samples; name one of its tracepoints with -e",
-        Printable::path(&request.file.path)
+        Printable::path(&options.file.path)
     );
     let mut packets = Packets::new(out);
     let release = features::string(&index.contents.features, features::id::OS_RELEASE);
@@ -77,11 +77,11 @@ pub fn write(
     packets.put(Packet { system: Some(SystemInfo { uname }), ..Packet::default() });
 
     let (cpus, names, exiting) = Default::default();
-    let (stacks, sample_filter) = (Stacks::new(symbols), SampleFilter::new(&request.filter));
+    let (stacks, sample_filter) = (Stacks::new(symbols), SampleFilter::new(&options.filter));
     let trace = Trace {
         packets,
         cpus,
-        blocks: request.shows_blocks.then(Blocks::new),
+        blocks: options.shows_blocks.then(Blocks::new),
         requests: ThreadTracks::new("requests"),
         stacks,
         sample_filter,

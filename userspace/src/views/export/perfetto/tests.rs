@@ -13,7 +13,7 @@ use crate::fuzzing::{no_symbols, open};
 use crate::testing::{recording_of, seeded};
 use crate::timeline::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::views::export;
-use crate::views::export::{Format, Request};
+use crate::views::export::{ExportOptions, Format};
 
 #[derive(Message)]
 struct Trace {
@@ -56,7 +56,7 @@ proptest! {
         let memory = recording_of(&scheduler.events, scheduler.truth.len() as u64 * STEP_NS + 1);
         let (file, filter, mut trace) = (open(&memory).unwrap(), Filter::default(), Vec::new());
         let rows = LatencyReport::read(&file.opened(), Grouping::Thread, &filter, false).unwrap().rows;
-        let request = Request { shows_blocks: false, closing_notes: &[], file: &file, format: Format::Perfetto, profile: ProfileKind::Wait, event_name: None, filter };
+        let request = ExportOptions { shows_blocks: false, closing_notes: &[], file: &file, format: Format::Perfetto, profile: ProfileKind::Wait, event_name: None, filter };
         let mut symbols = no_symbols();
         export::write(&request, &mut symbols, &mut trace).unwrap();
         let shown_ns = shown_ns(&trace);

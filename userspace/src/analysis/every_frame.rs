@@ -1,0 +1,27 @@
+//! Finds the files that an archive needs.
+
+use anyhow::Result;
+
+use crate::code::symbols::{Detail, Symbols};
+use crate::events::Sampled;
+use crate::recording::read::SavedFile;
+use crate::recording::read::samples::SampleVisitor;
+use crate::timeline::Observer;
+use crate::timeline::replay::Replay;
+
+/// Names every frame, so that each file that a report could need is looked for.
+struct EveryFrame(Symbols);
+
+impl Observer for EveryFrame {}
+
+impl SampleVisitor for EveryFrame {
+    fn sample(&mut self, sampled: &Sampled) {
+        self.0.stack(sampled);
+    }
+}
+
+/// Makes the file's finder look for each binary and debug file that a report could need.
+pub fn name_every_frame(file: &SavedFile) -> Result<Symbols> {
+    let symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lines);
+    Ok(Replay::new(file).play_every_sample("Searching", EveryFrame(symbols))?.0)
+}

@@ -1,0 +1,130 @@
+//! The rows and totals of the analyses in words, as every table has them.
+
+use std::sync::Arc;
+
+use crate::analysis::groups::Grouping;
+use crate::analysis::latency::{Extent, MainCause, Resources, Row};
+use crate::analysis::resources::{Cost, ResourceTotal};
+use crate::events::ResourceKind;
+use crate::recording::read::{Coverage, Omissions};
+use crate::text::{Printable, count, duration};
+use crate::timeline::{CauseName, Thread, describe};
+
+/// The group that is named after this thread, or is this CPU.
+pub fn group(grouping: Grouping, of: &Thread, cpu: u32) -> String {
+    match grouping {
+        Grouping::Thread => describe::thread(of),
+        Grouping::Process => describe::process(of),
+        Grouping::Comm => Printable(of.comm.bytes()).to_string(),
+        Grouping::Cgroup => describe::cgroup(of.cgroup.as_deref()),
+        Grouping::Cpu => cpu.to_string(),
+    }
+}
+
+/// With the pod, container or unit of a thread or a process, and fit to stand in a sentence.
+pub fn group_in_full(grouping: Grouping, of: &Thread, cpu: u32) -> String {
+    match (grouping, group(grouping, of, cpu)) {
+        (Grouping::Thread | Grouping::Process, name) => name + &describe::of_its_cgroup(of),
+        (Grouping::Cgroup, name) if name == "/" => describe::ROOT_CGROUP.to_owned(),
+        (_, name) => name,
+    }
+}
+
+/// The first line of a table.
+pub fn recording(extent: &Extent, coverage: Coverage, omissions: &Omissions) -> String {
+    let missing =
+        omissions.clause().map_or("nothing lost".to_owned(), |why| format!("incomplete: {why}"));
+    let cpus = if coverage.has_cpus { count(extent.cpus(), "CPU") + ", " } else { String::new() };
+    format!("{}, {cpus}{missing}", duration(extent.duration_ns()))
+}
+
+/// How `explain` and `latency` tell stalls from idleness, in short.
+pub const IDLE_RULE: &str = "A mutex, a file lock, a disk, memory or a full buffer is always a stall. A wait for input, a signal \
+    or a child is idle, unless its waker was busy for two thirds of it, the thread seldom waits there, or it is in a request. To be sure of PostgreSQL's locks, record with --request postgres.";
+
+/// A line for its longest block and the tasks that ended its blocks, and one for the users of its disk.
+pub fn holders(total: &ResourceTotal) -> Vec<String> {
+    let counted_ns =
+        |cost: &Cost| if total.cost.stalled_ns > 0 { cost.stalled_ns } else { cost.idle_ns };
+    let percent =
+        |cost: &Cost| (counted_ns(cost) as f64 * 100.0 / counted_ns(&total.cost) as f64).floor();
+    let holder = |(holder, cost): &(Arc<Thread>, _)| match percent(cost) {
+        ..5.0 => None,
+        100.0 => Some(describe::thread(holder)),
+        share => Some(format!("{} ({share}%)", describe::thread(holder))),
+    };
+    let mut line = format!("{} waited longest", describe::thread(&total.waiter));
+    let holders: Vec<_> = total.holders.iter().filter_map(holder).collect();
+    if !holders.is_empty() {
+        let kind = total.resource.as_ref().map(|resource| resource.kind);
+        let is_lock = !total.is_for_event
+            && matches!(
+                kind,
+                Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock)
+            );
+        line += &format!("; {} by {}", if is_lock { "held" } else { "woken" }, holders.join(", "));
+    }
+    [line].into_iter().chain(total.resource.as_ref().and_then(describe::disk_users)).collect()
+}
+
+/// The row's costliest resource, with its share of the stalls and its holder. Empty if it never stalled.
+pub fn main_stall(row: &Row) -> String {
+    let Some(main) = row.main_stall.as_ref().filter(|main| main.cost.stalled_ns > 0) else {
+        return String::new();
+    };
+    let share = describe::percent(main.cost.stalled_ns, row.stalled_ns);
+    let holder =
+        main.holders.first().filter(|(_, cost)| cost.stalled_ns >= main.cost.stalled_ns / 2);
+    let holder = holder
+        .map_or(String::new(), |(holder, _)| format!(", behind {}", describe::thread(holder)));
+    format!("{share}% {}{holder}", describe::short_resource(main.resource.as_ref()))
+}
+
+/// How much of the waiting, and for what. Others are mentioned only if the largest is far from all
+/// of its kind.
+pub fn leading_cause(main: &MainCause) -> Option<(u64, String)> {
+    let largest = main.culprits.first()?;
+    Some(match describe::cause(&largest.last.cause) {
+        what if largest.ns >= main.ns / 10 * 9 => (largest.ns, what),
+        what => (main.ns, what + " and others"),
+    })
+}
+
+/// Empty for a row that never waited.
+pub fn main_cause(row: &Row, grouping: Grouping) -> String {
+    let Some(main) = row.main_cause() else { return String::new() };
+    let Some(largest) = main.culprits.first() else { return String::new() };
+    let Some((ns, what)) = leading_cause(&main) else { return String::new() };
+    let mut text = format!("{}% {what}", describe::percent(ns, row.wait_ns));
+    let is_thread = grouping == Grouping::Thread;
+    let cpu = largest.last.cpu.filter(|_| largest.is_on_one_cpu && ns == largest.ns);
+    match (&row.idle_cpu, cpu) {
+        (Some(idle), _) if is_thread && main.name != CauseName::Throttled => {
+            text += &format!("; {}", describe::idle_cpu(idle))
+        }
+        (_, Some(cpu)) if is_thread && main.name == CauseName::Task => {
+            text += &format!(" on CPU {cpu}")
+        }
+        _ => {}
+    }
+    text
+}
+
+/// Time that counts as running, though the threads made no progress.
+pub fn time_without_progress(rows: &[Row], resources: &Resources) -> Vec<String> {
+    let reclaim = |total: &ResourceTotal| {
+        let name =
+            total.resource.as_ref().map(describe::resource_name).filter(|name| !name.is_empty());
+        let name =
+            name.map_or("a cgroup that is gone".to_owned(), |name| Printable(&name).to_string());
+        format!(
+            "Threads also ran for {} in direct reclaim for {name}.",
+            duration(total.cost.stalled_ns)
+        )
+    };
+    let mut notes: Vec<_> = resources.of_reclaim.iter().take(3).map(reclaim).collect();
+    if let steal_ns @ 1.. = rows.iter().map(|row| row.steal_ns).fold(0, u64::saturating_add) {
+        notes.push(format!("The hypervisor took {} of their running time.", duration(steal_ns)));
+    }
+    notes
+}
