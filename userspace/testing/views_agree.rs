@@ -22,12 +22,11 @@ use crate::live::top;
 use crate::live::watch::blame_metrics::BlameMetrics;
 use crate::live::watch::wait_metrics::WaitMetrics;
 use crate::recording::read::SavedFile;
-use crate::recording::read::samples::SampleVisitor;
 use crate::testing::{recording_of, seeded};
 use crate::timeline::replay::Replay;
 use crate::timeline::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::timeline::wait_summary::WaitSummary;
-use crate::timeline::{CauseName, Interval, Model, Observer};
+use crate::timeline::{CauseName, Model};
 use crate::views::export;
 use crate::views::export::{ExportOptions, Format};
 
@@ -127,18 +126,6 @@ fn reversed(file: &SavedFile) -> File {
     writer.flush(false, &());
     writer.finish(|()| Default::default()).unwrap();
     output
-}
-
-#[derive(Default)]
-struct WatchMetrics(WaitMetrics, BlameMetrics);
-
-impl SampleVisitor for Blame {}
-
-impl Observer for WatchMetrics {
-    fn interval(&mut self, interval: &Interval) {
-        self.0.add(interval);
-        self.1.add(interval);
-    }
 }
 
 fn steps(is_lossy: bool) -> impl proptest::strategy::Strategy<Value = Vec<(u8, usize, u32, u64)>> {
@@ -257,10 +244,10 @@ proptest! {
         let parts = delays.iter().flat_map(|delay| &delay.parts).filter(|part| part.cause != CauseName::Wakeup);
         assert_eq!(sum(parts.map(|part| (part.cause, part.ns))), expected);
 
-        let mut model = Model::new(WatchMetrics::default());
+        let mut model = Model::new((WaitMetrics::default(), BlameMetrics::default()));
         events.push(Event { time_ns: end_ns, cpu: 0, body: Body::Fact(Fact::End(End { end_ns })) });
         events.iter().for_each(|event| model.push(event));
-        let WatchMetrics(waits, mut blame) = model.finish();
+        let (waits, mut blame) = model.finish();
         let totals = waits.totals;
         blame.settle(end_ns);
         assert_eq!(sum(CauseName::ALL.into_iter().zip(blame.totals.other_ns)), expected);

@@ -5,16 +5,13 @@ use anyhow::Result;
 use crate::code::symbols::{Detail, Symbols};
 use crate::events::Sampled;
 use crate::recording::read::SavedFile;
-use crate::recording::read::samples::SampleVisitor;
 use crate::timeline::Observer;
 use crate::timeline::replay::Replay;
 
 /// Names every frame, so that each file that a report could need is looked for.
 struct EveryFrame(Symbols);
 
-impl Observer for EveryFrame {}
-
-impl SampleVisitor for EveryFrame {
+impl Observer for EveryFrame {
     fn sample(&mut self, sampled: &Sampled) {
         self.0.stack(sampled);
     }

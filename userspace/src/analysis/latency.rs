@@ -1,18 +1,16 @@
 //! `perfweave latency`: totals and percentiles for each thread, name, process, cgroup or CPU.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::cause_totals::{CauseTotal, CauseTotals};
+use super::extent::Extent;
 use super::filter::{Filter, Selection};
 use super::groups::{Group, Grouping, Groups};
 use super::histogram::Histogram;
 use super::resources::{ResourceTotal, ResourceTotals};
-use crate::events::cpus::CPU_LIMIT;
 use crate::events::{ResourceKind, TimeByKind};
-use crate::recording::read::samples::SampleVisitor;
 use crate::recording::read::{Coverage, Omissions, Opened};
 use crate::timeline::replay::play_once;
 use crate::timeline::{
@@ -198,39 +196,6 @@ impl Row {
     }
 }
 
-/// How much time, and which CPUs, the report covers.
-#[derive(Clone, Default)]
-pub struct Extent {
-    pub span: Option<Range<u64>>,
-    has_switched: Vec<bool>,
-}
-
-impl Extent {
-    #[inline(always)]
-    pub fn add(&mut self, interval: &Interval, filter: &Filter) {
-        if let Some(span) = filter.overlap(interval.span.clone()) {
-            let extent = self.span.get_or_insert(span.clone());
-            *extent = extent.start.min(span.start)..extent.end.max(span.end);
-        }
-    }
-
-    #[inline(always)]
-    pub fn note_cpu(&mut self, cpu: u32) {
-        if cpu < CPU_LIMIT {
-            self.has_switched.resize(self.has_switched.len().max(cpu as usize + 1), false);
-            self.has_switched[cpu as usize] = true;
-        }
-    }
-
-    pub fn duration_ns(&self) -> u64 {
-        self.span.as_ref().map_or(0, |span| span.end - span.start)
-    }
-
-    pub fn cpus(&self) -> u64 {
-        self.has_switched.iter().filter(|&&has_switched| has_switched).count() as u64
-    }
-}
-
 pub struct Latencies {
     pub filter: Filter,
     rows: Rows,
@@ -338,8 +303,6 @@ impl Latencies {
         rows.into_iter().map(finish).collect()
     }
 }
-
-impl SampleVisitor for Latencies {}
 
 impl Observer for Latencies {
     #[inline(always)]

@@ -5,6 +5,7 @@ pub mod cause_totals;
 pub mod diff;
 pub mod every_frame;
 pub mod explain;
+pub mod extent;
 mod filter;
 pub mod groups;
 pub mod histogram;

@@ -14,7 +14,6 @@ use crate::events::cpus::{CPU_LIMIT, CpuSet};
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::CgroupFacts;
 use crate::recording::read::SavedFile;
-use crate::recording::read::samples::SampleVisitor;
 use crate::text::{Printable, nearest};
 use crate::timeline::replay::Replay;
 use crate::timeline::{Interval, Observer, Thread, describe};
@@ -138,9 +137,7 @@ impl Observer for Inventory<'_> {
     fn interval(&mut self, interval: &Interval) {
         self.add(interval.thread, interval.cpu(), interval.span.clone());
     }
-}
 
-impl SampleVisitor for Inventory<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         let &Sampled { sample, time_ns, comm, .. } = sampled;
         let cpu = Some(sample.origin.cpu).filter(|&cpu| cpu < CPU_LIMIT);

@@ -123,15 +123,15 @@ impl<O: Observer> Model<O> {
             _ if whole_until_ns <= entry.since_ns => {}
             Status::Blocked(sleep) if entry.early_wakeup.is_none() => {
                 let outcome = Outcome::Blocked(sleep, None);
-                close(entry, whole_until_ns, outcome, None, &mut self.observer);
+                close(entry, whole_until_ns, outcome, None, &mut self.outlet);
             }
             _ => {
                 let (end, cut) = ((whole_until_ns, None), Some(Cut::BrokenChain));
-                self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.observer);
+                self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.outlet);
             }
         }
         if until_ns > entry.since_ns {
-            close(entry, until_ns, Outcome::Unknown, None, &mut self.observer);
+            close(entry, until_ns, Outcome::Unknown, None, &mut self.outlet);
         }
         entry.blocks.forget_tries();
         (entry.status, entry.early_wakeup) = (then, None);

@@ -5,7 +5,9 @@ use std::slice;
 
 use super::blocks::{Sleep, Wakeup};
 use super::cpu_history::CpuHistories;
-use super::observer::{Delay, Interval, Kind, LongWait, Observer};
+use super::interval::{Delay, Interval, Kind, LongWait};
+use super::observer::Observer;
+use super::outlet::Outlet;
 use super::segments::{Cause, Cut, Resource, Segment, State};
 use super::thread_state::{Entry, Queue, Status};
 use crate::events::cpus::CPU_LIMIT;
@@ -38,7 +40,7 @@ pub fn close(
     end_ns: u64,
     outcome: Outcome,
     cut: Option<Cut>,
-    observer: &mut impl Observer,
+    outlet: &mut Outlet<impl Observer>,
 ) {
     let span = std::mem::replace(&mut entry.since_ns, end_ns)..end_ns;
     let segment = |state, cause, cpu| Segment::new(span.clone(), state, cause, cpu);
@@ -70,7 +72,7 @@ pub fn close(
             (Kind::Unknown, segment(State::Unknown, Cause::Unknown, None))
         }
     };
-    observer.interval(&Interval {
+    outlet.interval(&Interval {
         thread: &entry.thread,
         span,
         kind,
@@ -124,15 +126,15 @@ impl DelaySplitter {
         (end_ns, kernel_wait_ns): (u64, Option<u64>),
         cut: Option<Cut>,
         cpus: &mut CpuHistories,
-        observer: &mut impl Observer,
+        outlet: &mut Outlet<impl Observer>,
     ) -> bool {
         let Some(delay) = self.split(entry, end_ns, kernel_wait_ns, cpus) else { return false };
         let since_ns = std::mem::replace(&mut entry.since_ns, end_ns);
         let (thread, cpu, wait) = (&entry.thread, delay.cpu, delay.queued_ns..end_ns);
         let (span, kind) = (since_ns..end_ns, Kind::Delay(delay));
-        observer.interval(&Interval { thread, span, kind, segments: &self.segments, cut });
-        if wait.end - wait.start >= observer.long_wait_ns() {
-            observer.long_wait(LongWait { thread: thread.clone(), cpu, since_ns, wait });
+        outlet.interval(&Interval { thread, span, kind, segments: &self.segments, cut });
+        if wait.end - wait.start >= outlet.needs.long_wait_ns {
+            outlet.observer.long_wait(&LongWait { thread: thread.clone(), cpu, since_ns, wait });
         }
         true
     }

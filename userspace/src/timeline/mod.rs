@@ -9,10 +9,12 @@ mod cpu_history;
 pub mod describe;
 mod disk_uses;
 mod idle_cpu;
+mod interval;
 mod losses;
 mod model;
 mod observer;
 mod open_intervals;
+mod outlet;
 pub mod replay;
 mod requests;
 mod resources;
@@ -27,8 +29,9 @@ mod unreported;
 pub mod wait_summary;
 
 pub use idle_cpu::{Affinity, IdleCpu};
+pub use interval::{Delay, Interval, Kind, LongWait, Request, SwitchIn};
 pub use model::Model;
-pub use observer::{Delay, Interval, Kind, LongWait, Observer, Request, SwitchIn};
+pub use observer::{Needs, Observer, ObserverSet};
 pub use segments::{
     Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,
     Verdict,

@@ -7,8 +7,10 @@ use super::blocks::{Sleep, Waker, Wakeup, cause_of};
 use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns};
 use super::cpu_history::CpuHistories;
 use super::disk_uses::DiskUses;
+use super::interval::{LongWait, Request, SwitchIn};
 use super::losses::Losses;
-use super::observer::{LongWait, Observer, Request, SwitchIn};
+use super::observer::Observer;
+use super::outlet::Outlet;
 use super::segments::{Cause, Cut, Segment, State, Thread};
 use super::thread_state::{Entry, Queue, Status};
 use super::thread_table::ThreadTable;
@@ -25,7 +27,7 @@ const EARLY_WAKE_NS: u64 = 100_000;
 const SWITCHES_BETWEEN_PRUNINGS: usize = 1 << 11;
 
 pub struct Model<O> {
-    pub observer: O,
+    pub(super) outlet: Outlet<O>,
     /// Set where the probes find unreported switches, and date them better than other events can.
     pub counts_switches: bool,
     pub(super) threads: ThreadTable,
@@ -50,7 +52,7 @@ impl<O: Observer> Model<O> {
     pub fn new(observer: O) -> Self {
         let (threads, cpus, splitter, losses) = Default::default();
         Self {
-            observer,
+            outlet: Outlet::new(observer),
             threads,
             cpus,
             splitter,
@@ -66,6 +68,15 @@ impl<O: Observer> Model<O> {
             is_filtered: false,
             switches_since_pruning: 0,
         }
+    }
+
+    pub fn observer(&self) -> &O {
+        &self.outlet.observer
+    }
+
+    #[inline(always)]
+    pub fn observer_mut(&mut self) -> &mut O {
+        &mut self.outlet.observer
     }
 
     pub fn push(&mut self, event: &Event) {
@@ -183,7 +194,7 @@ impl<O: Observer> Model<O> {
         let mut tids: Vec<_> = self.threads.entries.tids().collect();
         tids.sort_unstable();
         tids.into_iter().for_each(|tid| self.retire(tid));
-        self.observer
+        self.outlet.observer
     }
 
     #[inline(always)]
@@ -209,7 +220,7 @@ impl<O: Observer> Model<O> {
                 if let Some(entry) =
                     entry.filter(|entry| !matches!(entry.status, Status::Running { .. }))
                 {
-                    close(entry, self.now_ns, Outcome::Unknown, Some(Cut::End), &mut self.observer);
+                    close(entry, self.now_ns, Outcome::Unknown, Some(Cut::End), &mut self.outlet);
                     self.threads.entries.remove(task.tid);
                 }
             }
@@ -352,7 +363,7 @@ impl<O: Observer> Model<O> {
         if let Some(entry) = entry.filter(|entry| !entry.is_bystander) {
             let is_sure = entry.is_running_on(cpu) && entry.since_ns >= lossy_until_ns;
             let outcome = if is_sure { Outcome::Ran { cpu } } else { Outcome::Unknown };
-            close(entry, now_ns, outcome, None, &mut self.observer);
+            close(entry, now_ns, outcome, None, &mut self.outlet);
             entry.early_wakeup.take_if(|(wake_ns, _)| now_ns - *wake_ns > EARLY_WAKE_NS);
             let status = match switch.prev_state {
                 TaskState::RUNNABLE => Status::Runnable { is_woken: false, limit: switch.limit },
@@ -399,7 +410,7 @@ impl<O: Observer> Model<O> {
             let woken_ns = enqueued_ns(entry.since_ns, now_ns, counted_ns);
             let outcome =
                 Outcome::Blocked(sleep, entry.early_wakeup.take().map(|(_, wakeup)| wakeup));
-            close(entry, woken_ns, outcome, None, &mut self.observer);
+            close(entry, woken_ns, outcome, None, &mut self.outlet);
             // It keeps the queues that it has been on since it left the CPU.
             entry.status = Status::Runnable { is_woken: true, limit: None };
         }
@@ -411,19 +422,24 @@ impl<O: Observer> Model<O> {
             *last = Queue { cpu, is_sure, ..*last };
         }
         let (end, cut) = ((now_ns, counted_ns), onto_cpu.is_none().then_some(Cut::End));
-        let is_delay = self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.observer);
+        let is_delay = self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.outlet);
         if !is_delay {
-            close(entry, now_ns, Outcome::Unknown, cut, &mut self.observer);
+            close(entry, now_ns, Outcome::Unknown, cut, &mut self.outlet);
         }
         (entry.throttle, entry.has_unreported_wait) = (None, false);
         if let Some(cpu) = onto_cpu {
             let thread = &entry.thread;
-            if !is_delay && counted_ns >= Some(self.observer.long_wait_ns()) {
+            if !is_delay && counted_ns >= Some(self.outlet.needs.long_wait_ns) {
                 let since_ns = enqueued_ns(0, now_ns, counted_ns);
                 let (thread, wait) = (thread.clone(), since_ns..now_ns);
-                self.observer.long_wait(LongWait { thread, cpu, since_ns, wait });
+                self.outlet.observer.long_wait(&LongWait { thread, cpu, since_ns, wait });
             }
-            self.observer.switch_in(&SwitchIn { thread, cpu, time_ns: now_ns, kernel_wait_ns });
+            self.outlet.observer.switch_in(&SwitchIn {
+                thread,
+                cpu,
+                time_ns: now_ns,
+                kernel_wait_ns,
+            });
             entry.begin_run(cpu, self.cpus.lossy_until_ns(cpu));
         }
     }
@@ -496,13 +512,13 @@ impl<O: Observer> Model<O> {
                     let cause = cause_of(Sleep::of_class(BlockClass::NONE), Some(wakeup));
                     let block =
                         Segment::new(since_ns.min(now_ns)..now_ns, State::Blocked, cause, None);
-                    self.observer.block_from_start(&entry.thread, &block);
+                    self.outlet.observer.block_from_start(&entry.thread, &block);
                 }
                 Outcome::Unknown
             }
             _ => Outcome::Unknown,
         };
-        close(entry, now_ns, outcome, None, &mut self.observer);
+        close(entry, now_ns, outcome, None, &mut self.outlet);
         entry.early_wakeup = None;
         entry.begin(Status::Runnable { is_woken: true, limit: None }, cpu);
     }
@@ -542,7 +558,7 @@ impl<O: Observer> Model<O> {
             _ => Some(Outcome::Unknown),
         };
         match outcome {
-            Some(outcome) => close(entry, self.now_ns, outcome, Some(Cut::End), &mut self.observer),
+            Some(outcome) => close(entry, self.now_ns, outcome, Some(Cut::End), &mut self.outlet),
             None => self.end_wait(tid, None, None, false),
         }
         self.threads.entries.remove(tid);

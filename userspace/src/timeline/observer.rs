@@ -1,142 +1,159 @@
-//! How the model hands the timeline to a report, an export or `watch`.
+//! How the timeline and the samples reach an analysis, and how several analyses share one pass.
 
-use std::ops::Range;
-use std::sync::Arc;
+use super::interval::{Interval, LongWait, Request, SwitchIn};
+use super::segments::{Segment, Thread};
+use crate::events::perf_data::side_band::SideBand;
+use crate::events::{Event, Sampled};
 
-use super::cpu_history::CpuHistories;
-use super::idle_cpu::{self, IdleCpu};
-use super::segments::{Block, Cut, Segment, Thread};
-use crate::events::cpus::CPU_LIMIT;
-use crate::events::perfweave_events::TaskFacts;
-use crate::events::{Ending, Event, ResourceKind};
-
+/// An observer implements only the methods for what it is interested in.
 pub trait Observer {
-    /// Each thread's intervals come in order, when they end.
+    /// The model asks this once, before the first event.
+    fn needs(&mut self) -> Needs {
+        Needs::USUAL
+    }
+
+    /// Each thread's intervals come in order of time, and each comes when it has ended.
     fn interval(&mut self, _interval: &Interval) {}
 
-    /// The thread is first met at a wake-up, and so was blocked from the start of the recording. That is
-    /// no part of its timeline, but a chain of wakers leads through it.
+    /// A thread that is first seen at a wake-up has been blocked since the recording began. That block is no part of
+    /// the thread's timeline, but a chain of wakers can lead through it.
     fn block_from_start(&mut self, _thread: &Thread, _block: &Segment) {}
 
     fn switch_in(&mut self, _switch_in: &SwitchIn) {}
 
-    /// The shortest wait that [`Self::long_wait`] is called for.
-    #[inline(always)]
-    fn long_wait_ns(&self) -> u64 {
-        u64::MAX
-    }
-
-    /// Comes when the wait has ended. Where its start is not seen, the kernel's count gives that.
-    fn long_wait(&mut self, _wait: LongWait) {}
+    /// A wait of at least [`Needs::long_wait_ns`] has ended. If its start was not recorded, the kernel's count of the
+    /// wait gives the start.
+    fn long_wait(&mut self, _wait: &LongWait) {}
 
     fn request_start(&mut self, _request: &Request) {}
 
-    /// Comes when it ends, which is before the end of the run in which it does. One that the recording cuts
-    /// short comes before its thread's last interval too.
     fn request(&mut self, _request: &Request) {}
 
-    /// Each event of a saved file, after the model has had it. It is not called in `watch`, or under
-    /// `Replay::without_model`.
+    /// Each event of a saved file comes here after the model has had it. Live sessions do not call this.
     fn event(&mut self, _event: &Event) {}
+
+    /// Only a pass that was asked for samples calls this.
+    fn sample(&mut self, _sampled: &Sampled) {}
+
+    /// A saved file's COMM, FORK and EXIT records come here, and in a pass with samples its mappings too.
+    fn side_band(&mut self, _record: &SideBand, _time_ns: u64) {}
 }
 
-/// A thread's segments from one of its switches or wake-ups to the next. Reclaim and steal cut a run into
-/// several.
-pub struct Interval<'a> {
-    pub thread: &'a Arc<Thread>,
-    pub span: Range<u64>,
-    pub kind: Kind<'a>,
-    /// They cover the span exactly, in order. A delay has any number, and none if it took no time.
-    /// Any other interval has one.
-    pub segments: &'a [Segment],
-    pub cut: Option<Cut>,
+/// The work that the model does only for an observer that asks for it.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    /// The shortest wait for which [`Observer::long_wait`] is called.
+    pub long_wait_ns: u64,
 }
 
-pub enum Kind<'a> {
-    Run { cpu: u32 },
-    Block(Block),
-    Delay(Delay<'a>),
-    Unknown,
+impl Needs {
+    pub const USUAL: Self = Self { long_wait_ns: u64::MAX };
+
+    fn and(self, other: Self) -> Self {
+        Self { long_wait_ns: self.long_wait_ns.min(other.long_wait_ns) }
+    }
 }
 
-pub struct Delay<'a> {
-    /// False for a thread that was preempted or throttled.
-    pub is_woken: bool,
-    /// The kind of its last block, which its time in the waking state counts for.
-    pub woken_from: Option<ResourceKind>,
-    /// When its state changed from waking to waiting.
-    pub queued_ns: u64,
-    /// The CPU that it waited for last.
-    pub cpu: u32,
-    pub(super) cpus: &'a CpuHistories,
-    /// The thread's as the delay began, if its affinity has changed since.
-    pub(super) former_facts: Option<Arc<TaskFacts>>,
+/// Several observers that act as one, so that they share a pass. Tuples, vectors and options of observers are sets, and
+/// a struct becomes one by listing its members.
+pub trait ObserverSet {
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer));
 }
 
-impl Interval<'_> {
-    /// `None` for time on no CPU, or on one that the file does not name.
+/// This is the only place that forwards an observer's methods. Once it is inlined, every call is a direct one.
+#[deny(
+    clippy::missing_trait_methods,
+    reason = "a method that is not forwarded would silently do nothing"
+)]
+impl<S: ObserverSet> Observer for S {
+    fn needs(&mut self) -> Needs {
+        let mut needs = Needs::USUAL;
+        self.for_each(&mut |member| needs = needs.and(member.needs()));
+        needs
+    }
+
     #[inline(always)]
-    pub fn cpu(&self) -> Option<u32> {
-        match self.kind {
-            Kind::Run { cpu } | Kind::Delay(Delay { cpu, .. }) if cpu < CPU_LIMIT => Some(cpu),
-            _ => None,
+    fn interval(&mut self, interval: &Interval) {
+        self.for_each(&mut |member| member.interval(interval));
+    }
+
+    #[inline(always)]
+    fn block_from_start(&mut self, thread: &Thread, block: &Segment) {
+        self.for_each(&mut |member| member.block_from_start(thread, block));
+    }
+
+    #[inline(always)]
+    fn switch_in(&mut self, switch_in: &SwitchIn) {
+        self.for_each(&mut |member| member.switch_in(switch_in));
+    }
+
+    #[inline(always)]
+    fn long_wait(&mut self, wait: &LongWait) {
+        self.for_each(&mut |member| member.long_wait(wait));
+    }
+
+    #[inline(always)]
+    fn request_start(&mut self, request: &Request) {
+        self.for_each(&mut |member| member.request_start(request));
+    }
+
+    #[inline(always)]
+    fn request(&mut self, request: &Request) {
+        self.for_each(&mut |member| member.request(request));
+    }
+
+    #[inline(always)]
+    fn event(&mut self, event: &Event) {
+        self.for_each(&mut |member| member.event(event));
+    }
+
+    #[inline(always)]
+    fn sample(&mut self, sampled: &Sampled) {
+        self.for_each(&mut |member| member.sample(sampled));
+    }
+
+    #[inline(always)]
+    fn side_band(&mut self, record: &SideBand, time_ns: u64) {
+        self.for_each(&mut |member| member.side_band(record, time_ns));
+    }
+}
+
+impl Observer for () {}
+
+impl<O: Observer> ObserverSet for &mut O {
+    #[inline(always)]
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+        visit(*self);
+    }
+}
+
+impl<O: Observer> ObserverSet for Option<O> {
+    #[inline(always)]
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+        if let Some(member) = self {
+            visit(member);
         }
     }
+}
 
-    /// The part of a delay in which the thread was waiting.
+impl<O: Observer> ObserverSet for Vec<O> {
     #[inline(always)]
-    pub fn wait(&self) -> Option<Range<u64>> {
-        let Kind::Delay(delay) = &self.kind else { return None };
-        Some(delay.queued_ns..self.span.end)
-    }
-
-    /// Another CPU that was idle for a quarter of the delay or more. It searches every CPU's history.
-    pub fn idle_cpu(&self) -> Option<IdleCpu> {
-        let Kind::Delay(delay) = &self.kind else { return None };
-        idle_cpu::find(
-            delay.cpus,
-            self.segments,
-            [delay.former_facts.as_ref(), self.thread.facts.as_ref()],
-        )
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+        for member in self {
+            visit(member);
+        }
     }
 }
 
-pub struct SwitchIn<'a> {
-    pub thread: &'a Arc<Thread>,
-    pub cpu: u32,
-    pub time_ns: u64,
-    /// The kernel's own count of the wait, where the recording has it.
-    pub kernel_wait_ns: Option<u64>,
+macro_rules! tuple_sets {
+    ($(($($member:ident $place:tt),*))*) => {$(
+        impl<$($member: Observer),*> ObserverSet for ($($member,)*) {
+            #[inline(always)]
+            fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+                $(visit(&mut self.$place);)*
+            }
+        }
+    )*};
 }
 
-#[derive(Clone)]
-pub struct LongWait {
-    pub thread: Arc<Thread>,
-    pub cpu: u32,
-    /// When the delay began, which may be a little before the wait.
-    pub since_ns: u64,
-    /// Ends at the present if the thread is still waiting.
-    pub wait: Range<u64>,
-}
-
-/// A span of one thread's time that `--request` marked.
-#[derive(Clone)]
-pub struct Request {
-    pub thread: Arc<Thread>,
-    /// Ends at the present if the request goes on.
-    pub span: Range<u64>,
-    /// Where it began.
-    pub cpu: u32,
-    /// Empty if there is none.
-    pub label: Arc<[u8]>,
-    pub ending: Ending,
-    /// Whether scheduler events were lost meanwhile.
-    pub overlaps_loss: bool,
-}
-
-impl Request {
-    #[inline]
-    pub fn duration_ns(&self) -> u64 {
-        self.span.end - self.span.start
-    }
-}
+tuple_sets! { (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) }

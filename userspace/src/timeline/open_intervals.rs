@@ -6,21 +6,22 @@ use std::slice;
 
 use super::causes::is_long_idle;
 use super::cpu_history::CpuHistories;
+use super::interval::{Interval, Kind, LongWait};
 use super::model::Model;
-use super::observer::{Interval, Kind, LongWait, Observer};
+use super::observer::Observer;
 use super::segments::{Block, Cause, Cut, Resource, Segment, State, Verdict};
 use super::thread_state::{Entry, Status};
 use crate::events::{Purpose, TaskState};
 
 impl<O: Observer> Model<O> {
-    /// The waits that have lasted [`Observer::long_wait_ns`] at `time_ns` and go on. Every event
+    /// The waits that have lasted [`super::Needs::long_wait_ns`] at `time_ns` and go on. Every event
     /// before `time_ns` must have been pushed.
     pub fn ongoing_long_waits(
         &mut self,
         time_ns: u64,
         is_runnable: impl Fn(u32) -> bool,
     ) -> Vec<LongWait> {
-        let latest_ns = time_ns.saturating_sub(self.observer.long_wait_ns());
+        let latest_ns = time_ns.saturating_sub(self.outlet.needs.long_wait_ns);
         let is_long = |entry: &&Entry| {
             matches!(entry.status, Status::Runnable { .. })
                 && entry.since_ns < latest_ns
@@ -58,7 +59,7 @@ impl<O: Observer> Model<O> {
                     let delay = self.splitter.split(entry, span.end, confirmed_ns, &mut self.cpus);
                     let segments = &self.splitter.segments[..];
                     if let Some(delay) = delay.filter(|_| !segments.iter().any(is_long_idle)) {
-                        self.observer.interval(&Interval {
+                        self.outlet.interval(&Interval {
                             thread,
                             span,
                             kind: Kind::Delay(delay),
@@ -93,7 +94,7 @@ impl<O: Observer> Model<O> {
                 }
                 _ => continue,
             };
-            self.observer.interval(&Interval {
+            self.outlet.interval(&Interval {
                 thread,
                 span,
                 kind,
@@ -123,12 +124,13 @@ mod tests {
     use crate::events::perfweave_events::{Fact, Unreported};
     use crate::events::{Body, Event};
     use crate::testing::{switch, waking};
+    use crate::timeline::Needs;
 
     struct OpenWaits(Vec<(u32, Range<u64>)>);
 
     impl Observer for OpenWaits {
-        fn long_wait_ns(&self) -> u64 {
-            500
+        fn needs(&mut self) -> Needs {
+            Needs { long_wait_ns: 500, ..Needs::USUAL }
         }
 
         fn interval(&mut self, interval: &Interval) {
@@ -150,8 +152,8 @@ mod tests {
             model.show_open_intervals(0..1000, |_| is_runnable);
             let long_waits = model.ongoing_long_waits(1000, |_| is_runnable);
             let long_waits = long_waits.into_iter().map(|long| (long.thread.tid, long.wait));
-            assert_eq!(Vec::from_iter(long_waits), model.observer.0);
-            model.observer.0
+            assert_eq!(Vec::from_iter(long_waits), model.outlet.observer.0);
+            model.outlet.observer.0
         };
         assert_eq!([open_waits(true), open_waits(false)], [vec![(7, 200..1000)], vec![]]);
     }

@@ -24,14 +24,8 @@ use crate::recording::read::index::is_timed;
 use crate::recording::read::omissions::Omissions;
 use crate::recording::read::open::Opened;
 use crate::recording::read::samples;
-use crate::recording::read::samples::SampleVisitor;
 use crate::recording::read::task_info::FileTaskInfo;
 use crate::text::{Printable, progress};
-
-/// A report or an export: it takes the timeline, samples, or both.
-pub trait View: Observer + SampleVisitor {}
-
-impl<V: Observer + SampleVisitor> View for V {}
 
 #[derive(Clone, Copy)]
 pub struct Replay<'a> {
@@ -69,13 +63,13 @@ impl<'a> Replay<'a> {
     }
 
     /// Gives the view no samples. `activity` labels the progress bar.
-    pub fn play<V: View>(&self, activity: &str, view: V) -> Result<V> {
+    pub fn play<V: Observer>(&self, activity: &str, view: V) -> Result<V> {
         let events = self.file.events(activity, Wanted::TIMELINE)?;
         Ok(ViewSink::new(&self.file.index.contents, self.coverage, view).read(events, None)?)
     }
 
     /// `on_cpu_event` is the event whose samples show what ran.
-    pub fn play_with_samples<V: View>(
+    pub fn play_with_samples<V: Observer>(
         &self,
         activity: &str,
         on_cpu_event: Option<u32>,
@@ -85,7 +79,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Gives the view the samples of every event, each as if it showed what ran, and no timeline.
-    pub fn play_every_sample<V: View>(&self, activity: &str, view: V) -> Result<V> {
+    pub fn play_every_sample<V: Observer>(&self, activity: &str, view: V) -> Result<V> {
         let events = 0..self.file.index.contents.events.len() as u32;
         self.without_model().play_sources(
             activity,
@@ -94,7 +88,7 @@ impl<'a> Replay<'a> {
         )
     }
 
-    fn play_sources<V: View>(
+    fn play_sources<V: Observer>(
         &self,
         activity: &str,
         sources: Vec<(u32, Source)>,
@@ -120,7 +114,7 @@ impl<'a> Replay<'a> {
 
 /// For a view that needs the timeline once and no samples. It first tries without the index, which
 /// saves a pass if the recording is whole and its round markers are right.
-pub fn play_once<V: View>(
+pub fn play_once<V: Observer>(
     opened: &Opened,
     new_view: impl Fn() -> V,
 ) -> Result<(V, Coverage, Omissions)> {
@@ -153,7 +147,7 @@ struct ViewSink<V> {
     has_foreign_ids: bool,
 }
 
-impl<V: View> ViewSink<V> {
+impl<V: Observer> ViewSink<V> {
     fn new(contents: &Contents, coverage: Coverage, view: V) -> Self {
         let attrs = contents.events.iter().map(|event| event.attr).collect();
         let mut model = Model::new(view);
@@ -182,7 +176,7 @@ impl<V: View> ViewSink<V> {
     fn push_to_model(&mut self, event: &Event) {
         if self.runs_model {
             self.model.push(event);
-            self.model.observer.event(event);
+            self.model.observer_mut().event(event);
         }
     }
 
@@ -195,7 +189,7 @@ impl<V: View> ViewSink<V> {
             let wakers = self.wakers.as_ref().filter(|_| source == Source::Waker);
             let woken_tid = wakers.and_then(|wakers| Some(wakers.decode(sample.raw)?.blocked_tid));
             let sampled = Sampled { woken_tid, ..Sampled::new(source, sample, time_ns, tasks) };
-            self.model.observer.sample(&sampled);
+            self.model.observer_mut().sample(&sampled);
         } else {
             let side_band = SideBand::parse(&record.bytes, &attr)?;
             if !self.has_foreign_ids && !matches!(side_band, SideBand::Mmap(_)) {
@@ -205,13 +199,13 @@ impl<V: View> ViewSink<V> {
                     body: Body::Change(Change::from_record(side_band)),
                 });
             }
-            self.model.observer.side_band(&side_band, time_ns);
+            self.model.observer_mut().side_band(&side_band, time_ns);
         }
         Some(())
     }
 }
 
-impl<V: View> Sink for ViewSink<V> {
+impl<V: Observer> Sink for ViewSink<V> {
     /// Takes only the file's own records. A synthesized COMM is a `Body::Change` and is dropped, since
     /// the timeline must be the same whether or not samples are read.
     fn accept(&mut self, event: Event, tasks: &TaskTable) {

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::interval::Request;
 use super::model::Model;
-use super::observer::{Observer, Request};
+use super::observer::Observer;
 use crate::events::Ending;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::RequestStart;
@@ -24,7 +25,7 @@ impl<O: Observer> Model<O> {
             ending: Ending::Ongoing,
             overlaps_loss: false,
         };
-        self.observer.request_start(&request);
+        self.outlet.observer.request_start(&request);
         self.requests.insert(start.tid, request);
     }
 
@@ -35,7 +36,7 @@ impl<O: Observer> Model<O> {
                 entry.blocks.is_in_request = ending == Ending::Ongoing;
             }
             let request = Request { ending, ..self.as_of(open, self.now_ns) };
-            self.observer.request(&request);
+            self.outlet.observer.request(&request);
         }
     }
 

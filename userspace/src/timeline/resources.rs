@@ -48,7 +48,7 @@ impl<O: Observer> Model<O> {
         let (now_ns, lossy_until_ns) = (self.now_ns, self.cpus.lossy_until_ns(cpu));
         let Some(entry) = self.threads.entries.get_mut(reclaim.tid) else { return };
         if entry.is_running_on(cpu) && entry.since_ns >= lossy_until_ns {
-            close(entry, now_ns, Outcome::Ran { cpu }, None, &mut self.observer);
+            close(entry, now_ns, Outcome::Ran { cpu }, None, &mut self.outlet);
         }
         entry.is_reclaiming = !reclaim.is_end;
         if entry.is_reclaiming {
@@ -73,8 +73,8 @@ impl<O: Observer> Model<O> {
         };
         if let Some(entry) = entry.filter(is_sure) {
             let start_ns = now_ns.saturating_sub(stolen_ns).max(entry.since_ns);
-            close(entry, start_ns, Outcome::Ran { cpu }, None, &mut self.observer);
-            close(entry, now_ns, Outcome::Stolen { cpu }, None, &mut self.observer);
+            close(entry, start_ns, Outcome::Ran { cpu }, None, &mut self.outlet);
+            close(entry, now_ns, Outcome::Stolen { cpu }, None, &mut self.outlet);
         }
     }
 

@@ -4,8 +4,9 @@
 //! switch, a wake-up or a migration has some other task on the CPU than the one that last came in.
 
 use super::causes::{Outcome, close};
+use super::interval::SwitchIn;
 use super::model::Model;
-use super::observer::{Observer, SwitchIn};
+use super::observer::Observer;
 use super::segments::{Cause, Cut};
 use super::thread_state::Status;
 use crate::events::perf_data::record::TaskId;
@@ -24,14 +25,14 @@ impl<O: Observer> Model<O> {
             && (self.losses.until_ns..woken_ns).contains(&entry.since_ns)
             && is_single
         {
-            close(entry, woken_ns, Outcome::Blocked(sleep, None), None, &mut self.observer);
+            close(entry, woken_ns, Outcome::Blocked(sleep, None), None, &mut self.outlet);
         }
         self.on_unreported(cpu, Some(found.tid), found.after_ns, is_single);
         if let Some(entry) = self.threads.entries.get_mut(found.tid) {
             // The probes have taken this wait out of the next count.
             entry.has_unreported_wait = false;
             let (thread, time_ns) = (&entry.thread, self.now_ns);
-            self.observer.switch_in(&SwitchIn { thread, cpu, time_ns, kernel_wait_ns });
+            self.outlet.observer.switch_in(&SwitchIn { thread, cpu, time_ns, kernel_wait_ns });
         }
     }
 
@@ -83,7 +84,7 @@ impl<O: Observer> Model<O> {
         let entry = history.current_tid.take().and_then(|tid| self.threads.entries.get_mut(tid));
         if let Some(entry) = entry.filter(|entry| entry.is_running_on(cpu)) {
             if until_ns > entry.since_ns && entry.since_ns >= history.lossy_until_ns {
-                close(entry, until_ns, Outcome::Ran { cpu }, None, &mut self.observer);
+                close(entry, until_ns, Outcome::Ran { cpu }, None, &mut self.outlet);
             }
             entry.early_wakeup = None;
             entry.begin(Status::Unknown, cpu);
@@ -100,9 +101,9 @@ impl<O: Observer> Model<O> {
         let was_queued_here = last.is_some_and(|last| last.cpu == cpu && last.since_ns < after_ns);
         if was_queued_here && entry.since_ns >= self.losses.until_ns {
             let (end, cut) = ((after_ns, None), Some(Cut::BrokenChain));
-            self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.observer);
+            self.splitter.close(entry, end, cut, &mut self.cpus, &mut self.outlet);
         }
-        close(entry, self.now_ns, Outcome::Unknown, None, &mut self.observer);
+        close(entry, self.now_ns, Outcome::Unknown, None, &mut self.outlet);
         (entry.throttle, entry.has_unreported_wait) = (None, true);
         entry.begin_run(cpu, self.cpus.lossy_until_ns(cpu));
     }

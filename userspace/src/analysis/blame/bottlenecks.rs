@@ -16,7 +16,7 @@ use super::edges::detail_hash;
 use crate::analysis::Filter;
 use crate::events::ResourceKind;
 use crate::timeline::{
-    Cause, Interval, Kind, Resource, ResourceDetails, Segment, State, Thread, Verdict,
+    Cause, Interval, Kind, Observer, Resource, ResourceDetails, Segment, State, Thread, Verdict,
 };
 
 /// For each thread. Older pieces are then merged, and the oldest dropped.
@@ -92,38 +92,6 @@ impl<'a> Bottlenecks<'a> {
     pub fn new(filter: &'a Filter) -> Self {
         let (pieces, totals, ends) = Default::default();
         Self { filter, pieces, totals, ends }
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, interval: &Interval) {
-        match (&interval.kind, interval.segments) {
-            (Kind::Block(block), [segment]) if block.verdict == Verdict::Stall => {
-                // What a kernel worker does to end such a block says less than the disk's name.
-                let is_for_device = matches!(segment.cause, Cause::Io { .. });
-                let waker = segment.culprit().filter(|_| !is_for_device);
-                match waker {
-                    Some(waker) => self.follow(waker, &block.judged, block.judged_ns),
-                    None => self.ends.push((End::other(segment), block.judged_ns)),
-                }
-                let counted = (self.filter.judged_ns(block), block.judged_ns);
-                self.settle(interval.thread, &block.judged, counted, waker);
-            }
-            (Kind::Delay(delay), segments) => {
-                for segment in segments.iter().filter(|segment| segment.state == State::Waiting) {
-                    let end = match &segment.cause {
-                        Cause::Task(holder) => End::Thread(holder.clone()),
-                        Cause::Throttled { .. } => End::other(segment),
-                        _ => continue,
-                    };
-                    let ns = segment.span.end - segment.span.start;
-                    let is_counted = self.filter.admits_cpu(delay.cpu);
-                    let counted_ns = u64::from(is_counted) * segment.within_ns(&self.filter.window);
-                    self.ends.push((end, ns));
-                    self.settle(interval.thread, &segment.span, (counted_ns, ns), None);
-                }
-            }
-            _ => {}
-        }
     }
 
     /// Divides the `ns` that a thread spent on `waker` in `span` among their ends.
@@ -239,4 +207,38 @@ fn keep_largest<V>(map: &mut FxHashMap<u64, V>, count: usize, rank: impl Fn(&V) 
     let mut ranks: Vec<_> = map.iter().map(|(&key, value)| (Reverse(rank(value)), key)).collect();
     ranks.sort_unstable();
     ranks.iter().skip(count).for_each(|(_, key)| _ = map.remove(key));
+}
+
+impl Observer for Bottlenecks<'_> {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        match (&interval.kind, interval.segments) {
+            (Kind::Block(block), [segment]) if block.verdict == Verdict::Stall => {
+                // What a kernel worker does to end such a block says less than the disk's name.
+                let is_for_device = matches!(segment.cause, Cause::Io { .. });
+                let waker = segment.culprit().filter(|_| !is_for_device);
+                match waker {
+                    Some(waker) => self.follow(waker, &block.judged, block.judged_ns),
+                    None => self.ends.push((End::other(segment), block.judged_ns)),
+                }
+                let counted = (self.filter.judged_ns(block), block.judged_ns);
+                self.settle(interval.thread, &block.judged, counted, waker);
+            }
+            (Kind::Delay(delay), segments) => {
+                for segment in segments.iter().filter(|segment| segment.state == State::Waiting) {
+                    let end = match &segment.cause {
+                        Cause::Task(holder) => End::Thread(holder.clone()),
+                        Cause::Throttled { .. } => End::other(segment),
+                        _ => continue,
+                    };
+                    let ns = segment.span.end - segment.span.start;
+                    let is_counted = self.filter.admits_cpu(delay.cpu);
+                    let counted_ns = u64::from(is_counted) * segment.within_ns(&self.filter.window);
+                    self.ends.push((end, ns));
+                    self.settle(interval.thread, &segment.span, (counted_ns, ns), None);
+                }
+            }
+            _ => {}
+        }
+    }
 }

@@ -5,12 +5,10 @@ use anyhow::Result;
 use super::bottlenecks::{Bottleneck, Bottlenecks};
 use super::edges::{Blame, Counted, Victim};
 use crate::analysis::Filter;
+use crate::analysis::extent::{Extent, ExtentFinder};
 use crate::analysis::groups::Grouping;
-use crate::analysis::latency::Extent;
-use crate::recording::read::samples::SampleVisitor;
 use crate::recording::read::{BlindSpot, Coverage, Omissions, Opened};
 use crate::timeline::replay::play_once;
-use crate::timeline::{Interval, Observer, SwitchIn};
 
 pub struct BlameReport {
     pub grouping: Grouping,
@@ -28,14 +26,6 @@ pub struct BlameReport {
     pub omissions: Omissions,
 }
 
-struct Views<'a> {
-    filter: &'a Filter,
-    blame: Blame,
-    bottlenecks: Option<Bottlenecks<'a>>,
-    has_match: bool,
-    extent: Extent,
-}
-
 impl BlameReport {
     pub fn read(
         file: &Opened,
@@ -43,15 +33,12 @@ impl BlameReport {
         filter: &Filter,
         counted: Counted,
     ) -> Result<Self> {
-        let new_views = || Views {
-            filter,
-            blame: Blame::new(grouping, filter.clone(), counted),
-            bottlenecks: (counted != Counted::Waits).then(|| Bottlenecks::new(filter)),
-            has_match: false,
-            extent: Extent::default(),
+        let new_analyses = || {
+            let bottlenecks = (counted != Counted::Waits).then(|| Bottlenecks::new(filter));
+            (Blame::new(grouping, filter.clone(), counted), bottlenecks, ExtentFinder::new(filter))
         };
-        let (Views { blame, bottlenecks, has_match, extent, .. }, coverage, omissions) =
-            play_once(file, new_views)?;
+        let ((blame, bottlenecks, ExtentFinder { extent, has_match, .. }), coverage, omissions) =
+            play_once(file, new_analyses)?;
         filter.check_against(coverage)?;
         grouping.check_against(coverage)?;
         Ok(Self {
@@ -71,24 +58,5 @@ impl BlameReport {
         let mut spots = coverage.blind_spots_for(self.counted != Counted::Waits);
         spots.extend(coverage.blind_spot_of_weights());
         spots
-    }
-}
-
-impl SampleVisitor for Views<'_> {}
-
-impl Observer for Views<'_> {
-    #[inline(always)]
-    fn interval(&mut self, interval: &Interval) {
-        self.extent.add(interval, self.filter);
-        self.has_match = self.has_match || self.filter.select(interval).is_some();
-        self.blame.interval(interval);
-        if let Some(bottlenecks) = &mut self.bottlenecks {
-            bottlenecks.add(interval);
-        }
-    }
-
-    #[inline(always)]
-    fn switch_in(&mut self, switch_in: &SwitchIn) {
-        self.extent.note_cpu(switch_in.cpu);
     }
 }

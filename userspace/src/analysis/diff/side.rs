@@ -14,10 +14,9 @@ use crate::analysis::latency::{Latencies, LatencyReport};
 use crate::analysis::requests::{RequestReport, Search};
 use crate::events::{Body, Ending, Event, ResourceKind};
 use crate::recording::read::Opened;
-use crate::recording::read::samples::SampleVisitor;
 use crate::text::{Printable, duration};
 use crate::timeline::replay::play_once;
-use crate::timeline::{CauseName, Interval, Kind, Observer, Request, SwitchIn, Verdict};
+use crate::timeline::{CauseName, Interval, Kind, Observer, Request, Verdict};
 
 const LEAST_DURATION_NS: u64 = 10_000_000;
 
@@ -47,15 +46,14 @@ pub struct Side {
     pub(super) unfinished_ns: Vec<u64>,
 }
 
-struct Views<'a> {
+/// Gathers the series from which the comparison estimates how much each figure varies by itself.
+struct Measurer<'a> {
     filter: &'a Filter,
-    latencies: Latencies,
-    blame: Blame,
     is_filtered: bool,
     groups: Groups,
     /// By the index of their groups.
     measures: Vec<Measures>,
-    requests: Search<'a>,
+
     finished_requests: Series,
     unfinished_ns: Vec<u64>,
     start_ns: Option<u64>,
@@ -63,25 +61,30 @@ struct Views<'a> {
 
 impl Side {
     pub fn read(file: &Opened, grouping: Grouping, filter: &Filter) -> Result<Self> {
-        let new_views = || Views {
+        let new_measurer = || Measurer {
             filter,
-            latencies: Latencies::new(grouping, filter.clone(), false),
-            blame: Blame::new(grouping, filter.clone(), Counted::Waits),
+
             is_filtered: false,
             groups: Groups::new(grouping),
             measures: Vec::new(),
-            requests: Search::new(filter, 0),
+
             finished_requests: Series::default(),
             unfinished_ns: Vec::new(),
             start_ns: None,
         };
-        let (mut views, coverage, omissions) = play_once(file, new_views)?;
+        let new_analyses = || {
+            let latencies = Latencies::new(grouping, filter.clone(), false);
+            let blame = Blame::new(grouping, filter.clone(), Counted::Waits);
+            (latencies, blame, Search::new(filter, 0), new_measurer())
+        };
+        let ((latencies, blame, requests, mut measurer), coverage, omissions) =
+            play_once(file, new_analyses)?;
         let name = Printable::path(&file.path);
         filter
             .check_against(coverage)
             .and_then(|()| grouping.check_against(coverage))
             .with_context(|| format!("cannot compare {name}"))?;
-        let mut latency = views.latencies.into_report(coverage, omissions);
+        let mut latency = latencies.into_report(coverage, omissions);
         // The recorder's own start-up weighs more in a shorter recording.
         latency
             .rows
@@ -97,28 +100,29 @@ impl Side {
             duration(duration_ns),
             duration(LEAST_DURATION_NS)
         );
-        let by_group = |victim: Victim| (views.groups.index_of(&victim.thread, None), victim);
-        let mut victims: FxHashMap<_, _> =
-            views.blame.into_victims().into_iter().map(by_group).collect();
+        let by_group = |victim: Victim| (measurer.groups.index_of(&victim.thread, None), victim);
+        let mut victims: FxHashMap<_, _> = blame.into_victims().into_iter().map(by_group).collect();
         let victims = latency
             .rows
             .iter()
-            .map(|row| victims.remove(&views.groups.index_of(&row.thread, None)))
+            .map(|row| victims.remove(&measurer.groups.index_of(&row.thread, None)))
             .collect();
         let measures = latency.rows.iter().map(|row| {
-            let own =
-                views.groups.index_of(&row.thread, None).and_then(|at| views.measures.get_mut(at));
+            let own = measurer
+                .groups
+                .index_of(&row.thread, None)
+                .and_then(|at| measurer.measures.get_mut(at));
             own.map(std::mem::take).unwrap_or_default()
         });
         Ok(Self {
             path: file.path.clone(),
             measures: measures.collect(),
             victims,
-            is_filtered: views.is_filtered,
+            is_filtered: measurer.is_filtered,
             latency,
-            requests: coverage.has_requests.then(|| RequestReport::of_sums(views.requests).0),
-            request_rate: Series::rate([&views.finished_requests], duration_ns),
-            unfinished_ns: views.unfinished_ns,
+            requests: coverage.has_requests.then(|| RequestReport::of_sums(requests).0),
+            request_rate: Series::rate([&measurer.finished_requests], duration_ns),
+            unfinished_ns: measurer.unfinished_ns,
         })
     }
 
@@ -127,7 +131,7 @@ impl Side {
     }
 }
 
-impl Views<'_> {
+impl Measurer<'_> {
     #[inline(always)]
     fn since_start(&mut self, span: Range<u64>) -> Range<u64> {
         let span = self.filter.clip(span);
@@ -148,15 +152,11 @@ impl Views<'_> {
     }
 }
 
-impl SampleVisitor for Views<'_> {}
-
-impl Observer for Views<'_> {
+impl Observer for Measurer<'_> {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
         let filter = self.filter;
-        self.latencies.interval(interval);
-        self.blame.interval(interval);
-        self.requests.interval(interval);
+
         self.since_start(interval.span.clone());
         match (&interval.kind, interval.segments) {
             (Kind::Block(block), [segment])
@@ -197,23 +197,13 @@ impl Observer for Views<'_> {
     }
 
     #[inline(always)]
-    fn switch_in(&mut self, switch_in: &SwitchIn) {
-        self.latencies.switch_in(switch_in);
-    }
-
-    #[inline(always)]
     fn event(&mut self, event: &Event) {
         if let Body::Switch(switch) = &event.body {
             self.is_filtered |= switch.prev_is_bystander || switch.next_is_bystander;
         }
     }
 
-    fn request_start(&mut self, request: &Request) {
-        self.requests.request_start(request);
-    }
-
     fn request(&mut self, request: &Request) {
-        self.requests.request(request);
         match request.ending {
             _ if !self.filter.selects_request(request) => {}
             Ending::Finished => {

@@ -12,7 +12,6 @@ use super::parts::{Part, SpanList};
 use super::spans::Spans;
 use crate::analysis::cause_totals::CauseTotals;
 use crate::events::ResourceKind;
-use crate::recording::read::samples::SampleVisitor;
 use crate::timeline::replay::Replay;
 use crate::timeline::{
     Cause, CauseName, Interval, Kind, Observer, Request, Resource, Segment, State, Thread,
@@ -183,8 +182,6 @@ struct Breakdowns {
     /// Of `all`, by the thread's serial.
     spans: Spans<u64>,
 }
-
-impl SampleVisitor for Breakdowns {}
 
 impl Observer for Breakdowns {
     #[inline]

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use super::breakdown::{Breakdown, Detail};
 use super::parts::{ExplainedDelay, SpanList, Subject};
 use crate::analysis::Filter;
-use crate::recording::read::samples::SampleVisitor;
 use crate::timeline::replay::Replay;
 use crate::timeline::{Interval, Observer, Segment, Thread, describe};
 
@@ -27,8 +26,6 @@ impl ThreadFinder<'_> {
             && self.found.as_ref().is_none_or(|found| found.serial == thread.serial)
     }
 }
-
-impl SampleVisitor for ThreadFinder<'_> {}
 
 impl Observer for ThreadFinder<'_> {
     #[inline]

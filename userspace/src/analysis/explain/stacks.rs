@@ -12,7 +12,7 @@ use super::parts::{ExplainedDelay, Part, SpanList, visit_parts};
 use super::spans::Spans;
 use crate::code::symbols::{FrameId, Location, Symbols};
 use crate::events::{Sampled, Source};
-use crate::recording::read::samples::{SampleVisitor, usual_on_cpu_event};
+use crate::recording::read::samples::usual_on_cpu_event;
 use crate::timeline::replay::Replay;
 use crate::timeline::{CauseName, Observer};
 use crate::views::shown_frames::StackFrame;
@@ -113,9 +113,7 @@ fn hottest(counts: Counts, symbols: &Symbols) -> Option<Arc<[Location]>> {
     hottest.map(|(stack, _)| stack)
 }
 
-impl Observer for Collector<'_> {}
-
-impl SampleVisitor for Collector<'_> {
+impl Observer for Collector<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         let &Sampled { source, sample, time_ns, .. } = sampled;
         let (tid, cpu) = (sample.origin.task.tid, sample.origin.cpu);

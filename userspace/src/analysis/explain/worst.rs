@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 use super::parts::{ExplainedDelay, Part, SpanList, Subject};
 use crate::analysis::Filter;
 use crate::analysis::cause_totals::CauseTotals;
-use crate::recording::read::samples::SampleVisitor;
 use crate::timeline::{Block, Cut, Interval, Kind, Observer, Segment, Verdict};
 
 /// Where idle blocks are listed after stalls, they come before a stall or a wait for a CPU that is shorter
@@ -228,8 +227,6 @@ fn explained(
         ..unsplit
     }
 }
-
-impl SampleVisitor for WorstDelays<'_> {}
 
 impl Observer for WorstDelays<'_> {
     #[inline]

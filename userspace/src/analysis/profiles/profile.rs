@@ -12,7 +12,6 @@ use crate::events::perf_data::attr::{kind, software};
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::Quota;
 use crate::events::{Event, Limit, Sampled, Source};
-use crate::recording::read::samples::SampleVisitor;
 use crate::text::Printable;
 use crate::timeline::{Cause, Interval, Observer, Segment, describe};
 use crate::views::export::options::ExportOptions;
@@ -210,9 +209,7 @@ impl Observer for Profiler<'_> {
     fn event(&mut self, event: &Event) {
         self.sample_filter.note_cgroups(event);
     }
-}
 
-impl SampleVisitor for Profiler<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         let kind = match sampled.source {
             Source::OnCpu => ProfileKind::Cpu,

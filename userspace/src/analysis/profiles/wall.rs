@@ -15,7 +15,6 @@ use crate::analysis::sample_filter::SampleFilter;
 use crate::code::symbols::{Location, Symbols};
 use crate::events::perf_data::side_band::{Comm, SideBand};
 use crate::events::{Event, ResourceKind, Sampled, Source};
-use crate::recording::read::samples::SampleVisitor;
 use crate::text::Printable;
 use crate::timeline::{
     Cause, CauseName, Interval, Kind, Observer, Resource, Segment, State, Verdict, describe,
@@ -197,9 +196,7 @@ impl Observer for WallProfiler<'_> {
     fn event(&mut self, event: &Event) {
         self.sample_filter.note_cgroups(event);
     }
-}
 
-impl SampleVisitor for WallProfiler<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         let tid = sampled.sample.origin.task.tid;
         // The idle task has no timeline.

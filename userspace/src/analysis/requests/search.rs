@@ -10,7 +10,6 @@ use super::split::Split;
 use crate::analysis::histogram::Histogram;
 use crate::analysis::{Filter, histogram};
 use crate::events::Ending;
-use crate::recording::read::samples::SampleVisitor;
 use crate::timeline::{Cause, Interval, Kind, Observer, Request, Segment, State};
 
 /// A request's last interval comes only when its thread leaves the CPU. Once this many wait for that, the
@@ -81,8 +80,6 @@ fn settle(
         .add(&Segment::new(span, state, cause, None), duration_ns.saturating_sub(split.total_ns()));
     by_duration.entry(histogram::index_of(duration_ns)).or_default().merge(&split, 1);
 }
-
-impl SampleVisitor for Search<'_> {}
 
 impl Observer for Search<'_> {
     fn request_start(&mut self, request: &Request) {

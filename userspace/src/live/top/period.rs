@@ -10,7 +10,7 @@ use crate::analysis::blame::{Blame, Counted, Victim};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{Latencies, LatencyReport};
 use crate::recording::read::{Coverage, Omissions};
-use crate::timeline::{Interval, Observer, SwitchIn, Thread};
+use crate::timeline::{Observer, ObserverSet, Thread};
 
 #[derive(Clone)]
 pub struct Options {
@@ -63,9 +63,9 @@ pub struct Sums {
     pub victims: Vec<Victim>,
 }
 
-/// Sums what lies in its filter's window. An interval that reaches over several periods comes to each.
+/// Sums what lies in one period's window. An interval that reaches over several periods comes to each.
 pub struct PeriodSummer {
-    pub filter: Filter,
+    pub window: Range<u64>,
     latencies: Option<Latencies>,
     rows: Vec<RowSums>,
     blame: Option<Blame>,
@@ -85,9 +85,12 @@ impl PeriodSummer {
         Self {
             latencies: (output == Output::Json)
                 .then(|| Latencies::new(grouping, filter.clone(), counts_stalls)),
-            rows: groupings.iter().map(|&grouping| RowSums::new(grouping, counts_stalls)).collect(),
+            rows: groupings
+                .iter()
+                .map(|&grouping| RowSums::new(grouping, filter.clone(), counts_stalls))
+                .collect(),
             blame: of_victims.map(|&grouping| Blame::new(grouping, filter.clone(), counted)),
-            filter,
+            window: filter.window,
         }
     }
 
@@ -100,7 +103,7 @@ impl PeriodSummer {
         others
             .into_iter()
             .flatten()
-            .chain([&mut self.filter])
+            .chain(self.rows.iter_mut().map(|of| &mut of.filter))
             .for_each(|filter| _ = filter.pids.insert(pid));
     }
 
@@ -108,7 +111,7 @@ impl PeriodSummer {
         let mut latency = self
             .latencies
             .map(|latencies| latencies.into_report(coverage, Omissions::of_loss(lost)));
-        latency.iter_mut().for_each(|report| report.extent.span = Some(self.filter.window.clone()));
+        latency.iter_mut().for_each(|report| report.extent.span = Some(self.window.clone()));
         Sums {
             latency,
             rows: self.rows,
@@ -127,24 +130,11 @@ impl Sums {
     }
 }
 
-impl Observer for PeriodSummer {
+impl ObserverSet for PeriodSummer {
     #[inline(always)]
-    fn interval(&mut self, interval: &Interval) {
-        if let Some(latencies) = &mut self.latencies {
-            latencies.interval(interval);
-        }
-        for rows in &mut self.rows {
-            rows.add(interval, &self.filter);
-        }
-        if let Some(blame) = &mut self.blame {
-            blame.interval(interval);
-        }
-    }
-
-    #[inline(always)]
-    fn switch_in(&mut self, switch_in: &SwitchIn) {
-        if let Some(latencies) = &mut self.latencies {
-            latencies.switch_in(switch_in);
-        }
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+        visit(&mut self.latencies);
+        visit(&mut self.rows);
+        visit(&mut self.blame);
     }
 }

@@ -6,7 +6,7 @@ use crate::analysis::Filter;
 use crate::analysis::cause_totals::CauseTotals;
 use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::groups::{Grouping, Groups};
-use crate::timeline::{Interval, Kind, Verdict};
+use crate::timeline::{Interval, Kind, Observer, Verdict};
 
 /// For each CPU.
 const CULPRITS_KEPT: usize = 16;
@@ -27,16 +27,18 @@ pub struct RowSums {
     pub groups: Groups,
     /// By the index of their groups.
     pub rows: Vec<RowSum>,
+    pub filter: Filter,
     counts_stalls: bool,
 }
 
 impl RowSums {
-    pub fn new(grouping: Grouping, counts_stalls: bool) -> Self {
-        Self { groups: Groups::new(grouping), rows: Vec::new(), counts_stalls }
+    pub fn new(grouping: Grouping, filter: Filter, counts_stalls: bool) -> Self {
+        Self { groups: Groups::new(grouping), rows: Vec::new(), filter, counts_stalls }
     }
 
     #[inline(always)]
-    pub fn add(&mut self, interval: &Interval, filter: &Filter) -> Option<()> {
+    fn add(&mut self, interval: &Interval) -> Option<()> {
+        let filter = &self.filter;
         let stall = match &interval.kind {
             Kind::Block(block) if self.counts_stalls && block.verdict == Verdict::Stall => {
                 Some(block)
@@ -75,5 +77,12 @@ impl RowSums {
                 (length_ns, Some(ExplainedDelay::of_interval(interval).into()));
         }
         Some(())
+    }
+}
+
+impl Observer for RowSums {
+    #[inline(always)]
+    fn interval(&mut self, interval: &Interval) {
+        self.add(interval);
     }
 }

@@ -57,22 +57,22 @@ impl PeriodSink {
 
     #[inline(always)]
     fn advance_to(&mut self, time_ns: u64) {
-        while time_ns >= self.model.observer.filter.window.end {
+        while time_ns >= self.model.observer().window.end {
             self.finish_period();
         }
     }
 
     #[cold]
     fn finish_period(&mut self) {
-        let span = self.model.observer.filter.window.clone();
+        let span = self.model.observer().window.clone();
         self.model.show_open_intervals(span.clone(), |tid| Proc::mounted().state(tid) == Some('R'));
         self.family
             .iter_mut()
             .for_each(|family| family.forget_before(span.start, &mut self.options.filter.pids));
         let next = PeriodSummer::new(&self.options, span.end..span.end + (span.end - span.start));
         let (lost, skipped) = (std::mem::take(&mut self.lost), self.skipped);
-        let mut sums =
-            std::mem::replace(&mut self.model.observer, next).finish(self.options.coverage(), lost);
+        let mut sums = std::mem::replace(self.model.observer_mut(), next)
+            .finish(self.options.coverage(), lost);
         self.process_names.renew(sums.threads(), |tid| Some(self.model.thread(tid)?.comm));
         let process_names = self.process_names.clone();
         for row in sums.latency.iter_mut().flat_map(|report| &mut report.rows) {
@@ -102,7 +102,7 @@ impl Sink for PeriodSink {
             if let Body::TaskEvent(TaskEvent { task, .. }) = event.body
                 && self.options.filter.pids.contains(&task.pid)
             {
-                self.model.observer.admit_process(task.pid);
+                self.model.observer_mut().admit_process(task.pid);
             }
         }
         self.model.push(&event);

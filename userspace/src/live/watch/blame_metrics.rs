@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::blame::Relation;
 use crate::events::perfweave_events::CgroupFacts;
-use crate::timeline::{Cause, CauseName, Interval, State};
+use crate::timeline::{Cause, CauseName, Interval, Observer, State};
 
 const SERIES_LIMIT: usize = 500;
 /// A series' recent total is halved this often. The series is removed when that reaches zero.
@@ -56,33 +56,6 @@ pub struct BlameMetrics {
 }
 
 impl BlameMetrics {
-    #[inline]
-    pub fn add(&mut self, interval: &Interval) {
-        for segment in interval.segments.iter().filter(|segment| segment.state == State::Waiting) {
-            let (cause, ns) = (segment.cause.name(), segment.span.end - segment.span.start);
-            let Some(victim) = &interval.thread.cgroup else {
-                self.totals.other_ns[cause as usize] += ns;
-                continue;
-            };
-            let culprit = match &segment.cause {
-                Cause::Task(holder) => &holder.cgroup,
-                Cause::Throttled { cgroup, .. } => cgroup,
-                _ => &None,
-            };
-            let culprit_id = culprit.as_ref().map_or(0, |cgroup| cgroup.id);
-            let relation = Relation::of(segment, interval.thread, culprit_id == victim.id);
-            let new = || Pair {
-                victim: victim.clone(),
-                culprit: culprit.clone(),
-                cause,
-                relation,
-                ns: 0,
-                recent_ns: 0,
-            };
-            self.fresh.entry((victim.id, culprit_id, cause, relation)).or_insert_with(new).ns += ns;
-        }
-    }
-
     /// Brings the totals up to date.
     pub fn settle(&mut self, now_ns: u64) {
         let BlameTotals { pairs, other_ns } = &mut self.totals;
@@ -128,6 +101,35 @@ impl BlameMetrics {
                 }
                 None => other_ns[pair.cause as usize] += pair.ns,
             }
+        }
+    }
+}
+
+impl Observer for BlameMetrics {
+    #[inline]
+    fn interval(&mut self, interval: &Interval) {
+        for segment in interval.segments.iter().filter(|segment| segment.state == State::Waiting) {
+            let (cause, ns) = (segment.cause.name(), segment.span.end - segment.span.start);
+            let Some(victim) = &interval.thread.cgroup else {
+                self.totals.other_ns[cause as usize] += ns;
+                continue;
+            };
+            let culprit = match &segment.cause {
+                Cause::Task(holder) => &holder.cgroup,
+                Cause::Throttled { cgroup, .. } => cgroup,
+                _ => &None,
+            };
+            let culprit_id = culprit.as_ref().map_or(0, |cgroup| cgroup.id);
+            let relation = Relation::of(segment, interval.thread, culprit_id == victim.id);
+            let new = || Pair {
+                victim: victim.clone(),
+                culprit: culprit.clone(),
+                cause,
+                relation,
+                ns: 0,
+                recent_ns: 0,
+            };
+            self.fresh.entry((victim.id, culprit_id, cause, relation)).or_insert_with(new).ns += ns;
         }
     }
 }

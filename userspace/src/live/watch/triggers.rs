@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::blame_metrics::BlameMetrics;
 use super::options::Rules;
 use super::slow_requests::SlowRequests;
-use super::wait_metrics::WaitMetrics;
 use crate::events::Ending;
 use crate::events::perfweave_events::SCHED_IDLE;
-use crate::timeline::{Interval, Kind, LongWait, Observer, Request, Segment, Thread, Verdict};
+use crate::timeline::{
+    Interval, Kind, LongWait, Needs, Observer, Request, Segment, Thread, Verdict,
+};
 
 /// A window begins this long before the wait at the latest, so that it shows who had the CPU.
 const LEAD_NS: u64 = 5_000_000;
@@ -85,9 +85,6 @@ struct KnownStall {
 #[derive(Default)]
 pub struct TriggerDetector {
     pub rules: Rules,
-    pub waits: WaitMetrics,
-    /// Only where metrics are served.
-    pub blame: Option<BlameMetrics>,
     pub requests: SlowRequests,
     /// In order of their ends.
     pub alarms: VecDeque<Alarm>,
@@ -270,10 +267,6 @@ impl TriggerDetector {
 impl Observer for TriggerDetector {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
-        self.waits.add(interval);
-        if let (Some(blame), Kind::Delay(_)) = (&mut self.blame, &interval.kind) {
-            blame.add(interval);
-        }
         if let (Kind::Block(block), [segment]) = (&interval.kind, interval.segments)
             && block.verdict == Verdict::Stall
             && self
@@ -291,14 +284,13 @@ impl Observer for TriggerDetector {
         self.note_request(request);
     }
 
-    #[inline(always)]
-    fn long_wait_ns(&self) -> u64 {
-        self.rules.threshold_ns
+    fn needs(&mut self) -> Needs {
+        Needs { long_wait_ns: self.rules.threshold_ns, ..Needs::USUAL }
     }
 
-    fn long_wait(&mut self, wait: LongWait) {
-        if self.watches(&wait.thread) && self.is_saved(&wait).is_none() {
-            self.note_new(wait);
+    fn long_wait(&mut self, wait: &LongWait) {
+        if self.watches(&wait.thread) && self.is_saved(wait).is_none() {
+            self.note_new(wait.clone());
         }
     }
 }
@@ -335,11 +327,11 @@ mod tests {
     fn a_wait_of_a_watched_thread_is_raised_from_the_threshold_on() {
         let raised = |wait_ns, watched_tid| {
             let mut model = model();
-            model.observer.rules.filter.tids = vec![watched_tid];
+            model.observer_mut().rules.filter.tids = vec![watched_tid];
             let switch_in = switch_after_wait(2 * SECOND_NS + wait_ns, 1, 7, wait_ns);
             model.push(&waking(2 * SECOND_NS, 7));
             model.push(&switch_in);
-            model.observer.alarms.pop_front().map(|alarm| alarm.window)
+            model.observer_mut().alarms.pop_front().map(|alarm| alarm.window)
         };
         let threshold_ns = SECOND_NS / 10;
         assert_eq!([raised(threshold_ns - 1, 7), raised(threshold_ns, 8)], [None, None]);
@@ -355,15 +347,15 @@ mod tests {
                 model.push(&waking(second * SECOND_NS - SECOND_NS / 2, 100 + second as u32));
             }
             let waits = model.ongoing_long_waits(second * SECOND_NS, |_| true);
-            model.observer.note_ongoing(waits);
+            model.observer_mut().note_ongoing(waits);
         }
         let raised = model
-            .observer
+            .observer()
             .alarms
             .iter()
             .map(|alarm| (alarm.subject.thread().unwrap().tid, alarm.time_ns / SECOND_NS));
         assert_eq!(raised.collect::<Vec<_>>(), [(101, 0), (110, 32)]);
-        assert_eq!(model.observer.long_waits, 2);
+        assert_eq!(model.observer().long_waits, 2);
     }
 
     #[test]
@@ -379,7 +371,7 @@ mod tests {
             for event in [switch(2, 1, 7), switch(3, 7, 1), loss, switch_in] {
                 model.push(&event);
             }
-            model.observer.alarms.len()
+            model.observer().alarms.len()
         };
         assert_eq!([alarms(false), alarms(true)], [1, 0]);
     }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::events::TimeByKind;
 use crate::events::perfweave_events::CgroupFacts;
-use crate::timeline::{CauseName, Interval, Kind, Segment, State, Verdict};
+use crate::timeline::{CauseName, Interval, Kind, Observer, Segment, State, Verdict};
 
 /// Each bucket's upper bound. A last one takes the rest.
 pub const BOUNDS_NS: [u64; 16] = [
@@ -76,9 +76,9 @@ pub struct WaitMetrics {
     places: FxHashMap<u64, Option<usize>>,
 }
 
-impl WaitMetrics {
+impl Observer for WaitMetrics {
     #[inline]
-    pub fn add(&mut self, interval: &Interval) {
+    fn interval(&mut self, interval: &Interval) {
         if let (Kind::Block(block), [Segment { resource: Some(resource), span, .. }]) =
             (&interval.kind, interval.segments)
         {
@@ -107,7 +107,9 @@ impl WaitMetrics {
             None => self.totals.other_cgroups.add(bucket, wait_ns),
         }
     }
+}
 
+impl WaitMetrics {
     #[inline]
     fn place_of(&mut self, cgroup: &Arc<CgroupFacts>) -> Option<usize> {
         let cgroups = &mut self.totals.cgroups;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::blame_metrics::BlameMetrics;
 use super::ended_binaries::EndedBinaries;
 use super::history_buffer::{HistoryBuffer, Shedding};
 use super::incident_writer::Incident;
@@ -10,6 +11,7 @@ use super::metrics::{EVENTS, SharedMetrics, Skip};
 use super::options::Options;
 use super::saver::Saver;
 use super::triggers::{Alarm, NOTICE_NS, TriggerDetector};
+use super::wait_metrics::WaitMetrics;
 use crate::code::binaries;
 use crate::code::unwind::{Outcome, StackCounts};
 use crate::events::perf_data::attr::Attr;
@@ -26,14 +28,31 @@ use crate::recording::pipeline::stream_state::StreamState;
 use crate::recording::pipeline::task_table::TaskTable;
 use crate::recording::pipeline::{SchedEvent, SchedEventKind, Sink};
 use crate::text::say;
-use crate::timeline::Model;
+use crate::timeline::{Model, Observer, ObserverSet};
 
 const ROUND_GAP_NS: u64 = 50_000_000;
 /// The least between two lines about shedding.
 const SHEDDING_NEWS_GAP_NS: u64 = 10_000_000_000;
 
+/// What `watch` makes of the timeline.
+struct Observers {
+    detector: TriggerDetector,
+    waits: WaitMetrics,
+    /// This is present only where metrics are served.
+    blame: Option<BlameMetrics>,
+}
+
+impl ObserverSet for Observers {
+    #[inline(always)]
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+        visit(&mut self.waits);
+        visit(&mut self.blame);
+        visit(&mut self.detector);
+    }
+}
+
 pub struct Watcher {
-    model: Model<TriggerDetector>,
+    model: Model<Observers>,
     /// Present under `-p`.
     family: Option<Family>,
     history: HistoryBuffer,
@@ -61,9 +80,11 @@ impl Watcher {
         ended_binaries: Option<EndedBinaries>,
         metrics: Arc<SharedMetrics>,
     ) -> Self {
-        let mut model = Model::new(TriggerDetector::new(options.rules.clone()));
-        model.observer.blame = options.listen.map(|_| Default::default());
-        let family = Family::gather(&mut model.observer.rules.filter.pids);
+        let mut detector = TriggerDetector::new(options.rules.clone());
+        let family = Family::gather(&mut detector.rules.filter.pids);
+        let (waits, blame) =
+            (WaitMetrics::default(), options.listen.map(|_| BlameMetrics::default()));
+        let mut model = Model::new(Observers { detector, waits, blame });
         model.counts_switches = true;
         model.limit_history(shares.cpu_history_bytes);
         let mut history =
@@ -98,10 +119,17 @@ impl Watcher {
 
     /// Saves the incidents whose windows have passed, and trims the history buffer.
     fn save_and_trim(&mut self, now_ns: u64) {
-        while self.model.observer.alarms.front().is_some_and(|alarm| alarm.window.end <= now_ns) {
+        while self
+            .model
+            .observer()
+            .detector
+            .alarms
+            .front()
+            .is_some_and(|alarm| alarm.window.end <= now_ns)
+        {
             self.save_first(now_ns);
         }
-        let detector = &self.model.observer;
+        let detector = &self.model.observer().detector;
         let recent_ns = now_ns.saturating_sub(detector.lookback_ns().saturating_add(NOTICE_NS));
         let wanted_ns =
             detector.alarms.iter().map(|alarm| alarm.window.start).fold(recent_ns, u64::min);
@@ -126,12 +154,12 @@ impl Watcher {
 
     fn incident(&mut self, alarm: Alarm, now_ns: u64) -> Incident {
         let (end_ns, filter) =
-            (alarm.window.end.min(now_ns), self.model.observer.rules.filter.clone());
+            (alarm.window.end.min(now_ns), self.model.observer().detector.rules.filter.clone());
         Incident { alarm, end_ns, filter, snapshot: self.history.snapshot() }
     }
 
     fn save_first(&mut self, now_ns: u64) {
-        if let Some(alarm) = self.model.observer.alarms.pop_front() {
+        if let Some(alarm) = self.model.observer_mut().detector.alarms.pop_front() {
             let incident = self.incident(alarm, now_ns);
             if !self.saver.try_send(incident) {
                 self.metrics.update(|counts| counts.skipped[Skip::Busy as usize] += 1);
@@ -145,7 +173,7 @@ impl Watcher {
         let is_runnable =
             |tid| tid & perfweave_abi::OUTSIDER != 0 || Proc::mounted().state(tid) == Some('R');
         let mut waits = self.model.ongoing_long_waits(now_ns, is_runnable);
-        let detector = &mut self.model.observer;
+        let detector = &mut self.model.observer_mut().detector;
         waits.retain(|wait| {
             detector.is_saved(wait).is_some()
                 || (detector.watches(&wait.thread) && is_runnable(wait.thread.tid))
@@ -154,12 +182,12 @@ impl Watcher {
     }
 
     fn check_ongoing_stalls(&mut self, now_ns: u64) {
-        if self.model.observer.rules.blocked_ns.is_some() {
+        if self.model.observer().detector.rules.blocked_ns.is_some() {
             let ongoing = self.model.ongoing_stalls(now_ns);
             let mut stalls: Vec<_> =
                 ongoing.map(|(thread, stall)| (thread.clone(), stall)).collect();
             stalls.sort_by_key(|(_, stall)| stall.span.start);
-            let detector = &mut self.model.observer;
+            let detector = &mut self.model.observer_mut().detector;
             stalls
                 .into_iter()
                 .for_each(|(thread, stall)| detector.note_stall(&thread, stall, true));
@@ -168,17 +196,21 @@ impl Watcher {
     }
 
     fn check_ongoing_requests(&mut self, now_ns: u64) {
-        if let Some(least_ns) = self.model.observer.rules.slow_request_ns {
+        if let Some(least_ns) = self.model.observer().detector.rules.slow_request_ns {
             let mut requests = self.model.ongoing_requests(now_ns, least_ns);
             requests.sort_by_key(|request| request.span.start);
-            requests.iter().for_each(|request| self.model.observer.note_request(request));
+            requests
+                .iter()
+                .for_each(|request| self.model.observer_mut().detector.note_request(request));
         }
     }
 
     /// No wake-up shows who has the lock of a stall that goes on, so /proc is asked.
     fn add_holder(&self, named: &mut Arc<ResourceName>) -> Option<()> {
-        let thread =
-            self.model.thread(named.tid).filter(|thread| self.model.observer.watches(thread))?;
+        let thread = self
+            .model
+            .thread(named.tid)
+            .filter(|thread| self.model.observer().detector.watches(thread))?;
         let waiter = TaskId { pid: thread.pid?, tid: thread.tid };
         let tid = match named.kind {
             ResourceKind::Futex => lock_holders::of_futex(waiter, named.address)?,
@@ -192,9 +224,10 @@ impl Watcher {
     }
 
     fn publish(&mut self, now_ns: u64) {
-        let (detector, history) = (&mut self.model.observer, &self.history);
-        detector.waits.forget_idle_cgroups(now_ns);
-        detector.blame.iter_mut().for_each(|blame| blame.settle(now_ns));
+        let (Observers { detector, waits, blame }, history) =
+            (self.model.observer_mut(), &self.history);
+        waits.forget_idle_cgroups(now_ns);
+        blame.iter_mut().for_each(|blame| blame.settle(now_ns));
         self.metrics.update(|counts| {
             (counts.events, counts.lost) = (self.events, self.lost);
             (counts.dropped_mappings, counts.stacks) = (self.dropped_mappings, self.stacks);
@@ -204,8 +237,8 @@ impl Watcher {
             (counts.shedding, counts.shed_wakeups) = (history.shedding, history.shed_wakeups);
             counts.history_ns = now_ns.saturating_sub(history.start_ns);
             counts.buffer_bytes = history.held_bytes() as u64;
-            if let Some(blame) = &detector.blame {
-                counts.waits.clone_from(&detector.waits.totals);
+            if let Some(blame) = blame {
+                counts.waits.clone_from(&waits.totals);
                 counts.blame.clone_from(&blame.totals);
             }
         });
@@ -229,7 +262,7 @@ impl Watcher {
         self.check_ongoing_waits(end_ns);
         self.check_ongoing_stalls(end_ns);
         self.check_ongoing_requests(end_ns);
-        while let Some(alarm) = self.model.observer.alarms.pop_front() {
+        while let Some(alarm) = self.model.observer_mut().detector.alarms.pop_front() {
             let incident = self.incident(alarm, end_ns);
             self.saver.send(incident);
         }
@@ -258,7 +291,7 @@ impl Sink for Watcher {
             self.add_holder(named);
         }
         if let Some(family) = &mut self.family {
-            family.follow(&event, &mut self.model.observer.rules.filter.pids);
+            family.follow(&event, &mut self.model.observer_mut().detector.rules.filter.pids);
         }
         let &Event { time_ns, cpu, .. } = &event;
         let mut step = |kind| self.accept_sched(SchedEvent { time_ns, cpu, kind }, tasks);
@@ -269,14 +302,14 @@ impl Sink for Watcher {
             Body::Enqueue(enqueue) => {
                 return step(SchedEventKind::Enqueue(enqueue, Comm::default()));
             }
-            Body::Trigger(_) => return self.model.observer.note_signal(time_ns),
+            Body::Trigger(_) => return self.model.observer_mut().detector.note_signal(time_ns),
             Body::Gap(gap) if let Some(index) = gap.lane.index() => self.lost[index] += gap.lost,
             // Other threads' requests are not kept, since their labels were not asked for.
             Body::Fact(Fact::RequestStart(start))
                 if !self
                     .model
                     .thread(start.tid)
-                    .is_some_and(|thread| self.model.observer.watches(thread)) =>
+                    .is_some_and(|thread| self.model.observer().detector.watches(thread)) =>
             {
                 return;
             }
@@ -330,7 +363,7 @@ impl LiveSink for Watcher {
             if let Some(family) = &mut self.family {
                 family.forget_before(
                     self.history.start_ns,
-                    &mut self.model.observer.rules.filter.pids,
+                    &mut self.model.observer_mut().detector.rules.filter.pids,
                 );
             }
             if let Some(binaries) = &mut self.ended_binaries {

@@ -5,7 +5,7 @@ use super::index::FileIndex;
 use crate::events::perf_data::attr;
 use crate::events::perf_data::attr::OFF_CPU_NAME;
 use crate::events::perf_data::sample::Sample;
-use crate::events::perf_data::side_band::{Comm, SideBand};
+use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::Waker;
 use crate::events::tracepoint::PayloadDecoder;
 use crate::events::{Sampled, Source};
@@ -28,12 +28,6 @@ impl<'a> Sampled<'a> {
             maps: tasks.process(task.pid).map(|process| &process.maps),
         }
     }
-}
-
-pub trait SampleVisitor {
-    fn sample(&mut self, _sampled: &Sampled) {}
-
-    fn side_band(&mut self, _record: &SideBand, _time_ns: u64) {}
 }
 
 /// The first hardware or software event that has samples.

@@ -7,7 +7,7 @@ use crate::analysis::blame::{Blame, Bottlenecks, Counted, Victim};
 use crate::analysis::groups::Grouping;
 use crate::recording::read::Coverage;
 use crate::text::{duration, shortened};
-use crate::timeline::{Interval, Observer, describe};
+use crate::timeline::{Observer, ObserverSet, describe};
 use crate::views::text::blame::Reason;
 use crate::views::text::{blame as text, rows};
 
@@ -39,7 +39,7 @@ struct VictimData {
 
 pub struct BlameViews<'a> {
     /// By [`GROUPINGS`].
-    blames: [Blame; 3],
+    blames: Vec<Blame>,
     bottlenecks: Option<Bottlenecks<'a>>,
 }
 
@@ -47,13 +47,7 @@ impl<'a> BlameViews<'a> {
     pub fn new(filter: &'a Filter, counts_stalls: bool) -> Self {
         let counted = if counts_stalls { Counted::WaitsAndStalls } else { Counted::Waits };
         let blames = GROUPINGS.map(|(grouping, _)| Blame::new(grouping, filter.clone(), counted));
-        Self { blames, bottlenecks: counts_stalls.then(|| Bottlenecks::new(filter)) }
-    }
-
-    #[inline]
-    pub fn add(&mut self, interval: &Interval) {
-        self.blames.iter_mut().for_each(|blame| blame.interval(interval));
-        self.bottlenecks.iter_mut().for_each(|bottlenecks| bottlenecks.add(interval));
+        Self { blames: blames.into(), bottlenecks: counts_stalls.then(|| Bottlenecks::new(filter)) }
     }
 
     pub fn finish(self, coverage: Coverage) -> BlameData {
@@ -93,5 +87,13 @@ fn victim_data(victim: &Victim, grouping: Grouping) -> VictimData {
         reasons: reasons
             .map(|of| Reason { name: short(of.name), detail: short(of.detail), ..of })
             .collect(),
+    }
+}
+
+impl ObserverSet for BlameViews<'_> {
+    #[inline(always)]
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+        visit(&mut self.blames);
+        visit(&mut self.bottlenecks);
     }
 }

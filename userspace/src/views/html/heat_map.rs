@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::analysis::Filter;
 use crate::events::{Body, Event, Lane};
-use crate::timeline::Interval;
+use crate::timeline::{Interval, Observer};
 
 const COLUMNS: usize = 160;
 /// The first is for waits under 1 µs. Four make a power of ten.
@@ -47,27 +47,6 @@ impl<'a> HeatMap<'a> {
         ((share * COLUMNS as f64) as usize).min(COLUMNS - 1)
     }
 
-    #[inline]
-    pub fn add(&mut self, interval: &Interval) {
-        if let Some(wait) = self.filter.select(interval).and_then(|selection| selection.wait()) {
-            let row =
-                self.upper_bounds_ns.partition_point(|&bound_ns| bound_ns <= wait.end - wait.start);
-            let column = self.column(wait.start);
-            self.counts[column][row] += 1;
-        }
-    }
-
-    #[inline]
-    pub fn note_gap(&mut self, event: &Event) {
-        if let Body::Gap(gap) = event.body
-            && gap.lane == Lane::Scheduler
-            && !self.filter.clip(event.time_ns..gap.until_ns).is_empty()
-        {
-            let columns = self.column(event.time_ns)..=self.column(gap.until_ns);
-            self.is_lossy[columns].fill(true);
-        }
-    }
-
     /// `None` if there was no wait.
     pub fn finish(self) -> Option<HeatMapData> {
         let highest = self
@@ -78,5 +57,28 @@ impl<'a> HeatMap<'a> {
         let rows = (highest? + 2).clamp(13, ROWS);
         let columns = self.counts.iter().map(|column| column[..rows].to_vec()).collect();
         Some(HeatMapData { columns, lossy: self.is_lossy.into() })
+    }
+}
+
+impl Observer for HeatMap<'_> {
+    #[inline]
+    fn interval(&mut self, interval: &Interval) {
+        if let Some(wait) = self.filter.select(interval).and_then(|selection| selection.wait()) {
+            let row =
+                self.upper_bounds_ns.partition_point(|&bound_ns| bound_ns <= wait.end - wait.start);
+            let column = self.column(wait.start);
+            self.counts[column][row] += 1;
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event) {
+        if let Body::Gap(gap) = event.body
+            && gap.lane == Lane::Scheduler
+            && !self.filter.clip(event.time_ns..gap.until_ns).is_empty()
+        {
+            let columns = self.column(event.time_ns)..=self.column(gap.until_ns);
+            self.is_lossy[columns].fill(true);
+        }
     }
 }

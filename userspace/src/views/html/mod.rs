@@ -26,13 +26,11 @@ use crate::analysis::requests::RequestReport;
 use crate::code::symbols::Symbols;
 use crate::events::perf_data::features;
 use crate::events::perf_data::features::id;
-use crate::events::{Event, Sampled};
 use crate::recording::check::check;
 use crate::recording::read::Coverage;
-use crate::recording::read::samples::SampleVisitor;
 use crate::text::shortened;
 use crate::timeline::replay::Replay;
-use crate::timeline::{CauseName, Interval, Observer, SwitchIn, describe};
+use crate::timeline::{CauseName, Observer, ObserverSet, describe};
 use crate::views::text::rows;
 
 const PAGE: &str = include_str!("page/report.html");
@@ -243,30 +241,13 @@ fn describe_thread(row: &Row) -> ThreadData {
     }
 }
 
-impl Observer for PageViews<'_> {
-    #[inline]
-    fn interval(&mut self, interval: &Interval) {
-        self.latencies.interval(interval);
-        self.blame.add(interval);
-        self.heat.add(interval);
-        self.timelines.add(interval);
-        self.profiler.interval(interval);
-    }
-
-    #[inline]
-    fn event(&mut self, event: &Event) {
-        self.heat.note_gap(event);
-        self.profiler.event(event);
-    }
-
-    #[inline]
-    fn switch_in(&mut self, switch_in: &SwitchIn) {
-        self.latencies.switch_in(switch_in);
-    }
-}
-
-impl SampleVisitor for PageViews<'_> {
-    fn sample(&mut self, sampled: &Sampled) {
-        self.profiler.sample(sampled);
+impl ObserverSet for PageViews<'_> {
+    #[inline(always)]
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+        visit(&mut self.latencies);
+        visit(&mut self.blame);
+        visit(&mut self.heat);
+        visit(&mut self.timelines);
+        visit(&mut self.profiler);
     }
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::analysis::explain::{ExplainedDelay, Part};
 use crate::recording::read::index::FileIndex;
 use crate::text::shortened;
-use crate::timeline::{Interval, Kind, Segment, State, Thread, Verdict, describe};
+use crate::timeline::{Interval, Kind, Observer, Segment, State, Thread, Verdict, describe};
 
 const CPUS_SHOWN: usize = 8;
 /// In a track. Past this, short neighbours are merged.
@@ -186,8 +186,46 @@ impl Timelines {
         Self { timelines: delays.map(timeline).collect(), names, shows_blocks }
     }
 
+    /// The names that slices refer to, and each timeline.
+    pub fn finish(self) -> (Vec<String>, Vec<TimelineData>) {
+        let describe = |Timeline { window, delay, threads, arrows, cpus }: &Timeline| {
+            let waker = |(thread, track): &(Arc<Thread>, Track)| WakerData {
+                title: describe::thread(thread),
+                slices: track.slices_from(window.start),
+            };
+            let cpus = cpus
+                .iter()
+                .map(|(cpu, track)| CpuData { cpu: *cpu, slices: track.slices_from(window.start) });
+            TimelineData {
+                length_ns: window.end - window.start,
+                delay_start_ns: delay.start - window.start,
+                own: threads[0].1.slices_from(window.start),
+                wakers: threads[1..].iter().map(waker).collect(),
+                arrows: arrows.clone(),
+                cpus: cpus.collect(),
+            }
+        };
+        (self.names.all, self.timelines.iter().map(describe).collect())
+    }
+}
+
+fn label(segment: &Segment, kind: &Kind, shows_blocks: bool) -> String {
+    let cause = describe::cause(&segment.cause);
+    match segment.state {
+        State::Waking | State::Waiting => format!("waiting: {cause}"),
+        State::Blocked if shows_blocks && segment.resource.is_some() => {
+            let is_stall = matches!(kind, Kind::Block(block) if block.verdict == Verdict::Stall);
+            let word = if is_stall { "stalled" } else { "blocked" };
+            format!("{word}: {}", describe::short_resource(segment.resource.as_ref()))
+        }
+        State::Blocked => "blocked".to_owned(),
+        State::Running | State::Unknown => cause,
+    }
+}
+
+impl Observer for Timelines {
     #[inline]
-    pub fn add(&mut self, interval: &Interval) {
+    fn interval(&mut self, interval: &Interval) {
         for Timeline { window, threads, arrows, cpus, .. } in &mut self.timelines {
             if interval.span.end <= window.start || interval.span.start >= window.end {
                 continue;
@@ -223,42 +261,6 @@ impl Timelines {
                 add(&mut threads[lane].1, &span, &label(&run[0]));
             }
         }
-    }
-
-    /// The names that slices refer to, and each timeline.
-    pub fn finish(self) -> (Vec<String>, Vec<TimelineData>) {
-        let describe = |Timeline { window, delay, threads, arrows, cpus }: &Timeline| {
-            let waker = |(thread, track): &(Arc<Thread>, Track)| WakerData {
-                title: describe::thread(thread),
-                slices: track.slices_from(window.start),
-            };
-            let cpus = cpus
-                .iter()
-                .map(|(cpu, track)| CpuData { cpu: *cpu, slices: track.slices_from(window.start) });
-            TimelineData {
-                length_ns: window.end - window.start,
-                delay_start_ns: delay.start - window.start,
-                own: threads[0].1.slices_from(window.start),
-                wakers: threads[1..].iter().map(waker).collect(),
-                arrows: arrows.clone(),
-                cpus: cpus.collect(),
-            }
-        };
-        (self.names.all, self.timelines.iter().map(describe).collect())
-    }
-}
-
-fn label(segment: &Segment, kind: &Kind, shows_blocks: bool) -> String {
-    let cause = describe::cause(&segment.cause);
-    match segment.state {
-        State::Waking | State::Waiting => format!("waiting: {cause}"),
-        State::Blocked if shows_blocks && segment.resource.is_some() => {
-            let is_stall = matches!(kind, Kind::Block(block) if block.verdict == Verdict::Stall);
-            let word = if is_stall { "stalled" } else { "blocked" };
-            format!("{word}: {}", describe::short_resource(segment.resource.as_ref()))
-        }
-        State::Blocked => "blocked".to_owned(),
-        State::Running | State::Unknown => cause,
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::analysis::extent::Extent;
 use crate::analysis::groups::Grouping;
-use crate::analysis::latency::{Extent, MainCause, Resources, Row};
+use crate::analysis::latency::{MainCause, Resources, Row};
 use crate::analysis::resources::{Cost, ResourceTotal};
 use crate::events::ResourceKind;
 use crate::recording::read::{Coverage, Omissions};

@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 
 use super::batch::{Batch, Reference, Row};
 use crate::analysis::Filter;
-use crate::recording::read::samples::SampleVisitor;
 use crate::timeline::{Cause, Interval, Kind, Observer, Request, Segment, State, Thread, Verdict};
 
 /// A run is known only when its thread leaves the CPU. Once this many requests wait for that, the thread
@@ -115,8 +114,6 @@ impl Requests {
         Some(())
     }
 }
-
-impl SampleVisitor for SegmentRows<'_> {}
 
 impl Observer for SegmentRows<'_> {
     #[inline(always)]

@@ -32,7 +32,6 @@ use crate::events::{
     Body, EnqueueKind, Event, Lane, Sampled, Source, Switch, TaskName, TaskState, TaskSwitch,
 };
 use crate::host::kernel;
-use crate::recording::read::samples::SampleVisitor;
 use crate::text::Printable;
 use crate::timeline;
 use crate::timeline::replay::Replay;
@@ -224,9 +223,7 @@ impl<W: Write> Observer for Trace<'_, W> {
             _ => {}
         }
     }
-}
 
-impl<W: Write> SampleVisitor for Trace<'_, W> {
     fn sample(&mut self, sampled: &Sampled) {
         let task = sampled.sample.origin.task;
         if sampled.source == Source::OnCpu
