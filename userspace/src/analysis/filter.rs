@@ -36,11 +36,11 @@ impl Filter {
             .then_some(Selection { interval, filter: self })
     }
 
-    /// One that reaches into the window counts whole. It is on the CPU where it began.
+    /// A request that reaches into the window counts whole. One of its activations must be of an admitted thread, and
+    /// have begun on an admitted CPU.
     #[inline]
     pub fn selects_request(&self, request: &Request) -> bool {
-        self.admits(&request.thread)
-            && self.admits_cpu(request.cpu)
+        request.activations.iter().any(|of| self.admits(&of.thread) && self.admits_cpu(of.cpu))
             && self.overlap(request.span.clone()).is_some()
     }
 

@@ -1,5 +1,7 @@
 //! The types that a tracepoint's field can have, and how each is stored in a payload.
 
+use std::sync::Arc;
+
 use zerocopy::{Immutable, IntoBytes};
 
 use super::block::{BlockClass, ResourceKind};
@@ -203,6 +205,21 @@ impl StoredAs<Text> for Vec<u8> {
     #[cfg(test)]
     fn example(seed: i64) -> Self {
         b"\xff/".repeat(seed as usize % 100)
+    }
+}
+
+impl StoredAs<Text> for Arc<[u8]> {
+    fn store(&self, strings: &mut Strings) -> Text {
+        strings.add(self)
+    }
+
+    fn load(field: Field, payload: &[u8]) -> Option<Self> {
+        field.text(payload).map(Arc::from)
+    }
+
+    #[cfg(test)]
+    fn example(seed: i64) -> Self {
+        <Vec<u8> as StoredAs<Text>>::example(seed).into()
     }
 }
 

@@ -30,7 +30,7 @@ pub use loss::{Gap, Lane};
 pub use mapping::{MapListing, MappedFile, Mapping};
 use perf_data::record::Record;
 use perfweave_events::Fact;
-pub use request::{Ending, HitKind, RequestHit};
+pub use request::{Ending, HitKind, NO_REQUEST, RequestHit, RequestId, next_request_id};
 pub use sampled::{Sampled, Source};
 pub use sched::{
     Context, Enqueue, EnqueueKind, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, Switch, TaskState,

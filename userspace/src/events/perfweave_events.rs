@@ -17,7 +17,7 @@ use super::perf_data::cursor::Cursor;
 use super::perf_data::record::TaskId;
 use super::perf_data::side_band::Comm;
 use super::perf_data::tracing::FormatText;
-use super::request::Ending;
+use super::request::{Ending, NO_REQUEST, RequestId};
 use super::sched::Limit;
 use super::task::{Provenance, RepairSubject};
 use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepoints};
@@ -220,29 +220,41 @@ facts! {
         tid "pid": u32 as i32, kind: ResourceKind as u32,
     } { name: "perfweave:stalled", number: 24, recorded: Recorded::WithBlockNames }
 
-    /// Comes again at the start of each file that the request reaches into.
+    /// A request begins, and the thread works on it from now on. The event is repeated at the start of each later file
+    /// that the request reaches into.
     RequestStart(RequestStart) = struct RequestStart {
-        /// Empty if there is none.
-        label: Vec<u8> as Text,
+        /// The label is empty if the request has none.
+        label: Arc<[u8]> as Text,
         pid "tgid": u32 as i32, tid "pid": u32 as i32,
-        /// Zero unless it is repeated.
+        /// How long the request has lasted already. It is zero unless the event is repeated.
         elapsed_ns: u64,
+        /// Files of 0.2.0 have no ids. There a thread has at most one request, which ends on that thread.
+        id: RequestId as u32 = NO_REQUEST,
+        /// The request that caused this one, if any did.
+        parent_id: RequestId as u32 = NO_REQUEST,
     } {
         name: "perfweave:request_start", number: 25, recorded: Recorded::WithRequests,
-        print: Some(r#""pid=%d elapsed_ns=%Lu label=%s", REC->pid, REC->elapsed_ns, __get_str(label)"#),
+        print: Some(r#""id=%u pid=%d elapsed_ns=%Lu label=%s", REC->id, REC->pid, REC->elapsed_ns, __get_str(label)"#),
     }
 
     RequestEnd(RequestEnd) = struct RequestEnd {
         pid "tgid": u32 as i32, tid "pid": u32 as i32, ending: Ending as u32,
-        /// For a request that was abandoned or lost, until that was found.
+        id: RequestId as u32 = NO_REQUEST,
+        /// A request that was abandoned or lost counts until the recorder found that out.
         duration_ns: u64,
     } {
         name: "perfweave:request_end", number: 26, recorded: Recorded::WithRequests,
         print: Some(concat!(
-            r#""pid=%d duration_ns=%Lu ending=%s", REC->pid, REC->duration_ns, __print_symbolic(REC->ending, "#,
+            r#""id=%u pid=%d duration_ns=%Lu ending=%s", REC->id, REC->pid, REC->duration_ns, __print_symbolic(REC->ending, "#,
             r#"{ 0, "finished" }, { 1, "error" }, { 2, "exited" }, { 3, "abandoned" }, { 4, "lost" }, { 5, "jumped" })"#,
         )),
     }
+
+    /// From now on the thread works on this request, or with [`NO_REQUEST`] on none. Any other thread that worked on the
+    /// request stops doing so. A request that stays on the thread where it began needs no such event.
+    Activation(RequestActivation) = struct RequestActivation {
+        pid "tgid": u32 as i32, tid "pid": u32 as i32, id: RequestId as u32,
+    } { name: "perfweave:request_activation", number: 30, recorded: Recorded::WithRequests }
 }
 
 // These two are no facts: a gap is a `Gap` in the stream, and a waker is a sample with a stack.
@@ -280,6 +292,7 @@ impl Fact {
     fn task(&self) -> TaskId {
         match *self {
             Self::RequestStart(RequestStart { pid, tid, .. })
+            | Self::Activation(RequestActivation { pid, tid, .. })
             | Self::RequestEnd(RequestEnd { pid, tid, .. }) => TaskId { pid, tid },
             _ => TaskId::IDLE,
         }

@@ -1,8 +1,20 @@
 //! The hits of `--request`'s probes, before they are paired, and how a request can end.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::perf_data::record::TaskId;
+
+/// Tells a request from the others of its recording. Ids start again at 1 after four billion requests.
+pub type RequestId = u32;
+/// No request has this id.
+pub const NO_REQUEST: RequestId = 0;
+
+/// The id that follows `last`.
+pub fn next_request_id(last: RequestId) -> RequestId {
+    last.wrapping_add(1).max(1)
+}
 
 #[derive(Clone, Debug)]
 pub struct RequestHit {
@@ -10,7 +22,7 @@ pub struct RequestHit {
     pub kind: HitKind,
     pub stack_pointer: u64,
     /// Empty if there is none.
-    pub label: Box<[u8]>,
+    pub label: Arc<[u8]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -72,13 +72,7 @@ pub fn close(
             (Kind::Unknown, segment(State::Unknown, Cause::Unknown, None))
         }
     };
-    outlet.interval(&Interval {
-        thread: &entry.thread,
-        span,
-        kind,
-        segments: slice::from_ref(&segment),
-        cut,
-    });
+    outlet.interval(Interval::new(&entry.thread, span, kind, slice::from_ref(&segment), cut));
 }
 
 #[inline(always)]
@@ -132,7 +126,7 @@ impl DelaySplitter {
         let since_ns = std::mem::replace(&mut entry.since_ns, end_ns);
         let (thread, cpu, wait) = (&entry.thread, delay.cpu, delay.queued_ns..end_ns);
         let (span, kind) = (since_ns..end_ns, Kind::Delay(delay));
-        outlet.interval(&Interval { thread, span, kind, segments: &self.segments, cut });
+        outlet.interval(Interval::new(thread, span, kind, &self.segments, cut));
         if wait.end - wait.start >= outlet.needs.long_wait_ns {
             outlet.observer.long_wait(&LongWait { thread: thread.clone(), cpu, since_ns, wait });
         }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::cpu_history::CpuHistories;
 use super::idle_cpu::{self, IdleCpu};
+use super::requests::RequestSpan;
 use super::segments::{Block, Cut, Segment, Thread};
+use crate::events::ResourceKind;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perfweave_events::TaskFacts;
-use crate::events::{Ending, ResourceKind};
 
 /// A thread's segments from one of its switches or wake-ups to the next. Reclaim and steal cut a run into
 /// several.
@@ -20,6 +21,8 @@ pub struct Interval<'a> {
     /// Any other interval has one.
     pub segments: &'a [Segment],
     pub cut: Option<Cut>,
+    /// The thread's activations that reach into the interval, and perhaps some later ones.
+    pub(super) requests: &'a [RequestSpan],
 }
 
 pub enum Kind<'a> {
@@ -43,7 +46,57 @@ pub struct Delay<'a> {
     pub(super) former_facts: Option<Arc<TaskFacts>>,
 }
 
-impl Interval<'_> {
+impl<'a> Interval<'a> {
+    #[inline(always)]
+    pub fn new(
+        thread: &'a Arc<Thread>,
+        span: Range<u64>,
+        kind: Kind<'a>,
+        segments: &'a [Segment],
+        cut: Option<Cut>,
+    ) -> Self {
+        Self { thread, span, kind, segments, cut, requests: &[] }
+    }
+
+    /// The segments that reach into `window`.
+    #[inline(always)]
+    pub fn segments_in(&self, _window: &Range<u64>) -> &'a [Segment] {
+        self.segments
+    }
+
+    /// `None` unless the interval is a block.
+    #[inline(always)]
+    pub fn block(&self) -> Option<(&Block, &'a Segment)> {
+        match (&self.kind, self.segments) {
+            (Kind::Block(block), [segment]) => Some((block, segment)),
+            _ => None,
+        }
+    }
+
+    /// Cuts a part of the interval wherever the thread took up or left a request, and gives `take` each piece with its
+    /// request. An observer that does not ask for [`super::Needs::joins_requests`] gets one piece with none.
+    #[inline]
+    pub fn cut_at_requests(
+        &self,
+        part: Range<u64>,
+        mut take: impl FnMut(Range<u64>, Option<&RequestSpan>),
+    ) {
+        let mut take = |piece: Range<u64>, request| {
+            if !piece.is_empty() {
+                take(piece, request);
+            }
+        };
+        let mut done_ns = part.start;
+        for request in self.requests.iter().take_while(|request| request.span.start < part.end) {
+            let [start_ns, end_ns] =
+                [request.span.start, request.span.end].map(|ns| ns.clamp(done_ns, part.end));
+            take(done_ns..start_ns, None);
+            take(start_ns..end_ns, Some(request));
+            done_ns = end_ns;
+        }
+        take(done_ns..part.end, None);
+    }
+
     /// `None` for time on no CPU, or on one that the file does not name.
     #[inline(always)]
     pub fn cpu(&self) -> Option<u32> {
@@ -87,26 +140,4 @@ pub struct LongWait {
     pub since_ns: u64,
     /// Ends at the present if the thread is still waiting.
     pub wait: Range<u64>,
-}
-
-/// A span of one thread's time that `--request` marked.
-#[derive(Clone)]
-pub struct Request {
-    pub thread: Arc<Thread>,
-    /// Ends at the present if the request goes on.
-    pub span: Range<u64>,
-    /// Where it began.
-    pub cpu: u32,
-    /// Empty if there is none.
-    pub label: Arc<[u8]>,
-    pub ending: Ending,
-    /// Whether scheduler events were lost meanwhile.
-    pub overlaps_loss: bool,
-}
-
-impl Request {
-    #[inline]
-    pub fn duration_ns(&self) -> u64 {
-        self.span.end - self.span.start
-    }
 }

@@ -16,6 +16,7 @@ mod observer;
 mod open_intervals;
 mod outlet;
 pub mod replay;
+mod request_events;
 mod requests;
 mod resources;
 mod segments;
@@ -29,9 +30,10 @@ mod unreported;
 pub mod wait_summary;
 
 pub use idle_cpu::{Affinity, IdleCpu};
-pub use interval::{Delay, Interval, Kind, LongWait, Request, SwitchIn};
+pub use interval::{Delay, Interval, Kind, LongWait, SwitchIn};
 pub use model::Model;
 pub use observer::{Needs, Observer, ObserverSet};
+pub use requests::{ACTIVITIES, Activation, Request, RequestSpan, RequestTime};
 pub use segments::{
     Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,
     Verdict,

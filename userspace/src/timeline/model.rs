@@ -1,16 +1,16 @@
 //! The state machine: follows each thread and each CPU from event to event.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::blocks::{Sleep, Waker, Wakeup, cause_of};
 use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns};
 use super::cpu_history::CpuHistories;
 use super::disk_uses::DiskUses;
-use super::interval::{LongWait, Request, SwitchIn};
+use super::interval::{LongWait, SwitchIn};
 use super::losses::Losses;
 use super::observer::Observer;
 use super::outlet::Outlet;
+use super::requests::RequestTracker;
 use super::segments::{Cause, Cut, Segment, State, Thread};
 use super::thread_state::{Entry, Queue, Status};
 use super::thread_table::ThreadTable;
@@ -18,8 +18,8 @@ use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, Presence, TaskFacts};
 use crate::events::{
-    BlockClass, Body, Change, Context, Ending, Enqueue, EnqueueKind, Event, Lane, Limit, Switch,
-    TaskState, TaskSwitch,
+    BlockClass, Body, Change, Context, Enqueue, EnqueueKind, Event, Lane, Limit, NO_REQUEST,
+    RequestId, Switch, TaskState, TaskSwitch,
 };
 
 /// A wake-up this soon before a thread goes to sleep may be the one that ends the sleep.
@@ -35,8 +35,8 @@ pub struct Model<O> {
     pub(super) splitter: DelaySplitter,
     pub(super) losses: Losses,
     pub(super) disk_uses: DiskUses,
-    /// Those that have not ended, by tid.
-    pub(super) requests: BTreeMap<u32, Request>,
+    /// The last id that the model gave a request itself, because the file had none.
+    pub(super) last_request_id: RequestId,
     start_ns: Option<u64>,
     pub(super) now_ns: u64,
     /// When a switch was last found to have gone unreported.
@@ -52,7 +52,7 @@ impl<O: Observer> Model<O> {
     pub fn new(observer: O) -> Self {
         let (threads, cpus, splitter, losses) = Default::default();
         Self {
-            outlet: Outlet::new(observer),
+            outlet: Outlet::new(observer, RequestTracker::default()),
             threads,
             cpus,
             splitter,
@@ -64,7 +64,7 @@ impl<O: Observer> Model<O> {
             has_wakeups: false,
             has_block_classes: false,
             disk_uses: DiskUses::default(),
-            requests: BTreeMap::new(),
+            last_request_id: NO_REQUEST,
             is_filtered: false,
             switches_since_pruning: 0,
         }
@@ -160,6 +160,7 @@ impl<O: Observer> Model<O> {
 
     fn prune(&mut self) {
         self.switches_since_pruning = 0;
+        self.forget_requests_of_gone_threads();
         let waiting = self.threads.entries.values().filter(|entry| entry.may_be_queued());
         // A wake-up that was not seen is placed by the kernel's count, a little in the past.
         let oldest_ns = waiting.map(|entry| entry.since_ns).min().unwrap_or(self.now_ns);
@@ -188,12 +189,11 @@ impl<O: Observer> Model<O> {
 
     /// Closes every interval that is still open, as cut short.
     pub fn finish(mut self) -> O {
-        while let Some((&tid, _)) = self.requests.first_key_value() {
-            self.end_request(tid, Ending::Ongoing);
-        }
+        self.end_open_requests();
         let mut tids: Vec<_> = self.threads.entries.tids().collect();
         tids.sort_unstable();
         tids.into_iter().for_each(|tid| self.retire(tid));
+        self.forget_requests_of_gone_threads();
         self.outlet.observer
     }
 
@@ -262,7 +262,8 @@ impl<O: Observer> Model<O> {
             Fact::Reclaim(reclaim) => self.on_reclaim(reclaim, cpu),
             Fact::Stalled(stalled) => self.on_stalled(stalled),
             Fact::RequestStart(start) => self.on_request_start(start, cpu),
-            Fact::RequestEnd(end) => self.end_request(end.tid, end.ending),
+            Fact::Activation(activation) => self.on_activation(activation, cpu),
+            Fact::RequestEnd(end) => self.on_request_end(end),
             Fact::Steal(steal) => self.on_steal(steal.stolen_ns, cpu),
             Fact::DiskUse(usage) => self.disk_uses.add(self.now_ns, usage.clone()),
             _ => {}

@@ -1,6 +1,7 @@
 //! How the timeline and the samples reach an analysis, and how several analyses share one pass.
 
-use super::interval::{Interval, LongWait, Request, SwitchIn};
+use super::interval::{Interval, LongWait, SwitchIn};
+use super::requests::{Request, RequestTime};
 use super::segments::{Segment, Thread};
 use crate::events::perf_data::side_band::SideBand;
 use crate::events::{Event, Sampled};
@@ -25,9 +26,11 @@ pub trait Observer {
     /// wait gives the start.
     fn long_wait(&mut self, _wait: &LongWait) {}
 
-    fn request_start(&mut self, _request: &Request) {}
+    /// A request has ended, or the recording has. The run in which the request ended has not been described yet.
+    fn request_ended(&mut self, _request: &Request) {}
 
-    fn request(&mut self, _request: &Request) {}
+    /// All the time of a request that has ended is known now. This is called only under [`Needs::joins_requests`].
+    fn request_completed(&mut self, _request: &Request, _time: &RequestTime) {}
 
     /// Each event of a saved file comes here after the model has had it. Live sessions do not call this.
     fn event(&mut self, _event: &Event) {}
@@ -44,13 +47,18 @@ pub trait Observer {
 pub struct Needs {
     /// The shortest wait for which [`Observer::long_wait`] is called.
     pub long_wait_ns: u64,
+    /// Whether intervals say which requests they were spent on, and requests get their time.
+    pub joins_requests: bool,
 }
 
 impl Needs {
-    pub const USUAL: Self = Self { long_wait_ns: u64::MAX };
+    pub const USUAL: Self = Self { long_wait_ns: u64::MAX, joins_requests: false };
 
     fn and(self, other: Self) -> Self {
-        Self { long_wait_ns: self.long_wait_ns.min(other.long_wait_ns) }
+        Self {
+            long_wait_ns: self.long_wait_ns.min(other.long_wait_ns),
+            joins_requests: self.joins_requests || other.joins_requests,
+        }
     }
 }
 
@@ -93,13 +101,13 @@ impl<S: ObserverSet> Observer for S {
     }
 
     #[inline(always)]
-    fn request_start(&mut self, request: &Request) {
-        self.for_each(&mut |member| member.request_start(request));
+    fn request_ended(&mut self, request: &Request) {
+        self.for_each(&mut |member| member.request_ended(request));
     }
 
     #[inline(always)]
-    fn request(&mut self, request: &Request) {
-        self.for_each(&mut |member| member.request(request));
+    fn request_completed(&mut self, request: &Request, time: &RequestTime) {
+        self.for_each(&mut |member| member.request_completed(request, time));
     }
 
     #[inline(always)]

@@ -59,13 +59,13 @@ impl<O: Observer> Model<O> {
                     let delay = self.splitter.split(entry, span.end, confirmed_ns, &mut self.cpus);
                     let segments = &self.splitter.segments[..];
                     if let Some(delay) = delay.filter(|_| !segments.iter().any(is_long_idle)) {
-                        self.outlet.interval(&Interval {
+                        self.outlet.observer.interval(&Interval::new(
                             thread,
                             span,
-                            kind: Kind::Delay(delay),
+                            Kind::Delay(delay),
                             segments,
                             cut,
-                        });
+                        ));
                     }
                     continue;
                 }
@@ -94,13 +94,13 @@ impl<O: Observer> Model<O> {
                 }
                 _ => continue,
             };
-            self.outlet.interval(&Interval {
+            self.outlet.observer.interval(&Interval::new(
                 thread,
                 span,
                 kind,
-                segments: slice::from_ref(&segment),
+                slice::from_ref(&segment),
                 cut,
-            });
+            ));
         }
     }
 }

@@ -1,20 +1,46 @@
-//! The one way by which an interval leaves the model.
+//! The one way by which an interval leaves the model. It passes the request tracker on its way to the observer.
 
 use super::interval::Interval;
 use super::observer::{Needs, Observer};
+use super::requests::RequestTracker;
 
 pub struct Outlet<O> {
     pub observer: O,
     pub needs: Needs,
+    pub requests: RequestTracker,
 }
 
 impl<O: Observer> Outlet<O> {
-    pub fn new(mut observer: O) -> Self {
-        Self { needs: observer.needs(), observer }
+    pub fn new(mut observer: O, mut requests: RequestTracker) -> Self {
+        let needs = observer.needs();
+        requests.joins_segments = needs.joins_requests;
+        Self { observer, needs, requests }
     }
 
     #[inline(always)]
-    pub fn interval(&mut self, interval: &Interval) {
-        self.observer.interval(interval);
+    pub fn interval(&mut self, interval: Interval) {
+        let (tid, end_ns) = (interval.thread.tid, interval.span.end);
+        let requests = if self.needs.joins_requests {
+            let first_try_ns = interval.block().and_then(|(block, _)| block.retried_since_ns());
+            self.requests.join(
+                (tid, &interval.span),
+                |span| interval.segments_in(span),
+                first_try_ns,
+            )
+        } else {
+            &[]
+        };
+        self.observer.interval(&Interval { requests, ..interval });
+        if requests.first().is_some_and(|oldest| oldest.span.end <= end_ns) {
+            self.requests.release(tid, end_ns);
+            self.pass_on_completed();
+        }
+    }
+
+    #[inline]
+    pub fn pass_on_completed(&mut self) {
+        for (request, time) in self.requests.completed.drain(..) {
+            self.observer.request_completed(&request, &time);
+        }
     }
 }

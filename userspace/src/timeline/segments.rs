@@ -287,6 +287,14 @@ pub struct Block {
     pub judged_ns: u64,
 }
 
+impl Block {
+    /// If this block ends a wait that had timed out and been begun again, when the first try began.
+    #[inline]
+    pub fn retried_since_ns(&self) -> Option<u64> {
+        (self.retries > 0 && !self.has_timed_out).then_some(self.first_try_ns)
+    }
+}
+
 /// Whether a block held the thread up. `blocks.rs` has the rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

@@ -4,8 +4,9 @@ use super::change::{Change, STANDARD_ERRORS, Verdict};
 use super::series::Estimate;
 use super::side::Side;
 use crate::analysis::histogram::Histogram;
-use crate::analysis::requests::{ACTIVITIES, RequestReport};
+use crate::analysis::requests::RequestReport;
 use crate::events::Ending;
+use crate::timeline::ACTIVITIES;
 
 /// A part of a request counts if it has changed by this share of the whole.
 const LEAST_SHARE: f64 = 0.1;

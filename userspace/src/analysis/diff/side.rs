@@ -203,7 +203,7 @@ impl Observer for Measurer<'_> {
         }
     }
 
-    fn request(&mut self, request: &Request) {
+    fn request_ended(&mut self, request: &Request) {
         match request.ending {
             _ if !self.filter.selects_request(request) => {}
             Ending::Finished => {

@@ -14,7 +14,8 @@ use crate::analysis::cause_totals::CauseTotals;
 use crate::events::ResourceKind;
 use crate::timeline::replay::Replay;
 use crate::timeline::{
-    Cause, CauseName, Interval, Kind, Observer, Request, Resource, Segment, State, Thread,
+    Activation, Cause, CauseName, Interval, Kind, Observer, Request, Resource, Segment, State,
+    Thread,
 };
 
 /// How many blocks all the breakdowns of a pass keep apart, and the least and most for each. The shortest
@@ -205,13 +206,20 @@ impl Observer for Breakdowns {
         }
     }
 
-    fn request(&mut self, request: &Request) {
+    fn request_ended(&mut self, request: &Request) {
         if request.label.is_empty() || !request.ending.has_duration() {
             return;
         }
-        for index in self.spans.overlapping(&request.thread.serial, request.span.clone()) {
-            let Breakdown { spans, label, .. } = &mut self.all[index];
-            let ns = spans.overlaps(&request.span).map(|span| span.end - span.start).sum();
+        let mut overlaps_ns = BTreeMap::<usize, u64>::new();
+        for Activation { thread, span, .. } in &request.activations {
+            for index in self.spans.overlapping(&thread.serial, span.clone()) {
+                let overlaps = self.all[index].spans.overlaps(span);
+                *overlaps_ns.entry(index).or_default() +=
+                    overlaps.map(|span| span.end - span.start).sum::<u64>();
+            }
+        }
+        for (index, ns) in overlaps_ns {
+            let label = &mut self.all[index].label;
             if ns > label.as_ref().map_or(0, |(most_ns, _)| *most_ns) {
                 *label = Some((ns, request.label.clone()));
             }

@@ -31,8 +31,11 @@ pub fn requests(
     symbols: &mut Symbols,
 ) -> Result<Vec<ExplainedDelay>> {
     let unsplit = |request: Request| {
-        let delay =
-            ExplainedDelay::unsplit(request.thread.clone(), request.span.clone(), Subject::Request);
+        let delay = ExplainedDelay::unsplit(
+            request.first_thread().clone(),
+            request.span.clone(),
+            Subject::Request,
+        );
         let cut = (request.ending == Ending::Ongoing).then_some(Cut::End);
         ExplainedDelay { cut, request: Some(request.into()), ..delay }
     };

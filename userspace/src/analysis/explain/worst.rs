@@ -148,7 +148,7 @@ impl<'a> WorstDelays<'a> {
     fn offer_alone(&mut self, block: &(Segment, Block), interval: &Interval, cut: Option<Cut>) {
         let (span, thread, kind) =
             (block.0.span.end..block.0.span.end, interval.thread, Kind::Unknown);
-        self.offer(Some(block), &Interval { thread, span, kind, segments: &[], cut });
+        self.offer(Some(block), &Interval::new(thread, span, kind, &[], cut));
     }
 
     fn insert(&mut self, rank: Rank, delay: ExplainedDelay) {

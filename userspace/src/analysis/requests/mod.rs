@@ -1,12 +1,9 @@
 //! `perfweave requests`: how long requests took, what the slow and the typical ones spent it on, and the worst.
 
 mod search;
-pub mod split;
 
 use anyhow::{Result, ensure};
 pub use search::Search;
-pub use split::ACTIVITIES;
-use split::Split;
 
 use super::Filter;
 use super::explain::{self, ExplainedDelay};
@@ -14,17 +11,17 @@ use super::histogram::Histogram;
 use crate::code::symbols::Symbols;
 use crate::events::Ending;
 use crate::text::Printable;
-use crate::timeline::Request;
 use crate::timeline::replay::Replay;
+use crate::timeline::{Request, RequestTime};
 
 pub struct RequestReport {
     /// This and the three splits have only the requests that finished.
     pub durations: Histogram,
-    pub all: Split,
+    pub all: RequestTime,
     /// The slowest hundredth.
-    pub slowest: Split,
+    pub slowest: RequestTime,
     /// The middle half.
-    pub typical: Split,
+    pub typical: RequestTime,
     /// By [`Ending`].
     pub endings: [u64; Ending::ALL.len()],
     /// Those that finished, and overlap a loss of scheduler events.
@@ -53,10 +50,9 @@ impl RequestReport {
     }
 
     /// Without the worst, which come beside it and are still to be explained.
-    pub fn of_sums(mut search: Search) -> (Self, Vec<Request>) {
-        search.settle_all();
+    pub fn of_sums(search: Search) -> (Self, Vec<Request>) {
         let (count, by_duration) = (search.durations.count, &search.by_duration);
-        let ranked = |ranks| Split::of_ranks(by_duration.values(), ranks);
+        let ranked = |ranks| RequestTime::of_ranks(by_duration.values(), ranks);
         let report = Self {
             all: ranked(0..count),
             slowest: ranked(count - count.div_ceil(100)..count),

@@ -95,7 +95,7 @@ impl HistoryBuffer {
     pub fn push(&mut self, mut event: Event) -> bool {
         self.newest_owned_bytes += match &mut event.body {
             Body::Switch(_) | Body::Enqueue(_) | Body::Fact(Fact::RequestEnd(_)) => 0,
-            Body::Fact(Fact::RequestStart(start)) => start.label.len().next_multiple_of(32),
+            Body::Fact(Fact::RequestStart(start)) => (16 + start.label.len()).next_multiple_of(32),
             Body::Record(record) => {
                 *record = record.detached();
                 record.bytes.len() + 16

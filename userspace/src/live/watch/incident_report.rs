@@ -111,8 +111,11 @@ impl Explainer {
         let mut own = 0;
         let moment = alarm.time_ns - 1..alarm.time_ns;
         if let Subject::Request(request) = &alarm.subject {
-            let filter =
-                Filter { tids: vec![request.thread.tid], window: moment, ..Filter::default() };
+            let filter = Filter {
+                tids: vec![request.first_thread().tid],
+                window: moment,
+                ..Filter::default()
+            };
             let found = RequestReport::new(&replay, &filter, 1, &mut symbols)?.worst;
             own = if found.is_empty() { delays.len() } else { 0 };
             delays.splice(..0, found);
@@ -146,7 +149,7 @@ impl Explainer {
             }
             (None, Subject::Request(request)) => format!(
                 "{} took {} or more, and what is saved does not show why",
-                describe::thread(&request.thread),
+                describe::thread(request.first_thread()),
                 duration(request.duration_ns())
             ),
             (None, Subject::Signal) => "no watched thread waited".to_owned(),

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::wait_metrics::Buckets;
-use crate::events::Ending;
+use crate::events::{Ending, RequestId};
 use crate::timeline::Request;
 
 #[derive(Clone, Default)]
@@ -19,8 +19,8 @@ pub struct RequestTotals {
 #[derive(Default)]
 pub struct SlowRequests {
     pub totals: RequestTotals,
-    /// By the serial of each thread that is in a slow request, whether an incident has that.
-    pub is_saved: FxHashMap<u64, bool>,
+    /// For each slow request that has not ended, whether an incident has it.
+    pub is_saved: FxHashMap<RequestId, bool>,
 }
 
 impl SlowRequests {

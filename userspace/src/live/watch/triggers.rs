@@ -38,9 +38,8 @@ pub enum Subject {
 impl Subject {
     pub fn thread(&self) -> Option<&Arc<Thread>> {
         match self {
-            Self::Wait(LongWait { thread, .. })
-            | Self::Stall(thread, _)
-            | Self::Request(Request { thread, .. }) => Some(thread),
+            Self::Wait(LongWait { thread, .. }) | Self::Stall(thread, _) => Some(thread),
+            Self::Request(request) => Some(request.first_thread()),
             Self::Signal => None,
         }
     }
@@ -206,7 +205,7 @@ impl TriggerDetector {
         if request.duration_ns() < least_ns {
             return;
         }
-        let was_saved = self.requests.is_saved.remove(&request.thread.serial);
+        let was_saved = self.requests.is_saved.remove(&request.id);
         if !request.ending.has_duration() {
             return;
         }
@@ -216,7 +215,7 @@ impl TriggerDetector {
         self.requests.totals.slow += u64::from(was_saved.is_none());
         self.cooled += u64::from(was_saved.is_none() && !is_saved);
         if request.ending == Ending::Ongoing {
-            self.requests.is_saved.insert(request.thread.serial, is_saved);
+            self.requests.is_saved.insert(request.id, is_saved);
         }
     }
 
@@ -279,7 +278,7 @@ impl Observer for TriggerDetector {
         }
     }
 
-    fn request(&mut self, request: &Request) {
+    fn request_ended(&mut self, request: &Request) {
         self.requests.count(request);
         self.note_request(request);
     }

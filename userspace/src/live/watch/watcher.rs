@@ -197,8 +197,7 @@ impl Watcher {
 
     fn check_ongoing_requests(&mut self, now_ns: u64) {
         if let Some(least_ns) = self.model.observer().detector.rules.slow_request_ns {
-            let mut requests = self.model.ongoing_requests(now_ns, least_ns);
-            requests.sort_by_key(|request| request.span.start);
+            let requests = self.model.ongoing_requests(now_ns, least_ns);
             requests
                 .iter()
                 .for_each(|request| self.model.observer_mut().detector.note_request(request));
@@ -313,7 +312,7 @@ impl Sink for Watcher {
             {
                 return;
             }
-            Body::Fact(Fact::RequestEnd(end)) if !self.model.is_in_request(end.tid) => return,
+            Body::Fact(Fact::RequestEnd(end)) if !self.model.is_request_open(end.id) => return,
             Body::Fact(Fact::DroppedMappings(DroppedMappings { pid, count })) => {
                 if self.dropped_mappings == 0 {
                     say!(

@@ -10,7 +10,7 @@ use perfweave_abi::OUTSIDER;
 use zerocopy::IntoBytes;
 
 use super::exits::{self, OnExit, PendingExits};
-use super::requests::RequestMatcher;
+use super::marked_requests::RequestMatcher;
 use super::sink::{SchedEvent, SchedEventKind, Sink};
 use super::synthesize::{Finished, Output, Synthesizer};
 use super::task_info::TaskInfoSource;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::open_requests::OpenRequests;
 use super::run_queues::RunQueues;
 use super::sink::Sink;
 use super::task_table::{NameStatus, TaskTable};
@@ -15,9 +16,7 @@ use crate::events::perf_data::attr::{Attr, field};
 use crate::events::perf_data::record::{Record, TaskId, kind};
 use crate::events::perf_data::sample::{Mode, Sample};
 use crate::events::perf_data::side_band::KSYMBOL_UNREGISTERED;
-use crate::events::perfweave_events::{
-    CgroupFacts, Fact, Presence, RequestStart, TaskFacts, Unprobed,
-};
+use crate::events::perfweave_events::{CgroupFacts, Fact, Presence, TaskFacts, Unprobed};
 use crate::events::{Body, Cgroups, Change, Event, Gap, Lane, Mapping, TaskEventKind};
 
 #[derive(Clone, Default)]
@@ -32,8 +31,7 @@ pub struct StreamState {
     /// The unloading of those that were there before it, which every file begins with.
     unloaded: BTreeMap<u64, Record>,
     run_queues: RunQueues,
-    /// Those that have not ended, by tid, each with when it began.
-    requests: BTreeMap<u32, (u64, RequestStart)>,
+    requests: OpenRequests,
     /// The processes whose requests cannot be seen.
     unprobed: BTreeSet<u32>,
     /// How many records have been repeated to the present file.
@@ -94,10 +92,9 @@ impl StreamState {
             Body::Fact(Fact::Unreported(found)) => {
                 self.run_queues.note_unreported(found, event.cpu)
             }
-            Body::Fact(Fact::RequestStart(start)) => {
-                self.requests.insert(start.tid, (event.time_ns - start.elapsed_ns, start.clone()));
-            }
-            Body::Fact(Fact::RequestEnd(end)) => _ = self.requests.remove(&end.tid),
+            Body::Fact(Fact::RequestStart(start)) => self.requests.begin(start, event.time_ns),
+            Body::Fact(Fact::Activation(activation)) => self.requests.activate(activation),
+            Body::Fact(Fact::RequestEnd(end)) => self.requests.end(end.id),
             Body::Fact(Fact::Unprobed(process)) => _ = self.unprobed.insert(process.pid),
             Body::Fact(Fact::DroppedMappings(dropped)) => _ = self.tasks.drop_mappings(dropped.pid),
             Body::Record(record) if record.kind() != kind::SAMPLE => {
@@ -135,6 +132,7 @@ impl StreamState {
                 self.tasks.remove(task.tid);
                 self.facts.remove(&task.tid);
                 self.run_queues.forget(task.tid);
+                self.requests.forget_thread(task);
             }
             Change::Map { task, ref mapping, .. } => {
                 self.tasks.add_mapping(task, Mapping::clone(mapping));
@@ -174,9 +172,8 @@ impl StreamState {
         for (cpu, presence) in self.run_queues.presences() {
             self.pass(Event { time_ns, cpu, body: Body::Fact(Fact::Presence(presence)) }, sink);
         }
-        for (start_ns, start) in std::mem::take(&mut self.requests).into_values() {
-            let start = RequestStart { elapsed_ns: time_ns.saturating_sub(start_ns), ..start };
-            self.pass(Event { time_ns, cpu: 0, body: Body::Fact(Fact::RequestStart(start)) }, sink);
+        for fact in self.requests.repeated(time_ns) {
+            self.pass(Event { time_ns, cpu: 0, body: Body::Fact(fact) }, sink);
         }
         for &pid in &self.unprobed {
             let body = Body::Fact(Fact::Unprobed(Unprobed { pid }));
@@ -225,6 +222,7 @@ impl StreamState {
             Body::Fact(Fact::Presence(presence)) => self.need_thread(presence.tid, to),
             Body::Fact(Fact::Unreported(found)) => self.need_thread(found.tid, to),
             Body::Fact(Fact::RequestStart(start)) => self.need_thread(start.tid, to),
+            Body::Fact(Fact::Activation(activation)) => self.need_thread(activation.tid, to),
             Body::Fact(Fact::Stalled(stalled)) => self.need_thread(stalled.tid, to),
             Body::Fact(Fact::Resource(named)) => self.need_thread(named.holder_tid, to),
             Body::Fact(Fact::Cgroup(cgroup)) => _ = self.written_cgroups.insert(cgroup.id),

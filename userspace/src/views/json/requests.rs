@@ -6,11 +6,10 @@ use serde::Serialize;
 
 use super::explain::{Delay, delay};
 use crate::analysis::requests::RequestReport;
-use crate::analysis::requests::split::Split;
 use crate::code::symbols::{Missing, MissingFile};
 use crate::events::TimeByKind;
 use crate::recording::read::{BlindSpot, Omissions};
-use crate::timeline::CauseName;
+use crate::timeline::{CauseName, RequestTime};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -52,13 +51,13 @@ struct Group {
     blocked: TimeByKind,
 }
 
-fn group(split: &Split) -> Group {
-    let causes = CauseName::ALL.into_iter().zip(split.by_cause_ns).filter(|&(_, ns)| ns > 0);
+fn group(time: &RequestTime) -> Group {
+    let causes = CauseName::ALL.into_iter().zip(time.by_cause_ns).filter(|&(_, ns)| ns > 0);
     Group {
-        count: split.count,
-        total_ns: split.total_ns(),
+        count: time.count,
+        total_ns: time.total_ns(),
         causes: causes.collect(),
-        blocked: split.blocked,
+        blocked: time.blocked,
     }
 }
 

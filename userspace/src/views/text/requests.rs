@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use indicatif::HumanCount;
 
 use crate::analysis::requests::RequestReport;
-use crate::analysis::requests::split::{ACTIVITIES, Split};
 use crate::events::Ending;
 use crate::text::{count, duration};
+use crate::timeline::{ACTIVITIES, RequestTime};
 
 /// By whether the file has any.
 const NO_REQUESTS: [&str; 2] = [
@@ -64,9 +64,9 @@ fn how(ending: Ending) -> &'static str {
 }
 
 /// As in `took 3 ms on average: 81% on disk and 19% running`.
-fn spent(split: &Split) -> String {
-    let total_ns = split.total_ns();
-    let mut activities: Vec<_> = split.by_activity_ns.into_iter().zip(ACTIVITIES).collect();
+fn spent(time: &RequestTime) -> String {
+    let total_ns = time.total_ns();
+    let mut activities: Vec<_> = time.by_activity_ns.into_iter().zip(ACTIVITIES).collect();
     activities.sort_by_key(|&(ns, _)| Reverse(ns));
     let percents = activities
         .into_iter()
@@ -75,8 +75,8 @@ fn spent(split: &Split) -> String {
         .filter(|&(percent, _)| percent >= 1.0)
         .map(|(percent, what)| format!("{percent}% {what}"))
         .collect();
-    let each = if split.count > 1 { " on average" } else { "" };
-    format!("took {}{each}: {}", duration(total_ns / split.count.max(1)), listed(&shares))
+    let each = if time.count > 1 { " on average" } else { "" };
+    format!("took {}{each}: {}", duration(total_ns / time.count.max(1)), listed(&shares))
 }
 
 fn listed(items: &[String]) -> String {

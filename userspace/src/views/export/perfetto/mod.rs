@@ -141,26 +141,27 @@ impl<W: Write> Observer for Trace<'_, W> {
         }
     }
 
-    /// One whose end is not known is drawn with no length.
-    fn request(&mut self, request: &timeline::Request) {
+    /// Each activation is a slice under its thread. If the request's end is not known, its last slice has no length.
+    fn request_ended(&mut self, request: &timeline::Request) {
         let filter = self.sample_filter.filter;
-        if filter.selects_request(request) {
-            let span = filter.clip(request.span.clone());
-            let name = if request.label.is_empty() {
-                "request".to_owned()
-            } else {
-                describe::label(&request.label)
-            };
+        if !filter.selects_request(request) {
+            return;
+        }
+        let name = if request.label.is_empty() {
+            "request".to_owned()
+        } else {
+            describe::label(&request.label)
+        };
+        for activation in &request.activations {
+            let Some(span) = filter.overlap(activation.span.clone()) else { continue };
             let slice = TrackEvent {
-                track_uuid: self.requests.uuid_of(&request.thread, &mut self.packets),
+                track_uuid: self.requests.uuid_of(&activation.thread, &mut self.packets),
                 category: Some("request".to_owned()),
-                name: Some(name + describe::request_mark(request)),
+                name: Some(name.clone() + describe::request_mark(request)),
                 ..TrackEvent::default()
             };
-            self.packets.put_span(
-                span.start..if request.ending.has_duration() { span.end } else { span.start },
-                slice,
-            );
+            let has_end = request.ending.has_duration() || activation.span.end < request.span.end;
+            self.packets.put_span(span.start..if has_end { span.end } else { span.start }, slice);
         }
     }
 

@@ -8,9 +8,11 @@ use std::collections::BTreeMap;
 
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, RequestEnd, RequestStart};
-use crate::events::{Ending, HitKind, RequestHit};
+use crate::events::{Ending, HitKind, NO_REQUEST, RequestHit, RequestId, next_request_id};
 
+/// A marked request that has not ended.
 struct Open {
+    id: RequestId,
     pid: u32,
     start_ns: u64,
     /// The stack pointers of the request's own start, and then of those inside it that may not have ended.
@@ -23,8 +25,9 @@ struct Open {
 
 #[derive(Default)]
 pub struct RequestMatcher {
-    /// By tid.
+    /// Hits are paired within one stack, so this is by tid. Later stages know a request only by its id.
     open: BTreeMap<u32, Open>,
+    last_id: RequestId,
     /// Hits may be missing until then.
     lossy_until_ns: u64,
 }
@@ -78,10 +81,12 @@ impl RequestMatcher {
             self.end(tid, ending, time_ns).into_iter().for_each(&mut emit);
         }
         if kind.is_start() {
-            let starts = vec![stack_pointer];
+            let (starts, id) = (vec![stack_pointer], next_request_id(self.last_id));
+            self.last_id = id;
             self.open.insert(
                 tid,
                 Open {
+                    id,
                     pid,
                     start_ns: time_ns,
                     starts,
@@ -89,7 +94,8 @@ impl RequestMatcher {
                     has_jumped_away: false,
                 },
             );
-            emit(Fact::RequestStart(RequestStart { pid, tid, elapsed_ns: 0, label: label.into() }));
+            let start = RequestStart { id, parent_id: NO_REQUEST, pid, tid, elapsed_ns: 0, label };
+            emit(Fact::RequestStart(start));
             if time_ns <= self.lossy_until_ns {
                 self.end(tid, Ending::Lost, time_ns).into_iter().for_each(emit);
             }
@@ -98,8 +104,9 @@ impl RequestMatcher {
 
     /// `None` if the thread is in no request.
     pub fn end(&mut self, tid: u32, ending: Ending, time_ns: u64) -> Option<Fact> {
-        let Open { pid, start_ns, .. } = self.open.remove(&tid)?;
+        let Open { id, pid, start_ns, .. } = self.open.remove(&tid)?;
         Some(Fact::RequestEnd(RequestEnd {
+            id,
             pid,
             tid,
             duration_ns: time_ns.saturating_sub(start_ns),
@@ -131,7 +138,7 @@ mod tests {
                 task: TaskId::main_thread(7),
                 kind,
                 stack_pointer,
-                label: Box::default(),
+                label: Default::default(),
             };
             matcher.push(hit, time_ns, |fact| {
                 if let Fact::RequestEnd(end) = fact {

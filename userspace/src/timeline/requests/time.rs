@@ -1,9 +1,9 @@
-//! The time of some requests, by cause.
+//! The time of one request or of several, by cause.
 
 use std::ops::Range;
 
 use crate::events::{ResourceKind, TimeByKind};
-use crate::timeline::{CauseName, Segment, State};
+use crate::timeline::segments::{Cause, CauseName, Segment, State};
 
 /// Coarser than a cause and a resource, so that a sentence can hold them all.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ pub const ACTIVITIES: [&str; 10] = [
 ];
 
 #[derive(Clone, Default)]
-pub struct Split {
+pub struct RequestTime {
     pub count: u64,
     /// By [`CauseName`].
     pub by_cause_ns: [u64; CauseName::COUNT],
@@ -44,13 +44,13 @@ pub struct Split {
     pub blocked: TimeByKind,
 }
 
-impl Split {
+impl RequestTime {
     pub fn total_ns(&self) -> u64 {
         self.by_cause_ns.into_iter().fold(0, u64::saturating_add)
     }
 
     #[inline]
-    pub fn add(&mut self, segment: &Segment, ns: u64) {
+    pub(super) fn add(&mut self, segment: &Segment, ns: u64) {
         let (cause, kind) =
             (segment.cause.name(), segment.resource.as_ref().map(|resource| resource.kind));
         let activity = match (segment.state, cause) {
@@ -77,8 +77,14 @@ impl Split {
             .inspect(|&kind| self.blocked.add(kind, ns));
     }
 
+    /// Counts as unknown whatever part of a request's duration no segment has covered.
+    pub(super) fn fill_to(&mut self, duration_ns: u64) {
+        let unknown = Segment::new(0..0, State::Unknown, Cause::Unknown, None);
+        self.add(&unknown, duration_ns.saturating_sub(self.total_ns()));
+    }
+
     /// The earlier tries of a wait were for whatever ended its last.
-    pub fn join_tries(&mut self, last: &Segment, ns: u64) {
+    pub(super) fn join_tries(&mut self, last: &Segment, ns: u64) {
         let ns = ns
             .min(self.by_cause_ns[CauseName::Sleep as usize])
             .min(self.by_activity_ns[Activity::Asleep as usize]);

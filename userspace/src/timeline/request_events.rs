@@ -1,0 +1,132 @@
+//! The model's side of requests: it gives each activation its thread, and tells the blocks of that thread.
+
+use super::causes::{Outcome, close};
+use super::model::Model;
+use super::observer::Observer;
+use super::requests::{Activation, Request};
+use super::thread_state::Status;
+use crate::events::perf_data::record::TaskId;
+use crate::events::perfweave_events::{RequestActivation, RequestEnd, RequestStart};
+use crate::events::{Ending, NO_REQUEST, RequestId, next_request_id};
+
+impl<O: Observer> Model<O> {
+    pub(super) fn on_request_start(&mut self, start: &RequestStart, cpu: u32) {
+        let mut id = start.id;
+        if id == NO_REQUEST {
+            // In a file without ids, a thread that starts a request has left its last one for good.
+            self.end_request_of(start.tid, Ending::Abandoned);
+            self.last_request_id = next_request_id(self.last_request_id);
+            id = self.last_request_id;
+        }
+        // Only a damaged file starts one request twice.
+        if self.outlet.requests.is_taken(id) {
+            return;
+        }
+        let start_ns = self.now_ns.saturating_sub(start.elapsed_ns);
+        self.outlet.requests.begin(Request {
+            id,
+            parent_id: Some(start.parent_id).filter(|&id| id != NO_REQUEST),
+            span: start_ns..self.now_ns,
+            label: start.label.clone(),
+            ending: Ending::Ongoing,
+            overlaps_loss: false,
+            activations: Default::default(),
+        });
+        self.activate(id, TaskId { pid: start.pid, tid: start.tid }, start_ns, cpu);
+    }
+
+    pub(super) fn on_activation(
+        &mut self,
+        &RequestActivation { pid, tid, id }: &RequestActivation,
+        cpu: u32,
+    ) {
+        if self.outlet.requests.is_open(id) {
+            self.activate(id, TaskId { pid, tid }, self.now_ns, cpu);
+        } else {
+            self.outlet.requests.deactivate(tid, self.now_ns);
+            self.note_out_of_request(Some(tid));
+        }
+    }
+
+    pub(super) fn on_request_end(&mut self, end: &RequestEnd) {
+        match end.id {
+            NO_REQUEST => self.end_request_of(end.tid, end.ending),
+            id => self.end_request(id, end.ending),
+        }
+    }
+
+    fn activate(&mut self, id: RequestId, task: TaskId, start_ns: u64, cpu: u32) {
+        let entry = self.identify(task, None);
+        entry.blocks.is_in_request = true;
+        let (thread, span) = (entry.thread.clone(), start_ns..self.now_ns);
+        let former_tid = self.outlet.requests.activate(id, Activation { thread, span, cpu });
+        self.note_out_of_request(former_tid);
+        if let Some(until_ns) = self.outlet.requests.overdue_until_ns(task.tid) {
+            self.describe_run_until(task.tid, until_ns);
+        }
+    }
+
+    /// A thread can serve any number of requests without leaving its CPU, so its run is given in pieces. If the thread
+    /// is not known to have been running, the time of those requests is unknown.
+    #[cold]
+    fn describe_run_until(&mut self, tid: u32, until_ns: u64) {
+        if let Some(entry) = self.threads.entries.get_mut(tid)
+            && let Status::Running { cpu } = entry.status
+            && (self.cpus.lossy_until_ns(cpu)..until_ns).contains(&entry.since_ns)
+        {
+            close(entry, until_ns, Outcome::Ran { cpu }, None, &mut self.outlet);
+        }
+        self.outlet.requests.release(tid, until_ns);
+        self.outlet.pass_on_completed();
+    }
+
+    fn note_out_of_request(&mut self, tid: Option<u32>) {
+        if let Some(entry) = tid.and_then(|tid| self.threads.entries.get_mut(tid)) {
+            entry.blocks.is_in_request = false;
+        }
+    }
+
+    fn end_request_of(&mut self, tid: u32, ending: Ending) {
+        if let Some(&Request { id, .. }) = self.outlet.requests.served_by(tid) {
+            self.end_request(id, ending);
+        }
+    }
+
+    fn end_request(&mut self, id: RequestId, ending: Ending) {
+        let announce = |request: &Request| self.outlet.observer.request_ended(request);
+        let tid =
+            self.outlet.requests.end(id, (ending, self.now_ns), self.losses.until_ns, announce);
+        // At the end of the recording, the block that a request is stuck in is closed after the request.
+        self.note_out_of_request(tid.filter(|_| ending != Ending::Ongoing));
+        self.outlet.pass_on_completed();
+    }
+
+    /// Ends the requests that outlast the recording.
+    pub(super) fn end_open_requests(&mut self) {
+        let open = self.outlet.requests.open().map(|open| (open.first_thread().tid, open.id));
+        let mut open = Vec::from_iter(open);
+        open.sort_unstable();
+        open.into_iter().for_each(|(_, id)| self.end_request(id, Ending::Ongoing));
+    }
+
+    pub(super) fn forget_requests_of_gone_threads(&mut self) {
+        self.outlet.requests.forget_threads(|tid| self.threads.entries.get(tid).is_none());
+        self.outlet.pass_on_completed();
+    }
+
+    pub fn is_request_open(&self, id: RequestId) -> bool {
+        self.outlet.requests.is_open(id)
+    }
+
+    /// The requests that have lasted `least_ns` at `time_ns` and go on, the oldest first.
+    pub fn ongoing_requests(&self, time_ns: u64, least_ns: u64) -> Vec<Request> {
+        let requests = &self.outlet.requests;
+        let long =
+            requests.open().filter(|open| time_ns.saturating_sub(open.span.start) >= least_ns);
+        let mut long = Vec::from_iter(long.filter_map(|open| requests.until(open.id, time_ns)));
+        long.iter_mut()
+            .for_each(|open| open.overlaps_loss = self.losses.until_ns > open.span.start);
+        long.sort_by_key(|open| (open.span.start, open.id));
+        long
+    }
+}

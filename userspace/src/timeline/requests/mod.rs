@@ -1,0 +1,18 @@
+//! Requests, which belong to no thread.
+//!
+//! ```text
+//! request     ├───────────────────────────────────────────────┤
+//! thread A    ├─ activation ─┤
+//! thread B                          ├────── activation ───────┤
+//!             │ run │ block  │ none │ run │ wait │    run     │   the request's time
+//! ```
+//!
+//! The [`RequestTracker`] is the one place that joins requests to the segments of their threads.
+
+mod request;
+mod time;
+mod tracker;
+
+pub use request::{Activation, Request, RequestSpan};
+pub use time::{ACTIVITIES, RequestTime};
+pub use tracker::RequestTracker;

@@ -1,0 +1,55 @@
+//! A request, and the stretches of threads' time that were spent on it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::events::{Ending, RequestId};
+use crate::timeline::segments::Thread;
+
+#[derive(Clone)]
+pub struct Request {
+    pub id: RequestId,
+    /// The request that caused this one.
+    pub parent_id: Option<RequestId>,
+    /// The span ends at the present if the request goes on.
+    pub span: Range<u64>,
+    /// The label is empty if the request has none.
+    pub label: Arc<[u8]>,
+    pub ending: Ending,
+    /// Whether scheduler events were lost during the request.
+    pub overlaps_loss: bool,
+    /// The activations are in order of time, and do not overlap. There is at least one, and a marked request has no more.
+    pub activations: SmallVec<[Activation; 1]>,
+}
+
+/// A stretch of one thread's time that was spent on one request.
+#[derive(Clone)]
+pub struct Activation {
+    pub thread: Arc<Thread>,
+    pub span: Range<u64>,
+    /// The CPU on which the activation began.
+    pub cpu: u32,
+}
+
+/// An activation as its thread sees it.
+#[derive(Clone)]
+pub struct RequestSpan {
+    pub id: RequestId,
+    pub label: Arc<[u8]>,
+    /// The span ends at `u64::MAX` while the thread still works on the request.
+    pub span: Range<u64>,
+}
+
+impl Request {
+    #[inline]
+    pub fn duration_ns(&self) -> u64 {
+        self.span.end - self.span.start
+    }
+
+    /// The thread on which the request began. Reports name the request after it.
+    pub fn first_thread(&self) -> &Arc<Thread> {
+        &self.activations[0].thread
+    }
+}
