@@ -69,7 +69,9 @@ impl Groups {
     pub fn index_of(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<usize> {
         let key = match self.grouping {
             Grouping::Thread => thread.serial,
-            Grouping::Process => thread.pid.unwrap_or(thread.tid).into(),
+            Grouping::Process => {
+                thread.pid.or(thread.single_tid()).map_or(thread.serial, u64::from)
+            }
             Grouping::Cgroup => thread.cgroup.as_ref().map_or(0, |cgroup| cgroup.id),
             Grouping::Cpu => cpu?.into(),
             Grouping::Comm => {
@@ -96,7 +98,7 @@ impl Groups {
             Grouping::Comm | Grouping::Cpu => false,
             _ => known.serial == thread.serial || thread.pid == Some(thread.tid),
         };
-        if is_newer && !Arc::ptr_eq(known, thread) {
+        if (is_newer || known.is_several) && !Arc::ptr_eq(known, thread) {
             *known = thread.clone();
         }
         Some(index)

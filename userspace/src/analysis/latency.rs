@@ -181,7 +181,7 @@ impl Row {
 
     #[inline(always)]
     fn add_stall(&mut self, interval: &Interval, block: &Block, ns: u64) {
-        let resource = interval.segments.first().and_then(|segment| segment.resource.as_ref());
+        let resource = interval.block().and_then(|(_, segment)| segment.resource.as_ref());
         self.stalled.add(resource.map_or(ResourceKind::Other, |resource| resource.kind), ns);
         self.stalled_ns = self.stalled_ns.saturating_add(ns);
         let whole_ns = interval.span.end - block.first_try_ns;
@@ -286,7 +286,7 @@ impl Latencies {
         if block.verdict == Verdict::Stall {
             row.add_stall(interval, block, ns);
         }
-        if let (Some(all), [segment]) = (&mut self.resources, interval.segments) {
+        if let (Some(all), Some((_, segment))) = (&mut self.resources, interval.block()) {
             row.resources.add(thread, segment, block, ns, RESOURCES_KEPT[0]);
             all.of_blocks.add(thread, segment, block, ns, RESOURCES_KEPT[1]);
         }

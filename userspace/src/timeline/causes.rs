@@ -5,9 +5,11 @@ use std::slice;
 
 use super::blocks::{Sleep, Wakeup};
 use super::cpu_history::CpuHistories;
+use super::crowd::Crowd;
 use super::interval::{Delay, Interval, Kind, LongWait};
 use super::observer::Observer;
 use super::outlet::Outlet;
+use super::real_time_limit::RealTimeWait;
 use super::segments::{Cause, Cut, Resource, Segment, State};
 use super::thread_state::{Entry, Queue, Status};
 use crate::events::cpus::CPU_LIMIT;
@@ -80,10 +82,16 @@ fn numbered(cpu: u32) -> Option<u32> {
     (cpu < CPU_LIMIT).then_some(cpu)
 }
 
+/// Whether the thread seems to have waited for an idle CPU for longer than is possible. Turns that are summed count together.
 #[inline(always)]
-pub fn is_long_idle(segment: &Segment) -> bool {
-    matches!(segment.cause, Cause::Idle)
-        && segment.span.end - segment.span.start > IDLE_EXIT_LIMIT_NS
+pub fn has_long_idle(segments: &[Segment], cpus: &CpuHistories) -> bool {
+    segments.iter().any(|segment| match (&segment.cause, segment.cpu) {
+        (Cause::Idle, _) => segment.span.end - segment.span.start > IDLE_EXIT_LIMIT_NS,
+        (_, Some(cpu)) if segment.is_summed => {
+            cpus.idle_ns(cpu, segment.span.clone()) > IDLE_EXIT_LIMIT_NS
+        }
+        _ => false,
+    })
 }
 
 /// Whether the kernel counted nine tenths of the time as waiting, so that the thread did not run unseen.
@@ -165,12 +173,13 @@ impl DelaySplitter {
         if !wakeup.is_empty() {
             self.segments.push(Segment::new(wakeup, State::Waking, Cause::Wakeup, Some(cpu)));
         }
+        let mut is_crowded = false;
         let ends = queues.iter().skip(1).map(|next| next.since_ns).chain([now_ns]);
         for (&Queue { since_ns: start_ns, cpu, is_sure }, end_ns) in queues.iter().zip(ends) {
             let (mut start_ns, end_ns) = (start_ns.max(wakeup_end_ns), end_ns.max(wakeup_end_ns));
             let mut blame = |span: Range<u64>, segments: &mut Vec<Segment>| {
                 if is_sure && cpu < CPU_LIMIT {
-                    cpus.split(cpu, span, segments);
+                    is_crowded |= cpus.of(cpu).split(cpu, span, segments);
                 } else if !span.is_empty() {
                     segments.push(Segment::new(
                         span,
@@ -192,13 +201,18 @@ impl DelaySplitter {
             }
             blame(start_ns..end_ns, &mut self.segments);
         }
-        if (0..FIRST_FAIR_PRIO).contains(&entry.thread.prio) {
-            self.mark_real_time_limit(since_ns, throttled.map(|(_, cause)| cause), cpus);
-        }
+        let real_time = (0..FIRST_FAIR_PRIO)
+            .contains(&entry.thread.prio)
+            .then(|| RealTimeWait { since_ns, reported: throttled.map(|(_, cause)| cause) });
+        real_time.iter().for_each(|wait| wait.mark_throttled(&mut self.segments, cpus));
         if queued_ns > wakeup_end_ns {
             self.mark_waking_until(queued_ns);
         }
-        (kernel_wait_ns.is_some() || !self.segments.iter().any(is_long_idle)).then_some(Delay {
+        if kernel_wait_ns.is_none() && has_long_idle(&self.segments, cpus) {
+            return None;
+        }
+        Some(Delay {
+            crowd: is_crowded.then(|| Box::new(Crowd::new(real_time))),
             is_woken,
             woken_from: entry.blocks.last_kind,
             queued_ns,
@@ -206,29 +220,6 @@ impl DelaySplitter {
             cpus,
             former_facts: entry.former_facts().cloned(),
         })
-    }
-
-    /// The probes report one throttle a wait, when that ends. But once the limit has acted on its CPU,
-    /// a real-time thread that waits behind a normal task or nobody is throttled.
-    fn mark_real_time_limit(
-        &mut self,
-        since_ns: u64,
-        reported: Option<Cause>,
-        cpus: &mut CpuHistories,
-    ) {
-        for segment in &mut self.segments {
-            let is_lower = match &segment.cause {
-                Cause::Task(holder) => holder.prio >= FIRST_FAIR_PRIO,
-                cause => matches!(cause, Cause::Idle),
-            };
-            if let Some(cpu) = segment.cpu.filter(|_| is_lower)
-                && let Some((acted_ns, limit)) = cpus.of(cpu).real_time_limit
-                && acted_ns > since_ns
-            {
-                let unreported = Cause::Throttled { limit, cgroup: None, quota: None };
-                segment.cause = reported.clone().unwrap_or(unreported);
-            }
-        }
     }
 
     /// Cuts the segment that `queued_ns` falls in, so that each has one state.

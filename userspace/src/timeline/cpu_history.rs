@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::segments::{Cause, Segment, State};
+use super::turns::Turns;
 use crate::events::Limit;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perfweave_events::Interrupt;
@@ -11,13 +12,18 @@ use crate::events::perfweave_events::Interrupt;
 /// For each CPU. The part of a wait that reaches further back is unknown.
 const ENTRIES_LIMIT: usize = 1 << 18;
 
-#[derive(Default)]
+/// A wait of up to this many turns has a segment for each.
+const TURNS_LISTED: usize = 128;
+/// So has a wait of up to this many, unless [`LONG_WAITS_LISTED`] other long waits for its CPU ended meanwhile. Each turn is
+/// therefore listed in a bounded number of long waits. The turns of any other wait are summed.
+const TURNS_LISTED_IN_FEW_WAITS: usize = 4096;
+const LONG_WAITS_LISTED: usize = 16;
+
+#[derive(Clone, Default)]
 pub struct CpuHistory {
-    entries_limit: usize,
-    /// Each holds from its time until the next one's.
-    holders: VecDeque<(u64, Cause)>,
-    /// In order, and none overlapping another.
-    interrupts: VecDeque<(Range<u64>, Cause)>,
+    pub turns: Turns,
+    /// When the last few waits of many turns ended, the oldest first.
+    long_wait_ends_ns: VecDeque<u64>,
     /// `None` before the first switch and after a loss.
     pub current_tid: Option<u32>,
     pub has_switched: bool,
@@ -33,82 +39,63 @@ pub struct CpuHistory {
 impl CpuHistory {
     #[inline(always)]
     pub fn hand_to(&mut self, time_ns: u64, holder: Cause) {
-        if self.holders.len() == self.entries_limit {
-            self.holders.pop_front();
-        }
         // During a loss, the switch that ends this turn may be missing.
-        let holder = if time_ns < self.lossy_until_ns { Cause::Unknown } else { holder };
-        self.holders.push_back((time_ns, holder));
+        self.turns
+            .hand_to(time_ns, if time_ns < self.lossy_until_ns { Cause::Unknown } else { holder });
     }
 
     /// Whether nothing has shown who has the CPU since its last loss ended.
     #[inline(always)]
     pub fn is_after_loss(&self) -> bool {
-        self.lossy_until_ns != 0 && self.last_handed_ns() < self.lossy_until_ns
+        self.lossy_until_ns != 0 && self.turns.last_handed_ns() < self.lossy_until_ns
     }
 
-    pub fn last_handed_ns(&self) -> u64 {
-        self.holders.back().map_or(0, |&(time_ns, _)| time_ns)
-    }
-
-    /// Revises who has held the CPU since it last changed hands.
-    #[inline(always)]
-    pub fn revise(&mut self, holder: impl FnOnce(&Cause) -> Option<Cause>) {
-        if let Some((_, last)) = self.holders.back_mut()
-            && let Some(revised) = holder(last)
-        {
-            *last = revised;
-        }
-    }
-
-    /// A soft interrupt is reported after the hard ones that cut into it, and gets the rest.
     pub fn note_interrupt(
         &mut self,
         end_ns: u64,
         &Interrupt { is_soft, name, duration_ns }: &Interrupt,
     ) {
-        let mut start_ns = end_ns.saturating_sub(duration_ns);
-        let inner = self
-            .interrupts
-            .split_off(self.interrupts.partition_point(|(span, _)| span.end <= start_ns));
-        for (span, cause) in inner.into_iter().chain([(end_ns..end_ns, Cause::Unknown)]) {
-            let (before, after_ns) =
-                ((start_ns..span.start, Cause::Interrupt { is_soft, name }), span.end);
-            self.interrupts
-                .extend([before, (span, cause)].into_iter().filter(|(span, _)| !span.is_empty()));
-            start_ns = after_ns;
-        }
-        self.interrupts.drain(..self.interrupts.len().saturating_sub(self.entries_limit));
-    }
-
-    fn forget_before(&mut self, time_ns: u64) {
-        self.holders.drain(
-            ..self.holders.partition_point(|&(since_ns, _)| since_ns <= time_ns).saturating_sub(1),
+        self.turns.add_interrupt(
+            end_ns.saturating_sub(duration_ns)..end_ns,
+            &Cause::Interrupt { is_soft, name },
         );
-        self.interrupts.drain(..self.interrupts.partition_point(|(span, _)| span.end <= time_ns));
     }
 
-    /// Visits each holder with its part of `span`.
+    /// Appends the segments of a wait for this CPU. If the wait has too many turns to list, it gets one segment that stands
+    /// in for their sums, and this returns true.
     #[inline(always)]
-    fn visit_holders(&self, span: Range<u64>, mut visit: impl FnMut(Range<u64>, &Cause)) {
-        // Most waits are short, so the search starts from the newest.
-        let later =
-            self.holders.iter().rev().take_while(|&&(since_ns, _)| since_ns > span.start).count();
-        let first = self.holders.len() - later;
-        let (mut start_ns, mut holder) = (
-            span.start,
-            first.checked_sub(1).map_or(&Cause::Unknown, |index| &self.holders[index].1),
-        );
-        for (since_ns, next) in
-            self.holders.range(first..).take_while(|(since_ns, _)| *since_ns < span.end)
-        {
-            visit(start_ns..*since_ns, holder);
-            (start_ns, holder) = (*since_ns, next);
+    pub fn split(&mut self, cpu: u32, span: Range<u64>, out: &mut Vec<Segment>) -> bool {
+        let waiting =
+            |span, cause: &Cause| Segment::new(span, State::Waiting, cause.clone(), Some(cpu));
+        if span.is_empty() {
+            return false;
         }
-        visit(start_ns..span.end, holder);
+        // Most waits are behind the one task that is there now.
+        if let Some(holder) = self.turns.only_holder(&span) {
+            out.push(waiting(span, holder));
+            return false;
+        }
+        let stretch = self.turns.within(span.clone());
+        let is_summed = stretch.count() > TURNS_LISTED
+            && (is_one_of_many(&mut self.long_wait_ends_ns, &span)
+                || stretch.count() > TURNS_LISTED_IN_FEW_WAITS);
+        if is_summed {
+            out.push(Segment { is_summed, ..waiting(span, &Cause::Unknown) });
+        } else {
+            stretch.visit(|turn, cause| out.push(waiting(turn, cause)));
+        }
+        is_summed
     }
 }
 
+/// Notes the end of a long wait, and returns whether too many others have ended during it.
+#[cold]
+fn is_one_of_many(ends_ns: &mut VecDeque<u64>, wait: &Range<u64>) -> bool {
+    ends_ns.push_back(wait.end);
+    ends_ns.len() > LONG_WAITS_LISTED && ends_ns.pop_front() > Some(wait.start)
+}
+
+#[derive(Clone)]
 pub struct CpuHistories {
     by_cpu: Vec<CpuHistory>,
     /// For the events of a file that does not say which CPU they were on. It never has a holder.
@@ -138,9 +125,10 @@ impl CpuHistories {
         if cpu >= CPU_LIMIT {
             return &mut self.unnumbered;
         }
-        self.by_cpu.resize_with(cpu as usize + 1, || CpuHistory {
-            entries_limit: self.entries_limit,
-            ..CpuHistory::default()
+        self.by_cpu.resize_with(cpu as usize + 1, || {
+            let mut history = CpuHistory::default();
+            history.turns.limit = self.entries_limit;
+            history
         });
         &mut self.by_cpu[cpu as usize]
     }
@@ -148,49 +136,20 @@ impl CpuHistories {
     /// Applies to the CPUs that have had no event yet.
     pub(super) fn limit_each_to(&mut self, bytes: usize) {
         self.entries_limit =
-            1 << (bytes / size_of::<(u64, Cause)>()).clamp(256, ENTRIES_LIMIT).ilog2();
+            1 << (bytes / size_of::<(Range<u64>, Cause)>()).clamp(256, ENTRIES_LIMIT).ilog2();
     }
 
     pub(super) fn forget_before(&mut self, time_ns: u64) {
-        self.by_cpu.iter_mut().for_each(|history| history.forget_before(time_ns));
+        self.by_cpu.iter_mut().for_each(|history| history.turns.forget_before(time_ns));
     }
 
     pub(super) fn shrink(&mut self) {
-        for history in &mut self.by_cpu {
-            history.holders.shrink_to_fit();
-            history.interrupts.shrink_to_fit();
-        }
+        self.by_cpu.iter_mut().for_each(|history| history.turns.shrink());
     }
 
-    /// Appends the segments of a wait for `cpu` during `span`.
-    #[inline(always)]
-    pub(super) fn split(&mut self, cpu: u32, span: Range<u64>, out: &mut Vec<Segment>) {
-        let history = &*self.of(cpu);
-        let mut push = |span: Range<u64>, cause: &Cause| {
-            if !span.is_empty() {
-                out.push(Segment::new(span, State::Waiting, cause.clone(), Some(cpu)));
-            }
-        };
-        // Most waits are behind the one task that is there now.
-        if let Some((since_ns, holder)) = history.holders.back()
-            && *since_ns <= span.start
-            && history.interrupts.is_empty()
-        {
-            return push(span, holder);
-        }
-        let mut start_ns = span.start;
-        let first =
-            history.interrupts.partition_point(|(interrupt, _)| interrupt.end <= span.start);
-        for (interrupt, cause) in history
-            .interrupts
-            .range(first..)
-            .take_while(|(interrupt, _)| interrupt.start < span.end)
-        {
-            history.visit_holders(start_ns..interrupt.start, &mut push);
-            start_ns = interrupt.end.min(span.end);
-            push(interrupt.start.max(span.start)..start_ns, cause);
-        }
-        history.visit_holders(start_ns..span.end, push);
+    /// About how much memory the histories take.
+    pub(super) fn bytes(&self) -> usize {
+        self.by_cpu.iter().map(|history| size_of::<CpuHistory>() + history.turns.bytes()).sum()
     }
 
     pub(super) fn numbers(&self) -> Range<u32> {
@@ -202,12 +161,12 @@ impl CpuHistories {
         self.by_cpu.get(cpu as usize).map_or(0, |history| history.lossy_until_ns)
     }
 
-    /// `cpu` is among [`Self::numbers`].
+    /// `None` for a CPU that has had no event.
+    pub(super) fn get(&self, cpu: u32) -> Option<&CpuHistory> {
+        self.by_cpu.get(cpu as usize)
+    }
+
     pub(super) fn idle_ns(&self, cpu: u32, span: Range<u64>) -> u64 {
-        let mut idle_ns = 0;
-        self.by_cpu[cpu as usize].visit_holders(span, |part, holder| {
-            idle_ns += if matches!(holder, Cause::Idle) { part.end - part.start } else { 0 }
-        });
-        idle_ns
+        self.get(cpu).map_or(0, |history| history.turns.idle_ns(span))
     }
 }

@@ -11,11 +11,28 @@ use crate::text::{Printable, duration};
 pub const ROOT_CGROUP: &str = "the root cgroup";
 
 pub fn thread(thread: &Thread) -> String {
+    if thread.is_several {
+        return several(thread);
+    }
     format!("{}/{}", Printable(thread.comm.bytes()), thread.tid)
+}
+
+/// Names tasks by what they have in common, as in `several worker threads of process 812`.
+fn several(tasks: &Thread) -> String {
+    let name = match tasks.comm.bytes() {
+        [] => String::new(),
+        name => format!("{} ", Printable(name)),
+    };
+    tasks.pid.map_or(format!("several {name}tasks"), |pid| {
+        format!("several {name}threads of process {pid}")
+    })
 }
 
 /// The process of a thread, under that thread's name.
 pub fn process(thread: &Thread) -> String {
+    if thread.is_several && (thread.pid.is_none() || thread.comm.bytes().is_empty()) {
+        return several(thread);
+    }
     format!("{}/{}", Printable(thread.comm.bytes()), thread.pid.unwrap_or(thread.tid))
 }
 

@@ -87,8 +87,7 @@ mod tests {
     #[test]
     fn affinity_is_not_blamed_while_an_allowed_cpu_was_idle_too() {
         let cause = Cause::Task(Entry::new(1, 7).thread);
-        let behind =
-            [Segment { resource: None, span: 0..100, state: State::Waiting, cpu: Some(2), cause }];
+        let behind = [Segment::new(0..100, State::Waiting, cause, Some(2))];
         let idle_cpu = |allowed_since_ns| {
             let mut cpus = CpuHistories::default();
             cpus.of(0).hand_to(0, Cause::Idle);

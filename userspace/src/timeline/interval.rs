@@ -1,9 +1,11 @@
 //! What the model says of one thread at a time: its intervals, its switch-ins and its long waits.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::cpu_history::CpuHistories;
+use super::crowd::Crowd;
 use super::idle_cpu::{self, IdleCpu};
 use super::requests::RequestSpan;
 use super::segments::{Block, Cut, Segment, Thread};
@@ -11,15 +13,18 @@ use crate::events::ResourceKind;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perfweave_events::TaskFacts;
 
+/// It is quicker to hand over this many segments than to search among them.
+const FEW_SEGMENTS: usize = 16;
+
 /// A thread's segments from one of its switches or wake-ups to the next. Reclaim and steal cut a run into
 /// several.
 pub struct Interval<'a> {
     pub thread: &'a Arc<Thread>,
     pub span: Range<u64>,
     pub kind: Kind<'a>,
-    /// They cover the span exactly, in order. A delay has any number, and none if it took no time.
-    /// Any other interval has one.
-    pub segments: &'a [Segment],
+    /// These cover the span exactly, in order. A delay has any number, and none if it took no time. Any other interval
+    /// has one. On a crowded CPU one may stand in for many turns, so observers use [`Self::segments_in`].
+    pub(super) segments: &'a [Segment],
     pub cut: Option<Cut>,
     /// The thread's activations that reach into the interval, and perhaps some later ones.
     pub(super) requests: &'a [RequestSpan],
@@ -42,6 +47,8 @@ pub struct Delay<'a> {
     /// The CPU that it waited for last.
     pub cpu: u32,
     pub(super) cpus: &'a CpuHistories,
+    /// Present if the delay has too many turns to list.
+    pub(super) crowd: Option<Box<Crowd>>,
     /// The thread's as the delay began, if its affinity has changed since.
     pub(super) former_facts: Option<Arc<TaskFacts>>,
 }
@@ -58,9 +65,32 @@ impl<'a> Interval<'a> {
         Self { thread, span, kind, segments, cut, requests: &[] }
     }
 
-    /// The segments that reach into `window`.
+    /// The segments that reach into `window`, in order, and perhaps some that do not. Those that sum turns on a crowded CPU
+    /// sum exactly the turns in the window.
     #[inline(always)]
-    pub fn segments_in(&self, _window: &Range<u64>) -> &'a [Segment] {
+    pub fn segments_in(&self, window: &Range<u64>) -> Cow<'_, [Segment]> {
+        match &self.kind {
+            Kind::Delay(Delay { crowd: Some(crowd), cpus, .. }) => {
+                crowd.segments_in(window, self.segments, cpus)
+            }
+            _ if self.segments.len() <= FEW_SEGMENTS => Cow::Borrowed(self.segments),
+            _ => {
+                let rest = &self.segments
+                    [self.segments.partition_point(|of| of.span.end <= window.start)..];
+                Cow::Borrowed(&rest[..rest.partition_point(|of| of.span.start < window.end)])
+            }
+        }
+    }
+
+    /// The segments of the whole interval, which add up to it exactly.
+    #[inline(always)]
+    pub fn segments(&self) -> Cow<'_, [Segment]> {
+        self.segments_in(&self.span)
+    }
+
+    /// The segments for a picture, in which each must be at its true time. The many turns of a crowded CPU are one
+    /// segment here, which is marked as summed and has no known cause.
+    pub fn outline(&self) -> &'a [Segment] {
         self.segments
     }
 
@@ -118,7 +148,7 @@ impl<'a> Interval<'a> {
         let Kind::Delay(delay) = &self.kind else { return None };
         idle_cpu::find(
             delay.cpus,
-            self.segments,
+            &self.segments(),
             [delay.former_facts.as_ref(), self.thread.facts.as_ref()],
         )
     }

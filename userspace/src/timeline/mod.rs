@@ -6,6 +6,7 @@ mod after_loss;
 mod blocks;
 mod causes;
 mod cpu_history;
+mod crowd;
 pub mod describe;
 mod disk_uses;
 mod idle_cpu;
@@ -15,17 +16,20 @@ mod model;
 mod observer;
 mod open_intervals;
 mod outlet;
+mod real_time_limit;
 pub mod replay;
 mod request_events;
 mod requests;
 mod resources;
 mod segments;
+mod shares;
 #[cfg(test)]
 pub mod simulation;
 #[cfg(test)]
 mod tests;
 mod thread_state;
 mod thread_table;
+mod turns;
 mod unreported;
 pub mod wait_summary;
 

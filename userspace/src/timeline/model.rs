@@ -314,7 +314,7 @@ impl<O: Observer> Model<O> {
         } else if !is_followed && switch.prev_is_bystander {
             // It may have taken another name or policy while it ran.
             let prev = self.threads.as_holder(prev_tid);
-            self.cpus.of(cpu).revise(|last| matches!(last, Cause::Task(_)).then_some(prev));
+            self.cpus.of(cpu).turns.revise(|last| matches!(last, Cause::Task(_)).then_some(prev));
         }
         let history = self.cpus.of(cpu);
         history.current_tid = Some(switch.next_tid);

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::slice;
 
-use super::causes::is_long_idle;
+use super::causes::has_long_idle;
 use super::cpu_history::CpuHistories;
 use super::interval::{Interval, Kind, LongWait};
 use super::model::Model;
@@ -58,7 +58,8 @@ impl<O: Observer> Model<O> {
                         confirmed_wait_ns(entry, span.end, &mut self.cpus, &is_runnable);
                     let delay = self.splitter.split(entry, span.end, confirmed_ns, &mut self.cpus);
                     let segments = &self.splitter.segments[..];
-                    if let Some(delay) = delay.filter(|_| !segments.iter().any(is_long_idle)) {
+                    if let Some(delay) = delay.filter(|delay| !has_long_idle(segments, delay.cpus))
+                    {
                         self.outlet.observer.interval(&Interval::new(
                             thread,
                             span,

@@ -39,12 +39,30 @@ pub struct Thread {
     pub cgroup: Option<Arc<CgroupFacts>>,
     /// Of its name, priority, policy and cgroup, so that totals can keep each of its states apart.
     pub digest: u64,
+    /// Set if this stands for several tasks that took turns on a crowded CPU. It then has no tid, and its pid, name and
+    /// cgroup are set only if all of those tasks share them.
+    pub is_several: bool,
 }
 
 impl Thread {
     /// As much as a sample says of its thread.
     pub fn of_sample(TaskId { pid, tid }: TaskId, comm: Comm) -> Self {
-        Self { serial: 0, pid: Some(pid), tid, comm, prio: 0, facts: None, cgroup: None, digest: 0 }
+        Self {
+            serial: 0,
+            pid: Some(pid),
+            tid,
+            comm,
+            prio: 0,
+            facts: None,
+            cgroup: None,
+            digest: 0,
+            is_several: false,
+        }
+    }
+
+    /// `None` if this stands for several tasks.
+    pub fn single_tid(&self) -> Option<u32> {
+        (!self.is_several).then_some(self.tid)
     }
 
     pub(super) fn renew_digest(&mut self) {
@@ -62,6 +80,9 @@ pub struct Segment {
     pub cpu: Option<u32>,
     /// What it was blocked on, or whose memory it reclaimed, if the file says.
     pub resource: Option<Resource>,
+    /// Set if the segment sums many turns on a crowded CPU. Its length is exact, but its span only places it somewhere
+    /// among those turns.
+    pub is_summed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -253,7 +274,7 @@ impl Cause {
 impl Segment {
     #[inline(always)]
     pub fn new(span: Range<u64>, state: State, cause: Cause, cpu: Option<u32>) -> Self {
-        Self { span, state, cause, cpu, resource: None }
+        Self { span, state, cause, cpu, resource: None, is_summed: false }
     }
 
     /// The cause's culprit, or for a block that no task ended, the holder of its lock.

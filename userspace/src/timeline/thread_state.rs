@@ -69,7 +69,17 @@ impl Entry {
         let (pid, comm, facts, cgroup) = <(_, Comm, _, _)>::default();
         let prio = NORMAL_PRIO;
         Self {
-            thread: Arc::new(Thread { serial, pid, tid, comm, prio, facts, cgroup, digest: 0 }),
+            thread: Arc::new(Thread {
+                serial,
+                pid,
+                tid,
+                comm,
+                prio,
+                facts,
+                cgroup,
+                digest: 0,
+                is_several: false,
+            }),
             status: Status::Unfollowed,
             since_ns: 0,
             queues: Vec::new(),

@@ -112,7 +112,7 @@ fn change_thread(entry: &mut Entry, cpus: &mut CpuHistories, change: impl FnOnce
     change(thread);
     thread.renew_digest();
     if let Status::Running { cpu } = entry.status {
-        cpus.of(cpu).revise(|last| match last {
+        cpus.of(cpu).turns.revise(|last| match last {
             Cause::Task(holder) if holder.tid == entry.thread.tid => {
                 Some(Cause::Task(during_turn(holder, &entry.thread)))
             }

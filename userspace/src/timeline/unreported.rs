@@ -63,7 +63,7 @@ impl<O: Observer> Model<O> {
     fn on_unreported(&mut self, cpu: u32, holder: Option<u32>, after_ns: u64, is_single: bool) {
         let (now_ns, history) = (self.now_ns, self.cpus.of(cpu));
         self.last_unreported_ns = now_ns;
-        let whole_until_ns = after_ns.clamp(history.last_handed_ns().min(now_ns), now_ns);
+        let whole_until_ns = after_ns.clamp(history.turns.last_handed_ns().min(now_ns), now_ns);
         history.hand_to(whole_until_ns, Cause::Unknown);
         self.end_run_unseen(cpu, whole_until_ns);
         if let Some(tid) = holder {

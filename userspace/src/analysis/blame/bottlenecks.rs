@@ -94,6 +94,26 @@ impl<'a> Bottlenecks<'a> {
         Self { filter, pieces, totals, ends }
     }
 
+    /// Adds the part of a delay that lies in `part`, which is wholly inside the filter's window or wholly outside.
+    #[inline(always)]
+    fn add_wait(&mut self, interval: &Interval, part: &Range<u64>, is_on_admitted_cpu: bool) {
+        for segment in
+            interval.segments_in(part).iter().filter(|segment| segment.state == State::Waiting)
+        {
+            let end = match &segment.cause {
+                Cause::Task(holder) => End::Thread(holder.clone()),
+                Cause::Throttled { .. } => End::other(segment),
+                _ => continue,
+            };
+            let own = segment.span.start.max(part.start)..segment.span.end.min(part.end);
+            let ns = own.end.saturating_sub(own.start);
+            let is_counted = is_on_admitted_cpu && self.filter.window.contains(&part.start);
+            self.ends.push((end, ns));
+            let span = if segment.is_summed { part } else { &own };
+            self.settle(interval.thread, span, (u64::from(is_counted) * ns, ns), None);
+        }
+    }
+
     /// Divides the `ns` that a thread spent on `waker` in `span` among their ends.
     fn follow(&mut self, waker: &Arc<Thread>, span: &Range<u64>, ns: u64) {
         let pieces = self.pieces.get(&waker.serial).into_iter().flatten().rev();
@@ -212,8 +232,8 @@ fn keep_largest<V>(map: &mut FxHashMap<u64, V>, count: usize, rank: impl Fn(&V) 
 impl Observer for Bottlenecks<'_> {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
-        match (&interval.kind, interval.segments) {
-            (Kind::Block(block), [segment]) if block.verdict == Verdict::Stall => {
+        match (&interval.kind, interval.block()) {
+            (_, Some((block, segment))) if block.verdict == Verdict::Stall => {
                 // What a kernel worker does to end such a block says less than the disk's name.
                 let is_for_device = matches!(segment.cause, Cause::Io { .. });
                 let waker = segment.culprit().filter(|_| !is_for_device);
@@ -224,18 +244,14 @@ impl Observer for Bottlenecks<'_> {
                 let counted = (self.filter.judged_ns(block), block.judged_ns);
                 self.settle(interval.thread, &block.judged, counted, waker);
             }
-            (Kind::Delay(delay), segments) => {
-                for segment in segments.iter().filter(|segment| segment.state == State::Waiting) {
-                    let end = match &segment.cause {
-                        Cause::Task(holder) => End::Thread(holder.clone()),
-                        Cause::Throttled { .. } => End::other(segment),
-                        _ => continue,
-                    };
-                    let ns = segment.span.end - segment.span.start;
-                    let is_counted = self.filter.admits_cpu(delay.cpu);
-                    let counted_ns = u64::from(is_counted) * segment.within_ns(&self.filter.window);
-                    self.ends.push((end, ns));
-                    self.settle(interval.thread, &segment.span, (counted_ns, ns), None);
+            (Kind::Delay(delay), _) => {
+                // The sums of a crowded CPU are exact only within the window that they are made for.
+                let Range { start, end } = self.filter.clip(interval.span.clone());
+                for part in [interval.span.start..start, start..end, end..interval.span.end] {
+                    let part = part.start.max(interval.span.start)..part.end.min(interval.span.end);
+                    if !part.is_empty() {
+                        self.add_wait(interval, &part, self.filter.admits_cpu(delay.cpu));
+                    }
                 }
             }
             _ => {}

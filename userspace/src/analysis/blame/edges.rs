@@ -264,9 +264,9 @@ impl Observer for Blame {
                 ns,
             );
         };
-        match (&interval.kind, interval.segments, *counted) {
+        match (&interval.kind, interval.block(), *counted) {
             (Kind::Run { .. } | Kind::Unknown, ..) | (Kind::Block(_), _, Counted::Waits) => return,
-            (Kind::Block(block), [segment], Counted::WaitsAndStalls)
+            (_, Some((block, segment)), Counted::WaitsAndStalls)
                 if block.verdict == Verdict::Stall && filter.admits(interval.thread) =>
             {
                 if let ns @ 1.. = filter.judged_ns(block) {

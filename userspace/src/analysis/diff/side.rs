@@ -158,8 +158,8 @@ impl Observer for Measurer<'_> {
         let filter = self.filter;
 
         self.since_start(interval.span.clone());
-        match (&interval.kind, interval.segments) {
-            (Kind::Block(block), [segment])
+        match (&interval.kind, interval.block()) {
+            (_, Some((block, segment)))
                 if block.verdict == Verdict::Stall && filter.admits(interval.thread) =>
             {
                 let kind =

@@ -14,8 +14,7 @@ use crate::analysis::cause_totals::CauseTotals;
 use crate::events::ResourceKind;
 use crate::timeline::replay::Replay;
 use crate::timeline::{
-    Activation, Cause, CauseName, Interval, Kind, Observer, Request, Resource, Segment, State,
-    Thread,
+    Activation, Cause, CauseName, Interval, Observer, Request, Resource, Segment, State, Thread,
 };
 
 /// How many blocks all the breakdowns of a pass keep apart, and the least and most for each. The shortest
@@ -86,27 +85,34 @@ impl Breakdown {
         Ok(replay.play(activity, Breakdowns { all, spans })?.all)
     }
 
-    #[inline]
-    fn add(&mut self, segment: &Segment) {
-        let mut block = None;
-        for span in self.spans.overlaps(&segment.span) {
-            let ns = span.end - span.start;
-            match segment.state {
-                State::Unknown => {}
-                State::Blocked => {
-                    let block = block.get_or_insert_with(|| Rc::new(segment.clone())).clone();
-                    self.pieces.push(Piece { span, block, is_try: false });
-                }
-                State::Running if !self.detail.splits_runs => {
-                    let run = Segment::new(span, State::Running, Cause::Running, segment.cpu);
-                    self.runs_and_waits.add(&run, ns);
-                }
-                state => {
-                    self.wait_ns += if state == State::Waiting { ns } else { 0 };
-                    self.runs_and_waits.add(segment, ns);
+    fn add_interval(&mut self, interval: &Interval) {
+        if let Some((_, block)) = interval.block() {
+            return self.add_block(block);
+        }
+        for span in self.spans.overlaps(&interval.span) {
+            for segment in interval.segments_in(&span).iter() {
+                let ns = segment.within_ns(&span);
+                match segment.state {
+                    _ if ns == 0 => {}
+                    State::Unknown | State::Blocked => {}
+                    State::Running if !self.detail.splits_runs => {
+                        let run =
+                            Segment::new(span.clone(), State::Running, Cause::Running, segment.cpu);
+                        self.runs_and_waits.add(&run, ns);
+                    }
+                    state => {
+                        self.wait_ns += if state == State::Waiting { ns } else { 0 };
+                        self.runs_and_waits.add(segment, ns);
+                    }
                 }
             }
         }
+    }
+
+    fn add_block(&mut self, block: &Segment) {
+        let shared = Rc::new(block.clone());
+        let pieces = self.spans.overlaps(&block.span);
+        self.pieces.extend(pieces.map(|span| Piece { span, block: shared.clone(), is_try: false }));
     }
 
     /// The earlier tries of the wait were for whatever ended its last.
@@ -187,17 +193,14 @@ struct Breakdowns {
 impl Observer for Breakdowns {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
-        let first_try_ns = match &interval.kind {
-            Kind::Block(block) if block.retries > 0 && !block.has_timed_out => {
-                Some(block.first_try_ns)
-            }
-            _ => None,
-        };
-        let reach = first_try_ns.unwrap_or(interval.span.start)..interval.span.end;
+        let retried =
+            interval.block().and_then(|(block, last)| Some((block.retried_since_ns()?, last)));
+        let reach = retried.map_or(interval.span.start, |(first_try_ns, _)| first_try_ns)
+            ..interval.span.end;
         for index in self.spans.overlapping(&interval.thread.serial, reach) {
             let breakdown = &mut self.all[index];
-            interval.segments.iter().for_each(|segment| breakdown.add(segment));
-            if let (Some(first_try_ns), [last]) = (first_try_ns, interval.segments) {
+            breakdown.add_interval(interval);
+            if let Some((first_try_ns, last)) = retried {
                 breakdown.join_tries(first_try_ns, last);
             }
             if breakdown.pieces.len() > breakdown.pieces_limit {
@@ -228,7 +231,7 @@ impl Observer for Breakdowns {
 
     fn block_from_start(&mut self, thread: &Thread, block: &Segment) {
         for index in self.spans.overlapping(&thread.serial, block.span.clone()) {
-            self.all[index].add(block);
+            self.all[index].add_block(block);
         }
     }
 }

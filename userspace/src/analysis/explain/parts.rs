@@ -190,7 +190,7 @@ impl ExplainedDelay {
         let subject = if interval.wait().is_some() { Subject::Wait } else { Subject::Stall };
         let mut totals = CauseTotals::by_cpu();
         interval
-            .segments
+            .segments()
             .iter()
             .for_each(|segment| totals.add(segment, segment.within_ns(&interval.span)));
         Self {

@@ -210,7 +210,10 @@ fn explained(
     let (thread, span, mut parts) = (interval.thread, unsplit.span.clone(), Vec::new());
     if before.is_none_or(|(_, block)| block.retries == 0) {
         let mut totals = CauseTotals::by_cpu();
-        interval.segments.iter().for_each(|segment| totals.add(segment, segment.within_ns(&span)));
+        interval
+            .segments()
+            .iter()
+            .for_each(|segment| totals.add(segment, segment.within_ns(&span)));
         let block =
             before.map(|(block, _)| Part::of_segment(block, thread, SpanList::one(&block.span)));
         let waits = Part::of_totals(&totals, thread, &SpanList::one(&interval.span));
@@ -241,12 +244,12 @@ impl Observer for WorstDelays<'_> {
         {
             self.offer_alone(before, interval, Some(Cut::BrokenChain));
         }
-        match (&interval.kind, interval.segments) {
+        match (&interval.kind, interval.block()) {
             _ if !filter.admits(thread) => {}
             (Kind::Delay(delay), _) if filter.admits_cpu(delay.cpu) => {
                 self.offer(before.as_ref(), interval)
             }
-            (Kind::Block(block), [segment]) if includes_blocks => {
+            (_, Some((block, segment))) if includes_blocks => {
                 self.on_block(interval, segment, block)
             }
             _ => {}

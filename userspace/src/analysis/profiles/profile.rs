@@ -1,6 +1,7 @@
 //! Stacks with weights. All but the wall-clock profile are gathered here.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -9,17 +10,20 @@ use super::ProfileKind;
 use crate::analysis::sample_filter::SampleFilter;
 use crate::code::symbols::{Location, Symbols};
 use crate::events::perf_data::attr::{kind, software};
+use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::Quota;
 use crate::events::{Event, Limit, Sampled, Source};
 use crate::text::Printable;
-use crate::timeline::{Cause, Interval, Observer, Segment, describe};
+use crate::timeline::{Cause, Interval, Observer, Segment, Thread, describe};
 use crate::views::export::options::ExportOptions;
 
 /// On each CPU. A wait that reaches further back is shared among the samples that are left.
 const RECENT_SAMPLES_LIMIT: usize = 1 << 14;
 /// A task that held the CPU between two samples gets its last stack there, if that is this recent.
 const FRESH_NS: u64 = 20_000_000;
+/// At most this many samples are looked at for a segment that sums many turns.
+const SAMPLES_PER_SUM: usize = 64;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Stack {
@@ -86,8 +90,8 @@ pub struct Profiler<'a> {
     stacks: StackList,
     /// For each kind that is wanted, by the stack's place.
     weights: Vec<(ProfileKind, Vec<Weight>)>,
-    /// By CPU: each sample's time, thread and stack.
-    recent: FxHashMap<u32, VecDeque<(u64, u32, u32)>>,
+    /// By CPU: each sample's time, its task, and the place of its stack.
+    recent: FxHashMap<u32, VecDeque<(u64, TaskId, u32)>>,
     /// The stacks of causes that have no frames of their own.
     bare: FxHashMap<(Option<Comm>, Label), u32>,
 }
@@ -152,7 +156,7 @@ impl<'a> Profiler<'a> {
         let since = |from_ns: u64| {
             let samples =
                 recent.range(..until).rev().take_while(move |&&(time_ns, ..)| time_ns >= from_ns);
-            samples.filter(|&&(_, tid, _)| tid == holder_tid).map(|&(.., place)| place)
+            samples.filter(|&&(_, task, _)| task.tid == holder_tid).map(|&(.., place)| place)
         };
         let mut sharers = since(segment.span.start).count().max(1) as u64;
         for place in since(segment.span.start.saturating_sub(FRESH_NS)).take(sharers as usize) {
@@ -162,9 +166,51 @@ impl<'a> Profiler<'a> {
         sharers == 0
     }
 
-    fn blame(&mut self, segment: &Segment, ns: u64) {
+    /// The same for a segment that sums turns from all over `wait`. Only some evenly spaced samples are looked at, since
+    /// very many waits can overlap on a crowded CPU.
+    fn blame_some_samples(
+        &mut self,
+        segment: &Segment,
+        wait: &Range<u64>,
+        holder: &Thread,
+        mut ns: u64,
+    ) -> bool {
+        let Some(recent) = segment.cpu.and_then(|cpu| self.recent.get(&cpu)) else { return false };
+        let [first, after] = [wait.start, wait.end]
+            .map(|at_ns| recent.partition_point(|&(time_ns, ..)| time_ns < at_ns));
+        let is_holders = |&&(_, task, place): &&(u64, TaskId, u32)| match holder.single_tid() {
+            Some(tid) => task.tid == tid,
+            None => {
+                let has_name = !holder.comm.bytes().is_empty();
+                (has_name || holder.pid.is_some())
+                    && holder.pid.is_none_or(|pid| task.pid == pid)
+                    && (!has_name || self.stacks.all[place as usize].comm == Some(holder.comm))
+            }
+        };
+        let samples = recent
+            .range(first..after)
+            .step_by((after - first) / SAMPLES_PER_SUM + 1)
+            .filter(is_holders);
+        let count = samples.clone().count() as u64;
+        for (sharers, &(.., place)) in (1..=count).rev().zip(samples) {
+            add(&mut self.weights, ProfileKind::Wait, place, ns / sharers);
+            ns -= ns / sharers;
+        }
+        count > 0
+    }
+
+    fn blame(&mut self, segment: &Segment, wait: &Range<u64>, ns: u64) {
         let (comm, label) = match &segment.cause {
-            Cause::Task(holder) if self.blame_samples(segment, holder.tid, ns) => return,
+            Cause::Task(holder)
+                if segment.is_summed && self.blame_some_samples(segment, wait, holder, ns) =>
+            {
+                return;
+            }
+            Cause::Task(holder)
+                if !segment.is_summed && self.blame_samples(segment, holder.tid, ns) =>
+            {
+                return;
+            }
             Cause::Task(holder) => (Some(holder.comm), Label::Unsampled),
             Cause::Interrupt { name, .. } => (None, Label::Interrupt(*name)),
             &Cause::Throttled { limit, ref cgroup, quota } => {
@@ -201,7 +247,8 @@ impl Observer for Profiler<'_> {
         if self.wants(ProfileKind::Wait)
             && let Some(selection) = self.sample_filter.filter.select(interval)
         {
-            selection.waiting().for_each(|(segment, ns)| self.blame(segment, ns));
+            let wait = self.sample_filter.filter.clip(interval.span.clone());
+            selection.waiting().for_each(|(segment, ns)| self.blame(segment, &wait, ns));
         }
     }
 
@@ -235,7 +282,7 @@ impl Observer for Profiler<'_> {
             // One that waited for its call chain comes late.
             recent.insert(
                 recent.partition_point(|&(other_ns, ..)| other_ns <= time_ns),
-                (time_ns, origin.task.tid, place),
+                (time_ns, origin.task, place),
             );
         }
     }

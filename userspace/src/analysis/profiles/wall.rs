@@ -98,6 +98,9 @@ fn leaf_name(segment: &Segment) -> String {
         (State::Blocked, Cause::Io { .. }) => "[blocked: io]".to_owned(),
         (State::Blocked, _) => "[blocked]".to_owned(),
         (State::Unknown, _) => "[unknown]".to_owned(),
+        (_, Cause::Task(holder)) if holder.is_several && holder.comm.bytes().is_empty() => {
+            "[waiting: several tasks]".to_owned()
+        }
         (_, Cause::Task(holder)) => format!("[waiting: task {}]", Printable(holder.comm.bytes())),
         (_, cause) => format!("[waiting: {}]", describe::cause(cause)),
     }

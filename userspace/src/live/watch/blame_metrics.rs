@@ -108,7 +108,8 @@ impl BlameMetrics {
 impl Observer for BlameMetrics {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
-        for segment in interval.segments.iter().filter(|segment| segment.state == State::Waiting) {
+        for segment in interval.segments().iter().filter(|segment| segment.state == State::Waiting)
+        {
             let (cause, ns) = (segment.cause.name(), segment.span.end - segment.span.start);
             let Some(victim) = &interval.thread.cgroup else {
                 self.totals.other_ns[cause as usize] += ns;

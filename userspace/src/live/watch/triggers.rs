@@ -10,9 +10,7 @@ use super::options::Rules;
 use super::slow_requests::SlowRequests;
 use crate::events::Ending;
 use crate::events::perfweave_events::SCHED_IDLE;
-use crate::timeline::{
-    Interval, Kind, LongWait, Needs, Observer, Request, Segment, Thread, Verdict,
-};
+use crate::timeline::{Interval, LongWait, Needs, Observer, Request, Segment, Thread, Verdict};
 
 /// A window begins this long before the wait at the latest, so that it shows who had the CPU.
 const LEAD_NS: u64 = 5_000_000;
@@ -266,7 +264,7 @@ impl TriggerDetector {
 impl Observer for TriggerDetector {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
-        if let (Kind::Block(block), [segment]) = (&interval.kind, interval.segments)
+        if let Some((block, segment)) = interval.block()
             && block.verdict == Verdict::Stall
             && self
                 .rules

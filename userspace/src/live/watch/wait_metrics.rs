@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::events::TimeByKind;
 use crate::events::perfweave_events::CgroupFacts;
-use crate::timeline::{CauseName, Interval, Kind, Observer, Segment, State, Verdict};
+use crate::timeline::{CauseName, Interval, Observer, Segment, State, Verdict};
 
 /// Each bucket's upper bound. A last one takes the rest.
 pub const BOUNDS_NS: [u64; 16] = [
@@ -79,9 +79,7 @@ pub struct WaitMetrics {
 impl Observer for WaitMetrics {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
-        if let (Kind::Block(block), [Segment { resource: Some(resource), span, .. }]) =
-            (&interval.kind, interval.segments)
-        {
+        if let Some((block, Segment { resource: Some(resource), span, .. })) = interval.block() {
             self.totals.blocked.add(resource.kind, span.end - span.start);
             if block.verdict == Verdict::Stall {
                 self.totals.stalled.add(resource.kind, block.judged_ns);
@@ -90,7 +88,8 @@ impl Observer for WaitMetrics {
         let Some(wait_ns) = interval.wait().map(|wait| wait.end - wait.start) else { return };
         let bucket = Buckets::index_of(wait_ns);
         self.totals.machine.add(bucket, wait_ns);
-        for segment in interval.segments.iter().filter(|segment| segment.state == State::Waiting) {
+        for segment in interval.segments().iter().filter(|segment| segment.state == State::Waiting)
+        {
             self.totals.by_cause_ns[segment.cause.name() as usize] +=
                 segment.span.end - segment.span.start;
         }

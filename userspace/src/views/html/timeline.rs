@@ -212,6 +212,7 @@ impl Timelines {
 fn label(segment: &Segment, kind: &Kind, shows_blocks: bool) -> String {
     let cause = describe::cause(&segment.cause);
     match segment.state {
+        _ if segment.is_summed => "waiting: many tasks in turn".to_owned(),
         State::Waking | State::Waiting => format!("waiting: {cause}"),
         State::Blocked if shows_blocks && segment.resource.is_some() => {
             let is_stall = matches!(kind, Kind::Block(block) if block.verdict == Verdict::Stall);
@@ -245,7 +246,7 @@ impl Observer for Timelines {
                 threads.iter().position(|(shown, _)| shown.serial == thread.serial)
             };
             let Some(lane) = lane_of(interval.thread) else { continue };
-            if let (Kind::Block(block), [segment]) = (&interval.kind, interval.segments)
+            if let Some((block, segment)) = interval.block()
                 && interval.span.end < window.end
                 && interval.span.end - block.first_try_ns
                     > (window.end - window.start) / ARROW_SHARE
@@ -256,7 +257,7 @@ impl Observer for Timelines {
             let label = |segment: &Segment| label(segment, &interval.kind, self.shows_blocks);
             // A slice goes on where waking turns into waiting with the same cause.
             let is_same = |a: &Segment, b: &Segment| a.state != b.state && label(a) == label(b);
-            for run in interval.segments.chunk_by(is_same) {
+            for run in interval.outline().chunk_by(is_same) {
                 let span = run[0].span.start..run[run.len() - 1].span.end;
                 add(&mut threads[lane].1, &span, &label(&run[0]));
             }

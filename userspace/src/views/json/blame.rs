@@ -47,6 +47,8 @@ struct Who {
     /// Of a cgroup itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     weight: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    several: bool,
 }
 
 #[derive(Serialize)]
@@ -96,6 +98,13 @@ fn who(grouping: Grouping, thread: &Thread) -> Who {
     let weight = cgroup.filter(|_| grouping == Grouping::Cgroup).and_then(|of| of.weights.last());
     Who {
         name: RowName::new(grouping, thread, 0),
+        several: thread.is_several
+            && match grouping {
+                Grouping::Process => thread.pid.is_none(),
+                Grouping::Comm => thread.comm.bytes().is_empty(),
+                Grouping::Cgroup => thread.cgroup.is_none(),
+                Grouping::Thread | Grouping::Cpu => true,
+            },
         cgroup_names: cgroup::known_keys(cgroup),
         weight: weight.copied().filter(|&weight| weight > 0),
     }

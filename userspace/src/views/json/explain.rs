@@ -85,7 +85,11 @@ pub struct Delay {
 
 #[derive(Serialize)]
 struct Thread {
-    tid: u32,
+    /// A culprit that stands for several tasks has no tid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tid: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    several: bool,
     comm: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
@@ -116,7 +120,8 @@ struct IdleCpu {
 #[derive(Serialize)]
 struct Inversion {
     holder_tid: u32,
-    culprit_tid: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    culprit_tid: Option<u32>,
     ns: u64,
 }
 
@@ -194,7 +199,8 @@ pub fn streamed<'a>(
 
 fn thread(thread: &timeline::Thread) -> Thread {
     Thread {
-        tid: thread.tid,
+        tid: thread.single_tid(),
+        several: thread.is_several,
         comm: for_json(thread.comm.bytes()),
         pid: thread.pid,
         policy: thread.facts.as_ref().map(|facts| facts.policy_name()),
@@ -225,7 +231,7 @@ pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
         }),
         priority_inversion: delay.inversion().map(|found| Inversion {
             holder_tid: found.holder.tid,
-            culprit_tid: found.culprit.tid,
+            culprit_tid: found.culprit.single_tid(),
             ns: found.ns,
         }),
     }

@@ -198,8 +198,8 @@ impl RowName {
     pub fn new(grouping: Grouping, thread: &Thread, own_cpu: u32) -> Self {
         let Self { pid, tid, comm, cgroup, cpu } = Self::empty(grouping);
         Self {
-            pid: pid.map(|_| thread.pid.unwrap_or(thread.tid)),
-            tid: tid.map(|_| thread.tid),
+            pid: pid.and(thread.pid.or(thread.single_tid())),
+            tid: tid.and(thread.single_tid()),
             comm: comm.map(|_| for_json(thread.comm.bytes())),
             cgroup: cgroup.map(|_| thread.cgroup.as_ref().map(|cgroup| for_json(&cgroup.path))),
             cpu: cpu.map(|_| own_cpu),

@@ -105,7 +105,7 @@ fn name(bytes: &[u8]) -> Option<Cell> {
 }
 
 fn tid(thread: &Thread) -> Option<Cell> {
-    Some(Cell::Number(thread.tid))
+    thread.single_tid().map(Cell::Number)
 }
 
 fn comm(thread: &Thread) -> Option<Cell> {

@@ -20,7 +20,7 @@ impl Blocks {
 
     /// Takes any interval. Time in direct reclaim and stolen time are drawn too.
     pub fn add(&mut self, interval: &Interval, filter: &Filter, packets: &mut Packets<impl Write>) {
-        let (Some(_), [segment]) = (filter.select(interval), interval.segments) else { return };
+        let (Some(_), [segment]) = (filter.select(interval), interval.outline()) else { return };
         let resource = segment.resource.as_ref();
         let (category, name) = match (&interval.kind, &segment.cause) {
             (Kind::Block(block), _) => (

@@ -1,0 +1,61 @@
+//! A delay on a crowded CPU. It refers to the CPU's history, and is summed only if an observer asks for its segments.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use super::cpu_history::CpuHistories;
+use super::real_time_limit::RealTimeWait;
+use super::segments::Segment;
+use super::shares::Share;
+
+pub struct Crowd {
+    /// Present if the waiting thread is a real-time one.
+    real_time: Option<RealTimeWait>,
+    /// The segments of the whole delay, once an observer has asked for them.
+    whole: OnceCell<Vec<Segment>>,
+}
+
+impl Crowd {
+    pub fn new(real_time: Option<RealTimeWait>) -> Self {
+        Self { real_time, whole: OnceCell::new() }
+    }
+
+    /// `outline` is the delay's segments, some of which stand in for many turns. Those are replaced by the sums of their
+    /// turns in `window`.
+    #[cold]
+    pub fn segments_in(
+        &self,
+        window: &Range<u64>,
+        outline: &[Segment],
+        cpus: &CpuHistories,
+    ) -> Cow<'_, [Segment]> {
+        let is_inside = |of: &Segment| window.start <= of.span.start && of.span.end <= window.end;
+        if outline.iter().all(is_inside) {
+            Cow::Borrowed(self.whole.get_or_init(|| self.sum(window, outline, cpus)))
+        } else {
+            Cow::Owned(self.sum(window, outline, cpus))
+        }
+    }
+
+    fn sum(&self, window: &Range<u64>, outline: &[Segment], cpus: &CpuHistories) -> Vec<Segment> {
+        let mut segments = Vec::new();
+        for segment in outline.iter().filter(|segment| segment.within_ns(window) > 0) {
+            let Some(history) =
+                segment.cpu.filter(|_| segment.is_summed).and_then(|cpu| cpus.get(cpu))
+            else {
+                segments.push(segment.clone());
+                continue;
+            };
+            let mut start_ns = segment.span.start.max(window.start);
+            for Share { cause, ns } in
+                history.turns.shares(start_ns..segment.span.end.min(window.end))
+            {
+                segments.push(Segment { span: start_ns..start_ns + ns, cause, ..segment.clone() });
+                start_ns += ns;
+            }
+        }
+        self.real_time.iter().for_each(|wait| wait.mark_throttled(&mut segments, cpus));
+        segments
+    }
+}

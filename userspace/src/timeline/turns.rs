@@ -1,0 +1,242 @@
+//! What had one CPU from moment to moment: a task, an interrupt or nothing. Each such stretch is a *turn*.
+//!
+//! When N threads wait for one CPU, each of their waits spans N turns, so listing the turns would cost N squared. A span
+//! can instead be summed in logarithmic time. Time is divided into cells whose lengths are powers of two, the sum of each
+//! busy cell is remembered, and any span is a few cells with a few turns at either end.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use super::segments::Cause;
+use super::shares::{Share, summarise};
+
+/// A span with no more turns than this is summed turn by turn.
+const CELL_TURNS: usize = 16;
+
+#[derive(Clone)]
+struct Holder {
+    since_ns: u64,
+    cause: Cause,
+    /// For how long the CPU had been idle in all when this turn began.
+    idle_before_ns: u64,
+}
+
+impl Holder {
+    #[inline(always)]
+    fn idle_until_ns(&self, time_ns: u64) -> u64 {
+        let own_ns = if matches!(self.cause, Cause::Idle) {
+            time_ns.saturating_sub(self.since_ns)
+        } else {
+            0
+        };
+        self.idle_before_ns.saturating_add(own_ns)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Turns {
+    /// No more holders than this are kept, and no more interrupts. Older time is unknown.
+    pub limit: usize,
+    /// Each holds the CPU until the next one does, apart from the interrupts.
+    holders: VecDeque<Holder>,
+    /// These are in order, and none overlaps another.
+    interrupts: VecDeque<(Range<u64>, Cause)>,
+    /// The sums of cells, by the cell's end and its start.
+    cells: RefCell<BTreeMap<(u64, u64), Vec<Share>>>,
+}
+
+/// The same as `partition_point`. Most waits are short, so the last few items are tried first.
+#[inline(always)]
+fn count_before<T>(items: &VecDeque<T>, is_before: impl Fn(&T) -> bool) -> usize {
+    match items.iter().rev().take(8).position(&is_before) {
+        Some(later) => items.len() - later,
+        None if items.len() <= 8 => 0,
+        None => items.partition_point(is_before),
+    }
+}
+
+impl Turns {
+    #[inline(always)]
+    pub fn hand_to(&mut self, since_ns: u64, cause: Cause) {
+        self.forget_cells_after(since_ns);
+        let idle_before_ns = self.holders.back().map_or(0, |last| last.idle_until_ns(since_ns));
+        if self.holders.len() == self.limit {
+            self.holders.pop_front();
+        }
+        self.holders.push_back(Holder { since_ns, cause, idle_before_ns });
+    }
+
+    pub fn last_handed_ns(&self) -> u64 {
+        self.holders.back().map_or(0, |last| last.since_ns)
+    }
+
+    /// Revises who has held the CPU since it last changed hands.
+    #[inline(always)]
+    pub fn revise(&mut self, holder: impl FnOnce(&Cause) -> Option<Cause>) {
+        if let Some(last) = self.holders.back_mut()
+            && let Some(revised) = holder(&last.cause)
+        {
+            last.cause = revised;
+            self.forget_cells_after(self.last_handed_ns());
+        }
+    }
+
+    /// A soft interrupt is reported after the hard ones that cut into it, and gets the time that they leave.
+    pub fn add_interrupt(&mut self, Range { mut start, end }: Range<u64>, cause: &Cause) {
+        self.forget_cells_after(start);
+        let inner = self
+            .interrupts
+            .split_off(count_before(&self.interrupts, |(span, _)| span.end <= start));
+        for (span, inner_cause) in inner.into_iter().chain([(end..end, Cause::Unknown)]) {
+            let before = (std::mem::replace(&mut start, span.end)..span.start, cause.clone());
+            self.interrupts.extend(
+                [before, (span, inner_cause)].into_iter().filter(|(span, _)| !span.is_empty()),
+            );
+        }
+        self.interrupts.drain(..self.interrupts.len().saturating_sub(self.limit));
+    }
+
+    #[inline(always)]
+    fn forget_cells_after(&mut self, time_ns: u64) {
+        let cells = self.cells.get_mut();
+        while !cells.is_empty()
+            && cells.last_key_value().is_some_and(|(&(end_ns, _), _)| end_ns > time_ns)
+        {
+            cells.pop_last();
+        }
+    }
+
+    pub fn forget_before(&mut self, time_ns: u64) {
+        self.holders
+            .drain(..self.holders.partition_point(|of| of.since_ns <= time_ns).saturating_sub(1));
+        self.interrupts.drain(..self.interrupts.partition_point(|(span, _)| span.end <= time_ns));
+        let (cells, oldest_ns) =
+            (self.cells.get_mut(), self.holders.front().map_or(0, |of| of.since_ns));
+        *cells = cells.split_off(&(time_ns.max(oldest_ns), 0));
+    }
+
+    pub fn shrink(&mut self) {
+        self.holders.shrink_to_fit();
+        self.interrupts.shrink_to_fit();
+    }
+
+    /// About how much memory the turns take.
+    pub fn bytes(&self) -> usize {
+        let cells = self.cells.borrow();
+        (self.holders.len() + self.interrupts.len()) * size_of::<Holder>()
+            + cells.values().map(|shares| 64 + size_of_val(&shares[..])).sum::<usize>()
+    }
+
+    /// What had the CPU throughout `span`, if that is what has it now and no interrupt is known.
+    #[inline(always)]
+    pub fn only_holder(&self, span: &Range<u64>) -> Option<&Cause> {
+        let last = self
+            .holders
+            .back()
+            .filter(|last| last.since_ns <= span.start && self.interrupts.is_empty())?;
+        Some(&last.cause)
+    }
+
+    /// The turns that reach into `span`.
+    #[inline(always)]
+    pub fn within(&self, span: Range<u64>) -> Stretch<'_> {
+        let holders = count_before(&self.holders, |of| of.since_ns <= span.start)
+            ..count_before(&self.holders, |of| of.since_ns < span.end);
+        let interrupts = count_before(&self.interrupts, |(of, _)| of.end <= span.start)
+            ..count_before(&self.interrupts, |(of, _)| of.start < span.end);
+        let in_order = |places: Range<usize>| places.start..places.end.max(places.start);
+        Stretch { turns: self, span, holders: in_order(holders), interrupts: in_order(interrupts) }
+    }
+
+    /// How long no task had the CPU in `span`.
+    pub fn idle_ns(&self, span: Range<u64>) -> u64 {
+        let idle_until_ns = |time_ns| {
+            let begun = count_before(&self.holders, |of| of.since_ns <= time_ns);
+            self.holders
+                .get(begun.saturating_sub(1))
+                .map_or(0, |holder| holder.idle_until_ns(time_ns))
+        };
+        idle_until_ns(span.end).saturating_sub(idle_until_ns(span.start))
+    }
+
+    /// Divides `span` among its causes. The shares add up to it exactly.
+    pub fn shares(&self, span: Range<u64>) -> Vec<Share> {
+        let mut shares = Vec::new();
+        self.gather(span, &mut shares);
+        summarise(shares)
+    }
+
+    fn gather(&self, span: Range<u64>, out: &mut Vec<Share>) {
+        let Range { start, end } = span;
+        if let Some(shares) = self.cells.borrow().get(&(end, start)) {
+            return out.extend_from_slice(shares);
+        }
+        let stretch = self.within(span);
+        if stretch.count() <= CELL_TURNS || end - start < 2 {
+            return stretch.visit(|turn, cause| {
+                out.push(Share { cause: cause.clone(), ns: turn.end - turn.start })
+            });
+        }
+        // This is the boundary between the two largest cells that reach into the span.
+        let half_ns = 1 << (start ^ (end - 1)).ilog2();
+        let (middle, first) = ((end - 1) & !(half_ns - 1), out.len());
+        self.gather(start..middle, out);
+        self.gather(middle..end, out);
+        if [middle - start, end - middle] == [half_ns; 2] {
+            let shares = summarise(out.split_off(first));
+            out.extend_from_slice(&shares);
+            self.cells.borrow_mut().insert((end, start), shares);
+        }
+    }
+}
+
+/// The turns in one span of time.
+pub struct Stretch<'a> {
+    turns: &'a Turns,
+    span: Range<u64>,
+    /// The places of the holders that took the CPU inside the span.
+    holders: Range<usize>,
+    interrupts: Range<usize>,
+}
+
+impl Stretch<'_> {
+    /// How often the CPU changed hands or was interrupted.
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.holders.len() + self.interrupts.len()
+    }
+
+    /// Visits each turn's part of the span, in order. No part is empty.
+    #[inline(always)]
+    pub fn visit(self, mut visit: impl FnMut(Range<u64>, &Cause)) {
+        let Self { turns, span: Range { start: mut done_ns, end: end_ns }, holders, interrupts } =
+            self;
+        let mut holder =
+            holders.start.checked_sub(1).map_or(&Cause::Unknown, |at| &turns.holders[at].cause);
+        let (mut holders, mut interrupts) = (
+            turns.holders.range(holders).peekable(),
+            turns.interrupts.range(interrupts).peekable(),
+        );
+        while done_ns < end_ns {
+            while let Some(next) = holders.next_if(|next| next.since_ns <= done_ns) {
+                holder = &next.cause;
+            }
+            let (until_ns, cause) = match interrupts.next_if(|(span, _)| span.start <= done_ns) {
+                Some((span, cause)) => (span.end.min(end_ns), cause),
+                None => {
+                    let handed_ns = holders.peek().map_or(end_ns, |next| next.since_ns);
+                    (
+                        handed_ns
+                            .min(interrupts.peek().map_or(end_ns, |(span, _)| span.start))
+                            .min(end_ns),
+                        holder,
+                    )
+                }
+            };
+            if until_ns > done_ns {
+                visit(std::mem::replace(&mut done_ns, until_ns)..until_ns, cause);
+            }
+        }
+    }
+}
