@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::analysis::Filter;
 use crate::analysis::blame::{Blame, Counted};
-use crate::analysis::explain::{Blocks, Delays, Query, explain};
+use crate::analysis::explain::{Blocks, Explanation, Query};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{LatencyReport, Row};
 use crate::analysis::profiles::ProfileKind;
@@ -240,7 +240,7 @@ proptest! {
         let expected = causes(&rows(&file, Grouping::Thread, &Filter::default()));
 
         let query = Query { filter: Filter::default(), worst: usize::MAX, per_thread: None, blocks: Blocks::None };
-        let delays = explain(&Replay::new(&file), &query, &mut no_symbols()).unwrap();
+        let delays = Explanation::read(&Replay::new(&file), &query, &mut no_symbols()).unwrap().delays;
         let parts = delays.iter().flat_map(|delay| &delay.parts).filter(|part| part.cause != CauseName::Wakeup);
         assert_eq!(sum(parts.map(|part| (part.cause, part.ns))), expected);
 
@@ -256,7 +256,7 @@ proptest! {
     }
 
     #[test]
-    fn explain_gives_latencys_total_for_any_filter_and_any_size_of_page(
+    fn explain_gives_latencys_total_for_any_filter(
         steps in steps(true),
         waking_ns in 0..STEP_NS / 2,
         (start_ns, length_ns) in (0..20 * STEP_NS, 1..60 * STEP_NS),
@@ -270,14 +270,8 @@ proptest! {
         let filter = Filter { cpus, window: start_ns..start_ns + length_ns, ..Filter::default() };
         let wait_ns: u64 = rows(&file, Grouping::Thread, &filter).iter().map(|row| row.wait_ns).sum();
         let query = Query { filter, worst: usize::MAX, per_thread: None, blocks: if includes_blocks { Blocks::Stalls } else { Blocks::None } };
-        let [whole, paged] = [usize::MAX >> 1, 10].map(|page_size| {
-            let (replay, mut symbols) = (Replay::new(&file), no_symbols());
-            let mut delays = Delays::new(&replay, &query, &mut symbols).unwrap();
-            delays.page_size = page_size;
-            Vec::from_iter(delays.map(Result::unwrap).map(|delay| (delay.thread.tid, delay.span, delay.wait_ns)))
-        });
-        assert_eq!(whole.iter().map(|(.., wait_ns)| wait_ns).sum::<u64>(), wait_ns);
-        assert_eq!(paged, whole);
+        let delays = Explanation::read(&Replay::new(&file), &query, &mut no_symbols()).unwrap().delays;
+        assert_eq!(delays.iter().map(|delay| delay.wait_ns).sum::<u64>(), wait_ns);
     }
 
     #[test]

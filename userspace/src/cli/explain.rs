@@ -1,20 +1,16 @@
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use console::style;
 
-use super::common::{FINE, Input, SymbolArguments, after_omissions, print_json};
+use super::common::{FINE, Input, SymbolArguments, after_omissions, print_json, print_text};
 use super::filter::{FilterArguments, warn_if_unmatched};
 use super::values;
-use crate::analysis::explain::{Blocks, Delays, ExplainedDelay, Query};
+use crate::analysis::explain::{Blocks, Explanation, Query};
 use crate::code::symbols::Symbols;
-use crate::recording::read::{BlindSpot, Coverage, SavedFile};
-use crate::text::{duration, terminal};
+use crate::recording::read::SavedFile;
 use crate::timeline::replay::Replay;
-use crate::views::json::explain as json;
-use crate::views::text::rows::IDLE_RULE;
-use crate::views::text::{explain as text, not_shown};
+use crate::views::{json, text};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,8 +19,6 @@ Examples:
   perfweave explain --comm worker --blocked  who it was waiting for, and what held them up
   perfweave explain -t 1234 --span 812.2,812.5
                                              all that it did then, following its wakers";
-
-const NO_DELAY: &str = "No delay matches.";
 
 /// Split the worst delays among their causes
 ///
@@ -95,74 +89,22 @@ fn report(
     shown: &DelayArguments,
 ) -> Result<u8> {
     let replay = Replay::new(file).with_switches()?;
-    let mut delays = Delays::new(&replay, query, symbols)?;
-    // An error in the middle of the JSON would be worse than none of it.
-    let is_unmatched = delays.read_first_page()? == 0 && warn_if_unmatched(file, &query.filter)?;
+    let explanation = Explanation::read(&replay, query, symbols)?;
+    let is_unmatched = explanation.delays.is_empty() && warn_if_unmatched(file, &query.filter)?;
     if shown.json {
-        print_json(&json::streamed(delays, &file.index.omissions, shown.depth))?;
-        return Ok(FINE);
-    }
-    if is_unmatched {
-        writeln!(io::stdout(), "{NO_DELAY}")?;
+        print_json(&json::explain::Report {
+            incomplete: &file.index.omissions,
+            delays: json::explain::Delays { all: &explanation.delays, depth: shown.depth },
+            cannot_show: replay.coverage.blind_spots_for(query.blocks != Blocks::None),
+            missing_symbols: symbols.missing().files(),
+            idle_ns: explanation.idle_ns,
+        })?;
+    } else if is_unmatched {
+        writeln!(io::stdout(), "{}", text::explain::NO_DELAY)?;
     } else {
-        print(delays, &replay, query, shown.depth)?;
+        print_text(|out| {
+            text::explain::print(out, &explanation, query, &replay, shown.depth, symbols.missing())
+        })?;
     }
     Ok(FINE)
-}
-
-fn print(mut delays: Delays, replay: &Replay, query: &Query, depth: Option<usize>) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    let mut listed = delays.by_ref().peekable();
-    if listed.peek().is_none() {
-        writeln!(out, "{NO_DELAY}")?;
-    }
-    for (index, delay) in listed.enumerate() {
-        if index > 0 {
-            writeln!(out)?;
-        }
-        print_delay(&mut out, &delay?, replay.coverage, depth)?;
-    }
-    let mut spots = delays.blind_spots();
-    spots.extend(replay.coverage.blind_spots_of_stacks(query.blocks != Blocks::None));
-    let mut notes = delays.missing().notes();
-    if let Some(idle_ns @ 1..) = delays.idle_ns {
-        let place =
-            if query.filter.has_thread_filter() { "Ranked after the stalls" } else { "Left out" };
-        let amount = duration(idle_ns);
-        notes.push(format!("{place}: {amount} in which threads were idle or asleep (--idle ranks idle blocks like stalls). {IDLE_RULE}"));
-    }
-    print_notes(&mut out, &notes, &spots, replay.coverage)?;
-    Ok(out.flush()?)
-}
-
-pub fn print_delay(
-    out: &mut impl Write,
-    delay: &ExplainedDelay,
-    coverage: Coverage,
-    depth: Option<usize>,
-) -> io::Result<()> {
-    let columns = terminal::columns();
-    for (index, line) in
-        text::lines(delay, coverage, text::Style { depth, columns }).iter().enumerate()
-    {
-        let line = style(terminal::fitted(line, columns));
-        writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
-    }
-    Ok(())
-}
-
-/// `spots` are what the file cannot show.
-pub fn print_notes(
-    out: &mut impl Write,
-    notes: &[String],
-    spots: &[BlindSpot],
-    coverage: Coverage,
-) -> io::Result<()> {
-    if !spots.is_empty() || !notes.is_empty() {
-        writeln!(out)?;
-    }
-    for note in notes {
-        writeln!(out, "{}", style(terminal::wrapped(note)).dim())?;
-    }
-    not_shown::print(out, spots, coverage)
 }

@@ -1,15 +1,14 @@
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use anyhow::Result;
-use console::style;
 
-use super::common::{FINE, Input, after_omissions, print_json};
-use super::explain::{DelayArguments, print_delay, print_notes};
+use super::common::{FINE, Input, after_omissions, print_json, print_text};
+use super::explain::DelayArguments;
 use super::filter::{WITHOUT_CHILDREN, warn_if_unmatched};
 use crate::analysis::requests::RequestReport;
 use crate::code::symbols::Symbols;
 use crate::recording::read::SavedFile;
-use crate::text::{say, terminal};
+use crate::text::say;
 use crate::timeline::replay::Replay;
 use crate::views::json::requests as json;
 use crate::views::text::requests as text;
@@ -19,9 +18,6 @@ Examples:
   perfweave record --full --request postgres --request-label arg0:str --duration 10s
   perfweave requests                         the slowest queries, and why they were slow
   perfweave requests --worst 20 --time 812,815";
-
-const NO_LABELS: &str = "These have no labels, which may hold secrets and so are no part of --full. \
-    --request-label arg0:str records PostgreSQL's statement, or a function's first argument.";
 
 /// Say how long requests took, and why the slow ones were slow
 ///
@@ -67,33 +63,10 @@ impl Arguments {
         if is_unmatched {
             writeln!(io::stdout(), "{}", text::summary(&report).concat())?;
         } else {
-            print(&report, &replay, self.shown.depth, symbols.missing().notes())?;
+            print_text(|out| {
+                text::print(out, &report, &replay, self.shown.depth, symbols.missing())
+            })?;
         }
         Ok(FINE)
     }
-}
-
-fn print(
-    report: &RequestReport,
-    replay: &Replay,
-    depth: Option<usize>,
-    mut notes: Vec<String>,
-) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    for (index, line) in text::summary(report).iter().enumerate() {
-        let line = style(terminal::columns().map_or(line.clone(), |_| terminal::wrapped(line)));
-        writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
-    }
-    for request in &report.worst {
-        writeln!(out)?;
-        print_delay(&mut out, request, replay.coverage, depth)?;
-    }
-    let mut spots = replay.coverage.blind_spots_for(true);
-    spots.extend(replay.coverage.blind_spots_of_stacks(true));
-    let mut worst = report.worst.iter().filter_map(|delay| delay.request.as_ref()).peekable();
-    if worst.peek().is_some() && worst.all(|request| request.label.is_empty()) {
-        notes.push(NO_LABELS.to_owned());
-    }
-    print_notes(&mut out, &notes, &spots, replay.coverage)?;
-    out.flush()
 }

@@ -1,5 +1,6 @@
 //! Progress on a terminal, for work that turns out to be long.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,9 +12,19 @@ const SHOWN_AFTER: Duration = Duration::from_millis(200);
 
 static IS_OFF: AtomicBool = AtomicBool::new(false);
 
+thread_local! {
+    static IS_HIDDEN_HERE: Cell<bool> = const { Cell::new(false) };
+}
+
 /// For a command whose work goes on in the background, between the lines of its log.
 pub fn turn_off() {
     IS_OFF.store(true, Ordering::Relaxed);
+}
+
+/// Shows no progress for `work`, which runs on a thread of its own beside work that has a bar.
+pub fn hidden<T>(work: impl FnOnce() -> T) -> T {
+    IS_HIDDEN_HERE.set(true);
+    work()
 }
 
 /// It is cleared when it is dropped.
@@ -32,7 +43,7 @@ fn shown_later(length: Option<u64>, template: &str, activity: &str) -> ProgressB
         .with_style(ProgressStyle::with_template(template).expect("the templates are constants"))
         .with_message(activity.to_owned())
         .with_finish(ProgressFinish::AndClear);
-    if io::stderr().is_terminal() && !IS_OFF.load(Ordering::Relaxed) {
+    if io::stderr().is_terminal() && !IS_OFF.load(Ordering::Relaxed) && !IS_HIDDEN_HERE.get() {
         let unless_dropped = bar.downgrade();
         // Without the thread there is only no progress to see.
         let _ = std::thread::Builder::new().spawn(move || {

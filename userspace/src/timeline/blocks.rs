@@ -39,12 +39,14 @@ impl Sleep {
     }
 }
 
+#[derive(Clone)]
 pub struct Wakeup {
     pub context: Context,
     /// Present only if a task did the waking itself.
     pub waker: Option<Waker>,
 }
 
+#[derive(Clone)]
 pub struct Waker {
     pub thread: Arc<Thread>,
     /// Since when it has run, waited for a CPU or been stalled.
@@ -62,7 +64,7 @@ struct Tries {
 }
 
 /// What is kept of a thread's earlier blocks, to judge its next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct BlockHistory {
     pub last_kind: Option<ResourceKind>,
     /// Since its last block.
@@ -208,6 +210,11 @@ impl BlockHistory {
             judged_ns,
         };
         (block, cause)
+    }
+
+    /// If the thread's last block timed out, when the first try of that wait began.
+    pub fn tried_since_ns(&self) -> Option<u64> {
+        self.tries.map(|tries| tries.first_ns)
     }
 
     /// Its next block is no further try.

@@ -112,7 +112,7 @@ fn resource_of_block(entry: &mut Entry, class: BlockClass) -> Option<Resource> {
 }
 
 /// Splits a runnable thread's time among its causes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct DelaySplitter {
     pub cgroups: Cgroups,
     /// Of the last split.

@@ -15,10 +15,14 @@ const DISK_USES_LIMIT: usize = 1 << 13;
 const DISK_USERS_NAMED: usize = 3;
 
 /// The latest, in order of time.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct DiskUses(VecDeque<(u64, Arc<DiskUse>)>);
 
 impl DiskUses {
+    pub fn bytes(&self) -> usize {
+        self.0.len() * size_of::<(u64, Arc<DiskUse>)>()
+    }
+
     pub fn add(&mut self, time_ns: u64, usage: Arc<DiskUse>) {
         if self.0.len() == DISK_USES_LIMIT {
             self.0.pop_front();

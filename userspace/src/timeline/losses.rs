@@ -6,7 +6,7 @@ use std::ops::Range;
 /// Past this many, the two oldest are taken for one.
 const SPANS_LIMIT: usize = 1 << 12;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Losses {
     /// In order, and none overlapping another.
     spans: VecDeque<Range<u64>>,

@@ -70,6 +70,35 @@ impl<O: Observer> Model<O> {
         }
     }
 
+    /// A copy of the model as it is now, for another observer. It cannot give the time of requests that are open already.
+    pub(super) fn copy_for<P: Observer>(&self, observer: P) -> Model<P> {
+        Model {
+            outlet: Outlet::new(observer, self.outlet.requests.without_time()),
+            threads: self.threads.clone(),
+            cpus: self.cpus.clone(),
+            splitter: self.splitter.clone(),
+            losses: self.losses.clone(),
+            disk_uses: self.disk_uses.clone(),
+            counts_switches: self.counts_switches,
+            last_request_id: self.last_request_id,
+            start_ns: self.start_ns,
+            now_ns: self.now_ns,
+            last_unreported_ns: self.last_unreported_ns,
+            has_wakeups: self.has_wakeups,
+            has_block_classes: self.has_block_classes,
+            is_filtered: self.is_filtered,
+            switches_since_pruning: self.switches_since_pruning,
+        }
+    }
+
+    /// About how much memory a copy of the model takes.
+    pub(super) fn bytes(&self) -> usize {
+        self.threads.entries.count() * (size_of::<Entry>() + 64)
+            + self.cpus.bytes()
+            + self.disk_uses.bytes()
+            + self.outlet.requests.bytes()
+    }
+
     pub fn observer(&self) -> &O {
         &self.outlet.observer
     }

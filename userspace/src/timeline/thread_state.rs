@@ -36,6 +36,7 @@ pub struct Queue {
     pub is_sure: bool,
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub thread: Arc<Thread>,
     pub status: Status,

@@ -10,10 +10,10 @@ use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{CgroupFacts, Priority};
 use crate::events::{FIRST_FAIR_PRIO, TidMap};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ThreadTable {
     pub entries: TidMap<Entry>,
-    last_serial: u64,
+    pub last_serial: u64,
 }
 
 impl ThreadTable {

@@ -1,6 +1,7 @@
 //! Chooses the frames of a stack to show. The application's own are the most useful, and come after
 //! the kernel's and the C library's.
 
+use crate::analysis::explain::StackFrame;
 use crate::code::symbols::{Frame, TRUNCATED};
 use crate::text::file_name;
 
@@ -24,14 +25,6 @@ const RUNTIME_FILES: [&str; 9] = [
 /// Where the standard libraries' inlined code has its source, and how their functions' names begin.
 const LIBRARY_SOURCES: [&str; 3] = ["/usr/include/", "/include/c++/", "/rustc/"];
 const LIBRARY_NAMES: [&str; 4] = ["std::", "__gnu_cxx::", "core::", "alloc::"];
-
-/// A frame with its line, as `explain` keeps it.
-#[derive(Clone, Debug)]
-pub struct StackFrame {
-    pub frame: Frame,
-    /// The source file's path, and the line's number.
-    pub line: Option<(String, u32)>,
-}
 
 impl StackFrame {
     pub fn text(&self) -> String {

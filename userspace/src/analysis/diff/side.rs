@@ -120,7 +120,7 @@ impl Side {
             victims,
             is_filtered: measurer.is_filtered,
             latency,
-            requests: coverage.has_requests.then(|| RequestReport::of_sums(requests).0),
+            requests: coverage.has_requests.then(|| RequestReport::of_search(requests)),
             request_rate: Series::rate([&measurer.finished_requests], duration_ns),
             unfinished_ns: measurer.unfinished_ns,
         })

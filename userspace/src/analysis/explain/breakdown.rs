@@ -12,7 +12,7 @@ use super::parts::{Part, SpanList};
 use super::spans::Spans;
 use crate::analysis::cause_totals::CauseTotals;
 use crate::events::ResourceKind;
-use crate::timeline::replay::Replay;
+use crate::timeline::replay::{Focus, Survey};
 use crate::timeline::{
     Activation, Cause, CauseName, Interval, Observer, Request, Resource, Segment, State, Thread,
 };
@@ -74,15 +74,18 @@ impl Breakdown {
         }
     }
 
-    /// Reads the file once for all of them.
-    pub fn fill(replay: &Replay, activity: &str, mut all: Vec<Self>) -> Result<Vec<Self>> {
+    /// Fills all of them in one pass.
+    pub fn fill(survey: &Survey, activity: &str, mut all: Vec<Self>) -> Result<Vec<Self>> {
         if all.is_empty() {
             return Ok(all);
         }
         let limit = (BLOCKS_LIMIT / all.len()).clamp(OWN_BLOCKS_LIMITS[0], OWN_BLOCKS_LIMITS[1]);
         all.iter_mut().for_each(|breakdown| breakdown.pieces_limit = limit);
         let spans = Spans::new(all.iter().map(|of| (of.thread.serial, of.spans.extent())));
-        Ok(replay.play(activity, Breakdowns { all, spans })?.all)
+        let wanted = Vec::from_iter(all.iter().map(|of| (of.thread.clone(), of.spans.extent())));
+        let foci =
+            wanted.iter().map(|(thread, span)| Focus { thread: Some(thread), span: span.clone() });
+        Ok(survey.revisit(activity, foci, Breakdowns { all, spans })?.all)
     }
 
     fn add_interval(&mut self, interval: &Interval) {

@@ -1,22 +1,19 @@
-//! `perfweave explain`: the worst delays, or a span of one thread's time, each split into parts that add
-//! up to it.
+//! `perfweave explain`: the worst delays, or a span of one thread's time, each split into parts that add up to it.
 //!
-//! Memory stays flat because the file is read again for each step: once to find the delays, once
-//! for each step back along their chains of wakers, and once for the stacks. Where very many delays
-//! are asked for, that is repeated for each page of them.
+//! A first pass finds the subjects. Each step back along their chains of wakers then revisits the few parts of the file that
+//! it concerns, for all subjects together, and a last pass over the samples finds the stacks.
 
 mod breakdown;
-pub mod delays;
+mod complete;
 pub mod known_waits;
-mod own_time;
 pub mod parts;
+mod report;
+mod span;
 mod spans;
 mod stacks;
-mod wakers;
 mod worst;
 
-pub use delays::{Delays, explain, requests};
-#[cfg(test)]
-pub use parts::Subject;
-pub use parts::{ExplainedDelay, Part};
-pub use worst::{Blocks, Query};
+pub use complete::complete;
+pub use parts::{ExplainedDelay, Part, StackFrame, Subject};
+pub use report::Explanation;
+pub use worst::{Blocks, Query, WorstDelays};

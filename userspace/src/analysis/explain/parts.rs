@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::analysis::cause_totals::CauseTotals;
+use crate::code::symbols::Frame;
+use crate::events::Ending;
 use crate::timeline::{
     Cause, CauseName, Cut, IdleCpu, Interval, Request, Resource, Segment, State, Thread,
 };
-use crate::views::shown_frames::StackFrame;
 
 pub struct ExplainedDelay {
     pub thread: Arc<Thread>,
@@ -70,6 +71,14 @@ impl SpanList {
             .map(|own| own.start.max(span.start)..own.end.min(span.end))
             .filter(|part| !part.is_empty())
     }
+}
+
+/// A frame with its line, as `explain` keeps it.
+#[derive(Clone, Debug)]
+pub struct StackFrame {
+    pub frame: Frame,
+    /// The source file's path, and the line's number.
+    pub line: Option<(String, u32)>,
 }
 
 /// The sum of some segments of one thread.
@@ -182,6 +191,33 @@ impl ExplainedDelay {
     pub fn unsplit(thread: Arc<Thread>, span: Range<u64>, subject: Subject) -> Self {
         let (parts, cut, idle_cpu, wait_ns, is_beyond_window, request) = Default::default();
         Self { thread, span, parts, subject, cut, idle_cpu, wait_ns, is_beyond_window, request }
+    }
+
+    /// All of a request's time, which is still to be split.
+    pub fn of_request(request: Request) -> Self {
+        let delay =
+            Self::unsplit(request.first_thread().clone(), request.span.clone(), Subject::Request);
+        let cut = (request.ending == Ending::Ongoing).then_some(Cut::End);
+        Self { cut, request: Some(request.into()), ..delay }
+    }
+
+    /// Makes the parts add up to the delay, with one part for all the time that nothing accounts for, and puts the largest
+    /// first. Such time includes that in which no thread worked on a request.
+    pub(super) fn fill_with_unknown(&mut self) {
+        let is_unknown = |part: &Part| {
+            part.cause == CauseName::Unknown && part.segment.is_none() && part.resource.is_none()
+        };
+        self.parts.retain(|part| !is_unknown(part));
+        let unknown_ns =
+            self.duration_ns().saturating_sub(self.parts.iter().map(|part| part.ns).sum());
+        let unknown = Part::without_segment(
+            CauseName::Unknown,
+            unknown_ns,
+            &self.thread,
+            SpanList::one(&self.span),
+        );
+        self.parts.extend((unknown_ns > 0).then_some(unknown));
+        self.parts.sort_by_key(|part| (std::cmp::Reverse(part.ns), part.cause));
     }
 
     /// A delay or a stall by itself, without its wakers and stacks.

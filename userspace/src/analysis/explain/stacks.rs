@@ -8,14 +8,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::parts::{ExplainedDelay, Part, SpanList, visit_parts};
+use super::parts::{ExplainedDelay, Part, SpanList, StackFrame, visit_parts};
 use super::spans::Spans;
 use crate::code::symbols::{FrameId, Location, Symbols};
 use crate::events::{Sampled, Source};
 use crate::recording::read::samples::usual_on_cpu_event;
 use crate::timeline::replay::Replay;
 use crate::timeline::{CauseName, Observer};
-use crate::views::shown_frames::StackFrame;
 
 /// Which samples of a thread are wanted.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -79,8 +78,7 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
     let counts = requests.iter().map(|(_, spans)| (spans.clone(), Counts::new())).collect();
     let requests = Spans::new(requests.iter().map(|(key, spans)| (*key, spans.extent())));
     let collector = Collector { requests, counts, symbols };
-    let counts =
-        replay.without_model().play_with_samples("Stacks", on_cpu_event, collector)?.counts;
+    let counts = replay.play_stacks("Stacks", on_cpu_event, collector)?.counts;
     let mut named = FxHashMap::<_, Arc<[StackFrame]>>::default();
     let describe = |&Location { frame, line }: &Location| StackFrame {
         frame: symbols.frame(frame).clone(),

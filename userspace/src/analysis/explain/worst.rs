@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::parts::{ExplainedDelay, Part, SpanList, Subject};
 use crate::analysis::Filter;
 use crate::analysis::cause_totals::CauseTotals;
+use crate::recording::read::Coverage;
 use crate::timeline::{Block, Cut, Interval, Kind, Observer, Segment, Verdict};
 
 /// Where idle blocks are listed after stalls, they come before a stall or a wait for a CPU that is shorter
@@ -38,30 +38,15 @@ pub enum Blocks {
 /// A delay's place: those that are put back come last, then the longest first, and among equals the one
 /// that was met first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank(bool, Reverse<u64>, u64);
-
-impl Rank {
-    pub const FIRST: Self = Self(false, Reverse(u64::MAX), 0);
-    const NONE: Self = Self(true, Reverse(0), u64::MAX);
-}
-
-pub struct Page {
-    pub delays: Vec<ExplainedDelay>,
-    /// The first that was left out, if any was.
-    pub next: Option<Rank>,
-    /// The blocked time of the filter's threads that was no stall.
-    pub idle_ns: u64,
-}
+struct Rank(bool, Reverse<u64>, u64);
 
 pub struct WorstDelays<'a> {
     query: &'a Query,
+    tells_idle_apart: bool,
     puts_idle_back: bool,
     delays: BTreeMap<Rank, ExplainedDelay>,
-    /// Those before it were on earlier pages. It shrinks as the page fills.
-    wanted: Range<Rank>,
-    count_limit: usize,
-    /// For how many more delays and parts the page has room.
-    room: isize,
+    /// The best rank that has been dropped for lack of room. No delay that ranks after it can be among the worst.
+    dropped: Option<Rank>,
     met: u64,
     /// By tid, the block that each woken thread has come out of.
     blocks: FxHashMap<u32, (Segment, Block)>,
@@ -71,28 +56,17 @@ pub struct WorstDelays<'a> {
     stalled_ns: u64,
 }
 
-fn size(delay: &ExplainedDelay) -> isize {
-    1 + delay.parts.len() as isize
-}
-
 impl<'a> WorstDelays<'a> {
-    pub fn new(
-        query: &'a Query,
-        has_kinds: bool,
-        first: Rank,
-        count_limit: usize,
-        page_size: usize,
-    ) -> Self {
-        let (delays, met, blocks, timed_out, blocked_ns, stalled_ns) = Default::default();
+    pub fn new(query: &'a Query, coverage: Coverage) -> Self {
+        let (delays, dropped, met, blocks, timed_out, blocked_ns, stalled_ns) = Default::default();
+        let tells_idle_apart = coverage.has_block_kinds && query.blocks == Blocks::Stalls;
+        let puts_idle_back = tells_idle_apart && query.filter.has_thread_filter();
         Self {
             query,
-            puts_idle_back: has_kinds
-                && query.blocks == Blocks::Stalls
-                && query.filter.has_thread_filter(),
+            tells_idle_apart,
+            puts_idle_back,
             delays,
-            wanted: first..Rank::NONE,
-            count_limit,
-            room: page_size as isize,
+            dropped,
             met,
             blocks,
             timed_out,
@@ -101,15 +75,22 @@ impl<'a> WorstDelays<'a> {
         }
     }
 
-    pub fn into_page(mut self) -> Page {
+    /// The blocked time of the filter's threads that was no stall. `None` unless stalls rank above such time.
+    pub fn idle_ns(&self) -> Option<u64> {
+        self.tells_idle_apart.then(|| self.blocked_ns.saturating_sub(self.stalled_ns))
+    }
+
+    /// The worst comes first. The delays have neither wakers nor stacks yet.
+    pub fn into_delays(mut self) -> Vec<ExplainedDelay> {
         while let Some((_, (rank, delay))) = self.timed_out.pop_first() {
             self.insert(rank, delay);
         }
-        Page {
-            delays: self.delays.into_values().collect(),
-            next: Some(self.wanted.end).filter(|&rank| rank != Rank::NONE),
-            idle_ns: self.blocked_ns.saturating_sub(self.stalled_ns),
-        }
+        self.delays.into_values().collect()
+    }
+
+    #[inline]
+    fn may_be_among_worst(&self, rank: Rank) -> bool {
+        self.dropped.is_none_or(|dropped| rank < dropped)
     }
 
     /// Keeps the block and the interval as one delay, if that is among the worst. A delay that
@@ -130,7 +111,7 @@ impl<'a> WorstDelays<'a> {
         self.met += 1;
         let length_ns = span.end - span.start;
         let rank = Rank(self.puts_idle_back && length_ns < least_ns, Reverse(length_ns), self.met);
-        if !self.wanted.contains(&rank) || self.query.filter.clip(span.clone()).is_empty() {
+        if !self.may_be_among_worst(rank) || self.query.filter.clip(span.clone()).is_empty() {
             return;
         }
         let unsplit = ExplainedDelay::unsplit(interval.thread.clone(), span, subject);
@@ -152,20 +133,18 @@ impl<'a> WorstDelays<'a> {
     }
 
     fn insert(&mut self, rank: Rank, delay: ExplainedDelay) {
-        if !self.wanted.contains(&rank) {
+        if !self.may_be_among_worst(rank) {
             return;
         }
         let serial = delay.thread.serial;
-        self.room -= size(&delay);
+
         self.delays.insert(rank, delay);
         let mut own = self.delays.iter().filter(|(_, other)| other.thread.serial == serial);
         if let Some((&excess, _)) = self.query.per_thread.and_then(|limit| own.nth(limit)) {
-            self.room += self.delays.remove(&excess).as_ref().map_or(0, size);
+            self.delays.remove(&excess);
         }
-        while (self.delays.len() > self.count_limit || (self.room < 0 && self.delays.len() > 1))
-            && let Some((rank, last)) = self.delays.pop_last()
-        {
-            (self.wanted.end, self.room) = (rank, self.room + size(&last));
+        if self.delays.len() > self.query.worst {
+            self.dropped = self.delays.pop_last().map(|(rank, _)| rank);
         }
     }
 

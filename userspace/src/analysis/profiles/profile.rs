@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::ProfileKind;
+use crate::analysis::Filter;
 use crate::analysis::sample_filter::SampleFilter;
 use crate::code::symbols::{Location, Symbols};
 use crate::events::perf_data::attr::{kind, software};
@@ -14,9 +15,9 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::Quota;
 use crate::events::{Event, Limit, Sampled, Source};
+use crate::recording::read::SavedFile;
 use crate::text::Printable;
 use crate::timeline::{Cause, Interval, Observer, Segment, Thread, describe};
-use crate::views::export::options::ExportOptions;
 
 /// On each CPU. A wait that reaches further back is shared among the samples that are left.
 const RECENT_SAMPLES_LIMIT: usize = 1 << 14;
@@ -108,18 +109,19 @@ enum Label {
 impl<'a> Profiler<'a> {
     pub fn new(
         kinds: &[ProfileKind],
-        options: &'a ExportOptions,
+        file: &SavedFile,
+        filter: &'a Filter,
         on_cpu_event: Option<u32>,
         symbols: &'a mut Symbols,
     ) -> Self {
-        let event = on_cpu_event.map(|event| &options.file.index.contents.events[event as usize]);
+        let event = on_cpu_event.map(|event| &file.index.contents.events[event as usize]);
         let counted = event.filter(|event| {
             event.attr.kind != kind::SOFTWARE || event.attr.config > software::TASK_CLOCK
         });
         let (stacks, recent, bare) = Default::default();
         Self {
             symbols,
-            sample_filter: SampleFilter::new(&options.filter),
+            sample_filter: SampleFilter::new(filter),
             counted_event: counted.map(|event| Printable(&event.name).to_string()),
             weights: kinds.iter().map(|&kind| (kind, Vec::new())).collect(),
             stacks,

@@ -12,7 +12,7 @@ use crate::code::symbols::Symbols;
 use crate::events::Ending;
 use crate::text::Printable;
 use crate::timeline::replay::Replay;
-use crate::timeline::{Request, RequestTime};
+use crate::timeline::RequestTime;
 
 pub struct RequestReport {
     /// This and the three splits have only the requests that finished.
@@ -45,15 +45,17 @@ impl RequestReport {
             Printable::path(&replay.file.path)
         );
         filter.check_against(replay.coverage)?;
-        let (report, worst) = Self::of_sums(replay.play("Searching", Search::new(filter, worst))?);
-        Ok(Self { worst: explain::requests(replay, worst.into_iter(), symbols)?, ..report })
+        let (search, survey) = replay.survey("Searching", Search::new(filter, worst))?;
+        let mut report = Self::of_search(search);
+        explain::complete(&survey, &mut report.worst, symbols)?;
+        Ok(report)
     }
 
-    /// Without the worst, which come beside it and are still to be explained.
-    pub fn of_sums(search: Search) -> (Self, Vec<Request>) {
+    /// The worst requests are still to be given to [`explain::complete`].
+    pub fn of_search(search: Search) -> Self {
         let (count, by_duration) = (search.durations.count, &search.by_duration);
         let ranked = |ranks| RequestTime::of_ranks(by_duration.values(), ranks);
-        let report = Self {
+        Self {
             all: ranked(0..count),
             slowest: ranked(count - count.div_ceil(100)..count),
             typical: ranked(count / 4..count - count / 4),
@@ -61,9 +63,8 @@ impl RequestReport {
             endings: search.endings,
             has_any: search.has_any,
             overlapping_loss: search.overlapping_loss,
-            worst: Vec::new(),
-        };
-        (report, search.worst.into_values().collect())
+            worst: search.worst.into_values().map(ExplainedDelay::of_request).collect(),
+        }
     }
 
     /// Each way of not finishing that some requests had, with how many.

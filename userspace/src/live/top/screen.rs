@@ -16,7 +16,7 @@ use super::terminal::Terminal;
 use super::view::{Action, View};
 use crate::recording::read::Coverage;
 use crate::text::Printable;
-use crate::views::text::explain as text;
+use crate::views::text::delay as text;
 
 const KEYS: &str = "q quit  g group  s sort  / filter  p pause  ↑↓ choose  Enter worst delay";
 /// A rule, the chosen row's name and its reasons.

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::triggers::{Alarm, Subject, TRIGGERS};
 use crate::analysis::Filter;
-use crate::analysis::explain::{Blocks, ExplainedDelay, Query, explain};
+use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Query};
 use crate::analysis::requests::RequestReport;
 use crate::code::binaries::finder::Search;
 use crate::code::symbols::{Detail, Symbols};
@@ -19,16 +19,16 @@ use crate::timeline::replay::Replay;
 use crate::timeline::{Cause, LongWait, describe};
 use crate::views::json::explain as json;
 use crate::views::json::resource::{Resource, Task};
-use crate::views::text::explain as text;
+use crate::views::text::delay as text;
 
 const DELAYS_EXPLAINED: usize = 5;
 
 /// `IncidentFolder` recognises our incidents by how this begins, so its first keys must stay first.
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
     incident: Incident,
     #[serde(flatten)]
-    explanation: json::Report,
+    explanation: json::Report<'a>,
 }
 
 #[derive(Serialize)]
@@ -88,24 +88,24 @@ impl Explainer {
             holder: stall.and_then(|stall| stall.culprit()).map(|holder| (&**holder).into()),
         };
         let search = Search { cache_root: Some(self.cache_root.clone()), ..Search::default() };
-        let (explanation, cause) =
-            self.explain(&SavedFile::open_with(recording, search)?, alarm, watched)?;
-        Ok((serde_json::to_string_pretty(&Report { incident, explanation })? + "\n", cause))
+        self.explain(&SavedFile::open_with(recording, search)?, incident, alarm, watched)
     }
 
     fn explain(
         &self,
         file: &SavedFile,
+        incident: Incident,
         alarm: &Alarm,
         watched: &Filter,
-    ) -> Result<(json::Report, String)> {
+    ) -> Result<(String, String)> {
         let replay = Replay::new(file).with_switches()?;
         let mut symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lean);
         // The report of a wait for a CPU is about such waits.
         let blocks =
             if matches!(alarm.subject, Subject::Wait(_)) { Blocks::None } else { self.blocks };
         let mut worst = |filter, worst| {
-            explain(&replay, &Query { filter, worst, per_thread: None, blocks }, &mut symbols)
+            let query = Query { filter, worst, per_thread: None, blocks };
+            Explanation::read(&replay, &query, &mut symbols).map(|explanation| explanation.delays)
         };
         let mut delays = worst(watched.clone(), DELAYS_EXPLAINED)?;
         let mut own = 0;
@@ -158,9 +158,13 @@ impl Explainer {
         let cause = omissions
             .clause()
             .map_or(cause.clone(), |missing| format!("(incomplete: {missing}) {cause}"));
-        Ok((
-            json::report(&delays, omissions, replay.coverage.blind_spots(), symbols.missing()),
-            cause,
-        ))
+        let explanation = json::Report {
+            incomplete: omissions,
+            delays: json::Delays { all: &delays, depth: None },
+            cannot_show: replay.coverage.blind_spots(),
+            missing_symbols: symbols.missing().files(),
+            idle_ns: None,
+        };
+        Ok((serde_json::to_string_pretty(&Report { incident, explanation })? + "\n", cause))
     }
 }

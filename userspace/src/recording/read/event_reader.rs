@@ -31,6 +31,12 @@ const HELD_BYTES_LIMIT: usize = 16 << 20;
 const BATCH_BYTES: usize = 64 << 10;
 const BATCHES_IN_FLIGHT: usize = 32;
 
+/// The error of a reader that has no index and turns out to need one: the file has a loss or damage, or its round
+/// markers are wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("the recording cannot be read without its index")]
+pub struct NeedsIndex;
+
 /// What a command needs of a file. The rest is dropped before it is sorted.
 #[derive(Clone)]
 pub struct Wanted {
@@ -226,6 +232,17 @@ impl<'a> EventReader<'a> {
         })
     }
 
+    /// Skips as much as it can of what precedes `time_ns`. Some earlier events may still come.
+    pub fn starting_at(mut self, time_ns: u64) -> Self {
+        if let Some((index, at)) =
+            self.index.and_then(|index| Some((index, index.entry_point(time_ns)?)))
+        {
+            self.reader.seek(at.offset, &index.contents);
+            (self.blocks_read, self.keys.newest_ns) = (at.block, at.newest_ns);
+        }
+        self
+    }
+
     /// Reads on a thread of its own, and gives `take` each event until that returns false.
     #[inline(always)]
     pub fn for_each(
@@ -293,7 +310,7 @@ impl<'a> EventReader<'a> {
         }
         let is_full = *bytes > HELD_BYTES_LIMIT;
         if self.index.is_none() && (is_full || sorter.late_events() > 0) {
-            return Err(io::Error::other("the round markers are missing or wrong"));
+            return Err(io::Error::other(NeedsIndex));
         }
         if is_full {
             self.overflow.get_or_insert_default();
@@ -311,7 +328,7 @@ impl<'a> EventReader<'a> {
                 if self.index.is_none()
                     && !Omissions::new(&reader.damage, &held.marks, 0).is_empty()
                 {
-                    return Err(io::Error::other("only the index can tell all that is missing"));
+                    return Err(io::Error::other(NeedsIndex));
                 }
                 self.is_at_end = true;
                 break;
@@ -319,7 +336,7 @@ impl<'a> EventReader<'a> {
             if record.kind() == kind::FINISHED_ROUND {
                 rounds.note_marker();
             } else if self.index.is_none() && tells_of_loss(&record) {
-                return Err(io::Error::other("only the index can tell when a loss began"));
+                return Err(io::Error::other(NeedsIndex));
             }
             let is_timed = held.is_timed;
             let mut key_of = |record_kind, time_ns| {

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::archive::Archive;
 use super::event_reader::{EventReader, Wanted};
-use super::index::FileIndex;
+use super::index::{FileIndex, is_timed};
 use super::open::{Opened, unreadable};
+use super::switch_records::asks_for_switches;
 use crate::code::binaries::finder::{Finder, Search};
 use crate::code::unwind::{Processor, Unwinder};
 use crate::events::perf_data::attr::Attr;
@@ -105,6 +106,16 @@ impl SavedFile {
     #[cfg(any(test, fuzzing))]
     pub fn opened(&self) -> Opened {
         Opened { path: self.path.clone(), input: self.input.clone() }
+    }
+
+    pub fn data_bytes(&self) -> u64 {
+        self.input.data_bytes()
+    }
+
+    /// Whether the timeline's events from some time on are the same wherever reading starts. SWITCH records are
+    /// paired with earlier ones, and a file without times has no order but its own.
+    pub fn can_be_read_in_parts(&self) -> bool {
+        is_timed(&self.index.contents) && !self.index.attrs().iter().any(asks_for_switches)
     }
 
     /// `activity` labels the progress bar.

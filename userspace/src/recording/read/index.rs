@@ -45,6 +45,16 @@ pub struct FileIndex {
     pub program_changes: FxHashMap<u32, ProgramChanges>,
     /// For each block of records, the earliest sort key of all that follow it.
     pub(super) horizons: Vec<u64>,
+    /// The blocks at which reading can start, in order. The first block is not among them.
+    entry_points: Vec<EntryPoint>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct EntryPoint {
+    pub block: usize,
+    pub offset: u64,
+    /// The latest sort key of all the records before the block.
+    pub newest_ns: u64,
 }
 
 /// A LOST record comes when its ring has room again, so the loss began at the record before it.
@@ -136,6 +146,15 @@ impl FileIndex {
                 pass.note_sample(event, &sample.origin);
                 marks.note(event, sample);
             });
+            if left_in_block == 0
+                && let (block @ 1.., Some(offset)) = (pass.index.horizons.len(), reader.offset())
+            {
+                pass.index.entry_points.push(EntryPoint {
+                    block,
+                    offset,
+                    newest_ns: pass.keys.newest_ns,
+                });
+            }
             let Some((record, origin)) = reader.next_record()? else { break };
             marks.look_up_events(&reader.contents);
             if left_in_block == 0 {
@@ -223,6 +242,18 @@ impl FileIndex {
                 last_ns: changes.last_ns.max(time_ns),
             };
         }
+    }
+
+    /// The last place from which reading finds every record of `time_ns` or later. `None` if that is the file's start.
+    pub(super) fn entry_point(&self, time_ns: u64) -> Option<EntryPoint> {
+        self.entry_points[..self.entry_points.partition_point(|at| at.newest_ns < time_ns)]
+            .last()
+            .copied()
+    }
+
+    /// Whether a reader that has reached `from_ns` would read less by starting anew for `to_ns`.
+    pub fn can_skip(&self, from_ns: u64, to_ns: u64) -> bool {
+        self.entry_point(to_ns).is_some_and(|at| at.newest_ns > from_ns)
     }
 
     pub fn attrs(&self) -> Vec<Attr> {

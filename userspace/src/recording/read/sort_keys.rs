@@ -8,7 +8,7 @@ pub const FAKE_TIMES_NS: u64 = 0xffff_ffff_0000_0000;
 /// Gives every record a time to be sorted by.
 #[derive(Default)]
 pub struct SortKeys {
-    newest_ns: u64,
+    pub newest_ns: u64,
 }
 
 impl SortKeys {

@@ -48,6 +48,10 @@ impl Request {
         self.span.end - self.span.start
     }
 
+    pub fn was_served_by(&self, thread: &Thread) -> bool {
+        self.activations.iter().any(|activation| activation.thread.serial == thread.serial)
+    }
+
     /// The thread on which the request began. Reports name the request after it.
     pub fn first_thread(&self) -> &Arc<Thread> {
         &self.activations[0].thread

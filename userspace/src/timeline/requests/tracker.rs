@@ -50,6 +50,24 @@ pub struct RequestTracker {
 }
 
 impl RequestTracker {
+    /// A copy that knows the open requests and their threads, and nothing of their time.
+    pub fn without_time(&self) -> Self {
+        let open = self.requests.iter().filter(|(_, tracked)| !tracked.has_ended);
+        let requests =
+            open.map(|(&id, tracked)| (id, Tracked { unjoined: 0, time: None, ..tracked.clone() }));
+        let serving = self.threads.iter().filter(|(_, thread)| thread.serving.is_some());
+        let threads = serving
+            .map(|(&tid, of)| (tid, ThreadRequests { serving: of.serving, unjoined: Vec::new() }));
+        Self { requests: requests.collect(), threads: threads.collect(), ..Self::default() }
+    }
+
+    /// About how much memory the requests take.
+    pub fn bytes(&self) -> usize {
+        self.open()
+            .map(|request| 2 * size_of::<Tracked>() + size_of_val(&request.activations[..]))
+            .sum()
+    }
+
     pub fn is_open(&self, id: RequestId) -> bool {
         self.requests.get(&id).is_some_and(|tracked| !tracked.has_ended)
     }

@@ -34,7 +34,8 @@ pub fn gather(options: &ExportOptions, replay: Replay, symbols: &mut Symbols) ->
         let profiler = WallProfiler::new(options.profile, &options.filter, symbols);
         return Ok(replay.play_with_samples("Exporting", on_cpu_event, profiler)?.into_profile());
     }
-    let profiler = Profiler::new(&[options.profile], options, on_cpu_event, symbols);
+    let profiler =
+        Profiler::new(&[options.profile], options.file, &options.filter, on_cpu_event, symbols);
     Ok(replay
         .play_with_samples("Exporting", on_cpu_event, profiler)?
         .into_profiles()

@@ -6,7 +6,7 @@ use crate::recording::check;
 use crate::recording::read::Coverage;
 use crate::text::duration;
 use crate::timeline::{Cause, CauseName, describe};
-use crate::views::text::{explain as text, rows};
+use crate::views::text::{delay as text, rows};
 
 const THREADS_NAMED: usize = 3;
 /// A thread that waited less than this much of what the first did is not worth a sentence.

@@ -1,6 +1,7 @@
 //! A report in one file. This gathers what it shows, as JSON of bounded size; the page draws it.
 
 mod blame;
+mod contents;
 mod findings;
 mod flame;
 mod heat_map;
@@ -10,27 +11,24 @@ mod timeline;
 use std::io::Write;
 
 use anyhow::Result;
-use blame::{BlameData, BlameViews};
-use heat_map::{HeatMap, HeatMapData};
+use blame::BlameData;
+use contents::Contents;
+use heat_map::HeatMapData;
 use serde::Serialize;
-use timeline::{TimelineData, Timelines};
+use timeline::TimelineData;
 
 use super::export::options::ExportOptions;
-use super::text::explain as text;
-use crate::analysis::explain::{Blocks, ExplainedDelay, Query, explain};
+use super::text::delay as text;
+use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::groups::Grouping;
-use crate::analysis::latency::{Latencies, Row};
-use crate::analysis::profiles::ProfileKind;
-use crate::analysis::profiles::profile::Profiler;
-use crate::analysis::requests::RequestReport;
+use crate::analysis::latency::Row;
 use crate::code::symbols::Symbols;
 use crate::events::perf_data::features;
 use crate::events::perf_data::features::id;
-use crate::recording::check::check;
 use crate::recording::read::Coverage;
 use crate::text::shortened;
 use crate::timeline::replay::Replay;
-use crate::timeline::{CauseName, Observer, ObserverSet, describe};
+use crate::timeline::{CauseName, describe};
 use crate::views::text::rows;
 
 const PAGE: &str = include_str!("page/report.html");
@@ -43,9 +41,6 @@ const SCRIPTS: [&str; 6] = [
     include_str!("page/flame.js"),
     include_str!("page/report.js"),
 ];
-const DELAYS_SHOWN: usize = 10;
-/// So that one thread does not take every place.
-const DELAYS_OF_ONE_THREAD: usize = 3;
 const THREADS_SHOWN: usize = 1000;
 const LINE_CHARACTERS_LIMIT: usize = 640;
 const STACK_COLUMNS: usize = 120;
@@ -111,53 +106,16 @@ struct HealthData {
     findings: Vec<String>,
 }
 
-struct PageViews<'a> {
-    latencies: Latencies,
-    blame: BlameViews<'a>,
-    heat: HeatMap<'a>,
-    timelines: Timelines,
-    profiler: Profiler<'a>,
-}
-
 pub fn write(
     options: &ExportOptions,
     replay: &Replay,
     symbols: &mut Symbols,
     out: &mut impl Write,
 ) -> Result<()> {
-    let (file, filter) = (options.file, &options.filter);
-    let on_cpu_event = options.on_cpu_event()?;
-    let per_thread = (!filter.has_thread_filter()).then_some(DELAYS_OF_ONE_THREAD);
-    let blocks = if options.shows_blocks { Blocks::Stalls } else { Blocks::None };
-    let query = Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, blocks };
-    let delays = explain(replay, &query, symbols)?;
-    let requests = replay
-        .coverage
-        .has_requests
-        .then(|| RequestReport::new(replay, filter, DELAYS_SHOWN, symbols))
-        .transpose()?;
+    let (file, span) = (options.file, options.filter.clip(options.file.index.sampled.clone()));
+    let Contents { rows, resources, delays, requests, blame, heat, timelines, profiles, health } =
+        Contents::read(options, replay, symbols)?;
     let worst_requests = requests.as_ref().map_or(&[][..], |report| &report.worst);
-    let span = filter.clip(file.index.sampled.clone());
-    let views = PageViews {
-        latencies: Latencies::new(Grouping::Thread, filter.clone(), options.shows_blocks),
-        blame: BlameViews::new(filter, options.shows_blocks),
-        heat: HeatMap::new(span.clone(), filter),
-        timelines: Timelines::around(
-            delays.iter().chain(worst_requests),
-            &file.index,
-            options.shows_blocks || requests.is_some(),
-        ),
-        profiler: Profiler::new(
-            &[ProfileKind::Wait, ProfileKind::Cpu, ProfileKind::OffCpu],
-            options,
-            on_cpu_event,
-            symbols,
-        ),
-    };
-    let PageViews { mut latencies, blame, heat, timelines, profiler } =
-        replay.play_with_samples("Exporting", on_cpu_event, views)?;
-    let resources = latencies.take_resources();
-    let (rows, profiles, health) = (latencies.into_rows(), profiler.into_profiles(), check(file)?);
 
     let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
     let (names, mut timelines) = timelines.finish();
@@ -238,16 +196,5 @@ fn describe_thread(row: &Row) -> ThreadData {
         p99_ns: row.waits.percentile_ns(99),
         max_ns: row.waits.max_ns,
         cause: shortened(rows::main_cause(row, Grouping::Thread).as_bytes()),
-    }
-}
-
-impl ObserverSet for PageViews<'_> {
-    #[inline(always)]
-    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
-        visit(&mut self.latencies);
-        visit(&mut self.blame);
-        visit(&mut self.heat);
-        visit(&mut self.timelines);
-        visit(&mut self.profiler);
     }
 }

@@ -4,12 +4,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::analysis::explain::{ExplainedDelay, Part};
 use crate::recording::read::index::FileIndex;
 use crate::text::shortened;
+use crate::timeline::replay::{Focus, Survey};
 use crate::timeline::{Interval, Kind, Observer, Segment, State, Thread, Verdict, describe};
 
 const CPUS_SHOWN: usize = 8;
@@ -147,11 +149,20 @@ fn chain_of(delay: &ExplainedDelay) -> Vec<(Arc<Thread>, Track)> {
 }
 
 impl Timelines {
-    pub fn around<'a>(
-        delays: impl Iterator<Item = &'a ExplainedDelay>,
-        index: &FileIndex,
-        shows_blocks: bool,
-    ) -> Self {
+    pub fn read(survey: &Survey, delays: &[ExplainedDelay], shows_blocks: bool) -> Result<Self> {
+        let empty = Self::around(delays, &survey.replay.file.index, shows_blocks);
+        let mut lanes = Vec::new();
+        for Timeline { window, threads, .. } in &empty.timelines {
+            let threads = threads.iter().map(|(thread, _)| Some(thread.clone())).chain([None]);
+            lanes.extend(threads.map(|thread| (thread, window.clone())));
+        }
+        let foci = lanes
+            .iter()
+            .map(|(thread, span)| Focus { thread: thread.as_deref(), span: span.clone() });
+        survey.revisit("Drawing", foci, empty)
+    }
+
+    fn around(delays: &[ExplainedDelay], index: &FileIndex, shows_blocks: bool) -> Self {
         let timeline = |delay: &ExplainedDelay| {
             let waited_on = delay.parts.iter().filter_map(|part| Some(part.wait()?.1));
             let mut cpus = Vec::new();
@@ -183,7 +194,7 @@ impl Timelines {
         };
         let mut names = Names::default();
         FIXED_NAMES.iter().for_each(|name| _ = names.place_of(name));
-        Self { timelines: delays.map(timeline).collect(), names, shows_blocks }
+        Self { timelines: delays.iter().map(timeline).collect(), names, shows_blocks }
     }
 
     /// The names that slices refer to, and each timeline.

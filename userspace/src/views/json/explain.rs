@@ -1,66 +1,42 @@
 //! `explain --json`. A key that does not apply, or is not known, is left out.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 
-use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::cause::CauseKeys;
 use super::cgroup;
 use super::resource::Resource;
-use crate::analysis::explain::delays::Delays;
-use crate::analysis::explain::parts;
 use crate::analysis::explain::parts::{ExplainedDelay, Subject};
-use crate::code::symbols::{Missing, MissingFile};
+use crate::analysis::explain::{StackFrame, parts};
+use crate::code::symbols::MissingFile;
+use crate::events::RequestId;
 use crate::recording::read::{BlindSpot, Omissions};
 use crate::text::for_json;
 use crate::timeline::{Cause, CauseName, describe};
 use crate::views::shown_frames;
-use crate::views::shown_frames::StackFrame;
 use crate::{events, timeline};
 
 #[derive(Serialize)]
-pub struct Report<D = Vec<Delay>, E = Ending> {
-    incomplete: Omissions,
-    delays: D,
-    #[serde(flatten)]
-    ending: E,
-}
-
-#[derive(Serialize)]
-pub struct Ending {
-    cannot_show: Vec<BlindSpot>,
-    missing_symbols: Vec<MissingFile>,
+pub struct Report<'a> {
+    pub incomplete: &'a Omissions,
+    pub delays: Delays<'a>,
+    pub cannot_show: Vec<BlindSpot>,
+    pub missing_symbols: Vec<MissingFile>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    idle_ns: Option<u64>,
+    pub idle_ns: Option<u64>,
 }
 
-/// Takes each delay only when it is its turn to be written.
-struct StreamedDelays<'a> {
-    delays: Rc<RefCell<Delays<'a>>>,
-    depth: Option<usize>,
+/// There can be millions of delays, so each is converted only when it is its turn to be written.
+pub struct Delays<'a> {
+    pub all: &'a [ExplainedDelay],
+    /// How many frames of each stack to give. Stacks are whole without it.
+    pub depth: Option<usize>,
 }
 
-impl Serialize for StreamedDelays<'_> {
+impl Serialize for Delays<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut list = serializer.serialize_seq(None)?;
-        for explained in &mut *self.delays.borrow_mut() {
-            list.serialize_element(&delay(&explained.map_err(S::Error::custom)?, self.depth))?;
-        }
-        list.end()
-    }
-}
-
-/// It is known once the delays have been written.
-struct LateEnding<'a>(Rc<RefCell<Delays<'a>>>);
-
-impl Serialize for LateEnding<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let delays = self.0.borrow();
-        let (cannot_show, missing_symbols) = (delays.blind_spots(), delays.missing().files());
-        Ending { cannot_show, missing_symbols, idle_ns: delays.idle_ns }.serialize(serializer)
+        serializer.collect_seq(self.all.iter().map(|explained| delay(explained, self.depth)))
     }
 }
 
@@ -104,6 +80,9 @@ struct Thread {
 
 #[derive(Serialize)]
 struct RequestKeys {
+    id: RequestId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent_id: Option<RequestId>,
     #[serde(skip_serializing_if = "String::is_empty")]
     label: String,
     ending: events::Ending,
@@ -169,34 +148,6 @@ struct Frame {
     inlined: bool,
 }
 
-pub fn report(
-    delays: &[ExplainedDelay],
-    omissions: &Omissions,
-    cannot_show: Vec<BlindSpot>,
-    missing: &Missing,
-) -> Report {
-    let delays = delays.iter().map(|explained| delay(explained, None)).collect();
-    Report {
-        incomplete: omissions.clone(),
-        delays,
-        ending: Ending { cannot_show, missing_symbols: missing.files(), idle_ns: None },
-    }
-}
-
-/// Stacks are whole unless there is a `depth`.
-pub fn streamed<'a>(
-    delays: Delays<'a>,
-    omissions: &Omissions,
-    depth: Option<usize>,
-) -> impl Serialize + use<'a> {
-    let delays = Rc::new(RefCell::new(delays));
-    Report {
-        incomplete: omissions.clone(),
-        ending: LateEnding(delays.clone()),
-        delays: StreamedDelays { delays, depth },
-    }
-}
-
 fn thread(thread: &timeline::Thread) -> Thread {
     Thread {
         tid: thread.single_tid(),
@@ -214,6 +165,8 @@ pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
     Delay {
         thread: thread(&delay.thread),
         request: delay.request.as_ref().map(|request| RequestKeys {
+            id: request.id,
+            parent_id: request.parent_id,
             label: for_json(&request.label),
             ending: request.ending,
             overlaps_loss: request.overlaps_loss,

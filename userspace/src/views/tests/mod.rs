@@ -8,9 +8,9 @@ mod stalls;
 
 use std::sync::Arc;
 
-use super::text::explain as text;
+use super::text::delay as text;
 use crate::analysis::Filter;
-use crate::analysis::explain::{Blocks, ExplainedDelay, Part, Query, Subject, explain};
+use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Part, Query, Subject};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{LatencyReport, Row};
 use crate::events::perf_data::record::TaskId;
@@ -134,7 +134,7 @@ impl Trace {
         let query = Query { filter, worst: 5, per_thread: None, blocks };
         let mut symbols = no_symbols();
         let file = self.file();
-        explain(&Replay::new(&open(&file).unwrap()), &query, &mut symbols).unwrap()
+        Explanation::read(&Replay::new(&open(&file).unwrap()), &query, &mut symbols).unwrap().delays
     }
 }
 

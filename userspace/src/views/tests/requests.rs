@@ -10,7 +10,7 @@ use crate::events::{Body, Context, HitKind, RequestHit, TaskState};
 use crate::fuzzing::{no_symbols, open};
 use crate::timeline::replay::Replay;
 use crate::views::json::requests as json;
-use crate::views::text::explain::{Style, lines};
+use crate::views::text::delay::{Style, lines};
 use crate::views::text::requests as text;
 
 impl Trace {

@@ -9,7 +9,7 @@ use crate::analysis::groups::Grouping;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{DiskUse, Fact, Reclaim, ResourceName, Steal};
 use crate::events::{BlockClass, Context, ResourceKind, TaskState};
-use crate::views::text::explain as text;
+use crate::views::text::delay as text;
 
 const CONDITION: u8 = kind::FUTEX | purpose::EVENT;
 const MUTEX: u8 = kind::FUTEX | purpose::RESOURCE;

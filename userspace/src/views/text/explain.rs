@@ -1,282 +1,76 @@
-//! The delays in words.
+//! What `explain` prints.
 
-use console::measure_text_width;
-use indicatif::HumanCount;
+use std::io::{self, Write};
 
-use crate::analysis::explain::known_waits;
-use crate::analysis::explain::parts::{ExplainedDelay, Part, Subject};
-use crate::code::symbols::TRUNCATED;
-use crate::events::ResourceKind;
+use console::style;
+
+use super::{delay, not_shown, rows};
+use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Query};
+use crate::code::symbols::Missing;
 use crate::recording::read::Coverage;
-use crate::text::{Printable, count, duration};
-use crate::timeline::{Cause, CauseName, Cut, Segment, State, Thread, describe};
-use crate::views::shown_frames;
-use crate::views::shown_frames::StackFrame;
+use crate::text::{duration, terminal};
+use crate::timeline::replay::Replay;
 
-/// At each level. JSON has them all.
-const PARTS_SHOWN: usize = 6;
-/// A request and a waker have many small parts. Those under the whole divided by this are only summed.
-const SMALL_PART_DIVISOR: u64 = 200;
+pub const NO_DELAY: &str = "No delay matches.";
 
-#[derive(Clone, Copy, Default)]
-pub struct Style {
-    /// How many frames of a stack to show.
-    pub depth: Option<usize>,
-    /// The width at which a stack goes on to another line.
-    pub columns: Option<usize>,
+/// `depth` is how many frames of each stack to show, and `missing` has the files that lacked symbols.
+pub fn print(
+    out: &mut impl Write,
+    explanation: &Explanation,
+    query: &Query,
+    replay: &Replay,
+    depth: Option<usize>,
+    missing: &Missing,
+) -> io::Result<()> {
+    if explanation.delays.is_empty() {
+        writeln!(out, "{NO_DELAY}")?;
+    }
+    for (index, delay) in explanation.delays.iter().enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        print_delay(out, delay, replay.coverage, depth)?;
+    }
+    let mut notes = missing.notes();
+    if let Some(idle_ns @ 1..) = explanation.idle_ns {
+        let place =
+            if query.filter.has_thread_filter() { "Ranked after the stalls" } else { "Left out" };
+        let (amount, rule) = (duration(idle_ns), rows::IDLE_RULE);
+        notes.push(format!("{place}: {amount} in which threads were idle or asleep (--idle ranks idle blocks like stalls). {rule}"));
+    }
+    print_notes(out, &notes, replay.coverage, query.blocks != Blocks::None)
 }
 
-struct Printer {
-    lines: Vec<String>,
-    /// The delay's own length, which sets the unit for all its parts.
-    whole_ns: u64,
-    is_request: bool,
+pub fn print_delay(
+    out: &mut impl Write,
+    explained: &ExplainedDelay,
     coverage: Coverage,
-    style: Style,
+    depth: Option<usize>,
+) -> io::Result<()> {
+    let columns = terminal::columns();
+    for (index, line) in
+        delay::lines(explained, coverage, delay::Style { depth, columns }).iter().enumerate()
+    {
+        let line = style(terminal::fitted(line, columns));
+        writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+    }
+    Ok(())
 }
 
-/// A heading, then the parts, indented by their depth.
-pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<String> {
-    let (whole_ns, is_request) = (delay.duration_ns(), delay.request.is_some());
-    let mut printer = Printer { lines: Vec::new(), whole_ns, is_request, coverage, style };
-    printer.delay(delay);
-    printer.lines
-}
-
-/// The delay and its largest cause, in one sentence.
-pub fn sentence(delay: &ExplainedDelay) -> String {
-    let name = describe::thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
-    let whole_ns = delay.duration_ns();
-    let ending = if delay.cut.is_some() { " or more" } else { "" };
-    let start = format!("{name} {} {}{ending}", verb(delay.subject), duration(whole_ns));
-    let Some(part @ Part { ns, stack, .. }) = delay.parts.iter().max_by_key(|part| part.ns) else {
-        return start;
-    };
-    if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
-        let known = known_waits::in_words(part).map(|lock| lock + &ending_of(block, &delay.thread));
-        return format!("{start}, {}", known.unwrap_or(block_in_a_clause(block, &delay.thread)));
+/// Ends a report that has stacks with its notes, and with what the recording cannot show.
+pub fn print_notes(
+    out: &mut impl Write,
+    notes: &[String],
+    coverage: Coverage,
+    includes_blocks: bool,
+) -> io::Result<()> {
+    let mut spots = coverage.blind_spots_for(includes_blocks);
+    spots.extend(coverage.blind_spots_of_stacks(includes_blocks));
+    if !spots.is_empty() || !notes.is_empty() {
+        writeln!(out)?;
     }
-    let Some(Segment { cause, cpu: Some(cpu), .. }) = &part.segment else { return start };
-    let (percent, what) = (describe::percent(*ns, whole_ns), describe::cause(cause));
-    let place = stack
-        .first()
-        .map_or(String::new(), |at| format!(" in {}", Printable(at.frame.name.as_bytes())));
-    match cause {
-        Cause::Task(_) | Cause::Interrupt { .. } => {
-            let cgroup = cause
-                .culprit()
-                .map_or(String::new(), |of| describe::of_another_cgroup(of, &delay.thread));
-            format!("{start}, {percent}% of it on CPU {cpu} behind {what}{cgroup}{place}")
-        }
-        Cause::Running => format!("{start}, {percent}% of it {what}{place}"),
-        _ => format!("{start}, {percent}% of it {what}"),
+    for note in notes {
+        writeln!(out, "{}", style(terminal::wrapped(note)).dim())?;
     }
-}
-
-/// Its resource, and who ended it, has its lock or uses its disk.
-pub fn block_in_a_clause(block: &Segment, owner: &Thread) -> String {
-    let users = block.resource.as_ref().and_then(describe::disk_users);
-    let users = users.map_or(String::new(), |users| format!("; {users}"));
-    describe::block(block.resource.as_ref()) + &ending_of(block, owner) + &users
-}
-
-/// Empty if no task ended the block or has its lock.
-fn ending_of(block: &Segment, owner: &Thread) -> String {
-    let verb = if block.cause.culprit().is_some() { "woken" } else { "held" };
-    block.culprit().map_or(String::new(), |task| {
-        format!(
-            ", {verb} by {}{}",
-            describe::ranked_thread(task),
-            describe::of_another_cgroup(task, owner)
-        )
-    })
-}
-
-fn verb(subject: Subject) -> &'static str {
-    match subject {
-        Subject::Wait => "waited",
-        Subject::Stall => "stalled",
-        Subject::Idle => "was idle for",
-        Subject::Span => "spent",
-        Subject::Request => "took",
-    }
-}
-
-impl Printer {
-    fn amount(&self, ns: u64) -> String {
-        match self.whole_ns {
-            ..1_000_000 => format!("{:.1} µs", ns as f64 / 1e3),
-            1_000_000..10_000_000_000 => format!("{:.2} ms", ns as f64 / 1e6),
-            _ => format!("{:.3} s", ns as f64 / 1e9),
-        }
-    }
-
-    /// A server's threads often have one name.
-    fn name_of(&self, thread: &Thread) -> String {
-        if self.is_request {
-            describe::thread(thread)
-        } else {
-            Printable(thread.comm.bytes()).to_string()
-        }
-    }
-
-    fn delay(&mut self, delay: &ExplainedDelay) {
-        let ending = match (&delay.request, delay.cut) {
-            (Some(request), _) if request.label.is_empty() => describe::request_mark(request),
-            (Some(request), _) => {
-                &format!("{}: {}", describe::request_mark(request), describe::label(&request.label))
-            }
-            (_, Some(Cut::End)) => ", until the recording ended",
-            (_, Some(Cut::BrokenChain)) => ", until events went unrecorded",
-            (_, Some(Cut::Present)) => ", and goes on",
-            (_, None) => "",
-        };
-        let verb = verb(delay.subject);
-        let name = describe::ranked_thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
-        let at = describe::timestamp(delay.span.start);
-        self.lines.push(format!("{name} {verb} {} at {at}{ending}", self.amount(self.whole_ns)));
-        self.parts(&delay.parts, 1);
-        self.note_what_latency_counts(delay);
-        if let Some(idle) = &delay.idle_cpu {
-            self.lines.push(format!("  Note: {}", describe::idle_cpu_at_length(idle)));
-        }
-        if let Some(found) = delay.inversion() {
-            let (holder, culprit) =
-                (describe::ranked_thread(found.holder), describe::ranked_thread(found.culprit));
-            self.lines
-                .push(format!("  Priority inversion: it outranks both {holder}, which it needed,"));
-            self.lines.push(format!("  and {culprit}, which had that thread's CPU."));
-        }
-    }
-
-    /// Says so where the parts that read as waiting add up to clearly more.
-    fn note_what_latency_counts(&mut self, delay: &ExplainedDelay) {
-        let is_wait = |part: &&Part| part.wait().is_some() && part.cause != CauseName::Wakeup;
-        let shown_ns: u64 = delay.parts.iter().filter(is_wait).map(|part| part.ns).sum();
-        let why = match delay.is_beyond_window {
-            true => "the part of the wait within --time",
-            false if shown_ns > delay.wait_ns + self.whole_ns / 20 => "the part on a run queue",
-            false => return,
-        };
-        self.lines
-            .push(format!("  Note: latency counts {} of this, {why}", self.amount(delay.wait_ns)));
-    }
-
-    fn stack(&mut self, indent: &str, label: &str, stack: &[StackFrame]) {
-        let (frames, has_more) = shown_frames::choose(stack, self.style.depth);
-        let mut names: Vec<_> =
-            frames.iter().map(|frame| Printable(frame.text().as_bytes()).to_string()).collect();
-        if has_more {
-            let is_marked = names.last().is_some_and(|last| last == TRUNCATED);
-            names.insert(names.len() - usize::from(is_marked), "…".to_owned());
-        }
-        let mut line = format!("{indent}{label} {}", names[0]);
-        for name in &names[1..] {
-            let columns = measure_text_width(&line) + " < ".len() + measure_text_width(name);
-            if self.style.columns.is_some_and(|limit| columns > limit) {
-                self.lines.push(std::mem::replace(&mut line, indent.to_owned()));
-            }
-            line += &format!(" < {name}");
-        }
-        self.lines.push(line);
-    }
-
-    fn parts(&mut self, parts: &[Part], depth: usize) {
-        let (indent, width) = ("  ".repeat(depth), self.amount(self.whole_ns).chars().count());
-        let listed = if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() };
-        let least_ns =
-            if self.is_request || depth > 1 { self.whole_ns / SMALL_PART_DIVISOR } else { 0 };
-        let is_large = |part: &&Part| part.ns >= least_ns;
-        let (shown, others) = parts.split_at(parts[..listed].iter().take_while(is_large).count());
-        for part in shown {
-            self.lines.push(format!(
-                "{indent}{:>width$}  {}",
-                self.amount(part.ns),
-                describe_part(part, (depth > 1).then(|| self.name_of(&part.owner)), self.coverage)
-            ));
-            let users = part.resource.as_ref().and_then(describe::disk_users);
-            self.lines.extend(users.map(|users| format!("{indent}{:width$}    {users}", "")));
-            for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
-                // A small part's stack would only distract.
-                if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
-                    self.stack(&format!("{indent}{:width$}    ", ""), label, stack);
-                }
-            }
-            if let Some((waker, label)) = part.thread().zip(part.waker_label.as_ref()) {
-                let (waker, label) = (describe::thread(waker), describe::label(label));
-                self.lines.push(format!("{indent}{:width$}    {waker} was serving: {label}", ""));
-            }
-            self.parts(&part.parts, depth + 1);
-        }
-        if !others.is_empty() && (depth == 1 || !shown.is_empty()) {
-            let amount = self.amount(others.iter().map(|part| part.ns).sum());
-            self.lines.push(format!(
-                "{indent}{amount:>width$}  {}",
-                count(others.len() as u64, "smaller part")
-            ));
-        }
-    }
-}
-
-/// `waker` is given where the time is another thread's than the delayed one's.
-fn describe_part(part: &Part, waker: Option<String>, coverage: Coverage) -> String {
-    let (is_of_waker, who) = (waker.is_some(), waker.map_or(String::new(), |name| name + " "));
-    let waited = if is_of_waker { "waited " } else { "" };
-    let is_run = part.segment.as_ref().is_some_and(|segment| segment.state == State::Running);
-    let what = match (part.wait(), part.cause) {
-        (Some((cause @ Cause::Task(holder), cpu)), _) => {
-            let group = holder.cgroup.as_deref().filter(|cgroup| cgroup.path != b"/");
-            let group = group
-                .map_or(String::new(), |cgroup| format!(" of {}", describe::cgroup(Some(cgroup))));
-            format!("{waited}on CPU {cpu} behind {}{group}", describe::cause(cause))
-        }
-        (Some((cause @ Cause::Interrupt { .. }, cpu)), _) => {
-            format!("{waited}on CPU {cpu} behind {}", describe::cause(cause))
-        }
-        (Some((cause @ (Cause::Idle | Cause::Wakeup), _)), _) if is_of_waker => {
-            format!("waited for {}", describe::cause(cause))
-        }
-        (Some((cause, _)), _) => describe::cause(cause),
-        (_, CauseName::Reclaim) => match part.resource.as_ref().map(describe::resource_name) {
-            Some(name) if !name.is_empty() => {
-                format!("ran in direct reclaim for {}", Printable(&name))
-            }
-            _ => "ran in direct reclaim".to_owned(),
-        },
-        (_, CauseName::Steal) => "lost its CPU to the hypervisor".to_owned(),
-        _ if is_run => "ran".to_owned(),
-        (_, CauseName::Task) => return "unknown".to_owned(),
-        (_, CauseName::Unknown) if !part.is_block() && part.resource.is_none() => {
-            return "unknown".to_owned();
-        }
-        _ => describe_block(part, coverage),
-    };
-    who + &what
-}
-
-fn describe_block(part: &Part, coverage: Coverage) -> String {
-    let (resource, ending) =
-        (part.resource.as_ref(), part.segment.as_ref().map(|block| ending_of(block, &part.owner)));
-    let what = match (resource.map(|resource| resource.kind), part.cause) {
-        (None, CauseName::Sleep) if !coverage.has_facts => "slept until an interrupt".to_owned(),
-        (None, CauseName::Sleep) => "slept on a timer".to_owned(),
-        (None, CauseName::Io) => "blocked for a device or the network".to_owned(),
-        (Some(kind), CauseName::Sleep) if kind != ResourceKind::Timer => {
-            describe::block(resource) + " until a timer"
-        }
-        _ => describe::block(resource),
-    };
-    let what = known_waits::in_words(part).unwrap_or(what);
-    let times = match part.several_blocks() {
-        Some(tries) if part.is_retried => format!(", in {tries} tries"),
-        Some(times) => format!(", {} times", HumanCount(times as u64)),
-        None => String::new(),
-    };
-    match ending.as_deref() {
-        None => what + ", briefly each time",
-        Some("") if part.cause == CauseName::Unknown => {
-            what + &times + ", and no wake-up was recorded"
-        }
-        Some(ending) => what + &times + ending,
-    }
+    not_shown::print(out, &spots, coverage)
 }

@@ -2,6 +2,7 @@
 
 pub mod blame;
 pub mod check;
+pub mod delay;
 pub mod diff;
 pub mod explain;
 pub mod latency;

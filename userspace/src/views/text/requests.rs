@@ -1,12 +1,17 @@
 //! The requests as a whole, in words.
 
 use std::cmp::Reverse;
+use std::io::{self, Write};
 
+use console::style;
 use indicatif::HumanCount;
 
+use super::explain::{print_delay, print_notes};
 use crate::analysis::requests::RequestReport;
+use crate::code::symbols::Missing;
 use crate::events::Ending;
-use crate::text::{count, duration};
+use crate::text::{count, duration, terminal};
+use crate::timeline::replay::Replay;
 use crate::timeline::{ACTIVITIES, RequestTime};
 
 /// By whether the file has any.
@@ -84,4 +89,31 @@ fn listed(items: &[String]) -> String {
         [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
         _ => items.concat(),
     }
+}
+
+const NO_LABELS: &str = "These have no labels, which may hold secrets and so are no part of --full. \
+    --request-label arg0:str records PostgreSQL's statement, or a function's first argument.";
+
+/// `depth` is how many frames of each stack to show, and `missing` has the files that lacked symbols.
+pub fn print(
+    out: &mut impl Write,
+    report: &RequestReport,
+    replay: &Replay,
+    depth: Option<usize>,
+    missing: &Missing,
+) -> io::Result<()> {
+    for (index, line) in summary(report).iter().enumerate() {
+        let line = style(terminal::columns().map_or(line.clone(), |_| terminal::wrapped(line)));
+        writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+    }
+    for request in &report.worst {
+        writeln!(out)?;
+        print_delay(out, request, replay.coverage, depth)?;
+    }
+    let mut notes = missing.notes();
+    let mut worst = report.worst.iter().filter_map(|delay| delay.request.as_ref()).peekable();
+    if worst.peek().is_some() && worst.all(|request| request.label.is_empty()) {
+        notes.push(NO_LABELS.to_owned());
+    }
+    print_notes(out, &notes, replay.coverage, true)
 }

@@ -109,6 +109,23 @@ impl Reader {
         (count, stream.buffered().len() - rest.len())
     }
 
+    /// Where in the file the next record begins. `None` if reading could not start there, as in a compressed file.
+    pub fn offset(&self) -> Option<u64> {
+        let is_direct =
+            self.inflater.is_none() && self.matcher.recovered.is_empty() && self.split.is_empty();
+        let is_only_file = self.streams.len() == 1 && self.finished_bytes == 0;
+        self.streams
+            .last()
+            .filter(|_| is_direct && is_only_file && self.damage.garbage.is_none())
+            .map(Stream::offset)
+    }
+
+    /// Goes on from an [`Self::offset`] of another reader, whose `contents` were these once it had read the whole file.
+    pub fn seek(&mut self, offset: u64, contents: &Contents) {
+        (self.contents, self.matcher) = (contents.clone(), EventMatcher::new(contents));
+        self.streams.iter_mut().for_each(|stream| stream.seek(offset));
+    }
+
     pub fn bytes_read(&self) -> u64 {
         self.finished_bytes + self.streams.last().map_or(0, Stream::bytes_read)
     }

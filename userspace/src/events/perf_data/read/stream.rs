@@ -104,7 +104,14 @@ impl Stream {
         }
     }
 
-    fn offset(&self) -> u64 {
+    /// `offset` must be where a record begins.
+    pub fn seek(&mut self, offset: u64) {
+        self.buffer.clear();
+        self.read_to = offset.clamp(self.range.start, self.range.end);
+    }
+
+    /// Where in the file the next record begins.
+    pub fn offset(&self) -> u64 {
         self.read_to - self.buffer.len() as u64
     }
 

@@ -1,0 +1,97 @@
+//! Gives delays their parts, the parts of their wakers, and their stacks.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::breakdown::{Breakdown, Detail};
+use super::parts::{ExplainedDelay, Part, SpanList, Subject, visit_parts};
+use super::stacks;
+use crate::code::symbols::Symbols;
+use crate::timeline::replay::Survey;
+
+/// How many wakers back a chain is followed.
+const CHAIN_DEPTH_LIMIT: usize = 4;
+/// How many groups of blocks get a part of their own, in a delay itself and in the time of a waker.
+const OWN_GROUPS_LISTED: usize = 32;
+const WAKERS_GROUPS_LISTED: usize = 3;
+
+/// The delays may come from any searches of the survey's first pass. They share each further pass.
+pub fn complete(
+    survey: &Survey,
+    delays: &mut [ExplainedDelay],
+    symbols: &mut Symbols,
+) -> Result<()> {
+    split(survey, delays)?;
+    for depth in 0..CHAIN_DEPTH_LIMIT {
+        follow_wakers(survey, delays, depth)?;
+    }
+    stacks::attach(&survey.replay, delays, symbols)
+}
+
+/// Where running is a part of the subject itself, reclaim and steal are told apart from it, in the wakers too.
+fn splits_runs(delay: &ExplainedDelay) -> bool {
+    matches!(delay.subject, Subject::Span | Subject::Request)
+}
+
+/// Gives parts to the delays that have none: requests, spans, and stalls that timed out and were begun again.
+fn split(survey: &Survey, delays: &mut [ExplainedDelay]) -> Result<()> {
+    let (mut places, mut breakdowns) = (Vec::new(), Vec::new());
+    for (place, delay) in delays.iter().enumerate().filter(|(_, delay)| delay.parts.is_empty()) {
+        breakdowns.extend(own_breakdowns(delay));
+        places.resize(breakdowns.len(), place);
+    }
+    for (&place, breakdown) in places.iter().zip(Breakdown::fill(survey, "Splitting", breakdowns)?)
+    {
+        delays[place].wait_ns += breakdown.wait_ns;
+        delays[place].parts.extend(breakdown.into_parts());
+    }
+    places.dedup();
+    places.into_iter().for_each(|place| delays[place].fill_with_unknown());
+    Ok(())
+}
+
+/// There is one breakdown for each thread that has some of the delay's time.
+fn own_breakdowns(delay: &ExplainedDelay) -> Vec<Breakdown> {
+    let detail = Detail { groups_listed: OWN_GROUPS_LISTED, splits_runs: splits_runs(delay) };
+    let Some(request) = &delay.request else {
+        return vec![Breakdown::new(delay.thread.clone(), SpanList::one(&delay.span), detail)];
+    };
+    let mut by_thread = BTreeMap::new();
+    for activation in &request.activations {
+        let (_, spans) =
+            by_thread.entry(activation.thread.serial).or_insert((&activation.thread, Vec::new()));
+        spans.push(activation.span.clone());
+    }
+    let breakdowns = by_thread.into_values();
+    breakdowns
+        .map(|(thread, spans)| {
+            Breakdown::new(thread.clone(), SpanList::new(spans.into_iter()), detail)
+        })
+        .collect()
+}
+
+/// Takes one step back: for each block at `depth` that a task ended, or whose lock a task has, finds what that task did
+/// meanwhile.
+fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -> Result<()> {
+    let waker_of =
+        |part: &Part, at| part.thread().filter(|_| part.is_block() && at == depth).cloned();
+    let mut breakdowns = Vec::new();
+    for delay in delays.chunks_mut(1) {
+        let detail =
+            Detail { groups_listed: WAKERS_GROUPS_LISTED, splits_runs: splits_runs(&delay[0]) };
+        visit_parts(delay, &mut |part, at| {
+            breakdowns.extend(
+                waker_of(part, at).map(|waker| Breakdown::new(waker, part.spans.clone(), detail)),
+            );
+        });
+    }
+    let mut breakdowns = Breakdown::fill(survey, "Following", breakdowns)?.into_iter();
+    visit_parts(delays, &mut |part, at| {
+        if let Some(mut breakdown) = waker_of(part, at).and_then(|_| breakdowns.next()) {
+            part.waker_label = breakdown.label.take().map(|(_, label)| label);
+            part.parts = breakdown.into_parts();
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! What `explain` finds in a saved file.
+
+use anyhow::Result;
+
+use super::complete::complete;
+use super::parts::ExplainedDelay;
+use super::span;
+use super::worst::{Blocks, Query, WorstDelays};
+use crate::code::symbols::Symbols;
+use crate::timeline::replay::Replay;
+
+pub struct Explanation {
+    /// The longest comes first.
+    pub delays: Vec<ExplainedDelay>,
+    /// All the blocked time that was no stall, if the query ranks stalls above such time.
+    pub idle_ns: Option<u64>,
+}
+
+impl Explanation {
+    pub fn read(replay: &Replay, query: &Query, symbols: &mut Symbols) -> Result<Self> {
+        query.filter.check_against(replay.coverage)?;
+        let (mut delays, idle_ns, survey) = if query.blocks == Blocks::WholeSpan {
+            let (delay, survey) = span::find(replay, &query.filter)?;
+            (vec![delay], None, survey)
+        } else {
+            let (search, survey) =
+                replay.survey("Searching", WorstDelays::new(query, replay.coverage))?;
+            let idle_ns = search.idle_ns();
+            (search.into_delays(), idle_ns, survey)
+        };
+        complete(&survey, &mut delays, symbols)?;
+        Ok(Self { delays, idle_ns })
+    }
+}

@@ -1,0 +1,171 @@
+//! Copies of the model from a first pass over a file, from which later passes resume.
+//!
+//! The checkpoints cut the recording into *parts*. Explaining a delay takes several passes, one for each step back
+//! along its chain of wakers, but each of them concerns a few threads in a short time. Such a pass replays only the parts
+//! in which the model says something of those threads in that time:
+//!
+//! ```text
+//! checkpoints      0         1         2         3         4         5
+//! parts            ├─────────┼─────────┼─────────┼─────────┼─────────┼──────┤
+//! wanted                        ├──┤
+//! the thread             ├─ run ─┼──────────── block ─────────────┼─ run ─┤
+//! replayed                   ├─────────┤                   ├─────────┤
+//! ```
+//!
+//! An interval is described when it ends, so the part in which the block ends is replayed too.
+
+use std::ops::Range;
+
+use crate::timeline::model::Model;
+use crate::timeline::observer::Observer;
+use crate::timeline::segments::Thread;
+use crate::timeline::thread_state::Status;
+
+/// The time of one thread, or of all that ran, that a later pass is about.
+pub struct Focus<'a> {
+    /// `None` stands for whichever threads were running.
+    pub thread: Option<&'a Thread>,
+    pub span: Range<u64>,
+}
+
+pub struct Checkpoint {
+    /// The model has had every event before this time, and no other.
+    pub time_ns: u64,
+    pub model: Model<()>,
+    pub has_foreign_ids: bool,
+    bytes: usize,
+}
+
+pub struct Checkpoints {
+    /// These are in order of time. Part N begins at checkpoint N - 1, and part 0 at the start of the file.
+    all: Vec<Checkpoint>,
+    bytes_limit: usize,
+    /// How many events lie between two checkpoints. It doubles whenever the checkpoints pass their limit.
+    spacing: u64,
+    events_left: u64,
+    last_event_ns: u64,
+}
+
+/// Since when the model has yet to describe a thread: its present interval, the tries of a wait that may be begun again,
+/// and its request. While this stays the same, the model says nothing of the thread.
+type Undescribed = [u64; 3];
+
+impl Checkpoints {
+    /// Without checkpoints, the whole file is one part.
+    pub fn none() -> Self {
+        Self::new(u64::MAX, 0)
+    }
+
+    pub fn new(spacing: u64, bytes_limit: usize) -> Self {
+        Self { all: Vec::new(), bytes_limit, spacing, events_left: spacing, last_event_ns: 0 }
+    }
+
+    /// Call this before the model gets each event.
+    #[inline(always)]
+    pub fn before_event(
+        &mut self,
+        time_ns: u64,
+        model: &Model<impl Observer>,
+        has_foreign_ids: bool,
+    ) {
+        match self.events_left.checked_sub(1) {
+            Some(left) => self.events_left = left,
+            None if time_ns > self.last_event_ns => self.add(time_ns, model, has_foreign_ids),
+            None => {}
+        }
+        self.last_event_ns = time_ns;
+    }
+
+    #[cold]
+    fn add(&mut self, time_ns: u64, model: &Model<impl Observer>, has_foreign_ids: bool) {
+        let bytes = model.bytes();
+        if bytes <= self.bytes_limit / 2 {
+            self.all.push(Checkpoint {
+                time_ns,
+                model: model.copy_for(()),
+                has_foreign_ids,
+                bytes,
+            });
+        }
+        while self.all.iter().map(|checkpoint| checkpoint.bytes).sum::<usize>() > self.bytes_limit {
+            let mut places = 0..;
+            self.all.retain(|_| places.next().is_some_and(|place| place % 2 == 1));
+            self.spacing = self.spacing.saturating_mul(2);
+        }
+        // A large model is copied seldom enough that the copies cost little beside the events.
+        self.events_left = self.spacing.max(bytes as u64 / 16);
+    }
+
+    /// The stretches of the recording to replay, in order. Each has the checkpoint that it starts from, unless it starts
+    /// with the file, and the time at which it stops, unless it ends with the file.
+    pub fn parts_for<'a>(
+        &self,
+        foci: impl Iterator<Item = Focus<'a>>,
+    ) -> Vec<(Option<&Checkpoint>, Option<u64>)> {
+        let mut is_needed = vec![false; self.all.len() + 1];
+        for Focus { thread, span } in foci {
+            let [first, last] =
+                [span.start, span.end].map(|ns| self.all.partition_point(|of| of.time_ns <= ns));
+            is_needed[first..=last.max(first)].fill(true);
+            let running =
+                self.all.get(last).filter(|_| thread.is_none()).into_iter().flat_map(|after| {
+                    after
+                        .model
+                        .threads
+                        .entries
+                        .values()
+                        .filter(|entry| entry.is_running())
+                        .map(|entry| &*entry.thread)
+                });
+            for thread in thread.into_iter().chain(running) {
+                self.later_parts(thread, span.end, last + 1)
+                    .for_each(|part| is_needed[part] = true);
+            }
+        }
+        let (mut stretches, mut part) = (Vec::new(), 0_usize);
+        for parts in is_needed.chunk_by(|a, b| a == b) {
+            let from = part.checked_sub(1).map(|before| &self.all[before]);
+            part += parts.len();
+            stretches
+                .extend(parts[0].then(|| (from, self.all.get(part - 1).map(|next| next.time_ns))));
+        }
+        stretches
+    }
+
+    /// The parts from `first` on in which the model may describe some of the thread's time before `end_ns`.
+    fn later_parts(
+        &self,
+        thread: &Thread,
+        end_ns: u64,
+        first: usize,
+    ) -> impl Iterator<Item = usize> {
+        let at_start_of = move |part: usize| self.all.get(part - 1)?.undescribed(thread);
+        let reaches_back = move |&part: &usize| {
+            at_start_of(part).is_some_and(|since| since.iter().any(|&ns| ns < end_ns))
+        };
+        (first..)
+            .take_while(reaches_back)
+            .filter(move |&part| at_start_of(part) != at_start_of(part + 1))
+    }
+}
+
+impl Checkpoint {
+    /// `None` once the thread is gone.
+    fn undescribed(&self, thread: &Thread) -> Option<Undescribed> {
+        // The first interval of a thread that has not been followed yet can reach back to the start of the recording.
+        const NOT_FOLLOWED: Undescribed = [0; 3];
+        let Model { threads, outlet, .. } = &self.model;
+        match threads.entries.get(thread.tid).filter(|entry| entry.thread.serial == thread.serial) {
+            None => (thread.serial > threads.last_serial).then_some(NOT_FOLLOWED),
+            Some(entry) if matches!(entry.status, Status::Unfollowed) => Some(NOT_FOLLOWED),
+            Some(entry) => {
+                let requests =
+                    outlet.requests.open().filter(|request| request.was_served_by(thread));
+                let requested_ns = requests.map(|request| request.span.start).min();
+                let [tried_ns, requested_ns] =
+                    [entry.blocks.tried_since_ns(), requested_ns].map(|ns| ns.unwrap_or(u64::MAX));
+                Some([entry.since_ns, tried_ns, requested_ns])
+            }
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! A pass over a saved file: it reads the events into the model, and gives an observer the timeline and the samples.
+
+mod checkpoints;
+mod sink;
+
+use std::io;
+
+use anyhow::{Context, Result, ensure};
+use checkpoints::Checkpoints;
+pub use checkpoints::Focus;
+use sink::{ModelSink, Samples};
+
+use super::Observer;
+use crate::events::perf_data::attr::flag;
+use crate::events::Source;
+use crate::recording::read::coverage::Coverage;
+use crate::recording::read::decode::{Decode, Decoders};
+use crate::recording::read::event_reader::{EventReader, NeedsIndex, Records, Wanted};
+use crate::recording::read::file::SavedFile;
+use crate::recording::read::index::is_timed;
+use crate::recording::read::omissions::Omissions;
+use crate::recording::read::open::{Opened, unreadable};
+use crate::recording::read::samples;
+use crate::text::{Printable, progress};
+
+/// Checkpoints are at least this many events apart.
+const CHECKPOINT_SPACING: u64 = 1 << 13;
+/// The checkpoints take no more memory than this, nor more than the file's size divided by the next.
+const CHECKPOINTS_BYTES_LIMIT: u64 = 24 << 20;
+const CHECKPOINTS_SHARE_DIVISOR: u64 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Replay<'a> {
+    pub file: &'a SavedFile,
+    pub coverage: Coverage,
+    runs_model: bool,
+    /// Tests change these two.
+    pub checkpoint_spacing: u64,
+    pub checkpoints_bytes_limit: usize,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(file: &'a SavedFile) -> Self {
+        let coverage = Decoders::new(&file.index.contents, Decode::Timeline).coverage;
+        let checkpoints_bytes_limit =
+            CHECKPOINTS_BYTES_LIMIT.min(file.data_bytes() / CHECKPOINTS_SHARE_DIVISOR) as usize;
+        Self {
+            file,
+            coverage,
+            runs_model: true,
+            checkpoint_spacing: CHECKPOINT_SPACING,
+            checkpoints_bytes_limit,
+        }
+    }
+
+    /// Fails if the file has no switches.
+    pub fn with_switches(self) -> Result<Self> {
+        let remedy = if self.file.index.damage.is_unfinished {
+            "it is unfinished, so try `perfweave repair` first"
+        } else if self.file.index.attrs().iter().any(|attr| attr.has_flag(flag::CONTEXT_SWITCH)) {
+            "those of --switch-events need times, so record with -T too"
+        } else {
+            "record it with `perfweave record`, `perf sched record` or `perf record --switch-events`"
+        };
+        ensure!(
+            self.coverage.has_switches,
+            "{} has no scheduler switches; {remedy}",
+            Printable::path(&self.file.path)
+        );
+        Ok(self)
+    }
+
+    /// For an observer that takes only samples.
+    pub fn without_model(self) -> Self {
+        Self { runs_model: false, ..self }
+    }
+
+    /// Gives the observer the timeline and no samples. `activity` labels the progress bar.
+    pub fn play<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
+        Ok(self.sink(observer).read(self.file.events(activity, Wanted::TIMELINE)?)?.0)
+    }
+
+    /// `on_cpu_event` is the event whose samples show what ran.
+    pub fn play_with_samples<O: Observer>(
+        &self,
+        activity: &str,
+        on_cpu_event: Option<u32>,
+        observer: O,
+    ) -> Result<O> {
+        let decode = if self.runs_model { Decode::Timeline } else { Decode::Switches };
+        let sources = samples::sources(&self.file.index, on_cpu_event);
+        Ok(self.read_with_samples(activity, decode, sources, self.sink(observer))?.0)
+    }
+
+    /// Gives the observer the samples alone, and quickly. Their threads may lack the names that only switches give.
+    pub fn play_stacks<O: Observer>(
+        &self,
+        activity: &str,
+        on_cpu_event: Option<u32>,
+        observer: O,
+    ) -> Result<O> {
+        let (sources, sink) =
+            (samples::sources(&self.file.index, on_cpu_event), self.without_model().sink(observer));
+        Ok(self.read_with_samples(activity, Decode::Nothing, sources, sink)?.0)
+    }
+
+    /// Gives the observer the samples of every event, each as if it showed what ran, and no timeline.
+    pub fn play_every_sample<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
+        let sources =
+            (0..self.file.index.contents.events.len() as u32).map(|event| (event, Source::OnCpu));
+        let sink = self.without_model().sink(observer);
+        Ok(self.read_with_samples(activity, Decode::Switches, sources.collect(), sink)?.0)
+    }
+
+    /// The same as [`Self::play`], for a first pass whose results will be looked into.
+    pub fn survey<O: Observer>(&self, activity: &str, observer: O) -> Result<(O, Survey<'a>)> {
+        let events = self.file.events(activity, Wanted::TIMELINE)?;
+        let (observer, checkpoints) = self.surveying_sink(observer).read(events)?;
+        Ok((observer, Survey { replay: *self, checkpoints }))
+    }
+
+    /// The same for [`Self::play_with_samples`].
+    pub fn survey_with_samples<O: Observer>(
+        &self,
+        activity: &str,
+        on_cpu_event: Option<u32>,
+        observer: O,
+    ) -> Result<(O, Survey<'a>)> {
+        let (sources, sink) =
+            (samples::sources(&self.file.index, on_cpu_event), self.surveying_sink(observer));
+        let (observer, checkpoints) =
+            self.read_with_samples(activity, Decode::Timeline, sources, sink)?;
+        Ok((observer, Survey { replay: *self, checkpoints }))
+    }
+
+    fn sink<O: Observer>(&self, observer: O) -> ModelSink<O> {
+        let mut sink = ModelSink::new(&self.file.index.contents, self.coverage, observer);
+        sink.runs_model = self.runs_model;
+        sink
+    }
+
+    fn surveying_sink<O: Observer>(&self, observer: O) -> ModelSink<O> {
+        let mut sink = self.sink(observer);
+        if self.file.can_be_read_in_parts() {
+            sink.checkpoints =
+                Checkpoints::new(self.checkpoint_spacing, self.checkpoints_bytes_limit);
+        }
+        sink
+    }
+
+    fn read_with_samples<O: Observer>(
+        &self,
+        activity: &str,
+        decode: Decode,
+        sources: Vec<(u32, Source)>,
+        mut sink: ModelSink<O>,
+    ) -> io::Result<(O, Checkpoints)> {
+        let records =
+            Records::SideBandAndSamplesOf(sources.iter().map(|&(event, _)| event).collect());
+        sink.samples = Samples {
+            sources,
+            wakers: samples::waker_decoder(&self.file.index),
+            unwinder: self.file.unwinder(),
+        };
+        sink.read(self.file.events(activity, Wanted { decode, records })?)
+    }
+}
+
+/// A file that has had a first pass, and whose parts can now be replayed without the rest.
+pub struct Survey<'a> {
+    pub replay: Replay<'a>,
+    checkpoints: Checkpoints,
+}
+
+impl Survey<'_> {
+    /// Gives the observer every interval of each focus's thread that reaches into its span, and the end of every request
+    /// that the thread served then. Other intervals come too, and no samples. Requests are not joined to segments.
+    pub fn revisit<'a, O: Observer>(
+        &self,
+        activity: &str,
+        foci: impl Iterator<Item = Focus<'a>>,
+        mut observer: O,
+    ) -> Result<O> {
+        let (file, mut stretches) =
+            (self.replay.file, self.checkpoints.parts_for(foci).into_iter().peekable());
+        while let Some((from, mut until_ns)) = stretches.next() {
+            // Where the reader would have to go through the time between two stretches, so does the model.
+            while let Some((_, later_ns)) = stretches.next_if(|(next, _)| {
+                until_ns
+                    .zip(*next)
+                    .is_some_and(|(until_ns, next)| !file.index.can_skip(until_ns, next.time_ns))
+            }) {
+                until_ns = later_ns;
+            }
+            let mut sink = self.replay.sink(observer);
+            if let Some(checkpoint) = from {
+                sink.model = checkpoint.model.copy_for(sink.model.outlet.observer);
+                sink.has_foreign_ids = checkpoint.has_foreign_ids;
+            }
+            let from_ns = from.map_or(0, |checkpoint| checkpoint.time_ns);
+            file.events(activity, Wanted::TIMELINE)?.starting_at(from_ns).for_each(|event| {
+                let is_past = until_ns.is_some_and(|until_ns| event.time_ns >= until_ns);
+                if event.time_ns >= from_ns && !is_past {
+                    sink.push(event);
+                }
+                Ok(!is_past)
+            })?;
+            observer =
+                if until_ns.is_none() { sink.model.finish() } else { sink.model.outlet.observer };
+        }
+        Ok(observer)
+    }
+}
+
+/// For observers that need the timeline once, and no samples. A recording that is whole and in order needs no index,
+/// which saves a fifth of the time. If the reader finds that it needs one after all, new observers start again.
+pub fn play_once<O: Observer>(
+    opened: &Opened,
+    new_observer: impl Fn() -> O,
+) -> Result<(O, Coverage, Omissions)> {
+    let input = &*opened.input;
+    let coverage = Decoders::new(input.contents(), Decode::Timeline).coverage;
+    if coverage.has_switches && is_timed(input.contents()) && !input.lacks_its_end() {
+        let events = EventReader::new(
+            input,
+            None,
+            Wanted::TIMELINE,
+            progress::bar("Reading", input.data_bytes()),
+        )?;
+        match ModelSink::new(input.contents(), coverage, new_observer()).read(events) {
+            Ok((observer, _)) => return Ok((observer, coverage, Omissions::default())),
+            Err(error) if error.get_ref().is_some_and(|error| error.is::<NeedsIndex>()) => {}
+            Err(error) => return Err(error).with_context(|| unreadable(&opened.path)),
+        }
+    }
+    let file = SavedFile::without_binaries(opened)?;
+    let replay = Replay::new(&file).with_switches()?;
+    Ok((replay.play("Reading", new_observer())?, replay.coverage, file.index.omissions.clone()))
+}

@@ -1,0 +1,79 @@
+//! Runs all the analyses of the page. They share one pass over the file, while another thread checks the file.
+
+use anyhow::Result;
+
+use super::blame::BlameViews;
+use super::heat_map::HeatMap;
+use super::timeline::Timelines;
+use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, WorstDelays};
+use crate::analysis::groups::Grouping;
+use crate::analysis::latency::{Latencies, Resources, Row};
+use crate::analysis::profiles::ProfileKind;
+use crate::analysis::profiles::profile::{Profile, Profiler};
+use crate::analysis::requests::{RequestReport, Search};
+use crate::code::symbols::Symbols;
+use crate::recording::check;
+use crate::text::progress;
+use crate::timeline::replay::Replay;
+use crate::views::export::options::ExportOptions;
+
+const DELAYS_SHOWN: usize = 10;
+
+/// So that one thread does not take every place.
+const DELAYS_OF_ONE_THREAD: usize = 3;
+
+pub struct Contents<'a> {
+    pub rows: Vec<Row>,
+    pub resources: Option<Resources>,
+    pub delays: Vec<ExplainedDelay>,
+    pub requests: Option<RequestReport>,
+    pub blame: BlameViews<'a>,
+    pub heat: HeatMap<'a>,
+    /// There is a timeline for each of the delays, and then for each of the worst requests.
+    pub timelines: Timelines,
+    pub profiles: Vec<Profile>,
+    pub health: check::Report,
+}
+
+impl<'a> Contents<'a> {
+    pub fn read(
+        options: &'a ExportOptions,
+        replay: &Replay,
+        symbols: &mut Symbols,
+    ) -> Result<Self> {
+        let &ExportOptions { file, ref filter, shows_blocks, .. } = options;
+        std::thread::scope(|scope| {
+            let checking = std::thread::Builder::new()
+                .spawn_scoped(scope, || progress::hidden(|| check::check(file)))?;
+            let per_thread = (!filter.has_thread_filter()).then_some(DELAYS_OF_ONE_THREAD);
+            let blocks = if shows_blocks { Blocks::Stalls } else { Blocks::None };
+            let query = Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, blocks };
+            let on_cpu_event = options.on_cpu_event()?;
+            let kinds = [ProfileKind::Wait, ProfileKind::Cpu, ProfileKind::OffCpu];
+            let analyses = (
+                Latencies::new(Grouping::Thread, filter.clone(), shows_blocks),
+                BlameViews::new(filter, shows_blocks),
+                HeatMap::new(filter.clip(file.index.sampled.clone()), filter),
+                Profiler::new(&kinds, file, filter, on_cpu_event, symbols),
+                WorstDelays::new(&query, replay.coverage),
+                replay.coverage.has_requests.then(|| Search::new(filter, DELAYS_SHOWN)),
+            );
+            let ((mut latencies, blame, heat, profiler, worst, requests), survey) =
+                replay.survey_with_samples("Exporting", on_cpu_event, analyses)?;
+            let (profiles, mut requests) =
+                (profiler.into_profiles(), requests.map(RequestReport::of_search));
+
+            let mut delays = worst.into_delays();
+            let first_request = delays.len();
+            requests.iter_mut().for_each(|report| delays.append(&mut report.worst));
+            explain::complete(&survey, &mut delays, symbols)?;
+            let timelines = Timelines::read(&survey, &delays, shows_blocks || requests.is_some())?;
+            requests.iter_mut().for_each(|report| report.worst = delays.split_off(first_request));
+
+            let health =
+                checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            let (resources, rows) = (latencies.take_resources(), latencies.into_rows());
+            Ok(Self { rows, resources, delays, requests, blame, heat, timelines, profiles, health })
+        })
+    }
+}
