@@ -79,6 +79,14 @@ pub struct MainCause<'a> {
     pub culprits: Vec<&'a CauseTotal>,
 }
 
+impl<'a> MainCause<'a> {
+    /// The largest culprit, with its own time if that is nine tenths of its kind's, and otherwise with all of its kind's.
+    pub fn leading(&self) -> Option<(&'a CauseTotal, u64)> {
+        let largest = *self.culprits.first()?;
+        Some((largest, if largest.ns >= self.ns / 10 * 9 { largest.ns } else { self.ns }))
+    }
+}
+
 impl Row {
     #[cold]
     fn new(thread: Arc<Thread>) -> Self {
@@ -261,18 +269,14 @@ impl Latencies {
         LatencyReport {
             grouping: self.rows.groups.grouping,
             extent: self.extent.clone(),
-            resources: self.take_resources(),
+            resources: self.resources.take().map(|Resources { of_blocks, of_reclaim }| Resources {
+                of_blocks: of_blocks.into_costliest_first(),
+                of_reclaim: of_reclaim.into_costliest_first(),
+            }),
             rows: self.into_rows(),
             coverage,
             omissions,
         }
-    }
-
-    pub fn take_resources(&mut self) -> Option<Resources> {
-        self.resources.take().map(|Resources { of_blocks, of_reclaim }| Resources {
-            of_blocks: of_blocks.into_costliest_first(),
-            of_reclaim: of_reclaim.into_costliest_first(),
-        })
     }
 
     /// The tries that the block's verdict is for may lie in the window though the block does not.

@@ -2,11 +2,13 @@
 
 pub mod blame;
 pub mod cause_totals;
+pub mod caveats;
 pub mod diff;
 pub mod every_frame;
 pub mod explain;
 pub mod extent;
 mod filter;
+pub mod findings;
 pub mod groups;
 pub mod histogram;
 pub mod latency;

@@ -75,17 +75,6 @@ pub fn file_name(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
-/// A binary's path as people know it. Debian installs Redis and Valkey under the name of their checking tool, which is
-/// the same program, and makes the server's name a link to that.
-pub fn usual_path(path: &[u8]) -> Vec<u8> {
-    match file_name(path) {
-        b"redis-check-rdb" | b"valkey-check-rdb" => {
-            [&path[..path.len() - "check-rdb".len()], b"server"].concat()
-        }
-        _ => path.to_vec(),
-    }
-}
-
 /// Any bytes as one word that a shell reads back unchanged.
 pub fn shell_word(bytes: &[u8]) -> String {
     let text = Printable(bytes).to_string();

@@ -3,6 +3,7 @@
 use indicatif::HumanBytes;
 
 use super::{Affinity, Cause, IdleCpu, Request, Resource, Thread};
+use crate::code::software::KnownWait;
 use crate::events::container_ids::Container;
 use crate::events::perfweave_events::{CgroupFacts, Quota};
 use crate::events::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
@@ -190,6 +191,11 @@ pub fn block(resource: Option<&Resource>) -> String {
         }
         _ => format!("{named} {name}"),
     }
+}
+
+/// As in `blocked on a row lock of PostgreSQL`.
+pub fn known_wait(wait: &KnownWait) -> String {
+    format!("blocked on {}", wait.description())
 }
 
 /// `None` unless the recording shows who used the resource's disk.

@@ -5,7 +5,6 @@
 
 mod breakdown;
 mod complete;
-pub mod known_waits;
 pub mod parts;
 mod report;
 mod span;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::analysis::cause_totals::CauseTotals;
+use crate::code::software::KnownWait;
 use crate::code::symbols::Frame;
 use crate::events::Ending;
 use crate::timeline::{
@@ -98,6 +99,8 @@ pub struct Part {
     /// Innermost first: the culprit's hottest, or the owner's while it was blocked.
     pub stack: Arc<[StackFrame]>,
     pub waker_stack: Arc<[StackFrame]>,
+    /// The server's own lock that the stack of a block shows it to be.
+    pub known_wait: Option<&'static KnownWait>,
     /// Of the request that the waker was in for longest meanwhile.
     pub waker_label: Option<Arc<[u8]>>,
     /// What the waker was doing meanwhile.
@@ -131,6 +134,7 @@ impl Part {
             is_retried,
             stack,
             waker_stack,
+            known_wait: None,
             waker_label,
             parts,
         }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::parts::{ExplainedDelay, Part, SpanList, StackFrame, visit_parts};
 use super::spans::Spans;
+use crate::code::software::known_wait;
 use crate::code::symbols::{FrameId, Location, Symbols};
 use crate::events::{Sampled, Source};
 use crate::recording::read::samples::usual_on_cpu_event;
@@ -91,6 +92,9 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
     visit_parts(delays, &mut |part, _| {
         [part.stack, part.waker_stack] =
             wanted(part).map(|key| key.and_then(|_| stacks.next()?).unwrap_or_default());
+        if part.is_block() {
+            part.known_wait = known_wait(&|name| part.stack.iter().any(|at| at.frame.name == name));
+        }
     });
     Ok(())
 }

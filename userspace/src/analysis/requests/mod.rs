@@ -11,8 +11,8 @@ use super::histogram::Histogram;
 use crate::code::symbols::Symbols;
 use crate::events::Ending;
 use crate::text::Printable;
-use crate::timeline::replay::Replay;
 use crate::timeline::RequestTime;
+use crate::timeline::replay::Replay;
 
 pub struct RequestReport {
     /// This and the three splits have only the requests that finished.
@@ -41,8 +41,14 @@ impl RequestReport {
     ) -> Result<Self> {
         ensure!(
             replay.coverage.has_requests,
-            "{} has no requests; record with --request, as in `perfweave record --full --request postgres`",
-            Printable::path(&replay.file.path)
+            "{} has no requests; record with --request, as in `perfweave record --full --request {}`",
+            Printable::path(&replay.file.path),
+            replay
+                .coverage
+                .servers
+                .iter()
+                .next()
+                .map_or("PATH:FUNCTION", |server| server.presets[0])
         );
         filter.check_against(replay.coverage)?;
         let (search, survey) = replay.survey("Searching", Search::new(filter, worst))?;

@@ -216,7 +216,7 @@ impl Symbols {
         }
         let (functions, file) = match space {
             Space::Process(pid, _) => (
-                self.resolver.in_process(pid, mapping, address),
+                self.resolver.in_process((pid, sampled.maps), mapping, address),
                 mapping.map(|mapping| for_json(&mapping.file.path)).unwrap_or_default(),
             ),
             Space::Kernel(loaded) => {

@@ -11,11 +11,11 @@ use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind
 
 use super::debug_info::DebugInfo;
 use super::function::Function;
-use super::go;
 use super::table::{Listed, Names, SymbolTable};
 use crate::code::binaries::finder::Finder;
 use crate::code::binaries::layout::Layout;
 use crate::code::binaries::plt;
+use crate::code::software::go;
 use crate::code::unwind::eh_frame::{EhFrame, Slice};
 use crate::events::MappedFile;
 
@@ -145,7 +145,7 @@ fn add_go_functions(
     layout: &Layout,
     limit_bytes: u64,
 ) -> Option<()> {
-    let (functions, section) = go::read(binary, layout, limit_bytes)?;
+    let (functions, section) = go::function_table::read(binary, layout, limit_bytes)?;
     let listed =
         functions.into_iter().map(|(start, bytes, name)| (Listed::sized(start, bytes), name));
     table.add(listed, Names::in_file(binary, section.file_offset, section.bytes)?);

@@ -1,11 +1,14 @@
 //! The files whose code had no names, and how to get them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use crate::code::binaries::jit;
+use crate::code::software::{Runtime, runtime_of, usual_path};
+use crate::events::address_space::AddressSpace;
 use crate::events::perf_data::build_id::BuildId;
-use crate::text::{Printable, file_name, for_json, usual_path};
+use crate::text::{Printable, file_name, for_json};
 
 /// How many files a note names.
 const FILES_NAMED: usize = 4;
@@ -29,13 +32,31 @@ pub struct MissingFile {
     reason: Reason,
 }
 
-/// Each file has the number of its addresses that had no name.
 #[derive(Default)]
-pub struct Missing(BTreeMap<(Reason, Vec<u8>, Option<BuildId>), u64>);
+pub struct Missing {
+    /// Each file has the number of its addresses that had no name.
+    files: BTreeMap<(Reason, Vec<u8>, Option<BuildId>), u64>,
+    /// For each process whose generated code had no names, its runtime, if that is a known one.
+    runtimes: BTreeMap<u32, Option<&'static Runtime>>,
+}
 
 impl Missing {
     pub(super) fn add(&mut self, reason: Reason, path: &[u8], id: Option<BuildId>) {
-        *self.0.entry((reason, path.to_vec(), id)).or_default() += 1;
+        *self.files.entry((reason, path.to_vec(), id)).or_default() += 1;
+    }
+
+    /// `maps` are the mappings of the process, which show what generated the code.
+    pub(super) fn add_generated(&mut self, pid: u32, maps: Option<&AddressSpace>) {
+        self.add(Reason::NoJitMap, jit::map_path(pid).as_bytes(), None);
+        self.runtimes
+            .entry(pid)
+            .or_insert_with(|| maps?.iter().find_map(|mapping| runtime_of(&mapping.file.path)));
+    }
+
+    /// Says how to get a perf map from each runtime that lacked one.
+    fn advice_on_perf_maps(&self) -> String {
+        let advice = self.runtimes.values().flatten().map(|runtime| runtime.advice_on_perf_maps);
+        BTreeSet::from_iter(advice).iter().map(|advice| format!(" {advice}")).collect()
     }
 
     pub fn files(&self) -> Vec<MissingFile> {
@@ -44,13 +65,14 @@ impl Missing {
             build_id: id.map(|id| id.to_string()),
             reason: *reason,
         };
-        self.0.keys().map(describe).collect()
+        self.files.keys().map(describe).collect()
     }
 
     /// A sentence or two for each reason.
     pub fn notes(&self) -> Vec<String> {
         let note = |reason| {
-            let mut files: Vec<_> = self.0.iter().filter(|((of, ..), _)| *of == reason).collect();
+            let mut files: Vec<_> =
+                self.files.iter().filter(|((of, ..), _)| *of == reason).collect();
             files.sort_by_key(|&(_, addresses)| std::cmp::Reverse(addresses));
             let mut names: Vec<_> = files
                 .iter()
@@ -74,7 +96,8 @@ impl Missing {
                     "No symbols for parts of {list}: stripped. Install the -dbgsym or -debuginfo packages, or set DEBUGINFOD_URLS."
                 ),
                 Reason::NoJitMap => format!(
-                    "No symbols for generated code: nothing in {list}. Have the runtime write a perf map, as `node --perf-basic-prof` does."
+                    "No symbols for generated code: nothing in {list}. Have the runtime write a perf map.{}",
+                    self.advice_on_perf_maps()
                 ),
             })
         };

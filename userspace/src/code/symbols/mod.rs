@@ -1,7 +1,7 @@
 //! Resolves addresses to functions, and where there is debug information to inlined calls and lines.
 //!
 //! ```text
-//! frames ─► resolver ─┬─► image: symbol tables, plt, go, debug_info
+//! frames ─► resolver ─┬─► image: symbol tables, plt, debug_info
 //!                     ├─► jit_map
 //!                     └─► kernel
 //! ```
@@ -9,7 +9,6 @@
 mod debug_info;
 mod frames;
 mod function;
-mod go;
 mod image;
 mod jit_map;
 mod kernel;
@@ -25,7 +24,7 @@ pub use missing::{Missing, MissingFile};
 /// For the fuzz targets.
 #[cfg(any(test, fuzzing))]
 pub fn name_addresses_in(binary: &[u8]) {
-    go::functions(binary, 0);
+    crate::code::software::go::function_table::functions(binary, 0);
     if let Some(image) =
         image::Image::read(crate::host::sys::memory_file(binary).unwrap(), None, Detail::Lines)
     {

@@ -11,11 +11,12 @@ use super::kernel::KernelSymbols;
 use super::kernel_index::KernelIndex;
 use super::missing::{Missing, Reason};
 use crate::code::binaries::finder::Finder;
-use crate::code::binaries::jit;
+use crate::code::software::usual_path;
 use crate::events::Mapping;
+use crate::events::address_space::AddressSpace;
 use crate::events::perf_data::build_id::BuildId;
 use crate::events::perf_data::side_band::{KERNEL_NAME, UPROBES};
-use crate::text::{file_name, for_json, usual_path};
+use crate::text::{file_name, for_json};
 
 pub const UNKNOWN: &str = "[unknown]";
 
@@ -56,7 +57,7 @@ impl Resolver {
     /// Innermost first, and never empty.
     pub fn in_process(
         &mut self,
-        pid: u32,
+        (pid, maps): (u32, Option<&AddressSpace>),
         mapping: Option<&Mapping>,
         address: u64,
     ) -> Vec<Function> {
@@ -86,7 +87,7 @@ impl Resolver {
             // A program can be run from a memfd too, and then has a build id.
             None if mapping.file.is_memory() && id.is_none() => {
                 let name = self.generated_at(pid, address).unwrap_or_else(|| {
-                    self.missing.add(Reason::NoJitMap, jit::map_path(pid).as_bytes(), None);
+                    self.missing.add_generated(pid, maps);
                     format!("[{}]", for_json(file_name(path)).trim_matches(['[', ']']))
                 });
                 return vec![Function::named(name)];

@@ -8,7 +8,7 @@
 pub mod eh_frame;
 mod expression;
 mod outcome;
-mod registers;
+pub mod registers;
 mod sources;
 mod table;
 mod table_cache;

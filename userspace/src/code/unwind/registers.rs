@@ -134,20 +134,6 @@ impl Processor {
         near.windows(call.len()).any(|window| window == call)
     }
 
-    /// Whether `code` is at the end of the no-op that begins Go's `runtime.goexit`, before its one call.
-    /// Every goroutine is made to return there.
-    pub fn is_goroutine_start(self, code: &CodeAround) -> bool {
-        match self {
-            Self::X86_64 => {
-                matches!(code[CODE_BEFORE_BYTES..], [0x90, 0xe8, _, _, _, _, 0x90, 0xcc, ..])
-            }
-            Self::Arm64 => matches!(
-                code[CODE_BEFORE_BYTES - 3..],
-                [0xe0, 0x03, 0, 0xaa, _, _, _, 0x94..=0x97, ..]
-            ),
-        }
-    }
-
     /// The registers that the signal interrupted. `sp` is that of the call of `rt_sigreturn`.
     pub fn step_out_of_signal(self, sp: u64, stack: Stack) -> Option<Registers> {
         // Offsets in the kernel's `rt_sigframe`, which on x86-64 begins 8 bytes below `sp`.

@@ -18,6 +18,7 @@ use super::eh_frame::EhFrame;
 use super::expression::{Frame, StepError, WordOffsets};
 use super::registers::{CODE_BEFORE_BYTES, CodeAround, Processor, Registers};
 use crate::code::binaries::layout::Layout;
+use crate::code::software::go;
 
 /// The classes are forgotten when there are this many.
 const CLASSES_LIMIT: usize = 7000;
@@ -103,7 +104,7 @@ impl Table {
         // musl, Go and arm64's vdso have no entries for these, so they are known by their instructions.
         match (!is_described).then(|| self.code_around(address, open)).flatten() {
             Some(code) if self.processor.is_signal_return(&code) => return Class::SignalReturn,
-            Some(code) if self.processor.is_goroutine_start(&code) => return Class::Outermost,
+            Some(code) if go::is_goroutine_start(self.processor, &code) => return Class::Outermost,
             _ => {}
         }
         match entry {

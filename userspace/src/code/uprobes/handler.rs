@@ -3,7 +3,7 @@
 use perfweave_abi::request::{Hit, Operand, Reading, call};
 
 use super::arguments::Argument;
-use super::spec::LabelKind;
+use super::points::LabelKind;
 use crate::events::perf_data::record::TaskId;
 use crate::events::{HitKind, RequestHit};
 

@@ -1,16 +1,17 @@
 //! Where to put the uprobes of `--request`: from what the user wrote to offsets in open files.
 
-mod arguments;
+pub mod arguments;
 mod code;
 mod files;
-mod handler;
+pub mod handler;
 mod names;
 mod placement;
+pub mod points;
 mod presets;
 mod probed_file;
 mod registers;
 mod returns;
-mod sites;
+pub mod sites;
 mod spec;
 mod usdt;
 
@@ -25,10 +26,11 @@ use files::Found;
 pub use files::{FileKey, Scope, mapped_path};
 pub use handler::Handler;
 use perfweave_abi::request::PROGRAMS;
+pub use points::Label;
 use probed_file::ProbedFile;
 pub use sites::Site;
 use sites::Sites;
-pub use spec::{Label, Spec};
+pub use spec::Spec;
 
 use crate::events::HitKind;
 use crate::text::Printable;
@@ -65,7 +67,7 @@ impl Uprobes {
         program: Option<&OsStr>,
     ) -> Result<Self> {
         let found = match spec {
-            Spec::Preset(preset) => presets::files(*preset, scope, program)?,
+            Spec::Preset(server) => presets::files(server, scope, program)?,
             Spec::Function { path, .. } | Spec::Between { path, .. } => {
                 files::named(path, scope, program.is_some())?
             }
@@ -113,7 +115,7 @@ impl Uprobes {
             let probed = ProbedFile::read(&file)?;
             let mut sites = Sites::new(&probed);
             match spec {
-                Spec::Preset(preset) => presets::add_sites(&mut sites, *preset, label)?,
+                Spec::Preset(server) => (server.add_sites)(&mut sites, label)?,
                 Spec::Function { name, .. } => sites.add_function(name, label)?,
                 Spec::Between { start, end, .. } => {
                     sites.add_point(start, HitKind::Start, label)?;

@@ -116,12 +116,6 @@ impl<'a> ProbedFile<'a> {
         self.symbols.iter().filter(move |symbol| symbol.kind == kind)
     }
 
-    pub fn is_go(&self) -> bool {
-        [".gopclntab", ".data.rel.ro.gopclntab", ".go.buildinfo", ".note.go.buildid"]
-            .iter()
-            .any(|name| self.layout.section(name).is_some())
-    }
-
     pub fn file_offset_of(&self, address: u64) -> Result<u64> {
         self.layout
             .file_offset_of(address)

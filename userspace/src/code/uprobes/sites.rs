@@ -7,10 +7,11 @@ use perfweave_abi::request::call;
 use super::arguments;
 use super::handler::Handler;
 use super::names::may_have_other_arguments;
+use super::points::{Label, Point};
 use super::probed_file::{ProbedFile, Symbol};
 use super::returns::{Exit, Exits, exits};
-use super::spec::{Label, Point};
 use super::usdt::UsdtProbe;
+use crate::code::software::go;
 use crate::events::HitKind;
 use crate::text::Printable;
 
@@ -121,11 +122,7 @@ impl<'a> Sites<'a> {
     }
 
     pub fn add_function(&mut self, name: &str, label: Option<Label>) -> Result<()> {
-        ensure!(
-            !self.file.is_go(),
-            "it is a Go program, whose stacks move and whose goroutines go from thread to thread; \
-            for one that is locked to its thread, give two points, as PATH:START..END"
-        );
+        ensure!(!go::is_go_program(&self.file.layout), go::NO_RETURN_PROBES);
         let shown = Printable(name.as_bytes());
         let entries = self.entries(name, HitKind::Entry, label)?;
         let is_alone = entries.len() == 1;

@@ -1,15 +1,15 @@
-//! The values of `--request` and `--request-label`.
+//! The value of `--request`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-const FORMS: &str = "give PATH:FUNCTION, PATH:START..END, postgres or redis";
+use super::points::Point;
+use crate::code::software::{SERVERS, Server, server_named};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Spec {
-    Preset(Preset),
+    Preset(&'static Server),
     /// From its entry to its return.
     Function {
         path: PathBuf,
@@ -22,36 +22,23 @@ pub enum Spec {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Preset {
-    Postgres,
-    Redis,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Point {
-    /// Its entry.
-    Function(String),
-    Usdt {
-        provider: String,
-        name: String,
-    },
+fn forms() -> String {
+    format!(
+        "give PATH:FUNCTION, PATH:START..END, {}",
+        SERVERS.map(|server| server.presets[0]).join(" or ")
+    )
 }
 
 impl Spec {
     pub fn parse(text: &OsStr) -> Result<Self, String> {
         let text = text.as_bytes().trim_ascii();
         let Some(colon) = text.iter().position(|&byte| byte == b':') else {
-            return match &text.to_ascii_lowercase()[..] {
-                b"postgres" | b"postgresql" => Ok(Self::Preset(Preset::Postgres)),
-                b"redis" => Ok(Self::Preset(Preset::Redis)),
-                _ => Err(FORMS.to_owned()),
-            };
+            return server_named(text).map(Self::Preset).ok_or_else(forms);
         };
         let (path, points) =
             (OsStr::from_bytes(&text[..colon]), String::from_utf8_lossy(&text[colon + 1..]));
         if path.is_empty() || path == "usdt" || points.starts_with(':') {
-            return Err(format!("the file comes first: {FORMS}"));
+            return Err(format!("the file comes first: {}", forms()));
         }
         // Three dots are the parameters of a variadic function.
         let is_lone =
@@ -69,59 +56,10 @@ impl Spec {
     }
 }
 
-impl FromStr for Point {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        match text.strip_prefix("usdt:").map(|probe| probe.split_once(':')) {
-            None if text.is_empty() => Err(format!("a name is missing; {FORMS}")),
-            None => Ok(Self::Function(text.to_owned())),
-            // Manuals write a dash where the binary has two underscores.
-            Some(Some((provider, name))) => {
-                Ok(Self::Usdt { provider: provider.to_owned(), name: name.replace('-', "__") })
-            }
-            Some(None) => Err("give a USDT probe as usdt:PROVIDER:NAME".to_owned()),
-        }
-    }
-}
-
-/// An argument of a request's start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Label {
-    /// From zero.
-    pub argument: usize,
-    pub kind: LabelKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LabelKind {
-    /// As wide as a USDT probe says, and otherwise as a register.
-    Integer,
-    /// C's `int`, for which the upper half of a register means nothing.
-    Integer32,
-    String,
-}
-
-impl FromStr for Label {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const FORMS: &str = "give argN for an integer, argN:i32 for a C int or argN:str for a string; arg0 is the first";
-        let (argument, kind) = match text.trim().split_once(':') {
-            None => (text.trim(), LabelKind::Integer),
-            Some((argument, "i32")) => (argument, LabelKind::Integer32),
-            Some((argument, "str")) => (argument, LabelKind::String),
-            Some(_) => return Err(FORMS),
-        };
-        let argument = argument.strip_prefix("arg").and_then(|number| number.parse().ok());
-        Ok(Self { argument: argument.ok_or(FORMS)?, kind })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::code::uprobes::points::{Label, LabelKind};
 
     #[test]
     fn specs_are_read_as_people_write_them() {
@@ -138,7 +76,7 @@ mod tests {
             parse("app:usdt:db:query-start .. a::b"),
             Ok(Spec::Between { path: "app".into(), start, end })
         );
-        assert_eq!(parse("PostgreSQL"), Ok(Spec::Preset(Preset::Postgres)));
+        assert_eq!(parse("PostgreSQL"), Ok(Spec::Preset(server_named(b"postgres").unwrap())));
         for wrong in [
             "",
             "nginx",

@@ -9,6 +9,7 @@ use indicatif::{HumanBytes, HumanCount};
 use super::files::{Totals, unwritable};
 use super::options::Options;
 use crate::code::binaries::cache::cache_option;
+use crate::code::software::usual_path;
 use crate::code::unwind::StackCounts;
 use crate::code::uprobes::Uprobes;
 use crate::events::Lane;
@@ -16,7 +17,7 @@ use crate::host::process::Proc;
 use crate::live::capture::sampling::{CallGraph, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
 use crate::live::capture::target::Target;
 use crate::recording::pipeline::{MergeCounts, Repairs};
-use crate::text::{Printable, count, duration, input_option, option, say, sudo, usual_path};
+use crate::text::{Printable, count, duration, input_option, option, say, sudo};
 use crate::timeline::wait_summary::Waiter;
 
 pub struct Outcome {

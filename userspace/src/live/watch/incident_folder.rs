@@ -1,23 +1,23 @@
 //! The folder of incidents. Nothing in it is touched that a watcher did not write.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufReader};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
+use serde::Deserialize;
 use tempfile::NamedTempFile;
 
+use super::incident_report::RECORDER;
 use crate::host::entries_of;
 use crate::recording::write::timestamped_name::Timestamps;
 use crate::text::Printable;
 
 /// Begins the name of a file that is being written, and is locked meanwhile.
 const DRAFT_PREFIX: &str = ".perfweave-incident-";
-/// perf's rotated files have the same names as ours. This begins the report beside ours alone.
-const REPORT_START: &str = "{\n  \"incident\": {\n    \"recorder\": \"perfweave watch\"";
 
 pub struct IncidentFolder {
     folder: PathBuf,
@@ -29,6 +29,17 @@ struct Stored {
     written: SystemTime,
     path: PathBuf,
     bytes: u64,
+}
+
+/// The part of an incident's report that says who wrote it.
+#[derive(Deserialize)]
+struct Signed {
+    incident: Signature,
+}
+
+#[derive(Deserialize)]
+struct Signature {
+    recorder: String,
 }
 
 fn report_path(path: &Path) -> PathBuf {
@@ -80,13 +91,12 @@ impl IncidentFolder {
     /// The incident that this file is the report of, if it is one of ours.
     fn incident_of(&self, report: &Path) -> Option<Stored> {
         let path = report.with_extension("");
-        let mut start = [0; REPORT_START.len()];
+
         (report_path(&path) == report && self.names.could_give(&path)).then_some(())?;
-        File::open(report)
-            .ok()?
-            .read_exact(&mut start)
-            .ok()
-            .filter(|()| start == REPORT_START.as_bytes())?;
+        // perf's rotated files have the same names as ours, so the report must say who wrote it.
+        let signed: Signed =
+            serde_json::from_reader(BufReader::new(File::open(report).ok()?)).ok()?;
+        (signed.incident.recorder == RECORDER).then_some(())?;
         let (report, data) = (report.metadata().ok()?, path.symlink_metadata());
         Some(Stored {
             written: report.modified().ok()?,

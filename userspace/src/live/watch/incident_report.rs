@@ -9,26 +9,30 @@ use serde::Serialize;
 
 use super::triggers::{Alarm, Subject, TRIGGERS};
 use crate::analysis::Filter;
-use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Query};
-use crate::analysis::requests::RequestReport;
-use crate::code::binaries::finder::Search;
+use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, WorstDelays};
+use crate::analysis::findings::Finding;
+use crate::analysis::requests::{RequestReport, Search};
+use crate::code::binaries::finder;
 use crate::code::symbols::{Detail, Symbols};
 use crate::recording::read::SavedFile;
-use crate::text::duration;
+use crate::timeline::LongWait;
 use crate::timeline::replay::Replay;
-use crate::timeline::{Cause, LongWait, describe};
-use crate::views::json::explain as json;
+use crate::views::json;
 use crate::views::json::resource::{Resource, Task};
-use crate::views::text::delay as text;
+use crate::views::text::findings;
 
 const DELAYS_EXPLAINED: usize = 5;
 
-/// `IncidentFolder` recognises our incidents by how this begins, so its first keys must stay first.
+/// The value of `incident.recorder`. The incident folder deletes no recording whose report lacks it.
+pub const RECORDER: &str = "perfweave watch";
+
 #[derive(Serialize)]
 struct Report<'a> {
     incident: Incident,
+    /// What raised the incident. For a signal this is the worst delay, and null if there is none.
+    finding: Option<json::finding::Finding>,
     #[serde(flatten)]
-    explanation: json::Report<'a>,
+    explanation: json::explain::Report<'a>,
 }
 
 #[derive(Serialize)]
@@ -73,7 +77,7 @@ impl Explainer {
     ) -> Result<(String, String)> {
         let stall = if let Subject::Stall(_, stall) = &alarm.subject { Some(stall) } else { None };
         let incident = Incident {
-            recorder: "perfweave watch",
+            recorder: RECORDER,
             trigger: TRIGGERS[alarm.trigger()],
             tid: alarm.subject.thread().map(|thread| thread.tid),
             time: humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(wall_ns))
@@ -87,84 +91,92 @@ impl Explainer {
             resource: stall.and_then(|stall| stall.resource.as_ref()).map(Into::into),
             holder: stall.and_then(|stall| stall.culprit()).map(|holder| (&**holder).into()),
         };
-        let search = Search { cache_root: Some(self.cache_root.clone()), ..Search::default() };
-        self.explain(&SavedFile::open_with(recording, search)?, incident, alarm, watched)
-    }
-
-    fn explain(
-        &self,
-        file: &SavedFile,
-        incident: Incident,
-        alarm: &Alarm,
-        watched: &Filter,
-    ) -> Result<(String, String)> {
-        let replay = Replay::new(file).with_switches()?;
+        let search =
+            finder::Search { cache_root: Some(self.cache_root.clone()), ..Default::default() };
+        let file = SavedFile::open_with(recording, search)?;
+        let (replay, omissions) = (Replay::new(&file).with_switches()?, &file.index.omissions);
         let mut symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lean);
-        // The report of a wait for a CPU is about such waits.
-        let blocks =
-            if matches!(alarm.subject, Subject::Wait(_)) { Blocks::None } else { self.blocks };
-        let mut worst = |filter, worst| {
-            let query = Query { filter, worst, per_thread: None, blocks };
-            Explanation::read(&replay, &query, &mut symbols).map(|explanation| explanation.delays)
-        };
-        let mut delays = worst(watched.clone(), DELAYS_EXPLAINED)?;
-        let mut own = 0;
-        let moment = alarm.time_ns - 1..alarm.time_ns;
-        if let Subject::Request(request) = &alarm.subject {
-            let filter = Filter {
-                tids: vec![request.first_thread().tid],
-                window: moment,
-                ..Filter::default()
-            };
-            let found = RequestReport::new(&replay, &filter, 1, &mut symbols)?.worst;
-            own = if found.is_empty() { delays.len() } else { 0 };
-            delays.splice(..0, found);
-        } else if let Some(thread) = alarm.subject.thread() {
-            let is_own = |delay: &ExplainedDelay| {
-                delay.thread.tid == thread.tid && delay.span.contains(&moment.start)
-            };
-            own = delays.iter().position(is_own).unwrap_or(delays.len());
-            if own == delays.len() {
-                delays.extend(worst(
-                    Filter { tids: vec![thread.tid], window: moment, ..Filter::default() },
-                    1,
-                )?);
-            }
-        }
-        let cause = match (delays.get(own), &alarm.subject) {
-            // The recording may have only a part of it.
-            (_, Subject::Stall(thread, stall)) => format!(
-                "{} stalled {}{}, {}",
-                describe::thread(thread),
-                duration(stall.span.end - stall.span.start),
-                if matches!(stall.cause, Cause::Unknown | Cause::Sleep) { " or more" } else { "" },
-                text::block_in_a_clause(stall, thread)
-            ),
-            (Some(delay), _) => text::sentence(delay),
-            (None, Subject::Wait(LongWait { thread, .. })) => {
-                format!(
-                    "{} waited too long, and what is saved does not show why",
-                    describe::thread(thread)
-                )
-            }
-            (None, Subject::Request(request)) => format!(
-                "{} took {} or more, and what is saved does not show why",
-                describe::thread(request.first_thread()),
-                duration(request.duration_ns())
-            ),
-            (None, Subject::Signal) => "no watched thread waited".to_owned(),
-        };
-        let omissions = &file.index.omissions;
-        let cause = omissions
-            .clause()
-            .map_or(cause.clone(), |missing| format!("(incomplete: {missing}) {cause}"));
-        let explanation = json::Report {
+        let (delays, own) = self.explain(&replay, alarm, watched, &mut symbols)?;
+        let finding = finding(&alarm.subject, own.map(|place| &delays[place]));
+
+        let explanation = json::explain::Report {
             incomplete: omissions,
-            delays: json::Delays { all: &delays, depth: None },
+            delays: json::explain::Delays { all: &delays, depth: None },
             cannot_show: replay.coverage.blind_spots(),
             missing_symbols: symbols.missing().files(),
             idle_ns: None,
         };
-        Ok((serde_json::to_string_pretty(&Report { incident, explanation })? + "\n", cause))
+        let report = Report { incident, finding: finding.as_ref().map(Into::into), explanation };
+        let missing =
+            omissions.clause().map_or(String::new(), |missing| format!("(incomplete: {missing}) "));
+        let summary =
+            finding.as_ref().map_or("no watched thread waited".to_owned(), findings::summary);
+        Ok((serde_json::to_string_pretty(&report)? + "\n", missing + &summary))
     }
+
+    /// The worst delays in the file, and the place of the alarm's own among them, if the file has it.
+    fn explain(
+        &self,
+        replay: &Replay,
+        alarm: &Alarm,
+        watched: &Filter,
+        symbols: &mut Symbols,
+    ) -> Result<(Vec<ExplainedDelay>, Option<usize>)> {
+        // The report of a wait for a CPU is about such waits.
+        let blocks =
+            if matches!(alarm.subject, Subject::Wait(_)) { Blocks::None } else { self.blocks };
+        let query = |filter, worst| Query { filter, worst, per_thread: None, blocks };
+        let (tid, moment_ns) = (alarm.subject.thread().map(|thread| thread.tid), alarm.time_ns - 1);
+        let own = Filter {
+            tids: Vec::from_iter(tid),
+            window: moment_ns..alarm.time_ns,
+            ..Filter::default()
+        };
+        let (of_all, of_own) = (query(watched.clone(), DELAYS_EXPLAINED), query(own, 1));
+        let is_request = matches!(alarm.subject, Subject::Request(_));
+        let searches = (
+            WorstDelays::new(&of_all, replay.coverage),
+            (tid.is_some() && !is_request).then(|| WorstDelays::new(&of_own, replay.coverage)),
+            is_request.then(|| Search::new(&of_own.filter, 1)),
+        );
+        let ((worst, own_delay, own_request), survey) = replay.survey("Searching", searches)?;
+
+        let mut delays = worst.into_delays();
+        let place = if let Some(search) = own_request {
+            let found = RequestReport::of_search(search).worst;
+            let place = (!found.is_empty()).then_some(0);
+            delays.splice(..0, found);
+            place
+        } else if let Some(search) = own_delay {
+            let is_own = |delay: &ExplainedDelay| {
+                Some(delay.thread.tid) == tid && delay.span.contains(&moment_ns)
+            };
+            delays.iter().position(is_own).or_else(|| {
+                delays.push(search.into_delays().pop()?);
+                Some(delays.len() - 1)
+            })
+        } else {
+            (!delays.is_empty()).then_some(0)
+        };
+        explain::complete(&survey, &mut delays, symbols)?;
+        Ok((delays, place))
+    }
+}
+
+/// `saved` is the alarm's own delay, as far as the saved file has it.
+fn finding(subject: &Subject, saved: Option<&ExplainedDelay>) -> Option<Finding> {
+    Some(match (subject, saved) {
+        (Subject::Stall(thread, stall), _) => Finding::of_stall(thread, stall, saved),
+        (_, Some(delay)) => Finding::of_delay(delay),
+        (Subject::Wait(LongWait { thread, wait, .. }), None) => {
+            Finding::unexplained(explain::Subject::Wait, thread, wait.end - wait.start, true)
+        }
+        (Subject::Request(request), None) => Finding::unexplained(
+            explain::Subject::Request,
+            request.first_thread(),
+            request.duration_ns(),
+            true,
+        ),
+        (Subject::Signal, None) => return None,
+    })
 }

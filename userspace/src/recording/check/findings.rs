@@ -13,7 +13,7 @@ use crate::text;
 use crate::text::{Printable, count};
 
 #[derive(Serialize)]
-pub struct Finding {
+pub struct Fault {
     pub kind: &'static str,
     pub count: u64,
     pub repairable: bool,
@@ -32,9 +32,9 @@ pub struct Process {
 }
 
 #[derive(Default)]
-struct Findings(Vec<Finding>);
+struct Faults(Vec<Fault>);
 
-impl Findings {
+impl Faults {
     /// Adds nothing if `count` is zero.
     fn add(
         &mut self,
@@ -42,16 +42,16 @@ impl Findings {
         count: u64,
         repairable: bool,
         message: String,
-    ) -> Option<&mut Finding> {
+    ) -> Option<&mut Fault> {
         (count > 0).then(|| {
-            self.0.push_mut(Finding { kind, count, repairable, message, processes: Vec::new() })
+            self.0.push_mut(Fault { kind, count, repairable, message, processes: Vec::new() })
         })
     }
 }
 
 /// What is wrong with the file as a container. `repair` deals with all of it.
-pub fn of_structure(index: &FileIndex) -> Vec<Finding> {
-    let (damage, mut findings) = (&index.damage, Findings::default());
+pub fn of_structure(index: &FileIndex) -> Vec<Fault> {
+    let (damage, mut findings) = (&index.damage, Faults::default());
     let message = "the header is unfinished: the recorder was killed, or is still running";
     findings.add("unfinished_header", damage.is_unfinished.into(), true, message.into());
     if let Some(offset) = damage.truncated_at {
@@ -124,9 +124,9 @@ pub fn of_structure(index: &FileIndex) -> Vec<Finding> {
     findings.0
 }
 
-pub(super) fn of_records(index: &FileIndex, examination: &Examination) -> Vec<Finding> {
+pub(super) fn of_records(index: &FileIndex, examination: &Examination) -> Vec<Fault> {
     let Examination { as_stored, as_repaired, audit, merges, broken_chains } = examination;
-    let mut findings = Findings::default();
+    let mut findings = Faults::default();
     findings.add(
         "lost",
         index.lost,

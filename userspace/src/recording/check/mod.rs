@@ -6,7 +6,7 @@ mod samples;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-pub use findings::{Finding, of_structure};
+pub use findings::{Fault, of_structure};
 use serde::Serialize;
 
 use super::read::file::SavedFile;
@@ -21,7 +21,7 @@ pub struct Report {
     pub lost: u64,
     pub unnamed_samples: u64,
     pub unmapped_samples: u64,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Fault>,
     /// What perf 6.1 does not know, and `repair` would leave out. It is no fault of the file's.
     pub skipped: BTreeMap<String, u64>,
 }

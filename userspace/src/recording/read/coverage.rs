@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Serialize, Serializer};
 
+use crate::code::software::ServerSet;
+
 const OUR_RECORDER: &str = "use perfweave record";
 const NEWER_RECORDER: &str = "record with this perfweave";
 const OFF_CPU: &str = "use perfweave record --off-cpu";
@@ -29,6 +31,8 @@ pub struct Coverage {
     pub has_block_kinds: bool,
     pub has_block_names: bool,
     pub has_requests: bool,
+    /// The known servers that it has threads of. Only a pass over the records finds these.
+    pub servers: ServerSet,
 }
 
 impl Coverage {
@@ -47,6 +51,7 @@ impl Coverage {
         has_block_kinds: true,
         has_block_names: false,
         has_requests: false,
+        servers: ServerSet::EMPTY,
     };
 
     pub fn require_cgroups(self) -> Result<()> {

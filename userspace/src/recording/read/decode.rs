@@ -4,8 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::coverage::Coverage;
 use super::switch_records::asks_for_switches;
+use crate::code::software::ServerSet;
 use crate::events::perf_data::attr::{OFF_CPU_NAME, field, kind};
-use crate::events::perf_data::features::id;
+use crate::events::perf_data::features::{self, id};
 use crate::events::perf_data::read::Contents;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::sample::Sample;
@@ -13,7 +14,7 @@ use crate::events::perf_data::side_band::Comm;
 use crate::events::perf_data::tracing;
 use crate::events::perf_data::tracing::FormatText;
 use crate::events::perfweave_events::{
-    CgroupFacts, Fact, FactDecoder, GapPayload, Interrupt, LongInterrupt, Reclaim, RequestStart,
+    CgroupFacts, Fact, FactDecoder, GapPayload, Interrupt, LongInterrupt, RequestStart,
     ResourceName, TaskFacts, Unreported,
 };
 use crate::events::sched_events::{
@@ -22,6 +23,9 @@ use crate::events::sched_events::{
 };
 use crate::events::tracepoint::{Payload, PayloadDecoder};
 use crate::events::{Body, EnqueueKind, Gap, Lane};
+
+/// Its switches have the same format as later ones, and leave the bits of the block's class at zero.
+const RECORDER_WITHOUT_BLOCK_KINDS: &[u8] = b"perfweave 0.1.0";
 
 /// Each event's format, where it is a tracepoint that has one.
 pub fn formats_by_event(contents: &Contents) -> Vec<Option<FormatText>> {
@@ -115,11 +119,15 @@ impl Decoders {
         };
         let has_tracepoint = switches.is_some_and(is_placed);
         let with_records = contents.events.iter().find(|event| asks_for_switches(&event.attr));
+        let (has_facts, recorder) = (
+            find_event::<TaskFacts>(&formats).is_some(),
+            features::string(&contents.features, id::VERSION),
+        );
         let coverage = Coverage {
             has_switches: has_tracepoint || with_records.is_some(),
             has_cpus: with_records.is_none_or(|event| event.attr.carries(field::CPU)),
             counts_switches: find_event::<Unreported>(&formats).is_some(),
-            has_facts: find_event::<TaskFacts>(&formats).is_some(),
+            has_facts,
             has_weights: formats.iter().flatten().any(|format| {
                 format.full_name() == CgroupFacts::TRACEPOINT.name
                     && format.field("weights").is_some()
@@ -127,9 +135,10 @@ impl Decoders {
             has_wakeups: wakings.is_some(),
             has_interrupts: find_event::<Interrupt>(&formats).is_some(),
             has_long_interrupts: find_event::<LongInterrupt>(&formats).is_some(),
-            has_block_kinds: find_event::<Reclaim>(&formats).is_some(),
+            has_block_kinds: has_facts && recorder != Some(RECORDER_WITHOUT_BLOCK_KINDS),
             has_block_names: find_event::<ResourceName>(&formats).is_some(),
             has_requests: find_event::<RequestStart>(&formats).is_some(),
+            servers: ServerSet::EMPTY,
             has_call_chains: contents.events.iter().any(|event| {
                 event.attr.carries(field::CALLCHAIN)
                     && event.attr.kind != kind::TRACEPOINT

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::omissions::{Marks, Omissions};
 use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
+use crate::code::software::ServerSet;
 use crate::code::symbols::kernel_index::KernelIndex;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::attr::Attr;
@@ -40,6 +41,7 @@ pub struct FileIndex {
     pub sampled: Range<u64>,
     pub sampled_cpus: BTreeSet<u32>,
     pub kernel: KernelIndex,
+    pub servers: ServerSet,
     /// Whether any process that predates the recording is described.
     pub has_snapshot: bool,
     pub program_changes: FxHashMap<u32, ProgramChanges>,
@@ -224,7 +226,11 @@ impl FileIndex {
             _ => {}
         }
         let time_ns = origin.time_ns;
-        let (task, first_ns) = match SideBand::parse(&record.bytes, attr) {
+        let side_band = SideBand::parse(&record.bytes, attr);
+        if let Some(SideBand::Comm { comm, .. }) = side_band {
+            self.servers.note_thread_name(comm.bytes());
+        }
+        let (task, first_ns) = match side_band {
             Some(SideBand::Mmap(mmap)) if time_ns == 0 => return self.has_snapshot |= mmap.is_user,
             Some(SideBand::Fork { task, .. } | SideBand::Comm { task, is_exec: true, .. }) => {
                 (task, time_ns)

@@ -11,8 +11,10 @@ pub use checkpoints::Focus;
 use sink::{ModelSink, Samples};
 
 use super::Observer;
-use crate::events::perf_data::attr::flag;
+use crate::code::software::ServerSet;
 use crate::events::Source;
+use crate::events::perf_data::attr::flag;
+use crate::events::perf_data::side_band::SideBand;
 use crate::recording::read::coverage::Coverage;
 use crate::recording::read::decode::{Decode, Decoders};
 use crate::recording::read::event_reader::{EventReader, NeedsIndex, Records, Wanted};
@@ -42,6 +44,7 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     pub fn new(file: &'a SavedFile) -> Self {
         let coverage = Decoders::new(&file.index.contents, Decode::Timeline).coverage;
+        let coverage = Coverage { servers: file.index.servers, ..coverage };
         let checkpoints_bytes_limit =
             CHECKPOINTS_BYTES_LIMIT.min(file.data_bytes() / CHECKPOINTS_SHARE_DIVISOR) as usize;
         Self {
@@ -227,8 +230,12 @@ pub fn play_once<O: Observer>(
             Wanted::TIMELINE,
             progress::bar("Reading", input.data_bytes()),
         )?;
-        match ModelSink::new(input.contents(), coverage, new_observer()).read(events) {
-            Ok((observer, _)) => return Ok((observer, coverage, Omissions::default())),
+        match ModelSink::new(input.contents(), coverage, (new_observer(), ServerSet::EMPTY))
+            .read(events)
+        {
+            Ok(((observer, servers), _)) => {
+                return Ok((observer, Coverage { servers, ..coverage }, Omissions::default()));
+            }
             Err(error) if error.get_ref().is_some_and(|error| error.is::<NeedsIndex>()) => {}
             Err(error) => return Err(error).with_context(|| unreadable(&opened.path)),
         }
@@ -236,4 +243,12 @@ pub fn play_once<O: Observer>(
     let file = SavedFile::without_binaries(opened)?;
     let replay = Replay::new(&file).with_switches()?;
     Ok((replay.play("Reading", new_observer())?, replay.coverage, file.index.omissions.clone()))
+}
+
+impl Observer for ServerSet {
+    fn side_band(&mut self, record: &SideBand, _: u64) {
+        if let SideBand::Comm { comm, .. } = record {
+            self.note_thread_name(comm.bytes());
+        }
+    }
 }

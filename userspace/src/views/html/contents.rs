@@ -7,7 +7,7 @@ use super::heat_map::HeatMap;
 use super::timeline::Timelines;
 use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, WorstDelays};
 use crate::analysis::groups::Grouping;
-use crate::analysis::latency::{Latencies, Resources, Row};
+use crate::analysis::latency::{Latencies, LatencyReport};
 use crate::analysis::profiles::ProfileKind;
 use crate::analysis::profiles::profile::{Profile, Profiler};
 use crate::analysis::requests::{RequestReport, Search};
@@ -23,8 +23,7 @@ const DELAYS_SHOWN: usize = 10;
 const DELAYS_OF_ONE_THREAD: usize = 3;
 
 pub struct Contents<'a> {
-    pub rows: Vec<Row>,
-    pub resources: Option<Resources>,
+    pub latency: LatencyReport,
     pub delays: Vec<ExplainedDelay>,
     pub requests: Option<RequestReport>,
     pub blame: BlameViews<'a>,
@@ -58,7 +57,7 @@ impl<'a> Contents<'a> {
                 WorstDelays::new(&query, replay.coverage),
                 replay.coverage.has_requests.then(|| Search::new(filter, DELAYS_SHOWN)),
             );
-            let ((mut latencies, blame, heat, profiler, worst, requests), survey) =
+            let ((latencies, blame, heat, profiler, worst, requests), survey) =
                 replay.survey_with_samples("Exporting", on_cpu_event, analyses)?;
             let (profiles, mut requests) =
                 (profiler.into_profiles(), requests.map(RequestReport::of_search));
@@ -72,8 +71,8 @@ impl<'a> Contents<'a> {
 
             let health =
                 checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            let (resources, rows) = (latencies.take_resources(), latencies.into_rows());
-            Ok(Self { rows, resources, delays, requests, blame, heat, timelines, profiles, health })
+            let latency = latencies.into_report(replay.coverage, file.index.omissions.clone());
+            Ok(Self { latency, delays, requests, blame, heat, timelines, profiles, health })
         })
     }
 }

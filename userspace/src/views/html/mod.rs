@@ -113,15 +113,17 @@ pub fn write(
     out: &mut impl Write,
 ) -> Result<()> {
     let (file, span) = (options.file, options.filter.clip(options.file.index.sampled.clone()));
-    let Contents { rows, resources, delays, requests, blame, heat, timelines, profiles, health } =
-        Contents::read(options, replay, symbols)?;
+    let contents = Contents::read(options, replay, symbols)?;
+    let findings = findings::in_words(&contents, replay.coverage);
+    let Contents { latency, delays, requests, blame, heat, timelines, profiles, health } = contents;
+    let rows = &latency.rows;
     let worst_requests = requests.as_ref().map_or(&[][..], |report| &report.worst);
 
     let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
     let (names, mut timelines) = timelines.finish();
     let of_requests = timelines.split_off(delays.len());
     let delay = |(delay, timeline)| describe_delay(delay, timeline, span.start, replay.coverage);
-    let findings = health.findings.iter().map(|finding| finding.message.clone());
+    let problems = health.findings.iter().map(|finding| finding.message.clone());
     let data = PageData {
         file: file.path.file_name().map(|name| shortened(name.as_encoded_bytes())),
         host: feature(id::HOSTNAME).filter(|host| host != "(none)"),
@@ -129,14 +131,8 @@ pub fn write(
         cpus: file.index.sampled_cpus.len(),
         start: describe::timestamp(span.start),
         duration_ns: span.end - span.start,
-        findings: findings::in_words(
-            &rows,
-            &delays,
-            worst_requests.first(),
-            &health,
-            replay.coverage,
-        ),
-        causes: findings::causes(&rows),
+        findings,
+        causes: findings::causes(rows),
         blame: blame.finish(replay.coverage),
         heat: heat.finish(),
         delays: delays.iter().zip(timelines).map(delay).collect(),
@@ -147,14 +143,14 @@ pub fn write(
         names,
         threads: rows.iter().take(THREADS_SHOWN).map(describe_thread).collect(),
         thread_count: rows.len(),
-        stalls: resources.map(|resources| resources::describe(&resources, &rows, replay.coverage)),
+        stalls: resources::describe(&latency),
         flames: profiles.iter().filter_map(|profile| flame::tree(profile, symbols)).collect(),
         health: HealthData {
             samples: health.samples,
             lost: health.lost,
             unnamed_samples: health.unnamed_samples,
             unmapped_samples: health.unmapped_samples,
-            findings: findings
+            findings: problems
                 .chain(symbols.missing().notes())
                 .chain(options.closing_notes.to_vec())
                 .collect(),

@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use crate::analysis::latency::{Resources, Row};
+use crate::analysis::caveats::Caveat;
+use crate::analysis::latency::{LatencyReport, Row};
 use crate::analysis::resources::ResourceTotal;
-use crate::recording::read::Coverage;
 use crate::text::{duration, shortened};
 use crate::timeline::describe;
-use crate::views::text::rows;
+use crate::views::text::{findings, rows};
 
 const RESOURCES_SHOWN: usize = 15;
 
@@ -26,7 +26,9 @@ struct ResourceData {
     holders: String,
 }
 
-pub fn describe(resources: &Resources, rows: &[Row], coverage: Coverage) -> StallData {
+/// `None` unless the report has summed resources.
+pub fn describe(report: &LatencyReport) -> Option<StallData> {
+    let (resources, coverage) = (report.resources.as_ref()?, report.coverage);
     let resource = |total: &ResourceTotal| ResourceData {
         name: shortened(describe::short_resource(total.resource.as_ref()).as_bytes()),
         stalled_ns: total.cost.stalled_ns,
@@ -35,13 +37,13 @@ pub fn describe(resources: &Resources, rows: &[Row], coverage: Coverage) -> Stal
         holders: rows::holders(total).join("; "),
     };
     let stalled = resources.of_blocks.iter().take_while(|total| total.cost.stalled_ns > 0);
-    let mut notes = rows::time_without_progress(rows, resources);
+    let mut notes = Vec::from_iter(Caveat::of(report).iter().flat_map(findings::caveat));
     if coverage.has_block_kinds {
-        let idle = duration(rows.iter().map(Row::idle_ns).fold(0, u64::saturating_add));
+        let idle = duration(report.rows.iter().map(Row::idle_ns).fold(0, u64::saturating_add));
         notes.push(format!(
             "Left out: {idle} in which threads were idle or asleep. {}",
-            rows::IDLE_RULE
+            findings::idle_rule(coverage)
         ));
     }
-    StallData { resources: stalled.take(RESOURCES_SHOWN).map(resource).collect(), notes }
+    Some(StallData { resources: stalled.take(RESOURCES_SHOWN).map(resource).collect(), notes })
 }

@@ -1,14 +1,15 @@
 //! `explain --json`. A key that does not apply, or is not known, is left out.
 
-
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::cause::CauseKeys;
 use super::cgroup;
+use super::finding::{Finding, KnownWait};
 use super::resource::Resource;
 use crate::analysis::explain::parts::{ExplainedDelay, Subject};
 use crate::analysis::explain::{StackFrame, parts};
+use crate::analysis::findings;
 use crate::code::symbols::MissingFile;
 use crate::events::RequestId;
 use crate::recording::read::{BlindSpot, Omissions};
@@ -52,6 +53,7 @@ pub struct Delay {
     cut_short: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     idle: bool,
+    finding: Finding,
     parts: Vec<Part>,
     #[serde(skip_serializing_if = "Option::is_none")]
     idle_cpu: Option<IdleCpu>,
@@ -119,6 +121,8 @@ struct Part {
     cgroup_names: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     resource: Option<Resource>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    known_wait: Option<KnownWait>,
     /// How many blocks it sums, if several.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocks: Option<usize>,
@@ -176,6 +180,7 @@ pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
         wait_ns: delay.wait_ns,
         cut_short: delay.cut.is_some(),
         idle: delay.subject == Subject::Idle,
+        finding: (&findings::Finding::of_delay(delay)).into(),
         parts: delay.parts.iter().map(|of| part(of, depth)).collect(),
         idle_cpu: delay.idle_cpu.as_ref().map(|idle| IdleCpu {
             cpu: idle.cpu,
@@ -218,6 +223,7 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
         cause_keys: cause.map(CauseKeys::from),
         cgroup_names,
         resource: of.resource.as_ref().map(Resource::from),
+        known_wait: of.known_wait.map(KnownWait::from),
         blocks: of.several_blocks(),
         stack,
         frames,

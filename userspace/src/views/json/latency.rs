@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{cgroup, resource};
+use crate::analysis::caveats::Caveat;
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency;
 use crate::analysis::latency::{LatencyReport, Resources};
@@ -24,6 +25,7 @@ pub struct Report {
     duration_ns: u64,
     lost: u64,
     cannot_show: Vec<BlindSpot>,
+    caveats: Vec<Caveat>,
     #[serde(flatten)]
     rows: Rows,
     histogram: Vec<Bucket>,
@@ -278,6 +280,7 @@ impl Report {
             lost: report.omissions.lost,
             incomplete: report.omissions.clone(),
             cannot_show: report.coverage.blind_spots_for(report.resources.is_some()),
+            caveats: Caveat::of(report),
             blocks: report.resources.as_ref().map(|resources| Blocks::new(report, resources)),
             rows: rows(report.rows.iter().map(|row| Row::new(report, row)).collect()),
             histogram: buckets.map(|(below_ns, count)| Bucket { below_ns, count }).collect(),

@@ -5,6 +5,7 @@ pub mod cause;
 pub mod cgroup;
 pub mod diff;
 pub mod explain;
+pub mod finding;
 pub mod latency;
 pub mod requests;
 pub mod resource;

@@ -5,11 +5,12 @@ use perfweave_abi::block::{HAS_TIMEOUT, IS_REPEAT, kind, purpose};
 use super::{ASLEEP, HOG, HOLDER, IDLE, Trace, US, VICTIM, outline, victim};
 use crate::analysis::Filter;
 use crate::analysis::explain::{Blocks, Subject};
+use crate::analysis::findings::Finding;
 use crate::analysis::groups::Grouping;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{DiskUse, Fact, Reclaim, ResourceName, Steal};
 use crate::events::{BlockClass, Context, ResourceKind, TaskState};
-use crate::views::text::delay as text;
+use crate::views::text::findings;
 
 const CONDITION: u8 = kind::FUTEX | purpose::EVENT;
 const MUTEX: u8 = kind::FUTEX | purpose::RESOURCE;
@@ -218,7 +219,7 @@ fn a_disk_is_named_with_all_who_used_it_much_and_the_victim_is_among_them() {
     trace.fact(8999, Fact::Resource(named.into()));
     trace.block(0, 1000..9000, kind::DISK | purpose::RESOURCE, Context::HardIrq);
     assert_eq!(
-        text::sentence(&trace.victims_delays(true)[0]),
+        findings::summary(&Finding::of_delay(&trace.victims_delays(true)[0])),
         r"victim/1 stalled 8.01 ms, blocked on disk: fsync of /log\x1b (sda); sda was used most by victim/1 (90.00 MiB), dd/8 (50.00 MiB)"
     );
 }

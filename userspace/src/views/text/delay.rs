@@ -3,12 +3,11 @@
 use console::measure_text_width;
 use indicatif::HumanCount;
 
-use crate::analysis::explain::{ExplainedDelay, Part, Subject};
-use crate::analysis::explain::{StackFrame, known_waits};
+use crate::analysis::explain::{ExplainedDelay, Part, StackFrame, Subject};
 use crate::code::symbols::TRUNCATED;
 use crate::events::ResourceKind;
 use crate::recording::read::Coverage;
-use crate::text::{Printable, count, duration};
+use crate::text::{Printable, count};
 use crate::timeline::{Cause, CauseName, Cut, Segment, State, Thread, describe};
 use crate::views::shown_frames;
 
@@ -51,45 +50,8 @@ pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<St
     printer.lines
 }
 
-/// The delay and its largest cause, in one sentence.
-pub fn sentence(delay: &ExplainedDelay) -> String {
-    let name = describe::thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
-    let whole_ns = delay.duration_ns();
-    let ending = if delay.cut.is_some() { " or more" } else { "" };
-    let start = format!("{name} {} {}{ending}", verb(delay.subject), duration(whole_ns));
-    let Some(part @ Part { ns, stack, .. }) = delay.parts.iter().max_by_key(|part| part.ns) else {
-        return start;
-    };
-    if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
-        let known = known_waits::in_words(part).map(|lock| lock + &ending_of(block, &delay.thread));
-        return format!("{start}, {}", known.unwrap_or(block_in_a_clause(block, &delay.thread)));
-    }
-    let Some(Segment { cause, cpu: Some(cpu), .. }) = &part.segment else { return start };
-    let (percent, what) = (describe::percent(*ns, whole_ns), describe::cause(cause));
-    let place = stack
-        .first()
-        .map_or(String::new(), |at| format!(" in {}", Printable(at.frame.name.as_bytes())));
-    match cause {
-        Cause::Task(_) | Cause::Interrupt { .. } => {
-            let cgroup = cause
-                .culprit()
-                .map_or(String::new(), |of| describe::of_another_cgroup(of, &delay.thread));
-            format!("{start}, {percent}% of it on CPU {cpu} behind {what}{cgroup}{place}")
-        }
-        Cause::Running => format!("{start}, {percent}% of it {what}{place}"),
-        _ => format!("{start}, {percent}% of it {what}"),
-    }
-}
-
-/// Its resource, and who ended it, has its lock or uses its disk.
-pub fn block_in_a_clause(block: &Segment, owner: &Thread) -> String {
-    let users = block.resource.as_ref().and_then(describe::disk_users);
-    let users = users.map_or(String::new(), |users| format!("; {users}"));
-    describe::block(block.resource.as_ref()) + &ending_of(block, owner) + &users
-}
-
 /// Empty if no task ended the block or has its lock.
-fn ending_of(block: &Segment, owner: &Thread) -> String {
+pub fn ending_of(block: &Segment, owner: &Thread) -> String {
     let verb = if block.cause.culprit().is_some() { "woken" } else { "held" };
     block.culprit().map_or(String::new(), |task| {
         format!(
@@ -100,7 +62,7 @@ fn ending_of(block: &Segment, owner: &Thread) -> String {
     })
 }
 
-fn verb(subject: Subject) -> &'static str {
+pub fn verb(subject: Subject) -> &'static str {
     match subject {
         Subject::Wait => "waited",
         Subject::Stall => "stalled",
@@ -279,7 +241,7 @@ fn describe_block(part: &Part, coverage: Coverage) -> String {
         }
         _ => describe::block(resource),
     };
-    let what = known_waits::in_words(part).unwrap_or(what);
+    let what = part.known_wait.map_or(what, describe::known_wait);
     let times = match part.several_blocks() {
         Some(tries) if part.is_retried => format!(", in {tries} tries"),
         Some(times) => format!(", {} times", HumanCount(times as u64)),

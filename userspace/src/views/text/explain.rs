@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use console::style;
 
-use super::{delay, not_shown, rows};
+use super::{delay, findings, not_shown};
 use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Query};
 use crate::code::symbols::Missing;
 use crate::recording::read::Coverage;
@@ -35,7 +35,7 @@ pub fn print(
     if let Some(idle_ns @ 1..) = explanation.idle_ns {
         let place =
             if query.filter.has_thread_filter() { "Ranked after the stalls" } else { "Left out" };
-        let (amount, rule) = (duration(idle_ns), rows::IDLE_RULE);
+        let (amount, rule) = (duration(idle_ns), findings::idle_rule(replay.coverage));
         notes.push(format!("{place}: {amount} in which threads were idle or asleep (--idle ranks idle blocks like stalls). {rule}"));
     }
     print_notes(out, &notes, replay.coverage, query.blocks != Blocks::None)

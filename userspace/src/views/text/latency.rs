@@ -5,12 +5,12 @@ use std::path::Path;
 
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
-use super::{next_command, not_shown, omissions, resources, rows};
+use super::{findings, next_command, not_shown, omissions, resources, rows};
 use crate::analysis::Filter;
+use crate::analysis::caveats::Caveat;
 use crate::analysis::groups::Grouping;
 use crate::analysis::histogram::Histogram;
 use crate::analysis::latency::{LatencyReport, Row};
-use crate::recording::read::Coverage;
 use crate::text::{duration, keep_end, terminal};
 use crate::timeline::describe;
 
@@ -49,15 +49,15 @@ pub fn print(
         print_histogram(out, &report.histogram())?;
     }
 
-    let mut notes = notes(rows, *coverage, omissions.lost, resources.is_some());
     if let Some(resources) = resources {
         if coverage.has_block_kinds {
             resources::print_kinds(out, rows)?;
         }
         resources::print_resources(out, &resources.of_blocks, filter.has_thread_filter())?;
-        notes.splice(..0, rows::time_without_progress(rows, resources));
     }
-    for note in notes {
+    let rule =
+        (resources.is_some() && coverage.has_block_kinds).then(|| findings::idle_rule(*coverage));
+    for note in Caveat::of(report).iter().flat_map(findings::caveat).chain(rule) {
         writeln!(out, "{}", textwrap::fill(&note, columns))?;
     }
     let filter = next_command::narrowed(filter, *grouping, &rows[0].thread, rows[0].cpu);
@@ -68,44 +68,6 @@ pub fn print(
         &filter,
     )?;
     not_shown::print(out, &coverage.for_tables().blind_spots_for(resources.is_some()), *coverage)
-}
-
-/// How far the rows can be trusted.
-fn notes(rows: &[Row], coverage: Coverage, lost: u64, is_of_blocks: bool) -> Vec<String> {
-    let mut notes = Vec::new();
-    let total = |of: fn(&Row) -> u64| rows.iter().map(of).fold(0, u64::saturating_add);
-    let (wait_ns, kernel_ns) =
-        (total(|row| row.wait_ns), total(|row| row.kernel_wait_ns.unwrap_or(0)));
-    if is_of_blocks && coverage.has_block_kinds {
-        notes.push(rows::IDLE_RULE.to_owned());
-    }
-    if kernel_ns > 0 && !is_of_blocks {
-        // The kernel counts a wait when it ends.
-        let unended_ns = total(|row| row.unended_wait_ns);
-        let (mut ours, mut compared_ns) = (format!("Waited {} in all", duration(wait_ns)), wait_ns);
-        if unended_ns > wait_ns / 200 {
-            notes.push(format!(
-                "{ours}, {} of it in waits that were cut short.",
-                duration(unended_ns)
-            ));
-            compared_ns = wait_ns.saturating_sub(unended_ns);
-            ours = format!("The other waits took {}", duration(compared_ns));
-        }
-        let excess = (compared_ns as f64 / kernel_ns as f64 - 1.0) * 100.0;
-        notes.push(format!("{ours}; the kernel counted {} ({excess:+.1}%).", duration(kernel_ns)));
-    }
-    if let unknown_ns @ 1_000_000.. = total(|row| row.unknown_ns) {
-        let why = match coverage.has_wakeups {
-            true if lost > 0 => "events were lost or never reported",
-            true => "the kernel reported no events for it",
-            false => "a sleep and the wait after it look alike here",
-        };
-        notes.push(format!(
-            "{} of thread time is unknown, and in no figure above: {why}.",
-            duration(unknown_ns)
-        ));
-    }
-    notes
 }
 
 /// Its title, whether only `--wide` shows it, and its cell.

@@ -5,6 +5,7 @@ pub mod check;
 pub mod delay;
 pub mod diff;
 pub mod explain;
+pub mod findings;
 pub mod latency;
 pub mod next_command;
 pub mod not_shown;

@@ -10,6 +10,7 @@ use super::explain::{print_delay, print_notes};
 use crate::analysis::requests::RequestReport;
 use crate::code::symbols::Missing;
 use crate::events::Ending;
+use crate::recording::read::Coverage;
 use crate::text::{count, duration, terminal};
 use crate::timeline::replay::Replay;
 use crate::timeline::{ACTIVITIES, RequestTime};
@@ -91,9 +92,6 @@ fn listed(items: &[String]) -> String {
     }
 }
 
-const NO_LABELS: &str = "These have no labels, which may hold secrets and so are no part of --full. \
-    --request-label arg0:str records PostgreSQL's statement, or a function's first argument.";
-
 /// `depth` is how many frames of each stack to show, and `missing` has the files that lacked symbols.
 pub fn print(
     out: &mut impl Write,
@@ -113,7 +111,18 @@ pub fn print(
     let mut notes = missing.notes();
     let mut worst = report.worst.iter().filter_map(|delay| delay.request.as_ref()).peekable();
     if worst.peek().is_some() && worst.all(|request| request.label.is_empty()) {
-        notes.push(NO_LABELS.to_owned());
+        notes.push(advice_on_labels(replay.coverage));
     }
     print_notes(out, &notes, replay.coverage, true)
+}
+
+fn advice_on_labels(coverage: Coverage) -> String {
+    let mut advice = Vec::from_iter(coverage.servers.iter().map(|server| server.advice_on_labels));
+    if advice.is_empty() {
+        advice.push("--request-label arg0:str records a function's first argument.");
+    }
+    format!(
+        "These have no labels, which may hold secrets and so are no part of --full. {}",
+        advice.join(" ")
+    )
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::analysis::extent::Extent;
 use crate::analysis::groups::Grouping;
-use crate::analysis::latency::{MainCause, Resources, Row};
+use crate::analysis::latency::Row;
 use crate::analysis::resources::{Cost, ResourceTotal};
 use crate::events::ResourceKind;
 use crate::recording::read::{Coverage, Omissions};
@@ -39,10 +39,6 @@ pub fn recording(extent: &Extent, coverage: Coverage, omissions: &Omissions) -> 
     let cpus = if coverage.has_cpus { count(extent.cpus(), "CPU") + ", " } else { String::new() };
     format!("{}, {cpus}{missing}", duration(extent.duration_ns()))
 }
-
-/// How `explain` and `latency` tell stalls from idleness, in short.
-pub const IDLE_RULE: &str = "A mutex, a file lock, a disk, memory or a full buffer is always a stall. A wait for input, a signal \
-    or a child is idle, unless its waker was busy for two thirds of it, the thread seldom waits there, or it is in a request. To be sure of PostgreSQL's locks, record with --request postgres.";
 
 /// A line for its longest block and the tasks that ended its blocks, and one for the users of its disk.
 pub fn holders(total: &ResourceTotal) -> Vec<String> {
@@ -82,22 +78,16 @@ pub fn main_stall(row: &Row) -> String {
     format!("{share}% {}{holder}", describe::short_resource(main.resource.as_ref()))
 }
 
-/// How much of the waiting, and for what. Others are mentioned only if the largest is far from all
-/// of its kind.
-pub fn leading_cause(main: &MainCause) -> Option<(u64, String)> {
-    let largest = main.culprits.first()?;
-    Some(match describe::cause(&largest.last.cause) {
-        what if largest.ns >= main.ns / 10 * 9 => (largest.ns, what),
-        what => (main.ns, what + " and others"),
-    })
-}
-
 /// Empty for a row that never waited.
 pub fn main_cause(row: &Row, grouping: Grouping) -> String {
     let Some(main) = row.main_cause() else { return String::new() };
-    let Some(largest) = main.culprits.first() else { return String::new() };
-    let Some((ns, what)) = leading_cause(&main) else { return String::new() };
-    let mut text = format!("{}% {what}", describe::percent(ns, row.wait_ns));
+    let Some((largest, ns)) = main.leading() else { return String::new() };
+    let others = if ns == largest.ns { "" } else { " and others" };
+    let mut text = format!(
+        "{}% {}{others}",
+        describe::percent(ns, row.wait_ns),
+        describe::cause(&largest.last.cause)
+    );
     let is_thread = grouping == Grouping::Thread;
     let cpu = largest.last.cpu.filter(|_| largest.is_on_one_cpu && ns == largest.ns);
     match (&row.idle_cpu, cpu) {
@@ -110,23 +100,4 @@ pub fn main_cause(row: &Row, grouping: Grouping) -> String {
         _ => {}
     }
     text
-}
-
-/// Time that counts as running, though the threads made no progress.
-pub fn time_without_progress(rows: &[Row], resources: &Resources) -> Vec<String> {
-    let reclaim = |total: &ResourceTotal| {
-        let name =
-            total.resource.as_ref().map(describe::resource_name).filter(|name| !name.is_empty());
-        let name =
-            name.map_or("a cgroup that is gone".to_owned(), |name| Printable(&name).to_string());
-        format!(
-            "Threads also ran for {} in direct reclaim for {name}.",
-            duration(total.cost.stalled_ns)
-        )
-    };
-    let mut notes: Vec<_> = resources.of_reclaim.iter().take(3).map(reclaim).collect();
-    if let steal_ns @ 1.. = rows.iter().map(|row| row.steal_ns).fold(0, u64::saturating_add) {
-        notes.push(format!("The hypervisor took {} of their running time.", duration(steal_ns)));
-    }
-    notes
 }

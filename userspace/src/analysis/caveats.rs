@@ -1,0 +1,72 @@
+//! Caveats: what a reader must know to trust the figures of `latency`, as data.
+
+use serde::Serialize;
+
+use super::latency::{LatencyReport, Row};
+use crate::text::for_json;
+use crate::timeline::describe;
+
+const RECLAIMS_NAMED: usize = 3;
+/// Less unknown time than this is not worth mentioning.
+const LEAST_UNKNOWN_NS: u64 = 1_000_000;
+/// Nor are waits that were cut short, if they are under all the waiting divided by this.
+const CUT_SHORT_DIVISOR: u64 = 200;
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Caveat {
+    /// Threads ran in direct reclaim, which counts as running though they made no progress.
+    Reclaim {
+        ns: u64,
+        /// `None` for a cgroup that is gone.
+        cgroup: Option<String>,
+    },
+    /// The hypervisor took some of the time that counts as running.
+    Steal { ns: u64 },
+    /// The kernel's own count of the waiting. It lacks the waits that were cut short, if those are notable.
+    KernelCount { wait_ns: u64, cut_short_ns: Option<u64>, kernel_wait_ns: u64 },
+    /// Some thread time is in no figure.
+    UnknownTime { ns: u64, reason: UnknownBecause },
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnknownBecause {
+    Lost,
+    Unreported,
+    NoWakeups,
+}
+
+impl Caveat {
+    pub fn of(report: &LatencyReport) -> Vec<Self> {
+        let total = |of: fn(&Row) -> u64| report.rows.iter().map(of).fold(0, u64::saturating_add);
+        let mut caveats = Vec::new();
+        if let Some(resources) = &report.resources {
+            caveats.extend(resources.of_reclaim.iter().take(RECLAIMS_NAMED).map(|total| {
+                let name = total
+                    .resource
+                    .as_ref()
+                    .map(describe::resource_name)
+                    .filter(|name| !name.is_empty());
+                Self::Reclaim { ns: total.cost.stalled_ns, cgroup: name.as_deref().map(for_json) }
+            }));
+            caveats.extend(
+                Some(total(|row| row.steal_ns)).filter(|&ns| ns > 0).map(|ns| Self::Steal { ns }),
+            );
+        } else if let kernel_wait_ns @ 1.. = total(|row| row.kernel_wait_ns.unwrap_or(0)) {
+            let wait_ns = total(|row| row.wait_ns);
+            let cut_short_ns = Some(total(|row| row.unended_wait_ns))
+                .filter(|&ns| ns > wait_ns / CUT_SHORT_DIVISOR);
+            caveats.push(Self::KernelCount { wait_ns, cut_short_ns, kernel_wait_ns });
+        }
+        if let ns @ LEAST_UNKNOWN_NS.. = total(|row| row.unknown_ns) {
+            let reason = match report.coverage.has_wakeups {
+                true if report.omissions.lost > 0 => UnknownBecause::Lost,
+                true => UnknownBecause::Unreported,
+                false => UnknownBecause::NoWakeups,
+            };
+            caveats.push(Self::UnknownTime { ns, reason });
+        }
+        caveats
+    }
+}

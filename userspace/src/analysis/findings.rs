@@ -1,0 +1,176 @@
+//! Findings: what is wrong, as data. Text, JSON, the HTML report and incidents all present these same values.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::explain::{ExplainedDelay, Subject};
+use super::latency::Row;
+use crate::code::software::KnownWait;
+use crate::events::ResourceKind;
+use crate::timeline::{Cause, CauseName, IdleCpu, Segment, State, Thread};
+
+/// At most this many threads get a finding for all of their waiting.
+const THREADS_NAMED: usize = 3;
+/// A thread is not worth a finding if it waited less than the first one's time divided by this.
+const LEAST_SHARE_DIVISOR: u64 = 20;
+
+/// One problem: who suffered it, what it cost, and why.
+pub struct Finding {
+    pub problem: Problem,
+    pub victim: Arc<Thread>,
+    pub lost_ns: u64,
+    /// Whether the problem had not ended where the recording does, so that it may have cost more.
+    pub is_lower_bound: bool,
+    /// `None` if the recording does not show why.
+    pub cause: Option<LargestCause>,
+}
+
+pub enum Problem {
+    /// One wait, stall or request.
+    Single(Subject),
+    /// All of a thread's waits for a CPU.
+    AllWaits {
+        run_ns: u64,
+        /// A CPU that was idle during the longest wait, and that the thread's affinity did not allow.
+        forbidden_cpu: Option<IdleCpu>,
+    },
+}
+
+/// The cause of the largest part of the lost time.
+pub struct LargestCause {
+    /// One segment with this cause. It has the culprit, the CPU and the resource.
+    pub example: Segment,
+    pub ns: u64,
+    /// Whether `ns` includes other culprits of the same kind as the example's.
+    pub has_others: bool,
+    /// The innermost function of the culprit's commonest stack.
+    pub function: Option<String>,
+    pub known_wait: Option<&'static KnownWait>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Cpu,
+    Quota,
+    Lock,
+    Disk,
+    Memory,
+    /// The victim waited for another program.
+    Dependency,
+    /// The victim itself ran or slept.
+    Code,
+    Unknown,
+}
+
+impl LargestCause {
+    fn new(example: Segment, ns: u64) -> Self {
+        Self { example, ns, has_others: false, function: None, known_wait: None }
+    }
+}
+
+impl Finding {
+    pub fn of_delay(delay: &ExplainedDelay) -> Self {
+        let largest = delay.parts.iter().max_by_key(|part| part.ns);
+        let cause = largest.and_then(|part| {
+            Some(LargestCause {
+                function: part.stack.first().map(|at| at.frame.name.clone()),
+                known_wait: part.known_wait,
+                ..LargestCause::new(part.segment.clone()?, part.ns)
+            })
+        });
+        Self {
+            cause,
+            ..Self::unexplained(
+                delay.subject,
+                &delay.thread,
+                delay.duration_ns(),
+                delay.cut.is_some(),
+            )
+        }
+    }
+
+    /// For a stall as the live model saw it. A saved file may have only a part of it, but has the stack, which `saved`
+    /// was explained from.
+    pub fn of_stall(victim: &Arc<Thread>, stall: &Segment, saved: Option<&ExplainedDelay>) -> Self {
+        let (ns, may_go_on) = (
+            stall.span.end - stall.span.start,
+            matches!(stall.cause, Cause::Unknown | Cause::Sleep),
+        );
+        let known_wait = saved.and_then(|saved| Self::of_delay(saved).cause?.known_wait);
+        let cause = LargestCause { known_wait, ..LargestCause::new(stall.clone(), ns) };
+        Self { cause: Some(cause), ..Self::unexplained(Subject::Stall, victim, ns, may_go_on) }
+    }
+
+    pub fn unexplained(
+        subject: Subject,
+        victim: &Arc<Thread>,
+        lost_ns: u64,
+        is_lower_bound: bool,
+    ) -> Self {
+        Self {
+            problem: Problem::Single(subject),
+            victim: victim.clone(),
+            lost_ns,
+            is_lower_bound,
+            cause: None,
+        }
+    }
+
+    /// The threads that waited longest for a CPU. `rows` are by thread, and have the longest total wait first.
+    pub fn of_waiting_threads(rows: &[Row]) -> Vec<Self> {
+        let least_ns = rows.first().map_or(0, |first| first.wait_ns / LEAST_SHARE_DIVISOR);
+        let notable = rows.iter().take(THREADS_NAMED).filter(|row| row.wait_ns > least_ns);
+        notable.filter_map(Self::of_all_waits).collect()
+    }
+
+    fn of_all_waits(row: &Row) -> Option<Self> {
+        let main = row.main_cause()?;
+        let (largest, ns) = main.leading()?;
+        let forbidden_cpu = row.idle_cpu.clone().filter(|idle| {
+            idle.affinity.is_allowed() == Some(false) && main.name != CauseName::Throttled
+        });
+        Some(Self {
+            problem: Problem::AllWaits { run_ns: row.run_ns, forbidden_cpu },
+            victim: row.thread.clone(),
+            lost_ns: row.wait_ns,
+            is_lower_bound: row.is_cut_short,
+            cause: Some(LargestCause {
+                has_others: ns != largest.ns,
+                ..LargestCause::new(largest.last.clone(), ns)
+            }),
+        })
+    }
+
+    pub fn kind(&self) -> Kind {
+        let Some(LargestCause { example, known_wait, .. }) = &self.cause else {
+            return Kind::Unknown;
+        };
+        if example.state != State::Blocked {
+            return match example.cause {
+                Cause::Running => Kind::Code,
+                Cause::Reclaim => Kind::Memory,
+                Cause::Throttled { .. } => Kind::Quota,
+                Cause::Unknown => Kind::Unknown,
+                _ => Kind::Cpu,
+            };
+        }
+        match example.resource.as_ref().map(|resource| resource.kind) {
+            _ if known_wait.is_some() => Kind::Lock,
+            Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock) => {
+                Kind::Lock
+            }
+            Some(ResourceKind::Disk | ResourceKind::PageFault) => Kind::Disk,
+            Some(ResourceKind::Reclaim) => Kind::Memory,
+            Some(
+                ResourceKind::Socket
+                | ResourceKind::Pipe
+                | ResourceKind::Poll
+                | ResourceKind::Child,
+            ) => Kind::Dependency,
+            Some(ResourceKind::Timer) => Kind::Code,
+            Some(ResourceKind::Stopped | ResourceKind::Other) | None => Kind::Unknown,
+        }
+    }
+}

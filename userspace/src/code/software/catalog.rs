@@ -1,0 +1,58 @@
+//! The lists of known servers and runtimes, and the questions that are asked of all of them.
+
+use super::description::{HasFunction, KnownWait, Runtime, Server};
+use super::jvm::JVM;
+use super::node::NODE;
+use super::postgres::POSTGRES;
+use super::redis::REDIS;
+use crate::text::file_name;
+
+pub static SERVERS: [&Server; 2] = [&POSTGRES, &REDIS];
+static RUNTIMES: [&Runtime; 2] = [&JVM, &NODE];
+
+/// The server that `--request` calls by this name.
+pub fn server_named(preset: &[u8]) -> Option<&'static Server> {
+    SERVERS.into_iter().find(|server| {
+        server.presets.iter().any(|name| preset.eq_ignore_ascii_case(name.as_bytes()))
+    })
+}
+
+pub fn known_wait(has_function: HasFunction) -> Option<&'static KnownWait> {
+    SERVERS.iter().find_map(|server| (server.known_wait)(has_function))
+}
+
+/// The runtime that a mapped file belongs to.
+pub fn runtime_of(path: &[u8]) -> Option<&'static Runtime> {
+    RUNTIMES.into_iter().find(|runtime| (runtime.has_file)(file_name(path)))
+}
+
+/// A binary's path as people know it.
+pub fn usual_path(path: &[u8]) -> Vec<u8> {
+    let (name, mut aliases) = (file_name(path), SERVERS.iter().flat_map(|server| server.aliases));
+    let usual = aliases
+        .find(|(alias, _)| alias.as_bytes() == name)
+        .map_or(name, |(_, usual)| usual.as_bytes());
+    [&path[..path.len() - name.len()], usual].concat()
+}
+
+/// The servers that a recording has. Advice about any other would be noise.
+#[derive(Clone, Copy, Default)]
+pub struct ServerSet([bool; SERVERS.len()]);
+
+impl ServerSet {
+    pub const EMPTY: Self = Self([false; _]);
+
+    pub fn note_thread_name(&mut self, name: &[u8]) {
+        self.0
+            .iter_mut()
+            .zip(SERVERS)
+            .for_each(|(is_present, server)| *is_present |= server.has_program(name));
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = &'static Server> {
+        SERVERS
+            .into_iter()
+            .zip(self.0)
+            .filter_map(|(server, is_present)| is_present.then_some(server))
+    }
+}

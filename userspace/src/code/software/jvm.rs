@@ -1,0 +1,8 @@
+//! The JVM.
+
+use super::description::Runtime;
+
+pub static JVM: Runtime = Runtime {
+    has_file: |name| name == b"libjvm.so",
+    advice_on_perf_maps: "The JVM writes one if you run `jcmd PID Compiler.perfmap` while recording.",
+};

@@ -1,0 +1,92 @@
+//! PostgreSQL: where its requests begin and end, and how its locks look on a stack.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use perfweave_abi::request::Operand;
+
+use super::description::{HasFunction, KnownWait, Server};
+use crate::code::uprobes::arguments::{self, Argument};
+use crate::code::uprobes::handler::Handler;
+use crate::code::uprobes::points::{Label, LabelKind, Point};
+use crate::code::uprobes::sites::Sites;
+use crate::events::HitKind;
+use crate::host::entries_of;
+
+const TITLE: &str = "PostgreSQL";
+
+pub static POSTGRES: Server = Server {
+    title: TITLE,
+    presets: &["postgres", "postgresql"],
+    programs: &["postgres", "postmaster"],
+    aliases: &[],
+    installed_elsewhere,
+    add_sites,
+    known_wait,
+    advice_on_stalls: Some("To be sure of PostgreSQL's locks, record with --request postgres."),
+    advice_on_labels: "--request-label arg0:str records PostgreSQL's statement.",
+};
+
+/// Each lock has a function that PostgreSQL exports. The most specific comes first.
+static LOCKS: [(&str, KnownWait); 4] = [
+    ("XactLockTableWait", lock("row_lock", "a row lock")),
+    ("LockRelationOid", lock("table_lock", "a table lock")),
+    ("ProcSleep", lock("lock", "a lock")),
+    ("LWLockAcquire", lock("lightweight_lock", "a lightweight lock")),
+];
+
+const fn lock(name: &'static str, in_words: &'static str) -> KnownWait {
+    KnownWait { software: TITLE, name, in_words }
+}
+
+fn known_wait(has: HasFunction) -> Option<&'static KnownWait> {
+    // A backend may also fault or read the disk under the functions of its locks.
+    (has("ProcSleep") && has("WaitLatch") || has("PGSemaphoreLock")).then_some(())?;
+    LOCKS.iter().find(|(function, _)| has(function)).map(|(_, lock)| lock)
+}
+
+/// Debian keeps the server off the search path, in a folder for each version.
+fn installed_elsewhere() -> Vec<PathBuf> {
+    entries_of(Path::new("/usr/lib/postgresql"))
+        .map(|version| version.path().join("bin/postgres"))
+        .collect()
+}
+
+/// A request is the time that `pg_stat_activity` shows a client's backend as active. `query__start` would miss the
+/// extended protocol, which most drivers use, and `query__execute__start` the planning and the commit.
+fn add_sites(sites: &mut Sites, label: Option<Label>) -> Result<()> {
+    ensure!(
+        label.is_none_or(|label| label == Label { argument: 0, kind: LabelKind::String }),
+        "the one label of a query is its text; give --request-label arg0:str"
+    );
+    let (file, machine) = (sites.file, sites.file.layout.machine);
+    // The backend reports the statement for each message of it, and null when it is idle again.
+    let handler = |statement: Argument, address| {
+        let mut handler = Handler::new(HitKind::Active).labelled(statement, LabelKind::String);
+        handler.kind_of_null = Some(HitKind::End);
+        let variable = |name, memory_bytes| {
+            Some(Operand {
+                memory_bytes,
+                ..arguments::variable(machine, file.address_of(name)?, address)
+            })
+        };
+        let reading = &mut handler.reading;
+        reading.copies_string = label.is_some().into();
+        // Autovacuum and parallel workers report statements too, and have no client. Replication's never ends.
+        reading.required = variable("MyProcPort", 8).unwrap_or(reading.required);
+        reading.excluded = variable("am_walsender", 1).unwrap_or(reading.excluded);
+        handler
+    };
+    for probe in file.usdt_sites("postgresql", "statement__status").unwrap_or_default() {
+        sites.add_usdt(probe, handler(arguments::of_usdt(file, probe, 0)?, probe.address))?;
+    }
+    // It was built without USDT probes.
+    if sites.found.is_empty() {
+        let statement = arguments::of_function(machine, 1)?;
+        for function in file.functions_named("pgstat_report_activity")? {
+            let entry = sites.entry_of(function, statement.operand.base);
+            sites.add_at(entry, handler(statement, entry))?;
+        }
+    }
+    sites.add_point(&Point::Function("AbortCurrentTransaction".to_owned()), HitKind::Error, None)
+}

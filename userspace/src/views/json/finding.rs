@@ -1,0 +1,44 @@
+//! A finding and a known wait, as every report's JSON has them.
+
+use serde::Serialize;
+
+use crate::analysis::findings::{self, Kind};
+use crate::code::software;
+use crate::views::text;
+
+#[derive(Serialize)]
+pub struct Finding {
+    kind: Kind,
+    summary: String,
+    lost_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    known_wait: Option<KnownWait>,
+}
+
+#[derive(Serialize)]
+pub struct KnownWait {
+    software: &'static str,
+    name: &'static str,
+    description: String,
+}
+
+impl From<&findings::Finding> for Finding {
+    fn from(finding: &findings::Finding) -> Self {
+        Self {
+            kind: finding.kind(),
+            summary: text::findings::summary(finding),
+            lost_ns: finding.lost_ns,
+            known_wait: finding
+                .cause
+                .as_ref()
+                .and_then(|cause| cause.known_wait)
+                .map(KnownWait::from),
+        }
+    }
+}
+
+impl From<&software::KnownWait> for KnownWait {
+    fn from(wait: &software::KnownWait) -> Self {
+        Self { software: wait.software, name: wait.name, description: wait.description() }
+    }
+}
