@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 
+use perfweave_abi::block::kind;
 use proptest::prelude::{any, prop, proptest};
 use proptest::test_runner::Config;
 use serde_json::Value;
@@ -13,10 +14,13 @@ use crate::analysis::explain::{Blocks, Explanation, Query};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{LatencyReport, Row};
 use crate::analysis::profiles::ProfileKind;
+use crate::analysis::requests::RequestReport;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perf_data::writer::{Style, Writer};
 use crate::events::perfweave_events::{End, Fact};
-use crate::events::{Body, EnqueueKind, Event, TaskState};
+use crate::events::{
+    BlockClass, Body, Context, EnqueueKind, Event, HitKind, RequestHit, TaskState,
+};
 use crate::fuzzing::{in_memory, no_symbols, open, repaired};
 use crate::live::top;
 use crate::live::watch::blame_metrics::BlameMetrics;
@@ -27,8 +31,8 @@ use crate::timeline::replay::Replay;
 use crate::timeline::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::timeline::wait_summary::WaitSummary;
 use crate::timeline::{CauseName, Model};
-use crate::views::export;
 use crate::views::export::{ExportOptions, Format};
+use crate::views::{export, json};
 
 type CausesNs = BTreeMap<CauseName, u64>;
 
@@ -298,12 +302,82 @@ proptest! {
 
 #[test]
 fn a_file_too_far_out_of_order_for_memory_reads_the_same() {
-    let step = |index: u64| {
-        let bits = index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        ((bits % 5) as u8, (bits / 5 % 2) as usize, 1 + (bits / 10 % 5) as u32, 0)
-    };
-    let (events, end_ns) = simulate((0..300_000).map(step), 1000);
+    let (events, end_ns) = simulate((0..300_000).map(scrambled_step), 1000);
     assert!(events.len() * size_of::<Event>() * 3 / 2 > 18 << 20, "{}", events.len());
     let memory = recording_of(&events, end_ns);
     assert_eq!(figures(&reversed(&open(&memory).unwrap())), figures(&memory));
+}
+
+/// Makes the tasks wake each other, and serve requests, so that delays have chains of wakers with labels.
+fn with_wakers_and_requests(events: Vec<Event>) -> Vec<Event> {
+    let mut all = Vec::new();
+    for (number, mut event) in events.into_iter().enumerate() {
+        match &mut event.body {
+            Body::Enqueue(enqueue) if number % 4 > 0 => enqueue.context = Context::Task,
+            Body::Switch(switch) => {
+                switch.block_class = BlockClass([kind::FUTEX, kind::POLL, kind::DISK][number % 3]);
+                if switch.prev.tid != 0 && number % 5 < 2 {
+                    let (kind, label) = (
+                        [HitKind::Entry, HitKind::Return][number % 5],
+                        number.to_string().as_bytes().into(),
+                    );
+                    let hit = RequestHit { task: switch.prev, kind, stack_pointer: 0, label };
+                    all.push(Event { body: Body::RequestHit(hit), ..event });
+                }
+            }
+            _ => {}
+        }
+        all.push(event);
+    }
+    all
+}
+
+/// Asserts that the reports are the same whether later passes resume from checkpoints or read the whole file.
+fn assert_parts_give_what_the_whole_file_does(events: Vec<Event>, end_ns: u64, spacing: u64) {
+    let file = open(&recording_of(&with_wakers_and_requests(events), end_ns)).unwrap();
+    let [whole, in_parts] = [u64::MAX, spacing].map(|spacing| {
+        let (mut replay, mut symbols) = (Replay::new(&file), no_symbols());
+        (replay.checkpoint_spacing, replay.checkpoints_bytes_limit) = (spacing, usize::MAX);
+        let span = Filter {
+            tids: vec![1],
+            window: end_ns / 3..end_ns / 3 + 9 * STEP_NS,
+            ..Filter::default()
+        };
+        let queries = [(Filter::default(), Blocks::StallsAndIdle), (span, Blocks::WholeSpan)];
+        let mut delays =
+            RequestReport::new(&replay, &Filter::default(), 3, &mut symbols).unwrap().worst;
+        for (filter, blocks) in queries {
+            let query = Query { filter, worst: 3, per_thread: None, blocks };
+            delays.extend(
+                Explanation::read(&replay, &query, &mut symbols)
+                    .into_iter()
+                    .flat_map(|of| of.delays),
+            );
+        }
+        assert!(!delays.is_empty());
+        serde_json::to_value(json::explain::Delays { all: &delays, depth: None }).unwrap()
+    });
+    assert_eq!(in_parts, whole);
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 48, ..seeded() })]
+
+    #[test]
+    fn resuming_from_checkpoints_changes_no_report(steps in steps(true), spacing in 1..20_u64) {
+        let (events, end_ns) = simulate(steps, 1000);
+        assert_parts_give_what_the_whole_file_does(events, end_ns, spacing);
+    }
+}
+
+#[test]
+fn nor_does_starting_to_read_in_the_middle_of_the_file() {
+    let (events, end_ns) = simulate((0..20_000).map(scrambled_step), 1000);
+    assert_parts_give_what_the_whole_file_does(events, end_ns, 500);
+}
+
+/// Steps that look random, and lose nothing.
+fn scrambled_step(index: u64) -> (u8, usize, u32, u64) {
+    let bits = index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    ((bits % 5) as u8, (bits / 5 % 2) as usize, 1 + (bits / 10 % 5) as u32, 0)
 }

@@ -234,7 +234,7 @@ facts! {
         parent_id: RequestId as u32 = NO_REQUEST,
     } {
         name: "perfweave:request_start", number: 25, recorded: Recorded::WithRequests,
-        print: Some(r#""id=%u pid=%d elapsed_ns=%Lu label=%s", REC->id, REC->pid, REC->elapsed_ns, __get_str(label)"#),
+        print: Some(r#""pid=%d elapsed_ns=%Lu label=%s", REC->pid, REC->elapsed_ns, __get_str(label)"#),
     }
 
     RequestEnd(RequestEnd) = struct RequestEnd {
@@ -245,7 +245,7 @@ facts! {
     } {
         name: "perfweave:request_end", number: 26, recorded: Recorded::WithRequests,
         print: Some(concat!(
-            r#""id=%u pid=%d duration_ns=%Lu ending=%s", REC->id, REC->pid, REC->duration_ns, __print_symbolic(REC->ending, "#,
+            r#""pid=%d duration_ns=%Lu ending=%s", REC->pid, REC->duration_ns, __print_symbolic(REC->ending, "#,
             r#"{ 0, "finished" }, { 1, "error" }, { 2, "exited" }, { 3, "abandoned" }, { 4, "lost" }, { 5, "jumped" })"#,
         )),
     }

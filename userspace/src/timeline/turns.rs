@@ -240,3 +240,68 @@ impl Stretch<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{prop, proptest};
+
+    use super::*;
+    use crate::events::perf_data::side_band::Comm;
+    use crate::testing::seeded;
+    use crate::timeline::thread_state::Entry;
+
+    /// The idle task is 0, and interrupts are 100 and up.
+    fn number(cause: &Cause) -> u32 {
+        match cause {
+            Cause::Task(task) => task.tid,
+            Cause::Interrupt { is_soft, .. } => 100 + u32::from(*is_soft),
+            _ => 0,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(proptest::test_runner::Config { cases: 24, ..seeded() })]
+
+        /// The oracle has the holder of every nanosecond. Sums are asked for between changes, so a stale cell would show.
+        #[test]
+        fn sums_and_turns_match_each_nanosecond(steps in prop::collection::vec((0..8_u8, 0..20_u32, 0..9_u64), 100..500)) {
+            let mut turns = Turns { limit: 1 << 12, ..Turns::default() };
+            let task = |tid: u32| if tid == 0 { Cause::Idle } else { Cause::Task(Entry::new(tid.into(), tid).thread) };
+            let (mut holders, mut interrupts, mut holder) = (Vec::new(), Vec::<Option<u32>>::new(), 0);
+            turns.hand_to(0, Cause::Idle);
+            for (action, tid, ns) in steps {
+                holders.resize(holders.len() + ns as usize, holder);
+                interrupts.resize(holders.len(), None);
+                let now_ns = holders.len() as u64;
+                match action {
+                    0 => {
+                        let cause = Cause::Interrupt { is_soft: tid % 2 == 0, name: Comm::default() };
+                        let start_ns = now_ns.saturating_sub(3 * u64::from(tid));
+                        turns.add_interrupt(start_ns..now_ns, &cause);
+                        interrupts[start_ns as usize..].iter_mut().for_each(|of| _ = of.get_or_insert(number(&cause)));
+                    }
+                    1 => {
+                        turns.revise(|_| Some(task(tid)));
+                        holders[turns.last_handed_ns() as usize..].fill(tid);
+                        holder = tid;
+                    }
+                    _ => {
+                        turns.hand_to(now_ns, task(tid));
+                        holder = tid;
+                    }
+                }
+                let span = now_ns * u64::from(tid) / 40..now_ns;
+                let truth = Vec::from_iter(span.clone().map(|ns| interrupts[ns as usize].unwrap_or(holders[ns as usize])));
+                let mut listed = Vec::new();
+                turns.within(span.clone()).visit(|turn, cause| listed.extend(turn.map(|_| number(cause))));
+                assert_eq!(listed, truth);
+                let shares = turns.shares(span.clone());
+                let count = |cause| truth.iter().filter(|&&of| of == number(cause)).count() as u64;
+                assert!(shares.iter().all(|share| share.ns == count(&share.cause)));
+                assert_eq!(shares.iter().map(|share| share.ns).sum::<u64>(), truth.len() as u64);
+                let idle = holders[span.start as usize..].iter().filter(|&&tid| tid == 0);
+                assert_eq!(turns.idle_ns(span), idle.count() as u64);
+            }
+        }
+    }
+}

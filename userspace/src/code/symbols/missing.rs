@@ -107,3 +107,21 @@ impl Missing {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::mapping;
+
+    #[test]
+    fn advice_on_perf_maps_is_for_the_runtime_that_lacks_one() {
+        let advice = |path| {
+            let (mut maps, mut missing) = (AddressSpace::default(), Missing::default());
+            maps.insert(mapping(0, 4096, path));
+            missing.add_generated(7, Some(&maps));
+            ["Node.js", "JVM"].map(|runtime| missing.notes()[0].contains(runtime))
+        };
+        let paths = ["/usr/bin/node", "/usr/lib/jvm/21/lib/server/libjvm.so", "/usr/bin/luajit"];
+        assert_eq!(paths.map(advice), [[true, false], [false, true], [false, false]]);
+    }
+}

@@ -2,7 +2,9 @@
 //! real ones do. Times are in microseconds.
 
 mod blame;
+mod crowds;
 mod diff;
+mod findings;
 mod requests;
 mod stalls;
 

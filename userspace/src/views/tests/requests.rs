@@ -1,14 +1,20 @@
 //! Requests, whose hits go through the recorder's pipeline.
 
+use std::collections::BTreeMap;
+
 use perfweave_abi::block::kind;
 
 use super::{HOG, HOLDER, Trace, US, VICTIM, outline};
 use crate::analysis::Filter;
 use crate::analysis::requests::RequestReport;
 use crate::events::perf_data::record::TaskId;
-use crate::events::{Body, Context, HitKind, RequestHit, TaskState};
+use crate::events::perfweave_events::{Fact, RequestActivation, RequestEnd, RequestStart};
+use crate::events::{Body, Context, Ending, HitKind, NO_REQUEST, RequestHit, RequestId, TaskState};
 use crate::fuzzing::{no_symbols, open};
+use crate::text::for_json;
+use crate::timeline::CauseName;
 use crate::timeline::replay::Replay;
+use crate::views::export::parquet;
 use crate::views::json::requests as json;
 use crate::views::text::delay::{Style, lines};
 use crate::views::text::requests as text;
@@ -23,6 +29,50 @@ impl Trace {
     pub(super) fn serve(&mut self, tid: u32, span_us: std::ops::Range<u64>, label: &str) {
         self.hit(span_us.start, tid, HitKind::Entry, label);
         self.hit(span_us.end, tid, HitKind::Return, "");
+    }
+
+    /// Adds a fact about a request that no uprobe marked.
+    fn note(&mut self, time_us: u64, fact: Fact) {
+        self.fact(time_us, fact);
+        self.events.sort_by_key(|event| event.time_ns);
+    }
+
+    fn begin(&mut self, time_us: u64, tid: u32, [id, parent_id]: [RequestId; 2], label: &str) {
+        let label = label.as_bytes().into();
+        self.note(
+            time_us,
+            Fact::RequestStart(RequestStart { label, pid: tid, tid, elapsed_ns: 0, id, parent_id }),
+        );
+    }
+
+    fn activate(&mut self, time_us: u64, tid: u32, id: RequestId) {
+        self.note(time_us, Fact::Activation(RequestActivation { pid: tid, tid, id }));
+    }
+
+    fn end(&mut self, time_us: u64, tid: u32, id: RequestId) {
+        self.note(
+            time_us,
+            Fact::RequestEnd(RequestEnd {
+                pid: tid,
+                tid,
+                ending: Ending::Finished,
+                id,
+                duration_ns: 0,
+            }),
+        );
+    }
+
+    /// For each label, the time that Parquet's rows have in each state.
+    fn labelled_rows_us(&self) -> BTreeMap<(String, &'static str), u64> {
+        let mut sums_ns = BTreeMap::new();
+        for (_, row, label) in
+            parquet::rows(&Replay::new(&open(&self.file()).unwrap()), &Filter::default())
+        {
+            label.inspect(|label| {
+                *sums_ns.entry((for_json(label), row.state.name())).or_default() += row.ns
+            });
+        }
+        sums_ns.into_iter().map(|(key, ns): (_, u64)| (key, ns / US)).collect()
     }
 
     fn requests(&self, filter: &Filter) -> RequestReport {
@@ -127,8 +177,7 @@ fn parquet_cuts_a_run_at_each_request_however_many_lie_in_it() {
         }
     }
     let file = trace.file();
-    let rows =
-        crate::views::export::parquet::rows(&Replay::new(&open(&file).unwrap()), &super::victim());
+    let rows = parquet::rows(&Replay::new(&open(&file).unwrap()), &super::victim());
     let total_us = |wanted: Option<&str>| {
         let own = rows.iter().filter(|(.., label)| label.as_deref() == wanted.map(str::as_bytes));
         own.map(|(_, row, _)| row.ns).sum::<u64>() / US
@@ -141,4 +190,94 @@ fn parquet_cuts_a_run_at_each_request_however_many_lie_in_it() {
         rows.iter().map(|(_, row, _)| (row.start_ns, row.start_ns + row.ns)).collect();
     spans.sort_unstable();
     assert!(spans.windows(2).all(|pair| pair[0].1 == pair[1].0), "a hole or an overlap");
+}
+
+#[test]
+fn requests_that_share_a_thread_and_move_to_another_each_get_their_own_time() {
+    let mut trace = Trace::of_two();
+    trace.block(0, 2100..2890, kind::FUTEX, Context::Task);
+    trace.begin(1000, VICTIM, [1, NO_REQUEST], "moves");
+    trace.begin(2000, VICTIM, [2, 1], "stays");
+    trace.activate(3000, VICTIM, 1);
+    trace.activate(3500, HOLDER, 1);
+    trace.activate(3600, VICTIM, 2);
+    trace.end(3700, VICTIM, 2);
+    trace.end(5000, HOLDER, 1);
+
+    let report = trace.requests(&Filter::default());
+    assert_eq!(
+        lines(&report.worst[0], Default::default(), Style::default())[1..],
+        ["  1.50 ms  ran", "  1.50 ms  holder/3 ran", "  1.00 ms  unknown"]
+    );
+    let stays = &report.worst[1];
+    assert_eq!(
+        stays.request.as_ref().map(|of| (of.id, of.parent_id, of.activations.len())),
+        Some((2, Some(1), 2))
+    );
+    assert_eq!(stays.parts.iter().map(|part| part.ns).sum::<u64>(), 1700 * US);
+    let causes_us = [CauseName::Running, CauseName::Waker, CauseName::Idle, CauseName::Unknown];
+    assert_eq!(
+        causes_us.map(|cause| report.all.by_cause_ns[cause as usize] / US),
+        [3000 + 300, 790, 10, 1000 + 600]
+    );
+    let rows_us = [
+        ("moves", "running", 3000),
+        ("stays", "blocked", 790),
+        ("stays", "running", 300),
+        ("stays", "waiting", 10),
+    ];
+    assert_eq!(
+        trace.labelled_rows_us(),
+        rows_us.map(|(label, state, us)| ((label.to_owned(), state), us)).into()
+    );
+    assert_eq!(
+        trace.requests(&Filter { tids: vec![HOLDER], ..Filter::default() }).durations.count,
+        1
+    );
+}
+
+#[test]
+fn requests_without_ids_are_told_apart_by_their_threads() {
+    let mut trace = Trace::of_two();
+    for (time_us, tid) in [(1000, VICTIM), (1100, HOLDER), (2000, VICTIM)] {
+        trace.begin(time_us, tid, [NO_REQUEST; 2], "");
+    }
+    trace.end(2200, HOLDER, NO_REQUEST);
+    trace.end(2500, VICTIM, NO_REQUEST);
+    let report = trace.requests(&Filter::default());
+    let found = report
+        .worst
+        .iter()
+        .flat_map(|delay| &delay.request)
+        .map(|of| (of.id, of.duration_ns() / US, of.activations.len()));
+    assert_eq!(Vec::from_iter(found), [(2, 1100, 1), (3, 500, 1)]);
+    assert_eq!(Vec::from_iter(report.unfinished()), [(Ending::Abandoned, 1)]);
+}
+
+#[test]
+fn no_running_time_is_invented_for_a_thread_that_the_timeline_has_lost_track_of() {
+    let mut trace = Trace::of_two();
+    // The victim leaves its CPU unseen, and nothing shows it come back.
+    trace.switch_unseen(500..600, HOG);
+    for (id, start_us) in (1..=5000).zip((1000..).step_by(10)) {
+        let (pid, tid, label) = (VICTIM, VICTIM, b"a"[..].into());
+        trace.fact(
+            start_us,
+            Fact::RequestStart(RequestStart {
+                label,
+                pid,
+                tid,
+                elapsed_ns: 0,
+                id,
+                parent_id: NO_REQUEST,
+            }),
+        );
+        trace.fact(
+            start_us + 4,
+            Fact::RequestEnd(RequestEnd { pid, tid, ending: Ending::Finished, id, duration_ns: 0 }),
+        );
+    }
+    let all = trace.requests(&Filter::default()).all;
+    assert_eq!([all.total_ns(), all.by_cause_ns[CauseName::Unknown as usize]], [20_000 * US; 2]);
+    assert!(Vec::from_iter(trace.labelled_rows_us().into_keys()) == [("a".to_owned(), "unknown")]);
 }

@@ -21,6 +21,7 @@ pub struct Row {
     pub culprit: Reference,
     pub resource: Reference,
     pub label: Reference,
+    pub is_summed: bool,
 }
 
 pub struct Batch {

@@ -40,7 +40,7 @@ const TIME: &str = "required int64 {}";
 const STATES: [State; 5] =
     [State::Running, State::Blocked, State::Waking, State::Waiting, State::Unknown];
 
-const COLUMNS: [(&str, &str, Source); 26] = [
+const COLUMNS: [(&str, &str, Source); 27] = [
     ("host", TEXT, Source::Host),
     ("start_ns", TIME, Source::Time(|row| row.start_ns)),
     ("unix_ns", "optional int64 {}", Source::UnixTime),
@@ -93,6 +93,14 @@ const COLUMNS: [(&str, &str, Source); 26] = [
     ("culprit_namespace", TEXT, Source::OfCulprit(cgroup_name::<0>)),
     ("culprit_container_name", TEXT, Source::OfCulprit(cgroup_name::<2>)),
     ("culprit_unit", TEXT, Source::OfCulprit(cgroup_name::<3>)),
+    (
+        "summed",
+        NUMBER,
+        Source::Listed(
+            |_| vec![Some(Cell::Number(0)), Some(Cell::Number(1))],
+            |row| row.is_summed.into(),
+        ),
+    ),
 ];
 
 fn text(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Option<Cell> {

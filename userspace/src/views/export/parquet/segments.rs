@@ -67,6 +67,7 @@ impl Observer for SegmentRows<'_> {
                             segment.resource.as_ref().map_or(0, |resource| batch.resource(resource))
                         }
                     },
+                    is_summed: segment.is_summed,
                     label: request.map_or(0, |request| batch.label(&request.label)),
                 };
                 batch.push(thread, row);

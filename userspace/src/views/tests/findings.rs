@@ -1,0 +1,75 @@
+//! Findings in each form, and advice about servers.
+
+use perfweave_abi::block::kind;
+
+use super::{HOG, Trace, US, VICTIM};
+use crate::analysis::findings::{Finding, Kind};
+use crate::analysis::groups::Grouping;
+use crate::analysis::latency::LatencyReport;
+use crate::code::software::known_wait;
+use crate::events::{Context, TaskState};
+use crate::fuzzing::open;
+use crate::timeline::replay::Replay;
+use crate::views::json;
+use crate::views::text::{delay, findings};
+
+#[test]
+fn a_known_lock_has_the_same_name_in_text_in_the_finding_and_in_json() {
+    let mut trace = Trace::of_two();
+    trace.block(0, 1000..9000, kind::FUTEX, Context::Task);
+    let mut stall = trace.victims_delays(true).remove(0);
+    stall.parts[0].known_wait =
+        known_wait(&|name| ["WaitLatch", "ProcSleep", "XactLockTableWait"].contains(&name));
+    let clause = "blocked on a row lock of PostgreSQL, woken by holder/3";
+    assert_eq!(
+        delay::lines(&stall, Default::default(), Default::default())[1],
+        format!("  8.00 ms  {clause}")
+    );
+    let json = serde_json::to_value(json::explain::delay(&stall, None)).unwrap();
+    let lock = serde_json::json!({"software": "PostgreSQL", "name": "row_lock", "description": "a row lock of PostgreSQL"});
+    let summary = format!("victim/1 stalled 8.01 ms, {clause}");
+    assert_eq!(
+        json["finding"],
+        serde_json::json!({"kind": "lock", "summary": summary, "lost_ns": 8010 * US, "known_wait": lock})
+    );
+    assert_eq!(json["parts"][0]["known_wait"], lock);
+}
+
+#[test]
+fn a_thread_that_waits_behind_another_is_a_finding_about_the_cpu() {
+    let mut trace = Trace::starting_with([VICTIM, 0]);
+    trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
+    trace.switch(4000, 0, super::ASLEEP, VICTIM);
+    let found = Finding::of_waiting_threads(&trace.rows(Grouping::Thread, Default::default()));
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|of| (of.kind(), of.lost_ns))),
+        [(Kind::Cpu, 3000 * US)]
+    );
+    assert_eq!(
+        findings::summary(&found[0]),
+        "victim/1 waited 3.00 ms in all and ran 6.90 ms. 100% of the waiting was behind hog/2 (real-time 10)"
+    );
+}
+
+#[test]
+fn a_server_is_known_only_if_the_recording_has_a_thread_of_it() {
+    for (name, expected) in
+        [("nginx", vec![]), ("postgres", vec!["PostgreSQL"]), ("redis-server", vec!["Redis"])]
+    {
+        let mut trace = Trace::of_two();
+        trace.rename(500, VICTIM, name);
+        trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
+        let file = open(&trace.file()).unwrap();
+        let unindexed =
+            LatencyReport::read(&file.opened(), Grouping::Thread, &Default::default(), true)
+                .unwrap();
+        for mut coverage in [unindexed.coverage, Replay::new(&file).coverage] {
+            assert_eq!(
+                Vec::from_iter(coverage.servers.iter().map(|server| server.title)),
+                expected
+            );
+            coverage.has_requests = false;
+            assert_eq!(findings::idle_rule(coverage).contains("PostgreSQL"), name == "postgres");
+        }
+    }
+}
