@@ -182,6 +182,25 @@ static pthread_t start_thread(void *(*function)(void *), void *argument) {
     return thread;
 }
 
+static pthread_barrier_t herd_gate;
+
+static void *graze(void *unused) {
+    for (int round = 0; round < 3; round++) {
+        pthread_barrier_wait(&herd_gate);
+        for (volatile int bite = 0; bite < 5000; bite++) {}
+    }
+    return unused;
+}
+
+// That many threads become runnable at once, three times over.
+static void stampede(long threads) {
+    pthread_t *herd = calloc(threads, sizeof *herd);
+    pthread_barrier_init(&herd_gate, NULL, threads);
+    for (long index = 0; index < threads; index++) herd[index] = start_thread(graze, NULL);
+    for (long index = 0; index < threads; index++) pthread_join(herd[index], NULL);
+    free(herd);
+}
+
 // With a pace, it does that many round trips in each millisecond.
 static void ping_pong(long round_trips, long pace) {
     int ping[2], pong[2];
@@ -331,6 +350,7 @@ static void step(char **steps) {
     ON("thread") pthread_join(start_thread(run, steps + 1), NULL);
     ON("orphan") start_thread(run, steps + 1), pthread_exit(NULL);
     ON("threads") while (number--) start_thread(idle, NULL);
+    ON("herd") stampede(number);
     ON("library") load_library(text);
     ON("move") move_code();
     ON("jit") compile(text);

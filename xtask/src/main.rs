@@ -11,6 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use xtask::rust::Profile;
 use xtask::shell::as_root;
 use xtask::tools::{self, Architecture};
 
@@ -69,7 +70,7 @@ enum Task {
 fn run(task: Task) -> Result<()> {
     match task {
         Task::Run { arguments } => {
-            let binary = xtask::rust::build_perfweave(Architecture::HOST)?;
+            let binary = xtask::rust::build_perfweave(Architecture::HOST, Profile::Quick)?;
             Err(as_root(binary).args(arguments).exec().into())
         }
         Task::Perf { arguments } => {

@@ -45,12 +45,22 @@ pub fn with_standard_library_source(mut cargo: Command) -> Result<Command> {
     Ok(cargo)
 }
 
-/// Returns the release binary.
-pub fn build_perfweave(architecture: Architecture) -> Result<PathBuf> {
-    let arguments = ["build", "--locked", "--release", "--package", "perfweave"];
+/// One of the profiles in the workspace's manifest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Profile {
+    /// This is what users get.
+    Release,
+    /// This is optimised too, and is rebuilt in seconds after an edit.
+    Quick,
+}
+
+/// Returns the path of the program.
+pub fn build_perfweave(architecture: Architecture, profile: Profile) -> Result<PathBuf> {
+    let profile = if profile == Profile::Quick { "quick" } else { "release" };
+    let arguments = ["build", "--locked", "--profile", profile, "--package", "perfweave"];
     if architecture == Architecture::HOST {
         cargo().args(arguments).run()?;
-        return Ok(target_folder().join("release/perfweave"));
+        return Ok(target_folder().join(profile).join("perfweave"));
     }
     let compiler = architecture.c_compiler();
     if !is_installed(&compiler) {
@@ -71,7 +81,7 @@ pub fn build_perfweave(architecture: Architecture) -> Result<PathBuf> {
             &format!("target.{target}.linker='{compiler}'"),
         ])
         .run()?;
-    Ok(target_folder().join(target).join("release/perfweave"))
+    Ok(target_folder().join(target).join(profile).join("perfweave"))
 }
 
 /// The program of a crate, built into the cache unless it is there.

@@ -42,7 +42,7 @@ impl Place {
 
 /// The binary that `variable` names, or else a fresh build.
 fn binary(variable: &str, architecture: Architecture) -> PathBuf {
-    let built = || xtask::rust::build_perfweave(architecture).unwrap();
+    let built = || xtask::rust::build_perfweave(architecture, xtask::rust::Profile::Quick).unwrap();
     env::var_os(variable).map_or_else(built, PathBuf::from)
 }
 

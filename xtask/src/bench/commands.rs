@@ -22,7 +22,7 @@ const FILE_COMMANDS: [&str; 7] = [
 ];
 
 /// Milliseconds and peak mebibytes.
-fn measure(stage: &Stage, command: &str) -> Result<(f64, f64)> {
+pub fn measure(stage: &Stage, command: &str) -> Result<(f64, f64)> {
     let script = format!(
         "rm -f out out.*; start=$(date +%s%N); busybox time -f '%M KiB' {command} >/dev/null || [ $? = 1 ]; echo $(($(date +%s%N) - start)) ns >&2"
     );

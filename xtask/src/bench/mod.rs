@@ -8,6 +8,7 @@ mod overhead;
 mod plot;
 mod requests;
 mod rounds;
+mod scale;
 mod spread;
 mod stacks;
 mod stage;
@@ -67,6 +68,10 @@ enum Subject {
     Commands,
     /// `blame`, `diff` and Parquet, beside `latency`
     Views,
+    /// Each report and `top`, with 20,000 threads runnable at once
+    Crowd,
+    /// `explain`, `requests` and the HTML report on 1.5 GB of PostgreSQL, beside `latency`
+    LargeFile,
     /// Loss with every CPU switching for 30 s
     FlatOut,
     /// The cost of `watch` and of `top` at 20,000 switches a second
@@ -147,6 +152,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Subject::Requests => requests::compare(&stage)?,
             Subject::Commands => commands::compare(&stage)?,
             Subject::Views => commands::views(&stage)?,
+            Subject::Crowd => scale::crowd(&stage)?,
+            Subject::LargeFile => scale::large_file(&stage)?,
             Subject::FlatOut => steady::flat_out(&stage)?,
             Subject::Watch => steady::watch(&stage).and_then(|()| steady::top(&stage))?,
             Subject::Soak => steady::soak(&stage, false)?,

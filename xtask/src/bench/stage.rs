@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use xtask::debian::{launcher, unpacked};
 use xtask::guest::{Guest, Machine};
+use xtask::rust::{Profile, build_perfweave};
 use xtask::shell::{Run, cargo, target_folder, workspace};
 use xtask::tools::{self, Architecture};
 
@@ -16,7 +17,7 @@ use xtask::tools::{self, Architecture};
 pub fn prepare() -> Result<PathBuf> {
     cargo().args(["build", "--locked", "--quiet", "--release", "--bin", "ring-candidate"]).run()?;
     let mut programs = vec![
-        xtask::rust::build_perfweave(Architecture::HOST)?,
+        build_perfweave(Architecture::HOST, Profile::Release)?,
         target_folder().join("release/ring-candidate"),
         crate::ebpf::build("ring-candidates")?,
         tools::perf("latest")?,

@@ -4,6 +4,7 @@ mod suite;
 
 use anyhow::Result;
 use xtask::harness::Results;
+use xtask::rust::Profile;
 use xtask::shell::{Run, cargo, workspace};
 use xtask::tools::{Architecture, KERNEL_VERSIONS, OLDEST_KERNEL};
 use xtask::viewers;
@@ -20,9 +21,10 @@ const GUEST_TESTS: [&str; 2] = ["kernel::guest::", "in_guest::"];
 /// These are skipped unless the public recordings are there.
 const CORPUS_TESTS: &str = "saved::corpus::";
 
-/// With `is_wide`, also the other kernels, the other processor, the slow tests and installing.
+/// With `is_wide`, also the other kernels, the other processor, the slow tests and installing, all with the release build.
 pub fn everything(is_wide: bool) -> Result<()> {
-    let suite = Suite::build_after(Architecture::HOST, lint)?;
+    let profile = if is_wide { Profile::Release } else { Profile::Quick };
+    let suite = Suite::build_after(Architecture::HOST, profile, lint)?;
     let mut results = Results::default();
     results.run(suite.unit_jobs(is_wide));
     if is_wide {
@@ -62,8 +64,11 @@ fn lint() -> Result<()> {
 
 fn run_on_other_machines(suite: &Suite, results: &mut Results) -> Result<()> {
     let every = Selection::of(&[KERNEL_TESTS]);
-    let mut jobs =
-        vec![Suite::build(Architecture::FOREIGN)?.guest_job(OLDEST_KERNEL, GUEST_CPUS, every)?];
+    let mut jobs = vec![Suite::build(Architecture::FOREIGN, Profile::Release)?.guest_job(
+        OLDEST_KERNEL,
+        GUEST_CPUS,
+        every,
+    )?];
     for kernel in KERNEL_VERSIONS {
         let has_run: &[_] = if kernel == OLDEST_KERNEL { &GUEST_TESTS } else { &[] };
         jobs.push(suite.guest_job(kernel, GUEST_CPUS, Selection { except: has_run, ..every })?);
@@ -74,7 +79,7 @@ fn run_on_other_machines(suite: &Suite, results: &mut Results) -> Result<()> {
 
 /// The end-to-end tests whose names contain one of `names`.
 pub fn chosen(includes_slow: bool, names: &[String]) -> Result<()> {
-    let suite = Suite::build(Architecture::HOST)?;
+    let suite = Suite::build(Architecture::HOST, Profile::Quick)?;
     if includes_slow {
         viewers::fetch_slow_ones()?;
     }
@@ -95,7 +100,8 @@ pub fn in_guests(
     fn given_or<'a>(given: &'a [String], usual: &[&'a str]) -> Vec<&'a str> {
         if given.is_empty() { usual.to_vec() } else { given.iter().map(String::as_str).collect() }
     }
-    let (suite, names) = (Suite::build(architecture)?, given_or(names, &[KERNEL_TESTS]));
+    let (suite, names) =
+        (Suite::build(architecture, Profile::Quick)?, given_or(names, &[KERNEL_TESTS]));
     let kernels = given_or(kernels, &KERNEL_VERSIONS).into_iter();
     let jobs = kernels.map(|kernel| suite.guest_job(kernel, cpus, Selection::of(&names)));
     let mut results = Results::default();

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use xtask::harness::{self, Job};
-use xtask::rust::build_perfweave;
+use xtask::rust::{Profile, build_perfweave};
 use xtask::shell::{Run, as_root, cache, cargo};
 use xtask::tools::{self, Architecture, OLDEST_KERNEL, PERF_VERSIONS};
 use xtask::viewers;
@@ -40,23 +40,27 @@ pub struct Suite {
 }
 
 impl Suite {
-    pub fn build(architecture: Architecture) -> Result<Self> {
-        Self::build_after(architecture, || Ok(()))
+    pub fn build(architecture: Architecture, profile: Profile) -> Result<Self> {
+        Self::build_after(architecture, profile, || Ok(()))
     }
 
-    /// The tools are fetched here, and not by the tests, so that they do not belong to root. That
-    /// and the release build, much of which uses one CPU, overlap with the rest.
-    pub fn build_after(architecture: Architecture, first: fn() -> Result<()>) -> Result<Self> {
+    /// The tools are fetched here, and not by the tests, so that they do not belong to root. The
+    /// fetching and the build of perfweave overlap with `first` and with the build of the tests.
+    pub fn build_after(
+        architecture: Architecture,
+        profile: Profile,
+        first: fn() -> Result<()>,
+    ) -> Result<Self> {
         std::thread::scope(|scope| {
             let fetching = scope.spawn(|| fetch_tools(architecture));
-            let building = scope.spawn(|| build_perfweave(Architecture::HOST));
+            let building = scope.spawn(|| build_perfweave(Architecture::HOST, profile));
             first()?;
             let (unit_tests, end_to_end) = compile_tests()?;
             fetching.join().expect("it only runs commands")?;
             let host_binary = building.join().expect("it only runs a command")?;
             let binary = match architecture {
                 Architecture::HOST => host_binary.clone(),
-                foreign => build_perfweave(foreign)?,
+                foreign => build_perfweave(foreign, profile)?,
             };
             let environment = vec![
                 harness::ENVIRONMENT.to_owned(),
