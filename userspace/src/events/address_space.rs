@@ -1,4 +1,4 @@
-//! One program's executable mappings, none overlapping another.
+//! Tracks one program's executable mappings, none of which overlaps another.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,11 +6,12 @@ use std::sync::{Arc, LazyLock};
 
 use super::Mapping;
 
-/// Cloning is cheap: a child shares its parent's mappings until either changes them.
+/// A program's mappings, keyed by start address. Cloning is cheap: a child shares its parent's mappings until either
+/// changes them.
 #[derive(Clone, Debug)]
 pub struct AddressSpace(Arc<BTreeMap<u64, Mapping>>);
 
-/// Every fork and exec starts from an empty one, so those are shared too.
+/// Every fork and exec starts from an empty address space, so all the empty ones share one allocation.
 impl Default for AddressSpace {
     fn default() -> Self {
         static EMPTY: LazyLock<AddressSpace> = LazyLock::new(|| AddressSpace(Arc::default()));
@@ -24,7 +25,7 @@ impl AddressSpace {
         self.nearest_below(address).filter(|mapping| address < mapping.span.end)
     }
 
-    /// The last that begins at the address or before it.
+    /// Returns the last mapping that begins at or before `address`.
     #[inline]
     pub fn nearest_below(&self, address: u64) -> Option<&Mapping> {
         self.0.range(..=address).next_back().map(|(_, mapping)| mapping)
@@ -38,15 +39,15 @@ impl AddressSpace {
         self.0.len()
     }
 
-    /// In the order to tell a reader. `perf inject -j` drops a JIT's anonymous maps only after it
-    /// has seen its dump file.
+    /// Returns the mappings in the order in which a recording should list them, with files before anonymous memory.
+    /// `perf inject -j` drops a JIT's anonymous mappings only after it has seen the mapping of the JIT's dump file.
     pub fn files_first(&self) -> Vec<Mapping> {
         let mut mappings: Vec<_> = self.iter().cloned().collect();
         mappings.sort_by_key(Mapping::is_anonymous);
         mappings
     }
 
-    /// The mappings that share an address with `range`, highest first.
+    /// Returns the mappings that share an address with `range`, highest first.
     pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Mapping> {
         let below_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);
         below_end.take_while(move |mapping| mapping.span.end > range.start)
@@ -72,7 +73,7 @@ impl AddressSpace {
         by_start.insert(start, new);
     }
 
-    /// Whether `new` puts huge pages in the place of a binary's code, and so holds a copy of it.
+    /// Returns whether `new` replaces a binary's code with huge pages, which then hold a copy of that code.
     pub fn is_moving_text(&self, new: &Mapping) -> bool {
         let holds = |old: &Mapping| {
             old.span.is_code() && !old.file.is_memory() && new.span.end <= old.span.end
@@ -80,7 +81,7 @@ impl AddressSpace {
         new.may_be_moved_text() && self.find(new.span.start).is_some_and(holds)
     }
 
-    /// The parts of `range` that nothing maps.
+    /// Returns the parts of `range` that no mapping covers.
     pub fn holes(&self, range: Range<u64>) -> Vec<Range<u64>> {
         let mut holes = Vec::new();
         let mut end = range.end;
@@ -93,7 +94,7 @@ impl AddressSpace {
         holes
     }
 
-    /// Whether every address of `mapping` already shows the same part of the same file.
+    /// Returns whether every address of `mapping` is already mapped to the same part of the same file.
     pub fn agrees_with(&self, mapping: &Mapping) -> bool {
         let range = mapping.span.start..mapping.span.end;
         let bias = |mapping: &Mapping| mapping.span.start.wrapping_sub(mapping.span.file_offset);

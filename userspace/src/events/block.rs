@@ -1,4 +1,4 @@
-//! What a task blocks on, as the probes class it at its switch-out.
+//! Describes what a task blocks on, as the probes classify it when the task is switched out.
 
 use perfweave_abi::block::{self, kind, purpose};
 use serde::{Serialize, Serializer};
@@ -22,7 +22,7 @@ pub enum ResourceKind {
 }
 
 impl ResourceKind {
-    /// In the order of their numbers, with their names in JSON and metrics.
+    /// Every kind in the order of its number, with the name that it has in JSON and metrics.
     pub const ALL: [(Self, &str); 13] = [
         (Self::Futex, "futex"),
         (Self::FileLock, "file_lock"),
@@ -55,7 +55,7 @@ impl Serialize for ResourceKind {
     }
 }
 
-/// Nanoseconds for each kind of resource. In JSON it is an object of those that have any.
+/// Nanoseconds for each kind of resource. In JSON it is an object that has only the kinds whose time is not zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TimeByKind([u64; ResourceKind::ALL.len()]);
 
@@ -74,7 +74,7 @@ impl TimeByKind {
         self.0.into_iter().fold(0, u64::saturating_add)
     }
 
-    /// The kinds that have any time.
+    /// Returns the kinds whose time is not zero, each with its time.
     pub fn iter(&self) -> impl Iterator<Item = (ResourceKind, u64)> + use<> {
         let all = ResourceKind::ALL.into_iter().zip(self.0);
         all.filter(|&(_, ns)| ns > 0).map(|((kind, _), ns)| (kind, ns))
@@ -93,7 +93,7 @@ impl Serialize for TimeByKind {
     }
 }
 
-/// What a blocked task waits for. [`purpose`] describes each.
+/// What a blocked task waits for. The constants in [`purpose`] describe each variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Event,
@@ -101,14 +101,15 @@ pub enum Purpose {
     Idle,
 }
 
-/// See [`perfweave_abi::block`].
+/// One byte that says what a task is blocked on. [`perfweave_abi::block`] describes its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockClass(pub u8);
 
 impl BlockClass {
-    /// For a task that does not block, and in a file that has no classes.
+    /// The class of a task that does not block, and of every block in a file that has no classes.
     pub const NONE: Self = Self(kind::NONE);
-    /// For a block whose switch-out was lost. It must not pass for a stall.
+    /// The class of a block whose switch-out was lost. Its purpose is idle, so that the block is not mistaken for a
+    /// stall.
     pub const LOST: Self = Self(kind::NONE | purpose::IDLE);
 
     pub fn of_stall(kind: ResourceKind) -> Self {

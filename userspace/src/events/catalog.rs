@@ -1,5 +1,5 @@
-//! A recording's events. They are fixed at the start, whatever CPUs come and go: each has one id,
-//! its place in the list plus one, and the kernel's own ids never reach the file.
+//! Lists a recording's events. The list is fixed at the start, whatever CPUs come and go. Each event has one id, which
+//! is its index in the list plus one, and the kernel's own ids never reach the file.
 
 use super::perf_data::attr::{Attr, EventDesc, field, flag, kind};
 use super::perf_data::features::{Features, id};
@@ -14,7 +14,7 @@ use super::tracepoint::Tracepoint;
 pub struct PerfEvent {
     pub name: String,
     pub attr: Attr,
-    /// Present for a tracepoint.
+    /// The format of the event's payload, if the event is a tracepoint.
     pub format: Option<FormatText>,
 }
 
@@ -24,7 +24,7 @@ pub struct Catalog {
     formats: Vec<FormatText>,
 }
 
-/// Every tracepoint that we write, in the order that a file lists them.
+/// Returns every tracepoint that perfweave writes, in the order in which a file lists them.
 pub fn own_tracepoints() -> impl Iterator<Item = &'static Tracepoint> {
     [SCHED_TRACEPOINTS, OTHER_TRACEPOINTS, FACT_TRACEPOINTS].into_iter().flatten()
 }
@@ -34,12 +34,13 @@ pub fn id_of(event: u32) -> u64 {
 }
 
 impl Catalog {
-    /// Returns the event's index. The first also stands for the side-band, and must be a sampling
-    /// event: samply profiles it, whatever it is.
+    /// Adds an event and returns its index. The side-band records belong to the first event. The first event must also
+    /// be a sampling event, because samply builds its profile from that event, whatever it is.
     pub fn add(&mut self, event: &PerfEvent) -> u32 {
         let index = self.events.len() as u32;
         let mut attr = event.attr;
-        // The file holds whole call chains, and old readers refuse the bits that defer them.
+        // The flags that defer call chains are cleared, because the file holds whole chains and old readers refuse
+        // those flags.
         attr.flags &= flag::OF_PERF_6_1;
         if index == 0 {
             attr.flags |= flag::MMAP
@@ -58,7 +59,8 @@ impl Catalog {
         index
     }
 
-    /// Add these before a user's tracepoints: `perf sched` takes the first event of each name.
+    /// Adds one of perfweave's own tracepoints. Call this before adding the user's tracepoints, because `perf sched`
+    /// takes the first event of each name.
     pub fn add_own(&mut self, tracepoint: &Tracepoint) {
         let format = tracepoint.format();
         let mut attr = Attr::new(kind::TRACEPOINT, tracepoint.id().into());
@@ -124,7 +126,7 @@ mod tests {
         });
         for then in released {
             let now = own_tracepoints().find(|own| own.name == then.full_name()).unwrap().format();
-            // A lane or an ending that came later changes how no earlier one prints.
+            // A lane or an ending that was added after a release does not change how the earlier values print.
             let later = [r#", { 6, "request" }"#, r#", { 5, "jumped" }"#];
             let former = later.iter().fold(now.text.clone(), |text, new| text.replace(new, ""));
             let is_kept = |line| now.text.lines().chain(former.lines()).any(|kept| kept == line);

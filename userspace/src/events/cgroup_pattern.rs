@@ -1,20 +1,21 @@
-//! What `-G` selects: cgroups by path, or by the name of a namespace, pod, container or unit.
+//! Matches cgroups against the argument of `-G`, by path or by the name of a namespace, pod, container or unit.
 
-/// As reports shorten a pod's uid. They show more of a container's id.
+/// The shortest text that is taken for an id. Reports shorten a pod's uid to this length, and show more of a
+/// container's id.
 const LEAST_ID_CHARACTERS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct CgroupPattern {
-    /// Each with its descendants.
+    /// Cgroup paths that match. The descendants of each path match too.
     paths: Vec<Vec<u8>>,
-    /// What was typed, cut at its slashes. Empty for an absolute path.
+    /// The typed text, split at its slashes. The list is empty if the text is an absolute path.
     words: Vec<Vec<u8>>,
     is_id: bool,
     pub typed: Vec<u8>,
 }
 
 impl CgroupPattern {
-    /// `paths` are those that `typed` may stand for.
+    /// Builds the pattern for `typed`. `paths` are the cgroup paths that `typed` may stand for.
     pub fn new(typed: &[u8], paths: Vec<Vec<u8>>) -> Self {
         let words = typed.split(|&byte| byte == b'/').filter(|word| !word.is_empty());
         let words = words.filter(|_| !typed.starts_with(b"/")).map(Vec::from).collect();
@@ -23,12 +24,13 @@ impl CgroupPattern {
         Self { paths, words, is_id, typed: typed.into() }
     }
 
-    /// Such a pattern is meant for pods that are yet to start too.
+    /// Returns whether a word ends in `*`. Such a pattern is also meant for pods that have not started yet.
     pub fn has_wildcard(&self) -> bool {
         self.words.iter().any(|word| word.ends_with(b"*"))
     }
 
-    /// `names` are of its namespace, pod and container, and empty where it has none.
+    /// Returns whether the pattern selects the cgroup at `path`. `names` holds the names of the cgroup's namespace, pod
+    /// and container, each of which is empty if the cgroup has none.
     #[inline]
     pub fn matches(&self, path: &[u8], names: [&[u8]; 3]) -> bool {
         let are_named =
@@ -41,7 +43,8 @@ impl CgroupPattern {
             }
     }
 
-    /// As in systemctl, `.service` may be left out. Further words are cgroups below the unit's.
+    /// Returns whether the pattern's first word names a systemd unit in `path`. As in systemctl, `.service` may be left
+    /// out. Any further words must name the cgroups below the unit's cgroup.
     fn names_unit(&self, path: &[u8]) -> bool {
         let mut folders = path.split(|&byte| byte == b'/');
         let is_meant = |folder: &[u8]| {
@@ -53,13 +56,13 @@ impl CgroupPattern {
     }
 }
 
-/// What to type to select a cgroup: its names if it has any, or else its path.
+/// Returns what a user would type to select a cgroup: its names if it has any, or else its path.
 pub fn spelling(path: &[u8], names: [&[u8]; 3]) -> Vec<u8> {
     let names = Vec::from_iter(names.into_iter().filter(|name| !name.is_empty()));
     if names.is_empty() { path.into() } else { names.join(&b'/') }
 }
 
-/// Whether a cgroup of this name is a systemd unit that has processes.
+/// Returns whether a cgroup with this folder name is a kind of systemd unit that has processes.
 pub fn is_unit(folder: &[u8]) -> bool {
     [&b".service"[..], b".scope", b".socket", b".mount", b".swap"]
         .iter()
@@ -76,7 +79,8 @@ fn is_within(path: &[u8], ancestor: &[u8]) -> bool {
     rest.is_some_and(|rest| ancestor == b"/" || rest.first().is_none_or(|&byte| byte == b'/'))
 }
 
-/// systemd writes a uid's dashes as underscores.
+/// Returns whether `path` contains `id`. An underscore matches a dash, because systemd writes a uid's dashes as
+/// underscores.
 fn has_id(path: &[u8], id: &[u8]) -> bool {
     let is_same = |(&found, &wanted): (&u8, &u8)| found == wanted || [found, wanted] == *b"_-";
     path.windows(id.len()).any(|part| part.iter().zip(id).all(is_same))

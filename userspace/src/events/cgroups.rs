@@ -1,4 +1,4 @@
-//! The cgroups that a stream has described, by id.
+//! Remembers the cgroups that an event stream has described.
 
 use std::sync::Arc;
 
@@ -6,11 +6,13 @@ use rustc_hash::FxHashMap;
 
 use super::perfweave_events::CgroupFacts;
 
-/// Past this many, the set of known cgroups is cleared and each is reported again.
+/// Once the recorder knows more than this many cgroups, it forgets them all and reports each one again.
 pub const REMEMBERED_CGROUPS: usize = 1 << 13;
 
-/// No event says that a cgroup was removed, so the oldest are dropped. It holds more than the
-/// recorder remembers, so one that is dropped is described again before its next use.
+/// The latest description of each cgroup, keyed by id.
+///
+/// No event says that a cgroup was removed, so the oldest entries are dropped. The table holds more cgroups than the
+/// recorder remembers, so a dropped cgroup is described again before its next use.
 #[derive(Clone, Default)]
 pub struct Cgroups {
     newer: FxHashMap<u64, Arc<CgroupFacts>>,
@@ -18,7 +20,8 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    /// Returns whether it changes what was known of the cgroup.
+    /// Stores a cgroup's description. Returns whether it differs from an earlier description, which is false for a new
+    /// cgroup.
     pub fn insert(&mut self, cgroup: Arc<CgroupFacts>) -> bool {
         let is_changed = self.get(cgroup.id).is_some_and(|known| known != cgroup);
         if self.newer.len() > 2 * REMEMBERED_CGROUPS {

@@ -1,5 +1,5 @@
-//! The container and pod that a cgroup's path names. Runtimes put their ids into it, so nothing
-//! need be asked of them, and a file can be read on any machine.
+//! Extracts the ids of a container and a pod from a cgroup's path. Container runtimes put these ids into the path, so
+//! no runtime has to be asked, and a recording can be read on any machine.
 
 const ID_DIGITS: usize = 64;
 const UID_LENGTH: usize = 36;
@@ -12,10 +12,11 @@ pub struct Container {
 }
 
 impl Container {
-    /// Where they are nested, the innermost counts. A container that holds the pod is not the pod's.
+    /// Finds the container and the pod in a cgroup's path. If they are nested, the innermost counts. A container that
+    /// encloses the pod is ignored, because it does not belong to the pod.
     pub fn of(cgroup_path: &[u8]) -> Self {
         let (path, mut found) = (String::from_utf8_lossy(cgroup_path), Self::default());
-        // Without systemd to expand it, containerd keeps `SLICE:RUNTIME:ID` as one name.
+        // When there is no systemd to expand `SLICE:RUNTIME:ID`, containerd keeps it as one folder name.
         let names = path.split(['/', ':']).map(|name| name.split('.').next().unwrap_or(name));
         let mut parent = "";
         for name in names {
@@ -34,18 +35,21 @@ fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// `ID`, `RUNTIME-ID` or `RUNTIME_ID`. conmon watches a container from outside it.
+/// Extracts a container's id from a name of the form `ID`, `RUNTIME-ID` or `RUNTIME_ID`. The cgroup of conmon is
+/// skipped, because conmon watches a container from outside it.
 fn container_id(name: &str) -> Option<&str> {
     name.rsplit(['-', '_']).next().filter(|id| is_hex(id, ID_DIGITS) && !name.contains("conmon"))
 }
 
-/// systemd writes a uid's dashes as underscores. A static pod's uid has neither.
+/// Extracts a Kubernetes pod's uid from a name that ends in `podUID`. systemd writes the uid's dashes as underscores,
+/// and a static pod's uid has no separators at all.
 fn kubernetes_pod(name: &str) -> Option<String> {
     let uid = name.rsplit_once("pod")?.1.replace('_', "-");
     (is_hex(&uid.replace('-', ""), 32) && [32, UID_LENGTH].contains(&uid.len())).then_some(uid)
 }
 
-/// `libpod_parent/ID` under the cgroupfs driver, and `…libpod_pod_ID` under systemd.
+/// Extracts a Podman pod's id, which appears as `libpod_parent/ID` under the cgroupfs driver and as `…libpod_pod_ID`
+/// under systemd.
 fn podman_pod(parent: &str, name: &str) -> Option<String> {
     let id = name.rsplit_once("libpod_pod_").map(|(_, id)| id);
     let id = id.or((parent == "libpod_parent").then_some(name))?;

@@ -1,17 +1,17 @@
-//! Sets of CPUs, written as the kernel and perf write them: `0-3,8`.
+//! Parses and prints sets of CPUs in the notation of the kernel and perf, as in `0-3,8`.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-/// No kernel supports more CPUs.
+/// No kernel supports more CPUs than this.
 pub const CPU_LIMIT: u32 = 8192;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuSet(pub BTreeSet<u32>);
 
 impl CpuSet {
-    /// One more than the highest CPU.
+    /// Returns one more than the highest CPU number, or zero for an empty set.
     pub fn span(&self) -> u32 {
         self.0.last().map_or(0, |last| last + 1)
     }

@@ -12,12 +12,13 @@ use super::request::Ending;
 use super::sched::Limit;
 use super::task::{Provenance, RepairSubject};
 
-/// A type as it is stored, which a format text can declare.
+/// The C type in which a field is stored, as a format text declares it.
 pub trait CType {
-    /// With `{}` for the field's name.
+    /// The field's declaration, with `{}` in place of the field's name.
     const DECLARATION: &str;
     const IS_SIGNED: bool;
-    /// Its conversion in `print fmt`, and the argument, with `{}` for the field's name.
+    /// The conversion and the argument that print the field in `print fmt`. The argument has `{}` in place of the
+    /// field's name.
     const PRINT: [&str; 2];
 }
 
@@ -43,7 +44,7 @@ c_types! {
     Text => "__data_loc char[] {}", false, ["%s", "__get_str({})"];
 }
 
-/// Locates a string of any length, which follows the payload's fixed fields.
+/// The location of a variable-length string, which is stored after the payload's fixed fields.
 #[derive(Clone, Copy, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Text {
@@ -53,13 +54,13 @@ pub struct Text {
 
 /// The strings of one payload, each with its NUL.
 pub struct Strings {
-    /// Where they begin in the payload.
+    /// The offset in the payload at which the strings begin.
     pub offset: usize,
     pub bytes: Vec<u8>,
 }
 
 impl Strings {
-    /// A longer string is cut.
+    /// A string longer than this is truncated.
     const BYTES_LIMIT: usize = 4096;
 
     fn add(&mut self, text: &[u8]) -> Text {
@@ -75,10 +76,11 @@ impl Strings {
 pub trait StoredAs<C>: Sized {
     fn store(&self, strings: &mut Strings) -> C;
 
-    /// The field may have another size or byte order than `C`: the file may be perf's.
+    /// Reads the value from a payload. The field may differ from `C` in size or byte order, because perf may have
+    /// written the file.
     fn load(field: Field, payload: &[u8]) -> Option<Self>;
 
-    /// Different seeds give different values, where the type has enough.
+    /// Returns a value for tests. Different seeds give different values, as far as the type has enough of them.
     #[cfg(test)]
     fn example(seed: i64) -> Self;
 }
@@ -165,7 +167,7 @@ impl Number for ResourceKind {
     }
 }
 
-/// `None` is zero.
+/// `None` is stored as zero.
 impl Number for Option<Limit> {
     fn to_number(&self) -> i64 {
         self.map_or(0, |limit| limit as i64)
@@ -223,7 +225,7 @@ impl StoredAs<Text> for Arc<[u8]> {
     }
 }
 
-/// As a list such as `0-3,8`. `None` is the empty string.
+/// The set is stored as a list such as `0-3,8`, and `None` as the empty string.
 impl StoredAs<Text> for Option<CpuSet> {
     fn store(&self, strings: &mut Strings) -> Text {
         strings.add(self.as_ref().map(ToString::to_string).unwrap_or_default().as_bytes())
@@ -239,7 +241,7 @@ impl StoredAs<Text> for Option<CpuSet> {
     }
 }
 
-/// As a list such as `100,39`.
+/// The numbers are stored as a list such as `100,39`.
 impl StoredAs<Text> for Vec<u32> {
     fn store(&self, strings: &mut Strings) -> Text {
         strings.add(self.iter().map(u32::to_string).collect::<Vec<_>>().join(",").as_bytes())

@@ -1,34 +1,34 @@
-//! Records that were dropped.
+//! Describes the gaps in a recording where records were dropped.
 
 /// A span, from the event's time until `until_ns`, in which a ring dropped records or may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gap {
     pub lane: Lane,
-    /// Zero where the count comes later, or is not known.
+    /// The number of dropped records. It is zero if the count comes later or is not known.
     pub lost: u64,
     pub until_ns: u64,
 }
 
-/// The kind of ring. Files and metrics call it a lane.
+/// The kind of ring that dropped records. Files and metrics call it a lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     Scheduler,
     Lifecycle,
     SideBand,
-    /// With the index of the ring's first event.
+    /// A ring of samples, with the index of the ring's first event.
     Samples(u32),
     OffCpu,
-    /// No ring, but wake-ups that `watch` left out to save memory.
+    /// This lane is not a ring. It stands for the wake-ups that `watch` left out to save memory.
     Shed,
     Requests,
 }
 
 impl Lane {
-    /// Of the lanes that can lose records.
+    /// The names of the lanes that can lose records, which are all but [`Self::Shed`].
     pub const NAMES: [&str; 6] =
         ["scheduler", "lifecycle", "side-band", "sample", "off-CPU", "request"];
 
-    /// In [`Self::NAMES`].
+    /// Returns the lane's index in [`Self::NAMES`], or `None` for [`Self::Shed`].
     pub fn index(self) -> Option<usize> {
         match self {
             Self::Shed => None,
@@ -37,7 +37,7 @@ impl Lane {
         }
     }
 
-    /// Its number in a file.
+    /// Returns the number that stands for the lane in a file.
     pub fn number(self) -> usize {
         match self {
             Self::Scheduler => 0,

@@ -1,4 +1,4 @@
-//! A process's executable mappings.
+//! Describes a process's executable mappings and the files behind them.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::perf_data::side_band::{ANONYMOUS, FileId, Mmap, Span};
 #[derive(Clone, Debug, Default)]
 pub struct MapListing {
     pub mappings: Vec<Mapping>,
-    /// Mappings made before this time are all listed.
+    /// Every mapping that was made before this time is in the list.
     pub read_ns: u64,
 }
 
@@ -24,11 +24,11 @@ pub struct Mapping {
 pub struct MappedFile {
     pub path: Box<[u8]>,
     pub id: FileId,
-    /// The open binary, or a JIT's /tmp, so that it can be copied even after its path is gone.
+    /// Keeps the binary, or a JIT's /tmp folder, open so that the file can be copied even after its path is gone.
     pub hold: Option<Arc<dyn Any + Send + Sync>>,
 }
 
-/// The starts of the paths of memory that is no file on a disk.
+/// The prefixes of the paths that name memory rather than a file on a disk.
 const MEMORY_PATHS: [&[u8]; 9] = [
     ANONYMOUS,
     b"/anon_hugepage",
@@ -42,14 +42,14 @@ const MEMORY_PATHS: [&[u8]; 9] = [
 ];
 
 impl MappedFile {
-    /// Whether it is memory that generated code may lie in.
+    /// Returns whether this is memory, in which generated code may lie, rather than a file on a disk.
     pub fn is_memory(&self) -> bool {
         MEMORY_PATHS.iter().any(|start| self.path.starts_with(start))
     }
 }
 
 impl Mapping {
-    /// The smallest on both x86-64 and arm64.
+    /// The size of the smallest huge page on both x86-64 and arm64.
     pub const HUGE_PAGE_BYTES: u64 = 2 << 20;
 
     pub fn from_record(mmap: &Mmap) -> Self {
@@ -61,7 +61,7 @@ impl Mapping {
         Mmap { task, is_user: true, span: self.span, file: self.file.id, path: &self.file.path }
     }
 
-    /// How many usual mappings it counts as, by the memory that it takes.
+    /// Returns how many ordinary mappings this one counts as. A long path takes more memory, and so counts for more.
     pub fn weight(&self) -> usize {
         1 + self.file.path.len() / 256
     }
@@ -70,7 +70,7 @@ impl Mapping {
         *self.file.path == *ANONYMOUS
     }
 
-    /// Whether it could be a binary's code that was copied to huge pages.
+    /// Returns whether the mapping could hold a binary's code that was copied to huge pages.
     pub fn may_be_moved_text(&self) -> bool {
         let Span { start, end, .. } = self.span;
         start < end && (start | end) % Self::HUGE_PAGE_BYTES == 0 && self.file.is_memory()
@@ -81,7 +81,7 @@ impl Mapping {
         self.span.file_offset.wrapping_add(address.wrapping_sub(self.span.start))
     }
 
-    /// The part that lies in `start..end`.
+    /// Returns the part of the mapping that lies in `start..end`.
     pub fn clipped(&self, start: u64, end: u64) -> Self {
         let (start, end) = (start.max(self.span.start), end.min(self.span.end));
         let file_offset = self.file_offset_of(start);

@@ -71,18 +71,18 @@ pub enum Body {
     TaskName(TaskName),
     /// A process as /proc showed it.
     Snapshot(Arc<Snapshot>),
-    /// The pipeline makes facts of these.
+    /// A hit of a `--request` probe. The pipeline pairs these hits, and turns them into facts.
     RequestHit(RequestHit),
     Fact(Fact),
     Gap(Gap),
-    /// Asks for a new file, or for an incident, at this point of the stream.
+    /// A demand for a new file, or for an incident, at this point of the stream.
     Trigger(Trigger),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
-    /// SIGUSR2.
+    /// perfweave received SIGUSR2.
     Signal,
-    /// The event of `--switch-output-event`.
+    /// The event that `--switch-output-event` names has occurred.
     Event,
 }

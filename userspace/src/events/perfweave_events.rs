@@ -1,4 +1,4 @@
-//! The `perfweave:` tracepoints: what explains a wait, and perf has no event for.
+//! Defines the `perfweave:` tracepoints, which record facts that explain a wait and that perf has no event for.
 //!
 //! A definition in `facts!` is all that a recording needs to list the event, attach its probe,
 //! write it and read it back. See "Adding a probe" in `docs/contributing.md`.
@@ -25,7 +25,8 @@ use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepo
 /// Reads a fact from a payload.
 pub type FactDecoder = Box<dyn Fn(&[u8]) -> Option<Fact> + Send + Sync>;
 
-/// Like `tracepoints!`, and makes each event a variant of [`Fact`], which is written before it.
+/// Defines events as `tracepoints!` does, and also makes each event a variant of [`Fact`]. Each definition begins with
+/// its variant, as in `Variant(HeldType) = struct Event`.
 macro_rules! facts {
     ($($(#[$doc:meta])* $variant:ident($held:ty) = struct $event:ident $fields:tt $settings:tt)*) => {
         tracepoints! { FACT_TRACEPOINTS: $($(#[$doc])* struct $event $fields $settings)* }
@@ -39,7 +40,7 @@ macro_rules! facts {
                 match self { $(Self::$variant(fact) => out.write::<$event>(self.task(), fact.borrow()),)* }
             }
 
-            /// `None` unless the format is a fact's.
+            /// Returns a decoder for payloads of this format, or `None` unless the format describes a fact.
             pub fn decoder(format: &FormatText) -> Option<FactDecoder> {
                 $(if format.full_name() == $event::TRACEPOINT.name {
                     let payloads = PayloadDecoder::<$event>::new(format)?;
@@ -64,28 +65,30 @@ facts! {
         )),
     }
 
-    /// Comes when a task is first met, and when one of these changes.
+    /// A task's affinity, policy and cgroup. The event comes when a task is first seen, and again when any of them
+    /// changes.
     Task(Arc<TaskFacts>) = struct TaskFacts {
-        /// `None` for every CPU.
+        /// The CPUs that the task may run on, or `None` if it may run on every CPU.
         affinity: Option<CpuSet> as Text,
         tid "pid": u32 as i32,
-        /// `SCHED_*`
+        /// The scheduling policy, as a `SCHED_*` value.
         policy: u32,
-        /// In the hierarchy that has the cpu controller.
+        /// The id of the task's cgroup in the hierarchy that has the cpu controller.
         cgroup_id "cgroup": u64,
     } {
         name: "perfweave:task", number: 11,
         print: Some(r#""pid=%d policy=%u cgroup=%Lu affinity=%s", REC->pid, REC->policy, REC->cgroup, __get_str(affinity)"#),
     }
 
-    /// Comes before the first event that has the cgroup's id, and again when it changes.
+    /// A cgroup's description. The event comes before the first event that has the cgroup's id, and again when the
+    /// description changes.
     Cgroup(Arc<CgroupFacts>) = struct CgroupFacts {
         path: Vec<u8> as Text, id "cgroup": u64, quota_ns: u64,
-        /// Zero if it has no quota.
+        /// The period of the CPU quota, or zero if the cgroup has no quota.
         period_ns: u64,
         /// The `cpu.weight` or `cpu.shares` of each folder of the path, or zero for one that has neither.
         weights: Vec<u32> as Text = Vec::new(),
-        /// These three are empty where there is no such name.
+        /// The Kubernetes namespace. This name, `pod` and `container` are each empty if the cgroup has no such name.
         namespace: Vec<u8> as Text = Vec::new(),
         pod "pod_name": Vec<u8> as Text = Vec::new(),
         container "container_name": Vec<u8> as Text = Vec::new(),
@@ -94,10 +97,11 @@ facts! {
         print: Some(r#""cgroup=%Lu quota_ns=%Lu period_ns=%Lu path=%s", REC->cgroup, REC->quota_ns, REC->period_ns, __get_str(path)"#),
     }
 
-    /// Comes just before the switch-in that ends a throttled wait.
+    /// The throttled part of a wait. The event comes just before the switch-in that ends the wait.
     Throttle(Arc<Throttle>) = struct Throttle {
         tid "pid": u32 as i32,
-        /// The one whose quota ran out, which may be an ancestor of the task's, or zero.
+        /// The cgroup whose quota ran out, which may be an ancestor of the task's cgroup. The id is zero if no cgroup
+        /// has the limit.
         cgroup_id "cgroup": u64,
         quota_ns: u64, period_ns: u64, start_ns: u64, end_ns: u64,
         limit: Limit as u32 = Limit::Cgroup,
@@ -109,15 +113,16 @@ facts! {
         )),
     }
 
-    /// Comes at the interrupt's end.
+    /// An interrupt that has just ended on the event's CPU.
     Interrupt(Interrupt) = struct Interrupt {
         name: Comm, is_soft: bool as u32, duration_ns: u64,
     } {
         name: "perfweave:interrupt", number: 14, recorded: Recorded::WithIrq, function: "irq_exit_rcu",
     }
 
-    /// The same for a long interrupt or a burst of short ones, where not every interrupt is recorded. The hooks of the
-    /// interrupts that can wake a task are attached beside these.
+    /// A long interrupt, or a burst of short ones, that has just ended. This event replaces [`Interrupt`] when not
+    /// every interrupt is recorded. Besides the hooks listed here, the recorder attaches those of the interrupts that
+    /// can wake a task.
     LongInterrupt(LongInterrupt) = struct LongInterrupt {
         name: Comm, is_soft: bool as u32, duration_ns: u64,
     } {
@@ -130,8 +135,8 @@ facts! {
         tid "pid": u32 as i32, policy: u32, prio: i16 as i32,
     } { name: "perfweave:priority", number: 28 }
 
-    /// Comes at the start of a file: the task is on the event's CPU, or is waiting for it. It comes at the end too, for
-    /// each task that is throttled then.
+    /// The task is on the event's CPU, or is waiting for that CPU. The event comes at the start of a file, and also at
+    /// the end for each task that is throttled then.
     Presence(Presence) = struct Presence {
         tid "pid": u32 as i32, prio: i16 as i32, is_waiting: bool as u32,
         limit: Option<Limit> as u32 = None,
@@ -140,43 +145,45 @@ facts! {
         print: Some(r#""pid=%d prio=%d is_waiting=%u", REC->pid, REC->prio, REC->is_waiting"#),
     }
 
-    /// The last sample of a finished file. On a quiet machine, capture ends long after any other.
+    /// The last sample of a finished file, which says when capture ended. On a quiet machine, that is long after any
+    /// other sample.
     End(End) = struct End {
         end_ns: u64,
     } { name: "perfweave:end", number: 17, recorded: Recorded::Always }
 
-    /// The event's CPU has made switches that the kernel did not report, and the task has it now.
+    /// The event's CPU has made switches that the kernel did not report, and the task `tid` is now on that CPU.
     Unreported(Unreported) = struct Unreported {
         tid "pid": u32 as i32, prio: i16 as i32, switches: u64,
-        /// They all came after this time.
+        /// All the unreported switches came after this time.
         after_ns: u64,
-        /// The kernel's own count of the task's wait, or -1.
+        /// The kernel's own count of the task's wait, or -1 if the kernel does not count waits.
         wait_ns: i64,
     } { name: "perfweave:unreported", number: 18 }
 
-    /// The recorder forgot the process's mappings to save memory. Those that a sample needs come again.
+    /// The recorder forgot the process's mappings to save memory. Any mapping that a later sample needs is written
+    /// again.
     DroppedMappings(DroppedMappings) = struct DroppedMappings {
         pid: u32 as i32, count: u64,
     } { name: "perfweave:dropped_mappings", number: 19, recorded: Recorded::Always }
 
-    /// The process runs the code of `--request` without its probes, as after an upgrade. It comes again in each later
-    /// file, for the process and for its descendants.
+    /// The process runs the code that `--request` names without the probes, as happens after an upgrade. The event is
+    /// repeated in each later file, for the process and for its descendants.
     Unprobed(Unprobed) = struct Unprobed {
         pid: u32 as i32,
     } { name: "perfweave:unprobed", number: 29, recorded: Recorded::WithRequests }
 
-    /// Names what the task is blocked on. It comes just before the wake-up, or while the block goes on.
+    /// The resource that a task is blocked on. The event comes just before the wake-up, or while the block goes on.
     Resource(Arc<ResourceName>) = struct ResourceName {
-        /// Empty if there is none.
+        /// The resource's name, which is empty if the resource has none.
         name: Vec<u8> as Text,
-        /// The system call, and the disk. Either may be empty.
+        /// The names of the system call and of the disk. Either may be empty.
         call: Comm, disk: Comm,
         holder_comm: Comm,
         tid "pid": u32 as i32,
-        /// Who has the lock of a block that goes on, or zero.
+        /// The task that holds the lock while the block goes on, or zero if no holder is known.
         holder_tid "holder_pid": u32 as i32,
         kind: ResourceKind as u32, is_ongoing: bool as u32,
-        /// Of a futex or a kernel lock, or zero.
+        /// The address of the futex or the kernel lock, or zero for any other resource.
         address: u64,
     } {
         name: "perfweave:resource", number: 20, recorded: Recorded::WithBlockNames, function: "try_to_wake_up",
@@ -185,10 +192,12 @@ facts! {
 
     /// The task begins or ends direct reclaim.
     Reclaim(Arc<Reclaim>) = struct Reclaim {
-        /// At the beginning, of the cgroup whose limit was reached, if it could be found.
+        /// The path of the cgroup whose limit was reached. It is set only at the beginning of reclaim, and only if the
+        /// path could be found.
         path: Vec<u8> as Text,
         tid "pid": u32 as i32, is_end: bool as u32,
-        /// Zero if the machine itself is short of memory.
+        /// The cgroup whose limit was reached. The id is zero if the machine itself is short of memory, if the probe
+        /// cannot find the cgroup, and at the end of reclaim.
         cgroup_id "cgroup": u64,
     } {
         name: "perfweave:reclaim", number: 21,
@@ -199,7 +208,7 @@ facts! {
         ],
     }
 
-    /// The hypervisor has kept the event's CPU from its task, since the last switch or tick.
+    /// The time for which the hypervisor has kept the event's CPU from its task since the last switch or tick.
     Steal(Steal) = struct Steal {
         stolen_ns: u64,
     } { name: "perfweave:steal", number: 22 }
@@ -215,7 +224,7 @@ facts! {
         ],
     }
 
-    /// Comes at the start of an incident, if the task's stall began before that.
+    /// The task is in a stall that began before the incident. The event comes at the start of the incident.
     Stalled(Stalled) = struct Stalled {
         tid "pid": u32 as i32, kind: ResourceKind as u32,
     } { name: "perfweave:stalled", number: 24, recorded: Recorded::WithBlockNames }
@@ -228,7 +237,8 @@ facts! {
         pid "tgid": u32 as i32, tid "pid": u32 as i32,
         /// How long the request has lasted already. It is zero unless the event is repeated.
         elapsed_ns: u64,
-        /// Files of 0.2.0 have no ids. There a thread has at most one request, which ends on that thread.
+        /// The request's id. Files of 0.2.0 have no ids. In those files a thread has at most one request, which ends on
+        /// that thread.
         id: RequestId as u32 = NO_REQUEST,
         /// The request that caused this one, if any did.
         parent_id: RequestId as u32 = NO_REQUEST,
@@ -240,7 +250,7 @@ facts! {
     RequestEnd(RequestEnd) = struct RequestEnd {
         pid "tgid": u32 as i32, tid "pid": u32 as i32, ending: Ending as u32,
         id: RequestId as u32 = NO_REQUEST,
-        /// A request that was abandoned or lost counts until the recorder found that out.
+        /// How long the request lasted. A request that was abandoned or lost counts until the recorder found that out.
         duration_ns: u64,
     } {
         name: "perfweave:request_end", number: 26, recorded: Recorded::WithRequests,
@@ -250,14 +260,15 @@ facts! {
         )),
     }
 
-    /// From now on the thread works on this request, or with [`NO_REQUEST`] on none. Any other thread that worked on the
-    /// request stops doing so. A request that stays on the thread where it began needs no such event.
+    /// From now on the thread works on the request `id`, or on no request if `id` is [`NO_REQUEST`]. Any other thread
+    /// that worked on the request stops doing so. A request that stays on the thread where it began needs no such
+    /// event.
     Activation(RequestActivation) = struct RequestActivation {
         pid "tgid": u32 as i32, tid "pid": u32 as i32, id: RequestId as u32,
     } { name: "perfweave:request_activation", number: 30, recorded: Recorded::WithRequests }
 }
 
-// These two are no facts: a gap is a `Gap` in the stream, and a waker is a sample with a stack.
+// These two events are not facts: in the stream, a gap is a `Gap`, and a waker is a sample with a stack.
 tracepoints! { OTHER_TRACEPOINTS:
     struct GapPayload {
         lane: u32, lost: u64, duration_ns: u64,
@@ -269,14 +280,15 @@ tracepoints! { OTHER_TRACEPOINTS:
         )),
     }
 
-    /// Its sample has the waker's call chain, and the length of the block as its period.
+    /// The end of a long block. The event's sample has the waker's call chain, and its period is the length of the
+    /// block.
     struct Waker {
         blocked_tid "pid": u32 as i32,
     } { name: "perfweave:waker", number: 15, recorded: Recorded::WithOffCpu, function: "try_to_wake_up" }
 }
 
 impl Fact {
-    /// The interrupt that it stands for, if any.
+    /// Returns the interrupt that this fact describes, if any.
     #[inline]
     pub fn interrupt(&self) -> Option<Interrupt> {
         match *self {
@@ -288,7 +300,7 @@ impl Fact {
         }
     }
 
-    /// Whose sample it is in a file.
+    /// Returns the task that the fact's sample belongs to in a file.
     fn task(&self) -> TaskId {
         match *self {
             Self::RequestStart(RequestStart { pid, tid, .. })
@@ -298,8 +310,8 @@ impl Fact {
         }
     }
 
-    /// The fact in a probe's lifecycle record, where the record alone is enough. Those that need
-    /// /proc or /sys too are made in `capture/fact_lookup.rs`.
+    /// Builds a fact from a probe's lifecycle record, if the record alone is enough. Facts that also need /proc or /sys
+    /// are built in `live/capture/fact_lookup.rs`.
     pub fn from_probe(kind: u32, mut record: Cursor) -> Option<Self> {
         match kind {
             lifecycle::PRESENT => {
@@ -344,7 +356,7 @@ impl Presence {
     }
 }
 
-/// Nothing is known of a task's affinity for CPUs from this one up.
+/// A task's affinity is known only for the CPUs below this number.
 pub const AFFINITY_CPUS: u32 = 64 * lifecycle::AFFINITY_WORDS as u32;
 
 pub const SCHED_IDLE: u32 = 5;
@@ -377,13 +389,13 @@ impl CgroupFacts {
             .then_some(Quota { quota_ns: self.quota_ns, period_ns: self.period_ns })
     }
 
-    /// The names in its path, from the root down.
+    /// Returns the folder names in the cgroup's path, from the root down.
     pub fn folders(&self) -> impl Iterator<Item = &[u8]> {
         self.path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
     }
 
-    /// The innermost systemd unit that it is in, and the end of its path from there. The scope of a
-    /// container does not count: its name is only the container's id.
+    /// Returns the name of the innermost systemd unit that the cgroup is in, and the end of the path from that unit on.
+    /// Returns `None` within a container or a pod, because a container's scope is named only by the container's id.
     pub fn unit(&self) -> Option<(&[u8], &[u8])> {
         let mut start = self.path.len() + 1;
         let unit = self.path.rsplit(|&byte| byte == b'/').find(|name| {

@@ -8,9 +8,9 @@ use super::perf_data::side_band::Comm;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     OnCpu,
-    /// The period is the length of the block, which the sample follows.
+    /// The stack of a blocked task. The sample comes after the block, and its period is the length of the block.
     Block,
-    /// The same, with the stack of the task that ended it.
+    /// The stack of the task that ended a block. The sample's period is the length of the block.
     Waker,
 }
 
@@ -20,6 +20,6 @@ pub struct Sampled<'a> {
     pub time_ns: u64,
     pub comm: Comm,
     pub maps: Option<&'a AddressSpace>,
-    /// For a waker, whose block it ended.
+    /// For a waker's sample, the thread whose block the waker ended.
     pub woken_tid: Option<u32>,
 }

@@ -1,4 +1,4 @@
-//! Switches, wake-ups and migrations. They come by the million, so they hold ids and no names.
+//! Defines switches, wake-ups and migrations. These events come by the million, so they hold ids and no names.
 
 use perfweave_abi::limit;
 use serde::Serialize;
@@ -18,20 +18,21 @@ pub struct Switch {
     pub is_preemption: bool,
     /// The limit that the outgoing task has reached.
     pub limit: Option<Limit>,
-    /// Whether it blocks for a device.
+    /// Whether the outgoing task blocks to wait for a device.
     pub is_in_io: bool,
     pub block_class: BlockClass,
-    /// Set for a task whose other events `--only-target` drops.
+    /// Whether `--only-target` drops the outgoing task's other events. `next_is_bystander` says so of the incoming
+    /// task.
     pub prev_is_bystander: bool,
     pub next_is_bystander: bool,
-    /// How long the incoming task was on run queues by the kernel's own count, if it counts.
+    /// How long the incoming task was on run queues by the kernel's own count, or `None` if the kernel does not count.
     pub kernel_wait_ns: Option<u64>,
-    /// Set if that count takes in some of the sleep before the wait.
+    /// Whether `kernel_wait_ns` includes some of the sleep before the wait.
     pub wait_has_sleep: bool,
 }
 
 impl Switch {
-    /// Between two tasks of normal priority, with nothing else known.
+    /// Returns a switch between two tasks of normal priority, about which nothing else is known.
     pub fn plain(prev: TaskId, prev_state: TaskState, next_tid: u32) -> Self {
         Self {
             prev,
@@ -55,16 +56,16 @@ impl Switch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskSwitch {
     pub task: TaskId,
-    /// `None` if it comes in.
+    /// The state in which the task leaves the CPU, or `None` if the task is being switched in.
     pub leaves_in: Option<TaskState>,
 }
 
 /// The kernel's priority for a nice value of zero.
 pub const NORMAL_PRIO: i16 = 120;
-/// Lower values are real-time or deadline tasks'.
+/// The first priority of the fair scheduler. Lower values belong to real-time or deadline tasks.
 pub const FIRST_FAIR_PRIO: i16 = 100;
 
-/// What keeps a runnable task off an available CPU. [`limit`] describes each.
+/// What keeps a runnable task off an available CPU. The constants in [`limit`] describe each variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[repr(u8)]
@@ -88,7 +89,8 @@ impl Limit {
     }
 }
 
-/// A state as `sched_switch` reports it: no bit for runnable, else one of `S D T t X Z P I`.
+/// A task's state as `sched_switch` reports it. A runnable task has no bit set, and any other task has one of the bits
+/// for `S D T t X Z P I`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskState(pub u8);
 
@@ -118,8 +120,9 @@ pub struct Enqueue {
 }
 
 impl Enqueue {
-    /// The kernel wakes the threads that serve interrupts once the handler has returned, where
-    /// neither our probes nor ftrace's flags show an interrupt. `comm` is the woken task's.
+    /// Corrects the context of a wake-up if the woken task, whose name is `comm`, is a thread that serves interrupts.
+    /// The kernel wakes such threads after the handler has returned, when neither our probes nor ftrace's flags show an
+    /// interrupt.
     #[inline(always)]
     pub fn with_context_for(mut self, comm: &Comm) -> Self {
         if (self.kind, self.context) == (EnqueueKind::Waking, Context::Task) {
@@ -136,7 +139,7 @@ impl Enqueue {
     }
 }
 
-/// What the CPU was doing. Unless it is `Task`, the current task had no part in the event.
+/// What the CPU was doing when an event occurred. In any context but `Task`, the current task had no part in the event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Context {
     Task,

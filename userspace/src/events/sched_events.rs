@@ -1,7 +1,7 @@
 //! The `sched:` tracepoints, and their conversion to and from [`Switch`] and [`Enqueue`].
 //!
-//! Fields that the kernel has keep its names and come first, so that `perf sched` reads them. Our
-//! own follow, with the default that applies to perf's files.
+//! The fields that the kernel's tracepoints also have keep the kernel's names and come first, so that `perf sched` can
+//! read them. perfweave's own fields follow, each with the default that applies when reading perf's files.
 
 use super::block::BlockClass;
 use super::field_types::Text;
@@ -25,7 +25,7 @@ tracepoints! { SCHED_TRACEPOINTS:
         next_comm: Comm,
         next_tid "next_pid": u32 as i32,
         next_prio: i16 as i32,
-        /// The kernel's own count of the incoming task's wait, or -1.
+        /// The kernel's own count of the incoming task's wait, or -1 if there is no count.
         next_wait_ns: i64 = -1,
         flags: u32 = 0,
     } {
@@ -49,7 +49,7 @@ tracepoints! { SCHED_TRACEPOINTS:
         function: "try_to_wake_up", print: WAKEUP_PRINT,
     }
 
-    /// A copy of each `sched_waking`, which perf 6.1's `sched latency` ignores.
+    /// A copy of each `sched_waking`. The copy is needed because perf 6.1's `sched latency` ignores `sched_waking`.
     struct SchedWakeup {
         comm: Comm, tid "pid": u32 as i32, prio: i16 as i32, target_cpu: u16 as i32,
     } { name: "sched:sched_wakeup", number: 2, function: "try_to_wake_up", print: WAKEUP_PRINT }
@@ -69,7 +69,7 @@ tracepoints! { SCHED_TRACEPOINTS:
         function: "set_task_cpu",
     }
 
-    /// Derived from the switches.
+    /// A task's time on a CPU. This event has no probe, and the recorder derives it from the switches.
     struct SchedStatRuntime {
         comm: Comm, tid "pid": u32 as i32, runtime_ns "runtime": u64,
     } {
@@ -97,22 +97,23 @@ tracepoints! { SCHED_TRACEPOINTS:
     } { name: "sched:sched_process_exit", number: 8, function: "do_exit" }
 }
 
-// Bits of `SchedSwitch::flags`.
-/// The kernel says this with a state that perf 6.1 mishandles, so in our files the state is 0.
+// The constants below describe the bits of `SchedSwitch::flags`.
+/// The outgoing task was preempted. The kernel reports that with a state that perf 6.1 mishandles, so our files have
+/// this flag and a state of 0.
 const PREEMPTED: u32 = 1;
 const PREV_IS_BYSTANDER: u32 = 2;
 const NEXT_IS_BYSTANDER: u32 = 4;
 const THROTTLED: u32 = 8;
 const IN_IO: u32 = 16;
-/// Two bits that say which limit throttled it. They are zero for a cgroup's quota.
+/// The position of two bits that say which limit throttled the outgoing task. They are zero for a cgroup's quota.
 const LIMIT_SHIFT: u32 = 5;
 const WAIT_HAS_SLEEP: u32 = 128;
-/// The second byte is a [`BlockClass`].
+/// The second byte of the flags is a [`BlockClass`].
 const BLOCK_CLASS_SHIFT: u32 = 8;
 
 const CONTEXTS: [Context; 4] = [Context::Task, Context::Timer, Context::HardIrq, Context::SoftIrq];
 const NO_CONTEXT: u16 = u16::MAX;
-/// In `common_flags`.
+/// The bits of `common_flags` that are set in a hard or a soft interrupt.
 const IN_HARD_OR_SOFT_IRQ: i64 = 0x18;
 
 impl Switch {
@@ -139,7 +140,8 @@ impl Switch {
     }
 }
 
-/// Payloads have global ids. In a pid namespace the sample has others, so its pid is of no use.
+/// Pairs a payload's `tid` with the sample's pid, if the sample is of the same thread. Payloads have global ids, but in
+/// a pid namespace the sample has the namespace's ids, so its pid is of no use there.
 #[inline(always)]
 fn task_id(tid: u32, &Sample { origin, .. }: &Sample) -> TaskId {
     TaskId { pid: if origin.task.tid == tid { origin.task.pid } else { TaskId::NO_ID }, tid }
@@ -147,7 +149,7 @@ fn task_id(tid: u32, &Sample { origin, .. }: &Sample) -> TaskId {
 
 pub struct SwitchDecoder {
     payloads: PayloadDecoder<SchedSwitch>,
-    /// Before Linux 4.14 a task's last switch had the state that now means parked.
+    /// Whether state 64 means dead. Before Linux 4.14 a task's last switch had that state, which now means parked.
     is_64_dead: bool,
 }
 
@@ -157,7 +159,7 @@ impl SwitchDecoder {
         Some(Self { payloads: PayloadDecoder::new(format)?, is_64_dead })
     }
 
-    /// With the names of the outgoing and the incoming task.
+    /// Decodes a switch, and returns it with the names of the outgoing and the incoming task.
     #[inline(always)]
     pub fn decode(&self, sample: &Sample) -> Option<(Switch, [Comm; 2])> {
         let payload = self.payloads.decode(sample.raw)?;
@@ -217,7 +219,7 @@ enum EnqueuePayloads {
 
 pub struct EnqueueDecoder {
     payloads: EnqueuePayloads,
-    /// `common_flags` and `common_pid`.
+    /// The locations of the `common_flags` and `common_pid` fields.
     common: [Field; 2],
 }
 
@@ -237,7 +239,7 @@ impl EnqueueDecoder {
         })
     }
 
-    /// With the name of the task that is enqueued.
+    /// Decodes a wake-up or a migration, and returns it with the name of the task that is enqueued.
     #[inline(always)]
     pub fn decode(&self, sample: &Sample) -> Option<(Enqueue, Comm)> {
         let (kind, SchedWaking { comm, tid, prio, context, target_cpu: cpu }) = match &self.payloads

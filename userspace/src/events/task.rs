@@ -24,7 +24,7 @@ pub enum Change {
         task: TaskId,
         parent: TaskId,
     },
-    /// Unless `is_wanted`, the mapping stays out of the file until a sample needs its process.
+    /// A new mapping. Unless `is_wanted` is set, the mapping stays out of the file until a sample needs its process.
     Map {
         task: TaskId,
         mapping: Arc<Mapping>,
@@ -55,19 +55,20 @@ impl Change {
     }
 }
 
-/// A name from a scheduler tracepoint in a saved file. It comes before the first switch or wake-up
-/// that has it. With a tid of 0, it is of the idle task of the event's CPU.
+/// A task's name, taken from a scheduler tracepoint in a saved file. The event comes before the first switch or wake-up
+/// that has the name. A tid of 0 means the idle task of the event's CPU.
 #[derive(Clone, Copy, Debug)]
 pub struct TaskName {
     pub tid: u32,
     pub comm: Comm,
-    /// Set once the file shows that it was recorded in a pid namespace. Its tracepoints then have
-    /// global ids, and its samples and side-band have others.
+    /// Whether the file has shown so far that it was recorded in a pid namespace. Its tracepoints then have global ids,
+    /// while its samples and side-band records have the namespace's ids.
     pub has_foreign_ids: bool,
 }
 
 impl TaskName {
-    /// The tid, or for an idle task, which all have 0, a number that is its CPU's alone.
+    /// Returns a key that identifies a task. The key is the tid, except that the idle tasks, which all have tid 0, get
+    /// a different number for each CPU.
     #[inline(always)]
     pub fn key(tid: u32, cpu: u32) -> u32 {
         if tid == 0 { !cpu } else { tid }
@@ -121,9 +122,9 @@ pub enum RepairSubject {
 /// Where a name or a mapping that the pipeline added came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
-    /// Seen by a probe, in /proc or in a recording.
+    /// The name or mapping was seen by a probe, in /proc or in a recording.
     Observed,
-    /// Taken from a relative, or from another moment.
+    /// The name or mapping was taken from a related task, or from another moment.
     Inferred,
     Unknown,
 }

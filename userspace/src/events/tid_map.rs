@@ -1,15 +1,16 @@
-//! A map by thread id, for the tables that every switch looks into.
+//! A map keyed by thread id, for the tables that are consulted at every switch.
 //!
-//! A lookup takes half the instructions of the standard map's. The values lie together in one vector,
-//! and an open-addressed table has their places.
+//! A lookup takes half as many instructions as in the standard map. The values lie together in one vector, and an
+//! open-addressed table holds their indexes.
 
 const EMPTY: (u32, u32) = (0, u32::MAX);
 
 #[derive(Clone, Debug)]
 pub struct TidMap<V> {
-    /// A tid and its place in `entries`, or [`EMPTY`]. The length is a power of two, and at least half are empty.
+    /// The open-addressed table. Each slot holds a tid and its index in `entries`, or is [`EMPTY`]. The length is a
+    /// power of two, and at least half of the slots are empty.
     slots: Vec<(u32, u32)>,
-    /// Of a tid's hash, to leave its first slot.
+    /// How far a tid's hash is shifted right to give the first slot to try.
     shift: u32,
     entries: Vec<(u32, V)>,
 }
@@ -26,7 +27,8 @@ impl<V> TidMap<V> {
         (tid.wrapping_mul(0x9e37_79b9) >> self.shift) as usize
     }
 
-    /// The slot that has the tid, or else the empty one where it would go, and the place in that.
+    /// Returns the slot that holds `tid`, or else the empty slot where it would go, and the index that the slot holds.
+    /// An empty slot's index is past the end of `entries`.
     #[inline(always)]
     fn find(&self, tid: u32) -> (usize, usize) {
         let mut slot = self.first_slot(tid);
@@ -100,7 +102,7 @@ impl<V> TidMap<V> {
         self.entries.len()
     }
 
-    /// These three are in the same order, which is no particular one.
+    /// Returns the tids in no particular order. [`Self::values`] and [`Self::values_mut`] use the same order.
     pub fn tids(&self) -> impl Iterator<Item = u32> {
         self.entries.iter().map(|&(tid, _)| tid)
     }

@@ -1,5 +1,5 @@
-//! The `tracepoints!` macro. From one definition of an event it makes the struct, the format text
-//! that the file embeds, the encoder and the decoder.
+//! Defines the `tracepoints!` macro. From one definition of an event, the macro makes the struct, the format text that
+//! the file embeds, the encoder and the decoder.
 //!
 //! We always write the layout of the definition. We read through the file's own format text, by
 //! field name, so one decoder serves our files of every release and perf's of every kernel.
@@ -13,27 +13,30 @@ use super::field_types::{CType, Strings};
 use super::perf_data::record::TaskId;
 use super::perf_data::tracing::{Field, FormatText};
 
-/// Well above the ids that the kernel gives its tracepoints, which share the file with ours.
+/// The id of our first tracepoint. It is well above the ids of the kernel's tracepoints, which share the file with
+/// ours.
 const FIRST_ID: u16 = 60_000;
-/// [`Tracepoint::number`] is below this.
+/// Every [`Tracepoint::number`] is below this limit.
 pub const NUMBER_LIMIT: usize = 64;
 const FIELDS_LIMIT: usize = 12;
 
-/// The second half of a definition. Whatever it leaves out is as in [`Self::USUAL`].
+/// The settings of an event, which form the second half of its definition. A setting that the definition leaves out
+/// takes its value from [`Self::USUAL`].
 pub struct Tracepoint {
-    /// As in `sched:sched_switch`.
+    /// The event's system and name, as in `sched:sched_switch`.
     pub name: &'static str,
-    /// The next that is free. It gives the id in the file, and never changes.
+    /// The number that determines the event's id in a file. A new event takes the next free number, and never changes
+    /// it.
     pub number: usize,
     pub recorded: Recorded,
-    /// The programs to attach for it, each named after its kernel tracepoint. One that the kernel
-    /// lacks is left out.
+    /// The eBPF programs to attach for this event, each named after its kernel tracepoint. A program is left out if the
+    /// kernel lacks its tracepoint.
     pub hooks: &'static [&'static str],
-    /// The kernel function that its samples give as their address.
+    /// The kernel function that the event's samples give as their address.
     pub function: &'static str,
-    /// The `print fmt` of its format. Without one, each field prints as `name=value`.
+    /// The `print fmt` of the event's format. If it is `None`, each field prints as `name=value`.
     pub print: Option<&'static str>,
-    /// The macro fills this in.
+    /// The event's fields, which the macro fills in.
     pub fields: &'static [FieldDefinition],
     #[cfg(test)]
     pub assert_round_trip: fn(i64),
@@ -43,13 +46,14 @@ pub struct Tracepoint {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Recorded {
     Always,
-    /// Unless `--no-sched` is given.
+    /// The event is recorded unless `--no-sched` is given.
     WithScheduler,
     WithIrq,
-    /// Under `--off-cpu` and `watch --blocked`, which name long blocks.
+    /// The event is recorded when long blocks are named, as they are under `--off-cpu`, `--full`, `--request` and
+    /// `watch --blocked`.
     WithBlockNames,
     WithRequests,
-    /// Its samples have call chains, so `capture/off_cpu.rs` lists and writes it.
+    /// The event's samples have call chains, so `live/capture/off_cpu.rs` lists and writes the event itself.
     WithOffCpu,
 }
 
@@ -60,7 +64,7 @@ pub struct FieldDefinition {
     declaration: &'static str,
     is_signed: bool,
     print: [&'static str; 2],
-    /// Whether a file may lack it.
+    /// Whether a file may lack this field.
     is_optional: bool,
 }
 
@@ -132,14 +136,14 @@ fn format_text(full_name: &str, id: u64, fields: &[FieldDefinition], print: &str
     FormatText { system: system.to_owned(), text, is_big_endian: false }
 }
 
-/// Replaces a format that cannot be found, since perf opens no file that lacks one.
+/// Returns a stand-in for a format that cannot be found, because perf refuses a file that lacks a tracepoint's format.
 pub fn unknown_format(id: u64) -> FormatText {
-    // perf wants a field of the event's own, and every payload is padded this far.
+    // perf needs at least one field besides the common ones, and every payload is padded far enough to hold this field.
     let field = FieldDefinition::new::<u32>("first_word", size_of::<Common>(), false);
     format_text(&format!("unknown:tracepoint_{id}"), id, &[field], "\"(format unknown)\"")
 }
 
-/// Implemented by the macro.
+/// An event that can be stored as a tracepoint's payload. The `tracepoints!` macro implements this trait.
 pub trait Payload: Sized {
     const TRACEPOINT: Tracepoint;
     /// The fields as they are stored.
@@ -147,10 +151,11 @@ pub trait Payload: Sized {
 
     fn pack(&self, strings: &mut Strings) -> Self::Packed;
 
-    /// `fields` has the file's field for each of the definition's.
+    /// Reads the event from a payload. `fields` has the location in the file's format of each field of the definition.
     fn unpack(fields: &[Option<Field>], payload: &[u8]) -> Option<Self>;
 
-    /// The three parts of the payload, in order. `tid` is the task that was on the CPU.
+    /// Returns the three parts of the payload in order: the common fields, the event's own fields and its strings.
+    /// `tid` is the task that was on the CPU.
     #[inline(always)]
     fn encode(&self, tid: u32) -> (Common, Self::Packed, Vec<u8>) {
         let offset = size_of::<Common>() + size_of::<Self::Packed>();
@@ -162,7 +167,7 @@ pub trait Payload: Sized {
 
 /// Writes payloads as samples.
 pub trait SampleWriter {
-    /// `task` is the one that was on the CPU.
+    /// Writes one sample. `task` is the task that was on the CPU.
     fn write<P: Payload>(&mut self, task: TaskId, payload: &P);
 }
 
@@ -173,7 +178,7 @@ pub struct PayloadDecoder<P> {
 }
 
 impl<P: Payload> PayloadDecoder<P> {
-    /// `None` if the format lacks a field that has no default.
+    /// Returns a decoder for payloads of this format, or `None` if the format lacks a field that has no default.
     pub fn new(format: &FormatText) -> Option<Self> {
         const { assert!(P::TRACEPOINT.fields.len() <= FIELDS_LIMIT) };
         let mut fields = [None; _];
@@ -190,7 +195,7 @@ impl<P: Payload> PayloadDecoder<P> {
     }
 }
 
-/// Gives its first argument, so that a later one serves as a default.
+/// Expands to its first argument. A later argument thus serves as the default when an optional first one is absent.
 macro_rules! first {
     ({ $($first:tt)* } $($others:tt)*) => { $($first)* };
 }
@@ -201,8 +206,8 @@ macro_rules! first {
 /// rust_name "name_in_the_file": RustType as StoredType = default,
 /// ```
 ///
-/// Only `rust_name: RustType` is needed. `field_types.rs` has the types. The default is for files
-/// that lack the field, so a field that is added to a released event must have one.
+/// Only `rust_name: RustType` is required. `field_types.rs` defines the types that a field can have. The default is for
+/// files that lack the field, so a field that is added to a released event must have one.
 macro_rules! tracepoints {
     ($list:ident: $(
         $(#[$doc:meta])*

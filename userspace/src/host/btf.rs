@@ -1,7 +1,7 @@
-//! Field offsets from the kernel's BTF.
+//! Looks up field offsets and other facts about types in the kernel's BTF.
 //!
-//! Start-up waits for this, and only a few dozen of some 150,000 types matter, so the types are
-//! indexed in one pass and decoded on demand. The crates that parse BTF build them all first.
+//! Start-up waits for these lookups, and only a few dozen of some 150,000 types matter. So the types are indexed in one
+//! pass and decoded on demand, whereas the crates that parse BTF build every type first.
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
@@ -10,7 +10,7 @@ use crate::events::perf_data::cursor::{Cursor, until_nul};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
-/// The running kernel's.
+/// Reads the BTF of the running kernel.
 pub fn read() -> Result<Vec<u8>> {
     std::fs::read(PATH).with_context(|| format!("cannot read {PATH}"))
 }
@@ -36,19 +36,20 @@ mod kind {
 
 pub struct Btf<'a> {
     strings: &'a [u8],
-    /// By id. Id 0 is `void`.
+    /// Every type, indexed by its id. Id 0 is `void`.
     types: Vec<Type<'a>>,
-    /// Structures, enumerations, typedefs and data sections, by kind and name.
+    /// The ids of structures, enumerations, typedefs and data sections, keyed by kind and name.
     named: FxHashMap<(u32, &'a [u8]), u32>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Type<'a> {
     kind: u32,
-    /// Where its name is among the strings.
+    /// The offset of the type's name in [`Btf::strings`].
     name: u32,
     has_bitfields: bool,
-    /// The type that this one refers to, for the kinds that refer to one. A structure has its size here.
+    /// The id of the type that this type refers to, for kinds such as pointers and typedefs. For a structure, this
+    /// field holds the size in bytes.
     referent: u32,
     items: &'a [u8],
 }
@@ -94,7 +95,7 @@ impl<'a> Btf<'a> {
         self.resolve(*self.named.get(&(kind, name.as_bytes()))?)
     }
 
-    /// The type without its typedefs and qualifiers.
+    /// Returns the type that `id` stands for once typedefs and qualifiers are stripped.
     fn resolve(&self, id: u32) -> Option<Type<'a>> {
         let found = *self.types.get(id as usize)?;
         match found.kind {
@@ -105,7 +106,8 @@ impl<'a> Btf<'a> {
         }
     }
 
-    /// Looks inside unnamed structures and unions too, as C does.
+    /// Returns the type and the bit offset of a member of `parent`. As in C, the members of unnamed structures and
+    /// unions are found too.
     fn member(&self, parent: Type<'a>, name: &str) -> Option<(Type<'a>, u32)> {
         let mut members = Cursor::new(parent.items);
         while let (kind::STRUCT | kind::UNION, Some([member, id, place])) =
@@ -124,7 +126,8 @@ impl<'a> Btf<'a> {
         None
     }
 
-    /// `path` is a structure and its fields, as in `task_struct.se.cfs_rq`.
+    /// Returns a field's offset in bits. `path` names a structure and then nested fields, as in
+    /// `task_struct.se.cfs_rq`.
     pub fn bit_offset(&self, path: &str) -> Option<u32> {
         let mut names = path.split('.');
         let root = (self.find(kind::STRUCT, names.next()?)?, 0);
@@ -142,7 +145,7 @@ impl<'a> Btf<'a> {
         self.find(kind::STRUCT, name).map(|found| found.referent)
     }
 
-    /// Where a per-CPU variable lies among each CPU's.
+    /// Returns the offset of a per-CPU variable within each CPU's area.
     pub fn per_cpu_offset(&self, name: &str) -> Option<u32> {
         let mut items = Cursor::new(self.find(kind::DATA_SECTION, ".data..percpu")?.items);
         let is_named = |id: u32| {
@@ -157,7 +160,7 @@ impl<'a> Btf<'a> {
         self.named.get(&(kind::STRUCT, name.as_bytes())).copied()
     }
 
-    /// Functions are too many to index for one lookup.
+    /// Finds a function's id by a linear search, because there are too many functions to index for a single lookup.
     pub fn function_id(&self, name: &str) -> Option<u32> {
         let name = [name.as_bytes(), b"\0"].concat();
         let is_named =
@@ -175,11 +178,11 @@ impl<'a> Btf<'a> {
         items.find(|&[found, _]| self.string(found) == name.as_bytes()).map(|[_, value]| value)
     }
 
-    /// `None` if the kernel has no such tracepoint.
+    /// Returns how many arguments a tracepoint has, or `None` if the kernel has no such tracepoint.
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
         let pointer = self.find(kind::TYPEDEF, &format!("btf_trace_{name}"))?;
         let prototype = self.resolve(pointer.referent).filter(|_| pointer.kind == kind::POINTER)?;
-        // The first parameter is the probe's own.
+        // The first parameter is the probe's private data, and is not an argument of the tracepoint.
         (prototype.items.len() / 8).checked_sub(1)
     }
 }

@@ -1,7 +1,8 @@
-//! Finding a cgroup in whichever hierarchy holds it.
+//! Finds a cgroup in whichever hierarchy holds it.
 //!
-//! A container's mount shows only its own part of a hierarchy, and in a cgroup namespace /proc gives
-//! paths from there. Recordings have paths from the true root, which is opened by its id.
+//! A container's mount shows only the container's own part of a hierarchy, and in a cgroup namespace /proc gives paths
+//! relative to the namespace's root. Recordings hold paths from the hierarchy's true root, so this module opens the
+//! true root by its cgroup id.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -19,15 +20,17 @@ const INITIAL_NAMESPACE_INODE: u64 = 0xefff_fffb;
 #[derive(Debug)]
 pub struct Hierarchy {
     pub mount: PathBuf,
-    /// A v1 hierarchy's mount options, among them its controllers. `None` for the unified one.
+    /// The mount options of a v1 hierarchy, which include its controllers. The unified hierarchy has `None`.
     pub v1_options: Option<Vec<String>>,
-    /// The true root, where the mount is of some part and we may open it.
+    /// The hierarchy's true root. It is opened only if the mount shows just a part of the hierarchy and we have the
+    /// permission.
     opened_root: Option<OwnedFd>,
     namespace_root: OnceLock<PathBuf>,
 }
 
 impl Hierarchy {
-    /// The unified hierarchy comes first, then that of the cpu controller.
+    /// Returns every mounted hierarchy. The unified hierarchy comes first, followed by the cpu controller's v1
+    /// hierarchy.
     pub fn all() -> &'static [Self] {
         static ALL: LazyLock<Vec<Hierarchy>> = LazyLock::new(|| {
             let mounts = super::read_text("/proc/self/mounts").unwrap_or_default();
@@ -49,7 +52,7 @@ impl Hierarchy {
         Some(Self { mount, v1_options, opened_root, namespace_root: OnceLock::new() })
     }
 
-    /// The hierarchy in which CPU quotas are set.
+    /// Returns the hierarchy in which CPU quotas are set.
     pub fn of_cpu() -> Option<&'static Self> {
         Self::of_controller("cpu")
     }
@@ -58,32 +61,32 @@ impl Hierarchy {
         Self::all().iter().rfind(|of| of.v1_options.is_none() || of.has_v1(name))
     }
 
-    /// The highest folder that we can reach.
+    /// Returns the highest folder of the hierarchy that this process can reach.
     pub fn root(&self) -> PathBuf {
         self.opened_root.as_ref().map_or_else(|| self.mount.clone(), sys::descriptor_path)
     }
 
-    /// Whether that is the true root.
+    /// Returns whether [`Self::root`] is the hierarchy's true root.
     pub fn is_whole(&self) -> bool {
         id_of(&self.root()) == Some(ROOT_ID)
     }
 
-    /// `path` is from the root.
+    /// Returns the folder of the cgroup whose path, starting from [`Self::root`], is `path`.
     pub fn folder(&self, path: &[u8]) -> PathBuf {
         self.root().join(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path)))
     }
 
-    /// The reverse of [`Self::folder`].
+    /// Returns the path of the cgroup at `folder`. This is the reverse of [`Self::folder`].
     pub fn path(&self, folder: &Path) -> Option<Vec<u8>> {
         Some([b"/", folder.strip_prefix(self.root()).ok()?.as_os_str().as_bytes()].concat())
     }
 
-    /// The folder of the cgroup that a thread is in, or `self` for this process.
+    /// Returns the folder of the cgroup that a thread is in. `task` is a tid, or `self` for this process.
     pub fn folder_of_task(&self, task: impl std::fmt::Display) -> Option<PathBuf> {
         self.folder_as_shown(&self.shown_for(task)?)
     }
 
-    /// Its line of /proc/PID/cgroup.
+    /// Returns the path that /proc/PID/cgroup shows for the task in this hierarchy.
     fn shown_for(&self, task: impl std::fmt::Display) -> Option<PathBuf> {
         let listing = std::fs::read(format!("/proc/{task}/cgroup")).ok()?;
         listing.split(|&byte| byte == b'\n').find_map(|line| {
@@ -94,7 +97,8 @@ impl Hierarchy {
         })
     }
 
-    /// /proc shows a cgroup outside our namespace as `/../..` and then down again.
+    /// Converts a cgroup path that /proc shows to a folder. /proc shows a cgroup outside our namespace as a path that
+    /// first climbs, as in `/../..`, and then descends.
     fn folder_as_shown(&self, shown: &Path) -> Option<PathBuf> {
         let mut folder = self.namespace_root.get_or_init(|| self.find_namespace_root()).clone();
         for component in shown.components() {
@@ -107,7 +111,8 @@ impl Hierarchy {
         Some(folder)
     }
 
-    /// Nothing names it, but /proc says how far below it this process is.
+    /// Finds the folder at the root of our cgroup namespace. The kernel does not name that folder, but /proc says how
+    /// far below it this process is. So we search for our own cgroup and climb that many levels.
     fn find_namespace_root(&self) -> PathBuf {
         let has_us = |folder: &Path| pids_in(folder).contains(&std::process::id());
         let found = || {
@@ -123,8 +128,8 @@ impl Hierarchy {
         found().unwrap_or_else(|| self.root())
     }
 
-    /// The folders that a user may mean, the likeliest first: by a folder, by a path as /proc
-    /// shows it here, or by one from the true root.
+    /// Returns the existing folders that a user may mean by `name`, the likeliest first. `name` is tried as a folder,
+    /// then as a path that /proc shows here, and then as a path from the true root.
     pub(super) fn folders_named(&self, name: &Path) -> impl Iterator<Item = PathBuf> {
         let device = |path: &Path| path.metadata().ok().map(|folder| folder.dev());
         let by_folder = || {
@@ -147,7 +152,7 @@ impl Hierarchy {
     }
 }
 
-/// The kernel's id for a cgroup is its folder's inode number.
+/// Returns the kernel's id for the cgroup at `folder`, which is the folder's inode number.
 pub fn id_of(folder: &Path) -> Option<u64> {
     Some(folder.metadata().ok()?.ino())
 }
@@ -157,7 +162,7 @@ pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> {
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|of| of.path())
 }
 
-/// The first cgroup at or below `folder` that `is_wanted`.
+/// Returns the first cgroup at or below `folder` for which `is_wanted` is true.
 pub fn search(folder: &Path, is_wanted: &impl Fn(&Path) -> bool) -> Option<PathBuf> {
     if is_wanted(folder) {
         return Some(folder.to_owned());
@@ -165,13 +170,13 @@ pub fn search(folder: &Path, is_wanted: &impl Fn(&Path) -> bool) -> Option<PathB
     children(folder).find_map(|child| search(&child, is_wanted))
 }
 
-/// The processes in the cgroup at `folder` itself.
+/// Returns the processes in the cgroup at `folder`, without those in its descendants.
 fn pids_in(folder: &Path) -> Vec<u32> {
     let listing = super::read_text(folder.join("cgroup.procs")).unwrap_or_default();
     listing.lines().filter_map(|pid| pid.parse().ok()).collect()
 }
 
-/// The processes in the cgroup at `folder`, and in those below it.
+/// Returns the processes in the cgroup at `folder` and in all its descendants.
 pub fn pids_within(folder: &Path) -> Vec<u32> {
     let below = children(folder).flat_map(|child| pids_within(&child));
     pids_in(folder).into_iter().chain(below).collect()

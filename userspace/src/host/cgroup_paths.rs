@@ -1,4 +1,4 @@
-//! The paths of cgroups, which the probes know only by id.
+//! Finds the paths of cgroups, which the probes know only by id.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -19,7 +19,8 @@ pub struct FoundCgroup {
 pub struct CgroupPaths {
     hierarchy: Option<&'static Hierarchy>,
     known: FxHashSet<u64>,
-    /// The folders of the others, by id, as the last walk found them or the probes announced them.
+    /// The folders of cgroups that are not yet in `known`, keyed by id. They come from walks of the hierarchy and from
+    /// the probes' announcements of new cgroups.
     unmet: FxHashMap<u64, PathBuf>,
     last_walk: Option<Instant>,
 }
@@ -34,12 +35,12 @@ impl CgroupPaths {
         }
     }
 
-    /// Each cgroup will be reported again.
+    /// Forgets which cgroups have been reported, so that [`Self::newly_found`] returns each of them again.
     pub fn forget(&mut self) {
         self.known.clear();
     }
 
-    /// `path` is from the hierarchy's true root.
+    /// Remembers a cgroup that has just been created. `path` starts from the hierarchy's true root.
     pub fn note_made(&mut self, id: u64, path: &[u8]) {
         if self.unmet.len() > REMEMBERED_CGROUPS {
             self.unmet.clear();
@@ -51,7 +52,8 @@ impl CgroupPaths {
         );
     }
 
-    /// One walk finds every cgroup whose tasks have gone, however many there are.
+    /// Walks the whole hierarchy to fill `unmet`, unless the last walk was recent. A single walk finds all the cgroups
+    /// whose tasks have gone, however many there are.
     fn walk_if_due(&mut self, hierarchy: &Hierarchy) {
         if self.last_walk.is_some_and(|last| last.elapsed() < WALK_INTERVAL) {
             return;
@@ -66,8 +68,8 @@ impl CgroupPaths {
         self.last_walk = Some(Instant::now());
     }
 
-    /// The cgroup and its ancestors, except those returned before. `tid` is a thread that was
-    /// recently in the cgroup or in a descendant.
+    /// Returns the cgroup `id` and its ancestors, except those that an earlier call returned. `tid` is a thread that
+    /// was recently in the cgroup or in a descendant.
     pub fn newly_found(&mut self, id: u64, tid: u32) -> Vec<FoundCgroup> {
         let Some(hierarchy) = self.hierarchy.filter(|_| !self.known.contains(&id)) else {
             return Vec::new();
@@ -87,7 +89,7 @@ impl CgroupPaths {
             self.forget();
         }
         let describe = |(depth, folder): (usize, &Path)| {
-            // Its own folder may be gone by now.
+            // The cgroup's own folder may be gone by now, so its id is not read from the folder.
             let (path, id) =
                 (hierarchy.path(folder)?, if depth == 0 { id } else { id_of(folder)? });
             self.known.insert(id).then(|| FoundCgroup { id, path, folder: folder.to_owned() })

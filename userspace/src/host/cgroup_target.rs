@@ -1,4 +1,4 @@
-//! From what was typed after `-G` to the cgroups of this machine, or to a pattern for a recording's.
+//! Resolves the argument of `-G` to cgroups of this machine, or to a pattern that selects cgroups in a recording.
 
 use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,8 +11,8 @@ use super::container_names::{NameLookup, Names};
 use crate::events::cgroup_pattern::{CgroupPattern, spelling};
 use crate::text::{Printable, nearest};
 
-/// Visits the cpu controller's cgroups, each with its folder, path and names. `visit` says whether to go on
-/// below it.
+/// Calls `visit` with the folder, the path and the names (namespace, pod and container) of each cgroup of the cpu
+/// controller. `visit` returns whether to visit that cgroup's children too.
 fn walk(mut visit: impl FnMut(&Path, &[u8], [&[u8]; 3]) -> bool) {
     let Some(hierarchy) = Hierarchy::of_cpu() else { return };
     let (mut unvisited, mut lookup) = (vec![hierarchy.root()], NameLookup::under("/"));
@@ -25,7 +25,7 @@ fn walk(mut visit: impl FnMut(&Path, &[u8], [&[u8]; 3]) -> bool) {
     }
 }
 
-/// The folders of the cpu controller's cgroups that match, without their descendants.
+/// Returns the folders of the cpu controller's cgroups that match `pattern`. The descendants of a match are left out.
 pub fn folders_matching(pattern: &CgroupPattern) -> Vec<PathBuf> {
     let mut found = Vec::new();
     walk(|folder, path, names| {
@@ -36,7 +36,7 @@ pub fn folders_matching(pattern: &CgroupPattern) -> Vec<PathBuf> {
     found
 }
 
-/// Offers the cgroups of this machine whose names are nearest to one that it lacks.
+/// Returns a "did you mean" question that offers the cgroups of this machine whose names are nearest to `typed`.
 pub fn question(typed: &Path) -> Option<String> {
     let mut spellings = Vec::new();
     walk(|_, path, names| {
@@ -50,13 +50,13 @@ pub struct Cgroup {
     pub hierarchy: &'static Hierarchy,
     pub folder: File,
     pub id: u64,
-    /// As it was typed.
+    /// The cgroup's name as the user typed it.
     pub name: PathBuf,
 }
 
 impl Cgroup {
-    /// Takes the cgroup's folder, its path as /proc/PID/cgroup shows it here or on the host, or a name
-    /// that only it has.
+    /// Finds and opens a cgroup. `name` is the cgroup's folder, its path as /proc/PID/cgroup shows it here or on the
+    /// host, or a name that no other cgroup has.
     pub fn find(name: &Path) -> Result<Self> {
         let open = |hierarchy, folder: &Path| {
             Some(Self {
@@ -89,17 +89,17 @@ impl Cgroup {
     }
 }
 
-/// What `-G` selects in a recording.
+/// Returns the pattern that selects cgroups in a recording for the argument of `-G`.
 pub fn pattern(typed: &Path) -> CgroupPattern {
     CgroupPattern::new(typed.as_os_str().as_bytes(), recorded_paths(typed))
 }
 
-/// What a recording may call the cgroup. It need not exist on this machine.
+/// Returns the paths that a recording may have for the cgroup `name`. The cgroup need not exist on this machine.
 fn recorded_paths(name: &Path) -> Vec<Vec<u8>> {
     let here = Hierarchy::all().iter().find_map(|of| of.path(&of.folders_named(name).next()?));
     let as_given = Path::new("/").join(name).components().collect::<PathBuf>();
     let as_given = as_given.into_os_string().into_vec();
-    // In a namespace, `/` is its root, and must not take in the whole machine too.
+    // In a cgroup namespace, `/` means the namespace's root, and must not select the whole machine as well.
     match here {
         Some(here) if as_given == b"/" => vec![here],
         here => here.into_iter().chain([as_given]).collect(),

@@ -1,5 +1,5 @@
-//! What recording needs of the machine. `doctor` shows every check, and `record` stops at the
-//! first that fails.
+//! Checks that the machine has what recording needs. `doctor` shows every check, and `record` stops at the first that
+//! fails.
 
 use std::path::Path;
 
@@ -44,7 +44,7 @@ impl Check {
 }
 
 const OLDEST_KERNEL: (u32, u32) = (5, 10);
-/// Before this, BPF maps count as locked memory.
+/// Before this version of Linux, BPF maps count as locked memory.
 const BPF_IN_MEMORY_CGROUP_SINCE: (u32, u32) = (5, 11);
 
 pub fn has_capability(any_of: CapabilitySet) -> bool {
@@ -146,7 +146,7 @@ fn perf_event_paranoid() -> Check {
             "this kernel has no perf events",
             "boot one built with CONFIG_PERF_EVENTS=y",
         ),
-        // Some distributions add this level, and only some of them accept CAP_PERFMON at it.
+        // Some distributions add a level 3, and only some of those distributions accept CAP_PERFMON at that level.
         Some(level @ 3..) if !has_capability(CapabilitySet::SYS_ADMIN) => {
             let message =
                 format!("kernel.{name} is {level}, at which this kernel may refuse CAP_PERFMON");

@@ -1,4 +1,4 @@
-//! The names of pods and containers, from the files that the kubelet, Docker and Podman keep on the node.
+//! Finds the names of pods and containers in the files that the kubelet, Docker and Podman keep on the node.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -12,23 +12,27 @@ use serde::de::DeserializeOwned;
 use super::{entries_of, open_regular};
 use crate::events::container_ids::Container;
 
-/// Has a folder `NAMESPACE_POD_UID` for each pod, from before its first container starts.
+/// This folder has a subfolder `NAMESPACE_POD_UID` for each pod, which is made before the pod's first container starts.
 const POD_LOGS: &str = "var/log/pods";
-/// Has a link `POD_NAMESPACE_CONTAINER-ID.log` for each container, from just after it starts.
+/// This folder has a link `POD_NAMESPACE_CONTAINER-ID.log` for each container, which is made just after the container
+/// starts.
 const CONTAINER_LOGS: &str = "var/log/containers";
 const DOCKER_CONTAINERS: &str = "var/lib/docker/containers";
-/// Podman lists the containers of `--rm` and of Quadlet apart, and under `transient_store` it keeps that list in /run.
+/// Podman's lists of containers. The containers of `--rm` and of Quadlet are in a separate, volatile list, which Podman
+/// keeps in /run if `transient_store` is set.
 const PODMAN_LISTS: [&str; 3] = [
     "var/lib/containers/storage/overlay-containers/containers.json",
     "var/lib/containers/storage/overlay-containers/volatile-containers.json",
     "run/containers/storage/overlay-containers/volatile-containers.json",
 ];
-/// The kubelet cuts a link's name to 255 bytes, and so may cut the id short.
+/// The fewest digits of a container's id that a link's name must have to match. The kubelet cuts the name to 255 bytes,
+/// and so may cut the id short.
 const LEAST_ID_DIGITS: usize = 12;
-/// A node's containers are all met at the start, and share one reading of the folders.
+/// How long a [`Listing`] is reused. All of a node's containers are looked up as a recording starts, and this lets them
+/// share one reading of the folders.
 const LISTING_LIFETIME: Duration = Duration::from_millis(200);
 
-/// Each is empty where there is none.
+/// The names that belong to a cgroup. A field is empty if the cgroup has no such name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Names {
     pub namespace: Vec<u8>,
@@ -51,7 +55,7 @@ struct PodmanContainer {
 
 struct Listing {
     made: Instant,
-    /// Of the two folders of logs.
+    /// The modification times of [`POD_LOGS`] and [`CONTAINER_LOGS`].
     modified: [Option<SystemTime>; 2],
     pod_logs: Vec<Vec<u8>>,
     container_logs: Vec<Vec<u8>>,
@@ -113,7 +117,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_reader(BufReader::<File>::new(open_regular(path)?)).ok()
 }
 
-/// Kubernetes allows no underscore in a name.
+/// Splits a log's name at its two underscores. This is unambiguous, because Kubernetes allows no underscore in a name.
 fn three_parts(name: &[u8]) -> Option<[&[u8]; 3]> {
     name.split(|&byte| byte == b'_').collect::<Vec<_>>().try_into().ok()
 }

@@ -1,4 +1,4 @@
-//! The CPUs of this machine.
+//! Reads the sets of online and possible CPUs from sysfs.
 
 use anyhow::{Context, Result, anyhow};
 
@@ -9,7 +9,7 @@ impl CpuSet {
         Self::from_sysfs("online")
     }
 
-    /// Every CPU that could ever come online.
+    /// Returns every CPU that could ever come online.
     pub fn possible() -> Result<Self> {
         Self::from_sysfs("possible")
     }

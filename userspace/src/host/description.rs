@@ -1,4 +1,4 @@
-//! The header features that describe this machine and this run.
+//! Builds the perf.data header features that describe this machine and this run.
 
 use std::os::unix::ffi::OsStringExt;
 
@@ -36,20 +36,22 @@ pub fn features(possible: &CpuSet, online: &CpuSet) -> Features {
     sections.into_iter().map(|(id, body)| (id, body.0)).collect()
 }
 
-/// A container has a hostname of its own, so the environment can give the node's.
+/// Returns the hostname to record. A container has a hostname of its own, so `PERFWEAVE_HOSTNAME` can supply the node's
+/// name instead.
 pub fn hostname() -> Vec<u8> {
     let given = std::env::var_os("PERFWEAVE_HOSTNAME").filter(|name| !name.is_empty());
     given
         .map_or_else(|| rustix::system::uname().nodename().to_bytes().into(), OsStringExt::into_vec)
 }
 
-/// Ties the recording's clock to the wall clock, from which it drifts.
+/// Returns the CLOCK_DATA feature, which ties the recording's clock to the wall clock at this moment. The two clocks
+/// drift apart over time.
 pub fn clock_data() -> (u8, Vec<u8>) {
     let body = Body::default().put(&[1, CLOCK_MONOTONIC]);
     (id::CLOCK_DATA, body.put(&[sys::wall_ns(), sys::monotonic_ns()]).0)
 }
 
-/// The start of /proc/cpuinfo. Reading all of it is slow on a large machine.
+/// Returns the start of /proc/cpuinfo. Reading the whole file is slow on a large machine.
 fn first_processor() -> String {
     use std::io::Read;
     let mut text = String::new();

@@ -1,4 +1,5 @@
-//! A file that is being written, and has yet to get its name. It has mode 0600, as perf's files do.
+//! Creates draft files, which get their final name only after they are written. A draft has mode 0600, as perf's files
+//! do.
 
 use std::fs::File;
 use std::io;
@@ -26,12 +27,13 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
 
-/// Whether it is a regular file that has not been removed.
+/// Returns whether `file` is a regular file that has not been removed.
 pub fn has_name(file: &File) -> bool {
     file.metadata().is_ok_and(|file| file.is_file() && file.nlink() > 0)
 }
 
-/// Where a file that was opened by its name is now.
+/// Returns the current path of a file that was opened by name, or `None` if it has been removed or is not a regular
+/// file.
 pub fn whereabouts(file: &File) -> io::Result<Option<PathBuf>> {
     has_name(file).then(|| std::fs::read_link(descriptor_path(file))).transpose()
 }
@@ -42,7 +44,8 @@ impl Draft {
         Ok((file, Self::Named(path)))
     }
 
-    /// NFS and older overlayfs have no unnamed files. There it gets a name, which a signal removes.
+    /// Creates a draft that has no name. NFS and older versions of overlayfs do not support unnamed files, so there the
+    /// draft gets a temporary name, which is removed if a signal ends the process.
     pub fn unnamed(folder: &Path) -> io::Result<(File, Self)> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         match rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR).map(File::from) {

@@ -1,4 +1,4 @@
-//! The running kernel: its version, its symbols and its modules.
+//! Reads the running kernel's version, symbols and modules.
 
 use std::io::{BufRead, BufReader};
 
@@ -6,16 +6,18 @@ use rustc_hash::FxHashMap;
 
 use crate::events::perf_data::side_band::KernelCode;
 
-/// The kernel's assumed start when its addresses are hidden: the upper half of the address space.
+/// The address at which the kernel is assumed to start when its addresses are hidden, in the upper half of the address
+/// space.
 pub const HIDDEN_START: u64 = 0xffff_0000_0000_0000;
-/// kallsyms gives no lengths. A BPF program is assumed to end at the next, or after this much.
+/// kallsyms gives no lengths, so a BPF program is assumed to end where the next program starts, or after this many
+/// bytes.
 const BPF_PROGRAM_BYTES_LIMIT: u64 = 64 << 10;
 
 pub fn release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
-/// Major and minor.
+/// Parses the major and minor version numbers from a kernel release.
 pub fn version(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
@@ -27,12 +29,12 @@ pub struct Kallsyms(pub String);
 pub struct KernelSymbol<'a> {
     pub address: u64,
     pub name: &'a str,
-    /// With its brackets.
+    /// The name of the symbol's module, including the brackets, as in `[ext4]`.
     pub module: Option<&'a str>,
 }
 
 impl<'a> KernelSymbol<'a> {
-    /// `None` unless the line is a function's.
+    /// Parses a line of kallsyms. Returns `None` if the symbol is not a function.
     pub fn parse(line: &'a str) -> Option<Self> {
         let (address, rest) = line.split_at_checked(16)?;
         let (_, rest) = rest
@@ -45,20 +47,20 @@ impl<'a> KernelSymbol<'a> {
 }
 
 impl Kallsyms {
-    /// Empty where the kernel hides its addresses.
+    /// Reads /proc/kallsyms. The text is empty if the kernel hides its addresses.
     pub fn read() -> Self {
         let text =
             Self::are_addresses_visible().then(|| std::fs::read_to_string("/proc/kallsyms").ok());
         Self(text.flatten().unwrap_or_default())
     }
 
-    /// The running kernel's, without holding them all.
+    /// Returns the lines of /proc/kallsyms one at a time, without holding the whole file in memory.
     pub fn lines() -> impl Iterator<Item = String> {
         let file = std::fs::File::open("/proc/kallsyms").into_iter();
         file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
     }
 
-    /// The name of a function that the compiler may have specialised, as in `name.isra.0`.
+    /// Returns the symbol name of `function`, which has a suffix if the compiler specialised it, as in `name.isra.0`.
     pub fn full_name_of(function: &str) -> Option<String> {
         Self::lines().find_map(|line| {
             let name = KernelSymbol::parse(&line)?.name;
@@ -78,8 +80,8 @@ impl Kallsyms {
         self.0.lines().filter_map(KernelSymbol::parse)
     }
 
-    /// The kernel's own code, the BPF programs, and the addresses of `functions`. One that is
-    /// missing gets an address inside the kernel all the same.
+    /// Returns the address range of the kernel image, the ranges of the BPF programs, and the address of each of
+    /// `functions`. A function that is missing gets the kernel's start, so that its address is still inside the kernel.
     pub fn layout(&self, functions: &[&str]) -> (KernelCode, Vec<KernelCode>, Vec<u64>) {
         let wanted = functions.iter().chain(&["_text", "_stext", "_etext"]);
         let mut found: FxHashMap<&str, Option<u64>> = wanted.map(|&name| (name, None)).collect();
@@ -117,7 +119,7 @@ pub fn trim_bpf_programs(programs: &mut [KernelCode]) {
         *bytes = u64::from(program.size_jitted()).max(*bytes);
     }
     for program in programs {
-        // As in `bpf_prog_TAG_NAME`.
+        // A program's symbol has the form `bpf_prog_TAG_NAME`.
         let tag = program.name.split(|&byte| byte == b'_').nth(2).unwrap_or_default();
         if let Some(&bytes @ 1..) = bytes_by_tag.get(&*String::from_utf8_lossy(tag)) {
             program.end = program.end.min(program.start.saturating_add(bytes));
@@ -125,8 +127,9 @@ pub fn trim_bpf_programs(programs: &mut [KernelCode]) {
     }
 }
 
-/// The loaded modules whose addresses are visible, each named by its file or else as in `[ext4]`.
-/// perf needs the file for a module that is loaded after it has split kallsyms among the modules.
+/// Returns the loaded modules whose addresses are visible. Each is named by the path of its file, or as in `[ext4]` if
+/// the file is not known. perf needs the path for a module that is loaded after perf has split kallsyms among the
+/// modules.
 pub fn modules() -> Vec<KernelCode> {
     let loaded = super::read_text("/proc/modules").unwrap_or_default();
     let folder = std::path::Path::new("/lib/modules").join(release());
@@ -146,11 +149,11 @@ pub fn modules() -> Vec<KernelCode> {
             end: start.saturating_add(bytes),
         })
     };
-    // A module's size includes its data, which may lie elsewhere.
+    // The ranges can overlap, because a module's size includes its data, which may lie elsewhere.
     without_overlap(loaded.lines().filter_map(module).collect())
 }
 
-/// The kernel's own name for one of [`modules`].
+/// Converts a name that [`modules`] returned to the kernel's own name for that module.
 pub fn module_name(name: &[u8]) -> String {
     String::from_utf8_lossy(crate::text::file_name(name))
         .trim_matches(['[', ']'])

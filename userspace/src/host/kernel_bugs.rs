@@ -1,4 +1,4 @@
-//! The known bugs of Linux in the hooks and helpers that perfweave uses, and what it does about each.
+//! Lists the known Linux bugs in the hooks and helpers that perfweave uses, and what perfweave does about each.
 //!
 //! A distribution may have fixed a bug without changing its version, so a kernel that is listed *may* have the bug.
 //! The versions are those of the kernel's CVE records, and of its stable trees where a bug has no record.
@@ -10,13 +10,13 @@ use super::read_text;
 
 type Version = (u32, u32, u32);
 
-/// What is known of a kernel.
+/// The facts about a kernel that decide which bugs it may have.
 #[derive(Clone, Copy)]
 pub struct KernelDescription {
-    /// The upstream release that it is based on.
+    /// The upstream release that the kernel is based on.
     version: Version,
     is_x86: bool,
-    /// Whether its walk of a user stack looks at the task's uprobe, as it does since commit cfa7f3d2c526.
+    /// Whether the kernel's walk of a user stack looks at the task's uprobe, as it does since commit cfa7f3d2c526.
     walk_reads_uprobe: bool,
     /// Whether the lock of a BPF ring buffer is a mutex, as a `spinlock_t` is under PREEMPT_RT.
     ring_lock_sleeps: bool,
@@ -31,7 +31,8 @@ impl KernelDescription {
         }
     }
 
-    /// The running kernel, with the worst for all that only its BTF can tell.
+    /// Describes the running kernel without reading its BTF, and assumes the worst about whatever only the BTF can
+    /// tell.
     fn assuming_the_worst() -> Self {
         let names =
             ["/proc/sys/kernel/osrelease", "/proc/sys/kernel/version", "/proc/version_signature"];
@@ -45,8 +46,8 @@ impl KernelDescription {
         }
     }
 
-    /// Whether it has a change that came with those releases. The last is the mainline's, and the others are the first
-    /// of each older series to have the change.
+    /// Returns whether the kernel has a change that arrived in `releases`. The last entry is the mainline release, and
+    /// each other entry is the first release of an older stable series to have the change.
     fn has(&self, releases: &[Version]) -> bool {
         let own_series = releases
             .iter()
@@ -59,7 +60,8 @@ impl KernelDescription {
     }
 }
 
-/// The text begins with the kernel's release. Debian and Ubuntu end that in `.0`, and name the upstream release later.
+/// Finds the upstream version in `text`, which begins with the kernel's release. Debian and Ubuntu end the release's
+/// version in `.0`, and name the upstream version later in the text.
 fn upstream_version(text: &str) -> Version {
     let parse = |word: &str| {
         let mut numbers = word.split('.').map(|number| number.parse().ok());
@@ -77,18 +79,18 @@ fn upstream_version(text: &str) -> Version {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Response {
-    /// perfweave never does what sets it off.
+    /// perfweave never does what triggers the bug.
     Avoided,
-    /// perfweave does not run.
+    /// perfweave refuses to run on a kernel that may have the bug.
     Refused,
-    /// Any tracer of this kind can set it off, though that is rare.
+    /// Any tracer of perfweave's kind can trigger the bug, though that is rare.
     Remains,
 }
 
 #[derive(Serialize)]
 pub struct Bug {
     pub name: &'static str,
-    /// Its CVE, or the commit that fixes it.
+    /// The bug's CVE, or the commit that fixes it.
     pub reference: &'static str,
     pub effect: &'static str,
     pub response: Response,
@@ -96,7 +98,8 @@ pub struct Bug {
     pub action: &'static str,
     #[serde(skip)]
     is_introduced: fn(&KernelDescription) -> bool,
-    /// As [`KernelDescription::has`] takes them. Empty if no release has a fix.
+    /// The releases that fix the bug, in the form that [`KernelDescription::has`] takes. The list is empty if the
+    /// version alone never rules the bug out.
     #[serde(skip)]
     fixed_in: &'static [Version],
 }
@@ -106,7 +109,8 @@ impl Bug {
         (self.is_introduced)(kernel) && !kernel.has(self.fixed_in)
     }
 
-    /// Reads the kernel's BTF only if its version leaves a doubt, since that slows the start.
+    /// Returns whether the running kernel may have this bug. Reading the BTF slows the start, so it is read only if the
+    /// kernel's version leaves a doubt.
     pub fn may_be_in_running_kernel(&self) -> bool {
         let by_btf =
             || {
@@ -118,7 +122,7 @@ impl Bug {
     }
 }
 
-/// Any tool's uprobe sets it up, even one that has been removed since.
+/// A uprobe of any tool exposes a thread to this race, even if the uprobe has since been removed.
 pub static STACK_WALK_RACE: Bug = Bug {
     name: "stack_walk_race",
     reference: "b583ef82b671",

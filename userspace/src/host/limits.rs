@@ -1,8 +1,8 @@
-//! This process's resource limits.
+//! Raises this process's resource limits.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Raises our own limits as far as we may, and returns what they were.
+/// Raises the limits on locked memory and open files as far as we may, and returns their former values.
 pub fn raise() -> Vec<(Resource, Rlimit)> {
     let raise = |(resource, wanted): (Resource, Option<u64>)| {
         let former = getrlimit(resource);

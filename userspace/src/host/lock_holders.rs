@@ -1,4 +1,5 @@
-//! Who has the lock that a thread is blocked on at this moment. Each gives `None` once it no longer is.
+//! Finds who holds the lock that a thread is blocked on at this moment. Each lookup returns `None` if the thread is no
+//! longer blocked on the lock.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,11 +8,12 @@ use super::process::Proc;
 use super::read_text;
 use crate::events::perf_data::record::TaskId;
 
-/// Where glibc's `pthread_mutex_t` has its owner's tid.
+/// The offset of the owner's tid in glibc's `pthread_mutex_t`.
 const OWNER_OFFSET: u64 = 8;
 
-/// The tid of a mutex's owner. It reads those four bytes of the process, and takes them only if they name
-/// another of its threads: other locks keep something else there.
+/// Returns the tid of the owner of the mutex at `address`. The four bytes of the owner field are read from the
+/// process's memory. They are trusted only if they name another thread of the process, because other kinds of lock keep
+/// something else there.
 pub fn of_futex(waiter: TaskId, address: u64) -> Option<u32> {
     let call = read_text(format!("/proc/{}/syscall", waiter.tid))?;
     call.starts_with(&format!("{} {address:#x} ", libc::SYS_futex)).then_some(())?;
@@ -24,13 +26,15 @@ pub fn of_futex(waiter: TaskId, address: u64) -> Option<u32> {
     others.find(|&tid| proc.own_tid(tid) == Some(owner))
 }
 
-/// The pid of the process that took the file lock.
+/// Returns the pid of the process that took the file lock for which `waiter_pid` is waiting.
 pub fn of_file_lock(waiter_pid: u32) -> Option<u32> {
     holder_in(&read_text("/proc/locks")?, waiter_pid)
 }
 
-/// Each lock's line is followed by those of its waiters, which have an arrow. The pid is the fourth word
-/// from the end, and is -1 for a lock of an open file description.
+/// Finds the holder of the lock that `waiter_pid` waits for in `locks`, the text of /proc/locks.
+///
+/// Each lock's line is followed by the lines of its waiters, which have an arrow. The pid is the fourth word from the
+/// end, and is -1 for a lock of an open file description.
 pub fn holder_in(locks: &str, waiter_pid: u32) -> Option<u32> {
     let mut holder = None;
     for line in locks.lines() {

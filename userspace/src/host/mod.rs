@@ -24,17 +24,17 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::str::FromStr;
 
-/// A small file's text without the whitespace around it, or `None` if it cannot be read.
+/// Returns a small file's text without the whitespace around it, or `None` if the file cannot be read.
 pub fn read_text(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().to_owned())
 }
 
-/// A folder's entries, without those that cannot be read. A folder that cannot be read has none.
+/// Returns the entries of a folder, skipping any that cannot be read. An unreadable folder yields no entries.
 pub fn entries_of(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
     folder.read_dir().into_iter().flatten().flatten()
 }
 
-/// Opens only a regular file: a path from a recording may by now be a FIFO or a device.
+/// Opens `path` only if it is a regular file, because a path from a recording may by now lead to a FIFO or a device.
 pub fn open_regular(path: &Path) -> Option<File> {
     path.is_file()
         .then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok())?
@@ -44,13 +44,13 @@ pub fn sysctl<T: FromStr>(name: &str) -> Option<T> {
     read_text(format!("/proc/sys/{}", name.replace('.', "/")))?.parse().ok()
 }
 
-/// The value of the first line that reads `label: value`.
+/// Returns the value from the first line of `text` that reads `label: value`.
 pub fn labelled<'a>(text: &'a str, label: &str) -> Option<&'a str> {
     let pairs = text.lines().filter_map(|line| line.split_once(':'));
     pairs.into_iter().find(|(found, _)| found.trim() == label).map(|(_, value)| value.trim())
 }
 
-/// This process's resident memory, including the rings that it has mapped.
+/// Returns this process's resident memory, including the rings that it has mapped.
 pub fn resident_bytes() -> Option<usize> {
     let pages: usize = read_text("/proc/self/statm")?.split(' ').nth(1)?.parse().ok()?;
     Some(pages * rustix::param::page_size())

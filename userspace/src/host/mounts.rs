@@ -1,4 +1,4 @@
-//! Mounts, as far as an open file keeps one from being unmounted.
+//! Helps perfweave to hold a file open without preventing its mount from being unmounted.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
-/// Whether the file was opened through the mount of our own root. That mount cannot go while we run, so holding
-/// the file blocks nobody.
+/// Returns whether the file was opened through the mount of our own root folder. That mount cannot be unmounted while
+/// we run anyway, so holding the file open blocks nobody.
 pub fn is_on_root_mount(file: &File) -> bool {
     let mount_of = |folder, path| {
         let found = statx(folder, path, AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?;
@@ -16,8 +16,9 @@ pub fn is_on_root_mount(file: &File) -> bool {
     mount_of(file.as_fd(), "").is_some_and(|mount| mount_of(CWD, "/") == Some(mount))
 }
 
-/// The same file through a mount of its own that is attached nowhere, so that the original can be unmounted. The file
-/// system itself lives on until the result is closed. It takes CAP_SYS_ADMIN, and a file of our mount namespace.
+/// Reopens the file through a private mount that is attached nowhere, so that the original mount can be unmounted. The
+/// file system itself lives on until the returned file is closed. The call needs CAP_SYS_ADMIN, and the file must be in
+/// our mount namespace.
 pub fn detached(file: &File) -> Option<File> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC

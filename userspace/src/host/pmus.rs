@@ -1,4 +1,4 @@
-//! The processor's own performance monitoring units. A hybrid processor has one for each kind of core.
+//! Finds the processor's own performance monitoring units (PMUs). A hybrid processor has one PMU for each kind of core.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -10,9 +10,9 @@ use crate::events::perf_data::attr::{Attr, kind};
 const DEVICES: &str = "/sys/bus/event_source/devices";
 
 pub struct Pmus {
-    /// The event type of each that serves only some CPUs, and those CPUs.
+    /// The PMUs that serve only some CPUs, each as its event type and the CPUs that it serves.
     partial: Vec<(u32, CpuSet)>,
-    /// False in most virtual machines.
+    /// Whether the processor has any PMU. Most virtual machines have none.
     pub exist: bool,
 }
 
@@ -22,7 +22,8 @@ impl Pmus {
         &PMUS
     }
 
-    /// Those outside the cores have a `cpumask`, and no `cpus`.
+    /// Reads the PMUs in the folder `devices`. PMUs outside the cores are skipped, because they have a `cpumask` file
+    /// and no `cpus` file.
     fn under(devices: &Path) -> Self {
         let read = |folder: &Path| {
             let event_type = read_text(folder.join("type"))?.parse().ok()?;
@@ -37,7 +38,9 @@ impl Pmus {
         self.partial.len() > 1
     }
 
-    /// The kernel finds a named event's unit by its CPU, and gives a raw one to the first unit.
+    /// Returns the attr with which to open an event on `cpu`. On a hybrid processor, the kernel picks a named event's
+    /// PMU by the CPU, but gives every raw event to the first PMU. So a raw event gets the type of the PMU that serves
+    /// `cpu`.
     pub fn attr_for(&self, attr: Attr, cpu: u32) -> Attr {
         let own = self.partial.iter().find(|(_, cpus)| cpus.0.contains(&cpu));
         match own.filter(|_| attr.kind == kind::RAW && self.is_hybrid()) {

@@ -1,4 +1,4 @@
-//! Processes as /proc shows them. A task may vanish at any read, so absence is no error.
+//! Reads processes and threads from /proc. A task may vanish at any read, so a missing task is not an error.
 //!
 //! Names and paths are arbitrary bytes, which is why the procfs crate, whose parsers want UTF-8,
 //! is not used.
@@ -30,8 +30,8 @@ pub struct MapsLine {
 pub struct WantedMaps {
     /// Whether a file's other mappings are listed beside its code.
     pub with_data: bool,
-    /// Of a process that has more, those at the lowest and the highest addresses are listed. The
-    /// program and the libraries that it began with are there.
+    /// The most mappings to list. If a process has more, those at the lowest and the highest addresses are listed,
+    /// because the program and the libraries that it began with lie there.
     pub count_limit: usize,
 }
 
@@ -65,7 +65,8 @@ impl Proc {
         Some(TaskId { pid: super::labelled(&self.status(tid)?, "Tgid")?.parse().ok()?, tid })
     }
 
-    /// The pid of the thread's process in its own pid namespace, and the user that it makes files as.
+    /// Returns the pid that the thread's process has in its own pid namespace, and the uid with which the thread
+    /// creates files.
     pub fn own_pid_and_uid(&self, tid: u32) -> Option<(u32, u32)> {
         let status = self.status(tid)?;
         let last =
@@ -73,14 +74,14 @@ impl Proc {
         Some((last("NStgid").or_else(|| last("Tgid"))?, last("Uid")?))
     }
 
-    /// As the thread's own pid namespace has it.
+    /// Returns the tid that the thread has in its own pid namespace.
     pub fn own_tid(&self, tid: u32) -> Option<u32> {
         let status = self.status(tid)?;
         super::labelled(&status, "NSpid")
             .map_or(Some(tid), |tids| tids.split_whitespace().next_back()?.parse().ok())
     }
 
-    /// Those processes, and all that descend from them, apart from this one.
+    /// Returns `pids` and all their descendants. perfweave's own process is not counted as a descendant.
     pub fn with_descendants(&self, pids: &[u32]) -> Vec<u32> {
         let parent_of = |pid| super::labelled(&self.status(pid)?, "PPid")?.parse::<u32>().ok();
         let mut children = FxHashMap::<_, Vec<_>>::default();
@@ -101,7 +102,7 @@ impl Proc {
         self.with_descendants(pids).len() > pids.len()
     }
 
-    /// The letter that ps shows.
+    /// Returns the thread's state, as the letter that ps shows.
     pub fn state(&self, tid: u32) -> Option<char> {
         super::labelled(&self.status(tid)?, "State")?.chars().next()
     }
@@ -114,10 +115,10 @@ impl Proc {
         self.is_thread_alive(pid) || self.tids(pid).into_iter().any(|tid| self.is_thread_alive(tid))
     }
 
-    /// The thread's start time since boot, precise to a clock tick.
+    /// Returns the thread's start time since boot, precise to a clock tick.
     pub fn start_ns(&self, tid: u32) -> Option<u64> {
         let stat = super::read_text(self.root.join(format!("{tid}/stat")))?;
-        // The name may hold anything, brackets too.
+        // The thread's name may contain anything, even parentheses, so fields are counted from the last `)`.
         let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
         Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
     }
@@ -130,8 +131,8 @@ impl Proc {
         name.split(|byte| is_worker && b"+-".contains(byte)).next().map(Comm::new)
     }
 
-    /// The process's executable mappings, and the thread they were read through. A main thread that
-    /// has exited shows none, so its siblings are tried. A kernel thread has none at all.
+    /// Returns the process's executable mappings, and the thread through which they were read. A main thread that has
+    /// exited shows no mappings, so the process's other threads are tried too. A kernel thread has no mappings at all.
     pub fn code(&self, task: TaskId, wanted: WantedMaps) -> Option<(TaskId, Vec<MapsLine>)> {
         let through = |tid| {
             let mut all = self
@@ -149,18 +150,19 @@ impl Proc {
         through(task.tid).or_else(|| self.tids(task.pid).into_iter().find_map(through))
     }
 
-    /// All the mappings of files, data too, in order of address.
+    /// Returns all of the task's mappings of files, both code and data, in order of address.
     pub fn file_mappings(&self, task: TaskId) -> Vec<MapsLine> {
         let all = self.maps(&format!("{}/task/{}", task.pid, task.tid));
         all.filter(|line| line.inode.number != 0).collect()
     }
 
-    /// Whether the task still has a file mapped at exactly those addresses. This is far cheaper than reading its maps.
+    /// Returns whether the task still has a file mapped at exactly the span's addresses. This is far cheaper than
+    /// reading the task's maps.
     pub fn has_file_at(&self, tid: u32, Span { start, end, .. }: Span) -> bool {
         self.root.join(format!("{tid}/map_files/{start:x}-{end:x}")).is_symlink()
     }
 
-    /// The line for one of this process's own mappings.
+    /// Returns this process's own mapping that begins at `start`.
     pub fn own_mapping_at(&self, start: u64) -> Option<MapsLine> {
         self.maps("self").find(|line| line.span.start == start)
     }
@@ -210,7 +212,8 @@ impl MapsLine {
     }
 }
 
-/// The kernel writes a newline in a path as `\012`, and escapes nothing else.
+/// Undoes the escaping of a path in `/proc/PID/maps`, where the kernel writes a newline as `\012` and escapes nothing
+/// else.
 fn restore_newlines(mut path: &[u8]) -> Vec<u8> {
     let mut restored = Vec::with_capacity(path.len());
     while let [first, rest @ ..] = path {

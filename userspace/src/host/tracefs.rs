@@ -1,4 +1,4 @@
-//! The kernel's tracepoints, for `-e subsystem:event`. Nothing else needs tracefs.
+//! Reads the formats of the kernel's tracepoints for `-e subsystem:event`. Nothing else in perfweave needs tracefs.
 
 use std::fs;
 use std::os::fd::OwnedFd;
@@ -14,7 +14,8 @@ use crate::events::perf_data::tracing::FormatText;
 
 pub struct Tracefs {
     events: PathBuf,
-    /// A mount that is attached nowhere: no other process sees it, and it ends with this one.
+    /// Our own mount of tracefs, if the usual mounts are unreadable. It is attached nowhere, so no other process sees
+    /// it, and it does not outlive this process.
     _private_mount: Option<OwnedFd>,
 }
 
@@ -35,7 +36,7 @@ impl Tracefs {
         Ok(Self { events, _private_mount: Some(mount) })
     }
 
-    /// Either part may be a glob.
+    /// Returns the formats of the tracepoints that match. Both `system` and `event` may be globs.
     pub fn formats(&self, system: &str, event: &str) -> Result<Vec<FormatText>> {
         let mut formats = Vec::new();
         // ftrace's own records are listed like tracepoints, but are not tracepoints.

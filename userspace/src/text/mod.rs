@@ -1,4 +1,4 @@
-//! Showing bytes and quantities to people.
+//! Formats bytes, paths and quantities as text for people to read.
 
 pub mod nearest;
 pub mod progress;
@@ -10,8 +10,8 @@ use std::path::Path;
 
 use console::measure_text_width;
 
-/// Arbitrary bytes as text that cannot move a terminal's cursor or reorder its line: control
-/// characters and bytes that are not UTF-8 appear as `\xNN`.
+/// Arbitrary bytes, displayed as text that cannot move a terminal's cursor or reorder its line. Control characters and
+/// bytes that are not UTF-8 appear as `\xNN`.
 #[derive(Clone, Copy)]
 pub struct Printable<'a>(pub &'a [u8]);
 
@@ -24,18 +24,18 @@ impl<'a> Printable<'a> {
 impl Display for Printable<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let steers_text = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        // XML has no way to write these.
+        // XML has no way to write these two code points.
         let is_no_character = |c| matches!(c, '\u{fffe}' | '\u{ffff}');
         out.pad(&escape(self.0, |c| c.is_control() || steers_text(c) || is_no_character(c)))
     }
 }
 
-/// [`Printable`], cut to a length that suits a page.
+/// Returns the bytes as [`Printable`] text, cut to a length that suits a web page.
 pub fn shortened(bytes: &[u8]) -> String {
     console::truncate_str(&Printable(bytes).to_string(), 160, "…").into_owned()
 }
 
-/// Cuts from the front, since the end of a name or a path says most.
+/// Shortens `text` to fit in `columns`. The front is cut off, because the end of a name or a path says most.
 pub fn keep_end(text: &str, columns: usize) -> String {
     let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
     if measure_text_width(text) <= columns {
@@ -45,7 +45,7 @@ pub fn keep_end(text: &str, columns: usize) -> String {
     }
 }
 
-/// Arbitrary bytes as a JSON string's value: only those that are not UTF-8 appear as `\xNN`.
+/// Converts arbitrary bytes to the value of a JSON string. Only bytes that are not UTF-8 are escaped, as `\xNN`.
 pub fn for_json(bytes: &[u8]) -> String {
     escape(bytes, |_| false)
 }
@@ -70,12 +70,12 @@ fn escape(bytes: &[u8], must_escape: impl Fn(char) -> bool) -> String {
     text
 }
 
-/// The last part of a recorded path.
+/// Returns the part of a recorded path after its last slash.
 pub fn file_name(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
-/// Any bytes as one word that a shell reads back unchanged.
+/// Quotes arbitrary bytes as one word that a shell reads back unchanged.
 pub fn shell_word(bytes: &[u8]) -> String {
     let text = Printable(bytes).to_string();
     if text.as_bytes() != bytes {
@@ -91,28 +91,30 @@ pub fn shell_word(bytes: &[u8]) -> String {
     if is_plain && !text.is_empty() { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-/// A path as it would be typed to a shell, so that no command takes it for an option.
+/// Quotes a path for a shell. A path that begins with `-` gets `./` in front, so that no command takes it for an
+/// option.
 pub fn path_word(path: &Path) -> String {
     let bytes = path.as_os_str().as_bytes();
     shell_word(&[if bytes.starts_with(b"-") { &b"./"[..] } else { b"" }, bytes].concat())
 }
 
-/// An option of ours and its value, after a space.
+/// Formats a perfweave option and its quoted value, with a leading space so that it can be appended to a command.
 pub fn option(name: &str, value: &[u8]) -> String {
     format!(" {name}{}{}", if value.starts_with(b"-") { '=' } else { ' ' }, shell_word(value))
 }
 
-/// What a command that is suggested next begins with: `sudo ` if this one ran under it.
+/// Returns the prefix for a command that we suggest to the user: `sudo ` if perfweave is running under sudo, and
+/// otherwise nothing.
 pub fn sudo() -> &'static str {
     if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" }
 }
 
-/// The recording's name after a space, for such a command. It is empty for the usual file.
+/// Returns ` -i PATH` for appending to a suggested command, or nothing if the recording is the default `perf.data`.
 pub fn input_option(input: &Path) -> String {
     if input == "perf.data" { String::new() } else { format!(" -i {}", path_word(input)) }
 }
 
-/// As in `1 sample` and `12,345 samples`.
+/// Formats a number with a noun in the singular or the plural, as in `1 sample` and `12,345 samples`.
 pub fn count(number: u64, noun: &str) -> String {
     let ending = match number {
         1 => "",
@@ -122,7 +124,7 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", indicatif::HumanCount(number))
 }
 
-/// A duration to three figures or so, in the unit that suits it.
+/// Formats a duration to about three significant figures, in the unit that suits its size.
 pub fn duration(ns: u64) -> String {
     let (value, unit) = match ns {
         0 => return "0".to_owned(),
@@ -135,7 +137,7 @@ pub fn duration(ns: u64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
-/// Writes a line to stderr. Unlike `eprintln!`, it survives a closed one.
+/// Writes a line to stderr. Unlike `eprintln!`, this macro does not panic if stderr is closed.
 macro_rules! say {
     ($($argument:tt)*) => {{
         use std::io::Write as _;

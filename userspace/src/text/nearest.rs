@@ -1,4 +1,4 @@
-//! The names that a mistyped one may have meant.
+//! Suggests the names that the user may have meant by a mistyped name.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -7,11 +7,11 @@ use super::shell_word;
 
 const NAMES_OFFERED: usize = 3;
 const LEAST_SIMILARITY: f64 = 0.4;
-/// The distance takes quadratic time.
+/// Only this many bytes of a name are compared, because computing the edit distance takes quadratic time.
 const COMPARED_BYTES: usize = 256;
 
-/// As in `did you mean nginx or nginx-cache?`, or `None` if no name is like `typed`. A name with slashes is
-/// as near as its nearest part.
+/// Returns a question such as `did you mean nginx or nginx-cache?`, or `None` if no name resembles `typed`. A name with
+/// slashes is scored by its best match, whether that is the whole name or one of its parts.
 pub fn question(typed: &[u8], names: impl IntoIterator<Item = Vec<u8>>) -> Option<String> {
     let folded = |name: &[u8]| {
         String::from_utf8_lossy(&name[..name.len().min(COMPARED_BYTES)]).to_lowercase()

@@ -1,8 +1,8 @@
-//! `perf_event_attr`: what an event is and which fields its records carry.
+//! Defines `perf_event_attr`, which says what an event is and which fields its records carry.
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-/// The first 128 bytes of the kernel's structure. perf 6.1 refuses a longer one.
+/// The first 128 bytes of the kernel's `perf_event_attr`. perf 6.1 refuses a longer structure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Attr {
@@ -36,7 +36,8 @@ const _: () = assert!(size_of::<Attr>() == ATTR_BYTES);
 pub const CLOCK_MONOTONIC: i32 = 1;
 
 impl Attr {
-    /// An event that fires every time, with the fields that all of perfweave's events share.
+    /// Returns the attr of an event that takes a sample at every occurrence, with the fields that all of perfweave's
+    /// events share.
     pub fn new(kind: u32, config: u64) -> Self {
         Self {
             kind,
@@ -66,11 +67,11 @@ impl Attr {
 pub struct EventDesc {
     pub attr: Attr,
     pub name: Vec<u8>,
-    /// The ids that its records carry.
+    /// The ids that the event's records carry.
     pub ids: Vec<u64>,
 }
 
-/// `PERF_TYPE_*`
+/// The kernel's `PERF_TYPE_*` values, for [`Attr::kind`].
 pub mod kind {
     pub const HARDWARE: u32 = 0;
     pub const SOFTWARE: u32 = 1;
@@ -79,7 +80,7 @@ pub mod kind {
     pub const RAW: u32 = 4;
 }
 
-/// `PERF_COUNT_SW_*`
+/// The kernel's `PERF_COUNT_SW_*` values, for the [`Attr::config`] of a software event.
 pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const TASK_CLOCK: u64 = 1;
@@ -89,7 +90,7 @@ pub mod software {
 
 pub const OFF_CPU_NAME: &str = "offcpu-time";
 
-/// The names that perf gives the hardware events, by config. The first of each is the usual one.
+/// The names that perf gives the hardware events, indexed by config. Each event's usual name comes first.
 pub const HARDWARE_NAMES: [&[&str]; 10] = [
     &["cycles", "cpu-cycles"],
     &["instructions"],
@@ -103,7 +104,7 @@ pub const HARDWARE_NAMES: [&[&str]; 10] = [
     &["ref-cycles"],
 ];
 
-/// The same for the software events.
+/// The names that perf gives the software events, indexed by config. Each event's usual name comes first.
 pub const SOFTWARE_NAMES: [&[&str]; 12] = [
     &["cpu-clock"],
     &["task-clock"],
@@ -119,7 +120,7 @@ pub const SOFTWARE_NAMES: [&[&str]; 12] = [
     &["cgroup-switches"],
 ];
 
-/// `PERF_SAMPLE_*`
+/// The kernel's `PERF_SAMPLE_*` bits, for [`Attr::sample_type`].
 pub mod field {
     pub const IP: u64 = 1 << 0;
     pub const TID: u64 = 1 << 1;
@@ -150,7 +151,7 @@ pub mod field {
     pub const OF_PERF_6_1: u64 = (1 << 25) - 1;
 }
 
-/// `PERF_FORMAT_*`
+/// The kernel's `PERF_FORMAT_*` bits, for [`Attr::read_format`].
 pub mod read_format {
     pub const TIME_ENABLED: u64 = 1 << 0;
     pub const TIME_RUNNING: u64 = 1 << 1;
@@ -159,21 +160,22 @@ pub mod read_format {
     pub const LOST: u64 = 1 << 4;
     pub const OF_PERF_6_1: u64 = (1 << 5) - 1;
 
-    /// How many words the values of `counters` counters take, not counting that number itself.
+    /// Returns how many words the values of `counters` counters take in a sample. The word that holds a group's number
+    /// of counters is not included.
     pub fn words(format: u64, counters: u64) -> Option<u64> {
         let count = |bits: u64| u64::from((format & bits).count_ones());
         counters.checked_mul(1 + count(ID | LOST))?.checked_add(count(TIME_ENABLED | TIME_RUNNING))
     }
 }
 
-/// `PERF_SAMPLE_BRANCH_*`
+/// The kernel's `PERF_SAMPLE_BRANCH_*` bits, for [`Attr::branch_sample_type`].
 pub mod branch {
     pub const HARDWARE_INDEX: u64 = 1 << 17;
     pub const COUNTERS: u64 = 1 << 19;
     pub const OF_PERF_6_1: u64 = COUNTERS - 1;
 }
 
-/// The one-bit fields of the structure.
+/// The bit-fields of `perf_event_attr`, as masks for [`Attr::flags`].
 pub mod flag {
     pub const DISABLED: u64 = 1 << 0;
     pub const EXCLUDE_USER: u64 = 1 << 4;
@@ -185,7 +187,7 @@ pub mod flag {
     pub const FREQUENCY: u64 = 1 << 10;
     pub const TASK: u64 = 1 << 13;
     pub const WATERMARK: u64 = 1 << 14;
-    /// The lowest of two bits.
+    /// The lower of the two bits of `precise_ip`.
     pub const PRECISE_IP: u64 = 1 << 15;
     pub const MMAP_DATA: u64 = 1 << 17;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;

@@ -5,7 +5,7 @@ use std::fmt;
 use super::cursor::{Cursor, until_nul};
 use super::record::{Builder, HEADER_BYTES, Header, TaskId, misc};
 
-/// perf.data has room for 20 bytes of a build id.
+/// A binary's build id. perf.data has room for only 20 bytes of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BuildId {
     padded: [u8; 20],
@@ -13,7 +13,7 @@ pub struct BuildId {
 }
 
 impl BuildId {
-    /// A longer id is cut, as perf cuts it.
+    /// Returns `None` for an empty id. An id longer than 20 bytes is truncated, as perf truncates it.
     pub fn new(bytes: &[u8]) -> Option<Self> {
         let mut padded = [0; 20];
         let length = bytes.len().min(padded.len());
@@ -44,7 +44,7 @@ pub struct BuildIdEntry {
 }
 
 impl BuildIdEntry {
-    /// The entries of a BUILD_ID section, up to the first that is damaged.
+    /// Parses the entries of a BUILD_ID section, and stops at the first that is damaged.
     pub fn parse_all(section: &[u8]) -> impl Iterator<Item = Self> {
         let mut entries = Cursor::new(section);
         std::iter::from_fn(move || {

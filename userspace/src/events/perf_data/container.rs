@@ -13,7 +13,7 @@ use super::attr::{ATTR_BYTES, EventDesc};
 use super::features::Features;
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
-/// Begins the early features. Each is then an id, a length and a body padded to eight bytes.
+/// The bytes that begin the early features. Each feature follows as an id, a length and a body padded to eight bytes.
 pub const EARLY_FEATURES_MAGIC: &[u8; 8] = b"PWEARLY1";
 pub const PIPE_HEADER_BYTES: u64 = 16;
 
@@ -32,7 +32,7 @@ pub struct FileHeader {
     /// The size of an attr plus the section that locates its ids.
     pub attr_entry_bytes: u64,
     pub attrs: Section,
-    /// The size stays zero until the file is finished.
+    /// The section that holds the records. Its size stays zero until the file is finished.
     pub data: Section,
     pub event_types: Section,
     pub feature_bits: [u64; 4],
@@ -40,7 +40,8 @@ pub struct FileHeader {
 
 const _: () = assert!(size_of::<FileHeader>() == 104);
 
-/// Everything before the data, and the header that it begins with.
+/// Encodes everything that comes before the data. Returns the header, and the encoded bytes, which begin with that
+/// header.
 pub fn encode_start(events: &[EventDesc], early: &Features) -> (FileHeader, Vec<u8>) {
     let mut bytes = vec![0; size_of::<FileHeader>()];
     let mut attrs = Vec::<u8>::new();
@@ -72,7 +73,7 @@ pub fn encode_start(events: &[EventDesc], early: &Features) -> (FileHeader, Vec<
     (header, bytes)
 }
 
-/// Everything after data that ends at `data_end`. Completes `header` to match.
+/// Encodes the feature table and the features, which follow the data at offset `data_end`. Completes `header` to match.
 pub fn encode_end(header: &mut FileHeader, data_end: u64, features: &Features) -> Vec<u8> {
     header.data.size = data_end - header.data.offset;
     let mut bytes = Vec::new();

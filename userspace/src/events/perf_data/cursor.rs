@@ -1,4 +1,4 @@
-//! Reading fields off the front of untrusted bytes. Running out gives `None`, never a panic.
+//! Reads fields from the front of untrusted bytes. A read past the end returns `None`, and never panics.
 
 use zerocopy::FromBytes;
 
@@ -50,7 +50,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// The bytes before the first NUL, or all of them.
+/// Returns the bytes before the first NUL, or all the bytes if there is no NUL.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }

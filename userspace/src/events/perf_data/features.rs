@@ -1,4 +1,4 @@
-//! The optional sections of a file's header.
+//! Encodes and reads header features, which are the optional sections of a file's header.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use zerocopy::{Immutable, IntoBytes};
 use super::attr::{ATTR_BYTES, EventDesc};
 use super::cursor::{Cursor, until_nul};
 
-/// `HEADER_*`
+/// perf's `HEADER_*` values, which identify the features.
 pub mod id {
     pub const TRACING_DATA: u8 = 1;
     pub const BUILD_ID: u8 = 2;
@@ -33,7 +33,7 @@ pub mod id {
     pub const LAST_OF_PERF_6_1: u8 = 31;
 }
 
-/// Section bodies by id.
+/// The body of each feature section, keyed by the feature's id.
 pub type Features = BTreeMap<u8, Vec<u8>>;
 
 /// Builds a section's body.
@@ -65,13 +65,14 @@ pub fn encode_event_desc(events: &[EventDesc]) -> Vec<u8> {
     events.iter().fold(counts, describe).0
 }
 
-/// What to add to the recording's times for those since 1970. `None` if the file does not tie the two.
+/// Returns the offset to add to the recording's times to get Unix times, or `None` if the file does not tie its clock
+/// to the wall clock.
 pub fn unix_offset_ns(features: &Features) -> Option<i64> {
     let [_, wall_ns, own_ns] = Cursor::new(features.get(&id::CLOCK_DATA)?).read::<[i64; 3]>()?;
     Some(wall_ns.wrapping_sub(own_ns))
 }
 
-/// The text of a feature that is one string.
+/// Returns the text of a feature whose body is a single string.
 pub fn string(features: &Features, id: u8) -> Option<&[u8]> {
     Some(until_nul(features.get(&id)?.get(4..)?))
 }

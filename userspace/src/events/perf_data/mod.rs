@@ -1,4 +1,4 @@
-//! The perf.data format. Nothing here depends on the running kernel or on the command line.
+//! Reads and writes the perf.data format. Nothing here depends on the running kernel or on the command line.
 //!
 //! Everything in memory is little-endian, as is everything written.
 

@@ -1,4 +1,4 @@
-//! The header of every record, and the `sample_id` trailer of those that are not samples.
+//! Defines the header of every record, and the `sample_id` trailer of the records that are not samples.
 
 use bytes::Bytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::attr::{Attr, field, flag};
 use super::cursor::Cursor;
 
-/// `PERF_RECORD_*`
+/// The `PERF_RECORD_*` values, for [`Header::kind`].
 pub mod kind {
     pub const MMAP: u32 = 1;
     pub const LOST: u32 = 2;
@@ -51,7 +51,7 @@ pub mod kind {
     pub const HIPERF_LAST: u32 = 0x8000_007f;
 }
 
-/// `PERF_RECORD_MISC_*`
+/// The `PERF_RECORD_MISC_*` bits, for [`Header::misc`].
 pub mod misc {
     pub const MODE_MASK: u16 = 7;
     pub const KERNEL: u16 = 1;
@@ -64,7 +64,7 @@ pub mod misc {
     pub const SWITCH_OUT: u16 = 1 << 13;
     pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
-    /// Samples that a BPF filter dropped on purpose.
+    /// Marks a LOST_SAMPLES record that counts samples which a BPF filter dropped on purpose.
     pub const LOST_SAMPLES_FILTERED: u16 = 1 << 15;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
 }
@@ -92,7 +92,7 @@ impl Header {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub bytes: Bytes,
-    /// The event it belongs to, as an index into the recording's events.
+    /// The event that the record belongs to, as an index into the recording's events.
     pub event: u32,
 }
 
@@ -107,7 +107,7 @@ impl Record {
         self.header().kind
     }
 
-    /// A copy with its own allocation, so that the shared read buffer can be freed.
+    /// Returns a copy that has its own allocation, so that the shared read buffer can be freed.
     pub fn detached(&self) -> Self {
         Self { bytes: Bytes::copy_from_slice(&self.bytes), event: self.event }
     }
@@ -127,7 +127,7 @@ pub struct TaskId {
 
 impl TaskId {
     pub const IDLE: Self = Self { pid: 0, tid: 0 };
-    /// The -1 that stands for the kernel in a mapping, and for a task that has lost its ids.
+    /// The id -1, which stands for the kernel in a mapping, and elsewhere for a task that has lost its ids.
     pub const NO_ID: u32 = u32::MAX;
     pub const UNKNOWN: Self = Self { pid: Self::NO_ID, tid: Self::NO_ID };
 
@@ -138,7 +138,7 @@ impl TaskId {
 
 pub const NO_CPU: u32 = u32::MAX;
 
-/// Where and when a record was made. Fields that its event does not carry are left as in `NONE`.
+/// Where and when a record was made. Fields that the record's event does not carry keep their values from `NONE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub task: TaskId,
@@ -207,7 +207,7 @@ impl Origin {
     }
 }
 
-/// Appends one record to a buffer. Callers keep it within [`RECORD_BYTES_LIMIT`].
+/// Appends one record to a buffer. The caller must keep the record within [`RECORD_BYTES_LIMIT`].
 pub struct Builder<'a> {
     out: &'a mut Vec<u8>,
     start: usize,

@@ -1,7 +1,7 @@
-//! When a writer may end a round.
+//! Decides when a writer may end a round with a FINISHED_ROUND marker.
 //!
-//! At each FINISHED_ROUND, readers release what is no newer than the newest record before the
-//! previous one. So nothing written after a marker may be older than that:
+//! At each marker, a reader releases every record that is no newer than the newest record before the previous marker.
+//! So no record written after a marker may be older than the time which that marker releases:
 //!
 //! ```text
 //! times   3 1 4 | 2 6 5 | 4 7 | ...
@@ -11,7 +11,7 @@
 #[derive(Default)]
 pub struct Rounds {
     newest_ns: u64,
-    /// The newest time before the last marker.
+    /// The time of the newest record before the last marker. The next marker releases the records up to this time.
     next_release_ns: u64,
     oldest_late_ns: Option<u64>,
 }
@@ -26,7 +26,7 @@ impl Rounds {
         self.newest_ns
     }
 
-    /// Sets the time of the oldest record that may still come late. All others come in order.
+    /// Sets the time of the oldest record that may still come late. All other records come in order.
     pub fn expect_late_events(&mut self, oldest_ns: Option<u64>) {
         self.oldest_late_ns = oldest_ns;
     }

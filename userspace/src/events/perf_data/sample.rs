@@ -1,16 +1,16 @@
-//! The fields of a SAMPLE record, as far as its raw payload.
+//! Parses the fields of a SAMPLE record, up to and including its raw payload.
 
 use super::attr::{Attr, field, read_format};
 use super::cursor::Cursor;
 use super::record::{HEADER_BYTES, Header, Origin, misc};
 
-/// `PERF_CONTEXT_*`: call chain entries that give the mode of the frames after them.
+/// The kernel's `PERF_CONTEXT_*` values: call chain entries that give the mode of the frames after them.
 pub mod context {
     pub const KERNEL: u64 = -128_i64 as u64;
     pub const USER: u64 = -512_i64 as u64;
-    /// Ends a chain that was cut short. No frame follows it, so other readers ignore it.
+    /// The entry that ends a chain which was cut short. No frame follows it, so other readers ignore it.
     pub const TRUNCATED: u64 = USER;
-    /// Followed by a cookie that a later CALLCHAIN_DEFERRED record repeats.
+    /// This entry is followed by a cookie, which a later CALLCHAIN_DEFERRED record repeats.
     pub const USER_DEFERRED: u64 = -640_i64 as u64;
     pub const GUEST: u64 = -2048_i64 as u64;
     pub const GUEST_KERNEL: u64 = -2176_i64 as u64;
@@ -22,9 +22,9 @@ pub mod context {
 pub enum Mode {
     Kernel,
     User,
-    /// Its kernel or its user space.
+    /// A virtual machine's kernel or user space.
     Guest,
-    /// A hypervisor, or not stated.
+    /// A hypervisor, or a mode that the record does not state.
     Other,
 }
 
@@ -48,9 +48,9 @@ pub struct Sample<'a> {
     pub period: u64,
     pub chain: CallChain<'a>,
     pub raw: &'a [u8],
-    /// Where the pid and tid lie in the record.
+    /// The offset of the pid and tid in the record.
     pub task_at: usize,
-    /// Where the call chain's length lies in the record.
+    /// The offset of the call chain's length in the record.
     pub chain_at: usize,
 }
 
@@ -101,12 +101,12 @@ impl<'a> Sample<'a> {
         })
     }
 
-    /// Where the field after the call chain lies in the record.
+    /// Returns the offset in the record of the field after the call chain.
     pub fn chain_end(&self, attr: &Attr) -> usize {
         self.chain_at + if attr.carries(field::CALLCHAIN) { 8 + self.chain.0.len() } else { 0 }
     }
 
-    /// The same for the raw payload.
+    /// Returns the offset in the record of the field after the raw payload.
     pub fn raw_end(&self, attr: &Attr) -> usize {
         self.chain_end(attr) + if attr.carries(field::RAW) { 4 + self.raw.len() } else { 0 }
     }
@@ -121,7 +121,7 @@ impl CallChain<'_> {
         self.0.as_chunks().0.iter().map(|entry| u64::from_le_bytes(*entry))
     }
 
-    /// The addresses, each with its mode. Those before any context marker have `mode`.
+    /// Returns the chain's addresses, each with its mode. Addresses before the first context marker get `mode`.
     pub fn frames(self, mut mode: Mode) -> impl Iterator<Item = (Mode, u64)> {
         self.entries().take_while(|&entry| entry != context::USER_DEFERRED).filter_map(
             move |entry| {
@@ -141,7 +141,7 @@ impl CallChain<'_> {
         self.entries().next_back() == Some(context::TRUNCATED)
     }
 
-    /// The cookie that stands in for the user frames, if they are still to come.
+    /// Returns the cookie that stands in for the user frames, if those frames are still to come in a later record.
     pub fn deferred_cookie(self) -> Option<u64> {
         let mut backwards = self.entries().rev();
         let cookie = backwards.next()?;

@@ -1,4 +1,4 @@
-//! Side-band records, which describe tasks: names, forks, exits and mappings.
+//! Parses and encodes side-band records, which describe the names, forks, exits and mappings of tasks.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -26,7 +26,7 @@ use super::record::{Builder, HEADER_BYTES, Header, Origin, TaskId, kind, misc};
 pub struct Comm([u8; 16]);
 
 impl Comm {
-    /// As ftrace shows a name that it does not know.
+    /// The placeholder that ftrace shows for a name that it does not know.
     pub const UNKNOWN: Self = Self(*b"<...>\0\0\0\0\0\0\0\0\0\0\0");
 
     pub fn new(name: &[u8]) -> Self {
@@ -36,7 +36,8 @@ impl Comm {
         Self::from_field(padded)
     }
 
-    /// Zeroes all after the first NUL. It avoids a loop because it runs twice for each switch.
+    /// Makes a name from a fixed-size field by zeroing every byte after the first NUL. The code avoids a loop because
+    /// it runs twice for each switch.
     #[inline(always)]
     pub fn from_field(field: [u8; 16]) -> Self {
         const ONES: u128 = u128::MAX / 0xff;
@@ -50,7 +51,7 @@ impl Comm {
         until_nul(&self.0)
     }
 
-    /// Whether it is the name of a recorder's thread.
+    /// Returns whether this is the name of one of perfweave's own threads.
     pub fn is_perfweave(&self) -> bool {
         self.0.starts_with(b"perfweave")
     }
@@ -63,11 +64,11 @@ pub struct Inode {
     pub major: u32,
     pub minor: u32,
     pub number: u64,
-    /// Zero where it is not known.
+    /// The inode's generation, or zero if it is not known.
     pub generation: u64,
 }
 
-/// An MMAP2 record holds either an inode or a build id.
+/// The identity of a mapped file. An MMAP2 record holds either an inode or a build id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileId {
     Inode(Inode),
@@ -96,7 +97,7 @@ pub const MAP_PRIVATE: u32 = 2;
 /// The name of executable memory that no file backs.
 pub const ANONYMOUS: &[u8] = b"//anon";
 pub const VDSO: &[u8] = b"[vdso]";
-/// The kernel's page for the instructions that uprobes step.
+/// The name of the page in which the kernel single-steps the instructions that uprobes have replaced.
 pub const UPROBES: &[u8] = b"[uprobes]";
 /// The longest path that perf's own buffers hold.
 const PATH_BYTES_LIMIT: usize = 4095;
@@ -131,7 +132,7 @@ pub enum SideBand<'a> {
 }
 
 impl<'a> SideBand<'a> {
-    /// `None` for a record of another kind, or one too short for its own.
+    /// Parses a side-band record. Returns `None` if the record is of another kind, or is too short for its kind.
     pub fn parse(record: &'a [u8], attr: &Attr) -> Option<Self> {
         let header = Header::of(record)?;
         let end = record.len().checked_sub(Origin::trailer_bytes(attr))?;
@@ -220,7 +221,7 @@ impl<'a> Mmap<'a> {
         };
         let user = misc::USER | if self.span.is_code() { 0 } else { misc::MMAP_DATA };
         let record = match self.file {
-            // `perf sched timehist` reads only the older kind.
+            // Kernel mappings are written as MMAP, because `perf sched timehist` reads only that older kind.
             _ if !self.is_user => begin(out, kind::MMAP, misc::KERNEL),
             FileId::Inode(inode) => {
                 begin(out, kind::MMAP2, user).put(&inode).put(&[protection, flags])
@@ -245,11 +246,11 @@ pub struct KernelCode {
 /// The kernel image's name. An MMAP record appends the name of the symbol at its start.
 pub const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
 
-/// In the flags of a KSYMBOL record.
+/// The flag of a KSYMBOL record which says that the symbol has been removed.
 pub const KSYMBOL_UNREGISTERED: u16 = 1;
 
 impl KernelCode {
-    /// The code that a KSYMBOL record registers.
+    /// Returns the code that a KSYMBOL record registers, or `None` for any other record and for a removal.
     pub fn of_ksymbol(record: &[u8]) -> Option<Self> {
         let mut body = Cursor::new(record);
         body.read::<Header>().filter(|header| header.kind == kind::KSYMBOL)?;
@@ -260,7 +261,7 @@ impl KernelCode {
 
     pub fn encode_as_mapping(&self, out: &mut Vec<u8>, origin: &Origin, attr: &Attr) {
         let Self { start, end, .. } = *self;
-        // perf relocates the kernel's symbols by the address that it finds here.
+        // perf relocates the kernel's symbols by the address that it finds in the file offset.
         let file_offset = if self.name.starts_with(KERNEL_NAME) { start } else { 0 };
         let mmap = Mmap {
             task: TaskId { pid: TaskId::NO_ID, tid: 0 },

@@ -1,4 +1,4 @@
-//! The TRACING_DATA section: the texts that describe each tracepoint's payload.
+//! Encodes and parses the TRACING_DATA section, which holds the texts that describe each tracepoint's payload.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +29,7 @@ pub struct FormatText {
 pub struct Field {
     offset: u16,
     size: u16,
-    /// Whether it is a `__data_loc` field, which holds the offset and length of its value.
+    /// Whether this is a `__data_loc` field, which holds the offset and length of its value.
     is_indirect: bool,
     is_big_endian: bool,
 }
@@ -40,7 +40,7 @@ impl Field {
         payload.get(self.offset.into()..)?.get(..self.size.into())
     }
 
-    /// The field's value, sign-extended if it has two bytes or more.
+    /// Returns the field's value, sign-extended if the field has two bytes or more.
     #[inline(always)]
     pub fn integer(self, payload: &[u8]) -> Option<i64> {
         let bytes = self.bytes(payload)?;
@@ -77,12 +77,12 @@ impl FormatText {
         self.text.lines().find_map(|line| line.strip_prefix(label)).map(str::trim)
     }
 
-    /// The number that is an attr's config and the first field of each payload.
+    /// Returns the tracepoint's id, which is also its attr's config and the first field of each payload.
     pub fn id(&self) -> Option<u64> {
         self.line("ID:")?.parse().ok()
     }
 
-    /// Where a payload has the field of this name.
+    /// Returns the location in a payload of the field called `name`.
     pub fn field(&self, name: &str) -> Option<Field> {
         self.text.lines().find_map(|line| {
             let mut parts = line.trim_start().strip_prefix("field:")?.split(';');
@@ -104,13 +104,13 @@ impl FormatText {
         })
     }
 
-    /// As in `sched:sched_switch`.
+    /// Returns the tracepoint's system and name, as in `sched:sched_switch`.
     pub fn full_name(&self) -> String {
         format!("{}:{}", self.system, self.line("name:").unwrap_or_default())
     }
 }
 
-/// The byte order is that of the payloads.
+/// Encodes a TRACING_DATA section. `is_big_endian` must be the byte order of the payloads.
 pub fn encode(formats: &[FormatText], is_big_endian: bool) -> Vec<u8> {
     let count = |count: usize| if is_big_endian { (count as u32).to_be() } else { count as u32 };
     let length = |length: usize| if is_big_endian { length.to_be() } else { length };
@@ -136,11 +136,11 @@ pub fn encode(formats: &[FormatText], is_big_endian: bool) -> Vec<u8> {
         body = body.put(system).put(&0_u8).put(&count(texts.len()));
         body = texts.into_iter().fold(body, sized);
     }
-    // No kallsyms, printk formats or saved command lines.
+    // The section ends with empty lists of kallsyms, printk formats and saved command lines.
     body.put(&[0_u32; 2]).put(&0_u64).0
 }
 
-/// The formats of a section, up to the first that is damaged.
+/// Parses the formats in a TRACING_DATA section, and stops at the first that is damaged.
 pub fn parse(section: &[u8]) -> Vec<FormatText> {
     let mut formats = Vec::new();
     parse_into(Cursor::new(section), &mut formats);

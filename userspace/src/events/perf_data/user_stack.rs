@@ -7,9 +7,9 @@ use super::cursor::Cursor;
 use super::record::{Builder, HEADER_BYTES, Header, RECORD_BYTES_LIMIT};
 use super::sample::Sample;
 
-/// `PERF_SAMPLE_REGS_ABI_*`
+/// The kernel's `PERF_SAMPLE_REGS_ABI_*` values, for [`UserStack::abi`].
 pub mod abi {
-    /// A kernel thread, which has no user registers.
+    /// The sample is of a kernel thread, which has no user registers.
     pub const NONE: u64 = 0;
     pub const BITS_64: u64 = 2;
 }
@@ -19,7 +19,7 @@ pub struct UserStack<'a> {
     pub abi: u64,
     register_mask: u64,
     registers: &'a [u8],
-    /// From the stack pointer upwards. `None` if the sample has no room for a copy.
+    /// The copy of the stack, from the stack pointer upwards. It is `None` if the sample has no room for a copy.
     pub bytes: Option<&'a [u8]>,
     /// Where the registers and the stack lie in the record.
     pub fields: Range<usize>,
@@ -30,7 +30,8 @@ impl Attr {
         self.carries(field::REGS_USER) && self.carries(field::STACK_USER)
     }
 
-    /// The same event, with these registers and up to `stack_bytes` of stack in each sample.
+    /// Returns this attr, changed so that each sample has the registers in `register_mask` and up to `stack_bytes` of
+    /// stack.
     pub fn with_user_stack(self, register_mask: u64, stack_bytes: u32) -> Self {
         let sample_type = self.sample_type | field::REGS_USER | field::STACK_USER;
         Self {
@@ -41,7 +42,7 @@ impl Attr {
         }
     }
 
-    /// The event that this one becomes when its stacks are unwound.
+    /// Returns the attr that describes this event's samples once their stacks have been unwound into call chains.
     pub fn unwound(self) -> Self {
         if !self.carries_user_stack() {
             return self;
@@ -58,7 +59,8 @@ impl Attr {
 }
 
 impl<'a> UserStack<'a> {
-    /// `sample` was parsed from `record`, and `attr` carries a user stack.
+    /// Parses a sample's registers and stack. `sample` must have been parsed from `record`, and `attr` must carry a
+    /// user stack.
     pub fn parse(record: &'a [u8], sample: &Sample, attr: &Attr) -> Option<Self> {
         let (mut stack, room_bytes) = Self::parse_registers(record, sample, attr)?;
         if room_bytes > 0 {
@@ -70,7 +72,8 @@ impl<'a> UserStack<'a> {
         Some(stack)
     }
 
-    /// The same as far as the room for the stack, which `fields` then ends at. Also gives its size.
+    /// Parses like [`Self::parse`], but stops before the room that the sample has for the stack, so `fields` ends there
+    /// and `bytes` is `None`. Also returns the size of that room in bytes.
     pub fn parse_registers(
         record: &'a [u8],
         sample: &Sample,
@@ -93,7 +96,7 @@ impl<'a> UserStack<'a> {
         ))
     }
 
-    /// `number` is a `PERF_REG_*`.
+    /// Returns a register's value, or `None` if the sample lacks it. `number` is a `PERF_REG_*` value.
     pub fn register(&self, number: u32) -> Option<u64> {
         let bit = 1_u64.checked_shl(number).filter(|bit| self.register_mask & bit != 0)?;
         let place = (self.register_mask & (bit - 1)).count_ones() as usize;
@@ -101,8 +104,8 @@ impl<'a> UserStack<'a> {
     }
 }
 
-/// The sample as [`Attr::unwound`] has it: with `chain` for its own, and without `stack_fields`. A
-/// chain that does not fit loses its outer entries.
+/// Rewrites a sample in the layout of [`Attr::unwound`]: `chain` replaces the sample's call chain, and the bytes in
+/// `stack_fields` are removed. A chain that does not fit in a record loses its outermost entries.
 pub fn with_chain(
     record: &[u8],
     sample: &Sample,

@@ -1,4 +1,4 @@
-//! A read lease on a file: whoever opens it for writing waits until the lease is dropped.
+//! Takes a read lease on a file, so that whoever opens the file for writing waits until the lease is dropped.
 
 use std::fs::File;
 use std::io;
@@ -10,10 +10,11 @@ const F_SETSIG: i32 = 10;
 pub struct ReadLease(File);
 
 impl ReadLease {
-    /// Fails if the file is open for writing, or if it is another user's and we lack CAP_LEASE.
+    /// Takes the lease. Fails if the file is open for writing, or if another user owns it and we lack CAP_LEASE.
     pub fn take(file: File) -> io::Result<Self> {
         let lease = Self(file);
-        // The kernel announces a writer with a signal. SIGIO would end us, and SIGURG is ignored.
+        // The kernel announces a writer with a signal. The default, SIGIO, would end this process, so we ask for
+        // SIGURG, which is ignored.
         lease.control(F_SETSIG, libc::SIGURG)?;
         lease.control(libc::F_SETLEASE, libc::F_RDLCK).map(|_| lease)
     }

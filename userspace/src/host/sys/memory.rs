@@ -1,4 +1,4 @@
-//! Memory shared with the kernel.
+//! Maps memory that is shared with the kernel.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use perfweave_abi::ring::Control;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-/// Larger mappings are not prefaulted, because that would delay the start.
+/// Mappings larger than this are not prefaulted, because that would delay the start.
 const POPULATED_BYTES_LIMIT: usize = 32 << 20;
 
 pub struct SharedMemory {
@@ -18,24 +18,26 @@ pub struct SharedMemory {
 
 // SAFETY: the mapping belongs to no thread, and is reached through atomics or `copy_out`.
 unsafe impl Send for SharedMemory {}
-// SAFETY: as above.
+// SAFETY: threads can share the mapping, because it is reached only through atomics or `copy_out`.
 unsafe impl Sync for SharedMemory {}
 
+/// A type that may lie in memory which the kernel changes at any time.
+///
 /// # Safety
-/// Every bit pattern is a valid value, and all access through `&Self` is atomic.
+/// Every bit pattern must be a valid value, and all access through `&Self` must be atomic.
 pub unsafe trait Atomics {}
-// SAFETY: these are atomic integers, or structures of nothing else.
+// SAFETY: the type is an atomic integer.
 unsafe impl Atomics for AtomicU8 {}
-// SAFETY: as above.
+// SAFETY: the type is an atomic integer.
 unsafe impl Atomics for AtomicU64 {}
-// SAFETY: as above.
+// SAFETY: the array holds only atomic integers.
 unsafe impl Atomics for [AtomicU64; 4] {}
-// SAFETY: as above.
+// SAFETY: the structure holds only atomic integers.
 unsafe impl Atomics for Control<AtomicU64> {}
 
 impl SharedMemory {
     pub fn map(fd: BorrowedFd, bytes: usize) -> io::Result<Self> {
-        // Faulting each page in on first use would cost more than draining its events.
+        // Faulting in each page on its first use would cost more than draining the page's events.
         let populate =
             if bytes <= POPULATED_BYTES_LIMIT { MapFlags::POPULATE } else { MapFlags::empty() };
         Self::map_with(fd, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | populate)
@@ -64,7 +66,7 @@ impl SharedMemory {
     /// Appends `range` of the memory to `out`.
     ///
     /// # Safety
-    /// The kernel must not write to the range meanwhile.
+    /// The kernel must not write to the range during the call.
     pub(super) unsafe fn copy_out(&self, range: std::ops::Range<usize>, out: &mut bytes::BytesMut) {
         assert!(range.start <= range.end && range.end <= self.bytes);
         // SAFETY: the range is in bounds, and the caller guarantees that nothing writes to it.
@@ -81,19 +83,20 @@ impl Drop for SharedMemory {
     }
 }
 
-/// Calls `inspect` with an address at which the file is mapped, though not readable.
+/// Maps the file without any access rights, and calls `inspect` with the address of the mapping while it exists.
 pub fn while_mapped<T>(fd: BorrowedFd, inspect: impl FnOnce(u64) -> T) -> io::Result<T> {
     let mapping = SharedMemory::map_with(fd, 1, ProtFlags::empty(), MapFlags::PRIVATE)?;
     Ok(inspect(mapping.start.as_ptr() as u64))
 }
 
-/// This process's vdso, which is that of every 64-bit process.
+/// Returns this process's vdso, which is the same in every 64-bit process. `bytes_at` must return the length of the
+/// mapping that begins at the address it is given.
 pub fn vdso(bytes_at: impl FnOnce(u64) -> Option<usize>) -> Option<&'static [u8]> {
     // SAFETY: the call has no preconditions.
     let start =
         Some(unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) }).filter(|&start| start != 0)?;
     let bytes = bytes_at(start)?;
-    // SAFETY: the kernel maps it readable and unchanging for as long as the process lives, and
-    // `bytes_at` is the mapping's length.
+    // SAFETY: the kernel keeps the vdso readable and unchanged for as long as the process lives, and `bytes_at`
+    // returned the mapping's length.
     Some(unsafe { std::slice::from_raw_parts(start as *const u8, bytes) })
 }

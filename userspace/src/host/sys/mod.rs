@@ -1,4 +1,4 @@
-//! The calls that no crate wraps safely. All of the recorder's unsafe code is here.
+//! Wraps the system calls that no crate wraps safely. All of the recorder's unsafe code is in this module.
 
 #![expect(unsafe_code, reason = "maps kernel memory and makes raw system calls")]
 
@@ -27,13 +27,14 @@ pub fn duration_ns(duration: std::time::Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// The clock of the probes and of every perf event that perfweave opens.
+/// Returns the time on the kernel's CLOCK_MONOTONIC, which is the clock of the probes and of every perf event that
+/// perfweave opens.
 pub fn monotonic_ns() -> u64 {
     static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| time_namespace_offset_ns().unwrap_or(0));
     nanoseconds(clock_gettime(ClockId::Monotonic)).saturating_sub_signed(*OFFSET_NS)
 }
 
-/// A time namespace shifts our clock, and not the kernel's.
+/// Returns how far a time namespace shifts this process's monotonic clock. The kernel's own clock is not shifted.
 fn time_namespace_offset_ns() -> Option<i64> {
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
     let mut numbers = offsets.lines().next()?.split_whitespace().skip(1).map(str::parse::<i64>);
@@ -44,7 +45,8 @@ pub fn wall_ns() -> u64 {
     nanoseconds(clock_gettime(ClockId::Realtime))
 }
 
-/// Distinguishes files that reuse an inode number. `None` if the file system does not keep it.
+/// Returns the inode's generation, which distinguishes files that reuse an inode number. Returns `None` if the file
+/// system does not keep generations.
 pub fn inode_generation(file: &File) -> Option<u64> {
     let mut generation: libc::c_long = 0;
     // SAFETY: the request writes at most a long, and the file is a regular one.
@@ -69,20 +71,20 @@ pub fn watch_readable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
-/// A path that leads to the open file, whatever has become of its name.
+/// Returns a path that leads to the open file, even if the file has been renamed or removed.
 pub fn descriptor_path(fd: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
-/// A nameless file in memory.
+/// Creates a nameless file in memory that holds `contents`.
 pub fn memory_file(contents: &[u8]) -> std::io::Result<File> {
     let mut file = File::from(memfd_create("perfweave", MemfdFlags::CLOEXEC)?);
     file.write_all(contents).map(|()| file)
 }
 
-/// Fails if no descriptor has that number.
+/// Duplicates the descriptor that has this number. Fails if no such descriptor is open.
 pub fn duplicate(number: i32) -> std::io::Result<OwnedFd> {
-    // SAFETY: the call leaves the descriptor as it is, and the one that it returns is ours alone.
+    // SAFETY: the call leaves the original descriptor untouched, and nothing else owns the new descriptor.
     unsafe {
         match libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) {
             ..0 => Err(std::io::Error::last_os_error()),
@@ -91,7 +93,7 @@ pub fn duplicate(number: i32) -> std::io::Result<OwnedFd> {
     }
 }
 
-/// Opens a cgroup by its id, through any folder of its hierarchy. It needs CAP_DAC_READ_SEARCH.
+/// Opens a cgroup by its id. `hierarchy` is any folder of the cgroup's hierarchy. The call needs CAP_DAC_READ_SEARCH.
 pub fn open_cgroup(hierarchy: &File, id: u64) -> std::io::Result<OwnedFd> {
     #[repr(C)]
     struct Handle {
@@ -111,7 +113,7 @@ pub fn open_cgroup(hierarchy: &File, id: u64) -> std::io::Result<OwnedFd> {
     }
 }
 
-/// Gives freed memory back to the kernel, which glibc would otherwise keep.
+/// Makes glibc return freed memory to the kernel instead of keeping it.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the call has no preconditions.
@@ -120,8 +122,8 @@ pub fn trim_heap() {
     }
 }
 
-/// Limits glibc to one arena, so that memory freed by one thread can be reused by the others. Call
-/// it before starting any thread.
+/// Limits glibc to one arena, so that memory freed by one thread can be reused by the others. Call this function before
+/// starting any thread.
 pub fn share_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the calls only set limits.

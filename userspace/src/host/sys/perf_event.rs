@@ -1,4 +1,4 @@
-//! `perf_event_open`, and the ring that an event writes to.
+//! Wraps `perf_event_open`, and reads the ring that an event writes its records to.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -26,7 +26,7 @@ fn checked(status: i32) -> io::Result<i32> {
 }
 
 impl Counter {
-    /// Counts every task on `cpu`, or those of a cgroup.
+    /// Opens an event on `cpu` that counts every task, or only the tasks of `cgroup` if one is given.
     pub fn open(attr: Attr, cpu: u32, cgroup: Option<BorrowedFd>) -> io::Result<Self> {
         let (pid, flags) = cgroup.map_or((-1, 0), |fd| (fd.as_raw_fd(), PERF_FLAG_PID_CGROUP));
         Self::open_for(attr, pid, cpu as i32, flags)
@@ -36,7 +36,8 @@ impl Counter {
         Self::open_for(attr, 0, -1, 0)
     }
 
-    /// For every process that maps the file. `attr` has all but the path.
+    /// Opens a uprobe on `cpu` that fires in every process that maps `file`. `attr` must be complete except for the
+    /// file's path.
     pub fn open_uprobe(attr: Attr, file: &File, cpu: u32) -> io::Result<Self> {
         let path = CString::new(super::descriptor_path(file).into_os_string().into_vec())?;
         Self::open(Attr { config1: path.as_ptr() as u64, ..attr }, cpu, None)
@@ -53,21 +54,22 @@ impl Counter {
 
     pub fn set_enabled(&self, is_enabled: bool) -> io::Result<()> {
         let request = if is_enabled { ioctls::ENABLE } else { ioctls::DISABLE };
-        // SAFETY: the descriptor is a perf event's, and the argument is no pointer.
+        // SAFETY: the descriptor is a perf event's, and the argument is not a pointer.
         checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
-    /// Sends this event's records to another's ring.
+    /// Sends this event's records to the ring of `owner`.
     pub fn redirect_to(&self, owner: &Self) -> io::Result<()> {
-        // SAFETY: as above.
+        // SAFETY: the descriptor is a perf event's, and the argument is another descriptor, not a pointer.
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
     }
 
-    /// Makes this the event that BPF programs on `cpu` write to through `map`, a perf event array.
+    /// Stores this event in `map`, a perf event array, so that it receives what BPF programs on `cpu` write through the
+    /// map.
     pub fn receive_from(&self, map: BorrowedFd, cpu: u32) -> io::Result<()> {
         const BPF_MAP_UPDATE_ELEM: i32 = 2;
         let fd = self.0.as_raw_fd();
-        // The map, the key, the value and no flags.
+        // The request's four words are the map, a pointer to the key, a pointer to the value, and the flags.
         let request = [map.as_raw_fd() as u64, (&raw const cpu) as u64, (&raw const fd) as u64, 0];
         // SAFETY: the kernel reads only the request, and the four bytes at each of its pointers.
         let status = unsafe {
@@ -78,7 +80,7 @@ impl Counter {
 
     /// Lets a BPF program decide which samples are written.
     pub fn filter_by(&self, program: BorrowedFd) -> io::Result<()> {
-        // SAFETY: as above.
+        // SAFETY: the descriptor is a perf event's, and the argument is a program's descriptor, not a pointer.
         checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) })
             .map(drop)
     }
@@ -90,14 +92,14 @@ impl AsFd for Counter {
     }
 }
 
-/// A control page, then the data.
+/// A perf event's ring buffer, which is mapped as one control page followed by the data.
 pub struct Ring {
     memory: SharedMemory,
     data_bytes: usize,
 }
 
 impl Ring {
-    /// `data_bytes` is a power of two, and at least a page.
+    /// Maps the ring of `owner`. `data_bytes` must be a power of two, and at least a page.
     pub fn map(owner: &Counter, data_bytes: usize) -> io::Result<Self> {
         let memory = SharedMemory::map(owner.as_fd(), rustix::param::page_size() + data_bytes)?;
         Ok(Self { memory, data_bytes })
@@ -127,7 +129,8 @@ impl Ring {
         self.drain_by(|all| all.copy_out(0..all.bytes, out))
     }
 
-    /// The same, but `take` copies what it wants of each record to `out`.
+    /// Drains the ring like [`Self::drain_into`], but calls `take` on each record to copy the parts that it wants to
+    /// `out`.
     pub fn drain_each(
         &mut self,
         out: &mut BytesMut,
@@ -148,7 +151,7 @@ impl Ring {
 
     fn drain_by(&mut self, take: impl FnOnce(Unread)) -> usize {
         let [head, tail] = self.head_and_tail();
-        // These pair with the barriers of perf_output_put_handle in kernel/events/ring_buffer.c.
+        // The acquire and the release pair with the barriers of perf_output_put_handle in kernel/events/ring_buffer.c.
         let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
         take(Unread { ring: self, start: from as usize, bytes: (to - from) as usize });
         tail.store(to, Ordering::Release);
@@ -156,7 +159,7 @@ impl Ring {
     }
 }
 
-/// Some of what lies between a ring's tail and its head.
+/// A run of unread bytes, which lies between a ring's tail and its head.
 #[derive(Clone, Copy)]
 pub struct Unread<'a> {
     ring: &'a Ring,
@@ -169,7 +172,7 @@ impl Unread<'_> {
         self.bytes
     }
 
-    /// Appends that part of it to `out`.
+    /// Appends `range` of these bytes to `out`.
     pub fn copy_out(&self, range: Range<usize>, out: &mut BytesMut) {
         assert!(range.start <= range.end && range.end <= self.bytes);
         let (Ring { memory, data_bytes }, data) = (self.ring, rustix::param::page_size());

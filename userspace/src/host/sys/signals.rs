@@ -1,4 +1,4 @@
-//! The actions of signals.
+//! Reads and sets the actions of signals, and removes temporary files when a signal ends the process.
 
 use std::ffi::CString;
 use std::io;
@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-/// The files that a signal removes. A handler can read this list, because it only ever grows.
+/// The files to remove when a signal ends the process. A signal handler can safely read this list, because it only ever
+/// grows.
 static DOOMED: OnceLock<Box<Doomed>> = OnceLock::new();
 
 struct Doomed {
@@ -19,14 +20,15 @@ pub fn restore_default_action(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
-/// Stops the process, and returns once it is continued. `kill` could return before the stop.
+/// Stops the process, and returns once it is continued. This uses `raise`, because `kill` could return before the
+/// process has stopped.
 pub fn stop_until_continued() {
     // SAFETY: SIGSTOP runs none of our code.
     unsafe { libc::raise(libc::SIGSTOP) };
 }
 
 fn action(signal: i32) -> libc::sighandler_t {
-    // SAFETY: zeroes are a valid action, and without a new one the call only reads the present one.
+    // SAFETY: all zeroes are a valid `sigaction`, and with a null new action the call only reads the current action.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &raw mut action);
@@ -34,13 +36,13 @@ fn action(signal: i32) -> libc::sighandler_t {
     }
 }
 
-/// As nohup leaves SIGHUP, for example.
+/// Returns whether the process ignores `signal`, as it ignores SIGHUP under nohup.
 pub fn is_ignored(signal: i32) -> bool {
     action(signal) == libc::SIG_IGN
 }
 
-/// The usual signals that end a process remove the file first. A signal that the process ignores
-/// or handles itself keeps its action.
+/// Arranges for `path` to be removed if one of the usual fatal signals ends the process. A signal that the process
+/// already ignores or handles keeps its action.
 pub fn remove_when_killed(path: &Path) -> io::Result<()> {
     extern "C" fn remove_and_end(signal: i32) {
         // SAFETY: each path ends in a NUL, and a handler may make these calls.

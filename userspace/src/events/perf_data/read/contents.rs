@@ -8,20 +8,21 @@ use crate::events::perf_data::attr::{Attr, EventDesc, branch, field, flag, read_
 use crate::events::perf_data::cursor::until_nul;
 use crate::events::perf_data::features::{Features, id};
 
-/// `struct bpf_prog_info` as perf 6.1 knows it. It refuses a longer one, and all that follows.
+/// The size of `struct bpf_prog_info` in perf 6.1. That perf refuses a longer structure, and everything that follows
+/// it.
 const BPF_PROGRAM_INFO_BYTES: u64 = 232;
 
 /// A recording's metadata. Pipes and simpleperf's files keep some of it in records, so it is
 /// complete only once all records have been read.
 #[derive(Clone, Debug, Default)]
 pub struct Contents {
-    /// With empty names where the file has none.
+    /// The recording's events. An event's name is empty if the file does not give one.
     pub events: Vec<EventDesc>,
-    /// Each event's attr as the file has it, with the fields that perf 6.1 lacks.
+    /// Each event's attr as the file has it, including the fields that perf 6.1 lacks.
     pub(super) stored_attrs: Vec<Attr>,
     pub features: Features,
     pub is_big_endian: bool,
-    /// Whether it is the `data` file of a directory that has more.
+    /// Whether this is the `data` file of a directory recording, which has more files of records.
     pub has_siblings: bool,
 }
 
@@ -56,7 +57,8 @@ impl Contents {
                 self.has_siblings = fields.integer(8) > Some(0);
                 Some(false)
             }
-            // These describe the records as they were stored.
+            // These features describe the records as they were stored, so they no longer apply once the records are
+            // read.
             id::COMPRESSED | id::AUXTRACE_INDEX => Some(false),
             id::BPF_PROGRAMS if !self.is_big_endian => {
                 let is_empty = fields.integer(4) == Some(0);
@@ -74,8 +76,8 @@ impl Contents {
         }
     }
 
-    /// Matches names to events by id, or by position if there is none. Like perf, it ignores names
-    /// that an old pipe gives before its events.
+    /// Reads the names in an EVENT_DESC feature, and matches each to an event by id, or by position if no id matches.
+    /// Names that an old pipe gives before its events are ignored, as perf ignores them.
     fn read_event_names(&mut self, fields: &mut Fields) -> Option<()> {
         let (count, attr_bytes) = (fields.integer(4)?, fields.integer(4)?);
         let first_ids = self
@@ -96,11 +98,11 @@ impl Contents {
     }
 }
 
-/// Validates the features that perfweave reads or that every file has, and converts them to
-/// little-endian. Any other is kept unchanged if it is little-endian, and dropped if not.
+/// Validates the features that perfweave reads or that every file has, and converts them to little-endian. Any other
+/// feature is kept unchanged if the file is little-endian, and dropped if not.
 fn walk_feature(id: u8, fields: &mut Fields, is_big_endian: bool) -> Option<()> {
     match id {
-        // It states its own byte order.
+        // The tracing data states its own byte order.
         id::TRACING_DATA => Some(()),
         id::HOSTNAME..=id::ARCH | id::CPU_DESCRIPTION | id::CPU_ID => fields.string().map(drop),
         id::CPU_COUNTS => fields.layout("44"),

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 pub struct Damage {
     /// The recorder never completed the header.
     pub is_unfinished: bool,
-    /// Where the file ends too soon.
+    /// The offset at which the file ends, if it ends too soon.
     pub truncated_at: Option<u64>,
-    /// Files of records that a recording's folder lacks.
+    /// The number of files of records that are missing from a directory recording.
     pub missing_parts: u64,
     /// Bytes between records that do not parse as a record.
     pub garbage: Option<SkippedBytes>,
-    /// The same after the last record.
+    /// Bytes after the last record that do not parse as a record.
     pub stray_tail: Option<SkippedBytes>,
     /// Compressed records that could not be decompressed.
     pub uninflatable: u64,
@@ -20,15 +20,15 @@ pub struct Damage {
     pub reassigned_samples: u64,
     /// Samples that fitted no event, or several.
     pub skipped_samples: u64,
-    /// Other records that are too short for their kind.
+    /// Records other than samples that are too short for their kind.
     pub skipped_records: u64,
-    /// Samples whose size was too large, and covered the records after them.
+    /// Samples whose stated size was too large, so that it covered the records after them.
     pub resized_records: u64,
-    /// Records whose size is no multiple of eight.
+    /// Records whose size is not a multiple of eight.
     pub unpadded_records: u64,
-    /// Records of kinds that perf 6.1 does not know, by kind.
+    /// The number of records of each kind that perf 6.1 does not know.
     pub foreign_records: BTreeMap<u32, u64>,
-    /// The same for header features, and for fields of attrs and samples.
+    /// The header features, and the fields of attrs and samples, that perf 6.1 does not know, counted by name.
     pub foreign_parts: BTreeMap<String, u64>,
 }
 
@@ -39,7 +39,7 @@ pub struct SkippedBytes {
 }
 
 impl Damage {
-    /// All that perf 6.1 does not know, by name.
+    /// Returns the counts of all the records, features and fields that perf 6.1 does not know, keyed by name.
     pub fn foreign(&self) -> BTreeMap<String, u64> {
         let records = self
             .foreign_records

@@ -20,13 +20,13 @@ const LAYOUTS_LIMIT: usize = 1 << 14;
 #[derive(Default)]
 pub struct EventMatcher {
     events_by_id: FxHashMap<u64, u32>,
-    /// By an id's low bits: the id, its event and that event's layout, if it is fixed. Ids are mostly
-    /// consecutive, and one that loses its place here takes the slow path.
+    /// The table for the fast path, indexed by an id's low bits. An entry holds the id, its event and the event's fixed
+    /// layout. Ids are mostly consecutive, so they seldom collide. An id that has no entry takes the slow path.
     layouts: Vec<Option<(u64, u32, FixedLayout)>>,
     id_at: usize,
     /// A copy of the record to try layouts on, since walking a big-endian record swaps its bytes.
     scratch: Vec<u8>,
-    /// Records that a sample's damaged size covered. The reader returns them next.
+    /// The records that were hidden inside a sample whose stated size was too large. The reader returns them next.
     pub recovered: BytesMut,
 }
 
@@ -34,7 +34,7 @@ pub struct EventMatcher {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fit {
     No,
-    /// It fits with bytes left over, which some recorders leave.
+    /// The sample fits with bytes left over, as the samples of some recorders do.
     Loose,
     Exact,
 }
@@ -60,7 +60,8 @@ impl EventMatcher {
         matcher
     }
 
-    /// The fast path: the event index and the sample, if it matches its event's [`FixedLayout`].
+    /// Parses a sample by the fast path. Returns the event's index and the sample, or `None` unless the record matches
+    /// its event's [`FixedLayout`].
     #[inline(always)]
     pub fn parse_fixed<'a>(&self, record: &'a [u8]) -> Option<(u32, Sample<'a>)> {
         let id = word_at(record, self.id_at)?;
@@ -105,7 +106,8 @@ impl EventMatcher {
         matched.map(|(event, origin)| (Record { bytes: bytes.freeze(), event }, origin))
     }
 
-    /// The event that the id at `id_at` names. As in perf, id 0 and no id both mean the first.
+    /// Returns the event named by the id at offset `id_at`. As in perf, an id of 0 and a missing id both mean the first
+    /// event.
     #[inline]
     fn named_event(&self, record: &[u8], id_at: Option<usize>, contents: &Contents) -> Option<u32> {
         let Some(id_at) = id_at.filter(|_| contents.events.len() > 1) else { return Some(0) };
@@ -138,7 +140,8 @@ impl EventMatcher {
             own => {
                 let mut fitting = (0..attrs.len() as u32).filter(|&event| fit(event) == Fit::Exact);
                 match (fitting.next(), fitting.next(), own) {
-                    // A loose fit loses only to a tracepoint whose id is in the payload.
+                    // The event that the id names keeps a sample that fits it loosely, unless the exact fit is a
+                    // tracepoint whose id is in the payload.
                     (other, _, Some((event, Fit::Loose)))
                         if other.is_none_or(|other| !has_payload(&attrs[other as usize])) =>
                     {
@@ -200,7 +203,7 @@ impl EventMatcher {
         let attr = &contents.stored_attrs[event as usize];
         walk_other(bytes, record_kind, attr, contents.is_big_endian)?;
         if let (None, Some(id_at)) = (named, id_at) {
-            // perf stops at an id that it does not know.
+            // The unknown id is replaced by 0, because perf stops at an id that it does not know.
             bytes.get_mut(id_at..id_at + 8).filter(|_| id_at >= HEADER_BYTES)?.fill(0);
         }
         pad(bytes, Origin::trailer_bytes(attr))?;
@@ -249,7 +252,8 @@ fn trailer_id_from_end(attr: &Attr) -> Option<usize> {
     from_end.filter(|_| attr.has_flag(flag::SAMPLE_ID_ALL))
 }
 
-/// The latest perf stops at a record whose size is no multiple of eight.
+/// Pads a record to a multiple of eight bytes, because the latest perf stops at a record of any other size. The padding
+/// goes before the last `trailer_bytes`. Returns `None` if the padded record would be too large.
 #[inline]
 pub fn pad(record: &mut BytesMut, trailer_bytes: usize) -> Option<()> {
     let (old, new) = (record.len(), record.len().next_multiple_of(8));

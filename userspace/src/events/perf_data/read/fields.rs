@@ -57,8 +57,8 @@ impl<'a> Fields<'a> {
         self.skip(length)
     }
 
-    /// Advances over a word of C bit-fields, which a big-endian compiler lays out from the other
-    /// end. The fields after those in `widths` are one bit wide.
+    /// Advances over a word of C bit-fields, which a big-endian compiler lays out from the other end. `widths` has the
+    /// widths in bits of the first fields, and each later field is one bit wide.
     pub fn bit_fields(&mut self, widths: &[u32]) -> Option<()> {
         let word = self.integer(8)?;
         if self.is_big_endian {
@@ -79,7 +79,7 @@ impl<'a> Fields<'a> {
 pub struct SampleBounds {
     pub end: usize,
     pub raw_at: usize,
-    /// Byte ranges, in ascending order.
+    /// The byte ranges of the fields that perf 6.1 does not have, in ascending order.
     pub foreign: [Range<usize>; 2],
 }
 
@@ -143,7 +143,7 @@ fn walk_tail(fields: &mut Fields, attr: &Attr, foreign: &mut [Range<usize>; 2]) 
     if attr.carries(field::STACK_USER) {
         let bytes = fields.integer(8)?;
         fields.skip(bytes)?;
-        // `dyn_size`: how many of the stack's bytes are in use.
+        // The next word is `dyn_size`, which says how many of the stack's bytes are in use.
         (bytes == 0 || fields.integer(8)? <= bytes).then_some(())?;
     }
     let weight = words(field::WEIGHT | field::WEIGHT_STRUCT).min(1);

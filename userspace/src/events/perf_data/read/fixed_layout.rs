@@ -47,7 +47,8 @@ impl FixedLayout {
         })
     }
 
-    /// What [`Sample::parse`] gives, if the record is exactly a sample of this tracepoint.
+    /// Returns what [`Sample::parse`] would, or `None` unless the record is a sample of this tracepoint with no bytes
+    /// left over.
     #[inline(always)]
     pub fn parse<'a>(&self, record: &'a [u8], id: u64) -> Option<Sample<'a>> {
         let (length, raw) = record.get(self.raw_at..)?.split_first_chunk()?;

@@ -1,4 +1,4 @@
-//! The start of a recording: its byte order, its events and its features.
+//! Reads a recording's header: its byte order, its events and its features.
 
 use std::fs::File;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use crate::events::perf_data::features::id;
 
 /// The magic that perf wrote until Linux 3.3.
 const FIRST_MAGIC: &[u8] = b"PERFFILE";
-/// The first headers ended before the feature bits.
+/// The size of the oldest headers, which ended before the feature bits.
 const SHORTEST_HEADER_BYTES: u64 = 72;
 const SHORTEST_ATTR_BYTES: u64 = 64;
 const SECTION_BYTES: u64 = size_of::<Section>() as u64;
@@ -75,7 +75,7 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// `None` if the section does not lie inside the file.
+    /// Reads a section. Returns `None` if the section does not lie inside the file.
     fn read(&self, section: Section) -> Result<Option<Vec<u8>>, ReadError> {
         if section.offset.checked_add(section.size).is_none_or(|end| end > self.bytes) {
             return Ok(None);
@@ -185,7 +185,7 @@ fn read_events(
             );
             return Err(malformed(offset, problem));
         }
-        // simpleperf may leave them out, and list them in a record.
+        // simpleperf may leave the ids out of the header, and list them in a record instead.
         let ids = source.words(source.read(ids)?.unwrap_or_default());
         contents.add_event(read_attr(attr, source.is_big_endian), ids, damage);
     }
@@ -195,14 +195,15 @@ fn read_events(
 fn feature_ids(source: &Source, header: &FileHeader) -> Vec<u8> {
     let has = |bits: [u64; 4], id: u8| bits[usize::from(id / 64)] >> (id % 64) & 1 == 1;
     let mut bits = header.feature_bits;
-    // These are longs, so a 32-bit big-endian writer has the halves the other way round.
+    // The bitmap is an array of C longs, so a 32-bit big-endian writer has the halves of each word swapped.
     if source.is_big_endian && !has(bits, id::HOSTNAME) && has(bits, id::HOSTNAME + 32) {
         bits = bits.map(|word| word.rotate_left(32));
     }
     (0..=u8::MAX).filter(|&id| has(bits, id)).collect()
 }
 
-/// Distinguishes a finished recording without records from one that was never finished.
+/// Returns whether the feature table begins at `offset`. This distinguishes a finished recording without records from
+/// one that was never finished.
 fn is_feature_table_at(
     source: &Source,
     header: &FileHeader,
@@ -216,7 +217,7 @@ fn is_feature_table_at(
         && first.is_some_and(|first| (offset + table_bytes..=source.bytes).contains(&first.offset)))
 }
 
-/// Returns whether every feature section lies inside the file.
+/// Reads the features whose table is at `offset`. Returns whether every feature section lies inside the file.
 fn read_features(
     source: &Source,
     header: &FileHeader,

@@ -1,5 +1,7 @@
-//! The bodies of compressed records form one zstd stream, and the records inside it may straddle
-//! them. It is inflated a piece at a time, so memory does not depend on the ratio.
+//! Decompresses the records of a compressed recording.
+//!
+//! The bodies of the compressed records form one zstd stream, and a record inside the stream may straddle two bodies.
+//! The stream is inflated a piece at a time, so memory use does not depend on the compression ratio.
 
 use std::io;
 
@@ -16,7 +18,7 @@ pub struct Inflater {
     decoder: Decoder<'static>,
     input: BytesMut,
     output: BytesMut,
-    /// The bytes inflated from the last record passed to `feed`.
+    /// The number of bytes inflated from the last record passed to `feed`.
     inflated_bytes: u64,
     /// Whether the decoder needs more input before it can produce more output.
     is_drained: bool,
@@ -32,7 +34,7 @@ impl Inflater {
     pub fn feed(&mut self, Frame { kind, mut bytes }: Frame) {
         bytes.advance(HEADER_BYTES);
         if kind == kind::COMPRESSED2 {
-            // A length, then the data and its padding.
+            // The body of this kind of record is a length, followed by the data and its padding.
             let length = Fields::new(&mut bytes, 0, self.is_big_endian).integer(8).unwrap_or(0);
             bytes.advance(bytes.len().min(8));
             bytes.truncate(length as usize);
@@ -74,7 +76,7 @@ impl Inflater {
         Ok(())
     }
 
-    /// Later records can be read only if one of them begins a new zstd frame.
+    /// Gives up on a damaged zstd stream. Later records can be read only if one of them begins a new zstd frame.
     fn discard_stream(&mut self, damage: &mut Damage) {
         damage.uninflatable += 1;
         let _ = self.decoder.reinit();

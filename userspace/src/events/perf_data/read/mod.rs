@@ -35,7 +35,7 @@ use stream::Stream;
 pub struct Input {
     contents: Contents,
     damage: Damage,
-    /// Each file, with where its records lie.
+    /// Each file of the recording, with the byte range of its records.
     parts: Vec<(File, Range<u64>)>,
 }
 
@@ -45,12 +45,12 @@ impl Input {
         Ok(Self { contents, damage, parts: vec![(file, data)] })
     }
 
-    /// Only what the header holds. [`Reader::contents`] adds what the records hold.
+    /// Returns the metadata that the header holds. [`Reader::contents`] also has the metadata that records hold.
     pub fn contents(&self) -> &Contents {
         &self.contents
     }
 
-    /// Whether the header already shows that the file is unfinished or cut off.
+    /// Returns whether the header already shows that the file is unfinished or cut off.
     pub fn lacks_its_end(&self) -> bool {
         self.damage.is_unfinished || self.damage.truncated_at.is_some()
     }
@@ -59,7 +59,7 @@ impl Input {
         self.contents.has_siblings
     }
 
-    /// Adds one of a directory's files of bare records.
+    /// Adds another file of a directory recording. Such a file holds only records, and has no header.
     pub fn add_sibling(&mut self, file: File) -> io::Result<()> {
         let bytes = file.metadata()?.len();
         self.parts.push((file, 0..bytes));
@@ -70,7 +70,7 @@ impl Input {
         self.damage.missing_parts = count;
     }
 
-    /// The recording's file, unless it has several.
+    /// Returns the recording's file, or `None` if the recording has several.
     pub fn only_file(&self) -> Option<&File> {
         if let [(file, _)] = &self.parts[..] { Some(file) } else { None }
     }

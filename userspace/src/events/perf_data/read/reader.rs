@@ -16,14 +16,14 @@ use crate::events::perf_data::sample::Sample;
 pub struct Reader {
     pub contents: Contents,
     pub damage: Damage,
-    /// One for each file, in reverse order: the one being read is last.
+    /// One stream for each file, in reverse order, so that the stream being read is last.
     streams: Vec<Stream>,
     inflater: Option<Inflater>,
     matcher: EventMatcher,
-    /// The pieces so far of a record that simpleperf has split.
+    /// The pieces read so far of a record that simpleperf has split.
     split: Vec<u8>,
     finished_bytes: u64,
-    /// The time, CPU, event and size of each sample of a batch. Kept to reuse its allocation.
+    /// The time, CPU, event and size of each sample of a batch. The vector is kept only to reuse its allocation.
     batch: Vec<(u64, u32, u32, usize)>,
 }
 
@@ -34,7 +34,7 @@ impl Reader {
         Self { contents, damage, streams, inflater, matcher, split, finished_bytes, batch }
     }
 
-    /// The next record in the file's own order, round markers included.
+    /// Returns the next record in the file's own order. Round markers are returned too.
     #[inline]
     pub fn next_record(&mut self) -> io::Result<Option<(Record, Origin)>> {
         while let Some(Frame { kind, bytes }) = self.next_frame()? {
@@ -52,8 +52,8 @@ impl Reader {
         Ok(None)
     }
 
-    /// Calls `visit` on up to `limit` of the next samples, in place in the read buffer. It stops at
-    /// any record that needs [`Self::next_record`]. Returns how many it visited.
+    /// Calls `visit` on up to `limit` of the next samples, without copying them from the read buffer. Stops at the
+    /// first record that needs [`Self::next_record`], and returns how many samples were visited.
     #[inline(always)]
     pub fn visit_plain_samples(
         &mut self,
@@ -65,7 +65,7 @@ impl Reader {
         count
     }
 
-    /// Like [`Self::visit_plain_samples`], but passes owned records, each with its time and CPU.
+    /// Works like [`Self::visit_plain_samples`], but passes owned records to `take`, each with its time and CPU.
     #[inline(always)]
     pub fn take_plain_samples(
         &mut self,
@@ -92,7 +92,7 @@ impl Reader {
             .unwrap_or_default()
     }
 
-    /// Visits buffered fast-path samples without consuming them. Returns their count and bytes.
+    /// Visits buffered fast-path samples without consuming them. Returns their count and their total size in bytes.
     #[inline(always)]
     fn scan(&self, limit: usize, mut visit: impl FnMut(u32, &Sample, usize)) -> (usize, usize) {
         let is_direct = self.inflater.is_none() && self.matcher.recovered.is_empty();
@@ -109,7 +109,7 @@ impl Reader {
         (count, stream.buffered().len() - rest.len())
     }
 
-    /// Where in the file the next record begins. `None` if reading could not start there, as in a compressed file.
+    /// Returns the file offset of the next record, or `None` if reading could not start there, as in a compressed file.
     pub fn offset(&self) -> Option<u64> {
         let is_direct =
             self.inflater.is_none() && self.matcher.recovered.is_empty() && self.split.is_empty();
@@ -120,7 +120,8 @@ impl Reader {
             .map(Stream::offset)
     }
 
-    /// Goes on from an [`Self::offset`] of another reader, whose `contents` were these once it had read the whole file.
+    /// Continues from `offset`, which [`Self::offset`] returned on another reader of the same file. `contents` must be
+    /// what that reader's contents were once it had read the whole file.
     pub fn seek(&mut self, offset: u64, contents: &Contents) {
         (self.contents, self.matcher) = (contents.clone(), EventMatcher::new(contents));
         self.streams.iter_mut().for_each(|stream| stream.seek(offset));

@@ -15,7 +15,7 @@ pub const CHUNK_BYTES: usize = 128 << 10;
 /// After damage, reading resumes where this many plausible records follow each other.
 const RESYNC_RECORDS: usize = 4;
 
-/// A record with its payload. Its header is little-endian, and the rest as it was stored.
+/// A record together with any payload that follows it. The header is little-endian, and the rest is as it was stored.
 pub struct Frame {
     pub kind: u32,
     pub bytes: BytesMut,
@@ -58,7 +58,7 @@ fn peek_slow(bytes: &[u8], is_big_endian: bool) -> Peek {
         kind::TRACING_DATA if (12..=16).contains(&size) => integer(8..12),
         kind::AUXTRACE if size < 48 => return Peek::Garbage,
         kind::AUXTRACE => integer(8..16),
-        // simpleperf keeps the upper half of a size where others have flags.
+        // simpleperf keeps the upper half of a record's size in `misc`, where other recorders keep flags.
         kind::SIMPLEPERF_FIRST..=kind::SIMPLEPERF_LAST => Some(misc << 16),
         1..=255 | kind::HIPERF_FIRST..=kind::HIPERF_LAST => Some(0),
         _ => return Peek::Garbage,
@@ -84,7 +84,7 @@ pub fn take_frame(buffer: &mut BytesMut, kind: u32, length: usize, is_big_endian
 pub struct Stream {
     file: File,
     range: Range<u64>,
-    /// Where in the file the buffer ends.
+    /// The file offset at which the buffer ends.
     read_to: u64,
     buffer: BytesMut,
     is_big_endian: bool,
@@ -104,13 +104,13 @@ impl Stream {
         }
     }
 
-    /// `offset` must be where a record begins.
+    /// Moves to `offset`, which must be where a record begins.
     pub fn seek(&mut self, offset: u64) {
         self.buffer.clear();
         self.read_to = offset.clamp(self.range.start, self.range.end);
     }
 
-    /// Where in the file the next record begins.
+    /// Returns the file offset of the next record.
     pub fn offset(&self) -> u64 {
         self.read_to - self.buffer.len() as u64
     }
@@ -119,7 +119,7 @@ impl Stream {
         self.offset() - self.range.start
     }
 
-    /// What has been read ahead.
+    /// Returns the bytes that have been read ahead and not yet consumed.
     #[inline]
     pub fn buffered(&self) -> &[u8] {
         &self.buffer
@@ -129,7 +129,7 @@ impl Stream {
         self.buffer.split_to(bytes).freeze()
     }
 
-    /// Returns whether the buffer now holds `wanted` bytes.
+    /// Reads more of the file if needed. Returns whether the buffer now holds `wanted` bytes.
     #[inline]
     fn fill(&mut self, wanted: usize) -> io::Result<bool> {
         let (held, unread) = (self.buffer.len(), (self.range.end - self.read_to) as usize);
@@ -141,7 +141,8 @@ impl Stream {
         Ok(self.buffer.len() >= wanted)
     }
 
-    /// The whole record that begins `at` bytes into the buffer, or why there is none.
+    /// Buffers the whole record that begins `at` bytes into the buffer. Returns its kind and length, or why there is no
+    /// record.
     #[inline]
     fn peek_at(&mut self, at: usize) -> io::Result<Peek> {
         loop {
@@ -188,7 +189,7 @@ impl Stream {
         Ok(!matches!(self.peek_at(length)?, Peek::Garbage))
     }
 
-    /// Skips to where records resume, or to the end.
+    /// Skips to where records resume, or to the end of the range. Returns whether records resume.
     fn resync(&mut self) -> io::Result<bool> {
         while self.fill(1)? {
             self.buffer.advance(1);
@@ -203,7 +204,7 @@ impl Stream {
             {
                 (at, run) = (at + length, run + 1);
             }
-            // A shorter run is enough if the file ends after it, even inside the next record.
+            // A shorter run of records is enough if the file ends after the run, even partway through the next record.
             if run == RESYNC_RECORDS
                 || (run > 0 && matches!(self.peek_at(at)?, Peek::Incomplete(_)))
             {
@@ -219,7 +220,8 @@ fn is_known(record_kind: u32) -> bool {
     matches!(record_kind, 1..=kind::CALLCHAIN_DEFERRED | kind::ATTR..=kind::COMPRESSED2)
 }
 
-/// The kernel pads its records. One that is not padded may be another recorder's, or damage.
+/// Returns whether a record is of a known kind and, if the kernel wrote it, padded. The kernel pads its records, so an
+/// unpadded record may come from another recorder, or may be damage.
 #[inline]
 fn is_usual(record_kind: u32, length: usize) -> bool {
     is_known(record_kind) && (record_kind >= kind::ATTR || length.is_multiple_of(4))

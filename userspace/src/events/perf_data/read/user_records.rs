@@ -1,4 +1,4 @@
-//! User records: those that the recorder wrote, not the kernel. Many carry header data.
+//! Handles user records, which the recorder wrote rather than the kernel. Many of them carry header data.
 
 use bytes::BytesMut;
 
@@ -22,7 +22,7 @@ pub struct UserRecords<'a> {
 }
 
 impl UserRecords<'_> {
-    /// Returns the record if it is to be passed on.
+    /// Applies a user record to the reader's state. Returns the record if the reader should pass it on.
     pub fn process(&mut self, record_kind: u32, mut bytes: BytesMut) -> Option<BytesMut> {
         let is_big_endian = self.contents.is_big_endian;
         let is_understood = match record_kind {
@@ -48,7 +48,7 @@ impl UserRecords<'_> {
                     .filter(|&inner| inner != record_kind);
                 inner_kind.map(|inner_kind| _ = self.process(inner_kind, whole))
             }
-            // Obsolete, and ignored by perf too.
+            // This kind of record is obsolete, and perf ignores it too.
             kind::EVENT_TYPE => Some(()),
             kind::EVENT_UPDATE if self.process_name(&mut bytes).is_some() => Some(()),
             kind::AUXTRACE if is_big_endian => {
@@ -60,7 +60,7 @@ impl UserRecords<'_> {
             {
                 return Some(bytes);
             }
-            // A payload follows an AUXTRACE record, so that cannot grow.
+            // An AUXTRACE record cannot be padded, because its payload follows it directly.
             kind::ID_INDEX..=kind::TIME_CONVERSION
                 if !is_big_endian && record_kind != kind::AUXTRACE =>
             {
@@ -81,7 +81,7 @@ impl UserRecords<'_> {
 
     fn process_attr(&mut self, record: &mut [u8]) -> Option<()> {
         let mut start = *record[HEADER_BYTES..].first_chunk::<8>()?;
-        // The first attrs did not state their size.
+        // The oldest attrs did not state their size, which was 64 bytes.
         let attr_bytes =
             Fields::new(&mut start, 4, self.contents.is_big_endian).integer(4)?.max(64);
         let mut fields = self.fields(record);
@@ -110,7 +110,7 @@ impl UserRecords<'_> {
         ((table.len() as u64) < limit::FEATURE_BYTES).then(|| table.extend_from_slice(record))
     }
 
-    /// perf puts the tracing data after the record, and simpleperf inside it.
+    /// Stores the tracing data, which perf puts after the record and simpleperf puts inside it.
     fn process_tracing_data(&mut self, record: &mut [u8]) -> Option<()> {
         let size = Header::of(record)?.size;
         let mut fields = self.fields(record);

@@ -1,8 +1,8 @@
-//! Writes large chunks past the page cache.
+//! Writes large chunks directly to the disk, bypassing the page cache.
 //!
-//! Filling the page cache costs more than making the records, the kernel's writeback costs as much
-//! again, and the pages come out of the traced programs' cache. A direct write costs almost no CPU, but
-//! waits for the disk. So a disk that falls behind gets only some of the chunks that way.
+//! Filling the page cache costs more than making the records, the kernel's writeback costs as much again, and the pages
+//! come out of the traced programs' cache. A direct write costs almost no CPU, but waits for the disk. So if the disk
+//! falls behind, only some chunks are written directly, and the rest go through the page cache.
 
 use std::fs::File;
 use std::io::Write;
@@ -11,16 +11,18 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
-/// What a direct write's address, file offset and length must be multiples of.
+/// A direct write's address, file offset and length must be multiples of this size.
 const BLOCK_BYTES: usize = 4096;
-/// Smaller chunks come so seldom that their cost does not matter, and a small file is best left in memory.
+/// The smallest chunk that is written directly. Smaller chunks come so seldom that their cost does not matter, and a
+/// small file is best left in memory.
 const LEAST_BYTES: usize = 512 << 10;
-/// Direct writes may take half the time. They may run this far ahead of that.
+/// Direct writes may take up half of the elapsed time, and may run this far ahead of that allowance.
 const BURST: Duration = Duration::from_millis(200);
 
-/// Whole records on their way to the file, placed in memory as they will be in its blocks.
+/// Whole records on their way to the file. They have the same alignment to blocks in memory as they will have in the
+/// file.
 pub struct Chunk {
-    /// Padding, and then the records.
+    /// The padding that aligns the records, followed by the records.
     pub buffer: Vec<u8>,
     padding_bytes: usize,
 }
@@ -30,7 +32,7 @@ impl Chunk {
         Self { buffer: Vec::with_capacity(bytes), padding_bytes: 0 }
     }
 
-    /// Empties it, for records that will begin at `offset` of the file.
+    /// Empties the chunk, and aligns it for records that will begin at `offset` in the file.
     pub fn reset(&mut self, offset: u64) {
         self.padding_bytes =
             (offset as usize).wrapping_sub(self.buffer.as_ptr().addr()) % BLOCK_BYTES;
@@ -44,7 +46,7 @@ impl Chunk {
 }
 
 pub struct DirectWriter {
-    /// `None` once the file has refused a direct write.
+    /// The earliest time for the next direct write. It is `None` once the file has refused a direct write.
     allowed_from: Option<Instant>,
 }
 
@@ -53,7 +55,8 @@ impl DirectWriter {
         Self { allowed_from: Some(Instant::now()) }
     }
 
-    /// The whole blocks of `bytes`, if it is worth writing them directly. They begin at `offset` of the file.
+    /// Returns the range of `bytes` that covers whole blocks of the file, or `None` if `bytes` should not be written
+    /// directly. `offset` is where `bytes` will begin in the file.
     pub fn choose(&self, bytes: &[u8], offset: u64) -> Option<Range<usize>> {
         let start = (offset.wrapping_neg() % BLOCK_BYTES as u64) as usize;
         let is_worthwhile = bytes.len() >= LEAST_BYTES
@@ -62,7 +65,8 @@ impl DirectWriter {
         is_worthwhile.then(|| start..bytes.len() - (bytes.len() - start) % BLOCK_BYTES)
     }
 
-    /// Returns how many bytes it wrote. The caller writes the rest as usual, and so meets any error.
+    /// Writes `blocks` directly, and returns how many bytes were written. A failed write counts as zero bytes: the
+    /// caller writes the rest in the usual way, and so meets any error itself.
     pub fn write(&mut self, mut file: &File, blocks: &[u8]) -> std::io::Result<usize> {
         let (start, flags) = (Instant::now(), fcntl_getfl(file)?);
         let outcome =

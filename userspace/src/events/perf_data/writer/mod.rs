@@ -20,17 +20,19 @@ use super::features::Features;
 use super::record::{Builder, HEADER_BYTES, kind};
 
 const CHUNKS_IN_FLIGHT: usize = 2;
-/// Much of a direct write's cost is the same whatever its size, so chunks grow to this with the file.
+/// Much of a direct write's cost is the same whatever its size, so chunks grow up to this size as the file grows.
 const LARGEST_CHUNK_BYTES: usize = 4 << 20;
 
-/// `Totals` is the caller's count of what it has written, passed with each flush. `finish` returns
-/// the value that matches the finished file, which is an earlier one if the disk filled.
+/// A writer of one perf.data file or pipe.
+///
+/// `Totals` is the caller's count of what it has written, and is passed with each flush. `finish` returns the totals
+/// that match the finished file, which are those of an earlier flush if the disk filled up.
 pub struct Writer<Totals> {
     pending: Chunk,
-    /// Of its buffer, at the end of the present piece.
+    /// The length of `pending`'s buffer at which the current piece is complete.
     due_bytes: usize,
     joins_pieces: bool,
-    /// The header plus all flushed bytes. `None` if the output is compressed.
+    /// The size of the header plus all flushed bytes. It is `None` if the output is compressed.
     flushed_bytes: Option<u64>,
     status: Arc<OutputStatus>,
     dispatch: Dispatch<Totals>,
@@ -52,7 +54,8 @@ enum Dispatch<Totals> {
     },
 }
 
-/// With room for the event that passes the limit, since growing would move it.
+/// Allocates a chunk with spare room for the event that crosses the size limit. Growing the buffer could move it, which
+/// would spoil its alignment.
 fn new_chunk() -> Chunk {
     Chunk::with_capacity(LARGEST_CHUNK_BYTES + PIECE_BYTES)
 }
@@ -104,7 +107,7 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
         })
     }
 
-    /// The buffer to append whole records to.
+    /// Returns the buffer to which the caller appends whole records.
     #[inline]
     pub fn records(&mut self) -> &mut Vec<u8> {
         &mut self.pending.buffer
@@ -124,7 +127,7 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
         self.status.has_failed.load(Ordering::Relaxed)
     }
 
-    /// The file offset of the next record. For a compressed file, the bytes written so far.
+    /// Returns the file offset of the next record. For a compressed file, returns the number of bytes written so far.
     #[inline]
     pub fn bytes_so_far(&self) -> u64 {
         match self.flushed_bytes {
@@ -133,10 +136,12 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
         }
     }
 
-    /// Call it when [`Self::is_due`]. Like [`Self::flush`], except that several pieces may be written together.
-    /// Their rounds stay short, since a reader holds two in memory.
+    /// Ends the current piece of records. Call this when [`Self::is_due`] returns true.
+    ///
+    /// This works like [`Self::flush`], except that several pieces may be held back and written together. Each piece
+    /// can still end a round, because a reader holds two rounds in memory and so rounds must stay short.
     pub fn end_piece(&mut self, ends_round: bool, totals: &Totals) {
-        // A full disk loses the chunk that does not fit, so a small file has small ones.
+        // A full disk loses the whole chunk that does not fit, so chunks stay small while the file is small.
         let chunk_bytes = (self.flushed_bytes.unwrap_or(0) as usize / 2).min(LARGEST_CHUNK_BYTES);
         if !self.joins_pieces || self.pending.buffer.len() + PIECE_BYTES > chunk_bytes {
             return self.flush(ends_round, totals);
@@ -147,7 +152,7 @@ impl<Totals: Clone + Default + Send + 'static> Writer<Totals> {
         self.due_bytes = self.pending.buffer.len() + PIECE_BYTES;
     }
 
-    /// Writes the buffered records. After a failure it discards them, and `finish` reports why.
+    /// Writes the buffered records. Once a write has failed, records are discarded, and `finish` reports the error.
     pub fn flush(&mut self, ends_round: bool, totals: &Totals) {
         let records_bytes = self.pending.records().len();
         if let Some(bytes) = self.flushed_bytes.as_mut().filter(|_| records_bytes > 0) {

@@ -17,9 +17,10 @@ use crate::events::perf_data::container::{FileHeader, MAGIC, PIPE_HEADER_BYTES};
 use crate::events::perf_data::features::{Body, Features, encode_event_desc, id};
 use crate::events::perf_data::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
 
-/// Small enough that a piece is still in the CPU cache when it is copied to the page cache.
+/// The size of a piece of records. It is small enough that a piece is still in the CPU cache when it is copied to the
+/// page cache.
 pub const PIECE_BYTES: usize = 256 << 10;
-/// What a reader must allow one compressed record to inflate to.
+/// The size that a reader must allow one compressed record to inflate to.
 const INFLATED_BYTES_LIMIT: usize = 512 << 10;
 /// Blocks are reserved up to this far ahead, which spares ext4 a third of its work on each write.
 const RESERVED_BYTES_LIMIT: u64 = 16 << 20;
@@ -30,13 +31,13 @@ const ROLLBACK_BYTES_LIMIT: u64 = 16 << 20;
 pub struct Style {
     /// Whether to write perf's pipe format, which needs no seeking.
     pub is_pipe: bool,
-    /// zstd's, or `None` for no compression.
+    /// The zstd level, or `None` for no compression.
     pub compression_level: Option<u8>,
     /// Whether a background thread compresses and writes. That is faster, but uses more CPU.
     pub writes_behind: bool,
-    /// Whether to write a large file past the page cache. That uses less CPU, but waits for the disk.
+    /// Whether to bypass the page cache when writing a large file. That uses less CPU, but waits for the disk.
     pub is_direct: bool,
-    /// Once this is set, a reader that has stopped reading is given up on.
+    /// Once this flag is set, the writer gives up on a pipe whose reader has stopped reading.
     pub is_ending: Option<&'static AtomicBool>,
 }
 
@@ -55,9 +56,10 @@ pub struct Finished<Totals> {
 
 pub struct Output<Totals> {
     file: File,
-    /// `None` for a pipe.
+    /// The file's header, or `None` for a pipe.
     header: Option<FileHeader>,
-    /// A pipe's start goes with the first chunk, so that only the writing thread waits for the reader.
+    /// The start of a pipe, which is held back and sent with the first chunk so that only the writing thread waits for
+    /// the reader.
     unsent: Vec<u8>,
     style: Style,
     features: Features,
@@ -119,9 +121,10 @@ impl<Totals: Clone + Default> Output<Totals> {
         self.boundaries.back().map_or(0, |(end, _)| *end)
     }
 
-    /// Uses `chunk` up. After a failure it discards it, and `finish` reports why.
+    /// Writes `chunk`, and may overwrite its contents. Once a write has failed, chunks are discarded, and `finish`
+    /// reports the error.
     pub fn write(&mut self, chunk: &mut Chunk, ends_round: bool, totals: Totals) {
-        // A file with no data at all would look unfinished.
+        // The first round marker is written even without records, because a file with no data would look unfinished.
         let is_first_round = ends_round && self.boundaries.len() == 1;
         if self.failure.is_none() && (is_first_round || !chunk.records().is_empty()) {
             match self.try_write(chunk, ends_round) {
@@ -194,7 +197,7 @@ impl<Totals: Clone + Default> Output<Totals> {
 
     /// Completes the header, adding the features that are known only at the end.
     ///
-    /// If the disk has no room for them, they overwrite as few of the newest chunks as possible.
+    /// If the disk has no room for the features, they overwrite as few of the newest chunks as possible.
     pub fn finish(
         mut self,
         late_features: impl Fn(&Totals) -> Features,
@@ -219,7 +222,7 @@ impl<Totals: Clone + Default> Output<Totals> {
             if self.failure.is_some() {
                 self.file.set_len(bytes)?;
             } else if self.reserved_bytes > bytes {
-                // Frees the unused reserved blocks. This fails on a device, which has no length.
+                // Setting the length frees the unused reserved blocks. The call fails on a device, which has no length.
                 let _ = self.file.set_len(bytes);
             }
             self.file.write_all_at(header.as_bytes(), 0)?;
@@ -240,8 +243,9 @@ fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {
         Builder::new(&mut out, kind::ATTR, 0).put(&event.attr).put(&event.ids[..]).finish();
     }
     for (&id, body) in features {
-        // A section too large for a record is left out; perf then takes names from the formats.
-        // perf would take a topology's padding for its next, optional part.
+        // A feature that is too large for a record is left out, and without EVENT_DESC perf takes names from the
+        // formats. A topology that needs padding is left out too, because perf would take the padding for the
+        // topology's next, optional part.
         let is_misread = id == id::CPU_TOPOLOGY && !body.len().is_multiple_of(8);
         if id != id::TRACING_DATA
             && !is_misread
@@ -254,7 +258,7 @@ fn encode_pipe_start(events: &[EventDesc], features: &Features) -> Vec<u8> {
                 .finish();
         }
     }
-    // No end marker: perf's is one past its last feature id, which a newer perf would misread.
+    // No marker ends the features. perf's marker is one past its last feature id, which a newer perf would misread.
     if let Some(tracing) = features.get(&id::TRACING_DATA) {
         let padded_bytes = tracing.len().next_multiple_of(8);
         Builder::new(&mut out, kind::TRACING_DATA, 0).put(&(padded_bytes as u32)).pad().finish();

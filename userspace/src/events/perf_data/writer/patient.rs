@@ -1,4 +1,4 @@
-//! Writes to a pipe that does not block, and waits for its reader.
+//! Writes to a non-blocking pipe, and waits for the reader whenever the pipe is full.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const POLL_TIME: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-/// A reader that takes nothing for this many polls in a row has stopped.
+/// A reader that takes nothing for this many polls in a row is considered to have stopped.
 const POLLS_LIMIT: u32 = 30;
 
-/// Once `is_ending` is set, it fails with [`ErrorKind::TimedOut`] if the reader has stopped.
+/// Writes all of `bytes`. Once `is_ending` is set, the call fails with [`ErrorKind::TimedOut`] if the reader has
+/// stopped.
 pub fn write_all(
     mut file: &File,
     mut bytes: &[u8],
