@@ -1,14 +1,15 @@
-//! perf's build-id cache, usually `~/.debug`.
+//! Adds files to perf's build-id cache, which is usually `~/.debug`.
 //!
 //! ```text
 //! [perfweave]/ab12…/elf           the copy
 //! .build-id/ab/12… -> ../../[perfweave]/ab12…
 //! ```
 //!
-//! perf stores a copy under the binary's path. Here a traced process controls only the hex digits
-//! of a name, and no link below the cache's root is followed. An entry is never replaced.
+//! perf stores a copy under the binary's path. This module stores it under the build id alone, so a traced process
+//! controls only the hex digits of a name. No link below the cache's root is followed, and an entry is never replaced.
 //!
-//! What `record` copies stays for good. What only `watch` has copied is temporary: see [`super::retention`].
+//! The files that `record` copies stay for good. A file that only `watch` has copied is temporary: see
+//! [`super::retention`].
 
 use std::fs::File;
 use std::io;
@@ -25,7 +26,7 @@ use crate::text::path_word;
 
 const FILE_BYTES_LIMIT: u64 = 1 << 30;
 const RECORDING_BYTES_LIMIT: u64 = 2 << 30;
-/// The recording itself may need the disk.
+/// A copy is refused if it would leave less than this free, because the recording itself may need the disk.
 const LEFT_FREE_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy)]
@@ -40,7 +41,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The folder and the file name that perf looks for.
+    /// Returns the folder and the file name under which the cache stores a file of this kind.
     fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Elf => (OWN_GROUP, "elf"),
@@ -52,13 +53,14 @@ impl Kind {
         }
     }
 
-    /// perf does not read the others, and a link would keep it from caching a module itself.
+    /// Whether the entry gets a link under `.build-id`. perf reads neither our perf maps nor our module symbols, and a
+    /// link would keep perf from caching a module itself.
     fn is_linked(self) -> bool {
         !matches!(self, Self::JitMap | Self::ModuleSymbols)
     }
 
-    /// The path, from the cache's root, at which perf or a report finds the file. Archives keep files
-    /// under these names, so they never change.
+    /// Returns the path, from the cache's root, at which perf or a report finds the file. Archives keep files under
+    /// these names, so the names must never change.
     pub fn stored_name(self, id: BuildId) -> String {
         let (hex, (group, name)) = (id.to_string(), self.names());
         match self {
@@ -72,19 +74,20 @@ impl Kind {
 
 pub struct BuildIdCache {
     pub root: PathBuf,
-    /// What counts against the budget. It is `None` until a watcher has looked at what earlier runs left.
+    /// The bytes that count against the budget. For a watcher, this is `None` until it has measured what earlier runs
+    /// left in the cache.
     usage: Option<Usage>,
     budget_bytes: u64,
-    /// Present if the entries that are added are temporary.
+    /// This is set if the entries that this cache adds are temporary, as they are for `watch`.
     retention: Option<Retention>,
-    /// On the temporary entries that are in use, and that no saved incident may list yet.
+    /// The leases on the temporary entries that are in use, and that perhaps no saved incident lists yet.
     leases: FxHashMap<BuildId, Lease>,
-    /// Whether all that could be deleted has been, since the leases last ended.
+    /// Whether every entry that could be deleted has been deleted since the leases last ended.
     is_swept: bool,
 }
 
 impl BuildIdCache {
-    /// Its entries stay for good, and the budget is for this run.
+    /// Returns a cache whose new entries stay for good, and whose budget covers only this run.
     pub fn new(root: PathBuf) -> Self {
         let (usage, leases) = (Some(Usage::default()), FxHashMap::default());
         Self {
@@ -97,7 +100,8 @@ impl BuildIdCache {
         }
     }
 
-    /// Its entries are for the incidents in `folder`, and the budget is for all runs together.
+    /// Returns a cache whose new entries are temporary, and serve the incidents in `folder`. The budget covers
+    /// all runs together.
     pub fn for_incidents(root: PathBuf, folder: &Path, budget_bytes: u64) -> Self {
         Self {
             usage: None,
@@ -107,7 +111,7 @@ impl BuildIdCache {
         }
     }
 
-    /// Where perf looks unless it is told otherwise.
+    /// Returns the folder in which perf keeps its cache by default.
     pub fn default_root() -> PathBuf {
         std::env::var_os("HOME")
             .map_or_else(|| ".debug".into(), |home| Path::new(&home).join(".debug"))
@@ -117,12 +121,14 @@ impl BuildIdCache {
         self.root.join(kind.stored_name(id))
     }
 
-    /// Whether the cache has the entry. If so, a watcher keeps it until its leases end, and `record` for good.
+    /// Returns whether the cache has the entry. If the entry is temporary, a watcher keeps it until the watcher's
+    /// leases end, and `record` makes it permanent.
     pub fn claim(&mut self, id: BuildId, kind: Kind) -> bool {
         let lease = Lease::take(&self.root.join(OWN_GROUP).join(id.to_string()));
         match (lease, &self.retention) {
             (Some(lease), Some(retention)) => {
-                // Once the leases end, only this folder's incidents will show other watchers that the entry is needed.
+                // Register the incident folder. Once the leases end, only the incidents in that folder will show other
+                // watchers that the entry is needed.
                 if self.leases.is_empty() {
                     let group =
                         File::open(&self.root).and_then(|root| subfolder(&root.into(), OWN_GROUP));
@@ -136,19 +142,21 @@ impl BuildIdCache {
         self.path_of(id, kind).exists()
     }
 
-    /// From now on, only the incidents that list them keep the entries that were claimed or added.
+    /// Gives up the leases on the entries that were claimed or added. From now on, only the incidents that list those
+    /// entries keep them.
     pub fn end_leases(&mut self) {
         self.leases.clear();
         self.is_swept = false;
     }
 
-    /// Lets `add` make or claim an entry, which the returned lease alone then keeps. `add` gives its id.
+    /// Runs `add`, which makes or claims an entry and returns the entry's id. The lease on that entry is returned to
+    /// the caller instead of being kept in `leases`, so [`Self::end_leases`] does not end it.
     pub fn lease_apart<T>(
         &mut self,
         add: impl FnOnce(&mut Self) -> (Option<BuildId>, T),
     ) -> (Option<Lease>, T) {
         let others = std::mem::take(&mut self.leases);
-        // Such leases end unannounced, so there may be more to delete by now.
+        // The cache is not told when a returned lease ends, so there may be more to delete by now.
         self.is_swept = false;
         let (id, outcome) = add(self);
         let mut own = std::mem::replace(&mut self.leases, others);
@@ -184,7 +192,7 @@ impl BuildIdCache {
         )))
     }
 
-    /// Lets `fill` write about `bytes` bytes, unless the cache has the entry already.
+    /// Adds an entry, unless the cache has it already. `fill` writes the contents, which take about `bytes` bytes.
     pub fn add(
         &mut self,
         id: BuildId,
@@ -203,7 +211,7 @@ impl BuildIdCache {
         }
         std::fs::create_dir_all(&self.root)?;
         let root = OwnedFd::from(File::open(&self.root)?);
-        // The kernel has one symbol table and one vdso, which every recording needs.
+        // The kernel's one symbol table and one vdso are exempt from the budget, because every recording needs them.
         if !matches!(kind, Kind::Kallsyms | Kind::Vdso) {
             let jit_bytes = if matches!(kind, Kind::JitMap) { bytes } else { 0 };
             self.reserve(&root, Usage { bytes, jit_bytes })?;
@@ -228,7 +236,7 @@ impl BuildIdCache {
             return Err(error);
         }
         renameat(&entry, &partial, &entry, name)?;
-        // A watcher may have begun the same entry meanwhile.
+        // Claim the entry again, because a watcher may have begun the same entry meanwhile and marked it as temporary.
         self.claim(id, kind);
         if !kind.is_linked() {
             return Ok(());
@@ -241,7 +249,8 @@ impl BuildIdCache {
     }
 }
 
-/// The option, after a space, that a suggested command needs to find the copies in `root`. It is empty for the usual one.
+/// Returns the `--buildid-dir` option, with a leading space, that a suggested command needs to find the copies in
+/// `root`. The result is empty for the default cache.
 pub fn cache_option(root: Option<&Path>) -> String {
     let root = root.filter(|root| **root != BuildIdCache::default_root());
     root.map_or(String::new(), |root| format!(" --buildid-dir {}", path_word(root)))
@@ -285,7 +294,7 @@ mod tests {
             )
         };
 
-        // `record` makes 1, and comes to need the watcher's 2. perf makes its own copy of 3.
+        // `record` makes entry 1, and later needs entry 2, which a watcher made. perf makes its own copy of entry 3.
         let mut recorder = BuildIdCache::new(root.path().into());
         add(&mut recorder, 1).unwrap();
         (1..=3).for_each(|number| add(&mut watcher(), number).unwrap());
@@ -321,7 +330,7 @@ mod tests {
         };
         let id = |number| BuildId::new(&[number; 20]).unwrap();
 
-        // The second watcher finds the copy made, and saves an incident that lists it.
+        // The second watcher finds that the copy exists already, and saves an incident that lists it.
         let incident =
             Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/released/0.2.0/incident.data");
         let contents =

@@ -28,7 +28,7 @@ enum Job {
     Kernel(Kallsyms),
     Modules,
     Copy(Arc<MappedFile>),
-    /// With the list's size when it got its id.
+    /// Copies a JIT's perf map. The number is the size that the map had when its id was computed.
     JitMap(BuildIdEntry, File, u64),
     /// Closes a file that no process maps any more, after copying it if it was sampled.
     Close(Arc<Held>),
@@ -36,7 +36,8 @@ enum Job {
     Wait(mpsc::Sender<Vec<String>>),
 }
 
-/// The thread ends when this and every `SampledBinaries` made from it are dropped.
+/// A handle on the thread that copies. The thread ends once every handle, and every `SampledBinaries` made from one,
+/// has been dropped.
 #[derive(Clone)]
 pub struct BinaryCopier(mpsc::Sender<Job>);
 
@@ -77,7 +78,8 @@ impl BinaryCopier {
         let _ = self.0.send(Job::Kernel(kallsyms));
     }
 
-    /// Gives up the hold on a binary or a JIT's folder. What samples have hit in it is copied first.
+    /// Gives up the hold on a binary or on a JIT's folder. If a sample has hit the binary or the JIT's code, the binary
+    /// or the perf map is copied first.
     pub fn close(&self, held: Arc<Held>) {
         let _ = self.0.send(Job::Close(held));
     }
@@ -112,18 +114,20 @@ impl BinaryCopier {
 
 type WritersByPid = FxHashMap<u32, Option<Writer>>;
 
-/// The binaries that one file's samples hit.
+/// The binaries that the samples of one output file have hit.
 pub struct SampledBinaries {
     jobs: mpsc::Sender<Job>,
     /// Distinguishes this output file from earlier ones.
     serial: u64,
-    /// Avoids repeats: a short-lived program gets a new `Binary` each time that it runs.
+    /// The entries that have been seen already. A short-lived program gets a new `Binary` each time that it runs, and
+    /// this set keeps the program from being queued for copying each time.
     handled: BTreeSet<BuildIdEntry>,
     entries: BTreeSet<BuildIdEntry>,
     /// Files without a build id, whose mappings identify them only by path.
     known_by_path: Vec<(BuildIdEntry, Identity)>,
     modules: BTreeSet<BuildIdEntry>,
-    /// By the folder's address. A JIT's list grows, so it is copied when its process or the file ends.
+    /// The folders of the sampled JITs, keyed by each `JitFolder`'s address. A JIT's perf map keeps growing, so it is
+    /// copied only when its process or the output file ends.
     jits: FxHashMap<usize, (Arc<JitFolder>, WritersByPid)>,
 }
 
@@ -142,14 +146,14 @@ fn copy_jit_map(cache: &mut BuildIdCache, id: BuildId, map: File, bytes: u64) ->
     cache.add(id, Kind::JitMap, bytes, |copy| jit::copy_map(map.take(bytes), copy))
 }
 
-/// The writer's list, with an id for its present contents and their size.
+/// Opens the writer's perf map. Returns an id for the map's present contents, the open map and its size.
 fn identified_map(folder: &JitFolder, writer: Option<Writer>) -> Option<(BuildId, File, u64)> {
     let map = folder.open_map(writer)?;
     let identity = Identity::of(&map.metadata().ok()?);
     Some((identity.synthetic_id()?, map, identity.bytes))
 }
 
-/// Returns a message if the copy fails.
+/// Closes the hold, after copying its file if a sample has hit it. Returns a message if the copy fails.
 fn close(held: &Held, cache: Option<&mut BuildIdCache>) -> Option<String> {
     let hold = hold_of(held)?;
     let Some(cache) = cache.filter(|_| hold.is_sampled()) else {
@@ -161,7 +165,7 @@ fn close(held: &Held, cache: Option<&mut BuildIdCache>) -> Option<String> {
     Some(describe_failure(copied.err()?, b"A file of a process that has ended", cache))
 }
 
-/// Also returns the id of the copy.
+/// Copies a held binary, or the perf map in a held folder. Returns the id of the copy, and whether copying failed.
 fn copy_held(cache: &mut BuildIdCache, held: &Held) -> (Option<BuildId>, io::Result<()>) {
     if let Some(binary) = held.downcast_ref::<Binary>() {
         return (Some(binary.build_id), copy_to(cache, binary));
@@ -193,7 +197,7 @@ impl SampledBinaries {
         }
     }
 
-    /// Lists the modules, by their paths, and has their symbols copied while they are loaded.
+    /// Lists the kernel modules at `paths` for the header, and has their symbols copied while they are still loaded.
     pub fn note_modules<'a>(&mut self, paths: impl IntoIterator<Item = &'a [u8]>) {
         let known = self.modules.len();
         self.modules.extend(paths.into_iter().filter_map(modules::entry_of));
@@ -202,9 +206,9 @@ impl SampledBinaries {
         }
     }
 
-    /// Copies the lists of the JITs that have ended, or with `all` of every one.
+    /// Copies the perf maps of the JITs that have ended, or of every JIT if `all` is set.
     pub fn copy_jit_maps(&mut self, all: bool) {
-        // Each mapping of a live process refers to its folder.
+        // Each mapping of a live process refers to its folder, so the process has ended if only our reference is left.
         let ended = self.jits.extract_if(|_, (folder, _)| all || Arc::strong_count(folder) == 1);
         for (_, (folder, writers)) in ended {
             for (pid, writer) in writers {
@@ -236,15 +240,15 @@ impl SampledBinaries {
         let _ = self.jobs.send(Job::Copy(file.clone()));
     }
 
-    /// The header's BUILD_ID section.
+    /// Returns the BUILD_ID section of the output file's header.
     pub fn section(&self) -> Vec<u8> {
         let vmlinux = kernel_build_id().map(|id| BuildIdEntry {
             is_user: false,
             path: KERNEL_NAME.into(),
             id,
         });
-        // A file that is no longer at its path is listed with its synthetic id now. perf takes the
-        // last entry for a path, ignores the file that is there and uses the cached copy.
+        // A file without a build id is listed, under its synthetic id, only if it is no longer at its path. perf takes
+        // the last entry for a path, so it ignores the file that is there now and uses the cached copy.
         let replaced =
             self.known_by_path.iter().filter(|(entry, identity)| !identity.is_at(&entry.path));
         let mut section = Vec::new();

@@ -1,10 +1,10 @@
-//! Symbols' names as people write them.
+//! Demangles the names of Rust and C++ symbols into the form in which people write them.
 
 use cpp_demangle::DemangleOptions;
 
-/// Without parameters, a Rust hash or a symbol version.
+/// Returns the demangled name, without parameters, a Rust hash or a symbol version.
 pub fn demangled(name: &str) -> String {
-    // As in `memcpy@@GLIBC_2.14` and `abs@plt`.
+    // A version, as in `memcpy@@GLIBC_2.14`, is dropped. The suffix of a PLT stub, as in `abs@plt`, is kept.
     let (name, suffix) = match name.split_once('@') {
         Some((name, "plt")) => (name, "@plt"),
         Some((name, version))
@@ -21,7 +21,7 @@ pub fn demangled(name: &str) -> String {
     rust.map(|rust| format!("{rust:#}")).or_else(cpp).unwrap_or_else(|| name.to_owned()) + suffix
 }
 
-/// As in `Cart::add(int)`. `None` unless it is C++.
+/// Returns the demangled name with its parameters, as in `Cart::add(int)`, or `None` if the symbol is not C++.
 pub fn with_parameters(name: &str) -> Option<String> {
     demangled_cpp(name, DemangleOptions::new())
 }

@@ -1,5 +1,5 @@
-//! Build ids in ELF files. The files are untrusted, so every table's size is bounded before it is
-//! read.
+//! Reads the build id of an ELF file, and adds one to a copy that lacks it. The files are untrusted, so every table's
+//! size is bounded before the table is read.
 
 use std::fs::File;
 use std::io;
@@ -35,7 +35,8 @@ pub fn has_build_id(file: &File, id: BuildId) -> bool {
     matches!(inspect(&ReadCache::new(file)), BuildIdStatus::BuildId(found) if found.padded() == id.padded())
 }
 
-/// Whether the file reaches as far as its headers say. A debug file's segments describe its binary, so they do not count.
+/// Whether the file is long enough to hold every section that its headers describe. Segments are not checked, because a
+/// debug file's segments describe its binary.
 pub fn is_whole(file: &File) -> bool {
     use object::{Object, ObjectSection};
     let (data, bytes) = (ReadCache::new(file), file.metadata().map_or(0, |file| file.len()));
@@ -60,7 +61,7 @@ fn inspect_as<'a, Elf: FileHeader<Endian = LE>>(data: impl ReadRef<'a>) -> Optio
             .take(NOTE_TABLES_LIMIT)
             .find_map(|segment| read(segment.file_range(LE), segment.p_align(LE).into()))
     };
-    // Go's linker leaves the note out of the segments.
+    // Go's linker leaves the build-id note out of the note segments, so the sections are searched too.
     let in_sections = || {
         let sections = is_within_limit(header.e_shnum(LE))
             .then(|| header.section_headers(LE, data).ok())??;
@@ -90,8 +91,8 @@ fn build_id_in_notes(notes: &[u8], align: u64) -> Option<BuildId> {
     BuildId::new(note.desc())
 }
 
-/// Adds a build id to our copy of a 64-bit file, since perf requires one of a file in its cache.
-/// The note, new section names and a new section table are appended, so nothing moves.
+/// Adds a build id to our copy of a 64-bit file, since perf requires every file in its cache to have one. The note, new
+/// section names and a new section table are appended, so nothing moves.
 pub fn stamp(copy: &File, id: BuildId) -> io::Result<()> {
     let end = copy.metadata()?.len().next_multiple_of(8);
     let (header, tail) =
@@ -122,7 +123,7 @@ fn with_build_id_note<'a>(
         sh_offset: U64::new(LE, end),
         sh_size: U64::new(LE, note_bytes),
         sh_addralign: U64::new(LE, 4),
-        // The first section is all zeroes.
+        // The other fields come from the first section header, which is all zeroes.
         ..sections[0]
     });
     tail.resize(tail.len().next_multiple_of(8), 0);

@@ -30,25 +30,25 @@ use crate::host::{open_regular, sys};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
-/// Open files by [`Kind::stored_name`].
+/// Open files, keyed by their [`Kind::stored_name`].
 pub type StoredFiles = BTreeMap<String, File>;
 
-/// Where to look, beside the recorded paths and the system's debug files.
+/// The places in which to look for files, besides the recorded paths and the system's debug files.
 #[derive(Default)]
 pub struct Search {
     pub cache_root: Option<PathBuf>,
     pub debuginfod: Option<Debuginfod>,
-    /// Whether to keep all that is found, for [`Finder::take_found`].
+    /// Whether to keep every file that is found, for [`Finder::take_found`].
     pub keeps_found: bool,
 }
 
 #[derive(Default)]
 pub struct Finder {
     search: Search,
-    /// The header's, by path.
+    /// The build ids in the recording's header, keyed by path.
     build_ids: FxHashMap<Vec<u8>, BuildId>,
     kernel_release: Vec<u8>,
-    /// Present if the recording came in an archive.
+    /// The archive's files, if the recording came in an archive.
     archived: Option<StoredFiles>,
     found: Mutex<StoredFiles>,
     unfound_binaries: Mutex<BTreeSet<Box<[u8]>>>,
@@ -69,7 +69,7 @@ impl Finder {
         std::mem::take(&mut self.found.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// The paths of those that were asked for.
+    /// Returns the paths of the binaries that were asked for and not found.
     pub fn unfound_binaries(&self) -> BTreeSet<Box<[u8]>> {
         self.unfound_binaries.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -99,12 +99,13 @@ impl Finder {
         found
     }
 
-    /// Looks where gdb does: by build id, and by `.gnu_debuglink`.
+    /// Finds a binary's separate debug file. It looks where gdb does: by build id, and by `.gnu_debuglink`.
     pub fn debug_file(&self, mapped: &MappedFile, binary: &File) -> Option<File> {
         let data = ReadCache::new(binary);
         let id = if let BuildIdStatus::BuildId(id) = inspect(&data) { Some(id) } else { None };
         let link = object::File::parse(&data).ok().and_then(|elf| elf.gnu_debuglink().ok()?);
-        // A binary without a build id gets one in the cache, which its debug file lacks.
+        // A matching CRC is enough, because a binary without a build id is given one in the cache, and its debug
+        // file lacks that id.
         let is_right = |file: &File| {
             id.is_some_and(|id| has_build_id(file, id))
                 || link.is_some_and(|(_, crc)| crc_of(file) == Some(crc))
@@ -125,7 +126,7 @@ impl Finder {
         })
     }
 
-    /// The file that dwz moves the shared parts of several debug files to.
+    /// Finds the file to which dwz has moved the parts that several debug files share.
     pub fn shared_debug_file(&self, path: &[u8], id: BuildId) -> Option<File> {
         let is_right = |file: &File| has_build_id(file, id);
         self.find(Kind::Debug, Some(id), path, is_right, || {
@@ -139,15 +140,16 @@ impl Finder {
         })
     }
 
-    /// `mapped_id` is the build id in the kernel's MMAP2 record, where newer perf puts it. A pipe and a
-    /// killed recording have none. The running kernel then serves if it has the same release and `start`.
+    /// Finds the symbols of the recorded kernel. `mapped_id` is the build id in the kernel's MMAP2 record, where newer
+    /// perf puts it. A piped or killed recording has no build id for the kernel. The running kernel's symbols are then
+    /// used if that kernel has the recorded release and begins at `start`.
     pub fn kallsyms(&self, mapped_id: Option<BuildId>, start: u64) -> Option<Kallsyms> {
         let id = mapped_id.or(self.build_ids.get(KERNEL_NAME).copied());
         let may_be_running = match id {
             Some(_) => kernel_build_id() == id,
             None => self.kernel_release == kernel::release().as_bytes(),
         };
-        // The running kernel's come first, since they have the modules that were loaded since the copy.
+        // The running kernel's symbols are preferred, since they include the modules loaded after the copy was made.
         let running = (may_be_running && self.archived.is_none()).then(Kallsyms::read);
         let is_right = |running: &Kallsyms| {
             !running.0.is_empty() && (id.is_some() || running.layout(&[]).0.start == start)
@@ -161,13 +163,13 @@ impl Finder {
         read_kallsyms(self.find(Kind::Kallsyms, id, KERNEL_NAME, |_| true, || None)?)
     }
 
-    /// Each address is an offset from the module's start.
+    /// Returns the copied symbols of the kernel module at `path`. Each address is an offset from the module's start.
     pub fn module_symbols(&self, path: &[u8]) -> Option<Kallsyms> {
         let id = *self.build_ids.get(path)?;
         read_kallsyms(self.find(Kind::ModuleSymbols, Some(id), path, |_| true, || None)?)
     }
 
-    /// The recorder's copy, or else the list that is in /tmp now.
+    /// Returns the recorder's copy of the process's perf map, or else the map that is in /tmp now.
     pub fn jit_map(&self, pid: u32) -> Option<File> {
         let path = jit::map_path(pid).into_bytes();
         self.find(
@@ -180,14 +182,15 @@ impl Finder {
                 if !self.search.keeps_found {
                     return Some(map);
                 }
-                // It may be a link to any file, and an archive is for sending to others.
+                // Keep only the lines that name functions. The map may be a link to any file, and an archive is for
+                // sending to others.
                 let mut copy = tempfile::tempfile().ok()?;
                 jit::copy_map(map, &mut copy).and_then(|()| reopen(&copy)).ok()
             },
         )
     }
 
-    /// Tries the archive, the cache and then `elsewhere`.
+    /// Looks for a file in the archive, then in the cache, and then by calling `elsewhere`.
     fn find(
         &self,
         kind: Kind,
@@ -234,7 +237,7 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-/// The one that a distribution's package of debug symbols installs.
+/// Opens the debug file that a distribution's package of debug symbols has installed for `binary`.
 pub fn installed_debug_file(binary: &File) -> Option<File> {
     let BuildIdStatus::BuildId(id) = inspect(&ReadCache::new(binary)) else { return None };
     open_regular(&system_debug_path(id)).filter(|file| has_build_id(file, id))
@@ -252,7 +255,7 @@ fn crc_of(file: &File) -> Option<u32> {
 }
 
 fn read_kallsyms(file: File) -> Option<Kallsyms> {
-    /// Ten times a distribution's.
+    /// This is about ten times the size of a distribution kernel's kallsyms.
     const BYTES_LIMIT: u64 = 256 << 20;
     let mut text = String::with_capacity(file.metadata().ok()?.len().min(BYTES_LIMIT) as usize);
     file.take(BYTES_LIMIT).read_to_string(&mut text).ok().map(|_| Kallsyms(text))

@@ -1,5 +1,5 @@
 //! A file or a folder of a traced process that the recorder keeps open, so that it can be copied after its path is
-//! gone. That keeps its file system busy, so a hold can be given up once no process needs the file.
+//! gone. An open file keeps its file system busy, so a hold can be given up once no process needs the file.
 
 use std::fs::File;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -10,22 +10,22 @@ use crate::host::{mounts, sys};
 
 pub struct Hold {
     state: Mutex<State>,
-    /// Whether it keeps a mount from being unmounted.
+    /// Whether the open file keeps a mount from being unmounted.
     pub pins_mount: bool,
-    /// When a new mapping last referred to it.
+    /// The time at which a new mapping last referred to the file.
     mapped_ns: AtomicU64,
     is_sampled: AtomicBool,
 }
 
 enum State {
-    /// The reference count of the second counts the open descriptors.
+    /// `_counted` is a clone of an `Arc` that all open holds share, so its reference count counts their descriptors.
     Open { file: Arc<File>, _counted: Arc<()> },
-    /// The lease keeps the copy in the cache, if one was made.
+    /// If the file was copied to a temporary entry of the cache, the lease keeps that entry.
     Closed { _copy: Option<Lease> },
 }
 
 impl Hold {
-    /// Without a `count`, too many files are open already, and this one is closed at once.
+    /// Holds `file` open. If `count` is `None`, too many files are open already, and `file` is closed at once.
     pub fn new(file: File, count: Option<Arc<()>>) -> Self {
         let pins_mount = count.is_some() && !mounts::is_on_root_mount(&file);
         let state = count.map_or(State::Closed { _copy: None }, |_counted| State::Open {

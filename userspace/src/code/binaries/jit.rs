@@ -1,7 +1,7 @@
-//! The lists of generated functions that a JIT writes to `/tmp/perf-PID.map`.
+//! Finds and reads perf maps, the lists of generated functions that a JIT writes to `/tmp/perf-PID.map`.
 //!
-//! That is the process's own /tmp, which may be a container's or a service's and go when it ends. The
-//! folder is held open from the first mapping of generated code, since the list may be made later.
+//! A map lies in the process's own /tmp, which may belong to a container or a service and vanish when that ends. The
+//! folder is held open from the first mapping of generated code, since the map may be written later.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -16,25 +16,25 @@ use crate::events::perf_data::build_id::BuildId;
 use crate::events::perf_data::record::TaskId;
 use crate::host::process::Proc;
 
-/// What follows this much of a list is ignored.
+/// Only this many bytes of a perf map are read, and the rest is ignored.
 const MAP_BYTES_LIMIT: u64 = 256 << 20;
-/// The same for a line.
+/// Only this many bytes of a line are read, and the rest of the line is ignored.
 const LINE_BYTES_LIMIT: u64 = 4096;
 
 /// The /tmp of a process that has generated code, and of the children that inherit the code.
 pub struct JitFolder {
     pub(super) tmp: Hold,
-    /// The id of the list's copy in the cache, if one was made when the folder was closed.
+    /// The id of the perf map's copy in the cache, if a copy was made when the folder was closed.
     pub(super) copy: OnceLock<BuildId>,
     /// The process that mapped the code.
     pid: u32,
     writer: Writer,
 }
 
-/// A process, as the writer of a list.
+/// A process that may have written a perf map.
 #[derive(Clone, Copy)]
 pub struct Writer {
-    /// In its own pid namespace.
+    /// The pid that the process has in its own pid namespace.
     own_pid: u32,
     uid: u32,
 }
@@ -46,22 +46,23 @@ impl Writer {
 }
 
 impl JitFolder {
-    /// `held_count` counts the open descriptors.
+    /// Opens the task's /tmp. The reference count of `held_count` counts the open descriptors.
     pub fn find(task: TaskId, held_count: Arc<()>) -> Option<Self> {
-        // If its /tmp is a link, that would lead into our own files. openat2 could follow it safely,
-        // but systemd denies that call to our unit.
+        // If the task's /tmp is a link, following it would lead into our own files. openat2 could follow it safely, but
+        // systemd denies that call to our unit.
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let tmp = open(format!("/proc/{}/root/tmp", task.tid), flags, Mode::empty()).ok()?;
         let tmp = Hold::new(tmp.into(), Some(held_count));
         Some(Self { tmp, copy: OnceLock::new(), pid: task.pid, writer: Writer::find(task.tid)? })
     }
 
-    /// `None` for a child that has ended.
+    /// Identifies `pid`, which is the process that mapped the code or a child of it. Returns `None` for a
+    /// child that has ended.
     pub fn writer(&self, pid: u32) -> Option<Writer> {
         if pid == self.pid { Some(self.writer) } else { Writer::find(pid) }
     }
 
-    /// The writer's list, or failing that the one of the process that mapped the code.
+    /// Opens the perf map of `writer`, or failing that the map of the process that mapped the code.
     pub fn open_map(&self, writer: Option<Writer>) -> Option<File> {
         let tmp = self.tmp.file()?;
         writer.into_iter().chain([self.writer]).find_map(|Writer { own_pid, uid }| {
@@ -69,7 +70,7 @@ impl JitFolder {
             let found = File::from(
                 openat(&*tmp, format!("perf-{own_pid}.map"), flags, Mode::empty()).ok()?,
             );
-            // Anyone can write to /tmp.
+            // Anyone can write to /tmp, so the map must be a regular file that belongs to root or to the writer's user.
             let metadata = found.metadata().ok()?;
             (metadata.is_file() && [0, uid].contains(&metadata.uid()))
                 .then(|| reopen(&found).ok())?
@@ -77,22 +78,23 @@ impl JitFolder {
     }
 }
 
-/// Where perf looks, and the name of the copy's entry in a recording's header.
+/// Returns the path at which perf looks for the process's perf map. A recording's header lists the map's copy
+/// under this path too.
 pub fn map_path(pid: u32) -> String {
     format!("/tmp/perf-{pid}.map")
 }
 
-/// A function of a list.
+/// One line of a perf map, which describes one function.
 pub struct Line<'a> {
     pub start: u64,
     pub bytes: u64,
     pub name: &'a [u8],
-    /// Where the name lies in the list.
+    /// The offset of the name, in bytes from where the reading of the map began.
     pub name_offset: u64,
     pub is_first: bool,
 }
 
-/// Visits the lines that have a start and a length in hex, and then a name.
+/// Calls `visit` for each line that has a start and a length in hex, and then a name.
 pub fn for_each_line(
     map: impl Read,
     mut visit: impl FnMut(Line) -> io::Result<()>,
@@ -121,7 +123,7 @@ pub fn for_each_line(
     Ok(())
 }
 
-/// Copies the functions, and nothing else that the file may hold.
+/// Copies the lines that describe functions, and nothing else that the file may hold.
 pub fn copy_map(map: impl Read, copy: &mut File) -> io::Result<()> {
     let mut copy = io::BufWriter::new(copy);
     for_each_line(map, |Line { start, bytes, name, .. }| {

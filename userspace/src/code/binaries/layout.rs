@@ -1,4 +1,5 @@
-//! Where an ELF file's segments and sections lie. Nothing is read that grows with the file.
+//! Reads where an ELF file's segments and sections lie. Only the headers and the section names are read, so the cost
+//! does not grow with the file.
 
 use std::fs::File;
 use std::ops::Range;
@@ -26,7 +27,8 @@ impl Extent {
         self.address..self.address.saturating_add(self.bytes)
     }
 
-    /// `None` if it is longer than `limit_bytes`, or the file lacks some of it.
+    /// Reads this part of `file`. Returns `None` if the part is longer than `limit_bytes`, or the file
+    /// lacks some of it.
     pub fn read(&self, file: &File, limit_bytes: u64) -> Option<Vec<u8>> {
         let mut bytes = (self.bytes <= limit_bytes).then(|| vec![0; self.bytes as usize])?;
         file.read_exact_at(&mut bytes, self.file_offset).ok().map(|()| bytes)
@@ -34,12 +36,12 @@ impl Extent {
 }
 
 pub struct Layout {
-    /// `EM_*`
+    /// The processor, as one of ELF's `EM_*` constants.
     pub machine: u16,
     pub entry_address: u64,
-    /// Those that are loaded, each with whether it is code.
+    /// The loadable segments, each with a flag that says whether it is executable.
     pub segments: Vec<(Extent, bool)>,
-    /// Those that have contents, each with its name's offset in `section_names`.
+    /// The sections that have contents in the file, each with its name's offset in `section_names`.
     sections: Vec<(Extent, u32)>,
     section_names: Vec<u8>,
 }

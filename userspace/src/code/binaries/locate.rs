@@ -20,7 +20,7 @@ use crate::host::process::MapsLine;
 use crate::host::sys;
 use crate::host::sys::descriptor_path;
 
-/// A file and the state of its contents.
+/// Identifies a file, and by its size and timestamps the version of its contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     device: u64,
@@ -44,12 +44,13 @@ impl Identity {
         }
     }
 
-    /// Ignores ctime, which renaming, linking and deleting change without changing the contents.
+    /// Whether `other` is the same file with the same contents. The comparison ignores ctime, which renaming, linking
+    /// and deleting change without changing the contents.
     pub fn has_same_contents(&self, other: &Self) -> bool {
         *self == Self { changed_ns: self.changed_ns, ..*other }
     }
 
-    /// Stands for a build id in the cache, for a file that has none.
+    /// Returns an id that takes the place of a build id in the cache, for a file that has none.
     pub fn synthetic_id(&self) -> Option<BuildId> {
         let word = |salt: u8| {
             let mut hasher = DefaultHasher::new();
@@ -77,22 +78,22 @@ pub struct FileLookup<'a> {
     pub span: Span,
     pub inode: Inode,
     pub path: &'a [u8],
-    /// `None` for a mapping that is known to exist still.
+    /// The wall-clock time at which the mapping was made, or `None` if the mapping is known to exist still.
     pub made_wall_ns: Option<u64>,
 }
 
-/// How a candidate was reached, which says how far its inode number can be trusted.
+/// The route by which a candidate file was reached, which says how far its inode number can be trusted.
 #[derive(Clone, Copy, PartialEq)]
 enum FoundVia {
-    /// The process is using it now.
+    /// The process is using the file now.
     Process,
-    /// We hold it open, so its inode number was not reused, but it may have been written to.
+    /// We hold the file open, so its inode number was not reused, but the file may have been written to.
     HeldFile,
     Path,
 }
 
 impl<'a> FileLookup<'a> {
-    /// For a mapping that /proc has just shown.
+    /// Returns the lookup for a mapping that /proc has just shown.
     pub fn of_line(task: TaskId, line: &'a MapsLine) -> Self {
         Self { task, span: line.span, inode: line.inode, path: &line.path, made_wall_ns: None }
     }
@@ -144,7 +145,7 @@ impl<'a> FileLookup<'a> {
     }
 
     pub fn is_older_than_mapping(&self, identity: &Identity) -> bool {
-        // mtime can be set to the future, and ctime cannot.
+        // The earlier of the two times is used, because mtime can be set to the future and ctime cannot.
         self.made_wall_ns
             .is_none_or(|made_ns| identity.modified_ns.min(identity.changed_ns) <= made_ns.into())
     }
@@ -167,7 +168,8 @@ impl<'a> FileLookup<'a> {
     }
 }
 
-/// Whether the kernel reports the file as `wanted` in any of its three ways, the cheapest first.
+/// Whether the kernel reports the file as the inode `wanted` in stat, in /proc or in an MMAP2 record. The three are
+/// tried in that order, which puts the cheapest first.
 fn is_inode(
     wanted: Inode,
     by_stat: &Identity,
@@ -180,7 +182,7 @@ fn is_inode(
         || in_record().map(key) == Some(key(wanted))
 }
 
-/// Opens the same file for reading, with its own file position. It does not block on a lease.
+/// Opens the same file again for reading, with its own file position. The call does not block on a file lease.
 pub fn reopen(file: &File) -> std::io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(descriptor_path(file))
 }

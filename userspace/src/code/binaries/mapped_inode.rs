@@ -1,8 +1,8 @@
-//! The device and inode that the kernel reports for a mapping of a file.
+//! Finds the device and inode that the kernel reports for a mapping of a file.
 //!
-//! On btrfs and overlayfs they are not those of stat. On overlayfs, from Linux 6.8 until 6.18, /proc
-//! and MMAP2 records differ too: the records have those of the layer's own file. So the file is
-//! mapped here, and the kernel is asked in the same way.
+//! On btrfs and overlayfs these numbers differ from those that stat gives. On overlayfs, from Linux 6.8 until 6.18,
+//! /proc and MMAP2 records also differ from each other: the records have the numbers of the layer's own file. So this
+//! module maps the file itself, and reads what /proc or an MMAP2 record says of that mapping.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -16,7 +16,7 @@ use crate::host::process::Proc;
 use crate::host::sys::memory::while_mapped;
 use crate::host::sys::perf_event::{Counter, Ring};
 
-/// Room for the record of the longest path.
+/// The ring has room for an MMAP2 record with the longest possible path.
 const RING_BYTES: usize = 8 << 10;
 const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
 
@@ -40,7 +40,7 @@ pub fn in_record(file: &File) -> Option<Inode> {
     ring.drain_into(&mut records);
     let size = Header::of(&records)?.size;
     let record = records.get_mut(..size.into())?;
-    // We ask for no build id. Another session that does can leave its flag behind.
+    // Clear the header's `misc` field. We ask for no build id, but another session that does can leave its flag there.
     record[4..6].fill(0);
     match SideBand::parse(record, &attr)? {
         SideBand::Mmap(Mmap { file: FileId::Inode(inode), .. }) => Some(inode),

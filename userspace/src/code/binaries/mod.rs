@@ -1,5 +1,5 @@
-//! The files behind mappings: identified while their process lives, held open while they are
-//! mapped, and copied to perf's build-id cache if a sample hits them.
+//! Manages the files behind mappings. Each is identified while its process lives, held open while it is mapped, and
+//! copied to perf's build-id cache if a sample hits it.
 //!
 //! The kernel can put build ids in MMAP2 records itself, but is not asked to: up to at least Linux
 //! 6.12, one event that asks mislabels the records of every other perf session on the machine.
@@ -42,19 +42,21 @@ use crate::host::sys;
 use crate::text::Printable;
 
 const DELETED: &[u8] = b" (deleted)";
-/// A JIT maps its dump file only so that `perf inject -j` sees the name, and keeps writing to it.
+/// The suffix of a JIT's dump file. A JIT maps that file only so that `perf inject -j` sees the name, and
+/// keeps writing to it.
 const JIT_DUMP: &[u8] = b".dump";
-/// Past this many, files are read again. A JIT may map each piece of code from a new one.
+/// `Tables::read` is cleared when it grows past this many files, which are then read again if they are needed. A JIT
+/// may map each piece of code from a new file.
 const READ_FILES_LIMIT: usize = 1 << 12;
-/// All tables are cleared when one of the others grows past this.
+/// All the tables are cleared when `Tables::mapped` or `Tables::first_at` grows past this many entries.
 const TABLE_ENTRIES_LIMIT: usize = 1 << 16;
 
 pub struct Binary {
     build_id: BuildId,
-    /// Set if the file has no build id, and `build_id` was made by [`Identity::synthetic_id`].
+    /// Whether the file has no build id, so that `build_id` was made by [`Identity::synthetic_id`].
     is_id_synthetic: bool,
     contents: Contents,
-    /// The serial number of the latest output file to have a sample in it.
+    /// The serial number of the latest output file to have a sample in this binary.
     last_hit_in: AtomicU64,
 }
 
@@ -62,7 +64,7 @@ enum Contents {
     Vdso(&'static [u8]),
     File {
         identity: Identity,
-        /// If it is closed, the file is looked up again.
+        /// If the hold has been closed, [`Binary::open`] looks the file up again by `first_seen` and `path`.
         hold: Hold,
         first_seen: (TaskId, Span, Inode),
         path: Box<[u8]>,
@@ -74,10 +76,10 @@ pub type Held = dyn Any + Send + Sync;
 
 pub struct Binaries {
     tables: Mutex<Tables>,
-    /// Those whose holds keep a mount from being unmounted.
+    /// The binaries and JIT folders whose holds keep a mount from being unmounted.
     pinning: Mutex<Vec<Weak<Held>>>,
     vdso: Option<Arc<Binary>>,
-    /// Cloned for each file that is held open, so its reference count counts them.
+    /// A clone of this is kept with each file that is held open, so the reference count counts those files.
     held_count: Arc<()>,
     held_limit: usize,
     last_new_ns: AtomicU64,
@@ -90,12 +92,12 @@ struct Tables {
     mapped: FxHashMap<Inode, Weak<Binary>>,
     /// The first file seen at each path.
     first_at: FxHashMap<Vec<u8>, Identity>,
-    /// By pid.
+    /// The /tmp folder of each process that has generated code, keyed by pid.
     jits: FxHashMap<u32, Weak<JitFolder>>,
 }
 
 impl Binaries {
-    /// Holds no more than `held_limit` files open.
+    /// Returns an empty set of binaries that will hold at most `held_limit` files open.
     pub fn new(held_limit: usize) -> Self {
         let length_at = |start| {
             Proc::mounted().own_mapping_at(start).map(|line| (line.span.end - start) as usize)
@@ -115,17 +117,17 @@ impl Binaries {
         }
     }
 
-    /// When a mapping last was of a file that had not been read before, or that was gone.
+    /// Returns the last time at which a mapping's file had not been read before, or was gone.
     pub fn last_new_ns(&self) -> u64 {
         self.last_new_ns.load(Ordering::Relaxed)
     }
 
-    /// The mapping with its file's build id. `made_wall_ns` is when it was mapped, or `None` if it
-    /// has just been seen to exist. Returns `None` for a data mapping that is not of a binary.
+    /// Returns the mapping with its file's build id, or `None` for a data mapping that is not of a binary.
+    /// `made_wall_ns` is the time at which the mapping was made, or `None` if it has just been seen to exist.
     pub fn identify(&self, mmap: &Mmap, made_wall_ns: Option<u64>) -> Option<Mapping> {
         let mut file = MappedFile { path: mmap.path.into(), id: mmap.file, hold: None };
         match mmap.file {
-            // A 32-bit process has another vdso than ours.
+            // Only a 64-bit process has the same vdso as ours. A 32-bit process's vdso lies below 4 GiB.
             _ if mmap.path == VDSO && mmap.span.start > u32::MAX.into() => {
                 if let Some(vdso) = &self.vdso {
                     file.id = FileId::Build(vdso.build_id);
@@ -164,8 +166,8 @@ impl Binaries {
         Some(Mapping { span: mmap.span, file: Arc::new(file) })
     }
 
-    /// Takes out all that pins a mount, is in none of the `live` mappings, and was last mapped before `before_ns`. A
-    /// later mapping of such a file opens it anew.
+    /// Removes and returns each binary and JIT folder that pins a mount, is in none of the `live` mappings, and was
+    /// last mapped before `before_ns`. A later mapping of such a file opens it anew.
     pub fn take_unmapped<'a>(
         &self,
         live: impl Iterator<Item = &'a Mapping>,
@@ -194,7 +196,7 @@ impl Binaries {
         unmapped
     }
 
-    /// Notes what pins a mount, for [`Self::take_unmapped`].
+    /// Wraps `held` in an `Arc`, and lists it for [`Self::take_unmapped`] if it pins a mount.
     fn track<T: Any + Send + Sync>(&self, held: T) -> Arc<T> {
         let held = Arc::new(held);
         if hold_of(&*held).is_some_and(|hold| hold.pins_mount) {
@@ -216,12 +218,12 @@ impl Binaries {
         Some(folder)
     }
 
-    /// What to keep with a file that is held open, unless too many are.
+    /// Returns the clone of `held_count` to keep with a file that is held open, or `None` if too many files are open.
     fn room_to_hold(&self) -> Option<Arc<()>> {
         (Arc::strong_count(&self.held_count) <= self.held_limit).then(|| self.held_count.clone())
     }
 
-    /// The binary, and whether its mappings need its build id. `None` if the file is not ELF.
+    /// Returns the binary, and whether its mappings need its build id. Returns `None` if the file is not ELF.
     fn binary(&self, lookup: &FileLookup) -> Result<Option<(Arc<Binary>, bool)>, OpenError> {
         let key = Inode { generation: 0, ..lookup.inode };
         let known = self.tables().mapped.get(&key).and_then(Weak::upgrade);
@@ -284,7 +286,7 @@ fn hold_of(held: &Held) -> Option<&Hold> {
     }
 }
 
-/// Marks the mapping's file as one to copy, should it have to be closed before an incident is saved.
+/// Marks the mapping's file as sampled, so that it is copied if it has to be closed before an incident is saved.
 #[inline]
 pub fn note_sample(mapping: &Mapping) {
     mapping.file.hold.as_deref().and_then(hold_of).inspect(|hold| hold.note_sample());
@@ -296,7 +298,7 @@ impl Binary {
         file.hold.as_ref()?.downcast_ref()
     }
 
-    /// Tells it from other files, even from one that claims the same build id.
+    /// Returns a key that tells this binary from other files, even from one that claims the same build id.
     #[inline]
     pub fn contents_key(&self) -> u64 {
         match &self.contents {
@@ -305,7 +307,7 @@ impl Binary {
         }
     }
 
-    /// For reading, with a file position of its own.
+    /// Opens the binary for reading, with a file position of its own.
     pub fn open(&self) -> io::Result<File> {
         match &self.contents {
             Contents::Vdso(image) => sys::memory_file(image),

@@ -1,6 +1,6 @@
 //! Copies each kernel module's symbols to the cache, by its build id.
 //!
-//! The copy of kallsyms cannot serve for them: it is made once for each kernel, and a module is at
+//! The cached copy of kallsyms cannot serve for modules. That copy is made once for each kernel, and a module is at
 //! another address each time that it is loaded, or is not loaded at all.
 
 use std::fmt::Write as _;
@@ -13,7 +13,8 @@ use super::elf::build_id_in_sysfs;
 use crate::events::perf_data::build_id::{BuildId, BuildIdEntry};
 use crate::host::kernel::{self, Kallsyms, KernelSymbol};
 
-/// `path` is as [`kernel::modules`] has it. `None` unless the module is loaded.
+/// Returns the header's build-id entry for a module, or `None` if the module is not loaded. `path` is the module's name
+/// as [`kernel::modules`] gives it.
 pub fn entry_of(path: &[u8]) -> Option<BuildIdEntry> {
     Some(BuildIdEntry {
         is_user: false,
@@ -26,8 +27,8 @@ fn build_id_of(name: &str) -> Option<BuildId> {
     build_id_in_sysfs(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))
 }
 
-/// Copies those of the loaded modules that the cache lacks, as kallsyms has them, with each address
-/// as an offset from the module's start.
+/// Copies from kallsyms the symbols of each loaded module that the cache lacks. Each address is written as an offset
+/// from the module's start.
 pub fn copy_symbols(cache: &mut BuildIdCache) -> io::Result<()> {
     let lacking = kernel::modules().into_iter().filter_map(|module| {
         let name = kernel::module_name(&module.name);
@@ -47,7 +48,7 @@ pub fn copy_symbols(cache: &mut BuildIdCache) -> io::Result<()> {
             let _ = writeln!(text, "{:016x} t {name}", address - addresses.start);
         }
     }
-    // One that was unloaded meanwhile has none.
+    // A module that was unloaded meanwhile has no symbols, and is left out.
     let mut found = lacking.into_values().filter(|(.., text)| !text.is_empty());
     found.try_for_each(|(id, _, text)| {
         cache

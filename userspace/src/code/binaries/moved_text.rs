@@ -1,7 +1,7 @@
 //! Finds program text that a process has copied to anonymous huge pages, as Node.js and MySQL can.
 //!
-//! /proc shows anonymous code there. Its address identifies it as the binary's: the binary's other
-//! mappings say where it was loaded, and its program headers where its code then is.
+//! /proc shows such text as anonymous code. Only its address identifies it as part of the binary: the binary's other
+//! mappings say where the binary was loaded, and its program headers then say where its code lies.
 
 use super::layout::Layout;
 use super::{Binaries, Binary};
@@ -10,7 +10,8 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Span;
 use crate::host::process::{MapsLine, Proc};
 
-/// Replaces each such mapping with one of the binary. `task` is the thread that listed them.
+/// Replaces each mapping of moved text with a mapping of its binary. `task` is the thread from which
+/// `mappings` were listed.
 pub fn restore(mappings: &mut [Mapping], task: TaskId, binaries: &Binaries) {
     let mut candidates =
         mappings.iter_mut().filter(|mapping| mapping.may_be_moved_text()).peekable();
@@ -33,10 +34,10 @@ pub fn restore(mappings: &mut [Mapping], task: TaskId, binaries: &Binaries) {
     }
 }
 
-/// `moved` with its offset in the file, if it lies in the code of the binary that `known` maps.
+/// Returns `moved` with its offset in the file, if `moved` lies in the code of the binary that `known` maps.
 fn as_text(layout: &Layout, known: Span, moved: Span) -> Option<Span> {
     let page_bytes = rustix::param::page_size() as u64;
-    // One page of the file can end a segment and begin the next, so each is tried.
+    // One page of the file can end a segment and begin the next, so every segment that has the page is tried.
     let holders = layout.segments.iter().filter(|(segment, _)| {
         let end = segment.file_offset.saturating_add(segment.bytes);
         (segment.file_offset / page_bytes * page_bytes..end).contains(&known.file_offset)

@@ -1,7 +1,7 @@
 //! Names a binary's PLT stubs after their imports, as in `abs@plt`.
 //!
-//! Linkers lay stubs out in several ways. Each jumps through a slot of the GOT, and the relocation for
-//! that slot has the import.
+//! Linkers lay stubs out in several ways. Every stub jumps through a slot of the GOT, and the relocation for that slot
+//! names the import.
 
 use object::elf::{EM_AARCH64, EM_X86_64};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadRef, RelocationTarget};
@@ -16,8 +16,8 @@ const BTI_C: u32 = 0xd503_245f;
 /// A stub's address, its size, and the address of its slot.
 type Stub = (u64, u64, u64);
 
-/// Each stub's start, size and name. `name_at` names a function of this binary, for the slots that an
-/// indirect function fills.
+/// Returns each stub's start, size and name. `name_at` names the function at an address of this binary, and is used for
+/// the slots that an indirect function (ifunc) fills.
 pub fn stubs<'a>(
     binary: &object::File<'a, impl ReadRef<'a>>,
     machine: u16,
@@ -58,7 +58,8 @@ pub fn stubs<'a>(
     named
 }
 
-/// `[endbr64] [bnd] jmp *slot(%rip)`. A stub has 16 bytes, or 8 if a two-byte nop follows.
+/// Finds the stubs of the form `[endbr64] [bnd] jmp *slot(%rip)`. A stub has 8 bytes if it has no `endbr64` and a nop
+/// of one or two bytes follows the jump. Otherwise it has 16.
 fn x86_64_stubs(address: u64, code: &[u8]) -> Vec<Stub> {
     let (mut stubs, mut at) = (Vec::new(), 0);
     while let Some(stub @ [_, ..]) = code.get(at..) {
@@ -83,13 +84,13 @@ fn x86_64_stubs(address: u64, code: &[u8]) -> Vec<Stub> {
     stubs
 }
 
-/// `[bti c] adrp x16, page; ldr x17, [x16, offset]`, and two instructions more.
+/// Finds the stubs that consist of `[bti c] adrp x16, page; ldr x17, [x16, offset]` and two more instructions.
 fn arm64_stubs(address: u64, code: &[u8]) -> Vec<Stub> {
     let words: Vec<_> = code.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
     let stub = |(index, pair): (usize, &[u32])| {
         let (adrp, ldr, at) = (pair[0], pair[1], address.wrapping_add(4 * index as u64));
         (adrp & 0x9f00_001f == 0x9000_0010 && ldr & 0xffc0_03ff == 0xf940_0211).then(|| {
-            // 21 signed bits, of which the lowest two are kept apart.
+            // The distance in pages has 21 signed bits, and `adrp` stores the lowest two apart from the rest.
             let pages = ((adrp >> 5 & 0x7_ffff) << 13 | (adrp >> 29 & 3) << 11) as i32 >> 11;
             let page = (at & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
             let prefix_bytes = if index > 0 && words[index - 1] == BTI_C { 4 } else { 0 };

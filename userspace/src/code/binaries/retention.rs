@@ -5,9 +5,9 @@
 //! [perfweave]/incidents/9f3c… -> DIR   each folder that a watcher has saved incidents to
 //! ```
 //!
-//! A marked entry may be deleted unless a recording in one of those folders lists it, or a running watcher has a
+//! A marked entry may be deleted unless a recording in one of the incident folders lists it, or a running watcher has a
 //! [`Lease`] on it. `record` removes the mark from an entry that it needs. perf makes a copy of its own but keeps our
-//! link to the entry, so the link is turned to perf's copy when ours goes.
+//! `.build-id` link, so when our entry is deleted, the link is pointed at perf's copy.
 
 use std::fs::{self, File};
 use std::io;
@@ -26,17 +26,17 @@ use crate::events::perf_data::read::Input;
 use crate::host::sys::descriptor_path;
 use crate::host::{entries_of, open_regular};
 
-/// The folder of the entries that perf would have stored under their paths.
+/// The cache's folder for the entries that perf would have stored under their binaries' paths.
 pub const OWN_GROUP: &str = "[perfweave]";
 pub const JIT_MAP_NAME: &str = "perf.map";
 const MARK: &str = "temporary";
 const FOLDERS: &str = "incidents";
 
-/// Bytes of the cache.
+/// An amount of space in the cache.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     pub bytes: u64,
-    /// The part of that in JITs' lists, which are copied again each time that they have grown.
+    /// The part of `bytes` that perf maps take. A perf map is copied again each time that it has grown.
     pub jit_bytes: u64,
 }
 
@@ -61,7 +61,8 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// `None` unless the entry is temporary. It then counts as just used.
+    /// Takes a lease on the entry, and records that it has just been used. Returns `None` unless the
+    /// entry is temporary.
     pub fn take(entry: &Path) -> Option<Self> {
         let path = entry.join(MARK);
         let mark = open_mark(&path).filter(|mark| mark.lock_shared().is_ok())?;
@@ -84,7 +85,8 @@ fn open_mark(path: &Path) -> Option<File> {
         .ok()
 }
 
-/// Marks an entry whose file `name` is about to be written, unless somebody else has just done that.
+/// Marks an entry as temporary before its file `name` is written. If another process has just written that file, the
+/// entry is left without a mark.
 pub fn mark_temporary(entry: &OwnedFd, name: &str) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     openat(entry, MARK, flags, Mode::RUSR | Mode::WUSR)?;
@@ -109,7 +111,7 @@ impl Retention {
         Self { folder: folder.canonicalize().unwrap_or_else(|_| folder.to_owned()) }
     }
 
-    /// Tells other watchers of this one's folder.
+    /// Adds a link to this watcher's incident folder to the cache, so that other watchers know of the folder.
     pub fn register(&self, group: &OwnedFd) -> io::Result<()> {
         let folders = descriptor_path(group).join(FOLDERS);
         let name = BuildId::new(&Sha256::digest(self.folder.as_os_str().as_encoded_bytes()));
@@ -120,8 +122,9 @@ impl Retention {
         })
     }
 
-    /// Deletes the entries that nothing needs, those unused for longest first, until the rest `fits`. Returns what is
-    /// left, apart from entries that only the incidents of other folders need.
+    /// Deletes the entries that nothing needs, least recently used first, until `fits` accepts the usage.
+    /// Returns the usage that is left. Once the other folders have been read, that leaves out the entries that
+    /// only their incidents need.
     pub fn make_room(
         &self,
         root: &OwnedFd,
@@ -136,13 +139,14 @@ impl Retention {
         if fits(total(&entries)) {
             return total(&entries);
         }
-        // The locks come first. An incident is saved before its leases end, so one of the two shows every need.
+        // Take the locks before reading the incidents. A watcher saves an incident before it ends its leases, so either
+        // a lease or an incident shows every entry that is needed.
         entries.sort_by_key(|entry| entry.used);
         let locks: FxHashMap<_, _> = entries
             .iter()
             .filter_map(|entry| Some((entry.id.clone(), lock_unused(&group.join(&entry.id))?)))
             .collect();
-        // A folder that cannot be read may need any of them.
+        // A folder that cannot be read may need any entry, so nothing is deleted.
         let (Ok(own), Ok(others)) =
             (ids_listed_in(&self.folder), self.ids_of_other_folders(&group))
         else {
@@ -162,7 +166,8 @@ impl Retention {
         usage
     }
 
-    /// Also forgets the folders that are gone.
+    /// Returns the build ids that the recordings in other watchers' folders list. Also removes the links to
+    /// folders that are gone.
     fn ids_of_other_folders(&self, group: &Path) -> io::Result<FxHashSet<String>> {
         let mut ids = FxHashSet::default();
         for link in entries_of(&group.join(FOLDERS)).map(|link| link.path()) {
@@ -196,14 +201,15 @@ fn temporary_entries(group: &Path) -> Vec<Temporary> {
     entries_of(group).filter_map(read).collect()
 }
 
-/// An exclusive lock on the entry's mark, unless the entry has a lease or has just been made permanent.
+/// Takes an exclusive lock on the entry's mark. Returns `None` if the entry has a lease or has just
+/// been made permanent.
 fn lock_unused(entry: &Path) -> Option<File> {
     open_mark(&entry.join(MARK)).filter(|mark| {
         mark.try_lock().is_ok() && mark.metadata().is_ok_and(|mark| mark.nlink() > 0)
     })
 }
 
-/// The build ids in the headers of the folder's recordings, whatever those are called.
+/// Returns the build ids in the headers of the folder's recordings, whatever the files are called.
 fn ids_listed_in(folder: &Path) -> io::Result<FxHashSet<String>> {
     let recordings = folder
         .read_dir()?
@@ -217,7 +223,7 @@ fn ids_listed_in(folder: &Path) -> io::Result<FxHashSet<String>> {
     Ok(recordings.flat_map(ids_of).collect())
 }
 
-/// Removes the links to entries that were deleted, or turns them to perf's own copies.
+/// Removes the `.build-id` links to the deleted entries, or points them at perf's own copies where those exist.
 fn mend_links(root: &Path, deleted: &FxHashSet<&str>) {
     let link_of = |id: &str| root.join(format!(".build-id/{}/{}", &id[..2], &id[2..]));
     let is_dangling = |id: &&str| link_of(id).is_symlink() && !link_of(id).exists();

@@ -1,4 +1,4 @@
-//! The names of a binary's static variables, for the futexes that lie in them.
+//! Finds the names of a binary's static variables, so that a futex that lies in one can be named.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -15,28 +15,30 @@ use crate::events::Mapping;
 use crate::events::perf_data::cursor::until_nul;
 use crate::text::for_json;
 
-/// A symbol table is read whole, and a larger one is left alone.
+/// A symbol table is read whole, so a table larger than this is not read at all.
 const TABLE_BYTES_LIMIT: u64 = 8 << 20;
 const NAME_BYTES_LIMIT: usize = 1024;
-/// Past this many binaries, or this many addresses in one, they are forgotten.
+/// The remembered binaries, or the remembered addresses of one binary, are forgotten when there are
+/// more than this many.
 const REMEMBERED_LIMIT: usize = 256;
 
 struct Variables {
     layout: Layout,
-    /// Where the binary ends in memory, with its zeroed data, as the linker gave the addresses.
+    /// The address, as the linker gave it, at which the binary ends in memory, including its zeroed data.
     end_address: u64,
     by_address: FxHashMap<u64, Option<String>>,
 }
 
-/// A process waits on few futexes, and on each often, so the answers are kept and the tables are not.
+/// A cache of the variables' names by address. A process waits on few futexes, and on each often, so the names that
+/// were found are kept and the symbol tables are not.
 #[derive(Default)]
 pub struct VariableNames {
     by_binary: FxHashMap<u64, Option<Variables>>,
 }
 
 impl VariableNames {
-    /// As in `state+0x28`. `code` is the nearest mapping of code below the address: a binary's data follows
-    /// its code.
+    /// Returns the name of the variable at `address`, as in `state+0x28`. `code` is the nearest mapping of code below
+    /// the address, which identifies the binary because a binary's data follows its code.
     pub fn name_at(&mut self, address: u64, code: &Mapping) -> Option<&str> {
         let binary = Binary::of(&code.file)?;
         if self.by_binary.len() > REMEMBERED_LIMIT {
@@ -45,7 +47,7 @@ impl VariableNames {
         let variables = self.by_binary.entry(binary.contents_key());
         let variables =
             variables.or_insert_with(|| Variables::new(&binary.open().ok()?)).as_mut()?;
-        // A mapping begins at a page, which may lie before its segment.
+        // A mapping begins at a page boundary, which may lie before the start of its segment.
         let (segment, _) = variables.layout.segments.iter().find(|(_, is_code)| *is_code)?;
         let linked = code.file_offset_of(address).wrapping_sub(segment.file_offset);
         let linked =
@@ -87,7 +89,7 @@ impl Variables {
     }
 }
 
-/// For the fuzz targets.
+/// Looks up variables at addresses throughout `binary`, for the fuzz targets.
 #[cfg(any(test, fuzzing))]
 pub fn name_variables_in(binary: &File) {
     if let Some(Variables { layout, end_address, .. }) = Variables::new(binary) {

@@ -10,7 +10,7 @@ use crate::text::file_name;
 pub static SERVERS: [&Server; 2] = [&POSTGRES, &REDIS];
 static RUNTIMES: [&Runtime; 2] = [&JVM, &NODE];
 
-/// The server that `--request` calls by this name.
+/// Returns the server that `--request` knows by the name `preset`.
 pub fn server_named(preset: &[u8]) -> Option<&'static Server> {
     SERVERS.into_iter().find(|server| {
         server.presets.iter().any(|name| preset.eq_ignore_ascii_case(name.as_bytes()))
@@ -21,12 +21,12 @@ pub fn known_wait(has_function: HasFunction) -> Option<&'static KnownWait> {
     SERVERS.iter().find_map(|server| (server.known_wait)(has_function))
 }
 
-/// The runtime that a mapped file belongs to.
+/// Returns the runtime that the mapped file at `path` belongs to.
 pub fn runtime_of(path: &[u8]) -> Option<&'static Runtime> {
     RUNTIMES.into_iter().find(|runtime| (runtime.has_file)(file_name(path)))
 }
 
-/// A binary's path as people know it.
+/// Returns `path` with the file name that users know the program by, if a server has an alias for the name.
 pub fn usual_path(path: &[u8]) -> Vec<u8> {
     let (name, mut aliases) = (file_name(path), SERVERS.iter().flat_map(|server| server.aliases));
     let usual = aliases
@@ -35,7 +35,7 @@ pub fn usual_path(path: &[u8]) -> Vec<u8> {
     [&path[..path.len() - name.len()], usual].concat()
 }
 
-/// The servers that a recording has. Advice about any other would be noise.
+/// The set of known servers that appear in a recording. Advice about any other server would be noise.
 #[derive(Clone, Copy, Default)]
 pub struct ServerSet([bool; SERVERS.len()]);
 

@@ -1,5 +1,6 @@
 //! What perfweave knows of particular servers and languages. Each has a file or a folder here, and no other code has a
-//! rule or a sentence that is about one of them. To add one, describe it and list it in `catalog.rs`.
+//! rule or a sentence that is about one of them. To add a server or a runtime, describe it with the types of
+//! `description.rs` and list it in `catalog.rs`.
 
 mod catalog;
 mod description;

@@ -1,4 +1,4 @@
-//! Node.js.
+//! Node.js: how to recognise its processes, and how to make it write a perf map.
 
 use super::description::Runtime;
 

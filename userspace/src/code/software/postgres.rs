@@ -27,7 +27,8 @@ pub static POSTGRES: Server = Server {
     advice_on_labels: "--request-label arg0:str records PostgreSQL's statement.",
 };
 
-/// Each lock has a function that PostgreSQL exports. The most specific comes first.
+/// The locks, each with the exported function of PostgreSQL that shows it on a stack. The most specific
+/// lock comes first.
 static LOCKS: [(&str, KnownWait); 4] = [
     ("XactLockTableWait", lock("row_lock", "a row lock")),
     ("LockRelationOid", lock("table_lock", "a table lock")),
@@ -40,7 +41,7 @@ const fn lock(name: &'static str, in_words: &'static str) -> KnownWait {
 }
 
 fn known_wait(has: HasFunction) -> Option<&'static KnownWait> {
-    // A backend may also fault or read the disk under the functions of its locks.
+    // A backend may also fault or read the disk inside a lock's function, so the stack must show the wait itself too.
     (has("ProcSleep") && has("WaitLatch") || has("PGSemaphoreLock")).then_some(())?;
     LOCKS.iter().find(|(function, _)| has(function)).map(|(_, lock)| lock)
 }
@@ -52,15 +53,17 @@ fn installed_elsewhere() -> Vec<PathBuf> {
         .collect()
 }
 
-/// A request is the time that `pg_stat_activity` shows a client's backend as active. `query__start` would miss the
-/// extended protocol, which most drivers use, and `query__execute__start` the planning and the commit.
+/// Adds the sites for PostgreSQL's requests. A request is the time for which `pg_stat_activity` shows a client's
+/// backend as active. The probe `query__start` would miss the extended protocol, which most drivers use, and
+/// `query__execute__start` would miss the planning and the commit.
 fn add_sites(sites: &mut Sites, label: Option<Label>) -> Result<()> {
     ensure!(
         label.is_none_or(|label| label == Label { argument: 0, kind: LabelKind::String }),
         "the one label of a query is its text; give --request-label arg0:str"
     );
     let (file, machine) = (sites.file, sites.file.layout.machine);
-    // The backend reports the statement for each message of it, and null when it is idle again.
+    // The backend reports the statement's text for each protocol message of that statement, and reports null when
+    // it is idle again.
     let handler = |statement: Argument, address| {
         let mut handler = Handler::new(HitKind::Active).labelled(statement, LabelKind::String);
         handler.kind_of_null = Some(HitKind::End);
@@ -72,7 +75,8 @@ fn add_sites(sites: &mut Sites, label: Option<Label>) -> Result<()> {
         };
         let reading = &mut handler.reading;
         reading.copies_string = label.is_some().into();
-        // Autovacuum and parallel workers report statements too, and have no client. Replication's never ends.
+        // Autovacuum and parallel workers report statements too, but have no client, so `MyProcPort` must be set. A
+        // replication sender's statement never ends, so `am_walsender` must not be set.
         reading.required = variable("MyProcPort", 8).unwrap_or(reading.required);
         reading.excluded = variable("am_walsender", 1).unwrap_or(reading.excluded);
         handler
@@ -80,7 +84,7 @@ fn add_sites(sites: &mut Sites, label: Option<Label>) -> Result<()> {
     for probe in file.usdt_sites("postgresql", "statement__status").unwrap_or_default() {
         sites.add_usdt(probe, handler(arguments::of_usdt(file, probe, 0)?, probe.address))?;
     }
-    // It was built without USDT probes.
+    // If the server was built without USDT probes, probe the function that reports the statement instead.
     if sites.found.is_empty() {
         let statement = arguments::of_function(machine, 1)?;
         for function in file.functions_named("pgstat_report_activity")? {

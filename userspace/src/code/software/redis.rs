@@ -6,8 +6,8 @@ use super::description::Server;
 use crate::code::uprobes::points::{Label, LabelKind};
 use crate::code::uprobes::sites::Sites;
 
-/// Debian installs each server under the name of its checking tool, which is the same program, and makes the server's
-/// own name a link to that.
+/// Redis and Valkey. Debian installs each server under the name of its checking tool, which is the same program, and
+/// makes the server's own name a link to that file.
 pub static REDIS: Server = Server {
     title: "Redis",
     presets: &["redis"],

@@ -1,4 +1,4 @@
-//! Inlined calls, files and lines, from DWARF.
+//! Reads inlined calls, source files and lines from DWARF.
 
 use std::fs::File;
 use std::rc::Rc;
@@ -11,9 +11,9 @@ use crate::code::binaries::demangle::demangled;
 use crate::code::binaries::finder::Finder;
 use crate::events::perf_data::build_id::BuildId;
 
-/// The sections are read whole. Beyond this in all, a file's debug information is left unread.
+/// The sections are read whole, so a file's debug information is left unread if they add up to more than this.
 const BYTES_LIMIT: u64 = 4 << 30;
-/// Real sections shrink to a fifth or so.
+/// A section that claims to be compressed more than this is not believed. Real sections shrink to a fifth or so.
 const COMPRESSION_RATIO_LIMIT: u64 = 100;
 const INLINED_CALLS_LIMIT: usize = 64;
 
@@ -33,7 +33,7 @@ impl DebugInfo {
         addr2line::Context::from_dwarf(dwarf).ok().map(Self)
     }
 
-    /// Innermost first. The name is empty where the DWARF has none.
+    /// Returns the functions at `address`, innermost first. A function's name is empty if the DWARF has none.
     pub fn functions_at(&self, address: u64) -> Vec<Function> {
         let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else {
             return Vec::new();
@@ -57,7 +57,7 @@ impl DebugInfo {
 fn sections_of(file: &File) -> Option<gimli::Dwarf<Reader>> {
     let mut room_bytes = BYTES_LIMIT;
     let mut read = |id: SectionId| {
-        // Those that describe variables and macros are large, and of no use here.
+        // The sections that describe variables, types and macros are large, and of no use here.
         let is_wanted = !matches!(
             id,
             SectionId::DebugLoc
@@ -66,7 +66,7 @@ fn sections_of(file: &File) -> Option<gimli::Dwarf<Reader>> {
                 | SectionId::DebugMacro
                 | SectionId::DebugTypes
         );
-        // A new cache for each, so that only one section is ever held twice.
+        // Each section gets a new cache, so that only one section at a time is held in memory twice.
         let data = ReadCache::new(file);
         let elf = object::File::parse(&data).ok()?;
         let Some(section) = elf.section_by_name(id.name()).filter(|_| is_wanted) else {

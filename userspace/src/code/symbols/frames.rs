@@ -30,7 +30,7 @@ const SKIPPED_PREFIXES: [&str; 10] = [
     "[kernel+",
 ];
 
-/// The frame after one of these is where a signal came, and no return address.
+/// The frame after one of these functions has the address that a signal interrupted, which is not a return address.
 const SIGNAL_FRAMES: [&str; 3] = [SIGNAL_FRAME, "__restore_rt", "__kernel_rt_sigreturn"];
 
 const GUEST: &str = "[guest]";
@@ -44,9 +44,9 @@ pub struct FrameId(pub u32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
-    /// The function, or failing that its file and offset in brackets.
+    /// The function's name, or failing that its file and offset in brackets.
     pub name: String,
-    /// The binary. Empty where there is none.
+    /// The path of the binary, or an empty string if the frame has no binary.
     pub file: String,
     pub is_inlined: bool,
 }
@@ -56,7 +56,7 @@ impl Frame {
         self.file.as_bytes() == KERNEL_NAME
     }
 
-    /// As in `step (work.c:12, inlined)`. `line` is a source file's path and a line's number.
+    /// Formats the frame as in `step (work.c:12, inlined)`. `line` is a source file's path and a line's number.
     pub fn with_line(&self, line: Option<(&str, u32)>) -> String {
         let line =
             line.map(|(path, number)| format!("{}:{number}", for_json(file_name(path.as_bytes()))));
@@ -83,16 +83,16 @@ pub struct Location {
     pub line: Option<Line>,
 }
 
-/// What gives an address its meaning.
+/// The context that gives an address its meaning.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Space {
-    /// With the place in the kernel's index of the module or BPF program that was there.
+    /// The kernel. The value is the position in `KernelIndex::loaded` of the module or BPF program at the address.
     Kernel(Option<usize>),
-    /// With the pid, and the pointer to the `MappedFile`.
+    /// A process. The values are the pid and the pointer to the `MappedFile`, which is zero if nothing is mapped there.
     Process(u32, usize),
 }
 
-/// It holds its `MappedFile`, so that the pointer in its key cannot be reused.
+/// The locations at an address. The entry holds its `MappedFile`, so that the pointer in its key cannot be reused.
 type Resolved = (Rc<[Location]>, Option<Arc<MappedFile>>);
 
 /// Gives each distinct value its place in a list.
@@ -136,22 +136,22 @@ impl Symbols {
         &self.frames.values[id.0 as usize]
     }
 
-    /// In the order of their ids.
+    /// Returns all the frames, in the order of their ids.
     pub fn frames(&self) -> &[Frame] {
         &self.frames.values
     }
 
-    /// Its file's path, and its number.
+    /// Returns the path of the line's source file, and the line's number.
     pub fn line(&self, line: Line) -> (&str, u32) {
         (&self.sources.values[line.source_id as usize], line.number)
     }
 
-    /// The files of the addresses so far that had no name.
+    /// Returns the files in which an address has had no name so far.
     pub fn missing(&self) -> &Missing {
         &self.resolver.missing
     }
 
-    /// A frame that stands for something other than code.
+    /// Returns a location whose frame stands for something other than code, such as `[truncated]`.
     pub fn label(&mut self, name: String) -> Location {
         self.intern(Function::named(name), "")
     }
@@ -164,13 +164,14 @@ impl Symbols {
         }
     }
 
-    /// Innermost first, and never empty.
+    /// Returns the sample's stack, innermost frame first. The stack is never empty.
     pub fn stack(&mut self, sampled: &Sampled) -> Vec<Location> {
         let sample = &sampled.sample;
         let mut chain = sample.chain.frames(sample.mode).peekable();
         let own = sample.ip.filter(|_| chain.peek().is_none()).map(|ip| (sample.mode, ip));
         let (mut stack, mut inner_mode) = (Vec::new(), None);
-        // The host's symbols say nothing of a guest's code. The chain may be the host's alone.
+        // The host's symbols say nothing of a guest's code, so one label stands for it. The chain of a sample in a
+        // guest may have only the host's frames.
         if sample.mode == Mode::Guest {
             stack.push(self.label(GUEST.to_owned()));
         }
@@ -201,7 +202,7 @@ impl Symbols {
         stack
     }
 
-    /// Innermost first, and never empty.
+    /// Returns the locations at one address, innermost first. There is always one, and inlined calls add more.
     fn locations_at(&mut self, sampled: &Sampled, mode: Mode, address: u64) -> Rc<[Location]> {
         let pid = (mode == Mode::User).then_some(sampled.sample.origin.task.pid);
         let mapping = pid.and(sampled.maps).and_then(|maps| maps.find(address));

@@ -4,9 +4,9 @@ use crate::text::for_json;
 
 pub struct Function {
     pub name: String,
-    /// Whether it was compiled into the next one out.
+    /// Whether the function was inlined into its caller, which is the next function outwards.
     pub is_inlined: bool,
-    /// The source file and line of the address, or of the inlined call that holds it.
+    /// The source file and line of the address, or of the inlined call that contains the address.
     pub source: Option<(String, u32)>,
 }
 
@@ -15,7 +15,8 @@ impl Function {
         Self { name, is_inlined: false, source: None }
     }
 
-    /// For code without a name. `file` may have brackets of its own.
+    /// Returns a placeholder, as in `[libc.so.6+0x1a0]`, for code without a name. Any brackets around
+    /// `file` are dropped.
     pub fn at_offset(file: &[u8], offset: u64) -> Self {
         Self::named(format!("[{}+{offset:#x}]", for_json(file).trim_matches(['[', ']'])))
     }

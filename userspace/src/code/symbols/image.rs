@@ -1,4 +1,4 @@
-//! A binary's functions, from itself and from its separate debug file.
+//! Finds a binary's functions, in the binary itself and in its separate debug file.
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -19,22 +19,23 @@ use crate::code::software::go;
 use crate::code::unwind::eh_frame::{EhFrame, Slice};
 use crate::events::MappedFile;
 
-/// Between a handler and the code that its signal interrupted.
+/// The name of the frame between a signal handler and the code that the signal interrupted.
 pub const SIGNAL_FRAME: &str = "[signal frame]";
 
 /// How much to find out about an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
-    /// As `Functions`, but no large table is read. This is for `watch`, whose memory is limited.
+    /// Finds function names as `Functions` does, but reads no large table. This is for `watch`, whose
+    /// memory is limited.
     Lean,
     Functions,
-    /// Inlined calls, files and lines too.
+    /// Finds inlined calls, source files and lines as well as function names.
     Lines,
 }
 
 impl Detail {
-    /// For `.gnu_debugdata`, `.gopclntab` and a JIT's list. An unwind table, which stays in memory, may
-    /// take a quarter.
+    /// Returns the most bytes to read of `.gnu_debugdata`, `.gopclntab` or a perf map. An unwind table, which stays in
+    /// memory, may take a quarter of this limit.
     pub fn table_bytes_limit(self) -> u64 {
         if self == Self::Lean { 8 << 20 } else { 256 << 20 }
     }
@@ -80,11 +81,12 @@ impl Image {
         Some(Self { binary, layout, symbols, detail, debug_file, debug_info, eh_frame })
     }
 
-    /// Innermost first. Without a name, it gives the offset to show: that of the function's start if the
-    /// unwind table has it, so that a function's samples stay together.
+    /// Returns the functions at `file_offset`, innermost first. If the code has no name, the error is the offset to
+    /// show instead. That is the offset of the function's start if the unwind table has it, so that a function's
+    /// samples stay together.
     pub fn resolve(&self, file_offset: u64, finder: &Finder) -> Result<Vec<Function>, u64> {
         let address = self.layout.address_of(file_offset).ok_or(file_offset)?;
-        // A symbol without a size ends where the unwind table has another function begin.
+        // A symbol without a size ends where the unwind table says that another function begins.
         let symbol = self.symbols.find(address).filter(|symbol| {
             symbol.is_sized
                 || self
@@ -111,7 +113,7 @@ impl Image {
         }
     }
 
-    /// Whether it has its full symbol table, so that no debug file would name more.
+    /// Whether the image has a full symbol table or a debug file, so that installing debug symbols would name no more.
     pub fn has_all_symbols(&self) -> bool {
         self.debug_file.is_some() || self.layout.section(".symtab").is_some()
     }
@@ -130,10 +132,10 @@ impl Image {
     }
 }
 
-/// Fedora and its kin keep the names of local functions in a compressed ELF file in this section.
+/// Unpacks `.gnu_debugdata`, a compressed ELF file in which Fedora and its kin keep the names of local functions.
 fn mini_debug_file(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<File> {
     let packed = layout.section(".gnu_debugdata")?.read(binary, limit_bytes)?;
-    // xz's usual dictionary is 8 MiB, whatever the size of the contents.
+    // The decoder may use twice the limit, because xz's usual dictionary is 8 MiB, whatever the size of the contents.
     let unpacked = XzReader::new_mem_limit(&packed[..], false, (2 * limit_bytes / 1024) as u32);
     let mut file = crate::host::sys::memory_file(&[]).ok()?;
     io::copy(&mut unpacked.take(limit_bytes), &mut file).ok().map(|_| file)

@@ -1,5 +1,5 @@
-//! A JIT's functions by address. Where two lines name one address, the later wins: a JIT reuses the
-//! memory of code that it has dropped, and its list has no times.
+//! Looks up a JIT's functions by address in its perf map. Where two lines name one address, the later wins, because a
+//! JIT reuses the memory of code that it has dropped, and the map has no times.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,10 +9,10 @@ use std::os::unix::fs::FileExt;
 use crate::code::binaries::jit::for_each_line;
 use crate::text::for_json;
 
-/// Names are read on demand, since a list can reach 100 MB.
+/// An index of one perf map. Names are read from the file on demand, since a map can reach 100 MB.
 pub struct JitMap {
     file: File,
-    /// By start. None overlaps another.
+    /// The named address ranges, keyed by their start. No two overlap.
     pieces: BTreeMap<u64, Piece>,
 }
 
@@ -24,14 +24,14 @@ struct Piece {
 }
 
 impl JitMap {
-    /// Reads the last `limit_bytes` of it, which has the newest code.
+    /// Reads the last `limit_bytes` of the perf map, where the newest code is listed.
     pub fn read(mut file: File, limit_bytes: u64) -> Self {
         let skipped = file.metadata().map_or(0, |file| file.len().saturating_sub(limit_bytes));
         let start = file.seek(SeekFrom::Start(skipped)).unwrap_or(0);
         let mut pieces = BTreeMap::new();
-        // What was read before an error is still right.
+        // An error is ignored, because the lines that were read before it are still right.
         let _ = for_each_line(&file, |line| {
-            // The first may have lost its beginning.
+            // If the start of the file was skipped, the first line may have lost its beginning.
             if start > 0 && line.is_first {
                 return Ok(());
             }

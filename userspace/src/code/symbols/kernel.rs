@@ -13,9 +13,10 @@ use crate::text::for_json;
 
 pub struct KernelSymbols {
     pub index: KernelIndex,
-    /// From kallsyms: the kernel's own, and by name the modules' if the kernel has not moved since.
+    /// The symbols from kallsyms: the kernel's own table, and a table for each module by name. The modules' tables are
+    /// left out if kallsyms has the kernel at another address than the recording does.
     listed: OnceCell<(SymbolTable, FxHashMap<String, SymbolTable>)>,
-    /// From the copies of modules' symbols, by the module's path.
+    /// The tables from the recorder's copies of modules' symbols, keyed by the module's path.
     copied: FxHashMap<Vec<u8>, Option<SymbolTable>>,
 }
 
@@ -24,8 +25,9 @@ impl KernelSymbols {
         Self { index, listed: OnceCell::new(), copied: FxHashMap::default() }
     }
 
-    /// `loaded` is the place in the index of what was at the address. Without a name, it gives what to
-    /// show, and the path of the module, if any, whose symbols were not found.
+    /// Names the function at `address`. `loaded` is the position in `KernelIndex::loaded` of the module or BPF program
+    /// that was there. If the code has no name, the error holds a placeholder to show, and the path of the module, if
+    /// any, whose symbols were not found.
     pub fn resolve(
         &mut self,
         address: u64,
@@ -76,7 +78,8 @@ fn read(
 ) -> Option<(SymbolTable, FxHashMap<String, SymbolTable>)> {
     let recorded_start = index.start?;
     let kallsyms = finder.kallsyms(index.build_id, recorded_start)?;
-    // Another boot shifts the kernel by one offset. Its modules' addresses are then unknown.
+    // If kallsyms is from another boot, the whole kernel is shifted by one offset, and the addresses of the modules'
+    // symbols are of no use.
     let shift = recorded_start.wrapping_sub(kallsyms.layout(&[]).0.start);
     let mut by_module = FxHashMap::<_, Vec<_>>::default();
     for symbol in kallsyms.functions().filter(|_| shift == 0) {
@@ -93,7 +96,7 @@ fn read(
     Some((table_of(&kallsyms, shift), modules.collect()))
 }
 
-/// Of the symbols that name no module.
+/// Builds a table of the symbols that belong to no module, with `shift` added to each address.
 fn table_of(kallsyms: &Kallsyms, shift: u64) -> SymbolTable {
     let own = kallsyms.functions().filter(|symbol| symbol.module.is_none());
     SymbolTable::new(own.map(|symbol| {

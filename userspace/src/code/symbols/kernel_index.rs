@@ -8,28 +8,28 @@ use crate::events::perf_data::record::Record;
 use crate::events::perf_data::side_band::{FileId, KERNEL_NAME, KernelCode, SideBand};
 use crate::host::kernel::HIDDEN_START;
 
-/// Later loads are ignored.
+/// Once this many modules and BPF programs have been noted, later loads are ignored.
 const LOADED_LIMIT: usize = 1 << 16;
 
 #[derive(Clone, Default)]
 pub struct KernelIndex {
     /// Where the kernel's own code began, which differs from boot to boot where it is randomised.
     pub start: Option<u64>,
-    /// From its MMAP2 record. Other files have it in the header.
+    /// The kernel's build id, if its MMAP2 record has one. Other recordings have the id in their header.
     pub build_id: Option<BuildId>,
-    /// By start, once it is finished.
+    /// The modules and BPF programs. [`Self::finish`] sorts them by start address.
     pub loaded: Vec<LoadedCode>,
 }
 
 #[derive(Clone)]
 pub struct LoadedCode {
     pub addresses: Range<u64>,
-    /// A module's path, or the one function's name.
+    /// The path of a module, or the name of a BPF program's one function.
     pub name: Vec<u8>,
     pub is_module: bool,
-    /// Zero if it predates the recording.
+    /// The time at which the code was loaded, or zero if it was loaded before the recording.
     time_ns: u64,
-    /// The highest end of this and all before it.
+    /// The highest end address of this entry and of all the entries before it in `loaded`.
     reach: u64,
 }
 
@@ -42,7 +42,8 @@ impl KernelIndex {
                 self.build_id = if let FileId::Build(id) = mmap.file { Some(id) } else { None };
                 return Some(());
             }
-            // perf maps the kernel's entry trampoline apart, and that is no module.
+            // perf gives the kernel's entry trampoline a mapping of its own. The test of the path leaves that out,
+            // since it is not a module.
             Some(SideBand::Mmap(mmap))
                 if !mmap.is_user && matches!(mmap.path, [b'/' | b'[', ..]) =>
             {
@@ -65,8 +66,9 @@ impl KernelIndex {
         }
     }
 
-    /// The place in `loaded` of the last code to be loaded there by that time. A module's stated size
-    /// includes its data, which may lie elsewhere, so of two as old the one that starts nearer wins.
+    /// Returns the position in `loaded` of the code that was last loaded at `address` by `time_ns`. A module's stated
+    /// size includes its data, which may lie elsewhere. So if two entries have the same time, the one that starts
+    /// nearer to `address` wins.
     #[inline]
     pub fn loaded_at(&self, address: u64, time_ns: u64) -> Option<usize> {
         let below =

@@ -1,4 +1,4 @@
-//! The files whose code had no names, and how to get them.
+//! Collects the files whose code had no names, and tells the user how to get the names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,17 +10,17 @@ use crate::events::address_space::AddressSpace;
 use crate::events::perf_data::build_id::BuildId;
 use crate::text::{Printable, file_name, for_json};
 
-/// How many files a note names.
+/// How many files a note names when it has too many to list.
 const FILES_NAMED: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
-    /// The file is not at hand.
+    /// The file was not found.
     NotFound,
-    /// It has no full symbol table, and no debug file is at hand.
+    /// The file has no full symbol table, and no debug file was found.
     Stripped,
-    /// It is the list of a JIT's functions, and there is none or it lacks some.
+    /// The file is a JIT's perf map, which does not exist or lacks some functions.
     NoJitMap,
 }
 
@@ -34,7 +34,7 @@ pub struct MissingFile {
 
 #[derive(Default)]
 pub struct Missing {
-    /// Each file has the number of its addresses that had no name.
+    /// For each file, the number of its addresses that had no name.
     files: BTreeMap<(Reason, Vec<u8>, Option<BuildId>), u64>,
     /// For each process whose generated code had no names, its runtime, if that is a known one.
     runtimes: BTreeMap<u32, Option<&'static Runtime>>,
@@ -45,7 +45,7 @@ impl Missing {
         *self.files.entry((reason, path.to_vec(), id)).or_default() += 1;
     }
 
-    /// `maps` are the mappings of the process, which show what generated the code.
+    /// Notes that generated code of `pid` had no name. `maps` are the process's mappings, which show its runtime.
     pub(super) fn add_generated(&mut self, pid: u32, maps: Option<&AddressSpace>) {
         self.add(Reason::NoJitMap, jit::map_path(pid).as_bytes(), None);
         self.runtimes
@@ -68,7 +68,7 @@ impl Missing {
         self.files.keys().map(describe).collect()
     }
 
-    /// A sentence or two for each reason.
+    /// Returns a note for the user for each reason that occurred. A note names the files and says what to do.
     pub fn notes(&self) -> Vec<String> {
         let note = |reason| {
             let mut files: Vec<_> =

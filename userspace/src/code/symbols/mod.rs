@@ -21,7 +21,7 @@ pub use frames::{Frame, FrameId, Line, Location, Symbols, TRUNCATED};
 pub use image::Detail;
 pub use missing::{Missing, MissingFile};
 
-/// For the fuzz targets.
+/// Reads `binary` and names addresses throughout it, for the fuzz targets.
 #[cfg(any(test, fuzzing))]
 pub fn name_addresses_in(binary: &[u8]) {
     crate::code::software::go::function_table::functions(binary, 0);
@@ -34,7 +34,7 @@ pub fn name_addresses_in(binary: &[u8]) {
     }
 }
 
-/// For the fuzz targets.
+/// Reads `list` as a perf map and looks up addresses in it, for the fuzz targets.
 #[cfg(any(test, fuzzing))]
 pub fn name_addresses_by_perf_map(list: &[u8]) {
     for limit_bytes in [u64::MAX, list.len() as u64 / 2] {

@@ -37,7 +37,7 @@ impl Resolver {
         Self { finder, detail, kernel: KernelSymbols::new(kernel), images, jit_maps, missing }
     }
 
-    /// `loaded` is the place in the kernel's index of the module or BPF program at the address.
+    /// Names a kernel address. `loaded` is the position in `KernelIndex::loaded` of the module or BPF program there.
     pub fn in_kernel(&mut self, address: u64, loaded: Option<usize>) -> Function {
         match self.kernel.resolve(address, loaded, &self.finder) {
             Ok(function) => function,
@@ -54,7 +54,7 @@ impl Resolver {
         }
     }
 
-    /// Innermost first, and never empty.
+    /// Returns the functions at a user address, innermost first. The list is never empty.
     pub fn in_process(
         &mut self,
         (pid, maps): (u32, Option<&AddressSpace>),
@@ -84,7 +84,7 @@ impl Resolver {
                 }
             },
             None if **path == *UPROBES => return vec![Function::named(for_json(path))],
-            // A program can be run from a memfd too, and then has a build id.
+            // Memory with a build id is not generated code: it is a program that was run from a memfd.
             None if mapping.file.is_memory() && id.is_none() => {
                 let name = self.generated_at(pid, address).unwrap_or_else(|| {
                     self.missing.add_generated(pid, maps);

@@ -1,4 +1,4 @@
-//! Functions by address.
+//! A symbol table, which finds the function at an address.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -9,14 +9,14 @@ use crate::text::for_json;
 
 /// A symbol without a size covers at most this many bytes.
 const UNSIZED_BYTES_LIMIT: u64 = 1 << 16;
-/// Larger string tables are read on demand: they can reach 100 MB, and a report needs few names.
+/// A string table larger than this is read on demand, because one can reach 100 MB and a report needs few names.
 const IN_MEMORY_BYTES_LIMIT: u64 = 256 << 10;
 /// A name is read with the first length, and again with the second if no NUL was found.
 const NAME_BYTES: [usize; 2] = [512, 64 << 10];
 
 #[derive(Default)]
 pub struct SymbolTable {
-    /// Sorted by address. Symbols at one address keep the order in which they were added.
+    /// The symbols, sorted by address. Symbols at one address keep the order in which they were added.
     symbols: Vec<Symbol>,
     names: Vec<Names>,
 }
@@ -34,7 +34,8 @@ impl Listed {
         Self { start, bytes, is_sized: true }
     }
 
-    /// It ends at the next symbol, or at `section_end`.
+    /// Describes a symbol without a size. It ends at the next symbol, at `section_end` or after `UNSIZED_BYTES_LIMIT`,
+    /// whichever comes first.
     pub fn sizeless(start: u64, section_end: u64) -> Self {
         Self {
             start,
@@ -48,7 +49,7 @@ struct Symbol {
     start: u64,
     bytes: u32,
     is_sized: bool,
-    /// Which of the table's `names`, and where in it.
+    /// The index in `SymbolTable::names` of the string table that has the name, at `name_offset`.
     list: u8,
     name_offset: u32,
 }
@@ -108,7 +109,7 @@ impl SymbolTable {
         self.names.push(Names::InMemory(names));
     }
 
-    /// Each name is given as its offset in `names`.
+    /// Adds symbols, each of which comes with the offset of its name in `names`.
     pub fn add(&mut self, listed: impl Iterator<Item = (Listed, u32)>, names: Names) {
         self.list(listed);
         self.names.push(names);
@@ -136,7 +137,7 @@ impl SymbolTable {
             aliases.clone().map(|symbol| (symbol.is_sized, symbol.bytes)).max()?;
         let mut names = aliases
             .filter_map(|symbol| self.names[usize::from(symbol.list)].at(symbol.name_offset));
-        // Of several aliases, takes the last that does not begin with `__`, or else the last.
+        // Of several aliases, take the last one added that does not begin with `__`, or else simply the last one added.
         let is_public = |name: &Vec<u8>| !name.starts_with(b"__");
         let last = names.next().filter(|_| address - start < bytes.into())?;
         let name = if is_public(&last) { last } else { names.find(is_public).unwrap_or(last) };

@@ -1,4 +1,4 @@
-//! A binary's `.eh_frame`: for each function, how to find its caller's registers.
+//! Reads a binary's `.eh_frame`, which says for each function how to find its caller's registers.
 
 use std::fs::File;
 
@@ -16,7 +16,7 @@ pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 pub struct EhFrame {
     entries: Bytes,
-    /// `.eh_frame_hdr`: the entries, sorted by address.
+    /// The index of the entries, sorted by address. It is the file's `.eh_frame_hdr`, or one made in that format.
     index: Bytes,
     entries_address: u64,
     index_address: u64,
@@ -24,14 +24,14 @@ pub struct EhFrame {
 }
 
 impl EhFrame {
-    /// About how much memory [`Self::read`] would take.
+    /// Returns roughly how much memory [`Self::read`] would take.
     pub fn bytes_in(layout: &Layout) -> u64 {
         let bytes = |name| layout.section(name).map(|section| section.bytes);
         let entries_bytes = bytes(".eh_frame").unwrap_or(0);
         entries_bytes.saturating_add(bytes(".eh_frame_hdr").unwrap_or(entries_bytes / 2))
     }
 
-    /// `None` if the file has none, or it is over the limit.
+    /// Reads the table. Returns `None` if the file has no `.eh_frame`, or the table would take more than `limit_bytes`.
     pub fn read(file: &File, layout: &Layout, limit_bytes: u64) -> Option<Self> {
         let section =
             layout.section(".eh_frame").filter(|_| Self::bytes_in(layout) <= limit_bytes)?;
@@ -55,7 +55,8 @@ impl EhFrame {
         Some(read)
     }
 
-    /// gimli and framehop do not check that each row is there, and points into the entries.
+    /// Checks that every row of the index exists, is in order and points into the entries. gimli and framehop do not
+    /// check the rows themselves.
     fn is_index_sound(&self) -> Option<bool> {
         let index = EhFrameHdr::new(&self.index, LittleEndian).parse(&self.bases, 8).ok()?;
         let (table, mut last_start) = (index.table()?, 0);
@@ -72,7 +73,7 @@ impl EhFrame {
         Some(index.eh_frame_ptr().direct().ok()? == self.entries_address)
     }
 
-    /// Static programs often have no `.eh_frame_hdr`.
+    /// Builds an index in the format of `.eh_frame_hdr`, which static programs often lack.
     fn make_index(&self) -> Vec<u8> {
         let (section, mut rows) = (self.section(), Vec::new());
         let mut entries = section.entries(&self.bases);
@@ -92,7 +93,8 @@ impl EhFrame {
 
     pub fn section(&self) -> gimli::EhFrame<Slice<'_>> {
         let mut section = self.section_as_framehop_reads_it();
-        // This adds one instruction, for signed return addresses, which x86-64 never has.
+        // The vendor adds one instruction, for signed return addresses. x86-64 never has it, so this
+        // does no harm there.
         section.set_vendor(Vendor::AArch64);
         section
     }
@@ -103,7 +105,7 @@ impl EhFrame {
         section
     }
 
-    /// Fails with `NoUnwindInfoForAddress` if no entry covers the address.
+    /// Returns the entry that covers `address`. Fails with `NoUnwindInfoForAddress` if there is none.
     pub fn entry_at(&self, address: u64) -> gimli::Result<FrameDescriptionEntry<Slice<'_>>> {
         let index = EhFrameHdr::new(&self.index, LittleEndian).parse(&self.bases, 8)?;
         let table = index.table().ok_or(gimli::Error::NoUnwindInfoForAddress)?;
@@ -115,7 +117,7 @@ impl EhFrame {
         )
     }
 
-    /// The rules at an address that `entry` covers.
+    /// Returns the unwind rules at `address`, which `entry` must cover.
     pub fn row_at<'a, 'c>(
         &'a self,
         entry: &FrameDescriptionEntry<Slice<'a>>,
@@ -125,7 +127,8 @@ impl EhFrame {
         entry.unwind_info_for_address(&self.section(), &self.bases, context, address)
     }
 
-    /// For framehop, at the addresses that the linker gave it. All processes can then share it.
+    /// Returns the table as a framehop module. The module lies at the addresses that the linker gave the binary, so all
+    /// processes can share it.
     pub fn to_module(&self, start_address: u64) -> Module<Bytes> {
         let sections = ExplicitModuleSectionInfo {
             base_svma: start_address,

@@ -1,5 +1,5 @@
-//! Follows any rule of an unwind table, DWARF expressions included. PLT stubs, functions that realign
-//! their stack, and hand-written assembly need it.
+//! Follows any rule of an unwind table, DWARF expressions included. This is needed for PLT stubs, functions that
+//! realign their stack, and hand-written assembly.
 
 use gimli::{
     CfaRule, Encoding, EvaluationResult, Location, Register, RegisterRule, UnwindContext,
@@ -10,25 +10,26 @@ use super::eh_frame::EhFrame;
 use super::registers::{Processor, Registers, Stack};
 use crate::events::perf_data::user_stack::UserStack;
 
-/// An expression can loop. Real ones have about ten operations.
+/// The most operations that an expression may run, since an expression can loop. Real ones have about ten.
 const OPERATIONS_LIMIT: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepError {
-    /// The caller's frame lies beyond the copy.
+    /// The caller's frame lies beyond the copied part of the stack.
     OutOfStack,
     /// The rule is damaged, or needs a register that is no longer known.
     BadRule,
 }
 
-/// A rule of the usual kind, in words of eight bytes.
+/// An unwind rule of the usual kind, with its offsets in words of eight bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WordOffsets {
     pub is_from_fp: bool,
-    /// From the frame pointer or the stack pointer to the caller's stack pointer.
+    /// The offset of the caller's stack pointer (the CFA) from the frame pointer or the stack pointer.
     pub cfa: i16,
-    /// From there. Zero for a register that keeps its value.
+    /// The offset from the CFA at which the frame pointer is saved, or zero if the register keeps its value.
     pub saved_fp: i16,
+    /// The offset from the CFA at which the return address is saved, or zero if it stays in its register.
     pub saved_return: i16,
 }
 
@@ -37,9 +38,9 @@ pub struct Frame<'a> {
     pub processor: Processor,
     pub registers: Registers,
     pub stack: Stack<'a>,
-    /// Whether a sample or a signal stopped it. Otherwise it is in a call.
+    /// Whether a sample or a signal interrupted the frame's code. Otherwise the frame is waiting for a call to return.
     pub is_interrupted: bool,
-    /// All the registers, if it is the innermost.
+    /// All the sampled registers, if this is the innermost frame.
     pub sampled: Option<&'a UserStack<'a>>,
 }
 
@@ -50,7 +51,7 @@ impl From<gimli::Error> for StepError {
 }
 
 impl Frame<'_> {
-    /// `address` is the frame's own, as the linker gave it.
+    /// Returns the caller's registers. `address` is this frame's code address, as the linker gave it.
     pub fn caller(&self, eh_frame: &EhFrame, address: u64) -> Result<Registers, StepError> {
         let (entry, mut context) = (eh_frame.entry_at(address)?, UnwindContext::new());
         let row = eh_frame.row_at(&entry, &mut context, address)?;
@@ -111,7 +112,9 @@ impl Frame<'_> {
         value.or_else(|| self.processor.sampled(self.sampled?, register)).ok_or(StepError::BadRule)
     }
 
-    /// An epilogue's rules still name the places of the registers that it has already restored.
+    /// Returns the value of `register` that a rule says is saved at `address`. An epilogue's rules still name the
+    /// places of the registers that it has already restored, so a place below the stack pointer of an interrupted frame
+    /// means the register itself.
     fn saved(&self, register: Register, address: u64) -> Result<u64, StepError> {
         match self.is_interrupted && address < self.registers.sp {
             true => self.register(register),

@@ -29,14 +29,14 @@ use crate::events::perf_data::sample::{Mode, Sample, context};
 use crate::events::perf_data::user_stack::{UserStack, abi, with_chain};
 
 pub struct Unwinder {
-    /// The events as their samples come. They leave as [`Attr::unwound`] has them.
+    /// The events' attrs, which describe the samples before unwinding. [`Attr::unwound`] describes them afterwards.
     attrs: Vec<Attr>,
     tables: TableCache,
     chain: Vec<u64>,
 }
 
 impl Unwinder {
-    /// The tables take at most `limit_bytes`.
+    /// Returns an unwinder whose tables take at most `limit_bytes` of memory.
     pub fn new(
         processor: Processor,
         attrs: Vec<Attr>,
@@ -52,14 +52,14 @@ impl Unwinder {
         self.tables.is_recorders = is_recorders;
     }
 
-    /// The event as its samples come, if they carry a stack.
+    /// Returns the attr that describes the event's samples before unwinding, or `None` if they carry no stack.
     #[inline]
     pub fn attr_of(&self, event: u32) -> Option<Attr> {
         self.attrs.get(event as usize).copied().filter(Attr::carries_user_stack)
     }
 
-    /// Replaces the sample's registers and stack with user frames. `find` gives its process's mapping
-    /// at an address. Returns `None` for a sample that has no user stack: a kernel thread's, or one
+    /// Replaces the sample's registers and stack with user frames. `find` returns the mapping at an address in the
+    /// sample's process. Returns `None` for a sample that has no user stack, which is one of a kernel thread, or one
     /// taken in exec, between two programs.
     pub fn unwind<'a>(
         &mut self,

@@ -1,4 +1,4 @@
-//! How far each stack was unwound.
+//! The outcome of unwinding a stack, which says how far the walk got, and the counts of those outcomes.
 
 use indicatif::HumanCount;
 
@@ -9,22 +9,22 @@ pub const FRAMES_LIMIT: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// It reaches the thread's entry point.
+    /// The chain reaches the thread's entry point.
     Whole,
-    /// It goes on beyond the bytes that were copied.
+    /// The stack goes on beyond the bytes that were copied.
     OutOfStack,
-    /// It met code with no table or a damaged one, and no frame pointer.
+    /// The walk met code that has no unwind table, or a damaged one, and no frame pointer.
     NoTable,
-    /// The same, because the table cache was full.
+    /// The walk stopped early after it met code whose unwind table did not fit in the table cache.
     NoRoom,
-    /// It has more frames than a chain may.
+    /// The stack has more than [`FRAMES_LIMIT`] frames.
     TooDeep,
-    /// Its bytes were dropped because the recorder was behind, so it follows frame pointers.
+    /// The stack's bytes were dropped because the recorder was behind, so the chain follows only frame pointers.
     Overload,
 }
 
 impl Outcome {
-    /// As in metrics, in the order of the variants.
+    /// The names of the outcomes in metrics, in the order of the variants.
     pub const NAMES: [&str; 6] =
         ["whole", "out_of_stack", "no_table", "no_room", "too_deep", "overload"];
 }
@@ -42,16 +42,17 @@ impl StackCounts {
         self.0[outcome as usize]
     }
 
-    /// As in `99.7% of 12,345 stacks are whole`. `None` if there were none.
+    /// Returns a sentence such as `99.7% of 12,345 stacks are whole`, or `None` if there were no stacks.
     pub fn share_whole(&self) -> Option<String> {
         let total: u64 = self.0.iter().sum();
-        // Rounded down, so that 100% means all.
+        // The share is rounded down, so that 100% means every stack.
         let thousandths = (1000 * u128::from(self.of(Outcome::Whole))).checked_div(total.into())?;
         let stacks = count(total, "stack");
         Some(format!("{}.{}% of {stacks} are whole", thousandths / 10, thousandths % 10))
     }
 
-    /// That share, and why the others are not, for a summary. `remedy` is for too small a copy.
+    /// Returns the lines for a summary: the share of whole stacks, and why the others are not whole. `remedy` is added
+    /// to the line about stacks that went beyond the copied bytes.
     pub fn lines(&self, remedy: &str) -> Vec<String> {
         let reasons = [
             (Outcome::OutOfStack, format!("went beyond the copied bytes{remedy}")),

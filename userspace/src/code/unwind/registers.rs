@@ -11,8 +11,8 @@ pub enum Processor {
     Arm64,
 }
 
-/// How many bits an address has on arm64, by the kernel's configuration. A signed return address has
-/// its signature above them.
+/// The numbers of bits that an address can have on arm64, depending on the kernel's configuration. A signed return
+/// address has its signature above those bits.
 const ARM64_ADDRESS_BITS: [u32; 4] = [48, 47, 42, 39];
 
 pub const CODE_BEFORE_BYTES: usize = 9;
@@ -25,7 +25,7 @@ pub struct Registers {
     pub ip: u64,
     pub sp: u64,
     pub fp: u64,
-    /// arm64's link register. Only an interrupted function can still have its return address there.
+    /// arm64's link register. Only an interrupted function can still have its return address in it.
     pub lr: u64,
 }
 
@@ -59,7 +59,7 @@ impl Processor {
         None
     };
 
-    /// By the name that `uname -m` gives.
+    /// Returns the processor that `uname -m` calls `name`.
     pub fn named(name: &[u8]) -> Option<Self> {
         match name {
             b"x86_64" => Some(Self::X86_64),
@@ -68,7 +68,7 @@ impl Processor {
         }
     }
 
-    /// The general registers, as bits of `sample_regs_user`. perf's unwinders read them all.
+    /// Returns the general registers as bits of `sample_regs_user`. perf's unwinders read them all.
     pub fn register_mask(self) -> u64 {
         match self {
             Self::X86_64 => 0xff_0fff,
@@ -76,7 +76,7 @@ impl Processor {
         }
     }
 
-    /// DWARF's numbers for the stack pointer, the frame pointer and the return address.
+    /// Returns DWARF's numbers for the stack pointer, the frame pointer and the return address.
     pub fn dwarf_numbers(self) -> [Register; 3] {
         match self {
             Self::X86_64 => [X86_64::RSP, X86_64::RBP, X86_64::RA],
@@ -84,7 +84,7 @@ impl Processor {
         }
     }
 
-    /// A sampled register, by DWARF's number.
+    /// Returns the sampled value of the register that has the given DWARF number.
     pub fn sampled(self, sampled: &UserStack, Register(number): Register) -> Option<u64> {
         const X86_64_NUMBERS: [u32; 17] =
             [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
@@ -100,21 +100,22 @@ impl Processor {
         Some(Registers { ip: ip?, sp: sp?, fp: fp?, lr: lr? })
     }
 
-    /// The addresses that a return address may stand for, the likeliest first.
+    /// Returns the addresses that a return address may stand for once its signature is removed, the likeliest first.
     #[inline]
     pub fn without_signature(self, return_address: u64) -> impl Iterator<Item = u64> {
         let widths: &[u32] = if self == Self::Arm64 { &ARM64_ADDRESS_BITS } else { &[64] };
         widths.iter().map(move |bits| return_address & u64::MAX >> (64 - bits))
     }
 
-    /// Both processors keep the caller's frame pointer at the frame pointer, and the return address
-    /// after it. Only on x86-64 does the caller's stack begin just above.
+    /// Returns the caller's registers by following the frame pointer. Both processors keep the caller's frame pointer
+    /// at `fp`, and the return address after it. The returned stack pointer is exact only on x86-64, where the caller's
+    /// stack begins just above those two words.
     pub fn step_by_frame_pointer(self, fp: u64, stack: Stack) -> Option<Registers> {
         let (caller_fp, return_address) = (stack.word_at(fp)?, stack.word_at(fp.checked_add(8)?)?);
         Some(Registers::of_caller(return_address, fp.checked_add(16)?, caller_fp))
     }
 
-    /// For a function that has put nothing on the stack.
+    /// Returns the caller's registers, assuming that the function has put nothing on the stack.
     pub fn step_out_of_leaf(self, registers: Registers, stack: Stack) -> Option<Registers> {
         let Registers { sp, fp, lr, .. } = registers;
         Some(match self {
@@ -123,8 +124,9 @@ impl Processor {
         })
     }
 
-    /// Whether `code` has the call of `rt_sigreturn`, to which a signal's handler returns. A return to it
-    /// is looked up one byte early, and its system call just past its end.
+    /// Whether the address in the middle of `code` is at the code that calls `rt_sigreturn`, to which a signal's
+    /// handler returns. The address may also lie one byte before that code, where a return to it is looked up, or just
+    /// past its end, where a thread is during the system call.
     pub fn is_signal_return(self, code: &CodeAround) -> bool {
         let call: &[u8] = match self {
             Self::X86_64 => &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
@@ -134,9 +136,10 @@ impl Processor {
         near.windows(call.len()).any(|window| window == call)
     }
 
-    /// The registers that the signal interrupted. `sp` is that of the call of `rt_sigreturn`.
+    /// Returns the registers of the code that a signal interrupted. `sp` is the stack pointer at the call
+    /// of `rt_sigreturn`.
     pub fn step_out_of_signal(self, sp: u64, stack: Stack) -> Option<Registers> {
-        // Offsets in the kernel's `rt_sigframe`, which on x86-64 begins 8 bytes below `sp`.
+        // These are offsets from `sp` into the kernel's `rt_sigframe`, which on x86-64 begins 8 bytes below `sp`.
         let offsets = match self {
             Self::X86_64 => [168, 160, 120, 168],
             Self::Arm64 => [568, 560, 544, 552],

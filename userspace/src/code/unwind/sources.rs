@@ -1,4 +1,4 @@
-//! Where the binaries of mappings are found, while recording and afterwards.
+//! The sources from which the unwinder gets the binary of a mapping, while recording and afterwards.
 
 use std::fs::File;
 use std::hash::BuildHasher;
@@ -11,7 +11,7 @@ use crate::code::binaries::finder::Finder;
 use crate::events::MappedFile;
 
 pub trait BinarySource: Send {
-    /// Equal for mappings of one binary. `None` if there is known to be no binary.
+    /// Returns a key that is equal for all mappings of one binary, or `None` if the mapping is known to have no binary.
     fn key(&self, file: &MappedFile) -> Option<u64>;
 
     fn open(&self, file: &MappedFile) -> Option<File>;

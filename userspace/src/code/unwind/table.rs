@@ -1,8 +1,8 @@
 //! One binary's unwind table, and the step that it gives from a frame to its caller.
 //!
-//! framehop takes the usual steps, and caches their rules. Where it cannot follow a rule it uses the
-//! frame pointer without saying so, and it runs a table's expressions with no bound. So each address
-//! is first classed here, and the few unusual rules go to [`super::expression`].
+//! framehop takes the usual steps, and caches their rules. Where it cannot follow a rule it uses the frame pointer
+//! without saying so, and it runs a table's expressions with no bound. So this module first gives each address a
+//! [`Class`], and the few unusual rules go to [`super::expression`].
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -20,28 +20,30 @@ use super::registers::{CODE_BEFORE_BYTES, CodeAround, Processor, Registers};
 use crate::code::binaries::layout::Layout;
 use crate::code::software::go;
 
-/// The classes are forgotten when there are this many.
+/// A table forgets its addresses' classes when it has this many.
 const CLASSES_LIMIT: usize = 7000;
-/// One of framehop's caches has 509 places, and PostgreSQL's samples have thousands of addresses.
+/// How many of framehop's rule caches a table has. One cache has only 509 places, and PostgreSQL's samples have
+/// thousands of addresses.
 const RULE_CACHES: usize = 8;
-/// What a table takes beside its sections: those classes and caches.
+/// The memory that a table takes besides its sections, for its classes and its rule caches.
 pub const OVERHEAD_BYTES: u64 = 224 << 10;
 /// framehop's cached rules have room for frames up to this size.
 const USUAL_FRAME_BYTES: i64 = 128 << 10;
-/// The loader's `_start` and musl's have no entry, and make their calls this near to the entry point.
+/// An address this near after the entry point counts as outermost. The `_start` of the loader and that of musl have no
+/// unwind entry, and make their calls within this distance.
 const START_CODE_BYTES: u64 = 96;
 
 /// How the caller of the code at an address is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Usual,
-    /// A usual rule, in an arm64 function that signs its return address. framehop cannot read those.
+    /// A usual rule, in an arm64 function that signs its return address. framehop cannot read such a function's rules.
     Signed(WordOffsets),
     Unusual,
     SignalReturn,
-    /// A thread's entry point.
+    /// The address is in a thread's entry point, which has no caller.
     Outermost,
-    /// The table has no entry.
+    /// The table has no entry for the address.
     Undescribed,
     Damaged,
 }
@@ -54,11 +56,11 @@ enum Framehop {
 pub struct Table {
     pub layout: Layout,
     processor: Processor,
-    /// The lowest address. framehop reaches 4 GiB from it.
+    /// The lowest address of the binary's segments. framehop can reach only 4 GiB from it.
     start_address: u64,
-    /// `None` if the binary has no `.eh_frame`.
+    /// The unwind table and framehop's unwinder for it, or `None` if the binary has no `.eh_frame`.
     rules: Option<(EhFrame, Framehop)>,
-    /// By distance from `start_address`.
+    /// The classes of the addresses seen so far, keyed by distance from `start_address`.
     classes: FxHashMap<u32, Class>,
 }
 
@@ -82,7 +84,7 @@ impl Table {
         Self { layout, processor, start_address, rules, classes: FxHashMap::default() }
     }
 
-    /// `open` gives the binary, in case its code has to be read.
+    /// Returns the class of `address`. `open` opens the binary, and is called only if its code has to be read.
     #[inline]
     pub fn class_at(&mut self, address: u64, open: impl FnOnce() -> Option<File>) -> Class {
         let Ok(key) = u32::try_from(address.wrapping_sub(self.start_address)) else {
@@ -101,7 +103,8 @@ impl Table {
     fn classify(&self, address: u64, open: impl FnOnce() -> Option<File>) -> Class {
         let entry = self.rules.as_ref().map(|(eh_frame, _)| (eh_frame, eh_frame.entry_at(address)));
         let is_described = matches!(&entry, Some((_, Ok(entry))) if !entry.is_signal_trampoline());
-        // musl, Go and arm64's vdso have no entries for these, so they are known by their instructions.
+        // musl, Go and arm64's vdso have no unwind entries for a signal's return or a goroutine's start, so those
+        // places are recognised by their instructions.
         match (!is_described).then(|| self.code_around(address, open)).flatten() {
             Some(code) if self.processor.is_signal_return(&code) => return Class::SignalReturn,
             Some(code) if go::is_goroutine_start(self.processor, &code) => return Class::Outermost,
@@ -134,7 +137,7 @@ impl Table {
         open()?.read_exact_at(&mut code, file_offset).ok().map(|()| code)
     }
 
-    /// For an address of [`Class::Usual`].
+    /// Returns the caller's registers, for an address of [`Class::Usual`].
     #[inline]
     pub fn step(&mut self, address: u64, frame: &Frame) -> Result<Registers, StepError> {
         let (Registers { ip, sp, fp, lr }, stack) = (frame.registers, frame.stack);
@@ -172,8 +175,9 @@ impl Table {
         }
     }
 
-    /// From the saved frame pointer and return address up to the caller's stack pointer. `None` if the
-    /// function does not save the two side by side, and so keeps no frame pointer.
+    /// Returns the distance from the frame record, which is the saved frame pointer and return address, up to
+    /// the caller's stack pointer. Returns `None` if the function does not save the two side by side, and so
+    /// keeps no frame pointer.
     pub fn bytes_from_frame_record(&self, address: u64) -> Option<u64> {
         let ((eh_frame, _), mut context) = (self.rules.as_ref()?, UnwindContext::new());
         let row = eh_frame.row_at(&eh_frame.entry_at(address).ok()?, &mut context, address).ok()?;
@@ -183,7 +187,7 @@ impl Table {
             .then_some(fp_at.unsigned_abs())
     }
 
-    /// For an address of [`Class::Unusual`].
+    /// Returns the caller's registers without framehop, as an address of [`Class::Unusual`] requires.
     pub fn step_unusually(&self, address: u64, frame: &Frame) -> Result<Registers, StepError> {
         let (eh_frame, _) = self.rules.as_ref().ok_or(StepError::BadRule)?;
         frame.caller(eh_frame, address)
@@ -195,7 +199,7 @@ fn class_of(row: &UnwindTableRow<usize>, processor: Processor, is_signed: bool) 
     if row.register(return_address) == Some(RegisterRule::Undefined) {
         return Class::Outermost;
     }
-    // `Some(None)` for a register that keeps its value.
+    // This gives `Some(None)` for a register that keeps its value, and `None` for an unusual rule.
     let saved_at = |register| match row.register(register) {
         None | Some(RegisterRule::SameValue) => Some(None),
         Some(RegisterRule::Offset(offset)) if (-USUAL_FRAME_BYTES..0).contains(&offset) => {

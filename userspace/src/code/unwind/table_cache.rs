@@ -1,4 +1,4 @@
-//! The unwind tables of the binaries that samples hit, in bounded memory.
+//! Caches the unwind tables of the binaries that samples hit, in bounded memory.
 
 use rustc_hash::FxHashMap;
 
@@ -9,12 +9,13 @@ use super::table::{Class, OVERHEAD_BYTES, Table};
 use crate::code::binaries::layout::Layout;
 use crate::events::{MappedFile, Mapping};
 
-/// A table that was used this recently is not dropped for another, or each sample could load several.
+/// A table that was used this recently is not dropped to make room for another. Otherwise each sample could
+/// load several tables.
 const IN_USE_NS: u64 = 1_000_000_000;
 
 struct Entry {
     state: State,
-    /// What it takes, or would take.
+    /// The memory that the table takes, or would take if it were loaded.
     bytes: u64,
     used_ns: u64,
 }
@@ -31,7 +32,7 @@ enum State {
 
 /// What the cache has for an address.
 pub enum Lookup<'a> {
-    /// With the address as the linker gave it.
+    /// The binary's table, the address as the linker gave it, and the address's class.
     Found(&'a mut Table, u64, Class),
     NoTable,
     NoRoom,
@@ -45,7 +46,7 @@ pub struct TableCache {
     held_bytes: u64,
     /// The time of the sample that is being unwound.
     pub now_ns: u64,
-    /// Whether that sample is of the recorder itself, whose tables get only the room that no other needs.
+    /// Whether the current sample is of the recorder itself, whose tables get only the room that no other table needs.
     pub is_recorders: bool,
 }
 
@@ -114,7 +115,8 @@ impl TableCache {
         }
     }
 
-    /// Drops the entries that were used longest ago, unless that would not be enough.
+    /// Makes room for `bytes` by dropping idle entries, least recently used first. Returns false and drops nothing if
+    /// that would not be enough.
     fn make_room(&mut self, bytes: u64) -> bool {
         let mut excess_bytes =
             self.held_bytes.saturating_add(bytes).saturating_sub(self.limit_bytes);

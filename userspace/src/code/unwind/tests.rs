@@ -1,4 +1,4 @@
-//! The steps that need no table, and the limits. Tables are tested end to end, on a compiler's.
+//! Tests the steps that need no table, and the limits. Tables are tested end to end, on those that a compiler made.
 
 use proptest::prelude::{any, prop, proptest};
 
@@ -10,12 +10,12 @@ use crate::testing::{mapping, seeded, stack_attr, stack_sample};
 
 const SP: u64 = 0x8000;
 
-/// `tests/workloads/stacks.c` as an x86-64 library, by gcc -O2 -g -shared -nostartfiles.
+/// Returns `tests/workloads/stacks.c` as an x86-64 library, built with `gcc -O2 -g -shared -nostartfiles`.
 fn library() -> Vec<u8> {
     std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/stacks.so")).unwrap()
 }
 
-/// In generated code at 0x1000 to 0x2000.
+/// Unwinds a sample of a process whose only mapping is generated code from 0x1000 to 0x2000.
 fn unwound(mut record: Record) -> (Outcome, Vec<u64>) {
     let (attr, code) = (stack_attr(), mapping(0x1000, 0x2000, "//anon"));
     let mut unwinder = Unwinder::new(Processor::X86_64, vec![attr], HeldBinaries, 0);

@@ -11,7 +11,7 @@ use crate::events::perf_data::user_stack::UserStack;
 /// A frame pointer that is further than this from the stack pointer is taken for data.
 const FRAME_BYTES_LIMIT: u64 = 8 << 20;
 
-/// A process's code, by address.
+/// A callback that returns the process's mapping of code at an address.
 pub type FindCode<'a> = &'a dyn Fn(u64) -> Option<&'a Mapping>;
 
 pub struct Walk<'a> {
@@ -20,9 +20,9 @@ pub struct Walk<'a> {
     frame: Frame<'a>,
     /// Whether the last step followed a frame pointer.
     came_by_frame_pointer: bool,
-    /// Whether it did so within one mapping, whose code therefore keeps them.
+    /// Whether the last step followed a frame pointer within one mapping, whose code therefore keeps frame pointers.
     has_followed_own_frame_pointer: bool,
-    /// Whether a table was lacking for want of memory.
+    /// Whether the walk needed a table that the cache had no room for.
     lacked_room: bool,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Walk<'a> {
         if (outcome == Outcome::OutOfStack
             || (outcome == Outcome::NoTable && self.came_by_frame_pointer))
             && let Some(passed) = self.frame_records_between(first_fp, self.frame.registers.fp)
-            // The kernel's chain fits on only if it too has come to this frame.
+            // The kernel's chain can continue ours only if it too has come to this frame.
             && kernel_frames.nth(passed) == Some(self.frame.registers.ip)
             && self.go_on_with(kernel_frames.take(end - chain.len()), chain)
         {
@@ -75,8 +75,8 @@ impl<'a> Walk<'a> {
         if outcome != Outcome::Whole && self.lacked_room { Outcome::NoRoom } else { outcome }
     }
 
-    /// Appends the kernel's frames. Returns whether they reach the entry point with none missing, as a
-    /// function that has a table and no frame pointer would be.
+    /// Appends the frames that the kernel found. Returns whether they reach the entry point with none missing. The
+    /// kernel skips a frame where a function keeps no frame pointer, which any function with an unwind entry may do.
     fn go_on_with(
         &mut self,
         kernel_frames: impl Iterator<Item = u64>,
@@ -95,7 +95,7 @@ impl<'a> Walk<'a> {
         false
     }
 
-    /// `None` unless it returns to code.
+    /// Returns the class of the call before `return_address`, or `None` if that address is not in code.
     fn class_of_caller(&mut self, return_address: u64) -> Option<Class> {
         let address = return_address.checked_sub(1)?;
         Some(match self.tables.look_up((self.find_code)(address)?, address) {
@@ -105,17 +105,17 @@ impl<'a> Walk<'a> {
         })
     }
 
-    /// How many frame pointers lead from `fp` to `last_fp`, if they do.
+    /// Returns how many steps along the saved frame pointers lead from `fp` to `last_fp`, or `None` if they miss it.
     fn frame_records_between(&self, fp: u64, last_fp: u64) -> Option<usize> {
         let next = |&fp: &u64| self.frame.stack.word_at(fp).filter(|&next| next > fp);
         std::iter::successors(Some(fp), next).position(|fp| fp == last_fp)
     }
 
-    /// Moves to the caller. Fails with the reason that there is none to move to.
+    /// Moves to the caller's frame. If there is none to move to, the error is the walk's outcome.
     #[inline]
     fn step(&mut self) -> Result<(), Outcome> {
         let Frame { processor, registers, stack, is_interrupted, .. } = self.frame;
-        // A return address may lie in the next function.
+        // A return address may lie in the next function, so the byte before it is looked up.
         let address = registers.ip.wrapping_sub((!is_interrupted).into());
         let mapping = (self.find_code)(address).ok_or(Outcome::NoTable)?;
         let (mut is_signal, mut is_by_frame_pointer) = (false, false);
@@ -163,7 +163,8 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// The caller and its code, if its address is in any.
+    /// Returns the caller, with any signature removed from its address, and the mapping of its code. Returns `None` if
+    /// the address is not in code.
     #[inline]
     fn in_code(&self, caller: Registers, is_interrupted: bool) -> Option<(Registers, &'a Mapping)> {
         let mut addresses = self.frame.processor.without_signature(caller.ip);
@@ -175,9 +176,10 @@ impl<'a> Walk<'a> {
         })
     }
 
-    /// Code without a table may have made no frame, but the place of its return address may also hold
-    /// a stale one. It is believed for a binary's assembly that returns to code with a table, and on
-    /// x86-64 where the frame pointer leads nowhere.
+    /// Returns the caller, if the interrupted code appears to have made no frame. Code without a table may have made
+    /// none, but the place where its return address would then be may also hold a stale address. So the address is
+    /// believed in only two cases: in a binary's assembly that returns to code with a table, and on x86-64 when the
+    /// frame pointer leads nowhere.
     fn caller_of_leaf(&mut self, is_in_binary: bool) -> Option<Registers> {
         let Frame { processor, registers, stack, is_interrupted, .. } = self.frame;
         let (caller, _) = self.in_code(
@@ -197,7 +199,7 @@ impl<'a> Walk<'a> {
     fn caller_by_frame_pointer(&self) -> Result<Registers, Outcome> {
         let Frame { processor, registers: Registers { sp, fp, .. }, stack, .. } = self.frame;
         match fp {
-            // The ABI marks the outermost frame so. In code that keeps no frame pointer it is data.
+            // The ABI marks the outermost frame with a zero. In code that keeps no frame pointer, a zero is just data.
             0 if self.has_followed_own_frame_pointer && !self.lacked_room => Err(Outcome::Whole),
             _ if fp % 8 != 0 || fp.wrapping_sub(sp) > FRAME_BYTES_LIMIT => Err(Outcome::NoTable),
             _ => processor.step_by_frame_pointer(fp, stack).ok_or(Outcome::OutOfStack),

@@ -1,4 +1,4 @@
-//! Where the arguments of a function or a USDT probe lie.
+//! Works out where the arguments of a function or of a USDT probe lie, so that a probe can read them.
 
 use anyhow::{Context, Result};
 use object::elf::EM_X86_64;
@@ -23,7 +23,7 @@ pub struct Argument {
     pub is_signed: bool,
 }
 
-/// As the function is entered.
+/// Returns where argument `index` lies at a function's entry.
 pub fn of_function(machine: u16, index: usize) -> Result<Argument> {
     let (offset, in_registers) = match machine {
         EM_X86_64 => {
@@ -37,7 +37,7 @@ pub fn of_function(machine: u16, index: usize) -> Result<Argument> {
     Ok(Argument { operand: Operand::register(offset), bytes: 8, is_signed: true })
 }
 
-/// As a function is entered.
+/// Returns where the return address lies at a function's entry.
 pub fn return_address(machine: u16) -> Operand {
     match x86_register("sp").filter(|_| machine == EM_X86_64) {
         Some(sp) => Operand { memory_bytes: 8, ..Operand::register(sp) },
@@ -45,7 +45,7 @@ pub fn return_address(machine: u16) -> Operand {
     }
 }
 
-/// The address of the probe itself.
+/// Returns an operand whose value is the address of the probe itself.
 pub fn site_address(machine: u16) -> Operand {
     Operand::register(if machine == EM_X86_64 {
         x86_register("ip").unwrap_or(ABSENT)
@@ -54,7 +54,7 @@ pub fn site_address(machine: u16) -> Operand {
     })
 }
 
-/// The variable at `address`, as a probe at `site_address` finds it.
+/// Returns an operand with which the probe at `probe_address` reads the variable at `address`.
 pub fn variable(machine: u16, address: u64, probe_address: u64) -> Operand {
     Operand {
         displacement: address.wrapping_sub(probe_address) as i64,
@@ -64,7 +64,7 @@ pub fn variable(machine: u16, address: u64, probe_address: u64) -> Operand {
 }
 
 pub fn of_usdt(file: &ProbedFile, probe: &UsdtProbe, index: usize) -> Result<Argument> {
-    // Only arm64 has a space inside an argument.
+    // Arguments are separated by spaces. Only arm64 has a space inside an argument, after a comma, so that is removed.
     let list = probe.arguments.replace(", ", ",");
     let name = Printable(probe.name.as_bytes());
     let text = list.split_whitespace().nth(index).with_context(|| {
@@ -86,7 +86,7 @@ pub fn of_usdt(file: &ProbedFile, probe: &UsdtProbe, index: usize) -> Result<Arg
     })
 }
 
-/// As in `-4@16(%rbp)`. `variable` finds a symbol.
+/// Parses an argument of a USDT probe, such as `-4@16(%rbp)`. `variable` returns the operand for a symbol's name.
 pub(super) fn parse(
     text: &str,
     machine: u16,
@@ -167,7 +167,8 @@ mod tests {
 
     use super::*;
 
-    /// The base's and the index's places in `pt_regs`, the scale, the displacement and the bytes to read.
+    /// Parses `text`, and returns the places of the base and the index in `pt_regs`, the scale, the displacement and
+    /// the number of bytes to read.
     fn parsed(machine: u16, text: &str) -> Option<[i64; 5]> {
         let near = |name: &str| (name == "counts").then(|| variable(machine, 0x5000, 0x1000));
         let Operand { base, index, scale, displacement, memory_bytes } =

@@ -1,4 +1,4 @@
-//! Reads a function's instructions to find where it is left, and where it calls another.
+//! Reads a function's instructions to find where control leaves the function, and where it calls another.
 
 use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use object::elf::EM_X86_64;
@@ -7,14 +7,14 @@ const RETAA: u32 = 0xd65f_0bff;
 const RETAB: u32 = 0xd65f_0fff;
 /// The top six bits of arm64's direct call.
 const BL: u32 = 0b10_0101;
-/// The first of the five bytes of x86's.
+/// The opcode of x86's direct call, which is the first of its five bytes.
 const CALL: u8 = 0xe8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Branch {
     Return,
-    /// arm64's `retaa` or `retab`, which the kernel cannot probe. `popped_bytes` is what the instruction before it
-    /// takes off the stack, and `None` if that instruction cannot stand in for it.
+    /// arm64's `retaa` or `retab`, which the kernel cannot probe, so the instruction before it is probed instead.
+    /// `popped_bytes` is what that instruction takes off the stack, or `None` if it cannot stand in for the return.
     SignedReturn {
         popped_bytes: Option<u32>,
     },
@@ -26,19 +26,20 @@ pub enum Branch {
         target: u64,
         is_conditional: bool,
     },
-    /// To the address that a slot of the GOT holds.
+    /// A jump to the address that a slot of the GOT holds.
     JumpThrough {
         slot: u64,
     },
-    /// Through a table of addresses, of a `switch` or of functions.
+    /// A jump through a table of addresses, which are the cases of a `switch` or are functions.
     JumpByTable {
         table: u64,
     },
-    /// Through a pointer.
+    /// A jump through a pointer.
     JumpAway,
 }
 
-/// Each with its address, without indirect calls and the jumps through a table of offsets. `None` if some of it is no code.
+/// Returns the branches in `code`, each with its address. Indirect calls and jumps through a table of offsets are left
+/// out. Returns `None` if x86 code has bytes that are not valid instructions.
 pub fn branches(machine: u16, code: &[u8], address: u64) -> Option<Vec<(u64, Branch)>> {
     if machine == EM_X86_64 {
         Some(x86_branches(&x86_instructions(code, address)?))
@@ -54,7 +55,7 @@ pub fn x86_instructions(code: &[u8], address: u64) -> Option<Vec<Instruction>> {
 
 pub fn x86_branches(all: &[Instruction]) -> Vec<(u64, Branch)> {
     let branch = |(place, it): (usize, &Instruction)| {
-        // An offset is added to its table's address just before.
+        // A `switch` through a table of offsets adds the offset to the table's address just before it jumps.
         let adds_offset = |before: &Instruction| {
             before.mnemonic() == Mnemonic::Add && before.op0_register() == it.op0_register()
         };
@@ -92,8 +93,9 @@ pub fn x86_branches(all: &[Instruction]) -> Vec<(u64, Branch)> {
     all.iter().enumerate().filter_map(branch).collect()
 }
 
-/// The jump of the stack protector's check that leads straight into the x86-64 return at `address`, with the bytes that
-/// leave the stack between the two. The kernel emulates a jump, which costs far less than stepping a return.
+/// Finds the jump of the stack protector's check that leads straight into the x86-64 return at `address`. Returns the
+/// jump's address, and the number of bytes that leave the stack between the jump and the return. The kernel emulates a
+/// probed jump, which costs far less than single-stepping a return.
 pub fn canary_check_before(all: &[Instruction], address: u64) -> Option<(u64, i64)> {
     let before = &all[..all.iter().position(|it| it.ip() == address)?];
     let jump = before.iter().rposition(|it| it.flow_control() != FlowControl::Next)?;
@@ -123,7 +125,7 @@ fn arm64_branches(code: &[u8], address: u64) -> Vec<(u64, Branch)> {
             target: arm64_target(at, word, shift, bits),
             is_conditional,
         };
-        // `add` of a register, into the one that is jumped to.
+        // A `switch` is recognised by an `add` of a register into the register that the jump goes through.
         let adds_offset = |before: &u32| before >> 24 == 0x8b && before & 31 == word >> 5 & 31;
         let branch = match word {
             _ if word & 0xffff_fc1f == 0xd65f_0000 => Branch::Return,
@@ -139,7 +141,7 @@ fn arm64_branches(code: &[u8], address: u64) -> Vec<(u64, Branch)> {
             {
                 Branch::JumpAway
             }
-            // `b`, then `b.cond` and `cbz`, then `tbz`.
+            // The next three arms match `b`, then `b.cond` and `cbz`, and then `tbz`.
             _ if word >> 26 == 0b00_0101 => jump(0, 26, false),
             _ if word >> 24 == 0x54 || word >> 25 & 0x3f == 0b01_1010 => jump(5, 19, true),
             _ if word >> 25 & 0x3f == 0b01_1011 => jump(5, 14, true),
@@ -150,20 +152,20 @@ fn arm64_branches(code: &[u8], address: u64) -> Vec<(u64, Branch)> {
     words.iter().enumerate().filter_map(branch).collect()
 }
 
-/// Where a branch at `address` leads, by its offset of `bits` bits from bit `shift`.
+/// Returns the target of the branch `word` at `address`, whose offset has `bits` bits and begins at bit `shift`.
 fn arm64_target(address: u64, word: u32, shift: u32, bits: u32) -> u64 {
     let words = (word << (32 - shift - bits)) as i32 >> (32 - bits);
     address.wrapping_add_signed(4 * i64::from(words))
 }
 
-/// What an instruction of an epilogue adds to the stack pointer. `None` for a branch, and for any other use of that
-/// register.
+/// Returns what an instruction of an epilogue adds to the stack pointer. Returns `None` for a branch, and for any other
+/// instruction that may change the stack pointer.
 fn arm64_popped_bytes(word: u32) -> Option<u32> {
     const SP: u32 = 31;
     const PACIASP_OR_PACIBSP: [u32; 2] = [0xd503_233f, 0xd503_237f];
     let is_branch = word >> 26 & 7 == 0b101;
     match word {
-        // `ldp` and `ldr` with a positive post-index, and then `add sp, sp, #N`.
+        // The first three arms match `ldp` and `ldr` with a positive post-index, and `add sp, sp, #N`.
         _ if word & 0xffe0_03e0 == 0xa8c0_03e0 => Some(8 * (word >> 15 & 0x3f)),
         _ if word & 0xfff0_0fe0 == 0xf840_07e0 => Some(word >> 12 & 0xff),
         _ if word & 0xff80_03ff == 0x9100_03ff => {
@@ -171,19 +173,20 @@ fn arm64_popped_bytes(word: u32) -> Option<u32> {
         }
         _ if PACIASP_OR_PACIBSP.contains(&word) => Some(0),
         _ if is_branch || word & 31 == SP => None,
-        // A load or a store that is based on the stack pointer may write it back.
+        // A load or a store that is based on the stack pointer may write a new value back to it.
         _ if word >> 25 & 0b101 == 0b100 && word >> 5 & 31 == SP => None,
         _ => Some(0),
     }
 }
 
-/// The addresses that x86 code refers to by their distance from the instruction.
+/// Returns the addresses that x86 code refers to by their distance from the instruction.
 pub fn rip_relative_addresses(code: &[u8], address: u64) -> Vec<u64> {
     let all = Decoder::with_ip(64, code, address, 0).into_iter();
     all.filter(Instruction::is_ip_rel_memory_operand).map(|it| it.ip_rel_memory_address()).collect()
 }
 
-/// The addresses of the bytes that look like a direct call of `target`. On x86 some may lie inside other instructions.
+/// Returns the addresses of the bytes that look like a direct call of `target`. On x86 some of them may lie inside
+/// other instructions.
 pub fn possible_calls(machine: u16, code: &[u8], address: u64, target: u64) -> Vec<u64> {
     if machine == EM_X86_64 {
         let is_call = |&(at, &[opcode, ref offset @ ..]): &(u64, &[u8; 5])| {

@@ -1,5 +1,5 @@
-//! Finds the files that a name stands for. A uprobe belongs to an inode, so the file that a process runs is
-//! wanted, though it may lie in a container or have been replaced since.
+//! Finds the files that a name in `--request` stands for. A uprobe belongs to an inode, so it must go in the very file
+//! that a process runs, even if that file lies in a container or has been replaced since.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -19,10 +19,11 @@ use crate::host::process::{Proc, WantedMaps};
 use crate::host::sys::descriptor_path;
 use crate::text::Printable;
 
-/// Whose files to look at.
+/// The processes whose files are searched.
 pub struct Scope {
     pub pids: Vec<u32>,
-    /// Whether the user chose those. Then a path is the one that they see, and what they run is all that is probed.
+    /// Whether the user chose the processes. If so, a path means the file that they see at that path, and only the
+    /// files that they run are probed.
     pub is_chosen: bool,
 }
 
@@ -31,7 +32,7 @@ pub struct Found {
     pub path: PathBuf,
 }
 
-/// Has no file twice, or each hit would be reported twice.
+/// A list of files without duplicates. If a file were probed twice, each hit would be reported twice.
 #[derive(Default)]
 pub struct Files(pub Vec<Found>);
 
@@ -43,14 +44,14 @@ impl Files {
         }
     }
 
-    /// Does nothing unless it is a regular file.
+    /// Adds the file at `path`, if it is a regular file.
     pub fn add_path(&mut self, path: &Path) {
         if let Some(file) = open_regular(path) {
             self.add(Found { file, path: path.to_owned() });
         }
     }
 
-    /// Looks where a shell would.
+    /// Adds the program that a shell would run for `name`.
     pub fn add_program(&mut self, name: &Path) {
         if name.as_os_str().as_bytes().contains(&b'/') {
             return self.add_path(name);
@@ -62,7 +63,7 @@ impl Files {
         found.inspect(|path| self.add_path(path));
     }
 
-    /// Adds the code that those processes have mapped, if its path there `is_wanted`.
+    /// Adds each file that one of the processes has mapped as code, if `is_wanted` accepts the path of the mapping.
     pub fn add_mapped(&mut self, pids: &[u32], is_wanted: impl Fn(&Path) -> bool) {
         let proc = Proc::mounted();
         let mappings =
@@ -79,7 +80,7 @@ impl Files {
         }
     }
 
-    /// Adds the file that each of those processes would find at `path`.
+    /// Adds the file that each of the processes would find at `path`.
     fn add_seen_by(&mut self, pids: &[u32], path: &Path) {
         let open = |pid| {
             let root = File::open(format!("/proc/{pid}/root")).ok()?;
@@ -94,7 +95,8 @@ impl Files {
     }
 }
 
-/// `name` is a path, or the file name of a program or of a library that is in use.
+/// Returns the files that `name` stands for. `name` is a path, or the file name of a program or of a
+/// library that is in use.
 pub fn named(name: &Path, scope: &Scope, is_for_command: bool) -> Result<Vec<Found>> {
     let mut files = Files::default();
     let add_own = |files: &mut Files| {
@@ -122,20 +124,20 @@ pub fn named(name: &Path, scope: &Scope, is_for_command: bool) -> Result<Vec<Fou
     Ok(files.0)
 }
 
-/// The path that a mapping had, before the kernel marked it as deleted.
+/// Returns a mapping's path without the ` (deleted)` that the kernel may have added.
 pub fn mapped_path(path: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
 }
 
-/// Tells a file from others without holding it open. Containers of one image share its inodes, though overlayfs
-/// shows each a device of its own.
+/// A key that tells a file from others without holding it open. Containers of one image share the image's inodes,
+/// though overlayfs shows each container a device of its own.
 #[derive(Clone, Copy)]
 pub struct FileKey {
     pub inode: u64,
     bytes: u64,
-    /// Unlike the time of the last change, this stays when the file is renamed or deleted.
+    /// The file's mtime. Unlike ctime, it stays the same when the file is renamed or deleted.
     modified: (i64, i64),
-    /// `None` on overlayfs.
+    /// The file's device, or `None` on overlayfs, where the device is not compared.
     device: Option<u64>,
 }
 

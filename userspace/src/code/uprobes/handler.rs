@@ -1,4 +1,4 @@
-//! What a site's program reads, and what a hit there means.
+//! Describes what the eBPF program at a probe site reads, and what a hit there means.
 
 use perfweave_abi::request::{Hit, Operand, Reading, call};
 
@@ -11,10 +11,10 @@ use crate::events::{HitKind, RequestHit};
 pub struct Handler {
     pub reading: Reading,
     pub kind: HitKind,
-    /// What a hit is instead if its value is null.
+    /// The kind that a hit has instead of `kind` if the value that it read is null.
     pub kind_of_null: Option<HitKind>,
     pub may_be_stepped: bool,
-    /// The bytes of a value that is the label, and whether it is signed.
+    /// If the label is an integer, its size in bytes and whether it is signed.
     integer: Option<(u32, bool)>,
 }
 
@@ -57,7 +57,7 @@ impl Handler {
         }
     }
 
-    /// `string` is what the program copied.
+    /// Converts an eBPF program's record to a `RequestHit`. `string` is the string that the program copied.
     pub fn hit(&self, hit: &Hit, string: &[u8]) -> RequestHit {
         let label = match self.integer.map(|(bytes, is_signed)| (64 - 8 * bytes, is_signed)) {
             Some((unused, true)) => {

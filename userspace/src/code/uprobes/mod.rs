@@ -1,4 +1,4 @@
-//! Where to put the uprobes of `--request`: from what the user wrote to offsets in open files.
+//! Decides where to put the uprobes of `--request`, by turning what the user wrote into offsets in open files.
 
 pub mod arguments;
 mod code;
@@ -35,7 +35,7 @@ pub use spec::Spec;
 use crate::events::HitKind;
 use crate::text::Printable;
 
-/// Each takes the kernel some 50 ms to remove.
+/// The most probe sites that `--request` may use. The kernel takes some 50 ms to remove each one.
 const SITES_LIMIT: usize = 64;
 
 pub struct FileSites {
@@ -46,20 +46,21 @@ pub struct FileSites {
 
 #[derive(Default)]
 pub struct Uprobes {
-    /// An open file keeps its file system busy, so whoever attaches the probes takes these out.
+    /// The open files and their sites. An open file keeps its file system busy, so the code that attaches the probes
+    /// takes the files out.
     pub files: RefCell<Vec<FileSites>>,
     pub paths: BTreeSet<PathBuf>,
-    /// The distinct ones of all the sites. Each gets the program of its index.
+    /// The distinct handlers of all the sites. Each handler gets the eBPF program that has the same index.
     pub handlers: Vec<Handler>,
-    /// The distances from each jump out of the function to each probed place that a caller resumes at. A call whose
-    /// return address lies at such a distance from its jump is seen to end there.
+    /// The distances from each jump out of the function to each probed place at which a caller resumes. If a call's
+    /// return address lies at such a distance from the jump, the probe in the caller will see the call end.
     pub probed_returns: BTreeSet<u64>,
-    /// What the user should know of them.
+    /// Notes for the user on what the probes will miss.
     pub notes: BTreeSet<String>,
 }
 
 impl Uprobes {
-    /// `program` is that of the command to be launched.
+    /// Finds the probe sites for `spec`. `program` is the program of the command to be launched, if there is one.
     pub fn find(
         spec: &Spec,
         label: Option<Label>,
@@ -141,7 +142,7 @@ impl Uprobes {
     }
 }
 
-/// For the fuzzer: every step that reads a binary.
+/// Runs the steps that read a binary to place probes, for the fuzz targets.
 #[cfg(any(test, fuzzing))]
 pub fn find_sites_in(binary: &[u8]) {
     let Ok(file) = crate::host::sys::memory_file(binary) else { return };
@@ -155,7 +156,7 @@ pub fn find_sites_in(binary: &[u8]) {
     }
 }
 
-/// For the fuzz targets.
+/// Passes two strings to each parser of text in this module, for the fuzz targets.
 #[cfg(any(test, fuzzing))]
 pub fn parse_as_each(first: &str, second: &str) {
     let _ = (Spec::parse(first.as_ref()), first.parse::<Label>());

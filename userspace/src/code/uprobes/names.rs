@@ -1,4 +1,4 @@
-//! Matches the name of a function as the user wrote it against symbols, and offers near ones.
+//! Matches the name of a function, as the user wrote it, against symbols, and suggests similar names.
 
 use std::collections::BTreeSet;
 
@@ -6,33 +6,34 @@ use crate::code::binaries::demangle::{demangled, with_parameters};
 use crate::text::Printable;
 
 pub const NEAREST_NAMES: usize = 5;
-/// Compilers add these to the name of a whole copy of a function. The first two may have changed its arguments.
+/// Compilers add these suffixes to the name of a whole copy of a function. A copy with one of the first two may take
+/// other arguments than the original.
 const COPY_SUFFIXES: [&str; 4] = [".constprop.", ".isra.", ".lto_priv.", ".llvm."];
 
-/// How well a symbol fits what was written, the best first.
+/// How well a symbol fits the name that the user wrote. The best fit comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
     Whole,
-    /// Its template arguments, or its type or trait, were left out.
+    /// The name leaves out the symbol's template arguments, or its type or trait.
     Plain,
-    /// Its outer namespaces were too.
+    /// The name leaves out the symbol's outer namespaces as well.
     Ending,
 }
 
 pub struct WantedName<'a> {
     pub text: &'a str,
-    /// Without spaces and parameters.
+    /// The name without its parameters.
     stem: String,
-    /// With their brackets, and without spaces.
+    /// The parameters, if any were given, with their brackets and without spaces.
     parameters: Option<String>,
-    /// An identifier that the mangled name must have too.
+    /// An identifier of the name that a matching symbol must contain even in its mangled form.
     word: String,
 }
 
 impl<'a> WantedName<'a> {
     pub fn new(text: &'a str) -> Self {
         let (stem, parameters) = split_parameters(text);
-        // An operator's name is not in its symbol.
+        // A mangled symbol does not spell out an operator's name, so no word is required.
         let word = if stem.contains("operator") {
             String::new()
         } else {
@@ -41,7 +42,8 @@ impl<'a> WantedName<'a> {
         Self { text, stem: stem.to_owned(), parameters: parameters.map(squeezed), word }
     }
 
-    /// With the name that tells it from other functions that fit as well. Parameters are not compared.
+    /// Returns how well `symbol` fits, and the name that tells it from other functions that fit equally well.
+    /// Parameters are not compared.
     pub fn fit(&self, symbol: &str) -> Option<(Fit, String)> {
         if symbol == self.text {
             return Some((Fit::Whole, demangled(symbol)));
@@ -63,7 +65,8 @@ impl<'a> WantedName<'a> {
         Some((forms.iter().filter_map(fit).min()?, forms[0].clone()))
     }
 
-    /// Whether the symbol has the parameters, if any were given and it tells its own.
+    /// Whether the symbol has the wanted parameters. This is also true if none were given, or if the symbol does
+    /// not encode its own.
     pub fn admits_parameters(&self, symbol: &str) -> bool {
         let own =
             || Some(squeezed(split_parameters(&with_parameters(without_copy_suffix(symbol))?).1?));
@@ -72,7 +75,8 @@ impl<'a> WantedName<'a> {
         })
     }
 
-    /// The most similar first, and none that has less than half in common with it.
+    /// Returns the names that are most similar to the wanted name, the nearest first. A name that has less than half in
+    /// common with it is left out.
     pub fn nearest<'n>(&self, names: &'n BTreeSet<String>) -> Vec<&'n str> {
         let wanted = plain_forms(&self.stem)[0].to_lowercase();
         let similarity = |name: &str| {
@@ -81,7 +85,8 @@ impl<'a> WantedName<'a> {
             let last = strsim::normalized_damerau_levenshtein(last_word(&wanted), last_word(&name));
             whole.max(0.9 * last) + if name.contains(&wanted) { 0.5 } else { 0.0 }
         };
-        // The distance takes quadratic time, and a template's name can run to kilobytes.
+        // Long names are skipped, because the edit distance takes quadratic time and a template's name can
+        // run to kilobytes.
         let short = names.iter().filter(|name| name.len() <= 4 * wanted.len() + 64);
         let mut ranked: Vec<_> = short
             .map(|name| (similarity(name), &name[..]))
@@ -92,7 +97,7 @@ impl<'a> WantedName<'a> {
     }
 }
 
-/// As in the source, without parameters.
+/// Returns the symbol's name as the source code writes it, without parameters.
 pub fn written(symbol: &str) -> String {
     demangled(without_copy_suffix(symbol)).replace("[abi:cxx11]", "")
 }
@@ -126,7 +131,8 @@ fn split_parameters(name: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// Without template arguments. Rust's `<Type as Trait>::method` has two: the type's, and the trait's.
+/// Returns the forms of `name` without template arguments. Rust's `<Type as Trait>::method` has two forms,
+/// `Type::method` and `Trait::method`. Any other name has one.
 fn plain_forms(name: &str) -> Vec<String> {
     let without_arguments = |name: &str| {
         let (name, operator) = name.split_at(name.find("::operator").unwrap_or(name.len()));

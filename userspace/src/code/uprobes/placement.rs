@@ -1,7 +1,7 @@
-//! Which instructions a uprobe may replace, and which of them it costs least on.
+//! Decides which instructions a uprobe may replace, and on which of them it costs least.
 //!
 //! The kernel runs the replaced instruction itself, by emulating it or by stepping a copy. It refuses some
-//! instructions, and it runs others wrongly, which can kill the program. Those never get a probe.
+//! instructions, and it runs others wrongly, which can kill the program. Neither kind ever gets a probe.
 
 use iced_x86::{
     Code, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
@@ -16,7 +16,7 @@ const ENTRY_INSTRUCTIONS: usize = 8;
 /// In 64-bit code, these bytes begin a VEX or an EVEX prefix.
 const VECTOR_PREFIXES: [u8; 3] = [0xc4, 0xc5, 0x62];
 
-/// What decides whether an instruction of a file can be probed.
+/// The facts about a file that decide whether one of its instructions can be probed.
 #[derive(Clone, Copy)]
 pub struct Placement {
     pub machine: u16,
@@ -25,11 +25,11 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Why the first instruction of `code` must not be probed, if it must not.
+    /// Returns the reason why the first instruction of `code` must not be probed, or `None` if it may be.
     pub fn hazard(self, code: &[u8]) -> Option<&'static str> {
         if self.machine != EM_X86_64 {
             let word = u32::from_le_bytes(*code.first_chunk()?);
-            // `ldr` and `ldrsw` of a literal.
+            // These patterns match `ldr` and `ldrsw` of a literal.
             let loads_literal = word & 0xbf00_0000 == 0x1800_0000 || word >> 24 == 0x98;
             return loads_literal
                 .then_some("some kernels crash as they emulate a load of a literal");
@@ -52,14 +52,15 @@ impl Placement {
         }
     }
 
-    /// Whether a probe on the first instruction may have to be single-stepped.
+    /// Whether the kernel may have to single-step the first instruction of `code` if it is probed.
     pub fn may_be_stepped(self, code: &[u8]) -> bool {
         self.machine != EM_X86_64 || !is_emulated(&Decoder::new(64, code, 0).decode())
     }
 
-    /// Where to probe the entry of the function at `address`: at its first emulated instruction, or else its first
-    /// without a hazard. Each call must pass that instruction once, and before the stack pointer or the register at
-    /// `kept_offset` of `pt_regs` has changed. Otherwise the answer is `address` itself.
+    /// Returns the address at which to probe the entry of the function at `address`. That is its first emulated
+    /// instruction, or else its first instruction without a hazard. Each call must pass the instruction exactly once,
+    /// and before the stack pointer or the register at `kept_offset` of `pt_regs` has changed. If no instruction
+    /// qualifies, the result is `address` itself.
     pub fn entry(self, code: &[u8], address: u64, kept_offset: u32) -> u64 {
         let Some(all) =
             (self.machine == EM_X86_64).then(|| x86_instructions(code, address)).flatten()
@@ -94,8 +95,8 @@ impl Placement {
     }
 }
 
-/// The kernel emulates these where a probe has replaced them. It must single-step most others, which can cost
-/// fifteen times as much under a hypervisor.
+/// Whether the kernel emulates the instruction when a probe has replaced it. The kernel must single-step most others,
+/// which can cost fifteen times as much under a hypervisor.
 fn is_emulated(it: &Instruction) -> bool {
     matches!(it.code(), Code::Push_r64 | Code::Nopd)
         || it.is_jmp_short_or_near()

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Point {
-    /// Its entry.
+    /// The entry of the function that has this name.
     Function(String),
     Usdt {
         provider: String,
@@ -31,17 +31,17 @@ impl FromStr for Point {
     }
 }
 
-/// An argument of a request's start.
+/// The argument, at the start of a request, that labels the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label {
-    /// From zero.
+    /// The argument's position, counted from zero.
     pub argument: usize,
     pub kind: LabelKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LabelKind {
-    /// As wide as a USDT probe says, and otherwise as a register.
+    /// An integer that is as wide as its USDT probe says, or else as wide as a register.
     Integer,
     /// C's `int`, for which the upper half of a register means nothing.
     Integer32,

@@ -9,7 +9,8 @@ use anyhow::{Result, bail};
 use super::files::{Files, Found, Scope};
 use crate::code::software::Server;
 
-/// The servers that are running, and if the user chose none, those that could be started.
+/// Returns the server's programs that are running or that the command launches. If the user chose no processes, the
+/// installed programs are added too, provided that none was found or that a command is to be launched.
 pub fn files(server: &Server, scope: &Scope, program: Option<&OsStr>) -> Result<Vec<Found>> {
     let title = server.title;
     let is_server = |path: &Path| {

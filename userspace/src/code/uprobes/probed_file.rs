@@ -1,4 +1,4 @@
-//! What is read of a binary to place probes in it.
+//! Reads the symbols, code and USDT probes of a binary in which probes are to be placed.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -32,14 +32,14 @@ pub struct Symbol {
     pub name: String,
     pub addresses: Range<u64>,
     kind: Kind,
-    /// For a static symbol, which of the table's source files it is listed under.
+    /// For a static symbol, the number of the source file under which the symbol table lists it.
     source_file: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Function,
-    /// It only chooses the function, once.
+    /// An ifunc resolver, which runs once to choose the function's implementation.
     Resolver,
     Variable,
     Import,
@@ -80,15 +80,15 @@ impl<'a> ProbedFile<'a> {
         self.symbols.iter().filter(is_defined).filter(move |symbol| symbol.name == name)
     }
 
-    /// The address of the function or variable that other source files know by the name. A static one of the same
-    /// name counts only if it is the only one.
+    /// Returns the address of the global function or variable called `name`. A static symbol counts only if no other
+    /// symbol has the name.
     pub fn address_of(&self, name: &str) -> Option<u64> {
         only_address(self.defined_as(name).filter(|symbol| symbol.source_file.is_none()))
             .or_else(|| only_address(self.defined_as(name)))
     }
 
-    /// The address of the variable that the name means in the function at `address`. Several source files can each
-    /// have a static variable of that name. The answer is `None` unless the file shows which one is meant.
+    /// Returns the address of the variable that `name` means in the function at `address`. Several source files can
+    /// each have a static variable of that name. The answer is `None` unless the binary shows which one is meant.
     pub fn variable_used_at(&self, name: &str, address: u64) -> Option<u64> {
         only_address(self.defined_as(name)).or_else(|| {
             let function = self.function_at(address)?;
@@ -128,18 +128,19 @@ impl<'a> ProbedFile<'a> {
             .read(self.file, FUNCTION_BYTES_LIMIT)
     }
 
-    /// The bytes from `address` on, as many as an instruction can have.
+    /// Returns the bytes from `address` on, as many as an instruction can have.
     pub fn instruction_at(&self, address: u64) -> Vec<u8> {
         self.code_at(&(address..address.saturating_add(INSTRUCTION_BYTES))).unwrap_or_default()
     }
 
-    /// Why the instruction at `address` must not be probed, if it must not.
+    /// Returns the reason why the instruction at `address` must not be probed, or `None` if it may be.
     pub fn hazard_at(&self, address: u64) -> Option<&'static str> {
         self.placement.hazard(&self.instruction_at(address))
     }
 
-    /// Every function that goes by the name: its overloads, unless parameters are given, its instances and its
-    /// copies. A name may lack its outer namespaces, if that leaves one meaning.
+    /// Returns every function that goes by the name `wanted`: its overloads, unless parameters are given, its
+    /// template instances and the compiler's copies of it. The name may lack its outer namespaces, if that
+    /// leaves it one meaning.
     pub fn functions_named(&self, wanted: &str) -> Result<Vec<&Symbol>> {
         let (name, shown) = (WantedName::new(wanted), Printable(wanted.as_bytes()));
         let is_whole = |symbol: &&Symbol| {
@@ -183,7 +184,7 @@ impl<'a> ProbedFile<'a> {
         Ok(functions)
     }
 
-    /// Where gcc has split the function, so as to inline its first lines in its callers.
+    /// Returns the `.part` function that gcc has split off `function`, so as to inline the first lines in its callers.
     pub fn split_part_of(&self, function: &Symbol) -> Option<&Symbol> {
         let start = format!("{}.part.", function.name);
         self.of_kind(Kind::Function)
@@ -266,7 +267,7 @@ impl<'a> ProbedFile<'a> {
     }
 }
 
-/// The address of those symbols, if they have just one.
+/// Returns the address of the symbols, if they all have the same one.
 fn only_address<'a>(mut symbols: impl Iterator<Item = &'a Symbol>) -> Option<u64> {
     let address = symbols.next()?.addresses.start;
     symbols.all(|other| other.addresses.start == address).then_some(address)
@@ -290,7 +291,7 @@ fn allows_shadow_stack(file: &File, layout: &Layout) -> bool {
 fn symbols_of(file: &File) -> Vec<Symbol> {
     let data = ReadCache::new(file);
     let Ok(elf) = object::File::parse(&data) else { return Vec::new() };
-    // A table lists each source file's name, and then that file's static symbols.
+    // A symbol table lists each source file's name, and then that file's static symbols.
     let mut source_files = 0;
     let symbol = |symbol: object::Symbol<'_, '_, &ReadCache<&File>>| {
         if symbol.kind() == SymbolKind::File {

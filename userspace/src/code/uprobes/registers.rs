@@ -1,12 +1,12 @@
 //! Where the registers of x86-64 lie in the `pt_regs` that a uprobe is given.
 
-/// In the order of `pt_regs`, each by its 16-bit name.
+/// The registers in the order of `pt_regs`. Those without a number go by their 16-bit names.
 const X86_REGISTERS: [&str; 21] = [
     "r15", "r14", "r13", "r12", "bp", "bx", "r11", "r10", "r9", "r8", "ax", "cx", "dx", "si", "di",
     "", "ip", "", "", "sp", "",
 ];
 
-/// Its offset in `pt_regs`, by the name of any of its low parts.
+/// Returns a register's offset in `pt_regs`. `name` may name the whole register or any of its low parts.
 pub fn x86_register(name: &str) -> Option<u32> {
     let is_named = |&own: &&str| match own.strip_prefix('r') {
         _ if own.is_empty() => false,

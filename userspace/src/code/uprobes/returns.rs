@@ -2,8 +2,8 @@
 //!
 //! The kernel's return probe is never used. It replaces the return address on the stack, in every process that ever
 //! maps the file, and that kills a process which throws through it, switches stacks, has a shadow stack, or on some
-//! kernels has a seccomp filter. The function's own return instructions are probed instead. Where it ends by jumping
-//! to code that cannot be followed, so are the places that its direct callers resume at.
+//! kernels has a seccomp filter. The function's own return instructions are probed instead. If the function ends by
+//! jumping to code that cannot be followed, the places at which its direct callers resume are probed too.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -25,16 +25,17 @@ const BRIEF_IMPORTS: &str = "free _ZdlPv _ZdlPvm _ZdaPv _ZdaPvm pthread_mutex_un
     pthread_spin_unlock pthread_cond_signal pthread_cond_broadcast sem_post";
 /// A function with more callers than this has none of them probed.
 const CALLERS_LIMIT: usize = 24;
-/// A function, its cold parts, and those that it ends by jumping to.
+/// The most pieces of code that are searched for one function: the function itself, its cold parts, and the functions
+/// that it ends by jumping to.
 const PARTS_LIMIT: usize = 32;
 const SECTION_BYTES_LIMIT: u64 = 256 << 20;
 
-/// Each has the address of an instruction to probe.
+/// A way in which a call leaves a function. Each variant has the address of the instruction to probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// The call is over. Adding `stack_offset` to the stack pointer there gives the one at the entry.
+    /// The call is over. Adding `stack_offset` to the stack pointer at `address` gives the stack pointer at the entry.
     Return { address: u64, stack_offset: i64 },
-    /// Where a direct caller resumes, after the function has jumped away. The offset is as for a return.
+    /// A direct caller resumes here after the function has jumped away. `stack_offset` means the same as in `Return`.
     Resumed { address: u64, stack_offset: i64 },
     /// A jump to code that cannot be followed.
     JumpAway(u64),
@@ -45,15 +46,16 @@ pub enum Exit {
 #[derive(Default)]
 pub struct Exits {
     pub own: Vec<Exit>,
-    /// Where its direct callers resume. They are listed only if it can end by jumping away.
+    /// The addresses at which the function's direct callers resume. They are listed only if `may_jump_away` is set.
     pub return_addresses: Vec<u64>,
     pub may_jump_away: bool,
-    /// Whether it may do so by a conditional jump, which gets no probe.
+    /// Whether the function may jump away by a conditional jump, which gets no probe.
     pub may_jump_unseen: bool,
 }
 
-/// `entry` is where the function's entry is probed. A cheaper site may stand in for a return if the function `is_alone`.
-/// Each such site needs a program of its own, and there are too few for many overloads.
+/// Finds the places at which a call of `function` ends. `entry` is the address at which its entry is probed. If
+/// `is_alone` says that no other function has the name, a cheaper site may stand in for a return. Each such site needs
+/// an eBPF program of its own, and there are too few programs for many overloads.
 pub fn exits(file: &ProbedFile, function: &Symbol, entry: u64, is_alone: bool) -> Result<Exits> {
     let uses_canary_checks = is_alone && file.layout.machine == EM_X86_64;
     let search = Search { file, eh_frame: OnceCell::new(), uses_canary_checks };
@@ -157,7 +159,7 @@ impl Search<'_> {
                     Callee::Own(target) if let Some(part) = self.extent_at(target) => {
                         parts.push(part)
                     }
-                    // A probe there would fire whether or not the jump is taken.
+                    // A conditional jump gets no probe, because the probe would fire whether or not the jump is taken.
                     _ if matches!(branch, Branch::Jump { is_conditional: true, .. }) => {
                         (exits.may_jump_away, exits.may_jump_unseen) = (true, true)
                     }
@@ -176,7 +178,7 @@ impl Search<'_> {
         Ok(exits)
     }
 
-    /// The addresses that follow the file's direct calls of `function`, as far as they can be probed.
+    /// Returns the addresses that follow the file's direct calls of `function`, except those that cannot be probed.
     fn return_addresses(&self, function: u64) -> Vec<u64> {
         let ProbedFile { file, layout, .. } = self.file;
         let segments = layout.segments.iter().filter(|(_, is_code)| *is_code);
@@ -185,7 +187,8 @@ impl Search<'_> {
             possible_calls(layout.machine, &code, segment.address, function)
         });
         let calls: Vec<_> = calls.take(CALLERS_LIMIT + 1).collect();
-        // A breakpoint inside an instruction would corrupt it, so each caller is decoded from its start.
+        // A breakpoint inside an instruction would corrupt it, so each possible call is confirmed by decoding its
+        // caller from the start.
         let after = |call: u64| {
             let caller = self.extent_at(call)?;
             match self.branches_in(&caller)?.into_iter().find(|&(address, _)| address == call)? {
@@ -213,7 +216,8 @@ impl Search<'_> {
         self.eh_frame.get_or_init(|| EhFrame::read(file, layout, SECTION_BYTES_LIMIT)).as_ref()
     }
 
-    /// Whether the function has more than its return address on the stack there, as it has not at a tail call.
+    /// Whether the function has more than its return address on the stack at `address`. If it has, a jump there is
+    /// not a tail call.
     fn has_frame_at(&self, address: u64) -> Option<bool> {
         let (eh_frame, mut context) = (self.eh_frame()?, UnwindContext::new());
         let (register, offset) =
@@ -222,7 +226,8 @@ impl Search<'_> {
         Some(*row.cfa() != CfaRule::RegisterAndOffset { register, offset })
     }
 
-    /// A stripped file has the bounds of its functions only in its unwind table.
+    /// Returns the bounds of the function at `address`, from its symbol or else from the unwind table. A stripped file
+    /// has the bounds only in that table.
     fn extent_at(&self, address: u64) -> Option<Range<u64>> {
         self.file.function_at(address).map(|symbol| symbol.addresses.clone()).or_else(|| {
             let entry = self.eh_frame()?.entry_at(address).ok()?;

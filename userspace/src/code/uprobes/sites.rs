@@ -1,4 +1,4 @@
-//! The probes that mark a function's span, or the span between two points.
+//! Chooses the probe sites that mark a function's span, or the span between two points.
 
 use anyhow::{Context, Result, bail, ensure};
 use object::elf::EM_X86_64;
@@ -18,7 +18,7 @@ use crate::text::Printable;
 #[derive(PartialEq, Eq)]
 pub struct Site {
     pub file_offset: u64,
-    /// Of the counter that the kernel raises for as long as the probe is there.
+    /// The file offset of a USDT probe's semaphore, a counter that the kernel raises while the probe is attached.
     pub semaphore_offset: Option<u64>,
     pub handler: Handler,
 }
@@ -29,7 +29,7 @@ pub struct Sites<'a> {
     pub found: Vec<Site>,
     /// See [`super::Uprobes::probed_returns`].
     pub probed_returns: Vec<u64>,
-    /// What the user should know of them.
+    /// Notes for the user on what the probes will miss.
     pub notes: Vec<String>,
 }
 
@@ -53,7 +53,8 @@ impl<'a> Sites<'a> {
         })
     }
 
-    /// Overloads can end in one function, whose sites are added once.
+    /// Adds a site, unless it has been added already. That happens when several overloads end by jumping
+    /// to one function.
     pub fn add_at(&mut self, address: u64, handler: Handler) -> Result<()> {
         let site = self.site_at(address, handler)?;
         if !self.found.contains(&site) {
@@ -69,13 +70,14 @@ impl<'a> Sites<'a> {
             .map(|site| self.found.push(Site { semaphore_offset, ..site }))
     }
 
-    /// The address at which to probe the function's entry, for a handler that reads the register at `kept_offset`.
+    /// Returns the address at which to probe the function's entry, for a handler that reads the register at
+    /// `kept_offset` of `pt_regs`.
     pub fn entry_of(&self, function: &Symbol, kept_offset: u32) -> u64 {
         let code = self.file.code_at(&function.addresses).unwrap_or_default();
         self.file.placement.entry(&code, function.addresses.start, kept_offset)
     }
 
-    /// The functions that go by the name, each with the address and the handler for its entry.
+    /// Returns the functions that go by `name`, each with the address and the handler for its entry.
     fn entries(
         &mut self,
         name: &str,
@@ -177,12 +179,14 @@ impl<'a> Sites<'a> {
         Ok(())
     }
 
-    /// arm64 has the return address in a register, and a function saves it where it likes.
+    /// Whether a call puts its return address on the stack. arm64 puts it in a register, and a function saves
+    /// it where it likes.
     fn has_return_address_on_stack(&self) -> bool {
         self.file.layout.machine == EM_X86_64
     }
 
-    /// The probes follow a call only by its return address on the stack.
+    /// Returns `site`, one of the `call` constants, if the eBPF programs can track calls, and otherwise `call::NONE`.
+    /// They track a call only by its return address on the stack.
     fn noting(&self, site: u32) -> u32 {
         if self.has_return_address_on_stack() { site } else { call::NONE }
     }

@@ -1,4 +1,4 @@
-//! The value of `--request`.
+//! Parses the value of `--request`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +10,7 @@ use crate::code::software::{SERVERS, Server, server_named};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Spec {
     Preset(&'static Server),
-    /// From its entry to its return.
+    /// A request lasts from the function's entry to its return.
     Function {
         path: PathBuf,
         name: String,
@@ -40,7 +40,7 @@ impl Spec {
         if path.is_empty() || path == "usdt" || points.starts_with(':') {
             return Err(format!("the file comes first: {}", forms()));
         }
-        // Three dots are the parameters of a variadic function.
+        // Two dots separate the start from the end, but three dots are the parameters of a variadic function.
         let is_lone =
             |&at: &usize| !points[..at].ends_with('.') && !points[at + 2..].starts_with('.');
         match points.match_indices("..").map(|(at, _)| at).find(is_lone) {

@@ -1,4 +1,4 @@
-//! The USDT probes that a binary lists in `.note.stapsdt`.
+//! Reads the USDT probes that a binary lists in `.note.stapsdt`.
 
 use std::fs::File;
 
@@ -13,14 +13,14 @@ use crate::text::for_json;
 const NOTES_BYTES_LIMIT: u64 = 16 << 20;
 const NT_STAPSDT: u32 = 3;
 
-/// One site. A probe that was inlined or written twice has several.
+/// One site of a USDT probe. A probe that was inlined or written twice has several sites.
 pub struct UsdtProbe {
     pub provider: String,
     pub name: String,
     pub address: u64,
-    /// The counter that the program tests before it reaches the site.
+    /// The address of the semaphore, a counter that the program tests before it reaches the site.
     pub semaphore_address: Option<u64>,
-    /// As the assembler wrote them, as in `-4@%eax 8@16(%rbp)`.
+    /// The probe's arguments as the assembler wrote them, as in `-4@%eax 8@16(%rbp)`.
     pub arguments: String,
 }
 
@@ -40,7 +40,8 @@ pub fn read(file: &File, layout: &Layout) -> Vec<UsdtProbe> {
 fn parse(note: &[u8], base_address: Option<u64>) -> Option<UsdtProbe> {
     let mut note = Cursor::new(note);
     let [address, linked_base, semaphore] = note.read::<[u64; 3]>()?;
-    // prelink moves a file's sections and leaves its notes.
+    // prelink moves a file's sections without updating its notes, so each address is moved as far as
+    // `.stapsdt.base` was.
     let moved = |address: u64| {
         address.wrapping_add(base_address.map_or(0, |base| base.wrapping_sub(linked_base)))
     };

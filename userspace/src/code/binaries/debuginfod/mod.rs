@@ -27,10 +27,10 @@ use crate::host::sys::descriptor_path;
 use crate::text::{Printable, say};
 
 const USUAL_TIMEOUT_SECONDS: u64 = 90;
-/// A server has the timeout for each this many bytes.
+/// The timeout starts again each time that a server has sent this many bytes.
 const STEP_BYTES: u64 = 100 << 10;
 const USUAL_BYTES_LIMIT: u64 = 4 << 30;
-/// An empty file in the cache says that no server had it, and is believed for this long.
+/// An empty file in the cache records that no server had the wanted file. That record is trusted for this long.
 const MISS_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
@@ -40,28 +40,29 @@ pub enum Wanted {
 }
 
 pub struct Debuginfod {
-    /// One that fails is removed, so that it costs one timeout.
+    /// The servers that are still asked. A server that fails is removed, so that it costs only one timeout, unless the
+    /// error is [`Unusable`].
     servers: Mutex<Vec<Server>>,
-    /// For every request.
+    /// The headers that are sent with every request.
     headers: HeaderMap,
     cache_root: PathBuf,
     timeout: Duration,
-    /// For a whole download.
+    /// The longest that a whole download may take.
     time_limit: Duration,
     bytes_limit: u64,
     agent: ureq::Agent,
 }
 
-/// From the thread that downloads.
+/// A message from the thread that downloads.
 enum Step {
-    /// The bytes so far, and their total if the server gave it.
+    /// The number of bytes received so far, and the total if the server stated it.
     Progress(u64, Option<u64>),
-    /// With the reply's headers, if the server has the file.
+    /// The download has ended. The value holds the reply's headers, or `None` if the server lacks the file.
     Done(Result<Option<HeaderMap>>),
 }
 
 impl Debuginfod {
-    /// `None` unless `DEBUGINFOD_URLS` names a server.
+    /// Reads the client's settings from the environment. Returns `None` unless `DEBUGINFOD_URLS` names a server.
     pub fn from_environment() -> Result<Option<Self>> {
         let urls = env::var_os("DEBUGINFOD_URLS").unwrap_or_default();
         let servers = Server::all_in(&urls.to_string_lossy());
@@ -91,7 +92,8 @@ impl Debuginfod {
         }))
     }
 
-    /// `name` is the binary's, for messages.
+    /// Returns the wanted file from the cache, or else from the first server that has it. `name` is the binary's name,
+    /// and is used only in messages.
     pub fn fetch(&self, id: BuildId, wanted: Wanted, name: &[u8]) -> Option<File> {
         let (resource, noun) = match wanted {
             Wanted::Executable => ("executable", "the binary"),
@@ -128,7 +130,8 @@ impl Debuginfod {
         None
     }
 
-    /// The file has no name until it is published, so a run that is interrupted leaves nothing.
+    /// Creates the file that will become `path`. The file has no name until it is published, so an interrupted run
+    /// leaves no partial file.
     fn draft_for(&self, path: &Path) -> Result<(File, Draft)> {
         let folder = folder_of(path);
         fs::create_dir_all(folder).and_then(|()| Draft::unnamed(folder)).with_context(|| {
@@ -139,8 +142,8 @@ impl Debuginfod {
         })
     }
 
-    /// On a thread of its own, so that one timeout covers the name lookup, the connection and a
-    /// server that stops sending.
+    /// Downloads a file into the cache, or returns `None` if the server lacks it. The request runs on a thread of its
+    /// own, so that one timeout covers the name lookup, the connection and a server that stops sending.
     fn download(
         &self,
         server: &Server,
@@ -193,7 +196,8 @@ impl Debuginfod {
     }
 }
 
-/// gdb and perf trust whatever is in the cache, so nothing goes there that fails this.
+/// Checks a download's build id, its length and, if the server needs one, its signature. gdb and perf trust whatever is
+/// in the cache, so a file that fails these checks must never go there.
 fn check(file: &File, id: BuildId, server: &Server, headers: &HeaderMap) -> Result<()> {
     let stated_bytes =
         headers.get("x-debuginfod-size").and_then(|size| size.to_str().ok()?.parse().ok());
@@ -216,7 +220,7 @@ fn publish(file: &File, draft: Draft, path: &Path) -> Result<()> {
     Ok(draft.into_named(file, folder_of(path))?.persist(path)?)
 }
 
-/// A failure of one file, after which the server is still worth asking.
+/// A failure that concerns only one file, after which the server is still worth asking for others.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Unusable(String);
@@ -250,7 +254,8 @@ fn is_recent_miss(file: &File) -> bool {
     file.metadata().ok().and_then(age).is_some_and(|age| age < MISS_LIFETIME)
 }
 
-/// `None` for no limit, which zero or less asks for.
+/// Reads a limit from an environment variable, or returns `usual` if the variable is unset or empty. A value of zero or
+/// less asks for no limit, and gives `None`.
 fn limit(variable: &str, usual: Option<u64>) -> Result<Option<u64>> {
     let Some(text) = env::var_os(variable).filter(|text| !text.is_empty()) else {
         return Ok(usual);

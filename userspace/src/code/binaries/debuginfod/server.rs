@@ -1,4 +1,4 @@
-//! One entry of `DEBUGINFOD_URLS`, and how it is reached.
+//! One server of `DEBUGINFOD_URLS`, and the proxy and the headers with which it is reached.
 
 use std::env;
 
@@ -11,14 +11,15 @@ use crate::text::Printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
-    /// It may hold a password, so messages use [`Self::without_password`].
+    /// The URL may hold a password, so messages must go through [`Self::without_password`].
     pub url: String,
-    /// Whether only files with a valid IMA signature are taken from it.
+    /// Whether a file from this server is accepted only if it has a valid IMA signature.
     pub needs_signature: bool,
 }
 
 impl Server {
-    /// `ima:enforcing` holds for the servers that follow it, until `ima:ignore`.
+    /// Parses the value of `DEBUGINFOD_URLS`. The word `ima:enforcing` applies to the servers that follow it, up to the
+    /// next `ima:ignore`.
     pub fn all_in(list: &str) -> Vec<Self> {
         let (mut servers, mut needs_signature) = (Vec::new(), false);
         for word in list.split_whitespace() {
@@ -33,7 +34,7 @@ impl Server {
         servers
     }
 
-    /// The text, without the user name and the password of this server's URL.
+    /// Returns `text` without the user name and the password of this server's URL.
     pub fn without_password(&self, text: &str) -> String {
         let address = self.url.split_once("://").map_or(&*self.url, |(_, rest)| rest);
         let text =
@@ -41,13 +42,14 @@ impl Server {
         Printable(text.as_bytes()).to_string()
     }
 
-    /// The proxy that curl would use, which the reference client is built on. `variable` reads the environment.
+    /// Returns the proxy that curl would use for this server, because the reference client is built on curl. `variable`
+    /// looks up an environment variable.
     pub fn proxy(&self, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Proxy>> {
         let first = |names: &[&str]| {
             names.iter().find_map(|name| variable(name).filter(|value| !value.is_empty()))
         };
         let uri: Uri = self.url.parse().context("it is no URL")?;
-        // A web server sets HTTP_PROXY from a request's header, so curl never reads it.
+        // A web server sets HTTP_PROXY from a request's header, so curl never reads that variable in upper case.
         let own: &[_] = if uri.scheme_str() == Some("https") {
             &["https_proxy", "HTTPS_PROXY"]
         } else {
@@ -70,7 +72,8 @@ impl Server {
     }
 }
 
-/// The headers that the file in `DEBUGINFOD_HEADERS_FILE` has for every request, one on each line.
+/// Reads the headers to send with every request from the file that `DEBUGINFOD_HEADERS_FILE` names. The file has one
+/// header on each line.
 pub fn headers_from_environment() -> Result<HeaderMap> {
     const VARIABLE: &str = "DEBUGINFOD_HEADERS_FILE";
     let Some(path) = env::var_os(VARIABLE).filter(|path| !path.is_empty()) else {
@@ -87,7 +90,7 @@ pub fn headers_from_environment() -> Result<HeaderMap> {
     let lines = (1..)
         .zip(text.trim_start_matches('\u{feff}').lines())
         .filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'));
-    // The line may hold a token, so the message has only its number.
+    // A bad line may hold a secret token, so the error message gives only the line's number.
     lines
         .map(|(number, line)| {
             parse(line).with_context(|| {

@@ -12,11 +12,13 @@ use crate::host::entries_of;
 const CERTIFICATES_VARIABLE: &str = "DEBUGINFOD_IMA_CERT_PATH";
 /// Where distributions install the certificates of the keys that sign their packages' files.
 const USUAL_CERTIFICATES: &str = "/etc/keys/ima";
-/// A digital signature, of version 2, over a SHA-256 digest. The key's id and the signature's length follow.
+/// The first bytes of an IMA digital signature of version 2 over a SHA-256 digest. The key's id and the signature's
+/// length follow them.
 const SIGNATURE_START: [u8; 3] = [3, 2, 4];
 const KEY_ID_AND_LENGTH_BYTES: usize = 6;
 
-/// `header` is the server's `X-DEBUGINFOD-IMASIGNATURE`, in hex.
+/// Checks that the key of a trusted certificate signed `contents`. `header` is the value of the server's
+/// `X-DEBUGINFOD-IMASIGNATURE` header, which is in hex.
 pub fn verify(contents: &[u8], header: Option<&[u8]>) -> Result<()> {
     let bytes = hex::decode(header.context("it sent no IMA signature")?).unwrap_or_default();
     let signature =
@@ -38,7 +40,7 @@ pub fn verify(contents: &[u8], header: Option<&[u8]>) -> Result<()> {
     Ok(())
 }
 
-/// Each file may be in PEM or in DER.
+/// Reads the trusted certificates. Each file may be in PEM or in DER.
 fn certificates() -> Vec<CertificateDer<'static>> {
     let folders = env::var_os(CERTIFICATES_VARIABLE).unwrap_or(USUAL_CERTIFICATES.into());
     let files =

@@ -1,4 +1,4 @@
-//! The functions in a Go program's `.gopclntab`, which its runtime needs and so `strip` leaves.
+//! Reads the functions in a Go program's `.gopclntab`. Go's runtime needs that section, so `strip` leaves it.
 
 use std::fs::File;
 
@@ -10,16 +10,16 @@ const GO_1_2: u32 = 0xffff_fffb;
 const GO_1_16: u32 = 0xffff_fffa;
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
-/// Of the magic number, the instruction size and the pointer size.
+/// The length of the table's prefix, which holds the magic number, the instruction size and the pointer size.
 const PREFIX_BYTES: usize = 8;
 
-/// Where `.go.module`, which came with Go 1.26, has the start of the Go code.
+/// The offset in `.go.module`, a section that came with Go 1.26, of the address at which the Go code starts.
 const MODULE_TEXT_OFFSET: usize = 176;
 
 /// A function's start, its size, and where in the table its name lies.
 type GoFunction = (u64, u64, u32);
 
-/// With the table's place in the file.
+/// Returns the binary's Go functions, and the place of their table in the file.
 pub fn read(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<(Vec<GoFunction>, Extent)> {
     let section =
         layout.section(".gopclntab").or_else(|| layout.section(".data.rel.ro.gopclntab"))?;
@@ -29,19 +29,20 @@ pub fn read(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<(Vec<GoF
     let (stated, text_address) =
         (stated.filter(|&start| start != 0), layout.section(".text")?.address);
     let listed = functions(&table, stated.unwrap_or(text_address))?;
-    // C code can come first in `.text`. If none does, the program begins at a Go function.
+    // That the Go code starts at `.text` is only a guess, because C code can come first there. If none does, the
+    // program's entry point is a Go function, which confirms the guess.
     let is_guess = stated.is_none() && listed.first()?.0 == text_address;
     let is_right = !is_guess || listed.iter().any(|&(start, ..)| start == layout.entry_address);
     is_right.then_some((listed, section))
 }
 
-/// `text_address` is where the Go code begins, which tables from 1.18 on may not say. Only 64-bit
-/// programs are read.
+/// Parses a function table. `text_address` is where the Go code begins, which tables from Go 1.18 on may not say. Only
+/// the tables of 64-bit programs are read.
 pub fn functions(table: &[u8], text_address: u64) -> Option<Vec<GoFunction>> {
     let at = |offset: u64| table.get(usize::try_from(offset).ok()?..).map(Cursor::new);
     let word = |index: usize| at((PREFIX_BYTES + 8 * index) as u64)?.u64();
     let magic = at(0)?.u32().filter(|_| table.get(7) == Some(&8))?;
-    // Where the names, the list of functions and their descriptions begin, and the start of the code.
+    // These are the offsets of the names, of the list of functions and of their descriptions, and the code's start.
     let (names, list, descriptions, base) = match magic {
         GO_1_2 => (0, PREFIX_BYTES as u64 + 8, 0, None),
         GO_1_16 => (word(2)?, word(6)?, word(6)?, None),
@@ -76,7 +77,7 @@ mod tests {
 
     use super::*;
 
-    /// The newest layout is tested on a real program.
+    /// The newest layout is left out here, because it is tested on a real program.
     #[test]
     fn the_older_layouts_give_the_same_functions() {
         let prefix = |magic: u32| u64::from(magic) | 1 << 48 | 8 << 56;

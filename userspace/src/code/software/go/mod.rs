@@ -15,8 +15,8 @@ pub fn is_go_program(layout: &Layout) -> bool {
         .any(|name| layout.section(name).is_some())
 }
 
-/// Whether `code` is at the end of the no-op that begins Go's `runtime.goexit`, before its one call.
-/// Every goroutine is made to return there.
+/// Whether the address in the middle of `code` is the last byte of the no-op that begins Go's `runtime.goexit`, before
+/// that function's one call. Go makes every goroutine return there, so it is the outermost frame.
 pub fn is_goroutine_start(processor: Processor, code: &CodeAround) -> bool {
     match processor {
         Processor::X86_64 => {
