@@ -1,3 +1,5 @@
+//! `perfweave archive`: packs a recording with the binaries and symbols that it needs.
+
 use std::io::BufWriter;
 use std::path::PathBuf;
 

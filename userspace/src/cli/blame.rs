@@ -1,3 +1,5 @@
+//! `perfweave blame`: shows who held up whom.
+
 use anyhow::Result;
 
 use super::common::{FINE, Input, print_json, print_text};

@@ -1,3 +1,5 @@
+//! `perfweave check`: says what is wrong with a perf.data.
+
 use anyhow::Result;
 
 use super::common::{FINDINGS, FINE, Input, print_json, print_text};

@@ -44,7 +44,7 @@ pub struct SearchArguments {
 
 impl SearchArguments {
     pub fn search(&self) -> anyhow::Result<Search> {
-        // Each binary that is read stays open.
+        // The limit on open files is raised, because each binary that is read stays open.
         limits::raise();
         let cache_root = Some(self.buildid_dir.clone().unwrap_or_else(BuildIdCache::default_root));
         Ok(Search { cache_root, debuginfod: Debuginfod::from_environment()?, keeps_found: false })
@@ -71,7 +71,8 @@ impl SymbolArguments {
     }
 }
 
-/// Runs a report after printing what its file lacks. JSON has that as a key, so there only an error needs it said.
+/// Prints what a file lacks, and then runs `report`. A JSON report holds the omissions under a key of its own, so with
+/// `is_json` they are printed only if the report fails.
 pub fn after_omissions<T>(
     omissions: &Omissions,
     is_json: bool,
@@ -84,7 +85,7 @@ pub fn after_omissions<T>(
     report()
 }
 
-/// Says what the file lacks on standard error, for a command whose output is no text for people.
+/// Says on standard error what the file lacks, for a command whose output is not text for people.
 pub fn say_omissions(omissions: &Omissions) {
     omissions.sentence().iter().for_each(|sentence| say!("{}", terminal::wrapped(sentence)));
 }

@@ -1,4 +1,4 @@
-//! The command line, described for shells and for man.
+//! `perfweave completions` and `perfweave man-pages`, which describe the command line for shells and for man.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

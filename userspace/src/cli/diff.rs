@@ -1,3 +1,5 @@
+//! `perfweave diff`: compares two recordings, as a table or as a differential flame graph.
+
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 

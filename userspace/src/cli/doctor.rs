@@ -1,3 +1,5 @@
+//! The arguments and exit status of `perfweave doctor`, which checks that this machine can record.
+
 use anyhow::Result;
 
 use super::common::{FINDINGS, FINE, print_json, print_text};

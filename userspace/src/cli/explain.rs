@@ -1,3 +1,5 @@
+//! `perfweave explain`: splits the worst delays among their causes.
+
 use std::io::{self, Write};
 use std::ops::Range;
 
@@ -46,7 +48,7 @@ pub struct Arguments {
     shown: DelayArguments,
 }
 
-// Which delays or requests to show, and how.
+// The options that `explain` and `requests` share: which delays or requests to show, and how.
 #[derive(clap::Args)]
 pub struct DelayArguments {
     /// Show up to N frames of each stack, the application's first [default: its innermost six functions]

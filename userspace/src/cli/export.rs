@@ -1,3 +1,5 @@
+//! `perfweave export`: converts a recording for another tool, or draws it.
+
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -111,7 +113,7 @@ impl Arguments {
         export::write(&options, &mut symbols, &mut out)
             .and_then(|()| Ok(out.flush()?))
             .map_err(|error| explain_full_disk(error, &self.output))?;
-        // The page has them itself.
+        // The HTML page already holds the notes about missing symbols.
         if format != Format::Html {
             say_notes(symbols.missing());
         }

@@ -33,7 +33,8 @@ pub struct ThreadArguments {
     cgroup: Vec<PathBuf>,
 }
 
-/// In a live view, `-p` can follow the family. A file does not say who is whose child.
+/// Rewrites the help of `-p` for a live view, which follows a process's descendants. Reports cannot do that, because a
+/// file does not say who is whose child.
 pub fn with_descendants(pid: clap::Arg) -> clap::Arg {
     pid.help("Only these processes and their descendants")
 }
@@ -64,7 +65,7 @@ impl ThreadArguments {
 pub const WITHOUT_CHILDREN: &str =
     "here -p is that process without its children; for a server that forks, use --comm or -G";
 
-/// Says why the filter selects nothing in the file, and returns whether that is so.
+/// Warns with the reason if the filter selects nothing in the file. Returns whether it warned.
 pub fn warn_if_unmatched(file: &SavedFile, filter: &Filter) -> Result<bool> {
     Ok(unmatched::reason(file, filter)?.inspect(|reason| say!("perfweave: {reason}")).is_some())
 }

@@ -1,3 +1,5 @@
+//! `perfweave latency`: shows how long threads waited for a CPU or were blocked.
+
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
@@ -88,7 +90,7 @@ impl Arguments {
             };
             print_text(|out| text::latency::print(out, &report, &layout, &filter, &file.path))?;
         }
-        // Blocked time passes any list of CPUs, so there may be rows all the same.
+        // Blocked time passes any filter on CPUs, so there may be rows even when the filter matches no run and no wait.
         if report.rows.iter().all(|row| row.run_ns == 0 && row.wait_ns == 0) {
             warn_if_unmatched(&SavedFile::without_binaries(&file)?, &filter)?;
         }

@@ -109,7 +109,7 @@ pub fn main() -> ExitCode {
         Command::ManPages(arguments) => arguments.run(Arguments::command()),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
-        // Whoever was reading has seen enough.
+        // A broken pipe is no error, because it means that the reader has seen enough.
         if error
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)

@@ -1,4 +1,4 @@
-//! What the commands that make one file out of another share.
+//! Checks and errors for the commands that make one file out of another.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -19,7 +19,7 @@ pub fn refuse_to_replace(output: &Path, input: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Whether putting a file at `output`, and so perhaps at `output.old`, would displace `source`.
+/// Returns whether putting a file at `output`, and so perhaps moving one to `output.old`, would displace `source`.
 fn would_replace(output: &Path, source: &Path) -> bool {
     let identity = |path: &Path| {
         path.metadata()

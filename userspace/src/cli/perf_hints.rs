@@ -1,10 +1,11 @@
-//! What to do instead, for the commands and options that perf has and perfweave lacks.
+//! Tells the user what to do instead, when given a command or an option that perf has and perfweave lacks.
 
 use clap::error::{ContextKind, ErrorKind};
 
 use super::values::BY_NAME;
 
-/// Each is some spellings, and the nearest thing.
+/// A table of perf's commands or options. Each entry has their spellings, separated by spaces, and advice on the
+/// nearest equivalent.
 type Habits = &'static [(&'static str, &'static str)];
 
 const COMMANDS: Habits = &[

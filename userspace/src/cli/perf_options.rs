@@ -1,5 +1,4 @@
-//! perf's options that have a meaning here, though perfweave's own help does not need them.
-//! `docs/coming-from-perf.md` lists them.
+//! The options of perf that perfweave accepts but hides from its help. `docs/coming-from-perf.md` lists them.
 
 use std::ffi::OsString;
 
@@ -59,8 +58,9 @@ fn monotonic(text: &str) -> Result<i32, String> {
     }
 }
 
-/// perf takes a level straight after `-z`, which clap cannot do for an option whose value is optional.
-/// So such words are rewritten one by one while clap refuses them, which leaves a command's alone.
+/// Parses the command line, and accepts a compression level straight after `-z`, as perf does. clap cannot do that for
+/// an option whose value is optional. So words such as `-z3` are rewritten one at a time, and only for as long as clap
+/// refuses the line, which leaves the words of a launched command alone.
 pub fn parse_with_levels<P>(
     mut words: Vec<OsString>,
     parse: impl Fn(&[OsString]) -> Result<P, clap::Error>,

@@ -1,3 +1,5 @@
+//! The arguments of `perfweave record`, and how they become the options of a recording.
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! `perfweave repair`: writes a mended copy of a perf.data.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};

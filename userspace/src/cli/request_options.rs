@@ -1,4 +1,4 @@
-//! `--request` and `--request-label`, for `record` and `watch`.
+//! The options `--request` and `--request-label`, which `record` and `watch` share.
 
 use std::ffi::OsStr;
 
@@ -20,7 +20,8 @@ pub struct RequestArguments {
 }
 
 impl RequestArguments {
-    /// `program` is that of the command to be launched.
+    /// Finds where to put the probes, or returns `None` without `--request`. `program` is the program of the command
+    /// that will be launched, if that command is the target.
     pub fn uprobes(
         &self,
         scope: impl FnOnce() -> Scope,

@@ -1,3 +1,5 @@
+//! `perfweave requests`: says how long requests took, and why the slow ones were slow.
+
 use std::io::{self, Write};
 
 use anyhow::Result;

@@ -1,4 +1,4 @@
-//! Which tasks `record` samples. The options combine as in `perf record`, except where
+//! The options that choose which tasks `record` samples. They combine as in `perf record`, except where
 //! `docs/coming-from-perf.md` says otherwise.
 
 use std::path::PathBuf;
@@ -36,7 +36,8 @@ pub struct TargetArguments {
 }
 
 impl TargetArguments {
-    /// A command that is not the target only sets the length of the recording.
+    /// Returns the target that the options choose. A command that is not the target only sets the length of the
+    /// recording.
     pub fn resolve(&self, has_command: bool) -> Result<Target> {
         if let Some(path) = &self.cgroup {
             return Ok(Target::Cgroup(Cgroup::find(path)?));

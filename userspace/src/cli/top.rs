@@ -1,3 +1,5 @@
+//! The arguments of `perfweave top`, which shows who waits now.
+
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Values as people type them.
+//! Parses the values of options, such as times, sizes and addresses, as people type them.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
@@ -32,7 +32,8 @@ pub fn duration_or_zero(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// The crates that parse times and sizes take no sign, and need a digit before the point.
+/// Drops a leading `+`, and puts a zero before a leading point. The crates that parse times and sizes take no sign, and
+/// need a digit before the point.
 fn with_whole_part(text: &str) -> String {
     let text = text.trim().trim_start_matches('+');
     format!("{}{text}", if text.starts_with('.') { "0" } else { "" })
@@ -48,10 +49,10 @@ pub fn bytes(text: &str) -> Result<u64, String> {
     }
 }
 
-/// As in perf, `m` is minutes and `M` is mebibytes.
+/// Parses the value of `--switch-output`. As in perf, `m` is minutes and `M` is mebibytes.
 pub fn switch_limit(text: &str) -> Result<Limit, String> {
     const LEAST_TIME: Duration = Duration::from_millis(50);
-    /// Finishing a file causes events, which must not be enough to fill the next.
+    /// The smallest size limit. Finishing a file causes events, which must not be enough to fill the next file.
     const LEAST_BYTES: u64 = 16 << 10;
     match (text.trim(), duration(text), size(text)) {
         ("signal", ..) => Ok(Limit::None),
@@ -63,7 +64,7 @@ pub fn switch_limit(text: &str) -> Result<Limit, String> {
     }
 }
 
-/// A bare port, also as `:PORT`, is on loopback.
+/// Parses an address to listen on. A bare port, also written as `:PORT`, is on loopback.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
     let local = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text).parse();
@@ -72,10 +73,10 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     )
 }
 
-/// K, M and G are powers of 1024, as in perf.
+/// Parses a size with a unit. K, M and G are powers of 1024, as in perf.
 fn size(text: &str) -> Option<u64> {
     let text = &with_whole_part(text);
-    // The crate takes a bare number for bytes.
+    // The `parse_size` crate would take a bare number as bytes, so the filter insists on a unit.
     parse_size::Config::new()
         .with_binary()
         .parse_size(text)
@@ -83,7 +84,7 @@ fn size(text: &str) -> Option<u64> {
         .filter(|_| text.ends_with(char::is_alphabetic))
 }
 
-/// Pages, or a size with a unit, rounded up to a power of two.
+/// Parses a number of pages or a size with a unit, and returns the bytes, rounded up to a power of two.
 pub fn ring_bytes(text: &str) -> Result<usize, String> {
     let page_bytes = rustix::param::page_size() as u64;
     let bytes = text
@@ -108,7 +109,7 @@ pub fn hertz(text: &str) -> Result<u64, String> {
     }
 }
 
-/// As perf takes the threshold of `--off-cpu`: milliseconds, unless there is a unit.
+/// Parses the threshold of `--off-cpu` as perf does: a number is in milliseconds unless it has a unit.
 pub fn milliseconds(text: &str) -> Result<Duration, String> {
     match text.trim().parse::<u64>() {
         Ok(ms) => Ok(Duration::from_millis(ms).max(Duration::from_nanos(1))),
@@ -116,7 +117,8 @@ pub fn milliseconds(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// With how many frames to keep, or zero for as many as the kernel allows.
+/// Parses the value of `--call-graph`. Returns the method and how many frames to keep, which is zero for as many as the
+/// kernel allows.
 pub fn call_graph(text: &str) -> Result<(CallGraph, u16), String> {
     let words: Vec<_> = text.split(',').map(str::trim).collect();
     match words[..] {
@@ -146,7 +148,8 @@ fn call_graph_method(words: &[&str]) -> Result<CallGraph, String> {
     }
 }
 
-/// `watch` keeps its samples in memory, so they must be small.
+/// Parses `--call-graph` for `watch`, which keeps its samples in memory and so takes only the methods whose samples are
+/// small.
 pub fn call_graph_to_watch(text: &str) -> Result<CallGraph, String> {
     let words: Vec<_> = text.split(',').map(str::trim).collect();
     match words[..] {
@@ -155,7 +158,7 @@ pub fn call_graph_to_watch(text: &str) -> Result<CallGraph, String> {
     }
 }
 
-/// `START,STOP` in seconds, as perf prints times.
+/// Parses `START,STOP` in seconds, as perf prints times, into nanoseconds.
 pub fn time_span(text: &str) -> Result<Range<u64>, String> {
     let nanoseconds = |seconds: &str, if_empty| {
         let (whole, fraction) = seconds.trim().split_once('.').unwrap_or((seconds.trim(), ""));
@@ -178,19 +181,19 @@ pub fn time_span(text: &str) -> Result<Range<u64>, String> {
     }
 }
 
-/// For a command that takes only some groupings.
+/// Returns a parser of `--by` for a command that takes only the groupings in `names`.
 pub fn grouping(names: &[&'static str]) -> impl TypedValueParser<Value = Grouping> {
     PossibleValuesParser::new(names).try_map(|name| Grouping::from_str(&name, false))
 }
 
 pub const BY_NAME: &str = "to choose processes by name, write -p \"$(pgrep -d, NAME)\"";
 
-/// That of a process or a thread.
+/// Parses the id of a process or a thread.
 pub fn id(text: &str) -> Result<u32, String> {
     positive(text).map_err(|problem| format!("{problem}; {BY_NAME}"))
 }
 
-/// A rate, a period or a count.
+/// Parses a whole number above zero, such as a rate, a period or a count.
 pub fn positive<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
     let number = text.trim().parse::<i64>().ok().filter(|&number| number > 0);
     number

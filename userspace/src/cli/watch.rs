@@ -1,3 +1,5 @@
+//! The arguments of `perfweave watch`, which saves the recent past when a thread waits too long.
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;

@@ -25,7 +25,7 @@ impl Diagnosis {
     pub fn of_this_machine() -> Self {
         let mut checks = checks::all();
         let bytes = btf::read().unwrap_or_default();
-        // BTF that cannot be read is a failed trial, which must still be printed.
+        // Unreadable BTF is no error here. It makes the trial fail, and the diagnosis must still be printed.
         let btf = Btf::parse(&bytes).ok();
         let kernel_bugs =
             btf.as_ref().map_or(Vec::new(), |btf| KernelDescription::of_running(btf).bugs());
@@ -56,7 +56,7 @@ impl Diagnosis {
         for Feature { description, needs, .. } in features.iter().filter(|of| !of.available) {
             writeln!(out, "{:8} {description} (needs {needs})", "lacks")?;
         }
-        // The failed trial has named a bug for which perfweave refuses to run.
+        // A bug for which perfweave refuses to run is skipped, because the failed trial has already named it.
         for Bug { effect, reference, response, action, .. } in
             kernel_bugs.iter().filter(|bug| bug.response != Response::Refused)
         {
@@ -72,7 +72,7 @@ impl Diagnosis {
     }
 }
 
-/// Does what the other checks only predict.
+/// Loads the probes and opens a perf ring, to test what the other checks only predict.
 fn trial() -> Check {
     limits::raise();
     let attempt = || {

@@ -15,7 +15,8 @@ use crate::host::process::Proc;
 use crate::text::{Printable, nearest, say};
 
 /// Fails if the filter names a task or a cgroup that this machine does not have. `cgroup_names` are the filter's
-/// patterns as they were typed. A name that no thread has is only a warning, since such a thread may yet start.
+/// patterns as they were typed. A thread name that no thread has causes only a warning, since such a thread may yet
+/// start.
 pub fn check(filter: &Filter, cgroup_names: &[PathBuf]) -> Result<()> {
     Target::processes(filter.pids.iter().copied().collect())?;
     Target::threads(filter.tids.clone())?;
@@ -49,7 +50,7 @@ fn warn_of_absent_names(wanted: &[Vec<u8>]) {
     }
 }
 
-/// The processes whose binaries `--request` looks at.
+/// Returns the processes whose binaries `--request` looks at.
 pub fn scope_of(filter: &Filter) -> Scope {
     let folders = filter.cgroups.iter().flat_map(folders_matching);
     let family = Target::Processes(filter.pids.iter().copied().collect()).running_pids();

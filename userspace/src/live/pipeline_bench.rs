@@ -1,4 +1,4 @@
-//! Feeds the drain, the pipeline and the writer from made-up rings of a machine wider than this one.
+//! A benchmark that feeds the drain, the pipeline and the writer from the made-up rings of a machine with many CPUs.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -25,12 +25,13 @@ use crate::recording::pipeline::{Finished, LivePipeline};
 use crate::recording::write::recording::Recording;
 
 const EVENTS: u64 = 10_000_000;
-/// What 10 million a second make between two passes over the rings.
+/// The events between two passes over the rings, at a rate of 10 million a second.
 const EVENTS_IN_A_PASS: u64 = 100_000;
 const THREADS_ON_A_CPU: u64 = 8;
 const ROUNDS: usize = 5;
 
-/// Prints each thread's CPU time for an event, and the rate that the slowest of them allows.
+/// Prints, for several numbers of CPUs, each thread's CPU time for an event and the rate that the slowest thread
+/// allows.
 pub fn compare_widths() -> io::Result<()> {
     println!("| CPUs | Ring | Drain and merge | Pipeline | Write | Million events a second |");
     println!("|---:|---:|---:|---:|---:|---:|");
@@ -56,14 +57,15 @@ fn cpu_ns(clock: ClockId) -> u64 {
     crate::host::sys::nanoseconds(clock_gettime(clock))
 }
 
-/// One view for the recorder and one for us.
+/// Maps one piece of memory twice: once for the recorder to read, and once for the benchmark to write.
 fn shared(bytes: usize) -> io::Result<[SharedMemory; 2]> {
     let memory = memfd_create("ring", MemfdFlags::empty())?;
     ftruncate(&memory, bytes as u64)?;
     Ok([SharedMemory::map(memory.as_fd(), bytes)?, SharedMemory::map(memory.as_fd(), bytes)?])
 }
 
-/// A CPU's threads take turns, and each is woken by the one before. The CPUs interleave at random.
+/// Makes up the slot at `position` in the ring of `cpu`. A CPU's threads take turns, and each is woken by the one
+/// before it. The CPUs' events interleave at random.
 fn slot_at(cpu: u64, cpus: u64, position: u64) -> Slot {
     let step_ns = 100 * cpus;
     let jitter_ns = ((position * cpus + cpu).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % step_ns;
@@ -85,7 +87,7 @@ fn slot_at(cpu: u64, cpus: u64, position: u64) -> Slot {
     }
 }
 
-/// CPU time of the drain, the pipeline and the writer.
+/// Runs one round, and returns the CPU time of the drain, the pipeline and the writer.
 fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
     let slots_log2 = (ring_bytes / size_of::<Slot>()).ilog2();
     let [slots, our_slots] = shared(cpus as usize * ring_bytes)?;
@@ -104,7 +106,7 @@ fn measure(cpus: u64, ring_bytes: usize) -> io::Result<[u64; 3]> {
                 word.store(value | ring::lap(position, slots_log2), Ordering::Relaxed);
             }
         }
-        // A recording reuses its batches, so their pages are there.
+        // A real recording reuses its batches, so the batch's pages are touched before the timing starts.
         let mut batch = Batch {
             slots: vec![(Slot([1; 4]), 1); 2 * EVENTS_IN_A_PASS as usize],
             ..Batch::default()

@@ -1,4 +1,4 @@
-//! One pass over all the rings, not yet decoded.
+//! The raw records that one pass over all the rings has collected, before they are decoded.
 
 use std::sync::Arc;
 
@@ -8,48 +8,48 @@ use rustc_hash::FxHashMap;
 
 use crate::events::{Body, Event, Gap, Lane};
 
-/// Reused from pass to pass, so that nothing is allocated for an event.
+/// The records of one pass. Batches are reused from pass to pass, so that nothing is allocated for an event.
 #[derive(Default)]
 pub struct Batch {
     /// Every event up to this time is in this batch or an earlier one.
     pub complete_ns: u64,
-    /// The scheduler's events up to then, each with its CPU, in order of time.
+    /// The scheduler's events up to `complete_ns`, each with its CPU, in order of time.
     pub slots: Vec<(Slot, u32)>,
-    /// Records of that ring and of the requests', each after its length as a `u32`.
+    /// The records of the lifecycle ring and the requests ring. Each is preceded by its length as a `u32`.
     pub lifecycle: Vec<u8>,
     pub perf_records: BytesMut,
     pub perf_runs: Vec<PerfRun>,
-    /// Gaps and triggers.
+    /// Events that the recorder makes itself: gaps and triggers.
     pub notes: Vec<Event>,
-    /// Whether each stage is to give back its spare memory after this batch.
+    /// Whether each stage should give back its spare memory after this batch.
     pub asks_to_shrink: bool,
 }
 
 /// What a perf ring holds.
 #[derive(Clone, Debug)]
 pub enum Role {
-    /// Names, forks, exits and mappings.
+    /// The records of names, forks, exits and mappings.
     SideBand,
-    /// Wakes the recorder when code is mapped. Its records are never read.
+    /// A ring that only wakes the recorder when code is mapped. Its records are never read.
     Doorbell,
-    /// The user halves of deferred call chains, which come on whichever CPU the thread resumes.
+    /// The user halves of deferred call chains, which arrive on whichever CPU the thread resumes on.
     DeferredChains,
-    /// The events of `--switch-output-event`. They are not recorded.
+    /// The events of `--switch-output-event`, which are not written to the file.
     Trigger,
     /// The samples that the probes take of long blocks, when stacks are unwound.
     OffCpu,
-    /// With the event's index.
+    /// The samples of one hardware or software event. The number is that event's index in the catalog.
     Sampler(u32),
-    /// With each event's index, by its tracepoint's id.
+    /// The samples of tracepoints. The map gives each event's index in the catalog, by its tracepoint's id.
     Tracepoints(Arc<FxHashMap<u16, u32>>),
 }
 
-/// The records of one perf ring.
+/// A run of records in [`Batch::perf_records`] that all came from one perf ring.
 pub struct PerfRun {
     pub role: Role,
     pub cpu: u32,
     pub bytes: usize,
-    /// If the ring may have overflowed after these, when it had room again.
+    /// The time at which the ring had room again. It is set only if the ring may have overflowed after this run.
     pub full_until_ns: Option<u64>,
 }
 

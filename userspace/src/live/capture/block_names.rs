@@ -1,4 +1,4 @@
-//! Puts the probes' records of long blocks into words.
+//! Turns the probes' records of long blocks into readable names of what the task was blocked on.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
@@ -11,7 +11,7 @@ use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::ResourceName;
 use crate::events::{BlockClass, ResourceKind};
 
-/// `record` is a [`BlockedOn`], or one of those that begin with it.
+/// Names the resource in `record`, which is a [`BlockedOn`] or one of the longer records that begin with one.
 pub fn decode(mut record: Cursor) -> Option<ResourceName> {
     let block: BlockedOn = record.clone().read()?;
     let (kind, other) = (BlockClass(block.class as u8).kind()?, Comm::new(&block.name));
@@ -42,7 +42,8 @@ pub fn decode(mut record: Cursor) -> Option<ResourceName> {
     })
 }
 
-/// `file` is the one that the system call was given, if any. The lock is most likely that file's.
+/// Names a kernel lock. `file` is the name of the file that the system call was given, or is empty. The lock most
+/// likely belongs to that file.
 fn kernel_lock(block: &BlockedOn, file: &[u8]) -> Vec<u8> {
     let what = match block.lock {
         lock::MMAP => return b"mmap_lock".into(),
@@ -60,7 +61,7 @@ fn file(record: &BlockedOnFile) -> Vec<u8> {
     let path = outermost_first.collect::<Vec<_>>().join(&b'/');
     match record.path {
         path::WHOLE => [b"/", &path[..]].concat(),
-        // As /proc/PID/fd shows it.
+        // A pipe is named as /proc/PID/fd shows it.
         path::DETACHED if path.is_empty() => format!("pipe:[{}]", record.inode).into(),
         path::DETACHED => path,
         _ => [b".../", &path[..]].concat(),
@@ -76,7 +77,7 @@ fn socket(record: &BlockedOnSocket) -> Vec<u8> {
     let Some(local) = address(record.local_address, record.local_port) else {
         return match record.path.get(..record.path_bytes as usize).unwrap_or(&record.path) {
             [] => format!("socket:[{}]", record.inode).into(),
-            // An abstract name, as ss shows it.
+            // An abstract socket's name is written as `ss` shows it.
             [0, name @ ..] => [b"@", until_nul(name)].concat(),
             path => until_nul(path).into(),
         };

@@ -13,8 +13,8 @@ pub struct BpfMaps {
 }
 
 impl BpfMaps {
-    /// No earlier than the process's fork or latest exec, or zero if both predate the probes.
-    /// It is a table and not a ring, so no update is ever lost.
+    /// Returns a time that is no earlier than the process's fork or latest exec, or zero if both predate the probes.
+    /// The times are kept in a table rather than sent through a ring, so no update is ever lost.
     pub fn program_start_ns(&self, pid: u32) -> u64 {
         self.program_starts.as_slice::<AtomicU64>()[(pid % PROGRAM_START_ENTRIES) as usize]
             .load(Ordering::Acquire)

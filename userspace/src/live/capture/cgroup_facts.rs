@@ -1,7 +1,7 @@
 //! Describes each cgroup when it is first met, and again when its quota, weights or names change.
 //!
-//! A runtime sets a container's limits after its first process has joined the cgroup, and the kubelet
-//! names it later still. So a cgroup is read again soon, and then ever more seldom.
+//! A runtime sets a container's limits after the container's first process has joined the cgroup, and the kubelet names
+//! the container later still. So a new cgroup is read again soon, and then at growing intervals.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ struct Followed {
 pub struct CgroupDescriber {
     pub paths: CgroupPaths,
     names: NameLookup,
-    /// Those that still existed when they were last read, by id.
+    /// The cgroups that still existed when they were last read, by id.
     followed: BTreeMap<u64, Followed>,
     next_due_ns: u64,
 }
@@ -37,7 +37,8 @@ impl CgroupDescriber {
         Self { paths, names, followed: BTreeMap::new(), next_due_ns: u64::MAX }
     }
 
-    /// The cgroup and its ancestors, except those returned before. `tid` is a thread in it.
+    /// Describes cgroup `id` and its ancestors, leaving out those that an earlier call returned. `tid` is a thread in
+    /// the cgroup.
     pub fn newly_met(&mut self, id: u64, tid: u32, now_ns: u64) -> Vec<Arc<CgroupFacts>> {
         let found = self.paths.newly_found(id, tid);
         let follow = |FoundCgroup { id, path, folder }| {
@@ -66,7 +67,8 @@ impl CgroupDescriber {
                 facts.pod.clone_from(&known.facts.pod);
                 facts.container.clone_from(&known.facts.container);
             }
-            // Checked last, or a cgroup that is removed meanwhile would lose its names and limits.
+            // Existence is checked after the reading. Otherwise a cgroup that is removed during the reading would lose
+            // its names and limits.
             let exists = id_of(&known.folder) == Some(id);
             if exists && facts != *known.facts {
                 known.facts = Arc::new(facts);
@@ -101,7 +103,8 @@ fn quota_of(folder: &Path) -> Option<(u64, u64)> {
     Some((quota_us.parse::<u64>().ok()? * 1000, period_us.parse::<u64>().ok()? * 1000))
 }
 
-/// Zero where the cpu controller is not enabled. The weight of an idle cgroup may read as zero too.
+/// Returns the cgroup's CPU weight, or zero where the cpu controller is not enabled. The kernel may show an idle
+/// cgroup's weight as zero, so a weight that was read is raised to at least 1.
 fn weight_of(folder: &Path) -> u32 {
     let text = ["cpu.weight", "cpu.shares"].iter().find_map(|name| read_text(folder.join(name)));
     text.and_then(|text| text.parse::<u32>().ok()).map_or(0, |weight| weight.max(1))

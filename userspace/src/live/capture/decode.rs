@@ -33,8 +33,9 @@ use crate::recording::pipeline::sorter::Sorter;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Interest {
     Everyone,
+    /// Only the tasks that are marked in [`BpfMaps`] are wanted.
     Marked,
-    /// The kernel filters samples, so whoever is sampled is wanted.
+    /// The kernel filters the samples by cgroup, so any task that is sampled is wanted.
     Sampled,
 }
 
@@ -47,9 +48,9 @@ pub struct Decoder {
     pub probed_files: Option<MappingListener>,
     pub off_cpu_events: Option<OffCpuEvents>,
     pub tables: Arc<BpfMaps>,
-    /// `None` where nothing is sampled, and so no binary is needed.
+    /// The binaries that processes map. This is `None` where nothing is sampled, since no binary is needed then.
     pub binaries: Option<Arc<Binaries>>,
-    /// Whether anything will look into a process's mappings. If not, their records are only passed on.
+    /// Whether anything will look into a process's mappings. If not, mapping records are only passed on.
     pub follows_mappings: bool,
     pub recent_binaries: RecentBinaries,
     /// The modules that already have an MMAP record.
@@ -57,7 +58,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Takes all but the slots. Names and mappings go first, so that they win a tie with the events that need them.
+    /// Decodes everything in the batch except the slots, and pushes the events to `sorter`. Names and mappings are
+    /// pushed first, so that they sort before any event of the same time that needs them.
     pub fn decode(&mut self, batch: &mut Batch, sorter: &mut Sorter, task_info: &mut ProcTaskInfo) {
         let mut records = Cursor::new(&batch.lifecycle);
         while let Some(record) = records.u32().and_then(|length| records.take(length as usize)) {
@@ -159,8 +161,8 @@ impl Decoder {
                     Body::Change(Change::Map { task, mapping, .. }) => {
                         task_info.note_mapping(task.pid, mapping.span, event.time_ns)
                     }
-                    // The kernel stamps a loss with its end: when a record, perhaps a smaller one,
-                    // fitted again. It began just after the record before.
+                    // The kernel stamps a loss with the time of its end, when a record (perhaps a smaller one) fitted
+                    // again. The loss began just after the previous record, so the gap starts there.
                     Body::Gap(_) if last_ns != 0 => event.time_ns = last_ns,
                     _ => {}
                 }
@@ -168,7 +170,8 @@ impl Decoder {
                 sorter.push(event);
             }
         }
-        // The count comes with the ring's next record, too late for the samples that follow.
+        // The kernel reports a loss only with the ring's next record, which is too late for the samples that follow. So
+        // a gap without a count is noted as soon as the ring may have overflowed.
         if let (Role::SideBand, Some(until_ns)) = (&run.role, run.full_until_ns) {
             sorter.push(Event {
                 time_ns: last_ns,
@@ -188,7 +191,7 @@ impl Decoder {
             Role::Doorbell => return None,
             Role::Trigger => return self.decode_trigger(header, &bytes, run.cpu),
             Role::Sampler(event) => *event,
-            // They all have one layout.
+            // All of a ring's tracepoints have one sample layout, so any of their attrs can parse the record.
             Role::Tracepoints(events) => *events.values().next()?,
         };
         let attr = &self.attrs[event as usize];
@@ -224,7 +227,7 @@ impl Decoder {
                 done(time_ns, Body::Gap(Gap { lane, lost, until_ns: time_ns }))
             }
             (kind::THROTTLE | kind::UNTHROTTLE, _) => {
-                // These repeat the id, as itself and as its stream's.
+                // A throttle record holds the event's id twice more, in its `id` and `stream_id` fields.
                 let ids = bytes.get_mut(HEADER_BYTES + 8..HEADER_BYTES + 24)?;
                 ids.copy_from_slice([id_of(event).to_le_bytes(); 2].as_flattened());
                 done(time_ns, claim(bytes, trailer_id_at, event))
@@ -233,10 +236,12 @@ impl Decoder {
                 done(time_ns, claim(bytes, trailer_id_at, 0))
             }
             (_, Role::SideBand) => {
-                // We ask for no build ids. Another session that does can leave this flag behind.
+                // The recorder asks for no build ids, but another perf session that does can leave the build-id flag
+                // set on our records.
                 bytes[4..6].copy_from_slice(&(header.misc & !misc::MMAP_BUILD_ID).to_le_bytes());
                 let record = SideBand::parse(&bytes, attr)?;
-                // The probes report tasks outside our pid namespace, which all look like 0 here.
+                // Tasks outside our pid namespace all have pid 0 in the side-band. Their records are dropped, and the
+                // probes report those tasks instead.
                 let task = record.task();
                 if matches!(task.pid, 0 | TaskId::NO_ID) || task.tid == TaskId::NO_ID {
                     return None;
@@ -264,7 +269,8 @@ impl Decoder {
         }
     }
 
-    /// Ignores our own events, or writing one file would trigger the next.
+    /// Turns a sample of `--switch-output-event` into a trigger. The recorder's own samples are ignored, because
+    /// writing one file would otherwise trigger the next.
     fn decode_trigger(&self, header: Header, bytes: &[u8], cpu: u32) -> Option<Event> {
         let sample =
             Sample::parse(bytes, &Attr::new(0, 0)).filter(|_| header.kind == kind::SAMPLE)?;
@@ -278,8 +284,8 @@ impl Decoder {
     }
 }
 
-/// Older kernels lengthen this record by a trailer for each perf session that got it before ours.
-/// Our trailer follows the name, and the rest is whatever the ring held.
+/// Cuts a KSYMBOL record down to its true length. Older kernels lengthen the record by a trailer for each perf session
+/// that received it before ours. Our trailer follows the name, and the rest is whatever the ring held.
 fn trim_kernel_symbol(record: &mut BytesMut, attr: &Attr) -> Option<()> {
     const NAME_AT: usize = HEADER_BYTES + 16;
     let name_bytes = (until_nul(record.get(NAME_AT..)?).len() + 1).next_multiple_of(8);

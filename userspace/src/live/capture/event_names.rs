@@ -1,4 +1,4 @@
-//! perf's names for events.
+//! Turns perf's names for events, as given to `-e`, into the attrs that open those events.
 
 use anyhow::{Result, bail};
 
@@ -10,7 +10,7 @@ const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "bra
 const CACHE_OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
-/// The events that `-e` arguments name. A tracepoint's glob may stand for many.
+/// Returns the events that the `-e` arguments name. A glob in a tracepoint's name may stand for many events.
 pub fn resolve(specifications: &[String]) -> Result<Vec<PerfEvent>> {
     let (mut events, mut tracefs) = (Vec::new(), None);
     for specification in specifications {
@@ -62,7 +62,8 @@ fn counter(name: &str) -> Option<Attr> {
         .or_else(raw)
 }
 
-/// The processor's counters would also sample the guests of a KVM host, whose symbols we lack.
+/// Returns the flag that excludes guests, for an event that has neither the `G` nor the `H` modifier. A hardware
+/// counter would otherwise also sample the guests of a KVM host, whose symbols we lack.
 fn unless_asked_for_guests(attr: &Attr) -> u64 {
     if matches!(attr.kind, kind::SOFTWARE | kind::TRACEPOINT) { 0 } else { flag::EXCLUDE_GUEST }
 }

@@ -1,5 +1,4 @@
-//! Makes the facts for which a probe's record is not enough: looks up cgroups' paths and
-//! interrupts' names.
+//! Makes the facts that need more than a probe's record, by looking up cgroups' paths and interrupts' names.
 
 use std::sync::Arc;
 
@@ -29,7 +28,7 @@ pub struct FactLookup {
     has_all_interrupts: bool,
     cgroups: CgroupDescriber,
     memory_cgroups: CgroupPaths,
-    /// By id, the paths that `memory_cgroups` has given.
+    /// The paths that `memory_cgroups` has found, by cgroup id.
     memory_paths: FxHashMap<u64, Vec<u8>>,
     irq_names: FxHashMap<u64, Comm>,
     throttles: Throttles,
@@ -54,7 +53,7 @@ impl FactLookup {
         let is_allowed = |&cpu: &u32| seen.affinity[cpu as usize / 64] >> (cpu % 64) & 1 == 1;
         let known = self.possible.0.range(..AFFINITY_CPUS).copied();
         let affinity = known.clone().any(|cpu| !is_allowed(&cpu)).then(|| {
-            // Collecting would go through a vector.
+            // The set is extended rather than collected, because `collect` would first build a vector.
             let mut allowed = CpuSet::default();
             allowed.0.extend(known.filter(is_allowed));
             allowed

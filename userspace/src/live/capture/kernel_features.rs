@@ -1,5 +1,5 @@
-//! What some features need beyond Linux 5.10. `doctor` lists them, and a command that asks for one that the
-//! kernel lacks says so and does the rest.
+//! The features that need more of the kernel than Linux 5.10 guarantees. `doctor` lists them. A command that asks for a
+//! feature that the kernel lacks warns about it and does the rest of its work.
 
 use std::path::Path;
 
@@ -11,8 +11,8 @@ use crate::host::btf::Btf;
 use crate::host::kernel;
 
 pub const LOCK_CONTENTION: &str = "contention_begin";
-/// These name the socket that ends a poll, and the file of a fault. Of each pair, the first that the kernel
-/// has is attached.
+/// The tracepoints that name the socket that ends a poll, and the file of a page fault. Of each pair, the first that
+/// the kernel has is attached.
 pub const BLOCK_NAMES: [[&str; 2]; 2] =
     [["sk_data_ready", "tcp_probe"], ["mm_filemap_fault", "mm_filemap_add_to_page_cache"]];
 /// The first tracepoint that a task passes once it has the CPU. Older kernels get a kprobe instead.
@@ -58,7 +58,7 @@ pub fn of_block_names(btf: &Btf) -> [Feature; 3] {
     })
 }
 
-/// It takes a probe that may sleep.
+/// Describes the reading of a request's label from an untouched page, which needs a probe that may sleep.
 pub fn untouched_labels() -> Feature {
     Feature {
         name: "untouched_labels",
@@ -81,16 +81,16 @@ pub fn has_kprobes() -> bool {
     Path::new(KPROBE_EVENT_TYPE).exists()
 }
 
-/// What to tell the user, if the kernel cannot unwind blocked threads.
+/// Returns the warning for the user if the kernel cannot unwind the stacks of blocked threads.
 pub fn warning_of_unwound_blocks() -> Result<Option<String>> {
-    // Reading the BTF slows the start.
+    // Kprobes are checked first, because reading the BTF slows the start.
     if has_kprobes() {
         return Ok(None);
     }
     Ok(warning([unwound_blocks(&Btf::parse(&crate::host::btf::read()?)?)]))
 }
 
-/// `None` if all are available.
+/// Returns a warning that lists the `wanted` features that this kernel lacks, or `None` if it has them all.
 pub fn warning(wanted: impl IntoIterator<Item = Feature>) -> Option<String> {
     let lacking = wanted.into_iter().filter(|feature| !feature.available);
     let lacking =

@@ -14,7 +14,7 @@ use crate::recording::pipeline::{LivePipeline, Sink};
 
 #[derive(Default)]
 pub struct SlotMerger {
-    /// Before this, only some of the scheduler's probes were attached.
+    /// Slots older than this time are dropped, because only some of the scheduler's probes were attached then.
     start_ns: u64,
     pub others: Sorter,
     released_ns: u64,
@@ -26,8 +26,8 @@ impl SlotMerger {
         Self { start_ns, ..Self::default() }
     }
 
-    /// Passes on the batch's slots and the other events that are as old. Those win a tie, since
-    /// a slot may need a name or a fact from them.
+    /// Pushes the batch's slots to `pipeline`, along with the other events up to the batch's `complete_ns`. Another
+    /// event goes before a slot of the same time, since the slot may need a name or a fact from it.
     #[inline(never)]
     pub fn release(
         &mut self,
@@ -53,7 +53,7 @@ impl SlotMerger {
                 pipeline.push(event);
                 next_other_ns = next_ns(others.peek());
             }
-            // The two usual kinds are compiled into this loop, and never become an `Event`.
+            // Switches and wake-ups are the usual kinds, so they are decoded inline and never become an `Event`.
             match slot.get(slot::KIND) {
                 slot::SWITCH => pipeline.push_switch(released_ns, cpu, &decode_switch(slot)),
                 slot::WAKING => {
@@ -70,12 +70,12 @@ impl SlotMerger {
         self.released_ns = self.others.advance_to(released_ns);
     }
 
-    /// The earliest time that an event can still be given.
+    /// Returns the earliest time that an event can still be given.
     pub fn released_ns(&self) -> u64 {
         self.released_ns
     }
 
-    /// Events that came too late to keep their time.
+    /// Returns how many events came too late to keep their own time.
     pub fn late_events(&self) -> u64 {
         self.late_slots + self.others.late_events()
     }

@@ -1,7 +1,7 @@
-//! Getting records out of the kernel.
+//! Gets records out of the kernel and turns them into events.
 //!
-//! [`rings::Rings`] copies every ring into a [`batch::Batch`] and never blocks, so that it is
-//! always ready for the next. [`decode::Decoder`] turns batches into events, on another thread.
+//! [`rings::Rings`] copies every ring into a [`batch::Batch`]. It never blocks, so that it is always ready for the next
+//! pass. [`decode::Decoder`] turns batches into events, on another thread.
 
 pub mod batch;
 mod block_names;

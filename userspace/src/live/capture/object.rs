@@ -1,6 +1,6 @@
-//! The probes' object, with the placeholders in its instructions filled in.
+//! Prepares the probes' eBPF object for this kernel, by filling in the placeholders in its instructions.
 //!
-//! Rust emits no CO-RE relocations and Aya calls no kernel functions, so both are done here.
+//! Rust emits no CO-RE relocations and Aya cannot link calls to kernel functions, so this module does both jobs.
 
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection, SectionKind};
@@ -12,7 +12,8 @@ static OBJECT: &[u8] = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/prob
 const MOVE_32: u8 = 0xb4;
 const MOVE_64: u8 = 0xb7;
 const CALL: u8 = 0x85;
-/// As the source register of a call, which is in the upper half of `registers`.
+/// The source register that marks a call as one to a kernel function. The source register is the upper half of an
+/// instruction's `registers`.
 const KERNEL_FUNCTION: u8 = 2 << 4;
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Unaligned)]
@@ -24,7 +25,8 @@ struct Instruction {
     immediate: little_endian::U32,
 }
 
-/// `cast_id` is the BTF id of `bpf_rdonly_cast`. Without it, `settings` must rule its calls out.
+/// Returns the object with its placeholders filled in. `cast_id` is the BTF id of `bpf_rdonly_cast`. If it is `None`,
+/// `settings` must keep the probes from reaching any call of that function.
 pub fn for_kernel(settings: &Settings, cast_id: Option<u32>) -> Result<Vec<u8>> {
     let (file, mut bytes) = (object::File::parse(OBJECT)?, OBJECT.to_vec());
     for section in file.sections().filter(|section| section.kind() == SectionKind::Text) {

@@ -1,4 +1,4 @@
-//! The samples of `--off-cpu`: `offcpu-time`, as perf names it, and `perfweave:waker`.
+//! Builds the samples of `--off-cpu`, which have two events: `offcpu-time`, as perf names it, and `perfweave:waker`.
 
 use bytes::BytesMut;
 use perfweave_abi::lifecycle::{self, Frames, LongBlock, Stacks};
@@ -18,7 +18,7 @@ pub struct OffCpuEvents {
     block: u32,
     waker: u32,
     scratch: Vec<u8>,
-    /// Samples are cut from this, so that few of them allocate.
+    /// The buffer that finished samples are split from, so that few of them need an allocation.
     store: BytesMut,
 }
 
@@ -39,14 +39,14 @@ impl OffCpuEvents {
         Self { block, waker, scratch: Vec::new(), store: BytesMut::with_capacity(64 << 10) }
     }
 
-    /// The event through which the probes sample a task's registers and stack.
+    /// Returns the attr of the event through which the probes sample a task's registers and stack.
     pub fn probe_attr(stack_bytes: u32) -> Attr {
         let attr = Attr::new(kind::SOFTWARE, software::BPF_OUTPUT);
         let sample_type = attr.sample_type | field::CALLCHAIN | field::RAW;
         with_user_stack(Attr { sample_type, ..attr }, stack_bytes)
     }
 
-    /// For the frames that a probe found itself.
+    /// Builds a sample from the frames that a probe collected itself.
     pub fn sample_of_frames(&mut self, stacks: &Stacks) -> Record {
         fn used(frames: &Frames) -> &[u64] {
             frames.split(|&frame| frame == 0).next().unwrap_or_default()
@@ -57,7 +57,8 @@ impl OffCpuEvents {
         self.sample(&stacks.block, stacks.kernel_frames[0], &chain, &[])
     }
 
-    /// For a record of [`Self::probe_attr`]. The result keeps its registers and stack.
+    /// Builds a sample from a record of the [`Self::probe_attr`] event, and returns the sample and its time. The sample
+    /// keeps the record's registers and stack.
     pub fn sample_to_unwind(&mut self, record: &[u8]) -> Option<(Record, u64)> {
         let attr = Self::probe_attr(0);
         let sample = Sample::parse(record, &attr)?;
@@ -66,7 +67,8 @@ impl OffCpuEvents {
         Some((self.sample(&block, ip, &[sample.chain.0], user_stack), block.header.time_ns))
     }
 
-    /// Its period is how long the block lasted. `chain` is in pieces.
+    /// Builds a sample whose period is the length of the block. The pieces in `chain` are joined to make its call
+    /// chain.
     fn sample(&mut self, block: &LongBlock, ip: u64, chain: &[&[u8]], user_stack: &[u8]) -> Record {
         let LongBlock { header, ids, blocked_tid, blocked_ns } = *block;
         let is_waker = header.kind == lifecycle::WAKER_STACKS;

@@ -1,4 +1,4 @@
-//! Where this kernel keeps the fields that the probes read.
+//! Looks up in the BTF where this kernel keeps the fields that the probes read.
 
 use anyhow::{Context, Result};
 use perfweave_abi::settings::{ABSENT, BlockOffsets, Offsets};
@@ -9,7 +9,8 @@ fn missing(path: &str) -> String {
     format!("this kernel has no field {path}, which the probes read; upgrade perfweave")
 }
 
-/// Where a field has moved between versions, the newer place comes first.
+/// Returns the offset of the first of `paths` that this kernel has. Where a field has moved between kernel versions,
+/// callers list the newer place first.
 fn needed(btf: &Btf, paths: &[&str]) -> Result<u32> {
     paths.iter().find_map(|path| btf.offset(path)).with_context(|| missing(paths[0]))
 }
@@ -87,7 +88,8 @@ pub fn find_for_blocks(btf: &Btf) -> Result<BlockOffsets> {
     let optional = |path| btf.offset(path).unwrap_or(ABSENT);
     let bit = |path| btf.bit_offset(path).unwrap_or(ABSENT);
     let register = |name: &str| needed(&format!("pt_regs.{name}"));
-    // The number, four arguments and the stack pointer, and TS_COMPAT or TIF_32BIT.
+    // The registers are those of the system call's number, its first four arguments and the stack pointer.
+    // `task_is_32_bit` is the position of the bit TS_COMPAT on x86-64, or TIF_32BIT on arm64.
     let ([syscall, first, second, third, fourth, stack_pointer], task_is_32_bit) =
         if cfg!(target_arch = "x86_64") {
             let registers = ["orig_ax", "di", "si", "dx", "r10", "sp"].map(register);
@@ -167,8 +169,9 @@ pub fn find_for_blocks(btf: &Btf) -> Result<BlockOffsets> {
     })
 }
 
-/// See [`perfweave_abi::settings::Settings::registers_in_stack`]. They end where the stack does, and that
-/// has 16 KiB or a page in every kernel that lacks the helper, unless it was built with KASAN.
+/// Computes [`perfweave_abi::settings::Settings::registers_in_stack`]. The saved user registers end where the kernel
+/// stack ends. In every kernel that lacks the `bpf_task_pt_regs` helper, that stack has 16 KiB or one page, whichever
+/// is larger, unless the kernel was built with KASAN.
 pub fn registers_in_stack(btf: &Btf) -> Result<u32> {
     if btf.enumerator("bpf_func_id", "BPF_FUNC_task_pt_regs").is_some() {
         return Ok(ABSENT);
@@ -177,10 +180,11 @@ pub fn registers_in_stack(btf: &Btf) -> Result<u32> {
     Ok(stack_bytes - btf.struct_bytes("pt_regs").with_context(|| missing("pt_regs"))?)
 }
 
-/// See [`perfweave_abi::settings::Settings::preempt_count_distance`]. Only x86 has the count in a per-CPU
-/// variable, and a real-time kernel counts soft interrupts in each task instead.
+/// Computes [`perfweave_abi::settings::Settings::preempt_count_distance`], or returns `None` where the probes cannot
+/// use the preempt count. Only x86 has the count in a per-CPU variable, and a real-time kernel counts soft interrupts
+/// in each task instead.
 pub fn preempt_count_distance(btf: &Btf) -> Option<u32> {
-    // From Linux 6.2 to 6.14.
+    // From Linux 6.2 to 6.14, the count is a field of `pcpu_hot`.
     let in_structure =
         || Some(btf.per_cpu_offset("pcpu_hot")? + btf.offset("pcpu_hot.preempt_count")?);
     let count = btf.per_cpu_offset("__preempt_count").or_else(in_structure)?;
@@ -189,12 +193,13 @@ pub fn preempt_count_distance(btf: &Btf) -> Option<u32> {
         .then_some(count.wrapping_sub(btf.per_cpu_offset("runqueues")?))
 }
 
-/// The flags of a task whose saved registers are not of a system call of its own.
+/// Returns the task flags that mark kernel threads and workers, whose saved registers do not describe a system call of
+/// their own.
 pub fn worker_flags(btf: &Btf) -> u32 {
     const PF_IO_WORKER: u32 = 0x10;
     const PF_USER_WORKER: u32 = 0x4000;
     const PF_KTHREAD: u32 = 0x20_0000;
-    // The first two bits had other meanings before the kernel could make such workers.
+    // The bits of `PF_IO_WORKER` and `PF_USER_WORKER` had other meanings before the kernel could make such workers.
     let flag_if = |field, flag| if btf.offset(field).is_some() { flag } else { 0 };
     PF_KTHREAD
         | flag_if("kernel_clone_args.io_thread", PF_IO_WORKER)

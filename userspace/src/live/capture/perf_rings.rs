@@ -19,7 +19,8 @@ use crate::host::sys::monotonic_ns;
 use crate::host::sys::perf_event::{Counter, Ring};
 use crate::host::sysctl;
 
-/// With less room than this, the record of a mapping with a long path would not fit, and so not wake us.
+/// A doorbell with less room than this could not take the record of a mapping with a long path, and so would not wake
+/// the recorder.
 const DOORBELL_LEAST_BYTES: usize = 1024;
 
 /// A ring to be opened on each CPU, with the events that write to it.
@@ -27,13 +28,13 @@ pub struct RingPlan {
     pub role: Role,
     pub events: Vec<(String, Attr)>,
     pub bytes: usize,
-    /// Limits a hardware or software event's samples to the target.
+    /// The BPF program that limits a hardware or software event's samples to the target.
     pub filter: Option<OwnedFd>,
-    /// Limits tracepoints to the target.
+    /// The cgroup folder that limits tracepoints to the target.
     pub cgroup: Option<OwnedFd>,
-    /// The perf event array through which probes write to it.
+    /// The perf event array through which the probes write to the ring.
     pub source_map: Option<OwnedFd>,
-    /// Whether its samples' stacks are to be unwound.
+    /// Whether the recorder unwinds the stacks of the ring's samples.
     pub is_unwound: bool,
 }
 
@@ -60,19 +61,21 @@ impl RingPlan {
         )
     }
 
-    /// A binary must be opened while its process lives. The side-band could wake us for that, but
-    /// each wake-up is an interrupt on the traced CPU. This ring is emptied only when the side-band is
-    /// quiet. Under many execs it fills and stops waking us, and we poll instead.
+    /// Plans the ring that wakes the recorder when code is mapped, since a binary must be opened while its process
+    /// lives. The side-band could wake the recorder too, but each wake-up is an interrupt on the traced CPU. The
+    /// doorbell is emptied only when the side-band is quiet, so under many execs it fills and stops waking the
+    /// recorder, which then polls instead.
     pub fn doorbell() -> Self {
         Self::new(Role::Doorbell, vec![dummy(flag::MMAP)], rustix::param::page_size())
     }
 
     pub fn deferred_chains(bytes: usize) -> Self {
-        // The kernel offers these only to events that take some other side-band too. BPF's is rare.
+        // The kernel delivers deferred call chains only to events that also take some other side-band record. BPF
+        // events are chosen because they are rare.
         Self::new(Role::DeferredChains, vec![dummy(flag::DEFER_OUTPUT | flag::BPF_EVENT)], bytes)
     }
 
-    /// Whether it is needed on the CPUs that are not selected too.
+    /// Returns whether the ring is needed on every CPU, including those that are not selected.
     pub fn is_machine_wide(&self) -> bool {
         matches!(self.role, Role::SideBand | Role::Doorbell | Role::DeferredChains | Role::OffCpu)
     }
@@ -87,17 +90,17 @@ pub struct PerfRing {
     pub role: Role,
     pub cpu: u32,
     ring: Ring,
-    /// The first owns the ring.
+    /// The events that write to the ring. The first of them owns it.
     counters: Vec<Counter>,
-    /// With less room than this, a record may have been dropped.
+    /// If the ring has less room than this, a record may have been dropped.
     largest_record_bytes: usize,
     pub has_been_full: bool,
-    /// The layout of its samples, if their stacks are to be unwound.
+    /// The layout of the ring's samples, if the recorder unwinds their stacks.
     unwound_attr: Option<Attr>,
 }
 
 impl PerfRing {
-    /// The events start disabled. `wakeups` becomes readable when the ring needs draining.
+    /// Opens the plan's events on `cpu`, all disabled. `wakeups` becomes readable when the ring needs draining.
     pub fn open(plan: &RingPlan, cpu: u32, wakeups: BorrowedFd) -> Result<Self> {
         let mut counters: Vec<Counter> = Vec::new();
         let mut ring = None;
@@ -128,7 +131,8 @@ impl PerfRing {
         epoll::add(wakeups, &counters[0], epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         let stack_bytes =
             plan.events.iter().map(|(_, attr)| attr.sample_stack_user).max().unwrap_or(0);
-        // A path, or a tracepoint's payload and a call chain.
+        // The largest side-band record holds a path. The largest sample holds a tracepoint's payload, a call chain and
+        // the copy of the stack.
         let largest_record_bytes = if matches!(plan.role, Role::SideBand) {
             4400
         } else {
@@ -188,8 +192,8 @@ impl PerfRing {
         }
     }
 
-    /// The kernel reports a loss only before the next record that fits. When none will come, this
-    /// causes one: a thread on the ring's CPU takes the name that it already has.
+    /// Makes the kernel report the ring's losses, which it does only before the next record that fits. This is for when
+    /// no more records will come: a thread on the ring's CPU causes one by taking the name that it already has.
     pub fn flush_lost_counts(&self) -> io::Result<()> {
         let listener = Counter::open(dummy(flag::COMM).1, self.cpu, None)?;
         listener.redirect_to(&self.counters[0])?;

@@ -8,22 +8,24 @@ use crate::events::catalog::own_tracepoints;
 use crate::events::tracepoint::Recorded;
 use crate::host::btf::Btf;
 
-/// `task_rename` is first: the others need what it learns of our pid namespace.
+/// The tracepoints of a task's lifecycle. `task_rename` is first, because the other probes need what its probe learns
+/// about our pid namespace.
 pub const LIFECYCLE: [&str; 4] =
     ["task_rename", "task_newtask", "sched_process_exec", "sched_process_exit"];
-/// Each is attached only if the kernel has it.
+/// The tracepoints of changes to the machine. Each is attached only if the kernel has it.
 const MACHINE: [&str; 3] = ["cpuhp_exit", "module_load", "cgroup_mkdir"];
-/// Each has an `_entry` and an `_exit`. These can wake a task. The last two are x86's alone.
+/// The interrupts that can wake a task. Each name stands for an `_entry` and an `_exit` tracepoint. Only x86 has the
+/// last two.
 const WAKING_INTERRUPTS: [&str; 4] =
     ["irq_handler", "hrtimer_expire", "call_function_single", "irq_work"];
 
-/// These help to class a block and to find its waker. Each is attached only if the kernel has it.
+/// The tracepoints that help to classify a block and to find its waker. Each is attached only if the kernel has it.
 const BLOCK_CLASSES: [&str; 2] = [LOCK_CONTENTION, "netif_rx"];
 
-/// In the order to attach them.
+/// The tracepoints of soft interrupts, in the order to attach them.
 pub const SOFT_INTERRUPTS: [&str; 2] = ["softirq_exit", "softirq_entry"];
 
-/// The programs that every session attaches, in the order to attach them.
+/// Returns the programs that every session attaches, in the order to attach them.
 pub fn common_programs(btf: &Btf) -> Vec<&'static str> {
     let machine = MACHINE
         .into_iter()
@@ -32,8 +34,8 @@ pub fn common_programs(btf: &Btf) -> Vec<&'static str> {
     LIFECYCLE.into_iter().chain(machine).collect()
 }
 
-/// In the order to attach them. An interrupt's exit comes before its entry, or a mark could be left
-/// set. Switches come last, so that none is recorded without its wake-up.
+/// Returns the scheduler's programs, in the order to attach them. An interrupt's exit comes before its entry, because
+/// the entry's mark could otherwise be left set. Switches come last, so that no switch is recorded without its wake-up.
 pub fn scheduler_programs(btf: &Btf, options: &ProbeOptions, settings: &Settings) -> Vec<String> {
     let soft = if settings.preempt_count_distance == 0 { "softirq" } else { "timer_expire" };
     let interrupts = WAKING_INTERRUPTS
@@ -60,7 +62,8 @@ pub fn scheduler_programs(btf: &Btf, options: &ProbeOptions, settings: &Settings
     names
 }
 
-/// The programs that the definitions of events ask for.
+/// Returns the programs that perfweave's own events name as their hooks, for the events that are recorded under the
+/// condition `recorded`.
 pub fn hooks(recorded: Recorded) -> impl Iterator<Item = &'static str> {
     let tracepoints = own_tracepoints().filter(move |tracepoint| tracepoint.recorded == recorded);
     tracepoints.flat_map(|tracepoint| tracepoint.hooks).copied()

@@ -1,4 +1,4 @@
-//! What a session asks of the eBPF programs, and the settings that tell them so on this kernel.
+//! What a session asks of the eBPF programs, and how that becomes their settings on this kernel.
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -25,16 +25,17 @@ pub struct ProbeOptions<'a> {
     pub off_cpu_min: Option<Duration>,
     /// The shortest block to be named. It is given whenever `off_cpu_min` is.
     pub naming_min: Option<Duration>,
-    /// Whether those stacks are copied, to be unwound.
+    /// Whether the stacks of long blocks are copied, so that the recorder can unwind them.
     pub copies_stacks: bool,
-    /// Bits of [`perfweave_abi::settings::avoid`].
+    /// The operations that the probes must avoid on this kernel, as bits of [`perfweave_abi::settings::avoid`].
     pub avoided: u32,
-    /// A power of two for each CPU, up to the highest that is possible.
+    /// The size of each CPU's scheduler ring, for every CPU up to the highest possible one. Each size is a power of
+    /// two.
     pub ring_bytes: Vec<usize>,
-    /// A power of two.
+    /// The size of the lifecycle ring, which is a power of two.
     pub lifecycle_bytes: u32,
     pub requests_bytes: u32,
-    /// Those of `--request`.
+    /// The handlers of `--request`.
     pub handlers: &'a [Handler],
 }
 
@@ -87,7 +88,7 @@ pub(super) fn settings(btf: &Btf, options: &ProbeOptions, can_cast: bool) -> Res
     })
 }
 
-/// Where a task's `css_set` points into the hierarchy.
+/// Returns the offset in a task's `css_set` of the pointer into a v1 `hierarchy`, or [`ABSENT`] for cgroup v2.
 fn css_offset(btf: &Btf, hierarchy: &Hierarchy) -> Result<u32> {
     let Some(options) = &hierarchy.v1_options else { return Ok(ABSENT) };
     let index = |option: &String| {

@@ -2,7 +2,8 @@
 //!
 //! A uprobe holds the mount that its file was opened through. Where it can, the recorder therefore opens the file
 //! through a detached mount, and keeps the probes for as long as the file is still at its path. Any other file, such as
-//! a container's, keeps its probes only while a process maps it. They are put back when a process maps it again.
+//! a container's, keeps its probes only while a process maps it. The probes are put back when a process maps the file
+//! again.
 //!
 //! The kernel also keeps a uprobe at its offset when the file is overwritten, and a breakpoint in other code kills the
 //! program. So the recorder has a lease on the file, which makes a writer wait until the probes have been removed.
@@ -33,7 +34,7 @@ use crate::host::sys::{descriptor_path, monotonic_ns};
 use crate::host::{mounts, open_regular};
 use crate::text::{Printable, say};
 
-/// How often to look whether each file is still in use.
+/// How often the probe thread checks whether each file is still in use.
 const CHECK_GAP: Duration = Duration::from_millis(500);
 
 enum Message {
@@ -41,13 +42,14 @@ enum Message {
     Stop,
 }
 
-/// A thread looks after the probes, since removing one takes the kernel some 50 ms. Dropping this removes them all.
+/// The files that have probes. A thread of its own looks after them, since removing a probe takes the kernel some 50
+/// ms. Dropping this value removes all the probes.
 pub struct ProbedFiles {
     listener: MappingListener,
     thread: Option<JoinHandle<()>>,
 }
 
-/// Passes on each new mapping that may be of a probed file.
+/// Tells the probe thread about each new mapping that may be of a probed file.
 #[derive(Clone)]
 pub struct MappingListener {
     marks: Vec<Marks>,
@@ -70,7 +72,8 @@ impl UnprobedProcesses {
     }
 }
 
-/// What a mapping of a file shows. A rename changes the name, and overlayfs may show another number.
+/// The inode number and the name by which a mapping of a probed file is recognized. Either one is enough, because a
+/// rename changes the name, and overlayfs may show another inode number.
 #[derive(Clone)]
 struct Marks {
     inode: u64,
@@ -184,7 +187,8 @@ fn look_after(
     }
 }
 
-/// Fails if the new mapping is of a file that should have probes and has none.
+/// Puts the probes back if a new mapping is of a known file that has lost them. Fails if the mapping is of a file that
+/// should have probes and is left without them.
 fn probe_mapping(
     files: &mut [ProbedFile],
     programs: &RequestPrograms,
@@ -209,16 +213,16 @@ fn probe_mapping(
 }
 
 struct ProbedFile {
-    /// As the user knows it.
+    /// The path as the user knows it.
     path: PathBuf,
-    /// Absolute, and without links.
+    /// The absolute path, with links resolved.
     real_path: PathBuf,
     key: FileKey,
     marks: Marks,
     sites: Vec<Site>,
-    /// The bytes at the sites, as they were when those were chosen.
+    /// The bytes around each site, as they were when the sites were chosen.
     code: Vec<[u8; 32]>,
-    /// `None` while the file has no probes.
+    /// The attached probes, or `None` while the file has none.
     hold: Option<Hold>,
     /// Whether the probes were removed because somebody opened the file for writing.
     awaits_writer: bool,
@@ -226,11 +230,11 @@ struct ProbedFile {
 
 struct Hold {
     _probes: Attached,
-    /// It is dropped after the probes. Some file systems give none.
+    /// The lease on the file, which must be dropped after the probes. Some file systems give no leases.
     lease: Option<ReadLease>,
     /// Whether the probes keep a mount from being unmounted.
     pins_mount: bool,
-    /// A task that mapped the file when it was last looked at, and where.
+    /// A task that mapped the file at the last check, and the span of its mapping.
     user: Option<(TaskId, Span)>,
 }
 
@@ -266,7 +270,8 @@ impl ProbedFile {
         self.key.is_of(file) && code_at(file, &self.sites) == self.code
     }
 
-    /// Removes the probes for a writer, and puts them back if it has closed the file without changing it.
+    /// Removes the probes when a writer waits for the file, and puts them back if the writer has closed the file
+    /// without changing it.
     fn make_way_for_writer(&mut self, programs: &RequestPrograms, unprobed: &UnprobedProcesses) {
         if self
             .hold
@@ -284,7 +289,7 @@ impl ProbedFile {
 
     fn let_go_if_unused(&mut self) {
         let Some(hold) = &mut self.hold else { return };
-        // Without this capability, the processes of other users could map the file unseen.
+        // Without CAP_SYS_PTRACE, the processes of other users could map the file without the recorder seeing it.
         let may_stay = !hold.pins_mount || !has_capability(CapabilitySet::SYS_PTRACE);
         if (may_stay && is_at(self.key, &self.real_path))
             || hold.user.is_some_and(|(task, span)| Proc::mounted().has_file_at(task.tid, span))
@@ -315,7 +320,7 @@ fn is_at(key: FileKey, path: &Path) -> bool {
     open_regular(path).is_some_and(|file| key.is_of(&file))
 }
 
-/// Any task that maps the file, and where.
+/// Returns any task that maps the file, and the span of its mapping.
 fn find_user(key: FileKey, marks: &Marks) -> Option<(TaskId, Span)> {
     let proc = Proc::mounted();
     proc.pids().into_iter().find_map(|pid| {

@@ -1,4 +1,4 @@
-//! Loads the eBPF programs and attaches them. Nothing is pinned: they end with this process.
+//! Loads the eBPF programs and attaches them. Nothing is pinned, so the programs end with this process.
 
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -52,10 +52,12 @@ const BLOCKED_TASKS: &str = "blocked_tasks";
 pub struct Probes {
     links: Vec<BtfTracePointLink>,
     resumed_link: Option<KProbeLink>,
-    /// Whether [`SOFT_INTERRUPTS`] are loaded, and are to be attached once a storm of them comes.
+    /// Whether the probes of [`SOFT_INTERRUPTS`] are loaded, and wait to be attached until a storm of soft interrupts
+    /// comes.
     awaits_storm: bool,
     uprobes: Option<ProbedFiles>,
-    /// It is dropped after the probes, since some kernels can free a uprobe's program while that runs.
+    /// This field must be dropped after `uprobes`, since some kernels can free a uprobe's program while the program
+    /// runs.
     ebpf: Ebpf,
     scheduler: Vec<String>,
     names_blocks: bool,
@@ -67,7 +69,7 @@ pub struct Probes {
     pub tables: Arc<BpfMaps>,
     /// The program that keeps a target's samples, where there is a target.
     pub sample_filter: Option<OwnedFd>,
-    /// The perf event array for copies of stacks, where they are wanted.
+    /// The perf event array through which the probes send copies of stacks, where copies are wanted.
     pub stack_events: Option<OwnedFd>,
 }
 
@@ -78,7 +80,7 @@ impl Probes {
     }
 
     fn try_load(options: &ProbeOptions) -> Result<Self> {
-        // Each reading of the BTF takes some 20 MB, so one is freed before the next.
+        // Each reading of the BTF takes some 20 MB, so this block frees ours before Aya reads its own.
         let (settings, cast_id, always, scheduler) = {
             let bytes = btf::read()?;
             let btf = Btf::parse(&bytes)?;
@@ -90,7 +92,7 @@ impl Probes {
             }
             warn_of_lacking_features(&btf, options);
             let always = common_programs(&btf);
-            // Only compiled programs can call a kernel function.
+            // Only programs that the JIT compiles can call a kernel function.
             let is_compiled = sysctl::<u32>("net.core.bpf_jit_enable") != Some(0);
             let cast_id = btf.function_id("bpf_rdonly_cast").filter(|_| is_compiled);
             let settings = settings(&btf, options, cast_id.is_some())?;
@@ -143,7 +145,8 @@ impl Probes {
                 .load(name, &aya_btf)
                 .with_context(|| format!("the kernel refused the {name} probe"))?;
         }
-        // Under a filter, the switch that ends a bystander's turn may go unrecorded.
+        // Under `--only-target`, current tasks are not reported, because the switch that ends the turn of a task
+        // outside the target may go unrecorded.
         let reports_current_tasks = options.wants_scheduler && !options.only_target;
         if reports_current_tasks {
             current_task(&mut ebpf)?.load().context("the kernel refused the current-task probe")?;
@@ -226,8 +229,8 @@ impl Probes {
         Ok(probes)
     }
 
-    /// The fork probe marks only the children of marked processes, so /proc is read again for those that were forked
-    /// while it was being read.
+    /// Marks the running descendants of `pids`. The fork probe marks only the children of marked processes, so /proc is
+    /// read again to find processes that were forked while it was being read.
     fn mark_running_descendants(&self, pids: &[u32]) {
         for _ in 0..3 {
             let mut family = Proc::mounted().with_descendants(pids);
@@ -247,7 +250,7 @@ impl Probes {
             Target::Threads(tids) => {
                 tids.iter().for_each(|&tid| self.tables.mark(tid, marks::THREAD))
             }
-            // The main thread does the launching.
+            // The recorder's main thread launches the command.
             Target::Command => self.tables.mark(std::process::id(), marks::LAUNCHER),
             Target::Everything | Target::Cgroup(_) => {}
         }
@@ -264,7 +267,8 @@ impl Probes {
         self.scheduler.clone().into_iter().try_for_each(|name| self.attach(&name))
     }
 
-    /// Probes on soft interrupts cost something for each packet, so they are attached only once those prove to matter.
+    /// Attaches the probes on soft interrupts once a storm of them has been seen. These probes cost something for each
+    /// packet, so they are left off until soft interrupts prove to matter.
     pub(super) fn time_soft_interrupts_in_storm(&mut self) {
         if self.awaits_storm && self.slots.has_seen_storm() {
             self.awaits_storm = false;
@@ -280,7 +284,7 @@ impl Probes {
         Ok(())
     }
 
-    /// `None` without `--request`.
+    /// Returns the listener for mappings of probed files, or `None` without `--request`.
     pub fn mapping_listener(&self) -> Option<MappingListener> {
         self.uprobes.as_ref().map(ProbedFiles::listener)
     }
@@ -289,12 +293,12 @@ impl Probes {
         self.slots.bystander_hits()
     }
 
-    /// Runs a program on the CPU that sends its current task through the lifecycle ring.
+    /// Runs a program on `cpu` that sends the CPU's current task through the lifecycle ring.
     pub(super) fn report_current_task(&mut self, cpu: u32) -> Result<()> {
         self.run_on(cpu, false)
     }
 
-    /// Runs a program on the CPU that reports any switches there that the kernel has not.
+    /// Runs a program on `cpu` that reports any switches there that the kernel has not reported.
     pub(super) fn report_last_switches(&mut self, cpu: u32) -> Result<()> {
         self.run_on(cpu, true)
     }
@@ -308,12 +312,12 @@ impl Probes {
         Ok(())
     }
 
-    /// Runs a program for each task, which sends those that wait through the lifecycle ring.
+    /// Runs a program for each task, which sends the tasks that wait for a CPU through the lifecycle ring.
     pub(super) fn report_waiting_tasks(&mut self) -> Result<()> {
         if self.scheduler.is_empty() { Ok(()) } else { self.run_for_each_task(WAITING_TASKS) }
     }
 
-    /// The same for those that a limit holds back.
+    /// Runs a program for each task, which reports the waiting tasks that a CPU limit holds back.
     pub fn report_throttled_tasks(&mut self) {
         if !self.scheduler.is_empty()
             && let Err(error) = self.run_for_each_task(THROTTLED_TASKS)
@@ -322,7 +326,8 @@ impl Probes {
         }
     }
 
-    /// The same for those that have long been blocked on a resource, where blocks are named.
+    /// Runs a program for each task, which reports the tasks that have long been blocked on a resource. Does nothing
+    /// unless blocks are named.
     pub fn report_blocked_tasks(&mut self) {
         if self.names_blocks
             && let Err(error) = self.run_for_each_task(BLOCKED_TASKS)
@@ -338,7 +343,7 @@ impl Probes {
         Ok(())
     }
 
-    /// Detaches in the opposite order to attaching.
+    /// Detaches the probes, in the reverse of the order in which they were attached.
     pub(super) fn detach(&mut self) {
         self.links.drain(..).rev().for_each(drop);
         (self.resumed_link, self.awaits_storm) = (None, false);
@@ -349,7 +354,7 @@ impl Probes {
         self.logger.iter_mut().for_each(EbpfLogger::flush);
     }
 
-    /// How often the kernel skipped a probe that would have interrupted itself, in each lane.
+    /// Returns, for each lane, how often the kernel skipped a probe that would have interrupted itself.
     pub(super) fn skipped_runs(&self) -> [(Lane, u64); 2] {
         let skipped = |name: &str| {
             let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
@@ -399,7 +404,8 @@ fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {
     SharedMemory::map(array.fd().as_fd(), bytes).with_context(|| format!("cannot map {name}"))
 }
 
-/// Adds a remedy to the kernel's errors that have one. A verifier's log can run to megabytes.
+/// Adds a remedy to the kernel's errors that have one. Only the first line of a kernel error is shown, because a
+/// verifier's log can run to megabytes.
 fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
     log::debug!("{error:#}");
     let errno =

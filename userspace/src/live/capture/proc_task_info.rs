@@ -1,5 +1,5 @@
-//! Names and mappings from /proc. It shows the present, so it answers for a past moment only if the
-//! probes say that the process has not begun another program since.
+//! Reads tasks' names and mappings from /proc. Since /proc shows only the present, this module answers for a past
+//! moment only if the probes say that the process has not begun another program since then.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use crate::recording::pipeline::task_table::TaskTable;
 
 pub struct ProcTaskInfo {
     tables: Arc<BpfMaps>,
-    /// `None` where nothing is sampled, and so no mapping is needed.
+    /// The binaries that processes map. This is `None` where nothing is sampled, since no mapping is needed then.
     binaries: Option<Arc<Binaries>>,
     wanted: WantedMaps,
-    /// Mappings that the side-band has reported and the stream has yet to reach.
+    /// The time, pid and span of each mapping that the side-band has reported and the stream has yet to reach.
     upcoming: VecDeque<(u64, u32, Span)>,
 }
 
@@ -34,7 +34,8 @@ impl ProcTaskInfo {
     }
 
     pub fn forget_until(&mut self, time_ns: u64) {
-        // The CPUs' runs are not in order, so a few stay until those before them go.
+        // Mappings are queued a CPU at a time and not in order of time, so a few old ones stay until those ahead of
+        // them are removed.
         while self.upcoming.pop_front_if(|(made_ns, ..)| *made_ns <= time_ns).is_some() {}
     }
 
@@ -49,7 +50,7 @@ impl ProcTaskInfo {
         Some(MapListing { mappings, read_ns })
     }
 
-    /// Drops from a listing what was mapped after `time_ns`, perhaps in another file's place.
+    /// Drops from `listing` whatever was mapped after `time_ns`, since it may have taken another file's place.
     pub fn as_of(&self, listing: &mut MapListing, pid: u32, time_ns: u64) {
         let later: Vec<_> = self
             .upcoming
@@ -63,10 +64,11 @@ impl ProcTaskInfo {
         });
     }
 
-    /// Reads the processes on a thread of its own, so that they are known even if they end before
-    /// a sample of theirs reaches the pipeline. It stops when the receiver is dropped.
+    /// Reads the processes on a thread of its own, so that each is known even if it ends before one of its samples
+    /// reaches the pipeline. The thread stops when the receiver is dropped.
     pub fn scan(&self, mut pids: Vec<u32>) -> std::io::Result<Receiver<Snapshot>> {
-        // The youngest are the likeliest to end soon, and a wide machine's many kernel threads never do.
+        // The highest pids are read first. The youngest processes are the likeliest to end soon, and a wide machine's
+        // many kernel threads never end.
         pids.sort_unstable_by(|a, b| b.cmp(a));
         let (sender, receiver) = mpsc::channel();
         let reader = Self::new(self.tables.clone(), self.binaries.clone(), self.wanted);
@@ -121,7 +123,7 @@ impl TaskInfoSource for ProcTaskInfo {
     ) -> Option<(MapListing, Provenance)> {
         let mut listing = self.list(task)?;
         self.as_of(&mut listing, task.pid, time_ns);
-        // Checked after the reading, since an exec may come during it.
+        // The program's start is checked after the reading, since an exec may happen during the reading.
         (self.tables.program_start_ns(task.pid) <= time_ns)
             .then_some((listing, Provenance::Observed))
     }

@@ -1,7 +1,7 @@
 //! Identifies each binary once for a batch, however many processes map it.
 //!
-//! The file is looked at after the whole batch was drained, so what holds for one of its mappings holds
-//! for the later ones too.
+//! A file is examined only after the whole batch has been drained, so what is found for one mapping of the file also
+//! holds for its later mappings in the batch.
 
 use std::sync::Arc;
 
@@ -14,17 +14,17 @@ use crate::host::sys;
 
 #[derive(Default)]
 pub struct RecentBinaries {
-    /// Each with the time of the mapping for which it was identified.
+    /// Each file that has been identified, with the time of the mapping for which that was done.
     by_inode: FxHashMap<Inode, (u64, Arc<MappedFile>)>,
 }
 
 impl RecentBinaries {
-    /// Call it before each batch.
+    /// Forgets the identified files. Call this before each batch.
     pub fn clear(&mut self) {
         self.by_inode.clear();
     }
 
-    /// See [`Binaries::identify`].
+    /// Does what [`Binaries::identify`] does, but reuses the result for a file that this batch has already mapped.
     pub fn identify(&mut self, mmap: &Mmap, time_ns: u64, binaries: &Binaries) -> Option<Mapping> {
         let inode = match mmap.file {
             FileId::Inode(inode) if inode.number != 0 => Some(inode),

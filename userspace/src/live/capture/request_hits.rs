@@ -10,17 +10,18 @@ use crate::events::perf_data::cursor::{Cursor, until_nul};
 use crate::events::{HitKind, RequestHit};
 use crate::text::say;
 
-/// There is a warning once the hits have cost a tenth of this within it.
+/// The span over which hits are counted. The warning is given once the hits in one span have cost a tenth of it.
 const RATE_SPAN_NS: u64 = 100_000_000;
-/// The most that `cargo xtask bench requests` has measured for a hit, and for one that a hypervisor single-steps.
+/// The highest cost of a hit that `cargo xtask bench requests` has measured.
 const HIT_NS: u64 = 1_200;
+/// The highest measured cost of a hit that a hypervisor single-steps.
 const STEPPED_HIT_NS: u64 = 16_000;
 
 #[derive(Default)]
 pub struct HitDecoder {
     handlers: Vec<Handler>,
     probed_returns: BTreeSet<u64>,
-    /// Until the warning has been given.
+    /// The running estimate of the probes' cost. It becomes `None` once the warning has been given.
     cost: Option<CostEstimate>,
 }
 
@@ -64,11 +65,12 @@ impl HitDecoder {
 
 #[derive(Default)]
 struct CostEstimate {
-    /// By program. A hit cannot have cost more than the time until its thread's next.
+    /// The estimated cost of a hit, by program. An estimate is lowered when a thread's next hit comes sooner than that,
+    /// because a hit cannot have cost more than the time until the next.
     hit_ns: [u64; PROGRAMS],
-    /// The program, the tid and the time of the last.
+    /// The program, the tid and the time of the last hit.
     last: Option<(usize, u32, u64)>,
-    /// By program, since `since_ns`.
+    /// The number of hits since `since_ns`, by program.
     hits: [u64; PROGRAMS],
     since_ns: u64,
 }
@@ -82,7 +84,8 @@ impl CostEstimate {
         estimate
     }
 
-    /// The hits a second and the percentage of a CPU, once they are worth a warning.
+    /// Counts a hit. Once the cost is worth a warning, returns the hits a second and the percentage of a CPU that they
+    /// cost.
     fn add(&mut self, program: usize, tid: u32, time_ns: u64) -> Option<(u64, u64)> {
         if let Some((last, _, last_ns)) =
             self.last.replace((program, tid, time_ns)).filter(|last| last.1 == tid)

@@ -1,6 +1,6 @@
 //! Attaches the uprobes of `--request`.
 //!
-//! Each is a perf event, so the kernel removes it and lowers its semaphore when the recorder ends, in whatever way.
+//! Each uprobe is a perf event, so the kernel removes it and lowers its semaphore however the recorder ends.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,7 +16,7 @@ use crate::events::perf_data::attr::Attr;
 use crate::host::read_text;
 use crate::host::sys::perf_event::Counter;
 
-/// The probes in one file. They are removed in the opposite order to attaching.
+/// The probes in one file. Dropping this value removes them, in the reverse of the order in which they were attached.
 pub struct Attached(Vec<Counter>);
 
 impl Drop for Attached {
@@ -51,7 +51,8 @@ impl RequestPrograms {
         })
     }
 
-    /// Ends are attached first, or a request could begin that is never seen to end.
+    /// Attaches a probe at each site in `file`. The sites that end a request are attached first, because a request
+    /// could otherwise begin and never be seen to end.
     pub fn attach(&self, file: &File, sites: &[Site]) -> Result<Attached> {
         let cpu = CpuSet::online()?.0.first().copied().unwrap_or(0);
         let (starts, ends): (Vec<_>, Vec<_>) =
@@ -69,7 +70,7 @@ impl RequestPrograms {
                 };
                 anyhow!("at offset {:#x}: {}; {remedy}", site.file_offset, error.kind())
             })?;
-            // The program runs on every CPU, whichever the event is on.
+            // The program runs on every CPU, whichever CPU the event was opened on.
             event.filter_by(program.as_fd()).context("cannot attach the request probe")?;
             attached.0.push(event);
         }

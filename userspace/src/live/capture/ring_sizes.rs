@@ -1,6 +1,6 @@
 //! Divides memory among the CPUs' rings.
 //!
-//! A virtual machine may call 128 CPUs possible and have two, so the shares go by those online.
+//! A virtual machine may report 128 possible CPUs and have only two, so the memory is divided among the online CPUs.
 
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
@@ -9,24 +9,26 @@ use rustix::thread::CapabilitySet;
 use crate::events::cpus::CpuSet;
 use crate::host::checks::has_capability;
 
-/// Room for a few of the largest records that have no user stack in them.
+/// The smallest share of a budget that a ring gets. It has room for a few of the largest records that hold no user
+/// stack.
 pub const LEAST_RING_BYTES: usize = 32 << 10;
 /// A few rings of this size fit in the 516 KiB that perf_event lets anyone lock for each CPU.
 const ALWAYS_LOCKABLE_BYTES: usize = 128 << 10;
 
-/// The same for samples that each have room for `stack_bytes` of user stack.
+/// Returns the least size of a ring whose samples each have room for `stack_bytes` of user stack. Such a ring holds a
+/// few samples.
 pub fn least_stacks_ring_bytes(stack_bytes: u32) -> usize {
     (4 * stack_bytes as usize).next_power_of_two().max(LEAST_RING_BYTES)
 }
 
-/// `wanted_bytes` for each CPU, or less where that would be over the budget.
+/// Returns the size of each CPU's ring: `wanted_bytes`, or less if the rings together would exceed `budget_bytes`.
 pub fn ring_share(budget_bytes: usize, cpus: usize, wanted_bytes: usize) -> usize {
     let share = (budget_bytes / cpus.max(1)).max(LEAST_RING_BYTES);
     wanted_bytes.min(1 << share.ilog2()).max(page_size())
 }
 
-/// The size of each possible CPU's ring of scheduler events. They are all made at the start, so the
-/// CPUs that are offline then share a further quarter of the budget.
+/// Returns the size of each possible CPU's ring of scheduler events. All these rings are made at the start, so the CPUs
+/// that are offline then share a further quarter of the budget.
 pub fn scheduler_rings(
     possible: &CpuSet,
     online: &CpuSet,
@@ -39,13 +41,14 @@ pub fn scheduler_rings(
     (0..possible.span()).map(bytes).collect()
 }
 
-/// How much this process may lock, or `None` if there is no limit.
+/// Returns how much memory this process may lock, or `None` if there is no limit.
 pub fn lockable_bytes() -> Option<usize> {
     let limit = getrlimit(Resource::Memlock).current;
     limit.filter(|_| !has_capability(CapabilitySet::IPC_LOCK)).map(|bytes| bytes as usize)
 }
 
-/// The largest size that a CPU's perf rings may have, if each wants one of `wanted_bytes`.
+/// Returns the largest size to allow a perf ring, so that all the rings fit in `lockable_bytes`. `wanted_bytes` has the
+/// size that each of a CPU's rings asks for. The result is never less than [`ALWAYS_LOCKABLE_BYTES`].
 pub fn largest_lockable(
     lockable_bytes: Option<usize>,
     cpus: usize,

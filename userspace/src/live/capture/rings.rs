@@ -1,4 +1,4 @@
-//! All the rings of a recording, across CPUs that may come and go.
+//! Opens and drains all the rings of a recording, across CPUs that may go offline and come online.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -19,26 +19,27 @@ use crate::host::sys::monotonic_ns;
 use crate::recording::pipeline::cpu_merge::Timed;
 use crate::text::say;
 
-/// How long an event is held back. It covers a CPU that stalls between reading the clock and
-/// writing a record. A longer one would give processes more time to end before /proc is asked.
+/// How long an event is held back so that the rings can be merged by time. The delay covers a CPU that stalls between
+/// reading the clock and writing a record. A longer delay would give processes more time to end before /proc is read.
 const HOLD_BACK_NS: u64 = 40_000_000;
-/// Each release sorts all that is held, so passes in quick succession share one.
+/// The least time between two releases of held events. Each release sorts all that is held, so passes in quick
+/// succession share one release.
 const RELEASE_STEP_NS: u64 = 10_000_000;
-/// Bounds one pass over a BPF ring buffer, which refills while it is read.
+/// The most that one pass takes from a BPF ring buffer, which refills while it is read.
 const RING_BUFFER_BYTES_PER_PASS: usize = 32 << 20;
 
 /// The perf events, on every CPU that is online.
 pub struct PerfRings {
     plans: Vec<RingPlan>,
     rings: Vec<PerfRing>,
-    /// `None` for all.
+    /// The selected CPUs, or `None` if all are selected.
     selected: Option<CpuSet>,
     wakeups: OwnedFd,
     stacks: StackBudget,
 }
 
 impl PerfRings {
-    /// At most `stacks_bytes` of user stacks wait to be put in order.
+    /// Creates an empty set of rings. At most `stacks_bytes` of user stacks may wait to be put in order.
     pub fn new(selected: Option<CpuSet>, stacks_bytes: usize) -> Result<Self> {
         Ok(Self {
             plans: Vec::new(),
@@ -49,7 +50,8 @@ impl PerfRings {
         })
     }
 
-    /// Opens the ring on each CPU. One that is machine-wide starts at once, the others at `start`.
+    /// Opens the planned ring on each online CPU that needs it. A machine-wide ring is enabled at once, and the others
+    /// are enabled by [`Rings::start`].
     pub fn add(&mut self, plan: RingPlan) -> Result<()> {
         for cpu in CpuSet::online()?.0 {
             let ring = self.open(&plan, cpu)?;
@@ -66,7 +68,7 @@ impl PerfRings {
         self.selected.as_ref().is_none_or(|selected| selected.0.contains(&cpu))
     }
 
-    /// `None` if the ring is not wanted there, or the CPU has gone meanwhile.
+    /// Opens the planned ring on `cpu`. Returns `None` if the ring is not wanted there, or if the CPU has gone offline.
     fn open(&self, plan: &RingPlan, cpu: u32) -> Result<Option<PerfRing>> {
         if !plan.is_machine_wide() && !self.is_selected(cpu) {
             return Ok(None);
@@ -77,7 +79,7 @@ impl PerfRings {
         }
     }
 
-    /// A CPU's events do not survive its going offline.
+    /// Drains the CPU's rings and opens them again, because a CPU's perf events do not survive its going offline.
     fn reopen(&mut self, cpu: u32, batch: &mut Batch) -> Result<()> {
         for mut ring in self.rings.extract_if(.., |ring| ring.cpu == cpu) {
             let _ = ring.set_enabled(false);
@@ -98,16 +100,17 @@ pub struct Rings {
     perf: PerfRings,
     /// Online CPUs whose events could not be opened again yet.
     unopened: Vec<u32>,
-    /// From this time on, every probe was attached.
+    /// The time by which every scheduler probe was attached and every perf ring was enabled.
     pub start_ns: u64,
-    /// When capture ended, once it has. Uprobes take long to remove, and fire until then.
+    /// When capture ended, or `u64::MAX` until then. Uprobes take long to remove and fire until they are gone, so hits
+    /// after this time are dropped.
     end_ns: u64,
     last_pass_ns: u64,
     complete_ns: u64,
 }
 
 impl Rings {
-    /// Starts what is not yet running.
+    /// Attaches the scheduler's probes and the uprobes, and enables the perf rings that are not yet running.
     pub fn start(mut probes: Probes, perf: PerfRings, uprobes: Option<&Uprobes>) -> Result<Self> {
         for ring in [&probes.lifecycle, &probes.requests] {
             epoll::add(&perf.wakeups, ring, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
@@ -117,7 +120,7 @@ impl Rings {
         perf.rings.iter().try_for_each(|ring| ring.set_enabled(true))?;
         let start_ns = monotonic_ns();
         for cpu in CpuSet::online()?.0.into_iter().filter(|&cpu| perf.is_selected(cpu)) {
-            // It may have gone offline. If it returns, its first switch names the task.
+            // The CPU may have gone offline. If it comes back, its first switch names its task.
             if let Err(error) = probes.report_current_task(cpu) {
                 log::debug!("CPU {cpu} did not run the current-task probe: {error:#}");
             }
@@ -135,19 +138,19 @@ impl Rings {
         })
     }
 
-    /// Becomes readable each time that a ring wants draining sooner than the timer would.
+    /// Returns a descriptor that becomes readable whenever a ring needs draining before the next tick.
     pub fn wakeups(&self) -> BorrowedFd<'_> {
         self.perf.wakeups.as_fd()
     }
 
-    /// Whether a new mapping could fail to wake us.
+    /// Returns whether a doorbell ring is so full that a new mapping could fail to wake the recorder.
     pub fn has_silent_doorbell(&self) -> bool {
         self.perf.rings.iter().any(PerfRing::is_silent_doorbell)
     }
 
-    /// Unless `takes_data`, only the rings that keep names and mappings right are drained, and the
-    /// others are left to fill and count their losses. The batch gets at most `stacks_bytes` of user
-    /// stacks to unwind.
+    /// Makes one pass over the rings, and moves their records into `batch`. If `takes_data` is false, only the rings
+    /// that keep names and mappings right are drained, and the others are left to fill and count their losses. The
+    /// batch gets at most `stacks_bytes` of user stacks to unwind.
     pub fn drain(&mut self, batch: &mut Batch, takes_data: bool, stacks_bytes: usize) {
         let start_ns = monotonic_ns();
         let released_ns = self.complete_ns.saturating_sub(HOLD_BACK_NS);
@@ -177,7 +180,7 @@ impl Rings {
         self.last_pass_ns = start_ns;
     }
 
-    /// Gives back the room that a burst has left.
+    /// Gives back the spare memory that a burst of events has left.
     pub fn shrink(&mut self) {
         self.probes.slots.shrink();
     }
@@ -196,19 +199,20 @@ impl Rings {
         }
     }
 
-    /// Ends capture, and takes all that is left. Returns when it ended.
+    /// Ends capture, and moves all the remaining records into `batch`. Returns the time at which capture ended.
     pub fn stop(&mut self, batch: &mut Batch) -> u64 {
         self.follow_hotplug(batch);
         self.perf.plans.clear();
         for cpu in CpuSet::online().unwrap_or_default().0 {
-            // One that has gone offline has no waits left to blame.
+            // The error is ignored, because a CPU that has gone offline has no waits left to blame.
             let _ = self.probes.report_last_switches(cpu);
         }
         self.probes.report_blocked_tasks();
         self.probes.report_throttled_tasks();
         let end_ns = monotonic_ns();
         self.end_ns = end_ns;
-        // Or the timers' probe would take the switches for unreported, once theirs is detached.
+        // Every CPU is deselected first. Otherwise, once the switch probe is detached, the timer probe would report the
+        // further switches as ones that the kernel left unreported.
         self.probes.slots.select(|_| false);
         for ring in &self.perf.rings {
             let _ = ring.set_enabled(false);
@@ -231,17 +235,18 @@ impl Rings {
         }
         batch.complete_ns = u64::MAX;
         self.probes.slots.release(batch);
-        // The probes are detached one at a time, and a wake-up without its switch would look like a wait.
         batch.notes.retain(|note| {
             note.time_ns <= end_ns
                 || !matches!(note.body, Body::Gap(Gap { lane: Lane::Requests, .. }))
         });
+        // The probes are detached one at a time, and a wake-up without its switch would look like a wait. So the slots
+        // after the end are dropped.
         batch.slots.retain(|(slot, _)| slot.time_ns() <= end_ns);
         end_ns
     }
 }
 
-/// Appends the ring's records to `out`, each after its length. Those after `end_ns` are dropped.
+/// Appends the ring's records to `out`, each preceded by its length. Records later than `end_ns` are dropped.
 fn take_records(ring: &mut RingBuf<MapData>, end_ns: u64, out: &mut Vec<u8>) {
     let limit_bytes = out.len() + RING_BUFFER_BYTES_PER_PASS;
     while out.len() < limit_bytes

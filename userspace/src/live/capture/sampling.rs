@@ -15,12 +15,12 @@ use crate::host::sys::perf_event::Counter;
 use crate::host::sysctl;
 use crate::text::say;
 
-/// A prime, so that samples do not keep step with periodic work.
+/// The default sampling rate. It is a prime, so that samples do not keep step with periodic work.
 pub const DEFAULT_HERTZ: u64 = 997;
 
-/// How much of each stack `unwind` copies. Redis has buffers of 16 KiB on its stack.
+/// How much of each stack `--call-graph unwind` copies by default. Redis has buffers of 16 KiB on its stack.
 pub const UNWIND_STACK_BYTES: u32 = 32_768;
-/// perf_event's limit.
+/// The most stack that perf_event can copy into a sample.
 pub const STACK_BYTES_LIMIT: u32 = 65_528;
 
 pub const HIGHEST_RATE: &str = "kernel.perf_event_max_sample_rate";
@@ -28,7 +28,7 @@ pub const HIGHEST_RATE: &str = "kernel.perf_event_max_sample_rate";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
     Hertz(u64),
-    /// A sample for each this many events.
+    /// One sample is taken each time that this many events have happened.
     Period(u64),
 }
 
@@ -40,7 +40,7 @@ pub enum CallGraph {
     Dwarf {
         stack_bytes: u32,
     },
-    /// The same samples, unwound in the recorder and stored as call chains.
+    /// Samples copy the stack as for `Dwarf`, but the recorder unwinds them and stores only the call chains.
     Unwind {
         stack_bytes: u32,
     },
@@ -50,7 +50,7 @@ impl CallGraph {
     pub const UNWIND: Self = Self::Unwind { stack_bytes: UNWIND_STACK_BYTES };
 }
 
-/// The event, with the registers and the stack that unwinding needs.
+/// Returns `attr` with the user registers and stack that unwinding needs added to its samples.
 pub fn with_user_stack(attr: Attr, stack_bytes: u32) -> Attr {
     attr.with_user_stack(Processor::THIS.map_or(0, Processor::register_mask), stack_bytes)
 }
@@ -59,7 +59,7 @@ pub fn with_user_stack(attr: Attr, stack_bytes: u32) -> Attr {
 #[derive(Clone, Copy, Default)]
 pub struct Scope {
     pub excluded: u64,
-    /// Zero for the kernel's limit.
+    /// The most frames in a call chain, or zero for the kernel's limit.
     pub frames_limit: u16,
 }
 
@@ -68,7 +68,8 @@ pub struct SamplingOptions<'a> {
     pub wants_samples: bool,
     pub rate: Rate,
     pub call_graph: Option<CallGraph>,
-    /// Whether the kernel may follow the frame pointers of user code. If not, `call_graph` is a method that copies.
+    /// Whether the kernel may follow the frame pointers of user code. If it may not, user frames can only come from a
+    /// `call_graph` method that copies the stack.
     pub walks_user_stacks: bool,
     pub scope: Scope,
     /// The selected CPUs that are online.
@@ -86,7 +87,7 @@ impl Sampling {
     pub fn settle(options: &SamplingOptions) -> Result<Self> {
         let named = event_names::resolve(options.event_names)?;
         let call_graph = options.call_graph.map(supported).transpose()?;
-        // There is then nothing to unwind.
+        // When user frames are excluded there is nothing to unwind, so `unwind` becomes `fp`.
         let call_graph = match options.scope.excluded & flag::EXCLUDE_CALLCHAIN_USER {
             0 => call_graph,
             _ => call_graph.map(|method| match method {
@@ -142,12 +143,13 @@ impl Sampling {
         Ok(Self { samplers, tracepoints, call_graph })
     }
 
-    /// perf's unwinder then needs to know where a binary begins, not only where its code does.
+    /// Returns whether the file keeps the stacks for perf to unwind. perf's unwinder needs to know where a binary
+    /// begins, not only where its code does, so data mappings are then recorded too.
     pub fn is_unwound_later(&self) -> bool {
         matches!(self.call_graph, Some(CallGraph::Dwarf { .. }))
     }
 
-    /// How much of each stack is copied, if the recorder unwinds.
+    /// Returns how much of each stack is copied, if the recorder unwinds.
     pub fn unwound_stack_bytes(&self) -> Option<u32> {
         let CallGraph::Unwind { stack_bytes } = self.call_graph? else { return None };
         Some(stack_bytes)
@@ -157,7 +159,7 @@ impl Sampling {
         self.samplers.is_empty() && self.tracepoints.is_empty()
     }
 
-    /// Stands first in a file that samples nothing, for the readers that need a sampling event.
+    /// Returns the event that stands first in a file with no sampled event, for the readers that need one.
     pub fn placeholder() -> PerfEvent {
         let attr = Attr::new(kind::SOFTWARE, software::CPU_CLOCK);
         configured(
@@ -168,8 +170,8 @@ impl Sampling {
     }
 }
 
-/// Gives up what the user did not insist on, until the event opens. `:P` asks for as much precision
-/// as there is, and some counters cannot tell guests from the host.
+/// Drops the flags that the user did not insist on, one at a time, until the event opens. `:P` asks only for as much
+/// precision as there is, and some counters cannot tell guests from the host.
 fn settle_flags(event: &mut PerfEvent, open: impl Fn(Attr) -> io::Result<()>) -> io::Result<()> {
     let modifiers = event.name.split_once(':').map_or("", |(_, modifiers)| modifiers);
     let (asked, mut outcome) = (event.attr, Ok(()));
@@ -234,7 +236,8 @@ fn permitted(rate: Rate) -> Rate {
 fn configured(mut event: PerfEvent, rate: Rate, call_graph: Option<CallGraph>) -> PerfEvent {
     let attr = &mut event.attr;
     match rate {
-        // With a period in the sample, the kernel would write every software event regardless.
+        // A fixed period is left out of the samples. With that field, the kernel would write a sample for every
+        // software event, whatever the period.
         Rate::Period(period) => attr.period_or_frequency = period,
         Rate::Hertz(_) if attr.kind == kind::TRACEPOINT => attr.sample_type |= field::PERIOD,
         Rate::Hertz(hertz) => {
@@ -268,7 +271,7 @@ mod tests {
 
     #[test]
     fn only_what_was_not_insisted_on_is_given_up() {
-        // A unit that cannot exclude guests, and has one level of precision.
+        // `open` stands for a PMU that cannot exclude guests, and has one level of precision.
         let open = |attr: Attr| match attr.has_flag(flag::EXCLUDE_GUEST | (2 * flag::PRECISE_IP)) {
             true => Err(io::ErrorKind::InvalidInput.into()),
             false => Ok(()),

@@ -22,10 +22,10 @@ impl Timed for Slot {
 pub struct SlotRings {
     slots: SharedMemory,
     controls: SharedMemory,
-    /// By CPU: where its ring lies among the slots.
+    /// Where each CPU's ring lies in `slots`, indexed by CPU.
     rings: Vec<Range<usize>>,
     seen: Vec<Seen>,
-    /// Slots held back, since another CPU may still write an earlier one.
+    /// The slots that are held back, since another CPU may still write an earlier one.
     held: CpuMerge<Slot>,
     last_drain_ns: u64,
 }
@@ -40,14 +40,15 @@ struct Seen {
     hotplug_steps: u64,
 }
 
-/// How far `counter` has moved since `seen`, which is then updated.
+/// Returns how far `counter` has moved since `seen`, and updates `seen`.
 fn advance(seen: &mut u64, counter: &AtomicU64) -> u64 {
     let now = counter.load(Ordering::Relaxed);
     now - std::mem::replace(seen, now)
 }
 
 impl SlotRings {
-    /// `ring_bytes` has a power of two for each CPU. Call it before any probe is attached.
+    /// Lays out the rings in `slots`. `ring_bytes` has the size of each CPU's ring, which is a power of two. Call this
+    /// before any probe is attached.
     pub fn new(slots: SharedMemory, controls: SharedMemory, ring_bytes: &[usize]) -> Self {
         let (mut rings, mut first) = (Vec::new(), 0);
         for (control, bytes) in controls.as_slice::<Control<AtomicU64>>().iter().zip(ring_bytes) {
@@ -68,7 +69,7 @@ impl SlotRings {
         }
     }
 
-    /// Stops recording the switches of the CPUs that are not `is_selected`.
+    /// Tells the probes to record switches only on the CPUs for which `is_selected` is true.
     pub fn select(&self, is_selected: impl Fn(u32) -> bool) {
         for (cpu, control) in (0..).zip(self.controls.as_slice::<Control<AtomicU64>>()) {
             control.deselected.store((!is_selected(cpu)).into(), Ordering::Relaxed);
@@ -84,7 +85,7 @@ impl SlotRings {
             let (capacity, slots_log2) = (ring.len(), ring.len().ilog2());
             let tail = control.tail.load(Ordering::Relaxed);
             let (mut position, mut last_ns) = (tail, 0);
-            // Up to the ring's end, and then from its start, on the next lap.
+            // The ring is read from the tail to its end, and then from its start, where the slots are of the next lap.
             let (wrapped, first) = ring.split_at(tail as usize & (capacity - 1));
             for part in [first, wrapped] {
                 let (lap, end) = (ring::lap(position, slots_log2), position + part.len() as u64);
@@ -103,7 +104,7 @@ impl SlotRings {
                 control.tail.store(position, Ordering::Release);
             }
 
-            // A ring drops records only once it is full, so they follow the last that it took.
+            // A ring drops records only once it is full, so the lost records come after the last slot that it took.
             let full_since = (position - tail == capacity as u64).then_some(last_ns + 1);
             let lost = advance(&mut seen.lost_slots, &control.lost_slots);
             if lost > 0 {
@@ -133,13 +134,13 @@ impl SlotRings {
         self.last_drain_ns = start_ns;
     }
 
-    /// How often tasks outside the target have hit the request probes.
+    /// Returns how often tasks outside the target have hit the request probes.
     pub fn bystander_hits(&self) -> u64 {
         let controls = self.controls.as_slice::<Control<AtomicU64>>();
         controls.iter().map(|control| control.bystander_hits.load(Ordering::Relaxed)).sum()
     }
 
-    /// Whether soft interrupts have taken a good share of any CPU.
+    /// Returns whether soft interrupts have taken a large share of any CPU.
     pub fn has_seen_storm(&self) -> bool {
         let mut controls = self.controls.as_slice::<Control<AtomicU64>>().iter();
         controls.any(|control| control.sightings.load(Ordering::Relaxed) >= ring::STORM_SIGHTINGS)
@@ -149,12 +150,12 @@ impl SlotRings {
         self.held.shrink();
     }
 
-    /// Moves the slots up to the batch's `complete_ns` into it.
+    /// Moves the held slots into `batch`, up to its `complete_ns`.
     pub fn release(&mut self, batch: &mut Batch) {
         self.held.release(batch.complete_ns, &mut batch.slots);
     }
 
-    /// The CPUs that have gone or come, or have begun to, since the last call.
+    /// Returns the CPUs that have gone offline or come online, or have begun to, since the last call.
     pub fn take_hotplugged(&mut self) -> Vec<u32> {
         let controls =
             (0..).zip(self.controls.as_slice::<Control<AtomicU64>>()).zip(&mut self.seen);

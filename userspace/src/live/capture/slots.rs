@@ -36,7 +36,7 @@ pub fn decode_switch(slot: &Slot) -> Switch {
     }
 }
 
-/// `kind` is the slot's.
+/// Decodes a wake-up or a migration. `kind` is the value of the slot's [`slot::KIND`] field.
 #[inline(always)]
 pub fn decode_enqueue(slot: &Slot, kind: u64) -> Enqueue {
     Enqueue {
@@ -60,7 +60,7 @@ fn current(slot: &Slot) -> TaskId {
     TaskId { pid: slot.get(slot::CURRENT_PID) as u32, tid: slot.get(slot::CURRENT_TID) as u32 }
 }
 
-/// What the kernel's own tracepoint would report of these two fields of a task.
+/// Returns the state that the kernel's own `sched_switch` would report for a task with this `state` and `exit_state`.
 #[inline(always)]
 fn reported_state(state: u64, exit_state: u64) -> TaskState {
     const REPORTED: u64 = 0x7f;
@@ -77,7 +77,8 @@ fn reported_state(state: u64, exit_state: u64) -> TaskState {
     }
 }
 
-/// The innermost counts. The delivery of a packet that the task has just sent is its own doing.
+/// Returns the innermost of the contexts in `marks`. The delivery of a packet that the task has just sent counts as the
+/// task's own doing.
 #[inline(always)]
 fn context_of(marks: u64) -> Context {
     let kinds = [

@@ -1,8 +1,8 @@
 //! Limits the copies of user stacks that wait to be unwound.
 //!
-//! A sample has room for the whole size that was asked for, and the part that the kernel did not fill
-//! is not read. When too many bytes wait, the copy is dropped, and the sample keeps the chain that the
-//! kernel found by frame pointers.
+//! A sample has room for the whole size of stack that was asked for, and the part that the kernel did not fill is not
+//! read. When too many bytes wait, a sample's copy of the stack is dropped, and the sample keeps the call chain that
+//! the kernel found by frame pointers.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,11 +16,11 @@ use crate::events::perf_data::sample::Sample;
 use crate::events::perf_data::user_stack::UserStack;
 
 pub struct StackBudget {
-    /// The most that may be held back to be put in order.
+    /// The most bytes of stacks that may be held back to be put in order.
     held_limit_bytes: usize,
-    /// The time of each pass whose samples are still held back, and the bytes of their stacks.
+    /// The time of each pass whose samples are still held back, and the bytes of those samples' stacks.
     passes: VecDeque<(u64, usize)>,
-    /// What the present pass may still take.
+    /// How many bytes of stacks the present pass may still take.
     room_bytes: usize,
 }
 
@@ -29,7 +29,8 @@ impl StackBudget {
         Self { held_limit_bytes, passes: VecDeque::new(), room_bytes: 0 }
     }
 
-    /// Events up to `released_ns` are no longer held back, and the backlog has room for `room_bytes`.
+    /// Begins a pass at `time_ns`. Events up to `released_ns` are no longer held back, and the backlog has room for
+    /// `room_bytes` of stacks.
     pub fn begin_pass(&mut self, time_ns: u64, released_ns: u64, room_bytes: usize) {
         self.passes.retain(|&(pass_ns, bytes)| pass_ns > released_ns && bytes > 0);
         let held_bytes = self.passes.iter().map(|&(_, bytes)| bytes).sum();
@@ -37,8 +38,9 @@ impl StackBudget {
         self.passes.push_back((time_ns, 0));
     }
 
-    /// Appends a record of `record_bytes` to `out`. `copy` appends a part of it. A sample of `attr` ends
-    /// with the room for its stack, and the count of the bytes that were filled.
+    /// Appends a record of `record_bytes` to `out`, and cuts a sample's stack down to the filled part, or drops the
+    /// stack if the budget is spent. `copy` appends a range of the record's bytes. A sample of `attr` ends with the
+    /// room for its stack, followed by the count of the bytes that were filled.
     pub fn take(
         &mut self,
         record_bytes: usize,
@@ -47,7 +49,8 @@ impl StackBudget {
         out: &mut BytesMut,
     ) {
         let start = out.len();
-        // A kernel thread's sample has no room, and one near the largest size has less than was asked.
+        // The stack's room may be smaller than `attr` asks for. A kernel thread's sample has no room, and a sample near
+        // the largest size has less than was asked.
         let head_bytes = record_bytes.saturating_sub(attr.sample_stack_user as usize + 8);
         copy(0..head_bytes, out);
         let room = room_in(&out[start..], attr).or_else(|| {
@@ -63,7 +66,7 @@ impl StackBudget {
         let filled_bytes = Cursor::new(&out[start + room.start..])
             .u64()
             .map_or(0, |filled| room.len().min(filled as usize));
-        // No room at all would mean that the copy was dropped.
+        // At least 8 bytes are asked for, because a sample with no room at all means that its copy was dropped.
         let kept_bytes = self.allow(filled_bytes.next_multiple_of(8).max(8).min(room.len()));
 
         out.truncate(start + room.start - 8);
@@ -76,7 +79,7 @@ impl StackBudget {
         out[start + 6..start + 8].copy_from_slice(&size.to_le_bytes());
     }
 
-    /// All of the bytes, or none.
+    /// Takes `bytes` from the pass's budget and returns that number, or returns zero if they do not all fit.
     fn allow(&mut self, bytes: usize) -> usize {
         let Some((_, taken_bytes)) = self.passes.back_mut().filter(|_| bytes <= self.room_bytes)
         else {
@@ -88,7 +91,7 @@ impl StackBudget {
     }
 }
 
-/// Where the room for the stack lies, if `head` is a sample as far as that.
+/// Returns where the room for the stack lies, if `head` is the start of a sample and reaches as far as that room.
 fn room_in(head: &[u8], attr: &Attr) -> Option<Range<usize>> {
     Header::of(head).filter(|header| header.kind == kind::SAMPLE)?;
     let (stack, room_bytes) = UserStack::parse_registers(head, &Sample::parse(head, attr)?, attr)?;

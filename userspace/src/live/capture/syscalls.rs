@@ -1,10 +1,10 @@
-//! The system calls that can block, and what each is blocked on, for this processor.
+//! Lists this processor's system calls that can block, and what each one blocks on.
 
 use perfweave_abi::block::kind::{CHILD, DISK, FILE_LOCK, FUTEX, OTHER, POLL, SOCKET, TIMER};
 use perfweave_abi::block::purpose::{EVENT, IDLE, RESOURCE};
 use perfweave_abi::block::syscall::{ENTRIES, HAS_DESCRIPTOR, HAS_TELLING_ARGUMENTS};
 
-/// A number, a name with libc's prefix, and an entry of the probes' table.
+/// A system call's number, its name with libc's `SYS_` prefix, and its entry in the probes' table.
 type Syscall = (libc::c_long, &'static str, u8);
 
 macro_rules! syscalls {
@@ -32,7 +32,7 @@ const EVERYWHERE: &[Syscall] = syscalls! {
     CHILD | EVENT => SYS_wait4 SYS_waitid SYS_clone SYS_clone3;
     TIMER | IDLE => SYS_nanosleep SYS_clock_nanosleep;
     OTHER | IDLE => SYS_rt_sigsuspend SYS_rt_sigtimedwait;
-    // These are listed for their names.
+    // These calls have the default entry, and are listed only so that they have names.
     OTHER | EVENT => SYS_openat SYS_close SYS_unlinkat SYS_renameat2 SYS_mkdirat SYS_statx SYS_execve
         SYS_mmap SYS_munmap SYS_mprotect SYS_madvise SYS_semop SYS_semtimedop SYS_exit_group;
 };
@@ -48,14 +48,14 @@ const HERE: &[Syscall] = syscalls! {
     OTHER | EVENT => SYS_open SYS_unlink SYS_rename SYS_mkdir SYS_newfstatat;
 };
 
-/// libc lacks these numbers for arm64.
+/// The libc crate lacks the numbers of these calls on arm64.
 #[cfg(not(target_arch = "x86_64"))]
 const HERE: &[Syscall] = &[
     (84, "SYS_sync_file_range", DISK | RESOURCE | HAS_DESCRIPTOR),
     (71, "SYS_sendfile", RESOURCE | HAS_DESCRIPTOR),
 ];
 
-/// For [`perfweave_abi::settings::Settings::syscalls`].
+/// Builds the table for [`perfweave_abi::settings::Settings::syscalls`].
 pub fn table() -> [u8; ENTRIES] {
     let mut table = [OTHER | EVENT; _];
     EVERYWHERE.iter().chain(HERE).for_each(|&(number, _, entry)| table[number as usize] = entry);

@@ -10,10 +10,10 @@ use crate::host::sys::descriptor_path;
 
 pub enum Target {
     Everything,
-    /// With their descendants: those that are running, and those to come.
+    /// These processes and their descendants, both those that are running and those yet to start.
     Processes(Vec<u32>),
     Threads(Vec<u32>),
-    /// With its descendants.
+    /// This cgroup and its descendants.
     Cgroup(Cgroup),
     /// The command that perfweave launches, with the processes that it starts.
     Command,
@@ -43,7 +43,7 @@ impl Target {
         }
     }
 
-    /// Whether every task that was named has ended.
+    /// Returns whether every process or thread that was named has ended. Other targets never end.
     pub fn has_ended(&self) -> bool {
         let proc = Proc::mounted();
         match self {
@@ -53,7 +53,7 @@ impl Target {
         }
     }
 
-    /// The processes whose binaries `--request` looks at.
+    /// Returns the processes whose binaries `--request` looks at.
     pub fn scope(&self) -> Scope {
         match self {
             Self::Everything | Self::Command => {
@@ -69,7 +69,7 @@ impl Target {
         }
     }
 
-    /// The processes that are running now and may be sampled.
+    /// Returns the processes that are running now and may be sampled.
     pub fn running_pids(&self) -> Vec<u32> {
         let proc = Proc::mounted();
         match self {

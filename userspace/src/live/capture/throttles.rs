@@ -9,19 +9,20 @@ use crate::events::Limit;
 use crate::events::perfweave_events::Throttle;
 use crate::host::sysctl;
 
-/// A switch-in this soon after a refill is taken to be caused by it.
+/// A switch-in this soon after a refill of the quota is taken to be caused by the refill.
 const PROMPT_NS: u64 = 1_000_000;
-/// Past this many, the queues are forgotten.
+/// When more run queues than this are remembered, all of them are forgotten.
 const QUEUES_LIMIT: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Throttles {
-    /// By CPU and cgroup: the queue's total of throttled time, and when its last throttle began.
+    /// For each run queue, keyed by CPU and cgroup id, the total of its throttled time and the start of its last
+    /// throttle.
     queues: FxHashMap<(u32, u64), (u64, u64)>,
 }
 
 impl Throttles {
-    /// `None` if no part of the wait was throttled.
+    /// Returns the throttled part of the wait that `record` ends, or `None` if no part was throttled.
     pub fn of_wait(&mut self, record: &lifecycle::Throttle) -> Option<Throttle> {
         let &lifecycle::Throttle { tid, cgroup_id, mut quota_ns, mut period_ns, .. } = record;
         let (limit, wait) = (Limit::numbered(record.limit.into())?, wait_of(record));
@@ -46,8 +47,9 @@ impl Throttles {
         })
     }
 
-    /// When the task's queue last became throttled, or zero. Where the kernel keeps only a total,
-    /// that grows as a throttle ends, and the first task to run afterwards shows by how much.
+    /// Returns when the task's queue last became throttled, or zero if that is unknown. Some kernels keep only a total
+    /// of throttled time. The total grows as a throttle ends, and the record of the first task to run afterwards shows
+    /// by how much.
     fn last_start_ns(&mut self, record: &lifecycle::Throttle) -> u64 {
         if record.queue_cgroup_id == 0 {
             return record.start_ns;
@@ -58,13 +60,15 @@ impl Throttles {
         let (wait, refill_ns) = (wait_of(record), last_refill_ns(record));
         let key = (record.header.cpu, record.queue_cgroup_id);
         let ends_at_refill = wait.contains(&refill_ns) && wait.end - refill_ns < PROMPT_NS;
-        // A total that is met for the first time may be old.
+        // A queue's total that is seen for the first time may consist of old throttles, so it counts as growth only if
+        // the record shows a fresh throttle.
         let is_fresh = record.left_throttled != 0 || ends_at_refill;
         let first = (if is_fresh { 0 } else { record.total_ns }, 0);
         let (total_ns, start_ns) = self.queues.entry(key).or_insert(first);
         if let grown_ns @ 1.. = record.total_ns.saturating_sub(*total_ns) {
             let end_ns = if wait.contains(&refill_ns) { refill_ns } else { wait.end };
-            // The growth also has earlier throttles that no wait ended on this CPU to show.
+            // The growth may also include earlier throttles, which went unseen because no wait ended on this CPU after
+            // them.
             let earliest_ns = wait.start.min(refill_ns.saturating_sub(record.period_ns) + 1);
             let earliest_ns = if ends_at_refill { earliest_ns } else { 0 };
             (*total_ns, *start_ns) =
@@ -84,7 +88,8 @@ fn last_refill_ns(record: &lifecycle::Throttle) -> u64 {
     record.end_ns.saturating_sub(periods_ahead * period_ns)
 }
 
-/// It ends at a refill of the quota, or at the switch-in if runtime came back from another CPU first.
+/// Returns the span in which a cgroup's quota held the task back. The span ends at a refill of the quota, or at the
+/// switch-in if runtime came back from another CPU first.
 fn under_quota(record: &lifecycle::Throttle, queue_start_ns: u64) -> Option<Range<u64>> {
     let (wait, refill_ns) = (wait_of(record), last_refill_ns(record));
     let (period_ns, left_throttled) = (record.period_ns.max(1), record.left_throttled != 0);
@@ -111,7 +116,7 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
-    /// In milliseconds, under a quota with refills at each hundred.
+    /// Returns the record of a wait, given in milliseconds, under a quota that is refilled every 100 ms.
     fn record(wait: Range<u64>) -> lifecycle::Throttle {
         let mut record = lifecycle::Throttle { limit: limit::CGROUP, ..Default::default() };
         (record.header.time_ns, record.wait_ns) = (wait.end * MS, (wait.end - wait.start) * MS);

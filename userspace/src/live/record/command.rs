@@ -1,4 +1,4 @@
-//! The command that a recording launches.
+//! Launches and ends the command that `record` was given.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use tokio::process::{Child, Command};
 use crate::host::sys;
 use crate::text::{Printable, say};
 
-/// How long a command that we have asked to end is waited for.
+/// How long the recorder waits for the command to exit after sending it SIGTERM.
 const COMMAND_GRACE: Duration = Duration::from_secs(2);
 
-/// `None` if there are no words.
+/// Starts the command in `words`, or returns `None` if `words` is empty.
 pub fn launch(
     words: &[OsString],
     limits: Vec<(Resource, Rlimit)>,
@@ -32,7 +32,7 @@ pub fn launch(
     })
 }
 
-/// As perf does, ends a command that outlasts the recording.
+/// Ends a command that outlasts the recording, as perf does.
 pub async fn end(child: &mut Child) {
     if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
         let _ = kill_process(pid, Signal::TERM);

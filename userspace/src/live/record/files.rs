@@ -1,4 +1,4 @@
-//! The sink of a recording: one file, or one after another.
+//! The sink of a recording, which writes one file or a series of files.
 
 use std::fs::File;
 use std::io;
@@ -28,23 +28,24 @@ use crate::recording::write::recording::{FileTemplate, Recording};
 use crate::text::Printable;
 use crate::timeline::wait_summary::{WaitSummary, Waiter};
 
-/// About what a name or a mapping takes. Those that every file repeats do not count towards a limit.
+/// The rough size of the record of a name or a mapping. The records that every file repeats do not count towards the
+/// size limit of `--switch-output`.
 const REPEATED_RECORD_BYTES: u64 = 128;
 
-/// The finished files, together.
+/// The totals over all the finished files.
 #[derive(Default)]
 pub struct Totals {
     pub files: u64,
     pub bytes: u64,
     pub written: RecordCounts,
-    /// How many scheduler events and samples a failure kept out of them.
+    /// How many scheduler events and how many samples a failure kept out of the files.
     pub unwritten: (u64, u64),
-    /// The name of the last.
+    /// The name of the last file.
     pub path: PathBuf,
-    /// The error that cut the last short.
+    /// The error that cut the last file short.
     pub failure: Option<io::Error>,
     pub waiters: Vec<Waiter>,
-    /// Why each binary that could not be copied was not.
+    /// A message for each binary that could not be copied, which says why.
     pub uncopied: Vec<String>,
 }
 
@@ -53,7 +54,7 @@ pub struct Files {
     rotation: Option<Box<Rotation>>,
     copier: BinaryCopier,
     output: PathBuf,
-    /// The one being written, if it began as a regular file with a name.
+    /// The file being written, if it began as a regular file with a name.
     file: Option<File>,
     is_removed: bool,
     totals: Totals,
@@ -66,9 +67,9 @@ struct Rotation {
     rotated: RotatedFiles,
     stream_state: StreamState,
     template: FileTemplate,
-    /// The size of a file with nothing in it.
+    /// The size of a file that holds no events.
     empty_bytes: u64,
-    /// After a failure, the current file is the last.
+    /// The error of a rotation that failed. After such a failure, the current file is the last.
     failure: Option<anyhow::Error>,
 }
 
@@ -132,7 +133,7 @@ impl Files {
     #[cold]
     fn rotate(&mut self, rotation: &mut Rotation, boundary_ns: u64) -> Result<()> {
         let path = self.find_file()?;
-        // Until the next file is there, a failure leaves this one to be finished as usual.
+        // If the next file cannot be started, the current one is left to be finished as usual.
         let destination = Destination::open(&self.output)?;
         let next =
             Recording::start(destination.file()?, &rotation.template, &self.copier, boundary_ns)
@@ -149,7 +150,7 @@ impl Files {
         Ok(())
     }
 
-    /// Where the file being written is now. Somebody may have moved or removed it.
+    /// Returns the present path of the file being written, since somebody may have moved it. Fails if it was removed.
     fn find_file(&self) -> Result<PathBuf> {
         let Some(file) = &self.file else { return Ok(self.output.clone()) };
         let path = whereabouts(file)?.with_context(|| {

@@ -37,7 +37,7 @@ pub const BUDGET: Budget = Budget {
     runs_long: false,
 };
 
-/// Returns the exit status.
+/// Records as `options` ask, and returns the exit status.
 pub async fn run(options: &Options) -> Result<u8> {
     Signals::catch_unused()?;
     running::preflight(options.is_quiet)?;
@@ -49,7 +49,7 @@ pub async fn run(options: &Options) -> Result<u8> {
         options.rotation.is_none() || destination.is_regular_file(),
         "only a regular file can be switched for another; give -o a file name"
     );
-    // Only now, since opening a FIFO waits for its reader.
+    // Stop signals are caught only now, since opening a FIFO waits for its reader and must stay interruptible.
     let mut signals = Signals::catch(options.rotation.is_some())?;
 
     let nonblocking =
@@ -90,7 +90,7 @@ pub async fn run(options: &Options) -> Result<u8> {
         if files.failure.is_some() { files.written.last_sample_ns.min(end_ns) } else { end_ns };
     let duration_ns = kept_until_ns.saturating_sub(start_ns);
     if files.failure.is_some() {
-        // Our last words may go to the same pipe.
+        // The pipe is left nonblocking, because the final messages may go to the same stalled pipe.
         std::mem::forget(nonblocking);
     }
     summary::report(

@@ -10,7 +10,7 @@ use crate::live::session::Capture;
 pub struct Options {
     pub capture: Capture,
     pub output: PathBuf,
-    /// zstd's.
+    /// The zstd level, or `None` for no compression.
     pub compression_level: Option<u8>,
     pub rotation: Option<Policy>,
     pub duration: Option<Duration>,

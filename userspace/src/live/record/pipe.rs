@@ -1,4 +1,4 @@
-//! Lets a recording into a pipe end although the reader has stopped reading.
+//! Lets a recording that writes to a pipe end even if the pipe's reader has stopped reading.
 
 use std::fs::File;
 use std::io;
@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicBool;
 
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
-/// Once it is set, the writer no longer waits for long.
+/// Whether the recording is ending. Once this is set, the writer no longer waits long for the pipe's reader.
 pub static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
-/// Makes writes return when the pipe is full, for as long as it lives. Others may share the flag.
+/// A guard that makes writes return when the pipe is full. Dropping it restores the pipe's flags, which other processes
+/// may share.
 pub struct Nonblocking {
     pipe: File,
     former: OFlags,

@@ -6,7 +6,7 @@ use super::options::Options;
 use crate::recording::write::encode::RecordCounts;
 use crate::text::{count, say};
 
-/// A line of live progress, on a terminal that no command is using.
+/// A line of live progress. It is shown only on a terminal, and not when a launched command may be using that terminal.
 #[derive(Clone)]
 pub struct Progress {
     bar: ProgressBar,

@@ -11,8 +11,8 @@ use crate::host::sys;
 use crate::recording::write::timestamped_name::Timestamps;
 use crate::text::{Printable, say};
 
-/// Writing a file causes switches, I/O and more, any of which may be the trigger. So a trigger
-/// waits until the file is this old, and after a burst of them for a whole second.
+/// The least age of a file that a trigger event can end. Writing a file causes switches, I/O and more, any of which may
+/// be the trigger event. After a burst of triggers, each waits for [`SUSTAINED_GAP_NS`] instead.
 const TRIGGER_GAP_NS: u64 = 100_000_000;
 const SUSTAINED_GAP_NS: u64 = 1_000_000_000;
 const BURST: u64 = 4;
@@ -73,7 +73,7 @@ impl Schedule {
         }
     }
 
-    /// When the current file should end, if that is no later than `time_ns`.
+    /// Returns when the current file should end, if that is no later than `time_ns`.
     #[inline]
     pub fn due(&self, time_ns: u64, data_bytes: u64) -> Option<u64> {
         let is_full = matches!(self.limit, Limit::Bytes(limit) if data_bytes >= limit);
@@ -85,7 +85,7 @@ impl Schedule {
 pub struct RotatedFiles {
     names: Timestamps,
     max_files: Option<usize>,
-    /// The oldest first, where there is a limit.
+    /// The names of the finished files, oldest first. They are tracked only if `max_files` is set.
     kept: VecDeque<PathBuf>,
 }
 
@@ -94,7 +94,8 @@ impl RotatedFiles {
         Self { names: Timestamps::after(output), max_files, kept: VecDeque::new() }
     }
 
-    /// Renames `path`, and returns its new name.
+    /// Gives the finished file at `path` a timestamped name, and returns that name. Deletes the oldest files beyond
+    /// `max_files`.
     pub fn rename_finished(&mut self, path: &Path) -> Result<PathBuf> {
         let name = self.names.next(sys::wall_ns());
         std::fs::rename(path, &name).with_context(|| {
@@ -118,7 +119,8 @@ impl RotatedFiles {
 mod tests {
     use super::*;
 
-    /// When files end, in milliseconds, with a trigger at each of `triggers_ms`.
+    /// Returns the times at which files end, in milliseconds, given a trigger at each millisecond for which
+    /// `triggers_ms` is true.
     fn boundaries_ms(triggers_ms: impl Fn(u64) -> bool, until_ms: u64) -> Vec<u64> {
         let mut schedule = Schedule::new(Limit::None, 0);
         let step = |ms| {

@@ -31,7 +31,7 @@ pub struct Outcome {
     pub bystander_hits: u64,
 }
 
-/// Fails if the recording was cut short.
+/// Prints the summary. Fails if the recording was cut short, unless the cause is that the pipe's reader closed it.
 pub fn report(options: &Options, outcome: &Outcome) -> Result<()> {
     let failure = outcome.files.failure.as_ref();
     if failure.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
@@ -137,7 +137,7 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
             if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
         lines.push(format!("  {first}{others}"));
     }
-    // The waits were summed before the failure showed which of them the file would lack.
+    // After a failure the longest waits are left out, because their sums include waits that the file lacks.
     if !files.waiters.is_empty() && files.failure.is_none() {
         let describe = |waiter: &Waiter| {
             format!(
@@ -177,13 +177,13 @@ fn requests(uprobes: &Uprobes, outcome: &Outcome) -> String {
     }
 }
 
-/// The report that has most to say about what was recorded.
+/// Returns the command line of the report that has most to say about what was recorded.
 fn next_command(options: &Options, path: &Path) -> String {
     let (sudo, input, capture) = (sudo(), input_option(path), &options.capture);
     let cache = cache_option(options.build_id_cache.as_deref());
     let list = |ids: &[u32]| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
     let target = match &capture.target {
-        // A report's -p would leave the children out.
+        // A report's -p leaves out a process's children, so it is suggested only if there are none.
         Target::Processes(pids) if !Proc::mounted().has_children(pids) => {
             format!(" -p {}", list(pids))
         }

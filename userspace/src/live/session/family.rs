@@ -6,15 +6,15 @@ use crate::events::{Body, Change, Event, TaskEvent, TaskEventKind};
 use crate::host::process::Proc;
 
 pub struct Family {
-    /// They stay for good, since a filter without processes would admit everyone.
+    /// The processes that were named. They are never removed, since a filter without processes would admit everyone.
     named: Vec<u32>,
-    /// The descendants that have exited, with the times, in order.
+    /// The exit time and pid of each descendant that has exited, in order of time.
     exited: VecDeque<(u64, u32)>,
 }
 
 impl Family {
-    /// Adds the running descendants to `pids`. Call it once forks are being recorded, so that none is missed. `None` if
-    /// no process is named.
+    /// Adds the running descendants to `pids`, or returns `None` if `pids` is empty. Call this once forks are being
+    /// recorded, so that no descendant is missed.
     pub fn gather(pids: &mut BTreeSet<u32>) -> Option<Self> {
         let named = Some(Vec::from_iter(pids.iter().copied())).filter(|named| !named.is_empty())?;
         pids.extend(Proc::mounted().with_descendants(&named));
@@ -26,7 +26,7 @@ impl Family {
             Body::TaskEvent(TaskEvent { task, kind: TaskEventKind::Fork { parent }, .. })
                 if task.pid == task.tid =>
             {
-                // The id may have been another member's.
+                // The new process may reuse the pid of a former member of the family.
                 if !self.named.contains(&task.pid) && pids.remove(&task.pid) {
                     self.exited.retain(|&(_, pid)| pid != task.pid);
                 }

@@ -1,4 +1,4 @@
-//! Runs capture and the pipeline, for `record` and for `watch`.
+//! Runs capture and the pipeline, for `record`, `watch` and `top`.
 //!
 //! ```text
 //! main thread    rings -> merge -> batches        never waits for a disk or for /proc
@@ -37,10 +37,10 @@ pub const NAMING_MIN: Duration = Duration::from_millis(1);
 pub struct Capture {
     pub target: Target,
     pub only_target: bool,
-    /// `None` for all.
+    /// The CPUs to record, or `None` for all of them.
     pub cpus: Option<CpuSet>,
     pub event_names: Vec<String>,
-    /// Events that are not recorded, and each make a trigger.
+    /// The names of the events of `--switch-output-event`. They are not recorded, and each occurrence makes a trigger.
     pub trigger_names: Vec<String>,
     pub rate: Rate,
     pub call_graph: Option<CallGraph>,
@@ -50,18 +50,18 @@ pub struct Capture {
     pub times_interrupts: bool,
     /// The shortest block whose stacks are wanted.
     pub off_cpu_min: Option<Duration>,
-    /// Blocks this long are named, and those that go on are looked for at each tick.
+    /// Blocks of at least this length are named, and each tick looks for such blocks that have not yet ended.
     pub watched_block_min: Option<Duration>,
     /// Throttled tasks are looked for just before the end of each period of this length.
     pub throttle_check_gap: Option<Duration>,
-    /// Set by [`Self::make_full`].
+    /// Whether [`Self::make_full`] has been called.
     pub is_full: bool,
-    /// Those of `--request`.
+    /// The uprobes of `--request`.
     pub uprobes: Option<Uprobes>,
-    /// The size of each data ring; a power of two.
+    /// The size of each data ring, if the user chose one. It is a power of two.
     pub ring_bytes: Option<usize>,
     pub budget: Budget,
-    /// Bits of [`avoid`], set by [`Self::avoid_kernel_bugs`].
+    /// The operations to avoid on this kernel, as bits of [`avoid`]. [`Self::avoid_kernel_bugs`] sets them.
     pub avoided: u32,
 }
 
@@ -70,14 +70,14 @@ impl Capture {
         self.uprobes.as_ref().map_or(&[], |uprobes| &uprobes.handlers)
     }
 
-    /// The shortest block whose resource is named.
+    /// Returns the length of the shortest block whose resource is named, or `None` if no block is named.
     fn naming_min(&self) -> Option<Duration> {
         let asked = self.off_cpu_min.into_iter().chain(self.watched_block_min).min();
         asked.or((self.is_full || self.uprobes.is_some()).then_some(NAMING_MIN))
     }
 
-    /// Adds what `--full` stands for: unwound stacks, also of blocks of `block_min` or more, the names of
-    /// those blocks, and interrupts. What has been chosen already stays.
+    /// Adds what `--full` stands for: unwound stacks, the stacks and names of blocks of `block_min` or more, and
+    /// interrupts. Any choice that has already been made is kept.
     pub fn make_full(&mut self, block_min: Duration) -> Result<()> {
         (self.is_full, self.times_interrupts) = (true, true);
         let is_unwound =
@@ -89,7 +89,8 @@ impl Capture {
         Ok(())
     }
 
-    /// Changes how stacks are taken, where the way that was asked for could crash this kernel. Call it last.
+    /// Changes how stacks are taken, if the way that was asked for could crash this kernel. Call this after every other
+    /// change to the options.
     pub fn avoid_kernel_bugs(&mut self) {
         let has_user_frames = self.scope.excluded & flag::EXCLUDE_CALLCHAIN_USER == 0;
         let has_stacks = self.call_graph.is_some() || self.off_cpu_min.is_some();
@@ -118,7 +119,7 @@ impl Capture {
         }
     }
 
-    /// Whether the kernel may follow the frame pointers of user code.
+    /// Returns whether the kernel may follow the frame pointers of user code.
     fn walks_user_stacks(&self) -> bool {
         self.avoided & avoid::USER_STACK_WALK == 0
     }
@@ -126,25 +127,27 @@ impl Capture {
 
 #[derive(Clone, Copy)]
 pub struct Budget {
-    /// For the rings of one kind, on all CPUs together.
+    /// The memory for the rings of one kind, on all CPUs together.
     pub rings_bytes: usize,
-    /// Past a backlog of this size, the data rings are left to overflow, and after as much again all are.
-    /// Past half of it, stacks are no longer unwound.
+    /// The limit on the batches that wait for the event thread. Past half of it, stacks are no longer unwound. Past the
+    /// limit, the data rings are left to overflow. Once as much again has been taken from the other rings, they are
+    /// left to overflow too.
     pub backlog_bytes: usize,
-    /// How many mappings the processes that announce very many may have in all.
+    /// The limit on the total number of mappings kept for those processes that announce very many.
     pub mappings: usize,
-    /// For the tables of `--call-graph unwind`.
+    /// The memory for the tables of `--call-graph unwind`.
     pub unwind_tables_bytes: u64,
-    /// The longest between two passes over the rings.
+    /// The longest time between two passes over the rings.
     pub tick: Duration,
-    /// Whether memory matters more than speed. Start-up then runs its steps one at a time, and spare memory is given back.
+    /// Whether memory matters more than speed. Start-up then runs its steps one at a time, and spare memory is given
+    /// back.
     pub runs_long: bool,
 }
 
 /// The sink of a live session.
 pub trait LiveSink: Sink + Send + 'static {
-    /// Called after each batch. Nothing older than `time_ns` is still to come, apart from samples
-    /// that wait for a call chain.
+    /// Tells the sink, after each batch, that no event older than `time_ns` is still to come, apart from samples that
+    /// wait for a call chain.
     fn catch_up(&mut self, time_ns: u64, tasks: &TaskTable);
 
     /// Gives back the memory that a burst has left. It is called only under [`Budget::runs_long`].

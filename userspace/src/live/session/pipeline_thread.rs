@@ -33,7 +33,7 @@ pub struct BatchProcessor<K> {
 impl<K: LiveSink> BatchProcessor<K> {
     fn process(&mut self, batch: &mut Batch) {
         self.decoder.decode(batch, &mut self.slot_merger.others, self.pipeline.source());
-        // A snapshot holds since before the recording, so it goes in as early as it still can.
+        // A snapshot has been true since before the recording began, so it gets the earliest time still possible.
         let time_ns = self.slot_merger.released_ns();
         for mut snapshot in self.snapshots.try_iter() {
             self.pipeline.source().as_of(&mut snapshot.maps, snapshot.pid, time_ns);
@@ -103,7 +103,8 @@ impl<K: LiveSink> PipelineThread<K> {
         self.status.has_failed.load(Ordering::Relaxed) || self.thread.is_finished()
     }
 
-    /// Waits for the backlog. Also returns how many events came too late to keep their time.
+    /// Waits until the backlog is processed. Returns the finished pipeline, and how many events came too late to keep
+    /// their own time.
     pub fn finish(self) -> (Finished<K>, u64) {
         drop(self.batches);
         let processor = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));

@@ -1,4 +1,4 @@
-//! From options to running rings: the file's events, the rings and their sizes.
+//! Turns the options of a capture into running rings: chooses the file's events, the rings and their sizes.
 
 use std::iter::repeat_n;
 use std::os::fd::OwnedFd;
@@ -29,13 +29,13 @@ use crate::live::capture::sampling::{CallGraph, Sampling, SamplingOptions, with_
 use crate::live::capture::target::Target;
 
 const SIDE_BAND_BYTES: usize = 512 << 10;
-/// For each sampled event, and for deferred call chains.
+/// The usual size of the ring of each sampled event, and of the rings of deferred call chains and of blocks' stacks.
 const SAMPLES_BYTES: usize = 512 << 10;
 const TRACEPOINTS_BYTES: usize = 4 << 20;
-/// For either of those two, when samples carry the user stack.
+/// The size that replaces [`SAMPLES_BYTES`] and [`TRACEPOINTS_BYTES`] when samples carry the user stack.
 const STACKS_BYTES: usize = 8 << 20;
 const SCHEDULER_BYTES: usize = 4 << 20;
-/// For all CPUs together.
+/// The usual size of the requests ring, which all CPUs share.
 const REQUESTS_BYTES: usize = 16 << 20;
 
 pub struct Plan {
@@ -77,7 +77,7 @@ impl Plan {
         ring_share(self.rings_bytes, self.online.0.len(), wanted_bytes)
     }
 
-    /// `usual_bytes`, or more where samples are large.
+    /// Returns `usual_bytes`, or [`STACKS_BYTES`] if samples carry the user stack.
     fn data_bytes(&self, usual_bytes: usize) -> usize {
         let has_stacks = self.sampling.is_unwound_later() || self.is_unwound();
         if has_stacks { STACKS_BYTES } else { usual_bytes }
@@ -87,14 +87,16 @@ impl Plan {
         self.sampling.unwound_stack_bytes().is_some()
     }
 
-    /// Whether the probes copy the stacks of long blocks.
+    /// Returns whether the probes copy the stacks of long blocks.
     fn copies_block_stacks(&self, capture: &Capture) -> bool {
-        // Where `unwind` stands in for `fp`, a kernel that cannot copy them gives their kernel frames.
+        // When `unwind` stands in for `fp` to avoid a kernel bug, a kernel without kprobes is not asked for the copies,
+        // and blocks get only their kernel frames.
         let can_copy = capture.walks_user_stacks() || has_kprobes();
         self.is_unwound() && capture.off_cpu_min.is_some() && can_copy
     }
 
-    /// A perf ring counts as locked memory.
+    /// Returns `wanted_bytes`, reduced to fit the budget and the limit on locked memory, which perf rings count
+    /// towards.
     fn perf_ring_bytes(&self, capture: &Capture, wanted_bytes: usize) -> usize {
         let Sampling { samplers, tracepoints, call_graph } = &self.sampling;
         let sample_rings = samplers.len()
@@ -108,10 +110,11 @@ impl Plan {
         self.ring_bytes(wanted_bytes.min(largest_bytes))
     }
 
-    /// Starts the side-band. It comes first, so that it sees all that the rest of start-up does.
+    /// Starts the side-band. It is started first, so that it sees everything that the rest of start-up does.
     pub fn open_side_band(&self, capture: &Capture) -> Result<PerfRings> {
         let mut rings = PerfRings::new(capture.cpus.clone(), 2 * capture.budget.backlog_bytes)?;
-        // The kernel serves the newest event first, so the doorbell rings after the record is there.
+        // The kernel serves the newest event first. The doorbell is therefore opened before the side-band, so that it
+        // rings only after the side-band has the record.
         if self.needs_mappings(capture) || capture.uprobes.is_some() {
             rings.add(RingPlan::doorbell())?;
         }
@@ -122,12 +125,13 @@ impl Plan {
         Ok(rings)
     }
 
-    /// Whether anything in the file will have an address in user space.
+    /// Returns whether anything in the file will have an address in user space.
     pub fn needs_mappings(&self, capture: &Capture) -> bool {
         !self.sampling.is_empty() || capture.off_cpu_min.is_some()
     }
 
-    /// 4 MiB describe 10,000 threads at once. One that does not fit is described at its next switch.
+    /// Returns the size of the lifecycle ring. 4 MiB can describe 10,000 threads at once, and a thread whose
+    /// description does not fit is described at its next switch.
     fn lifecycle_bytes(&self, capture: &Capture) -> u32 {
         let least_bytes = if capture.off_cpu_min.is_some() { 16 << 20 } else { 4 << 20 };
         let wanted_bytes = (self.online.0.len() * (128 << 10)).clamp(least_bytes, 32 << 20);
@@ -238,10 +242,10 @@ impl Plan {
         Ok(catalog)
     }
 
-    /// `None` unless the recorder unwinds. `attrs` are the file's.
+    /// Returns the unwinder, or `None` unless the recorder unwinds. `attrs` are the attrs as the file stores them.
     pub fn unwinder(&self, capture: &Capture, attrs: &[Attr]) -> Option<Unwinder> {
         let stack_bytes = self.sampling.unwound_stack_bytes()?;
-        // Under this method, every event with a call chain comes with a stack.
+        // Under `--call-graph unwind`, every event with a call chain is captured with a copy of the stack.
         let as_captured = |&attr: &Attr| match attr.carries(field::CALLCHAIN) {
             true => with_user_stack(attr, stack_bytes),
             false => attr,
@@ -256,7 +260,8 @@ impl Plan {
     }
 }
 
-/// The places in `tracepoints` of each ring's events. No ring has one tracepoint twice.
+/// Divides `tracepoints` among rings so that no ring has one tracepoint twice. Returns each ring's indices into
+/// `tracepoints`.
 fn tracepoint_rings(tracepoints: &[PerfEvent]) -> Vec<Vec<usize>> {
     let (mut rings, mut times_met) = (Vec::<Vec<_>>::new(), FxHashMap::<_, usize>::default());
     for (at, tracepoint) in tracepoints.iter().enumerate() {
@@ -272,8 +277,9 @@ fn named(event: &PerfEvent) -> (String, Attr) {
     (event.name.clone(), event.attr)
 }
 
-/// A BPF filter on a tracepoint would act on every perf session's events, so perf_event has to
-/// do the filtering by cgroup itself, which it can in one hierarchy only.
+/// Returns the target's cgroup folder, for perf_event to filter tracepoints by. A BPF filter on a tracepoint would act
+/// on every perf session's events, so perf_event has to filter by cgroup itself, and it can do so in only one
+/// hierarchy.
 fn perf_event_cgroup(target: &Target) -> Result<Option<OwnedFd>> {
     let Target::Cgroup(cgroup) = target else { return Ok(None) };
     let is_on_v1 = Hierarchy::all().iter().any(|hierarchy| hierarchy.has_v1("perf_event"));

@@ -32,20 +32,22 @@ use crate::recording::pipeline::{Finished, LivePipeline};
 use crate::recording::write::recording::{FileTemplate, KernelLayout};
 use crate::text::say;
 
-/// The least between two passes over the rings, or a burst of forks would wake us for every record.
+/// The least time between two passes over the rings. Without it, a burst of forks would wake the recorder for every
+/// record.
 const PASS_GAP: Duration = Duration::from_millis(2);
-/// Between two passes while processes keep starting, and none has mapped a new binary for
+/// The time between two polls of the rings while processes keep starting but none has mapped a new binary for
 /// [`SLOW_AFTER_NS`].
 const SLOW_PASS_GAP: Duration = Duration::from_millis(20);
 const SLOW_AFTER_NS: u64 = 100_000_000;
-/// How long before the end of a period its throttled tasks are looked for. The runtime's timers may be a little late.
+/// How long before the end of a period the recorder looks for throttled tasks. The lead is needed because tokio's
+/// timers may be a little late.
 const THROTTLE_CHECK_LEAD: Duration = Duration::from_millis(4);
-/// How often a session that runs for long gives back its spare memory. Each buffer would otherwise keep the size of the
-/// largest burst, and glibc all that has been freed.
+/// How often a long-running session gives back its spare memory. Otherwise each buffer would keep the size of the
+/// largest burst, and glibc would keep all the memory that has been freed.
 const SHRINK_GAP: Duration = Duration::from_secs(2);
 const HELD_BINARIES_LIMIT: u64 = 4096;
 
-/// Fails if nothing can be recorded, and otherwise says what cannot be seen.
+/// Fails if this machine can record nothing. Otherwise warns of what a recording cannot see, unless `is_quiet`.
 pub fn preflight(is_quiet: bool) -> Result<()> {
     let checks = checks::all();
     let line = |check: &checks::Check| {
@@ -60,7 +62,7 @@ pub fn preflight(is_quiet: bool) -> Result<()> {
     Ok(())
 }
 
-/// The start of a command that runs until it is stopped, in little memory.
+/// Prepares the process for a command that runs until it is stopped and must use little memory.
 pub fn prepare_long_run(takes_triggers: bool, is_quiet: bool) -> Result<Signals> {
     sys::share_heap();
     Signals::catch_unused()?;
@@ -75,7 +77,7 @@ pub struct Start {
     pub template: FileTemplate,
     pub kallsyms: Kallsyms,
     pub time_ns: u64,
-    /// `None` where nothing is sampled.
+    /// The binaries that processes map, or `None` where nothing is sampled.
     pub binaries: Option<Arc<Binaries>>,
 }
 
@@ -88,7 +90,8 @@ pub struct Session<O> {
     throttle_check_gap: Option<Duration>,
     last_pass: Instant,
     last_shrink: Instant,
-    /// What has been taken since the last pass over all the rings. None of it is released before the next.
+    /// The bytes that have been taken since the last pass over all the rings. None of them is released before the next
+    /// such pass.
     unreleased_bytes: usize,
     /// Triggers that no batch has taken yet.
     triggers: Vec<Event>,
@@ -180,8 +183,8 @@ impl<O: LiveSink> Session<O> {
         })
     }
 
-    /// Drains until a signal, the end of `duration`, a failure, or `ending`, whose value it returns.
-    /// `goes_on` is asked at each tick.
+    /// Drains the rings until a stop signal comes, `duration` is over, the sink fails, `goes_on` returns false, or
+    /// `ending` completes. Returns the value of `ending` in the last case. `goes_on` is called at each tick.
     pub async fn run<T>(
         &mut self,
         signals: &mut Signals,
@@ -232,7 +235,7 @@ impl<O: LiveSink> Session<O> {
                 }
                 woken = woken => {
                     woken?;
-                    // Not the runtime's sleep, which each further wake-up would interrupt.
+                    // This blocks the thread on purpose, because each further wake-up would interrupt tokio's sleep.
                     std::thread::sleep(PASS_GAP.saturating_sub(self.last_pass.elapsed()));
                     self.drain();
                 }
@@ -240,7 +243,8 @@ impl<O: LiveSink> Session<O> {
         }
     }
 
-    /// The periods are counted from the session's start.
+    /// Returns a timer that fires just before the end of each period of `throttle_check_gap`. The periods are counted
+    /// from the session's start.
     fn throttle_checks(&self) -> Option<Interval> {
         let (gap, age) =
             (self.throttle_check_gap?, Duration::from_nanos(sys::monotonic_ns() - self.start_ns));
@@ -252,7 +256,7 @@ impl<O: LiveSink> Session<O> {
         Some(checks)
     }
 
-    /// The longest to wait for a wake-up, if a new mapping could fail to cause one.
+    /// Returns the longest time to wait for a wake-up, if a new mapping could fail to cause one.
     fn poll_gap(&self) -> Option<Duration> {
         let last_new_ns = self.binaries.as_ref()?.last_new_ns();
         let is_slow = sys::monotonic_ns() > last_new_ns + SLOW_AFTER_NS;
@@ -278,7 +282,7 @@ impl<O: LiveSink> Session<O> {
         }
     }
 
-    /// Ends capture, and returns when it ended.
+    /// Ends capture, and returns the time at which it ended.
     pub fn stop(&mut self) -> u64 {
         let mut batch = self.pipeline_thread.empty_batch();
         let end_ns = self.rings.stop(&mut batch);
@@ -288,12 +292,13 @@ impl<O: LiveSink> Session<O> {
         end_ns
     }
 
-    /// How often tasks outside the target have hit the request probes.
+    /// Returns how often tasks outside the target have hit the request probes.
     pub fn bystander_hits(&self) -> u64 {
         self.rings.probes.bystander_hits()
     }
 
-    /// Also returns how many events came too late to keep their time.
+    /// Waits for the event thread. Returns the finished pipeline, and how many events came too late to keep their own
+    /// time.
     pub fn finish(self) -> (Finished<O>, u64) {
         self.pipeline_thread.finish()
     }

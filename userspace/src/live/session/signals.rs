@@ -9,7 +9,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::host::sys::signals::{is_ignored, restore_default_action};
 
-/// Programs such as timeout and sudo may send one signal twice, and the file must be finished.
+/// How long further stop signals have no effect after capture ends. Programs such as timeout and sudo may send one
+/// signal twice, and the file must still be finished.
 const FINISH_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Signals {
@@ -23,10 +24,10 @@ pub enum Arrival {
 }
 
 impl Signals {
-    /// From now on, no signal that has no meaning here ends the process. They are caught and not
-    /// ignored, so that a command which we launch gets their usual actions.
+    /// Keeps the signals that mean nothing to perfweave from ending the process. They are caught rather than ignored,
+    /// so that a command which perfweave launches gets their usual actions.
     pub fn catch_unused() -> io::Result<()> {
-        // A limit on file size is then an error from write, like a full disk.
+        // With SIGXFSZ caught, reaching the limit on file size is an error from `write`, like a full disk.
         let named = [
             libc::SIGXFSZ,
             libc::SIGUSR1,
@@ -42,7 +43,7 @@ impl Signals {
             .try_for_each(|number| signal(SignalKind::from_raw(number)).map(drop))
     }
 
-    /// SIGUSR2 is passed on only if `takes_triggers`.
+    /// Catches the signals that stop a session. SIGUSR2 is passed on as a trigger only if `takes_triggers` is true.
     pub fn catch(takes_triggers: bool) -> io::Result<Self> {
         let others = [libc::SIGHUP, libc::SIGALRM, libc::SIGXCPU, libc::SIGPWR];
         let others = others.into_iter().filter(|&number| !is_ignored(number));
@@ -69,7 +70,8 @@ impl Signals {
         .await
     }
 
-    /// If finishing hangs on a stalled disk or reader, a further signal then kills as usual.
+    /// Restores the default actions of SIGINT and SIGTERM after [`FINISH_TIME_LIMIT`]. If finishing hangs on a stalled
+    /// disk or reader, a further signal then kills the process as usual.
     pub fn release_soon() {
         let _ = std::thread::Builder::new().spawn(|| {
             std::thread::sleep(FINISH_TIME_LIMIT);
