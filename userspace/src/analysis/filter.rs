@@ -1,7 +1,6 @@
 //! Which part of the timeline a report is about. A view that sums selects with [`Filter::select`].
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -35,7 +34,11 @@ impl Filter {
     pub fn select<'a>(&'a self, interval: &'a Interval) -> Option<Selection<'a>> {
         self.overlap(interval.span.clone())?;
         (self.admits(interval.thread) && interval.cpu().is_none_or(|cpu| self.admits_cpu(cpu)))
-            .then(|| Selection { interval, filter: self, segments: OnceCell::new() })
+            .then(|| Selection {
+                interval,
+                filter: self,
+                segments: interval.segments_in(&self.window),
+            })
     }
 
     /// A request that reaches into the window counts whole. One of its activations must be of an admitted thread, and
@@ -120,17 +123,15 @@ impl Filter {
 pub struct Selection<'a> {
     pub interval: &'a Interval<'a>,
     filter: &'a Filter,
-    /// These are found only when they are asked for, since a crowded CPU makes that costly.
-    segments: OnceCell<Cow<'a, [Segment]>>,
+    segments: Cow<'a, [Segment]>,
 }
 
 impl Selection<'_> {
     /// Each segment that reaches into the window, with its nanoseconds there.
     #[inline(always)]
     pub fn segments(&self) -> impl Iterator<Item = (&Segment, u64)> {
-        let segments = self.segments.get_or_init(|| self.interval.segments_in(&self.filter.window));
         let within =
-            segments.iter().map(|segment| (segment, segment.within_ns(&self.filter.window)));
+            self.segments.iter().map(|segment| (segment, segment.within_ns(&self.filter.window)));
         within.filter(|&(_, ns)| ns > 0)
     }
 

@@ -17,7 +17,8 @@ const HOLDERS_KEPT: usize = 4;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key {
     kind: Option<ResourceKind>,
-    name: Vec<u8>,
+    /// An empty name is `None`, because comparing two empty slices is slow on some processors.
+    name: Option<Vec<u8>>,
     disk: Comm,
     pid: Option<u32>,
     waiter_comm: Option<Comm>,
@@ -128,19 +129,27 @@ impl ResourceTotals {
         let is_own = kind == Some(ResourceKind::Futex)
             || (kind, name) == (Some(ResourceKind::KernelLock), b"mmap_lock");
         let pid = (is_own && waiter_comm.is_none()).then(|| thread.pid.unwrap_or(thread.tid));
-        self.0.entry(Key { kind, name: name.into(), disk, pid, waiter_comm }).or_insert_with(|| {
-            let (cost, count, longest, holders) = Default::default();
-            ResourceTotal {
-                resource: resource.cloned(),
+        self.0
+            .entry(Key {
+                kind,
+                name: (!name.is_empty()).then(|| name.into()),
+                disk,
                 pid,
-                waiter: thread.clone(),
-                cost,
-                count,
-                longest,
-                is_for_event: false,
-                holders,
-            }
-        })
+                waiter_comm,
+            })
+            .or_insert_with(|| {
+                let (cost, count, longest, holders) = Default::default();
+                ResourceTotal {
+                    resource: resource.cloned(),
+                    pid,
+                    waiter: thread.clone(),
+                    cost,
+                    count,
+                    longest,
+                    is_for_event: false,
+                    holders,
+                }
+            })
     }
 
     pub fn into_costliest_first(self) -> Vec<ResourceTotal> {

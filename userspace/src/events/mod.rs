@@ -28,7 +28,7 @@ pub use block::{BlockClass, Purpose, ResourceKind, TimeByKind};
 pub use cgroups::{Cgroups, REMEMBERED_CGROUPS};
 pub use loss::{Gap, Lane};
 pub use mapping::{MapListing, MappedFile, Mapping};
-use perf_data::record::Record;
+use perf_data::record::{Record, TaskId};
 use perfweave_events::Fact;
 pub use request::{Ending, HitKind, NO_REQUEST, RequestHit, RequestId, next_request_id};
 pub use sampled::{Sampled, Source};
@@ -64,6 +64,8 @@ pub enum Body {
     Enqueue(Enqueue),
     /// A sample, or any record of a saved file.
     Record(Record),
+    /// A saved sample of which only the task matters, because it has no user address and no call chain.
+    BareSample(TaskId),
     /// A side-band record: COMM, FORK, EXIT or MMAP2.
     Change(Change),
     /// A task's fork, exec, rename or exit, as the probes report it.

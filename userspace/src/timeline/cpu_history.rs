@@ -1,6 +1,5 @@
 //! Who held each CPU, as far back as some thread is still waiting.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::segments::{Cause, Segment, State};
@@ -12,18 +11,19 @@ use crate::events::perfweave_events::Interrupt;
 /// For each CPU. The part of a wait that reaches further back is unknown.
 const ENTRIES_LIMIT: usize = 1 << 18;
 
-/// A wait of up to this many turns has a segment for each.
-const TURNS_LISTED: usize = 128;
-/// So has a wait of up to this many, unless [`LONG_WAITS_LISTED`] other long waits for its CPU ended meanwhile. Each turn is
-/// therefore listed in a bounded number of long waits. The turns of any other wait are summed.
-const TURNS_LISTED_IN_FEW_WAITS: usize = 4096;
-const LONG_WAITS_LISTED: usize = 16;
+/// A wait of up to this many turns always has a segment for each.
+const TURNS_ALWAYS_LISTED: usize = 128;
+/// The turns of a wait that has more than this many are always summed.
+const TURNS_LISTED_LIMIT: usize = 4096;
+/// A wait between those two is listed while the CPU's long waits have no more than this many turns for each turn that
+/// passes, which is to say while no more than about this many threads wait at once. That keeps the cost linear.
+const LISTINGS_PER_TURN: u64 = 64;
 
 #[derive(Clone, Default)]
 pub struct CpuHistory {
     pub turns: Turns,
-    /// When the last few waits of many turns ended, the oldest first.
-    long_wait_ends_ns: VecDeque<u64>,
+    /// How many listings of turns the long waits have used up.
+    listings_spent: u64,
     /// `None` before the first switch and after a loss.
     pub current_tid: Option<u32>,
     pub has_switched: bool,
@@ -76,9 +76,8 @@ impl CpuHistory {
             return false;
         }
         let stretch = self.turns.within(span.clone());
-        let is_summed = stretch.count() > TURNS_LISTED
-            && (is_one_of_many(&mut self.long_wait_ends_ns, &span)
-                || stretch.count() > TURNS_LISTED_IN_FEW_WAITS);
+        let is_summed = stretch.count() > TURNS_ALWAYS_LISTED
+            && !can_afford(stretch.count(), self.turns.passed, &mut self.listings_spent);
         if is_summed {
             out.push(Segment { is_summed, ..waiting(span, &Cause::Unknown) });
         } else {
@@ -88,11 +87,15 @@ impl CpuHistory {
     }
 }
 
-/// Notes the end of a long wait, and returns whether too many others have ended during it.
+/// Whether a long wait of that many `turns` may be listed. It is charged for them either way, so that all the waits of a
+/// lasting crowd are summed alike.
 #[cold]
-fn is_one_of_many(ends_ns: &mut VecDeque<u64>, wait: &Range<u64>) -> bool {
-    ends_ns.push_back(wait.end);
-    ends_ns.len() > LONG_WAITS_LISTED && ends_ns.pop_front() > Some(wait.start)
+fn can_afford(turns: usize, turns_passed: u64, listings_spent: &mut u64) -> bool {
+    let earned = turns_passed * LISTINGS_PER_TURN;
+    // A quiet time saves up only enough for one burst.
+    let saved = (earned - *listings_spent).min(TURNS_LISTED_LIMIT as u64 * LISTINGS_PER_TURN);
+    *listings_spent = earned - saved.saturating_sub(turns as u64);
+    turns <= TURNS_LISTED_LIMIT && turns as u64 <= saved
 }
 
 #[derive(Clone)]

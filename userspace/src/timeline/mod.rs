@@ -42,3 +42,4 @@ pub use segments::{
     Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,
     Verdict,
 };
+pub use turns::count_before;

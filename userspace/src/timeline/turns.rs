@@ -38,6 +38,8 @@ impl Holder {
 pub struct Turns {
     /// No more holders than this are kept, and no more interrupts. Older time is unknown.
     pub limit: usize,
+    /// How many turns the CPU has had in all.
+    pub passed: u64,
     /// Each holds the CPU until the next one does, apart from the interrupts.
     holders: VecDeque<Holder>,
     /// These are in order, and none overlaps another.
@@ -48,7 +50,7 @@ pub struct Turns {
 
 /// The same as `partition_point`. Most waits are short, so the last few items are tried first.
 #[inline(always)]
-fn count_before<T>(items: &VecDeque<T>, is_before: impl Fn(&T) -> bool) -> usize {
+pub fn count_before<T>(items: &VecDeque<T>, is_before: impl Fn(&T) -> bool) -> usize {
     match items.iter().rev().take(8).position(&is_before) {
         Some(later) => items.len() - later,
         None if items.len() <= 8 => 0,
@@ -60,6 +62,7 @@ impl Turns {
     #[inline(always)]
     pub fn hand_to(&mut self, since_ns: u64, cause: Cause) {
         self.forget_cells_after(since_ns);
+        self.passed += 1;
         let idle_before_ns = self.holders.back().map_or(0, |last| last.idle_until_ns(since_ns));
         if self.holders.len() == self.limit {
             self.holders.pop_front();
@@ -85,6 +88,7 @@ impl Turns {
     /// A soft interrupt is reported after the hard ones that cut into it, and gets the time that they leave.
     pub fn add_interrupt(&mut self, Range { mut start, end }: Range<u64>, cause: &Cause) {
         self.forget_cells_after(start);
+        self.passed += 1;
         let inner = self
             .interrupts
             .split_off(count_before(&self.interrupts, |(span, _)| span.end <= start));

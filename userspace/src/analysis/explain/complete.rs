@@ -37,7 +37,9 @@ fn splits_runs(delay: &ExplainedDelay) -> bool {
 /// Gives parts to the delays that have none: requests, spans, and stalls that timed out and were begun again.
 fn split(survey: &Survey, delays: &mut [ExplainedDelay]) -> Result<()> {
     let (mut places, mut breakdowns) = (Vec::new(), Vec::new());
-    for (place, delay) in delays.iter().enumerate().filter(|(_, delay)| delay.parts.is_empty()) {
+    for (place, delay) in delays.iter_mut().enumerate().filter(|(_, delay)| delay.parts.is_empty())
+    {
+        delay.wait_ns = 0;
         breakdowns.extend(own_breakdowns(delay));
         places.resize(breakdowns.len(), place);
     }

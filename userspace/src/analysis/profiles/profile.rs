@@ -17,7 +17,7 @@ use crate::events::perfweave_events::Quota;
 use crate::events::{Event, Limit, Sampled, Source};
 use crate::recording::read::SavedFile;
 use crate::text::Printable;
-use crate::timeline::{Cause, Interval, Observer, Segment, Thread, describe};
+use crate::timeline::{Cause, Interval, Observer, Segment, Thread, count_before, describe};
 
 /// On each CPU. A wait that reaches further back is shared among the samples that are left.
 const RECENT_SAMPLES_LIMIT: usize = 1 << 14;
@@ -152,20 +152,22 @@ impl<'a> Profiler<'a> {
     }
 
     /// Shares `ns` among the holder's samples in the segment. Returns whether it had any.
-    fn blame_samples(&mut self, segment: &Segment, holder_tid: u32, mut ns: u64) -> bool {
+    fn blame_samples(&mut self, segment: &Segment, holder_tid: u32, ns: u64) -> bool {
         let Some(recent) = segment.cpu.and_then(|cpu| self.recent.get(&cpu)) else { return false };
-        let until = recent.partition_point(|&(time_ns, ..)| time_ns < segment.span.end);
-        let since = |from_ns: u64| {
-            let samples =
-                recent.range(..until).rev().take_while(move |&&(time_ns, ..)| time_ns >= from_ns);
-            samples.filter(|&&(_, task, _)| task.tid == holder_tid).map(|&(.., place)| place)
-        };
-        let mut sharers = since(segment.span.start).count().max(1) as u64;
-        for place in since(segment.span.start.saturating_sub(FRESH_NS)).take(sharers as usize) {
-            add(&mut self.weights, ProfileKind::Wait, place, ns / sharers);
-            (ns, sharers) = (ns - ns / sharers, sharers - 1);
+        let until = count_before(recent, |&(time_ns, ..)| time_ns < segment.span.end);
+        let earlier = recent.range(..until).rev();
+        let inside = earlier.clone().take_while(|&&(time_ns, ..)| time_ns >= segment.span.start);
+        let fresh = earlier
+            .take_while(|&&(time_ns, ..)| time_ns >= segment.span.start.saturating_sub(FRESH_NS));
+        let is_holders = |&&(_, task, _): &&(u64, TaskId, u32)| task.tid == holder_tid;
+        let count = inside.filter(is_holders).count();
+        if count <= 1 {
+            let last = { fresh }.find(is_holders);
+            return last
+                .inspect(|&&(.., place)| add(&mut self.weights, ProfileKind::Wait, place, ns))
+                .is_some();
         }
-        sharers == 0
+        share_among(&mut self.weights, fresh.filter(is_holders), count, ns)
     }
 
     /// The same for a segment that sums turns from all over `wait`. Only some evenly spaced samples are looked at, since
@@ -175,7 +177,7 @@ impl<'a> Profiler<'a> {
         segment: &Segment,
         wait: &Range<u64>,
         holder: &Thread,
-        mut ns: u64,
+        ns: u64,
     ) -> bool {
         let Some(recent) = segment.cpu.and_then(|cpu| self.recent.get(&cpu)) else { return false };
         let [first, after] = [wait.start, wait.end]
@@ -193,12 +195,7 @@ impl<'a> Profiler<'a> {
             .range(first..after)
             .step_by((after - first) / SAMPLES_PER_SUM + 1)
             .filter(is_holders);
-        let count = samples.clone().count() as u64;
-        for (sharers, &(.., place)) in (1..=count).rev().zip(samples) {
-            add(&mut self.weights, ProfileKind::Wait, place, ns / sharers);
-            ns -= ns / sharers;
-        }
-        count > 0
+        share_among(&mut self.weights, samples.clone(), samples.count(), ns)
     }
 
     fn blame(&mut self, segment: &Segment, wait: &Range<u64>, ns: u64) {
@@ -235,9 +232,26 @@ impl<'a> Profiler<'a> {
     }
 }
 
+/// Shares `ns` of waiting evenly among the stacks of the first `count` samples. Returns whether there were any.
+fn share_among<'a>(
+    weights: &mut [(ProfileKind, Vec<Weight>)],
+    samples: impl Iterator<Item = &'a (u64, TaskId, u32)>,
+    count: usize,
+    mut ns: u64,
+) -> bool {
+    for (sharers, &(.., place)) in (1..=count as u64).rev().zip(samples) {
+        add(weights, ProfileKind::Wait, place, ns / sharers);
+        ns -= ns / sharers;
+    }
+    count > 0
+}
+
+#[inline]
 fn add(weights: &mut [(ProfileKind, Vec<Weight>)], kind: ProfileKind, place: u32, amount: u64) {
     for (_, weights) in weights.iter_mut().filter(|(wanted, _)| *wanted == kind) {
-        weights.resize(weights.len().max(place as usize + 1), Weight::default());
+        if weights.len() <= place as usize {
+            weights.resize(place as usize + 1, Weight::default());
+        }
         let weight = &mut weights[place as usize];
         *weight = Weight { count: weight.count + 1, amount: weight.amount.saturating_add(amount) };
     }
@@ -283,7 +297,7 @@ impl Observer for Profiler<'_> {
             }
             // One that waited for its call chain comes late.
             recent.insert(
-                recent.partition_point(|&(other_ns, ..)| other_ns <= time_ns),
+                count_before(recent, |&(other_ns, ..)| other_ns <= time_ns),
                 (time_ns, origin.task, place),
             );
         }

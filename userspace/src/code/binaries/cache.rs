@@ -212,17 +212,34 @@ impl BuildIdCache {
         std::fs::create_dir_all(&self.root)?;
         let root = OwnedFd::from(File::open(&self.root)?);
         // The kernel's one symbol table and one vdso are exempt from the budget, because every recording needs them.
-        if !matches!(kind, Kind::Kallsyms | Kind::Vdso) {
-            let jit_bytes = if matches!(kind, Kind::JitMap) { bytes } else { 0 };
-            self.reserve(&root, Usage { bytes, jit_bytes })?;
+        if matches!(kind, Kind::Kallsyms | Kind::Vdso) {
+            return self.write_entry(&root, id, kind, bytes, fill);
         }
-        let space = fstatvfs(&root)?;
+        let jit_bytes = if matches!(kind, Kind::JitMap) { bytes } else { 0 };
+        self.reserve(&root, Usage { bytes, jit_bytes })?;
+        let outcome = self.write_entry(&root, id, kind, bytes, fill);
+        // A copy that failed takes no room.
+        if let (Err(_), Some(usage)) = (&outcome, &mut self.usage) {
+            (usage.bytes, usage.jit_bytes) = (usage.bytes - bytes, usage.jit_bytes - jit_bytes);
+        }
+        outcome
+    }
+
+    fn write_entry(
+        &mut self,
+        root: &OwnedFd,
+        id: BuildId,
+        kind: Kind,
+        bytes: u64,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let space = fstatvfs(root)?;
         if space.f_bavail.saturating_mul(space.f_frsize) < bytes + LEFT_FREE_BYTES {
             return Err(io::Error::other("it would leave under 256 MiB free"));
         }
 
         let (hex, (group, name)) = (id.to_string(), kind.names());
-        let entry = subfolder(&subfolder(&root, group)?, &hex)?;
+        let entry = subfolder(&subfolder(root, group)?, &hex)?;
         if self.retention.is_some() && group == OWN_GROUP {
             retention::mark_temporary(&entry, name)?;
             self.claim(id, kind);
@@ -242,7 +259,7 @@ impl BuildIdCache {
             return Ok(());
         }
 
-        let links = subfolder(&subfolder(&root, ".build-id")?, &hex[..2])?;
+        let links = subfolder(&subfolder(root, ".build-id")?, &hex[..2])?;
         // An existing link is stale, since the entry was not found through it.
         let _ = unlinkat(&links, &hex[2..], AtFlags::empty());
         Ok(symlinkat(format!("../../{group}/{hex}"), &links, &hex[2..])?)

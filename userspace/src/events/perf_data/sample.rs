@@ -110,6 +110,12 @@ impl<'a> Sample<'a> {
     pub fn raw_end(&self, attr: &Attr) -> usize {
         self.chain_end(attr) + if attr.carries(field::RAW) { 4 + self.raw.len() } else { 0 }
     }
+
+    /// Whether a reader needs the mappings of the sample's process.
+    #[inline(always)]
+    pub fn has_addresses_to_look_up(&self, attr: &Attr) -> bool {
+        self.mode == Mode::User || attr.sample_type & (field::CALLCHAIN | field::STACK_USER) != 0
+    }
 }
 
 /// Addresses and context markers, innermost first.

@@ -72,7 +72,7 @@ pub fn examine(file: &SavedFile) -> Result<Examination> {
     let mut repaired =
         FilePipeline::new(file.index.attrs(), FileTaskInfo::for_repair(file, &[], false)?, ());
     let (mut on_cpu, mut broken_chains) = (FxHashMap::default(), 0);
-    file.events("Checking", Wanted::EVERY_RECORD)?.for_each(|event| {
+    file.events("Checking", Wanted::TO_CHECK)?.for_each(|event| {
         if let Body::Switch(switch) = event.body {
             let last = on_cpu.insert(event.cpu, (switch.next_tid, switch.next_is_bystander));
             let is_broken = |(tid, is_bystander)| {
@@ -80,7 +80,7 @@ pub fn examine(file: &SavedFile) -> Result<Examination> {
             };
             broken_chains += u64::from(last.is_some_and(is_broken));
         }
-        if event.record().is_some() {
+        if matches!(event.body, Body::Record(_) | Body::BareSample(_)) {
             stored.push(&mut event.clone())?;
         }
         repaired.push(event)

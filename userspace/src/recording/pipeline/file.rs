@@ -11,7 +11,7 @@ use super::task_table::{NameStatus, TaskTable};
 use crate::code::unwind::Unwinder;
 use crate::events::address_space::AddressSpace;
 use crate::events::perf_data::attr;
-use crate::events::perf_data::attr::{Attr, field};
+use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::record::{Origin, Record, TaskId, kind};
 use crate::events::perf_data::sample::{DeferredChain, Mode, Sample};
 use crate::events::perf_data::side_band::SideBand;
@@ -65,19 +65,29 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
                 let record = Record { bytes: std::mem::take(bytes), event: *index };
                 self.push_record(record, event.time_ns, event.cpu);
             }
+            &mut Body::BareSample(task) => {
+                self.advance_to(event.time_ns, event.cpu);
+                self.synthesizer.describe_task(task);
+                self.synthesizer.emit(Body::BareSample(task));
+            }
             _ => self.synthesizer.out.merger.sink.accept_decoded(event),
         }
         Ok(!self.synthesizer.out.merger.sink.has_failed())
     }
 
-    #[inline]
-    fn push_record(&mut self, mut record: Record, time_ns: u64, cpu: u32) {
+    #[inline(always)]
+    fn advance_to(&mut self, time_ns: u64, cpu: u32) {
         let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
         (out.now_ns, out.cpu) = (time_ns, cpu);
         if self.exits.has_overdue(time_ns) {
             self.exits.end_overdue(tasks, time_ns, &mut |_, _: &_| {});
         }
-        if let Some(&attr) = out.merger.attrs.get(record.event as usize) {
+    }
+
+    #[inline]
+    fn push_record(&mut self, mut record: Record, time_ns: u64, cpu: u32) {
+        self.advance_to(time_ns, cpu);
+        if let Some(&attr) = self.synthesizer.out.merger.attrs.get(record.event as usize) {
             self.on_record(&mut record, &attr);
             self.synthesizer.unmapped_addresses.clear();
             self.synthesizer.emit(Body::Record(record));
@@ -107,9 +117,7 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
             kind::SAMPLE => {
                 self.synthesizer.unwind(record);
                 let sample = Sample::parse(&record.bytes, attr)?;
-                if sample.mode == Mode::User
-                    || attr.sample_type & (field::CALLCHAIN | field::STACK_USER) != 0
-                {
+                if sample.has_addresses_to_look_up(attr) {
                     self.mark_maps_written(sample.origin.task);
                 }
                 self.synthesizer.describe_sample(&sample, attr);

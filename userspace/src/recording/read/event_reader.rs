@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc;
 
+use bytes::Bytes;
 use indicatif::ProgressBar;
 
 use super::decode::{Decode, Decoders, PayloadNames};
@@ -17,7 +18,6 @@ use super::omissions::{Marks, Omissions};
 use super::payload_names::NewNames;
 use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
 use super::switch_records::{SwitchRecords, asks_for_switches};
-use crate::events::perf_data::attr;
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::read::{Input, Reader};
 use crate::events::perf_data::record::{Record, kind};
@@ -51,10 +51,13 @@ pub enum Records {
     /// The samples of these events, and every record that is no sample.
     SideBandAndSamplesOf(Vec<u32>),
     All,
+    /// Every record, except that a sample with no address to look up comes as a [`Body::BareSample`].
+    AllToCheck,
 }
 
 impl Wanted {
     pub const EVERY_RECORD: Self = Self { decode: Decode::Switches, records: Records::All };
+    pub const TO_CHECK: Self = Self { decode: Decode::Switches, records: Records::AllToCheck };
     pub const TIMELINE: Self = Self { decode: Decode::Timeline, records: Records::OfTasks };
     pub const SIDE_BAND: Self =
         Self { decode: Decode::Nothing, records: Records::SideBandAndSamplesOf(Vec::new()) };
@@ -71,7 +74,7 @@ impl Records {
             Self::SideBandAndSamplesOf(events) => {
                 record_kind != kind::SAMPLE || events.contains(&event)
             }
-            Self::All => true,
+            Self::All | Self::AllToCheck => true,
         }
     }
 }
@@ -113,6 +116,25 @@ impl Held {
         {
             self.push(Event { time_ns, cpu: sample.origin.cpu, body }, names);
         }
+    }
+
+    /// Takes a sample that still lies in the read buffer, and copies its `bytes` only if they are wanted.
+    #[inline(always)]
+    fn push_in_place(&mut self, sample: &Sample, bytes: &[u8], event: u32, time_ns: u64) {
+        self.push_decoded(sample, event, time_ns);
+        let body = match self.records {
+            Records::OfTasks => return,
+            Records::AllToCheck
+                if !sample.has_addresses_to_look_up(&self.attrs[event as usize]) =>
+            {
+                Body::BareSample(sample.origin.task)
+            }
+            _ if self.records.has(kind::SAMPLE, event) => {
+                Body::Record(Record { bytes: Bytes::copy_from_slice(bytes), event })
+            }
+            _ => return,
+        };
+        self.push(Event { time_ns, cpu: sample.origin.cpu, body }, PayloadNames::default());
     }
 
     /// A record that is both decoded and wanted comes after its decoded event.
@@ -172,8 +194,6 @@ pub struct EventReader<'a> {
     keys: SortKeys,
     rounds: RoundMarkers,
     held: Held,
-    /// Whether tracepoint samples are wanted as records, and so cannot be decoded in place.
-    keeps_tracepoints: bool,
     overflow: Option<ExternalSort>,
     is_at_end: bool,
     /// perf's LOST records, as far as they have yet to become gaps.
@@ -196,9 +216,6 @@ impl<'a> EventReader<'a> {
         let contents = index.map_or(input.contents(), |index| &index.contents);
         let attrs: Vec<_> = contents.events.iter().map(|event| event.attr).collect();
         let decoders = Decoders::new(contents, decode);
-        let is_kept = |(event, attr): (u32, &Attr)| {
-            attr.kind == attr::kind::TRACEPOINT && records.has(kind::SAMPLE, event)
-        };
         let losses = index.filter(|_| decode == Decode::Timeline && !decoders.has_gaps);
         let (blocks_read, keys, rounds, overflow, is_at_end, ready) = Default::default();
         let (sorter, bytes, untimed) = Default::default();
@@ -206,7 +223,6 @@ impl<'a> EventReader<'a> {
         marks.look_up_events(contents);
         Ok(Self {
             reader: input.records()?,
-            keeps_tracepoints: (0..).zip(&attrs).any(is_kept),
             losses: losses.map_or(&[], |index| &index.losses),
             switch_records: (decode == Decode::Timeline && attrs.iter().any(asks_for_switches))
                 .then(|| SwitchRecords::new(&attrs, decoders.has_switch_tracepoint)),
@@ -343,7 +359,7 @@ impl<'a> EventReader<'a> {
                 rounds.note_time(time_ns);
                 if is_timed { keys.of(record_kind, time_ns) } else { time_ns }
             };
-            let is_in_place = !self.keeps_tracepoints && overflow.is_none();
+            let is_in_place = !matches!(held.records, Records::All) && overflow.is_none();
             let mut push = |record: Record, time_ns, cpu| match (
                 key_of(record.kind(), time_ns),
                 &mut *overflow,
@@ -357,8 +373,13 @@ impl<'a> EventReader<'a> {
                 push(record, origin.time_ns, origin.cpu);
             }
             left -= 1 + match is_in_place {
-                true => reader.visit_plain_samples(left - 1, |event, sample| {
-                    held.push_decoded(sample, event, key_of(kind::SAMPLE, sample.origin.time_ns))
+                true => reader.visit_plain_samples(left - 1, |event, sample, bytes| {
+                    held.push_in_place(
+                        sample,
+                        bytes,
+                        event,
+                        key_of(kind::SAMPLE, sample.origin.time_ns),
+                    )
                 }),
                 false => reader.take_plain_samples(left - 1, push),
             };

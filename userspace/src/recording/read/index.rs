@@ -143,7 +143,7 @@ impl FileIndex {
         let (mut reader, mut losses) = (input.records()?, Losses::default());
         let (mut left_in_block, mut marks) = (0, Marks::default());
         loop {
-            left_in_block -= reader.visit_plain_samples(left_in_block, |event, sample| {
+            left_in_block -= reader.visit_plain_samples(left_in_block, |event, sample, _| {
                 pass.note_time(kind::SAMPLE, &sample.origin);
                 pass.note_sample(event, &sample.origin);
                 marks.note(event, sample);

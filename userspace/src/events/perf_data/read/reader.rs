@@ -58,9 +58,9 @@ impl Reader {
     pub fn visit_plain_samples(
         &mut self,
         limit: usize,
-        mut visit: impl FnMut(u32, &Sample),
+        visit: impl FnMut(u32, &Sample, &[u8]),
     ) -> usize {
-        let (count, bytes) = self.scan(limit, |event, sample, _| visit(event, sample));
+        let (count, bytes) = self.scan(limit, visit);
         self.take_bytes(bytes);
         count
     }
@@ -74,7 +74,7 @@ impl Reader {
     ) -> usize {
         let mut found = std::mem::take(&mut self.batch);
         let (count, bytes) = self.scan(limit, |event, sample, bytes| {
-            found.push((sample.origin.time_ns, sample.origin.cpu, event, bytes))
+            found.push((sample.origin.time_ns, sample.origin.cpu, event, bytes.len()))
         });
         let mut run = self.take_bytes(bytes);
         for (time_ns, cpu, event, bytes) in found.drain(..) {
@@ -94,7 +94,7 @@ impl Reader {
 
     /// Visits buffered fast-path samples without consuming them. Returns their count and their total size in bytes.
     #[inline(always)]
-    fn scan(&self, limit: usize, mut visit: impl FnMut(u32, &Sample, usize)) -> (usize, usize) {
+    fn scan(&self, limit: usize, mut visit: impl FnMut(u32, &Sample, &[u8])) -> (usize, usize) {
         let is_direct = self.inflater.is_none() && self.matcher.recovered.is_empty();
         let Some(stream) = self.streams.last().filter(|_| is_direct) else { return (0, 0) };
         let (mut rest, mut count) = (stream.buffered(), 0);
@@ -103,7 +103,7 @@ impl Reader {
             && let Some((record, after)) = rest.split_at_checked(size.into())
             && let Some((event, sample)) = self.matcher.parse_fixed(record)
         {
-            visit(event, &sample, record.len());
+            visit(event, &sample, record);
             (rest, count) = (after, count + 1);
         }
         (count, stream.buffered().len() - rest.len())

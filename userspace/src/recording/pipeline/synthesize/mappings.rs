@@ -24,17 +24,21 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
     #[inline]
     pub fn describe_sample(&mut self, sample: &Sample, attr: &Attr) {
         let task = sample.origin.task;
-        if task.pid == TaskId::NO_ID || task.tid == TaskId::NO_ID {
-            return;
-        }
-        if !self.need_name(task) {
-            self.repairs.unnamed_samples += 1;
-            self.out.merger.sink.note_unresolved(task, RepairSubject::Name, &self.tasks);
-        }
-        if !self.need_mappings(sample, attr) {
+        if self.describe_task(task) && !self.need_mappings(sample, attr) {
             self.repairs.unmapped_samples += 1;
             self.out.merger.sink.note_unresolved(task, RepairSubject::Mappings, &self.tasks);
         }
+    }
+
+    /// Describes the task of a sample. Returns false if the sample belongs to no task.
+    #[inline(always)]
+    pub fn describe_task(&mut self, task: TaskId) -> bool {
+        let is_task = task.pid != TaskId::NO_ID && task.tid != TaskId::NO_ID;
+        if is_task && !self.need_name(task) {
+            self.repairs.unnamed_samples += 1;
+            self.out.merger.sink.note_unresolved(task, RepairSubject::Name, &self.tasks);
+        }
+        is_task
     }
 
     /// Returns whether the sample's own address is mapped, or is not a user's.
