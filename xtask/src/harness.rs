@@ -155,7 +155,9 @@ mod tests {
     #[test]
     fn a_real_test_programs_passes_and_skips_are_told_apart() {
         let mut this = Command::new("env");
-        this.arg(ENVIRONMENT).arg(std::env::current_exe().unwrap()).args(["licences::", "guest::"]);
+        this.arg(ENVIRONMENT)
+            .arg(std::env::current_exe().unwrap())
+            .args(["import_cycles::tests::a_child", "guest::"]);
         let results = results(this);
         assert_eq!(results.counts(), [1, 0, 1]);
         assert!(results.0.iter().any(|test| test.line().ends_with("`cargo xtask test --all`")));

@@ -1,10 +1,11 @@
-//! Checks that the files of a crate do not import each other in a cycle.
+//! Checks that imports run one way: no files of a crate import each other in a cycle, and each top-level folder of the
+//! program imports only the folders before it. The compiler allows both, and no packaged tool checks them by file.
 
 use std::collections::BTreeSet;
 use std::mem::replace;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use proc_macro2::{TokenStream, TokenTree};
 use syn::UseTree;
 use syn::visit::{self, Visit};
@@ -13,6 +14,10 @@ use crate::shell::{files_under, workspace};
 
 /// A path from the crate's root, such as `["cli", "record"]`.
 type Names = Vec<String>;
+
+/// The folders of `userspace/src`, in the order of `docs/architecture.md`.
+const STAGES: [&str; 10] =
+    ["text", "events", "host", "code", "recording", "timeline", "analysis", "views", "live", "cli"];
 
 pub fn check() -> Result<()> {
     let mut crates = vec![workspace().join("userspace"), workspace().join("xtask")];
@@ -37,6 +42,19 @@ fn check_folder(root: &Path) -> Result<()> {
     files.retain(|(name, file)| {
         !name.ends_with("tests.rs") && !tests.iter().any(|test| file.module.starts_with(test))
     });
+    let stage = |path: &Names| {
+        STAGES.iter().position(|stage| path.first().is_some_and(|first| first == stage))
+    };
+    for (name, file) in files.iter().filter(|(_, file)| stage(&file.module).is_some()) {
+        if let Some(later) = file.paths.iter().find(|path| stage(path) > stage(&file.module)) {
+            bail!(
+                "{} imports {}, which belongs to a later stage; move one of the two",
+                name.display(),
+                later.join("::")
+            );
+        }
+    }
+
     // An item belongs to the innermost module on its path that has a file. lib.rs and main.rs
     // both count as the root.
     let modules: Vec<_> = files.iter().map(|(_, file)| &file.module).collect();
@@ -163,6 +181,21 @@ mod tests {
             let error = super::check_folder(root.path()).err();
             let names_both = error.map(|error| error.to_string().contains("  a.rs, lib.rs\n"));
             assert_eq!(names_both, is_cycle.then_some(true), "{parent} {child}");
+        }
+    }
+
+    #[test]
+    fn a_stage_may_import_only_those_before_it() {
+        for (importer, imported, is_allowed) in
+            [("views", "timeline", true), ("timeline", "views", false)]
+        {
+            let root = tempfile::tempdir().unwrap();
+            std::fs::write(
+                root.path().join(format!("{importer}.rs")),
+                format!("use crate::{imported}::Item;"),
+            )
+            .unwrap();
+            assert_eq!(super::check_folder(root.path()).is_ok(), is_allowed);
         }
     }
 }

@@ -1,24 +1,13 @@
 //! The crates that end up in the program, and their licences.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use cargo_metadata::{MetadataCommand, Package};
 
-use crate::shell::{Run, cargo};
-
-/// None of these applies beyond the crate's own files. inferno has the last.
-const ALLOWED: [&str; 9] = [
-    "MIT",
-    "Apache-2.0",
-    "BSD-2-Clause",
-    "BSD-3-Clause",
-    "ISC",
-    "Zlib",
-    "Unicode-3.0",
-    "Unlicense",
-    "CDDL-1.0",
-];
+use crate::rust::packaged_crate;
+use crate::shell::{Run, cargo, workspace};
 
 fn dependencies() -> Result<Vec<Package>> {
     let tree = "tree --locked -p perfweave -p perfweave-probes -e normal,no-proc-macro --prefix none --format {p}";
@@ -39,24 +28,10 @@ fn title(package: &Package) -> String {
     format!("{} v{}", package.name, package.version)
 }
 
-fn is_allowed(licence: &str) -> bool {
-    let is_listed = |wanted: &spdx::LicenseReq| {
-        wanted.license.id().is_some_and(|id| ALLOWED.contains(&id.name))
-    };
-    spdx::Expression::parse_mode(licence, spdx::ParseMode::LAX)
-        .is_ok_and(|expression| expression.evaluate(is_listed))
-}
-
+/// Fails if a crate has a licence that `deny.toml` does not allow.
 pub fn check() -> Result<()> {
-    for package in dependencies()? {
-        let licence = package.license.as_deref().unwrap_or("no licence");
-        ensure!(
-            is_allowed(licence),
-            "{} has {licence}, which perfweave cannot ship under its own licences",
-            title(&package)
-        );
-    }
-    Ok(())
+    let cargo_deny = packaged_crate("cargo-deny", "0.19.0")?;
+    Command::new(cargo_deny).args(["--locked", "check", "licenses"]).current_dir(workspace()).run()
 }
 
 /// Every licence text once, under the crates that come with it.
@@ -80,17 +55,4 @@ pub fn notices() -> Result<String> {
         users.iter().map(|(text, crates)| format!("\n==== {}\n\n{text}", crates.join(", "))),
     );
     Ok(out)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_allowed;
-
-    #[test]
-    fn copyleft_passes_only_as_one_choice_of_several() {
-        assert!(["MIT/Apache-2.0", "MIT OR GPL-2.0-only"].into_iter().all(is_allowed));
-        assert!(
-            !["LGPL-2.1-only", "MIT AND GPL-3.0-only", "no licence"].into_iter().any(is_allowed)
-        );
-    }
 }

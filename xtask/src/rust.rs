@@ -1,6 +1,6 @@
 //! Building perfweave, also for targets that the toolchain has no standard library for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -28,13 +28,17 @@ pub fn standard_library_source() -> Result<PathBuf> {
             is_installed("micromamba"),
             "rust-src is missing; run `rustup component add rust-src`, or install micromamba"
         );
-        Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
-            .arg(&conda)
-            .arg(format!("rust-src={version}"))
-            .run()?;
+        install_from_conda_forge(&format!("rust-src={version}"), &conda)?;
     }
     find().context("rust-src was installed, but holds no library")
+}
+
+fn install_from_conda_forge(package: &str, prefix: &Path) -> Result<()> {
+    Command::new("micromamba")
+        .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .arg(package)
+        .run()
 }
 
 /// Lets a stable cargo take `-Zbuild-std`.
@@ -95,4 +99,14 @@ pub fn installed_crate(name: &str, version: &str) -> Result<PathBuf> {
             .run()?;
     }
     Ok(program)
+}
+
+/// The same as [`installed_crate`], for a program that conda-forge has built already. That saves minutes wherever
+/// micromamba is installed.
+pub fn packaged_crate(name: &str, version: &str) -> Result<PathBuf> {
+    let root = cache()?.join(format!("{name}-{version}"));
+    if !root.exists() && is_installed("micromamba") {
+        install_from_conda_forge(&format!("{name}={version}"), &root)?;
+    }
+    installed_crate(name, version)
 }
