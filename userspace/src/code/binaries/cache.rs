@@ -298,6 +298,14 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_that_fails_uses_none_of_the_budget() {
+        let (root, id) = (tempfile::tempdir().unwrap(), BuildId::new(&[1, 2]).unwrap());
+        let mut cache = BuildIdCache { budget_bytes: 100, ..BuildIdCache::new(root.path().into()) };
+        assert!(cache.add(id, Kind::Elf, 100, |_| Err(io::Error::other("gone"))).is_err());
+        cache.add(id, Kind::Elf, 100, |_| Ok(())).unwrap();
+    }
+
+    #[test]
     fn watchers_delete_only_their_own_copies_that_nothing_needs() {
         let (root, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let id = |number| BuildId::new(&[number; 20]).unwrap();
