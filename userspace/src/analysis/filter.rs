@@ -1,6 +1,5 @@
 //! Which part of the timeline a report is about. A view that sums selects with [`Filter::select`].
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -123,7 +122,7 @@ impl Filter {
 pub struct Selection<'a> {
     pub interval: &'a Interval<'a>,
     filter: &'a Filter,
-    segments: Cow<'a, [Segment]>,
+    segments: &'a [Segment],
 }
 
 impl Selection<'_> {

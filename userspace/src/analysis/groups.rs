@@ -48,6 +48,8 @@ pub struct Group {
 
 pub struct Groups {
     pub grouping: Grouping,
+    /// Set if each state of a thread is a group of its own, whatever the grouping.
+    is_by_state: bool,
     /// In the order that they were met.
     pub all: Vec<Group>,
     indices: FxHashMap<u64, usize>,
@@ -61,13 +63,20 @@ pub struct Groups {
 impl Groups {
     pub fn new(grouping: Grouping) -> Self {
         let (all, indices, comm_keys, cgroup_indices, recent) = Default::default();
-        Self { grouping, all, indices, comm_keys, cgroup_indices, recent }
+        Self { grouping, is_by_state: false, all, indices, comm_keys, cgroup_indices, recent }
+    }
+
+    /// Makes a group for each name, priority and cgroup that a thread has had. Any grouping can be made of those.
+    pub fn by_state() -> Self {
+        Self { is_by_state: true, ..Self::new(Grouping::Thread) }
     }
 
     /// The index of the thread's group, which is added if it is new. Time on no CPU is in no CPU's group.
     #[inline(always)]
     pub fn index_of(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<usize> {
         let key = match self.grouping {
+            // The group keeps the thread alive, so its address is not used again.
+            _ if self.is_by_state => (Arc::as_ptr(thread).addr() / size_of::<Thread>()) as u64,
             Grouping::Thread => thread.serial,
             Grouping::Process => {
                 thread.pid.or(thread.single_tid()).map_or(thread.serial, u64::from)

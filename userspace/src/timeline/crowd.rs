@@ -1,8 +1,9 @@
 //! A delay on a crowded CPU. It refers to the CPU's history, and is summed only if an observer asks for its segments.
 
-use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
+
+use typed_arena::Arena;
 
 use super::cpu_history::CpuHistories;
 use super::real_time_limit::RealTimeWait;
@@ -14,11 +15,13 @@ pub struct Crowd {
     real_time: Option<RealTimeWait>,
     /// The segments of the whole delay, once an observer has asked for them.
     whole: OnceCell<Vec<Segment>>,
+    /// The segments of each window that observers have asked for. They live here so that observers can borrow them.
+    clipped: Arena<Vec<Segment>>,
 }
 
 impl Crowd {
     pub fn new(real_time: Option<RealTimeWait>) -> Self {
-        Self { real_time, whole: OnceCell::new() }
+        Self { real_time, whole: OnceCell::new(), clipped: Arena::with_capacity(1) }
     }
 
     /// `outline` is the delay's segments, some of which stand in for many turns. Those are replaced by the sums of their
@@ -29,12 +32,12 @@ impl Crowd {
         window: &Range<u64>,
         outline: &[Segment],
         cpus: &CpuHistories,
-    ) -> Cow<'_, [Segment]> {
+    ) -> &[Segment] {
         let is_inside = |of: &Segment| window.start <= of.span.start && of.span.end <= window.end;
         if outline.iter().all(is_inside) {
-            Cow::Borrowed(self.whole.get_or_init(|| self.sum(window, outline, cpus)))
+            self.whole.get_or_init(|| self.sum(window, outline, cpus))
         } else {
-            Cow::Owned(self.sum(window, outline, cpus))
+            self.clipped.alloc(self.sum(window, outline, cpus))
         }
     }
 

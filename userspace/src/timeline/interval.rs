@@ -1,6 +1,5 @@
 //! What the model says of one thread at a time: its intervals, its switch-ins and its long waits.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -68,23 +67,23 @@ impl<'a> Interval<'a> {
     /// The segments that reach into `window`, in order, and perhaps some that do not. Those that sum turns on a crowded CPU
     /// sum exactly the turns in the window.
     #[inline(always)]
-    pub fn segments_in(&self, window: &Range<u64>) -> Cow<'_, [Segment]> {
+    pub fn segments_in(&self, window: &Range<u64>) -> &[Segment] {
         match &self.kind {
             Kind::Delay(Delay { crowd: Some(crowd), cpus, .. }) => {
                 crowd.segments_in(window, self.segments, cpus)
             }
-            _ if self.segments.len() <= FEW_SEGMENTS => Cow::Borrowed(self.segments),
+            _ if self.segments.len() <= FEW_SEGMENTS => self.segments,
             _ => {
                 let rest = &self.segments
                     [self.segments.partition_point(|of| of.span.end <= window.start)..];
-                Cow::Borrowed(&rest[..rest.partition_point(|of| of.span.start < window.end)])
+                &rest[..rest.partition_point(|of| of.span.start < window.end)]
             }
         }
     }
 
     /// The segments of the whole interval, which add up to it exactly.
     #[inline(always)]
-    pub fn segments(&self) -> Cow<'_, [Segment]> {
+    pub fn segments(&self) -> &[Segment] {
         self.segments_in(&self.span)
     }
 
@@ -148,7 +147,7 @@ impl<'a> Interval<'a> {
         let Kind::Delay(delay) = &self.kind else { return None };
         idle_cpu::find(
             delay.cpus,
-            &self.segments(),
+            self.segments(),
             [delay.former_facts.as_ref(), self.thread.facts.as_ref()],
         )
     }

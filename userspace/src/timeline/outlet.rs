@@ -19,18 +19,25 @@ impl<O: Observer> Outlet<O> {
 
     #[inline(always)]
     pub fn interval(&mut self, interval: Interval) {
-        let (tid, end_ns) = (interval.thread.tid, interval.span.end);
-        let requests = if self.needs.joins_requests {
-            let first_try_ns = interval.block().and_then(|(block, _)| block.retried_since_ns());
-            self.requests.join(
-                (tid, &interval.span),
-                |span| interval.segments_in(span),
-                first_try_ns,
-            )
+        if self.needs.joins_requests && self.requests.has_threads() {
+            self.join(interval)
         } else {
-            &[]
-        };
-        self.observer.interval(&Interval { requests, ..interval });
+            self.observer.interval(&interval)
+        }
+    }
+
+    #[inline(never)]
+    fn join(&mut self, interval: Interval) {
+        let (tid, end_ns) = (interval.thread.tid, interval.span.end);
+        let first_try_ns = interval.block().and_then(|(block, _)| block.retried_since_ns());
+        let requests = self.requests.join(
+            (tid, &interval.span),
+            |span| interval.segments_in(span),
+            first_try_ns,
+        );
+        let mut interval = interval;
+        interval.requests = requests;
+        self.observer.interval(&interval);
         if requests.first().is_some_and(|oldest| oldest.span.end <= end_ns) {
             self.requests.release(tid, end_ns);
             self.pass_on_completed();

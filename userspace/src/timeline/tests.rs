@@ -53,7 +53,7 @@ impl Observer for Judge {
                     "an invented delay: {states:?}"
                 );
                 let mut at_ns = interval.span.start;
-                for Segment { span, cause, .. } in &*interval.segments() {
+                for Segment { span, cause, .. } in interval.segments() {
                     assert_eq!(std::mem::replace(&mut at_ns, span.end), span.start);
                     let blamed = match cause {
                         // The wait may end on another CPU before this one shows that it has left.

@@ -161,10 +161,49 @@ impl Blame {
                     .and_then(|(_, of)| blame.groups.note(&naming_thread(of), None));
                 let key = Key::new((victim, &edge.waiter), culprit, &edge.longest);
                 let key = if edge.is_merged { key.merged() } else { key };
-                add(&mut blame.totals, key, &edge.waiter, &edge.longest, edge.ns);
+                add(&mut blame.totals, key, &edge.waiter, &edge.longest, [edge.ns; 2]);
             }
         }
         blame.into_victims()
+    }
+
+    /// Sums by the state of each thread, for [`Self::move_into`].
+    pub(super) fn by_state(filter: Filter, counted: Counted) -> Self {
+        Self { groups: Groups::by_state(), ..Self::new(Grouping::Thread, filter, counted) }
+    }
+
+    /// How many totals and groups there are.
+    pub(super) fn size(&self) -> usize {
+        self.totals.len() + self.groups.all.len()
+    }
+
+    /// Adds the totals to each of the others, in its own grouping, and starts afresh.
+    pub(super) fn move_into(&mut self, others: &mut [Self]) {
+        for other in others {
+            let places = Vec::from_iter(
+                self.groups.all.iter().map(|group| other.groups.note(&group.thread, None)),
+            );
+            for (key, total) in &self.totals {
+                let Some(victim) = places[key.victim] else { continue };
+                let key = Key::new(
+                    (victim, &total.waiter),
+                    key.culprit.and_then(|at| places[at]),
+                    &total.longest,
+                );
+                add(
+                    &mut other.totals,
+                    key,
+                    &total.waiter,
+                    &total.longest,
+                    [total.ns, total.longest_ns],
+                );
+            }
+            if other.totals.len() > other.totals_limit {
+                other.merge_smaller_half();
+            }
+        }
+        self.totals.clear();
+        self.groups = Groups::by_state();
     }
 
     /// The blocked time that the edges leave out.
@@ -209,7 +248,7 @@ impl Blame {
         for (_, key) in &ranks[..ranks.len().saturating_sub(self.totals_limit.min(PAIRS_LIMIT) / 2)]
         {
             if let Some(Total { ns, longest, waiter, .. }) = self.totals.remove(key) {
-                add(&mut self.totals, key.merged(), &waiter, &longest, ns);
+                add(&mut self.totals, key.merged(), &waiter, &longest, [ns; 2]);
             }
         }
         // Each victim keeps a few totals, as it keeps a row in `latency`.
@@ -230,17 +269,18 @@ impl Key {
     }
 }
 
+/// Adds `ns` to a total. `segment` is the longest part of that time, and lasted `longest_ns`.
 #[inline(always)]
 fn add(
     totals: &mut FxHashMap<Key, Total>,
     key: Key,
     waiter: &Arc<Thread>,
     segment: &Segment,
-    ns: u64,
+    [ns, longest_ns]: [u64; 2],
 ) {
-    let first = || Total { ns, longest_ns: ns, longest: segment.clone(), waiter: waiter.clone() };
+    let first = || Total { ns, longest_ns, longest: segment.clone(), waiter: waiter.clone() };
     match totals.get_mut(&key) {
-        Some(total) if ns > total.longest_ns => {
+        Some(total) if longest_ns > total.longest_ns => {
             *total = Total { ns: total.ns.saturating_add(ns), ..first() }
         }
         Some(total) => total.ns = total.ns.saturating_add(ns),
@@ -261,7 +301,7 @@ impl Observer for Blame {
                 Key::new((victim, interval.thread), culprit, segment),
                 interval.thread,
                 segment,
-                ns,
+                [ns; 2],
             );
         };
         match (&interval.kind, interval.block(), *counted) {

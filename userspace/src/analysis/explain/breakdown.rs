@@ -93,7 +93,7 @@ impl Breakdown {
             return self.add_block(block);
         }
         for span in self.spans.overlaps(&interval.span) {
-            for segment in interval.segments_in(&span).iter() {
+            for segment in interval.segments_in(&span) {
                 let ns = segment.within_ns(&span);
                 match segment.state {
                     _ if ns == 0 => {}

@@ -2,6 +2,8 @@
 
 mod search;
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 pub use search::Search;
 
@@ -59,7 +61,8 @@ impl RequestReport {
 
     /// The worst requests are still to be given to [`explain::complete`].
     pub fn of_search(search: Search) -> Self {
-        let (count, by_duration) = (search.durations.count, &search.by_duration);
+        let (count, by_duration) =
+            (search.durations.count, BTreeMap::from_iter(search.by_duration));
         let ranked = |ranks| RequestTime::of_ranks(by_duration.values(), ranks);
         Self {
             all: ranked(0..count),

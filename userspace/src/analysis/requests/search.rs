@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use crate::analysis::Filter;
 use crate::analysis::histogram::{self, Histogram};
 use crate::events::{Ending, RequestId};
@@ -12,7 +14,7 @@ pub struct Search<'a> {
     filter: &'a Filter,
     pub durations: Histogram,
     /// The time of the requests that finished, by the histogram's bucket of their durations.
-    pub by_duration: BTreeMap<u32, RequestTime>,
+    pub by_duration: FxHashMap<u32, RequestTime>,
     pub endings: [u64; Ending::ALL.len()],
     pub overlapping_loss: u64,
     /// Whether the recording has any request, including those that the filter leaves out.
@@ -67,7 +69,7 @@ impl Observer for Search<'_> {
             self.by_duration
                 .entry(histogram::index_of(request.duration_ns()))
                 .or_default()
-                .merge(time, 1);
+                .add_all(time);
             self.overlapping_loss += u64::from(request.overlaps_loss);
         }
         if request.ending.has_duration() {

@@ -92,6 +92,10 @@ impl<Extra> Sorter<Extra> {
         self.keys.drain(..ready).filter_map(|(_, slot)| self.slots[slot - self.first_slot].take())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
     /// Another stream has got this far. Returns the earliest time that an event can still be given.
     pub fn advance_to(&mut self, time_ns: u64) -> u64 {
         self.released_ns = self.released_ns.max(time_ns);

@@ -13,16 +13,17 @@ use indicatif::ProgressBar;
 
 use super::decode::{Decode, Decoders, PayloadNames};
 use super::external_sort::ExternalSort;
-use super::index::{BLOCK_RECORDS, FileIndex, Loss, is_timed};
+use super::index::{BLOCK_RECORDS, FileIndex, is_timed};
 use super::omissions::{Marks, Omissions};
 use super::payload_names::NewNames;
+use super::release::Releaser;
 use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
 use super::switch_records::{SwitchRecords, asks_for_switches};
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::read::{Input, Reader};
 use crate::events::perf_data::record::{Record, kind};
 use crate::events::perf_data::sample::Sample;
-use crate::events::{Body, Event, Gap, Lane};
+use crate::events::{Body, Event};
 use crate::recording::pipeline::sorter::Sorter;
 
 /// With more held back than this, the rest of the file is sorted in temporary files first.
@@ -80,7 +81,7 @@ impl Records {
 }
 
 /// The events that have been read and not yet released.
-struct Held {
+struct Held<'a> {
     attrs: Vec<Attr>,
     decoders: Decoders,
     marks: Marks,
@@ -88,8 +89,9 @@ struct Held {
     is_timed: bool,
     sorter: Sorter<PayloadNames>,
     bytes: usize,
-    /// Takes the sorter's place in a file that has no order but its own.
-    untimed: Vec<(Event, PayloadNames)>,
+    /// Set while records can skip the sorter: in a block that is in order, and in a file that has no order but its own.
+    skips_sorter: bool,
+    releaser: Releaser<'a>,
 }
 
 #[inline(always)]
@@ -97,31 +99,43 @@ fn size_bytes(event: &Event) -> usize {
     size_of::<Event>() + event.record().map_or(0, |record| record.bytes.len())
 }
 
-impl Held {
+impl Held<'_> {
     #[inline(always)]
-    fn push(&mut self, event: Event, names: PayloadNames) {
-        self.bytes += size_bytes(&event) + size_of::<PayloadNames>();
-        if self.is_timed {
-            self.sorter.push_with(event, names)
-        } else {
-            self.untimed.push((event, names))
+    fn push(&mut self, event: Event, names: PayloadNames, out: &mut impl Extend<Event>) {
+        if self.skips_sorter {
+            return self.releaser.release(event, &names, &self.attrs, out);
         }
+        self.bytes += size_bytes(&event) + size_of::<PayloadNames>();
+        self.sorter.push_with(event, names);
     }
 
     #[inline(always)]
-    fn push_decoded(&mut self, sample: &Sample, event: u32, time_ns: u64) {
+    fn push_decoded(
+        &mut self,
+        sample: &Sample,
+        event: u32,
+        time_ns: u64,
+        out: &mut impl Extend<Event>,
+    ) {
         self.marks.note(event, sample);
         if time_ns < FAKE_TIMES_NS
             && let Some((body, names)) = self.decoders.decode(sample, event)
         {
-            self.push(Event { time_ns, cpu: sample.origin.cpu, body }, names);
+            self.push(Event { time_ns, cpu: sample.origin.cpu, body }, names, out);
         }
     }
 
     /// Takes a sample that still lies in the read buffer, and copies its `bytes` only if they are wanted.
     #[inline(always)]
-    fn push_in_place(&mut self, sample: &Sample, bytes: &[u8], event: u32, time_ns: u64) {
-        self.push_decoded(sample, event, time_ns);
+    fn push_in_place(
+        &mut self,
+        sample: &Sample,
+        bytes: &[u8],
+        event: u32,
+        time_ns: u64,
+        out: &mut impl Extend<Event>,
+    ) {
+        self.push_decoded(sample, event, time_ns, out);
         let body = match self.records {
             Records::OfTasks => return,
             Records::AllToCheck
@@ -134,23 +148,33 @@ impl Held {
             }
             _ => return,
         };
-        self.push(Event { time_ns, cpu: sample.origin.cpu, body }, PayloadNames::default());
+        self.push(Event { time_ns, cpu: sample.origin.cpu, body }, PayloadNames::default(), out);
     }
 
     /// A record that is both decoded and wanted comes after its decoded event.
     #[inline(always)]
-    fn push_record(&mut self, record: Record, time_ns: u64, cpu: u32) {
+    fn push_record(
+        &mut self,
+        record: Record,
+        time_ns: u64,
+        cpu: u32,
+        out: &mut impl Extend<Event>,
+    ) {
         if record.kind() == kind::SAMPLE
             && self.decoders.decodes(record.event)
             && let Some(sample) = Sample::parse(&record.bytes, &self.attrs[record.event as usize])
         {
-            self.push_decoded(&sample, record.event, time_ns);
+            self.push_decoded(&sample, record.event, time_ns, out);
         }
         if self.records.has(record.kind(), record.event) {
             // A few records must not keep a whole read buffer alive.
             let record =
                 if matches!(self.records, Records::All) { record } else { record.detached() };
-            self.push(Event { time_ns, cpu, body: Body::Record(record) }, PayloadNames::default());
+            self.push(
+                Event { time_ns, cpu, body: Body::Record(record) },
+                PayloadNames::default(),
+                out,
+            );
         }
     }
 }
@@ -193,14 +217,9 @@ pub struct EventReader<'a> {
     blocks_read: usize,
     keys: SortKeys,
     rounds: RoundMarkers,
-    held: Held,
+    held: Held<'a>,
     overflow: Option<ExternalSort>,
     is_at_end: bool,
-    /// perf's LOST records, as far as they have yet to become gaps.
-    losses: &'a [Loss],
-    names: NewNames,
-    /// Present if the file has SWITCH records.
-    switch_records: Option<SwitchRecords>,
     /// For [`Self::next_event`].
     ready: VecDeque<Event>,
     progress: ProgressBar,
@@ -218,25 +237,30 @@ impl<'a> EventReader<'a> {
         let decoders = Decoders::new(contents, decode);
         let losses = index.filter(|_| decode == Decode::Timeline && !decoders.has_gaps);
         let (blocks_read, keys, rounds, overflow, is_at_end, ready) = Default::default();
-        let (sorter, bytes, untimed) = Default::default();
+        let (sorter, bytes) = Default::default();
         let mut marks = Marks::default();
         marks.look_up_events(contents);
-        Ok(Self {
-            reader: input.records()?,
+        let releaser = Releaser {
             losses: losses.map_or(&[], |index| &index.losses),
+            last_ns: index.map_or(0, |index| index.last_ns),
+            names: NewNames::new(),
             switch_records: (decode == Decode::Timeline && attrs.iter().any(asks_for_switches))
                 .then(|| SwitchRecords::new(&attrs, decoders.has_switch_tracepoint)),
+        };
+        Ok(Self {
+            reader: input.records()?,
             held: Held {
                 attrs,
                 decoders,
                 marks,
                 records,
                 is_timed: is_timed(contents),
+                skips_sorter: false,
                 sorter,
                 bytes,
-                untimed,
+                releaser,
             },
-            names: NewNames::new(),
+
             index,
             blocks_read,
             keys,
@@ -298,31 +322,15 @@ impl<'a> EventReader<'a> {
     /// Takes in one block, and emits what can be released. Returns whether more may follow.
     #[inline(always)]
     fn step(&mut self, out: &mut impl Extend<Event>) -> io::Result<bool> {
-        let until_ns = if self.is_at_end { self.merge_block()? } else { Some(self.read_block()?) };
-        let Self {
-            held: Held { sorter, untimed, attrs, bytes, .. },
-            names,
-            losses,
-            switch_records,
-            ..
-        } = self;
-        let last_ns = self.index.map_or(0, |index| index.last_ns);
-        for (event, payload_names) in
-            untimed.drain(..).chain(sorter.release_with(until_ns.unwrap_or(u64::MAX)))
-        {
+        let until_ns =
+            if self.is_at_end { self.merge_block(out)? } else { Some(self.read_block(out)?) };
+        let Held { sorter, releaser, attrs, bytes, .. } = &mut self.held;
+        for (event, names) in sorter.release_with(until_ns.unwrap_or(u64::MAX)) {
             *bytes -= size_bytes(&event) + size_of::<PayloadNames>();
-            emit_losses_before(losses, event.time_ns.min(last_ns), out);
-            names.before(&event, &payload_names, attrs, out);
-            if let Some(switch_records) = switch_records {
-                out.extend(switch_records.convert(&event, attrs));
-                if switch_records.replace(&event) {
-                    continue;
-                }
-            }
-            out.extend([event]);
+            releaser.release(event, &names, attrs, out);
         }
         if until_ns.is_none() {
-            emit_losses_before(losses, last_ns, out);
+            releaser.emit_losses_before(u64::MAX, out);
         }
         let is_full = *bytes > HELD_BYTES_LIMIT;
         if self.index.is_none() && (is_full || sorter.late_events() > 0) {
@@ -335,9 +343,13 @@ impl<'a> EventReader<'a> {
     }
 
     /// Returns the time up to which events can be released.
-    fn read_block(&mut self) -> io::Result<u64> {
+    fn read_block(&mut self, out: &mut impl Extend<Event>) -> io::Result<u64> {
         self.progress.set_position(self.reader.bytes_read());
         let Self { reader, keys, rounds, held, overflow, .. } = self;
+        let is_in_order =
+            self.index.is_some_and(|index| index.is_in_order.get(self.blocks_read) == Some(&true));
+        held.skips_sorter =
+            !held.is_timed || (is_in_order && held.sorter.is_empty() && overflow.is_none());
         let mut left = BLOCK_RECORDS;
         while left > 0 {
             let Some((record, origin)) = reader.next_record()? else {
@@ -367,7 +379,7 @@ impl<'a> EventReader<'a> {
                 (time_ns, Some(overflow)) => {
                     overflow.push(Event { time_ns, cpu, body: Body::Record(record) })
                 }
-                (time_ns, None) => held.push_record(record, time_ns, cpu),
+                (time_ns, None) => held.push_record(record, time_ns, cpu, out),
             };
             if record.kind() != kind::FINISHED_ROUND {
                 push(record, origin.time_ns, origin.cpu);
@@ -379,6 +391,7 @@ impl<'a> EventReader<'a> {
                         bytes,
                         event,
                         key_of(kind::SAMPLE, sample.origin.time_ns),
+                        out,
                     )
                 }),
                 false => reader.take_plain_samples(left - 1, push),
@@ -395,28 +408,17 @@ impl<'a> EventReader<'a> {
     }
 
     /// The same for what overflowed, which comes in order. `None` when all has been taken.
-    fn merge_block(&mut self) -> io::Result<Option<u64>> {
+    fn merge_block(&mut self, out: &mut impl Extend<Event>) -> io::Result<Option<u64>> {
         let (Some(overflow), mut last_ns) = (&mut self.overflow, 0) else { return Ok(None) };
         let limit_bytes = self.held.bytes + BATCH_BYTES;
         while self.held.bytes < limit_bytes {
             let Some(Event { time_ns, cpu, body: Body::Record(record) }) = overflow.pop()? else {
                 return Ok(None);
             };
-            self.held.push_record(record, time_ns, cpu);
+            self.held.push_record(record, time_ns, cpu, out);
             last_ns = time_ns;
         }
         Ok(Some(last_ns))
-    }
-}
-
-#[inline(always)]
-fn emit_losses_before(losses: &mut &[Loss], time_ns: u64, out: &mut impl Extend<Event>) {
-    while let [Loss { cpu, span }, later @ ..] = losses
-        && span.start < time_ns
-    {
-        let gap = Gap { lane: Lane::Scheduler, lost: 0, until_ns: span.end };
-        out.extend([Event { time_ns: span.start, cpu: *cpu, body: Body::Gap(gap) }]);
-        *losses = later;
     }
 }
 

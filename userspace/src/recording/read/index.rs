@@ -47,6 +47,8 @@ pub struct FileIndex {
     pub program_changes: FxHashMap<u32, ProgramChanges>,
     /// For each block of records, the earliest sort key of all that follow it.
     pub(super) horizons: Vec<u64>,
+    /// For each block, whether its records are in order and none that follows is older. It then needs no sorting.
+    pub(super) is_in_order: Vec<bool>,
     /// The blocks at which reading can start, in order. The first block is not among them.
     entry_points: Vec<EntryPoint>,
 }
@@ -86,6 +88,8 @@ struct Pass {
     index: FileIndex,
     keys: SortKeys,
     rounds: RoundMarkers,
+    /// For each block, the sort key of its last record, or `None` if its records are out of order.
+    last_keys: Vec<Option<u64>>,
     last_cpu: u32,
     last_on_cpu_ns: Vec<u64>,
 }
@@ -94,8 +98,12 @@ impl Pass {
     #[inline(always)]
     fn note_time(&mut self, record_kind: u32, &Origin { time_ns, cpu, .. }: &Origin) {
         let index = &mut self.index;
-        if let Some(earliest) = index.horizons.last_mut() {
-            *earliest = self.keys.of(record_kind, time_ns).min(*earliest);
+        if let (Some(earliest), Some(last_key)) =
+            (index.horizons.last_mut(), self.last_keys.last_mut())
+        {
+            let key = self.keys.of(record_kind, time_ns);
+            *earliest = key.min(*earliest);
+            *last_key = last_key.filter(|&last| last <= key).map(|_| key);
         }
         if (1..FAKE_TIMES_NS).contains(&time_ns) {
             index.first_ns = index.first_ns.min(time_ns);
@@ -162,6 +170,7 @@ impl FileIndex {
             if left_in_block == 0 {
                 left_in_block = BLOCK_RECORDS;
                 pass.index.horizons.push(u64::MAX);
+                pass.last_keys.push(Some(0));
                 progress.set_position(reader.bytes_read());
             }
             left_in_block -= 1;
@@ -184,13 +193,22 @@ impl FileIndex {
                 pass.index.note(&record, &origin, &event.attr, &mut losses);
             }
         }
-        let Pass { mut index, rounds: RoundMarkers { newest_ns, .. }, last_on_cpu_ns, .. } = pass;
+        let Pass {
+            mut index,
+            rounds: RoundMarkers { newest_ns, .. },
+            last_keys,
+            last_on_cpu_ns,
+            ..
+        } = pass;
 
         // Each block's own earliest key becomes that of its successors.
         let mut later_ns = u64::MAX;
         for horizon in index.horizons.iter_mut().rev() {
             later_ns = std::mem::replace(horizon, later_ns).min(later_ns);
         }
+        let blocks = last_keys.iter().zip(&index.horizons);
+        index.is_in_order =
+            blocks.map(|(last, &later_ns)| last.is_some_and(|last| last <= later_ns)).collect();
         if losses.in_totals > losses.in_rings {
             // Some ring was still full at the end, and nothing says which.
             let cpus = (0..).zip(last_on_cpu_ns).filter(|&(_, last_ns)| last_ns != 0);

@@ -14,6 +14,7 @@ pub mod index;
 pub mod omissions;
 pub mod open;
 mod payload_names;
+mod release;
 pub mod samples;
 mod sort_keys;
 mod switch_records;

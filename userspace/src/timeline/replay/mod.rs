@@ -28,7 +28,7 @@ use crate::text::{Printable, progress};
 /// Checkpoints are at least this many events apart.
 const CHECKPOINT_SPACING: u64 = 1 << 13;
 /// The checkpoints take no more memory than this, nor more than the file's size divided by the next.
-const CHECKPOINTS_BYTES_LIMIT: u64 = 24 << 20;
+const CHECKPOINTS_BYTES_LIMIT: u64 = 12 << 20;
 const CHECKPOINTS_SHARE_DIVISOR: u64 = 8;
 
 #[derive(Clone, Copy)]

@@ -93,32 +93,38 @@ impl RequestTime {
         self.add(&Segment { resource: None, ..last.clone() }, ns);
     }
 
-    /// Adds the share of `other` that `count` of its requests have on average.
-    pub fn merge(&mut self, other: &Self, count: u64) {
-        let share = |ns: u64| {
-            if count == other.count {
-                ns
-            } else {
-                (u128::from(ns) * u128::from(count) / u128::from(other.count)) as u64
-            }
+    pub fn add_all(&mut self, other: &Self) {
+        let add = |own: &mut [u64], more: &[u64]| {
+            own.iter_mut().zip(more).for_each(|(own, &ns)| *own = own.saturating_add(ns))
         };
-        let own = self.by_cause_ns.iter_mut().chain(&mut self.by_activity_ns);
-        for (own, &ns) in own.zip(other.by_cause_ns.iter().chain(&other.by_activity_ns)) {
-            *own = own.saturating_add(share(ns));
+        add(&mut self.by_cause_ns, &other.by_cause_ns);
+        add(&mut self.by_activity_ns, &other.by_activity_ns);
+        other.blocked.iter().for_each(|(kind, ns)| self.blocked.add(kind, ns));
+        self.count += other.count;
+    }
+
+    /// The time that `count` of these requests take on average.
+    fn share(&self, count: u64) -> Self {
+        let share =
+            |ns: u64| (u128::from(ns) * u128::from(count) / u128::from(self.count.max(1))) as u64;
+        let mut blocked = TimeByKind::default();
+        self.blocked.iter().for_each(|(kind, ns)| blocked.add(kind, share(ns)));
+        Self {
+            count,
+            by_cause_ns: self.by_cause_ns.map(share),
+            by_activity_ns: self.by_activity_ns.map(share),
+            blocked,
         }
-        ResourceKind::ALL
-            .iter()
-            .for_each(|&(kind, _)| self.blocked.add(kind, share(other.blocked.ns(kind))));
-        self.count += count;
     }
 
     /// The requests of those ranks, where `groups` are in order of duration.
     pub fn of_ranks<'a>(groups: impl Iterator<Item = &'a Self>, ranks: Range<u64>) -> Self {
         let (mut sum, mut first) = (Self::default(), 0);
         for group in groups {
-            sum.merge(
-                group,
-                ranks.end.min(first + group.count).saturating_sub(ranks.start.max(first)),
+            sum.add_all(
+                &group.share(
+                    ranks.end.min(first + group.count).saturating_sub(ranks.start.max(first)),
+                ),
             );
             first += group.count;
         }

@@ -68,6 +68,12 @@ impl RequestTracker {
             .sum()
     }
 
+    /// Whether any thread that the model knows has worked on a request.
+    #[inline(always)]
+    pub fn has_threads(&self) -> bool {
+        !self.threads.is_empty()
+    }
+
     pub fn is_open(&self, id: RequestId) -> bool {
         self.requests.get(&id).is_some_and(|tracked| !tracked.has_ended)
     }
@@ -170,10 +176,10 @@ impl RequestTracker {
     /// Gives the requests of a thread the segments of one of its intervals. `segments_in` lists those that reach into a
     /// span. If the interval ends a wait that had timed out before, `first_try_ns` is when that wait began.
     /// Returns the thread's unjoined activations.
-    pub fn join<S: AsRef<[Segment]>>(
+    pub fn join<'s>(
         &mut self,
         (tid, interval): (u32, &Range<u64>),
-        segments_in: impl Fn(&Range<u64>) -> S,
+        segments_in: impl Fn(&Range<u64>) -> &'s [Segment],
         first_try_ns: Option<u64>,
     ) -> &[RequestSpan] {
         let Some(thread) = self.threads.get(&tid) else { return &[] };
@@ -182,7 +188,7 @@ impl RequestTracker {
         {
             let Some(tracked) = self.requests.get_mut(id) else { continue };
             let time = tracked.time.get_or_insert_default();
-            for segment in segments_in(span).as_ref() {
+            for segment in segments_in(span) {
                 let ns = segment.within_ns(span);
                 time.add(segment, ns);
                 if let Some(first_try_ns) = first_try_ns.filter(|_| ns > 0) {

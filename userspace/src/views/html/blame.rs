@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::analysis::Filter;
-use crate::analysis::blame::{Blame, Bottlenecks, Counted, Victim};
+use crate::analysis::blame::{BlameByGroupings, Bottlenecks, Counted, Victim};
 use crate::analysis::groups::Grouping;
 use crate::recording::read::Coverage;
 use crate::text::{duration, shortened};
@@ -38,28 +38,27 @@ struct VictimData {
 }
 
 pub struct BlameViews<'a> {
-    /// By [`GROUPINGS`].
-    blames: Vec<Blame>,
+    blames: BlameByGroupings,
     bottlenecks: Option<Bottlenecks<'a>>,
 }
 
 impl<'a> BlameViews<'a> {
     pub fn new(filter: &'a Filter, counts_stalls: bool) -> Self {
         let counted = if counts_stalls { Counted::WaitsAndStalls } else { Counted::Waits };
-        let blames = GROUPINGS.map(|(grouping, _)| Blame::new(grouping, filter.clone(), counted));
-        Self { blames: blames.into(), bottlenecks: counts_stalls.then(|| Bottlenecks::new(filter)) }
+        let blames =
+            BlameByGroupings::new(&GROUPINGS.map(|(grouping, _)| grouping), filter, counted);
+        Self { blames, bottlenecks: counts_stalls.then(|| Bottlenecks::new(filter)) }
     }
 
     pub fn finish(self, coverage: Coverage) -> BlameData {
-        let picture = |(blame, (grouping, title)): (Blame, (Grouping, _))| {
-            let victims = blame.into_victims();
+        let picture = |(victims, (grouping, title)): (Vec<Victim>, (Grouping, _))| {
             let least_ns = victims.first()?.ns / LEAST_SHARE_DIVISOR;
             let shown = victims.iter().take(VICTIMS_SHOWN).filter(|victim| victim.ns >= least_ns);
             let victims: Vec<_> = shown.map(|victim| victim_data(victim, grouping)).collect();
             grouping.check_against(coverage).ok().map(|()| Picture { title, victims })
         };
         let mut pictures: Vec<_> =
-            self.blames.into_iter().zip(GROUPINGS).filter_map(picture).collect();
+            self.blames.into_victims().zip(GROUPINGS).filter_map(picture).collect();
         // Where all that waited is in one cgroup, names say more.
         pictures.sort_by_key(|picture| {
             picture.victims.len() == 1 && picture.victims[0].name == describe::ROOT_CGROUP

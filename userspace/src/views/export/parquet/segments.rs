@@ -51,7 +51,7 @@ impl Observer for SegmentRows<'_> {
             None => return,
         };
         let thread = batch.thread(interval.thread);
-        for segment in interval.segments_in(window).iter() {
+        for segment in interval.segments_in(window) {
             let mut push = |piece: Range<u64>, request: Option<&RequestSpan>| {
                 let row = Row {
                     start_ns: piece.start,
