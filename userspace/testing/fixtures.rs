@@ -1,4 +1,4 @@
-//! What the unit tests share.
+//! Builds the events, records and files that the unit tests share.
 
 use std::fs::File;
 
@@ -29,7 +29,7 @@ pub fn mapping(start: u64, end: u64, path: &str) -> Mapping {
     })
 }
 
-/// Without a quota, weights or names.
+/// Returns a cgroup that has no quota, weights or names.
 pub fn cgroup(id: u64, path: &str) -> CgroupFacts {
     let (quota_ns, period_ns, weights, namespace, pod, container) = Default::default();
     CgroupFacts { id, path: path.into(), quota_ns, period_ns, weights, namespace, pod, container }
@@ -44,7 +44,7 @@ pub fn record_event(time_ns: u64, bytes: Vec<u8>) -> Event {
     Event { time_ns, cpu: 0, body: Body::Record(Record { bytes: bytes.into(), event: 0 }) }
 }
 
-/// A user-mode sample of [`chain_attr`].
+/// Returns a user-mode sample of the event [`chain_attr`].
 pub fn sample(time_ns: u64, task: TaskId, ip: u64, chain: &[u64]) -> Event {
     let mut bytes = Vec::new();
     Builder::new(&mut bytes, record::kind::SAMPLE, misc::USER)
@@ -56,13 +56,13 @@ pub fn sample(time_ns: u64, task: TaskId, ip: u64, chain: &[u64]) -> Event {
     record_event(time_ns, bytes)
 }
 
-/// An x86-64 event with room for 32 words of stack.
+/// Returns an x86-64 event with room for 32 words of stack.
 pub fn stack_attr() -> Attr {
     const BP_SP_IP: u64 = 0b111 << 6;
     chain_attr().with_user_stack(BP_SP_IP, 256)
 }
 
-/// A sample of [`stack_attr`].
+/// Returns a sample of the event [`stack_attr`].
 pub fn stack_sample([ip, sp, fp]: [u64; 3], words: &[u64], chain: &[u64]) -> Record {
     let (mut bytes, mut room) = (Vec::new(), [0; 32]);
     room[..words.len()].copy_from_slice(words);
@@ -76,26 +76,26 @@ pub fn stack_sample([ip, sp, fp]: [u64; 3], words: &[u64], chain: &[u64]) -> Rec
     Record { bytes: bytes.into(), event: 0 }
 }
 
-/// On CPU 0, by the idle task.
+/// Returns a wake-up of `tid` by a timer that interrupts the idle task on CPU 0.
 pub fn waking(time_ns: u64, tid: u32) -> Event {
     let (kind, context) = (EnqueueKind::Waking, Context::Timer);
     let enqueue = Enqueue { kind, current: TaskId::IDLE, tid, prio: 120, cpu: 0, context };
     Event { time_ns, cpu: 0, body: Body::Enqueue(enqueue) }
 }
 
-/// On CPU 0. The outgoing thread goes to sleep.
+/// Returns a switch on CPU 0, in which the outgoing thread goes to sleep.
 pub fn switch(time_ns: u64, prev_tid: u32, next_tid: u32) -> Event {
     switch_after_wait(time_ns, prev_tid, next_tid, 1)
 }
 
-/// The same, with the kernel's count of the incoming thread's wait.
+/// Returns a switch like that of [`switch`], with `wait_ns` as the kernel's count of the incoming thread's wait.
 pub fn switch_after_wait(time_ns: u64, prev_tid: u32, next_tid: u32, wait_ns: u64) -> Event {
     let plain = Switch::plain(TaskId::main_thread(prev_tid), TaskState::INTERRUPTIBLE, next_tid);
     let switch = Switch { kernel_wait_ns: Some(wait_ns), ..plain };
     Event { time_ns, cpu: 0, body: Body::Switch(switch) }
 }
 
-/// The file that `record` would write of these events.
+/// Returns the file that `record` would write for these events.
 pub fn recording_of(events: &[Event], end_ns: u64) -> File {
     let file = in_memory(&[]);
     let (recording, catalog) =

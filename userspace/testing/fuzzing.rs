@@ -1,4 +1,4 @@
-//! What the fuzz targets and the property tests do with arbitrary bytes. Any panic is a fault.
+//! Feeds arbitrary bytes to the parsers and reports, for the fuzz targets and the property tests. Any panic is a fault.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -61,7 +61,8 @@ pub(crate) fn repaired(file: &SavedFile, donors: &[SavedFile]) -> File {
     output
 }
 
-/// Whatever opens can be checked and repaired, and the repair is a finished file.
+/// Treats the bytes as a recording, and runs the reports and exports on it. Asserts that any file that opens can be
+/// checked and repaired, and that the repaired file is finished.
 pub fn recording(bytes: &[u8]) {
     let memory = in_memory(bytes);
     let Ok(file) = open(&memory) else { return };
@@ -96,7 +97,7 @@ pub fn recording(bytes: &[u8]) {
     assert!(!output.index.damage.is_unfinished && output.index.damage.truncated_at.is_none());
 }
 
-/// Has the same bytes for every mapping.
+/// A source of binaries that gives the same bytes for every mapping.
 pub(crate) struct OneBinary(pub Vec<u8>);
 
 impl BinarySource for OneBinary {
@@ -109,7 +110,7 @@ impl BinarySource for OneBinary {
     }
 }
 
-/// Takes the bytes for a binary: names addresses all over it, and unwinds from each.
+/// Treats the bytes as a binary: names addresses all over the binary, and unwinds from addresses in its first 8 KiB.
 pub fn binary(bytes: &[u8]) {
     const START: u64 = 0x10_0000;
     crate::code::symbols::name_addresses_in(bytes);
@@ -145,7 +146,7 @@ pub fn binary(bytes: &[u8]) {
     }
 }
 
-/// The smaller binary parsers, each given the same bytes.
+/// Gives the same bytes to each of the smaller parsers.
 pub fn metadata(bytes: &[u8]) {
     for format in tracing::parse(bytes) {
         let field = format.field("prev_comm");
@@ -164,7 +165,8 @@ pub fn metadata(bytes: &[u8]) {
     }
 }
 
-/// Takes the bytes for an archive, and for the tar file inside one, since few changes survive zstd's checksum.
+/// Treats the bytes as an archive, and also as the tar file inside an archive, since few changes to an archive survive
+/// zstd's checksum.
 pub fn archive(bytes: &[u8]) {
     for packed in [bytes, &zstd::encode_all(bytes, 1).unwrap()] {
         let Ok(Some(archive)) = Archive::unpack(&in_memory(packed)) else { continue };
@@ -172,8 +174,8 @@ pub fn archive(bytes: &[u8]) {
     }
 }
 
-/// The parsers of what users, runtimes and the kernel write as text. Those that compare two texts get the bytes
-/// before and after the first NUL.
+/// Gives the bytes to the parsers of the text that users, runtimes and the kernel write. A parser that takes two texts
+/// gets the bytes before and after the first NUL.
 pub fn text(bytes: &[u8]) {
     let mut parts = bytes.split(|&byte| byte == 0);
     let [first, second] = [(); 2].map(|()| parts.next().unwrap_or_default());

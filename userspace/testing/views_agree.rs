@@ -36,7 +36,7 @@ use crate::views::{export, json};
 
 type CausesNs = BTreeMap<CauseName, u64>;
 
-/// The events of a simulation, and when it ends. A wake-up takes `waking_ns` to reach a run queue.
+/// Returns the events of a simulation, and the time at which it ends. A wake-up takes `waking_ns` to reach a run queue.
 fn simulate(
     steps: impl IntoIterator<Item = (u8, usize, u32, u64)>,
     waking_ns: u64,
@@ -46,7 +46,8 @@ fn simulate(
     steps.into_iter().for_each(|step| scheduler.step(step));
     let mut queued_ns = HashMap::new();
     for Event { time_ns, cpu, body } in &mut scheduler.events {
-        // A file takes a time of zero for none. No two events of different CPUs are at one time.
+        // In a file, a time of zero means no time. The offset also keeps the events of different CPUs at different
+        // times.
         *time_ns += 1 + u64::from(*cpu);
         match body {
             Body::Enqueue(enqueue) if enqueue.kind == EnqueueKind::Waking => {
@@ -69,7 +70,7 @@ fn rows(file: &SavedFile, grouping: Grouping, filter: &Filter) -> Vec<Row> {
     LatencyReport::read(&file.opened(), grouping, filter, false).unwrap().rows
 }
 
-/// Each thread's states and number of waits.
+/// Returns each thread's time in each state, and its number of waits.
 fn figures(file: &File) -> Vec<(u32, [u64; 5])> {
     let rows = rows(&open(file).unwrap(), Grouping::Thread, &Filter::default());
     rows.iter()
@@ -114,7 +115,7 @@ fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {
     String::from_utf8(out).unwrap()
 }
 
-/// The same records, newest first, without a round marker.
+/// Returns a file with the same records as `file`, newest first and without round markers.
 fn reversed(file: &SavedFile) -> File {
     let (output, contents) = (in_memory(&[]), file.index.contents.clone());
     let mut writer = Writer::start(
@@ -280,7 +281,7 @@ proptest! {
 
     #[test]
     fn the_recorders_summary_agrees_with_latency(steps in steps(false), waking_ns in 0..STEP_NS / 2) {
-        // Every thread gets its turn at the end, since the summary has only waits that ended.
+        // Every thread gets a turn at the end, since the summary counts only waits that ended.
         let last_turns = (0..4 * THREADS as usize).map(|turn| (4, turn % CPUS, 1, 0));
         let (events, end_ns) = simulate(steps.into_iter().chain(last_turns), waking_ns);
         let mut waits = WaitSummary::default();
@@ -376,7 +377,7 @@ fn nor_does_starting_to_read_in_the_middle_of_the_file() {
     assert_parts_give_what_the_whole_file_does(events, end_ns, 500);
 }
 
-/// Steps that look random, and lose nothing.
+/// Returns a step that looks random, and that loses no events.
 fn scrambled_step(index: u64) -> (u8, usize, u32, u64) {
     let bits = index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
     ((bits % 5) as u8, (bits / 5 % 2) as usize, 1 + (bits / 10 % 5) as u32, 0)

@@ -1,10 +1,10 @@
-//! What is still known of a thread whose open interval overlaps a loss.
+//! Decides what is still known of a thread whose open interval overlaps a loss of events.
 //!
-//! A CPU's lost events are its switches, and the wake-ups and migrations that it made of any thread.
-//! So a thread elsewhere may have been taken to that CPU, have run there, and have been sent back.
-//! Its affinity, the kernel's count of its wait, or the CPU that it wakes from can rule that out.
-//! If none does, its time is unknown during the loss, and only then. A CPU takes a thread in order
-//! to run it, so one that did not run is taken to have stayed where it was.
+//! The events that a CPU loses are its own switches, and the wake-ups and migrations that the CPU made of any thread.
+//! So a thread on another CPU may have been taken to the lossy CPU, have run there, and have been sent back. The
+//! thread's affinity, the kernel's count of its wait, or the CPU that it wakes from can rule out such a run. If none of
+//! them does, the thread's time is unknown during the loss, and only then. A CPU takes a thread in order to run it, so
+//! the model assumes that a thread that did not run stayed where it was.
 
 use super::blocks::Sleep;
 use super::causes::{Outcome, WAKEUP_LIMIT_NS, close};
@@ -27,7 +27,8 @@ impl<O: Observer> Model<O> {
         history.lossy_until_ns = history.lossy_until_ns.max(until_ns);
     }
 
-    /// The first switch on the CPU since a loss there shows who has had it since the loss ended.
+    /// Handles the first switch on a CPU since a loss there. The outgoing task, `tid`, has had the CPU since the loss
+    /// ended.
     #[cold]
     pub(super) fn on_holder_after_loss(&mut self, tid: u32, cpu: u32, is_bystander: bool) {
         self.end_run_unseen(cpu, 0);
@@ -43,7 +44,7 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// Whether affinity has kept the thread off every CPU that lost events since its last event.
+    /// Returns whether affinity has kept the thread off every CPU that has lost events since the thread's last event.
     pub(super) fn is_kept_from_losses(&self, tid: u32) -> bool {
         self.threads.entries.get(tid).is_some_and(|entry| {
             let is_whole = |cpu| self.cpus.lossy_until_ns(cpu) <= entry.since_ns;
@@ -54,7 +55,8 @@ impl<O: Observer> Model<O> {
         })
     }
 
-    /// Leaves the thread in a state that holds until its switch-in on `cpu`, which is now.
+    /// Prepares a thread that is being switched in on `cpu` now. If a loss puts the thread's status in doubt, this
+    /// closes the doubtful time, and leaves the thread in a status that holds until the switch-in.
     #[cold]
     pub(super) fn settle_before_switch_in(&mut self, tid: u32, cpu: u32, counted_ns: Option<u64>) {
         let (now_ns, is_kept) = (self.now_ns, self.is_kept_from_losses(tid));
@@ -63,7 +65,8 @@ impl<O: Observer> Model<O> {
         let elapsed_ns = now_ns - entry.since_ns;
         let holds = match entry.status {
             Status::Runnable { is_woken: true, .. } if elapsed_ns < WAKEUP_LIMIT_NS => true,
-            // The count begins anew whenever the thread runs.
+            // The kernel's count begins anew whenever the thread runs, so a count that reaches back to the start of the
+            // loss rules out an unseen run.
             Status::Runnable { .. } => {
                 let reaches_loss =
                     |ns: u64| ns.saturating_add(WAKEUP_LIMIT_NS) >= now_ns - loss.start;
@@ -79,7 +82,7 @@ impl<O: Observer> Model<O> {
             entry.doubt_queues(loss.clone());
         }
         if !holds {
-            // No wake-up has come since the loss, so it has been waiting at least since then.
+            // No wake-up has come since the loss, so the thread has been waiting at least since the loss ended.
             let seen_ns =
                 if self.has_wakeups { loss.end.max(self.last_unreported_ns) } else { now_ns };
             let since_ns = counted_ns.map_or(seen_ns, |ns| now_ns.saturating_sub(ns));
@@ -89,7 +92,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// The same for its wake-up. `last_cpu` is where it last ran.
+    /// Prepares a thread that is being woken now. If a loss puts the thread's status in doubt, this closes the doubtful
+    /// time, and leaves the thread in a status that holds until the wake-up. The thread last ran on `last_cpu`.
     #[cold]
     pub(super) fn settle_before_wakeup(&mut self, tid: u32, last_cpu: u32) {
         let Some(entry) = self.threads.entries.get(tid) else { return };
@@ -103,7 +107,7 @@ impl<O: Observer> Model<O> {
             _ => self.is_kept_from_losses(tid),
         };
         if !holds {
-            // It has been asleep since the loss, unless it is the one that still has that CPU.
+            // The thread has been asleep since the loss, unless it is the task that still has `last_cpu`.
             let since_ns = loss.end.max(self.last_unreported_ns);
             let is_off_cpu = !self.cpus.of(last_cpu).is_after_loss() && since_ns < self.now_ns;
             let class = if self.has_block_classes { BlockClass::LOST } else { BlockClass::NONE };
@@ -113,7 +117,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// Closes the interval as what it was until the first loss, and as unknown until `until_ns`.
+    /// Closes the thread's open interval in two parts. The time until the first loss keeps the thread's status, and the
+    /// rest, until `until_ns`, is unknown. The thread's new status is `then`.
     #[cold]
     pub(super) fn close_through_loss(&mut self, tid: u32, until_ns: u64, then: Status) {
         let Some(entry) = self.threads.entries.get_mut(tid) else { return };

@@ -1,13 +1,13 @@
 //! Tells stalls from idleness, and joins the tries of a wait that times out and is begun again.
 //!
-//! A block on a lock, a disk, memory or room to write is a stall. A sleep on a timer is none. The rest are
-//! waits for an event: on a condition variable, a semaphore, input, a poll or a child. A pool thread that
-//! waits for work looks the same there as a client that waits for its answer, so such a wait is a stall
+//! A block on a lock, a disk, memory or room to write is a stall. A sleep on a timer is not a stall. All other blocks
+//! are waits for an event: on a condition variable, a semaphore, input, a poll or a child. In such a wait, a pool
+//! thread that waits for work looks the same as a client that waits for its answer. So a wait for an event is a stall
 //! only if
 //!
 //! - the thread is serving a marked request, whether or not the wait ever ends;
-//! - the task that ended it was busy for most of it, and not handing out work; or
-//! - the thread spends most of its blocked time on other kinds, so this is not its usual idle wait.
+//! - the task that ended the wait was busy for most of the wait, and was not handing out work; or
+//! - the thread spends most of its blocked time on other kinds of resource, so this is not its usual idle wait.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use std::sync::Arc;
 use super::segments::{Block, Cause, Thread, Verdict};
 use crate::events::{BlockClass, Context, Purpose, ResourceKind, TaskState, TimeByKind};
 
-/// A thread that runs for longer between two tries is doing periodic work.
+/// A thread that runs for longer than this between two blocks is doing periodic work, and is not retrying one wait.
 const RETRY_RUN_LIMIT_NS: u64 = 500_000;
 /// A thread has no usual kind of wait until it has blocked this often.
 const HABIT_BLOCKS: u64 = 8;
 /// Wake-ups within this time count as one hand-off, as those of a broadcast do.
 const HAND_OFF_NS: u64 = 1_000_000;
-/// A shorter pause does not end a much longer stretch of work.
+/// A pause that is shorter than this does not end a much longer stretch of work.
 const PAUSE_NS: u64 = 1_000_000;
 
 /// How a thread went to sleep.
@@ -33,7 +33,7 @@ pub struct Sleep {
 }
 
 impl Sleep {
-    /// For one whose switch-out is not in the file.
+    /// Returns the sleep to assume for a thread whose switch-out is not in the file.
     pub fn of_class(class: BlockClass) -> Self {
         Self { state: TaskState::INTERRUPTIBLE, is_in_io: false, class }
     }
@@ -42,40 +42,41 @@ impl Sleep {
 #[derive(Clone)]
 pub struct Wakeup {
     pub context: Context,
-    /// Present only if a task did the waking itself.
+    /// The task that did the waking. It is `None` if an interrupt or the idle task did.
     pub waker: Option<Waker>,
 }
 
 #[derive(Clone)]
 pub struct Waker {
     pub thread: Arc<Thread>,
-    /// Since when it has run, waited for a CPU or been stalled.
+    /// The time since which the waker has only run, waited for a CPU or been stalled.
     pub busy_since_ns: u64,
 }
 
-/// The tries so far of a wait whose last one timed out.
+/// The tries so far of a wait whose latest try timed out.
 #[derive(Clone, Copy)]
 struct Tries {
     first_ns: u64,
     count: u32,
     blocked_ns: u64,
-    /// The thread's, as the first began.
+    /// The thread's [`BlockHistory::busy_since_ns`] when the first try began.
     busy_since_ns: u64,
 }
 
-/// What is kept of a thread's earlier blocks, to judge its next.
+/// What the model keeps of a thread's earlier blocks, in order to judge the next block.
 #[derive(Clone, Default)]
 pub struct BlockHistory {
     pub last_kind: Option<ResourceKind>,
-    /// Since its last block.
+    /// How long the thread has run since its last block.
     pub ran_ns: u64,
     pub busy_since_ns: u64,
     pub is_in_request: bool,
     last_idle_end_ns: u64,
-    /// When its last hand-off but one began, and its last.
+    /// The times at which the thread's last two hand-offs began, the older one first. A hand-off wakes threads that
+    /// wait for an event on a futex.
     hand_offs_ns: [u64; 2],
-    /// Set if its last block was a stall on a condition variable or a semaphore. It then passes a lock on,
-    /// and hands out no work.
+    /// Whether the thread's last block was a stall on a condition variable or a semaphore. When such a thread wakes
+    /// another, it is passing a lock on, and is not handing out work.
     has_taken_turn: bool,
     tries: Option<Tries>,
     blocks: u64,
@@ -93,18 +94,19 @@ pub fn cause_of(Sleep { state, is_in_io, .. }: Sleep, wakeup: Option<Wakeup>) ->
         (None, _) => Cause::Unknown,
         (Some(Context::Timer), _) => Cause::Sleep,
         (Some(Context::HardIrq | Context::SoftIrq), _) => Cause::Io { waker: None },
-        // Some interrupt woke it, and the file does not say whether it was a timer's.
+        // Some interrupt woke the thread, and the file does not say whether the interrupt was a timer's.
         _ if state == TaskState::UNINTERRUPTIBLE => Cause::Io { waker: None },
         _ => Cause::Sleep,
     }
 }
 
 impl BlockHistory {
-    /// The thread wakes another, which is in a block of `class`. Returns since when it has been busy, as
-    /// far as that block is concerned: one that keeps waking the threads of a pool holds none of them up.
+    /// Notes that this thread wakes another thread, which is in a block of `class`. Returns the time since which this
+    /// thread has been busy, as far as that block is concerned. A thread that keeps waking the threads of a pool holds
+    /// none of them up, so it counts as busy only since its previous hand-off.
     #[inline(always)]
     pub fn note_waking(&mut self, class: BlockClass, now_ns: u64) -> u64 {
-        // It has sent something since its timeout, so its next block is a new wait.
+        // This thread has sent something since its timeout, so its next block is a new wait.
         if let Some(ResourceKind::Socket | ResourceKind::Pipe | ResourceKind::Poll) = class.kind() {
             self.forget_tries();
         }
@@ -120,14 +122,15 @@ impl BlockHistory {
         self.busy_since_ns.max(self.hand_offs_ns[0])
     }
 
-    /// Nothing else is known of the thread's block than that this ends it.
+    /// Notes the wake-up of a thread that has had no earlier event. A kernel worker carries on the work of its waker,
+    /// and any other thread is busy from now on.
     pub fn note_first_wakeup(&mut self, thread: &Thread, wakeup: &Wakeup, now_ns: u64) {
         let employer =
             wakeup.waker.as_ref().filter(|_| thread.comm.bytes().starts_with(b"kworker/"));
         self.busy_since_ns = employer.map_or(now_ns, |waker| waker.busy_since_ns);
     }
 
-    /// When the wait began of which a block of `class` at `start_ns` is a try.
+    /// Returns when the wait began, given that its current try is a block of `class` that began at `start_ns`.
     pub fn first_try_ns(&self, class: BlockClass, start_ns: u64) -> u64 {
         self.tries_before(class).map_or(start_ns, |tries| tries.first_ns)
     }
@@ -139,7 +142,7 @@ impl BlockHistory {
         })
     }
 
-    /// Judges the thread's block, and gives its cause.
+    /// Judges a block of the thread, adds the block to the history, and returns the block and its cause.
     #[inline(always)]
     pub fn close(
         &mut self,
@@ -179,7 +182,7 @@ impl BlockHistory {
             }
         });
         let cause = cause_of(sleep, wakeup);
-        // Without a class, all that is known is that a task or a device ended it.
+        // A block without a class can be judged only by whether a task or a device ended it.
         let verdict = verdict.unwrap_or(match cause {
             _ if sleep.state == TaskState::IDLE || class == BlockClass::LOST => Verdict::Sleep,
             Cause::Waker(_) | Cause::Io { .. } => Verdict::Stall,
@@ -212,12 +215,12 @@ impl BlockHistory {
         (block, cause)
     }
 
-    /// If the thread's last block timed out, when the first try of that wait began.
+    /// Returns when the first try of the thread's last wait began, if the thread's last block timed out.
     pub fn tried_since_ns(&self) -> Option<u64> {
         self.tries.map(|tries| tries.first_ns)
     }
 
-    /// Its next block is no further try.
+    /// Makes the thread's next block count as a new wait, and not as a further try.
     pub fn forget_tries(&mut self) {
         self.tries = None;
     }
@@ -231,14 +234,15 @@ impl BlockHistory {
         self.last_idle_end_ns = span.end;
     }
 
-    /// Whether the kind has under a third of the thread's blocked time, its present block included.
+    /// Returns whether `kind` accounts for under a third of the thread's blocked time, including the present block.
     #[inline(always)]
     fn is_unusual(&self, kind: ResourceKind) -> bool {
         self.blocks >= HABIT_BLOCKS && self.blocked.ns(kind) < self.blocked.total_ns() / 3
     }
 }
 
-/// Some kernels hide a few wake-ups. One of them must not split a long wait that can time out.
+/// Returns whether a block ended in a timeout. Some kernels hide a few wake-ups, and a hidden wake-up must not split a
+/// long wait into two. So a long block that can time out, and that has no recorded wake-up, counts as timed out.
 #[inline(always)]
 fn has_timed_out(class: BlockClass, wakeup: Option<&Wakeup>, blocked_ns: u64) -> bool {
     match (class.kind(), wakeup) {
@@ -250,8 +254,8 @@ fn has_timed_out(class: BlockClass, wakeup: Option<&Wakeup>, blocked_ns: u64) ->
     }
 }
 
-/// Whether the waker was busy for the last two thirds of the wait. A parent expects that of its child, and
-/// a main thread of a thread that it joins.
+/// Returns whether the waker was busy for the last two thirds of the wait. The answer is false for a parent that waits
+/// for its child and for a main thread that joins a thread, because both expect the waker to be busy.
 #[inline(always)]
 fn is_behind_busy_waker(
     thread: &Thread,

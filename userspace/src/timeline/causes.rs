@@ -1,4 +1,4 @@
-//! Closes a thread's open interval: decides its segments' states and causes, and passes it on.
+//! Closes a thread's open interval: decides the states and causes of its segments, and passes the interval on.
 
 use std::ops::Range;
 use std::slice;
@@ -16,14 +16,14 @@ use crate::events::cpus::CPU_LIMIT;
 use crate::events::perfweave_events::{Quota, Throttle};
 use crate::events::{BlockClass, Cgroups, FIRST_FAIR_PRIO, Limit, Purpose, ResourceKind};
 
-/// A wake-up takes no longer than this on a busy CPU. Where the kernel starts its count later, the
+/// A wake-up takes no longer than this on a busy CPU. If the kernel starts its count of the wait later than this, the
 /// thread was in fact behind whatever ran.
 pub const WAKEUP_LIMIT_NS: u64 = 50_000;
 /// No CPU takes this long to leave idle. Unless the kernel has a count of the wait, the thread was
 /// somewhere that the recording does not show: asleep, throttled or on another CPU.
 const IDLE_EXIT_LIMIT_NS: u64 = 10_000_000;
 
-/// What an interval that is no delay turned out to be.
+/// What an interval turned out to be, if the interval is not a delay.
 pub enum Outcome {
     Ran {
         cpu: u32,
@@ -31,7 +31,7 @@ pub enum Outcome {
     Stolen {
         cpu: u32,
     },
-    /// With the wake-up that ended it, if one was recorded.
+    /// The thread was blocked. The second field is the wake-up that ended the block, if one was recorded.
     Blocked(Sleep, Option<Wakeup>),
     Unknown,
 }
@@ -82,7 +82,8 @@ fn numbered(cpu: u32) -> Option<u32> {
     (cpu < CPU_LIMIT).then_some(cpu)
 }
 
-/// Whether the thread seems to have waited for an idle CPU for longer than is possible. Turns that are summed count together.
+/// Returns whether the thread seems to have waited for an idle CPU for longer than is possible. Within a summed
+/// segment, all the idle turns count together.
 #[inline(always)]
 pub fn has_long_idle(segments: &[Segment], cpus: &CpuHistories) -> bool {
     segments.iter().any(|segment| match (&segment.cause, segment.cpu) {
@@ -94,7 +95,8 @@ pub fn has_long_idle(segments: &[Segment], cpus: &CpuHistories) -> bool {
     })
 }
 
-/// Whether the kernel counted nine tenths of the time as waiting, so that the thread did not run unseen.
+/// Returns whether the kernel counted at least nine tenths of `elapsed_ns` as waiting, which shows that the thread did
+/// not run unseen.
 #[inline(always)]
 fn is_confirmed(kernel_wait_ns: Option<u64>, elapsed_ns: u64) -> bool {
     kernel_wait_ns.is_some_and(|wait_ns| wait_ns >= elapsed_ns / 10 * 9)
@@ -106,7 +108,7 @@ fn resource_of_block(entry: &mut Entry, class: BlockClass) -> Option<Resource> {
     if kind == ResourceKind::Reclaim {
         return Some(Resource { kind, details: entry.last_reclaim.clone() });
     }
-    // No such block lies within reclaim, so the end of that was lost.
+    // Reclaim blocks only on resources. A block with another purpose shows that the end of the reclaim was lost.
     entry.is_reclaiming &= class.purpose() == Purpose::Resource;
     Some(Resource { kind, details })
 }
@@ -115,12 +117,13 @@ fn resource_of_block(entry: &mut Entry, class: BlockClass) -> Option<Resource> {
 #[derive(Clone, Default)]
 pub struct DelaySplitter {
     pub cgroups: Cgroups,
-    /// Of the last split.
+    /// The segments that the last call of [`Self::split`] produced.
     pub segments: Vec<Segment>,
 }
 
 impl DelaySplitter {
-    /// Closes the interval as a delay, unless [`Self::split`] finds none. Returns whether it did.
+    /// Closes the thread's open interval as a delay, unless [`Self::split`] finds no delay. Returns whether the
+    /// interval was closed.
     #[inline(always)]
     pub fn close(
         &mut self,
@@ -141,7 +144,8 @@ impl DelaySplitter {
         true
     }
 
-    /// The thread's delay until `now_ns`, or `None` if it is not runnable or may have run unseen.
+    /// Returns the thread's delay until `now_ns`, and leaves the delay's segments in `self.segments`. Returns `None` if
+    /// the thread is not runnable or may have run unseen.
     #[inline(always)]
     pub fn split<'a>(
         &mut self,
@@ -222,7 +226,8 @@ impl DelaySplitter {
         })
     }
 
-    /// Cuts the segment that `queued_ns` falls in, so that each has one state.
+    /// Marks the time before `queued_ns` as waking. The segment that contains `queued_ns` is cut in two, so that each
+    /// segment has one state.
     #[cold]
     fn mark_waking_until(&mut self, queued_ns: u64) {
         let waking = self.segments.partition_point(|segment| segment.span.start < queued_ns);
@@ -236,7 +241,8 @@ impl DelaySplitter {
         self.segments[..waking].iter_mut().for_each(|segment| segment.state = State::Waking);
     }
 
-    /// When a limit held the thread back, and which. `left_under` took the CPU from it.
+    /// Returns the span in which a limit held the thread back, and the cause that names the limit. `left_under` is the
+    /// limit that took the CPU from the thread, if one did.
     #[inline(always)]
     fn throttled(
         &self,
@@ -258,8 +264,8 @@ impl DelaySplitter {
     }
 }
 
-/// When a wait that ends at `now_ns` began: where the kernel's count says, but never before
-/// `earliest_ns`. From Linux 6.12 the kernel sometimes counts part of a sleep as waiting.
+/// Returns when a wait that ends at `now_ns` began. The kernel's count gives the start, but the result is never before
+/// `earliest_ns`, because from Linux 6.12 the kernel sometimes counts part of a sleep as waiting.
 #[inline(always)]
 pub fn enqueued_ns(earliest_ns: u64, now_ns: u64, kernel_wait_ns: Option<u64>) -> u64 {
     kernel_wait_ns.map_or(0, |wait_ns| now_ns.saturating_sub(wait_ns)).max(earliest_ns)

@@ -1,4 +1,4 @@
-//! Who held each CPU, as far back as some thread is still waiting.
+//! Remembers what held each CPU, as far back as some thread is still waiting.
 
 use std::ops::Range;
 
@@ -8,31 +8,34 @@ use crate::events::Limit;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perfweave_events::Interrupt;
 
-/// For each CPU. The part of a wait that reaches further back is unknown.
+/// Each CPU keeps at most this many holders, and as many interrupts. The part of a wait that reaches further back is
+/// unknown.
 const ENTRIES_LIMIT: usize = 1 << 18;
 
-/// A wait of up to this many turns always has a segment for each.
+/// A wait of up to this many turns always has a segment for each turn.
 const TURNS_ALWAYS_LISTED: usize = 128;
 /// The turns of a wait that has more than this many are always summed.
 const TURNS_LISTED_LIMIT: usize = 4096;
-/// A wait between those two is listed while the CPU's long waits have no more than this many turns for each turn that
-/// passes, which is to say while no more than about this many threads wait at once. That keeps the cost linear.
+/// The listings that each passing turn earns for its CPU. A wait whose number of turns lies between
+/// [`TURNS_ALWAYS_LISTED`] and [`TURNS_LISTED_LIMIT`] spends one listing on each of its turns, and is summed if too few
+/// are left. So such waits are listed while no more than about this many threads wait at once, which keeps the cost
+/// linear.
 const LISTINGS_PER_TURN: u64 = 64;
 
 #[derive(Clone, Default)]
 pub struct CpuHistory {
     pub turns: Turns,
-    /// How many listings of turns the long waits have used up.
+    /// How many of the listings that the CPU has earned are used up. See [`LISTINGS_PER_TURN`].
     listings_spent: u64,
-    /// `None` before the first switch and after a loss.
+    /// The task that is on the CPU. It is `None` before the first switch and after a loss.
     pub current_tid: Option<u32>,
     pub has_switched: bool,
     pub lossy_until_ns: u64,
-    /// When a switch last showed that others had gone unrecorded.
+    /// When the model last found that switches on this CPU had gone unrecorded.
     pub broken_ns: u64,
-    /// When a wake-up or a migration last showed that `current_tid` was still there.
+    /// When a wake-up or a migration last showed that `current_tid` was still on the CPU.
     pub confirmed_ns: u64,
-    /// When a limit on all real-time threads last took the CPU from one, and which.
+    /// When a limit on all real-time threads last took the CPU from a thread, and which limit did.
     pub real_time_limit: Option<(u64, Limit)>,
 }
 
@@ -44,7 +47,7 @@ impl CpuHistory {
             .hand_to(time_ns, if time_ns < self.lossy_until_ns { Cause::Unknown } else { holder });
     }
 
-    /// Whether nothing has shown who has the CPU since its last loss ended.
+    /// Returns whether the CPU has had a loss, and no event has shown who has the CPU since that loss ended.
     #[inline(always)]
     pub fn is_after_loss(&self) -> bool {
         self.lossy_until_ns != 0 && self.turns.last_handed_ns() < self.lossy_until_ns
@@ -61,8 +64,8 @@ impl CpuHistory {
         );
     }
 
-    /// Appends the segments of a wait for this CPU. If the wait has too many turns to list, it gets one segment that stands
-    /// in for their sums, and this returns true.
+    /// Appends the segments of a wait for this CPU to `out`. A wait with too many turns to list gets one segment, which
+    /// stands in for the sums of the turns. Returns whether the wait got such a segment.
     #[inline(always)]
     pub fn split(&mut self, cpu: u32, span: Range<u64>, out: &mut Vec<Segment>) -> bool {
         let waiting =
@@ -70,7 +73,7 @@ impl CpuHistory {
         if span.is_empty() {
             return false;
         }
-        // Most waits are behind the one task that is there now.
+        // Most waits are behind only the task that is on the CPU now.
         if let Some(holder) = self.turns.only_holder(&span) {
             out.push(waiting(span, holder));
             return false;
@@ -87,12 +90,12 @@ impl CpuHistory {
     }
 }
 
-/// Whether a long wait of that many `turns` may be listed. It is charged for them either way, so that all the waits of a
-/// lasting crowd are summed alike.
+/// Returns whether the turns of a long wait may be listed one by one. The wait is charged for its `turns` either way,
+/// so that all the waits of a lasting crowd are summed alike.
 #[cold]
 fn can_afford(turns: usize, turns_passed: u64, listings_spent: &mut u64) -> bool {
     let earned = turns_passed * LISTINGS_PER_TURN;
-    // A quiet time saves up only enough for one burst.
+    // A quiet time saves up only enough listings for one burst.
     let saved = (earned - *listings_spent).min(TURNS_LISTED_LIMIT as u64 * LISTINGS_PER_TURN);
     *listings_spent = earned - saved.saturating_sub(turns as u64);
     turns <= TURNS_LISTED_LIMIT && turns as u64 <= saved
@@ -101,7 +104,7 @@ fn can_afford(turns: usize, turns_passed: u64, listings_spent: &mut u64) -> bool
 #[derive(Clone)]
 pub struct CpuHistories {
     by_cpu: Vec<CpuHistory>,
-    /// For the events of a file that does not say which CPU they were on. It never has a holder.
+    /// The history for events whose file does not say which CPU they were on. This history never has a holder.
     unnumbered: CpuHistory,
     entries_limit: usize,
 }
@@ -136,7 +139,7 @@ impl CpuHistories {
         &mut self.by_cpu[cpu as usize]
     }
 
-    /// Applies to the CPUs that have had no event yet.
+    /// Limits each CPU's history to about `bytes`. A history that exists already keeps its former limit.
     pub(super) fn limit_each_to(&mut self, bytes: usize) {
         self.entries_limit =
             1 << (bytes / size_of::<(Range<u64>, Cause)>()).clamp(256, ENTRIES_LIMIT).ilog2();
@@ -150,7 +153,7 @@ impl CpuHistories {
         self.by_cpu.iter_mut().for_each(|history| history.turns.shrink());
     }
 
-    /// About how much memory the histories take.
+    /// Returns about how much memory the histories take.
     pub(super) fn bytes(&self) -> usize {
         self.by_cpu.iter().map(|history| size_of::<CpuHistory>() + history.turns.bytes()).sum()
     }
@@ -164,7 +167,7 @@ impl CpuHistories {
         self.by_cpu.get(cpu as usize).map_or(0, |history| history.lossy_until_ns)
     }
 
-    /// `None` for a CPU that has had no event.
+    /// Returns the CPU's history, or `None` if neither this CPU nor one with a higher number has had an event.
     pub(super) fn get(&self, cpu: u32) -> Option<&CpuHistory> {
         self.by_cpu.get(cpu as usize)
     }

@@ -1,4 +1,5 @@
-//! A delay on a crowded CPU. It refers to the CPU's history, and is summed only if an observer asks for its segments.
+//! Sums the turns of a delay on a crowded CPU. Such a delay refers to the CPU's history, and its turns are summed only
+//! if an observer asks for its segments.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -11,11 +12,12 @@ use super::segments::Segment;
 use super::shares::Share;
 
 pub struct Crowd {
-    /// Present if the waiting thread is a real-time one.
+    /// What is needed to find the throttled parts of the delay, if the waiting thread is a real-time thread.
     real_time: Option<RealTimeWait>,
     /// The segments of the whole delay, once an observer has asked for them.
     whole: OnceCell<Vec<Segment>>,
-    /// The segments of each window that observers have asked for. They live here so that observers can borrow them.
+    /// The segments of each window that observers have asked for. The arena owns them so that observers can borrow
+    /// them.
     clipped: Arena<Vec<Segment>>,
 }
 
@@ -24,8 +26,8 @@ impl Crowd {
         Self { real_time, whole: OnceCell::new(), clipped: Arena::with_capacity(1) }
     }
 
-    /// `outline` is the delay's segments, some of which stand in for many turns. Those are replaced by the sums of their
-    /// turns in `window`.
+    /// Returns the delay's segments that reach into `window`. `outline` lists all the delay's segments, some of which
+    /// stand in for many turns. Each stand-in is replaced by the sums of its turns in `window`.
     #[cold]
     pub fn segments_in(
         &self,

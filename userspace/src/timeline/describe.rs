@@ -1,4 +1,4 @@
-//! Threads, cgroups, causes and resources in words, as every report prints them.
+//! Puts threads, cgroups, causes and resources into the words that every report prints.
 
 use indicatif::HumanBytes;
 
@@ -29,7 +29,7 @@ fn several(tasks: &Thread) -> String {
     })
 }
 
-/// The process of a thread, under that thread's name.
+/// Names the process of a thread by the thread's name and the process's pid.
 pub fn process(thread: &Thread) -> String {
     if thread.is_several && (thread.pid.is_none() || thread.comm.bytes().is_empty()) {
         return several(thread);
@@ -37,7 +37,7 @@ pub fn process(thread: &Thread) -> String {
     format!("{}/{}", Printable(thread.comm.bytes()), thread.pid.unwrap_or(thread.tid))
 }
 
-/// As users set it: 1 to 99 for real time, and otherwise the nice value.
+/// Returns the thread's priority as users set it: 1 to 99 for real time, and otherwise the nice value.
 pub fn priority(thread: &Thread) -> i16 {
     match thread.prio {
         ..0 => 0,
@@ -46,7 +46,7 @@ pub fn priority(thread: &Thread) -> i16 {
     }
 }
 
-/// Its policy and priority, unless they are the usual ones.
+/// Describes the thread's policy and priority, or returns `None` if they are the usual ones.
 pub fn rank(of: &Thread) -> Option<String> {
     let policy = of.facts.as_ref().map(|facts| facts.policy_name());
     Some(match (of.prio, policy) {
@@ -54,7 +54,7 @@ pub fn rank(of: &Thread) -> Option<String> {
         (0..FIRST_FAIR_PRIO, Some(policy @ ("FIFO" | "RR"))) => {
             format!("{policy} {}", priority(of))
         }
-        // Boosted, or from a file without policies.
+        // The thread's priority has been boosted, or the file has no policies.
         (0..FIRST_FAIR_PRIO, _) => format!("real-time {}", priority(of)),
         (_, Some(policy @ ("BATCH" | "IDLE"))) => policy.to_owned(),
         (NORMAL_PRIO, _) => return None,
@@ -66,17 +66,18 @@ pub fn ranked_thread(of: &Thread) -> String {
     rank(of).map_or_else(|| thread(of), |rank| format!("{} ({rank})", thread(of)))
 }
 
-/// Rounded down, so that 100 means all.
+/// Returns the percentage rounded down, so that 100 means the whole.
 pub fn percent(part_ns: u64, whole_ns: u64) -> u64 {
     (u128::from(part_ns) * 100 / u128::from(whole_ns.max(1))) as u64
 }
 
-/// As in `shop/api-7d9/web`, `container db` or `nginx.service`. `None` if it is no pod, container or unit.
+/// Names a cgroup, as in `shop/api-7d9/web`, `container db` or `nginx.service`. Returns `None` if the cgroup is not a
+/// pod, a container or a unit.
 pub fn cgroup_name(cgroup: &CgroupFacts) -> Option<String> {
     let [namespace, pod, container] =
         [&cgroup.namespace, &cgroup.pod, &cgroup.container].map(|name| Printable(name).to_string());
     let ids = Container::of(&cgroup.path);
-    // Shortened as docker and crictl show them.
+    // A container's id is shortened as docker and crictl show it.
     let container = Some(container).filter(|name| !name.is_empty());
     let container = container.or_else(|| ids.id.map(|id| format!("{id:.12}")));
     Some(match (container, ids.pod) {
@@ -89,18 +90,19 @@ pub fn cgroup_name(cgroup: &CgroupFacts) -> Option<String> {
     })
 }
 
-/// Its name, or else its path.
+/// Returns the cgroup's name, or its path if it has no name.
 pub fn cgroup(cgroup: Option<&CgroupFacts>) -> String {
     let Some(cgroup) = cgroup else { return "an unknown cgroup".to_owned() };
     cgroup_name(cgroup).unwrap_or_else(|| Printable(&cgroup.path).to_string())
 }
 
-/// As in ` of shop/api-7d9/web`. Empty for a thread that is in no pod, container or unit.
+/// Returns a suffix that names the thread's cgroup, as in ` of shop/api-7d9/web`. The suffix is empty for a thread that
+/// is in no pod, container or unit.
 pub fn of_its_cgroup(thread: &Thread) -> String {
     thread.cgroup.as_deref().and_then(cgroup_name).map_or(String::new(), |of| format!(" of {of}"))
 }
 
-/// The same, but empty where `other` is in that cgroup too.
+/// Returns the suffix of [`of_its_cgroup`], or an empty string if `other` is in the same cgroup as `thread`.
 pub fn of_another_cgroup(thread: &Thread, other: &Thread) -> String {
     let id = |of: &Thread| of.cgroup.as_ref().map(|cgroup| cgroup.id);
     if id(thread) == id(other) { String::new() } else { of_its_cgroup(thread) }
@@ -143,7 +145,7 @@ pub fn cause(cause: &Cause) -> String {
     }
 }
 
-/// With its disk, if it has one. It is empty for a resource without a name.
+/// Returns the resource's name, followed by its disk if it has one. The result is empty if neither is known.
 pub fn resource_name(resource: &Resource) -> Vec<u8> {
     let (name, disk) = resource.name_and_disk();
     match (name, disk.bytes()) {
@@ -152,7 +154,7 @@ pub fn resource_name(resource: &Resource) -> Vec<u8> {
     }
 }
 
-/// Its kind as JSON has it, and its name.
+/// Returns the resource's kind as JSON spells it, followed by the resource's name.
 pub fn short_resource(resource: Option<&Resource>) -> String {
     let Some(resource) = resource else { return "unknown".to_owned() };
     match (resource.kind.name(), Printable(&resource_name(resource)).to_string()) {
@@ -162,7 +164,7 @@ pub fn short_resource(resource: Option<&Resource>) -> String {
     }
 }
 
-/// As in `blocked on a futex` and `blocked on disk: fsync of /log (vda)`.
+/// Describes a block on the resource, as in `blocked on a futex` or `blocked on disk: fsync of /log (vda)`.
 pub fn block(resource: Option<&Resource>) -> String {
     let Some(resource) = resource else { return "blocked".to_owned() };
     let name = Printable(&resource_name(resource)).to_string();
@@ -193,12 +195,12 @@ pub fn block(resource: Option<&Resource>) -> String {
     }
 }
 
-/// As in `blocked on a row lock of PostgreSQL`.
+/// Describes a known wait, as in `blocked on a row lock of PostgreSQL`.
 pub fn known_wait(wait: &KnownWait) -> String {
     format!("blocked on {}", wait.description())
 }
 
-/// `None` unless the recording shows who used the resource's disk.
+/// Says which processes used the resource's disk most, or returns `None` if the recording does not show that.
 pub fn disk_users(resource: &Resource) -> Option<String> {
     let details = resource.details.as_ref()?;
     let least_bytes = details.disk_users.first()?.bytes / 10;
@@ -228,13 +230,14 @@ pub fn idle_cpu_at_length(idle: &IdleCpu) -> String {
     format!("{} for {}{verdict}", idle_cpu(idle), duration(idle.idle_ns))
 }
 
-/// On one line, as a query often is not.
+/// Puts a request's label on one line. A label is often a query that has several lines.
 pub fn label(label: &[u8]) -> String {
     let words = label.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
     Printable(&words.collect::<Vec<_>>().join(&b' ')).to_string()
 }
 
-/// What sets the request apart from one that simply finished, as a clause. It is empty for such a one.
+/// Returns a clause that says what sets the request apart from one that simply finished. The clause is empty if nothing
+/// does.
 pub fn request_mark(request: &Request) -> &'static str {
     match request.ending {
         Ending::Finished if request.overlaps_loss => ", during a loss of events",
@@ -248,7 +251,7 @@ pub fn request_mark(request: &Request) -> &'static str {
     }
 }
 
-/// As perf prints it.
+/// Formats a time as perf prints it, in seconds with six decimals.
 pub fn timestamp(time_ns: u64) -> String {
     format!("{}.{:06}", time_ns / 1_000_000_000, time_ns % 1_000_000_000 / 1000)
 }

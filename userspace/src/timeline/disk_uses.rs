@@ -1,4 +1,4 @@
-//! The processes that have recently used each disk.
+//! Remembers which processes have recently used each disk.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use super::segments::DiskUser;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::DiskUse;
 
-/// Requests that were sent this long before a block may still be in the disk's queue.
+/// Disk requests that were sent this long before a block may still be in the disk's queue.
 const QUEUED_NS: u64 = 250_000_000;
 const DISK_USES_LIMIT: usize = 1 << 13;
 const DISK_USERS_NAMED: usize = 3;
 
-/// The latest, in order of time.
+/// The latest uses of all disks, in order of time.
 #[derive(Clone, Default)]
 pub struct DiskUses(VecDeque<(u64, Arc<DiskUse>)>);
 
@@ -30,7 +30,8 @@ impl DiskUses {
         self.0.push_back((time_ns, usage));
     }
 
-    /// For a block that began at `since_ns`. The blocked process may be among them.
+    /// Returns the processes that used `disk` most during, or just before, a block that began at `since_ns`. The
+    /// blocked process may be among them.
     pub fn largest_users(&self, disk: Comm, since_ns: u64) -> Vec<DiskUser> {
         let since_ns = since_ns.saturating_sub(QUEUED_NS);
         let mut by_pid = FxHashMap::default();

@@ -1,4 +1,4 @@
-//! Finds a CPU that sat idle while a thread waited for another, and why the thread did not use it.
+//! Finds a CPU that sat idle while a thread waited for another CPU, and says why the thread did not use the idle one.
 
 use std::sync::Arc;
 
@@ -18,15 +18,16 @@ pub struct IdleCpu {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Affinity {
     Allowed,
-    /// It had only these.
+    /// The thread was allowed only these CPUs, which do not include the idle one.
     Pinned(CpuSet),
-    /// It changed during the wait or the sleep before it, and nothing says which.
+    /// The affinity changed during the wait or during the sleep before the wait, and nothing says during which.
     Changed,
     Unknown,
 }
 
 impl Affinity {
-    /// `facts` are those before and after a change. One that forbids `queued_on` did not yet or no longer apply.
+    /// Judges whether the thread was allowed on `idle_cpu`. `facts` holds the thread's facts before and after a change.
+    /// An affinity that forbids `queued_on` is ignored, because it did not yet apply or no longer applied.
     fn of(idle_cpu: u32, queued_on: u32, facts: [Option<&Arc<TaskFacts>>; 2]) -> Self {
         if facts == [None; 2] || idle_cpu.max(queued_on) >= AFFINITY_CPUS {
             return Self::Unknown;
@@ -48,8 +49,8 @@ impl Affinity {
     }
 }
 
-/// The other CPU that was idle for longest while the thread waited behind something, if that was
-/// for a quarter of the delay or more. One that the thread could have used comes first.
+/// Returns the other CPU that was idle for longest while the thread waited behind a task or an interrupt. A CPU counts
+/// only if it was idle for a quarter of the delay or more. A CPU that the thread could have used is preferred.
 pub fn find(
     cpus: &CpuHistories,
     segments: &[Segment],

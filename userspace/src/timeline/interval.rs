@@ -1,4 +1,4 @@
-//! What the model says of one thread at a time: its intervals, its switch-ins and its long waits.
+//! Defines what the model tells an observer about a thread: its intervals, its switch-ins and its long waits.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,14 +15,15 @@ use crate::events::perfweave_events::TaskFacts;
 /// It is quicker to hand over this many segments than to search among them.
 const FEW_SEGMENTS: usize = 16;
 
-/// A thread's segments from one of its switches or wake-ups to the next. Reclaim and steal cut a run into
-/// several.
+/// A thread's segments from one of its switches or wake-ups to the next. Reclaim and steal cut a run into several
+/// intervals.
 pub struct Interval<'a> {
     pub thread: &'a Arc<Thread>,
     pub span: Range<u64>,
     pub kind: Kind<'a>,
-    /// These cover the span exactly, in order. A delay has any number, and none if it took no time. Any other interval
-    /// has one. On a crowded CPU one may stand in for many turns, so observers use [`Self::segments_in`].
+    /// The segments, which cover the span exactly and are in order. A delay has any number of segments, and none if it
+    /// took no time. Any other interval has one. On a crowded CPU one segment may stand in for many turns, so observers
+    /// use [`Self::segments_in`].
     pub(super) segments: &'a [Segment],
     pub cut: Option<Cut>,
     /// The thread's activations that reach into the interval, and perhaps some later ones.
@@ -37,18 +38,18 @@ pub enum Kind<'a> {
 }
 
 pub struct Delay<'a> {
-    /// False for a thread that was preempted or throttled.
+    /// Whether a wake-up began the delay. It is false for a thread that was preempted or throttled.
     pub is_woken: bool,
-    /// The kind of its last block, which its time in the waking state counts for.
+    /// The kind of resource of the thread's last block. The time in the waking state counts toward that kind.
     pub woken_from: Option<ResourceKind>,
-    /// When its state changed from waking to waiting.
+    /// When the thread's state changed from waking to waiting.
     pub queued_ns: u64,
-    /// The CPU that it waited for last.
+    /// The CPU that the thread waited for last.
     pub cpu: u32,
     pub(super) cpus: &'a CpuHistories,
-    /// Present if the delay has too many turns to list.
+    /// The sums of the delay's turns, if the delay has too many turns to list.
     pub(super) crowd: Option<Box<Crowd>>,
-    /// The thread's as the delay began, if its affinity has changed since.
+    /// The thread's facts when the delay began, if its affinity has changed since then.
     pub(super) former_facts: Option<Arc<TaskFacts>>,
 }
 
@@ -64,8 +65,8 @@ impl<'a> Interval<'a> {
         Self { thread, span, kind, segments, cut, requests: &[] }
     }
 
-    /// The segments that reach into `window`, in order, and perhaps some that do not. Those that sum turns on a crowded CPU
-    /// sum exactly the turns in the window.
+    /// Returns the segments that reach into `window`, in order, and perhaps some that do not. A segment that sums turns
+    /// on a crowded CPU sums exactly the turns in the window.
     #[inline(always)]
     pub fn segments_in(&self, window: &Range<u64>) -> &[Segment] {
         match &self.kind {
@@ -81,19 +82,19 @@ impl<'a> Interval<'a> {
         }
     }
 
-    /// The segments of the whole interval, which add up to it exactly.
+    /// Returns the segments of the whole interval, which add up to the interval's length exactly.
     #[inline(always)]
     pub fn segments(&self) -> &[Segment] {
         self.segments_in(&self.span)
     }
 
-    /// The segments for a picture, in which each must be at its true time. The many turns of a crowded CPU are one
-    /// segment here, which is marked as summed and has no known cause.
+    /// Returns the segments for a picture, in which each segment must be at its true time. The many turns of a crowded
+    /// CPU are one segment here, which is marked as summed and has no known cause.
     pub fn outline(&self) -> &'a [Segment] {
         self.segments
     }
 
-    /// `None` unless the interval is a block.
+    /// Returns the block and its one segment, or `None` if the interval is not a block.
     #[inline(always)]
     pub fn block(&self) -> Option<(&Block, &'a Segment)> {
         match (&self.kind, self.segments) {
@@ -102,8 +103,8 @@ impl<'a> Interval<'a> {
         }
     }
 
-    /// Cuts a part of the interval wherever the thread took up or left a request, and gives `take` each piece with its
-    /// request. An observer that does not ask for [`super::Needs::joins_requests`] gets one piece with none.
+    /// Cuts `part` of the interval wherever the thread took up or left a request, and gives `take` each piece with its
+    /// request. An observer that does not ask for [`super::Needs::joins_requests`] gets one piece without a request.
     #[inline]
     pub fn cut_at_requests(
         &self,
@@ -126,7 +127,8 @@ impl<'a> Interval<'a> {
         take(done_ns..part.end, None);
     }
 
-    /// `None` for time on no CPU, or on one that the file does not name.
+    /// Returns the CPU that the thread ran on or last waited for. Returns `None` for a block, for unknown time, and for
+    /// a CPU that the file does not name.
     #[inline(always)]
     pub fn cpu(&self) -> Option<u32> {
         match self.kind {
@@ -135,14 +137,14 @@ impl<'a> Interval<'a> {
         }
     }
 
-    /// The part of a delay in which the thread was waiting.
+    /// Returns the part of a delay in which the thread was waiting, or `None` if the interval is not a delay.
     #[inline(always)]
     pub fn wait(&self) -> Option<Range<u64>> {
         let Kind::Delay(delay) = &self.kind else { return None };
         Some(delay.queued_ns..self.span.end)
     }
 
-    /// Another CPU that was idle for a quarter of the delay or more. It searches every CPU's history.
+    /// Returns another CPU that was idle for a quarter of the delay or more. This searches every CPU's history.
     pub fn idle_cpu(&self) -> Option<IdleCpu> {
         let Kind::Delay(delay) = &self.kind else { return None };
         idle_cpu::find(
@@ -167,6 +169,6 @@ pub struct LongWait {
     pub cpu: u32,
     /// When the delay began, which may be a little before the wait.
     pub since_ns: u64,
-    /// Ends at the present if the thread is still waiting.
+    /// The span of the wait, which ends at the present if the thread is still waiting.
     pub wait: Range<u64>,
 }

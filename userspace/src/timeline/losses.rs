@@ -1,16 +1,16 @@
-//! When scheduler events were lost, on any CPU.
+//! Remembers when scheduler events were lost, on any CPU.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-/// Past this many, the two oldest are taken for one.
+/// When there are more spans of loss than this, the two oldest are merged into one.
 const SPANS_LIMIT: usize = 1 << 12;
 
 #[derive(Clone, Default)]
 pub struct Losses {
-    /// In order, and none overlapping another.
+    /// The spans of loss, which are in order and do not overlap.
     spans: VecDeque<Range<u64>>,
-    /// The end of the last, or zero.
+    /// The end of the last loss, or zero if there has been no loss.
     pub until_ns: u64,
 }
 
@@ -28,7 +28,8 @@ impl Losses {
         }
     }
 
-    /// From the first loss in `span` to the end of the last. `span` ends at the present.
+    /// Returns the part of `span` from the start of its first loss to the end of its last loss, or `None` if `span` has
+    /// no loss. `span` must end at the present.
     pub fn within(&self, span: Range<u64>) -> Option<Range<u64>> {
         let first = self.spans.get(self.spans.partition_point(|loss| loss.end <= span.start))?;
         Some(first.start.clamp(span.start, span.end)..self.until_ns.min(span.end))

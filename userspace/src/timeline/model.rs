@@ -1,4 +1,4 @@
-//! The state machine: follows each thread and each CPU from event to event.
+//! The model's state machine, which follows each thread and each CPU from event to event.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ const SWITCHES_BETWEEN_PRUNINGS: usize = 1 << 11;
 
 pub struct Model<O> {
     pub(super) outlet: Outlet<O>,
-    /// Set where the probes find unreported switches, and date them better than other events can.
+    /// Whether the probes find unreported switches. The probes date such switches better than other events can.
     pub counts_switches: bool,
     pub(super) threads: ThreadTable,
     pub(super) cpus: CpuHistories,
@@ -43,7 +43,7 @@ pub struct Model<O> {
     pub(super) last_unreported_ns: u64,
     pub(super) has_wakeups: bool,
     pub(super) has_block_classes: bool,
-    /// Set once a switch shows that the recording was made with `--only-target`.
+    /// Whether a switch has shown that the recording was made with `--only-target`.
     pub(super) is_filtered: bool,
     switches_since_pruning: usize,
 }
@@ -70,7 +70,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// A copy of the model as it is now, for another observer. It cannot give the time of requests that are open already.
+    /// Returns a copy of the model as it is now, for another observer. The copy cannot give the time of requests that
+    /// are open already.
     pub(super) fn copy_for<P: Observer>(&self, observer: P) -> Model<P> {
         Model {
             outlet: Outlet::new(observer, self.outlet.requests.without_time()),
@@ -91,7 +92,7 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// About how much memory a copy of the model takes.
+    /// Returns about how much memory a copy of the model takes.
     pub(super) fn bytes(&self) -> usize {
         self.threads.entries.count() * (size_of::<Entry>() + 64)
             + self.cpus.bytes()
@@ -114,7 +115,8 @@ impl<O: Observer> Model<O> {
             Body::Switch(switch) => self.push_switch(time_ns, cpu, switch),
             Body::Enqueue(enqueue) => self.push_enqueue(time_ns, cpu, enqueue),
             Body::TaskSwitch(switch) => self.push_task_switch(time_ns, cpu, switch),
-            // These go on for a little after the scheduler's events have stopped, so none moves the clock.
+            // Changes, task names and facts about tasks and cgroups go on for a little after the scheduler's events
+            // have stopped, so none of them moves the clock.
             Body::Change(change) => self.on_change(change, time_ns),
             Body::Fact(Fact::Task(facts)) => self.on_task_facts(facts, time_ns),
             Body::Fact(Fact::Cgroup(cgroup)) => {
@@ -149,7 +151,8 @@ impl<O: Observer> Model<O> {
         self.count_switch();
     }
 
-    /// The other task of the switch is not recorded, and so the CPU's holder is unknown meanwhile.
+    /// Handles one side of a switch. The other task of the switch is not recorded, so the CPU's holder is unknown from
+    /// a switch-out until the next switch-in.
     fn push_task_switch(&mut self, time_ns: u64, cpu: u32, switch: &TaskSwitch) {
         self.now_ns = self.now_ns.max(time_ns);
         let (tid, thread) = (switch.task.tid, self.identify(switch.task, None).thread.clone());
@@ -196,7 +199,7 @@ impl<O: Observer> Model<O> {
         self.cpus.forget_before(oldest_ns.min(self.now_ns.saturating_sub(100 * EARLY_WAKE_NS)));
     }
 
-    /// Gives back the room that a burst has left.
+    /// Frees the memory that a burst of events has left allocated.
     pub fn shrink(&mut self) {
         self.prune();
         self.cpus.shrink();
@@ -211,12 +214,12 @@ impl<O: Observer> Model<O> {
         self.threads.entries.get(tid).map(|entry| &*entry.thread)
     }
 
-    /// Whether no loss can have hidden a run of the thread since its last event.
+    /// Returns whether it is certain that no loss has hidden a run of the thread since the thread's last event.
     pub(super) fn is_whole(&self, entry: &Entry) -> bool {
         entry.since_ns >= self.losses.until_ns || self.is_kept_from_losses(entry.thread.tid)
     }
 
-    /// Closes every interval that is still open, as cut short.
+    /// Closes every interval that is still open, marks those intervals as cut short, and returns the observer.
     pub fn finish(mut self) -> O {
         self.end_open_requests();
         let mut tids: Vec<_> = self.threads.entries.tids().collect();
@@ -243,7 +246,8 @@ impl<O: Observer> Model<O> {
                 self.identify(task, None).blocks.busy_since_ns = time_ns;
                 self.threads.set_name(task.tid, comm.unwrap_or_default(), &mut self.cpus);
             }
-            // A running thread ends at its last switch. Any other must have run without a recorded switch.
+            // A running thread ends at its last switch. A thread that exits in any other status must have run without a
+            // recorded switch.
             Change::Exit { task, .. } => {
                 let entry = self.threads.entries.get_mut(task.tid);
                 if let Some(entry) =
@@ -341,7 +345,7 @@ impl<O: Observer> Model<O> {
         } else if history.current_tid != Some(prev_tid) {
             self.on_broken_chain(cpu, Some(switch.prev));
         } else if !is_followed && switch.prev_is_bystander {
-            // It may have taken another name or policy while it ran.
+            // The bystander may have taken another name or policy while it ran.
             let prev = self.threads.as_holder(prev_tid);
             self.cpus.of(cpu).turns.revise(|last| matches!(last, Cause::Task(_)).then_some(prev));
         }
@@ -376,7 +380,8 @@ impl<O: Observer> Model<O> {
         entry
     }
 
-    /// The first task to leave a CPU was there from the start, unless it has had an event elsewhere.
+    /// Assumes that a CPU's first known task has run there since `since_ns`, unless the task has had an event
+    /// elsewhere.
     fn assume_running(&mut self, tid: u32, cpu: u32, since_ns: u64) {
         if let Some(entry @ Entry { status: Status::Unfollowed, is_bystander: false, .. }) =
             self.threads.entries.get_mut(tid)
@@ -410,8 +415,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// Closes the thread's interval as a delay if it is one, and otherwise as unknown. Without
-    /// `onto_cpu`, it is cut short.
+    /// Closes the thread's open interval as a delay if it is one, and otherwise as unknown. The thread then begins to
+    /// run on `onto_cpu`. If `onto_cpu` is `None`, the interval is marked as cut short instead.
     #[inline]
     fn end_wait(
         &mut self,
@@ -433,7 +438,8 @@ impl<O: Observer> Model<O> {
         if std::mem::take(&mut entry.has_older_wait) {
             kernel_wait_ns = kernel_wait_ns.min(Some(now_ns - self.start_ns.unwrap_or(0)));
         }
-        // No wake-up was seen since it slept. Either one came early, or the kernel's count dates it.
+        // No wake-up was seen since the thread went to sleep. Either the wake-up came before the switch-out, or the
+        // kernel's count of the wait dates the wake-up.
         if let Status::Blocked(sleep) = entry.status
             && (entry.early_wakeup.is_some() || counted_ns.is_some())
         {
@@ -441,10 +447,11 @@ impl<O: Observer> Model<O> {
             let outcome =
                 Outcome::Blocked(sleep, entry.early_wakeup.take().map(|(_, wakeup)| wakeup));
             close(entry, woken_ns, outcome, None, &mut self.outlet);
-            // It keeps the queues that it has been on since it left the CPU.
+            // The thread keeps the queues that it has been on since it left the CPU.
             entry.status = Status::Runnable { is_woken: true, limit: None };
         }
-        // A file without migrations does not say when it moved. A woken thread does so at once.
+        // A file without migrations does not say when the thread moved to this CPU. A woken thread moves at once, so
+        // only a woken thread's queue is sure.
         if let Some((cpu, last)) = onto_cpu.zip(entry.queues.last_mut())
             && last.cpu != cpu
         {
@@ -474,7 +481,7 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// Some of the thread's events since its last may be missing.
+    /// Handles the switch-in of a thread that may have had unrecorded events since its last recorded one.
     #[cold]
     fn on_switch_in_after_gap(&mut self, tid: u32, cpu: u32, counted_ns: Option<u64>) {
         if let Some(&Entry { status: Status::Running { cpu: left }, .. }) =
@@ -532,7 +539,7 @@ impl<O: Observer> Model<O> {
         }
         let outcome = match entry.status {
             Status::Running { .. } => return entry.early_wakeup = Some((now_ns, wakeup)),
-            // It was preempted on its way to sleep.
+            // The thread was preempted on its way to sleep, so the wake-up changes nothing.
             Status::Runnable { is_woken: false, .. } => return,
             Status::Blocked(sleep) => Outcome::Blocked(sleep, Some(wakeup)),
             Status::Unfollowed if enqueue.kind == EnqueueKind::Waking => {
@@ -566,9 +573,9 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// Closes the thread's last interval, and forgets it.
+    /// Closes the thread's last interval, and forgets the thread.
     fn retire(&mut self, tid: u32) {
-        // Wherever it may run, the wake-up of a blocked thread can be among the lost events.
+        // The wake-up of a blocked thread can be among the lost events, whichever CPUs the thread may run on.
         let is_in_doubt = |entry: &Entry| match entry.status {
             Status::Blocked(_) => entry.since_ns < self.losses.until_ns,
             Status::Runnable { .. } => !self.is_whole(entry),
@@ -583,7 +590,8 @@ impl<O: Observer> Model<O> {
                 Some(Outcome::Ran { cpu })
             }
             Status::Blocked(sleep) => Some(Outcome::Blocked(sleep, None)),
-            // A filtered recording shows a target's wake-ups of threads that it does not follow.
+            // A filtered recording also shows a target's wake-ups of threads that the recording does not follow. Such a
+            // thread only seems to wait.
             Status::Runnable { .. } if entry.has_switched || !self.is_filtered => None,
             _ => Some(Outcome::Unknown),
         };

@@ -1,4 +1,4 @@
-//! How the timeline and the samples reach an analysis, and how several analyses share one pass.
+//! Defines how the timeline and the samples reach an analysis, and how several analyses share one pass.
 
 use super::interval::{Interval, LongWait, SwitchIn};
 use super::requests::{Request, RequestTime};
@@ -6,39 +6,41 @@ use super::segments::{Segment, Thread};
 use crate::events::perf_data::side_band::SideBand;
 use crate::events::{Event, Sampled};
 
-/// An observer implements only the methods for what it is interested in.
+/// A receiver of the timeline. An observer implements only the methods for what it is interested in.
 pub trait Observer {
-    /// The model asks this once, before the first event.
+    /// Returns the optional work that the observer wants. Each model asks once, before its first event.
     fn needs(&mut self) -> Needs {
         Needs::USUAL
     }
 
-    /// Each thread's intervals come in order of time, and each comes when it has ended.
+    /// Receives an interval when the interval has ended. Each thread's intervals come in order of time.
     fn interval(&mut self, _interval: &Interval) {}
 
-    /// A thread that is first seen at a wake-up has been blocked since the recording began. That block is no part of
-    /// the thread's timeline, but a chain of wakers can lead through it.
+    /// Receives the block of a thread that is first seen at a wake-up, and so has been blocked since the recording
+    /// began. That block is no part of the thread's timeline, but a chain of wakers can lead through it.
     fn block_from_start(&mut self, _thread: &Thread, _block: &Segment) {}
 
     fn switch_in(&mut self, _switch_in: &SwitchIn) {}
 
-    /// A wait of at least [`Needs::long_wait_ns`] has ended. If its start was not recorded, the kernel's count of the
-    /// wait gives the start.
+    /// Receives a wait of at least [`Needs::long_wait_ns`] when the wait has ended. If the wait's start was not
+    /// recorded, the kernel's count of the wait gives the start.
     fn long_wait(&mut self, _wait: &LongWait) {}
 
-    /// A request has ended, or the recording has. The run in which the request ended has not been described yet.
+    /// Receives a request when the request or the recording has ended. The run in which the request ended has not been
+    /// described yet.
     fn request_ended(&mut self, _request: &Request) {}
 
-    /// All the time of a request that has ended is known now. This is called only under [`Needs::joins_requests`].
+    /// Receives a request that has ended, once all of its time is known. The model calls this only under
+    /// [`Needs::joins_requests`].
     fn request_completed(&mut self, _request: &Request, _time: &RequestTime) {}
 
-    /// Each event of a saved file comes here after the model has had it. Live sessions do not call this.
+    /// Receives each event of a saved file after the model has had the event. Live sessions do not call this.
     fn event(&mut self, _event: &Event) {}
 
-    /// Only a pass that was asked for samples calls this.
+    /// Receives a sample. Only a pass that was asked for samples calls this.
     fn sample(&mut self, _sampled: &Sampled) {}
 
-    /// A saved file's COMM, FORK and EXIT records come here, and in a pass with samples its mappings too.
+    /// Receives a saved file's COMM, FORK and EXIT records, and in a pass with samples the file's mappings too.
     fn side_band(&mut self, _record: &SideBand, _time_ns: u64) {}
 }
 
@@ -68,7 +70,7 @@ pub trait ObserverSet {
     fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer));
 }
 
-/// This is the only place that forwards an observer's methods. Once it is inlined, every call is a direct one.
+/// This is the only place that forwards an observer's methods. After inlining, every forwarded call is a direct call.
 #[deny(
     clippy::missing_trait_methods,
     reason = "a method that is not forwarded would silently do nothing"

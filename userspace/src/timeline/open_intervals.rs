@@ -1,5 +1,5 @@
-//! The intervals that have not ended, for a live view. A thread that starves would otherwise show only
-//! once it had run.
+//! Shows a live view the intervals that have not ended. Otherwise a thread that starves would appear only once it had
+//! run.
 
 use std::ops::Range;
 use std::slice;
@@ -14,7 +14,7 @@ use super::thread_state::{Entry, Status};
 use crate::events::{Purpose, TaskState};
 
 impl<O: Observer> Model<O> {
-    /// The waits that have lasted [`super::Needs::long_wait_ns`] at `time_ns` and go on. Every event
+    /// Returns the waits that have lasted [`super::Needs::long_wait_ns`] at `time_ns` and still go on. Every event
     /// before `time_ns` must have been pushed.
     pub fn ongoing_long_waits(
         &mut self,
@@ -39,9 +39,9 @@ impl<O: Observer> Model<O> {
         tids.into_iter().filter_map(long_wait).collect()
     }
 
-    /// Gives the observer each thread's present interval as far as the end of `window`, and changes nothing.
-    /// Threads that have been idle or asleep since before `window` are left out. Every event before its
-    /// end must have been pushed.
+    /// Gives the observer each thread's open interval as far as the end of `window`, and leaves the intervals open.
+    /// Threads that have been idle or asleep since before `window` are left out. Every event before the end of `window`
+    /// must have been pushed.
     pub fn show_open_intervals(&mut self, window: Range<u64>, is_runnable: impl Fn(u32) -> bool) {
         for entry in self.threads.entries.values() {
             let (thread, span, cut) =
@@ -106,8 +106,9 @@ impl<O: Observer> Model<O> {
     }
 }
 
-/// Stands in for the kernel's count of a wait, which comes only at its end. `is_runnable` is asked only about a
-/// thread that may have run unseen.
+/// Returns a substitute for the kernel's count of a wait, because the real count comes only when the wait ends. The
+/// substitute is the whole wait, if the thread may have run unseen but `is_runnable` confirms that it is still
+/// runnable. `is_runnable` is asked about no other thread.
 fn confirmed_wait_ns(
     entry: &Entry,
     end_ns: u64,

@@ -1,4 +1,5 @@
-//! The one way by which an interval leaves the model. It passes the request tracker on its way to the observer.
+//! The one way by which a closed interval leaves the model. The interval passes the request tracker on its way to the
+//! observer.
 
 use super::interval::Interval;
 use super::observer::{Needs, Observer};

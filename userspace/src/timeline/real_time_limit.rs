@@ -1,15 +1,16 @@
-//! Finds the parts of a real-time thread's wait that the limit on such threads caused.
+//! Finds the parts of a real-time thread's wait that the limit on real-time threads caused.
 
 use super::cpu_history::CpuHistories;
 use super::segments::{Cause, Segment};
 use crate::events::FIRST_FAIR_PRIO;
 
-/// The probes report one throttle for a wait, when the wait ends. But once the limit on real-time threads has acted on a
-/// CPU, a real-time thread that waits there behind a normal task or behind nobody is throttled.
+/// The wait of a real-time thread. The probes report only one throttle for a wait, when the wait ends. But once the
+/// limit on real-time threads has acted on a CPU, a real-time thread counts as throttled whenever it waits there behind
+/// a normal task or while the CPU is idle.
 #[derive(Clone)]
 pub struct RealTimeWait {
     pub since_ns: u64,
-    /// The throttle that the probes reported, if they did.
+    /// The throttle that the probes reported, if they reported one.
     pub reported: Option<Cause>,
 }
 

@@ -1,4 +1,5 @@
-//! The model's side of requests: it gives each activation its thread, and tells the blocks of that thread.
+//! Handles the model's request events. The handlers give each activation its thread, and tell the thread's block
+//! history whether the thread is serving a request.
 
 use super::causes::{Outcome, close};
 use super::model::Model;
@@ -66,8 +67,9 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// A thread can serve any number of requests without leaving its CPU, so its run is given in pieces. If the thread
-    /// is not known to have been running, the time of those requests is unknown.
+    /// Closes the thread's run up to `until_ns`, and releases the activations that ended by then. A thread can serve
+    /// any number of requests without leaving its CPU, so its run must be given in pieces. If the thread is not known
+    /// to have been running, the time of those requests is unknown.
     #[cold]
     fn describe_run_until(&mut self, tid: u32, until_ns: u64) {
         if let Some(entry) = self.threads.entries.get_mut(tid)
@@ -96,7 +98,8 @@ impl<O: Observer> Model<O> {
         let announce = |request: &Request| self.outlet.observer.request_ended(request);
         let tid =
             self.outlet.requests.end(id, (ending, self.now_ns), self.losses.until_ns, announce);
-        // At the end of the recording, the block that a request is stuck in is closed after the request.
+        // At the end of the recording, the block that a request is stuck in is closed after the request. The thread
+        // stays marked as serving a request, so that the block is judged as part of the request.
         self.note_out_of_request(tid.filter(|_| ending != Ending::Ongoing));
         self.outlet.pass_on_completed();
     }
@@ -118,7 +121,7 @@ impl<O: Observer> Model<O> {
         self.outlet.requests.is_open(id)
     }
 
-    /// The requests that have lasted `least_ns` at `time_ns` and go on, the oldest first.
+    /// Returns the requests that have lasted `least_ns` at `time_ns` and still go on, the oldest first.
     pub fn ongoing_requests(&self, time_ns: u64, least_ns: u64) -> Vec<Request> {
         let requests = &self.outlet.requests;
         let long =

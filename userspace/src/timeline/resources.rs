@@ -1,4 +1,4 @@
-//! The facts that say more of a block or a run: names, reclaim and steal.
+//! Handles the facts that say more about a block or a run: the names of resources, reclaim and steal.
 
 use std::sync::Arc;
 
@@ -63,8 +63,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// The kernel says only that the time was taken since it last read the steal clock, so it is
-    /// put at the end.
+    /// Marks the last `stolen_ns` of the CPU's current run as stolen. The kernel says only that the time was taken
+    /// since it last read the steal clock, so the model puts the stolen time at the end.
     pub(super) fn on_steal(&mut self, stolen_ns: u64, cpu: u32) {
         let (now_ns, history) = (self.now_ns, self.cpus.of(cpu));
         let entry = history.current_tid.and_then(|tid| self.threads.entries.get_mut(tid));
@@ -78,8 +78,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// The stalls on a resource that the probes have found going on, and that have not ended by
-    /// `time_ns`. Each segment spans all of its tries.
+    /// Returns the stalls on a resource that the probes have found in progress, and that have not ended by `time_ns`.
+    /// Each segment spans all the tries of its wait.
     pub fn ongoing_stalls(&self, time_ns: u64) -> impl Iterator<Item = (&Arc<Thread>, Segment)> {
         self.threads.entries.values().filter_map(move |entry| {
             let (Status::Blocked(sleep), Some(details)) = (entry.status, &entry.block_details)

@@ -1,4 +1,4 @@
-//! A thread's life as segments, each with one state and one cause.
+//! Defines the segments of a thread's life. Each segment has one state and one cause.
 //!
 //! ```text
 //!        switch-out     wake-up      enqueued                 switch-in
@@ -9,8 +9,8 @@
 //!                          └─────────────── delay ───────────────┘
 //! ```
 //!
-//! A thread's segments follow each other without a hole from when it is first met. Time that
-//! overlaps a loss, or whose events contradict each other, is `Unknown`.
+//! A thread's segments follow each other without a hole from when the model first meets the thread. Time that overlaps
+//! a loss, or whose events contradict each other, is `Unknown`.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -27,25 +27,27 @@ use crate::events::{Limit, ResourceKind};
 /// A thread as it was at some moment.
 #[derive(Clone, Debug)]
 pub struct Thread {
-    /// Tells it from others that have had its tid. It is the same in every pass over a file.
+    /// A number that tells this thread from others that have had the same tid. The number is the same in every pass
+    /// over a file.
     pub serial: u64,
-    /// `None` until an event gives it.
+    /// The id of the thread's process, which is `None` until an event gives it.
     pub pid: Option<u32>,
     pub tid: u32,
     pub comm: Comm,
-    /// The kernel's: 0 to 99 for real time, and 120 plus the nice value otherwise.
+    /// The priority as the kernel numbers it: 0 to 99 for real time, and 120 plus the nice value otherwise.
     pub prio: i16,
     pub facts: Option<Arc<TaskFacts>>,
     pub cgroup: Option<Arc<CgroupFacts>>,
-    /// Of its name, priority, policy and cgroup, so that totals can keep each of its states apart.
+    /// A hash of the thread's name, priority, policy and cgroup. Totals use the hash to keep apart the time before and
+    /// after one of those changes.
     pub digest: u64,
-    /// Set if this stands for several tasks that took turns on a crowded CPU. It then has no tid, and its pid, name and
-    /// cgroup are set only if all of those tasks share them.
+    /// Whether this value stands for several tasks that took turns on a crowded CPU. Such a value has no tid, and its
+    /// pid, name and cgroup are set only if all of those tasks share them.
     pub is_several: bool,
 }
 
 impl Thread {
-    /// As much as a sample says of its thread.
+    /// Returns a thread that has only what a sample gives: the ids and the name.
     pub fn of_sample(TaskId { pid, tid }: TaskId, comm: Comm) -> Self {
         Self {
             serial: 0,
@@ -60,7 +62,7 @@ impl Thread {
         }
     }
 
-    /// `None` if this stands for several tasks.
+    /// Returns the tid, or `None` if this value stands for several tasks.
     pub fn single_tid(&self) -> Option<u32> {
         (!self.is_several).then_some(self.tid)
     }
@@ -78,29 +80,29 @@ pub struct Segment {
     pub cause: Cause,
     /// The CPU that the thread ran on or waited for, if the file says.
     pub cpu: Option<u32>,
-    /// What it was blocked on, or whose memory it reclaimed, if the file says.
+    /// What the thread was blocked on, or whose memory the thread reclaimed, if the file says.
     pub resource: Option<Resource>,
-    /// Set if the segment sums many turns on a crowded CPU. Its length is exact, but its span only places it somewhere
-    /// among those turns.
+    /// Whether the segment sums many turns on a crowded CPU. The length of such a segment is exact, but its span only
+    /// places it somewhere among those turns.
     pub is_summed: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Resource {
     pub kind: ResourceKind,
-    /// Only a long block has them, and only in a recording that names blocks.
+    /// The resource's name and other details. A block has details only if it is long and the recording names blocks.
     pub details: Option<Arc<ResourceDetails>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct ResourceDetails {
-    /// This and the next two are empty where they are not known.
+    /// The resource's name. `name`, `call` and `disk` are each empty if they are not known.
     pub name: Vec<u8>,
     pub call: Comm,
     pub disk: Comm,
-    /// Who had the lock, for a block that was found going on.
+    /// The thread that held the lock, for a block that the probes found in progress.
     pub holder: Option<Arc<Thread>>,
-    /// The other processes that used the disk most meanwhile, largest first.
+    /// The processes that used the disk most during the block, largest first. The blocked process may be among them.
     pub disk_users: Vec<DiskUser>,
 }
 
@@ -112,7 +114,7 @@ pub struct DiskUser {
 }
 
 impl Resource {
-    /// Tells it from others of its kind.
+    /// Returns the name and the disk, which together tell this resource from others of its kind.
     pub fn name_and_disk(&self) -> (&[u8], Comm) {
         self.details.as_ref().map_or_else(Default::default, |of| (&of.name[..], of.disk))
     }
@@ -122,16 +124,16 @@ impl Resource {
 pub enum State {
     Running,
     Blocked,
-    /// Woken, and not yet on a run queue. It is part of a delay, but the kernel still counts the
-    /// thread as asleep, and so do totals of waiting and blocked time.
+    /// The thread has been woken, and is not yet on a run queue. This time is part of a delay, but the kernel still
+    /// counts the thread as asleep, and so do the totals of waiting and blocked time.
     Waking,
-    /// On a run queue, or throttled.
+    /// The thread is on a run queue, or is throttled.
     Waiting,
     Unknown,
 }
 
 impl State {
-    /// As totals count it.
+    /// Returns the name under which totals count the state. `Waking` counts as blocked.
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -146,9 +148,9 @@ impl State {
 #[derive(Clone, Debug)]
 pub enum Cause {
     Running,
-    /// Running in the kernel, to free memory for an allocation of its own.
+    /// The thread was running in the kernel, to free memory for an allocation of its own.
     Reclaim,
-    /// On its CPU, while the hypervisor ran something else there.
+    /// The thread was on its CPU, but the hypervisor ran something else there.
     Steal,
     /// This task had the CPU.
     Task(Arc<Thread>),
@@ -164,11 +166,11 @@ pub enum Cause {
     /// The CPU was idle, and had yet to wake.
     Idle,
     Wakeup,
-    /// Blocked until this task woke it.
+    /// The thread was blocked until this task woke it.
     Waker(Arc<Thread>),
-    /// Blocked until a timer.
+    /// The thread was blocked until a timer expired.
     Sleep,
-    /// Blocked for a device or the network.
+    /// The thread was blocked on a device or the network.
     Io {
         waker: Option<Arc<Thread>>,
     },
@@ -210,7 +212,7 @@ impl CauseName {
         Self::Steal,
         Self::Unknown,
     ];
-    /// Those that a wait can have.
+    /// The causes that a wait for a CPU can have.
     pub const OF_WAITS: [Self; 6] =
         [Self::Task, Self::Irq, Self::Softirq, Self::Throttled, Self::Idle, Self::Unknown];
 
@@ -260,7 +262,7 @@ impl Cause {
         }
     }
 
-    /// The task that had the CPU, or that ended the block.
+    /// Returns the task that had the CPU, or that ended the block.
     pub fn culprit(&self) -> Option<&Arc<Thread>> {
         match self {
             Self::Task(thread) | Self::Waker(thread) | Self::Io { waker: Some(thread) } => {
@@ -277,13 +279,13 @@ impl Segment {
         Self { span, state, cause, cpu, resource: None, is_summed: false }
     }
 
-    /// The cause's culprit, or for a block that no task ended, the holder of its lock.
+    /// Returns the cause's culprit. For a block that no task ended, returns the holder of the lock instead.
     pub fn culprit(&self) -> Option<&Arc<Thread>> {
         let holder = || self.resource.as_ref()?.details.as_ref()?.holder.as_ref();
         self.cause.culprit().or_else(holder)
     }
 
-    /// How much of it lies in `window`.
+    /// Returns how much of the segment lies in `window`.
     #[inline(always)]
     pub fn within_ns(&self, window: &Range<u64>) -> u64 {
         self.span.end.min(window.end).saturating_sub(self.span.start.max(window.start))
@@ -295,21 +297,22 @@ impl Segment {
 pub struct Block {
     pub verdict: Verdict,
     pub is_uninterruptible: bool,
-    /// On a condition variable, a semaphore, input, a poll or a child, which nobody holds.
+    /// Whether the thread waited on something that nobody holds: a condition variable, a semaphore, input, a poll or a
+    /// child.
     pub is_for_event: bool,
-    /// If so, the thread's next block may be the same wait, begun again.
+    /// Whether the block ended in a timeout. If it did, the thread's next block may be the same wait, begun again.
     pub has_timed_out: bool,
-    /// How often this wait had timed out before, and when it was first begun.
+    /// How often this wait had timed out before. `first_try_ns` is when the wait was first begun.
     pub retries: u32,
     pub first_try_ns: u64,
-    /// The blocks that the verdict is for lie in this span, and take `judged_ns` of it. A wait for an
-    /// event is judged as a whole, at its last try. Any other verdict is for this block alone.
+    /// The span of the blocks that the verdict applies to. Those blocks take `judged_ns` of the span. A wait for an
+    /// event is judged as a whole, at its last try. Any other verdict applies to this block alone.
     pub judged: Range<u64>,
     pub judged_ns: u64,
 }
 
 impl Block {
-    /// If this block ends a wait that had timed out and been begun again, when the first try began.
+    /// Returns when the first try began, if this block ends a wait that had timed out and been begun again.
     #[inline]
     pub fn retried_since_ns(&self) -> Option<u64> {
         (self.retries > 0 && !self.has_timed_out).then_some(self.first_try_ns)
@@ -320,9 +323,9 @@ impl Block {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Stall,
-    /// It waited for an event, and by all appearances for work.
+    /// The thread waited for an event, and by all appearances was waiting for work.
     Idle,
-    /// It slept on a timer, or where a thread can only wait for work.
+    /// The thread slept on a timer, or in a place where a thread can only wait for work.
     Sleep,
 }
 
@@ -331,8 +334,8 @@ pub enum Verdict {
 pub enum Cut {
     /// The recording or the thread ended first.
     End,
-    /// Events were lost or went unreported from there on.
+    /// Events after the interval's end were lost or went unreported.
     BrokenChain,
-    /// It goes on now, and will be given again when it has ended.
+    /// The interval is still going on, and the observer will get it again when it has ended.
     Present,
 }

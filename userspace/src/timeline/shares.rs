@@ -1,7 +1,8 @@
 //! Divides a CPU's time among a bounded number of causes.
 //!
-//! No time is ever dropped. While there are few causes, each keeps its exact share. Beyond that, the smaller tasks are
-//! summed with the tasks most like them, so that a report can still name the process, the program or the cgroup.
+//! No time is ever dropped. While there are few causes, each cause keeps its exact share. When there are too many, the
+//! tasks with small shares are summed with the tasks most like them, so that a report can still name the process, the
+//! program or the cgroup.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -14,9 +15,9 @@ use crate::events::{FIRST_FAIR_PRIO, NORMAL_PRIO};
 
 /// Up to this many causes are kept apart.
 pub const SHARES_LIMIT: usize = 32;
-/// A task keeps its own share if it has the whole divided by this, or more.
+/// A task keeps its own share if the share is at least the total time divided by this number.
 const LARGE_SHARE_DIVISOR: u64 = 16;
-/// The model never gives a real thread such a serial.
+/// This bit is set in the serial of a `Thread` that stands for several tasks. No real thread has such a serial.
 const SERIAL_OF_SEVERAL: u64 = 1 << 62;
 
 #[derive(Clone)]
@@ -25,7 +26,8 @@ pub struct Share {
     pub ns: u64,
 }
 
-/// What small tasks must have in common to be summed. Each is tried in turn until there are few enough shares.
+/// The keys that tasks with small shares must have in common to be summed. The keys are tried in order until there are
+/// few enough shares.
 const LIKENESSES: [fn(&Thread) -> u64; 4] = [
     |task| hash((task.pid, task.digest)),
     |task| hash((task.pid, cgroup_id(task), task.prio)),
@@ -41,7 +43,7 @@ fn cgroup_id(task: &Thread) -> Option<u64> {
     task.cgroup.as_ref().map(|cgroup| cgroup.id)
 }
 
-/// Returns one share for each cause, or for each group of similar causes. The largest comes first.
+/// Returns one share for each cause, or for each group of similar causes. The largest share comes first.
 pub fn summarise(mut shares: Vec<Share>) -> Vec<Share> {
     shares = sum_alike(shares, |_, share| Some(identity(&share.cause)));
     let large_ns = shares.iter().map(|share| share.ns).sum::<u64>() / LARGE_SHARE_DIVISOR;
@@ -55,7 +57,7 @@ pub fn summarise(mut shares: Vec<Share>) -> Vec<Share> {
     }
     shares.sort_by_key(|share| Reverse(share.ns));
     if shares.len() > SHARES_LIMIT {
-        // The smallest shares keep only their kind, of which there are six.
+        // The smallest shares are summed by `kind` alone. There are six kinds.
         shares =
             sum_alike(shares, |rank, share| (rank >= SHARES_LIMIT - 6).then(|| kind(&share.cause)));
         shares.sort_by_key(|share| Reverse(share.ns));
@@ -71,12 +73,14 @@ fn identity(cause: &Cause) -> u64 {
     }
 }
 
-/// Real-time tasks are a kind of their own, because a real-time thread that waits behind a normal task is throttled.
+/// Returns the coarsest key by which shares are summed. Real-time tasks are a kind of their own, because a real-time
+/// thread that waits behind a normal task is throttled.
 fn kind(cause: &Cause) -> u64 {
     hash((cause.name(), cause.culprit().map(|task| task.prio < FIRST_FAIR_PRIO)))
 }
 
-/// Sums the shares that `key` gives the same value. It gets each share's place, and returns `None` to keep one apart.
+/// Sums the shares for which `key` returns the same value. `key` gets each share with its index, and returns `None` to
+/// keep that share apart.
 fn sum_alike(shares: Vec<Share>, key: impl Fn(usize, &Share) -> Option<u64>) -> Vec<Share> {
     let mut places = FxHashMap::with_capacity_and_hasher(shares.len(), FxBuildHasher);
     let mut sums: Vec<Share> = Vec::with_capacity(shares.len());

@@ -1,4 +1,4 @@
-//! A simulated scheduler, which knows the truth of every instant.
+//! Simulates a scheduler for tests. The simulation knows each thread's true state at every instant.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -10,7 +10,8 @@ pub const CPUS: usize = 2;
 /// How many kinds of step there are.
 pub const ACTIONS: u8 = 6;
 pub const THREADS: u32 = 5;
-/// Some kernels report no switch away from certain threads, and no loss.
+/// The thread whose switch-outs can go unreported. Some kernels report no switch away from certain threads, and report
+/// no loss either.
 pub const UNREPORTED_TID: u32 = THREADS;
 /// Each step of the simulation takes this long, and all its events come at its start.
 pub const STEP_NS: u64 = 200_000;
@@ -18,7 +19,7 @@ pub const STEP_NS: u64 = 200_000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Truth {
     Running(u32),
-    /// Behind this thread, or the idle task.
+    /// The thread is queued behind the thread with this tid, or behind the idle task if the tid is 0.
     Queued(u32),
     Blocked,
 }
@@ -28,16 +29,16 @@ pub struct Scheduler {
     pub running: [u32; CPUS],
     pub queues: [VecDeque<u32>; CPUS],
     pub events: Vec<Event>,
-    /// For each step, each thread's state during it.
+    /// Each thread's true state during each step.
     pub truth: Vec<BTreeMap<u32, Truth>>,
-    /// The steps for which each CPU still drops its records.
+    /// For how many more steps each CPU drops its records.
     pub dropping: [u64; CPUS],
     pub has_unreported_switches: bool,
     /// Whether the events have what our probes add: the kernel's counts of waits and of switches.
     pub has_counts: bool,
-    /// By CPU: the switches that went unreported since it was last checked, and when that was.
+    /// For each CPU, how many switches went unreported since the CPU was last checked, and the time of that check.
     pub unreported: [(u64, u64); CPUS],
-    /// By thread, how long it has waited since its last switch-in that a probe saw.
+    /// How long each thread has waited since the last of its switch-ins that a probe saw.
     pub waited_ns: BTreeMap<u32, u64>,
     /// The threads that a CPU has taken, and has yet to run.
     pub pulled: BTreeSet<u32>,
@@ -48,7 +49,7 @@ pub fn switch(prev: u32, state: u8, next_tid: u32) -> Body {
     Body::Switch(Switch::plain(TaskId::main_thread(prev), TaskState(state), next_tid))
 }
 
-/// From a timer that interrupts `current_tid`.
+/// Returns an enqueue event that comes from a timer, which interrupts `current_tid`.
 pub fn enqueue(kind: EnqueueKind, tid: u32, cpu: usize, current_tid: u32) -> Body {
     Body::Enqueue(Enqueue {
         kind,
@@ -70,7 +71,7 @@ impl Scheduler {
         running.or(queued).unwrap_or(Truth::Blocked)
     }
 
-    /// Each CPU shows that it is being recorded, and idle.
+    /// Adds a switch on each CPU, which shows that the CPU is idle and is being recorded.
     pub fn show_idle_cpus(&mut self) {
         let time_ns = self.truth.len() as u64 * STEP_NS;
         self.events.extend((0..CPUS as u32).map(|cpu| Event {
@@ -80,7 +81,7 @@ impl Scheduler {
         }));
     }
 
-    /// What the probes do at a switch, a tick or a migration.
+    /// Reports the CPU's unreported switches, as the probes do at a switch, a tick or a migration.
     pub fn check(&mut self, cpu: usize) {
         let time_ns = self.truth.len() as u64 * STEP_NS;
         let (switches, after_ns) = std::mem::replace(&mut self.unreported[cpu], (0, time_ns));
@@ -135,7 +136,8 @@ impl Scheduler {
             self.events.push(event(Body::Gap(Gap { lane: Lane::Scheduler, lost: 1, until_ns })));
         }
         let bodies = match action {
-            // A wake-up names the CPU that the thread last ran on, and a migration any other.
+            // A wake-up names the CPU that the thread last ran on. If the thread goes to another CPU, a migration
+            // follows.
             0 | 1 if self.state_of(tid) == Truth::Blocked => {
                 let target = if action == 0 { cpu } else { other };
                 let last = self.last_cpus.get(&tid).copied().unwrap_or(target);

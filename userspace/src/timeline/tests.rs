@@ -1,4 +1,4 @@
-//! The model against a simulated scheduler.
+//! Tests the model against a simulated scheduler, and against short sequences of events.
 
 use std::collections::BTreeMap;
 
@@ -14,12 +14,13 @@ use crate::events::perfweave_events::{End, Fact, Interrupt, TaskFacts};
 use crate::events::{Body, EnqueueKind, Event};
 use crate::testing::seeded;
 
-/// Holds every interval against the truth.
+/// An observer that checks every interval against the simulation's truth.
 struct Judge {
     truth: Vec<BTreeMap<u32, Truth>>,
     ends_ns: BTreeMap<u32, u64>,
     unknown_ns: u64,
-    /// Set where nothing may show an unreported switch in time.
+    /// Whether a wait may be blamed on a thread that has left its CPU, because no event showed the unreported switch in
+    /// time.
     may_blame_absent: bool,
 }
 
@@ -56,7 +57,7 @@ impl Observer for Judge {
                 for Segment { span, cause, .. } in interval.segments() {
                     assert_eq!(std::mem::replace(&mut at_ns, span.end), span.start);
                     let blamed = match cause {
-                        // The wait may end on another CPU before this one shows that it has left.
+                        // The wait may end on another CPU before this CPU shows that the culprit has left.
                         Cause::Task(thread)
                             if self.may_blame_absent && thread.tid == UNREPORTED_TID =>
                         {
@@ -85,7 +86,8 @@ proptest! {
     #[test]
     fn parts_add_up_and_no_delay_is_invented(
         steps in prop::collection::vec((0..ACTIONS, 0..CPUS, 1..=THREADS, 0..100_u64), 0..300),
-        // Without the counts not both: a loss takes away the switch that would show the broken chain.
+        // A case without the counts never has both losses and unreported switches, because a loss can take away the
+        // switch that would show the broken chain.
         (is_lossy, has_unreported_switches, has_counts) in prop::sample::select(&[
             (false, false, false), (true, false, false), (false, true, false),
             (true, false, true), (false, true, true), (true, true, true),
@@ -110,7 +112,7 @@ proptest! {
     }
 }
 
-/// Thread 1's intervals, in words.
+/// An observer that puts thread 1's intervals into words.
 #[derive(Default)]
 struct Story(Vec<String>);
 
@@ -193,7 +195,7 @@ fn a_wait_that_ends_in_an_unreported_switch_holds_until_the_last_reported_one() 
         (40, switch(1, 1, 0)),
         (90, after_sleep),
     ];
-    // The count has the first wait in it, and so does not say when the sleep ended.
+    // The kernel's count includes the first wait, and so does not say when the sleep ended.
     assert_eq!(
         story(events)[1..5],
         ["waited 2:10..30 to 30, cut", "unknown to 40", "ran to 40", "unknown to 90"]

@@ -1,4 +1,4 @@
-//! What the model knows of one thread between two of its events.
+//! Holds what the model knows of one thread between two of the thread's events.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,11 +19,11 @@ pub enum Status {
     Blocked(Sleep),
     Runnable {
         is_woken: bool,
-        /// The one that took the CPU from it.
+        /// The limit that took the CPU from the thread, if one did.
         limit: Option<Limit>,
     },
     Unknown,
-    /// It has had no switch or wake-up yet, or `--only-target` drops its events.
+    /// The thread has had no switch or wake-up yet, or `--only-target` drops its events.
     Unfollowed,
 }
 
@@ -32,7 +32,7 @@ pub enum Status {
 pub struct Queue {
     pub since_ns: u64,
     pub cpu: u32,
-    /// False where it may have been on another, and so nothing can be blamed.
+    /// Whether the thread was certainly on this CPU's queue. If it may have been on another, nothing is blamed.
     pub is_sure: bool,
 }
 
@@ -41,26 +41,26 @@ pub struct Entry {
     pub thread: Arc<Thread>,
     pub status: Status,
     pub since_ns: u64,
-    /// While it is runnable, where it has been queued, in order.
+    /// The queues that the thread has been on while runnable, in order.
     pub queues: Vec<Queue>,
     pub throttle: Option<Arc<Throttle>>,
-    /// The limit that was found to hold it back in the course of its present wait.
+    /// The limit that was found to hold the thread back in the course of its present wait.
     pub found_under: Option<Limit>,
-    /// A wake-up that came while it was still on its CPU, and when.
+    /// A wake-up that came while the thread was still on its CPU, and the time of that wake-up.
     pub early_wakeup: Option<(u64, Wakeup)>,
     pub is_bystander: bool,
     pub has_switched: bool,
-    /// Set from a switch-in that the kernel did not report until the next that it does.
+    /// Whether the thread's last switch-in went unreported, so that the kernel's next count includes the earlier wait.
     pub has_unreported_wait: bool,
-    /// Set while a wait goes on that began before the file.
+    /// Whether the thread is in a wait that began before the file.
     pub has_older_wait: bool,
-    /// When its affinity was last found changed, and its facts until then.
+    /// When the thread's affinity was last found to have changed, and the thread's facts until then.
     pub affinity_change: Option<(u64, Arc<TaskFacts>)>,
     pub blocks: BlockHistory,
-    /// Of its present block, once that has been named.
+    /// The details of the thread's present block, once the probes have named the block.
     pub block_details: Option<Arc<ResourceDetails>>,
     pub is_reclaiming: bool,
-    /// Names the cgroup of its latest direct reclaim.
+    /// The details of the thread's latest direct reclaim, which name the cgroup.
     pub last_reclaim: Option<Arc<ResourceDetails>>,
 }
 
@@ -118,7 +118,7 @@ impl Entry {
         }
     }
 
-    /// The kernel's count at a switch-in, unless it includes an earlier wait.
+    /// Returns the kernel's count of the wait at a switch-in, or `None` if the count includes an earlier wait.
     #[inline(always)]
     pub fn own_count_ns(&self, kernel_wait_ns: Option<u64>) -> Option<u64> {
         kernel_wait_ns.filter(|_| !self.has_unreported_wait)
@@ -132,7 +132,8 @@ impl Entry {
         self.queues.push(Queue { since_ns: self.since_ns, cpu, is_sure: true });
     }
 
-    /// It has come onto the CPU. During a loss there, the switch that ends its turn may be missing.
+    /// Notes that the thread has come onto the CPU. During a loss on that CPU the thread's status is unknown instead,
+    /// because the switch that ends the run may be missing.
     #[inline(always)]
     pub fn begin_run(&mut self, cpu: u32, lossy_until_ns: u64) {
         (self.status, self.early_wakeup) = (Status::Running { cpu }, None);
@@ -141,14 +142,15 @@ impl Entry {
         }
     }
 
-    /// Its facts at its last event, if its affinity has been found changed since.
+    /// Returns the facts that the thread had at its last event, if its affinity has been found to have changed since.
     #[inline(always)]
     pub fn former_facts(&self) -> Option<&Arc<TaskFacts>> {
         let (changed_ns, facts) = self.affinity_change.as_ref()?;
         (*changed_ns > self.since_ns).then_some(facts)
     }
 
-    /// An event shows it on `cpu`. If it was last seen on another, it moved during a loss.
+    /// Notes that an event shows the thread on the queue of `cpu`. If the thread was last seen on another CPU, it is
+    /// taken to have moved during a loss.
     pub fn note_queued_on(&mut self, cpu: u32, losses: &Losses, now_ns: u64) {
         let last = self.queues.last().filter(|last| last.cpu != cpu);
         if let Some(loss) = last.and_then(|last| losses.within(last.since_ns..now_ns)) {
@@ -157,7 +159,7 @@ impl Entry {
         }
     }
 
-    /// It may have been on any queue during `span`.
+    /// Marks the thread's queues during `span` as unsure, because the thread may have been on any queue then.
     pub fn doubt_queues(&mut self, span: Range<u64>) {
         let [first, after] = [span.start, span.end].map(|since_ns| {
             let before = self.queues.partition_point(|queue| queue.since_ns < since_ns);

@@ -1,4 +1,4 @@
-//! The model's threads by tid, and their names, priorities and cgroups.
+//! Holds the model's threads by tid, and keeps their names, priorities and cgroups up to date.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ pub struct ThreadTable {
 }
 
 impl ThreadTable {
-    /// Adds the thread if it is new. Copy on write: segments already made keep the old `Thread`.
+    /// Applies `change` to the thread if `is_needed` says so, and adds the thread first if it is new. The change is
+    /// made to a copy, so segments that exist already keep the old `Thread`.
     #[inline(always)]
     pub fn update(
         &mut self,
@@ -41,7 +42,7 @@ impl ThreadTable {
         self.update(tid, cpus, |thread| thread.comm != comm, |thread| thread.comm = comm);
     }
 
-    /// The thread takes the name at `now_ns`, and is blamed under its former one until then.
+    /// Renames the thread at `now_ns`. The thread is blamed under its former name until then.
     pub fn rename(&mut self, tid: u32, comm: Comm, now_ns: u64, cpus: &mut CpuHistories) {
         if let Some(Entry { thread, status: Status::Running { cpu }, .. }) = self.entries.get(tid)
             && ![comm, Comm::default()].contains(&thread.comm)
@@ -52,7 +53,8 @@ impl ThreadTable {
         self.set_name(tid, comm, cpus);
     }
 
-    /// The running thread takes the policy and the priority at `now_ns`, and is blamed under its former ones until then.
+    /// Gives a running thread a new policy and priority at `now_ns`. The thread is blamed under its former policy and
+    /// priority until then.
     pub fn reprioritise(
         &mut self,
         &Priority { tid, policy, prio }: &Priority,
@@ -72,7 +74,7 @@ impl ThreadTable {
         }
     }
 
-    /// Gives the cgroup's threads its new description.
+    /// Gives each thread in the cgroup the cgroup's new description.
     pub fn renew_cgroup(&mut self, cgroup: &Arc<CgroupFacts>, cpus: &mut CpuHistories) {
         let is_member =
             |entry: &Entry| entry.thread.cgroup.as_ref().is_some_and(|of| of.id == cgroup.id);
@@ -82,7 +84,8 @@ impl ThreadTable {
         }
     }
 
-    /// Sets the thread's pid, unless that is [`TaskId::NO_ID`], and its priority.
+    /// Returns the thread's entry after setting its pid and its priority. A pid of [`TaskId::NO_ID`] and a priority of
+    /// `None` change nothing.
     #[inline(always)]
     pub fn identify(
         &mut self,
@@ -99,7 +102,7 @@ impl ThreadTable {
         })
     }
 
-    /// The cause of waits for a CPU that this task holds.
+    /// Returns the cause of waits for a CPU that this task holds.
     pub fn as_holder(&self, tid: u32) -> Cause {
         let entry = self.entries.get(tid).filter(|_| tid != 0);
         entry.map_or(Cause::Idle, |entry| Cause::Task(entry.thread.clone()))
@@ -121,8 +124,9 @@ fn change_thread(entry: &mut Entry, cpus: &mut CpuHistories, change: impl FnOnce
     }
 }
 
-/// How a thread is blamed for a turn on the CPU in which it changed at some unknown moment. That is
-/// as it became, except that one which gives up a real-time priority does so as its turn ends.
+/// Returns the `Thread` to blame for a turn on the CPU during which the thread changed at some unknown moment. The
+/// thread is blamed as it was after the change. The exception is a thread that gives up a real-time priority: it keeps
+/// that priority for the turn, because giving the priority up is what ends the turn.
 fn during_turn(before: &Thread, after: &Arc<Thread>) -> Arc<Thread> {
     let is_real_time = |of: &Thread| of.facts.as_ref().is_some_and(|facts| facts.is_real_time());
     let is_demoted = after.prio > before.prio || (is_real_time(before) && !is_real_time(after));

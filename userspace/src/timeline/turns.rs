@@ -1,8 +1,8 @@
-//! What had one CPU from moment to moment: a task, an interrupt or nothing. Each such stretch is a *turn*.
+//! Records what had one CPU from moment to moment: a task, an interrupt or nothing. Each such stretch is a *turn*.
 //!
-//! When N threads wait for one CPU, each of their waits spans N turns, so listing the turns would cost N squared. A span
-//! can instead be summed in logarithmic time. Time is divided into cells whose lengths are powers of two, the sum of each
-//! busy cell is remembered, and any span is a few cells with a few turns at either end.
+//! When N threads wait for one CPU, each of their waits spans N turns, so listing the turns would cost N squared. A
+//! span can instead be summed in logarithmic time. Time is divided into cells whose lengths are powers of two, the sum
+//! of each busy cell is remembered, and any span is a few cells with a few turns at either end.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -18,7 +18,7 @@ const CELL_TURNS: usize = 16;
 struct Holder {
     since_ns: u64,
     cause: Cause,
-    /// For how long the CPU had been idle in all when this turn began.
+    /// The CPU's total idle time before this turn began.
     idle_before_ns: u64,
 }
 
@@ -36,19 +36,19 @@ impl Holder {
 
 #[derive(Clone, Default)]
 pub struct Turns {
-    /// No more holders than this are kept, and no more interrupts. Older time is unknown.
+    /// At most this many holders are kept, and at most this many interrupts. Older time is unknown.
     pub limit: usize,
     /// How many turns the CPU has had in all.
     pub passed: u64,
-    /// Each holds the CPU until the next one does, apart from the interrupts.
+    /// The holders in order of time. Each has the CPU until the next one begins, apart from the interrupts.
     holders: VecDeque<Holder>,
-    /// These are in order, and none overlaps another.
+    /// The interrupts, which are in order of time and do not overlap.
     interrupts: VecDeque<(Range<u64>, Cause)>,
-    /// The sums of cells, by the cell's end and its start.
+    /// The sums of cells, keyed by the cell's end and then its start.
     cells: RefCell<BTreeMap<(u64, u64), Vec<Share>>>,
 }
 
-/// The same as `partition_point`. Most waits are short, so the last few items are tried first.
+/// Returns what `partition_point` returns. Most waits are short, so the last few items are tried first.
 #[inline(always)]
 pub fn count_before<T>(items: &VecDeque<T>, is_before: impl Fn(&T) -> bool) -> usize {
     match items.iter().rev().take(8).position(&is_before) {
@@ -74,7 +74,7 @@ impl Turns {
         self.holders.back().map_or(0, |last| last.since_ns)
     }
 
-    /// Revises who has held the CPU since it last changed hands.
+    /// Replaces the cause of the current turn with the cause that `holder` returns, if it returns one.
     #[inline(always)]
     pub fn revise(&mut self, holder: impl FnOnce(&Cause) -> Option<Cause>) {
         if let Some(last) = self.holders.back_mut()
@@ -85,7 +85,8 @@ impl Turns {
         }
     }
 
-    /// A soft interrupt is reported after the hard ones that cut into it, and gets the time that they leave.
+    /// Adds an interrupt. A soft interrupt is reported after the hard interrupts that cut into it, and gets only the
+    /// time that those leave.
     pub fn add_interrupt(&mut self, Range { mut start, end }: Range<u64>, cause: &Cause) {
         self.forget_cells_after(start);
         self.passed += 1;
@@ -125,14 +126,15 @@ impl Turns {
         self.interrupts.shrink_to_fit();
     }
 
-    /// About how much memory the turns take.
+    /// Returns about how much memory the turns take.
     pub fn bytes(&self) -> usize {
         let cells = self.cells.borrow();
         (self.holders.len() + self.interrupts.len()) * size_of::<Holder>()
             + cells.values().map(|shares| 64 + size_of_val(&shares[..])).sum::<usize>()
     }
 
-    /// What had the CPU throughout `span`, if that is what has it now and no interrupt is known.
+    /// Returns the CPU's current holder, if that holder had the CPU throughout `span` and the history has no
+    /// interrupts.
     #[inline(always)]
     pub fn only_holder(&self, span: &Range<u64>) -> Option<&Cause> {
         let last = self
@@ -142,7 +144,7 @@ impl Turns {
         Some(&last.cause)
     }
 
-    /// The turns that reach into `span`.
+    /// Returns the turns that reach into `span`.
     #[inline(always)]
     pub fn within(&self, span: Range<u64>) -> Stretch<'_> {
         let holders = count_before(&self.holders, |of| of.since_ns <= span.start)
@@ -153,7 +155,7 @@ impl Turns {
         Stretch { turns: self, span, holders: in_order(holders), interrupts: in_order(interrupts) }
     }
 
-    /// How long no task had the CPU in `span`.
+    /// Returns how long the CPU was idle in `span`, including any interrupts that it served while idle.
     pub fn idle_ns(&self, span: Range<u64>) -> u64 {
         let idle_until_ns = |time_ns| {
             let begun = count_before(&self.holders, |of| of.since_ns <= time_ns);
@@ -164,7 +166,7 @@ impl Turns {
         idle_until_ns(span.end).saturating_sub(idle_until_ns(span.start))
     }
 
-    /// Divides `span` among its causes. The shares add up to it exactly.
+    /// Divides `span` among its causes. The shares add up to the span's length exactly.
     pub fn shares(&self, span: Range<u64>) -> Vec<Share> {
         let mut shares = Vec::new();
         self.gather(span, &mut shares);
@@ -182,7 +184,7 @@ impl Turns {
                 out.push(Share { cause: cause.clone(), ns: turn.end - turn.start })
             });
         }
-        // This is the boundary between the two largest cells that reach into the span.
+        // `middle` is the boundary between the two largest cells that reach into the span.
         let half_ns = 1 << (start ^ (end - 1)).ilog2();
         let (middle, first) = ((end - 1) & !(half_ns - 1), out.len());
         self.gather(start..middle, out);
@@ -199,13 +201,13 @@ impl Turns {
 pub struct Stretch<'a> {
     turns: &'a Turns,
     span: Range<u64>,
-    /// The places of the holders that took the CPU inside the span.
+    /// The indexes in `turns.holders` of the holders that took the CPU inside the span.
     holders: Range<usize>,
     interrupts: Range<usize>,
 }
 
 impl Stretch<'_> {
-    /// How often the CPU changed hands or was interrupted.
+    /// Returns how often the CPU changed hands or was interrupted.
     #[inline(always)]
     pub fn count(&self) -> usize {
         self.holders.len() + self.interrupts.len()
@@ -254,7 +256,7 @@ mod tests {
     use crate::testing::seeded;
     use crate::timeline::thread_state::Entry;
 
-    /// The idle task is 0, and interrupts are 100 and up.
+    /// Returns a number for the cause: the tid for a task, 0 for the idle task, and 100 or 101 for an interrupt.
     fn number(cause: &Cause) -> u32 {
         match cause {
             Cause::Task(task) => task.tid,
@@ -266,7 +268,8 @@ mod tests {
     proptest! {
         #![proptest_config(proptest::test_runner::Config { cases: 24, ..seeded() })]
 
-        /// The oracle has the holder of every nanosecond. Sums are asked for between changes, so a stale cell would show.
+        /// The oracle knows the holder of every nanosecond. The test asks for sums between changes, so a stale cell
+        /// would show.
         #[test]
         fn sums_and_turns_match_each_nanosecond(steps in prop::collection::vec((0..8_u8, 0..20_u32, 0..9_u64), 100..500)) {
             let mut turns = Turns { limit: 1 << 12, ..Turns::default() };

@@ -1,7 +1,8 @@
-//! Switches that the kernel did not report.
+//! Handles switches that the kernel did not report.
 //!
-//! Our probes find them by the kernel's count, within a tick. In another file they show when a
-//! switch, a wake-up or a migration has some other task on the CPU than the one that last came in.
+//! Our probes find such switches within a tick, by the kernel's count of switches. In a file from another recorder, an
+//! unreported switch shows when a later switch, wake-up or migration has a different task on the CPU than the task that
+//! was last switched in.
 
 use super::causes::{Outcome, close};
 use super::interval::SwitchIn;
@@ -18,7 +19,7 @@ impl<O: Observer> Model<O> {
             self.identify(TaskId { pid: TaskId::NO_ID, tid: found.tid }, Some(found.prio));
         }
         let (kernel_wait_ns, is_single) = (u64::try_from(found.wait_ns).ok(), found.switches == 1);
-        // Its wake-up went unreported too, and came no earlier than the count says.
+        // The thread's wake-up went unreported too, and came no earlier than the kernel's count of the wait says.
         if let Some(entry) = self.threads.entries.get_mut(found.tid)
             && let (Status::Blocked(sleep), Some(wait_ns)) = (entry.status, kernel_wait_ns)
             && let woken_ns = found.after_ns.min(self.now_ns).saturating_sub(wait_ns)
@@ -29,14 +30,14 @@ impl<O: Observer> Model<O> {
         }
         self.on_unreported(cpu, Some(found.tid), found.after_ns, is_single);
         if let Some(entry) = self.threads.entries.get_mut(found.tid) {
-            // The probes have taken this wait out of the next count.
+            // The probes have taken this wait out of the count that the thread's next switch-in will carry.
             entry.has_unreported_wait = false;
             let (thread, time_ns) = (&entry.thread, self.now_ns);
             self.outlet.observer.switch_in(&SwitchIn { thread, cpu, time_ns, kernel_wait_ns });
         }
     }
 
-    /// The task was on the CPU when an event that is no switch happened there.
+    /// Notes that the task was on the CPU when a wake-up or a migration happened there.
     #[inline(always)]
     pub(super) fn on_seen_running(&mut self, task: TaskId, cpu: u32) {
         let history = self.cpus.of(cpu);
@@ -49,7 +50,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// The task that last came in has left. `holder` has the CPU now, if that is known.
+    /// Handles evidence that the task that was last switched in has left the CPU. `holder` is the task that has the CPU
+    /// now, if that is known.
     #[cold]
     pub(super) fn on_broken_chain(&mut self, cpu: u32, holder: Option<TaskId>) {
         if let Some(task) = holder.filter(|task| task.tid != 0) {
@@ -59,7 +61,8 @@ impl<O: Observer> Model<O> {
         self.on_unreported(cpu, holder.map(|task| task.tid), confirmed_ns, false);
     }
 
-    /// `is_single` says that the one switch let `holder` in, and so no other waiter ran.
+    /// Handles unreported switches that came after `after_ns`, and that left `holder` on the CPU. `is_single` says that
+    /// there was only one switch, and so no other waiting thread ran.
     fn on_unreported(&mut self, cpu: u32, holder: Option<u32>, after_ns: u64, is_single: bool) {
         let (now_ns, history) = (self.now_ns, self.cpus.of(cpu));
         self.last_unreported_ns = now_ns;
@@ -78,7 +81,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// The task that last came onto the CPU was there until `until_ns`, and nothing says what then.
+    /// Ends the run of the task that last came onto the CPU. The task is known to have run until `until_ns`, and its
+    /// status is unknown from then on.
     pub(super) fn end_run_unseen(&mut self, cpu: u32, until_ns: u64) {
         let history = self.cpus.of(cpu);
         let entry = history.current_tid.take().and_then(|tid| self.threads.entries.get_mut(tid));
@@ -91,7 +95,8 @@ impl<O: Observer> Model<O> {
         }
     }
 
-    /// The thread came in some time after `after_ns`, so it waited until then.
+    /// Begins the run of a thread that came onto the CPU at some unknown time after `after_ns`. If the thread was
+    /// queued on that CPU, it waited until `after_ns`. The time from then until now is unknown.
     fn begin_run_unseen(&mut self, tid: u32, cpu: u32, after_ns: u64) {
         let Some(entry) = self.threads.entries.get_mut(tid).filter(|entry| !entry.is_bystander)
         else {

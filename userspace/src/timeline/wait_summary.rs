@@ -1,5 +1,5 @@
-//! The threads that waited longest, for `record`'s summary. Running the model would cost the recorder
-//! too much, so this sums the kernel's count at each switch-in, by the model's rule for a wait's start.
+//! Finds the threads that waited longest, for `record`'s summary. Running the model would cost the recorder too much,
+//! so this module sums the kernel's count at each switch-in, and uses the model's rule for the start of a wait.
 
 use super::causes::enqueued_ns;
 use crate::events::perf_data::side_band::Comm;
@@ -16,7 +16,7 @@ pub struct Waiter {
 }
 
 pub struct WaitSummary {
-    /// The tid and time of recent wake-ups, by the tid's low bits.
+    /// The tid and time of recent wake-ups, indexed by the tid's low bits.
     wakeups: Box<[(u32, u64); WAKEUPS]>,
     living: TidMap<Waiter>,
     longest: Vec<Waiter>,
@@ -47,7 +47,7 @@ impl WaitSummary {
         }
     }
 
-    /// `comm` is the incoming task's.
+    /// Adds the wait that the switch ends. `comm` is the name of the incoming task.
     #[inline(always)]
     pub fn push_switch(&mut self, time_ns: u64, switch: &Switch, comm: Comm) {
         let (tid, Some(_)) = (switch.next_tid, switch.kernel_wait_ns) else { return };
@@ -67,7 +67,7 @@ impl WaitSummary {
         self.longest.truncate(KEPT);
     }
 
-    /// The longest first, without a recorder's own threads.
+    /// Returns the threads that waited longest, the longest first. Perfweave's own threads are left out.
     pub fn take_longest(&mut self) -> Vec<Waiter> {
         self.living.tids().collect::<Vec<_>>().into_iter().for_each(|tid| self.retire(tid));
         std::mem::take(&mut self.longest)

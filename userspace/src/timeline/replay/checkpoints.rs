@@ -1,8 +1,8 @@
-//! Copies of the model from a first pass over a file, from which later passes resume.
+//! Keeps copies of the model from a first pass over a file, so that later passes can resume from the copies.
 //!
 //! The checkpoints cut the recording into *parts*. Explaining a delay takes several passes, one for each step back
-//! along its chain of wakers, but each of them concerns a few threads in a short time. Such a pass replays only the parts
-//! in which the model says something of those threads in that time:
+//! along the delay's chain of wakers, but each pass concerns a few threads in a short time. Such a pass replays only
+//! the parts in which the model describes what those threads did in that time:
 //!
 //! ```text
 //! checkpoints      0         1         2         3         4         5
@@ -21,15 +21,15 @@ use crate::timeline::observer::Observer;
 use crate::timeline::segments::Thread;
 use crate::timeline::thread_state::Status;
 
-/// The time of one thread, or of all that ran, that a later pass is about.
+/// A span of time that a later pass is about, for one thread or for all the threads that ran.
 pub struct Focus<'a> {
-    /// `None` stands for whichever threads were running.
+    /// The thread of interest. `None` stands for whichever threads were running.
     pub thread: Option<&'a Thread>,
     pub span: Range<u64>,
 }
 
 pub struct Checkpoint {
-    /// The model has had every event before this time, and no other.
+    /// The time of the checkpoint. The model has had every event before this time, and no other event.
     pub time_ns: u64,
     pub model: Model<()>,
     pub has_foreign_ids: bool,
@@ -37,21 +37,22 @@ pub struct Checkpoint {
 }
 
 pub struct Checkpoints {
-    /// These are in order of time. Part N begins at checkpoint N - 1, and part 0 at the start of the file.
+    /// The checkpoints in order of time. Part N begins at checkpoint N - 1, and part 0 begins at the start of the file.
     all: Vec<Checkpoint>,
     bytes_limit: usize,
-    /// How many events lie between two checkpoints. It doubles whenever the checkpoints pass their limit.
+    /// The least number of events between two checkpoints. It doubles whenever the checkpoints pass `bytes_limit`.
     spacing: u64,
     events_left: u64,
     last_event_ns: u64,
 }
 
-/// Since when the model has yet to describe a thread: its present interval, the tries of a wait that may be begun again,
-/// and its request. While this stays the same, the model says nothing of the thread.
+/// The start times of three things that the model has yet to describe for a thread: the open interval, the tries of a
+/// wait that may be begun again, and the oldest open request that the thread has served. While all three times stay the
+/// same, the model says nothing of the thread.
 type Undescribed = [u64; 3];
 
 impl Checkpoints {
-    /// Without checkpoints, the whole file is one part.
+    /// Returns a set that never takes a checkpoint, so that the whole file is one part.
     pub fn none() -> Self {
         Self::new(u64::MAX, 0)
     }
@@ -60,7 +61,7 @@ impl Checkpoints {
         Self { all: Vec::new(), bytes_limit, spacing, events_left: spacing, last_event_ns: 0 }
     }
 
-    /// Call this before the model gets each event.
+    /// Takes a checkpoint if one is due. Call this before the model gets each event.
     #[inline(always)]
     pub fn before_event(
         &mut self,
@@ -96,8 +97,9 @@ impl Checkpoints {
         self.events_left = self.spacing.max(bytes as u64 / 16);
     }
 
-    /// The stretches of the recording to replay, in order. Each has the checkpoint that it starts from, unless it starts
-    /// with the file, and the time at which it stops, unless it ends with the file.
+    /// Returns the stretches of the recording to replay, in order. Each stretch has the checkpoint that it starts from,
+    /// which is `None` at the start of the file, and the time at which it stops, which is `None` at the end of the
+    /// file.
     pub fn parts_for<'a>(
         &self,
         foci: impl Iterator<Item = Focus<'a>>,
@@ -132,7 +134,7 @@ impl Checkpoints {
         stretches
     }
 
-    /// The parts from `first` on in which the model may describe some of the thread's time before `end_ns`.
+    /// Returns the parts from `first` on in which the model may describe some of the thread's time before `end_ns`.
     fn later_parts(
         &self,
         thread: &Thread,
@@ -150,7 +152,7 @@ impl Checkpoints {
 }
 
 impl Checkpoint {
-    /// `None` once the thread is gone.
+    /// Returns what the model has yet to describe of the thread at this checkpoint, or `None` if the thread is gone.
     fn undescribed(&self, thread: &Thread) -> Option<Undescribed> {
         // The first interval of a thread that has not been followed yet can reach back to the start of the recording.
         const NOT_FOLLOWED: Undescribed = [0; 3];

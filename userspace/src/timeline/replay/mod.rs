@@ -1,4 +1,4 @@
-//! A pass over a saved file: it reads the events into the model, and gives an observer the timeline and the samples.
+//! Makes a pass over a saved file: reads the events into the model, and gives an observer the timeline and the samples.
 
 mod checkpoints;
 mod sink;
@@ -27,7 +27,8 @@ use crate::text::{Printable, progress};
 
 /// Checkpoints are at least this many events apart.
 const CHECKPOINT_SPACING: u64 = 1 << 13;
-/// The checkpoints take no more memory than this, nor more than the file's size divided by the next.
+/// The checkpoints take no more memory than this, nor more than the size of the file's data divided by
+/// [`CHECKPOINTS_SHARE_DIVISOR`].
 const CHECKPOINTS_BYTES_LIMIT: u64 = 12 << 20;
 const CHECKPOINTS_SHARE_DIVISOR: u64 = 8;
 
@@ -36,7 +37,8 @@ pub struct Replay<'a> {
     pub file: &'a SavedFile,
     pub coverage: Coverage,
     runs_model: bool,
-    /// Tests change these two.
+    /// The least number of events between two checkpoints. This field and the next are public so that tests can change
+    /// them.
     pub checkpoint_spacing: u64,
     pub checkpoints_bytes_limit: usize,
 }
@@ -56,7 +58,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Fails if the file has no switches.
+    /// Returns the replay unchanged, or fails with a remedy if the file has no switches.
     pub fn with_switches(self) -> Result<Self> {
         let remedy = if self.file.index.damage.is_unfinished {
             "it is unfinished, so try `perfweave repair` first"
@@ -73,7 +75,7 @@ impl<'a> Replay<'a> {
         Ok(self)
     }
 
-    /// For an observer that takes only samples.
+    /// Returns a replay that does not run the model, for an observer that takes only samples.
     pub fn without_model(self) -> Self {
         Self { runs_model: false, ..self }
     }
@@ -83,7 +85,8 @@ impl<'a> Replay<'a> {
         Ok(self.sink(observer).read(self.file.events(activity, Wanted::TIMELINE)?)?.0)
     }
 
-    /// `on_cpu_event` is the event whose samples show what ran.
+    /// Gives the observer the samples, and also the timeline unless [`Self::without_model`] was called. `on_cpu_event`
+    /// is the event whose samples show what ran.
     pub fn play_with_samples<O: Observer>(
         &self,
         activity: &str,
@@ -95,7 +98,8 @@ impl<'a> Replay<'a> {
         Ok(self.read_with_samples(activity, decode, sources, self.sink(observer))?.0)
     }
 
-    /// Gives the observer the samples alone, and quickly. Their threads may lack the names that only switches give.
+    /// Gives the observer only the samples. This is quick because no switch is decoded, but the samples' threads may
+    /// lack the names that only switches give.
     pub fn play_stacks<O: Observer>(
         &self,
         activity: &str,
@@ -107,7 +111,7 @@ impl<'a> Replay<'a> {
         Ok(self.read_with_samples(activity, Decode::Nothing, sources, sink)?.0)
     }
 
-    /// Gives the observer the samples of every event, each as if it showed what ran, and no timeline.
+    /// Gives the observer the samples of every event, and no timeline. Each sample is treated as if it showed what ran.
     pub fn play_every_sample<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
         let sources =
             (0..self.file.index.contents.events.len() as u32).map(|event| (event, Source::OnCpu));
@@ -115,14 +119,15 @@ impl<'a> Replay<'a> {
         Ok(self.read_with_samples(activity, Decode::Switches, sources.collect(), sink)?.0)
     }
 
-    /// The same as [`Self::play`], for a first pass whose results will be looked into.
+    /// Plays the timeline as [`Self::play`] does, and also returns a [`Survey`], with which later passes can revisit
+    /// parts of the file.
     pub fn survey<O: Observer>(&self, activity: &str, observer: O) -> Result<(O, Survey<'a>)> {
         let events = self.file.events(activity, Wanted::TIMELINE)?;
         let (observer, checkpoints) = self.surveying_sink(observer).read(events)?;
         Ok((observer, Survey { replay: *self, checkpoints }))
     }
 
-    /// The same for [`Self::play_with_samples`].
+    /// Plays the timeline and the samples as [`Self::play_with_samples`] does, and also returns a [`Survey`].
     pub fn survey_with_samples<O: Observer>(
         &self,
         activity: &str,
@@ -176,8 +181,9 @@ pub struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    /// Gives the observer every interval of each focus's thread that reaches into its span, and the end of every request
-    /// that the thread served then. Other intervals come too, and no samples. Requests are not joined to segments.
+    /// Replays the parts of the file that the foci need. For each focus, the observer gets every interval of the
+    /// focus's thread that reaches into the focus's span, and the end of every request that the thread served in that
+    /// span. The observer gets other intervals too, but no samples. Requests are not joined to segments.
     pub fn revisit<'a, O: Observer>(
         &self,
         activity: &str,
@@ -187,7 +193,7 @@ impl Survey<'_> {
         let (file, mut stretches) =
             (self.replay.file, self.checkpoints.parts_for(foci).into_iter().peekable());
         while let Some((from, mut until_ns)) = stretches.next() {
-            // Where the reader would have to go through the time between two stretches, so does the model.
+            // If the reader cannot skip the time between two stretches, the model goes through that time too.
             while let Some((_, later_ns)) = stretches.next_if(|(next, _)| {
                 until_ns
                     .zip(*next)
@@ -215,8 +221,9 @@ impl Survey<'_> {
     }
 }
 
-/// For observers that need the timeline once, and no samples. A recording that is whole and in order needs no index,
-/// which saves a fifth of the time. If the reader finds that it needs one after all, new observers start again.
+/// Makes one pass for an observer that needs the timeline once, and no samples. A recording that is whole and in order
+/// is read without an index, which saves a fifth of the time. If the reader finds that it needs an index after all, the
+/// pass starts again with a new observer.
 pub fn play_once<O: Observer>(
     opened: &Opened,
     new_observer: impl Fn() -> O,

@@ -1,4 +1,4 @@
-//! The end of a saved file's pipeline: it feeds the model, and gives the observer the samples.
+//! The end of a saved file's pipeline, which feeds the model and gives the observer the samples.
 
 use std::io;
 
@@ -23,7 +23,7 @@ use crate::timeline::observer::Observer;
 /// The samples that a pass delivers.
 #[derive(Default)]
 pub struct Samples {
-    /// Each event, with what its stacks show.
+    /// The index of each event whose samples are wanted, and what the stacks of that event show.
     pub sources: Vec<(u32, Source)>,
     pub wakers: Option<PayloadDecoder<Waker>>,
     pub unwinder: Option<Unwinder>,
@@ -32,7 +32,8 @@ pub struct Samples {
 pub struct ModelSink<O> {
     pub model: Model<O>,
     pub runs_model: bool,
-    /// Set for a file from a pid namespace. Its side-band has other ids than its switches, so the model does not get it.
+    /// Whether the file was recorded in a pid namespace. The side-band records of such a file have other ids than its
+    /// switches, so the model does not get those records.
     pub has_foreign_ids: bool,
     pub samples: Samples,
     pub checkpoints: Checkpoints,
@@ -53,7 +54,7 @@ impl<O: Observer> ModelSink<O> {
         }
     }
 
-    /// Takes all of the reader's events.
+    /// Takes all of the reader's events, and returns the observer and the checkpoints.
     pub fn read(mut self, events: EventReader) -> io::Result<(O, Checkpoints)> {
         let unwinder = self.samples.unwinder.take();
         if unwinder.is_some() {
@@ -66,7 +67,7 @@ impl<O: Observer> ModelSink<O> {
         Ok((model.finish(), checkpoints))
     }
 
-    /// Takes an event that is no sample. The timeline needs none of the pipeline's work.
+    /// Takes an event that is not a sample, and bypasses the pipeline. The timeline needs none of the pipeline's work.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) {
         match &event.body {
@@ -115,8 +116,8 @@ impl<O: Observer> ModelSink<O> {
 }
 
 impl<O: Observer> Sink for ModelSink<O> {
-    /// Only the file's own records count. A synthesized COMM is a `Body::Change` and is dropped, since the timeline must
-    /// be the same whether or not samples are read.
+    /// Takes only the file's own records. A synthesized COMM is a `Body::Change` and is dropped, since the timeline
+    /// must be the same whether or not samples are read.
     fn accept(&mut self, event: Event, tasks: &TaskTable) {
         match event.record().map(|record| record.kind()) {
             Some(kind::SAMPLE) => self.push_sample(&event, tasks),

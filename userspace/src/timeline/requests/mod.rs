@@ -1,4 +1,4 @@
-//! Requests, which belong to no thread.
+//! Tracks requests. A request belongs to no one thread, and can move from thread to thread.
 //!
 //! ```text
 //! request     ├───────────────────────────────────────────────┤

@@ -1,4 +1,4 @@
-//! A request, and the stretches of threads' time that were spent on it.
+//! Defines a request, and the stretches of threads' time that were spent on the request.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ pub struct Request {
     pub ending: Ending,
     /// Whether scheduler events were lost during the request.
     pub overlaps_loss: bool,
-    /// The activations are in order of time, and do not overlap. There is at least one, and a marked request has no more.
+    /// The activations are in order of time, and do not overlap. There is at least one, and a marked request has
+    /// exactly one.
     pub activations: SmallVec<[Activation; 1]>,
 }
 
@@ -52,7 +53,7 @@ impl Request {
         self.activations.iter().any(|activation| activation.thread.serial == thread.serial)
     }
 
-    /// The thread on which the request began. Reports name the request after it.
+    /// Returns the thread on which the request began. Reports name the request after that thread.
     pub fn first_thread(&self) -> &Arc<Thread> {
         &self.activations[0].thread
     }

@@ -1,11 +1,11 @@
-//! The time of one request or of several, by cause.
+//! Sums the time of one request, or of several requests, by cause.
 
 use std::ops::Range;
 
 use crate::events::{ResourceKind, TimeByKind};
 use crate::timeline::segments::{Cause, CauseName, Segment, State};
 
-/// Coarser than a cause and a resource, so that a sentence can hold them all.
+/// What a request was doing. Activities are coarser than causes and resources, so that one sentence can list them all.
 #[derive(Clone, Copy)]
 enum Activity {
     Running,
@@ -20,7 +20,7 @@ enum Activity {
     Unknown,
 }
 
-/// In the order of the variants.
+/// The words for each `Activity`, in the order of the variants.
 pub const ACTIVITIES: [&str; 10] = [
     "running",
     "in direct reclaim",
@@ -37,9 +37,9 @@ pub const ACTIVITIES: [&str; 10] = [
 #[derive(Clone, Default)]
 pub struct RequestTime {
     pub count: u64,
-    /// By [`CauseName`].
+    /// The requests' time, indexed by [`CauseName`].
     pub by_cause_ns: [u64; CauseName::COUNT],
-    /// The same time, by [`ACTIVITIES`].
+    /// The same time as in `by_cause_ns`, indexed like [`ACTIVITIES`].
     pub by_activity_ns: [u64; ACTIVITIES.len()],
     pub blocked: TimeByKind,
 }
@@ -83,7 +83,8 @@ impl RequestTime {
         self.add(&unknown, duration_ns.saturating_sub(self.total_ns()));
     }
 
-    /// The earlier tries of a wait were for whatever ended its last.
+    /// Moves up to `ns` from sleep to the cause of `last`, which is the last try of a wait. The earlier tries timed out
+    /// and were counted as sleep, but they were waiting for whatever ended the last try.
     pub(super) fn join_tries(&mut self, last: &Segment, ns: u64) {
         let ns = ns
             .min(self.by_cause_ns[CauseName::Sleep as usize])
@@ -103,7 +104,7 @@ impl RequestTime {
         self.count += other.count;
     }
 
-    /// The time that `count` of these requests take on average.
+    /// Returns the time that `count` of these requests take on average.
     fn share(&self, count: u64) -> Self {
         let share =
             |ns: u64| (u128::from(ns) * u128::from(count) / u128::from(self.count.max(1))) as u64;
@@ -117,7 +118,8 @@ impl RequestTime {
         }
     }
 
-    /// The requests of those ranks, where `groups` are in order of duration.
+    /// Returns the total time of the requests whose ranks by duration lie in `ranks`. `groups` must be in order of
+    /// duration. A group that lies partly in `ranks` counts in proportion.
     pub fn of_ranks<'a>(groups: impl Iterator<Item = &'a Self>, ranks: Range<u64>) -> Self {
         let (mut sum, mut first) = (Self::default(), 0);
         for group in groups {

@@ -13,44 +13,46 @@ use super::time::RequestTime;
 use crate::events::{Ending, RequestId};
 use crate::timeline::segments::Segment;
 
-/// A request with more activations lists only its first ones and its last. Its time still has all of them.
+/// A request with more activations than this lists only its first ones and its last. The request's time still covers
+/// all of its activations.
 const ACTIVATIONS_LIMIT: usize = 1024;
-/// Once a thread has this many unjoined activations, the model describes the thread's run up to the middle one. The later
-/// half stays, since stolen time and unreported switches are found up to a tick late.
+/// Once a thread has this many unjoined activations, the model describes the thread's run up to the middle activation.
+/// The later half stays unjoined, since stolen time and unreported switches are found up to a tick late.
 const UNJOINED_LIMIT: usize = 1024;
 
 #[derive(Clone)]
 struct Tracked {
-    /// Its ending is [`Ending::Ongoing`] until it has ended.
+    /// The request, whose ending is [`Ending::Ongoing`] until the request has ended.
     request: Request,
     has_ended: bool,
     /// The tid of the thread that works on the request now.
     active_on: Option<u32>,
     unjoined: u32,
-    /// Present once a segment has been joined to the request.
+    /// The request's time so far. It is `None` until a segment has been joined to the request.
     time: Option<Box<RequestTime>>,
 }
 
 #[derive(Clone, Default)]
 struct ThreadRequests {
     serving: Option<RequestId>,
-    /// These are in order of time.
+    /// The activations that the thread's intervals have not covered yet, in order of time.
     unjoined: Vec<RequestSpan>,
 }
 
 #[derive(Default)]
 pub struct RequestTracker {
-    /// Without this the tracker only follows requests, and forgets each when it ends.
+    /// Whether requests are joined to segments. If not, the tracker only follows requests, and forgets each when it
+    /// ends.
     pub joins_segments: bool,
     requests: FxHashMap<RequestId, Tracked>,
-    /// By tid.
+    /// The requests of each thread, keyed by tid.
     threads: FxHashMap<u32, ThreadRequests>,
     /// The requests whose time is complete, for the model to hand on.
     pub completed: Vec<(Request, Box<RequestTime>)>,
 }
 
 impl RequestTracker {
-    /// A copy that knows the open requests and their threads, and nothing of their time.
+    /// Returns a copy that knows the open requests and their threads, but nothing of the requests' time.
     pub fn without_time(&self) -> Self {
         let open = self.requests.iter().filter(|(_, tracked)| !tracked.has_ended);
         let requests =
@@ -61,14 +63,14 @@ impl RequestTracker {
         Self { requests: requests.collect(), threads: threads.collect(), ..Self::default() }
     }
 
-    /// About how much memory the requests take.
+    /// Returns about how much memory the open requests take.
     pub fn bytes(&self) -> usize {
         self.open()
             .map(|request| 2 * size_of::<Tracked>() + size_of_val(&request.activations[..]))
             .sum()
     }
 
-    /// Whether any thread that the model knows has worked on a request.
+    /// Returns whether any thread that the model knows has worked on a request.
     #[inline(always)]
     pub fn has_threads(&self) -> bool {
         !self.threads.is_empty()
@@ -78,22 +80,22 @@ impl RequestTracker {
         self.requests.get(&id).is_some_and(|tracked| !tracked.has_ended)
     }
 
-    /// Whether the id belongs to a request that is open, or whose time is not complete yet.
+    /// Returns whether the id belongs to a request that is open, or whose time is not complete yet.
     pub fn is_taken(&self, id: RequestId) -> bool {
         self.requests.contains_key(&id)
     }
 
-    /// The request that the thread works on now.
+    /// Returns the request that the thread works on now.
     pub fn served_by(&self, tid: u32) -> Option<&Request> {
         Some(&self.requests.get(&self.threads.get(&tid)?.serving?)?.request)
     }
 
-    /// The requests that have not ended, in no order.
+    /// Returns the requests that have not ended, in no particular order.
     pub fn open(&self) -> impl Iterator<Item = &Request> {
         self.requests.values().filter(|tracked| !tracked.has_ended).map(|tracked| &tracked.request)
     }
 
-    /// A copy of an open request as it would be if it ended at `time_ns`.
+    /// Returns a copy of an open request as it would be if it ended at `time_ns`.
     pub fn until(&self, id: RequestId, time_ns: u64) -> Option<Request> {
         let Tracked { request, active_on, .. } = self.requests.get(&id)?;
         let mut request = request.clone();
@@ -104,15 +106,16 @@ impl RequestTracker {
         Some(request)
     }
 
-    /// The request must have an id that is not taken, and [`Self::activate`] must give it its first activation.
+    /// Starts to track a request. The request's id must not be taken, and the caller must then give the request its
+    /// first activation with [`Self::activate`].
     pub fn begin(&mut self, request: Request) {
         let tracked =
             Tracked { request, has_ended: false, active_on: None, unjoined: 0, time: None };
         self.requests.insert(tracked.request.id, tracked);
     }
 
-    /// The activation's thread takes up the request, and leaves the one that it worked on. Returns the tid of another
-    /// thread that worked on this request until now.
+    /// Makes the activation's thread take up the request `id`, and leave any request that the thread worked on before.
+    /// Returns the tid of another thread that worked on the request `id` until now, if there is one.
     pub fn activate(&mut self, id: RequestId, activation: Activation) -> Option<u32> {
         let (tid, Range { start, end: now_ns }) = (activation.thread.tid, activation.span.clone());
         self.deactivate(tid, now_ns);
@@ -132,7 +135,7 @@ impl RequestTracker {
         former_tid
     }
 
-    /// The thread stops working on its request, if it has one.
+    /// Makes the thread stop working on its request, if it has one.
     pub fn deactivate(&mut self, tid: u32, now_ns: u64) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         if let Some(tracked) = thread.serving.take().and_then(|id| self.requests.get_mut(&id)) {
@@ -147,7 +150,8 @@ impl RequestTracker {
         }
     }
 
-    /// Ends an open request, and shows it to `announce`. Returns the tid of the thread that worked on it until now.
+    /// Ends an open request, and shows the request to `announce`. Returns the tid of the thread that worked on the
+    /// request until now.
     pub fn end(
         &mut self,
         id: RequestId,
@@ -167,15 +171,15 @@ impl RequestTracker {
         tid
     }
 
-    /// If the thread has too many unjoined activations, the time up to which it must have none.
+    /// If the thread has too many unjoined activations, returns the time up to which its activations must be released.
     pub fn overdue_until_ns(&self, tid: u32) -> Option<u64> {
         let unjoined = &self.threads.get(&tid)?.unjoined;
         (unjoined.len() >= UNJOINED_LIMIT).then(|| unjoined[UNJOINED_LIMIT / 2].span.end)
     }
 
-    /// Gives the requests of a thread the segments of one of its intervals. `segments_in` lists those that reach into a
-    /// span. If the interval ends a wait that had timed out before, `first_try_ns` is when that wait began.
-    /// Returns the thread's unjoined activations.
+    /// Adds the segments of one interval of a thread to the time of that thread's requests. `segments_in` lists the
+    /// interval's segments that reach into a span. If the interval ends a wait that had timed out before,
+    /// `first_try_ns` is when that wait began. Returns the thread's unjoined activations.
     pub fn join<'s>(
         &mut self,
         (tid, interval): (u32, &Range<u64>),
@@ -202,7 +206,8 @@ impl RequestTracker {
         &thread.unjoined
     }
 
-    /// No further interval will cover those activations of the thread that ended by `time_ns`.
+    /// Drops the thread's unjoined activations that ended by `time_ns`, because no further interval will cover them. A
+    /// request that has ended is completed when its last unjoined activation is dropped.
     pub fn release(&mut self, tid: u32, time_ns: u64) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let mut unjoined = std::mem::take(&mut thread.unjoined);
@@ -219,7 +224,7 @@ impl RequestTracker {
         self.threads.entry(tid).or_default().unjoined = unjoined;
     }
 
-    /// Forgets the threads that are gone, unless one is still said to work on a request.
+    /// Forgets each thread that is gone, unless the thread is still recorded as working on a request.
     pub fn forget_threads(&mut self, is_gone: impl Fn(u32) -> bool) {
         let mut gone = Vec::from_iter(self.threads.keys().copied().filter(|&tid| is_gone(tid)));
         gone.sort_unstable();
