@@ -31,6 +31,10 @@ impl Cgroups {
         is_changed
     }
 
+    pub fn count(&self) -> usize {
+        self.newer.len() + self.older.len()
+    }
+
     pub fn get(&self, id: u64) -> Option<Arc<CgroupFacts>> {
         self.newer.get(&id).or_else(|| self.older.get(&id)).cloned()
     }

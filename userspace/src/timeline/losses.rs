@@ -15,6 +15,10 @@ pub struct Losses {
 }
 
 impl Losses {
+    pub fn bytes(&self) -> usize {
+        self.spans.len() * size_of::<Range<u64>>()
+    }
+
     pub fn add(&mut self, mut span: Range<u64>) {
         while let Some(last) = self.spans.pop_back_if(|last| last.end >= span.start) {
             span = last.start.min(span.start)..last.end.max(span.end);

@@ -96,6 +96,9 @@ impl<O: Observer> Model<O> {
     pub(super) fn bytes(&self) -> usize {
         self.threads.entries.count() * (size_of::<Entry>() + 64)
             + self.cpus.bytes()
+            + self.losses.bytes()
+            + self.splitter.cgroups.count() * 32
+            + size_of_val(&self.splitter.segments[..])
             + self.disk_uses.bytes()
             + self.outlet.requests.bytes()
     }

@@ -10,6 +10,10 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{RequestActivation, RequestEnd, RequestStart};
 use crate::events::{Ending, NO_REQUEST, RequestId, next_request_id};
 
+/// A run is cut after this many activations, so that few requests await their time. The cut is made this many activations
+/// late, since stolen time and unreported switches are found up to a tick late. Every pass makes the same cuts.
+const ACTIVATIONS_PER_PIECE: u32 = 512;
+
 impl<O: Observer> Model<O> {
     pub(super) fn on_request_start(&mut self, start: &RequestStart, cpu: u32) {
         let mut id = start.id;
@@ -57,12 +61,16 @@ impl<O: Observer> Model<O> {
     }
 
     fn activate(&mut self, id: RequestId, task: TaskId, start_ns: u64, cpu: u32) {
-        let entry = self.identify(task, None);
+        let (now_ns, entry) = (self.now_ns, self.identify(task, None));
         entry.blocks.is_in_request = true;
-        let (thread, span) = (entry.thread.clone(), start_ns..self.now_ns);
+        entry.activations = entry.activations.wrapping_add(1);
+        let is_piece_due = entry.activations.is_multiple_of(ACTIVATIONS_PER_PIECE);
+        let piece_end_ns =
+            is_piece_due.then(|| std::mem::replace(&mut entry.next_piece_end_ns, now_ns));
+        let (thread, span) = (entry.thread.clone(), start_ns..now_ns);
         let former_tid = self.outlet.requests.activate(id, Activation { thread, span, cpu });
         self.note_out_of_request(former_tid);
-        if let Some(until_ns) = self.outlet.requests.overdue_until_ns(task.tid) {
+        if let Some(until_ns) = piece_end_ns {
             self.describe_run_until(task.tid, until_ns);
         }
     }

@@ -47,8 +47,11 @@ fn cgroup_id(task: &Thread) -> Option<u64> {
 pub fn summarise(mut shares: Vec<Share>) -> Vec<Share> {
     shares = sum_alike(shares, |_, share| Some(identity(&share.cause)));
     let large_ns = shares.iter().map(|share| share.ns).sum::<u64>() / LARGE_SHARE_DIVISOR;
-    for likeness in LIKENESSES {
-        if shares.len() > SHARES_LIMIT {
+    // Once some tasks have been summed, a few others that are just like them are not worth their own shares.
+    let has_sums =
+        shares.iter().any(|share| share.cause.culprit().is_some_and(|task| task.is_several));
+    for (step, likeness) in LIKENESSES.into_iter().enumerate() {
+        if shares.len() > SHARES_LIMIT || (has_sums && step == 0) {
             shares = sum_alike(shares, |_, share| match &share.cause {
                 Cause::Task(task) if task.is_several || share.ns < large_ns => Some(likeness(task)),
                 _ => None,
@@ -137,6 +140,10 @@ fn in_common(a: &Thread, b: &Thread) -> Thread {
         is_several: true,
     };
     several.renew_digest();
+    // A digest has the cgroup only by way of the facts.
+    if let (None, Some(id)) = (&several.facts, cgroup_id(&several)) {
+        several.digest = hash((several.digest, id));
+    }
     several.serial =
         SERIAL_OF_SEVERAL | hash((several.pid, several.digest, cgroup_id(&several))) >> 2;
     several

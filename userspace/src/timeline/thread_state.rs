@@ -57,6 +57,10 @@ pub struct Entry {
     /// When the thread's affinity was last found to have changed, and the thread's facts until then.
     pub affinity_change: Option<(u64, Arc<TaskFacts>)>,
     pub blocks: BlockHistory,
+    /// How often the thread has taken up a request.
+    pub activations: u32,
+    /// Where the thread's run will be cut if it goes on through many more requests.
+    pub next_piece_end_ns: u64,
     /// The details of the thread's present block, once the probes have named the block.
     pub block_details: Option<Arc<ResourceDetails>>,
     pub is_reclaiming: bool,
@@ -93,6 +97,8 @@ impl Entry {
             has_older_wait: false,
             affinity_change: None,
             blocks: BlockHistory::default(),
+            activations: 0,
+            next_piece_end_ns: 0,
             block_details: None,
             is_reclaiming: false,
             last_reclaim: None,

@@ -13,6 +13,8 @@ use super::shares::{Share, summarise};
 
 /// A span with no more turns than this is summed turn by turn.
 const CELL_TURNS: usize = 16;
+/// An interrupt reaches back over at most this many others.
+const INNER_INTERRUPTS_LIMIT: usize = 1024;
 
 #[derive(Clone)]
 struct Holder {
@@ -90,9 +92,14 @@ impl Turns {
     pub fn add_interrupt(&mut self, Range { mut start, end }: Range<u64>, cause: &Cause) {
         self.forget_cells_after(start);
         self.passed += 1;
-        let inner = self
-            .interrupts
-            .split_off(count_before(&self.interrupts, |(span, _)| span.end <= start));
+        let first_inner = count_before(&self.interrupts, |(span, _)| span.end <= start);
+        // Only a damaged file has an interrupt with so many others inside it.
+        if let Some(excess @ 1..) =
+            (self.interrupts.len() - first_inner).checked_sub(INNER_INTERRUPTS_LIMIT)
+        {
+            return self.add_interrupt(self.interrupts[first_inner + excess - 1].0.end..end, cause);
+        }
+        let inner = self.interrupts.split_off(first_inner);
         for (span, inner_cause) in inner.into_iter().chain([(end..end, Cause::Unknown)]) {
             let before = (std::mem::replace(&mut start, span.end)..span.start, cause.clone());
             self.interrupts.extend(

@@ -46,10 +46,9 @@ pub struct Checkpoints {
     last_event_ns: u64,
 }
 
-/// The start times of three things that the model has yet to describe for a thread: the open interval, the tries of a
-/// wait that may be begun again, and the oldest open request that the thread has served. While all three times stay the
-/// same, the model says nothing of the thread.
-type Undescribed = [u64; 3];
+/// The start times of two things that the model has yet to describe for a thread: the open interval, and the tries of a
+/// wait that may be begun again. While both times stay the same, the model gives no interval of the thread.
+type Undescribed = [u64; 2];
 
 impl Checkpoints {
     /// Returns a set that never takes a checkpoint, so that the whole file is one part.
@@ -109,19 +108,34 @@ impl Checkpoints {
             let [first, last] =
                 [span.start, span.end].map(|ns| self.all.partition_point(|of| of.time_ns <= ns));
             is_needed[first..=last.max(first)].fill(true);
-            let running =
-                self.all.get(last).filter(|_| thread.is_none()).into_iter().flat_map(|after| {
-                    after
+            let mut need = |part| is_needed[part] = true;
+            match (thread, self.all.get(last)) {
+                (_, None) => {}
+                (Some(thread), Some(after)) => {
+                    self.later_parts(thread, span.end, last + 1).for_each(&mut need);
+                    let served = after
                         .model
-                        .threads
-                        .entries
-                        .values()
-                        .filter(|entry| entry.is_running())
-                        .map(|entry| &*entry.thread)
-                });
-            for thread in thread.into_iter().chain(running) {
-                self.later_parts(thread, span.end, last + 1)
-                    .for_each(|part| is_needed[part] = true);
+                        .outlet
+                        .requests
+                        .open()
+                        .filter(|request| request.was_served_by(thread));
+                    served.for_each(|request| {
+                        need(self.part_where(last, |of| !of.model.is_request_open(request.id)))
+                    });
+                }
+                (None, Some(after)) => {
+                    for entry in
+                        after.model.threads.entries.values().filter(|entry| entry.is_running())
+                    {
+                        self.later_parts(&entry.thread, span.end, last + 1).for_each(&mut need);
+                    }
+                    // A run is found only when a switch shows who has had the CPU.
+                    let cpus = self.all.last().map_or(0..0, |latest| latest.model.cpus.numbers());
+                    let unknown = cpus.filter(|&cpu| !after.knows_holder_of(cpu));
+                    unknown
+                        .for_each(|cpu| need(self.part_where(last, |of| of.knows_holder_of(cpu))));
+                    need(self.all.len());
+                }
             }
         }
         let (mut stretches, mut part) = (Vec::new(), 0_usize);
@@ -132,6 +146,14 @@ impl Checkpoints {
                 .extend(parts[0].then(|| (from, self.all.get(part - 1).map(|next| next.time_ns))));
         }
         stretches
+    }
+
+    /// Returns the first part from `first` on that ends at a checkpoint where `has_happened` holds, or else the last part.
+    fn part_where(&self, first: usize, has_happened: impl Fn(&Checkpoint) -> bool) -> usize {
+        self.all[first..]
+            .iter()
+            .position(has_happened)
+            .map_or(self.all.len(), |later| first + later)
     }
 
     /// Returns the parts from `first` on in which the model may describe some of the thread's time before `end_ns`.
@@ -155,19 +177,22 @@ impl Checkpoint {
     /// Returns what the model has yet to describe of the thread at this checkpoint, or `None` if the thread is gone.
     fn undescribed(&self, thread: &Thread) -> Option<Undescribed> {
         // The first interval of a thread that has not been followed yet can reach back to the start of the recording.
-        const NOT_FOLLOWED: Undescribed = [0; 3];
-        let Model { threads, outlet, .. } = &self.model;
+        const NOT_FOLLOWED: Undescribed = [0; 2];
+        let threads = &self.model.threads;
         match threads.entries.get(thread.tid).filter(|entry| entry.thread.serial == thread.serial) {
             None => (thread.serial > threads.last_serial).then_some(NOT_FOLLOWED),
             Some(entry) if matches!(entry.status, Status::Unfollowed) => Some(NOT_FOLLOWED),
             Some(entry) => {
-                let requests =
-                    outlet.requests.open().filter(|request| request.was_served_by(thread));
-                let requested_ns = requests.map(|request| request.span.start).min();
-                let [tried_ns, requested_ns] =
-                    [entry.blocks.tried_since_ns(), requested_ns].map(|ns| ns.unwrap_or(u64::MAX));
-                Some([entry.since_ns, tried_ns, requested_ns])
+                Some([entry.since_ns, entry.blocks.tried_since_ns().unwrap_or(u64::MAX)])
             }
         }
+    }
+
+    /// Returns whether the model knows which task has the CPU.
+    fn knows_holder_of(&self, cpu: u32) -> bool {
+        self.model
+            .cpus
+            .get(cpu)
+            .is_some_and(|history| history.current_tid.is_some() && !history.is_after_loss())
     }
 }

@@ -16,9 +16,6 @@ use crate::timeline::segments::Segment;
 /// A request with more activations than this lists only its first ones and its last. The request's time still covers
 /// all of its activations.
 const ACTIVATIONS_LIMIT: usize = 1024;
-/// Once a thread has this many unjoined activations, the model describes the thread's run up to the middle activation.
-/// The later half stays unjoined, since stolen time and unreported switches are found up to a tick late.
-const UNJOINED_LIMIT: usize = 1024;
 
 #[derive(Clone)]
 struct Tracked {
@@ -169,12 +166,6 @@ impl RequestTracker {
             self.complete(id);
         }
         tid
-    }
-
-    /// If the thread has too many unjoined activations, returns the time up to which its activations must be released.
-    pub fn overdue_until_ns(&self, tid: u32) -> Option<u64> {
-        let unjoined = &self.threads.get(&tid)?.unjoined;
-        (unjoined.len() >= UNJOINED_LIMIT).then(|| unjoined[UNJOINED_LIMIT / 2].span.end)
     }
 
     /// Adds the segments of one interval of a thread to the time of that thread's requests. `segments_in` lists the

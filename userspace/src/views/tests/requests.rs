@@ -281,3 +281,23 @@ fn no_running_time_is_invented_for_a_thread_that_the_timeline_has_lost_track_of(
     assert_eq!([all.total_ns(), all.by_cause_ns[CauseName::Unknown as usize]], [20_000 * US; 2]);
     assert!(Vec::from_iter(trace.labelled_rows_us().into_keys()) == [("a".to_owned(), "unknown")]);
 }
+
+#[test]
+fn the_worst_request_of_a_long_run_is_explained_from_the_part_of_the_file_that_it_lies_in() {
+    let mut trace = Trace::of_two();
+    let (pid, tid) = (VICTIM, VICTIM);
+    for (id, start_us) in (1..=8000).zip((1000..).step_by(10)) {
+        let (label, parent_id, ending) = (Default::default(), NO_REQUEST, Ending::Finished);
+        trace.fact(
+            start_us,
+            Fact::RequestStart(RequestStart { label, pid, tid, elapsed_ns: 0, id, parent_id }),
+        );
+        let end = RequestEnd { pid, tid, ending, id, duration_ns: 0 };
+        trace.fact(start_us + if id == 700 { 8 } else { 4 }, Fact::RequestEnd(end));
+    }
+    let file = open(&trace.file()).unwrap();
+    let mut replay = Replay::new(&file);
+    (replay.checkpoint_spacing, replay.checkpoints_bytes_limit) = (1000, usize::MAX);
+    let report = RequestReport::new(&replay, &Filter::default(), 1, &mut no_symbols()).unwrap();
+    assert_eq!(outline(&report.worst[0].parts), "8 Running victim");
+}
