@@ -35,9 +35,9 @@ use super::session::{Budget, Capture, running};
 use crate::host::sys;
 
 const LONGEST_TICK: Duration = Duration::from_millis(250);
-/// Under `--blocked`, stalls of this length get the names of their resources.
+/// Under `--blocked`, stalls of at least this length get the names of their resources.
 const NAMING_MIN: Duration = Duration::from_millis(10);
-/// Further periods are dropped while the output has this many to show.
+/// Further periods are dropped while this many messages wait for the output thread.
 const BACKLOG_LIMIT: usize = 16;
 const QUIT_TIME_LIMIT: Duration = Duration::from_secs(2);
 
@@ -67,7 +67,7 @@ pub async fn run(options: Options) -> Result<()> {
     let outcome = session.run(&mut signals, None, outcome, || true).await;
     session.stop();
     if is_on_screen {
-        // The thread restores the terminal, unless that has stopped taking output.
+        // The output thread restores the terminal, unless the terminal has stopped taking output.
         let deadline = Instant::now() + QUIT_TIME_LIMIT;
         while !output.is_finished() && Instant::now() < deadline {
             let _ = sender.try_send(Message::Quit);
@@ -82,7 +82,7 @@ pub async fn run(options: Options) -> Result<()> {
     }
 }
 
-/// It takes no samples, and so follows no mappings.
+/// Returns what `top` captures. It takes no samples, and so follows no mappings.
 fn capture(options: &Options) -> Capture {
     Capture {
         target: Target::Everything,
@@ -114,7 +114,7 @@ fn capture(options: &Options) -> Capture {
     }
 }
 
-/// Each whole period, with each thread's tid and the time that it ran and waited.
+/// Runs the events through `top`'s sink. Returns each whole period, with each thread's tid, run time and wait time.
 #[cfg(test)]
 pub fn periods_of(
     events: &[crate::events::Event],

@@ -1,4 +1,4 @@
-//! What is summed in one period.
+//! The options of `top`, and the sums that it makes for one period.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub struct Options {
     pub interval: Duration,
     /// How many periods to show.
     pub count: Option<u64>,
-    /// For plain text. Zero for all.
+    /// The most rows that plain text shows for a period. Zero means all rows.
     pub rows: usize,
     pub counts_stalls: bool,
     pub times_interrupts: bool,
@@ -45,25 +45,25 @@ impl Options {
 
 pub struct Period {
     pub span: Range<u64>,
-    /// When it ended.
+    /// The wall-clock time at which the period ended.
     pub unix_ns: u64,
     pub lost: u64,
-    /// How many periods before it were dropped, because the output was behind.
+    /// The number of periods just before this one that were dropped because the output was behind.
     pub skipped: u64,
     pub sums: Sums,
     pub process_names: ProcessNames,
 }
 
-/// JSON has only the first, and a table only the others.
+/// The sums of one period. JSON output has only `latency`, and a table has only `rows` and `victims`.
 pub struct Sums {
     pub latency: Option<LatencyReport>,
-    /// The screen can regroup its rows, and so has them by thread and by CPU.
+    /// The rows of each grouping. The screen can regroup its rows, and so keeps them both by thread and by CPU.
     pub rows: Vec<RowSums>,
-    /// In the groups of the first of those, unless that is by CPU.
+    /// The victims, grouped like the first entry of `rows`. There are none if that entry is grouped by CPU.
     pub victims: Vec<Victim>,
 }
 
-/// Sums what lies in one period's window. An interval that reaches over several periods comes to each.
+/// Sums what lies in one period's window. An interval that spans several periods is given to the summer of each.
 pub struct PeriodSummer {
     pub window: Range<u64>,
     latencies: Option<Latencies>,
@@ -121,7 +121,7 @@ impl PeriodSummer {
 }
 
 impl Sums {
-    /// One for each row.
+    /// Returns one thread for each row of the JSON report or of the first grouping.
     pub fn threads(&self) -> impl Iterator<Item = &Thread> {
         let of_json = self.latency.iter().flat_map(|report| &report.rows).map(|row| &*row.thread);
         of_json.chain(

@@ -11,7 +11,7 @@ use super::table::{Column, Table, heading};
 use crate::text::{count, say};
 use crate::views::json::latency;
 
-/// A line is as long as its names need, up to this.
+/// The most columns that a line may take. Below this limit, a line is as long as its names need.
 const COLUMNS_LIMIT: usize = 200;
 
 #[derive(Serialize)]

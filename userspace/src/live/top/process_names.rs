@@ -10,12 +10,13 @@ use crate::events::perf_data::side_band::Comm;
 use crate::host::process::Proc;
 use crate::timeline::Thread;
 
-/// By pid, for the processes of which some other thread was active.
+/// The name of each process that had an active thread other than its main thread, keyed by pid.
 #[derive(Clone, Default)]
 pub struct ProcessNames(FxHashMap<u32, Option<Comm>>);
 
 impl ProcessNames {
-    /// Keeps those of `threads`. /proc is asked once, for a main thread that is not `known`.
+    /// Replaces the names with those of the processes of `threads`. If `known` has no name for a main thread, /proc is
+    /// asked once, and its answer is kept.
     pub fn renew<'a>(
         &mut self,
         threads: impl Iterator<Item = &'a Thread>,
@@ -33,7 +34,8 @@ impl ProcessNames {
         }
     }
 
-    /// The thread that its group is to be named after.
+    /// Returns the thread that `thread`'s group is named after. When grouping by process, that is a copy of `thread`
+    /// with the process's name.
     pub fn naming_thread(&self, thread: &Arc<Thread>, grouping: Grouping) -> Arc<Thread> {
         let name = thread
             .pid

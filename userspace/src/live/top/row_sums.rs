@@ -1,4 +1,4 @@
-//! The few figures that a table shows of each group. The rows of `latency` would cost a fifth more CPU.
+//! Sums the few figures that a table shows for each group. Using the rows of `latency` would cost a fifth more CPU.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::groups::{Grouping, Groups};
 use crate::timeline::{Interval, Kind, Observer, Verdict};
 
-/// For each CPU.
+/// Roughly how many of the largest culprits are kept for each CPU.
 const CULPRITS_KEPT: usize = 16;
 
 #[derive(Default)]
@@ -16,16 +16,16 @@ pub struct RowSum {
     pub run_ns: u64,
     pub wait_ns: u64,
     pub stalled_ns: u64,
-    /// The longest wait or stall, with its part before the period.
+    /// The length of the longest wait or stall, including any part of it that lies before the period.
     pub max_ns: u64,
     pub worst: Option<Arc<ExplainedDelay>>,
-    /// Only of a CPU. Those of threads come from `blame`.
+    /// The culprits of the row's waits. Only a CPU's row has them, since those of threads come from `blame`.
     pub culprits: CauseTotals,
 }
 
 pub struct RowSums {
     pub groups: Groups,
-    /// By the index of their groups.
+    /// The sums of each group, at the same index as the group has in `groups`.
     pub rows: Vec<RowSum>,
     pub filter: Filter,
     counts_stalls: bool,

@@ -1,4 +1,4 @@
-//! Draws the view whenever a period or a key comes.
+//! Draws the view, and draws it again whenever a period or a key comes.
 
 use std::io::{self, Write};
 use std::sync::mpsc::Receiver;
@@ -19,7 +19,7 @@ use crate::text::Printable;
 use crate::views::text::delay as text;
 
 const KEYS: &str = "q quit  g group  s sort  / filter  p pause  ↑↓ choose  Enter worst delay";
-/// A rule, the chosen row's name and its reasons.
+/// The height of the pane below the table, which has a horizontal rule, the chosen row's name and that row's reasons.
 const DETAIL_LINES: u16 = 6;
 
 pub fn run(

@@ -1,4 +1,5 @@
-//! Feeds the model, and hands each period to the output when it has passed.
+//! The sink of `top`. It feeds the scheduler model, and hands each period to the output thread once the period has
+//! passed.
 
 use std::sync::mpsc::SyncSender;
 
@@ -17,7 +18,7 @@ use crate::timeline::Model;
 
 const CPU_HISTORY_BYTES: usize = 4 << 20;
 
-/// What the output waits for.
+/// A message to the output thread.
 pub enum Message {
     Period(Box<Period>),
     Key(KeyEvent),
@@ -29,7 +30,7 @@ pub enum Message {
 pub struct PeriodSink {
     model: Model<PeriodSummer>,
     options: Options,
-    /// Present under `-p`.
+    /// The processes that `-p` names and their descendants. This is `None` without `-p`.
     family: Option<Family>,
     output: SyncSender<Message>,
     process_names: ProcessNames,

@@ -1,4 +1,4 @@
-//! A period as lines of text, for the screen and for plain output.
+//! Turns a period into lines of text, for the screen and for plain output.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -44,11 +44,11 @@ impl Column {
 #[derive(Default)]
 pub struct Line {
     pub name: String,
-    /// It is the same in each period. Two cgroups can have one name.
+    /// An id that identifies the row from period to period. The name cannot, because two cgroups can have one name.
     pub id: u64,
-    /// By [`Column`].
+    /// The row's times, indexed by [`Column`].
     times_ns: [u64; 5],
-    /// Each with its share, the largest first.
+    /// The reasons for the row's delays, each with its share. The largest comes first.
     pub reasons: Vec<String>,
     pub worst: Option<Arc<ExplainedDelay>>,
 }
@@ -79,7 +79,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// Only the lines whose names contain `wanted` are in it, and of those the first `limit` have reasons.
+    /// Builds the table of a period, with only the lines whose names contain `wanted`. Only the first `limit` lines are
+    /// sure to have their reasons.
     pub fn new(
         period: &Period,
         grouping: Grouping,
@@ -128,7 +129,8 @@ impl Table {
         Self { grouping, columns, lines: lines.into_iter().map(|(line, _)| line).collect() }
     }
 
-    /// The heading and then each of `shown`. Names take up to a third of `width`, and no line is wider.
+    /// Returns the column titles, followed by the text of each line in `shown`. Names take up to three tenths of
+    /// `width`, and no line is wider than `width`.
     pub fn text(&self, shown: &[Line], width: usize) -> Vec<String> {
         let longest = shown.iter().map(|line| measure_text_width(&line.name)).max().unwrap_or(0);
         let name_width = longest.min(width * 3 / 10).max(self.grouping.title().len());
@@ -148,7 +150,7 @@ impl Table {
     }
 }
 
-/// As in `14:02:11, 1.00 s, nothing lost`.
+/// Returns the period's heading, such as `14:02:11, 1.00 s, nothing lost`.
 pub fn heading(period: &Period) -> String {
     let end = jiff::Timestamp::from_nanosecond(period.unix_ns.into()).unwrap_or_default();
     let time = end.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%H:%M:%S");

@@ -14,15 +14,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::sink::Message;
 use crate::host::sys::signals::stop_until_continued;
 
-/// It is restored when this is dropped. ratatui's own drop would panic on a terminal that has gone.
+/// The terminal, which is restored when this value is dropped. ratatui's own drop is never run, because it would panic
+/// on a terminal that has gone.
 pub struct Terminal(ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>);
 
 impl Terminal {
-    /// Keys go to `messages` from then on.
+    /// Takes over the terminal. From then on, keys and resizes are sent to `messages`.
     pub fn open(messages: SyncSender<Message>) -> io::Result<Self> {
         let backend = CrosstermBackend::new(BufWriter::new(io::stdout()));
         let opened = Self(ManuallyDrop::new(ratatui::Terminal::new(backend)?));
-        // A panic's message would be lost with the screen.
+        // Leave the alternate screen before a panic is reported, or its message would vanish with that screen.
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             leave();
@@ -50,12 +51,13 @@ impl Terminal {
         self.0.size()
     }
 
-    /// Returns when the shell has continued the process.
+    /// Restores the terminal and stops the process. Takes the terminal over again and returns once the shell has
+    /// continued the process.
     pub fn suspend(&mut self) -> io::Result<()> {
         leave();
         stop_until_continued();
         enter()?;
-        // This has all of the next frame drawn.
+        // Resizing makes ratatui draw the next frame in full.
         let area = self.size()?.into();
         self.0.resize(area)
     }
@@ -72,18 +74,19 @@ fn enter() -> io::Result<()> {
     execute!(io::stdout(), terminal::EnterAlternateScreen, cursor::Hide)
 }
 
-/// A terminal that has gone cannot be restored, and needs no message.
+/// Restores the terminal. Errors are ignored, because a terminal that has gone cannot be restored and needs no message.
 fn leave() {
     restore_modes();
     let _ = execute!(io::stdout(), terminal::LeaveAlternateScreen, cursor::Show);
 }
 
-/// It writes nothing, and so never waits.
+/// Turns raw mode off. This writes nothing to the terminal, and so never blocks.
 pub fn restore_modes() {
     let _ = terminal::disable_raw_mode();
 }
 
-/// These two would otherwise end or stop the process with the terminal still taken.
+/// Turns SIGQUIT and SIGTSTP into messages. They would otherwise end or stop the process without restoring the
+/// terminal.
 pub fn forward_signals(messages: &SyncSender<Message>) -> io::Result<()> {
     let (mut quit, mut stop) =
         (signal(SignalKind::quit())?, signal(SignalKind::from_raw(libc::SIGTSTP))?);

@@ -1,4 +1,4 @@
-//! What the screen shows, and how keys change that.
+//! The state of what the screen shows, and how keys change it.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use super::table::{Column, Table};
 use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::groups::Grouping;
 
-/// In the order that `g` steps through them, each with its word for `--by`.
+/// The groupings in the order in which `g` steps through them, each with its word for `--by`.
 const GROUPINGS: [(Grouping, &str); 5] = [
     (Grouping::Thread, "thread"),
     (Grouping::Comm, "comm"),
@@ -17,7 +17,7 @@ const GROUPINGS: [(Grouping, &str); 5] = [
     (Grouping::Cgroup, "cgroup"),
     (Grouping::Cpu, "cpu"),
 ];
-/// Further rows are reached with the filter.
+/// The most rows that the screen lists. The user can reach further rows with the filter.
 const ROWS_LIMIT: usize = 500;
 const PAGE_ROWS: usize = 10;
 
@@ -28,16 +28,16 @@ pub enum Action {
 }
 
 pub struct View {
-    /// `None` until the first has passed.
+    /// The period that is shown. This is `None` until the first period has passed.
     pub period: Option<Period>,
     pub table: Table,
     pub order: Column,
     pub filter: String,
     pub is_typing: bool,
     pub is_paused: bool,
-    /// The id of the row that was chosen. It stays chosen as it moves, and through periods that lack it.
+    /// The id of the chosen row. The row stays chosen when it moves, and through periods that lack it.
     chosen: Option<u64>,
-    /// A row's worst delay, which stays as it was when it was opened.
+    /// The worst delay of a row, if the user has opened one. Later periods do not change it.
     pub opened: Option<Arc<ExplainedDelay>>,
 }
 
@@ -73,7 +73,7 @@ impl View {
         GROUPINGS[self.grouping_place()].1
     }
 
-    /// The first row, unless another was chosen and is there.
+    /// Returns the index of the chosen row, or zero if no row was chosen or the table lacks that row.
     pub fn cursor(&self) -> usize {
         self.table.lines.iter().position(|line| Some(line.id) == self.chosen).unwrap_or(0)
     }
@@ -85,7 +85,8 @@ impl View {
 
     pub fn press(&mut self, KeyEvent { code, modifiers, .. }: KeyEvent) -> Action {
         match code {
-            // A raw terminal makes no signals of Ctrl-C, Ctrl-Z and Ctrl-\, which comes as Ctrl-4.
+            // In raw mode the terminal sends Ctrl-C, Ctrl-Z and Ctrl-\ as keys and not as signals. Ctrl-\ comes as
+            // Ctrl-4.
             KeyCode::Char(key) if modifiers.contains(KeyModifiers::CONTROL) => match key {
                 'c' | '4' => return Action::Quit,
                 'z' => return Action::Suspend,

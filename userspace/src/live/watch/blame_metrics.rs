@@ -1,7 +1,7 @@
-//! Waiting by the victim's cgroup and the culprit's, in a bounded number of series.
+//! Sums waiting time by the victim's cgroup and the culprit's cgroup, in a bounded number of metric series.
 //!
-//! A node has far more pairs of cgroups than series. A pair takes the place of the one with the smallest
-//! recent total, so a neighbour that turns noisy gets a series however long `watch` has run.
+//! A node has far more pairs of cgroups than there are series. A new pair takes the place of the pair with the smallest
+//! recent total if its own total is larger, so a neighbour that turns noisy gets a series however long `watch` has run.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::events::perfweave_events::CgroupFacts;
 use crate::timeline::{Cause, CauseName, Interval, Observer, State};
 
 const SERIES_LIMIT: usize = 500;
-/// A series' recent total is halved this often. The series is removed when that reaches zero.
+/// Each series' recent total is halved this often. A series is removed when its recent total reaches zero.
 const HALF_LIFE_NS: u64 = 20_000_000_000;
 
 type Cgroup = Option<Arc<CgroupFacts>>;
@@ -21,7 +21,7 @@ type Cgroup = Option<Arc<CgroupFacts>>;
 #[derive(Clone)]
 pub struct Pair {
     pub victim: Arc<CgroupFacts>,
-    /// Of the task that had the CPU, or the one whose quota ran out.
+    /// The cgroup of the task that had the CPU, or the cgroup whose quota ran out.
     pub culprit: Cgroup,
     pub cause: CauseName,
     pub relation: Option<Relation>,
@@ -30,7 +30,8 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// A service that is restarted has a new cgroup at the old path, and keeps its series.
+    /// Returns the key of the pair's series. The key uses paths and not ids, so that a restarted service, which has a
+    /// new cgroup at the old path, keeps its series.
     fn key(&self) -> SeriesKey {
         let culprit = self.culprit.as_ref().map(|cgroup| cgroup.path.clone());
         (self.victim.path.clone(), culprit, self.cause, self.relation)
@@ -42,7 +43,7 @@ type SeriesKey = (Vec<u8>, Option<Vec<u8>>, CauseName, Option<Relation>);
 #[derive(Clone, Default)]
 pub struct BlameTotals {
     pub pairs: Vec<Pair>,
-    /// By cause, what no pair has.
+    /// Waiting time that no tracked pair of victim and culprit accounts for, by cause.
     pub other_ns: [u64; CauseName::COUNT],
 }
 
@@ -50,7 +51,7 @@ pub struct BlameTotals {
 pub struct BlameMetrics {
     pub totals: BlameTotals,
     places: FxHashMap<SeriesKey, usize>,
-    /// Since the last [`Self::settle`], by the cgroups' ids.
+    /// The waiting time since the last [`Self::settle`], keyed by the two cgroups' ids, the cause and the relation.
     fresh: FxHashMap<(u64, u64, CauseName, Option<Relation>), Pair>,
     next_halving_ns: u64,
 }

@@ -7,11 +7,11 @@ use super::triggers::Alarm;
 use crate::events::perfweave_events::Fact;
 use crate::events::{Body, Change, Event};
 
-/// For the header, the descriptions of tasks and the report, until their size is known.
+/// The room that is set aside for the header, the descriptions of tasks and the report, until their real size is known.
 pub const OVERHEAD_BYTES: u64 = 96 << 10;
 const USUAL_EVENT_BYTES: u64 = 144;
 
-/// About what the event takes in a file, and rather more than less.
+/// Estimates how many bytes the event takes in a file. The estimate errs on the high side.
 fn file_bytes(event: &Event) -> u64 {
     match &event.body {
         Body::Record(record) => record.bytes.len() as u64,
@@ -22,8 +22,9 @@ fn file_bytes(event: &Event) -> u64 {
     }
 }
 
-/// Shortens the window until its events are likely to fit: by what is not needed at its start, then
-/// at its end, and then by the oldest of the rest. Returns it with their size.
+/// Shortens the window until its events are likely to fit in `room_bytes`. It first cuts the events before the alarm's
+/// `needed_ns`, then those after the alarm's time, and then the oldest of the rest. Returns the window and the
+/// estimated size of its events.
 pub fn fit(
     snapshot: &HistorySnapshot,
     mut window: Range<u64>,
@@ -52,10 +53,10 @@ pub fn fit(
     (window, bytes)
 }
 
-/// Calls `attempt` with sizes below `too_much_bytes`. Returns the outcome of the largest that `fits`,
-/// to within an eighth, or if none does, that of size zero.
+/// Calls `attempt` with sizes below `too_much_bytes`. Returns the outcome for the largest size whose outcome `fits`, to
+/// within an eighth. If no outcome fits, returns the outcome for size zero.
 ///
-/// It bisects, since a size cannot be foreseen: one sample can bring thousands of mappings with it.
+/// The search bisects because a file's size cannot be foreseen: one sample can bring thousands of mappings with it.
 pub fn largest_that_fits<T, E>(
     mut too_much_bytes: u64,
     mut attempt: impl FnMut(u64) -> Result<T, E>,

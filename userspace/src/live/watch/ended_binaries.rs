@@ -1,7 +1,8 @@
 //! Closes the binaries that only the history still refers to.
 //!
-//! The history keeps a dead process's binaries open until its events are dropped, which by default takes a few
-//! seconds. Under a long `--threshold` or `--before` that would block an unmount, or a container's removal, for as long.
+//! The history keeps a dead process's binaries open until the process's events are dropped, which by default takes a
+//! few seconds. Under a long `--threshold` or `--before`, the open files would block an unmount or a container's
+//! removal for that long.
 
 use std::sync::Arc;
 
@@ -9,9 +10,10 @@ use crate::code::binaries::Binaries;
 use crate::code::binaries::copier::BinaryCopier;
 use crate::recording::pipeline::task_table::TaskTable;
 
-/// A history that is shorter than this lets go soon enough by itself.
+/// A history that is shorter than this closes binaries soon enough by itself.
 const SHORT_HISTORY_NS: u64 = 5_000_000_000;
-/// The time between two looks. A mapping that is younger may not have reached the task table.
+/// The time between two searches for binaries to close. A binary that was mapped more recently than this is left open,
+/// because its mapping may not have reached the task table.
 const LOOK_GAP_NS: u64 = 2_000_000_000;
 
 pub struct EndedBinaries {
@@ -25,7 +27,8 @@ impl EndedBinaries {
         Self { binaries, copier, next_look_ns: 0 }
     }
 
-    /// `history_ns` is how far the history reaches back, and `tasks` has the processes that are alive.
+    /// Closes the binaries that no live process maps, if the history is long and a search is due. `history_ns` is how
+    /// far the history reaches back, and `tasks` has the processes that are alive.
     pub fn close_if_due(&mut self, now_ns: u64, history_ns: u64, tasks: &TaskTable) {
         if history_ns > SHORT_HISTORY_NS && now_ns >= self.next_look_ns {
             self.next_look_ns = now_ns + LOOK_GAP_NS;

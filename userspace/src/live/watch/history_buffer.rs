@@ -1,7 +1,7 @@
-//! The stream's recent events, in bounded memory.
+//! Keeps the stream's recent events in bounded memory.
 //!
-//! Events are kept in chunks, which a saver can share without copying. Dropped events update a
-//! [`StreamState`], which therefore has the names and mappings as of the oldest event that is kept.
+//! Events are kept in chunks, which the saver can share without copying. Each dropped event updates a [`StreamState`],
+//! which therefore has the names and mappings as of the oldest event that is kept.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use crate::events::perfweave_events::Fact;
 use crate::events::{Body, Change, EnqueueKind, Event, Gap, Lane};
 use crate::recording::pipeline::stream_state::StreamState;
 
-/// Small enough for the allocator to reuse without the kernel's help.
+/// The number of events in a full chunk, which is then small enough for the allocator to reuse without the kernel's
+/// help.
 const CHUNK_EVENTS: usize = 2048;
-/// For what its events hold outside themselves, such as paths and stacks.
+/// A chunk is also full once its events own this many bytes outside themselves, such as paths and stacks.
 const CHUNK_OWNED_BYTES: usize = 256 << 10;
-/// A chunk is sealed at this age, so that on a quiet machine too a dead process's binaries are closed.
+/// A chunk is sealed at this age, so that a dead process's binaries are closed even on a quiet machine.
 const CHUNK_AGE_LIMIT_NS: u64 = 1_000_000_000;
-/// What the allocator and an `Arc` add to a small structure, roughly.
+/// Roughly how many bytes the allocator and an `Arc` add to a small structure.
 const BOXED_BYTES: usize = 160;
 /// A wake-up that leads to a switch-in sooner than this is dropped first when memory is short.
 const PROMPT_NS: u64 = 500_000;
@@ -30,14 +31,14 @@ pub enum Shedding {
     #[default]
     Nothing,
     PromptWakeups,
-    /// Those, and old events that `--before` would keep.
+    /// Prompt wake-ups are dropped, and so are old events that `--before` would keep.
     History,
 }
 
 pub struct Chunk {
     pub events: Vec<Event>,
     bytes: usize,
-    /// Of every chunk that is alive, here or with a saver.
+    /// The shared total of the bytes of every chunk that is alive, whether the buffer or the saver holds it.
     held_bytes: Arc<AtomicUsize>,
 }
 
@@ -56,7 +57,7 @@ impl Chunk {
 /// All that the buffer held at some moment.
 #[derive(Clone)]
 pub struct HistorySnapshot {
-    /// As of the first event.
+    /// The state of the stream just before the first event in `chunks`.
     pub stream_state: StreamState,
     pub chunks: Vec<Arc<Chunk>>,
     /// No event from this time on is missing.
@@ -68,7 +69,7 @@ pub struct HistoryBuffer {
     stream_state: StreamState,
     chunks: VecDeque<Arc<Chunk>>,
     newest: Vec<Event>,
-    /// What the newest events own outside themselves.
+    /// The number of bytes that the events in `newest` own outside themselves.
     newest_owned_bytes: usize,
     held_bytes: Arc<AtomicUsize>,
     pub limit_bytes: usize,
@@ -90,7 +91,7 @@ impl HistoryBuffer {
         self.held_bytes.load(Ordering::Relaxed)
     }
 
-    /// Returns whether it is time to call `trim`.
+    /// Adds an event. Returns whether it is time to call [`Self::trim`].
     #[inline(always)]
     pub fn push(&mut self, mut event: Event) -> bool {
         self.newest_owned_bytes += match &mut event.body {
@@ -117,7 +118,8 @@ impl HistoryBuffer {
         if self.shedding >= Shedding::PromptWakeups {
             self.shed_wakeups += shed_prompt_wakeups(&mut self.newest, self.keeps_wakers);
         }
-        // One with room left is moved out, since shrinking in place leaves holes that no later chunk fits.
+        // If the vector has room left, its events move to a new one of the exact size. Shrinking it in place would
+        // leave holes in the heap that no later chunk fits.
         let mut events = Vec::with_capacity(self.newest.len());
         if self.newest.len() == self.newest.capacity() {
             std::mem::swap(&mut events, &mut self.newest);
@@ -133,8 +135,8 @@ impl HistoryBuffer {
         }));
     }
 
-    /// Drops the chunks older than `wanted_ns`, and more while over the limit, but none from
-    /// `needed_ns` on. Returns whether the buffer is within the limit.
+    /// Drops the chunks that are older than `wanted_ns`, and further chunks while the buffer is over its limit. A chunk
+    /// that has an event from `needed_ns` on is never dropped. Returns whether the buffer is within its limit.
     pub fn trim(&mut self, now_ns: u64, wanted_ns: u64, needed_ns: u64) -> bool {
         let is_old = |first: &Event| first.time_ns + CHUNK_AGE_LIMIT_NS < now_ns;
         if self.is_newest_full() || self.newest.first().is_some_and(is_old) {
@@ -152,7 +154,7 @@ impl HistoryBuffer {
                 shedding = Shedding::History;
             }
         }
-        // Shedding frees a third, so it stops only well below where it starts.
+        // Shedding wake-ups frees a third of the memory, so it stops only well below the level at which it starts.
         let eighths = if self.shedding == Shedding::Nothing { 6 } else { 3 };
         if self.held_bytes() > self.limit_bytes / 8 * eighths {
             shedding = shedding.max(Shedding::PromptWakeups);
@@ -173,8 +175,8 @@ impl HistoryBuffer {
     }
 }
 
-/// Returns how many were dropped. A gap with that count replaces the first. Their waits stay known
-/// from the kernel's count at each switch-in.
+/// Drops the wake-ups that a switch-in follows within [`PROMPT_NS`], and returns how many were dropped. A gap with that
+/// count replaces the first of them. Their waits stay known from the kernel's count at each switch-in.
 fn shed_prompt_wakeups(events: &mut Vec<Event>, keeps_wakers: bool) -> u64 {
     let (mut switch_ins_ns, mut shed) = (FxHashMap::default(), Vec::new());
     for (index, event) in events.iter().enumerate().rev() {
@@ -205,7 +207,8 @@ fn shed_prompt_wakeups(events: &mut Vec<Event>, keeps_wakers: bool) -> u64 {
     lost
 }
 
-/// Those of the wake-ups that come soon after their thread's switch-out. Both lists are in falling order.
+/// Returns those of the `wakeups` that come soon after their thread's switch-out. Both `wakeups` and the result are
+/// indices into `events`, in descending order.
 fn after_short_blocks(events: &[Event], mut wakeups: Vec<usize>) -> Vec<usize> {
     let (mut switch_outs_ns, mut kept) = (FxHashMap::default(), Vec::new());
     for (index, event) in events.iter().enumerate() {
@@ -231,7 +234,8 @@ mod tests {
 
     const LIMIT_BYTES: usize = 1 << 20;
 
-    /// A wake-up and a switch every `step_ns`, with one second wanted.
+    /// Fills a buffer with a wake-up and a switch every `step_ns`, and asks it to keep one second. Returns the buffer
+    /// and the end time.
     fn fill(step_ns: u64, steps: u64) -> (HistoryBuffer, u64) {
         let mut history = HistoryBuffer::new(StreamState::new(Vec::new()), LIMIT_BYTES, 0);
         for now_ns in (0..steps).map(|step| step * step_ns) {

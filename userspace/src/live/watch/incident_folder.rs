@@ -1,4 +1,4 @@
-//! The folder of incidents. Nothing in it is touched that a watcher did not write.
+//! Manages the folder of incidents. It never touches a file that `watch` did not write.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};
@@ -16,7 +16,7 @@ use crate::host::entries_of;
 use crate::recording::write::timestamped_name::Timestamps;
 use crate::text::Printable;
 
-/// Begins the name of a file that is being written, and is locked meanwhile.
+/// The start of the name of a file that is still being written. Such a file is locked while its writer lives.
 const DRAFT_PREFIX: &str = ".perfweave-incident-";
 
 pub struct IncidentFolder {
@@ -69,7 +69,7 @@ impl IncidentFolder {
             limit_bytes,
             names: Timestamps::after(&folder.join("perf.data")),
         };
-        // What a watcher was writing when it was killed.
+        // Remove the drafts that a killed watcher left behind. A live watcher's drafts are locked.
         let is_draft = |path: &PathBuf| {
             path.file_name()
                 .is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
@@ -88,7 +88,7 @@ impl IncidentFolder {
             .map(|entry| entry.path())
     }
 
-    /// The incident that this file is the report of, if it is one of ours.
+    /// Returns the incident that `report` belongs to, or `None` if the file is not a report that `watch` wrote.
     fn incident_of(&self, report: &Path) -> Option<Stored> {
         let path = report.with_extension("");
 
@@ -105,7 +105,7 @@ impl IncidentFolder {
         })
     }
 
-    /// Deletes the oldest incidents until the rest fit, but never `newest`.
+    /// Deletes the oldest incidents until the rest fit in `limit_bytes`, but never deletes `newest`.
     pub fn trim(&self, newest: &Path) -> io::Result<()> {
         let mut stored: Vec<_> =
             self.regular_files().filter_map(|file| self.incident_of(&file)).collect();
@@ -127,14 +127,15 @@ impl IncidentFolder {
     }
 
     pub fn draft(&self) -> io::Result<NamedTempFile> {
-        // Somebody may have tidied the folder away.
+        // Somebody may have deleted the folder since it was opened.
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(&self.folder)?;
         let _ = draft.as_file().try_lock();
         Ok(draft)
     }
 
-    /// Returns the recording's name. Whoever sees it finds both files whole.
+    /// Gives the recording and its report their final names, and returns the recording's path. The recording is named
+    /// last, so whoever sees it finds both files complete.
     pub fn publish(
         &mut self,
         data: NamedTempFile,

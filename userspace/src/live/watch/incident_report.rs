@@ -1,4 +1,5 @@
-//! The JSON beside an incident's recording: what triggered it, and `explain --json` of it.
+//! Builds the JSON report beside an incident's recording: what triggered the incident, and what `explain --json` says
+//! about the recording.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -29,7 +30,7 @@ pub const RECORDER: &str = "perfweave watch";
 #[derive(Serialize)]
 struct Report<'a> {
     incident: Incident,
-    /// What raised the incident. For a signal this is the worst delay, and null if there is none.
+    /// The finding that raised the incident. For a signal this is the worst delay, or null if there is no delay.
     finding: Option<json::finding::Finding>,
     #[serde(flatten)]
     explanation: json::explain::Report<'a>,
@@ -53,7 +54,7 @@ struct Incident {
     holder: Option<Task>,
 }
 
-/// How much of the history a recording has.
+/// The part of the history that an incident's recording has, and how many records are missing from that part.
 pub struct SavedPart {
     pub window: Range<u64>,
     pub shed_wakeups: u64,
@@ -66,7 +67,7 @@ pub struct Explainer {
 }
 
 impl Explainer {
-    /// The report's text, and the alarm's own delay in a sentence.
+    /// Reads the saved `recording`. Returns the report's text, and a sentence about the delay that raised the alarm.
     pub fn report(
         &self,
         recording: &Path,
@@ -114,7 +115,8 @@ impl Explainer {
         Ok((serde_json::to_string_pretty(&report)? + "\n", missing + &summary))
     }
 
-    /// The worst delays in the file, and the place of the alarm's own among them, if the file has it.
+    /// Returns the worst delays in the file, and the index among them of the delay that raised the alarm, if the file
+    /// has that delay. For a signal, the index is that of the worst delay.
     fn explain(
         &self,
         replay: &Replay,
@@ -122,7 +124,7 @@ impl Explainer {
         watched: &Filter,
         symbols: &mut Symbols,
     ) -> Result<(Vec<ExplainedDelay>, Option<usize>)> {
-        // The report of a wait for a CPU is about such waits.
+        // If a wait for a CPU raised the alarm, the report covers only such waits and leaves blocks out.
         let blocks =
             if matches!(alarm.subject, Subject::Wait(_)) { Blocks::None } else { self.blocks };
         let query = |filter, worst| Query { filter, worst, per_thread: None, blocks };
@@ -163,7 +165,8 @@ impl Explainer {
     }
 }
 
-/// `saved` is the alarm's own delay, as far as the saved file has it.
+/// Returns the finding for the alarm's subject. `saved` is the delay that raised the alarm, as far as the saved file
+/// has it.
 fn finding(subject: &Subject, saved: Option<&ExplainedDelay>) -> Option<Finding> {
     Some(match (subject, saved) {
         (Subject::Stall(thread, stall), _) => Finding::of_stall(thread, stall, saved),

@@ -28,15 +28,17 @@ use crate::timeline::{LongWait, Segment};
 #[derive(Clone)]
 pub struct Incident {
     pub alarm: Alarm,
-    /// The alarm's own, unless memory or the session ended first.
+    /// The end of the time to save. This is the end of the alarm's window, unless memory ran out or the session ended
+    /// first.
     pub end_ns: u64,
-    /// The threads that were watched then.
+    /// The filter that selects the threads that were watched at the time of the incident.
     pub filter: Filter,
     pub snapshot: HistorySnapshot,
 }
 
 impl Incident {
-    /// The longest window whose events are likely to fit in `room_bytes`, and their size.
+    /// Returns the longest window whose events are likely to fit in `room_bytes`, and the estimated size of those
+    /// events.
     fn window_for(&self, room_bytes: u64) -> (Range<u64>, u64) {
         let Self { alarm, end_ns, snapshot, .. } = self;
         let held = alarm.window.start.max(snapshot.start_ns).min(*end_ns)..*end_ns;
@@ -48,9 +50,9 @@ impl Incident {
 struct Draft {
     recording: NamedTempFile,
     report: String,
-    /// The alarm's own delay, in a sentence.
+    /// A sentence about the delay that raised the alarm.
     cause: String,
-    /// Of the recording and the report together.
+    /// The size of the recording and the report together.
     bytes: u64,
 }
 
@@ -80,7 +82,7 @@ impl IncidentWriter {
         Self { template, folder, copier, has_copied_kernel: false, explainer }
     }
 
-    /// Returns the line for the log.
+    /// Saves the incident, and returns the line to log about it.
     pub fn save(&mut self, incident: Incident) -> Result<String> {
         let line = self.write_and_publish(incident);
         self.copier.end_leases();
@@ -110,14 +112,14 @@ impl IncidentWriter {
         Ok(format!("Saved {}{asked}: {cause}", Printable::path(&path)))
     }
 
-    /// The largest that fits the limit, or if none does, the smallest.
+    /// Returns the largest draft that fits `--max-disk`, or the smallest draft if none fits.
     fn largest_draft(&mut self, incident: Incident, wall_ns: u64) -> Result<Draft> {
         let limit_bytes = self.folder.limit_bytes;
         let (window, event_bytes) =
             incident.window_for((limit_bytes / 10 * 9).saturating_sub(OVERHEAD_BYTES));
         let likely_bytes = OVERHEAD_BYTES + event_bytes;
-        // Names and mappings can take far more than was allowed for. The events stay in memory for
-        // another attempt only where that could pass the limit.
+        // Names and mappings can take far more room than was allowed for them. The events are kept in memory for
+        // another attempt only if that could push the incident past the limit.
         let spare = (likely_bytes > limit_bytes / 16).then(|| incident.clone());
         let first = self.draft(incident, window, wall_ns)?;
         let Some(spare) = spare.filter(|_| first.bytes > limit_bytes) else { return Ok(first) };
@@ -140,7 +142,7 @@ impl IncidentWriter {
         Ok(Draft { bytes: bytes + report.len() as u64, recording, report, cause })
     }
 
-    /// Also returns the file's size.
+    /// Writes the events of `window` to `file`. Returns the file's size, and a description of the part that was saved.
     fn write_recording(
         &mut self,
         file: &NamedTempFile,
@@ -183,10 +185,11 @@ impl IncidentWriter {
     }
 }
 
-/// What a file must say of a wait or a stall that began before it. Each fact has its CPU.
+/// Returns the facts that a file which begins at `start_ns` needs about a wait or a stall that began earlier. Each fact
+/// comes with its CPU.
 fn facts_from_before(subject: &Subject, start_ns: u64) -> Vec<(u32, Fact)> {
     match subject {
-        // After a loss, only the kernel's count shows that it was waiting.
+        // After a loss, the saved events may not show that the thread was waiting. Only the kernel's count does.
         Subject::Wait(LongWait { thread, cpu, since_ns, .. }) if *since_ns < start_ns => {
             vec![(*cpu, Fact::Presence(Presence::waiting(thread.tid, thread.prio, None)))]
         }

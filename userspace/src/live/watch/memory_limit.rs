@@ -1,4 +1,4 @@
-//! How `--max-memory` is divided.
+//! Divides `--max-memory` among the parts of `watch`.
 
 use std::time::Duration;
 
@@ -10,19 +10,19 @@ use crate::live::capture::ring_sizes::{LEAST_RING_BYTES, least_stacks_ring_bytes
 use crate::live::capture::sampling::CallGraph;
 use crate::live::session::Budget;
 
-/// The program, the probes' tables, the task tables, and the symbols of an incident.
+/// The memory for the program, the probes' tables, the task tables, and the symbols of an incident.
 const FIXED_BYTES: u64 = 24 << 20;
-/// The probes' further tables under `--blocked`.
+/// The memory for the further tables that the probes need to name blocks, as under `--blocked`.
 const NAMING_BYTES: u64 = 3 << 20;
-/// Their table of blocked threads under `--full`.
+/// The memory for the probes' table of blocked threads under `--full`.
 const BLOCKS_BYTES: u64 = 13 << 20;
-/// The least to divide among the rest. Start-up needs it for the kernel's BTF.
+/// The least memory that must be left to divide after the fixed costs. Start-up needs this much for the kernel's BTF.
 const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
 /// Scheduler events, samples and the side-band each have a ring on every CPU.
 const RINGS_PER_CPU: usize = 3;
-/// In the task tables of the pipeline and of the history together.
+/// The memory that one mapping takes in the pipeline's task table and the history's together.
 const MAPPING_BYTES: usize = 400;
-/// Enough for a large application's libraries and generated code.
+/// The lowest limit on mappings, which is enough for a large application's libraries and generated code.
 const LEAST_MAPPINGS: usize = 2048;
 
 /// The options that take memory of their own.
@@ -37,9 +37,10 @@ pub struct Extras {
 pub struct MemoryShares {
     pub capture: Budget,
     pub history_bytes: usize,
-    /// What the process may take when it is measured, leaving room to grow until the next time.
+    /// The most memory that the process may take when it is measured. This leaves room to grow until the next
+    /// measurement.
     steady_bytes: usize,
-    /// For the scheduler model's history of each CPU.
+    /// The memory for the scheduler model's history of each CPU.
     pub cpu_history_bytes: usize,
 }
 
@@ -48,8 +49,8 @@ impl MemoryShares {
         let Extras { names_blocks, takes_block_stacks, marks_requests } = extras;
         let cpus = CpuSet::online()?.0.len() as u64;
         let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
-        // A ring takes at least a page, and each of perf_event's another for its control. The
-        // doorbell takes two. A CPU that is offline has only the scheduler's ring.
+        // A ring takes at least a page, and each perf_event ring takes another for its control data. The doorbell ring,
+        // which wakes the recorder, takes two pages. A CPU that is offline has only the scheduler's ring.
         let page_bytes = rustix::param::page_size();
         let (stacks_ring_bytes, table_parts) = match call_graph {
             CallGraph::Unwind { stack_bytes } => (least_stacks_ring_bytes(stack_bytes), 4),
@@ -68,9 +69,9 @@ impl MemoryShares {
             HumanBytes(max_bytes),
             least_bytes >> 20
         );
-        // Of 24 parts, four are rings, two the backlog, four the events being put in order, and two
-        // the model's. The history has the rest, less four for unwind tables and one each for the rings of
-        // requests and of blocks' stacks.
+        // The remaining memory is divided into 24 parts: four for rings, two for the backlog, four for the events being
+        // put in order, and two for the model. The history gets the other twelve, less four if there are unwind tables,
+        // one if requests have a ring, and one if the stacks of blocks have rings.
         let further_rings = usize::from(marks_requests) + usize::from(takes_block_stacks);
         let part = ((max_bytes - fixed_bytes) / 24) as usize;
         Ok(Self {
@@ -88,7 +89,7 @@ impl MemoryShares {
         })
     }
 
-    /// How much of its share the history buffer may use while the rest takes `other_bytes`.
+    /// Returns how much of its share the history buffer may use while the rest of the process takes `other_bytes`.
     pub fn history_bytes_beside(&self, other_bytes: usize) -> usize {
         self.steady_bytes
             .saturating_sub(other_bytes)

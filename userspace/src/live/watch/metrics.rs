@@ -1,4 +1,4 @@
-//! The watcher's figures, and how they are written as OpenMetrics.
+//! Holds the figures of `watch`, and writes them as OpenMetrics.
 
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
@@ -26,7 +26,7 @@ use crate::views::json::cgroup::NAME_KEYS;
 
 pub const EVENTS: [&str; 3] = ["switch", "wakeup", "migration"];
 
-/// Why there is no incident for something that asked for one.
+/// The reason why a trigger did not lead to a saved incident.
 #[derive(Clone, Copy)]
 pub enum Skip {
     Cooldown,
@@ -40,7 +40,7 @@ const SKIPS: [&str; 3] = ["cooldown", "busy", "disk"];
 pub struct Counts {
     pub waits: Totals,
     pub blame: BlameTotals,
-    /// Under `--request`.
+    /// The totals of requests, which are present only under `--request`.
     pub requests: Option<RequestTotals>,
     pub events: [u64; EVENTS.len()],
     pub lost: [u64; Lane::NAMES.len()],
@@ -56,7 +56,7 @@ pub struct Counts {
     pub buffer_bytes: u64,
 }
 
-/// The counts that the threads share. It is locked only for as long as a copy takes.
+/// The counts that the threads share. The lock is held only for as long as a copy takes.
 #[derive(Default)]
 pub struct SharedMetrics(Mutex<Counts>);
 
@@ -97,7 +97,7 @@ fn histogram(mut encoder: MetricEncoder, buckets: &Buckets) -> fmt::Result {
     )
 }
 
-/// Its path, and those names that it has.
+/// Returns a cgroup's labels: its path, and whichever of its namespace, pod, container and unit names are known.
 fn cgroup_labels(prefix: &str, cgroup: &CgroupFacts) -> Vec<(String, String)> {
     // Backslashes are escaped too, or two paths could make one label.
     let escaped = |bytes: &[u8]| {

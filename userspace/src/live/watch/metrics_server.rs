@@ -21,17 +21,18 @@ use tokio::time::{sleep, timeout};
 
 use super::metrics::SharedMetrics;
 
-/// One more connection ends the oldest.
+/// The most connections that are open at once. A further connection ends the oldest.
 const CONNECTIONS_LIMIT: usize = 16;
 const REQUEST_BYTES_LIMIT: usize = 8 << 10;
 const CONNECTION_TIME_LIMIT: Duration = Duration::from_secs(5);
-/// Bounds the CPU time that a flood of connections can take.
+/// The pause after each accepted connection. It bounds the CPU time that a flood of connections can take.
 const ACCEPT_GAP: Duration = Duration::from_millis(2);
 /// Clients that come within this time share one copy of the page.
 const PAGE_AGE_LIMIT: Duration = Duration::from_millis(100);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Returns the address, with the port that was chosen if it was zero.
+/// Starts the server, and returns the address that it listens on. If the given port was zero, the result has the port
+/// that the kernel chose.
 pub fn start(address: SocketAddr, metrics: Arc<SharedMetrics>) -> Result<SocketAddr> {
     let listener = std::net::TcpListener::bind(address).map_err(|error| {
         anyhow!("cannot listen on {address}: {}; give --listen another", error.kind())

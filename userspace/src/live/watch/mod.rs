@@ -1,9 +1,9 @@
 //! `perfweave watch`: a live session whose sink is a flight recorder.
 //!
 //! ```text
-//!            ┌─► scheduler model ─► triggers, wait_metrics ─► metrics ─► metrics_server
+//!            ┌─► scheduler model ─► triggers, wait_metrics, blame_metrics ─► metrics ─► metrics_server
 //! pipeline ──┤                         │
-//!            └─► history_buffer ───► saver thread ─► incident_writer ─► incident_folder
+//!            └─► history_buffer ───► saver thread ─► incident_writer, incident_report ─► incident_folder
 //! ```
 
 pub mod blame_metrics;
@@ -49,14 +49,14 @@ use crate::host::sys;
 use crate::recording::write::timestamped_name;
 use crate::text::{Printable, count, duration, path_word, progress, say, sudo};
 
-/// The build-id cache has room for this much at least: the kernel's symbols and a few libraries.
+/// The least room that the build-id cache gets, which is enough for the kernel's symbols and a few libraries.
 const LEAST_CACHE_BYTES: u64 = 64 << 20;
 
 pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     let mut signals = running::prepare_long_run(true, false)?;
     progress::turn_off();
     let Rules { threshold_ns, blocked_ns, slow_request_ns, .. } = options.rules;
-    // A block of a tenth of an incident's length is worth a name, and under --full a stack.
+    // A block that lasts a tenth of an incident's threshold is worth a name, and under --full also a stack.
     let tenth = |ns: u64| Duration::from_nanos(ns / 10).max(NAMING_MIN);
     let of_requests = uprobes.as_ref().map(|_| tenth(slow_request_ns.unwrap_or(0)));
     let shortest_incident_ns = blocked_ns.into_iter().fold(threshold_ns, u64::min);
@@ -70,7 +70,7 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     };
     let shares_for = |call_graph| MemoryShares::of(options.max_memory_bytes, call_graph, extras);
     let mut capture = Capture {
-        // A culprit may be any task at all.
+        // Every task is captured, because a culprit may be any task at all.
         target: Target::Everything,
         only_target: false,
         cpus: None,
@@ -95,7 +95,7 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
         capture.make_full(block_min)?;
     }
     capture.avoid_kernel_bugs();
-    // Unwinding takes memory of its own, and may have replaced frame pointers.
+    // Divide the memory again, because unwinding takes memory of its own and may by now have replaced frame pointers.
     let shares = shares_for(capture.call_graph.unwrap_or(options.call_graph))?;
     capture.budget = shares.capture;
     let plan = Plan::new(&capture)?;

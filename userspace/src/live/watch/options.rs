@@ -22,12 +22,12 @@ pub struct Options {
     pub build_id_cache: Option<PathBuf>,
 }
 
-/// What is an incident, and how much of it is saved.
+/// The rules that decide what counts as an incident, and how much time around it is saved.
 #[derive(Clone, Default)]
 pub struct Rules {
     pub filter: Filter,
     pub threshold_ns: u64,
-    /// The same for a stall, under `--blocked`.
+    /// The threshold for a stall, which `--blocked` sets.
     pub blocked_ns: Option<u64>,
     pub slow_request_ns: Option<u64>,
     pub before_ns: u64,

@@ -41,7 +41,7 @@ impl Saver {
         Ok(Self { incidents, thread })
     }
 
-    /// Returns false if too many are waiting already.
+    /// Queues an incident to be saved. Returns false if too many incidents are waiting already.
     pub fn try_send(&self, incident: Incident) -> bool {
         self.incidents.try_send(incident).is_ok()
     }
@@ -54,7 +54,7 @@ impl Saver {
         self.thread.is_finished()
     }
 
-    /// Waits for all to be saved. Returns whether the thread had failed.
+    /// Waits until all queued incidents have been saved. Returns whether the saver thread had failed.
     pub fn finish(self) -> bool {
         drop(self.incidents);
         self.thread.join().is_err()

@@ -1,4 +1,4 @@
-//! Counts requests for the metrics, and remembers which slow ones have been raised.
+//! Counts requests for the metrics, and remembers which slow requests have already raised an incident.
 
 use rustc_hash::FxHashMap;
 
@@ -8,18 +8,18 @@ use crate::timeline::Request;
 
 #[derive(Clone, Default)]
 pub struct RequestTotals {
-    /// Of those that finished.
+    /// The durations of the requests that finished.
     pub durations: Buckets,
-    /// By [`Ending`].
+    /// The number of requests that ended in each way, indexed by [`Ending`].
     pub endings: [u64; Ending::ALL.len()],
-    /// Those that passed `--slow-request`.
+    /// The number of requests that passed `--slow-request`.
     pub slow: u64,
 }
 
 #[derive(Default)]
 pub struct SlowRequests {
     pub totals: RequestTotals,
-    /// For each slow request that has not ended, whether an incident has it.
+    /// For each slow request that has not ended, whether an incident covers it.
     pub is_saved: FxHashMap<RequestId, bool>,
 }
 

@@ -12,10 +12,10 @@ use crate::events::Ending;
 use crate::events::perfweave_events::SCHED_IDLE;
 use crate::timeline::{Interval, LongWait, Needs, Observer, Request, Segment, Thread, Verdict};
 
-/// A window begins this long before the wait at the latest, so that it shows who had the CPU.
+/// An incident's window begins at least this long before the wait, so that it shows who had the CPU.
 const LEAD_NS: u64 = 5_000_000;
 
-/// A wait is noticed this soon after it passes the threshold: two ticks, and some to spare.
+/// A wait is noticed within this time of passing the threshold. That is two ticks, with some time to spare.
 pub const NOTICE_NS: u64 = 600_000_000;
 
 /// A stall is forgotten when nothing has shown it for this long.
@@ -47,16 +47,17 @@ impl Subject {
 #[derive(Clone)]
 pub struct Alarm {
     pub subject: Subject,
-    /// When the wait or the stall passed its threshold, or if that is too long ago, a later moment of it.
+    /// When the subject passed its threshold. If that is too long ago, this is a later moment within the subject. For a
+    /// signal it is when the signal came.
     pub time_ns: u64,
-    /// What is asked for.
+    /// The span of time that should be saved. Memory or disk space may allow only a part of it.
     pub window: Range<u64>,
-    /// The events from here until that moment are the last to be dropped for lack of memory or disk.
+    /// The events from this time until `time_ns` are the last to be dropped for lack of memory or disk space.
     pub needed_ns: u64,
 }
 
 impl Alarm {
-    /// An index into [`TRIGGERS`].
+    /// Returns the index of the alarm's trigger in [`TRIGGERS`].
     pub fn trigger(&self) -> usize {
         match self.subject {
             Subject::Wait(_) => 0,
@@ -67,14 +68,15 @@ impl Alarm {
     }
 }
 
-/// An alarm's `time_ns` and `needed_ns`, for something that has lasted `span` and passed its threshold at `passed_ns`.
+/// Returns an alarm's `time_ns` and `needed_ns`, for a subject that has lasted for `span` and passed its threshold at
+/// `passed_ns`.
 fn moment_and_start_ns(span: Range<u64>, passed_ns: u64) -> (u64, u64) {
     let time_ns = passed_ns.max(span.end.saturating_sub(NOTICE_NS));
     (time_ns, (span.start + (time_ns - passed_ns)).saturating_sub(LEAD_NS))
 }
 
 struct KnownStall {
-    /// As far as it has been seen.
+    /// The span of the stall, as far as it has been seen.
     span: Range<u64>,
     is_saved: bool,
 }
@@ -83,16 +85,17 @@ struct KnownStall {
 pub struct TriggerDetector {
     pub rules: Rules,
     pub requests: SlowRequests,
-    /// In order of their ends.
+    /// The alarms that have yet to be saved, in order of the ends of their windows.
     pub alarms: VecDeque<Alarm>,
-    /// The waits and the stalls that passed their thresholds, and those of both that no incident has.
+    /// `long_waits` and `long_stalls` count the waits and stalls that passed their thresholds. `cooled` counts the long
+    /// waits, stalls and requests that a cooldown kept from raising an incident when they were first seen.
     pub long_waits: u64,
     pub long_stalls: u64,
     pub cooled: u64,
-    /// The long waits that were going on at the last check, by the thread's serial: when that was,
-    /// and whether an incident has the wait.
+    /// The long waits that were going on at the last check, keyed by the thread's serial. Each has the time of that
+    /// check, and whether an incident covers the wait.
     ongoing: FxHashMap<u64, (u64, bool)>,
-    /// The long stalls that may go on, by the thread's serial.
+    /// The long stalls that may still be going on, keyed by the thread's serial.
     stalls: FxHashMap<u64, KnownStall>,
     last_window_end_ns: Option<u64>,
     own_pid: u32,
@@ -103,7 +106,7 @@ impl TriggerDetector {
         Self { rules, own_pid: std::process::id(), ..Self::default() }
     }
 
-    /// How far back an alarm that is raised now could need events.
+    /// Returns how far back an alarm that is raised now could need events.
     pub fn lookback_ns(&self) -> u64 {
         let threshold_ns = self
             .rules
@@ -112,8 +115,8 @@ impl TriggerDetector {
         self.rules.before_ns.max(threshold_ns.saturating_add(LEAD_NS))
     }
 
-    /// Unless they are named, SCHED_IDLE threads do not count. Nor do ours, or
-    /// saving one incident could cause the next.
+    /// Returns whether the thread can raise an incident. SCHED_IDLE threads cannot, unless the filter names threads.
+    /// perfweave's own threads never can, because saving one incident could then cause the next.
     pub fn watches(&self, thread: &Thread) -> bool {
         let filter = &self.rules.filter;
         let is_idle_policy = thread.facts.as_ref().is_some_and(|facts| facts.policy == SCHED_IDLE);
@@ -122,7 +125,8 @@ impl TriggerDetector {
             && (filter.has_thread_filter() || !is_idle_policy)
     }
 
-    /// Takes all the long waits that go on. One that outlasts a cooldown is raised when that ends.
+    /// Takes all the long waits that are still going on. A wait that outlasts a cooldown is raised when the cooldown
+    /// ends.
     pub fn note_ongoing(&mut self, mut waits: Vec<LongWait>) {
         waits.sort_by_key(|wait| wait.since_ns);
         let note = |wait: LongWait| {
@@ -136,13 +140,14 @@ impl TriggerDetector {
         self.ongoing = waits.into_iter().map(note).collect();
     }
 
-    /// `None` unless the wait was going on at the last check.
+    /// Returns whether an incident covers the wait, or `None` if the wait was not going on at the last check.
     pub fn is_saved(&self, wait: &LongWait) -> Option<bool> {
         let &(seen_ns, is_saved) = self.ongoing.get(&wait.thread.serial)?;
         (wait.since_ns < seen_ns).then_some(is_saved)
     }
 
-    /// Returns whether an incident has the wait.
+    /// Counts a long wait that is seen for the first time, and tries to raise it. Returns whether an incident covers
+    /// it.
     fn note_new(&mut self, wait: LongWait) -> bool {
         let is_saved = self.try_to_raise_wait(wait);
         self.long_waits += 1;
@@ -156,7 +161,8 @@ impl TriggerDetector {
         self.try_to_raise(Subject::Wait(wait), time_ns, needed_ns..time_ns)
     }
 
-    /// Takes a stall of any length. `may_go_on` is false once it is known to be over.
+    /// Takes a stall of any length, and raises it if it is long enough. `may_go_on` is false once the stall is known to
+    /// be over.
     pub fn note_stall(&mut self, thread: &Arc<Thread>, stall: Segment, may_go_on: bool) {
         let (Some(least_ns), span) = (self.rules.blocked_ns, stall.span.clone()) else { return };
         if span.end - span.start < least_ns || !self.watches(thread) {
@@ -171,7 +177,8 @@ impl TriggerDetector {
             }
             _ => {
                 let (time_ns, needed_ns) = moment_and_start_ns(span.clone(), span.start + least_ns);
-                // It may have ended since the probes found it, and then its waker is in the next events.
+                // The stall may have ended since the probes found it. Its waker is then in the next events, so the
+                // window is extended to include them.
                 let awaits_waker = may_go_on && stall.culprit().is_none();
                 let end_ns = span.end + if awaits_waker { NOTICE_NS } else { 0 };
                 self.try_to_raise(Subject::Stall(thread.clone(), stall), time_ns, needed_ns..end_ns)
@@ -184,7 +191,7 @@ impl TriggerDetector {
         }
     }
 
-    /// An incident that is still to be saved gets the latest that is known of its stall.
+    /// Updates the alarm of this stall with the `latest` that is known of it, if that alarm has yet to be saved.
     fn update_alarm(&mut self, thread: &Thread, latest: Segment) {
         let mut stalls = self.alarms.iter_mut().filter_map(|alarm| match &mut alarm.subject {
             Subject::Stall(of, stall) if of.serial == thread.serial => Some(stall),
@@ -195,7 +202,8 @@ impl TriggerDetector {
         }
     }
 
-    /// Takes a request of any length, ended or not. One that outlasts a cooldown is raised when that ends.
+    /// Takes a request of any length, ended or not, and raises it if it is slow. A request that outlasts a cooldown is
+    /// raised when the cooldown ends.
     pub fn note_request(&mut self, request: &Request) {
         let (Some(least_ns), span) = (self.rules.slow_request_ns, request.span.clone()) else {
             return;
@@ -221,7 +229,8 @@ impl TriggerDetector {
         self.stalls.retain(|_, known| known.span.end + STALL_MEMORY_NS > now_ns);
     }
 
-    /// Returns whether an incident has the moment. A new one has at least the `needed` span.
+    /// Raises an alarm unless the last window already covers `time_ns` or a cooldown is in force. Returns whether an
+    /// incident covers `time_ns`. A new alarm's window includes at least the `needed` span.
     fn try_to_raise(&mut self, subject: Subject, time_ns: u64, needed: Range<u64>) -> bool {
         match self.last_window_end_ns {
             Some(end_ns) if time_ns <= end_ns => true,
@@ -233,7 +242,8 @@ impl TriggerDetector {
         }
     }
 
-    /// A signal ignores the cooldown and starts none.
+    /// Raises an alarm for a signal, unless an earlier signal's window covers `time_ns`. A signal ignores the cooldown,
+    /// and does not start one.
     pub fn note_signal(&mut self, time_ns: u64) {
         if self
             .alarms
@@ -302,7 +312,7 @@ mod tests {
 
     const SECOND_NS: u64 = 1_000_000_000;
 
-    /// Thread 1 has the CPU.
+    /// Returns a model in which thread 1 has the CPU.
     fn model() -> Model<TriggerDetector> {
         let (threshold_ns, cooldown_ns) = (SECOND_NS / 10, 30 * SECOND_NS);
         let rules = Rules {

@@ -8,7 +8,7 @@ use crate::events::TimeByKind;
 use crate::events::perfweave_events::CgroupFacts;
 use crate::timeline::{CauseName, Interval, Observer, Segment, State, Verdict};
 
-/// Each bucket's upper bound. A last one takes the rest.
+/// The upper bound of each bucket. One further bucket takes everything longer.
 pub const BOUNDS_NS: [u64; 16] = [
     10_000,
     25_000,
@@ -27,7 +27,7 @@ pub const BOUNDS_NS: [u64; 16] = [
     1_000_000_000,
     5_000_000_000,
 ];
-/// The waits of any more cgroups are counted together.
+/// The most cgroups that have their own series. The waits of all further cgroups are counted together.
 const CGROUPS_LIMIT: usize = 200;
 /// A cgroup that has not waited for this long loses its series.
 const IDLE_LIMIT_NS: u64 = 600_000_000_000;
@@ -61,7 +61,7 @@ pub struct CgroupWaits {
 #[derive(Clone, Default)]
 pub struct Totals {
     pub machine: Buckets,
-    /// No two have one path.
+    /// The waits of each cgroup that has its own series. No two entries have the same path.
     pub cgroups: Vec<CgroupWaits>,
     pub other_cgroups: Buckets,
     pub by_cause_ns: [u64; CauseName::COUNT],
@@ -72,7 +72,7 @@ pub struct Totals {
 #[derive(Default)]
 pub struct WaitMetrics {
     pub totals: Totals,
-    /// Each cgroup's place in the totals, if it has one, by id.
+    /// Each cgroup's index in `totals.cgroups`, keyed by the cgroup's id. It is `None` for a cgroup that got no series.
     places: FxHashMap<u64, Option<usize>>,
 }
 
@@ -96,7 +96,7 @@ impl Observer for WaitMetrics {
         match interval.thread.cgroup.as_ref().and_then(|of| Some((of, self.place_of(of)?))) {
             Some((cgroup, place)) => {
                 let waits = &mut self.totals.cgroups[place];
-                // A container's name comes after its first waits.
+                // Keep the newest facts, because a container's name is learned only after its first waits.
                 if !Arc::ptr_eq(&waits.cgroup, cgroup) {
                     waits.cgroup = cgroup.clone();
                 }
@@ -113,7 +113,7 @@ impl WaitMetrics {
     fn place_of(&mut self, cgroup: &Arc<CgroupFacts>) -> Option<usize> {
         let cgroups = &mut self.totals.cgroups;
         *self.places.entry(cgroup.id).or_insert_with(|| {
-            // A service that is restarted has a new cgroup at the old path.
+            // A restarted service has a new cgroup at the old path, and keeps its series.
             let known = cgroups.iter().position(|waits| waits.cgroup.path == cgroup.path);
             known.or_else(|| {
                 (cgroups.len() < CGROUPS_LIMIT).then(|| {

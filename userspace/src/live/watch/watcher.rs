@@ -1,4 +1,4 @@
-//! The sink of `watch`: feeds the model and the history buffer, and hands incidents to the saver.
+//! The sink of `watch`. It feeds the model and the history buffer, and hands incidents to the saver.
 
 use std::sync::Arc;
 
@@ -31,14 +31,14 @@ use crate::text::say;
 use crate::timeline::{Model, Observer, ObserverSet};
 
 const ROUND_GAP_NS: u64 = 50_000_000;
-/// The least between two lines about shedding.
+/// The least time between two log lines about shedding.
 const SHEDDING_NEWS_GAP_NS: u64 = 10_000_000_000;
 
-/// What `watch` makes of the timeline.
+/// The observers through which `watch` reads the timeline.
 struct Observers {
     detector: TriggerDetector,
     waits: WaitMetrics,
-    /// This is present only where metrics are served.
+    /// This is present only if metrics are served.
     blame: Option<BlameMetrics>,
 }
 
@@ -53,7 +53,7 @@ impl ObserverSet for Observers {
 
 pub struct Watcher {
     model: Model<Observers>,
-    /// Present under `-p`.
+    /// The processes that `-p` names and their descendants. This is `None` without `-p`.
     family: Option<Family>,
     history: HistoryBuffer,
     shares: MemoryShares,
@@ -66,7 +66,7 @@ pub struct Watcher {
     lost: [u64; Lane::NAMES.len()],
     dropped_mappings: u64,
     stacks: StackCounts,
-    /// The last step that was logged, and when the next may be.
+    /// The last step of shedding that was logged, and the earliest time at which the next may be logged.
     announced: (Shedding, u64),
 }
 
@@ -136,7 +136,7 @@ impl Watcher {
         let needed_ns =
             detector.alarms.iter().map(|alarm| alarm.needed_ns).fold(u64::MAX, u64::min);
         if !self.history.trim(now_ns, wanted_ns, needed_ns) {
-            // Save early: the wait itself matters more than the time after it.
+            // The history is over its limit, so save early. The wait itself matters more than the time after it.
             self.save_first(now_ns);
         }
     }
@@ -168,8 +168,8 @@ impl Watcher {
     }
 
     fn check_ongoing_waits(&mut self, now_ns: u64) {
-        // A wait whose end went unrecorded looks the same, so /proc must agree. One that has only
-        // just ended is reported by the model at its switch-in.
+        // A wait whose end went unrecorded looks like one that is still going on, so /proc must confirm that the thread
+        // is runnable. A wait that has only just ended is reported by the model at its switch-in.
         let is_runnable =
             |tid| tid & perfweave_abi::OUTSIDER != 0 || Proc::mounted().state(tid) == Some('R');
         let mut waits = self.model.ongoing_long_waits(now_ns, is_runnable);
@@ -204,7 +204,8 @@ impl Watcher {
         }
     }
 
-    /// No wake-up shows who has the lock of a stall that goes on, so /proc is asked.
+    /// Adds the lock's holder to a stall that is still going on. No wake-up has shown the holder yet, so /proc is
+    /// asked.
     fn add_holder(&self, named: &mut Arc<ResourceName>) -> Option<()> {
         let thread = self
             .model
@@ -256,7 +257,7 @@ impl Watcher {
         }
     }
 
-    /// Saves the pending incidents, whose windows are cut short. Returns whether the saver had failed.
+    /// Saves the pending incidents, with their windows cut short at `end_ns`. Returns whether the saver had failed.
     pub fn finish(mut self, end_ns: u64) -> bool {
         self.check_ongoing_waits(end_ns);
         self.check_ongoing_stalls(end_ns);
@@ -303,7 +304,7 @@ impl Sink for Watcher {
             }
             Body::Trigger(_) => return self.model.observer_mut().detector.note_signal(time_ns),
             Body::Gap(gap) if let Some(index) = gap.lane.index() => self.lost[index] += gap.lost,
-            // Other threads' requests are not kept, since their labels were not asked for.
+            // The requests of threads that are not watched are dropped, because the user did not ask for their labels.
             Body::Fact(Fact::RequestStart(start))
                 if !self
                     .model
@@ -351,7 +352,7 @@ impl LiveSink for Watcher {
 
     fn catch_up(&mut self, time_ns: u64, tasks: &TaskTable) {
         self.save_and_trim(time_ns);
-        // Forks and execs make batches come much more often than these are worth doing.
+        // Forks and execs make batches come much more often than the checks below are worth doing.
         if time_ns >= self.next_round_ns {
             self.next_round_ns = time_ns + ROUND_GAP_NS;
             self.adjust_history_limit(time_ns);

@@ -1,4 +1,4 @@
-//! `check`'s findings, each with its message.
+//! Builds the findings of `check`, each with its message.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -18,7 +18,7 @@ pub struct Fault {
     pub count: u64,
     pub repairable: bool,
     pub message: String,
-    /// The worst first.
+    /// The affected processes, starting with the one that has the most affected samples.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<Process>,
 }
@@ -35,7 +35,7 @@ pub struct Process {
 struct Faults(Vec<Fault>);
 
 impl Faults {
-    /// Adds nothing if `count` is zero.
+    /// Adds a fault and returns it. Adds nothing if `count` is zero.
     fn add(
         &mut self,
         kind: &'static str,
@@ -49,7 +49,7 @@ impl Faults {
     }
 }
 
-/// What is wrong with the file as a container. `repair` deals with all of it.
+/// Returns what is wrong with the file as a container. `repair` can deal with all of these faults except missing parts.
 pub fn of_structure(index: &FileIndex) -> Vec<Fault> {
     let (damage, mut findings) = (&index.damage, Faults::default());
     let message = "the header is unfinished: the recorder was killed, or is still running";

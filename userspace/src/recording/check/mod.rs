@@ -22,7 +22,8 @@ pub struct Report {
     pub unnamed_samples: u64,
     pub unmapped_samples: u64,
     pub findings: Vec<Fault>,
-    /// What perf 6.1 does not know, and `repair` would leave out. It is no fault of the file's.
+    /// The counts of the things in the file that perf 6.1 does not know, and that `repair` would leave out. They are
+    /// not faults of the file.
     pub skipped: BTreeMap<String, u64>,
 }
 

@@ -1,7 +1,7 @@
 //! Finds the samples that perf could not name or map, and the switches that went unrecorded.
 //!
-//! The records go through two pipelines: one with no other source, which shows the file as perf
-//! sees it, and one with the sources that `repair` has without `--from` or `--live`.
+//! The records go through two pipelines. The first has no source of names or mappings, and so shows the file as perf
+//! sees it. The second has the sources that `repair` uses without `--from` or `--live`.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,7 @@ pub struct Unresolved {
     pub has_mappings: bool,
 }
 
-/// What perf would fail to resolve. The maps are by pid.
+/// A sink that collects what perf would fail to resolve. `unnamed` and `unmapped` are keyed by pid.
 #[derive(Default)]
 pub struct Audit {
     pub unnamed: FxHashMap<u32, Unresolved>,

@@ -1,15 +1,17 @@
 //! Merges the CPUs' own streams by time, for the events that come by the million.
 //!
-//! It works like [`super::sorter`], except that equal times on two CPUs go in the order of the CPUs.
-//! It is quicker because each CPU has a queue, and a key is one word: the time above the CPU's number.
+//! [`CpuMerge`] works like [`super::sorter`], except that events with equal times on two CPUs come out in the order of
+//! the CPUs. It is quicker because each CPU has its own queue, and a sort key is one word: the time in the high bits
+//! and the CPU's number in the low bits.
 
 use std::collections::VecDeque;
 
 use crate::events::cpus::CPU_LIMIT;
 
-/// One more than the CPUs need, for events that are of none.
+/// The number of low bits of a sort key that hold the CPU. It is one more than the CPUs need, which leaves room for
+/// events that belong to no CPU.
 const CPU_BITS: u32 = CPU_LIMIT.ilog2() + 1;
-/// About 13 days.
+/// The longest span of time that fits in the remaining bits of a sort key, about 13 days.
 const SPAN_LIMIT_NS: u64 = u64::MAX >> CPU_BITS;
 
 pub trait Timed {
@@ -18,10 +20,11 @@ pub trait Timed {
 
 struct Queue<T> {
     items: VecDeque<T>,
-    /// How many of them the present release has copied.
+    /// The number of `items` that the release in progress has copied out.
     taken: usize,
     newest_ns: u64,
-    /// An interrupt can get its event in ahead of the one that it cut into.
+    /// Whether `items` is out of order. That happens when an interrupt writes its event ahead of the event of the code
+    /// that it interrupted.
     is_disordered: bool,
 }
 
@@ -61,7 +64,7 @@ impl<T: Timed + Copy> CpuMerge<T> {
         (queue.newest_ns, queue.is_disordered) = (newest_ns, is_disordered);
     }
 
-    /// Appends everything up to `until_ns` to `out`, in order, each with its CPU.
+    /// Appends every item up to `until_ns` to `out` in order of time, each with its CPU.
     pub fn release(&mut self, until_ns: u64, out: &mut Vec<(T, u32)>) {
         while self.sort_keys(until_ns) {
             let queues = &mut self.queues[..];
@@ -77,13 +80,14 @@ impl<T: Timed + Copy> CpuMerge<T> {
         }
     }
 
-    /// Gives back the room that a burst has left.
+    /// Frees the spare capacity that a burst of events has left.
     pub fn shrink(&mut self) {
         self.queues.iter_mut().for_each(|queue| queue.items.shrink_to_fit());
         self.keys = Vec::new();
     }
 
-    /// Returns whether there are any.
+    /// Fills `keys` with the sorted keys of the items up to `until_ns`, covering at most [`SPAN_LIMIT_NS`]. Returns
+    /// whether there are any such items.
     fn sort_keys(&mut self, until_ns: u64) -> bool {
         for queue in self.queues.iter_mut().filter(|queue| queue.is_disordered) {
             queue.items.make_contiguous().sort_by_key(T::time_ns);
@@ -107,7 +111,7 @@ impl<T: Timed + Copy> CpuMerge<T> {
                     .extend(ready.iter().map(|item| (item.time_ns() - first_ns) << CPU_BITS | cpu));
             }
         }
-        // The stable sort finds each queue's run, and only merges.
+        // Each queue's keys are already in order. The stable sort finds those runs, and only has to merge them.
         self.keys.sort();
         !self.keys.is_empty()
     }

@@ -1,10 +1,10 @@
 //! Merges deferred user call chains into their samples.
 //!
-//! A sample taken in the kernel may end its chain with a cookie, and the user frames follow in a
-//! record of their own when the thread returns to user space. Several samples can share one.
+//! A sample taken in the kernel may end its call chain with a cookie. The user frames then follow in a record of their
+//! own when the thread returns to user space. Several samples can share one such record.
 //!
-//! A waiting sample leaves the stream and rejoins it late, with its own time, and the sink is told
-//! to expect that. One that can wait no longer goes on with its kernel frames alone.
+//! A sample that waits for its user frames leaves the stream and rejoins it later with its original time, and the sink
+//! is told to expect late events. A sample that can wait no longer is passed on with only its kernel frames.
 
 use std::collections::BTreeMap;
 
@@ -21,13 +21,13 @@ use crate::events::perf_data::side_band::SideBand;
 use crate::events::{Body, Change, Event};
 
 const WAITING_LIMIT: usize = 16_384;
-/// A reader must queue all that overtakes a waiting sample, so that is bounded too.
+/// The most events that may overtake a waiting sample. It is bounded because a reader must queue all of those events.
 const OVERTAKING_LIMIT: u64 = 250_000;
 
 pub struct CallchainMerger<S> {
     pub sink: S,
     pub attrs: Vec<Attr>,
-    /// Samples and their cookies, by their place in the stream.
+    /// The samples that wait for their user frames, keyed by their position in the stream.
     waiting: BTreeMap<u64, Waiting>,
     places_by_tid: FxHashMap<u32, Vec<u64>>,
     place: u64,
@@ -37,16 +37,16 @@ pub struct CallchainMerger<S> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MergeCounts {
     pub merged: u64,
-    /// Samples whose user frames never came.
+    /// The number of samples whose user frames never came.
     pub unmatched_samples: u64,
-    /// User frames that no sample was waiting for.
+    /// The number of records of user frames that no sample was waiting for.
     pub unmatched_chains: u64,
 }
 
 struct Waiting {
     origin: Origin,
     cookie: u64,
-    /// A copy, which keeps no ring's batch alive.
+    /// A copy of the sample, so that waiting does not keep a whole batch from a ring alive.
     bytes: Box<[u8]>,
     event: u32,
 }
@@ -98,8 +98,8 @@ impl<S: Sink> CallchainMerger<S> {
         }
     }
 
-    /// Passes on all of a thread's waiting samples. It has left the kernel or ended, so those with another
-    /// cookie will never be matched.
+    /// Passes on all of a thread's waiting samples, and adds the frames of `chain` to those that have its cookie. The
+    /// thread has left the kernel or ended, or a limit on waiting was reached, so the other samples go on unmatched.
     fn release(&mut self, tid: u32, chain: Option<DeferredChain>, tasks: &TaskTable) {
         let Some(places) = self.places_by_tid.remove(&tid) else { return };
         for waiting in places.iter().filter_map(|place| self.waiting.remove(place)) {
@@ -151,7 +151,7 @@ impl<S: Sink> CallchainMerger<S> {
     }
 }
 
-/// The sample with `user_frames` in place of its marker and cookie.
+/// Returns a copy of the sample in which `user_frames` replace the deferral marker and the cookie.
 fn splice(record: &[u8], attr: &Attr, user_frames: CallChain) -> Option<Vec<u8>> {
     let sample = Sample::parse(record, attr)?;
     let kernel = &sample.chain.0[..sample.chain.0.len().checked_sub(16)?];

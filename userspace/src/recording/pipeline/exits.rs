@@ -1,7 +1,7 @@
 //! Keeps a thread in the task table from its exit until it can no longer run.
 //!
-//! A task runs on after its exit is reported, and perf forgets it at the EXIT record. So that is
-//! due only after the task's last switch, and a main thread's after its last sibling's.
+//! A task keeps running after its exit is reported, but perf forgets the task at its EXIT record. So a task's EXIT is
+//! due only after its last switch, and a main thread's EXIT only after that of the last other thread of its process.
 
 use std::collections::VecDeque;
 
@@ -12,7 +12,7 @@ use crate::events::perf_data::record::TaskId;
 /// A thread whose last switch is not recorded is removed this long after its exit.
 const LINGER_NS: u64 = 2_000_000_000;
 
-/// Is given each EXIT record when it is due, with the table that still has the thread.
+/// A callback that receives each EXIT record when it is due, with the task table while that still has the thread.
 pub trait OnExit: FnMut(Change, &TaskTable) {}
 
 impl<F: FnMut(Change, &TaskTable)> OnExit for F {}
@@ -33,7 +33,8 @@ impl PendingExits {
         thread.life = Life::Exiting { since_ns, parent };
     }
 
-    /// Exec ends every other thread, and the caller's own tid if it was not the main thread.
+    /// Applies an exec to the table. An exec ends every other thread of the process, and also the caller's former tid
+    /// if the caller was not the main thread.
     pub fn exec(&mut self, tasks: &mut TaskTable, task: TaskId, now_ns: u64) {
         tasks.exec(task, now_ns);
         let others = tasks.process_entry(task.pid).tids.iter().filter(|&&tid| tid != task.tid);
@@ -68,7 +69,7 @@ impl PendingExits {
     }
 }
 
-/// The thread will not run again.
+/// Removes a thread that will not run again. A main thread stays in the table until the rest of its process has gone.
 pub fn end_thread(tasks: &mut TaskTable, tid: u32, on_exit: &mut impl OnExit) {
     let Some(thread) = tasks.thread_mut(tid) else { return };
     let pid = thread.pid;

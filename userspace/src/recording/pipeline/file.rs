@@ -1,5 +1,7 @@
-//! The pipeline of a saved file. Its side-band is followed, to know what a reader of the file would
-//! know. Its records are passed on, with the COMM and MMAP2 records that the source can add.
+//! The pipeline of a saved file.
+//!
+//! It follows the file's side-band records, so that it knows what any reader of the file would know. It passes the
+//! file's records on, and adds the missing COMM and MMAP2 records that its [`TaskInfoSource`] can supply.
 
 use std::io;
 
@@ -19,12 +21,13 @@ use crate::events::perfweave_events::GapPayload;
 use crate::events::tracepoint::Payload;
 use crate::events::{Body, Event, Mapping, Provenance};
 
-/// Takes events in order of time.
+/// The pipeline that a saved file's events go through. They must be pushed in order of time.
 pub struct FilePipeline<S, K> {
     synthesizer: Synthesizer<S, K>,
     exits: PendingExits,
     updates: Vec<TaskUpdate>,
-    /// Our recorder has already told moved text from generated code, with the help of /proc.
+    /// Whether perfweave recorded the file. If so, the recorder has already used /proc to tell a binary's code that was
+    /// moved to huge pages from generated code.
     is_own_recording: bool,
 }
 
@@ -37,7 +40,8 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
         Self { synthesizer, exits: PendingExits::default(), updates: Vec::new(), is_own_recording }
     }
 
-    /// The pipeline's own attrs are then those that the unwinder's become.
+    /// Sets the unwinder. If there is one, the attrs given to [`Self::new`] must describe the samples as they are after
+    /// unwinding.
     pub fn unwinding(mut self, unwinder: Option<Unwinder>) -> Self {
         self.synthesizer.unwinder = unwinder;
         self
@@ -52,8 +56,8 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
         self.synthesizer.finish()
     }
 
-    /// Passes the event on to the sink, leaving a record's bytes empty. Returns whether the sink can
-    /// take more. Fails if the source cannot be read.
+    /// Passes the event on to the sink. If the event is a record, its bytes are moved out and left empty. Returns
+    /// whether the sink can take more events. Fails if the source cannot be read.
     #[inline(always)]
     pub fn push(&mut self, event: &mut Event) -> io::Result<bool> {
         self.synthesizer.source.advance(event, &mut self.updates)?;
@@ -133,7 +137,8 @@ impl<S: TaskInfoSource, K: Sink> FilePipeline<S, K> {
         Some(())
     }
 
-    /// Every mapping in the table is in the file already, so only those that the source adds are written.
+    /// Marks the mappings of the task's process as written. Every mapping in the table came from the file, so only
+    /// those that the source adds need to be written.
     fn mark_maps_written(&mut self, task: TaskId) {
         if task.pid != 0 && task.pid != TaskId::NO_ID && task.tid != TaskId::NO_ID {
             self.synthesizer.tasks.thread_entry(task);

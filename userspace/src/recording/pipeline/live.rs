@@ -1,7 +1,7 @@
 //! The pipeline of a live recording.
 //!
-//! The side-band and the probes both report forks, execs, renames and exits. The side-band's records
-//! are passed on. The probes' update the task table, and are written only where the side-band lost one.
+//! The side-band and the probes both report forks, execs, renames and exits. The side-band's records are passed on. The
+//! probes' reports update the task table, and become side-band records only where the side-band lost its own.
 
 use std::sync::Arc;
 
@@ -27,29 +27,30 @@ use crate::events::{
     Snapshot, Switch, TaskEvent, TaskEventKind,
 };
 
-/// Two reports of a fork that lie further apart than this are of two tasks.
+/// Two reports of a fork that lie further apart than this are taken to be about two different tasks.
 const SAME_FORK_NS: u64 = 1_000_000_000;
 
-/// A process that has announced no more than this many keeps them, whatever the limit.
+/// A process that has announced no more than this many mappings keeps them, whatever `mappings_limit` is.
 const USUAL_MAPPINGS: usize = 256;
 
 #[derive(Clone, Copy)]
 enum OnCpu {
-    /// It came in with the last switch, so it is there now.
+    /// The task came in with the CPU's last switch, so it is on the CPU now.
     Switched(u32),
-    /// It called exit there, and may have gone since.
+    /// The task called exit on the CPU, and may have left it since.
     Exited(u32),
 }
 
-/// Takes events in order of time.
+/// The pipeline that a live recording's events go through. They must be pushed in order of time.
 pub struct LivePipeline<S, K> {
     synthesizer: Synthesizer<S, K>,
     exits: PendingExits,
     /// The task last known to be on each CPU.
     on_cpu: Vec<OnCpu>,
-    /// For the processes that have announced more than [`USUAL_MAPPINGS`], together.
+    /// The most mappings that the table keeps in total for the processes that have announced more than
+    /// [`USUAL_MAPPINGS`].
     pub mappings_limit: usize,
-    /// How many have been announced since the table was last held to that.
+    /// The number of mappings that have been announced since `mappings_limit` was last enforced.
     new_mappings: usize,
     variables: VariableNames,
     requests: RequestMatcher,
@@ -61,8 +62,8 @@ fn write_exits<K: Sink>(out: &mut Output<K>) -> impl OnExit {
 
 impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
     pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
-        // The side-band lacks what was mapped before the recording. Any time above zero says so,
-        // since zero is `complete_ns` of a process that has never been looked up.
+        // The side-band lacks whatever was mapped before the recording began. Any time above zero expresses that,
+        // because a process that has never been looked up has a `complete_ns` of zero.
         let synthesizer =
             Synthesizer { side_band_whole_since_ns: 1, ..Synthesizer::new(attrs, source, sink) };
         let on_cpu = vec![OnCpu::Switched(0); CPU_LIMIT as usize];
@@ -77,7 +78,8 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         }
     }
 
-    /// The pipeline's own attrs are then those that the unwinder's become.
+    /// Sets the unwinder. If there is one, the attrs given to [`Self::new`] must describe the samples as they are after
+    /// unwinding.
     pub fn unwinding(mut self, unwinder: Option<Unwinder>) -> Self {
         self.synthesizer.unwinder = unwinder;
         self
@@ -183,9 +185,10 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         self.synthesizer.emit(body);
     }
 
-    /// No record tells of an munmap, so a process that keeps mapping code at new addresses would
-    /// fill the table. Those that announced most are emptied, and /proc then gives what they still
-    /// have. That does not count again, or many large programs would be read over and over.
+    /// Enforces `mappings_limit`. No record reports an munmap, so a process that keeps mapping code at new addresses
+    /// would fill the table. The processes that announced the most mappings lose them all, and /proc later supplies the
+    /// ones that still exist. Mappings from /proc do not count toward the limit, because otherwise many large programs
+    /// would be read over and over.
     #[cold]
     fn drop_excess_mappings(&mut self) {
         self.new_mappings = 0;
@@ -201,7 +204,8 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         }
     }
 
-    /// The file has no mappings of data, so this cannot be left to a report.
+    /// Names a futex after the static variable that holds it. A report could not do this later, because the file has no
+    /// mappings of data.
     fn name_static_futex(&mut self, futex: &mut Arc<ResourceName>) -> Option<()> {
         let task = TaskId { pid: self.synthesizer.tasks.thread(futex.tid)?.pid, tid: futex.tid };
         if task.pid == TaskId::NO_ID || task.pid & OUTSIDER != 0 {
@@ -248,8 +252,8 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         Some(())
     }
 
-    /// perf_event has no ids for a task in its last moments (-1) or outside our pid namespace (0).
-    /// The probes know which task was on the CPU.
+    /// Writes the right pid and tid into a sample that lacks them. perf_event gives -1 for a task in its last moments
+    /// and 0 for a task outside our pid namespace, but the probes know which task was on the CPU.
     fn restore_ids(&self, record: &mut Record, attr: &Attr) -> Option<()> {
         let sample = Sample::parse(&record.bytes, attr)?;
         let (stated, on_cpu) =
@@ -282,7 +286,8 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
                 self.synthesizer.tasks.thread_entry(task).unconfirmed_fork_ns = Some(now_ns);
             }
             Change::Exit { task, parent } => self.exits.begin(tasks, task, parent, now_ns),
-            // The binary's mapping stands. /proc will show if it had been unmapped instead.
+            // The program is moving its code to huge pages, so the binary's mapping is kept. If the binary was really
+            // unmapped, the next lookup in /proc will show that.
             Change::Map { task, ref mapping, .. } if tasks.is_moving_text(task.pid, mapping) => {
                 tasks.process_entry(task.pid).is_outdated = true
             }
@@ -300,7 +305,8 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
     }
 
     fn on_task_event(&mut self, &TaskEvent { task, comm, ref kind }: &TaskEvent) {
-        // A fork shows that the tid's former thread has gone.
+        // An exit or an exec ends the thread's request. So does a fork, which shows that the former thread with this
+        // tid has gone.
         if matches!(
             kind,
             TaskEventKind::Exit { .. } | TaskEventKind::ProgramStart | TaskEventKind::Fork { .. }
@@ -379,7 +385,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             && parent.pid != 0
             && synthesizer.tasks.process_entry(parent.pid).complete_ns == 0
         {
-            // The child may be gone before a sample needs what it inherited.
+            // Look up the parent's mappings now, because the child may be gone before a sample needs what it inherited.
             synthesizer.verify_mappings(parent);
         }
         synthesizer.tasks.fork(task, Some(parent), synthesizer.out.now_ns);

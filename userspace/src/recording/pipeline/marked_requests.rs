@@ -1,7 +1,7 @@
 //! Pairs the hits of `--request`'s probes, so that the stream has one start and one end for each request.
 //!
-//! A start from deeper in the stack than the open request is recursion. One from as high or higher shows that the
-//! thread has left that request without passing its end.
+//! A start from deeper in the stack than the open request is recursion. A start from the same depth or higher shows
+//! that the thread has left the open request without passing its end.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ struct Open {
     id: RequestId,
     pid: u32,
     start_ns: u64,
-    /// The stack pointers of the request's own start, and then of those inside it that may not have ended.
+    /// The stack pointer at the request's own start, followed by those of the nested starts that may not have ended.
     starts: Vec<u64>,
     /// Whether the last hit was on a jump back to the function's entry.
     is_jumping_back: bool,
@@ -25,10 +25,11 @@ struct Open {
 
 #[derive(Default)]
 pub struct RequestMatcher {
-    /// Hits are paired within one stack, so this is by tid. Later stages know a request only by its id.
+    /// The open request of each thread, keyed by tid because hits are paired within one stack. Later stages know a
+    /// request only by its id.
     open: BTreeMap<u32, Open>,
     last_id: RequestId,
-    /// Hits may be missing until then.
+    /// The time until which hits may be missing because a ring lost records.
     lossy_until_ns: u64,
 }
 
@@ -66,8 +67,9 @@ impl RequestMatcher {
                     | HitKind::Start,
                     _,
                 ) => Ending::Abandoned,
-                // It ends the start that lies nearest in the stack. If that is the request's own and a later one has
-                // not ended, the end may be the later one's.
+                // An end belongs to the start that lies nearest to it in the stack. If that is the request's own start
+                // while a nested start is still open, the end may really be the nested one's, so the request counts as
+                // abandoned.
                 (HitKind::End, _) => {
                     let distance = |&place: &usize| starts[place].abs_diff(stack_pointer);
                     match (0..starts.len()).min_by_key(distance) {
@@ -102,7 +104,7 @@ impl RequestMatcher {
         }
     }
 
-    /// `None` if the thread is in no request.
+    /// Ends the thread's open request and returns the fact that says so. Returns `None` if the thread is in no request.
     pub fn end(&mut self, tid: u32, ending: Ending, time_ns: u64) -> Option<Fact> {
         let Open { id, pid, start_ns, .. } = self.open.remove(&tid)?;
         Some(Fact::RequestEnd(RequestEnd {
@@ -114,7 +116,8 @@ impl RequestMatcher {
         }))
     }
 
-    /// Any thread's end and its next start may be among the hits that are lost from now until then.
+    /// Ends every open request as lost, because hits are lost from `time_ns` until `until_ns`. Any thread's end and its
+    /// next start may be among those hits.
     pub fn lose_until(&mut self, time_ns: u64, until_ns: u64, emit: impl FnMut(Fact)) {
         self.lossy_until_ns = self.lossy_until_ns.max(until_ns);
         let tids: Vec<_> = self.open.keys().copied().collect();
@@ -130,7 +133,7 @@ mod tests {
 
     use super::*;
 
-    /// The hits come at the times 1, 2 and so on. Gives each request's start, end and ending.
+    /// Feeds the hits at the times 1, 2 and so on. Returns each request's start time, end time and ending.
     fn requests(matcher: &mut RequestMatcher, hits: &[(HitKind, u64)]) -> Vec<(u64, u64, Ending)> {
         let mut ended = Vec::new();
         for (time_ns, &(kind, stack_pointer)) in (1..).zip(hits) {
@@ -166,12 +169,12 @@ mod tests {
             of(&[(Entry, 90), (JumpBack, 90), (Entry, 90), (JumpAway, 50), (JumpAway, 90)]),
             [(1, 5, Ending::Jumped)]
         );
-        // The second call throws, and its caller catches that and goes on where the call would have returned.
+        // The second call throws. Its caller catches the exception and goes on where the call would have returned.
         assert_eq!(
             of(&[(Entry, 90), (JumpFollowed, 90), (Resumed, 90), (Entry, 90), (Resumed, 90)]),
             [(1, 3, finished), (4, 5, abandoned)]
         );
-        // The end lies a frame deeper than the start, and the innermost start has none.
+        // The end lies a frame deeper than the start, and the innermost start has no end.
         assert_eq!(
             of(&[(Start, 90), (Start, 60), (Start, 30), (End, 55), (End, 85)]),
             [(1, 5, finished)]

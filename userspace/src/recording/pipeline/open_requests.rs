@@ -1,4 +1,5 @@
-//! The requests that have not ended at some point of the stream, for a file that begins there.
+//! Tracks the requests that are open at the current point of the stream, so that a file which begins there can be told
+//! about them.
 
 use rustc_hash::FxHashMap;
 
@@ -9,14 +10,15 @@ use crate::events::{NO_REQUEST, RequestId};
 #[derive(Clone)]
 struct Open {
     start_ns: u64,
-    /// Its ids are those of the thread that worked on the request last.
+    /// The request's start, with the pid and tid replaced by those of the thread that worked on the request last.
     start: RequestStart,
 }
 
 #[derive(Clone, Default)]
 pub struct OpenRequests {
     by_id: FxHashMap<RequestId, Open>,
-    /// The request that each thread last took up, by tid. That request may have moved on since.
+    /// The request that each thread last took up, keyed by tid. That request may since have ended or moved to another
+    /// thread.
     taken_up: FxHashMap<u32, RequestId>,
 }
 
@@ -42,11 +44,13 @@ impl OpenRequests {
         self.taken_up.remove(&task.tid);
     }
 
-    /// The facts that tell a file which begins at `time_ns` about each request and the thread that works on it.
+    /// Returns the facts that tell a file which begins at `time_ns` about each open request and the thread that works
+    /// on it.
     pub fn repeated(&self, time_ns: u64) -> Vec<Fact> {
         let is_active = |start: &RequestStart| self.taken_up.get(&start.tid) == Some(&start.id);
         let mut all = Vec::from_iter(self.by_id.values());
-        // Each start activates its request, so the requests that are really active come last.
+        // A start also makes its request the thread's active one, so the requests that really are active must come
+        // last.
         all.sort_by_key(|open| (is_active(&open.start), open.start_ns, open.start.id));
         let mut facts = Vec::new();
         for Open { start_ns, start } in all {

@@ -1,21 +1,22 @@
-//! Who has each CPU and who waits for it, so that a file which begins later can say so.
+//! Tracks which thread has each CPU and which threads wait for it, so that a file that begins mid-stream can say so.
 
 use crate::events::perfweave_events::{Presence, Unreported};
 use crate::events::{Enqueue, EnqueueKind, Switch, TaskState, TidMap};
 
 #[derive(Clone, Default)]
 struct Cpu {
-    /// `None` if it is not known.
+    /// The thread that has the CPU, or `None` if that is not known.
     holder: Option<Presence>,
-    /// Grows whenever some of its switches are missed, which may have let any of its waiters in.
+    /// The number of times that switches of this CPU were missed. Any of its waiters may have got the CPU in such a
+    /// break.
     breaks: u64,
 }
 
 #[derive(Clone, Default)]
 pub struct RunQueues {
     cpus: Vec<Cpu>,
-    /// Each with its CPU and that CPU's `breaks` when it was queued. A thread that no longer waits keeps an
-    /// empty entry until it exits, which is quicker than removing it.
+    /// Each waiting thread, with its CPU and the value of that CPU's `breaks` when the thread was queued. A thread that
+    /// no longer waits keeps an empty entry until it exits, which is quicker than removing the entry.
     waiters: TidMap<Option<(Presence, u32, u64)>>,
 }
 
@@ -78,7 +79,8 @@ impl RunQueues {
         (cpu.holder, cpu.breaks) = (None, cpu.breaks + 1);
     }
 
-    /// The lost events may have moved any waiter to the CPU, unless it `is_kept_off` that.
+    /// Notes that events of `cpu` were lost. They may have moved any waiter to that CPU, so every waiter is forgotten
+    /// unless `is_kept_off` says that its tid cannot run there.
     pub fn note_loss(&mut self, cpu: u32, is_kept_off: impl Fn(u32) -> bool) {
         self.lose_track(cpu);
         for waiter in self.waiters.values_mut() {
@@ -95,7 +97,7 @@ impl RunQueues {
         self.waiters.remove(tid);
     }
 
-    /// The holders, and then the waiters for those CPUs, each with its CPU.
+    /// Returns the known holders of CPUs, followed by the known waiters for those CPUs, each with its CPU.
     pub fn presences(&self) -> Vec<(u32, Presence)> {
         let holders = (0..).zip(&self.cpus).filter_map(|(cpu, of)| Some((cpu, of.holder.clone()?)));
         let waiters = self.waiters.values().flatten().filter(|&&(_, cpu, breaks)| {

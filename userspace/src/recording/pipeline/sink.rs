@@ -1,4 +1,4 @@
-//! The end of the pipeline.
+//! The [`Sink`] trait, which receives the events that come out of a pipeline.
 
 use super::task_table::TaskTable;
 use crate::code::unwind::Outcome;
@@ -14,7 +14,8 @@ pub struct SchedEvent<'a> {
     pub kind: SchedEventKind<'a>,
 }
 
-/// With the names that a sink would look up: those of the two tasks, or of the one that is enqueued.
+/// The event of a [`SchedEvent`], with the names that a sink would otherwise look up: those of a switch's outgoing and
+/// incoming tasks, or that of the enqueued task.
 #[derive(Clone, Copy)]
 pub enum SchedEventKind<'a> {
     Switch(&'a Switch, [Comm; 2]),
@@ -32,34 +33,36 @@ impl SchedEvent<'_> {
     }
 }
 
-/// Takes the stream in order of time, with every sample after the records that describe it.
+/// The receiver of a pipeline's output. Events come in order of time, and every sample comes after the records that
+/// describe it.
 pub trait Sink {
-    /// `tasks` is the table as of this event.
+    /// Takes the next event. `tasks` is the task table as of that event.
     fn accept(&mut self, event: Event, tasks: &TaskTable);
 
-    /// A quicker way in, for the events that come by the million.
+    /// Takes a switch or an enqueue. A sink can make this quicker than [`Self::accept`], which matters because these
+    /// events come by the million.
     #[inline(always)]
     fn accept_sched(&mut self, event: SchedEvent, tasks: &TaskTable) {
         self.accept(event.to_event(), tasks);
     }
 
-    /// An event that was decoded from a saved file's record. The record itself comes too, if it is wanted.
+    /// Takes an event that was decoded from a saved file's record. If the record itself is wanted, it comes separately.
     #[inline(always)]
     fn accept_decoded(&mut self, _event: &Event) {}
 
-    /// The next sample, which is of that process, has an address in `mapping`.
+    /// Notes that the next sample, which belongs to the process `pid`, has an address in `mapping`.
     fn note_hit(&mut self, _pid: u32, _mapping: &Mapping) {}
 
-    /// The next sample lacks its name or mapping, and no source had it.
+    /// Notes that the next sample lacks its name or its mapping, and that no source could supply it.
     fn note_unresolved(&mut self, _task: TaskId, _subject: RepairSubject, _tasks: &TaskTable) {}
 
-    /// The next sample's stack has been unwound.
+    /// Notes the outcome of unwinding the next sample's stack.
     fn note_unwound(&mut self, _outcome: Outcome) {}
 
-    /// Events as old as `time_ns` may still come, or with `None`, no longer.
+    /// Warns that events as old as `time_ns` may still come. `None` means that no late event is expected any more.
     fn expect_late_events(&mut self, _time_ns: Option<u64>) {}
 
-    /// Whether further events would be of no use.
+    /// Returns whether the sink has failed, so that further events would be of no use.
     fn has_failed(&self) -> bool {
         false
     }

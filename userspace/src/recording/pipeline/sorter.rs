@@ -1,20 +1,20 @@
 //! Sorts a nearly sorted stream by time.
 //!
-//! The caller pushes what it has, then names a time before which nothing more will come, and gets
-//! everything up to there in order. Equal times keep the order they were pushed in. Memory is
-//! that of the events still held back.
+//! The caller pushes the events that it has, then names a time before which no more will come, and gets every event up
+//! to that time in order. Events with equal times keep the order in which they were pushed. The sorter needs memory
+//! only for the events that it still holds back.
 //!
-//! Only keys are sorted, and the standard stable sort finds and merges the runs of each ring. The events
-//! stay in the order that they came, so that the processor can read ahead in each run.
+//! Only keys are sorted, and the standard stable sort finds and merges the runs that came from each ring. The events
+//! stay in the order in which they came, so that the processor can prefetch along each run.
 
 use std::collections::VecDeque;
 
 use crate::events::Event;
 
-/// Holds events, each with an `Extra` that stays beside it.
+/// A queue that releases events in order of time. Each event can carry an `Extra` value along with it.
 pub struct Sorter<Extra = ()> {
     slots: VecDeque<Option<(Event, Extra)>>,
-    /// The number of the first slot.
+    /// The number of the slot at the front of `slots`. A slot keeps its number when earlier slots are freed.
     first_slot: usize,
     /// The time and the slot of each event that is held.
     keys: Vec<(u64, usize)>,
@@ -42,7 +42,8 @@ impl Sorter {
 }
 
 impl<Extra> Sorter<Extra> {
-    /// An event older than what has been released is restamped, so that the output stays in order.
+    /// Adds an event. If it is older than the last event released, it gets that event's time, so that the output stays
+    /// in order.
     #[inline(always)]
     pub fn push_with(&mut self, mut event: Event, extra: Extra) {
         if event.time_ns < self.released_ns {
@@ -57,8 +58,8 @@ impl<Extra> Sorter<Extra> {
         self.slots.push_back(Some((event, extra)));
     }
 
-    /// Frees the emptied slots at the front. An event that is held for long would keep those after it, so if
-    /// they are the majority, the events move.
+    /// Frees the emptied slots at the front. An event that is held for long would keep the emptied slots behind it, so
+    /// if most slots are empty, the held events move to a new queue.
     #[cold]
     fn make_room(&mut self) {
         let oldest = self.keys.iter().map(|&(_, slot)| slot).min();
@@ -73,11 +74,11 @@ impl<Extra> Sorter<Extra> {
             }
             self.slots = held;
         }
-        // Or a nearly full queue would come back here for each event.
+        // Without some spare room, a nearly full queue would call this function for every event.
         self.slots.reserve_exact(self.slots.len() / 4 + 1);
     }
 
-    /// The caller must take all of them.
+    /// Removes and returns the events up to `until_ns` in order of time. The caller must consume the whole iterator.
     #[inline(always)]
     pub fn release_with(&mut self, until_ns: u64) -> impl Iterator<Item = (Event, Extra)> {
         let mut ready = 0;
@@ -96,20 +97,21 @@ impl<Extra> Sorter<Extra> {
         self.keys.is_empty()
     }
 
-    /// Another stream has got this far. Returns the earliest time that an event can still be given.
+    /// Notes that another stream has been released up to `time_ns`. Returns the earliest time that an event pushed from
+    /// now on can have.
     pub fn advance_to(&mut self, time_ns: u64) -> u64 {
         self.released_ns = self.released_ns.max(time_ns);
         self.released_ns
     }
 
-    /// Gives back the room that a burst has left.
+    /// Frees the spare capacity that a burst of events has left.
     pub fn shrink(&mut self) {
         self.make_room();
         self.slots.shrink_to_fit();
         self.keys.shrink_to_fit();
     }
 
-    /// How many were restamped.
+    /// Returns how many events came too late to be sorted, and so were given a later time.
     pub fn late_events(&self) -> u64 {
         self.late_events
     }

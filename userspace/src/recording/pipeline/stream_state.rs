@@ -1,7 +1,7 @@
 //! Lets a file begin in the middle of the stream and still stand alone.
 //!
-//! The stream has each name, mapping, policy and cgroup once. [`StreamState`] remembers them, and
-//! repeats each to a new file just before the first event there that needs it.
+//! The stream states each name, mapping, policy and cgroup only once. [`StreamState`] remembers them, and repeats each
+//! to a new file just before the first event in that file that needs it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,19 +26,21 @@ pub struct StreamState {
     facts: FxHashMap<u32, (Arc<TaskFacts>, Option<Arc<CgroupFacts>>)>,
     cgroups: Cgroups,
     written_cgroups: FxHashSet<u64>,
-    /// The modules and BPF programs that were loaded during the stream, by address.
+    /// The records of the modules and BPF programs that were loaded during the stream, keyed by address.
     kernel_code: BTreeMap<u64, Record>,
-    /// The unloading of those that were there before it, which every file begins with.
+    /// The records that unload code which was loaded before the stream began. They are repeated because every file
+    /// begins with a list that still has that code.
     unloaded: BTreeMap<u64, Record>,
     run_queues: RunQueues,
     requests: OpenRequests,
-    /// The processes whose requests cannot be seen.
+    /// The pids of the processes whose requests the probes cannot see.
     unprobed: BTreeSet<u32>,
-    /// How many records have been repeated to the present file.
+    /// The number of records that have been repeated to the present file since [`Self::begin_file`] returned.
     pub repeated: u64,
-    /// The latest gap on each CPU, in each lane.
+    /// The latest gap for each CPU and lane.
     gaps: BTreeMap<(u32, usize), Gap>,
-    /// A sample as old as this may still come, and will need its description before it.
+    /// The time of the oldest sample that may still come late. Repeated records get this time, so that they precede
+    /// that sample.
     pub oldest_late_ns: Option<u64>,
 }
 
@@ -66,7 +68,7 @@ impl StreamState {
         &self.tasks
     }
 
-    /// Follows an event that goes to no file.
+    /// Updates the state with an event, without writing the event to any file.
     #[inline(always)]
     pub fn note(&mut self, event: &Event) {
         match &event.body {
@@ -157,7 +159,8 @@ impl StreamState {
         Some(())
     }
 
-    /// From now on events go to `sink`, a new file.
+    /// Starts a new file in `sink`, and tells it what holds at `time_ns`: the kernel's code, the open gaps, the run
+    /// queues, the open requests and the unprobed processes.
     pub fn begin_file(&mut self, time_ns: u64, sink: &mut impl Sink) {
         self.tasks.mark_unwritten();
         self.written_cgroups.clear();
@@ -191,7 +194,7 @@ impl StreamState {
         }
     }
 
-    /// Passes an event on, after the records that it needs repeated.
+    /// Passes an event to `sink`, after repeating the records that the event needs and the file lacks.
     #[inline]
     pub fn pass(&mut self, event: Event, sink: &mut impl Sink) {
         let to = &mut self.repeater(sink, event.time_ns, event.cpu);
@@ -229,7 +232,8 @@ impl StreamState {
             _ => {}
         }
         self.repeated += to.count;
-        // The writer writes a thread's remaining run time at its exit, and needs the name for that.
+        // The sink gets the event before the table does. The writer writes a thread's remaining run time at its exit,
+        // and needs the thread's name for that.
         sink.accept(event.clone(), &self.tasks);
         self.note(&event);
     }

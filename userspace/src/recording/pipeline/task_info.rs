@@ -1,4 +1,4 @@
-//! Where the pipeline asks for names and mappings that the stream lacks.
+//! The [`TaskInfoSource`] trait, which the pipeline asks for the names and mappings that the stream lacks.
 
 use std::io;
 
@@ -7,16 +7,17 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Event, MapListing, Provenance};
 
-/// A source answers only for the program that was running at `time_ns`, never for an earlier or
-/// later one. `known` is what the stream itself has said so far.
+/// A source of names and mappings. It answers only for the program that was running at `time_ns`, never for an earlier
+/// or later one. In each method, `known` holds what the stream itself has said so far.
 pub trait TaskInfoSource {
-    /// Set if this is the usual way to learn of tasks that predate the recording, so that its first
-    /// answer about one is not counted as a repair.
+    /// Whether this source is the usual way to learn of tasks that predate the recording. If so, its first answer about
+    /// such a task is not counted as a repair.
     const DESCRIBES_OLDER_TASKS: bool = false;
-    /// How long to wait before asking again for a name that it did not have.
+    /// How long the pipeline waits before asking again for a name that the source did not have.
     const RETRY_NS: Option<u64> = None;
 
-    /// The task's pid may be [`TaskId::NO_ID`], and the answer then supplies it.
+    /// Returns the task's ids and name. The given pid may be [`TaskId::NO_ID`], and the answer then supplies the real
+    /// one.
     fn name(
         &mut self,
         _task: TaskId,
@@ -26,7 +27,7 @@ pub trait TaskInfoSource {
         None
     }
 
-    /// The last resort for a sample's name.
+    /// Guesses the task's name. This is the last resort when [`Self::name`] has no answer.
     fn guess_name(&self, _task: TaskId, _known: &TaskTable) -> Option<Comm> {
         None
     }
@@ -40,7 +41,8 @@ pub trait TaskInfoSource {
         None
     }
 
-    /// Sees each event of a saved file before the pipeline does, and adds what has changed by then.
+    /// Shows the source each event of a saved file before the pipeline handles it. The source adds to `updates`
+    /// whatever it knows to have changed by that event's time.
     #[inline(always)]
     fn advance(&mut self, _event: &Event, _updates: &mut Vec<TaskUpdate>) -> io::Result<()> {
         Ok(())
@@ -49,11 +51,11 @@ pub trait TaskInfoSource {
 
 /// A change that the file's side-band may lack.
 pub enum TaskUpdate {
-    /// With the tid.
+    /// The thread with this tid now has this name.
     Name(u32, Comm),
-    /// With the pid.
+    /// The mappings of the process with this pid have changed.
     Mappings(u32),
 }
 
-/// Knows nothing.
+/// The empty source, which has no answer to any question.
 impl TaskInfoSource for () {}

@@ -1,8 +1,8 @@
-//! The task table: every live thread's name and every live process's mappings, beside how much of
-//! that has been written.
+//! The task table: every live thread's name and every live process's mappings, with notes on which of them the output
+//! already has.
 //!
-//! The table depends on nothing but the events it was fed, and clones cheaply. A clone taken at
-//! one instant and fed the events that follow is the table of any later instant.
+//! The table depends on nothing but the events that it was fed, and is cheap to clone. A clone that is taken at one
+//! instant and fed the events that follow gives the table of any later instant.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Mapping, Provenance, TidMap};
 
-/// Ranges of earlier programs that are remembered for each process.
+/// The most address ranges of earlier programs that are remembered for each process.
 const FORMER_RANGES_LIMIT: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -28,7 +28,7 @@ pub struct Thread {
     pub pid: u32,
     pub comm: Option<Comm>,
     pub name_status: NameStatus,
-    /// When the side-band reported its fork. Cleared when the probes report the same fork.
+    /// When the side-band reported the thread's fork. This is cleared when the probes report the same fork.
     pub unconfirmed_fork_ns: Option<u64>,
     pub life: Life,
 }
@@ -37,16 +37,16 @@ pub struct Thread {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NameStatus {
     Written,
-    /// Not yet, and nothing went wrong: the task predates the recording, or has its parent's name.
+    /// The name is not written yet, and nothing went wrong: the task predates the recording, or has its parent's name.
     Pending,
-    /// Not yet, because the record that had it was lost.
+    /// The name is not written yet, because the record that carried it was lost.
     Missed {
         is_exec: bool,
         provenance: Provenance,
     },
-    /// Not yet, because a probe or another source contradicts the name that the output has.
+    /// The output has another name, which a probe or another source contradicts.
     Stale,
-    /// No source has the name, and there is no use in asking again before this time.
+    /// No source has the name, and there is no use in asking again before `retry_ns`.
     Unknown {
         retry_ns: u64,
     },
@@ -55,19 +55,20 @@ pub enum NameStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
     Alive,
-    /// It has called exit and may still run.
+    /// The thread has called exit, and may still run.
     Exiting {
         since_ns: u64,
         parent: TaskId,
     },
-    /// A main thread that is over. It stays while its process does, or perf would drop the maps.
+    /// The thread is a main thread that has ended. It stays as long as its process does, because perf would drop the
+    /// process's mappings at its EXIT record.
     Gone {
         parent: TaskId,
     },
 }
 
 impl Life {
-    /// The parent that its exit named, if one did.
+    /// Returns the parent that the thread's exit named, or [`TaskId::IDLE`] if no exit named one.
     pub fn parent(self) -> TaskId {
         match self {
             Self::Alive => TaskId::IDLE,
@@ -80,26 +81,28 @@ impl Life {
 pub struct Process {
     pub maps: AddressSpace,
     pub tids: FxHashSet<u32>,
-    /// The [`Mapping::weight`] of those `maps` that came from records, and so may be long gone.
+    /// The total [`Mapping::weight`] of the mappings in `maps` that came from records, and so may have been unmapped
+    /// long ago.
     pub announced: usize,
     /// Whether the output has all of `maps`.
     pub are_maps_written: bool,
     pub is_sampled: bool,
-    /// When it forked or last called exec, or zero if that was before the recording.
+    /// When the process was forked or last called exec, or zero if that was before the recording.
     pub program_start_ns: u64,
-    /// Between the loss of the old program and the mapping of the new.
+    /// Whether the process is in an exec: it has lost the old program, and has yet to map the new one.
     pub is_in_exec: bool,
     /// The last time that `maps` was known to be complete, or zero if it never was.
     pub complete_ns: u64,
-    /// There is no use in asking for mappings again before this time.
+    /// There is no use in asking the source for mappings again before this time.
     pub retry_ns: u64,
     pub empty_lookups: u32,
     pub is_reported_unmapped: bool,
-    /// Set when the source is known to have newer `maps`.
+    /// Whether the source is known to have newer mappings than `maps`.
     pub is_outdated: bool,
-    /// The process that `maps` descend from by forks alone, and when the first of those was.
+    /// The task from whose process `maps` descend by forks alone, and the time of the first of those forks.
     pub ancestor: Option<(TaskId, u64)>,
-    /// Where earlier programs had code. perf goes on using their symbols there.
+    /// The address ranges where the process's earlier programs had code. perf goes on using those programs' symbols
+    /// there.
     pub former_ranges: Arc<[Range<u64>]>,
 }
 
@@ -119,7 +122,7 @@ impl TaskTable {
         self.thread(tid)?.comm
     }
 
-    /// Those of every process.
+    /// Returns the mappings of every process.
     pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
         self.processes.values().flat_map(|process| process.maps.iter())
     }
@@ -128,12 +131,12 @@ impl TaskTable {
         self.processes.get(pid)
     }
 
-    /// The process, new and empty if it was not known.
+    /// Returns the process, after adding an empty one if it was not known.
     pub fn process_entry(&mut self, pid: u32) -> &mut Process {
         self.processes.get_or_insert_with(pid, Process::default)
     }
 
-    /// The thread, new and nameless if it was not known or its tid was another process's.
+    /// Returns the thread. A nameless one is added first if the tid was not known or belonged to another process.
     pub fn thread_entry(&mut self, task: TaskId) -> &mut Thread {
         if self.thread(task.tid).is_none_or(|thread| thread.pid != task.pid) {
             self.remove(task.tid);
@@ -148,16 +151,17 @@ impl TaskTable {
         })
     }
 
-    /// The output has this name for the thread.
+    /// Sets the thread's name, and notes that the output already has it.
     pub fn set_written_name(&mut self, task: TaskId, comm: Comm) {
         let thread = self.thread_entry(task);
         (thread.comm, thread.name_status) = (Some(comm), NameStatus::Written);
     }
 
-    /// The thread has this name, which the side-band has not reported, or not yet.
+    /// Notes a name that the side-band has not reported, or not yet. If the output has another name, that becomes
+    /// stale.
     pub fn learn_name(&mut self, task: TaskId, comm: Comm) {
         let thread = self.thread_entry(task);
-        // perf takes a kernel worker's name from /proc, which adds its present work.
+        // perf takes a kernel worker's name from /proc, which appends the worker's present work to it.
         let is_worker = comm.bytes().starts_with(b"kworker/");
         let is_same =
             |known: Comm| known == comm || (is_worker && known.bytes().starts_with(comm.bytes()));
@@ -183,22 +187,23 @@ impl TaskTable {
         process
     }
 
-    /// Empties the address space, to be looked up again when a sample needs it. Returns how many it had.
+    /// Forgets the process's mappings, which are looked up again when a sample needs them. Returns how many there were.
     pub fn drop_mappings(&mut self, pid: u32) -> usize {
         let Some(process) = self.processes.get_mut(pid) else { return 0 };
         (process.announced, process.is_outdated) = (0, true);
         std::mem::take(&mut process.maps).count()
     }
 
-    /// The pid of each process that has announced over `least` mappings, with their number.
+    /// Returns the pid of each process that has announced more than `least` mappings, with the number that it
+    /// announced.
     pub fn with_announced_over(&self, least: usize) -> Vec<(u32, usize)> {
         let counts =
             self.processes.tids().zip(self.processes.values().map(|process| process.announced));
         counts.filter(|&(_, count)| count > least).collect()
     }
 
-    /// Adds a child with its parent's name and, if it is a process, its parent's mappings.
-    /// Whatever had its ids before is forgotten.
+    /// Adds a child with its parent's name and, if the child is a process, its parent's mappings. Any thread or process
+    /// that had the child's ids before is forgotten.
     pub fn fork(&mut self, child: TaskId, parent: Option<TaskId>, time_ns: u64) -> &mut Thread {
         let comm = parent.and_then(|parent| self.comm(parent.tid));
         self.remove(child.tid);
@@ -225,7 +230,7 @@ impl TaskTable {
         thread
     }
 
-    /// Empties the address space for a new program. Its thread is now the main one, and alive.
+    /// Empties the process's address space for a new program. `task` is now the main thread, and is marked as alive.
     pub fn exec(&mut self, task: TaskId, time_ns: u64) {
         self.thread_entry(task).life = Life::Alive;
         let process = self.process_entry(task.pid);
@@ -248,13 +253,13 @@ impl TaskTable {
         };
     }
 
-    /// For a new output, to which nothing has been written.
+    /// Marks every name and mapping as unwritten, for a new output that has none of them.
     pub fn mark_unwritten(&mut self) {
         self.threads.values_mut().for_each(|thread| thread.name_status = NameStatus::Pending);
         self.processes.values_mut().for_each(|process| process.are_maps_written = false);
     }
 
-    /// Forgets a thread, and its process with the last one.
+    /// Forgets a thread, and also its process if this was the process's last thread.
     pub fn remove(&mut self, tid: u32) {
         let Some(thread) = self.threads.remove(tid) else { return };
         let process = self.process_entry(thread.pid);

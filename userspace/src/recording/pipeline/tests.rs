@@ -1,5 +1,5 @@
-//! The live pipeline against a simulated machine whose rings drop records at random, judged by a
-//! model of how perf reads a file.
+//! Tests the live pipeline against a simulated machine whose rings drop records at random. A model of how perf reads a
+//! file judges the output.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::testing::{chain_attr, mapping, sample, seeded};
 
 const CODE: u64 = 0x40_0000;
 
-/// Program `n` is named "n", and maps the file "n" at the same address as every other.
+/// Returns the name of program `n`, which is "n". Each program maps a file of its name at the same address, [`CODE`].
 fn name(program: u64) -> Comm {
     Comm::new(program.to_string().as_bytes())
 }
@@ -65,12 +65,12 @@ impl TaskInfoSource for Machine {
 struct Simulation {
     machine: Machine,
     events: Vec<Event>,
-    /// For each sample, its process and the program that it was running.
+    /// For each sample, its pid, the program that the process was running, and its time.
     truth: Vec<(u32, u64, u64)>,
 }
 
 impl Simulation {
-    /// A step is what to do, to which of four pids, and whether the side-band drops it.
+    /// Runs the steps. Each gives an action, the pid to apply it to, and whether the side-band drops its records.
     fn run(steps: &[(u8, u32, bool)]) -> Self {
         let mut this = Self { machine: Machine::default(), events: Vec::new(), truth: Vec::new() };
         this.exec(TaskId::main_thread(1), 1, false);
@@ -129,7 +129,7 @@ impl Simulation {
     }
 }
 
-/// Each sample's name and file. Like perf, this keeps a process's maps across exec.
+/// Returns each sample's name and mapped file. Like perf, this keeps a process's mappings across exec.
 fn read_as_perf(events: &[Event]) -> Vec<(Comm, Option<Box<[u8]>>)> {
     let mut known: HashMap<u32, (Comm, AddressSpace)> = HashMap::new();
     let mut samples = Vec::new();

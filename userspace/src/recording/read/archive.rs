@@ -6,7 +6,8 @@
 //! debug/…           binaries and symbols, laid out as perf's build-id cache
 //! ```
 //!
-//! It is untrusted. No member's name becomes a path: each is copied to a nameless temporary file.
+//! An archive is untrusted input. No member's name is ever used as a path: each member is copied to a nameless
+//! temporary file.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -28,7 +29,8 @@ const COMPRESSION_LEVEL: i32 = 3;
 
 const MEMBERS_LIMIT: usize = 16_384;
 const BYTES_LIMIT: u64 = 16 << 30;
-/// Past the first of these, the contents may be at most the second times the archive's size.
+/// Contents up to this size are accepted however small the archive is. Larger contents may be at most
+/// [`COMPRESSION_RATIO_LIMIT`] times the archive's size.
 const UNCHECKED_BYTES: u64 = 256 << 20;
 const COMPRESSION_RATIO_LIMIT: u64 = 1000;
 const LEFT_FREE_BYTES: u64 = 64 << 20;
@@ -52,7 +54,7 @@ fn check_limits(members: usize, unpacked_bytes: u64, packed_bytes: u64) -> Resul
 }
 
 impl Archive {
-    /// `None` if the compressed data is no tar file.
+    /// Unpacks the archive into temporary files. Returns `None` if the compressed data is not a tar file.
     pub fn unpack(mut file: &File) -> Result<Option<Self>> {
         let packed_bytes = file.metadata()?.len();
         file.rewind()?;
@@ -60,7 +62,8 @@ impl Archive {
         let mut tar = tar::Archive::new(zstd::Decoder::new(progress.wrap_read(file))?);
         let (mut members, mut unpacked_bytes) = (StoredFiles::new(), 0_u64);
         let damaged = "the archive is damaged or cut short; copy it again";
-        // Raw, or the headers for long names would be read into memory whatever their size.
+        // The entries are read raw, because otherwise the headers for long names would be read into memory whatever
+        // their size.
         for (index, member) in tar.entries()?.raw(true).enumerate() {
             let mut member = match member {
                 Err(_) if index == 0 && !begins_with_tar(file) => return Ok(None),
@@ -75,7 +78,7 @@ impl Archive {
             ensure!(copied.is_ok_and(|bytes| bytes == member.size()), damaged);
             members.insert(name, copy);
         }
-        // Only the end of the stream has zstd's checksum.
+        // Read on to the end of the stream, because zstd's checksum is there.
         io::copy(&mut tar.into_inner().take(UNCHECKED_BYTES), &mut io::sink())
             .ok()
             .context(damaged)?;
@@ -89,7 +92,7 @@ impl Archive {
         Ok(Some(Self { recording, report, stored: stored.collect() }))
     }
 
-    /// Returns the archive's size.
+    /// Writes the archive to `out`, and returns its size in bytes.
     pub fn pack(&self, out: impl Write) -> Result<u64> {
         let own = [(RECORDING, Some(&self.recording)), (REPORT, self.report.as_ref())];
         let own = own.into_iter().filter_map(|(name, file)| Some((name.to_owned(), file?)));
@@ -116,7 +119,7 @@ impl Archive {
             header.set_mode(0o600);
             header.set_mtime(metadata.mtime().max(0) as u64);
             file.rewind()?;
-            // A recording may still be growing.
+            // A recording may still be growing, so copy only as many bytes as the header states.
             tar.append_data(&mut header, name, progress.wrap_read(file.take(metadata.len())))?;
         }
         tar.into_inner()?.finish()?.flush()?;
@@ -124,7 +127,7 @@ impl Archive {
     }
 }
 
-/// Also true of a stream that is too damaged to tell.
+/// Returns whether the compressed data begins with a tar header. Also returns true if the data is too damaged to tell.
 fn begins_with_tar(mut file: &File) -> bool {
     let mut start = Vec::new();
     let read =
@@ -136,7 +139,8 @@ pub fn is_tar_header(bytes: &[u8]) -> bool {
     !bytes.starts_with(b"PERFILE2") && bytes.get(257..262) == Some(b"ustar")
 }
 
-/// `None` for a member that has no contents to keep.
+/// Returns the member's name, or `None` for a member that has no contents to keep. Fails for a name that leads outside
+/// the archive, and for a link or other special member.
 fn checked_name(header: &Header) -> Result<Option<String>> {
     let name = header.path_bytes();
     let refusal = |what| {
@@ -180,7 +184,7 @@ mod tests {
     use crate::fuzzing::{in_memory, open};
     use crate::testing::recording_of;
 
-    /// An archive that ends with a header, and none of what that announces.
+    /// Returns an archive that ends after one header, without the contents that the header announces.
     fn ending_with(name: &str, kind: EntryType, bytes: u64) -> Vec<u8> {
         let mut header = Header::new_gnu();
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());

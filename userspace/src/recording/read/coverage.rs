@@ -12,31 +12,31 @@ const OFF_CPU: &str = "use perfweave record --off-cpu";
 #[derive(Clone, Copy, Default)]
 pub struct Coverage {
     pub has_switches: bool,
-    /// False if it has switches, and they do not say on which CPU.
+    /// This is false if the recording has switches that do not say on which CPU they happened.
     pub has_cpus: bool,
-    /// Whether it says which switches the kernel did not report.
+    /// Whether the recording says which switches the kernel did not report.
     pub counts_switches: bool,
-    /// Policy, affinity, cgroups, throttling and the kernel's own count.
+    /// Whether the recording has policies, affinities, cgroups, throttling and the kernel's own count of each wait.
     pub has_facts: bool,
-    /// Those of cgroups, and the names of pods and containers.
+    /// Whether the recording has the CPU weights of cgroups, and the names of pods and containers.
     pub has_weights: bool,
     pub has_wakeups: bool,
     pub has_interrupts: bool,
-    /// Whether it has the long interrupts and the bursts, even if it does not have them all.
+    /// Whether the recording has long interrupts and bursts of interrupts, even if it does not have every interrupt.
     pub has_long_interrupts: bool,
-    /// Whether its CPU samples have any, by whatever method.
+    /// Whether the recording's CPU samples have call chains, by whatever method they were taken.
     pub has_call_chains: bool,
     pub has_block_stacks: bool,
-    /// The kind of resource of every block, and time in direct reclaim.
+    /// Whether the recording has the kind of resource of every block, and the time spent in direct reclaim.
     pub has_block_kinds: bool,
     pub has_block_names: bool,
     pub has_requests: bool,
-    /// The known servers that it has threads of. Only a pass over the records finds these.
+    /// The known servers that have threads in the recording. Only a pass over the records can fill this in.
     pub servers: ServerSet,
 }
 
 impl Coverage {
-    /// What the probes give with no option.
+    /// The coverage that perfweave's probes give when no option is set.
     pub const OF_PROBES: Self = Self {
         has_switches: true,
         has_cpus: true,
@@ -67,12 +67,14 @@ impl Coverage {
         Ok(())
     }
 
-    /// Interrupts alone are not worth a line below every table.
+    /// Returns the coverage to report below a table. A recording that lacks only interrupt time counts as having it,
+    /// because that alone is not worth a line below every table.
     pub fn for_tables(self) -> Self {
         Self { has_interrupts: self.has_interrupts || self.has_facts, ..self }
     }
 
-    /// [`Self::blind_spots`], and for a report that `includes_blocks`, what it cannot show of those.
+    /// Returns [`Self::blind_spots`]. If the report `includes_blocks`, adds what the recording cannot show about
+    /// blocks.
     pub fn blind_spots_for(self, includes_blocks: bool) -> Vec<BlindSpot> {
         self.blind_spots()
             .into_iter()
@@ -95,7 +97,8 @@ impl Coverage {
         BlindSpot::unless(self.has_weights || !self.has_facts, what, NEWER_RECORDER)
     }
 
-    /// For an output that has stacks, and if it `includes_blocks`, those of blocks.
+    /// Returns the blind spots of an output that shows stacks. The stacks of blocks count only if the output
+    /// `includes_blocks`.
     pub fn blind_spots_of_stacks(self, includes_blocks: bool) -> impl Iterator<Item = BlindSpot> {
         let unwind = "use perfweave record --call-graph unwind";
         BlindSpot::unless(self.has_call_chains, "the callers of what ran", unwind)
@@ -107,7 +110,7 @@ impl Coverage {
             ))
     }
 
-    /// The causes of a wait that it cannot show.
+    /// Returns what the recording cannot show about the causes of a wait.
     pub fn blind_spots(self) -> Vec<BlindSpot> {
         let spots = [
             (self.has_cpus, "CPUs, and who had them", "use perf record -a"),
@@ -129,11 +132,11 @@ impl Coverage {
     }
 }
 
-/// Something that a recording cannot show. `record --full` leaves none.
+/// Something that a recording cannot show. A recording made with `record --full` has no blind spots.
 #[derive(Clone, Copy)]
 pub struct BlindSpot {
     pub what: &'static str,
-    /// For JSON. Text has a whole command instead.
+    /// The remedy or reason that JSON output gives. Text output prints a whole command instead.
     hint: &'static str,
 }
 
@@ -142,7 +145,7 @@ impl BlindSpot {
         (!is_shown).then_some(Self { what, hint })
     }
 
-    /// `None` if there are no `spots`.
+    /// Returns a sentence that lists the `spots`, or `None` if there are none.
     pub fn sentence(spots: &[Self]) -> Option<String> {
         let all = Vec::from_iter(spots.iter().map(|spot| spot.what));
         (!all.is_empty()).then(|| format!("Not shown: {}.", all.join("; ")))

@@ -24,10 +24,10 @@ use crate::events::sched_events::{
 use crate::events::tracepoint::{Payload, PayloadDecoder};
 use crate::events::{Body, EnqueueKind, Gap, Lane};
 
-/// Its switches have the same format as later ones, and leave the bits of the block's class at zero.
+/// The version whose switches have the same format as later ones, but leave the bits of the block's class at zero.
 const RECORDER_WITHOUT_BLOCK_KINDS: &[u8] = b"perfweave 0.1.0";
 
-/// Each event's format, where it is a tracepoint that has one.
+/// Returns the format of each event, or `None` for an event that is not a tracepoint or whose format is missing.
 pub fn formats_by_event(contents: &Contents) -> Vec<Option<FormatText>> {
     let formats =
         tracing::parse(contents.features.get(&id::TRACING_DATA).map_or(&[], Vec::as_slice));
@@ -43,7 +43,7 @@ pub fn formats_by_event(contents: &Contents) -> Vec<Option<FormatText>> {
         .collect()
 }
 
-/// The first event on a tracepoint, which is the one that `perf sched` reads too.
+/// Returns the index of the first event on `P`'s tracepoint. That is the event that `perf sched` reads too.
 pub fn find_event<P: Payload>(formats: &[Option<FormatText>]) -> Option<usize> {
     let is_wanted = |format: &FormatText| format.full_name() == P::TRACEPOINT.name;
     formats.iter().position(|format| format.as_ref().is_some_and(is_wanted))
@@ -53,17 +53,18 @@ pub fn find_event<P: Payload>(formats: &[Option<FormatText>]) -> Option<usize> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Decode {
     Nothing,
-    /// For the names that they carry.
+    /// Only switches are decoded, for the names that they carry.
     Switches,
-    /// All that the scheduler model takes.
+    /// Every tracepoint that the scheduler model uses is decoded.
     Timeline,
 }
 
-/// The names in a payload: of a switch's outgoing task, and of the task that comes in or is enqueued.
+/// The task names in a payload. The first is that of a switch's outgoing task, and the second that of the task that
+/// comes in or is enqueued.
 #[derive(Clone, Copy, Default)]
 pub struct PayloadNames {
     pub comms: [Comm; 2],
-    /// Whether the sample names another task than its payload does, as it does in a pid namespace.
+    /// Whether the sample's own tid differs from the one in its payload, as happens in a pid namespace.
     pub has_foreign_ids: bool,
 }
 
@@ -76,9 +77,9 @@ enum Decoder {
 
 pub struct Decoders {
     pub coverage: Coverage,
-    /// Whether the file says itself when its losses were.
+    /// Whether the file has perfweave's gap events, which say when its losses happened.
     pub has_gaps: bool,
-    /// Whether it has `sched_switch`, with times and CPUs.
+    /// Whether the file has `sched_switch` samples, with times and CPUs.
     pub has_switch_tracepoint: bool,
     by_event: Vec<Option<Decoder>>,
 }

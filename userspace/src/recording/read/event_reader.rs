@@ -1,8 +1,8 @@
-//! The one reader of a saved file: its records and decoded events in order of time, in bounded memory.
+//! The one reader of a saved file. It gives the file's records and decoded events in order of time, in bounded memory.
 //!
-//! After each block of records, it releases those that no later record can precede. The index says
-//! which those are. Without an index the round markers do, and the read fails if they prove wrong or
-//! the recording is incomplete.
+//! After each block of records, the reader releases the events that no later record can precede. The index says which
+//! events those are. Without an index the reader trusts the round markers, and fails with [`NeedsIndex`] if they prove
+//! wrong or the recording is incomplete.
 
 use std::collections::VecDeque;
 use std::io;
@@ -26,19 +26,19 @@ use crate::events::perf_data::sample::Sample;
 use crate::events::{Body, Event};
 use crate::recording::pipeline::sorter::Sorter;
 
-/// With more held back than this, the rest of the file is sorted in temporary files first.
+/// Once the sorter holds more bytes than this, the rest of the file is sorted in temporary files first.
 const HELD_BYTES_LIMIT: usize = 16 << 20;
-/// Small enough to stay in the processor's cache between the two threads.
+/// The size of a batch of events, which is small enough to stay in the processor's cache between the two threads.
 const BATCH_BYTES: usize = 64 << 10;
 const BATCHES_IN_FLIGHT: usize = 32;
 
-/// The error of a reader that has no index and turns out to need one: the file has a loss or damage, or its round
-/// markers are wrong.
+/// The error of a reader that has no index and turns out to need one: the file has a loss or damage, its round markers
+/// are wrong, or more events must be held back than the reader allows.
 #[derive(Debug, thiserror::Error)]
 #[error("the recording cannot be read without its index")]
 pub struct NeedsIndex;
 
-/// What a command needs of a file. The rest is dropped before it is sorted.
+/// What a command needs from a file. Everything else is dropped before sorting.
 #[derive(Clone)]
 pub struct Wanted {
     pub decode: Decode,
@@ -47,9 +47,9 @@ pub struct Wanted {
 
 #[derive(Clone)]
 pub enum Records {
-    /// COMM, FORK, EXIT and SWITCH.
+    /// The COMM, FORK, EXIT and SWITCH records.
     OfTasks,
-    /// The samples of these events, and every record that is no sample.
+    /// The samples of the events with these indices, and every record that is not a sample.
     SideBandAndSamplesOf(Vec<u32>),
     All,
     /// Every record, except that a sample with no address to look up comes as a [`Body::BareSample`].
@@ -89,7 +89,8 @@ struct Held<'a> {
     is_timed: bool,
     sorter: Sorter<PayloadNames>,
     bytes: usize,
-    /// Set while records can skip the sorter: in a block that is in order, and in a file that has no order but its own.
+    /// Whether records can skip the sorter for now. They can in a block that is already in order, and in a file without
+    /// times, which is taken in the order in which it was written.
     skips_sorter: bool,
     releaser: Releaser<'a>,
 }
@@ -151,7 +152,7 @@ impl Held<'_> {
         self.push(Event { time_ns, cpu: sample.origin.cpu, body }, PayloadNames::default(), out);
     }
 
-    /// A record that is both decoded and wanted comes after its decoded event.
+    /// Pushes the record's decoded event if it has one, and then the record itself if it is wanted.
     #[inline(always)]
     fn push_record(
         &mut self,
@@ -167,7 +168,8 @@ impl Held<'_> {
             self.push_decoded(&sample, record.event, time_ns, out);
         }
         if self.records.has(record.kind(), record.event) {
-            // A few records must not keep a whole read buffer alive.
+            // Unless every record is wanted, copy this one, so that a few records do not keep a whole read buffer
+            // alive.
             let record =
                 if matches!(self.records, Records::All) { record } else { record.detached() };
             self.push(
@@ -184,7 +186,7 @@ struct Batcher {
     events: Vec<Event>,
     bytes: usize,
     full: mpsc::SyncSender<Vec<Event>>,
-    /// Batches come back, so that the reading thread drops what is left in them.
+    /// The consuming thread returns its batches here, so that the reading thread drops what is left in them.
     used: mpsc::Receiver<Vec<Event>>,
     is_open: bool,
 }
@@ -220,7 +222,7 @@ pub struct EventReader<'a> {
     held: Held<'a>,
     overflow: Option<ExternalSort>,
     is_at_end: bool,
-    /// For [`Self::next_event`].
+    /// The released events that [`Self::next_event`] has yet to return.
     ready: VecDeque<Event>,
     progress: ProgressBar,
 }
@@ -272,7 +274,7 @@ impl<'a> EventReader<'a> {
         })
     }
 
-    /// Skips as much as it can of what precedes `time_ns`. Some earlier events may still come.
+    /// Makes the reader skip as much as it can of what precedes `time_ns`. Some earlier events may still come.
     pub fn starting_at(mut self, time_ns: u64) -> Self {
         if let Some((index, at)) =
             self.index.and_then(|index| Some((index, index.entry_point(time_ns)?)))
@@ -283,7 +285,7 @@ impl<'a> EventReader<'a> {
         self
     }
 
-    /// Reads on a thread of its own, and gives `take` each event until that returns false.
+    /// Reads the file on a separate thread, and calls `take` with each event until `take` returns false.
     #[inline(always)]
     pub fn for_each(
         mut self,
@@ -311,7 +313,7 @@ impl<'a> EventReader<'a> {
         })
     }
 
-    /// For a caller that reads two files in step.
+    /// Returns the next event, reading on the caller's thread. This suits a caller that reads two files in step.
     pub fn next_event(&mut self) -> io::Result<Option<Event>> {
         let mut ready = std::mem::take(&mut self.ready);
         while ready.is_empty() && self.step(&mut ready)? {}
@@ -319,7 +321,8 @@ impl<'a> EventReader<'a> {
         Ok(self.ready.pop_front())
     }
 
-    /// Takes in one block, and emits what can be released. Returns whether more may follow.
+    /// Takes in one block of records, and emits the events that can be released. Returns whether more events may
+    /// follow.
     #[inline(always)]
     fn step(&mut self, out: &mut impl Extend<Event>) -> io::Result<bool> {
         let until_ns =
@@ -342,7 +345,7 @@ impl<'a> EventReader<'a> {
         Ok(until_ns.is_some())
     }
 
-    /// Returns the time up to which events can be released.
+    /// Reads the next block of records from the file. Returns the time up to which events can be released.
     fn read_block(&mut self, out: &mut impl Extend<Event>) -> io::Result<u64> {
         self.progress.set_position(self.reader.bytes_read());
         let Self { reader, keys, rounds, held, overflow, .. } = self;
@@ -407,7 +410,8 @@ impl<'a> EventReader<'a> {
         }
     }
 
-    /// The same for what overflowed, which comes in order. `None` when all has been taken.
+    /// Takes the next records from the external sort, which gives them in order. Returns the time up to which events
+    /// can be released, or `None` once every record has been taken.
     fn merge_block(&mut self, out: &mut impl Extend<Event>) -> io::Result<Option<u64>> {
         let (Some(overflow), mut last_ns) = (&mut self.overflow, 0) else { return Ok(None) };
         let limit_bytes = self.held.bytes + BATCH_BYTES;
@@ -422,7 +426,8 @@ impl<'a> EventReader<'a> {
     }
 }
 
-/// perf ends a recording with a count for each event, even if that is zero.
+/// Returns whether the record reports lost records. A LOST_SAMPLES of zero does not, because perf ends a recording with
+/// a count for each event even if nothing was lost.
 fn tells_of_loss(record: &Record) -> bool {
     record.kind() == kind::LOST
         || (record.kind() == kind::LOST_SAMPLES && record.body().u64() != Some(0))

@@ -12,7 +12,7 @@ use crate::events::{Body, Event};
 
 const RUN_BYTES: usize = 16 << 20;
 
-/// Equal times keep the order they were pushed in.
+/// A sort that spills to temporary files. Events with equal times keep the order in which they were pushed.
 #[derive(Default)]
 pub struct ExternalSort {
     unsorted: Vec<Event>,
@@ -23,14 +23,15 @@ pub struct ExternalSort {
 }
 
 impl ExternalSort {
-    /// The event's body is a record.
+    /// Adds an event, whose body must be a record.
     pub fn push(&mut self, event: Event) {
         self.unsorted_bytes +=
             size_of::<Event>() + event.record().map_or(0, |record| record.bytes.len());
         self.unsorted.push(event);
     }
 
-    /// Writes a run if there is enough for one, or if nothing more will be pushed.
+    /// Sorts the pushed events and writes them as a run, if there are enough of them or if `is_last` says that no more
+    /// will be pushed.
     pub fn flush(&mut self, is_last: bool) -> io::Result<()> {
         if self.unsorted_bytes > if is_last { 0 } else { RUN_BYTES } {
             self.unsorted.sort_by_key(|event| event.time_ns);
@@ -47,7 +48,7 @@ impl ExternalSort {
         Ok(())
     }
 
-    /// The oldest event that is left, after the last flush.
+    /// Removes and returns the oldest event that is left. Call this only after the last flush.
     pub fn pop(&mut self) -> io::Result<Option<Event>> {
         let Some(Reverse((_, index))) = self.heads.pop() else { return Ok(None) };
         let run = &mut self.runs[index];
@@ -57,7 +58,7 @@ impl ExternalSort {
     }
 }
 
-/// Precedes each record in a run.
+/// The header that precedes each record in a run's file.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Label {

@@ -27,12 +27,12 @@ pub struct SavedFile {
     input: Arc<Input>,
     pub index: FileIndex,
     pub finder: Arc<Finder>,
-    /// The incident's report in its archive.
+    /// The incident's report, if the recording came from an archive that has one.
     archived_report: Option<File>,
 }
 
 impl SavedFile {
-    /// For a command that needs no binaries.
+    /// Opens and indexes a recording, for a command that needs no binaries.
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_with(path, Search::default())
     }
@@ -42,7 +42,8 @@ impl SavedFile {
         Self::new(opened, archive, search)
     }
 
-    /// The same as [`Self::open`], for a file that may be read only once, such as standard input.
+    /// Indexes a recording that is already open, for a command that needs no binaries. The path is not opened again,
+    /// because some inputs, such as standard input, can be read only once.
     pub fn without_binaries(opened: &Opened) -> Result<Self> {
         Self::new(opened.clone(), None, Search::default())
     }
@@ -64,7 +65,7 @@ impl SavedFile {
         Ok(Self { path, input, index, finder, archived_report: report.flatten() })
     }
 
-    /// The recording's own bytes.
+    /// Returns a handle to the perf.data file itself. Fails if the recording is in several files.
     pub fn recording(&self) -> Result<File> {
         let file = self.input.only_file().with_context(|| {
             format!(
@@ -75,11 +76,12 @@ impl SavedFile {
         Ok(file.try_clone()?)
     }
 
-    /// What `watch` wrote beside it.
+    /// Returns the JSON report that `watch` wrote beside the recording, if there is one.
     pub fn incident_report(&self) -> Option<File> {
         match &self.archived_report {
             Some(report) => report.try_clone().ok(),
-            // A link, or another user's file, could be anything that we may read.
+            // Accept only a regular file of the recording's owner. A link, or another user's file, could expose
+            // anything that we are allowed to read.
             None => {
                 let path = self.path.with_added_extension("json");
                 let report = File::options()
@@ -93,11 +95,12 @@ impl SavedFile {
         }
     }
 
-    /// `None` unless some samples carry a user stack, of a processor whose stacks can be unwound.
+    /// Returns an unwinder for the file. Returns `None` unless some samples carry a user stack, from a processor whose
+    /// stacks can be unwound.
     pub fn unwinder(&self) -> Option<Unwinder> {
         let attrs =
             Some(self.index.attrs()).filter(|attrs| attrs.iter().any(Attr::carries_user_stack))?;
-        // A recorder that was killed wrote no name.
+        // A recorder that was killed did not write the architecture's name, so this machine's is assumed.
         let name = features::string(&self.index.contents.features, features::id::ARCH);
         let processor = name.map_or(Processor::THIS, Processor::named)?;
         Some(Unwinder::new(processor, attrs, self.finder.clone(), UNWIND_TABLES_BYTES))
@@ -112,13 +115,13 @@ impl SavedFile {
         self.input.data_bytes()
     }
 
-    /// Whether the timeline's events from some time on are the same wherever reading starts. SWITCH records are
-    /// paired with earlier ones, and a file without times has no order but its own.
+    /// Returns whether the timeline's events from some time on are the same wherever reading starts. They are not if
+    /// the file has SWITCH records, which are paired with earlier ones, or if it has no times to sort by.
     pub fn can_be_read_in_parts(&self) -> bool {
         is_timed(&self.index.contents) && !self.index.attrs().iter().any(asks_for_switches)
     }
 
-    /// `activity` labels the progress bar.
+    /// Returns a reader of the `wanted` events. `activity` labels the progress bar.
     pub fn events(&self, activity: &str, wanted: Wanted) -> io::Result<EventReader<'_>> {
         let progress = progress::bar(activity, self.input.data_bytes());
         EventReader::new(&self.input, Some(&self.index), wanted, progress)

@@ -1,4 +1,5 @@
-//! The first pass over a saved file: what only its end can tell, and how far out of order it is.
+//! The first pass over a saved file. It finds the facts that are known only once the whole file has been read, and
+//! measures how far out of order the records are.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -18,7 +19,7 @@ use crate::events::perf_data::record::{NO_CPU, Origin, Record, kind, misc};
 use crate::events::perf_data::sample::Sample;
 use crate::events::perf_data::side_band::SideBand;
 
-/// A file is sorted a block of this many records at a time.
+/// The number of records in a block. A file is sorted one block at a time.
 pub const BLOCK_RECORDS: usize = 2048;
 
 #[derive(Default)]
@@ -29,25 +30,26 @@ pub struct FileIndex {
     pub samples_by_event: Vec<u64>,
     pub lost: u64,
     pub omissions: Omissions,
-    /// When rings overflowed, in order.
+    /// The spans of time in which rings overflowed, in order of their starts.
     pub losses: Vec<Loss>,
-    /// Records that came after a round marker had promised that none so old would.
+    /// The number of records that came after a round marker had promised that none so old would come.
     pub disordered: u64,
     pub has_aux_payloads: bool,
-    /// The times of the first and last timed records, or zeroes.
+    /// The times of the first and last timed records. Both are zero if no record has a time.
     pub first_ns: u64,
     pub last_ns: u64,
-    /// The same for samples.
+    /// The range from the time of the first sample to that of the last. Both are zero if no sample has a time.
     pub sampled: Range<u64>,
     pub sampled_cpus: BTreeSet<u32>,
     pub kernel: KernelIndex,
     pub servers: ServerSet,
-    /// Whether any process that predates the recording is described.
+    /// Whether the file describes any process that predates the recording.
     pub has_snapshot: bool,
     pub program_changes: FxHashMap<u32, ProgramChanges>,
-    /// For each block of records, the earliest sort key of all that follow it.
+    /// For each block of records, the earliest sort key of all the records in later blocks.
     pub(super) horizons: Vec<u64>,
-    /// For each block, whether its records are in order and none that follows is older. It then needs no sorting.
+    /// For each block, whether its records are in order and no later block has an older record. Such a block needs no
+    /// sorting.
     pub(super) is_in_order: Vec<bool>,
     /// The blocks at which reading can start, in order. The first block is not among them.
     entry_points: Vec<EntryPoint>,
@@ -61,13 +63,15 @@ pub(super) struct EntryPoint {
     pub newest_ns: u64,
 }
 
-/// A LOST record comes when its ring has room again, so the loss began at the record before it.
+/// A span of time in which a CPU's ring dropped records. A LOST record comes when the ring has room again, so the span
+/// begins at the CPU's record before the LOST.
 pub struct Loss {
     pub cpu: u32,
     pub span: Range<u64>,
 }
 
-/// When a pid's program was not what it had been: a fork, an exec, or (as `last_ns` only) an exit.
+/// The first and last times at which a pid's program changed, by a fork or an exec. An exit counts too, but only toward
+/// `last_ns`.
 #[derive(Clone, Copy)]
 pub struct ProgramChanges {
     pub first_ns: u64,
@@ -78,7 +82,7 @@ pub struct ProgramChanges {
 struct Losses {
     in_rings: u64,
     in_hardware: u64,
-    /// The sums that perf appends at exit, which repeat `in_rings` and may add to it.
+    /// The sum of the totals that perf appends at exit. They include the losses of `in_rings`, and may have more.
     in_totals: u64,
 }
 
@@ -135,7 +139,7 @@ impl Pass {
     }
 }
 
-/// perf sorts a file only if its side-band has times too.
+/// Returns whether the file can be sorted by time. perf sorts a file only if its side-band records have times too.
 pub fn is_timed(contents: &Contents) -> bool {
     contents.events.first().is_some_and(|first| Origin::trailer_bytes(&first.attr) > 0)
 }
@@ -201,7 +205,8 @@ impl FileIndex {
             ..
         } = pass;
 
-        // Each block's own earliest key becomes that of its successors.
+        // So far each horizon holds its own block's earliest key. Replace that with the earliest key of all later
+        // blocks.
         let mut later_ns = u64::MAX;
         for horizon in index.horizons.iter_mut().rev() {
             later_ns = std::mem::replace(horizon, later_ns).min(later_ns);
@@ -210,7 +215,7 @@ impl FileIndex {
         index.is_in_order =
             blocks.map(|(last, &later_ns)| last.is_some_and(|last| last <= later_ns)).collect();
         if losses.in_totals > losses.in_rings {
-            // Some ring was still full at the end, and nothing says which.
+            // Some ring was still full at the end. Nothing says which, so every CPU that has records gets a loss.
             let cpus = (0..).zip(last_on_cpu_ns).filter(|&(_, last_ns)| last_ns != 0);
             index
                 .losses
@@ -268,14 +273,15 @@ impl FileIndex {
         }
     }
 
-    /// The last place from which reading finds every record of `time_ns` or later. `None` if that is the file's start.
+    /// Returns the last place from which reading still finds every record of `time_ns` or later. Returns `None` if that
+    /// place is the file's start.
     pub(super) fn entry_point(&self, time_ns: u64) -> Option<EntryPoint> {
         self.entry_points[..self.entry_points.partition_point(|at| at.newest_ns < time_ns)]
             .last()
             .copied()
     }
 
-    /// Whether a reader that has reached `from_ns` would read less by starting anew for `to_ns`.
+    /// Returns whether a reader that has reached `from_ns` would read less by starting anew for `to_ns`.
     pub fn can_skip(&self, from_ns: u64, to_ns: u64) -> bool {
         self.entry_point(to_ns).is_some_and(|at| at.newest_ns > from_ns)
     }
@@ -284,13 +290,13 @@ impl FileIndex {
         self.contents.events.iter().map(|event| event.attr).collect()
     }
 
-    /// Whether, as far as this file shows, the process runs one program from `time_ns` on and is
-    /// alive at the end.
+    /// Returns whether, as far as this file shows, the process runs one program from `time_ns` on and is alive at the
+    /// end.
     pub fn is_unchanged_since(&self, pid: u32, time_ns: u64) -> bool {
         self.program_changes.get(&pid).is_none_or(|changes| changes.last_ns <= time_ns)
     }
 
-    /// The same, from the start of the file until `time_ns`.
+    /// Returns whether, as far as this file shows, the process runs one program from the file's start until `time_ns`.
     pub fn is_unchanged_until(&self, pid: u32, time_ns: u64) -> bool {
         self.program_changes.get(&pid).is_none_or(|changes| changes.first_ns > time_ns)
     }

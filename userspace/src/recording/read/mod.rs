@@ -1,4 +1,4 @@
-//! Saved recordings. Every command reads one in the same way:
+//! Reads saved recordings. Every command reads one in the same way, though some first try to do without the index:
 //!
 //! ```text
 //! open ─► index ─► events: decode, sort ─► FilePipeline ─► check, repair, or the model and a report

@@ -1,4 +1,4 @@
-//! What is missing from a recording. Every command says this first, so that a part is never taken for the whole.
+//! What is missing from a recording. Every command reports this first, so that nobody takes a part for the whole.
 
 use serde::{Serialize, Serializer};
 
@@ -10,12 +10,13 @@ use crate::events::perfweave_events::{DroppedMappings, End, GapPayload, Unprobed
 use crate::events::tracepoint::PayloadDecoder;
 use crate::text::count;
 
-/// It is serialized as its list of reasons, which is empty for a whole recording.
+/// The reasons why a recording is incomplete. It is serialized as the list of reasons, which is empty for a whole
+/// recording.
 #[derive(Clone, Default)]
 pub struct Omissions {
-    /// The records that full rings dropped.
+    /// The number of records that full rings dropped.
     pub lost: u64,
-    /// Each is a clause.
+    /// Each reason is worded as a clause that can be joined into a sentence.
     reasons: Vec<String>,
 }
 
@@ -70,12 +71,12 @@ impl Omissions {
         self.reasons.is_empty()
     }
 
-    /// All the reasons. `None` for a whole recording.
+    /// Returns all the reasons joined by semicolons, or `None` for a whole recording.
     pub fn clause(&self) -> Option<String> {
         (!self.is_empty()).then(|| self.reasons.join("; "))
     }
 
-    /// `None` for a whole recording.
+    /// Returns a sentence that gives all the reasons, or `None` for a whole recording.
     pub fn sentence(&self) -> Option<String> {
         self.clause().map(|clause| format!("This recording is incomplete: {clause}."))
     }
@@ -90,7 +91,7 @@ impl Serialize for Omissions {
 /// What perfweave's own samples say is missing, gathered while a file is read.
 #[derive(Default)]
 pub(super) struct Marks {
-    /// How many header features the file had when the next four were looked up.
+    /// The number of header features that the file had when [`Self::look_up_events`] last looked for the events below.
     known_features: usize,
     end_event: Option<u32>,
     unprobed_event: Option<u32>,
@@ -103,7 +104,8 @@ pub(super) struct Marks {
 }
 
 impl Marks {
-    /// Call it before each sample. A pipe has its formats among its first records, after its events.
+    /// Finds the events that mark omissions, if the header has gained features since the last call. Call this before
+    /// each sample, because a recording made through a pipe has its formats among its first records, after its events.
     #[inline]
     pub fn look_up_events(&mut self, contents: &Contents) {
         if std::mem::replace(&mut self.known_features, contents.features.len())

@@ -37,7 +37,7 @@ impl Opened {
         Ok(Self::with_archive(path)?.0)
     }
 
-    /// With what came beside it, if it was in an archive.
+    /// Opens a recording. If it is in an archive, also returns the archive, which has the files that came with it.
     pub(super) fn with_archive(path: &Path) -> Result<(Self, Option<Archive>)> {
         let (input, archive) = open_input(path).with_context(|| unreadable(path))?;
         Ok((Self { path: path.to_owned(), input: input.into() }, archive))
@@ -61,7 +61,8 @@ fn open_input(path: &Path) -> Result<(Input, Option<Archive>)> {
                 .map_or(String::new(), |newest| format!(", such as {}", path_word(&newest)))
         );
         let mut input = Input::open(open_file(&header)?)?;
-        // The header of an unfinished recording does not say that there are more.
+        // Look for the `data.N` files in any case, since the header of an unfinished recording does not say that they
+        // exist.
         let number = |name: OsString| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok();
         let numbers: BTreeSet<_> =
             path.read_dir()?.flatten().filter_map(|entry| number(entry.file_name())).collect();
@@ -84,7 +85,7 @@ fn open_input(path: &Path) -> Result<(Input, Option<Archive>)> {
 fn unpack(file: File) -> Result<(Input, Option<Archive>)> {
     let mut magic = [0; archive::MAGIC.len()];
     if file.read_exact_at(&mut magic, 0).is_ok() && magic == archive::MAGIC {
-        // Each member takes a descriptor.
+        // Raise the limit on open files, because each member of the archive takes a descriptor.
         limits::raise();
         if let Some(archive) = Archive::unpack(&file)? {
             let input = Input::open(archive.recording.try_clone()?).context("its perf.data")?;
@@ -111,7 +112,7 @@ fn open_file(path: &Path) -> Result<File> {
     })
 }
 
-/// Copies what can be read only once to a nameless temporary file.
+/// Copies a stream that can be read only once to a nameless temporary file.
 fn spool(mut stream: impl Read) -> Result<File> {
     let mut start = Vec::new();
     stream.by_ref().take(16).read_to_end(&mut start)?;

@@ -1,6 +1,7 @@
 //! Turns the names in switches and wake-ups into [`TaskName`] events, where they are new.
 //!
-//! Nearly all repeat the last, so this keeps events small and saves two lookups for each switch.
+//! Nearly every such name repeats the thread's last one. Giving only the new names keeps events small, and saves two
+//! lookups for each switch.
 
 use super::decode::PayloadNames;
 use crate::events::perf_data::attr::Attr;
@@ -11,7 +12,7 @@ use crate::events::{Body, Event, TaskName};
 const CACHED_NAMES: usize = 1 << 10;
 
 pub struct NewNames {
-    /// The last name that was given, by the low bits of [`TaskName::key`].
+    /// A cache of the last name that was given for each thread, indexed by the low bits of [`TaskName::key`].
     given: Box<[Option<(u32, Comm)>; CACHED_NAMES]>,
     has_foreign_ids: bool,
 }
@@ -44,7 +45,7 @@ impl NewNames {
             Body::Enqueue(enqueue) if enqueue.tid != 0 => {
                 self.give(enqueue.tid, names.comms[1], event, out)
             }
-            // After one of these the thread may have another name, or be another thread.
+            // After one of these records the thread may have another name, or its tid may belong to another thread.
             Body::Record(record)
                 if matches!(record.kind(), kind::COMM | kind::FORK | kind::EXIT) =>
             {

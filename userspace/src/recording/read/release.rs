@@ -1,4 +1,5 @@
-//! The last step of reading, for events that are in order: it adds what the file only implies.
+//! The last step of reading. It takes events that are in order, and adds the events that the file only implies: gaps
+//! for perf's losses, new task names, and switches for SWITCH records.
 
 use super::decode::PayloadNames;
 use super::index::Loss;
@@ -8,17 +9,18 @@ use crate::events::perf_data::attr::Attr;
 use crate::events::{Body, Event, Gap, Lane};
 
 pub struct Releaser<'a> {
-    /// The LOST records of perf that have yet to become gaps.
+    /// The losses that have yet to be emitted as gaps, in order of their starts.
     pub losses: &'a [Loss],
-    /// The time of the file's last record.
+    /// The time of the file's last record. A loss that begins at or after this time is not emitted.
     pub last_ns: u64,
     pub names: NewNames,
-    /// This is present if the file has SWITCH records.
+    /// The converter of SWITCH records, which is present if the timeline is being read from a file that has them.
     pub switch_records: Option<SwitchRecords>,
 }
 
 impl Releaser<'_> {
-    /// Emits the event, after the gaps and the new names that precede it.
+    /// Emits the event, after the gaps and the new names that precede it. A `sched_switch` that SWITCH records replace
+    /// is left out.
     #[inline(always)]
     pub fn release(
         &mut self,

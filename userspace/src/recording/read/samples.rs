@@ -1,4 +1,4 @@
-//! A saved file's samples, each with its thread's name and its process's mappings as of then.
+//! Picks out a saved file's samples, and gives each the thread's name and the process's mappings as of its time.
 
 use super::decode::{find_event, formats_by_event};
 use super::index::FileIndex;
@@ -14,7 +14,7 @@ use crate::recording::pipeline::task_table::TaskTable;
 impl<'a> Sampled<'a> {
     pub fn new(source: Source, sample: Sample<'a>, time_ns: u64, tasks: &'a TaskTable) -> Self {
         let task = sample.origin.task;
-        // As perf shows a thread without a name.
+        // A thread without a name gets the name that perf would show for it.
         let comm = tasks.comm(task.tid).unwrap_or_else(|| match task.tid as i32 {
             0 => Comm::new(b"swapper"),
             tid => Comm::new(format!(":{tid}").as_bytes()),
@@ -30,7 +30,7 @@ impl<'a> Sampled<'a> {
     }
 }
 
-/// The first hardware or software event that has samples.
+/// Returns the first event that has samples and is neither a tracepoint nor the off-CPU event.
 pub fn usual_on_cpu_event(index: &FileIndex) -> Option<u32> {
     let mut events = (0..).zip(&index.contents.events).zip(&index.samples_by_event);
     let found = events.find(|((_, event), samples)| {
@@ -46,7 +46,7 @@ pub fn waker_decoder(index: &FileIndex) -> Option<PayloadDecoder<Waker>> {
     PayloadDecoder::new(formats[find_event::<Waker>(&formats)?].as_ref()?)
 }
 
-/// The events whose samples have stacks to show. `on_cpu_event` is the one that shows what ran.
+/// Returns the events whose samples have stacks to show. `on_cpu_event` is the event that shows what ran.
 pub fn sources(index: &FileIndex, on_cpu_event: Option<u32>) -> Vec<(u32, Source)> {
     let waker = find_event::<Waker>(&formats_by_event(&index.contents))
         .map(|event| (event as u32, Source::Waker));

@@ -1,8 +1,8 @@
-//! By what time a record is sorted, and what a file's round markers say of its order.
+//! Decides by which time each record is sorted, and follows what a file's round markers promise about its order.
 
 use crate::events::perf_data::record::kind;
 
-/// perf's offcpu-time totals have made-up times from here on.
+/// perf gives its offcpu-time totals made-up times, which are all at or above this value.
 pub const FAKE_TIMES_NS: u64 = 0xffff_ffff_0000_0000;
 
 /// Gives every record a time to be sorted by.
@@ -12,7 +12,8 @@ pub struct SortKeys {
 }
 
 impl SortKeys {
-    /// An untimed description holds from the start. Any other untimed record keeps its place.
+    /// Returns the record's sort key. A record without a time sorts first if it describes a task or code, since such a
+    /// description holds from the start. Any other record without a time keeps its place.
     #[inline]
     pub fn of(&mut self, record_kind: u32, time_ns: u64) -> u64 {
         let is_description = matches!(
@@ -30,7 +31,8 @@ impl SortKeys {
     }
 }
 
-/// A marker promises that nothing will come that is older than what came before the previous one.
+/// The promise of a file's round markers. After a marker, no record is older than the newest record that came before
+/// the previous marker.
 #[derive(Default)]
 pub struct RoundMarkers {
     pub newest_ns: u64,

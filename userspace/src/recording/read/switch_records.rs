@@ -1,7 +1,7 @@
 //! Turns the SWITCH records of `perf record --switch-events` into the scheduler model's events.
 //!
-//! They say whether a task was preempted, and nothing of wake-ups or priorities. Those of a
-//! machine-wide recording also name the other task.
+//! SWITCH records say whether a task was preempted, but nothing about wake-ups or priorities. In a machine-wide
+//! recording they also name the other task of the switch.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -12,19 +12,21 @@ use crate::events::{Body, Event, Switch, TaskState, TaskSwitch};
 
 #[derive(Default)]
 pub struct SwitchRecords {
-    /// The event to take them from, where several ask for them.
+    /// The one event whose SWITCH records are used, if several events ask for them.
     only_event: Option<u32>,
-    /// Whether the file has `sched_switch` too, which says more unless it is for some tasks only.
+    /// Whether the file also has `sched_switch`. That says more than SWITCH records, unless only some tasks were
+    /// recorded.
     has_tracepoint: bool,
-    /// Set once it is known that only some tasks were recorded.
+    /// Whether it is known by now that only some tasks were recorded.
     is_per_task: bool,
-    /// The threads that have called exit, and have yet to leave for the last time.
+    /// The threads that have called exit, and have yet to leave their CPU for the last time.
     exiting: FxHashSet<u32>,
-    /// By CPU, the last of those. It has no ids in its final moments.
+    /// The last thread that called exit on each CPU. It is kept because a thread's records have no ids in its final
+    /// moments.
     last_exiting: FxHashMap<u32, TaskId>,
 }
 
-/// Whether the event has such records, with their task and time.
+/// Returns whether the event asks for SWITCH records that carry their task and time.
 pub fn asks_for_switches(attr: &Attr) -> bool {
     attr.has_flag(flag::CONTEXT_SWITCH)
         && attr.has_flag(flag::SAMPLE_ID_ALL)
@@ -41,12 +43,13 @@ impl SwitchRecords {
         Self { only_event, has_tracepoint, is_per_task, ..Self::default() }
     }
 
-    /// For some tasks only, `sched_switch` lacks their switch-ins, and the records stand in for it.
+    /// Returns whether `event` is a `sched_switch` that the SWITCH records replace. They do so when only some tasks
+    /// were recorded, because `sched_switch` then lacks those tasks' switch-ins.
     pub fn replace(&self, event: &Event) -> bool {
         self.is_per_task && matches!(event.body, Body::Switch(_))
     }
 
-    /// The event that the record stands for, if any. Records must come in order of time.
+    /// Returns the event that a SWITCH or EXIT record stands for, if any. Records must come in order of time.
     pub fn convert(&mut self, event: &Event, attrs: &[Attr]) -> Option<Event> {
         let (record, cpu) = (event.record()?, event.cpu);
         let (header, attr) = (record.header(), attrs.get(record.event as usize)?);
@@ -57,7 +60,7 @@ impl SwitchRecords {
             kind::EXIT => self.on_exit(SideBand::parse(&record.bytes, attr)?.task(), cpu)?,
             _ if self.only_event.is_some_and(|only| only != record.event) => return None,
             kind::SWITCH_CPU_WIDE if self.has_tracepoint => return None,
-            // The record of the task that comes in says the same again.
+            // The incoming task's record only repeats what the outgoing task's record said.
             kind::SWITCH_CPU_WIDE if cpu != NO_CPU && !is_out => return None,
             kind::SWITCH_CPU_WIDE if cpu != NO_CPU => {
                 let prev = self.named(Origin::from_trailer(&record.bytes, attr)?.task, cpu)?;
@@ -77,7 +80,8 @@ impl SwitchRecords {
         Some(Event { time_ns: event.time_ns, cpu, body })
     }
 
-    /// A task's own events end here, so its last switch has no record.
+    /// Handles an EXIT record. Per-task events stop at the exit, so the task's last switch has no record and is made
+    /// here.
     fn on_exit(&mut self, task: TaskId, cpu: u32) -> Option<Body> {
         if self.is_per_task {
             return Some(Body::TaskSwitch(TaskSwitch { task, leaves_in: Some(TaskState::DEAD) }));

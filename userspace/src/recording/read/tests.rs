@@ -1,4 +1,5 @@
-//! Made-up recordings, whole and damaged. The end-to-end tests have perf's own.
+//! Tests of reading and repairing made-up recordings, whole and damaged. The end-to-end tests use recordings that perf
+//! itself made.
 
 use std::io::{Read, Seek};
 
@@ -206,7 +207,7 @@ fn a_donor_that_knows_another_program_gives_nothing() {
     );
     let named =
         side_band(SideBand::Comm { task: TASK, comm: Comm::new(b"new"), is_exec: false }, 0);
-    // One ran at the same time and missed the exec. The other is of a later day.
+    // The first donor ran at the same time as the target and missed the exec. The second is from a later day.
     for (start, donor_times_ns) in [(exec, [1, 300_000_000]), (named, [1 << 50, 1 << 51])] {
         let donor =
             file_of(&[vec![description(TASK, 0, "/old")], samples(&donor_times_ns)].concat());

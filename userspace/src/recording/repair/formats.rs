@@ -1,4 +1,4 @@
-//! Tracepoint formats and event names, for a file whose header was never written or was cut off.
+//! Restores the tracepoint formats and event names of a file whose header was never written or was cut off.
 
 use crate::events::perf_data::attr::{Attr, HARDWARE_NAMES, SOFTWARE_NAMES, kind};
 use crate::events::perf_data::features::id;
@@ -15,11 +15,13 @@ use crate::recording::read::task_info::check_same_boot;
 pub struct Restored {
     pub from_donors: u64,
     pub from_kernel: u64,
-    /// These get a format with no fields, so that perf opens the file.
+    /// The number of tracepoints whose format was not found. Each gets a format with no fields, so that perf opens the
+    /// file.
     pub unknown: u64,
 }
 
-/// A tracepoint's id holds for one boot, so only a donor or the running kernel can supply it.
+/// Adds the missing formats and event names to `contents`. A tracepoint's id is valid for only one boot, so only a
+/// donor or the running kernel can supply the format for an id.
 pub fn restore(
     contents: &mut Contents,
     file: &SavedFile,
@@ -53,7 +55,8 @@ pub fn restore(
     }
 
     let is_any_restored = restored.from_donors + restored.from_kernel + restored.unknown > 0;
-    // A whole file without names stays so: perf's own choice of them is part of what it prints.
+    // A whole file that has no event names is left without them, because the names that perf then chooses are part of
+    // what it prints.
     let is_whole = !file.index.damage.is_unfinished && file.index.damage.truncated_at.is_none();
     let needs_names = !is_whole || contents.events.iter().any(|event| !event.name.is_empty());
     for (event, format) in contents

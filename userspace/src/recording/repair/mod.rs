@@ -1,6 +1,6 @@
-//! `perfweave repair`: a new file with all of the old one's samples, that perf 6.1 opens.
+//! `perfweave repair`: writes a new file that has all of the old file's samples, and that perf 6.1 can open.
 //!
-//! It adds no events and no samples, and given its own output it writes the same bytes again.
+//! A repair adds no events and no samples. Repairing a repaired file writes the same bytes again.
 
 mod formats;
 mod rewriter;

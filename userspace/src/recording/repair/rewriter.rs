@@ -1,4 +1,4 @@
-//! The sink of a repair: writes records as they were, and the added ones among them.
+//! The sink of a repair. It writes the file's records unchanged, with the added records among them.
 
 use std::fs::File;
 use std::io;
@@ -19,15 +19,16 @@ pub struct Rewriter {
     writer: Writer<()>,
     /// The event that added records belong to.
     first_event: EventDesc,
-    /// Holds what would overtake a sample that is waiting for its call chain.
+    /// This holds back the events that would overtake a sample that is waiting for its call chain.
     sorter: Sorter,
     oldest_late_ns: Option<u64>,
-    /// Where each AUXTRACE record went. perf queues them all from this before it decodes any.
+    /// Where each AUXTRACE record was written. perf uses this index to queue all of those records before it decodes
+    /// any.
     aux_index: Vec<Section>,
 }
 
 impl Rewriter {
-    /// `contents` has at least one event.
+    /// Begins the new file. `contents` must have at least one event.
     pub fn start(file: File, style: Style, contents: Contents) -> io::Result<Self> {
         let writer = Writer::start(file, style, &contents.events, contents.features)?;
         Ok(Self {
@@ -63,7 +64,7 @@ impl Rewriter {
         }
     }
 
-    /// Returns the file's size.
+    /// Completes the file, and returns its size in bytes.
     pub fn finish(mut self) -> io::Result<u64> {
         self.writer.flush(true, &());
         let index = features::Body::default().put(&self.aux_index.len()).put(&self.aux_index[..]);

@@ -1,5 +1,5 @@
-//! Where `-o` leads. A link, a device or a FIFO is written through, and a regular file is not
-//! touched until the new one is put in place.
+//! Opens the output that `-o` names. A link, a device or a FIFO is written through. An existing regular file is not
+//! touched until the new file is put in its place.
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -14,28 +14,29 @@ use crate::host::draft::{Draft, folder_of};
 use crate::host::sys;
 use crate::text::Printable;
 
-/// As in the kernel.
+/// The most symbolic links that are followed in a row, which is also the kernel's limit.
 const LINKS_LIMIT: usize = 40;
 
 pub struct Destination {
-    /// At the end of any links.
+    /// The output's path. For a regular file, this is the path at the end of any symbolic links.
     pub path: PathBuf,
     file: File,
-    /// Present for a regular file, which has yet to get its name.
+    /// The draft of a regular file, which has yet to get its name. Other outputs have no draft.
     draft: Option<Draft>,
-    /// Set for a file behind a descriptor, until writing begins.
+    /// Whether the output is a regular file behind a descriptor, which must be emptied when writing begins.
     has_old_contents: Cell<bool>,
-    /// Whether it can be written only in order.
+    /// Whether the output can be written only in order, without seeking.
     pub is_pipe: bool,
 }
 
 impl Destination {
-    /// For a file that is put in place as soon as it is begun. `-` is standard output.
+    /// Opens the destination of a file that is put in place as soon as it is begun. `-` means standard output.
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_with(path, Draft::named)
     }
 
-    /// For a file that is put in place once it is complete. If we are killed, nothing is left.
+    /// Opens the destination of a file that is put in place once it is complete. If the process is killed before that,
+    /// nothing is left behind.
     pub fn open_for_whole_file(path: &Path) -> Result<Self> {
         Self::open_with(path, Draft::unnamed)
     }
@@ -68,7 +69,7 @@ impl Destination {
                 ..through(io::stdout().as_fd().try_clone_to_owned()?.into())?
             });
         }
-        // The kernel follows the links first, since it refuses those that others have planted in /tmp.
+        // Let the kernel follow the links first, because it refuses links that other users have planted in /tmp.
         let existing = match fs::metadata(given) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(unwritable(error)),
             found => found.ok(),
@@ -79,7 +80,8 @@ impl Destination {
                 bail!("{shown} is a folder; give -o a file name")
             }
             Some(existing) if path.is_symlink() || !existing.is_file() => {
-                // Opening one of our own anew would lose what `>>` keeps, and fails for a socket.
+                // One of our own descriptors is duplicated. Opening it anew would overwrite what `>>` keeps, and would
+                // fail for a socket.
                 let opened = match own_descriptor(&path) {
                     Some(number) => sys::duplicate(number).map(File::from),
                     None => File::options().write(true).open(given),
@@ -95,7 +97,7 @@ impl Destination {
         Ok(Self { path, file, draft: Some(draft), has_old_contents: false.into(), is_pipe: false })
     }
 
-    /// `remedy` says what to do with the output instead.
+    /// Fails if the output is a terminal. `remedy` tells the user what to do with the output instead.
     pub fn refuse_terminal(self, remedy: &str) -> Result<Self> {
         ensure!(
             !self.file.is_terminal(),
@@ -104,7 +106,8 @@ impl Destination {
         Ok(self)
     }
 
-    /// Call it only once there is something to write.
+    /// Returns a handle to write to. This discards the old contents of a file behind a descriptor, so call it only once
+    /// there is something to write.
     pub fn file(&self) -> io::Result<File> {
         if self.has_old_contents.take() {
             self.file.set_len(0)?;
@@ -116,14 +119,14 @@ impl Destination {
         self.draft.is_some()
     }
 
-    /// Whether text on standard output would end up in it, under whatever name it was given.
+    /// Returns whether text printed on standard output would end up in this output, whatever name the output was given.
     pub fn is_stdout(&self) -> bool {
         let (Ok(ours), Ok(stdout)) = (fstat(&self.file), fstat(io::stdout())) else { return false };
         (ours.st_dev, ours.st_ino) == (stdout.st_dev, stdout.st_ino)
             && FileType::from_raw_mode(ours.st_mode) != FileType::CharacterDevice
     }
 
-    /// Gives the file its name. One that had the name becomes `NAME.old`.
+    /// Gives the file its name. An existing file of that name is renamed to `NAME.old`, unless it is empty.
     pub fn put_in_place(self) -> Result<()> {
         let Some(draft) = self.draft else { return Ok(()) };
         let shown = Printable::path(&self.path);
@@ -139,14 +142,14 @@ impl Destination {
     }
 }
 
-/// Its number, if the path is that of one of this process's descriptors.
+/// Returns the descriptor's number if the path names one of this process's descriptors.
 fn own_descriptor(path: &Path) -> Option<i32> {
     let is_ours = folder_of(path).canonicalize().ok()? == fs::canonicalize("/proc/self/fd").ok()?;
     path.file_name()?.to_str()?.parse().ok().filter(|_| is_ours)
 }
 
-/// The path need not exist. A link in /proc stands for an open file and not for a path, and so
-/// is not followed.
+/// Follows symbolic links, and returns the path that they end at, which need not exist. A link in /proc stands for an
+/// open file and not for a path, and so is not followed.
 pub fn end_of_links(path: &Path) -> PathBuf {
     let follow = |link: &PathBuf| {
         let is_in_proc = statfs(folder_of(link)).ok()?.f_type == PROC_SUPER_MAGIC;

@@ -18,11 +18,12 @@ use crate::recording::pipeline::task_table::TaskTable;
 /// How many records a file has so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RecordCounts {
-    /// Switches, wake-ups, migrations and the interrupts of `--irq`, without what is derived from them.
+    /// The number of switches, wake-ups, migrations and interrupts of `--irq`. Samples that are derived from them are
+    /// not counted.
     pub scheduler_events: u64,
-    /// Samples that came from perf_event.
+    /// The number of samples that came from perf_event.
     pub samples: u64,
-    /// Those that began.
+    /// The number of requests that began in this file.
     pub requests: u64,
     pub lost: [u64; Lane::NAMES.len()],
     pub first_sample_ns: u64,
@@ -30,7 +31,7 @@ pub struct RecordCounts {
 }
 
 impl RecordCounts {
-    /// The counts of two files together.
+    /// Returns the counts of two files together. The result has the `first_sample_ns` of `other`.
     pub fn plus(self, other: Self) -> Self {
         Self {
             scheduler_events: self.scheduler_events + other.scheduler_events,
@@ -52,19 +53,21 @@ impl RecordCounts {
     }
 }
 
-/// What the encoding of one file needs from event to event.
+/// The state that the encoding of one file carries from event to event.
 pub struct FileState {
     catalog: Catalog,
-    /// The event id and the sample address of each of our tracepoints that the file has, by number.
+    /// The event id and the sample address of each of our tracepoints that the file has, indexed by the tracepoint's
+    /// number.
     tracepoints: [Option<(u64, u64)>; NUMBER_LIMIT],
     runtimes: Runtimes,
-    /// By CPU.
+    /// The name of each CPU's idle task, indexed by CPU.
     idle_comms: Vec<Comm>,
     pub counts: RecordCounts,
 }
 
 impl FileState {
-    /// `ips` is in the order of [`own_tracepoints`].
+    /// Creates the state of a new file. `ips` has each tracepoint's sample address, in the order of
+    /// [`own_tracepoints`].
     pub fn new(catalog: &Catalog, ips: &[u64], start_ns: u64) -> Self {
         let mut tracepoints = [None; _];
         for (tracepoint, &ip) in own_tracepoints().zip(ips) {
@@ -94,7 +97,7 @@ pub struct Encoder<'a> {
 #[repr(C, packed)]
 struct FixedPart<Fields>(SampleStart, Fields);
 
-/// A tracepoint sample up to its own fields.
+/// The part of a tracepoint sample that comes before the tracepoint's own fields.
 #[derive(IntoBytes, Immutable)]
 #[repr(C, packed)]
 struct SampleStart {
@@ -198,7 +201,7 @@ impl Encoder<'_> {
         }
     }
 
-    /// Copies a record, with the event's time in it. The two differ only for a record that came
+    /// Copies a record, and overwrites its time with the event's time. The two times differ only for a record that came
     /// too late to be sorted. All our attrs keep the time in the same place.
     fn record(&mut self, bytes: &[u8], record_kind: u32) {
         let (start, is_sample) = (self.out.len(), record_kind == kind::SAMPLE);
@@ -282,7 +285,7 @@ impl Encoder<'_> {
         fact.encode(self);
     }
 
-    /// The last records of a file: the run time that is not yet written, and when capture ended.
+    /// Writes the last records of a file: the run time that is not yet written, and the time at which capture ended.
     pub fn end(&mut self, end_ns: u64) {
         self.file
             .runtimes

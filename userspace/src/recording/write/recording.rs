@@ -19,16 +19,16 @@ use crate::host::description;
 use crate::recording::pipeline::task_table::TaskTable;
 use crate::recording::pipeline::{SchedEvent, SchedEventKind, Sink};
 
-/// A little under the tick of `record`, so that each tick flushes.
+/// The interval between flushes. It is a little under the tick of `record`, so that each tick flushes.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
 
 /// Where the kernel keeps its code.
 #[derive(Default)]
 pub struct KernelLayout {
-    /// The kernel proper, then its modules.
+    /// The kernel's own image, followed by its modules.
     pub images: Vec<KernelCode>,
     pub bpf_programs: Vec<KernelCode>,
-    /// The address for the samples of each of our tracepoints.
+    /// The instruction address that the samples of each of our tracepoints are given.
     pub tracepoint_ips: Vec<u64>,
 }
 
@@ -75,7 +75,8 @@ impl Recording {
         Ok(recording)
     }
 
-    /// With each of our tracepoints, and nothing of this machine's kernel.
+    /// Starts a recording for tests and benchmarks. It has each of our tracepoints, and nothing from this machine's
+    /// kernel.
     #[cfg(any(test, feature = "unstable-bench"))]
     pub fn of_made_up_events(file: File, style: Style) -> io::Result<(Self, Catalog)> {
         use crate::events::catalog::{PerfEvent, own_tracepoints};
@@ -103,7 +104,8 @@ impl Recording {
         Builder::new(out, kind::FINISHED_INIT, 0).finish();
     }
 
-    /// Flushes even when events are few, so that little is lost if we are killed.
+    /// Flushes if the last flush is [`FLUSH_INTERVAL`] ago, so that a killed recorder loses little even when events are
+    /// few.
     pub fn flush_if_stale(&mut self) {
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.flush();
@@ -139,7 +141,7 @@ impl Recording {
         (self.state.counts, self.writer.bytes_so_far())
     }
 
-    /// With what is not yet written, as far as its size is known.
+    /// Returns the file's size so far. That includes data that is not yet written, as far as its size is known.
     #[inline]
     pub fn bytes_so_far(&self) -> u64 {
         self.writer.bytes_so_far()

@@ -1,7 +1,7 @@
 //! Derives `sched_stat_runtime` from switches, which saves a probe on the busiest tracepoint.
 //!
-//! A task's time on a CPU adds up until it is worth a sample, or the task or the recording ends.
-//! A slice whose start was not seen is left out.
+//! A task's time on a CPU is added up until it is worth a sample, or until the task or the recording ends. A time slice
+//! whose start was not seen is left out.
 
 use crate::events::{Switch, TidMap};
 
@@ -16,7 +16,7 @@ pub struct PendingRuntime {
 
 #[derive(Clone, Copy)]
 enum OnCpu {
-    /// Whoever leaves first has been there since the recording began.
+    /// The CPU has had no switch yet, so the first task to leave it has been there since the recording began.
     SinceStart,
     Task {
         tid: u32,
@@ -44,7 +44,7 @@ impl Runtimes {
         &mut self.on_cpu[cpu as usize]
     }
 
-    /// Returns what to write before the switch.
+    /// Follows a switch. Returns the outgoing task's run time if it is due to be written before the switch.
     #[inline(always)]
     pub fn switch(&mut self, switch: &Switch, cpu: u32, time_ns: u64) -> Option<PendingRuntime> {
         let next = match switch.next_is_bystander {
@@ -77,7 +77,7 @@ impl Runtimes {
         pending.runtime_ns
     }
 
-    /// The task has had the CPU since the start, unless a switch has said otherwise.
+    /// Notes that the task has had the CPU since the recording began, unless a switch has already said otherwise.
     pub fn note_holder(&mut self, tid: u32, cpu: u32) {
         let since_ns = self.start_ns;
         if let on_cpu @ OnCpu::SinceStart = self.on_cpu(cpu) {
@@ -85,7 +85,7 @@ impl Runtimes {
         }
     }
 
-    /// The task has the CPU now, and no switch says since when.
+    /// Notes that the task has the CPU although no switch brought it in. Its run time counts from `since_ns`.
     pub fn hand_to(&mut self, tid: u32, cpu: u32, since_ns: u64) {
         *self.on_cpu(cpu) = OnCpu::Task { tid, since_ns };
     }
@@ -98,7 +98,8 @@ impl Runtimes {
         self.pending.remove(tid).filter(|pending| pending.runtime_ns > 0)
     }
 
-    /// All the run time that is not yet written, with the slices that are still open.
+    /// Removes and returns all the run time that is not yet written, including the slices that are still open at
+    /// `end_ns`.
     pub fn take_all(&mut self, end_ns: u64) -> Vec<PendingRuntime> {
         for (cpu, on_cpu) in (0..).zip(std::mem::take(&mut self.on_cpu)) {
             if let OnCpu::Task { tid: tid @ 1.., since_ns } = on_cpu {

@@ -1,4 +1,4 @@
-//! File names as perf makes them: `NAME.YYYYMMDDhhmmsscc`, in local time.
+//! Makes file names the way perf does: `NAME.YYYYMMDDhhmmsscc`, in local time.
 
 use std::path::{Path, PathBuf};
 
@@ -18,7 +18,7 @@ impl Timestamps {
         Self { stem: stem.to_owned(), last_hundredths: 0 }
     }
 
-    /// A name that no file has, and that this has not given before.
+    /// Returns a name for the time `wall_ns` that no file has, and that has not been returned before.
     pub fn next(&mut self, wall_ns: u64) -> PathBuf {
         self.last_hundredths = self.last_hundredths.max((wall_ns / HUNDREDTH_NS).saturating_sub(1));
         loop {
@@ -34,7 +34,7 @@ impl Timestamps {
         }
     }
 
-    /// Whether the name is of the kind that this gives.
+    /// Returns whether the path has the form of the names that [`Self::next`] returns.
     pub fn could_give(&self, path: &Path) -> bool {
         let suffix = path.extension().unwrap_or_default().as_encoded_bytes();
         path.with_extension("") == self.stem
@@ -43,7 +43,7 @@ impl Timestamps {
     }
 }
 
-/// The latest of the incidents or rotated files in the folder.
+/// Returns the latest of the incidents or rotated files in the folder.
 pub fn newest_in(folder: &Path) -> Option<PathBuf> {
     let names = Timestamps::after(&folder.join("perf.data"));
     crate::host::entries_of(folder)

@@ -13,10 +13,10 @@ use crate::recording::pipeline::sink::Sink;
 use crate::recording::pipeline::task_info::TaskInfoSource;
 use crate::recording::pipeline::task_table::Process;
 
-/// Code without frame pointers leaves junk in call chains, which no lookup will map.
-/// Each lookup that finds nothing doubles the pause before the next, from this up to 1024 times it.
+/// The base of the pause between two lookups of a process's mappings. Code without frame pointers leaves junk in call
+/// chains, which no lookup will map. So each lookup that finds nothing doubles the pause, up to 1024 times this value.
 const FIRST_PAUSE_NS: u64 = 10_000_000;
-/// No process has code below this, so a frame there is junk and not worth a lookup.
+/// No process has code below this address, so a frame there is junk and not worth a lookup.
 const LOWEST_CODE_ADDRESS: u64 = 4096;
 
 impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
@@ -41,7 +41,8 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         is_task
     }
 
-    /// Returns whether the sample's own address is mapped, or is not a user's.
+    /// Writes the mappings that the sample needs. Returns false only if the sample's own address is in user space and
+    /// has no mapping.
     fn need_mappings(&mut self, sample: &Sample, attr: &Attr) -> bool {
         let task = sample.origin.task;
         let user_ip = sample.ip.filter(|_| sample.mode == Mode::User);
@@ -60,7 +61,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         }
         self.need_frames(task, sample.chain.frames(sample.mode));
         if attr.carries(field::STACK_USER) {
-            // The reader unwinds, and may reach any of them.
+            // The file's reader will unwind this stack, and may reach any of the process's mappings.
             self.need_process(task);
             for mapping in self.tasks.process_entry(task.pid).maps.iter() {
                 self.out.merger.sink.note_hit(task.pid, mapping);
@@ -75,7 +76,8 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         let mut addresses = frames
             .filter(|&(mode, address)| mode == Mode::User && address >= LOWEST_CODE_ADDRESS)
             .peekable();
-        // Inside exec the user frames are still the old program's, as are the reader's maps.
+        // During an exec the user frames still belong to the old program, and the file's reader still has that
+        // program's mappings.
         if addresses.peek().is_none()
             || self.tasks.process(task.pid).is_none_or(|process| process.is_in_exec)
         {
@@ -87,7 +89,8 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         }
     }
 
-    /// Writes the known mappings of the process, after checking it if the side-band has had a gap.
+    /// Writes the known mappings of the task's process. The source is asked first if the table may be incomplete, as
+    /// after a gap in the side-band.
     fn need_process(&mut self, task: TaskId) {
         self.verify_mappings(task);
         let process = self.tasks.process_entry(task.pid);
@@ -139,7 +142,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
             && has_had_gap
             && !std::mem::replace(&mut process.is_reported_unmapped, true)
         {
-            // What is known of it is kept, and may lack something.
+            // The mappings that are known are kept, but the file is told that some may be missing.
             self.report(task, RepairSubject::Mappings, Provenance::Unknown);
         }
         let read_ns = answer.as_ref().map_or(0, |(listing, _)| listing.read_ns);
@@ -154,8 +157,8 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         process.retry_ns = process.complete_ns.saturating_add(pause_ns);
     }
 
-    /// Adds what the table lacks, and returns whether there was any. Where both have an address,
-    /// the side-band wins unless it has had a gap.
+    /// Adds the mappings of `listing` that the table lacks, and returns whether there were any. Where both cover an
+    /// address, the table wins, unless the side-band has had a gap or an observed listing is known to be newer.
     pub fn merge_listing(&mut self, task: TaskId, listing: &MapListing, from: Provenance) -> bool {
         let process = self.tasks.process_entry(task.pid);
         let is_first_look =
@@ -193,8 +196,8 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         true
     }
 
-    /// perf keeps a program's maps across exec. Where one of them would answer for an address
-    /// that is unknown, it is covered with a mapping of nothing.
+    /// Covers the range of an earlier program that contains the unmapped `address` with a mapping named `[unknown]`.
+    /// perf keeps a process's mappings across exec, and would otherwise name the address from the earlier program.
     pub fn erase_former_mapping(&mut self, task: TaskId, address: u64) {
         let ranges = &mut self.tasks.process_entry(task.pid).former_ranges;
         if let Some(index) = ranges.iter().position(|range| range.contains(&address)) {
@@ -205,8 +208,9 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         }
     }
 
-    /// With libunwind, perf takes the lowest mapping of a library for its base, also if that was an earlier
-    /// program's, and then cannot unwind through it.
+    /// Covers the ranges of all the process's earlier programs with mappings named `[unknown]`. With libunwind, perf
+    /// takes the lowest mapping of a library for the library's base, even if that mapping was an earlier program's, and
+    /// then cannot unwind through the library.
     pub fn erase_former_programs(&mut self, task: TaskId) {
         let is_due = |process: &Process| !process.is_in_exec && !process.former_ranges.is_empty();
         if self.tasks.process(task.pid).is_some_and(is_due) {

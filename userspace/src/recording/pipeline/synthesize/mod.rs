@@ -1,6 +1,6 @@
 //! Synthesizes the COMM and MMAP2 records that a sample needs and the output lacks.
 //!
-//! Each is written just before the first event that needs it, with that event's time. It comes from
+//! Each record is written just before the first event that needs it, and gets that event's time. Its contents come from
 //! the task table, or failing that from a [`TaskInfoSource`].
 
 mod mappings;
@@ -21,7 +21,7 @@ use crate::events::{Body, Event, Provenance, RepairSubject};
 pub struct Repairs {
     pub names: u64,
     pub mappings: u64,
-    /// These three are among the two above.
+    /// Inferred and corrected repairs are also counted in `names` and `mappings`.
     pub inferred_names: u64,
     pub inferred_mappings: u64,
     pub corrected_names: u64,
@@ -39,7 +39,7 @@ pub struct Finished<K> {
     pub stacks: StackCounts,
 }
 
-/// The next stage, with the time and CPU of the current event, which added records get too.
+/// The next stage of the pipeline, with the time and CPU of the current event. Added records get the same time and CPU.
 pub struct Output<K> {
     pub merger: CallchainMerger<K>,
     pub now_ns: u64,
@@ -60,14 +60,14 @@ pub struct Synthesizer<S, K> {
     pub repairs: Repairs,
     /// Mappings made before this time may be missing from the side-band.
     pub side_band_whole_since_ns: u64,
-    /// The user addresses of the last record that nothing maps.
+    /// The user addresses in the last record that no mapping covers.
     pub unmapped_addresses: Vec<u64>,
     pub unwinder: Option<Unwinder>,
     pub stacks: StackCounts,
 }
 
 impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
-    /// `attrs` are the recording's events, in the order that records refer to them.
+    /// Creates a synthesizer. `attrs` describe the recording's events, in the order in which records refer to them.
     pub fn new(attrs: Vec<Attr>, source: S, sink: K) -> Self {
         let out = Output { merger: CallchainMerger::new(attrs, sink), now_ns: 0, cpu: 0 };
         let (tasks, repairs, side_band_whole_since_ns, unmapped_addresses) = Default::default();
@@ -89,7 +89,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         self.out.emit(body, &self.tasks);
     }
 
-    /// Notes in the file that something was added, or could not be.
+    /// Notes in the file that a name or mappings were added for the task, or that they could not be found.
     pub fn report(&mut self, task: TaskId, subject: RepairSubject, provenance: Provenance) {
         self.emit(Body::Fact(Fact::Repair(Repair { tid: task.tid, subject, provenance })));
     }

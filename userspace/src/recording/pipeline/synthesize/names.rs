@@ -9,7 +9,7 @@ use crate::recording::pipeline::task_info::TaskInfoSource;
 use crate::recording::pipeline::task_table::{NameStatus, TaskTable, Thread};
 
 impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
-    /// Returns whether the output now has the name.
+    /// Writes the task's COMM record if the output lacks it. Returns whether the output now has the task's name.
     #[inline(always)]
     pub fn need_name(&mut self, task: TaskId) -> bool {
         let is_written = |tasks: &TaskTable| {
@@ -21,7 +21,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         task.tid == 0 || is_written(&self.tasks) || self.write_name(task)
     }
 
-    /// The same, and returns the name. The task's pid may be [`TaskId::NO_ID`].
+    /// Works like [`Self::need_name`], but returns the name. The task's pid may be [`TaskId::NO_ID`].
     #[inline(always)]
     pub fn written_name(&mut self, task: TaskId) -> Comm {
         if task.tid == 0 {

@@ -1,4 +1,4 @@
-//! Unwinds a sample's stack with its process's mappings as of then.
+//! Unwinds a sample's stack, using the mappings that its process had at the time of the sample.
 
 use super::Synthesizer;
 use crate::events::perf_data::record::{Record, TaskId};
@@ -7,7 +7,8 @@ use crate::recording::pipeline::sink::Sink;
 use crate::recording::pipeline::task_info::TaskInfoSource;
 
 impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
-    /// Does nothing unless there is an unwinder, and the sample's event carries stacks.
+    /// Replaces the sample's copy of the stack with a call chain. Does nothing unless there is an unwinder and the
+    /// sample's event carries stacks.
     #[inline]
     pub fn unwind(&mut self, record: &mut Record) -> Option<()> {
         let attr = self.unwinder.as_ref()?.attr_of(record.event)?;
@@ -22,7 +23,8 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         let unwinder = self.unwinder.as_mut()?;
         unwinder.set_is_recorders(is_recorders);
         let outcome = unwinder.unwind(record, is_in_exec, |address| process?.maps.find(address))?;
-        // The recorder's own deep stack would otherwise set the summary's advice on a quiet machine.
+        // The recorder's own samples are not counted. On a quiet machine its deep stack would otherwise decide the
+        // summary's advice.
         if !is_recorders {
             self.stacks.add(outcome);
             self.out.merger.sink.note_unwound(outcome);

@@ -1,4 +1,5 @@
-//! A donor: another recording of the same boot, read in step with the target, which is being repaired.
+//! Takes names and mappings from a donor, which is another recording of the same boot. The donor is read in step with
+//! the target, which is the file being repaired.
 
 use std::io;
 use std::sync::Arc;
@@ -21,10 +22,10 @@ use crate::recording::read::file::SavedFile;
 use crate::recording::read::index::FileIndex;
 use crate::text::Printable;
 
-/// Enough records in common to tell how far apart two clocks are.
+/// The most records that are compared to tell how far apart the clocks of two recordings are.
 const SHARED_RECORDS_LIMIT: usize = 1 << 16;
 
-/// How far apart two recordings may put one exec.
+/// The most by which two recordings may disagree about the time of one exec.
 const SKEW_NS: u64 = 1_000_000;
 
 pub struct Donor<'a> {
@@ -33,8 +34,8 @@ pub struct Donor<'a> {
     events: EventReader<'a>,
     upcoming: Option<Event>,
     replay: FilePipeline<(), ()>,
-    /// To add to the donor's times. `None` if the clocks differ by an unknown amount: then only
-    /// each process's last program is used.
+    /// The offset that turns the donor's times into the target's. It is `None` if the clocks differ by an unknown
+    /// amount, and then only each process's last program is used.
     clock_offset_ns: Option<i64>,
     build_ids: FxHashMap<Vec<u8>, FileId>,
 }
@@ -74,14 +75,15 @@ impl<'a> Donor<'a> {
         })
     }
 
-    /// A time of the donor's on the target's clock.
+    /// Converts a time on the donor's clock to the target's clock. Returns zero if the time is zero or the offset is
+    /// unknown.
     fn translated(&self, time_ns: u64) -> u64 {
         self.clock_offset_ns
             .filter(|_| time_ns != 0)
             .map_or(0, |offset_ns| time_ns.saturating_add_signed(offset_ns))
     }
 
-    /// Reads up to `until_ns`, and adds each change that falls inside the target's time.
+    /// Reads the donor up to `until_ns`, and adds to `updates` each change that happened after the target began.
     #[inline]
     pub fn advance(&mut self, until_ns: u64, updates: &mut Vec<TaskUpdate>) -> io::Result<()> {
         while let Some(time_ns) = self.upcoming.as_ref().map(|event| self.translated(event.time_ns))
@@ -108,7 +110,7 @@ impl<'a> Donor<'a> {
         Ok(())
     }
 
-    /// How well the donor can know the process's program at `time_ns`, if at all.
+    /// Returns how surely the donor knows which program the process ran at `time_ns`, or `None` if it cannot know.
     fn provenance(&self, pid: u32, time_ns: u64, known: &TaskTable) -> Option<Provenance> {
         let start_ns =
             |tasks: &TaskTable| tasks.process(pid).map_or(0, |process| process.program_start_ns);
@@ -119,7 +121,7 @@ impl<'a> Donor<'a> {
             && watched.contains(&their_start_ns)
             && (own_start_ns == 0 || own_start_ns.saturating_add(SKEW_NS) < their_start_ns)
         {
-            // It was recording, and missed the fork or exec.
+            // The donor was recording when the program started, but missed the fork or exec.
             return None;
         }
         let is_same_program =
@@ -141,7 +143,7 @@ impl<'a> Donor<'a> {
             .then_some(Provenance::Inferred)
     }
 
-    /// Whether the donor was still recording at the target's last change of program.
+    /// Returns whether the donor was still recording when the process last changed its program in the target.
     fn is_change_shared(&self, pid: u32) -> bool {
         self.target.is_unchanged_since(pid, self.translated(self.own.last_ns))
     }
@@ -165,7 +167,7 @@ impl<'a> Donor<'a> {
     ) -> Option<(Vec<Mapping>, Provenance)> {
         let (process, provenance) =
             (self.replay.tasks().process(pid)?, self.provenance(pid, time_ns, known)?);
-        // Without a common clock, an address that two of its programs used could be either's.
+        // Without a common clock, an address that two of the process's programs used could belong to either.
         let is_ambiguous = |mapping: &Mapping| {
             let overlaps = |former: &std::ops::Range<u64>| {
                 former.start < mapping.span.end && mapping.span.start < former.end
@@ -181,7 +183,8 @@ impl<'a> Donor<'a> {
         (!mappings.is_empty()).then_some((mappings, provenance))
     }
 
-    /// The donor's header does not come along, so its build ids go into the mappings.
+    /// Returns the mapping with the build id that the donor's header lists for its file. The header itself is not
+    /// copied to the repaired file, so the ids must travel in the mappings.
     fn with_build_id(&self, mapping: &Mapping) -> Mapping {
         match (mapping.file.id, self.build_ids.get(&*mapping.file.path)) {
             (FileId::Inode(_), Some(&id)) => Mapping {
@@ -193,7 +196,7 @@ impl<'a> Donor<'a> {
     }
 }
 
-/// The median difference in time of the forks, execs and mappings that both files have.
+/// Returns the median difference between the two files' times for the forks, execs and mappings that both have.
 fn measure_offset_ns(donor: &SavedFile, target: &SavedFile) -> io::Result<Option<i64>> {
     let (mut times, mut offsets) = (FxHashMap::default(), Vec::new());
     visit_record_keys(target, |key, time_ns| {
@@ -208,10 +211,11 @@ fn measure_offset_ns(donor: &SavedFile, target: &SavedFile) -> io::Result<Option
     Ok(offsets.get(offsets.len() / 2).copied())
 }
 
-/// A task, with the name that it execs or the address that it maps. Neither for its fork.
+/// What identifies a record in both files: its task, the name of an exec, and the address of a mapping. A fork leaves
+/// the last two empty.
 type RecordKey = (TaskId, Comm, u64);
 
-/// Goes on for as long as `visit` returns true.
+/// Calls `visit` with the key and time of each fork, exec and mapping in the file, until `visit` returns false.
 fn visit_record_keys(
     file: &SavedFile,
     mut visit: impl FnMut(RecordKey, u64) -> bool,
@@ -225,7 +229,8 @@ fn visit_record_keys(
         {
             Some(SideBand::Fork { task, .. }) => (task, Comm::default(), 0),
             Some(SideBand::Comm { task, comm, is_exec: true }) => (task, comm, 0),
-            // perfweave describes an older process when it is first needed, not when it mapped.
+            // A mapping of a process that predates the recording is left out. perfweave writes such a mapping when it
+            // is first needed, so its time is not when it was mapped.
             Some(SideBand::Mmap(mmap))
                 if !file.index.is_unchanged_until(mmap.task.pid, event.time_ns) =>
             {

@@ -1,5 +1,5 @@
-//! The names and mappings of a saved file's tasks that its own side-band lacks. They come from its
-//! switches, from other recordings and from /proc. No source makes a mapping up.
+//! Supplies the names and mappings of a saved file's tasks that the file's own side-band lacks. They come from the
+//! file's switches, from other recordings and from /proc. No source makes a mapping up.
 
 mod donor;
 mod proc;
@@ -20,11 +20,12 @@ use crate::events::{Event, MapListing, Provenance};
 use crate::recording::pipeline::task_info::{TaskInfoSource, TaskUpdate};
 use crate::recording::pipeline::task_table::TaskTable;
 
-/// The default has only the names in the switches so far. It infers nothing, so reports use it.
+/// The source of names and mappings for a saved file. The default value knows only the names in the switches read so
+/// far. It infers nothing, so reports use it.
 #[derive(Default)]
 pub struct FileTaskInfo<'a> {
     last_names: LastSwitchNames,
-    /// Present if names may be inferred.
+    /// The names from switches later in the file. This is present only if names may be inferred.
     first_names: Option<FirstSwitchNames<'a>>,
     donors: Vec<Donor<'a>>,
     proc: Option<ProvenProcesses<'a>>,
@@ -62,7 +63,7 @@ impl TaskInfoSource for FileTaskInfo<'_> {
         Some((task, comm, provenance))
     }
 
-    /// The name of the thread's main thread, or else of its named sibling with the lowest tid.
+    /// Returns the name of the process's main thread, or else that of its named thread with the lowest tid.
     fn guess_name(&self, task: TaskId, tasks: &TaskTable) -> Option<Comm> {
         self.first_names.as_ref()?;
         tasks.comm(task.pid).or_else(|| {

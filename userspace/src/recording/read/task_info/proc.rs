@@ -1,9 +1,9 @@
-//! /proc, for a process that is provably the one that was recorded:
+//! Takes names and mappings from /proc, but only for a process that is provably the one that was recorded:
 //!
-//! - the recording is of this boot;
+//! - the recording was made since this machine last booted;
 //! - the process began before its first sample, and the file shows no later exec or exit;
-//! - every address that it was sampled at is code in it now. Addresses are randomised at each
-//!   exec, so another program would not match. Where they are fixed, its name must match too.
+//! - every address at which the process was sampled is code in the process now. Addresses are randomised at each
+//!   exec, so another program would not match. Where the addresses are fixed, the process's name must match too.
 
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -27,9 +27,9 @@ use crate::recording::read::index::FileIndex;
 
 const PAGES_LIMIT: usize = 256;
 const PAGE_BYTES: u64 = 4096;
-/// A program that is not position-independent lies below this.
+/// A program that is not position-independent lies below this address.
 const FIXED_ADDRESSES_END: u64 = 1 << 32;
-/// How far the wall clock may have been adjusted since.
+/// The most by which the wall clock is assumed to have been adjusted since the recording.
 const DRIFT_NS: u64 = 60_000_000_000;
 
 /// What the file shows of a process's last program.
@@ -47,7 +47,7 @@ pub struct ProvenProcesses<'a> {
     binaries: Binaries,
 }
 
-/// Says why the file cannot be of the running kernel, if it cannot.
+/// Fails with the reason if the file cannot have been recorded on this machine since its last boot.
 pub fn check_same_boot(file: &SavedFile) -> Result<(), &'static str> {
     let (index, features) = (&file.index, &file.index.contents.features);
     let uname = rustix::system::uname();
@@ -155,7 +155,8 @@ impl<'a> ProvenProcesses<'a> {
         Some((mappings.clone(), Provenance::Observed))
     }
 
-    /// The thread may have been renamed since.
+    /// Returns the thread's name from /proc. The name counts as inferred, because the thread may have been renamed
+    /// since.
     pub fn name(&mut self, task: TaskId, time_ns: u64) -> Option<(Comm, Provenance)> {
         self.mappings(task, time_ns)?;
         let proc = Proc::mounted();

@@ -1,5 +1,5 @@
-//! The names that a file's own switches carry. They are of no use in a file that was recorded in a
-//! pid namespace, where the switches have other ids than the samples.
+//! Takes thread names from a file's own switches. These names are of no use in a file that was recorded in a pid
+//! namespace, because there the switches have different ids from the samples.
 
 use std::io;
 
@@ -18,7 +18,7 @@ use crate::recording::read::index::FileIndex;
 #[derive(Default)]
 pub struct LastSwitchNames {
     by_tid: FxHashMap<u32, Comm>,
-    /// A thread that has made its last switch is kept for that switch's own sample.
+    /// The thread that has just made its last switch. Its name is kept a little longer, for that switch's own sample.
     last_dead: Option<u32>,
 }
 
@@ -48,13 +48,14 @@ impl LastSwitchNames {
     }
 }
 
-/// Each thread's name at its first switch. A second reader goes ahead as far as it must to find one.
+/// Each thread's name at its first switch. A second reader of the file reads ahead as far as it must to find that
+/// switch.
 pub struct FirstSwitchNames<'a> {
     index: &'a FileIndex,
-    /// `None` once it can give no more names.
+    /// The reader that reads ahead, or `None` once it can give no more names.
     events: Option<EventReader<'a>>,
     by_tid: FxHashMap<u32, (u64, Comm)>,
-    /// Only the switch-out of a task shows whether the ids are another namespace's.
+    /// Whether a task's switch-out has been read. Only a switch-out shows whether the ids are another namespace's.
     has_seen_switch_out: bool,
 }
 
@@ -71,7 +72,8 @@ impl<'a> FirstSwitchNames<'a> {
         })
     }
 
-    /// `None` if the thread's process changed program between `time_ns` and that switch.
+    /// Returns the thread's name at its first switch. Returns `None` if there is no such switch, or if the thread's
+    /// process may have changed program between `time_ns` and that switch.
     pub fn name(&mut self, task: TaskId, time_ns: u64) -> Option<(Comm, Provenance)> {
         while let Some(events) = &mut self.events
             && !(self.has_seen_switch_out && self.by_tid.contains_key(&task.tid))
