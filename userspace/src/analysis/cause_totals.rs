@@ -9,17 +9,17 @@ use crate::events::Limit;
 use crate::events::perf_data::side_band::Comm;
 use crate::timeline::{Cause, CauseName, Resource, Segment};
 
-/// What tells two culprits of one kind apart.
+/// The identity of a total, which tells apart two culprits of the same kind.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
-    /// Its serial and digest, and the CPU if that counts.
+    /// A task is identified by its serial and its digest, and also by the CPU if the totals are by CPU.
     Task(u64, u64, Option<u32>),
     Limit(u64, Limit),
     Number(CauseName, u64),
     Name(CauseName, Comm),
 }
 
-/// Hashes only one field, since every waiting segment is looked up.
+/// Only one field is hashed, because a key is looked up for every waiting segment.
 impl Hash for Key {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -34,7 +34,7 @@ impl Hash for Key {
 
 #[derive(Clone)]
 pub struct CauseTotal {
-    /// Has the culprit and the CPU of the last segment that was added.
+    /// A segment that has the culprit and the CPU of the last segment that was added.
     pub last: Segment,
     pub ns: u64,
     pub is_on_one_cpu: bool,
@@ -43,7 +43,7 @@ pub struct CauseTotal {
 #[derive(Clone, Default)]
 pub struct CauseTotals {
     by_key: FxHashMap<Key, CauseTotal>,
-    /// Whether a task gets a total for each CPU that it held.
+    /// Whether a task gets a separate total for each CPU that it held.
     is_by_cpu: bool,
 }
 
@@ -75,7 +75,7 @@ impl CauseTotals {
             return;
         };
         total.is_on_one_cpu &= total.last.cpu == segment.cpu;
-        // Saves the clone in the usual cases.
+        // In the usual cases only the CPU can have changed, which saves cloning the segment.
         match (&total.last.cause, &segment.cause) {
             (Cause::Idle, Cause::Idle) => total.last.cpu = segment.cpu,
             (Cause::Task(a), Cause::Task(b)) if Arc::ptr_eq(a, b) => total.last.cpu = segment.cpu,
@@ -84,7 +84,8 @@ impl CauseTotals {
         total.ns = total.ns.saturating_add(ns);
     }
 
-    /// Once it has over twice `kept` totals, drops all but about that many of the largest.
+    /// If there are more than twice `kept` totals, drops all but the largest `kept`. Totals that tie with a dropped one
+    /// are dropped too.
     #[inline]
     pub fn trim(&mut self, kept: usize) {
         if self.by_key.len() > 2 * kept {

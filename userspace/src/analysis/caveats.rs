@@ -9,7 +9,7 @@ use crate::timeline::describe;
 const RECLAIMS_NAMED: usize = 3;
 /// Less unknown time than this is not worth mentioning.
 const LEAST_UNKNOWN_NS: u64 = 1_000_000;
-/// Nor are waits that were cut short, if they are under all the waiting divided by this.
+/// Waits that were cut short are mentioned only if they exceed the total waiting time divided by this number.
 const CUT_SHORT_DIVISOR: u64 = 200;
 
 #[derive(Serialize)]
@@ -18,14 +18,15 @@ pub enum Caveat {
     /// Threads ran in direct reclaim, which counts as running though they made no progress.
     Reclaim {
         ns: u64,
-        /// `None` for a cgroup that is gone.
+        /// The cgroup whose memory was reclaimed, or `the whole machine`. It is `None` if the cgroup is gone.
         cgroup: Option<String>,
     },
     /// The hypervisor took some of the time that counts as running.
     Steal { ns: u64 },
-    /// The kernel's own count of the waiting. It lacks the waits that were cut short, if those are notable.
+    /// The kernel kept its own count of the waiting, which can be compared with `wait_ns`. That count lacks the waits
+    /// that were cut short, and `cut_short_ns` is their total if it is large enough to mention.
     KernelCount { wait_ns: u64, cut_short_ns: Option<u64>, kernel_wait_ns: u64 },
-    /// Some thread time is in no figure.
+    /// Some of the threads' time is in an unknown state, and so is counted in no figure.
     UnknownTime { ns: u64, reason: UnknownBecause },
 }
 

@@ -1,4 +1,4 @@
-//! Finds the files that an archive needs.
+//! Finds the binaries and debug files that an archive needs, by naming every frame of every sample.
 
 use anyhow::Result;
 
@@ -8,7 +8,7 @@ use crate::recording::read::SavedFile;
 use crate::timeline::Observer;
 use crate::timeline::replay::Replay;
 
-/// Names every frame, so that each file that a report could need is looked for.
+/// An observer that names every frame, so that each file that a report could need is looked for.
 struct EveryFrame(Symbols);
 
 impl Observer for EveryFrame {

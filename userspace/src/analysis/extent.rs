@@ -1,4 +1,4 @@
-//! How much of a recording a report covers.
+//! Finds how much of a recording a report covers.
 
 use std::ops::Range;
 
@@ -39,7 +39,7 @@ impl Extent {
     }
 }
 
-/// Finds the extent for a report that does not sum every interval itself.
+/// An observer that finds the extent, for a report that does not sum every interval itself.
 pub struct ExtentFinder<'a> {
     filter: &'a Filter,
     pub extent: Extent,

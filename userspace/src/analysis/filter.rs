@@ -1,4 +1,5 @@
-//! Which part of the timeline a report is about. A view that sums selects with [`Filter::select`].
+//! The filter, which chooses the part of the timeline that a report is about. An analysis that sums time selects it
+//! with [`Filter::select`].
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,7 +9,7 @@ use crate::events::cpus::CpuSet;
 use crate::recording::read::Coverage;
 use crate::timeline::{Block, Interval, Request, Segment, State, Thread};
 
-/// Which threads, CPUs and times a report is about. An empty list allows all.
+/// The threads, CPUs and times that a report is about. An empty list admits everything.
 #[derive(Clone)]
 pub struct Filter {
     pub pids: BTreeSet<u32>,
@@ -27,8 +28,9 @@ impl Default for Filter {
 }
 
 impl Filter {
-    /// `None` unless the filter admits the interval's thread, its CPU and some of its time. A delay is
-    /// on the CPU that it waited for last. Time on no CPU passes any list of CPUs.
+    /// Returns the part of the interval in the window, or `None` unless the filter admits the interval's thread, its
+    /// CPU and some of its time. A delay counts as being on the CPU that it waited for last. Time on no CPU passes any
+    /// list of CPUs.
     #[inline(always)]
     pub fn select<'a>(&'a self, interval: &'a Interval) -> Option<Selection<'a>> {
         self.overlap(interval.span.clone())?;
@@ -40,22 +42,23 @@ impl Filter {
             })
     }
 
-    /// A request that reaches into the window counts whole. One of its activations must be of an admitted thread, and
-    /// have begun on an admitted CPU.
+    /// Returns whether the request is in the report. A request that reaches into the window counts whole. At least one
+    /// of its activations must belong to an admitted thread and have begun on an admitted CPU.
     #[inline]
     pub fn selects_request(&self, request: &Request) -> bool {
         request.activations.iter().any(|of| self.admits(&of.thread) && self.admits_cpu(of.cpu))
             && self.overlap(request.span.clone()).is_some()
     }
 
-    /// How much of the time that the block's verdict is for lies in the window.
+    /// Returns how much of the time that the block's verdict applies to lies in the window.
     #[inline(always)]
     pub fn judged_ns(&self, block: &Block) -> u64 {
         let within = self.clip(block.judged.clone());
         block.judged_ns.min(within.end - within.start)
     }
 
-    /// The part of `span` inside the window. It is empty only if the span is, and lies in the window.
+    /// Returns the part of `span` inside the window, or `None` if there is no such part. The result is an empty range
+    /// only if `span` is itself empty and lies in the window.
     #[inline(always)]
     pub fn overlap(&self, span: Range<u64>) -> Option<Range<u64>> {
         let is_instant_inside = span.is_empty() && self.window.contains(&span.end);
@@ -90,19 +93,20 @@ impl Filter {
             && self.cgroups.is_empty())
     }
 
-    /// A recorder's own threads wait for each other between batches, so some views leave them out unless they
-    /// are asked for.
+    /// Returns whether the thread is one of perfweave's own while the filter names no threads. A recorder's threads
+    /// wait for each other between batches, so some views leave them out unless they are asked for.
     #[inline]
     pub fn is_unasked_recorder(&self, thread: &Thread) -> bool {
         !self.has_thread_filter() && thread.comm.is_perfweave()
     }
 
-    /// Whether it leaves nothing out.
+    /// Returns whether the filter leaves nothing out.
     pub fn is_empty(&self) -> bool {
         !self.has_thread_filter() && self.cpus.is_none() && self.window == (0..u64::MAX)
     }
 
-    /// Fails if the file could never match, which would look like an answer.
+    /// Fails if the filter asks for CPUs or cgroups that the file does not record. Such a filter could never match, and
+    /// the empty report would look like an answer.
     pub fn check_against(&self, coverage: Coverage) -> anyhow::Result<()> {
         if self.cpus.is_some() {
             coverage.require_cpus()?;
@@ -110,7 +114,7 @@ impl Filter {
         if self.cgroups.is_empty() { Ok(()) } else { coverage.require_cgroups() }
     }
 
-    /// The part of `span` inside the window, which may be empty.
+    /// Returns the part of `span` inside the window, which may be empty.
     #[inline(always)]
     pub fn clip(&self, span: Range<u64>) -> Range<u64> {
         let Range { start, end } = self.window;
@@ -126,7 +130,7 @@ pub struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    /// Each segment that reaches into the window, with its nanoseconds there.
+    /// Returns each segment that reaches into the window, with the nanoseconds that it has there.
     #[inline(always)]
     pub fn segments(&self) -> impl Iterator<Item = (&Segment, u64)> {
         let within =
@@ -134,13 +138,13 @@ impl Selection<'_> {
         within.filter(|&(_, ns)| ns > 0)
     }
 
-    /// Those that make up [`Self::wait`].
+    /// Returns only the waiting segments, which together make up [`Self::wait`].
     #[inline(always)]
     pub fn waiting(&self) -> impl Iterator<Item = (&Segment, u64)> {
         self.segments().filter(|(segment, _)| segment.state == State::Waiting)
     }
 
-    /// The wait, if the interval has one that reaches into the window.
+    /// Returns the part of the interval's wait that lies in the window, if the interval has such a wait.
     #[inline(always)]
     pub fn wait(&self) -> Option<Range<u64>> {
         self.filter.overlap(self.interval.wait()?)

@@ -12,7 +12,7 @@ use crate::timeline::{Cause, CauseName, IdleCpu, Segment, State, Thread};
 
 /// At most this many threads get a finding for all of their waiting.
 const THREADS_NAMED: usize = 3;
-/// A thread is not worth a finding if it waited less than the first one's time divided by this.
+/// A thread gets a finding only if it waited for more than the first thread's waiting time divided by this number.
 const LEAST_SHARE_DIVISOR: u64 = 20;
 
 /// One problem: who suffered it, what it cost, and why.
@@ -20,16 +20,16 @@ pub struct Finding {
     pub problem: Problem,
     pub victim: Arc<Thread>,
     pub lost_ns: u64,
-    /// Whether the problem had not ended where the recording does, so that it may have cost more.
+    /// Whether the end of the problem was not seen, as when the recording ended first. It may then have cost more.
     pub is_lower_bound: bool,
-    /// `None` if the recording does not show why.
+    /// The largest cause of the lost time. It is `None` if the recording does not show a cause.
     pub cause: Option<LargestCause>,
 }
 
 pub enum Problem {
-    /// One wait, stall or request.
+    /// The problem is a single wait, stall, idle block, span or request.
     Single(Subject),
-    /// All of a thread's waits for a CPU.
+    /// The problem is the sum of a thread's waits for a CPU.
     AllWaits {
         run_ns: u64,
         /// A CPU that was idle during the longest wait, and that the thread's affinity did not allow.
@@ -39,12 +39,12 @@ pub enum Problem {
 
 /// The cause of the largest part of the lost time.
 pub struct LargestCause {
-    /// One segment with this cause. It has the culprit, the CPU and the resource.
+    /// One segment that has this cause. It supplies the culprit, the CPU and the resource.
     pub example: Segment,
     pub ns: u64,
     /// Whether `ns` includes other culprits of the same kind as the example's.
     pub has_others: bool,
-    /// The innermost function of the culprit's commonest stack.
+    /// The innermost function of the culprit's commonest stack, or of the victim's own stack if it ran or was blocked.
     pub function: Option<String>,
     pub known_wait: Option<&'static KnownWait>,
 }
@@ -91,8 +91,8 @@ impl Finding {
         }
     }
 
-    /// For a stall as the live model saw it. A saved file may have only a part of it, but has the stack, which `saved`
-    /// was explained from.
+    /// Creates the finding for a stall as the live model saw it. The saved file may hold only a part of the stall, so
+    /// `saved`, which is the delay as explained from that file, supplies only the known wait that its stack shows.
     pub fn of_stall(victim: &Arc<Thread>, stall: &Segment, saved: Option<&ExplainedDelay>) -> Self {
         let (ns, may_go_on) = (
             stall.span.end - stall.span.start,
@@ -118,7 +118,8 @@ impl Finding {
         }
     }
 
-    /// The threads that waited longest for a CPU. `rows` are by thread, and have the longest total wait first.
+    /// Returns a finding for each of the threads that waited longest for a CPU. `rows` must be grouped by thread, and
+    /// have the longest total wait first.
     pub fn of_waiting_threads(rows: &[Row]) -> Vec<Self> {
         let least_ns = rows.first().map_or(0, |first| first.wait_ns / LEAST_SHARE_DIVISOR);
         let notable = rows.iter().take(THREADS_NAMED).filter(|row| row.wait_ns > least_ns);

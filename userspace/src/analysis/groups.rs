@@ -18,7 +18,7 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    /// Of the column that names the rows.
+    /// Returns the title of the column that names the rows.
     pub fn title(self) -> &'static str {
         ["THREAD", "PROCESS", "CGROUP", "CPU", "NAME"][self as usize]
     }
@@ -31,7 +31,7 @@ impl Grouping {
         }
     }
 
-    /// Whether all of a group's threads are in one cgroup, as a rule.
+    /// Returns whether all the threads of a group are normally in the same cgroup.
     pub fn has_cgroup(self) -> bool {
         matches!(self, Self::Thread | Self::Process | Self::Cgroup)
     }
@@ -39,10 +39,11 @@ impl Grouping {
 
 #[derive(Clone)]
 pub struct Group {
-    /// The thread as last seen, or one of those in the group: its main thread if that ran.
+    /// The thread that the group is named after, as it was last seen. For a process, this is the main thread if that
+    /// thread ran.
     pub thread: Arc<Thread>,
     pub cpu: u32,
-    /// It orders groups that nothing else does.
+    /// The key that identifies the group. Reports also use it to order groups that would otherwise tie.
     pub key: u64,
 }
 
@@ -50,13 +51,15 @@ pub struct Groups {
     pub grouping: Grouping,
     /// Set if each state of a thread is a group of its own, whatever the grouping.
     is_by_state: bool,
-    /// In the order that they were met.
+    /// The groups, in the order in which they were first met.
     pub all: Vec<Group>,
     indices: FxHashMap<u64, usize>,
     comm_keys: FxHashMap<Comm, u64>,
-    /// A service that is restarted has a new cgroup at the old path, and keeps its group.
+    /// The index of the group for each cgroup path. A service that is restarted gets a new cgroup at the old path, and
+    /// so keeps its group.
     cgroup_indices: FxHashMap<Vec<u8>, usize>,
-    /// By a key's low bits, the last key and its index. It saves a hash lookup for most intervals.
+    /// A cache of recent keys and their groups' indices, in which a key's low bits choose the slot. It saves a hash
+    /// lookup for most intervals.
     recent: [Option<(u64, usize)>; 32],
 }
 
@@ -66,16 +69,18 @@ impl Groups {
         Self { grouping, is_by_state: false, all, indices, comm_keys, cgroup_indices, recent }
     }
 
-    /// Makes a group for each name, priority and cgroup that a thread has had. Any grouping can be made of those.
+    /// Makes a group for each state of a thread, which is each distinct `Arc<Thread>`. A state has one name, priority
+    /// and cgroup, so these groups can later be combined into any grouping of threads.
     pub fn by_state() -> Self {
         Self { is_by_state: true, ..Self::new(Grouping::Thread) }
     }
 
-    /// The index of the thread's group, which is added if it is new. Time on no CPU is in no CPU's group.
+    /// Returns the index of the thread's group, and adds the group if it is new. When grouping by CPU, it returns
+    /// `None` for time on no CPU.
     #[inline(always)]
     pub fn index_of(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<usize> {
         let key = match self.grouping {
-            // The group keeps the thread alive, so its address is not used again.
+            // The group keeps the `Arc` alive, so no other thread can get the same address.
             _ if self.is_by_state => (Arc::as_ptr(thread).addr() / size_of::<Thread>()) as u64,
             Grouping::Thread => thread.serial,
             Grouping::Process => {
@@ -96,7 +101,8 @@ impl Groups {
         self.recent[slot].map(|(_, index)| index)
     }
 
-    /// The same for a thread as it is now, which the group may then be named after.
+    /// Does the same as [`Self::index_of`] for a thread's current state, and may also rename the group after that
+    /// state.
     #[inline(always)]
     pub fn note(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<usize> {
         let index = self.index_of(thread, cpu)?;

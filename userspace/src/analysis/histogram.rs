@@ -1,29 +1,29 @@
-//! Durations to within 1%. There is one for each thread, and most hold few values, so it starts
-//! sparse where hdrhistogram would take tens of kilobytes.
+//! A histogram of durations that is accurate to within 1%. Each thread has one and most hold few values, so it starts
+//! sparse, where hdrhistogram would take tens of kilobytes.
 
-/// Each power of two has 2 to this many buckets.
+/// Each doubling of the duration is divided into `1 << PRECISION_BITS` buckets.
 const PRECISION_BITS: u32 = 6;
 
-/// With more values than this it is worth a counter for every bucket.
+/// Once a histogram has this many values, it is worth keeping a counter for every bucket.
 const SPARSE_COUNT_LIMIT: u64 = 2048;
 
 #[derive(Clone, Default)]
 pub struct Histogram {
-    /// The index and the count of each bucket that the first values fell in, sorted.
+    /// The index and the count of each bucket that the first values fell in, sorted by index.
     sparse: Vec<(u32, u64)>,
-    /// The counts of the later values, by index.
+    /// The counts of the values that came after the first [`SPARSE_COUNT_LIMIT`], indexed by bucket.
     dense: Vec<u64>,
     pub count: u64,
     pub max_ns: u64,
 }
 
-/// How many low bits a bucket ignores.
+/// Returns how many low bits of a duration its bucket ignores.
 #[inline]
 fn slack_bits(ns: u64) -> u32 {
     (ns | 1).ilog2().saturating_sub(PRECISION_BITS)
 }
 
-/// Of the bucket. They are in order.
+/// Returns the index of the bucket for a duration. A longer duration never has a lower index.
 #[inline]
 pub fn index_of(ns: u64) -> u32 {
     (slack_bits(ns) << PRECISION_BITS) + (ns >> slack_bits(ns)) as u32
@@ -57,7 +57,8 @@ impl Histogram {
         self.count += count;
     }
 
-    /// The lowest value and the count of each bucket in use, sorted. One may come twice.
+    /// Returns the lowest value and the count of each bucket in use, in ascending order. A bucket appears twice if it
+    /// has both a sparse and a dense count.
     fn buckets(&self) -> Vec<(u64, u64)> {
         let dense = (0..).zip(self.dense.iter().copied()).filter(|&(_, count)| count > 0);
         let mut buckets: Vec<_> = dense
@@ -76,12 +77,12 @@ impl Histogram {
         self.max_ns = self.max_ns.max(other.max_ns);
     }
 
-    /// Zero if it is empty.
+    /// Returns the duration at a percentile, or zero if the histogram is empty.
     pub fn percentile_ns(&self, percent: u64) -> u64 {
         self.at_rank_ns((self.count * percent).div_ceil(100))
     }
 
-    /// The standard deviation.
+    /// Returns the standard deviation of the durations.
     pub fn deviation_ns(&self) -> f64 {
         let buckets = self.buckets();
         let mean_of = |power| {
@@ -92,7 +93,7 @@ impl Histogram {
         (mean_of(2) - mean_of(1).powi(2)).max(0.0).sqrt()
     }
 
-    /// The shortest has rank one.
+    /// Returns the duration that has this rank, where the shortest duration has rank one.
     pub fn at_rank_ns(&self, mut rank: u64) -> u64 {
         let reached = self.buckets().into_iter().find(|&(_, count)| {
             rank = rank.saturating_sub(count);
@@ -103,7 +104,8 @@ impl Histogram {
         })
     }
 
-    /// How many lie below 1 µs, below 2 µs, below 4 µs and so on, each counted once.
+    /// Counts the durations in rows whose upper bounds are 1 µs, 2 µs, 4 µs and so on. Returns each row's bound and
+    /// count. A duration is counted only in the first row that it fits.
     pub fn doublings(&self) -> Vec<(u64, u64)> {
         let mut rows: Vec<(u64, u64)> = Vec::new();
         for (lowest_ns, count) in self.buckets() {

@@ -17,14 +17,15 @@ use crate::timeline::{
     Block, Cause, CauseName, IdleCpu, Interval, Kind, Observer, State, SwitchIn, Thread, Verdict,
 };
 
-/// For each row. Totals by kind of cause stay exact.
+/// How many culprits each row keeps when its table is trimmed. The totals by kind of cause stay exact.
 const CULPRITS_KEPT: usize = 16;
-/// For each row, and for the report. Totals by kind of resource stay exact.
+/// How many resources are kept when a table is trimmed, first for each row and then for the whole report. The totals by
+/// kind of resource stay exact.
 const RESOURCES_KEPT: [usize; 2] = [16, 2048];
-/// A shorter wait is not worth a look at the other CPUs.
+/// Only for a wait longer than this is it worth checking whether another CPU was idle.
 const NOTABLE_WAIT_NS: u64 = 500_000;
 
-/// What puts a row first. All but `wait` and `stall` are the keys of `perf sched latency`.
+/// A figure by which rows can be sorted. All but `wait` and `stall` are also keys of `perf sched latency`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum SortKey {
     Wait,
@@ -37,32 +38,34 @@ pub enum SortKey {
 }
 
 pub struct Row {
-    /// The one that its group is named after.
+    /// The thread that the row's group is named after.
     pub thread: Arc<Thread>,
     pub cpu: u32,
     pub run_ns: u64,
     pub wait_ns: u64,
     pub kernel_wait_ns: Option<u64>,
-    /// The part of `wait_ns` in waits whose end is not in the report, and so not in the kernel's count.
+    /// The part of `wait_ns` in waits whose end is not in the report. The kernel's count lacks these waits.
     pub unended_wait_ns: u64,
     pub blocked_ns: u64,
-    /// `blocked_ns` by kind. What has none counts as `Other`.
+    /// `blocked_ns` by kind of resource. Time that has no kind counts as `Other`.
     pub blocked: TimeByKind,
-    /// The part of `blocked_ns` that held the thread up, in all and by kind.
+    /// The part of `blocked_ns` that held the thread up.
     pub stalled_ns: u64,
+    /// `stalled_ns` by kind of resource.
     pub stalled: TimeByKind,
     pub max_stall_ns: u64,
     pub max_stall_at_ns: u64,
-    /// Its costliest resource, where resources are summed.
+    /// The row's costliest resource. It is `None` unless the report sums resources.
     pub main_stall: Option<ResourceTotal>,
-    /// These two are parts of `run_ns`.
+    /// The part of `run_ns` that was spent in direct reclaim.
     pub reclaim_ns: u64,
+    /// The part of `run_ns` that the hypervisor took.
     pub steal_ns: u64,
     pub unknown_ns: u64,
     pub switches: u64,
     pub waits: Histogram,
     pub max_at_ns: u64,
-    /// Beside the longest wait.
+    /// Another CPU that was idle during the longest wait.
     pub idle_cpu: Option<IdleCpu>,
     /// Whether a wait went on for longer than the recording shows.
     pub is_cut_short: bool,
@@ -71,16 +74,17 @@ pub struct Row {
     resources: ResourceTotals,
 }
 
-/// The kind of cause with the most of a row's waiting.
+/// The kind of cause that accounts for the largest part of a row's waiting.
 pub struct MainCause<'a> {
     pub name: CauseName,
     pub ns: u64,
-    /// Its largest members, largest first.
+    /// The largest culprits of this kind, with the largest first.
     pub culprits: Vec<&'a CauseTotal>,
 }
 
 impl<'a> MainCause<'a> {
-    /// The largest culprit, with its own time if that is nine tenths of its kind's, and otherwise with all of its kind's.
+    /// Returns the largest culprit and a time to report with it. That time is the culprit's own if it makes up nine
+    /// tenths of `self.ns` or more, and otherwise all of `self.ns`.
     pub fn leading(&self) -> Option<(&'a CauseTotal, u64)> {
         let largest = *self.culprits.first()?;
         Some((largest, if largest.ns >= self.ns / 10 * 9 { largest.ns } else { self.ns }))
@@ -118,7 +122,7 @@ impl Row {
         }
     }
 
-    /// Higher comes first.
+    /// Returns the row's value for a sort key. A row with a higher value comes first.
     fn rank(&self, key: SortKey) -> u64 {
         match key {
             SortKey::Wait => self.wait_ns,
@@ -198,7 +202,7 @@ impl Row {
         }
     }
 
-    /// Blocked time that was no stall.
+    /// Returns the blocked time that was not a stall.
     pub fn idle_ns(&self) -> u64 {
         self.blocked_ns.saturating_sub(self.stalled_ns)
     }
@@ -211,7 +215,7 @@ pub struct Latencies {
     resources: Option<Resources<ResourceTotals>>,
 }
 
-/// Under `--blocked`, the costliest first.
+/// The totals by resource that `--blocked` adds. In a finished report, each list has the costliest first.
 #[derive(Default)]
 pub struct Resources<T = Vec<ResourceTotal>> {
     pub of_blocks: T,
@@ -221,7 +225,7 @@ pub struct Resources<T = Vec<ResourceTotal>> {
 
 pub struct LatencyReport {
     pub grouping: Grouping,
-    /// The longest total wait first.
+    /// The rows, with the longest total wait first until [`Self::sort`] reorders them.
     pub rows: Vec<Row>,
     pub extent: Extent,
     pub coverage: Coverage,
@@ -243,14 +247,14 @@ impl LatencyReport {
         Ok(latencies.into_report(coverage, omissions))
     }
 
-    /// Rows that the keys do not tell apart keep their order.
+    /// Sorts the rows by the keys, of which the first matters most. Rows that tie on every key keep their order.
     pub fn sort(&mut self, keys: &[SortKey]) {
         for &key in keys.iter().rev() {
             self.rows.sort_by_key(|row| std::cmp::Reverse(row.rank(key)));
         }
     }
 
-    /// Of every row's waits.
+    /// Returns one histogram of the waits of all rows.
     pub fn histogram(&self) -> Histogram {
         let mut total = Histogram::default();
         self.rows.iter().for_each(|row| total.merge(&row.waits));
@@ -279,7 +283,8 @@ impl Latencies {
         }
     }
 
-    /// The tries that the block's verdict is for may lie in the window though the block does not.
+    /// Adds the time that a block's verdict applies to. This is separate from selecting the interval, because earlier
+    /// tries of the wait may lie in the window even though the block itself does not.
     #[inline(always)]
     fn add_verdict(&mut self, interval: &Interval, block: &Block) {
         let (thread, ns) = (interval.thread, self.filter.judged_ns(block));
@@ -296,7 +301,7 @@ impl Latencies {
         }
     }
 
-    /// The longest total wait first.
+    /// Returns the rows, with the longest total wait first.
     pub fn into_rows(self) -> Vec<Row> {
         let mut rows: Vec<_> = self.rows.groups.all.into_iter().zip(self.rows.all).collect();
         rows.sort_by_key(|(group, row)| (std::cmp::Reverse(row.wait_ns), group.key));
@@ -350,7 +355,7 @@ impl Observer for Latencies {
 
 struct Rows {
     groups: Groups,
-    /// By the index of their groups.
+    /// The row of each group, indexed as `groups` is.
     all: Vec<Row>,
 }
 

@@ -1,4 +1,4 @@
-//! `latency --blocked`: sums blocks by resource, with who ended them.
+//! `latency --blocked`: sums blocks by resource, and notes which tasks ended them.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use crate::events::ResourceKind;
 use crate::events::perf_data::side_band::Comm;
 use crate::timeline::{Block, Resource, Segment, Thread, Verdict};
 
-/// For each resource.
+/// How many holders each resource keeps when its list is trimmed.
 const HOLDERS_KEPT: usize = 4;
 
-/// A futex's address means something only in its process. Resources without a name are told apart by the
-/// name of the waiting thread.
+/// The identity of a resource. It includes the pid for a futex or `mmap_lock`, which means something only within its
+/// process. Resources without a name are told apart by the name of the waiting thread.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key {
     kind: Option<ResourceKind>,
@@ -24,7 +24,7 @@ struct Key {
     waiter_comm: Option<Comm>,
 }
 
-/// Stalled time counts before any amount of idle time.
+/// The time spent blocked on a resource. When costs are compared, stalled time outweighs any amount of idle time.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost {
     pub stalled_ns: u64,
@@ -39,19 +39,20 @@ impl Cost {
 }
 
 pub struct ResourceTotal {
-    /// As its longest block had it. `None` in a file that has no kinds.
+    /// The resource as its longest block described it. It is `None` in a file that does not record kinds of blocks.
     pub resource: Option<Resource>,
-    /// The process that it belongs to, if it belongs to one.
+    /// The process that the resource belongs to, if it belongs to one.
     pub pid: Option<u32>,
-    /// The thread of its longest block.
+    /// The thread that had the longest block on the resource.
     pub waiter: Arc<Thread>,
     pub cost: Cost,
-    /// A wait that was begun again counts once.
+    /// The number of waits on the resource. A wait that timed out and was begun again counts once.
     pub count: u64,
     pub longest: Cost,
-    /// Of its longest block.
+    /// Whether the longest block was a wait for an event, such as a condition variable, which nobody holds.
     pub is_for_event: bool,
-    /// The tasks that ended its blocks, or had its lock. They are in order once the totals are.
+    /// The tasks that ended blocks on the resource or held its lock. [`ResourceTotals::into_costliest_first`] sorts
+    /// them, with the costliest first.
     pub holders: Vec<(Arc<Thread>, Cost)>,
 }
 
@@ -76,8 +77,8 @@ impl ResourceTotal {
 pub struct ResourceTotals(FxHashMap<Key, ResourceTotal>);
 
 impl ResourceTotals {
-    /// `ns` is the part of the judged time that counts. Sleeps on timers are left out. Once there are
-    /// over twice `kept` totals, all but that many of the costliest are dropped.
+    /// Adds a block to its resource's total, unless the block's verdict is `Sleep`. `ns` is the part of the judged time
+    /// that counts. Once there are more than twice `kept` totals, all but the costliest `kept` are dropped.
     pub fn add(
         &mut self,
         thread: &Arc<Thread>,
@@ -112,7 +113,7 @@ impl ResourceTotals {
         }
     }
 
-    /// Time that the thread ran in direct reclaim.
+    /// Adds time for which the thread ran in direct reclaim.
     pub fn add_reclaim(&mut self, thread: &Arc<Thread>, segment: &Segment, stalled_ns: u64) {
         let cost = &mut self.total_for(thread, segment.resource.as_ref()).cost;
         cost.stalled_ns = cost.stalled_ns.saturating_add(stalled_ns);

@@ -42,7 +42,7 @@ impl<'a> SampleFilter<'a> {
         self.cgroups_by_tid.get(&tid)
     }
 
-    /// A block counts for as much of it as lies in the window.
+    /// Returns the sample's period. A block's sample counts only for as much of the block as lies in the window.
     pub fn weight(&self, &Sampled { source, sample, time_ns, .. }: &Sampled) -> u64 {
         if source != Source::Block {
             return sample.period;

@@ -1,4 +1,4 @@
-//! Why a filter selects nothing in a recording, and what may have been meant.
+//! Explains why a filter selects nothing in a recording, and suggests what the user may have meant.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -18,7 +18,8 @@ use crate::text::{Printable, nearest};
 use crate::timeline::replay::Replay;
 use crate::timeline::{Interval, Observer, Thread, describe};
 
-/// `None` if the filter selects something, or leaves nothing out. It takes a pass over the file.
+/// Returns why the filter selects nothing, which takes a pass over the file. Returns `None` if the filter selects
+/// something or leaves nothing out.
 pub fn reason(file: &SavedFile, filter: &Filter) -> Result<Option<String>> {
     if filter.is_empty() {
         return Ok(None);
@@ -32,11 +33,11 @@ pub fn reason(file: &SavedFile, filter: &Filter) -> Result<Option<String>> {
     Ok((!inventory.has_match).then(|| inventory.reason()))
 }
 
-/// What the recording has, gathered until something matches.
+/// The threads, cgroups, CPUs and times that the recording has. Gathering stops as soon as something matches.
 struct Inventory<'a> {
     filter: &'a Filter,
     has_match: bool,
-    /// By tid and pid.
+    /// The tid and the pid of each thread.
     tasks: FxHashSet<(u32, Option<u32>)>,
     comms: FxHashSet<Comm>,
     cgroups: FxHashMap<u64, Arc<CgroupFacts>>,

@@ -1,4 +1,4 @@
-//! `latency --csv`.
+//! `latency --csv`: the rows of the latency report as a CSV table.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -19,7 +19,7 @@ fn text(cell: Value) -> String {
         Value::Null => String::new(),
         Value::String(text) => {
             let text = Printable(text.as_bytes()).to_string();
-            // A spreadsheet would run it as a formula.
+            // A spreadsheet would run such a cell as a formula, so a leading quote marks it as text.
             if text.trim_start().starts_with(['=', '+', '-', '@']) {
                 format!("'{text}")
             } else {

@@ -1,4 +1,4 @@
-//! The views. Each presents the timeline or the result of an analysis, and decides nothing itself.
+//! The views, which present the timeline or the result of an analysis as text, JSON, CSV or an export.
 
 pub mod csv;
 pub mod export;

@@ -1,15 +1,15 @@
-//! Chooses the frames of a stack to show. The application's own are the most useful, and come after
-//! the kernel's and the C library's.
+//! Chooses which frames of a stack to show. The application's own frames are the most useful, but they come after those
+//! of the kernel and the C library.
 
 use crate::analysis::explain::StackFrame;
 use crate::code::symbols::{Frame, TRUNCATED};
 use crate::text::file_name;
 
-/// Without `--depth`: how many of the application's functions are shown, and how many frames with the
-/// calls that were inlined into them.
+/// How many of the application's functions are shown without `--depth`.
 const USUAL_FUNCTIONS: usize = 6;
+/// How many frames those functions may take, counting the calls that were inlined into them.
 const USUAL_FRAMES_LIMIT: usize = 16;
-/// The starts of the names of the libraries that lie between an application and the kernel.
+/// The prefixes of the file names of the libraries that lie between an application and the kernel.
 const RUNTIME_FILES: [&str; 9] = [
     "libc.so",
     "libc-2",
@@ -22,8 +22,9 @@ const RUNTIME_FILES: [&str; 9] = [
     "[vdso]",
 ];
 
-/// Where the standard libraries' inlined code has its source, and how their functions' names begin.
+/// Parts of the paths at which the standard libraries' inlined code has its source.
 const LIBRARY_SOURCES: [&str; 3] = ["/usr/include/", "/include/c++/", "/rustc/"];
+/// The prefixes of the names of the standard libraries' functions.
 const LIBRARY_NAMES: [&str; 4] = ["std::", "__gnu_cxx::", "core::", "alloc::"];
 
 impl StackFrame {
@@ -45,11 +46,12 @@ impl StackFrame {
     }
 }
 
-/// In the order of the stack, and with whether some of the application's callers were left out.
+/// Returns the frames to show, in the order of the stack, and whether some of the application's callers were left out.
 ///
-/// The innermost frame comes first in rank, then the library function that the application called, then
-/// the application's frames from the inside out, and with a `depth` to fill, the rest. The mark of a
-/// truncated chain is always kept.
+/// The innermost frame is chosen first, then the library function that the application called, and then the
+/// application's frames from the inside out. With a `depth`, the application's first frame is chosen before that
+/// library function, and any room that is left is filled with the other frames. The mark of a truncated chain is always
+/// kept.
 pub fn choose(stack: &[StackFrame], depth: Option<usize>) -> (Vec<&StackFrame>, bool) {
     let (stack, mark) = stack.split_at(
         stack.len() - usize::from(stack.last().is_some_and(|last| last.frame.name == TRUNCATED)),
@@ -90,7 +92,8 @@ pub fn choose(stack: &[StackFrame], depth: Option<usize>) -> (Vec<&StackFrame>, 
 mod tests {
     use super::*;
 
-    /// A name's first letter says whose it is: the kernel's, libc's, inlined, or the application's.
+    /// Returns the frames that are chosen from `names`. A name that starts with `k` is the kernel's, and one that
+    /// starts with `c` is libc's. Any other is the application's, and is inlined if it starts with `i`.
     fn shown(names: &str, depth: Option<usize>) -> String {
         let frame = |name: &str| {
             let file = match &name[..1] {

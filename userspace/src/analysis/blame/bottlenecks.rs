@@ -1,8 +1,8 @@
-//! Follows every stall through its wakers to where the chain ends, in the one pass over the file.
+//! Finds bottlenecks: follows every stall through its wakers to the end of the chain, in a single pass over the file.
 //!
-//! A waker's own stalls and waits have all ended when it wakes another thread. So each thread keeps where
-//! its recent ones ended. The part of a stall that overlaps those of its waker ends where they did, and
-//! the rest ends at the waker.
+//! By the time a waker wakes another thread, all of the waker's own stalls and waits are over. Each thread therefore
+//! remembers, as pieces, where the chains of its recent stalls and waits ended. The part of a stall that overlaps a
+//! piece of its waker has the same end as that piece, and the rest of the stall ends at the waker itself.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -19,21 +19,22 @@ use crate::timeline::{
     Cause, Interval, Kind, Observer, Resource, ResourceDetails, Segment, State, Thread, Verdict,
 };
 
-/// For each thread. Older pieces are then merged, and the oldest dropped.
+/// The most pieces that a thread keeps. Past this limit, its older pieces are merged and the oldest are dropped.
 const PIECES_LIMIT: usize = 128;
-/// For one stall. Its smaller ends count as its waker's.
+/// The most ends among which one stall is divided. The time of any smaller ends is charged to the waker.
 const ENDS_LIMIT: usize = 8;
-/// The threads that have been quiet longest lose their pieces, and the smallest ends their totals.
+/// How many threads keep their pieces when the table is trimmed. Those that have been quiet longest lose them.
 const THREADS_KEPT: usize = 4096;
+/// How many bottlenecks keep their totals when the table is trimmed. The smallest ones are dropped.
 const TOTALS_KEPT: usize = 4096;
 pub const WAITERS_LIMIT: usize = 1000;
 
-/// Where a chain ends.
+/// The thread, resource or limit at which a chain of wakers ends.
 #[derive(Clone)]
 pub enum End {
-    /// It ran, slept or waited for work.
+    /// The chain ends at a thread that was running, sleeping or waiting for work.
     Thread(Arc<Thread>),
-    /// A resource or a limit, with a hash of it.
+    /// The chain ends at a resource or a limit. The fields are a hash that identifies it and a segment that names it.
     Other(u64, Rc<Segment>),
 }
 
@@ -46,7 +47,7 @@ impl End {
         }
     }
 
-    /// A disk is one bottleneck, whichever of its files were waited for.
+    /// Returns the end for a segment's resource or limit. A disk is one bottleneck, whichever file was waited for.
     fn other(segment: &Segment) -> Self {
         let mut segment = segment.clone();
         if let Some(Resource { kind, details: Some(details) }) = &mut segment.resource
@@ -59,7 +60,7 @@ impl End {
     }
 }
 
-/// `ns` of a thread's time in `span` ended there. It counts as spread evenly.
+/// A record that `ns` of a thread's time in `span` led to `end`. That time counts as spread evenly over the span.
 struct Piece {
     span: Range<u64>,
     ns: u64,
@@ -69,16 +70,17 @@ struct Piece {
 pub struct Bottleneck {
     pub end: End,
     pub ns: u64,
-    /// The part of that which came through other threads, and the first of them in the longest such stall.
+    /// The part of `ns` that reached this end through other threads.
     pub indirect_ns: u64,
+    /// The largest share that one stall added to `indirect_ns`, and the waker of that stall.
     pub through: Option<(u64, Arc<Thread>)>,
-    /// Their serials, up to [`WAITERS_LIMIT`].
+    /// The serials of the threads that were held up. At most [`WAITERS_LIMIT`] are kept.
     pub waiters: FxHashSet<u64>,
 }
 
 pub struct Bottlenecks<'a> {
     filter: &'a Filter,
-    /// By the thread's serial, in the order of their ends.
+    /// The recent pieces of each thread, keyed by its serial and listed from the oldest to the newest.
     pieces: FxHashMap<u64, Vec<Piece>>,
     totals: FxHashMap<u64, Bottleneck>,
     ends: Vec<(End, u64)>,
@@ -114,7 +116,8 @@ impl<'a> Bottlenecks<'a> {
         }
     }
 
-    /// Divides the `ns` that a thread spent on `waker` in `span` among their ends.
+    /// Divides the `ns` for which a thread was blocked on `waker` in `span` among the ends of the waker's pieces. The
+    /// shares go to `self.ends`, and the waker itself gets what is left.
     fn follow(&mut self, waker: &Arc<Thread>, span: &Range<u64>, ns: u64) {
         let pieces = self.pieces.get(&waker.serial).into_iter().flatten().rev();
         for piece in pieces.take_while(|piece| piece.span.end > span.start) {
@@ -137,7 +140,8 @@ impl<'a> Bottlenecks<'a> {
         self.ends.push((End::Thread(waker.clone()), left_ns));
     }
 
-    /// Takes the ends of the thread's time in `span`. `counted` is the fraction of it that is in the report.
+    /// Drains `self.ends` into the totals, and into the thread's pieces for `span`. `counted` is the fraction of that
+    /// time which belongs in the report, as a numerator and a denominator.
     #[inline(always)]
     fn settle(
         &mut self,
@@ -202,7 +206,8 @@ impl Bottleneck {
     }
 }
 
-/// Joins pieces of one end that together are no longer than their age, so older time has less detail.
+/// Joins two pieces that have the same end if the joined span is no longer than the time since it ended, so that older
+/// time has less detail. Only the newest half of [`PIECES_LIMIT`] pieces are kept.
 #[cold]
 fn merge_older(pieces: &mut Vec<Piece>, now_ns: u64) {
     let mut kept: Vec<Piece> = Vec::with_capacity(PIECES_LIMIT + ENDS_LIMIT);
@@ -234,7 +239,8 @@ impl Observer for Bottlenecks<'_> {
     fn interval(&mut self, interval: &Interval) {
         match (&interval.kind, interval.block()) {
             (_, Some((block, segment))) if block.verdict == Verdict::Stall => {
-                // What a kernel worker does to end such a block says less than the disk's name.
+                // A block for a device ends at the device. The disk's name says more than what the kernel worker that
+                // woke the thread was doing.
                 let is_for_device = matches!(segment.cause, Cause::Io { .. });
                 let waker = segment.culprit().filter(|_| !is_for_device);
                 match waker {
@@ -245,7 +251,8 @@ impl Observer for Bottlenecks<'_> {
                 self.settle(interval.thread, &block.judged, counted, waker);
             }
             (Kind::Delay(delay), _) => {
-                // The sums of a crowded CPU are exact only within the window that they are made for.
+                // The sums of a crowded CPU are exact only for the window that they were made for, so the parts of the
+                // delay before, inside and after the filter's window are added separately.
                 let Range { start, end } = self.filter.clip(interval.span.clone());
                 for part in [interval.span.start..start, start..end, end..interval.span.end] {
                     let part = part.start.max(interval.span.start)..part.end.min(interval.span.end);

@@ -14,7 +14,8 @@ use crate::timeline::{
     Cause, CauseName, Interval, Kind, Observer, Segment, State, Thread, Verdict,
 };
 
-/// Threads can make as many pairs as a recording has switches. Past this many, the smaller half are merged.
+/// Threads can form as many pairs of victim and culprit as a recording has switches. Past this many totals, the smaller
+/// half are merged.
 const PAIRS_LIMIT: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +30,7 @@ pub enum Counted {
 #[serde(rename_all = "lowercase")]
 pub enum Relation {
     Neighbour,
-    /// A thread of the victim's own group, process or pod.
+    /// The culprit is in the victim's own group, process or pod.
     Own,
     Quota,
 }
@@ -39,7 +40,8 @@ impl Relation {
         ["neighbour", "own", "quota"][self as usize]
     }
 
-    /// `is_in_group` says whether the segment's culprit, if it has one, is in the victim's group.
+    /// Returns the relation for a segment, or `None` if the segment has neither a culprit nor a cgroup's quota as its
+    /// cause. `is_in_group` says whether the culprit, if there is one, is in the victim's group.
     #[inline(always)]
     pub fn of(segment: &Segment, victim: &Thread, is_in_group: bool) -> Option<Self> {
         if let Cause::Throttled { limit: Limit::Cgroup, .. } = segment.cause {
@@ -57,24 +59,25 @@ impl Relation {
 }
 
 pub struct Victim {
-    /// The one that its group is named after.
+    /// The thread that the victim's group is named after.
     pub thread: Arc<Thread>,
     pub ns: u64,
-    /// The largest first.
+    /// The edges that make up `ns`, with the largest first.
     pub edges: Vec<Edge>,
 }
 
 pub struct Edge {
-    /// The index of its group, and the thread that the group is named after.
+    /// The index of the culprit's group, and the thread that this group is named after.
     pub culprit: Option<(usize, Arc<Thread>)>,
     pub relation: Option<Relation>,
     /// Whether the culprit is in the victim's own group.
     pub is_loop: bool,
-    /// Whether it sums small edges, whose culprits and resources are no longer known.
+    /// Whether this edge is the sum of small edges, whose culprits and resources are no longer known.
     pub is_merged: bool,
     pub ns: u64,
-    /// Its longest segment, and the thread that had it.
+    /// The longest segment of this edge.
     pub longest: Segment,
+    /// The thread that `longest` belongs to.
     pub waiter: Arc<Thread>,
 }
 
@@ -91,11 +94,11 @@ struct Key {
     cause: CauseName,
     relation: Option<Relation>,
     is_wait: bool,
-    /// Of the interrupt, the limit or the resource. `None` for a merged edge.
+    /// The hash of the interrupt, the limit or the resource. It is `None` for a merged edge.
     detail_hash: Option<u64>,
 }
 
-/// Hashes only one word, since every waiting segment is looked up.
+/// Only one word is hashed, because a key is looked up for every waiting segment.
 impl Hash for Key {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -116,12 +119,12 @@ pub struct Blame {
     pub filter: Filter,
     counted: Counted,
     totals: FxHashMap<Key, Total>,
-    /// How many totals there may be before the next merging.
+    /// How many totals there may be before the smaller ones are next merged.
     pub totals_limit: usize,
     blocked_ns: u64,
 }
 
-/// Tells apart the interrupts, limits or resources of one cause.
+/// Returns a hash that tells apart the interrupts, limits or resources of segments that have the same cause.
 #[inline(always)]
 pub fn detail_hash(segment: &Segment) -> u64 {
     match (&segment.cause, &segment.resource) {
@@ -139,13 +142,14 @@ pub fn detail_hash(segment: &Segment) -> u64 {
 }
 
 impl Blame {
-    /// `grouping` must not be by CPU.
+    /// Creates an empty table. `grouping` must not be by CPU.
     pub fn new(grouping: Grouping, filter: Filter, counted: Counted) -> Self {
         let (groups, totals) = (Groups::new(grouping), FxHashMap::default());
         Self { groups, filter, counted, totals, totals_limit: PAIRS_LIMIT, blocked_ns: 0 }
     }
 
-    /// The same time in larger groups, which are named after what `naming_thread` gives for their threads.
+    /// Sums victims that were grouped by thread into the larger groups of `grouping`. `naming_thread` maps each thread
+    /// to the thread that chooses and names its group.
     pub fn regroup(
         threads: &[Victim],
         grouping: Grouping,
@@ -167,17 +171,18 @@ impl Blame {
         blame.into_victims()
     }
 
-    /// Sums by the state of each thread, for [`Self::move_into`].
+    /// Creates a table that keeps each state of each thread apart, so that [`Self::move_into`] can regroup it in any
+    /// way.
     pub(super) fn by_state(filter: Filter, counted: Counted) -> Self {
         Self { groups: Groups::by_state(), ..Self::new(Grouping::Thread, filter, counted) }
     }
 
-    /// How many totals and groups there are.
+    /// Returns the number of totals plus the number of groups.
     pub(super) fn size(&self) -> usize {
         self.totals.len() + self.groups.all.len()
     }
 
-    /// Adds the totals to each of the others, in its own grouping, and starts afresh.
+    /// Adds this table's totals to each table in `others`, under that table's own grouping, and then empties this one.
     pub(super) fn move_into(&mut self, others: &mut [Self]) {
         for other in others {
             let places = Vec::from_iter(
@@ -206,13 +211,13 @@ impl Blame {
         self.groups = Groups::by_state();
     }
 
-    /// The blocked time that the edges leave out.
+    /// Returns the blocked time that no edge accounts for.
     pub fn idle_ns(&self) -> u64 {
         let blocks = self.totals.iter().filter(|(key, _)| !key.is_wait);
         blocks.fold(self.blocked_ns, |left_ns, (_, total)| left_ns.saturating_sub(total.ns))
     }
 
-    /// The one that was held up longest first.
+    /// Returns the victims, starting with the one that was held up longest.
     pub fn into_victims(self) -> Vec<Victim> {
         let groups = &self.groups.all;
         let mut totals = Vec::from_iter(self.totals);
@@ -251,7 +256,8 @@ impl Blame {
                 add(&mut self.totals, key.merged(), &waiter, &longest, [ns; 2]);
             }
         }
-        // Each victim keeps a few totals, as it keeps a row in `latency`.
+        // Merging leaves each victim a few totals, just as each keeps a row in `latency`. With very many victims, the
+        // limit therefore has to grow.
         self.totals_limit = self.totals_limit.max(self.totals.len() * 3 / 2);
     }
 }
@@ -269,7 +275,7 @@ impl Key {
     }
 }
 
-/// Adds `ns` to a total. `segment` is the longest part of that time, and lasted `longest_ns`.
+/// Adds `ns` to the total for `key`. `segment` is the longest part of that time, and lasted `longest_ns`.
 #[inline(always)]
 fn add(
     totals: &mut FxHashMap<Key, Total>,
@@ -292,7 +298,8 @@ impl Observer for Blame {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
         let Self { groups, filter, counted, totals, blocked_ns, .. } = self;
-        // The filter is for victims, and a culprit's group needs its name too.
+        // Every thread is noted, whatever the filter says. The filter selects victims, but a culprit's group needs a
+        // name too.
         let Some(victim) = groups.note(interval.thread, None) else { return };
         let mut blame = |segment: &Segment, ns| {
             let culprit = segment.culprit().and_then(|thread| groups.index_of(thread, None));

@@ -1,15 +1,16 @@
-//! Blame in several groupings at once, at little more than the cost of one.
+//! Sums blame under several groupings at once, at little more than the cost of one.
 
 use super::edges::{Blame, Counted, Victim};
 use crate::analysis::Filter;
 use crate::analysis::groups::Grouping;
 use crate::timeline::{Interval, Observer};
 
-/// The recent totals are moved on when there are this many, which keeps their table in the processor's cache.
+/// When the table of recent totals has more totals and groups than this, it is moved into the grouped tables. That
+/// keeps it small enough for the processor's cache.
 const RECENT_LIMIT: usize = 1 << 12;
 
 pub struct BlameByGroupings {
-    /// Each segment is added only here.
+    /// The only table that segments are added to. Its totals are moved into `grouped` from time to time.
     recent: Blame,
     grouped: Vec<Blame>,
 }

@@ -1,4 +1,4 @@
-//! The report on a saved file.
+//! Reads a saved file into the report that `perfweave blame` prints.
 
 use anyhow::Result;
 
@@ -13,11 +13,11 @@ use crate::timeline::replay::play_once;
 pub struct BlameReport {
     pub grouping: Grouping,
     pub counted: Counted,
-    /// The one that was held up longest first.
+    /// The victims, starting with the one that was held up longest.
     pub victims: Vec<Victim>,
-    /// The blocked time that no edge has, where blocks count.
+    /// The blocked time that no edge accounts for. It is zero unless blocks are counted.
     pub idle_ns: u64,
-    /// The costliest first. Empty unless blocks count.
+    /// The bottlenecks, with the costliest first. The list is empty unless blocks are counted.
     pub bottlenecks: Vec<Bottleneck>,
     /// Whether the filter selects any time at all.
     pub has_match: bool,

@@ -1,7 +1,7 @@
-//! What decides between two threads that want one CPU.
+//! Finds the policy, weight or nice value that decides between two threads that want the same CPU.
 //!
-//! The kernel compares weights among siblings only. So for threads of two cgroups, the weights that count
-//! are those of the two folders where their paths part, such as two pods or two classes of pods.
+//! The kernel compares weights only among sibling cgroups. For threads in two different cgroups, the weights that count
+//! are therefore those of the two folders where the cgroups' paths part, such as two pods or two classes of pods.
 
 use crate::events::FIRST_FAIR_PRIO;
 use crate::events::perfweave_events::{CgroupFacts, SCHED_IDLE};
@@ -9,7 +9,7 @@ use crate::timeline::{Thread, describe};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Standing {
-    /// A real-time one with its priority, or IDLE.
+    /// The thread has a real-time policy, which is given with its priority, or the IDLE policy.
     Policy(String),
     Weight(u32),
     Nice(i16),
@@ -53,7 +53,8 @@ impl Standing {
     }
 }
 
-/// As in `weight 400 against 10`. `None` where the two are alike and have no weights, or nothing is known.
+/// Compares the two threads in words, as in `weight 400 against 10`. Returns `None` if they have the same nice value
+/// and no weights, or if too little is known.
 pub fn comparison(culprit: &Thread, victim: &Thread) -> Option<String> {
     match (Standing::of(culprit, victim), Standing::of(victim, culprit)) {
         (Standing::Weight(a), Standing::Weight(b)) => Some(format!("weight {a} against {b}")),

@@ -1,10 +1,10 @@
-//! When a difference counts as a change.
+//! Decides whether the difference between two figures counts as a change.
 
 use serde::Serialize;
 
 use super::series::Estimate;
 
-/// Two runs of one load differ by up to this share of the larger, however steady each is.
+/// Two runs of the same load can differ by up to this share of the larger figure, however steady each run is.
 pub const USUAL_SHARE: f64 = 0.25;
 pub const STANDARD_ERRORS: f64 = 3.0;
 
@@ -12,16 +12,17 @@ pub const STANDARD_ERRORS: f64 = 3.0;
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Same,
-    /// The recordings cannot tell, as where a difference rests on too few events.
+    /// The recordings cannot tell whether the figure changed, as when a difference rests on too few events.
     Uncertain,
     Changed,
 }
 
 pub struct Change {
-    /// Its key in JSON, and its words.
+    /// The name of the figure in JSON.
     pub key: String,
+    /// The name of the figure in text.
     pub title: String,
-    /// Whether it is a part of the figure before it.
+    /// Whether this figure is a part of the nearest figure before it that is not itself a part.
     pub is_part: bool,
     pub before: f64,
     pub after: f64,
@@ -29,7 +30,7 @@ pub struct Change {
 }
 
 impl Change {
-    /// A difference under `least` is of no interest.
+    /// Judges the difference between two estimates. A difference of `least` or less counts as no change.
     pub fn new(key: &str, title: &str, [before, after]: [Estimate; 2], least: f64) -> Self {
         let (difference, larger) =
             ((after.value - before.value).abs(), after.value.max(before.value));
@@ -43,13 +44,14 @@ impl Change {
         Self { key, title, is_part: false, before: before.value, after: after.value, verdict }
     }
 
-    /// For a figure that is known too roughly to be called the same.
+    /// Turns a verdict of `Same` into `Uncertain`, for a figure that is known too roughly to be called the same.
     pub fn doubting_sameness(self) -> Self {
         Self { verdict: self.verdict.max(Verdict::Uncertain), ..self }
     }
 
-    /// For a figure that leaves some time out, and `hidden` more of it after than before. That may be all that makes
-    /// it look smaller in the recording that hides more.
+    /// Turns a verdict of `Changed` into `Uncertain` if time that the figure leaves out could explain half of the
+    /// change. `hidden` is how much more is left out after than before. The figure may look smaller in one recording
+    /// only because that recording hides more.
     pub fn doubt_if_explained_by(&mut self, hidden: f64) {
         if self.verdict == Verdict::Changed && hidden / (self.before - self.after) >= 0.5 {
             self.verdict = Verdict::Uncertain;

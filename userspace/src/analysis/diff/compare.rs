@@ -15,33 +15,36 @@ use crate::recording::read::Coverage;
 use crate::text::{Printable, duration};
 use crate::timeline::CauseName;
 
-/// A row's waits or stalls must change by this much in a second, by this much over the shorter recording,
-/// and by this share of its time that is not idle.
+/// To count as changed, a row's waits or stalls must pass three thresholds. They must change by `LEAST_NS_A_SECOND` in
+/// each second, by `LEAST_NS` over the length of the shorter recording, and by `LEAST_SHARE` of the time in which the
+/// row was not idle.
 const LEAST_NS_A_SECOND: f64 = 2e6;
 const LEAST_NS: f64 = 25e6;
 const LEAST_SHARE: f64 = 0.1;
 
 pub struct DiffReport {
-    /// Before, and after.
+    /// The recording from before the change, and then the one from after it.
     pub sides: [Side; 2],
-    /// Those that have changed come first, and then those in doubt, each with the largest difference first.
+    /// The rows that changed come first, then the uncertain ones, and then the rest. Within each of these classes, the
+    /// largest difference comes first.
     pub rows: Vec<RowChange>,
     pub requests: Option<Vec<Change>>,
-    /// What was not compared, and why.
+    /// Sentences that say what was not compared, and why.
     pub notes: Vec<String>,
 }
 
 pub struct RowChange {
-    /// In each side's rows.
+    /// The index of the row among each side's rows, or `None` for a side that lacks the row.
     pub places: [Option<usize>; 2],
-    /// In nanoseconds a second: the waits and then their causes, the stalls and then their kinds.
+    /// The figures, in nanoseconds a second. The total of the waits comes first and is followed by their causes. Then
+    /// come the total of the stalls and their kinds.
     pub changes: Vec<Change>,
     pub verdict: Verdict,
-    /// Of the largest of the changes that count, or if none does of any.
+    /// The size of the largest change whose verdict is not `Same`, or of the largest change if all are `Same`.
     pub size: f64,
 }
 
-/// Fails where the recordings would differ only by how they were made.
+/// Fails if the two recordings were made in such different ways that this alone would make their figures differ.
 pub fn check_comparable(files: [(&Path, Coverage); 2]) -> Result<()> {
     for [(full, has), (other, lacks)] in [files, [files[1], files[0]]] {
         let (full, other) = (Printable::path(full), Printable::path(other));
@@ -117,7 +120,7 @@ impl DiffReport {
         Ok(Self { requests: requests::changes(&sides), sides, rows, notes })
     }
 
-    /// A sentence for each recording that is incomplete.
+    /// Returns a sentence for each recording that is incomplete.
     pub fn omissions(&self) -> Vec<String> {
         let sentence = |side: &Side| {
             Some(format!(

@@ -6,13 +6,14 @@ use crate::analysis::groups::Grouping;
 use crate::analysis::latency::Row;
 use crate::timeline::Thread;
 
-/// The letters of which Kubernetes makes the ends of pods' names.
+/// The characters that Kubernetes uses for the generated suffixes of pods' names.
 const GENERATED: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
-/// What a row is matched by, if it has that.
+/// A function that gives the value by which a row's thread is matched, or `None` if the thread has no such value.
 type Key = fn(&Thread) -> Option<Vec<u8>>;
 
-/// A pod that is replaced gets a new cgroup, and unless it is of a StatefulSet a new name.
+/// The keys by which cgroups are matched, in the order in which they are tried. A pod that is replaced gets a new
+/// cgroup, and unless it belongs to a StatefulSet it also gets a new name.
 const OF_CGROUPS: [Key; 3] = [
     |thread| Some(thread.cgroup.as_ref().map_or(Vec::new(), |cgroup| cgroup.path.clone())),
     |thread| by_names(thread, |pod| pod),
@@ -25,7 +26,7 @@ fn by_names(thread: &Thread, shorten: fn(&[u8]) -> &[u8]) -> Option<Vec<u8>> {
     Some([&cgroup.namespace, shorten(&cgroup.pod), &cgroup.container].join(&b'/'))
 }
 
-/// A pod's name without the random end, and without its ReplicaSet's hash or its CronJob's time.
+/// Returns a pod's name without its random suffix, and without its ReplicaSet's hash or its CronJob's time.
 fn workload(pod: &[u8]) -> &[u8] {
     fn without_end(name: &[u8], is_generated: fn(&[u8]) -> bool) -> Option<&[u8]> {
         let dash = name.iter().rposition(|&byte| byte == b'-')?;
@@ -40,7 +41,8 @@ fn workload(pod: &[u8]) -> &[u8] {
         .map_or(pod, |owner| without_end(owner, is_of_owner).unwrap_or(owner))
 }
 
-/// The places of each pair in the two lists. Several rows with one key, such as replicas, pair in order.
+/// Returns the indices of each pair of rows in the two lists, with `None` for the side that lacks a partner. Several
+/// rows that have the same key, such as replicas, are paired in order.
 pub fn pairs(rows: [&[Row]; 2], grouping: Grouping) -> Vec<[Option<usize>; 2]> {
     let keys: &[Key] = match grouping {
         Grouping::Cgroup => &OF_CGROUPS,

@@ -1,4 +1,4 @@
-//! `perfweave diff`: what changed between two recordings, and whether it is more than they vary by themselves.
+//! `perfweave diff`: what changed between two recordings, and whether the change exceeds their own variation.
 
 pub mod change;
 pub mod compare;

@@ -1,4 +1,4 @@
-//! What changed in the requests.
+//! Compares the requests of two recordings: their rate, their failures and their durations.
 
 use super::change::{Change, STANDARD_ERRORS, Verdict};
 use super::series::Estimate;
@@ -8,15 +8,16 @@ use crate::analysis::requests::RequestReport;
 use crate::events::Ending;
 use crate::timeline::ACTIVITIES;
 
-/// A part of a request counts if it has changed by this share of the whole.
+/// A part of the mean request counts as changed only if it moved by more than this share of the whole mean.
 const LEAST_SHARE: f64 = 0.1;
-/// With fewer requests than this, the slowest of them says little about the slowest of all.
+/// With fewer requests than this, the slowest one recorded says little about how slow requests can be.
 const FEW_REQUESTS: u64 = 100;
 pub const RATE_KEY: &str = "per_second";
-/// These figures are numbers of requests.
+/// The keys of the figures that are numbers of requests rather than times.
 pub const COUNT_KEYS: [&str; 2] = ["unfinished", "stuck"];
 
-/// `None` unless both recordings marked requests. The rate and the counts come first, and the rest are nanoseconds.
+/// Compares the requests, or returns `None` unless both recordings marked requests. The rate and the counts come first,
+/// and the remaining figures are in nanoseconds.
 pub fn changes(sides: &[Side; 2]) -> Option<Vec<Change>> {
     let reports = [sides[0].requests.as_ref()?, sides[1].requests.as_ref()?];
     let rates = sides.each_ref().map(|side| side.request_rate);
@@ -65,7 +66,8 @@ pub fn changes(sides: &[Side; 2]) -> Option<Vec<Change>> {
     Some(changes)
 }
 
-/// Counts the requests that ended without finishing, as in an error. `None` if neither recording has any.
+/// Compares the numbers of requests that ended without finishing, for example in an error. Returns `None` if neither
+/// recording has any.
 fn unfinished(sides: &[Side; 2], reports: [&RequestReport; 2]) -> Option<Change> {
     let ended = |report: &RequestReport| {
         report
@@ -83,8 +85,8 @@ fn unfinished(sides: &[Side; 2], reports: [&RequestReport; 2]) -> Option<Change>
     Some(Change { before, after, ..Change::new(COUNT_KEYS[0], "did not finish", rates, 0.0) })
 }
 
-/// Counts the requests that never finished, and took longer than any that finished in either recording.
-/// `None` if neither recording has any.
+/// Compares the numbers of requests that never finished and that took longer than any finished request of either
+/// recording. Returns `None` if neither recording has any.
 fn stuck(sides: &[Side; 2], reports: [&RequestReport; 2]) -> Option<Change> {
     let longest_ns = reports[0].durations.max_ns.max(reports[1].durations.max_ns);
     let has_few = reports[0].durations.count + reports[1].durations.count < FEW_REQUESTS;
@@ -98,7 +100,8 @@ fn stuck(sides: &[Side; 2], reports: [&RequestReport; 2]) -> Option<Change> {
         .then(|| Change::new(COUNT_KEYS[1], "got stuck", counts, 0.0))
 }
 
-/// The error is how far the value moves with the rank, which varies as a binomial count does.
+/// Estimates a percentile. The percentile's rank varies as a binomial count does, and the error is how far the duration
+/// moves when the rank varies by that much.
 fn percentile(durations: &Histogram, percent: u64) -> Estimate {
     let (count, share) = (durations.count as f64, percent as f64 / 100.0);
     let spread = (count * share * (1.0 - share)).sqrt().max(1.0);
@@ -107,7 +110,8 @@ fn percentile(durations: &Histogram, percent: u64) -> Estimate {
     Estimate { value: durations.percentile_ns(percent) as f64, error }
 }
 
-/// Any part of a request may be what makes their durations vary, so each has the error of the whole.
+/// Estimates the mean of `total_ns` over the requests. Any part of a request may be what makes the durations vary, so
+/// every part gets the error of the whole duration.
 fn mean(report: &RequestReport, total_ns: u64) -> Estimate {
     let count = report.durations.count as f64;
     Estimate {

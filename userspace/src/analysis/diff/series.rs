@@ -1,13 +1,14 @@
-//! An amount over a recording's time, in 16 to 32 slices. How far the slices differ says how far its rate
-//! can be trusted.
+//! Spreads an amount over a recording's time, in 16 to 32 slices. The differences between the slices show how far the
+//! amount's rate can be trusted.
 
 use std::ops::Range;
 
 const SLICES: usize = 32;
-/// About a millisecond.
+/// The narrowest slice is 2 to this power nanoseconds wide, which is about a millisecond.
 const LEAST_WIDTH_BITS: u32 = 20;
 
-/// Times are from the recording's start. The slices double in width as it goes on.
+/// An amount for each slice of time. Times count from the recording's start, and the slices double in width whenever
+/// the recording outgrows them.
 #[derive(Clone)]
 pub struct Series {
     width_bits: u32,
@@ -46,7 +47,7 @@ impl Series {
         }
     }
 
-    /// The rate of all of them together, in a recording of that length.
+    /// Estimates the combined rate per second of all the series, in a recording that lasted `duration_ns`.
     pub fn rate<'a>(all: impl IntoIterator<Item = &'a Self>, duration_ns: u64) -> Estimate {
         let mut sum = Self::default();
         sum.widen_to(duration_ns);

@@ -1,4 +1,4 @@
-//! One of the two recordings, read in one pass.
+//! Reads one of the two recordings that `diff` compares, in a single pass.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -22,10 +22,10 @@ const LEAST_DURATION_NS: u64 = 10_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
-    /// With whether it was behind a task of its own row, process or pod.
+    /// A wait with this cause. The flag says whether it was behind a task of the waiter's own row, process or pod.
     Wait(CauseName, bool),
     Stall(ResourceKind),
-    /// A wait for an event that had not ended, and so may be a stall or idleness.
+    /// A block on an event that had not ended, and that may therefore be either a stall or idleness.
     Unended,
 }
 
@@ -34,15 +34,15 @@ pub type Measures = Vec<(Measure, Series)>;
 pub struct Side {
     pub path: PathBuf,
     pub latency: LatencyReport,
-    /// For each of the rows of `latency`.
+    /// The measures of each row of `latency`, in the same order as the rows.
     pub(super) measures: Vec<Measures>,
-    /// The same, where the row waited.
+    /// The blame for each row of `latency`, in the same order as the rows. It is `None` for a row that never waited.
     pub victims: Vec<Option<Victim>>,
-    /// Whether it was made with `--only-target`.
+    /// Whether the recording was made with `--only-target`.
     pub(super) is_filtered: bool,
     pub requests: Option<RequestReport>,
     pub(super) request_rate: Estimate,
-    /// How long each request had lasted when the recording, its thread or an error ended it.
+    /// How long each unfinished request had lasted when the recording ended, its thread exited or an error ended it.
     pub(super) unfinished_ns: Vec<u64>,
 }
 
@@ -51,7 +51,7 @@ struct Measurer<'a> {
     filter: &'a Filter,
     is_filtered: bool,
     groups: Groups,
-    /// By the index of their groups.
+    /// The measures of each group, indexed as `groups` is.
     measures: Vec<Measures>,
 
     finished_requests: Series,
@@ -85,7 +85,7 @@ impl Side {
             .and_then(|()| grouping.check_against(coverage))
             .with_context(|| format!("cannot compare {name}"))?;
         let mut latency = latencies.into_report(coverage, omissions);
-        // The recorder's own start-up weighs more in a shorter recording.
+        // The recorder's own row is dropped, because its start-up weighs more in a shorter recording.
         latency
             .rows
             .retain(|row| grouping != Grouping::Comm || !filter.is_unasked_recorder(&row.thread));

@@ -17,23 +17,26 @@ use crate::timeline::{
     Activation, Cause, CauseName, Interval, Observer, Request, Resource, Segment, State, Thread,
 };
 
-/// How many blocks all the breakdowns of a pass keep apart, and the least and most for each. The shortest
-/// of any more are only summed, and their wakers are not followed.
+/// How many blocks all the breakdowns of one pass keep apart in total. Past its share of this limit, a breakdown only
+/// sums its shortest blocks, and their wakers are not followed.
 const BLOCKS_LIMIT: usize = 1 << 20;
+/// The smallest and the largest share of [`BLOCKS_LIMIT`] that one breakdown gets.
 const OWN_BLOCKS_LIMITS: [usize; 2] = [16, 1 << 16];
 
 #[derive(Clone, Copy)]
 pub struct Detail {
-    /// How many groups of blocks get a part, whose waker can be followed. The others are summed by kind.
+    /// How many groups of blocks get a part of their own, whose waker can be followed. The other groups are summed by
+    /// cause and kind of resource.
     pub groups_listed: usize,
-    /// Whether running, reclaim and steal are causes. Otherwise they are all the thread's own `task`.
+    /// Whether running, reclaim and steal are separate causes. Otherwise all three count as the cause `task`, with the
+    /// thread itself as the task.
     pub splits_runs: bool,
 }
 
 /// The part of a block that lies in one of the spans.
 struct Piece {
     span: Range<u64>,
-    /// For a wait that timed out and was begun again, its last try.
+    /// The block's segment. For a wait that timed out and was begun again, this is the segment of the last try.
     block: Rc<Segment>,
     is_try: bool,
 }
@@ -43,11 +46,11 @@ pub struct Breakdown {
     spans: SpanList,
     detail: Detail,
     runs_and_waits: CauseTotals,
-    /// The part of those in which it waited for a CPU.
+    /// The part of `runs_and_waits` in which the thread waited for a CPU.
     pub wait_ns: u64,
-    /// Of its labelled requests, the one that overlaps the spans most, with by how much.
+    /// For the thread's labelled request that overlaps the spans most, the length of that overlap and the label.
     pub label: Option<(u64, Arc<[u8]>)>,
-    /// In order of time.
+    /// The blocks that are kept apart, in order of time.
     pieces: Vec<Piece>,
     pieces_limit: usize,
     other_blocks_ns: BTreeMap<(CauseName, Option<ResourceKind>), u64>,
@@ -74,7 +77,7 @@ impl Breakdown {
         }
     }
 
-    /// Fills all of them in one pass.
+    /// Fills all the breakdowns in one pass over the parts of the file that they concern.
     pub fn fill(survey: &Survey, activity: &str, mut all: Vec<Self>) -> Result<Vec<Self>> {
         if all.is_empty() {
             return Ok(all);
@@ -118,7 +121,7 @@ impl Breakdown {
         self.pieces.extend(pieces.map(|span| Piece { span, block: shared.clone(), is_try: false }));
     }
 
-    /// The earlier tries of the wait were for whatever ended its last.
+    /// Gives the earlier tries of a wait the segment of its last try, since they waited for whatever ended that try.
     fn join_tries(&mut self, first_try_ns: u64, last: &Segment) {
         let last = Rc::new(last.clone());
         let tries =
@@ -142,7 +145,8 @@ impl Breakdown {
         }
     }
 
-    /// A part for each of the largest groups of blocks that have one cause, resource and culprit.
+    /// Groups the blocks by cause, resource and culprit, and returns a part for each of the largest groups. The other
+    /// groups are added to `other_blocks_ns`.
     fn take_blocks(&mut self) -> Vec<Part> {
         fn key(Piece { block, .. }: &Piece) -> impl Ord + '_ {
             let resource = block.resource.as_ref().map(|of| (of.kind, of.name_and_disk()));
@@ -163,8 +167,8 @@ impl Breakdown {
         groups.into_iter().filter_map(part).collect()
     }
 
-    /// The largest first. They add up to the spans: one part has the thread's unknown segments, and
-    /// the time before it was first met.
+    /// Returns the parts, with the largest first. They add up to the length of the spans, because one part holds the
+    /// thread's unknown segments and any time before the thread was first seen.
     pub fn into_parts(mut self) -> Vec<Part> {
         let mut parts = Part::of_totals(&self.runs_and_waits, &self.thread, &self.spans);
         for run in parts.iter_mut().filter(|part| part.cause == CauseName::Running) {
@@ -189,7 +193,7 @@ impl Breakdown {
 
 struct Breakdowns {
     all: Vec<Breakdown>,
-    /// Of `all`, by the thread's serial.
+    /// The extent of each breakdown in `all`, keyed by the serial of its thread.
     spans: Spans<u64>,
 }
 

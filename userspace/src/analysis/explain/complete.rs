@@ -10,13 +10,15 @@ use super::stacks;
 use crate::code::symbols::Symbols;
 use crate::timeline::replay::Survey;
 
-/// How many wakers back a chain is followed.
+/// The most wakers through which a chain is followed back.
 const CHAIN_DEPTH_LIMIT: usize = 4;
-/// How many groups of blocks get a part of their own, in a delay itself and in the time of a waker.
+/// How many groups of blocks get a part of their own in the delay itself.
 const OWN_GROUPS_LISTED: usize = 32;
+/// How many groups of blocks get a part of their own in the time of a waker.
 const WAKERS_GROUPS_LISTED: usize = 3;
 
-/// The delays may come from any searches of the survey's first pass. They share each further pass.
+/// Splits the delays, follows their wakers and finds their stacks. The delays may come from any of the searches that
+/// ran in the survey's first pass, and they all share each further pass.
 pub fn complete(
     survey: &Survey,
     delays: &mut [ExplainedDelay],
@@ -29,7 +31,8 @@ pub fn complete(
     stacks::attach(&survey.replay, delays, symbols)
 }
 
-/// Where running is a part of the subject itself, reclaim and steal are told apart from it, in the wakers too.
+/// Returns whether reclaim and steal are told apart from running, both in the delay and in its wakers. They are for
+/// spans and requests, in which running is a part of the subject itself.
 fn splits_runs(delay: &ExplainedDelay) -> bool {
     matches!(delay.subject, Subject::Span | Subject::Request)
 }
@@ -53,7 +56,7 @@ fn split(survey: &Survey, delays: &mut [ExplainedDelay]) -> Result<()> {
     Ok(())
 }
 
-/// There is one breakdown for each thread that has some of the delay's time.
+/// Returns one empty breakdown for each thread that has some of the delay's time.
 fn own_breakdowns(delay: &ExplainedDelay) -> Vec<Breakdown> {
     let detail = Detail { groups_listed: OWN_GROUPS_LISTED, splits_runs: splits_runs(delay) };
     let Some(request) = &delay.request else {
@@ -73,8 +76,8 @@ fn own_breakdowns(delay: &ExplainedDelay) -> Vec<Breakdown> {
         .collect()
 }
 
-/// Takes one step back: for each block at `depth` that a task ended, or whose lock a task has, finds what that task did
-/// meanwhile.
+/// Takes one step back along the chains. For each block at `depth` that a task ended, or whose lock a task holds, it
+/// finds what that task did meanwhile.
 fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -> Result<()> {
     let waker_of =
         |part: &Part, at| part.thread().filter(|_| part.is_block() && at == depth).cloned();

@@ -1,7 +1,7 @@
 //! `perfweave explain`: the worst delays, or a span of one thread's time, each split into parts that add up to it.
 //!
-//! A first pass finds the subjects. Each step back along their chains of wakers then revisits the few parts of the file that
-//! it concerns, for all subjects together, and a last pass over the samples finds the stacks.
+//! A first pass finds the subjects. Each step back along their chains of wakers then revisits the few parts of the file
+//! that the step concerns, for all subjects together. A last pass over the samples finds the stacks.
 
 mod breakdown;
 mod complete;

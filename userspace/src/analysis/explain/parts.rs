@@ -18,18 +18,19 @@ pub struct ExplainedDelay {
     pub subject: Subject,
     pub cut: Option<Cut>,
     pub idle_cpu: Option<IdleCpu>,
-    /// What `latency` counts of it under the same filter.
+    /// The part of the delay that `latency` counts as waiting under the same filter. If the delay is split in a later
+    /// pass, this is all of its waiting, including any outside the filter's window.
     pub wait_ns: u64,
     pub is_beyond_window: bool,
-    /// Where that is the subject.
+    /// The request, if the subject is one.
     pub request: Option<Box<Request>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
-    /// A wait for a CPU, with its wake-up.
+    /// A wait for a CPU, including the wake-up that began it.
     Wait,
-    /// The same with the block before it.
+    /// A block that held the thread up, together with the wait for a CPU that followed it.
     Stall,
     Idle,
     /// All of a thread's time in `--span`.
@@ -37,7 +38,7 @@ pub enum Subject {
     Request,
 }
 
-/// Spans in order of time, of which none overlaps another.
+/// A list of spans that are in order of time and do not overlap.
 #[derive(Clone)]
 pub struct SpanList(Arc<[Range<u64>]>);
 
@@ -58,12 +59,12 @@ impl SpanList {
         self.0.iter().map(|span| span.end - span.start).sum()
     }
 
-    /// From the start of the first to the end of the last.
+    /// Returns the range from the start of the first span to the end of the last.
     pub fn extent(&self) -> Range<u64> {
         self.0.first().zip(self.0.last()).map_or(0..0, |(first, last)| first.start..last.end)
     }
 
-    /// The parts of `span` that lie in them. None is empty.
+    /// Returns the parts of `span` that lie inside the spans of this list. No returned part is empty.
     #[inline]
     pub fn overlaps(&self, span: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let later = self.0[self.0.partition_point(|own| own.end <= span.start)..].iter();
@@ -86,28 +87,30 @@ pub struct StackFrame {
 pub struct Part {
     pub cause: CauseName,
     pub ns: u64,
-    /// Whose time this is.
+    /// The thread whose time this is.
     pub owner: Arc<Thread>,
-    /// The segments lie somewhere in these. Those of blocks fill them.
+    /// The spans in which the summed segments lie. If the segments are blocks, they fill the spans exactly.
     pub spans: SpanList,
-    /// One that has their state, culprit and CPU. `None` for the sum of blocks too many and short
-    /// to list, and for unknown time.
+    /// An example segment, which has the state, the culprit and the CPU of the summed ones. It is `None` for the sum of
+    /// blocks that are too many and too short to list, and for unknown time.
     pub segment: Option<Segment>,
     pub resource: Option<Resource>,
-    /// Whether its blocks are tries of a wait that timed out and was begun again.
+    /// Whether the part's blocks are the tries of a wait that timed out and was begun again.
     pub is_retried: bool,
-    /// Innermost first: the culprit's hottest, or the owner's while it was blocked.
+    /// The owner's stack if the part is a block, and otherwise the commonest stack of the task that had the CPU. The
+    /// innermost frame comes first.
     pub stack: Arc<[StackFrame]>,
     pub waker_stack: Arc<[StackFrame]>,
-    /// The server's own lock that the stack of a block shows it to be.
+    /// The lock of a known server that the owner was waiting for, if the block's stack shows one.
     pub known_wait: Option<&'static KnownWait>,
-    /// Of the request that the waker was in for longest meanwhile.
+    /// The label of the request that the waker served for longest during the blocks.
     pub waker_label: Option<Arc<[u8]>>,
-    /// What the waker was doing meanwhile.
+    /// The parts of the waker's own time during the blocks.
     pub parts: Vec<Part>,
 }
 
-/// A waker kept off the CPU by a task that the stalled thread would itself have displaced.
+/// A priority inversion: a waker (`holder`) was kept off the CPU by a task (`culprit`) that the stalled thread would
+/// itself have displaced.
 pub struct Inversion<'a> {
     pub holder: &'a Arc<Thread>,
     pub culprit: &'a Arc<Thread>,
@@ -140,13 +143,13 @@ impl Part {
         }
     }
 
-    /// For segments like this one that fill `spans`.
+    /// Creates a part for segments that are like `segment` and that fill `spans`.
     pub fn of_segment(segment: &Segment, owner: &Arc<Thread>, spans: SpanList) -> Self {
         let part = Self::without_segment(segment.cause.name(), spans.total_ns(), owner, spans);
         Self { segment: Some(segment.clone()), resource: segment.resource.clone(), ..part }
     }
 
-    /// The largest first.
+    /// Creates a part for each of the totals, with the largest first.
     pub fn of_totals(totals: &CauseTotals, owner: &Arc<Thread>, spans: &SpanList) -> Vec<Self> {
         let totals = totals.largest_first().into_iter();
         totals
@@ -157,7 +160,7 @@ impl Part {
             .collect()
     }
 
-    /// The cause and the CPU, if the owner was waiting for one.
+    /// Returns the cause and the CPU if the owner was waiting for a CPU.
     pub fn wait(&self) -> Option<(&Cause, u32)> {
         let segment = self.segment.as_ref().filter(|segment| segment.state != State::Running)?;
         Some((&segment.cause, segment.cpu?))
@@ -167,19 +170,20 @@ impl Part {
         self.segment.as_ref().is_some_and(|segment| segment.state == State::Blocked)
     }
 
-    /// How many stretches of blocked time it sums, if more than one.
+    /// Returns how many stretches of blocked time the part sums, if it sums more than one.
     pub fn several_blocks(&self) -> Option<usize> {
         Some(self.spans.all().len()).filter(|&count| self.is_block() && count > 1)
     }
 
-    /// The task that had the CPU, that ended the block, or that has its lock.
+    /// Returns the task that had the CPU, that ended the block, or that holds the block's lock. For a run, that task is
+    /// the owner.
     pub fn thread(&self) -> Option<&Arc<Thread>> {
         let segment = self.segment.as_ref()?;
         if segment.state == State::Running { Some(&self.owner) } else { segment.culprit() }
     }
 }
 
-/// Visits every part with its depth, each before its own parts.
+/// Visits every part with its depth. A part is visited before the parts nested in it.
 pub fn visit_parts(delays: &mut [ExplainedDelay], visit: &mut impl FnMut(&mut Part, usize)) {
     fn descend(parts: &mut [Part], depth: usize, visit: &mut impl FnMut(&mut Part, usize)) {
         for part in parts {
@@ -191,13 +195,13 @@ pub fn visit_parts(delays: &mut [ExplainedDelay], visit: &mut impl FnMut(&mut Pa
 }
 
 impl ExplainedDelay {
-    /// Another pass over the file gives it its parts.
+    /// Creates a delay that has no parts yet. A later pass over the file gives it its parts.
     pub fn unsplit(thread: Arc<Thread>, span: Range<u64>, subject: Subject) -> Self {
         let (parts, cut, idle_cpu, wait_ns, is_beyond_window, request) = Default::default();
         Self { thread, span, parts, subject, cut, idle_cpu, wait_ns, is_beyond_window, request }
     }
 
-    /// All of a request's time, which is still to be split.
+    /// Creates a delay that covers all of a request's time and has no parts yet.
     pub fn of_request(request: Request) -> Self {
         let delay =
             Self::unsplit(request.first_thread().clone(), request.span.clone(), Subject::Request);
@@ -205,8 +209,8 @@ impl ExplainedDelay {
         Self { cut, request: Some(request.into()), ..delay }
     }
 
-    /// Makes the parts add up to the delay, with one part for all the time that nothing accounts for, and puts the largest
-    /// first. Such time includes that in which no thread worked on a request.
+    /// Makes the parts add up to the delay, by adding one part for all the time that nothing accounts for, and puts the
+    /// largest part first. That unknown time includes any in which no thread worked on a request.
     pub(super) fn fill_with_unknown(&mut self) {
         let is_unknown = |part: &Part| {
             part.cause == CauseName::Unknown && part.segment.is_none() && part.resource.is_none()
@@ -224,7 +228,7 @@ impl ExplainedDelay {
         self.parts.sort_by_key(|part| (std::cmp::Reverse(part.ns), part.cause));
     }
 
-    /// A delay or a stall by itself, without its wakers and stacks.
+    /// Explains a single delay or block from its own segments, without its wakers and stacks.
     pub fn of_interval(interval: &Interval) -> Self {
         let (thread, spans) = (interval.thread, SpanList::one(&interval.span));
         let subject = if interval.wait().is_some() { Subject::Wait } else { Subject::Stall };
@@ -246,7 +250,7 @@ impl ExplainedDelay {
         self.span.end - self.span.start
     }
 
-    /// The largest, if it is a tenth of the delay or more.
+    /// Returns the largest priority inversion among the parts, if it lasted for a tenth of the delay or more.
     pub fn inversion(&self) -> Option<Inversion<'_>> {
         let (mut found, mut unvisited) = (Vec::new(), Vec::from_iter(&self.parts));
         while let Some(part) = unvisited.pop() {

@@ -1,4 +1,4 @@
-//! What `explain` finds in a saved file.
+//! Reads a saved file into the result that `explain` reports.
 
 use anyhow::Result;
 
@@ -10,9 +10,9 @@ use crate::code::symbols::Symbols;
 use crate::timeline::replay::Replay;
 
 pub struct Explanation {
-    /// The longest comes first.
+    /// The delays, with the worst first.
     pub delays: Vec<ExplainedDelay>,
-    /// All the blocked time that was no stall, if the query ranks stalls above such time.
+    /// The total blocked time that was not a stall. It is `None` unless the query ranks stalls above such time.
     pub idle_ns: Option<u64>,
 }
 

@@ -10,7 +10,7 @@ use crate::analysis::Filter;
 use crate::timeline::replay::{Replay, Survey};
 use crate::timeline::{Interval, Observer, Segment, Thread, describe};
 
-/// Finds the first thread that the filter admits in its window, as it last was there.
+/// Finds the first thread that the filter admits in its window, and keeps that thread's last state in the window.
 struct ThreadFinder<'a> {
     filter: &'a Filter,
     found: Option<Arc<Thread>>,
@@ -39,7 +39,8 @@ impl Observer for ThreadFinder<'_> {
     }
 }
 
-/// The filter's window, as a delay of its thread that has yet to be split. An open end is the recording's.
+/// Returns the filter's window as a delay of the filter's thread, which has no parts yet. If the window is open at
+/// either end, the recording's start or end is used there.
 pub fn find<'a>(replay: &Replay<'a>, filter: &Filter) -> Result<(ExplainedDelay, Survey<'a>)> {
     let (recorded, Range { start, end }) = (&replay.file.index.sampled, filter.window.clone());
     let (finder, survey) = replay.survey("Searching", ThreadFinder { filter, found: None })?;

@@ -1,4 +1,4 @@
-//! Finds which of many spans overlap another, without looking at each.
+//! An index that finds which of many spans overlap a given span, without looking at each of them.
 
 use std::hash::Hash;
 use std::ops::Range;
@@ -7,13 +7,13 @@ use rustc_hash::FxHashMap;
 
 struct Item {
     span: Range<u64>,
-    /// The latest end of this span and those before it.
+    /// The latest end among this span and the spans before it in the list.
     reach_ns: u64,
     index: usize,
 }
 
 pub struct Spans<K> {
-    /// In order of their starts.
+    /// The spans of each key, in order of their starts.
     by_key: FxHashMap<K, Vec<Item>>,
 }
 
@@ -33,7 +33,7 @@ impl<K: Eq + Hash> Spans<K> {
         Self { by_key }
     }
 
-    /// The places that they had among those given to [`Self::new`].
+    /// Finds the spans of `key` that overlap `span`, and returns their indices among those given to [`Self::new`].
     #[inline]
     pub fn overlapping(
         &self,

@@ -17,13 +17,13 @@ use crate::recording::read::samples::usual_on_cpu_event;
 use crate::timeline::replay::Replay;
 use crate::timeline::{CauseName, Observer};
 
-/// Which samples of a thread are wanted.
+/// A description of which samples of a thread are wanted.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Running {
         tid: u32,
     },
-    /// On the CPU that another thread was waiting for.
+    /// The thread was running on `cpu`, which another thread was waiting for.
     Holding {
         tid: u32,
         cpu: u32,
@@ -37,18 +37,18 @@ enum Key {
     },
 }
 
-/// How many samples had each stack, and the time of the first.
+/// For each stack, the number of samples that had it and the time of the first such sample.
 type Counts = BTreeMap<Arc<[Location]>, (u64, u64)>;
 
 struct Collector<'a> {
     requests: Spans<Key>,
-    /// For each request: its spans, and how many samples had each stack.
+    /// For each entry of `requests`, the spans in which samples are wanted and the stacks that were found there.
     counts: Vec<(SpanList, Counts)>,
     symbols: &'a mut Symbols,
 }
 
-/// What would fill the part's `stack` and its `waker_stack`. A block's samples span all of it, and
-/// begin and end a little apart from it, so they are looked for at its middle.
+/// Returns which samples would fill the part's `stack` and its `waker_stack`. A block's sample spans the whole block,
+/// but begins and ends at slightly different times, so it is looked for at the block's middle.
 fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 2] {
     let (tid, owner_tid) = (part.thread().map(|thread| thread.tid), part.owner.tid);
     if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
@@ -63,7 +63,8 @@ fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 2] {
             tid.map(|tid| (Key::Waking { tid, woken_tid: owner_tid }, middle(&block.span)));
         return [Some((Key::Blocked { tid: owner_tid }, middle(blocked))), waking];
     }
-    // Nothing says which of a thread's samples fell in reclaim, and none is taken during steal.
+    // Reclaim and steal get no stack. Nothing says which of a thread's samples fell in reclaim, and no sample is taken
+    // during steal.
     let tid = tid.filter(|_| !matches!(part.cause, CauseName::Reclaim | CauseName::Steal));
     let key = |tid| part.wait().map_or(Key::Running { tid }, |(_, cpu)| Key::Holding { tid, cpu });
     [tid.map(|tid| (key(tid), part.spans.clone())), None]
@@ -99,8 +100,9 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
     Ok(())
 }
 
-/// The commonest stack of functions, and within those the commonest lines and inlined calls. A tie goes to the
-/// earliest, since the order of frames' ids depends on what else has been explained.
+/// Returns the commonest stack. Stacks are ranked first by their functions alone, and then by their lines and inlined
+/// calls. A tie goes to the stack that was sampled first, because the order of frames' ids depends on what else has
+/// been explained.
 fn hottest(counts: Counts, symbols: &Symbols) -> Option<Arc<[Location]>> {
     let functions = |stack: &[Location]| -> Vec<FrameId> {
         stack.iter().map(|at| at.frame).filter(|&id| !symbols.frame(id).is_inlined).collect()

@@ -11,32 +11,33 @@ use crate::analysis::cause_totals::CauseTotals;
 use crate::recording::read::Coverage;
 use crate::timeline::{Block, Cut, Interval, Kind, Observer, Segment, Verdict};
 
-/// Where idle blocks are listed after stalls, they come before a stall or a wait for a CPU that is shorter
-/// than this. Most threads have a few of those, and they are seldom what is asked about.
+/// When idle blocks are listed after stalls, they still come before stalls shorter than `LEAST_STALL_NS` and waits for
+/// a CPU shorter than `LEAST_WAIT_NS`. Most threads have a few such short delays, and users seldom ask about them.
 const LEAST_STALL_NS: u64 = 1_000_000;
 const LEAST_WAIT_NS: u64 = 10_000_000;
 
 pub struct Query {
     pub filter: Filter,
     pub worst: usize,
-    /// How many of them may be one thread's.
+    /// How many of the worst delays may belong to one thread.
     pub per_thread: Option<usize>,
     pub blocks: Blocks,
 }
 
-/// Which blocks count as part of the delay that follows them.
+/// The choice of which blocks count as part of the delay that follows them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Blocks {
     None,
-    /// The idle blocks of threads that the filter names count too, and come after the stalls.
+    /// Stalls count. If the filter names threads, their idle blocks count too, and are ranked after the stalls.
     Stalls,
     StallsAndIdle,
-    /// There is one delay: all of a thread's time in the filter's window.
+    /// There is only one delay, which is all of a thread's time in the filter's window.
     WholeSpan,
 }
 
-/// A delay's place: those that are put back come last, then the longest first, and among equals the one
-/// that was met first.
+/// A delay's place in the ranking, where a lower rank is a worse delay. The flag is set for a delay that is put back,
+/// as idle blocks and short delays may be, and such delays come last. After that the longest delay comes first, and
+/// among equals the one that was met first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank(bool, Reverse<u64>, u64);
 
@@ -45,12 +46,13 @@ pub struct WorstDelays<'a> {
     tells_idle_apart: bool,
     puts_idle_back: bool,
     delays: BTreeMap<Rank, ExplainedDelay>,
-    /// The best rank that has been dropped for lack of room. No delay that ranks after it can be among the worst.
+    /// The lowest rank that has been dropped for lack of room. No delay that ranks after it can be among the worst.
     dropped: Option<Rank>,
     met: u64,
-    /// By tid, the block that each woken thread has come out of.
+    /// The block that each woken thread has just come out of, keyed by tid.
     blocks: FxHashMap<u32, (Segment, Block)>,
-    /// By tid, a stall that has timed out. If it is begun again, a longer delay replaces it.
+    /// Each thread's stall that has just timed out, keyed by tid. If the thread begins the wait again, a longer delay
+    /// replaces the stall.
     timed_out: BTreeMap<u32, (Rank, ExplainedDelay)>,
     blocked_ns: u64,
     stalled_ns: u64,
@@ -75,12 +77,13 @@ impl<'a> WorstDelays<'a> {
         }
     }
 
-    /// The blocked time of the filter's threads that was no stall. `None` unless stalls rank above such time.
+    /// Returns the time for which the filter's threads were blocked but not stalled. Returns `None` unless stalls rank
+    /// above such time.
     pub fn idle_ns(&self) -> Option<u64> {
         self.tells_idle_apart.then(|| self.blocked_ns.saturating_sub(self.stalled_ns))
     }
 
-    /// The worst comes first. The delays have neither wakers nor stacks yet.
+    /// Returns the delays, with the worst first. They have neither wakers nor stacks yet.
     pub fn into_delays(mut self) -> Vec<ExplainedDelay> {
         while let Some((_, (rank, delay))) = self.timed_out.pop_first() {
             self.insert(rank, delay);
@@ -93,8 +96,8 @@ impl<'a> WorstDelays<'a> {
         self.dropped.is_none_or(|dropped| rank < dropped)
     }
 
-    /// Keeps the block and the interval as one delay, if that is among the worst. A delay that
-    /// reaches into the window is explained whole.
+    /// Keeps the block `before` and the interval as one delay, if that delay is among the worst. A delay that reaches
+    /// into the filter's window is explained whole.
     #[inline]
     fn offer(&mut self, before: Option<&(Segment, Block)>, interval: &Interval) {
         let span =
@@ -124,7 +127,7 @@ impl<'a> WorstDelays<'a> {
         }
     }
 
-    /// The block is known, and no wait after it is.
+    /// Offers a block as a delay by itself, for when the recording shows no wait after the block.
     #[cold]
     fn offer_alone(&mut self, block: &(Segment, Block), interval: &Interval, cut: Option<Cut>) {
         let (span, thread, kind) =
@@ -179,7 +182,8 @@ impl<'a> WorstDelays<'a> {
     }
 }
 
-/// A wait that was begun again is left without parts, since only its last try is at hand.
+/// Fills in a delay from its block and its interval. A wait that was begun again is left without parts, because only
+/// its last try is at hand.
 fn explained(
     unsplit: ExplainedDelay,
     before: Option<&(Segment, Block)>,

@@ -16,17 +16,17 @@ pub enum Step {
 
 #[derive(Default)]
 pub struct Node {
-    /// `None` for the root.
+    /// The thread name or frame that this node adds to its parent's path. It is `None` for the root.
     pub step: Option<Step>,
     pub width: u64,
-    /// As places among all the nodes.
+    /// The indices of the node's children in the list of all nodes.
     pub children: Vec<usize>,
-    /// The line that has most of its width, with that much.
+    /// For the source line that has the largest part of the node's width, that part and the line.
     hottest_line: Option<(u64, Reverse<Line>)>,
 }
 
 impl Node {
-    /// With a function's hottest line.
+    /// Returns the text for the node's box. A function's name is followed by its hottest line.
     pub fn label(&self, symbols: &Symbols) -> Vec<u8> {
         let line = self.hottest_line.map(|(_, Reverse(line))| symbols.line(line));
         match self.step {
@@ -37,7 +37,7 @@ impl Node {
     }
 }
 
-/// The root is first. Only the stacks that `is_wanted` are in it.
+/// Builds the tree from the stacks that `is_wanted` accepts, and returns its nodes. The root is the first node.
 pub fn nodes(profile: &Profile, is_wanted: impl Fn(&Stack) -> bool) -> Vec<Node> {
     let mut nodes = vec![Node::default()];
     let (mut places, mut line_widths) = (FxHashMap::default(), FxHashMap::<_, u64>::default());

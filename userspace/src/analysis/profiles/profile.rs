@@ -1,4 +1,5 @@
-//! Stacks with weights. All but the wall-clock profile are gathered here.
+//! The `Profile` type, and the profiler that gathers the CPU, off-CPU and wait profiles. The wall-clock profiles are
+//! gathered in `wall.rs`.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -19,37 +20,39 @@ use crate::recording::read::SavedFile;
 use crate::text::Printable;
 use crate::timeline::{Cause, Interval, Observer, Segment, Thread, count_before, describe};
 
-/// On each CPU. A wait that reaches further back is shared among the samples that are left.
+/// How many recent samples are kept for each CPU. A wait that reaches further back is shared among the samples that are
+/// left.
 const RECENT_SAMPLES_LIMIT: usize = 1 << 14;
-/// A task that held the CPU between two samples gets its last stack there, if that is this recent.
+/// If a task held the CPU without being sampled, it gets its last stack on that CPU, provided that the stack is no
+/// older than this.
 const FRESH_NS: u64 = 20_000_000;
 /// At most this many samples are looked at for a segment that sums many turns.
 const SAMPLES_PER_SUM: usize = 64;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Stack {
-    /// `None` under a cause that is no task.
+    /// The thread's name. It is `None` if the stack stands for a cause that is not a task.
     pub comm: Option<Comm>,
-    /// Innermost first.
+    /// The frames, with the innermost first.
     pub frames: Vec<Location>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Weight {
     pub count: u64,
-    /// Nanoseconds, or for an event that is no clock, how many it counted.
+    /// The time in nanoseconds, or the event's count if the sampled event is not a clock.
     pub amount: u64,
 }
 
 pub struct Profile {
     pub kind: ProfileKind,
-    /// The name of the event that was sampled, unless the amounts are nanoseconds.
+    /// The name of the event that was sampled. It is `None` if the amounts are nanoseconds.
     pub counted_event: Option<String>,
     pub stacks: Vec<(Arc<Stack>, Weight)>,
 }
 
 impl Profile {
-    /// What a picture's widths are: samples of the CPU, and otherwise nanoseconds.
+    /// Returns the width of a weight in a picture, which is samples for a CPU profile and nanoseconds for any other.
     pub fn width(&self, weight: Weight) -> u64 {
         if self.kind == ProfileKind::Cpu { weight.count } else { weight.amount }
     }
@@ -65,7 +68,7 @@ impl Profile {
     }
 }
 
-/// Gives each distinct stack its place in a list, in the order that they were first met.
+/// A list that gives each distinct stack a place, in the order in which the stacks were first met.
 #[derive(Default)]
 pub struct StackList {
     pub all: Vec<Arc<Stack>>,
@@ -89,11 +92,11 @@ pub struct Profiler<'a> {
     sample_filter: SampleFilter<'a>,
     counted_event: Option<String>,
     stacks: StackList,
-    /// For each kind that is wanted, by the stack's place.
+    /// The weights of each wanted kind of profile, indexed by the stack's place in `stacks`.
     weights: Vec<(ProfileKind, Vec<Weight>)>,
-    /// By CPU: each sample's time, its task, and the place of its stack.
+    /// The recent samples of each CPU. Each entry has the sample's time, its task and the place of its stack.
     recent: FxHashMap<u32, VecDeque<(u64, TaskId, u32)>>,
-    /// The stacks of causes that have no frames of their own.
+    /// The places of the stacks that stand for causes with no frames of their own.
     bare: FxHashMap<(Option<Comm>, Label), u32>,
 }
 
@@ -130,7 +133,7 @@ impl<'a> Profiler<'a> {
         }
     }
 
-    /// In the order that the kinds were given.
+    /// Returns the profiles, in the order in which their kinds were given.
     pub fn into_profiles(self) -> Vec<Profile> {
         let profile = |(kind, weights): (ProfileKind, Vec<Weight>)| Profile {
             kind,
@@ -151,7 +154,8 @@ impl<'a> Profiler<'a> {
         self.weights.iter().any(|(wanted, _)| *wanted == kind)
     }
 
-    /// Shares `ns` among the holder's samples in the segment. Returns whether it had any.
+    /// Shares `ns` among the holder's samples in the segment, or gives it all to the holder's last sample if the
+    /// segment has none and that sample is fresh. Returns whether any sample was found.
     fn blame_samples(&mut self, segment: &Segment, holder_tid: u32, ns: u64) -> bool {
         let Some(recent) = segment.cpu.and_then(|cpu| self.recent.get(&cpu)) else { return false };
         let until = count_before(recent, |&(time_ns, ..)| time_ns < segment.span.end);
@@ -170,8 +174,9 @@ impl<'a> Profiler<'a> {
         share_among(&mut self.weights, fresh.filter(is_holders), count, ns)
     }
 
-    /// The same for a segment that sums turns from all over `wait`. Only some evenly spaced samples are looked at, since
-    /// very many waits can overlap on a crowded CPU.
+    /// Shares `ns` among the holder's samples, for a segment that sums turns from all over `wait`. Returns whether any
+    /// sample was found. Only some evenly spaced samples are looked at, because very many waits can overlap on a
+    /// crowded CPU.
     fn blame_some_samples(
         &mut self,
         segment: &Segment,
@@ -295,7 +300,7 @@ impl Observer for Profiler<'_> {
             if recent.len() == RECENT_SAMPLES_LIMIT {
                 recent.pop_front();
             }
-            // One that waited for its call chain comes late.
+            // A sample that waited for its deferred call chain arrives late, so it is inserted in order of time.
             recent.insert(
                 count_before(recent, |&(other_ns, ..)| other_ns <= time_ns),
                 (time_ns, origin.task, place),

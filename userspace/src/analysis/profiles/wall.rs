@@ -1,7 +1,7 @@
 //! The wall-clock profile: every segment of each thread, under its own stack, with its cause as the leaf.
 //!
-//! The amounts come from the timeline, and so add up to `latency`'s. Samples only say which stack each
-//! goes under.
+//! The amounts come from the timeline, and so add up to the totals of `latency`. Samples only decide which stack each
+//! amount goes under.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,13 +27,14 @@ type Place = Option<u32>;
 #[derive(Default)]
 struct Unplaced {
     comm: Comm,
-    /// The stacks of its samples since its last run ended.
+    /// The stacks of the thread's samples since its last run ended.
     samples: Vec<u32>,
     last_sample: Place,
-    /// By leaf, the runs that had no sample and the last stack of one that had. Their time goes to the
-    /// next sample, which is as likely to fall in any of it.
+    /// For each leaf, the time of the runs that had no sample, and the last stack of a run that had one. That time goes
+    /// to the thread's next sample, which was equally likely to fall anywhere in it.
     unsampled: BTreeMap<Location, (u64, Place)>,
-    /// Its last block and the wait after it, until the block's sample comes or the thread has run.
+    /// The leaves and lengths of the thread's last block and of the wait after it. They are held here so that the
+    /// block's sample can still arrive, until the thread has run or blocks again.
     off_cpu: Vec<(Location, u64)>,
     block_sample: Place,
 }
@@ -80,7 +81,7 @@ pub struct WallProfiler<'a> {
     stacks: StackList,
     weights: Weights,
     by_tid: FxHashMap<u32, Unplaced>,
-    /// The leaves that have no name of a resource or a limit in them.
+    /// A cache of the leaves whose text does not name a particular resource or limit.
     leaves: FxHashMap<(CauseName, Option<ResourceKind>, Comm), Location>,
 }
 
@@ -121,7 +122,8 @@ impl<'a> WallProfiler<'a> {
     }
 
     fn leaf_of(&mut self, segment: &Segment) -> Location {
-        // Addresses and ports differ from one recording to the next.
+        // The active profile keeps only the kind of a resource, because addresses and ports differ from one recording
+        // to the next.
         let segment = match &segment.resource {
             Some(Resource { kind, details: Some(_) }) if self.kind == ProfileKind::Active => {
                 &Segment {

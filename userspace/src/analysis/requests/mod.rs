@@ -1,4 +1,5 @@
-//! `perfweave requests`: how long requests took, what the slow and the typical ones spent it on, and the worst.
+//! `perfweave requests`: how long requests took, where the slow and the typical ones spent their time, and which were
+//! the worst.
 
 mod search;
 
@@ -17,20 +18,20 @@ use crate::timeline::RequestTime;
 use crate::timeline::replay::Replay;
 
 pub struct RequestReport {
-    /// This and the three splits have only the requests that finished.
+    /// The durations of the requests that finished. `all`, `slowest` and `typical` also cover only those requests.
     pub durations: Histogram,
     pub all: RequestTime,
-    /// The slowest hundredth.
+    /// The time of the slowest hundredth of the requests.
     pub slowest: RequestTime,
-    /// The middle half.
+    /// The time of the middle half of the requests, ranked by duration.
     pub typical: RequestTime,
-    /// By [`Ending`].
+    /// The number of requests that ended in each way, indexed by [`Ending`].
     pub endings: [u64; Ending::ALL.len()],
-    /// Those that finished, and overlap a loss of scheduler events.
+    /// The number of finished requests that overlap a loss of scheduler events.
     pub overlapping_loss: u64,
-    /// Whatever the filter.
+    /// Whether the recording has any request, including those that the filter leaves out.
     pub has_any: bool,
-    /// The longest first.
+    /// The worst requests, with the longest first.
     pub worst: Vec<ExplainedDelay>,
 }
 
@@ -59,7 +60,7 @@ impl RequestReport {
         Ok(report)
     }
 
-    /// The worst requests are still to be given to [`explain::complete`].
+    /// Creates the report from a finished search. The caller must still pass `worst` to [`explain::complete`].
     pub fn of_search(search: Search) -> Self {
         let (count, by_duration) =
             (search.durations.count, BTreeMap::from_iter(search.by_duration));
@@ -76,7 +77,7 @@ impl RequestReport {
         }
     }
 
-    /// Each way of not finishing that some requests had, with how many.
+    /// Returns each ending other than `Finished` that some request had, with the number of such requests.
     pub fn unfinished(&self) -> impl Iterator<Item = (Ending, u64)> {
         let all = Ending::ALL.into_iter().map(|(ending, _)| ending).zip(self.endings);
         all.filter(|&(ending, count)| ending != Ending::Finished && count > 0)

@@ -13,13 +13,13 @@ use crate::timeline::{Needs, Observer, Request, RequestTime};
 pub struct Search<'a> {
     filter: &'a Filter,
     pub durations: Histogram,
-    /// The time of the requests that finished, by the histogram's bucket of their durations.
+    /// The time of the requests that finished, keyed by the histogram bucket of their durations.
     pub by_duration: FxHashMap<u32, RequestTime>,
     pub endings: [u64; Ending::ALL.len()],
     pub overlapping_loss: u64,
     /// Whether the recording has any request, including those that the filter leaves out.
     pub has_any: bool,
-    /// The longest request comes first, and among equals the earliest.
+    /// The worst requests so far. The longest comes first, and among equals the earliest.
     pub worst: BTreeMap<(Reverse<u64>, u64, RequestId), Request>,
     worst_limit: usize,
 }

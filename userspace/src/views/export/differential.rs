@@ -18,25 +18,25 @@ use crate::events::perf_data::attr::field;
 use crate::text::shortened;
 use crate::timeline::replay::Replay;
 
-/// Of the whole picture. A smaller difference is never coloured, and a larger one that halves or doubles
-/// a frame always is.
+/// A frame whose difference is under this share of the whole picture is never coloured.
 const LEAST_SHARE: f64 = 0.02;
+/// A frame that halves or doubles is always coloured if its difference is over this share of the whole picture.
 const STRIKING_SHARE: f64 = 0.05;
 const WHITE: Color = Color::new(250, 250, 250);
 
-/// Of a stack, or of all that go through a frame.
+/// The rates of one stack, or the summed rates of all the stacks that go through one frame.
 #[derive(Default)]
 struct Rates {
-    /// The amount in a second, before and after.
+    /// The amount per second, before and after.
     amounts: [f64; 2],
-    /// Of the samples or segments that those rest on.
+    /// The number of samples or segments that `amounts` rests on.
     count: u64,
-    /// Each stack is as wide as the larger of its amounts, so that one which has gone stays in the picture.
+    /// Each stack is as wide as the larger of its two amounts, so that a stack that has gone stays in the picture.
     width: f64,
 }
 
 impl Rates {
-    /// What follows the frame's name, and its colour. `total` is the width of the picture.
+    /// Returns the text that follows the frame's name, and the frame's colour. `total` is the width of the picture.
     fn mark(&self, total: f64) -> (String, Color) {
         let [before, after] = self.amounts;
         let (difference, larger) = ((after - before).abs(), before.max(after));
@@ -45,7 +45,7 @@ impl Rates {
         if difference <= noise.max(total * LEAST_SHARE) && !is_striking {
             return (String::new(), WHITE);
         }
-        // From the rounded figure, since all frames with one label have one colour.
+        // The colour comes from the rounded percentage, because all frames with the same label get the same colour.
         let percent = (100.0 * (after - before) / before).round();
         let pale = (230.0
             - 130.0
@@ -59,8 +59,9 @@ impl Rates {
     }
 }
 
-/// Each frame of a path, after what it is judged together with: the frames that call it. A state is judged
-/// with its thread alone, since it is spread thinly over that thread's stacks.
+/// Returns each frame of a path as a context and a name. Frames with the same context and name are judged together. The
+/// context is normally the frame's callers. For a leaf that names a state it is only the thread, because a state is
+/// spread thinly over that thread's stacks.
 fn frames(path: &str, has_state: bool) -> impl Iterator<Item = (&str, &str)> {
     let thread = path.split(';').next().unwrap_or(path);
     path.split(';').scan(0, move |start, name| {
@@ -69,7 +70,9 @@ fn frames(path: &str, has_state: bool) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// inferno's own differential mode colours only leaves, and on a scale that makes the largest noise vivid.
+/// Returns folded lines in which each frame's label shows its change, and puts the labels' colours in `colors`.
+/// inferno's own differential mode is not used, because it colours only leaves, and on a scale that makes the largest
+/// noise vivid.
 fn marked_lines(
     stacks: &BTreeMap<String, Rates>,
     total: f64,
@@ -98,7 +101,7 @@ fn marked_lines(
     lines
 }
 
-/// What a recording has that decides under which frames its time goes.
+/// Lists the kinds of data that decide which frames a recording's time goes under, and whether this recording has each.
 fn ingredients(options: &ExportOptions) -> Result<[(&'static str, bool); 5]> {
     let (coverage, attrs) = (Replay::new(options.file).coverage, options.file.index.attrs());
     let sampled = options.on_cpu_event()?.map(|event| attrs[event as usize]);

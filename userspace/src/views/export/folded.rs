@@ -13,8 +13,8 @@ use crate::code::symbols::{Frame, Symbols};
 use crate::recording::read::Omissions;
 use crate::text::Printable;
 
-/// Escapes what readers of the format take for its syntax: the separator, a comment, spaces at
-/// either end, and a last word that could be a count.
+/// Escapes whatever readers of the folded format would take for syntax: the separator, the start of a comment, spaces
+/// at either end, and a last word that could be a count.
 fn escaped(name: &[u8]) -> String {
     let text = Printable(name).to_string().replace(';', r"\x3b");
     let ends_in_count = text.rsplit_once(' ').is_some_and(|(_, last)| last.parse::<f64>().is_ok());
@@ -26,8 +26,8 @@ fn escaped(name: &[u8]) -> String {
     }
 }
 
-/// A path has the thread's name and then its frames from the outermost. An inlined one ends in `_[i]`,
-/// which flame graph tools know.
+/// Sums the profile's weights by path. A path has the thread's name and then the frames, starting with the outermost.
+/// An inlined frame ends in `_[i]`, which flame graph tools recognise.
 pub fn weights_by_path(profile: &Profile, symbols: &Symbols) -> BTreeMap<String, Weight> {
     let name =
         |frame: &Frame| escaped(frame.name.as_bytes()) + if frame.is_inlined { "_[i]" } else { "" };
@@ -48,7 +48,8 @@ pub fn lines(profile: &Profile, symbols: &Symbols) -> String {
     weights.map(|(path, weight)| format!("{path} {}\n", profile.width(weight))).collect()
 }
 
-/// The same, but each function has the line that takes most of its box.
+/// Returns folded lines for the flame graph, in which each function is labelled with the source line that takes most of
+/// its box.
 fn lines_to_draw(profile: &Profile, symbols: &Symbols) -> Vec<String> {
     let (nodes, mut lines) = (call_tree::nodes(profile, |_| true), Vec::new());
     let mut unvisited: Vec<_> = nodes[0].children.iter().map(|&at| (at, String::new())).collect();
@@ -62,7 +63,7 @@ fn lines_to_draw(profile: &Profile, symbols: &Symbols) -> Vec<String> {
     lines
 }
 
-/// The colour of each leaf of a wall profile that tells a state.
+/// Returns a colour for each leaf of a wall-clock profile that names a state.
 fn colors_of_states(lines: &[String]) -> PaletteMap {
     const STATES: [(&str, Color); 3] = [
         ("[running", Color::new(110, 200, 120)),
@@ -78,7 +79,7 @@ fn colors_of_states(lines: &[String]) -> PaletteMap {
     colors
 }
 
-/// `omissions` are the recording's.
+/// Writes the profile as an SVG flame graph. `omissions` says what the recording lacks, and becomes the subtitle.
 pub fn draw(
     profile: &Profile,
     omissions: &Omissions,

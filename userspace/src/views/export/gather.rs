@@ -1,4 +1,4 @@
-//! Reads the profile that a request asks for.
+//! Reads the profile that the export's options ask for from the saved file.
 
 use anyhow::{Result, bail};
 

@@ -1,6 +1,6 @@
 //! `perfweave export`: a saved file in another tool's format, or as a picture.
 //!
-//! Each exporter is a view of a replay. It selects from the timeline and the samples, and formats.
+//! Each exporter is a view of a replay. It selects from the timeline and the samples, and formats what it selected.
 
 pub mod differential;
 mod folded;
@@ -50,7 +50,7 @@ pub fn write(
     }
 }
 
-/// What the recording lacks of what this export would show.
+/// Returns the things that this export would show but that the recording lacks.
 pub fn blind_spots(
     coverage: Coverage,
     format: Format,

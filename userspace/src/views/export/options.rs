@@ -1,4 +1,4 @@
-//! What is to be exported.
+//! The options of an export: its input, its format and what it should show.
 
 use anyhow::{Context, Result};
 
@@ -29,12 +29,12 @@ pub struct ExportOptions<'a> {
     pub file: &'a SavedFile,
     pub format: Format,
     pub profile: ProfileKind,
-    /// Of the event whose samples show what ran.
+    /// The name of the event whose samples show what ran, if the user chose one.
     pub event_name: Option<&'a str>,
     pub filter: Filter,
-    /// For Perfetto and HTML.
+    /// Whether the Perfetto trace or the HTML report shows blocks.
     pub shows_blocks: bool,
-    /// What the HTML report ends with.
+    /// The notes that the HTML report ends with.
     pub closing_notes: &'a [String],
 }
 
@@ -48,7 +48,8 @@ impl ExportOptions<'_> {
             name.strip_prefix(wanted)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
         };
-        // A tracepoint that was recorded for its call chains follows our own of that name.
+        // A tracepoint that was recorded for its call chains is listed after perfweave's own event of the same name, so
+        // an event that has call chains is preferred to the first match.
         let meant = (0..).zip(names()).zip(index.attrs()).filter(|((_, name), _)| is_meant(name));
         let chosen = meant.min_by_key(|(_, attr)| !attr.carries(field::CALLCHAIN));
         chosen.map(|((event, _), _)| Some(event)).with_context(|| {

@@ -1,4 +1,5 @@
-//! pprof's `profile.proto`, as far as it is used. Every location already has its names.
+//! The pprof export, and the parts of pprof's `profile.proto` that it uses. Every location is written with its names,
+//! so pprof needs no binaries.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -25,7 +26,7 @@ struct Profile {
     locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
     functions: Vec<Function>,
-    /// Every other text is an index into these.
+    /// The string table. Every other text in the profile is an index into it.
     #[prost(string, repeated, tag = "6")]
     strings: Vec<String>,
     #[prost(uint64, tag = "10")]
@@ -44,7 +45,7 @@ struct ValueType {
 
 #[derive(Message)]
 struct Sample {
-    /// Innermost first.
+    /// The ids of the stack's locations, with the innermost first.
     #[prost(uint64, repeated, tag = "1")]
     location_ids: Vec<u64>,
     #[prost(uint64, repeated, tag = "2")]
@@ -67,7 +68,7 @@ struct Mapping {
     id: u64,
     #[prost(uint64, tag = "5")]
     file_name: u64,
-    /// Keeps pprof from looking for the file.
+    /// Setting this keeps pprof from looking for the mapped file.
     #[prost(bool, tag = "7")]
     has_functions: bool,
 }
@@ -78,7 +79,7 @@ struct Location {
     id: u64,
     #[prost(uint64, tag = "2")]
     mapping_id: u64,
-    /// Innermost first. All but the last are inlined.
+    /// The location's frames, with the innermost first. All but the last are inlined.
     #[prost(message, repeated, tag = "4")]
     lines: Vec<Line>,
 }
@@ -108,7 +109,7 @@ pub fn write(
     out: &mut impl Write,
 ) -> Result<()> {
     let (mut strings, mut indices) = (Vec::new(), BTreeMap::new());
-    // pprof prints them to terminals.
+    // Every string is escaped, because pprof prints strings to terminals.
     let mut text = |bytes: &[u8]| {
         *indices.entry(Printable(bytes).to_string()).or_insert_with_key(|text| {
             strings.push(text.clone());
@@ -202,8 +203,8 @@ pub fn write(
     Ok(gzip.try_finish()?)
 }
 
-/// The program that is in the stacks of the most weight. If no stack has a program's frame, it is the name of the threads
-/// with the most weight.
+/// Returns the path of the program whose stacks have the most weight. If no stack has a frame of a program, it returns
+/// the thread name that has the most weight.
 fn main_program(profile: &profile::Profile, symbols: &Symbols) -> Option<String> {
     let is_program = |path: &&String| {
         let name = file_name(path.as_bytes());

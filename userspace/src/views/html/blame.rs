@@ -1,4 +1,4 @@
-//! Who held up whom, for the page's picture.
+//! Prepares the page's picture of who held up whom.
 
 use serde::Serialize;
 
@@ -13,14 +13,14 @@ use crate::views::text::{blame as text, rows};
 
 const VICTIMS_SHOWN: usize = 8;
 const REASONS_SHOWN: usize = 4;
-/// A victim with less than the first's time divided by this would be too thin to see.
+/// A victim whose time is less than the first victim's divided by this number would be too thin to see.
 const LEAST_SHARE_DIVISOR: u64 = 100;
 const GROUPINGS: [(Grouping, &str); 3] =
     [(Grouping::Cgroup, "By cgroup"), (Grouping::Comm, "By name"), (Grouping::Thread, "By thread")];
 
 #[derive(Serialize)]
 pub struct BlameData {
-    /// The first is shown at first.
+    /// There is a picture for each grouping that applies. The page opens with the first.
     pictures: Vec<Picture>,
     bottleneck: Option<String>,
 }
@@ -59,7 +59,7 @@ impl<'a> BlameViews<'a> {
         };
         let mut pictures: Vec<_> =
             self.blames.into_victims().zip(GROUPINGS).filter_map(picture).collect();
-        // Where all that waited is in one cgroup, names say more.
+        // If every victim is in the root cgroup, names say more, so the picture by cgroup goes last.
         pictures.sort_by_key(|picture| {
             picture.victims.len() == 1 && picture.victims[0].name == describe::ROOT_CGROUP
         });

@@ -19,7 +19,8 @@ use crate::views::export::options::ExportOptions;
 
 const DELAYS_SHOWN: usize = 10;
 
-/// So that one thread does not take every place.
+/// The most delays that one thread may have in the list, so that it does not take every place. The limit does not apply
+/// if the filter names threads.
 const DELAYS_OF_ONE_THREAD: usize = 3;
 
 pub struct Contents<'a> {

@@ -1,4 +1,4 @@
-//! What the report says first.
+//! Prepares the sentences and the totals by cause that open the HTML report.
 
 use super::contents::Contents;
 use crate::analysis::findings::Finding;
@@ -8,7 +8,7 @@ use crate::timeline::CauseName;
 use crate::views::text::explain::NO_DELAY;
 use crate::views::text::findings::summary;
 
-/// The most important sentence comes first.
+/// Returns the report's opening sentences, with the most important first.
 pub fn in_words(contents: &Contents, coverage: Coverage) -> Vec<String> {
     let headed = |heading, delay| format!("{heading}: {}.", summary(&Finding::of_delay(delay)));
     let request = contents.requests.as_ref().and_then(|report| report.worst.first());
@@ -29,7 +29,7 @@ pub fn in_words(contents: &Contents, coverage: Coverage) -> Vec<String> {
     sentences
 }
 
-/// All waiting by cause, in nanoseconds.
+/// Returns the total waiting time of each cause, in nanoseconds.
 pub fn causes(rows: &[Row]) -> Vec<(CauseName, u64)> {
     let total = |cause: CauseName| {
         let parts = rows.iter().flat_map(Row::by_cause_ns).filter(|&(found, _)| found == cause);

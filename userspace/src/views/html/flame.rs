@@ -1,4 +1,4 @@
-//! A profile as a tree, without the branches too thin to see.
+//! Prepares a profile as a tree for the page's flame graph, without the branches that are too thin to see.
 
 use serde::Serialize;
 
@@ -18,13 +18,13 @@ pub struct FlameData {
     root: NodeData,
 }
 
-/// Its name, its width, its kind and its children.
+/// A node of the tree, as its name, its width, its kind and its children.
 #[derive(Serialize)]
 struct NodeData(String, u64, &'static str, Vec<NodeData>);
 
-/// `None` for an empty profile.
+/// Returns the data for a profile's flame graph, or `None` if the profile is empty.
 pub fn tree(profile: &Profile, symbols: &Symbols) -> Option<FlameData> {
-    // What an idle CPU does would crowd out the rest.
+    // The idle task's stacks are left out, because they would crowd out the rest.
     let nodes =
         call_tree::nodes(profile, |stack| stack.comm.is_none_or(|comm| comm.bytes() != b"swapper"));
     let mut widths: Vec<_> = nodes.iter().map(|node| node.width).collect();

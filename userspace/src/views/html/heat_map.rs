@@ -1,4 +1,4 @@
-//! Counts waits by when they began and how long they were.
+//! Counts waits by when they began and how long they were, for the page's heat map.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::events::{Body, Event, Lane};
 use crate::timeline::{Interval, Observer};
 
 const COLUMNS: usize = 160;
-/// The first is for waits under 1 µs. Four make a power of ten.
+/// The first row is for waits under 1 µs. After it, every four rows span a power of ten.
 const ROWS: usize = 33;
 
 #[derive(Serialize)]
@@ -21,7 +21,7 @@ pub struct HeatMapData {
 pub struct HeatMap<'a> {
     span: Range<u64>,
     filter: &'a Filter,
-    /// Of every row but the last.
+    /// The upper bound of every row but the last, which has none.
     upper_bounds_ns: [u64; ROWS - 1],
     counts: Vec<[u64; ROWS]>,
     is_lossy: [bool; COLUMNS],
@@ -47,7 +47,7 @@ impl<'a> HeatMap<'a> {
         ((share * COLUMNS as f64) as usize).min(COLUMNS - 1)
     }
 
-    /// `None` if there was no wait.
+    /// Returns the data for the heat map, or `None` if there was no wait.
     pub fn finish(self) -> Option<HeatMapData> {
         let highest = self
             .counts

@@ -1,4 +1,5 @@
-//! A report in one file. This gathers what it shows, as JSON of bounded size; the page draws it.
+//! The HTML report, which is a single file. This module gathers what the report shows as JSON of bounded size, and the
+//! scripts in `page/` draw it.
 
 mod blame;
 mod contents;
@@ -60,11 +61,11 @@ struct PageData {
     heat: Option<HeatMapData>,
     delays: Vec<DelayData>,
     requests: Option<RequestData>,
-    /// Of the timelines' slices.
+    /// The names that the timelines' slices refer to by index.
     names: Vec<String>,
     threads: Vec<ThreadData>,
     thread_count: usize,
-    /// Under `--blocked`.
+    /// The table of stalls, which is present only under `--blocked`.
     stalls: Option<resources::StallData>,
     flames: Vec<flame::FlameData>,
     health: HealthData,
@@ -156,7 +157,7 @@ pub fn write(
                 .collect(),
         },
     };
-    // Inside a script element, a `<` could end it or open a comment.
+    // Inside a script element, a `<` could end the element or open a comment.
     let data = serde_json::to_string(&data)?.replace('<', r"\u003c");
     let page = PAGE.replace("/* style */", STYLE).replace("/* script */", &SCRIPTS.concat());
     Ok(out.write_all(page.replacen("/* data */", &data, 1).as_bytes())?)

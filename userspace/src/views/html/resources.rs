@@ -1,4 +1,4 @@
-//! What threads were stalled on, for the page's table.
+//! Prepares the page's table of the resources that threads were stalled on.
 
 use serde::Serialize;
 
@@ -26,7 +26,7 @@ struct ResourceData {
     holders: String,
 }
 
-/// `None` unless the report has summed resources.
+/// Returns the data for the table, or `None` unless the report has summed resources.
 pub fn describe(report: &LatencyReport) -> Option<StallData> {
     let (resources, coverage) = (report.resources.as_ref()?, report.coverage);
     let resource = |total: &ResourceTotal| ResourceData {

@@ -1,5 +1,5 @@
-//! Who held each CPU around each of the worst delays, and what the delayed thread and its wakers were
-//! doing.
+//! Prepares the page's timelines. Each shows who held each CPU around one of the worst delays, and what the delayed
+//! thread and its wakers were doing.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,20 +15,20 @@ use crate::timeline::replay::{Focus, Survey};
 use crate::timeline::{Interval, Kind, Observer, Segment, State, Thread, Verdict, describe};
 
 const CPUS_SHOWN: usize = 8;
-/// In a track. Past this, short neighbours are merged.
+/// The most slices that a track may have. Past this limit, short neighbouring slices are merged.
 const SLICES_LIMIT: usize = 1200;
 const WAKERS_SHOWN: usize = 3;
-/// A block that is a smaller share of the timeline gets no arrow.
+/// A block gets an arrow only if it is longer than the timeline divided by this number.
 const ARROW_SHARE: u64 = 100;
 const NAMES_LIMIT: usize = 4000;
-/// The page knows these by their places.
+/// The names that begin the list of names. The page's scripts know them by their indices.
 const FIXED_NAMES: [&str; 4] = ["many short slices", "running", "blocked", "unknown"];
 const MANY: usize = 0;
 
-/// Its start, its length and the index of its name.
+/// A slice of a track, as its start, its length and the index of its name.
 type Slice = (u64, u64, usize);
 
-/// Times are from the timeline's own start.
+/// One timeline as the page gets it. Its times count from the timeline's own start.
 #[derive(Serialize)]
 pub struct TimelineData {
     length_ns: u64,
@@ -54,11 +54,11 @@ struct CpuData {
     slices: Vec<Slice>,
 }
 
-/// Slices that lie together, each with the place of its name.
+/// The slices of one lane, each with the index of its name.
 #[derive(Default)]
 struct Track {
     slices: Vec<(Range<u64>, usize)>,
-    /// Slices shorter than this have been merged.
+    /// Neighbouring slices that are shorter than this have been merged.
     grain_ns: u64,
 }
 
@@ -132,7 +132,7 @@ pub struct Timelines {
     shows_blocks: bool,
 }
 
-/// The thread, and the waker of its longest block, and so on.
+/// Returns an empty track for the delayed thread, one for the waker of its longest block, and so on along the chain.
 fn chain_of(delay: &ExplainedDelay) -> Vec<(Arc<Thread>, Track)> {
     fn longest_block(parts: &[Part]) -> Option<&Part> {
         parts.iter().filter(|part| part.is_block()).max_by_key(|part| part.ns)
@@ -197,7 +197,7 @@ impl Timelines {
         Self { timelines: delays.iter().map(timeline).collect(), names, shows_blocks }
     }
 
-    /// The names that slices refer to, and each timeline.
+    /// Returns the names that slices refer to, and the data of each timeline.
     pub fn finish(self) -> (Vec<String>, Vec<TimelineData>) {
         let describe = |Timeline { window, delay, threads, arrows, cpus }: &Timeline| {
             let waker = |(thread, track): &(Arc<Thread>, Track)| WakerData {
@@ -266,7 +266,7 @@ impl Observer for Timelines {
                 arrows.push((interval.span.end - window.start, from, lane));
             }
             let label = |segment: &Segment| label(segment, &interval.kind, self.shows_blocks);
-            // A slice goes on where waking turns into waiting with the same cause.
+            // Where waking turns into waiting with the same cause, the two segments make one slice.
             let is_same = |a: &Segment, b: &Segment| a.state != b.state && label(a) == label(b);
             for run in interval.outline().chunk_by(is_same) {
                 let span = run[0].span.start..run[run.len() - 1].span.end;

@@ -1,4 +1,4 @@
-//! `blame --json`. A key that does not apply, or is not known, is left out.
+//! The output of `blame --json`. A key that does not apply, or whose value is not known, is left out.
 
 use std::cmp::Reverse;
 
@@ -31,7 +31,7 @@ pub struct Report {
     blocks: Option<Blocks>,
 }
 
-/// What `--blocked` adds.
+/// The keys that `--blocked` adds to the report.
 #[derive(Serialize)]
 struct Blocks {
     idle_ns: u64,
@@ -44,7 +44,7 @@ struct Who {
     name: RowName,
     #[serde(flatten)]
     cgroup_names: Map<String, Value>,
-    /// Of a cgroup itself.
+    /// The cgroup's own CPU weight. It is given only when the report is grouped by cgroup.
     #[serde(skip_serializing_if = "Option::is_none")]
     weight: Option<u32>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -73,7 +73,7 @@ struct Edge {
     merged: bool,
 }
 
-/// The interrupt, the limit or the resource, with the keys of a part of `explain`.
+/// The interrupt, the limit or the resource. It has the same keys as in a part of `explain --json`.
 #[derive(Serialize)]
 struct Detail {
     #[serde(flatten)]

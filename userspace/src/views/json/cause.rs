@@ -1,4 +1,4 @@
-//! The interrupt or the limit that caused a wait, as `explain` and `blame` have it in JSON.
+//! The JSON keys for the interrupt or the limit that caused a wait, which `explain` and `blame` share.
 
 use serde::Serialize;
 
@@ -6,10 +6,10 @@ use crate::events::Limit;
 use crate::text::for_json;
 use crate::timeline::Cause;
 
-/// A key that does not apply, or is not known, is left out.
+/// The keys that describe a cause. A key that does not apply, or whose value is not known, is left out.
 #[derive(Default, Serialize)]
 pub struct CauseKeys {
-    /// Of an interrupt.
+    /// The name of the interrupt.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

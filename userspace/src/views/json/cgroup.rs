@@ -1,4 +1,4 @@
-//! The ids and names of a cgroup, as every report's JSON and the metrics have them.
+//! The ids and names of a cgroup, in the form that every report's JSON and the metrics share.
 
 use serde_json::{Map, Value};
 
@@ -8,14 +8,14 @@ use crate::text::for_json;
 
 pub const NAME_KEYS: [&str; 4] = ["namespace", "pod_name", "container_name", "unit"];
 
-/// By [`NAME_KEYS`]. Each is empty where there is none.
+/// Returns the cgroup's names in the order of [`NAME_KEYS`]. A name that the cgroup lacks is empty.
 pub fn names(cgroup: Option<&CgroupFacts>) -> [&[u8]; 4] {
     cgroup.map_or_else(Default::default, |of| {
         [&of.namespace[..], &of.pod, &of.container, of.unit().map_or(&[][..], |(unit, _)| unit)]
     })
 }
 
-/// Those that it lacks are null.
+/// Returns a key for every id and name that a cgroup can have. The value is null if this cgroup lacks it.
 pub fn all_keys(cgroup: Option<&CgroupFacts>) -> Map<String, Value> {
     let Container { id, pod } = Container::of(cgroup.map_or(&[], |cgroup| &cgroup.path));
     let names = names(cgroup).map(|name| (!name.is_empty()).then(|| for_json(name)));

@@ -1,4 +1,4 @@
-//! `diff --json`.
+//! The output of `diff --json`.
 
 use serde::Serialize;
 use serde_json::{Map, Value};

@@ -1,4 +1,4 @@
-//! `explain --json`. A key that does not apply, or is not known, is left out.
+//! The output of `explain --json`. A key that does not apply, or whose value is not known, is left out.
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
@@ -28,10 +28,10 @@ pub struct Report<'a> {
     pub idle_ns: Option<u64>,
 }
 
-/// There can be millions of delays, so each is converted only when it is its turn to be written.
+/// The list of delays. There can be millions, so each is converted only when it is about to be written.
 pub struct Delays<'a> {
     pub all: &'a [ExplainedDelay],
-    /// How many frames of each stack to give. Stacks are whole without it.
+    /// How many frames of each stack to write. If this is `None`, stacks are written whole.
     pub depth: Option<usize>,
 }
 
@@ -116,14 +116,14 @@ struct Part {
     cpu: Option<u32>,
     #[serde(flatten)]
     cause_keys: Option<CauseKeys>,
-    /// Of the cgroup whose limit throttled the thread.
+    /// The ids and names of the cgroup whose limit throttled the thread.
     #[serde(flatten)]
     cgroup_names: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     resource: Option<Resource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     known_wait: Option<KnownWait>,
-    /// How many blocks it sums, if several.
+    /// How many blocks the part sums, if it sums more than one.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocks: Option<usize>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -195,7 +195,8 @@ pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
     }
 }
 
-/// The names, and if any frame has a line, the frames in full.
+/// Returns the names of the chosen frames, and the same frames in full. The second list is empty unless one of those
+/// frames has a source line.
 fn stack(frames: &[StackFrame], depth: Option<usize>) -> (Vec<String>, Vec<Frame>) {
     let (frames, _) = shown_frames::choose(frames, depth.or(Some(usize::MAX)));
     let has_lines = frames.iter().any(|frame| frame.line.is_some());

@@ -1,4 +1,4 @@
-//! A finding and a known wait, as every report's JSON has them.
+//! A finding and a known wait, in the form that every report's JSON shares.
 
 use serde::Serialize;
 

@@ -1,4 +1,4 @@
-//! `latency --json`, whose rows `--csv`, `diff` and `top` have too.
+//! The output of `latency --json`. `latency --csv`, `diff` and `top` reuse its rows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ pub struct Report {
     blocks: Option<Blocks>,
 }
 
-/// What `--blocked` adds.
+/// The keys that `--blocked` adds to the report.
 #[derive(Serialize)]
 struct Blocks {
     blocked: TimeByKind,
@@ -71,7 +71,8 @@ struct Reclaim {
     ns: u64,
 }
 
-/// A file without kinds has none to show, and not all `other`.
+/// Returns `time`, or no time at all if the file does not record kinds of blocks. Otherwise such a file would show all
+/// of its blocked time as `other`.
 pub fn by_kind(time: TimeByKind, report: &LatencyReport) -> TimeByKind {
     if report.coverage.has_block_kinds { time } else { TimeByKind::default() }
 }
@@ -137,7 +138,7 @@ pub struct Row {
     pub stalls: Option<Stalls>,
 }
 
-/// What `--blocked` adds to a row.
+/// The keys that `--blocked` adds to a row.
 #[derive(Default, Serialize)]
 pub struct Stalls {
     stalled_ns: u64,
@@ -168,7 +169,7 @@ impl Stalls {
     }
 }
 
-/// What a row stands for. The keys that do not apply are left out.
+/// The keys that say what a row stands for. Those that do not apply to the grouping are left out.
 #[derive(Default, Serialize)]
 pub struct RowName {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -177,7 +178,7 @@ pub struct RowName {
     tid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     comm: Option<String>,
-    /// Null for the threads whose cgroup is not known.
+    /// The cgroup's path. It is null in the row for the threads whose cgroup is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     cgroup: Option<Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -185,7 +186,7 @@ pub struct RowName {
 }
 
 impl RowName {
-    /// The keys that the grouping has, with no values.
+    /// Returns a name that has the grouping's keys, with placeholder values.
     fn empty(grouping: Grouping) -> Self {
         let is_task = matches!(grouping, Grouping::Thread | Grouping::Process);
         Self {
@@ -209,7 +210,7 @@ impl RowName {
     }
 }
 
-/// The part of a row that CSV has too.
+/// The keys of a row that are also columns of the CSV table.
 #[derive(Default, Serialize)]
 pub struct Columns {
     #[serde(flatten)]
@@ -228,7 +229,7 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// The columns that the grouping has, with no values.
+    /// Returns the grouping's columns, with placeholder values.
     pub fn empty(grouping: Grouping) -> Self {
         Self { name: RowName::empty(grouping), ..Self::default() }
     }

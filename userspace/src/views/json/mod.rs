@@ -1,4 +1,4 @@
-//! The reports as JSON. Their keys are a promise to users.
+//! The reports as JSON. Users rely on the keys, so the keys must stay stable.
 
 pub mod blame;
 pub mod cause;

@@ -1,4 +1,4 @@
-//! `requests --json`.
+//! The output of `requests --json`.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ pub struct Report {
     missing_symbols: Vec<MissingFile>,
 }
 
-/// Of all the requests that finished, with a count of the others.
+/// The figures for all the requests that finished, with counts of those that did not.
 #[derive(Serialize)]
 pub struct Sums {
     #[serde(flatten)]
@@ -61,7 +61,7 @@ fn group(time: &RequestTime) -> Group {
     }
 }
 
-/// Stacks are whole unless there is a `depth`.
+/// Converts the report for JSON. Stacks are whole unless `depth` limits their number of frames.
 pub fn report(
     of: &RequestReport,
     omissions: &Omissions,

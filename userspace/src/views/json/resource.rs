@@ -1,4 +1,4 @@
-//! A block's resource, as every report's JSON has it. A key that is not known is left out.
+//! A block's resource, in the form that every report's JSON shares. A key whose value is not known is left out.
 
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ struct DeviceUser {
     bytes: u64,
 }
 
-/// A holder or a waiter.
+/// A thread that held a resource or waited for one.
 #[derive(Serialize)]
 pub struct Task {
     tid: u32,

@@ -1,4 +1,4 @@
-//! Victims and culprits, their weights and names, and where chains of stalls end.
+//! Tests of `blame`: victims and culprits, their weights and names, and where chains of stalls end.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ impl Trace {
         self.fact(time_us, Fact::Task(Arc::new(facts)));
     }
 
-    /// Puts the events in order, and makes every thread a normal one.
+    /// Puts the events in order, and gives every thread the normal priority.
     pub(super) fn without_priorities(mut self) -> Self {
         self.events.sort_by_key(|event| event.time_ns);
         for event in &mut self.events {
@@ -46,7 +46,7 @@ impl Trace {
     }
 }
 
-/// `names` is `NAMESPACE/POD/CONTAINER`.
+/// Returns the facts of a container's cgroup. `names` has the form `NAMESPACE/POD/CONTAINER`.
 pub(super) fn container(id: u64, path: &str, weights: &[u32], names: &str) -> CgroupFacts {
     let [namespace, pod, container] =
         names.split('/').map(Vec::from).collect::<Vec<_>>().try_into().unwrap();
@@ -58,7 +58,8 @@ fn in_words(report: &BlameReport) -> Vec<String> {
     reasons.map(|reason| format!("{} {}", reason.ns / US, reason.in_words())).collect()
 }
 
-/// The victim is behind the hog for 3000, throttled for 2000, and behind the holder, of its own cgroup, for 1000.
+/// Returns a trace in which the victim waits behind the hog for 3000 µs, is throttled for 2000 µs, and waits for 1000
+/// µs behind the holder, which is in the victim's own cgroup.
 fn three_reasons() -> Trace {
     let mut trace = Trace::starting_with([VICTIM, IDLE]);
     let api = |names| CgroupFacts {
@@ -169,7 +170,7 @@ fn a_stall_ends_where_its_wakers_own_stall_of_that_time_does() {
 fn a_waker_with_more_stalls_than_are_kept_apart_is_still_followed() {
     let mut trace = Trace { end_us: 1_000_000, ..Trace::of_two() };
     trace.switch(400_000, 0, ASLEEP, IDLE).block_class = BlockClass(MUTEX);
-    // The holder is on disk for 80 in each 100 while the victim stalls, and never before.
+    // While the victim stalls, and never before, the holder is blocked on disk for 80 µs in every 100 µs.
     for start_us in (400_000..900_000).step_by(100) {
         trace.switch(start_us + 1, 1, ASLEEP, IDLE).block_class = BlockClass(DISK);
         trace.wake(start_us + 81, 1, HOLDER, Context::HardIrq);

@@ -1,4 +1,4 @@
-//! Hundreds of threads that take turns on one CPU, so that each wait spans too many turns to list.
+//! Tests in which hundreds of threads take turns on one CPU, so that each wait spans too many turns to list.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,16 +20,16 @@ use crate::timeline::replay::Replay;
 use crate::timeline::{CauseName, describe};
 use crate::views::export::parquet;
 
-/// This thread gets a turn after every third of the others.
+/// This thread gets a turn after every three turns of the others.
 const HOG: u32 = 9;
 const FIRST_TID: u32 = 1000;
 const TURN_NS: u64 = 10 * US;
 const ROUNDS: usize = 4;
 
-/// The process, the name and the cgroup of a thread.
+/// A function that gives the pid, the name and the cgroup id for a tid.
 type Identity = fn(u32) -> (u32, String, u64);
 
-/// A third of the threads are a pool of one process, and the rest are processes of one name in another cgroup.
+/// Makes a third of the threads a pool in one process, and the rest processes of one name in another cgroup.
 fn pool_and_builds(tid: u32) -> (u32, String, u64) {
     match tid {
         HOG => (HOG, "hog".into(), 1),
@@ -39,7 +39,7 @@ fn pool_and_builds(tid: u32) -> (u32, String, u64) {
 }
 
 struct Crowd {
-    /// Turn N lasts from `(N + 1) * TURN_NS` until the next one.
+    /// The tid that has each turn. Turn N lasts from `(N + 1) * TURN_NS` until the next turn.
     turns: Vec<u32>,
     file: std::fs::File,
 }
@@ -81,7 +81,8 @@ impl Crowd {
         Self { file: testing::recording_of(&events, (turns.len() as u64 + 1) * TURN_NS), turns }
     }
 
-    /// For how long the thread waited in `window` behind the threads of each group. It waits from its first turn on.
+    /// Returns how long the thread waited in `window` behind the threads of each group. The thread's waiting begins
+    /// only after its first turn.
     fn true_waits<K: Ord>(
         &self,
         tid: u32,
@@ -159,6 +160,6 @@ fn the_number_of_segments_grows_with_the_events_and_not_with_their_square() {
         let file = open(&Crowd::new(threads, pool_and_builds).file).unwrap();
         parquet::rows(&Replay::new(&file), &Filter::default()).len()
     };
-    // Listing every turn would take 16 times as many.
+    // Listing every turn would take 16 times as many rows for four times as many threads.
     assert!(rows(1200) < 5 * rows(300), "{} and {}", rows(1200), rows(300));
 }

@@ -1,4 +1,4 @@
-//! What counts as a change between two recordings.
+//! Tests of what `diff` counts as a change between two recordings.
 
 use perfweave_abi::block::{kind, purpose};
 
@@ -12,7 +12,8 @@ use crate::events::{Context, HitKind, TaskState};
 use crate::fuzzing::open;
 use crate::views::text::diff as text;
 
-/// In each 2 ms, the victim waits behind the hog for a random time of `mean_us` on average, and runs for 200 µs.
+/// Returns a trace in which, every 2 ms, the victim waits behind the hog for a random time that averages `mean_us`, and
+/// then runs for 200 µs.
 fn load(length_ms: u64, mean_us: u64, seed: u64) -> Trace {
     let mut trace = Trace { end_us: 1000 * length_ms + 1000, ..Trace::starting_with([HOG, IDLE]) };
     let mut state = seed;
@@ -127,7 +128,7 @@ fn the_same_wait_behind_a_neighbour_in_place_of_its_own_threads_is_a_change() {
     );
 }
 
-/// The verdict on a figure of the requests, and its line with single spaces.
+/// Returns the verdict on one figure of the requests, and the figure's line of text with its padding removed.
 fn request_figure(report: &DiffReport, key: &str) -> (Verdict, String) {
     let change = report.requests.iter().flatten().find(|change| change.key == key).expect(key);
     (change.verdict, Vec::from_iter(text::change(change, "").split_whitespace()).join(" "))
@@ -181,6 +182,6 @@ fn a_server_that_froze_has_stuck_requests_and_stalls_more() {
     assert_eq!(request_figure(&report, "p99_ns").0, Verdict::Uncertain);
     let row = report.rows.iter().find(|row| text::row(&report, row)[0] == "victim").unwrap();
     let stalled = row.changes.iter().find(|change| change.key == "stalled_ns").unwrap();
-    // A tenth of each second before, and after also the last eight tenths.
+    // Before, the victim stalls for a tenth of each second. After, it also stalls for all of the last eight tenths.
     assert_eq!([stalled.before, stalled.after].map(|ns| (ns / 1e7).round()), [10.0, 82.0]);
 }

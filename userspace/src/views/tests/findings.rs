@@ -1,4 +1,4 @@
-//! Findings in each form, and advice about servers.
+//! Tests of findings in text and in JSON, and of the advice about known servers.
 
 use perfweave_abi::block::kind;
 

@@ -1,5 +1,5 @@
-//! The reports on made-up events, where each answer is exact. The events pass through a file, as
-//! real ones do. Times are in microseconds.
+//! Tests of the reports on made-up events, for which each answer is exact. The events pass through a file, as real ones
+//! do. Times are in microseconds.
 
 mod blame;
 mod crowds;
@@ -34,12 +34,12 @@ const IDLE: u32 = 0;
 const VICTIM: u32 = 1;
 const HOG: u32 = 2;
 const HOLDER: u32 = 3;
-/// The name and the kernel's priority, by tid.
+/// The name and the kernel's priority of each thread, indexed by tid.
 const THREADS: [(&str, i16); 4] = [("idle", 120), ("victim", 79), ("hog", 89), ("holder", 120)];
 const ASLEEP: TaskState = TaskState(1);
 const QUOTA: Quota = Quota { quota_ns: 20_000_000, period_ns: 100_000_000 };
 
-/// A machine with two CPUs.
+/// The made-up events of a machine with two CPUs.
 struct Trace {
     events: Vec<Event>,
     running: [u32; 2],
@@ -47,7 +47,7 @@ struct Trace {
 }
 
 impl Trace {
-    /// These threads take the CPUs at time 100.
+    /// Starts a trace in which the two threads take the two CPUs at time 100.
     fn starting_with(tids: [u32; 2]) -> Self {
         let mut trace = Self { events: Vec::new(), running: [IDLE; 2], end_us: 10_000 };
         for tid in [VICTIM, HOG, HOLDER] {
@@ -82,7 +82,7 @@ impl Trace {
         self.add(time_us, cpu, Body::Enqueue(enqueue));
     }
 
-    /// `cpu` is the waker's. The thread is queued on CPU 0.
+    /// Wakes a thread from `cpu`, which is the waker's CPU. The woken thread is queued on CPU 0.
     fn wake(&mut self, time_us: u64, cpu: u32, tid: u32, context: Context) {
         self.place(time_us, cpu, tid, EnqueueKind::Waking, context);
     }
@@ -106,8 +106,8 @@ impl Trace {
         self.add(time_us, 0, Body::Change(Change::Comm { task, comm, is_exec: false }));
     }
 
-    /// The thread takes CPU 0 in a switch that is not reported, and that the probes find later.
-    /// The kernel has counted 50 of waiting.
+    /// Gives CPU 0 to the thread in a switch that is not reported, and that the probes find at the end of `span_us`.
+    /// The kernel has counted 50 µs of waiting for the thread.
     fn switch_unseen(&mut self, span_us: std::ops::Range<u64>, tid: u32) {
         let (prio, after_ns) = (THREADS[tid as usize].1, span_us.start * US);
         self.running[0] = tid;
@@ -144,7 +144,7 @@ fn victim() -> Filter {
     Filter { comms: vec![b"victim".into()], ..Filter::default() }
 }
 
-/// Running, waiting, blocked and unknown.
+/// Returns the row's running, waiting, blocked and unknown time, in that order.
 fn states_us(row: &Row) -> [u64; 4] {
     [row.run_ns, row.wait_ns, row.blocked_ns, row.unknown_ns].map(|ns| ns / US)
 }
@@ -153,7 +153,7 @@ fn causes_us(row: &Row) -> Vec<(CauseName, u64)> {
     row.by_cause_ns().map(|(name, ns)| (name, ns / US)).collect()
 }
 
-/// As in `700 Waker holder (700 Task hog on 0), 10 Idle on 0`.
+/// Describes the parts on one line, as in `700 Waker holder (700 Task hog on 0), 10 Idle on 0`.
 fn outline(parts: &[Part]) -> String {
     let describe = |part: &Part| {
         let mut text = format!("{} {:?}", part.ns / US, part.cause);
@@ -271,7 +271,7 @@ fn an_idle_cpu_is_pointed_out_with_whether_affinity_ruled_it_out() {
         trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
         trace.switch(2000, 1, ASLEEP, IDLE);
         trace.switch(5000, 0, ASLEEP, VICTIM);
-        // What it is allowed later has no bearing on that wait.
+        // A later change to the victim's affinity has no bearing on the wait that has ended.
         trace.describe(6000, VICTIM, 1, "1");
         let idle = trace.victims_delays(false)[0].idle_cpu.clone().unwrap();
         assert_eq!(
@@ -390,7 +390,7 @@ fn a_culprit_has_the_name_and_the_rank_of_that_moment() {
     trace.describe(100, HOG, 1, "");
     trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
     trace.rename(4000, HOG, "renamed");
-    // It gives up its priority, and so the CPU.
+    // The hog gives up its real-time priority, and so loses the CPU.
     trace.describe(5000, HOG, 0, "");
     trace.switch(5000, 0, TaskState::RUNNABLE, VICTIM).prev_prio = 120;
     let lines =

@@ -1,4 +1,4 @@
-//! Requests, whose hits go through the recorder's pipeline.
+//! Tests of the reports on requests. The uprobe hits that mark the requests go through the recorder's pipeline.
 
 use std::collections::BTreeMap;
 
@@ -62,7 +62,7 @@ impl Trace {
         );
     }
 
-    /// For each label, the time that Parquet's rows have in each state.
+    /// Returns the time that the Parquet export's rows have for each label and state.
     fn labelled_rows_us(&self) -> BTreeMap<(String, &'static str), u64> {
         let mut sums_ns = BTreeMap::new();
         for (_, row, label) in
@@ -90,7 +90,7 @@ fn the_slowest_hundredth_is_set_beside_the_middle_half_and_every_part_adds_up() 
     trace.switch(21_500, 0, TaskState::RUNNABLE, VICTIM);
     trace.serve(VICTIM, 10_000..18_200, "pay\n  now");
     trace.serve(VICTIM, 20_000..21_800, "browse");
-    // They all lie in one run.
+    // These short requests all lie within one run of the victim.
     (0..197).for_each(|index| trace.serve(VICTIM, 30_000 + 100 * index..30_050 + 100 * index, ""));
     trace.serve(HOLDER, 17_000..17_050, "restock");
 

@@ -1,4 +1,4 @@
-//! Stalls and idleness, waits that are begun again, spans, reclaim and steal.
+//! Tests of stalls and idleness, waits that are begun again, spans, reclaim and steal.
 
 use perfweave_abi::block::{HAS_TIMEOUT, IS_REPEAT, kind, purpose};
 
@@ -17,12 +17,13 @@ const MUTEX: u8 = kind::FUTEX | purpose::RESOURCE;
 const SLEEP: u8 = kind::TIMER | purpose::IDLE;
 
 impl Trace {
-    /// The victim has CPU 0, and the holder CPU 1.
+    /// Starts a trace in which the victim has CPU 0 and the holder has CPU 1.
     pub(super) fn of_two() -> Self {
         Self { end_us: 100_000, ..Self::starting_with([VICTIM, HOLDER]) }
     }
 
-    /// The CPU's thread blocks for the span, and runs again 10 later. The other CPU's ends it, or a timer.
+    /// Blocks the thread on `cpu` for the span, and runs it again 10 µs later. If `context` is `Task`, the thread on
+    /// the other CPU wakes it. Otherwise a timer or an interrupt on its own CPU does.
     pub(super) fn block(
         &mut self,
         cpu: u32,
@@ -110,7 +111,8 @@ fn idle_blocks_are_left_out_or_come_after_the_stalls() {
     assert_eq!(Vec::from_iter(row.blocked.iter()), [(ResourceKind::Futex, row.blocked_ns)]);
 }
 
-/// Three tries of 5000, each `pause_us` after the last, of which `last` ends the third.
+/// Returns a trace with three tries of 5000 µs, each `pause_us` after the one before. The first two time out, and a
+/// wake-up in the context `last` ends the third.
 fn tries(class: u8, pause_us: u64, last: Context) -> Trace {
     let mut trace = Trace::of_two();
     for (turn, context) in (0..).zip([Context::Timer, Context::Timer, last]) {

@@ -1,4 +1,4 @@
-//! Culprits in words.
+//! The text of `blame`, and the wording of victims' reasons and of bottlenecks that other reports share.
 
 use std::cmp::Reverse;
 use std::io;
@@ -20,7 +20,7 @@ use crate::events::Limit;
 use crate::text::{count, duration, terminal};
 use crate::timeline::{Cause, CauseName, Segment, State, describe};
 
-/// What a victim's edges have in common, where they read better as one.
+/// The key by which a victim's edges are combined, where they read better as one reason.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     OwnThreads,
@@ -29,12 +29,12 @@ enum Key {
     Merged,
 }
 
-/// Some of a victim's time.
+/// One reason for which a victim was held up, with the time that it cost.
 #[derive(Serialize)]
 pub struct Reason {
-    /// The culprit, the limit or the resource.
+    /// The name of the culprit, the limit or the resource.
     pub name: String,
-    /// The weights, the quota or the lock. It may be empty.
+    /// A further detail, such as the weights, the quota or the lock. It may be empty.
     pub detail: String,
     pub relation: Option<Relation>,
     pub is_wait: bool,
@@ -48,9 +48,10 @@ impl Reason {
     }
 }
 
-/// The `limit` largest, and then one for the rest if there is any.
+/// Returns up to `limit` of the victim's largest reasons, and then one called `others` for the rest of its time.
+/// Reasons under a hundredth of the victim's time are not listed.
 pub fn reasons(victim: &Victim, grouping: Grouping, limit: usize) -> Vec<Reason> {
-    // Each has its largest edge.
+    // Each sum keeps its largest edge, which is the first because the edges are sorted.
     let (mut sums, mut places) = (Vec::<(Key, &Edge, u64)>::new(), FxHashMap::default());
     for edge in &victim.edges {
         let key = match &edge.culprit {
@@ -89,7 +90,8 @@ pub fn reasons(victim: &Victim, grouping: Grouping, limit: usize) -> Vec<Reason>
     reasons
 }
 
-/// Another container of its pod is worth a name.
+/// Returns whether the edge is reported as the victim's own threads. Another container of the victim's pod is not,
+/// because it is worth naming.
 fn is_of_own_threads(edge: &Edge) -> bool {
     let is_apart = |culprit| !describe::of_another_cgroup(culprit, &edge.waiter).is_empty();
     edge.is_loop
@@ -97,7 +99,8 @@ fn is_of_own_threads(edge: &Edge) -> bool {
             && !edge.longest.culprit().is_some_and(|of| is_apart(of)))
 }
 
-/// `edge` is the largest of those that have `key`, and `ns` their sum.
+/// Returns the name and the detail of a reason. `edge` is the largest of the edges that have `key`, and `ns` is the sum
+/// of those edges.
 fn name_and_detail(edge: &Edge, key: Key, ns: u64, grouping: Grouping) -> (String, String) {
     let Some((_, culprit)) = &edge.culprit else {
         return match &edge.longest.cause {
@@ -139,7 +142,7 @@ fn name_and_detail(edge: &Edge, key: Key, ns: u64, grouping: Grouping) -> (Strin
     }
 }
 
-/// The resource, the limit or the interrupt.
+/// Names the segment's resource, limit or interrupt, and ignores any task that it has as a culprit.
 fn without_task(segment: &Segment) -> String {
     match (&segment.resource, &segment.cause) {
         (Some(resource), _) => describe::short_resource(Some(resource)),
@@ -150,7 +153,7 @@ fn without_task(segment: &Segment) -> String {
     }
 }
 
-/// As in `disk vda: 8 waiters, 78% through others such as writer/13`.
+/// Describes a bottleneck, as in `disk vda: 8 waiters, 78% through others such as writer/13`.
 pub fn bottleneck(total: &Bottleneck) -> String {
     let name = match &total.end {
         End::Thread(thread) => describe::ranked_thread(thread) + &describe::of_its_cgroup(thread),
@@ -175,10 +178,10 @@ const REASONS_SHOWN: usize = 4;
 
 const BOTTLENECKS_SHOWN: usize = 3;
 
-/// A longer name has a line of its own.
+/// A victim's name that is wider than this gets a line of its own.
 const NAME_COLUMNS_LIMIT: usize = 22;
 
-/// `top` is how many victims to show, or zero for all.
+/// Prints the report. `top` is how many victims to show, or zero for all.
 pub fn print(
     out: &mut impl Write,
     report: &BlameReport,

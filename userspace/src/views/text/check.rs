@@ -1,4 +1,4 @@
-//! What `check` found, in words.
+//! Prints what `check` found.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -63,7 +63,7 @@ pub fn print(out: &mut impl Write, input: &Path, report: &Report) -> io::Result<
     Ok(())
 }
 
-/// As in `record type 84 (3 times), header feature 32`.
+/// Lists names with their counts, as in `record type 84 (3 times), header feature 32`.
 pub fn listed(counts: &BTreeMap<String, u64>) -> String {
     let item = |(name, &times): (&String, &u64)| {
         if times == 1 { name.clone() } else { format!("{name} ({times} times)") }

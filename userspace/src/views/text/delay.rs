@@ -1,4 +1,4 @@
-//! One delay or request with its parts, in words.
+//! Puts one delay or request, with its parts, into lines of text.
 
 use console::measure_text_width;
 use indicatif::HumanCount;
@@ -11,31 +11,32 @@ use crate::text::{Printable, count};
 use crate::timeline::{Cause, CauseName, Cut, Segment, State, Thread, describe};
 use crate::views::shown_frames;
 
-/// At each level. JSON has them all.
+/// How many parts are listed at each level before the rest are summed. JSON lists them all.
 const PARTS_SHOWN: usize = 6;
-/// A request and a waker have many small parts. Those under the whole divided by this are only summed.
+/// A request or a waker has many small parts. Those shorter than the whole delay divided by this number are only
+/// summed.
 const SMALL_PART_DIVISOR: u64 = 200;
 
 #[derive(Clone, Copy, Default)]
 pub struct Style {
     /// How many frames of a stack to show.
     pub depth: Option<usize>,
-    /// The width at which a stack goes on to another line.
+    /// The width at which a stack continues on another line.
     pub columns: Option<usize>,
 }
 
 struct Printer {
     lines: Vec<String>,
-    /// The delay's own length, which sets the unit for all its parts.
+    /// The length of the whole delay, which sets the unit for all of its parts.
     whole_ns: u64,
     is_request: bool,
-    /// The serial of the thread that the heading names. A part of any other thread says whose it is.
+    /// The serial of the thread that the heading names. A part that belongs to any other thread names its owner.
     serial: u64,
     coverage: Coverage,
     style: Style,
 }
 
-/// A heading, then the parts, indented by their depth.
+/// Returns a heading for the delay, and then the lines of its parts, indented by their depth.
 pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<String> {
     let (whole_ns, is_request) = (delay.duration_ns(), delay.request.is_some());
     let mut printer = Printer {
@@ -50,7 +51,8 @@ pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<St
     printer.lines
 }
 
-/// Empty if no task ended the block or has its lock.
+/// Returns a clause such as `, woken by holder/3` or `, held by holder/3`. It is empty if no task ended the block or
+/// holds its lock.
 pub fn ending_of(block: &Segment, owner: &Thread) -> String {
     let verb = if block.cause.culprit().is_some() { "woken" } else { "held" };
     block.culprit().map_or(String::new(), |task| {
@@ -81,7 +83,8 @@ impl Printer {
         }
     }
 
-    /// A server's threads often have one name.
+    /// Returns the name for the owner of a part. In a request the name includes the tid, because a server's threads
+    /// often share one name.
     fn name_of(&self, thread: &Thread) -> String {
         if self.is_request {
             describe::thread(thread)
@@ -119,7 +122,8 @@ impl Printer {
         }
     }
 
-    /// Says so where the parts that read as waiting add up to clearly more.
+    /// Adds a note of how much of the delay `latency` counts. The note appears if the delay reaches beyond the window,
+    /// or if the parts that read as waiting add up to clearly more than that count.
     fn note_what_latency_counts(&mut self, delay: &ExplainedDelay) {
         let is_wait = |part: &&Part| part.wait().is_some() && part.cause != CauseName::Wakeup;
         let shown_ns: u64 = delay.parts.iter().filter(is_wait).map(|part| part.ns).sum();
@@ -193,7 +197,8 @@ impl Printer {
     }
 }
 
-/// `waker` is given where the time is another thread's than the delayed one's.
+/// Describes a part in words. `waker` is the owner's name, and is given if the part is a waker's time or belongs to a
+/// thread other than the delayed one.
 fn describe_part(part: &Part, waker: Option<String>, coverage: Coverage) -> String {
     let (is_of_waker, who) = (waker.is_some(), waker.map_or(String::new(), |name| name + " "));
     let waited = if is_of_waker { "waited " } else { "" };

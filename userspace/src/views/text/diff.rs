@@ -1,4 +1,4 @@
-//! The changes in words.
+//! The text of `diff`, which lists what changed between two recordings.
 
 use std::io;
 use std::io::Write;
@@ -25,7 +25,7 @@ fn line(title: &str, before: &str, after: &str, change: &str) -> String {
     format!("{title:38}  {before:>8}  {after:>8}  {change:>11}")
 }
 
-/// `indent` is that of a whole, whose parts go further in.
+/// Returns the line for one figure. `indent` is the indentation of a whole figure, and a part is indented further.
 pub fn change(change: &Change, indent: &str) -> String {
     let amount = |value: f64| match value {
         _ if COUNT_KEYS.contains(&&*change.key) => HumanCount(value as u64).to_string(),
@@ -47,7 +47,7 @@ pub fn change(change: &Change, indent: &str) -> String {
     line(&title, &amount(change.before), &amount(change.after), shown)
 }
 
-/// The row's name, and then what has changed in it.
+/// Returns a line with the row's name, and then the lines for what has changed in the row.
 pub fn row(report: &DiffReport, row: &RowChange) -> Vec<String> {
     let (rows, grouping) = (report.rows_of(row), report.sides[0].latency.grouping);
     let mut lines =
@@ -90,7 +90,7 @@ pub fn row(report: &DiffReport, row: &RowChange) -> Vec<String> {
     lines
 }
 
-/// `top` is how many changed rows to show, or zero for all.
+/// Prints the report. `top` is how many changed rows to show, or zero for all.
 pub fn print(out: &mut impl Write, report: &DiffReport, top: usize) -> io::Result<()> {
     let columns = terminal::columns();
     report

@@ -1,4 +1,4 @@
-//! What `explain` prints.
+//! The text of `explain`: its delays, and the notes that end the report.
 
 use std::io::{self, Write};
 
@@ -13,7 +13,8 @@ use crate::timeline::replay::Replay;
 
 pub const NO_DELAY: &str = "No delay matches.";
 
-/// `depth` is how many frames of each stack to show, and `missing` has the files that lacked symbols.
+/// Prints the report. `depth` is how many frames of each stack to show, and `missing` lists the files that lacked
+/// symbols.
 pub fn print(
     out: &mut impl Write,
     explanation: &Explanation,

@@ -1,4 +1,4 @@
-//! Findings and caveats in words.
+//! Puts findings and caveats into words.
 
 use super::delay::{ending_of, verb};
 use crate::analysis::caveats::{Caveat, UnknownBecause};
@@ -7,7 +7,7 @@ use crate::recording::read::Coverage;
 use crate::text::{Printable, duration};
 use crate::timeline::{Cause, State, describe};
 
-/// The victim, the figures and the cause, with no full stop at the end.
+/// Describes a finding's victim, figures and cause. The text has no full stop at the end.
 pub fn summary(finding: &Finding) -> String {
     let name = describe::thread(&finding.victim) + &describe::of_its_cgroup(&finding.victim);
     let lost = duration(finding.lost_ns);
@@ -74,7 +74,7 @@ fn cause_of_all(
     format!(". {percent}% of the waiting was {link}{}{others}", describe::cause(&example.cause))
 }
 
-/// One or two whole sentences.
+/// Describes a caveat in one or two whole sentences.
 pub fn caveat(caveat: &Caveat) -> Vec<String> {
     match *caveat {
         Caveat::Reclaim { ns, ref cgroup } => {
@@ -111,8 +111,8 @@ pub fn caveat(caveat: &Caveat) -> Vec<String> {
     }
 }
 
-/// How the reports tell stalls from idleness, with advice for each known server in the recording that the rule may
-/// misjudge.
+/// Returns the rule by which the reports tell stalls from idleness. Unless the recording has requests, it adds advice
+/// for each known server in the recording that the rule may misjudge.
 pub fn idle_rule(coverage: Coverage) -> String {
     const RULE: &str = "A mutex, a file lock, a disk, memory or a full buffer is always a stall. A wait for input, a signal \
         or a child is idle, unless its waker was busy for two thirds of it, the thread seldom waits there, or it is in a request.";

@@ -1,4 +1,4 @@
-//! The rows for people.
+//! The text of `latency`: its table of rows, its histogram and its notes.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -15,7 +15,7 @@ use crate::text::{duration, keep_end, terminal};
 use crate::timeline::describe;
 
 const NAME_COLUMNS_LIMIT: usize = 24;
-/// Output that goes to no terminal may still be pasted into one.
+/// The width for output that does not go to a terminal, since that output may still be pasted into one.
 const USUAL_COLUMNS: usize = 80;
 
 pub struct Layout {
@@ -70,7 +70,7 @@ pub fn print(
     not_shown::print(out, &coverage.for_tables().blind_spots_for(resources.is_some()), *coverage)
 }
 
-/// Its title, whether only `--wide` shows it, and its cell.
+/// A column of numbers, as its title, whether only `--wide` shows it, and the function that makes its cells.
 type Column = (&'static str, bool, fn(&Row) -> String);
 
 struct Table {
@@ -156,7 +156,7 @@ fn print_rows(
             line += &format!("  {}", pad_str(cell, width, Alignment::Right, None));
         }
         line += cgroups.get(index).map_or("", String::as_str);
-        // A cause that does not fit goes below, whole.
+        // A cause that does not fit beside the numbers goes on a line of its own below them.
         let fits = is_wide || measure_text_width(&line) + 2 + measure_text_width(cause) <= columns;
         let line = if fits {
             format!("{line}  {cause}")
@@ -172,7 +172,8 @@ fn print_rows(
     Ok(())
 }
 
-/// The column of pods, containers and units, with its title. It is empty unless a thread or process has one.
+/// Returns the cells of the column of pods, containers and units, starting with its title. The list is empty unless the
+/// rows are threads or processes and at least one is in a pod, container or unit.
 fn cgroup_cells(rows: &[Row], grouping: Grouping) -> Vec<String> {
     let name = |row: &Row| row.thread.cgroup.as_deref().and_then(describe::cgroup_name);
     let is_of_tasks = matches!(grouping, Grouping::Thread | Grouping::Process);

@@ -1,4 +1,5 @@
-//! The command that a report suggests next. It is made of our own options and of quoted names, and works as printed.
+//! Builds the command that a report suggests running next. The command consists only of perfweave's own options and of
+//! quoted names, and works as printed.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -10,13 +11,14 @@ use crate::events::cpus::CpuSet;
 use crate::text::{input_option, option, sudo};
 use crate::timeline::Thread;
 
-/// A pipe, standard input or a descriptor's path is gone once it has been read.
+/// Returns whether another command could read the input. A pipe, standard input or a descriptor's path is gone once it
+/// has been read.
 pub fn can_be_read_again(input: &Path) -> bool {
     input != "-" && !input.starts_with("/dev") && (input.is_file() || input.is_dir())
         || input.starts_with("/dev/shm")
 }
 
-/// The filter that selects only the group of that thread or CPU, within what `filter` selects.
+/// Returns a copy of `filter` that selects only the group of the thread `of`, or only `cpu` when grouping by CPU.
 pub fn narrowed(filter: &Filter, grouping: Grouping, of: &Thread, cpu: u32) -> Filter {
     let mut filter = filter.clone();
     match (grouping, of.cgroup.as_deref()) {
@@ -27,7 +29,7 @@ pub fn narrowed(filter: &Filter, grouping: Grouping, of: &Thread, cpu: u32) -> F
         (Grouping::Comm, _) => filter.comms = vec![of.comm.bytes().to_vec()],
         (Grouping::Cgroup, Some(cgroup)) if cgroup.path != b"/" => {
             let names = [&cgroup.namespace[..], &cgroup.pod, &cgroup.container];
-            // Each user may have a unit of the same name.
+            // Only a system unit is selected by its name, because each user may have a unit of the same name.
             let unit = cgroup.unit().filter(|_| cgroup.path.starts_with(b"/system.slice/"));
             let unit_or_path = unit.map_or(&cgroup.path[..], |(_, from_unit)| from_unit);
             filter.cgroups = vec![CgroupPattern::new(&spelling(unit_or_path, names), Vec::new())];
@@ -37,7 +39,7 @@ pub fn narrowed(filter: &Filter, grouping: Grouping, of: &Thread, cpu: u32) -> F
     filter
 }
 
-/// Prints nothing if the input cannot be named again.
+/// Prints the `Next:` line, unless the input cannot be read again.
 pub fn print(out: &mut impl Write, command: &str, input: &Path, filter: &Filter) -> io::Result<()> {
     if can_be_read_again(input) {
         writeln!(
@@ -51,7 +53,7 @@ pub fn print(out: &mut impl Write, command: &str, input: &Path, filter: &Filter)
     Ok(())
 }
 
-/// The options that give the filter, each after a space.
+/// Returns the command-line options that produce the filter, each preceded by a space.
 fn options(Filter { pids, tids, comms, cgroups, cpus, window }: &Filter) -> String {
     let ids =
         |name, ids: Vec<String>| (!ids.is_empty()).then(|| format!(" {name} {}", ids.join(",")));

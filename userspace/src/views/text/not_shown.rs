@@ -1,13 +1,15 @@
-//! How a report ends if its recording lacks something: what that is, and how to record it.
+//! The lines that end a report if its recording lacks something. They say what is missing, and how to record it.
 //!
-//! The advice has nothing of the command line in the file. Anyone can write that, and the advice is run under sudo.
+//! The advice never uses the command line that is stored in the file, because anyone can write that and the advice is
+//! run under sudo.
 
 use std::io::{self, Write};
 
 use crate::recording::read::{BlindSpot, Coverage};
 use crate::text::{sudo, terminal};
 
-/// The command is on one line, so that it can be pasted.
+/// Returns the sentence about what is missing, and then any advice. The advice is not wrapped, so that its command can
+/// be pasted.
 pub fn lines(spots: &[BlindSpot], coverage: Coverage) -> Vec<String> {
     let Some(sentence) = BlindSpot::sentence(spots) else { return Vec::new() };
     let advice = advice(coverage).map(|advice| format!("To record that too{advice}"));
@@ -18,9 +20,11 @@ pub fn print(out: &mut impl Write, spots: &[BlindSpot], coverage: Coverage) -> i
     lines(spots, coverage).iter().try_for_each(|line| writeln!(out, "{line}"))
 }
 
-/// The end of a sentence that says how to record more. `None` if the file has all of `--full` that its kernel could give.
+/// Returns the end of a sentence that says how to record more. Returns `None` if the file already has everything that
+/// `--full` could give on its kernel.
 pub fn advice(has: Coverage) -> Option<String> {
-    // Only root can record, and root's own files are read under sudo.
+    // Only root can record, so the command needs sudo unless this is root's own shell. A user may be root here only
+    // because reading root's files takes sudo.
     let sudo = if rustix::process::geteuid().is_root() { sudo() } else { "sudo " };
     match has.has_requests {
         _ if has.has_interrupts && has.has_block_names && has.has_call_chains => None,

@@ -1,4 +1,4 @@
-//! What `repair` did, in words.
+//! Prints a summary of what `repair` did.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use crate::recording::read::SavedFile;
 use crate::recording::repair::Repaired;
 use crate::text::{Printable, count, say};
 
-/// Writes to standard error, since the repaired file may go to standard output.
+/// Writes the summary to standard error, because the repaired file may go to standard output.
 pub fn say_summary(
     output: &Path,
     was_unwound: bool,

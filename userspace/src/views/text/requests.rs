@@ -1,4 +1,4 @@
-//! The requests as a whole, in words.
+//! The text of `requests`: a summary of all the requests, and then the worst ones.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -15,13 +15,15 @@ use crate::text::{count, duration, terminal};
 use crate::timeline::replay::Replay;
 use crate::timeline::{ACTIVITIES, RequestTime};
 
-/// By whether the file has any.
+/// The message for a report without requests. The first is for a file that has none, and the second is for a file whose
+/// requests the filter leaves out.
 const NO_REQUESTS: [&str; 2] = [
     "No target began a request. Check that the server was a target, that it runs the probed file, and that its calls are not inlined.",
     "No request matches.",
 ];
 
-/// The counts come first. Each of the others is a sentence.
+/// Returns the lines of the summary. The first gives the count and the percentiles if any request finished, and each of
+/// the others is a sentence.
 pub fn summary(report: &RequestReport) -> Vec<String> {
     let durations = &report.durations;
     let mut lines = match durations.count {
@@ -69,7 +71,7 @@ fn how(ending: Ending) -> &'static str {
     }
 }
 
-/// As in `took 3 ms on average: 81% on disk and 19% running`.
+/// Describes where requests spent their time, as in `took 3 ms on average: 81% on disk and 19% running`.
 fn spent(time: &RequestTime) -> String {
     let total_ns = time.total_ns();
     let mut activities: Vec<_> = time.by_activity_ns.into_iter().zip(ACTIVITIES).collect();
@@ -92,7 +94,8 @@ fn listed(items: &[String]) -> String {
     }
 }
 
-/// `depth` is how many frames of each stack to show, and `missing` has the files that lacked symbols.
+/// Prints the report. `depth` is how many frames of each stack to show, and `missing` lists the files that lacked
+/// symbols.
 pub fn print(
     out: &mut impl Write,
     report: &RequestReport,

@@ -1,4 +1,4 @@
-//! What `--blocked` prints below the rows: time by kind, and the costliest resources.
+//! The tables that `latency --blocked` prints below its rows: blocked time by kind, and the costliest resources.
 
 use std::io::{self, Write};
 
@@ -26,7 +26,7 @@ pub fn print_kinds(out: &mut impl Write, rows: &[Row]) -> io::Result<()> {
     Ok(())
 }
 
-/// Those on which threads were only idle are listed if `shows_idle`.
+/// Prints the costliest resources. A resource on which threads were only idle is listed only if `shows_idle` is set.
 pub fn print_resources(
     out: &mut impl Write,
     all: &[ResourceTotal],

@@ -1,4 +1,4 @@
-//! The rows and totals of the analyses in words, as every table has them.
+//! Puts the rows and totals of the analyses into the words that every table shares.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::recording::read::{Coverage, Omissions};
 use crate::text::{Printable, count, duration};
 use crate::timeline::{CauseName, Thread, describe};
 
-/// The group that is named after this thread, or is this CPU.
+/// Returns the name of a group, which comes from the thread `of`, or from `cpu` when grouping by CPU.
 pub fn group(grouping: Grouping, of: &Thread, cpu: u32) -> String {
     match grouping {
         Grouping::Thread => describe::thread(of),
@@ -23,7 +23,8 @@ pub fn group(grouping: Grouping, of: &Thread, cpu: u32) -> String {
     }
 }
 
-/// With the pod, container or unit of a thread or a process, and fit to stand in a sentence.
+/// Returns the name of a group in a form that can stand in a sentence. A thread or a process is followed by its pod,
+/// container or unit.
 pub fn group_in_full(grouping: Grouping, of: &Thread, cpu: u32) -> String {
     match (grouping, group(grouping, of, cpu)) {
         (Grouping::Thread | Grouping::Process, name) => name + &describe::of_its_cgroup(of),
@@ -32,7 +33,7 @@ pub fn group_in_full(grouping: Grouping, of: &Thread, cpu: u32) -> String {
     }
 }
 
-/// The first line of a table.
+/// Returns the line above a table, which gives the recording's length, its number of CPUs and what it lost.
 pub fn recording(extent: &Extent, coverage: Coverage, omissions: &Omissions) -> String {
     let missing =
         omissions.clause().map_or("nothing lost".to_owned(), |why| format!("incomplete: {why}"));
@@ -40,7 +41,8 @@ pub fn recording(extent: &Extent, coverage: Coverage, omissions: &Omissions) -> 
     format!("{}, {cpus}{missing}", duration(extent.duration_ns()))
 }
 
-/// A line for its longest block and the tasks that ended its blocks, and one for the users of its disk.
+/// Returns a line that names the resource's longest waiter and the tasks that ended its blocks. A second line names the
+/// users of its disk, if they are known.
 pub fn holders(total: &ResourceTotal) -> Vec<String> {
     let counted_ns =
         |cost: &Cost| if total.cost.stalled_ns > 0 { cost.stalled_ns } else { cost.idle_ns };
@@ -65,7 +67,8 @@ pub fn holders(total: &ResourceTotal) -> Vec<String> {
     [line].into_iter().chain(total.resource.as_ref().and_then(describe::disk_users)).collect()
 }
 
-/// The row's costliest resource, with its share of the stalls and its holder. Empty if it never stalled.
+/// Describes the row's costliest resource, with its share of the stalls and its main holder. The text is empty if the
+/// row never stalled.
 pub fn main_stall(row: &Row) -> String {
     let Some(main) = row.main_stall.as_ref().filter(|main| main.cost.stalled_ns > 0) else {
         return String::new();
@@ -78,7 +81,7 @@ pub fn main_stall(row: &Row) -> String {
     format!("{share}% {}{holder}", describe::short_resource(main.resource.as_ref()))
 }
 
-/// Empty for a row that never waited.
+/// Describes the main cause of the row's waiting, with its share. The text is empty if the row never waited.
 pub fn main_cause(row: &Row, grouping: Grouping) -> String {
     let Some(main) = row.main_cause() else { return String::new() };
     let Some((largest, ns)) = main.leading() else { return String::new() };

@@ -1,4 +1,4 @@
-//! The rows of one row group. They are kept by thread, which makes most columns long runs of one value.
+//! The rows of one Parquet row group. They are kept by thread, which turns most columns into long runs of one value.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::events::ResourceKind;
 use crate::timeline::{CauseName, Resource, State, Thread};
 
-/// A place in one of the batch's lists, plus one. Zero is for none.
+/// An index into one of the batch's lists, plus one. Zero means that there is no value.
 pub type Reference = u32;
 
 pub struct Row {
@@ -16,7 +16,7 @@ pub struct Row {
     pub stalled_ns: u64,
     pub state: State,
     pub cause: CauseName,
-    /// The CPU's number, plus one.
+    /// The CPU's number plus one, or zero if there is no CPU.
     pub cpu: u16,
     pub culprit: Reference,
     pub resource: Reference,
@@ -25,13 +25,14 @@ pub struct Row {
 }
 
 pub struct Batch {
-    /// A thread that changes has a place for each of its states.
+    /// Each thread with its rows. A thread that changes, for example its name, has an entry for each of its states.
     pub threads: Vec<(Arc<Thread>, Vec<Row>)>,
-    /// It begins with one of each kind, for the blocks that have no name.
+    /// The resources that rows refer to. The list begins with one of each kind, for the blocks that have no name.
     pub resources: Vec<Resource>,
     pub labels: Vec<Arc<[u8]>>,
     pub rows: usize,
-    /// By the address of the thread, which stays taken while the batch holds it.
+    /// The reference for each thread, keyed by the address of its `Arc`. That address cannot be reused while the batch
+    /// holds the `Arc`.
     thread_places: FxHashMap<usize, usize>,
 }
 
@@ -42,7 +43,8 @@ impl Batch {
         Self { threads, resources, labels, rows, thread_places }
     }
 
-    /// Threads, names and labels take far more memory than rows do.
+    /// Returns whether the batch should be written. Threads, resources and labels are weighted, because they take far
+    /// more memory than rows do.
     #[inline(always)]
     pub fn is_full(&self) -> bool {
         self.rows + 8 * (self.threads.len() + self.resources.len() + self.labels.len()) >= 1 << 18

@@ -1,4 +1,4 @@
-//! The columns, and the file that holds them.
+//! Defines the columns of the Parquet export, and writes the file that holds them.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -29,13 +29,13 @@ enum Source {
     UnixTime,
     OfThread(fn(&Thread) -> Option<Cell>),
     OfCulprit(fn(&Thread) -> Option<Cell>),
-    /// A table of the batch, and a row's place in it.
+    /// The first function makes a table of values from the batch, and the second gives a row's index in that table.
     Listed(fn(&Batch) -> Vec<Option<Cell>>, fn(&Row) -> u32),
 }
 
 const TEXT: &str = "optional binary {} (STRING)";
 const NUMBER: &str = "optional int32 {}";
-/// Spark reads neither unsigned numbers nor timestamps in nanoseconds.
+/// Times are signed integers, because Spark reads neither unsigned numbers nor timestamps in nanoseconds.
 const TIME: &str = "required int64 {}";
 const STATES: [State; 5] =
     [State::Running, State::Blocked, State::Waking, State::Waiting, State::Unknown];
@@ -107,7 +107,7 @@ fn text(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Option<Cell> {
     Some(Cell::Text(for_json(bytes.as_ref())))
 }
 
-/// An empty name is none.
+/// Returns the cell for a name, which is null if the name is empty.
 fn name(bytes: &[u8]) -> Option<Cell> {
     text(bytes).filter(|_| !bytes.is_empty())
 }
@@ -124,12 +124,12 @@ fn cgroup(thread: &Thread) -> Option<Cell> {
     text(&thread.cgroup.as_ref()?.path)
 }
 
-/// `KEY` is a place in [`cgroup::NAME_KEYS`].
+/// Returns one of the names of the thread's cgroup. `KEY` is an index into [`cgroup::NAME_KEYS`].
 fn cgroup_name<const KEY: usize>(thread: &Thread) -> Option<Cell> {
     name(cgroup::names(thread.cgroup.as_deref())[KEY])
 }
 
-/// For references, of which zero is none.
+/// Makes a table that a batch's references can index. It begins with a null, because a reference of zero means none.
 fn table<T>(items: &[T], cell: impl Fn(&T) -> Option<Cell>) -> Vec<Option<Cell>> {
     [None].into_iter().chain(items.iter().map(cell)).collect()
 }
@@ -152,7 +152,7 @@ pub fn write_file(
 ) -> Result<()> {
     let fields = COLUMNS.map(|(name, declaration, _)| declaration.replace("{}", name) + ";");
     let schema = parse_message_type(&format!("message segment {{ {} }}", fields.concat()))?;
-    // These are for the times. The other columns are encoded here.
+    // These properties apply only to the columns of times. `DictionaryColumn` encodes the other columns itself.
     let properties = WriterProperties::builder()
         .set_dictionary_enabled(false)
         .set_encoding(Encoding::DELTA_BINARY_PACKED)

@@ -1,7 +1,7 @@
 //! Writes a column whose rows refer to a small table of values.
 //!
-//! The parquet crate's dictionary encoder would hash and compare each row's value. Here that is done
-//! once for each value in the table, and the crate is given finished pages.
+//! The parquet crate's dictionary encoder would hash and compare each row's value. This module does that only once for
+//! each value in the table, and gives the crate finished pages.
 
 use std::io::Write;
 
@@ -28,10 +28,11 @@ pub struct DictionaryColumn {
     /// The distinct values, in Parquet's plain encoding.
     values: Vec<u8>,
     value_count: u32,
-    /// For each place in the table, the index of its value.
+    /// For each place in the table, the index of its value in `values`, or `None` for a null.
     indices: Vec<Option<u32>>,
-    /// These two are in Parquet's hybrid of runs and packed bits.
+    /// Which rows are not null, in Parquet's hybrid encoding of runs and packed bits.
     presence: Vec<u8>,
+    /// The value index of each row that is not null, in the same hybrid encoding.
     cells: Vec<u8>,
 }
 
@@ -71,7 +72,7 @@ impl DictionaryColumn {
         }
     }
 
-    /// Takes every row at once, by its place in the table.
+    /// Sets all the rows at once. `places` has each row's place in the table.
     pub fn set_rows(&mut self, places: &[u32]) {
         if self.indices.iter().all(|index| *index == self.indices[0]) {
             return self.add_run(0, places.len());
@@ -80,7 +81,7 @@ impl DictionaryColumn {
         encode_varint((places.len().div_ceil(8) as u64) << 1 | 1, &mut self.presence);
         for group in places.chunks(8) {
             let mut bits = 0;
-            // Without a branch, which could not be predicted.
+            // This loop avoids branching on whether a row is null, because such a branch could not be predicted.
             for (bit, &place) in group.iter().enumerate() {
                 let index = self.indices[place as usize];
                 indices[present] = index.unwrap_or(0);

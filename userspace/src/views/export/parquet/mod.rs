@@ -1,4 +1,4 @@
-//! A row for each segment, in Parquet.
+//! The Parquet export, which has a row for each segment.
 //!
 //! One thread reads the recording into batches of rows, and another writes each batch as a row group.
 
@@ -40,7 +40,7 @@ pub fn write(
     })
 }
 
-/// The rows that would be written, each with its thread and its request's label.
+/// Returns the rows that would be written, each with its thread's tid and its request's label.
 #[cfg(test)]
 pub fn rows(
     replay: &Replay,
@@ -60,7 +60,7 @@ pub fn rows(
     all
 }
 
-/// The caller looks for a full disk and a closed pipe.
+/// Takes the I/O error out of a Parquet error, so that the caller can recognise a full disk or a closed pipe.
 fn unwrapped(error: ParquetError) -> anyhow::Error {
     match error {
         ParquetError::External(inner) => {

@@ -22,7 +22,7 @@ impl<'a> SegmentRows<'a> {
         self.send();
     }
 
-    /// A writer that has failed says so itself.
+    /// Passes the batch to the writer. Sending fails only if the writer has failed, and the writer reports that itself.
     fn send(&mut self) {
         let _ = self.batches.send(std::mem::replace(&mut self.batch, Batch::new()));
     }
@@ -43,7 +43,7 @@ impl Observer for SegmentRows<'_> {
             Kind::Delay(delay) => (0, delay.woken_from),
             _ => (0, None),
         };
-        // The tries that a stall is judged by may lie in the window though its block does not.
+        // The earlier tries that a stall was judged by may lie in the window even though its block does not.
         let has_stall = stalled_ns > 0 && filter.admits(interval.thread);
         let window = match filter.select(interval) {
             Some(_) => &filter.window,

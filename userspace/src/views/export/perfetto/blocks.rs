@@ -1,4 +1,4 @@
-//! `--blocked`: a track of blocks for each thread, and an arrow from each waker.
+//! `--blocked` in a Perfetto trace: a track of blocks for each thread, and an arrow from each waker.
 
 use std::io::Write;
 
@@ -18,7 +18,7 @@ impl Blocks {
         Self { tracks: ThreadTracks::new("blocked"), arrows: 0 }
     }
 
-    /// Takes any interval. Time in direct reclaim and stolen time are drawn too.
+    /// Draws the interval if it is a block, time in direct reclaim or stolen time, and ignores any other interval.
     pub fn add(&mut self, interval: &Interval, filter: &Filter, packets: &mut Packets<impl Write>) {
         let (Some(_), [segment]) = (filter.select(interval), interval.outline()) else { return };
         let resource = segment.resource.as_ref();

@@ -1,4 +1,4 @@
-//! Switches and wake-ups as ftrace's, from which Perfetto makes CPU tracks and thread states.
+//! Writes switches and wake-ups as ftrace events, from which Perfetto makes its CPU tracks and thread states.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -13,7 +13,7 @@ use crate::events::{Context, Enqueue, NORMAL_PRIO, Switch, TaskName};
 use crate::text::Printable;
 use crate::timeline::{Delay, Interval, Thread};
 
-/// States, as Linux has had them since 4.14.
+/// These three task states have the values that Linux has used since 4.14.
 const RUNNABLE: u64 = 0;
 const ASLEEP: u64 = 1;
 const PREEMPTED: u64 = 0x100;
@@ -38,7 +38,7 @@ struct Cpu {
     since_ns: u64,
     /// The end of the holder's run, once the model has given it.
     until_ns: Option<u64>,
-    /// Set after a loss, which has been marked.
+    /// Set after a loss of events. The loss has already been marked as a gap, so no second gap is drawn for it.
     is_lossy: bool,
 }
 
@@ -47,8 +47,8 @@ impl Cpu {
         Self { holder, since_ns, until_ns: None, is_lossy: false }
     }
 
-    /// Ends the holder's slice at the last that is known of it, and returns that time. Perfetto
-    /// would give it all the time until the next switch.
+    /// Ends the holder's slice at the last time that the holder is known to have run, and returns that time. Otherwise
+    /// Perfetto would give the holder all the time until the next switch.
     fn end(&self, cpu: u32, by_ns: u64, state: u64, packets: &mut Packets<impl Write>) -> u64 {
         let left_ns = self.until_ns.unwrap_or(self.since_ns + 1).min(by_ns);
         if self.holder.tid != 0 {
@@ -68,9 +68,9 @@ impl Cpu {
 #[derive(Default)]
 pub struct Cpus {
     cpus: BTreeMap<u32, Cpu>,
-    /// The names that the switches have, by [`TaskName::key`].
+    /// The task names that are written in switches, keyed by [`TaskName::key`].
     pub comms: FxHashMap<u32, Comm>,
-    /// For each thread that has been woken and has yet to run: on which CPU, by whom, and how.
+    /// The CPU, the waker's tid and the context of the wake-up, for each thread that is woken and has yet to run.
     wakes: FxHashMap<u32, (u32, u32, Context)>,
 }
 
@@ -141,8 +141,8 @@ impl Cpus {
         }
     }
 
-    /// Takes a run from the model, so that the track agrees with `latency` where a switch is
-    /// missing. Returns whether the trace lacked its switch-in.
+    /// Takes a run from the model, so that the track agrees with `latency` even where a switch is missing. Returns
+    /// whether the trace lacked the run's switch-in.
     pub fn run(
         &mut self,
         thread: &Thread,
@@ -156,7 +156,7 @@ impl Cpus {
                 last.until_ns = Some(span.end.max(known_ns));
                 return false;
             }
-            // The track is written past this run.
+            // The track has already been written past the start of this run, so the run cannot be added.
             if span.start < known_ns {
                 return false;
             }
@@ -168,7 +168,7 @@ impl Cpus {
         true
     }
 
-    /// The CPU went idle within `span`, by a switch that was not reported. No run shows that.
+    /// Notes that the CPU went idle within `span`, by a switch that was not reported. No run of the model shows that.
     pub fn note_idle(&mut self, cpu: u32, span: Range<u64>, packets: &mut Packets<impl Write>) {
         let Some(last) = self.cpus.get_mut(&cpu) else { return };
         let since_ns = span.start.clamp(last.since_ns.min(span.end), span.end);
@@ -192,7 +192,8 @@ impl Cpus {
         self.wakes.insert(enqueue.tid, (cpu, enqueue.current.tid, enqueue.context));
     }
 
-    /// The wake-up is put where the thread was enqueued, so that runnable time is the kernel's.
+    /// Writes the wake-up that began a delay. It is put where the thread was enqueued, so that Perfetto's runnable time
+    /// matches the kernel's.
     pub fn delay(&mut self, interval: &Interval, delay: &Delay, packets: &mut Packets<impl Write>) {
         let thread = interval.thread;
         let wake = self.wakes.remove(&thread.tid);
@@ -211,7 +212,8 @@ impl Cpus {
             prio: thread.prio.into(),
             target_cpu: delay.cpu,
         };
-        // Events of two CPUs at one instant have no order.
+        // Events of two CPUs at the same instant have no order, so the wake-up is put 1 ns after the enqueue and at
+        // least 1 ns before the switch-in.
         let time_ns = (delay.queued_ns + 1).min(interval.span.end.saturating_sub(1));
         let event = FtraceEvent {
             time_ns,

@@ -1,4 +1,4 @@
-//! A native Perfetto trace.
+//! The Perfetto export, which writes a trace in Perfetto's native format.
 
 mod blocks;
 mod cpus;
@@ -44,12 +44,12 @@ struct Trace<'a, W> {
     requests: ThreadTracks,
     stacks: Stacks<'a>,
     sample_filter: SampleFilter<'a>,
-    /// The names that the trace has, by tid.
+    /// The name that the trace last gave each thread, keyed by tid.
     names: FxHashMap<u32, Comm>,
-    /// Threads that have called exit, and have yet to leave the CPU for good.
+    /// The threads that have called exit, and have yet to leave the CPU for good.
     exiting: FxHashSet<u32>,
     first_ns: u64,
-    /// Otherwise only the side-band has them.
+    /// Whether the file's switches carry task names. If they do not, names come only from side-band records.
     has_names_in_switches: bool,
 }
 
@@ -141,7 +141,8 @@ impl<W: Write> Observer for Trace<'_, W> {
         }
     }
 
-    /// Each activation is a slice under its thread. If the request's end is not known, its last slice has no length.
+    /// Draws each activation as a slice under its thread. If the request's end is not known, its last slice has no
+    /// length.
     fn request_ended(&mut self, request: &timeline::Request) {
         let filter = self.sample_filter.filter;
         if !filter.selects_request(request) {
@@ -179,7 +180,7 @@ impl<W: Write> Observer for Trace<'_, W> {
             }
             _ if !filter.admits_cpu(cpu) => {}
             Body::Switch(switch) => {
-                // Before the switch, which may be the thread's last.
+                // The thread is named just before the switch, because the switch may be its last.
                 self.name(
                     switch.prev,
                     self.cpus.comm(switch.prev.tid, cpu),
@@ -197,7 +198,7 @@ impl<W: Write> Observer for Trace<'_, W> {
                     self.exiting.remove(&switch.prev.tid);
                 }
             }
-            // The tasks that were not recorded leave the track empty, as the idle task does.
+            // The tasks that were not recorded leave the CPU's track empty, as the idle task does.
             &Body::TaskSwitch(TaskSwitch { task, leaves_in }) => {
                 let switch = match leaves_in {
                     Some(state) => Switch::plain(task, state, 0),
@@ -233,7 +234,8 @@ impl<W: Write> Observer for Trace<'_, W> {
         {
             self.name(task, sampled.comm, sampled.time_ns);
             self.stacks.add(sampled, &mut self.packets);
-            // perf's files say that a thread has exited while it still runs.
+            // perf's files say that a thread has exited while it still runs, so the frames of any later sample are
+            // closed at once.
             if self.exiting.contains(&task.tid) {
                 self.stacks.close(task.tid, sampled.time_ns, &mut self.packets);
             }
@@ -251,7 +253,7 @@ impl<W: Write> Observer for Trace<'_, W> {
                     self.exiting.remove(&task.tid);
                     self.stacks.close_process(task.pid, time_ns, &mut self.packets);
                 }
-                // Any other is named when it first does something.
+                // Only a main thread is named here. Any other thread is named when it first does something.
                 if task.pid == task.tid {
                     self.name(task, comm, time_ns);
                 }

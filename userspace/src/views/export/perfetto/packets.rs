@@ -1,4 +1,4 @@
-//! Writes packets. Perfetto sorts them, so they may come in any order of time.
+//! Writes the packets of a Perfetto trace. Perfetto sorts packets, so they may be written in any order of time.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -15,13 +15,13 @@ const BUNDLE_EVENTS: usize = 256;
 pub struct Packets<W> {
     out: W,
     buffer: Vec<u8>,
-    /// The first. Nothing is written after it.
+    /// The first error in writing. Nothing is written after it.
     failure: Option<io::Error>,
-    /// By CPU.
+    /// The ftrace events of each CPU that have not been written yet.
     bundles: BTreeMap<u32, Vec<FtraceEvent>>,
     tracks: u64,
     named_tracks: BTreeMap<String, u64>,
-    /// By tid.
+    /// The uuid of each thread's track, keyed by tid.
     thread_tracks: FxHashMap<u32, u64>,
 }
 
@@ -55,7 +55,7 @@ impl<W: Write> Packets<W> {
         }
     }
 
-    /// Returns its uuid.
+    /// Declares a track, and returns its uuid.
     pub fn add_track(&mut self, track: TrackDescriptor) -> u64 {
         self.tracks += 1;
         self.put(Packet {
@@ -65,7 +65,8 @@ impl<W: Write> Packets<W> {
         self.tracks
     }
 
-    /// A thread has only one: Perfetto takes a second for a new thread with the same tid.
+    /// Returns the uuid of the thread's track, and declares the track if it is new. A thread must have only one,
+    /// because Perfetto takes a second for a new thread with the same tid.
     pub fn thread_track(&mut self, pid: u32, tid: u32) -> u64 {
         self.thread_tracks.get(&tid).copied().unwrap_or_else(|| {
             let thread = Some(ThreadDescriptor { pid, tid });
@@ -88,7 +89,7 @@ impl<W: Write> Packets<W> {
         });
     }
 
-    /// On a track that belongs to no thread.
+    /// Writes a slice on the track called `track_name`, which belongs to no thread.
     pub fn put_slice(&mut self, track_name: String, name: String, span: Range<u64>) {
         let track_uuid = self.named_tracks.get(&track_name).copied().unwrap_or_else(|| {
             let uuid = self.add_track(TrackDescriptor {
@@ -100,7 +101,7 @@ impl<W: Write> Packets<W> {
         self.put_span(span, TrackEvent { track_uuid, name: Some(name), ..TrackEvent::default() });
     }
 
-    /// `slice` has the track, the name and any category.
+    /// Writes the beginning and the end of a slice. `slice` supplies the track, the name and any category.
     pub fn put_span(&mut self, span: Range<u64>, slice: TrackEvent) {
         let end = TrackEvent {
             kind: proto::SLICE_END,

@@ -1,4 +1,5 @@
-//! The parts of Perfetto's trace format that are written. A trace is its packets, each as field 1.
+//! The messages of Perfetto's trace format that the export writes. A trace is a series of packets, each encoded as
+//! field 1.
 
 use prost::Message;
 
@@ -44,7 +45,7 @@ pub struct SystemInfo {
 pub struct Uname {
     #[prost(string, required, tag = "1")]
     pub system: String,
-    /// Decides what the bits of a task's state mean.
+    /// The kernel's release, from which Perfetto decides what the bits of a task's state mean.
     #[prost(string, required, tag = "3")]
     pub release: String,
 }
@@ -103,7 +104,7 @@ pub struct SchedWaking {
     pub target_cpu: u32,
 }
 
-/// Ends a thread, so that another can have its tid.
+/// The event that ends a thread, so that another thread can have its tid.
 #[derive(Message)]
 pub struct SchedProcessFree {
     #[prost(uint32, required, tag = "2")]
@@ -168,14 +169,15 @@ pub struct TrackEvent {
     pub category: Option<String>,
     #[prost(string, optional, tag = "23")]
     pub name: Option<String>,
-    /// An arrow begins at the event that has its id here, and ends at the one that has it in the next field.
+    /// An arrow begins at the event that has the arrow's id here, and ends at the event that has the same id in
+    /// `terminating_flow_id`.
     #[prost(fixed64, optional, tag = "47")]
     pub flow_id: Option<u64>,
     #[prost(fixed64, optional, tag = "48")]
     pub terminating_flow_id: Option<u64>,
 }
 
-/// What later packets of the sequence refer to by id. Ids begin at one.
+/// The data that later packets of the sequence refer to by id. Ids begin at one.
 #[derive(Message)]
 pub struct Interned {
     #[prost(message, repeated, tag = "2")]
@@ -214,7 +216,7 @@ pub struct Frame {
 pub struct Stack {
     #[prost(uint64, required, tag = "1")]
     pub id: u64,
-    /// Outermost first.
+    /// The ids of the frames, with the outermost first.
     #[prost(uint64, repeated, packed = "false", tag = "2")]
     pub frame_ids: Vec<u64>,
 }
@@ -223,7 +225,7 @@ pub struct Stack {
 pub struct Mapping {
     #[prost(uint64, required, tag = "1")]
     pub id: u64,
-    /// The parts of the path.
+    /// The ids of the parts of the mapped file's path.
     #[prost(uint64, repeated, packed = "false", tag = "7")]
     pub path_ids: Vec<u64>,
 }
@@ -238,10 +240,10 @@ pub struct PerfSample {
     pub tid: u32,
     #[prost(uint64, required, tag = "4")]
     pub stack_id: u64,
-    /// 1 for the kernel, 2 for user space.
+    /// The CPU's mode, which is 1 for the kernel and 2 for user space.
     #[prost(uint32, required, tag = "5")]
     pub mode: u32,
-    /// Of the event on this CPU so far.
+    /// The sampled event's total count on this CPU so far.
     #[prost(uint64, required, tag = "6")]
     pub count: u64,
 }

@@ -1,4 +1,4 @@
-//! CPU samples, and the flame chart that each thread's make.
+//! Writes CPU samples to a Perfetto trace, and draws a flame chart from each thread's samples.
 
 use std::io::Write;
 
@@ -14,7 +14,7 @@ use crate::text::Printable;
 
 struct Chart {
     track_uuid: u64,
-    /// Outermost first.
+    /// The frames whose slices have begun and not yet ended, with the outermost first.
     open: Vec<FrameId>,
     last_ns: u64,
 }
@@ -26,7 +26,7 @@ pub struct Stacks<'a> {
     stack_ids: FxHashMap<Vec<FrameId>, u64>,
     counts_by_cpu: FxHashMap<u32, u64>,
     charts: FxHashMap<u32, Chart>,
-    /// The threads that have charts, other than the main one, by pid.
+    /// For each pid, the threads other than the main one that have charts.
     lesser_tids: FxHashMap<u32, Vec<u32>>,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Stacks<'a> {
             interned,
             ..Packet::default()
         });
-        // Every CPU's idle task has the one tid.
+        // The idle task gets no chart, because the idle tasks of all CPUs share tid 0.
         if !sample.chain.0.is_empty() && tid != 0 {
             let chart = self.charts.entry(tid).or_insert_with(|| {
                 if tid != pid {
@@ -76,7 +76,8 @@ impl<'a> Stacks<'a> {
         }
     }
 
-    /// The stack's id, and its frames and names that are new to the trace.
+    /// Returns the stack's id. If the stack is new to the trace, it also returns the stack's definition, with any
+    /// frames and names that are new.
     fn intern(&mut self, frames: &[FrameId]) -> (u64, Option<Interned>) {
         if let Some(&id) = self.stack_ids.get(frames) {
             return (id, None);
@@ -102,7 +103,7 @@ impl<'a> Stacks<'a> {
         (id, Some(new))
     }
 
-    /// Exec ends every thread's frames, whichever of them called it.
+    /// Ends the open frames of every thread of a process. An exec does that, whichever thread called it.
     pub fn close_process(&mut self, pid: u32, time_ns: u64, packets: &mut Packets<impl Write>) {
         let lesser = self.lesser_tids.remove(&pid).unwrap_or_default();
         lesser.into_iter().chain([pid]).for_each(|tid| self.close(tid, time_ns, packets));
@@ -114,7 +115,7 @@ impl<'a> Stacks<'a> {
         }
     }
 
-    /// The tid may now pass to another thread, which gets a track of its own.
+    /// Closes and drops the thread's chart. The tid may now pass to another thread, which gets a track of its own.
     pub fn forget(&mut self, tid: u32, time_ns: u64, packets: &mut Packets<impl Write>) {
         self.close(tid, time_ns, packets);
         packets.forget_thread(tid);

@@ -1,3 +1,5 @@
+//! Tests that the CPU tracks of a Perfetto trace agree with `latency`.
+
 use std::collections::BTreeMap;
 
 use proptest::prelude::{any, prop, proptest};
@@ -21,7 +23,7 @@ struct Trace {
     packets: Vec<Packet>,
 }
 
-/// How long each thread is on the CPUs' tracks.
+/// Returns how long each thread is shown on the CPUs' tracks, keyed by tid.
 fn shown_ns(trace: &[u8]) -> BTreeMap<u32, u64> {
     let (mut holders, mut shown_ns) = (BTreeMap::new(), BTreeMap::new());
     for bundle in Trace::decode(trace).unwrap().packets.into_iter().filter_map(|it| it.ftrace) {
@@ -51,7 +53,7 @@ proptest! {
         for (action, cpu, tid, roll) in steps {
             scheduler.step((action, cpu, tid, if roll == 0 { 3 } else { 0 }));
         }
-        // A file takes a time of zero for none.
+        // A file takes a time of zero to mean that there is no time, so every event is shifted by 1 ns.
         scheduler.events.iter_mut().for_each(|event| event.time_ns += 1);
         let memory = recording_of(&scheduler.events, scheduler.truth.len() as u64 * STEP_NS + 1);
         let (file, filter, mut trace) = (open(&memory).unwrap(), Filter::default(), Vec::new());
@@ -61,7 +63,7 @@ proptest! {
         export::write(&request, &mut symbols, &mut trace).unwrap();
         let shown_ns = shown_ns(&trace);
         for row in rows {
-            // A run with no known length is drawn 1 ns long, so both are rounded to steps.
+            // A run with no known length is drawn 1 ns long, so both times are rounded to the simulation's steps.
             let steps = |ns: u64| (ns + STEP_NS / 2) / STEP_NS;
             let shown_ns = shown_ns.get(&row.thread.tid).copied().unwrap_or(0);
             assert_eq!(steps(shown_ns), steps(row.run_ns), "thread {}", row.thread.tid);

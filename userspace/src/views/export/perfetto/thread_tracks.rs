@@ -1,4 +1,4 @@
-//! A further track under each thread, for its blocks or its requests.
+//! Declares an extra track under each thread, for the thread's blocks or its requests.
 
 use std::io::Write;
 
@@ -9,9 +9,9 @@ use super::proto::TrackDescriptor;
 use crate::timeline::{Thread, describe};
 
 pub struct ThreadTracks {
-    /// It follows the thread's name in the track's.
+    /// The word that follows the thread's name in the name of its track.
     title: &'static str,
-    /// By the thread's serial.
+    /// The uuid of each thread's track, keyed by the thread's serial.
     uuids: FxHashMap<u64, u64>,
 }
 
