@@ -4,10 +4,10 @@
 
 mod analysis;
 mod cli;
-mod code;
 mod events;
 mod host;
 mod live;
+mod programs;
 mod recording;
 mod text;
 mod timeline;

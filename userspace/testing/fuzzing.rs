@@ -9,8 +9,6 @@ use crate::analysis::groups::Grouping;
 use crate::analysis::latency::Latencies;
 use crate::analysis::profiles::ProfileKind;
 use crate::analysis::{Filter, unmatched};
-use crate::code::symbols::{Detail, Symbols};
-use crate::code::unwind::{BinarySource, Processor, Unwinder};
 use crate::events::cgroup_pattern::CgroupPattern;
 use crate::events::container_ids::Container;
 use crate::events::perf_data::attr::Attr;
@@ -24,6 +22,8 @@ use crate::events::{MappedFile, Mapping};
 use crate::host::container_names::{container_names, pod_names};
 use crate::host::lock_holders;
 use crate::host::sys::descriptor_path;
+use crate::programs::symbols::{Detail, Symbols};
+use crate::programs::unwind::{BinarySource, Processor, Unwinder};
 use crate::recording::check::check;
 use crate::recording::read::SavedFile;
 use crate::recording::read::archive::Archive;
@@ -113,9 +113,9 @@ impl BinarySource for OneBinary {
 /// Treats the bytes as a binary: names addresses all over the binary, and unwinds from addresses in its first 8 KiB.
 pub fn binary(bytes: &[u8]) {
     const START: u64 = 0x10_0000;
-    crate::code::symbols::name_addresses_in(bytes);
-    crate::code::uprobes::find_sites_in(bytes);
-    crate::code::binaries::variables::name_variables_in(&in_memory(bytes));
+    crate::programs::symbols::name_addresses_in(bytes);
+    crate::programs::uprobes::find_sites_in(bytes);
+    crate::programs::binaries::variables::name_variables_in(&in_memory(bytes));
     let span =
         Span { start: START, end: 2 * START, file_offset: 0, protection: PROT_READ_EXEC, flags: 0 };
     let file = Arc::new(MappedFile {
@@ -159,9 +159,9 @@ pub fn metadata(bytes: &[u8]) {
     BuildIdEntry::parse_all(bytes).for_each(drop);
     crate::host::process::MapsLine::parse(bytes);
     crate::host::kernel::Kallsyms(String::from_utf8_lossy(bytes).into()).layout(&["__schedule"]);
-    crate::code::binaries::elf::inspect(bytes);
+    crate::programs::binaries::elf::inspect(bytes);
     if let Some(id) = crate::events::perf_data::build_id::BuildId::new(bytes) {
-        let _ = crate::code::binaries::elf::stamp(&in_memory(bytes), id);
+        let _ = crate::programs::binaries::elf::stamp(&in_memory(bytes), id);
     }
 }
 
@@ -180,12 +180,12 @@ pub fn text(bytes: &[u8]) {
     let mut parts = bytes.split(|&byte| byte == 0);
     let [first, second] = [(); 2].map(|()| parts.next().unwrap_or_default());
     let [first_text, second_text] = [first, second].map(String::from_utf8_lossy);
-    crate::code::uprobes::parse_as_each(&first_text, &second_text);
+    crate::programs::uprobes::parse_as_each(&first_text, &second_text);
     lock_holders::holder_in(&first_text, 1);
     Container::of(first);
     let _ = (pod_names(first, &second_text), container_names(first, &second_text));
     CgroupPattern::new(first, Vec::new()).matches(second, [second; 3]);
-    crate::text::nearest::question(first, [second.into()]);
-    crate::code::symbols::name_addresses_by_perf_map(bytes);
-    let _ = crate::code::binaries::jit::copy_map(bytes, &mut in_memory(&[]));
+    crate::text::did_you_mean::question(first, [second.into()]);
+    crate::programs::symbols::name_addresses_by_perf_map(bytes);
+    let _ = crate::programs::binaries::jit::copy_map(bytes, &mut in_memory(&[]));
 }

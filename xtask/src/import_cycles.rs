@@ -16,8 +16,18 @@ use crate::shell::{files_under, workspace};
 type Names = Vec<String>;
 
 /// The folders of `userspace/src`, in the order of `docs/architecture.md`.
-const STAGES: [&str; 10] =
-    ["text", "events", "host", "code", "recording", "timeline", "analysis", "views", "live", "cli"];
+const STAGES: [&str; 10] = [
+    "text",
+    "events",
+    "host",
+    "programs",
+    "recording",
+    "timeline",
+    "analysis",
+    "views",
+    "live",
+    "cli",
+];
 
 pub fn check() -> Result<()> {
     let mut crates = vec![workspace().join("userspace"), workspace().join("xtask")];

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::explain::{ExplainedDelay, Subject};
 use super::latency::Row;
-use crate::code::software::KnownWait;
 use crate::events::ResourceKind;
+use crate::programs::known::KnownWait;
 use crate::timeline::{Cause, CauseName, IdleCpu, Segment, State, Thread};
 
 /// At most this many threads get a finding for all of their waiting.

@@ -14,7 +14,7 @@ use crate::events::cpus::{CPU_LIMIT, CpuSet};
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::CgroupFacts;
 use crate::recording::read::SavedFile;
-use crate::text::{Printable, nearest};
+use crate::text::{Printable, did_you_mean};
 use crate::timeline::replay::Replay;
 use crate::timeline::{Interval, Observer, Thread, describe};
 
@@ -79,7 +79,7 @@ impl<'a> Inventory<'a> {
         let (typed, names) = (self.filter.comms.first()?, self.comms.iter().map(Comm::bytes));
         let is_wanted = |name: &[u8]| self.filter.comms.iter().any(|wanted| wanted == name);
         (!names.clone().any(is_wanted)).then(|| {
-            let remedy = nearest::question(typed, names.map(Vec::from))
+            let remedy = did_you_mean::question(typed, names.map(Vec::from))
                 .unwrap_or("`perfweave latency --by comm --top 0` lists the names".to_owned());
             format!("no thread of the recording is named {}; {remedy}", Printable(typed))
         })
@@ -92,7 +92,7 @@ impl<'a> Inventory<'a> {
         (!cgroups.clone().any(is_wanted)).then(|| {
             let names =
                 cgroups.map(|of| spelling(&of.path, [&of.namespace, &of.pod, &of.container]));
-            let remedy = nearest::question(typed, names)
+            let remedy = did_you_mean::question(typed, names)
                 .unwrap_or("`perfweave latency --by cgroup --top 0` lists the cgroups".to_owned());
             format!("no thread of the recording is in {}; {remedy}", Printable(typed))
         })

@@ -8,8 +8,8 @@ use indicatif::HumanBytes;
 
 use super::common::{FINE, Input, SearchArguments, say_notes, say_omissions};
 use super::output::{explain_full_disk, refuse_to_replace};
-use crate::analysis::every_frame::name_every_frame;
-use crate::code::binaries::finder::Search;
+use crate::analysis::files_to_archive::name_every_frame;
+use crate::programs::binaries::finder::Search;
 use crate::recording::read::SavedFile;
 use crate::recording::read::archive::Archive;
 use crate::recording::write::destination::Destination;

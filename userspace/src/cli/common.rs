@@ -4,11 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::perf_options::AlwaysRead;
-use crate::code::binaries::cache::BuildIdCache;
-use crate::code::binaries::debuginfod::Debuginfod;
-use crate::code::binaries::finder::Search;
-use crate::code::symbols::{Detail, Missing, Symbols};
 use crate::host::limits;
+use crate::programs::binaries::cache::BuildIdCache;
+use crate::programs::binaries::debuginfod::Debuginfod;
+use crate::programs::binaries::finder::Search;
+use crate::programs::symbols::{Detail, Missing, Symbols};
 use crate::recording::read::{Omissions, SavedFile};
 use crate::text::{say, terminal};
 use crate::views::text::omissions;

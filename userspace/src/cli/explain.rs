@@ -9,7 +9,7 @@ use super::common::{FINE, Input, SymbolArguments, after_omissions, print_json, p
 use super::filter::{FilterArguments, warn_if_unmatched};
 use super::values;
 use crate::analysis::explain::{Blocks, Explanation, Query};
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::recording::read::SavedFile;
 use crate::timeline::replay::Replay;
 use crate::views::{json, text};

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::code::uprobes::{Label, Scope, Spec, Uprobes};
+use crate::programs::uprobes::{Label, Scope, Spec, Uprobes};
 use crate::text::{progress, say};
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use super::common::{FINE, Input, after_omissions, print_json, print_text};
 use super::explain::DelayArguments;
 use super::filter::{WITHOUT_CHILDREN, warn_if_unmatched};
 use crate::analysis::requests::RequestReport;
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::recording::read::SavedFile;
 use crate::text::say;
 use crate::timeline::replay::Replay;

@@ -6,7 +6,7 @@ use super::perf_data::features::{Features, id};
 use super::perf_data::tracing;
 use super::perf_data::tracing::FormatText;
 use super::perfweave_events::{FACT_TRACEPOINTS, OTHER_TRACEPOINTS};
-use super::sched_events::SCHED_TRACEPOINTS;
+use super::sched_tracepoints::SCHED_TRACEPOINTS;
 use super::tracepoint::Tracepoint;
 
 /// An event that perf_event delivers.
@@ -93,7 +93,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::events::perf_data::read::Input;
+    use crate::events::perf_data::parse::Input;
     use crate::events::tracepoint::NUMBER_LIMIT;
 
     #[test]

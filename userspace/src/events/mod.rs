@@ -17,7 +17,7 @@ pub mod perfweave_events;
 mod request;
 mod sampled;
 mod sched;
-pub mod sched_events;
+pub mod sched_tracepoints;
 mod task;
 mod tid_map;
 pub mod tracepoint;

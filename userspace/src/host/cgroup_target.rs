@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::cgroup::{Hierarchy, children, id_of};
 use super::container_names::{NameLookup, Names};
 use crate::events::cgroup_pattern::{CgroupPattern, spelling};
-use crate::text::{Printable, nearest};
+use crate::text::{Printable, did_you_mean};
 
 /// Calls `visit` with the folder, the path and the names (namespace, pod and container) of each cgroup of the cpu
 /// controller. `visit` returns whether to visit that cgroup's children too.
@@ -43,7 +43,7 @@ pub fn question(typed: &Path) -> Option<String> {
         spellings.push(spelling(path, names));
         true
     });
-    nearest::question(typed.as_os_str().as_bytes(), spellings)
+    did_you_mean::question(typed.as_os_str().as_bytes(), spellings)
 }
 
 pub struct Cgroup {

@@ -8,7 +8,7 @@ pub mod checks;
 pub mod container_names;
 mod cpus;
 pub mod description;
-pub mod draft;
+pub mod draft_file;
 pub mod kernel;
 pub mod kernel_bugs;
 pub mod limits;

@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 
 use super::capture::target::Target;
 use crate::analysis::Filter;
-use crate::code::uprobes::Scope;
 use crate::events::perf_data::record::TaskId;
 use crate::host::cgroup::pids_within;
 use crate::host::cgroup_target::{self, folders_matching};
 use crate::host::process::Proc;
-use crate::text::{Printable, nearest, say};
+use crate::programs::uprobes::Scope;
+use crate::text::{Printable, did_you_mean, say};
 
 /// Fails if the filter names a task or a cgroup that this machine does not have. `cgroup_names` are the filter's
 /// patterns as they were typed. A thread name that no thread has causes only a warning, since such a thread may yet
@@ -41,7 +41,7 @@ fn warn_of_absent_names(wanted: &[Vec<u8>]) {
     let comms = proc.pids().into_iter().flat_map(of_process).filter_map(|task| proc.comm(task));
     let names = BTreeSet::from_iter(comms.map(|comm| comm.bytes().to_vec()));
     if !wanted.iter().any(|name| names.contains(name)) {
-        let question = nearest::question(typed, names).map(|question| format!("; {question}"));
+        let question = did_you_mean::question(typed, names).map(|question| format!("; {question}"));
         say!(
             "perfweave: no thread is named {} yet{}",
             Printable(typed),

@@ -1,6 +1,6 @@
 //! Formats bytes, paths and quantities as text for people to read.
 
-pub mod nearest;
+pub mod did_you_mean;
 pub mod progress;
 pub mod terminal;
 

@@ -6,11 +6,11 @@
 //! them does, the thread's time is unknown during the loss, and only then. A CPU takes a thread in order to run it, so
 //! the model assumes that a thread that did not run stayed where it was.
 
-use super::blocks::Sleep;
 use super::causes::{Outcome, WAKEUP_LIMIT_NS, close};
 use super::model::Model;
 use super::observer::Observer;
 use super::segments::{Cause, Cut};
+use super::stalls::Sleep;
 use super::thread_state::{Queue, Status};
 use crate::events::BlockClass;
 use crate::events::cpus::CPU_LIMIT;

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::slice;
 
-use super::blocks::{Sleep, Wakeup};
 use super::cpu_history::CpuHistories;
-use super::crowd::Crowd;
+use super::crowded_wait::Crowd;
 use super::interval::{Delay, Interval, Kind, LongWait};
 use super::observer::Observer;
 use super::outlet::Outlet;
 use super::real_time_limit::RealTimeWait;
 use super::segments::{Cause, Cut, Resource, Segment, State};
+use super::stalls::{Sleep, Wakeup};
 use super::thread_state::{Entry, Queue, Status};
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perfweave_events::{Quota, Throttle};

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::cpu_turns::Turns;
 use super::segments::{Cause, Segment, State};
-use super::turns::Turns;
 use crate::events::Limit;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perfweave_events::Interrupt;

@@ -3,10 +3,10 @@
 use indicatif::HumanBytes;
 
 use super::{Affinity, Cause, IdleCpu, Request, Resource, Thread};
-use crate::code::software::KnownWait;
 use crate::events::container_ids::Container;
 use crate::events::perfweave_events::{CgroupFacts, Quota};
 use crate::events::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
+use crate::programs::known::KnownWait;
 use crate::text::{Printable, duration};
 
 pub const ROOT_CGROUP: &str = "the root cgroup";

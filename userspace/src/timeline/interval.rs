@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cpu_history::CpuHistories;
-use super::crowd::Crowd;
+use super::crowded_wait::Crowd;
 use super::idle_cpu::{self, IdleCpu};
 use super::requests::RequestSpan;
 use super::segments::{Block, Cut, Segment, Thread};

@@ -3,15 +3,16 @@
 //! and nowhere else.
 
 mod after_loss;
-mod blocks;
 mod causes;
 mod cpu_history;
-mod crowd;
+mod cpu_shares;
+mod cpu_turns;
+mod crowded_wait;
 pub mod describe;
 mod disk_uses;
 mod idle_cpu;
 mod interval;
-mod losses;
+mod loss_spans;
 mod model;
 mod observer;
 mod open_intervals;
@@ -22,17 +23,17 @@ mod request_events;
 mod requests;
 mod resources;
 mod segments;
-mod shares;
 #[cfg(test)]
 pub mod simulation;
+mod stalls;
 #[cfg(test)]
 mod tests;
 mod thread_state;
 mod thread_table;
-mod turns;
 mod unreported;
 pub mod wait_summary;
 
+pub use cpu_turns::count_before;
 pub use idle_cpu::{Affinity, IdleCpu};
 pub use interval::{Delay, Interval, Kind, LongWait, SwitchIn};
 pub use model::Model;
@@ -42,4 +43,3 @@ pub use segments::{
     Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,
     Verdict,
 };
-pub use turns::count_before;

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::blocks::{Sleep, Waker, Wakeup, cause_of};
 use super::causes::{DelaySplitter, Outcome, WAKEUP_LIMIT_NS, close, enqueued_ns};
 use super::cpu_history::CpuHistories;
 use super::disk_uses::DiskUses;
 use super::interval::{LongWait, SwitchIn};
-use super::losses::Losses;
+use super::loss_spans::Losses;
 use super::observer::Observer;
 use super::outlet::Outlet;
 use super::requests::RequestTracker;
 use super::segments::{Cause, Cut, Segment, State, Thread};
+use super::stalls::{Sleep, Waker, Wakeup, cause_of};
 use super::thread_state::{Entry, Queue, Status};
 use super::thread_table::ThreadTable;
 use crate::events::cpus::CPU_LIMIT;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::blocks::Sleep;
 use super::causes::{Outcome, close};
 use super::model::Model;
 use super::observer::Observer;
 use super::segments::{Cause, Resource, ResourceDetails, Segment, State, Thread};
+use super::stalls::Sleep;
 use super::thread_state::{Entry, Status};
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;

@@ -319,7 +319,7 @@ impl Block {
     }
 }
 
-/// Whether a block held the thread up. `blocks.rs` has the rule.
+/// Whether a block held the thread up. `stalls.rs` has the rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Stall,

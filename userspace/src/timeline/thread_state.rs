@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::blocks::{BlockHistory, Sleep, Wakeup};
-use super::losses::Losses;
+use super::loss_spans::Losses;
 use super::segments::{ResourceDetails, Thread};
+use super::stalls::{BlockHistory, Sleep, Wakeup};
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{TaskFacts, Throttle};
 use crate::events::{Limit, NORMAL_PRIO};

@@ -2,7 +2,7 @@
 //! of the kernel and the C library.
 
 use crate::analysis::explain::StackFrame;
-use crate::code::symbols::{Frame, TRUNCATED};
+use crate::programs::symbols::{Frame, TRUNCATED};
 use crate::text::file_name;
 
 /// How many of the application's functions are shown without `--depth`.

@@ -1,12 +1,12 @@
 //! `perfweave blame`: who held up whom, and for how long.
 
 pub mod bottlenecks;
+mod by_groupings;
 pub mod edges;
-mod groupings;
+pub mod precedence;
 pub mod read;
-pub mod standing;
 
 pub use bottlenecks::Bottlenecks;
+pub use by_groupings::BlameByGroupings;
 pub use edges::{Blame, Counted, Relation, Victim};
-pub use groupings::BlameByGroupings;
 pub use read::BlameReport;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::parts::{Part, SpanList};
-use super::spans::Spans;
+use super::span_index::Spans;
 use crate::analysis::cause_totals::CauseTotals;
 use crate::events::ResourceKind;
 use crate::timeline::replay::{Focus, Survey};

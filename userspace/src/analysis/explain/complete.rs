@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::breakdown::{Breakdown, Detail};
 use super::parts::{ExplainedDelay, Part, SpanList, Subject, visit_parts};
 use super::stacks;
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::timeline::replay::Survey;
 
 /// The most wakers through which a chain is followed back.

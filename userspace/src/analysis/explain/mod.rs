@@ -8,7 +8,7 @@ mod complete;
 pub mod parts;
 mod report;
 mod span;
-mod spans;
+mod span_index;
 mod stacks;
 mod worst;
 

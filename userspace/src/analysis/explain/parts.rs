@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::analysis::cause_totals::CauseTotals;
-use crate::code::software::KnownWait;
-use crate::code::symbols::Frame;
 use crate::events::Ending;
+use crate::programs::known::KnownWait;
+use crate::programs::symbols::Frame;
 use crate::timeline::{
     Cause, CauseName, Cut, IdleCpu, Interval, Request, Resource, Segment, State, Thread,
 };

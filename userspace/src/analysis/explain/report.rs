@@ -6,7 +6,7 @@ use super::complete::complete;
 use super::parts::ExplainedDelay;
 use super::span;
 use super::worst::{Blocks, Query, WorstDelays};
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::timeline::replay::Replay;
 
 pub struct Explanation {

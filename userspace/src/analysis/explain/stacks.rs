@@ -9,10 +9,10 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::parts::{ExplainedDelay, Part, SpanList, StackFrame, visit_parts};
-use super::spans::Spans;
-use crate::code::software::known_wait;
-use crate::code::symbols::{FrameId, Location, Symbols};
+use super::span_index::Spans;
 use crate::events::{Sampled, Source};
+use crate::programs::known::known_wait;
+use crate::programs::symbols::{FrameId, Location, Symbols};
 use crate::recording::read::samples::usual_on_cpu_event;
 use crate::timeline::replay::Replay;
 use crate::timeline::{CauseName, Observer};

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::profile::{Profile, Stack};
-use crate::code::symbols::{FrameId, Line, Symbols};
 use crate::events::perf_data::side_band::Comm;
+use crate::programs::symbols::{FrameId, Line, Symbols};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Step {

@@ -12,9 +12,9 @@ use super::ProfileKind;
 use super::profile::{Profile, Stack, StackList, Weight};
 use crate::analysis::Filter;
 use crate::analysis::sample_filter::SampleFilter;
-use crate::code::symbols::{Location, Symbols};
 use crate::events::perf_data::side_band::{Comm, SideBand};
 use crate::events::{Event, ResourceKind, Sampled, Source};
+use crate::programs::symbols::{Location, Symbols};
 use crate::text::Printable;
 use crate::timeline::{
     Cause, CauseName, Interval, Kind, Observer, Resource, Segment, State, Verdict, describe,

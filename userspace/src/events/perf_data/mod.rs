@@ -4,10 +4,10 @@
 
 pub mod attr;
 pub mod build_id;
-pub mod container;
 pub mod cursor;
 pub mod features;
-pub mod read;
+pub mod file_layout;
+pub mod parse;
 pub mod record;
 pub mod rounds;
 pub mod sample;

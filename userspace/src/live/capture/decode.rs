@@ -15,7 +15,6 @@ use super::proc_task_info::ProcTaskInfo;
 use super::recent_binaries::RecentBinaries;
 use super::request_hits::HitDecoder;
 use super::slots::decode_slot;
-use crate::code::binaries::Binaries;
 use crate::events::catalog::id_of;
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::cursor::{Cursor, until_nul};
@@ -27,6 +26,7 @@ use crate::events::{
     Body, Change, Event, Exec, Gap, Lane, Mapping, TaskEvent, TaskEventKind, Trigger,
 };
 use crate::host::kernel;
+use crate::programs::binaries::Binaries;
 use crate::recording::pipeline::sorter::Sorter;
 
 /// Whose mappings and tracepoints are wanted, as far as user space can tell.

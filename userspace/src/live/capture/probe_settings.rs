@@ -10,9 +10,9 @@ use perfweave_abi::settings::{ABSENT, Settings, target};
 use super::kernel_features::LOCK_CONTENTION;
 use super::target::Target;
 use super::{offsets, syscalls};
-use crate::code::uprobes::Handler;
 use crate::host::btf::Btf;
 use crate::host::cgroup::Hierarchy;
+use crate::programs::uprobes::Handler;
 
 const INITIAL_PID_NAMESPACE_INODE: u64 = 0xefff_fffc;
 

@@ -21,8 +21,6 @@ use anyhow::{Context, Result, ensure};
 use rustix::thread::CapabilitySet;
 
 use super::request_probes::{Attached, RequestPrograms};
-use crate::code::binaries::locate::{FileLookup, reopen};
-use crate::code::uprobes::{FileKey, FileSites, Site, mapped_path};
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::{FileId, Mmap, Span};
 use crate::events::perfweave_events::{Fact, Unprobed};
@@ -32,6 +30,8 @@ use crate::host::process::{MapsLine, Proc, WantedMaps};
 use crate::host::sys::lease::ReadLease;
 use crate::host::sys::{descriptor_path, monotonic_ns};
 use crate::host::{mounts, open_regular};
+use crate::programs::binaries::locate::{FileLookup, reopen};
+use crate::programs::uprobes::{FileKey, FileSites, Site, mapped_path};
 use crate::text::{Printable, say};
 
 /// How often the probe thread checks whether each file is still in use.

@@ -29,7 +29,6 @@ use super::probed_files::{MappingListener, ProbedFiles};
 use super::request_probes::RequestPrograms;
 use super::slot_rings::SlotRings;
 use super::target::Target;
-use crate::code::uprobes::Uprobes;
 use crate::events::Lane;
 use crate::events::perf_data::record::TaskId;
 use crate::events::tracepoint::Recorded;
@@ -39,6 +38,7 @@ use crate::host::kernel_bugs::{Bug, KernelDescription, SLEEPING_RING_LOCK};
 use crate::host::process::Proc;
 use crate::host::sys::memory::SharedMemory;
 use crate::host::{btf, labelled, read_text, sysctl};
+use crate::programs::uprobes::Uprobes;
 use crate::text::say;
 
 /// A kernel without [`RESUMED`] gets a kprobe on this function. The compiler may add a suffix to its name.

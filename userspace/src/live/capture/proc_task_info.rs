@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use super::bpf_maps::BpfMaps;
-use crate::code::binaries::{Binaries, moved_text};
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::{Comm, Span};
 use crate::events::{MapListing, Provenance, Snapshot};
 use crate::host::process::{Proc, WantedMaps};
 use crate::host::sys::monotonic_ns;
+use crate::programs::binaries::{Binaries, moved_text};
 use crate::recording::pipeline::task_info::TaskInfoSource;
 use crate::recording::pipeline::task_table::TaskTable;
 

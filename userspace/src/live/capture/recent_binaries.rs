@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::code::binaries::{Binaries, Binary};
 use crate::events::perf_data::side_band::{FileId, Inode, Mmap};
 use crate::events::{MappedFile, Mapping};
 use crate::host::sys;
+use crate::programs::binaries::{Binaries, Binary};
 
 #[derive(Default)]
 pub struct RecentBinaries {

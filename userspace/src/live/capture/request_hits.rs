@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use indicatif::HumanCount;
 use perfweave_abi::request::{Hit, LEFT, PROGRAMS};
 
-use crate::code::uprobes::{Handler, Uprobes};
 use crate::events::perf_data::cursor::{Cursor, until_nul};
 use crate::events::{HitKind, RequestHit};
+use crate::programs::uprobes::{Handler, Uprobes};
 use crate::text::say;
 
 /// The span over which hits are counted. The warning is given once the hits in one span have cost a tenth of it.

@@ -10,11 +10,11 @@ use aya::Ebpf;
 use aya::programs::UProbe;
 
 use super::kernel_features::UPROBE_EVENT_TYPE;
-use crate::code::uprobes::{Handler, Site};
 use crate::events::cpus::CpuSet;
 use crate::events::perf_data::attr::Attr;
 use crate::host::read_text;
 use crate::host::sys::perf_event::Counter;
+use crate::programs::uprobes::{Handler, Site};
 
 /// The probes in one file. Dropping this value removes them, in the reverse of the order in which they were attached.
 pub struct Attached(Vec<Counter>);

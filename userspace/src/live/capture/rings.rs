@@ -11,11 +11,11 @@ use super::batch::{Batch, Role};
 use super::perf_rings::{PerfRing, RingPlan};
 use super::probes::Probes;
 use super::stack_copies::StackBudget;
-use crate::code::uprobes::Uprobes;
 use crate::events::cpus::CpuSet;
 use crate::events::perf_data::cursor::Cursor;
 use crate::events::{Body, Gap, Lane};
 use crate::host::sys::monotonic_ns;
+use crate::programs::uprobes::Uprobes;
 use crate::recording::pipeline::cpu_merge::Timed;
 use crate::text::say;
 

@@ -6,13 +6,13 @@ use anyhow::{Result, bail};
 
 use super::event_names;
 use super::perf_rings::explain_refusal;
-use crate::code::unwind::Processor;
 use crate::events::catalog::PerfEvent;
 use crate::events::cpus::CpuSet;
 use crate::events::perf_data::attr::{Attr, field, flag, kind, software};
 use crate::host::pmus::Pmus;
 use crate::host::sys::perf_event::Counter;
 use crate::host::sysctl;
+use crate::programs::unwind::Processor;
 use crate::text::say;
 
 /// The default sampling rate. It is a prime, so that samples do not keep step with periodic work.

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::code::uprobes::Scope;
 use crate::host::cgroup::pids_within;
 use crate::host::cgroup_target::Cgroup;
 use crate::host::process::Proc;
 use crate::host::sys::descriptor_path;
+use crate::programs::uprobes::Scope;
 
 pub enum Target {
     Everything,

@@ -8,14 +8,14 @@ use indicatif::{HumanBytes, HumanCount};
 
 use super::files::{Totals, unwritable};
 use super::options::Options;
-use crate::code::binaries::cache::cache_option;
-use crate::code::software::usual_path;
-use crate::code::unwind::StackCounts;
-use crate::code::uprobes::Uprobes;
 use crate::events::Lane;
 use crate::host::process::Proc;
 use crate::live::capture::sampling::{CallGraph, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
 use crate::live::capture::target::Target;
+use crate::programs::binaries::cache::cache_option;
+use crate::programs::known::usual_path;
+use crate::programs::unwind::StackCounts;
+use crate::programs::uprobes::Uprobes;
 use crate::recording::pipeline::{MergeCounts, Repairs};
 use crate::text::{Printable, count, duration, input_option, option, say, sudo};
 use crate::timeline::wait_summary::Waiter;

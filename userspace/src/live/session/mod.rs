@@ -8,7 +8,7 @@
 //! copy thread    binaries -> build-id cache
 //! ```
 
-pub mod family;
+pub mod descendants;
 mod pipeline_thread;
 pub mod plan;
 pub mod running;
@@ -22,10 +22,10 @@ use perfweave_abi::settings::avoid;
 use super::capture::kernel_features;
 use super::capture::sampling::{CallGraph, Rate, Scope};
 use super::capture::target::Target;
-use crate::code::uprobes::{Handler, Uprobes};
 use crate::events::cpus::CpuSet;
 use crate::events::perf_data::attr::flag;
 use crate::host::kernel_bugs::{STACK_COPY_AT_EXIT, STACK_WALK_RACE};
+use crate::programs::uprobes::{Handler, Uprobes};
 use crate::recording::pipeline::Sink;
 use crate::recording::pipeline::task_table::TaskTable;
 use crate::text::say;

@@ -8,7 +8,6 @@ use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::Capture;
-use crate::code::unwind::{HeldBinaries, Processor, Unwinder};
 use crate::events::catalog::{Catalog, PerfEvent, own_tracepoints};
 use crate::events::cpus::CpuSet;
 use crate::events::perf_data::attr::{Attr, field, flag};
@@ -27,6 +26,7 @@ use crate::live::capture::ring_sizes::{
 use crate::live::capture::rings::PerfRings;
 use crate::live::capture::sampling::{CallGraph, Sampling, SamplingOptions, with_user_stack};
 use crate::live::capture::target::Target;
+use crate::programs::unwind::{HeldBinaries, Processor, Unwinder};
 
 const SIDE_BAND_BYTES: usize = 512 << 10;
 /// The usual size of the ring of each sampled event, and of the rings of deferred call chains and of blocks' stacks.

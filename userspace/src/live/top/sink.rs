@@ -11,7 +11,7 @@ use crate::events::{Body, Event, TaskEvent};
 use crate::host::process::Proc;
 use crate::host::sys;
 use crate::live::session::LiveSink;
-use crate::live::session::family::Family;
+use crate::live::session::descendants::Family;
 use crate::recording::pipeline::task_table::TaskTable;
 use crate::recording::pipeline::{SchedEvent, SchedEventKind, Sink};
 use crate::timeline::Model;

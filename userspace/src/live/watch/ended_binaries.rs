@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use crate::code::binaries::Binaries;
-use crate::code::binaries::copier::BinaryCopier;
+use crate::programs::binaries::Binaries;
+use crate::programs::binaries::copier::BinaryCopier;
 use crate::recording::pipeline::task_table::TaskTable;
 
 /// A history that is shorter than this closes binaries soon enough by itself.

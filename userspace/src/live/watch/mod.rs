@@ -42,10 +42,10 @@ use super::capture::target::Target;
 use super::session::plan::Plan;
 use super::session::running::Session;
 use super::session::{Capture, NAMING_MIN, running};
-use crate::code::binaries::cache::{BuildIdCache, cache_option};
-use crate::code::binaries::copier::BinaryCopier;
-use crate::code::uprobes::Uprobes;
 use crate::host::sys;
+use crate::programs::binaries::cache::{BuildIdCache, cache_option};
+use crate::programs::binaries::copier::BinaryCopier;
+use crate::programs::uprobes::Uprobes;
 use crate::recording::write::timestamped_name;
 use crate::text::{Printable, count, duration, path_word, progress, say, sudo};
 

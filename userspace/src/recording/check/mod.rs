@@ -1,12 +1,12 @@
 //! `perfweave check`: what is wrong with a recording, and whether `repair` can fix it.
 
-mod findings;
+mod faults;
 mod samples;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-pub use findings::{Fault, of_structure};
+pub use faults::{Fault, of_structure};
 use serde::Serialize;
 
 use super::read::file::SavedFile;
@@ -34,7 +34,7 @@ pub fn check(file: &SavedFile) -> Result<Report> {
         examination.audit.hit_without_inline_id.remove(&entry.path[..]);
     }
     let mut findings = of_structure(&file.index);
-    findings.extend(findings::of_records(&file.index, &examination));
+    findings.extend(faults::of_records(&file.index, &examination));
     Ok(Report {
         incomplete: file.index.omissions.clone(),
         samples: file.index.samples + file.index.damage.skipped_samples,

@@ -10,7 +10,6 @@ use super::sink::Sink;
 use super::synthesize::{Finished, Synthesizer};
 use super::task_info::{TaskInfoSource, TaskUpdate};
 use super::task_table::{NameStatus, TaskTable};
-use crate::code::unwind::Unwinder;
 use crate::events::address_space::AddressSpace;
 use crate::events::perf_data::attr;
 use crate::events::perf_data::attr::Attr;
@@ -20,6 +19,7 @@ use crate::events::perf_data::side_band::SideBand;
 use crate::events::perfweave_events::GapPayload;
 use crate::events::tracepoint::Payload;
 use crate::events::{Body, Event, Mapping, Provenance};
+use crate::programs::unwind::Unwinder;
 
 /// The pipeline that a saved file's events go through. They must be pushed in order of time.
 pub struct FilePipeline<S, K> {

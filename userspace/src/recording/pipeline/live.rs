@@ -15,8 +15,6 @@ use super::sink::{SchedEvent, SchedEventKind, Sink};
 use super::synthesize::{Finished, Output, Synthesizer};
 use super::task_info::TaskInfoSource;
 use super::task_table::{Life, NameStatus, TaskTable};
-use crate::code::binaries::variables::VariableNames;
-use crate::code::unwind::Unwinder;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::attr::{Attr, field};
 use crate::events::perf_data::record::{Origin, Record, TaskId, kind};
@@ -26,6 +24,8 @@ use crate::events::{
     Body, Change, Ending, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, ResourceKind,
     Snapshot, Switch, TaskEvent, TaskEventKind,
 };
+use crate::programs::binaries::variables::VariableNames;
+use crate::programs::unwind::Unwinder;
 
 /// Two reports of a fork that lie further apart than this are taken to be about two different tasks.
 const SAME_FORK_NS: u64 = 1_000_000_000;

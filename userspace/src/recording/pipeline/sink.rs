@@ -1,10 +1,10 @@
 //! The [`Sink`] trait, which receives the events that come out of a pipeline.
 
 use super::task_table::TaskTable;
-use crate::code::unwind::Outcome;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Body, Enqueue, Event, Mapping, RepairSubject, Switch};
+use crate::programs::unwind::Outcome;
 
 /// A switch or an enqueue by reference, which saves building an [`Event`] for each.
 #[derive(Clone, Copy)]

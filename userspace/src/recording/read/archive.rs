@@ -18,7 +18,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{HumanBytes, ProgressBar};
 use tar::{EntryType, Header};
 
-use crate::code::binaries::finder::StoredFiles;
+use crate::programs::binaries::finder::StoredFiles;
 use crate::text::{Printable, progress};
 
 pub const MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Serialize, Serializer};
 
-use crate::code::software::ServerSet;
+use crate::programs::known::ServerSet;
 
 const OUR_RECORDER: &str = "use perfweave record";
 const NEWER_RECORDER: &str = "record with this perfweave";

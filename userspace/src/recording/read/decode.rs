@@ -4,10 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::coverage::Coverage;
 use super::switch_records::asks_for_switches;
-use crate::code::software::ServerSet;
 use crate::events::perf_data::attr::{OFF_CPU_NAME, field, kind};
 use crate::events::perf_data::features::{self, id};
-use crate::events::perf_data::read::Contents;
+use crate::events::perf_data::parse::Contents;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::sample::Sample;
 use crate::events::perf_data::side_band::Comm;
@@ -17,12 +16,13 @@ use crate::events::perfweave_events::{
     CgroupFacts, Fact, FactDecoder, GapPayload, Interrupt, LongInterrupt, RequestStart,
     ResourceName, TaskFacts, Unreported,
 };
-use crate::events::sched_events::{
+use crate::events::sched_tracepoints::{
     EnqueueDecoder, SchedMigrateTask, SchedSwitch, SchedWakeup, SchedWakeupNew, SchedWaking,
     SwitchDecoder,
 };
 use crate::events::tracepoint::{Payload, PayloadDecoder};
 use crate::events::{Body, EnqueueKind, Gap, Lane};
+use crate::programs::known::ServerSet;
 
 /// The version whose switches have the same format as later ones, but leave the bits of the block's class at zero.
 const RECORDER_WITHOUT_BLOCK_KINDS: &[u8] = b"perfweave 0.1.0";

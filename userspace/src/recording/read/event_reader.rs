@@ -20,7 +20,7 @@ use super::release::Releaser;
 use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
 use super::switch_records::{SwitchRecords, asks_for_switches};
 use crate::events::perf_data::attr::Attr;
-use crate::events::perf_data::read::{Input, Reader};
+use crate::events::perf_data::parse::{Input, Reader};
 use crate::events::perf_data::record::{Record, kind};
 use crate::events::perf_data::sample::Sample;
 use crate::events::{Body, Event};

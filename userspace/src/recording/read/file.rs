@@ -13,11 +13,11 @@ use super::event_reader::{EventReader, Wanted};
 use super::index::{FileIndex, is_timed};
 use super::open::{Opened, unreadable};
 use super::switch_records::asks_for_switches;
-use crate::code::binaries::finder::{Finder, Search};
-use crate::code::unwind::{Processor, Unwinder};
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::features;
-use crate::events::perf_data::read::Input;
+use crate::events::perf_data::parse::Input;
+use crate::programs::binaries::finder::{Finder, Search};
+use crate::programs::unwind::{Processor, Unwinder};
 use crate::text::{Printable, progress};
 
 const UNWIND_TABLES_BYTES: u64 = 1 << 30;

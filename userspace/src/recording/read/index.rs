@@ -10,14 +10,14 @@ use rustc_hash::FxHashMap;
 
 use super::omissions::{Marks, Omissions};
 use super::sort_keys::{FAKE_TIMES_NS, RoundMarkers, SortKeys};
-use crate::code::software::ServerSet;
-use crate::code::symbols::kernel_index::KernelIndex;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::attr::Attr;
-use crate::events::perf_data::read::{Contents, Damage, Input};
+use crate::events::perf_data::parse::{Contents, Damage, Input};
 use crate::events::perf_data::record::{NO_CPU, Origin, Record, kind, misc};
 use crate::events::perf_data::sample::Sample;
 use crate::events::perf_data::side_band::SideBand;
+use crate::programs::known::ServerSet;
+use crate::programs::symbols::kernel_index::KernelIndex;
 
 /// The number of records in a block. A file is sorted one block at a time.
 pub const BLOCK_RECORDS: usize = 2048;

@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 
 use super::decode::{find_event, formats_by_event};
 use crate::events::Lane;
-use crate::events::perf_data::read::{Contents, Damage};
+use crate::events::perf_data::parse::{Contents, Damage};
 use crate::events::perf_data::sample::Sample;
 use crate::events::perfweave_events::{DroppedMappings, End, GapPayload, Unprobed};
 use crate::events::tracepoint::PayloadDecoder;

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::archive::{self, Archive};
-use crate::events::perf_data::read;
-use crate::events::perf_data::read::Input;
+use crate::events::perf_data::parse;
+use crate::events::perf_data::parse::Input;
 use crate::host::limits;
 use crate::recording::write::timestamped_name;
 use crate::text::{Printable, path_word};
@@ -117,7 +117,7 @@ fn spool(mut stream: impl Read) -> Result<File> {
     let mut start = Vec::new();
     stream.by_ref().take(16).read_to_end(&mut start)?;
     if !start.starts_with(archive::MAGIC) {
-        read::check_start(&start)?;
+        parse::check_start(&start)?;
     }
     let copied = tempfile::tempfile().and_then(|mut file| {
         file.write_all(&start)?;

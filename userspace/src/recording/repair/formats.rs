@@ -2,7 +2,7 @@
 
 use crate::events::perf_data::attr::{Attr, HARDWARE_NAMES, SOFTWARE_NAMES, kind};
 use crate::events::perf_data::features::id;
-use crate::events::perf_data::read::Contents;
+use crate::events::perf_data::parse::Contents;
 use crate::events::perf_data::tracing;
 use crate::events::perf_data::tracing::FormatText;
 use crate::events::tracepoint::unknown_format;

@@ -15,8 +15,8 @@ use super::pipeline::{FilePipeline, Finished, MergeCounts, Repairs};
 use super::read::event_reader::Wanted;
 use super::read::file::SavedFile;
 use super::read::task_info::FileTaskInfo;
-use crate::code::unwind::StackCounts;
 use crate::events::perf_data::writer::Style;
+use crate::programs::unwind::StackCounts;
 use crate::text::Printable;
 
 pub struct RepairOptions<'a> {

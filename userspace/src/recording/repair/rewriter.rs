@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io;
 
 use crate::events::perf_data::attr::EventDesc;
-use crate::events::perf_data::container::Section;
 use crate::events::perf_data::features;
 use crate::events::perf_data::features::{Features, id};
-use crate::events::perf_data::read::Contents;
+use crate::events::perf_data::file_layout::Section;
+use crate::events::perf_data::parse::Contents;
 use crate::events::perf_data::record::{Header, Origin, kind};
 use crate::events::perf_data::writer::{Style, Writer};
 use crate::events::{Body, Event};

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{FileType, OFlags, PROC_SUPER_MAGIC, fcntl_getfl, fstat, statfs};
 
-use crate::host::draft::{Draft, folder_of};
+use crate::host::draft_file::{Draft, folder_of};
 use crate::host::sys;
 use crate::text::Printable;
 

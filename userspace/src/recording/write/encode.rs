@@ -8,7 +8,7 @@ use crate::events::perf_data::attr::OFF_CPU_NAME;
 use crate::events::perf_data::record::{Header, Origin, TaskId, kind, misc};
 use crate::events::perf_data::side_band::{Comm, SideBand, encode_lost};
 use crate::events::perfweave_events::{End, Fact, GapPayload, Presence, RequestStart};
-use crate::events::sched_events::{
+use crate::events::sched_tracepoints::{
     SchedProcessExec, SchedProcessExit, SchedProcessFork, SchedStatRuntime, SchedSwitch,
 };
 use crate::events::tracepoint::{Common, NUMBER_LIMIT, Payload, SampleWriter};

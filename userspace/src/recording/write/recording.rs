@@ -5,7 +5,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::encode::{Encoder, FileState, RecordCounts};
-use crate::code::binaries::copier::{BinaryCopier, SampledBinaries};
 use crate::events::catalog::{Catalog, id_of};
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::features;
@@ -16,6 +15,7 @@ use crate::events::perf_data::side_band::{KernelCode, SideBand};
 use crate::events::perf_data::writer::{Finished, Style, Writer};
 use crate::events::{Event, Mapping};
 use crate::host::description;
+use crate::programs::binaries::copier::{BinaryCopier, SampledBinaries};
 use crate::recording::pipeline::task_table::TaskTable;
 use crate::recording::pipeline::{SchedEvent, SchedEventKind, Sink};
 

@@ -11,10 +11,10 @@ pub use checkpoints::Focus;
 use sink::{ModelSink, Samples};
 
 use super::Observer;
-use crate::code::software::ServerSet;
 use crate::events::Source;
 use crate::events::perf_data::attr::flag;
 use crate::events::perf_data::side_band::SideBand;
+use crate::programs::known::ServerSet;
 use crate::recording::read::coverage::Coverage;
 use crate::recording::read::decode::{Decode, Decoders};
 use crate::recording::read::event_reader::{EventReader, NeedsIndex, Records, Wanted};

@@ -3,15 +3,15 @@
 use std::io;
 
 use super::checkpoints::Checkpoints;
-use crate::code::unwind::Unwinder;
 use crate::events::perf_data::attr::Attr;
-use crate::events::perf_data::read::Contents;
+use crate::events::perf_data::parse::Contents;
 use crate::events::perf_data::record::kind;
 use crate::events::perf_data::sample::Sample;
 use crate::events::perf_data::side_band::SideBand;
 use crate::events::perfweave_events::Waker;
 use crate::events::tracepoint::PayloadDecoder;
 use crate::events::{Body, Change, Event, Sampled, Source};
+use crate::programs::unwind::Unwinder;
 use crate::recording::pipeline::task_table::TaskTable;
 use crate::recording::pipeline::{FilePipeline, Sink};
 use crate::recording::read::Coverage;

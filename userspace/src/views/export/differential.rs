@@ -13,8 +13,8 @@ use super::gather::gather;
 use super::options::ExportOptions;
 use crate::analysis::diff::{STANDARD_ERRORS, USUAL_SHARE};
 use crate::analysis::profiles::ProfileKind;
-use crate::code::symbols::Symbols;
 use crate::events::perf_data::attr::field;
+use crate::programs::symbols::Symbols;
 use crate::text::shortened;
 use crate::timeline::replay::Replay;
 

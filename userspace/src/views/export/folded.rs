@@ -9,7 +9,7 @@ use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
 use crate::analysis::profiles::profile::{Profile, Weight};
 use crate::analysis::profiles::{ProfileKind, call_tree};
-use crate::code::symbols::{Frame, Symbols};
+use crate::programs::symbols::{Frame, Symbols};
 use crate::recording::read::Omissions;
 use crate::text::Printable;
 

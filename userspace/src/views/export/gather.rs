@@ -6,7 +6,7 @@ use super::options::ExportOptions;
 use crate::analysis::profiles::ProfileKind;
 use crate::analysis::profiles::profile::{Profile, Profiler};
 use crate::analysis::profiles::wall::WallProfiler;
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::text::Printable;
 use crate::timeline::replay::Replay;
 

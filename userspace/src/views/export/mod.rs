@@ -18,7 +18,7 @@ pub use options::{ExportOptions, Format};
 
 use super::html;
 use crate::analysis::profiles::ProfileKind;
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::recording::read::{BlindSpot, Coverage};
 use crate::timeline::replay::Replay;
 

@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use crate::analysis::profiles::{ProfileKind, profile};
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::recording::read::index::FileIndex;
 use crate::text::{Printable, file_name, for_json};
 

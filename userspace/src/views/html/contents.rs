@@ -11,7 +11,7 @@ use crate::analysis::latency::{Latencies, LatencyReport};
 use crate::analysis::profiles::ProfileKind;
 use crate::analysis::profiles::profile::{Profile, Profiler};
 use crate::analysis::requests::{RequestReport, Search};
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::recording::check;
 use crate::text::progress;
 use crate::timeline::replay::Replay;

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::analysis::profiles::call_tree::{Node, Step};
 use crate::analysis::profiles::profile::Profile;
 use crate::analysis::profiles::{ProfileKind, call_tree};
-use crate::code::symbols::Symbols;
+use crate::programs::symbols::Symbols;
 use crate::text::shortened;
 
 const NODES_LIMIT: usize = 3000;

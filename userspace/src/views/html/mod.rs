@@ -19,18 +19,17 @@ use serde::Serialize;
 use timeline::TimelineData;
 
 use super::export::options::ExportOptions;
-use super::text::delay as text;
+use super::text::{delay as text, rows};
 use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::Row;
-use crate::code::symbols::Symbols;
 use crate::events::perf_data::features;
 use crate::events::perf_data::features::id;
+use crate::programs::symbols::Symbols;
 use crate::recording::read::Coverage;
 use crate::text::shortened;
 use crate::timeline::replay::Replay;
 use crate::timeline::{CauseName, describe};
-use crate::views::text::rows;
 
 const PAGE: &str = include_str!("page/report.html");
 const STYLE: &str = include_str!("page/report.css");

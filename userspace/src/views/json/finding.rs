@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::analysis::findings::{self, Kind};
-use crate::code::software;
+use crate::programs::known;
 use crate::views::text;
 
 #[derive(Serialize)]
@@ -37,8 +37,8 @@ impl From<&findings::Finding> for Finding {
     }
 }
 
-impl From<&software::KnownWait> for KnownWait {
-    fn from(wait: &software::KnownWait) -> Self {
+impl From<&known::KnownWait> for KnownWait {
+    fn from(wait: &known::KnownWait) -> Self {
         Self { software: wait.software, name: wait.name, description: wait.description() }
     }
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::explain::{Delay, delay};
 use crate::analysis::requests::RequestReport;
-use crate::code::symbols::{Missing, MissingFile};
 use crate::events::TimeByKind;
+use crate::programs::symbols::{Missing, MissingFile};
 use crate::recording::read::{BlindSpot, Omissions};
 use crate::timeline::{CauseName, RequestTime};
 

@@ -10,7 +10,7 @@ mod stalls;
 
 use std::sync::Arc;
 
-use super::text::delay as text;
+use super::text::{delay as text, rows};
 use crate::analysis::Filter;
 use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Part, Query, Subject};
 use crate::analysis::groups::Grouping;
@@ -27,7 +27,6 @@ use crate::fuzzing::{no_symbols, open};
 use crate::testing;
 use crate::timeline::replay::Replay;
 use crate::timeline::{Cause, CauseName};
-use crate::views::text::rows;
 
 const US: u64 = 1000;
 const IDLE: u32 = 0;

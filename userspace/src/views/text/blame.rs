@@ -13,7 +13,7 @@ use super::{next_command, not_shown, omissions, rows};
 use crate::analysis::Filter;
 use crate::analysis::blame::bottlenecks::{Bottleneck, End, WAITERS_LIMIT};
 use crate::analysis::blame::edges::{Edge, Relation, Victim, detail_hash};
-use crate::analysis::blame::standing::comparison;
+use crate::analysis::blame::precedence::comparison;
 use crate::analysis::blame::{BlameReport, Counted};
 use crate::analysis::groups::Grouping;
 use crate::events::Limit;

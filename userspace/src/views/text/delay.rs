@@ -4,8 +4,8 @@ use console::measure_text_width;
 use indicatif::HumanCount;
 
 use crate::analysis::explain::{ExplainedDelay, Part, StackFrame, Subject};
-use crate::code::symbols::TRUNCATED;
 use crate::events::ResourceKind;
+use crate::programs::symbols::TRUNCATED;
 use crate::recording::read::Coverage;
 use crate::text::{Printable, count};
 use crate::timeline::{Cause, CauseName, Cut, Segment, State, Thread, describe};

@@ -6,7 +6,7 @@ use console::style;
 
 use super::{delay, findings, not_shown};
 use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Query};
-use crate::code::symbols::Missing;
+use crate::programs::symbols::Missing;
 use crate::recording::read::Coverage;
 use crate::text::{duration, terminal};
 use crate::timeline::replay::Replay;

@@ -8,8 +8,8 @@ use indicatif::HumanCount;
 
 use super::explain::{print_delay, print_notes};
 use crate::analysis::requests::RequestReport;
-use crate::code::symbols::Missing;
 use crate::events::Ending;
+use crate::programs::symbols::Missing;
 use crate::recording::read::Coverage;
 use crate::text::{count, duration, terminal};
 use crate::timeline::replay::Replay;

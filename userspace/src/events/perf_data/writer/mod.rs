@@ -2,7 +2,7 @@
 
 mod direct;
 mod output;
-mod patient;
+mod waiting_pipe;
 
 use std::fs::File;
 use std::io;

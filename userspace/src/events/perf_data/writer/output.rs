@@ -10,11 +10,11 @@ use rustix::fs::{FallocateFlags, fallocate};
 use zerocopy::IntoBytes;
 
 use super::direct::{Chunk, DirectWriter};
-use super::patient;
+use super::waiting_pipe;
 use crate::events::perf_data::attr::EventDesc;
-use crate::events::perf_data::container;
-use crate::events::perf_data::container::{FileHeader, MAGIC, PIPE_HEADER_BYTES};
 use crate::events::perf_data::features::{Body, Features, encode_event_desc, id};
+use crate::events::perf_data::file_layout;
+use crate::events::perf_data::file_layout::{FileHeader, MAGIC, PIPE_HEADER_BYTES};
 use crate::events::perf_data::record::{Builder, HEADER_BYTES, RECORD_BYTES_LIMIT, kind};
 
 /// The size of a piece of records. It is small enough that a piece is still in the CPU cache when it is copied to the
@@ -92,7 +92,7 @@ impl<Totals: Clone + Default> Output<Totals> {
         let (header, start) = if style.is_pipe {
             (None, encode_pipe_start(events, &features))
         } else {
-            let (header, start) = container::encode_start(events, &features);
+            let (header, start) = file_layout::encode_start(events, &features);
             (Some(header), start)
         };
         let start_bytes = start.len() as u64;
@@ -161,7 +161,7 @@ impl<Totals: Clone + Default> Output<Totals> {
 
     fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         let (offset, file, is_ending) = (self.bytes_written(), &self.file, self.style.is_ending);
-        let write_all = |bytes: &[u8]| patient::write_all(file, bytes, is_ending);
+        let write_all = |bytes: &[u8]| waiting_pipe::write_all(file, bytes, is_ending);
         write_all(&std::mem::take(&mut self.unsent))?;
         if let Some(direct) = &mut self.direct
             && let Some(blocks) = direct.choose(bytes, offset)
@@ -213,7 +213,7 @@ impl<Totals: Clone + Default> Output<Totals> {
                 self.features
                     .insert(id::COMPRESSED, compression_feature(level, ratio.max(1) as u32));
             }
-            let end = container::encode_end(&mut header, data_end, &self.features);
+            let end = file_layout::encode_end(&mut header, data_end, &self.features);
             if let Err(error) = self.file.write_all_at(&end, data_end) {
                 self.failure.get_or_insert(error);
                 continue;

@@ -11,11 +11,11 @@ use super::deferred_callchains::{CallchainMerger, MergeCounts};
 use super::sink::Sink;
 use super::task_info::TaskInfoSource;
 use super::task_table::TaskTable;
-use crate::code::unwind::{StackCounts, Unwinder};
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, Repair};
 use crate::events::{Body, Event, Provenance, RepairSubject};
+use crate::programs::unwind::{StackCounts, Unwinder};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Repairs {

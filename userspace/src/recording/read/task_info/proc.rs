@@ -9,7 +9,6 @@ use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::code::binaries::Binaries;
 use crate::events::perf_data::cursor::Cursor;
 use crate::events::perf_data::features;
 use crate::events::perf_data::features::id;
@@ -21,6 +20,7 @@ use crate::host::description::hostname;
 use crate::host::kernel::Kallsyms;
 use crate::host::process::{Proc, WantedMaps};
 use crate::host::sys;
+use crate::programs::binaries::Binaries;
 use crate::recording::read::event_reader::Wanted;
 use crate::recording::read::file::SavedFile;
 use crate::recording::read::index::FileIndex;

@@ -22,7 +22,6 @@ use thread_tracks::ThreadTracks;
 
 use super::options::ExportOptions;
 use crate::analysis::sample_filter::SampleFilter;
-use crate::code::symbols::Symbols;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::features;
 use crate::events::perf_data::record::TaskId;
@@ -32,6 +31,7 @@ use crate::events::{
     Body, EnqueueKind, Event, Lane, Sampled, Source, Switch, TaskName, TaskState, TaskSwitch,
 };
 use crate::host::kernel;
+use crate::programs::symbols::Symbols;
 use crate::text::Printable;
 use crate::timeline;
 use crate::timeline::replay::Replay;

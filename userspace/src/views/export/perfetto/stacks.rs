@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::packets::Packets;
 use super::proto::{self, Interned, Packet, PerfSample, Text, TrackEvent};
-use crate::code::symbols::{FrameId, Symbols};
 use crate::events::Sampled;
 use crate::events::perf_data::record::{NO_CPU, TaskId};
 use crate::events::perf_data::sample::Mode;
+use crate::programs::symbols::{FrameId, Symbols};
 use crate::text::Printable;
 
 struct Chart {

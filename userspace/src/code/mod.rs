@@ -1,7 +1,0 @@
-//! The code of traced programs: their binaries, symbols and unwind tables, and the places for uprobes.
-
-pub mod binaries;
-pub mod software;
-pub mod symbols;
-pub mod unwind;
-pub mod uprobes;

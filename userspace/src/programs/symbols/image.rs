@@ -1,0 +1,195 @@
+//! Finds a binary's functions, in the binary itself and in its separate debug file.
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::io::{self, Read};
+
+use gimli::FrameDescriptionEntry;
+use lzma_rust2::XzReader;
+use object::read::elf::{ElfFile, FileHeader, Sym};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
+
+use super::debug_info::DebugInfo;
+use super::function::Function;
+use super::table::{Listed, Names, SymbolTable};
+use crate::events::MappedFile;
+use crate::programs::binaries::finder::Finder;
+use crate::programs::binaries::layout::Layout;
+use crate::programs::binaries::plt;
+use crate::programs::known::go;
+use crate::programs::unwind::eh_frame::{EhFrame, Slice};
+
+/// The name of the frame between a signal handler and the code that the signal interrupted.
+pub const SIGNAL_FRAME: &str = "[signal frame]";
+
+/// How much to find out about an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Finds function names as `Functions` does, but reads no large table. This is for `watch`, whose
+    /// memory is limited.
+    Lean,
+    Functions,
+    /// Finds inlined calls, source files and lines as well as function names.
+    Lines,
+}
+
+impl Detail {
+    /// Returns the most bytes to read of `.gnu_debugdata`, `.gopclntab` or a perf map. An unwind table, which stays in
+    /// memory, may take a quarter of this limit.
+    pub fn table_bytes_limit(self) -> u64 {
+        if self == Self::Lean { 8 << 20 } else { 256 << 20 }
+    }
+}
+
+pub struct Image {
+    binary: File,
+    layout: Layout,
+    symbols: SymbolTable,
+    detail: Detail,
+    debug_file: Option<File>,
+    debug_info: OnceCell<Option<DebugInfo>>,
+    eh_frame: OnceCell<Option<EhFrame>>,
+}
+
+impl Image {
+    pub fn find(mapped: &MappedFile, finder: &Finder, detail: Detail) -> Option<Self> {
+        let binary = finder.binary(mapped)?;
+        let has_debug_info = Layout::read(&binary)?.section(".debug_info").is_some();
+        let debug_file = (!has_debug_info).then(|| finder.debug_file(mapped, &binary)).flatten();
+        Self::read(binary, debug_file, detail)
+    }
+
+    pub fn read(binary: File, debug_file: Option<File>, detail: Detail) -> Option<Self> {
+        let (layout, mut symbols) = (Layout::read(&binary)?, SymbolTable::default());
+        for file in debug_file.iter().chain([&binary]) {
+            add_functions(&mut symbols, file);
+        }
+        if debug_file.is_none() && layout.section(".symtab").is_none() {
+            let limit_bytes = detail.table_bytes_limit();
+            mini_debug_file(&binary, &layout, limit_bytes)
+                .inspect(|file| add_functions(&mut symbols, file));
+            add_go_functions(&mut symbols, &binary, &layout, limit_bytes);
+        }
+        if let Ok(elf) = object::File::parse(&ReadCache::new(&binary)) {
+            let name_at = |address| symbols.find(address).map(|found| found.name);
+            let stubs = plt::stubs(&elf, layout.machine, name_at);
+            symbols.add_named(
+                stubs.iter().map(|(start, bytes, name)| (Listed::sized(*start, *bytes), &name[..])),
+            );
+        }
+        let (debug_info, eh_frame) = Default::default();
+        Some(Self { binary, layout, symbols, detail, debug_file, debug_info, eh_frame })
+    }
+
+    /// Returns the functions at `file_offset`, innermost first. If the code has no name, the error is the offset to
+    /// show instead. That is the offset of the function's start if the unwind table has it, so that a function's
+    /// samples stay together.
+    pub fn resolve(&self, file_offset: u64, finder: &Finder) -> Result<Vec<Function>, u64> {
+        let address = self.layout.address_of(file_offset).ok_or(file_offset)?;
+        // A symbol without a size ends where the unwind table says that another function begins.
+        let symbol = self.symbols.find(address).filter(|symbol| {
+            symbol.is_sized
+                || self
+                    .unwind_entry(address)
+                    .is_none_or(|entry| entry.initial_address() <= symbol.start)
+        });
+        let mut functions =
+            self.debug_info(finder).map_or(Vec::new(), |info| info.functions_at(address));
+        if let Some(symbol) = symbol {
+            let source = functions.pop().and_then(|outermost| outermost.source);
+            functions.push(Function { source, ..Function::named(symbol.name) });
+        }
+        functions.retain(|function| !function.name.is_empty());
+        if functions.last().is_some_and(|outermost| !outermost.is_inlined) {
+            return Ok(functions);
+        }
+        match self.unwind_entry(address) {
+            Some(entry) if entry.is_signal_trampoline() => {
+                Ok(vec![Function::named(SIGNAL_FRAME.into())])
+            }
+            entry => Err(entry
+                .and_then(|entry| self.layout.file_offset_of(entry.initial_address()))
+                .unwrap_or(file_offset)),
+        }
+    }
+
+    /// Whether the image has a full symbol table or a debug file, so that installing debug symbols would name no more.
+    pub fn has_all_symbols(&self) -> bool {
+        self.debug_file.is_some() || self.layout.section(".symtab").is_some()
+    }
+
+    fn debug_info(&self, finder: &Finder) -> Option<&DebugInfo> {
+        let file = self.debug_file.as_ref().unwrap_or(&self.binary);
+        let read = || (self.detail == Detail::Lines).then(|| DebugInfo::read(file, finder))?;
+        self.debug_info.get_or_init(read).as_ref()
+    }
+
+    fn unwind_entry(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
+        let limit_bytes = self.detail.table_bytes_limit() / 4;
+        let eh_frame =
+            self.eh_frame.get_or_init(|| EhFrame::read(&self.binary, &self.layout, limit_bytes));
+        eh_frame.as_ref()?.entry_at(address).ok()
+    }
+}
+
+/// Unpacks `.gnu_debugdata`, a compressed ELF file in which Fedora and its kin keep the names of local functions.
+fn mini_debug_file(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<File> {
+    let packed = layout.section(".gnu_debugdata")?.read(binary, limit_bytes)?;
+    // The decoder may use twice the limit, because xz's usual dictionary is 8 MiB, whatever the size of the contents.
+    let unpacked = XzReader::new_mem_limit(&packed[..], false, (2 * limit_bytes / 1024) as u32);
+    let mut file = crate::host::sys::memory_file(&[]).ok()?;
+    io::copy(&mut unpacked.take(limit_bytes), &mut file).ok().map(|_| file)
+}
+
+fn add_go_functions(
+    table: &mut SymbolTable,
+    binary: &File,
+    layout: &Layout,
+    limit_bytes: u64,
+) -> Option<()> {
+    let (functions, section) = go::function_table::read(binary, layout, limit_bytes)?;
+    let listed =
+        functions.into_iter().map(|(start, bytes, name)| (Listed::sized(start, bytes), name));
+    table.add(listed, Names::in_file(binary, section.file_offset, section.bytes)?);
+    Some(())
+}
+
+fn add_functions(table: &mut SymbolTable, file: &File) {
+    match object::File::parse(&ReadCache::new(file)) {
+        Ok(object::File::Elf32(elf)) => add_elf_functions(table, &elf, file),
+        Ok(object::File::Elf64(elf)) => add_elf_functions(table, &elf, file),
+        _ => {}
+    }
+}
+
+fn add_elf_functions<'a>(
+    table: &mut SymbolTable,
+    elf: &ElfFile<'a, impl FileHeader, impl ReadRef<'a>>,
+    file: &File,
+) {
+    let lists = [
+        (elf.symbols(), elf.elf_symbol_table()),
+        (elf.dynamic_symbols(), elf.elf_dynamic_symbol_table()),
+    ];
+    for (symbols, list) in lists {
+        let names = elf.section_by_index(list.string_section()).ok().and_then(|section| {
+            let (offset, bytes) = section.file_range()?;
+            Names::in_file(file, offset, bytes)
+        });
+        let functions =
+            symbols.filter(|symbol| symbol.kind() == SymbolKind::Text).filter_map(|symbol| {
+                let section = elf.section_by_index(symbol.section_index()?).ok()?;
+                let listed = match symbol.size() {
+                    0 => Listed::sizeless(
+                        symbol.address(),
+                        section.address().saturating_add(section.size()),
+                    ),
+                    bytes => Listed::sized(symbol.address(), bytes),
+                };
+                Some((listed, symbol.elf_symbol().st_name(elf.endian())))
+            });
+        if let Some(names) = names {
+            table.add(functions, names);
+        }
+    }
+}
