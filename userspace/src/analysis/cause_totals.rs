@@ -89,8 +89,11 @@ impl CauseTotals {
     #[inline]
     pub fn trim(&mut self, kept: usize) {
         if self.by_key.len() > 2 * kept {
-            let least_ns = self.largest_first()[kept].ns;
-            self.by_key.retain(|_, total| total.ns > least_ns);
+            let mut totals = Vec::from_iter(std::mem::take(&mut self.by_key));
+            totals.select_nth_unstable_by_key(kept, |(key, total)| {
+                (std::cmp::Reverse(total.ns), *key)
+            });
+            self.by_key = totals.into_iter().take(kept).collect();
         }
     }
 

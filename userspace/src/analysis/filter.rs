@@ -129,7 +129,20 @@ pub struct Selection<'a> {
     segments: &'a [Segment],
 }
 
+/// A sum is minor if it is less than the selected time divided by this.
+const MINOR_SHARE_DIVISOR: u64 = 32;
+
 impl Selection<'_> {
+    /// Returns whether the segment is one of the small sums of a crowded wait. Every waiting thread has several such
+    /// sums, so an observer that keeps only the main causes of each thread saves much memory by passing over them.
+    #[inline(always)]
+    pub fn is_minor(&self, segment: &Segment) -> bool {
+        segment.is_summed && {
+            let whole = self.filter.clip(self.interval.span.clone());
+            segment.span.end - segment.span.start < (whole.end - whole.start) / MINOR_SHARE_DIVISOR
+        }
+    }
+
     /// Returns each segment that reaches into the window, with the nanoseconds that it has there.
     #[inline(always)]
     pub fn segments(&self) -> impl Iterator<Item = (&Segment, u64)> {

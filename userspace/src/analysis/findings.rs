@@ -171,6 +171,7 @@ impl Finding {
                 | ResourceKind::Child,
             ) => Kind::Dependency,
             Some(ResourceKind::Timer) => Kind::Code,
+            None if matches!(example.cause, Cause::Sleep) => Kind::Code,
             Some(ResourceKind::Stopped | ResourceKind::Other) | None => Kind::Unknown,
         }
     }

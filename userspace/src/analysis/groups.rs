@@ -8,6 +8,9 @@ use crate::events::perf_data::side_band::Comm;
 use crate::recording::read::Coverage;
 use crate::timeline::Thread;
 
+/// The key of the group for summed tasks that have no name or no cgroup in common.
+const MIXED: u64 = u64::MAX;
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Grouping {
     Thread,
@@ -45,6 +48,8 @@ pub struct Group {
     pub cpu: u32,
     /// The key that identifies the group. Reports also use it to order groups that would otherwise tie.
     pub key: u64,
+    /// Whether the group has been named after one of its own threads' intervals, and not only after a culprit.
+    pub is_noted: bool,
 }
 
 pub struct Groups {
@@ -86,6 +91,8 @@ impl Groups {
             Grouping::Process => {
                 thread.pid.or(thread.single_tid()).map_or(thread.serial, u64::from)
             }
+            Grouping::Cgroup if thread.is_several && thread.cgroup.is_none() => MIXED,
+            Grouping::Comm if thread.is_several && thread.comm.bytes().is_empty() => MIXED,
             Grouping::Cgroup => thread.cgroup.as_ref().map_or(0, |cgroup| cgroup.id),
             Grouping::Cpu => cpu?.into(),
             Grouping::Comm => {
@@ -106,7 +113,8 @@ impl Groups {
     #[inline(always)]
     pub fn note(&mut self, thread: &Arc<Thread>, cpu: Option<u32>) -> Option<usize> {
         let index = self.index_of(thread, cpu)?;
-        let known = &mut self.all[index].thread;
+        let Group { thread: known, is_noted, .. } = &mut self.all[index];
+        *is_noted = true;
         let cgroup = |of: &Thread| of.cgroup.as_ref().map(Arc::as_ptr);
         let is_newer = match self.grouping {
             Grouping::Cgroup => cgroup(known) != cgroup(thread),
@@ -128,7 +136,12 @@ impl Groups {
             None => self.all.len(),
         };
         if index == self.all.len() {
-            self.all.push(Group { thread: thread.clone(), cpu: cpu.unwrap_or(0), key });
+            self.all.push(Group {
+                thread: thread.clone(),
+                cpu: cpu.unwrap_or(0),
+                key,
+                is_noted: false,
+            });
         }
         *self.indices.entry(key).or_insert(index)
     }

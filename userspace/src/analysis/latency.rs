@@ -41,6 +41,8 @@ pub struct Row {
     /// The thread that the row's group is named after.
     pub thread: Arc<Thread>,
     pub cpu: u32,
+    /// The key of the row's group, which orders rows that nothing else does.
+    key: u64,
     pub run_ns: u64,
     pub wait_ns: u64,
     pub kernel_wait_ns: Option<u64>,
@@ -97,6 +99,7 @@ impl Row {
         Self {
             thread,
             cpu: 0,
+            key: 0,
             run_ns: 0,
             wait_ns: 0,
             kernel_wait_ns: None,
@@ -171,7 +174,9 @@ impl Row {
                     let name = segment.cause.name();
                     self.by_cause_ns[name as usize] =
                         (name, self.by_cause_ns[name as usize].1.saturating_add(ns));
-                    self.culprits.add(segment, ns);
+                    if !selection.is_minor(segment) {
+                        self.culprits.add(segment, ns);
+                    }
                     self.wait_ns = self.wait_ns.saturating_add(ns);
                 }
             }
@@ -303,13 +308,14 @@ impl Latencies {
 
     /// Returns the rows, with the longest total wait first.
     pub fn into_rows(self) -> Vec<Row> {
-        let mut rows: Vec<_> = self.rows.groups.all.into_iter().zip(self.rows.all).collect();
-        rows.sort_by_key(|(group, row)| (std::cmp::Reverse(row.wait_ns), group.key));
-        let finish = |(Group { thread, cpu, .. }, mut row): (Group, Row)| {
-            let resources = std::mem::take(&mut row.resources).into_costliest_first();
-            Row { thread, cpu, main_stall: resources.into_iter().next(), ..row }
-        };
-        rows.into_iter().map(finish).collect()
+        let Rows { groups, all: mut rows } = self.rows;
+        for (row, Group { thread, cpu, key, .. }) in rows.iter_mut().zip(groups.all) {
+            row.main_stall =
+                std::mem::take(&mut row.resources).into_costliest_first().into_iter().next();
+            (row.thread, row.cpu, row.key) = (thread, cpu, key);
+        }
+        rows.sort_unstable_by_key(|row| (std::cmp::Reverse(row.wait_ns), row.key));
+        rows
     }
 }
 

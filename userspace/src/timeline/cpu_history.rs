@@ -13,7 +13,7 @@ use crate::events::perfweave_events::Interrupt;
 const ENTRIES_LIMIT: usize = 1 << 18;
 
 /// A wait of up to this many turns always has a segment for each turn.
-const TURNS_ALWAYS_LISTED: usize = 128;
+const TURNS_ALWAYS_LISTED: usize = 32;
 /// The turns of a wait that has more than this many are always summed.
 const TURNS_LISTED_LIMIT: usize = 4096;
 /// The listings that each passing turn earns for its CPU. A wait whose number of turns lies between
@@ -27,6 +27,8 @@ pub struct CpuHistory {
     pub turns: Turns,
     /// How many of the listings that the CPU has earned are used up. See [`LISTINGS_PER_TURN`].
     listings_spent: u64,
+    /// Set in a live session, which shows only totals and so sums every long wait.
+    is_live: bool,
     /// The task that is on the CPU. It is `None` before the first switch and after a loss.
     pub current_tid: Option<u32>,
     pub has_switched: bool,
@@ -80,7 +82,8 @@ impl CpuHistory {
         }
         let stretch = self.turns.within(span.clone());
         let is_summed = stretch.count() > TURNS_ALWAYS_LISTED
-            && !can_afford(stretch.count(), self.turns.passed, &mut self.listings_spent);
+            && (self.is_live
+                || !can_afford(stretch.count(), self.turns.passed, &mut self.listings_spent));
         if is_summed {
             out.push(Segment { is_summed, ..waiting(span, &Cause::Unknown) });
         } else {
@@ -107,12 +110,13 @@ pub struct CpuHistories {
     /// The history for events whose file does not say which CPU they were on. This history never has a holder.
     unnumbered: CpuHistory,
     entries_limit: usize,
+    is_live: bool,
 }
 
 impl Default for CpuHistories {
     fn default() -> Self {
         let unnumbered = CpuHistory { has_switched: true, ..CpuHistory::default() };
-        Self { by_cpu: Vec::new(), unnumbered, entries_limit: ENTRIES_LIMIT }
+        Self { by_cpu: Vec::new(), unnumbered, entries_limit: ENTRIES_LIMIT, is_live: false }
     }
 }
 
@@ -133,14 +137,16 @@ impl CpuHistories {
         }
         self.by_cpu.resize_with(cpu as usize + 1, || {
             let mut history = CpuHistory::default();
-            history.turns.limit = self.entries_limit;
+            (history.turns.limit, history.is_live) = (self.entries_limit, self.is_live);
             history
         });
         &mut self.by_cpu[cpu as usize]
     }
 
-    /// Limits each CPU's history to about `bytes`. A history that exists already keeps its former limit.
-    pub(super) fn limit_each_to(&mut self, bytes: usize) {
+    /// Limits each CPU's history to about `bytes`, and has it sum every wait of many turns. Call this before the first
+    /// event, since a history that exists already is left as it is.
+    pub(super) fn make_live(&mut self, bytes: usize) {
+        self.is_live = true;
         self.entries_limit =
             1 << (bytes / size_of::<(Range<u64>, Cause)>()).clamp(256, ENTRIES_LIMIT).ilog2();
     }

@@ -208,9 +208,10 @@ impl<O: Observer> Model<O> {
         self.cpus.shrink();
     }
 
-    /// Keeps about `bytes` of each CPU's past. A wait that reaches further back is partly unknown.
-    pub fn limit_history(&mut self, bytes: usize) {
-        self.cpus.limit_each_to(bytes);
+    /// Prepares the model for a live session, which must keep up within a memory limit. Every wait of many turns is
+    /// summed, and about `bytes` of each CPU's past are kept. A wait that reaches further back is partly unknown.
+    pub fn make_live(&mut self, bytes: usize) {
+        self.cpus.make_live(bytes);
     }
 
     pub fn thread(&self, tid: u32) -> Option<&Thread> {

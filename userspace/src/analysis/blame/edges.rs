@@ -121,6 +121,9 @@ pub struct Blame {
     totals: FxHashMap<Key, Total>,
     /// How many totals there may be before the smaller ones are next merged.
     pub totals_limit: usize,
+    /// Set where only the main culprits of each victim are shown. The minor sums of crowded waits are then merged at
+    /// once.
+    pub merges_minor_sums: bool,
     blocked_ns: u64,
 }
 
@@ -145,7 +148,15 @@ impl Blame {
     /// Creates an empty table. `grouping` must not be by CPU.
     pub fn new(grouping: Grouping, filter: Filter, counted: Counted) -> Self {
         let (groups, totals) = (Groups::new(grouping), FxHashMap::default());
-        Self { groups, filter, counted, totals, totals_limit: PAIRS_LIMIT, blocked_ns: 0 }
+        Self {
+            groups,
+            filter,
+            counted,
+            totals,
+            totals_limit: PAIRS_LIMIT,
+            merges_minor_sums: false,
+            blocked_ns: 0,
+        }
     }
 
     /// Sums victims that were grouped by thread into the larger groups of `grouping`. `naming_thread` maps each thread
@@ -185,9 +196,10 @@ impl Blame {
     /// Adds this table's totals to each table in `others`, under that table's own grouping, and then empties this one.
     pub(super) fn move_into(&mut self, others: &mut [Self]) {
         for other in others {
-            let places = Vec::from_iter(
-                self.groups.all.iter().map(|group| other.groups.note(&group.thread, None)),
-            );
+            let places = Vec::from_iter(self.groups.all.iter().map(|group| match group.is_noted {
+                true => other.groups.note(&group.thread, None),
+                false => other.groups.index_of(&group.thread, None),
+            }));
             for (key, total) in &self.totals {
                 let Some(victim) = places[key.victim] else { continue };
                 let key = Key::new(
@@ -297,19 +309,15 @@ fn add(
 impl Observer for Blame {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
-        let Self { groups, filter, counted, totals, blocked_ns, .. } = self;
+        let Self { groups, filter, counted, totals, blocked_ns, merges_minor_sums, .. } = self;
         // Every thread is noted, whatever the filter says. The filter selects victims, but a culprit's group needs a
         // name too.
         let Some(victim) = groups.note(interval.thread, None) else { return };
-        let mut blame = |segment: &Segment, ns| {
+        let mut blame = |segment: &Segment, ns, is_merged: bool| {
             let culprit = segment.culprit().and_then(|thread| groups.index_of(thread, None));
-            add(
-                totals,
-                Key::new((victim, interval.thread), culprit, segment),
-                interval.thread,
-                segment,
-                [ns; 2],
-            );
+            let key = Key::new((victim, interval.thread), culprit, segment);
+            let key = if is_merged { Key { cause: CauseName::Task, ..key.merged() } } else { key };
+            add(totals, key, interval.thread, segment, [ns; 2]);
         };
         match (&interval.kind, interval.block(), *counted) {
             (Kind::Run { .. } | Kind::Unknown, ..) | (Kind::Block(_), _, Counted::Waits) => return,
@@ -317,14 +325,15 @@ impl Observer for Blame {
                 if block.verdict == Verdict::Stall && filter.admits(interval.thread) =>
             {
                 if let ns @ 1.. = filter.judged_ns(block) {
-                    blame(segment, ns);
+                    blame(segment, ns, false);
                 }
             }
             _ => {}
         }
-        for (segment, ns) in filter.select(interval).iter().flat_map(|chosen| chosen.segments()) {
+        let Some(selection) = filter.select(interval) else { return };
+        for (segment, ns) in selection.segments() {
             if segment.state == State::Waiting || *counted == Counted::WaitsAndBlocks {
-                blame(segment, ns);
+                blame(segment, ns, *merges_minor_sums && selection.is_minor(segment));
             }
             if segment.state != State::Waiting && *counted != Counted::Waits {
                 *blocked_ns = blocked_ns.saturating_add(ns);

@@ -46,8 +46,9 @@ pub struct Breakdown {
     spans: SpanList,
     detail: Detail,
     runs_and_waits: CauseTotals,
-    /// The part of `runs_and_waits` in which the thread waited for a CPU.
+    /// The part of `runs_and_waits` in which the thread waited for a CPU, as far as it lies in `counted`.
     pub wait_ns: u64,
+    pub counted: Range<u64>,
     /// For the thread's labelled request that overlaps the spans most, the length of that overlap and the label.
     pub label: Option<(u64, Arc<[u8]>)>,
     /// The blocks that are kept apart, in order of time.
@@ -70,6 +71,7 @@ impl Breakdown {
             detail,
             runs_and_waits,
             wait_ns,
+            counted: 0..u64::MAX,
             label: None,
             pieces,
             pieces_limit,
@@ -107,7 +109,10 @@ impl Breakdown {
                         self.runs_and_waits.add(&run, ns);
                     }
                     state => {
-                        self.wait_ns += if state == State::Waiting { ns } else { 0 };
+                        let counted =
+                            span.start.max(self.counted.start)..span.end.min(self.counted.end);
+                        self.wait_ns +=
+                            if state == State::Waiting { segment.within_ns(&counted) } else { 0 };
                         self.runs_and_waits.add(segment, ns);
                     }
                 }

@@ -60,7 +60,10 @@ fn split(survey: &Survey, delays: &mut [ExplainedDelay]) -> Result<()> {
 fn own_breakdowns(delay: &ExplainedDelay) -> Vec<Breakdown> {
     let detail = Detail { groups_listed: OWN_GROUPS_LISTED, splits_runs: splits_runs(delay) };
     let Some(request) = &delay.request else {
-        return vec![Breakdown::new(delay.thread.clone(), SpanList::one(&delay.span), detail)];
+        let mut breakdown =
+            Breakdown::new(delay.thread.clone(), SpanList::one(&delay.span), detail);
+        breakdown.counted = delay.counted.clone();
+        return vec![breakdown];
     };
     let mut by_thread = BTreeMap::new();
     for activation in &request.activations {

@@ -18,10 +18,10 @@ pub struct ExplainedDelay {
     pub subject: Subject,
     pub cut: Option<Cut>,
     pub idle_cpu: Option<IdleCpu>,
-    /// The part of the delay that `latency` counts as waiting under the same filter. If the delay is split in a later
-    /// pass, this is all of its waiting, including any outside the filter's window.
+    /// The part of the delay that `latency` counts as waiting under the same filter.
     pub wait_ns: u64,
-    pub is_beyond_window: bool,
+    /// The part of `span` that lies in the filter's window.
+    pub counted: Range<u64>,
     /// The request, if the subject is one.
     pub request: Option<Box<Request>>,
 }
@@ -197,8 +197,18 @@ pub fn visit_parts(delays: &mut [ExplainedDelay], visit: &mut impl FnMut(&mut Pa
 impl ExplainedDelay {
     /// Creates a delay that has no parts yet. A later pass over the file gives it its parts.
     pub fn unsplit(thread: Arc<Thread>, span: Range<u64>, subject: Subject) -> Self {
-        let (parts, cut, idle_cpu, wait_ns, is_beyond_window, request) = Default::default();
-        Self { thread, span, parts, subject, cut, idle_cpu, wait_ns, is_beyond_window, request }
+        let (parts, cut, idle_cpu, wait_ns, request) = Default::default();
+        Self {
+            thread,
+            counted: span.clone(),
+            span,
+            parts,
+            subject,
+            cut,
+            idle_cpu,
+            wait_ns,
+            request,
+        }
     }
 
     /// Creates a delay that covers all of a request's time and has no parts yet.

@@ -50,7 +50,7 @@ struct Collector<'a> {
 /// Returns which samples would fill the part's `stack` and its `waker_stack`. A block's sample spans the whole block,
 /// but begins and ends at slightly different times, so it is looked for at the block's middle.
 fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 2] {
-    let (tid, owner_tid) = (part.thread().map(|thread| thread.tid), part.owner.tid);
+    let (tid, owner_tid) = (part.thread().and_then(|thread| thread.single_tid()), part.owner.tid);
     if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
         let middle = |span: &Range<u64>| {
             let middle_ns = span.start.midpoint(span.end);

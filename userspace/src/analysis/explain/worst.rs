@@ -208,7 +208,7 @@ fn explained(
         cut: interval.cut,
         idle_cpu: interval.idle_cpu().filter(|idle| idle.idle_ns >= (span.end - span.start) / 4),
         wait_ns: wait.end - wait.start,
-        is_beyond_window: filter.clip(span.clone()) != span,
+        counted: filter.clip(span),
         parts,
         ..unsplit
     }

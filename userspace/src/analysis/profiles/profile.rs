@@ -215,6 +215,9 @@ impl<'a> Profiler<'a> {
             {
                 return;
             }
+            Cause::Task(holder) if holder.is_several && holder.comm.bytes().is_empty() => {
+                (Some(Comm::new(b"several tasks")), Label::Unsampled)
+            }
             Cause::Task(holder) => (Some(holder.comm), Label::Unsampled),
             Cause::Interrupt { name, .. } => (None, Label::Interrupt(*name)),
             &Cause::Throttled { limit, ref cgroup, quota } => {

@@ -87,9 +87,15 @@ impl PeriodSummer {
                 .then(|| Latencies::new(grouping, filter.clone(), counts_stalls)),
             rows: groupings
                 .iter()
-                .map(|&grouping| RowSums::new(grouping, filter.clone(), counts_stalls))
+                .map(|&grouping| {
+                    RowSums::new(grouping, filter.clone(), counts_stalls, output == Output::Screen)
+                })
                 .collect(),
-            blame: of_victims.map(|&grouping| Blame::new(grouping, filter.clone(), counted)),
+            blame: of_victims.map(|&grouping| {
+                let mut blame = Blame::new(grouping, filter.clone(), counted);
+                blame.merges_minor_sums = true;
+                blame
+            }),
             window: filter.window,
         }
     }

@@ -10,6 +10,8 @@ use crate::timeline::{Interval, Kind, Observer, Verdict};
 
 /// Roughly how many of the largest culprits are kept for each CPU.
 const CULPRITS_KEPT: usize = 16;
+/// Where there are over twice as many rows, only about this many keep their worst delay.
+const WORST_KEPT: usize = 1000;
 
 #[derive(Default)]
 pub struct RowSum {
@@ -29,11 +31,32 @@ pub struct RowSums {
     pub rows: Vec<RowSum>,
     pub filter: Filter,
     counts_stalls: bool,
+    /// A row's worst delay is kept only if it is longer than this.
+    least_worst_ns: u64,
+    /// How many rows have a worst delay.
+    worst_kept: usize,
 }
 
 impl RowSums {
-    pub fn new(grouping: Grouping, filter: Filter, counts_stalls: bool) -> Self {
-        Self { groups: Groups::new(grouping), rows: Vec::new(), filter, counts_stalls }
+    /// `keeps_worst` is set for the screen, where a row's worst delay can be opened.
+    pub fn new(grouping: Grouping, filter: Filter, counts_stalls: bool, keeps_worst: bool) -> Self {
+        let (groups, least_worst_ns) =
+            (Groups::new(grouping), if keeps_worst { 0 } else { u64::MAX });
+        Self { groups, rows: Vec::new(), filter, counts_stalls, least_worst_ns, worst_kept: 0 }
+    }
+
+    #[cold]
+    fn drop_shorter_worst_delays(&mut self) {
+        let mut lengths_ns = Vec::from_iter(
+            self.rows.iter().filter(|row| row.worst.is_some()).map(|row| row.max_ns),
+        );
+        lengths_ns.sort_unstable_by_key(|&ns| std::cmp::Reverse(ns));
+        self.least_worst_ns = lengths_ns[WORST_KEPT];
+        self.rows
+            .iter_mut()
+            .filter(|row| row.max_ns <= self.least_worst_ns)
+            .for_each(|row| row.worst = None);
+        self.worst_kept = lengths_ns.partition_point(|&ns| ns > self.least_worst_ns);
     }
 
     #[inline(always)]
@@ -72,9 +95,14 @@ impl RowSums {
                 0
             }
         };
-        if length_ns > row.max_ns {
-            (row.max_ns, row.worst) =
-                (length_ns, Some(ExplainedDelay::of_interval(interval).into()));
+        if length_ns > row.max_ns.max(self.least_worst_ns) {
+            self.worst_kept += usize::from(
+                row.worst.replace(ExplainedDelay::of_interval(interval).into()).is_none(),
+            );
+        }
+        row.max_ns = row.max_ns.max(length_ns);
+        if self.worst_kept > 2 * WORST_KEPT {
+            self.drop_shorter_worst_delays();
         }
         Some(())
     }

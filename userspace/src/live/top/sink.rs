@@ -44,7 +44,7 @@ impl PeriodSink {
         let window = start_ns..start_ns.saturating_add(sys::duration_ns(options.interval));
         let mut model = Model::new(PeriodSummer::new(&options, window));
         model.counts_switches = true;
-        model.limit_history(CPU_HISTORY_BYTES);
+        model.make_live(CPU_HISTORY_BYTES);
         Self {
             model,
             options,

@@ -13,6 +13,7 @@ use crate::analysis::Filter;
 use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, WorstDelays};
 use crate::analysis::findings::Finding;
 use crate::analysis::requests::{RequestReport, Search};
+use crate::events::Ending;
 use crate::programs::binaries::finder;
 use crate::programs::symbols::{Detail, Symbols};
 use crate::recording::read::SavedFile;
@@ -178,7 +179,7 @@ fn finding(subject: &Subject, saved: Option<&ExplainedDelay>) -> Option<Finding>
             explain::Subject::Request,
             request.first_thread(),
             request.duration_ns(),
-            true,
+            request.ending == Ending::Ongoing,
         ),
         (Subject::Signal, None) => return None,
     })

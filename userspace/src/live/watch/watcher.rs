@@ -86,7 +86,7 @@ impl Watcher {
             (WaitMetrics::default(), options.listen.map(|_| BlameMetrics::default()));
         let mut model = Model::new(Observers { detector, waits, blame });
         model.counts_switches = true;
-        model.limit_history(shares.cpu_history_bytes);
+        model.make_live(shares.cpu_history_bytes);
         let mut history =
             HistoryBuffer::new(StreamState::new(attrs), shares.history_bytes, start_ns);
         history.keeps_wakers =

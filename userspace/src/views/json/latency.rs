@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::{cgroup, resource};
@@ -20,14 +20,14 @@ use crate::timeline::{CauseName, Thread};
 use crate::views::text::rows::{main_cause, main_stall};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct Report<'a> {
     incomplete: Omissions,
     duration_ns: u64,
     lost: u64,
     cannot_show: Vec<BlindSpot>,
     caveats: Vec<Caveat>,
     #[serde(flatten)]
-    rows: Rows,
+    rows: Rows<'a>,
     histogram: Vec<Bucket>,
     #[serde(flatten)]
     blocks: Option<Blocks>,
@@ -111,12 +111,21 @@ impl Blocks {
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Rows {
-    Threads(Vec<Row>),
-    Processes(Vec<Row>),
-    Cgroups(Vec<Row>),
-    Cpus(Vec<Row>),
-    Comms(Vec<Row>),
+enum Rows<'a> {
+    Threads(RowList<'a>),
+    Processes(RowList<'a>),
+    Cgroups(RowList<'a>),
+    Cpus(RowList<'a>),
+    Comms(RowList<'a>),
+}
+
+/// A report can have very many rows, so each is converted only when it is its turn to be written.
+struct RowList<'a>(&'a LatencyReport);
+
+impl Serialize for RowList<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.rows.iter().map(|row| Row::new(self.0, row)))
+    }
 }
 
 #[derive(Serialize)]
@@ -266,8 +275,8 @@ impl Row {
     }
 }
 
-impl Report {
-    pub fn new(report: &LatencyReport) -> Self {
+impl<'a> Report<'a> {
+    pub fn new(report: &'a LatencyReport) -> Self {
         let rows = match report.grouping {
             Grouping::Thread => Rows::Threads,
             Grouping::Process => Rows::Processes,
@@ -283,7 +292,7 @@ impl Report {
             cannot_show: report.coverage.blind_spots_for(report.resources.is_some()),
             caveats: Caveat::of(report),
             blocks: report.resources.as_ref().map(|resources| Blocks::new(report, resources)),
-            rows: rows(report.rows.iter().map(|row| Row::new(report, row)).collect()),
+            rows: rows(RowList(report)),
             histogram: buckets.map(|(below_ns, count)| Bucket { below_ns, count }).collect(),
         }
     }

@@ -127,7 +127,7 @@ impl Printer {
     fn note_what_latency_counts(&mut self, delay: &ExplainedDelay) {
         let is_wait = |part: &&Part| part.wait().is_some() && part.cause != CauseName::Wakeup;
         let shown_ns: u64 = delay.parts.iter().filter(is_wait).map(|part| part.ns).sum();
-        let why = match delay.is_beyond_window {
+        let why = match delay.counted != delay.span {
             true => "the part of the wait within --time",
             false if shown_ns > delay.wait_ns + self.whole_ns / 20 => "the part on a run queue",
             false => return,

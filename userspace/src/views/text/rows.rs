@@ -18,6 +18,7 @@ pub fn group(grouping: Grouping, of: &Thread, cpu: u32) -> String {
         Grouping::Process => describe::process(of),
         Grouping::Comm if of.is_several && of.comm.bytes().is_empty() => "several tasks".to_owned(),
         Grouping::Comm => Printable(of.comm.bytes()).to_string(),
+        Grouping::Cgroup if of.is_several && of.cgroup.is_none() => "several cgroups".to_owned(),
         Grouping::Cgroup => describe::cgroup(of.cgroup.as_deref()),
         Grouping::Cpu => cpu.to_string(),
     }

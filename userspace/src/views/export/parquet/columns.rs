@@ -117,7 +117,7 @@ fn tid(thread: &Thread) -> Option<Cell> {
 }
 
 fn comm(thread: &Thread) -> Option<Cell> {
-    text(thread.comm.bytes())
+    if thread.is_several { name(thread.comm.bytes()) } else { text(thread.comm.bytes()) }
 }
 
 fn cgroup(thread: &Thread) -> Option<Cell> {
