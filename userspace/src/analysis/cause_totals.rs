@@ -42,7 +42,8 @@ pub struct CauseTotal {
 
 #[derive(Clone, Default)]
 pub struct CauseTotals {
-    by_key: FxHashMap<Key, CauseTotal>,
+    /// A total is boxed because each thread has such a map, and most of its slots are empty.
+    by_key: FxHashMap<Key, Box<CauseTotal>>,
     /// Whether a task gets a separate total for each CPU that it held.
     is_by_cpu: bool,
 }
@@ -71,7 +72,8 @@ impl CauseTotals {
             cause => Key::Number(name, cause.culprit().map_or(0, |thread| thread.serial)),
         };
         let Some(total) = self.by_key.get_mut(&key) else {
-            self.by_key.insert(key, CauseTotal { last: segment.clone(), ns, is_on_one_cpu: true });
+            let first = CauseTotal { last: segment.clone(), ns, is_on_one_cpu: true };
+            self.by_key.insert(key, Box::new(first));
             return;
         };
         total.is_on_one_cpu &= total.last.cpu == segment.cpu;
@@ -84,8 +86,7 @@ impl CauseTotals {
         total.ns = total.ns.saturating_add(ns);
     }
 
-    /// If there are more than twice `kept` totals, drops all but the largest `kept`. Totals that tie with a dropped one
-    /// are dropped too.
+    /// If there are more than twice `kept` totals, drops all but the largest `kept`.
     #[inline]
     pub fn trim(&mut self, kept: usize) {
         if self.by_key.len() > 2 * kept {
@@ -100,6 +101,6 @@ impl CauseTotals {
     pub fn largest_first(&self) -> Vec<&CauseTotal> {
         let mut totals: Vec<_> = self.by_key.iter().collect();
         totals.sort_by_key(|&(key, total)| (std::cmp::Reverse(total.ns), key));
-        totals.into_iter().map(|(_, total)| total).collect()
+        totals.into_iter().map(|(_, total)| &**total).collect()
     }
 }

@@ -58,7 +58,7 @@ pub struct Row {
     pub max_stall_ns: u64,
     pub max_stall_at_ns: u64,
     /// The row's costliest resource. It is `None` unless the report sums resources.
-    pub main_stall: Option<ResourceTotal>,
+    pub main_stall: Option<Box<ResourceTotal>>,
     /// The part of `run_ns` that was spent in direct reclaim.
     pub reclaim_ns: u64,
     /// The part of `run_ns` that the hypervisor took.
@@ -71,7 +71,7 @@ pub struct Row {
     pub idle_cpu: Option<IdleCpu>,
     /// Whether a wait went on for longer than the recording shows.
     pub is_cut_short: bool,
-    by_cause_ns: [(CauseName, u64); CauseName::COUNT],
+    by_cause_ns: [u64; CauseName::COUNT],
     culprits: CauseTotals,
     resources: ResourceTotals,
 }
@@ -119,7 +119,7 @@ impl Row {
             max_at_ns: 0,
             idle_cpu: None,
             is_cut_short: false,
-            by_cause_ns: [(CauseName::Unknown, 0); _],
+            by_cause_ns: [0; _],
             culprits: CauseTotals::default(),
             resources: ResourceTotals::default(),
         }
@@ -139,7 +139,7 @@ impl Row {
     }
 
     pub fn by_cause_ns(&self) -> impl Iterator<Item = (CauseName, u64)> {
-        self.by_cause_ns.into_iter().filter(|&(_, ns)| ns > 0)
+        CauseName::ALL.into_iter().zip(self.by_cause_ns).filter(|&(_, ns)| ns > 0)
     }
 
     pub fn main_cause(&self) -> Option<MainCause<'_>> {
@@ -171,9 +171,8 @@ impl Row {
                 }
                 State::Unknown => self.unknown_ns = self.unknown_ns.saturating_add(ns),
                 State::Waiting => {
-                    let name = segment.cause.name();
-                    self.by_cause_ns[name as usize] =
-                        (name, self.by_cause_ns[name as usize].1.saturating_add(ns));
+                    let of_cause = &mut self.by_cause_ns[segment.cause.name() as usize];
+                    *of_cause = of_cause.saturating_add(ns);
                     if !selection.is_minor(segment) {
                         self.culprits.add(segment, ns);
                     }
@@ -310,8 +309,8 @@ impl Latencies {
     pub fn into_rows(self) -> Vec<Row> {
         let Rows { groups, all: mut rows } = self.rows;
         for (row, Group { thread, cpu, key, .. }) in rows.iter_mut().zip(groups.all) {
-            row.main_stall =
-                std::mem::take(&mut row.resources).into_costliest_first().into_iter().next();
+            let resources = std::mem::take(&mut row.resources).into_costliest_first();
+            row.main_stall = resources.into_iter().next().map(Box::new);
             (row.thread, row.cpu, row.key) = (thread, cpu, key);
         }
         rows.sort_unstable_by_key(|row| (std::cmp::Reverse(row.wait_ns), row.key));

@@ -73,8 +73,9 @@ impl ResourceTotal {
     }
 }
 
+/// A total is boxed because each thread has such a map, and most of its slots are empty.
 #[derive(Default)]
-pub struct ResourceTotals(FxHashMap<Key, ResourceTotal>);
+pub struct ResourceTotals(FxHashMap<Key, Box<ResourceTotal>>);
 
 impl ResourceTotals {
     /// Adds a block to its resource's total, unless the block's verdict is `Sleep`. `ns` is the part of the judged time
@@ -140,7 +141,7 @@ impl ResourceTotals {
             })
             .or_insert_with(|| {
                 let (cost, count, longest, holders) = Default::default();
-                ResourceTotal {
+                Box::new(ResourceTotal {
                     resource: resource.cloned(),
                     pid,
                     waiter: thread.clone(),
@@ -149,7 +150,7 @@ impl ResourceTotals {
                     longest,
                     is_for_event: false,
                     holders,
-                }
+                })
             })
     }
 
@@ -157,6 +158,6 @@ impl ResourceTotals {
         let mut totals = Vec::from_iter(self.0);
         totals.sort_by(|a, b| (b.1.cost, &a.0).cmp(&(a.1.cost, &b.0)));
         totals.iter_mut().for_each(|(_, total)| total.keep_largest_holders());
-        totals.into_iter().map(|(_, total)| total).collect()
+        totals.into_iter().map(|(_, total)| *total).collect()
     }
 }

@@ -118,7 +118,8 @@ pub struct Blame {
     groups: Groups,
     pub filter: Filter,
     counted: Counted,
-    totals: FxHashMap<Key, Total>,
+    /// A total is boxed because it is large, and the map has many empty slots.
+    totals: FxHashMap<Key, Box<Total>>,
     /// How many totals there may be before the smaller ones are next merged.
     pub totals_limit: usize,
     /// Set where only the main culprits of each victim are shown. The minor sums of crowded waits are then merged at
@@ -235,7 +236,8 @@ impl Blame {
         let mut totals = Vec::from_iter(self.totals);
         totals.sort_unstable_by_key(|&(key, ref total)| (key.victim, Reverse(total.ns), key));
         let mut victims: Vec<(usize, Victim)> = Vec::new();
-        for (key, Total { ns, longest, waiter, .. }) in totals {
+        for (key, total) in totals {
+            let Total { ns, longest, waiter, .. } = *total;
             let (is_merged, is_loop) = (key.detail_hash.is_none(), key.culprit == Some(key.victim));
             let relation = key.relation;
             let culprit = key.culprit.map(|index| (index, groups[index].thread.clone()));
@@ -264,8 +266,8 @@ impl Blame {
         ranks.sort_unstable();
         for (_, key) in &ranks[..ranks.len().saturating_sub(self.totals_limit.min(PAIRS_LIMIT) / 2)]
         {
-            if let Some(Total { ns, longest, waiter, .. }) = self.totals.remove(key) {
-                add(&mut self.totals, key.merged(), &waiter, &longest, [ns; 2]);
+            if let Some(total) = self.totals.remove(key) {
+                add(&mut self.totals, key.merged(), &total.waiter, &total.longest, [total.ns; 2]);
             }
         }
         // Merging leaves each victim a few totals, just as each keeps a row in `latency`. With very many victims, the
@@ -290,7 +292,7 @@ impl Key {
 /// Adds `ns` to the total for `key`. `segment` is the longest part of that time, and lasted `longest_ns`.
 #[inline(always)]
 fn add(
-    totals: &mut FxHashMap<Key, Total>,
+    totals: &mut FxHashMap<Key, Box<Total>>,
     key: Key,
     waiter: &Arc<Thread>,
     segment: &Segment,
@@ -299,10 +301,10 @@ fn add(
     let first = || Total { ns, longest_ns, longest: segment.clone(), waiter: waiter.clone() };
     match totals.get_mut(&key) {
         Some(total) if longest_ns > total.longest_ns => {
-            *total = Total { ns: total.ns.saturating_add(ns), ..first() }
+            **total = Total { ns: total.ns.saturating_add(ns), ..first() }
         }
         Some(total) => total.ns = total.ns.saturating_add(ns),
-        None => _ = totals.insert(key, first()),
+        None => _ = totals.insert(key, Box::new(first())),
     }
 }
 

@@ -12,6 +12,9 @@ use crate::analysis::latency::{Latencies, LatencyReport};
 use crate::recording::read::{Coverage, Omissions};
 use crate::timeline::{Observer, ObserverSet, Thread};
 
+/// Past this many pairs of victim and culprit in one period, the smaller ones are merged.
+const PAIRS_KEPT: usize = 25_000;
+
 #[derive(Clone)]
 pub struct Options {
     pub grouping: Grouping,
@@ -93,7 +96,7 @@ impl PeriodSummer {
                 .collect(),
             blame: of_victims.map(|&grouping| {
                 let mut blame = Blame::new(grouping, filter.clone(), counted);
-                blame.merges_minor_sums = true;
+                (blame.merges_minor_sums, blame.totals_limit) = (true, PAIRS_KEPT);
                 blame
             }),
             window: filter.window,
