@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use super::Mapping;
+use super::mapping::Mapping;
 
 /// A program's mappings, keyed by start address. Cloning is cheap: a child shares its parent's mappings until either
 /// changes them.
