@@ -162,9 +162,9 @@ impl Proc {
         self.root.join(format!("{tid}/map_files/{start:x}-{end:x}")).is_symlink()
     }
 
-    /// Returns this process's own mapping that begins at `start`.
-    pub fn own_mapping_at(&self, start: u64) -> Option<MapsLine> {
-        self.maps("self").find(|line| line.span.start == start)
+    /// Returns this process's own mapping that holds `address`.
+    pub fn own_mapping_at(&self, address: u64) -> Option<MapsLine> {
+        self.maps("self").find(|line| (line.span.start..line.span.end).contains(&address))
     }
 
     fn maps(&self, task: &str) -> impl Iterator<Item = MapsLine> + use<> {

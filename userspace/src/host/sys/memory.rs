@@ -1,4 +1,4 @@
-//! Maps memory that is shared with the kernel.
+//! Maps memory that is shared with the kernel, and handles this process's own mappings.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -6,7 +6,10 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use perfweave_abi::ring::Control;
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+
+use crate::events::perf_data::side_band::Span;
+use crate::host::process::Proc;
 
 /// Mappings larger than this are not prefaulted, because that would delay the start.
 const POPULATED_BYTES_LIMIT: usize = 32 << 20;
@@ -89,14 +92,23 @@ pub fn while_mapped<T>(fd: BorrowedFd, inspect: impl FnOnce(u64) -> T) -> io::Re
     Ok(inspect(mapping.start.as_ptr() as u64))
 }
 
-/// Returns this process's vdso, which is the same in every 64-bit process. `bytes_at` must return the length of the
-/// mapping that begins at the address it is given.
-pub fn vdso(bytes_at: impl FnOnce(u64) -> Option<usize>) -> Option<&'static [u8]> {
+/// Returns this process's vdso, which is the same in every 64-bit process.
+pub fn vdso() -> Option<&'static [u8]> {
     // SAFETY: the call has no preconditions.
-    let start =
-        Some(unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) }).filter(|&start| start != 0)?;
-    let bytes = bytes_at(start)?;
-    // SAFETY: the kernel keeps the vdso readable and unchanged for as long as the process lives, and `bytes_at`
-    // returned the mapping's length.
-    Some(unsafe { std::slice::from_raw_parts(start as *const u8, bytes) })
+    let address = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) };
+    let Span { start, end, .. } = Proc::mounted().own_mapping_at(address)?.span;
+    // SAFETY: the kernel keeps the vdso readable and unchanged for as long as the process lives.
+    Some(unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) })
+}
+
+/// Takes the pages of this program's code out of its resident set, until they are next run. Where the page cache has
+/// large folios, a fault maps a whole folio, and parsing the command line alone leaves most of the code resident.
+pub fn release_code_pages() {
+    let code = Proc::mounted().own_mapping_at(release_code_pages as *const () as u64);
+    if let Some(Span { start, end, .. }) =
+        code.filter(|code| code.inode.number != 0).map(|code| code.span)
+    {
+        // SAFETY: the mapping is of a file and is never written, so the kernel maps the same bytes again on demand.
+        let _ = unsafe { madvise(start as *mut _, (end - start) as usize, Advice::LinuxDontNeed) };
+    }
 }

@@ -37,7 +37,7 @@ use crate::host::kernel::Kallsyms;
 use crate::host::kernel_bugs::{Bug, KernelDescription, SLEEPING_RING_LOCK};
 use crate::host::process::Proc;
 use crate::host::sys::memory::SharedMemory;
-use crate::host::{btf, labelled, read_text, sysctl};
+use crate::host::{btf, labelled, read_text, sys, sysctl};
 use crate::programs::uprobes::Uprobes;
 use crate::text::say;
 
@@ -113,6 +113,8 @@ impl Probes {
         for (reading, handler) in readings.iter_mut().zip(options.handlers) {
             *reading = handler.reading;
         }
+        // Aya's two readings of the BTF are the peak of the start-up's memory, which `--max-memory` must cover.
+        sys::memory::release_code_pages();
         let mut ebpf = EbpfLoader::new()
             .override_global("READINGS", readings.as_bytes(), true)
             .override_global("SETTINGS", settings.as_bytes(), true)
@@ -135,6 +137,7 @@ impl Probes {
             .map_max_entries("DIRTIERS", if_naming(DISK_ENTRIES))
             .load(&object::for_kernel(&settings, cast_id)?)?;
 
+        sys::memory::release_code_pages();
         let aya_btf = aya::Btf::from_sys_fs()?;
         let awaits_storm = options.wants_scheduler && settings.preempt_count_distance != 0;
         let for_storm = SOFT_INTERRUPTS.into_iter().filter(|_| awaits_storm);

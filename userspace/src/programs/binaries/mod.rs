@@ -37,7 +37,6 @@ use crate::events::perf_data::build_id::BuildId;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::{FileId, Inode, Mmap, Span, VDSO};
 use crate::events::{MappedFile, Mapping};
-use crate::host::process::Proc;
 use crate::host::sys;
 use crate::text::Printable;
 
@@ -99,10 +98,7 @@ struct Tables {
 impl Binaries {
     /// Returns an empty set of binaries that will hold at most `held_limit` files open.
     pub fn new(held_limit: usize) -> Self {
-        let length_at = |start| {
-            Proc::mounted().own_mapping_at(start).map(|line| (line.span.end - start) as usize)
-        };
-        let vdso = sys::memory::vdso(length_at).and_then(|image| {
+        let vdso = sys::memory::vdso().and_then(|image| {
             let elf::BuildIdStatus::BuildId(build_id) = elf::inspect(image) else { return None };
             let (contents, last_hit_in) = (Contents::Vdso(image), 0.into());
             Some(Arc::new(Binary { build_id, is_id_synthetic: false, contents, last_hit_in }))
