@@ -249,9 +249,9 @@ facts! {
 
     RequestEnd(RequestEnd) = struct RequestEnd {
         pid "tgid": u32 as i32, tid "pid": u32 as i32, ending: Ending as u32,
-        id: RequestId as u32 = NO_REQUEST,
         /// How long the request lasted. A request that was abandoned or lost counts until the recorder found that out.
         duration_ns: u64,
+        id: RequestId as u32 = NO_REQUEST,
     } {
         name: "perfweave:request_end", number: 26, recorded: Recorded::WithRequests,
         print: Some(concat!(
