@@ -137,6 +137,15 @@ impl<O: Observer> ObserverSet for &mut O {
     }
 }
 
+/// The model is compiled once for each type of observer. Passes whose speed does not depend on the observer's calls
+/// share this type, which keeps the program small and its build short.
+impl ObserverSet for &mut dyn Observer {
+    #[inline(always)]
+    fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {
+        visit(*self);
+    }
+}
+
 impl<O: Observer> ObserverSet for Option<O> {
     #[inline(always)]
     fn for_each(&mut self, visit: &mut impl FnMut(&mut dyn Observer)) {

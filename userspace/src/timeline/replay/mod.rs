@@ -106,17 +106,15 @@ impl<'a> Replay<'a> {
         on_cpu_event: Option<u32>,
         observer: O,
     ) -> Result<O> {
-        let (sources, sink) =
-            (samples::sources(&self.file.index, on_cpu_event), self.without_model().sink(observer));
-        Ok(self.read_with_samples(activity, Decode::Nothing, sources, sink)?.0)
+        let sources = samples::sources(&self.file.index, on_cpu_event);
+        self.read_only_samples(activity, Decode::Nothing, sources, observer)
     }
 
     /// Gives the observer the samples of every event, and no timeline. Each sample is treated as if it showed what ran.
     pub fn play_every_sample<O: Observer>(&self, activity: &str, observer: O) -> Result<O> {
         let sources =
             (0..self.file.index.contents.events.len() as u32).map(|event| (event, Source::OnCpu));
-        let sink = self.without_model().sink(observer);
-        Ok(self.read_with_samples(activity, Decode::Switches, sources.collect(), sink)?.0)
+        self.read_only_samples(activity, Decode::Switches, sources.collect(), observer)
     }
 
     /// Plays the timeline as [`Self::play`] does, and also returns a [`Survey`], with which later passes can revisit
@@ -154,6 +152,18 @@ impl<'a> Replay<'a> {
                 Checkpoints::new(self.checkpoint_spacing, self.checkpoints_bytes_limit);
         }
         sink
+    }
+
+    fn read_only_samples<O: Observer>(
+        &self,
+        activity: &str,
+        decode: Decode,
+        sources: Vec<(u32, Source)>,
+        mut observer: O,
+    ) -> Result<O> {
+        let sink = self.without_model().sink(&mut observer as &mut dyn Observer);
+        self.read_with_samples(activity, decode, sources, sink)?;
+        Ok(observer)
     }
 
     fn read_with_samples<O: Observer>(
@@ -201,7 +211,7 @@ impl Survey<'_> {
             }) {
                 until_ns = later_ns;
             }
-            let mut sink = self.replay.sink(observer);
+            let mut sink = self.replay.sink(&mut observer as &mut dyn Observer);
             if let Some(checkpoint) = from {
                 sink.model = checkpoint.model.copy_for(sink.model.outlet.observer);
                 sink.has_foreign_ids = checkpoint.has_foreign_ids;
@@ -214,8 +224,9 @@ impl Survey<'_> {
                 }
                 Ok(!is_past)
             })?;
-            observer =
-                if until_ns.is_none() { sink.model.finish() } else { sink.model.outlet.observer };
+            if until_ns.is_none() {
+                sink.model.finish();
+            }
         }
         Ok(observer)
     }
