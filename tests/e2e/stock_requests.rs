@@ -57,6 +57,10 @@ fn the_readmes_example_finds_the_row_lock_and_the_query_of_its_holder() {
         assert_contains(&report, line);
     }
     assert_contains(report.lines().next().unwrap(), " requests: p50 ");
+    let as_json = run.json("requests");
+    let finding = &labelled(&as_json, "UPDATE pgbench_branches")["finding"];
+    assert_eq!(finding["kind"], "lock");
+    assert_eq!(finding["known_wait"]["description"], "a row lock of PostgreSQL");
 }
 
 #[test]
