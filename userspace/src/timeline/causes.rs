@@ -28,6 +28,10 @@ pub enum Outcome {
     Ran {
         cpu: u32,
     },
+    /// The thread ran, and has not stopped.
+    RunsOn {
+        cpu: u32,
+    },
     Stolen {
         cpu: u32,
     },
@@ -46,22 +50,23 @@ pub fn close(
 ) {
     let span = std::mem::replace(&mut entry.since_ns, end_ns)..end_ns;
     let segment = |state, cause, cpu| Segment::new(span.clone(), state, cause, cpu);
+    let goes_on = matches!(outcome, Outcome::RunsOn { .. });
     let (kind, segment) = match outcome {
         _ if matches!(entry.status, Status::Unfollowed) => return,
-        Outcome::Ran { cpu } if entry.is_reclaiming => {
+        Outcome::Ran { cpu } | Outcome::RunsOn { cpu } if entry.is_reclaiming => {
             let resource =
                 Some(Resource { kind: ResourceKind::Reclaim, details: entry.last_reclaim.clone() });
             (
-                Kind::Run { cpu },
+                Kind::Run { cpu, goes_on },
                 Segment { resource, ..segment(State::Running, Cause::Reclaim, numbered(cpu)) },
             )
         }
-        Outcome::Ran { cpu } => {
+        Outcome::Ran { cpu } | Outcome::RunsOn { cpu } => {
             entry.blocks.ran_ns += span.end - span.start;
-            (Kind::Run { cpu }, segment(State::Running, Cause::Running, numbered(cpu)))
+            (Kind::Run { cpu, goes_on }, segment(State::Running, Cause::Running, numbered(cpu)))
         }
         Outcome::Stolen { cpu } => {
-            (Kind::Run { cpu }, segment(State::Running, Cause::Steal, numbered(cpu)))
+            (Kind::Run { cpu, goes_on }, segment(State::Running, Cause::Steal, numbered(cpu)))
         }
         Outcome::Blocked(sleep, wakeup) => {
             let (block, cause) =

@@ -31,7 +31,11 @@ pub struct Interval<'a> {
 }
 
 pub enum Kind<'a> {
-    Run { cpu: u32 },
+    Run {
+        cpu: u32,
+        /// Whether the interval is only a piece of a long run, which goes on in the thread's next interval.
+        goes_on: bool,
+    },
     Block(Block),
     Delay(Delay<'a>),
     Unknown,
@@ -132,7 +136,7 @@ impl<'a> Interval<'a> {
     #[inline(always)]
     pub fn cpu(&self) -> Option<u32> {
         match self.kind {
-            Kind::Run { cpu } | Kind::Delay(Delay { cpu, .. }) if cpu < CPU_LIMIT => Some(cpu),
+            Kind::Run { cpu, .. } | Kind::Delay(Delay { cpu, .. }) if cpu < CPU_LIMIT => Some(cpu),
             _ => None,
         }
     }

@@ -51,7 +51,7 @@ impl<O: Observer> Model<O> {
                 _ if span.is_empty() => continue,
                 Status::Running { cpu } if entry.since_ns >= self.cpus.lossy_until_ns(cpu) => {
                     let run = Segment::new(span.clone(), State::Running, Cause::Running, Some(cpu));
-                    (Kind::Run { cpu }, run)
+                    (Kind::Run { cpu, goes_on: true }, run)
                 }
                 Status::Runnable { .. } if is_whole => {
                     let confirmed_ns =

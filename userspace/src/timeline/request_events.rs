@@ -10,8 +10,9 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{RequestActivation, RequestEnd, RequestStart};
 use crate::events::{Ending, NO_REQUEST, RequestId, next_request_id};
 
-/// A run is cut after this many activations, so that few requests await their time. The cut is made this many activations
-/// late, since stolen time and unreported switches are found up to a tick late. Every pass makes the same cuts.
+/// A run is cut after this many activations, so that few requests await their time. The cut is made this many
+/// activations late, since stolen time and unreported switches are found up to a tick late. Every pass makes the same
+/// cuts.
 const ACTIVATIONS_PER_PIECE: u32 = 512;
 
 impl<O: Observer> Model<O> {
@@ -84,7 +85,7 @@ impl<O: Observer> Model<O> {
             && let Status::Running { cpu } = entry.status
             && (self.cpus.lossy_until_ns(cpu)..until_ns).contains(&entry.since_ns)
         {
-            close(entry, until_ns, Outcome::Ran { cpu }, None, &mut self.outlet);
+            close(entry, until_ns, Outcome::RunsOn { cpu }, None, &mut self.outlet);
         }
         self.outlet.requests.release(tid, until_ns);
         self.outlet.pass_on_completed();

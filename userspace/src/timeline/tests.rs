@@ -41,7 +41,7 @@ impl Observer for Judge {
         };
         let states = during(interval.span.start, interval.span.end);
         match &interval.kind {
-            Kind::Run { cpu } => {
+            Kind::Run { cpu, .. } => {
                 assert!(states.iter().all(|state| *state == Truth::Running(*cpu)), "{states:?}")
             }
             Kind::Block(_) => {

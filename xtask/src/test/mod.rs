@@ -21,7 +21,8 @@ const GUEST_TESTS: [&str; 2] = ["kernel::guest::", "in_guest::"];
 /// These are skipped unless the public recordings are there.
 const CORPUS_TESTS: &str = "saved::corpus::";
 
-/// With `is_wide`, also the other kernels, the other processor, the slow tests and installing, all with the release build.
+/// With `is_wide`, also the other kernels, the other processor, the slow tests and installing, all with the release
+/// build.
 pub fn everything(is_wide: bool) -> Result<()> {
     let profile = if is_wide { Profile::Release } else { Profile::Quick };
     let suite = Suite::build_after(Architecture::HOST, profile, lint)?;

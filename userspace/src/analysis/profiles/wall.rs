@@ -185,6 +185,10 @@ impl Observer for WallProfiler<'_> {
                     thread.place_off_cpu(weights);
                     thread.off_cpu.push((leaf, if is_counted { ns } else { 0 }));
                 }
+                // The samples of a whole run share its time equally, which is more accurate than sharing each piece's.
+                Kind::Run { goes_on: true, .. } => {
+                    thread.unsampled.entry(leaf).or_default().0 += ns
+                }
                 Kind::Run { .. } => {
                     thread.place_off_cpu(weights);
                     thread.place_run(leaf, ns, weights);

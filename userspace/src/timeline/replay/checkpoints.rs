@@ -148,7 +148,8 @@ impl Checkpoints {
         stretches
     }
 
-    /// Returns the first part from `first` on that ends at a checkpoint where `has_happened` holds, or else the last part.
+    /// Returns the first part from `first` on that ends at a checkpoint where `has_happened` holds, or else the last
+    /// part.
     fn part_where(&self, first: usize, has_happened: impl Fn(&Checkpoint) -> bool) -> usize {
         self.all[first..]
             .iter()

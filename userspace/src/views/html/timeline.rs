@@ -248,7 +248,7 @@ impl Observer for Timelines {
                     track.add(span, self.names.place_of(name));
                 }
             };
-            if let Kind::Run { cpu } = interval.kind
+            if let Kind::Run { cpu, .. } = interval.kind
                 && let Some((_, track)) = cpus.iter_mut().find(|(shown, _)| *shown == cpu)
             {
                 add(track, &interval.span, &describe::thread(interval.thread));

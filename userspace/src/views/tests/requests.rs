@@ -6,11 +6,16 @@ use perfweave_abi::block::kind;
 
 use super::{HOG, HOLDER, Trace, US, VICTIM, outline};
 use crate::analysis::Filter;
+use crate::analysis::profiles::ProfileKind;
+use crate::analysis::profiles::wall::WallProfiler;
 use crate::analysis::requests::RequestReport;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, RequestActivation, RequestEnd, RequestStart};
-use crate::events::{Body, Context, Ending, HitKind, NO_REQUEST, RequestHit, RequestId, TaskState};
+use crate::events::{
+    Body, Change, Context, Ending, HitKind, NO_REQUEST, RequestHit, RequestId, TaskState,
+};
 use crate::fuzzing::{no_symbols, open};
+use crate::testing::{mapping, sample};
 use crate::text::for_json;
 use crate::timeline::CauseName;
 use crate::timeline::replay::Replay;
@@ -190,6 +195,25 @@ fn parquet_cuts_a_run_at_each_request_however_many_lie_in_it() {
         rows.iter().map(|(_, row, _)| (row.start_ns, row.start_ns + row.ns)).collect();
     spans.sort_unstable();
     assert!(spans.windows(2).all(|pair| pair[0].1 == pair[1].0), "a hole or an overlap");
+}
+
+#[test]
+fn the_samples_of_a_run_have_equal_weights_however_many_requests_lie_in_it() {
+    let (mut trace, task) = (Trace::of_two(), TaskId::main_thread(VICTIM));
+    for (id, start_us) in (1..=6000).zip((3000..).step_by(10)) {
+        trace.begin(start_us, VICTIM, [id, NO_REQUEST], "");
+        trace.end(start_us + 4, VICTIM, id);
+    }
+    let mapping = mapping(0x1000, 0x10_000, "/server").into();
+    trace.add(200, 0, Body::Change(Change::Map { task, mapping, is_wanted: true }));
+    trace.events.extend((1..10).map(|step| sample(step * 10_000 * US, task, step << 12, &[])));
+    trace.events.sort_by_key(|event| event.time_ns);
+    let (file, filter, mut symbols) = (open(&trace.file()).unwrap(), super::victim(), no_symbols());
+    let profiler = WallProfiler::new(ProfileKind::Wall, &filter, &mut symbols);
+    let profile =
+        Replay::new(&file).play_with_samples("", Some(0), profiler).unwrap().into_profile();
+    let weights_us = Vec::from_iter(profile.stacks.iter().map(|(_, weight)| weight.amount / US));
+    assert_eq!(weights_us, [11_100; 9]);
 }
 
 #[test]

@@ -130,7 +130,7 @@ impl<W: Write> Observer for Trace<'_, W> {
             {
                 self.cpus.delay(interval, delay, &mut self.packets);
             }
-            &Kind::Run { cpu } if cpu < CPU_LIMIT && filter.admits_cpu(cpu) => {
+            &Kind::Run { cpu, .. } if cpu < CPU_LIMIT && filter.admits_cpu(cpu) => {
                 let span = filter.clip(interval.span.clone());
                 if !span.is_empty() && self.cpus.run(thread, cpu, span.clone(), &mut self.packets) {
                     let pid = thread.pid.unwrap_or(TaskId::NO_ID);
