@@ -17,6 +17,8 @@ use crate::timeline::{
 /// Threads can form as many pairs of victim and culprit as a recording has switches. Past this many totals, the smaller
 /// half are merged.
 const PAIRS_LIMIT: usize = 100_000;
+/// A segment is a slight part of its wait if it is shorter than the wait divided by this number.
+const SLIGHT_DIVISOR: u64 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Counted {
@@ -110,6 +112,8 @@ impl Hash for Key {
 struct Total {
     ns: u64,
     longest_ns: u64,
+    /// Whether `longest` was a slight part of its wait.
+    is_slight: bool,
     longest: Segment,
     waiter: Arc<Thread>,
 }
@@ -125,6 +129,8 @@ pub struct Blame {
     /// Set where only the main culprits of each victim are shown. The minor sums of crowded waits are then merged at
     /// once.
     pub merges_minor_sums: bool,
+    /// The largest total that has been merged so far.
+    merged_up_to_ns: u64,
     blocked_ns: u64,
 }
 
@@ -156,6 +162,7 @@ impl Blame {
             totals,
             totals_limit: PAIRS_LIMIT,
             merges_minor_sums: false,
+            merged_up_to_ns: 0,
             blocked_ns: 0,
         }
     }
@@ -177,7 +184,7 @@ impl Blame {
                     .and_then(|(_, of)| blame.groups.note(&naming_thread(of), None));
                 let key = Key::new((victim, &edge.waiter), culprit, &edge.longest);
                 let key = if edge.is_merged { key.merged() } else { key };
-                add(&mut blame.totals, key, &edge.waiter, &edge.longest, [edge.ns; 2]);
+                add(&mut blame.totals, key, &edge.waiter, (&edge.longest, false), [edge.ns; 2]);
             }
         }
         blame.into_victims()
@@ -208,11 +215,15 @@ impl Blame {
                     key.culprit.and_then(|at| places[at]),
                     &total.longest,
                 );
+                let key = key.unless_negligible(
+                    &other.totals,
+                    total.is_slight && total.ns <= other.merged_up_to_ns,
+                );
                 add(
                     &mut other.totals,
                     key,
                     &total.waiter,
-                    &total.longest,
+                    (&total.longest, total.is_slight),
                     [total.ns, total.longest_ns],
                 );
             }
@@ -264,10 +275,18 @@ impl Blame {
             self.totals.iter().filter(|(key, _)| can_merge(key) && key.detail_hash.is_some());
         let mut ranks: Vec<_> = mergeable.map(|(&key, total)| (total.ns, key)).collect();
         ranks.sort_unstable();
-        for (_, key) in &ranks[..ranks.len().saturating_sub(self.totals_limit.min(PAIRS_LIMIT) / 2)]
+        for &(ns, key) in
+            &ranks[..ranks.len().saturating_sub(self.totals_limit.min(PAIRS_LIMIT) / 2)]
         {
-            if let Some(total) = self.totals.remove(key) {
-                add(&mut self.totals, key.merged(), &total.waiter, &total.longest, [total.ns; 2]);
+            self.merged_up_to_ns = self.merged_up_to_ns.max(ns);
+            if let Some(total) = self.totals.remove(&key) {
+                add(
+                    &mut self.totals,
+                    key.merged(),
+                    &total.waiter,
+                    (&total.longest, false),
+                    [total.ns; 2],
+                );
             }
         }
         // Merging leaves each victim a few totals, just as each keeps a row in `latency`. With very many victims, the
@@ -284,6 +303,17 @@ impl Key {
         Self { victim, culprit, cause, relation, is_wait, detail_hash: Some(detail_hash(segment)) }
     }
 
+    /// Returns the merged key if the time `is_small` and would begin a new total for a culprit. A crowded CPU makes
+    /// millions of such totals, which would only fill the table until the next merge.
+    #[inline(always)]
+    fn unless_negligible(self, totals: &FxHashMap<Key, Box<Total>>, is_small: bool) -> Self {
+        if is_small && self.culprit.is_some() && !totals.contains_key(&self) {
+            self.merged()
+        } else {
+            self
+        }
+    }
+
     fn merged(self) -> Self {
         Self { culprit: None, relation: None, detail_hash: None, ..self }
     }
@@ -295,10 +325,11 @@ fn add(
     totals: &mut FxHashMap<Key, Box<Total>>,
     key: Key,
     waiter: &Arc<Thread>,
-    segment: &Segment,
+    (segment, is_slight): (&Segment, bool),
     [ns, longest_ns]: [u64; 2],
 ) {
-    let first = || Total { ns, longest_ns, longest: segment.clone(), waiter: waiter.clone() };
+    let first =
+        || Total { ns, longest_ns, is_slight, longest: segment.clone(), waiter: waiter.clone() };
     match totals.get_mut(&key) {
         Some(total) if longest_ns > total.longest_ns => {
             **total = Total { ns: total.ns.saturating_add(ns), ..first() }
@@ -311,15 +342,30 @@ fn add(
 impl Observer for Blame {
     #[inline(always)]
     fn interval(&mut self, interval: &Interval) {
-        let Self { groups, filter, counted, totals, blocked_ns, merges_minor_sums, .. } = self;
+        let Self {
+            groups,
+            filter,
+            counted,
+            totals,
+            blocked_ns,
+            merges_minor_sums,
+            merged_up_to_ns,
+            ..
+        } = self;
         // Every thread is noted, whatever the filter says. The filter selects victims, but a culprit's group needs a
         // name too.
         let Some(victim) = groups.note(interval.thread, None) else { return };
         let mut blame = |segment: &Segment, ns, is_merged: bool| {
             let culprit = segment.culprit().and_then(|thread| groups.index_of(thread, None));
             let key = Key::new((victim, interval.thread), culprit, segment);
-            let key = if is_merged { Key { cause: CauseName::Task, ..key.merged() } } else { key };
-            add(totals, key, interval.thread, segment, [ns; 2]);
+            let is_slight = segment.state == State::Waiting
+                && ns < (interval.span.end - interval.span.start) / SLIGHT_DIVISOR;
+            let key = if is_merged {
+                Key { cause: CauseName::Task, ..key.merged() }
+            } else {
+                key.unless_negligible(totals, is_slight && ns <= *merged_up_to_ns)
+            };
+            add(totals, key, interval.thread, (segment, is_slight), [ns; 2]);
         };
         match (&interval.kind, interval.block(), *counted) {
             (Kind::Run { .. } | Kind::Unknown, ..) | (Kind::Block(_), _, Counted::Waits) => return,
