@@ -58,9 +58,11 @@ fn the_readmes_example_finds_the_row_lock_and_the_query_of_its_holder() {
     }
     assert_contains(report.lines().next().unwrap(), " requests: p50 ");
     let as_json = run.json("requests");
-    let finding = &labelled(&as_json, "UPDATE pgbench_branches")["finding"];
-    assert_eq!(finding["kind"], "lock");
-    assert_eq!(finding["known_wait"]["description"], "a row lock of PostgreSQL");
+    // The second client queues behind the first, on another lock, and either of them can be the slower.
+    let mut findings = elements(&as_json["worst"]).iter().map(|request| &request["finding"]);
+    let on_the_row = findings.find(|finding| finding["known_wait"]["name"] == "row_lock").unwrap();
+    assert_eq!(on_the_row["kind"], "lock");
+    assert_eq!(on_the_row["known_wait"]["description"], "a row lock of PostgreSQL");
 }
 
 #[test]
