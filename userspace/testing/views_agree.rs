@@ -346,7 +346,9 @@ fn assert_parts_give_what_the_whole_file_does(events: Vec<Event>, end_ns: u64, s
         };
         let queries = [(Filter::default(), Blocks::StallsAndIdle), (span, Blocks::WholeSpan)];
         let mut delays =
-            RequestReport::new(&replay, &Filter::default(), 3, &mut symbols).unwrap().worst;
+            RequestReport::new(&replay, &Filter::default(), Default::default(), 3, &mut symbols)
+                .unwrap()
+                .worst;
         for (filter, blocks) in queries {
             let query = Query { filter, worst: 3, per_thread: None, blocks };
             delays.extend(

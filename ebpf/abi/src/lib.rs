@@ -13,6 +13,7 @@ pub mod resource;
 pub mod ring;
 pub mod settings;
 pub mod slot;
+pub mod socket;
 
 /// One more than the highest pid that Linux hands out (`PID_MAX_LIMIT`).
 pub const PID_LIMIT: u32 = 1 << 22;

@@ -48,6 +48,9 @@ pub const REQUEST_HIT: u32 = 22;
 pub const NEW_CGROUP: u32 = 23;
 /// A [`Priority`].
 pub const PRIORITY: u32 = 24;
+// Those of `crate::socket`, which come through the requests ring.
+pub const SOCKET_DESCRIPTION: u32 = 25;
+pub const SOCKET_TRANSFER: u32 = 26;
 
 #[derive(Clone, Copy, Default, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -77,11 +77,15 @@ pub struct Settings {
     pub avoided: u32,
     /// The flags of a task that mark a kernel thread, or a worker that the kernel runs in a process.
     pub worker_flags: u32,
-    pub padding: u32,
+    /// Like `target`, for the tasks whose sockets are followed, or [`ABSENT`] to follow none.
+    pub sockets_target: u32,
+    /// Nonzero to copy the first bytes of what is sent to a server.
+    pub copies_payloads: u32,
     /// The size of the request probes' ring.
     pub requests_bytes: u32,
     pub offsets: Offsets,
     pub blocks: BlockOffsets,
+    pub sockets: SocketOffsets,
     /// By number: see [`crate::block::syscall`].
     pub syscalls: [u8; crate::block::syscall::ENTRIES],
 }
@@ -231,4 +235,31 @@ pub struct BlockOffsets {
     pub bio_disk: u32,
     pub bio_bytes: u32,
     pub bio_operation: u32,
+}
+
+/// The same for the fields that `--sockets` reads, and the numbers of the system calls whose buffers it can find.
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct SocketOffsets {
+    pub sock_type: u32,
+    pub sock_protocol: u32,
+    pub sock_state: u32,
+    pub sock_cookie: u32,
+    pub sock_namespace: u32,
+    pub sock_backlog_limit: u32,
+    pub sock_queued_buffers: u32,
+    pub tcp_received: u32,
+    pub tcp_read: u32,
+    pub tcp_written: u32,
+    pub unix_address_references: u32,
+    pub syscall_read: u32,
+    pub syscall_recvfrom: u32,
+    pub syscall_readv: u32,
+    pub syscall_recvmsg: u32,
+    pub syscall_write: u32,
+    pub syscall_sendto: u32,
+    pub syscall_writev: u32,
+    pub syscall_sendmsg: u32,
+    pub syscall_splice: u32,
+    pub padding: u32,
 }

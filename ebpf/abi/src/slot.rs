@@ -1,4 +1,4 @@
-//! A scheduler event in 32 bytes: four words of 63 bits (see [`crate::ring`] for the 64th).
+//! A scheduler or socket event in 32 bytes: four words of 63 bits (see [`crate::ring`] for the 64th).
 
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
@@ -43,6 +43,10 @@ pub const WAKEUP_NEW: u64 = 3;
 pub const MIGRATE: u64 = 4;
 pub const HARD_IRQ: u64 = 5;
 pub const SOFT_IRQ: u64 = 6;
+pub const SOCKET_ARRIVAL: u64 = 7;
+pub const SOCKET_READ: u64 = 8;
+pub const SOCKET_WRITE: u64 = 9;
+pub const SOCKET_STEP: u64 = 10;
 
 pub const TIME_NS: Field = field(0, 0, 63);
 pub const KIND: Field = field(1, 0, 4);
@@ -108,4 +112,29 @@ pub mod interrupt {
     pub const TIMER_SOFTIRQ: u32 = 1;
     pub const NET_RX_SOFTIRQ: u32 = 3;
     pub const HRTIMER_SOFTIRQ: u32 = 8;
+}
+
+/// Fields of a socket's events. Only reads, writes and connects have a current task.
+pub mod socket {
+    use super::{Field, field};
+
+    /// The low half of the socket's cookie.
+    pub const ID: Field = field(1, 27, 32);
+    pub const IS_UNIX: Field = field(1, 59, 1);
+    pub const HAS_UNREAD: Field = field(1, 60, 1);
+    /// Set in an arrival on a connection that is still in the accept queue.
+    pub const IS_UNACCEPTED: Field = field(1, 61, 1);
+    /// TCP's sequence numbers of the next byte to be read, and of the next to be written.
+    pub const READ_SEQUENCE: Field = field(2, 23, 32);
+    pub const WRITE_SEQUENCE: Field = field(3, 0, 32);
+    /// In place of those two, in a Unix socket's events and in a step. See [`crate::socket::Description::listener`].
+    pub const LISTENER: Field = READ_SEQUENCE;
+    pub const PEER_ID: Field = WRITE_SEQUENCE;
+    /// How many bytes were read or written. In a TCP socket's arrival, it is how many are unread.
+    pub const BYTES: Field = field(3, 32, 31);
+    /// Of [`crate::socket::step`].
+    pub const STEP: Field = BYTES;
+
+    /// In place of the bytes of a read by `splice`, which only the sequence number shows.
+    pub const UNCOUNTED: u32 = (1 << 31) - 1;
 }

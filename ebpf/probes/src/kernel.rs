@@ -74,7 +74,13 @@ macro_rules! block_offset {
     };
 }
 
-pub(crate) use {block_offset, offset, setting};
+macro_rules! socket_offset {
+    ($name:ident) => {
+        $crate::kernel::setting!(sockets.$name)
+    };
+}
+
+pub(crate) use {block_offset, offset, setting, socket_offset};
 
 /// Of `task->flags`.
 pub const PF_KTHREAD: u32 = 0x20_0000;
@@ -85,6 +91,20 @@ pub const PF_KTHREAD: u32 = 0x20_0000;
 pub struct Typed(pub *const u8);
 
 impl Typed {
+    /// Linux 5.11 added the helper.
+    #[inline(always)]
+    pub fn current_task() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { helpers::generated::bpf_get_current_task_btf() } as _)
+    }
+
+    /// Of a socket: a number that no other socket ever has. Linux 5.12 let tracing programs ask for it.
+    #[inline(always)]
+    pub fn socket_cookie(self) -> u64 {
+        // SAFETY: the verifier knows the pointer for a socket.
+        unsafe { helpers::generated::bpf_get_socket_cookie(self.0.cast_mut().cast()) }
+    }
+
     #[inline(always)]
     pub fn read<T: Copy>(self, offset: u32) -> T {
         // SAFETY: the verifier checks the offset against the type, and a fault reads as zero.
@@ -246,6 +266,16 @@ impl UserAddress {
             helpers::generated::bpf_probe_read_user(to, bytes.min(8), self.0 as _)
         };
         value
+    }
+
+    /// Copies as many of `bytes` as fit. Returns how many that was, or zero if they cannot be read.
+    #[inline(always)]
+    pub fn copy_to<const N: usize>(self, to: &mut [u8; N], bytes: u32) -> u32 {
+        let bytes = core::hint::black_box(u64::from(bytes)).min(N as u64);
+        let (to, from) = (to.as_mut_ptr().cast(), self.0 as _);
+        // SAFETY: the helper writes at most N bytes and survives a bad source.
+        let error = unsafe { helpers::generated::bpf_probe_read_user(to, bytes as u32, from) };
+        if error == 0 { bytes as u32 } else { 0 }
     }
 
     /// Cuts the string to fit, and ends it with a NUL.

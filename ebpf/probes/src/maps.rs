@@ -159,6 +159,8 @@ pub static REQUESTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 #[map]
 pub static OPEN_CALLS: Array<OpenCall> = Array::with_max_entries(1, 0);
 #[map]
+pub static KNOWN_SOCKETS: Array<Shared<u64>> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
 pub static MEMOS: Array<Memo> = Array::with_max_entries(1 << MEMO_ENTRIES_LOG2, 0);
 #[map]
 pub static NAMESPACE: Array<Namespace> = Array::with_max_entries(1, 0);

@@ -1,4 +1,4 @@
-//! The two ways out: this CPU's ring for scheduler records, and the lifecycle lane for the rest.
+//! The ways out: this CPU's ring for slots, the requests ring for labels, and the lifecycle lane for the rest.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use perfweave_abi::lifecycle::{self, Header, Spill};
@@ -7,7 +7,10 @@ use perfweave_abi::slot::{self, Slot};
 use zerocopy::FromBytes;
 
 use crate::kernel::{now_ns, setting, this_cpu};
-use crate::maps::{CONTROLS, Control, LIFECYCLE, SLOTS, send_in_place};
+use crate::maps::{CONTROLS, Control, LIFECYCLE, REQUESTS, SLOTS, send_in_place};
+
+/// The recorder is woken by the records that come within this many bytes after the requests ring is an eighth full.
+const WAKING_BYTES: u64 = 2048;
 
 #[derive(Clone, Copy)]
 pub struct Cpu {
@@ -129,4 +132,20 @@ fn send_within<T>(record: &T, limit_bytes: u32) -> bool {
     let is_filling = unread_bytes > u64::from(setting!(lifecycle_bytes) / 8);
     let wakeup = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     unread_bytes < limit_bytes.into() && LIFECYCLE.output::<T>(record, wakeup.into()).is_ok()
+}
+
+/// Sends a record through the requests ring, or counts its loss. `fill` sets every field.
+#[inline(always)]
+pub fn send_request_record<T: FromBytes + 'static>(cpu: Cpu, fill: impl FnOnce(&mut T)) -> bool {
+    let past_bytes = REQUESTS.query(BPF_RB_AVAIL_DATA.into());
+    let past_bytes = past_bytes.wrapping_sub((setting!(requests_bytes) / 8).into());
+    let wakeup = if past_bytes < WAKING_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let is_sent = send_in_place(&REQUESTS, wakeup, fill);
+    if !is_sent {
+        if cpu.control.first_lost_hit_ns.get() == 0 {
+            cpu.control.first_lost_hit_ns.set(now_ns());
+        }
+        cpu.control.lost_hits.increment();
+    }
+    is_sent
 }

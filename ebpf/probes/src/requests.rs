@@ -3,37 +3,24 @@
 //! They have a ring buffer of their own, since a uprobe can be preempted and so must keep off the CPU's ring, and
 //! a function that is called too often must not cost forks and names.
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use perfweave_abi::lifecycle;
 use perfweave_abi::request::{CALL_ENTRIES, Hit, LEFT, LabelledHit};
 
 use crate::identity::Known;
-use crate::kernel::{UserAddress, now_ns, setting};
-use crate::maps::{OPEN_CALLS, OpenCall, REQUESTS, send_in_place};
-use crate::output::Cpu;
-
-/// The recorder is woken by the hits that come within this many bytes after the ring is an eighth full.
-const WAKING_BYTES: u64 = 1024;
+use crate::kernel::UserAddress;
+use crate::maps::{OPEN_CALLS, OpenCall};
+use crate::output::{Cpu, send_request_record};
 
 /// With the string at `label`, unless that is null.
 #[inline(always)]
 pub fn send(cpu: Cpu, hit: Hit, label: UserAddress) {
-    let past_bytes = REQUESTS.query(BPF_RB_AVAIL_DATA.into());
-    let past_bytes = past_bytes.wrapping_sub((setting!(requests_bytes) / 8).into());
-    let wakeup = if past_bytes < WAKING_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    let is_sent = match label.0 {
-        0 => REQUESTS.output::<Hit>(&hit, wakeup.into()).is_ok(),
-        _ => send_in_place(&REQUESTS, wakeup, |record: &mut LabelledHit| {
+    match label.0 {
+        0 => send_request_record(cpu, |record: &mut Hit| *record = hit),
+        _ => send_request_record(cpu, |record: &mut LabelledHit| {
             record.hit = hit;
             label.copy_string(&mut record.label);
         }),
     };
-    if !is_sent {
-        if cpu.control.first_lost_hit_ns.get() == 0 {
-            cpu.control.first_lost_hit_ns.set(now_ns());
-        }
-        cpu.control.lost_hits.increment();
-    }
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ pub struct Syscall {
 }
 
 impl Syscall {
-    /// The task [`has_own_registers`], and is off its CPU or leaving it.
+    /// The task [`has_own_registers`], and is the current task or is off its CPU.
     #[inline(always)]
     pub fn of(task: Typed) -> Self {
         let registers = match setting!(registers_in_stack) {
@@ -21,6 +21,21 @@ impl Syscall {
             offset => Typed(task.address().follow(block_offset!(task_stack)).inner(offset).0 as _),
         };
         Self { task, registers }
+    }
+
+    /// Returns `None` if the current task is a worker or a 32-bit program.
+    #[inline(always)]
+    pub fn of_current() -> Option<Self> {
+        let task = Typed::current_task();
+        let is_usual = has_own_registers(task.read(block_offset!(task_flags)))
+            && !task.bit(block_offset!(task_is_32_bit));
+        is_usual.then(|| Self::of(task))
+    }
+
+    /// Whether the call's first argument is a descriptor of `file`.
+    #[inline(always)]
+    pub fn is_on(self, file: Address) -> bool {
+        !file.is_null() && self.file(syscall::HAS_DESCRIPTOR).0 == file.0
     }
 
     #[inline(always)]

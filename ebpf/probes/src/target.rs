@@ -12,7 +12,13 @@ const CGROUP_DEPTH_LIMIT: u32 = 32;
 
 #[inline(always)]
 pub fn is_target(ids: Ids, task: impl FnOnce() -> Address) -> bool {
-    match setting!(target) {
+    is_among(setting!(target), ids, task)
+}
+
+/// `targets` is one of [`target`].
+#[inline(always)]
+pub fn is_among(targets: u32, ids: Ids, task: impl FnOnce() -> Address) -> bool {
+    match targets {
         target::MARKED => has_mark(ids.pid, marks::PROCESS) || has_mark(ids.tid, marks::THREAD),
         target::CGROUP => is_in_target_cgroup(task()),
         _ => true,
@@ -22,7 +28,7 @@ pub fn is_target(ids: Ids, task: impl FnOnce() -> Address) -> bool {
 /// Marks the children of targets, and clears whatever mark an earlier owner of the pid left.
 #[inline(always)]
 pub fn inherit(parent: Ids, child: Ids) {
-    if setting!(target) == target::MARKED
+    if (setting!(target) == target::MARKED || setting!(sockets_target) == target::MARKED)
         && let Some(mark) = mark_of(child.tid)
     {
         let is_heir = has_mark(parent.pid, marks::PROCESS) || has_mark(parent.tid, marks::LAUNCHER);

@@ -8,6 +8,7 @@ mod overload;
 mod requests;
 mod scheduler;
 mod sideband_repair;
+mod sockets;
 mod stalls;
 mod targets;
 mod unwinding;

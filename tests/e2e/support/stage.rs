@@ -80,7 +80,7 @@ pub fn run(place: Place, folder: &Path) {
 /// - `stacks`, optimised and without frame pointers;
 /// - `bare_stacks`, the same without a build id, and `huge_text`, with code to move to huge pages;
 /// - `blocks`, which blocks on each kind of resource;
-/// - `requests`, which serves made-up ones;
+/// - `requests`, which serves made-up ones, and `sockets`, which serves them on sockets;
 /// - `unprivileged` and `busybox`.
 pub fn programs() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -144,6 +144,7 @@ pub fn programs() -> &'static Path {
         compile("huge_text", &format!("{stock} -Wl,--build-id -no-pie -DHUGE_TEXT stacks.c"));
         compile("blocks", "-Wl,--build-id blocks.c delays.c");
         compile("requests", "-O2 -fstack-protector-explicit -Wl,--build-id requests.c delays.c");
+        compile("sockets", "-Wl,--build-id sockets.c delays.c");
         compile("unprivileged", "unprivileged.c");
         folder
     });

@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::events::cgroup_pattern::CgroupPattern;
 use crate::events::cpus::CpuSet;
 use crate::recording::read::Coverage;
-use crate::timeline::{Block, Interval, Request, Segment, State, Thread};
+use crate::timeline::{Block, Call, Interval, Request, Segment, State, Thread};
 
 /// The threads, CPUs and times that a report is about. An empty list admits everything.
 #[derive(Clone)]
@@ -48,6 +48,11 @@ impl Filter {
     pub fn selects_request(&self, request: &Request) -> bool {
         request.activations.iter().any(|of| self.admits(&of.thread) && self.admits_cpu(of.cpu))
             && self.overlap(request.span.clone()).is_some()
+    }
+
+    /// Returns whether the call is in the report. A call that reaches into the window counts whole.
+    pub fn selects_call(&self, call: &Call) -> bool {
+        self.admits(&call.thread) && self.overlap(call.span.clone()).is_some()
     }
 
     /// Returns how much of the time that the block's verdict applies to lies in the window.

@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::explain::{ExplainedDelay, Subject};
+use super::explain::{ExplainedDelay, RequestWait, Subject};
 use super::latency::Row;
 use crate::events::ResourceKind;
 use crate::programs::known::KnownWait;
-use crate::timeline::{Cause, CauseName, IdleCpu, Segment, State, Thread};
+use crate::timeline::{Behind, CallGroup, Cause, CauseName, IdleCpu, Segment, State, Thread};
 
 /// At most this many threads get a finding for all of their waiting.
 const THREADS_NAMED: usize = 3;
 /// A thread gets a finding only if it waited for more than the first thread's waiting time divided by this number.
 const LEAST_SHARE_DIVISOR: u64 = 20;
+
+/// A request that makes this many calls of one kind makes repeated calls.
+const REPEATED_CALLS: u64 = 10;
 
 /// One problem: who suffered it, what it cost, and why.
 pub struct Finding {
@@ -24,6 +27,9 @@ pub struct Finding {
     pub is_lower_bound: bool,
     /// The largest cause of the lost time. It is `None` if the recording does not show a cause.
     pub cause: Option<LargestCause>,
+    /// If a request lost most time in a queue or in calls, this is that wait and its length. For a queue, `cause` is then
+    /// what the thread that it waited for was doing.
+    pub request_wait: Option<(RequestWait, u64)>,
 }
 
 pub enum Problem {
@@ -59,6 +65,10 @@ pub enum Kind {
     Memory,
     /// The victim waited for another program.
     Dependency,
+    /// The victim made many calls, none of which took most of the time.
+    RepeatedCalls,
+    /// The request waited for a thread to take it up.
+    Queueing,
     /// The victim itself ran or slept.
     Code,
     Unknown,
@@ -73,6 +83,11 @@ impl LargestCause {
 impl Finding {
     pub fn of_delay(delay: &ExplainedDelay) -> Self {
         let largest = delay.parts.iter().max_by_key(|part| part.ns);
+        let request_wait = largest.and_then(|part| Some((part.request_wait.clone()?, part.ns)));
+        let largest = largest.and_then(|part| match part.request_wait {
+            Some(_) => part.parts.iter().max_by_key(|part| part.ns),
+            None => Some(part),
+        });
         let cause = largest.and_then(|part| {
             Some(LargestCause {
                 function: part.stack.first().map(|at| at.frame.name.clone()),
@@ -82,6 +97,7 @@ impl Finding {
         });
         Self {
             cause,
+            request_wait,
             ..Self::unexplained(
                 delay.subject,
                 &delay.thread,
@@ -115,6 +131,7 @@ impl Finding {
             lost_ns,
             is_lower_bound,
             cause: None,
+            request_wait: None,
         }
     }
 
@@ -137,6 +154,7 @@ impl Finding {
             victim: row.thread.clone(),
             lost_ns: row.wait_ns,
             is_lower_bound: row.is_cut_short,
+            request_wait: None,
             cause: Some(LargestCause {
                 has_others: ns != largest.ns,
                 ..LargestCause::new(largest.last.clone(), ns)
@@ -144,7 +162,30 @@ impl Finding {
         })
     }
 
+    /// Removes the labels of requests and calls, for a log.
+    pub fn without_labels(mut self) -> Self {
+        if let Some((
+            RequestWait::Queue(Some(Behind { label, .. }))
+            | RequestWait::Calls(_, CallGroup { label, .. }),
+            _,
+        )) = &mut self.request_wait
+        {
+            *label = Arc::default();
+        }
+        self
+    }
+
     pub fn kind(&self) -> Kind {
+        match &self.request_wait {
+            Some((RequestWait::Queue(_), _)) => return Kind::Queueing,
+            Some((RequestWait::Calls(_, group), ns))
+                if group.count >= REPEATED_CALLS && group.longest_ns() < ns / 2 =>
+            {
+                return Kind::RepeatedCalls;
+            }
+            Some((RequestWait::Calls(..), _)) => return Kind::Dependency,
+            Some((RequestWait::Doubt, _)) | None => {}
+        }
         let Some(LargestCause { example, known_wait, .. }) = &self.cause else {
             return Kind::Unknown;
         };

@@ -21,8 +21,8 @@ const EXAMPLES: &str = "\
 Examples:
   perfweave record --duration 3s            the whole machine, for three seconds
   perfweave record --full -p 1234           whole stacks of a stock binary, running and blocked
-  perfweave record --full --request postgres
-                                            each query, for `perfweave requests`
+  perfweave record --full --request-label auto -p 1234
+                                            each request of a server, for `perfweave requests`
   perfweave record -g -- make -j8           a command and its children, with call chains
   perfweave record -C 0 -- sleep 3          every task that runs on CPU 0, for three seconds
   perfweave record -p 1234 --only-target    one process, and only the switches it is part of
@@ -55,7 +55,7 @@ pub struct Arguments {
     #[command(flatten)]
     target: TargetArguments,
 
-    /// Record all that the reports can use: --call-graph unwind, --off-cpu and --irq
+    /// Record all that the reports can use: --call-graph unwind, --off-cpu, --irq and --sockets
     #[arg(long, conflicts_with = "no_sched", help_heading = "Events")]
     full: bool,
     /// Sample this event instead of cycles: a name of perf's, or subsystem:tracepoint with globs
@@ -94,7 +94,7 @@ pub struct Arguments {
     #[arg(short = 'n', long, help_heading = "Events")]
     no_samples: bool,
     /// Record no scheduler events
-    #[arg(long, conflicts_with = "request", help_heading = "Events")]
+    #[arg(long, conflicts_with_all = ["request", "sockets", "request_label"], help_heading = "Events")]
     no_sched: bool,
     /// The size of each data ring on each CPU, in pages or as in 16M
     #[arg(short, long, value_name = "PAGES", value_parser = values::ring_bytes, help_heading = "Events")]
@@ -156,6 +156,7 @@ impl Arguments {
             watched_block_min: None,
             throttle_check_gap: None,
             is_full: false,
+            sockets: None,
             ring_bytes: self.mmap_pages,
             budget: record::BUDGET,
             avoided: 0,
@@ -163,6 +164,10 @@ impl Arguments {
         if self.full {
             capture.make_full(NAMING_MIN)?;
         }
+        self.requests
+            .sockets(self.full)
+            .map(|options| capture.follow_sockets(options))
+            .transpose()?;
         capture.avoid_kernel_bugs();
         block_on(record::run(&Options {
             capture,

@@ -13,6 +13,7 @@ use super::request_options::RequestArguments;
 use super::values;
 use crate::host::sys::duration_ns;
 use crate::live::capture::sampling::CallGraph;
+use crate::live::capture::sockets::SocketOptions;
 use crate::live::live_filter::scope_of;
 use crate::live::watch;
 use crate::live::watch::{Options, Rules};
@@ -22,7 +23,7 @@ Examples:
   perfweave watch --dir incidents                          any wait of 50 ms or more
   perfweave watch --dir incidents --comm nginx --threshold 10ms
   perfweave watch --dir incidents --comm nginx --blocked 100ms
-  perfweave watch --dir incidents --full --request postgres --slow-request 200ms
+  perfweave watch --dir incidents --full -G shop --request-label auto --slow-request 200ms
   perfweave watch --dir incidents -G /system.slice --listen 9464";
 
 /// Keep the recent past in memory, and save it when a thread waits too long
@@ -77,8 +78,8 @@ pub struct Arguments {
     duration: Option<Duration>,
     #[command(flatten)]
     requests: RequestArguments,
-    /// A request that is an incident too, ended or not
-    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "request", help_heading = "Requests")]
+    /// A request that is an incident too, ended or not; without --request, this turns --sockets on
+    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Requests")]
     slow_request: Option<Duration>,
     #[arg(short, long, hide = true, short_alias = 'g')]
     all_cpus: bool,
@@ -94,6 +95,10 @@ impl Arguments {
     pub fn run(self) -> Result<u8> {
         let filter = self.threads.live_filter()?;
         let uprobes = self.requests.uprobes(|| scope_of(&filter), None)?;
+        let is_implied = self.full || (self.slow_request.is_some() && uprobes.is_none());
+        let sockets = self.requests.sockets(is_implied);
+        let sockets = sockets
+            .map(|sockets| SocketOptions { needs_marks: filter.has_thread_filter(), ..sockets });
         let rules = Rules {
             filter,
             threshold_ns: duration_ns(self.threshold),
@@ -114,6 +119,7 @@ impl Arguments {
             times_interrupts: self.irq,
             is_full: self.full,
             marks_requests: uprobes.is_some(),
+            sockets,
             duration: self.duration,
             build_id_cache: self.cache.root(),
         };

@@ -131,6 +131,15 @@ impl BlockClass {
         }
     }
 
+    /// Returns whether a thread in such a block may be waiting for work: in a poll, for input, for a connection or on a
+    /// condition variable.
+    #[inline(always)]
+    pub fn may_be_for_work(self) -> bool {
+        use ResourceKind::{Futex, Other, Pipe, Poll, Socket};
+        matches!(self.kind(), Some(Futex | Socket | Pipe | Poll | Other))
+            && self.purpose() != Purpose::Resource
+    }
+
     #[inline(always)]
     pub fn has_timeout(self) -> bool {
         self.0 & block::HAS_TIMEOUT != 0

@@ -10,6 +10,7 @@ use super::perf_data::side_band::Comm;
 use super::perf_data::tracing::Field;
 use super::request::Ending;
 use super::sched::Limit;
+use super::socket::{NoteKind, TurnEnding, TurnKind};
 use super::task::{Provenance, RepairSubject};
 
 /// The C type in which a field is stored, as a format text declares it.
@@ -144,6 +145,12 @@ enums! {
     bool => [false, true];
     RepairSubject => [Self::Name, Self::Mappings];
     Ending => [Self::Finished, Self::Error, Self::Exited, Self::Abandoned, Self::Lost, Self::Jumped];
+    TurnKind => [Self::Request, Self::Call, Self::Connect];
+    TurnEnding => [Self::Answered, Self::Unanswered, Self::Lost, Self::Handshake, Self::Dismissed];
+    NoteKind => [
+        Self::Http2, Self::WebSocket, Self::Replication, Self::Subscription, Self::Pipeline, Self::Interleaved,
+        Self::Malformed, Self::Forgotten,
+    ];
     Provenance => [Self::Observed, Self::Inferred, Self::Unknown];
 }
 
@@ -216,7 +223,8 @@ impl StoredAs<Text> for Arc<[u8]> {
     }
 
     fn load(field: Field, payload: &[u8]) -> Option<Self> {
-        field.text(payload).map(Arc::from)
+        // The empty text is shared, and needs no allocation.
+        field.text(payload).map(|text| if text.is_empty() { Arc::default() } else { text.into() })
     }
 
     #[cfg(test)]

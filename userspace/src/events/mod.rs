@@ -18,6 +18,7 @@ mod request;
 mod sampled;
 mod sched;
 pub mod sched_tracepoints;
+mod socket;
 mod task;
 mod tid_map;
 pub mod tracepoint;
@@ -35,6 +36,10 @@ pub use sampled::{Sampled, Source};
 pub use sched::{
     Context, Enqueue, EnqueueKind, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, Switch, TaskState,
     TaskSwitch,
+};
+pub use socket::{
+    Address, NoteKind, SocketActivity, SocketDescription, SocketEvent, SocketId, StreamKind,
+    TurnEnding, TurnKind, port_of,
 };
 pub use task::{
     Change, Exec, Provenance, RepairSubject, Snapshot, TaskEvent, TaskEventKind, TaskName,
@@ -75,6 +80,8 @@ pub enum Body {
     Snapshot(Arc<Snapshot>),
     /// A hit of a `--request` probe. The pipeline pairs these hits, and turns them into facts.
     RequestHit(RequestHit),
+    /// A report of the probes of `--sockets`. The pipeline finds the turns in these reports, and turns those into facts.
+    Socket(SocketEvent),
     Fact(Fact),
     Gap(Gap),
     /// A demand for a new file, or for an incident, at this point of the stream.

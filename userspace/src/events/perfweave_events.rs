@@ -19,6 +19,7 @@ use super::perf_data::side_band::Comm;
 use super::perf_data::tracing::FormatText;
 use super::request::{Ending, NO_REQUEST, RequestId};
 use super::sched::Limit;
+use super::socket::{Address, NoteKind, SocketId, TurnEnding, TurnKind};
 use super::task::{Provenance, RepairSubject};
 use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepoints};
 
@@ -266,6 +267,74 @@ facts! {
     Activation(RequestActivation) = struct RequestActivation {
         pid "tgid": u32 as i32, tid "pid": u32 as i32, id: RequestId as u32,
     } { name: "perfweave:request_activation", number: 30, recorded: Recorded::WithRequests }
+
+    /// A turn begins on a socket: the thread has read the first bytes of a request, has written those of a call, or has
+    /// begun to connect. A request that stays unread for some milliseconds is announced sooner, with the thread that is
+    /// expected to read it. A turn without a reply is repeated at the start of each later file that it reaches into.
+    TurnStart(Arc<TurnStart>) = struct TurnStart {
+        /// The server's address.
+        address: Address as Text,
+        /// The label is empty if the turn has none yet.
+        label: Arc<[u8]> as Text,
+        pid "tgid": u32 as i32, tid "pid": u32 as i32,
+        id: RequestId as u32, socket: SocketId as u32, kind: TurnKind as u16, is_unread: bool as u16,
+        /// How long the turn has lasted already, and for how much of that it was queued.
+        elapsed_ns: u64, queued_ns: u64,
+        /// A number that is the same for a call and for its request, on whichever machine each is recorded.
+        key: u64,
+    } {
+        name: "perfweave:socket_start", number: 31, recorded: Recorded::WithSockets, function: "sock_recvmsg",
+        hooks: &["inet_sock_set_state", "tcp_rcv_space_adjust", "sock_send_length", "sock_recv_length", "sk_data_ready"],
+        print: Some(concat!(
+            r#""id=%u kind=%s address=%s queued_ns=%Lu key=%Lx label=%s", REC->id, "#,
+            r#"__print_symbolic(REC->kind, { 0, "request" }, { 1, "call" }, { 2, "connect" }), "#,
+            "__get_str(address), REC->queued_ns, REC->key, __get_str(label)",
+        )),
+    }
+
+    /// The thread has read or written more of a turn. A request's turn lasts at least until its last write, and a call's
+    /// until its last read.
+    TurnProgress(TurnProgress) = struct TurnProgress {
+        /// The turn's label, if these bytes have shown it.
+        label: Arc<[u8]> as Text,
+        pid "tgid": u32 as i32, tid "pid": u32 as i32, id: RequestId as u32, kind: TurnKind as u16, is_write: bool as u16,
+        /// How long the bytes that were read had been waiting.
+        unread_ns: u64,
+    } {
+        name: "perfweave:socket_io", number: 32, recorded: Recorded::WithSockets, function: "sock_sendmsg",
+        print: Some(r#""id=%u is_write=%u unread_ns=%Lu label=%s", REC->id, REC->is_write, REC->unread_ns, __get_str(label)"#),
+    }
+
+    /// The recorder has learnt that a turn is over, from the next turn or from the end of the connection. The turn itself
+    /// may have ended much earlier.
+    TurnEnd(TurnEnd) = struct TurnEnd {
+        id: RequestId as u32, kind: TurnKind as u16, ending: TurnEnding as u16,
+        duration_ns: u64, request_bytes: u64, reply_bytes: u64,
+    } {
+        name: "perfweave:socket_end", number: 33, recorded: Recorded::WithSockets, function: "sock_sendmsg",
+        print: Some(concat!(
+            r#""id=%u ending=%s duration_ns=%Lu request_bytes=%Lu reply_bytes=%Lu", REC->id, __print_symbolic(REC->ending, "#,
+            r#"{ 0, "answered" }, { 1, "unanswered" }, { 2, "lost" }, { 3, "handshake" }, { 4, "dismissed" }), "#,
+            "REC->duration_ns, REC->request_bytes, REC->reply_bytes",
+        )),
+    }
+
+    /// Traffic that is not reported as turns, or not wholly.
+    SocketNote(Arc<SocketNote>) = struct SocketNote {
+        /// The server's address. It is empty for forgotten connections.
+        address: Address as Text,
+        pid "tgid": u32 as i32, tid "pid": u32 as i32, kind: NoteKind as u32, is_server: bool as u32,
+        /// The number of connections, or of turns for a pipeline and for a malformed message. A stream that goes on is
+        /// noted again every few seconds, with a count of zero.
+        count: u64,
+    } {
+        name: "perfweave:socket_note", number: 34, recorded: Recorded::WithSockets, function: "sock_recvmsg",
+        print: Some(concat!(
+            r#""kind=%s count=%Lu is_server=%u address=%s", __print_symbolic(REC->kind, { 0, "http2" }, { 1, "websocket" }, "#,
+            r#"{ 2, "replication" }, { 3, "subscription" }, { 4, "pipeline" }, { 5, "interleaved" }, { 6, "malformed" }, "#,
+            r#"{ 7, "forgotten" }), REC->count, REC->is_server, __get_str(address)"#,
+        )),
+    }
 }
 
 // These two events are not facts: in the stream, a gap is a `Gap`, and a waker is a sample with a stack.
@@ -305,7 +374,9 @@ impl Fact {
         match *self {
             Self::RequestStart(RequestStart { pid, tid, .. })
             | Self::Activation(RequestActivation { pid, tid, .. })
-            | Self::RequestEnd(RequestEnd { pid, tid, .. }) => TaskId { pid, tid },
+            | Self::RequestEnd(RequestEnd { pid, tid, .. })
+            | Self::TurnProgress(TurnProgress { pid, tid, .. }) => TaskId { pid, tid },
+            Self::TurnStart(ref start) => TaskId { pid: start.pid, tid: start.tid },
             _ => TaskId::IDLE,
         }
     }
@@ -343,6 +414,13 @@ impl Fact {
             }
             _ => None,
         }
+    }
+}
+
+impl TurnProgress {
+    /// Returns whether the bytes were part of the reply.
+    pub fn is_reply(&self) -> bool {
+        self.is_write == (self.kind == TurnKind::Request)
     }
 }
 

@@ -72,19 +72,22 @@ pub enum Ending {
     Lost,
     /// The request's function ended by jumping to code that has no probe, so the request lasted longer than was seen.
     Jumped,
+    /// The request's connection closed before any reply.
+    Unanswered,
     /// The recording ended before the request did. No event in a file has this ending.
     Ongoing,
 }
 
 impl Ending {
     /// Every ending, with the name that it has in JSON and metrics.
-    pub const ALL: [(Self, &str); 7] = [
+    pub const ALL: [(Self, &str); 8] = [
         (Self::Finished, "finished"),
         (Self::Error, "error"),
         (Self::Exited, "exited"),
         (Self::Abandoned, "abandoned"),
         (Self::Lost, "lost"),
         (Self::Jumped, "jumped"),
+        (Self::Unanswered, "unanswered"),
         (Self::Ongoing, "ongoing"),
     ];
 

@@ -53,6 +53,7 @@ pub enum Recorded {
     /// `watch --blocked`.
     WithBlockNames,
     WithRequests,
+    WithSockets,
     /// The event's samples have call chains, so `live/capture/off_cpu.rs` lists and writes the event itself.
     WithOffCpu,
 }

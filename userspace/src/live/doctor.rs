@@ -81,6 +81,7 @@ fn trial() -> Check {
         let target = &Target::Everything;
         Probes::load(&ProbeOptions {
             handlers: &[],
+            sockets: None,
             requests_bytes: rustix::param::page_size() as u32,
             target,
             wants_scheduler: true,

@@ -2,6 +2,7 @@
 
 pub mod binaries;
 pub mod known;
+pub mod protocols;
 pub mod symbols;
 pub mod unwind;
 pub mod uprobes;

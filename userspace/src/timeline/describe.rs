@@ -2,12 +2,12 @@
 
 use indicatif::HumanBytes;
 
-use super::{Affinity, Cause, IdleCpu, Request, Resource, Thread};
+use super::{Affinity, CallGroup, Cause, IdleCpu, Request, Resource, Server, Thread};
 use crate::events::container_ids::Container;
 use crate::events::perfweave_events::{CgroupFacts, Quota};
 use crate::events::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
 use crate::programs::known::KnownWait;
-use crate::text::{Printable, duration};
+use crate::text::{Printable, count, duration};
 
 pub const ROOT_CGROUP: &str = "the root cgroup";
 
@@ -247,7 +247,32 @@ pub fn request_mark(request: &Request) -> &'static str {
         Ending::Abandoned => ", and never returned",
         Ending::Lost => ", and its end was lost",
         Ending::Jumped => ", and then went on in another function, unseen",
+        Ending::Unanswered => ", until its connection closed without a reply",
         Ending::Ongoing => ", and had not ended",
+    }
+}
+
+/// Returns a server's name, as in `nginx 127.0.0.1:80`.
+pub fn server(Server { process, address }: &Server) -> String {
+    format!("{} {}", Printable(process.bytes()), Printable(address)).trim().to_owned()
+}
+
+/// Returns a peer's address. An empty address stands for the peers that were too many to keep apart.
+pub fn peer(address: &[u8]) -> String {
+    if address.is_empty() { "other peers".to_owned() } else { Printable(address).to_string() }
+}
+
+/// Returns a clause such as `: GET /cart`, which is empty if the label is.
+pub fn label_clause(text: &[u8]) -> String {
+    if text.is_empty() { String::new() } else { format!(": {}", label(text)) }
+}
+
+/// Describes a group of calls without its label, as in `in 12 calls to 10.0.0.7:5432`.
+pub fn calls(group: &CallGroup) -> String {
+    match group.count {
+        0 => format!("connecting to {}", peer(&group.peer)),
+        1 => format!("in a call to {}", peer(&group.peer)),
+        many => format!("in {} to {}", count(many, "call"), peer(&group.peer)),
     }
 }
 

@@ -25,6 +25,7 @@ mod resources;
 mod segments;
 #[cfg(test)]
 pub mod simulation;
+mod sockets;
 mod stalls;
 #[cfg(test)]
 mod tests;
@@ -38,7 +39,10 @@ pub use idle_cpu::{Affinity, IdleCpu};
 pub use interval::{Delay, Interval, Kind, LongWait, SwitchIn};
 pub use model::Model;
 pub use observer::{Needs, Observer, ObserverSet};
-pub use requests::{ACTIVITIES, Activation, Request, RequestSpan, RequestTime};
+pub use requests::{
+    ACTIVITIES, Activation, Behind, Call, CallGroup, Request, RequestSpan, RequestTime, Server,
+    Wait, WaitReason,
+};
 pub use segments::{
     Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,
     Verdict,

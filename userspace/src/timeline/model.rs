@@ -11,6 +11,7 @@ use super::observer::Observer;
 use super::outlet::Outlet;
 use super::requests::RequestTracker;
 use super::segments::{Cause, Cut, Segment, State, Thread};
+use super::sockets::SocketRequests;
 use super::stalls::{Sleep, Waker, Wakeup, cause_of};
 use super::thread_state::{Entry, Queue, Status};
 use super::thread_table::ThreadTable;
@@ -30,6 +31,10 @@ pub struct Model<O> {
     pub(super) outlet: Outlet<O>,
     /// Whether the probes find unreported switches. The probes date such switches better than other events can.
     pub counts_switches: bool,
+    /// Whether the model's requests are those on sockets. Otherwise they are the marked ones, and sockets give only their
+    /// queueing.
+    pub follows_sockets: bool,
+    pub(super) sockets: SocketRequests,
     pub(super) threads: ThreadTable,
     pub(super) cpus: CpuHistories,
     pub(super) splitter: DelaySplitter,
@@ -60,6 +65,8 @@ impl<O: Observer> Model<O> {
             now_ns: 0,
             losses,
             counts_switches: false,
+            follows_sockets: false,
+            sockets: SocketRequests::default(),
             last_unreported_ns: 0,
             has_wakeups: false,
             has_block_classes: false,
@@ -81,6 +88,8 @@ impl<O: Observer> Model<O> {
             losses: self.losses.clone(),
             disk_uses: self.disk_uses.clone(),
             counts_switches: self.counts_switches,
+            follows_sockets: self.follows_sockets,
+            sockets: self.sockets.clone(),
             last_request_id: self.last_request_id,
             start_ns: self.start_ns,
             now_ns: self.now_ns,
@@ -101,6 +110,7 @@ impl<O: Observer> Model<O> {
             + size_of_val(&self.splitter.segments[..])
             + self.disk_uses.bytes()
             + self.outlet.requests.bytes()
+            + self.sockets.bytes()
     }
 
     pub fn observer(&self) -> &O {
@@ -212,6 +222,7 @@ impl<O: Observer> Model<O> {
     /// summed, and about `bytes` of each CPU's past are kept. A wait that reaches further back is partly unknown.
     pub fn make_live(&mut self, bytes: usize) {
         self.cpus.make_live(bytes);
+        self.outlet.requests.is_live = true;
     }
 
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
@@ -298,6 +309,15 @@ impl<O: Observer> Model<O> {
             Fact::Resource(named) => self.on_resource_name(named),
             Fact::Reclaim(reclaim) => self.on_reclaim(reclaim, cpu),
             Fact::Stalled(stalled) => self.on_stalled(stalled),
+            Fact::TurnStart(start) => {
+                self.on_turn(fact, Some(TaskId { pid: start.pid, tid: start.tid }), cpu)
+            }
+            Fact::TurnProgress(io) => {
+                self.on_turn(fact, Some(TaskId { pid: io.pid, tid: io.tid }), cpu)
+            }
+            Fact::TurnEnd(_) => self.on_turn(fact, None, cpu),
+            Fact::RequestStart(_) | Fact::Activation(_) | Fact::RequestEnd(_)
+                if self.follows_sockets => {}
             Fact::RequestStart(start) => self.on_request_start(start, cpu),
             Fact::Activation(activation) => self.on_activation(activation, cpu),
             Fact::RequestEnd(end) => self.on_request_end(end),

@@ -1,7 +1,7 @@
 //! Defines how the timeline and the samples reach an analysis, and how several analyses share one pass.
 
 use super::interval::{Interval, LongWait, SwitchIn};
-use super::requests::{Request, RequestTime};
+use super::requests::{Call, Request, RequestTime};
 use super::segments::{Segment, Thread};
 use crate::events::perf_data::side_band::SideBand;
 use crate::events::{Event, Sampled};
@@ -33,6 +33,9 @@ pub trait Observer {
     /// Receives a request that has ended, once all of its time is known. The model calls this only under
     /// [`Needs::joins_requests`].
     fn request_completed(&mut self, _request: &Request, _time: &RequestTime) {}
+
+    /// Receives a call on a socket when the call or the recording has ended.
+    fn call_ended(&mut self, _call: &Call) {}
 
     /// Receives each event of a saved file after the model has had the event. Live sessions do not call this.
     fn event(&mut self, _event: &Event) {}
@@ -110,6 +113,11 @@ impl<S: ObserverSet> Observer for S {
     #[inline(always)]
     fn request_completed(&mut self, request: &Request, time: &RequestTime) {
         self.for_each(&mut |member| member.request_completed(request, time));
+    }
+
+    #[inline(always)]
+    fn call_ended(&mut self, call: &Call) {
+        self.for_each(&mut |member| member.call_ended(call));
     }
 
     #[inline(always)]

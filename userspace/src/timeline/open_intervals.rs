@@ -81,6 +81,7 @@ impl<O: Observer> Model<O> {
                         continue;
                     }
                     let block = Block {
+                        may_be_for_work: sleep.class.may_be_for_work(),
                         verdict: if is_stall { Verdict::Stall } else { Verdict::Sleep },
                         is_uninterruptible: sleep.state == TaskState::UNINTERRUPTIBLE,
                         is_for_event: sleep.class.purpose() == Purpose::Event,

@@ -32,9 +32,9 @@ impl<O: Observer> Outlet<O> {
         let (tid, end_ns) = (interval.thread.tid, interval.span.end);
         let first_try_ns = interval.block().and_then(|(block, _)| block.retried_since_ns());
         let requests = self.requests.join(
-            (tid, &interval.span),
+            (interval.thread, &interval.span),
             |span| interval.segments_in(span),
-            first_try_ns,
+            (first_try_ns, interval.block().is_some_and(|(block, _)| block.may_be_for_work)),
         );
         let mut interval = interval;
         interval.requests = requests;

@@ -4,11 +4,13 @@
 use super::causes::{Outcome, close};
 use super::model::Model;
 use super::observer::Observer;
-use super::requests::{Activation, Request};
+use super::outlet::Outlet;
+use super::requests::{Activation, Request, Server};
+use super::sockets::{Scene, SocketRequests};
 use super::thread_state::Status;
 use crate::events::perf_data::record::TaskId;
-use crate::events::perfweave_events::{RequestActivation, RequestEnd, RequestStart};
-use crate::events::{Ending, NO_REQUEST, RequestId, next_request_id};
+use crate::events::perfweave_events::{Fact, RequestActivation, RequestEnd, RequestStart};
+use crate::events::{Ending, NO_REQUEST, RequestId, TurnKind, next_request_id};
 
 /// A run is cut after this many activations, so that few requests await their time. The cut is made this many
 /// activations late, since stolen time and unreported switches are found up to a tick late. Every pass makes the same
@@ -28,17 +30,26 @@ impl<O: Observer> Model<O> {
         if self.outlet.requests.is_taken(id) {
             return;
         }
-        let start_ns = self.now_ns.saturating_sub(start.elapsed_ns);
+        let (start_ns, task) = (
+            self.now_ns.saturating_sub(start.elapsed_ns),
+            TaskId { pid: start.pid, tid: start.tid },
+        );
+        let queued_ns = std::mem::take(&mut self.identify(task, None).read_after_ns);
+        let server =
+            Server { process: self.threads.process_name(task), address: Default::default() };
         self.outlet.requests.begin(Request {
             id,
             parent_id: Some(start.parent_id).filter(|&id| id != NO_REQUEST),
             span: start_ns..self.now_ns,
             label: start.label.clone(),
+            server,
+            queued_ns,
+            socket: None,
             ending: Ending::Ongoing,
             overlaps_loss: false,
             activations: Default::default(),
         });
-        self.activate(id, TaskId { pid: start.pid, tid: start.tid }, start_ns, cpu);
+        self.activate(id, task, start_ns, cpu);
     }
 
     pub(super) fn on_activation(
@@ -64,15 +75,20 @@ impl<O: Observer> Model<O> {
     fn activate(&mut self, id: RequestId, task: TaskId, start_ns: u64, cpu: u32) {
         let (now_ns, entry) = (self.now_ns, self.identify(task, None));
         entry.blocks.is_in_request = true;
-        entry.activations = entry.activations.wrapping_add(1);
-        let is_piece_due = entry.activations.is_multiple_of(ACTIVATIONS_PER_PIECE);
-        let piece_end_ns =
-            is_piece_due.then(|| std::mem::replace(&mut entry.next_piece_end_ns, now_ns));
         let (thread, span) = (entry.thread.clone(), start_ns..now_ns);
         let former_tid = self.outlet.requests.activate(id, Activation { thread, span, cpu });
         self.note_out_of_request(former_tid);
-        if let Some(until_ns) = piece_end_ns {
-            self.describe_run_until(task.tid, until_ns);
+        self.count_activation(task.tid);
+    }
+
+    /// Counts an activation of the thread, and cuts its run if enough have come since the last cut.
+    #[inline]
+    pub(super) fn count_activation(&mut self, tid: u32) {
+        let Some(entry) = self.threads.entries.get_mut(tid) else { return };
+        entry.activations = entry.activations.wrapping_add(1);
+        if entry.activations.is_multiple_of(ACTIVATIONS_PER_PIECE) {
+            let until_ns = std::mem::replace(&mut entry.next_piece_end_ns, self.now_ns);
+            self.describe_run_until(tid, until_ns);
         }
     }
 
@@ -113,8 +129,36 @@ impl<O: Observer> Model<O> {
         self.outlet.pass_on_completed();
     }
 
+    fn sockets_in_scene(&mut self, cpu: u32) -> (&mut SocketRequests, Scene<'_>) {
+        let Outlet { observer, requests: tracker, .. } = &mut self.outlet;
+        let (now_ns, lossy_until_ns) = (self.now_ns, self.losses.until_ns);
+        (
+            &mut self.sockets,
+            Scene { now_ns, cpu, lossy_until_ns, threads: &mut self.threads, tracker, observer },
+        )
+    }
+
+    /// Handles a fact about a turn on a socket. `task` is the thread that it names, if it names one.
+    pub(super) fn on_turn(&mut self, fact: &Fact, task: Option<TaskId>, cpu: u32) {
+        let (follows_sockets, task) = (self.follows_sockets, task.filter(|task| task.tid != 0));
+        if let Some(task) = task {
+            let entry = self.identify(task, None);
+            if !follows_sockets {
+                return note_queueing(fact, &mut entry.read_after_ns);
+            }
+        }
+        if follows_sockets {
+            let (sockets, mut scene) = self.sockets_in_scene(cpu);
+            sockets.push(fact, &mut scene);
+            task.inspect(|task| self.count_activation(task.tid));
+            self.outlet.pass_on_completed();
+        }
+    }
+
     /// Ends the requests that outlast the recording.
     pub(super) fn end_open_requests(&mut self) {
+        let (sockets, mut scene) = self.sockets_in_scene(0);
+        sockets.finish(&mut scene);
         let open = self.outlet.requests.open().map(|open| (open.first_thread().tid, open.id));
         let mut open = Vec::from_iter(open);
         open.sort_unstable();
@@ -122,6 +166,8 @@ impl<O: Observer> Model<O> {
     }
 
     pub(super) fn forget_requests_of_gone_threads(&mut self) {
+        let (sockets, mut scene) = self.sockets_in_scene(0);
+        sockets.forget_gone_threads(&mut scene);
         self.outlet.requests.forget_threads(|tid| self.threads.entries.get(tid).is_none());
         self.outlet.pass_on_completed();
     }
@@ -130,15 +176,40 @@ impl<O: Observer> Model<O> {
         self.outlet.requests.is_open(id)
     }
 
-    /// Returns the requests that have lasted `least_ns` at `time_ns` and still go on, the oldest first.
+    /// Returns the requests that have lasted `least_ns` at `time_ns` and may still go on, the oldest first. A request on a
+    /// socket that has had a reply lasts until its last write so far.
     pub fn ongoing_requests(&self, time_ns: u64, least_ns: u64) -> Vec<Request> {
         let requests = &self.outlet.requests;
-        let long =
-            requests.open().filter(|open| time_ns.saturating_sub(open.span.start) >= least_ns);
-        let mut long = Vec::from_iter(long.filter_map(|open| requests.until(open.id, time_ns)));
+        let long = requests
+            .open()
+            .filter(|open| time_ns.saturating_sub(open.span.start) >= least_ns)
+            .filter_map(|open| {
+                let end_ns = if open.socket.is_some() {
+                    self.sockets.known_end_ns(open.id, time_ns)?
+                } else {
+                    time_ns
+                };
+                (end_ns.saturating_sub(open.span.start) >= least_ns)
+                    .then(|| requests.until(open.id, end_ns))?
+            });
+        let mut long = Vec::from_iter(long);
         long.iter_mut()
             .for_each(|open| open.overlaps_loss = self.losses.until_ns > open.span.start);
         long.sort_by_key(|open| (open.span.start, open.id));
         long
+    }
+}
+
+/// Keeps in `read_after_ns` how long the request that a thread has read was queued, until the thread answers it.
+fn note_queueing(fact: &Fact, read_after_ns: &mut u64) {
+    match fact {
+        Fact::TurnStart(start) if start.kind == TurnKind::Request && !start.is_unread => {
+            *read_after_ns = start.queued_ns
+        }
+        Fact::TurnProgress(progress) if progress.kind == TurnKind::Request => {
+            *read_after_ns =
+                if progress.is_write { 0 } else { progress.unread_ns.max(*read_after_ns) }
+        }
+        _ => {}
     }
 }

@@ -192,6 +192,9 @@ pub enum CauseName {
     Running,
     Reclaim,
     Steal,
+    /// This cause and the next are those of a request's time in which no thread worked on it. No segment has them.
+    Queued,
+    Call,
     Unknown,
 }
 
@@ -210,6 +213,8 @@ impl CauseName {
         Self::Running,
         Self::Reclaim,
         Self::Steal,
+        Self::Queued,
+        Self::Call,
         Self::Unknown,
     ];
     /// The causes that a wait for a CPU can have.
@@ -230,6 +235,8 @@ impl CauseName {
             "running",
             "reclaim",
             "steal",
+            "queued",
+            "call",
             "unknown",
         ];
         NAMES[self as usize]
@@ -300,6 +307,8 @@ pub struct Block {
     /// Whether the thread waited on something that nobody holds: a condition variable, a semaphore, input, a poll or a
     /// child.
     pub is_for_event: bool,
+    /// Whether this is where a server's thread would wait for work. See [`crate::events::BlockClass::may_be_for_work`].
+    pub may_be_for_work: bool,
     /// Whether the block ended in a timeout. If it did, the thread's next block may be the same wait, begun again.
     pub has_timed_out: bool,
     /// How often this wait had timed out before. `first_try_ns` is when the wait was first begun.

@@ -71,6 +71,10 @@ pub struct BlockHistory {
     pub ran_ns: u64,
     pub busy_since_ns: u64,
     pub is_in_request: bool,
+    /// Of the blocks in which the thread may have waited for work: when the first since it last used a socket began, and
+    /// when the last ended.
+    pub first_pause_ns: Option<u64>,
+    pub paused_until_ns: u64,
     last_idle_end_ns: u64,
     /// The times at which the thread's last two hand-offs began, the older one first. A hand-off wakes threads that
     /// wait for an event on a futex.
@@ -202,7 +206,13 @@ impl BlockHistory {
         self.tries =
             has_timed_out.then_some(Tries { count: tries.count.saturating_add(1), ..tries });
         (self.last_kind, self.ran_ns, self.blocks) = (class.kind(), 0, self.blocks + 1);
+        let may_be_for_work = class.may_be_for_work();
+        if may_be_for_work {
+            (self.first_pause_ns, self.paused_until_ns) =
+                (self.first_pause_ns.or(Some(span.start)), span.end);
+        }
         let block = Block {
+            may_be_for_work,
             verdict,
             is_uninterruptible: sleep.state == TaskState::UNINTERRUPTIBLE,
             is_for_event: class.purpose() == Purpose::Event,

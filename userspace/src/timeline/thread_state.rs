@@ -61,6 +61,8 @@ pub struct Entry {
     pub activations: u32,
     /// Where the thread's run will be cut if it goes on through many more requests.
     pub next_piece_end_ns: u64,
+    /// How long the request that the thread has just read from a socket was queued, for the marked request that follows.
+    pub read_after_ns: u64,
     /// The details of the thread's present block, once the probes have named the block.
     pub block_details: Option<Arc<ResourceDetails>>,
     pub is_reclaiming: bool,
@@ -99,6 +101,7 @@ impl Entry {
             blocks: BlockHistory::default(),
             activations: 0,
             next_piece_end_ns: 0,
+            read_after_ns: 0,
             block_details: None,
             is_reclaiming: false,
             last_reclaim: None,

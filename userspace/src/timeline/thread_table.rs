@@ -38,6 +38,12 @@ impl ThreadTable {
     }
 
     #[inline]
+    pub fn process_name(&self, task: TaskId) -> Comm {
+        let named =
+            |tid| Some(self.entries.get(tid)?.thread.comm).filter(|comm| !comm.bytes().is_empty());
+        named(task.pid).or_else(|| named(task.tid)).unwrap_or_default()
+    }
+
     pub fn set_name(&mut self, tid: u32, comm: Comm, cpus: &mut CpuHistories) {
         self.update(tid, cpus, |thread| thread.comm != comm, |thread| thread.comm = comm);
     }

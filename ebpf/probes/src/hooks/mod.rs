@@ -11,6 +11,7 @@ mod resumed;
 mod run_queues;
 mod samples;
 mod sched;
+mod sockets;
 
 /// Declares a BTF tracepoint program whose body may give up with `?`.
 macro_rules! tracepoints {

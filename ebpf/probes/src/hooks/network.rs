@@ -6,14 +6,16 @@
 
 use aya_ebpf::programs::BtfTracePointContext as Context;
 use perfweave_abi::ring::context;
+use perfweave_abi::settings::ABSENT;
 
 use super::tracepoints;
+use crate::kernel::{Typed, setting};
 use crate::output::Cpu;
-use crate::softirq;
+use crate::{sockets, softirq};
 
 tracepoints! {
     netif_rx => on_local_packet;
-    sk_data_ready => on_data;
+    sk_data_ready => on_data_ready;
     // In place of the one above, which came with Linux 6.3.
     tcp_probe => on_data;
 }
@@ -24,6 +26,16 @@ fn on_local_packet(_: &Context, cpu: Cpu) -> Option<()> {
     let marks = cpu.control.context.get();
     if marks & context::HAS_LOOPBACK_PACKET == 0 && context::is_tasks_own(softirq::marks(cpu)) {
         cpu.control.context.set(marks | context::HAS_LOOPBACK_PACKET);
+    }
+    Some(())
+}
+
+/// One program serves both purposes, since a second on the same tracepoint would cost every packet.
+#[inline(always)]
+fn on_data_ready(arguments: &Context, cpu: Cpu) -> Option<()> {
+    on_data(arguments, cpu);
+    if setting!(sockets_target) != ABSENT {
+        sockets::on_arrival(cpu, Typed(arguments.arg(0)));
     }
     Some(())
 }

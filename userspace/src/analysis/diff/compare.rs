@@ -84,7 +84,15 @@ impl DiffReport {
             both_have(|has| has.has_interrupts, "--irq", "interrupts count as tasks in both");
         let has_stalls =
             both_have(|has| has.has_block_kinds, "the kinds of blocks", "stalls are not compared");
-        both_have(|has| has.has_requests, "--request", "requests are not compared");
+        // Marked requests are not comparable with those on sockets.
+        let has_requests =
+            both_have(|has| has.has_requests, "--request", "requests are not compared")
+                && (sides.iter().all(|side| side.requests.is_none())
+                    || both_have(
+                        |has| has.has_requests || has.has_sockets,
+                        "--sockets",
+                        "requests are not compared",
+                    ));
         let compared_as = |measure| match measure {
             Measure::Wait(CauseName::Irq | CauseName::Softirq, _) if !has_causes => {
                 Some(Measure::Wait(CauseName::Task, false))
@@ -117,7 +125,12 @@ impl DiffReport {
         let mut rows: Vec<_> =
             pairs.into_iter().map(|places| compare(&sides, places, compared_as)).collect();
         rows.sort_by_key(|row| Reverse((row.verdict, row.size as u64)));
-        Ok(Self { requests: requests::changes(&sides), sides, rows, notes })
+        Ok(Self {
+            requests: requests::changes(&sides).filter(|_| has_requests),
+            sides,
+            rows,
+            notes,
+        })
     }
 
     /// Returns a sentence for each recording that is incomplete.

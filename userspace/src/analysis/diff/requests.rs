@@ -4,7 +4,7 @@ use super::change::{Change, STANDARD_ERRORS, Verdict};
 use super::series::Estimate;
 use super::side::Side;
 use crate::analysis::histogram::Histogram;
-use crate::analysis::requests::RequestReport;
+use crate::analysis::requests::Summary;
 use crate::events::Ending;
 use crate::timeline::ACTIVITIES;
 
@@ -16,7 +16,7 @@ pub const RATE_KEY: &str = "per_second";
 /// The keys of the figures that are numbers of requests rather than times.
 pub const COUNT_KEYS: [&str; 2] = ["unfinished", "stuck"];
 
-/// Compares the requests, or returns `None` unless both recordings marked requests. The rate and the counts come first,
+/// Compares the requests, or returns `None` unless both recordings have requests. The rate and the counts come first,
 /// and the remaining figures are in nanoseconds.
 pub fn changes(sides: &[Side; 2]) -> Option<Vec<Change>> {
     let reports = [sides[0].requests.as_ref()?, sides[1].requests.as_ref()?];
@@ -68,8 +68,8 @@ pub fn changes(sides: &[Side; 2]) -> Option<Vec<Change>> {
 
 /// Compares the numbers of requests that ended without finishing, for example in an error. Returns `None` if neither
 /// recording has any.
-fn unfinished(sides: &[Side; 2], reports: [&RequestReport; 2]) -> Option<Change> {
-    let ended = |report: &RequestReport| {
+fn unfinished(sides: &[Side; 2], reports: [&Summary; 2]) -> Option<Change> {
+    let ended = |report: &Summary| {
         report
             .unfinished()
             .filter(|(ending, _)| *ending != Ending::Ongoing)
@@ -87,7 +87,7 @@ fn unfinished(sides: &[Side; 2], reports: [&RequestReport; 2]) -> Option<Change>
 
 /// Compares the numbers of requests that never finished and that took longer than any finished request of either
 /// recording. Returns `None` if neither recording has any.
-fn stuck(sides: &[Side; 2], reports: [&RequestReport; 2]) -> Option<Change> {
+fn stuck(sides: &[Side; 2], reports: [&Summary; 2]) -> Option<Change> {
     let longest_ns = reports[0].durations.max_ns.max(reports[1].durations.max_ns);
     let has_few = reports[0].durations.count + reports[1].durations.count < FEW_REQUESTS;
     let counts = sides.each_ref().map(|side| {
@@ -112,7 +112,7 @@ fn percentile(durations: &Histogram, percent: u64) -> Estimate {
 
 /// Estimates the mean of `total_ns` over the requests. Any part of a request may be what makes the durations vary, so
 /// every part gets the error of the whole duration.
-fn mean(report: &RequestReport, total_ns: u64) -> Estimate {
+fn mean(report: &Summary, total_ns: u64) -> Estimate {
     let count = report.durations.count as f64;
     Estimate {
         value: total_ns as f64 / count,

@@ -11,7 +11,7 @@ use crate::analysis::Filter;
 use crate::analysis::blame::{Blame, Counted, Relation, Victim};
 use crate::analysis::groups::{Grouping, Groups};
 use crate::analysis::latency::{Latencies, LatencyReport};
-use crate::analysis::requests::{RequestReport, Search};
+use crate::analysis::requests::{RequestReport, Search, Summary};
 use crate::events::{Body, Ending, Event, ResourceKind};
 use crate::recording::read::Opened;
 use crate::text::{Printable, duration};
@@ -40,7 +40,7 @@ pub struct Side {
     pub victims: Vec<Option<Victim>>,
     /// Whether the recording was made with `--only-target`.
     pub(super) is_filtered: bool,
-    pub requests: Option<RequestReport>,
+    pub requests: Option<Summary>,
     pub(super) request_rate: Estimate,
     /// How long each unfinished request had lasted when the recording ended, its thread exited or an error ended it.
     pub(super) unfinished_ns: Vec<u64>,
@@ -120,7 +120,9 @@ impl Side {
             victims,
             is_filtered: measurer.is_filtered,
             latency,
-            requests: coverage.has_requests.then(|| RequestReport::of_search(requests)),
+            requests: Some(RequestReport::of_search(requests))
+                .filter(|report| coverage.has_requests || report.has_any)
+                .map(|report| report.whole),
             request_rate: Series::rate([&measurer.finished_requests], duration_ns),
             unfinished_ns: measurer.unfinished_ns,
         })
@@ -210,7 +212,7 @@ impl Observer for Measurer<'_> {
                 let moment = self.since_start(request.span.end..request.span.end);
                 self.finished_requests.add(moment, 1);
             }
-            Ending::Ongoing | Ending::Exited | Ending::Error => {
+            Ending::Ongoing | Ending::Exited | Ending::Error | Ending::Unanswered => {
                 self.unfinished_ns.push(request.duration_ns())
             }
             _ => {}

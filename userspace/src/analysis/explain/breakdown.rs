@@ -88,8 +88,7 @@ impl Breakdown {
         all.iter_mut().for_each(|breakdown| breakdown.pieces_limit = limit);
         let spans = Spans::new(all.iter().map(|of| (of.thread.serial, of.spans.extent())));
         let wanted = Vec::from_iter(all.iter().map(|of| (of.thread.clone(), of.spans.extent())));
-        let foci =
-            wanted.iter().map(|(thread, span)| Focus { thread: Some(thread), span: span.clone() });
+        let foci = wanted.iter().map(|(thread, span)| Focus::Thread(thread, span.clone()));
         Ok(survey.revisit(activity, foci, Breakdowns { all, spans })?.all)
     }
 

@@ -6,12 +6,14 @@ use anyhow::Result;
 
 use super::breakdown::{Breakdown, Detail};
 use super::parts::{ExplainedDelay, Part, SpanList, Subject, visit_parts};
-use super::stacks;
+use super::{request_waits, stacks};
 use crate::programs::symbols::Symbols;
 use crate::timeline::replay::Survey;
 
 /// The most wakers through which a chain is followed back.
 const CHAIN_DEPTH_LIMIT: usize = 4;
+/// The most servers through which a call is followed.
+const CALL_DEPTH_LIMIT: usize = 6;
 /// How many groups of blocks get a part of their own in the delay itself.
 const OWN_GROUPS_LISTED: usize = 32;
 /// How many groups of blocks get a part of their own in the time of a waker.
@@ -24,11 +26,28 @@ pub fn complete(
     delays: &mut [ExplainedDelay],
     symbols: &mut Symbols,
 ) -> Result<()> {
+    give_parts(survey, delays, CALL_DEPTH_LIMIT)?;
+    stacks::attach(&survey.replay, delays, symbols)
+}
+
+/// Splits the delays and follows their wakers, and then does the same for the requests that their calls caused, down
+/// through `call_depth` servers.
+fn give_parts(survey: &Survey, delays: &mut [ExplainedDelay], call_depth: usize) -> Result<()> {
     split(survey, delays)?;
     for depth in 0..CHAIN_DEPTH_LIMIT {
         follow_wakers(survey, delays, depth)?;
     }
-    stacks::attach(&survey.replay, delays, symbols)
+    if call_depth > 0 && !delays.is_empty() {
+        let found = request_waits::find_callees(survey, delays)?.into_iter();
+        let (places, mut callees): (Vec<_>, Vec<_>) =
+            found.map(|(place, request)| (place, ExplainedDelay::of_request(request))).unzip();
+        give_parts(survey, &mut callees, call_depth - 1)?;
+        places
+            .into_iter()
+            .zip(callees)
+            .for_each(|((place, group), callee)| delays[place].callees.push((group, callee)));
+    }
+    Ok(())
 }
 
 /// Returns whether reclaim and steal are told apart from running, both in the delay and in its wakers. They are for
@@ -43,6 +62,7 @@ fn split(survey: &Survey, delays: &mut [ExplainedDelay]) -> Result<()> {
     for (place, delay) in delays.iter_mut().enumerate().filter(|(_, delay)| delay.parts.is_empty())
     {
         delay.wait_ns = 0;
+        delay.parts.extend(delay.request.as_deref().into_iter().flat_map(request_waits::parts_of));
         breakdowns.extend(own_breakdowns(delay));
         places.resize(breakdowns.len(), place);
     }
@@ -79,11 +99,10 @@ fn own_breakdowns(delay: &ExplainedDelay) -> Vec<Breakdown> {
         .collect()
 }
 
-/// Takes one step back along the chains. For each block at `depth` that a task ended, or whose lock a task holds, it
-/// finds what that task did meanwhile.
+/// Takes one step back along the chains. For each block at `depth` that a task ended, or whose lock a task holds,
+/// and for each request's wait for a thread, it finds what that task did meanwhile.
 fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -> Result<()> {
-    let waker_of =
-        |part: &Part, at| part.thread().filter(|_| part.is_block() && at == depth).cloned();
+    let waker_of = |part: &Part, at| part.followed_thread().filter(|_| at == depth).cloned();
     let mut breakdowns = Vec::new();
     for delay in delays.chunks_mut(1) {
         let detail =
@@ -97,7 +116,8 @@ fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -
     let mut breakdowns = Breakdown::fill(survey, "Following", breakdowns)?.into_iter();
     visit_parts(delays, &mut |part, at| {
         if let Some(mut breakdown) = waker_of(part, at).and_then(|_| breakdowns.next()) {
-            part.waker_label = breakdown.label.take().map(|(_, label)| label);
+            part.waker_label =
+                breakdown.label.take().filter(|_| part.is_block()).map(|(_, label)| label);
             part.parts = breakdown.into_parts();
         }
     });

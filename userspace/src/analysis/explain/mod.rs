@@ -7,12 +7,13 @@ mod breakdown;
 mod complete;
 pub mod parts;
 mod report;
+mod request_waits;
 mod span;
 mod span_index;
 mod stacks;
 mod worst;
 
 pub use complete::complete;
-pub use parts::{ExplainedDelay, Part, StackFrame, Subject};
+pub use parts::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
 pub use report::Explanation;
 pub use worst::{Blocks, Query, WorstDelays};

@@ -8,7 +8,8 @@ use crate::events::Ending;
 use crate::programs::known::KnownWait;
 use crate::programs::symbols::Frame;
 use crate::timeline::{
-    Cause, CauseName, Cut, IdleCpu, Interval, Request, Resource, Segment, State, Thread,
+    Behind, CallGroup, Cause, CauseName, Cut, IdleCpu, Interval, Request, Resource, Segment, State,
+    Thread,
 };
 
 pub struct ExplainedDelay {
@@ -24,6 +25,19 @@ pub struct ExplainedDelay {
     pub counted: Range<u64>,
     /// The request, if the subject is one.
     pub request: Option<Box<Request>>,
+    /// For some groups of the request's calls, the group's index and the request that its longest call caused.
+    pub callees: Vec<(usize, ExplainedDelay)>,
+}
+
+/// What a request was waiting for, in a part of its time that no thread is known to have spent on it.
+#[derive(Clone)]
+pub enum RequestWait {
+    /// The request was queued for the part's owner, and longest behind this other request.
+    Queue(Option<Behind>),
+    /// The request awaited the calls of the group that has this index.
+    Calls(usize, CallGroup),
+    /// The part's owner was busy with either this request or another.
+    Doubt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,7 +119,8 @@ pub struct Part {
     pub known_wait: Option<&'static KnownWait>,
     /// The label of the request that the waker served for longest during the blocks.
     pub waker_label: Option<Arc<[u8]>>,
-    /// The parts of the waker's own time during the blocks.
+    pub request_wait: Option<RequestWait>,
+    /// The parts of the time of [`Self::followed_thread`] during the spans.
     pub parts: Vec<Part>,
 }
 
@@ -138,6 +153,7 @@ impl Part {
             stack,
             waker_stack,
             known_wait: None,
+            request_wait: None,
             waker_label,
             parts,
         }
@@ -170,6 +186,15 @@ impl Part {
         self.segment.as_ref().is_some_and(|segment| segment.state == State::Blocked)
     }
 
+    /// Returns the thread whose own time explains this part: the one that ended a block or holds its lock, or the one that
+    /// a request was waiting for.
+    pub fn followed_thread(&self) -> Option<&Arc<Thread>> {
+        match self.request_wait {
+            Some(RequestWait::Queue(_) | RequestWait::Doubt) => Some(&self.owner),
+            _ => self.thread().filter(|_| self.is_block()),
+        }
+    }
+
     /// Returns how many stretches of blocked time the part sums, if it sums more than one.
     pub fn several_blocks(&self) -> Option<usize> {
         Some(self.spans.all().len()).filter(|&count| self.is_block() && count > 1)
@@ -183,7 +208,7 @@ impl Part {
     }
 }
 
-/// Visits every part with its depth. A part is visited before the parts nested in it.
+/// Visits every part with its depth, in callees too. A part is visited before the parts nested in it.
 pub fn visit_parts(delays: &mut [ExplainedDelay], visit: &mut impl FnMut(&mut Part, usize)) {
     fn descend(parts: &mut [Part], depth: usize, visit: &mut impl FnMut(&mut Part, usize)) {
         for part in parts {
@@ -191,7 +216,13 @@ pub fn visit_parts(delays: &mut [ExplainedDelay], visit: &mut impl FnMut(&mut Pa
             descend(&mut part.parts, depth + 1, visit);
         }
     }
-    delays.iter_mut().for_each(|delay| descend(&mut delay.parts, 0, visit));
+    for delay in delays {
+        descend(&mut delay.parts, 0, visit);
+        delay
+            .callees
+            .iter_mut()
+            .for_each(|(_, callee)| visit_parts(std::slice::from_mut(callee), visit));
+    }
 }
 
 impl ExplainedDelay {
@@ -208,6 +239,7 @@ impl ExplainedDelay {
             idle_cpu,
             wait_ns,
             request,
+            callees: Vec::new(),
         }
     }
 
@@ -223,7 +255,10 @@ impl ExplainedDelay {
     /// largest part first. That unknown time includes any in which no thread worked on a request.
     pub(super) fn fill_with_unknown(&mut self) {
         let is_unknown = |part: &Part| {
-            part.cause == CauseName::Unknown && part.segment.is_none() && part.resource.is_none()
+            part.cause == CauseName::Unknown
+                && part.segment.is_none()
+                && part.resource.is_none()
+                && part.request_wait.is_none()
         };
         self.parts.retain(|part| !is_unknown(part));
         let unknown_ns =
@@ -254,6 +289,11 @@ impl ExplainedDelay {
             wait_ns: interval.wait().map_or(0, |wait| wait.end - wait.start),
             ..Self::unsplit(thread.clone(), interval.span.clone(), subject)
         }
+    }
+
+    /// Returns the request that the longest call in the group with this index caused.
+    pub fn callee(&self, group: usize) -> Option<&Self> {
+        self.callees.iter().find(|(index, _)| *index == group).map(|(_, callee)| callee)
     }
 
     pub fn duration_ns(&self) -> u64 {

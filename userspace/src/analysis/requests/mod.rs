@@ -1,34 +1,29 @@
 //! `perfweave requests`: how long requests took, where the slow and the typical ones spent their time, and which were
 //! the worst.
 
+pub mod groups;
 mod search;
-
-use std::collections::BTreeMap;
+mod summary;
+pub mod traffic;
 
 use anyhow::{Result, ensure};
-pub use search::Search;
+use groups::{ServerGroup, SharedCause};
+pub use search::{Choice, Search};
+pub use summary::Summary;
+use traffic::OtherTraffic;
 
 use super::Filter;
 use super::explain::{self, ExplainedDelay};
-use super::histogram::Histogram;
-use crate::events::Ending;
 use crate::programs::symbols::Symbols;
 use crate::text::Printable;
-use crate::timeline::RequestTime;
 use crate::timeline::replay::Replay;
 
 pub struct RequestReport {
-    /// The durations of the requests that finished. `all`, `slowest` and `typical` also cover only those requests.
-    pub durations: Histogram,
-    pub all: RequestTime,
-    /// The time of the slowest hundredth of the requests.
-    pub slowest: RequestTime,
-    /// The time of the middle half of the requests, ranked by duration.
-    pub typical: RequestTime,
-    /// The number of requests that ended in each way, indexed by [`Ending`].
-    pub endings: [u64; Ending::ALL.len()],
-    /// The number of finished requests that overlap a loss of scheduler events.
-    pub overlapping_loss: u64,
+    pub whole: Summary,
+    /// The slowest server comes first.
+    pub servers: Vec<ServerGroup>,
+    pub shared_causes: Vec<SharedCause>,
+    pub other_traffic: OtherTraffic,
     /// Whether the recording has any request, including those that the filter leaves out.
     pub has_any: bool,
     /// The worst requests, with the longest first.
@@ -39,22 +34,19 @@ impl RequestReport {
     pub fn new(
         replay: &Replay,
         filter: &Filter,
+        choice: Choice,
         worst: usize,
         symbols: &mut Symbols,
     ) -> Result<Self> {
+        let (coverage, path) = (replay.coverage, Printable::path(&replay.file.path));
         ensure!(
-            replay.coverage.has_requests,
-            "{} has no requests; record with --request, as in `perfweave record --full --request {}`",
-            Printable::path(&replay.file.path),
-            replay
-                .coverage
-                .servers
-                .iter()
-                .next()
-                .map_or("PATH:FUNCTION", |server| server.presets[0])
+            if replay.follows_sockets { coverage.has_sockets } else { coverage.has_requests },
+            "{path} has no requests{}; record them with `perfweave record --full --request-label auto`",
+            if coverage.has_requests { " on sockets" } else { "" }
         );
-        filter.check_against(replay.coverage)?;
-        let (search, survey) = replay.survey("Searching", Search::new(filter, worst))?;
+        filter.check_against(coverage)?;
+        let (search, survey) =
+            replay.survey("Searching", Search::new(filter, worst).choosing(choice))?;
         let mut report = Self::of_search(search);
         explain::complete(&survey, &mut report.worst, symbols)?;
         Ok(report)
@@ -62,24 +54,14 @@ impl RequestReport {
 
     /// Creates the report from a finished search. The caller must still pass `worst` to [`explain::complete`].
     pub fn of_search(search: Search) -> Self {
-        let (count, by_duration) =
-            (search.durations.count, BTreeMap::from_iter(search.by_duration));
-        let ranked = |ranks| RequestTime::of_ranks(by_duration.values(), ranks);
+        let (servers, shared_causes) = search.groups.finish();
         Self {
-            all: ranked(0..count),
-            slowest: ranked(count - count.div_ceil(100)..count),
-            typical: ranked(count / 4..count - count / 4),
-            durations: search.durations,
-            endings: search.endings,
+            whole: search.whole.finish(),
+            servers,
+            shared_causes,
+            other_traffic: search.other_traffic,
             has_any: search.has_any,
-            overlapping_loss: search.overlapping_loss,
             worst: search.worst.into_values().map(ExplainedDelay::of_request).collect(),
         }
-    }
-
-    /// Returns each ending other than `Finished` that some request had, with the number of such requests.
-    pub fn unfinished(&self) -> impl Iterator<Item = (Ending, u64)> {
-        let all = Ending::ALL.into_iter().map(|(ending, _)| ending).zip(self.endings);
-        all.filter(|&(ending, count)| ending != Ending::Finished && count > 0)
     }
 }

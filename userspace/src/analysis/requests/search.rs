@@ -3,41 +3,66 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
+use super::groups::Groups;
+use super::summary::Sums;
+use super::traffic::OtherTraffic;
 use crate::analysis::Filter;
-use crate::analysis::histogram::{self, Histogram};
-use crate::events::{Ending, RequestId};
-use crate::timeline::{Needs, Observer, Request, RequestTime};
+use crate::events::perfweave_events::Fact;
+use crate::events::{Address, Body, Event, NoteKind, RequestId, port_of};
+use crate::timeline::{Call, Needs, Observer, Request, RequestTime};
+
+/// Which requests to keep, of those that the filter selects.
+#[derive(Clone, Default)]
+pub enum Choice {
+    #[default]
+    All,
+    /// The requests that came to this TCP port.
+    Port(u16),
+    One(RequestId),
+}
 
 pub struct Search<'a> {
     filter: &'a Filter,
-    pub durations: Histogram,
-    /// The time of the requests that finished, keyed by the histogram bucket of their durations.
-    pub by_duration: FxHashMap<u32, RequestTime>,
-    pub endings: [u64; Ending::ALL.len()],
-    pub overlapping_loss: u64,
+    choice: Choice,
+    /// The last address that was compared with the choice, and whether it matched.
+    last_address: (Address, bool),
+    pub(super) whole: Sums,
+    pub(super) groups: Groups,
+    pub(super) other_traffic: OtherTraffic,
     /// Whether the recording has any request, including those that the filter leaves out.
-    pub has_any: bool,
+    pub(super) has_any: bool,
     /// The worst requests so far. The longest comes first, and among equals the earliest.
-    pub worst: BTreeMap<(Reverse<u64>, u64, RequestId), Request>,
+    pub(super) worst: BTreeMap<(Reverse<u64>, u64, RequestId), Request>,
     worst_limit: usize,
 }
 
 impl<'a> Search<'a> {
     pub fn new(filter: &'a Filter, worst_limit: usize) -> Self {
-        let (durations, by_duration, endings, overlapping_loss, has_any, worst) =
+        let (choice, last_address, whole, groups, other_traffic, has_any, worst) =
             Default::default();
         Self {
             filter,
-            durations,
-            by_duration,
-            endings,
-            overlapping_loss,
+            choice,
+            last_address,
+            whole,
+            groups,
+            other_traffic,
             has_any,
             worst,
             worst_limit,
         }
+    }
+
+    pub fn choosing(self, choice: Choice) -> Self {
+        Self { choice, ..self }
+    }
+
+    fn is_chosen_address(&mut self, address: &Address) -> bool {
+        let Choice::Port(port) = self.choice else { return true };
+        if self.last_address.0 != *address {
+            self.last_address = (address.clone(), port_of(address) == Some(port));
+        }
+        self.last_address.1
     }
 
     fn offer_as_worst(&mut self, request: &Request) {
@@ -60,20 +85,38 @@ impl Observer for Search<'_> {
 
     fn request_completed(&mut self, request: &Request, time: &RequestTime) {
         self.has_any = true;
-        if !self.filter.selects_request(request) {
+        let is_other = matches!(self.choice, Choice::One(id) if id != request.id);
+        if is_other
+            || !self.filter.selects_request(request)
+            || !self.is_chosen_address(&request.server.address)
+        {
             return;
         }
-        self.endings[request.ending as usize] += 1;
-        if request.ending == Ending::Finished {
-            self.durations.add(request.duration_ns());
-            self.by_duration
-                .entry(histogram::index_of(request.duration_ns()))
-                .or_default()
-                .add_all(time);
-            self.overlapping_loss += u64::from(request.overlaps_loss);
-        }
+        self.whole.add(request, time, 0);
+        self.groups.add(request, time);
         if request.ending.has_duration() {
             self.offer_as_worst(request);
+        }
+    }
+
+    fn call_ended(&mut self, call: &Call) {
+        if call.parent_id.is_none()
+            && self.filter.selects_call(call)
+            && self.is_chosen_address(&call.peer)
+        {
+            self.other_traffic.add_call(call);
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event) {
+        if let Body::Fact(Fact::SocketNote(note)) = &event.body {
+            let is_admitted = self.filter.pids.is_empty() || self.filter.pids.contains(&note.pid);
+            if note.kind == NoteKind::Forgotten
+                || (is_admitted && self.is_chosen_address(&note.address))
+            {
+                self.other_traffic.add_note(note);
+            }
         }
     }
 }

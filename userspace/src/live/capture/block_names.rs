@@ -1,12 +1,11 @@
 //! Turns the probes' records of long blocks into readable names of what the task was blocked on.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-
 use perfweave_abi::lifecycle;
 use perfweave_abi::resource::{BlockedOn, BlockedOnFile, BlockedOnSocket, lock, path};
 
+use super::socket_addresses::{internet_address, unix_path};
 use super::syscalls;
-use crate::events::perf_data::cursor::{Cursor, until_nul};
+use crate::events::perf_data::cursor::Cursor;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::ResourceName;
 use crate::events::{BlockClass, ResourceKind};
@@ -69,18 +68,10 @@ fn file(record: &BlockedOnFile) -> Vec<u8> {
 }
 
 fn socket(record: &BlockedOnSocket) -> Vec<u8> {
-    let address = |bytes: [u8; 16], port| match record.family.into() {
-        libc::AF_INET => Some(SocketAddr::new(IpAddr::from(*bytes.first_chunk::<4>()?), port)),
-        libc::AF_INET6 => Some(SocketAddr::new(Ipv6Addr::from(bytes).to_canonical(), port)),
-        _ => None,
-    };
+    let address = |bytes, port| internet_address(record.family, bytes, port);
     let Some(local) = address(record.local_address, record.local_port) else {
-        return match record.path.get(..record.path_bytes as usize).unwrap_or(&record.path) {
-            [] => format!("socket:[{}]", record.inode).into(),
-            // An abstract socket's name is written as `ss` shows it.
-            [0, name @ ..] => [b"@", until_nul(name)].concat(),
-            path => until_nul(path).into(),
-        };
+        return unix_path(&record.path, record.path_bytes)
+            .unwrap_or_else(|| format!("socket:[{}]", record.inode).into());
     };
     let protocol = match record.kind.into() {
         libc::SOCK_STREAM => "tcp",
@@ -96,6 +87,8 @@ fn socket(record: &BlockedOnSocket) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv6Addr;
+
     use zerocopy::FromZeros;
 
     use super::*;

@@ -6,7 +6,6 @@ use bytes::{Bytes, BytesMut};
 use perfweave_abi::lifecycle::{self, Ids};
 
 use super::batch::{Batch, PerfRun, Role};
-use super::block_names;
 use super::bpf_maps::BpfMaps;
 use super::fact_lookup::FactLookup;
 use super::off_cpu::OffCpuEvents;
@@ -15,6 +14,7 @@ use super::proc_task_info::ProcTaskInfo;
 use super::recent_binaries::RecentBinaries;
 use super::request_hits::HitDecoder;
 use super::slots::decode_slot;
+use super::{block_names, sockets};
 use crate::events::catalog::id_of;
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::cursor::{Cursor, until_nul};
@@ -105,6 +105,14 @@ impl Decoder {
             }
             lifecycle::REQUEST_HIT => {
                 return self.hits.decode(whole).map(Body::RequestHit).map(emit);
+            }
+            lifecycle::SOCKET_DESCRIPTION => {
+                return sockets::decode_description(&whole.read()?, self.own_pid)
+                    .map(Body::Socket)
+                    .map(emit);
+            }
+            lifecycle::SOCKET_TRANSFER => {
+                return sockets::decode_transfer(whole).map(Body::Socket).map(emit);
             }
             lifecycle::SPILL => {
                 emit(decode_slot(&whole.read::<lifecycle::Spill>()?.slot, &mut self.facts))

@@ -41,7 +41,7 @@ pub fn all(btf: &Btf) -> Vec<Feature> {
         description: "deferred call chains",
         needs: "Linux 6.19 on x86-64",
     };
-    let others = [unwound_blocks(btf), requests, untouched_labels(), deferred];
+    let others = [unwound_blocks(btf), sockets(btf), requests, untouched_labels(), deferred];
     of_block_names(btf).into_iter().chain(others).collect()
 }
 
@@ -66,6 +66,28 @@ pub fn untouched_labels() -> Feature {
         description: "a label on a page that the process has not touched",
         needs: "Linux 6.0",
     }
+}
+
+/// Without the tracepoints, the probes go on kernel functions. They need the cookies of sockets from Linux 5.12, and
+/// trampolines, which ftrace provides.
+fn sockets(btf: &Btf) -> Feature {
+    let has_cookies = kernel::version(&kernel::release()).is_some_and(|version| version >= (5, 12));
+    let can_probe_functions = || has_cookies && btf.function_id("register_ftrace_direct").is_some();
+    Feature {
+        name: "sockets",
+        available: super::sockets::has_tracepoints(btf) || can_probe_functions(),
+        description: "requests on sockets",
+        needs: "Linux 6.3, or 5.12 with CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS",
+    }
+}
+
+/// Returns the warning for the user if the kernel cannot follow sockets.
+pub fn warning_of_sockets() -> Result<Option<String>> {
+    // The version is checked first, because reading the BTF slows the start.
+    if kernel::version(&kernel::release()) >= Some((6, 3)) {
+        return Ok(None);
+    }
+    Ok(warning([sockets(&Btf::parse(&crate::host::btf::read()?)?)]))
 }
 
 fn unwound_blocks(btf: &Btf) -> Feature {

@@ -6,6 +6,7 @@ use perfweave_abi::slot;
 use super::batch::Batch;
 use super::fact_lookup::FactLookup;
 use super::slots::{decode_enqueue, decode_slot, decode_switch};
+use super::sockets::is_socket_slot;
 use crate::events::Event;
 use crate::recording::pipeline::cpu_merge::Timed;
 use crate::recording::pipeline::sorter::Sorter;
@@ -59,6 +60,7 @@ impl SlotMerger {
                 slot::WAKING => {
                     pipeline.push_enqueue(released_ns, cpu, &decode_enqueue(slot, slot::WAKING))
                 }
+                kind if is_socket_slot(kind) => pipeline.push_socket(released_ns, cpu, slot, &[]),
                 _ => pipeline.push(Event {
                     time_ns: released_ns,
                     cpu,

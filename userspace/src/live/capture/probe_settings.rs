@@ -8,8 +8,9 @@ use perfweave_abi::request;
 use perfweave_abi::settings::{ABSENT, Settings, target};
 
 use super::kernel_features::LOCK_CONTENTION;
+use super::sockets::SocketOptions;
 use super::target::Target;
-use super::{offsets, syscalls};
+use super::{offsets, sockets, syscalls};
 use crate::host::btf::Btf;
 use crate::host::cgroup::Hierarchy;
 use crate::programs::uprobes::Handler;
@@ -37,6 +38,7 @@ pub struct ProbeOptions<'a> {
     pub requests_bytes: u32,
     /// The handlers of `--request`.
     pub handlers: &'a [Handler],
+    pub sockets: Option<SocketOptions>,
 }
 
 pub(super) fn settings(btf: &Btf, options: &ProbeOptions, can_cast: bool) -> Result<Settings> {
@@ -80,10 +82,14 @@ pub(super) fn settings(btf: &Btf, options: &ProbeOptions, can_cast: bool) -> Res
             .unwrap_or(0),
         avoided: options.avoided,
         worker_flags: offsets::worker_flags(btf),
-        padding: 0,
+        sockets_target: options
+            .sockets
+            .map_or(ABSENT, |sockets| if sockets.needs_marks { target::MARKED } else { target }),
+        copies_payloads: options.sockets.is_some_and(|sockets| sockets.has_labels).into(),
         word_type: btf.struct_id("pt_regs").filter(|_| can_cast).unwrap_or(0),
         offsets,
         blocks: offsets::find_for_blocks(btf)?,
+        sockets: sockets::offsets(btf),
         syscalls: syscalls::table(),
     })
 }

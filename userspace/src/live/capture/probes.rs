@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData, RingBuf};
@@ -17,18 +18,19 @@ use perfweave_abi::request::{self, Reading};
 use perfweave_abi::ring::Control;
 use perfweave_abi::settings::{avoid, target};
 use perfweave_abi::slot::Slot;
-use perfweave_abi::{BLOCK_ENTRIES, DISK_ENTRIES, PROGRAM_START_ENTRIES, marks};
+use perfweave_abi::{BLOCK_ENTRIES, DISK_ENTRIES, PROGRAM_START_ENTRIES, marks, socket};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::bpf_maps::BpfMaps;
+use super::function_probes::FunctionProbes;
 use super::kernel_features::{self, RESUMED};
-use super::object;
 use super::probe_choice::{LIFECYCLE, SOFT_INTERRUPTS, common_programs, hooks, scheduler_programs};
 use super::probe_settings::{ProbeOptions, settings};
 use super::probed_files::{MappingListener, ProbedFiles};
 use super::request_probes::RequestPrograms;
 use super::slot_rings::SlotRings;
 use super::target::Target;
+use super::{object, sockets};
 use crate::events::Lane;
 use crate::events::perf_data::record::TaskId;
 use crate::events::tracepoint::Recorded;
@@ -55,6 +57,8 @@ pub struct Probes {
     /// Whether the probes of [`SOFT_INTERRUPTS`] are loaded, and wait to be attached until a storm of soft interrupts
     /// comes.
     awaits_storm: bool,
+    function_probes: FunctionProbes,
+    known_sockets: SharedMemory,
     uprobes: Option<ProbedFiles>,
     /// This field must be dropped after `uprobes`, since some kernels can free a uprobe's program while the program
     /// runs.
@@ -81,7 +85,7 @@ impl Probes {
 
     fn try_load(options: &ProbeOptions) -> Result<Self> {
         // Each reading of the BTF takes some 20 MB, so this block frees ours before Aya reads its own.
-        let (settings, cast_id, always, scheduler) = {
+        let (settings, cast_id, always, scheduler, functions) = {
             let bytes = btf::read()?;
             let btf = Btf::parse(&bytes)?;
             if SLEEPING_RING_LOCK.may_be_in(&KernelDescription::of_running(&btf)) {
@@ -101,11 +105,14 @@ impl Probes {
             } else {
                 Vec::new()
             };
-            (settings, cast_id, always, scheduler)
+            let functions = options.sockets.map(|_| sockets::probed_functions(&btf));
+            (settings, cast_id, always, scheduler, functions.unwrap_or_default())
         };
         let slots = u32::try_from(options.ring_bytes.iter().sum::<usize>() / size_of::<Slot>())
             .map_err(|_| anyhow!("the rings are too large; give -m less"))?;
-        let mark_pages = if settings.target == target::MARKED { marks::PAGES } else { 1 };
+        let has_marks = [settings.target, settings.sockets_target].contains(&target::MARKED);
+        let mark_pages = if has_marks { marks::PAGES } else { 1 };
+        let known_sockets = if options.sockets.is_some() { socket::KNOWN_ENTRIES } else { 1 };
         let names_blocks = options.naming_min.is_some();
         let if_naming = |entries| if names_blocks { entries } else { 1 };
         let log_level = log::max_level() as u8;
@@ -128,6 +135,7 @@ impl Probes {
                 if settings.notes_calls != 0 { request::CALL_ENTRIES } else { 1 },
             )
             .map_max_entries("MARKS", mark_pages)
+            .map_max_entries("KNOWN_SOCKETS", known_sockets)
             .map_max_entries(
                 "BLOCKS",
                 if options.off_cpu_min.is_some() { BLOCK_ENTRIES } else { 1 },
@@ -165,6 +173,7 @@ impl Probes {
                 .load("task", &aya_btf)
                 .context("the kernel refused the blocked-tasks probe")?;
         }
+        let function_probes = FunctionProbes::load(&mut ebpf, functions, &aya_btf)?;
         let mut sample_filter = None;
         if settings.target != target::EVERYTHING || options.avoided & avoid::STACK_COPY_AT_EXIT != 0
         {
@@ -205,6 +214,8 @@ impl Probes {
             lifecycle: ebpf.take_map("LIFECYCLE").context("no lifecycle lane")?.try_into()?,
             requests: ebpf.take_map("REQUESTS").context("no requests lane")?.try_into()?,
             uprobes: None,
+            function_probes,
+            known_sockets: map_array(&ebpf, "KNOWN_SOCKETS", known_sockets as usize * 8)?,
             logger: log::log_enabled!(log::Level::Debug)
                 .then(|| EbpfLogger::init(&mut ebpf))
                 .transpose()?,
@@ -267,7 +278,16 @@ impl Probes {
     }
 
     pub(super) fn attach_scheduler(&mut self) -> Result<()> {
+        self.function_probes.attach(&mut self.ebpf)?;
         self.scheduler.clone().into_iter().try_for_each(|name| self.attach(&name))
+    }
+
+    /// Has the probes describe each socket again when it is next used.
+    pub(super) fn forget_sockets(&self) {
+        let words = self.known_sockets.as_slice::<AtomicU64>().iter();
+        words
+            .filter(|word| word.load(Ordering::Relaxed) != 0)
+            .for_each(|word| word.store(0, Ordering::Relaxed));
     }
 
     /// Attaches the probes on soft interrupts once a storm of them has been seen. These probes cost something for each
@@ -350,6 +370,7 @@ impl Probes {
     pub(super) fn detach(&mut self) {
         self.links.drain(..).rev().for_each(drop);
         (self.resumed_link, self.awaits_storm) = (None, false);
+        self.function_probes.detach();
         self.uprobes = None;
     }
 
@@ -358,7 +379,7 @@ impl Probes {
     }
 
     /// Returns, for each lane, how often the kernel skipped a probe that would have interrupted itself.
-    pub(super) fn skipped_runs(&self) -> [(Lane, u64); 2] {
+    pub(super) fn skipped_runs(&self) -> [(Lane, u64); 3] {
         let skipped = |name: &str| {
             let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
             labelled(&read_text(format!("/proc/self/fdinfo/{fd}"))?, "recursion_misses")?
@@ -367,6 +388,7 @@ impl Probes {
         };
         [
             (Lane::Scheduler, hooks(Recorded::WithScheduler).filter_map(skipped).sum()),
+            (Lane::Requests, hooks(Recorded::WithSockets).filter_map(skipped).sum()),
             (Lane::Lifecycle, LIFECYCLE.into_iter().filter_map(skipped).sum()),
         ]
     }

@@ -27,6 +27,8 @@ const HOLD_BACK_NS: u64 = 40_000_000;
 const RELEASE_STEP_NS: u64 = 10_000_000;
 /// The most that one pass takes from a BPF ring buffer, which refills while it is read.
 const RING_BUFFER_BYTES_PER_PASS: usize = 32 << 20;
+/// How often sockets are described again. A connection that the recorder has forgotten is followed again after this time.
+const REDESCRIBE_GAP_NS: u64 = 2_000_000_000;
 
 /// The perf events, on every CPU that is online.
 pub struct PerfRings {
@@ -106,6 +108,8 @@ pub struct Rings {
     /// after this time are dropped.
     end_ns: u64,
     last_pass_ns: u64,
+    /// When the probes are next to forget which sockets they have described.
+    redescribe_ns: u64,
     complete_ns: u64,
 }
 
@@ -134,6 +138,7 @@ impl Rings {
             start_ns,
             end_ns: u64::MAX,
             last_pass_ns: start_ns,
+            redescribe_ns: start_ns + REDESCRIBE_GAP_NS,
             complete_ns: 0,
         })
     }
@@ -174,6 +179,10 @@ impl Rings {
         }
         self.follow_hotplug(batch);
         self.probes.time_soft_interrupts_in_storm();
+        if start_ns >= self.redescribe_ns {
+            self.redescribe_ns = start_ns + REDESCRIBE_GAP_NS;
+            self.probes.forget_sockets();
+        }
         self.probes.flush_log();
         batch.complete_ns = self.complete_ns.saturating_sub(HOLD_BACK_NS);
         self.probes.slots.release(batch);

@@ -4,13 +4,17 @@ use perfweave_abi::ring::context;
 use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::fact_lookup::FactLookup;
+use super::sockets::is_socket_slot;
 use crate::events::perf_data::record::TaskId;
-use crate::events::{BlockClass, Body, Context, Enqueue, EnqueueKind, Limit, Switch, TaskState};
+use crate::events::{
+    BlockClass, Body, Context, Enqueue, EnqueueKind, Limit, SocketEvent, Switch, TaskState,
+};
 
 pub fn decode_slot(slot: &Slot, facts: &mut FactLookup) -> Body {
     match slot.get(slot::KIND) {
         slot::SWITCH => Body::Switch(decode_switch(slot)),
         slot::HARD_IRQ | slot::SOFT_IRQ => Body::Fact(facts.interrupt(slot)),
+        kind if is_socket_slot(kind) => Body::Socket(SocketEvent::Activity(*slot)),
         kind => Body::Enqueue(decode_enqueue(slot, kind)),
     }
 }

@@ -33,6 +33,7 @@ pub const BUDGET: Budget = Budget {
     backlog_bytes: 64 << 20,
     tick: Duration::from_millis(200),
     mappings: 1 << 18,
+    connections: 1 << 17,
     unwind_tables_bytes: 128 << 20,
     runs_long: false,
 };

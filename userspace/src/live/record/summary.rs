@@ -86,6 +86,15 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         ),
     ];
     lines.extend(options.capture.uprobes.as_ref().map(|uprobes| requests(uprobes, outcome)));
+    if let [served, called] = written.turns
+        && served + called > 0
+    {
+        lines.push(format!(
+            "  {} and {} on sockets",
+            count(served, "request"),
+            count(called, "call")
+        ));
+    }
     if lost > 0 {
         let lanes = written.lost.iter().zip(Lane::NAMES).filter(|(lost, _)| **lost > 0);
         let lanes: Vec<_> =
@@ -153,7 +162,7 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         ));
     }
     if !outcome.is_pipe {
-        lines.push(format!("Next: {}", next_command(options, &files.path)));
+        lines.push(format!("Next: {}", next_command(options, &files.path, written.turns[0] > 0)));
     }
     lines
 }
@@ -178,7 +187,7 @@ fn requests(uprobes: &Uprobes, outcome: &Outcome) -> String {
 }
 
 /// Returns the command line of the report that has most to say about what was recorded.
-fn next_command(options: &Options, path: &Path) -> String {
+fn next_command(options: &Options, path: &Path, has_socket_requests: bool) -> String {
     let (sudo, input, capture) = (sudo(), input_option(path), &options.capture);
     let cache = cache_option(options.build_id_cache.as_deref());
     let list = |ids: &[u32]| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
@@ -192,7 +201,7 @@ fn next_command(options: &Options, path: &Path) -> String {
         _ => String::new(),
     };
     let report = format!("{sudo}perf{cache} report{input}");
-    if capture.uprobes.is_some() {
+    if capture.uprobes.is_some() || has_socket_requests {
         format!("{sudo}perfweave requests{input}{cache}")
     } else if capture.is_full || capture.off_cpu_min.is_some() {
         format!("{sudo}perfweave explain{input}{cache} --blocked{target}")

@@ -21,6 +21,7 @@ use perfweave_abi::settings::avoid;
 
 use super::capture::kernel_features;
 use super::capture::sampling::{CallGraph, Rate, Scope};
+use super::capture::sockets::SocketOptions;
 use super::capture::target::Target;
 use crate::events::cpus::CpuSet;
 use crate::events::perf_data::attr::flag;
@@ -58,6 +59,8 @@ pub struct Capture {
     pub is_full: bool,
     /// The uprobes of `--request`.
     pub uprobes: Option<Uprobes>,
+    /// What `--sockets` is to do, if it is on. [`Self::follow_sockets`] sets this.
+    pub sockets: Option<SocketOptions>,
     /// The size of each data ring, if the user chose one. It is a power of two.
     pub ring_bytes: Option<usize>,
     pub budget: Budget,
@@ -87,6 +90,20 @@ impl Capture {
             None => self.off_cpu_min = self.off_cpu_min.or(Some(block_min)),
         }
         Ok(())
+    }
+
+    /// Turns `--sockets` on, or says that this kernel cannot follow sockets.
+    pub fn follow_sockets(&mut self, options: SocketOptions) -> Result<()> {
+        match kernel_features::warning_of_sockets()? {
+            Some(warning) => say!("perfweave: {warning}"),
+            None => self.sockets = Some(options),
+        }
+        Ok(())
+    }
+
+    /// Returns whether anything is sent through the requests ring.
+    fn has_requests(&self) -> bool {
+        self.uprobes.is_some() || self.sockets.is_some()
     }
 
     /// Changes how stacks are taken, if the way that was asked for could crash this kernel. Call this after every other
@@ -135,6 +152,8 @@ pub struct Budget {
     pub backlog_bytes: usize,
     /// The limit on the total number of mappings kept for those processes that announce very many.
     pub mappings: usize,
+    /// The most connections that `--sockets` follows at once.
+    pub connections: usize,
     /// The memory for the tables of `--call-graph unwind`.
     pub unwind_tables_bytes: u64,
     /// The longest time between two passes over the rings.

@@ -42,6 +42,7 @@ impl<K: LiveSink> BatchProcessor<K> {
         self.slot_merger.release(batch, &mut self.decoder.facts, &mut self.pipeline);
         self.pipeline.source().forget_until(batch.complete_ns);
         if batch.complete_ns != u64::MAX {
+            self.pipeline.pass_time(batch.complete_ns);
             let (sink, tasks) = self.pipeline.sink_and_tasks();
             sink.catch_up(batch.complete_ns, tasks);
         }

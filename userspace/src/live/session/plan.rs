@@ -140,8 +140,7 @@ impl Plan {
 
     fn requests_bytes(&self, capture: &Capture) -> u32 {
         let wanted_bytes = capture.ring_bytes.unwrap_or(REQUESTS_BYTES).min(self.rings_bytes);
-        1 << if capture.uprobes.is_some() { wanted_bytes } else { rustix::param::page_size() }
-            .ilog2()
+        1 << if capture.has_requests() { wanted_bytes } else { rustix::param::page_size() }.ilog2()
     }
 
     pub fn load_probes(&self, capture: &Capture) -> Result<Probes> {
@@ -161,6 +160,7 @@ impl Plan {
             lifecycle_bytes: self.lifecycle_bytes(capture),
             requests_bytes: self.requests_bytes(capture),
             handlers: capture.handlers(),
+            sockets: capture.sockets,
             ring_bytes: scheduler_rings(&self.possible, &self.online, ring_bytes, self.rings_bytes),
         })
     }
@@ -204,6 +204,7 @@ impl Plan {
                 Recorded::WithIrq => capture.times_interrupts,
                 Recorded::WithBlockNames => capture.naming_min().is_some(),
                 Recorded::WithRequests => capture.uprobes.is_some(),
+                Recorded::WithSockets => capture.sockets.is_some(),
                 Recorded::WithOffCpu => false,
             };
             if is_wanted {

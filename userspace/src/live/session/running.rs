@@ -19,6 +19,7 @@ use crate::host::checks::Status;
 use crate::host::kernel::Kallsyms;
 use crate::host::process::WantedMaps;
 use crate::host::{checks, description, kernel, limits, sys};
+use crate::live::capture::bpf_maps::BpfMaps;
 use crate::live::capture::decode::{Decoder, Interest};
 use crate::live::capture::fact_lookup::FactLookup;
 use crate::live::capture::merge_slots::SlotMerger;
@@ -79,6 +80,7 @@ pub struct Start {
     pub time_ns: u64,
     /// The binaries that processes map, or `None` where nothing is sampled.
     pub binaries: Option<Arc<Binaries>>,
+    pub tables: Arc<BpfMaps>,
 }
 
 pub struct Session<O> {
@@ -160,12 +162,18 @@ impl<O: LiveSink> Session<O> {
         })?;
 
         let template = FileTemplate { style: Style::default(), catalog, features, kernel };
-        let sink =
-            open(Start { template, kallsyms, time_ns: start_ns, binaries: binaries.clone() })?;
+        let sink = open(Start {
+            template,
+            kallsyms,
+            time_ns: start_ns,
+            binaries: binaries.clone(),
+            tables: decoder.tables.clone(),
+        })?;
         let unwinder = plan.unwinder(capture, &attrs);
         let mut pipeline = LivePipeline::new(attrs, task_info, sink).unwinding(unwinder);
         let slot_merger = SlotMerger::new(start_ns);
         pipeline.mappings_limit = capture.budget.mappings;
+        pipeline.limit_connections(capture.budget.connections);
         let pipeline_thread =
             PipelineThread::start(BatchProcessor { decoder, slot_merger, pipeline, snapshots })?;
         Ok(Self {

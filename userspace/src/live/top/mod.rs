@@ -100,10 +100,12 @@ fn capture(options: &Options) -> Capture {
         watched_block_min: options.counts_stalls.then_some(NAMING_MIN),
         is_full: false,
         uprobes: None,
+        sockets: None,
         ring_bytes: None,
         avoided: 0,
         throttle_check_gap: Some(options.interval),
         budget: Budget {
+            connections: 0,
             rings_bytes: 16 << 20,
             backlog_bytes: 16 << 20,
             mappings: 1 << 11,

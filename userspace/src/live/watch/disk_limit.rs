@@ -18,6 +18,9 @@ fn file_bytes(event: &Event) -> u64 {
         Body::Change(Change::Map { mapping, .. }) => 112 + mapping.file.path.len() as u64,
         Body::Enqueue(_) => 176,
         Body::Fact(Fact::RequestStart(start)) => USUAL_EVENT_BYTES + start.label.len() as u64,
+        Body::Fact(Fact::TurnStart(start)) => {
+            USUAL_EVENT_BYTES + (start.label.len() + start.address.len()) as u64
+        }
         _ => USUAL_EVENT_BYTES,
     }
 }

@@ -95,7 +95,11 @@ impl HistoryBuffer {
     #[inline(always)]
     pub fn push(&mut self, mut event: Event) -> bool {
         self.newest_owned_bytes += match &mut event.body {
-            Body::Switch(_) | Body::Enqueue(_) | Body::Fact(Fact::RequestEnd(_)) => 0,
+            Body::Switch(_)
+            | Body::Enqueue(_)
+            | Body::Fact(Fact::RequestEnd(_) | Fact::TurnEnd(_)) => 0,
+            Body::Fact(Fact::TurnProgress(progress)) => progress.label.len().next_multiple_of(32),
+            Body::Fact(Fact::TurnStart(start)) => 128 + start.label.len().next_multiple_of(32),
             Body::Fact(Fact::RequestStart(start)) => (16 + start.label.len()).next_multiple_of(32),
             Body::Record(record) => {
                 *record = record.detached();

@@ -12,7 +12,7 @@ use super::triggers::{Alarm, Subject, TRIGGERS};
 use crate::analysis::Filter;
 use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, WorstDelays};
 use crate::analysis::findings::Finding;
-use crate::analysis::requests::{RequestReport, Search};
+use crate::analysis::requests::{Choice, RequestReport, Search};
 use crate::events::Ending;
 use crate::programs::binaries::finder;
 use crate::programs::symbols::{Detail, Symbols};
@@ -111,8 +111,9 @@ impl Explainer {
         let report = Report { incident, finding: finding.as_ref().map(Into::into), explanation };
         let missing =
             omissions.clause().map_or(String::new(), |missing| format!("(incomplete: {missing}) "));
-        let summary =
-            finding.as_ref().map_or("no watched thread waited".to_owned(), findings::summary);
+        let summary = finding.map_or("no watched thread waited".to_owned(), |finding| {
+            findings::summary(&finding.without_labels())
+        });
         Ok((serde_json::to_string_pretty(&report)? + "\n", missing + &summary))
     }
 
@@ -136,11 +137,14 @@ impl Explainer {
             ..Filter::default()
         };
         let (of_all, of_own) = (query(watched.clone(), DELAYS_EXPLAINED), query(own, 1));
-        let is_request = matches!(alarm.subject, Subject::Request(_));
+        let request_id =
+            if let Subject::Request(request) = &alarm.subject { Some(request.id) } else { None };
+        let everything = Filter::default();
         let searches = (
             WorstDelays::new(&of_all, replay.coverage),
-            (tid.is_some() && !is_request).then(|| WorstDelays::new(&of_own, replay.coverage)),
-            is_request.then(|| Search::new(&of_own.filter, 1)),
+            (tid.is_some() && request_id.is_none())
+                .then(|| WorstDelays::new(&of_own, replay.coverage)),
+            request_id.map(|id| Search::new(&everything, 1).choosing(Choice::One(id))),
         );
         let ((worst, own_delay, own_request), survey) = replay.survey("Searching", searches)?;
 

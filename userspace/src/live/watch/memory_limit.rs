@@ -24,13 +24,16 @@ const RINGS_PER_CPU: usize = 3;
 const MAPPING_BYTES: usize = 400;
 /// The lowest limit on mappings, which is enough for a large application's libraries and generated code.
 const LEAST_MAPPINGS: usize = 2048;
+/// The memory that one connection takes in the pipeline, with its open request in the model.
+const CONNECTION_BYTES: usize = 1024;
+const LEAST_CONNECTIONS: usize = 4096;
 
 /// The options that take memory of their own.
 #[derive(Clone, Copy, Default)]
 pub struct Extras {
     pub names_blocks: bool,
     pub takes_block_stacks: bool,
-    pub marks_requests: bool,
+    pub has_requests: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -46,7 +49,7 @@ pub struct MemoryShares {
 
 impl MemoryShares {
     pub fn of(max_bytes: u64, call_graph: CallGraph, extras: Extras) -> Result<Self> {
-        let Extras { names_blocks, takes_block_stacks, marks_requests } = extras;
+        let Extras { names_blocks, takes_block_stacks, has_requests } = extras;
         let cpus = CpuSet::online()?.0.len() as u64;
         let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
         // A ring takes at least a page, and each perf_event ring takes another for its control data. The doorbell ring,
@@ -72,13 +75,14 @@ impl MemoryShares {
         // The remaining memory is divided into 24 parts: four for rings, two for the backlog, four for the events being
         // put in order, and two for the model. The history gets the other twelve, less four if there are unwind tables,
         // one if requests have a ring, and one if the stacks of blocks have rings.
-        let further_rings = usize::from(marks_requests) + usize::from(takes_block_stacks);
+        let further_rings = usize::from(has_requests) + usize::from(takes_block_stacks);
         let part = ((max_bytes - fixed_bytes) / 24) as usize;
         Ok(Self {
             capture: Budget {
                 rings_bytes: part,
                 backlog_bytes: part,
                 mappings: (part / MAPPING_BYTES).max(LEAST_MAPPINGS),
+                connections: (part / CONNECTION_BYTES).max(LEAST_CONNECTIONS),
                 unwind_tables_bytes: (table_parts * part) as u64,
                 tick: Duration::from_millis(250),
                 runs_long: true,

@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::blame_metrics::BlameTotals;
 use super::history_buffer::Shedding;
-use super::slow_requests::RequestTotals;
+use super::slow_requests::{RequestTotals, ServerTotals};
 use super::triggers::TRIGGERS;
 use super::wait_metrics::{BOUNDS_NS, Buckets, CgroupWaits, Totals};
 use crate::events::container_ids::Container;
@@ -20,7 +20,7 @@ use crate::events::{Ending, Lane, ResourceKind, TimeByKind};
 use crate::host::{resident_bytes, sys};
 use crate::programs::unwind::{Outcome, StackCounts};
 use crate::text::Printable;
-use crate::timeline::CauseName;
+use crate::timeline::{CauseName, Server};
 use crate::views::json::cgroup;
 use crate::views::json::cgroup::NAME_KEYS;
 
@@ -40,7 +40,7 @@ const SKIPS: [&str; 3] = ["cooldown", "busy", "disk"];
 pub struct Counts {
     pub waits: Totals,
     pub blame: BlameTotals,
-    /// The totals of requests, which are present only under `--request`.
+    /// The totals of requests, which are present only under `--request` or `--sockets`.
     pub requests: Option<RequestTotals>,
     pub events: [u64; EVENTS.len()],
     pub lost: [u64; Lane::NAMES.len()],
@@ -97,18 +97,19 @@ fn histogram(mut encoder: MetricEncoder, buckets: &Buckets) -> fmt::Result {
     )
 }
 
+/// Returns bytes as the value of a label. Backslashes are escaped too, or two names could make one value.
+fn label_value(bytes: &[u8]) -> String {
+    let pieces = bytes.split(|&byte| byte == b'\\').map(|piece| Printable(piece).to_string());
+    pieces.collect::<Vec<_>>().join(r"\x5c")
+}
+
 /// Returns a cgroup's labels: its path, and whichever of its namespace, pod, container and unit names are known.
 fn cgroup_labels(prefix: &str, cgroup: &CgroupFacts) -> Vec<(String, String)> {
-    // Backslashes are escaped too, or two paths could make one label.
-    let escaped = |bytes: &[u8]| {
-        let pieces = bytes.split(|&byte| byte == b'\\').map(|piece| Printable(piece).to_string());
-        pieces.collect::<Vec<_>>().join(r"\x5c")
-    };
     let names = NAME_KEYS.into_iter().zip(cgroup::names(Some(cgroup)));
     let known = [("cgroup", &cgroup.path[..])]
         .into_iter()
         .chain(names.filter(|(_, name)| !name.is_empty()));
-    known.map(|(key, value)| (format!("{prefix}{key}"), escaped(value))).collect()
+    known.map(|(key, value)| (format!("{prefix}{key}"), label_value(value))).collect()
 }
 
 struct Page<'a>(DescriptorEncoder<'a>);
@@ -203,7 +204,7 @@ impl Page<'_> {
         let help = "Requests of watched threads that have finished.";
         histogram(
             self.0.encode_descriptor("request_seconds", help, None, MetricType::Histogram)?,
-            &totals.durations,
+            &totals.all.durations,
         )?;
         let endings = Ending::ALL
             .into_iter()
@@ -215,7 +216,53 @@ impl Page<'_> {
             "ending",
             endings,
         )?;
-        self.counter("slow_requests", "Requests that passed --slow-request.", totals.slow as f64)
+        self.counter(
+            "slow_requests",
+            "Requests that passed --slow-request.",
+            totals.all.slow as f64,
+        )?;
+        self.servers(totals)
+    }
+
+    fn servers(&mut self, totals: &RequestTotals) -> fmt::Result {
+        let labels = |server: &Option<Server>| match server {
+            Some(server) => [
+                ("server", label_value(server.process.bytes())),
+                ("address", label_value(&server.address)),
+            ],
+            None => [("server", "other".to_owned()), ("address", String::new())],
+        };
+        let help = "Requests that have finished, by their server.";
+        let mut family = self.0.encode_descriptor(
+            "server_request_seconds",
+            help,
+            None,
+            MetricType::Histogram,
+        )?;
+        for (server, own) in &totals.by_server {
+            histogram(family.encode_family(&labels(server))?, &own.durations)?;
+        }
+        let counters: [(_, _, fn(&ServerTotals) -> f64); 2] = [
+            ("server_queued_seconds", "Time for which those requests were queued.", |own| {
+                seconds(own.queued_ns)
+            }),
+            (
+                "server_slow_requests",
+                "Requests that passed --slow-request, by their server.",
+                |own| own.slow as f64,
+            ),
+        ];
+        for (name, help, value) in counters {
+            let mut family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for (server, own) in &totals.by_server {
+                family
+                    .encode_family(&labels(server))?
+                    .encode_counter::<NoLabelSet, _, u64>(&value(own), None)?;
+            }
+        }
+        let notes = totals.notes.iter().map(|(kind, &count)| (kind.name(), count as f64));
+        let help = "Streams, pipelines, malformed messages and forgotten connections, whose requests are not counted.";
+        self.counters("uncounted_traffic", help, "kind", notes)
     }
 
     fn own_cost(&mut self) -> fmt::Result {

@@ -21,6 +21,7 @@ mod saver;
 mod slow_requests;
 mod triggers;
 pub mod wait_metrics;
+mod watched_sockets;
 mod watcher;
 
 use std::sync::Arc;
@@ -58,7 +59,8 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     let Rules { threshold_ns, blocked_ns, slow_request_ns, .. } = options.rules;
     // A block that lasts a tenth of an incident's threshold is worth a name, and under --full also a stack.
     let tenth = |ns: u64| Duration::from_nanos(ns / 10).max(NAMING_MIN);
-    let of_requests = uprobes.as_ref().map(|_| tenth(slow_request_ns.unwrap_or(0)));
+    let of_requests = (uprobes.is_some() || slow_request_ns.is_some())
+        .then(|| tenth(slow_request_ns.unwrap_or(0)));
     let shortest_incident_ns = blocked_ns.into_iter().fold(threshold_ns, u64::min);
     let of_full = options.is_full.then(|| tenth(shortest_incident_ns));
     let block_min =
@@ -66,7 +68,7 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     let extras = Extras {
         names_blocks: block_min.is_some(),
         takes_block_stacks: options.is_full,
-        marks_requests: uprobes.is_some(),
+        has_requests: uprobes.is_some() || options.sockets.is_some(),
     };
     let shares_for = |call_graph| MemoryShares::of(options.max_memory_bytes, call_graph, extras);
     let mut capture = Capture {
@@ -87,6 +89,7 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
         throttle_check_gap: None,
         is_full: false,
         uprobes,
+        sockets: None,
         ring_bytes: None,
         budget: shares_for(options.call_graph)?.capture,
         avoided: 0,
@@ -94,6 +97,11 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     if let Some(block_min) = block_min.filter(|_| options.is_full) {
         capture.make_full(block_min)?;
     }
+    options.sockets.map(|sockets| capture.follow_sockets(sockets)).transpose()?;
+    ensure!(
+        slow_request_ns.is_none() || capture.uprobes.is_some() || capture.sockets.is_some(),
+        "--slow-request needs --request on this kernel"
+    );
     capture.avoid_kernel_bugs();
     // Divide the memory again, because unwinding takes memory of its own and may by now have replaced frame pointers.
     let shares = shares_for(capture.call_graph.unwrap_or(options.call_graph))?;
@@ -122,7 +130,7 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
         Ok(Watcher::new(
             options,
             &shares,
-            attrs,
+            (attrs, start.tables),
             start.time_ns,
             saver,
             ended_binaries,

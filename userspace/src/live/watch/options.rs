@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::analysis::Filter;
 use crate::live::capture::sampling::CallGraph;
+use crate::live::capture::sockets::SocketOptions;
 
 pub struct Options {
     pub rules: Rules,
@@ -18,6 +19,7 @@ pub struct Options {
     pub times_interrupts: bool,
     pub is_full: bool,
     pub marks_requests: bool,
+    pub sockets: Option<SocketOptions>,
     pub duration: Option<Duration>,
     pub build_id_cache: Option<PathBuf>,
 }

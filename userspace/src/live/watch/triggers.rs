@@ -218,7 +218,9 @@ impl TriggerDetector {
         let (time_ns, needed_ns) = moment_and_start_ns(span.clone(), span.start + least_ns);
         let is_saved = was_saved == Some(true)
             || self.try_to_raise(Subject::Request(request.clone()), time_ns, needed_ns..span.end);
-        self.requests.totals.slow += u64::from(was_saved.is_none());
+        if was_saved.is_none() {
+            self.requests.totals.count_as_slow(request);
+        }
         self.cooled += u64::from(was_saved.is_none() && !is_saved);
         if request.ending == Ending::Ongoing {
             self.requests.is_saved.insert(request.id, is_saved);
@@ -287,7 +289,7 @@ impl Observer for TriggerDetector {
     }
 
     fn request_ended(&mut self, request: &Request) {
-        self.requests.count(request);
+        self.requests.totals.count(request);
         self.note_request(request);
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::blame_metrics::BlameMetrics;
 use super::ended_binaries::EndedBinaries;
 use super::history_buffer::{HistoryBuffer, Shedding};
@@ -12,6 +14,7 @@ use super::options::Options;
 use super::saver::Saver;
 use super::triggers::{Alarm, NOTICE_NS, TriggerDetector};
 use super::wait_metrics::WaitMetrics;
+use super::watched_sockets;
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
@@ -20,6 +23,7 @@ use crate::events::{Body, EnqueueKind, Event, Lane, Mapping, ResourceKind};
 use crate::host;
 use crate::host::process::Proc;
 use crate::host::{lock_holders, sys};
+use crate::live::capture::bpf_maps::BpfMaps;
 use crate::live::session::LiveSink;
 use crate::live::session::descendants::Family;
 use crate::programs::binaries;
@@ -60,7 +64,9 @@ pub struct Watcher {
     saver: Saver,
     ended_binaries: Option<EndedBinaries>,
     metrics: Arc<SharedMetrics>,
-    marks_requests: bool,
+    has_requests: bool,
+    /// The probes' tables, if only the sockets of the tasks that are marked there are followed.
+    marks: Option<Arc<BpfMaps>>,
     events: [u64; EVENTS.len()],
     next_round_ns: u64,
     lost: [u64; Lane::NAMES.len()],
@@ -74,7 +80,7 @@ impl Watcher {
     pub fn new(
         options: &Options,
         shares: &MemoryShares,
-        attrs: Vec<Attr>,
+        (attrs, tables): (Vec<Attr>, Arc<BpfMaps>),
         start_ns: u64,
         saver: Saver,
         ended_binaries: Option<EndedBinaries>,
@@ -85,12 +91,16 @@ impl Watcher {
         let (waits, blame) =
             (WaitMetrics::default(), options.listen.map(|_| BlameMetrics::default()));
         let mut model = Model::new(Observers { detector, waits, blame });
-        model.counts_switches = true;
+        (model.counts_switches, model.follows_sockets) = (true, !options.marks_requests);
         model.make_live(shares.cpu_history_bytes);
         let mut history =
             HistoryBuffer::new(StreamState::new(attrs), shares.history_bytes, start_ns);
-        history.keeps_wakers =
-            options.rules.blocked_ns.is_some() || options.marks_requests || options.is_full;
+        let has_requests = options.marks_requests || options.sockets.is_some();
+        history.keeps_wakers = options.rules.blocked_ns.is_some() || has_requests;
+        let marks = options.sockets.filter(|sockets| sockets.needs_marks).map(|_| tables);
+        if let Some(marks) = &marks {
+            watched_sockets::mark_running(&options.rules.filter, marks);
+        }
         Self {
             model,
             family,
@@ -99,7 +109,8 @@ impl Watcher {
             saver,
             ended_binaries,
             metrics,
-            marks_requests: options.marks_requests,
+            has_requests,
+            marks,
             events: Default::default(),
             next_round_ns: 0,
             lost: Default::default(),
@@ -107,6 +118,10 @@ impl Watcher {
             stacks: StackCounts::default(),
             announced: Default::default(),
         }
+    }
+
+    fn watches(&self, tid: u32) -> bool {
+        self.model.thread(tid).is_some_and(|thread| self.model.observer().detector.watches(thread))
     }
 
     #[inline(always)]
@@ -198,6 +213,9 @@ impl Watcher {
     fn check_ongoing_requests(&mut self, now_ns: u64) {
         if let Some(least_ns) = self.model.observer().detector.rules.slow_request_ns {
             let requests = self.model.ongoing_requests(now_ns, least_ns);
+            // A turn that proves to be no request is never reported as ended.
+            let ids = FxHashSet::from_iter(requests.iter().map(|request| request.id));
+            self.model.observer_mut().detector.requests.is_saved.retain(|id, _| ids.contains(id));
             requests
                 .iter()
                 .for_each(|request| self.model.observer_mut().detector.note_request(request));
@@ -228,11 +246,12 @@ impl Watcher {
             (self.model.observer_mut(), &self.history);
         waits.forget_idle_cgroups(now_ns);
         blame.iter_mut().for_each(|blame| blame.settle(now_ns));
+        detector.requests.totals.forget_idle_servers(now_ns);
         self.metrics.update(|counts| {
             (counts.events, counts.lost) = (self.events, self.lost);
             (counts.dropped_mappings, counts.stacks) = (self.dropped_mappings, self.stacks);
             (counts.long_waits, counts.long_stalls) = (detector.long_waits, detector.long_stalls);
-            counts.requests = self.marks_requests.then(|| detector.requests.totals.clone());
+            counts.requests = self.has_requests.then(|| detector.requests.totals.clone());
             counts.skipped[Skip::Cooldown as usize] = detector.cooled;
             (counts.shedding, counts.shed_wakeups) = (history.shedding, history.shed_wakeups);
             counts.history_ns = now_ns.saturating_sub(history.start_ns);
@@ -305,13 +324,11 @@ impl Sink for Watcher {
             Body::Trigger(_) => return self.model.observer_mut().detector.note_signal(time_ns),
             Body::Gap(gap) if let Some(index) = gap.lane.index() => self.lost[index] += gap.lost,
             // The requests of threads that are not watched are dropped, because the user did not ask for their labels.
-            Body::Fact(Fact::RequestStart(start))
-                if !self
-                    .model
-                    .thread(start.tid)
-                    .is_some_and(|thread| self.model.observer().detector.watches(thread)) =>
-            {
-                return;
+            Body::Fact(Fact::RequestStart(start)) if !self.watches(start.tid) => return,
+            Body::Fact(Fact::TurnStart(start)) if !self.watches(start.tid) => return,
+            Body::Fact(Fact::TurnProgress(progress)) if !self.watches(progress.tid) => return,
+            Body::Fact(Fact::SocketNote(note)) => {
+                self.model.observer_mut().detector.requests.totals.count_note(note)
             }
             Body::Fact(Fact::RequestEnd(end)) if !self.model.is_request_open(end.id) => return,
             Body::Fact(Fact::DroppedMappings(DroppedMappings { pid, count })) => {
@@ -325,6 +342,13 @@ impl Sink for Watcher {
             _ => {}
         }
         self.model.push(&event);
+        if let Some(marks) = &self.marks
+            && let Some(thread) =
+                watched_sockets::described_by(&event).and_then(|tid| self.model.thread(tid))
+            && self.model.observer().detector.watches(thread)
+        {
+            watched_sockets::mark(thread, &self.model.observer().detector.rules.filter, marks);
+        }
         self.keep(event);
     }
 

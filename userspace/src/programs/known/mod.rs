@@ -12,3 +12,4 @@ mod redis;
 
 pub use catalog::{SERVERS, ServerSet, known_wait, runtime_of, server_named, usual_path};
 pub use description::{KnownWait, Runtime, Server};
+pub use postgres::has_postgres_login;

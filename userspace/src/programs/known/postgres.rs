@@ -95,3 +95,10 @@ fn add_sites(sites: &mut Sites, label: Option<Label>) -> Result<()> {
     }
     sites.add_point(&Point::Function("AbortCurrentTransaction".to_owned()), HitKind::Error, None)
 }
+
+/// Returns whether a server has PostgreSQL's login, to judge by the name of its thread or, at a client, by its address.
+pub fn has_postgres_login(server_thread: Option<&[u8]>, address: &[u8]) -> bool {
+    server_thread.is_some_and(|name| POSTGRES.has_program(name))
+        || address.ends_with(b":5432")
+        || crate::text::file_name(address).starts_with(b".s.PGSQL.")
+}

@@ -12,6 +12,7 @@ use zerocopy::IntoBytes;
 use super::exits::{self, OnExit, PendingExits};
 use super::marked_requests::RequestMatcher;
 use super::sink::{SchedEvent, SchedEventKind, Sink};
+use super::sockets::SocketMatcher;
 use super::synthesize::{Finished, Output, Synthesizer};
 use super::task_info::TaskInfoSource;
 use super::task_table::{Life, NameStatus, TaskTable};
@@ -21,8 +22,9 @@ use crate::events::perf_data::record::{Origin, Record, TaskId, kind};
 use crate::events::perf_data::sample::{DeferredChain, Mode, Sample};
 use crate::events::perfweave_events::{DroppedMappings, Fact, Presence, ResourceName, Unreported};
 use crate::events::{
-    Body, Change, Ending, Enqueue, Event, Lane, Mapping, Provenance, RepairSubject, ResourceKind,
-    Snapshot, Switch, TaskEvent, TaskEventKind,
+    Body, Change, Ending, Enqueue, Event, Gap, Lane, Mapping, Provenance, RepairSubject,
+    ResourceKind, Snapshot, SocketActivity, SocketDescription, SocketEvent, Switch, TaskEvent,
+    TaskEventKind,
 };
 use crate::programs::binaries::variables::VariableNames;
 use crate::programs::unwind::Unwinder;
@@ -54,6 +56,7 @@ pub struct LivePipeline<S, K> {
     new_mappings: usize,
     variables: VariableNames,
     requests: RequestMatcher,
+    sockets: SocketMatcher,
 }
 
 fn write_exits<K: Sink>(out: &mut Output<K>) -> impl OnExit {
@@ -75,6 +78,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             new_mappings: 0,
             variables: VariableNames::default(),
             requests: RequestMatcher::default(),
+            sockets: SocketMatcher::new(usize::MAX >> 16),
         }
     }
 
@@ -83,6 +87,11 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
     pub fn unwinding(mut self, unwinder: Option<Unwinder>) -> Self {
         self.synthesizer.unwinder = unwinder;
         self
+    }
+
+    /// Sets the most connections that are followed at once.
+    pub fn limit_connections(&mut self, limit: usize) {
+        self.sockets.connections_limit = limit;
     }
 
     pub fn source(&mut self) -> &mut S {
@@ -111,6 +120,51 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         (out.now_ns, out.cpu) = (time_ns, cpu);
         if self.exits.has_overdue(time_ns) {
             self.exits.end_overdue(tasks, time_ns, &mut write_exits(out));
+        }
+        if self.sockets.is_due(time_ns) {
+            self.advance_sockets(time_ns);
+        }
+    }
+
+    #[inline(never)]
+    fn advance_sockets(&mut self, time_ns: u64) {
+        self.sockets.advance(time_ns);
+        self.emit_turns();
+    }
+
+    /// Does what has fallen due by `time_ns`, for a machine that is too quiet to have an event then.
+    pub fn pass_time(&mut self, time_ns: u64) {
+        if time_ns > self.synthesizer.out.now_ns && self.sockets.is_due(time_ns) {
+            self.advance(time_ns, 0);
+        }
+    }
+
+    #[inline(never)]
+    pub fn push_socket(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        activity: &SocketActivity,
+        payload: &[u8],
+    ) {
+        self.advance(time_ns, cpu);
+        self.sockets.push(activity, payload, time_ns);
+        self.emit_turns();
+    }
+
+    fn describe_socket(&mut self, description: &SocketDescription) {
+        let name = self.synthesizer.written_name(description.task);
+        self.sockets.describe(description, name.bytes(), self.synthesizer.out.now_ns);
+        self.emit_turns();
+    }
+
+    #[inline]
+    fn emit_turns(&mut self) {
+        for fact in self.sockets.take_facts() {
+            if let Fact::TurnStart(start) = &fact {
+                self.synthesizer.need_name(TaskId { pid: start.pid, tid: start.tid });
+            }
+            self.synthesizer.emit(Body::Fact(fact));
         }
     }
 
@@ -151,7 +205,22 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
                 .requests
                 .push(hit, time_ns, |fact| self.synthesizer.emit(Body::Fact(fact)));
         }
+        if let Body::Gap(gap @ Gap { lane: Lane::Scheduler | Lane::Requests, .. }) = body
+            && gap.until_ns > time_ns
+        {
+            self.sockets.lose_until(time_ns, gap.until_ns);
+            self.emit_turns();
+        }
         match &mut body {
+            Body::Socket(SocketEvent::Description(description)) => {
+                return self.describe_socket(description);
+            }
+            Body::Socket(SocketEvent::Activity(activity)) => {
+                return self.push_socket(time_ns, cpu, activity, &[]);
+            }
+            Body::Socket(SocketEvent::Transfer(transfer)) => {
+                return self.push_socket(time_ns, cpu, &transfer.0, &transfer.1);
+            }
             Body::Switch(switch) => return self.push_switch(time_ns, cpu, switch),
             Body::Enqueue(enqueue) => return self.push_enqueue(time_ns, cpu, enqueue),
             Body::Change(change) => return self.on_change(change),
@@ -314,6 +383,10 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             self.requests.end(task.tid, Ending::Exited, self.synthesizer.out.now_ns)
         {
             self.synthesizer.emit(Body::Fact(end));
+        }
+        if matches!(kind, TaskEventKind::Exit { .. }) && task.pid == task.tid {
+            self.sockets.end_process(task.pid, self.synthesizer.out.now_ns);
+            self.emit_turns();
         }
         let (now_ns, tasks) = (self.synthesizer.out.now_ns, &mut self.synthesizer.tasks);
         match *kind {

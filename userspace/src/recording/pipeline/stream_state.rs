@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open_requests::OpenRequests;
+use super::open_turns::OpenTurns;
 use super::run_queues::RunQueues;
 use super::sink::Sink;
 use super::task_table::{NameStatus, TaskTable};
@@ -33,6 +34,7 @@ pub struct StreamState {
     unloaded: BTreeMap<u64, Record>,
     run_queues: RunQueues,
     requests: OpenRequests,
+    turns: OpenTurns,
     /// The pids of the processes whose requests the probes cannot see.
     unprobed: BTreeSet<u32>,
     /// The number of records that have been repeated to the present file since [`Self::begin_file`] returned.
@@ -97,6 +99,9 @@ impl StreamState {
             Body::Fact(Fact::RequestStart(start)) => self.requests.begin(start, event.time_ns),
             Body::Fact(Fact::Activation(activation)) => self.requests.activate(activation),
             Body::Fact(Fact::RequestEnd(end)) => self.requests.end(end.id),
+            Body::Fact(Fact::TurnStart(start)) => self.turns.begin(start, event.time_ns),
+            Body::Fact(Fact::TurnProgress(progress)) => self.turns.progress(progress),
+            Body::Fact(Fact::TurnEnd(end)) => self.turns.end(end.id),
             Body::Fact(Fact::Unprobed(process)) => _ = self.unprobed.insert(process.pid),
             Body::Fact(Fact::DroppedMappings(dropped)) => _ = self.tasks.drop_mappings(dropped.pid),
             Body::Record(record) if record.kind() != kind::SAMPLE => {
@@ -175,7 +180,8 @@ impl StreamState {
         for (cpu, presence) in self.run_queues.presences() {
             self.pass(Event { time_ns, cpu, body: Body::Fact(Fact::Presence(presence)) }, sink);
         }
-        for fact in self.requests.repeated(time_ns) {
+        for fact in self.requests.repeated(time_ns).into_iter().chain(self.turns.repeated(time_ns))
+        {
             self.pass(Event { time_ns, cpu: 0, body: Body::Fact(fact) }, sink);
         }
         for &pid in &self.unprobed {
@@ -226,6 +232,8 @@ impl StreamState {
             Body::Fact(Fact::Unreported(found)) => self.need_thread(found.tid, to),
             Body::Fact(Fact::RequestStart(start)) => self.need_thread(start.tid, to),
             Body::Fact(Fact::Activation(activation)) => self.need_thread(activation.tid, to),
+            Body::Fact(Fact::TurnStart(start)) => self.need_thread(start.tid, to),
+            Body::Fact(Fact::TurnProgress(progress)) => self.need_thread(progress.tid, to),
             Body::Fact(Fact::Stalled(stalled)) => self.need_thread(stalled.tid, to),
             Body::Fact(Fact::Resource(named)) => self.need_thread(named.holder_tid, to),
             Body::Fact(Fact::Cgroup(cgroup)) => _ = self.written_cgroups.insert(cgroup.id),

@@ -30,7 +30,9 @@ pub struct Coverage {
     /// Whether the recording has the kind of resource of every block, and the time spent in direct reclaim.
     pub has_block_kinds: bool,
     pub has_block_names: bool,
+    /// Whether the recording has the requests that `--request` marks, and whether it has those on sockets.
     pub has_requests: bool,
+    pub has_sockets: bool,
     /// The known servers that have threads in the recording. Only a pass over the records can fill this in.
     pub servers: ServerSet,
 }
@@ -51,6 +53,7 @@ impl Coverage {
         has_block_kinds: true,
         has_block_names: false,
         has_requests: false,
+        has_sockets: false,
         servers: ServerSet::EMPTY,
     };
 

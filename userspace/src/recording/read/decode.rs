@@ -14,7 +14,7 @@ use crate::events::perf_data::tracing;
 use crate::events::perf_data::tracing::FormatText;
 use crate::events::perfweave_events::{
     CgroupFacts, Fact, FactDecoder, GapPayload, Interrupt, LongInterrupt, RequestStart,
-    ResourceName, TaskFacts, Unreported,
+    ResourceName, TaskFacts, TurnStart, Unreported,
 };
 use crate::events::sched_tracepoints::{
     EnqueueDecoder, SchedMigrateTask, SchedSwitch, SchedWakeup, SchedWakeupNew, SchedWaking,
@@ -139,6 +139,7 @@ impl Decoders {
             has_block_kinds: has_facts && recorder != Some(RECORDER_WITHOUT_BLOCK_KINDS),
             has_block_names: find_event::<ResourceName>(&formats).is_some(),
             has_requests: find_event::<RequestStart>(&formats).is_some(),
+            has_sockets: find_event::<TurnStart>(&formats).is_some(),
             servers: ServerSet::EMPTY,
             has_call_chains: contents.events.iter().any(|event| {
                 event.attr.carries(field::CALLCHAIN)

@@ -7,12 +7,16 @@ use crate::events::catalog::{Catalog, id_of, own_tracepoints};
 use crate::events::perf_data::attr::OFF_CPU_NAME;
 use crate::events::perf_data::record::{Header, Origin, TaskId, kind, misc};
 use crate::events::perf_data::side_band::{Comm, SideBand, encode_lost};
-use crate::events::perfweave_events::{End, Fact, GapPayload, Presence, RequestStart};
+use crate::events::perfweave_events::{
+    End, Fact, GapPayload, Presence, RequestStart, TurnEnd, TurnStart,
+};
 use crate::events::sched_tracepoints::{
     SchedProcessExec, SchedProcessExit, SchedProcessFork, SchedStatRuntime, SchedSwitch,
 };
 use crate::events::tracepoint::{Common, NUMBER_LIMIT, Payload, SampleWriter};
-use crate::events::{Body, Change, Enqueue, Gap, Lane, Switch, TaskEvent, TaskEventKind};
+use crate::events::{
+    Body, Change, Enqueue, Gap, Lane, Switch, TaskEvent, TaskEventKind, TurnEnding, TurnKind,
+};
 use crate::recording::pipeline::task_table::TaskTable;
 
 /// How many records a file has so far.
@@ -25,6 +29,8 @@ pub struct RecordCounts {
     pub samples: u64,
     /// The number of requests that began in this file.
     pub requests: u64,
+    /// The number of requests and of calls on sockets that began in this file, less those that turned out to be none.
+    pub turns: [u64; 2],
     pub lost: [u64; Lane::NAMES.len()],
     pub first_sample_ns: u64,
     pub last_sample_ns: u64,
@@ -37,6 +43,7 @@ impl RecordCounts {
             scheduler_events: self.scheduler_events + other.scheduler_events,
             samples: self.samples + other.samples,
             requests: self.requests + other.requests,
+            turns: [0, 1].map(|kind| self.turns[kind] + other.turns[kind]),
             lost: std::array::from_fn(|lane| self.lost[lane] + other.lost[lane]),
             last_sample_ns: self.last_sample_ns.max(other.last_sample_ns),
             ..other
@@ -254,7 +261,9 @@ impl Encoder<'_> {
                 Lane::Lifecycle => catalog.own_id(&SchedProcessFork::TRACEPOINT),
                 Lane::SideBand | Lane::Shed => None,
                 Lane::Samples(event) => Some(id_of(event)),
-                Lane::Requests => catalog.own_id(&RequestStart::TRACEPOINT),
+                Lane::Requests => catalog
+                    .own_id(&RequestStart::TRACEPOINT)
+                    .or(catalog.own_id(&TurnStart::TRACEPOINT)),
                 Lane::OffCpu => catalog.id_named(OFF_CPU_NAME),
             };
             let origin = self.origin(TaskId::IDLE, id.unwrap_or(id_of(0)));
@@ -279,6 +288,20 @@ impl Encoder<'_> {
             Fact::RequestStart(RequestStart { elapsed_ns: 0, .. }) => {
                 self.file.counts.requests += 1
             }
+            Fact::TurnStart(ref start) if start.kind != TurnKind::Connect => {
+                self.file.counts.turns[start.kind as usize] += 1
+            }
+            Fact::TurnEnd(TurnEnd {
+                kind,
+                ending: TurnEnding::Handshake | TurnEnding::Dismissed,
+                ..
+            }) => self
+                .file
+                .counts
+                .turns
+                .get_mut(kind as usize)
+                .into_iter()
+                .for_each(|count| *count = count.saturating_sub(1)),
             Fact::Interrupt(_) => self.file.counts.scheduler_events += 1,
             _ => {}
         }

@@ -18,14 +18,20 @@ use std::ops::Range;
 
 use crate::timeline::model::Model;
 use crate::timeline::observer::Observer;
+use crate::timeline::requests::Request;
 use crate::timeline::segments::Thread;
 use crate::timeline::thread_state::Status;
 
-/// A span of time that a later pass is about, for one thread or for all the threads that ran.
-pub struct Focus<'a> {
-    /// The thread of interest. `None` stands for whichever threads were running.
-    pub thread: Option<&'a Thread>,
-    pub span: Range<u64>,
+/// What a later pass is about.
+pub enum Focus<'a> {
+    Thread(&'a Thread, Range<u64>),
+    /// Whichever threads were running in the span.
+    Running(Range<u64>),
+    /// The end of the request on a socket that has this key, and that began in the span.
+    Request {
+        key: u64,
+        span: Range<u64>,
+    },
 }
 
 pub struct Checkpoint {
@@ -104,14 +110,22 @@ impl Checkpoints {
         foci: impl Iterator<Item = Focus<'a>>,
     ) -> Vec<(Option<&Checkpoint>, Option<u64>)> {
         let mut is_needed = vec![false; self.all.len() + 1];
-        for Focus { thread, span } in foci {
+        for focus in foci {
+            let (Focus::Thread(_, span) | Focus::Running(span) | Focus::Request { span, .. }) =
+                &focus;
             let [first, last] =
                 [span.start, span.end].map(|ns| self.all.partition_point(|of| of.time_ns <= ns));
             is_needed[first..=last.max(first)].fill(true);
             let mut need = |part| is_needed[part] = true;
-            match (thread, self.all.get(last)) {
+            match (&focus, self.all.get(last)) {
                 (_, None) => {}
-                (Some(thread), Some(after)) => {
+                (&Focus::Request { key, .. }, Some(_)) => {
+                    let has_key = |request: &Request| {
+                        request.socket.as_ref().is_some_and(|socket| socket.key == key)
+                    };
+                    need(self.part_where(last, |of| !of.model.outlet.requests.open().any(has_key)))
+                }
+                (&Focus::Thread(thread, _), Some(after)) => {
                     self.later_parts(thread, span.end, last + 1).for_each(&mut need);
                     let served = after
                         .model
@@ -123,7 +137,7 @@ impl Checkpoints {
                         need(self.part_where(last, |of| !of.model.is_request_open(request.id)))
                     });
                 }
-                (None, Some(after)) => {
+                (Focus::Running(_), Some(after)) => {
                     for entry in
                         after.model.threads.entries.values().filter(|entry| entry.is_running())
                     {

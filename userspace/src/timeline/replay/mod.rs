@@ -37,6 +37,8 @@ pub struct Replay<'a> {
     pub file: &'a SavedFile,
     pub coverage: Coverage,
     runs_model: bool,
+    /// Whether the requests are those on sockets, and not the marked ones. A file that has both starts with the marked.
+    pub follows_sockets: bool,
     /// The least number of events between two checkpoints. This field and the next are public so that tests can change
     /// them.
     pub checkpoint_spacing: u64,
@@ -53,6 +55,7 @@ impl<'a> Replay<'a> {
             file,
             coverage,
             runs_model: true,
+            follows_sockets: !coverage.has_requests,
             checkpoint_spacing: CHECKPOINT_SPACING,
             checkpoints_bytes_limit,
         }
@@ -141,7 +144,7 @@ impl<'a> Replay<'a> {
 
     fn sink<O: Observer>(&self, observer: O) -> ModelSink<O> {
         let mut sink = ModelSink::new(&self.file.index.contents, self.coverage, observer);
-        sink.runs_model = self.runs_model;
+        (sink.runs_model, sink.model.follows_sockets) = (self.runs_model, self.follows_sockets);
         sink
     }
 

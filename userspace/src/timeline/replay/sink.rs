@@ -43,7 +43,8 @@ pub struct ModelSink<O> {
 impl<O: Observer> ModelSink<O> {
     pub fn new(contents: &Contents, coverage: Coverage, observer: O) -> Self {
         let mut model = Model::new(observer);
-        model.counts_switches = coverage.counts_switches;
+        (model.counts_switches, model.follows_sockets) =
+            (coverage.counts_switches, !coverage.has_requests);
         Self {
             model,
             runs_model: true,

@@ -9,10 +9,13 @@
 //!
 //! The [`RequestTracker`] is the one place that joins requests to the segments of their threads.
 
+mod past;
 mod request;
+mod socket_details;
 mod time;
 mod tracker;
 
 pub use request::{Activation, Request, RequestSpan};
+pub use socket_details::{Behind, Call, CallGroup, Server, SocketDetails, Wait, WaitReason};
 pub use time::{ACTIVITIES, RequestTime};
 pub use tracker::RequestTracker;

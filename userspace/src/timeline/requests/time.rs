@@ -6,7 +6,7 @@ use crate::events::{ResourceKind, TimeByKind};
 use crate::timeline::segments::{Cause, CauseName, Segment, State};
 
 /// What a request was doing. Activities are coarser than causes and resources, so that one sentence can list them all.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Activity {
     Running,
     Reclaim,
@@ -17,11 +17,13 @@ enum Activity {
     OnDisk,
     Asleep,
     OtherwiseBlocked,
+    Queued,
+    InCalls,
     Unknown,
 }
 
 /// The words for each `Activity`, in the order of the variants.
-pub const ACTIVITIES: [&str; 10] = [
+pub const ACTIVITIES: [&str; 12] = [
     "running",
     "in direct reclaim",
     "stolen by the hypervisor",
@@ -31,6 +33,8 @@ pub const ACTIVITIES: [&str; 10] = [
     "on disk",
     "asleep",
     "blocked on the network or a device",
+    "queued",
+    "in calls",
     "unknown",
 ];
 
@@ -44,13 +48,22 @@ pub struct RequestTime {
     pub blocked: TimeByKind,
 }
 
-impl RequestTime {
-    pub fn total_ns(&self) -> u64 {
-        self.by_cause_ns.into_iter().fold(0, u64::saturating_add)
-    }
+/// All that [`RequestTime`] keeps of a segment.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TimeClass {
+    cause: CauseName,
+    activity: Activity,
+    blocked_on: Option<ResourceKind>,
+}
+
+impl TimeClass {
+    pub const QUEUED: Self =
+        Self { cause: CauseName::Queued, activity: Activity::Queued, blocked_on: None };
+    pub const IN_CALLS: Self =
+        Self { cause: CauseName::Call, activity: Activity::InCalls, blocked_on: None };
 
     #[inline]
-    pub(super) fn add(&mut self, segment: &Segment, ns: u64) {
+    pub fn of(segment: &Segment) -> Self {
         let (cause, kind) =
             (segment.cause.name(), segment.resource.as_ref().map(|resource| resource.kind));
         let activity = match (segment.state, cause) {
@@ -70,11 +83,30 @@ impl RequestTime {
             (_, CauseName::Io) => Activity::OtherwiseBlocked,
             _ => Activity::Unknown,
         };
+        Self { cause, activity, blocked_on: kind.filter(|_| segment.state == State::Blocked) }
+    }
+}
+
+impl RequestTime {
+    pub fn total_ns(&self) -> u64 {
+        self.by_cause_ns.into_iter().fold(0, u64::saturating_add)
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, segment: &Segment, ns: u64) {
+        self.add_class(TimeClass::of(segment), ns);
+    }
+
+    #[inline]
+    pub(super) fn add_class(
+        &mut self,
+        TimeClass { cause, activity, blocked_on }: TimeClass,
+        ns: u64,
+    ) {
         self.by_cause_ns[cause as usize] = self.by_cause_ns[cause as usize].saturating_add(ns);
         self.by_activity_ns[activity as usize] =
             self.by_activity_ns[activity as usize].saturating_add(ns);
-        kind.filter(|_| segment.state == State::Blocked)
-            .inspect(|&kind| self.blocked.add(kind, ns));
+        blocked_on.inspect(|&kind| self.blocked.add(kind, ns));
     }
 
     /// Counts as unknown whatever part of a request's duration no segment has covered.

@@ -6,16 +6,19 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::past::Past;
 use super::request::{Activation, Request, RequestSpan};
-use super::time::RequestTime;
+use super::time::{RequestTime, TimeClass};
 use crate::events::{Ending, RequestId};
-use crate::timeline::segments::Segment;
+use crate::timeline::segments::{Segment, Thread};
 
-/// A request with more activations than this lists only its first ones and its last. The request's time still covers
-/// all of its activations.
-const ACTIVATIONS_LIMIT: usize = 1024;
+/// A request with more activations than this lists only its first ones and its last, and the same goes for its waits.
+/// The request's time still covers them all.
+const LIST_LIMIT: usize = 1 << 15;
+/// The limit in a live session, which explains a request from its saved incident and not from these lists.
+const LIVE_LIST_LIMIT: usize = 4;
 
 #[derive(Clone)]
 struct Tracked {
@@ -34,6 +37,19 @@ struct ThreadRequests {
     serving: Option<RequestId>,
     /// The activations that the thread's intervals have not covered yet, in order of time.
     unjoined: Vec<RequestSpan>,
+    /// Whether the last of `unjoined` is only presumed. Observers are shown it, but no time is joined to it.
+    is_presuming: bool,
+    /// The segments that may yet be given to a request. Only the threads of a server on sockets have any.
+    past: Past,
+}
+
+impl ThreadRequests {
+    #[inline]
+    fn stop_presuming(&mut self) {
+        if std::mem::take(&mut self.is_presuming) {
+            self.unjoined.pop();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -41,7 +57,10 @@ pub struct RequestTracker {
     /// Whether requests are joined to segments. If not, the tracker only follows requests, and forgets each when it
     /// ends.
     pub joins_segments: bool,
+    pub is_live: bool,
     requests: FxHashMap<RequestId, Tracked>,
+    /// The processes that have served requests on sockets.
+    servers: FxHashSet<u32>,
     /// The requests of each thread, keyed by tid.
     threads: FxHashMap<u32, ThreadRequests>,
     /// The requests whose time is complete, for the model to hand on.
@@ -56,21 +75,32 @@ impl RequestTracker {
             open.map(|(&id, tracked)| (id, Tracked { unjoined: 0, time: None, ..tracked.clone() }));
         let serving = self.threads.iter().filter(|(_, thread)| thread.serving.is_some());
         let threads = serving
-            .map(|(&tid, of)| (tid, ThreadRequests { serving: of.serving, unjoined: Vec::new() }));
-        Self { requests: requests.collect(), threads: threads.collect(), ..Self::default() }
+            .map(|(&tid, of)| (tid, ThreadRequests { serving: of.serving, ..Default::default() }));
+        Self {
+            requests: requests.collect(),
+            threads: threads.collect(),
+            servers: self.servers.clone(),
+            ..Self::default()
+        }
     }
 
     /// Returns about how much memory the open requests take.
     pub fn bytes(&self) -> usize {
         self.open()
-            .map(|request| 2 * size_of::<Tracked>() + size_of_val(&request.activations[..]))
+            .map(|request| {
+                let socket = request
+                    .socket
+                    .as_ref()
+                    .map_or(0, |socket| size_of_val(&**socket) + size_of_val(&socket.waits[..]));
+                2 * size_of::<Tracked>() + size_of_val(&request.activations[..]) + socket
+            })
             .sum()
     }
 
     /// Returns whether any thread that the model knows has worked on a request.
     #[inline(always)]
     pub fn has_threads(&self) -> bool {
-        !self.threads.is_empty()
+        !self.threads.is_empty() || !self.servers.is_empty()
     }
 
     pub fn is_open(&self, id: RequestId) -> bool {
@@ -127,9 +157,105 @@ impl RequestTracker {
             thread.unjoined.push(RequestSpan { id, label, span: start..u64::MAX });
             tracked.unjoined += 1;
         }
-        tracked.request.activations.truncate(ACTIVATIONS_LIMIT - 1);
+        tracked.request.activations.truncate(LIST_LIMIT - 1);
         tracked.request.activations.push(activation);
         former_tid
+    }
+
+    /// Returns the most activations, and the most waits, that a request lists.
+    pub fn list_limit(&self) -> usize {
+        if self.is_live { LIVE_LIST_LIMIT } else { LIST_LIMIT }
+    }
+
+    /// Returns an open request.
+    #[inline]
+    pub fn get_mut(&mut self, id: RequestId) -> Option<&mut Request> {
+        self.requests
+            .get_mut(&id)
+            .filter(|tracked| !tracked.has_ended)
+            .map(|tracked| &mut tracked.request)
+    }
+
+    /// Makes the tracker keep the past of the process's threads, for [`Self::add_activation`].
+    pub fn note_server(&mut self, pid: u32) {
+        self.servers.insert(pid);
+    }
+
+    pub fn is_server(&self, pid: u32) -> bool {
+        self.servers.contains(&pid)
+    }
+
+    /// Gives a request an activation that is over already. It must lie after the thread's last [`Self::restart`], and
+    /// after any other activation that the thread has been given.
+    pub fn add_activation(&mut self, id: RequestId, activation: Activation) {
+        let limit = self.list_limit();
+        let Some(tracked) = self.requests.get_mut(&id) else { return };
+        if self.joins_segments {
+            let (thread, span) =
+                (self.threads.entry(activation.thread.tid).or_default(), activation.span.clone());
+            thread.stop_presuming();
+            if span.start < thread.past.end_ns() {
+                thread.past.add_to(&span, tracked.time.get_or_insert_default());
+            }
+            if span.end > thread.past.end_ns() {
+                thread.unjoined.push(RequestSpan {
+                    id,
+                    label: tracked.request.label.clone(),
+                    span,
+                });
+                tracked.unjoined += 1;
+            }
+        }
+        tracked.request.list_activation(activation, limit);
+    }
+
+    /// Forgets the thread's past, none of which can be given to a request any more. Until the next call, observers are
+    /// told that the thread works on the request `presumed`.
+    pub fn restart(&mut self, tid: u32, now_ns: u64, presumed: Option<RequestId>) {
+        if self.joins_segments {
+            let thread = self.threads.entry(tid).or_default();
+            thread.stop_presuming();
+            thread.past.clear();
+            if let Some(Tracked { request, .. }) = presumed.and_then(|id| self.requests.get(&id)) {
+                thread.unjoined.push(RequestSpan {
+                    id: request.id,
+                    label: request.label.clone(),
+                    span: now_ns..u64::MAX,
+                });
+                thread.is_presuming = true;
+            }
+        }
+    }
+
+    /// Forgets a request without reporting it, and returns it.
+    pub fn discard(&mut self, id: RequestId) -> Option<Request> {
+        self.requests.remove(&id).map(|tracked| tracked.request)
+    }
+
+    /// Moves the activations of the request `from`, all of which are on the thread `tid`, to the request `to`. Then
+    /// forgets `from`, and returns it.
+    pub fn move_activations(
+        &mut self,
+        from: RequestId,
+        to: RequestId,
+        tid: u32,
+    ) -> Option<Request> {
+        let (limit, mut former) = (self.list_limit(), self.requests.remove(&from)?);
+        let tracked = self.requests.get_mut(&to)?;
+        former.time.inspect(|time| tracked.time.get_or_insert_default().add_all(time));
+        tracked.unjoined += former.unjoined;
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.stop_presuming();
+            for of in thread.unjoined.iter_mut().filter(|of| of.id == from) {
+                (of.id, of.label) = (to, tracked.request.label.clone());
+            }
+        }
+        former
+            .request
+            .activations
+            .drain(..)
+            .for_each(|activation| tracked.request.list_activation(activation, limit));
+        Some(former.request)
     }
 
     /// Makes the thread stop working on its request, if it has one.
@@ -170,16 +296,21 @@ impl RequestTracker {
 
     /// Adds the segments of one interval of a thread to the time of that thread's requests. `segments_in` lists the
     /// interval's segments that reach into a span. If the interval ends a wait that had timed out before,
-    /// `first_try_ns` is when that wait began. Returns the thread's unjoined activations.
+    /// `first_try_ns` is when that wait began. `is_idle` says whether the thread was waiting for work. Returns the thread's unjoined activations.
     pub fn join<'s>(
         &mut self,
-        (tid, interval): (u32, &Range<u64>),
+        (of, interval): (&Thread, &Range<u64>),
         segments_in: impl Fn(&Range<u64>) -> &'s [Segment],
-        first_try_ns: Option<u64>,
+        (first_try_ns, is_idle): (Option<u64>, bool),
     ) -> &[RequestSpan] {
-        let Some(thread) = self.threads.get(&tid) else { return &[] };
+        if of.pid.is_some_and(|pid| self.servers.contains(&pid)) {
+            let past = &mut self.threads.entry(of.tid).or_default().past;
+            segments_in(interval).iter().for_each(|segment| past.push(segment, is_idle));
+        }
+        let Some(thread) = self.threads.get(&of.tid) else { return &[] };
+        let certain = &thread.unjoined[..thread.unjoined.len() - usize::from(thread.is_presuming)];
         for RequestSpan { id, span, .. } in
-            thread.unjoined.iter().take_while(|of| of.span.start < interval.end)
+            certain.iter().take_while(|of| of.span.start < interval.end)
         {
             let Some(tracked) = self.requests.get_mut(id) else { continue };
             let time = tracked.time.get_or_insert_default();
@@ -219,6 +350,7 @@ impl RequestTracker {
     pub fn forget_threads(&mut self, is_gone: impl Fn(u32) -> bool) {
         let mut gone = Vec::from_iter(self.threads.keys().copied().filter(|&tid| is_gone(tid)));
         gone.sort_unstable();
+        self.servers.retain(|&pid| gone.binary_search(&pid).is_err());
         for tid in gone {
             self.release(tid, u64::MAX);
             if self.served_by(tid).is_none() {
@@ -233,6 +365,10 @@ impl RequestTracker {
         {
             let mut time = time.unwrap_or_default();
             time.count = 1;
+            if let Some(socket) = &request.socket {
+                time.add_class(TimeClass::QUEUED, request.queued_ns);
+                time.add_class(TimeClass::IN_CALLS, socket.call_ns());
+            }
             time.fill_to(request.duration_ns());
             self.completed.push((request, time));
         }

@@ -56,12 +56,14 @@ impl<'a> Contents<'a> {
                 HeatMap::new(filter.clip(file.index.sampled.clone()), filter),
                 Profiler::new(&kinds, file, filter, on_cpu_event, symbols),
                 WorstDelays::new(&query, replay.coverage),
-                replay.coverage.has_requests.then(|| Search::new(filter, DELAYS_SHOWN)),
+                (replay.coverage.has_requests || replay.coverage.has_sockets)
+                    .then(|| Search::new(filter, DELAYS_SHOWN)),
             );
             let ((latencies, blame, heat, profiler, worst, requests), survey) =
                 replay.survey_with_samples("Exporting", on_cpu_event, analyses)?;
             let (profiles, mut requests) =
                 (profiler.into_profiles(), requests.map(RequestReport::of_search));
+            requests.take_if(|report| !report.has_any && !replay.coverage.has_requests);
 
             let mut delays = worst.into_delays();
             let first_request = delays.len();

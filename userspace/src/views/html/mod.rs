@@ -137,7 +137,7 @@ pub fn write(
         heat: heat.finish(),
         delays: delays.iter().zip(timelines).map(delay).collect(),
         requests: requests.as_ref().map(|report| RequestData {
-            summary: crate::views::text::requests::summary(report),
+            summary: crate::views::text::requests::summary(report, replay.follows_sockets),
             worst: worst_requests.iter().zip(of_requests).map(delay).collect(),
         }),
         names,

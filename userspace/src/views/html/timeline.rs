@@ -156,9 +156,10 @@ impl Timelines {
             let threads = threads.iter().map(|(thread, _)| Some(thread.clone())).chain([None]);
             lanes.extend(threads.map(|thread| (thread, window.clone())));
         }
-        let foci = lanes
-            .iter()
-            .map(|(thread, span)| Focus { thread: thread.as_deref(), span: span.clone() });
+        let foci = lanes.iter().map(|(thread, span)| match thread {
+            Some(thread) => Focus::Thread(thread, span.clone()),
+            None => Focus::Running(span.clone()),
+        });
         survey.revisit("Drawing", foci, empty)
     }
 

@@ -8,9 +8,9 @@ use super::cgroup;
 use super::finding::{Finding, KnownWait};
 use super::resource::Resource;
 use crate::analysis::explain::parts::{ExplainedDelay, Subject};
-use crate::analysis::explain::{StackFrame, parts};
+use crate::analysis::explain::{RequestWait, StackFrame, parts};
 use crate::analysis::findings;
-use crate::events::RequestId;
+use crate::events::{NO_REQUEST, RequestId};
 use crate::programs::symbols::MissingFile;
 use crate::recording::read::{BlindSpot, Omissions};
 use crate::text::for_json;
@@ -89,6 +89,84 @@ struct RequestKeys {
     label: String,
     ending: events::Ending,
     overlaps_loss: bool,
+    server: String,
+    queued_ns: u64,
+    calls: Vec<Calls>,
+    #[serde(flatten)]
+    socket: Option<SocketKeys>,
+}
+
+#[derive(Serialize)]
+struct SocketKeys {
+    /// The key is text, because not every reader of JSON keeps 64 bits of a number.
+    key: String,
+    request_bytes: u64,
+    reply_bytes: u64,
+}
+
+/// A group of a request's calls.
+#[derive(Serialize)]
+struct Calls {
+    peer: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    label: String,
+    count: u64,
+    total_ns: u64,
+    max_ns: u64,
+    waited_ns: u64,
+    /// The request that the longest call caused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<Delay>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum WaitKeys {
+    Queue {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        behind: Option<Behind>,
+    },
+    Calls {
+        peer: String,
+        #[serde(skip_serializing_if = "String::is_empty")]
+        label: String,
+        count: u64,
+    },
+    Doubt {
+        in_doubt: bool,
+    },
+}
+
+#[derive(Serialize)]
+struct Behind {
+    /// The id is left out if either of two requests may have had the thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<RequestId>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    label: String,
+    held_ns: u64,
+    ns: u64,
+}
+
+impl From<&RequestWait> for WaitKeys {
+    fn from(wait: &RequestWait) -> Self {
+        match wait {
+            RequestWait::Queue(behind) => Self::Queue {
+                behind: behind.as_ref().map(|of| Behind {
+                    id: Some(of.id).filter(|&id| id != NO_REQUEST),
+                    label: for_json(&of.label),
+                    held_ns: of.held_ns,
+                    ns: of.ns,
+                }),
+            },
+            RequestWait::Calls(_, group) => Self::Calls {
+                peer: for_json(&group.peer),
+                label: for_json(&group.label),
+                count: group.count,
+            },
+            RequestWait::Doubt => Self::Doubt { in_doubt: true },
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -123,6 +201,8 @@ struct Part {
     resource: Option<Resource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     known_wait: Option<KnownWait>,
+    #[serde(flatten)]
+    request_wait: Option<WaitKeys>,
     /// How many blocks the part sums, if it sums more than one.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocks: Option<usize>,
@@ -174,6 +254,14 @@ pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
             label: for_json(&request.label),
             ending: request.ending,
             overlaps_loss: request.overlaps_loss,
+            server: describe::server(&request.server),
+            queued_ns: request.queued_ns,
+            calls: calls(delay, request, depth),
+            socket: request.socket.as_ref().map(|socket| SocketKeys {
+                key: format!("{:016x}", socket.key),
+                request_bytes: socket.request_bytes,
+                reply_bytes: socket.reply_bytes,
+            }),
         }),
         start_ns: delay.span.start,
         duration_ns: delay.duration_ns(),
@@ -193,6 +281,22 @@ pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
             ns: found.ns,
         }),
     }
+}
+
+/// Returns the groups of the request's calls, with the longest total first. The time of connecting is in no group's count.
+fn calls(of: &ExplainedDelay, request: &timeline::Request, depth: Option<usize>) -> Vec<Calls> {
+    let groups = request.calls().iter().enumerate().filter(|(_, group)| group.count > 0);
+    let mut all = Vec::from_iter(groups.map(|(index, group)| Calls {
+        peer: for_json(&group.peer),
+        label: for_json(&group.label),
+        count: group.count,
+        total_ns: group.total_ns,
+        max_ns: group.longest_ns(),
+        waited_ns: group.waited_ns,
+        request: of.callee(index).map(|callee| delay(callee, depth)),
+    }));
+    all.sort_by_key(|calls| std::cmp::Reverse(calls.total_ns));
+    all
 }
 
 /// Returns the names of the chosen frames, and the same frames in full. The second list is empty unless one of those
@@ -219,7 +323,8 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
     Part {
         cause: of.cause,
         ns: of.ns,
-        thread: of.thread().map(|found| thread(found)),
+        thread: of.thread().or(of.followed_thread()).map(|found| thread(found)),
+        request_wait: of.request_wait.as_ref().map(WaitKeys::from),
         cpu: of.wait().map(|(_, cpu)| cpu),
         cause_keys: cause.map(CauseKeys::from),
         cgroup_names,

@@ -82,8 +82,14 @@ impl Trace {
 
     fn requests(&self, filter: &Filter) -> RequestReport {
         let file = self.file();
-        RequestReport::new(&Replay::new(&open(&file).unwrap()), filter, 2, &mut no_symbols())
-            .unwrap()
+        RequestReport::new(
+            &Replay::new(&open(&file).unwrap()),
+            filter,
+            Default::default(),
+            2,
+            &mut no_symbols(),
+        )
+        .unwrap()
     }
 }
 
@@ -101,7 +107,7 @@ fn the_slowest_hundredth_is_set_beside_the_middle_half_and_every_part_adds_up() 
 
     let report = trace.requests(&Filter::default());
     assert_eq!(
-        text::summary(&report),
+        text::summary(&report, false),
         [
             "200 requests: p50 49.9 µs, p99 49.9 µs, max 8.20 ms",
             "The slowest 1% took 5.00 ms on average: 80% blocked on other tasks, 10% waiting for a CPU and 10% running.",
@@ -134,7 +140,7 @@ fn the_slowest_hundredth_is_set_beside_the_middle_half_and_every_part_adds_up() 
             "  0.01 ms  1 smaller part",
         ]
     );
-    let count = |filter| trace.requests(&filter).durations.count;
+    let count = |filter| trace.requests(&filter).whole.durations.count;
     assert_eq!(count(Filter { tids: vec![HOLDER], ..Filter::default() }), 1);
     assert_eq!(count(Filter { window: 18_100 * US..20_100 * US, ..Filter::default() }), 2);
 }
@@ -148,7 +154,7 @@ fn a_request_is_marked_if_it_overlaps_a_loss_and_is_not_ranked_if_its_end_is_unk
     trace.hit(99_900, VICTIM, HitKind::Entry, "last");
     let report = trace.requests(&Filter::default());
     assert_eq!(
-        text::summary(&report)[2..],
+        text::summary(&report, false)[2..],
         [
             "Not counted: 1 that never returned and 1 that had not ended.",
             "Scheduler events were lost during 1 request, whose time is partly unknown."
@@ -162,7 +168,7 @@ fn a_request_is_marked_if_it_overlaps_a_loss_and_is_not_ranked_if_its_end_is_unk
             "victim/1 (real-time 20) took 100.0 µs at 0.099900, and had not ended: last"
         ]
     );
-    assert_eq!(report.all.total_ns(), 500 * US);
+    assert_eq!(report.whole.all.total_ns(), 500 * US);
 }
 
 #[test]
@@ -241,7 +247,7 @@ fn requests_that_share_a_thread_and_move_to_another_each_get_their_own_time() {
     assert_eq!(stays.parts.iter().map(|part| part.ns).sum::<u64>(), 1700 * US);
     let causes_us = [CauseName::Running, CauseName::Waker, CauseName::Idle, CauseName::Unknown];
     assert_eq!(
-        causes_us.map(|cause| report.all.by_cause_ns[cause as usize] / US),
+        causes_us.map(|cause| report.whole.all.by_cause_ns[cause as usize] / US),
         [3000 + 300, 790, 10, 1000 + 600]
     );
     let rows_us = [
@@ -255,7 +261,7 @@ fn requests_that_share_a_thread_and_move_to_another_each_get_their_own_time() {
         rows_us.map(|(label, state, us)| ((label.to_owned(), state), us)).into()
     );
     assert_eq!(
-        trace.requests(&Filter { tids: vec![HOLDER], ..Filter::default() }).durations.count,
+        trace.requests(&Filter { tids: vec![HOLDER], ..Filter::default() }).whole.durations.count,
         1
     );
 }
@@ -275,7 +281,7 @@ fn requests_without_ids_are_told_apart_by_their_threads() {
         .flat_map(|delay| &delay.request)
         .map(|of| (of.id, of.duration_ns() / US, of.activations.len()));
     assert_eq!(Vec::from_iter(found), [(2, 1100, 1), (3, 500, 1)]);
-    assert_eq!(Vec::from_iter(report.unfinished()), [(Ending::Abandoned, 1)]);
+    assert_eq!(Vec::from_iter(report.whole.unfinished()), [(Ending::Abandoned, 1)]);
 }
 
 #[test]
@@ -301,7 +307,7 @@ fn no_running_time_is_invented_for_a_thread_that_the_timeline_has_lost_track_of(
             Fact::RequestEnd(RequestEnd { pid, tid, ending: Ending::Finished, id, duration_ns: 0 }),
         );
     }
-    let all = trace.requests(&Filter::default()).all;
+    let all = trace.requests(&Filter::default()).whole.all;
     assert_eq!([all.total_ns(), all.by_cause_ns[CauseName::Unknown as usize]], [20_000 * US; 2]);
     assert!(Vec::from_iter(trace.labelled_rows_us().into_keys()) == [("a".to_owned(), "unknown")]);
 }
@@ -322,6 +328,8 @@ fn the_worst_request_of_a_long_run_is_explained_from_the_part_of_the_file_that_i
     let file = open(&trace.file()).unwrap();
     let mut replay = Replay::new(&file);
     (replay.checkpoint_spacing, replay.checkpoints_bytes_limit) = (1000, usize::MAX);
-    let report = RequestReport::new(&replay, &Filter::default(), 1, &mut no_symbols()).unwrap();
+    let report =
+        RequestReport::new(&replay, &Filter::default(), Default::default(), 1, &mut no_symbols())
+            .unwrap();
     assert_eq!(outline(&report.worst[0].parts), "8 Running victim");
 }

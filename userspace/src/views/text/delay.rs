@@ -3,11 +3,11 @@
 use console::measure_text_width;
 use indicatif::HumanCount;
 
-use crate::analysis::explain::{ExplainedDelay, Part, StackFrame, Subject};
+use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
 use crate::events::ResourceKind;
 use crate::programs::symbols::TRUNCATED;
 use crate::recording::read::Coverage;
-use crate::text::{Printable, count};
+use crate::text::{Printable, count, duration};
 use crate::timeline::{Cause, CauseName, Cut, Segment, State, Thread, describe};
 use crate::views::shown_frames;
 
@@ -30,8 +30,6 @@ struct Printer {
     /// The length of the whole delay, which sets the unit for all of its parts.
     whole_ns: u64,
     is_request: bool,
-    /// The serial of the thread that the heading names. A part that belongs to any other thread names its owner.
-    serial: u64,
     coverage: Coverage,
     style: Style,
 }
@@ -39,14 +37,7 @@ struct Printer {
 /// Returns a heading for the delay, and then the lines of its parts, indented by their depth.
 pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<String> {
     let (whole_ns, is_request) = (delay.duration_ns(), delay.request.is_some());
-    let mut printer = Printer {
-        lines: Vec::new(),
-        whole_ns,
-        is_request,
-        serial: delay.thread.serial,
-        coverage,
-        style,
-    };
+    let mut printer = Printer { lines: Vec::new(), whole_ns, is_request, coverage, style };
     printer.delay(delay);
     printer.lines
 }
@@ -93,11 +84,20 @@ impl Printer {
         }
     }
 
-    fn delay(&mut self, delay: &ExplainedDelay) {
+    fn heading(&self, delay: &ExplainedDelay) -> String {
         let ending = match (&delay.request, delay.cut) {
-            (Some(request), _) if request.label.is_empty() => describe::request_mark(request),
             (Some(request), _) => {
-                &format!("{}: {}", describe::request_mark(request), describe::label(&request.label))
+                let address = &request.server.address;
+                let place = if address.is_empty() {
+                    String::new()
+                } else {
+                    format!(" on {}", Printable(address))
+                };
+                &format!(
+                    "{place}{}{}",
+                    describe::request_mark(request),
+                    describe::label_clause(&request.label)
+                )
             }
             (_, Some(Cut::End)) => ", until the recording ended",
             (_, Some(Cut::BrokenChain)) => ", until events went unrecorded",
@@ -107,8 +107,20 @@ impl Printer {
         let verb = verb(delay.subject);
         let name = describe::ranked_thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
         let at = describe::timestamp(delay.span.start);
-        self.lines.push(format!("{name} {verb} {} at {at}{ending}", self.amount(self.whole_ns)));
-        self.parts(&delay.parts, 1);
+        format!("{name} {verb} {} at {at}{ending}", self.amount(delay.duration_ns()))
+    }
+
+    fn delay(&mut self, delay: &ExplainedDelay) {
+        self.lines.push(self.heading(delay));
+        self.parts(delay, &delay.parts, 1, 1);
+        if let Some(request) = delay.request.as_ref().filter(|request| request.socket.is_none())
+            && request.queued_ns > self.whole_ns / 20
+        {
+            self.lines.push(format!(
+                "  Note: before this it was queued for {} in its socket",
+                duration(request.queued_ns)
+            ));
+        }
         self.note_what_latency_counts(delay);
         if let Some(idle) = &delay.idle_cpu {
             self.lines.push(format!("  Note: {}", describe::idle_cpu_at_length(idle)));
@@ -155,8 +167,9 @@ impl Printer {
         self.lines.push(line);
     }
 
-    fn parts(&mut self, parts: &[Part], depth: usize) {
-        let (indent, width) = ("  ".repeat(depth), self.amount(self.whole_ns).chars().count());
+    /// Adds the lines of some of the delay's parts. `depth` is 1 for its own parts, and `level` is their indentation.
+    fn parts(&mut self, delay: &ExplainedDelay, parts: &[Part], depth: usize, level: usize) {
+        let (indent, width) = ("  ".repeat(level), self.amount(self.whole_ns).chars().count());
         let listed = if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() };
         let least_ns =
             if self.is_request || depth > 1 { self.whole_ns / SMALL_PART_DIVISOR } else { 0 };
@@ -166,12 +179,12 @@ impl Printer {
             self.lines.push(format!(
                 "{indent}{:>width$}  {}",
                 self.amount(part.ns),
-                describe_part(
+                describe_request_wait(part, delay, depth).unwrap_or_else(|| describe_part(
                     part,
-                    (depth > 1 || part.owner.serial != self.serial)
+                    (depth > 1 || part.owner.serial != delay.thread.serial)
                         .then(|| self.name_of(&part.owner)),
                     self.coverage
-                )
+                ))
             ));
             let users = part.resource.as_ref().and_then(describe::disk_users);
             self.lines.extend(users.map(|users| format!("{indent}{:width$}    {users}", "")));
@@ -185,9 +198,22 @@ impl Printer {
                 let (waker, label) = (describe::thread(waker), describe::label(label));
                 self.lines.push(format!("{indent}{:width$}    {waker} was serving: {label}", ""));
             }
-            self.parts(&part.parts, depth + 1);
+            if let Some(RequestWait::Calls(index, group)) = &part.request_wait
+                && let Some(callee) = delay.callee(*index)
+            {
+                let which = if group.count > 1 { "the longest: " } else { "" };
+                self.lines.push(format!(
+                    "{indent}{:width$}    {which}{}",
+                    "",
+                    self.heading(callee)
+                ));
+                if callee.duration_ns() >= self.whole_ns / 20 {
+                    self.parts(callee, &callee.parts, 1, level + 1);
+                }
+            }
+            self.parts(delay, &part.parts, depth + 1, level + 1);
         }
-        if !others.is_empty() && (depth == 1 || !shown.is_empty()) {
+        if !others.is_empty() && (level == 1 || !shown.is_empty()) {
             let amount = self.amount(others.iter().map(|part| part.ns).sum());
             self.lines.push(format!(
                 "{indent}{amount:>width$}  {}",
@@ -195,6 +221,39 @@ impl Printer {
             ));
         }
     }
+}
+
+/// Describes a part of a request on a socket in which no thread is known to have worked on it. Returns `None` for any
+/// other part.
+fn describe_request_wait(part: &Part, delay: &ExplainedDelay, depth: usize) -> Option<String> {
+    let is_on_socket =
+        depth == 1 && delay.request.as_ref().is_some_and(|request| request.socket.is_some());
+    let thread = describe::thread(&part.owner);
+    Some(match &part.request_wait {
+        Some(RequestWait::Calls(_, group)) => {
+            describe::calls(group) + &describe::label_clause(&group.label)
+        }
+        Some(RequestWait::Queue(Some(behind))) if behind.ns >= part.ns / 4 => {
+            format!(
+                "queued for {thread}, behind a request that had it for {}{}",
+                duration(behind.held_ns),
+                describe::label_clause(&behind.label)
+            )
+        }
+        Some(RequestWait::Queue(_)) => format!("queued for {thread}"),
+        Some(RequestWait::Doubt) => format!(
+            "unknown: {thread} was busy with either this request or another that it had read"
+        ),
+        None if is_on_socket
+            && part.cause == CauseName::Unknown
+            && part.segment.is_none()
+            && part.resource.is_none() =>
+        {
+            "unknown: no thread was seen to work on it, as when it waits inside its program"
+                .to_owned()
+        }
+        None => return None,
+    })
 }
 
 /// Describes a part in words. `waker` is the owner's name, and is given if the part is a waker's time or belongs to a

@@ -2,6 +2,7 @@
 
 use super::delay::{ending_of, verb};
 use crate::analysis::caveats::{Caveat, UnknownBecause};
+use crate::analysis::explain::RequestWait;
 use crate::analysis::findings::{Finding, LargestCause, Problem};
 use crate::recording::read::Coverage;
 use crate::text::{Printable, duration};
@@ -14,7 +15,11 @@ pub fn summary(finding: &Finding) -> String {
     match &finding.problem {
         &Problem::Single(subject) => {
             let bound = if finding.is_lower_bound { " or more" } else { "" };
-            format!("{name} {} {lost}{bound}, {}", verb(subject), cause_of_one(finding))
+            format!(
+                "{name} {} {lost}{bound}, {}",
+                verb(subject),
+                request_wait(finding).unwrap_or_else(|| cause_of_one(finding))
+            )
         }
         Problem::AllWaits { run_ns, forbidden_cpu } => {
             let why =
@@ -31,10 +36,47 @@ pub fn summary(finding: &Finding) -> String {
     }
 }
 
-fn cause_of_one(finding: &Finding) -> String {
-    let Some(LargestCause { example, ns, function, known_wait, .. }) = &finding.cause else {
-        return "and the recording shows no main cause".to_owned();
+/// Describes the wait of a request that lost most time in a queue or in calls.
+fn request_wait(finding: &Finding) -> Option<String> {
+    let (wait, ns) = finding.request_wait.as_ref()?;
+    let quoted = |label: &[u8]| {
+        if label.is_empty() { String::new() } else { format!(" ({})", describe::label(label)) }
     };
+    let meanwhile = || {
+        finding.cause.as_ref().map_or(String::new(), |cause| {
+            format!("; its thread meanwhile: {}", activity(cause, finding))
+        })
+    };
+    let what = match wait {
+        RequestWait::Calls(_, group) => describe::calls(group) + &quoted(&group.label),
+        RequestWait::Queue(Some(behind)) if behind.ns > ns / 2 => {
+            format!("queued behind another request{}{}", quoted(&behind.label), meanwhile())
+        }
+        RequestWait::Queue(_) => format!("queued{}", meanwhile()),
+        RequestWait::Doubt => {
+            format!("on a thread that had read another request too{}", meanwhile())
+        }
+    };
+    Some(format!("{}% of it {what}", describe::percent(*ns, finding.lost_ns)))
+}
+
+fn cause_of_one(finding: &Finding) -> String {
+    match &finding.cause {
+        None => "and the recording shows no main cause".to_owned(),
+        Some(cause) if cause.example.state == State::Blocked => activity(cause, finding),
+        Some(cause) => format!(
+            "{}% of it {}",
+            describe::percent(cause.ns, finding.lost_ns),
+            activity(cause, finding)
+        ),
+    }
+}
+
+/// Describes what a thread was doing, as in `running in parse` or `blocked on a futex, woken by holder/3`.
+fn activity(
+    LargestCause { example, function, known_wait, .. }: &LargestCause,
+    finding: &Finding,
+) -> String {
     if example.state == State::Blocked {
         let resource = example.resource.as_ref();
         let block = known_wait.map_or_else(|| describe::block(resource), describe::known_wait);
@@ -43,8 +85,7 @@ fn cause_of_one(finding: &Finding) -> String {
             .map_or(String::new(), |users| format!("; {users}"));
         return block + &ending_of(example, &finding.victim) + &users;
     }
-    let (percent, what) =
-        (describe::percent(*ns, finding.lost_ns), describe::cause(&example.cause));
+    let what = describe::cause(&example.cause);
     let place = function
         .as_ref()
         .map_or(String::new(), |name| format!(" in {}", Printable(name.as_bytes())));
@@ -53,10 +94,10 @@ fn cause_of_one(finding: &Finding) -> String {
             let cgroup = cause
                 .culprit()
                 .map_or(String::new(), |of| describe::of_another_cgroup(of, &finding.victim));
-            format!("{percent}% of it on CPU {cpu} behind {what}{cgroup}{place}")
+            format!("on CPU {cpu} behind {what}{cgroup}{place}")
         }
-        (Cause::Running, _) => format!("{percent}% of it {what}{place}"),
-        _ => format!("{percent}% of it {what}"),
+        (Cause::Running, _) => what + &place,
+        _ => what,
     }
 }
 

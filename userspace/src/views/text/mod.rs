@@ -14,3 +14,4 @@ pub mod repair;
 pub mod requests;
 pub mod resources;
 pub mod rows;
+pub mod servers;

@@ -1,4 +1,4 @@
-//! The text of `requests`: a summary of all the requests, and then the worst ones.
+//! The text of `requests`: a table of servers, a summary of all the requests, and then the worst ones.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -7,6 +7,8 @@ use console::style;
 use indicatif::HumanCount;
 
 use super::explain::{print_delay, print_notes};
+use super::servers::{self, RequestGrouping};
+use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::requests::RequestReport;
 use crate::events::Ending;
 use crate::programs::symbols::Missing;
@@ -15,20 +17,29 @@ use crate::text::{count, duration, terminal};
 use crate::timeline::replay::Replay;
 use crate::timeline::{ACTIVITIES, RequestTime};
 
-/// The message for a report without requests. The first is for a file that has none, and the second is for a file whose
-/// requests the filter leaves out.
-const NO_REQUESTS: [&str; 2] = [
-    "No target began a request. Check that the server was a target, that it runs the probed file, and that its calls are not inlined.",
-    "No request matches.",
-];
+/// How many of the causes that requests share are put into words.
+const SHARED_CAUSES_SHOWN: usize = 3;
+
+/// Returns the sentence for a report without requests.
+fn no_requests(report: &RequestReport, follows_sockets: bool) -> &'static str {
+    match (report.has_any, follows_sockets) {
+        (true, _) => "No request matches.",
+        (false, true) => {
+            "No target served a request on a socket. Check that the server was a target, and had load."
+        }
+        (false, false) => {
+            "No target began a request. Check that the server was a target, that it runs the probed file, and that its calls are not inlined."
+        }
+    }
+}
 
 /// Returns the lines of the summary. The first gives the count and the percentiles if any request finished, and each of
 /// the others is a sentence.
-pub fn summary(report: &RequestReport) -> Vec<String> {
-    let durations = &report.durations;
+pub fn summary(report: &RequestReport, follows_sockets: bool) -> Vec<String> {
+    let (whole, durations) = (&report.whole, &report.whole.durations);
     let mut lines = match durations.count {
-        0 if report.unfinished().next().is_none() => {
-            vec![NO_REQUESTS[usize::from(report.has_any)].to_owned()]
+        0 if whole.unfinished().next().is_none() => {
+            vec![no_requests(report, follows_sockets).to_owned()]
         }
         0 => vec!["No request finished.".to_owned()],
         _ => {
@@ -38,24 +49,33 @@ pub fn summary(report: &RequestReport) -> Vec<String> {
             let slowest = if durations.count < 100 { "slowest" } else { "slowest 1%" };
             vec![
                 format!("{}: p50 {p50}, p99 {p99}, max {max}", count(durations.count, "request")),
-                format!("The {slowest} {}.", spent(&report.slowest)),
-                format!("The middle half {}.", spent(&report.typical)),
+                format!("The {slowest} {}.", spent(&whole.slowest)),
+                format!("The middle half {}.", spent(&whole.typical)),
             ]
         }
     };
-    lines.truncate(if durations.count < 4 { 2 } else { 3 });
-    let unfinished = report
+    // A mean over several servers would mix requests with the calls that they make.
+    lines.truncate(if report.servers.len() > 1 && follows_sockets {
+        1
+    } else if durations.count < 4 {
+        2
+    } else {
+        3
+    });
+    lines.extend(report.shared_causes.iter().take(SHARED_CAUSES_SHOWN).map(servers::shared_cause));
+    let unfinished = whole
         .unfinished()
         .map(|(ending, requests)| format!("{} {}", HumanCount(requests), how(ending)));
     if let list @ [_, ..] = &unfinished.collect::<Vec<_>>()[..] {
         lines.push(format!("Not counted: {}.", listed(list)));
     }
-    if report.overlapping_loss > 0 {
+    if whole.overlapping_loss > 0 {
         lines.push(format!(
             "Scheduler events were lost during {}, whose time is partly unknown.",
-            count(report.overlapping_loss, "request")
+            count(whole.overlapping_loss, "request")
         ));
     }
+    lines.extend(servers::other_traffic(&report.other_traffic));
     lines
 }
 
@@ -67,6 +87,7 @@ fn how(ending: Ending) -> &'static str {
         Ending::Abandoned => "that never returned",
         Ending::Lost => "whose probes' records were lost",
         Ending::Jumped => "that went on in another function, unseen",
+        Ending::Unanswered => "whose connection closed without a reply",
         Ending::Ongoing => "that had not ended",
     }
 }
@@ -100,24 +121,57 @@ pub fn print(
     out: &mut impl Write,
     report: &RequestReport,
     replay: &Replay,
-    depth: Option<usize>,
+    (by, depth): (Option<RequestGrouping>, Option<usize>),
     missing: &Missing,
 ) -> io::Result<()> {
-    for (index, line) in summary(report).iter().enumerate() {
+    let has_table = (replay.follows_sockets || by.is_some()) && !report.servers.is_empty();
+    if has_table {
+        for (index, line) in servers::table(&report.servers, by).iter().enumerate() {
+            let line = style(terminal::fitted(line, terminal::columns()));
+            writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+        }
+    }
+    // The table has the figures of the summary's first line.
+    let lines = summary(report, replay.follows_sockets);
+    for (index, line) in lines.iter().enumerate().skip(usize::from(has_table)) {
+        if has_table && index == 1 {
+            writeln!(out)?;
+        }
         let line = style(terminal::columns().map_or(line.clone(), |_| terminal::wrapped(line)));
         writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
     }
-    for request in &report.worst {
+    for request in report.worst.iter().filter(|request| !is_shown_as_callee(request, &report.worst))
+    {
         writeln!(out)?;
         print_delay(out, request, replay.coverage, depth)?;
     }
     let mut notes = missing.notes();
     let mut worst = report.worst.iter().filter_map(|delay| delay.request.as_ref()).peekable();
     if worst.peek().is_some() && worst.all(|request| request.label.is_empty()) {
-        notes.push(advice_on_labels(replay.coverage));
+        notes.push(if replay.follows_sockets {
+            ADVICE_ON_SOCKET_LABELS.to_owned()
+        } else {
+            advice_on_labels(replay.coverage)
+        });
     }
     print_notes(out, &notes, replay.coverage, true)
 }
+
+/// Returns whether the request appears below one of `callers`, as the request that a call caused.
+fn is_shown_as_callee(request: &ExplainedDelay, callers: &[ExplainedDelay]) -> bool {
+    let id_of = |delay: &ExplainedDelay| delay.request.as_ref().map(|request| request.id);
+    let mut callees = callers
+        .iter()
+        .flat_map(|caller| caller.callees.iter().map(move |(_, callee)| (caller, callee)));
+    callees.any(|(caller, callee)| {
+        callee.duration_ns() >= caller.duration_ns() / 2
+            && (id_of(callee) == id_of(request)
+                || is_shown_as_callee(request, std::slice::from_ref(callee)))
+    })
+}
+
+const ADVICE_ON_SOCKET_LABELS: &str = "These have no labels. --request-label auto records the path, statement or command of \
+    HTTP/1, FastCGI, PostgreSQL, MySQL, Redis and memcached, unless the connection has TLS.";
 
 fn advice_on_labels(coverage: Coverage) -> String {
     let mut advice = Vec::from_iter(coverage.servers.iter().map(|server| server.advice_on_labels));

@@ -1,0 +1,202 @@
+//! Puts the requests of each server into a table, and what they had in common and what is missing into sentences.
+
+use std::cmp::Reverse;
+
+use console::{Alignment, measure_text_width, pad_str, truncate_str};
+use indicatif::HumanCount;
+
+use crate::analysis::requests::Summary;
+use crate::analysis::requests::groups::{Cost, ServerGroup, Shared, SharedCause};
+use crate::analysis::requests::traffic::{NoteKey, OtherTraffic};
+use crate::events::NoteKind;
+use crate::text::{count, duration};
+use crate::timeline::{ACTIVITIES, describe};
+
+pub const OTHER_LABELS: &str = "(other labels)";
+/// How many servers the table has, and how many labels of each, unless `--by` asks for all.
+const SERVERS_SHOWN: usize = 10;
+const LABELS_SHOWN: usize = 3;
+/// The widest that the column of names gets, so that a row fits 100 columns.
+const NAME_COLUMNS: usize = 40;
+/// How many groups of calls without a request get a sentence, and how many kinds of stream.
+const SENTENCES_SHOWN: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum RequestGrouping {
+    /// A row for every server
+    Server,
+    /// A row for every label of every server
+    Label,
+}
+
+pub fn server_name(group: &ServerGroup) -> String {
+    group.server.as_ref().map_or("(other servers)".to_owned(), describe::server)
+}
+
+/// Returns the lines of the table, of which the first is its heading.
+pub fn table(servers: &[ServerGroup], by: Option<RequestGrouping>) -> Vec<String> {
+    let (servers_shown, labels_shown) = match by {
+        None => (SERVERS_SHOWN, LABELS_SHOWN),
+        Some(RequestGrouping::Server) => (usize::MAX, 0),
+        Some(RequestGrouping::Label) => (usize::MAX, usize::MAX),
+    };
+    let mut rows = Vec::new();
+    for group in servers.iter().take(servers_shown) {
+        rows.push((server_name(group), Some(&group.summary)));
+        let has_labels =
+            group.labels.iter().any(|of| of.label.as_ref().is_none_or(|label| !label.is_empty()));
+        for of in group.labels.iter().take(if has_labels { labels_shown } else { 0 }) {
+            let name = match of.label.as_deref() {
+                None => OTHER_LABELS.to_owned(),
+                Some([]) => "(no label)".to_owned(),
+                Some(label) => describe::label(label),
+            };
+            rows.push((format!("  {name}"), Some(&of.summary)));
+        }
+        if by.is_none() && group.labels.len() > labels_shown {
+            let more = count((group.labels.len() - labels_shown) as u64, "more label");
+            rows.push((format!("  {more}; --by label lists them"), None));
+        }
+    }
+    if let Some(more @ 1..) = servers.len().checked_sub(servers_shown) {
+        rows.push((format!("{}; --by server lists them", count(more as u64, "more server")), None));
+    }
+    let widths = rows
+        .iter()
+        .filter(|(_, summary)| summary.is_some())
+        .map(|(name, _)| measure_text_width(name));
+    let width = widths.max().unwrap_or(0).max("SERVER".len());
+    // A list of all labels is for reading them, so it cuts none.
+    let width = if by == Some(RequestGrouping::Label) { width } else { width.min(NAME_COLUMNS) };
+    let line = |name: &str, [requests, p50, p99, max, spent]: [&str; 5]| {
+        let name = truncate_str(name, width, "…");
+        format!(
+            "{}  {requests:>9} {p50:>8} {p99:>8} {max:>8}  {spent}",
+            pad_str(&name, width, Alignment::Left, None)
+        )
+    };
+    let heading = line("SERVER", ["REQUESTS", "P50", "P99", "MAX", "THE SLOWEST 1%"]);
+    let rows = rows.into_iter().map(|(name, summary)| match summary {
+        Some(summary) => {
+            line(&name, cells(summary).each_ref().map(String::as_str)).trim_end().to_owned()
+        }
+        None => name,
+    });
+    [heading].into_iter().chain(rows).collect()
+}
+
+fn cells(Summary { durations, slowest, .. }: &Summary) -> [String; 5] {
+    let time = |ns| if durations.count == 0 { "-".to_owned() } else { duration(ns) };
+    let main =
+        slowest.by_activity_ns.into_iter().zip(ACTIVITIES).min_by_key(|&(ns, _)| Reverse(ns));
+    let spent = main
+        .filter(|&(ns, _)| ns > 0)
+        .map(|(ns, what)| format!("{}% {what}", describe::percent(ns, slowest.total_ns())));
+    [
+        HumanCount(durations.count).to_string(),
+        time(durations.percentile_ns(50)),
+        time(durations.percentile_ns(99)),
+        time(durations.max_ns),
+        spent.unwrap_or_default(),
+    ]
+}
+
+/// Returns a sentence that says what several requests had in common.
+pub fn shared_cause(SharedCause { server, cause, cost }: &SharedCause) -> String {
+    let &Cost { requests, lost_ns, total_ns, calls, longest_ns } = cost;
+    let (server, lost, longest) =
+        (describe::server(server), duration(lost_ns), duration(longest_ns));
+    match cause {
+        Shared::QueuedBehind(label) => {
+            let other = if label.is_empty() {
+                "another request".to_owned()
+            } else {
+                describe::label(label)
+            };
+            let requests = count(requests, "request");
+            format!(
+                "{requests} to {server} were queued behind {other}, which had their thread for up to {longest}. They lost {lost}."
+            )
+        }
+        Shared::Calls { caller, peer, label } => {
+            let quoted = |label: &[u8]| {
+                if label.is_empty() {
+                    String::new()
+                } else {
+                    format!(" ({})", describe::label(label))
+                }
+            };
+            let each = match (calls + requests / 2) / requests {
+                0 | 1 => "a call".to_owned(),
+                many => format!(
+                    "{}{}",
+                    if calls.is_multiple_of(requests) { "" } else { "about " },
+                    count(many, "call")
+                ),
+            };
+            format!(
+                "{} to {server}{} each made {each} to {}{}, and waited there for {}% of their {}.",
+                count(requests, "request"),
+                quoted(caller),
+                describe::peer(peer),
+                quoted(label),
+                describe::percent(lost_ns, total_ns),
+                duration(total_ns)
+            )
+        }
+    }
+}
+
+/// Returns sentences about the traffic that is in no figure of the table.
+pub fn other_traffic(traffic: &OtherTraffic) -> Vec<String> {
+    let mut notes = Vec::from_iter(traffic.notes());
+    notes.sort_by_key(|&(key, count)| (key.kind != NoteKind::Forgotten, Reverse(count)));
+    let calls = traffic.calls();
+    let of_calls = calls.iter().map(|(peer, label, total)| {
+        let label = if label.is_empty() { String::new() } else { format!(" ({})", describe::label(label)) };
+        let (calls, [total_time, longest]) = (count(total.count, "call"), [total.total_ns, total.max_ns].map(duration));
+        format!("No request is known for {calls} to {}{label}: {total_time} in all, the longest {longest}.", describe::peer(peer))
+    });
+    let more =
+        notes.len().saturating_sub(SENTENCES_SHOWN) + calls.len().saturating_sub(SENTENCES_SHOWN);
+    let more = (more > 0).then(|| {
+        format!("--json has {} of traffic outside requests.", count(more as u64, "more kind"))
+    });
+    notes
+        .into_iter()
+        .take(SENTENCES_SHOWN)
+        .map(note)
+        .chain(of_calls.take(SENTENCES_SHOWN))
+        .chain(more)
+        .collect()
+}
+
+fn note((&NoteKey { kind, ref address, is_server }, number): (&NoteKey, u64)) -> String {
+    let (peer, turns) = (describe::peer(address), if is_server { "requests" } else { "calls" });
+    let stream = |what: &str, why: &str| {
+        format!("Not counted: {} to {peer} with {what}. {why}.", count(number, "connection"))
+    };
+    match kind {
+        NoteKind::Http2 => {
+            stream("HTTP/2", &format!("Its {turns} share a connection, and cannot be told apart"))
+        }
+        NoteKind::WebSocket => stream("a WebSocket", "Its messages are not requests and replies"),
+        NoteKind::Replication => stream("replication", "That is a stream, and has no requests"),
+        NoteKind::Subscription => stream("a subscription", "That is a stream, and has no requests"),
+        NoteKind::Interleaved => stream(
+            "ends that do not take turns",
+            &format!("Any {turns} there cannot be told apart"),
+        ),
+        NoteKind::Pipeline => format!(
+            "Not counted: {} to {peer}. The {turns} in a pipeline cannot be told apart.",
+            count(number, "pipeline")
+        ),
+        NoteKind::Malformed => {
+            format!("No label could be read from {} to {peer}.", count(number, "malformed message"))
+        }
+        NoteKind::Forgotten => format!(
+            "There were too many connections, so {} were forgotten for a while, and some requests are missing.",
+            HumanCount(number)
+        ),
+    }
+}
