@@ -144,7 +144,8 @@ static int job;
 
 static void *work_in_pool(void *unused) {
     prctl(PR_SET_NAME, "pooled");
-    for (;;) sem_wait(&has_job), ask_cache(3), burn(SLOW_MS), put(job, OK);
+    while (sem_wait(&has_job) == 0) ask_cache(3), burn(SLOW_MS), put(job, OK);
+    return NULL;
 }
 
 static void *serve_pool(void *listener) {
