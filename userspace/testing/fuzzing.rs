@@ -73,6 +73,11 @@ pub fn recording(bytes: &[u8]) {
     }
     for format in [Format::Perfetto, Format::Html, Format::Flamegraph, Format::Parquet] {
         let options = export::ExportOptions {
+            table: if bytes.len().is_multiple_of(3) {
+                export::Table::Requests
+            } else {
+                export::Table::Segments
+            },
             file: &file,
             format,
             profile: if bytes.len().is_multiple_of(2) {
@@ -95,6 +100,11 @@ pub fn recording(bytes: &[u8]) {
     let _ = side().and_then(|before| DiffReport::new([before, side()?]));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();
     assert!(!output.index.damage.is_unfinished && output.index.damage.truncated_at.is_none());
+}
+
+/// Treats the bytes as what a client sends, for the parsers of `--request-label auto`.
+pub fn protocols(bytes: &[u8]) {
+    crate::programs::protocols::fuzz(bytes);
 }
 
 /// A source of binaries that gives the same bytes for every mapping.

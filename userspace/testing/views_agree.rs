@@ -100,6 +100,7 @@ fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {
     let (profile, filter, mut out) = (ProfileKind::Wait, filter.clone(), Vec::new());
     export::write(
         &ExportOptions {
+            table: Default::default(),
             file,
             format,
             profile,

@@ -31,7 +31,7 @@ pub mod role {
     pub const CLIENT: u8 = 2;
 }
 
-/// The steps in a connection's life. All but the last are TCP's alone.
+/// The steps in a connection's life. All but the last two are TCP's alone.
 pub mod step {
     /// The connection has entered its listener's accept queue.
     pub const OPENED: u32 = 0;
@@ -43,6 +43,8 @@ pub mod step {
     pub const CLOSED: u32 = 5;
     /// The socket has turned out to have no role, and will have no further events.
     pub const IGNORED: u32 = 6;
+    /// The socket is a Unix listener, to which the slot's task has connected.
+    pub const UNIX_CONNECT: u32 = 7;
 }
 
 /// A target's socket. It comes before the first event of each process that uses the socket.

@@ -116,6 +116,7 @@ impl Arguments {
             check_comparable(coverages)?;
         }
         let [before, after] = [&before, &after].map(|file| ExportOptions {
+            table: Default::default(),
             file,
             format: Format::Flamegraph,
             profile,

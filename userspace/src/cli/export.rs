@@ -15,7 +15,7 @@ use crate::recording::write::destination::Destination;
 use crate::text::{Printable, path_word, say};
 use crate::timeline::replay::Replay;
 use crate::views::export;
-use crate::views::export::{ExportOptions, Format};
+use crate::views::export::{ExportOptions, Format, Table};
 use crate::views::text::not_shown;
 
 const EXAMPLES: &str = "\
@@ -24,6 +24,7 @@ Examples:
   perfweave export -o trace.pftrace                           for the Perfetto UI
   perfweave export -o cpu.pprof
   perfweave export -o web-1.parquet                           for DuckDB or Spark
+  perfweave export -o web-1.parquet --table requests          each request and call
   perfweave export -o wait.svg --profile wait --comm nginx    who had the CPU while nginx waited
   perfweave export -o wall.svg --profile wall -p 1234         where all of its time went";
 
@@ -45,6 +46,9 @@ pub struct Arguments {
     /// What pprof, folded and flamegraph weigh stacks by [default: cpu]
     #[arg(long, value_enum)]
     profile: Option<ProfileKind>,
+    /// What the rows of Parquet are [default: segments]
+    #[arg(long, value_enum)]
+    table: Option<Table>,
     /// In the Perfetto trace and the HTML report, show blocks with their resources and wakers
     #[arg(long)]
     blocked: bool,
@@ -86,6 +90,10 @@ impl Arguments {
             !self.blocked || has_timeline,
             "--blocked is for Perfetto and HTML; in this format, --profile wall shows blocked time"
         );
+        ensure!(
+            self.table.is_none() || format == Format::Parquet,
+            "--table is for Parquet; leave it out, or end the name in .parquet"
+        );
         refuse_to_replace(&self.output, self.input.path())?;
         let mut destination = Destination::open_for_whole_file(&self.output)?;
         if matches!(format, Format::Perfetto | Format::Pprof | Format::Parquet) {
@@ -103,6 +111,7 @@ impl Arguments {
             file: &file,
             format,
             profile,
+            table: self.table.unwrap_or_default(),
             closing_notes: &not_shown,
             event_name: self.event.as_deref(),
             filter: self.filter.filter(),

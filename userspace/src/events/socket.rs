@@ -9,6 +9,7 @@ use perfweave_abi::socket::SHORT_PAYLOAD_BYTES;
 use smallvec::SmallVec;
 
 use super::perf_data::record::TaskId;
+use super::request::Ending;
 
 /// A number that no other socket of this machine has had lately.
 pub type SocketId = u32;
@@ -63,6 +64,18 @@ pub enum TurnEnding {
     Handshake,
     /// The bytes were no turn of their own: a goodbye, a part of a stream, or more of an earlier request.
     Dismissed,
+}
+
+impl TurnEnding {
+    /// Returns how the request or the call ended, or `None` if the turn was neither.
+    pub fn as_ending(self) -> Option<Ending> {
+        match self {
+            Self::Answered => Some(Ending::Finished),
+            Self::Unanswered => Some(Ending::Unanswered),
+            Self::Lost => Some(Ending::Lost),
+            Self::Handshake | Self::Dismissed => None,
+        }
+    }
 }
 
 /// What the recorder saw on a connection and could not report as turns.

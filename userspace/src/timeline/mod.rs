@@ -41,7 +41,7 @@ pub use model::Model;
 pub use observer::{Needs, Observer, ObserverSet};
 pub use requests::{
     ACTIVITIES, Activation, Behind, Call, CallGroup, Request, RequestSpan, RequestTime, Server,
-    Wait, WaitReason,
+    WaitReason,
 };
 pub use segments::{
     Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,

@@ -132,6 +132,7 @@ impl BlockHistory {
         let employer =
             wakeup.waker.as_ref().filter(|_| thread.comm.bytes().starts_with(b"kworker/"));
         self.busy_since_ns = employer.map_or(now_ns, |waker| waker.busy_since_ns);
+        (self.first_pause_ns, self.paused_until_ns) = (Some(0), now_ns);
     }
 
     /// Returns when the wait began, given that its current try is a block of `class` that began at `start_ns`.

@@ -7,7 +7,7 @@ use perfweave_abi::lifecycle::{self, Header, Ids};
 use perfweave_abi::settings::target;
 use perfweave_abi::socket::{Description, KNOWN_ENTRIES, role, step};
 
-use super::sock::{AF_INET6, Sock};
+use super::sock::{AF_INET6, Sock, listener_number};
 use super::step_slot;
 use crate::identity::Known;
 use crate::kernel::{Address, block_offset, setting};
@@ -59,9 +59,10 @@ pub fn role_of(cpu: Cpu, sock: Sock, task: Known, time_ns: u64) -> Option<u8> {
 fn describe(cpu: Cpu, sock: Sock, (ids, time_ns): (Ids, u64), role: u8, unix_address: Address) -> bool {
     let syscall = Syscall::of_current().filter(|syscall| syscall.is_on(sock.file()));
     let descriptor = syscall.map_or(-1, |syscall| syscall.first_argument() as i32);
+    let listener = if sock.is_unix { listener_number(unix_address.to_number()) } else { sock.listener() };
     send_request_record(cpu, |record: &mut Description| {
         record.header = Header { kind: lifecycle::SOCKET_DESCRIPTION, cpu: cpu.number, time_ns };
-        (record.ids, record.socket, record.listener) = (ids, sock.id, sock.listener());
+        (record.ids, record.socket, record.listener) = (ids, sock.id, listener);
         (record.descriptor, record.role) = (descriptor, role.into());
         record.family = sock.sock.read(block_offset!(sock_family));
         record.local_port = sock.sock.read(block_offset!(sock_local_port));

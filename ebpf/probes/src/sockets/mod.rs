@@ -28,10 +28,13 @@ const DISCARDS: u32 = 0x20;
 #[inline(always)]
 pub fn on_arrival(cpu: Cpu, sock: Typed) -> Option<()> {
     let sock = Sock::new(sock)?;
+    if sock.state() == state::LISTEN {
+        return on_unix_connect(cpu, Some(sock).filter(|sock| sock.is_unix)?);
+    }
     // The arrival on a Unix socket also dates its peer's write, so the peer may be reason enough to report it.
     let is_ignored = known::is_ignored(sock.id)
         && (!sock.is_unix || sock.peer_id() == 0 || known::is_ignored(sock.peer_id()));
-    if is_ignored || sock.state() == state::LISTEN {
+    if is_ignored {
         return None;
     }
     let slot = sock.slot(slot::SOCKET_ARRIVAL, now_ns());
@@ -42,6 +45,14 @@ pub fn on_arrival(cpu: Cpu, sock: Typed) -> Option<()> {
         false => slot.with(socket::BYTES, sock.tcp_unread_bytes().into()),
     };
     cpu.submit(slot.with(socket::IS_UNACCEPTED, is_unaccepted.into()));
+    Some(())
+}
+
+/// The current task has connected to `listener`. The new sockets are out of reach, so the recorder has to find them.
+#[inline(always)]
+fn on_unix_connect(cpu: Cpu, listener: Sock) -> Option<()> {
+    let slot = step_slot(listener, step::UNIX_CONNECT, now_ns()).with(socket::LISTENER, listener.listener().into());
+    cpu.submit(by_task(slot, Known::current()?.ids));
     Some(())
 }
 

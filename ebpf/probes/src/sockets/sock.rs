@@ -31,6 +31,12 @@ pub struct Sock {
     pub is_unix: bool,
 }
 
+/// Returns the bits of a kernel address that differ most between two structures.
+#[inline(always)]
+pub fn listener_number(address: u64) -> u32 {
+    (address >> 4) as u32
+}
+
 impl Sock {
     /// Returns `None` for any other kind of socket.
     #[inline(always)]
@@ -109,7 +115,7 @@ impl Sock {
     /// See [`perfweave_abi::socket::Description::listener`]. An accepted Unix socket shares its listener's address.
     #[inline(always)]
     pub fn listener(self) -> u32 {
-        let low_bits = |offset| (self.address().read::<u64>(offset) >> 4) as u32;
+        let low_bits = |offset| listener_number(self.address().read(offset));
         if self.is_unix {
             return low_bits(block_offset!(unix_address));
         }

@@ -139,7 +139,12 @@ impl Groups {
             let (caller, peer, label) =
                 (request.label.clone(), calls.peer.clone(), calls.label.clone());
             let longest_ns = calls.longest_ns();
-            let cost = Cost { lost_ns: calls.waited_ns, calls: calls.count, longest_ns, ..one };
+            let cost = Cost {
+                lost_ns: calls.total_ns.min(one.total_ns),
+                calls: calls.count,
+                longest_ns,
+                ..one
+            };
             group.add_cause(Shared::Calls { caller, peer, label }, cost);
         }
     }
@@ -165,9 +170,9 @@ impl Groups {
             labels.sort_by_cached_key(|group| (slowness(&group.summary), group.label.clone()));
             let summary = sums.finish();
             let is_notable = |(cause, cost): &(Shared, Cost)| {
-                let is_most =
-                    matches!(cause, Shared::QueuedBehind(_)) || cost.lost_ns > cost.total_ns / 2;
-                is_most
+                let is_much =
+                    matches!(cause, Shared::QueuedBehind(_)) || cost.lost_ns > cost.total_ns / 3;
+                is_much
                     && cost.requests > 1
                     && cost.lost_ns > summary.all.total_ns() / LEAST_SHARE_DIVISOR
             };

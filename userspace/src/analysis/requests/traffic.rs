@@ -24,6 +24,8 @@ pub struct CallTotal {
     pub count: u64,
     pub total_ns: u64,
     pub max_ns: u64,
+    /// Whether a server made any of the calls. Otherwise they are a mere client's, and no request was to be expected.
+    pub is_by_server: bool,
 }
 
 #[derive(Default)]
@@ -32,6 +34,15 @@ pub struct OtherTraffic {
     notes: BTreeMap<NoteKey, u64>,
     /// The calls whose request is not known, by their peer and their label.
     calls: BTreeMap<(Address, Arc<[u8]>), CallTotal>,
+}
+
+impl CallTotal {
+    pub fn add(&mut self, more: Self) {
+        self.count += more.count;
+        self.total_ns = self.total_ns.saturating_add(more.total_ns);
+        self.max_ns = self.max_ns.max(more.max_ns);
+        self.is_by_server |= more.is_by_server;
+    }
 }
 
 impl OtherTraffic {
@@ -50,12 +61,13 @@ impl OtherTraffic {
         if self.calls.len() >= ROWS_LIMIT && !self.calls.contains_key(&key) {
             key = Default::default();
         }
-        let (total, ns) = (self.calls.entry(key).or_default(), call.span.end - call.span.start);
-        *total = CallTotal {
-            count: total.count + 1,
-            total_ns: total.total_ns.saturating_add(ns),
-            max_ns: total.max_ns.max(ns),
-        };
+        let ns = call.span.end - call.span.start;
+        self.calls.entry(key).or_default().add(CallTotal {
+            count: 1,
+            total_ns: ns,
+            max_ns: ns,
+            is_by_server: call.is_by_server,
+        });
     }
 
     /// A stream that was recognised before the file began counts as one connection.

@@ -1,6 +1,7 @@
 //! Reads HTTP/1 requests. Headers are read only to find upgrades, `Expect` and the end of the body.
 
 use httparse::{EMPTY_HEADER, Header, Request, Status};
+use perfweave_abi::socket::PAYLOAD_BYTES;
 
 use super::label::is_among;
 use super::{Message, Turn, decimal, path};
@@ -29,11 +30,15 @@ pub fn read(turn: Turn) -> Message {
     let is_cut = target.is_none();
     let target = target.map_or(line.get(method.len() + 1..).unwrap_or_default(), str::as_bytes);
     if version.is_none() {
-        // A cut line may be the text of a body or of another protocol, so it needs two of these three signs.
+        // A cut line may be the text of a body, or an inline command of Redis with its key. So it needs a sign of HTTP
+        // besides the connection's past, or else both signs and the length of a whole copy.
         let has_path = target.starts_with(b"/") || target.starts_with(b"http://");
-        if u8::from(turn.is_known) + u8::from(USUAL_METHODS.contains(&method)) + u8::from(has_path)
-            < 2
-        {
+        let is_usual = USUAL_METHODS.contains(&method);
+        let is_http = match turn.is_known {
+            true => has_path || is_usual,
+            false => has_path && is_usual && turn.bytes.len() >= PAYLOAD_BYTES,
+        };
+        if !is_http {
             return Message::Unknown;
         }
     }
@@ -117,7 +122,9 @@ mod tests {
         ] {
             assert_eq!(alone(text), expected, "{text}");
         }
-        assert_eq!(cut("GET /orders/abcdef HTTP/1.1\r\n\r\n", 15), "GET /orders/…");
+        assert_eq!(cut("GET /a/key\r\n", 8), "Unknown");
+        let long = format!("GET /orders/{} HTTP/1.1\r\n\r\n", "a".repeat(2000));
+        assert_eq!(cut(&long, 1024), "GET /orders/…");
         assert_eq!(cut("GET /a HTTP/1.1\r\n\r\nGET /b HTTP/1.1\r\n\r\n", 19), "Stream(Pipeline)");
         assert_eq!(in_turn(&["GET / HTTP/1.1\r\n\r\n", "{\"a\": 1}"]), ["GET /", "Malformed"]);
         let long_body = format!("WORD {}", "a".repeat(1019));

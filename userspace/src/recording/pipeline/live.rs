@@ -106,9 +106,11 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         &mut self.synthesizer.out.merger.sink
     }
 
-    /// Writes the exits that were waiting for a last switch, and the samples that were waiting for
+    /// Writes the ends of answered turns, the exits that were waiting for a last switch, and the samples that were waiting for
     /// a call chain.
     pub fn finish(mut self) -> Finished<K> {
+        self.sockets.finish();
+        self.emit_turns();
         let Synthesizer { tasks, out, .. } = &mut self.synthesizer;
         self.exits.end_all(tasks, &mut write_exits(out));
         self.synthesizer.finish()

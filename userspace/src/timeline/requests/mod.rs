@@ -16,6 +16,6 @@ mod time;
 mod tracker;
 
 pub use request::{Activation, Request, RequestSpan};
-pub use socket_details::{Behind, Call, CallGroup, Server, SocketDetails, Wait, WaitReason};
+pub use socket_details::{Behind, Call, CallGroup, Server, Wait, WaitReason};
 pub use time::{ACTIVITIES, RequestTime};
 pub use tracker::RequestTracker;

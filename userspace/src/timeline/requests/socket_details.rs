@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::events::perf_data::side_band::Comm;
-use crate::events::{Address, RequestId, TurnEnding};
+use crate::events::{Address, Ending, RequestId};
 use crate::timeline::segments::Thread;
 
 /// A request keeps this many groups of calls apart. Further calls lose their labels, and past twice as many groups
@@ -85,13 +85,14 @@ pub struct Call {
     /// The request that made the call, if that is known.
     pub parent_id: Option<RequestId>,
     pub thread: Arc<Thread>,
+    /// Whether the thread's process had served a request before the call.
+    pub is_by_server: bool,
     pub peer: Address,
     pub label: Arc<[u8]>,
     /// The span runs from the call's first write to the last read of its reply.
     pub span: Range<u64>,
     pub key: u64,
-    /// The ending is `None` if the recording ended before any reply.
-    pub ending: Option<TurnEnding>,
+    pub ending: Ending,
     pub request_bytes: u64,
     pub reply_bytes: u64,
 }

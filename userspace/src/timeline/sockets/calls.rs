@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::ledger::{Account, Ledger, Scene, new_request};
 use super::stretches::{Caller, Use};
 use crate::events::perfweave_events::{TurnEnd, TurnProgress, TurnStart};
-use crate::events::{RequestId, SocketId, TurnEnding, TurnKind};
+use crate::events::{Ending, RequestId, SocketId, TurnEnding, TurnKind};
 use crate::timeline::requests::{Activation, Call, CallGroup, Server, Wait, WaitReason};
 use crate::timeline::segments::Thread;
 
@@ -95,11 +95,12 @@ impl Calls {
             id: start.id,
             parent_id,
             thread,
+            is_by_server: scene.tracker.is_server(start.pid),
             peer: start.address.clone(),
             label: start.label.clone(),
             span: start_ns..start_ns,
             key: start.key,
-            ending: None,
+            ending: Ending::Ongoing,
             request_bytes: 0,
             reply_bytes: 0,
         };
@@ -113,6 +114,7 @@ impl Calls {
         open.join_group(u64::from(start.kind == TurnKind::Call), scene);
         self.open.insert(start.id, open);
         let account = ledger.accounts.get_mut(&parent_id?)?;
+        account.has_connected = false;
         if account.awaited.len() < AWAITED_LIMIT {
             account.awaited.push(start.id);
         }
@@ -201,8 +203,7 @@ impl Calls {
             open.call.parent_id,
             open.call.span.start.saturating_add(end.duration_ns).min(scene.now_ns),
         );
-        let is_call = end.kind == TurnKind::Call
-            && !matches!(end.ending, TurnEnding::Handshake | TurnEnding::Dismissed);
+        let is_call = end.kind == TurnKind::Call && end.ending.as_ending().is_some();
         if !open.has_reply || is_call {
             open.extend_to(end_ns, scene);
         }
@@ -215,6 +216,7 @@ impl Calls {
                 self.connectors.retain(|_, id| ledger.is_unanswered(*id));
             }
             self.connectors.insert(open.socket, id);
+            ledger.accounts.entry(id).and_modify(|account| account.has_connected = true);
         }
         let mut stand_in = parent_id.and_then(|id| ledger.accounts.get_mut(&id)?.stand_in.as_mut());
         stand_in.iter_mut().for_each(|stand_in| _ = stand_in.open.remove(&end.id));
@@ -224,7 +226,7 @@ impl Calls {
             return None;
         }
         let call = Call {
-            ending: Some(end.ending),
+            ending: end.ending.as_ending()?,
             request_bytes: end.request_bytes,
             reply_bytes: end.reply_bytes,
             ..open.call
@@ -325,7 +327,7 @@ impl Calls {
         open.sort_unstable_by_key(|open| open.call.id);
         for OpenCall { mut call, has_reply, .. } in open {
             match has_reply {
-                true => call.ending = Some(TurnEnding::Answered),
+                true => call.ending = Ending::Finished,
                 false => call.span.end = scene.now_ns.max(call.span.start),
             }
             scene.observer.call_ended(&call);

@@ -42,6 +42,8 @@ pub struct Account {
     pub unconfirmed: Vec<Wait>,
     /// The request's calls that have had no reply.
     pub awaited: SmallVec<[RequestId; 2]>,
+    /// Whether the request has set up a connection, and has yet to make its call there.
+    pub has_connected: bool,
     /// This is set for a stand-in, which collects the calls of a thread whose request is not known yet.
     pub stand_in: Option<Box<StandInCalls>>,
 }

@@ -24,7 +24,7 @@ use super::requests::{Activation, Server};
 use super::segments::Thread;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, TurnEnd, TurnProgress, TurnStart};
-use crate::events::{Ending, RequestId, TurnEnding, TurnKind};
+use crate::events::{Ending, RequestId, TurnKind};
 
 #[derive(Clone, Default)]
 pub struct SocketRequests {
@@ -155,14 +155,9 @@ impl SocketRequests {
         let (end_ns, socket) =
             (request.span.start.saturating_add(end.duration_ns), request.socket.as_mut()?);
         (socket.request_bytes, socket.reply_bytes) = (end.request_bytes, end.reply_bytes);
-        let ending = match end.ending {
-            TurnEnding::Answered => Ending::Finished,
-            TurnEnding::Unanswered => Ending::Unanswered,
-            TurnEnding::Lost => Ending::Lost,
-            TurnEnding::Handshake | TurnEnding::Dismissed => {
-                self.ledger.accounts.remove(&end.id);
-                return scene.tracker.discard(end.id).map(drop);
-            }
+        let Some(ending) = end.ending.as_ending() else {
+            self.ledger.accounts.remove(&end.id);
+            return scene.tracker.discard(end.id).map(drop);
         };
         self.end_as(end.id, ending, end_ns.min(scene.now_ns), scene)
     }

@@ -344,7 +344,10 @@ impl Ledger {
         let Some(worker) = self.workers.get(&thread.tid) else { return Caller::None };
         let accounts = worker.held.iter().filter_map(|id| Some((*id, self.accounts.get(id)?)));
         let ready = accounts.filter(|(_, of)| {
-            of.tid == thread.tid && of.answered_ns.is_none() && of.awaited.is_empty()
+            of.tid == thread.tid
+                && of.answered_ns.is_none()
+                && of.awaited.is_empty()
+                && !of.has_connected
         });
         // A loop that has paused since it read a request has set that request aside, and may have woken for any reason.
         let mut awake =

@@ -14,7 +14,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use gather::gather;
-pub use options::{ExportOptions, Format};
+pub use options::{ExportOptions, Format, Table};
 
 use super::html;
 use crate::analysis::profiles::ProfileKind;

@@ -25,10 +25,21 @@ pub enum Format {
     Parquet,
 }
 
+/// What the rows of a Parquet file are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Table {
+    /// A row for each segment of each thread
+    #[default]
+    Segments,
+    /// A row for each request and each call, with a key that joins the two across hosts
+    Requests,
+}
+
 pub struct ExportOptions<'a> {
     pub file: &'a SavedFile,
     pub format: Format,
     pub profile: ProfileKind,
+    pub table: Table,
     /// The name of the event whose samples show what ran, if the user chose one.
     pub event_name: Option<&'a str>,
     pub filter: Filter,

@@ -163,7 +163,7 @@ pub fn report(
         lost_ns: shared.cost.lost_ns,
     });
     let unowned_calls = of.other_traffic.calls().into_iter().map(
-        |(peer, label, CallTotal { count, total_ns, max_ns })| UnownedCalls {
+        |(peer, label, CallTotal { count, total_ns, max_ns, .. })| UnownedCalls {
             peer: for_json(peer),
             label: for_json(label),
             count,

@@ -6,6 +6,7 @@ mod crowds;
 mod diff;
 mod findings;
 mod requests;
+mod sockets;
 mod stalls;
 
 use std::sync::Arc;

@@ -80,7 +80,7 @@ impl Trace {
         sums_ns.into_iter().map(|(key, ns): (_, u64)| (key, ns / US)).collect()
     }
 
-    fn requests(&self, filter: &Filter) -> RequestReport {
+    pub(super) fn requests(&self, filter: &Filter) -> RequestReport {
         let file = self.file();
         RequestReport::new(
             &Replay::new(&open(&file).unwrap()),

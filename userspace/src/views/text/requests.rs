@@ -75,7 +75,7 @@ pub fn summary(report: &RequestReport, follows_sockets: bool) -> Vec<String> {
             count(whole.overlapping_loss, "request")
         ));
     }
-    lines.extend(servers::other_traffic(&report.other_traffic));
+    lines.extend(servers::other_traffic(&report.other_traffic, &report.servers));
     lines
 }
 

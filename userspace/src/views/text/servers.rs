@@ -1,13 +1,14 @@
 //! Puts the requests of each server into a table, and what they had in common and what is missing into sentences.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indicatif::HumanCount;
 
 use crate::analysis::requests::Summary;
 use crate::analysis::requests::groups::{Cost, ServerGroup, Shared, SharedCause};
-use crate::analysis::requests::traffic::{NoteKey, OtherTraffic};
+use crate::analysis::requests::traffic::{CallTotal, NoteKey, OtherTraffic};
 use crate::events::NoteKind;
 use crate::text::{count, duration};
 use crate::timeline::{ACTIVITIES, describe};
@@ -18,7 +19,7 @@ const SERVERS_SHOWN: usize = 10;
 const LABELS_SHOWN: usize = 3;
 /// The widest that the column of names gets, so that a row fits 100 columns.
 const NAME_COLUMNS: usize = 40;
-/// How many groups of calls without a request get a sentence, and how many kinds of stream.
+/// How many peers of calls without a request get a sentence, and how many kinds of stream.
 const SENTENCES_SHOWN: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -135,7 +136,7 @@ pub fn shared_cause(SharedCause { server, cause, cost }: &SharedCause) -> String
                 ),
             };
             format!(
-                "{} to {server}{} each made {each} to {}{}, and waited there for {}% of their {}.",
+                "{} to {server}{} each made {each} to {}{}, which took {}% of their {}.",
                 count(requests, "request"),
                 quoted(caller),
                 describe::peer(peer),
@@ -147,15 +148,35 @@ pub fn shared_cause(SharedCause { server, cause, cost }: &SharedCause) -> String
     }
 }
 
-/// Returns sentences about the traffic that is in no figure of the table.
-pub fn other_traffic(traffic: &OtherTraffic) -> Vec<String> {
-    let mut notes = Vec::from_iter(traffic.notes());
+/// Returns sentences about the traffic that is in no figure of the table. What a recorded server has seen is not said
+/// again for its clients.
+pub fn other_traffic(traffic: &OtherTraffic, servers: &[ServerGroup]) -> Vec<String> {
+    let is_repeated = |key: &NoteKey| {
+        !key.is_server
+            && traffic
+                .notes()
+                .any(|(other, _)| *other == NoteKey { is_server: true, ..key.clone() })
+    };
+    let mut notes = Vec::from_iter(traffic.notes().filter(|(key, _)| !is_repeated(key)));
     notes.sort_by_key(|&(key, count)| (key.kind != NoteKind::Forgotten, Reverse(count)));
-    let calls = traffic.calls();
-    let of_calls = calls.iter().map(|(peer, label, total)| {
-        let label = if label.is_empty() { String::new() } else { format!(" ({})", describe::label(label)) };
-        let (calls, [total_time, longest]) = (count(total.count, "call"), [total.total_ns, total.max_ns].map(duration));
-        format!("No request is known for {calls} to {}{label}: {total_time} in all, the longest {longest}.", describe::peer(peer))
+    let is_recorded = |peer: &[u8]| {
+        servers.iter().flat_map(|of| &of.server).any(|server| *server.address == *peer)
+    };
+    let mut by_peer = BTreeMap::<_, CallTotal>::new();
+    for (peer, _, total) in traffic.calls() {
+        if total.is_by_server || !is_recorded(peer) {
+            by_peer.entry(peer).or_default().add(total);
+        }
+    }
+    let mut calls = Vec::from_iter(by_peer);
+    calls.sort_by_key(|(_, total)| Reverse(total.total_ns));
+    let of_calls = calls.iter().map(|(peer, total)| {
+        let (calls, [sum, longest]) =
+            (count(total.count, "call"), [total.total_ns, total.max_ns].map(duration));
+        format!(
+            "No request is known for {calls} to {}: {sum} in all, the longest {longest}.",
+            describe::peer(peer)
+        )
     });
     let more =
         notes.len().saturating_sub(SENTENCES_SHOWN) + calls.len().saturating_sub(SENTENCES_SHOWN);

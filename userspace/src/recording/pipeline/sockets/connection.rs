@@ -157,12 +157,17 @@ impl Connection {
 
     pub fn announce_unread(&mut self, facts: &mut Facts) {
         let (since_ns, key) = (self.unread_since_ns(), self.key());
-        if let Some((turns, since_ns)) = self.turns.as_mut().zip(since_ns) {
+        if let Some((turns, since_ns)) = self.turns.as_mut().zip(since_ns).filter(|_| !self.is_shut)
+        {
             turns.announce_unread(self.task, since_ns, key, facts);
         }
     }
 
     pub fn on_read(&mut self, activity: &SocketActivity, payload: &[u8], facts: &mut Facts) {
+        // A server that can write no more only discards what it reads.
+        if self.is_shut && self.turns.as_ref().is_some_and(|turns| turns.is_server) {
+            return;
+        }
         let (now_ns, sequences) = (facts.now_ns, sequences_of(activity));
         let mut bytes = activity.get(socket::BYTES);
         if bytes == 0 {

@@ -5,6 +5,7 @@
 //! | This one | Keeps a bounded table of connections, and does what falls due with time |
 //! | `connection.rs` | Orders one socket's reads and writes |
 //! | `turns.rs` | Cuts them into turns, and labels those |
+//! | `unix_connects.rs` | Finds which Unix connections are new |
 //! | `shape.rs` | Recognises handshakes and streams without payloads |
 //!
 //! Which thread worked on which request, and whose each call is, is left to the timeline.
@@ -15,6 +16,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod unix_connects;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -24,6 +26,7 @@ use perfweave_abi::slot::{self, socket};
 use perfweave_abi::socket::step;
 use rustc_hash::FxHashMap;
 use turns::Turns;
+use unix_connects::UnixConnects;
 
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::Fact;
@@ -47,6 +50,7 @@ pub struct SocketMatcher {
     /// The Unix socket that each process last had under each descriptor. No tracepoint reports the closing of a Unix
     /// socket, but the reuse of its descriptor shows it.
     unix_descriptors: BTreeMap<(u32, u32), SocketId>,
+    unix_connects: UnixConnects,
     /// The sockets that have had unread bytes lately, each with the time at which to announce those. The earliest is first.
     unread: VecDeque<(u64, SocketId)>,
     next_sweep_ns: u64,
@@ -64,6 +68,7 @@ impl SocketMatcher {
             connections_limit,
             listeners,
             unix_descriptors,
+            unix_connects: UnixConnects::default(),
             unread,
             next_sweep_ns: u64::MAX,
             due_ns: u64::MAX,
@@ -103,6 +108,10 @@ impl SocketMatcher {
         {
             self.close(former);
         }
+        let is_first_use = self.connections.get(&socket).is_none_or(|known| known.turns.is_none());
+        let is_new = is_unix
+            && is_first_use
+            && self.unix_connects.take(listener, description.is_server, task.pid, now_ns);
         let (connection, facts) = self.connection(socket);
         // The probes take a connection for a client's if its listener has a backlog of zero.
         let is_server = description.is_server || connection.listener.is_some();
@@ -118,7 +127,7 @@ impl SocketMatcher {
                     address.clone(),
                     is_server,
                 )));
-                if connection.listener.is_some() {
+                if is_new || connection.listener.is_some() {
                     turns.shape.note_opened();
                 }
             }
@@ -161,6 +170,11 @@ impl SocketMatcher {
                 let peers_key = peer.map_or(0, |peer| peer.arrival_key);
                 let (connection, facts) = self.connection(id);
                 connection.on_write(activity, payload, peers_key, facts);
+            }
+            _ if activity.get(socket::STEP) == u64::from(step::UNIX_CONNECT) => {
+                let [listener, pid] =
+                    [socket::LISTENER, slot::CURRENT_PID].map(|field| activity.get(field) as u32);
+                self.unix_connects.add(listener, pid, now_ns);
             }
             _ if activity.get(socket::STEP) != u64::from(step::OPENED)
                 && !self.connections.contains_key(&id) => {}
@@ -275,6 +289,12 @@ impl SocketMatcher {
             }
         }
         self.lossy_until_ns = self.lossy_until_ns.max(until_ns);
+    }
+
+    /// Ends the turns that have had a reply, because the recording is over.
+    pub fn finish(&mut self) {
+        let all = self.connections.values_mut().filter_map(|connection| connection.turns.as_mut());
+        all.for_each(|turns| turns.settle(&mut self.facts));
     }
 
     /// Closes the Unix sockets of a process that has exited.

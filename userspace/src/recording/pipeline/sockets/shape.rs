@@ -79,6 +79,8 @@ pub struct Shape {
     /// Whether the connection's start was seen, and its opening may still be going on.
     is_opening: bool,
     turns: u32,
+    /// Whether a payload has shown that the connection carries requests.
+    is_proven: bool,
     login: Login,
     tls: Tls,
     overhead_bytes: u64,
@@ -132,6 +134,16 @@ impl Shape {
 
     /// Notes that a payload has shown the present turn to be a request, which overrules all signs.
     pub fn note_request(&mut self) {
+        self.is_proven = true;
+        self.end_opening();
+    }
+
+    /// Returns whether the connection has had too few turns to show that it is no stream.
+    pub fn is_on_probation(&self) -> bool {
+        !self.is_proven && !self.is_database && self.turns <= OPENING_TURNS
+    }
+
+    fn end_opening(&mut self) {
         (self.is_opening, self.login, self.tls) = (false, Login::Done, Tls::Settled);
     }
 
@@ -155,7 +167,7 @@ impl Shape {
         let is_handshake =
             self.end_tls_turn(Sizes { request, reply }, next_bytes) || self.end_login_turn(reply);
         if self.turns >= OPENING_TURNS {
-            self.note_request();
+            self.end_opening();
         }
         is_handshake
     }

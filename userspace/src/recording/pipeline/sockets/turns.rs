@@ -81,6 +81,9 @@ pub struct Turns {
     pub conversation: Conversation,
     pub stream: Option<StreamKind>,
     turn: Option<Turn>,
+    /// The answered turns whose ends are held back while the connection may yet prove to be a stream, each with its id and
+    /// its duration.
+    unproven: Vec<(RequestId, u64, Sizes)>,
     /// The id and the start of a request that was announced while it was unread.
     queued: Option<(RequestId, u64)>,
     /// The key for the first turn after a TLS handshake. The two ends see that turn and the server's session tickets in
@@ -90,7 +93,8 @@ pub struct Turns {
 
 impl Turns {
     pub fn new(socket: SocketId, address: Address, is_server: bool) -> Self {
-        let (shape, conversation, stream, turn, queued, key_after_handshake) = Default::default();
+        let (shape, conversation, stream, turn, unproven, queued, key_after_handshake) =
+            Default::default();
         Self {
             socket,
             address,
@@ -99,6 +103,7 @@ impl Turns {
             conversation,
             stream,
             turn,
+            unproven,
             queued,
             key_after_handshake,
         }
@@ -171,6 +176,20 @@ impl Turns {
             return self.continue_turn(transfer, facts);
         }
         let message = self.read_payload(transfer.payload, transfer.bytes);
+        // A server may answer before it has read the whole of a request, and then read the rest only to discard it.
+        if let Some(turn) = &mut self.turn
+            && transfer.message_bytes == 0
+            && matches!(
+                message,
+                Message::Continuation
+                    | Message::Unknown
+                    | Message::Malformed
+                    | Message::NeedsMore
+                    | Message::Encrypted
+            )
+        {
+            return turn.sizes.request += transfer.bytes;
+        }
         if message == Message::Continuation && self.turn.is_some() {
             return self.continue_turn(transfer, facts);
         }
@@ -359,8 +378,15 @@ impl Turns {
 
     fn become_stream(&mut self, kind: StreamKind, task: TaskId, facts: &mut Facts) {
         (self.stream, self.conversation) = (Some(kind), Conversation::default());
+        self.end_unproven(TurnEnding::Dismissed, facts);
         self.drop_turns(TurnEnding::Dismissed, facts);
         self.note(kind.into(), task, 1, facts);
+    }
+
+    fn end_unproven(&mut self, ending: TurnEnding, facts: &mut Facts) {
+        for (id, duration_ns, sizes) in std::mem::take(&mut self.unproven) {
+            facts.end((id, self.kind()), ending, duration_ns, sizes);
+        }
     }
 
     fn drop_turn(&mut self, ending: TurnEnding, facts: &mut Facts) {
@@ -398,11 +424,18 @@ impl Turns {
             false => TurnEnding::Dismissed,
         };
         let ending = turn.verdict.unwrap_or(by_shape);
+        if !self.shape.is_on_probation() {
+            self.end_unproven(TurnEnding::Answered, facts);
+        } else if ending == TurnEnding::Answered && next_bytes > 0 {
+            self.unproven.push((turn.id, turn.last_ns.saturating_sub(turn.start_ns), turn.sizes));
+            self.turn = None;
+        }
         self.drop_turn(ending, facts);
     }
 
     /// Ends the present turn if it has had a reply, because the connection has long been quiet.
     pub fn settle(&mut self, facts: &mut Facts) {
+        self.end_unproven(TurnEnding::Answered, facts);
         if !self.awaits_reply() {
             self.end_turn(0, facts);
         }
@@ -425,6 +458,7 @@ impl Turns {
                 turn.last_ns = facts.now_ns;
             }
         }
+        self.end_unproven(TurnEnding::Answered, facts);
         self.end_turn(0, facts);
         if let Some((id, start_ns)) = self.queued.take() {
             let ending = if is_goodbye(unread_bytes, start_ns) {

@@ -145,13 +145,7 @@ fn each_row<T>(batch: &Batch, of: impl Fn(&Row) -> T) -> Vec<T> {
     values
 }
 
-pub fn write_file(
-    batches: impl Iterator<Item = Batch>,
-    origin: &Origin,
-    out: impl Write + Send,
-) -> Result<()> {
-    let fields = COLUMNS.map(|(name, declaration, _)| declaration.replace("{}", name) + ";");
-    let schema = parse_message_type(&format!("message segment {{ {} }}", fields.concat()))?;
+pub fn open_file<W: Write + Send>(schema: &str, out: W) -> Result<SerializedFileWriter<W>> {
     // These properties apply only to the columns of times. `DictionaryColumn` encodes the other columns itself.
     let properties = WriterProperties::builder()
         .set_dictionary_enabled(false)
@@ -159,7 +153,16 @@ pub fn write_file(
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .build();
-    let mut file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))?;
+    SerializedFileWriter::new(out, Arc::new(parse_message_type(schema)?), Arc::new(properties))
+}
+
+pub fn write_file(
+    batches: impl Iterator<Item = Batch>,
+    origin: &Origin,
+    out: impl Write + Send,
+) -> Result<()> {
+    let fields = COLUMNS.map(|(name, declaration, _)| declaration.replace("{}", name) + ";");
+    let mut file = open_file(&format!("message segment {{ {} }}", fields.concat()), out)?;
     let descriptions = file.schema_descr().columns().to_vec();
     for batch in batches.filter(|batch| batch.rows > 0) {
         let mut group = file.next_row_group()?;
@@ -210,7 +213,7 @@ pub fn write_file(
     file.close().map(drop)
 }
 
-fn write_times(
+pub fn write_times(
     group: &mut SerializedRowGroupWriter<impl Write + Send>,
     times_ns: &[i64],
     presence: Option<&[i16]>,

@@ -1,23 +1,27 @@
-//! The Parquet export, which has a row for each segment.
+//! The Parquet export, which has a row for each segment, or for each request and call.
 //!
-//! One thread reads the recording into batches of rows, and another writes each batch as a row group.
+//! For segments, one thread reads the recording into batches of rows, and another writes each batch as a row group.
 
 mod batch;
 mod columns;
 mod dictionary;
+mod requests;
 mod segments;
 
 use std::io::{self, Write};
 use std::sync::mpsc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use columns::Origin;
 use parquet::errors::ParquetError;
+use requests::RequestRows;
 use segments::SegmentRows;
 
-use super::options::ExportOptions;
+use super::options::{ExportOptions, Table};
 use crate::events::perf_data::features;
 use crate::events::perf_data::features::id;
+use crate::text::Printable;
+use crate::timeline::Observer;
 use crate::timeline::replay::Replay;
 
 pub fn write(
@@ -30,6 +34,18 @@ pub fn write(
         host: features::string(features, id::HOSTNAME),
         unix_offset_ns: features::unix_offset_ns(features),
     };
+    if options.table == Table::Requests {
+        let (coverage, mut replay) = (replay.coverage, *replay);
+        ensure!(
+            coverage.has_sockets || coverage.has_requests,
+            "{} has no requests; record them with `perfweave record --sockets`",
+            Printable::path(&options.file.path)
+        );
+        replay.follows_sockets = coverage.has_sockets;
+        let mut rows = RequestRows::new(&options.filter, &origin, out);
+        replay.play("Exporting", &mut rows as &mut dyn Observer)?;
+        return rows.finish().map_err(unwrapped);
+    }
     let (batches, filled) = mpsc::sync_channel(0);
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| columns::write_file(filled.into_iter(), &origin, out));

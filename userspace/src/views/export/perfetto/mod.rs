@@ -4,6 +4,7 @@ mod blocks;
 mod cpus;
 mod packets;
 mod proto;
+mod requests;
 mod stacks;
 #[cfg(test)]
 mod tests;
@@ -15,10 +16,10 @@ use anyhow::{Result, ensure};
 use blocks::Blocks;
 use cpus::Cpus;
 use packets::Packets;
-use proto::{Packet, ProcessTree, SystemInfo, TrackEvent, Uname};
+use proto::{Packet, ProcessTree, SystemInfo, Uname};
+use requests::Requests;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stacks::Stacks;
-use thread_tracks::ThreadTracks;
 
 use super::options::ExportOptions;
 use crate::analysis::sample_filter::SampleFilter;
@@ -41,7 +42,7 @@ struct Trace<'a, W> {
     packets: Packets<W>,
     cpus: Cpus,
     blocks: Option<Blocks>,
-    requests: ThreadTracks,
+    requests: Requests,
     stacks: Stacks<'a>,
     sample_filter: SampleFilter<'a>,
     /// The name that the trace last gave each thread, keyed by tid.
@@ -81,7 +82,7 @@ pub fn write(
         packets,
         cpus,
         blocks: options.shows_blocks.then(Blocks::new),
-        requests: ThreadTracks::new("requests"),
+        requests: Requests::new(),
         stacks,
         sample_filter,
         names,
@@ -141,28 +142,15 @@ impl<W: Write> Observer for Trace<'_, W> {
         }
     }
 
-    /// Draws each activation as a slice under its thread. If the request's end is not known, its last slice has no
-    /// length.
     fn request_ended(&mut self, request: &timeline::Request) {
-        let filter = self.sample_filter.filter;
-        if !filter.selects_request(request) {
-            return;
+        if self.sample_filter.filter.selects_request(request) {
+            self.requests.add(request, self.sample_filter.filter, &mut self.packets);
         }
-        let name = if request.label.is_empty() {
-            "request".to_owned()
-        } else {
-            describe::label(&request.label)
-        };
-        for activation in &request.activations {
-            let Some(span) = filter.overlap(activation.span.clone()) else { continue };
-            let slice = TrackEvent {
-                track_uuid: self.requests.uuid_of(&activation.thread, &mut self.packets),
-                category: Some("request".to_owned()),
-                name: Some(name.clone() + describe::request_mark(request)),
-                ..TrackEvent::default()
-            };
-            let has_end = request.ending.has_duration() || activation.span.end < request.span.end;
-            self.packets.put_span(span.start..if has_end { span.end } else { span.start }, slice);
+    }
+
+    fn call_ended(&mut self, call: &timeline::Call) {
+        if self.sample_filter.filter.selects_call(call) {
+            self.requests.add_call(call, self.sample_filter.filter, &mut self.packets);
         }
     }
 

@@ -58,7 +58,7 @@ proptest! {
         let memory = recording_of(&scheduler.events, scheduler.truth.len() as u64 * STEP_NS + 1);
         let (file, filter, mut trace) = (open(&memory).unwrap(), Filter::default(), Vec::new());
         let rows = LatencyReport::read(&file.opened(), Grouping::Thread, &filter, false).unwrap().rows;
-        let request = ExportOptions { shows_blocks: false, closing_notes: &[], file: &file, format: Format::Perfetto, profile: ProfileKind::Wait, event_name: None, filter };
+        let request = ExportOptions { table: Default::default(), shows_blocks: false, closing_notes: &[], file: &file, format: Format::Perfetto, profile: ProfileKind::Wait, event_name: None, filter };
         let mut symbols = no_symbols();
         export::write(&request, &mut symbols, &mut trace).unwrap();
         let shown_ns = shown_ns(&trace);
