@@ -39,6 +39,12 @@ pub fn programs() -> Result<Vec<PathBuf>> {
     Ok(programs)
 }
 
+/// A launcher for nginx, for its load, and for the tools that make its certificate and its network.
+pub fn web_programs() -> Result<Vec<PathBuf>> {
+    let programs = [("nginx", "nginx"), ("wrk", "wrk"), ("openssl", "openssl"), ("iproute2", "ip")];
+    programs.into_iter().map(|(package, program)| Ok(packaged(package, program)?.0)).collect()
+}
+
 fn postgres() -> Result<Vec<PathBuf>> {
     let root = unpacked("postgresql", &["trixie"], Architecture::HOST.debian_name(), |apt| {
         apt.download_with_dependencies("postgresql")

@@ -18,7 +18,10 @@ fn record(options: &str) -> Option<Run> {
     let doctor: Value = serde_json::from_str(&run.text("doctor")).unwrap();
     let feature = elements(&doctor["features"]).iter().find(|of| of["name"] == "sockets").unwrap();
     if feature["available"] == false {
-        assert_contains(&run.text("log"), "this kernel cannot show requests on sockets (needs Linux");
+        assert_contains(
+            &run.text("log"),
+            "this kernel cannot show requests on sockets (needs Linux",
+        );
         assert_contains(&run.perfweave("latency"), "shop");
         return None;
     }
@@ -34,7 +37,12 @@ fn seen_ns(run: &Run, name: &str) -> Vec<f64> {
 
 /// Returns the name and the count of each group, sorted by name.
 fn counts(groups: &Value) -> Vec<(&str, u64)> {
-    let count = |group| -> (&str, u64) { (Value::as_str(&Value::get(group, "name").unwrap()).unwrap(), group["count"].as_u64().unwrap()) };
+    let count = |group| -> (&str, u64) {
+        (
+            Value::as_str(&Value::get(group, "name").unwrap()).unwrap(),
+            group["count"].as_u64().unwrap(),
+        )
+    };
     let mut all = Vec::from_iter(elements(groups).iter().map(count));
     all.sort_unstable();
     all
@@ -63,13 +71,16 @@ fn requests_and_calls_are_found_on_every_kind_of_socket() {
         ]
     );
     let labels = counts(&report["labels"]);
-    for label in [("GET /items/{id}", 20), ("GET", 56), ("select * from t where a = ?", 3), ("GET /six", 1)] {
+    for label in
+        [("GET /items/{id}", 20), ("GET", 56), ("select * from t where a = ?", 3), ("GET /six", 1)]
+    {
         assert!(labels.contains(&label), "{labels:?}");
     }
     assert_eq!(report["unfinished"], json!({"ongoing": 1}));
     assert_eq!(labelled(&report, "/never")["ending"], "ongoing");
     let streams = elements(&report["streams"]).iter().filter(|stream| stream["role"] == "server");
-    let streams = Vec::from_iter(streams.map(|of| (of["kind"].as_str().unwrap(), number(&of["count"]))));
+    let streams =
+        Vec::from_iter(streams.map(|of| (of["kind"].as_str().unwrap(), number(&of["count"]))));
     assert_eq!(streams, [("http2", 1.0), ("pipeline", 1.0)]);
     elements(&report["worst"]).iter().for_each(assert_parts_add_up);
     let file = std::fs::read(run.path("perf.data")).unwrap();
@@ -77,7 +88,13 @@ fn requests_and_calls_are_found_on_every_kind_of_socket() {
 
     // The server's last write returns before the client has it, unless the client takes the server's CPU meanwhile. So
     // each request's start is held to the client's clock, and its length to what the handler must have taken.
-    for (path, least_ns) in [("/sleep", SLOW_NS), ("/unread", SLOW_NS), ("/unaccepted", SLOW_NS), ("/file", SLOW_NS), ("/calls", 50e6)] {
+    for (path, least_ns) in [
+        ("/sleep", SLOW_NS),
+        ("/unread", SLOW_NS),
+        ("/unaccepted", SLOW_NS),
+        ("/file", SLOW_NS),
+        ("/calls", 50e6),
+    ] {
         let request = labelled(&report, path);
         assert!(number(&request["duration_ns"]) >= least_ns, "{request}");
         assert!(number(&request["queued_ns"]) <= seen_ns(&run, path)[0], "{request}");
@@ -85,27 +102,45 @@ fn requests_and_calls_are_found_on_every_kind_of_socket() {
     assert_eq!(labelled(&report, "/file")["reply_bytes"], 38 + (1 << 20));
     for port in [8002, 8003] {
         let echoes = run.json(&format!("requests --port {port}"));
-        assert!(elements(&echoes["worst"]).iter().all(|echo| number(&part(echo, "sleep")["ns"]) > 5e6), "{echoes}");
+        assert!(
+            elements(&echoes["worst"]).iter().all(|echo| number(&part(echo, "sleep")["ns"]) > 5e6),
+            "{echoes}"
+        );
     }
 
     let sleeper = labelled(&report, "/sleep");
     for path in ["/unread", "/unaccepted"] {
         let queued = part(labelled(&report, path), "queued");
-        assert_eq!((&queued["behind"]["id"], &queued["behind"]["label"]), (&sleeper["id"], &sleeper["label"]));
+        assert_eq!(
+            (&queued["behind"]["id"], &queued["behind"]["label"]),
+            (&sleeper["id"], &sleeper["label"])
+        );
         assert!(number(&part(queued, "sleep")["ns"]) > SLOW_NS / 2.0, "{queued}");
     }
 
     let caller = labelled(&report, "/calls");
     let [calls] = elements(&caller["calls"]) else { panic!("{caller}") };
-    assert_eq!((&calls["peer"], &calls["label"], &calls["count"]), (&"cache".into(), &"GET".into(), &50.into()));
-    assert_eq!((&calls["request"]["server"], &calls["request"]["parent_id"]), (&"cache cache".into(), &caller["id"]));
+    assert_eq!(
+        (&calls["peer"], &calls["label"], &calls["count"]),
+        (&"cache".into(), &"GET".into(), &50.into())
+    );
+    assert_eq!(
+        (&calls["request"]["server"], &calls["request"]["parent_id"]),
+        (&"cache cache".into(), &caller["id"])
+    );
     let pooled = labelled(&report, "/pooled");
-    assert_eq!((&pooled["calls"][0]["count"], &part(pooled, "running")["comm"]), (&3.into(), &"pooled".into()));
+    assert_eq!(
+        (&pooled["calls"][0]["count"], &part(pooled, "running")["comm"]),
+        (&3.into(), &"pooled".into())
+    );
 
     for version in VERSIONS {
         let samples = run.samples_in(version, "perf.data");
-        let starts = samples.iter().filter(|sample| sample.event == "perfweave:socket_start" && sample.comm == "cache");
-        let starts = Vec::from_iter(starts.map(|sample| (sample.field("kind"), sample.field("address"))));
+        let starts = samples
+            .iter()
+            .filter(|sample| sample.event == "perfweave:socket_start" && sample.comm == "cache");
+        let starts =
+            Vec::from_iter(starts.map(|sample| (sample.field("kind"), sample.field("address"))));
         assert_eq!(starts.len(), 56);
         assert!(starts.iter().all(|start| *start == ("request", "cache")), "{starts:?}");
     }

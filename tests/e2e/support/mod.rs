@@ -79,7 +79,17 @@ impl Run {
 
     /// Puts Debian's PostgreSQL, Redis and Python in the folder.
     pub fn link_stock_programs(&self) {
-        for program in xtask::stock::programs().unwrap() {
+        self.link(xtask::stock::programs().unwrap());
+    }
+
+    /// Puts those in the folder, and also nginx, wrk, openssl and ip.
+    pub fn link_web_programs(&self) {
+        self.link_stock_programs();
+        self.link(xtask::stock::web_programs().unwrap());
+    }
+
+    fn link(&self, programs: Vec<PathBuf>) {
+        for program in programs {
             std::os::unix::fs::symlink(&program, self.folder().join(program.file_name().unwrap()))
                 .unwrap();
         }

@@ -30,6 +30,13 @@ impl Place {
         }
     }
 
+    /// This machine, or a guest that can follow sockets if the tests run in guests. The oldest kernel cannot.
+    pub fn with_sockets() -> Self {
+        Self::Anywhere
+            .kernel()
+            .map_or(Self::Anywhere, |_| Self::OwnGuest { kernel: "6.12", arguments: "" })
+    }
+
     /// The guest's kernel, or `None` for this machine.
     pub fn kernel(self) -> Option<String> {
         if let Self::OwnGuest { kernel, .. } = self {
@@ -80,7 +87,7 @@ pub fn run(place: Place, folder: &Path) {
 /// - `stacks`, optimised and without frame pointers;
 /// - `bare_stacks`, the same without a build id, and `huge_text`, with code to move to huge pages;
 /// - `blocks`, which blocks on each kind of resource;
-/// - `requests`, which serves made-up ones, and `sockets`, which serves them on sockets;
+/// - `requests`, which serves made-up ones, and `sockets` and `turns`, which serve them on sockets;
 /// - `unprivileged` and `busybox`.
 pub fn programs() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -145,6 +152,7 @@ pub fn programs() -> &'static Path {
         compile("blocks", "-Wl,--build-id blocks.c delays.c");
         compile("requests", "-O2 -fstack-protector-explicit -Wl,--build-id requests.c delays.c");
         compile("sockets", "-Wl,--build-id sockets.c delays.c");
+        compile("turns", "turns.c delays.c");
         compile("unprivileged", "unprivileged.c");
         folder
     });

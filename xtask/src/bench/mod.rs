@@ -62,8 +62,10 @@ enum Subject {
     Postgres,
     /// `--call-graph unwind` on PostgreSQL, Redis and Python
     Stacks,
-    /// `--request`, on a bare function and on PostgreSQL
+    /// `--request`, on a bare function
     Requests,
+    /// `--sockets` on a bare server, and beside `--request` on PostgreSQL
+    Sockets,
     /// Start-up, and the commands that read files
     Commands,
     /// `blame`, `diff` and Parquet, beside `latency`
@@ -150,6 +152,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Subject::Rings => _ = compare(&workloads::PIPE, &tracers::rings())?,
             Subject::Stacks => stacks::compare(&stage)?,
             Subject::Requests => requests::compare(&stage)?,
+            Subject::Sockets => requests::compare_sockets(&stage)?,
             Subject::Commands => commands::compare(&stage)?,
             Subject::Views => commands::views(&stage)?,
             Subject::Crowd => scale::crowd(&stage)?,

@@ -1,4 +1,4 @@
-//! What `--request` adds to a request and to PostgreSQL, and the report's memory.
+//! What `--request` and `--sockets` add to a request and to PostgreSQL, and the report's memory.
 
 use anyhow::{Context, Result};
 
@@ -41,7 +41,7 @@ const MARKINGS: [(&str, &str, &str); 7] = [
 ];
 
 /// The first is what the others are measured against.
-const RECORDINGS: [(&str, &str); 5] = [
+const RECORDINGS: [(&str, &str); 7] = [
     ("record", "-p $server"),
     ("the same again", "-p $server"),
     (
@@ -50,7 +50,23 @@ const RECORDINGS: [(&str, &str); 5] = [
     ),
     ("--request postgres", "-p $server --request postgres"),
     ("with labels", "-p $server --request postgres --request-label arg0:str"),
+    ("--sockets", "-p $server --sockets"),
+    ("--request-label auto", "-p $server --request-label auto"),
 ];
+
+/// The recorder's options for a server on a socket. The first is what the others are measured against.
+const SOCKET_RECORDINGS: [(&str, &str); 5] = [
+    ("record", "-p $server"),
+    ("the same again", "-p $server"),
+    ("--sockets, with neither end a target", "-t $$ --sockets"),
+    ("--sockets", "-p $server --sockets"),
+    ("--request-label auto", "-p $server --request-label auto"),
+];
+
+/// Starts `$server`, which does nothing but answer.
+const TURNS_SERVER: &str = "
+    rm -f out port; taskset -pc 1 $$; taskset -c 0 turns serve & server=$!; trap 'kill $server' EXIT
+    until [ -e port ]; do kill -0 $server; sleep 0.01; done";
 
 const SERVER: &str = concat!(
     "trap 'stop; wait' EXIT\n",
@@ -60,8 +76,43 @@ const SERVER: &str = concat!(
 
 pub fn compare(stage: &Stage) -> Result<()> {
     each_request(stage)?;
+    memory(stage, "marked", |calls| {
+        format!(
+            "rm -f out; perfweave record -q -o out --request requests:handle --request-label arg1 -- requests many:{calls} 2>/dev/null"
+        )
+    })
+}
+
+pub fn compare_sockets(stage: &Stage) -> Result<()> {
+    each_request_on_a_socket(stage)?;
     postgres(stage)?;
-    memory(stage)
+    memory(stage, "on a socket", |calls| {
+        format!(
+            "{TURNS_SERVER}\nperfweave record -q -N -o out -p $server --request-label auto -- taskset -c 0 turns {calls}"
+        )
+    })
+}
+
+/// The server and its client share a CPU, so a round trip also has what the probes add at the client.
+fn each_request_on_a_socket(stage: &Stage) -> Result<()> {
+    let runs = stage.interleave(&SOCKET_RECORDINGS, |(_, options)| {
+        let script = format!(
+            "{TURNS_SERVER}\nperfweave record -q -N -o out {options} -- taskset -c 0 turns {CALLS}"
+        );
+        figure(stage, &script, " ns each")
+    })?;
+    println!(
+        "\n## Sockets: added to each request, µs\n\nUnder `record`: {} µs.\n",
+        Spread::of(runs[0].iter().map(|ns| ns / 1e3))
+    );
+    println!("| Recording | Added (quartiles) |\n|---|---|");
+    for ((name, _), own) in SOCKET_RECORDINGS.iter().zip(&runs).skip(1) {
+        println!(
+            "| {name} | {:.2} |",
+            Spread::of(own.iter().zip(&runs[0]).map(|(ns, plain_ns)| (ns - plain_ns) / 1e3))
+        );
+    }
+    Ok(())
 }
 
 fn figure(stage: &Stage, script: &str, unit: &str) -> Result<f64> {
@@ -126,16 +177,19 @@ fn postgres(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-fn memory(stage: &Stage) -> Result<()> {
+/// `record` gives the script that records a number of requests to `out`.
+fn memory(stage: &Stage, kind: &str, record: impl Fn(u32) -> String) -> Result<()> {
     println!(
-        "\n## Requests: the report\n\n| Requests | Counted | s | MiB |\n|---:|---:|---:|---:|"
+        "\n## Requests {kind}: the report\n\n| Requests | Counted | s | MiB |\n|---:|---:|---:|---:|"
     );
     for calls in [CALLS, 10 * CALLS, 30 * CALLS] {
         let printed = stage.run(&format!(
-            "rm -f out; perfweave record -q -o out --request requests:handle --request-label arg1 -- requests many:{calls} 2>/dev/null
-            busybox time -f '%e seconds, %M KiB' perfweave requests -i out; rm out"
+            r#"{}
+            busybox time -f '%e seconds, %M KiB' perfweave requests -i out --json >report; rm out
+            sed -n 's/.*"count": \([0-9]*\).*/\1 counted/p' report | head -1"#,
+            record(calls)
         ))?;
-        let [counted, seconds, kib] = [" requests:", " seconds", " KiB"]
+        let [counted, seconds, kib] = [" counted", " seconds", " KiB"]
             .map(|unit| number_before(&printed, unit).unwrap_or(f64::NAN));
         println!("| {calls} | {counted} | {seconds} | {:.0} |", kib / 1024.0);
     }

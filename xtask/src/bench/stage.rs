@@ -41,6 +41,7 @@ pub fn prepare() -> Result<PathBuf> {
     }
     for (program, arguments) in [
         ("work", "-O -DSPIN=spin work.c spin.c"),
+        ("turns", "-O2 turns.c"),
         ("requests", "-O2 -fstack-protector-explicit requests.c"),
     ] {
         Command::new("cc")

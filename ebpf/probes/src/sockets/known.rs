@@ -56,10 +56,17 @@ pub fn role_of(cpu: Cpu, sock: Sock, task: Known, time_ns: u64) -> Option<u8> {
 }
 
 #[inline(always)]
-fn describe(cpu: Cpu, sock: Sock, (ids, time_ns): (Ids, u64), role: u8, unix_address: Address) -> bool {
+fn describe(
+    cpu: Cpu,
+    sock: Sock,
+    (ids, time_ns): (Ids, u64),
+    role: u8,
+    unix_address: Address,
+) -> bool {
     let syscall = Syscall::of_current().filter(|syscall| syscall.is_on(sock.file()));
     let descriptor = syscall.map_or(-1, |syscall| syscall.first_argument() as i32);
-    let listener = if sock.is_unix { listener_number(unix_address.to_number()) } else { sock.listener() };
+    let listener =
+        if sock.is_unix { listener_number(unix_address.to_number()) } else { sock.listener() };
     send_request_record(cpu, |record: &mut Description| {
         record.header = Header { kind: lifecycle::SOCKET_DESCRIPTION, cpu: cpu.number, time_ns };
         (record.ids, record.socket, record.listener) = (ids, sock.id, listener);
@@ -75,7 +82,8 @@ fn describe(cpu: Cpu, sock: Sock, (ids, time_ns): (Ids, u64), role: u8, unix_add
         sock.address().inner(peer).copy_to(&mut record.peer_address);
         if sock.is_unix {
             // The length includes the family.
-            record.path_bytes = unix_address.read::<u32>(block_offset!(unix_address_bytes)).saturating_sub(2);
+            record.path_bytes =
+                unix_address.read::<u32>(block_offset!(unix_address_bytes)).saturating_sub(2);
             unix_address.inner(block_offset!(unix_address_path)).copy_to(&mut record.path);
         }
     })

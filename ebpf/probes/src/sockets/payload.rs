@@ -3,7 +3,8 @@
 use perfweave_abi::lifecycle::{self, Header};
 use perfweave_abi::slot::{self, Slot, socket};
 use perfweave_abi::socket::{
-    PAYLOAD_BYTES, REPLY_BYTES, SHORT_PAYLOAD_BYTES, TransferWithPayload, WANTED_REPLY, WANTED_REPLY_MASK,
+    PAYLOAD_BYTES, REPLY_BYTES, SHORT_PAYLOAD_BYTES, TransferWithPayload, WANTED_REPLY,
+    WANTED_REPLY_MASK,
 };
 
 use super::sock::Sock;
@@ -40,7 +41,8 @@ pub fn send(cpu: Cpu, sock: Sock, slot: Slot, is_to_server: bool) -> Option<()> 
 /// Returns the call's first buffer, and how many of the `bytes` that it moved lie there.
 #[inline(always)]
 fn first_buffer(syscall: Syscall, bytes: u32) -> Option<(UserAddress, u32)> {
-    let (number, argument) = (syscall.number() as u32, syscall.register::<u64>(block_offset!(registers_second)));
+    let (number, argument) =
+        (syscall.number() as u32, syscall.register::<u64>(block_offset!(registers_second)));
     let is = |first: u32, second: u32| number == first || number == second;
     let vector = if is(socket_offset!(syscall_read), socket_offset!(syscall_recvfrom))
         || is(socket_offset!(syscall_write), socket_offset!(syscall_sendto))
@@ -61,7 +63,8 @@ fn first_buffer(syscall: Syscall, bytes: u32) -> Option<(UserAddress, u32)> {
 fn send_with<const N: usize>(cpu: Cpu, slot: Slot, buffer: UserAddress, bytes: u32) {
     send_request_record(cpu, |record: &mut TransferWithPayload<N>| {
         let time_ns = slot.get(slot::TIME_NS);
-        record.transfer.header = Header { kind: lifecycle::SOCKET_TRANSFER, cpu: cpu.number, time_ns };
+        record.transfer.header =
+            Header { kind: lifecycle::SOCKET_TRANSFER, cpu: cpu.number, time_ns };
         record.transfer.slot = slot;
         record.transfer.payload_bytes = buffer.copy_to(&mut record.payload, bytes).into();
     });

@@ -46,7 +46,11 @@ impl Sock {
         }
         let is_unix = match sock.read(block_offset!(sock_family)) {
             AF_UNIX if block_offset!(unix_address) != ABSENT => true,
-            AF_INET | AF_INET6 if sock.read::<u16>(socket_offset!(sock_protocol)) == IPPROTO_TCP => false,
+            AF_INET | AF_INET6
+                if sock.read::<u16>(socket_offset!(sock_protocol)) == IPPROTO_TCP =>
+            {
+                false
+            }
             _ => return None,
         };
         Some(Self { sock, id: sock.socket_cookie() as u32, is_unix })

@@ -264,7 +264,9 @@ proptest! {
         steps in prop::collection::vec((0..7_u8, any::<bool>(), 0..6_usize, 0..300_u64), 1..90),
     ) {
         let mut trace = Trace::starting_with([VICTIM, HOG]);
-        let (mut requests, mut calls) = (Vec::new(), Vec::new());
+        // Each process begins with a request, since the past of one that is no server yet is not kept.
+        let mut requests = Vec::from([VICTIM, HOG].map(|tid| trace.start(200..200, tid, 100 + tid, "").id));
+        let mut calls = Vec::new();
         for (index, (step, is_victim, choice, ago_us)) in (1..).zip(steps) {
             let (now_us, tid) = (400 + 100 * u64::from(index), if is_victim { VICTIM } else { HOG });
             let chosen = |ids: &[RequestId]| ids.iter().rev().nth(choice).or(ids.last()).copied();

@@ -30,6 +30,8 @@ const TLS_HEADER_BYTES: u64 = 5;
 /// A message of this size or less that gets no reply is taken to need none, as a goodbye or the closing of a prepared
 /// statement does not, if the client goes on or leaves without waiting for one.
 const ONE_WAY_LIMIT_BYTES: u64 = 31;
+/// The five bytes with which a database's client leaves, under each kind of TLS and followed by its alert.
+const ENCRYPTED_GOODBYE_BYTES: [u64; 3] = [49, 51, 65];
 /// The two parts of one short message lie less far apart than this.
 const SAME_MESSAGE_NS: u64 = 10_000_000;
 /// A client that closes this soon after its message has not waited for a reply.
@@ -67,6 +69,8 @@ struct Turn {
     verdict: Option<TurnEnding>,
     /// The turn's payload so far, while the label needs more of it.
     prefix: Option<Vec<u8>>,
+    /// Whether a payload has shown the turn to be a request.
+    is_labelled: bool,
     expects_continue: bool,
     has_been_silent: bool,
     /// The time and the size of bytes from the server that are part of the reply unless the connection closes next.
@@ -214,7 +218,9 @@ impl Turns {
             false => {
                 let is_later_message = transfer.message_bytes > 0
                     && transfer.sent_ns.saturating_sub(turn.last_ns) > SAME_MESSAGE_NS;
-                !(is_later_message && turn.sizes.request <= ONE_WAY_LIMIT_BYTES)
+                !(is_later_message
+                    && !turn.is_labelled
+                    && turn.sizes.request <= ONE_WAY_LIMIT_BYTES)
             }
         })
     }
@@ -241,6 +247,7 @@ impl Turns {
             is_answered: false,
             verdict: None,
             prefix: (message == Message::NeedsMore).then(|| transfer.payload.to_vec()),
+            is_labelled: false,
             expects_continue: false,
             has_been_silent: false,
             late_reply: None,
@@ -305,7 +312,9 @@ impl Turns {
             Message::Request { label: found, expects_continue } => {
                 label = found;
                 self.shape.note_request();
-                self.turn.iter_mut().for_each(|turn| turn.expects_continue = expects_continue);
+                self.turn.iter_mut().for_each(|turn| {
+                    (turn.is_labelled, turn.expects_continue) = (true, expects_continue)
+                });
             }
             Message::Handshake => verdict = Some(TurnEnding::Handshake),
             Message::TlsHello => self.shape.note_tls_hello(),
@@ -445,11 +454,13 @@ impl Turns {
     /// present. `unread_bytes` is the size of a queued request.
     pub fn close(&mut self, left_ns: u64, unread_bytes: u64, facts: &mut Facts) {
         let is_goodbye = |bytes, sent_ns| {
-            bytes <= ONE_WAY_LIMIT_BYTES && left_ns.saturating_sub(sent_ns) < GOODBYE_NS
+            (bytes <= ONE_WAY_LIMIT_BYTES || ENCRYPTED_GOODBYE_BYTES.contains(&bytes))
+                && left_ns.saturating_sub(sent_ns) < GOODBYE_NS
         };
         if let Some(turn) = &mut self.turn {
             let Sizes { request, reply } = turn.sizes;
-            if is_goodbye(request, turn.start_ns)
+            if !turn.is_labelled
+                && is_goodbye(request, turn.start_ns)
                 && (!turn.is_answered || (is_tls_alert(request) && reply == request))
             {
                 turn.verdict = turn.verdict.or(Some(TurnEnding::Dismissed));
