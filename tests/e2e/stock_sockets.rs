@@ -19,7 +19,7 @@ const NGINX: &str = r#"
     echo "daemon off; master_process off; pid $PWD/pid; events {} http { $paths root $PWD; sendfile on;
         log_format times '\$server_port \$request_time \$uri'; access_log $PWD/access times;
         server { listen 80; listen 443 ssl; ssl_certificate $PWD/certificate; ssl_certificate_key $PWD/key;
-            location /slow { limit_rate 1m; } }
+            location /slow { limit_rate 200k; } }
         server { listen 81; location / { proxy_pass http://127.0.0.1:80; } } }" >nginx.conf
     background $inside nginx -e $PWD/errors -c $PWD/nginx.conf; server=$!; await pid"#;
 

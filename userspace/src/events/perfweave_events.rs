@@ -293,7 +293,7 @@ facts! {
     }
 
     /// The thread has read or written more of a turn. A request's turn lasts at least until its last write, and a call's
-    /// until its last read.
+    /// until its last read. The id is [`NO_REQUEST`] for bytes that are in no request, such as a stream's.
     TurnProgress(TurnProgress) = struct TurnProgress {
         /// The turn's label, if these bytes have shown it.
         label: Arc<[u8]> as Text,

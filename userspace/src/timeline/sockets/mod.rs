@@ -124,7 +124,7 @@ impl SocketRequests {
     ) -> Option<()> {
         let Some(request) = scene.tracker.get_mut(io.id).filter(|_| self.ledger.is_request(io.id))
         else {
-            // The request is older than the file, but the thread has still left whatever it did before.
+            // The bytes are in no request, or in one that is older than the file. The thread has still left its last one.
             let usage =
                 if io.is_write { Use::Answer } else { Use::Read { arrival_ns: scene.now_ns } };
             self.ledger.on_use(&thread, None, usage, None, scene);

@@ -192,14 +192,16 @@ impl Ledger {
                 }
                 Use::Call | Use::Answer => {
                     self.resume(id, thread, start_ns, awaited, scene);
-                    match doubted {
-                        Some(_) => self.wait(
+                    let has_other_work =
+                        self.worker(thread).has_read_other && stretch.pauses.is_none();
+                    match doubted.is_some() || has_other_work {
+                        true => self.wait(
                             id,
                             WaitReason::Doubt(thread.clone()),
                             since_ns..now_ns,
                             scene,
                         ),
-                        None => self.work(id, thread, start_ns..now_ns, scene),
+                        false => self.work(id, thread, start_ns..now_ns, scene),
                     };
                 }
             }
@@ -278,6 +280,7 @@ impl Ledger {
             Use::Answer => LastUse::Answered,
         };
         (worker.since_ns, worker.last) = (now_ns, id.map(|id| (id, last_use)));
+        worker.has_read_other = id.is_none() && last_use == LastUse::Read;
         match usage {
             Use::Read { .. } => {
                 worker.round =

@@ -35,6 +35,8 @@ pub struct Worker {
     /// The thread's time before this has been given to requests, or to none.
     pub since_ns: u64,
     pub last: Option<(RequestId, LastUse)>,
+    /// Whether its last use was a read of bytes that are in no request, on which it may be working now.
+    pub has_read_other: bool,
     /// The requests that the thread has read something for. Some may since have been answered or taken over.
     pub held: SmallVec<[RequestId; 2]>,
     /// The stand-in that collects the thread's calls while its request is not known.

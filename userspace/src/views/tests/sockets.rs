@@ -12,7 +12,9 @@ use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::findings::{Finding, Kind};
 use crate::analysis::requests::{Choice, RequestReport};
 use crate::events::perfweave_events::{Fact, TurnEnd, TurnProgress, TurnStart};
-use crate::events::{BlockClass, Body, Context, RequestId, TaskState, TurnEnding, TurnKind};
+use crate::events::{
+    BlockClass, Body, Context, NO_REQUEST, RequestId, TaskState, TurnEnding, TurnKind,
+};
 use crate::fuzzing::{no_symbols, open};
 use crate::timeline::CauseName;
 use crate::timeline::replay::Replay;
@@ -175,6 +177,24 @@ fn requests_that_interleave_get_their_own_time_and_a_doubt_is_unknown() {
         parts(&report, 3),
         "2000 Queued (2000 Running victim), 300 Unknown (300 Running victim), 100 Running victim"
     );
+}
+
+#[test]
+fn work_on_a_stream_is_not_given_to_the_request_beside_it() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    trace.start(1000..1000, VICTIM, 1, "");
+    let io = TurnProgress {
+        label: Arc::default(),
+        pid: VICTIM,
+        tid: VICTIM,
+        id: NO_REQUEST,
+        kind: TurnKind::Request,
+        is_write: false,
+        unread_ns: 0,
+    };
+    trace.fact(1100, Fact::TurnProgress(io));
+    trace.answer(6100, VICTIM, 1);
+    assert_eq!(parts(&trace.served(), 1), "5000 Unknown (5000 Running victim), 100 Running victim");
 }
 
 #[test]

@@ -242,7 +242,7 @@ fn describe_request_wait(part: &Part, delay: &ExplainedDelay, depth: usize) -> O
         }
         Some(RequestWait::Queue(_)) => format!("queued for {thread}"),
         Some(RequestWait::Doubt) => format!(
-            "unknown: {thread} was busy with either this request or another that it had read"
+            "unknown: {thread} was busy with either this request or something else that it had read"
         ),
         None if is_on_socket
             && part.cause == CauseName::Unknown

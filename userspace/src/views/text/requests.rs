@@ -24,6 +24,9 @@ const SHARED_CAUSES_SHOWN: usize = 3;
 fn no_requests(report: &RequestReport, follows_sockets: bool) -> &'static str {
     match (report.has_any, follows_sockets) {
         (true, _) => "No request matches.",
+        (false, true) if report.other_traffic.notes().next().is_some() => {
+            "No target served a request that can be told apart."
+        }
         (false, true) => {
             "No target served a request on a socket. Check that the server was a target, and had load."
         }

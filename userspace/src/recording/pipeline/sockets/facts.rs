@@ -9,23 +9,36 @@ use crate::events::{
     Address, NO_REQUEST, NoteKind, RequestId, TurnEnding, TurnKind, next_request_id,
 };
 
-#[derive(Default)]
+const SERVING_ENTRIES: usize = 1 << 12;
+
 pub struct Facts {
     /// The time of the event that is being handled, which the facts get too.
     pub now_ns: u64,
     pub pending: Vec<Fact>,
     last_id: RequestId,
+    /// The threads that have served a request, indexed by tid modulo the length. Threads whose tids collide evict each other.
+    serving: Box<[u32; SERVING_ENTRIES]>,
+}
+
+impl Default for Facts {
+    fn default() -> Self {
+        Self { now_ns: 0, pending: Vec::new(), last_id: NO_REQUEST, serving: Box::new([0; _]) }
+    }
 }
 
 impl Facts {
     /// Gives `start` a new id, and returns that id.
     pub fn start(&mut self, start: TurnStart) -> RequestId {
         self.last_id = next_request_id(self.last_id);
+        if start.kind == TurnKind::Request {
+            self.serving[start.tid as usize % SERVING_ENTRIES] = start.tid;
+        }
         self.pending.push(Fact::TurnStart(Arc::new(TurnStart { id: self.last_id, ..start })));
         self.last_id
     }
 
-    /// This method and the next do nothing for [`NO_REQUEST`], which stands for a turn that was never announced.
+    /// Reports a read or a write. [`NO_REQUEST`] stands for bytes that are in no request. Those are reported only for a
+    /// thread that serves requests too, whose requests would otherwise get the time that it spent on them.
     pub fn progress(
         &mut self,
         (id, kind): (RequestId, TurnKind),
@@ -34,7 +47,11 @@ impl Facts {
         unread_ns: u64,
         label: Arc<[u8]>,
     ) {
-        if id != NO_REQUEST {
+        let serving = &mut self.serving[task.tid as usize % SERVING_ENTRIES];
+        if id != NO_REQUEST || (kind == TurnKind::Request && *serving == task.tid) {
+            if kind == TurnKind::Request {
+                *serving = task.tid;
+            }
             let TaskId { pid, tid } = task;
             self.pending.push(Fact::TurnProgress(TurnProgress {
                 label,
@@ -48,6 +65,7 @@ impl Facts {
         }
     }
 
+    /// Does nothing for [`NO_REQUEST`], which stands for a turn that was never announced.
     pub fn end(
         &mut self,
         (id, kind): (RequestId, TurnKind),

@@ -17,7 +17,7 @@ use perfweave_abi::socket::PAYLOAD_BYTES;
 use super::facts::Facts;
 use super::shape::{Shape, Sizes, is_tls_alert};
 use crate::events::perf_data::record::TaskId;
-use crate::events::perfweave_events::TurnStart;
+use crate::events::perfweave_events::{Fact, TurnStart};
 use crate::events::{
     Address, NO_REQUEST, NoteKind, RequestId, SocketId, StreamKind, TurnEnding, TurnKind,
 };
@@ -167,8 +167,15 @@ impl Turns {
 
     /// Takes bytes from the client.
     pub fn on_request(&mut self, transfer: &Transfer, facts: &mut Facts) {
+        let reported = facts.pending.len();
         if self.stream.is_none() {
             self.take_request(transfer, facts);
+        }
+        if !facts.pending[reported..]
+            .iter()
+            .any(|fact| matches!(fact, Fact::TurnStart(_) | Fact::TurnProgress(_)))
+        {
+            facts.progress((NO_REQUEST, self.kind()), transfer.task, false, 0, Arc::default());
         }
         if let Some((id, _)) = self.queued.take() {
             facts.end((id, TurnKind::Request), TurnEnding::Dismissed, 0, Sizes::default());
@@ -354,7 +361,10 @@ impl Turns {
             self.conversation.note_reply(transfer.payload);
         }
         let kind = self.kind();
-        let Some(turn) = &mut self.turn else { return self.shape.note_unprompted(transfer.bytes) };
+        let Some(turn) = &mut self.turn else {
+            facts.progress((NO_REQUEST, kind), transfer.task, true, 0, Arc::default());
+            return self.shape.note_unprompted(transfer.bytes);
+        };
         let pause_ns =
             if turn.is_answered { transfer.sent_ns.saturating_sub(turn.last_ns) } else { 0 };
         turn.sizes.reply += turn.late_reply.take().map_or(0, |(_, bytes)| bytes);
