@@ -57,8 +57,11 @@ pub struct Text {
 pub struct Strings {
     /// The offset in the payload at which the strings begin.
     pub offset: usize,
-    pub bytes: Vec<u8>,
+    pub bytes: StringBytes,
 }
+
+/// Most payloads' strings fit in this without an allocation.
+pub type StringBytes = smallvec::SmallVec<[u8; 128]>;
 
 impl Strings {
     /// A string longer than this is truncated.
@@ -66,7 +69,6 @@ impl Strings {
 
     fn add(&mut self, text: &[u8]) -> Text {
         let (start, text) = (self.bytes.len(), &text[..text.len().min(Self::BYTES_LIMIT)]);
-        self.bytes.reserve(text.len() + 1);
         self.bytes.extend_from_slice(text);
         self.bytes.push(0);
         Text { offset: (self.offset + start) as u16, length: text.len() as u16 + 1 }

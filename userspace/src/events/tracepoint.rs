@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 
 use zerocopy::{Immutable, IntoBytes};
 
-use super::field_types::{CType, Strings};
+use super::field_types::{CType, StringBytes, Strings};
 use super::perf_data::record::TaskId;
 use super::perf_data::tracing::{Field, FormatText};
 
@@ -158,9 +158,9 @@ pub trait Payload: Sized {
     /// Returns the three parts of the payload in order: the common fields, the event's own fields and its strings.
     /// `tid` is the task that was on the CPU.
     #[inline(always)]
-    fn encode(&self, tid: u32) -> (Common, Self::Packed, Vec<u8>) {
+    fn encode(&self, tid: u32) -> (Common, Self::Packed, StringBytes) {
         let offset = size_of::<Common>() + size_of::<Self::Packed>();
-        let mut strings = Strings { offset, bytes: Vec::new() };
+        let mut strings = Strings { offset, bytes: StringBytes::new() };
         let common = Common { id: Self::TRACEPOINT.id(), flags: 0, preempt_count: 0, tid };
         (common, self.pack(&mut strings), strings.bytes)
     }

@@ -63,6 +63,9 @@ const SOCKET_RECORDINGS: [(&str, &str); 5] = [
     ("--request-label auto", "-p $server --request-label auto"),
 ];
 
+/// The place in [`SOCKET_RECORDINGS`] of the recording in which neither end is a target.
+const NEITHER_END: usize = 2;
+
 /// Starts `$server`, which does nothing but answer.
 const TURNS_SERVER: &str = "
     rm -f out port; taskset -pc 1 $$; taskset -c 0 turns serve & server=$!; trap 'kill $server' EXIT
@@ -93,7 +96,8 @@ pub fn compare_sockets(stage: &Stage) -> Result<()> {
     })
 }
 
-/// The server and its client share a CPU, so a round trip also has what the probes add at the client.
+/// The server and its client share a CPU, so a round trip also has what the probes add at the client. The client is no
+/// target and does just what the server does, so its part is half of what is added when neither end is a target.
 fn each_request_on_a_socket(stage: &Stage) -> Result<()> {
     let runs = stage.interleave(&SOCKET_RECORDINGS, |(_, options)| {
         let script = format!(
@@ -105,11 +109,16 @@ fn each_request_on_a_socket(stage: &Stage) -> Result<()> {
         "\n## Sockets: added to each request, µs\n\nUnder `record`: {} µs.\n",
         Spread::of(runs[0].iter().map(|ns| ns / 1e3))
     );
-    println!("| Recording | Added (quartiles) |\n|---|---|");
-    for ((name, _), own) in SOCKET_RECORDINGS.iter().zip(&runs).skip(1) {
+    let added_us = |index: usize, round: usize| (runs[index][round] - runs[0][round]) / 1e3;
+    println!("| Recording | To the round trip (quartiles) | At the server |\n|---|---|---|");
+    for (index, (name, options)) in SOCKET_RECORDINGS.iter().enumerate().skip(1) {
+        let rounds = || 0..stage.rounds;
+        let has_probes = *options != SOCKET_RECORDINGS[0].1;
+        let clients_us = |round| if has_probes { added_us(NEITHER_END, round) / 2.0 } else { 0.0 };
         println!(
-            "| {name} | {:.2} |",
-            Spread::of(own.iter().zip(&runs[0]).map(|(ns, plain_ns)| (ns - plain_ns) / 1e3))
+            "| {name} | {:.2} | {:.2} |",
+            Spread::of(rounds().map(|round| added_us(index, round))),
+            Spread::of(rounds().map(|round| added_us(index, round) - clients_us(round)))
         );
     }
     Ok(())

@@ -3,7 +3,7 @@
 //! An entry of the table is one word, so that it cannot tear: the socket's id, the pid of its last user, and its role.
 //! Sockets whose ids collide evict each other, which costs a second description and nothing else.
 
-use perfweave_abi::lifecycle::{self, Header, Ids};
+use perfweave_abi::lifecycle::{self, Ids};
 use perfweave_abi::settings::target;
 use perfweave_abi::socket::{Description, KNOWN_ENTRIES, role, step};
 
@@ -28,7 +28,7 @@ pub fn is_ignored(id: u32) -> bool {
 
 /// Returns the role of a socket that the current task uses, or `None` if the socket is not to be reported.
 #[inline(always)]
-pub fn role_of(cpu: Cpu, sock: Sock, task: Known, time_ns: u64) -> Option<u8> {
+pub fn role_of(cpu: Cpu, sock: Sock, task: Known) -> Option<u8> {
     let entry = KNOWN_SOCKETS.get(sock.id % KNOWN_ENTRIES)?;
     let (word, user) = (entry.get(), u64::from(sock.id) << 32 | u64::from(task.ids.pid) << 8);
     let is_known = word >> 8 == user >> 8;
@@ -42,8 +42,8 @@ pub fn role_of(cpu: Cpu, sock: Sock, task: Known, time_ns: u64) -> Option<u8> {
         let (found, unix_address) = if is_targets { sock.role() } else { (role::NONE, Address(0)) };
         role = found;
         if role == role::NONE {
-            cpu.submit(step_slot(sock, step::IGNORED, time_ns));
-        } else if !describe(cpu, sock, (task.ids, time_ns), role, unix_address) {
+            cpu.submit(step_slot(sock, step::IGNORED));
+        } else if !describe(cpu, sock, task.ids, role, unix_address) {
             return None;
         }
         entry.set(user | if is_targets { IS_TARGETS } else { 0 } | u64::from(role));
@@ -59,7 +59,7 @@ pub fn role_of(cpu: Cpu, sock: Sock, task: Known, time_ns: u64) -> Option<u8> {
 fn describe(
     cpu: Cpu,
     sock: Sock,
-    (ids, time_ns): (Ids, u64),
+    ids: Ids,
     role: u8,
     unix_address: Address,
 ) -> bool {
@@ -68,7 +68,7 @@ fn describe(
     let listener =
         if sock.is_unix { listener_number(unix_address.to_number()) } else { sock.listener() };
     send_request_record(cpu, |record: &mut Description| {
-        record.header = Header { kind: lifecycle::SOCKET_DESCRIPTION, cpu: cpu.number, time_ns };
+        record.header = cpu.header(lifecycle::SOCKET_DESCRIPTION);
         (record.ids, record.socket, record.listener) = (ids, sock.id, listener);
         (record.descriptor, record.role) = (descriptor, role.into());
         record.family = sock.sock.read(block_offset!(sock_family));

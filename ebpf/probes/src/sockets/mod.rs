@@ -51,7 +51,7 @@ pub fn on_arrival(cpu: Cpu, sock: Typed) -> Option<()> {
 /// The current task has connected to `listener`. The new sockets are out of reach, so the recorder has to find them.
 #[inline(always)]
 fn on_unix_connect(cpu: Cpu, listener: Sock) -> Option<()> {
-    let slot = step_slot(listener, step::UNIX_CONNECT, now_ns())
+    let slot = step_slot(listener, step::UNIX_CONNECT)
         .with(socket::LISTENER, listener.listener().into());
     cpu.submit(by_task(slot, Known::current()?.ids));
     Some(())
@@ -86,9 +86,9 @@ pub fn on_tcp_consumed(cpu: Cpu, sock: Typed) -> Option<()> {
 
 #[inline(always)]
 fn on_transfer(cpu: Cpu, sock: Typed, kind: u64, bytes: u32, has_buffer: bool) -> Option<()> {
-    let (sock, task, time_ns) = (Sock::new(sock)?, Known::current()?, now_ns());
-    let role = known::role_of(cpu, sock, task, time_ns)?;
-    let slot = by_task(sock.slot(kind, time_ns), task.ids).with(socket::BYTES, bytes.into());
+    let (sock, task) = (Sock::new(sock)?, Known::current()?);
+    let role = known::role_of(cpu, sock, task)?;
+    let slot = by_task(sock.slot(kind, now_ns()), task.ids).with(socket::BYTES, bytes.into());
     let is_to_server = (role == role::SERVER) == (kind == slot::SOCKET_READ);
     let has_payload = setting!(copies_payloads) != 0 && has_buffer;
     if !has_payload || payload::send(cpu, sock, slot, is_to_server).is_none() {
@@ -109,24 +109,23 @@ pub fn on_state(cpu: Cpu, sock: Typed, old_state: u32, new_state: u32) -> Option
         (_, state::CLOSE) => step::CLOSED,
         _ => return None,
     };
-    let (sock, time_ns) = (Sock::new(sock)?, now_ns());
-    let mut slot = step_slot(sock, step, time_ns);
-    if step == step::CONNECTING {
-        let task = Known::current()?;
-        known::role_of(cpu, sock, task, time_ns)?;
-        slot = by_task(slot, task.ids);
-    } else if step == step::OPENED {
-        slot = slot.with(socket::LISTENER, sock.listener().into());
-    } else if known::is_ignored(sock.id) {
-        return None;
-    }
-    cpu.submit(slot);
+    let sock = Sock::new(sock)?;
+    cpu.submit(match step {
+        step::CONNECTING => {
+            let task = Known::current()?;
+            known::role_of(cpu, sock, task)?;
+            by_task(step_slot(sock, step), task.ids)
+        }
+        step::OPENED => step_slot(sock, step).with(socket::LISTENER, sock.listener().into()),
+        _ if known::is_ignored(sock.id) => return None,
+        _ => step_slot(sock, step),
+    });
     Some(())
 }
 
 #[inline(always)]
-fn step_slot(sock: Sock, step: u32, time_ns: u64) -> Slot {
-    Slot::new(slot::SOCKET_STEP, time_ns)
+fn step_slot(sock: Sock, step: u32) -> Slot {
+    Slot::new(slot::SOCKET_STEP, now_ns())
         .with(socket::ID, sock.id.into())
         .with(socket::STEP, step.into())
 }

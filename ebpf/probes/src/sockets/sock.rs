@@ -53,7 +53,12 @@ impl Sock {
             }
             _ => return None,
         };
-        Some(Self { sock, id: sock.socket_cookie() as u32, is_unix })
+        // A socket has no cookie until the helper is first asked for one.
+        let cookie = match sock.read(socket_offset!(sock_cookie)) {
+            0 => sock.socket_cookie(),
+            cookie => cookie,
+        };
+        Some(Self { sock, id: cookie as u32, is_unix })
     }
 
     #[inline(always)]

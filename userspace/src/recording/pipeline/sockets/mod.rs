@@ -164,6 +164,10 @@ impl SocketMatcher {
             slot::SOCKET_READ => {
                 let (connection, facts) = self.connection(id);
                 connection.on_read(activity, payload, facts);
+                // Most bytes are read before any others arrive, and need no second look.
+                if connection.unread_since_ns().is_none() {
+                    self.unread.pop_back_if(|&mut (_, last)| last == id);
+                }
             }
             slot::SOCKET_WRITE => {
                 let peer = peer_id.and_then(|id| self.connections.get(&id));
