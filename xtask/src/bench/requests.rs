@@ -41,7 +41,7 @@ const MARKINGS: [(&str, &str, &str); 7] = [
 ];
 
 /// The first is what the others are measured against.
-const RECORDINGS: [(&str, &str); 7] = [
+const RECORDINGS: [(&str, &str); 8] = [
     ("record", "-p $server"),
     ("the same again", "-p $server"),
     (
@@ -50,6 +50,7 @@ const RECORDINGS: [(&str, &str); 7] = [
     ),
     ("--request postgres", "-p $server --request postgres"),
     ("with labels", "-p $server --request postgres --request-label arg0:str"),
+    ("--sockets, with neither end a target", "-t $$ --sockets"),
     ("--sockets", "-p $server --sockets"),
     ("--request-label auto", "-p $server --request-label auto"),
 ];
