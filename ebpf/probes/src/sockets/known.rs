@@ -56,13 +56,7 @@ pub fn role_of(cpu: Cpu, sock: Sock, task: Known) -> Option<u8> {
 }
 
 #[inline(always)]
-fn describe(
-    cpu: Cpu,
-    sock: Sock,
-    ids: Ids,
-    role: u8,
-    unix_address: Address,
-) -> bool {
+fn describe(cpu: Cpu, sock: Sock, ids: Ids, role: u8, unix_address: Address) -> bool {
     let syscall = Syscall::of_current().filter(|syscall| syscall.is_on(sock.file()));
     let descriptor = syscall.map_or(-1, |syscall| syscall.first_argument() as i32);
     let listener =

@@ -51,8 +51,8 @@ pub fn on_arrival(cpu: Cpu, sock: Typed) -> Option<()> {
 /// The current task has connected to `listener`. The new sockets are out of reach, so the recorder has to find them.
 #[inline(always)]
 fn on_unix_connect(cpu: Cpu, listener: Sock) -> Option<()> {
-    let slot = step_slot(listener, step::UNIX_CONNECT)
-        .with(socket::LISTENER, listener.listener().into());
+    let slot =
+        step_slot(listener, step::UNIX_CONNECT).with(socket::LISTENER, listener.listener().into());
     cpu.submit(by_task(slot, Known::current()?.ids));
     Some(())
 }
