@@ -38,10 +38,7 @@ fn seen_ns(run: &Run, name: &str) -> Vec<f64> {
 /// Returns the name and the count of each group, sorted by name.
 fn counts(groups: &Value) -> Vec<(&str, u64)> {
     let count = |group| -> (&str, u64) {
-        (
-            Value::as_str(&Value::get(group, "name").unwrap()).unwrap(),
-            group["count"].as_u64().unwrap(),
-        )
+        (Value::get(group, "name").unwrap().as_str().unwrap(), group["count"].as_u64().unwrap())
     };
     let mut all = Vec::from_iter(elements(groups).iter().map(count));
     all.sort_unstable();

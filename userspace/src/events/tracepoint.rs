@@ -234,6 +234,7 @@ macro_rules! tracepoints {
                 pub struct Packed { $($field: first!($({ $stored })? { $type }),)* }
 
                 impl tracepoint::Payload for $event {
+                    #[allow(clippy::needless_update, reason = "a definition may give every setting")]
                     const TRACEPOINT: Tracepoint = Tracepoint {
                         $($key: $value,)*
                         fields: &[$(FieldDefinition::new::<first!($({ $stored })? { $type })>(

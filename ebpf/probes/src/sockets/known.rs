@@ -8,7 +8,6 @@ use perfweave_abi::settings::target;
 use perfweave_abi::socket::{Description, KNOWN_ENTRIES, role, step};
 
 use super::sock::{AF_INET6, Sock, listener_number};
-use super::step_slot;
 use crate::identity::Known;
 use crate::kernel::{Address, block_offset, setting};
 use crate::maps::KNOWN_SOCKETS;
@@ -42,7 +41,7 @@ pub fn role_of(cpu: Cpu, sock: Sock, task: Known) -> Option<u8> {
         let (found, unix_address) = if is_targets { sock.role() } else { (role::NONE, Address(0)) };
         role = found;
         if role == role::NONE {
-            cpu.submit(step_slot(sock, step::IGNORED));
+            cpu.submit(sock.step_slot(step::IGNORED));
         } else if !describe(cpu, sock, task.ids, role, unix_address) {
             return None;
         }

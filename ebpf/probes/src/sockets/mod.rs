@@ -52,7 +52,7 @@ pub fn on_arrival(cpu: Cpu, sock: Typed) -> Option<()> {
 #[inline(always)]
 fn on_unix_connect(cpu: Cpu, listener: Sock) -> Option<()> {
     let slot =
-        step_slot(listener, step::UNIX_CONNECT).with(socket::LISTENER, listener.listener().into());
+        listener.step_slot(step::UNIX_CONNECT).with(socket::LISTENER, listener.listener().into());
     cpu.submit(by_task(slot, Known::current()?.ids));
     Some(())
 }
@@ -114,20 +114,13 @@ pub fn on_state(cpu: Cpu, sock: Typed, old_state: u32, new_state: u32) -> Option
         step::CONNECTING => {
             let task = Known::current()?;
             known::role_of(cpu, sock, task)?;
-            by_task(step_slot(sock, step), task.ids)
+            by_task(sock.step_slot(step), task.ids)
         }
-        step::OPENED => step_slot(sock, step).with(socket::LISTENER, sock.listener().into()),
+        step::OPENED => sock.step_slot(step).with(socket::LISTENER, sock.listener().into()),
         _ if known::is_ignored(sock.id) => return None,
-        _ => step_slot(sock, step),
+        _ => sock.step_slot(step),
     });
     Some(())
-}
-
-#[inline(always)]
-fn step_slot(sock: Sock, step: u32) -> Slot {
-    Slot::new(slot::SOCKET_STEP, now_ns())
-        .with(socket::ID, sock.id.into())
-        .with(socket::STEP, step.into())
 }
 
 #[inline(always)]

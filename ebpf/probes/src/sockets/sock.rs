@@ -1,10 +1,10 @@
 //! Reads a TCP or Unix stream socket.
 
 use perfweave_abi::settings::ABSENT;
-use perfweave_abi::slot::{Slot, socket};
+use perfweave_abi::slot::{self, Slot, socket};
 use perfweave_abi::socket::role;
 
-use crate::kernel::{Address, Typed, block_offset, socket_offset};
+use crate::kernel::{Address, Typed, block_offset, now_ns, socket_offset};
 
 const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
@@ -119,6 +119,14 @@ impl Sock {
                 .with(socket::READ_SEQUENCE, sequence(socket_offset!(tcp_read)))
                 .with(socket::WRITE_SEQUENCE, sequence(socket_offset!(tcp_written)))
         }
+    }
+
+    /// Returns the slot for one of [`perfweave_abi::socket::step`], which has happened just now.
+    #[inline(always)]
+    pub fn step_slot(self, step: u32) -> Slot {
+        Slot::new(slot::SOCKET_STEP, now_ns())
+            .with(socket::ID, self.id.into())
+            .with(socket::STEP, step.into())
     }
 
     /// See [`perfweave_abi::socket::Description::listener`]. An accepted Unix socket shares its listener's address.

@@ -242,7 +242,8 @@ impl Page<'_> {
         for (server, own) in &totals.by_server {
             histogram(family.encode_family(&labels(server))?, &own.durations)?;
         }
-        let counters: [(_, _, fn(&ServerTotals) -> f64); 2] = [
+        type Reading = fn(&ServerTotals) -> f64;
+        let counters: [(_, _, Reading); 2] = [
             ("server_queued_seconds", "Time for which those requests were queued.", |own| {
                 seconds(own.queued_ns)
             }),

@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 
 use super::label::constant;
-use super::{Message, PREFIX_BYTES, Turn, big_endian, path, request};
+use super::message::{Message, PREFIX_BYTES, Turn, big_endian, request};
+use super::path;
 
 const BEGIN_REQUEST: u8 = 1;
 const PARAMS: u8 = 4;

@@ -1,8 +1,9 @@
 //! Checks what must hold for any bytes, for the fuzz targets and the property tests.
 
+use super::conversation::{Conversation, Protocol};
 use super::label::LABEL_BYTES;
+use super::message::{Message, PREFIX_BYTES, big_endian};
 use super::statements::BYTES_LIMIT;
-use super::{Conversation, Message, PREFIX_BYTES, Protocol, big_endian};
 
 /// Feeds one conversation with the pieces of `bytes`. Each piece starts with a byte that says how it is fed, and with
 /// two bytes of length.

@@ -4,7 +4,8 @@ use httparse::{EMPTY_HEADER, Header, Request, Status};
 use perfweave_abi::socket::PAYLOAD_BYTES;
 
 use super::label::is_among;
-use super::{Message, Turn, decimal, path};
+use super::message::{Message, Turn, decimal};
+use super::path;
 use crate::events::StreamKind;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::label::Words;
-use super::{Message, Turn, big_endian, decimal, request};
+use super::message::{Message, Turn, big_endian, decimal, request};
 use crate::events::StreamKind;
 
 static NAMES: Words = Words::new(

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use super::label::{Label, constant, preparing};
+use super::message::{Message, Turn, little_endian, request};
 use super::sql::{self, Opening};
 use super::sql_lexer::Dialect;
 use super::statements::Statements;
-use super::{Message, Turn, little_endian, request};
 use crate::events::StreamKind;
 
 const QUIT: u8 = 0x01;

@@ -1,6 +1,6 @@
 //! Recognises the framing that yields no label: TLS records, HTTP/2 and WebSocket frames, and PROXY protocol headers.
 
-use super::{Message, Turn, big_endian};
+use super::message::{Message, Turn, big_endian};
 use crate::events::StreamKind;
 
 /// Returns the length of the PROXY header in front of `bytes`, which is 0 if there is none, or `None` if the bytes end

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use super::label::{Label, constant, is_among, preparing};
+use super::message::{Message, Turn, big_endian, request};
 use super::sql::{self, Opening};
 use super::sql_lexer::Dialect;
 use super::statements::Statements;
-use super::{Message, Turn, big_endian, request};
 use crate::events::StreamKind;
 
 /// The length of a message's kind and length, and so of a whole Sync or Terminate.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::label::{Label, Words};
-use super::{Message, Turn, decimal, request};
+use super::message::{Message, Turn, decimal, request};
 use crate::events::StreamKind;
 
 /// An inline command must be one of these. Other commands, such as those of modules, are accepted in arrays.
