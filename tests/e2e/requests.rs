@@ -109,10 +109,7 @@ fn what_cannot_be_probed_is_refused_with_what_can() {
     assert!(!run.path("launched").exists() && !run.path("perf.data").exists());
     let released = workspace().join("tests/released/0.1.0/recording.data");
     let output = run.try_perfweave(&format!("requests -i {}", released.display()));
-    assert_contains(
-        &String::from_utf8_lossy(&output.stderr),
-        "has no requests; record with --request",
-    );
+    assert_contains(&String::from_utf8_lossy(&output.stderr), "has no requests; record them with");
 }
 
 #[test]

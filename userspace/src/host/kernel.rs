@@ -1,6 +1,7 @@
 //! Reads the running kernel's version, symbols and modules.
 
-use std::io::{BufRead, BufReader};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 
 use rustc_hash::FxHashMap;
 
@@ -12,6 +13,12 @@ pub const HIDDEN_START: u64 = 0xffff_0000_0000_0000;
 /// kallsyms gives no lengths, so a BPF program is assumed to end where the next program starts, or after this many
 /// bytes.
 const BPF_PROGRAM_BYTES_LIMIT: u64 = 64 << 10;
+
+pub const KALLSYMS_PATH: &str = "/proc/kallsyms";
+/// The symbols that may mark the start of the kernel's code, the better one first.
+pub const ANCHORS: [&str; 2] = ["_text", "_stext"];
+/// This is about ten times the size of a distribution kernel's kallsyms.
+const KALLSYMS_BYTES_LIMIT: u64 = 256 << 20;
 
 pub fn release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
@@ -50,14 +57,18 @@ impl Kallsyms {
     /// Reads /proc/kallsyms. The text is empty if the kernel hides its addresses.
     pub fn read() -> Self {
         let text =
-            Self::are_addresses_visible().then(|| std::fs::read_to_string("/proc/kallsyms").ok());
+            Self::are_addresses_visible().then(|| std::fs::read_to_string(KALLSYMS_PATH).ok());
         Self(text.flatten().unwrap_or_default())
     }
 
     /// Returns the lines of /proc/kallsyms one at a time, without holding the whole file in memory.
     pub fn lines() -> impl Iterator<Item = String> {
-        let file = std::fs::File::open("/proc/kallsyms").into_iter();
-        file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
+        File::open(KALLSYMS_PATH).into_iter().flat_map(Self::lines_of)
+    }
+
+    /// Does the same for any file in the format of kallsyms.
+    pub fn lines_of(file: File) -> impl Iterator<Item = String> {
+        BufReader::new(file.take(KALLSYMS_BYTES_LIMIT)).lines().map_while(Result::ok)
     }
 
     /// Returns the symbol name of `function`, which has a suffix if the compiler specialised it, as in `name.isra.0`.
@@ -83,7 +94,7 @@ impl Kallsyms {
     /// Returns the address range of the kernel image, the ranges of the BPF programs, and the address of each of
     /// `functions`. A function that is missing gets the kernel's start, so that its address is still inside the kernel.
     pub fn layout(&self, functions: &[&str]) -> (KernelCode, Vec<KernelCode>, Vec<u64>) {
-        let wanted = functions.iter().chain(&["_text", "_stext", "_etext"]);
+        let wanted = functions.iter().chain(&ANCHORS).chain(&["_etext"]);
         let mut found: FxHashMap<&str, Option<u64>> = wanted.map(|&name| (name, None)).collect();
         let (mut programs, mut highest) = (Vec::new(), 0);
         for KernelSymbol { address, name, module } in self.functions() {
@@ -98,7 +109,7 @@ impl Kallsyms {
                 found.entry(name).and_modify(|found| *found = found.or(Some(address)));
             }
         }
-        let anchor = ["_text", "_stext"].into_iter().find_map(|name| Some((name, found[name]?)));
+        let anchor = ANCHORS.into_iter().find_map(|name| Some((name, found[name]?)));
         let (anchor, start) = anchor.unwrap_or(("_text", HIDDEN_START));
         let end = found["_etext"].or((highest > start).then_some(highest)).unwrap_or(u64::MAX);
         let kernel = KernelCode { name: format!("[kernel.kallsyms]{anchor}").into(), start, end };

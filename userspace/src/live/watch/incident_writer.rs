@@ -137,6 +137,8 @@ impl IncidentWriter {
     ) -> Result<Draft> {
         let recording = self.folder.draft()?;
         let (bytes, part) = self.write_recording(&recording, snapshot, window, &alarm)?;
+        // Naming the kernel's frames is the peak of the process's memory, so the written events are given back first.
+        sys::trim_heap();
         let (report, cause) =
             self.explainer.report(recording.path(), &alarm, &filter, &part, wall_ns)?;
         Ok(Draft { bytes: bytes + report.len() as u64, recording, report, cause })

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -143,30 +143,30 @@ impl Finder {
     /// Finds the symbols of the recorded kernel. `mapped_id` is the build id in the kernel's MMAP2 record, where newer
     /// perf puts it. A piped or killed recording has no build id for the kernel. The running kernel's symbols are then
     /// used if that kernel has the recorded release and begins at `start`.
-    pub fn kallsyms(&self, mapped_id: Option<BuildId>, start: u64) -> Option<Kallsyms> {
+    pub fn kallsyms(&self, mapped_id: Option<BuildId>, start: u64) -> Option<File> {
         let id = mapped_id.or(self.build_ids.get(KERNEL_NAME).copied());
         let may_be_running = match id {
             Some(_) => kernel_build_id() == id,
             None => self.kernel_release == kernel::release().as_bytes(),
         };
         // The running kernel's symbols are preferred, since they include the modules loaded after the copy was made.
-        let running = (may_be_running && self.archived.is_none()).then(Kallsyms::read);
-        let is_right = |running: &Kallsyms| {
-            !running.0.is_empty() && (id.is_some() || running.layout(&[]).0.start == start)
-        };
-        if let Some(running) = running.filter(is_right) {
+        let is_running = may_be_running
+            && self.archived.is_none()
+            && Kallsyms::are_addresses_visible()
+            && (id.is_some() || Kallsyms::read().layout(&[]).0.start == start);
+        if is_running {
             self.keep(stored_name(Kind::Kallsyms, id, KERNEL_NAME)?, || {
-                sys::memory_file(running.0.as_bytes())
+                sys::memory_file(Kallsyms::read().0.as_bytes())
             });
-            return Some(running);
+            return File::open(kernel::KALLSYMS_PATH).ok();
         }
-        read_kallsyms(self.find(Kind::Kallsyms, id, KERNEL_NAME, |_| true, || None)?)
+        self.find(Kind::Kallsyms, id, KERNEL_NAME, |_| true, || None)
     }
 
     /// Returns the copied symbols of the kernel module at `path`. Each address is an offset from the module's start.
-    pub fn module_symbols(&self, path: &[u8]) -> Option<Kallsyms> {
+    pub fn module_symbols(&self, path: &[u8]) -> Option<File> {
         let id = *self.build_ids.get(path)?;
-        read_kallsyms(self.find(Kind::ModuleSymbols, Some(id), path, |_| true, || None)?)
+        self.find(Kind::ModuleSymbols, Some(id), path, |_| true, || None)
     }
 
     /// Returns the recorder's copy of the process's perf map, or else the map that is in /tmp now.
@@ -252,11 +252,4 @@ fn crc_of(file: &File) -> Option<u32> {
     let mut reader = flate2::CrcReader::new(reopen(file).ok()?);
     io::copy(&mut reader, &mut io::sink()).ok()?;
     Some(reader.crc().sum())
-}
-
-fn read_kallsyms(file: File) -> Option<Kallsyms> {
-    /// This is about ten times the size of a distribution kernel's kallsyms.
-    const BYTES_LIMIT: u64 = 256 << 20;
-    let mut text = String::with_capacity(file.metadata().ok()?.len().min(BYTES_LIMIT) as usize);
-    file.take(BYTES_LIMIT).read_to_string(&mut text).ok().map(|_| Kallsyms(text))
 }

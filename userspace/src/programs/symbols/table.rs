@@ -89,7 +89,7 @@ impl Names {
 }
 
 impl SymbolTable {
-    pub fn new<'a>(listed: impl Iterator<Item = (Listed, &'a [u8])>) -> Self {
+    pub fn new(listed: impl Iterator<Item = (Listed, impl AsRef<[u8]>)>) -> Self {
         let mut table = Self::default();
         table.add_named(listed);
         table
@@ -99,11 +99,11 @@ impl SymbolTable {
         self.symbols.is_empty()
     }
 
-    pub fn add_named<'a>(&mut self, listed: impl Iterator<Item = (Listed, &'a [u8])>) {
+    pub fn add_named(&mut self, listed: impl Iterator<Item = (Listed, impl AsRef<[u8]>)>) {
         let mut names = Vec::new();
         self.list(listed.map_while(|(listed, name)| {
             let offset = names.len().try_into().ok()?;
-            names.extend(name.iter().chain(&[0]));
+            names.extend(name.as_ref().iter().chain(&[0]));
             Some((listed, offset))
         }));
         self.names.push(Names::InMemory(names));
