@@ -112,7 +112,7 @@ print(json.dumps([len(then) > 0, then.types == now.types, rows(then) == rows(now
     );
 }
 
-/// Each option and whether it takes a value, each default, and each listed value or command.
+/// Each option with the name of its value, each default, and each listed value or command.
 fn offers(help: &str) -> BTreeSet<String> {
     let mut offers = BTreeSet::new();
     for line in help.lines().take_while(|line| *line != "Examples:") {
@@ -121,15 +121,12 @@ fn offers(help: &str) -> BTreeSet<String> {
         if first.starts_with("- ") {
             offers.insert(first.split(':').next().unwrap().to_owned());
         } else if (2..=6).contains(&depth) {
-            let unnamed = |offer: &str| match offer
-                .starts_with('-')
-                .then(|| offer.split_once('<').zip(offer.rsplit_once('>')))
-                .flatten()
+            offers.extend(first.split(", ").map(str::to_owned));
+            // A value such as `<auto|argN>` offers each of its forms.
+            if let Some((option, forms)) = first.strip_suffix('>').and_then(|of| of.split_once('<'))
             {
-                Some(((option, _), (_, rest))) => format!("{option}<>{rest}"),
-                None => offer.to_owned(),
-            };
-            offers.extend(first.split(", ").map(unnamed));
+                offers.extend(forms.split('|').map(|form| format!("{option}<{form}>")));
+            }
         }
         offers
             .extend(line.split_once("[default: ").map(|(_, default)| format!("default {default}")));

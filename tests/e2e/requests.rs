@@ -109,7 +109,10 @@ fn what_cannot_be_probed_is_refused_with_what_can() {
     assert!(!run.path("launched").exists() && !run.path("perf.data").exists());
     let released = workspace().join("tests/released/0.1.0/recording.data");
     let output = run.try_perfweave(&format!("requests -i {}", released.display()));
-    assert_contains(&String::from_utf8_lossy(&output.stderr), "has no requests; record them with");
+    assert_contains(
+        &String::from_utf8_lossy(&output.stderr),
+        "has no requests; record them with `perfweave record --full --request-label auto`",
+    );
 }
 
 #[test]

@@ -206,6 +206,28 @@ fn blocks_have_their_resources_and_an_arrow_from_the_waker() {
 
 #[test]
 #[ignore = "needs `cargo xtask test --all`"]
+fn requests_on_sockets_are_slices_of_their_servers() {
+    let run = Run::new().then(
+        Place::with_sockets(),
+        "background turns serve; server=$!; await port
+        start -N -p $server,$$ --request-label auto; turns 100 >/dev/null; catch_up; stop",
+    );
+    let (mut ui, report) = (Ui::of(&run), run.json("requests"));
+    let groups = ui.rows("select category, name, count(*) from slice where category in ('call', 'served') group by 1, 2 order by 1");
+    assert_eq!(
+        groups,
+        json!([["call", "GET /items/{id}", 100], ["served", "GET /items/{id}", 100]])
+    );
+    for (category, ns) in [("served", &report["total_ns"]), ("wait", &report["causes"]["queued"])] {
+        assert_eq!(
+            ui.number(&format!("select sum(dur) from slice where category = '{category}'")),
+            number(ns)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn requests_are_slices_under_their_threads() {
     let run = run(
         "record -g --request requests:handle --request-label arg0:str -- requests burn:20 lock:30 jump:20 sleep:5",

@@ -1,10 +1,11 @@
 //! The probes of `--sockets`, on each kernel. `tests/workloads/sockets.c` describes the servers.
 
 use serde_json::{Value, json};
+use xtask::tools::OLDEST_KERNEL;
 
 use crate::support::parts::{assert_parts_add_up, labelled};
 use crate::support::perf::VERSIONS;
-use crate::support::{Run, assert_contains, elements, number, run};
+use crate::support::{Place, Run, assert_contains, elements, number, run};
 
 const SLOW_NS: f64 = 80e6;
 
@@ -18,6 +19,11 @@ fn record(options: &str) -> Option<Run> {
     let doctor: Value = serde_json::from_str(&run.text("doctor")).unwrap();
     let feature = elements(&doctor["features"]).iter().find(|of| of["name"] == "sockets").unwrap();
     if feature["available"] == false {
+        assert_eq!(
+            Place::Anywhere.kernel().as_deref(),
+            Some(OLDEST_KERNEL),
+            "only that kernel lacks sockets"
+        );
         assert_contains(
             &run.text("log"),
             "this kernel cannot show requests on sockets (needs Linux",
