@@ -370,7 +370,7 @@ impl Fact {
     }
 
     /// Returns the task that the fact's sample belongs to in a file.
-    fn task(&self) -> TaskId {
+    pub fn task(&self) -> TaskId {
         match *self {
             Self::RequestStart(RequestStart { pid, tid, .. })
             | Self::Activation(RequestActivation { pid, tid, .. })

@@ -267,6 +267,11 @@ pub fn label_clause(text: &[u8]) -> String {
     if text.is_empty() { String::new() } else { format!(": {}", label(text)) }
 }
 
+/// Returns a clause such as ` (GET /cart)`, which is empty if the label is.
+pub fn label_in_brackets(text: &[u8]) -> String {
+    if text.is_empty() { String::new() } else { format!(" ({})", label(text)) }
+}
+
 /// Describes a group of calls without its label, as in `in 12 calls to 10.0.0.7:5432`.
 pub fn calls(group: &CallGroup) -> String {
     match group.count {

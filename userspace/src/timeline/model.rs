@@ -309,13 +309,9 @@ impl<O: Observer> Model<O> {
             Fact::Resource(named) => self.on_resource_name(named),
             Fact::Reclaim(reclaim) => self.on_reclaim(reclaim, cpu),
             Fact::Stalled(stalled) => self.on_stalled(stalled),
-            Fact::TurnStart(start) => {
-                self.on_turn(fact, Some(TaskId { pid: start.pid, tid: start.tid }), cpu)
+            Fact::TurnStart(_) | Fact::TurnProgress(_) | Fact::TurnEnd(_) => {
+                self.on_turn(fact, cpu)
             }
-            Fact::TurnProgress(io) => {
-                self.on_turn(fact, Some(TaskId { pid: io.pid, tid: io.tid }), cpu)
-            }
-            Fact::TurnEnd(_) => self.on_turn(fact, None, cpu),
             Fact::RequestStart(_) | Fact::Activation(_) | Fact::RequestEnd(_)
                 if self.follows_sockets => {}
             Fact::RequestStart(start) => self.on_request_start(start, cpu),

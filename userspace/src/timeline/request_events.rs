@@ -138,9 +138,10 @@ impl<O: Observer> Model<O> {
         )
     }
 
-    /// Handles a fact about a turn on a socket. `task` is the thread that it names, if it names one.
-    pub(super) fn on_turn(&mut self, fact: &Fact, task: Option<TaskId>, cpu: u32) {
-        let (follows_sockets, task) = (self.follows_sockets, task.filter(|task| task.tid != 0));
+    /// Handles a fact about a turn on a socket.
+    pub(super) fn on_turn(&mut self, fact: &Fact, cpu: u32) {
+        let (follows_sockets, task) =
+            (self.follows_sockets, Some(fact.task()).filter(|task| task.tid != 0));
         if let Some(task) = task {
             let entry = self.identify(task, None);
             if !follows_sockets {

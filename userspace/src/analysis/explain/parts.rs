@@ -186,6 +186,14 @@ impl Part {
         self.segment.as_ref().is_some_and(|segment| segment.state == State::Blocked)
     }
 
+    /// Returns whether the part is the time that nothing else accounts for.
+    pub fn is_unaccounted(&self) -> bool {
+        self.cause == CauseName::Unknown
+            && self.segment.is_none()
+            && self.resource.is_none()
+            && self.request_wait.is_none()
+    }
+
     /// Returns the thread whose own time explains this part: the one that ended a block or holds its lock, or the one that
     /// a request was waiting for.
     pub fn followed_thread(&self) -> Option<&Arc<Thread>> {
@@ -254,13 +262,7 @@ impl ExplainedDelay {
     /// Makes the parts add up to the delay, by adding one part for all the time that nothing accounts for, and puts the
     /// largest part first. That unknown time includes any in which no thread worked on a request.
     pub(super) fn fill_with_unknown(&mut self) {
-        let is_unknown = |part: &Part| {
-            part.cause == CauseName::Unknown
-                && part.segment.is_none()
-                && part.resource.is_none()
-                && part.request_wait.is_none()
-        };
-        self.parts.retain(|part| !is_unknown(part));
+        self.parts.retain(|part| !part.is_unaccounted());
         let unknown_ns =
             self.duration_ns().saturating_sub(self.parts.iter().map(|part| part.ns).sum());
         let unknown = Part::without_segment(

@@ -78,6 +78,13 @@ pub struct Groups {
     last: usize,
 }
 
+impl LabelGroup {
+    /// Returns whether the group is that of the requests without a label.
+    pub fn is_unlabelled(&self) -> bool {
+        self.label.as_deref().is_some_and(<[u8]>::is_empty)
+    }
+}
+
 impl Cost {
     fn add(&mut self, more: Self) {
         self.requests += more.requests;

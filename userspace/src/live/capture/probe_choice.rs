@@ -55,17 +55,15 @@ pub fn scheduler_programs(btf: &Btf, options: &ProbeOptions, settings: &Settings
         .map(str::to_owned)
         .chain(interrupts)
         .collect();
+    names.reverse();
     if options.sockets.is_some() {
-        // These are attached in the order of the list, before all others, and one of them may be listed already.
+        // These are attached in the order of their list, before all others, and one of them may be listed already.
         names.retain(|name| hooks(Recorded::WithSockets).all(|hook| hook != name));
-        names.extend(
-            Vec::from_iter(hooks(Recorded::WithSockets).map(str::to_owned)).into_iter().rev(),
-        );
+        names.splice(..0, hooks(Recorded::WithSockets).map(str::to_owned));
     }
     for name in names.extract_if(.., |name| btf.tracepoint_arguments(name).is_none()) {
         log::debug!("this kernel has no tracepoint {name}, so its probe is left out");
     }
-    names.reverse();
     names
 }
 

@@ -1,7 +1,9 @@
 //! Recognises a connection's protocol, and hands each turn to that protocol's reader.
 
+use perfweave_abi::socket::PAYLOAD_BYTES;
+
 use super::label::constant;
-use super::message::{Message, PREFIX_BYTES, Turn, request};
+use super::message::{Message, Turn, request};
 use super::statements::Statements;
 use super::{fastcgi, http, memcached, mysql, opaque, postgres, redis};
 use crate::events::StreamKind;
@@ -34,9 +36,9 @@ impl Conversation {
     /// prefix that is shorter than `sent_bytes` or has 1024 bytes, since no more will come then.
     pub fn read(&mut self, prefix: &[u8], sent_bytes: usize) -> Message {
         let turn = Turn {
-            bytes: &prefix[..prefix.len().min(PREFIX_BYTES)],
+            bytes: &prefix[..prefix.len().min(PAYLOAD_BYTES)],
             sent_bytes: sent_bytes.max(prefix.len()),
-            can_grow: prefix.len() >= sent_bytes && prefix.len() < PREFIX_BYTES,
+            can_grow: prefix.len() >= sent_bytes && prefix.len() < PAYLOAD_BYTES,
             is_known: self.protocol.is_some(),
         };
         let message = match self.protocol {

@@ -1,9 +1,10 @@
 //! Reads FastCGI requests, and labels each as the HTTP request that it carries.
 
+use perfweave_abi::socket::PAYLOAD_BYTES;
 use smallvec::SmallVec;
 
 use super::label::constant;
-use super::message::{Message, PREFIX_BYTES, Turn, big_endian, request};
+use super::message::{Message, Turn, big_endian, request};
 use super::path;
 
 const BEGIN_REQUEST: u8 = 1;
@@ -20,7 +21,7 @@ pub fn read(turn: Turn) -> Message {
         _ => return Message::Unknown,
     };
     // A pair of name and value may span two records.
-    let mut pairs = SmallVec::<[u8; PREFIX_BYTES]>::new();
+    let mut pairs = SmallVec::<[u8; PAYLOAD_BYTES]>::new();
     let mut has_ended = false;
     while !has_ended
         && let Some(&[version, kind, _, _, high, low, padding, _]) =

@@ -1,8 +1,10 @@
 //! Checks what must hold for any bytes, for the fuzz targets and the property tests.
 
+use perfweave_abi::socket::PAYLOAD_BYTES;
+
 use super::conversation::{Conversation, Protocol};
 use super::label::LABEL_BYTES;
-use super::message::{Message, PREFIX_BYTES, big_endian};
+use super::message::{Message, big_endian};
 use super::statements::BYTES_LIMIT;
 
 /// Feeds one conversation with the pieces of `bytes`. Each piece starts with a byte that says how it is fed, and with
@@ -10,7 +12,7 @@ use super::statements::BYTES_LIMIT;
 pub fn fuzz(mut bytes: &[u8]) {
     let mut conversation = Conversation::default();
     while let Some(&[mode, high, low]) = bytes.split_off(..3) {
-        let length = (big_endian(&[high, low]) % (PREFIX_BYTES + 1)).min(bytes.len());
+        let length = (big_endian(&[high, low]) % (PAYLOAD_BYTES + 1)).min(bytes.len());
         let piece = bytes.split_off(..length).unwrap_or_default();
         let amount = usize::from(mode >> 2);
         match mode & 3 {
@@ -42,7 +44,7 @@ pub fn checked_read(conversation: &mut Conversation, prefix: &[u8], sent_bytes: 
     let before = conversation.protocol;
     let message = conversation.read(prefix, sent_bytes);
     match &message {
-        Message::NeedsMore => assert!(prefix.len() == sent_bytes && prefix.len() < PREFIX_BYTES),
+        Message::NeedsMore => assert!(prefix.len() == sent_bytes && prefix.len() < PAYLOAD_BYTES),
         Message::Unknown => assert!(before.is_none()),
         Message::TlsHello | Message::Encrypted | Message::OneWay => {}
         _ if before == Some(Protocol::Tls) => panic!("a TLS connection gave {message:?}"),

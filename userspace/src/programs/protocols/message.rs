@@ -4,9 +4,6 @@ use std::sync::Arc;
 
 use crate::events::StreamKind;
 
-/// The most bytes of a turn that are copied.
-pub const PREFIX_BYTES: usize = 1024;
-
 /// What a client's turn is.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Message {

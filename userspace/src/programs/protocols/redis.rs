@@ -74,10 +74,16 @@ fn is_container(name: &[u8]) -> bool {
             | b"DEBUG"
             | b"FUNCTION"
             | b"LATENCY"
-    ) || matches!(
-        name,
-        b"MEMORY" | b"MODULE" | b"OBJECT" | b"PUBSUB" | b"SCRIPT" | b"SENTINEL" | b"SLOWLOG"
-    ) || matches!(name, b"XGROUP" | b"XINFO")
+            | b"MEMORY"
+            | b"MODULE"
+            | b"OBJECT"
+            | b"PUBSUB"
+            | b"SCRIPT"
+            | b"SENTINEL"
+            | b"SLOWLOG"
+            | b"XGROUP"
+            | b"XINFO"
+    )
 }
 
 fn stream_kind(name: &[u8]) -> Option<StreamKind> {

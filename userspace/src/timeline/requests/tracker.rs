@@ -296,7 +296,8 @@ impl RequestTracker {
 
     /// Adds the segments of one interval of a thread to the time of that thread's requests. `segments_in` lists the
     /// interval's segments that reach into a span. If the interval ends a wait that had timed out before,
-    /// `first_try_ns` is when that wait began. `is_idle` says whether the thread was waiting for work. Returns the thread's unjoined activations.
+    /// `first_try_ns` is when that wait began. `is_idle` says whether the thread was waiting for work.
+    /// Returns the thread's unjoined activations.
     pub fn join<'s>(
         &mut self,
         (of, interval): (&Thread, &Range<u64>),

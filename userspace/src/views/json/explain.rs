@@ -104,15 +104,22 @@ struct SocketKeys {
     reply_bytes: u64,
 }
 
+/// The calls that have one peer and one label.
+#[derive(Serialize)]
+pub struct CallSums {
+    pub peer: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub label: String,
+    pub count: u64,
+    pub total_ns: u64,
+    pub max_ns: u64,
+}
+
 /// A group of a request's calls.
 #[derive(Serialize)]
 struct Calls {
-    peer: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    label: String,
-    count: u64,
-    total_ns: u64,
-    max_ns: u64,
+    #[serde(flatten)]
+    sums: CallSums,
     waited_ns: u64,
     /// The request that the longest call caused.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -287,15 +294,17 @@ pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
 fn calls(of: &ExplainedDelay, request: &timeline::Request, depth: Option<usize>) -> Vec<Calls> {
     let groups = request.calls().iter().enumerate().filter(|(_, group)| group.count > 0);
     let mut all = Vec::from_iter(groups.map(|(index, group)| Calls {
-        peer: for_json(&group.peer),
-        label: for_json(&group.label),
-        count: group.count,
-        total_ns: group.total_ns,
-        max_ns: group.longest_ns(),
+        sums: CallSums {
+            peer: for_json(&group.peer),
+            label: for_json(&group.label),
+            count: group.count,
+            total_ns: group.total_ns,
+            max_ns: group.longest_ns(),
+        },
         waited_ns: group.waited_ns,
         request: of.callee(index).map(|callee| delay(callee, depth)),
     }));
-    all.sort_by_key(|calls| std::cmp::Reverse(calls.total_ns));
+    all.sort_by_key(|calls| std::cmp::Reverse(calls.sums.total_ns));
     all
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::explain::{Delay, delay};
+use super::explain::{CallSums, Delay, delay};
 use crate::analysis::requests::groups::Shared;
 use crate::analysis::requests::traffic::CallTotal;
 use crate::analysis::requests::{RequestReport, Summary};
@@ -24,7 +24,7 @@ pub struct Report {
     labels: Vec<NamedGroup>,
     shared_causes: Vec<SharedCause>,
     worst: Vec<Delay>,
-    unowned_calls: Vec<UnownedCalls>,
+    unowned_calls: Vec<CallSums>,
     streams: Vec<Stream>,
     malformed: u64,
     forgotten_connections: u64,
@@ -60,16 +60,6 @@ struct SharedCause {
     server: String,
     requests: u64,
     lost_ns: u64,
-}
-
-#[derive(Serialize)]
-struct UnownedCalls {
-    peer: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    label: String,
-    count: u64,
-    total_ns: u64,
-    max_ns: u64,
 }
 
 #[derive(Serialize)]
@@ -138,10 +128,7 @@ pub fn report(
     for of in &of.servers {
         let (name, port) =
             (server_name(of), of.server.as_ref().and_then(|server| port_of(&server.address)));
-        let labelled = of
-            .labels
-            .iter()
-            .filter(|group| group.label.as_ref().is_none_or(|label| !label.is_empty()));
+        let labelled = of.labels.iter().filter(|group| !group.is_unlabelled());
         labels.extend(labelled.map(|group| NamedGroup {
             name: group.label.as_deref().map_or(OTHER_LABELS.to_owned(), for_json),
             server: Some(name.clone()),
@@ -163,7 +150,7 @@ pub fn report(
         lost_ns: shared.cost.lost_ns,
     });
     let unowned_calls = of.other_traffic.calls().into_iter().map(
-        |(peer, label, CallTotal { count, total_ns, max_ns, .. })| UnownedCalls {
+        |(peer, label, CallTotal { count, total_ns, max_ns, .. })| CallSums {
             peer: for_json(peer),
             label: for_json(label),
             count,

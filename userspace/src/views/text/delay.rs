@@ -244,11 +244,7 @@ fn describe_request_wait(part: &Part, delay: &ExplainedDelay, depth: usize) -> O
         Some(RequestWait::Doubt) => format!(
             "unknown: {thread} was busy with either this request or something else that it had read"
         ),
-        None if is_on_socket
-            && part.cause == CauseName::Unknown
-            && part.segment.is_none()
-            && part.resource.is_none() =>
-        {
+        None if is_on_socket && part.is_unaccounted() => {
             "unknown: no thread was seen to work on it, as when it waits inside its program"
                 .to_owned()
         }

@@ -39,18 +39,21 @@ pub fn summary(finding: &Finding) -> String {
 /// Describes the wait of a request that lost most time in a queue or in calls.
 fn request_wait(finding: &Finding) -> Option<String> {
     let (wait, ns) = finding.request_wait.as_ref()?;
-    let quoted = |label: &[u8]| {
-        if label.is_empty() { String::new() } else { format!(" ({})", describe::label(label)) }
-    };
     let meanwhile = || {
         finding.cause.as_ref().map_or(String::new(), |cause| {
             format!("; its thread meanwhile: {}", activity(cause, finding))
         })
     };
     let what = match wait {
-        RequestWait::Calls(_, group) => describe::calls(group) + &quoted(&group.label),
+        RequestWait::Calls(_, group) => {
+            describe::calls(group) + &describe::label_in_brackets(&group.label)
+        }
         RequestWait::Queue(Some(behind)) if behind.ns > ns / 2 => {
-            format!("queued behind another request{}{}", quoted(&behind.label), meanwhile())
+            format!(
+                "queued behind another request{}{}",
+                describe::label_in_brackets(&behind.label),
+                meanwhile()
+            )
         }
         RequestWait::Queue(_) => format!("queued{}", meanwhile()),
         RequestWait::Doubt => {

@@ -44,8 +44,7 @@ pub fn table(servers: &[ServerGroup], by: Option<RequestGrouping>) -> Vec<String
     let mut rows = Vec::new();
     for group in servers.iter().take(servers_shown) {
         rows.push((server_name(group), Some(&group.summary)));
-        let has_labels =
-            group.labels.iter().any(|of| of.label.as_ref().is_none_or(|label| !label.is_empty()));
+        let has_labels = group.labels.iter().any(|of| !of.is_unlabelled());
         for of in group.labels.iter().take(if has_labels { labels_shown } else { 0 }) {
             let name = match of.label.as_deref() {
                 None => OTHER_LABELS.to_owned(),
@@ -120,13 +119,6 @@ pub fn shared_cause(SharedCause { server, cause, cost }: &SharedCause) -> String
             )
         }
         Shared::Calls { caller, peer, label } => {
-            let quoted = |label: &[u8]| {
-                if label.is_empty() {
-                    String::new()
-                } else {
-                    format!(" ({})", describe::label(label))
-                }
-            };
             let each = match (calls + requests / 2) / requests {
                 0 | 1 => "a call".to_owned(),
                 many => format!(
@@ -138,9 +130,9 @@ pub fn shared_cause(SharedCause { server, cause, cost }: &SharedCause) -> String
             format!(
                 "{} to {server}{} each made {each} to {}{}, which took {}% of their {}.",
                 count(requests, "request"),
-                quoted(caller),
+                describe::label_in_brackets(caller),
                 describe::peer(peer),
-                quoted(label),
+                describe::label_in_brackets(label),
                 describe::percent(lost_ns, total_ns),
                 duration(total_ns)
             )
