@@ -124,10 +124,11 @@ pub mod socket {
     pub const HAS_UNREAD: Field = field(1, 60, 1);
     /// Set in an arrival on a connection that is still in the accept queue.
     pub const IS_UNACCEPTED: Field = field(1, 61, 1);
-    /// TCP's sequence numbers of the next byte to be read, and of the next to be written.
+    /// TCP's sequence numbers of the next byte to be read, and of the next to be written. The steps that
+    /// end a connection have the second.
     pub const READ_SEQUENCE: Field = field(2, 23, 32);
     pub const WRITE_SEQUENCE: Field = field(3, 0, 32);
-    /// In place of those two, in a Unix socket's events and in a step. See [`crate::socket::Description::listener`].
+    /// In place of those two, in a Unix socket's events and in a step that begins a connection. See [`crate::socket::Description::listener`].
     pub const LISTENER: Field = READ_SEQUENCE;
     pub const PEER_ID: Field = WRITE_SEQUENCE;
     /// How many bytes were read or written. In a TCP socket's arrival, it is how many are unread.

@@ -118,7 +118,7 @@ pub fn on_state(cpu: Cpu, sock: Typed, old_state: u32, new_state: u32) -> Option
         }
         step::OPENED => sock.step_slot(step).with(socket::LISTENER, sock.listener().into()),
         _ if known::is_ignored(sock.id) => return None,
-        _ => sock.step_slot(step),
+        _ => sock.step_slot(step).with(socket::WRITE_SEQUENCE, sock.tcp_write_sequence().into()),
     });
     Some(())
 }

@@ -104,6 +104,11 @@ impl Sock {
         (unread - i32::from(has_fin)).max(0) as u32
     }
 
+    #[inline(always)]
+    pub fn tcp_write_sequence(self) -> u32 {
+        self.address().load(socket_offset!(tcp_written))
+    }
+
     /// Returns a slot with the fields that arrivals, reads and writes share.
     #[inline(always)]
     pub fn slot(self, kind: u64, time_ns: u64) -> Slot {
@@ -114,10 +119,10 @@ impl Sock {
                 .with(socket::HAS_UNREAD, has_unread.into())
                 .with(socket::PEER_ID, self.peer_id().into())
         } else {
-            let sequence = |offset| self.address().load::<u32>(offset).into();
+            let read: u32 = self.address().load(socket_offset!(tcp_read));
             slot.with(socket::HAS_UNREAD, (self.tcp_unread_bytes() != 0).into())
-                .with(socket::READ_SEQUENCE, sequence(socket_offset!(tcp_read)))
-                .with(socket::WRITE_SEQUENCE, sequence(socket_offset!(tcp_written)))
+                .with(socket::READ_SEQUENCE, read.into())
+                .with(socket::WRITE_SEQUENCE, self.tcp_write_sequence().into())
         }
     }
 

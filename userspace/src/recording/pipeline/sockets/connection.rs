@@ -119,7 +119,7 @@ impl Connection {
         }
     }
 
-    /// Compares the write sequence of an arrival or a read with the writes that have been handled.
+    /// Compares the write sequence of an arrival, a read or a close with the writes that have been handled.
     fn check_writes(&mut self, sequences: Option<[u32; 2]>, now_ns: u64) -> u64 {
         let bytes =
             self.sequences.zip(sequences).map_or(0, |([_, known], [_, now])| advance(known, now));
@@ -127,6 +127,15 @@ impl Connection {
             self.early_write = EarlyWrite::Seen(now_ns);
         }
         bytes
+    }
+
+    /// Handles a write that has been given away, and whose own report is still to come.
+    fn handle_early_write(&mut self, sequences: Option<[u32; 2]>, facts: &mut Facts) {
+        let bytes = self.check_writes(sequences, facts.now_ns);
+        if let EarlyWrite::Seen(time_ns) = self.early_write {
+            self.write(time_ns, bytes, &[], sequences, facts);
+            self.early_write = EarlyWrite::Handled;
+        }
     }
 
     /// Returns whether the bytes are the first that are unread.
@@ -186,11 +195,7 @@ impl Connection {
         self.sequences = self
             .sequences
             .or(sequences.map(|[read, written]| [read.wrapping_sub(bytes as u32), written]));
-        let written_bytes = self.check_writes(sequences, now_ns);
-        if let EarlyWrite::Seen(time_ns) = self.early_write {
-            self.write(time_ns, written_bytes, &[], sequences, facts);
-            self.early_write = EarlyWrite::Handled;
-        }
+        self.handle_early_write(sequences, facts);
         self.task = task_of(activity);
         self.read(now_ns, bytes, payload, sequences, facts);
         if activity.get(socket::HAS_UNREAD) == 1 {
@@ -356,7 +361,12 @@ impl Connection {
                 }
             }
             // A client can still read what arrived before the close.
-            step::CLOSED => return !is_client || self.unread.is_none(),
+            step::CLOSED if is_client => return self.unread.is_none(),
+            // A client can read its reply and reset the connection before the server's write has returned.
+            step::CLOSED => {
+                self.handle_early_write(sequences_of(activity), facts);
+                return true;
+            }
             _ => return self.turns.is_none(),
         }
         false

@@ -102,6 +102,7 @@ impl Wire {
         self.report(
             Slot::new(slot::SOCKET_STEP, 0)
                 .with(socket::ID, end.into())
+                .with(socket::WRITE_SEQUENCE, self.written[end as usize].into())
                 .with(socket::STEP, step.into()),
             &[],
         )
@@ -246,6 +247,14 @@ fn a_request_that_is_never_read_or_never_answered_is_still_one() {
         Wire::old().talk(&[20]).after(999_980).close().seen_at(SERVER),
         ["20/0 in 1000000 Unanswered"]
     );
+}
+
+#[test]
+fn a_reply_counts_if_the_clients_reset_comes_before_the_report_of_its_write() {
+    let mut wire = Wire::old();
+    let write = wire.send(CLIENT, GET).deliver(SERVER, 300);
+    wire.after(10).step(SERVER, step::CLOSED).report(write, &[]);
+    assert_eq!(wire.seen_at(SERVER), ["39/300 in 30"]);
 }
 
 #[test]
