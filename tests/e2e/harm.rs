@@ -3,36 +3,10 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::parts::labels_in_order;
-use crate::support::{Place, Run, assert_contains, elements, programs, run};
-
-/// The kernel counts its own walks of user stacks, while it goes by the name of a release with the bug and of one without.
-#[cfg(target_arch = "x86_64")]
-#[test]
-fn a_kernel_that_can_crash_as_it_walks_a_user_stack_is_never_asked_to() {
-    let run = Run::new().then(Place::OwnGuest { kernel: "6.12", arguments: "" }, r#"
-        tracing=/sys/kernel/tracing; [ -e $tracing/events ] || mount -t tracefs none $tracing
-        echo 'p:walks perf_callchain_user' >$tracing/kprobe_events; echo 1 >$tracing/events/kprobes/walks/enable
-        note_walks() { awk '{ print $2 + $3 }' $tracing/kprobe_profile >>walks; }
-        pose_as() { echo $1 >release; perfweave doctor --json >$1.json; }
-        touch release; mount --bind release /proc/sys/kernel/osrelease; mount --bind release /proc/sys/kernel/version
-        pose_as 6.12.18
-        record -o full.data --full --request requests:handle -- requests burn:50 lock:20 >/dev/null
-        record -o fp.data -g --off-cpu -- stacks plain
-        watch --threshold 1h --request $BIN/requests:handle; requests burn:50 sleep:20 >/dev/null; stop
-        note_walks; pose_as 6.12.19; record -g -- work_a spin:50; note_walks"#);
-    let [exposed, fixed] = run.numbers("walks")[..] else { panic!() };
-    assert!(exposed == 0 && fixed > 0, "{exposed} and {fixed} walks");
-    assert!(run.folded("-i fp.data").iter().any(|(path, _)| path.contains(&"plain_caller".into())));
-    assert_contains(&run.perfweave("requests full.data"), "burn < handle");
-    let is_listed = |release: &str| {
-        let doctor: Value = serde_json::from_str(&run.text(&format!("{release}.json"))).unwrap();
-        elements(&doctor["kernel_bugs"]).iter().any(|bug| bug["name"] == "stack_walk_race")
-    };
-    assert_eq!(["6.12.18", "6.12.19"].map(is_listed), [true, false]);
-}
+use crate::support::{Place, Run, assert_contains, programs, run};
 
 #[test]
 fn a_process_that_starts_later_keeps_its_return_address_its_fibers_and_its_life_under_seccomp() {

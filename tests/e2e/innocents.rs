@@ -42,6 +42,7 @@ fn a_wait_for_fuse_names_no_disk_and_a_worker_of_io_uring_no_call_of_its_maker()
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn a_storm_of_interrupts_is_not_blamed_on_the_task_that_it_cuts_into() {
     // Before Linux 6.5, a storm goes to ksoftirqd once that is runnable, and the burst then starves it.
     let run = investigate_in(
