@@ -11,6 +11,7 @@ use crate::support::pods::TWO_PODS;
 use crate::support::{Place, Run, assert_contains, elements};
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn prometheus_answers_each_query_of_the_dashboard() {
     let dashboard = fs::read_to_string(workspace().join("packaging/dashboard.json")).unwrap();
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();

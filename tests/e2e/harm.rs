@@ -31,6 +31,7 @@ fn a_call_that_ends_where_no_probe_can_see_it_is_never_counted_as_finished() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn a_file_system_is_free_once_its_programs_have_ended_and_they_are_probed_if_they_return() {
     let run = run(r#"
         mkdir disk shown; mount -t tmpfs none disk; cleanup="umount shown disk; $cleanup"
