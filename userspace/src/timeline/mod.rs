@@ -10,6 +10,7 @@ mod cpu_turns;
 mod crowded_wait;
 pub mod describe;
 mod disk_uses;
+mod enqueues;
 mod idle_cpu;
 mod interval;
 mod loss_spans;
@@ -27,6 +28,7 @@ mod segments;
 pub mod simulation;
 mod sockets;
 mod stalls;
+mod switches;
 #[cfg(test)]
 mod tests;
 mod thread_state;
