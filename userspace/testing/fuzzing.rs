@@ -126,6 +126,7 @@ pub fn binary(bytes: &[u8]) {
     crate::programs::symbols::name_addresses_in(bytes);
     crate::programs::uprobes::find_sites_in(bytes);
     crate::programs::binaries::variables::name_variables_in(&in_memory(bytes));
+    crate::programs::binaries::lock_functions::find_lock_functions(&in_memory(bytes), b"postgres");
     let span =
         Span { start: START, end: 2 * START, file_offset: 0, protection: PROT_READ_EXEC, flags: 0 };
     let file = Arc::new(MappedFile {

@@ -51,6 +51,9 @@ pub const PRIORITY: u32 = 24;
 // Those of `crate::socket`, which come through the requests ring.
 pub const SOCKET_DESCRIPTION: u32 = 25;
 pub const SOCKET_TRANSFER: u32 = 26;
+// Two more of `crate::resource`.
+pub const BLOCKED: u32 = 27;
+pub const BLOCKED_STACK: u32 = 28;
 
 #[derive(Clone, Copy, Default, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -2,7 +2,37 @@
 
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
-use crate::lifecycle::{Header, Ids};
+use crate::lifecycle::{Frames, Header, Ids, LongBlock};
+
+/// A task that is found blocked.
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Blocked {
+    pub header: Header,
+    pub ids: Ids,
+    /// See [`crate::block`].
+    pub class: u16,
+    pub is_in_io: u16,
+    pub state: u32,
+    /// How long ago the task left its CPU, or `u64::MAX` if the probes did not see that.
+    pub elapsed_ns: u64,
+}
+
+/// Enough of the kernel's `pt_regs` for the general registers of x86-64 or arm64.
+pub type SavedRegisters = [u64; 33];
+
+/// The kernel frames of a task that is found blocked, and the registers from which the recorder unwinds the rest.
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct BlockedStack {
+    pub block: LongBlock,
+    /// Zero for a worker and a 32-bit program.
+    pub has_registers: u32,
+    /// Nonzero for a futex that only the stack can show to be a lock.
+    pub may_be_lock: u32,
+    pub registers: SavedRegisters,
+    pub kernel_frames: Frames,
+}
 
 /// A long block that is ending, or is found still going on. The records below begin with it.
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
@@ -80,6 +110,8 @@ pub mod path {
     pub const WHOLE: u32 = 1;
     /// The file is in no folder, as a pipe or an eventfd is not.
     pub const DETACHED: u32 = 2;
+    /// There was no walk. The one name is the path that the task gave to its system call.
+    pub const GIVEN: u32 = 3;
 }
 
 /// The header's kind says whether the task begins or ends direct reclaim.

@@ -83,11 +83,15 @@ pub struct Settings {
     pub copies_payloads: u32,
     /// The size of the request probes' ring.
     pub requests_bytes: u32,
+    /// Nonzero to report the stacks of the blocks that go on.
+    pub reads_blocked_stacks: u32,
+    /// `O_DIRECT`, which differs between processors.
+    pub direct_io_flag: u32,
     pub offsets: Offsets,
     pub blocks: BlockOffsets,
     pub sockets: SocketOffsets,
     /// By number: see [`crate::block::syscall`].
-    pub syscalls: [u8; crate::block::syscall::ENTRIES],
+    pub syscalls: [u16; crate::block::syscall::ENTRIES],
 }
 
 /// Byte offsets of kernel fields, named structure first.
@@ -177,6 +181,7 @@ pub struct BlockOffsets {
     pub registers_second: u32,
     pub registers_third: u32,
     pub registers_fourth: u32,
+    pub registers_fifth: u32,
     pub registers_stack_pointer: u32,
     pub task_files: u32,
     pub files_table: u32,
@@ -184,6 +189,16 @@ pub struct BlockOffsets {
     pub table_files: u32,
     pub file_inode: u32,
     pub file_private: u32,
+    pub file_flags: u32,
+    pub pipe_head: u32,
+    pub pipe_tail: u32,
+    pub pipe_slots: u32,
+    /// The `nameidata` of the path that the task is looking up.
+    pub task_lookup: u32,
+    pub lookup_dentry: u32,
+    pub lookup_filename: u32,
+    pub filename_text: u32,
+    pub dentry_inode: u32,
     pub file_mount: u32,
     pub file_dentry: u32,
     pub inode_mode: u32,

@@ -323,8 +323,7 @@ pub fn current_global_tid() -> u32 {
 #[inline(always)]
 pub fn own_stack(context: &impl EbpfContext, to: *mut Frames, is_user: bool) {
     if is_user && setting!(avoided) & avoid::USER_STACK_WALK != 0 {
-        // SAFETY: the destination is valid for a whole list of frames.
-        return unsafe { to.cast::<u64>().write_volatile(0) };
+        return clear_frames(to);
     }
     let flags = if is_user { BPF_F_USER_STACK.into() } else { 0 };
     // SAFETY: the helper fills exactly the destination, with zeroes after the last frame.
@@ -336,6 +335,13 @@ pub fn own_stack(context: &impl EbpfContext, to: *mut Frames, is_user: bool) {
             flags,
         )
     };
+}
+
+/// Makes the list empty. The verifier checks `frames`.
+#[inline(always)]
+pub fn clear_frames(frames: *mut Frames) {
+    // SAFETY: the destination is valid for a whole list of frames.
+    unsafe { frames.cast::<u64>().write_volatile(0) }
 }
 
 /// Whether perf_event may copy the current task's user stack, if it has one.

@@ -6,6 +6,7 @@ use core::cell::UnsafeCell;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerfEventArray, RingBuf};
+use perfweave_abi::block::look;
 use perfweave_abi::lifecycle::{Frames, LongBlock};
 use perfweave_abi::{PROGRAM_START_ENTRIES, marks, ring};
 use zerocopy::FromBytes;
@@ -84,13 +85,15 @@ pub struct Naming {
     pub tid: Shared<u32>,
     pub class: Shared<u8>,
     pub has_timed_out: Shared<u8>,
-    pub is_named: Shared<u8>,
-    /// Of [`perfweave_abi::resource::lock`], for `lock_address`.
+    /// The last [`perfweave_abi::block::look::ROUND`] in which the wait was reported, or zero.
+    pub round: Shared<u8>,
+    /// Of [`perfweave_abi::resource::lock`], if `object` is a kernel lock.
     pub lock: Shared<u8>,
     pub since_ns: Shared<u64>,
     /// Earlier than `since_ns` if the wait has timed out and been begun again.
     pub first_try_ns: Shared<u64>,
-    pub lock_address: Shared<u64>,
+    /// The descriptor that the task waits for, or the address of its futex or kernel lock.
+    pub object: Shared<u64>,
     /// The `address_space` of its last fault on a file, and how many faults it had had before.
     pub fault_mapping: Shared<u64>,
     pub faults: Shared<u64>,
@@ -174,6 +177,8 @@ pub static MARKS: Array<[Shared<u8>; marks::PAGE_BYTES as usize]> =
 pub static BLOCKS: Array<Block> = Array::with_max_entries(1, 0);
 #[map]
 pub static NAMINGS: Array<Naming> = Array::with_max_entries(1, 0);
+#[map]
+pub static LOOK: Array<Shared<u64>> = Array::with_max_entries(look::WORDS, BPF_F_MMAPABLE);
 #[map]
 pub static DISK_TALLIES: Array<DiskTally> = Array::with_max_entries(1, 0);
 #[map]

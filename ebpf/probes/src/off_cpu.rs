@@ -30,18 +30,30 @@ fn long_block_ns(task: Known, block: &Block) -> u64 {
 }
 
 #[inline(always)]
-pub fn note_block(context: &impl EbpfContext, cpu: Cpu, task: Known) {
-    if let Some(block) = block_of(task) {
-        // Another blocked task had this entry, and its stacks will never be sent.
-        if block.tid.get() != 0 && block.tid.get() != task.ids.tid.into() {
-            cpu.control.lost_stacks.increment();
-        }
-        block.tid.set(task.ids.tid.into());
-        block.since_ns.set(now_ns());
-        if setting!(copies_stacks) == 0 {
-            kernel::own_stack(context, block.user_frames.as_ptr(), true);
-        }
+fn begin_block(cpu: Cpu, task: Known) -> Option<&'static Block> {
+    let block = block_of(task)?;
+    // Another blocked task had this entry, and its stacks will never be sent.
+    if block.tid.get() != 0 && block.tid.get() != task.ids.tid.into() {
+        cpu.control.lost_stacks.increment();
     }
+    block.tid.set(task.ids.tid.into());
+    block.since_ns.set(now_ns());
+    Some(block)
+}
+
+#[inline(always)]
+pub fn note_block(context: &impl EbpfContext, cpu: Cpu, task: Known) {
+    if let Some(block) = begin_block(cpu, task)
+        && setting!(copies_stacks) == 0
+    {
+        kernel::own_stack(context, block.user_frames.as_ptr(), true);
+    }
+}
+
+/// Notes a block whose start no probe saw. Its user frames cannot be walked from another task.
+#[inline(always)]
+pub fn note_older_block(cpu: Cpu, task: Known) {
+    begin_block(cpu, task).inspect(|block| kernel::clear_frames(block.user_frames.as_ptr()));
 }
 
 #[inline(always)]
@@ -105,7 +117,7 @@ pub fn report_resumed(context: &impl EbpfContext, cpu: Cpu) -> Option<()> {
 }
 
 #[inline(always)]
-fn describe(cpu: Cpu, kind: u32, owner: Known, blocked: Known, blocked_ns: u64) -> LongBlock {
+pub fn describe(cpu: Cpu, kind: u32, owner: Known, blocked: Known, blocked_ns: u64) -> LongBlock {
     let (header, blocked_tid) = (cpu.header(kind), blocked.ids.tid.into());
     LongBlock { header, ids: owner.ids, blocked_tid, blocked_ns }
 }

@@ -116,6 +116,12 @@ pub fn send_off_cpu<T: FromBytes + 'static>(cpu: Cpu, fill: impl FnOnce(&mut T))
     }
 }
 
+/// Whether so little is unread that several records of [`send_off_cpu`] are sure to fit.
+#[inline(always)]
+pub fn is_lane_roomy() -> bool {
+    LIFECYCLE.query(BPF_RB_AVAIL_DATA.into()) < (setting!(lifecycle_bytes) / 4).into()
+}
+
 #[inline(always)]
 fn has_room_for_off_cpu(cpu: Cpu) -> bool {
     let unread_bytes = LIFECYCLE.query(BPF_RB_AVAIL_DATA.into());

@@ -1,6 +1,7 @@
 //! The system call that a task is in, from the registers that it saved on entering the kernel.
 
-use perfweave_abi::block::{kind, syscall};
+use perfweave_abi::block::kind;
+use perfweave_abi::resource::SavedRegisters;
 use perfweave_abi::settings::ABSENT;
 
 use crate::kernel::{Address, SETTINGS, Typed, block_offset, patched, setting};
@@ -35,7 +36,7 @@ impl Syscall {
     /// Whether the call's first argument is a descriptor of `file`.
     #[inline(always)]
     pub fn is_on(self, file: Address) -> bool {
-        !file.is_null() && self.file(syscall::HAS_DESCRIPTOR).0 == file.0
+        !file.is_null() && self.file_of(self.first_argument() as u32).0 == file.0
     }
 
     #[inline(always)]
@@ -57,28 +58,45 @@ impl Syscall {
         self.register(block_offset!(registers_first))
     }
 
+    #[inline(always)]
+    pub fn second_argument(self) -> u64 {
+        self.register(block_offset!(registers_second))
+    }
+
+    #[inline(always)]
+    pub fn third_argument(self) -> u64 {
+        self.register(block_offset!(registers_third))
+    }
+
+    #[inline(always)]
+    pub fn copy_registers(self, to: &mut SavedRegisters) {
+        self.registers.address().copy_to(to);
+    }
+
+    /// The kernel's state of the path that the call is looking up or opening, or null.
+    #[inline(always)]
+    pub fn path_lookup(self) -> Address {
+        self.task.address().follow(block_offset!(task_lookup))
+    }
+
     /// Its entry in the recorder's table, which has the numbers of 64-bit programs only.
     #[inline(always)]
-    pub fn entry(self, number: i32) -> u8 {
+    pub fn entry(self, number: i32) -> u16 {
         match SETTINGS.syscalls.get(core::hint::black_box(number as u32 as usize)) {
             Some(entry) if !self.task.bit(block_offset!(task_is_32_bit)) => patched(entry),
-            _ => kind::OTHER,
+            _ => kind::OTHER.into(),
         }
     }
 
-    /// The file of the call's descriptor, or null.
+    /// The file of one of the task's descriptors, or null.
     #[inline(always)]
-    pub fn file(self, entry: u8) -> Address {
-        if entry & syscall::HAS_DESCRIPTOR == 0 {
-            return Address(0);
-        }
+    pub fn file_of(self, descriptor: u32) -> Address {
         // A task that is exiting has given up its descriptors.
         let descriptors = self.task.follow(block_offset!(task_files));
         if descriptors.is_null() {
             return Address(0);
         }
         let table = descriptors.follow(block_offset!(files_table));
-        let descriptor = self.first_argument() as u32;
         if descriptor >= table.read::<u32>(block_offset!(table_size)) {
             return Address(0);
         }
@@ -90,6 +108,8 @@ impl Syscall {
 /// `S_IF*`, shifted down.
 pub mod file_type {
     pub const FIFO: u16 = 1;
+    pub const CHARACTER_DEVICE: u16 = 2;
+    pub const DIRECTORY: u16 = 4;
     pub const BLOCK_DEVICE: u16 = 6;
     pub const REGULAR: u16 = 8;
     pub const SOCKET: u16 = 12;
@@ -101,7 +121,12 @@ pub fn type_of(file: Address) -> u16 {
     if file.is_null() {
         return 0;
     }
-    Address(file.load(block_offset!(file_inode))).load::<u16>(block_offset!(inode_mode)) >> 12
+    type_of_inode(Address(file.load(block_offset!(file_inode))))
+}
+
+#[inline(always)]
+pub fn type_of_inode(inode: Address) -> u16 {
+    if inode.is_null() { 0 } else { inode.load::<u16>(block_offset!(inode_mode)) >> 12 }
 }
 
 /// A worker of io_uring or vhost never was in user space, and has a copy of the registers of the thread that made it.

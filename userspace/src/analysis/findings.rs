@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::explain::{ExplainedDelay, RequestWait, Subject};
+use super::explain::{ExplainedDelay, Part, RequestWait, Subject};
 use super::latency::Row;
+use super::memory_cost::MemoryCost;
 use crate::events::ResourceKind;
-use crate::programs::known::KnownWait;
-use crate::timeline::{Behind, CallGroup, Cause, CauseName, IdleCpu, Segment, State, Thread};
+use crate::timeline::{
+    Behind, CallGroup, Cause, CauseName, IdleCpu, MemoryLimit, Segment, State, Thread,
+};
 
 /// At most this many threads get a finding for all of their waiting.
 const THREADS_NAMED: usize = 3;
@@ -23,7 +25,7 @@ pub struct Finding {
     pub problem: Problem,
     pub victim: Arc<Thread>,
     pub lost_ns: u64,
-    /// Whether the end of the problem was not seen, as when the recording ended first. It may then have cost more.
+    /// Whether the start or the end of the problem was not seen, as when the recording ended first. It may then have cost more.
     pub is_lower_bound: bool,
     /// The largest cause of the lost time. It is `None` if the recording does not show a cause.
     pub cause: Option<LargestCause>,
@@ -52,7 +54,8 @@ pub struct LargestCause {
     pub has_others: bool,
     /// The innermost function of the culprit's commonest stack, or of the victim's own stack if it ran or was blocked.
     pub function: Option<String>,
-    pub known_wait: Option<&'static KnownWait>,
+    /// The memory limit that is the cause, with all that it cost. `ns` is then the sum of that cost.
+    pub memory: Option<(Arc<MemoryLimit>, MemoryCost)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -61,6 +64,7 @@ pub enum Kind {
     Cpu,
     Quota,
     Lock,
+    Deadlock,
     Disk,
     Memory,
     /// The victim waited for another program.
@@ -76,47 +80,58 @@ pub enum Kind {
 
 impl LargestCause {
     fn new(example: Segment, ns: u64) -> Self {
-        Self { example, ns, has_others: false, function: None, known_wait: None }
+        Self { example, ns, has_others: false, function: None, memory: None }
+    }
+
+    /// Finds the largest cause among `parts`. All the parts that one memory limit caused count together.
+    fn among(parts: &[Part]) -> Option<Self> {
+        let largest = parts.iter().max_by_key(|part| part.ns)?;
+        let limited = parts.iter().filter_map(|part| {
+            Some((part, part.resource.as_ref()?.kind, part.details()?.memory_limit.as_ref()?))
+        });
+        if let Some((example, _, limit)) = limited.clone().max_by_key(|(part, ..)| part.ns) {
+            let mut cost = MemoryCost::default();
+            limited
+                .filter(|(.., other)| other.cgroup == limit.cgroup)
+                .for_each(|(part, kind, _)| cost.add(kind, part.ns));
+            if cost.total_ns() >= largest.ns {
+                return Some(Self {
+                    memory: Some((limit.clone(), cost)),
+                    ..Self::new(example.segment.clone()?, cost.total_ns())
+                });
+            }
+        }
+        let function = largest.stack.first().map(|at| at.frame.name.clone());
+        Some(Self { function, ..Self::new(largest.segment.clone()?, largest.ns) })
     }
 }
 
 impl Finding {
     pub fn of_delay(delay: &ExplainedDelay) -> Self {
-        let largest = delay.parts.iter().max_by_key(|part| part.ns);
-        let request_wait = largest.and_then(|part| Some((part.request_wait.clone()?, part.ns)));
-        let largest = largest.and_then(|part| match part.request_wait {
-            Some(_) => part.parts.iter().max_by_key(|part| part.ns),
-            None => Some(part),
-        });
-        let cause = largest.and_then(|part| {
-            Some(LargestCause {
-                function: part.stack.first().map(|at| at.frame.name.clone()),
-                known_wait: part.known_wait,
-                ..LargestCause::new(part.segment.clone()?, part.ns)
-            })
-        });
+        let waited = delay
+            .parts
+            .iter()
+            .max_by_key(|part| part.ns)
+            .filter(|part| part.request_wait.is_some());
         Self {
-            cause,
-            request_wait,
+            cause: LargestCause::among(waited.map_or(&delay.parts, |part| &part.parts)),
+            request_wait: waited.and_then(|part| Some((part.request_wait.clone()?, part.ns))),
             ..Self::unexplained(
                 delay.subject,
                 &delay.thread,
                 delay.duration_ns(),
-                delay.cut.is_some(),
+                delay.cut.is_some() || delay.began_earlier,
             )
         }
     }
 
-    /// Creates the finding for a stall as the live model saw it. The saved file may hold only a part of the stall, so
-    /// `saved`, which is the delay as explained from that file, supplies only the known wait that its stack shows.
-    pub fn of_stall(victim: &Arc<Thread>, stall: &Segment, saved: Option<&ExplainedDelay>) -> Self {
-        let (ns, may_go_on) = (
-            stall.span.end - stall.span.start,
-            matches!(stall.cause, Cause::Unknown | Cause::Sleep),
-        );
-        let known_wait = saved.and_then(|saved| Self::of_delay(saved).cause?.known_wait);
-        let cause = LargestCause { known_wait, ..LargestCause::new(stall.clone(), ns) };
-        Self { cause: Some(cause), ..Self::unexplained(Subject::Stall, victim, ns, may_go_on) }
+    /// Creates the finding for a stall as the live model saw it, since a saved file may hold only a part of the stall.
+    pub fn of_stall(victim: &Arc<Thread>, stall: &Segment, may_be_longer: bool) -> Self {
+        let ns = stall.span.end - stall.span.start;
+        Self {
+            cause: Some(LargestCause::new(stall.clone(), ns)),
+            ..Self::unexplained(Subject::Stall, victim, ns, may_be_longer)
+        }
     }
 
     pub fn unexplained(
@@ -172,6 +187,13 @@ impl Finding {
         {
             *label = Arc::default();
         }
+        let details =
+            self.cause.as_mut().and_then(|cause| cause.example.resource.as_mut()?.details.as_mut());
+        if let Some(transaction) =
+            details.and_then(|details| Arc::make_mut(details).transaction.as_mut())
+        {
+            Arc::make_mut(transaction).statements.clear();
+        }
         self
     }
 
@@ -186,9 +208,17 @@ impl Finding {
             Some((RequestWait::Calls(..), _)) => return Kind::Dependency,
             Some((RequestWait::Doubt, _)) | None => {}
         }
-        let Some(LargestCause { example, known_wait, .. }) = &self.cause else {
+        let Some(LargestCause { example, .. }) = &self.cause else {
             return Kind::Unknown;
         };
+        match example.details() {
+            Some(details) if !details.deadlock.is_empty() => return Kind::Deadlock,
+            Some(details) if details.memory_limit.is_some() => return Kind::Memory,
+            Some(details) if details.known_wait.is_some() || details.transaction.is_some() => {
+                return Kind::Lock;
+            }
+            _ => {}
+        }
         if example.state != State::Blocked {
             return match example.cause {
                 Cause::Running => Kind::Code,
@@ -199,7 +229,6 @@ impl Finding {
             };
         }
         match example.resource.as_ref().map(|resource| resource.kind) {
-            _ if known_wait.is_some() => Kind::Lock,
             Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock) => {
                 Kind::Lock
             }

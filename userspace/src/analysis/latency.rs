@@ -334,9 +334,11 @@ impl Observer for Latencies {
             if let Some(all) = &mut self.resources {
                 let reclaims =
                     selection.segments().filter(|(of, _)| matches!(of.cause, Cause::Reclaim));
-                reclaims.for_each(|(segment, ns)| {
-                    all.of_reclaim.add_reclaim(interval.thread, segment, ns)
-                });
+                for (segment, ns) in reclaims {
+                    for totals in [&mut row.resources, &mut all.of_blocks, &mut all.of_reclaim] {
+                        totals.add_reclaim(interval.thread, segment, ns);
+                    }
+                }
             }
         }
     }

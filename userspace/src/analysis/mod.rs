@@ -12,6 +12,7 @@ pub mod findings;
 pub mod groups;
 pub mod histogram;
 pub mod latency;
+pub mod memory_cost;
 pub mod profiles;
 pub mod requests;
 pub mod resources;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::memory_cost::MemoryCost;
 use crate::events::ResourceKind;
 use crate::events::perf_data::side_band::Comm;
-use crate::timeline::{Block, Resource, Segment, Thread, Verdict};
+use crate::timeline::{Block, Resource, ResourceDetails, Segment, Thread, Verdict};
 
 /// How many holders each resource keeps when its list is trimmed.
 const HOLDERS_KEPT: usize = 4;
@@ -45,7 +46,10 @@ pub struct ResourceTotal {
     pub pid: Option<u32>,
     /// The thread that had the longest block on the resource.
     pub waiter: Arc<Thread>,
+    /// The cost of a memory limit includes the time for which threads ran in its reclaim.
     pub cost: Cost,
+    /// The parts of the cost, if the resource is a memory limit.
+    pub memory: MemoryCost,
     /// The number of waits on the resource. A wait that timed out and was begun again counts once.
     pub count: u64,
     pub longest: Cost,
@@ -73,6 +77,18 @@ impl ResourceTotal {
     }
 }
 
+/// Returns the resource that stands for the memory limit which caused a block, if one did.
+#[inline]
+fn limit_behind(resource: &Resource) -> Option<Resource> {
+    let limit = resource.memory_limit()?;
+    let details = ResourceDetails {
+        name: limit.name().into(),
+        memory_limit: Some(limit.clone()),
+        ..Default::default()
+    };
+    Some(Resource { kind: ResourceKind::Reclaim, details: Some(Arc::new(details)) })
+}
+
 /// A total is boxed because each thread has such a map, and most of its slots are empty.
 #[derive(Default)]
 pub struct ResourceTotals(FxHashMap<Key, Box<ResourceTotal>>);
@@ -97,15 +113,27 @@ impl ResourceTotals {
         else {
             return;
         };
-        let total = self.total_for(thread, segment.resource.as_ref());
+        let limit = segment.resource.as_ref().and_then(limit_behind);
+        let resource = limit.as_ref().or(segment.resource.as_ref());
+        let total = self.total_for(thread, resource);
         total.cost.add(cost);
+        if let (Some(_), Some(own)) = (&limit, &segment.resource) {
+            total.memory.add(own.kind, ns);
+        }
         total.count += u64::from(block.judged.start == block.first_try_ns || total.count == 0);
         if whole > total.longest {
             (total.longest, total.resource, total.waiter) =
-                (whole, segment.resource.clone(), thread.clone());
+                (whole, resource.cloned(), thread.clone());
             total.is_for_event = block.is_for_event;
         }
-        segment.culprit().inspect(|holder| total.add_holder(holder, cost));
+        // A try that timed out has no waker, so the last try gives its holder the whole wait.
+        if let Some(holder) = segment.culprit().filter(|_| !block.has_timed_out && limit.is_none())
+        {
+            total.add_holder(
+                holder,
+                if block.judged.start > block.first_try_ns { whole.min(total.cost) } else { cost },
+            );
+        }
         if self.0.len() > 2 * kept {
             let mut ranks: Vec<_> =
                 self.0.iter().map(|(key, total)| (Reverse(total.cost), key.clone())).collect();
@@ -116,8 +144,9 @@ impl ResourceTotals {
 
     /// Adds time for which the thread ran in direct reclaim.
     pub fn add_reclaim(&mut self, thread: &Arc<Thread>, segment: &Segment, stalled_ns: u64) {
-        let cost = &mut self.total_for(thread, segment.resource.as_ref()).cost;
-        cost.stalled_ns = cost.stalled_ns.saturating_add(stalled_ns);
+        let total = self.total_for(thread, segment.resource.as_ref());
+        total.cost.add(Cost { stalled_ns, idle_ns: 0 });
+        total.memory.add(ResourceKind::Reclaim, stalled_ns);
     }
 
     fn total_for(
@@ -146,6 +175,7 @@ impl ResourceTotals {
                     pid,
                     waiter: thread.clone(),
                     cost,
+                    memory: MemoryCost::default(),
                     count,
                     longest,
                     is_for_event: false,

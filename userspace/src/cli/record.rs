@@ -154,6 +154,7 @@ impl Arguments {
             times_interrupts: self.irq,
             off_cpu_min: self.off_cpu_thresh.or(self.off_cpu),
             watched_block_min: None,
+            ongoing_block_min: None,
             throttle_check_gap: None,
             is_full: false,
             sockets: None,

@@ -41,7 +41,7 @@ pub struct Arguments {
     /// Stop after this many intervals
     #[arg(long, value_name = "N", value_parser = values::positive::<u64>)]
     count: Option<u64>,
-    /// Count stalls on locks, disks and other tasks too
+    /// Count stalls on locks, disks and other tasks too; this follows sockets
     #[arg(long)]
     blocked: bool,
     /// Tell interrupts from the tasks that they interrupt
@@ -83,6 +83,7 @@ impl Arguments {
             count: self.count,
             rows: self.top,
             counts_stalls: self.blocked,
+            has_sockets: false,
             times_interrupts: self.irq,
             output: match (self.json, can_draw) {
                 (true, _) => Output::Json,

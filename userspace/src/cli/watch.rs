@@ -39,7 +39,7 @@ pub struct Arguments {
     /// A wait for a CPU that is an incident
     #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = values::duration)]
     threshold: Duration,
-    /// A stall on a lock, a disk or another task that is an incident too, ended or not; idle threads raise none
+    /// A stall on a lock, a disk or another task that is an incident too, ended or not; this turns --sockets on
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     blocked: Option<Duration>,
     /// How much to save from before the wait passed the threshold
@@ -95,7 +95,9 @@ impl Arguments {
     pub fn run(self) -> Result<u8> {
         let filter = self.threads.live_filter()?;
         let uprobes = self.requests.uprobes(|| scope_of(&filter), None)?;
-        let is_implied = self.full || (self.slow_request.is_some() && uprobes.is_none());
+        let is_implied = self.full
+            || self.blocked.is_some()
+            || (self.slow_request.is_some() && uprobes.is_none());
         let sockets = self.requests.sockets(is_implied);
         let sockets = sockets
             .map(|sockets| SocketOptions { needs_marks: filter.has_thread_filter(), ..sockets });

@@ -47,6 +47,26 @@ impl ResourceKind {
     pub fn name(self) -> &'static str {
         Self::ALL[self.index()].1
     }
+
+    /// Returns whether a recording needs no sockets to find every stall of this kind.
+    pub fn is_always_stall(self) -> bool {
+        matches!(
+            self,
+            Self::FileLock
+                | Self::KernelLock
+                | Self::Disk
+                | Self::PageFault
+                | Self::Reclaim
+                | Self::Stopped
+        )
+    }
+
+    /// Returns whether a program can build a lock of its own on this kind. A block of another kind inside such a lock's
+    /// function is not a wait for the lock.
+    #[inline(always)]
+    pub fn may_be_known_wait(self) -> bool {
+        matches!(self, Self::Futex | Self::Poll | Self::Other)
+    }
 }
 
 impl Serialize for ResourceKind {
@@ -126,7 +146,7 @@ impl BlockClass {
     pub fn purpose(self) -> Purpose {
         match self.0 & purpose::MASK {
             purpose::EVENT => Purpose::Event,
-            purpose::RESOURCE => Purpose::Resource,
+            purpose::RESOURCE | purpose::CACHE_MISS => Purpose::Resource,
             _ => Purpose::Idle,
         }
     }
@@ -138,6 +158,22 @@ impl BlockClass {
         use ResourceKind::{Futex, Other, Pipe, Poll, Socket};
         matches!(self.kind(), Some(Futex | Socket | Pipe | Poll | Other))
             && self.purpose() != Purpose::Resource
+    }
+
+    /// Returns whether the thread reads a part of a file that is not in the page cache.
+    #[inline(always)]
+    pub fn is_cache_miss(self) -> bool {
+        self.0 & purpose::MASK == purpose::CACHE_MISS
+    }
+
+    #[inline(always)]
+    pub fn may_be_known_wait(self) -> bool {
+        self.kind().is_some_and(ResourceKind::may_be_known_wait)
+    }
+
+    /// Returns the class of the same block, once it is known to be on a lock.
+    pub fn as_lock(self) -> Self {
+        Self(self.0 & !purpose::MASK | purpose::RESOURCE)
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use super::cpus::CpuSet;
 use super::perf_data::side_band::Comm;
 use super::perf_data::tracing::Field;
 use super::request::Ending;
-use super::sched::Limit;
+use super::sched::{Limit, TaskState};
 use super::socket::{NoteKind, TurnEnding, TurnKind};
 use super::task::{Provenance, RepairSubject};
 
@@ -175,6 +175,22 @@ impl Number for ResourceKind {
         BlockClass(number as u8).kind()
     }
 }
+
+macro_rules! bytes {
+    ($($type:ty),*) => {$(
+        impl Number for $type {
+            fn to_number(&self) -> i64 {
+                self.0.into()
+            }
+
+            fn from_number(number: i64) -> Option<Self> {
+                number.try_into().ok().map(Self)
+            }
+        }
+    )*};
+}
+
+bytes!(BlockClass, TaskState);
 
 /// `None` is stored as zero.
 impl Number for Option<Limit> {

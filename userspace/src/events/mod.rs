@@ -69,6 +69,14 @@ pub enum Body {
     Enqueue(Enqueue),
     /// A sample, or any record of a saved file.
     Record(Record),
+    /// A copy of the sample of a block that has ended, at a time within the block. It goes no further than the pipeline.
+    BlockPreview(Record),
+    /// The sample of a block that goes on, which has registers and lacks the stack until the pipeline has read that.
+    OngoingBlock {
+        sample: Arc<Record>,
+        /// Whether the block is on a futex that only its stack can show to be a lock.
+        may_be_lock: bool,
+    },
     /// A saved sample of which only the task matters, because it has no user address and no call chain.
     BareSample(TaskId),
     /// A side-band record: COMM, FORK, EXIT or MMAP2.

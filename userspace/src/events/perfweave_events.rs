@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use perfweave_abi::{lifecycle, resource};
 
-use super::block::ResourceKind;
+use super::block::{BlockClass, ResourceKind};
 use super::cgroup_pattern::{CgroupPattern, is_unit};
 use super::container_ids::Container;
 use super::cpus::CpuSet;
@@ -18,7 +18,7 @@ use super::perf_data::record::TaskId;
 use super::perf_data::side_band::Comm;
 use super::perf_data::tracing::FormatText;
 use super::request::{Ending, NO_REQUEST, RequestId};
-use super::sched::Limit;
+use super::sched::{Limit, TaskState};
 use super::socket::{Address, NoteKind, SocketId, TurnEnding, TurnKind};
 use super::task::{Provenance, RepairSubject};
 use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepoints};
@@ -200,6 +200,10 @@ facts! {
         /// The cgroup whose limit was reached. The id is zero if the machine itself is short of memory, if the probe
         /// cannot find the cgroup, and at the end of reclaim.
         cgroup_id "cgroup": u64,
+        /// The value of the limit, or zero if it is not known.
+        limit_bytes: u64 = 0,
+        /// Whether most of what the limit evicts is being read back.
+        is_refaulting: bool as u32 = false,
     } {
         name: "perfweave:reclaim", number: 21,
         print: Some(r#""pid=%d is_end=%u cgroup=%Lu path=%s", REC->pid, REC->is_end, REC->cgroup, __get_str(path)"#),
@@ -229,6 +233,22 @@ facts! {
     Stalled(Stalled) = struct Stalled {
         tid "pid": u32 as i32, kind: ResourceKind as u32,
     } { name: "perfweave:stalled", number: 24, recorded: Recorded::WithBlockNames }
+
+    /// The task is found in a block that goes on. The event comes at the start of a file for the blocks that are older
+    /// than the file and, where blocks are named, for each long block and at the end.
+    Blocked(Blocked) = struct Blocked {
+        pid "tgid": u32 as i32, tid "pid": u32 as i32, class: BlockClass as u16, state: TaskState as u16,
+        is_in_io: bool as u32,
+        /// How long ago the task left its CPU, or -1 if the probes did not see that.
+        elapsed_ns: i64,
+    } { name: "perfweave:blocked", number: 35 }
+
+    /// The task's stack shows that its present block is on a known lock.
+    KnownLock(KnownLock) = struct KnownLock {
+        /// The function that the lock is known by.
+        function: Arc<[u8]> as Text,
+        tid "pid": u32 as i32,
+    } { name: "perfweave:known_lock", number: 36, recorded: Recorded::WithBlockNames }
 
     /// A request begins, and the thread works on it from now on. The event is repeated at the start of each later file
     /// that the request reaches into.
@@ -282,6 +302,8 @@ facts! {
         elapsed_ns: u64, queued_ns: u64,
         /// A number that is the same for a call and for its request, on whichever machine each is recorded.
         key: u64,
+        /// Whether nothing shows that the message needs a reply.
+        may_be_one_way: bool as u32 = false,
     } {
         name: "perfweave:socket_start", number: 31, recorded: Recorded::WithSockets, function: "sock_recvmsg",
         hooks: &["inet_sock_set_state", "tcp_rcv_space_adjust", "sock_send_length", "sock_recv_length", "sk_data_ready"],
@@ -337,7 +359,7 @@ facts! {
     }
 }
 
-// These two events are not facts: in the stream, a gap is a `Gap`, and a waker is a sample with a stack.
+// These events are not facts: in the stream, a gap is a `Gap`, and the others are samples with stacks.
 tracepoints! { OTHER_TRACEPOINTS:
     struct GapPayload {
         lane: u32, lost: u64, duration_ns: u64,
@@ -354,6 +376,12 @@ tracepoints! { OTHER_TRACEPOINTS:
     struct Waker {
         blocked_tid "pid": u32 as i32,
     } { name: "perfweave:waker", number: 15, recorded: Recorded::WithOffCpu, function: "try_to_wake_up" }
+
+    /// A block that goes on. The event's sample has the blocked task's call chain, and its period is the length of the
+    /// wait so far.
+    struct BlockedStack {
+        blocked_tid "pid": u32 as i32,
+    } { name: "perfweave:blocked_stack", number: 37, recorded: Recorded::WithOffCpu }
 }
 
 impl Fact {

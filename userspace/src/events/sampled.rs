@@ -12,6 +12,8 @@ pub enum Source {
     Block,
     /// The stack of the task that ended a block. The sample's period is the length of the block.
     Waker,
+    /// The stack of a task that is still blocked at the sample's time.
+    Ongoing,
 }
 
 pub struct Sampled<'a> {

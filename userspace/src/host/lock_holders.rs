@@ -1,29 +1,42 @@
 //! Finds who holds the lock that a thread is blocked on at this moment. Each lookup returns `None` if the thread is no
 //! longer blocked on the lock.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use zerocopy::IntoBytes;
 
+use super::blocked_thread::BlockedCall;
 use super::process::Proc;
-use super::read_text;
+use super::{read_text, sys};
 use crate::events::perf_data::record::TaskId;
 
-/// The offset of the owner's tid in glibc's `pthread_mutex_t`.
-const OWNER_OFFSET: u64 = 8;
+/// The bits of a robust or priority-inheriting futex that hold its owner, and the bit that says that it has waiters.
+const OWNER_MASK: u32 = (1 << 30) - 1;
+const WAITERS: u32 = 1 << 31;
 
-/// Returns the tid of the owner of the mutex at `address`. The four bytes of the owner field are read from the
-/// process's memory. They are trusted only if they name another thread of the process, because other kinds of lock keep
-/// something else there.
+/// Returns the tid of the owner of the lock whose futex is at `address`. The owner is trusted only if it is a thread of
+/// the waiter's process, because other kinds of lock keep something else in its place.
 pub fn of_futex(waiter: TaskId, address: u64) -> Option<u32> {
-    let call = read_text(format!("/proc/{}/syscall", waiter.tid))?;
-    call.starts_with(&format!("{} {address:#x} ", libc::SYS_futex)).then_some(())?;
-    let (memory, mut owner) = (File::open(format!("/proc/{}/mem", waiter.tid)).ok()?, [0; 4]);
-    memory.read_exact_at(&mut owner, address.checked_add(OWNER_OFFSET)?).ok()?;
-    let (proc, owner) = (Proc::mounted(), u32::from_ne_bytes(owner));
-    let mut others =
-        proc.tids(waiter.pid).into_iter().filter(|&tid| owner != 0 && tid != waiter.tid);
-    // In a container, the mutex has the tid of the container's pid namespace.
-    others.find(|&tid| proc.own_tid(tid) == Some(owner))
+    let mut words = [0_u32; 5];
+    sys::read_memory_of(waiter.tid, address, words.as_mut_bytes()).ok()?;
+    let call = BlockedCall::of(waiter.tid)?;
+    (call.first_argument == address || call.number == libc::SYS_futex_waitv).then_some(())?;
+    let (proc, owner) = (Proc::mounted(), owner_in(words)?);
+    if proc.own_tid(waiter.tid)? == waiter.tid {
+        return proc.task(owner).filter(|owner| owner.pid == waiter.pid).map(|owner| owner.tid);
+    }
+    // In a container, the lock has the tid of the container's pid namespace.
+    proc.tids(waiter.pid).into_iter().find(|&tid| proc.own_tid(tid) == Some(owner))
+}
+
+/// Finds the owner in the words that begin with a lock's futex.
+fn owner_in(words: [u32; 5]) -> Option<u32> {
+    match words {
+        [word, ..] if word & WAITERS != 0 => Some(word & OWNER_MASK),
+        // glibc's mutex has its owner, and then its number of users.
+        [2, _, owner @ (1..), (1..), _] => Some(owner),
+        // glibc's rwlock has the futex of its readers, that of its writers, two unused words, and its writer.
+        [3, 0, 0, writer @ (1..), _] | [3, _, 0, 0, writer @ (1..)] => Some(writer),
+        _ => None,
+    }
 }
 
 /// Returns the pid of the process that took the file lock for which `waiter_pid` is waiting.
@@ -51,6 +64,14 @@ pub fn holder_in(locks: &str, waiter_pid: u32) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_kind_of_lock_gives_its_owner_and_a_lock_without_one_gives_none() {
+        let owned =
+            [[WAITERS | 77, 1, 77, 1, 16], [2, 0, 77, 1, 0], [3, 1, 0, 0, 77], [3, 0, 0, 77, 0]];
+        assert_eq!(owned.map(owner_in), [Some(77); 4]);
+        assert_eq!([[0, 0, 77, 1, 0], [2, 0, 0, 0, 0], [2, 0, 77, 0, 0]].map(owner_in), [None; 3]);
+    }
 
     #[test]
     fn a_waiter_is_listed_below_its_holder() {

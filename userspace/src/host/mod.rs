@@ -1,5 +1,6 @@
 //! Reads the state of the running machine from /proc, /sys and the kernel's BTF.
 
+pub mod blocked_thread;
 pub mod btf;
 pub mod cgroup;
 pub mod cgroup_paths;

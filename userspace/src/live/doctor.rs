@@ -90,6 +90,7 @@ fn trial() -> Check {
             off_cpu_min: None,
             naming_min: None,
             copies_stacks: false,
+            reads_blocked_stacks: false,
             avoided: 0,
             lifecycle_bytes: 1 << 20,
             ring_bytes: vec![ring_bytes; cpu_span as usize],

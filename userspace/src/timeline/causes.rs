@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::slice;
+use std::sync::Arc;
 
 use super::cpu_history::CpuHistories;
 use super::crowded_wait::Crowd;
@@ -9,8 +10,9 @@ use super::interval::{Delay, Interval, Kind, LongWait};
 use super::observer::Observer;
 use super::outlet::Outlet;
 use super::real_time_limit::RealTimeWait;
-use super::segments::{Cause, Cut, Resource, Segment, State};
-use super::stalls::{Sleep, Wakeup};
+use super::resource::{Resource, ResourceDetails};
+use super::segments::{Cause, Cut, Segment, State};
+use super::stalls::{Evidence, Sleep, Wakeup};
 use super::thread_state::{Entry, Queue, Status};
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perfweave_events::{Quota, Throttle};
@@ -69,13 +71,13 @@ pub fn close(
             (Kind::Run { cpu, goes_on }, segment(State::Running, Cause::Steal, numbered(cpu)))
         }
         Outcome::Blocked(sleep, wakeup) => {
-            let (block, cause) =
-                entry.blocks.close(&entry.thread, span.clone(), sleep, wakeup, cut.is_some());
-            let resource = resource_of_block(entry, sleep.class);
+            let (block, cause, details) =
+                entry.blocks.close(span.clone(), sleep, wakeup, cut.is_some());
+            let resource = resource_of_block(entry, sleep.class, details);
             (Kind::Block(block), Segment { resource, ..segment(State::Blocked, cause, None) })
         }
         Outcome::Unknown => {
-            (entry.block_details, entry.is_reclaiming) = (None, false);
+            (entry.blocks.evidence, entry.is_reclaiming) = (Evidence::default(), false);
             (Kind::Unknown, segment(State::Unknown, Cause::Unknown, None))
         }
     };
@@ -108,8 +110,12 @@ fn is_confirmed(kernel_wait_ns: Option<u64>, elapsed_ns: u64) -> bool {
 }
 
 #[inline(always)]
-fn resource_of_block(entry: &mut Entry, class: BlockClass) -> Option<Resource> {
-    let (details, kind) = (entry.block_details.take(), class.kind()?);
+fn resource_of_block(
+    entry: &mut Entry,
+    class: BlockClass,
+    details: Option<Arc<ResourceDetails>>,
+) -> Option<Resource> {
+    let kind = class.kind()?;
     if kind == ResourceKind::Reclaim {
         return Some(Resource { kind, details: entry.last_reclaim.clone() });
     }

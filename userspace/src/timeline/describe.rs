@@ -2,11 +2,13 @@
 
 use indicatif::HumanBytes;
 
-use super::{Affinity, CallGroup, Cause, IdleCpu, Request, Resource, Server, Thread};
+use super::{
+    Affinity, CallGroup, Cause, DeadlockLink, IdleCpu, MemoryLimit, Request, Resource, Server,
+    Thread,
+};
 use crate::events::container_ids::Container;
 use crate::events::perfweave_events::{CgroupFacts, Quota};
 use crate::events::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
-use crate::programs::known::KnownWait;
 use crate::text::{Printable, count, duration};
 
 pub const ROOT_CGROUP: &str = "the root cgroup";
@@ -157,6 +159,13 @@ pub fn resource_name(resource: &Resource) -> Vec<u8> {
 /// Returns the resource's kind as JSON spells it, followed by the resource's name.
 pub fn short_resource(resource: Option<&Resource>) -> String {
     let Some(resource) = resource else { return "unknown".to_owned() };
+    if let Some(lock) = resource.known_wait() {
+        return lock.description.to_owned();
+    }
+    if let Some(limit) = resource.memory_limit().filter(|_| resource.kind == ResourceKind::Reclaim)
+    {
+        return format!("reclaim for {}", memory_limit(limit));
+    }
     match (resource.kind.name(), Printable(&resource_name(resource)).to_string()) {
         (kind, name) if name.is_empty() => kind.to_owned(),
         (kind, name) if name.starts_with(&format!("{kind}:[")) => name,
@@ -167,6 +176,17 @@ pub fn short_resource(resource: Option<&Resource>) -> String {
 /// Describes a block on the resource, as in `blocked on a futex` or `blocked on disk: fsync of /log (vda)`.
 pub fn block(resource: Option<&Resource>) -> String {
     let Some(resource) = resource else { return "blocked".to_owned() };
+    match (resource.known_wait(), resource.memory_limit().map(|limit| memory_limit(limit))) {
+        (Some(lock), _) => format!("blocked on {}", lock.description),
+        (_, Some(limit)) if resource.kind == ResourceKind::Reclaim => {
+            format!("blocked in reclaim for {limit}")
+        }
+        (_, Some(limit)) => format!("{}, under {limit}", plain_block(resource)),
+        _ => plain_block(resource),
+    }
+}
+
+fn plain_block(resource: &Resource) -> String {
     let name = Printable(&resource_name(resource)).to_string();
     let call = resource.details.as_ref().map(|details| Printable(details.call.bytes()).to_string());
     let (unnamed, named) = match resource.kind {
@@ -195,9 +215,28 @@ pub fn block(resource: Option<&Resource>) -> String {
     }
 }
 
-/// Describes a known wait, as in `blocked on a row lock of PostgreSQL`.
-pub fn known_wait(wait: &KnownWait) -> String {
-    format!("blocked on {}", wait.description())
+/// Names a memory limit, as in `the 48.00 MiB memory limit of /shop`.
+pub fn memory_limit(limit: &MemoryLimit) -> String {
+    let size =
+        if limit.bytes == 0 { String::new() } else { format!("{} ", HumanBytes(limit.bytes)) };
+    match limit.cgroup.as_deref() {
+        None => "the whole machine's shortage of memory".to_owned(),
+        Some([]) => "the memory limit of a cgroup that is gone".to_owned(),
+        Some(path) => format!("the {size}memory limit of {}", Printable(path)),
+    }
+}
+
+/// Describes a deadlock, as in `a/1 waits for futex left, held by b/2, which waits for futex right, held by a/1`.
+pub fn deadlock(cycle: &[DeadlockLink]) -> String {
+    let links = cycle.iter().zip(cycle.iter().cycle().skip(1));
+    let waits = links.map(|(link, next)| {
+        format!("waits for {}, held by {}", short_resource(Some(&link.lock)), thread(&next.thread))
+    });
+    format!(
+        "{} {}",
+        cycle.first().map_or(String::new(), |first| thread(&first.thread)),
+        Vec::from_iter(waits).join(", which ")
+    )
 }
 
 /// Says which processes used the resource's disk most, or returns `None` if the recording does not show that.

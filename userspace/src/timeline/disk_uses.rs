@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::segments::DiskUser;
+use super::resource::DiskUser;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::DiskUse;
 

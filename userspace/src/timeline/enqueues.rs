@@ -1,11 +1,12 @@
 //! Handles wake-ups and migrations, which put a thread on a CPU's queue.
 
 use super::causes::{Outcome, WAKEUP_LIMIT_NS, close};
+use super::holders;
 use super::model::Model;
 use super::observer::Observer;
 use super::segments::{Segment, State};
 use super::stalls::{Sleep, Waker, Wakeup, cause_of};
-use super::thread_state::{Queue, Status};
+use super::thread_state::{Entry, Queue, Status};
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::record::TaskId;
 use crate::events::{BlockClass, Context, Enqueue, EnqueueKind};
@@ -59,7 +60,7 @@ impl<O: Observer> Model<O> {
             Status::Runnable { is_woken: false, .. } => return,
             Status::Blocked(sleep) => Outcome::Blocked(sleep, Some(wakeup)),
             Status::Unfollowed if enqueue.kind == EnqueueKind::Waking => {
-                entry.blocks.note_first_wakeup(&entry.thread, &wakeup, now_ns);
+                entry.blocks.note_first_wakeup(now_ns);
                 if self.has_block_classes && !self.is_filtered && self.cpus.of(cpu).has_switched {
                     let since_ns = self.start_ns.unwrap_or(now_ns).max(self.losses.until_ns);
                     let cause = cause_of(Sleep::of_class(BlockClass::NONE), Some(wakeup));
@@ -78,14 +79,21 @@ impl<O: Observer> Model<O> {
 
     #[inline(always)]
     fn waker_of(&mut self, wakeup: &Enqueue) -> Waker {
-        let class = match self.threads.entries.get(wakeup.tid).map(|woken| woken.status) {
-            Some(Status::Blocked(sleep)) => sleep.class,
-            _ => BlockClass::NONE,
+        let (class, may_have_holder) = match self.threads.entries.get(wakeup.tid) {
+            Some(woken @ Entry { status: Status::Blocked(sleep), .. }) => {
+                (sleep.class, woken.blocks.evidence.details.is_some() || woken.session.is_some())
+            }
+            _ => (BlockClass::NONE, false),
         };
-        let (now_ns, entry) = (self.now_ns, self.identify(wakeup.current, None));
-        Waker {
+        let entry = self.identify(wakeup.current, None);
+        entry.blocks.note_waking(class);
+        let waker = Waker {
             thread: entry.thread.clone(),
-            busy_since_ns: entry.blocks.note_waking(class, now_ns),
+            request_ns: entry.blocks.demand.serving_since_ns(),
+        };
+        if may_have_holder {
+            holders::note_release(&mut self.threads, wakeup.tid, wakeup.current.tid, self.now_ns);
         }
+        waker
     }
 }

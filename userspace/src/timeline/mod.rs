@@ -8,12 +8,17 @@ mod cpu_history;
 mod cpu_shares;
 mod cpu_turns;
 mod crowded_wait;
+mod deadlocks;
+mod demand;
 pub mod describe;
 mod disk_uses;
 mod enqueues;
+mod found_blocks;
+mod holders;
 mod idle_cpu;
 mod interval;
 mod loss_spans;
+mod memory_pressure;
 mod model;
 mod observer;
 mod open_intervals;
@@ -22,17 +27,19 @@ mod real_time_limit;
 pub mod replay;
 mod request_events;
 mod requests;
-mod resources;
+mod resource;
 mod segments;
 #[cfg(test)]
 pub mod simulation;
 mod sockets;
 mod stalls;
+mod steal;
 mod switches;
 #[cfg(test)]
 mod tests;
 mod thread_state;
 mod thread_table;
+mod transactions;
 mod unreported;
 pub mod wait_summary;
 
@@ -45,7 +52,5 @@ pub use requests::{
     ACTIVITIES, Activation, Behind, Call, CallGroup, Request, RequestSpan, RequestTime, Server,
     WaitReason,
 };
-pub use segments::{
-    Block, Cause, CauseName, Cut, DiskUser, Resource, ResourceDetails, Segment, State, Thread,
-    Verdict,
-};
+pub use resource::{DeadlockLink, DiskUser, MemoryLimit, Resource, ResourceDetails, Transaction};
+pub use segments::{Block, Cause, CauseName, Cut, Segment, State, Thread, Verdict};

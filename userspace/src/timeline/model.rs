@@ -4,19 +4,24 @@ use std::sync::Arc;
 
 use super::causes::{DelaySplitter, Outcome, close};
 use super::cpu_history::CpuHistories;
+use super::demand::OpenTurns;
 use super::disk_uses::DiskUses;
 use super::loss_spans::Losses;
+use super::memory_pressure::Shortages;
 use super::observer::Observer;
 use super::outlet::Outlet;
 use super::requests::RequestTracker;
 use super::segments::{Cut, Thread};
 use super::sockets::SocketRequests;
+use super::stalls::Sleep;
 use super::thread_state::{Entry, Status};
 use super::thread_table::ThreadTable;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, TaskFacts};
-use crate::events::{Body, Change, Enqueue, Event, Lane, NO_REQUEST, RequestId, Switch};
+use crate::events::{
+    BlockClass, Body, Change, Enqueue, Event, Lane, NO_REQUEST, RequestId, ResourceKind, Switch,
+};
 
 /// A wake-up this soon before a thread goes to sleep may be the one that ends the sleep.
 pub(super) const EARLY_WAKE_NS: u64 = 100_000;
@@ -30,6 +35,8 @@ pub struct Model<O> {
     /// queueing.
     pub follows_sockets: bool,
     pub(super) sockets: SocketRequests,
+    pub(super) turns: OpenTurns,
+    pub(super) shortages: Shortages,
     pub(super) threads: ThreadTable,
     pub(super) cpus: CpuHistories,
     pub(super) splitter: DelaySplitter,
@@ -62,6 +69,8 @@ impl<O: Observer> Model<O> {
             counts_switches: false,
             follows_sockets: false,
             sockets: SocketRequests::default(),
+            turns: OpenTurns::default(),
+            shortages: Shortages::default(),
             last_unreported_ns: 0,
             has_wakeups: false,
             has_block_classes: false,
@@ -85,6 +94,8 @@ impl<O: Observer> Model<O> {
             counts_switches: self.counts_switches,
             follows_sockets: self.follows_sockets,
             sockets: self.sockets.clone(),
+            turns: self.turns.clone(),
+            shortages: self.shortages.clone(),
             last_request_id: self.last_request_id,
             start_ns: self.start_ns,
             now_ns: self.now_ns,
@@ -106,6 +117,7 @@ impl<O: Observer> Model<O> {
             + self.disk_uses.bytes()
             + self.outlet.requests.bytes()
             + self.sockets.bytes()
+            + self.turns.bytes()
     }
 
     pub fn observer(&self) -> &O {
@@ -180,6 +192,8 @@ impl<O: Observer> Model<O> {
     fn prune(&mut self) {
         self.switches_since_pruning = 0;
         self.forget_requests_of_gone_threads();
+        self.turns.forget_gone_threads(&mut self.threads);
+        self.shortages.forget_ended(self.now_ns);
         let waiting = self.threads.entries.values().filter(|entry| entry.may_be_queued());
         // A wake-up that was not seen is placed by the kernel's count, a little in the past.
         let oldest_ns = waiting.map(|entry| entry.since_ns).min().unwrap_or(self.now_ns);
@@ -232,7 +246,7 @@ impl<O: Observer> Model<O> {
             Change::Fork { task, parent, .. } if task.tid != 0 => {
                 let comm = self.threads.entries.get(parent.tid).map(|parent| parent.thread.comm);
                 self.retire(task.tid);
-                self.identify(task, None).blocks.busy_since_ns = time_ns;
+                self.identify(task, None);
                 self.threads.set_name(task.tid, comm.unwrap_or_default(), &mut self.cpus);
             }
             // A running thread ends at its last switch. A thread that exits in any other status must have run without a
@@ -281,7 +295,9 @@ impl<O: Observer> Model<O> {
                 self.threads.reprioritise(changed, self.now_ns, &mut self.cpus)
             }
             Fact::Resource(named) => self.on_resource_name(named),
-            Fact::Reclaim(reclaim) => self.on_reclaim(reclaim, cpu),
+            Fact::Reclaim(reclaim) => _ = self.on_reclaim(reclaim, cpu),
+            Fact::Blocked(found) if found.tid != 0 => self.on_blocked(found),
+            Fact::KnownLock(lock) => self.on_known_lock(lock),
             Fact::Stalled(stalled) => self.on_stalled(stalled),
             Fact::TurnStart(_) | Fact::TurnProgress(_) | Fact::TurnEnd(_) => {
                 self.on_turn(fact, cpu)
@@ -322,6 +338,17 @@ impl<O: Observer> Model<O> {
         match outcome {
             Some(outcome) => close(entry, self.now_ns, outcome, Some(Cut::End), &mut self.outlet),
             None => self.end_wait(tid, None, None, false),
+        }
+        // An empty last try gives the earlier ones their verdict.
+        if let Some(entry) = self
+            .threads
+            .entries
+            .get_mut(tid)
+            .filter(|entry| entry.blocks.is_between_tries_for_gil())
+        {
+            let last_try =
+                Outcome::Blocked(Sleep::of_class(BlockClass::of_stall(ResourceKind::Futex)), None);
+            close(entry, self.now_ns, last_try, Some(Cut::End), &mut self.outlet);
         }
         self.threads.entries.remove(tid);
     }

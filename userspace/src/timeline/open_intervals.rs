@@ -9,9 +9,9 @@ use super::cpu_history::CpuHistories;
 use super::interval::{Interval, Kind, LongWait};
 use super::model::Model;
 use super::observer::Observer;
-use super::segments::{Block, Cause, Cut, Resource, Segment, State, Verdict};
+use super::resource::Resource;
+use super::segments::{Cause, Cut, Segment, State, Verdict};
 use super::thread_state::{Entry, Status};
-use crate::events::{Purpose, TaskState};
 
 impl<O: Observer> Model<O> {
     /// Returns the waits that have lasted [`super::Needs::long_wait_ns`] at `time_ns` and still go on. Every event
@@ -71,26 +71,16 @@ impl<O: Observer> Model<O> {
                     continue;
                 }
                 Status::Blocked(sleep) if entry.since_ns >= self.losses.until_ns => {
-                    let resource = sleep
-                        .class
-                        .kind()
-                        .map(|kind| Resource { kind, details: entry.block_details.clone() });
-                    // A wait for an event can be judged only by how it ends.
-                    let is_stall = resource.is_some() && sleep.class.purpose() == Purpose::Resource;
+                    let is_stall = entry.blocks.is_stall(sleep.class, &span, None);
                     if !is_stall && span.start < window.start {
                         continue;
                     }
-                    let block = Block {
-                        may_be_for_work: sleep.class.may_be_for_work(),
-                        verdict: if is_stall { Verdict::Stall } else { Verdict::Sleep },
-                        is_uninterruptible: sleep.state == TaskState::UNINTERRUPTIBLE,
-                        is_for_event: sleep.class.purpose() == Purpose::Event,
-                        has_timed_out: false,
-                        retries: 0,
-                        first_try_ns: span.start,
-                        judged: span.clone(),
-                        judged_ns: span.end - span.start,
-                    };
+                    let verdict = if is_stall { Verdict::Stall } else { Verdict::Sleep };
+                    let block = entry.blocks.describe(&span, sleep, verdict, false);
+                    let resource = sleep.class.kind().map(|kind| Resource {
+                        kind,
+                        details: entry.blocks.evidence.details.clone(),
+                    });
                     let blocked = Segment::new(span.clone(), State::Blocked, Cause::Unknown, None);
                     (Kind::Block(block), Segment { resource, ..blocked })
                 }

@@ -1,6 +1,8 @@
 //! Handles the model's request events. The handlers give each activation its thread, and tell the thread's block
 //! history whether the thread is serving a request.
 
+use std::sync::Arc;
+
 use super::causes::{Outcome, close};
 use super::model::Model;
 use super::observer::Observer;
@@ -10,7 +12,8 @@ use super::sockets::{Scene, SocketRequests};
 use super::thread_state::Status;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, RequestActivation, RequestEnd, RequestStart};
-use crate::events::{Ending, NO_REQUEST, RequestId, TurnKind, next_request_id};
+use crate::events::{Ending, NO_REQUEST, RequestId, SocketId, TurnKind, next_request_id};
+use crate::programs::known::has_transactions;
 
 /// A run is cut after this many activations, so that few requests await their time. The cut is made this many
 /// activations late, since stolen time and unreported switches are found up to a tick late. Every pass makes the same
@@ -37,6 +40,7 @@ impl<O: Observer> Model<O> {
         let queued_ns = std::mem::take(&mut self.identify(task, None).read_after_ns);
         let server =
             Server { process: self.threads.process_name(task), address: Default::default() };
+        self.note_statement(task, 0, &start.label);
         self.outlet.requests.begin(Request {
             id,
             parent_id: Some(start.parent_id).filter(|&id| id != NO_REQUEST),
@@ -74,7 +78,8 @@ impl<O: Observer> Model<O> {
 
     fn activate(&mut self, id: RequestId, task: TaskId, start_ns: u64, cpu: u32) {
         let (now_ns, entry) = (self.now_ns, self.identify(task, None));
-        entry.blocks.is_in_request = true;
+        entry.blocks.demand.is_in_marked_request = true;
+        entry.blocks.forget_tries();
         let (thread, span) = (entry.thread.clone(), start_ns..now_ns);
         let former_tid = self.outlet.requests.activate(id, Activation { thread, span, cpu });
         self.note_out_of_request(former_tid);
@@ -109,7 +114,7 @@ impl<O: Observer> Model<O> {
 
     fn note_out_of_request(&mut self, tid: Option<u32>) {
         if let Some(entry) = tid.and_then(|tid| self.threads.entries.get_mut(tid)) {
-            entry.blocks.is_in_request = false;
+            entry.blocks.demand.is_in_marked_request = false;
         }
     }
 
@@ -144,16 +149,56 @@ impl<O: Observer> Model<O> {
             (self.follows_sockets, Some(fact.task()).filter(|task| task.tid != 0));
         if let Some(task) = task {
             let entry = self.identify(task, None);
-            if !follows_sockets {
-                return note_queueing(fact, &mut entry.read_after_ns);
+            if follows_sockets {
+                self.note_statement_on_socket(fact, task);
+            } else {
+                note_queueing(fact, &mut entry.read_after_ns);
             }
         }
+        self.turns.push(fact, self.now_ns, &mut self.threads);
         if follows_sockets {
             let (sockets, mut scene) = self.sockets_in_scene(cpu);
             sockets.push(fact, &mut scene);
             task.inspect(|task| self.count_activation(task.tid));
             self.outlet.pass_on_completed();
         }
+    }
+
+    fn note_statement_on_socket(&mut self, fact: &Fact, task: TaskId) -> Option<()> {
+        match fact {
+            Fact::TurnStart(start) if start.kind == TurnKind::Request && !start.is_unread => {
+                self.note_statement(task, start.socket, &start.label)
+            }
+            Fact::TurnProgress(io) if io.kind == TurnKind::Request && !io.is_write => {
+                match self.turns.socket_if_unread(io.id) {
+                    Some(socket) => self.note_statement(task, socket, &io.label),
+                    None => {
+                        let session = self.threads.entries.get_mut(task.tid)?.session.as_mut();
+                        session
+                            .filter(|_| !io.label.is_empty())
+                            .map(|session| Arc::make_mut(session).label_last(&io.label))
+                    }
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// Adds a request to the session of its thread, if the thread is a database's.
+    fn note_statement(&mut self, task: TaskId, socket: SocketId, label: &Arc<[u8]>) -> Option<()> {
+        let entry = self.threads.entries.get(task.tid)?;
+        let is_first = if self.follows_sockets {
+            !entry.blocks.demand.has_served
+        } else {
+            entry.activations == 0
+        };
+        (entry.session.is_some()
+            || (is_first && has_transactions(self.threads.process_name(task).bytes())))
+        .then_some(())?;
+        let entry = self.threads.entries.get_mut(task.tid)?;
+        let awaited = std::mem::take(&mut entry.blocks.last_idle);
+        Arc::make_mut(entry.session.get_or_insert_default()).add(socket, label.clone(), awaited);
+        Some(())
     }
 
     /// Ends the requests that outlast the recording.

@@ -19,10 +19,11 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 use serde::{Serialize, Serializer};
 
+use super::resource::{Resource, ResourceDetails};
+use crate::events::Limit;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{CgroupFacts, Quota, TaskFacts};
-use crate::events::{Limit, ResourceKind};
 
 /// A thread as it was at some moment.
 #[derive(Clone, Debug)]
@@ -85,39 +86,6 @@ pub struct Segment {
     /// Whether the segment sums many turns on a crowded CPU. The length of such a segment is exact, but its span only
     /// places it somewhere among those turns.
     pub is_summed: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Resource {
-    pub kind: ResourceKind,
-    /// The resource's name and other details. A block has details only if it is long and the recording names blocks.
-    pub details: Option<Arc<ResourceDetails>>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct ResourceDetails {
-    /// The resource's name. `name`, `call` and `disk` are each empty if they are not known.
-    pub name: Vec<u8>,
-    pub call: Comm,
-    pub disk: Comm,
-    /// The thread that held the lock, for a block that the probes found in progress.
-    pub holder: Option<Arc<Thread>>,
-    /// The processes that used the disk most during the block, largest first. The blocked process may be among them.
-    pub disk_users: Vec<DiskUser>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DiskUser {
-    pub pid: u32,
-    pub comm: Comm,
-    pub bytes: u64,
-}
-
-impl Resource {
-    /// Returns the name and the disk, which together tell this resource from others of its kind.
-    pub fn name_and_disk(&self) -> (&[u8], Comm) {
-        self.details.as_ref().map_or_else(Default::default, |of| (&of.name[..], of.disk))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -286,10 +254,15 @@ impl Segment {
         Self { span, state, cause, cpu, resource: None, is_summed: false }
     }
 
-    /// Returns the cause's culprit. For a block that no task ended, returns the holder of the lock instead.
+    /// Returns the holder of the block's lock if that is known, and otherwise the cause's culprit.
+    #[inline]
     pub fn culprit(&self) -> Option<&Arc<Thread>> {
-        let holder = || self.resource.as_ref()?.details.as_ref()?.holder.as_ref();
-        self.cause.culprit().or_else(holder)
+        self.details().and_then(|details| details.holder.as_ref()).or_else(|| self.cause.culprit())
+    }
+
+    #[inline]
+    pub fn details(&self) -> Option<&ResourceDetails> {
+        self.resource.as_ref()?.details.as_deref()
     }
 
     /// Returns how much of the segment lies in `window`.
@@ -305,7 +278,7 @@ pub struct Block {
     pub verdict: Verdict,
     pub is_uninterruptible: bool,
     /// Whether the thread waited on something that nobody holds: a condition variable, a semaphore, input, a poll or a
-    /// child.
+    /// child, unless a known lock is built on it.
     pub is_for_event: bool,
     /// Whether this is where a server's thread would wait for work. See [`crate::events::BlockClass::may_be_for_work`].
     pub may_be_for_work: bool,
@@ -314,8 +287,10 @@ pub struct Block {
     /// How often this wait had timed out before. `first_try_ns` is when the wait was first begun.
     pub retries: u32,
     pub first_try_ns: u64,
-    /// The span of the blocks that the verdict applies to. Those blocks take `judged_ns` of the span. A wait for an
-    /// event is judged as a whole, at its last try. Any other verdict applies to this block alone.
+    /// Whether the wait had begun before the recording did, so that `first_try_ns` is not its true start.
+    pub began_earlier: bool,
+    /// The span of the blocks that the verdict applies to. Those blocks take `judged_ns` of the span. They are this
+    /// block, and the tries just before it that timed out with the verdict `Sleep`.
     pub judged: Range<u64>,
     pub judged_ns: u64,
 }
@@ -332,9 +307,9 @@ impl Block {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Stall,
-    /// The thread waited for an event, and by all appearances was waiting for work.
+    /// The thread waited for an event, and the recording shows nothing that was waiting for the thread.
     Idle,
-    /// The thread slept on a timer, or in a place where a thread can only wait for work.
+    /// The same holds, and the thread slept until a timeout or in a place where a thread can only wait for work.
     Sleep,
 }
 

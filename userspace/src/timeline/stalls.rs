@@ -1,28 +1,26 @@
 //! Tells stalls from idleness, and joins the tries of a wait that times out and is begun again.
 //!
-//! A block on a lock, a disk, memory or room to write is a stall. A sleep on a timer is not a stall. All other blocks
-//! are waits for an event: on a condition variable, a semaphore, input, a poll or a child. In such a wait, a pool
-//! thread that waits for work looks the same as a client that waits for its answer. So a wait for an event is a stall
-//! only if
+//! A block is a stall only if the recording shows that something was waiting for the thread:
 //!
-//! - the thread is serving a marked request, whether or not the wait ever ends;
-//! - the task that ended the wait was busy for most of the wait, and was not handing out work; or
-//! - the thread spends most of its blocked time on other kinds of resource, so this is not its usual idle wait.
+//! - the block is on a lock, a disk or file system, memory, or room to write;
+//! - a request or a call depends on the thread, by the rules in `demand.rs`; or
+//! - the block is on a known lock that is built on an event.
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::demand::Demand;
+use super::resource::ResourceDetails;
 use super::segments::{Block, Cause, Thread, Verdict};
-use crate::events::{BlockClass, Context, Purpose, ResourceKind, TaskState, TimeByKind};
+use crate::events::{BlockClass, Context, Purpose, ResourceKind, TaskState};
+use crate::programs::known::{GIL, KnownWait};
 
 /// A thread that runs for longer than this between two blocks is doing periodic work, and is not retrying one wait.
 const RETRY_RUN_LIMIT_NS: u64 = 500_000;
-/// A thread has no usual kind of wait until it has blocked this often.
-const HABIT_BLOCKS: u64 = 8;
-/// Wake-ups within this time count as one hand-off, as those of a broadcast do.
-const HAND_OFF_NS: u64 = 1_000_000;
-/// A pause that is shorter than this does not end a much longer stretch of work.
-const PAUSE_NS: u64 = 1_000_000;
+/// A long stall may be interrupted for its length divided by this number, as by a database's search for deadlocks.
+const STALL_RUN_DIVISOR: u64 = 100;
+/// A block without a recorded wake-up can count as timed out only if it is at least this long.
+const LEAST_TIMEOUT_NS: u64 = 1_000_000;
 
 /// How a thread went to sleep.
 #[derive(Clone, Copy)]
@@ -49,8 +47,8 @@ pub struct Wakeup {
 #[derive(Clone)]
 pub struct Waker {
     pub thread: Arc<Thread>,
-    /// The time since which the waker has only run, waited for a CPU or been stalled.
-    pub busy_since_ns: u64,
+    /// When the request that the waker is serving arrived, if it is serving one.
+    pub request_ns: Option<u64>,
 }
 
 /// The tries so far of a wait whose latest try timed out.
@@ -58,9 +56,20 @@ pub struct Waker {
 struct Tries {
     first_ns: u64,
     count: u32,
-    blocked_ns: u64,
-    /// The thread's [`BlockHistory::busy_since_ns`] when the first try began.
-    busy_since_ns: u64,
+    /// The start and the blocked time of the latest tries, if those have had no verdict but `Sleep`.
+    unjudged: Option<(u64, u64)>,
+    run_limit_ns: u64,
+}
+
+/// What the recording has said about the present wait, in any of its tries.
+#[derive(Clone, Default)]
+pub struct Evidence {
+    pub details: Option<Arc<ResourceDetails>>,
+    /// Whether the wait is a stall for a reason that the model no longer has, or never had.
+    pub is_stall: bool,
+    /// Whether the probes have found the thread in this wait.
+    pub is_found: bool,
+    pub began_earlier: bool,
 }
 
 /// What the model keeps of a thread's earlier blocks, in order to judge the next block.
@@ -69,22 +78,17 @@ pub struct BlockHistory {
     pub last_kind: Option<ResourceKind>,
     /// How long the thread has run since its last block.
     pub ran_ns: u64,
-    pub busy_since_ns: u64,
-    pub is_in_request: bool,
+    pub demand: Demand,
+    pub evidence: Evidence,
     /// Of the blocks in which the thread may have waited for work: when the first since it last used a socket began, and
     /// when the last ended.
     pub first_pause_ns: Option<u64>,
     pub paused_until_ns: u64,
-    last_idle_end_ns: u64,
-    /// The times at which the thread's last two hand-offs began, the older one first. A hand-off wakes threads that
-    /// wait for an event on a futex.
-    hand_offs_ns: [u64; 2],
-    /// Whether the thread's last block was a stall on a condition variable or a semaphore. When such a thread wakes
-    /// another, it is passing a lock on, and is not handing out work.
-    has_taken_turn: bool,
+    /// The thread's last idle wait for a socket.
+    pub last_idle: Range<u64>,
+    /// The tid of the task that last woke the thread from a futex, and when it did.
+    pub futex_waker: (u32, u64),
     tries: Option<Tries>,
-    blocks: u64,
-    blocked: TimeByKind,
 }
 
 #[inline(always)]
@@ -104,126 +108,154 @@ pub fn cause_of(Sleep { state, is_in_io, .. }: Sleep, wakeup: Option<Wakeup>) ->
     }
 }
 
-impl BlockHistory {
-    /// Notes that this thread wakes another thread, which is in a block of `class`. Returns the time since which this
-    /// thread has been busy, as far as that block is concerned. A thread that keeps waking the threads of a pool holds
-    /// none of them up, so it counts as busy only since its previous hand-off.
+impl Evidence {
+    pub fn details_mut(&mut self) -> &mut ResourceDetails {
+        Arc::make_mut(self.details.get_or_insert_default())
+    }
+
     #[inline(always)]
-    pub fn note_waking(&mut self, class: BlockClass, now_ns: u64) -> u64 {
+    pub fn known_wait(&self) -> Option<&'static KnownWait> {
+        self.details.as_ref()?.known_wait
+    }
+}
+
+impl BlockHistory {
+    /// Notes that the thread begins a block, which may be a further try of its last wait.
+    #[inline(always)]
+    pub fn begin(&mut self, class: BlockClass) {
+        let is_further_try = |tries: &Tries| {
+            class.is_repeat() && class.kind() == self.last_kind && self.ran_ns <= tries.run_limit_ns
+        };
+        if self.tries.as_ref().is_some_and(|tries| !is_further_try(tries)) {
+            self.forget_tries();
+        }
+    }
+
+    /// Notes that this thread wakes another thread, which is in a block of `class`.
+    #[inline(always)]
+    pub fn note_waking(&mut self, class: BlockClass) {
         // This thread has sent something since its timeout, so its next block is a new wait.
         if let Some(ResourceKind::Socket | ResourceKind::Pipe | ResourceKind::Poll) = class.kind() {
             self.forget_tries();
         }
-        if class.kind() != Some(ResourceKind::Futex)
-            || class.purpose() != Purpose::Event
-            || self.has_taken_turn
-        {
-            return self.busy_since_ns;
-        }
-        if now_ns - self.hand_offs_ns[1] > HAND_OFF_NS {
-            self.hand_offs_ns = [self.hand_offs_ns[1], now_ns];
-        }
-        self.busy_since_ns.max(self.hand_offs_ns[0])
     }
 
-    /// Notes the wake-up of a thread that has had no earlier event. A kernel worker carries on the work of its waker,
-    /// and any other thread is busy from now on.
-    pub fn note_first_wakeup(&mut self, thread: &Thread, wakeup: &Wakeup, now_ns: u64) {
-        let employer =
-            wakeup.waker.as_ref().filter(|_| thread.comm.bytes().starts_with(b"kworker/"));
-        self.busy_since_ns = employer.map_or(now_ns, |waker| waker.busy_since_ns);
-        (self.first_pause_ns, self.paused_until_ns) = (Some(0), now_ns);
+    /// Notes the wake-up of a thread that has had no earlier event.
+    pub fn note_first_wakeup(&mut self, now_ns: u64) {
+        (self.first_pause_ns, self.paused_until_ns, self.last_idle) = (Some(0), now_ns, 0..now_ns);
     }
 
-    /// Returns when the wait began, given that its current try is a block of `class` that began at `start_ns`.
-    pub fn first_try_ns(&self, class: BlockClass, start_ns: u64) -> u64 {
-        self.tries_before(class).map_or(start_ns, |tries| tries.first_ns)
-    }
-
+    /// Returns when the present wait began, given that its current try began at `start_ns`.
     #[inline(always)]
-    fn tries_before(&self, class: BlockClass) -> Option<Tries> {
-        self.tries.filter(|_| {
-            class.is_repeat() && class.kind() == self.last_kind && self.ran_ns <= RETRY_RUN_LIMIT_NS
-        })
+    pub fn first_try_ns(&self, start_ns: u64) -> u64 {
+        self.tries.map_or(start_ns, |tries| tries.first_ns)
     }
 
-    /// Judges a block of the thread, adds the block to the history, and returns the block and its cause.
+    /// Returns whether the present wait, whose current try has lasted for `span`, is a stall.
+    #[inline(always)]
+    pub fn is_stall(&self, class: BlockClass, span: &Range<u64>, waker: Option<&Waker>) -> bool {
+        let wait = self.first_try_ns(span.start)..span.end;
+        class.kind().is_some()
+            && (class.purpose() == Purpose::Resource
+                || self.evidence.is_stall
+                || self.evidence.known_wait().is_some()
+                || self.demand.is_held_up_by(class, &wait, self.paused_until_ns, waker))
+    }
+
+    /// Describes the present block as it is at the end of `span`.
+    #[inline(always)]
+    pub fn describe(
+        &self,
+        span: &Range<u64>,
+        sleep: Sleep,
+        verdict: Verdict,
+        has_timed_out: bool,
+    ) -> Block {
+        let (judged_since_ns, earlier_ns) =
+            self.tries.and_then(|tries| tries.unjudged).unwrap_or((span.start, 0));
+        Block {
+            may_be_for_work: sleep.class.may_be_for_work(),
+            verdict,
+            is_uninterruptible: sleep.state == TaskState::UNINTERRUPTIBLE,
+            is_for_event: sleep.class.purpose() == Purpose::Event
+                && self.evidence.known_wait().is_none(),
+            has_timed_out,
+            retries: self.tries.map_or(0, |tries| tries.count),
+            first_try_ns: self.first_try_ns(span.start),
+            began_earlier: self.evidence.began_earlier,
+            judged: judged_since_ns..span.end,
+            judged_ns: earlier_ns + (span.end - span.start),
+        }
+    }
+
+    /// Judges a block of the thread and adds it to the history. Returns the block, its cause and its details.
     #[inline(always)]
     pub fn close(
         &mut self,
-        thread: &Thread,
         span: Range<u64>,
         sleep: Sleep,
         wakeup: Option<Wakeup>,
         is_cut: bool,
-    ) -> (Block, Cause) {
-        let (class, own_ns) = (sleep.class, span.end - span.start);
-        let first = Tries {
-            first_ns: span.start,
-            count: 0,
-            blocked_ns: 0,
-            busy_since_ns: self.busy_since_ns,
-        };
-        let mut tries = self.tries_before(class).unwrap_or(first);
-        tries.blocked_ns += own_ns;
-        let has_timed_out = !is_cut && has_timed_out(class, wakeup.as_ref(), own_ns);
+    ) -> (Block, Cause, Option<Arc<ResourceDetails>>) {
+        let class = sleep.class;
+        let has_timed_out = !is_cut && has_timed_out(class, wakeup.as_ref(), span.end - span.start);
         let waker = wakeup.as_ref().and_then(|wakeup| wakeup.waker.as_ref());
-        let waker_busy_since_ns = waker.map(|waker| waker.busy_since_ns);
-
-        let (mut judged, mut judged_ns) = (span.clone(), own_ns);
-        let verdict = class.kind().map(|kind| {
-            self.blocked.add(kind, own_ns);
-            match class.purpose() {
-                Purpose::Resource => Verdict::Stall,
-                Purpose::Event if !has_timed_out => {
-                    (judged.start, judged_ns) = (tries.first_ns, tries.blocked_ns);
-                    let is_behind = |waker| is_behind_busy_waker(thread, class, &judged, waker);
-                    let is_stall = self.is_in_request
-                        || waker.is_some_and(is_behind)
-                        || (wakeup.is_some() && self.is_unusual(kind));
-                    if is_stall { Verdict::Stall } else { Verdict::Idle }
-                }
-                _ => Verdict::Sleep,
-            }
-        });
-        let cause = cause_of(sleep, wakeup);
-        // A block without a class can be judged only by whether a task or a device ended it.
-        let verdict = verdict.unwrap_or(match cause {
-            _ if sleep.state == TaskState::IDLE || class == BlockClass::LOST => Verdict::Sleep,
-            Cause::Waker(_) | Cause::Io { .. } => Verdict::Stall,
-            _ => Verdict::Sleep,
-        });
-
-        if verdict == Verdict::Stall {
-            self.busy_since_ns = tries.busy_since_ns;
-        } else if sleep.state == TaskState::IDLE {
-            // A kernel worker carries on the work of the task that woke it.
-            self.busy_since_ns = waker_busy_since_ns.unwrap_or(span.end);
-        } else {
-            self.note_idle(&span);
+        let is_stall = self.is_stall(class, &span, waker);
+        if let (Some(waker), Some(ResourceKind::Futex)) = (waker, class.kind()) {
+            self.futex_waker = (waker.thread.tid, span.end);
         }
-        self.has_taken_turn = verdict == Verdict::Stall
-            && (class.kind(), class.purpose()) == (Some(ResourceKind::Futex), Purpose::Event);
-        self.tries =
-            has_timed_out.then_some(Tries { count: tries.count.saturating_add(1), ..tries });
-        (self.last_kind, self.ran_ns, self.blocks) = (class.kind(), 0, self.blocks + 1);
-        let may_be_for_work = class.may_be_for_work();
-        if may_be_for_work {
+        let cause = cause_of(sleep, wakeup);
+        let verdict = match (class.kind(), &cause) {
+            // A block without a class can be judged only by whether a task or a device ended it.
+            (None, _) if sleep.state == TaskState::IDLE || class == BlockClass::LOST => {
+                Verdict::Sleep
+            }
+            (None, Cause::Waker(_) | Cause::Io { .. }) => Verdict::Stall,
+            (None, _) => Verdict::Sleep,
+            // A wait for the GIL is never given up, so its tries are judged together once its holder is known.
+            _ if has_timed_out && self.awaits_gil() => Verdict::Sleep,
+            _ if is_stall => Verdict::Stall,
+            _ if class.purpose() == Purpose::Event && !has_timed_out => Verdict::Idle,
+            _ => Verdict::Sleep,
+        };
+        let block = self.describe(&span, sleep, verdict, has_timed_out);
+
+        let waited_ns = span.end - block.first_try_ns;
+        self.tries = has_timed_out.then(|| Tries {
+            first_ns: block.first_try_ns,
+            count: block.retries.saturating_add(1),
+            unjudged: (verdict == Verdict::Sleep).then_some((block.judged.start, block.judged_ns)),
+            run_limit_ns: RETRY_RUN_LIMIT_NS.max(if verdict == Verdict::Stall {
+                waited_ns / STALL_RUN_DIVISOR
+            } else {
+                0
+            }),
+        });
+        (self.last_kind, self.ran_ns) = (class.kind(), 0);
+        if block.may_be_for_work {
             (self.first_pause_ns, self.paused_until_ns) =
                 (self.first_pause_ns.or(Some(span.start)), span.end);
+            if !is_stall && matches!(class.kind(), Some(ResourceKind::Socket | ResourceKind::Poll))
+            {
+                self.last_idle = block.first_try_ns..span.end;
+            }
         }
-        let block = Block {
-            may_be_for_work,
-            verdict,
-            is_uninterruptible: sleep.state == TaskState::UNINTERRUPTIBLE,
-            is_for_event: class.purpose() == Purpose::Event,
-            has_timed_out,
-            retries: tries.count,
-            first_try_ns: tries.first_ns,
-            judged,
-            judged_ns,
+        let details = if has_timed_out {
+            self.evidence.details.clone()
+        } else {
+            std::mem::take(&mut self.evidence).details
         };
-        (block, cause)
+        (block, cause, details)
+    }
+
+    #[inline(always)]
+    pub fn awaits_gil(&self) -> bool {
+        self.evidence.known_wait().is_some_and(|lock| std::ptr::eq(lock, &raw const GIL))
+    }
+
+    /// Returns whether the thread is between two tries of a wait for the GIL, which have yet to be judged.
+    pub fn is_between_tries_for_gil(&self) -> bool {
+        self.awaits_gil() && self.tries.is_some_and(|tries| self.ran_ns <= tries.run_limit_ns)
     }
 
     /// Returns when the first try of the thread's last wait began, if the thread's last block timed out.
@@ -232,23 +264,11 @@ impl BlockHistory {
     }
 
     /// Makes the thread's next block count as a new wait, and not as a further try.
+    #[inline(always)]
     pub fn forget_tries(&mut self) {
-        self.tries = None;
-    }
-
-    #[inline(always)]
-    fn note_idle(&mut self, span: &Range<u64>) {
-        let worked_ns = span.start.saturating_sub(self.last_idle_end_ns.max(self.busy_since_ns));
-        if span.end - span.start >= PAUSE_NS.min(worked_ns / 16) {
-            self.busy_since_ns = span.end;
+        if self.tries.take().is_some() {
+            self.evidence = Evidence::default();
         }
-        self.last_idle_end_ns = span.end;
-    }
-
-    /// Returns whether `kind` accounts for under a third of the thread's blocked time, including the present block.
-    #[inline(always)]
-    fn is_unusual(&self, kind: ResourceKind) -> bool {
-        self.blocks >= HABIT_BLOCKS && self.blocked.ns(kind) < self.blocked.total_ns() / 3
     }
 }
 
@@ -260,23 +280,7 @@ fn has_timed_out(class: BlockClass, wakeup: Option<&Wakeup>, blocked_ns: u64) ->
         (None, _) => false,
         (_, Some(wakeup)) => wakeup.context == Context::Timer && class.purpose() != Purpose::Idle,
         (Some(kind), None) => {
-            blocked_ns >= PAUSE_NS && (class.has_timeout() || kind == ResourceKind::Poll)
+            blocked_ns >= LEAST_TIMEOUT_NS && (class.has_timeout() || kind == ResourceKind::Poll)
         }
     }
-}
-
-/// Returns whether the waker was busy for the last two thirds of the wait. The answer is false for a parent that waits
-/// for its child and for a main thread that joins a thread, because both expect the waker to be busy.
-#[inline(always)]
-fn is_behind_busy_waker(
-    thread: &Thread,
-    class: BlockClass,
-    wait: &Range<u64>,
-    waker: &Waker,
-) -> bool {
-    let is_joining = match class.kind() {
-        Some(ResourceKind::Futex) => !class.has_timeout() && waker.thread.pid == Some(thread.tid),
-        kind => kind == Some(ResourceKind::Child),
-    };
-    !is_joining && waker.busy_since_ns <= wait.start + (wait.end - wait.start) / 3
 }

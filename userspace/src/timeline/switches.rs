@@ -137,11 +137,15 @@ impl<O: Observer> Model<O> {
             entry.early_wakeup.take_if(|(wake_ns, _)| now_ns - *wake_ns > EARLY_WAKE_NS);
             let status = match switch.prev_state {
                 TaskState::RUNNABLE => Status::Runnable { is_woken: false, limit: switch.limit },
-                state => Status::Blocked(Sleep {
-                    state,
-                    is_in_io: switch.is_in_io,
-                    class: switch.block_class,
-                }),
+                state => {
+                    let sleep =
+                        Sleep { state, is_in_io: switch.is_in_io, class: switch.block_class };
+                    entry.blocks.begin(sleep.class);
+                    if let Some(details) = self.shortages.behind(sleep, switch.prev.pid, now_ns) {
+                        entry.blocks.evidence.details = Some(details.clone());
+                    }
+                    Status::Blocked(sleep)
+                }
             };
             entry.begin(status, cpu);
         }

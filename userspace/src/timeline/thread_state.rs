@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::holders::LockWait;
 use super::loss_spans::Losses;
-use super::segments::{ResourceDetails, Thread};
+use super::resource::ResourceDetails;
+use super::segments::Thread;
 use super::stalls::{BlockHistory, Sleep, Wakeup};
+use super::transactions::Session;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{TaskFacts, Throttle};
 use crate::events::{Limit, NORMAL_PRIO};
@@ -63,8 +66,11 @@ pub struct Entry {
     pub next_piece_end_ns: u64,
     /// How long the request that the thread has just read from a socket was queued, for the marked request that follows.
     pub read_after_ns: u64,
-    /// The details of the thread's present block, once the probes have named the block.
-    pub block_details: Option<Arc<ResourceDetails>>,
+    /// When the owner of the lock that the thread waits for was last read.
+    pub holder_read_ns: u64,
+    pub last_lock_wait: Option<Arc<LockWait>>,
+    /// This is set once the thread has served a request of a database.
+    pub session: Option<Arc<Session>>,
     pub is_reclaiming: bool,
     /// The details of the thread's latest direct reclaim, which name the cgroup.
     pub last_reclaim: Option<Arc<ResourceDetails>>,
@@ -102,7 +108,9 @@ impl Entry {
             activations: 0,
             next_piece_end_ns: 0,
             read_after_ns: 0,
-            block_details: None,
+            holder_read_ns: 0,
+            last_lock_wait: None,
+            session: None,
             is_reclaiming: false,
             last_reclaim: None,
         }

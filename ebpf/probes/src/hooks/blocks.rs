@@ -1,8 +1,6 @@
 //! What a task does just before it blocks, that its registers do not show: it finds a kernel lock taken,
 //! reclaims memory, or faults on a file.
 
-use core::ffi::c_void;
-
 use aya_ebpf::programs::BtfTracePointContext as Context;
 use perfweave_abi::lifecycle;
 use perfweave_abi::resource::{Reclaim, lock};
@@ -10,8 +8,8 @@ use perfweave_abi::settings::ABSENT;
 
 use super::tracepoints;
 use crate::identity::Known;
-use crate::kernel::{Address, Typed, block_offset, now_us, setting};
-use crate::naming::{self, faults_of, naming_of};
+use crate::kernel::{Address, block_offset, now_us, setting};
+use crate::naming::{faults_of, naming_of};
 use crate::output::{Cpu, send_if_roomy};
 use crate::target::{group_cgroup_id, is_target};
 
@@ -49,7 +47,7 @@ fn on_contention(context: &Context, _: Cpu) -> Option<()> {
         };
         let naming = naming_of(task)?;
         naming.lock.set(kind as u8);
-        naming.lock_address.set(context.arg(0));
+        naming.object.set(context.arg(0));
     }
     Some(())
 }
@@ -81,18 +79,4 @@ fn on_file_fault(context: &Context, _: Cpu, is_given_page: bool) -> Option<()> {
     naming.fault_mapping.set(mapping.0);
     naming.faults.set(faults_of(Address::current_task()));
     Some(())
-}
-
-/// The recorder runs this for each task, to name the blocks that have not ended.
-#[expect(unsafe_code, reason = "aya has no attribute for an iterator")]
-#[unsafe(no_mangle)]
-#[unsafe(link_section = "iter/task")]
-extern "C" fn blocked_tasks(context: *mut c_void) -> i32 {
-    let task = Typed(Context::new(context).arg(1));
-    if !task.is_null()
-        && let (Some(cpu), Some(known)) = (Cpu::this(), Known::task(task))
-    {
-        naming::report_ongoing(cpu, known, task);
-    }
-    0
 }

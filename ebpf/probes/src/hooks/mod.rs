@@ -1,5 +1,6 @@
 //! The programs, a file for each family of hooks. A program is named after its tracepoint.
 
+mod blocked_tasks;
 mod blocks;
 mod disks;
 mod hotplug_and_modules;

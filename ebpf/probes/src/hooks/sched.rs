@@ -6,7 +6,7 @@ use aya_ebpf::programs::BtfTracePointContext as Context;
 use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::tracepoints;
-use crate::block_class::UNINTERRUPTIBLE;
+use crate::block_class::{Sight, UNINTERRUPTIBLE};
 use crate::identity::Known;
 use crate::kernel::{Address, Typed, now_ns, offset, setting};
 use crate::output::Cpu;
@@ -79,12 +79,15 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     }
     let mut class = perfweave_abi::block::kind::NONE;
     if is_blocking && state != DEAD {
-        class = block_class::of(cpu, prev, prev_task, state);
+        let is_named = setting!(naming_min_ns) != 0 && is_target(prev.ids, || prev_task.address());
+        let sight = if is_named { Sight::Memory } else { Sight::Registers };
+        let blocking = block_class::of(cpu, prev, prev_task, state, sight);
+        class = blocking.class;
         if setting!(notes_calls) != 0 {
             requests::report_if_left(cpu, prev);
         }
-        if setting!(naming_min_ns) != 0 && is_target(prev.ids, || prev_task.address()) {
-            naming::note_block(prev, class);
+        if is_named {
+            naming::note_block(prev, blocking);
             if setting!(off_cpu_min_ns) != 0 {
                 off_cpu::note_block(context, cpu, prev);
             }

@@ -53,6 +53,19 @@ pub fn report(cpu: Cpu, block: &BlockedOn, file: Address) {
     });
 }
 
+/// Reports the path that a system call was given. `lookup` is the call's `nameidata`.
+#[inline(always)]
+pub fn report_given(cpu: Cpu, block: &BlockedOn, lookup: Address) {
+    send_off_cpu(cpu, |record: &mut BlockedOnFile| {
+        record.block = *block;
+        record.block.header.kind = lifecycle::BLOCKED_ON_FILE;
+        let text =
+            lookup.follow(block_offset!(lookup_filename)).follow(block_offset!(filename_text));
+        record.names_bytes = text.copy_string(&mut record.names).max(0) as u32;
+        (record.inode, record.path) = (0, path::GIVEN);
+    });
+}
+
 /// Adds the names up to the root of the file's mount namespace. Returns one of [`path`].
 #[inline(always)]
 fn walk(file: Address, record: &mut BlockedOnFile) -> u32 {

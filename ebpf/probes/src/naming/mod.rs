@@ -6,11 +6,14 @@
 mod file;
 mod socket;
 
+use perfweave_abi::block::syscall::{HAS_DESCRIPTOR, shape};
 use perfweave_abi::block::{self, kind, purpose};
 use perfweave_abi::resource::{BlockedOn, lock};
 use perfweave_abi::ring::context;
+use perfweave_abi::settings::ABSENT;
 use perfweave_abi::{BLOCK_ENTRIES, lifecycle};
 
+use crate::block_class::Blocking;
 use crate::identity::Known;
 use crate::kernel::{Address, Typed, block_offset, now_ns, offset, setting};
 use crate::maps::{NAMINGS, Naming};
@@ -33,10 +36,11 @@ pub fn faults_of(task: Address) -> u64 {
 }
 
 #[inline(always)]
-pub fn note_block(task: Known, class: u8) -> Option<()> {
+pub fn note_block(task: Known, Blocking { class, object }: Blocking) -> Option<()> {
     let (naming, now_ns) = (naming_of(task)?, now_ns());
     if class & block::IS_REPEAT == 0 || naming.has_timed_out.get() == 0 {
         naming.first_try_ns.set(now_ns);
+        naming.round.set(0);
     }
     if class & block::IS_REPEAT == 0 || naming.has_new_request.get() != 0 {
         naming.awaits_request.set(naming.has_new_request.get());
@@ -46,7 +50,10 @@ pub fn note_block(task: Known, class: u8) -> Option<()> {
     naming.class.set(class);
     naming.since_ns.set(now_ns);
     naming.has_timed_out.set(0);
-    naming.is_named.set(0);
+    // The probe on contention has noted the address of a kernel lock.
+    if class & kind::MASK != kind::KERNEL_LOCK {
+        naming.object.set(object);
+    }
     Some(())
 }
 
@@ -59,7 +66,7 @@ pub fn report_at_wakeup(cpu: Cpu, waker: Known, woken: Known, task: Typed) -> Op
     naming.tid.set(0);
     naming.has_timed_out.set(has_timed_out.into());
     // A periodic sleeper times out for ever, and is not named for that alone.
-    let is_sleeper = has_timed_out && class & purpose::MASK != purpose::RESOURCE;
+    let is_sleeper = has_timed_out && class & purpose::RESOURCE == 0;
     let since_ns = if is_sleeper { naming.since_ns.get() } else { naming.first_try_ns.get() };
     if now_ns().wrapping_sub(since_ns) < setting!(naming_min_ns) {
         return None;
@@ -70,7 +77,9 @@ pub fn report_at_wakeup(cpu: Cpu, waker: Known, woken: Known, task: Typed) -> Op
             record.holder = waker.ids.pid;
             record.name = Address::current_task().read(offset!(task_comm));
         }
-        kind::POLL if marks & context::SOFT != 0 && !has_timed_out => {
+        kind::POLL
+            if marks & context::SOFT != 0 && !has_timed_out && class & purpose::RESOURCE == 0 =>
+        {
             socket::report(cpu, &record, Address(cpu.control.ready_socket.get()));
             return None;
         }
@@ -79,21 +88,9 @@ pub fn report_at_wakeup(cpu: Cpu, waker: Known, woken: Known, task: Typed) -> Op
     report(cpu, &mut record, naming, task)
 }
 
-/// Once for each block, while it goes on. A wait for an event is named only when it ends.
 #[inline(always)]
-pub fn report_ongoing(cpu: Cpu, known: Known, task: Typed) -> Option<()> {
-    let naming = naming_of(known).filter(|naming| naming.tid.get() == known.ids.tid)?;
-    // The time is read first, so a wake-up after the task is looked at has a later one.
+pub fn report_ongoing(cpu: Cpu, known: Known, task: Typed, naming: &Naming) -> Option<()> {
     let mut record = describe(cpu, known, naming);
-    let blocked_ns = record.header.time_ns.saturating_sub(naming.first_try_ns.get());
-    if naming.class.get() & purpose::MASK != purpose::RESOURCE
-        || naming.is_named.get() != 0
-        || blocked_ns < setting!(naming_min_ns)
-        || task.read::<u32>(offset!(task_state)) == 0
-    {
-        return None;
-    }
-    naming.is_named.set(1);
     (record.is_ongoing, record.holder) = (1, lock_owner(naming));
     report(cpu, &mut record, naming, task)
 }
@@ -116,7 +113,7 @@ fn describe(cpu: Cpu, task: Known, naming: &Naming) -> BlockedOn {
 /// Its tid, or zero.
 #[inline(always)]
 fn lock_owner(naming: &Naming) -> u32 {
-    let address = Address(naming.lock_address.get());
+    let address = Address(naming.object.get());
     let owner = match naming.lock.get().into() {
         _ if naming.class.get() & kind::MASK != kind::KERNEL_LOCK => 0,
         lock::MUTEX => address.read::<u64>(block_offset!(mutex_owner)) & !OWNER_FLAGS,
@@ -132,23 +129,32 @@ fn lock_owner(naming: &Naming) -> u32 {
 #[inline(always)]
 fn report(cpu: Cpu, record: &mut BlockedOn, naming: &Naming, task: Typed) -> Option<()> {
     let class = record.class as u8;
-    let (mut file, mut first_argument) = (Address(0), 0);
+    let (mut file, mut lookup, object) = (Address(0), Address(0), naming.object.get());
+    let is_on_resource = class & purpose::RESOURCE != 0;
     if has_own_registers(task.read(block_offset!(task_flags))) {
         let syscall = Syscall::of(task);
         record.syscall = syscall.number();
-        (file, first_argument) =
-            (syscall.file(syscall.entry(record.syscall)), syscall.first_argument());
+        let entry = syscall.entry(record.syscall);
+        if entry & shape::MASK == shape::PATH {
+            lookup = syscall.path_lookup();
+        } else if entry & HAS_DESCRIPTOR != 0
+            || (class & kind::MASK == kind::POLL && is_on_resource)
+        {
+            let is_on_lock = class & kind::MASK == kind::KERNEL_LOCK;
+            file =
+                syscall.file_of(if is_on_lock { syscall.first_argument() } else { object } as u32);
+        }
     }
     match class & kind::MASK {
-        kind::TIMER | kind::POLL => return None,
-        kind::OTHER if file.is_null() && class & purpose::MASK != purpose::RESOURCE => return None,
-        kind::RECLAIM | kind::STOPPED => file = Address(0),
-        kind::FUTEX => record.address = first_argument,
+        kind::TIMER => return None,
+        kind::POLL | kind::OTHER if file.is_null() && !is_on_resource => return None,
+        kind::RECLAIM | kind::STOPPED => (file, lookup) = (Address(0), Address(0)),
+        kind::FUTEX => record.address = object,
         kind::KERNEL_LOCK => {
-            (record.address, record.lock) = (naming.lock_address.get(), naming.lock.get().into());
+            (record.address, record.lock) = (object, naming.lock.get().into());
             let space = task.address().follow(block_offset!(task_mm));
             if record.address == space.inner(block_offset!(mm_lock)).0 {
-                (record.lock, file) = (lock::MMAP, Address(0));
+                (record.lock, file, lookup) = (lock::MMAP, Address(0), Address(0));
             }
         }
         // The kernel counts a fault when it is over.
@@ -165,7 +171,9 @@ fn report(cpu: Cpu, record: &mut BlockedOn, naming: &Naming, task: Typed) -> Opt
             disk.inner(block_offset!(disk_name)).copy_to(&mut record.name);
         }
     }
-    if file.is_null() {
+    if !lookup.is_null() && block_offset!(filename_text) != ABSENT {
+        file::report_given(cpu, record, lookup);
+    } else if file.is_null() {
         send_off_cpu(cpu, |sent: &mut BlockedOn| *sent = *record);
     } else if type_of(file) == file_type::SOCKET {
         let socket = file.follow(block_offset!(file_private));

@@ -84,6 +84,12 @@ impl DiffReport {
             both_have(|has| has.has_interrupts, "--irq", "interrupts count as tasks in both");
         let has_stalls =
             both_have(|has| has.has_block_kinds, "the kinds of blocks", "stalls are not compared");
+        let has_all_stalls = has_stalls
+            && both_have(
+                |has| has.has_sockets,
+                "--sockets",
+                "only stalls on file locks, kernel locks, disks and memory are compared",
+            );
         // Marked requests are not comparable with those on sockets.
         let has_requests =
             both_have(|has| has.has_requests, "--request", "requests are not compared")
@@ -97,11 +103,15 @@ impl DiffReport {
             Measure::Wait(CauseName::Irq | CauseName::Softirq, _) if !has_causes => {
                 Some(Measure::Wait(CauseName::Task, false))
             }
-            Measure::Stall(_) if !has_stalls => None,
+            Measure::Stall(kind) if !has_stalls || (!has_all_stalls && !kind.is_always_stall()) => {
+                None
+            }
             measure => Some(measure),
         };
         if sides.iter().all(|side| !side.latency.coverage.has_block_kinds) {
             notes.push("Neither file tells idle threads from stalled ones, so any block that a task or a device ended counts as a stall.".to_owned());
+        } else if sides.iter().all(|side| !side.latency.coverage.has_sockets) {
+            notes.push("Neither file has --sockets, so perfweave cannot tell whether waits for input or for a condition held anything up.".to_owned());
         }
         let mut pairs = matching::pairs(rows, sides[0].latency.grouping);
         if pairs.iter().all(|pair| pair.contains(&None)) {

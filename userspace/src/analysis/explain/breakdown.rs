@@ -153,7 +153,10 @@ impl Breakdown {
     /// groups are added to `other_blocks_ns`.
     fn take_blocks(&mut self) -> Vec<Part> {
         fn key(Piece { block, .. }: &Piece) -> impl Ord + '_ {
-            let resource = block.resource.as_ref().map(|of| (of.kind, of.name_and_disk()));
+            let resource = block
+                .resource
+                .as_ref()
+                .map(|of| (of.kind, of.name_and_disk(), of.memory_limit().is_some()));
             (block.cause.name(), resource, block.culprit().map(|culprit| culprit.serial))
         }
         let mut pieces = std::mem::take(&mut self.pieces);

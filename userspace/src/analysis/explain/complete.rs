@@ -1,6 +1,7 @@
 //! Gives delays their parts, the parts of their wakers, and their stacks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -8,6 +9,7 @@ use super::breakdown::{Breakdown, Detail};
 use super::parts::{ExplainedDelay, Part, SpanList, Subject, visit_parts};
 use super::{request_waits, stacks};
 use crate::programs::symbols::Symbols;
+use crate::timeline::Thread;
 use crate::timeline::replay::Survey;
 
 /// The most wakers through which a chain is followed back.
@@ -102,24 +104,41 @@ fn own_breakdowns(delay: &ExplainedDelay) -> Vec<Breakdown> {
 /// Takes one step back along the chains. For each block at `depth` that a task ended, or whose lock a task holds,
 /// and for each request's wait for a thread, it finds what that task did meanwhile.
 fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -> Result<()> {
-    let waker_of = |part: &Part, at| part.followed_thread().filter(|_| at == depth).cloned();
     let mut breakdowns = Vec::new();
     for delay in delays.chunks_mut(1) {
-        let detail =
-            Detail { groups_listed: WAKERS_GROUPS_LISTED, splits_runs: splits_runs(&delay[0]) };
+        let (victim, detail) = (
+            delay[0].thread.serial,
+            Detail { groups_listed: WAKERS_GROUPS_LISTED, splits_runs: splits_runs(&delay[0]) },
+        );
         visit_parts(delay, &mut |part, at| {
+            let waker = waker_to_follow(part, victim).filter(|_| at == depth);
             breakdowns.extend(
-                waker_of(part, at).map(|waker| Breakdown::new(waker, part.spans.clone(), detail)),
+                waker.map(|waker| Breakdown::new(waker.clone(), part.spans.clone(), detail)),
             );
         });
     }
     let mut breakdowns = Breakdown::fill(survey, "Following", breakdowns)?.into_iter();
-    visit_parts(delays, &mut |part, at| {
-        if let Some(mut breakdown) = waker_of(part, at).and_then(|_| breakdowns.next()) {
-            part.waker_label =
-                breakdown.label.take().filter(|_| part.is_block()).map(|(_, label)| label);
-            part.parts = breakdown.into_parts();
-        }
-    });
+    for delay in delays.chunks_mut(1) {
+        let victim = delay[0].thread.serial;
+        visit_parts(delay, &mut |part, at| {
+            if let Some(mut breakdown) = waker_to_follow(part, victim)
+                .filter(|_| at == depth)
+                .and_then(|_| breakdowns.next())
+            {
+                // A holder that was idle in a transaction served only the statement that ended it.
+                let was_serving =
+                    part.is_block() && part.details().is_none_or(|of| of.transaction.is_none());
+                part.waker_label =
+                    breakdown.label.take().filter(|_| was_serving).map(|(_, label)| label);
+                part.parts = breakdown.into_parts();
+            }
+        });
+    }
     Ok(())
+}
+
+/// Returns the thread whose time explains the part, unless a deadlock has led back to the thread with the serial `victim`.
+fn waker_to_follow(part: &Part, victim: u64) -> Option<&Arc<Thread>> {
+    let is_deadlocked = part.details().is_some_and(|details| !details.deadlock.is_empty());
+    part.followed_thread().filter(|thread| !is_deadlocked || thread.serial != victim)
 }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use crate::analysis::cause_totals::CauseTotals;
 use crate::events::Ending;
-use crate::programs::known::KnownWait;
 use crate::programs::symbols::Frame;
 use crate::timeline::{
-    Behind, CallGroup, Cause, CauseName, Cut, IdleCpu, Interval, Request, Resource, Segment, State,
-    Thread,
+    Behind, CallGroup, Cause, CauseName, Cut, IdleCpu, Interval, Request, Resource,
+    ResourceDetails, Segment, State, Thread,
 };
 
 pub struct ExplainedDelay {
@@ -18,6 +17,8 @@ pub struct ExplainedDelay {
     pub parts: Vec<Part>,
     pub subject: Subject,
     pub cut: Option<Cut>,
+    /// Whether the delay had begun before the recording did.
+    pub began_earlier: bool,
     pub idle_cpu: Option<IdleCpu>,
     /// The part of the delay that `latency` counts as waiting under the same filter.
     pub wait_ns: u64,
@@ -47,6 +48,8 @@ pub enum Subject {
     /// A block that held the thread up, together with the wait for a CPU that followed it.
     Stall,
     Idle,
+    /// A wait for an event in a recording without sockets, which cannot show whether it held anything up.
+    Undecided,
     /// All of a thread's time in `--span`.
     Span,
     Request,
@@ -115,8 +118,6 @@ pub struct Part {
     /// innermost frame comes first.
     pub stack: Arc<[StackFrame]>,
     pub waker_stack: Arc<[StackFrame]>,
-    /// The lock of a known server that the owner was waiting for, if the block's stack shows one.
-    pub known_wait: Option<&'static KnownWait>,
     /// The label of the request that the waker served for longest during the blocks.
     pub waker_label: Option<Arc<[u8]>>,
     pub request_wait: Option<RequestWait>,
@@ -152,7 +153,6 @@ impl Part {
             is_retried,
             stack,
             waker_stack,
-            known_wait: None,
             request_wait: None,
             waker_label,
             parts,
@@ -203,6 +203,10 @@ impl Part {
         }
     }
 
+    pub fn details(&self) -> Option<&ResourceDetails> {
+        self.resource.as_ref()?.details.as_deref()
+    }
+
     /// Returns how many stretches of blocked time the part sums, if it sums more than one.
     pub fn several_blocks(&self) -> Option<usize> {
         Some(self.spans.all().len()).filter(|&count| self.is_block() && count > 1)
@@ -244,6 +248,7 @@ impl ExplainedDelay {
             parts,
             subject,
             cut,
+            began_earlier: false,
             idle_cpu,
             wait_ns,
             request,

@@ -31,6 +31,10 @@ enum Key {
     Blocked {
         tid: u32,
     },
+    /// The thread was found in a block that went on.
+    StillBlocked {
+        tid: u32,
+    },
     Waking {
         tid: u32,
         woken_tid: u32,
@@ -47,9 +51,9 @@ struct Collector<'a> {
     symbols: &'a mut Symbols,
 }
 
-/// Returns which samples would fill the part's `stack` and its `waker_stack`. A block's sample spans the whole block,
+/// Returns which samples would fill the part's `stack` and its `waker_stack`, and which could stand in for the first. A block's sample spans the whole block,
 /// but begins and ends at slightly different times, so it is looked for at the block's middle.
-fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 2] {
+fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 3] {
     let (tid, owner_tid) = (part.thread().and_then(|thread| thread.single_tid()), part.owner.tid);
     if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
         let middle = |span: &Range<u64>| {
@@ -59,15 +63,22 @@ fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 2] {
         // The last try of a wait may be too short to have been sampled.
         let longest = part.spans.all().iter().max_by_key(|span| span.end - span.start);
         let blocked = longest.filter(|_| part.is_retried).unwrap_or(&block.span);
-        let waking =
-            tid.map(|tid| (Key::Waking { tid, woken_tid: owner_tid }, middle(&block.span)));
-        return [Some((Key::Blocked { tid: owner_tid }, middle(blocked))), waking];
+        let waking = block.cause.culprit().map(|waker| {
+            (Key::Waking { tid: waker.tid, woken_tid: owner_tid }, middle(&block.span))
+        });
+        // A holder may have been found before or after the part of its block that held the victim up.
+        let whole = if part.is_retried { part.spans.clone() } else { SpanList::one(&block.span) };
+        return [
+            Some((Key::Blocked { tid: owner_tid }, middle(blocked))),
+            waking,
+            Some((Key::StillBlocked { tid: owner_tid }, whole)),
+        ];
     }
     // Reclaim and steal get no stack. Nothing says which of a thread's samples fell in reclaim, and no sample is taken
     // during steal.
     let tid = tid.filter(|_| !matches!(part.cause, CauseName::Reclaim | CauseName::Steal));
     let key = |tid| part.wait().map_or(Key::Running { tid }, |(_, cpu)| Key::Holding { tid, cpu });
-    [tid.map(|tid| (key(tid), part.spans.clone())), None]
+    [tid.map(|tid| (key(tid), part.spans.clone())), None, None]
 }
 
 pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symbols) -> Result<()> {
@@ -91,13 +102,26 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
         Some(described.or_insert_with_key(|stack| stack.iter().map(describe).collect()).clone())
     });
     visit_parts(delays, &mut |part, _| {
-        [part.stack, part.waker_stack] =
+        let [stack, waker_stack, found] =
             wanted(part).map(|key| key.and_then(|_| stacks.next()?).unwrap_or_default());
-        if part.is_block() {
-            part.known_wait = known_wait(&|name| part.stack.iter().any(|at| at.frame.name == name));
-        }
+        // A block that is older than the recording has no user frames at its end, unless stacks are unwound.
+        (part.stack, part.waker_stack) =
+            (if found.len() > stack.len() { found } else { stack }, waker_stack);
+        name_known_wait(part);
     });
     Ok(())
+}
+
+/// Names the lock that a block's stack shows. The recorder has missed it if only a file of debug symbols names its function.
+fn name_known_wait(part: &mut Part) -> Option<()> {
+    let resource = part
+        .resource
+        .as_mut()
+        .filter(|of| of.kind.may_be_known_wait() && of.known_wait().is_none())?;
+    let lock = known_wait(part.stack.iter().map(|at| (at.frame.file.as_bytes(), &*at.frame.name)))?;
+    Arc::make_mut(resource.details.get_or_insert_default()).known_wait = Some(lock);
+    part.segment.as_mut()?.resource.clone_from(&part.resource);
+    Some(())
 }
 
 /// Returns the commonest stack. Stacks are ranked first by their functions alone, and then by their lines and inlined
@@ -128,6 +152,7 @@ impl Observer for Collector<'_> {
                 ([Some(Key::Running { tid }), Some(Key::Holding { tid, cpu })], moment)
             }
             Source::Block => ([Some(Key::Blocked { tid }), None], block),
+            Source::Ongoing => ([Some(Key::StillBlocked { tid }), None], moment),
             Source::Waker => {
                 ([sampled.woken_tid.map(|woken_tid| Key::Waking { tid, woken_tid }), None], block)
             }

@@ -28,7 +28,8 @@ pub struct Query {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Blocks {
     None,
-    /// Stalls count. If the filter names threads, their idle blocks count too, and are ranked after the stalls.
+    /// Stalls count. If the filter names threads or the recording has no sockets, other waits for events count too, and are
+    /// ranked after the stalls.
     Stalls,
     StallsAndIdle,
     /// There is only one delay, which is all of a thread's time in the filter's window.
@@ -45,6 +46,10 @@ pub struct WorstDelays<'a> {
     query: &'a Query,
     tells_idle_apart: bool,
     puts_idle_back: bool,
+    /// What a wait for an event is if it is no stall.
+    other_subject: Subject,
+    /// The longest wait that may be a stall, which is listed even if stalls take every other place.
+    longest_undecided: Option<(Rank, ExplainedDelay)>,
     delays: BTreeMap<Rank, ExplainedDelay>,
     /// The lowest rank that has been dropped for lack of room. No delay that ranks after it can be among the worst.
     dropped: Option<Rank>,
@@ -62,11 +67,14 @@ impl<'a> WorstDelays<'a> {
     pub fn new(query: &'a Query, coverage: Coverage) -> Self {
         let (delays, dropped, met, blocks, timed_out, blocked_ns, stalled_ns) = Default::default();
         let tells_idle_apart = coverage.has_block_kinds && query.blocks == Blocks::Stalls;
-        let puts_idle_back = tells_idle_apart && query.filter.has_thread_filter();
+        let puts_idle_back =
+            tells_idle_apart && (query.filter.has_thread_filter() || !coverage.has_sockets);
         Self {
             query,
             tells_idle_apart,
             puts_idle_back,
+            other_subject: if coverage.has_sockets { Subject::Idle } else { Subject::Undecided },
+            longest_undecided: None,
             delays,
             dropped,
             met,
@@ -86,6 +94,17 @@ impl<'a> WorstDelays<'a> {
     /// Returns the delays, with the worst first. They have neither wakers nor stacks yet.
     pub fn into_delays(mut self) -> Vec<ExplainedDelay> {
         while let Some((_, (rank, delay))) = self.timed_out.pop_first() {
+            self.insert(rank, delay);
+        }
+        if let Some((rank, delay)) = self.longest_undecided.take() {
+            let is_full = self.delays.len() >= self.query.worst.max(2);
+            let is_displaced = |(&last_rank, last): (&Rank, &ExplainedDelay)| {
+                last_rank < rank && last.duration_ns() < delay.duration_ns()
+            };
+            if is_full && self.delays.last_key_value().is_some_and(is_displaced) {
+                self.delays.pop_last();
+                self.dropped = None;
+            }
             self.insert(rank, delay);
         }
         self.delays.into_values().collect()
@@ -109,17 +128,26 @@ impl<'a> WorstDelays<'a> {
             {
                 (Subject::Stall, LEAST_STALL_NS)
             }
-            Some(_) => (Subject::Idle, u64::MAX),
+            Some(_) => (self.other_subject, u64::MAX),
         };
         self.met += 1;
         let length_ns = span.end - span.start;
         let rank = Rank(self.puts_idle_back && length_ns < least_ns, Reverse(length_ns), self.met);
-        if !self.may_be_among_worst(rank) || self.query.filter.clip(span.clone()).is_empty() {
+        let is_longest_undecided = subject == Subject::Undecided
+            && self.longest_undecided.as_ref().is_none_or(|(longest, _)| rank < *longest);
+        if !(is_longest_undecided || self.may_be_among_worst(rank))
+            || self.query.filter.clip(span.clone()).is_empty()
+        {
             return;
         }
         let unsplit = ExplainedDelay::unsplit(interval.thread.clone(), span, subject);
         let delay = explained(unsplit, before, interval, &self.query.filter);
         match before {
+            _ if is_longest_undecided => {
+                if let Some((rank, shorter)) = self.longest_undecided.replace((rank, delay)) {
+                    self.insert(rank, shorter);
+                }
+            }
             Some((_, block)) if block.has_timed_out => {
                 _ = self.timed_out.insert(interval.thread.tid, (rank, delay))
             }
@@ -169,7 +197,11 @@ impl<'a> WorstDelays<'a> {
             Verdict::Stall => true,
             // Most blocks that never end are of threads with nothing to do, but one may be a hang.
             _ if interval.cut.is_some() => {
-                (block.is_uninterruptible && segment.resource.is_none()) || !filter.tids.is_empty()
+                (block.is_uninterruptible && segment.resource.is_none())
+                    || !filter.tids.is_empty()
+                    || (block.verdict == Verdict::Idle
+                        && self.other_subject == Subject::Undecided
+                        && filter.has_thread_filter())
             }
             Verdict::Idle => self.puts_idle_back || *blocks == Blocks::StallsAndIdle,
             Verdict::Sleep => false,
@@ -206,6 +238,7 @@ fn explained(
     let wait = filter.clip(interval.wait().unwrap_or_default());
     ExplainedDelay {
         cut: interval.cut,
+        began_earlier: before.is_some_and(|(_, block)| block.began_earlier),
         idle_cpu: interval.idle_cpu().filter(|idle| idle.idle_ns >= (span.end - span.start) / 4),
         wait_ns: wait.end - wait.start,
         counted: filter.clip(span),

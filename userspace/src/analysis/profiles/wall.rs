@@ -37,6 +37,8 @@ struct Unplaced {
     /// block's sample can still arrive, until the thread has run or blocks again.
     off_cpu: Vec<(Location, u64)>,
     block_sample: Place,
+    /// The stack that the thread was found with in its present block.
+    ongoing_sample: Place,
 }
 
 #[derive(Default)]
@@ -183,6 +185,7 @@ impl Observer for WallProfiler<'_> {
                     let is_counted =
                         self.kind == ProfileKind::Wall || block.verdict == Verdict::Stall;
                     thread.place_off_cpu(weights);
+                    thread.block_sample = thread.ongoing_sample.take();
                     thread.off_cpu.push((leaf, if is_counted { ns } else { 0 }));
                 }
                 // The samples of a whole run share its time equally, which is more accurate than sharing each piece's.
@@ -216,6 +219,7 @@ impl Observer for WallProfiler<'_> {
         let thread = self.by_tid.entry(tid).or_default();
         match sampled.source {
             Source::OnCpu => thread.samples.push(place),
+            Source::Ongoing => thread.ongoing_sample = Some(place),
             _ if thread.off_cpu.is_empty() => {}
             _ => thread.block_sample = Some(place),
         }

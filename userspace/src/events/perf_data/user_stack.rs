@@ -104,6 +104,19 @@ impl<'a> UserStack<'a> {
     }
 }
 
+/// Returns a sample that ends with no room for a stack, with `stack` added. `stack` must be whole words.
+pub fn with_stack(record: &[u8], stack: &[u8]) -> Option<Vec<u8>> {
+    let (header, mut out) = (Header::of(record)?, Vec::new());
+    let fields = record.get(HEADER_BYTES..record.len().checked_sub(8)?)?;
+    Builder::new(&mut out, header.kind, header.misc)
+        .put(fields)
+        .put(&stack.len())
+        .put(stack)
+        .put(&stack.len())
+        .finish();
+    Some(out)
+}
+
 /// Rewrites a sample in the layout of [`Attr::unwound`]: `chain` replaces the sample's call chain, and the bytes in
 /// `stack_fields` are removed. A chain that does not fit in a record loses its outermost entries.
 pub fn with_chain(

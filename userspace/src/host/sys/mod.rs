@@ -113,6 +113,19 @@ pub fn open_cgroup(hierarchy: &File, id: u64) -> std::io::Result<OwnedFd> {
     }
 }
 
+/// Fills `buffer` from another task's memory, as far as that is mapped, and returns how many bytes were read. The task is
+/// not stopped, and the kernel lets go of its memory map while a page is brought in.
+pub fn read_memory_of(tid: u32, address: u64, buffer: &mut [u8]) -> std::io::Result<usize> {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec {
+        iov_base: std::ptr::without_provenance_mut(address as usize),
+        iov_len: buffer.len(),
+    };
+    // SAFETY: the kernel writes only to `buffer`, and checks the other task's addresses itself.
+    let bytes = unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) };
+    bytes.try_into().map_err(|_| std::io::Error::last_os_error())
+}
+
 /// Makes glibc return freed memory to the kernel instead of keeping it.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]

@@ -20,7 +20,7 @@ pub fn decode(mut record: Cursor) -> Option<ResourceName> {
         _ => Vec::new(),
     };
     match kind {
-        ResourceKind::Futex => name = format!("{:#x}", block.address).into(),
+        ResourceKind::Futex if block.address != 0 => name = format!("{:#x}", block.address).into(),
         ResourceKind::KernelLock if block.address != 0 => name = kernel_lock(&block, &name),
         ResourceKind::Child if block.holder != 0 => {
             name = [other.bytes(), format!("/{}", block.holder).as_bytes()].concat()
@@ -62,7 +62,7 @@ fn file(record: &BlockedOnFile) -> Vec<u8> {
         path::WHOLE => [b"/", &path[..]].concat(),
         // A pipe is named as /proc/PID/fd shows it.
         path::DETACHED if path.is_empty() => format!("pipe:[{}]", record.inode).into(),
-        path::DETACHED => path,
+        path::DETACHED | path::GIVEN => path,
         _ => [b".../", &path[..]].concat(),
     }
 }

@@ -4,12 +4,14 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use perfweave_abi::{PROGRAM_START_ENTRIES, marks};
 
+use super::looks::Looks;
 use crate::events::perf_data::record::TaskId;
 use crate::host::sys::memory::SharedMemory;
 
 pub struct BpfMaps {
     pub(super) program_starts: SharedMemory,
     pub(super) marks: SharedMemory,
+    pub looks: Looks,
 }
 
 impl BpfMaps {

@@ -8,12 +8,12 @@ use perfweave_abi::lifecycle::{self, Ids};
 use super::batch::{Batch, PerfRun, Role};
 use super::bpf_maps::BpfMaps;
 use super::fact_lookup::FactLookup;
-use super::off_cpu::OffCpuEvents;
+use super::off_cpu::BlockSamples;
 use super::probed_files::MappingListener;
 use super::proc_task_info::ProcTaskInfo;
 use super::recent_binaries::RecentBinaries;
 use super::request_hits::HitDecoder;
-use super::slots::decode_slot;
+use super::slots::{decode_blocked, decode_slot};
 use super::{block_names, sockets};
 use crate::events::catalog::id_of;
 use crate::events::perf_data::attr::Attr;
@@ -46,7 +46,7 @@ pub struct Decoder {
     pub facts: FactLookup,
     pub hits: HitDecoder,
     pub probed_files: Option<MappingListener>,
-    pub off_cpu_events: Option<OffCpuEvents>,
+    pub block_samples: BlockSamples,
     pub tables: Arc<BpfMaps>,
     /// The binaries that processes map. This is `None` where nothing is sampled, since no binary is needed then.
     pub binaries: Option<Arc<Binaries>>,
@@ -95,8 +95,10 @@ impl Decoder {
                 self.facts.throttle(&whole.read()?, |fact| emit(Body::Fact(fact)))
             }
             lifecycle::BLOCK_STACKS | lifecycle::WAKER_STACKS => {
-                emit(Body::Record(self.off_cpu_events.as_mut()?.sample_of_frames(&whole.read()?)))
+                return self.block_samples.push_frames(&whole.read()?, sorter);
             }
+            lifecycle::BLOCKED => emit(Body::Fact(Fact::Blocked(decode_blocked(&whole.read()?)))),
+            lifecycle::BLOCKED_STACK => emit(self.block_samples.of_ongoing(&whole.read()?)?),
             lifecycle::BLOCKED_ON | lifecycle::BLOCKED_ON_SOCKET | lifecycle::BLOCKED_ON_FILE => {
                 emit(Body::Fact(Fact::Resource(Arc::new(block_names::decode(whole)?))))
             }
@@ -164,7 +166,9 @@ impl Decoder {
             && (2 * HEADER_BYTES..=records.len()).contains(&header.size.into())
         {
             let record = records.split_to(header.size.into());
-            if let Some(mut event) = self.decode_perf(header, record, run) {
+            if matches!(run.role, Role::OffCpu) && header.kind == kind::SAMPLE {
+                last_ns = self.block_samples.push_copy(&record, sorter).unwrap_or(last_ns);
+            } else if let Some(mut event) = self.decode_perf(header, record, run) {
                 match &event.body {
                     Body::Change(Change::Map { task, mapping, .. }) => {
                         task_info.note_mapping(task.pid, mapping.span, event.time_ns)
@@ -191,10 +195,6 @@ impl Decoder {
 
     fn decode_perf(&mut self, header: Header, mut bytes: BytesMut, run: &PerfRun) -> Option<Event> {
         let mut event = match &run.role {
-            Role::OffCpu if header.kind == kind::SAMPLE => {
-                let (record, time_ns) = self.off_cpu_events.as_mut()?.sample_to_unwind(&bytes)?;
-                return Some(Event { time_ns, cpu: run.cpu, body: Body::Record(record) });
-            }
             Role::SideBand | Role::DeferredChains | Role::OffCpu => 0,
             Role::Doorbell => return None,
             Role::Trigger => return self.decode_trigger(header, &bytes, run.cpu),
@@ -316,6 +316,7 @@ mod tests {
     use crate::fuzzing::in_memory;
     use crate::host::process::WantedMaps;
     use crate::host::sys::memory::SharedMemory;
+    use crate::live::capture::looks::Looks;
 
     fn decoder() -> Decoder {
         let memory = || SharedMemory::map(in_memory(&[0; 4096]).as_fd(), 4096).unwrap();
@@ -327,8 +328,12 @@ mod tests {
             facts: FactLookup::new(CpuSet::default(), false),
             hits: HitDecoder::default(),
             probed_files: None,
-            off_cpu_events: None,
-            tables: Arc::new(BpfMaps { program_starts: memory(), marks: memory() }),
+            block_samples: BlockSamples::default(),
+            tables: Arc::new(BpfMaps {
+                program_starts: memory(),
+                marks: memory(),
+                looks: Looks::new(memory()),
+            }),
             binaries: None,
             follows_mappings: true,
             recent_binaries: RecentBinaries::default(),

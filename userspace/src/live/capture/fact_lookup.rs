@@ -7,16 +7,14 @@ use perfweave_abi::{lifecycle, resource};
 use rustc_hash::FxHashMap;
 
 use super::cgroup_facts::CgroupDescriber;
+use super::memory_limits::{MemoryLimit, MemoryLimits};
 use super::throttles::Throttles;
-use crate::events::REMEMBERED_CGROUPS;
 use crate::events::cpus::CpuSet;
 use crate::events::perf_data::cursor::until_nul;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{
     AFFINITY_CPUS, Fact, Interrupt, LongInterrupt, Reclaim, TaskFacts,
 };
-use crate::host::cgroup::Hierarchy;
-use crate::host::cgroup_paths::CgroupPaths;
 use crate::host::read_text;
 
 const SOFTIRQ_NAMES: [&str; 10] =
@@ -27,9 +25,7 @@ pub struct FactLookup {
     /// Whether the probes send every interrupt, and not only the long ones.
     has_all_interrupts: bool,
     cgroups: CgroupDescriber,
-    memory_cgroups: CgroupPaths,
-    /// The paths that `memory_cgroups` has found, by cgroup id.
-    memory_paths: FxHashMap<u64, Vec<u8>>,
+    memory_limits: MemoryLimits,
     irq_names: FxHashMap<u64, Comm>,
     throttles: Throttles,
 }
@@ -40,8 +36,7 @@ impl FactLookup {
             possible,
             has_all_interrupts,
             cgroups: CgroupDescriber::new(),
-            memory_cgroups: CgroupPaths::new(Hierarchy::of_controller("memory")),
-            memory_paths: FxHashMap::default(),
+            memory_limits: MemoryLimits::new(),
             irq_names: FxHashMap::default(),
             throttles: Throttles::default(),
         }
@@ -94,17 +89,22 @@ impl FactLookup {
         &mut self,
         &resource::Reclaim { header, ids, cgroup_id }: &resource::Reclaim,
     ) -> Fact {
-        if cgroup_id != 0 && !self.memory_paths.contains_key(&cgroup_id) {
-            if self.memory_paths.len() > REMEMBERED_CGROUPS {
-                self.memory_paths.clear();
-                self.memory_cgroups.forget();
-            }
-            let found = self.memory_cgroups.newly_found(cgroup_id, ids.tid);
-            self.memory_paths.extend(found.into_iter().map(|found| (found.id, found.path)));
-        }
-        let path = self.memory_paths.get(&cgroup_id).cloned().unwrap_or_default();
-        let is_end = header.kind == lifecycle::RECLAIM_END;
-        Fact::Reclaim(Arc::new(Reclaim { path, tid: ids.tid, is_end, cgroup_id }))
+        let (tid, is_end) = (ids.tid, header.kind == lifecycle::RECLAIM_END);
+        let limit = if is_end {
+            &MemoryLimit::default()
+        } else {
+            self.memory_limits.of(cgroup_id, tid, header.time_ns)
+        };
+        let (path, limit_bytes, is_refaulting) =
+            (limit.path.clone(), limit.bytes, limit.is_refaulting);
+        Fact::Reclaim(Arc::new(Reclaim {
+            path,
+            tid,
+            is_end,
+            cgroup_id,
+            limit_bytes,
+            is_refaulting,
+        }))
     }
 
     pub fn interrupt(&mut self, slot: &Slot) -> Fact {

@@ -12,6 +12,8 @@ pub mod event_names;
 pub mod fact_lookup;
 mod function_probes;
 pub mod kernel_features;
+pub mod looks;
+mod memory_limits;
 pub mod merge_slots;
 mod object;
 pub mod off_cpu;

@@ -1,7 +1,9 @@
-//! Builds the samples of `--off-cpu`, which have two events: `offcpu-time`, as perf names it, and `perfweave:waker`.
+//! Builds the samples that have the stacks of blocks: `offcpu-time`, as perf names it, and `perfweave:waker` for a block
+//! that has ended, and `perfweave:blocked_stack` for one that goes on.
 
 use bytes::BytesMut;
 use perfweave_abi::lifecycle::{self, Frames, LongBlock, Stacks};
+use perfweave_abi::resource;
 use zerocopy::IntoBytes;
 
 use super::sampling::with_user_stack;
@@ -11,32 +13,56 @@ use crate::events::perf_data::cursor::Cursor;
 use crate::events::perf_data::record;
 use crate::events::perf_data::record::{Builder, Record, misc};
 use crate::events::perf_data::sample::{Sample, context};
-use crate::events::perfweave_events::Waker;
-use crate::events::tracepoint::Payload;
+use crate::events::perf_data::user_stack::abi;
+use crate::events::perfweave_events::{BlockedStack, Waker};
+use crate::events::tracepoint::{Payload, Tracepoint};
+use crate::events::{Body, Event};
+use crate::programs::unwind::Processor;
+use crate::recording::pipeline::sorter::Sorter;
 
-pub struct OffCpuEvents {
-    block: u32,
-    waker: u32,
+/// A block's preview is put this long after the block's start, by when the switch that began it has been reported.
+const PREVIEW_AFTER_NS: u64 = 20_000;
+
+/// Each event's index in the catalog is `None` if the recording lacks the event.
+#[derive(Default)]
+pub struct BlockSamples {
+    block: Option<u32>,
+    waker: Option<u32>,
+    pub ongoing: Option<u32>,
     scratch: Vec<u8>,
     /// The buffer that finished samples are split from, so that few of them need an allocation.
     store: BytesMut,
 }
 
-impl OffCpuEvents {
-    pub fn add_to(catalog: &mut Catalog) -> Self {
+fn used(frames: &Frames) -> &[u64] {
+    frames.split(|&frame| frame == 0).next().unwrap_or_default()
+}
+
+impl BlockSamples {
+    pub fn add_to(catalog: &mut Catalog, has_ended_blocks: bool, has_ongoing_blocks: bool) -> Self {
         let with = |attr: Attr, fields| Attr {
             sample_type: attr.sample_type | field::PERIOD | field::CALLCHAIN | fields,
             ..attr
         };
         let attr = with(Attr::new(kind::SOFTWARE, software::BPF_OUTPUT), 0);
-        let block = catalog.add(&PerfEvent { name: OFF_CPU_NAME.into(), attr, format: None });
-        let (attr, format) = (
-            with(Attr::new(kind::TRACEPOINT, Waker::TRACEPOINT.id().into()), field::RAW),
-            Waker::TRACEPOINT.format(),
-        );
-        let waker =
-            catalog.add(&PerfEvent { name: format.full_name(), attr, format: Some(format) });
-        Self { block, waker, scratch: Vec::new(), store: BytesMut::with_capacity(64 << 10) }
+        let block = has_ended_blocks
+            .then(|| catalog.add(&PerfEvent { name: OFF_CPU_NAME.into(), attr, format: None }));
+        let mut add = |tracepoint: &Tracepoint| {
+            let (attr, format) = (
+                with(Attr::new(kind::TRACEPOINT, tracepoint.id().into()), field::RAW),
+                tracepoint.format(),
+            );
+            catalog.add(&PerfEvent { name: format.full_name(), attr, format: Some(format) })
+        };
+        let waker = has_ended_blocks.then(|| add(&Waker::TRACEPOINT));
+        let ongoing = has_ongoing_blocks.then(|| add(&BlockedStack::TRACEPOINT));
+        Self {
+            block,
+            waker,
+            ongoing,
+            scratch: Vec::new(),
+            store: BytesMut::with_capacity(64 << 10),
+        }
     }
 
     /// Returns the attr of the event through which the probes sample a task's registers and stack.
@@ -46,33 +72,57 @@ impl OffCpuEvents {
         with_user_stack(Attr { sample_type, ..attr }, stack_bytes)
     }
 
-    /// Builds a sample from the frames that a probe collected itself.
-    pub fn sample_of_frames(&mut self, stacks: &Stacks) -> Record {
-        fn used(frames: &Frames) -> &[u64] {
-            frames.split(|&frame| frame == 0).next().unwrap_or_default()
-        }
+    /// Pushes a sample of the frames that a probe collected itself.
+    pub fn push_frames(&mut self, stacks: &Stacks, sorter: &mut Sorter) -> Option<()> {
         let (kernel, user) = (used(&stacks.kernel_frames), used(&stacks.user_frames));
         let user_marker: &[u64] = if user.is_empty() { &[] } else { &[context::USER] };
         let chain = [&[context::KERNEL], kernel, user_marker, user].map(IntoBytes::as_bytes);
-        self.sample(&stacks.block, stacks.kernel_frames[0], &chain, &[])
+        let record = self.sample(&stacks.block, stacks.kernel_frames[0], &chain, &[])?;
+        push_ended(&stacks.block, record, sorter);
+        Some(())
     }
 
-    /// Builds a sample from a record of the [`Self::probe_attr`] event, and returns the sample and its time. The sample
-    /// keeps the record's registers and stack.
-    pub fn sample_to_unwind(&mut self, record: &[u8]) -> Option<(Record, u64)> {
+    /// Pushes a sample for a record of the [`Self::probe_attr`] event, and returns its time. The sample keeps the record's
+    /// registers and stack.
+    pub fn push_copy(&mut self, record: &[u8], sorter: &mut Sorter) -> Option<u64> {
         let attr = Self::probe_attr(0);
         let sample = Sample::parse(record, &attr)?;
         let block: LongBlock = Cursor::new(sample.raw).read()?;
         let (ip, user_stack) = (sample.ip?, &record[sample.raw_end(&attr)..]);
-        Some((self.sample(&block, ip, &[sample.chain.0], user_stack), block.header.time_ns))
+        push_ended(&block, self.sample(&block, ip, &[sample.chain.0], user_stack)?, sorter);
+        Some(block.header.time_ns)
+    }
+
+    /// Builds the sample of a block that goes on. It has the thread's registers, and the pipeline adds the stack.
+    pub fn of_ongoing(&mut self, found: &resource::BlockedStack) -> Option<Body> {
+        let user_stack = match Processor::THIS.filter(|_| found.has_registers != 0) {
+            Some(processor) => {
+                [&[abi::BITS_64][..], &processor.in_sampled_order(&found.registers), &[0]].concat()
+            }
+            None => vec![abi::NONE, 0],
+        };
+        let chain = [&[context::KERNEL], used(&found.kernel_frames)].map(IntoBytes::as_bytes);
+        let sample =
+            self.sample(&found.block, found.kernel_frames[0], &chain, user_stack.as_bytes())?;
+        Some(Body::OngoingBlock { sample: sample.into(), may_be_lock: found.may_be_lock != 0 })
     }
 
     /// Builds a sample whose period is the length of the block. The pieces in `chain` are joined to make its call
     /// chain.
-    fn sample(&mut self, block: &LongBlock, ip: u64, chain: &[&[u8]], user_stack: &[u8]) -> Record {
+    fn sample(
+        &mut self,
+        block: &LongBlock,
+        ip: u64,
+        chain: &[&[u8]],
+        user_stack: &[u8],
+    ) -> Option<Record> {
         let LongBlock { header, ids, blocked_tid, blocked_ns } = *block;
-        let is_waker = header.kind == lifecycle::WAKER_STACKS;
-        let event = if is_waker { self.waker } else { self.block };
+        let blocked_tid = blocked_tid as u32;
+        let event = match header.kind {
+            lifecycle::WAKER_STACKS => self.waker,
+            lifecycle::BLOCKED_STACK => self.ongoing,
+            _ => self.block,
+        }?;
         let entries = chain.iter().map(|piece| piece.len() as u64 / 8).sum();
 
         self.scratch.clear();
@@ -80,14 +130,37 @@ impl OffCpuEvents {
             .put(&[id_of(event), ip])
             .put(&[ids.pid, ids.tid])
             .put(&[header.time_ns, header.cpu.into(), blocked_ns, entries]);
-        let mut sample = chain.iter().fold(sample, |sample, piece| sample.put(*piece));
-        if is_waker {
-            let (common, fields, _) = Waker { blocked_tid: blocked_tid as u32 }.encode(ids.tid);
-            let raw_bytes = (size_of_val(&common) + size_of_val(&fields)) as u32;
-            sample = sample.put(&raw_bytes).put(&common).put(&fields);
-        }
+        let sample = chain.iter().fold(sample, |sample, piece| sample.put(*piece));
+        let sample = match header.kind {
+            lifecycle::WAKER_STACKS => with_payload(sample, &Waker { blocked_tid }, ids.tid),
+            lifecycle::BLOCKED_STACK => {
+                with_payload(sample, &BlockedStack { blocked_tid }, ids.tid)
+            }
+            _ => sample,
+        };
         sample.put(user_stack).finish();
         self.store.extend_from_slice(&self.scratch);
-        Record { bytes: self.store.split().freeze(), event }
+        Some(Record { bytes: self.store.split().freeze(), event })
     }
+}
+
+fn with_payload<'a>(sample: Builder<'a>, payload: &impl Payload, tid: u32) -> Builder<'a> {
+    let (common, fields, _) = payload.encode(tid);
+    sample.put(&((size_of_val(&common) + size_of_val(&fields)) as u32)).put(&common).put(&fields)
+}
+
+/// Pushes the sample of a block that has ended. The blocked thread's own sample also gets a preview within the block,
+/// because its stack may decide whether the block is a stall.
+fn push_ended(
+    &LongBlock { header, blocked_ns, .. }: &LongBlock,
+    record: Record,
+    sorter: &mut Sorter,
+) {
+    let (time_ns, cpu) = (header.time_ns, header.cpu);
+    if header.kind != lifecycle::WAKER_STACKS {
+        let early_ns = time_ns.saturating_sub(blocked_ns.saturating_sub(PREVIEW_AFTER_NS));
+        let time_ns = early_ns.max(sorter.released_ns());
+        sorter.push(Event { time_ns, cpu, body: Body::BlockPreview(record.clone()) });
+    }
+    sorter.push(Event { time_ns, cpu, body: Body::Record(record) });
 }

@@ -88,16 +88,23 @@ pub fn find_for_blocks(btf: &Btf) -> Result<BlockOffsets> {
     let optional = |path| btf.offset(path).unwrap_or(ABSENT);
     let bit = |path| btf.bit_offset(path).unwrap_or(ABSENT);
     let register = |name: &str| needed(&format!("pt_regs.{name}"));
-    // The registers are those of the system call's number, its first four arguments and the stack pointer.
+    // The registers are those of the system call's number, its first five arguments and the stack pointer.
     // `task_is_32_bit` is the position of the bit TS_COMPAT on x86-64, or TIF_32BIT on arm64.
-    let ([syscall, first, second, third, fourth, stack_pointer], task_is_32_bit) =
+    let ([syscall, first, second, third, fourth, fifth, stack_pointer], task_is_32_bit) =
         if cfg!(target_arch = "x86_64") {
-            let registers = ["orig_ax", "di", "si", "dx", "r10", "sp"].map(register);
+            let registers = ["orig_ax", "di", "si", "dx", "r10", "r8", "sp"].map(register);
             (registers, 8 * needed("task_struct.thread_info.status")? + 1)
         } else {
             let x = |index: u32| Ok(register("regs")? + 8 * index);
-            let registers =
-                [register("syscallno"), register("orig_x0"), x(1), x(2), x(3), register("sp")];
+            let registers = [
+                register("syscallno"),
+                register("orig_x0"),
+                x(1),
+                x(2),
+                x(3),
+                x(4),
+                register("sp"),
+            ];
             (registers, 8 * needed("task_struct.thread_info.flags")? + 22)
         };
     Ok(BlockOffsets {
@@ -107,6 +114,7 @@ pub fn find_for_blocks(btf: &Btf) -> Result<BlockOffsets> {
         registers_second: second?,
         registers_third: third?,
         registers_fourth: fourth?,
+        registers_fifth: fifth?,
         registers_stack_pointer: stack_pointer?,
         task_flags: needed("task_struct.flags")?,
         task_stack: needed("task_struct.stack")?,
@@ -118,6 +126,15 @@ pub fn find_for_blocks(btf: &Btf) -> Result<BlockOffsets> {
         table_files: needed("fdtable.fd")?,
         file_inode: needed("file.f_inode")?,
         file_private: needed("file.private_data")?,
+        file_flags: needed("file.f_flags")?,
+        pipe_head: needed("pipe_inode_info.head")?,
+        pipe_tail: needed("pipe_inode_info.tail")?,
+        pipe_slots: needed("pipe_inode_info.max_usage")?,
+        task_lookup: needed("task_struct.nameidata")?,
+        lookup_dentry: optional("nameidata.path.dentry"),
+        lookup_filename: optional("nameidata.name"),
+        filename_text: optional("filename.name"),
+        dentry_inode: needed("dentry.d_inode")?,
         file_mount: needed("file.f_path.mnt")?,
         file_dentry: needed("file.f_path.dentry")?,
         inode_mode: needed("inode.i_mode")?,

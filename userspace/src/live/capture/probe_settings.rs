@@ -28,6 +28,8 @@ pub struct ProbeOptions<'a> {
     pub naming_min: Option<Duration>,
     /// Whether the stacks of long blocks are copied, so that the recorder can unwind them.
     pub copies_stacks: bool,
+    /// Whether a block that is found going on is reported with its stack.
+    pub reads_blocked_stacks: bool,
     /// The operations that the probes must avoid on this kernel, as bits of [`perfweave_abi::settings::avoid`].
     pub avoided: u32,
     /// The size of each CPU's scheduler ring, for every CPU up to the highest possible one. Each size is a power of
@@ -58,6 +60,8 @@ pub(super) fn settings(btf: &Btf, options: &ProbeOptions, can_cast: bool) -> Res
         target_css_offset,
         only_target: options.only_target.into(),
         copies_stacks: options.copies_stacks.into(),
+        reads_blocked_stacks: options.reads_blocked_stacks.into(),
+        direct_io_flag: libc::O_DIRECT as u32,
         times_interrupts: options.times_interrupts.into(),
         off_cpu_min_ns: options.off_cpu_min.map_or(0, crate::host::sys::duration_ns),
         cpu_css_offset: Hierarchy::of_cpu()

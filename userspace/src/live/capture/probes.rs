@@ -4,6 +4,7 @@ use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData, RingBuf};
@@ -24,6 +25,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::bpf_maps::BpfMaps;
 use super::function_probes::FunctionProbes;
 use super::kernel_features::{self, RESUMED};
+use super::looks::Looks;
 use super::probe_choice::{LIFECYCLE, SOFT_INTERRUPTS, common_programs, hooks, scheduler_programs};
 use super::probe_settings::{ProbeOptions, settings};
 use super::probed_files::{MappingListener, ProbedFiles};
@@ -64,7 +66,9 @@ pub struct Probes {
     /// runs.
     ebpf: Ebpf,
     scheduler: Vec<String>,
-    names_blocks: bool,
+    /// The shortest block that is named, if any is.
+    pub(super) naming_min: Option<Duration>,
+    looks_at_blocks: bool,
     reports_current_tasks: bool,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) slots: SlotRings,
@@ -113,8 +117,7 @@ impl Probes {
         let has_marks = [settings.target, settings.sockets_target].contains(&target::MARKED);
         let mark_pages = if has_marks { marks::PAGES } else { 1 };
         let known_sockets = if options.sockets.is_some() { socket::KNOWN_ENTRIES } else { 1 };
-        let names_blocks = options.naming_min.is_some();
-        let if_naming = |entries| if names_blocks { entries } else { 1 };
+        let if_naming = |entries| if options.naming_min.is_some() { entries } else { 1 };
         let log_level = log::max_level() as u8;
         let mut readings = [Reading::new_zeroed(); request::PROGRAMS];
         for (reading, handler) in readings.iter_mut().zip(options.handlers) {
@@ -168,7 +171,10 @@ impl Probes {
                 .load("task", &aya_btf)
                 .context("the kernel refused the waiting-tasks probe")?;
         }
-        if names_blocks {
+        // A command has no block that is older than the recording.
+        let looks_at_blocks = options.wants_scheduler
+            && (options.naming_min.is_some() || !matches!(options.target, Target::Command));
+        if looks_at_blocks {
             task_iterator(&mut ebpf, BLOCKED_TASKS)?
                 .load("task", &aya_btf)
                 .context("the kernel refused the blocked-tasks probe")?;
@@ -203,6 +209,7 @@ impl Probes {
         let tables = BpfMaps {
             program_starts: map("PROGRAM_STARTS", PROGRAM_START_ENTRIES as usize * 8)?,
             marks: map("MARKS", (mark_pages * marks::PAGE_BYTES) as usize)?,
+            looks: Looks::new(map("LOOK", Looks::BYTES)?),
         };
         let controls = map("CONTROLS", options.ring_bytes.len() * size_of::<Control<u64>>())?;
         let mut probes = Self {
@@ -223,7 +230,8 @@ impl Probes {
             links: Vec::new(),
             resumed_link,
             awaits_storm,
-            names_blocks,
+            naming_min: options.naming_min,
+            looks_at_blocks,
             sample_filter,
             stack_events,
             scheduler,
@@ -349,10 +357,11 @@ impl Probes {
         }
     }
 
-    /// Runs a program for each task, which reports the tasks that have long been blocked on a resource. Does nothing
-    /// unless blocks are named.
-    pub fn report_blocked_tasks(&mut self) {
-        if self.names_blocks
+    /// Runs a program for each task, which reports the blocks that began before the probes did. If blocks are named, it
+    /// also reports those that have lasted for `least`.
+    pub fn look_at_blocks(&mut self, least: Duration) {
+        self.tables.looks.prepare(least);
+        if self.looks_at_blocks
             && let Err(error) = self.run_for_each_task(BLOCKED_TASKS)
         {
             log::debug!("cannot list the tasks that are blocked: {error:#}");

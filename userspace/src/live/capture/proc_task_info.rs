@@ -6,9 +6,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use super::bpf_maps::BpfMaps;
+use super::sampling::UNWIND_STACK_BYTES;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::{Comm, Span};
-use crate::events::{MapListing, Provenance, Snapshot};
+use crate::events::perfweave_events::ResourceName;
+use crate::events::{MapListing, Provenance, ResourceKind, Snapshot};
+use crate::host::blocked_thread::{Reader, StackCopy, copy_stack};
+use crate::host::lock_holders;
 use crate::host::process::{Proc, WantedMaps};
 use crate::host::sys::monotonic_ns;
 use crate::programs::binaries::{Binaries, moved_text};
@@ -22,11 +26,12 @@ pub struct ProcTaskInfo {
     wanted: WantedMaps,
     /// The time, pid and span of each mapping that the side-band has reported and the stream has yet to reach.
     upcoming: VecDeque<(u64, u32, Span)>,
+    reader: Reader,
 }
 
 impl ProcTaskInfo {
     pub fn new(tables: Arc<BpfMaps>, binaries: Option<Arc<Binaries>>, wanted: WantedMaps) -> Self {
-        Self { tables, binaries, wanted, upcoming: VecDeque::new() }
+        Self { tables, binaries, wanted, upcoming: VecDeque::new(), reader: Reader::default() }
     }
 
     pub fn note_mapping(&mut self, pid: u32, span: Span, time_ns: u64) {
@@ -126,5 +131,22 @@ impl TaskInfoSource for ProcTaskInfo {
         // The program's start is checked after the reading, since an exec may happen during the reading.
         (self.tables.program_start_ns(task.pid) <= time_ns)
             .then_some((listing, Provenance::Observed))
+    }
+
+    fn blocked_stack(&mut self, task: TaskId, stack_pointer: u64) -> StackCopy {
+        let copy = move || copy_stack(task.tid, stack_pointer, UNWIND_STACK_BYTES as usize);
+        self.reader.run(task, copy).unwrap_or(StackCopy::Unreadable)
+    }
+
+    fn holder(&mut self, waiter: TaskId, lock: &ResourceName) -> Option<(u32, Comm)> {
+        let (proc, address) = (Proc::mounted(), lock.address);
+        let tid = match lock.kind {
+            ResourceKind::Futex => {
+                self.reader.run(waiter, move || lock_holders::of_futex(waiter, address))??
+            }
+            ResourceKind::FileLock => lock_holders::of_file_lock(waiter.pid)?,
+            _ => Some(lock.holder_tid).filter(|&tid| tid != 0)?,
+        };
+        Some((tid, proc.comm(proc.task(tid)?)?))
     }
 }

@@ -1,6 +1,7 @@
 //! Opens and drains all the rings of a recording, across CPUs that may go offline and come online.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
@@ -29,6 +30,8 @@ const RELEASE_STEP_NS: u64 = 10_000_000;
 const RING_BUFFER_BYTES_PER_PASS: usize = 32 << 20;
 /// How often sockets are described again. A connection that the recorder has forgotten is followed again after this time.
 const REDESCRIBE_GAP_NS: u64 = 2_000_000_000;
+/// The most looks at the end of a recording. Each has room for a thousand threads or more.
+const LAST_LOOKS_LIMIT: usize = 32;
 
 /// The perf events, on every CPU that is online.
 pub struct PerfRings {
@@ -130,6 +133,7 @@ impl Rings {
             }
         }
         probes.report_waiting_tasks().context("cannot list the tasks that are waiting")?;
+        probes.look_at_blocks(Duration::MAX);
         uprobes.map(|uprobes| probes.attach_uprobes(uprobes)).transpose()?;
         Ok(Self {
             probes,
@@ -208,6 +212,18 @@ impl Rings {
         }
     }
 
+    /// Has the probes report every block that outlasts the recording, in as many looks as the ring needs.
+    fn look_at_last_blocks(&mut self, batch: &mut Batch) {
+        let Some(least) = self.probes.naming_min else { return };
+        self.probes.tables.looks.ask_for_round();
+        for _ in 0..LAST_LOOKS_LIMIT {
+            if self.probes.tables.looks.is_due() {
+                take_records(&mut self.probes.lifecycle, u64::MAX, &mut batch.lifecycle);
+                self.probes.look_at_blocks(least);
+            }
+        }
+    }
+
     /// Ends capture, and moves all the remaining records into `batch`. Returns the time at which capture ended.
     pub fn stop(&mut self, batch: &mut Batch) -> u64 {
         self.follow_hotplug(batch);
@@ -216,7 +232,7 @@ impl Rings {
             // The error is ignored, because a CPU that has gone offline has no waits left to blame.
             let _ = self.probes.report_last_switches(cpu);
         }
-        self.probes.report_blocked_tasks();
+        self.look_at_last_blocks(batch);
         self.probes.report_throttled_tasks();
         let end_ns = monotonic_ns();
         self.end_ns = end_ns;

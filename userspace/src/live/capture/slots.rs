@@ -1,11 +1,13 @@
 //! Turns the probes' slots into events.
 
+use perfweave_abi::resource;
 use perfweave_abi::ring::context;
 use perfweave_abi::slot::{self, Slot, enqueue, switch};
 
 use super::fact_lookup::FactLookup;
 use super::sockets::is_socket_slot;
 use crate::events::perf_data::record::TaskId;
+use crate::events::perfweave_events::Blocked;
 use crate::events::{
     BlockClass, Body, Context, Enqueue, EnqueueKind, Limit, SocketEvent, Switch, TaskState,
 };
@@ -56,6 +58,17 @@ pub fn decode_enqueue(slot: &Slot, kind: u64) -> Enqueue {
         prio: slot.get(slot::SUBJECT_PRIO) as i16 - 1,
         cpu: slot.get(enqueue::CPU) as u16,
         context: context_of(slot.get(enqueue::CONTEXT)),
+    }
+}
+
+pub fn decode_blocked(found: &resource::Blocked) -> Blocked {
+    Blocked {
+        pid: found.ids.pid,
+        tid: found.ids.tid,
+        class: BlockClass(found.class as u8),
+        state: reported_state(found.state.into(), 0),
+        is_in_io: found.is_in_io != 0,
+        elapsed_ns: found.elapsed_ns as i64,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::HumanBytes;
@@ -15,6 +16,7 @@ use crate::events::perf_data::side_band::Comm;
 use crate::events::perf_data::writer::Style;
 use crate::events::{Body, Event, Mapping};
 use crate::host::draft_file::{has_name, whereabouts};
+use crate::live::capture::bpf_maps::BpfMaps;
 use crate::live::session::LiveSink;
 use crate::live::session::running::Start;
 use crate::programs::binaries::cache::BuildIdCache;
@@ -67,6 +69,7 @@ struct Rotation {
     rotated: RotatedFiles,
     stream_state: StreamState,
     template: FileTemplate,
+    tables: Arc<BpfMaps>,
     /// The size of a file that holds no events.
     empty_bytes: u64,
     /// The error of a rotation that failed. After such a failure, the current file is the last.
@@ -98,6 +101,7 @@ impl Files {
                 rotated: RotatedFiles::new(&destination.path, policy.max_files),
                 stream_state: StreamState::new(template.catalog.attrs()),
                 template,
+                tables: start.tables,
                 empty_bytes: recording.bytes_so_far(),
                 failure: None,
             })
@@ -144,6 +148,7 @@ impl Files {
         let name = rotation.rotated.rename_finished(&path);
         rotation.schedule.begin_file(boundary_ns);
         rotation.stream_state.begin_file(boundary_ns, &mut self.recording);
+        rotation.tables.looks.ask_for_round();
         destination.put_in_place()?;
         let bytes = closed.map_err(|error| unwritable(&self.output, &error))?;
         self.progress.say(&format!("Wrote {} ({})", Printable::path(&name?), HumanBytes(bytes)));

@@ -77,6 +77,7 @@ pub async fn run(options: &Options) -> Result<u8> {
     IS_ENDING.store(true, Ordering::Relaxed);
     let end_ns = session.stop();
     if let (Some(child), None) = (&mut child, status) {
+        session.catch_up();
         command::end(child).await;
     }
     placed?;

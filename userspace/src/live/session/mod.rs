@@ -9,6 +9,7 @@
 //! ```
 
 pub mod descendants;
+pub mod marked_sockets;
 mod pipeline_thread;
 pub mod plan;
 pub mod running;
@@ -33,6 +34,8 @@ use crate::text::say;
 
 /// The shortest block that `--request` and `--full` name.
 pub const NAMING_MIN: Duration = Duration::from_millis(1);
+/// Wherever blocks are named, the recorder looks this often for those that have lasted this long and have not ended.
+pub const HANG: Duration = Duration::from_secs(1);
 
 /// What to capture.
 pub struct Capture {
@@ -51,8 +54,10 @@ pub struct Capture {
     pub times_interrupts: bool,
     /// The shortest block whose stacks are wanted.
     pub off_cpu_min: Option<Duration>,
-    /// Blocks of at least this length are named, and each tick looks for such blocks that have not yet ended.
+    /// Blocks of at least this length are named.
     pub watched_block_min: Option<Duration>,
+    /// Each tick looks for blocks of at least this length that have not ended. Without it, [`HANG`] applies.
+    pub ongoing_block_min: Option<Duration>,
     /// Throttled tasks are looked for just before the end of each period of this length.
     pub throttle_check_gap: Option<Duration>,
     /// Whether [`Self::make_full`] has been called.
@@ -77,6 +82,11 @@ impl Capture {
     fn naming_min(&self) -> Option<Duration> {
         let asked = self.off_cpu_min.into_iter().chain(self.watched_block_min).min();
         asked.or((self.is_full || self.uprobes.is_some()).then_some(NAMING_MIN))
+    }
+
+    /// Returns whether a block that has not ended gets its stack.
+    fn reads_blocked_stacks(&self) -> bool {
+        self.off_cpu_min.is_some() || (self.watched_block_min.is_some() && self.wants_samples)
     }
 
     /// Adds what `--full` stands for: unwound stacks, the stacks and names of blocks of `block_min` or more, and

@@ -16,7 +16,7 @@ use crate::host::cgroup::Hierarchy;
 use crate::live::capture::batch::Role;
 use crate::live::capture::event_names;
 use crate::live::capture::kernel_features::has_kprobes;
-use crate::live::capture::off_cpu::OffCpuEvents;
+use crate::live::capture::off_cpu::BlockSamples;
 use crate::live::capture::perf_rings::RingPlan;
 use crate::live::capture::probe_settings::ProbeOptions;
 use crate::live::capture::probes::Probes;
@@ -24,7 +24,9 @@ use crate::live::capture::ring_sizes::{
     largest_lockable, least_stacks_ring_bytes, lockable_bytes, ring_share, scheduler_rings,
 };
 use crate::live::capture::rings::PerfRings;
-use crate::live::capture::sampling::{CallGraph, Sampling, SamplingOptions, with_user_stack};
+use crate::live::capture::sampling::{
+    CallGraph, Sampling, SamplingOptions, UNWIND_STACK_BYTES, with_user_stack,
+};
 use crate::live::capture::target::Target;
 use crate::programs::unwind::{HeldBinaries, Processor, Unwinder};
 
@@ -156,6 +158,7 @@ impl Plan {
             off_cpu_min: capture.off_cpu_min,
             naming_min: capture.naming_min(),
             copies_stacks: self.copies_block_stacks(capture),
+            reads_blocked_stacks: capture.reads_blocked_stacks(),
             avoided: capture.avoided,
             lifecycle_bytes: self.lifecycle_bytes(capture),
             requests_bytes: self.requests_bytes(capture),
@@ -223,7 +226,7 @@ impl Plan {
             rings.add(plan)?;
         }
         if let (Some(map), Some(stack_bytes)) = (&probes.stack_events, stack_bytes) {
-            let mut attr = OffCpuEvents::probe_attr(stack_bytes);
+            let mut attr = BlockSamples::probe_attr(stack_bytes);
             if !capture.walks_user_stacks() {
                 attr.flags |= flag::EXCLUDE_CALLCHAIN_USER;
             }
@@ -243,15 +246,26 @@ impl Plan {
         Ok(catalog)
     }
 
-    /// Returns the unwinder, or `None` unless the recorder unwinds. `attrs` are the attrs as the file stores them.
-    pub fn unwinder(&self, capture: &Capture, attrs: &[Attr]) -> Option<Unwinder> {
-        let stack_bytes = self.sampling.unwound_stack_bytes()?;
-        // Under `--call-graph unwind`, every event with a call chain is captured with a copy of the stack.
-        let as_captured = |&attr: &Attr| match attr.carries(field::CALLCHAIN) {
-            true => with_user_stack(attr, stack_bytes),
-            false => attr,
+    /// Returns the unwinder, or `None` unless the recorder unwinds. `attrs` are the attrs as the file stores them, and
+    /// `ongoing` is the index of the event of blocks that go on, whose stacks are unwound under any `--call-graph`.
+    pub fn unwinder(
+        &self,
+        capture: &Capture,
+        attrs: &[Attr],
+        ongoing: Option<u32>,
+    ) -> Option<Unwinder> {
+        let stack_bytes = self.sampling.unwound_stack_bytes();
+        stack_bytes.or(ongoing)?;
+        let as_captured = |(event, &attr): (u32, &Attr)| match stack_bytes {
+            _ if Some(event) == ongoing => with_user_stack(attr, UNWIND_STACK_BYTES),
+            // Under `--call-graph unwind`, every event with a call chain is captured with a copy of the stack.
+            Some(stack_bytes) if attr.carries(field::CALLCHAIN) => {
+                with_user_stack(attr, stack_bytes)
+            }
+            // The copies of `--call-graph dwarf` are for the file, so the unwinder must not know of them.
+            _ => attr.unwound(),
         };
-        let attrs = attrs.iter().map(as_captured).collect();
+        let attrs = (0..).zip(attrs).map(as_captured).collect();
         Some(Unwinder::new(
             Processor::THIS?,
             attrs,

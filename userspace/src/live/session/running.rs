@@ -11,7 +11,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use super::pipeline_thread::{BatchProcessor, PipelineThread};
 use super::plan::Plan;
 use super::signals::{Arrival, Signals};
-use super::{Budget, Capture, LiveSink};
+use super::{Budget, Capture, HANG, LiveSink};
 use crate::events::catalog::own_tracepoints;
 use crate::events::perf_data::writer::Style;
 use crate::events::{Body, Event, Trigger};
@@ -23,7 +23,7 @@ use crate::live::capture::bpf_maps::BpfMaps;
 use crate::live::capture::decode::{Decoder, Interest};
 use crate::live::capture::fact_lookup::FactLookup;
 use crate::live::capture::merge_slots::SlotMerger;
-use crate::live::capture::off_cpu::OffCpuEvents;
+use crate::live::capture::off_cpu::BlockSamples;
 use crate::live::capture::proc_task_info::ProcTaskInfo;
 use crate::live::capture::request_hits::HitDecoder;
 use crate::live::capture::rings::Rings;
@@ -46,6 +46,7 @@ const THROTTLE_CHECK_LEAD: Duration = Duration::from_millis(4);
 /// How often a long-running session gives back its spare memory. Otherwise each buffer would keep the size of the
 /// largest burst, and glibc would keep all the memory that has been freed.
 const SHRINK_GAP: Duration = Duration::from_secs(2);
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 const HELD_BINARIES_LIMIT: u64 = 4096;
 
 /// Fails if this machine can record nothing. Otherwise warns of what a recording cannot see, unless `is_quiet`.
@@ -88,7 +89,10 @@ pub struct Session<O> {
     pipeline_thread: PipelineThread<O>,
     binaries: Option<Arc<Binaries>>,
     budget: Budget,
-    watches_blocks: bool,
+    /// The time between two looks at the blocks that go on, and how long a block must have lasted for them.
+    look_gap: Duration,
+    look_min: Duration,
+    last_look: Instant,
     throttle_check_gap: Option<Duration>,
     last_pass: Instant,
     last_shrink: Instant,
@@ -110,7 +114,11 @@ impl<O: LiveSink> Session<O> {
         let kernel_reader = (!capture.budget.runs_long).then(|| std::thread::spawn(read_kernel));
         let probes = plan.load_probes(capture)?;
         let mut catalog = plan.open_events(capture, &probes, &mut perf_rings)?;
-        let off_cpu_events = capture.off_cpu_min.map(|_| OffCpuEvents::add_to(&mut catalog));
+        let block_samples = BlockSamples::add_to(
+            &mut catalog,
+            capture.off_cpu_min.is_some(),
+            capture.reads_blocked_stacks(),
+        );
         let needs_mappings = plan.needs_mappings(capture);
         let (kallsyms, kernel) = match kernel_reader {
             Some(reader) => {
@@ -145,7 +153,7 @@ impl<O: LiveSink> Session<O> {
             attrs: attrs.clone(),
             own_pid: std::process::id(),
             interest,
-            off_cpu_events,
+            block_samples,
             facts: FactLookup::new(plan.possible.clone(), capture.times_interrupts),
             hits: capture.uprobes.as_ref().map(HitDecoder::new).unwrap_or_default(),
             probed_files: rings.probes.mapping_listener(),
@@ -169,7 +177,7 @@ impl<O: LiveSink> Session<O> {
             binaries: binaries.clone(),
             tables: decoder.tables.clone(),
         })?;
-        let unwinder = plan.unwinder(capture, &attrs);
+        let unwinder = plan.unwinder(capture, &attrs, decoder.block_samples.ongoing);
         let mut pipeline = LivePipeline::new(attrs, task_info, sink).unwinding(unwinder);
         let slot_merger = SlotMerger::new(start_ns);
         pipeline.mappings_limit = capture.budget.mappings;
@@ -181,7 +189,12 @@ impl<O: LiveSink> Session<O> {
             pipeline_thread,
             binaries,
             budget: capture.budget,
-            watches_blocks: capture.watched_block_min.is_some(),
+            look_gap: match capture.ongoing_block_min {
+                Some(_) => Duration::ZERO,
+                None => capture.naming_min().map_or(Duration::MAX, |_| HANG),
+            },
+            look_min: capture.ongoing_block_min.unwrap_or(HANG),
+            last_look: Instant::now(),
             throttle_check_gap: capture.throttle_check_gap,
             last_pass: Instant::now(),
             last_shrink: Instant::now(),
@@ -236,8 +249,9 @@ impl<O: LiveSink> Session<O> {
                     if self.pipeline_thread.has_failed() || !goes_on() {
                         return Ok(None);
                     }
-                    if self.watches_blocks {
-                        self.rings.probes.report_blocked_tasks();
+                    if self.last_look.elapsed() >= self.look_gap || self.rings.probes.tables.looks.is_due() {
+                        self.last_look = Instant::now();
+                        self.rings.probes.look_at_blocks(self.look_min);
                     }
                     self.drain();
                 }
@@ -298,6 +312,15 @@ impl<O: LiveSink> Session<O> {
         self.pipeline_thread.send(batch);
         Signals::release_soon();
         end_ns
+    }
+
+    /// Waits until the event thread has handled all that was captured, or for [`CATCH_UP_LIMIT`]. The threads that were
+    /// blocked at the end must stay so until then, for their stacks to be read.
+    pub fn catch_up(&self) {
+        let start = Instant::now();
+        while self.pipeline_thread.backlog_bytes() > 0 && start.elapsed() < CATCH_UP_LIMIT {
+            std::thread::sleep(PASS_GAP);
+        }
     }
 
     /// Returns how often tasks outside the target have hit the request probes.

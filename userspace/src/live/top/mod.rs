@@ -28,7 +28,9 @@ use terminal::Terminal;
 use tokio::sync::oneshot;
 
 use super::capture::sampling::Rate;
+use super::capture::sockets::SocketOptions;
 use super::capture::target::Target;
+use super::session::marked_sockets::SocketMarker;
 use super::session::plan::Plan;
 use super::session::running::Session;
 use super::session::{Budget, Capture, running};
@@ -41,12 +43,19 @@ const NAMING_MIN: Duration = Duration::from_millis(10);
 const BACKLOG_LIMIT: usize = 16;
 const QUIT_TIME_LIMIT: Duration = Duration::from_secs(2);
 
-pub async fn run(options: Options) -> Result<()> {
+pub async fn run(mut options: Options) -> Result<()> {
     let mut signals = running::prepare_long_run(false, true)?;
-    let capture = capture(&options);
+    let mut capture = capture(&options);
+    let needs_marks = options.filter.has_thread_filter();
+    if options.counts_stalls {
+        capture.follow_sockets(SocketOptions { has_labels: false, needs_marks })?;
+    }
+    options.has_sockets = capture.sockets.is_some();
     let (plan, (sender, messages)) = (Plan::new(&capture)?, mpsc::sync_channel(BACKLOG_LIMIT));
     let mut session = Session::start(&capture, &plan, |start| {
-        Ok(PeriodSink::new(options.clone(), start.time_ns, sender.clone()))
+        let marker = (options.has_sockets && needs_marks)
+            .then(|| SocketMarker::new(&options.filter, start.tables));
+        Ok(PeriodSink::new(options.clone(), marker, start.time_ns, sender.clone()))
     })?;
     sys::trim_heap();
 
@@ -98,6 +107,7 @@ fn capture(options: &Options) -> Capture {
         times_interrupts: options.times_interrupts,
         off_cpu_min: None,
         watched_block_min: options.counts_stalls.then_some(NAMING_MIN),
+        ongoing_block_min: options.counts_stalls.then_some(NAMING_MIN),
         is_full: false,
         uprobes: None,
         sockets: None,
@@ -105,7 +115,7 @@ fn capture(options: &Options) -> Capture {
         avoided: 0,
         throttle_check_gap: Some(options.interval),
         budget: Budget {
-            connections: 0,
+            connections: 1 << 14,
             rings_bytes: 16 << 20,
             backlog_bytes: 16 << 20,
             mappings: 1 << 11,
@@ -132,11 +142,12 @@ pub fn periods_of(
         count: None,
         rows: 0,
         counts_stalls: true,
+        has_sockets: true,
         times_interrupts: false,
         output,
     };
     let (sender, messages) = mpsc::sync_channel(1000);
-    let mut sink = PeriodSink::new(options, 0, sender);
+    let mut sink = PeriodSink::new(options, None, 0, sender);
     events.iter().for_each(|event| sink.accept(event.clone(), &Default::default()));
     let figures = |message| {
         let Message::Period(period) = message else { return None };

@@ -25,6 +25,8 @@ pub struct Options {
     /// The most rows that plain text shows for a period. Zero means all rows.
     pub rows: usize,
     pub counts_stalls: bool,
+    /// Whether sockets are followed. `top` sets this once it knows what the kernel can do.
+    pub has_sockets: bool,
     pub times_interrupts: bool,
     pub output: Output,
 }
@@ -41,6 +43,7 @@ impl Options {
         Coverage {
             has_interrupts: self.times_interrupts,
             has_block_names: self.counts_stalls,
+            has_sockets: self.has_sockets,
             ..Coverage::OF_PROBES
         }
     }

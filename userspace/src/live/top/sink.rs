@@ -12,8 +12,9 @@ use crate::host::process::Proc;
 use crate::host::sys;
 use crate::live::session::LiveSink;
 use crate::live::session::descendants::Family;
+use crate::live::session::marked_sockets::SocketMarker;
 use crate::recording::pipeline::task_table::TaskTable;
-use crate::recording::pipeline::{SchedEvent, SchedEventKind, Sink};
+use crate::recording::pipeline::{Curiosity, SchedEvent, SchedEventKind, Sink};
 use crate::timeline::Model;
 
 const CPU_HISTORY_BYTES: usize = 4 << 20;
@@ -32,6 +33,8 @@ pub struct PeriodSink {
     options: Options,
     /// The processes that `-p` names and their descendants. This is `None` without `-p`.
     family: Option<Family>,
+    /// This is present if only the sockets of the filter's threads are followed.
+    marker: Option<SocketMarker>,
     output: SyncSender<Message>,
     process_names: ProcessNames,
     lost: u64,
@@ -39,7 +42,12 @@ pub struct PeriodSink {
 }
 
 impl PeriodSink {
-    pub fn new(mut options: Options, start_ns: u64, output: SyncSender<Message>) -> Self {
+    pub fn new(
+        mut options: Options,
+        marker: Option<SocketMarker>,
+        start_ns: u64,
+        output: SyncSender<Message>,
+    ) -> Self {
         let family = Family::gather(&mut options.filter.pids);
         let window = start_ns..start_ns.saturating_add(sys::duration_ns(options.interval));
         let mut model = Model::new(PeriodSummer::new(&options, window));
@@ -49,6 +57,7 @@ impl PeriodSink {
             model,
             options,
             family,
+            marker,
             output,
             process_names: ProcessNames::default(),
             lost: 0,
@@ -107,6 +116,15 @@ impl Sink for PeriodSink {
             }
         }
         self.model.push(&event);
+        if let Some(marker) = &self.marker {
+            marker.follow(&event, &self.options.filter, |tid| self.model.thread(tid));
+        }
+    }
+
+    fn curiosity(&self, tid: u32) -> Curiosity {
+        let is_admitted =
+            self.model.thread(tid).is_some_and(|thread| self.options.filter.admits(thread));
+        if is_admitted { Curiosity::Locks } else { Curiosity::None }
     }
 
     #[inline(always)]

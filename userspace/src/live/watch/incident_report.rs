@@ -77,7 +77,8 @@ impl Explainer {
         part: &SavedPart,
         wall_ns: u64,
     ) -> Result<(String, String)> {
-        let stall = if let Subject::Stall(_, stall) = &alarm.subject { Some(stall) } else { None };
+        let stall =
+            if let Subject::Stall(_, stall, _) = &alarm.subject { Some(stall) } else { None };
         let incident = Incident {
             recorder: RECORDER,
             trigger: TRIGGERS[alarm.trigger()],
@@ -174,7 +175,9 @@ impl Explainer {
 /// has it.
 fn finding(subject: &Subject, saved: Option<&ExplainedDelay>) -> Option<Finding> {
     Some(match (subject, saved) {
-        (Subject::Stall(thread, stall), _) => Finding::of_stall(thread, stall, saved),
+        (Subject::Stall(thread, stall, may_go_on), _) => {
+            Finding::of_stall(thread, stall, *may_go_on)
+        }
         (_, Some(delay)) => Finding::of_delay(delay),
         (Subject::Wait(LongWait { thread, wait, .. }), None) => {
             Finding::unexplained(explain::Subject::Wait, thread, wait.end - wait.start, true)

@@ -15,7 +15,7 @@ use super::options::Options;
 use super::triggers::{Alarm, Subject};
 use crate::analysis::Filter;
 use crate::analysis::explain::Blocks;
-use crate::events::perfweave_events::{Fact, Presence, ResourceName, Stalled};
+use crate::events::perfweave_events::{Fact, KnownLock, Presence, ResourceName, Stalled};
 use crate::events::{Body, Event, Gap, Lane};
 use crate::host::kernel::Kallsyms;
 use crate::host::sys;
@@ -195,7 +195,7 @@ fn facts_from_before(subject: &Subject, start_ns: u64) -> Vec<(u32, Fact)> {
         Subject::Wait(LongWait { thread, cpu, since_ns, .. }) if *since_ns < start_ns => {
             vec![(*cpu, Fact::Presence(Presence::waiting(thread.tid, thread.prio, None)))]
         }
-        Subject::Stall(thread, Segment { span, resource: Some(resource), .. })
+        Subject::Stall(thread, Segment { span, resource: Some(resource), .. }, _)
             if span.start < start_ns =>
         {
             let (tid, kind, details) =
@@ -214,7 +214,12 @@ fn facts_from_before(subject: &Subject, start_ns: u64) -> Vec<(u32, Fact)> {
                 is_ongoing: true,
                 address: 0,
             };
-            vec![(0, Fact::Stalled(Stalled { tid, kind })), (0, Fact::Resource(named.into()))]
+            let function = details.known_wait.and_then(|lock| lock.functions.first());
+            let known = function.map(|function| {
+                Fact::KnownLock(KnownLock { function: function.as_bytes().into(), tid })
+            });
+            let facts = [Fact::Stalled(Stalled { tid, kind }), Fact::Resource(named.into())];
+            facts.into_iter().chain(known).map(|fact| (0, fact)).collect()
         }
         _ => Vec::new(),
     }

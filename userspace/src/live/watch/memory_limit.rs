@@ -57,7 +57,8 @@ impl MemoryShares {
         let page_bytes = rustix::param::page_size();
         let (stacks_ring_bytes, table_parts) = match call_graph {
             CallGraph::Unwind { stack_bytes } => (least_stacks_ring_bytes(stack_bytes), 4),
-            _ => (0, 0),
+            // The stacks of blocks that go on are unwound under any method.
+            _ => (0, if names_blocks { 2 } else { 0 }),
         };
         let fixed_bytes = FIXED_BYTES
             + u64::from(names_blocks) * NAMING_BYTES
@@ -73,7 +74,7 @@ impl MemoryShares {
             least_bytes >> 20
         );
         // The remaining memory is divided into 24 parts: four for rings, two for the backlog, four for the events being
-        // put in order, and two for the model. The history gets the other twelve, less four if there are unwind tables,
+        // put in order, and two for the model. The history gets the other twelve, less four or two for unwind tables,
         // one if requests have a ring, and one if the stacks of blocks have rings.
         let further_rings = usize::from(has_requests) + usize::from(takes_block_stacks);
         let part = ((max_bytes - fixed_bytes) / 24) as usize;

@@ -21,7 +21,6 @@ mod saver;
 mod slow_requests;
 mod triggers;
 pub mod wait_metrics;
-mod watched_sockets;
 mod watcher;
 
 use std::sync::Arc;
@@ -42,7 +41,7 @@ use super::capture::sampling::Rate;
 use super::capture::target::Target;
 use super::session::plan::Plan;
 use super::session::running::Session;
-use super::session::{Capture, NAMING_MIN, running};
+use super::session::{Capture, HANG, NAMING_MIN, running};
 use crate::host::sys;
 use crate::programs::binaries::cache::{BuildIdCache, cache_option};
 use crate::programs::binaries::copier::BinaryCopier;
@@ -86,6 +85,12 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
         times_interrupts: options.times_interrupts,
         off_cpu_min: None,
         watched_block_min: block_min,
+        // A tick may come at any time during a stall, so blocks are looked at from half the threshold on.
+        ongoing_block_min: blocked_ns
+            .into_iter()
+            .chain(slow_request_ns)
+            .min()
+            .map(|ns| Duration::from_nanos(ns / 2).min(HANG)),
         throttle_check_gap: None,
         is_full: false,
         uprobes,

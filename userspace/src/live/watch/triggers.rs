@@ -18,6 +18,9 @@ const LEAD_NS: u64 = 5_000_000;
 /// A wait is noticed within this time of passing the threshold. That is two ticks, with some time to spare.
 pub const NOTICE_NS: u64 = 600_000_000;
 
+/// An incident waits this long for the end of a stall whose holder is not known, since the waker then shows the holder.
+const STALL_END_WAIT_NS: u64 = 5_000_000_000;
+
 /// A stall is forgotten when nothing has shown it for this long.
 const STALL_MEMORY_NS: u64 = 60_000_000_000;
 
@@ -28,15 +31,15 @@ pub const TRIGGERS: [&str; 4] = ["wait", "signal", "blocked", "request"];
 pub enum Subject {
     Wait(LongWait),
     Signal,
-    /// The segment spans all of the stall so far.
-    Stall(Arc<Thread>, Segment),
+    /// The segment spans all of the stall so far, and the flag says whether the stall may go on.
+    Stall(Arc<Thread>, Segment, bool),
     Request(Request),
 }
 
 impl Subject {
     pub fn thread(&self) -> Option<&Arc<Thread>> {
         match self {
-            Self::Wait(LongWait { thread, .. }) | Self::Stall(thread, _) => Some(thread),
+            Self::Wait(LongWait { thread, .. }) | Self::Stall(thread, ..) => Some(thread),
             Self::Request(request) => Some(request.first_thread()),
             Self::Signal => None,
         }
@@ -75,6 +78,15 @@ fn moment_and_start_ns(span: Range<u64>, passed_ns: u64) -> (u64, u64) {
     (time_ns, (span.start + (time_ns - passed_ns)).saturating_sub(LEAD_NS))
 }
 
+/// Returns until when an incident needs the events after a stall. One that may go on needs the next look at its block.
+fn needed_until_ns(stall: &Segment, may_go_on: bool) -> u64 {
+    stall.span.end.saturating_add(match stall.culprit() {
+        _ if !may_go_on => 0,
+        Some(_) => NOTICE_NS,
+        None => STALL_END_WAIT_NS,
+    })
+}
+
 struct KnownStall {
     /// The span of the stall, as far as it has been seen.
     span: Range<u64>,
@@ -92,6 +104,8 @@ pub struct TriggerDetector {
     pub long_waits: u64,
     pub long_stalls: u64,
     pub cooled: u64,
+    /// Whether an alarm has been raised that needs a new look at the blocks that go on.
+    pub wants_blocks: bool,
     /// The long waits that were going on at the last check, keyed by the thread's serial. Each has the time of that
     /// check, and whether an incident covers the wait.
     ongoing: FxHashMap<u64, (u64, bool)>,
@@ -172,16 +186,17 @@ impl TriggerDetector {
             self.stalls.remove(&thread.serial).filter(|known| known.span.start == span.start);
         let is_saved = match known {
             Some(KnownStall { is_saved: true, .. }) => {
-                self.update_alarm(thread, stall);
+                self.update_alarm(thread, stall, may_go_on);
                 true
             }
             _ => {
                 let (time_ns, needed_ns) = moment_and_start_ns(span.clone(), span.start + least_ns);
-                // The stall may have ended since the probes found it. Its waker is then in the next events, so the
-                // window is extended to include them.
-                let awaits_waker = may_go_on && stall.culprit().is_none();
-                let end_ns = span.end + if awaits_waker { NOTICE_NS } else { 0 };
-                self.try_to_raise(Subject::Stall(thread.clone(), stall), time_ns, needed_ns..end_ns)
+                let end_ns = needed_until_ns(&stall, may_go_on);
+                self.try_to_raise(
+                    Subject::Stall(thread.clone(), stall, may_go_on),
+                    time_ns,
+                    needed_ns..end_ns,
+                )
             }
         };
         self.long_stalls += u64::from(known.is_none());
@@ -191,15 +206,26 @@ impl TriggerDetector {
         }
     }
 
-    /// Updates the alarm of this stall with the `latest` that is known of it, if that alarm has yet to be saved.
-    fn update_alarm(&mut self, thread: &Thread, latest: Segment) {
-        let mut stalls = self.alarms.iter_mut().filter_map(|alarm| match &mut alarm.subject {
-            Subject::Stall(of, stall) if of.serial == thread.serial => Some(stall),
-            _ => None,
-        });
-        if let Some(stall) = stalls.find(|stall| stall.span.start == latest.span.start) {
-            *stall = latest;
+    /// Updates the alarm of this stall with the `latest` that is known of it, if that alarm has yet to be saved. The alarm
+    /// stops waiting once the stall's end or its holder is known.
+    fn update_alarm(
+        &mut self,
+        thread: &Arc<Thread>,
+        latest: Segment,
+        may_go_on: bool,
+    ) -> Option<()> {
+        let is_own = |alarm: &Alarm| matches!(&alarm.subject, Subject::Stall(of, stall, _) if of.serial == thread.serial && stall.span.start == latest.span.start);
+        let mut alarm = self.alarms.remove(self.alarms.iter().position(is_own)?)?;
+        let end_ns = self
+            .window_end_ns(alarm.time_ns, needed_until_ns(&latest, may_go_on))
+            .min(alarm.window.end);
+        if self.last_window_end_ns == Some(alarm.window.end) {
+            self.last_window_end_ns = Some(end_ns);
         }
+        (alarm.subject, alarm.window.end) =
+            (Subject::Stall(thread.clone(), latest, may_go_on), end_ns);
+        self.insert(alarm);
+        Some(())
     }
 
     /// Takes a request of any length, ended or not, and raises it if it is slow. A request that outlasts a cooldown is
@@ -260,16 +286,23 @@ impl TriggerDetector {
         }
     }
 
+    fn window_end_ns(&self, time_ns: u64, needed_until_ns: u64) -> u64 {
+        time_ns.saturating_add(self.rules.after_ns).max(needed_until_ns.saturating_add(LEAD_NS))
+    }
+
     fn raise(&mut self, subject: Subject, time_ns: u64, needed: Range<u64>) -> u64 {
         let start_ns = time_ns.saturating_sub(self.rules.before_ns).min(needed.start);
-        let end_ns =
-            time_ns.saturating_add(self.rules.after_ns).max(needed.end.saturating_add(LEAD_NS));
-        let place = self.alarms.partition_point(|other| other.window.end <= end_ns);
-        self.alarms.insert(
-            place,
-            Alarm { subject, time_ns, window: start_ns..end_ns, needed_ns: needed.start },
-        );
+        let end_ns = self.window_end_ns(time_ns, needed.end);
+        self.wants_blocks |= !matches!(subject, Subject::Wait(_));
+        self.insert(Alarm { subject, time_ns, window: start_ns..end_ns, needed_ns: needed.start });
         end_ns
+    }
+
+    fn insert(&mut self, alarm: Alarm) {
+        self.alarms.insert(
+            self.alarms.partition_point(|other| other.window.end <= alarm.window.end),
+            alarm,
+        );
     }
 }
 

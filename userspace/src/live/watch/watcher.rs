@@ -14,23 +14,22 @@ use super::options::Options;
 use super::saver::Saver;
 use super::triggers::{Alarm, NOTICE_NS, TriggerDetector};
 use super::wait_metrics::WaitMetrics;
-use super::watched_sockets;
 use crate::events::perf_data::attr::Attr;
-use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
-use crate::events::perfweave_events::{DroppedMappings, Fact, ResourceName};
-use crate::events::{Body, EnqueueKind, Event, Lane, Mapping, ResourceKind};
+use crate::events::perfweave_events::{DroppedMappings, Fact};
+use crate::events::{Body, EnqueueKind, Event, Lane, Mapping};
 use crate::host;
 use crate::host::process::Proc;
-use crate::host::{lock_holders, sys};
+use crate::host::sys;
 use crate::live::capture::bpf_maps::BpfMaps;
 use crate::live::session::LiveSink;
 use crate::live::session::descendants::Family;
+use crate::live::session::marked_sockets::SocketMarker;
 use crate::programs::binaries;
 use crate::programs::unwind::{Outcome, StackCounts};
 use crate::recording::pipeline::stream_state::StreamState;
 use crate::recording::pipeline::task_table::TaskTable;
-use crate::recording::pipeline::{SchedEvent, SchedEventKind, Sink};
+use crate::recording::pipeline::{Curiosity, SchedEvent, SchedEventKind, Sink};
 use crate::text::say;
 use crate::timeline::{Model, Observer, ObserverSet};
 
@@ -65,8 +64,11 @@ pub struct Watcher {
     ended_binaries: Option<EndedBinaries>,
     metrics: Arc<SharedMetrics>,
     has_requests: bool,
-    /// The probes' tables, if only the sockets of the tasks that are marked there are followed.
-    marks: Option<Arc<BpfMaps>>,
+    tables: Arc<BpfMaps>,
+    /// This is present if only the sockets of the watched threads are followed.
+    marker: Option<SocketMarker>,
+    /// The tids of the threads that hold the locks of the stalls that go on.
+    holders: FxHashSet<u32>,
     events: [u64; EVENTS.len()],
     next_round_ns: u64,
     lost: [u64; Lane::NAMES.len()],
@@ -97,10 +99,8 @@ impl Watcher {
             HistoryBuffer::new(StreamState::new(attrs), shares.history_bytes, start_ns);
         let has_requests = options.marks_requests || options.sockets.is_some();
         history.keeps_wakers = options.rules.blocked_ns.is_some() || has_requests;
-        let marks = options.sockets.filter(|sockets| sockets.needs_marks).map(|_| tables);
-        if let Some(marks) = &marks {
-            watched_sockets::mark_running(&options.rules.filter, marks);
-        }
+        let needs_marks = options.sockets.is_some_and(|sockets| sockets.needs_marks);
+        let marker = needs_marks.then(|| SocketMarker::new(&options.rules.filter, tables.clone()));
         Self {
             model,
             family,
@@ -110,7 +110,9 @@ impl Watcher {
             ended_binaries,
             metrics,
             has_requests,
-            marks,
+            tables,
+            marker,
+            holders: FxHashSet::default(),
             events: Default::default(),
             next_round_ns: 0,
             lost: Default::default(),
@@ -202,6 +204,8 @@ impl Watcher {
             let mut stalls: Vec<_> =
                 ongoing.map(|(thread, stall)| (thread.clone(), stall)).collect();
             stalls.sort_by_key(|(_, stall)| stall.span.start);
+            self.holders =
+                stalls.iter().filter_map(|(_, stall)| Some(stall.culprit()?.tid)).collect();
             let detector = &mut self.model.observer_mut().detector;
             stalls
                 .into_iter()
@@ -220,25 +224,6 @@ impl Watcher {
                 .iter()
                 .for_each(|request| self.model.observer_mut().detector.note_request(request));
         }
-    }
-
-    /// Adds the lock's holder to a stall that is still going on. No wake-up has shown the holder yet, so /proc is
-    /// asked.
-    fn add_holder(&self, named: &mut Arc<ResourceName>) -> Option<()> {
-        let thread = self
-            .model
-            .thread(named.tid)
-            .filter(|thread| self.model.observer().detector.watches(thread))?;
-        let waiter = TaskId { pid: thread.pid?, tid: thread.tid };
-        let tid = match named.kind {
-            ResourceKind::Futex => lock_holders::of_futex(waiter, named.address)?,
-            ResourceKind::FileLock => lock_holders::of_file_lock(waiter.pid)?,
-            _ => Some(named.holder_tid).filter(|&tid| tid != 0)?,
-        };
-        let (proc, named) = (Proc::mounted(), Arc::make_mut(named));
-        named.holder_tid = tid;
-        named.holder_comm = proc.comm(proc.task(tid)?)?;
-        Some(())
     }
 
     fn publish(&mut self, now_ns: u64) {
@@ -303,12 +288,17 @@ impl Sink for Watcher {
         self.stacks.add(outcome);
     }
 
-    fn accept(&mut self, mut event: Event, tasks: &TaskTable) {
-        if let Body::Fact(Fact::Resource(named)) = &mut event.body
-            && named.is_ongoing
-        {
-            self.add_holder(named);
+    fn curiosity(&self, tid: u32) -> Curiosity {
+        if !self.watches(tid) {
+            Curiosity::None
+        } else if self.model.is_stalled(tid) || self.holders.contains(&tid) {
+            Curiosity::Everything
+        } else {
+            Curiosity::Locks
         }
+    }
+
+    fn accept(&mut self, event: Event, tasks: &TaskTable) {
         if let Some(family) = &mut self.family {
             family.follow(&event, &mut self.model.observer_mut().detector.rules.filter.pids);
         }
@@ -342,12 +332,10 @@ impl Sink for Watcher {
             _ => {}
         }
         self.model.push(&event);
-        if let Some(marks) = &self.marks
-            && let Some(thread) =
-                watched_sockets::described_by(&event).and_then(|tid| self.model.thread(tid))
-            && self.model.observer().detector.watches(thread)
-        {
-            watched_sockets::mark(thread, &self.model.observer().detector.rules.filter, marks);
+        if let Some(marker) = &self.marker {
+            marker.follow(&event, &self.model.observer().detector.rules.filter, |tid| {
+                self.model.thread(tid)
+            });
         }
         self.keep(event);
     }
@@ -383,6 +371,10 @@ impl LiveSink for Watcher {
             self.check_ongoing_waits(time_ns);
             self.check_ongoing_stalls(time_ns);
             self.check_ongoing_requests(time_ns);
+            // An incident needs the stacks and the holders of the blocks that began before its window.
+            if std::mem::take(&mut self.model.observer_mut().detector.wants_blocks) {
+                self.tables.looks.ask_for_round();
+            }
             self.publish(time_ns);
             if let Some(family) = &mut self.family {
                 family.forget_before(

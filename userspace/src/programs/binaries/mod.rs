@@ -14,11 +14,13 @@ mod hold;
 pub mod jit;
 pub mod layout;
 pub mod locate;
+pub mod lock_functions;
 pub mod mapped_inode;
 mod modules;
 pub mod moved_text;
 pub mod plt;
 mod retention;
+mod symbol_table;
 pub mod variables;
 
 use std::any::Any;

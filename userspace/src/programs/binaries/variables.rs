@@ -1,23 +1,17 @@
 //! Finds the names of a binary's static variables, so that a futex that lies in one can be named.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
-use object::elf::{self, FileHeader64, Sym64};
+use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, Sym};
 use object::{LittleEndian as LE, ReadCache};
 use rustc_hash::FxHashMap;
 
 use super::Binary;
-use super::demangle::demangled;
 use super::layout::Layout;
+use super::symbol_table::SymbolTable;
 use crate::events::Mapping;
-use crate::events::perf_data::cursor::until_nul;
-use crate::text::for_json;
 
-/// A symbol table is read whole, so a table larger than this is not read at all.
-const TABLE_BYTES_LIMIT: u64 = 8 << 20;
-const NAME_BYTES_LIMIT: usize = 1024;
 /// The remembered binaries, or the remembered addresses of one binary, are forgotten when there are
 /// more than this many.
 const REMEMBERED_LIMIT: usize = 256;
@@ -71,19 +65,13 @@ impl Variables {
     }
 
     fn find(layout: &Layout, file: &File, address: u64) -> Option<String> {
-        [(".symtab", ".strtab"), (".dynsym", ".dynstr")].into_iter().find_map(|(table, names)| {
-            let table = layout.section(table)?.read(file, TABLE_BYTES_LIMIT)?;
-            let symbols: &[Sym64<LE>] = object::slice_from_all_bytes(&table).ok()?;
-            let (symbol, offset) = symbols.iter().find_map(|symbol| {
+        SymbolTable::all(layout, file).find_map(|table| {
+            let (symbol, offset) = table.symbols().iter().find_map(|symbol| {
                 let offset = address.checked_sub(symbol.st_value(LE))?;
                 (symbol.st_type() == elf::STT_OBJECT && offset < symbol.st_size(LE))
                     .then_some((symbol, offset))
             })?;
-            let mut name = [0; NAME_BYTES_LIMIT];
-            let name_at =
-                layout.section(names)?.file_offset.checked_add(symbol.st_name(LE).into())?;
-            file.read_at(&mut name, name_at).ok()?;
-            let name = demangled(&for_json(until_nul(&name)));
+            let name = table.name(symbol)?;
             Some(if offset == 0 { name } else { format!("{name}+{offset:#x}") })
         })
     }

@@ -1,6 +1,6 @@
 //! The lists of known servers and runtimes, and the questions that are asked of all of them.
 
-use super::description::{HasFunction, KnownWait, Runtime, Server};
+use super::description::{Runtime, Server};
 use super::jvm::JVM;
 use super::node::NODE;
 use super::postgres::POSTGRES;
@@ -15,10 +15,6 @@ pub fn server_named(preset: &[u8]) -> Option<&'static Server> {
     SERVERS.into_iter().find(|server| {
         server.presets.iter().any(|name| preset.eq_ignore_ascii_case(name.as_bytes()))
     })
-}
-
-pub fn known_wait(has_function: HasFunction) -> Option<&'static KnownWait> {
-    SERVERS.iter().find_map(|server| (server.known_wait)(has_function))
 }
 
 /// Returns the runtime that the mapped file at `path` belongs to.

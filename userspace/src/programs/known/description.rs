@@ -7,9 +7,6 @@ use anyhow::Result;
 use crate::programs::uprobes::points::Label;
 use crate::programs::uprobes::sites::Sites;
 
-/// A callback that says whether a stack has a function of the given name.
-pub type HasFunction<'a> = &'a dyn Fn(&str) -> bool;
-
 #[derive(Debug)]
 pub struct Server {
     pub title: &'static str,
@@ -23,10 +20,6 @@ pub struct Server {
     pub installed_elsewhere: fn() -> Vec<PathBuf>,
     /// Adds the probe sites at which the server's requests begin and end.
     pub add_sites: fn(&mut Sites, Option<Label>) -> Result<()>,
-    /// Recognises one of the server's own locks from the stack of a blocked thread.
-    pub known_wait: fn(HasFunction) -> Option<&'static KnownWait>,
-    /// A sentence for a report on blocks, if the recording has this server and no requests.
-    pub advice_on_stalls: Option<&'static str>,
     /// A sentence for a report on requests, if the recording has this server and no labels.
     pub advice_on_labels: &'static str,
 }
@@ -44,19 +37,33 @@ impl PartialEq for Server {
     }
 }
 
-/// A server's own lock, which the kernel sees only as a poll or a semaphore.
+/// A program that builds locks of its own on condition variables, polls or semaphores.
+pub struct LockBuilder {
+    /// The prefixes of the names of the files that have the locks' functions.
+    pub files: &'static [&'static str],
+    /// If a stack shows several of the locks, the first counts.
+    pub locks: &'static [KnownWait],
+}
+
+/// A lock that the kernel sees only as a wait for an event.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct KnownWait {
     pub software: &'static str,
     /// The lock's name in JSON, as in `row_lock`.
     pub name: &'static str,
-    /// The lock's name in a sentence, as in `a row lock`.
-    pub in_words: &'static str,
+    /// The lock's name in a sentence, as in `a row lock of PostgreSQL`.
+    pub description: &'static str,
+    /// The functions that show the lock on a stack. Recordings store the first, so it must stay in the list.
+    pub functions: &'static [&'static str],
+    /// Whether a thread that has waited for the lock passes it on to the next waiter. If not, the thread that ends a wait
+    /// has held the lock all along.
+    pub is_passed_on: bool,
 }
 
 impl KnownWait {
-    /// Returns the lock's name with its server, as in `a row lock of PostgreSQL`.
-    pub fn description(&self) -> String {
-        format!("{} of {}", self.in_words, self.software)
+    /// Returns whether a client can hold the lock outside any transaction.
+    pub fn outlasts_transactions(&self) -> bool {
+        self.name == "advisory_lock"
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use perfweave_abi::request::Operand;
 
-use super::description::{HasFunction, KnownWait, Server};
+use super::description::{KnownWait, LockBuilder, Server};
 use crate::events::HitKind;
 use crate::host::entries_of;
 use crate::programs::uprobes::arguments;
@@ -23,28 +23,52 @@ pub static POSTGRES: Server = Server {
     aliases: &[],
     installed_elsewhere,
     add_sites,
-    known_wait,
-    advice_on_stalls: Some("To be sure of PostgreSQL's locks, record with --request postgres."),
     advice_on_labels: "--request-label arg0:str records PostgreSQL's statement.",
 };
 
-/// The locks, each with the exported function of PostgreSQL that shows it on a stack. The most specific
-/// lock comes first.
-static LOCKS: [(&str, KnownWait); 4] = [
-    ("XactLockTableWait", lock("row_lock", "a row lock")),
-    ("LockRelationOid", lock("table_lock", "a table lock")),
-    ("ProcSleep", lock("lock", "a lock")),
-    ("LWLockAcquire", lock("lightweight_lock", "a lightweight lock")),
-];
+/// Every build exports these functions.
+pub static POSTGRES_LOCKS: LockBuilder = LockBuilder {
+    files: POSTGRES.programs,
+    locks: &[
+        lock(
+            "lightweight_lock",
+            "a lightweight lock of PostgreSQL",
+            &["LWLockAcquire", "LWLockAcquireOrWait", "LWLockWaitForVar"],
+        ),
+        // The first backend that wants a row waits for the transaction that has it, and the others queue behind that one.
+        KnownWait { is_passed_on: false, ..lock("row_lock", ROW_LOCK, &["XactLockTableWait"]) },
+        lock("row_lock", ROW_LOCK, &["LockTuple"]),
+        lock(
+            "table_lock",
+            "a table lock of PostgreSQL",
+            &["LockRelationOid", "LockRelationId", "LockRelation"],
+        ),
+        lock(
+            "advisory_lock",
+            "an advisory lock of PostgreSQL",
+            &[
+                "pg_advisory_lock_int8",
+                "pg_advisory_lock_int4",
+                "pg_advisory_lock_shared_int8",
+                "pg_advisory_lock_shared_int4",
+                "pg_advisory_xact_lock_int8",
+                "pg_advisory_xact_lock_int4",
+                "pg_advisory_xact_lock_shared_int8",
+                "pg_advisory_xact_lock_shared_int4",
+            ],
+        ),
+        lock("lock", "a lock of PostgreSQL", &["ProcSleep"]),
+    ],
+};
 
-const fn lock(name: &'static str, in_words: &'static str) -> KnownWait {
-    KnownWait { software: TITLE, name, in_words }
-}
+const ROW_LOCK: &str = "a row lock of PostgreSQL";
 
-fn known_wait(has: HasFunction) -> Option<&'static KnownWait> {
-    // A backend may also fault or read the disk inside a lock's function, so the stack must show the wait itself too.
-    (has("ProcSleep") && has("WaitLatch") || has("PGSemaphoreLock")).then_some(())?;
-    LOCKS.iter().find(|(function, _)| has(function)).map(|(_, lock)| lock)
+const fn lock(
+    name: &'static str,
+    description: &'static str,
+    functions: &'static [&'static str],
+) -> KnownWait {
+    KnownWait { software: TITLE, name, description, functions, is_passed_on: true }
 }
 
 /// Debian keeps the server off the search path, in a folder for each version.

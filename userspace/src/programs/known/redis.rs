@@ -15,8 +15,6 @@ pub static REDIS: Server = Server {
     aliases: &[("redis-check-rdb", "redis-server"), ("valkey-check-rdb", "valkey-server")],
     installed_elsewhere: Vec::new,
     add_sites,
-    known_wait: |_| None,
-    advice_on_stalls: None,
     advice_on_labels: "Redis needs none, since the stack of a request names its command.",
 };
 

@@ -24,7 +24,7 @@ use walk::Walk;
 
 use crate::events::Mapping;
 use crate::events::perf_data::attr::Attr;
-use crate::events::perf_data::record::Record;
+use crate::events::perf_data::record::{Record, TaskId};
 use crate::events::perf_data::sample::{Mode, Sample, context};
 use crate::events::perf_data::user_stack::{UserStack, abi, with_chain};
 
@@ -56,6 +56,18 @@ impl Unwinder {
     #[inline]
     pub fn attr_of(&self, event: u32) -> Option<Attr> {
         self.attrs.get(event as usize).copied().filter(Attr::carries_user_stack)
+    }
+
+    /// Returns the task of a sample that has yet to be unwound, and its stack pointer if it has user registers.
+    pub fn task_and_stack_pointer(&self, record: &Record) -> Option<(TaskId, Option<u64>)> {
+        let attr = self.attr_of(record.event)?;
+        let sample = Sample::parse(&record.bytes, &attr)?;
+        let registers = self.tables.processor.first_registers(&UserStack::parse(
+            &record.bytes,
+            &sample,
+            &attr,
+        )?);
+        Some((sample.origin.task, registers.map(|registers| registers.sp)))
     }
 
     /// Replaces the sample's registers and stack with user frames. `find` returns the mapping at an address in the

@@ -76,6 +76,16 @@ impl Processor {
         }
     }
 
+    /// Returns the registers of [`Self::register_mask`] as a sample lists them, given the kernel's `pt_regs`.
+    pub fn in_sampled_order(self, saved: &[u64; 33]) -> Vec<u64> {
+        const X86_64_PLACES: [usize; 20] =
+            [10, 5, 11, 12, 13, 14, 4, 19, 16, 18, 17, 20, 9, 8, 7, 6, 3, 2, 1, 0];
+        match self {
+            Self::X86_64 => X86_64_PLACES.map(|place| saved[place]).into(),
+            Self::Arm64 => saved.into(),
+        }
+    }
+
     /// Returns DWARF's numbers for the stack pointer, the frame pointer and the return address.
     pub fn dwarf_numbers(self) -> [Register; 3] {
         match self {

@@ -3,12 +3,11 @@
 //! The side-band and the probes both report forks, execs, renames and exits. The side-band's records are passed on. The
 //! probes' reports update the task table, and become side-band records only where the side-band lost its own.
 
-use std::sync::Arc;
-
 use bytes::BytesMut;
 use perfweave_abi::OUTSIDER;
 use zerocopy::IntoBytes;
 
+use super::blocks::BlockExaminer;
 use super::exits::{self, OnExit, PendingExits};
 use super::marked_requests::RequestMatcher;
 use super::sink::{SchedEvent, SchedEventKind, Sink};
@@ -20,13 +19,11 @@ use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::attr::{Attr, field};
 use crate::events::perf_data::record::{Origin, Record, TaskId, kind};
 use crate::events::perf_data::sample::{DeferredChain, Mode, Sample};
-use crate::events::perfweave_events::{DroppedMappings, Fact, Presence, ResourceName, Unreported};
+use crate::events::perfweave_events::{DroppedMappings, Fact, Presence, Unreported};
 use crate::events::{
-    Body, Change, Ending, Enqueue, Event, Gap, Lane, Mapping, Provenance, RepairSubject,
-    ResourceKind, Snapshot, SocketActivity, SocketDescription, SocketEvent, Switch, TaskEvent,
-    TaskEventKind,
+    Body, Change, Ending, Enqueue, Event, Gap, Lane, Mapping, Provenance, RepairSubject, Snapshot,
+    SocketActivity, SocketDescription, SocketEvent, Switch, TaskEvent, TaskEventKind,
 };
-use crate::programs::binaries::variables::VariableNames;
 use crate::programs::unwind::Unwinder;
 
 /// Two reports of a fork that lie further apart than this are taken to be about two different tasks.
@@ -54,7 +51,7 @@ pub struct LivePipeline<S, K> {
     pub mappings_limit: usize,
     /// The number of mappings that have been announced since `mappings_limit` was last enforced.
     new_mappings: usize,
-    variables: VariableNames,
+    blocks: BlockExaminer,
     requests: RequestMatcher,
     sockets: SocketMatcher,
 }
@@ -76,7 +73,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             on_cpu,
             mappings_limit: usize::MAX,
             new_mappings: 0,
-            variables: VariableNames::default(),
+            blocks: BlockExaminer::default(),
             requests: RequestMatcher::default(),
             sockets: SocketMatcher::new(usize::MAX >> 16),
         }
@@ -228,6 +225,14 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             Body::Change(change) => return self.on_change(change),
             Body::Snapshot(snapshot) => return self.on_snapshot(snapshot),
             Body::Record(record) => _ = self.on_record(record),
+            Body::BlockPreview(sample) => {
+                self.blocks.preview(sample.clone(), &mut self.synthesizer);
+                return;
+            }
+            Body::OngoingBlock { sample, may_be_lock } => {
+                self.on_ongoing_block(Record::clone(sample), *may_be_lock);
+                return;
+            }
             Body::TaskEvent(event) => self.on_task_event(event),
             Body::Gap(gap) if gap.lane == Lane::Scheduler => self.note_on_cpu(OnCpu::Switched(0)),
             Body::Gap(gap) if gap.lane == Lane::Requests => {
@@ -239,8 +244,12 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
                 let whole_since_ns = &mut self.synthesizer.side_band_whole_since_ns;
                 *whole_since_ns = gap.until_ns.max(*whole_since_ns);
             }
-            Body::Fact(Fact::Resource(resource)) if resource.kind == ResourceKind::Futex => {
-                _ = self.name_static_futex(resource)
+            Body::Fact(Fact::Resource(named)) => {
+                _ = self.blocks.complete(named, &mut self.synthesizer)
+            }
+            Body::Fact(Fact::Blocked(found)) => {
+                self.synthesizer.need_name(TaskId { pid: found.pid, tid: found.tid });
+                self.blocks.note_found(found);
             }
             &mut Body::Fact(Fact::Presence(Presence { tid, is_waiting: true, .. })) => {
                 self.synthesizer.written_name(TaskId { pid: TaskId::NO_ID, tid });
@@ -275,17 +284,10 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         }
     }
 
-    /// Names a futex after the static variable that holds it. A report could not do this later, because the file has no
-    /// mappings of data.
-    fn name_static_futex(&mut self, futex: &mut Arc<ResourceName>) -> Option<()> {
-        let task = TaskId { pid: self.synthesizer.tasks.thread(futex.tid)?.pid, tid: futex.tid };
-        if task.pid == TaskId::NO_ID || task.pid & OUTSIDER != 0 {
-            return None;
-        }
-        self.synthesizer.verify_mappings(task);
-        let code = self.synthesizer.tasks.process(task.pid)?.maps.nearest_below(futex.address)?;
-        let variable = self.variables.name_at(futex.address, code)?;
-        Arc::make_mut(futex).name = format!("{variable} ({:#x})", futex.address).into();
+    fn on_ongoing_block(&mut self, sample: Record, may_be_lock: bool) -> Option<()> {
+        let record = self.blocks.examine(sample, may_be_lock, &mut self.synthesizer)?;
+        self.describe_record(&record)?;
+        self.synthesizer.emit(Body::Record(record));
         Some(())
     }
 
@@ -297,11 +299,19 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
     }
 
     fn on_record(&mut self, record: &mut Record) -> Option<()> {
+        if record.kind() == kind::SAMPLE {
+            self.restore_ids(record, self.synthesizer.out.merger.attrs.get(record.event as usize)?);
+            self.synthesizer.unwind(record);
+        }
+        self.describe_record(record)
+    }
+
+    /// Writes the names and the mappings that the record needs.
+    #[inline]
+    fn describe_record(&mut self, record: &Record) -> Option<()> {
         let attr = *self.synthesizer.out.merger.attrs.get(record.event as usize)?;
         let task = match record.kind() {
             kind::SAMPLE => {
-                self.restore_ids(record, &attr);
-                self.synthesizer.unwind(record);
                 let sample = Sample::parse(&record.bytes, &attr)?;
                 self.synthesizer.describe_sample(&sample, &attr);
                 if attr.carries(field::STACK_USER) {

@@ -6,6 +6,7 @@
 //! file ──► sorter ─► FilePipeline ─┘
 //! ```
 
+mod blocks;
 pub mod cpu_merge;
 mod deferred_callchains;
 mod exits;
@@ -28,5 +29,5 @@ mod tests;
 pub use deferred_callchains::MergeCounts;
 pub use file::FilePipeline;
 pub use live::LivePipeline;
-pub use sink::{SchedEvent, SchedEventKind, Sink};
+pub use sink::{Curiosity, SchedEvent, SchedEventKind, Sink};
 pub use synthesize::{Finished, Repairs};

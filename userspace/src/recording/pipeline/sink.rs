@@ -33,6 +33,15 @@ impl SchedEvent<'_> {
     }
 }
 
+/// How much a sink wants to know of a block that goes on. Finding out means reading the blocked thread's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Curiosity {
+    None,
+    /// The sink wants the holder of a lock, and the stack if that shows a known lock.
+    Locks,
+    Everything,
+}
+
 /// The receiver of a pipeline's output. Events come in order of time, and every sample comes after the records that
 /// describe it.
 pub trait Sink {
@@ -58,6 +67,11 @@ pub trait Sink {
 
     /// Notes the outcome of unwinding the next sample's stack.
     fn note_unwound(&mut self, _outcome: Outcome) {}
+
+    /// Returns how much the sink wants to know of the thread's present block.
+    fn curiosity(&self, _tid: u32) -> Curiosity {
+        Curiosity::Everything
+    }
 
     /// Warns that events as old as `time_ns` may still come. `None` means that no late event is expected any more.
     fn expect_late_events(&mut self, _time_ns: Option<u64>) {}

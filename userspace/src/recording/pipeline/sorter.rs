@@ -97,6 +97,11 @@ impl<Extra> Sorter<Extra> {
         self.keys.is_empty()
     }
 
+    /// Returns the earliest time that an event can still be given.
+    pub fn released_ns(&self) -> u64 {
+        self.released_ns
+    }
+
     /// Notes that another stream has been released up to `time_ns`. Returns the earliest time that an event pushed from
     /// now on can have.
     pub fn advance_to(&mut self, time_ns: u64) -> u64 {

@@ -234,6 +234,7 @@ impl StreamState {
             Body::Fact(Fact::Activation(activation)) => self.need_thread(activation.tid, to),
             Body::Fact(Fact::TurnStart(start)) => self.need_thread(start.tid, to),
             Body::Fact(Fact::TurnProgress(progress)) => self.need_thread(progress.tid, to),
+            Body::Fact(Fact::Blocked(found)) => self.need_thread(found.tid, to),
             Body::Fact(Fact::Stalled(stalled)) => self.need_thread(stalled.tid, to),
             Body::Fact(Fact::Resource(named)) => self.need_thread(named.holder_tid, to),
             Body::Fact(Fact::Cgroup(cgroup)) => _ = self.written_cgroups.insert(cgroup.id),

@@ -1,11 +1,13 @@
-//! The [`TaskInfoSource`] trait, which the pipeline asks for the names and mappings that the stream lacks.
+//! The [`TaskInfoSource`] trait, which the pipeline asks for the names, mappings, stacks and holders that the stream lacks.
 
 use std::io;
 
 use super::task_table::TaskTable;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
+use crate::events::perfweave_events::ResourceName;
 use crate::events::{Event, MapListing, Provenance};
+use crate::host::blocked_thread::StackCopy;
 
 /// A source of names and mappings. It answers only for the program that was running at `time_ns`, never for an earlier
 /// or later one. In each method, `known` holds what the stream itself has said so far.
@@ -38,6 +40,16 @@ pub trait TaskInfoSource {
         _time_ns: u64,
         _known: &TaskTable,
     ) -> Option<(MapListing, Provenance)> {
+        None
+    }
+
+    /// Copies the stack of a task that is blocked with this stack pointer.
+    fn blocked_stack(&mut self, _task: TaskId, _stack_pointer: u64) -> StackCopy {
+        StackCopy::Unreadable
+    }
+
+    /// Returns the tid and the name of the task that holds the lock on which `waiter` is blocked now.
+    fn holder(&mut self, _waiter: TaskId, _lock: &ResourceName) -> Option<(u32, Comm)> {
         None
     }
 

@@ -79,10 +79,16 @@ impl Coverage {
     /// Returns [`Self::blind_spots`]. If the report `includes_blocks`, adds what the recording cannot show about
     /// blocks.
     pub fn blind_spots_for(self, includes_blocks: bool) -> Vec<BlindSpot> {
-        self.blind_spots()
-            .into_iter()
-            .chain(self.blind_spot_of_blocks().filter(|_| includes_blocks))
-            .collect()
+        let stalls = "whether a wait for input or a sleep held a request up";
+        let of_stalls =
+            BlindSpot::unless(!self.cannot_tell_stalls(), stalls, "use perfweave record --sockets");
+        let of_blocks = self.blind_spot_of_blocks().into_iter().chain(of_stalls);
+        self.blind_spots().into_iter().chain(of_blocks.filter(|_| includes_blocks)).collect()
+    }
+
+    /// Returns whether the recording has the kinds of blocks, but not the sockets that show which waits for events are stalls.
+    pub fn cannot_tell_stalls(self) -> bool {
+        self.has_block_kinds && !self.has_sockets
     }
 
     pub fn blind_spot_of_blocks(self) -> Option<BlindSpot> {

@@ -6,7 +6,7 @@ use crate::events::perf_data::attr;
 use crate::events::perf_data::attr::OFF_CPU_NAME;
 use crate::events::perf_data::sample::Sample;
 use crate::events::perf_data::side_band::Comm;
-use crate::events::perfweave_events::Waker;
+use crate::events::perfweave_events::{BlockedStack, Waker};
 use crate::events::tracepoint::PayloadDecoder;
 use crate::events::{Sampled, Source};
 use crate::recording::pipeline::task_table::TaskTable;
@@ -48,11 +48,15 @@ pub fn waker_decoder(index: &FileIndex) -> Option<PayloadDecoder<Waker>> {
 
 /// Returns the events whose samples have stacks to show. `on_cpu_event` is the event that shows what ran.
 pub fn sources(index: &FileIndex, on_cpu_event: Option<u32>) -> Vec<(u32, Source)> {
-    let waker = find_event::<Waker>(&formats_by_event(&index.contents))
-        .map(|event| (event as u32, Source::Waker));
+    let formats = formats_by_event(&index.contents);
+    let own = [
+        (find_event::<Waker>(&formats), Source::Waker),
+        (find_event::<BlockedStack>(&formats), Source::Ongoing),
+    ];
+    let own = own.into_iter().filter_map(|(event, source)| Some((event? as u32, source)));
     let blocks = (0..)
         .zip(&index.contents.events)
         .filter(|(_, event)| event.name == OFF_CPU_NAME.as_bytes());
     let on_cpu = on_cpu_event.map(|event| (event, Source::OnCpu));
-    on_cpu.into_iter().chain(waker).chain(blocks.map(|(event, _)| (event, Source::Block))).collect()
+    on_cpu.into_iter().chain(own).chain(blocks.map(|(event, _)| (event, Source::Block))).collect()
 }

@@ -41,7 +41,8 @@ pub fn describe(report: &LatencyReport) -> Option<StallData> {
     if coverage.has_block_kinds {
         let idle = duration(report.rows.iter().map(Row::idle_ns).fold(0, u64::saturating_add));
         notes.push(format!(
-            "Left out: {idle} in which threads were idle or asleep. {}",
+            "Left out: {idle} in which threads were {}. {}",
+            findings::not_stalled(coverage),
             findings::idle_rule(coverage)
         ));
     }

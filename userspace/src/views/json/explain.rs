@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 
 use super::cause::CauseKeys;
 use super::cgroup;
-use super::finding::{Finding, KnownWait};
-use super::resource::Resource;
+use super::finding::Finding;
+use super::resource::{KnownWait, Resource, Task};
 use crate::analysis::explain::parts::{ExplainedDelay, Subject};
 use crate::analysis::explain::{RequestWait, StackFrame, parts};
 use crate::analysis::findings;
@@ -53,6 +53,11 @@ pub struct Delay {
     cut_short: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     idle: bool,
+    /// Whether the recording cannot tell that a block which counts as idle was no stall.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    undecided: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    began_earlier: bool,
     finding: Finding,
     parts: Vec<Part>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -208,6 +213,9 @@ struct Part {
     resource: Option<Resource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     known_wait: Option<KnownWait>,
+    /// The task that ended the block, if another held the lock for longer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    passed_on_by: Option<Task>,
     #[serde(flatten)]
     request_wait: Option<WaitKeys>,
     /// How many blocks the part sums, if it sums more than one.
@@ -274,7 +282,9 @@ pub fn delay(delay: &ExplainedDelay, depth: Option<usize>) -> Delay {
         duration_ns: delay.duration_ns(),
         wait_ns: delay.wait_ns,
         cut_short: delay.cut.is_some(),
-        idle: delay.subject == Subject::Idle,
+        idle: matches!(delay.subject, Subject::Idle | Subject::Undecided),
+        undecided: delay.subject == Subject::Undecided,
+        began_earlier: delay.began_earlier,
         finding: (&findings::Finding::of_delay(delay)).into(),
         parts: delay.parts.iter().map(|of| part(of, depth)).collect(),
         idle_cpu: delay.idle_cpu.as_ref().map(|idle| IdleCpu {
@@ -338,7 +348,13 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
         cause_keys: cause.map(CauseKeys::from),
         cgroup_names,
         resource: of.resource.as_ref().map(Resource::from),
-        known_wait: of.known_wait.map(KnownWait::from),
+        known_wait: of.details().and_then(|details| details.known_wait).map(KnownWait::from),
+        passed_on_by: of
+            .segment
+            .as_ref()
+            .filter(|block| block.details().is_some_and(|details| details.holder.is_some()))
+            .and_then(|block| block.cause.culprit())
+            .map(|waker| (&**waker).into()),
         blocks: of.several_blocks(),
         stack,
         frames,

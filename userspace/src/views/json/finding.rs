@@ -1,9 +1,9 @@
-//! A finding and a known wait, in the form that every report's JSON shares.
+//! A finding, in the form that every report's JSON shares.
 
 use serde::Serialize;
 
+use super::resource::KnownWait;
 use crate::analysis::findings::{self, Kind};
-use crate::programs::known;
 use crate::views::text;
 
 #[derive(Serialize)]
@@ -15,13 +15,6 @@ pub struct Finding {
     known_wait: Option<KnownWait>,
 }
 
-#[derive(Serialize)]
-pub struct KnownWait {
-    software: &'static str,
-    name: &'static str,
-    description: String,
-}
-
 impl From<&findings::Finding> for Finding {
     fn from(finding: &findings::Finding) -> Self {
         Self {
@@ -31,14 +24,8 @@ impl From<&findings::Finding> for Finding {
             known_wait: finding
                 .cause
                 .as_ref()
-                .and_then(|cause| cause.known_wait)
+                .and_then(|cause| cause.example.details()?.known_wait)
                 .map(KnownWait::from),
         }
-    }
-}
-
-impl From<&known::KnownWait> for KnownWait {
-    fn from(wait: &known::KnownWait) -> Self {
-        Self { software: wait.software, name: wait.name, description: wait.description() }
     }
 }

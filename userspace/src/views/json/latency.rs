@@ -11,6 +11,7 @@ use crate::analysis::caveats::Caveat;
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency;
 use crate::analysis::latency::{LatencyReport, Resources};
+use crate::analysis::memory_cost::MemoryCost;
 use crate::analysis::resources::{Cost, ResourceTotal};
 use crate::events::TimeByKind;
 use crate::recording::read::{BlindSpot, Omissions};
@@ -55,6 +56,8 @@ struct Resource {
     max_ns: u64,
     longest_waiter: resource::Task,
     holders: Vec<Holder>,
+    #[serde(flatten)]
+    memory: Option<MemoryCost>,
 }
 
 #[derive(Serialize)]
@@ -93,6 +96,11 @@ impl Blocks {
             max_ns: total.longest.stalled_ns + total.longest.idle_ns,
             longest_waiter: (&*total.waiter).into(),
             holders: total.holders.iter().map(holder).collect(),
+            memory: total
+                .resource
+                .as_ref()
+                .and_then(|resource| resource.memory_limit())
+                .map(|_| total.memory),
         };
         let reclaim = |total: &ResourceTotal| Reclaim {
             name: for_json(&total.resource.as_ref().map(resource_name).unwrap_or_default()),

@@ -8,7 +8,6 @@ use crate::analysis::groups::Grouping;
 use crate::analysis::latency::LatencyReport;
 use crate::events::{Context, TaskState};
 use crate::fuzzing::open;
-use crate::programs::known::known_wait;
 use crate::timeline::replay::Replay;
 use crate::views::json;
 use crate::views::text::{delay, findings};
@@ -16,10 +15,9 @@ use crate::views::text::{delay, findings};
 #[test]
 fn a_known_lock_has_the_same_name_in_text_in_the_finding_and_in_json() {
     let mut trace = Trace::of_two();
-    trace.block(0, 1000..9000, kind::FUTEX, Context::Task);
-    let mut stall = trace.victims_delays(true).remove(0);
-    stall.parts[0].known_wait =
-        known_wait(&|name| ["WaitLatch", "ProcSleep", "XactLockTableWait"].contains(&name));
+    trace.show_lock(2000, VICTIM, "XactLockTableWait");
+    trace.block(0, 1000..9000, kind::POLL, Context::Task);
+    let stall = trace.victims_delays(true).remove(0);
     let clause = "blocked on a row lock of PostgreSQL, woken by holder/3";
     assert_eq!(
         delay::lines(&stall, Default::default(), Default::default())[1],
@@ -63,13 +61,11 @@ fn a_server_is_known_only_if_the_recording_has_a_thread_of_it() {
         let unindexed =
             LatencyReport::read(&file.opened(), Grouping::Thread, &Default::default(), true)
                 .unwrap();
-        for mut coverage in [unindexed.coverage, Replay::new(&file).coverage] {
+        for coverage in [unindexed.coverage, Replay::new(&file).coverage] {
             assert_eq!(
                 Vec::from_iter(coverage.servers.iter().map(|server| server.title)),
                 expected
             );
-            coverage.has_requests = false;
-            assert_eq!(findings::idle_rule(coverage).contains("PostgreSQL"), name == "postgres");
         }
     }
 }

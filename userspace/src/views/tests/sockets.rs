@@ -55,6 +55,7 @@ impl Trace {
             elapsed_ns: ns,
             queued_ns: ns,
             key: id.into(),
+            may_be_one_way: false,
         };
         let Body::Fact(Fact::TurnStart(start)) =
             self.add(span_us.end, 0, Body::Fact(Fact::TurnStart(Arc::new(start))))

@@ -8,7 +8,7 @@ use crate::analysis::explain::{Blocks, Subject};
 use crate::analysis::findings::Finding;
 use crate::analysis::groups::Grouping;
 use crate::events::perf_data::side_band::Comm;
-use crate::events::perfweave_events::{DiskUse, Fact, Reclaim, ResourceName, Steal};
+use crate::events::perfweave_events::{DiskUse, Fact, KnownLock, Reclaim, ResourceName, Steal};
 use crate::events::{BlockClass, Context, ResourceKind, TaskState};
 use crate::views::text::findings;
 
@@ -36,6 +36,14 @@ impl Trace {
         self.wake(span_us.end, if context == Context::Task { 1 - cpu } else { cpu }, tid, context);
         self.switch(span_us.end + 10, cpu, TaskState::RUNNABLE, tid);
         self.events.sort_by_key(|event| event.time_ns);
+    }
+
+    /// Notes that the stack of a blocked thread has the `function` of a known lock.
+    pub(super) fn show_lock(&mut self, time_us: u64, tid: u32, function: &str) {
+        self.fact(
+            time_us,
+            Fact::KnownLock(KnownLock { function: function.as_bytes().into(), tid }),
+        );
     }
 
     fn stalled_us(&self) -> u64 {
@@ -177,7 +185,14 @@ fn a_wait_for_a_lock_that_gives_up_is_listed_once() {
 fn a_span_has_running_reclaim_and_steal_and_sums_the_blocks_of_one_waker() {
     let mut trace = Trace::of_two();
     for (time_us, is_end) in [(1000, false), (3000, true)] {
-        let reclaim = Reclaim { path: b"/small".into(), tid: VICTIM, is_end, cgroup_id: 7 };
+        let reclaim = Reclaim {
+            path: b"/small".into(),
+            tid: VICTIM,
+            is_end,
+            cgroup_id: 7,
+            limit_bytes: 0,
+            is_refaulting: false,
+        };
         trace.fact(time_us, Fact::Reclaim(reclaim.into()));
     }
     trace.block(0, 2000..2300, kind::RECLAIM | purpose::RESOURCE, Context::Timer);

@@ -3,12 +3,16 @@
 use console::measure_text_width;
 use indicatif::HumanCount;
 
+use super::findings;
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
+use crate::analysis::findings::Finding;
 use crate::events::ResourceKind;
 use crate::programs::symbols::TRUNCATED;
 use crate::recording::read::Coverage;
 use crate::text::{Printable, count, duration};
-use crate::timeline::{Cause, CauseName, Cut, Segment, State, Thread, describe};
+use crate::timeline::{
+    Cause, CauseName, Cut, Resource, Segment, State, Thread, Transaction, describe,
+};
 use crate::views::shown_frames;
 
 /// How many parts are listed at each level before the rest are summed. JSON lists them all.
@@ -16,6 +20,7 @@ const PARTS_SHOWN: usize = 6;
 /// A request or a waker has many small parts. Those shorter than the whole delay divided by this number are only
 /// summed.
 const SMALL_PART_DIVISOR: u64 = 200;
+const STATEMENTS_SHOWN: usize = 6;
 
 #[derive(Clone, Copy, Default)]
 pub struct Style {
@@ -45,14 +50,29 @@ pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<St
 /// Returns a clause such as `, woken by holder/3` or `, held by holder/3`. It is empty if no task ended the block or
 /// holds its lock.
 pub fn ending_of(block: &Segment, owner: &Thread) -> String {
-    let verb = if block.cause.culprit().is_some() { "woken" } else { "held" };
-    block.culprit().map_or(String::new(), |task| {
-        format!(
-            ", {verb} by {}{}",
-            describe::ranked_thread(task),
-            describe::of_another_cgroup(task, owner)
-        )
-    })
+    let Some(culprit) = block.culprit() else { return String::new() };
+    let name = describe::ranked_thread(culprit) + &describe::of_another_cgroup(culprit, owner);
+    let waker = block.cause.culprit();
+    match waker.filter(|waker| waker.serial != culprit.serial) {
+        _ if block.details().is_some_and(|details| details.transaction.is_some()) => {
+            format!(", held by {name}, which was idle in a transaction")
+        }
+        Some(last) => format!(", held by {name} and passed on by {}", describe::thread(last)),
+        None if waker.is_some() => format!(", woken by {name}"),
+        None => format!(", held by {name}"),
+    }
+}
+
+/// Returns a clause such as ` after: begin; update items set stock = ?`, or `None` if no statement is known. Of a long
+/// transaction it has the first and the last statements.
+pub fn statements_clause(transaction: &Transaction) -> Option<String> {
+    let mut all = Vec::from_iter(transaction.statements.iter().map(|label| describe::label(label)));
+    all.first()?;
+    if all.len() > STATEMENTS_SHOWN + 1 {
+        let left_out = STATEMENTS_SHOWN / 2..all.len() - STATEMENTS_SHOWN / 2;
+        all.splice(left_out.clone(), [format!("({} more)", left_out.len())]);
+    }
+    Some(format!(" after: {}{}", if transaction.is_whole { "" } else { "…; " }, all.join("; ")))
 }
 
 pub fn verb(subject: Subject) -> &'static str {
@@ -60,6 +80,7 @@ pub fn verb(subject: Subject) -> &'static str {
         Subject::Wait => "waited",
         Subject::Stall => "stalled",
         Subject::Idle => "was idle for",
+        Subject::Undecided => "was blocked for",
         Subject::Span => "spent",
         Subject::Request => "took",
     }
@@ -107,7 +128,8 @@ impl Printer {
         let verb = verb(delay.subject);
         let name = describe::ranked_thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
         let at = describe::timestamp(delay.span.start);
-        format!("{name} {verb} {} at {at}{ending}", self.amount(delay.duration_ns()))
+        let earlier = if delay.began_earlier { ", from before the recording began" } else { "" };
+        format!("{name} {verb} {} at {at}{earlier}{ending}", self.amount(delay.duration_ns()))
     }
 
     fn delay(&mut self, delay: &ExplainedDelay) {
@@ -122,6 +144,7 @@ impl Printer {
             ));
         }
         self.note_what_latency_counts(delay);
+        self.note_joint_cause(delay);
         if let Some(idle) = &delay.idle_cpu {
             self.lines.push(format!("  Note: {}", describe::idle_cpu_at_length(idle)));
         }
@@ -131,6 +154,25 @@ impl Printer {
             self.lines
                 .push(format!("  Priority inversion: it outranks both {holder}, which it needed,"));
             self.lines.push(format!("  and {culprit}, which had that thread's CPU."));
+        }
+    }
+
+    /// Adds a line for a cause that no one part shows whole: a deadlock, or a memory limit that has several parts.
+    fn note_joint_cause(&mut self, delay: &ExplainedDelay) {
+        let Some(cause) = Finding::of_delay(delay).cause else { return };
+        if let Some(details) =
+            cause.example.details().filter(|details| !details.deadlock.is_empty())
+        {
+            self.lines.push(format!("  Deadlock: {}", describe::deadlock(&details.deadlock)));
+        }
+        if let Some((limit, cost)) =
+            cause.memory.filter(|_| delay.parts.iter().all(|part| part.ns < cause.ns))
+        {
+            let (amount, limit) = (self.amount(cause.ns), describe::memory_limit(&limit));
+            self.lines.push(format!(
+                "  Memory: {amount} went to {limit}: {}",
+                findings::memory_cost(&cost)
+            ));
         }
     }
 
@@ -193,6 +235,16 @@ impl Printer {
                 if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
                     self.stack(&format!("{indent}{:width$}    ", ""), label, stack);
                 }
+            }
+            if let Some((holder, transaction)) =
+                part.thread().zip(part.details().and_then(|of| of.transaction.as_ref()))
+            {
+                let (holder, idle) = (describe::thread(holder), duration(transaction.idle_ns));
+                let statements = statements_clause(transaction).unwrap_or_default();
+                self.lines.push(format!(
+                    "{indent}{:width$}    {holder} waited {idle} for its client{statements}",
+                    ""
+                ));
             }
             if let Some((waker, label)) = part.thread().zip(part.waker_label.as_ref()) {
                 let (waker, label) = (describe::thread(waker), describe::label(label));
@@ -272,11 +324,9 @@ fn describe_part(part: &Part, waker: Option<String>, coverage: Coverage) -> Stri
             format!("waited for {}", describe::cause(cause))
         }
         (Some((cause, _)), _) => describe::cause(cause),
-        (_, CauseName::Reclaim) => match part.resource.as_ref().map(describe::resource_name) {
-            Some(name) if !name.is_empty() => {
-                format!("ran in direct reclaim for {}", Printable(&name))
-            }
-            _ => "ran in direct reclaim".to_owned(),
+        (_, CauseName::Reclaim) => match part.resource.as_ref().and_then(Resource::memory_limit) {
+            Some(limit) => format!("ran in direct reclaim for {}", describe::memory_limit(limit)),
+            None => "ran in direct reclaim".to_owned(),
         },
         (_, CauseName::Steal) => "lost its CPU to the hypervisor".to_owned(),
         _ if is_run => "ran".to_owned(),
@@ -301,7 +351,6 @@ fn describe_block(part: &Part, coverage: Coverage) -> String {
         }
         _ => describe::block(resource),
     };
-    let what = part.known_wait.map_or(what, describe::known_wait);
     let times = match part.several_blocks() {
         Some(tries) if part.is_retried => format!(", in {tries} tries"),
         Some(times) => format!(", {} times", HumanCount(times as u64)),

@@ -34,10 +34,15 @@ pub fn print(
     }
     let mut notes = missing.notes();
     if let Some(idle_ns @ 1..) = explanation.idle_ns {
-        let place =
-            if query.filter.has_thread_filter() { "Ranked after the stalls" } else { "Left out" };
-        let (amount, rule) = (duration(idle_ns), findings::idle_rule(replay.coverage));
-        notes.push(format!("{place}: {amount} in which threads were idle or asleep (--idle ranks idle blocks like stalls). {rule}"));
+        let coverage = replay.coverage;
+        let is_listed = query.filter.has_thread_filter() || !coverage.has_sockets;
+        notes.push(format!(
+            "{}: {} in which threads were {} (--idle ranks such blocks like stalls). {}",
+            if is_listed { "Ranked after the stalls" } else { "Left out" },
+            duration(idle_ns),
+            findings::not_stalled(coverage),
+            findings::idle_rule(coverage)
+        ));
     }
     print_notes(out, &notes, replay.coverage, query.blocks != Blocks::None)
 }

@@ -1,9 +1,10 @@
 //! Puts findings and caveats into words.
 
-use super::delay::{ending_of, verb};
+use super::delay::{ending_of, statements_clause, verb};
 use crate::analysis::caveats::{Caveat, UnknownBecause};
 use crate::analysis::explain::RequestWait;
 use crate::analysis::findings::{Finding, LargestCause, Problem};
+use crate::analysis::memory_cost::MemoryCost;
 use crate::recording::read::Coverage;
 use crate::text::{Printable, duration};
 use crate::timeline::{Cause, State, describe};
@@ -66,7 +67,9 @@ fn request_wait(finding: &Finding) -> Option<String> {
 fn cause_of_one(finding: &Finding) -> String {
     match &finding.cause {
         None => "and the recording shows no main cause".to_owned(),
-        Some(cause) if cause.example.state == State::Blocked => activity(cause, finding),
+        Some(cause) if cause.example.state == State::Blocked && cause.memory.is_none() => {
+            activity(cause, finding)
+        }
         Some(cause) => format!(
             "{}% of it {}",
             describe::percent(cause.ns, finding.lost_ns),
@@ -77,16 +80,26 @@ fn cause_of_one(finding: &Finding) -> String {
 
 /// Describes what a thread was doing, as in `running in parse` or `blocked on a futex, woken by holder/3`.
 fn activity(
-    LargestCause { example, function, known_wait, .. }: &LargestCause,
+    LargestCause { example, function, memory, .. }: &LargestCause,
     finding: &Finding,
 ) -> String {
+    if let Some((limit, cost)) = memory {
+        return format!("held up by {}: {}", describe::memory_limit(limit), memory_cost(cost));
+    }
+    if let Some(details) = example.details().filter(|details| !details.deadlock.is_empty()) {
+        return format!("in a deadlock: {}", describe::deadlock(&details.deadlock));
+    }
     if example.state == State::Blocked {
         let resource = example.resource.as_ref();
-        let block = known_wait.map_or_else(|| describe::block(resource), describe::known_wait);
         let users = resource
             .and_then(describe::disk_users)
             .map_or(String::new(), |users| format!("; {users}"));
-        return block + &ending_of(example, &finding.victim) + &users;
+        let statements =
+            example.details().and_then(|details| statements_clause(details.transaction.as_ref()?));
+        return describe::block(resource)
+            + &ending_of(example, &finding.victim)
+            + &statements.unwrap_or_default()
+            + &users;
     }
     let what = describe::cause(&example.cause);
     let place = function
@@ -118,13 +131,11 @@ fn cause_of_all(
     format!(". {percent}% of the waiting was {link}{}{others}", describe::cause(&example.cause))
 }
 
-/// Describes a caveat in one or two whole sentences.
+/// Describes a caveat in whole sentences.
 pub fn caveat(caveat: &Caveat) -> Vec<String> {
     match *caveat {
-        Caveat::Reclaim { ns, ref cgroup } => {
-            let name = Printable(cgroup.as_deref().unwrap_or("a cgroup that is gone").as_bytes());
-            vec![format!("Threads also ran for {} in direct reclaim for {name}.", duration(ns))]
-        }
+        // The table of resources has the reclaim, as part of its memory limit.
+        Caveat::Reclaim { .. } => Vec::new(),
         Caveat::Steal { ns } => {
             vec![format!("The hypervisor took {} of their running time.", duration(ns))]
         }
@@ -155,15 +166,31 @@ pub fn caveat(caveat: &Caveat) -> Vec<String> {
     }
 }
 
-/// Returns the rule by which the reports tell stalls from idleness. Unless the recording has requests, it adds advice
-/// for each known server in the recording that the rule may misjudge.
-pub fn idle_rule(coverage: Coverage) -> String {
-    const RULE: &str = "A mutex, a file lock, a disk, memory or a full buffer is always a stall. A wait for input, a signal \
-        or a child is idle, unless its waker was busy for two thirds of it, the thread seldom waits there, or it is in a request.";
-    let advice = coverage
-        .servers
-        .iter()
-        .filter(|_| !coverage.has_requests)
-        .filter_map(|server| server.advice_on_stalls);
-    Vec::from_iter([RULE].into_iter().chain(advice)).join(" ")
+/// Returns the rule by which the reports tell stalls from idleness in this recording.
+pub fn idle_rule(coverage: Coverage) -> &'static str {
+    if coverage.has_sockets {
+        "A block is a stall if it is on a lock, a disk, memory or a full buffer, or if a request or a call was waiting for the \
+         thread. For a thread outside the target, whose sockets are not recorded, perfweave cannot always tell."
+    } else {
+        "A block on a lock, a disk, memory or a full buffer is a stall, as is any block in a marked request. Without sockets, \
+         perfweave cannot tell whether any other wait held something up."
+    }
+}
+
+/// Returns what a thread is said to be in a block that is no stall.
+pub fn not_stalled(coverage: Coverage) -> &'static str {
+    if coverage.has_sockets { "idle or asleep" } else { "blocked and may have been idle" }
+}
+
+/// Lists the parts of a memory limit's cost, as in `1.2 s of reclaim, 3.4 s of refaults`.
+pub fn memory_cost(cost: &MemoryCost) -> String {
+    let parts =
+        [(cost.reclaim_ns, "reclaim"), (cost.refault_ns, "refaults"), (cost.read_ns, "disk reads")];
+    Vec::from_iter(
+        parts
+            .iter()
+            .filter(|(ns, _)| *ns > 0)
+            .map(|(ns, what)| format!("{} of {what}", duration(*ns))),
+    )
+    .join(", ")
 }

@@ -41,7 +41,7 @@ pub fn print(
     let shown = &rows[..if layout.top == 0 { rows.len() } else { layout.top.min(rows.len()) }];
     let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
     let table = if resources.is_some() { &BLOCKS } else { &WAITS };
-    print_rows(out, table, *grouping, layout.is_wide, shown, columns)?;
+    print_rows(out, table, report, layout.is_wide, shown, columns)?;
     if shown.len() < rows.len() {
         writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
     }
@@ -51,12 +51,17 @@ pub fn print(
 
     if let Some(resources) = resources {
         if coverage.has_block_kinds {
-            resources::print_kinds(out, rows)?;
+            resources::print_kinds(out, rows, *coverage)?;
         }
-        resources::print_resources(out, &resources.of_blocks, filter.has_thread_filter())?;
+        resources::print_resources(
+            out,
+            &resources.of_blocks,
+            filter.has_thread_filter(),
+            *coverage,
+        )?;
     }
-    let rule =
-        (resources.is_some() && coverage.has_block_kinds).then(|| findings::idle_rule(*coverage));
+    let rule = (resources.is_some() && coverage.has_block_kinds)
+        .then(|| findings::idle_rule(*coverage).to_owned());
     for note in Caveat::of(report).iter().flat_map(findings::caveat).chain(rule) {
         writeln!(out, "{}", textwrap::fill(&note, columns))?;
     }
@@ -94,12 +99,14 @@ const WAITS: Table = Table {
     cause: rows::main_cause,
 };
 
+const IDLE: &str = "IDLE";
+
 const BLOCKS: Table = Table {
     numbers: &[
         ("RAN", true, |row| duration(row.run_ns)),
         ("WAITED", true, |row| duration(row.wait_ns)),
         ("STALLED", false, |row| duration(row.stalled_ns)),
-        ("IDLE", false, |row| duration(row.idle_ns())),
+        (IDLE, false, |row| duration(row.idle_ns())),
         ("MAX", false, |row| duration(row.max_stall_ns)),
         ("MAX AT", true, |row| time_of(row.max_stall_ns, row.max_stall_at_ns)),
     ],
@@ -114,7 +121,7 @@ fn time_of(longest_ns: u64, time_ns: u64) -> String {
 fn print_rows(
     out: &mut impl Write,
     table: &Table,
-    grouping: Grouping,
+    &LatencyReport { grouping, coverage, .. }: &LatencyReport,
     is_wide: bool,
     rows: &[Row],
     columns: usize,
@@ -124,7 +131,9 @@ fn print_rows(
     let title = grouping.title();
     let heading = [title]
         .into_iter()
-        .chain(numbers.iter().map(|(title, ..)| *title))
+        .chain(numbers.iter().map(|&&(title, ..)| {
+            if title == IDLE { resources::idle_title(coverage) } else { title }
+        }))
         .map(str::to_owned)
         .collect();
     let cells = |row: &Row| {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::delay::statements_clause;
+use super::findings::memory_cost;
 use crate::analysis::extent::Extent;
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::Row;
@@ -42,8 +44,8 @@ pub fn recording(extent: &Extent, coverage: Coverage, omissions: &Omissions) -> 
     format!("{}, {cpus}{missing}", duration(extent.duration_ns()))
 }
 
-/// Returns a line that names the resource's longest waiter and the tasks that ended its blocks. A second line names the
-/// users of its disk, if they are known.
+/// Returns a line that names the resource's longest waiter and the tasks that ended its blocks. Further lines have the
+/// users of its disk, its holder's transaction, its deadlock or the parts of a memory limit's cost.
 pub fn holders(total: &ResourceTotal) -> Vec<String> {
     let counted_ns =
         |cost: &Cost| if total.cost.stalled_ns > 0 { cost.stalled_ns } else { cost.idle_ns };
@@ -54,18 +56,37 @@ pub fn holders(total: &ResourceTotal) -> Vec<String> {
         100.0 => Some(describe::thread(holder)),
         share => Some(format!("{} ({share}%)", describe::thread(holder))),
     };
+    let details = total.resource.as_ref().and_then(|resource| resource.details.as_ref());
     let mut line = format!("{} waited longest", describe::thread(&total.waiter));
     let holders: Vec<_> = total.holders.iter().filter_map(holder).collect();
     if !holders.is_empty() {
         let kind = total.resource.as_ref().map(|resource| resource.kind);
-        let is_lock = !total.is_for_event
-            && matches!(
-                kind,
-                Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock)
-            );
+        let is_of_program = details
+            .is_some_and(|details| details.known_wait.is_some() || details.transaction.is_some());
+        let is_lock = is_of_program
+            || (!total.is_for_event
+                && matches!(
+                    kind,
+                    Some(ResourceKind::Futex | ResourceKind::FileLock | ResourceKind::KernelLock)
+                ));
         line += &format!("; {} by {}", if is_lock { "held" } else { "woken" }, holders.join(", "));
     }
-    [line].into_iter().chain(total.resource.as_ref().and_then(describe::disk_users)).collect()
+    let notes = details.into_iter().flat_map(|details| {
+        let transaction = details.transaction.as_ref().map(|transaction| {
+            format!(
+                "the holder was then idle in a transaction{}",
+                statements_clause(transaction).unwrap_or_default()
+            )
+        });
+        let deadlock = (!details.deadlock.is_empty())
+            .then(|| format!("deadlock: {}", describe::deadlock(&details.deadlock)));
+        [transaction, deadlock, details.memory_limit.as_ref().map(|_| memory_cost(&total.memory))]
+    });
+    [line]
+        .into_iter()
+        .chain(total.resource.as_ref().and_then(describe::disk_users))
+        .chain(notes.flatten())
+        .collect()
 }
 
 /// Describes the row's costliest resource, with its share of the stalls and its main holder. The text is empty if the
@@ -74,7 +95,8 @@ pub fn main_stall(row: &Row) -> String {
     let Some(main) = row.main_stall.as_ref().filter(|main| main.cost.stalled_ns > 0) else {
         return String::new();
     };
-    let share = describe::percent(main.cost.stalled_ns, row.stalled_ns);
+    let share =
+        describe::percent(main.cost.stalled_ns, row.stalled_ns.saturating_add(row.reclaim_ns));
     let holder =
         main.holders.first().filter(|(_, cost)| cost.stalled_ns >= main.cost.stalled_ns / 2);
     let holder = holder

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::shape::Sizes;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, SocketNote, TurnEnd, TurnProgress, TurnStart};
@@ -10,6 +12,7 @@ use crate::events::{
 };
 
 const SERVING_ENTRIES: usize = 1 << 12;
+const REPLYING_ADDRESSES_LIMIT: usize = 1 << 10;
 
 pub struct Facts {
     /// The time of the event that is being handled, which the facts get too.
@@ -18,15 +21,34 @@ pub struct Facts {
     last_id: RequestId,
     /// The threads that have served a request, indexed by tid modulo the length. Threads whose tids collide evict each other.
     serving: Box<[u32; SERVING_ENTRIES]>,
+    /// The addresses of the servers that have been seen to reply.
+    replying: FxHashSet<Address>,
 }
 
 impl Default for Facts {
     fn default() -> Self {
-        Self { now_ns: 0, pending: Vec::new(), last_id: NO_REQUEST, serving: Box::new([0; _]) }
+        Self {
+            now_ns: 0,
+            pending: Vec::new(),
+            last_id: NO_REQUEST,
+            serving: Box::new([0; _]),
+            replying: FxHashSet::default(),
+        }
     }
 }
 
 impl Facts {
+    pub fn note_reply_at(&mut self, address: &Address) {
+        if self.replying.len() > REPLYING_ADDRESSES_LIMIT {
+            self.replying.clear();
+        }
+        self.replying.insert(address.clone());
+    }
+
+    pub fn has_replied_at(&self, address: &Address) -> bool {
+        self.replying.contains(address)
+    }
+
     /// Gives `start` a new id, and returns that id.
     pub fn start(&mut self, start: TurnStart) -> RequestId {
         self.last_id = next_request_id(self.last_id);

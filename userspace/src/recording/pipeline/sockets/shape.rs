@@ -124,6 +124,10 @@ impl Shape {
         (self.is_opening, self.tls) = (true, Tls::Hello);
     }
 
+    pub fn is_opening(&self) -> bool {
+        self.is_opening
+    }
+
     pub fn rule_out_tls(&mut self) {
         self.tls = Tls::Settled;
     }

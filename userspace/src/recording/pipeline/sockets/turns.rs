@@ -19,7 +19,7 @@ use super::shape::{Shape, Sizes, is_tls_alert};
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, TurnStart};
 use crate::events::{
-    Address, NO_REQUEST, NoteKind, RequestId, SocketId, StreamKind, TurnEnding, TurnKind,
+    Address, NO_REQUEST, NoteKind, RequestId, SocketId, StreamKind, TurnEnding, TurnKind, port_of,
 };
 use crate::programs::protocols::{Conversation, Message};
 
@@ -30,6 +30,8 @@ const TLS_HEADER_BYTES: u64 = 5;
 /// A message of this size or less that gets no reply is taken to need none, as a goodbye or the closing of a prepared
 /// statement does not, if the client goes on or leaves without waiting for one.
 const ONE_WAY_LIMIT_BYTES: u64 = 31;
+/// The message that closes a prepared statement of MySQL, bare and under each version of TLS.
+const CLOSE_STATEMENT_BYTES: [u64; 3] = [9, 31, 38];
 /// The five bytes with which a database's client leaves, under each kind of TLS and followed by its alert.
 const ENCRYPTED_GOODBYE_BYTES: [u64; 3] = [49, 51, 65];
 /// The two parts of one short message lie less far apart than this.
@@ -85,6 +87,7 @@ pub struct Turns {
     pub conversation: Conversation,
     pub stream: Option<StreamKind>,
     turn: Option<Turn>,
+    has_replied: bool,
     /// The answered turns whose ends are held back while the connection may yet prove to be a stream, each with its id and
     /// its duration.
     unproven: Vec<(RequestId, u64, Sizes)>,
@@ -107,6 +110,7 @@ impl Turns {
             conversation,
             stream,
             turn,
+            has_replied: false,
             unproven,
             queued,
             key_after_handshake,
@@ -151,7 +155,15 @@ impl Turns {
             elapsed_ns: facts.now_ns.saturating_sub(start_ns),
             queued_ns: 0,
             key: self.key_after_handshake.unwrap_or(key),
+            may_be_one_way: !self.has_replied
+                && !facts.has_replied_at(&self.address)
+                && !self.is_new_call(),
         }
+    }
+
+    /// Returns whether this end has just connected over TCP. Logs mostly go to Unix sockets, or over connections that last.
+    fn is_new_call(&self) -> bool {
+        !self.is_server && self.shape.is_opening() && port_of(&self.address).is_some()
     }
 
     /// Announces bytes that have long been unread as a request, since the server may never read them.
@@ -276,11 +288,11 @@ impl Turns {
             id
         } else {
             let queued_ns = transfer.time_ns.saturating_sub(start_ns);
-            facts.start(TurnStart {
-                label,
-                queued_ns,
-                ..self.start_of(transfer.task, start_ns, transfer.key, facts)
-            })
+            let start = self.start_of(transfer.task, start_ns, transfer.key, facts);
+            let may_be_one_way = label.is_empty()
+                && (start.may_be_one_way
+                    || CLOSE_STATEMENT_BYTES.contains(&transfer.message_bytes));
+            facts.start(TurnStart { label, queued_ns, may_be_one_way, ..start })
         };
         self.key_after_handshake = None;
         self.turn.iter_mut().for_each(|turn| turn.id = id);
@@ -359,6 +371,9 @@ impl Turns {
     pub fn on_reply(&mut self, transfer: &Transfer, facts: &mut Facts) {
         if !transfer.payload.is_empty() {
             self.conversation.note_reply(transfer.payload);
+        }
+        if self.turn.is_some() && !std::mem::replace(&mut self.has_replied, true) {
+            facts.note_reply_at(&self.address);
         }
         let kind = self.kind();
         let Some(turn) = &mut self.turn else {

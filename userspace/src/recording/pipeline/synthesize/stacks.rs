@@ -3,6 +3,7 @@
 use super::Synthesizer;
 use crate::events::perf_data::record::{Record, TaskId};
 use crate::events::perf_data::sample::Sample;
+use crate::programs::unwind::Outcome;
 use crate::recording::pipeline::sink::Sink;
 use crate::recording::pipeline::task_info::TaskInfoSource;
 
@@ -11,6 +12,19 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
     /// sample's event carries stacks.
     #[inline]
     pub fn unwind(&mut self, record: &mut Record) -> Option<()> {
+        let (outcome, is_recorders) = self.unwind_uncounted(record)?;
+        // The recorder's own samples are not counted. On a quiet machine its deep stack would otherwise decide the
+        // summary's advice.
+        if !is_recorders {
+            self.stacks.add(outcome);
+            self.out.merger.sink.note_unwound(outcome);
+        }
+        Some(())
+    }
+
+    /// Unwinds as [`Self::unwind`] does, without counting the outcome. Also returns whether the sample is the recorder's.
+    #[inline]
+    pub fn unwind_uncounted(&mut self, record: &mut Record) -> Option<(Outcome, bool)> {
         let attr = self.unwinder.as_ref()?.attr_of(record.event)?;
         let task = Sample::parse(&record.bytes, &attr)?.origin.task;
         if task.pid != 0 && task.pid != TaskId::NO_ID && task.tid != TaskId::NO_ID {
@@ -22,13 +36,9 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         let is_recorders = self.tasks.comm(task.tid).is_some_and(|comm| comm.is_perfweave());
         let unwinder = self.unwinder.as_mut()?;
         unwinder.set_is_recorders(is_recorders);
-        let outcome = unwinder.unwind(record, is_in_exec, |address| process?.maps.find(address))?;
-        // The recorder's own samples are not counted. On a quiet machine its deep stack would otherwise decide the
-        // summary's advice.
-        if !is_recorders {
-            self.stacks.add(outcome);
-            self.out.merger.sink.note_unwound(outcome);
-        }
-        Some(())
+        Some((
+            unwinder.unwind(record, is_in_exec, |address| process?.maps.find(address))?,
+            is_recorders,
+        ))
     }
 }
