@@ -90,10 +90,6 @@ impl TimeByKind {
         self.0[kind.index()]
     }
 
-    pub fn total_ns(&self) -> u64 {
-        self.0.into_iter().fold(0, u64::saturating_add)
-    }
-
     /// Returns the kinds whose time is not zero, each with its time.
     pub fn iter(&self) -> impl Iterator<Item = (ResourceKind, u64)> + use<> {
         let all = ResourceKind::ALL.into_iter().zip(self.0);
