@@ -68,9 +68,15 @@ impl Syscall {
         self.register(block_offset!(registers_third))
     }
 
+    /// Copies in two parts, because x86-64's registers end with the kernel's stack, and a read beyond that fails whole.
     #[inline(always)]
-    pub fn copy_registers(self, to: &mut SavedRegisters) {
-        self.registers.address().copy_to(to);
+    pub fn copy_registers(self, to: &mut SavedRegisters) -> Option<()> {
+        const X86_64_WORDS: usize = 21;
+        let from = self.registers.address();
+        from.copy_to(to.first_chunk_mut::<X86_64_WORDS>()?);
+        from.inner(8 * X86_64_WORDS as u32)
+            .copy_to(to.last_chunk_mut::<{ size_of::<SavedRegisters>() / 8 - X86_64_WORDS }>()?);
+        Some(())
     }
 
     /// The kernel's state of the path that the call is looking up or opening, or null.

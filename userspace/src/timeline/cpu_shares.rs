@@ -9,7 +9,8 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::segments::{Cause, Thread};
+use super::segments::Cause;
+use super::thread::Thread;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{FIRST_FAIR_PRIO, NORMAL_PRIO};
 

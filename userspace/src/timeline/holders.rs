@@ -7,29 +7,14 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::holdings::{Holding, LockWait};
 use super::resource::{Resource, Transaction};
-use super::segments::Thread;
 use super::thread_state::{Entry, Status};
 use super::thread_table::ThreadTable;
 use crate::events::{Purpose, ResourceKind};
 
 /// How many of the holders of one wait are remembered for the next waiter.
 const HOLDINGS_LIMIT: usize = 4;
-
-/// A stretch in which one thread held a lock. It begins at zero if nothing shows an earlier holder.
-#[derive(Clone)]
-struct Holding {
-    thread: Arc<Thread>,
-    span: Range<u64>,
-    transaction: Option<Arc<Transaction>>,
-}
-
-/// A thread's last wait for a lock that has a name.
-pub struct LockWait {
-    lock: Resource,
-    end_ns: u64,
-    holdings: Vec<Holding>,
-}
 
 /// Gives the block of the thread `tid` its holder, as the thread `waker_tid` ends it.
 #[cold]

@@ -15,6 +15,7 @@ mod disk_uses;
 mod enqueues;
 mod found_blocks;
 mod holders;
+mod holdings;
 mod idle_cpu;
 mod interval;
 mod loss_spans;
@@ -22,6 +23,7 @@ mod memory_pressure;
 mod model;
 mod observer;
 mod open_intervals;
+mod open_turns;
 mod outlet;
 mod real_time_limit;
 pub mod replay;
@@ -29,6 +31,7 @@ mod request_events;
 mod requests;
 mod resource;
 mod segments;
+mod shortages;
 #[cfg(test)]
 pub mod simulation;
 mod sockets;
@@ -37,6 +40,7 @@ mod steal;
 mod switches;
 #[cfg(test)]
 mod tests;
+mod thread;
 mod thread_state;
 mod thread_table;
 mod transactions;
@@ -53,4 +57,5 @@ pub use requests::{
     WaitReason,
 };
 pub use resource::{DeadlockLink, DiskUser, MemoryLimit, Resource, ResourceDetails, Transaction};
-pub use segments::{Block, Cause, CauseName, Cut, Segment, State, Thread, Verdict};
+pub use segments::{Block, Cause, CauseName, Cut, Segment, State, Verdict};
+pub use thread::Thread;

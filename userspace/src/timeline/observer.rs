@@ -2,7 +2,8 @@
 
 use super::interval::{Interval, LongWait, SwitchIn};
 use super::requests::{Call, Request, RequestTime};
-use super::segments::{Segment, Thread};
+use super::segments::Segment;
+use super::thread::Thread;
 use crate::events::perf_data::side_band::SideBand;
 use crate::events::{Event, Sampled};
 

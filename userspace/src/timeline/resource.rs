@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::segments::Thread;
+use super::thread::Thread;
 use crate::events::ResourceKind;
 use crate::events::perf_data::side_band::Comm;
 use crate::programs::known::KnownWait;

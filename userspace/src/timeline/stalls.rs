@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use super::demand::Demand;
 use super::resource::ResourceDetails;
-use super::segments::{Block, Cause, Thread, Verdict};
+use super::segments::{Block, Cause, Verdict};
+use super::thread::Thread;
 use crate::events::{BlockClass, Context, Purpose, ResourceKind, TaskState};
 use crate::programs::known::{GIL, KnownWait};
 
@@ -159,7 +160,12 @@ impl BlockHistory {
             && (class.purpose() == Purpose::Resource
                 || self.evidence.is_stall
                 || self.evidence.known_wait().is_some()
-                || self.demand.is_held_up_by(class, &wait, self.paused_until_ns, waker))
+                || self.demand.is_held_up_by(
+                    class,
+                    &wait,
+                    self.paused_until_ns,
+                    waker.and_then(|waker| waker.request_ns),
+                ))
     }
 
     /// Describes the present block as it is at the end of `span`.

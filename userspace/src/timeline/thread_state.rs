@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::holders::LockWait;
+use super::holdings::LockWait;
 use super::loss_spans::Losses;
 use super::resource::ResourceDetails;
-use super::segments::Thread;
 use super::stalls::{BlockHistory, Sleep, Wakeup};
+use super::thread::Thread;
 use super::transactions::Session;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{TaskFacts, Throttle};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::cpu_history::CpuHistories;
-use super::segments::{Cause, Thread};
+use super::segments::Cause;
+use super::thread::Thread;
 use super::thread_state::{Entry, Status};
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;

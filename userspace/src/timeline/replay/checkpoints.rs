@@ -19,7 +19,7 @@ use std::ops::Range;
 use crate::timeline::model::Model;
 use crate::timeline::observer::Observer;
 use crate::timeline::requests::Request;
-use crate::timeline::segments::Thread;
+use crate::timeline::thread::Thread;
 use crate::timeline::thread_state::Status;
 
 /// What a later pass is about.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::socket_details::{CallGroup, Server, SocketDetails};
 use crate::events::{Ending, RequestId};
-use crate::timeline::segments::Thread;
+use crate::timeline::thread::Thread;
 
 #[derive(Clone)]
 pub struct Request {

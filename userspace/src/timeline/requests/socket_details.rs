@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Address, Ending, RequestId};
-use crate::timeline::segments::Thread;
+use crate::timeline::thread::Thread;
 
 /// A request keeps this many groups of calls apart. Further calls lose their labels, and past twice as many groups
 /// their peers too.

@@ -12,7 +12,8 @@ use super::past::Past;
 use super::request::{Activation, Request, RequestSpan};
 use super::time::{RequestTime, TimeClass};
 use crate::events::{Ending, RequestId};
-use crate::timeline::segments::{Segment, Thread};
+use crate::timeline::segments::Segment;
+use crate::timeline::thread::Thread;
 
 /// A request with more activations than this lists only its first ones and its last, and the same goes for its waits.
 /// The request's time still covers them all.

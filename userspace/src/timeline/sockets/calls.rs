@@ -12,7 +12,7 @@ use super::stretches::{Caller, Use};
 use crate::events::perfweave_events::{TurnEnd, TurnProgress, TurnStart};
 use crate::events::{Ending, RequestId, SocketId, TurnEnding, TurnKind};
 use crate::timeline::requests::{Activation, Call, CallGroup, Server, Wait, WaitReason};
-use crate::timeline::segments::Thread;
+use crate::timeline::thread::Thread;
 
 /// A request is known to await at most this many calls at once.
 const AWAITED_LIMIT: usize = 256;

@@ -12,7 +12,7 @@ use crate::timeline::observer::Observer;
 use crate::timeline::requests::{
     Activation, Call, Request, RequestTracker, Server, Wait, WaitReason,
 };
-use crate::timeline::segments::Thread;
+use crate::timeline::thread::Thread;
 use crate::timeline::thread_table::ThreadTable;
 
 /// The parts of the model that following sockets needs.

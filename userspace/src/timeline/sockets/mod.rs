@@ -21,7 +21,7 @@ use ledger::{Account, Ledger};
 use stretches::Use;
 
 use super::requests::{Activation, Server};
-use super::segments::Thread;
+use super::thread::Thread;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, TurnEnd, TurnProgress, TurnStart};
 use crate::events::{Ending, RequestId, TurnKind};

@@ -17,7 +17,7 @@ use super::ledger::{Ledger, Scene};
 use super::worker::LastUse;
 use crate::events::RequestId;
 use crate::timeline::requests::WaitReason;
-use crate::timeline::segments::Thread;
+use crate::timeline::thread::Thread;
 use crate::timeline::thread_state::Status;
 
 /// A thread remembers this many requests that it has read. With more, the owner of its calls is in doubt anyway.

@@ -3,9 +3,9 @@
 use console::measure_text_width;
 use indicatif::HumanCount;
 
-use super::findings;
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
 use crate::analysis::findings::Finding;
+use crate::analysis::memory_cost::MemoryCost;
 use crate::events::ResourceKind;
 use crate::programs::symbols::TRUNCATED;
 use crate::recording::read::Coverage;
@@ -73,6 +73,19 @@ pub fn statements_clause(transaction: &Transaction) -> Option<String> {
         all.splice(left_out.clone(), [format!("({} more)", left_out.len())]);
     }
     Some(format!(" after: {}{}", if transaction.is_whole { "" } else { "…; " }, all.join("; ")))
+}
+
+/// Lists the parts of a memory limit's cost, as in `1.2 s of reclaim, 3.4 s of refaults`.
+pub fn memory_cost(cost: &MemoryCost) -> String {
+    let parts =
+        [(cost.reclaim_ns, "reclaim"), (cost.refault_ns, "refaults"), (cost.read_ns, "disk reads")];
+    Vec::from_iter(
+        parts
+            .iter()
+            .filter(|(ns, _)| *ns > 0)
+            .map(|(ns, what)| format!("{} of {what}", duration(*ns))),
+    )
+    .join(", ")
 }
 
 pub fn verb(subject: Subject) -> &'static str {
@@ -169,10 +182,7 @@ impl Printer {
             cause.memory.filter(|_| delay.parts.iter().all(|part| part.ns < cause.ns))
         {
             let (amount, limit) = (self.amount(cause.ns), describe::memory_limit(&limit));
-            self.lines.push(format!(
-                "  Memory: {amount} went to {limit}: {}",
-                findings::memory_cost(&cost)
-            ));
+            self.lines.push(format!("  Memory: {amount} went to {limit}: {}", memory_cost(&cost)));
         }
     }
 
@@ -225,7 +235,8 @@ impl Printer {
                     part,
                     (depth > 1 || part.owner.serial != delay.thread.serial)
                         .then(|| self.name_of(&part.owner)),
-                    self.coverage
+                    self.coverage,
+                    delay.cut,
                 ))
             ));
             let users = part.resource.as_ref().and_then(describe::disk_users);
@@ -306,7 +317,12 @@ fn describe_request_wait(part: &Part, delay: &ExplainedDelay, depth: usize) -> O
 
 /// Describes a part in words. `waker` is the owner's name, and is given if the part is a waker's time or belongs to a
 /// thread other than the delayed one.
-fn describe_part(part: &Part, waker: Option<String>, coverage: Coverage) -> String {
+fn describe_part(
+    part: &Part,
+    waker: Option<String>,
+    coverage: Coverage,
+    cut: Option<Cut>,
+) -> String {
     let (is_of_waker, who) = (waker.is_some(), waker.map_or(String::new(), |name| name + " "));
     let waited = if is_of_waker { "waited " } else { "" };
     let is_run = part.segment.as_ref().is_some_and(|segment| segment.state == State::Running);
@@ -334,12 +350,12 @@ fn describe_part(part: &Part, waker: Option<String>, coverage: Coverage) -> Stri
         (_, CauseName::Unknown) if !part.is_block() && part.resource.is_none() => {
             return "unknown".to_owned();
         }
-        _ => describe_block(part, coverage),
+        _ => describe_block(part, coverage, cut),
     };
     who + &what
 }
 
-fn describe_block(part: &Part, coverage: Coverage) -> String {
+fn describe_block(part: &Part, coverage: Coverage, cut: Option<Cut>) -> String {
     let (resource, ending) =
         (part.resource.as_ref(), part.segment.as_ref().map(|block| ending_of(block, &part.owner)));
     let what = match (resource.map(|resource| resource.kind), part.cause) {
@@ -358,7 +374,10 @@ fn describe_block(part: &Part, coverage: Coverage) -> String {
     };
     match ending.as_deref() {
         None => what + ", briefly each time",
-        Some("") if part.cause == CauseName::Unknown => {
+        Some("")
+            if part.cause == CauseName::Unknown
+                && !matches!(cut, Some(Cut::End | Cut::Present)) =>
+        {
             what + &times + ", and no wake-up was recorded"
         }
         Some(ending) => what + &times + ending,

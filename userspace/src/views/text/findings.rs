@@ -1,10 +1,9 @@
 //! Puts findings and caveats into words.
 
-use super::delay::{ending_of, statements_clause, verb};
+use super::delay::{ending_of, memory_cost, statements_clause, verb};
 use crate::analysis::caveats::{Caveat, UnknownBecause};
 use crate::analysis::explain::RequestWait;
 use crate::analysis::findings::{Finding, LargestCause, Problem};
-use crate::analysis::memory_cost::MemoryCost;
 use crate::recording::read::Coverage;
 use crate::text::{Printable, duration};
 use crate::timeline::{Cause, State, describe};
@@ -180,17 +179,4 @@ pub fn idle_rule(coverage: Coverage) -> &'static str {
 /// Returns what a thread is said to be in a block that is no stall.
 pub fn not_stalled(coverage: Coverage) -> &'static str {
     if coverage.has_sockets { "idle or asleep" } else { "blocked and may have been idle" }
-}
-
-/// Lists the parts of a memory limit's cost, as in `1.2 s of reclaim, 3.4 s of refaults`.
-pub fn memory_cost(cost: &MemoryCost) -> String {
-    let parts =
-        [(cost.reclaim_ns, "reclaim"), (cost.refault_ns, "refaults"), (cost.read_ns, "disk reads")];
-    Vec::from_iter(
-        parts
-            .iter()
-            .filter(|(ns, _)| *ns > 0)
-            .map(|(ns, what)| format!("{} of {what}", duration(*ns))),
-    )
-    .join(", ")
 }

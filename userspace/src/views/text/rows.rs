@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::delay::memory_cost;
 use super::delay::statements_clause;
-use super::findings::memory_cost;
 use crate::analysis::extent::Extent;
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::Row;
