@@ -6,7 +6,7 @@
 use perfweave_abi::block::syscall::shape;
 use perfweave_abi::block::{self, kind, purpose};
 
-use super::{Blocking, Sight};
+use super::blocking::{Blocking, Sight};
 use crate::identity::{Known, mix};
 use crate::kernel::{UserAddress, block_offset};
 use crate::syscall::Syscall;

@@ -2,10 +2,12 @@
 //!
 //! This runs for every block, so it takes no stack. See [`perfweave_abi::block`] for the result.
 
+mod blocking;
 mod futex;
 mod polls;
 mod transfers;
 
+pub use blocking::{Blocking, Sight};
 pub use futex::may_be_lock;
 use perfweave_abi::block::syscall::shape;
 use perfweave_abi::block::{self, kind, purpose, syscall};
@@ -30,24 +32,6 @@ const PF_MEMALLOC: u32 = 0x800;
 const LOCK_SLEEP_US: u32 = 100;
 
 const FUSE_MAGIC: u32 = 0x6573_5546;
-
-#[derive(Clone, Copy)]
-pub struct Blocking {
-    pub class: u8,
-    /// The descriptor that the task waits for, or the address of its futex.
-    pub object: u64,
-}
-
-/// How much can be known of a block.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sight {
-    /// The task is leaving its CPU.
-    Registers,
-    /// The same, and the arguments that lie in the task's memory may be read.
-    Memory,
-    /// The task left its CPU before the probes began, so nothing is known of its earlier blocks.
-    Late,
-}
 
 #[inline(always)]
 pub fn of(cpu: Cpu, known: Known, task: Typed, state: u32, sight: Sight) -> Blocking {

@@ -5,7 +5,7 @@
 
 use perfweave_abi::block::{kind, purpose};
 
-use super::{Blocking, Sight};
+use super::blocking::{Blocking, Sight};
 use crate::kernel::UserAddress;
 use crate::syscall::Syscall;
 

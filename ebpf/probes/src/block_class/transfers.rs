@@ -3,7 +3,7 @@
 use perfweave_abi::block::purpose;
 use perfweave_abi::block::syscall::shape;
 
-use super::Blocking;
+use super::blocking::Blocking;
 use crate::kernel::{Address, block_offset};
 use crate::syscall::{Syscall, file_type, type_of};
 
