@@ -11,7 +11,7 @@ use crate::support::stock::ON_DISK;
 use crate::support::{Place, Run, assert_near, elements, number};
 
 #[test]
-fn a_wait_for_fuse_names_no_disk_and_a_worker_of_io_uring_no_call_of_its_maker() {
+fn a_wait_for_fuse_is_a_stall_on_no_device_and_a_worker_of_io_uring_is_in_no_call_of_its_maker() {
     let run = Run::new();
     let mut compiler = Command::new("cc");
     compiler.args(["-Wall", "-Werror", "remote.c", "-o"]).arg(run.path("client"));
@@ -32,6 +32,17 @@ fn a_wait_for_fuse_names_no_disk_and_a_worker_of_io_uring_no_call_of_its_maker()
         far["resource"]["device"].is_null() && far["resource"]["device_users"].is_null(),
         "{far}"
     );
+
+    let is_opening =
+        |part: &&&Value| part["resource"]["syscall"] == "openat" && number(&part["ns"]) >= 50e6;
+    let openings = Vec::from_iter(parts.iter().filter(is_opening));
+    assert_eq!(
+        openings.iter().map(|part| &part["resource"]["kind"]).collect::<Vec<_>>(),
+        ["disk"; 2],
+        "{report}"
+    );
+    let row = run.json("latency --blocked --comm client --sort stall")["threads"][0].take();
+    assert!(number(&row["stalled_ns"]) >= 200e6, "{row}");
 
     let threads = run.json("latency --blocked")["threads"].take();
     let is_worker = |row: &&Value| row["comm"].as_str().unwrap().starts_with("iou-wrk");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use xtask::shell::workspace;
 
-use crate::support::{Run, number, run};
+use crate::support::{Run, elements, number, run};
 
 fn releases() -> Vec<PathBuf> {
     let folders = workspace().join("tests/released").read_dir().unwrap();
@@ -63,6 +63,35 @@ fn assert_kept(place: &str, then: &Value, now: &Value, exactly: bool) {
     }
 }
 
+/// The commands whose results in 0.2.0 had waits for events that it guessed to be stalls.
+const RANKED_BY_GUESSED_STALLS: [&str; 3] = [
+    "latency recording.data --blocked --by comm",
+    "explain recording.data --blocked --comm victim,mutex,tcp,cat",
+    "diff recording.data after.data --by cgroup",
+];
+
+/// Every key is still there, and so is every figure of a row or a delay that does not depend on what a stall is.
+fn assert_kept_but_for_stalls(command: &str, mut then: Value, now: Value) {
+    // These have a key or an element for each kind or resource that had a stall.
+    for key in ["stalled", "resources"] {
+        then.get_mut(key).map(Value::take);
+    }
+    assert_kept(command, &then, &now, false);
+    let items = |report: &Value| {
+        let rows = report
+            .get("rows")
+            .map(|rows| Vec::from_iter(elements(rows).iter().map(|row| row["before"].clone())));
+        let mut items = rows
+            .unwrap_or_else(|| elements(report.get("comms").unwrap_or(&report["delays"])).to_vec());
+        for item in items.iter_mut().filter_map(Value::as_object_mut) {
+            item.retain(|key, _| !key.contains("stall") && key != "idle_ns");
+        }
+        items.sort_by_key(|item| ["comm", "cgroup", "start_ns"].map(|key| item[key].to_string()));
+        Value::from(items)
+    };
+    assert_kept(command, &items(&then), &items(&now), true);
+}
+
 #[test]
 fn released_recordings_give_the_reports_that_they_gave() {
     for release in releases() {
@@ -71,7 +100,12 @@ fn released_recordings_give_the_reports_that_they_gave() {
         let reports = read(&release, "reports.tsv");
         assert!(!reports.is_empty());
         for (command, then) in reports.lines().map(|line| line.split_once('\t').unwrap()) {
-            assert_kept(command, &serde_json::from_str(then).unwrap(), &run.json(command), true);
+            let (then, now) = (serde_json::from_str(then).unwrap(), run.json(command));
+            if release.ends_with("0.2.0") && RANKED_BY_GUESSED_STALLS.contains(&command) {
+                assert_kept_but_for_stalls(command, then, now);
+            } else {
+                assert_kept(command, &then, &now, true);
+            }
         }
         let header = run.perfweave("latency --csv -i recording.data");
         assert!(header.starts_with(read(&release, "columns.csv").trim()), "{header}");
@@ -104,7 +138,9 @@ fn the_archive_and_the_tables_of_0_2_0_are_as_they_were() {
 import duckdb, json
 then = duckdb.read_parquet('segments.parquet')
 now = duckdb.read_parquet('now.parquet').select(', '.join(then.columns))
-rows = lambda table: sorted(map(str, table.fetchall()))
+# 0.2.0 guessed which of these blocks were stalls.
+guessed = \"resource_kind in ('futex', 'socket', 'pipe', 'poll', 'child', 'timer', 'other')\"
+rows = lambda table: sorted(map(str, table.select(f'* replace (if({guessed}, 0, stalled_ns) as stalled_ns)').fetchall()))
 print(json.dumps([len(then) > 0, then.types == now.types, rows(then) == rows(now)]))";
     assert_eq!(
         run.python(&xtask::viewers::duckdb().unwrap(), compare, &[]),
@@ -167,7 +203,7 @@ fn series(exposition: &str) -> BTreeSet<&str> {
 fn every_released_metric_and_live_key_is_still_there() {
     let run = run("
         perfweave doctor --json >doctor.json
-        perfweave top --json --blocked --count 1 -d 100ms >top.json
+        perfweave top --json --blocked -p $$ --count 1 -d 100ms >top.json
         background work_b name:holder lock:mutex touch:held pause; await held
         watch --threshold 1h --blocked 50ms --comm victim --after 0 --request $BIN/requests:handle
         background work_a name:victim lock:mutex; await_line log ^Saved

@@ -1,9 +1,9 @@
 //! The requests on the sockets of Debian's own servers, beside what the servers log and what their clients count.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::parts::{assert_parts_add_up, labelled};
-use crate::support::{Place, Run, elements, number};
+use crate::support::{Place, Run, assert_contains, elements, number};
 
 /// Runs the rest of the script in a network namespace, where the servers can have fixed ports.
 const IN_NAMESPACE: &str = r#"
@@ -131,4 +131,50 @@ fn postgres_has_the_statements_of_its_log_in_every_protocol() {
             assert_eq!(updates["count"], 3 * 2 * 200);
         }
     }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn a_row_lock_of_postgres_is_a_stall_before_it_ends_and_its_incident_waits_for_the_holder() {
+    let run = with_servers(
+        r#"as_nobody='unshare --map-user=65534 --map-group=65534'
+        export PGHOST=127.0.0.1 PGUSER=bench PGDATABASE=postgres
+        $as_nobody initdb -D db -U bench -A trust --no-locale --no-sync >/dev/null
+        background $inside $as_nobody postgres-server -D db -k "$PWD" -c fsync=off 2>>postgres.log
+        server=$!; eventually $inside pg_isready -q; $inside psql -qc 'create table items as select 0 stock'
+        # The holder's client pauses until the file "release" appears.
+        lock() {
+            rm -f held release
+            background $inside psql -qAt -o $1 -c 'select pg_backend_pid()' -c begin -c 'update items set stock = 1' \
+                -c '\! touch held; until [ -e release ]; do busybox usleep 20000; done' -c commit
+            await held; background $inside psql -qc 'update items set stock = 2'; waiter=$!
+        }
+        has_waited() { $inside psql -Atc "select 'yes' from pg_locks where now() - waitstart > '1.5 s'" | grep -q yes; }
+        for labels in '' '--request-label auto'; do
+            watch -p $server --threshold 1h --blocked 200ms $labels
+            lock holder${#labels}; eventually has_waited; touch release; wait $waiter
+            await_line log ^Saved; stop; cat log >>logs
+        done
+        lock holder.last; eventually has_waited
+        start --full -p $server; settle; stop; touch release; wait $waiter; kill -INT $server; wait $server"#,
+    );
+    let incidents = run.timestamped("incidents");
+    assert_eq!(incidents.len(), 2, "{}", run.text("logs"));
+    let statements = [json!([]), json!(["begin", "update items set stock = ?"])];
+    for ((file, holder), statements) in
+        incidents.iter().zip(["holder0", "holder20"]).zip(statements)
+    {
+        let report: Value = serde_json::from_str(&run.text(&format!("{file}.json"))).unwrap();
+        let (incident, holder) = (&report["incident"], run.numbers(holder)[0]);
+        assert_eq!(incident["holder"]["tid"], holder, "{incident}");
+        assert_eq!(incident["resource"]["known_wait"]["name"], "row_lock");
+        assert_eq!(incident["resource"]["idle_in_transaction"]["statements"], statements);
+        assert_contains(&run.text("logs"), &format!("/{holder}, which was idle in a transaction"));
+    }
+    assert!(!run.text("logs").contains("update items"), "a log has no labels");
+
+    let stall = run.json("explain --blocked --worst 1")["delays"][0].take();
+    assert_eq!([&stall["began_earlier"], &stall["cut_short"]], [true, true], "{stall}");
+    assert_eq!(stall["finding"]["known_wait"]["name"], "row_lock");
+    assert_contains(&stall["parts"][0]["stack"].to_string(), "\"PostgresMain\"");
 }

@@ -61,10 +61,8 @@ fn a_redis_client_stalls_behind_anothers_keys() {
         redis-cli -r -1 -i 0.002 get key:1 >answers & echo $! >client
         until [ -s answers ]; do sleep 0.02; done
         redis-cli keys '*none*' >/dev/null; redis-cli slowlog get 1 | sed -n 3p >slow_us; sleep 0.05; kill $(cat client)"#;
-    let run = with_stock_programs(
-        &[("workload", script)],
-        "record --call-graph unwind --off-cpu -- unshare -n sh -e workload",
-    );
+    let run =
+        with_stock_programs(&[("workload", script)], "record --full -- unshare -n sh -e workload");
     let stall = worst_stall(&run, &format!("-t {}", run.numbers("client")[0]));
     let (block, slow_ns) = (&stall["parts"][0], 1000.0 * run.numbers("slow_us")[0] as f64);
     assert_near("the stall", number(&stall["duration_ns"]), slow_ns, 0.1, 0.0);
@@ -76,7 +74,7 @@ fn a_redis_client_stalls_behind_anothers_keys() {
 
 #[test]
 #[ignore = "needs `cargo xtask test --all`"]
-fn a_python_thread_is_starved_of_the_gil() {
+fn a_python_thread_is_starved_of_the_gil_by_the_hog_and_not_by_the_other_victims() {
     let script = "
 import threading, time
 def tick():
@@ -87,7 +85,10 @@ def tick():
     print(threading.get_native_id(), hog.native_id, int(longest * 1e9))
 is_over = False
 hog = threading.Thread(target=lambda: sum(range(10_000_000)))
+def doze():
+    while not is_over: time.sleep(0.001)
 ticker = threading.Thread(target=tick)
+for _ in range(3): threading.Thread(target=doze).start()
 ticker.start(); time.sleep(0.05); hog.start(); hog.join(); time.sleep(0.05)
 is_over = True
 ";
@@ -98,15 +99,17 @@ is_over = True
     let [ticker, hog, longest_ns] = run.numbers("printed")[..] else { panic!() };
     let stall = worst_stall(&run, &format!("-t {ticker}"));
     assert_near("the stall", number(&stall["duration_ns"]), longest_ns as f64, 0.1, 0.0);
-    let is_behind_hog =
-        |part: &&Value| part["tid"] == hog && number(&part["ns"]) > longest_ns as f64 / 2.0;
-    assert!(all_parts(&stall).iter().any(is_behind_hog), "{stall}");
-    assert!(resource_name(&stall["parts"][0]).starts_with("_PyRuntime+"), "{stall}");
+    assert_eq!(
+        [&stall["parts"][0]["tid"], &stall["finding"]["known_wait"]["name"]],
+        [&hog.into(), &Value::from("gil")]
+    );
+    let report = run.json(&format!("latency --blocked -t {ticker}"));
+    assert_eq!(report["resources"][0]["holders"][0]["tid"], hog, "{report}");
 }
 
 #[test]
 #[ignore = "needs `cargo xtask test --all`"]
-fn a_process_under_a_memory_limit_faults_and_reclaims() {
+fn a_memory_limit_is_one_cause_with_its_reclaim_and_its_refaults() {
     let script = "
 import mmap, os, sys
 with open(sys.argv[1], 'rb') as file:
@@ -126,14 +129,16 @@ with open(sys.argv[1], 'rb') as file:
     println!("{}", run.perfweave(&format!("latency --blocked -t {pid}")));
     println!("{}", run.perfweave(&format!("explain -t {pid} --span ,")));
     let report = run.json(&format!("latency --blocked -t {pid}"));
-    let is_table =
-        |resource: &&Value| resource["name"].as_str().is_some_and(|name| name.contains("/table ("));
-    let faults = elements(&report["resources"]).iter().find(is_table).unwrap();
-    assert_eq!([&faults["kind"], &faults["device"]], ["page_fault", run.text("device").trim()]);
+    let limit = &report["resources"][0];
     assert_eq!(
-        [&report["reclaim"][0]["name"], &report["reclaim"][0]["ns"]],
-        [&cgroup.clone().into(), &report["threads"][0]["reclaim_ns"]]
+        limit["memory_limit"],
+        serde_json::json!({"cgroup": cgroup, "limit_bytes": 48 << 20})
     );
+    let [reclaim, refaults, reads] =
+        ["reclaim_ns", "refault_ns", "read_ns"].map(|key| number(&limit[key]));
+    assert!(reclaim > 0.0 && refaults > 0.0, "{limit}");
+    assert_eq!(reclaim + refaults + reads, number(&limit["stalled_ns"]));
+    assert_eq!(report["reclaim"][0]["name"], cgroup);
 
     let span = run.json(&format!("explain -t {pid} --span ,"))["delays"][0].take();
     assert_parts_add_up(&span);
@@ -142,5 +147,9 @@ with open(sys.argv[1], 'rb') as file:
         parts.iter().any(|part| part["cause"] == "reclaim" && resource_name(part) == cgroup),
         "{span}"
     );
-    assert!(parts.iter().any(|part| resource_name(part) == faults["name"]), "{span}");
+    let is_refault = |part: &Value| {
+        resource_name(part).contains("/table (")
+            && part["resource"]["memory_limit"] == limit["memory_limit"]
+    };
+    assert!(parts.iter().any(is_refault), "{span}");
 }

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <pthread.h>
@@ -14,7 +15,11 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/select.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -28,7 +33,8 @@
 static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER, queue_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_job = PTHREAD_COND_INITIALIZER;
 static uint64_t staged_ns;
-static int jobs, ends[2];
+static int jobs, ends[2], other_ends[2];
+static volatile uint32_t gate = 2;
 static atomic_int is_last_try_due, last_try_tid;
 static char *page, buffer[1 << 20];
 
@@ -95,6 +101,53 @@ static void touch_page(void) { *(volatile char *)page; }
 static void write_page(void) { MUST(write(ends[1], page, 1) == 1); }
 static void extend_file(void) { MUST(ftruncate(ends[1], 9) == 0); }
 static void sleep_often(void) { tick(10); }
+
+static void fill(void) { MUST(write(ends[1], buffer, fcntl(ends[1], F_GETPIPE_SZ)) > 0); }
+static void poll_for_room(void) { MUST(poll((struct pollfd[]){{other_ends[0], POLLIN}, {ends[1], POLLOUT}}, 2, -1) == 1); }
+static void splice_out(void) { MUST(splice(other_ends[0], NULL, ends[1], NULL, 8, 0) == 8); }
+static void splice_in(void) { MUST(splice(ends[0], NULL, other_ends[1], NULL, 8, 0) == 8); }
+static void tee_out(void) { MUST(tee(other_ends[0], ends[1], 8, 0) == 8); }
+static void vmsplice_out(void) { MUST(vmsplice(ends[1], &(struct iovec){buffer, 8}, 1, 0) == 8); }
+static void open_fifo(void) { MUST(open("fifo", O_RDONLY) >= 0); }
+static void join_fifo(void) { MUST(open("fifo", O_WRONLY) >= 0); }
+
+static void select_for_room(void) {
+    fd_set writers = {0};
+    FD_SET(ends[1], &writers);
+    MUST(select(ends[1] + 1, NULL, &writers, NULL, NULL) == 1);
+}
+
+// Fills one pipe, and opens another.
+static void open_full_pipe(void) {
+    MUST(pipe(ends) == 0 && pipe(other_ends) == 0);
+    fill();
+}
+
+static void open_full_pipe_and_source(void) {
+    open_full_pipe();
+    MUST(write(other_ends[1], buffer, 8) == 8);
+}
+
+static void send_file(void) {
+    int file = memfd_create("source", 0);
+    MUST(ftruncate(file, sizeof buffer) == 0);
+    MUST(setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int)) == 0);
+    while (sendfile(ends[0], file, NULL, sizeof buffer) > 0) {}
+    close(ends[0]);
+}
+
+static void receive_file(void) {
+    while (read(ends[1], buffer, sizeof buffer) > 0) {}
+}
+
+// A kernel before 5.16 lacks futex_waitv, and waits in the older call.
+static void await_gate(void) {
+    uint64_t waiter[3] = {2, (uintptr_t)&gate, 2 /* FUTEX2_SIZE_U32 */ | FUTEX_PRIVATE_FLAG};
+    if (syscall(449, waiter, 1, 0, NULL, CLOCK_MONOTONIC) < 0)
+        syscall(SYS_futex, &gate, FUTEX_WAIT_PRIVATE, 2, NULL);
+}
+
+static void open_gate(void) { gate = 0, syscall(SYS_futex, &gate, FUTEX_WAKE_PRIVATE, 1); }
 
 static void retry_poll(void) {
     struct pollfd input = {ends[0], POLLIN};
@@ -221,6 +274,27 @@ static void stage_sleeping_holder(const char *name, int is_held_until_file) {
     join(thread);
 }
 
+__attribute__((noinline)) static void lock_both(pthread_mutex_t *first, pthread_mutex_t *second) {
+    static atomic_int holders;
+    pthread_mutex_lock(first);
+    for (holders++; holders < 2 && first == &cache_lock;)
+        usleep(500);
+    MUST(pthread_mutex_lock(second) == 0);
+}
+
+static void lock_forwards(void) { lock_both(&cache_lock, &queue_lock), abort(); }
+static void lock_backwards(void) { lock_both(&queue_lock, &cache_lock), abort(); }
+
+// Two threads take two locks in opposite orders. The file "stuck" then appears, and the program ends at a file "release".
+static void stage_deadlock(const char *name) {
+    int first = start(name, lock_forwards)->tid;
+    start(name, lock_backwards);
+    usleep(HOLD_MS * 1000), await_state(first, "S");
+    for (creat("stuck", 0666); access("release", F_OK);)
+        usleep(HOLD_MS * 1000);
+    _exit(0);
+}
+
 int main(int count, char **scenes) {
     prctl(PR_SET_NAME, "holder");
     alarm(100);
@@ -236,6 +310,16 @@ int main(int count, char **scenes) {
         SCENE("fault") withhold_page(), stage(name, touch_page, supply_page);
         SCENE("pipe") pipe(ends), stage(name, read_end, write_end);
         SCENE("full") pipe(ends), stage(name, overfill, drain);
+        SCENE("poll_room") open_full_pipe(), stage(name, poll_for_room, drain);
+        SCENE("select_room") open_full_pipe(), stage(name, select_for_room, drain);
+        SCENE("splice_out") open_full_pipe_and_source(), stage(name, splice_out, drain);
+        SCENE("splice_in") pipe(ends), pipe(other_ends), stage(name, splice_in, write_end);
+        SCENE("tee") open_full_pipe_and_source(), stage(name, tee_out, drain);
+        SCENE("vmsplice") open_full_pipe(), stage(name, vmsplice_out, drain);
+        SCENE("sendfile") socketpair(AF_UNIX, SOCK_STREAM, 0, ends), stage(name, send_file, receive_file);
+        SCENE("fifo") mkfifo("fifo", 0666), stage(name, open_fifo, join_fifo);
+        SCENE("waitv") stage(name, await_gate, open_gate);
+        SCENE("deadlock") stage_deadlock(name);
         SCENE("retry") pipe(ends), stage(name, retry_poll, end_last_try);
         SCENE("tcp") open_sockets(SOCK_STREAM), stage(name, read_end, write_end);
         SCENE("udp") open_sockets(SOCK_DGRAM), stage(name, read_end, write_end);

@@ -1,5 +1,5 @@
-// remote FILE   syncs a write to FILE, and then reads from a FUSE file system of its own, which answers after 100 ms.
-// A worker of io_uring sleeps meanwhile.
+// remote FILE   syncs a write to FILE, and then reads from a FUSE file system of its own, which takes 100 ms
+// for the read, and 50 ms each for the lookup and the opening. A worker of io_uring sleeps meanwhile.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -34,8 +34,8 @@ static void serve(int device) {
     while (read(device, &request, sizeof request) > 0) {
         switch (request.header.opcode) {
         case FUSE_INIT: ANSWER(struct fuse_init_out, 7, 31, sizeof page, FUSE_ASYNC_READ); break;
-        case FUSE_LOOKUP: ANSWER(struct fuse_entry_out, .nodeid = 2, .attr_valid = 99, .attr = file); break;
-        case FUSE_OPEN: ANSWER(struct fuse_open_out, 0); break;
+        case FUSE_LOOKUP: usleep(50000), ANSWER(struct fuse_entry_out, .nodeid = 2, .attr_valid = 99, .attr = file); break;
+        case FUSE_OPEN: usleep(50000), ANSWER(struct fuse_open_out, 0); break;
         case FUSE_READ: usleep(100000), answer(device, &request.header, 0, page, sizeof page); break;
         case FUSE_FORGET: break;
         default: answer(device, &request.header, -38 /* ENOSYS */, NULL, 0);

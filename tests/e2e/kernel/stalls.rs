@@ -6,7 +6,7 @@ use crate::support::parts::{all_parts, assert_parts_add_up, resource_name};
 use crate::support::{Run, assert_contains, elements, metric, number, run, seconds};
 
 /// Each scene with its kind, and how its resource's name begins. `{}` is the next port that it printed.
-const STALLS: [(&str, &str, &str); 15] = [
+const BLOCKS: [(&str, &str, &str); 24] = [
     ("mutex", "futex", "cache_lock (0x"),
     ("condition", "futex", "has_job+0x"),
     ("flock", "file_lock", "$HOME/locked"),
@@ -14,6 +14,15 @@ const STALLS: [(&str, &str, &str); 15] = [
     ("fault", "page_fault", ""),
     ("pipe", "pipe", "pipe:["),
     ("full", "pipe", "pipe:["),
+    ("poll_room", "poll", ""),
+    ("select_room", "poll", ""),
+    ("splice_out", "pipe", "pipe:["),
+    ("splice_in", "pipe", "pipe:["),
+    ("tee", "pipe", "pipe:["),
+    ("vmsplice", "pipe", "pipe:["),
+    ("sendfile", "socket", ""),
+    ("fifo", "pipe", ""),
+    ("waitv", "futex", "gate (0x"),
     ("retry", "poll", ""),
     ("tcp", "socket", "tcp 127.0.0.1:{} to 127.0.0.1:"),
     ("udp", "socket", "udp 127.0.0.1:{}"),
@@ -23,11 +32,27 @@ const STALLS: [(&str, &str, &str); 15] = [
     ("terminal", "other", "/dev/pts/"),
     ("stopped", "stopped", ""),
 ];
+/// The scenes that are stalls in every recording. Nothing waits for the threads of the others.
+const STALLS: [&str; 11] = [
+    "mutex",
+    "flock",
+    "inode",
+    "fault",
+    "full",
+    "select_room",
+    "splice_out",
+    "tee",
+    "vmsplice",
+    "sendfile",
+    "stopped",
+];
+/// The scenes that are stalls where blocks are named, since only then are a call's arguments read from memory.
+const NAMED_STALLS: [&str; 2] = ["poll_room", "waitv"];
 /// Less than any scene's block, by what the thread takes to get there.
 const LEAST_NS: f64 = 20e6;
 
 fn record_scenes(options: &str) -> Run {
-    let scenes = STALLS.map(|(scene, ..)| scene).join(" ");
+    let scenes = BLOCKS.map(|(scene, ..)| scene).join(" ");
     run(&format!("record {options} -- blocks {scenes} child vfork timer pool >ports"))
 }
 
@@ -44,16 +69,23 @@ fn stall_of(run: &Run, scene: &str, kind: &str) -> (Value, Value) {
 }
 
 #[test]
-fn every_block_has_a_kind_and_a_waker_with_no_option_and_idle_threads_are_left_out() {
+fn every_block_has_a_kind_and_a_waker_with_no_option_and_only_those_on_a_resource_are_stalls() {
     let run = record_scenes("-n");
     let report = run.json("latency --blocked --by comm");
     let row =
         |scene: &str| elements(&report["comms"]).iter().find(|row| row["comm"] == scene).unwrap();
-    for (scene, kind, _) in STALLS {
+    for (scene, kind, _) in BLOCKS {
         let (delay, block) = stall_of(&run, scene, kind);
         assert_parts_add_up(&delay);
-        assert!(number(&delay["duration_ns"]) > LEAST_NS && delay["idle"].is_null(), "{delay}");
-        assert!(number(&row(scene)["max_stall_ns"]) > LEAST_NS, "{}", row(scene));
+        assert!(number(&delay["duration_ns"]) > LEAST_NS, "{delay}");
+        if !NAMED_STALLS.contains(&scene) {
+            let is_long = number(&row(scene)["max_stall_ns"]) > LEAST_NS;
+            assert_eq!(
+                [is_long, delay["undecided"].is_null()],
+                [STALLS.contains(&scene); 2],
+                "{delay}"
+            );
+        }
         // The last two are held up by the holder through another task.
         let waker = block["comm"].as_str().unwrap_or_default();
         match scene {
@@ -80,30 +112,32 @@ fn every_block_has_a_kind_and_a_waker_with_no_option_and_idle_threads_are_left_o
     assert_eq!(elements(&run.json("latency --comm pool")["threads"]).len(), 4);
     assert_contains(&report["cannot_show"].to_string(), "--off-cpu");
 
-    // The pool waits for 150 ms or more each time, and would come first.
-    let worst = |options| run.json(&format!("explain --blocked --worst 1000{options}"));
-    let is_pools = |delay: &Value| delay["comm"] == "pool" && number(&delay["duration_ns"]) > 140e6;
-    let is_pools =
-        |delay: &Value| is_pools(delay) && delay["parts"][0]["resource"]["kind"] == "futex";
-    let (stalls, with_idle) = (worst(""), worst(" --idle"));
-    assert!(!elements(&stalls["delays"]).iter().any(is_pools));
-    assert_eq!(elements(&with_idle["delays"]).iter().filter(|delay| is_pools(delay)).count(), 4);
-    assert!(number(&stalls["idle_ns"]) > number(&row("pool")["idle_ns"]));
-    assert_eq!(worst(" --comm pool,mutex")["delays"][0]["comm"], "mutex");
-    assert_contains(&run.perfweave("explain --blocked"), "Left out: ");
+    // The pool waits for 150 ms or more each time. Without sockets, that is listed after the stalls.
+    let delays = run.json("explain --blocked --worst 1000 --comm pool,mutex")["delays"].take();
+    assert_eq!([&delays[0]["comm"], &delays[1]["comm"]], ["mutex", "pool"]);
+    assert_eq!(run.json("explain --blocked --idle --comm pool,mutex")["delays"][0]["comm"], "pool");
+    assert_contains(&report["cannot_show"].to_string(), "--sockets");
+    let words = run.perfweave("explain --blocked").replace('\n', " ");
+    assert_contains(&words, "Without sockets, perfweave cannot tell");
+    assert_contains(&words, " was blocked for ");
 }
 
 #[test]
 fn long_blocks_are_named_and_every_view_accounts_for_them() {
     let run = record_scenes("-g --off-cpu");
     let (mut ports, home) = (run.numbers("ports").into_iter(), run.folder().display().to_string());
-    for (scene, kind, start) in STALLS {
+    for (scene, kind, start) in BLOCKS {
         let port = if start.contains("{}") { ports.next().unwrap() } else { 0 };
-        let (start, (_, block)) =
+        let (start, (delay, block)) =
             (start.replace("{}", &port.to_string()), stall_of(&run, scene, kind));
         assert!(
             resource_name(&block).starts_with(&start.replace("$HOME", &home)),
             "{scene}: {block}"
+        );
+        assert_eq!(
+            delay["idle"].is_null(),
+            STALLS.contains(&scene) || NAMED_STALLS.contains(&scene),
+            "{delay}"
         );
     }
     assert!(resource_name(&stall_of(&run, "inode", "kernel_lock").1).ends_with("memfd:contended"));
@@ -203,4 +237,46 @@ fn watch_names_the_holder_of_a_lock_once_whether_the_stall_ends_or_not() {
         .map(|name| metric(&metrics, &format!("{name}_seconds_total{{kind=\"futex\"}}")));
     assert!(stalled > 0.06 && blocked > stalled + 1.0, "{stalled} of {blocked}");
     assert_eq!(metric(&metrics, "long_stalls_total"), 3.0);
+}
+
+#[test]
+fn a_deadlock_that_is_older_than_the_recording_has_its_locks_holders_and_stacks() {
+    let run = run("
+        background blocks deadlock; stuck=$!; await stuck
+        start --call-graph unwind --off-cpu -p $stuck; settle; stop
+        launch record -n -o plain.data -p $stuck; await plain.data; settle; stop
+        watch -p $stuck --threshold 1h --blocked 50ms --after 0; await_line log ^Saved; stop
+        touch release; wait $stuck");
+    let incident = run.timestamped("incidents").remove(0);
+    for file in ["perf.data", &incident] {
+        let report = run.json(&format!("explain {file} --blocked --no-inline --comm deadlock"));
+        let [first, second] = elements(&report["delays"]) else { panic!("{report}") };
+        for (delay, other) in [(first, second), (second, first)] {
+            let block = &delay["parts"][0];
+            assert_eq!([&delay["began_earlier"], &delay["cut_short"]], [true, true], "{delay}");
+            assert_eq!(
+                [&delay["finding"]["kind"], &block["tid"]],
+                [&"deadlock".into(), &other["tid"]]
+            );
+            for name in ["cache_lock (0x", "queue_lock (0x"] {
+                assert_contains(delay["finding"]["summary"].as_str().unwrap(), name);
+            }
+            let stack = block["stack"].to_string();
+            ["\"lock_both\"", "\"run\""]
+                .iter()
+                .for_each(|function| assert_contains(&stack, function));
+        }
+    }
+    assert_contains(&run.text("log"), "in a deadlock: ");
+    for version in ["6.1", "latest"] {
+        assert_contains(&run.perf(version, "script"), "lock_both");
+    }
+    let plain = run.json("latency plain.data --blocked --comm deadlock");
+    assert_eq!(elements(&plain["threads"]).len(), 2);
+    for row in elements(&plain["threads"]) {
+        assert!(
+            number(&row["stalled_ns"]) > 0.0 && row["stalled_ns"] == row["blocked"]["futex"],
+            "{row}"
+        );
+    }
 }

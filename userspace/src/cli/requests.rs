@@ -67,7 +67,7 @@ impl Arguments {
             );
         }
         if self.shown.json {
-            let spots = replay.coverage.blind_spots_for(true);
+            let spots = replay.coverage.blind_spots_of_requests();
             print_json(&json::report(
                 &report,
                 &file.index.omissions,

@@ -21,8 +21,11 @@ const ON_A_CROWD: [&str; 12] = [
     "export -o out.svg --profile wall",
     "check",
 ];
-const LIVE_ON_A_CROWD: [&str; 3] =
-    ["top --count 3", "top --count 3 --json --blocked", "watch --dir incidents --duration 3s"];
+const LIVE_ON_A_CROWD: [&str; 3] = [
+    "top --count 3",
+    "top --count 3 --json --blocked -p $$",
+    "watch --dir incidents --duration 3s",
+];
 
 const LARGE_BYTES: u64 = 1_500_000_000;
 /// The first is what the others are measured against.

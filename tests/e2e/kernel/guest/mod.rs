@@ -124,7 +124,11 @@ fn watch_full_has_all_that_a_report_can_use_and_doctor_names_what_the_kernel_lac
     );
     let incident = run.timestamped("incidents").pop().unwrap();
     let report = run.perfweave(&format!("explain {incident} --blocked --comm stacks"));
-    assert!(report.contains("pipe:[") && !report.contains("Not shown"), "{report}");
+    let lacks_sockets = run.text("doctor").contains("record no requests");
+    let missing =
+        run.json(&format!("explain {incident} --blocked --comm stacks"))["cannot_show"].take();
+    assert!(report.contains("pipe:["), "{report}");
+    assert_eq!(missing.as_array().unwrap().len(), usize::from(lacks_sockets), "{missing}");
     for (profile, function) in [("cpu", "plain_caller"), ("off-cpu", "reader")] {
         let stacks = run.folded(&format!("{incident} --profile {profile} --comm stacks"));
         let is_whole =

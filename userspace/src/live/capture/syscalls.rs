@@ -25,9 +25,7 @@ const EVERYWHERE: &[Syscall] = syscalls! {
     FUTEX | EVENT, shape::FUTEX_WAITV => SYS_futex_waitv;
     FILE_LOCK | RESOURCE, HAS_DESCRIPTOR => SYS_flock SYS_fcntl;
 
-    DISK | RESOURCE, HAS_DESCRIPTOR => SYS_fsync SYS_fdatasync SYS_syncfs SYS_getdents64 SYS_fstat SYS_fstatfs SYS_fchmod
-        SYS_fchown SYS_fchdir SYS_ftruncate SYS_fallocate SYS_lseek SYS_readahead SYS_fgetxattr SYS_fsetxattr
-        SYS_flistxattr SYS_fremovexattr;
+    DISK | RESOURCE, HAS_DESCRIPTOR => SYS_fsync SYS_fdatasync SYS_syncfs SYS_readahead;
     DISK | RESOURCE, shape::PLAIN => SYS_sync SYS_msync SYS_io_submit SYS_open_by_handle_at;
     DISK | RESOURCE, shape::PATH => SYS_openat SYS_openat2 SYS_statx SYS_newfstatat SYS_statfs SYS_faccessat
         SYS_faccessat2 SYS_readlinkat SYS_unlinkat SYS_renameat2 SYS_mkdirat SYS_mknodat SYS_linkat SYS_symlinkat
@@ -39,7 +37,9 @@ const EVERYWHERE: &[Syscall] = syscalls! {
     DISK | EVENT, shape::PLAIN => SYS_io_getevents;
 
     NONE | EVENT, HAS_DESCRIPTOR => SYS_read SYS_readv SYS_pread64 SYS_preadv SYS_preadv2 SYS_ioctl;
-    NONE | RESOURCE, HAS_DESCRIPTOR => SYS_write SYS_writev SYS_pwrite64 SYS_pwritev SYS_pwritev2;
+    NONE | RESOURCE, HAS_DESCRIPTOR => SYS_write SYS_writev SYS_pwrite64 SYS_pwritev SYS_pwritev2
+        SYS_getdents64 SYS_fstat SYS_fstatfs SYS_fchmod SYS_fchown SYS_fchdir SYS_ftruncate SYS_fallocate SYS_lseek
+        SYS_fgetxattr SYS_fsetxattr SYS_flistxattr SYS_fremovexattr;
     NONE, HAS_DESCRIPTOR | shape::SPLICE => SYS_splice SYS_copy_file_range;
     NONE, HAS_DESCRIPTOR | shape::TEE => SYS_tee;
     NONE, HAS_DESCRIPTOR | shape::VMSPLICE => SYS_vmsplice;
@@ -65,7 +65,8 @@ const EVERYWHERE: &[Syscall] = syscalls! {
 
 #[cfg(target_arch = "x86_64")]
 const HERE: &[Syscall] = syscalls! {
-    DISK | RESOURCE, HAS_DESCRIPTOR => SYS_sync_file_range SYS_fadvise64 SYS_getdents;
+    DISK | RESOURCE, HAS_DESCRIPTOR => SYS_sync_file_range SYS_fadvise64;
+    NONE | RESOURCE, HAS_DESCRIPTOR => SYS_getdents;
     DISK | RESOURCE, shape::PATH => SYS_open SYS_creat SYS_stat SYS_lstat SYS_access SYS_readlink SYS_unlink SYS_rmdir
         SYS_rename SYS_renameat SYS_mkdir SYS_mknod SYS_link SYS_symlink SYS_chmod SYS_chown SYS_lchown SYS_utime
         SYS_utimes SYS_futimesat;

@@ -80,10 +80,18 @@ impl Coverage {
     /// blocks.
     pub fn blind_spots_for(self, includes_blocks: bool) -> Vec<BlindSpot> {
         let stalls = "whether a wait for input or a sleep held a request up";
-        let of_stalls =
-            BlindSpot::unless(!self.cannot_tell_stalls(), stalls, "use perfweave record --sockets");
+        let of_stalls = BlindSpot::unless(
+            !self.cannot_tell_stalls(),
+            stalls,
+            "use perfweave record --sockets, on a kernel that can follow them",
+        );
         let of_blocks = self.blind_spot_of_blocks().into_iter().chain(of_stalls);
         self.blind_spots().into_iter().chain(of_blocks.filter(|_| includes_blocks)).collect()
+    }
+
+    /// Returns the blind spots of a report on requests, in which every block is known to hold a request up.
+    pub fn blind_spots_of_requests(self) -> Vec<BlindSpot> {
+        self.blind_spots().into_iter().chain(self.blind_spot_of_blocks()).collect()
     }
 
     /// Returns whether the recording has the kinds of blocks, but not the sockets that show which waits for events are stalls.

@@ -5,8 +5,10 @@ mod blame;
 mod crowds;
 mod diff;
 mod findings;
+mod holders;
 mod requests;
 mod sockets;
+mod stall_rule;
 mod stalls;
 
 use std::sync::Arc;

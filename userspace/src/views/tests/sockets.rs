@@ -23,7 +23,7 @@ use crate::views::text::{findings, requests as text};
 const SERVER: &str = "192.0.2.1:80";
 const DATABASE: &str = "192.0.2.2:5432";
 /// The ids from this one on are those of calls.
-const CALLS: RequestId = 1000;
+pub(super) const CALLS: RequestId = 1000;
 
 fn kind_of(id: RequestId) -> TurnKind {
     if id >= CALLS { TurnKind::Call } else { TurnKind::Request }
@@ -31,7 +31,7 @@ fn kind_of(id: RequestId) -> TurnKind {
 
 impl Trace {
     /// The thread reads a request that arrived at the span's start, or writes a call. A turn's key is its id.
-    fn start(
+    pub(super) fn start(
         &mut self,
         span_us: std::ops::Range<u64>,
         tid: u32,
@@ -66,7 +66,7 @@ impl Trace {
     }
 
     /// The thread writes the reply to a request, or reads the reply to a call that arrived at the span's start.
-    fn reply(&mut self, span_us: std::ops::Range<u64>, tid: u32, id: RequestId) {
+    pub(super) fn reply(&mut self, span_us: std::ops::Range<u64>, tid: u32, id: RequestId) {
         let (kind, unread_ns) = (kind_of(id), (span_us.end - span_us.start) * US);
         let io = TurnProgress {
             label: Arc::default(),
@@ -80,12 +80,19 @@ impl Trace {
         self.fact(span_us.end, Fact::TurnProgress(io));
     }
 
-    fn answer(&mut self, time_us: u64, tid: u32, id: RequestId) {
+    /// The thread reads a request that has been announced as unread.
+    pub(super) fn read_queued(&mut self, time_us: u64, tid: u32, id: RequestId) {
+        let (label, kind) = (Arc::default(), TurnKind::Request);
+        let io = TurnProgress { label, pid: tid, tid, id, kind, is_write: false, unread_ns: 0 };
+        self.fact(time_us, Fact::TurnProgress(io));
+    }
+
+    pub(super) fn answer(&mut self, time_us: u64, tid: u32, id: RequestId) {
         self.reply(time_us..time_us, tid, id);
     }
 
     /// The victim blocks on CPU 0 for the span, and runs again 10 µs later.
-    fn pause(&mut self, span_us: std::ops::Range<u64>, class: u8) {
+    pub(super) fn pause(&mut self, span_us: std::ops::Range<u64>, class: u8) {
         self.switch(span_us.start, 0, ASLEEP, IDLE).block_class = BlockClass(class);
         self.wake(
             span_us.end,

@@ -1,4 +1,4 @@
-//! Tests of stalls and idleness, waits that are begun again, spans, reclaim and steal.
+//! Tests of how stalls rank, and of waits that are begun again, spans, reclaim and steal.
 
 use perfweave_abi::block::{HAS_TIMEOUT, IS_REPEAT, kind, purpose};
 
@@ -12,9 +12,9 @@ use crate::events::perfweave_events::{DiskUse, Fact, KnownLock, Reclaim, Resourc
 use crate::events::{BlockClass, Context, ResourceKind, TaskState};
 use crate::views::text::findings;
 
-const CONDITION: u8 = kind::FUTEX | purpose::EVENT;
-const MUTEX: u8 = kind::FUTEX | purpose::RESOURCE;
-const SLEEP: u8 = kind::TIMER | purpose::IDLE;
+pub(super) const CONDITION: u8 = kind::FUTEX | purpose::EVENT;
+pub(super) const MUTEX: u8 = kind::FUTEX | purpose::RESOURCE;
+pub(super) const SLEEP: u8 = kind::TIMER | purpose::IDLE;
 
 impl Trace {
     /// Starts a trace in which the victim has CPU 0 and the holder has CPU 1.
@@ -46,7 +46,8 @@ impl Trace {
         );
     }
 
-    fn stalled_us(&self) -> u64 {
+    pub(super) fn stalled_us(&mut self) -> u64 {
+        self.events.sort_by_key(|event| event.time_ns);
         self.victims_row().stalled_ns / US
     }
 
@@ -54,50 +55,6 @@ impl Trace {
         let filter = Filter { window: span_us.start * US..span_us.end * US, ..victim() };
         outline(&self.explain(filter, Blocks::WholeSpan)[0].parts)
     }
-}
-
-#[test]
-fn a_lock_is_a_stall_and_a_condition_is_one_only_behind_a_busy_waker() {
-    let stalled_us = |class, holder_sleeps_until_us| {
-        let mut trace = Trace::of_two();
-        trace.block(1, 200..holder_sleeps_until_us, SLEEP, Context::Timer);
-        trace.block(0, 1000..10_000, class, Context::Task);
-        trace.stalled_us()
-    };
-    assert_eq!([stalled_us(MUTEX, 9000), stalled_us(CONDITION, 9000)], [9000, 0]);
-    assert_eq!([stalled_us(CONDITION, 4000), stalled_us(CONDITION, 4001)], [9000, 0]);
-    assert_eq!(stalled_us(kind::CHILD, 300), 0, "a parent expects its child to be busy");
-}
-
-#[test]
-fn a_waker_that_hands_out_work_all_the_time_holds_nobody_up() {
-    let stalled_us = |hand_offs_us: &[u64]| {
-        let mut trace = Trace::of_two();
-        trace.switch(1000, 0, ASLEEP, HOG).block_class = BlockClass(CONDITION);
-        for &time_us in hand_offs_us {
-            trace.block(0, time_us - 100..time_us, CONDITION, Context::Task);
-        }
-        trace.wake(10_000, 1, VICTIM, Context::Task);
-        trace.stalled_us()
-    };
-    assert_eq!(
-        [stalled_us(&[3000, 7000]), stalled_us(&[9900])],
-        [0, 9000],
-        "the second is a broadcast"
-    );
-}
-
-#[test]
-fn a_wait_of_a_kind_that_the_thread_seldom_has_is_a_stall_whoever_ends_it() {
-    let stalled_us = |length_us: u64| {
-        let mut trace = Trace::of_two();
-        (1..=10).for_each(|turn| {
-            trace.block(0, turn * 2100..turn * 2100 + 2000, SLEEP, Context::Timer)
-        });
-        trace.block(0, 30_000..30_000 + length_us, kind::SOCKET, Context::SoftIrq);
-        trace.stalled_us()
-    };
-    assert_eq!([stalled_us(9000), stalled_us(11_000)], [9000, 0]);
 }
 
 #[test]
@@ -132,7 +89,11 @@ fn tries(class: u8, pause_us: u64, last: Context) -> Trace {
 
 #[test]
 fn a_wait_that_is_begun_again_is_one_stall_and_a_periodic_sleeper_is_none() {
-    let retried = tries(CONDITION | IS_REPEAT, 100, Context::Task);
+    let in_request = |mut trace: Trace| {
+        trace.serve(VICTIM, 500..20_000, "");
+        trace
+    };
+    let mut retried = tries(MUTEX | IS_REPEAT, 100, Context::Task);
     let delay = retried.victims_delays(true).remove(0);
     assert_eq!(delay.span, 1000 * US..16_210 * US);
     assert_eq!(
@@ -140,17 +101,16 @@ fn a_wait_that_is_begun_again_is_one_stall_and_a_periodic_sleeper_is_none() {
         "15000 Waker holder (15000 Task holder), 180 Task victim, 30 Idle on 0"
     );
     assert_eq!((retried.stalled_us(), retried.victims_row().max_stall_ns), (15_000, 15_200 * US));
-    assert_eq!(retried.span(2000..4000), "2000 Waker holder (2000 Running holder)");
     let first_try = Filter { window: 2000 * US..4000 * US, ..victim() };
     assert_eq!(retried.rows(Grouping::Thread, first_try)[0].stalled_ns, 2000 * US);
 
     assert_eq!(tries(CONDITION | IS_REPEAT, 100, Context::Timer).stalled_us(), 0);
-    assert_eq!(tries(CONDITION, 100, Context::Task).stalled_us(), 5000, "each is on another futex");
-    assert_eq!(
-        tries(CONDITION | IS_REPEAT, 600, Context::Task).stalled_us(),
-        5000,
-        "it works in between"
-    );
+    let longest_us = |class, pause_us| {
+        in_request(tries(class, pause_us, Context::Task)).victims_row().max_stall_ns / US
+    };
+    assert_eq!(longest_us(CONDITION | IS_REPEAT, 100), 15_200);
+    assert_eq!(longest_us(CONDITION, 100), 5000, "each is on another futex");
+    assert_eq!(longest_us(CONDITION | IS_REPEAT, 600), 5000, "it works in between");
 }
 
 #[test]
@@ -160,18 +120,6 @@ fn a_thread_that_sends_something_after_a_timeout_begins_a_new_wait() {
     trace.block(0, 1000..9000, poll, Context::Timer);
     trace.block(0, 9100..9900, poll, Context::Task);
     assert_eq!(trace.victims_delays(true)[0].span, 9100 * US..9910 * US);
-}
-
-#[test]
-fn a_wait_for_an_event_is_a_stall_inside_a_request_whatever_its_waker_did() {
-    let stalled_us = |request_us| {
-        let mut trace = Trace::of_two();
-        trace.block(1, 200..9000, SLEEP, Context::Timer);
-        trace.block(0, 1000..10_000, kind::POLL, Context::Task);
-        trace.serve(VICTIM, request_us, "");
-        trace.stalled_us()
-    };
-    assert_eq!([stalled_us(500..11_000), stalled_us(500..900)], [9000, 0]);
 }
 
 #[test]
