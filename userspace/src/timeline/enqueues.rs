@@ -91,8 +91,15 @@ impl<O: Observer> Model<O> {
             thread: entry.thread.clone(),
             request_ns: entry.blocks.demand.serving_since_ns(),
         };
+        self.gils.note_waking(&waker.thread, class, self.now_ns);
         if may_have_holder {
-            holders::note_release(&mut self.threads, wakeup.tid, wakeup.current.tid, self.now_ns);
+            holders::note_release(
+                &mut self.threads,
+                &self.gils,
+                wakeup.tid,
+                wakeup.current.tid,
+                self.now_ns,
+            );
         }
         waker
     }

@@ -88,6 +88,7 @@ impl<O: Observer> Model<O> {
         if named.kind == ResourceKind::Futex && is_gil(&named.name) {
             // The GIL's own mutex is held only for moments, and its owner is not the holder of the GIL.
             details.known_wait = Some(&GIL);
+            entry.thread.pid.inspect(|&pid| self.gils.note_named_wait(pid, self.now_ns));
         } else if holder.is_some() {
             (details.holder, entry.holder_read_ns) = (holder, self.now_ns);
             deadlocks::mark_cycle(&mut self.threads, tid);

@@ -1,12 +1,16 @@
 //! Finds who held a lock for most of a stall, and whether that holder was idle in a transaction.
 //!
 //! The thread that ends a stall is only the lock's last holder. If it had itself been waiting for the same lock, it took
-//! the lock over when its own wait ended, and the holders before that are those of its own wait.
+//! the lock over when its own wait ended, and the holders before that are those of its own wait. The GIL has
+//! a record of its own, in `gil.rs`.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use super::gil::Gils;
 use super::holdings::{Holding, LockWait};
 use super::resource::{Resource, Transaction};
 use super::thread_state::{Entry, Status};
@@ -20,6 +24,7 @@ const HOLDINGS_LIMIT: usize = 4;
 #[cold]
 pub fn note_release(
     threads: &mut ThreadTable,
+    gils: &Gils,
     tid: u32,
     waker_tid: u32,
     now_ns: u64,
@@ -40,22 +45,24 @@ pub fn note_release(
     .then_some(())?;
 
     let wait = waiter.blocks.first_try_ns(waiter.since_ns)..now_ns;
-    let (taken_ns, mut holdings) = earlier_holdings(threads, (waiter, waker), &lock, &wait)
-        .filter(|_| is_lock)
-        .unwrap_or_default();
-    let transaction = transaction_of(waker, &lock, &wait).map(Arc::new);
-    holdings.push(Holding { thread: waker.thread.clone(), span: taken_ns..now_ns, transaction });
-    let held_ns = |of: &Holding| of.span.end.saturating_sub(of.span.start.max(wait.start));
-    holdings.sort_by_key(|of| Reverse(held_ns(of)));
-    holdings.truncate(HOLDINGS_LIMIT);
-    let total_ns = |of: &&Holding| {
+    let of_gil = waiter.thread.pid.filter(|_| waiter.blocks.awaits_gil());
+    let mut holdings = of_gil.and_then(|pid| gils.holdings(pid, wait.start)).unwrap_or_else(|| {
+        let (taken_ns, mut holdings) =
+            earlier_holdings((waiter, waker), &lock, &wait).filter(|_| is_lock).unwrap_or_default();
+        let transaction = transaction_of(waker, &lock, &wait).map(Arc::new);
+        holdings.push(Holding {
+            thread: waker.thread.clone(),
+            span: taken_ns..now_ns,
+            transaction,
+        });
         holdings
-            .iter()
-            .filter(|other| other.thread.serial == of.thread.serial)
-            .map(held_ns)
-            .sum::<u64>()
-    };
-    let longest = holdings.iter().rev().max_by_key(total_ns)?;
+    });
+    let held_ns = |of: &Holding| of.span.end.saturating_sub(of.span.start.max(wait.start));
+    let mut totals_ns = FxHashMap::<u64, u64>::default();
+    holdings.iter().for_each(|of| *totals_ns.entry(of.thread.serial).or_default() += held_ns(of));
+    holdings.sort_by_key(|of| Reverse((totals_ns[&of.thread.serial], held_ns(of))));
+    holdings.truncate(HOLDINGS_LIMIT);
+    let longest = holdings.first()?;
     let (holder, transaction) = (
         Some(longest.thread.clone()).filter(|holder| holder.tid != waker_tid),
         longest.transaction.clone(),
@@ -73,7 +80,6 @@ pub fn note_release(
 
 /// Returns when the waker took the lock and who held it before, if it took the lock during `wait`.
 fn earlier_holdings(
-    threads: &ThreadTable,
     (waiter, waker): (&Entry, &Entry),
     lock: &Resource,
     wait: &Range<u64>,
@@ -86,18 +92,7 @@ fn earlier_holdings(
     );
     (is_comparable && !name.0.is_empty()).then_some(())?;
     let is_same = |own: &&LockWait| own.end_ns > wait.start && own.lock.name_and_disk() == name;
-    if let Some(own) = waker.last_lock_wait.as_deref().filter(is_same) {
-        return Some((own.end_ns, own.holdings.clone()));
-    }
-    // The waker's own wait may have been too short for a name. A thread waits for no other futex while it has the GIL.
-    let (former_tid, taken_ns) = waker.blocks.futex_waker;
-    let former = threads.entries.get(former_tid).filter(|_| {
-        waiter.blocks.awaits_gil() && taken_ns > wait.start && former_tid != waiter.thread.tid
-    })?;
-    Some((
-        taken_ns,
-        vec![Holding { thread: former.thread.clone(), span: 0..taken_ns, transaction: None }],
-    ))
+    waker.last_lock_wait.as_deref().filter(is_same).map(|own| (own.end_ns, own.holdings.clone()))
 }
 
 fn transaction_of(holder: &Entry, lock: &Resource, wait: &Range<u64>) -> Option<Transaction> {

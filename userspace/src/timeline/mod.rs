@@ -14,6 +14,7 @@ pub mod describe;
 mod disk_uses;
 mod enqueues;
 mod found_blocks;
+mod gil;
 mod holders;
 mod holdings;
 mod idle_cpu;

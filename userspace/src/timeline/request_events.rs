@@ -13,7 +13,7 @@ use super::thread_state::Status;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, RequestActivation, RequestEnd, RequestStart};
 use crate::events::{Ending, NO_REQUEST, RequestId, SocketId, TurnKind, next_request_id};
-use crate::programs::known::has_transactions;
+use crate::programs::known::{begins_transaction, has_transactions};
 
 /// A run is cut after this many activations, so that few requests await their time. The cut is made this many
 /// activations late, since stolen time and unreported switches are found up to a tick late. Every pass makes the same
@@ -40,7 +40,7 @@ impl<O: Observer> Model<O> {
         let queued_ns = std::mem::take(&mut self.identify(task, None).read_after_ns);
         let server =
             Server { process: self.threads.process_name(task), address: Default::default() };
-        self.note_statement(task, 0, &start.label);
+        self.note_statement(task, (0, &[]), &start.label);
         self.outlet.requests.begin(Request {
             id,
             parent_id: Some(start.parent_id).filter(|&id| id != NO_REQUEST),
@@ -167,11 +167,11 @@ impl<O: Observer> Model<O> {
     fn note_statement_on_socket(&mut self, fact: &Fact, task: TaskId) -> Option<()> {
         match fact {
             Fact::TurnStart(start) if start.kind == TurnKind::Request && !start.is_unread => {
-                self.note_statement(task, start.socket, &start.label)
+                self.note_statement(task, (start.socket, &start.address), &start.label)
             }
             Fact::TurnProgress(io) if io.kind == TurnKind::Request && !io.is_write => {
                 match self.turns.socket_if_unread(io.id) {
-                    Some(socket) => self.note_statement(task, socket, &io.label),
+                    Some(socket) => self.note_statement(task, (socket, &[]), &io.label),
                     None => {
                         let session = self.threads.entries.get_mut(task.tid)?.session.as_mut();
                         session
@@ -185,7 +185,12 @@ impl<O: Observer> Model<O> {
     }
 
     /// Adds a request to the session of its thread, if the thread is a database's.
-    fn note_statement(&mut self, task: TaskId, socket: SocketId, label: &Arc<[u8]>) -> Option<()> {
+    fn note_statement(
+        &mut self,
+        task: TaskId,
+        (socket, address): (SocketId, &[u8]),
+        label: &Arc<[u8]>,
+    ) -> Option<()> {
         let entry = self.threads.entries.get(task.tid)?;
         let is_first = if self.follows_sockets {
             !entry.blocks.demand.has_served
@@ -193,7 +198,8 @@ impl<O: Observer> Model<O> {
             entry.activations == 0
         };
         (entry.session.is_some()
-            || (is_first && has_transactions(self.threads.process_name(task).bytes())))
+            || begins_transaction(label)
+            || (is_first && has_transactions(self.threads.process_name(task).bytes(), address)))
         .then_some(())?;
         let entry = self.threads.entries.get_mut(task.tid)?;
         let awaited = std::mem::take(&mut entry.blocks.last_idle);

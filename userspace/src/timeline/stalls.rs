@@ -87,8 +87,6 @@ pub struct BlockHistory {
     pub paused_until_ns: u64,
     /// The thread's last idle wait for a socket.
     pub last_idle: Range<u64>,
-    /// The tid of the task that last woke the thread from a futex, and when it did.
-    pub futex_waker: (u32, u64),
     tries: Option<Tries>,
 }
 
@@ -207,9 +205,6 @@ impl BlockHistory {
         let has_timed_out = !is_cut && has_timed_out(class, wakeup.as_ref(), span.end - span.start);
         let waker = wakeup.as_ref().and_then(|wakeup| wakeup.waker.as_ref());
         let is_stall = self.is_stall(class, &span, waker);
-        if let (Some(waker), Some(ResourceKind::Futex)) = (waker, class.kind()) {
-            self.futex_waker = (waker.thread.tid, span.end);
-        }
         let cause = cause_of(sleep, wakeup);
         let verdict = match (class.kind(), &cause) {
             // A block without a class can be judged only by whether a task or a device ended it.

@@ -3,7 +3,7 @@
 use super::description::{KnownWait, LockBuilder};
 use super::jvm::JVM_LOCKS;
 use super::mysql::MYSQL_LOCKS;
-use super::postgres::POSTGRES_LOCKS;
+use super::postgres::{POSTGRES_LOCKS, has_postgres_login};
 use crate::text::file_name;
 
 static BUILDERS: [&LockBuilder; 3] = [&POSTGRES_LOCKS, &MYSQL_LOCKS, &JVM_LOCKS];
@@ -56,9 +56,12 @@ pub fn lock_of_function(function: &[u8]) -> Option<&'static KnownWait> {
     all.find(|lock| lock.functions.iter().any(|name| name.as_bytes() == function))
 }
 
-/// Returns whether a process of this name is a database whose clients hold locks for as long as their transactions last.
-pub fn has_transactions(process_name: &[u8]) -> bool {
-    [&POSTGRES_LOCKS, &MYSQL_LOCKS].iter().any(|builder| builder.has_file(process_name))
+/// Returns whether a server is a database whose clients hold locks for as long as their transactions last, to judge by
+/// its name or its address.
+pub fn has_transactions(process_name: &[u8], address: &[u8]) -> bool {
+    has_postgres_login(Some(process_name), address)
+        || MYSQL_LOCKS.has_file(process_name)
+        || address.ends_with(b":3306")
 }
 
 #[cfg(test)]

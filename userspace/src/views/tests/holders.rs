@@ -10,7 +10,7 @@ use crate::analysis::groups::Grouping;
 use crate::analysis::latency::LatencyReport;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{Fact, Reclaim, ResourceName};
-use crate::events::{BlockClass, Context, ResourceKind, TaskState};
+use crate::events::{BlockClass, Body, Change, Context, Enqueue, ResourceKind, Switch, TaskState};
 use crate::fuzzing::{no_symbols, open};
 use crate::timeline::replay::Replay;
 use crate::views::json::{explain, latency};
@@ -38,6 +38,19 @@ impl Trace {
             address: 0,
         };
         self.fact(time_us, Fact::Resource(named.into()));
+    }
+
+    /// Makes all the threads those of the victim's process.
+    fn make_one_process(&mut self) {
+        for event in &mut self.events {
+            if let Body::Switch(Switch { prev: task, .. })
+            | Body::Enqueue(Enqueue { current: task, .. })
+            | Body::Change(Change::Comm { task, .. }) = &mut event.body
+                && task.tid != IDLE
+            {
+                task.pid = VICTIM;
+            }
+        }
     }
 
     fn worst_stall(&mut self) -> Value {
@@ -99,6 +112,7 @@ fn the_gil_is_blamed_on_who_kept_it_and_not_on_the_victim_that_passed_it_on() {
     trace.switch(9010, 0, TaskState::RUNNABLE, HOG);
     trace.wake(9100, 0, VICTIM, Context::Task);
     trace.switch(9110, 0, ASLEEP, VICTIM);
+    trace.make_one_process();
     assert_eq!(
         trace.worst_stall()["finding"]["summary"],
         "victim/1 stalled 8.11 ms, blocked on the GIL of Python, held by holder/3 and passed on by hog/2"
