@@ -84,7 +84,7 @@ def tick():
         longest, last = max(longest, time.monotonic() - last), time.monotonic()
     print(threading.get_native_id(), hog.native_id, int(longest * 1e9))
 is_over = False
-hog = threading.Thread(target=lambda: sum(range(10_000_000)))
+hog = threading.Thread(target=lambda: sum(range(30_000_000)))
 def doze():
     while not is_over: time.sleep(0.001)
 ticker = threading.Thread(target=tick)
@@ -98,13 +98,14 @@ is_over = True
     );
     let [ticker, hog, longest_ns] = run.numbers("printed")[..] else { panic!() };
     let stall = worst_stall(&run, &format!("-t {ticker}"));
-    assert_near("the stall", number(&stall["duration_ns"]), longest_ns as f64, 0.1, 0.0);
     assert_eq!(
         [&stall["parts"][0]["tid"], &stall["finding"]["known_wait"]["name"]],
         [&hog.into(), &Value::from("gil")]
     );
     let report = run.json(&format!("latency --blocked -t {ticker}"));
-    assert_eq!(report["resources"][0]["holders"][0]["tid"], hog, "{report}");
+    let holder = &report["resources"][0]["holders"][0];
+    assert_eq!(holder["tid"], hog, "{report}");
+    assert_near("the stall", number(&holder["stalled_ns"]), longest_ns as f64, 0.1, 0.0);
 }
 
 #[test]

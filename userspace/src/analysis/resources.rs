@@ -126,13 +126,18 @@ impl ResourceTotals {
                 (whole, resource.cloned(), thread.clone());
             total.is_for_event = block.is_for_event;
         }
-        // A try that timed out has no waker, so the last try gives its holder the whole wait.
-        if let Some(holder) = segment.culprit().filter(|_| !block.has_timed_out && limit.is_none())
-        {
-            total.add_holder(
-                holder,
-                if block.judged.start > block.first_try_ns { whole.min(total.cost) } else { cost },
-            );
+        // A try that timed out has no waker, so the last try gives its holder the whole wait. Only the GIL's holder is
+        // known in each try.
+        let is_known_in_each_try =
+            segment.details().is_some_and(|of| of.is_gil() && of.holder.is_some());
+        if let Some(holder) = segment.culprit().filter(|_| limit.is_none()) {
+            if is_known_in_each_try
+                || (block.judged.start == block.first_try_ns && !block.has_timed_out)
+            {
+                total.add_holder(holder, cost);
+            } else if !block.has_timed_out {
+                total.add_holder(holder, whole.min(total.cost));
+            }
         }
         if self.0.len() > 2 * kept {
             let mut ranks: Vec<_> =

@@ -121,6 +121,11 @@ impl Default for CpuHistories {
 }
 
 impl CpuHistories {
+    /// Returns the tids of the tasks that are on the CPUs.
+    pub fn current_tids(&self) -> impl Iterator<Item = u32> {
+        self.by_cpu.iter().filter_map(|history| history.current_tid)
+    }
+
     #[inline(always)]
     pub(super) fn of(&mut self, cpu: u32) -> &mut CpuHistory {
         if (cpu as usize) < self.by_cpu.len() {

@@ -47,6 +47,10 @@ impl<O: Observer> Model<O> {
             self.settle_before_wakeup(enqueue.tid, cpu);
         }
         let is_by_task = enqueue.context == Context::Task && enqueue.current.tid != 0;
+        if self.gils.is_awaited_by(&self.threads, enqueue.tid) {
+            let waker_tid = is_by_task.then_some(enqueue.current.tid);
+            self.gils.name_holder((&mut self.threads, &self.cpus), enqueue.tid, waker_tid, now_ns);
+        }
         let waker = is_by_task.then(|| self.waker_of(enqueue));
         let wakeup = Wakeup { context: enqueue.context, waker };
         let woken = TaskId { pid: TaskId::NO_ID, tid: enqueue.tid };
@@ -91,15 +95,8 @@ impl<O: Observer> Model<O> {
             thread: entry.thread.clone(),
             request_ns: entry.blocks.demand.serving_since_ns(),
         };
-        self.gils.note_waking(&waker.thread, class, self.now_ns);
         if may_have_holder {
-            holders::note_release(
-                &mut self.threads,
-                &self.gils,
-                wakeup.tid,
-                wakeup.current.tid,
-                self.now_ns,
-            );
+            holders::note_release(&mut self.threads, wakeup.tid, wakeup.current.tid, self.now_ns);
         }
         waker
     }

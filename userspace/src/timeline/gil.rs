@@ -1,26 +1,31 @@
-//! Keeps the latest releases of each Python process's GIL, which show who held it when.
+//! Finds who holds a Python process's GIL while a thread waits for it.
 //!
-//! The GIL changes hands too often for each wait to get a name, and the thread that passes it on may have had it for only
-//! a moment. But each release wakes a waiter if there is one, so the releaser has held it since the release before.
+//! The waker is no guide. A waiter asks again every few milliseconds, so its wait can end in a timeout, and the thread that
+//! does wake it is often another waiter that had the GIL for a moment. The holder is the thread of the process that ran for
+//! most of the wait. Only a waker that has not slept since the wait began is known to have held it, even if it was on a disk.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::holdings::Holding;
+use super::cpu_history::CpuHistories;
 use super::thread::Thread;
-use crate::events::{BlockClass, ResourceKind};
+use super::thread_state::{Entry, Status};
+use super::thread_table::ThreadTable;
 
-/// The waiters are woken in turn, so one wait sees about one release for each of the others.
-const RELEASES_LIMIT: usize = 256;
+/// A waiter's own runs, between its tries, are shorter than this.
+const LEAST_RUN_NS: u64 = 100_000;
+const RUNS_LIMIT: usize = 64;
 /// A process is forgotten once no wait for its GIL has had a name for this long.
 const MEMORY_NS: u64 = 10_000_000_000;
 
 #[derive(Clone, Default)]
 struct Gil {
     named_ns: u64,
-    releases: VecDeque<(u64, Arc<Thread>)>,
+    /// The latest runs of the process's threads.
+    runs: VecDeque<(Arc<Thread>, Range<u64>)>,
 }
 
 /// The GILs that threads have waited for, keyed by pid.
@@ -32,30 +37,62 @@ impl Gils {
         self.0.entry(pid).or_default().named_ns = now_ns;
     }
 
-    /// Notes that `waker` ends a block of `class`. A wait for the GIL has a timeout, and one for its mutex has none.
     #[inline(always)]
-    pub fn note_waking(&mut self, waker: &Arc<Thread>, class: BlockClass, now_ns: u64) {
+    pub fn note_run(&mut self, thread: &Arc<Thread>, span: Range<u64>) {
         if !self.0.is_empty()
-            && class.kind() == Some(ResourceKind::Futex)
-            && class.has_timeout()
-            && let Some(Gil { releases, .. }) = waker.pid.and_then(|pid| self.0.get_mut(&pid))
+            && span.end - span.start >= LEAST_RUN_NS
+            && let Some(Gil { runs, .. }) = thread.pid.and_then(|pid| self.0.get_mut(&pid))
         {
-            if releases.len() == RELEASES_LIMIT {
-                releases.pop_front();
+            if runs.len() == RUNS_LIMIT {
+                runs.pop_front();
             }
-            releases.push_back((now_ns, waker.clone()));
+            runs.push_back((thread.clone(), span));
         }
     }
 
-    /// Returns who has held the GIL of the process `pid` since `since_ns`, the earliest first.
-    pub fn holdings(&self, pid: u32, since_ns: u64) -> Option<Vec<Holding>> {
-        let (releases, mut taken_ns) = (&self.0.get(&pid)?.releases, since_ns);
-        let first = releases.partition_point(|&(time_ns, _)| time_ns <= since_ns);
-        let holding = |(time_ns, thread): &(u64, Arc<Thread>)| {
-            let span = std::mem::replace(&mut taken_ns, *time_ns)..*time_ns;
-            Holding { thread: thread.clone(), span, transaction: None }
+    #[inline(always)]
+    pub fn is_awaited_by(&self, threads: &ThreadTable, tid: u32) -> bool {
+        let awaits =
+            |entry: &Entry| matches!(entry.status, Status::Blocked(_)) && entry.blocks.awaits_gil();
+        !self.0.is_empty() && threads.entries.get(tid).is_some_and(awaits)
+    }
+
+    /// Gives the try of the thread `tid`, which is ending, the holder of its wait so far. The holder stays as it was if no
+    /// thread has run.
+    #[cold]
+    pub fn name_holder(
+        &self,
+        (threads, cpus): (&mut ThreadTable, &CpuHistories),
+        tid: u32,
+        waker_tid: Option<u32>,
+        now_ns: u64,
+    ) -> Option<()> {
+        let waiter = threads.entries.get(tid)?;
+        let (pid, since_ns) = (waiter.thread.pid?, waiter.blocks.first_try_ns(waiter.since_ns));
+        let waker = waker_tid.and_then(|tid| threads.entries.get(tid));
+        let holder = if let Some(waker) =
+            waker.filter(|waker| waker.blocks.slept_until_ns <= since_ns)
+        {
+            // Without a holder, all the tries count for the waker.
+            waiter.blocks.evidence.details.as_ref()?.holder.as_ref()?;
+            &waker.thread
+        } else {
+            let running = cpus.current_tids().filter_map(|tid| threads.entries.get(tid));
+            let running = running.filter(|of| of.thread.pid == Some(pid) && of.is_running());
+            let ended = self.0.get(&pid)?.runs.iter().map(|(thread, span)| (thread, span.clone()));
+            let mut totals = FxHashMap::<u32, (u64, &Arc<Thread>)>::default();
+            for (thread, span) in ended.chain(running.map(|of| (&of.thread, of.since_ns..now_ns))) {
+                totals.entry(thread.tid).or_insert((0, thread)).0 +=
+                    span.end.saturating_sub(span.start.max(since_ns));
+            }
+            let others = totals
+                .into_values()
+                .filter(|&(ns, thread)| ns >= LEAST_RUN_NS && thread.tid != tid);
+            others.max_by_key(|&(ns, thread)| (ns, thread.tid))?.1
         };
-        Some(releases.range(first..).map(holding).collect())
+        let holder = Some(holder.clone());
+        threads.entries.get_mut(tid)?.blocks.evidence.details_mut().holder = holder;
+        Some(())
     }
 
     pub fn forget_unused(&mut self, now_ns: u64) {
@@ -64,6 +101,6 @@ impl Gils {
 
     /// Returns about how much memory a copy takes.
     pub fn bytes(&self) -> usize {
-        self.0.values().map(|gil| 16 * gil.releases.len()).sum()
+        self.0.values().map(|gil| gil.runs.len() * size_of::<(Arc<Thread>, Range<u64>)>()).sum()
     }
 }

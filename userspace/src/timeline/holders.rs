@@ -2,7 +2,7 @@
 //!
 //! The thread that ends a stall is only the lock's last holder. If it had itself been waiting for the same lock, it took
 //! the lock over when its own wait ended, and the holders before that are those of its own wait. The GIL has
-//! a record of its own, in `gil.rs`.
+//! a rule of its own, in `gil.rs`.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::gil::Gils;
 use super::holdings::{Holding, LockWait};
 use super::resource::{Resource, Transaction};
 use super::thread_state::{Entry, Status};
@@ -24,13 +23,14 @@ const HOLDINGS_LIMIT: usize = 4;
 #[cold]
 pub fn note_release(
     threads: &mut ThreadTable,
-    gils: &Gils,
     tid: u32,
     waker_tid: u32,
     now_ns: u64,
 ) -> Option<()> {
     let (waiter, waker) = (threads.entries.get(tid)?, threads.entries.get(waker_tid)?);
-    let Status::Blocked(sleep) = waiter.status else { return None };
+    let (Status::Blocked(sleep), false) = (waiter.status, waiter.blocks.awaits_gil()) else {
+        return None;
+    };
     let lock =
         Resource { kind: sleep.class.kind()?, details: waiter.blocks.evidence.details.clone() };
     let is_lock = lock.known_wait().is_some()
@@ -45,18 +45,10 @@ pub fn note_release(
     .then_some(())?;
 
     let wait = waiter.blocks.first_try_ns(waiter.since_ns)..now_ns;
-    let of_gil = waiter.thread.pid.filter(|_| waiter.blocks.awaits_gil());
-    let mut holdings = of_gil.and_then(|pid| gils.holdings(pid, wait.start)).unwrap_or_else(|| {
-        let (taken_ns, mut holdings) =
-            earlier_holdings((waiter, waker), &lock, &wait).filter(|_| is_lock).unwrap_or_default();
-        let transaction = transaction_of(waker, &lock, &wait).map(Arc::new);
-        holdings.push(Holding {
-            thread: waker.thread.clone(),
-            span: taken_ns..now_ns,
-            transaction,
-        });
-        holdings
-    });
+    let (taken_ns, mut holdings) =
+        earlier_holdings((waiter, waker), &lock, &wait).filter(|_| is_lock).unwrap_or_default();
+    let transaction = transaction_of(waker, &lock, &wait).map(Arc::new);
+    holdings.push(Holding { thread: waker.thread.clone(), span: taken_ns..now_ns, transaction });
     let held_ns = |of: &Holding| of.span.end.saturating_sub(of.span.start.max(wait.start));
     let mut totals_ns = FxHashMap::<u64, u64>::default();
     holdings.iter().for_each(|of| *totals_ns.entry(of.thread.serial).or_default() += held_ns(of));

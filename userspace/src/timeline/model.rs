@@ -14,16 +14,13 @@ use super::requests::RequestTracker;
 use super::segments::Cut;
 use super::shortages::Shortages;
 use super::sockets::SocketRequests;
-use super::stalls::Sleep;
 use super::thread::Thread;
 use super::thread_state::{Entry, Status};
 use super::thread_table::ThreadTable;
 use crate::events::cpus::CPU_LIMIT;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, TaskFacts};
-use crate::events::{
-    BlockClass, Body, Change, Enqueue, Event, Lane, NO_REQUEST, RequestId, ResourceKind, Switch,
-};
+use crate::events::{Body, Change, Enqueue, Event, Lane, NO_REQUEST, RequestId, Switch};
 
 /// A wake-up this soon before a thread goes to sleep may be the one that ends the sleep.
 pub(super) const EARLY_WAKE_NS: u64 = 100_000;
@@ -345,17 +342,6 @@ impl<O: Observer> Model<O> {
         match outcome {
             Some(outcome) => close(entry, self.now_ns, outcome, Some(Cut::End), &mut self.outlet),
             None => self.end_wait(tid, None, None, false),
-        }
-        // An empty last try gives the earlier ones their verdict.
-        if let Some(entry) = self
-            .threads
-            .entries
-            .get_mut(tid)
-            .filter(|entry| entry.blocks.is_between_tries_for_gil())
-        {
-            let last_try =
-                Outcome::Blocked(Sleep::of_class(BlockClass::of_stall(ResourceKind::Futex)), None);
-            close(entry, self.now_ns, last_try, Some(Cut::End), &mut self.outlet);
         }
         self.threads.entries.remove(tid);
     }

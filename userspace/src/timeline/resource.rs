@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::thread::Thread;
 use crate::events::ResourceKind;
 use crate::events::perf_data::side_band::Comm;
-use crate::programs::known::KnownWait;
+use crate::programs::known::{GIL, KnownWait};
 
 #[derive(Clone, Debug)]
 pub struct Resource {
@@ -23,7 +23,7 @@ pub struct ResourceDetails {
     /// The processes that used the disk most during the block, largest first. The blocked process may be among them.
     pub disk_users: Vec<DiskUser>,
     pub known_wait: Option<&'static KnownWait>,
-    /// The thread that held the lock for longest, unless that is the thread that ended the block. While a block goes on,
+    /// The thread that held the lock for longest, where that need not be the thread that ended the block. While a block goes on,
     /// this is the owner that the lock itself records.
     pub holder: Option<Arc<Thread>>,
     /// The transaction in which the holder was idle for most of the block.
@@ -66,6 +66,13 @@ pub struct MemoryLimit {
     pub cgroup: Option<Vec<u8>>,
     /// The limit's value, or zero if it is not known.
     pub bytes: u64,
+}
+
+impl ResourceDetails {
+    #[inline(always)]
+    pub fn is_gil(&self) -> bool {
+        self.known_wait.is_some_and(|lock| std::ptr::eq(lock, &raw const GIL))
+    }
 }
 
 impl MemoryLimit {

@@ -14,7 +14,7 @@ use super::resource::ResourceDetails;
 use super::segments::{Block, Cause, Verdict};
 use super::thread::Thread;
 use crate::events::{BlockClass, Context, Purpose, ResourceKind, TaskState};
-use crate::programs::known::{GIL, KnownWait};
+use crate::programs::known::KnownWait;
 
 /// A thread that runs for longer than this between two blocks is doing periodic work, and is not retrying one wait.
 const RETRY_RUN_LIMIT_NS: u64 = 500_000;
@@ -87,6 +87,8 @@ pub struct BlockHistory {
     pub paused_until_ns: u64,
     /// The thread's last idle wait for a socket.
     pub last_idle: Range<u64>,
+    /// When the thread last came out of a block that could be interrupted.
+    pub slept_until_ns: u64,
     tries: Option<Tries>,
 }
 
@@ -205,6 +207,9 @@ impl BlockHistory {
         let has_timed_out = !is_cut && has_timed_out(class, wakeup.as_ref(), span.end - span.start);
         let waker = wakeup.as_ref().and_then(|wakeup| wakeup.waker.as_ref());
         let is_stall = self.is_stall(class, &span, waker);
+        if sleep.state != TaskState::UNINTERRUPTIBLE {
+            self.slept_until_ns = span.end;
+        }
         let cause = cause_of(sleep, wakeup);
         let verdict = match (class.kind(), &cause) {
             // A block without a class can be judged only by whether a task or a device ended it.
@@ -213,8 +218,6 @@ impl BlockHistory {
             }
             (None, Cause::Waker(_) | Cause::Io { .. }) => Verdict::Stall,
             (None, _) => Verdict::Sleep,
-            // A wait for the GIL is never given up, so its tries are judged together once its holder is known.
-            _ if has_timed_out && self.awaits_gil() => Verdict::Sleep,
             _ if is_stall => Verdict::Stall,
             _ if class.purpose() == Purpose::Event && !has_timed_out => Verdict::Idle,
             _ => Verdict::Sleep,
@@ -251,12 +254,7 @@ impl BlockHistory {
 
     #[inline(always)]
     pub fn awaits_gil(&self) -> bool {
-        self.evidence.known_wait().is_some_and(|lock| std::ptr::eq(lock, &raw const GIL))
-    }
-
-    /// Returns whether the thread is between two tries of a wait for the GIL, which have yet to be judged.
-    pub fn is_between_tries_for_gil(&self) -> bool {
-        self.awaits_gil() && self.tries.is_some_and(|tries| self.ran_ns <= tries.run_limit_ns)
+        self.evidence.details.as_ref().is_some_and(|details| details.is_gil())
     }
 
     /// Returns when the first try of the thread's last wait began, if the thread's last block timed out.

@@ -352,8 +352,8 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
         passed_on_by: of
             .segment
             .as_ref()
-            .filter(|block| block.details().is_some_and(|details| details.holder.is_some()))
             .and_then(|block| block.cause.culprit())
+            .filter(|waker| of.thread().is_some_and(|holder| holder.serial != waker.serial))
             .map(|waker| (&**waker).into()),
         blocks: of.several_blocks(),
         stack,

@@ -106,8 +106,8 @@ fn the_gil_is_blamed_on_who_kept_it_and_not_on_the_victim_that_passed_it_on() {
     trace.wake(6000, 0, VICTIM, Context::Timer);
     trace.switch(6010, 0, TaskState::RUNNABLE, VICTIM);
     trace.switch(6020, 0, ASLEEP, HOG).block_class = wait;
-    // The hog is another waiter here, whose last try is too short for a name.
-    trace.switch(8800, 0, ASLEEP, IDLE).block_class = wait;
+    // The hog is another waiter here.
+    trace.switch(6050, 0, ASLEEP, IDLE).block_class = wait;
     trace.wake(9000, 1, HOG, Context::Task);
     trace.switch(9010, 0, TaskState::RUNNABLE, HOG);
     trace.wake(9100, 0, VICTIM, Context::Task);
@@ -117,6 +117,11 @@ fn the_gil_is_blamed_on_who_kept_it_and_not_on_the_victim_that_passed_it_on() {
         trace.worst_stall()["finding"]["summary"],
         "victim/1 stalled 8.11 ms, blocked on the GIL of Python, held by holder/3 and passed on by hog/2"
     );
+
+    // The same wait, had it found the GIL free after its first timeout.
+    trace.events.retain(|event| event.time_ns < 6020 * US);
+    let holder = trace.worst_stall()["parts"][0]["comm"].take();
+    assert_eq!((holder, trace.stalled_us()), ("holder".into(), 5000));
 }
 
 #[test]
