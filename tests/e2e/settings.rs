@@ -89,3 +89,17 @@ fn each_pair_of_probe_settings_loads_and_records() {
 fn every_combination_of_probe_settings_loads_and_records() {
     assert_each_records(Place::Anywhere, &every_combination());
 }
+
+/// A verifier gives up after a million instructions, and that of Linux 6.1 needs the most.
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn the_costliest_settings_leave_the_verifier_room() {
+    let run = Run::new().then(
+        Place::OwnGuest { kernel: "6.1", arguments: "" },
+        "make_cgroup target
+        unshare -pf --mount-proc perfweave record -N -G $cgroup --only-target --full --request $BIN/requests:handle -- \
+            sh -c 'grep -h verified_insns /proc/$PPID/fdinfo/* | cut -f2 >verified' 2>log",
+    );
+    let most = run.numbers("verified").into_iter().max().unwrap();
+    assert!(most < 250_000, "{most}");
+}

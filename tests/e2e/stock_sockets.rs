@@ -151,7 +151,7 @@ fn a_row_lock_of_postgres_is_a_stall_before_it_ends_and_its_incident_waits_for_t
         }
         has_waited() { $inside psql -Atc "select 'yes' from pg_locks where now() - waitstart > '1.5 s'" | grep -q yes; }
         for labels in '' '--request-label auto'; do
-            watch -p $server --threshold 1h --blocked 200ms $labels
+            watch -p $$ --threshold 1h --blocked 200ms $labels
             lock holder${#labels}; eventually has_waited; touch release; wait $waiter
             await_line log ^Saved; stop; cat log >>logs
         done

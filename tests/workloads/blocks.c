@@ -149,10 +149,20 @@ static void await_gate(void) {
 
 static void open_gate(void) { gate = 0, syscall(SYS_futex, &gate, FUTEX_WAKE_PRIVATE, 1); }
 
+static long used_us(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
+}
+
+// An emulator can make the run between two tries so long that they are two waits. The count then begins again.
 static void retry_poll(void) {
     struct pollfd input = {ends[0], POLLIN};
-    for (int tries = 0; tries < 4 || !is_last_try_due; tries++)
+    for (int tries = 0; tries < 6 || !is_last_try_due;) {
+        long before_us = used_us();
         MUST(poll(&input, 1, 4) == 0);
+        tries = used_us() - before_us < 400 ? tries + 1 : 0;
+    }
     last_try_tid = gettid();
     MUST(poll(&input, 1, 60000) == 1);
 }

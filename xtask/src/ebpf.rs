@@ -64,6 +64,8 @@ fn cargo_for_bpf(verb: &str, linker: Option<&Path>) -> Result<Command> {
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
         // 32-bit arithmetic and jumps, which Linux has had since 5.1.
         "-Ctarget-cpu=v3".to_owned(),
+        // Otherwise each small memset is a call, and older verifiers take far longer over a program that has calls.
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
     ];
     flags.extend(linker.map(|linker| format!("-Clinker={}", linker.display())));
     let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);

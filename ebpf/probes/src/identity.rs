@@ -5,7 +5,7 @@ use perfweave_abi::OUTSIDER;
 use perfweave_abi::lifecycle::{self, Ids};
 use perfweave_abi::settings::ABSENT;
 
-use crate::kernel::{Address, Typed, current_global_tid, offset, setting};
+use crate::kernel::{Address, Typed, current_global_tid, offset, opaque, setting};
 use crate::maps::{MEMO_ENTRIES_LOG2, MEMOS, Memo, NAMESPACE};
 use crate::output::{Cpu, send_if_roomy};
 use crate::target::{cgroup_id, cgroup_of};
@@ -46,7 +46,8 @@ impl Known {
         let mut word = memo.ids.get();
         if word >> (2 * ID_BITS) != tag {
             let ids = visible_ids(task());
-            word = (tag << ID_BITS | u64::from(ids.pid)) << ID_BITS | u64::from(ids.tid);
+            word =
+                opaque((tag << ID_BITS | u64::from(ids.pid)) << ID_BITS | u64::from(ids.tid), word);
             memo.digest.set(0);
             memo.run_delay_ns.set(0);
             memo.left_throttled.set(0);

@@ -25,6 +25,15 @@ pub fn patched<T: Copy>(value: &T) -> T {
     unsafe { core::ptr::read_volatile(value) }
 }
 
+/// Returns `value` in a form of which the verifier knows nothing. `unknown` is any word that it knows nothing of.
+///
+/// The verifier follows a program anew for each state that it can tell apart, so the ways through one part multiply those
+/// through the next. A result that passes through here makes all the ways to it one.
+#[inline(always)]
+pub fn opaque(value: u64, unknown: u64) -> u64 {
+    core::hint::black_box(value ^ unknown) ^ unknown
+}
+
 /// The type of a field of [`Settings`].
 pub trait Setting: Copy {
     #[inline(always)]

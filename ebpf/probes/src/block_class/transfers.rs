@@ -17,7 +17,7 @@ pub fn side_waited_for(syscall: Syscall, shape: u16, is_uninterruptible: bool) -
         shape::SENDFILE => (second, first),
         _ => (first, first),
     };
-    let [from, to] = [source, destination].map(|descriptor| syscall.file_of(descriptor as u32));
+    let (from, to) = (syscall.file_of(source as u32), syscall.file_of(destination as u32));
     let awaits_source = if type_of(from) == file_type::FIFO {
         used_slots(from) == 0
     } else if type_of(to) == file_type::FIFO {

@@ -18,8 +18,12 @@ mod sockets;
 macro_rules! tracepoints {
     ($($name:ident => $body:ident $(($($argument:expr),*))?;)*) => {$(
         #[aya_ebpf::macros::btf_tracepoint]
+        // A call costs 32 bytes of the stack, and makes older verifiers track every value exactly, which takes far longer.
+        #[inline(always)]
         fn $name(context: aya_ebpf::programs::BtfTracePointContext) -> i32 {
-            let _: Option<()> = $crate::output::Cpu::this().and_then(|cpu| $body(&context, cpu $($(, $argument)*)?));
+            if let Some(cpu) = $crate::output::Cpu::this() {
+                let _: Option<()> = $body(&context, cpu $($(, $argument)*)?);
+            }
             0
         }
     )*};

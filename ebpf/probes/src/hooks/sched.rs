@@ -8,7 +8,7 @@ use perfweave_abi::slot::{self, Slot, enqueue, switch};
 use super::tracepoints;
 use crate::block_class::{Sight, UNINTERRUPTIBLE};
 use crate::identity::Known;
-use crate::kernel::{Address, Typed, now_ns, offset, setting};
+use crate::kernel::{Address, Typed, now_ns, offset, opaque, setting};
 use crate::output::Cpu;
 use crate::target::{inherit, is_target};
 use crate::{
@@ -53,20 +53,13 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     if prev_is_bystander && next_is_bystander {
         return None;
     }
-    let state: u32 = match setting!(switch_has_state) {
-        0 => prev_task.read(offset!(task_state)),
-        _ => context.arg(3),
-    };
-    let is_preemption = context.arg::<u64>(0) & 1 == 1;
-    let is_blocking = !is_preemption && state != 0;
-    let is_in_io =
-        is_blocking && state & UNINTERRUPTIBLE != 0 && prev_task.bit(offset!(task_in_iowait_bit));
-    // Every CPU's idle task shares one memo, which must not bounce between them.
-    let mut limit = perfweave_abi::limit::NONE;
-    if !prev.is_idle() {
-        limit = throttle::at_switch_out(cpu, prev_task, next_task, is_blocking);
-        prev.memo.left_throttled.set(limit as u16);
-    }
+    let unknown = cpu.control.head.get();
+    let flags = Slot([0; 4])
+        .with(switch::WAIT_HAS_SLEEP, wait_has_sleep.into())
+        .with(switch::CURRENT_IS_BYSTANDER, prev_is_bystander.into())
+        .with(switch::SUBJECT_IS_BYSTANDER, next_is_bystander.into());
+    let (flags, stored_wait) = (opaque_flags(flags, unknown), opaque(stored_wait, unknown));
+    let flags = opaque_flags(switch_out(context, cpu, prev, flags), unknown);
     // On a real-time kernel a soft interrupt can be preempted.
     cpu.control.context.set(0);
 
@@ -77,40 +70,61 @@ fn on_switch(context: &Context, cpu: Cpu) -> Option<()> {
     } else {
         next.introduce(cpu, || next_task.address());
     }
-    let mut class = perfweave_abi::block::kind::NONE;
-    if is_blocking && state != DEAD {
-        let is_named = setting!(naming_min_ns) != 0 && is_target(prev.ids, || prev_task.address());
-        let sight = if is_named { Sight::Memory } else { Sight::Registers };
-        let blocking = block_class::of(cpu, prev, prev_task, state, sight);
-        class = blocking.class;
-        if setting!(notes_calls) != 0 {
-            requests::report_if_left(cpu, prev);
-        }
-        if is_named {
-            naming::note_block(prev, blocking);
-            if setting!(off_cpu_min_ns) != 0 {
-                off_cpu::note_block(context, cpu, prev);
-            }
-        }
-    }
 
     let exit_state: u32 = prev_task.read(offset!(task_exit_state));
-    let slot = begin(slot::SWITCH, prev, next, next_task);
+    let mut slot = begin(slot::SWITCH, prev, next, next_task);
+    (slot.0[1], slot.0[2]) = (slot.0[1] | flags.0[1], slot.0[2] | flags.0[2]);
     cpu.control.checked_ns.set(slot.get(slot::TIME_NS));
     cpu.submit(
-        slot.with(switch::PREEMPTED, is_preemption.into())
-            .with(switch::LIMIT, limit.into())
-            .with(switch::WAIT_HAS_SLEEP, wait_has_sleep.into())
-            .with(switch::IS_IN_IO, is_in_io.into())
-            .with(switch::CURRENT_IS_BYSTANDER, prev_is_bystander.into())
-            .with(switch::SUBJECT_IS_BYSTANDER, next_is_bystander.into())
-            .with(switch::STATE, state.into())
-            .with(switch::BLOCK_CLASS, class.into())
-            .with(switch::EXIT_STATE, (exit_state >> 4).into())
+        slot.with(switch::EXIT_STATE, (exit_state >> 4).into())
             .with(switch::CURRENT_PRIO, stored_prio(prev_task))
             .with(switch::WAIT_NS, stored_wait),
     );
     Some(())
+}
+
+/// The flags of a switch lie in the two middle words of its slot.
+#[inline(always)]
+fn opaque_flags(Slot([_, first, second, _]): Slot, unknown: u64) -> Slot {
+    Slot([0, opaque(first, unknown), opaque(second, unknown), 0])
+}
+
+/// Adds to `flags` why the outgoing task leaves its CPU, and notes the start of its block.
+#[inline(always)]
+fn switch_out(context: &Context, cpu: Cpu, prev: Known, flags: Slot) -> Slot {
+    let (prev_task, next_task) = (Typed(context.arg(1)), Typed(context.arg(2)));
+    let state: u32 = match setting!(switch_has_state) {
+        0 => prev_task.read(offset!(task_state)),
+        _ => context.arg(3),
+    };
+    let is_preemption = context.arg::<u64>(0) & 1 == 1;
+    let is_blocking = !is_preemption && state != 0;
+    let mut flags =
+        flags.with(switch::PREEMPTED, is_preemption.into()).with(switch::STATE, state.into());
+    // Every CPU's idle task shares one memo, which must not bounce between them.
+    if !prev.is_idle() {
+        let limit = throttle::at_switch_out(cpu, prev_task, next_task, is_blocking);
+        prev.memo.left_throttled.set(limit as u16);
+        flags = flags.with(switch::LIMIT, limit.into());
+    }
+    if !is_blocking || state == DEAD {
+        return flags;
+    }
+    let is_in_io = state & UNINTERRUPTIBLE != 0 && prev_task.bit(offset!(task_in_iowait_bit));
+    let is_named = setting!(naming_min_ns) != 0 && is_target(prev.ids, || prev_task.address());
+    let sight = if is_named { Sight::Memory } else { Sight::Registers };
+    let mut blocking = block_class::of(cpu, prev, prev_task, state, sight);
+    blocking.class = opaque(blocking.class.into(), cpu.control.head.get()) as u8;
+    if is_named {
+        naming::note_block(prev, blocking);
+        if setting!(off_cpu_min_ns) != 0 {
+            off_cpu::note_block(context, cpu, prev);
+        }
+    }
+    if setting!(notes_calls) != 0 {
+        requests::report_if_left(cpu, prev);
+    }
+    flags.with(switch::IS_IN_IO, is_in_io.into()).with(switch::BLOCK_CLASS, blocking.class.into())
 }
 
 #[inline(always)]

@@ -124,7 +124,7 @@ fn watch_full_has_all_that_a_report_can_use_and_doctor_names_what_the_kernel_lac
     );
     let incident = run.timestamped("incidents").pop().unwrap();
     let report = run.perfweave(&format!("explain {incident} --blocked --comm stacks"));
-    let lacks_sockets = run.text("doctor").contains("record no requests");
+    let lacks_sockets = run.text("doctor").contains("requests on sockets");
     let missing =
         run.json(&format!("explain {incident} --blocked --comm stacks"))["cannot_show"].take();
     assert!(report.contains("pipe:["), "{report}");

@@ -450,6 +450,13 @@ fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
         Some(libc::EPERM) => anyhow!(
             "the kernel does not permit BPF here ({headline}); run as root outside any user namespace or seccomp filter, and on Linux 5.10 raise `ulimit -l`"
         ),
+        Some(libc::E2BIG)
+            if error.chain().any(|cause| cause.is::<aya::programs::ProgramError>()) =>
+        {
+            anyhow!(
+                "{headline}: it is too complex for this kernel's verifier; leave out an option, such as --only-target"
+            )
+        }
         Some(libc::ENOMEM | libc::E2BIG) => {
             anyhow!("there is not enough memory for the probes' rings; give -m less")
         }

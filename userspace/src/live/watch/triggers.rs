@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::options::Rules;
 use super::slow_requests::SlowRequests;
-use crate::events::Ending;
 use crate::events::perfweave_events::SCHED_IDLE;
+use crate::events::{Ending, ResourceKind};
 use crate::timeline::{Interval, LongWait, Needs, Observer, Request, Segment, Thread, Verdict};
 
 /// An incident's window begins at least this long before the wait, so that it shows who had the CPU.
@@ -84,6 +84,13 @@ fn needed_until_ns(stall: &Segment, may_go_on: bool) -> u64 {
         _ if !may_go_on => 0,
         Some(_) => NOTICE_NS,
         None => STALL_END_WAIT_NS,
+    })
+}
+
+fn awaits_peer(stall: &Segment) -> bool {
+    stall.resource.as_ref().is_some_and(|resource| {
+        matches!(resource.kind, ResourceKind::Socket | ResourceKind::Poll)
+            && resource.known_wait().is_none()
     })
 }
 
@@ -185,20 +192,20 @@ impl TriggerDetector {
         let known =
             self.stalls.remove(&thread.serial).filter(|known| known.span.start == span.start);
         let is_saved = match known {
-            Some(KnownStall { is_saved: true, .. }) => {
-                self.update_alarm(thread, stall, may_go_on);
-                true
-            }
+            Some(KnownStall { is_saved: true, .. }) => true,
             _ => {
                 let (time_ns, needed_ns) = moment_and_start_ns(span.clone(), span.start + least_ns);
                 let end_ns = needed_until_ns(&stall, may_go_on);
                 self.try_to_raise(
-                    Subject::Stall(thread.clone(), stall, may_go_on),
+                    Subject::Stall(thread.clone(), stall.clone(), may_go_on),
                     time_ns,
                     needed_ns..end_ns,
                 )
             }
         };
+        if is_saved {
+            self.update_alarm(thread, stall, may_go_on);
+        }
         self.long_stalls += u64::from(known.is_none());
         self.cooled += u64::from(known.is_none() && !is_saved);
         if may_go_on {
@@ -208,13 +215,26 @@ impl TriggerDetector {
 
     /// Updates the alarm of this stall with the `latest` that is known of it, if that alarm has yet to be saved. The alarm
     /// stops waiting once the stall's end or its holder is known.
+    ///
+    /// A server's stall also takes over the alarm of its client, which began to wait just before. The client's stall would
+    /// only name the server.
     fn update_alarm(
         &mut self,
         thread: &Arc<Thread>,
         latest: Segment,
         may_go_on: bool,
     ) -> Option<()> {
-        let is_own = |alarm: &Alarm| matches!(&alarm.subject, Subject::Stall(of, stall, _) if of.serial == thread.serial && stall.span.start == latest.span.start);
+        let (start_ns, lead_ns) = (latest.span.start, self.rules.blocked_ns? / 2);
+        let is_own = |alarm: &Alarm| match &alarm.subject {
+            Subject::Stall(of, stall, _) if of.serial == thread.serial => {
+                stall.span.start == start_ns
+            }
+            Subject::Stall(_, stall, true) => {
+                awaits_peer(stall)
+                    && (stall.span.start + 1..stall.span.start + lead_ns).contains(&start_ns)
+            }
+            _ => false,
+        };
         let mut alarm = self.alarms.remove(self.alarms.iter().position(is_own)?)?;
         let end_ns = self
             .window_end_ns(alarm.time_ns, needed_until_ns(&latest, may_go_on))
@@ -341,9 +361,10 @@ impl Observer for TriggerDetector {
 mod tests {
     use super::*;
     use crate::analysis::Filter;
+    use crate::events::perf_data::record::TaskId;
     use crate::events::{Body, Event, Gap, Lane};
     use crate::testing::{switch, switch_after_wait, waking};
-    use crate::timeline::Model;
+    use crate::timeline::{Cause, Model, Resource, State};
 
     const SECOND_NS: u64 = 1_000_000_000;
 
@@ -379,6 +400,51 @@ mod tests {
         assert_eq!([raised(threshold_ns - 1, 7), raised(threshold_ns, 8)], [None, None]);
         let window = SECOND_NS + threshold_ns..3 * SECOND_NS + threshold_ns;
         assert_eq!(raised(threshold_ns, 7), Some(window));
+    }
+
+    /// Notes a stall from `start_ms` to `end_ms`. Returns the tid of the one alarm, and when its window ends.
+    fn note(
+        model: &mut Model<TriggerDetector>,
+        tid: u32,
+        kind: ResourceKind,
+        [start_ms, end_ms]: [u64; 2],
+        may_go_on: bool,
+    ) -> (u32, u64) {
+        let thread = Thread::of_sample(TaskId::main_thread(tid), Default::default());
+        let stall = Segment::new(
+            start_ms * 1_000_000..end_ms * 1_000_000,
+            State::Blocked,
+            Cause::Unknown,
+            None,
+        );
+        let stall = Segment { resource: Some(Resource { kind, details: None }), ..stall };
+        let detector = model.observer_mut();
+        detector.note_stall(&Arc::new(Thread { serial: tid.into(), ..thread }), stall, may_go_on);
+        assert_eq!(detector.alarms.len(), 1);
+        (
+            detector.alarms[0].subject.thread().unwrap().tid,
+            detector.alarms[0].window.end / 1_000_000,
+        )
+    }
+
+    #[test]
+    fn an_incident_waits_a_bounded_time_for_the_end_of_a_stall_without_a_holder() {
+        let mut model = model();
+        assert_eq!(note(&mut model, 7, ResourceKind::Futex, [1000, 1200], true), (7, 6205));
+        assert_eq!(note(&mut model, 7, ResourceKind::Futex, [1000, 2200], true), (7, 6205));
+        assert_eq!(note(&mut model, 7, ResourceKind::Futex, [1000, 3000], false), (7, 3005));
+    }
+
+    #[test]
+    fn the_incident_of_a_client_goes_to_the_stall_that_began_with_its_call() {
+        let subject = |first_kind, second_start_ms| {
+            let mut model = model();
+            note(&mut model, 7, first_kind, [1000, 1200], true);
+            note(&mut model, 8, ResourceKind::Futex, [second_start_ms, 1300], true);
+            note(&mut model, 7, first_kind, [1000, 1400], true).0
+        };
+        let (socket, disk) = (ResourceKind::Socket, ResourceKind::Disk);
+        assert_eq!([subject(socket, 1001), subject(socket, 1150), subject(disk, 1001)], [8, 7, 7]);
     }
 
     #[test]
