@@ -98,7 +98,7 @@ fn postgres_has_a_row_lock_a_slow_fsync_a_hungry_neighbour_and_an_expensive_quer
     let chain = main_chain(waiter);
     let [.., locked, sleeping] = chain[..] else { panic!("{waiter}") };
     assert_eq!((&locked["tid"], &sleeping["cause"]), (&holder_tid.into(), &"sleep".into()));
-    assert_contains(&locked["stack"].to_string(), "XactLockTableWait");
+    assert_eq!(locked["known_wait"]["name"], "row_lock", "{locked}");
     assert_contains(
         &run.perfweave("requests lock.data --worst 9"),
         "blocked on a row lock of PostgreSQL",
