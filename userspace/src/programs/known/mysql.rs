@@ -2,7 +2,7 @@
 
 use super::description::{KnownWait, LockBuilder};
 
-/// The builds of distributions hide InnoDB's functions, and export that of the metadata lock.
+/// A stripped build hides InnoDB's functions, and may export that of the metadata lock.
 pub static MYSQL_LOCKS: LockBuilder = LockBuilder {
     files: &["mysqld", "mariadbd"],
     locks: &[
