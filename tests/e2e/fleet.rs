@@ -11,6 +11,7 @@ use crate::support::{Place, Run, assert_contains, metric, run};
 const CONTAINER: &str = "3f1c9a7be2d04c58a6b1e9f07d2c4a8b5e6f1029384756abcdef0123456789ab";
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn prometheus_scrapes_two_watchers_and_answers_a_p99_query() {
     let (launcher, root) = packaged("prometheus", "prometheus").unwrap();
     let run = Run::new().with_program("prometheus", &launcher, &root, Place::Anywhere).then(Place::Anywhere, &format!(r#"

@@ -52,6 +52,7 @@ fn an_output_that_is_removed_is_an_error_and_one_that_is_moved_is_named() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn a_reader_that_stops_reading_does_not_keep_the_recorder() {
     let run = run("
         mkfifo pipe; exec 3<>pipe

@@ -88,6 +88,7 @@ fn assert_sampled(run: &Run, index: usize, expected: &str) {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn each_combination_samples_the_tasks_that_the_manual_says() {
     let recordings = TABLE.iter().enumerate().map(|(index, (options, ..))| {
         let record = match options.contains("-- ") {

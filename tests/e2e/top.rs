@@ -51,6 +51,7 @@ fn keys_group_sort_filter_pause_and_open_a_delay() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn every_way_out_restores_the_terminal() {
     let run = in_terminal(
         r#"note_state

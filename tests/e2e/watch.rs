@@ -133,6 +133,7 @@ fn a_hog_that_never_switches_inside_the_window_is_still_named() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn a_flood_of_mappings_is_dropped_and_counted_within_the_limit() {
     let run = run("
         watch --threshold 1h --max-memory 32M --after 0 -F 997
@@ -150,6 +151,7 @@ fn a_flood_of_mappings_is_dropped_and_counted_within_the_limit() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn the_memory_that_a_burst_took_is_given_back() {
     let run = run("
         watch --threshold 2s --before 0 --comm nothing; settle

@@ -95,6 +95,7 @@ fn answers_as_latency_does(site: &Path, program: &str, setup_start: &str) {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn duckdb_answers_the_manuals_questions_with_latencys_sums() {
     answers_as_latency_does(&viewers::duckdb().unwrap(), DUCKDB, "duckdb.sql(");
 }
