@@ -26,6 +26,7 @@ mod readers;
 mod reports;
 mod requests;
 mod rotation;
+mod runtimes;
 mod saved;
 mod scale;
 mod settings;

@@ -148,10 +148,12 @@ pub fn binary(bytes: &[u8]) {
                 .put(&addresses[..])
                 .put(&size_of_val(&addresses[..]))
                 .finish();
-            let outcome =
-                unwinder.unwind(&mut Record { bytes: sample.into(), event: 0 }, false, |_| {
-                    Some(&mapping)
-                });
+            let outcome = unwinder.unwind(
+                &mut Record { bytes: sample.into(), event: 0 },
+                false,
+                |_| Some(&mapping),
+                None,
+            );
             assert!(outcome.is_some());
         }
     }

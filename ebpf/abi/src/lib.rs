@@ -11,6 +11,7 @@ pub mod lifecycle;
 pub mod request;
 pub mod resource;
 pub mod ring;
+pub mod runtime;
 pub mod settings;
 pub mod slot;
 pub mod socket;

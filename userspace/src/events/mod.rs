@@ -15,6 +15,7 @@ mod mapping;
 pub mod perf_data;
 pub mod perfweave_events;
 mod request;
+mod runtime_task;
 mod sampled;
 mod sched;
 pub mod sched_tracepoints;
@@ -32,6 +33,7 @@ pub use mapping::{MapListing, MappedFile, Mapping};
 use perf_data::record::{Record, TaskId};
 use perfweave_events::Fact;
 pub use request::{Ending, HitKind, NO_REQUEST, RequestHit, RequestId, next_request_id};
+pub use runtime_task::TaskWaitKind;
 pub use sampled::{Sampled, Source};
 pub use sched::{
     Context, Enqueue, EnqueueKind, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, Switch, TaskState,

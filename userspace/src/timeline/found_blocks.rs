@@ -14,7 +14,8 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{Blocked, KnownLock, ResourceName, Stalled};
 use crate::events::{BlockClass, Purpose, ResourceKind};
-use crate::programs::known::{GIL, is_gil, lock_of_function};
+use crate::programs::known::lock_of_function;
+use crate::programs::runtimes::{GIL, is_gil};
 
 impl<O: Observer> Model<O> {
     pub(super) fn on_blocked(

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::thread::Thread;
 use crate::events::ResourceKind;
 use crate::events::perf_data::side_band::Comm;
-use crate::programs::known::{GIL, KnownWait};
+use crate::programs::known::KnownWait;
+use crate::programs::runtimes::GIL;
 
 #[derive(Clone, Debug)]
 pub struct Resource {

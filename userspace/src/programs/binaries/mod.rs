@@ -20,7 +20,7 @@ mod modules;
 pub mod moved_text;
 pub mod plt;
 mod retention;
-mod symbol_table;
+pub mod symbol_table;
 pub mod variables;
 
 use std::any::Any;

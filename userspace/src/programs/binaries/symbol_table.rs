@@ -27,12 +27,18 @@ pub struct SymbolTable<'a> {
 impl<'a> SymbolTable<'a> {
     /// Returns the full table and then the dynamic one, as far as the binary has them.
     pub fn all(layout: &'a Layout, file: &'a File) -> impl Iterator<Item = Self> {
-        [(".symtab", ".strtab"), (".dynsym", ".dynstr")].into_iter().filter_map(
-            move |(symbols, names)| {
-                let symbols = layout.section(symbols)?.read(file, TABLE_BYTES_LIMIT)?;
-                Some(Self { file, symbols, names: layout.section(names)? })
-            },
-        )
+        Self::read(layout, file, ".symtab", ".strtab")
+            .into_iter()
+            .chain(Self::exported(layout, file))
+    }
+
+    pub fn exported(layout: &Layout, file: &'a File) -> Option<Self> {
+        Self::read(layout, file, ".dynsym", ".dynstr")
+    }
+
+    fn read(layout: &Layout, file: &'a File, symbols: &str, names: &str) -> Option<Self> {
+        let symbols = layout.section(symbols)?.read(file, TABLE_BYTES_LIMIT)?;
+        Some(Self { file, symbols, names: layout.section(names)? })
     }
 
     pub fn symbols(&self) -> &[Sym64<LE>] {

@@ -1,25 +1,17 @@
-//! The lists of known servers and runtimes, and the questions that are asked of all of them.
+//! The list of known servers, and the questions that are asked of all of them.
 
-use super::description::{Runtime, Server};
-use super::jvm::JVM;
-use super::node::NODE;
+use super::description::Server;
 use super::postgres::POSTGRES;
 use super::redis::REDIS;
 use crate::text::file_name;
 
 pub static SERVERS: [&Server; 2] = [&POSTGRES, &REDIS];
-static RUNTIMES: [&Runtime; 2] = [&JVM, &NODE];
 
 /// Returns the server that `--request` knows by the name `preset`.
 pub fn server_named(preset: &[u8]) -> Option<&'static Server> {
     SERVERS.into_iter().find(|server| {
         server.presets.iter().any(|name| preset.eq_ignore_ascii_case(name.as_bytes()))
     })
-}
-
-/// Returns the runtime that the mapped file at `path` belongs to.
-pub fn runtime_of(path: &[u8]) -> Option<&'static Runtime> {
-    RUNTIMES.into_iter().find(|runtime| (runtime.has_file)(file_name(path)))
 }
 
 /// Returns `path` with the file name that users know the program by, if a server has an alias for the name.

@@ -1,4 +1,4 @@
-//! The types that describe a known server or a language's runtime.
+//! The types that describe a known server and the locks that a program builds.
 
 use std::path::PathBuf;
 
@@ -65,12 +65,4 @@ impl KnownWait {
     pub fn outlasts_transactions(&self) -> bool {
         self.name == "advisory_lock"
     }
-}
-
-/// The runtime of a language that generates code.
-pub struct Runtime {
-    /// Returns whether a file of this name shows that the process that maps it uses this runtime.
-    pub has_file: fn(&[u8]) -> bool,
-    /// A sentence that says how to make the runtime name its code.
-    pub advice_on_perf_maps: &'static str,
 }

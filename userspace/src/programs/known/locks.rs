@@ -1,12 +1,14 @@
 //! The table of known locks, and the questions that are asked of it.
 
 use super::description::{KnownWait, LockBuilder};
-use super::jvm::JVM_LOCKS;
 use super::mysql::MYSQL_LOCKS;
 use super::postgres::{POSTGRES_LOCKS, has_postgres_login};
+use crate::programs::runtimes::RUNTIMES;
 use crate::text::file_name;
 
-static BUILDERS: [&LockBuilder; 3] = [&POSTGRES_LOCKS, &MYSQL_LOCKS, &JVM_LOCKS];
+fn builders() -> impl Iterator<Item = &'static LockBuilder> {
+    [&POSTGRES_LOCKS, &MYSQL_LOCKS].into_iter().chain(RUNTIMES.iter().filter_map(|of| of.locks))
+}
 
 /// The functions in which Rust's locks and glibc's rwlock wait. Their futexes look like those of condition variables in a
 /// block that is older than the recording.
@@ -36,14 +38,14 @@ pub fn is_function(name: &str, wanted: &str) -> bool {
 
 /// Returns the known locks whose functions the file at `path` has.
 pub fn locks_in(path: &[u8]) -> &'static [KnownWait] {
-    BUILDERS.iter().find(|builder| builder.has_file(path)).map_or(&[], |builder| builder.locks)
+    builders().find(|builder| builder.has_file(path)).map_or(&[], |builder| builder.locks)
 }
 
 /// Returns the lock that a stack shows. Each frame is the path of a file and the name of a function in it.
 pub fn known_wait<'a>(
     frames: impl Iterator<Item = (&'a [u8], &'a str)> + Clone,
 ) -> Option<&'static KnownWait> {
-    BUILDERS.iter().find_map(|builder| {
+    builders().find_map(|builder| {
         let names = frames.clone().filter(|(path, _)| builder.has_file(path)).map(|(_, name)| name);
         let is_shown = |wanted: &&str| names.clone().any(|name| is_function(name, wanted));
         builder.locks.iter().find(|lock| lock.functions.iter().any(is_shown))
@@ -52,7 +54,7 @@ pub fn known_wait<'a>(
 
 /// Returns the lock that a recording knows by `function`.
 pub fn lock_of_function(function: &[u8]) -> Option<&'static KnownWait> {
-    let mut all = BUILDERS.iter().flat_map(|builder| builder.locks);
+    let mut all = builders().flat_map(|builder| builder.locks);
     all.find(|lock| lock.functions.iter().any(|name| name.as_bytes() == function))
 }
 

@@ -16,7 +16,7 @@ use crate::events::MappedFile;
 use crate::programs::binaries::finder::Finder;
 use crate::programs::binaries::layout::Layout;
 use crate::programs::binaries::plt;
-use crate::programs::known::go;
+use crate::programs::runtimes::native_code;
 use crate::programs::unwind::eh_frame::{EhFrame, Slice};
 
 /// The name of the frame between a signal handler and the code that the signal interrupted.
@@ -34,7 +34,7 @@ pub enum Detail {
 }
 
 impl Detail {
-    /// Returns the most bytes to read of `.gnu_debugdata`, `.gopclntab` or a perf map. An unwind table, which stays in
+    /// Returns the most bytes to read of `.gnu_debugdata`, a runtime's table of functions or a perf map. An unwind table, which stays in
     /// memory, may take a quarter of this limit.
     pub fn table_bytes_limit(self) -> u64 {
         if self == Self::Lean { 8 << 20 } else { 256 << 20 }
@@ -68,7 +68,7 @@ impl Image {
             let limit_bytes = detail.table_bytes_limit();
             mini_debug_file(&binary, &layout, limit_bytes)
                 .inspect(|file| add_functions(&mut symbols, file));
-            add_go_functions(&mut symbols, &binary, &layout, limit_bytes);
+            add_runtimes_functions(&mut symbols, &binary, &layout, limit_bytes);
         }
         if let Ok(elf) = object::File::parse(&ReadCache::new(&binary)) {
             let name_at = |address| symbols.find(address).map(|found| found.name);
@@ -141,13 +141,14 @@ fn mini_debug_file(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<F
     io::copy(&mut unpacked.take(limit_bytes), &mut file).ok().map(|_| file)
 }
 
-fn add_go_functions(
+fn add_runtimes_functions(
     table: &mut SymbolTable,
     binary: &File,
     layout: &Layout,
     limit_bytes: u64,
 ) -> Option<()> {
-    let (functions, section) = go::function_table::read(binary, layout, limit_bytes)?;
+    let (functions, section) =
+        native_code().find_map(|code| (code.functions)(binary, layout, limit_bytes))?;
     let listed =
         functions.into_iter().map(|(start, bytes, name)| (Listed::sized(start, bytes), name));
     table.add(listed, Names::in_file(binary, section.file_offset, section.bytes)?);

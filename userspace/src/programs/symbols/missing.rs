@@ -7,7 +7,9 @@ use serde::Serialize;
 use crate::events::address_space::AddressSpace;
 use crate::events::perf_data::build_id::BuildId;
 use crate::programs::binaries::jit;
-use crate::programs::known::{Runtime, runtime_of, usual_path};
+use crate::programs::known::usual_path;
+use crate::programs::runtimes::runtime_of;
+use crate::programs::runtimes::seam::Runtime;
 use crate::text::{Printable, file_name, for_json};
 
 /// How many files a note names when it has too many to list.
@@ -55,7 +57,7 @@ impl Missing {
 
     /// Says how to get a perf map from each runtime that lacked one.
     fn advice_on_perf_maps(&self) -> String {
-        let advice = self.runtimes.values().flatten().map(|runtime| runtime.advice_on_perf_maps);
+        let advice = self.runtimes.values().flatten().filter_map(|of| of.advice_on_generated_code);
         BTreeSet::from_iter(advice).iter().map(|advice| format!(" {advice}")).collect()
     }
 

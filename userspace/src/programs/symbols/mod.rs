@@ -24,7 +24,6 @@ pub use missing::{Missing, MissingFile};
 /// Reads `binary` and names addresses throughout it, for the fuzz targets.
 #[cfg(any(test, fuzzing))]
 pub fn name_addresses_in(binary: &[u8]) {
-    crate::programs::known::go::function_table::functions(binary, 0);
     if let Some(image) =
         image::Image::read(crate::host::sys::memory_file(binary).unwrap(), None, Detail::Lines)
     {

@@ -6,7 +6,7 @@
 //! ```
 
 pub mod eh_frame;
-mod expression;
+pub mod expression;
 mod outcome;
 pub mod registers;
 mod sources;
@@ -20,6 +20,7 @@ pub use outcome::{Outcome, StackCounts};
 pub use registers::Processor;
 pub use sources::{BinarySource, HeldBinaries};
 use table_cache::TableCache;
+pub use walk::Guide;
 use walk::Walk;
 
 use crate::events::Mapping;
@@ -78,6 +79,7 @@ impl Unwinder {
         record: &mut Record,
         is_in_exec: bool,
         find: impl Fn(u64) -> Option<&'a Mapping>,
+        mut guide: Option<&mut dyn Guide>,
     ) -> Option<Outcome> {
         let attr = self.attr_of(record.event)?;
         let sample = Sample::parse(&record.bytes, &attr)?;
@@ -97,7 +99,11 @@ impl Unwinder {
         let outcome = usable.map(|sampled| {
             self.chain.push(context::USER);
             let find_code = |address| find(address).filter(|mapping| mapping.span.is_code());
-            let outcome = self.add_user_frames(&sample, sampled, &find_code);
+            let first = self.chain.len();
+            let mut outcome = self.add_user_frames(&sample, sampled, &find_code, &mut guide);
+            if let Some(guide) = guide {
+                outcome = guide.complete(&mut self.chain, first, outcome);
+            }
             self.chain.extend((outcome != Outcome::Whole).then_some(context::TRUNCATED));
             outcome
         });
@@ -112,6 +118,7 @@ impl Unwinder {
         sample: &Sample,
         sampled: &UserStack,
         find_code: &dyn Fn(u64) -> Option<&'a Mapping>,
+        guide: &mut Option<&mut dyn Guide>,
     ) -> Outcome {
         let frames = sample.chain.frames(sample.mode);
         let by_kernel = frames.filter(|&(mode, _)| mode == Mode::User).map(|(_, address)| address);
@@ -119,7 +126,8 @@ impl Unwinder {
         if let (Some(registers), Some(_), abi::BITS_64) = (registers, sampled.bytes, sampled.abi) {
             self.tables.now_ns = sample.origin.time_ns;
             let find_code = |address| find_code(address);
-            let walk = Walk::new(&mut self.tables, &find_code, sampled, registers);
+            let guide = guide.as_mut().map(|guide| &mut **guide as _);
+            let walk = Walk::new(&mut self.tables, &find_code, guide, sampled, registers);
             return walk.run(by_kernel, &mut self.chain);
         }
         self.chain.extend(registers.map(|registers| registers.ip));

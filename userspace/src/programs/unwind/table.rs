@@ -18,7 +18,7 @@ use super::eh_frame::EhFrame;
 use super::expression::{Frame, StepError, WordOffsets};
 use super::registers::{CODE_BEFORE_BYTES, CodeAround, Processor, Registers};
 use crate::programs::binaries::layout::Layout;
-use crate::programs::known::go;
+use crate::programs::runtimes::native_code;
 
 /// A table forgets its addresses' classes when it has this many.
 const CLASSES_LIMIT: usize = 7000;
@@ -103,11 +103,13 @@ impl Table {
     fn classify(&self, address: u64, open: impl FnOnce() -> Option<File>) -> Class {
         let entry = self.rules.as_ref().map(|(eh_frame, _)| (eh_frame, eh_frame.entry_at(address)));
         let is_described = matches!(&entry, Some((_, Ok(entry))) if !entry.is_signal_trampoline());
-        // musl, Go and arm64's vdso have no unwind entries for a signal's return or a goroutine's start, so those
+        // musl, some runtimes and arm64's vdso have no unwind entries for a signal's return or a task's start, so those
         // places are recognised by their instructions.
         match (!is_described).then(|| self.code_around(address, open)).flatten() {
             Some(code) if self.processor.is_signal_return(&code) => return Class::SignalReturn,
-            Some(code) if go::is_goroutine_start(self.processor, &code) => return Class::Outermost,
+            Some(code) if native_code().any(|of| (of.is_task_start)(self.processor, &code)) => {
+                return Class::Outermost;
+            }
             _ => {}
         }
         match entry {

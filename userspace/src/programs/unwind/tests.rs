@@ -20,7 +20,7 @@ fn unwound(mut record: Record) -> (Outcome, Vec<u64>) {
     let (attr, code) = (stack_attr(), mapping(0x1000, 0x2000, "//anon"));
     let mut unwinder = Unwinder::new(Processor::X86_64, vec![attr], HeldBinaries, 0);
     let find = |address| Some(&code).filter(|_| (0x1000..0x2000).contains(&address));
-    let outcome = unwinder.unwind(&mut record, false, find).unwrap();
+    let outcome = unwinder.unwind(&mut record, false, find, None).unwrap();
     let sample = Sample::parse(&record.bytes, &attr.unwound()).unwrap();
     assert_eq!(sample.raw_end(&attr.unwound()), record.bytes.len(), "no stack is left");
     (outcome, sample.chain.entries().collect())

@@ -14,9 +14,21 @@ const FRAME_BYTES_LIMIT: u64 = 8 << 20;
 /// A callback that returns the process's mapping of code at an address.
 pub type FindCode<'a> = &'a dyn Fn(u64) -> Option<&'a Mapping>;
 
+/// Takes part in the walk of a stack whose process has a language's runtime.
+pub trait Guide {
+    /// Is shown each frame that has registers, from the innermost, with the mapping of its code. Returns the caller's
+    /// registers, or `None` to leave the step to the usual rules.
+    fn step(&mut self, frame: &Frame, code: &Mapping) -> Option<Result<Registers, StepError>>;
+
+    /// Adds the program's own functions to the user frames, which begin at `first` in `chain`. Returns the outcome for
+    /// the chain as it then is.
+    fn complete(&mut self, chain: &mut Vec<u64>, first: usize, outcome: Outcome) -> Outcome;
+}
+
 pub struct Walk<'a> {
     tables: &'a mut TableCache,
     find_code: FindCode<'a>,
+    guide: Option<&'a mut dyn Guide>,
     frame: Frame<'a>,
     /// Whether the last step followed a frame pointer.
     came_by_frame_pointer: bool,
@@ -30,6 +42,7 @@ impl<'a> Walk<'a> {
     pub fn new(
         tables: &'a mut TableCache,
         find_code: FindCode<'a>,
+        guide: Option<&'a mut dyn Guide>,
         sampled: &'a UserStack<'a>,
         registers: Registers,
     ) -> Self {
@@ -39,6 +52,7 @@ impl<'a> Walk<'a> {
         Self {
             tables,
             find_code,
+            guide,
             frame,
             came_by_frame_pointer: false,
             has_followed_own_frame_pointer: false,
@@ -121,7 +135,9 @@ impl<'a> Walk<'a> {
         let (mut is_signal, mut is_by_frame_pointer) = (false, false);
         // On arm64 a frame pointer does not tell where its frame ends.
         let is_sp_known = !self.came_by_frame_pointer || processor == Processor::X86_64;
+        let guided = self.guide.as_mut().and_then(|guide| guide.step(&self.frame, mapping));
         let stepped = match self.tables.look_up(mapping, address) {
+            _ if let Some(stepped) = guided => stepped,
             Lookup::Found(.., Class::Outermost) => return Err(Outcome::Whole),
             Lookup::Found(.., Class::Damaged) => return Err(Outcome::NoTable),
             Lookup::Found(table, address, Class::Usual) if is_sp_known => {

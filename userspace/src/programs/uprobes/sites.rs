@@ -12,7 +12,7 @@ use super::probed_file::{ProbedFile, Symbol};
 use super::returns::{Exit, Exits, exits};
 use super::usdt::UsdtProbe;
 use crate::events::HitKind;
-use crate::programs::known::go;
+use crate::programs::runtimes::native_code;
 use crate::text::Printable;
 
 #[derive(PartialEq, Eq)]
@@ -124,7 +124,9 @@ impl<'a> Sites<'a> {
     }
 
     pub fn add_function(&mut self, name: &str, label: Option<Label>) -> Result<()> {
-        ensure!(!go::is_go_program(&self.file.layout), go::NO_RETURN_PROBES);
+        if let Some(code) = native_code().find(|code| (code.is_program)(&self.file.layout)) {
+            anyhow::bail!(code.no_return_probes);
+        }
         let shown = Printable(name.as_bytes());
         let entries = self.entries(name, HitKind::Entry, label)?;
         let is_alone = entries.len() == 1;

@@ -37,7 +37,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         let unwinder = self.unwinder.as_mut()?;
         unwinder.set_is_recorders(is_recorders);
         Some((
-            unwinder.unwind(record, is_in_exec, |address| process?.maps.find(address))?,
+            unwinder.unwind(record, is_in_exec, |address| process?.maps.find(address), None)?,
             is_recorders,
         ))
     }

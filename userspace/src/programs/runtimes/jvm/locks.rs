@@ -1,11 +1,6 @@
-//! The JVM: how to recognise its processes and its locks, and how to make it write a perf map.
+//! The locks that the JVM builds on condition variables.
 
-use super::description::{KnownWait, LockBuilder, Runtime};
-
-pub static JVM: Runtime = Runtime {
-    has_file: |name| name == b"libjvm.so",
-    advice_on_perf_maps: "The JVM writes one if you run `jcmd PID Compiler.perfmap` while recording.",
-};
+use crate::programs::known::description::{KnownWait, LockBuilder};
 
 pub static JVM_LOCKS: LockBuilder = LockBuilder {
     files: &["libjvm.so"],

@@ -1,6 +1,6 @@
 //! Python: how to recognise its global interpreter lock.
 
-use super::description::KnownWait;
+use crate::programs::known::description::KnownWait;
 
 /// A thread asks for the GIL again every few milliseconds, and never gives up.
 pub static GIL: KnownWait = KnownWait {

@@ -1,0 +1,366 @@
+//! How the probes read the state that a language's runtime keeps outside the native stack.
+//!
+//! The probes know no language. For each process that has a runtime, the recorder gives them a [`Recipe`], which says
+//! where a few words lie. The probes copy those words, and the recorder decides what they mean. The walk is written here
+//! because both use it: the probes on the current thread, and the recorder on a thread that stays blocked.
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::lifecycle::{Header, Ids};
+
+/// Stands for the offset of a field that a runtime does not have.
+pub const NO_FIELD: u16 = u16::MAX;
+
+/// The most processes that have a recipe at once.
+pub const PROCESS_ENTRIES: u32 = 1 << 13;
+/// Entries in the table of the functions that have been described, indexed by a function's key modulo this.
+pub const DESCRIBED_ENTRIES: u32 = 1 << 16;
+/// Entries in the table of where each thread's state was last found, indexed by tid modulo this.
+pub const THREAD_ENTRIES: u32 = 1 << 12;
+/// Entries in the table of [`Serving`], indexed by a socket's id modulo this.
+pub const SERVING_ENTRIES: u32 = 1 << 13;
+
+/// The most frames that are read of one interpreter's stack.
+pub const FRAMES_LIMIT: usize = 256;
+/// The most entries of a list of threads that are searched for the current thread.
+pub const THREADS_LIMIT: usize = 1024;
+/// The fields of a frame must lie within its first so many words.
+pub const FRAME_WORDS: usize = 16;
+/// The fields of a function must lie within its first so many words.
+pub const FUNCTION_WORDS: usize = 32;
+/// How much is copied of each string object that names a function.
+pub const TEXT_BYTES: usize = 512;
+/// The most that is copied of a function's table of lines.
+pub const TABLE_BYTES: usize = 8192;
+
+/// A C library keeps a thread's descriptor at its thread pointer, or less than this far below it.
+const DESCRIPTOR_BYTES: u64 = 4096;
+
+/// Values of [`Recipe::kind`].
+pub mod kind {
+    /// The runtime is an interpreter, whose frames are a linked list.
+    pub const FRAMES: u32 = 1;
+    /// The runtime moves tasks of its own from thread to thread.
+    pub const TASKS: u32 = 2;
+}
+
+#[derive(Clone, Copy, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Recipe {
+    /// Of [`kind`]. It says which of `frames` and `tasks` is in use.
+    pub kind: u32,
+    /// The recorder's number for the runtime's binary, which comes back with each [`Description`].
+    pub build: u32,
+    /// How far the binary lies from the addresses that its linker gave it.
+    pub bias: u64,
+    pub frames: FrameRecipe,
+    pub tasks: TaskRecipe,
+}
+
+/// Where an interpreter keeps its frames. Addresses are the linker's, and each other field is an offset in bytes.
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct FrameRecipe {
+    /// The address of the pointer to the first group of threads. If `threads.next_group` is [`NO_FIELD`], only the main
+    /// thread runs the interpreter, and this is the address of the pointer to its innermost frame.
+    pub root: u64,
+    pub threads: ThreadList,
+    pub frame: FrameFields,
+    pub function: FunctionFields,
+}
+
+/// A list of groups, each of which has a list of the states of its threads.
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ThreadList {
+    pub next_group: u16,
+    pub first_thread: u16,
+    pub next_thread: u16,
+    /// Where a thread's state has the `pthread_t` of the thread.
+    pub owner: u16,
+    /// Where a thread's state has its innermost frame.
+    pub frame: Path,
+    /// Where a thread's state has a word that is not zero while the thread holds the interpreter's lock.
+    pub lock_flag: u16,
+    pub padding: u16,
+}
+
+/// The way to a pointer: it lies at `first`, or if `second` is not [`NO_FIELD`], at `second` in what that points to.
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Path {
+    pub first: u16,
+    pub second: u16,
+}
+
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct FrameFields {
+    /// How much of a frame is read. It must cover the other fields.
+    pub bytes: u16,
+    pub caller: u16,
+    /// The pointer to the function. Its two low bits are ignored, since a runtime may keep a tag in them.
+    pub function: u16,
+    /// The word that says how far the function has got.
+    pub position: u16,
+    /// If this is not [`NO_FIELD`], the position is a pointer, and the number at this offset from there replaces it.
+    pub position_field: u16,
+    /// Nonzero if the position is an address within the function's own object, and is to be counted from its start.
+    pub is_position_relative: u16,
+    /// The frame's flags, which must not straddle two words.
+    pub flags: u16,
+    pub padding: u16,
+}
+
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct FunctionFields {
+    /// How much of a function is read. It must cover the other fields.
+    pub bytes: u16,
+    /// The words that together tell a function from any other that may come to lie at its address. They must not change
+    /// while the function lives.
+    pub identity: [u16; 5],
+    /// The pointers to two string objects whose lengths and hashes join the identity, since strings are freed and their
+    /// addresses reused too.
+    pub hashed_texts: [u16; 2],
+    /// Where a string object has its length and its hash, side by side.
+    pub text_hash: u16,
+    /// The string objects that are copied to name the function. An unused one begins with [`NO_FIELD`].
+    pub texts: [Path; 3],
+    /// The pointer to the object that has the function's table of lines, or [`NO_FIELD`].
+    pub table: u16,
+    /// Where that object has the table's length, and where it has the table.
+    pub table_length: u16,
+    pub table_start: u16,
+    pub padding: [u16; 2],
+}
+
+/// Where a runtime keeps the task that a thread is running. Each field is an offset in bytes.
+#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct TaskRecipe {
+    /// How far from the thread pointer the first pointer lies, unless a register has it.
+    pub thread_local: i32,
+    /// Where the kernel's `pt_regs` has the register with the first pointer, or [`NO_FIELD`].
+    pub register: u16,
+    /// Where the task has a number that no other task of its process ever has.
+    pub id: u16,
+    /// The way from the first pointer to the task.
+    pub task: Path,
+    pub padding: u32,
+}
+
+/// One frame of an interpreter.
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Frame {
+    pub address: u64,
+    /// A digest of the function's identity, or zero if the frame has no function that can be read.
+    pub key: u64,
+    pub position: u32,
+    /// The four bytes from [`FrameFields::flags`] on, as far as they lie in one word.
+    pub flags: u32,
+}
+
+/// A thread's state at a sample. Its [`Frame`]s follow, innermost first.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Walk {
+    /// The time is when the walk began.
+    pub header: Header,
+    pub ids: Ids,
+    pub end_ns: u64,
+    /// Whether the frames reach the outermost one.
+    pub is_whole: u32,
+    pub holds_lock: u32,
+}
+
+/// Copies of what names a function. The copy of its table of lines follows.
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Description {
+    pub header: Header,
+    pub ids: Ids,
+    pub key: u64,
+    pub bias: u64,
+    pub address: u64,
+    pub table_address: u64,
+    pub build: u64,
+    pub function: [u64; FUNCTION_WORDS],
+    pub texts: [Text; 3],
+}
+
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Text {
+    /// The address of the pointer to the string object, if [`Path::second`] led there, or else zero.
+    pub pointer_address: u64,
+    pub address: u64,
+    /// How many of the bytes could be read.
+    pub copied_bytes: u64,
+    pub bytes: [u8; TEXT_BYTES],
+}
+
+/// The task that a thread is running.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct RunningTask {
+    pub header: Header,
+    pub ids: Ids,
+    /// Zero if the thread is running the runtime's own code.
+    pub task_id: u64,
+}
+
+/// The task that has read a request from a socket and has yet to answer.
+#[repr(C)]
+pub struct Serving<Word> {
+    /// When the task read the request, or zero if the entry is free. It is written last.
+    pub since_ns: Word,
+    /// The pid in the upper half, and the tid of the thread that read in the lower.
+    pub ids: Word,
+    pub task_address: Word,
+    pub task_id: Word,
+}
+
+/// The memory of the process whose frames are read.
+pub trait Source {
+    /// Copies `bytes` to the start of `words`. Returns false if they cannot be read.
+    fn copy<const N: usize>(&self, address: u64, bytes: u16, words: &mut [u64; N]) -> bool;
+
+    /// Returns the words at `address`, which are zero if they cannot be read.
+    fn words<const N: usize>(&self, address: u64) -> [u64; N];
+
+    #[inline(always)]
+    fn word_at(&self, address: u64, offset: u16) -> u64 {
+        self.words::<1>(address.wrapping_add(offset.into()))[0]
+    }
+}
+
+/// The room for the copies that one step of a walk makes. The probes' stack is too small for it.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct Step {
+    frame: [u64; FRAME_WORDS],
+    pub function: [u64; FUNCTION_WORDS],
+    pub function_address: u64,
+    /// The next frame, or zero after the outermost.
+    pub next: u64,
+}
+
+#[inline(always)]
+pub fn field<const N: usize>(words: &[u64; N], offset: u16) -> u64 {
+    words[usize::from(offset) / 8 % N]
+}
+
+impl Path {
+    pub const NONE: Self = Self::to(NO_FIELD);
+
+    pub const fn to(first: u16) -> Self {
+        Self { first, second: NO_FIELD }
+    }
+
+    #[inline(always)]
+    pub fn follow(self, source: &impl Source, address: u64) -> u64 {
+        let pointer = source.word_at(address, self.first);
+        if self.second == NO_FIELD { pointer } else { source.word_at(pointer, self.second) }
+    }
+}
+
+impl ThreadList {
+    /// The list of an interpreter that runs only on the main thread.
+    pub const NONE: Self = Self {
+        next_group: NO_FIELD,
+        first_thread: NO_FIELD,
+        next_thread: NO_FIELD,
+        owner: NO_FIELD,
+        frame: Path::NONE,
+        lock_flag: NO_FIELD,
+        padding: 0,
+    };
+
+    /// Returns the innermost frame in the thread state at `state`, or zero if that state is another thread's.
+    #[inline(always)]
+    fn frame_of(&self, source: &impl Source, state: u64, thread_pointer: u64) -> u64 {
+        let is_own = thread_pointer.wrapping_sub(source.word_at(state, self.owner));
+        if is_own < DESCRIPTOR_BYTES { self.frame.follow(source, state) } else { 0 }
+    }
+}
+
+impl Recipe {
+    /// Returns a thread's innermost frame, or zero if it has none. `state` is where the thread's state was found last,
+    /// or anything else, and is updated.
+    #[inline(always)]
+    pub fn innermost_frame(
+        &self,
+        source: &impl Source,
+        ids: Ids,
+        thread_pointer: u64,
+        state: &mut u64,
+    ) -> u64 {
+        let (list, root) = (&self.frames.threads, self.frames.root.wrapping_add(self.bias));
+        if list.next_group == NO_FIELD {
+            return if ids.pid == ids.tid { source.word_at(root, 0) } else { 0 };
+        }
+        let (mut group, mut next) = (source.word_at(root, 0), 0);
+        for _ in 0..THREADS_LIMIT {
+            let frame = list.frame_of(source, *state, thread_pointer);
+            if frame != 0 {
+                return frame;
+            }
+            if next == 0 {
+                if group == 0 {
+                    break;
+                }
+                next = source.word_at(group, list.first_thread);
+                group = source.word_at(group, list.next_group);
+            }
+            (*state, next) = (next, source.word_at(next, list.next_thread));
+        }
+        0
+    }
+}
+
+impl FrameRecipe {
+    /// Reads the frame at `step.next`, and moves `step` on to its caller. Returns `None` if the frame cannot be read.
+    #[inline(always)]
+    pub fn read_frame(&self, source: &impl Source, step: &mut Step) -> Option<Frame> {
+        let (fields, address) = (&self.frame, step.next);
+        source.copy(address, fields.bytes, &mut step.frame).then_some(())?;
+        step.next = field(&step.frame, fields.caller);
+        step.function_address = field(&step.frame, fields.function) & !3;
+        let mut position = field(&step.frame, fields.position);
+        if fields.position_field != NO_FIELD {
+            position = source.word_at(position, fields.position_field);
+        }
+        let start = step.function_address.wrapping_mul(fields.is_position_relative.into());
+        let flags = field(&step.frame, fields.flags) >> (fields.flags % 8 * 8);
+        let is_read = source.copy(step.function_address, self.function.bytes, &mut step.function);
+        Some(Frame {
+            address,
+            key: if is_read { self.function.key(source, &step.function) } else { 0 },
+            position: position.wrapping_sub(start) as u32,
+            flags: flags as u32,
+        })
+    }
+}
+
+impl FunctionFields {
+    #[inline(always)]
+    fn key(&self, source: &impl Source, function: &[u64; FUNCTION_WORDS]) -> u64 {
+        // This is one round of a multiplicative hash. The rotation lets the high bits reach the low ones.
+        let mix =
+            |key: u64, word: u64| (key ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31);
+        let mut key = 1;
+        for offset in self.identity {
+            key = mix(key, field(function, offset));
+        }
+        for offset in self.hashed_texts {
+            let hash_address = field(function, offset).wrapping_add(self.text_hash.into());
+            let [first, second] = source.words(hash_address);
+            key = mix(mix(key, first), second);
+        }
+        key | 1 << 63
+    }
+}
+
+const _: () = assert!(size_of::<Recipe>() == 112 && size_of::<Frame>() == 24);

@@ -1,0 +1,30 @@
+//! What perfweave knows of languages' runtimes. Each has a folder here, and no other code has a rule or a sentence that
+//! is about one of them. To add one, implement `seam.rs` in a new folder and list it in [`RUNTIMES`].
+
+pub mod executable;
+pub mod function;
+mod go;
+mod jvm;
+pub mod memory;
+mod node;
+mod php;
+mod python;
+pub mod seam;
+
+use seam::{NativeCode, Runtime};
+
+use crate::text::file_name;
+
+pub static RUNTIMES: [&Runtime; 5] = [&python::PYTHON, &php::PHP, &go::GO, &jvm::JVM, &node::NODE];
+
+/// Returns the runtime that the mapped file at `path` is a part of.
+pub fn runtime_of(path: &[u8]) -> Option<&'static Runtime> {
+    RUNTIMES.into_iter().find(|runtime| (runtime.has_file)(file_name(path)))
+}
+
+/// Returns the conventions of the runtimes that have their own for native code.
+pub fn native_code() -> impl Iterator<Item = &'static NativeCode> {
+    RUNTIMES.into_iter().filter_map(|runtime| runtime.native_code)
+}
+
+pub use python::{GIL, is_gil};
