@@ -1,6 +1,7 @@
 //! What the tasks share with the end-to-end tests: the tools that check perfweave, and the guests
 //! that it runs in.
 
+pub mod conda;
 pub mod debian;
 pub mod dist;
 pub mod guest;

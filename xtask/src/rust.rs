@@ -1,10 +1,11 @@
 //! Building perfweave, also for targets that the toolchain has no standard library for.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use crate::conda;
 use crate::shell::{Run, cache, cargo, install_packages, is_installed, target_folder};
 use crate::tools::Architecture;
 
@@ -13,32 +14,19 @@ const LIBRARY: &str = "lib/rustlib/src/rust/library";
 /// Finds or fetches the `rust-src` that matches rustc: from rustup, or else from conda-forge.
 pub fn standard_library_source() -> Result<PathBuf> {
     let sysroot = PathBuf::from(Command::new("rustc").args(["--print", "sysroot"]).read()?);
-    let version = Command::new("rustc").arg("--version").read()?;
-    let version = version.split(' ').nth(1).context("rustc printed no version")?;
-    let conda = cache()?.join(format!("rust-src-{version}"));
-    let find =
-        || [&sysroot, &conda].map(|root| root.join(LIBRARY)).into_iter().find(|path| path.exists());
-
-    if find().is_none() && is_installed("rustup") {
+    let own = sysroot.join(LIBRARY);
+    if !own.exists() && is_installed("rustup") {
         // Its failure is not final: conda-forge comes next.
         let _ = Command::new("rustup").args(["component", "add", "rust-src"]).output();
     }
-    if find().is_none() {
-        ensure!(
-            is_installed("micromamba"),
-            "rust-src is missing; run `rustup component add rust-src`, or install micromamba"
-        );
-        install_from_conda_forge(&format!("rust-src={version}"), &conda)?;
+    if own.exists() {
+        return Ok(own);
     }
-    find().context("rust-src was installed, but holds no library")
-}
-
-fn install_from_conda_forge(package: &str, prefix: &Path) -> Result<()> {
-    Command::new("micromamba")
-        .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
-        .arg(prefix)
-        .arg(package)
-        .run()
+    let version = Command::new("rustc").arg("--version").read()?;
+    let version = version.split(' ').nth(1).context("rustc printed no version")?;
+    let prefix = conda::package(&format!("rust-src={version}"))
+        .context("rust-src is missing; run `rustup component add rust-src`")?;
+    Ok(prefix.join(LIBRARY))
 }
 
 /// Lets a stable cargo take `-Zbuild-std`.
@@ -105,8 +93,8 @@ pub fn installed_crate(name: &str, version: &str) -> Result<PathBuf> {
 /// micromamba is installed.
 pub fn packaged_crate(name: &str, version: &str) -> Result<PathBuf> {
     let root = cache()?.join(format!("{name}-{version}"));
-    if !root.exists() && is_installed("micromamba") {
-        install_from_conda_forge(&format!("{name}={version}"), &root)?;
+    if !root.exists() && conda::is_available() {
+        return Ok(conda::package(&format!("{name}={version}"))?.join("bin").join(name));
     }
     installed_crate(name, version)
 }
