@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::attr::{ATTR_BYTES, EventDesc};
+use super::build_id::BuildId;
 use super::cursor::{Cursor, until_nul};
 
 /// perf's `HEADER_*` values, which identify the features.
@@ -31,6 +32,8 @@ pub mod id {
     pub const COMPRESSED: u8 = 27;
     pub const CLOCK_DATA: u8 = 29;
     pub const LAST_OF_PERF_6_1: u8 = 31;
+    /// perfweave's own feature, which holds the ELF images that name runtimes' functions. perf skips it.
+    pub const RUNTIME_CODE: u8 = 250;
 }
 
 /// The body of each feature section, keyed by the feature's id.
@@ -70,6 +73,16 @@ pub fn encode_event_desc(events: &[EventDesc]) -> Vec<u8> {
 pub fn unix_offset_ns(features: &Features) -> Option<i64> {
     let [_, wall_ns, own_ns] = Cursor::new(features.get(&id::CLOCK_DATA)?).read::<[i64; 3]>()?;
     Some(wall_ns.wrapping_sub(own_ns))
+}
+
+/// Returns the ELF images in [`id::RUNTIME_CODE`], up to the first that is damaged. Each follows its build id, of 20
+/// bytes, and its length, of eight.
+pub fn runtime_code(features: &Features) -> impl Iterator<Item = (BuildId, &[u8])> {
+    let mut images = Cursor::new(features.get(&id::RUNTIME_CODE).map_or(&[], Vec::as_slice));
+    std::iter::from_fn(move || {
+        let (id, bytes) = (BuildId::new(images.take(20)?)?, images.u64()?);
+        Some((id, images.take(bytes as usize)?))
+    })
 }
 
 /// Returns the text of a feature whose body is a single string.

@@ -47,6 +47,8 @@ pub struct Finder {
     search: Search,
     /// The build ids in the recording's header, keyed by path.
     build_ids: FxHashMap<Vec<u8>, BuildId>,
+    /// The ELF images that the recording's header carries.
+    carried: FxHashMap<BuildId, Vec<u8>>,
     kernel_release: Vec<u8>,
     /// The archive's files, if the recording came in an archive.
     archived: Option<StoredFiles>,
@@ -59,10 +61,11 @@ impl Finder {
         let entries =
             BuildIdEntry::parse_all(features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice));
         let build_ids = entries.map(|entry| (entry.path, entry.id)).collect();
+        let carried = features::runtime_code(features).map(|(id, elf)| (id, elf.into())).collect();
         let kernel_release =
             features::string(features, id::OS_RELEASE).unwrap_or_default().to_vec();
         let (found, unfound_binaries) = Default::default();
-        Self { search, build_ids, kernel_release, archived, found, unfound_binaries }
+        Self { search, build_ids, carried, kernel_release, archived, found, unfound_binaries }
     }
 
     pub fn take_found(&self) -> StoredFiles {
@@ -83,6 +86,11 @@ impl Finder {
 
     pub fn binary(&self, mapped: &MappedFile) -> Option<File> {
         let id = self.id_of(mapped);
+        if let Some((&id, elf)) = id.and_then(|id| self.carried.get_key_value(&id)) {
+            let file = sys::memory_file(elf).ok()?;
+            self.keep(Kind::Elf.stored_name(id), || reopen(&file));
+            return Some(file);
+        }
         let kind = if *mapped.path == *VDSO { Kind::Vdso } else { Kind::Elf };
         let is_right = |file: &File| match id {
             Some(id) => has_build_id(file, id),

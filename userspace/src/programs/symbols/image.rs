@@ -13,6 +13,7 @@ use super::debug_info::DebugInfo;
 use super::function::Function;
 use super::table::{Listed, Names, SymbolTable};
 use crate::events::MappedFile;
+use crate::events::perf_data::side_band::VDSO;
 use crate::programs::binaries::finder::Finder;
 use crate::programs::binaries::layout::Layout;
 use crate::programs::binaries::plt;
@@ -56,7 +57,9 @@ impl Image {
         let binary = finder.binary(mapped)?;
         let has_debug_info = Layout::read(&binary)?.section(".debug_info").is_some();
         let debug_file = (!has_debug_info).then(|| finder.debug_file(mapped, &binary)).flatten();
-        Self::read(binary, debug_file, detail)
+        // The image that the recorder makes for a runtime's functions is small, and its lines are half of its worth.
+        let is_of_runtime = mapped.path.starts_with(b"[") && *mapped.path != *VDSO;
+        Self::read(binary, debug_file, if is_of_runtime { Detail::Lines } else { detail })
     }
 
     pub fn read(binary: File, debug_file: Option<File>, detail: Detail) -> Option<Self> {
