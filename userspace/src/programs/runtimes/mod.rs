@@ -6,6 +6,7 @@ pub mod function;
 mod go;
 mod jvm;
 pub mod memory;
+pub mod native_code;
 mod node;
 mod php;
 mod python;

@@ -9,7 +9,6 @@
 //! A runtime's memory is untrusted. An implementation bounds every length and loop, and answers `None` unless what it has
 //! read is consistent.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,11 +17,11 @@ use perfweave_abi::runtime::{self, FrameRecipe, TaskRecipe};
 use super::executable::Executable;
 use super::function::{Call, Function};
 use super::memory::Memory;
+pub use super::native_code::NativeCode;
 use crate::events::Mapping;
-use crate::programs::binaries::layout::{Extent, Layout};
 use crate::programs::known::description::LockBuilder;
 use crate::programs::unwind::expression::{Frame, StepError};
-use crate::programs::unwind::registers::{CodeAround, Processor, Registers};
+use crate::programs::unwind::registers::Registers;
 
 pub struct Runtime {
     /// The runtime's name in a sentence, as in `Python`.
@@ -133,17 +132,3 @@ pub enum TaskState {
 }
 
 pub use crate::events::TaskWaitKind;
-
-/// What the readers of native binaries need to know of a runtime that brings its own conventions.
-pub struct NativeCode {
-    pub is_program: fn(&Layout) -> bool,
-    /// Reads the runtime's own table of functions, which stripping leaves. The number is the most bytes to read.
-    pub functions: fn(&File, &Layout, u64) -> Option<FunctionTable>,
-    /// Returns whether the address in the middle of the code is where the stack of every task ends.
-    pub is_task_start: fn(Processor, &CodeAround) -> bool,
-    /// Why `--request` cannot pair the entry of a function with its return.
-    pub no_return_probes: &'static str,
-}
-
-/// Each function's start, its size and the offset of its name, and the part of the file that has the names.
-pub type FunctionTable = (Vec<(u64, u64, u32)>, Extent);

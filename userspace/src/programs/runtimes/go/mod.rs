@@ -1,6 +1,7 @@
 //! Go: how to recognise its programs, name their functions and find where a goroutine's stack ends.
 
 mod function_table;
+mod names;
 
 use super::seam::{NativeCode, Runtime};
 use crate::programs::binaries::layout::Layout;
@@ -17,6 +18,8 @@ pub static GO: Runtime = Runtime {
         is_program: is_go_program,
         functions: function_table::read,
         is_task_start: is_goroutine_start,
+        is_library_function: names::is_library_function,
+        is_collector: names::is_collector,
         no_return_probes: NO_RETURN_PROBES,
     }),
 };
