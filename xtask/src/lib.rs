@@ -8,6 +8,7 @@ pub mod guest;
 pub mod harness;
 pub mod import_cycles;
 pub mod licences;
+pub mod pip;
 pub mod rust;
 pub mod shell;
 pub mod stock;

@@ -1,11 +1,11 @@
-//! Debian's PostgreSQL, Redis and Python, each with a load, for tests and benchmarks.
+//! Debian's PostgreSQL, Redis, Python and PHP, with loads for them, for tests and benchmarks.
 
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::debian::{launcher_at, unpacked};
+use crate::debian::{launcher, launcher_at, unpacked};
 use crate::shell::files_under;
 use crate::tools::{Architecture, packaged};
 
@@ -43,6 +43,30 @@ pub fn programs() -> Result<Vec<PathBuf>> {
 pub fn web_programs() -> Result<Vec<PathBuf>> {
     let programs = [("nginx", "nginx"), ("wrk", "wrk"), ("openssl", "openssl"), ("iproute2", "ip")];
     programs.into_iter().map(|(package, program)| Ok(packaged(package, program)?.0)).collect()
+}
+
+/// Debian's PHP, with Symfony's kernel and Twig.
+pub struct Php {
+    /// A launcher for each of `php8.4`, `php-fpm8.4` and the FastCGI client `cgi-fcgi`.
+    pub programs: Vec<PathBuf>,
+    /// The value for `extension_dir`.
+    pub extensions: PathBuf,
+    /// The value for `include_path`.
+    pub libraries: PathBuf,
+}
+
+pub fn php() -> Result<Php> {
+    let root = unpacked("php", &["trixie"], Architecture::HOST.debian_name(), |apt| {
+        let symfony = ["php-symfony-http-kernel", "php-symfony-routing", "php-twig"];
+        let mut packages = ["php8.4-fpm", "php8.4-mbstring", "libfcgi-bin"].iter().chain(&symfony);
+        packages.try_for_each(|package| apt.download_with_dependencies(package))
+    })?;
+    let programs = ["php8.4", "php-fpm8.4", "cgi-fcgi"].iter();
+    Ok(Php {
+        programs: programs.map(|name| launcher(&root, name, "")).collect::<Result<_>>()?,
+        extensions: root.join("usr/lib/php/20240924"),
+        libraries: root.join("usr/share/php"),
+    })
 }
 
 fn postgres() -> Result<Vec<PathBuf>> {
