@@ -1,9 +1,19 @@
-//! Go: how to recognise its programs, name their functions and find where a goroutine's stack ends.
+//! Go: how to recognise its programs, name their functions and follow their goroutines.
 
+mod code;
+mod contents;
 mod function_table;
+mod goroutine;
+mod landmarks;
 mod names;
+mod offsets;
+mod reasons;
+mod scheduler;
+mod stack;
+mod world;
 
-use super::seam::{NativeCode, Runtime};
+use super::executable::Executable;
+use super::seam::{Build, NativeCode, Runtime, Unsupported};
 use crate::programs::binaries::layout::Layout;
 use crate::programs::unwind::registers::{CODE_BEFORE_BYTES, CodeAround, Processor};
 
@@ -11,12 +21,14 @@ pub static GO: Runtime = Runtime {
     title: "Go",
     code_path: "[go]",
     has_file: |_| false,
-    inspect: |_| None,
+    inspect,
     advice_on_generated_code: None,
     locks: None,
     native_code: Some(&NativeCode {
         is_program: is_go_program,
-        functions: function_table::read,
+        functions: |binary, layout, limit_bytes| {
+            is_go_program(layout).then(|| function_table::list(binary, layout, limit_bytes))?
+        },
         is_task_start: is_goroutine_start,
         is_library_function: names::is_library_function,
         is_collector: names::is_collector,
@@ -26,6 +38,12 @@ pub static GO: Runtime = Runtime {
 
 const NO_RETURN_PROBES: &str = "it is a Go program, whose stacks move and whose goroutines go from thread to thread; \
     for one that is locked to its thread, give two points, as PATH:START..END";
+
+fn inspect(executable: &Executable) -> Option<Result<Build, Unsupported>> {
+    let goroutines =
+        is_go_program(&executable.layout).then(|| scheduler::Goroutines::of(executable))?;
+    Some(goroutines.map(|goroutines| Build::Scheduler(Box::new(goroutines))))
+}
 
 fn is_go_program(layout: &Layout) -> bool {
     [".gopclntab", ".data.rel.ro.gopclntab", ".go.buildinfo", ".note.go.buildid"]
