@@ -5,6 +5,7 @@ mod contents;
 mod function_table;
 mod goroutine;
 mod landmarks;
+mod lines;
 mod names;
 mod offsets;
 mod reasons;
@@ -29,6 +30,7 @@ pub static GO: Runtime = Runtime {
         functions: |binary, layout, limit_bytes| {
             is_go_program(layout).then(|| function_table::list(binary, layout, limit_bytes))?
         },
+        lines: |binary, layout| is_go_program(layout).then(|| lines::read(binary, layout))?,
         is_task_start: is_goroutine_start,
         is_library_function: names::is_library_function,
         is_collector: names::is_collector,

@@ -33,6 +33,8 @@ pub struct Offsets {
     pub id: u16,
     pub reason: u16,
     pub current_in_m: u16,
+    /// Whether `g` has `parentGoid`, which came with Go 1.21.
+    pub has_parent: bool,
 }
 
 impl Offsets {
@@ -68,6 +70,7 @@ impl Offsets {
             id: offset(descriptor, &["goid"], 8)?,
             reason: offset(descriptor, &["waitreason"], 1)?,
             current_in_m: offset(m, &["curg"], 8)?,
+            has_parent: field(memory, descriptor, "parentGoid").is_some(),
         })
     }
 }

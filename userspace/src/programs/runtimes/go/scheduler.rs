@@ -80,7 +80,17 @@ impl Scheduler for Goroutines {
             return Some(TaskState::OnThread);
         }
         let (binary, table, landmarks) = (&Loaded { memory, bias }, &self.table, &self.landmarks);
-        let walker = Walker { memory, binary, bias, processor: self.processor, table, landmarks };
+        // On arm64, Go has adjusted the frame pointers in a stack that it moves only since 1.21.
+        let has_stale_pointers = self.processor == Processor::Arm64 && !self.offsets.has_parent;
+        let walker = Walker {
+            memory,
+            binary,
+            bias,
+            processor: self.processor,
+            has_stale_pointers,
+            table,
+            landmarks,
+        };
         let (frames, is_whole) = walker.walk(&goroutine)?;
         let (kind, reason) = match goroutine.status {
             Status::Parked => self.reasons.explain(goroutine.reason, &frames, &walker)?,

@@ -12,13 +12,14 @@ use super::landmarks::Landmarks;
 use crate::programs::runtimes::memory::Memory;
 use crate::programs::unwind::registers::{Processor, Registers, Stack};
 
-const PARK: &str = "runtime.gopark";
+/// Most goroutines leave their threads in one of these, which have frames.
+const YIELDS: [&str; 2] = ["runtime.gopark", "runtime.asyncPreempt2"];
 /// A signal's handler makes it look as if the interrupted instruction had called this function.
 const PREEMPT: &str = "runtime.asyncPreempt";
 /// Every goroutine's first function returns to this one.
 const EXIT: &str = "runtime.goexit";
 
-pub const LANDMARKS: [&str; 3] = [PARK, PREEMPT, EXIT];
+pub const LANDMARKS: [&str; 4] = [YIELDS[0], YIELDS[1], PREEMPT, EXIT];
 
 const FRAMES_LIMIT: usize = 128;
 /// How much of a stack is read at once. Most stacks are shorter.
@@ -31,6 +32,8 @@ pub struct Walker<'a> {
     pub binary: &'a dyn Memory,
     pub bias: u64,
     pub processor: Processor,
+    /// Whether the runtime leaves the saved frame pointers as they are when it moves a stack.
+    pub has_stale_pointers: bool,
     pub table: &'a Table,
     pub landmarks: &'a Landmarks,
 }
@@ -38,34 +41,27 @@ pub struct Walker<'a> {
 impl Walker<'_> {
     /// Returns the goroutine's return addresses, innermost first, and whether they reach its entry point.
     pub fn walk(&self, goroutine: &Goroutine) -> Option<(Vec<u64>, bool)> {
-        let mut stack =
-            Pieces { memory: self.memory, bounds: &goroutine.stack, start: 0, bytes: Vec::new() };
-        let Registers { ip, sp, mut fp, lr } = goroutine.saved;
-        goroutine.stack.contains(&sp).then_some(())?;
-        let mut frames = vec![ip];
-        if !self.is_in(PARK, ip) {
-            frames.extend(self.hidden_caller(Registers { ip, sp, fp, lr }, &mut stack));
+        let (bounds, mut frame) = (&goroutine.stack, goroutine.saved);
+        bounds.contains(&frame.sp).then_some(())?;
+        let mut stack = Pieces { memory: self.memory, bounds, start: 0, bytes: Vec::new() };
+        let mut frames = vec![frame.ip];
+        let mut may_lack_frame = !YIELDS.iter().any(|function| self.is_in(function, frame.ip));
+        while frames.len() < FRAMES_LIMIT && !self.is_in(EXIT, frame.ip) {
+            let is_preemption = self.is_in(PREEMPT, frame.ip);
+            let needs_size = may_lack_frame
+                || self.has_stale_pointers
+                || (is_preemption && self.processor == Processor::Arm64);
+            let caller = if needs_size {
+                self.step_by_size(frame, &mut stack)
+            } else {
+                self.step_by_pointer(frame, &mut stack)
+            };
+            let Some(caller) = caller else { break };
+            // Readers look a return address up one byte earlier, but an interrupted instruction has yet to run.
+            frames.push(caller.ip.wrapping_add(is_preemption.into()));
+            (frame, may_lack_frame) = (caller, is_preemption);
         }
-        while frames.len() < FRAMES_LIMIT
-            && let Some(caller) =
-                stack.at(fp).and_then(|it| self.processor.step_by_frame_pointer(fp, it))
-        {
-            match frames.last().copied().filter(|&last| self.is_in(PREEMPT, last)) {
-                Some(last) => {
-                    // Readers look a return address up one byte earlier, but this instruction has yet to run.
-                    frames.push(caller.ip.checked_add(1)?);
-                    let interrupted = self.interrupted(last, caller, &mut stack);
-                    frames.extend(interrupted.and_then(|it| self.hidden_caller(it, &mut stack)));
-                }
-                None => frames.push(caller.ip),
-            }
-            if caller.fp <= fp || self.is_in(EXIT, caller.ip) {
-                break;
-            }
-            fp = caller.fp;
-        }
-        let is_whole = frames.last().is_some_and(|&last| self.is_in(EXIT, last));
-        Some((frames, is_whole))
+        Some((frames, self.is_in(EXIT, frame.ip)))
     }
 
     pub fn is_in(&self, function: &str, return_address: u64) -> bool {
@@ -80,30 +76,45 @@ impl Walker<'_> {
         self.table.value_at(self.binary, &entry, sizes, address)?.try_into().ok()
     }
 
-    /// Returns the registers of the code that a signal preempted. `caller` is what the frame pointer gave for it, and
-    /// `preempt_ip` is the address in [`PREEMPT`].
-    fn interrupted(
+    fn step_by_pointer(
         &self,
-        preempt_ip: u64,
-        caller: Registers,
+        Registers { sp, fp, .. }: Registers,
         stack: &mut Pieces,
     ) -> Option<Registers> {
-        if self.processor == Processor::X86_64 {
-            return Some(caller);
-        }
-        // The frame pointer lay one word below the frame, and the handler put two above it, the first for the link register.
-        let pushed = (caller.sp - 8).checked_add(self.frame_bytes(preempt_ip)?)?;
-        Some(Registers { sp: pushed.checked_add(16)?, lr: stack.word_at(pushed)?, ..caller })
+        (fp.checked_add(8)? >= sp).then_some(())?;
+        let caller = self.processor.step_by_frame_pointer(fp, stack.at(fp)?)?;
+        Some(match self.processor {
+            Processor::X86_64 => caller,
+            // Go saves the frame pointer in the word below the frame.
+            Processor::Arm64 => {
+                Registers { sp: caller.fp.checked_add(8)?.max(caller.sp), ..caller }
+            }
+        })
     }
 
-    /// Returns the return address of a stopped function, if the frame pointer is still its caller's.
-    fn hidden_caller(&self, stopped: Registers, stack: &mut Pieces) -> Option<u64> {
-        let place = match (self.processor, self.frame_bytes(stopped.ip)?) {
-            (Processor::X86_64, frame_bytes) => stopped.sp.checked_add(frame_bytes)?,
-            (Processor::Arm64, 0) => return Some(stopped.lr),
-            (Processor::Arm64, _) => stopped.sp,
+    fn step_by_size(
+        &self,
+        Registers { ip, sp, fp, lr }: Registers,
+        stack: &mut Pieces,
+    ) -> Option<Registers> {
+        let end = sp.checked_add(self.frame_bytes(ip)?)?;
+        if self.processor == Processor::X86_64 {
+            let fp = if fp.checked_add(8) == Some(end) { stack.word_at(fp)? } else { fp };
+            return Some(Registers::of_caller(stack.word_at(end)?, end.checked_add(8)?, fp));
+        }
+        let return_address = if end == sp { lr } else { stack.word_at(sp)? };
+        // The signal's handler has pushed two words, of which the first is the link register.
+        let (lr, sp) = if self.is_in(PREEMPT, ip) {
+            (stack.word_at(end)?, end.checked_add(16)?)
+        } else {
+            (0, end)
         };
-        (stopped.fp.wrapping_add(8) != place).then(|| stack.word_at(place))?
+        (return_address != 0).then_some(Registers {
+            ip: return_address,
+            sp,
+            fp: sp.checked_sub(8)?,
+            lr,
+        })
     }
 }
 
