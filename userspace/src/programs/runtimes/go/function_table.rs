@@ -80,7 +80,8 @@ impl Table {
         Self::at(memory, memory.pointer(module, 0u8)?, Some(module))
     }
 
-    fn at(memory: &dyn Memory, address: u64, module: Option<u64>) -> Option<Self> {
+    /// Reads the header of the table at `address`.
+    pub fn at(memory: &dyn Memory, address: u64, module: Option<u64>) -> Option<Self> {
         let [magic @ .., 0, 0, instruction_bytes, 8] = memory.read::<[u8; 8]>(address, 0u8)? else {
             return None;
         };

@@ -11,6 +11,8 @@ mod offsets;
 mod reasons;
 mod scheduler;
 mod stack;
+#[cfg(test)]
+mod tests;
 mod world;
 
 use super::executable::Executable;

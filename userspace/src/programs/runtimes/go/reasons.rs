@@ -49,7 +49,8 @@ impl Reasons {
         candidates.find_map(|address| Self::at(code.memory, address))
     }
 
-    fn at(memory: &dyn Memory, address: u64) -> Option<Self> {
+    /// Returns `None` unless the list lies at `address`.
+    pub fn at(memory: &dyn Memory, address: u64) -> Option<Self> {
         let reason = |index: u64| {
             let [start, bytes]: [u64; 2] = memory.read(address, 16 * index)?;
             // Only the first reason, which stands for none, is empty.

@@ -23,14 +23,14 @@ const LOADS_G: &str = "runtime.morestack";
 const ARM64_G_REGISTER: u16 = 28 * 8;
 
 pub struct Goroutines {
-    processor: Processor,
+    pub processor: Processor,
     /// The distance of the current `g` from the thread pointer, unless a register has it.
-    thread_local: Option<i32>,
-    offsets: Offsets,
-    reasons: Reasons,
-    world: Option<World>,
-    table: Table,
-    landmarks: Landmarks,
+    pub thread_local: Option<i32>,
+    pub offsets: Offsets,
+    pub reasons: Reasons,
+    pub world: Option<World>,
+    pub table: Table,
+    pub landmarks: Landmarks,
 }
 
 impl Goroutines {

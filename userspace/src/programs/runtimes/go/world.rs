@@ -17,9 +17,9 @@ pub const LANDMARKS: [&str; 6] =
 
 pub struct World {
     /// The address of `sched.gcwaiting`, which despite its name is set during a stop for any purpose.
-    stop_flag: u64,
+    pub stop_flag: u64,
     /// The address of `gcsema`, a semaphore that the collector holds from before its first stop until after its last.
-    collector_semaphore: u64,
+    pub collector_semaphore: u64,
 }
 
 pub enum Stop {
