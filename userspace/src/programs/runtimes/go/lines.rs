@@ -24,8 +24,8 @@ const WITNESS_SEARCH_LIMIT: usize = 2000;
 pub struct Lines {
     contents: Contents,
     table: Table,
-    /// The value of `gofunc`.
-    base: u64,
+    /// The value of `gofunc`. It cannot be found in a program that was built without inlining, and is not needed there.
+    base: Option<u64>,
 }
 
 /// Where a function has its inlined calls, as offsets.
@@ -37,8 +37,8 @@ struct Inlining {
 pub fn read(binary: &File, layout: &Layout) -> Option<Box<dyn LineTable>> {
     let contents = Contents::new(binary, layout)?;
     let table = Table::find(&contents, layout).filter(|table| table.format >= Format::Go1_18)?;
-    let mut lines = Lines { contents, table, base: 0 };
-    lines.base = lines.find_base()?;
+    let mut lines = Lines { contents, table, base: None };
+    lines.base = lines.find_base();
     Some(Box::new(lines))
 }
 
@@ -57,7 +57,7 @@ impl LineTable for Lines {
                 )?);
                 return Some(calls);
             };
-            let (name, in_caller) = self.inlined(self.base, &entry, inlining, index)?;
+            let (name, in_caller) = self.inlined(self.base?, &entry, inlining, index)?;
             calls.push(self.call(&entry, name, address)?);
             address = in_caller;
         }
@@ -75,12 +75,14 @@ impl Lines {
             .take(WITNESSES)
             .collect();
         let is_base = |&base: &u64| {
-            witnesses.iter().all(|(inlining, entry)| {
+            let first_name = |(inlining, entry): &(Inlining, Entry)| {
+                let (name, in_caller) = self.inlined(base, entry, inlining, 0)?;
                 // The first inlined call is made by the function itself.
-                self.inlined(base, entry, inlining, 0).is_some_and(|(name, in_caller)| {
-                    name != 0 && self.index_at(entry, inlining, in_caller).is_none()
-                })
-            })
+                self.index_at(entry, inlining, in_caller).is_none().then_some(name)
+            };
+            let names: Option<Vec<_>> = witnesses.iter().map(first_name).collect();
+            // Memory that is all zeros would pass the other checks.
+            names.is_some_and(|names| names.iter().any(|&name| name != 0))
         };
         let module = self.table.module?;
         BASE_WORDS.filter_map(|word| memory.pointer(module, 8 * word)).find(is_base)
