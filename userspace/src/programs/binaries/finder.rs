@@ -4,18 +4,17 @@
 //! another machine's and untrusted, so they are never opened.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use object::{Object, ReadCache};
+use object::ReadCache;
 use rustc_hash::FxHashMap;
 use sha2::{Digest, Sha256};
 
 use super::cache::{BuildIdCache, Kind};
+use super::debug_links::{Link, as_path, system_debug_path};
 use super::debuginfod::{Debuginfod, Wanted};
 use super::elf::{BuildIdStatus, has_build_id, inspect, kernel_build_id};
 use super::jit;
@@ -27,8 +26,6 @@ use crate::events::perf_data::features::{Features, id};
 use crate::events::perf_data::side_band::{FileId, KERNEL_NAME, VDSO};
 use crate::host::kernel::{self, Kallsyms};
 use crate::host::{open_regular, sys};
-
-const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// Open files, keyed by their [`Kind::stored_name`].
 pub type StoredFiles = BTreeMap<String, File>;
@@ -107,44 +104,15 @@ impl Finder {
         found
     }
 
-    /// Finds a binary's separate debug file. It looks where gdb does: by build id, and by `.gnu_debuglink`.
     pub fn debug_file(&self, mapped: &MappedFile, binary: &File) -> Option<File> {
-        let data = ReadCache::new(binary);
-        let id = if let BuildIdStatus::BuildId(id) = inspect(&data) { Some(id) } else { None };
-        let link = object::File::parse(&data).ok().and_then(|elf| elf.gnu_debuglink().ok()?);
-        // A matching CRC is enough, because a binary without a build id is given one in the cache, and its debug
-        // file lacks that id.
-        let is_right = |file: &File| {
-            id.is_some_and(|id| has_build_id(file, id))
-                || link.is_some_and(|(_, crc)| crc_of(file) == Some(crc))
-        };
-        self.find(Kind::Debug, id, &mapped.path, is_right, || {
-            let linked = link.and_then(|(name, _)| {
-                let (name, folder) =
-                    (as_path(name).file_name()?, self.recorded_path(&mapped.path)?.parent()?);
-                let mirrored = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?);
-                Some(
-                    [folder.to_owned(), folder.join(".debug"), mirrored]
-                        .map(|folder| folder.join(name)),
-                )
-            });
-            let paths = id.map(system_debug_path).into_iter().chain(linked.into_iter().flatten());
-            let installed = paths.filter_map(|path| open_regular(&path)).find(is_right);
-            installed.or_else(|| self.fetch(id?, Wanted::DebugInfo, &mapped.path))
-        })
+        self.follow(Link::to_debug_file(&mapped.path, binary, u64::MAX))
     }
 
-    /// Finds the file to which dwz has moved the parts that several debug files share.
-    pub fn shared_debug_file(&self, path: &[u8], id: BuildId) -> Option<File> {
-        let is_right = |file: &File| has_build_id(file, id);
-        self.find(Kind::Debug, Some(id), path, is_right, || {
-            let paths = self
-                .recorded_path(path)
-                .map(Path::to_owned)
-                .into_iter()
-                .chain([system_debug_path(id)]);
-            let installed = paths.filter_map(|path| open_regular(&path)).find(is_right);
-            installed.or_else(|| self.fetch(id, Wanted::DebugInfo, path))
+    /// Finds the file of debug information that `link` leads to.
+    pub fn follow(&self, mut link: Link) -> Option<File> {
+        link.paths.retain(|_| self.archived.is_none());
+        self.find(Kind::Debug, link.id, &link.name, &link.is_right, || {
+            link.open().or_else(|| self.fetch(link.id?, Wanted::DebugInfo, &link.name))
         })
     }
 
@@ -241,23 +209,8 @@ fn stored_name(kind: Kind, id: Option<BuildId>, path: &[u8]) -> Option<String> {
     Some(kind.stored_name(id.or_else(|| BuildId::new(&Sha256::digest(path)))?))
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
 /// Opens the debug file that a distribution's package of debug symbols has installed for `binary`.
 pub fn installed_debug_file(binary: &File) -> Option<File> {
     let BuildIdStatus::BuildId(id) = inspect(&ReadCache::new(binary)) else { return None };
     open_regular(&system_debug_path(id)).filter(|file| has_build_id(file, id))
-}
-
-fn system_debug_path(id: BuildId) -> PathBuf {
-    let hex = id.to_string();
-    format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", &hex[..2], &hex[2..]).into()
-}
-
-fn crc_of(file: &File) -> Option<u32> {
-    let mut reader = flate2::CrcReader::new(reopen(file).ok()?);
-    io::copy(&mut reader, &mut io::sink()).ok()?;
-    Some(reader.crc().sum())
 }

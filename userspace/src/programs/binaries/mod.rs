@@ -6,6 +6,8 @@
 
 pub mod cache;
 pub mod copier;
+pub mod debug_links;
+pub mod debug_section;
 pub mod debuginfod;
 pub mod demangle;
 pub mod elf;

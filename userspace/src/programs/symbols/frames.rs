@@ -1,5 +1,6 @@
 //! Converts call chains to lists of locations, with one id for each distinct function.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -92,8 +93,24 @@ enum Space {
     Process(u32, usize),
 }
 
-/// The locations at an address. The entry holds its `MappedFile`, so that the pointer in its key cannot be reused.
-type Resolved = (Rc<[Location]>, Option<Arc<MappedFile>>);
+/// The address of a call, and the function that makes it.
+type Caller = (u64, FrameId);
+
+/// The locations at an address, innermost first. There is always one, and inlined calls add more.
+#[derive(Clone)]
+struct Resolved {
+    locations: Rc<[Location]>,
+    has_twins: bool,
+}
+
+/// A frame of a stack whose code is that of several functions.
+struct Twins {
+    /// The places of the frame's locations in the stack.
+    places: Range<usize>,
+    address: u64,
+    /// The address in the next frame, if that is a call.
+    call: Option<u64>,
+}
 
 /// Gives each distinct value its place in a list.
 struct Interner<T> {
@@ -118,7 +135,10 @@ pub struct Symbols {
     resolver: Resolver,
     frames: Interner<Frame>,
     sources: Interner<String>,
-    by_address: FxHashMap<(Space, u64), Resolved>,
+    /// Each entry holds its `MappedFile`, so that the pointer in its key cannot be reused.
+    by_address: FxHashMap<(Space, u64), (Resolved, Option<Arc<MappedFile>>)>,
+    /// The locations of code that has twins. Its file is held in `by_address`, and the two are cleared together.
+    by_caller: FxHashMap<(Space, u64, Caller), Rc<[Location]>>,
 }
 
 impl Symbols {
@@ -129,6 +149,7 @@ impl Symbols {
             frames: Interner::new(),
             sources: Interner::new(),
             by_address: Default::default(),
+            by_caller: Default::default(),
         }
     }
 
@@ -156,7 +177,11 @@ impl Symbols {
         self.intern(Function::named(name), "")
     }
 
-    fn intern(&mut self, Function { name, is_inlined, source }: Function, file: &str) -> Location {
+    fn intern(
+        &mut self,
+        Function { name, is_inlined, source, .. }: Function,
+        file: &str,
+    ) -> Location {
         Location {
             frame: FrameId(self.frames.place_of(Frame { name, file: file.to_owned(), is_inlined })),
             line: source
@@ -170,6 +195,7 @@ impl Symbols {
         let mut chain = sample.chain.frames(sample.mode).peekable();
         let own = sample.ip.filter(|_| chain.peek().is_none()).map(|ip| (sample.mode, ip));
         let (mut stack, mut inner_mode) = (Vec::new(), None);
+        let mut twins: Vec<Twins> = Vec::new();
         // The host's symbols say nothing of a guest's code, so one label stands for it. The chain of a sample in a
         // guest may have only the host's frames.
         if sample.mode == Mode::Guest {
@@ -182,13 +208,26 @@ impl Symbols {
                 |inner: &Location| SIGNAL_FRAMES.contains(&&*self.frame(inner.frame).name);
             let is_return =
                 inner_mode.replace(mode) == Some(mode) && !stack.last().is_some_and(is_interrupted);
-            let locations =
-                self.locations_at(sampled, mode, address.saturating_sub(is_return.into()));
+            let address = address.saturating_sub(is_return.into());
+            let Resolved { locations, has_twins } = self.locations_at(sampled, mode, address);
+            if let Some(inner) = twins.last_mut().filter(|it| it.places.end == stack.len()) {
+                inner.call = is_return.then_some(address);
+            }
+            if has_twins {
+                let places = stack.len()..stack.len() + locations.len();
+                twins.push(Twins { places, address, call: None });
+            }
             let may_be_noise =
                 stack.is_empty() && sampled.source != Source::OnCpu && mode != Mode::User;
             let name = &self.frame(locations[0].frame).name;
             if !(may_be_noise && SKIPPED_PREFIXES.iter().any(|start| name.starts_with(start))) {
                 stack.extend(locations.iter());
+            }
+        }
+        // A caller may have twins too, so it is named first.
+        for twins in twins.into_iter().rev() {
+            if let Some(chosen) = self.choose_by_caller(sampled, &twins, &stack) {
+                stack.splice(twins.places, chosen.iter().copied());
             }
         }
         // Code without frame pointers ends a chain with junk.
@@ -202,8 +241,41 @@ impl Symbols {
         stack
     }
 
-    /// Returns the locations at one address, innermost first. There is always one, and inlined calls add more.
-    fn locations_at(&mut self, sampled: &Sampled, mode: Mode, address: u64) -> Rc<[Location]> {
+    fn choose_by_caller(
+        &mut self,
+        sampled: &Sampled,
+        twins: &Twins,
+        stack: &[Location],
+    ) -> Option<Rc<[Location]>> {
+        let (maps, pid, call) = (sampled.maps?, sampled.sample.origin.task.pid, twins.call?);
+        let mut outer = stack.get(twins.places.end..)?.iter().map(|location| location.frame);
+        let caller = outer.find(|&frame| !self.frame(frame).is_inlined)?;
+        let mapping = maps.find(twins.address)?;
+        let key =
+            (Space::Process(pid, Arc::as_ptr(&mapping.file).addr()), twins.address, (call, caller));
+        if let Some(locations) = self.by_caller.get(&key) {
+            return Some(locations.clone());
+        }
+        let called = self.resolver.callee(maps.find(call)?, call, &self.frame(caller).name);
+        let functions = self.resolver.in_process(
+            (pid, Some(maps)),
+            Some(mapping),
+            twins.address,
+            called.as_deref(),
+        );
+        let locations = self.intern_all(functions, &for_json(&mapping.file.path));
+        if self.by_caller.len() >= ADDRESSES_LIMIT {
+            self.by_caller.clear();
+        }
+        self.by_caller.insert(key, locations.clone());
+        Some(locations)
+    }
+
+    fn intern_all(&mut self, functions: Vec<Function>, file: &str) -> Rc<[Location]> {
+        functions.into_iter().map(|function| self.intern(function, file)).collect()
+    }
+
+    fn locations_at(&mut self, sampled: &Sampled, mode: Mode, address: u64) -> Resolved {
         let pid = (mode == Mode::User).then_some(sampled.sample.origin.task.pid);
         let mapping = pid.and(sampled.maps).and_then(|maps| maps.find(address));
         let space = match pid {
@@ -212,25 +284,26 @@ impl Symbols {
             }
             None => Space::Kernel(self.resolver.kernel.index.loaded_at(address, sampled.time_ns)),
         };
-        if let Some((locations, _)) = self.by_address.get(&(space, address)) {
-            return locations.clone();
+        if let Some((resolved, _)) = self.by_address.get(&(space, address)) {
+            return resolved.clone();
         }
         let (functions, file) = match space {
             Space::Process(pid, _) => (
-                self.resolver.in_process((pid, sampled.maps), mapping, address),
+                self.resolver.in_process((pid, sampled.maps), mapping, address, None),
                 mapping.map(|mapping| for_json(&mapping.file.path)).unwrap_or_default(),
             ),
             Space::Kernel(loaded) => {
                 (vec![self.resolver.in_kernel(address, loaded)], for_json(KERNEL_NAME))
             }
         };
-        let locations: Rc<[_]> =
-            functions.into_iter().map(|function| self.intern(function, &file)).collect();
+        let has_twins = functions.iter().any(|function| function.has_twins);
+        let resolved = Resolved { locations: self.intern_all(functions, &file), has_twins };
         if self.by_address.len() >= ADDRESSES_LIMIT {
             self.by_address.clear();
+            self.by_caller.clear();
         }
         let held = mapping.map(|mapping| mapping.file.clone());
-        self.by_address.insert((space, address), (locations.clone(), held));
-        locations
+        self.by_address.insert((space, address), (resolved.clone(), held));
+        resolved
     }
 }

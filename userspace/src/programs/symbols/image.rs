@@ -10,10 +10,13 @@ use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 
 use super::debug_info::DebugInfo;
+use super::folded::Code;
 use super::function::Function;
 use super::table::{Listed, Names, SymbolTable};
 use crate::events::MappedFile;
 use crate::events::perf_data::side_band::VDSO;
+use crate::programs::binaries::debug_links::Origin;
+use crate::programs::binaries::debug_section::DebugSection;
 use crate::programs::binaries::finder::Finder;
 use crate::programs::binaries::layout::Layout;
 use crate::programs::binaries::plt;
@@ -48,6 +51,7 @@ pub struct Image {
     symbols: SymbolTable,
     detail: Detail,
     debug_file: Option<File>,
+    origin: Origin,
     debug_info: OnceCell<Option<DebugInfo>>,
     eh_frame: OnceCell<Option<EhFrame>>,
 }
@@ -55,11 +59,14 @@ pub struct Image {
 impl Image {
     pub fn find(mapped: &MappedFile, finder: &Finder, detail: Detail) -> Option<Self> {
         let binary = finder.binary(mapped)?;
-        let has_debug_info = Layout::read(&binary)?.section(".debug_info").is_some();
+        let has_debug_info = DebugSection::find(&binary, ".debug_info").is_some();
         let debug_file = (!has_debug_info).then(|| finder.debug_file(mapped, &binary)).flatten();
         // The image that the recorder makes for a runtime's functions is small, and its lines are half of its worth.
         let is_of_runtime = mapped.path.starts_with(b"[") && *mapped.path != *VDSO;
-        Self::read(binary, debug_file, if is_of_runtime { Detail::Lines } else { detail })
+        let detail = if is_of_runtime { Detail::Lines } else { detail };
+        let origin =
+            Origin::new(&mapped.path, finder.id_of(mapped), debug_file.as_ref().unwrap_or(&binary));
+        Some(Self { origin, ..Self::read(binary, debug_file, detail)? })
     }
 
     pub fn read(binary: File, debug_file: Option<File>, detail: Detail) -> Option<Self> {
@@ -80,14 +87,19 @@ impl Image {
                 stubs.iter().map(|(start, bytes, name)| (Listed::sized(*start, *bytes), &name[..])),
             );
         }
-        let (debug_info, eh_frame) = Default::default();
-        Some(Self { binary, layout, symbols, detail, debug_file, debug_info, eh_frame })
+        let (origin, debug_info, eh_frame) = Default::default();
+        Some(Self { binary, layout, symbols, detail, debug_file, origin, debug_info, eh_frame })
     }
 
     /// Returns the functions at `file_offset`, innermost first. If the code has no name, the error is the offset to
     /// show instead. That is the offset of the function's start if the unwind table has it, so that a function's
-    /// samples stay together.
-    pub fn resolve(&self, file_offset: u64, finder: &Finder) -> Result<Vec<Function>, u64> {
+    /// samples stay together. `called` is what [`Self::callee`] gave for the caller.
+    pub fn resolve(
+        &self,
+        file_offset: u64,
+        called: Option<&str>,
+        finder: &Finder,
+    ) -> Result<Vec<Function>, u64> {
         let address = self.layout.address_of(file_offset).ok_or(file_offset)?;
         // A symbol without a size ends where the unwind table says that another function begins.
         let symbol = self.symbols.find(address).filter(|symbol| {
@@ -97,8 +109,10 @@ impl Image {
                     .is_none_or(|entry| entry.initial_address() <= symbol.start)
         });
         let mut functions =
-            self.debug_info(finder).map_or(Vec::new(), |info| info.functions_at(address));
-        if let Some(symbol) = symbol {
+            self.debug_info(finder).map_or(Vec::new(), |info| info.functions_at(address, finder));
+        if let Some(chosen) = self.among_twins(address, &functions, called, finder) {
+            functions = chosen;
+        } else if let Some(symbol) = symbol {
             let source = functions.pop().and_then(|outermost| outermost.source);
             functions.push(Function { source, ..Function::named(symbol.name) });
         }
@@ -116,6 +130,33 @@ impl Image {
         }
     }
 
+    /// Returns the name of the function that the call at `file_offset` calls, if DWARF says. `caller` is the name that
+    /// [`Self::resolve`] gave to the code there.
+    pub fn callee(&self, file_offset: u64, caller: &str, finder: &Finder) -> Option<String> {
+        self.code_at(self.layout.address_of(file_offset)?, 1, finder)?.callee(caller)
+    }
+
+    fn among_twins(
+        &self,
+        address: u64,
+        described: &[Function],
+        called: Option<&str>,
+        finder: &Finder,
+    ) -> Option<Vec<Function>> {
+        let may_lack_symbols = self.layout.section(".note.gnu.gold-version").is_some();
+        self.code_at(address, if may_lack_symbols { 1 } else { 2 }, finder)?
+            .choose(described, called)
+    }
+
+    /// Returns the code at `address`, if it has DWARF and at least so many symbols.
+    fn code_at(&self, address: u64, fewest_symbols: usize, finder: &Finder) -> Option<Code<'_>> {
+        let (info, start) = (self.debug_info(finder)?, self.symbols.find(address)?.start);
+        let symbols =
+            Some(self.symbols.names_at(start)).filter(|all| all.len() >= fewest_symbols)?;
+        let unit = info.unit_at(address, finder)?;
+        Some(Code { definitions: &info.definitions, unit, address, start, symbols })
+    }
+
     /// Whether the image has a full symbol table or a debug file, so that installing debug symbols would name no more.
     pub fn has_all_symbols(&self) -> bool {
         self.debug_file.is_some() || self.layout.section(".symtab").is_some()
@@ -123,7 +164,10 @@ impl Image {
 
     fn debug_info(&self, finder: &Finder) -> Option<&DebugInfo> {
         let file = self.debug_file.as_ref().unwrap_or(&self.binary);
-        let read = || (self.detail == Detail::Lines).then(|| DebugInfo::read(file, finder))?;
+        let read = || {
+            (self.detail == Detail::Lines)
+                .then(|| DebugInfo::read(file, self.origin.clone(), finder))?
+        };
         self.debug_info.get_or_init(read).as_ref()
     }
 

@@ -1,12 +1,15 @@
 //! Resolves addresses to functions, and where there is debug information to inlined calls and lines.
 //!
 //! ```text
-//! frames ─► resolver ─┬─► image: symbol tables, plt, debug_info
+//! frames ─► resolver ─┬─► image: symbol tables, plt, debug_info, folded
 //!                     ├─► jit_map
 //!                     └─► kernel
 //! ```
 
 mod debug_info;
+mod definitions;
+mod dwarf_files;
+mod folded;
 mod frames;
 mod function;
 mod image;
@@ -28,7 +31,8 @@ pub fn name_addresses_in(binary: &[u8]) {
         image::Image::read(crate::host::sys::memory_file(binary).unwrap(), None, Detail::Lines)
     {
         for offset in (0..binary.len() as u64).step_by(61) {
-            let _ = image.resolve(offset, &Default::default());
+            let _ = image.resolve(offset, None, &Default::default());
+            image.callee(offset, "", &Default::default());
         }
     }
 }

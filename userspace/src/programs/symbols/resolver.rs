@@ -54,12 +54,14 @@ impl Resolver {
         }
     }
 
-    /// Returns the functions at a user address, innermost first. The list is never empty.
+    /// Returns the functions at a user address, innermost first. The list is never empty. `called` is what
+    /// [`Self::callee`] gave for the caller.
     pub fn in_process(
         &mut self,
         (pid, maps): (u32, Option<&AddressSpace>),
         mapping: Option<&Mapping>,
         address: u64,
+        called: Option<&str>,
     ) -> Vec<Function> {
         let Some(mapping) = mapping.filter(|mapping| *mapping.file.path != *UNKNOWN.as_bytes())
         else {
@@ -74,7 +76,7 @@ impl Resolver {
         });
         let file_offset = mapping.file_offset_of(address);
         let shown_offset = match image {
-            Some(image) => match image.resolve(file_offset, &self.finder) {
+            Some(image) => match image.resolve(file_offset, called, &self.finder) {
                 Ok(functions) => return functions,
                 Err(offset) => {
                     if !image.has_all_symbols() && path.starts_with(b"/") {
@@ -98,6 +100,16 @@ impl Resolver {
             }
         };
         vec![Function::at_offset(file_name(&usual_path(path)), shown_offset)]
+    }
+
+    /// Returns the name of the function that is called at `address`, for which [`Self::in_process`] has given `caller`.
+    pub fn callee(&self, mapping: &Mapping, address: u64, caller: &str) -> Option<String> {
+        let key = (mapping.file.path.clone(), self.finder.id_of(&mapping.file));
+        self.images.get(&key)?.as_ref()?.callee(
+            mapping.file_offset_of(address),
+            caller,
+            &self.finder,
+        )
     }
 
     fn generated_at(&mut self, pid: u32, address: u64) -> Option<String> {

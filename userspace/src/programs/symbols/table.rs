@@ -129,14 +129,27 @@ impl SymbolTable {
         self.symbols.sort_by_key(|symbol| symbol.start);
     }
 
+    /// Returns the mangled names of all the symbols that begin at `start`.
+    pub fn names_at(&self, start: u64) -> Vec<String> {
+        let from = &self.symbols[self.symbols.partition_point(|symbol| symbol.start < start)..];
+        let here = from.iter().take_while(|symbol| symbol.start == start);
+        let mut names: Vec<_> = here.filter_map(|it| Some(for_json(&self.name_of(it)?))).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    fn name_of(&self, symbol: &Symbol) -> Option<Vec<u8>> {
+        self.names[usize::from(symbol.list)].at(symbol.name_offset)
+    }
+
     pub fn find(&self, address: u64) -> Option<Found> {
         let below = &self.symbols[..self.symbols.partition_point(|symbol| symbol.start <= address)];
         let start = below.last()?.start;
         let aliases = below.iter().rev().take_while(|symbol| symbol.start == start);
         let (is_sized, bytes) =
             aliases.clone().map(|symbol| (symbol.is_sized, symbol.bytes)).max()?;
-        let mut names = aliases
-            .filter_map(|symbol| self.names[usize::from(symbol.list)].at(symbol.name_offset));
+        let mut names = aliases.filter_map(|symbol| self.name_of(symbol));
         // Of several aliases, take the last one added that does not begin with `__`, or else simply the last one added.
         let is_public = |name: &Vec<u8>| !name.starts_with(b"__");
         let last = names.next().filter(|_| address - start < bytes.into())?;

@@ -20,7 +20,7 @@ pub struct EhFrame {
     index: Bytes,
     entries_address: u64,
     index_address: u64,
-    pub bases: BaseAddresses,
+    bases: BaseAddresses,
 }
 
 impl EhFrame {
@@ -91,7 +91,11 @@ impl EhFrame {
         [&[version, encoding, encoding, encoding], counts.as_bytes(), rows.as_bytes()].concat()
     }
 
-    pub fn section(&self) -> gimli::EhFrame<Slice<'_>> {
+    pub fn entries(&self) -> &[u8] {
+        &self.entries
+    }
+
+    fn section(&self) -> gimli::EhFrame<Slice<'_>> {
         let mut section = self.section_as_framehop_reads_it();
         // The vendor adds one instruction, for signed return addresses. x86-64 never has it, so this
         // does no harm there.
@@ -99,7 +103,7 @@ impl EhFrame {
         section
     }
 
-    pub fn section_as_framehop_reads_it(&self) -> gimli::EhFrame<Slice<'_>> {
+    fn section_as_framehop_reads_it(&self) -> gimli::EhFrame<Slice<'_>> {
         let mut section = gimli::EhFrame::new(&self.entries, LittleEndian);
         section.set_address_size(8);
         section
@@ -125,6 +129,14 @@ impl EhFrame {
         address: u64,
     ) -> gimli::Result<&'c UnwindTableRow<usize>> {
         entry.unwind_info_for_address(&self.section(), &self.bases, context, address)
+    }
+
+    /// Whether the table has rules for `address` that framehop can read.
+    pub fn is_for_framehop(&self, address: u64) -> bool {
+        let (plain, mut context) = (self.section_as_framehop_reads_it(), UnwindContext::new());
+        self.entry_at(address).is_ok_and(|entry| {
+            entry.unwind_info_for_address(&plain, &self.bases, &mut context, address).is_ok()
+        })
     }
 
     /// Returns the table as a framehop module. The module lies at the addresses that the linker gave the binary, so all

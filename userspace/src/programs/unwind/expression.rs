@@ -1,13 +1,10 @@
 //! Follows any rule of an unwind table, DWARF expressions included. This is needed for PLT stubs, functions that
 //! realign their stack, and hand-written assembly.
 
-use gimli::{
-    CfaRule, Encoding, EvaluationResult, Location, Register, RegisterRule, UnwindContext,
-    UnwindExpression, Value,
-};
+use gimli::{CfaRule, EvaluationResult, Location, Register, RegisterRule, UnwindExpression, Value};
 
-use super::eh_frame::EhFrame;
-use super::registers::{Processor, Registers, Stack};
+use super::registers::{OtherRegisters, Processor, Registers, Stack};
+use super::rules::Row;
 use crate::events::perf_data::user_stack::UserStack;
 
 /// The most operations that an expression may run, since an expression can loop. Real ones have about ten.
@@ -34,6 +31,7 @@ pub struct WordOffsets {
 }
 
 /// A frame whose caller is wanted.
+#[derive(Clone, Copy)]
 pub struct Frame<'a> {
     pub processor: Processor,
     pub registers: Registers,
@@ -51,36 +49,53 @@ impl From<gimli::Error> for StepError {
 }
 
 impl Frame<'_> {
-    /// Returns the caller's registers. `address` is this frame's code address, as the linker gave it.
-    pub fn caller(&self, eh_frame: &EhFrame, address: u64) -> Result<Registers, StepError> {
-        let (entry, mut context) = (eh_frame.entry_at(address)?, UnwindContext::new());
-        let row = eh_frame.row_at(&entry, &mut context, address)?;
-        let evaluate =
-            |expression, cfa| self.evaluate(eh_frame, expression, entry.cie().encoding(), cfa);
-        let cfa = match *row.cfa() {
+    /// Returns the address whose rules apply. A return address may lie in the next function, so it is the byte before.
+    #[inline]
+    pub(super) fn code_address(&self) -> u64 {
+        self.registers.ip.wrapping_sub((!self.is_interrupted).into())
+    }
+
+    #[inline]
+    pub(super) fn move_to(&mut self, caller: Registers, is_interrupted: bool) {
+        (self.registers, self.is_interrupted, self.sampled) = (caller, is_interrupted, None);
+    }
+
+    pub(super) fn sampled_registers(&self) -> OtherRegisters {
+        OtherRegisters::from_fn(|register| self.processor.sampled(self.sampled?, register))
+    }
+
+    /// Returns all that can be known of the caller's registers. `others` is what is known of this frame's.
+    pub(super) fn caller(
+        &self,
+        row: &Row,
+        others: &OtherRegisters,
+    ) -> Result<(Registers, OtherRegisters), StepError> {
+        let value_of =
+            |register| self.register(register).or_else(|error| others.get(register).ok_or(error));
+        let evaluate = |expression, cfa| self.evaluate(row, expression, cfa, &value_of);
+        let cfa = match *row.rules.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
-                self.register(register)?.wrapping_add_signed(offset)
+                value_of(register)?.wrapping_add_signed(offset)
             }
             CfaRule::Expression(expression) => evaluate(expression, None)?,
         };
-        let restored = |register| match row.register(register) {
-            None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => {
-                self.register(register)
-            }
+        let [_, fp, return_address] = self.processor.dwarf_numbers();
+        let restored = |register| match row.rules.register(register) {
+            None | Some(RegisterRule::SameValue) => value_of(register),
+            Some(RegisterRule::Undefined) if register == fp => value_of(register),
             Some(RegisterRule::Offset(offset)) => {
-                self.saved(register, cfa.wrapping_add_signed(offset))
+                self.saved(cfa.wrapping_add_signed(offset), || value_of(register))
             }
             Some(RegisterRule::ValOffset(offset)) => Ok(cfa.wrapping_add_signed(offset)),
-            Some(RegisterRule::Register(other)) => self.register(other),
+            Some(RegisterRule::Register(other)) => value_of(other),
             Some(RegisterRule::Expression(place)) => {
-                self.saved(register, evaluate(place, Some(cfa))?)
+                self.saved(evaluate(place, Some(cfa))?, || value_of(register))
             }
             Some(RegisterRule::ValExpression(value)) => evaluate(value, Some(cfa)),
             Some(_) => Err(StepError::BadRule),
         };
-        let [_, fp, return_address] = self.processor.dwarf_numbers();
         let caller = Registers::of_caller(restored(return_address)?, cfa, restored(fp)?);
-        self.if_advancing(caller)
+        Ok((self.if_advancing(caller)?, OtherRegisters::from_fn(|other| restored(other).ok())))
     }
 
     pub fn caller_at(&self, offsets: WordOffsets) -> Result<Registers, StepError> {
@@ -90,7 +105,7 @@ impl Frame<'_> {
         let cfa = moved(if offsets.is_from_fp { fp } else { sp }, offsets.cfa);
         let restored = |register, words| match words {
             0 => self.register(register),
-            _ => self.saved(register, moved(cfa, words)),
+            _ => self.saved(moved(cfa, words), || self.register(register)),
         };
         let (return_address, fp) = (
             restored(return_number, offsets.saved_return)?,
@@ -112,12 +127,16 @@ impl Frame<'_> {
         value.or_else(|| self.processor.sampled(self.sampled?, register)).ok_or(StepError::BadRule)
     }
 
-    /// Returns the value of `register` that a rule says is saved at `address`. An epilogue's rules still name the
+    /// Returns the value of a register that a rule says is saved at `address`. An epilogue's rules still name the
     /// places of the registers that it has already restored, so a place below the stack pointer of an interrupted frame
-    /// means the register itself.
-    fn saved(&self, register: Register, address: u64) -> Result<u64, StepError> {
+    /// means the register's `present` value.
+    fn saved(
+        &self,
+        address: u64,
+        present: impl FnOnce() -> Result<u64, StepError>,
+    ) -> Result<u64, StepError> {
         match self.is_interrupted && address < self.registers.sp {
-            true => self.register(register),
+            true => present(),
             false => self.word_at(address),
         }
     }
@@ -130,12 +149,13 @@ impl Frame<'_> {
 
     fn evaluate(
         &self,
-        eh_frame: &EhFrame,
+        row: &Row,
         expression: UnwindExpression<usize>,
-        encoding: Encoding,
         cfa: Option<u64>,
+        value_of: &dyn Fn(Register) -> Result<u64, StepError>,
     ) -> Result<u64, StepError> {
-        let mut evaluation = expression.get(&eh_frame.section())?.evaluation(encoding);
+        let (expression, encoding) = row.expression(expression).ok_or(StepError::BadRule)?;
+        let mut evaluation = expression.evaluation(encoding);
         evaluation.set_max_iterations(OPERATIONS_LIMIT);
         cfa.inspect(|&cfa| evaluation.set_initial_value(cfa));
         let mut state = evaluation.evaluate()?;
@@ -143,7 +163,7 @@ impl Frame<'_> {
             state = match state {
                 EvaluationResult::Complete => break,
                 EvaluationResult::RequiresRegister { register, .. } => {
-                    evaluation.resume_with_register(Value::Generic(self.register(register)?))?
+                    evaluation.resume_with_register(Value::Generic(value_of(register)?))?
                 }
                 EvaluationResult::RequiresMemory { address, size: 8, .. } => {
                     evaluation.resume_with_memory(Value::Generic(self.word_at(address)?))?

@@ -2,13 +2,20 @@
 //!
 //! ```text
 //! sample ─► walk ─► table_cache ─► table ─► framehop, or expression
-//!             └──► frame pointers, for code that no table describes
+//!             ├──► recovery, for a rule that needs another register
+//!             ├──► frame pointers, for code that no table describes
+//!             └──► kernel_chain, for frames that are not in the copy of the stack
 //! ```
 
+mod class;
+mod debug_frame;
 pub mod eh_frame;
 pub mod expression;
+mod kernel_chain;
 mod outcome;
+mod recovery;
 pub mod registers;
+mod rules;
 mod sources;
 mod table;
 mod table_cache;
@@ -26,7 +33,7 @@ use walk::Walk;
 use crate::events::Mapping;
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::record::{Record, TaskId};
-use crate::events::perf_data::sample::{Mode, Sample, context};
+use crate::events::perf_data::sample::{Sample, context};
 use crate::events::perf_data::user_stack::{UserStack, abi, with_chain};
 
 pub struct Unwinder {
@@ -120,18 +127,16 @@ impl Unwinder {
         find_code: &dyn Fn(u64) -> Option<&'a Mapping>,
         guide: &mut Option<&mut dyn Guide>,
     ) -> Outcome {
-        let frames = sample.chain.frames(sample.mode);
-        let by_kernel = frames.filter(|&(mode, _)| mode == Mode::User).map(|(_, address)| address);
         let registers = self.tables.processor.first_registers(sampled);
         if let (Some(registers), Some(_), abi::BITS_64) = (registers, sampled.bytes, sampled.abi) {
             self.tables.now_ns = sample.origin.time_ns;
             let find_code = |address| find_code(address);
             let guide = guide.as_mut().map(|guide| &mut **guide as _);
-            let walk = Walk::new(&mut self.tables, &find_code, guide, sampled, registers);
-            return walk.run(by_kernel, &mut self.chain);
+            let walk = Walk::new(&mut self.tables, &find_code, guide, sample, sampled, registers);
+            return walk.run(&mut self.chain);
         }
         self.chain.extend(registers.map(|registers| registers.ip));
-        let callers = by_kernel.skip(registers.is_some().into());
+        let callers = kernel_chain::user_frames(sample).skip(registers.is_some().into());
         self.chain.extend(callers.take_while(|&address| find_code(address).is_some()));
         if sampled.bytes.is_none() { Outcome::Overload } else { Outcome::NoTable }
     }

@@ -2,6 +2,7 @@
 
 use indicatif::HumanCount;
 
+use super::expression::StepError;
 use crate::text::count;
 
 /// The most user frames in a chain.
@@ -9,7 +10,7 @@ pub const FRAMES_LIMIT: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// The chain reaches the thread's entry point.
+    /// The chain reaches the entry point of the thread or the fiber.
     Whole,
     /// The stack goes on beyond the bytes that were copied.
     OutOfStack,
@@ -27,6 +28,15 @@ impl Outcome {
     /// The names of the outcomes in metrics, in the order of the variants.
     pub const NAMES: [&str; 6] =
         ["whole", "out_of_stack", "no_table", "no_room", "too_deep", "overload"];
+}
+
+impl From<StepError> for Outcome {
+    fn from(error: StepError) -> Self {
+        match error {
+            StepError::OutOfStack => Self::OutOfStack,
+            StepError::BadRule => Self::NoTable,
+        }
+    }
 }
 
 /// How many stacks had each outcome.

@@ -36,6 +36,20 @@ impl Registers {
     }
 }
 
+/// What is known of a frame's general registers, by their DWARF numbers. [`Registers`] overrides it.
+#[derive(Clone, Copy, Default)]
+pub struct OtherRegisters([Option<u64>; 31]);
+
+impl OtherRegisters {
+    pub fn from_fn(mut value_of: impl FnMut(Register) -> Option<u64>) -> Self {
+        Self(std::array::from_fn(|number| value_of(Register(number as u16))))
+    }
+
+    pub fn get(&self, Register(number): Register) -> Option<u64> {
+        *self.0.get(usize::from(number))?
+    }
+}
+
 /// A thread's stack, as far as it was copied.
 #[derive(Clone, Copy)]
 pub struct Stack<'a> {
@@ -138,12 +152,32 @@ impl Processor {
     /// handler returns. The address may also lie one byte before that code, where a return to it is looked up, or just
     /// past its end, where a thread is during the system call.
     pub fn is_signal_return(self, code: &CodeAround) -> bool {
-        let call: &[u8] = match self {
-            Self::X86_64 => &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
-            Self::Arm64 => &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4],
+        let calls: &[&[u8]] = match self {
+            Self::X86_64 => &[
+                &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
+                &[0xb8, 0x0f, 0, 0, 0, 0x0f, 0x05],
+            ],
+            Self::Arm64 => &[&[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4]],
         };
-        let near = &code[CODE_BEFORE_BYTES - call.len()..=CODE_BEFORE_BYTES + call.len()];
-        near.windows(call.len()).any(|window| window == call)
+        calls.iter().any(|&call| {
+            let near = &code[CODE_BEFORE_BYTES - call.len()..=CODE_BEFORE_BYTES + call.len()];
+            near.windows(call.len()).any(|window| window == call)
+        })
+    }
+
+    /// Whether the address in the middle of `code` could be the last byte of a call.
+    pub fn may_end_call(self, code: &CodeAround) -> bool {
+        let last = |bytes: usize| &code[CODE_BEFORE_BYTES + 1 - bytes..=CODE_BEFORE_BYTES];
+        match self {
+            // A call is direct, or has an operand of one to six bytes that begins with the opcode's extension, 2.
+            Self::X86_64 => {
+                let is_indirect =
+                    |bytes| matches!(last(bytes), [0xff, next, ..] if next >> 3 & 7 == 2);
+                last(5)[0] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(is_indirect)
+            }
+            // These are `bl`, and `blr` with its forms that check a signature.
+            Self::Arm64 => matches!(last(4), [.., 0x94..=0x97] | [.., 0x3f, 0xd6 | 0xd7]),
+        }
     }
 
     /// Returns the registers of the code that a signal interrupted. `sp` is the stack pointer at the call
@@ -156,5 +190,16 @@ impl Processor {
         };
         let [ip, sp, fp, lr] = offsets.map(|offset| stack.word_at(sp.checked_add(offset)?));
         Some(Registers { ip: ip?, sp: sp?, fp: fp?, lr: lr? })
+    }
+
+    /// Returns the rest of the registers that [`Self::step_out_of_signal`] finds.
+    pub fn others_in_signal_frame(self, sp: u64, stack: Stack) -> OtherRegisters {
+        const X86_64_PLACES: [u64; 16] = [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7];
+        OtherRegisters::from_fn(|Register(number)| {
+            stack.word_at(sp.checked_add(match self {
+                Self::X86_64 => 40 + 8 * X86_64_PLACES.get(usize::from(number))?,
+                Self::Arm64 => 312 + 8 * u64::from(number),
+            })?)
+        })
     }
 }

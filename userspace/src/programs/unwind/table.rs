@@ -11,12 +11,15 @@ use bytes::Bytes;
 use framehop::aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, Unwinder};
-use gimli::{CfaRule, RegisterRule, UnwindContext, UnwindTableRow};
+use gimli::{RegisterRule, UnwindContext};
 use rustc_hash::FxHashMap;
 
+use super::class::Class;
+use super::debug_frame::DebugFrame;
 use super::eh_frame::EhFrame;
-use super::expression::{Frame, StepError, WordOffsets};
-use super::registers::{CODE_BEFORE_BYTES, CodeAround, Processor, Registers};
+use super::expression::{Frame, StepError};
+use super::registers::{CODE_BEFORE_BYTES, CodeAround, OtherRegisters, Processor, Registers};
+use super::rules::Rules;
 use crate::programs::binaries::layout::Layout;
 use crate::programs::runtimes::native_code;
 
@@ -27,26 +30,9 @@ const CLASSES_LIMIT: usize = 7000;
 const RULE_CACHES: usize = 8;
 /// The memory that a table takes besides its sections, for its classes and its rule caches.
 pub const OVERHEAD_BYTES: u64 = 224 << 10;
-/// framehop's cached rules have room for frames up to this size.
-const USUAL_FRAME_BYTES: i64 = 128 << 10;
 /// An address this near after the entry point counts as outermost. The `_start` of the loader and that of musl have no
 /// unwind entry, and make their calls within this distance.
 const START_CODE_BYTES: u64 = 96;
-
-/// How the caller of the code at an address is found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    Usual,
-    /// A usual rule, in an arm64 function that signs its return address. framehop cannot read such a function's rules.
-    Signed(WordOffsets),
-    Unusual,
-    SignalReturn,
-    /// The address is in a thread's entry point, which has no caller.
-    Outermost,
-    /// The table has no entry for the address.
-    Undescribed,
-    Damaged,
-}
 
 enum Framehop {
     X86_64(UnwinderX86_64<Bytes>, [CacheX86_64; RULE_CACHES]),
@@ -58,8 +44,9 @@ pub struct Table {
     processor: Processor,
     /// The lowest address of the binary's segments. framehop can reach only 4 GiB from it.
     start_address: u64,
-    /// The unwind table and framehop's unwinder for it, or `None` if the binary has no `.eh_frame`.
-    rules: Option<(EhFrame, Framehop)>,
+    rules: Rules,
+    /// framehop's unwinder, if the binary has an `.eh_frame`.
+    framehop: Option<Framehop>,
     /// The classes of the addresses seen so far, keyed by distance from `start_address`.
     classes: FxHashMap<u32, Class>,
 }
@@ -73,15 +60,20 @@ impl Table {
             unwinder.add_module(module);
             unwinder
         }
-        let rules = eh_frame.map(|eh_frame| {
+        let framehop = eh_frame.as_ref().map(|eh_frame| {
             let module = eh_frame.to_module(start_address);
-            let framehop = match processor {
+            match processor {
                 Processor::X86_64 => Framehop::X86_64(with(module), Default::default()),
                 Processor::Arm64 => Framehop::Arm64(with(module), Default::default()),
-            };
-            (eh_frame, framehop)
+            }
         });
-        Self { layout, processor, start_address, rules, classes: FxHashMap::default() }
+        let rules = Rules { eh_frame, debug_frame: None };
+        Self { layout, processor, start_address, rules, framehop, classes: FxHashMap::default() }
+    }
+
+    pub fn add_debug_frame(&mut self, debug_frame: DebugFrame) {
+        self.rules.debug_frame = Some(debug_frame);
+        self.classes.clear();
     }
 
     /// Returns the class of `address`. `open` opens the binary, and is called only if its code has to be read.
@@ -101,34 +93,47 @@ impl Table {
     }
 
     fn classify(&self, address: u64, open: impl FnOnce() -> Option<File>) -> Class {
-        let entry = self.rules.as_ref().map(|(eh_frame, _)| (eh_frame, eh_frame.entry_at(address)));
-        let is_described = matches!(&entry, Some((_, Ok(entry))) if !entry.is_signal_trampoline());
+        let (processor, mut context) = (self.processor, UnwindContext::new());
+        let row = self.rules.row_at(&mut context, address);
+        let entry = row.as_ref().ok().map(|row| &row.entry);
+        let is_trampoline = entry.is_some_and(|entry| entry.is_signal_trampoline());
+        let is_ordinary = entry.is_some() && !is_trampoline;
+        let is_last_byte = entry.is_some_and(|entry| !entry.contains(address.wrapping_add(1)));
         // musl, some runtimes and arm64's vdso have no unwind entries for a signal's return or a task's start, so those
         // places are recognised by their instructions.
-        match (!is_described).then(|| self.code_around(address, open)).flatten() {
-            Some(code) if self.processor.is_signal_return(&code) => return Class::SignalReturn,
-            Some(code) if native_code().any(|of| (of.is_task_start)(self.processor, &code)) => {
+        let code =
+            (!is_ordinary || is_last_byte).then(|| self.code_around(address, open)).flatten();
+        match code.filter(|_| !is_ordinary) {
+            Some(code) if processor.is_signal_return(&code) => return Class::SignalReturn,
+            Some(code) if native_code().any(|of| (of.is_task_start)(processor, &code)) => {
                 return Class::Outermost;
             }
             _ => {}
         }
-        match entry {
-            Some((eh_frame, Ok(entry))) => {
-                let (bases, mut context) = (&eh_frame.bases, UnwindContext::new());
-                let plain = eh_frame.section_as_framehop_reads_it();
-                let is_signed =
-                    entry.unwind_info_for_address(&plain, bases, &mut context, address).is_err();
-                let row = eh_frame.row_at(&entry, &mut context, address);
-                row.map_or(Class::Damaged, |row| class_of(row, self.processor, is_signed))
+        let entry_address = self.layout.entry_address;
+        let class = match row {
+            Ok(row) => {
+                let eh_frame = self.rules.eh_frame.as_ref();
+                Class::of(
+                    row.rules,
+                    processor,
+                    eh_frame.is_some_and(|it| it.is_for_framehop(address)),
+                )
             }
-            None | Some((_, Err(gimli::Error::NoUnwindInfoForAddress))) => {
-                let entry_address = self.layout.entry_address;
+            Err(gimli::Error::NoUnwindInfoForAddress) => {
                 match entry_address != 0 && address.wrapping_sub(entry_address) < START_CODE_BYTES {
                     true => Class::Outermost,
                     false => Class::Undescribed,
                 }
             }
-            Some((_, Err(_))) => Class::Damaged,
+            Err(_) => Class::Damaged,
+        };
+        match (class, code) {
+            (Class::Outermost | Class::Damaged, _) | (_, None) => class,
+            // The return of a signal's handler is written by hand too.
+            (_, Some(code)) if is_trampoline || processor.is_signal_return(&code) => class,
+            (_, Some(code)) if processor.may_end_call(&code) => class,
+            _ => Class::NoCall { is_described: class != Class::Undescribed },
         }
     }
 
@@ -147,7 +152,7 @@ impl Table {
             true => Some(FrameAddress::InstructionPointer(address)),
             false => FrameAddress::from_return_address(address.wrapping_add(1)),
         };
-        let (Some(at), Some((_, framehop)), 8..) = (at, &mut self.rules, sp) else {
+        let (Some(at), Some(framehop), 8..) = (at, &mut self.framehop, sp) else {
             return Err(StepError::BadRule);
         };
         let mut read = |address| stack.word_at(address).ok_or(());
@@ -169,7 +174,7 @@ impl Table {
         match stepped {
             Ok(Some((return_address, sp, fp))) => Ok(Registers::of_caller(return_address, sp, fp)),
             // On arm64 framehop stops one frame early, at a saved frame pointer of zero.
-            Ok(None) => self.step_unusually(address, frame),
+            Ok(None) => Ok(self.step_unusually(address, frame, &Default::default())?.0),
             Err(framehop::Error::CouldNotReadStack(address)) if address >= stack.start => {
                 Err(StepError::OutOfStack)
             }
@@ -181,58 +186,22 @@ impl Table {
     /// the caller's stack pointer. Returns `None` if the function does not save the two side by side, and so
     /// keeps no frame pointer.
     pub fn bytes_from_frame_record(&self, address: u64) -> Option<u64> {
-        let ((eh_frame, _), mut context) = (self.rules.as_ref()?, UnwindContext::new());
-        let row = eh_frame.row_at(&eh_frame.entry_at(address).ok()?, &mut context, address).ok()?;
+        let mut context = UnwindContext::new();
+        let row = self.rules.row_at(&mut context, address).ok()?.rules;
         let [_, fp, return_address] = self.processor.dwarf_numbers();
         let RegisterRule::Offset(fp_at @ ..=-16) = row.register(fp)? else { return None };
         (row.register(return_address)? == RegisterRule::Offset(fp_at + 8))
             .then_some(fp_at.unsigned_abs())
     }
 
-    /// Returns the caller's registers without framehop, as an address of [`Class::Unusual`] requires.
-    pub fn step_unusually(&self, address: u64, frame: &Frame) -> Result<Registers, StepError> {
-        let (eh_frame, _) = self.rules.as_ref().ok_or(StepError::BadRule)?;
-        frame.caller(eh_frame, address)
-    }
-}
-
-fn class_of(row: &UnwindTableRow<usize>, processor: Processor, is_signed: bool) -> Class {
-    let [sp, fp, return_address] = processor.dwarf_numbers();
-    if row.register(return_address) == Some(RegisterRule::Undefined) {
-        return Class::Outermost;
-    }
-    // This gives `Some(None)` for a register that keeps its value, and `None` for an unusual rule.
-    let saved_at = |register| match row.register(register) {
-        None | Some(RegisterRule::SameValue) => Some(None),
-        Some(RegisterRule::Offset(offset)) if (-USUAL_FRAME_BYTES..0).contains(&offset) => {
-            (offset % 8 == 0).then_some(Some(offset))
-        }
-        Some(_) => None,
-    };
-    let (&CfaRule::RegisterAndOffset { register, offset }, Some(fp_at), Some(return_at)) =
-        (row.cfa(), saved_at(fp), saved_at(return_address))
-    else {
-        return Class::Unusual;
-    };
-    let is_usual = (0..USUAL_FRAME_BYTES).contains(&offset)
-        && match (processor, return_at, fp_at) {
-            (Processor::X86_64, Some(-8), _) if register == sp => offset % 8 == 0,
-            (Processor::X86_64, Some(-8), Some(-16)) => register == fp && offset == 16,
-            (Processor::Arm64, Some(_), Some(_)) if register == fp => offset % 8 == 0,
-            (Processor::Arm64, Some(_), _) | (Processor::Arm64, None, None) => {
-                register == sp && offset % 16 == 0
-            }
-            _ => false,
-        };
-    let words = |offset: i64| (offset / 8) as i16;
-    match (is_usual, is_signed) {
-        (false, _) => Class::Unusual,
-        (true, false) => Class::Usual,
-        (true, true) => Class::Signed(WordOffsets {
-            is_from_fp: register == fp,
-            cfa: words(offset),
-            saved_fp: fp_at.map_or(0, words),
-            saved_return: return_at.map_or(0, words),
-        }),
+    /// Returns the caller's registers without framehop, as an address of [`Class::Unusual`] requires. `others` is what
+    /// is known of the frame's other registers.
+    pub fn step_unusually(
+        &self,
+        address: u64,
+        frame: &Frame,
+        others: &OtherRegisters,
+    ) -> Result<(Registers, OtherRegisters), StepError> {
+        frame.caller(&self.rules.row_at(&mut UnwindContext::new(), address)?, others)
     }
 }
