@@ -10,6 +10,7 @@ use crate::programs::runtimes::memory::Memory;
 use crate::programs::unwind::registers::Processor;
 
 const FUNCTION_BYTES_LIMIT: u64 = 16 << 10;
+const REFERENCES_LIMIT: usize = 512;
 
 pub struct Code<'a> {
     pub memory: &'a dyn Memory,
@@ -27,7 +28,7 @@ impl Code<'_> {
                 .collect(),
             Processor::Arm64 => arm64_references(start, &bytes),
         };
-        self.bodies(function).flat_map(of_body).collect()
+        self.bodies(function).flat_map(of_body).take(REFERENCES_LIMIT).collect()
     }
 
     /// Returns the distance from the thread pointer of the first thread-local variable that the function uses, on x86-64.

@@ -1,7 +1,7 @@
 //! The contents of a Go binary by the linker's addresses, with its pointers in place. They are read a page at a time, and
 //! only a few pages are kept, so the cost does not grow with the file.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
@@ -21,6 +21,8 @@ pub struct Contents {
     relocations: Option<Extent>,
     /// Each page with its address, the last used first.
     pages: RefCell<Vec<(u64, Vec<u8>)>>,
+    /// How much more may be read from the file. A damaged table could otherwise have a page read for each of its entries.
+    room_bytes: Cell<u64>,
 }
 
 #[derive(Default, FromBytes, IntoBytes)]
@@ -39,12 +41,14 @@ impl Relocation {
 }
 
 impl Contents {
-    pub fn new(file: &File, layout: &Layout) -> Option<Self> {
+    /// Reads fail once `limit_bytes` have been read from the file.
+    pub fn new(file: &File, layout: &Layout, limit_bytes: u64) -> Option<Self> {
         let mut contents = Self {
             file: file.try_clone().ok()?,
             segments: layout.segments.iter().map(|&(segment, _)| segment).collect(),
             relocations: None,
             pages: RefCell::default(),
+            room_bytes: limit_bytes.into(),
         };
         // Go's linker and GNU's write each pointer as well as its relocation. LLVM's writes only the relocation.
         let lacks_pointers = |table: &Extent| {
@@ -69,6 +73,7 @@ impl Contents {
     /// Reads the page that has `address`, as far as it lies in that address's segment.
     fn read_page(&self, address: u64) -> Option<(u64, Vec<u8>)> {
         let segment = self.segments.iter().find(|it| it.addresses().contains(&address))?;
+        self.room_bytes.set(self.room_bytes.get().checked_sub(PAGE_BYTES)?);
         let start = (address - address % PAGE_BYTES).max(segment.address);
         let file_offset = segment.file_offset.checked_add(start - segment.address)?;
         let bytes = (segment.addresses().end - start).min(PAGE_BYTES - start % PAGE_BYTES);

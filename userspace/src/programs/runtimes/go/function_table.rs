@@ -211,7 +211,7 @@ fn varint(bytes: &mut impl Iterator<Item = u8>) -> Option<u32> {
 
 /// Lists the binary's Go functions, unless their table is longer than `limit_bytes`.
 pub fn list(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<FunctionTable> {
-    let contents = Contents::new(binary, layout)?;
+    let contents = Contents::new(binary, layout, limit_bytes.saturating_mul(4))?;
     let table = Table::find(&contents, layout)?;
     let end = table.entry(&contents, table.count.checked_sub(1)?)?.description;
     let names = Extent {

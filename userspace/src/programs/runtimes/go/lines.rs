@@ -35,7 +35,7 @@ struct Inlining {
 }
 
 pub fn read(binary: &File, layout: &Layout) -> Option<Box<dyn LineTable>> {
-    let contents = Contents::new(binary, layout)?;
+    let contents = Contents::new(binary, layout, u64::MAX)?;
     let table = Table::find(&contents, layout).filter(|table| table.format >= Format::Go1_18)?;
     let mut lines = Lines { contents, table, base: None };
     lines.base = lines.find_base();

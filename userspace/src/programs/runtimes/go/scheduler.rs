@@ -21,6 +21,8 @@ use crate::programs::unwind::registers::Processor;
 const LOADS_G: &str = "runtime.morestack";
 /// The offset in arm64's `pt_regs` of x28, in which Go keeps the current `g`.
 const ARM64_G_REGISTER: u16 = 28 * 8;
+/// The recorder waits while a binary is inspected. About a fifth of a large binary has to be read.
+const READ_BYTES_LIMIT: u64 = 256 << 20;
 
 pub struct Goroutines {
     pub processor: Processor,
@@ -37,7 +39,7 @@ impl Goroutines {
     pub fn of(executable: &Executable) -> Result<Self, Unsupported> {
         let lacking = |what| Unsupported(format!("{what} cannot be found in this Go binary"));
         let Executable { file, layout, processor, .. } = executable;
-        let (contents, table) = Contents::new(file, layout)
+        let (contents, table) = Contents::new(file, layout, READ_BYTES_LIMIT)
             .and_then(|contents| Table::find(&contents, layout).map(|table| (contents, table)))
             .ok_or_else(|| lacking("The table of functions"))?;
         let names = [LOADS_G, offsets::ALLOCATOR].into_iter().chain(reasons::landmarks());
