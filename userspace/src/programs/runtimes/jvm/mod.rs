@@ -19,6 +19,8 @@ mod reader;
 mod scopes;
 mod sites;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod way_out;
 
 use reader::Reader;
