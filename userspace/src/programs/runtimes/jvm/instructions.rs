@@ -33,6 +33,8 @@ pub enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     Next,
+    /// Reads memory and discards it, as a safepoint poll does, and goes to the next instruction.
+    Touch,
     Call,
     /// Goes to the address or to the next instruction.
     Branch(u64),
@@ -78,6 +80,9 @@ fn moves_sp(bytes: i32) -> Effect {
 fn x86_flow(decoded: &iced_x86::Instruction) -> Flow {
     match decoded.flow_control() {
         _ if decoded.mnemonic() == Mnemonic::Hlt => Flow::Stop,
+        _ if decoded.mnemonic() == Mnemonic::Test && decoded.op0_kind() == OpKind::Memory => {
+            Flow::Touch
+        }
         FlowControl::Next | FlowControl::XbeginXabortXend => Flow::Next,
         FlowControl::Call | FlowControl::IndirectCall => Flow::Call,
         FlowControl::ConditionalBranch => Flow::Branch(decoded.near_branch_target()),
@@ -140,6 +145,8 @@ fn arm64_flow(word: u32, address: u64) -> Flow {
         0xd6 if word >> 21 & 7 == 0 => Flow::IndirectJump,
         0xd6 if word >> 21 & 7 == 1 => Flow::Call,
         0xd6 if word >> 21 & 7 == 2 => Flow::Return,
+        // This is a load to wzr.
+        0xb9 if word & 0x00c0_001f == 0x0040_001f => Flow::Touch,
         // These are udf and the instructions that raise exceptions.
         0x00 | 0xd4 => Flow::Stop,
         _ => Flow::Next,

@@ -68,7 +68,7 @@ impl Code<'_> {
                 Flow::IndirectJump => break End::JumpsAway,
                 Flow::Call if (self.is_point)(instruction.next) => break End::Stays,
                 Flow::Jump(target) => target,
-                Flow::Next | Flow::Call => {
+                Flow::Next | Flow::Touch | Flow::Call => {
                     effects.extend(instruction.effects);
                     instruction.next
                 }
@@ -88,24 +88,28 @@ impl Code<'_> {
 
     /// Returns the safepoint poll of a loop that has `address` in it and makes no call.
     pub fn poll_of_loop(&self, address: u64) -> Option<u64> {
-        let mut polls = self.reached_from(address).into_iter().filter(|&it| (self.is_point)(it));
+        let mut polls = self.reached_from(address).into_iter().filter(|&it| self.is_poll(it));
         polls.find(|&poll| self.reached_from(poll).contains(&address))
     }
 
-    /// Returns the instructions that can run after `start` and before the next call or poll, the nearest first. Those
-    /// polls are among them.
+    fn is_poll(&self, address: u64) -> bool {
+        (self.is_point)(address)
+            && self.instruction_at(address).is_some_and(|it| it.flow == Flow::Touch)
+    }
+
+    /// Returns the instructions that can run after `start`, as far as the next call or poll, the nearest first.
     fn reached_from(&self, start: u64) -> Vec<u64> {
         let (mut reached, mut seen) = (vec![start], FxHashSet::default());
         for index in 0..LOOP_INSTRUCTIONS_LIMIT {
             let Some(&address) = reached.get(index) else { break };
-            let goes_on =
-                self.addresses.contains(&address) && (index == 0 || !(self.is_point)(address));
-            let successors = match goes_on.then(|| self.instruction_at(address)).flatten() {
-                Some(Instruction { flow: Flow::Next, next, .. }) => [Some(next), None],
-                Some(Instruction { flow: Flow::Branch(target), next, .. }) => {
-                    [Some(next), Some(target)]
-                }
-                Some(Instruction { flow: Flow::Jump(target), .. }) => [Some(target), None],
+            if !self.addresses.contains(&address) || (index > 0 && self.is_poll(address)) {
+                continue;
+            }
+            let Some(Instruction { flow, next, .. }) = self.instruction_at(address) else { break };
+            let successors = match flow {
+                Flow::Next | Flow::Touch => [Some(next), None],
+                Flow::Branch(target) => [Some(next), Some(target)],
+                Flow::Jump(target) => [Some(target), None],
                 _ => [None; 2],
             };
             reached.extend(successors.into_iter().flatten().filter(|&it| seen.insert(it)));
