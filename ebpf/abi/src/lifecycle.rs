@@ -54,6 +54,11 @@ pub const SOCKET_TRANSFER: u32 = 26;
 // Two more of `crate::resource`.
 pub const BLOCKED: u32 = 27;
 pub const BLOCKED_STACK: u32 = 28;
+// Those of `crate::runtime`, which come through a ring of their own.
+pub const WALK_AT_SAMPLE: u32 = 29;
+pub const WALK_AT_BLOCK: u32 = 30;
+pub const FUNCTION: u32 = 31;
+pub const RUNNING_TASK: u32 = 32;
 
 #[derive(Clone, Copy, Default, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]

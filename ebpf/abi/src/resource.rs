@@ -30,6 +30,7 @@ pub struct BlockedStack {
     pub has_registers: u32,
     /// Nonzero for a futex that only the stack can show to be a lock.
     pub may_be_lock: u32,
+    pub thread_pointer: u64,
     pub registers: SavedRegisters,
     pub kernel_frames: Frames,
 }

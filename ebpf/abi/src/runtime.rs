@@ -44,6 +44,14 @@ pub mod kind {
     pub const TASKS: u32 = 2;
 }
 
+/// Whether a thread holds the one lock under which its interpreter runs.
+pub mod lock {
+    /// The interpreter has no such lock.
+    pub const NONE: u32 = 0;
+    pub const HELD: u32 = 1;
+    pub const RELEASED: u32 = 2;
+}
+
 #[derive(Clone, Copy, FromZeros, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Recipe {
@@ -80,9 +88,12 @@ pub struct ThreadList {
     pub owner: u16,
     /// Where a thread's state has its innermost frame.
     pub frame: Path,
-    /// Where a thread's state has a word that is not zero while the thread holds the interpreter's lock.
+    /// How far after [`FrameRecipe::root`] lies the pointer to the state of the thread that holds the interpreter's lock.
+    pub lock_holder: u16,
+    /// If there is no such pointer: where a thread's state has flags, and the flag that says that it holds the lock.
+    pub flags: u16,
     pub lock_flag: u16,
-    pub padding: u16,
+    pub padding: [u16; 3],
 }
 
 /// The way to a pointer: it lies at `first`, or if `second` is not [`NO_FIELD`], at `second` in what that points to.
@@ -120,9 +131,9 @@ pub struct FunctionFields {
     /// The words that together tell a function from any other that may come to lie at its address. They must not change
     /// while the function lives.
     pub identity: [u16; 5],
-    /// The pointers to two string objects whose lengths and hashes join the identity, since strings are freed and their
-    /// addresses reused too.
-    pub hashed_texts: [u16; 2],
+    /// The string objects whose lengths and hashes join the identity, since strings are freed and their addresses reused
+    /// too. The first two have no [`Path::second`]. The last has one, or else is [`Path::NONE`].
+    pub hashed_texts: [Path; 3],
     /// Where a string object has its length and its hash, side by side.
     pub text_hash: u16,
     /// The string objects that are copied to name the function. An unused one begins with [`NO_FIELD`].
@@ -166,13 +177,14 @@ pub struct Frame {
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Walk {
-    /// The time is when the walk began.
+    /// The time is when the walk began, or for the end of a block the time of that sample.
     pub header: Header,
     pub ids: Ids,
     pub end_ns: u64,
     /// Whether the frames reach the outermost one.
     pub is_whole: u32,
-    pub holds_lock: u32,
+    /// Of [`lock`].
+    pub lock: u32,
 }
 
 /// Copies of what names a function. The copy of its table of lines follows.
@@ -274,8 +286,10 @@ impl ThreadList {
         next_thread: NO_FIELD,
         owner: NO_FIELD,
         frame: Path::NONE,
-        lock_flag: NO_FIELD,
-        padding: 0,
+        lock_holder: NO_FIELD,
+        flags: NO_FIELD,
+        lock_flag: 0,
+        padding: [0; _],
     };
 
     /// Returns the innermost frame in the thread state at `state`, or zero if that state is another thread's.
@@ -318,6 +332,18 @@ impl Recipe {
         }
         0
     }
+
+    /// Returns one of [`lock`] for the thread whose state is at `state`.
+    #[inline(always)]
+    pub fn lock_of(&self, source: &impl Source, state: u64) -> u32 {
+        let (list, root) = (&self.frames.threads, self.frames.root.wrapping_add(self.bias));
+        let is_held = match (list.lock_holder, list.flags) {
+            (NO_FIELD, NO_FIELD) => return lock::NONE,
+            (NO_FIELD, flags) => source.word_at(state, flags) & u64::from(list.lock_flag) != 0,
+            (holder, _) => source.word_at(root, holder) == state,
+        };
+        if is_held { lock::HELD } else { lock::RELEASED }
+    }
 }
 
 impl FrameRecipe {
@@ -354,13 +380,16 @@ impl FunctionFields {
         for offset in self.identity {
             key = mix(key, field(function, offset));
         }
-        for offset in self.hashed_texts {
-            let hash_address = field(function, offset).wrapping_add(self.text_hash.into());
-            let [first, second] = source.words(hash_address);
-            key = mix(mix(key, first), second);
+        let [first, second, third] = self.hashed_texts;
+        let hash_at = |text: u64| source.words::<2>(text.wrapping_add(self.text_hash.into()));
+        let mut mix_in = |[length, hash]: [u64; 2]| key = mix(mix(key, length), hash);
+        mix_in(hash_at(field(function, first.first)));
+        mix_in(hash_at(field(function, second.first)));
+        if third.second != NO_FIELD {
+            mix_in(hash_at(source.word_at(field(function, third.first), third.second)));
         }
         key | 1 << 63
     }
 }
 
-const _: () = assert!(size_of::<Recipe>() == 112 && size_of::<Frame>() == 24);
+const _: () = assert!(size_of::<Recipe>() == 128 && size_of::<Frame>() == 24);

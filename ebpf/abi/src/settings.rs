@@ -87,6 +87,8 @@ pub struct Settings {
     pub reads_blocked_stacks: u32,
     /// `O_DIRECT`, which differs between processors.
     pub direct_io_flag: u32,
+    /// The size of the ring of [`crate::runtime`], or zero if no runtime is read.
+    pub runtimes_bytes: u32,
     pub offsets: Offsets,
     pub blocks: BlockOffsets,
     pub sockets: SocketOffsets,
@@ -161,6 +163,9 @@ pub struct Offsets {
     pub rt_rq_group: u32,
     pub group_rt_runtime: u32,
     pub group_rt_period: u32,
+    pub task_thread_pointer: u32,
+    pub task_signal: u32,
+    pub signal_live_threads: u32,
 }
 
 /// The same for the fields that say what a task is blocked on.

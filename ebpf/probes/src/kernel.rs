@@ -4,6 +4,7 @@ use aya_ebpf::bindings::BPF_F_USER_STACK;
 use aya_ebpf::{EbpfContext, helpers};
 use perfweave_abi::lifecycle::Frames;
 use perfweave_abi::request::{PROGRAMS, Reading};
+use perfweave_abi::runtime::Source;
 use perfweave_abi::settings::{ABSENT, Settings, avoid, placeholder};
 
 #[unsafe(link_section = "license")]
@@ -208,6 +209,12 @@ impl Address {
         Typed(cast(self.inner(offset).0, word_type)).read(0)
     }
 
+    /// Of a task. Its thread-local storage lies around that address.
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        self.read(offset!(task_thread_pointer))
+    }
+
     /// The structure that is embedded at `offset`.
     #[inline(always)]
     pub fn inner(self, offset: u32) -> Self {
@@ -301,6 +308,38 @@ impl UserAddress {
         let mut byte = 0_u8;
         // SAFETY: the helper writes one byte, and survives a bad source.
         unsafe { helpers::generated::bpf_copy_from_user((&raw mut byte).cast(), 1, self.0 as _) };
+    }
+}
+
+/// No process has anything up to this address.
+const NULL_BYTES: u64 = 4095;
+
+/// The current task's memory.
+pub struct UserMemory;
+
+impl Source for UserMemory {
+    #[inline(always)]
+    fn copy<const N: usize>(&self, address: u64, bytes: u16, words: &mut [u64; N]) -> bool {
+        const { assert!(N.is_power_of_two()) };
+        // A mask bounds the length without a branch, which would double the verifier's work in a loop.
+        let bytes =
+            (core::hint::black_box(u64::from(bytes)).wrapping_sub(1) & (8 * N as u64 - 1)) + 1;
+        let (to, from) = (words.as_mut_ptr().cast(), address as _);
+        // SAFETY: the helper writes at most the N words, and survives a bad source.
+        address > NULL_BYTES
+            && unsafe { helpers::generated::bpf_probe_read_user(to, bytes as u32, from) == 0 }
+    }
+
+    #[inline(always)]
+    fn words<const N: usize>(&self, address: u64) -> [u64; N] {
+        // A null pointer is common, and a read that faults is dear. So nothing is read there, again with no branch.
+        let is_beyond_null =
+            core::hint::black_box((NULL_BYTES.wrapping_sub(address) as i64 >> 63) as u32);
+        let mut words = [0; N];
+        let (to, bytes) = (words.as_mut_ptr().cast(), (8 * N as u32) & is_beyond_null);
+        // SAFETY: the helper writes at most the N words, with zeroes if it fails.
+        unsafe { helpers::generated::bpf_probe_read_user(to, bytes, address as _) };
+        words
     }
 }
 

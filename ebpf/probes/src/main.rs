@@ -18,6 +18,7 @@ mod off_cpu;
 mod output;
 mod requests;
 mod run_delay;
+mod runtimes;
 mod sockets;
 mod softirq;
 mod steal;

@@ -4,10 +4,12 @@
 use core::cell::UnsafeCell;
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::helpers::generated::bpf_ringbuf_output;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, PerfEventArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
 use perfweave_abi::block::look;
 use perfweave_abi::lifecycle::{Frames, LongBlock};
+use perfweave_abi::runtime::{self, Description, Frame, Recipe, Serving, Step, Walk};
 use perfweave_abi::{PROGRAM_START_ENTRIES, marks, ring};
 use zerocopy::FromBytes;
 
@@ -149,6 +151,24 @@ pub struct Namespace {
     pub level: Shared<u64>,
 }
 
+/// The room in which one walk of an interpreter's frames builds its records.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct WalkRoom {
+    is_taken: u64,
+    pub step: Step,
+    pub stack: WithTail<Walk, [Frame; runtime::FRAMES_LIMIT]>,
+    pub function: WithTail<Description, [u8; runtime::TABLE_BYTES]>,
+}
+
+/// A record, and room for the part of variable length that follows it.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct WithTail<Head, Tail> {
+    pub head: Head,
+    pub tail: Tail,
+}
+
 pub const MEMO_ENTRIES_LOG2: u32 = 16;
 
 #[map]
@@ -185,6 +205,54 @@ pub static DISK_TALLIES: Array<DiskTally> = Array::with_max_entries(1, 0);
 pub static DIRTIERS: Array<Dirtier> = Array::with_max_entries(1, 0);
 #[map]
 pub static STACK_EVENTS: PerfEventArray<LongBlock> = PerfEventArray::new(0);
+#[map]
+pub static RUNTIME_RECORDS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+/// Only the recorder and the probes of forks, execs and exits change this table, because an update from a switch or an NMI
+/// can freeze a wide machine.
+#[map]
+pub static RECIPES: HashMap<u32, Recipe> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static DESCRIBED: Array<Shared<u64>> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static THREAD_STATES: Array<Shared<u64>> = Array::with_max_entries(1, 0);
+#[map]
+pub static SERVING: Array<Serving<Shared<u64>>> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static WALK_ROOMS: Array<WalkRoom> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn recipe_of(pid: u32) -> Option<&'static Recipe> {
+    // SAFETY: an entry that is removed meanwhile stays valid memory, and any bytes make a valid recipe.
+    unsafe { RECIPES.get(pid) }
+}
+
+/// Lends a room to `work`, unless the probe that this one has interrupted is using it. `index` must be this CPU's alone.
+#[inline(always)]
+pub fn in_walk_room(index: u32, work: impl FnOnce(&mut WalkRoom)) -> Option<()> {
+    let room = WALK_ROOMS.get_ptr_mut(index)?;
+    // SAFETY: only this CPU uses the room, and a probe that interrupts another ends before the other goes on.
+    unsafe {
+        let is_taken = &raw mut (*room).is_taken;
+        if is_taken.read_volatile() == 0 {
+            is_taken.write_volatile(1);
+            work(&mut *room);
+            is_taken.write_volatile(0);
+        }
+    }
+    Some(())
+}
+
+impl<Head, Tail> WithTail<Head, Tail> {
+    /// Sends the record with the first `tail_bytes` of its tail, which must be no more than there are.
+    #[inline(always)]
+    pub fn send(&self, ring: &RingBuf, tail_bytes: usize, wakeup: u32) -> bool {
+        let (ring, record) =
+            (core::ptr::from_ref(ring).cast_mut(), core::ptr::from_ref(self).cast_mut());
+        let bytes = (size_of::<Head>() + tail_bytes) as u64;
+        // SAFETY: a `RingBuf` is its map's definition, and the verifier checks that the bytes lie in the record.
+        unsafe { bpf_ringbuf_output(ring.cast(), record.cast(), bytes, wakeup.into()) == 0 }
+    }
+}
 
 /// Sends a record too large for the stack. `fill` sets every field.
 #[inline(always)]

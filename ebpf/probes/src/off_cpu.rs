@@ -8,13 +8,15 @@
 //! stack is unchanged when it resumes, so it is sampled then, and a short block costs no copy.
 
 use aya_ebpf::EbpfContext;
-use perfweave_abi::lifecycle::{self, LongBlock, Stacks};
+use perfweave_abi::lifecycle::{self, Header, Ids, LongBlock, Stacks};
 use perfweave_abi::ring::context::is_tasks_own;
 
 use crate::identity::Known;
 use crate::kernel::{self, Address, Typed, now_ns, setting};
 use crate::maps::{BLOCKS, Block, STACK_EVENTS};
 use crate::output::{Cpu, send_off_cpu};
+use crate::runtimes;
+use crate::target::is_target;
 
 #[inline(always)]
 fn block_of(task: Known) -> Option<&'static Block> {
@@ -56,12 +58,13 @@ pub fn note_older_block(cpu: Cpu, task: Known) {
     begin_block(cpu, task).inspect(|block| kernel::clear_frames(block.user_frames.as_ptr()));
 }
 
+/// Returns the time of the waker's sample if its stack was copied, or else zero.
 #[inline(always)]
-pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: Known) {
-    let Some(block) = block_of(woken) else { return };
+pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: Known) -> u64 {
+    let Some(block) = block_of(woken) else { return 0 };
     let blocked_ns = long_block_ns(woken, block);
     if blocked_ns == 0 {
-        return;
+        return 0;
     }
     let block = describe(cpu, lifecycle::WAKER_STACKS, waker, woken, blocked_ns);
     // The task that an interrupt cut into had no part in it, so its stack is not copied.
@@ -69,7 +72,8 @@ pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: K
         && is_tasks_own(cpu.control.context.get())
         && kernel::may_copy_own_stack()
     {
-        return STACK_EVENTS.output(context, block, 0);
+        STACK_EVENTS.output(context, block, 0);
+        return block.header.time_ns;
     }
     send_off_cpu(cpu, |record: &mut Stacks| {
         record.block = block;
@@ -79,6 +83,15 @@ pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: K
             _ => record.user_frames[0] = 0,
         }
     });
+    0
+}
+
+/// Reports what the current thread's runtime adds to the copy of its stack that was taken at `time_ns`.
+#[inline(always)]
+pub fn report_runtime(cpu: Cpu, ids: Ids, time_ns: u64) {
+    if runtimes::are_read() && time_ns != 0 && is_target(ids, Address::current_task) {
+        runtimes::report(Header { kind: lifecycle::WALK_AT_BLOCK, cpu: cpu.number, time_ns }, ids);
+    }
 }
 
 /// Without `parked`, the task is already running, and its kernel frames are gone.
@@ -112,6 +125,7 @@ pub fn report_resumed(context: &impl EbpfContext, cpu: Cpu) -> Option<()> {
     if blocked_ns != 0 && kernel::may_copy_own_stack() {
         let record = describe(cpu, lifecycle::BLOCK_STACKS, task, task, blocked_ns);
         STACK_EVENTS.output(context, record, 0);
+        report_runtime(cpu, task.ids, record.header.time_ns);
     }
     Some(())
 }

@@ -7,7 +7,7 @@ use perfweave_abi::slot::{self, Slot};
 use zerocopy::FromBytes;
 
 use crate::kernel::{now_ns, setting, this_cpu};
-use crate::maps::{CONTROLS, Control, LIFECYCLE, REQUESTS, SLOTS, send_in_place};
+use crate::maps::{CONTROLS, Control, LIFECYCLE, REQUESTS, RUNTIME_RECORDS, SLOTS, send_in_place};
 
 /// The recorder is woken by the records that come within this many bytes after the requests ring is an eighth full.
 const WAKING_BYTES: u64 = 2048;
@@ -138,6 +138,14 @@ fn send_within<T>(record: &T, limit_bytes: u32) -> bool {
     let is_filling = unread_bytes > u64::from(setting!(lifecycle_bytes) / 8);
     let wakeup = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     unread_bytes < limit_bytes.into() && LIFECYCLE.output::<T>(record, wakeup.into()).is_ok()
+}
+
+/// Returns the flag for the next record of the runtimes' ring, which wakes the recorder while the ring is filling.
+#[inline(always)]
+pub fn runtimes_wakeup() -> u32 {
+    let unread_bytes = RUNTIME_RECORDS.query(BPF_RB_AVAIL_DATA.into());
+    let sixteenths = (16 * unread_bytes).checked_div(setting!(runtimes_bytes).into());
+    if sixteenths == Some(4) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }
 }
 
 /// Sends a record through the requests ring, or counts its loss. `fill` sets every field.

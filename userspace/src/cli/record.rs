@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::common::{CacheArguments, block_on};
 use super::perf_options::{AlwaysRecorded, ScopeArguments};
@@ -55,7 +55,7 @@ pub struct Arguments {
     #[command(flatten)]
     target: TargetArguments,
 
-    /// Record all that the reports can use: --call-graph unwind, --off-cpu, --irq and --sockets
+    /// Record all that the reports can use: --call-graph unwind, --runtimes, --off-cpu, --irq and --sockets
     #[arg(long, conflicts_with = "no_sched", help_heading = "Events")]
     full: bool,
     /// Sample this event instead of cycles: a name of perf's, or subsystem:tracepoint with globs
@@ -75,6 +75,9 @@ pub struct Arguments {
     /// Record call chains by fp, fp,defer, unwind[,BYTES] or dwarf[,BYTES]; unwind needs no frame pointers
     #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "Events")]
     call_graph: Option<(CallGraph, u16)>,
+    /// Put the program's own functions in the call chains of Python, PHP, Java and Node.js, and follow Go's goroutines
+    #[arg(long, help_heading = "Events")]
+    runtimes: bool,
     /// Record the time of each hard and soft interrupt
     #[arg(long, conflicts_with = "no_sched", help_heading = "Events")]
     irq: bool,
@@ -132,6 +135,10 @@ impl Arguments {
     pub fn run(self) -> Result<u8> {
         let limit = self.switch_output.or(self.switch_output_event.first().map(|_| Limit::None));
         let (call_graph, frames_limit) = self.call_graph.unzip();
+        ensure!(
+            !self.runtimes || matches!(call_graph, None | Some(CallGraph::Unwind { .. })),
+            "--runtimes needs --call-graph unwind, which it implies; leave the other method out"
+        );
         let target = self.target.resolve(!self.command.is_empty())?;
         let program = self
             .command
@@ -147,6 +154,7 @@ impl Arguments {
             trigger_names: self.switch_output_event,
             rate: self.count.map_or(Rate::Hertz(self.freq), Rate::Period),
             call_graph: call_graph
+                .or(self.runtimes.then_some(CallGraph::UNWIND))
                 .or((self.frame_pointers && !self.full).then_some(CallGraph::FramePointers)),
             scope: self.scope.scope(frames_limit.unwrap_or(0)),
             wants_samples: !self.no_samples,
@@ -157,6 +165,7 @@ impl Arguments {
             ongoing_block_min: None,
             throttle_check_gap: None,
             is_full: false,
+            reads_runtimes: self.runtimes,
             sockets: None,
             ring_bytes: self.mmap_pages,
             budget: record::BUDGET,

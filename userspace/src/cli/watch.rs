@@ -60,7 +60,7 @@ pub struct Arguments {
     /// Serve OpenMetrics at /metrics; a bare port is on loopback
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     listen: Option<SocketAddr>,
-    /// Keep all that the reports can use: unwound stacks, the names and stacks of blocks, and interrupts
+    /// Keep all that the reports can use: unwound stacks with runtimes' frames, the names and stacks of blocks, and interrupts
     #[arg(long)]
     full: bool,
     /// Stack samples a second on each CPU

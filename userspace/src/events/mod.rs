@@ -78,6 +78,7 @@ pub enum Body {
         sample: Arc<Record>,
         /// Whether the block is on a futex that only its stack can show to be a lock.
         may_be_lock: bool,
+        thread_pointer: u64,
     },
     /// A saved sample of which only the task matters, because it has no user address and no call chain.
     BareSample(TaskId),

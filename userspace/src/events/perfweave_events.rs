@@ -250,6 +250,11 @@ facts! {
         tid "pid": u32 as i32,
     } { name: "perfweave:known_lock", number: 36, recorded: Recorded::WithBlockNames }
 
+    /// A sample shows that the thread now holds its interpreter's lock, or that it now runs without that lock.
+    InterpreterLock(InterpreterLock) = struct InterpreterLock {
+        tid "pid": u32 as i32, is_held: bool as u32,
+    } { name: "perfweave:interpreter_lock", number: 38, recorded: Recorded::WithRuntimes }
+
     /// A request begins, and the thread works on it from now on. The event is repeated at the start of each later file
     /// that the request reaches into.
     RequestStart(RequestStart) = struct RequestStart {

@@ -54,6 +54,8 @@ pub enum Recorded {
     WithBlockNames,
     WithRequests,
     WithSockets,
+    /// The event is recorded under `--runtimes`.
+    WithRuntimes,
     /// The event's samples have call chains, so `live/capture/off_cpu.rs` lists and writes the event itself.
     WithOffCpu,
 }

@@ -80,6 +80,7 @@ fn trial() -> Check {
         let cpu_span = CpuSet::possible()?.span();
         let target = &Target::Everything;
         Probes::load(&ProbeOptions {
+            runtimes_bytes: 0,
             handlers: &[],
             sockets: None,
             requests_bytes: rustix::param::page_size() as u32,

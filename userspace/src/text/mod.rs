@@ -147,6 +147,13 @@ macro_rules! say {
 
 pub(crate) use say;
 
+/// Returns a sentence such as `99.7% of 12,345 stacks are whole`, or `None` if there are none. The share is rounded down, so
+/// that 100% means all.
+pub fn share_whole(whole: u64, all: u64, noun: &str) -> Option<String> {
+    let thousandths = (1000 * u128::from(whole)).checked_div(all.into())?;
+    Some(format!("{}.{}% of {} are whole", thousandths / 10, thousandths % 10, count(all, noun)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

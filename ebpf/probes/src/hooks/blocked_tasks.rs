@@ -100,7 +100,8 @@ fn report(cpu: Cpu, known: Known, task: Typed, naming: &Naming) -> Option<()> {
             (record.has_registers, record.may_be_lock) = (0, 0);
             if has_own_registers(flags) && !task.bit(block_offset!(task_is_32_bit)) {
                 let syscall = Syscall::of(task);
-                record.has_registers = 1;
+                (record.has_registers, record.thread_pointer) =
+                    (1, task.address().thread_pointer());
                 record.may_be_lock = block_class::may_be_lock(syscall, class).into();
                 syscall.copy_registers(&mut record.registers);
             }

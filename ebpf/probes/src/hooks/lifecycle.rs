@@ -10,7 +10,7 @@ use crate::identity::{self, Known};
 use crate::kernel::{Address, Typed, offset, setting};
 use crate::maps::PROGRAM_STARTS;
 use crate::output::{Cpu, send_in_place_if_roomy};
-use crate::target;
+use crate::{runtimes, target};
 
 tracepoints! {
     // Unlike sched_process_fork, this also fires for io_uring's and vhost's workers.
@@ -36,6 +36,9 @@ fn on_fork(context: &Context, cpu: Cpu) -> Option<()> {
     let record = Task { other: parent.ids, ..child.record(cpu, lifecycle::FORK, task.address()) };
     if child.ids.pid == child.ids.tid {
         note_program_start(&record);
+        if runtimes::are_read() {
+            runtimes::inherit(parent.ids.pid, child.ids.pid);
+        }
     }
     cpu.send(&record);
     Some(())
@@ -55,6 +58,9 @@ fn on_rename(context: &Context, cpu: Cpu) -> Option<()> {
     Address(context.arg(1)).copy_string(&mut record.comm);
     if is_exec {
         note_program_start(&record);
+        if runtimes::are_read() {
+            runtimes::forget(record.ids.pid);
+        }
     }
     cpu.send(&record);
     Some(())
@@ -80,7 +86,11 @@ fn on_exec(context: &Context, cpu: Cpu) -> Option<()> {
 #[inline(always)]
 fn on_exit(context: &Context, cpu: Cpu) -> Option<()> {
     let task = Typed(context.arg(0));
-    cpu.send(&Known::task(task)?.record(cpu, lifecycle::EXIT, task.address()));
+    let known = Known::task(task)?;
+    cpu.send(&known.record(cpu, lifecycle::EXIT, task.address()));
+    if runtimes::are_read() {
+        runtimes::note_exit(known.ids.pid, task.address());
+    }
     Some(())
 }
 

@@ -145,10 +145,12 @@ fn on_enqueue(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
     current.introduce(cpu, Address::current_task);
     subject.introduce(cpu, || task.address());
     let task_cpu: u32 = task.read(offset!(task_cpu));
+    let mut copied_ns = 0;
     if kind == slot::WAKING {
         run_delay::note_wakeup(subject, task);
         if setting!(off_cpu_min_ns) != 0 {
-            off_cpu::report_waker(context, cpu, current, subject);
+            let time_ns = off_cpu::report_waker(context, cpu, current, subject);
+            copied_ns = opaque(time_ns, cpu.control.head.get());
         }
         if setting!(naming_min_ns) != 0 {
             naming::report_at_wakeup(cpu, current, subject, task);
@@ -165,6 +167,7 @@ fn on_enqueue(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
             .with(enqueue::CONTEXT, softirq::marks(cpu))
             .with(enqueue::DESTINATION_CPU, destination_cpu.into()),
     );
+    off_cpu::report_runtime(cpu, current.ids, copied_ns);
     Some(())
 }
 

@@ -18,6 +18,7 @@ use sock::{Sock, state};
 use crate::identity::Known;
 use crate::kernel::{Typed, now_ns, setting, socket_offset};
 use crate::output::Cpu;
+use crate::runtimes;
 use crate::syscall::Syscall;
 
 /// `MSG_OOB`, `MSG_PEEK` and `MSG_ERRQUEUE`: reads that take nothing from the stream.
@@ -88,6 +89,11 @@ pub fn on_tcp_consumed(cpu: Cpu, sock: Typed) -> Option<()> {
 fn on_transfer(cpu: Cpu, sock: Typed, kind: u64, bytes: u32, has_buffer: bool) -> Option<()> {
     let (sock, task) = (Sock::new(sock)?, Known::current()?);
     let role = known::role_of(cpu, sock, task)?;
+    if runtimes::are_read() {
+        let is_request = kind == slot::SOCKET_READ && bytes != 0;
+        let server_socket = (role == role::SERVER).then_some(sock.id);
+        runtimes::tasks::on_transfer(cpu.number, task.ids, server_socket, is_request);
+    }
     let slot = by_task(sock.slot(kind, now_ns()), task.ids).with(socket::BYTES, bytes.into());
     let is_to_server = (role == role::SERVER) == (kind == slot::SOCKET_READ);
     let has_payload = setting!(copies_payloads) != 0 && has_buffer;
@@ -114,6 +120,9 @@ pub fn on_state(cpu: Cpu, sock: Typed, old_state: u32, new_state: u32) -> Option
         step::CONNECTING => {
             let task = Known::current()?;
             known::role_of(cpu, sock, task)?;
+            if runtimes::are_read() {
+                runtimes::tasks::on_transfer(cpu.number, task.ids, None, false);
+            }
             by_task(sock.step_slot(step), task.ids)
         }
         step::OPENED => sock.step_slot(step).with(socket::LISTENER, sock.listener().into()),

@@ -1,6 +1,7 @@
 //! Build ids, and the entries that list them in a file's header.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 
 use super::cursor::{Cursor, until_nul};
 use super::record::{Builder, HEADER_BYTES, Header, TaskId, misc};
@@ -19,6 +20,12 @@ impl BuildId {
         let length = bytes.len().min(padded.len());
         padded[..length].copy_from_slice(&bytes[..length]);
         (length > 0).then_some(Self { padded, length: length as u8 })
+    }
+
+    /// Returns an id for a file of the recorder's own making.
+    pub fn random() -> Self {
+        let words = [0, 1, 2].map(|word| RandomState::new().hash_one(word).to_le_bytes());
+        Self { padded: std::array::from_fn(|at| words.as_flattened()[at]), length: 20 }
     }
 
     pub fn bytes(&self) -> &[u8] {

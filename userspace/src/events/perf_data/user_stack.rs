@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::attr::{Attr, branch, field, flag};
 use super::cursor::Cursor;
-use super::record::{Builder, HEADER_BYTES, Header, RECORD_BYTES_LIMIT};
-use super::sample::Sample;
+use super::record::{Builder, HEADER_BYTES, Header, RECORD_BYTES_LIMIT, Record};
+use super::sample::{Mode, Sample};
 
 /// The kernel's `PERF_SAMPLE_REGS_ABI_*` values, for [`UserStack::abi`].
 pub mod abi {
@@ -115,6 +115,18 @@ pub fn with_stack(record: &[u8], stack: &[u8]) -> Option<Vec<u8>> {
         .put(&stack.len())
         .finish();
     Some(out)
+}
+
+/// Gives a sample of user code the first frame of its chain as its own address, for when that frame has been replaced.
+pub fn take_ip_from_chain(record: &mut Record, attr: &Attr) -> Option<()> {
+    let sample = Sample::parse(&record.bytes, attr).filter(|sample| sample.mode == Mode::User)?;
+    let (_, first) =
+        sample.chain.frames(sample.mode).next().filter(|&(_, first)| Some(first) != sample.ip)?;
+    let mut bytes = record.bytes.to_vec();
+    // The address is the field before the task.
+    bytes[sample.ip.map(|_| sample.task_at - 8)?..][..8].copy_from_slice(&first.to_le_bytes());
+    record.bytes = bytes.into();
+    Some(())
 }
 
 /// Rewrites a sample in the layout of [`Attr::unwound`]: `chain` replaces the sample's call chain, and the bytes in

@@ -6,6 +6,7 @@ use bytes::BytesMut;
 use perfweave_abi::slot::Slot;
 use rustc_hash::FxHashMap;
 
+use crate::events::perf_data::cursor::Cursor;
 use crate::events::{Body, Event, Gap, Lane};
 
 /// The records of one pass. Batches are reused from pass to pass, so that nothing is allocated for an event.
@@ -17,6 +18,8 @@ pub struct Batch {
     pub slots: Vec<(Slot, u32)>,
     /// The records of the lifecycle ring and the requests ring. Each is preceded by its length as a `u32`.
     pub lifecycle: Vec<u8>,
+    /// The records of the ring of `--runtimes`, in the same form.
+    pub runtimes: Vec<u8>,
     pub perf_records: BytesMut,
     pub perf_runs: Vec<PerfRun>,
     /// Events that the recorder makes itself: gaps and triggers.
@@ -53,9 +56,18 @@ pub struct PerfRun {
     pub full_until_ns: Option<u64>,
 }
 
+/// Returns the records in `bytes`, each of which is preceded by its length.
+pub fn records_in(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut records = Cursor::new(bytes);
+    std::iter::from_fn(move || records.u32().and_then(|length| records.take(length as usize)))
+}
+
 impl Batch {
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.slots[..]) + self.lifecycle.len() + self.perf_records.len()
+        size_of_val(&self.slots[..])
+            + self.lifecycle.len()
+            + self.runtimes.len()
+            + self.perf_records.len()
     }
 
     pub fn note_gap(&mut self, lane: Lane, cpu: u32, lost: u64, from_ns: u64, until_ns: u64) {
@@ -69,6 +81,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.slots.clear();
         self.lifecycle.clear();
+        self.runtimes.clear();
         self.perf_records.clear();
         self.perf_runs.clear();
         self.notes.clear();

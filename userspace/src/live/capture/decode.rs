@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use perfweave_abi::lifecycle::{self, Ids};
 
-use super::batch::{Batch, PerfRun, Role};
+use super::batch::{Batch, PerfRun, Role, records_in};
 use super::bpf_maps::BpfMaps;
 use super::fact_lookup::FactLookup;
 use super::off_cpu::BlockSamples;
@@ -61,8 +61,7 @@ impl Decoder {
     /// Decodes everything in the batch except the slots, and pushes the events to `sorter`. Names and mappings are
     /// pushed first, so that they sort before any event of the same time that needs them.
     pub fn decode(&mut self, batch: &mut Batch, sorter: &mut Sorter, task_info: &mut ProcTaskInfo) {
-        let mut records = Cursor::new(&batch.lifecycle);
-        while let Some(record) = records.u32().and_then(|length| records.take(length as usize)) {
+        for record in records_in(&batch.lifecycle) {
             self.decode_lifecycle(Cursor::new(record), sorter);
         }
         self.recent_binaries.clear();
@@ -170,8 +169,11 @@ impl Decoder {
                 last_ns = self.block_samples.push_copy(&record, sorter).unwrap_or(last_ns);
             } else if let Some(mut event) = self.decode_perf(header, record, run) {
                 match &event.body {
-                    Body::Change(Change::Map { task, mapping, .. }) => {
-                        task_info.note_mapping(task.pid, mapping.span, event.time_ns)
+                    Body::Change(Change::Map { task, mapping, is_wanted }) => {
+                        task_info.note_mapping(task.pid, mapping.span, event.time_ns);
+                        if *is_wanted || self.interest == Interest::Sampled {
+                            task_info.find_runtime(task.pid, mapping, event.time_ns);
+                        }
                     }
                     // The kernel stamps a loss with the time of its end, when a record (perhaps a smaller one) fitted
                     // again. The loss began just after the previous record, so the gap starts there.

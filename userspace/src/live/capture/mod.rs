@@ -29,6 +29,8 @@ pub mod request_hits;
 mod request_probes;
 pub mod ring_sizes;
 pub mod rings;
+pub mod runtime_source;
+pub mod runtimes;
 pub mod sampling;
 pub mod slot_rings;
 mod slots;

@@ -104,7 +104,11 @@ impl BlockSamples {
         let chain = [&[context::KERNEL], used(&found.kernel_frames)].map(IntoBytes::as_bytes);
         let sample =
             self.sample(&found.block, found.kernel_frames[0], &chain, user_stack.as_bytes())?;
-        Some(Body::OngoingBlock { sample: sample.into(), may_be_lock: found.may_be_lock != 0 })
+        Some(Body::OngoingBlock {
+            sample: sample.into(),
+            may_be_lock: found.may_be_lock != 0,
+            thread_pointer: found.thread_pointer,
+        })
     }
 
     /// Builds a sample whose period is the length of the block. The pieces in `chain` are joined to make its call

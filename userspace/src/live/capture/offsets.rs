@@ -80,6 +80,12 @@ pub fn find(btf: &Btf) -> Result<Offsets> {
         rt_rq_group: optional("rt_rq.tg"),
         group_rt_runtime: optional("task_group.rt_bandwidth.rt_runtime"),
         group_rt_period: optional("task_group.rt_bandwidth.rt_period"),
+        task_thread_pointer: needed(&[
+            "task_struct.thread.fsbase",
+            "task_struct.thread.uw.tp_value",
+        ])?,
+        task_signal: needed(&["task_struct.signal"])?,
+        signal_live_threads: needed(&["signal_struct.live"])?,
     })
 }
 

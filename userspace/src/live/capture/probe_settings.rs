@@ -38,6 +38,8 @@ pub struct ProbeOptions<'a> {
     /// The size of the lifecycle ring, which is a power of two.
     pub lifecycle_bytes: u32,
     pub requests_bytes: u32,
+    /// The size of the ring of `--runtimes`, or zero without that option.
+    pub runtimes_bytes: u32,
     /// The handlers of `--request`.
     pub handlers: &'a [Handler],
     pub sockets: Option<SocketOptions>,
@@ -76,6 +78,7 @@ pub(super) fn settings(btf: &Btf, options: &ProbeOptions, can_cast: bool) -> Res
         registers_in_stack: offsets::registers_in_stack(btf)?,
         is_bio_second: (btf.tracepoint_arguments("block_bio_queue") > Some(1)).into(),
         requests_bytes: options.requests_bytes,
+        runtimes_bytes: options.runtimes_bytes,
         notes_calls: options
             .handlers
             .iter()

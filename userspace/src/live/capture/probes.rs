@@ -19,7 +19,7 @@ use perfweave_abi::request::{self, Reading};
 use perfweave_abi::ring::Control;
 use perfweave_abi::settings::{avoid, target};
 use perfweave_abi::slot::Slot;
-use perfweave_abi::{BLOCK_ENTRIES, DISK_ENTRIES, PROGRAM_START_ENTRIES, marks, socket};
+use perfweave_abi::{BLOCK_ENTRIES, DISK_ENTRIES, PROGRAM_START_ENTRIES, marks, runtime, socket};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::bpf_maps::BpfMaps;
@@ -30,6 +30,7 @@ use super::probe_choice::{LIFECYCLE, SOFT_INTERRUPTS, common_programs, hooks, sc
 use super::probe_settings::{ProbeOptions, settings};
 use super::probed_files::{MappingListener, ProbedFiles};
 use super::request_probes::RequestPrograms;
+use super::runtimes::RuntimeTables;
 use super::slot_rings::SlotRings;
 use super::target::Target;
 use super::{object, sockets};
@@ -74,7 +75,10 @@ pub struct Probes {
     pub(super) slots: SlotRings,
     pub(super) lifecycle: RingBuf<MapData>,
     pub(super) requests: RingBuf<MapData>,
+    pub(super) runtime_records: RingBuf<MapData>,
     pub tables: Arc<BpfMaps>,
+    /// The tables of `--runtimes`, if that is on.
+    pub runtimes: Option<Arc<RuntimeTables>>,
     /// The program that keeps a target's samples, where there is a target.
     pub sample_filter: Option<OwnedFd>,
     /// The perf event array through which the probes send copies of stacks, where copies are wanted.
@@ -118,6 +122,8 @@ impl Probes {
         let mark_pages = if has_marks { marks::PAGES } else { 1 };
         let known_sockets = if options.sockets.is_some() { socket::KNOWN_ENTRIES } else { 1 };
         let if_naming = |entries| if options.naming_min.is_some() { entries } else { 1 };
+        let reads_runtimes = options.runtimes_bytes != 0;
+        let if_runtimes = |entries| if reads_runtimes { entries } else { 1 };
         let log_level = log::max_level() as u8;
         let mut readings = [Reading::new_zeroed(); request::PROGRAMS];
         for (reading, handler) in readings.iter_mut().zip(options.handlers) {
@@ -146,6 +152,15 @@ impl Probes {
             .map_max_entries("NAMINGS", if_naming(BLOCK_ENTRIES))
             .map_max_entries("DISK_TALLIES", if_naming(DISK_ENTRIES))
             .map_max_entries("DIRTIERS", if_naming(DISK_ENTRIES))
+            .map_max_entries(
+                "RUNTIME_RECORDS",
+                options.runtimes_bytes.max(rustix::param::page_size() as u32),
+            )
+            .map_max_entries("RECIPES", if_runtimes(runtime::PROCESS_ENTRIES))
+            .map_max_entries("DESCRIBED", if_runtimes(runtime::DESCRIBED_ENTRIES))
+            .map_max_entries("THREAD_STATES", if_runtimes(runtime::THREAD_ENTRIES))
+            .map_max_entries("SERVING", if_runtimes(runtime::SERVING_ENTRIES))
+            .map_max_entries("WALK_ROOMS", if_runtimes(2 * options.ring_bytes.len() as u32))
             .load(&object::for_kernel(&settings, cast_id)?)?;
 
         sys::memory::release_code_pages();
@@ -181,7 +196,9 @@ impl Probes {
         }
         let function_probes = FunctionProbes::load(&mut ebpf, functions, &aya_btf)?;
         let mut sample_filter = None;
-        if settings.target != target::EVERYTHING || options.avoided & avoid::STACK_COPY_AT_EXIT != 0
+        if settings.target != target::EVERYTHING
+            || reads_runtimes
+            || options.avoided & avoid::STACK_COPY_AT_EXIT != 0
         {
             let program: &mut PerfEvent =
                 ebpf.program_mut("keep_target").context("no sample filter")?.try_into()?;
@@ -206,11 +223,11 @@ impl Probes {
         }
 
         let map = |name, bytes| map_array(&ebpf, name, bytes);
-        let tables = BpfMaps {
+        let tables = Arc::new(BpfMaps {
             program_starts: map("PROGRAM_STARTS", PROGRAM_START_ENTRIES as usize * 8)?,
             marks: map("MARKS", (mark_pages * marks::PAGE_BYTES) as usize)?,
             looks: Looks::new(map("LOOK", Looks::BYTES)?),
-        };
+        });
         let controls = map("CONTROLS", options.ring_bytes.len() * size_of::<Control<u64>>())?;
         let mut probes = Self {
             slots: SlotRings::new(
@@ -226,7 +243,12 @@ impl Probes {
             logger: log::log_enabled!(log::Level::Debug)
                 .then(|| EbpfLogger::init(&mut ebpf))
                 .transpose()?,
-            tables: Arc::new(tables),
+            runtime_records: ebpf
+                .take_map("RUNTIME_RECORDS")
+                .context("no runtimes lane")?
+                .try_into()?,
+            runtimes: reads_runtimes.then(|| runtime_tables(&mut ebpf, &tables)).transpose()?,
+            tables,
             links: Vec::new(),
             resumed_link,
             awaits_storm,
@@ -431,6 +453,12 @@ fn current_task(ebpf: &mut Ebpf) -> Result<&mut RawTracePoint> {
 
 fn task_iterator<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Iter> {
     Ok(ebpf.program_mut(name).with_context(|| format!("no {name} probe"))?.try_into()?)
+}
+
+fn runtime_tables(ebpf: &mut Ebpf, tasks: &Arc<BpfMaps>) -> Result<Arc<RuntimeTables>> {
+    let recipes = ebpf.take_map("RECIPES").context("no table of recipes")?.try_into()?;
+    let described = map_array(ebpf, "DESCRIBED", runtime::DESCRIBED_ENTRIES as usize * 8)?;
+    Ok(Arc::new(RuntimeTables::new(tasks.clone(), recipes, described)))
 }
 
 fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {

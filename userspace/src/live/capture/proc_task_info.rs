@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use super::bpf_maps::BpfMaps;
+use super::runtimes::RuntimeTables;
 use super::sampling::UNWIND_STACK_BYTES;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::{Comm, Span};
 use crate::events::perfweave_events::ResourceName;
-use crate::events::{MapListing, Provenance, ResourceKind, Snapshot};
+use crate::events::{MapListing, Mapping, Provenance, ResourceKind, Snapshot};
 use crate::host::blocked_thread::{Reader, StackCopy, copy_stack};
 use crate::host::lock_holders;
 use crate::host::process::{Proc, WantedMaps};
@@ -27,15 +28,29 @@ pub struct ProcTaskInfo {
     /// The time, pid and span of each mapping that the side-band has reported and the stream has yet to reach.
     upcoming: VecDeque<(u64, u32, Span)>,
     reader: Reader,
+    /// The tables of `--runtimes`, if that is on.
+    pub runtimes: Option<Arc<RuntimeTables>>,
 }
 
 impl ProcTaskInfo {
     pub fn new(tables: Arc<BpfMaps>, binaries: Option<Arc<Binaries>>, wanted: WantedMaps) -> Self {
-        Self { tables, binaries, wanted, upcoming: VecDeque::new(), reader: Reader::default() }
+        Self {
+            tables,
+            binaries,
+            wanted,
+            upcoming: VecDeque::new(),
+            reader: Reader::default(),
+            runtimes: None,
+        }
     }
 
     pub fn note_mapping(&mut self, pid: u32, span: Span, time_ns: u64) {
         self.upcoming.push_back((time_ns, pid, span));
+    }
+
+    /// Has the probes read the process, if runtimes are read and the mapping, which existed at `time_ns`, is of one.
+    pub fn find_runtime(&self, pid: u32, mapping: &Mapping, time_ns: u64) {
+        self.runtimes.iter().for_each(|runtimes| runtimes.note_mapping(pid, mapping, time_ns));
     }
 
     pub fn forget_until(&mut self, time_ns: u64) {
@@ -76,7 +91,10 @@ impl ProcTaskInfo {
         // many kernel threads never end.
         pids.sort_unstable_by(|a, b| b.cmp(a));
         let (sender, receiver) = mpsc::channel();
-        let reader = Self::new(self.tables.clone(), self.binaries.clone(), self.wanted);
+        let reader = Self {
+            runtimes: self.runtimes.clone(),
+            ..Self::new(self.tables.clone(), self.binaries.clone(), self.wanted)
+        };
         let scan = move || {
             pids.into_iter()
                 .filter_map(|pid| reader.snapshot(pid))
@@ -91,6 +109,7 @@ impl ProcTaskInfo {
         let maps = self
             .list(TaskId::main_thread(pid))
             .unwrap_or(MapListing { mappings: Vec::new(), read_ns });
+        maps.mappings.iter().for_each(|mapping| self.find_runtime(pid, mapping, read_ns));
         let threads = proc
             .tids(pid)
             .into_iter()

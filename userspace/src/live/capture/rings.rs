@@ -119,7 +119,7 @@ pub struct Rings {
 impl Rings {
     /// Attaches the scheduler's probes and the uprobes, and enables the perf rings that are not yet running.
     pub fn start(mut probes: Probes, perf: PerfRings, uprobes: Option<&Uprobes>) -> Result<Self> {
-        for ring in [&probes.lifecycle, &probes.requests] {
+        for ring in [&probes.lifecycle, &probes.requests, &probes.runtime_records] {
             epoll::add(&perf.wakeups, ring, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         }
         probes.slots.select(|cpu| perf.is_selected(cpu));
@@ -180,6 +180,8 @@ impl Rings {
         take_records(&mut self.probes.lifecycle, u64::MAX, &mut batch.lifecycle);
         if takes_data {
             take_records(&mut self.probes.requests, self.end_ns, &mut batch.lifecycle);
+            // This ring is drained after the samples, so that no sample comes before its walk.
+            take_records(&mut self.probes.runtime_records, u64::MAX, &mut batch.runtimes);
         }
         self.follow_hotplug(batch);
         self.probes.time_soft_interrupts_in_storm();

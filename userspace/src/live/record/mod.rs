@@ -35,6 +35,7 @@ pub const BUDGET: Budget = Budget {
     mappings: 1 << 18,
     connections: 1 << 17,
     unwind_tables_bytes: 128 << 20,
+    function_names_bytes: 64 << 20,
     runs_long: false,
 };
 
@@ -85,7 +86,8 @@ pub async fn run(options: &Options) -> Result<u8> {
     progress.clear();
     let finishing =
         (!options.is_quiet).then(|| crate::text::progress::spinner("Finishing the file"));
-    let (Finished { sink, tasks, repairs, merges, stacks }, late_events) = session.finish();
+    let (Finished { sink, tasks, repairs, merges, stacks, runtimes }, late_events) =
+        session.finish();
     let files = sink.finish(end_ns, &tasks)?;
     drop(finishing);
     let kept_until_ns =
@@ -104,6 +106,7 @@ pub async fn run(options: &Options) -> Result<u8> {
             repairs,
             merges,
             stacks,
+            runtimes,
             late_events,
             bystander_hits,
         },

@@ -16,6 +16,7 @@ use crate::programs::binaries::cache::cache_option;
 use crate::programs::known::usual_path;
 use crate::programs::unwind::StackCounts;
 use crate::programs::uprobes::Uprobes;
+use crate::recording::pipeline::runtimes::RuntimeCounts;
 use crate::recording::pipeline::{MergeCounts, Repairs};
 use crate::text::{Printable, count, duration, input_option, option, say, sudo};
 use crate::timeline::wait_summary::Waiter;
@@ -27,6 +28,7 @@ pub struct Outcome {
     pub repairs: Repairs,
     pub merges: MergeCounts,
     pub stacks: StackCounts,
+    pub runtimes: RuntimeCounts,
     pub late_events: u64,
     pub bystander_hits: u64,
 }
@@ -113,6 +115,7 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         let remedy =
             larger.map_or(String::new(), |bytes| format!("; try --call-graph unwind,{bytes}"));
         lines.extend(outcome.stacks.lines(&remedy));
+        lines.extend(outcome.runtimes.lines().map(|line| format!("  {line}")));
     }
     let notes = [
         (repairs.names, "Repaired", "name", ""),

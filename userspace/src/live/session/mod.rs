@@ -62,6 +62,8 @@ pub struct Capture {
     pub throttle_check_gap: Option<Duration>,
     /// Whether [`Self::make_full`] has been called.
     pub is_full: bool,
+    /// Whether `--runtimes` is on. It has an effect only where the recorder unwinds.
+    pub reads_runtimes: bool,
     /// The uprobes of `--request`.
     pub uprobes: Option<Uprobes>,
     /// What `--sockets` is to do, if it is on. [`Self::follow_sockets`] sets this.
@@ -89,10 +91,10 @@ impl Capture {
         self.off_cpu_min.is_some() || (self.watched_block_min.is_some() && self.wants_samples)
     }
 
-    /// Adds what `--full` stands for: unwound stacks, the stacks and names of blocks of `block_min` or more, and
+    /// Adds what `--full` stands for: unwound stacks with runtimes' frames, the stacks and names of blocks of `block_min` or more, and
     /// interrupts. Any choice that has already been made is kept.
     pub fn make_full(&mut self, block_min: Duration) -> Result<()> {
-        (self.is_full, self.times_interrupts) = (true, true);
+        (self.is_full, self.times_interrupts, self.reads_runtimes) = (true, true, true);
         let is_unwound =
             matches!(self.call_graph.get_or_insert(CallGraph::UNWIND), CallGraph::Unwind { .. });
         match if is_unwound { kernel_features::warning_of_unwound_blocks()? } else { None } {
@@ -166,6 +168,8 @@ pub struct Budget {
     pub connections: usize,
     /// The memory for the tables of `--call-graph unwind`.
     pub unwind_tables_bytes: u64,
+    /// The memory for the names of the functions that `--runtimes` finds.
+    pub function_names_bytes: usize,
     /// The longest time between two passes over the rings.
     pub tick: Duration,
     /// Whether memory matters more than speed. Start-up then runs its steps one at a time, and spare memory is given

@@ -8,11 +8,12 @@ use std::thread::{self, JoinHandle};
 
 use super::LiveSink;
 use crate::events::{Body, Event, Snapshot};
-use crate::live::capture::batch::Batch;
+use crate::live::capture::batch::{Batch, records_in};
 use crate::live::capture::decode::Decoder;
 use crate::live::capture::merge_slots::SlotMerger;
 use crate::live::capture::proc_task_info::ProcTaskInfo;
 use crate::recording::pipeline::{Finished, LivePipeline};
+use crate::text::say;
 
 /// Batches larger than this are not kept for reuse.
 const REUSED_BYTES_LIMIT: usize = 4 << 20;
@@ -33,6 +34,9 @@ pub struct BatchProcessor<K> {
 impl<K: LiveSink> BatchProcessor<K> {
     fn process(&mut self, batch: &mut Batch) {
         self.decoder.decode(batch, &mut self.slot_merger.others, self.pipeline.source());
+        if let Some(runtimes) = self.pipeline.runtimes() {
+            records_in(&batch.runtimes).for_each(|record| _ = runtimes.push(record));
+        }
         // A snapshot has been true since before the recording began, so it gets the earliest time still possible.
         let time_ns = self.slot_merger.released_ns();
         for mut snapshot in self.snapshots.try_iter() {
@@ -41,6 +45,10 @@ impl<K: LiveSink> BatchProcessor<K> {
         }
         self.slot_merger.release(batch, &mut self.decoder.facts, &mut self.pipeline);
         self.pipeline.source().forget_until(batch.complete_ns);
+        if let Some(runtimes) = self.pipeline.runtimes() {
+            runtimes.forget_until(batch.complete_ns);
+            runtimes.counts.take_notes().iter().for_each(|note| say!("perfweave: {note}"));
+        }
         if batch.complete_ns != u64::MAX {
             self.pipeline.pass_time(batch.complete_ns);
             let (sink, tasks) = self.pipeline.sink_and_tasks();

@@ -39,6 +39,8 @@ const STACKS_BYTES: usize = 8 << 20;
 const SCHEDULER_BYTES: usize = 4 << 20;
 /// The usual size of the requests ring, which all CPUs share.
 const REQUESTS_BYTES: usize = 16 << 20;
+/// One CPU's share of the ring of `--runtimes`, which holds half a second of stacks that are 40 frames deep.
+const RUNTIMES_BYTES_PER_CPU: usize = 512 << 10;
 
 pub struct Plan {
     pub possible: CpuSet,
@@ -145,6 +147,16 @@ impl Plan {
         1 << if capture.has_requests() { wanted_bytes } else { rustix::param::page_size() }.ilog2()
     }
 
+    fn reads_runtimes(&self, capture: &Capture) -> bool {
+        capture.reads_runtimes && self.is_unwound()
+    }
+
+    /// Returns the size of the ring of `--runtimes`, or zero if there is none.
+    fn runtimes_bytes(&self, capture: &Capture) -> u32 {
+        let wanted_bytes = (self.online.0.len() * RUNTIMES_BYTES_PER_CPU).clamp(8 << 20, 64 << 20);
+        u32::from(self.reads_runtimes(capture)) << wanted_bytes.min(self.rings_bytes).ilog2()
+    }
+
     pub fn load_probes(&self, capture: &Capture) -> Result<Probes> {
         let ring_bytes = match capture.wants_scheduler {
             true => capture.ring_bytes.unwrap_or(self.ring_bytes(SCHEDULER_BYTES)),
@@ -162,6 +174,7 @@ impl Plan {
             avoided: capture.avoided,
             lifecycle_bytes: self.lifecycle_bytes(capture),
             requests_bytes: self.requests_bytes(capture),
+            runtimes_bytes: self.runtimes_bytes(capture),
             handlers: capture.handlers(),
             sockets: capture.sockets,
             ring_bytes: scheduler_rings(&self.possible, &self.online, ring_bytes, self.rings_bytes),
@@ -208,6 +221,7 @@ impl Plan {
                 Recorded::WithBlockNames => capture.naming_min().is_some(),
                 Recorded::WithRequests => capture.uprobes.is_some(),
                 Recorded::WithSockets => capture.sockets.is_some(),
+                Recorded::WithRuntimes => self.reads_runtimes(capture),
                 Recorded::WithOffCpu => false,
             };
             if is_wanted {

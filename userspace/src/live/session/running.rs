@@ -27,8 +27,10 @@ use crate::live::capture::off_cpu::BlockSamples;
 use crate::live::capture::proc_task_info::ProcTaskInfo;
 use crate::live::capture::request_hits::HitDecoder;
 use crate::live::capture::rings::Rings;
+use crate::live::capture::runtime_source::LiveRuntimes;
 use crate::live::capture::target::Target;
 use crate::programs::binaries::Binaries;
+use crate::recording::pipeline::runtimes::Runtimes;
 use crate::recording::pipeline::{Finished, LivePipeline};
 use crate::recording::write::recording::{FileTemplate, KernelLayout};
 use crate::text::say;
@@ -138,7 +140,8 @@ impl<O: LiveSink> Session<O> {
             with_data: plan.sampling.is_unwound_later(),
             count_limit: capture.budget.mappings / 2,
         };
-        let task_info = ProcTaskInfo::new(tables.clone(), binaries.clone(), wanted);
+        let mut task_info = ProcTaskInfo::new(tables.clone(), binaries.clone(), wanted);
+        task_info.runtimes = probes.runtimes.clone();
         let interest = match capture.target {
             Target::Everything => Interest::Everyone,
             Target::Cgroup(_) => Interest::Sampled,
@@ -178,7 +181,15 @@ impl<O: LiveSink> Session<O> {
             tables: decoder.tables.clone(),
         })?;
         let unwinder = plan.unwinder(capture, &attrs, decoder.block_samples.ongoing);
-        let mut pipeline = LivePipeline::new(attrs, task_info, sink).unwinding(unwinder);
+        let runtimes = rings.probes.runtimes.clone().map(|tables| {
+            Runtimes::new(
+                tables.builds.clone(),
+                LiveRuntimes::new(tables),
+                capture.budget.function_names_bytes,
+            )
+        });
+        let mut pipeline =
+            LivePipeline::new(attrs, task_info, sink).unwinding(unwinder).reading(runtimes);
         let slot_merger = SlotMerger::new(start_ns);
         pipeline.mappings_limit = capture.budget.mappings;
         pipeline.limit_connections(capture.budget.connections);

@@ -14,8 +14,10 @@ use crate::live::session::Budget;
 const FIXED_BYTES: u64 = 24 << 20;
 /// The memory for the further tables that the probes need to name blocks, as under `--blocked`.
 const NAMING_BYTES: u64 = 3 << 20;
-/// The memory for the probes' table of blocked threads under `--full`.
-const BLOCKS_BYTES: u64 = 13 << 20;
+/// The memory for the probes' tables of blocked threads and of runtimes under `--full`.
+const FULL_BYTES: u64 = 16 << 20;
+/// The memory in which the probes walk interpreters' frames on one CPU.
+const WALK_ROOMS_BYTES: u64 = 36 << 10;
 /// The least memory that must be left to divide after the fixed costs. Start-up needs this much for the kernel's BTF.
 const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
 /// Scheduler events, samples and the side-band each have a ring on every CPU.
@@ -32,7 +34,7 @@ const LEAST_CONNECTIONS: usize = 4096;
 #[derive(Clone, Copy, Default)]
 pub struct Extras {
     pub names_blocks: bool,
-    pub takes_block_stacks: bool,
+    pub is_full: bool,
     pub has_requests: bool,
 }
 
@@ -49,7 +51,7 @@ pub struct MemoryShares {
 
 impl MemoryShares {
     pub fn of(max_bytes: u64, call_graph: CallGraph, extras: Extras) -> Result<Self> {
-        let Extras { names_blocks, takes_block_stacks, has_requests } = extras;
+        let Extras { names_blocks, is_full, has_requests } = extras;
         let cpus = CpuSet::online()?.0.len() as u64;
         let offline_cpus = u64::from(CpuSet::possible()?.span()).saturating_sub(cpus);
         // A ring takes at least a page, and each perf_event ring takes another for its control data. The doorbell ring,
@@ -62,8 +64,9 @@ impl MemoryShares {
         };
         let fixed_bytes = FIXED_BYTES
             + u64::from(names_blocks) * NAMING_BYTES
-            + u64::from(takes_block_stacks) * BLOCKS_BYTES
-            + cpus * (1 + u64::from(takes_block_stacks)) * stacks_ring_bytes as u64
+            + u64::from(is_full) * FULL_BYTES
+            + cpus * u64::from(is_full) * WALK_ROOMS_BYTES
+            + cpus * (1 + u64::from(is_full)) * stacks_ring_bytes as u64
             + offline_cpus * LEAST_RING_BYTES.max(page_bytes) as u64
             + cpus * (RINGS_PER_CPU * LEAST_RING_BYTES.max(page_bytes) + 4 * page_bytes) as u64;
         let least_bytes = (fixed_bytes + LEAST_DIVIDED_BYTES).next_multiple_of(1 << 20);
@@ -75,8 +78,9 @@ impl MemoryShares {
         );
         // The remaining memory is divided into 24 parts: four for rings, two for the backlog, four for the events being
         // put in order, and two for the model. The history gets the other twelve, less four or two for unwind tables,
-        // one if requests have a ring, and one if the stacks of blocks have rings.
-        let further_rings = usize::from(has_requests) + usize::from(takes_block_stacks);
+        // one if requests have a ring, and under `--full` two for the rings of blocks' stacks and of runtimes. The names of runtimes'
+        // functions are measured with the rest of the process.
+        let further_rings = usize::from(has_requests) + 2 * usize::from(is_full);
         let part = ((max_bytes - fixed_bytes) / 24) as usize;
         Ok(Self {
             capture: Budget {
@@ -85,6 +89,7 @@ impl MemoryShares {
                 mappings: (part / MAPPING_BYTES).max(LEAST_MAPPINGS),
                 connections: (part / CONNECTION_BYTES).max(LEAST_CONNECTIONS),
                 unwind_tables_bytes: (table_parts * part) as u64,
+                function_names_bytes: 3 * part,
                 tick: Duration::from_millis(250),
                 runs_long: true,
             },

@@ -66,7 +66,7 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
         [blocked_ns.map(Duration::from_nanos), of_requests, of_full].into_iter().flatten().min();
     let extras = Extras {
         names_blocks: block_min.is_some(),
-        takes_block_stacks: options.is_full,
+        is_full: options.is_full,
         has_requests: uprobes.is_some() || options.sockets.is_some(),
     };
     let shares_for = |call_graph| MemoryShares::of(options.max_memory_bytes, call_graph, extras);
@@ -93,6 +93,7 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
             .map(|ns| Duration::from_nanos(ns / 2).min(HANG)),
         throttle_check_gap: None,
         is_full: false,
+        reads_runtimes: false,
         uprobes,
         sockets: None,
         ring_bytes: None,

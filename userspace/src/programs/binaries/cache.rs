@@ -6,7 +6,8 @@
 //! ```
 //!
 //! perf stores a copy under the binary's path. This module stores it under the build id alone, so a traced process
-//! controls only the hex digits of a name. No link below the cache's root is followed, and an entry is never replaced.
+//! controls only the hex digits of a name. No link below the cache's root is followed, and the copy of a
+//! program's file is never replaced.
 //!
 //! The files that `record` copies stay for good. A file that only `watch` has copied is temporary: see
 //! [`super::retention`].
@@ -203,6 +204,24 @@ impl BuildIdCache {
         if self.claim(id, kind) {
             return Ok(());
         }
+        self.put(id, kind, bytes, fill)
+    }
+
+    /// Adds one of the recorder's own binaries, in place of any shorter version that the cache has.
+    pub fn add_growing(&mut self, id: BuildId, contents: &[u8]) -> io::Result<()> {
+        self.claim(id, Kind::Elf);
+        let had_bytes = self.path_of(id, Kind::Elf).metadata().map_or(0, |file| file.len());
+        let more_bytes = (contents.len() as u64).saturating_sub(had_bytes);
+        self.put(id, Kind::Elf, more_bytes, |copy| io::Write::write_all(copy, contents))
+    }
+
+    fn put(
+        &mut self,
+        id: BuildId,
+        kind: Kind,
+        bytes: u64,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
         if [Kind::Vdso, Kind::Kallsyms].iter().any(|&other| self.path_of(id, other).exists()) {
             return Err(io::Error::other("it claims the build id of the kernel or the vdso"));
         }

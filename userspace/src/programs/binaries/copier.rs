@@ -7,6 +7,7 @@ use std::io::{self, Read, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -14,6 +15,7 @@ use super::cache::{BuildIdCache, Kind};
 use super::elf::kernel_build_id;
 use super::jit::{JitFolder, Writer};
 use super::locate::Identity;
+use super::made_up::MadeUpBinary;
 use super::{Binary, Contents, Held, elf, hold_of, jit, modules};
 use crate::events::perf_data::build_id::{BuildId, BuildIdEntry};
 use crate::events::perf_data::side_band::{FileId, KERNEL_NAME};
@@ -24,12 +26,16 @@ use crate::text::Printable;
 /// At most this many failures are kept until `wait_for_copies` collects them.
 const FAILURES_LIMIT: usize = 1000;
 
+/// How often a made-up binary that has changed is copied, so that a recorder that is killed leaves its names behind.
+const MADE_UP_COPY_GAP: Duration = Duration::from_secs(1);
+
 enum Job {
     Kernel(Kallsyms),
     Modules,
     Copy(Arc<MappedFile>),
     /// Copies a JIT's perf map. The number is the size that the map had when its id was computed.
     JitMap(BuildIdEntry, File, u64),
+    MadeUp(Arc<MadeUpBinary>),
     /// Closes a file that no process maps any more, after copying it if it was sampled.
     Close(Arc<Held>),
     EndLeases,
@@ -63,6 +69,9 @@ impl BinaryCopier {
                         let copied = copy_jit_map(cache, id, map, bytes);
                         failures
                             .extend(copied.err().map(|error| describe_failure(error, &path, cache)))
+                    }
+                    (Job::MadeUp(binary), Some(cache)) => {
+                        failures.extend(copy_made_up(cache, &binary))
                     }
                     (Job::Close(held), cache) => failures.extend(close(&*held, cache.as_mut())),
                     (Job::EndLeases, Some(cache)) => cache.end_leases(),
@@ -101,6 +110,8 @@ impl BinaryCopier {
             known_by_path,
             modules,
             jits,
+            made_up: Vec::new(),
+            made_up_copied: Instant::now(),
         }
     }
 
@@ -129,6 +140,9 @@ pub struct SampledBinaries {
     /// The folders of the sampled JITs, keyed by each `JitFolder`'s address. A JIT's perf map keeps growing, so it is
     /// copied only when its process or the output file ends.
     jits: FxHashMap<usize, (Arc<JitFolder>, WritersByPid)>,
+    /// The made-up binaries, each with the version of it that was last copied.
+    made_up: Vec<(Arc<MadeUpBinary>, u64)>,
+    made_up_copied: Instant,
 }
 
 fn copy_kernel(cache: &mut BuildIdCache, Kallsyms(text): Kallsyms) -> Option<String> {
@@ -140,6 +154,11 @@ fn copy_kernel(cache: &mut BuildIdCache, Kallsyms(text): Kallsyms) -> Option<Str
 
 fn copy_binary(cache: &mut BuildIdCache, file: &MappedFile) -> Option<String> {
     Some(describe_failure(copy_to(cache, Binary::of(file)?).err()?, &file.path, cache))
+}
+
+fn copy_made_up(cache: &mut BuildIdCache, binary: &MadeUpBinary) -> Option<String> {
+    let copied = cache.add_growing(binary.entry.id, &binary.to_elf()?);
+    Some(describe_failure(copied.err()?, &binary.entry.path, cache))
 }
 
 fn copy_jit_map(cache: &mut BuildIdCache, id: BuildId, map: File, bytes: u64) -> io::Result<()> {
@@ -194,6 +213,12 @@ impl SampledBinaries {
                 .entry(Arc::as_ptr(&folder).addr())
                 .or_insert((folder, FxHashMap::default()));
             writers.entry(pid).or_insert_with(|| folder.writer(pid));
+        } else if let Some(Ok(binary)) =
+            mapping.file.hold.clone().map(Arc::downcast::<MadeUpBinary>)
+            && self.made_up.iter().all(|(known, _)| !Arc::ptr_eq(known, &binary))
+        {
+            self.entries.insert(binary.entry.clone());
+            self.made_up.push((binary, 0));
         }
     }
 
@@ -206,8 +231,35 @@ impl SampledBinaries {
         }
     }
 
+    /// Copies what still grows as programs run, as far as that is due. All of it is due once the output file `has_ended`.
+    pub fn copy_growing(&mut self, has_ended: bool) {
+        self.copy_jit_maps(has_ended);
+        if has_ended || self.made_up_copied.elapsed() >= MADE_UP_COPY_GAP {
+            self.made_up_copied = Instant::now();
+            for (binary, copied) in &mut self.made_up {
+                let version = binary.version();
+                if std::mem::replace(copied, version) != version {
+                    let _ = self.jobs.send(Job::MadeUp(binary.clone()));
+                }
+            }
+        }
+    }
+
+    /// Returns the section of the output file's header that has the made-up binaries, or `None` if no sample hit one.
+    pub fn made_up_section(&self) -> Option<Vec<u8>> {
+        let mut section = Vec::new();
+        for (binary, _) in &self.made_up {
+            let image = binary.to_elf().unwrap_or_default();
+            section.extend(
+                [&binary.entry.id.padded()[..], &(image.len() as u64).to_le_bytes(), &image]
+                    .concat(),
+            );
+        }
+        (!section.is_empty()).then_some(section)
+    }
+
     /// Copies the perf maps of the JITs that have ended, or of every JIT if `all` is set.
-    pub fn copy_jit_maps(&mut self, all: bool) {
+    fn copy_jit_maps(&mut self, all: bool) {
         // Each mapping of a live process refers to its folder, so the process has ended if only our reference is left.
         let ended = self.jits.extract_if(|_, (folder, _)| all || Arc::strong_count(folder) == 1);
         for (_, (folder, writers)) in ended {

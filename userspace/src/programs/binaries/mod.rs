@@ -17,6 +17,7 @@ pub mod jit;
 pub mod layout;
 pub mod locate;
 pub mod lock_functions;
+pub mod made_up;
 pub mod mapped_inode;
 mod modules;
 pub mod moved_text;

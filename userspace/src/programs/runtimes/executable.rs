@@ -5,16 +5,19 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf};
 
 use super::memory::Memory;
 use crate::programs::binaries::layout::Layout;
 use crate::programs::binaries::symbol_table::SymbolTable;
+use crate::programs::unwind::eh_frame::EhFrame;
 use crate::programs::unwind::registers::Processor;
 
-/// The names of a binary's exported symbols are not searched if they take more than this.
-const EXPORTED_NAMES_BYTES_LIMIT: u64 = 16 << 20;
+/// A binary's exported names, or its unwind table, are not read if they take more than this.
+const TABLE_BYTES_LIMIT: u64 = 16 << 20;
+const FUNCTION_BYTES_LIMIT: u64 = 1 << 20;
 
 pub struct Executable<'a> {
     pub file: &'a File,
@@ -40,9 +43,7 @@ impl<'a> Executable<'a> {
     pub fn exported(&self, name: &str) -> Option<Range<u64>> {
         let names = self.exported_names.get_or_init(|| {
             let section = self.layout.section(".dynstr");
-            section
-                .and_then(|names| names.read(self.file, EXPORTED_NAMES_BYTES_LIMIT))
-                .unwrap_or_default()
+            section.and_then(|names| names.read(self.file, TABLE_BYTES_LIMIT)).unwrap_or_default()
         });
         memchr::memmem::find(names, format!("{name}\0").as_bytes())?;
         let table = SymbolTable::exported(&self.layout, self.file)?;
@@ -52,6 +53,35 @@ impl<'a> Executable<'a> {
         };
         let symbol = table.symbols().iter().filter(is_named).find(|it| !it.is_undefined(LE))?;
         Some(symbol.st_value(LE)..symbol.st_value(LE).checked_add(symbol.st_size(LE))?)
+    }
+
+    /// Returns the code of the exported function `name`: its symbol's addresses, and those of any cold part that the
+    /// compiler has moved out of it. A stripped binary has no symbol for that part, but the function's conditional jumps
+    /// lead there. On arm64 they could not reach it, and compilers do not split functions.
+    pub fn function_parts(&self, name: &str) -> Option<Vec<Range<u64>>> {
+        let main =
+            self.exported(name).filter(|main| main.end - main.start <= FUNCTION_BYTES_LIMIT)?;
+        let mut parts = vec![main.clone()];
+        if self.processor == Processor::X86_64
+            && let Some(entries) = EhFrame::read(self.file, &self.layout, TABLE_BYTES_LIMIT)
+        {
+            let code = self.contents().bytes(main.start, (main.end - main.start) as usize)?;
+            let instructions = Decoder::with_ip(64, &code, main.start, DecoderOptions::NONE);
+            for target in instructions
+                .into_iter()
+                .filter(Instruction::is_jcc_near)
+                .map(|jump| jump.near_branch64())
+            {
+                if !parts.iter().any(|part| part.contains(&target))
+                    && let Ok(entry) = entries.entry_at(target)
+                    // A jump to the start of another function may be a tail call.
+                    && entry.initial_address() != target
+                {
+                    parts.push(entry.initial_address()..entry.end_address());
+                }
+            }
+        }
+        Some(parts)
     }
 
     /// Returns the contents, by the linker's addresses. Pointers have not been relocated.

@@ -1,6 +1,8 @@
 //! What perfweave knows of languages' runtimes. Each has a folder here, and no other code has a rule or a sentence that
 //! is about one of them. To add one, implement `seam.rs` in a new folder and list it in [`RUNTIMES`].
 
+pub mod builds;
+pub mod code;
 pub mod executable;
 pub mod function;
 mod go;
@@ -26,6 +28,11 @@ pub fn runtime_of(path: &[u8]) -> Option<&'static Runtime> {
 /// Returns the conventions of the runtimes that have their own for native code.
 pub fn native_code() -> impl Iterator<Item = &'static NativeCode> {
     RUNTIMES.into_iter().filter_map(|runtime| runtime.native_code)
+}
+
+/// Returns the runtime whose programs' functions a recording lists under `path`.
+pub fn runtime_of_code(path: &[u8]) -> Option<&'static Runtime> {
+    RUNTIMES.into_iter().find(|runtime| code::is_path_of(runtime, path))
 }
 
 pub use python::{GIL, is_gil};

@@ -69,7 +69,8 @@ pub enum Role {
     Inner,
     /// Native code called the frame's function, so the frame is the outermost of one call of the main loop.
     Entry,
-    /// The frame has no function. It lies on the native stack, in the call of the main loop that runs the frames before it.
+    /// The frame has no function. If it lies on the native stack, that is in the call of the main loop that runs the frames
+    /// before it.
     Marker,
 }
 
@@ -87,7 +88,11 @@ pub struct Interpreted {
 pub trait Compiler: Send + Sync {
     /// Returns a reader for one process, in which the runtime's binary lies `bias` from the linker's addresses. Returns
     /// `None` if the runtime has not started yet, and is then asked again later.
-    fn attach(&self, memory: &dyn Memory, bias: u64) -> Option<Box<dyn FrameReader>>;
+    fn attach(
+        &self,
+        memory: &dyn Memory,
+        bias: u64,
+    ) -> Option<Result<Box<dyn FrameReader>, Unsupported>>;
 }
 
 pub trait FrameReader: Send {

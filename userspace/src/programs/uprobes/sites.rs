@@ -1,6 +1,6 @@
 //! Chooses the probe sites that mark a function's span, or the span between two points.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use object::elf::EM_X86_64;
 use perfweave_abi::request::call;
 
@@ -125,7 +125,7 @@ impl<'a> Sites<'a> {
 
     pub fn add_function(&mut self, name: &str, label: Option<Label>) -> Result<()> {
         if let Some(code) = native_code().find(|code| (code.is_program)(&self.file.layout)) {
-            anyhow::bail!(code.no_return_probes);
+            bail!(code.no_return_probes);
         }
         let shown = Printable(name.as_bytes());
         let entries = self.entries(name, HitKind::Entry, label)?;

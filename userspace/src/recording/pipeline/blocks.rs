@@ -7,7 +7,7 @@ use perfweave_abi::OUTSIDER;
 use rustc_hash::FxHashMap;
 
 use super::sink::{Curiosity, Sink};
-use super::synthesize::Synthesizer;
+use super::synthesize::{Frames, Synthesizer};
 use super::task_info::TaskInfoSource;
 use crate::events::perf_data::record::{Record, TaskId};
 use crate::events::perf_data::sample::{Mode, Sample};
@@ -79,7 +79,7 @@ impl BlockExaminer {
                 .origin
                 .task;
         if self.has_known_locks(task, synthesizer) {
-            synthesizer.unwind_uncounted(&mut record);
+            synthesizer.unwind_uncounted(&mut record, Frames::Native);
             self.report_lock(&record, false, synthesizer);
         }
         Some(())
@@ -91,6 +91,7 @@ impl BlockExaminer {
         &mut self,
         mut record: Record,
         may_be_lock: bool,
+        thread_pointer: u64,
         synthesizer: &mut Synthesizer<impl TaskInfoSource, impl Sink>,
     ) -> Option<Record> {
         let (task, stack_pointer) =
@@ -104,6 +105,10 @@ impl BlockExaminer {
         {
             return None;
         }
+        // The copy of the native stack then shows that the thread has not moved meanwhile.
+        if stack_pointer.is_some() && task.pid & OUTSIDER == 0 {
+            synthesizer.read_interpreter_frames(&record, thread_pointer);
+        }
         match stack_pointer
             .filter(|_| task.pid & OUTSIDER == 0)
             .map(|at| synthesizer.source.blocked_stack(task, at))
@@ -114,7 +119,7 @@ impl BlockExaminer {
             }
             _ => {}
         }
-        synthesizer.unwind_uncounted(&mut record);
+        synthesizer.unwind_uncounted(&mut record, Frames::All);
         let is_lock = may_be_known && self.report_lock(&record, may_be_lock, synthesizer).is_some();
         (is_wanted || is_lock).then_some(record)
     }

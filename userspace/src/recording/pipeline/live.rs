@@ -10,6 +10,7 @@ use zerocopy::IntoBytes;
 use super::blocks::BlockExaminer;
 use super::exits::{self, OnExit, PendingExits};
 use super::marked_requests::RequestMatcher;
+use super::runtimes::Runtimes;
 use super::sink::{SchedEvent, SchedEventKind, Sink};
 use super::sockets::SocketMatcher;
 use super::synthesize::{Finished, Output, Synthesizer};
@@ -84,6 +85,16 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
     pub fn unwinding(mut self, unwinder: Option<Unwinder>) -> Self {
         self.synthesizer.unwinder = unwinder;
         self
+    }
+
+    /// Has the samples get the functions of the programs that runtimes run.
+    pub fn reading(mut self, runtimes: Option<Runtimes>) -> Self {
+        self.synthesizer.runtimes = runtimes;
+        self
+    }
+
+    pub fn runtimes(&mut self) -> Option<&mut Runtimes> {
+        self.synthesizer.runtimes.as_mut()
     }
 
     /// Sets the most connections that are followed at once.
@@ -229,8 +240,8 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
                 self.blocks.preview(sample.clone(), &mut self.synthesizer);
                 return;
             }
-            Body::OngoingBlock { sample, may_be_lock } => {
-                self.on_ongoing_block(Record::clone(sample), *may_be_lock);
+            Body::OngoingBlock { sample, may_be_lock, thread_pointer } => {
+                self.on_ongoing_block(Record::clone(sample), *may_be_lock, *thread_pointer);
                 return;
             }
             Body::TaskEvent(event) => self.on_task_event(event),
@@ -284,8 +295,14 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
         }
     }
 
-    fn on_ongoing_block(&mut self, sample: Record, may_be_lock: bool) -> Option<()> {
-        let record = self.blocks.examine(sample, may_be_lock, &mut self.synthesizer)?;
+    fn on_ongoing_block(
+        &mut self,
+        sample: Record,
+        may_be_lock: bool,
+        thread_pointer: u64,
+    ) -> Option<()> {
+        let record =
+            self.blocks.examine(sample, may_be_lock, thread_pointer, &mut self.synthesizer)?;
         self.describe_record(&record)?;
         self.synthesizer.emit(Body::Record(record));
         Some(())
@@ -397,6 +414,7 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             self.synthesizer.emit(Body::Fact(end));
         }
         if matches!(kind, TaskEventKind::Exit { .. }) && task.pid == task.tid {
+            self.runtimes().into_iter().for_each(|runtimes| runtimes.end_process(task.pid));
             self.sockets.end_process(task.pid, self.synthesizer.out.now_ns);
             self.emit_turns();
         }

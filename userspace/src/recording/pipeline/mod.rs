@@ -16,6 +16,7 @@ mod marked_requests;
 mod open_requests;
 mod open_turns;
 mod run_queues;
+pub mod runtimes;
 mod sink;
 mod sockets;
 pub mod sorter;

@@ -31,6 +31,8 @@ pub struct Thread {
     /// When the side-band reported the thread's fork. This is cleared when the probes report the same fork.
     pub unconfirmed_fork_ns: Option<u64>,
     pub life: Life,
+    /// Whether the thread held its interpreter's lock at its last sample, if that is known.
+    pub holds_interpreter_lock: Option<bool>,
 }
 
 /// Whether the output has a thread's present name.
@@ -148,6 +150,7 @@ impl TaskTable {
             name_status: NameStatus::Pending,
             unconfirmed_fork_ns: None,
             life: Life::Alive,
+            holds_interpreter_lock: None,
         })
     }
 

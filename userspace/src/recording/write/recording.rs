@@ -110,7 +110,7 @@ impl Recording {
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.flush();
         }
-        self.hits.copy_jit_maps(false);
+        self.hits.copy_growing(false);
     }
 
     #[inline(always)]
@@ -155,13 +155,15 @@ impl Recording {
         let time_ns = end_ns.max(self.rounds.newest_ns());
         self.encoder(time_ns, 0, tasks).end(end_ns);
         self.flush();
-        self.hits.copy_jit_maps(true);
-        let build_ids = self.hits.section();
+        self.hits.copy_growing(true);
+        let (build_ids, made_up) = (self.hits.section(), self.hits.made_up_section());
         self.writer.finish(|written| {
             let times =
                 features::Body::default().put(&[written.first_sample_ns, written.last_sample_ns]);
             [(features::id::BUILD_ID, build_ids.clone()), (features::id::SAMPLE_TIME, times.0)]
-                .into()
+                .into_iter()
+                .chain(made_up.clone().map(|section| (features::id::RUNTIME_CODE, section)))
+                .collect()
         })
     }
 }

@@ -1,17 +1,145 @@
-//! Python.
+//! CPython, from 3.9 to 3.14.
+//!
+//! `_PyRuntime` leads to the interpreters, each of those to its threads' states, and each state to its innermost frame. A
+//! frame has a code object, which has the function's names and its table of lines.
 
+mod layout;
+mod lines;
 mod lock;
+mod strings;
 
+use std::ops::Range;
+
+use layout::{FrameKind, Layout};
 pub use lock::{GIL, is_gil};
+use perfweave_abi::runtime::{
+    Frame, FrameFields, FrameRecipe, FunctionFields, NO_FIELD, Path, TABLE_BYTES,
+};
 
-use super::seam::Runtime;
+use super::executable::Executable;
+use super::function::Function;
+use super::memory::Memory;
+use super::seam::{Build, Interpreted, Interpreter, Role, Runtime, Unsupported};
 
 pub static PYTHON: Runtime = Runtime {
     title: "Python",
     code_path: "[python]",
     has_file: |name| name.starts_with(b"python") || name.starts_with(b"libpython"),
-    inspect: |_| None,
+    inspect,
     advice_on_generated_code: None,
     locks: None,
     native_code: None,
 };
+
+struct CPython {
+    layout: Layout,
+    /// The addresses of `_PyRuntime` and of the type of code objects.
+    runtime: u64,
+    code_type: u64,
+    main_loop: Vec<Range<u64>>,
+}
+
+fn inspect(binary: &Executable) -> Option<Result<Build, Unsupported>> {
+    let code_type = binary.exported("PyCode_Type")?.start;
+    // A program that links to the library may have copies of its variables, but not of its functions.
+    binary.exported("PyEval_EvalCode")?;
+    let found =
+        binary.exported("_PyRuntime").zip(binary.function_parts("_PyEval_EvalFrameDefault"));
+    let Some((runtime, main_loop)) = found else { return Some(Err(layout::too_old())) };
+    Some(Layout::of(binary, runtime.start).map(|layout| {
+        Build::Interpreter(Box::new(CPython {
+            layout,
+            runtime: runtime.start,
+            code_type,
+            main_loop,
+        }))
+    }))
+}
+
+impl Interpreter for CPython {
+    fn recipe(&self) -> FrameRecipe {
+        let Layout { interpreters, threads, frame, code, object, .. } = self.layout;
+        let frame_fields = [frame.caller, frame.code, frame.position, frame.kind];
+        let identity = [object.kind, code.name, code.file, code.lines, code.first_line];
+        let covering =
+            |fields: &[u16]| fields.iter().fold(0, |end, field| end.max(field / 8 * 8 + 8));
+        FrameRecipe {
+            root: self.runtime.wrapping_add(interpreters.into()),
+            threads,
+            frame: FrameFields {
+                bytes: covering(&frame_fields),
+                caller: frame.caller,
+                function: frame.code,
+                position: frame.position,
+                position_field: NO_FIELD,
+                is_position_relative: code.instructions.is_some().into(),
+                flags: frame.kind,
+                padding: 0,
+            },
+            function: FunctionFields {
+                bytes: covering(&identity).max(covering(&[code.qualified_name])),
+                identity,
+                hashed_texts: [Path::to(code.name), Path::to(code.file), Path::NONE],
+                text_hash: object.length,
+                texts: [Path::to(code.qualified_name), Path::to(code.file), Path::NONE],
+                table: code.lines,
+                table_length: object.length,
+                table_start: object.bytes_start,
+                padding: [0; _],
+            },
+        }
+    }
+
+    fn main_loop(&self) -> &[Range<u64>] {
+        &self.main_loop
+    }
+
+    fn role(&self, frame: &Frame) -> Role {
+        match (self.layout.frame.meaning, frame.flags as u8) {
+            (FrameKind::AlwaysEntry, _) | (FrameKind::IsEntry, 1) => Role::Entry,
+            (FrameKind::Owner, layout::FIRST_NATIVE_OWNER..) => Role::Marker,
+            _ => Role::Inner,
+        }
+    }
+
+    fn function(&self, memory: &dyn Memory, address: u64, bias: u64) -> Option<Interpreted> {
+        let Layout { code, object, minor, .. } = self.layout;
+        let kind = memory.pointer(address, object.kind)?;
+        (kind == self.code_type.wrapping_add(bias) || is_code_type(memory, kind, &object))
+            .then_some(())?;
+        let text = |field| strings::read(memory, memory.pointer(address, field)?, &object);
+        let (name, file) =
+            (text(code.qualified_name).filter(|name| !name.is_empty())?, text(code.file)?);
+        let table = memory.pointer(address, code.lines).and_then(|table| {
+            let room = TABLE_BYTES - usize::from(object.bytes_start);
+            let bytes = memory.read::<u64>(table, object.length)?.min(room as u64);
+            memory.bytes(table.checked_add(object.bytes_start.into())?, bytes as usize)
+        });
+        let lines = lines::Lines::read(
+            minor,
+            &table.unwrap_or_default(),
+            memory.read(address, code.first_line)?,
+        );
+        let offset_of = move |position: u32| match (code.instructions, minor) {
+            (Some(start), _) => position.checked_sub(start.into()),
+            (None, 9) => Some(position),
+            (None, _) => position.checked_mul(2),
+        };
+        Some(Interpreted {
+            function: Function::new(&name, &file),
+            is_builtin: false,
+            table_bytes: lines.bytes(),
+            // A frame that has yet to run is before its first instruction.
+            line_at: Box::new(move |position| {
+                lines.at(offset_of(position).filter(|&it| it != u32::MAX).unwrap_or(0))
+            }),
+        })
+    }
+}
+
+/// Returns whether the type object at `address` is that of code objects, to judge by its name. A program that links to the
+/// library may have its own copy of that object.
+fn is_code_type(memory: &dyn Memory, address: u64, object: &layout::Object) -> bool {
+    let name = memory.pointer(address, object.length + 8);
+    name.and_then(|name| memory.read::<[u8; 5]>(name, 0_u64)) == Some(*b"code\0")
+}

@@ -230,6 +230,21 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
         }
     }
 
+    /// Adds a mapping that the recorder has made up, unless the process has it already.
+    pub fn add_made_up(&mut self, task: TaskId, mapping: Mapping) {
+        let process = self.tasks.process_entry(task.pid);
+        if process
+            .maps
+            .find(mapping.span.start)
+            .is_none_or(|known| !Arc::ptr_eq(&known.file, &mapping.file))
+        {
+            process.maps.insert(mapping.clone());
+            if process.are_maps_written {
+                self.write_mapping(task, mapping);
+            }
+        }
+    }
+
     fn write_mapping(&mut self, task: TaskId, mapping: Mapping) {
         self.emit(Body::Change(Change::Map { task, mapping: Arc::new(mapping), is_wanted: true }));
     }

@@ -7,7 +7,10 @@ mod mappings;
 mod names;
 mod stacks;
 
+pub use stacks::Frames;
+
 use super::deferred_callchains::{CallchainMerger, MergeCounts};
+use super::runtimes::{RuntimeCounts, Runtimes};
 use super::sink::Sink;
 use super::task_info::TaskInfoSource;
 use super::task_table::TaskTable;
@@ -37,6 +40,7 @@ pub struct Finished<K> {
     pub repairs: Repairs,
     pub merges: MergeCounts,
     pub stacks: StackCounts,
+    pub runtimes: RuntimeCounts,
 }
 
 /// The next stage of the pipeline, with the time and CPU of the current event. Added records get the same time and CPU.
@@ -63,6 +67,7 @@ pub struct Synthesizer<S, K> {
     /// The user addresses in the last record that no mapping covers.
     pub unmapped_addresses: Vec<u64>,
     pub unwinder: Option<Unwinder>,
+    pub runtimes: Option<Runtimes>,
     pub stacks: StackCounts,
 }
 
@@ -80,6 +85,7 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
             side_band_whole_since_ns,
             unmapped_addresses,
             unwinder,
+            runtimes: None,
             stacks,
         }
     }
@@ -96,6 +102,14 @@ impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
 
     pub fn finish(self) -> Finished<K> {
         let (sink, merges) = self.out.merger.finish(&self.tasks);
-        Finished { sink, tasks: self.tasks, repairs: self.repairs, merges, stacks: self.stacks }
+        let runtimes = self.runtimes.map(|runtimes| runtimes.counts).unwrap_or_default();
+        Finished {
+            runtimes,
+            sink,
+            tasks: self.tasks,
+            repairs: self.repairs,
+            merges,
+            stacks: self.stacks,
+        }
     }
 }

@@ -1,0 +1,48 @@
+//! What the pipeline needs of the running machine to read a runtime.
+
+use perfweave_abi::runtime::Source;
+use zerocopy::IntoBytes;
+
+use crate::events::perf_data::record::{Origin, TaskId};
+use crate::programs::runtimes::builds::LoadedRuntime;
+use crate::programs::runtimes::memory::Memory;
+
+pub trait RuntimeSource: Send {
+    /// Has the probes read the runtime of `pid`, unless that process has begun another program since `time_ns`.
+    fn follow(&self, pid: u32, loaded: &LoadedRuntime, time_ns: u64);
+
+    /// Has the probes describe the function with this key, or every function, when they next meet it.
+    fn describe_again(&self, key: Option<u64>);
+
+    /// Fills `buffer` from the task's memory, as that is at some time after `time_ns` and in the same program.
+    fn read(&self, task: TaskId, time_ns: u64, address: u64, buffer: &mut [u8]) -> Option<()>;
+}
+
+/// The memory of a sample's task.
+pub struct TaskMemory<'a> {
+    source: &'a dyn RuntimeSource,
+    origin: Origin,
+}
+
+impl<'a> TaskMemory<'a> {
+    pub fn new(source: &'a dyn RuntimeSource, origin: Origin) -> Self {
+        Self { source, origin }
+    }
+}
+
+impl Memory for TaskMemory<'_> {
+    fn fill(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        self.source.read(self.origin.task, self.origin.time_ns, address, buffer)
+    }
+}
+
+impl Source for TaskMemory<'_> {
+    fn copy<const N: usize>(&self, address: u64, bytes: u16, words: &mut [u64; N]) -> bool {
+        let buffer = words.as_mut_bytes().get_mut(..bytes.into());
+        buffer.and_then(|buffer| self.fill(address, buffer)).is_some()
+    }
+
+    fn words<const N: usize>(&self, address: u64) -> [u64; N] {
+        <dyn Memory>::read(self, address, 0_u64).unwrap_or([0; N])
+    }
+}
