@@ -6,6 +6,7 @@ pub mod causes;
 mod guest;
 mod overload;
 mod requests;
+mod runtimes;
 mod scheduler;
 mod sideband_repair;
 mod sockets;

@@ -6,6 +6,7 @@ mod peer;
 pub mod perf;
 pub mod pods;
 pub mod python;
+pub mod python_frames;
 pub mod schedstat;
 mod stage;
 pub mod stock;

@@ -121,7 +121,7 @@ impl Interpreter for Engine {
                 bytes: self.function_bytes(),
                 // Each closure has a copy of its function, in which the flags and the caches are its own.
                 identity: [FUNCTION_NAME, FUNCTION_CLASS, file, lines, lines],
-                hashed_texts: [Path::to(FUNCTION_NAME), Path::to(file), Path::NONE],
+                hashed_texts: [Path::to(FUNCTION_NAME), Path::to(file), class_name],
                 text_hash: STRING_HASH,
                 texts: [Path::to(FUNCTION_NAME), Path::to(file), class_name],
                 table: NO_FIELD,

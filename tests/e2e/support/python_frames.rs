@@ -1,0 +1,106 @@
+//! Records `frames.py`, and compares what perf and perfweave show with the interpreter's own account.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::parts::all_parts;
+use super::{Place, Run, elements};
+
+/// Records the interpreter that `command` starts. `work` is how many numbers each of its steps adds up.
+pub fn record(run: Run, place: Place, command: &str, work: u64) -> Run {
+    std::fs::copy(
+        xtask::shell::workspace().join("tests/workloads/frames.py"),
+        run.path("frames.py"),
+    )
+    .unwrap();
+    let script = format!(
+        r#"mkfifo go end; background {command} -S frames.py {work}; python=$!
+        await ready; start --full -p $python; settle; : >go
+        await done; await_line stacks hang
+        for thread in /proc/$python/task/*; do await_sleep "${{thread##*/}}"; done
+        catch_up; stop; : >end; wait $python; rm go end"#
+    );
+    run.then(place, &script)
+}
+
+/// Returns each sample's event, and its Python frames as `function:line`, as perf prints them.
+fn by_perf(run: &Run) -> Vec<(String, Vec<String>)> {
+    let fields = "event,ip,sym,dso,srcline";
+    let listing = run.perf(
+        "6.1",
+        &format!("script --no-inline -F sw:{fields} -F hw:{fields} -F trace:{fields}"),
+    );
+    let sample = |text: &str| {
+        let lines = Vec::from_iter(text.lines());
+        let frames = lines.windows(2).filter_map(|pair| {
+            let (_, function) = pair[0].strip_suffix(" ([python])")?.trim().split_once(' ')?;
+            Some(format!("{function}:{}", pair[1].rsplit(':').next()?))
+        });
+        let event = lines.iter().rev().find(|line| line.trim_end().ends_with(':'))?;
+        Some((event.trim().to_owned(), frames.collect()))
+    };
+    listing.split("\n\n").filter_map(sample).collect()
+}
+
+fn python_frames(frames: &Value) -> Vec<String> {
+    let frames =
+        frames.as_array().into_iter().flatten().filter(|frame| frame["binary"] == "[python]");
+    frames
+        .map(|frame| format!("{}:{}", frame["function"].as_str().unwrap(), frame["line"]))
+        .collect()
+}
+
+pub fn assert_right(run: &Run) {
+    let text = run.text("stacks");
+    let truth = BTreeMap::from_iter(text.lines().map(|line| {
+        let mut words = line.split(' ');
+        (words.next().unwrap(), Vec::from_iter(words.map(str::to_owned)))
+    }));
+    let samples = by_perf(run);
+    for (step, event) in [
+        ("price", "c"),
+        ("generator", "c"),
+        ("child", "c"),
+        ("sleep", "offcpu-time"),
+        ("woken", "offcpu-time"),
+        ("waker", "perfweave:waker"),
+        ("hang", "perfweave:blocked_stack"),
+    ] {
+        let found = BTreeSet::from_iter(
+            samples.iter().filter(|(of, _)| of.starts_with(event)).map(|(_, frames)| frames),
+        );
+        assert!(found.contains(&truth[step]), "{step}: {:?} is not among {found:#?}", truth[step]);
+    }
+
+    let delays = run.json("explain --blocked --idle --worst 50");
+    let parts = elements(&delays["delays"]).iter().flat_map(all_parts);
+    let shown = BTreeSet::from_iter(
+        parts.flat_map(|part| ["frames", "waker_frames"].map(|key| python_frames(&part[key]))),
+    );
+    for step in ["sleep", "woken", "waker", "hang"] {
+        assert!(shown.contains(&truth[step]), "{step}: {:?} is not among {shown:#?}", truth[step]);
+    }
+
+    // `sorted` is native code between two functions, and calls the inner one.
+    let stacks = run.folded("");
+    let place = |path: &[String], name| {
+        path.iter().position(|frame| frame.rsplit('.').next() == Some(name))
+    };
+    let (hottest, _) = stacks
+        .iter()
+        .filter(|(path, _)| place(path, "price").is_some())
+        .max_by_key(|(_, width)| width)
+        .unwrap();
+    let between = &hottest[place(hottest, "sort").unwrap() + 1..place(hottest, "price").unwrap()];
+    assert!(between.len() >= 3 && place(hottest, "<module>") > Some(3), "{hottest:?}");
+
+    // Each of the functions that share an address takes a twentieth of their time.
+    let made = Vec::from_iter(
+        samples
+            .iter()
+            .filter_map(|(_, frames)| frames.first().filter(|name| name.starts_with("made_"))),
+    );
+    assert!(made.is_sorted() && BTreeSet::from_iter(&made).len() > 10, "{made:?}");
+    assert!(stacks.iter().all(|(path, _)| place(path, "[unreadable]").is_none()), "{stacks:?}");
+}
