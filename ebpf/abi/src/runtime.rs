@@ -23,7 +23,7 @@ pub const SERVING_ENTRIES: u32 = 1 << 13;
 /// The most frames that are read of one interpreter's stack.
 pub const FRAMES_LIMIT: usize = 256;
 /// The most entries of a list of threads that are searched for the current thread.
-pub const THREADS_LIMIT: usize = 1024;
+pub const THREADS_LIMIT: usize = 896;
 /// The fields of a frame must lie within its first so many words.
 pub const FRAME_WORDS: usize = 16;
 /// The fields of a function must lie within its first so many words.
@@ -221,6 +221,8 @@ pub struct RunningTask {
     pub ids: Ids,
     /// Zero if the thread is running the runtime's own code.
     pub task_id: u64,
+    /// Nonzero if the thread is using a socket, whose event follows.
+    pub is_at_socket: u64,
 }
 
 /// The task that has read a request from a socket and has yet to answer.
@@ -248,7 +250,7 @@ pub trait Source {
     }
 }
 
-/// The room for the copies that one step of a walk makes. The probes' stack is too small for it.
+/// How far a walk has got, and the copies that its last step made.
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct Step {
@@ -257,6 +259,13 @@ pub struct Step {
     pub function_address: u64,
     /// The next frame, or zero after the outermost.
     pub next: u64,
+    /// Nonzero while the thread's state is being looked for.
+    pub is_searching: u64,
+    thread_pointer: u64,
+    /// The thread's state, or during the search the one to look at.
+    pub state: u64,
+    next_state: u64,
+    next_group: u64,
 }
 
 #[inline(always)]
@@ -292,45 +301,44 @@ impl ThreadList {
         padding: [0; _],
     };
 
-    /// Returns the innermost frame in the thread state at `state`, or zero if that state is another thread's.
+    /// Ends the search if `step.state` is the thread's own and has a frame, or is the last. Otherwise moves on to the next.
     #[inline(always)]
-    fn frame_of(&self, source: &impl Source, state: u64, thread_pointer: u64) -> u64 {
-        let is_own = thread_pointer.wrapping_sub(source.word_at(state, self.owner));
-        if is_own < DESCRIPTOR_BYTES { self.frame.follow(source, state) } else { 0 }
+    pub fn search(&self, source: &impl Source, step: &mut Step) {
+        if step.thread_pointer.wrapping_sub(source.word_at(step.state, self.owner))
+            < DESCRIPTOR_BYTES
+        {
+            step.next = self.frame.follow(source, step.state);
+        }
+        if step.next != 0 || step.next_state | step.next_group == 0 {
+            step.is_searching = 0;
+            return;
+        }
+        if step.next_state == 0 {
+            step.next_state = source.word_at(step.next_group, self.first_thread);
+            step.next_group = source.word_at(step.next_group, self.next_group);
+        }
+        step.state = step.next_state;
+        step.next_state = source.word_at(step.state, self.next_thread);
     }
 }
 
 impl Recipe {
-    /// Returns a thread's innermost frame, or zero if it has none. `state` is where the thread's state was found last,
-    /// or anything else, and is updated.
+    /// Begins the walk of a thread's frames. `last_state` is where the thread's state was found last, or anything else.
+    /// [`ThreadList::search`] must follow for as long as `step.is_searching` is set.
     #[inline(always)]
-    pub fn innermost_frame(
+    pub fn begin(
         &self,
         source: &impl Source,
         ids: Ids,
         thread_pointer: u64,
-        state: &mut u64,
-    ) -> u64 {
-        let (list, root) = (&self.frames.threads, self.frames.root.wrapping_add(self.bias));
-        if list.next_group == NO_FIELD {
-            return if ids.pid == ids.tid { source.word_at(root, 0) } else { 0 };
-        }
-        let (mut group, mut next) = (source.word_at(root, 0), 0);
-        for _ in 0..THREADS_LIMIT {
-            let frame = list.frame_of(source, *state, thread_pointer);
-            if frame != 0 {
-                return frame;
-            }
-            if next == 0 {
-                if group == 0 {
-                    break;
-                }
-                next = source.word_at(group, list.first_thread);
-                group = source.word_at(group, list.next_group);
-            }
-            (*state, next) = (next, source.word_at(next, list.next_thread));
-        }
-        0
+        last_state: u64,
+        step: &mut Step,
+    ) {
+        let first = source.word_at(self.frames.root.wrapping_add(self.bias), 0);
+        let has_threads = self.frames.threads.next_group != NO_FIELD;
+        step.next = if !has_threads && ids.pid == ids.tid { first } else { 0 };
+        (step.is_searching, step.thread_pointer) = (has_threads.into(), thread_pointer);
+        (step.state, step.next_state, step.next_group) = (last_state, 0, first);
     }
 
     /// Returns one of [`lock`] for the thread whose state is at `state`.

@@ -3,10 +3,11 @@
 
 use core::cell::UnsafeCell;
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerfEventArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerfEventArray, ProgramArray, RingBuf};
 use perfweave_abi::block::look;
 use perfweave_abi::lifecycle::{Frames, LongBlock};
 use perfweave_abi::runtime::{self, Description, Frame, Recipe, Serving, Step, Walk};
@@ -155,7 +156,10 @@ pub struct Namespace {
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct WalkRoom {
-    is_taken: u64,
+    pub is_taken: u64,
+    /// How many frames the stack has so far, and how many threads have been looked at.
+    pub frames: u64,
+    pub threads: u64,
     pub step: Step,
     pub stack: WithTail<Walk, [Frame; runtime::FRAMES_LIMIT]>,
     pub function: WithTail<Description, [u8; runtime::TABLE_BYTES]>,
@@ -219,6 +223,22 @@ pub static THREAD_STATES: Array<Shared<u64>> = Array::with_max_entries(1, 0);
 pub static SERVING: Array<Serving<Shared<u64>>> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static WALK_ROOMS: Array<WalkRoom> = Array::with_max_entries(1, 0);
+/// Each of these has one program, which does a part of a walk. A table can hold programs for only one kind of hook.
+#[map]
+pub static WALKER_OF_SAMPLES: ProgramArray = ProgramArray::with_max_entries(1, 0);
+#[map]
+pub static WALKER_OF_WAKERS: ProgramArray = ProgramArray::with_max_entries(1, 0);
+#[map]
+pub static WALKER_OF_BLOCKS: ProgramArray = ProgramArray::with_max_entries(1, 0);
+#[map]
+pub static WALKER_OF_KPROBES: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+/// Goes on in the table's program. It returns only if the kernel allows no further such jump.
+#[inline(always)]
+pub fn jump_to(walker: &ProgramArray, context: &impl EbpfContext) {
+    // SAFETY: nothing on the caller's stack needs to be dropped.
+    let _ = unsafe { walker.tail_call(context, 0) };
+}
 
 #[inline(always)]
 pub fn recipe_of(pid: u32) -> Option<&'static Recipe> {
@@ -226,20 +246,11 @@ pub fn recipe_of(pid: u32) -> Option<&'static Recipe> {
     unsafe { RECIPES.get(pid) }
 }
 
-/// Lends a room to `work`, unless the probe that this one has interrupted is using it. `index` must be this CPU's alone.
+/// Returns a room. `index` must be this CPU's alone, and only the probe that has set `is_taken` may use the rest.
 #[inline(always)]
-pub fn in_walk_room(index: u32, work: impl FnOnce(&mut WalkRoom)) -> Option<()> {
-    let room = WALK_ROOMS.get_ptr_mut(index)?;
+pub fn walk_room(index: u32) -> Option<&'static mut WalkRoom> {
     // SAFETY: only this CPU uses the room, and a probe that interrupts another ends before the other goes on.
-    unsafe {
-        let is_taken = &raw mut (*room).is_taken;
-        if is_taken.read_volatile() == 0 {
-            is_taken.write_volatile(1);
-            work(&mut *room);
-            is_taken.write_volatile(0);
-        }
-    }
-    Some(())
+    WALK_ROOMS.get_ptr_mut(index).map(|room| unsafe { &mut *room })
 }
 
 impl<Head, Tail> WithTail<Head, Tail> {

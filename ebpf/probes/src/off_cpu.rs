@@ -8,6 +8,7 @@
 //! stack is unchanged when it resumes, so it is sampled then, and a short block costs no copy.
 
 use aya_ebpf::EbpfContext;
+use aya_ebpf::maps::ProgramArray;
 use perfweave_abi::lifecycle::{self, Header, Ids, LongBlock, Stacks};
 use perfweave_abi::ring::context::is_tasks_own;
 
@@ -88,9 +89,20 @@ pub fn report_waker(context: &impl EbpfContext, cpu: Cpu, waker: Known, woken: K
 
 /// Reports what the current thread's runtime adds to the copy of its stack that was taken at `time_ns`.
 #[inline(always)]
-pub fn report_runtime(cpu: Cpu, ids: Ids, time_ns: u64) {
+pub fn report_runtime(
+    context: &impl EbpfContext,
+    walker: &ProgramArray,
+    cpu: Cpu,
+    ids: Ids,
+    time_ns: u64,
+) {
     if runtimes::are_read() && time_ns != 0 && is_target(ids, Address::current_task) {
-        runtimes::report(Header { kind: lifecycle::WALK_AT_BLOCK, cpu: cpu.number, time_ns }, ids);
+        runtimes::report(
+            context,
+            walker,
+            Header { kind: lifecycle::WALK_AT_BLOCK, cpu: cpu.number, time_ns },
+            ids,
+        );
     }
 }
 
@@ -117,7 +129,7 @@ pub fn report_block(cpu: Cpu, known: Known, parked: Option<Typed>) {
 
 /// Runs in each task that has just been switched in.
 #[inline(always)]
-pub fn report_resumed(context: &impl EbpfContext, cpu: Cpu) -> Option<()> {
+pub fn report_resumed(context: &impl EbpfContext, cpu: Cpu, walker: &ProgramArray) -> Option<()> {
     let task = Known::current().filter(|task| !task.is_idle())?;
     let block = block_of(task).filter(|block| block.tid.get() == task.ids.tid.into())?;
     let blocked_ns = long_block_ns(task, block);
@@ -125,7 +137,7 @@ pub fn report_resumed(context: &impl EbpfContext, cpu: Cpu) -> Option<()> {
     if blocked_ns != 0 && kernel::may_copy_own_stack() {
         let record = describe(cpu, lifecycle::BLOCK_STACKS, task, task, blocked_ns);
         STACK_EVENTS.output(context, record, 0);
-        report_runtime(cpu, task.ids, record.header.time_ns);
+        report_runtime(context, walker, cpu, task.ids, record.header.time_ns);
     }
     Some(())
 }

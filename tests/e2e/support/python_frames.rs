@@ -16,7 +16,7 @@ pub fn record(run: Run, place: Place, command: &str, work: u64) -> Run {
     .unwrap();
     let script = format!(
         r#"mkfifo go end; background {command} -S frames.py {work}; python=$!
-        await ready; start --full -p $python; settle; : >go
+        await ready; start --full -p $python; settle; grep -h verified_insns /proc/$recorder/fdinfo/* >verified || true; : >go
         await done; await_line stacks hang
         for thread in /proc/$python/task/*; do await_sleep "${{thread##*/}}"; done
         catch_up; stop; : >end; wait $python; rm go end"#

@@ -13,6 +13,7 @@ mod run_queues;
 mod samples;
 mod sched;
 mod sockets;
+mod walkers;
 
 /// Declares a BTF tracepoint program whose body may give up with `?`.
 macro_rules! tracepoints {

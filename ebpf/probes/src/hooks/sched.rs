@@ -9,6 +9,7 @@ use super::tracepoints;
 use crate::block_class::{Sight, UNINTERRUPTIBLE};
 use crate::identity::Known;
 use crate::kernel::{Address, Typed, now_ns, offset, opaque, setting};
+use crate::maps::WALKER_OF_WAKERS;
 use crate::output::Cpu;
 use crate::target::{inherit, is_target};
 use crate::{
@@ -167,7 +168,9 @@ fn on_enqueue(context: &Context, cpu: Cpu, kind: u64) -> Option<()> {
             .with(enqueue::CONTEXT, softirq::marks(cpu))
             .with(enqueue::DESTINATION_CPU, destination_cpu.into()),
     );
-    off_cpu::report_runtime(cpu, current.ids, copied_ns);
+    if kind == slot::WAKING {
+        off_cpu::report_runtime(context, &WALKER_OF_WAKERS, cpu, current.ids, copied_ns);
+    }
     Some(())
 }
 

@@ -1,8 +1,10 @@
 //! Reads what a language's runtime keeps outside the native stack, by the recipe that the recorder gave for its process.
 
-mod frames;
+pub mod frames;
 pub mod tasks;
 
+use aya_ebpf::EbpfContext;
+use aya_ebpf::maps::ProgramArray;
 use perfweave_abi::lifecycle::{Header, Ids};
 use perfweave_abi::runtime::kind;
 use perfweave_abi::settings::target;
@@ -16,10 +18,15 @@ pub fn are_read() -> bool {
     setting!(runtimes_bytes) != 0
 }
 
-/// Reports the current thread's frames or its task, for the sample that is being taken. The verifier follows each turn of
-/// the walk's loops, so call this last in a program, where the fewest states reach it.
+/// Reports the current thread's frames or its task, for the sample that is being taken. Call this last in a program, since
+/// the program may end in `walker`.
 #[inline(always)]
-pub fn report(header: Header, ids: Ids) -> Option<()> {
+pub fn report(
+    context: &impl EbpfContext,
+    walker: &ProgramArray,
+    header: Header,
+    ids: Ids,
+) -> Option<()> {
     let recipe = recipe_of(ids.pid)?;
     // `watch` samples every task, and marks those that its filter chooses.
     if setting!(sockets_target) == target::MARKED
@@ -28,8 +35,8 @@ pub fn report(header: Header, ids: Ids) -> Option<()> {
         return None;
     }
     match recipe.kind {
-        kind::FRAMES => frames::report(header, ids, recipe),
-        _ => tasks::report(header.cpu, ids, recipe).map(drop),
+        kind::FRAMES => frames::begin(context, walker, header, ids, recipe),
+        _ => tasks::report(header.cpu, ids, recipe, false).map(drop),
     }
 }
 

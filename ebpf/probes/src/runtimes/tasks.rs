@@ -11,7 +11,7 @@ use crate::output::runtimes_wakeup;
 
 /// Reports the current task. Returns its address and its id.
 #[inline(always)]
-pub fn report(cpu: u32, ids: Ids, recipe: &Recipe) -> Option<(u64, u64)> {
+pub fn report(cpu: u32, ids: Ids, recipe: &Recipe, is_at_socket: bool) -> Option<(u64, u64)> {
     let (tasks, thread) = (&recipe.tasks, Address::current_task());
     let first = match tasks.register {
         NO_FIELD => UserMemory
@@ -21,7 +21,7 @@ pub fn report(cpu: u32, ids: Ids, recipe: &Recipe) -> Option<(u64, u64)> {
     let address = tasks.task.follow(&UserMemory, first);
     let task_id = UserMemory.word_at(address, tasks.id);
     let header = Header { kind: lifecycle::RUNNING_TASK, cpu, time_ns: now_ns() };
-    let record = RunningTask { header, ids, task_id };
+    let record = RunningTask { header, ids, task_id, is_at_socket: is_at_socket.into() };
     RUNTIME_RECORDS.output::<RunningTask>(&record, runtimes_wakeup().into()).ok()?;
     Some((address, task_id))
 }
@@ -39,7 +39,7 @@ fn user_registers(thread: Address) -> Address {
 #[inline(always)]
 pub fn on_transfer(cpu: u32, ids: Ids, server_socket: Option<u32>, is_request: bool) -> Option<()> {
     let recipe = recipe_of(ids.pid).filter(|recipe| recipe.kind == kind::TASKS)?;
-    let (address, id) = report(cpu, ids, recipe)?;
+    let (address, id) = report(cpu, ids, recipe, true)?;
     let serving = SERVING.get(server_socket? % SERVING_ENTRIES)?;
     serving.since_ns.set(0);
     if is_request {

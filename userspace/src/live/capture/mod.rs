@@ -40,3 +40,4 @@ mod stack_copies;
 mod syscalls;
 pub mod target;
 mod throttles;
+mod walkers;

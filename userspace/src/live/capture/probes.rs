@@ -33,6 +33,7 @@ use super::request_probes::RequestPrograms;
 use super::runtimes::RuntimeTables;
 use super::slot_rings::SlotRings;
 use super::target::Target;
+use super::walkers::{self, Hook};
 use super::{object, sockets};
 use crate::events::Lane;
 use crate::events::perf_data::record::TaskId;
@@ -220,6 +221,13 @@ impl Probes {
                 bail!("no stack events")
             };
             stack_events = Some(map.fd().as_fd().try_clone_to_owned()?);
+        }
+
+        let of_blocks =
+            [Hook::Wakers, if resumed_link.is_some() { Hook::Kprobes } else { Hook::Blocks }];
+        let of_blocks = of_blocks.into_iter().filter(|_| options.copies_stacks);
+        for hook in of_blocks.chain([Hook::Samples]).filter(|_| reads_runtimes) {
+            walkers::load(&mut ebpf, hook, &aya_btf)?;
         }
 
         let map = |name, bytes| map_array(&ebpf, name, bytes);

@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 
 use perfweave_abi::lifecycle::{self, Ids};
-use perfweave_abi::runtime::{FRAMES_LIMIT, Frame, Recipe, Source, Step, Walk, lock};
+use perfweave_abi::runtime::{
+    FRAMES_LIMIT, Frame, Recipe, Source, Step, THREADS_LIMIT, Walk, lock,
+};
 use zerocopy::FromZeros;
 
 use crate::events::perf_data::cursor::Cursor;
@@ -44,7 +46,12 @@ impl InterpreterStack {
         mut visit: impl FnMut(u64, u64),
     ) -> Self {
         let (mut step, ids) = (Step::new_zeroed(), Ids { pid: task.pid, tid: task.tid });
-        step.next = recipe.innermost_frame(memory, ids, thread_pointer, &mut 0);
+        recipe.begin(memory, ids, thread_pointer, 0, &mut step);
+        for _ in 0..THREADS_LIMIT {
+            if step.is_searching != 0 {
+                recipe.frames.threads.search(memory, &mut step);
+            }
+        }
         let frames = Vec::from_iter((0..FRAMES_LIMIT).map_while(|_| {
             let frame = recipe.frames.read_frame(memory, &mut step)?;
             visit(frame.key, step.function_address);
