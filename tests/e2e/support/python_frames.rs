@@ -1,10 +1,13 @@
 //! Records `frames.py`, and compares what perf and perfweave show with the interpreter's own account.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
 
 use serde_json::Value;
+use xtask::shell::Run as _;
 
 use super::parts::all_parts;
+use super::perf::Sample;
 use super::{Place, Run, elements};
 
 /// Records the interpreter that `command` starts. `work` is how many numbers each of its steps adds up.
@@ -24,23 +27,35 @@ pub fn record(run: Run, place: Place, command: &str, work: u64) -> Run {
     run.then(place, &script)
 }
 
-/// Returns each sample's event, and its Python frames as `function:line`, as perf prints them.
+/// Returns each sample's event, and its Python frames as `function:line`. perf gives the functions, and the lines come from
+/// the program that perf would run for them, on the file that perf has found.
 fn by_perf(run: &Run) -> Vec<(String, Vec<String>)> {
-    let fields = "event,ip,sym,dso,srcline";
-    let listing = run.perf(
-        "6.1",
-        &format!("script --no-inline -F sw:{fields} -F hw:{fields} -F trace:{fields}"),
-    );
-    let sample = |text: &str| {
-        let lines = Vec::from_iter(text.lines());
-        let frames = lines.windows(2).filter_map(|pair| {
-            let (_, function) = pair[0].strip_suffix(" ([python])")?.trim().split_once(' ')?;
-            Some(format!("{function}:{}", pair[1].rsplit(':').next()?))
-        });
-        let event = lines.iter().rev().find(|line| line.trim_end().ends_with(':'))?;
-        Some((event.trim().to_owned(), frames.collect()))
+    let samples = run.samples("6.1");
+    let frames = || {
+        samples.iter().flat_map(|sample| &sample.frames).filter(|frame| frame.file == "[python]")
     };
-    listing.split("\n\n").filter_map(sample).collect()
+    let addresses = BTreeSet::from_iter(frames().map(|frame| frame.address));
+    let ids = run.perf("6.1", "buildid-list");
+    let (id, _) = ids.lines().find_map(|line| line.split_once(" [python]")).unwrap();
+    let binary = run.path(&format!(".debug/.build-id/{}/{}/elf", &id[..2], &id[2..]));
+    let mut addr2line = Command::new("addr2line");
+    let places = addr2line
+        .arg("-e")
+        .arg(binary)
+        .args(addresses.iter().map(|at| format!("{at:x}")))
+        .read()
+        .unwrap();
+    let lines = BTreeMap::from_iter(
+        addresses.iter().zip(places.lines().map(|place| place.rsplit(':').next().unwrap())),
+    );
+    let describe = |sample: &Sample| {
+        let frames = sample.frames.iter().filter(|frame| frame.file == "[python]");
+        (
+            sample.event.clone(),
+            frames.map(|frame| format!("{}:{}", frame.symbol, lines[&frame.address])).collect(),
+        )
+    };
+    samples.iter().map(describe).collect()
 }
 
 fn python_frames(frames: &Value) -> Vec<String> {
