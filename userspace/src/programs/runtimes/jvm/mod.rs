@@ -70,7 +70,11 @@ impl HotSpot {
 }
 
 impl Compiler for HotSpot {
-    fn attach(&self, memory: &dyn Memory, bias: u64) -> Option<Box<dyn FrameReader>> {
-        Some(Box::new(self.reader(memory, bias)?.ok()?))
+    fn attach(
+        &self,
+        memory: &dyn Memory,
+        bias: u64,
+    ) -> Option<Result<Box<dyn FrameReader>, Unsupported>> {
+        Some(self.reader(memory, bias)?.map(|reader| Box::new(reader) as _))
     }
 }

@@ -64,7 +64,11 @@ impl V8 {
 }
 
 impl Compiler for V8 {
-    fn attach(&self, _: &dyn Memory, bias: u64) -> Option<Box<dyn FrameReader>> {
-        Some(Box::new(Reader::new(self.layout.clone(), self.builtins.loaded_with(bias))))
+    fn attach(
+        &self,
+        _: &dyn Memory,
+        bias: u64,
+    ) -> Option<Result<Box<dyn FrameReader>, Unsupported>> {
+        Some(Ok(Box::new(Reader::new(self.layout.clone(), self.builtins.loaded_with(bias)))))
     }
 }
