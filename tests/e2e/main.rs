@@ -5,8 +5,10 @@
 mod archive;
 mod binaries;
 mod blame;
+mod chains;
 mod cluster;
 mod command_line;
+mod debug_files;
 mod debuginfod;
 mod diff;
 mod exports;

@@ -4,129 +4,130 @@
 //! caller's DWARF says was called is the right one. Failing that, the name is made to fit the line.
 
 use gimli::UnitRef;
+use rustc_hash::FxHashMap;
 
 use super::definitions::{Definition, Definitions, lines_at};
 use super::dwarf_files::Reader;
 use super::function::Function;
 use crate::programs::binaries::demangle::demangled;
 
-/// The code at an address, with the symbols that name it.
-pub struct Code<'a> {
-    pub definitions: &'a Definitions,
-    pub unit: UnitRef<'a, Reader>,
-    pub address: u64,
-    /// The address and the mangled names of the symbols.
-    pub start: u64,
-    pub symbols: Vec<String>,
+struct Twin {
+    /// The name to show.
+    name: String,
+    /// The names by which DWARF may know the function: the mangled one, and for a static C++ function the plain one.
+    keys: [String; 2],
+    /// The place among the definitions of the unit whose code was kept, if the twin is defined there.
+    place: Option<usize>,
 }
 
-struct Twin<'a> {
-    symbol: &'a str,
-    /// The definition, if it is in the unit whose code was kept.
-    definition: Option<&'a Definition>,
+impl Twin {
+    fn of(symbol: &str) -> Self {
+        // A symbol may end in a version or a compiler's suffix. Rust's older mangling has dots of its own.
+        let bare = |name: &str| name.split(['.', '@', ' ']).next().unwrap_or_default().to_owned();
+        let mangled = match symbol.contains("17h") {
+            true => symbol.split(".llvm.").next().unwrap_or_default().to_owned(),
+            false => bare(symbol),
+        };
+        let name = demangled(symbol);
+        let plain = bare(name.rsplit("::").next().unwrap_or_default());
+        Self { name, keys: [mangled, plain], place: None }
+    }
 }
 
-impl Code<'_> {
-    /// Returns the functions at the address if the code is that of twins. `described` is what DWARF alone gives, and
-    /// `called` is the name that the caller used.
-    pub fn choose(&self, described: &[Function], called: Option<&str>) -> Option<Vec<Function>> {
-        let in_unit = self.definitions.in_unit(self.unit);
-        let (twins, (outermost, inlined)) = (self.twins(&in_unit)?, described.split_last()?);
+/// The functions that share one piece of code. There are at least two.
+pub struct Twins(Vec<Twin>);
+
+impl Twins {
+    /// Returns the twins among the mangled `symbols` that begin at `start`, or `None` if those all name one function.
+    pub fn find(
+        start: u64,
+        symbols: &[String],
+        unit: UnitRef<Reader>,
+        all: &Definitions,
+    ) -> Option<Self> {
+        let (in_unit, mut twins) =
+            (all.in_unit(unit), Vec::from_iter(symbols.iter().map(|it| Twin::of(it))));
+        let mut by_key = FxHashMap::default();
+        for (index, twin) in twins.iter().enumerate().rev() {
+            by_key.extend(twin.keys.iter().map(|key| (key.clone(), index)));
+        }
+        for (place, Definition { name, start: defined_at, .. }) in in_unit.iter().enumerate() {
+            match by_key.get(name) {
+                _ if name.is_empty() => {}
+                Some(&index) => twins[index].place = twins[index].place.or(Some(place)),
+                // gold drops the symbol of a local twin, but not its address.
+                None if *defined_at == Some(start) => {
+                    twins.push(Twin { place: Some(place), ..Twin::of(name) })
+                }
+                None => {}
+            }
+        }
+        // A function in assembly has no definition, and its symbols are aliases.
+        let kept = twins.iter().find(|twin| twin.place.is_some())?.keys[0].clone();
+        // Only C has aliases in common use, so a mangled name needs no search.
+        twins.retain(|Twin { keys: [key, _], place, .. }| {
+            place.is_some() || (*key != kept && (demangled(key) != *key || all.may_have(key)))
+        });
+        twins.iter().any(|twin| twin.name != twins[0].name).then_some(Self(twins))
+    }
+
+    /// Returns the functions at `address`, given those that DWARF alone describes there and the name that the caller used.
+    pub fn choose(
+        &self,
+        (address, described): (u64, &[Function]),
+        called: Option<&str>,
+        unit: UnitRef<Reader>,
+        all: &Definitions,
+    ) -> Option<Vec<Function>> {
+        let (in_unit, (outermost, inlined)) = (all.in_unit(unit), described.split_last()?);
+        let definition = |twin: &Twin| in_unit.get(twin.place?);
         let is_described =
-            |twin: &Twin| twin.definition.is_some_and(|it| demangled(&it.name) == outermost.name);
-        // A line belongs to the last twin that begins before it in the file. Instances of a template share theirs.
+            |twin: &Twin| definition(twin).is_some_and(|it| demangled(&it.name) == outermost.name);
+        // A line belongs to the last twin that begins before it in the file. The instances of a template share theirs.
         let has_line = |twin: &Twin, path: &str, line: u64| {
-            let start = |twin: &Twin| {
-                let Definition { file, line: start, .. } = twin.definition?;
+            let first_line = |twin: &Twin| {
+                let Definition { file, line: first, .. } = definition(twin)?;
                 let is_in_file =
                     file.as_ref().is_none_or(|file| path.rsplit('/').next() == Some(file));
-                start.filter(|&start| is_in_file && start <= line)
+                first.filter(|&first| is_in_file && first <= line)
             };
-            match twins.iter().filter_map(start).max() {
-                Some(last) => start(twin) == Some(last),
-                None => is_described(twin),
-            }
+            let last = || self.0.iter().filter_map(first_line).max();
+            twin.place.is_some()
+                && last().map_or_else(|| is_described(twin), |last| first_line(twin) == Some(last))
         };
         let source = outermost.source.as_ref();
         let fits =
             |twin: &Twin| source.is_some_and(|(path, line)| has_line(twin, path, (*line).into()));
-        let is_called = |twin: &Twin| called.is_some_and(|name| is_symbol_of(twin.symbol, name));
+        let is_called = |twin: &Twin| twin.keys.iter().any(|key| Some(&key[..]) == called);
         let twin =
-            twins.iter().max_by_key(|twin| (is_called(twin), fits(twin), is_described(twin)))?;
+            self.0.iter().max_by_key(|twin| (is_called(twin), fits(twin), is_described(twin)))?;
 
         let own_line = || {
-            let (path, _) = source.filter(|_| inlined.is_empty())?;
-            let mut lines = lines_at(self.unit, self.address).into_iter();
+            let (path, _) = source.filter(|_| inlined.is_empty() && twin.place.is_some())?;
+            let mut lines = lines_at(unit, address).into_iter();
             let (_, line) =
                 lines.find(|(file, line)| path.ends_with(file) && has_line(twin, file, *line))?;
             Some((path.clone(), line.try_into().ok()?))
         };
         let source = if fits(twin) { source.cloned() } else { own_line() };
-        let chosen =
-            Function { source, has_twins: true, ..Function::named(demangled(twin.symbol)) };
-        let inlined = inlined.iter().filter(|_| is_described(twin)).cloned();
-        Some(inlined.chain([chosen]).collect())
+        let chosen = Function { source, has_twins: true, ..Function::named(twin.name.clone()) };
+        Some(inlined.iter().filter(|_| is_described(twin)).cloned().chain([chosen]).collect())
     }
 
-    /// Returns the twins, or `None` if the symbols name one function.
-    fn twins<'a>(&'a self, in_unit: &'a [Definition]) -> Option<Vec<Twin<'a>>> {
-        let symbols = || self.symbols.iter().map(String::as_str);
-        let defined_here = in_unit.iter().filter_map(|definition| {
-            // gold drops the symbol of a local twin, but not its address.
-            let symbol = symbols().find(|symbol| is_symbol_of(symbol, &definition.name));
-            let symbol =
-                symbol.or((definition.start == Some(self.start)).then_some(&definition.name));
-            Some(Twin {
-                symbol: symbol.filter(|name| !name.is_empty())?,
-                definition: Some(definition),
-            })
-        });
-        let mut twins: Vec<_> = defined_here.collect();
-        // A function in assembly has no definition, and its symbols are aliases.
-        twins.first()?;
-        for symbol in symbols() {
-            let name = symbol.split(['.', '@']).next().unwrap_or(symbol);
-            // Only C has aliases in common use, so a mangled name needs no search.
-            let is_defined = || demangled(name) != name || self.definitions.may_have(name);
-            let is_listed = |twin: &Twin| {
-                twin.symbol == symbol
-                    || twin.definition.is_some_and(|it| is_symbol_of(symbol, &it.name))
-            };
-            if !twins.iter().any(is_listed) && is_defined() {
-                twins.push(Twin { symbol, definition: None });
-            }
-        }
-        let first = demangled(twins[0].symbol);
-        twins.iter().any(|twin| demangled(twin.symbol) != first).then_some(twins)
-    }
-
-    /// Returns the name of the function that is called just before the address. `caller` is the name under which this code
-    /// is shown. Twins make their calls in the same order, but a linker may keep the addresses of only one twin's.
-    pub fn callee(&self, caller: &str) -> Option<String> {
-        let (in_unit, return_address) =
-            (self.definitions.in_unit(self.unit), self.address.checked_add(1));
-        let (kept, place) = in_unit.iter().find_map(|definition| {
-            let mut calls = definition.calls.iter();
-            Some((definition, calls.position(|call| call.return_address == return_address)?))
-        })?;
-        let symbol = self.symbols.iter().find(|symbol| demangled(symbol) == caller);
-        let is_caller = |it: &&Definition| {
-            it.calls.len() == kept.calls.len()
-                && is_symbol_of(symbol.map_or(caller, |it| it), &it.name)
-        };
-        let definition = [kept].into_iter().chain(&*in_unit).find(is_caller).unwrap_or(kept);
-        Some(definition.calls[place].callee.clone())
+    /// Returns the place among its unit's definitions of the twin that is shown as `name`.
+    pub fn place_of(&self, name: &str) -> Option<usize> {
+        self.0.iter().find(|twin| twin.name == name)?.place
     }
 }
 
-/// Whether `symbol` stands for the function that DWARF calls `name`. A symbol may have a version or a compiler's suffix, and
-/// gcc gives a static C++ function only its plain name in DWARF.
-fn is_symbol_of(symbol: &str, name: &str) -> bool {
-    let is_suffixed = |text: &str| {
-        text.strip_prefix(name)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '@', ' ']))
-    };
-    !name.is_empty()
-        && symbol.contains(name)
-        && (is_suffixed(symbol) || demangled(symbol).rsplit("::").next().is_some_and(is_suffixed))
+/// Returns the name of the function whose call returns to `return_address`. If the caller is a twin, `place` says which of
+/// the unit's definitions it is. Twins make their calls in the same order, but a linker may keep only one twin's addresses.
+pub fn callee(in_unit: &[Definition], return_address: u64, place: Option<usize>) -> Option<String> {
+    let (kept, index) = in_unit.iter().find_map(|definition| {
+        let mut calls = definition.calls.iter();
+        Some((definition, calls.position(|call| call.return_address == Some(return_address))?))
+    })?;
+    let twin = place.and_then(|place| in_unit.get(place));
+    let caller = twin.filter(|twin| twin.calls.len() == kept.calls.len()).unwrap_or(kept);
+    Some(caller.calls[index].callee.clone()).filter(|name| !name.is_empty())
 }

@@ -104,7 +104,7 @@ struct Resolved {
 }
 
 /// A frame of a stack whose code is that of several functions.
-struct Twins {
+struct Undecided {
     /// The places of the frame's locations in the stack.
     places: Range<usize>,
     address: u64,
@@ -195,7 +195,7 @@ impl Symbols {
         let mut chain = sample.chain.frames(sample.mode).peekable();
         let own = sample.ip.filter(|_| chain.peek().is_none()).map(|ip| (sample.mode, ip));
         let (mut stack, mut inner_mode) = (Vec::new(), None);
-        let mut twins: Vec<Twins> = Vec::new();
+        let mut twins: Vec<Undecided> = Vec::new();
         // The host's symbols say nothing of a guest's code, so one label stands for it. The chain of a sample in a
         // guest may have only the host's frames.
         if sample.mode == Mode::Guest {
@@ -215,7 +215,7 @@ impl Symbols {
             }
             if has_twins {
                 let places = stack.len()..stack.len() + locations.len();
-                twins.push(Twins { places, address, call: None });
+                twins.push(Undecided { places, address, call: None });
             }
             let may_be_noise =
                 stack.is_empty() && sampled.source != Source::OnCpu && mode != Mode::User;
@@ -244,7 +244,7 @@ impl Symbols {
     fn choose_by_caller(
         &mut self,
         sampled: &Sampled,
-        twins: &Twins,
+        twins: &Undecided,
         stack: &[Location],
     ) -> Option<Rc<[Location]>> {
         let (maps, pid, call) = (sampled.maps?, sampled.sample.origin.task.pid, twins.call?);

@@ -2,25 +2,23 @@
 
 use std::cell::OnceCell;
 use std::fs::File;
-use std::io::{self, Read};
+use std::rc::Rc;
 
 use gimli::FrameDescriptionEntry;
-use lzma_rust2::XzReader;
-use object::read::elf::{ElfFile, FileHeader, Sym};
-use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 
 use super::debug_info::DebugInfo;
-use super::folded::Code;
+use super::folded::Twins;
 use super::function::Function;
-use super::table::{Listed, Names, SymbolTable};
+use super::lists;
+use super::table::SymbolTable;
 use crate::events::MappedFile;
 use crate::events::perf_data::side_band::VDSO;
 use crate::programs::binaries::debug_links::Origin;
 use crate::programs::binaries::debug_section::DebugSection;
 use crate::programs::binaries::finder::Finder;
 use crate::programs::binaries::layout::Layout;
-use crate::programs::binaries::plt;
 use crate::programs::runtimes::native_code;
+use crate::programs::runtimes::native_code::LineTable;
 use crate::programs::unwind::eh_frame::{EhFrame, Slice};
 
 /// The name of the frame between a signal handler and the code that the signal interrupted.
@@ -53,6 +51,7 @@ pub struct Image {
     debug_file: Option<File>,
     origin: Origin,
     debug_info: OnceCell<Option<DebugInfo>>,
+    runtimes_lines: OnceCell<Option<Box<dyn LineTable>>>,
     eh_frame: OnceCell<Option<EhFrame>>,
 }
 
@@ -70,25 +69,21 @@ impl Image {
     }
 
     pub fn read(binary: File, debug_file: Option<File>, detail: Detail) -> Option<Self> {
-        let (layout, mut symbols) = (Layout::read(&binary)?, SymbolTable::default());
-        for file in debug_file.iter().chain([&binary]) {
-            add_functions(&mut symbols, file);
-        }
-        if debug_file.is_none() && layout.section(".symtab").is_none() {
-            let limit_bytes = detail.table_bytes_limit();
-            mini_debug_file(&binary, &layout, limit_bytes)
-                .inspect(|file| add_functions(&mut symbols, file));
-            add_runtimes_functions(&mut symbols, &binary, &layout, limit_bytes);
-        }
-        if let Ok(elf) = object::File::parse(&ReadCache::new(&binary)) {
-            let name_at = |address| symbols.find(address).map(|found| found.name);
-            let stubs = plt::stubs(&elf, layout.machine, name_at);
-            symbols.add_named(
-                stubs.iter().map(|(start, bytes, name)| (Listed::sized(*start, *bytes), &name[..])),
-            );
-        }
-        let (origin, debug_info, eh_frame) = Default::default();
-        Some(Self { binary, layout, symbols, detail, debug_file, origin, debug_info, eh_frame })
+        let layout = Layout::read(&binary)?;
+        let symbols =
+            lists::read((&binary, &layout), debug_file.as_ref(), detail.table_bytes_limit());
+        let (origin, debug_info, runtimes_lines, eh_frame) = Default::default();
+        Some(Self {
+            binary,
+            layout,
+            symbols,
+            detail,
+            debug_file,
+            origin,
+            debug_info,
+            runtimes_lines,
+            eh_frame,
+        })
     }
 
     /// Returns the functions at `file_offset`, innermost first. If the code has no name, the error is the offset to
@@ -108,11 +103,16 @@ impl Image {
                     .unwind_entry(address)
                     .is_none_or(|entry| entry.initial_address() <= symbol.start)
         });
-        let mut functions =
-            self.debug_info(finder).map_or(Vec::new(), |info| info.functions_at(address, finder));
-        if let Some(chosen) = self.among_twins(address, &functions, called, finder) {
-            functions = chosen;
-        } else if let Some(symbol) = symbol {
+        let mut functions = match self.runtimes_functions_at(address) {
+            Some(functions) => functions,
+            None if let Some(chosen) = self.twins_functions_at(address, called, finder) => {
+                return Ok(chosen);
+            }
+            None => {
+                self.debug_info(finder).map_or(Vec::new(), |it| it.functions_at(address, finder))
+            }
+        };
+        if let Some(symbol) = symbol {
             let source = functions.pop().and_then(|outermost| outermost.source);
             functions.push(Function { source, ..Function::named(symbol.name) });
         }
@@ -133,28 +133,41 @@ impl Image {
     /// Returns the name of the function that the call at `file_offset` calls, if DWARF says. `caller` is the name that
     /// [`Self::resolve`] gave to the code there.
     pub fn callee(&self, file_offset: u64, caller: &str, finder: &Finder) -> Option<String> {
-        self.code_at(self.layout.address_of(file_offset)?, 1, finder)?.callee(caller)
+        let address = self.layout.address_of(file_offset)?;
+        let place = self.twins_at(address, finder).and_then(|twins| twins.place_of(caller));
+        self.debug_info(finder)?.callee(address, place, finder)
     }
 
-    fn among_twins(
+    fn twins_functions_at(
         &self,
         address: u64,
-        described: &[Function],
         called: Option<&str>,
         finder: &Finder,
     ) -> Option<Vec<Function>> {
-        let may_lack_symbols = self.layout.section(".note.gnu.gold-version").is_some();
-        self.code_at(address, if may_lack_symbols { 1 } else { 2 }, finder)?
-            .choose(described, called)
+        let twins = self.twins_at(address, finder)?;
+        self.debug_info(finder)?.twins_functions_at(address, &twins, called, finder)
     }
 
-    /// Returns the code at `address`, if it has DWARF and at least so many symbols.
-    fn code_at(&self, address: u64, fewest_symbols: usize, finder: &Finder) -> Option<Code<'_>> {
+    fn twins_at(&self, address: u64, finder: &Finder) -> Option<Rc<Twins>> {
         let (info, start) = (self.debug_info(finder)?, self.symbols.find(address)?.start);
+        let may_lack_symbols = || self.layout.section(".note.gnu.gold-version").is_some();
         let symbols =
-            Some(self.symbols.names_at(start)).filter(|all| all.len() >= fewest_symbols)?;
-        let unit = info.unit_at(address, finder)?;
-        Some(Code { definitions: &info.definitions, unit, address, start, symbols })
+            || Some(self.symbols.names_at(start)).filter(|all| all.len() > 1 || may_lack_symbols());
+        info.twins_at((start, address), symbols, finder)
+    }
+
+    /// Returns the functions at `address` by a runtime's own table of lines, innermost first.
+    fn runtimes_functions_at(&self, address: u64) -> Option<Vec<Function>> {
+        let read = || native_code().find_map(|code| (code.lines)(&self.binary, &self.layout));
+        let table =
+            self.runtimes_lines.get_or_init(|| (self.detail == Detail::Lines).then(read)?);
+        let calls = table.as_ref()?.calls_at(address)?;
+        let functions = calls.iter().enumerate().map(|(index, call)| Function {
+            is_inlined: index + 1 < calls.len(),
+            source: call.line.map(|line| (call.function.file.clone(), line)),
+            ..Function::named(call.function.name.clone())
+        });
+        Some(functions.collect())
     }
 
     /// Whether the image has a full symbol table or a debug file, so that installing debug symbols would name no more.
@@ -176,68 +189,5 @@ impl Image {
         let eh_frame =
             self.eh_frame.get_or_init(|| EhFrame::read(&self.binary, &self.layout, limit_bytes));
         eh_frame.as_ref()?.entry_at(address).ok()
-    }
-}
-
-/// Unpacks `.gnu_debugdata`, a compressed ELF file in which Fedora and its kin keep the names of local functions.
-fn mini_debug_file(binary: &File, layout: &Layout, limit_bytes: u64) -> Option<File> {
-    let packed = layout.section(".gnu_debugdata")?.read(binary, limit_bytes)?;
-    // The decoder may use twice the limit, because xz's usual dictionary is 8 MiB, whatever the size of the contents.
-    let unpacked = XzReader::new_mem_limit(&packed[..], false, (2 * limit_bytes / 1024) as u32);
-    let mut file = crate::host::sys::memory_file(&[]).ok()?;
-    io::copy(&mut unpacked.take(limit_bytes), &mut file).ok().map(|_| file)
-}
-
-fn add_runtimes_functions(
-    table: &mut SymbolTable,
-    binary: &File,
-    layout: &Layout,
-    limit_bytes: u64,
-) -> Option<()> {
-    let (functions, section) =
-        native_code().find_map(|code| (code.functions)(binary, layout, limit_bytes))?;
-    let listed =
-        functions.into_iter().map(|(start, bytes, name)| (Listed::sized(start, bytes), name));
-    table.add(listed, Names::in_file(binary, section.file_offset, section.bytes)?);
-    Some(())
-}
-
-fn add_functions(table: &mut SymbolTable, file: &File) {
-    match object::File::parse(&ReadCache::new(file)) {
-        Ok(object::File::Elf32(elf)) => add_elf_functions(table, &elf, file),
-        Ok(object::File::Elf64(elf)) => add_elf_functions(table, &elf, file),
-        _ => {}
-    }
-}
-
-fn add_elf_functions<'a>(
-    table: &mut SymbolTable,
-    elf: &ElfFile<'a, impl FileHeader, impl ReadRef<'a>>,
-    file: &File,
-) {
-    let lists = [
-        (elf.symbols(), elf.elf_symbol_table()),
-        (elf.dynamic_symbols(), elf.elf_dynamic_symbol_table()),
-    ];
-    for (symbols, list) in lists {
-        let names = elf.section_by_index(list.string_section()).ok().and_then(|section| {
-            let (offset, bytes) = section.file_range()?;
-            Names::in_file(file, offset, bytes)
-        });
-        let functions =
-            symbols.filter(|symbol| symbol.kind() == SymbolKind::Text).filter_map(|symbol| {
-                let section = elf.section_by_index(symbol.section_index()?).ok()?;
-                let listed = match symbol.size() {
-                    0 => Listed::sizeless(
-                        symbol.address(),
-                        section.address().saturating_add(section.size()),
-                    ),
-                    bytes => Listed::sized(symbol.address(), bytes),
-                };
-                Some((listed, symbol.elf_symbol().st_name(elf.endian())))
-            });
-        if let Some(names) = names {
-            table.add(functions, names);
-        }
     }
 }

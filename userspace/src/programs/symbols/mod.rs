@@ -1,7 +1,7 @@
 //! Resolves addresses to functions, and where there is debug information to inlined calls and lines.
 //!
 //! ```text
-//! frames ─► resolver ─┬─► image: symbol tables, plt, debug_info, folded
+//! frames ─► resolver ─┬─► image: lists of symbols, debug_info, folded
 //!                     ├─► jit_map
 //!                     └─► kernel
 //! ```
@@ -16,6 +16,7 @@ mod image;
 mod jit_map;
 mod kernel;
 pub mod kernel_index;
+mod lists;
 mod missing;
 mod resolver;
 mod table;

@@ -20,6 +20,8 @@ pub enum Class {
     SignalReturn,
     /// The address is in a thread's entry point, which has no caller.
     Outermost,
+    /// The address has no rules, and is so near after the program's entry point that it counts as outermost.
+    NearEntry,
     /// No call ends at the address, and what follows is the start of a function or has no rules. A return to there was
     /// written by hand, as the return of a fiber's first function is.
     NoCall {
@@ -81,8 +83,14 @@ impl Class {
         match self {
             Self::NoCall { is_described: true } => Self::Unusual,
             Self::NoCall { is_described: false } => Self::Undescribed,
+            Self::NearEntry => Self::Outermost,
             class => class,
         }
+    }
+
+    #[inline]
+    pub fn lacks_rules(self) -> bool {
+        matches!(self, Self::Undescribed | Self::NearEntry | Self::NoCall { is_described: false })
     }
 
     /// Whether the frame pointer leads from this code to its caller. Code without rules is taken to keep one.

@@ -3,7 +3,8 @@
 //! from a signal's stack to the thread's.
 
 use super::class::Class;
-use super::registers::{Processor, Registers, Stack};
+use super::expression::Frame;
+use super::registers::{Processor, Registers};
 use crate::events::perf_data::sample::{Mode, Sample};
 
 /// Returns the user frames that the kernel found, innermost first.
@@ -12,29 +13,33 @@ pub fn user_frames(sample: &Sample) -> impl Iterator<Item = u64> {
     frames.filter(|&(mode, _)| mode == Mode::User).map(|(_, address)| address)
 }
 
-/// Where the kernel's walk and ours meet.
-pub struct Meeting {
-    /// How many of the kernel's frames lie before the meeting.
-    pub passed: usize,
-    /// The last of those frames.
-    pub last_ip: u64,
-}
-
-/// Returns the point at which the kernel, which began with the `sampled` registers, came to the frame pointer of `last`.
-pub fn meeting(sampled: Registers, last: Registers, stack: Stack) -> Option<Meeting> {
+/// Returns the kernel's frames from the one at which it came to the frame pointer of `last`, or `None` if it did not come
+/// there. `sampled` are the registers that it began with.
+pub fn frames_from(
+    sample: &Sample,
+    sampled: Registers,
+    &Frame { processor, registers: last, stack, .. }: &Frame,
+) -> Option<(u64, impl Iterator<Item = u64>)> {
     // A frame pointer that leads back into the frames that were walked would repeat them.
     if (stack.start..last.sp).contains(&last.fp) && stack.word_at(last.fp).is_some() {
         return None;
     }
-    let next = |&(fp, _): &(u64, u64)| {
-        let next = stack.word_at(fp).filter(|&next| next > fp || next == last.fp)?;
-        Some((next, stack.word_at(fp.checked_add(8)?)?))
-    };
-    let mut steps = std::iter::successors(Some((sampled.fp, sampled.ip)), next).zip(1..);
-    steps.find_map(|((fp, last_ip), passed)| (fp == last.fp).then_some(Meeting { passed, last_ip }))
+    let return_at = |fp: u64| stack.word_at(fp.checked_add(8)?);
+    let mut frames = user_frames(sample).peekable();
+    let (mut fp, mut ip) = (sampled.fp, frames.next_if_eq(&sampled.ip)?);
+    // At a uprobe on a function's first instruction, newer kernels add the return address from the top of the stack.
+    let on_top =
+        stack.word_at(sampled.sp).filter(|&top| Some(top) != return_at(fp) && last != sampled);
+    ip = on_top.and_then(|top| frames.next_if_eq(&top)).unwrap_or(ip);
+    while fp != last.fp {
+        let signed = return_at(fp)?;
+        ip = frames.next_if(|&ip| processor.without_signature(signed).any(|it| it == ip))?;
+        fp = stack.word_at(fp)?;
+    }
+    Some((ip, frames))
 }
 
-/// Appends `frames` for as long as `class_of_caller` finds them in code. Returns whether they reach the entry point with none
+/// Appends those of `frames` that `class_of_caller` finds in code. Returns whether they reach the entry point with none
 /// missing. The kernel skips the caller of a function that keeps no frame pointer. `class` is that of the chain's last frame.
 pub fn append(
     chain: &mut Vec<u64>,
@@ -42,19 +47,26 @@ pub fn append(
     (processor, mut class): (Processor, Class),
     mut class_of_caller: impl FnMut(u64) -> Option<Class>,
 ) -> bool {
-    let mut is_complete = true;
+    let (mut is_complete, mut first_gap) = (true, None);
     for address in frames {
-        let Some(callers_class) = class_of_caller(address) else { break };
+        // Code may save the frame pointer apart from its return address, as Go's way in from C does. What follows such a
+        // gap is junk, unless it leads to the entry point.
+        let Some(callers_class) = class_of_caller(address) else {
+            (is_complete, first_gap) = (false, first_gap.or(Some(chain.len())));
+            continue;
+        };
         is_complete &= class.keeps_frame_pointer(processor);
         let is_fiber_entry = matches!(callers_class, Class::NoCall { .. })
-            && class.of_code() != Class::Undescribed
+            && first_gap.is_none()
+            && !class.lacks_rules()
             && class.keeps_frame_pointer(processor);
         chain.push(if is_fiber_entry { inside_fiber_entry(address) } else { address });
-        if is_fiber_entry || callers_class == Class::Outermost {
+        if is_fiber_entry || callers_class.of_code() == Class::Outermost {
             return is_complete;
         }
         class = callers_class;
     }
+    chain.truncate(first_gap.unwrap_or(chain.len()));
     false
 }
 

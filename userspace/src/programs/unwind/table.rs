@@ -122,14 +122,14 @@ impl Table {
             }
             Err(gimli::Error::NoUnwindInfoForAddress) => {
                 match entry_address != 0 && address.wrapping_sub(entry_address) < START_CODE_BYTES {
-                    true => Class::Outermost,
+                    true => Class::NearEntry,
                     false => Class::Undescribed,
                 }
             }
             Err(_) => Class::Damaged,
         };
         match (class, code) {
-            (Class::Outermost | Class::Damaged, _) | (_, None) => class,
+            (Class::Outermost | Class::NearEntry | Class::Damaged, _) | (_, None) => class,
             // The return of a signal's handler is written by hand too.
             (_, Some(code)) if is_trampoline || processor.is_signal_return(&code) => class,
             (_, Some(code)) if processor.may_end_call(&code) => class,

@@ -112,8 +112,7 @@ impl TableCache {
         let State::Loaded(table) = &mut entry.state else { return None };
         let address = table.layout.address_of(mapping.file_offset_of(address))?;
         let class = table.class_at(address, || self.source.open(&mapping.file));
-        (class.of_code() != Class::Undescribed || entry.debug_frame_due_ns.is_none())
-            .then_some((address, class))
+        (!class.lacks_rules() || entry.debug_frame_due_ns.is_none()).then_some((address, class))
     }
 
     #[cold]

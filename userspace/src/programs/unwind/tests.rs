@@ -62,6 +62,51 @@ fn the_kernels_frames_go_on_where_the_copy_ends() {
 }
 
 #[test]
+fn the_kernels_frames_go_on_from_one_stack_to_another() {
+    let (lower, by_kernel) = (SP - 0x1000, [USER, 0x1010, 0x1100, 0x1200, 0x1300]);
+    let expected = [&by_kernel[..], &[TRUNCATED]].concat();
+    assert_eq!(unwound(stack_sample([0x1010, SP, SP], &[lower, 0x1100], &by_kernel)).1, expected);
+    let over_stale_return = stack_sample([0x1010, SP, lower], &[0x1050], &by_kernel);
+    assert_eq!(unwound(over_stale_return).1, expected);
+
+    let with_junk = stack_sample([0x1010, SP, lower], &[7], &[USER, 0x1010, 0x1100, 7, 0x1300]);
+    assert_eq!(unwound(with_junk).1, [USER, 0x1010, 0x1100, TRUNCATED]);
+    let looping = stack_sample([0x1010, SP, SP], &[SP, 0x1100], &[USER, 0x1010, 0x1100, 0x1100]);
+    assert_eq!(unwound(looping).1, [USER, 0x1010, 0x1100, TRUNCATED]);
+}
+
+#[test]
+fn every_form_of_call_is_told_from_the_end_of_a_function() {
+    let may_end_call = |processor: Processor, last: &[u8]| {
+        let mut code: registers::CodeAround = [0x90; _];
+        code[..=registers::CODE_BEFORE_BYTES]
+            .rchunks_mut(last.len())
+            .next()
+            .unwrap()
+            .copy_from_slice(last);
+        processor.may_end_call(&code)
+    };
+    let x86_64: [(&[u8], bool); 9] = [
+        (&[0xe8, 1, 2, 3, 4], true),
+        (&[0x41, 0xff, 0xd4], true),
+        (&[0xff, 0x50, 8], true),
+        (&[0xff, 0x54, 0x24, 8], true),
+        (&[0xff, 0x15, 1, 2, 3, 4], true),
+        (&[0xff, 0x94, 0x24, 1, 2, 3, 4], true),
+        (&[0xff, 0xe3], false),
+        (&[0xc3], false),
+        (&[0x0f, 0x1f, 0x80, 0, 0, 0, 0], false),
+    ];
+    for (last, is_call) in x86_64 {
+        assert_eq!(may_end_call(Processor::X86_64, last), is_call, "{last:x?}");
+    }
+    // These are bl, blr, blraa, and then ret, br and nop.
+    let arm64 = [0x97ff_fff0_u32, 0xd63f_0020, 0xd73f_0822, 0xd65f_03c0, 0xd61f_0200, 0xd503_201f];
+    let are_calls = arm64.map(|word| may_end_call(Processor::Arm64, &word.to_le_bytes()));
+    assert_eq!(are_calls, [true, true, true, false, false, false]);
+}
+
+#[test]
 fn the_cache_stays_within_its_limit_and_drops_only_idle_tables() {
     let mut tables = TableCache::new(
         Processor::X86_64,

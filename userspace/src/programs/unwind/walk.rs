@@ -111,14 +111,12 @@ impl<'a> Walk<'a> {
         chain: &mut Vec<u64>,
         end: usize,
     ) -> Option<bool> {
-        let Frame { processor, registers, stack, .. } = self.frame;
-        let meeting = kernel_chain::meeting(sampled, registers, stack)?;
-        let mut frames = kernel_chain::user_frames(self.sample);
-        frames.nth(meeting.passed - 1).filter(|&ip| ip == meeting.last_ip)?;
+        let Frame { processor, registers, .. } = self.frame;
+        let (met_ip, frames) = kernel_chain::frames_from(self.sample, sampled, &self.frame)?;
         let class = self.class_at(self.frame.code_address())?;
         // They fit if this frame's caller is found by the frame pointer, or if the kernel too has come to this frame.
         let fits = (self.means != Means::Guide && class.keeps_frame_pointer(processor))
-            || (meeting.last_ip == registers.ip
+            || (met_ip == registers.ip
                 && (outcome == Outcome::OutOfStack || self.came_by_frame_pointer));
         let frames = frames.take(end - chain.len());
         let class_of_caller = |address| self.class_of_caller(address);
