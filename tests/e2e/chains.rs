@@ -43,12 +43,13 @@ fn chains_cross_stacks_end_at_fibers_entries_and_follow_any_register() {
         Run::new().building("$CC -O2 -fomit-frame-pointer -pthread $0/chains.c -o chains").then(
             Place::Anywhere,
             "record -e cpu-clock --no-sched --call-graph unwind -- \
-            ./chains bare described made planted zeroed saved signal scratch unnoted",
+            ./chains bare described made planted zeroed saved signal scratch unnoted trap",
         );
     let paths = run.paths_to("--no-inline", "leaf");
     for switch in ["switch_bare", "switch_described"] {
         root_of(&paths, switch, &format!(";worker;switcher;{switch};framed_job;leaf"));
     }
+    root_of(&paths, "trap_on_other_stack", ";trap_handler;leaf");
     assert_ne!(root_of(&paths, "made_fiber", ";made_fiber;job;leaf"), "[truncated]");
     assert_eq!(root_of(&paths, "planted_fiber", ";planted_fiber;job;leaf"), "fiber_end");
     assert_eq!(root_of(&paths, "zeroed_fiber", "zeroed_fiber;job;leaf"), "zeroed_fiber");

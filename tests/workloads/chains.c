@@ -99,6 +99,18 @@ KEPT void plant_fiber(Job *fiber, void *return_address) {
 KEPT void handler(int signal) { leaf(), is_over = signal; }
 KEPT void raiser(void) { signal(SIGUSR1, handler), raise(SIGUSR1); NO_TAIL_CALL; }
 
+KEPT void trap_handler(int signal) { leaf(), setcontext(&home), abort(); }
+FRAMED void trapper(void) { getpid(), __builtin_trap(); }
+FRAMED void trap_on_other_stack(void) {
+    volatile int has_run = 0;
+    struct sigaction action = {.sa_handler = trap_handler, .sa_flags = SA_ONSTACK};
+    MUST(sigaltstack(&(stack_t){.ss_sp = stacks[2], .ss_size = STACK_BYTES}, NULL) == 0);
+    MUST(sigaction(SIGILL, &action, NULL) == 0 && sigaction(SIGTRAP, &action, NULL) == 0 && getcontext(&home) == 0);
+    if (!has_run++)
+        trapper();
+    NO_TAIL_CALL;
+}
+
 KEPT void step(const char *verb) {
     is_over = 0;
     MUST(setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {0, 25000}}, NULL) == 0);
@@ -107,6 +119,7 @@ KEPT void step(const char *verb) {
     ON("plain") job();
     ON("bare") in_thread(switch_bare);
     ON("described") in_thread(switch_described);
+    ON("trap") trap_on_other_stack();
     ON("made") make_fiber();
     ON("planted") plant_fiber(planted_fiber, fiber_end);
     ON("zeroed") plant_fiber(zeroed_fiber, NULL);

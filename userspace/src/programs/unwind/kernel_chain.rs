@@ -18,7 +18,7 @@ pub fn user_frames(sample: &Sample) -> impl Iterator<Item = u64> {
 pub fn frames_from(
     sample: &Sample,
     sampled: Registers,
-    &Frame { processor, registers: last, stack, .. }: &Frame,
+    Frame { processor, registers: last, stack, .. }: Frame,
 ) -> Option<(u64, impl Iterator<Item = u64>)> {
     // A frame pointer that leads back into the frames that were walked would repeat them.
     if (stack.start..last.sp).contains(&last.fp) && stack.word_at(last.fp).is_some() {

@@ -15,6 +15,12 @@ fn library() -> Vec<u8> {
     std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/stacks.so")).unwrap()
 }
 
+/// Returns `tests/workloads/folded.c` as an x86-64 library that has twins, and only `.debug_frame`. It was built with
+/// `gcc -O2 -g -shared -fPIC -nostartfiles -fno-asynchronous-unwind-tables -ffunction-sections -fuse-ld=lld -Wl,--icf=all`.
+fn folded_library() -> Vec<u8> {
+    std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/folded.so")).unwrap()
+}
+
 /// Unwinds a sample of a process whose only mapping is generated code from 0x1000 to 0x2000.
 fn unwound(mut record: Record) -> (Outcome, Vec<u64>) {
     let (attr, code) = (stack_attr(), mapping(0x1000, 0x2000, "//anon"));
@@ -132,6 +138,23 @@ fn the_cache_stays_within_its_limit_and_drops_only_idle_tables() {
     );
 }
 
+#[test]
+fn a_debug_frame_is_loaded_only_if_there_is_room_for_it_too() {
+    let classes_within = |limit_bytes| {
+        let source = Box::new(OneBinary(folded_library()));
+        let (mut tables, code) =
+            (TableCache::new(Processor::X86_64, source, limit_bytes), mapping(0, 0x1000, "/a"));
+        let kinds = (0..0x1000).step_by(16).map(|address| match tables.look_up(&code, address) {
+            Lookup::Found(.., class) => (!class.lacks_rules(), false),
+            lookup => (false, matches!(lookup, Lookup::NoRoom)),
+        });
+        kinds.fold((false, false), |any, one| (any.0 || one.0, any.1 || one.1))
+    };
+    let (described, refused) = ((true, false), (false, true));
+    assert_eq!(classes_within(2 * table::OVERHEAD_BYTES), described);
+    assert_eq!(classes_within(table::OVERHEAD_BYTES + 64), refused);
+}
+
 proptest! {
     #![proptest_config(proptest::test_runner::Config { cases: 64, ..seeded() })]
 
@@ -139,8 +162,9 @@ proptest! {
     fn a_damaged_binary_causes_no_panic(
         flips in prop::collection::vec((any::<prop::sample::Index>(), 1..=255_u8), 0..64),
     ) {
-        let mut binary = library();
-        flips.iter().for_each(|(place, bits)| *place.get_mut(&mut binary) ^= bits);
-        fuzzing::binary(&binary);
+        for mut binary in [library(), folded_library()] {
+            flips.iter().for_each(|(place, bits)| *place.get_mut(&mut binary) ^= bits);
+            fuzzing::binary(&binary);
+        }
     }
 }

@@ -112,7 +112,7 @@ impl<'a> Walk<'a> {
         end: usize,
     ) -> Option<bool> {
         let Frame { processor, registers, .. } = self.frame;
-        let (met_ip, frames) = kernel_chain::frames_from(self.sample, sampled, &self.frame)?;
+        let (met_ip, frames) = kernel_chain::frames_from(self.sample, sampled, self.frame)?;
         let class = self.class_at(self.frame.code_address())?;
         // They fit if this frame's caller is found by the frame pointer, or if the kernel too has come to this frame.
         let fits = (self.means != Means::Guide && class.keeps_frame_pointer(processor))
@@ -148,7 +148,8 @@ impl<'a> Walk<'a> {
             && (!left.is_interrupted || caller.sp.wrapping_sub(left.registers.sp) > 8);
         let Some((caller, callers_code)) = self.in_code(caller, means == Means::SignalFrame) else {
             // Some fibers begin with zeros for both.
-            let is_start = self.is_return_sure && (caller.ip, caller.fp) == (0, 0);
+            let ip = left.processor.without_signature(caller.ip).next();
+            let is_start = self.is_return_sure && (ip, caller.fp) == (Some(0), 0);
             return Err(if is_start { Outcome::Whole } else { Outcome::NoTable });
         };
         self.came_by_frame_pointer = means == Means::FramePointer;
