@@ -31,9 +31,6 @@ const STRING_BYTES: u16 = 24;
 
 /// `ZEND_CALL_TOP`: the main loop returns when this frame does.
 const IS_TOP: u32 = 1 << 17;
-/// The flags of the two frames that have no function by design: the dummy that PHP 8.0 puts before a call from C, and
-/// the placeholder for the generators that wait in `yield from`, whose `This` is an object.
-const PLACEHOLDER_FLAGS: [u32; 2] = [0, 0x308];
 /// `IS_STRING`, in the low four bits of a value's type.
 const STRING: u8 = 6;
 
@@ -137,7 +134,9 @@ impl Interpreter for Engine {
     }
 
     fn role(&self, frame: &Frame) -> Role {
-        if frame.key == 0 && PLACEHOLDER_FLAGS.contains(&frame.flags) {
+        // Two frames have neither a function nor an opline: the one that stands for the generators that wait in
+        // `yield from`, and the dummy that PHP 8.0 puts before a magic method.
+        if frame.key == 0 && frame.position == 0 {
             Role::Marker
         } else if frame.flags & IS_TOP != 0 {
             Role::Entry

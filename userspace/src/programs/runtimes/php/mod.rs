@@ -35,7 +35,7 @@ fn engine_of(executable: &Executable) -> Result<Engine, Unsupported> {
     let version = Version::named_in(&constants.unwrap_or_default())?;
     let engine = || {
         let globals = executable.exported("executor_globals")?;
-        Engine::new(version, globals, vec![executable.exported(MAIN_LOOP)?])
+        Engine::new(version, globals, executable.function_parts(MAIN_LOOP)?)
     };
     engine().ok_or_else(|| Unsupported("This build of PHP does not export its state".into()))
 }

@@ -89,10 +89,10 @@ fn a_method_with_any_part_missing_or_no_longer_a_string_has_no_name() {
 
 #[test]
 fn only_a_placeholder_may_lack_a_function_without_being_a_frame() {
-    let role = |key, flags| engine().role(&Frame { address: 8, key, position: 0, flags });
-    assert_eq!([role(0, 0x308), role(0, 0)], [Role::Marker; 2]);
-    assert_eq!([role(1, 0x308), role(1, 0), role(0, 1 << 16)], [Role::Inner; 3]);
-    assert_eq!([role(1, 1 << 17), role(0, 1 << 17)], [Role::Entry; 2]);
+    let role = |key, position, flags| engine().role(&Frame { address: 8, key, position, flags });
+    assert_eq!([role(0, 0, 0x308), role(0, 0, 1 << 17)], [Role::Marker; 2]);
+    assert_eq!([role(1, 0, 0x308), role(0, 12, 0)], [Role::Inner; 2]);
+    assert_eq!([role(1, 0, 1 << 17), role(0, 12, 1 << 17)], [Role::Entry; 2]);
 }
 
 proptest! {
