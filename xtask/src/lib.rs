@@ -9,6 +9,7 @@ pub mod harness;
 pub mod import_cycles;
 pub mod licences;
 pub mod pip;
+pub mod profile;
 pub mod rust;
 pub mod shell;
 pub mod stock;
