@@ -1,6 +1,7 @@
 //! Benchmarks. Each figure is beside a peer's from the same run: every round runs each tool
 //! once, in an order that rotates, so that changes in the machine's speed affect all equally.
 
+mod background;
 mod commands;
 mod cpu_meter;
 mod estimate;
@@ -8,6 +9,7 @@ mod overhead;
 mod plot;
 mod requests;
 mod rounds;
+mod runtimes;
 mod scale;
 mod spread;
 mod stacks;
@@ -62,6 +64,8 @@ enum Subject {
     Postgres,
     /// `--call-graph unwind` on PostgreSQL, Redis and Python
     Stacks,
+    /// `--runtimes` on Flask and on Symfony, beside py-spy
+    Runtimes,
     /// `--request`, on a bare function
     Requests,
     /// `--sockets` on a bare server, and beside `--request` on PostgreSQL
@@ -118,7 +122,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                     ])
                     .run()?;
             }
-            stage::prepare()?
+            let has_runtimes = subjects.contains(&Subject::Runtimes);
+            stage::prepare(if has_runtimes { runtimes::programs()? } else { Vec::new() })?
         }
     };
     if !is_root() {
@@ -151,6 +156,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Subject::Postgres => _ = compare(&workloads::POSTGRES, &all)?,
             Subject::Rings => _ = compare(&workloads::PIPE, &tracers::rings())?,
             Subject::Stacks => stacks::compare(&stage)?,
+            Subject::Runtimes => runtimes::compare(&stage)?,
             Subject::Requests => requests::compare(&stage)?,
             Subject::Sockets => requests::compare_sockets(&stage)?,
             Subject::Commands => commands::compare(&stage)?,

@@ -2,20 +2,19 @@
 
 use std::fs;
 use std::panic::resume_unwind;
-use std::path::PathBuf;
-use std::process::{Child, Stdio};
 use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use super::background::Background;
 use super::cpu_meter::CpuMeter;
 use super::stage::{Stage, number_before};
 use super::tracers::Tracer;
 use super::workloads::{Placement, Workload};
 
 /// For a tracer's rings to be drained after a run.
-const DRAINING: Duration = Duration::from_millis(250);
+pub const DRAINING: Duration = Duration::from_millis(250);
 
 /// A run is this many loads in a row. A virtual machine's neighbours slow it by a quarter for up to a second,
 /// and mostly spare one of them.
@@ -44,44 +43,6 @@ pub struct Round {
     pub lost: f64,
     /// Only perfweave reports this.
     pub events: Option<f64>,
-}
-
-/// A script in the background, which waits in `"$@"` until it is ended.
-struct Background {
-    child: Child,
-    log: PathBuf,
-}
-
-impl Background {
-    fn start(stage: &Stage, name: &str, script: &str) -> Result<Self> {
-        let path = |suffix| stage.scratch.path().join(format!("{name}.{suffix}"));
-        let wait = format!("sh -c ': >{}; exec cat'", path("ready").display());
-        let script = format!("exec >{name}.log 2>&1; set -- {wait}\n{script}");
-        let child = stage.shell(&script).stdin(Stdio::piped()).spawn()?;
-        let mut this = Self { child, log: path("log") };
-        while fs::remove_file(path("ready")).is_err() {
-            ensure!(this.child.try_wait()?.is_none(), "`{script}` failed:\n{}", this.printed()?);
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        Ok(this)
-    }
-
-    fn printed(&self) -> Result<String> {
-        Ok(fs::read_to_string(&self.log)?)
-    }
-
-    /// Returns what it printed.
-    fn end(mut self) -> Result<String> {
-        ensure!(self.child.wait()?.success(), "a script failed:\n{}", self.printed()?);
-        self.printed()
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        // This closes its input first.
-        let _ = self.child.wait();
-    }
 }
 
 struct Runner<'a> {

@@ -13,8 +13,8 @@ use xtask::rust::{Profile, build_perfweave};
 use xtask::shell::{Run, cargo, target_folder, workspace};
 use xtask::tools::{self, Architecture};
 
-/// Builds and fetches them all. Returns the folder that has them.
-pub fn prepare() -> Result<PathBuf> {
+/// Builds and fetches them all. Returns the folder that has them, and `others`.
+pub fn prepare(others: Vec<PathBuf>) -> Result<PathBuf> {
     cargo().args(["build", "--locked", "--quiet", "--release", "--bin", "ring-candidate"]).run()?;
     let mut programs = vec![
         build_perfweave(Architecture::HOST, Profile::Release)?,
@@ -32,6 +32,7 @@ pub fn prepare() -> Result<PathBuf> {
         programs.push(launcher(&perfetto, name, "")?);
     }
     programs.extend(xtask::stock::programs()?);
+    programs.extend(others);
 
     let folder = target_folder().join("bench");
     let _ = fs::remove_dir_all(&folder);
@@ -42,6 +43,7 @@ pub fn prepare() -> Result<PathBuf> {
     for (program, arguments) in [
         ("work", "-O -DSPIN=spin work.c spin.c"),
         ("turns", "-O2 turns.c"),
+        ("bpf_stats", "bpf_stats.c"),
         ("requests", "-O2 -fstack-protector-explicit requests.c"),
     ] {
         Command::new("cc")
@@ -55,7 +57,7 @@ pub fn prepare() -> Result<PathBuf> {
 }
 
 pub struct Stage {
-    programs: PathBuf,
+    pub programs: PathBuf,
     pub scratch: TempDir,
     pub rounds: usize,
 }
