@@ -6,8 +6,7 @@ use std::fs;
 use xtask::profile::{self, Frame};
 use xtask::shell::{files_under, workspace};
 
-use crate::support::parts::all_parts;
-use crate::support::{Place, Run, assert_contains, elements};
+use crate::support::{Place, Run, assert_contains};
 
 /// The functions of `judge.php`, at which the stacks in `truth` end.
 const JUDGES: [&str; 3] = ["spin", "block", "hang"];
@@ -85,11 +84,11 @@ fn assert_right(run: &Run) {
     assert!(blocked.iter().any(is_in_usleep), "{blocked:#?}");
 }
 
-/// Records `calls.php` between its two hangs, and judges the samples, the blocks and the second hang.
+/// Records `calls.php` between its two hangs, and judges its samples and its blocks. The recording ends in the second.
 fn assert_calls_are_right(setting: &str, php: &str) -> Run {
     let run = with_workloads(&format!(
         r#"{setting}
-        mkfifo go; background {php} calls.php; php=$!; echo $php >pid
+        mkfifo go; background {php} calls.php; php=$!
         await_line truth hang; start --full -p $php; settle; : >go
         await_line truth hang 2; await_sleep $php; catch_up; stop; : >go; wait $php"#
     ));
@@ -132,15 +131,11 @@ fn php_fpm_names_the_functions_in_the_cache_that_its_workers_share() {
 fn every_kind_of_call_has_its_place_in_samples_blocks_and_a_hang() {
     let run = assert_calls_are_right(&debians_php().0, "php8.4 -n");
 
-    let delays =
-        run.json(&format!("explain --blocked --idle --worst 500 -p {}", run.numbers("pid")[0]));
-    let parts = elements(&delays["delays"]).iter().flat_map(all_parts);
-    let shown = BTreeSet::from_iter(parts.filter_map(|part| {
-        let frames = part["frames"].as_array()?.iter().rev().filter(|it| it["binary"] == "[php]");
-        let names = frames.map(|frame| frame["function"].as_str().unwrap());
-        Some(Vec::from_iter(names).join(";"))
-    }));
-    assert!(shown.contains("{main};array_map;{closure};hang;file_get_contents"), "{shown:#?}");
+    let samples = run.samples("6.1");
+    let hang = samples.iter().rfind(|sample| sample.event == "perfweave:blocked_stack").unwrap();
+    let frames = hang.frames.iter().rev().filter(|frame| frame.file == "[php]");
+    let names = Vec::from_iter(frames.map(|frame| frame.symbol.as_str()));
+    assert_eq!(names, ["{main}", "array_map", "{closure}", "hang", "file_get_contents"]);
 
     // Native code lies between a built-in function and the closure that it calls.
     let stacks = BTreeSet::from_iter(run.folded("").into_iter().map(|(path, _)| path.join(";")));

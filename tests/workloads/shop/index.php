@@ -6,7 +6,7 @@ namespace Shop;
 use Symfony\Component\EventDispatcher\EventDispatcher;
 use Symfony\Component\HttpFoundation\{JsonResponse, Request, RequestStack, Response};
 use Symfony\Component\HttpKernel\{Controller\ControllerResolver, EventListener\RouterListener};
-use Symfony\Component\HttpKernel\{Exception\NotFoundHttpException, HttpKernel, KernelEvents};
+use Symfony\Component\HttpKernel\{Exception\NotFoundHttpException, HttpKernel};
 use Symfony\Component\Routing\{Generator\UrlGenerator, Matcher\UrlMatcher};
 use Symfony\Component\Routing\{RequestContext, Route, RouteCollection};
 use Twig\{Environment, Loader\FilesystemLoader, TwigFunction};
@@ -59,10 +59,49 @@ function kernel(): HttpKernel
 
     $events = new EventDispatcher();
     $events->addSubscriber(new RouterListener(new UrlMatcher($routes, $context), $requests));
-    $events->addListener(KernelEvents::RESPONSE, function ($event) {
-        $event->getResponse()->setEtag(md5($event->getResponse()->getContent()));
-    });
     return new HttpKernel($events, new ControllerResolver(), $requests);
 }
 
-kernel()->handle(Request::createFromGlobals())->send();
+/** The layers that a request goes through on its way to the kernel, outermost first. */
+final class Layers
+{
+    public static function errors(Request $request, callable $next): Response
+    {
+        try {
+            return $next($request);
+        } catch (NotFoundHttpException) {
+            return new Response('', Response::HTTP_NOT_FOUND);
+        }
+    }
+
+    public static function timing(Request $request, callable $next): Response
+    {
+        [$start, $response] = [hrtime(true), $next($request)];
+        $response->headers->set('Server-Timing', sprintf('app;dur=%.1f', (hrtime(true) - $start) / 1e6));
+        return $response;
+    }
+
+    public static function safety(Request $request, callable $next): Response
+    {
+        return $request->isMethodSafe() ? $next($request) : new Response('', Response::HTTP_METHOD_NOT_ALLOWED);
+    }
+
+    public static function language(Request $request, callable $next): Response
+    {
+        $request->attributes->set('language', $request->getPreferredLanguage(['en', 'de']));
+        return $next($request)->setVary('Accept-Language');
+    }
+
+    public static function caching(Request $request, callable $next): Response
+    {
+        $response = $next($request);
+        return $response->setEtag(md5($response->getContent()));
+    }
+}
+
+$handle = array_reduce(
+    array_reverse(get_class_methods(Layers::class)),
+    fn($next, $layer) => fn(Request $request) => Layers::$layer($request, $next),
+    fn(Request $request) => kernel()->handle($request, catch: false),
+);
+$handle(Request::createFromGlobals())->send();
