@@ -4,7 +4,7 @@
 //! where a few words lie. The probes copy those words, and the recorder decides what they mean. The walk is written here
 //! because both use it: the probes on the current thread, and the recorder on a thread that stays blocked.
 
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::lifecycle::{Header, Ids};
 
@@ -52,7 +52,7 @@ pub mod lock {
     pub const RELEASED: u32 = 2;
 }
 
-#[derive(Clone, Copy, FromZeros, IntoBytes, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Recipe {
     /// Of [`kind`]. It says which of `frames` and `tasks` is in use.
@@ -66,7 +66,7 @@ pub struct Recipe {
 }
 
 /// Where an interpreter keeps its frames. Addresses are the linker's, and each other field is an offset in bytes.
-#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct FrameRecipe {
     /// The address of the pointer to the first group of threads. If `threads.next_group` is [`NO_FIELD`], only the main
@@ -78,7 +78,7 @@ pub struct FrameRecipe {
 }
 
 /// A list of groups, each of which has a list of the states of its threads.
-#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct ThreadList {
     pub next_group: u16,
@@ -97,14 +97,14 @@ pub struct ThreadList {
 }
 
 /// The way to a pointer: it lies at `first`, or if `second` is not [`NO_FIELD`], at `second` in what that points to.
-#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Path {
     pub first: u16,
     pub second: u16,
 }
 
-#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct FrameFields {
     /// How much of a frame is read. It must cover the other fields.
@@ -123,7 +123,7 @@ pub struct FrameFields {
     pub padding: u16,
 }
 
-#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct FunctionFields {
     /// How much of a function is read. It must cover the other fields.
@@ -147,7 +147,7 @@ pub struct FunctionFields {
 }
 
 /// Where a runtime keeps the task that a thread is running. Each field is an offset in bytes.
-#[derive(Clone, Copy, Debug, FromZeros, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct TaskRecipe {
     /// How far from the thread pointer the first pointer lies, unless a register has it.
@@ -230,8 +230,7 @@ pub struct RunningTask {
 pub struct Serving<Word> {
     /// When the task read the request, or zero if the entry is free. It is written last.
     pub since_ns: Word,
-    /// The pid in the upper half, and the tid of the thread that read in the lower.
-    pub ids: Word,
+    pub pid: Word,
     pub task_address: Word,
     pub task_id: Word,
 }

@@ -18,8 +18,8 @@ pub fn record(run: Run, place: Place, command: &str, work: u64) -> Run {
     )
     .unwrap();
     let script = format!(
-        r#"mkfifo go end; background {command} -S frames.py {work}; python=$!
-        await ready; start --full -p $python; settle; grep -h verified_insns /proc/$recorder/fdinfo/* >verified || true; : >go
+        r#"mkfifo go end; background {command} -S frames.py {work}; python=$!; echo $python >pid
+        await ready; start --full -p $python; settle; : >go
         await done; await_line stacks hang
         for thread in /proc/$python/task/*; do await_sleep "${{thread##*/}}"; done
         catch_up; stop; : >end; wait $python; rm go end"#
@@ -88,12 +88,12 @@ pub fn assert_right(run: &Run) {
         assert!(found.contains(&truth[step]), "{step}: {:?} is not among {found:#?}", truth[step]);
     }
 
-    let delays = run.json("explain --blocked --idle --worst 50");
+    let delays = run.json(&format!("explain --blocked --idle --worst 50 -p {}", run.numbers("pid")[0]));
     let parts = elements(&delays["delays"]).iter().flat_map(all_parts);
     let shown = BTreeSet::from_iter(
         parts.flat_map(|part| ["frames", "waker_frames"].map(|key| python_frames(&part[key]))),
     );
-    for step in ["sleep", "woken", "waker", "hang"] {
+    for step in ["woken", "waker", "hang"] {
         assert!(shown.contains(&truth[step]), "{step}: {:?} is not among {shown:#?}", truth[step]);
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::explain::{ExplainedDelay, Part, RequestWait, Subject};
+use super::explain::frames::{applications_frame, programs_frame};
+use super::explain::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
 use super::latency::Row;
 use super::memory_cost::MemoryCost;
-use crate::events::ResourceKind;
+use crate::events::{ResourceKind, TaskWaitKind};
 use crate::timeline::{
     Behind, CallGroup, Cause, CauseName, IdleCpu, MemoryLimit, Segment, State, Thread,
 };
@@ -32,6 +33,8 @@ pub struct Finding {
     /// If a request lost most time in a queue or in calls, this is that wait and its length. For a queue, `cause` is then
     /// what the thread that it waited for was doing.
     pub request_wait: Option<(RequestWait, u64)>,
+    /// If that wait is in the request's runtime, the application's function that its task was parked in.
+    pub parked_in: Option<String>,
 }
 
 pub enum Problem {
@@ -52,8 +55,11 @@ pub struct LargestCause {
     pub ns: u64,
     /// Whether `ns` includes other culprits of the same kind as the example's.
     pub has_others: bool,
-    /// The innermost function of the culprit's commonest stack, or of the victim's own stack if it ran or was blocked.
+    /// The innermost function of the culprit's commonest stack, or of the victim's own stack if it ran.
+    /// Where a runtime runs a program, this is the program's own function with its line.
     pub function: Option<String>,
+    /// How much of the time was work for a garbage collector.
+    pub collector_ns: u64,
     /// The memory limit that is the cause, with all that it cost. `ns` is then the sum of that cost.
     pub memory: Option<(Arc<MemoryLimit>, MemoryCost)>,
 }
@@ -80,7 +86,7 @@ pub enum Kind {
 
 impl LargestCause {
     fn new(example: Segment, ns: u64) -> Self {
-        Self { example, ns, has_others: false, function: None, memory: None }
+        Self { example, ns, has_others: false, function: None, collector_ns: 0, memory: None }
     }
 
     /// Finds the largest cause among `parts`. All the parts that one memory limit caused count together.
@@ -101,8 +107,14 @@ impl LargestCause {
                 });
             }
         }
-        let function = largest.stack.first().map(|at| at.frame.name.clone());
-        Some(Self { function, ..Self::new(largest.segment.clone()?, largest.ns) })
+        let innermost =
+            largest.stack.first().filter(|_| !largest.is_block()).map(|at| at.frame.name.clone());
+        let function = programs_frame(&largest.stack).map(StackFrame::text).or(innermost);
+        Some(Self {
+            function,
+            collector_ns: largest.collector_ns,
+            ..Self::new(largest.segment.clone()?, largest.ns)
+        })
     }
 }
 
@@ -115,6 +127,9 @@ impl Finding {
             .filter(|part| part.request_wait.is_some());
         Self {
             cause: LargestCause::among(waited.map_or(&delay.parts, |part| &part.parts)),
+            parked_in: waited
+                .and_then(|part| applications_frame(&part.stack))
+                .map(StackFrame::text),
             request_wait: waited.and_then(|part| Some((part.request_wait.clone()?, part.ns))),
             ..Self::unexplained(
                 delay.subject,
@@ -147,6 +162,7 @@ impl Finding {
             is_lower_bound,
             cause: None,
             request_wait: None,
+            parked_in: None,
         }
     }
 
@@ -170,6 +186,7 @@ impl Finding {
             lost_ns: row.wait_ns,
             is_lower_bound: row.is_cut_short,
             request_wait: None,
+            parked_in: None,
             cause: Some(LargestCause {
                 has_others: ns != largest.ns,
                 ..LargestCause::new(largest.last.clone(), ns)
@@ -186,6 +203,9 @@ impl Finding {
         )) = &mut self.request_wait
         {
             *label = Arc::default();
+        }
+        if let Some((RequestWait::Parked(parking), _)) = &mut self.request_wait {
+            parking.others.iter_mut().for_each(|others| others.label = Arc::default());
         }
         let details =
             self.cause.as_mut().and_then(|cause| cause.example.resource.as_mut()?.details.as_mut());
@@ -206,9 +226,19 @@ impl Finding {
                 return Kind::RepeatedCalls;
             }
             Some((RequestWait::Calls(..), _)) => return Kind::Dependency,
+            Some((RequestWait::Parked(parking), _)) => {
+                return match parking.kind {
+                    TaskWaitKind::Lock => Kind::Lock,
+                    TaskWaitKind::Ready => Kind::Queueing,
+                    TaskWaitKind::Task | TaskWaitKind::Network => Kind::Dependency,
+                    TaskWaitKind::Sleep => Kind::Code,
+                    TaskWaitKind::GarbageCollection => Kind::Memory,
+                    TaskWaitKind::Other => Kind::Unknown,
+                };
+            }
             Some((RequestWait::Doubt, _)) | None => {}
         }
-        let Some(LargestCause { example, .. }) = &self.cause else {
+        let Some(LargestCause { example, ns, collector_ns, .. }) = &self.cause else {
             return Kind::Unknown;
         };
         match example.details() {
@@ -221,6 +251,7 @@ impl Finding {
         }
         if example.state != State::Blocked {
             return match example.cause {
+                Cause::Running if *collector_ns > ns / 2 => Kind::Memory,
                 Cause::Running => Kind::Code,
                 Cause::Reclaim => Kind::Memory,
                 Cause::Throttled { .. } => Kind::Quota,

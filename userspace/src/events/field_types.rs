@@ -9,6 +9,7 @@ use super::cpus::CpuSet;
 use super::perf_data::side_band::Comm;
 use super::perf_data::tracing::Field;
 use super::request::Ending;
+use super::runtime_task::TaskWaitKind;
 use super::sched::{Limit, TaskState};
 use super::socket::{NoteKind, TurnEnding, TurnKind};
 use super::task::{Provenance, RepairSubject};
@@ -152,6 +153,9 @@ enums! {
     NoteKind => [
         Self::Http2, Self::WebSocket, Self::Replication, Self::Subscription, Self::Pipeline, Self::Interleaved,
         Self::Malformed, Self::Forgotten,
+    ];
+    TaskWaitKind => [
+        Self::Other, Self::Ready, Self::Lock, Self::Task, Self::Network, Self::Sleep, Self::GarbageCollection,
     ];
     Provenance => [Self::Observed, Self::Inferred, Self::Unknown];
 }

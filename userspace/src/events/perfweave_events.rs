@@ -18,6 +18,7 @@ use super::perf_data::record::TaskId;
 use super::perf_data::side_band::Comm;
 use super::perf_data::tracing::FormatText;
 use super::request::{Ending, NO_REQUEST, RequestId};
+use super::runtime_task::TaskWaitKind;
 use super::sched::{Limit, TaskState};
 use super::socket::{Address, NoteKind, SocketId, TurnEnding, TurnKind};
 use super::task::{Provenance, RepairSubject};
@@ -255,6 +256,21 @@ facts! {
         tid "pid": u32 as i32, is_held: bool as u32,
     } { name: "perfweave:interpreter_lock", number: 38, recorded: Recorded::WithRuntimes }
 
+    /// The thread is running this task of its runtime's, such as a goroutine, or none if the task is zero.
+    RunningTask(RunningTask) = struct RunningTask {
+        pid "tgid": u32 as i32, tid "pid": u32 as i32,
+        /// Whether the thread is using a socket, whose event follows. If not, it has been sampled.
+        is_at_socket: bool as u32,
+        task: u64,
+    } { name: "perfweave:running_task", number: 39, recorded: Recorded::WithRuntimes }
+
+    /// A task of a runtime's that has a request to answer is found on no thread. Its stack follows.
+    ParkedTask(Arc<ParkedTask>) = struct ParkedTask {
+        /// The runtime's own words for the reason.
+        reason: Arc<[u8]> as Text,
+        pid "tgid": u32 as i32, kind: TaskWaitKind as u32, task: u64,
+    } { name: "perfweave:parked_task", number: 40, recorded: Recorded::WithRuntimes }
+
     /// A request begins, and the thread works on it from now on. The event is repeated at the start of each later file
     /// that the request reaches into.
     RequestStart(RequestStart) = struct RequestStart {
@@ -387,6 +403,11 @@ tracepoints! { OTHER_TRACEPOINTS:
     struct BlockedStack {
         blocked_tid "pid": u32 as i32,
     } { name: "perfweave:blocked_stack", number: 37, recorded: Recorded::WithOffCpu }
+
+    /// The event's sample has the call chain of a [`ParkedTask`].
+    struct ParkedStack {
+        task: u64,
+    } { name: "perfweave:parked_stack", number: 41, recorded: Recorded::WithOffCpu }
 }
 
 impl Fact {
@@ -408,6 +429,7 @@ impl Fact {
             Self::RequestStart(RequestStart { pid, tid, .. })
             | Self::Activation(RequestActivation { pid, tid, .. })
             | Self::RequestEnd(RequestEnd { pid, tid, .. })
+            | Self::RunningTask(RunningTask { pid, tid, .. })
             | Self::TurnProgress(TurnProgress { pid, tid, .. }) => TaskId { pid, tid },
             Self::TurnStart(ref start) => TaskId { pid: start.pid, tid: start.tid },
             _ => TaskId::IDLE,

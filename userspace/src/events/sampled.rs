@@ -14,6 +14,8 @@ pub enum Source {
     Waker,
     /// The stack of a task that is still blocked at the sample's time.
     Ongoing,
+    /// The stack of a runtime's own task, which is on no thread.
+    Parked,
 }
 
 pub struct Sampled<'a> {
@@ -24,4 +26,6 @@ pub struct Sampled<'a> {
     pub maps: Option<&'a AddressSpace>,
     /// For a waker's sample, the thread whose block the waker ended.
     pub woken_tid: Option<u32>,
+    /// For a parked task's sample, the task's id in its process.
+    pub task_id: Option<u64>,
 }

@@ -302,10 +302,15 @@ impl<O: Observer> Model<O> {
             Fact::Reclaim(reclaim) => _ = self.on_reclaim(reclaim, cpu),
             Fact::Blocked(found) if found.tid != 0 => self.on_blocked(found),
             Fact::KnownLock(lock) => self.on_known_lock(lock),
-            Fact::Stalled(stalled) => self.on_stalled(stalled),
-            Fact::TurnStart(_) | Fact::TurnProgress(_) | Fact::TurnEnd(_) => {
-                self.on_turn(fact, cpu)
+            Fact::InterpreterLock(lock) => {
+                _ = self.gils.on_sample(lock, &mut self.threads, self.now_ns)
             }
+            Fact::Stalled(stalled) => self.on_stalled(stalled),
+            Fact::TurnStart(_)
+            | Fact::TurnProgress(_)
+            | Fact::TurnEnd(_)
+            | Fact::RunningTask(_)
+            | Fact::ParkedTask(_) => self.on_turn(fact, cpu),
             Fact::RequestStart(_) | Fact::Activation(_) | Fact::RequestEnd(_)
                 if self.follows_sockets => {}
             Fact::RequestStart(start) => self.on_request_start(start, cpu),

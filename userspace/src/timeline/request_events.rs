@@ -143,7 +143,7 @@ impl<O: Observer> Model<O> {
         )
     }
 
-    /// Handles a fact about a turn on a socket.
+    /// Handles a fact about a turn on a socket, or about a runtime's task, which may own one.
     pub(super) fn on_turn(&mut self, fact: &Fact, cpu: u32) {
         let (follows_sockets, task) =
             (self.follows_sockets, Some(fact.task()).filter(|task| task.tid != 0));

@@ -109,9 +109,10 @@ pub enum CauseName {
     Running,
     Reclaim,
     Steal,
-    /// This cause and the next are those of a request's time in which no thread worked on it. No segment has them.
+    /// This cause and the next two are those of a request's time in which no thread worked on it. No segment has them.
     Queued,
     Call,
+    Parked,
     Unknown,
 }
 
@@ -132,6 +133,7 @@ impl CauseName {
         Self::Steal,
         Self::Queued,
         Self::Call,
+        Self::Parked,
         Self::Unknown,
     ];
     /// The causes that a wait for a CPU can have.
@@ -154,6 +156,7 @@ impl CauseName {
             "steal",
             "queued",
             "call",
+            "parked",
             "unknown",
         ];
         NAMES[self as usize]

@@ -71,6 +71,8 @@ pub struct Entry {
     pub last_lock_wait: Option<Arc<LockWait>>,
     /// This is set once the thread has served a request of a database.
     pub session: Option<Arc<Session>>,
+    /// Whether the thread held its interpreter's lock at its last sample, and since when its samples have said so.
+    pub interpreter_lock: Option<(bool, u64)>,
     pub is_reclaiming: bool,
     /// The details of the thread's latest direct reclaim, which name the cgroup.
     pub last_reclaim: Option<Arc<ResourceDetails>>,
@@ -111,6 +113,7 @@ impl Entry {
             holder_read_ns: 0,
             last_lock_wait: None,
             session: None,
+            interpreter_lock: None,
             is_reclaiming: false,
             last_reclaim: None,
         }

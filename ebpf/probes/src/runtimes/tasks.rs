@@ -43,7 +43,7 @@ pub fn on_transfer(cpu: u32, ids: Ids, server_socket: Option<u32>, is_request: b
     let serving = SERVING.get(server_socket? % SERVING_ENTRIES)?;
     serving.since_ns.set(0);
     if is_request {
-        serving.ids.set(u64::from(ids.pid) << 32 | u64::from(ids.tid));
+        serving.pid.set(ids.pid.into());
         serving.task_address.set(address);
         serving.task_id.set(id);
         serving.since_ns.set(now_ns());

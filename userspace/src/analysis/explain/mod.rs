@@ -5,6 +5,7 @@
 
 mod breakdown;
 mod complete;
+pub mod frames;
 pub mod parts;
 mod report;
 mod request_waits;
@@ -14,6 +15,7 @@ mod stacks;
 mod worst;
 
 pub use complete::complete;
-pub use parts::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
+pub use frames::StackFrame;
+pub use parts::{ExplainedDelay, Part, RequestWait, Subject};
 pub use report::Explanation;
 pub use worst::{Blocks, Query, WorstDelays};

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::frames::StackFrame;
 use crate::analysis::cause_totals::CauseTotals;
 use crate::events::Ending;
-use crate::programs::symbols::Frame;
 use crate::timeline::{
-    Behind, CallGroup, Cause, CauseName, Cut, IdleCpu, Interval, Request, Resource,
+    Behind, CallGroup, Cause, CauseName, Cut, IdleCpu, Interval, Parking, Request, Resource,
     ResourceDetails, Segment, State, Thread,
 };
 
@@ -39,6 +39,8 @@ pub enum RequestWait {
     Calls(usize, CallGroup),
     /// The part's owner was busy with either this request or another.
     Doubt,
+    /// The request's task was on no thread.
+    Parked(Parking),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,14 +94,6 @@ impl SpanList {
     }
 }
 
-/// A frame with its line, as `explain` keeps it.
-#[derive(Clone, Debug)]
-pub struct StackFrame {
-    pub frame: Frame,
-    /// The source file's path, and the line's number.
-    pub line: Option<(String, u32)>,
-}
-
 /// The sum of some segments of one thread.
 pub struct Part {
     pub cause: CauseName,
@@ -118,6 +112,8 @@ pub struct Part {
     /// innermost frame comes first.
     pub stack: Arc<[StackFrame]>,
     pub waker_stack: Arc<[StackFrame]>,
+    /// How much of a run was work for a garbage collector, by the share of its samples.
+    pub collector_ns: u64,
     /// The label of the request that the waker served for longest during the blocks.
     pub waker_label: Option<Arc<[u8]>>,
     pub request_wait: Option<RequestWait>,
@@ -154,6 +150,7 @@ impl Part {
             stack,
             waker_stack,
             request_wait: None,
+            collector_ns: 0,
             waker_label,
             parts,
         }

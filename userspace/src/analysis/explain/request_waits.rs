@@ -15,7 +15,8 @@ use crate::timeline::{CauseName, Observer, Request, WaitReason};
 /// The callees of a request are found for this many of its groups of calls, those that took longest.
 const CALLEES_LIMIT: usize = 8;
 
-/// Returns a part for each thread that the request was queued for or in doubt on, and for each group of its calls.
+/// Returns a part for each thread that the request was queued for or in doubt on, for each group of its calls, and for each reason that
+/// its task was parked for.
 pub fn parts_of(request: &Request) -> Vec<Part> {
     let Some(socket) = &request.socket else { return Vec::new() };
     let mut by_thread = BTreeMap::<_, (_, Vec<_>)>::new();
@@ -60,6 +61,24 @@ pub fn parts_of(request: &Request) -> Vec<Part> {
             SpanList::one(&request.span),
         )
     }));
+    parts.extend(socket.parkings.iter().enumerate().filter(|(_, parking)| parking.ns > 0).map(
+        |(place, parking)| {
+            let waits = socket
+                .waits
+                .iter()
+                .filter(|wait| matches!(wait.reason, WaitReason::Parked(of) if of == place));
+            let spans = SpanList::new(waits.map(|wait| wait.span.clone()));
+            Part {
+                request_wait: Some(RequestWait::Parked(parking.clone())),
+                ..Part::without_segment(
+                    CauseName::Parked,
+                    parking.ns,
+                    request.first_thread(),
+                    spans,
+                )
+            }
+        },
+    ));
     parts
 }
 

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::parts::{ExplainedDelay, Part, SpanList, StackFrame, visit_parts};
+use super::frames::StackFrame;
+use super::parts::{ExplainedDelay, Part, RequestWait, SpanList, visit_parts};
 use super::span_index::Spans;
 use crate::events::{Sampled, Source};
 use crate::programs::known::known_wait;
+use crate::programs::runtimes::native_code;
 use crate::programs::symbols::{FrameId, Location, Symbols};
 use crate::recording::read::samples::usual_on_cpu_event;
 use crate::timeline::replay::Replay;
@@ -39,6 +41,11 @@ enum Key {
         tid: u32,
         woken_tid: u32,
     },
+    /// A task of the process's runtime was on no thread.
+    Parked {
+        pid: u32,
+        task_id: u64,
+    },
 }
 
 /// For each stack, the number of samples that had it and the time of the first such sample.
@@ -55,6 +62,17 @@ struct Collector<'a> {
 /// but begins and ends at slightly different times, so it is looked for at the block's middle.
 fn wanted(part: &Part) -> [Option<(Key, SpanList)>; 3] {
     let (tid, owner_tid) = (part.thread().and_then(|thread| thread.single_tid()), part.owner.tid);
+    if let Some(RequestWait::Parked(parking)) = &part.request_wait {
+        // A parking may end at the very time of its last sample.
+        let spans = SpanList::new(
+            part.spans.all().iter().map(|span| span.start + 1..span.end.saturating_add(1)),
+        );
+        return [
+            Some((Key::Parked { pid: parking.pid, task_id: parking.task_id }, spans)),
+            None,
+            None,
+        ];
+    }
     if let Some(block) = part.segment.as_ref().filter(|_| part.is_block()) {
         let middle = |span: &Range<u64>| {
             let middle_ns = span.start.midpoint(span.end);
@@ -98,15 +116,22 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
         line: line.map(|line| symbols.line(line)).map(|(path, number)| (path.to_owned(), number)),
     };
     let mut stacks = counts.into_iter().map(|(_, counts)| {
+        let share = collector_share(&counts, symbols);
         let described = named.entry(hottest(counts, symbols)?);
-        Some(described.or_insert_with_key(|stack| stack.iter().map(describe).collect()).clone())
+        Some((
+            described.or_insert_with_key(|stack| stack.iter().map(describe).collect()).clone(),
+            share,
+        ))
     });
     visit_parts(delays, &mut |part, _| {
-        let [stack, waker_stack, found] =
+        let [(stack, share), (waker_stack, _), (found, _)] =
             wanted(part).map(|key| key.and_then(|_| stacks.next()?).unwrap_or_default());
         // A block that is older than the recording has no user frames at its end, unless stacks are unwound.
         (part.stack, part.waker_stack) =
             (if found.len() > stack.len() { found } else { stack }, waker_stack);
+        if part.cause == CauseName::Running {
+            part.collector_ns = (part.ns as f64 * share) as u64;
+        }
         name_known_wait(part);
     });
     Ok(())
@@ -122,6 +147,19 @@ fn name_known_wait(part: &mut Part) -> Option<()> {
     Arc::make_mut(resource.details.get_or_insert_default()).known_wait = Some(lock);
     part.segment.as_mut()?.resource.clone_from(&part.resource);
     Some(())
+}
+
+/// Returns the share of the samples that show work for a garbage collector.
+fn collector_share(counts: &Counts, symbols: &Symbols) -> f64 {
+    let is_collectors = |at: &Location| {
+        native_code().any(|code| (code.is_collector)(&symbols.frame(at.frame).name))
+    };
+    let collecting = counts.iter().filter(|(stack, _)| stack.iter().any(is_collectors));
+    let (collecting, all): (u64, u64) = (
+        collecting.map(|(_, (count, _))| count).sum(),
+        counts.values().map(|(count, _)| count).sum(),
+    );
+    collecting as f64 / all.max(1) as f64
 }
 
 /// Returns the commonest stack. Stacks are ranked first by their functions alone, and then by their lines and inlined
@@ -153,6 +191,10 @@ impl Observer for Collector<'_> {
             }
             Source::Block => ([Some(Key::Blocked { tid }), None], block),
             Source::Ongoing => ([Some(Key::StillBlocked { tid }), None], moment),
+            Source::Parked => {
+                let pid = sample.origin.task.pid;
+                ([sampled.task_id.map(|task_id| Key::Parked { pid, task_id }), None], moment)
+            }
             Source::Waker => {
                 ([sampled.woken_tid.map(|woken_tid| Key::Waking { tid, woken_tid }), None], block)
             }

@@ -285,7 +285,7 @@ impl Observer for Profiler<'_> {
         let kind = match sampled.source {
             Source::OnCpu => ProfileKind::Cpu,
             Source::Block => ProfileKind::OffCpu,
-            Source::Waker | Source::Ongoing => return,
+            Source::Waker | Source::Ongoing | Source::Parked => return,
         };
         let is_counted = self.wants(kind) && self.sample_filter.admits(sampled);
         let may_be_blamed = kind == ProfileKind::Cpu && self.wants(ProfileKind::Wait);

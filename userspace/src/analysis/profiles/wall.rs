@@ -212,7 +212,10 @@ impl Observer for WallProfiler<'_> {
     fn sample(&mut self, sampled: &Sampled) {
         let tid = sampled.sample.origin.task.tid;
         // The idle task has no timeline.
-        if tid == 0 || sampled.source == Source::Waker || !self.sample_filter.admits(sampled) {
+        if tid == 0
+            || matches!(sampled.source, Source::Waker | Source::Parked)
+            || !self.sample_filter.admits(sampled)
+        {
             return;
         }
         let place = self.stacks.place_of(Stack { comm: None, frames: self.symbols.stack(sampled) });

@@ -13,6 +13,7 @@ use super::probed_files::MappingListener;
 use super::proc_task_info::ProcTaskInfo;
 use super::recent_binaries::RecentBinaries;
 use super::request_hits::HitDecoder;
+use super::runtime_tasks::RuntimeTasks;
 use super::slots::{decode_blocked, decode_slot};
 use super::{block_names, sockets};
 use crate::events::catalog::id_of;
@@ -47,6 +48,8 @@ pub struct Decoder {
     pub hits: HitDecoder,
     pub probed_files: Option<MappingListener>,
     pub block_samples: BlockSamples,
+    /// This is present if both runtimes and sockets are followed.
+    pub runtime_tasks: Option<RuntimeTasks>,
     pub tables: Arc<BpfMaps>,
     /// The binaries that processes map. This is `None` where nothing is sampled, since no binary is needed then.
     pub binaries: Option<Arc<Binaries>>,
@@ -64,6 +67,7 @@ impl Decoder {
         for record in records_in(&batch.lifecycle) {
             self.decode_lifecycle(Cursor::new(record), sorter);
         }
+        self.runtime_tasks.iter_mut().for_each(|tasks| tasks.decode(&batch.runtimes, sorter));
         self.recent_binaries.clear();
         for run in &batch.perf_runs {
             self.decode_perf_run(run, batch.perf_records.split_to(run.bytes), sorter, task_info);
@@ -331,6 +335,7 @@ mod tests {
             hits: HitDecoder::default(),
             probed_files: None,
             block_samples: BlockSamples::default(),
+            runtime_tasks: None,
             tables: Arc::new(BpfMaps {
                 program_starts: memory(),
                 marks: memory(),

@@ -38,24 +38,25 @@ fn used(frames: &Frames) -> &[u64] {
     frames.split(|&frame| frame == 0).next().unwrap_or_default()
 }
 
+fn with_chain(attr: Attr, more_fields: u64) -> Attr {
+    Attr { sample_type: attr.sample_type | field::PERIOD | field::CALLCHAIN | more_fields, ..attr }
+}
+
+/// Adds one of our tracepoints whose samples have a period and a call chain, and returns its index.
+pub fn add_with_chain(catalog: &mut Catalog, tracepoint: &Tracepoint) -> u32 {
+    let attr = with_chain(Attr::new(kind::TRACEPOINT, tracepoint.id().into()), field::RAW);
+    let format = tracepoint.format();
+    catalog.add(&PerfEvent { name: format.full_name(), attr, format: Some(format) })
+}
+
 impl BlockSamples {
     pub fn add_to(catalog: &mut Catalog, has_ended_blocks: bool, has_ongoing_blocks: bool) -> Self {
-        let with = |attr: Attr, fields| Attr {
-            sample_type: attr.sample_type | field::PERIOD | field::CALLCHAIN | fields,
-            ..attr
-        };
-        let attr = with(Attr::new(kind::SOFTWARE, software::BPF_OUTPUT), 0);
+        let attr = with_chain(Attr::new(kind::SOFTWARE, software::BPF_OUTPUT), 0);
         let block = has_ended_blocks
             .then(|| catalog.add(&PerfEvent { name: OFF_CPU_NAME.into(), attr, format: None }));
-        let mut add = |tracepoint: &Tracepoint| {
-            let (attr, format) = (
-                with(Attr::new(kind::TRACEPOINT, tracepoint.id().into()), field::RAW),
-                tracepoint.format(),
-            );
-            catalog.add(&PerfEvent { name: format.full_name(), attr, format: Some(format) })
-        };
-        let waker = has_ended_blocks.then(|| add(&Waker::TRACEPOINT));
-        let ongoing = has_ongoing_blocks.then(|| add(&BlockedStack::TRACEPOINT));
+        let waker = has_ended_blocks.then(|| add_with_chain(catalog, &Waker::TRACEPOINT));
+        let ongoing =
+            has_ongoing_blocks.then(|| add_with_chain(catalog, &BlockedStack::TRACEPOINT));
         Self {
             block,
             waker,
@@ -148,7 +149,7 @@ impl BlockSamples {
     }
 }
 
-fn with_payload<'a>(sample: Builder<'a>, payload: &impl Payload, tid: u32) -> Builder<'a> {
+pub fn with_payload<'a>(sample: Builder<'a>, payload: &impl Payload, tid: u32) -> Builder<'a> {
     let (common, fields, _) = payload.encode(tid);
     sample.put(&((size_of_val(&common) + size_of_val(&fields)) as u32)).put(&common).put(&fields)
 }

@@ -466,7 +466,9 @@ fn task_iterator<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Iter> {
 fn runtime_tables(ebpf: &mut Ebpf, tasks: &Arc<BpfMaps>) -> Result<Arc<RuntimeTables>> {
     let recipes = ebpf.take_map("RECIPES").context("no table of recipes")?.try_into()?;
     let described = map_array(ebpf, "DESCRIBED", runtime::DESCRIBED_ENTRIES as usize * 8)?;
-    Ok(Arc::new(RuntimeTables::new(tasks.clone(), recipes, described)))
+    let serving_bytes = runtime::SERVING_ENTRIES as usize * size_of::<runtime::Serving<u64>>();
+    let serving = map_array(ebpf, "SERVING", serving_bytes)?;
+    Ok(Arc::new(RuntimeTables::new(tasks.clone(), recipes, described, serving)))
 }
 
 fn map_array(ebpf: &Ebpf, name: &str, bytes: usize) -> Result<SharedMemory> {

@@ -5,6 +5,7 @@
 //! event thread   decode -> sort -> pipeline -> sink
 //! write thread   compress -> file
 //! scan thread    /proc, once
+//! tasks thread   parked tasks of runtimes
 //! copy thread    binaries -> build-id cache
 //! ```
 

@@ -10,8 +10,9 @@ use rustc_hash::FxHashMap;
 use super::Capture;
 use crate::events::catalog::{Catalog, PerfEvent, own_tracepoints};
 use crate::events::cpus::CpuSet;
-use crate::events::perf_data::attr::{Attr, field, flag};
-use crate::events::tracepoint::Recorded;
+use crate::events::perf_data::attr::{Attr, field, flag, kind};
+use crate::events::perfweave_events::ParkedStack;
+use crate::events::tracepoint::{Payload, Recorded};
 use crate::host::cgroup::Hierarchy;
 use crate::live::capture::batch::Role;
 use crate::live::capture::event_names;
@@ -272,7 +273,12 @@ impl Plan {
         stack_bytes.or(ongoing)?;
         let as_captured = |(event, &attr): (u32, &Attr)| match stack_bytes {
             _ if Some(event) == ongoing => with_user_stack(attr, UNWIND_STACK_BYTES),
-            // Under `--call-graph unwind`, every event with a call chain is captured with a copy of the stack.
+            _ if (attr.kind, attr.config)
+                == (kind::TRACEPOINT, ParkedStack::TRACEPOINT.id().into()) =>
+            {
+                attr
+            }
+            // Under `--call-graph unwind`, every other event with a call chain is captured with a copy of the stack.
             Some(stack_bytes) if attr.carries(field::CALLCHAIN) => {
                 with_user_stack(attr, stack_bytes)
             }

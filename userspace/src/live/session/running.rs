@@ -28,6 +28,7 @@ use crate::live::capture::proc_task_info::ProcTaskInfo;
 use crate::live::capture::request_hits::HitDecoder;
 use crate::live::capture::rings::Rings;
 use crate::live::capture::runtime_source::LiveRuntimes;
+use crate::live::capture::runtime_tasks::RuntimeTasks;
 use crate::live::capture::target::Target;
 use crate::programs::binaries::Binaries;
 use crate::recording::pipeline::runtimes::Runtimes;
@@ -121,6 +122,9 @@ impl<O: LiveSink> Session<O> {
             capture.off_cpu_min.is_some(),
             capture.reads_blocked_stacks(),
         );
+        let runtime_tasks = probes.runtimes.as_ref().filter(|_| capture.sockets.is_some());
+        let runtime_tasks =
+            runtime_tasks.map(|tables| RuntimeTasks::start(tables, &mut catalog)).transpose()?;
         let needs_mappings = plan.needs_mappings(capture);
         let (kallsyms, kernel) = match kernel_reader {
             Some(reader) => {
@@ -157,6 +161,7 @@ impl<O: LiveSink> Session<O> {
             own_pid: std::process::id(),
             interest,
             block_samples,
+            runtime_tasks,
             facts: FactLookup::new(plan.possible.clone(), capture.times_interrupts),
             hits: capture.uprobes.as_ref().map(HitDecoder::new).unwrap_or_default(),
             probed_files: rings.probes.mapping_listener(),

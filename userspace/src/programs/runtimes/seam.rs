@@ -30,6 +30,8 @@ pub struct Runtime {
     pub code_path: &'static str,
     /// Returns whether a file of this name is a part of the runtime itself.
     pub has_file: fn(&[u8]) -> bool,
+    /// Returns whether a program's function, given by its name and its source file, is a library's.
+    pub is_library: fn(&str, &str) -> bool,
     /// Recognises the runtime's main binary by its contents. Returns `None` for any other binary.
     pub inspect: fn(&Executable) -> Option<Result<Build, Unsupported>>,
     /// For a runtime that generates code, a sentence that says how to get names for that code.

@@ -58,7 +58,12 @@ impl Missing {
     /// Says how to get a perf map from each runtime that lacked one.
     fn advice_on_perf_maps(&self) -> String {
         let advice = self.runtimes.values().flatten().filter_map(|of| of.advice_on_generated_code);
-        BTreeSet::from_iter(advice).iter().map(|advice| format!(" {advice}")).collect()
+        let has_unknown = self
+            .runtimes
+            .values()
+            .any(|of| of.is_none_or(|it| it.advice_on_generated_code.is_none()));
+        let general = has_unknown.then_some("Have the runtime write a perf map.");
+        Vec::from_iter(general.into_iter().chain(BTreeSet::from_iter(advice))).join(" ")
     }
 
     pub fn files(&self) -> Vec<MissingFile> {
@@ -98,7 +103,7 @@ impl Missing {
                     "No symbols for parts of {list}: stripped. Install the -dbgsym or -debuginfo packages, or set DEBUGINFOD_URLS."
                 ),
                 Reason::NoJitMap => format!(
-                    "No symbols for generated code: nothing in {list}. Have the runtime write a perf map.{}",
+                    "No symbols for generated code: nothing in {list}. {}",
                     self.advice_on_perf_maps()
                 ),
             })

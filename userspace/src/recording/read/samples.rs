@@ -6,8 +6,8 @@ use crate::events::perf_data::attr;
 use crate::events::perf_data::attr::OFF_CPU_NAME;
 use crate::events::perf_data::sample::Sample;
 use crate::events::perf_data::side_band::Comm;
-use crate::events::perfweave_events::{BlockedStack, Waker};
-use crate::events::tracepoint::PayloadDecoder;
+use crate::events::perfweave_events::{BlockedStack, ParkedStack, Waker};
+use crate::events::tracepoint::{Payload, PayloadDecoder};
 use crate::events::{Sampled, Source};
 use crate::recording::pipeline::task_table::TaskTable;
 
@@ -25,6 +25,7 @@ impl<'a> Sampled<'a> {
             time_ns,
             comm,
             woken_tid: None,
+            task_id: None,
             maps: tasks.process(task.pid).map(|process| &process.maps),
         }
     }
@@ -41,9 +42,9 @@ pub fn usual_on_cpu_event(index: &FileIndex) -> Option<u32> {
     found.map(|((event, _), _)| event)
 }
 
-pub fn waker_decoder(index: &FileIndex) -> Option<PayloadDecoder<Waker>> {
+pub fn payload_decoder<P: Payload>(index: &FileIndex) -> Option<PayloadDecoder<P>> {
     let formats = formats_by_event(&index.contents);
-    PayloadDecoder::new(formats[find_event::<Waker>(&formats)?].as_ref()?)
+    PayloadDecoder::new(formats[find_event::<P>(&formats)?].as_ref()?)
 }
 
 /// Returns the events whose samples have stacks to show. `on_cpu_event` is the event that shows what ran.
@@ -52,6 +53,7 @@ pub fn sources(index: &FileIndex, on_cpu_event: Option<u32>) -> Vec<(u32, Source
     let own = [
         (find_event::<Waker>(&formats), Source::Waker),
         (find_event::<BlockedStack>(&formats), Source::Ongoing),
+        (find_event::<ParkedStack>(&formats), Source::Parked),
     ];
     let own = own.into_iter().filter_map(|(event, source)| Some((event? as u32, source)));
     let blocks = (0..)

@@ -180,7 +180,8 @@ impl<'a> Replay<'a> {
             Records::SideBandAndSamplesOf(sources.iter().map(|&(event, _)| event).collect());
         sink.samples = Samples {
             sources,
-            wakers: samples::waker_decoder(&self.file.index),
+            wakers: samples::payload_decoder(&self.file.index),
+            parked: samples::payload_decoder(&self.file.index),
             unwinder: self.file.unwinder(),
         };
         sink.read(self.file.events(activity, Wanted { decode, records })?)

@@ -8,7 +8,7 @@ use crate::events::perf_data::parse::Contents;
 use crate::events::perf_data::record::kind;
 use crate::events::perf_data::sample::Sample;
 use crate::events::perf_data::side_band::SideBand;
-use crate::events::perfweave_events::Waker;
+use crate::events::perfweave_events::{ParkedStack, Waker};
 use crate::events::tracepoint::PayloadDecoder;
 use crate::events::{Body, Change, Event, Sampled, Source};
 use crate::programs::unwind::Unwinder;
@@ -26,6 +26,7 @@ pub struct Samples {
     /// The index of each event whose samples are wanted, and what the stacks of that event show.
     pub sources: Vec<(u32, Source)>,
     pub wakers: Option<PayloadDecoder<Waker>>,
+    pub parked: Option<PayloadDecoder<ParkedStack>>,
     pub unwinder: Option<Unwinder>,
 }
 
@@ -104,14 +105,18 @@ impl<O: Observer> ModelSink<O> {
     }
 
     fn push_sample(&mut self, event: &Event, tasks: &TaskTable) -> Option<()> {
-        let (record, Samples { sources, wakers, .. }) = (event.record()?, &self.samples);
+        let (record, Samples { sources, wakers, parked, .. }) = (event.record()?, &self.samples);
         let &(_, source) = sources.iter().find(|(event, _)| *event == record.event)?;
         let sample = Sample::parse(&record.bytes, &self.attrs[record.event as usize])?;
         let wakers = wakers.as_ref().filter(|_| source == Source::Waker);
         let woken_tid = wakers.and_then(|wakers| Some(wakers.decode(sample.raw)?.blocked_tid));
-        self.model
-            .observer_mut()
-            .sample(&Sampled { woken_tid, ..Sampled::new(source, sample, event.time_ns, tasks) });
+        let parked = parked.as_ref().filter(|_| source == Source::Parked);
+        let task_id = parked.and_then(|parked| Some(parked.decode(sample.raw)?.task));
+        self.model.observer_mut().sample(&Sampled {
+            woken_tid,
+            task_id,
+            ..Sampled::new(source, sample, event.time_ns, tasks)
+        });
         Some(())
     }
 }

@@ -9,12 +9,14 @@
 //!
 //! The [`RequestTracker`] is the one place that joins requests to the segments of their threads.
 
+mod parking;
 mod past;
 mod request;
 mod socket_details;
 mod time;
 mod tracker;
 
+pub use parking::{Doing, OtherRequests, Parking};
 pub use request::{Activation, Request, RequestSpan};
 pub use socket_details::{Behind, Call, CallGroup, Server, Wait, WaitReason};
 pub use time::{ACTIVITIES, RequestTime};

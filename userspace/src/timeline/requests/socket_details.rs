@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::parking::Parking;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Address, Ending, RequestId};
 use crate::timeline::thread::Thread;
@@ -33,6 +34,7 @@ pub struct SocketDetails {
     pub calls: Vec<CallGroup>,
     /// The other request that held this one up for longest.
     pub behind: Option<Behind>,
+    pub parkings: Vec<Parking>,
 }
 
 /// A stretch of a request's time in which no thread is known to have worked on the request.
@@ -50,6 +52,8 @@ pub enum WaitReason {
     Call(usize),
     /// This thread was busy with either this request or another that it had read.
     Doubt(Arc<Thread>),
+    /// The request's task was on no thread, as the [`Parking`] with this index describes.
+    Parked(usize),
 }
 
 /// A request that had the thread for which another was queued.
@@ -136,6 +140,10 @@ impl SocketDetails {
 
     pub fn call_ns(&self) -> u64 {
         self.calls.iter().map(|group| group.waited_ns).fold(0, u64::saturating_add)
+    }
+
+    pub fn parked_ns(&self) -> u64 {
+        self.parkings.iter().map(|parking| parking.ns).fold(0, u64::saturating_add)
     }
 
     pub fn note_behind(&mut self, behind: Option<Behind>) {

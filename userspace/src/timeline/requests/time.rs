@@ -19,11 +19,12 @@ enum Activity {
     OtherwiseBlocked,
     Queued,
     InCalls,
+    Parked,
     Unknown,
 }
 
 /// The words for each `Activity`, in the order of the variants.
-pub const ACTIVITIES: [&str; 12] = [
+pub const ACTIVITIES: [&str; 13] = [
     "running",
     "in direct reclaim",
     "stolen by the hypervisor",
@@ -35,6 +36,7 @@ pub const ACTIVITIES: [&str; 12] = [
     "blocked on the network or a device",
     "queued",
     "in calls",
+    "parked in their runtime",
     "unknown",
 ];
 
@@ -61,6 +63,8 @@ impl TimeClass {
         Self { cause: CauseName::Queued, activity: Activity::Queued, blocked_on: None };
     pub const IN_CALLS: Self =
         Self { cause: CauseName::Call, activity: Activity::InCalls, blocked_on: None };
+    pub const PARKED: Self =
+        Self { cause: CauseName::Parked, activity: Activity::Parked, blocked_on: None };
 
     #[inline]
     pub fn of(segment: &Segment) -> Self {

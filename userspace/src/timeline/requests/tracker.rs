@@ -370,6 +370,7 @@ impl RequestTracker {
             if let Some(socket) = &request.socket {
                 time.add_class(TimeClass::QUEUED, request.queued_ns);
                 time.add_class(TimeClass::IN_CALLS, socket.call_ns());
+                time.add_class(TimeClass::PARKED, socket.parked_ns());
             }
             time.fill_to(request.duration_ns());
             self.completed.push((request, time));

@@ -143,7 +143,7 @@ impl Calls {
         if has_paused {
             self.drop_stand_in(thread, ledger, scene);
         }
-        match ledger.caller(thread, scene) {
+        match ledger.caller_by_task(thread).unwrap_or_else(|| ledger.caller(thread, scene)) {
             Caller::Request(id) => Some(id),
             Caller::InDoubt => None,
             Caller::None => {

@@ -1,5 +1,6 @@
 //! Accounts for each request's time once, in order.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -44,6 +45,10 @@ pub struct Account {
     pub awaited: SmallVec<[RequestId; 2]>,
     /// Whether the request has set up a connection, and has yet to make its call there.
     pub has_connected: bool,
+    /// The pid and the id of the task that owns the request, if its runtime has tasks of its own.
+    pub task: Option<(u32, u64)>,
+    /// The index of the parking in which that task was last seen, unless it has been seen on a thread since.
+    pub parking: Option<usize>,
     /// This is set for a stand-in, which collects the calls of a thread whose request is not known yet.
     pub stand_in: Option<Box<StandInCalls>>,
 }
@@ -60,6 +65,8 @@ pub struct Ledger {
     pub accounts: FxHashMap<RequestId, Account>,
     /// The workers, keyed by tid.
     pub workers: FxHashMap<u32, Worker>,
+    /// The request that each task of a runtime's has read last, keyed by pid and the task's id.
+    pub tasks: BTreeMap<(u32, u64), RequestId>,
 }
 
 /// Returns a request that began at `start_ns`, and has only an empty activation to name its thread.
@@ -143,12 +150,24 @@ impl Ledger {
                 );
             }
             &WaitReason::Call(group) => socket.calls.get_mut(group)?.waited_ns += ns,
+            &WaitReason::Parked(place) => socket.parkings.get_mut(place)?.ns += ns,
             WaitReason::Doubt(_) => {}
         }
-        if socket.waits.len() < limit {
+        if let Some(last) = socket.waits.last_mut().filter(|last| last.span.end == span.start)
+            && let (WaitReason::Parked(former), WaitReason::Parked(place)) = (&last.reason, &reason)
+            && former == place
+        {
+            last.span.end = span.end;
+        } else if socket.waits.len() < limit {
             socket.waits.push(Wait { span, reason });
         }
         Some(())
+    }
+
+    /// Gives the reason that a request was last seen parked for to its time until `end_ns`.
+    pub fn end_parking(&mut self, id: RequestId, end_ns: u64, scene: &mut Scene) -> Option<()> {
+        let parking = self.accounts.get_mut(&id)?.parking.take()?;
+        self.wait(id, WaitReason::Parked(parking), 0..end_ns, scene)
     }
 
     /// Notes that a request which has been answered goes on after all.

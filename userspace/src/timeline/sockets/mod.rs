@@ -6,11 +6,13 @@
 //! ```
 //!
 //! The kernel does not know which request a thread is working on. It is inferred afterwards from the sockets that the
-//! thread used before and after, by the rules in `stretches.rs`. Time that they give to no request is unknown.
+//! thread used before and after, by the rules in `stretches.rs`, or where a runtime has tasks
+//! of its own by those in `tasks.rs`. Time that they give to no request is unknown.
 
 mod calls;
 mod ledger;
 mod stretches;
+mod tasks;
 mod worker;
 
 use std::sync::Arc;
@@ -33,7 +35,7 @@ pub struct SocketRequests {
 }
 
 impl SocketRequests {
-    /// Takes a fact about a turn. The thread that the fact names must be in the table.
+    /// Takes a fact about a turn, or about a runtime's task. The thread that the fact names must be in the table.
     pub fn push(&mut self, fact: &Fact, scene: &mut Scene) -> Option<()> {
         let thread_of = |tid| Some(scene.threads.entries.get(tid)?.thread.clone());
         match fact {
@@ -57,6 +59,11 @@ impl SocketRequests {
             }
             Fact::TurnEnd(end) if end.kind == TurnKind::Request => self.end(end, scene),
             Fact::TurnEnd(end) => self.calls.end(end, &mut self.ledger, scene),
+            Fact::RunningTask(found) => {
+                self.ledger.on_running_task(found, &thread_of(found.tid)?, scene);
+                Some(())
+            }
+            Fact::ParkedTask(found) => self.ledger.on_parked_task(found, scene),
             _ => None,
         }
     }
@@ -106,6 +113,7 @@ impl SocketRequests {
                 Activation { thread: thread.clone(), span, cpu: scene.cpu };
         }
         self.calls.drop_stand_in(thread, &mut self.ledger, scene);
+        self.ledger.bind_task(id, thread);
         self.ledger.on_use(
             thread,
             Some(id),
@@ -156,6 +164,7 @@ impl SocketRequests {
             (request.span.start.saturating_add(end.duration_ns), request.socket.as_mut()?);
         (socket.request_bytes, socket.reply_bytes) = (end.request_bytes, end.reply_bytes);
         let Some(ending) = end.ending.as_ending() else {
+            self.ledger.unbind_task(end.id);
             self.ledger.accounts.remove(&end.id);
             return scene.tracker.discard(end.id).map(drop);
         };
@@ -172,6 +181,7 @@ impl SocketRequests {
         if matches!(ending, Ending::Unanswered | Ending::Ongoing) {
             self.ledger.close(id, self.calls.awaited_by(id, &self.ledger), scene);
         }
+        self.ledger.unbind_task(id);
         let account = self.ledger.accounts.remove(&id)?;
         let end_ns = end_ns.max(account.settled_ns);
         self.calls.count_until(&account.awaited, end_ns, scene);

@@ -40,23 +40,23 @@ pub enum Use {
 }
 
 /// A thread's time since its last use of a socket.
-struct Stretch {
-    since_ns: u64,
+pub struct Stretch {
+    pub since_ns: u64,
     /// When the first pause began and when the last ended.
-    pauses: Option<(u64, u64)>,
+    pub pauses: Option<(u64, u64)>,
     /// The request that the thread last used a socket for, unless another thread has used one for it since.
     last: Option<(RequestId, LastUse)>,
 }
 
 impl Stretch {
     /// Returns the request that the thread had work to do for at the start.
-    fn begun(&self) -> Option<RequestId> {
+    pub fn begun(&self) -> Option<RequestId> {
         self.last.filter(|&(_, last_use)| last_use == LastUse::Read).map(|(id, _)| id)
     }
 }
 
 impl Ledger {
-    fn stretch_of(&mut self, thread: &Thread, scene: &Scene) -> Stretch {
+    pub fn stretch_of(&mut self, thread: &Thread, scene: &Scene) -> Stretch {
         let worker = self.worker(thread);
         let (since_ns, last) = (worker.since_ns, worker.last);
         let pauses = scene.threads.entries.get(thread.tid).and_then(|entry| {
@@ -234,6 +234,9 @@ impl Ledger {
         if let Some(group) = awaited {
             return self.wait(id, WaitReason::Call(group), 0..start_ns, scene);
         }
+        if self.accounts.get(&id)?.task.is_some() {
+            return self.end_parking(id, start_ns, scene);
+        }
         // Nothing shows when the request became ready again. It was queued if its thread has not paused since, and has
         // not begun another round, is one of a pool, or has spent most of that time on one other request.
         let (account, worker) = (self.accounts.get(&id)?, self.workers.get(&thread.tid)?);
@@ -328,6 +331,9 @@ impl Ledger {
         }
         if let Some(group) = awaited {
             return self.wait(id, WaitReason::Call(group), 0..now_ns, scene);
+        }
+        if account.parking.is_some() {
+            return self.end_parking(id, now_ns, scene);
         }
         let thread = scene.threads.entries.get(account.tid)?.thread.clone();
         let stretch = self.stretch_of(&thread, scene);

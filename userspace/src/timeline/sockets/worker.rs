@@ -48,6 +48,11 @@ pub struct Worker {
     /// How often the thread has gone from answering back to reading. An event loop does so once in each round.
     pub round: u32,
     pub has_answered: bool,
+    /// The task of its runtime's that the thread was last seen to run, which is zero for none. It is `None` for a thread
+    /// that runs no such tasks.
+    pub task_id: Option<u64>,
+    /// The request whose task the thread was last seen to run, unless the thread has paused since.
+    pub last_owner: Option<RequestId>,
     /// The occupations that no later one is longer than, with the latest last. For any time until now, the first that
     /// reaches past it and the one after that include the longest.
     occupations: VecDeque<Occupation>,

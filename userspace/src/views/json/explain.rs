@@ -10,7 +10,7 @@ use super::resource::{KnownWait, Resource, Task};
 use crate::analysis::explain::parts::{ExplainedDelay, Subject};
 use crate::analysis::explain::{RequestWait, StackFrame, parts};
 use crate::analysis::findings;
-use crate::events::{NO_REQUEST, RequestId};
+use crate::events::{NO_REQUEST, RequestId, TaskWaitKind};
 use crate::programs::symbols::MissingFile;
 use crate::recording::read::{BlindSpot, Omissions};
 use crate::text::for_json;
@@ -147,6 +147,34 @@ enum WaitKeys {
     Doubt {
         in_doubt: bool,
     },
+    Parked {
+        kind: TaskWaitKind,
+        reason: String,
+        task_id: u64,
+        meanwhile: Vec<OtherRequests>,
+    },
+}
+
+#[derive(Serialize)]
+struct OtherRequests {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    label: String,
+    doing: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    count: u32,
+    ns: u64,
+}
+
+impl From<&timeline::OtherRequests> for OtherRequests {
+    fn from(others: &timeline::OtherRequests) -> Self {
+        let (doing, reason) = match &others.doing {
+            timeline::Doing::Working => ("working", None),
+            timeline::Doing::Calling => ("calling", None),
+            timeline::Doing::Parked(reason) => ("parked", Some(for_json(reason))),
+        };
+        Self { label: for_json(&others.label), doing, reason, count: others.count, ns: others.ns }
+    }
 }
 
 #[derive(Serialize)]
@@ -177,6 +205,12 @@ impl From<&RequestWait> for WaitKeys {
                 count: group.count,
             },
             RequestWait::Doubt => Self::Doubt { in_doubt: true },
+            RequestWait::Parked(parking) => Self::Parked {
+                kind: parking.kind,
+                reason: for_json(&parking.reason),
+                task_id: parking.task_id,
+                meanwhile: parking.others.iter().map(OtherRequests::from).collect(),
+            },
         }
     }
 }
@@ -218,6 +252,9 @@ struct Part {
     passed_on_by: Option<Task>,
     #[serde(flatten)]
     request_wait: Option<WaitKeys>,
+    /// How much of a run was work for a garbage collector, if any was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    collector_ns: Option<u64>,
     /// How many blocks the part sums, if it sums more than one.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocks: Option<usize>,
@@ -340,6 +377,7 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
         _ => Map::new(),
     };
     Part {
+        collector_ns: Some(of.collector_ns).filter(|&ns| ns > 0),
         cause: of.cause,
         ns: of.ns,
         thread: of.thread().or(of.followed_thread()).map(|found| thread(found)),

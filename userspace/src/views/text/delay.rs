@@ -3,6 +3,7 @@
 use console::measure_text_width;
 use indicatif::HumanCount;
 
+use super::parking;
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
 use crate::analysis::findings::Finding;
 use crate::analysis::memory_cost::MemoryCost;
@@ -86,6 +87,17 @@ pub fn memory_cost(cost: &MemoryCost) -> String {
             .map(|(ns, what)| format!("{} of {what}", duration(*ns))),
     )
     .join(", ")
+}
+
+/// Returns a clause such as `, 40% of that for the garbage collector`, which is empty if that share is small.
+pub fn collector_clause(collector_ns: u64, run_ns: u64) -> String {
+    match collector_ns > run_ns / 10 {
+        true => format!(
+            ", {}% of that for the garbage collector",
+            describe::percent(collector_ns, run_ns)
+        ),
+        false => String::new(),
+    }
 }
 
 pub fn verb(subject: Subject) -> &'static str {
@@ -261,6 +273,12 @@ impl Printer {
                 let (waker, label) = (describe::thread(waker), describe::label(label));
                 self.lines.push(format!("{indent}{:width$}    {waker} was serving: {label}", ""));
             }
+            if let Some(RequestWait::Parked(parked)) = &part.request_wait {
+                self.lines.extend(
+                    parking::meanwhile(parked)
+                        .map(|line| format!("{indent}{:width$}    {line}", "")),
+                );
+            }
             if let Some(RequestWait::Calls(index, group)) = &part.request_wait
                 && let Some(callee) = delay.callee(*index)
             {
@@ -304,6 +322,7 @@ fn describe_request_wait(part: &Part, delay: &ExplainedDelay, depth: usize) -> O
             )
         }
         Some(RequestWait::Queue(_)) => format!("queued for {thread}"),
+        Some(RequestWait::Parked(parked)) => parking::reason(parked),
         Some(RequestWait::Doubt) => format!(
             "unknown: {thread} was busy with either this request or something else that it had read"
         ),
@@ -345,7 +364,7 @@ fn describe_part(
             None => "ran in direct reclaim".to_owned(),
         },
         (_, CauseName::Steal) => "lost its CPU to the hypervisor".to_owned(),
-        _ if is_run => "ran".to_owned(),
+        _ if is_run => "ran".to_owned() + &collector_clause(part.collector_ns, part.ns),
         (_, CauseName::Task) => return "unknown".to_owned(),
         (_, CauseName::Unknown) if !part.is_block() && part.resource.is_none() => {
             return "unknown".to_owned();

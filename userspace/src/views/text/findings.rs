@@ -1,6 +1,7 @@
 //! Puts findings and caveats into words.
 
-use super::delay::{ending_of, memory_cost, statements_clause, verb};
+use super::delay::{collector_clause, ending_of, memory_cost, statements_clause, verb};
+use super::parking;
 use crate::analysis::caveats::{Caveat, UnknownBecause};
 use crate::analysis::explain::RequestWait;
 use crate::analysis::findings::{Finding, LargestCause, Problem};
@@ -36,7 +37,7 @@ pub fn summary(finding: &Finding) -> String {
     }
 }
 
-/// Describes the wait of a request that lost most time in a queue or in calls.
+/// Describes the wait of a request that lost most time in a queue, in calls or in its runtime.
 fn request_wait(finding: &Finding) -> Option<String> {
     let (wait, ns) = finding.request_wait.as_ref()?;
     let meanwhile = || {
@@ -56,11 +57,20 @@ fn request_wait(finding: &Finding) -> Option<String> {
             )
         }
         RequestWait::Queue(_) => format!("queued{}", meanwhile()),
+        RequestWait::Parked(parked) => {
+            parking::reason(parked)
+                + &place(&finding.parked_in)
+                + &parking::main_other(parked).unwrap_or_default()
+        }
         RequestWait::Doubt => {
             format!("on a thread that had read another request too{}", meanwhile())
         }
     };
     Some(format!("{}% of it {what}", describe::percent(*ns, finding.lost_ns)))
+}
+
+fn place(function: &Option<String>) -> String {
+    function.as_ref().map_or(String::new(), |name| format!(" in {}", Printable(name.as_bytes())))
 }
 
 fn cause_of_one(finding: &Finding) -> String {
@@ -79,7 +89,7 @@ fn cause_of_one(finding: &Finding) -> String {
 
 /// Describes what a thread was doing, as in `running in parse` or `blocked on a futex, woken by holder/3`.
 fn activity(
-    LargestCause { example, function, memory, .. }: &LargestCause,
+    LargestCause { example, ns, function, collector_ns, memory, .. }: &LargestCause,
     finding: &Finding,
 ) -> String {
     if let Some((limit, cost)) = memory {
@@ -96,14 +106,13 @@ fn activity(
         let statements =
             example.details().and_then(|details| statements_clause(details.transaction.as_ref()?));
         return describe::block(resource)
+            + &place(function)
             + &ending_of(example, &finding.victim)
             + &statements.unwrap_or_default()
             + &users;
     }
     let what = describe::cause(&example.cause);
-    let place = function
-        .as_ref()
-        .map_or(String::new(), |name| format!(" in {}", Printable(name.as_bytes())));
+    let place = place(function);
     match (&example.cause, example.cpu) {
         (cause @ (Cause::Task(_) | Cause::Interrupt { .. }), Some(cpu)) => {
             let cgroup = cause
@@ -111,7 +120,7 @@ fn activity(
                 .map_or(String::new(), |of| describe::of_another_cgroup(of, &finding.victim));
             format!("on CPU {cpu} behind {what}{cgroup}{place}")
         }
-        (Cause::Running, _) => what + &place,
+        (Cause::Running, _) => what + &place + &collector_clause(*collector_ns, *ns),
         _ => what,
     }
 }

@@ -10,6 +10,7 @@ pub mod latency;
 pub mod next_command;
 pub mod not_shown;
 pub mod omissions;
+pub mod parking;
 pub mod repair;
 pub mod requests;
 pub mod resources;

@@ -24,6 +24,7 @@ pub static GO: Runtime = Runtime {
     title: "Go",
     code_path: "[go]",
     has_file: |_| false,
+    is_library: |_, _| false,
     inspect,
     advice_on_generated_code: None,
     locks: None,

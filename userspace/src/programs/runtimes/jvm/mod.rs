@@ -36,6 +36,10 @@ pub static JVM: Runtime = Runtime {
     title: "Java",
     code_path: "[java]",
     has_file: |name| name == b"libjvm.so",
+    is_library: |name, file| {
+        file.is_empty()
+            || ["java.", "javax.", "jdk.", "sun."].iter().any(|start| name.starts_with(start))
+    },
     inspect,
     advice_on_generated_code: Some(
         "`perfweave record --full` names a JVM's methods without one. Otherwise run `jcmd PID Compiler.perfmap` while \

@@ -35,6 +35,9 @@ pub static NODE: Runtime = Runtime {
     title: "Node.js",
     code_path: "[javascript]",
     has_file: |name| matches!(name, b"node" | b"nodejs") || name.starts_with(b"libnode.so"),
+    is_library: |_, file| {
+        file.is_empty() || file.starts_with("node:") || file.contains("/node_modules/")
+    },
     inspect: |executable| {
         executable.exported("v8dbg_off_fp_function")?;
         Some(V8::read(executable).map(|v8| Build::Compiler(Box::new(v8))))

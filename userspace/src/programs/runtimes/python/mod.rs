@@ -25,6 +25,12 @@ pub static PYTHON: Runtime = Runtime {
     title: "Python",
     code_path: "[python]",
     has_file: |name| name.starts_with(b"python") || name.starts_with(b"libpython"),
+    is_library: |_, file| {
+        file.starts_with("<frozen ")
+            || ["/lib/python3", "/lib64/python3", "-packages/"]
+                .iter()
+                .any(|part| file.contains(part))
+    },
     inspect,
     advice_on_generated_code: None,
     locks: None,

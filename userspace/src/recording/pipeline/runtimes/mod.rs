@@ -92,7 +92,8 @@ impl Runtimes {
     pub fn push(&mut self, record: &[u8]) -> Option<()> {
         match Cursor::new(record).read::<Header>()?.kind {
             lifecycle::FUNCTION => self.functions.add(record, &self.builds, &*self.source),
-            _ => self.walks.add(record),
+            lifecycle::WALK_AT_SAMPLE | lifecycle::WALK_AT_BLOCK => self.walks.add(record),
+            _ => None,
         }
     }
 

@@ -14,6 +14,7 @@ use super::proto::{self, TrackDescriptor, TrackEvent};
 use super::thread_tracks::ThreadTracks;
 use crate::analysis::Filter;
 use crate::timeline::{Call, Request, WaitReason, describe};
+use crate::views::text::parking;
 
 /// The most lanes of one track that are remembered for reuse.
 const LANES_LIMIT: usize = 4096;
@@ -94,6 +95,9 @@ impl Requests {
                         describe::peer(&group.peer),
                         describe::label_clause(&group.label)
                     )
+                }
+                WaitReason::Parked(index) if let Some(parked) = socket.parkings.get(*index) => {
+                    parking::reason(parked)
                 }
                 _ => continue,
             };

@@ -1,0 +1,94 @@
+//! The frames of a stack as `explain` keeps them, and whose code each is.
+
+use crate::programs::runtimes::{native_code, runtime_of, runtime_of_code};
+use crate::programs::symbols::Frame;
+use crate::text::file_name;
+
+/// The prefixes of the file names of the libraries that lie between an application and the kernel.
+const SYSTEM_FILES: [&str; 9] = [
+    "libc.so",
+    "libc-2",
+    "libpthread",
+    "librt",
+    "ld-linux",
+    "ld-musl",
+    "libstdc++",
+    "libgcc_s",
+    "[vdso]",
+];
+/// Parts of the paths at which the standard libraries' inlined code has its source.
+const LIBRARY_SOURCES: [&str; 3] = ["/usr/include/", "/include/c++/", "/rustc/"];
+/// The prefixes of the names of the standard libraries' functions.
+const LIBRARY_NAMES: [&str; 4] = ["std::", "__gnu_cxx::", "core::", "alloc::"];
+
+#[derive(Clone, Debug)]
+pub struct StackFrame {
+    pub frame: Frame,
+    /// The source file's path, and the line's number.
+    pub line: Option<(String, u32)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    Kernel,
+    /// The code is that of a language's runtime itself, in a stack that has the functions of its program.
+    Runtime,
+    Library,
+    Application,
+}
+
+impl StackFrame {
+    pub fn text(&self) -> String {
+        self.frame.with_line(self.line.as_ref().map(|(path, number)| (&path[..], *number)))
+    }
+
+    fn source(&self) -> &str {
+        self.line.as_ref().map_or("", |(path, _)| path)
+    }
+
+    /// Returns whether the frame is a function of the program that a runtime runs.
+    fn is_programs(&self) -> bool {
+        runtime_of_code(self.frame.file.as_bytes()).is_some()
+    }
+
+    fn is_librarys(&self) -> bool {
+        let Frame { name, file, .. } = &self.frame;
+        if let Some(runtime) = runtime_of_code(file.as_bytes()) {
+            return (runtime.is_library)(name, self.source());
+        }
+        SYSTEM_FILES.iter().any(|start| file_name(file.as_bytes()).starts_with(start.as_bytes()))
+            || LIBRARY_NAMES.iter().any(|start| name.trim_start_matches('<').starts_with(start))
+            || LIBRARY_SOURCES.iter().any(|part| self.source().contains(part))
+            || native_code().any(|code| (code.is_library_function)(name))
+            || name == "_start"
+    }
+}
+
+/// Returns whose code each frame of the stack is.
+pub fn owners(stack: &[StackFrame]) -> Vec<Owner> {
+    let (first, last) = (
+        stack.iter().position(StackFrame::is_programs),
+        stack.iter().rposition(StackFrame::is_programs),
+    );
+    // An application may itself be installed where libraries are.
+    let has_own = stack.iter().any(|at| at.is_programs() && !at.is_librarys());
+    let owner = |(place, at): (usize, &StackFrame)| match at {
+        _ if at.frame.is_kernel() => Owner::Kernel,
+        _ if at.is_programs() && !(has_own && at.is_librarys()) => Owner::Application,
+        _ if at.is_programs() => Owner::Library,
+        _ if last.is_some_and(|last| place > last) => Owner::Runtime,
+        _ if first.is_some() && runtime_of(at.frame.file.as_bytes()).is_some() => Owner::Runtime,
+        _ if first.is_some() || at.is_librarys() => Owner::Library,
+        _ => Owner::Application,
+    };
+    stack.iter().enumerate().map(owner).collect()
+}
+
+/// Returns the innermost frame of the application's own, if the stack has the functions of a runtime's program.
+pub fn programs_frame(stack: &[StackFrame]) -> Option<&StackFrame> {
+    applications_frame(stack).filter(|frame| frame.is_programs())
+}
+
+pub fn applications_frame(stack: &[StackFrame]) -> Option<&StackFrame> {
+    stack.get(owners(stack).iter().position(|&owner| owner == Owner::Application)?)
+}

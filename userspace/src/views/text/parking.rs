@@ -1,0 +1,43 @@
+//! Puts into words the time in which a request's task was on no thread.
+
+use crate::events::TaskWaitKind;
+use crate::text::{Printable, count, duration};
+use crate::timeline::{Doing, OtherRequests, Parking, describe};
+
+/// Describes the reason, as in `parked on sync.Mutex.Lock`.
+pub fn reason(parking: &Parking) -> String {
+    let reason = Printable(&parking.reason);
+    match parking.kind {
+        TaskWaitKind::Ready => "ready, and waiting for one of its runtime's threads".to_owned(),
+        TaskWaitKind::GarbageCollection => format!("held up by garbage collection ({reason})"),
+        _ => format!("parked on {reason}"),
+    }
+}
+
+/// Describes other requests, as in `1 request (GET /slow) was parked on sleep`.
+fn doing(others: &OtherRequests) -> String {
+    let verb = if others.count == 1 { "was" } else { "were" };
+    let what = match &others.doing {
+        Doing::Working => "being served".to_owned(),
+        Doing::Calling => "waiting for a call".to_owned(),
+        Doing::Parked(reason) => format!("parked on {}", Printable(reason)),
+    };
+    let requests = count(others.count.into(), "other request");
+    format!("{requests}{} {verb} {what}", describe::label_in_brackets(&others.label))
+}
+
+/// Returns a line for each kind of request that was there for a tenth of the parking or more.
+pub fn meanwhile(parking: &Parking) -> impl Iterator<Item = String> {
+    let long = parking.others.iter().filter(|others| others.ns >= parking.ns / 10);
+    long.map(|others| {
+        format!("for {} of it, {}", duration(others.ns.min(parking.ns)), doing(others))
+    })
+}
+
+/// Returns a clause on the requests that were there for most of the parking and did not wait for the same reason.
+pub fn main_other(parking: &Parking) -> Option<String> {
+    let is_main = |others: &&OtherRequests| {
+        others.ns > parking.ns / 2 && others.doing != Doing::Parked(parking.reason.clone())
+    };
+    parking.others.first().filter(is_main).map(|others| format!(", while {}", doing(others)))
+}
