@@ -1,10 +1,14 @@
-// Runs the scenes that its arguments name, each on a thread of that name. For each it prints a line with the thread's
+// Runs the scenes that its arguments name, each on a thread of that name. For some threads it prints a line with the
 // name and the stack that the JVM itself sees, from the outermost frame, as in `sleeps;java.lang.Thread.run:829;...`.
 // It builds with Java 8.
 
 import java.io.DataInputStream;
 import java.io.InputStream;
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
 import java.nio.charset.StandardCharsets;
+import java.security.MessageDigest;
+import java.security.NoSuchAlgorithmException;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
@@ -13,6 +17,7 @@ import java.util.function.LongUnaryOperator;
 
 public class Stacks {
     static final long SCENE_NS = Long.getLong("ms", 150) * 1_000_000;
+    static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
     static final Object MONITOR = new Object();
     static final Map<Integer, Integer> SQUARES = new HashMap<>();
     static volatile long sink;
@@ -41,7 +46,7 @@ public class Stacks {
     }
 
     static long cpuNs() {
-        return java.lang.management.ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();
+        return THREADS.getCurrentThreadCpuTime();
     }
 
     /** Prints its stack in `inner`, and then calls that by the same way until it is compiled and inlined. */
@@ -89,19 +94,23 @@ public class Stacks {
                 }
             }
             try {
-                sink += java.security.MessageDigest.getInstance("SHA-256").digest(bytes)[0];
-            } catch (java.security.NoSuchAlgorithmException impossible) {
+                sink += MessageDigest.getInstance("SHA-256").digest(bytes)[0];
+            } catch (NoSuchAlgorithmException impossible) {
                 throw new AssertionError(impossible);
             }
         });
     }
 
-    static void pause() {
+    static void sleep(long ms) {
         try {
-            Thread.sleep(SCENE_NS / 1_000_000);
-        } catch (InterruptedException impossible) {
-            throw new AssertionError(impossible);
+            Thread.sleep(ms);
+        } catch (InterruptedException woken) {
+            sink++;
         }
+    }
+
+    static void pause() {
+        sleep(50);
     }
 
     static void awaitState(Thread thread, Thread.State state) {
@@ -131,12 +140,16 @@ public class Stacks {
         LockSupport.unpark(parked);
     }
 
-    static void blocks() {
+    static void blocks() throws InterruptedException {
         Thread parked = start("parks", Stacks::park);
         awaitState(parked, Thread.State.WAITING);
-        awaitState(start("sleeps", Stacks::pause), Thread.State.TIMED_WAITING);
+        Thread sleeper = start("sleeps", () -> sleep(600_000));
+        awaitState(sleeper, Thread.State.TIMED_WAITING);
         hold();
         release(parked);
+        sleeper.interrupt();
+        parked.join();
+        sleeper.join();
     }
 
     static class Shape {
@@ -172,6 +185,7 @@ public class Stacks {
         shape = (Shape) Class.forName("Stacks$Square").getDeclaredConstructor().newInstance();
         pause();
         closed.countDown();
+        waiter.join();
     }
 
     public static class Plugin0000 implements Runnable {
@@ -205,6 +219,15 @@ public class Stacks {
         }
     }
 
+    /** Computes on a virtual thread that has been parked, and so has been moved off its stack and back. Needs Java 21. */
+    static void resumes() throws Exception {
+        Runnable scene = () -> {
+            LockSupport.parkNanos(1_000_000);
+            for (long end = System.nanoTime() + SCENE_NS; System.nanoTime() < end; ) sink += outer(false);
+        };
+        ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, scene)).join();
+    }
+
     static void play(String scene) throws Exception {
         switch (scene) {
             case "computes": computes(); break;
@@ -212,6 +235,7 @@ public class Stacks {
             case "blocks": blocks(); break;
             case "invalidates": invalidates(); break;
             case "unloads": unloads(); break;
+            case "resumes": resumes(); break;
             default: throw new IllegalArgumentException(scene);
         }
     }

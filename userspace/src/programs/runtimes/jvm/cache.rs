@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 const TRUSTED_SHARE_OF_AGE: u32 = 4;
 const TRUST_LIMIT: Duration = Duration::from_secs(2);
 /// How much younger than a sample the memory can be.
-pub const LAG_LIMIT: Duration = Duration::from_secs(1);
+const LAG_LIMIT: Duration = Duration::from_secs(1);
 
 pub trait Cached {
     /// Returns the addresses by which the value is found.

@@ -24,6 +24,8 @@ pub enum Effect {
     Load(Register, Register, i32),
     /// Stores the register at the stack pointer plus the offset.
     Store(Register, i32),
+    /// Pops a word into a register that is not followed.
+    Pop,
     /// Masks the stack pointer.
     Align(i32),
     /// Gives the stack pointer a value that depends on other registers.
@@ -108,6 +110,7 @@ fn x86_effects(decoded: &iced_x86::Instruction) -> Effects {
         (Mnemonic::Leave, ..) => smallvec![Effect::Set(Sp, Fp, 8), Effect::Load(Fp, Fp, 0)],
         (Mnemonic::Push, Some(Fp), ..) => smallvec![moves_sp(-8), Effect::Store(Fp, 0)],
         (Mnemonic::Pop, Some(to), ..) => smallvec![moves_sp(8), Effect::Load(to, Sp, -8)],
+        (Mnemonic::Pop, ..) => smallvec![Effect::Pop],
         _ if decoded.is_stack_instruction() => {
             smallvec![moves_sp(decoded.stack_pointer_increment())]
         }

@@ -4,7 +4,7 @@
 //! fp + 8          the return address
 //! fp              the caller's frame pointer
 //! fp - 8          the caller's stack pointer, as it was before the arguments were extended to locals
-//! fp - 16         not zero while the method is calling another
+//! fp - 16         the stack pointer at the call of another method, or zero between such calls
 //! fp - 24         the Method
 //! fp - 56 to 72   the address of the current bytecode, in a slot that depends on the release and the processor
 //! ```
@@ -28,7 +28,8 @@ const LOCALS_BYTES_LIMIT: u64 = 8 << 16;
 
 pub struct InterpretedFrame {
     pub caller: Registers,
-    pub is_calling: bool,
+    /// If the method is calling another, how far the stack has grown since the call.
+    pub bytes_since_call: Option<u64>,
     method: u64,
     bytecode_slots: [u64; 3],
 }
@@ -47,7 +48,14 @@ impl InterpretedFrame {
         }
         let bytecode_slots = BYTECODE_SLOTS
             .map(|slot| fp.checked_sub(slot).and_then(|it| frame.stack.word_at(it)).unwrap_or(0));
-        Ok(Self { caller, is_calling: below(16)? != 0, method: below(24)?, bytecode_slots })
+        let sp_at_call = match below(16)? as i64 {
+            0 => None,
+            // Newer releases count words from the frame pointer.
+            words @ ..0 => Some(fp.wrapping_add_signed(words.wrapping_mul(8))),
+            address => Some(address as u64),
+        };
+        let bytes_since_call = sp_at_call.map(|at_call| at_call.wrapping_sub(sp));
+        Ok(Self { caller, bytes_since_call, method: below(24)?, bytecode_slots })
     }
 
     /// Returns `None` unless the frame's bytecode is one of the method that is now at the frame's address.

@@ -16,6 +16,9 @@ use crate::programs::runtimes::seam::{Caller, FrameReader};
 use crate::programs::unwind::expression::{Frame, StepError};
 use crate::programs::unwind::registers::Registers;
 
+/// The frame of a compiled method that makes calls is at least this large.
+const COMPILED_FRAME_BYTES: u64 = 32;
+
 type Step = Result<Registers, StepError>;
 
 pub struct Reader {
@@ -96,22 +99,18 @@ impl Visit<'_> {
         has_called_native: bool,
         calls: &mut Vec<Call>,
     ) -> Step {
-        let own = InterpretedFrame::at(frame);
-        // Between two methods, the frame pointer is the caller's. If that is compiled, it may be any older frame's.
-        let is_own = own
-            .as_ref()
-            .is_ok_and(|own| !own.is_calling || !(frame.is_interrupted || has_called_native));
-        let call = own
-            .as_ref()
-            .ok()
-            .filter(|_| is_own)
-            .and_then(|own| own.call(frame, &mut self.sites.methods, self.memory, self.now));
+        let is_innermost = frame.is_interrupted || has_called_native;
+        let own = InterpretedFrame::at(frame).and_then(|own| match own.bytes_since_call {
+            // Between two methods, the frame pointer is the caller's. If that is compiled, it may be any older frame's.
+            Some(COMPILED_FRAME_BYTES..) if is_innermost => Err(StepError::BadRule),
+            _ => Ok(own),
+        });
         let (step, call) = match own {
-            Ok(own) if is_own && (call.is_some() || !frame.is_interrupted) => {
-                (Ok(own.caller), call)
+            Ok(own) => {
+                (Ok(own.caller), own.call(frame, &mut self.sites.methods, self.memory, self.now))
             }
-            _ if frame.is_interrupted => self.leave_between_methods(frame),
-            _ => (own.and(Err(StepError::BadRule)), None),
+            Err(_) if frame.is_interrupted => self.leave_between_methods(frame),
+            Err(error) => (Err(error), None),
         };
         match call {
             Some(call) => calls.push(call),
@@ -136,7 +135,9 @@ impl Visit<'_> {
     fn read_generated(&mut self, frame: &Frame, site: &Site, calls: &mut Vec<Call>) -> Step {
         let step = self.caller_of(frame, site);
         // If compiled code's frame does not fit the stack, the sample may have been in code that has been replaced.
-        if site.kind != Kind::Compiled || step != Err(StepError::BadRule) {
+        let fits =
+            matches!(site.kind, Kind::Stub | Kind::Boundary) || self.leads_to_call(frame, step);
+        if fits {
             calls.extend_from_slice(&site.calls);
         }
         step
@@ -175,7 +176,7 @@ impl Visit<'_> {
 
     /// Returns whether `registers` are those of a frame that can be waiting for a call.
     fn is_caller(&mut self, callee: &Frame, registers: Registers) -> bool {
-        let frame = Frame { registers, is_interrupted: false, sampled: None, ..*callee };
+        let frame = waiting(callee, registers);
         let Some(site) = self.site_of(&frame) else { return false };
         let step = match site.kind {
             Kind::Interpreter => InterpretedFrame::at(&frame).map(|own| own.caller),
@@ -183,11 +184,21 @@ impl Visit<'_> {
             Kind::Boundary | Kind::Stub => return true,
             _ => site.way_out.caller(&frame, site.frame_bytes),
         };
+        self.leads_to_call(&frame, step)
+    }
+
+    /// Returns whether `step` comes to a place where a method can have been called, or goes beyond the copy of the stack.
+    fn leads_to_call(&mut self, callee: &Frame, step: Step) -> bool {
         match step {
             Ok(registers) => self
-                .site_of(&Frame { registers, ..frame })
+                .site_of(&waiting(callee, registers))
                 .is_some_and(|it| it.kind != Kind::Compiled),
             Err(error) => error == StepError::OutOfStack,
         }
     }
+}
+
+/// Returns the frame of a caller of `callee`.
+fn waiting<'a>(callee: &Frame<'a>, registers: Registers) -> Frame<'a> {
+    Frame { registers, is_interrupted: false, sampled: None, ..*callee }
 }

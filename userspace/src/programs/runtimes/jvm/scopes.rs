@@ -21,7 +21,7 @@ const SCOPE_BYTES: usize = 15;
 pub struct Scope {
     /// The address of the `Method`.
     pub method: u64,
-    /// The index of the bytecode that it has reached, if that is known.
+    /// The index of the bytecode that it has reached, if the compiler has recorded any.
     pub index: Option<u64>,
 }
 

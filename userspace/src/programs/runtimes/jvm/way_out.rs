@@ -65,7 +65,11 @@ impl Code<'_> {
             let flow = if seen.insert(address) { instruction.flow } else { Flow::Stop };
             address = match flow {
                 Flow::Return => break End::Returns,
-                Flow::IndirectJump => break End::JumpsAway,
+                Flow::IndirectJump => {
+                    // The code that passes on an exception pops its return address, and jumps to the caller's handler.
+                    effects.pop_if(|effect| *effect == Effect::Pop);
+                    break End::JumpsAway;
+                }
                 Flow::Call if (self.is_point)(instruction.next) => break End::Stays,
                 Flow::Jump(target) => target,
                 Flow::Next | Flow::Touch | Flow::Call => {
@@ -145,6 +149,7 @@ impl Machine<'_> {
             Effect::Align(mask) => {
                 (Register::Sp, self.sum(Register::Sp, 0).map(|sp| sp & i64::from(mask) as u64))
             }
+            Effect::Pop => (Register::Sp, self.sum(Register::Sp, 8)),
             Effect::LoseSp => (Register::Sp, Err(StepError::BadRule)),
             Effect::Store(from, offset) => {
                 let store = self.sum(Register::Sp, offset).map(|place| (place, self.sum(from, 0)));
