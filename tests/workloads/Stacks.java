@@ -223,7 +223,7 @@ public class Stacks {
     static void resumes() throws Exception {
         Runnable scene = () -> {
             LockSupport.parkNanos(1_000_000);
-            for (long end = System.nanoTime() + SCENE_NS; System.nanoTime() < end; ) sink += outer(false);
+            for (int round = 0; round < 1000; round++) sink += outer(false);
         };
         ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, scene)).join();
     }

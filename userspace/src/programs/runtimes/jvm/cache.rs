@@ -1,11 +1,13 @@
 //! Remembers what was read of structures that the JVM may free, and then replace with others at the same address.
 //!
 //! Reading is dear, so an entry is not checked against memory at each use. Code and classes that have lasted long tend to
-//! stay, so an entry is trusted for a share of its age.
+//! stay, so an entry is trusted for a share of its age, or until the JVM unloads classes.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
+
+use super::clock::Moment;
 
 const TRUSTED_SHARE_OF_AGE: u32 = 4;
 const TRUST_LIMIT: Duration = Duration::from_secs(2);
@@ -25,6 +27,8 @@ pub struct Entry<T> {
     first_read: Instant,
     last_checked: Instant,
     has_replaced_another: bool,
+    /// Whether classes had just been unloaded when the value was first read.
+    follows_unloading: bool,
 }
 
 pub struct Cache<T> {
@@ -41,9 +45,15 @@ impl<T> Entry<T> {
         self.has_replaced_another && now - self.first_read < LAG_LIMIT
     }
 
-    fn is_due(&self, now: Instant) -> bool {
+    /// Returns whether a sample may have been taken while an unloaded class, which was never read, lay at these addresses.
+    pub fn may_succeed_unloaded(&self, now: Instant) -> bool {
+        self.follows_unloading && now - self.first_read < LAG_LIMIT
+    }
+
+    fn is_due(&self, Moment { now, unloading }: Moment) -> bool {
         let age = self.last_checked - self.first_read;
         now - self.last_checked > (age / TRUSTED_SHARE_OF_AGE).min(TRUST_LIMIT)
+            || unloading > Some(self.last_checked)
     }
 }
 
@@ -57,20 +67,20 @@ impl<T: Cached> Cache<T> {
     pub fn get(
         &mut self,
         address: u64,
-        now: Instant,
+        moment: Moment,
         is_replaced: impl FnOnce(&T, bool) -> bool,
         read: impl FnOnce() -> Option<T>,
     ) -> Option<&mut Entry<T>> {
         let is_known = self.entry_at(address).is_some_and(|entry| {
-            let is_due = entry.is_due(now);
+            let is_due = entry.is_due(moment);
             let is_same = !is_replaced(&entry.value, is_due);
             if is_due && is_same {
-                entry.last_checked = now;
+                entry.last_checked = moment.now;
             }
             is_same
         });
         if !is_known {
-            self.insert(read()?, now);
+            self.insert(read()?, moment);
         }
         self.entry_at(address)
     }
@@ -88,7 +98,7 @@ impl<T: Cached> Cache<T> {
         entry.value.addresses().contains(&address).then_some(entry)
     }
 
-    fn insert(&mut self, value: T, now: Instant) {
+    fn insert(&mut self, value: T, Moment { now, unloading }: Moment) {
         let (Range { start, end }, mut has_replaced_another) = (value.addresses(), false);
         while let Some((&first, other)) = self.entries.range(..end).next_back()
             && other.value.addresses().end > start
@@ -97,7 +107,14 @@ impl<T: Cached> Cache<T> {
             has_replaced_another = true;
         }
         self.grow(size_of::<Entry<T>>() + value.bytes());
-        let entry = Entry { value, first_read: now, last_checked: now, has_replaced_another };
+        let follows_unloading = unloading.is_some_and(|unloading| now - unloading < LAG_LIMIT);
+        let entry = Entry {
+            value,
+            first_read: now,
+            last_checked: now,
+            has_replaced_another,
+            follows_unloading,
+        };
         self.entries.insert(start, entry);
     }
 

@@ -9,10 +9,9 @@
 //! fp - 56 to 72   the address of the current bytecode, in a slot that depends on the release and the processor
 //! ```
 
-use std::time::Instant;
-
 use gimli::{AArch64, Register, X86_64};
 
+use super::clock::Moment;
 use super::methods::Methods;
 use super::way_out::word_at;
 use crate::programs::runtimes::function::Call;
@@ -64,9 +63,9 @@ impl InterpretedFrame {
         frame: &Frame,
         methods: &mut Methods,
         memory: &dyn Memory,
-        now: Instant,
+        moment: Moment,
     ) -> Option<Call> {
-        let method = methods.at(memory, self.method, now)?;
+        let method = methods.at(memory, self.method, moment)?;
         if method.bytecodes.is_empty() {
             return Some(method.call(None));
         }

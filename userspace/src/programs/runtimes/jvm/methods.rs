@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::cache::{Cache, Cached};
+use super::clock::Moment;
 use super::numbers::Encoding;
 use super::tables::{Field, Tables};
 use crate::events::perf_data::cursor::Cursor;
@@ -84,11 +84,12 @@ impl Methods {
     }
 
     /// Returns the method whose `Method` is at `address`, unless another may have been there at the sample.
-    pub fn at(&mut self, memory: &dyn Memory, address: u64, now: Instant) -> Option<&Method> {
+    pub fn at(&mut self, memory: &dyn Memory, address: u64, moment: Moment) -> Option<&Method> {
         let read = || self.layout.method_at(memory, address);
         let is_replaced = |known: &Method, is_due| is_due && read().is_some_and(|it| it != *known);
-        let entry = self.cache.get(address, now, is_replaced, read)?;
-        (!entry.is_in_doubt(now)).then_some(&entry.value)
+        let entry = self.cache.get(address, moment, is_replaced, read)?;
+        let is_in_doubt = entry.is_in_doubt(moment.now) || entry.may_succeed_unloaded(moment.now);
+        (!is_in_doubt).then_some(&entry.value)
     }
 }
 

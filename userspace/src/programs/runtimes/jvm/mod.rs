@@ -9,6 +9,7 @@
 //! ```
 
 mod cache;
+mod clock;
 mod code_cache;
 mod instructions;
 mod interpreter;
@@ -23,6 +24,7 @@ mod tables;
 mod tests;
 mod way_out;
 
+use clock::Clock;
 use reader::Reader;
 use sites::Sites;
 use tables::Exports;
@@ -69,7 +71,10 @@ impl HotSpot {
         let call_stub_return = memory.pointer(variable, 0_u8)?;
         let keeps_frame_pointers = tables.has_option(memory, "PreserveFramePointer") == Some(true);
         let sites = Sites::new(&tables, memory, self.processor, call_stub_return);
-        Some(sites.map(|sites| Reader::new(sites, keeps_frame_pointers)))
+        Some(
+            sites
+                .map(|sites| Reader::new(sites, Clock::new(&tables, memory), keeps_frame_pointers)),
+        )
     }
 }
 

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::clock::{Clock, Moment};
 use super::interpreter::{self, InterpretedFrame};
 use super::sites::{Kind, Site, Sites};
 use super::way_out::{End, WayOut};
@@ -23,6 +24,7 @@ type Step = Result<Registers, StepError>;
 
 pub struct Reader {
     sites: Sites,
+    clock: Clock,
     /// Whether compiled code keeps frame pointers, so that the usual rules can pass code that cannot be read.
     keeps_frame_pointers: bool,
     /// The caller of the last frame of generated code.
@@ -33,12 +35,12 @@ pub struct Reader {
 struct Visit<'a> {
     sites: &'a mut Sites,
     memory: &'a dyn Memory,
-    now: Instant,
+    moment: Moment,
 }
 
 impl Reader {
-    pub fn new(sites: Sites, keeps_frame_pointers: bool) -> Self {
-        Self { sites, keeps_frame_pointers, last_caller: None }
+    pub fn new(sites: Sites, clock: Clock, keeps_frame_pointers: bool) -> Self {
+        Self { sites, clock, keeps_frame_pointers, last_caller: None }
     }
 
     pub fn read_at(
@@ -49,7 +51,8 @@ impl Reader {
         now: Instant,
     ) -> Caller {
         let has_called_native = self.last_caller.map(|it| it.sp) != Some(frame.registers.sp);
-        let mut visit = Visit { sites: &mut self.sites, memory, now };
+        let moment = self.clock.moment(memory, now);
+        let mut visit = Visit { sites: &mut self.sites, memory, moment };
         let step = match visit.site_of(frame) {
             Some(site) if site.kind == Kind::Interpreter => {
                 visit.read_interpreted(frame, &site, has_called_native, calls)
@@ -81,10 +84,10 @@ impl FrameReader for Reader {
 impl Visit<'_> {
     fn site_of(&mut self, frame: &Frame) -> Option<Arc<Site>> {
         let address = frame.processor.without_signature(frame.registers.ip).next()?;
-        let site = self.sites.at(self.memory, address, frame.is_interrupted, self.now)?;
+        let site = self.sites.at(self.memory, address, frame.is_interrupted, self.moment)?;
         let Kind::DeoptimizedCall(offset) = site.kind else { return Some(site) };
         let original = frame.stack.word_at(frame.registers.sp.wrapping_add(offset));
-        let original = original.and_then(|it| self.sites.at(self.memory, it, false, self.now));
+        let original = original.and_then(|it| self.sites.at(self.memory, it, false, self.moment));
         Some(
             original
                 .filter(|it| it.kind == Kind::Call && it.frame_bytes == site.frame_bytes)
@@ -107,7 +110,7 @@ impl Visit<'_> {
         });
         let (step, call) = match own {
             Ok(own) => {
-                (Ok(own.caller), own.call(frame, &mut self.sites.methods, self.memory, self.now))
+                (Ok(own.caller), own.call(frame, &mut self.sites.methods, self.memory, self.moment))
             }
             Err(_) if frame.is_interrupted => self.leave_between_methods(frame),
             Err(error) => (Err(error), None),
@@ -128,7 +131,7 @@ impl Visit<'_> {
         }
         let caller = interpreter::callers_on_entry(frame).find(|&it| self.is_caller(frame, it));
         let method = caller.and(interpreter::entered_method(frame));
-        let method = method.and_then(|it| self.sites.methods.at(self.memory, it, self.now));
+        let method = method.and_then(|it| self.sites.methods.at(self.memory, it, self.moment));
         (caller.ok_or(StepError::BadRule), method.map(|method| method.call(Some(0))))
     }
 

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
 use super::cache::{Cache, Cached};
+use super::clock::Moment;
 use super::code_cache::{CodeCache, Contents, Header};
 use super::methods::Methods;
 use super::numbers::Encoding;
@@ -93,7 +93,7 @@ impl Sites {
         memory: &dyn Memory,
         address: u64,
         is_interrupted: bool,
-        now: Instant,
+        moment: Moment,
     ) -> Option<Arc<Site>> {
         let key = (address, is_interrupted);
         // A new site is read from memory, so the memory must still have the same blob.
@@ -109,8 +109,8 @@ impl Sites {
             };
             Some(Blob { header, scopes, sites: FxHashMap::default() })
         };
-        let entry = self.blobs.get(address, now, is_replaced, read)?;
-        let (is_in_doubt, blob) = (entry.is_in_doubt(now), &mut entry.value);
+        let entry = self.blobs.get(address, moment, is_replaced, read)?;
+        let (is_in_doubt, blob) = (entry.is_in_doubt(moment.now), &mut entry.value);
         if let Some(site) = blob.sites.get(&key) {
             return Some(site.clone());
         }
@@ -125,7 +125,7 @@ impl Sites {
             _ => Some(WayOut::direct(End::Stays)),
         };
         let mut call =
-            |scope: &Scope| Some(self.methods.at(memory, scope.method, now)?.call(scope.index));
+            |scope: &Scope| Some(self.methods.at(memory, scope.method, moment)?.call(scope.index));
         let named = |name| Some([Call { function: Function::new(name, ""), line: None }].into());
         let calls: Option<Box<[Call]>> = match &blob.header.contents {
             _ if is_in_doubt => None,

@@ -1,0 +1,54 @@
+//! The time at which memory is read, and when the JVM last unloaded classes, after which it reuses their addresses.
+
+use std::time::Instant;
+
+use super::tables::{Tables, text_at};
+use crate::programs::runtimes::memory::Memory;
+
+const COUNTER_NAME: &str = "java.cls.unloadedClasses";
+/// A JVM has a few hundred counters.
+const COUNTERS_LIMIT: u64 = 1 << 12;
+
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub now: Instant,
+    /// When classes were last found to have been unloaded.
+    pub unloading: Option<Instant>,
+}
+
+pub struct Clock {
+    /// The address of the number of unloaded classes. There is none under `-XX:-UsePerfData`.
+    counter: Option<u64>,
+    count: Option<u64>,
+    unloading: Option<Instant>,
+}
+
+impl Clock {
+    pub fn new(tables: &Tables, memory: &dyn Memory) -> Self {
+        let counter = find_counter(tables, memory);
+        Self { counter, count: counter.and_then(|it| memory.read(it, 0_u8)), unloading: None }
+    }
+
+    pub fn moment(&mut self, memory: &dyn Memory, now: Instant) -> Moment {
+        let count = self.counter.and_then(|counter| memory.read(counter, 0_u8));
+        if count.is_some() && count != self.count {
+            (self.count, self.unloading) = (count, Some(now));
+        }
+        Moment { now, unloading: self.unloading }
+    }
+}
+
+/// Searches the counters that the JVM keeps for `jstat`.
+fn find_counter(tables: &Tables, memory: &dyn Memory) -> Option<u64> {
+    let field = |name, address| tables.field(&[name]).ok()?.of(memory, address);
+    let part = |name, address: u64| address.checked_add(field(name, address)?);
+    let list = memory.pointer(tables.variable(&["PerfMemory::_prologue"]).ok()?, 0_u8)?;
+    let mut entry = part("PerfDataPrologue::entry_offset", list)?;
+    for _ in 0..field("PerfDataPrologue::num_entries", list)?.min(COUNTERS_LIMIT) {
+        if text_at(memory, part("PerfDataEntry::name_offset", entry)?)? == COUNTER_NAME {
+            return part("PerfDataEntry::data_offset", entry);
+        }
+        entry = part("PerfDataEntry::entry_length", entry)?;
+    }
+    None
+}
