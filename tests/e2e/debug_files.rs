@@ -56,12 +56,12 @@ fn split_dwarf_is_found_in_units_and_in_packages() {
     install("llvm-dwp", "llvm");
     let script = r#"
         split() { $cc -gsplit-dwarf -gdwarf-$2 -DPROGRAM=$1 -Wl,--build-id=uuid -o $1; }
-        split unit4 4; split unit5 5
+        split unit4 4; split unit5 5; split typed '5 -fdebug-types-section'
         split package4 4; dwp -e package4; rm package4*.dwo
         split package5 5; llvm-dwp package5*.dwo -o package5.dwp; rm package5*.dwo
         split stale 5; cp package4.dwp stale.dwp
         mkdir built; (cd built; split moved 5; mv moved* ..)"#;
-    assert_inlined_calls_are_found(script, "unit4 unit5 package4 package5 stale moved");
+    assert_inlined_calls_are_found(script, "unit4 unit5 typed package4 package5 stale moved");
 }
 
 #[test]

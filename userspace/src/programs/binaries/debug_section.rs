@@ -34,7 +34,12 @@ impl<'a> DebugSection<'a> {
         // With a count of zero, the number of sections is elsewhere, and has no bound.
         let header = Elf::parse(data).ok().filter(|header| header.e_shnum(LE) > 0)?;
         let sections = header.sections(LE, data).ok()?;
-        let named = |name: &str| Some(sections.section_by_name(LE, name.as_bytes())?.1);
+        // In a `.dwo` file gcc gives each type a section of the same name, before the one that has the functions.
+        let named = |name: &str| {
+            sections
+                .iter()
+                .rfind(|section| sections.section_name(LE, section) == Ok(name.as_bytes()))
+        };
         let (section, compression, bytes, header_bytes) = match named(name) {
             Some(section) => match section.compression(LE, data).ok()? {
                 Some((header, ..)) => {

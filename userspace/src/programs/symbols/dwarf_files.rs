@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use addr2line::SplitDwarfLoad;
-use gimli::{Dwarf, DwarfPackage, EndianRcSlice, LittleEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage, EndianRcSlice, LittleEndian, Section, SectionId, UnitType};
 
 use crate::programs::binaries::debug_links::{Link, Origin};
 use crate::programs::binaries::debug_section::DebugSection;
@@ -73,7 +73,13 @@ impl DwarfFiles {
         let read = |file: &File| {
             let mut dwarf = Dwarf::load(|id| self.section(file, id, id.dwo_name())).ok()?;
             dwarf.make_dwo(&load.parent);
-            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            // addr2line reads the first unit, so any units of types before the one with the functions are cut off.
+            let mut headers = dwarf.units();
+            let header = std::iter::from_fn(|| headers.next().ok()?).find(|header| {
+                !matches!(header.type_(), UnitType::SplitType { .. } | UnitType::Type { .. })
+            })?;
+            let (start, unit) = (header.offset().0, dwarf.unit(header).ok()?);
+            dwarf.debug_info = dwarf.debug_info.reader().range_from(start..).into();
             (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)
         };
         // Only the unit itself has its id, so the check of a file reads it.

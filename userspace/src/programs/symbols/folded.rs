@@ -111,7 +111,10 @@ impl Twins {
         };
         let source = if fits(twin) { source.cloned() } else { own_line() };
         let chosen = Function { source, has_twins: true, ..Function::named(twin.name.clone()) };
-        Some(inlined.iter().filter(|_| is_described(twin)).cloned().chain([chosen]).collect())
+        // The instances of a template inline the same calls, unless those are instances too.
+        let has_same_calls =
+            is_described(twin) || (fits(twin) && inlined.iter().all(|it| !it.name.contains('<')));
+        Some(inlined.iter().filter(|_| has_same_calls).cloned().chain([chosen]).collect())
     }
 
     /// Returns the place among its unit's definitions of the twin that is shown as `name`.
