@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
+use xtask::debian::{Apt, launcher, unpacked};
 use xtask::shell::{Run as _, workspace};
-use xtask::tools::packaged;
+use xtask::tools::Architecture;
 
 use crate::support::{Place, Run};
 
@@ -92,7 +93,11 @@ fn debug_frame_is_read_plain_compressed_and_from_a_debug_file() {
 #[test]
 #[ignore = "needs `cargo xtask test --all`"]
 fn openssls_aes_gcm_has_whole_stacks() {
-    let (launcher, root) = packaged("openssl", "openssl").unwrap();
+    // In version 3.0 the rules of its assembly go by rax.
+    let download = |apt: &Apt| apt.download_with_dependencies("openssl");
+    let root =
+        unpacked("openssl-3.0", &["bookworm"], Architecture::HOST.debian_name(), download).unwrap();
+    let launcher = launcher(&root, "openssl", "").unwrap();
     let run = Run::new().with_program("openssl", &launcher, &root, Place::Anywhere).then(
         Place::Anywhere,
         "record --no-sched --call-graph unwind -- ./openssl speed -seconds 1 -bytes 16384 -evp aes-128-gcm",

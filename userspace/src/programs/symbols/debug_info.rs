@@ -28,6 +28,7 @@ pub struct DebugInfo {
 }
 
 impl DebugInfo {
+    #[expect(clippy::arc_with_non_send_sync, reason = "addr2line asks for an `Arc`")]
     pub fn read(file: &File, origin: Origin, finder: &Finder) -> Option<Self> {
         let files = DwarfFiles::new(origin);
         let dwarf = Arc::new(files.main(file, finder)?);

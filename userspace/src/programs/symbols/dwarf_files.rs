@@ -96,12 +96,16 @@ impl DwarfFiles {
 
     /// Reads the section that has this `name` in `file`. One that the file lacks is empty.
     fn section(&self, file: &File, id: SectionId, name: Option<&str>) -> gimli::Result<Reader> {
-        use SectionId::*;
         // The sections that describe variables, types and macros are large, and of no use here. A package's index
         // points into them, though.
         let is_wanted = !matches!(
             id,
-            DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes | DebugNames
+            SectionId::DebugLoc
+                | SectionId::DebugLocLists
+                | SectionId::DebugMacinfo
+                | SectionId::DebugMacro
+                | SectionId::DebugTypes
+                | SectionId::DebugNames
         ) || name != Some(id.name());
         let Some(section) =
             name.filter(|_| is_wanted).and_then(|name| DebugSection::find(file, name))

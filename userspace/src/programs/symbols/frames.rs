@@ -103,6 +103,9 @@ struct Resolved {
     has_twins: bool,
 }
 
+/// An entry of the cache holds its `MappedFile`, so that the pointer in its key cannot be reused.
+type Held = (Resolved, Option<Arc<MappedFile>>);
+
 /// A frame of a stack whose code is that of several functions.
 struct Undecided {
     /// The places of the frame's locations in the stack.
@@ -135,8 +138,7 @@ pub struct Symbols {
     resolver: Resolver,
     frames: Interner<Frame>,
     sources: Interner<String>,
-    /// Each entry holds its `MappedFile`, so that the pointer in its key cannot be reused.
-    by_address: FxHashMap<(Space, u64), (Resolved, Option<Arc<MappedFile>>)>,
+    by_address: FxHashMap<(Space, u64), Held>,
     /// The locations of code that has twins. Its file is held in `by_address`, and the two are cleared together.
     by_caller: FxHashMap<(Space, u64, Caller), Rc<[Location]>>,
 }
