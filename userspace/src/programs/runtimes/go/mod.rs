@@ -9,6 +9,7 @@ mod lines;
 mod names;
 mod offsets;
 mod reasons;
+mod roots;
 mod scheduler;
 mod stack;
 #[cfg(test)]
@@ -18,7 +19,6 @@ mod world;
 use super::executable::Executable;
 use super::seam::{Build, NativeCode, Runtime, Unsupported};
 use crate::programs::binaries::layout::Layout;
-use crate::programs::unwind::registers::{CODE_BEFORE_BYTES, CodeAround, Processor};
 
 pub static GO: Runtime = Runtime {
     title: "Go",
@@ -34,7 +34,7 @@ pub static GO: Runtime = Runtime {
             is_go_program(layout).then(|| function_table::list(binary, layout, limit_bytes))?
         },
         lines: |binary, layout| is_go_program(layout).then(|| lines::read(binary, layout))?,
-        is_task_start: is_goroutine_start,
+        is_task_start: roots::is_root,
         is_library_function: names::is_library_function,
         is_collector: names::is_collector,
         no_return_probes: NO_RETURN_PROBES,
@@ -54,17 +54,4 @@ fn is_go_program(layout: &Layout) -> bool {
     [".gopclntab", ".data.rel.ro.gopclntab", ".go.buildinfo", ".note.go.buildid"]
         .iter()
         .any(|name| layout.section(name).is_some())
-}
-
-/// Whether the address in the middle of `code` is the last byte of the no-op that begins Go's `runtime.goexit`, before
-/// that function's one call. Go makes every goroutine return there, so it is the outermost frame.
-fn is_goroutine_start(processor: Processor, code: &CodeAround) -> bool {
-    match processor {
-        Processor::X86_64 => {
-            matches!(code[CODE_BEFORE_BYTES..], [0x90, 0xe8, _, _, _, _, 0x90, 0xcc, ..])
-        }
-        Processor::Arm64 => {
-            matches!(code[CODE_BEFORE_BYTES - 3..], [0xe0, 0x03, 0, 0xaa, _, _, _, 0x94..=0x97, ..])
-        }
-    }
 }
