@@ -228,6 +228,12 @@ public class Stacks {
         ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, scene)).join();
     }
 
+    /** Lets the recorder catch up, since it reads names from the JVM's memory. */
+    static void waits() throws Exception {
+        System.out.println("waiting");
+        System.in.read();
+    }
+
     static void play(String scene) throws Exception {
         switch (scene) {
             case "computes": computes(); break;
@@ -236,6 +242,7 @@ public class Stacks {
             case "invalidates": invalidates(); break;
             case "unloads": unloads(); break;
             case "resumes": resumes(); break;
+            case "waits": waits(); break;
             default: throw new IllegalArgumentException(scene);
         }
     }
@@ -252,8 +259,5 @@ public class Stacks {
                 }
             }).join();
         }
-        // The recorder reads names from the JVM's memory, so the JVM stays until its input ends.
-        System.out.println("done");
-        System.in.read();
     }
 }

@@ -11,8 +11,6 @@ use super::clock::Moment;
 
 const TRUSTED_SHARE_OF_AGE: u32 = 4;
 const TRUST_LIMIT: Duration = Duration::from_secs(2);
-/// How much younger than a sample the memory can be.
-const LAG_LIMIT: Duration = Duration::from_secs(1);
 
 pub trait Cached {
     /// Returns the addresses by which the value is found.
@@ -27,8 +25,8 @@ pub struct Entry<T> {
     first_read: Instant,
     last_checked: Instant,
     has_replaced_another: bool,
-    /// Whether classes had just been unloaded when the value was first read.
-    follows_unloading: bool,
+    /// When classes had last been unloaded, as of the first reading.
+    unloading: Option<Instant>,
 }
 
 pub struct Cache<T> {
@@ -41,16 +39,16 @@ pub struct Cache<T> {
 
 impl<T> Entry<T> {
     /// Returns whether a sample may have been taken while another value lay at these addresses.
-    pub fn is_in_doubt(&self, now: Instant) -> bool {
-        self.has_replaced_another && now - self.first_read < LAG_LIMIT
+    pub fn is_in_doubt(&self, moment: Moment) -> bool {
+        self.has_replaced_another && moment.sample < self.first_read
     }
 
     /// Returns whether a sample may have been taken while an unloaded class, which was never read, lay at these addresses.
-    pub fn may_succeed_unloaded(&self, now: Instant) -> bool {
-        self.follows_unloading && now - self.first_read < LAG_LIMIT
+    pub fn may_succeed_unloaded(&self, moment: Moment) -> bool {
+        self.unloading > Some(moment.sample)
     }
 
-    fn is_due(&self, Moment { now, unloading }: Moment) -> bool {
+    fn is_due(&self, Moment { now, unloading, .. }: Moment) -> bool {
         let age = self.last_checked - self.first_read;
         now - self.last_checked > (age / TRUSTED_SHARE_OF_AGE).min(TRUST_LIMIT)
             || unloading > Some(self.last_checked)
@@ -98,7 +96,7 @@ impl<T: Cached> Cache<T> {
         entry.value.addresses().contains(&address).then_some(entry)
     }
 
-    fn insert(&mut self, value: T, Moment { now, unloading }: Moment) {
+    fn insert(&mut self, value: T, Moment { now, unloading, .. }: Moment) {
         let (Range { start, end }, mut has_replaced_another) = (value.addresses(), false);
         while let Some((&first, other)) = self.entries.range(..end).next_back()
             && other.value.addresses().end > start
@@ -107,14 +105,9 @@ impl<T: Cached> Cache<T> {
             has_replaced_another = true;
         }
         self.grow(size_of::<Entry<T>>() + value.bytes());
-        let follows_unloading = unloading.is_some_and(|unloading| now - unloading < LAG_LIMIT);
-        let entry = Entry {
-            value,
-            first_read: now,
-            last_checked: now,
-            has_replaced_another,
-            follows_unloading,
-        };
+
+        let entry =
+            Entry { value, first_read: now, last_checked: now, has_replaced_another, unloading };
         self.entries.insert(start, entry);
     }
 

@@ -1,10 +1,12 @@
 //! The time at which memory is read, and when the JVM last unloaded classes, after which it reuses their addresses.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::tables::{Tables, text_at};
 use crate::programs::runtimes::memory::Memory;
 
+/// How much younger than a sample the memory can be.
+const SAMPLE_AGE_LIMIT: Duration = Duration::from_secs(1);
 const COUNTER_NAME: &str = "java.cls.unloadedClasses";
 /// A JVM has a few hundred counters.
 const COUNTERS_LIMIT: u64 = 1 << 12;
@@ -12,6 +14,8 @@ const COUNTERS_LIMIT: u64 = 1 << 12;
 #[derive(Clone, Copy)]
 pub struct Moment {
     pub now: Instant,
+    /// The earliest that the sample can have been taken.
+    pub sample: Instant,
     /// When classes were last found to have been unloaded.
     pub unloading: Option<Instant>,
 }
@@ -34,7 +38,8 @@ impl Clock {
         if count.is_some() && count != self.count {
             (self.count, self.unloading) = (count, Some(now));
         }
-        Moment { now, unloading: self.unloading }
+        let age = SAMPLE_AGE_LIMIT;
+        Moment { now, sample: now.checked_sub(age).unwrap_or(now), unloading: self.unloading }
     }
 }
 

@@ -88,7 +88,7 @@ impl Methods {
         let read = || self.layout.method_at(memory, address);
         let is_replaced = |known: &Method, is_due| is_due && read().is_some_and(|it| it != *known);
         let entry = self.cache.get(address, moment, is_replaced, read)?;
-        let is_in_doubt = entry.is_in_doubt(moment.now) || entry.may_succeed_unloaded(moment.now);
+        let is_in_doubt = entry.is_in_doubt(moment) || entry.may_succeed_unloaded(moment);
         (!is_in_doubt).then_some(&entry.value)
     }
 }

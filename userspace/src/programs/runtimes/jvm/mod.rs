@@ -38,14 +38,11 @@ pub static JVM: Runtime = Runtime {
     title: "Java",
     code_path: "[java]",
     has_file: |name| name == b"libjvm.so",
-    is_library: |name, file| {
-        file.is_empty()
-            || ["java.", "javax.", "jdk.", "sun."].iter().any(|start| name.starts_with(start))
-    },
+    is_library: |name, _| is_library(name),
     inspect,
     advice_on_generated_code: Some(
         "`perfweave record --full` names a JVM's methods without one. Otherwise run `jcmd PID Compiler.perfmap` while \
-         recording, which needs JDK 17, names only compiled methods, and gives their callers only under \
+         recording. That needs JDK 17 or later, names only compiled methods, and gives their callers only under \
          -XX:+PreserveFramePointer.",
     ),
     locks: Some(&locks::JVM_LOCKS),
@@ -55,6 +52,15 @@ pub static JVM: Runtime = Runtime {
 struct HotSpot {
     exports: Exports,
     processor: Processor,
+}
+
+/// Returns whether the function is a stub, which has no class, or is a lambda's glue or a part of a language's library.
+fn is_library(name: &str) -> bool {
+    const PACKAGES: [&str; 7] =
+        ["java.", "javax.", "jdk.", "sun.", "com.sun.", "kotlin.", "scala."];
+    !name.contains('.')
+        || name.contains("$$Lambda")
+        || PACKAGES.iter().any(|start| name.starts_with(start))
 }
 
 fn inspect(binary: &Executable) -> Option<Result<Build, Unsupported>> {

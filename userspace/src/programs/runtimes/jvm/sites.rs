@@ -110,7 +110,7 @@ impl Sites {
             Some(Blob { header, scopes, sites: FxHashMap::default() })
         };
         let entry = self.blobs.get(address, moment, is_replaced, read)?;
-        let (is_in_doubt, blob) = (entry.is_in_doubt(moment.now), &mut entry.value);
+        let (is_in_doubt, blob) = (entry.is_in_doubt(moment), &mut entry.value);
         if let Some(site) = blob.sites.get(&key) {
             return Some(site.clone());
         }
