@@ -95,7 +95,7 @@ impl Methods {
 
 impl Layout {
     fn method_at(&self, memory: &dyn Memory, address: u64) -> Option<Method> {
-        if address == 0 || address % 8 != 0 {
+        if address == 0 || !address.is_multiple_of(8) {
             return None;
         }
         let part = self.constant_part.of(memory, address)?;
