@@ -3,10 +3,10 @@
 //     node javascript.js MILLISECONDS
 //
 // Each shape ends in `leaf`. Each thread prints the stacks that V8 itself gives for the calls of `leaf`, one on a line,
-// outermost frame first, as `name file:line;name file:line`.
+// outermost frame first, as `name file:line;name file:line`. Both threads then stay until the standard input ends.
 'use strict';
 const { writeSync } = require('node:fs');
-const { Worker, isMainThread } = require('node:worker_threads');
+const { Worker, isMainThread, parentPort } = require('node:worker_threads');
 
 const stacks = new Set();
 const kept = new Array(1 << 15).fill(null);
@@ -83,5 +83,10 @@ async function run(milliseconds) {
   writeSync(1, [...stacks, ''].join('\n'));
 }
 
-if (isMainThread) new Worker(__filename, { argv: process.argv.slice(2) });
+if (isMainThread) {
+  new Worker(__filename, { argv: process.argv.slice(2) });
+  process.stdin.on('end', process.exit).resume();
+} else {
+  parentPort.on('message', () => {});
+}
 setImmediate(run, Number(process.argv[2]));
