@@ -2,8 +2,8 @@
 //
 //     node javascript.js MILLISECONDS
 //
-// Each shape ends in `leaf`. Each thread prints the stacks that V8 itself gives for the calls of `leaf`, one on a line,
-// outermost frame first, as `name file:line;name file:line`. Both threads then stay until the standard input ends.
+// It begins at the first line of its input, and stays until the input ends. Each shape ends in `leaf`. Each thread prints
+// the stacks that V8 itself gives for the calls of `leaf`, outermost frame first, as `name file:line;name file:line`.
 'use strict';
 const { writeSync } = require('node:fs');
 const { Worker, isMainThread, parentPort } = require('node:worker_threads');
@@ -83,10 +83,14 @@ async function run(milliseconds) {
   writeSync(1, [...stacks, ''].join('\n'));
 }
 
+const milliseconds = Number(process.argv[2]);
 if (isMainThread) {
-  new Worker(__filename, { argv: process.argv.slice(2) });
-  process.stdin.on('end', process.exit).resume();
+  process.stdin.on('end', process.exit).once('data', () => {
+    new Worker(__filename, { argv: [milliseconds] });
+    run(milliseconds);
+  });
+  writeSync(2, 'ready\n');
 } else {
   parentPort.on('message', () => {});
+  run(milliseconds);
 }
-setImmediate(run, Number(process.argv[2]));

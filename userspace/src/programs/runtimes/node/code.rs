@@ -1,11 +1,11 @@
-//! Reads a function's bytecode or machine code, for the calls that each offset in it stands for.
+//! Finds a function's bytecode, and the generated code around an address, and reads what that code was compiled from.
 
 use std::ops::Range;
 
-use super::heap::{Heap, Object};
-use super::positions::{Position, at_offset, baseline_offsets, positions};
-use super::source::{Declared, Scripts};
-use crate::programs::runtimes::function::Call;
+use super::heap::{Heap, Object, small_integer};
+use super::lines::Lines;
+use super::positions::{Position, baseline_offsets};
+use super::source::Scripts;
 
 /// Where a `SharedFunctionInfo` has its bytecode or its baseline code.
 const SHARED_DATA: u16 = 8;
@@ -17,74 +17,16 @@ const CODE_ALIGNMENT: u64 = 32;
 /// How far before an instruction the header of its object is looked for.
 const CODE_BYTES_LIMIT: u64 = 256 << 10;
 const INLINED_CALLS_LIMIT: usize = 1024;
+const EXIT_BYTES: u32 = 4;
+const EXITS_LIMIT: u32 = 4096;
 
-/// A line, and the index in [`Lines::functions`] of the function that it is in.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Place {
-    function: u16,
-    line: Option<u32>,
-}
-
-/// Says which function and line each offset in a piece of code stands for.
-pub struct Lines {
-    /// The function that was compiled, at its first line, and then each inlined one with the place that calls it.
-    functions: Vec<(Call, Option<Place>)>,
-    places: Vec<(u32, Option<Place>)>,
-}
-
-impl Lines {
-    pub fn of_call(call: Call) -> Self {
-        Self { functions: vec![(call, None)], places: Vec::new() }
-    }
-
-    pub fn of_bytecode(heap: Heap, bytecode: Object, function: Declared) -> Self {
-        let table = heap.field(bytecode, heap.layout.bytecode_positions);
-        let mut lines = Self::new(heap, table, &[(function, None)]);
-        lines.places.extend(heap.length(bytecode).map(|end| (end, None)));
-        lines
-    }
-
-    /// `functions` has the compiled function, and then each inlined one with the position of its call.
-    fn new(heap: Heap, table: Option<Object>, functions: &[(Declared, Option<Position>)]) -> Self {
-        let place = |position: Option<Position>| {
-            let function = position?.inlined.map_or(0, |index| index + 1);
-            let (declared, _) = functions.get(usize::from(function))?;
-            Some(Place { function, line: declared.line_at(position?.in_script) })
-        };
-        let table = table.and_then(|table| heap.byte_array(table)).unwrap_or_default();
-        let mut places: Vec<_> = positions(&table, heap.layout.position_flag_bits)
-            .map(|(offset, position)| (offset, place(position)))
-            .collect();
-        places.dedup_by_key(|(_, place)| *place);
-        places.shrink_to_fit();
-        let functions = functions.iter().map(|(it, call)| (it.at_first_line(), place(*call)));
-        Self { functions: functions.collect(), places }
-    }
-
-    pub fn outermost(&self) -> &Call {
-        &self.functions[0].0
-    }
-
-    /// Adds the calls at `offset`, innermost first. Without an offset, it adds the function at its first line.
-    pub fn add_calls(&self, offset: Option<u32>, calls: &mut Vec<Call>) {
-        let mut next = offset.and_then(|offset| *at_offset(&self.places, offset)?);
-        while let Some(Place { function, line }) = next {
-            let (call, caller) = &self.functions[usize::from(function)];
-            calls.push(Call { function: call.function.clone(), line });
-            if function == 0 {
-                return;
-            }
-            // A caller is listed before what is inlined into it, so this ends even if the table is damaged.
-            next = caller.filter(|caller| caller.function < function);
-        }
-        calls.push(self.outermost().clone());
-    }
-
-    pub fn bytes(&self) -> usize {
-        let texts = self.functions.iter().map(|(it, _)| &it.function);
-        let texts: usize = texts.map(|it| size_of_val(&**it) + it.name.len() + it.file.len()).sum();
-        texts + size_of_val(&*self.functions) + size_of_val(&*self.places)
-    }
+/// The words of optimised code's deoptimisation data, counted from the one with its function.
+mod deoptimisation {
+    pub const INLINED_CALLS: u16 = 1;
+    pub const EXITS_START: u16 = 2;
+    /// Each exit has a row, whose last word is the return address of its call.
+    pub const FIRST_ROW: u32 = 5;
+    pub const ROW_WORDS: u32 = 3;
 }
 
 /// Returns the bytecode of the function whose `SharedFunctionInfo` is `shared`.
@@ -115,8 +57,8 @@ pub enum Origin {
 }
 
 impl Code {
-    /// Returns the code that has an instruction at `address`. Its header is the nearest one before that address.
-    pub fn around(heap: Heap, address: u64) -> Option<Self> {
+    /// Returns the code whose header is the nearest one before `address`.
+    pub fn before(heap: Heap, address: u64) -> Option<Self> {
         let layout = heap.layout;
         for back in (0..CODE_BYTES_LIMIT).step_by(CODE_ALIGNMENT as usize) {
             let start = (address & !(CODE_ALIGNMENT - 1)).checked_sub(back)?;
@@ -131,8 +73,11 @@ impl Code {
                     .filter(|&code| heap.raw(code, CODE_START) == Some(start))?,
             };
             let bytes: u32 = heap.raw(object, layout.code_bytes)?;
-            let addresses = start..start.checked_add(bytes.into())?;
-            return addresses.contains(&address).then_some(Self { addresses, holder, object });
+            return Some(Self {
+                addresses: start..start.checked_add(bytes.into())?,
+                holder,
+                object,
+            });
         }
         None
     }
@@ -166,7 +111,9 @@ impl Code {
         let layout = heap.layout;
         let mut functions = vec![(scripts.declared(heap, shared)?, None)];
         let literals = heap.element(data, layout.literals_index)?;
-        let inlined = heap.byte_array(heap.element(data, layout.optimised_function_index + 1)?)?;
+        let inlined = heap.byte_array(
+            heap.element(data, layout.optimised_function_index + deoptimisation::INLINED_CALLS)?,
+        )?;
         let rows = inlined.as_chunks::<8>().0.as_chunks::<2>().0;
         for row in rows.iter().take(INLINED_CALLS_LIMIT) {
             let [position, literal] = row.map(u64::from_le_bytes);
@@ -177,6 +124,31 @@ impl Code {
             };
             functions.push((scripts.declared(heap, function)?, Position::from_bits(position)));
         }
-        Some(Lines::new(heap, heap.field(self.object, layout.code_positions), &functions))
+        let exits = self.exits(heap, data).unwrap_or_default();
+        Some(Lines::of_optimised(
+            heap,
+            heap.field(self.object, layout.code_positions),
+            &functions,
+            &exits,
+        ))
+    }
+
+    /// Returns the offset of each exit to the deoptimiser, with the return address that it stands for. When V8 gives up code
+    /// that is waiting for a call, it replaces the return address on the stack with an exit.
+    fn exits(&self, heap: Heap, data: Object) -> Option<Vec<(u32, u32)>> {
+        let base = u32::from(heap.layout.optimised_function_index);
+        let number = |index: u32| small_integer(heap.word_in(data, base + index)?);
+        let (start, first_row) =
+            (number(deoptimisation::EXITS_START.into())?, deoptimisation::FIRST_ROW);
+        let count = heap.length(data)?.checked_sub(base + first_row)? / deoptimisation::ROW_WORDS;
+        // The exits end the code, apart from padding. If they do not fit, their size is not the usual one.
+        let end = u64::from(start) + u64::from(count) * u64::from(EXIT_BYTES);
+        ((self.addresses.end - self.addresses.start).checked_sub(end)? < 8 && count <= EXITS_LIMIT)
+            .then_some(())?;
+        let exit = |index| {
+            let return_address = number(first_row + (index + 1) * deoptimisation::ROW_WORDS - 1)?;
+            (return_address < start).then_some((start + index * EXIT_BYTES, return_address))
+        };
+        Some((0..count).filter_map(exit).collect())
     }
 }

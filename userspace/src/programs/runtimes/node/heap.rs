@@ -109,8 +109,12 @@ impl Heap<'_> {
     }
 
     pub fn element(self, array: Object, index: impl Into<u32>) -> Option<Object> {
+        Object::from_word(self.word_in(array, index)?)
+    }
+
+    pub fn word_in(self, array: Object, index: impl Into<u32>) -> Option<u64> {
         let index = Some(index.into()).filter(|&index| Some(index) < self.length(array))?;
-        self.field(array, u64::from(ARRAY_START) + 8 * u64::from(index))
+        self.raw(array, u64::from(ARRAY_START) + 8 * u64::from(index))
     }
 
     /// Returns the contents of an array of bytes that begin at `start` in it.

@@ -3,7 +3,8 @@
 //! | File | Job |
 //! |---|---|
 //! | `layout.rs`, `builtins.rs` | What the binary says of V8's objects, and where it has V8's hand-made code |
-//! | `heap.rs`, `source.rs`, `positions.rs`, `code.rs` | Reading objects: strings, functions, tables of lines, compiled code |
+//! | `heap.rs`, `source.rs`, `code.rs` | Reading objects: strings, functions and generated code |
+//! | `positions.rs`, `lines.rs` | From an offset in code to lines and inlined calls |
 //! | `known.rs` | Remembering what was read, while the garbage collector reuses addresses |
 //! | `leaf.rs` | Whether interrupted code has made a frame |
 //! | `visit.rs`, `reader.rs` | Deciding which function a frame belongs to |
@@ -14,6 +15,7 @@ mod heap;
 mod known;
 mod layout;
 mod leaf;
+mod lines;
 mod positions;
 mod reader;
 mod source;

@@ -10,11 +10,12 @@ use std::time::Instant;
 use gimli::{Register, X86_64};
 
 use super::builtins::Builtins;
-use super::code::{Code, Lines, Origin, bytecode_of};
+use super::code::{Code, Origin, bytecode_of};
 use super::heap::{Heap, Object};
 use super::known::{Finding, Known, LAG, Marks};
 use super::layout::Layout;
 use super::leaf::caller_without_frame;
+use super::lines::Lines;
 use super::positions::at_offset;
 use super::source::{SCRIPT_ID, Scripts, builtin, script_of};
 use super::visit::{Visit, slot};
@@ -133,9 +134,7 @@ impl Learnt {
             }
             // An optimised frame or a builtin's can have stale words where an interpreted one has its bytecode.
             _ => {
-                let may_be_interpreter =
-                    generated.is_none() || matches!(found, Some((Generated::Other, _)));
-                let offset = visit.interpreted_offset().filter(|_| may_be_interpreter);
+                let offset = visit.interpreted_offset().filter(|_| generated.is_none());
                 self.add_unoptimised(visit, offset, offset.is_some(), calls)
             }
         };
@@ -190,16 +189,16 @@ impl Learnt {
     }
 }
 
-/// Looks for the code around `address`, unless a search nearby has just failed. A search that fails reads much memory.
+/// Looks for the code around `address`, unless a search nearby has just found no code at all, and so read much memory.
 fn search(visit: Visit, address: u64, failed: &mut Vec<(u64, Instant)>) -> Option<Code> {
     let block = address / SEARCH_BLOCK_BYTES;
     failed.retain(|&(_, time)| visit.now.duration_since(time) < LAG);
     if failed.len() >= FAILED_SEARCHES_LIMIT || failed.iter().any(|&(other, _)| other == block) {
         return None;
     }
-    let code = Code::around(visit.heap, address);
+    let code = Code::before(visit.heap, address);
     failed.extend(code.is_none().then_some((block, visit.now)));
-    code
+    code.filter(|code| code.addresses.contains(&address))
 }
 
 /// Returns the marks of an object of the function `shared`. `own` are the addresses of those in the object itvisit.
@@ -216,7 +215,6 @@ fn read_code(visit: Visit, code: Code, scripts: &mut Scripts) -> Option<Finding<
     let own_marks = [
         code.holder.address(0u8),
         code.holder.address(8u8),
-        code.object.address(layout.code_origin),
         code.object.address(layout.code_positions),
     ];
     let mut marks = Marks::read(heap.memory, own_marks)?;

@@ -144,9 +144,16 @@ impl Process {
 
         let literals = old.add(OTHER, &[small(1), inner[0] | 2]);
         let inlined = old.add_bytes(BYTES, &bytes_of(&[(position("inner()") + 1) << 1, 0]));
-        let data = old.add(OTHER, &[small(8), 0, 0, literals, 0, 0, 0, outer[0], inlined]);
-        let positions =
-            old.add_positions(&[(8, position("inner()"), 0), (40, position("work()"), 1)]);
+        let exit = [60, 0, 1, 0, 0, 50].map(small);
+        let data = old.add(
+            OTHER,
+            &[&[small(14), 0, 0, literals, 0, 0, 0, outer[0], inlined], &exit[..]].concat(),
+        );
+        let positions = old.add_positions(&[
+            (8, position("inner()"), 0),
+            (40, position("work()"), 1),
+            (52, position("work()"), 1),
+        ]);
         let holder = old.add(INSTRUCTIONS, &[0; 11]);
         let optimised = holder - 1 + 32;
         let code = old.add(CODE, &[data, positions, 0, holder, optimised, small(64)]);
@@ -186,6 +193,8 @@ fn optimised_code_gives_its_inlined_calls_whatever_has_become_of_a_young_closure
     assert_eq!(at(8), ["outer /srv/app.js:1"]);
     assert_eq!(at(9), ["outer /srv/app.js:2"]);
     assert_eq!(at(50), ["inner /srv/app.js:5", "outer /srv/app.js:2"]);
+    assert_eq!(at(55), at(8), "a slow path has no position");
+    assert_eq!(at(60), at(50), "an exit stands for a return address");
 }
 
 #[test]
