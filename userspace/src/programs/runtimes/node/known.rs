@@ -2,12 +2,14 @@
 //!
 //! An entry is made for one sample, and serves later ones. It keeps a few words that tell its object from any other. If
 //! those are unchanged after a sample, the object was there at the sample too. If the address has come to belong to another
-//! function, a sample from just before may be of either, so the new entry is withheld until such samples have passed.
+//! function, a sample from just before may be of either, so the new entry is withheld until such samples have passed. So
+//! is every entry for a function made by `eval` or `new Function`, since a program may make and drop those by the thousand.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use crate::programs::runtimes::function::Call;
 use crate::programs::runtimes::memory::Memory;
 
 /// The most by which the memory that is read can be younger than a sample.
@@ -36,8 +38,8 @@ impl Marks {
 pub struct Finding<T> {
     pub addresses: Range<u64>,
     pub marks: Marks,
-    /// The digest of the object's function, or zero if it has none of its own.
-    pub function: u64,
+    /// The object's function at its first line, if it has one of its own.
+    pub owner: Option<Call>,
     pub value: T,
     /// About how much memory `value` keeps.
     pub bytes: usize,
@@ -47,8 +49,10 @@ struct Entry<T> {
     finding: Finding<T>,
     /// The closure of the last frame for which the marks were read.
     closure: Option<u64>,
+    made: Instant,
     checked: Instant,
-    withheld_until: Instant,
+    /// If this is set, the entry serves only samples that were taken after it.
+    sure_from: Option<Instant>,
 }
 
 /// The circumstances in which an address is looked up.
@@ -82,7 +86,9 @@ impl<T> Known<T> {
         if !self.entry_at(address).is_some_and(|entry| entry.holds(occasion)) {
             self.insert(read()?, occasion);
         }
-        let entry = self.entry_at(address).filter(|entry| entry.withheld_until <= occasion.now)?;
+        let is_before_sample = |time| time + LAG <= occasion.now;
+        let entry =
+            self.entry_at(address).filter(|entry| entry.sure_from.is_none_or(is_before_sample))?;
         Some((&entry.finding.value, (address - entry.finding.addresses.start) as u32))
     }
 
@@ -92,31 +98,38 @@ impl<T> Known<T> {
     }
 
     fn insert(&mut self, finding: Finding<T>, Occasion { now, closure, .. }: Occasion) {
-        let (Range { start, end }, mut withheld_until) = (finding.addresses.clone(), now);
+        let Range { start, end } = finding.addresses;
+        // A function that is built into V8 has no file either, but it also has no line.
+        let is_evaluated = |call: &Call| call.function.file.is_empty() && call.line.is_some();
+        let mut sure_from = finding.owner.as_ref().is_some_and(is_evaluated).then_some(now);
         while let Some((&key, old)) = self.entries.range(..end).next_back()
             && old.finding.addresses.end > start
         {
-            let is_same = old.finding.function == finding.function;
-            withheld_until =
-                withheld_until.max(if is_same { old.withheld_until } else { now + LAG });
+            let is_same = old.finding.owner == finding.owner;
+            sure_from = sure_from.max(if is_same { old.sure_from } else { Some(now) });
             self.bytes -= old.bytes();
             self.entries.remove(&key);
         }
         if self.bytes > BYTES_LIMIT {
             *self = Self::default();
         }
-        let entry = Entry { finding, closure, checked: now, withheld_until };
+        let entry = Entry { finding, closure, made: now, checked: now, sure_from };
         self.bytes += entry.bytes();
         self.entries.insert(start, entry);
     }
 }
 
 impl<T> Entry<T> {
-    /// Returns whether the object is still there. Its marks are not read for a frame with the same closure as a recent one,
-    /// since both addresses would have to be reused at once. A recent entry also outlasts the unmapping of its memory.
+    /// Returns whether the object is still there. If it has lived long, its marks are not read for a frame with the same
+    /// closure as a recent one, since both addresses would have to be reused at once. A recent entry also outlasts the
+    /// unmapping of its memory, as when its process ends.
     fn holds(&mut self, Occasion { memory, now, closure }: Occasion) -> bool {
         let is_recent = now.duration_since(self.checked) < LAG;
-        if is_recent && closure.is_some() && closure == self.closure {
+        if is_recent
+            && self.checked >= self.made + LAG
+            && closure.is_some()
+            && closure == self.closure
+        {
             return true;
         }
         let hold = self.finding.marks.hold(memory);

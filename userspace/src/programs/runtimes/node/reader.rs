@@ -161,7 +161,7 @@ impl Learnt {
             Some(Finding {
                 addresses: address..address + 1,
                 marks: marks_of(heap, shared, &own_marks)?,
-                function: lines.outermost().function.digest,
+                owner: Some(lines.outermost().clone()),
                 bytes: lines.bytes(),
                 value: (shared, lines),
             })
@@ -180,9 +180,9 @@ impl Learnt {
         let (lines, _) = self.functions.get_or_read(address, visit.occasion(), || {
             let call = builtin(heap, shared)
                 .or_else(|| Some(self.scripts.declared(heap, shared)?.at_first_line()))?;
-            let (function, lines) = (call.function.digest, Lines::of_call(call));
+            let (owner, lines) = (Some(call.clone()), Lines::of_call(call));
             let (addresses, marks) = (address..address + 1, marks_of(heap, shared, &[])?);
-            Some(Finding { addresses, marks, function, bytes: lines.bytes(), value: lines })
+            Some(Finding { addresses, marks, owner, bytes: lines.bytes(), value: lines })
         })?;
         lines.add_calls(None, calls);
         Some(())
@@ -218,20 +218,20 @@ fn read_code(visit: Visit, code: Code, scripts: &mut Scripts) -> Option<Finding<
         code.object.address(layout.code_positions),
     ];
     let mut marks = Marks::read(heap.memory, own_marks)?;
-    let (function, bytes, value) = match code.origin(heap) {
+    let (owner, bytes, value) = match code.origin(heap) {
         Some(Origin::Optimised { shared, data }) => {
             // The code may have replaced other code since the sample. Unless it is young, the closure would show that.
             let closure = visit.object(slot::CLOSURE)?;
             (visit.shared() == Some(shared) || !heap.is_old(closure)).then_some(())?;
             let lines = code.lines(heap, shared, data, scripts)?;
             marks = marks_of(heap, shared, &own_marks)?;
-            (lines.outermost().function.digest, lines.bytes(), Generated::Optimised(lines))
+            (Some(lines.outermost().clone()), lines.bytes(), Generated::Optimised(lines))
         }
         Some(Origin::Baseline { bytecode }) => {
             let offsets = code.bytecode_offsets(heap, bytecode).unwrap_or_default();
-            (0, size_of_val(&*offsets), Generated::Baseline { bytecode, offsets })
+            (None, size_of_val(&*offsets), Generated::Baseline { bytecode, offsets })
         }
-        None => (0, 0, Generated::Other),
+        None => (None, 0, Generated::Other),
     };
-    Some(Finding { addresses: code.addresses, marks, function, value, bytes })
+    Some(Finding { addresses: code.addresses, marks, owner, value, bytes })
 }

@@ -10,6 +10,7 @@ use super::known::{Finding, Known, LAG, Marks, Occasion};
 use super::layout::{Constants, Layout};
 use super::leaf::caller_without_frame;
 use super::reader::Reader;
+use crate::programs::runtimes::function::{Call, Function};
 use crate::programs::runtimes::seam::FrameReader;
 use crate::programs::unwind::expression::Frame;
 use crate::programs::unwind::registers::{Processor, Registers, Stack};
@@ -219,19 +220,21 @@ fn an_old_closure_overrules_stale_bytecode_and_code_that_has_taken_the_place_of_
 }
 
 #[test]
-fn an_address_that_has_changed_functions_names_neither_until_older_samples_have_passed() {
+fn a_function_that_may_be_younger_than_the_sample_is_withheld_until_older_samples_have_passed() {
     let (mut known, start) = (Known::default(), Instant::now());
-    let mut look_up = |function: u64, lags: u32| {
-        let memory = &vec![(0, function.to_le_bytes())];
-        let marks = Marks::read(memory, [0]).unwrap();
-        let read = || Some(Finding { addresses: 0..8, marks, function, value: function, bytes: 0 });
-        let occasion = Occasion { memory, now: start + lags * LAG, closure: None };
-        known.get_or_read(4, occasion, read).map(|(&function, _)| function)
+    let mut is_named = |address: u64, file: &str, lags: u32| {
+        let function = Function::new("handle", file);
+        let memory = &vec![(address, function.digest.to_le_bytes())];
+        let (marks, owner) =
+            (Marks::read(memory, [address]).unwrap(), Some(Call { function, line: Some(1) }));
+        let read =
+            || Some(Finding { addresses: address..address + 8, marks, owner, value: (), bytes: 0 });
+        let occasion = Occasion { memory, now: start + lags * LAG, closure: Some(1) };
+        known.get_or_read(address, occasion, read).is_some()
     };
-    assert_eq!(
-        [look_up(1, 0), look_up(2, 0), look_up(2, 0), look_up(2, 1)],
-        [Some(1), None, None, Some(2)]
-    );
+    assert!(is_named(0, "first.js", 0));
+    assert_eq!([0, 0, 1].map(|lags| is_named(0, "second.js", lags)), [false, false, true]);
+    assert_eq!([1, 1, 2].map(|lags| is_named(8, "", lags)), [false, false, true]);
 }
 
 #[test]
