@@ -46,9 +46,7 @@ def 待つ() -> None:
 def release(lock: _thread.LockType) -> None:
     time.sleep(0.05)
     lock.release(*note("waker"))
-    never = _thread.allocate_lock()
-    never.acquire()
-    never.acquire(*note("hang"))
+    posix.write(posix.pipe()[1], bytes(1 << 20), *note("hang"))
 
 
 def wait() -> None:

@@ -22,6 +22,8 @@ use crate::events::{MappedFile, Mapping};
 use crate::host::container_names::{container_names, pod_names};
 use crate::host::lock_holders;
 use crate::host::sys::descriptor_path;
+use crate::programs::runtimes::RUNTIMES;
+use crate::programs::runtimes::executable::Executable;
 use crate::programs::symbols::{Detail, Symbols};
 use crate::programs::unwind::{BinarySource, Processor, Unwinder};
 use crate::recording::check::check;
@@ -127,6 +129,10 @@ pub fn binary(bytes: &[u8]) {
     crate::programs::uprobes::find_sites_in(bytes);
     crate::programs::binaries::variables::name_variables_in(&in_memory(bytes));
     crate::programs::binaries::lock_functions::find_lock_functions(&in_memory(bytes), b"postgres");
+    let file = in_memory(bytes);
+    if let Some(binary) = Executable::new(&file) {
+        RUNTIMES.iter().for_each(|runtime| _ = (runtime.inspect)(&binary));
+    }
     let span =
         Span { start: START, end: 2 * START, file_offset: 0, protection: PROT_READ_EXEC, flags: 0 };
     let file = Arc::new(MappedFile {

@@ -7,7 +7,12 @@ use crate::support::stock::with_stock_programs;
 use crate::support::{Place, Run, assert_contains, python_frames};
 
 fn assert_right_under(python: PathBuf) -> Run {
-    let run = python_frames::record(Run::new(), Place::Anywhere, &python.display().to_string(), 3_000_000);
+    let run = python_frames::record(
+        Run::new(),
+        Place::Anywhere,
+        &python.display().to_string(),
+        3_000_000,
+    );
     python_frames::assert_right(&run);
     run
 }
@@ -30,8 +35,11 @@ fn every_release_of_conda_forges_has_its_functions() {
 fn debians_stripped_builds_have_their_functions() {
     // Their main loops have cold parts, which no symbol names.
     for suite in ["bullseye", "bookworm", "trixie"] {
-        let (name, architecture) = (format!("python3-{suite}"), Place::architecture().debian_name());
-        let root = xtask::debian::unpacked(&name, &[suite], architecture, |apt| apt.download_with_dependencies("python3"));
+        let (name, architecture) =
+            (format!("python3-{suite}"), Place::architecture().debian_name());
+        let root = xtask::debian::unpacked(&name, &[suite], architecture, |apt| {
+            apt.download_with_dependencies("python3")
+        });
         assert_right_under(xtask::debian::launcher(&root.unwrap(), "python3", "").unwrap());
     }
 }
@@ -42,7 +50,10 @@ fn the_functions_are_in_every_output_and_need_no_cache() {
     let run = assert_right_under(conda_python("3.12"));
     run.perfweave("archive -o all.tar.zst");
     for version in crate::support::perf::VERSIONS {
-        assert!(run.samples(version).iter().any(|sample| sample.has_frame("Shop.price")), "perf {version}");
+        assert!(
+            run.samples(version).iter().any(|sample| sample.has_frame("Shop.price")),
+            "perf {version}"
+        );
         run.perf(version, "inject -b -i perf.data -o injected.data");
         run.perf(version, "report --header-only");
     }
@@ -72,9 +83,15 @@ fn a_program_that_has_ended_or_is_in_a_container_has_its_functions_and_an_old_on
             record --runtimes --no-sched -- sh -c '{old} brief.py; {old} brief.py'"#
         ),
     );
-    let has_brief = |file| run.folded(file).iter().any(|(path, _)| path.iter().any(|frame| frame == "brief"));
+    let has_brief =
+        |file| run.folded(file).iter().any(|(path, _)| path.iter().any(|frame| frame == "brief"));
     assert_eq!(["contained.data", "perf.data"].map(has_brief), [true, false]);
-    assert_eq!(run.text("log").matches("Python is older than 3.9").count(), 1, "{}", run.text("log"));
+    assert_eq!(
+        run.text("log").matches("Python is older than 3.9").count(),
+        1,
+        "{}",
+        run.text("log")
+    );
 }
 
 #[test]
@@ -96,7 +113,8 @@ def victim():
     while thread.is_alive(): time.sleep(0.001)
 threading.Thread(target=digest, daemon=True).start(); time.sleep(0.3)
 victim()";
-    let run = with_stock_programs(&[("gil.py", script)], "record --full -- python3 gil.py >printed");
+    let run =
+        with_stock_programs(&[("gil.py", script)], "record --full -- python3 gil.py >printed");
     let [victim, hog] = run.numbers("printed")[..] else { panic!() };
     let text = run.perfweave(&format!("explain --blocked --worst 1 -t {victim}"));
     let stall = run.json(&format!("explain --blocked --worst 1 -t {victim}"))["delays"][0].take();

@@ -88,7 +88,8 @@ pub fn assert_right(run: &Run) {
         assert!(found.contains(&truth[step]), "{step}: {:?} is not among {found:#?}", truth[step]);
     }
 
-    let delays = run.json(&format!("explain --blocked --idle --worst 50 -p {}", run.numbers("pid")[0]));
+    let delays =
+        run.json(&format!("explain --blocked --idle --worst 50 -p {}", run.numbers("pid")[0]));
     let parts = elements(&delays["delays"]).iter().flat_map(all_parts);
     let shown = BTreeSet::from_iter(
         parts.flat_map(|part| ["frames", "waker_frames"].map(|key| python_frames(&part[key]))),

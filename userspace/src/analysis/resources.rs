@@ -126,10 +126,10 @@ impl ResourceTotals {
                 (whole, resource.cloned(), thread.clone());
             total.is_for_event = block.is_for_event;
         }
-        // A try that timed out has no waker, so the last try gives its holder the whole wait. Only the GIL's holder is
+        // A try that timed out has no waker, so the last try gives its holder the whole wait. Only the holder of an interpreter's lock is
         // known in each try.
         let is_known_in_each_try =
-            segment.details().is_some_and(|of| of.is_gil() && of.holder.is_some());
+            segment.details().is_some_and(|of| of.is_interpreter_lock() && of.holder.is_some());
         if let Some(holder) = segment.culprit().filter(|_| limit.is_none()) {
             if is_known_in_each_try
                 || (block.judged.start == block.first_try_ns && !block.has_timed_out)

@@ -16,6 +16,7 @@ use crate::live::capture::target::Target;
 use crate::live::record;
 use crate::live::record::{Limit, Options, Policy};
 use crate::live::session::{Capture, NAMING_MIN};
+use crate::programs::runtimes::RUNTIMES;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,8 +76,7 @@ pub struct Arguments {
     /// Record call chains by fp, fp,defer, unwind[,BYTES] or dwarf[,BYTES]; unwind needs no frame pointers
     #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "Events")]
     call_graph: Option<(CallGraph, u16)>,
-    /// Put the program's own functions in the call chains of Python, PHP, Java and Node.js, and follow Go's goroutines
-    #[arg(long, help_heading = "Events")]
+    #[arg(long, help = runtimes_help(), help_heading = "Events")]
     runtimes: bool,
     /// Record the time of each hard and soft interrupt
     #[arg(long, conflicts_with = "no_sched", help_heading = "Events")]
@@ -129,6 +129,11 @@ pub struct Arguments {
 
     #[command(flatten)]
     cache: CacheArguments,
+}
+
+fn runtimes_help() -> String {
+    let titles = RUNTIMES.map(|runtime| runtime.title).join(", ");
+    format!("Record the functions and tasks of programs that a runtime runs: {titles}")
 }
 
 impl Arguments {

@@ -256,7 +256,7 @@ facts! {
         tid "pid": u32 as i32, is_held: bool as u32,
     } { name: "perfweave:interpreter_lock", number: 38, recorded: Recorded::WithRuntimes }
 
-    /// The thread is running this task of its runtime's, such as a goroutine, or none if the task is zero.
+    /// The thread is running this task of its runtime's, or none if the task is zero.
     RunningTask(RunningTask) = struct RunningTask {
         pid "tgid": u32 as i32, tid "pid": u32 as i32,
         /// Whether the thread is using a socket, whose event follows. If not, it has been sampled.

@@ -47,9 +47,14 @@ impl<O: Observer> Model<O> {
             self.settle_before_wakeup(enqueue.tid, cpu);
         }
         let is_by_task = enqueue.context == Context::Task && enqueue.current.tid != 0;
-        if self.gils.is_awaited_by(&self.threads, enqueue.tid) {
+        if self.interpreter_locks.is_awaited_by(&self.threads, enqueue.tid) {
             let waker_tid = is_by_task.then_some(enqueue.current.tid);
-            self.gils.name_holder((&mut self.threads, &self.cpus), enqueue.tid, waker_tid, now_ns);
+            self.interpreter_locks.name_holder(
+                (&mut self.threads, &self.cpus),
+                enqueue.tid,
+                waker_tid,
+                now_ns,
+            );
         }
         let waker = is_by_task.then(|| self.waker_of(enqueue));
         let wakeup = Wakeup { context: enqueue.context, waker };

@@ -15,7 +15,7 @@ use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{Blocked, KnownLock, ResourceName, Stalled};
 use crate::events::{BlockClass, Purpose, ResourceKind};
 use crate::programs::known::lock_of_function;
-use crate::programs::runtimes::{GIL, is_gil};
+use crate::programs::runtimes::interpreter_lock;
 
 impl<O: Observer> Model<O> {
     pub(super) fn on_blocked(
@@ -86,10 +86,15 @@ impl<O: Observer> Model<O> {
         if !disk.bytes().is_empty() {
             details.disk_users = self.disk_uses.largest_users(disk, entry.since_ns);
         }
-        if named.kind == ResourceKind::Futex && is_gil(&named.name) {
-            // The GIL's own mutex is held only for moments, and its owner is not the holder of the GIL.
-            details.known_wait = Some(&GIL);
-            entry.thread.pid.inspect(|&pid| self.gils.note_named_wait(pid, self.now_ns));
+        if named.kind == ResourceKind::Futex
+            && let Some(lock) = interpreter_lock(&named.name)
+        {
+            // The mutex inside an interpreter's lock is held only for moments, and its owner does not hold the lock.
+            details.known_wait = Some(lock);
+            entry
+                .thread
+                .pid
+                .inspect(|&pid| self.interpreter_locks.note_named_wait(pid, self.now_ns));
         } else if holder.is_some() {
             (details.holder, entry.holder_read_ns) = (holder, self.now_ns);
             deadlocks::mark_cycle(&mut self.threads, tid);

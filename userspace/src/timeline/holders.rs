@@ -1,7 +1,7 @@
 //! Finds who held a lock for most of a stall, and whether that holder was idle in a transaction.
 //!
 //! The thread that ends a stall is only the lock's last holder. If it had itself been waiting for the same lock, it took
-//! the lock over when its own wait ended, and the holders before that are those of its own wait. The GIL has
+//! the lock over when its own wait ended, and the holders before that are those of its own wait. An interpreter's lock has
 //! a rule of its own, in `gil.rs`.
 
 use std::cmp::Reverse;
@@ -28,7 +28,8 @@ pub fn note_release(
     now_ns: u64,
 ) -> Option<()> {
     let (waiter, waker) = (threads.entries.get(tid)?, threads.entries.get(waker_tid)?);
-    let (Status::Blocked(sleep), false) = (waiter.status, waiter.blocks.awaits_gil()) else {
+    let (Status::Blocked(sleep), false) = (waiter.status, waiter.blocks.awaits_interpreter_lock())
+    else {
         return None;
     };
     let lock =

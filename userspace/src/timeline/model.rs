@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::causes::{DelaySplitter, Outcome, close};
 use super::cpu_history::CpuHistories;
 use super::disk_uses::DiskUses;
-use super::gil::Gils;
+use super::interpreter_locks::InterpreterLocks;
 use super::loss_spans::Losses;
 use super::observer::Observer;
 use super::open_turns::OpenTurns;
@@ -36,7 +36,7 @@ pub struct Model<O> {
     pub(super) sockets: SocketRequests,
     pub(super) turns: OpenTurns,
     pub(super) shortages: Shortages,
-    pub(super) gils: Gils,
+    pub(super) interpreter_locks: InterpreterLocks,
     pub(super) threads: ThreadTable,
     pub(super) cpus: CpuHistories,
     pub(super) splitter: DelaySplitter,
@@ -71,7 +71,7 @@ impl<O: Observer> Model<O> {
             sockets: SocketRequests::default(),
             turns: OpenTurns::default(),
             shortages: Shortages::default(),
-            gils: Gils::default(),
+            interpreter_locks: InterpreterLocks::default(),
             last_unreported_ns: 0,
             has_wakeups: false,
             has_block_classes: false,
@@ -97,7 +97,7 @@ impl<O: Observer> Model<O> {
             sockets: self.sockets.clone(),
             turns: self.turns.clone(),
             shortages: self.shortages.clone(),
-            gils: self.gils.clone(),
+            interpreter_locks: self.interpreter_locks.clone(),
             last_request_id: self.last_request_id,
             start_ns: self.start_ns,
             now_ns: self.now_ns,
@@ -120,7 +120,7 @@ impl<O: Observer> Model<O> {
             + self.outlet.requests.bytes()
             + self.sockets.bytes()
             + self.turns.bytes()
-            + self.gils.bytes()
+            + self.interpreter_locks.bytes()
     }
 
     pub fn observer(&self) -> &O {
@@ -197,7 +197,7 @@ impl<O: Observer> Model<O> {
         self.forget_requests_of_gone_threads();
         self.turns.forget_gone_threads(&mut self.threads);
         self.shortages.forget_ended(self.now_ns);
-        self.gils.forget_unused(self.now_ns);
+        self.interpreter_locks.forget_unused(self.now_ns);
         let waiting = self.threads.entries.values().filter(|entry| entry.may_be_queued());
         // A wake-up that was not seen is placed by the kernel's count, a little in the past.
         let oldest_ns = waiting.map(|entry| entry.since_ns).min().unwrap_or(self.now_ns);
@@ -303,7 +303,7 @@ impl<O: Observer> Model<O> {
             Fact::Blocked(found) if found.tid != 0 => self.on_blocked(found),
             Fact::KnownLock(lock) => self.on_known_lock(lock),
             Fact::InterpreterLock(lock) => {
-                _ = self.gils.on_sample(lock, &mut self.threads, self.now_ns)
+                _ = self.interpreter_locks.on_sample(lock, &mut self.threads, self.now_ns)
             }
             Fact::Stalled(stalled) => self.on_stalled(stalled),
             Fact::TurnStart(_)

@@ -6,7 +6,6 @@ use super::thread::Thread;
 use crate::events::ResourceKind;
 use crate::events::perf_data::side_band::Comm;
 use crate::programs::known::KnownWait;
-use crate::programs::runtimes::GIL;
 
 #[derive(Clone, Debug)]
 pub struct Resource {
@@ -71,8 +70,8 @@ pub struct MemoryLimit {
 
 impl ResourceDetails {
     #[inline(always)]
-    pub fn is_gil(&self) -> bool {
-        self.known_wait.is_some_and(|lock| std::ptr::eq(lock, &raw const GIL))
+    pub fn is_interpreter_lock(&self) -> bool {
+        self.known_wait.is_some_and(KnownWait::is_interpreter_lock)
     }
 }
 

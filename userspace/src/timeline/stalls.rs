@@ -253,8 +253,8 @@ impl BlockHistory {
     }
 
     #[inline(always)]
-    pub fn awaits_gil(&self) -> bool {
-        self.evidence.details.as_ref().is_some_and(|details| details.is_gil())
+    pub fn awaits_interpreter_lock(&self) -> bool {
+        self.evidence.details.as_ref().is_some_and(|details| details.is_interpreter_lock())
     }
 
     /// Returns when the first try of the thread's last wait began, if the thread's last block timed out.

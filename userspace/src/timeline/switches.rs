@@ -134,7 +134,7 @@ impl<O: Observer> Model<O> {
             let is_sure = entry.is_running_on(cpu) && entry.since_ns >= lossy_until_ns;
             let outcome = if is_sure { Outcome::Ran { cpu } } else { Outcome::Unknown };
             if is_sure {
-                self.gils.note_run(entry, now_ns);
+                self.interpreter_locks.note_run(entry, now_ns);
             }
             close(entry, now_ns, outcome, None, &mut self.outlet);
             entry.early_wakeup.take_if(|(wake_ns, _)| now_ns - *wake_ns > EARLY_WAKE_NS);

@@ -1,4 +1,4 @@
-//! Looks at the tasks of runtimes, such as goroutines, that have had a request for a while.
+//! Looks at the tasks of runtimes that have had a request for a while.
 //!
 //! A task parks inside its runtime, where no probe sees it. Its state stays in memory only while it is parked, which is less
 //! time than events take to reach the pipeline. So a thread reads it, guided by the probes' table of unanswered requests.

@@ -61,6 +61,11 @@ pub struct KnownWait {
 }
 
 impl KnownWait {
+    /// Returns whether this is the one lock under which an interpreter runs. It is known by its futex, and by no function.
+    pub fn is_interpreter_lock(&self) -> bool {
+        self.functions.is_empty()
+    }
+
     /// Returns whether a client can hold the lock outside any transaction.
     pub fn outlasts_transactions(&self) -> bool {
         self.name == "advisory_lock"

@@ -16,6 +16,7 @@ pub mod seam;
 
 use seam::{NativeCode, Runtime};
 
+use crate::programs::known::description::KnownWait;
 use crate::text::file_name;
 
 pub static RUNTIMES: [&Runtime; 5] = [&python::PYTHON, &php::PHP, &go::GO, &jvm::JVM, &node::NODE];
@@ -35,4 +36,7 @@ pub fn runtime_of_code(path: &[u8]) -> Option<&'static Runtime> {
     RUNTIMES.into_iter().find(|runtime| code::is_path_of(runtime, path))
 }
 
-pub use python::{GIL, is_gil};
+/// Returns the interpreter's lock that a futex of this name is a part of.
+pub fn interpreter_lock(futex_name: &[u8]) -> Option<&'static KnownWait> {
+    python::is_gil(futex_name).then_some(&python::GIL)
+}

@@ -109,17 +109,18 @@ impl BlockExaminer {
         if stack_pointer.is_some() && task.pid & OUTSIDER == 0 {
             synthesizer.read_interpreter_frames(&record, thread_pointer);
         }
-        match stack_pointer
+        let frames = match stack_pointer
             .filter(|_| task.pid & OUTSIDER == 0)
             .map(|at| synthesizer.source.blocked_stack(task, at))
         {
             Some(StackCopy::Moved) => return None,
             Some(StackCopy::Read(stack)) => {
-                record.bytes = with_stack(&record.bytes, &stack)?.into()
+                record.bytes = with_stack(&record.bytes, &stack)?.into();
+                Frames::All
             }
-            _ => {}
-        }
-        synthesizer.unwind_uncounted(&mut record, Frames::All);
+            _ => Frames::Native,
+        };
+        synthesizer.unwind_uncounted(&mut record, frames);
         let is_lock = may_be_known && self.report_lock(&record, may_be_lock, synthesizer).is_some();
         (is_wanted || is_lock).then_some(record)
     }

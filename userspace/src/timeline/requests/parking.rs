@@ -1,4 +1,4 @@
-//! Defines the time in which a request's task, such as a goroutine, was on no thread.
+//! Defines the time in which a request's task, which its runtime schedules, was on no thread.
 
 use std::sync::Arc;
 
@@ -16,6 +16,8 @@ pub struct Parking {
     /// The runtime's own words for the reason.
     pub reason: Arc<[u8]>,
     pub ns: u64,
+    /// The part of `ns` that looks at the other requests stand for.
+    pub looked_ns: u64,
     /// The process's other requests meanwhile. Those that did not wait for the same reason come first, the longest first.
     pub others: Vec<OtherRequests>,
 }
@@ -27,8 +29,8 @@ pub struct OtherRequests {
     pub doing: Doing,
     /// The most that there were at once.
     pub count: u32,
-    /// For how much of the parking there was at least one.
-    pub ns: u64,
+    /// For how much of [`Parking::looked_ns`] there was at least one.
+    ns: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,8 +42,15 @@ pub enum Doing {
 }
 
 impl Parking {
+    /// Returns each kind of other request, with about how much of the parking it was there for.
+    pub fn meanwhile(&self) -> impl Iterator<Item = (&OtherRequests, u64)> {
+        let share = |ns| u128::from(ns) * u128::from(self.ns) / u128::from(self.looked_ns.max(1));
+        self.others.iter().map(move |others| (others, share(others.ns) as u64))
+    }
+
     /// Notes the other requests that one look has found, which stands for `ns` of the parking.
     pub fn note_others(&mut self, found: impl Iterator<Item = (Arc<[u8]>, Doing)>, ns: u64) {
+        self.looked_ns = self.looked_ns.saturating_add(ns);
         let mut counts = vec![0; self.others.len()];
         for (label, doing) in found {
             match self.others.iter().position(|known| known.label == label && known.doing == doing)

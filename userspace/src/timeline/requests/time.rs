@@ -36,7 +36,7 @@ pub const ACTIVITIES: [&str; 13] = [
     "blocked on the network or a device",
     "queued",
     "in calls",
-    "parked in their runtime",
+    "parked in the runtime",
     "unknown",
 ];
 

@@ -1,4 +1,4 @@
-//! Follows a request by its task, where a runtime moves tasks such as goroutines from thread to thread.
+//! Follows a request by its task, where a runtime moves tasks of its own from thread to thread.
 //!
 //! The task that reads a request owns it. A switch between tasks never reaches the kernel, so the recording has only
 //! *sightings*: a task on a thread, at samples and at sockets, and a task that is parked.
@@ -124,6 +124,7 @@ impl Ledger {
                     kind,
                     reason: reason.clone(),
                     ns: 0,
+                    looked_ns: 0,
                     others: Vec::new(),
                 });
                 Some(parkings.len() - 1)

@@ -166,14 +166,14 @@ struct OtherRequests {
     ns: u64,
 }
 
-impl From<&timeline::OtherRequests> for OtherRequests {
-    fn from(others: &timeline::OtherRequests) -> Self {
+impl From<(&timeline::OtherRequests, u64)> for OtherRequests {
+    fn from((others, ns): (&timeline::OtherRequests, u64)) -> Self {
         let (doing, reason) = match &others.doing {
             timeline::Doing::Working => ("working", None),
             timeline::Doing::Calling => ("calling", None),
             timeline::Doing::Parked(reason) => ("parked", Some(for_json(reason))),
         };
-        Self { label: for_json(&others.label), doing, reason, count: others.count, ns: others.ns }
+        Self { label: for_json(&others.label), doing, reason, count: others.count, ns }
     }
 }
 
@@ -209,7 +209,7 @@ impl From<&RequestWait> for WaitKeys {
                 kind: parking.kind,
                 reason: for_json(&parking.reason),
                 task_id: parking.task_id,
-                meanwhile: parking.others.iter().map(OtherRequests::from).collect(),
+                meanwhile: parking.meanwhile().map(OtherRequests::from).collect(),
             },
         }
     }

@@ -10,6 +10,7 @@ mod requests;
 mod sockets;
 mod stall_rule;
 mod stalls;
+mod tasks;
 
 use std::sync::Arc;
 

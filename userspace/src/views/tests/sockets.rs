@@ -103,7 +103,7 @@ impl Trace {
         self.switch(span_us.end + 10, 0, TaskState::RUNNABLE, VICTIM);
     }
 
-    fn served(&mut self) -> RequestReport {
+    pub(super) fn served(&mut self) -> RequestReport {
         self.events.sort_by_key(|event| event.time_ns);
         let file = self.file();
         let file = open(&file).unwrap();
@@ -113,11 +113,11 @@ impl Trace {
     }
 }
 
-fn request(report: &RequestReport, id: RequestId) -> &ExplainedDelay {
+pub(super) fn request(report: &RequestReport, id: RequestId) -> &ExplainedDelay {
     report.worst.iter().find(|delay| delay.request.as_ref().unwrap().id == id).unwrap()
 }
 
-fn parts(report: &RequestReport, id: RequestId) -> String {
+pub(super) fn parts(report: &RequestReport, id: RequestId) -> String {
     outline(&request(report, id).parts)
 }
 

@@ -1,7 +1,7 @@
 //! Puts into words the time in which a request's task was on no thread.
 
 use crate::events::TaskWaitKind;
-use crate::text::{Printable, count, duration};
+use crate::text::{Printable, count};
 use crate::timeline::{Doing, OtherRequests, Parking, describe};
 
 /// Describes the reason, as in `parked on sync.Mutex.Lock`.
@@ -28,16 +28,15 @@ fn doing(others: &OtherRequests) -> String {
 
 /// Returns a line for each kind of request that was there for a tenth of the parking or more.
 pub fn meanwhile(parking: &Parking) -> impl Iterator<Item = String> {
-    let long = parking.others.iter().filter(|others| others.ns >= parking.ns / 10);
-    long.map(|others| {
-        format!("for {} of it, {}", duration(others.ns.min(parking.ns)), doing(others))
+    let long = parking.meanwhile().filter(|&(_, ns)| ns >= parking.ns / 10);
+    long.map(|(others, ns)| {
+        format!("for {}% of it, {}", describe::percent(ns, parking.ns), doing(others))
     })
 }
 
 /// Returns a clause on the requests that were there for most of the parking and did not wait for the same reason.
 pub fn main_other(parking: &Parking) -> Option<String> {
-    let is_main = |others: &&OtherRequests| {
-        others.ns > parking.ns / 2 && others.doing != Doing::Parked(parking.reason.clone())
-    };
-    parking.others.first().filter(is_main).map(|others| format!(", while {}", doing(others)))
+    let (others, ns) = parking.meanwhile().next()?;
+    let is_main = ns > parking.ns / 2 && others.doing != Doing::Parked(parking.reason.clone());
+    is_main.then(|| format!(", while {}", doing(others)))
 }

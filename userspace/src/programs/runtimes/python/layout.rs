@@ -96,7 +96,7 @@ impl Layout {
         })
     }
 
-    fn fixed(minor: u8, processor: Processor) -> Self {
+    pub fn fixed(minor: u8, processor: Processor) -> Self {
         // `gilstate.tstate_current` follows the GIL's two mutexes, each of which is a word longer on arm64.
         let lock_holder = if processor == Processor::Arm64 { 552 } else { 536 };
         let list = ThreadList { next_group: 0, next_thread: 8, ..ThreadList::NONE };

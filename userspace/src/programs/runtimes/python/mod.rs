@@ -149,3 +149,70 @@ fn is_code_type(memory: &dyn Memory, address: u64, object: &layout::Object) -> b
     let name = memory.pointer(address, object.length + 8);
     name.and_then(|name| memory.read::<[u8; 5]>(name, 0_u64)) == Some(*b"code\0")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{any, prop, proptest};
+    use zerocopy::IntoBytes;
+
+    use super::*;
+    use crate::programs::unwind::registers::Processor;
+
+    const CODE_TYPE: u64 = 0x9000;
+
+    fn python(minor: u8) -> CPython {
+        CPython {
+            layout: Layout::fixed(minor, Processor::X86_64),
+            runtime: 0,
+            code_type: CODE_TYPE,
+            main_loop: Vec::new(),
+        }
+    }
+
+    /// Returns the memory of a code object of 3.12, which lies at 0x1000 and begins at line 10.
+    fn code_object() -> Vec<u8> {
+        let mut words = [0_u64; 64];
+        (words[1], words[8], words[14], words[16], words[17]) =
+            (CODE_TYPE, 10 << 32, 0x1100, 0x1140, 0x1180);
+        for (at, text) in [(32, b"app.py\0\0"), (40, b"render\0\0")] {
+            (words[at + 2], words[at + 4], words[at + 5]) = (6, 0x64, u64::from_le_bytes(*text));
+        }
+        // Two instructions are on the first line, and three on the line two below it.
+        (words[50], words[52]) = (6, u64::from_le_bytes([0xd1, 0, 0, 0xe2, 0, 0, 0, 0]));
+        words.as_bytes().into()
+    }
+
+    #[test]
+    fn a_code_object_gives_its_name_its_file_and_the_line_of_each_position() {
+        let found = python(12).function(&vec![(0x1000, code_object())], 0x1000, 0).unwrap();
+        assert_eq!(found.function, Function::new("render", "app.py"));
+        assert_eq!(
+            [190, 194, 196, 200, 202].map(found.line_at),
+            [Some(10), Some(10), Some(12), Some(12), None]
+        );
+    }
+
+    #[test]
+    fn an_object_of_another_type_is_no_function() {
+        assert!(python(12).function(&vec![(0x1000, code_object())], 0x1000, 8).is_none());
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn damage_costs_at_most_the_function(minor in 9..13_u8, damage in prop::collection::vec((0..512_usize, any::<u8>()), 1..9)) {
+            let mut memory = code_object();
+            damage.into_iter().for_each(|(at, byte)| memory[at] = byte);
+            if let Some(found) = python(minor).function(&vec![(0x1000, memory)], 0x1000, 0) {
+                assert!(!found.function.name.is_empty() && !found.function.name.contains('\0'));
+                assert!([0, 200, u32::MAX].map(found.line_at).iter().all(|line| *line != Some(0)));
+            }
+        }
+
+        #[test]
+        fn any_table_gives_runs_in_no_more_memory_than_its_own(minor in 9..13_u8, table in any::<Vec<u8>>(), first: u32) {
+            assert!(lines::Lines::read(minor, &table, first).bytes() <= 8 * (table.len() + 1));
+        }
+    }
+}

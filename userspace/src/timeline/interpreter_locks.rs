@@ -1,7 +1,7 @@
-//! Finds who holds a Python process's GIL while a thread waits for it.
+//! Finds who holds the one lock under which an interpreter runs, while a thread waits for it.
 //!
 //! The waker is no guide. A waiter asks again every few milliseconds, so its wait can end in a timeout, and the thread that
-//! does wake it is often another waiter that had the GIL for a moment. The holder is the thread of the process that ran for
+//! does wake it is often another waiter that had the lock for a moment. The holder is the thread of the process that ran for
 //! most of the wait, less what its samples show it to have run without the lock. Only a waker that has not slept since the
 //! wait began, nor is known to run without the lock, is taken to have held it even if it was on a disk.
 
@@ -20,19 +20,19 @@ use crate::events::perfweave_events::InterpreterLock;
 /// A waiter's own runs, between its tries, are shorter than this.
 const LEAST_RUN_NS: u64 = 100_000;
 const RUNS_LIMIT: usize = 64;
-/// A process is forgotten once no wait for its GIL has had a name for this long.
+/// A process is forgotten once no wait for its lock has had a name for this long.
 const MEMORY_NS: u64 = 10_000_000_000;
 
 #[derive(Clone, Default)]
-struct Gil {
+struct AwaitedLock {
     named_ns: u64,
     /// The latest runs of the process's threads.
     runs: VecDeque<(Arc<Thread>, Range<u64>)>,
 }
 
-/// The GILs that threads have waited for, keyed by pid.
+/// The locks that threads have waited for, keyed by pid.
 #[derive(Clone, Default)]
-pub struct Gils(FxHashMap<u32, Gil>);
+pub struct InterpreterLocks(FxHashMap<u32, AwaitedLock>);
 
 /// Returns the part of the thread's present run, until `end_ns`, that samples do not show to have been without the lock.
 fn run_with_lock(entry: &Entry, end_ns: u64) -> Range<u64> {
@@ -43,7 +43,7 @@ fn run_with_lock(entry: &Entry, end_ns: u64) -> Range<u64> {
     }
 }
 
-impl Gils {
+impl InterpreterLocks {
     pub fn note_named_wait(&mut self, pid: u32, now_ns: u64) {
         self.0.entry(pid).or_default().named_ns = now_ns;
     }
@@ -53,7 +53,7 @@ impl Gils {
         if !self.0.is_empty()
             && let (thread, span) = (&entry.thread, run_with_lock(entry, end_ns))
             && span.end.saturating_sub(span.start) >= LEAST_RUN_NS
-            && let Some(Gil { runs, .. }) = thread.pid.and_then(|pid| self.0.get_mut(&pid))
+            && let Some(AwaitedLock { runs, .. }) = thread.pid.and_then(|pid| self.0.get_mut(&pid))
         {
             if runs.len() == RUNS_LIMIT {
                 runs.pop_front();
@@ -79,8 +79,9 @@ impl Gils {
 
     #[inline(always)]
     pub fn is_awaited_by(&self, threads: &ThreadTable, tid: u32) -> bool {
-        let awaits =
-            |entry: &Entry| matches!(entry.status, Status::Blocked(_)) && entry.blocks.awaits_gil();
+        let awaits = |entry: &Entry| {
+            matches!(entry.status, Status::Blocked(_)) && entry.blocks.awaits_interpreter_lock()
+        };
         !self.0.is_empty() && threads.entries.get(tid).is_some_and(awaits)
     }
 
@@ -126,11 +127,11 @@ impl Gils {
     }
 
     pub fn forget_unused(&mut self, now_ns: u64) {
-        self.0.retain(|_, gil| now_ns.saturating_sub(gil.named_ns) < MEMORY_NS);
+        self.0.retain(|_, lock| now_ns.saturating_sub(lock.named_ns) < MEMORY_NS);
     }
 
     /// Returns about how much memory a copy takes.
     pub fn bytes(&self) -> usize {
-        self.0.values().map(|gil| gil.runs.len() * size_of::<(Arc<Thread>, Range<u64>)>()).sum()
+        self.0.values().map(|lock| lock.runs.len() * size_of::<(Arc<Thread>, Range<u64>)>()).sum()
     }
 }
