@@ -40,7 +40,12 @@ fn debians_stripped_builds_have_their_functions() {
         let root = xtask::debian::unpacked(&name, &[suite], architecture, |apt| {
             apt.download_with_dependencies("python3")
         });
-        assert_right_under(xtask::debian::launcher(&root.unwrap(), "python3", "").unwrap());
+        let root = root.unwrap().display().to_string();
+        let loader = format!("$(find {root} -path '*-linux-gnu/ld-linux*' | head -n 1)");
+        let libraries = format!("$(echo {root}/lib/*-gnu {root}/usr/lib/*-gnu | tr ' ' :)");
+        assert_right_under(
+            format!("{loader} --library-path {libraries} {root}/usr/bin/python3").into(),
+        );
     }
 }
 

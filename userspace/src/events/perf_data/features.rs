@@ -32,9 +32,9 @@ pub mod id {
     pub const COMPRESSED: u8 = 27;
     pub const CLOCK_DATA: u8 = 29;
     pub const LAST_OF_PERF_6_1: u8 = 31;
-    /// perfweave's own feature, which holds the ELF images that name runtimes' functions. perf skips it.
-    pub const RUNTIME_CODE: u8 = 250;
 }
+
+const MADE_UP_MAGIC: &[u8; 8] = b"PWCODE01";
 
 /// The body of each feature section, keyed by the feature's id.
 pub type Features = BTreeMap<u8, Vec<u8>>;
@@ -75,10 +75,21 @@ pub fn unix_offset_ns(features: &Features) -> Option<i64> {
     Some(wall_ns.wrapping_sub(own_ns))
 }
 
-/// Returns the ELF images in [`id::RUNTIME_CODE`], up to the first that is damaged. Each follows its build id, of 20
-/// bytes, and its length, of eight.
-pub fn runtime_code(features: &Features) -> impl Iterator<Item = (BuildId, &[u8])> {
-    let mut images = Cursor::new(features.get(&id::RUNTIME_CODE).map_or(&[], Vec::as_slice));
+/// Returns the body of [`id::SAMPLE_TIME`], followed by the made-up binaries that name runtimes' functions, if there are
+/// any. Other readers skip what follows the two times, whereas a feature of our own would crash `perf inject`.
+pub fn encode_sample_time(times_ns: [u64; 2], binaries: &[(BuildId, Vec<u8>)]) -> Vec<u8> {
+    let magic: &[u8] = if binaries.is_empty() { &[] } else { MADE_UP_MAGIC };
+    let add = |body: Body, (id, image): &(BuildId, Vec<u8>)| {
+        body.put(id.padded()).put(&image.len()).put(&image[..])
+    };
+    binaries.iter().fold(Body::default().put(&times_ns).put(magic), add).0
+}
+
+/// Returns the binaries that [`encode_sample_time`] has stored, up to the first that is damaged.
+pub fn made_up_binaries(features: &Features) -> impl Iterator<Item = (BuildId, &[u8])> {
+    let tail =
+        features.get(&id::SAMPLE_TIME).and_then(|body| body.get(16..)?.strip_prefix(MADE_UP_MAGIC));
+    let mut images = Cursor::new(tail.unwrap_or_default());
     std::iter::from_fn(move || {
         let (id, bytes) = (BuildId::new(images.take(20)?)?, images.u64()?);
         Some((id, images.take(bytes as usize)?))

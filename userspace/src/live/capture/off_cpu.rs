@@ -151,7 +151,10 @@ impl BlockSamples {
 
 pub fn with_payload<'a>(sample: Builder<'a>, payload: &impl Payload, tid: u32) -> Builder<'a> {
     let (common, fields, _) = payload.encode(tid);
-    sample.put(&((size_of_val(&common) + size_of_val(&fields)) as u32)).put(&common).put(&fields)
+    let bytes = size_of_val(&common) + size_of_val(&fields);
+    // The payload and its length must fill whole words.
+    let padded_bytes = (4 + bytes).next_multiple_of(8) - 4;
+    sample.put(&(padded_bytes as u32)).put(&common).put(&fields).pad()
 }
 
 /// Pushes the sample of a block that has ended. The blocked thread's own sample also gets a preview within the block,

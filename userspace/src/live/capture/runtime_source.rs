@@ -72,6 +72,10 @@ impl RuntimeSource for LiveRuntimes {
         self.tables.follow(pid, loaded, time_ns);
     }
 
+    fn now_ns(&self) -> u64 {
+        monotonic_ns()
+    }
+
     fn describe_again(&self, key: Option<u64>) {
         self.tables.describe_again(key);
     }

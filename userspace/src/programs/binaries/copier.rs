@@ -245,17 +245,12 @@ impl SampledBinaries {
         }
     }
 
-    /// Returns the section of the output file's header that has the made-up binaries, or `None` if no sample hit one.
-    pub fn made_up_section(&self) -> Option<Vec<u8>> {
-        let mut section = Vec::new();
-        for (binary, _) in &self.made_up {
-            let image = binary.to_elf().unwrap_or_default();
-            section.extend(
-                [&binary.entry.id.padded()[..], &(image.len() as u64).to_le_bytes(), &image]
-                    .concat(),
-            );
-        }
-        (!section.is_empty()).then_some(section)
+    /// Returns the made-up binaries that samples have hit, for the output file's header.
+    pub fn made_up(&self) -> Vec<(BuildId, Vec<u8>)> {
+        self.made_up
+            .iter()
+            .filter_map(|(binary, _)| Some((binary.entry.id, binary.to_elf()?)))
+            .collect()
     }
 
     /// Copies the perf maps of the JITs that have ended, or of every JIT if `all` is set.

@@ -58,7 +58,8 @@ impl Finder {
         let entries =
             BuildIdEntry::parse_all(features.get(&id::BUILD_ID).map_or(&[], Vec::as_slice));
         let build_ids = entries.map(|entry| (entry.path, entry.id)).collect();
-        let carried = features::runtime_code(features).map(|(id, elf)| (id, elf.into())).collect();
+        let carried =
+            features::made_up_binaries(features).map(|(id, elf)| (id, elf.into())).collect();
         let kernel_release =
             features::string(features, id::OS_RELEASE).unwrap_or_default().to_vec();
         let (found, unfound_binaries) = Default::default();

@@ -1,10 +1,17 @@
 //! The memory of a process that has a runtime.
 
+use std::time::Duration;
+
 use zerocopy::{FromBytes, IntoBytes};
 
 pub trait Memory {
     /// Fills `buffer` from `address`. Returns `None` unless all of it could be read.
     fn fill(&self, address: u64, buffer: &mut [u8]) -> Option<()>;
+
+    /// Returns how long ago the sample was taken for which the memory is read, if there is one.
+    fn sample_age(&self) -> Option<Duration> {
+        None
+    }
 }
 
 impl dyn Memory + '_ {

@@ -101,7 +101,7 @@ pub trait FrameReader: Send {
     /// Looks at one frame of a sample, whose code lies in `code`. It is called for each frame in turn, from the innermost.
     /// If the frame is the program's, it adds the frame's function to `calls`, after any that were inlined into it.
     ///
-    /// `frame` has the stack as it was at the sample, but `memory` is up to a second younger.
+    /// `frame` has the stack as it was at the sample, but `memory` is younger.
     fn read(
         &mut self,
         frame: &Frame,

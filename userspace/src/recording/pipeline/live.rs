@@ -414,7 +414,6 @@ impl<S: TaskInfoSource, K: Sink> LivePipeline<S, K> {
             self.synthesizer.emit(Body::Fact(end));
         }
         if matches!(kind, TaskEventKind::Exit { .. }) && task.pid == task.tid {
-            self.runtimes().into_iter().for_each(|runtimes| runtimes.end_process(task.pid));
             self.sockets.end_process(task.pid, self.synthesizer.out.now_ns);
             self.emit_turns();
         }

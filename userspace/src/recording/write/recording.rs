@@ -1,5 +1,6 @@
 //! The sink of a live recording: a perf.data being written.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
@@ -156,14 +157,12 @@ impl Recording {
         self.encoder(time_ns, 0, tasks).end(end_ns);
         self.flush();
         self.hits.copy_growing(true);
-        let (build_ids, made_up) = (self.hits.section(), self.hits.made_up_section());
+        // On a full disk the header takes the place of records, so only the first try has the made-up binaries.
+        let (build_ids, made_up) = (self.hits.section(), Cell::new(self.hits.made_up()));
         self.writer.finish(|written| {
-            let times =
-                features::Body::default().put(&[written.first_sample_ns, written.last_sample_ns]);
-            [(features::id::BUILD_ID, build_ids.clone()), (features::id::SAMPLE_TIME, times.0)]
-                .into_iter()
-                .chain(made_up.clone().map(|section| (features::id::RUNTIME_CODE, section)))
-                .collect()
+            let times_ns = [written.first_sample_ns, written.last_sample_ns];
+            let times = features::encode_sample_time(times_ns, &made_up.take());
+            [(features::id::BUILD_ID, build_ids.clone()), (features::id::SAMPLE_TIME, times)].into()
         })
     }
 }

@@ -38,10 +38,14 @@ pub enum Doing {
     /// The requests were not seen to wait.
     Working,
     Calling,
-    Parked(Arc<[u8]>),
+    Parked(TaskWaitKind, Arc<[u8]>),
 }
 
 impl Parking {
+    pub fn doing(&self) -> Doing {
+        Doing::Parked(self.kind, self.reason.clone())
+    }
+
     /// Returns each kind of other request, with about how much of the parking it was there for.
     pub fn meanwhile(&self) -> impl Iterator<Item = (&OtherRequests, u64)> {
         let share = |ns| u128::from(ns) * u128::from(self.ns) / u128::from(self.looked_ns.max(1));
@@ -65,7 +69,7 @@ impl Parking {
         for (others, count) in self.others.iter_mut().zip(counts).filter(|&(_, count)| count > 0) {
             (others.count, others.ns) = (others.count.max(count), others.ns.saturating_add(ns));
         }
-        let same = Doing::Parked(self.reason.clone());
+        let same = self.doing();
         self.others.sort_by_key(|others| (others.doing == same, std::cmp::Reverse(others.ns)));
         self.others.truncate(OTHERS_LIMIT);
     }

@@ -142,10 +142,6 @@ impl SocketDetails {
         self.calls.iter().map(|group| group.waited_ns).fold(0, u64::saturating_add)
     }
 
-    pub fn parked_ns(&self) -> u64 {
-        self.parkings.iter().map(|parking| parking.ns).fold(0, u64::saturating_add)
-    }
-
     pub fn note_behind(&mut self, behind: Option<Behind>) {
         if behind.as_ref().map(|of| of.ns) > self.behind.as_ref().map(|of| of.ns) {
             self.behind = behind;

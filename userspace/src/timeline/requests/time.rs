@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::events::{ResourceKind, TimeByKind};
+use crate::events::{ResourceKind, TaskWaitKind, TimeByKind};
 use crate::timeline::segments::{Cause, CauseName, Segment, State};
 
 /// What a request was doing. Activities are coarser than causes and resources, so that one sentence can list them all.
@@ -20,11 +20,12 @@ enum Activity {
     Queued,
     InCalls,
     Parked,
+    Collection,
     Unknown,
 }
 
 /// The words for each `Activity`, in the order of the variants.
-pub const ACTIVITIES: [&str; 13] = [
+pub const ACTIVITIES: [&str; 14] = [
     "running",
     "in direct reclaim",
     "stolen by the hypervisor",
@@ -37,6 +38,7 @@ pub const ACTIVITIES: [&str; 13] = [
     "queued",
     "in calls",
     "parked in the runtime",
+    "held up by garbage collection",
     "unknown",
 ];
 
@@ -63,8 +65,16 @@ impl TimeClass {
         Self { cause: CauseName::Queued, activity: Activity::Queued, blocked_on: None };
     pub const IN_CALLS: Self =
         Self { cause: CauseName::Call, activity: Activity::InCalls, blocked_on: None };
-    pub const PARKED: Self =
-        Self { cause: CauseName::Parked, activity: Activity::Parked, blocked_on: None };
+
+    pub fn of_parking(kind: TaskWaitKind) -> Self {
+        let activity = match kind {
+            TaskWaitKind::Sleep => Activity::Asleep,
+            TaskWaitKind::Ready => Activity::Queued,
+            TaskWaitKind::GarbageCollection => Activity::Collection,
+            _ => Activity::Parked,
+        };
+        Self { cause: CauseName::Parked, activity, blocked_on: None }
+    }
 
     #[inline]
     pub fn of(segment: &Segment) -> Self {

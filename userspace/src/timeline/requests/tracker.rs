@@ -370,7 +370,9 @@ impl RequestTracker {
             if let Some(socket) = &request.socket {
                 time.add_class(TimeClass::QUEUED, request.queued_ns);
                 time.add_class(TimeClass::IN_CALLS, socket.call_ns());
-                time.add_class(TimeClass::PARKED, socket.parked_ns());
+                for parking in &socket.parkings {
+                    time.add_class(TimeClass::of_parking(parking.kind), parking.ns);
+                }
             }
             time.fill_to(request.duration_ns());
             self.completed.push((request, time));

@@ -187,6 +187,7 @@ impl Ledger {
                 }
                 Use::ReadReply { group, arrival_ns } => {
                     self.take_over(id, thread, 0, scene);
+                    self.end_parking(id, arrival_ns, scene);
                     self.wait(id, WaitReason::Call(group), 0..arrival_ns, scene);
                     self.wait(id, queue, arrival_ns..now_ns, scene);
                 }
@@ -231,12 +232,11 @@ impl Ledger {
         scene: &mut Scene,
     ) -> Option<()> {
         self.take_over(id, thread, start_ns, scene);
+        self.end_parking(id, start_ns, scene);
         if let Some(group) = awaited {
             return self.wait(id, WaitReason::Call(group), 0..start_ns, scene);
         }
-        if self.accounts.get(&id)?.task.is_some() {
-            return self.end_parking(id, start_ns, scene);
-        }
+        self.accounts.get(&id)?.task.is_none().then_some(())?;
         // Nothing shows when the request became ready again. It was queued if its thread has not paused since, and has
         // not begun another round, is one of a pool, or has spent most of that time on one other request.
         let (account, worker) = (self.accounts.get(&id)?, self.workers.get(&thread.tid)?);
@@ -329,11 +329,11 @@ impl Ledger {
         if account.is_unread {
             return self.wait(id, WaitReason::Queue(first_thread), 0..now_ns, scene);
         }
-        if let Some(group) = awaited {
-            return self.wait(id, WaitReason::Call(group), 0..now_ns, scene);
-        }
         if account.parking.is_some() {
             return self.end_parking(id, now_ns, scene);
+        }
+        if let Some(group) = awaited {
+            return self.wait(id, WaitReason::Call(group), 0..now_ns, scene);
         }
         let thread = scene.threads.entries.get(account.tid)?.thread.clone();
         let stretch = self.stretch_of(&thread, scene);

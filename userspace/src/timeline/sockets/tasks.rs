@@ -9,16 +9,16 @@
 //! | Two tasks, with a pause between | The first until the pause, and the second after it |
 //! | Two tasks, with no pause | Each for half, or the second if the first has no request to answer |
 //!
-//! A request's time on no thread is its call's if it awaits one. Otherwise it has the reason of the nearest sighting of its
-//! parked task, and without any it is unknown.
+//! A request's time on no thread has the reason of the nearest sighting of its parked task. It is its call's if it awaits one
+//! and has no other reason, and otherwise it is unknown.
 
 use std::sync::Arc;
 
 use super::ledger::{Account, Ledger, Scene};
 use super::stretches::Caller;
 use super::worker::LastUse;
-use crate::events::RequestId;
 use crate::events::perfweave_events::{ParkedTask, RunningTask};
+use crate::events::{RequestId, TaskWaitKind};
 use crate::timeline::requests::{Doing, Parking, WaitReason};
 use crate::timeline::thread::Thread;
 
@@ -110,8 +110,11 @@ impl Ledger {
     pub fn on_parked_task(&mut self, found: &ParkedTask, scene: &mut Scene) -> Option<()> {
         let id = self.request_of(found.pid, found.task)?;
         self.leave_thread(id, scene);
-        let settled_ns =
-            self.accounts.get(&id).filter(|account| account.awaited.is_empty())?.settled_ns;
+        let (settled_ns, is_calling) =
+            self.accounts.get(&id).map(|it| (it.settled_ns, !it.awaited.is_empty()))?;
+        if is_calling && matches!(found.kind, TaskWaitKind::Network | TaskWaitKind::Task) {
+            return self.end_parking(id, settled_ns.midpoint(scene.now_ns), scene);
+        }
         let others = self.others_than(id, found.pid, scene);
         let parkings = &mut scene.tracker.get_mut(id)?.socket.as_mut()?.parkings;
         let place =
@@ -145,15 +148,17 @@ impl Ledger {
 
     /// Returns the labels of the process's other requests, and what each is doing.
     fn others_than(&self, id: RequestId, pid: u32, scene: &mut Scene) -> Vec<(Arc<[u8]>, Doing)> {
-        let others = self.unanswered_of(pid).filter(|&(other, _)| other != id).take(OTHERS_LIMIT);
+        let parent_id = scene.tracker.get_mut(id).and_then(|request| request.parent_id);
+        let others = self
+            .unanswered_of(pid)
+            .filter(|&(other, _)| other != id && Some(other) != parent_id)
+            .take(OTHERS_LIMIT);
         let describe = |(other, account): (RequestId, &Account)| {
             let request = scene.tracker.get_mut(other)?;
             let doing = match account.parking {
-                _ if !account.awaited.is_empty() => Doing::Calling,
-                Some(place) => {
-                    Doing::Parked(request.socket.as_ref()?.parkings.get(place)?.reason.clone())
-                }
-                None => Doing::Working,
+                Some(place) => request.socket.as_ref()?.parkings.get(place)?.doing(),
+                None if account.awaited.is_empty() => Doing::Working,
+                None => Doing::Calling,
             };
             Some((request.label.clone(), doing))
         };

@@ -171,7 +171,7 @@ impl From<(&timeline::OtherRequests, u64)> for OtherRequests {
         let (doing, reason) = match &others.doing {
             timeline::Doing::Working => ("working", None),
             timeline::Doing::Calling => ("calling", None),
-            timeline::Doing::Parked(reason) => ("parked", Some(for_json(reason))),
+            timeline::Doing::Parked(_, reason) => ("parked", Some(for_json(reason))),
         };
         Self { label: for_json(&others.label), doing, reason, count: others.count, ns }
     }

@@ -55,13 +55,13 @@ fn a_parked_request_has_its_runtimes_reason_and_the_requests_of_that_time() {
     trace.see(20_200, HOLDER, 0, false);
     trace.reply_by_task(20_300, (HOLDER, 2), 2);
     let report = trace.served();
-    assert_eq!(parts(&report, 1), "parked 18910, running 190");
-    assert_eq!(parts(&report, 2), "parked 18900, running 100, running 100");
+    assert_eq!(parts(&report, 1), "18900 Parked, 190 Running victim, 10 Idle on 0");
+    assert_eq!(parts(&report, 2), "18900 Parked, 100 Running victim, 100 Running holder");
     let finding = Finding::of_delay(request(&report, 2));
     assert_eq!(finding.kind(), Kind::Lock);
     assert_eq!(
         summary(&finding),
-        "victim/1 took 19.1 ms, 99% of it parked on sync.Mutex.Lock, while 1 other request (GET /slow) was parked on sleep"
+        "victim/1 took 19.1 ms, 99% of it parked on sync.Mutex.Lock, while 1 other request (GET /slow) was asleep"
     );
 }
 
@@ -101,7 +101,7 @@ fn a_call_belongs_to_the_task_that_makes_it_or_that_woke_its_writer() {
     };
     assert_eq!(
         [call(1), call(2)],
-        [("by its own task".into(), 3700), ("by a pool's task".into(), 5800)]
+        [("by its own task".into(), 3700), ("by a pool's task".into(), 5850)]
     );
 }
 

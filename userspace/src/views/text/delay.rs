@@ -4,6 +4,7 @@ use console::measure_text_width;
 use indicatif::HumanCount;
 
 use super::parking;
+use crate::analysis::explain::frames::{Owner, owners};
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
 use crate::analysis::findings::Finding;
 use crate::analysis::memory_cost::MemoryCost;
@@ -212,6 +213,15 @@ impl Printer {
             .push(format!("  Note: latency counts {} of this, {why}", self.amount(delay.wait_ns)));
     }
 
+    /// Returns the part's stack. A parked task's begins at the function that the application called, since the runtime's own
+    /// frames inside that are always the same.
+    fn telling_frames<'a>(&self, part: &'a Part) -> &'a [StackFrame] {
+        let is_cut = part.cause == CauseName::Parked && self.style.depth.is_none();
+        let own =
+            is_cut.then(|| owners(&part.stack).iter().position(|&it| it == Owner::Application));
+        &part.stack[own.flatten().map_or(0, |own| own.saturating_sub(1))..]
+    }
+
     fn stack(&mut self, indent: &str, label: &str, stack: &[StackFrame]) {
         let (frames, has_more) = shown_frames::choose(stack, self.style.depth);
         let mut names: Vec<_> =
@@ -253,7 +263,9 @@ impl Printer {
             ));
             let users = part.resource.as_ref().and_then(describe::disk_users);
             self.lines.extend(users.map(|users| format!("{indent}{:width$}    {users}", "")));
-            for (label, stack) in [("in", &part.stack), ("woken from", &part.waker_stack)] {
+            for (label, stack) in
+                [("in", self.telling_frames(part)), ("woken from", &part.waker_stack[..])]
+            {
                 // A small part's stack would only distract.
                 if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
                     self.stack(&format!("{indent}{:width$}    ", ""), label, stack);

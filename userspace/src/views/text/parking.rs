@@ -6,22 +6,28 @@ use crate::timeline::{Doing, OtherRequests, Parking, describe};
 
 /// Describes the reason, as in `parked on sync.Mutex.Lock`.
 pub fn reason(parking: &Parking) -> String {
-    let reason = Printable(&parking.reason);
-    match parking.kind {
-        TaskWaitKind::Ready => "ready, and waiting for one of its runtime's threads".to_owned(),
-        TaskWaitKind::GarbageCollection => format!("held up by garbage collection ({reason})"),
-        _ => format!("parked on {reason}"),
+    state(&parking.doing())
+}
+
+fn state(doing: &Doing) -> String {
+    match doing {
+        Doing::Working => "being served".to_owned(),
+        Doing::Calling => "waiting for a call".to_owned(),
+        Doing::Parked(TaskWaitKind::Sleep, _) => "asleep".to_owned(),
+        Doing::Parked(TaskWaitKind::Ready, _) => {
+            "ready and waiting for one of the runtime's threads".to_owned()
+        }
+        Doing::Parked(TaskWaitKind::GarbageCollection, reason) => {
+            format!("held up by garbage collection ({})", Printable(reason))
+        }
+        Doing::Parked(_, reason) => format!("parked on {}", Printable(reason)),
     }
 }
 
-/// Describes other requests, as in `1 request (GET /slow) was parked on sleep`.
+/// Describes other requests, as in `1 request (GET /slow) was asleep`.
 fn doing(others: &OtherRequests) -> String {
     let verb = if others.count == 1 { "was" } else { "were" };
-    let what = match &others.doing {
-        Doing::Working => "being served".to_owned(),
-        Doing::Calling => "waiting for a call".to_owned(),
-        Doing::Parked(reason) => format!("parked on {}", Printable(reason)),
-    };
+    let what = state(&others.doing);
     let requests = count(others.count.into(), "other request");
     format!("{requests}{} {verb} {what}", describe::label_in_brackets(&others.label))
 }
@@ -37,6 +43,6 @@ pub fn meanwhile(parking: &Parking) -> impl Iterator<Item = String> {
 /// Returns a clause on the requests that were there for most of the parking and did not wait for the same reason.
 pub fn main_other(parking: &Parking) -> Option<String> {
     let (others, ns) = parking.meanwhile().next()?;
-    let is_main = ns > parking.ns / 2 && others.doing != Doing::Parked(parking.reason.clone());
+    let is_main = ns > parking.ns / 2 && others.doing != parking.doing();
     is_main.then(|| format!(", while {}", doing(others)))
 }

@@ -39,6 +39,8 @@ use crate::programs::unwind::{Guide, Outcome};
 const REMEMBERED_PROCESSES: usize = 1 << 12;
 /// The most processes that have a reader of generated code at once, since each keeps a cache.
 const READERS_LIMIT: usize = 64;
+/// A process is forgotten when it has had no sample for this long.
+const UNSAMPLED_NS: u64 = 30_000_000_000;
 /// How long to wait before asking again a runtime that has not started yet.
 const ATTACH_GAP_NS: u64 = 20_000_000;
 
@@ -100,6 +102,7 @@ impl Runtimes {
     /// Drops what no sample after `time_ns` can need.
     pub fn forget_until(&mut self, time_ns: u64) {
         self.walks.forget_until(time_ns);
+        self.processes.retain(|_, known| known.sampled_ns.saturating_add(UNSAMPLED_NS) > time_ns);
         self.functions.make_room(self.limit_bytes, &*self.source);
     }
 
@@ -225,9 +228,5 @@ impl Runtimes {
         (attached.len() > READERS_LIMIT).then_some(())?;
         attached.into_iter().min_by_key(|it| it.sampled_ns)?.reader = None;
         Some(())
-    }
-
-    pub fn end_process(&mut self, pid: u32) {
-        self.processes.remove(&pid);
     }
 }

@@ -1,5 +1,7 @@
 //! What the pipeline needs of the running machine to read a runtime.
 
+use std::time::Duration;
+
 use perfweave_abi::runtime::Source;
 use zerocopy::IntoBytes;
 
@@ -16,6 +18,8 @@ pub trait RuntimeSource: Send {
 
     /// Fills `buffer` from the task's memory, as that is at some time after `time_ns` and in the same program.
     fn read(&self, task: TaskId, time_ns: u64, address: u64, buffer: &mut [u8]) -> Option<()>;
+
+    fn now_ns(&self) -> u64;
 }
 
 /// The memory of a sample's task.
@@ -33,6 +37,10 @@ impl<'a> TaskMemory<'a> {
 impl Memory for TaskMemory<'_> {
     fn fill(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
         self.source.read(self.origin.task, self.origin.time_ns, address, buffer)
+    }
+
+    fn sample_age(&self) -> Option<Duration> {
+        Some(Duration::from_nanos(self.source.now_ns().saturating_sub(self.origin.time_ns)))
     }
 }
 
