@@ -19,7 +19,10 @@ pub static PHP: Runtime = Runtime {
     title: "PHP",
     code_path: "[php]",
     has_file: |name| name.starts_with(b"php") || name.starts_with(b"libphp"),
-    is_library: |_, file| file.is_empty() || file.contains("/vendor/"),
+    // A built-in function has no file. Composer installs libraries in `vendor`, and distributions in `share/php`.
+    is_library: |_, file| {
+        file.is_empty() || ["/vendor/", "/share/php/"].iter().any(|folder| file.contains(folder))
+    },
     inspect: |executable| {
         let is_php =
             [MAIN_LOOP, "zend_execute_ex"].iter().all(|name| executable.exported(name).is_some());
