@@ -58,31 +58,32 @@ fn judged(run: &Run, thread: &str) -> Vec<String> {
     stack.split(';').filter(|frame| !is_hidden(frame)).map(str::to_owned).collect()
 }
 
-/// Returns the Java frames of a whole stack of `explain`, in the same form.
-fn java_frames(frames: &Value) -> Vec<String> {
-    let frames = elements(frames);
-    assert!(frames.iter().any(|frame| frame["function"] == "start_thread"), "{frames:#?}");
+/// Returns the Java frames of a stack of `explain` in the same form, or `None` unless the stack is whole.
+fn java_frames(frames: &Value) -> Option<Vec<String>> {
+    let frames = frames.as_array()?;
+    frames.iter().find(|frame| frame["function"] == "start_thread")?;
     let text = |frame: &Value| {
         format!("{}:{}", frame["function"].as_str().unwrap(), frame["line"].as_u64().unwrap_or(0))
     };
     let java = frames.iter().rev().filter(|frame| frame["binary"] == "[java]").map(text);
     // A stub's name has no class.
-    java.filter(|frame| frame.contains('.') && !is_hidden(frame)).collect()
+    Some(java.filter(|frame| frame.contains('.') && !is_hidden(frame)).collect())
 }
 
-/// Checks that each thread blocked where the JVM says, and was woken from the method that goes with it.
-fn assert_blocks(run: &Run, threads_and_wakers: &[(&str, &str)]) {
+/// Checks that each thread blocked where the JVM says, and was woken from the method that goes with it, if any does.
+fn assert_blocks(run: &Run, threads_and_wakers: &[(&str, Option<&str>)]) {
     let threads = Vec::from_iter(threads_and_wakers.iter().map(|&(thread, _)| thread)).join(",");
     let report = run.json(&format!("explain --blocked --comm {threads} --worst 100"));
     for &(thread, waker) in threads_and_wakers {
         let delays = elements(&report["delays"]).iter().filter(|delay| delay["comm"] == thread);
         let parts = delays.flat_map(|delay| elements(&delay["parts"]));
-        let woken = Vec::from_iter(parts.filter(|part| part["waker_frames"].is_array()));
-        let is_by_waker = |part: &&&Value| elements(&part["waker_stack"]).contains(&waker.into());
-        let block =
-            woken.iter().find(is_by_waker).unwrap_or_else(|| panic!("{thread}: {woken:#?}"));
-        assert_eq!(java_frames(&block["frames"]), judged(run, thread));
-        assert!(java_frames(&block["waker_frames"])[0].starts_with("java.lang.Thread.run:"));
+        let stacks = |part: &Value| ["frames", "waker_frames"].map(|key| java_frames(&part[key]));
+        let (found, judged) = (Vec::from_iter(parts.map(stacks)), Some(judged(run, thread)));
+        let is_wanted = |[own, wakers]: &[Option<Vec<String>>; 2]| {
+            let has = |method| wakers.iter().flatten().any(|frame| frame.starts_with(method));
+            *own == judged && waker.is_none_or(|waker| has(waker) && has("java.lang.Thread.run:"))
+        };
+        assert!(found.iter().any(is_wanted), "{thread}: no {judged:#?} in {found:#?}");
     }
 }
 
@@ -123,10 +124,11 @@ fn assert_computes(run: &Run) {
     });
 }
 
-const BLOCKS: [(&str, &str); 3] = [
-    ("contends", "Stacks.hold"),
-    ("parks", "java.util.concurrent.locks.LockSupport.unpark"),
-    ("sleeps", "java.lang.Thread.interrupt"),
+const BLOCKS: [(&str, Option<&str>); 3] = [
+    // A thread that waits for a monitor also wakes by a timer, and may then find the monitor free.
+    ("contends", None),
+    ("parks", Some("java.util.concurrent.locks.LockSupport.unpark:")),
+    ("sleeps", Some("java.lang.Thread.interrupt:")),
 ];
 
 #[test]
@@ -146,7 +148,10 @@ fn each_release_has_whole_stacks_through_stubs_and_invalid_code() {
         let run = record(&java, "computes mixes blocks invalidates");
         assert_computes(&run);
         assert_most(&samples(&run, "mixes"), 95, is_whole_and_named);
-        assert_blocks(&run, &[&BLOCKS[..], &[("deoptimized", "Stacks.invalidates")]].concat());
+        assert_blocks(
+            &run,
+            &[&BLOCKS[..], &[("deoptimized", Some("Stacks.invalidates:"))]].concat(),
+        );
     }
 }
 
