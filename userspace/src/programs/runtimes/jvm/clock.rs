@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::tables::{Tables, text_at};
 use crate::programs::runtimes::memory::Memory;
 
-/// How much younger than a sample the memory can be.
+/// A sample whose age is not known is taken to be this old.
 const SAMPLE_AGE_LIMIT: Duration = Duration::from_secs(1);
 const COUNTER_NAME: &str = "java.cls.unloadedClasses";
 /// A JVM has a few hundred counters.
@@ -38,7 +38,7 @@ impl Clock {
         if count.is_some() && count != self.count {
             (self.count, self.unloading) = (count, Some(now));
         }
-        let age = SAMPLE_AGE_LIMIT;
+        let age = memory.sample_age().unwrap_or(SAMPLE_AGE_LIMIT);
         Moment { now, sample: now.checked_sub(age).unwrap_or(now), unloading: self.unloading }
     }
 }
