@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use crate::programs::runtimes::function::Call;
 use crate::programs::runtimes::memory::Memory;
 
-/// The most by which the memory that is read can be younger than a sample.
+/// The most by which the memory that is read is usually younger than a sample.
 pub const LAG: Duration = Duration::from_secs(1);
 /// A table is emptied when it takes more memory than this.
 const BYTES_LIMIT: usize = 2 << 20;
@@ -86,7 +86,8 @@ impl<T> Known<T> {
         if !self.entry_at(address).is_some_and(|entry| entry.holds(occasion)) {
             self.insert(read()?, occasion);
         }
-        let is_before_sample = |time| time + LAG <= occasion.now;
+        let age = || occasion.memory.sample_age().unwrap_or(LAG);
+        let is_before_sample = |time| time + age() <= occasion.now;
         let entry =
             self.entry_at(address).filter(|entry| entry.sure_from.is_none_or(is_before_sample))?;
         Some((&entry.finding.value, (address - entry.finding.addresses.start) as u32))

@@ -45,7 +45,7 @@ fn return_address_offset(memory: &dyn Memory, ip: u64) -> Option<u64> {
             }
             (Mnemonic::Mov, (Register::RBP, Register::RSP)) => return (risen + 8).try_into().ok(),
             (Mnemonic::Call | Mnemonic::Leave, _)
-            | (Mnemonic::Pop, (Register::RBP, _))
+            | (Mnemonic::Pop | Mnemonic::Mov, (Register::RBP, _))
             | (Mnemonic::Mov, (Register::RSP, Register::RBP)) => return None,
             (Mnemonic::Add, (Register::RSP, Register::None)) => {
                 paths.push((next, risen + by_constant()))

@@ -246,12 +246,13 @@ fn the_next_instructions_show_whether_code_has_a_frame() {
         let frame = frame(Registers::of_caller(0x1000, STACK, STACK + 64), &stack, true);
         caller_without_frame(&frame, &memory).map(|caller| (caller.sp - STACK) / 8 - 1)
     };
-    let cases: [(&str, &[u8], _); 8] = [
+    let cases: [(&str, &[u8], _); 9] = [
         ("push rbp", &[0x55], Some(0)),
         ("mov rbp, rsp", &[0x48, 0x89, 0xe5], Some(1)),
         ("pop rax; ret", &[0x58, 0xc3], Some(1)),
         ("jmp rcx", &[0xff, 0xe1], Some(0)),
         ("mov rsp, rbp; pop rbp; ret", &[0x48, 0x89, 0xec, 0x5d, 0xc3], None),
+        ("mov rbp, [rbp]; pop rax; jmp rcx", &[0x48, 0x8b, 0x6d, 0x00, 0x58, 0xff, 0xe1], None),
         ("je over; jmp rcx; over: call rcx", &[0x74, 0x02, 0xff, 0xe1, 0xff, 0xd1], None),
         ("jmp [rdx + 8 * rax]", &[0xff, 0x24, 0xc2], None),
         ("again: jmp again", &[0xeb, 0xfe], None),
