@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::support::parts::all_parts;
+use crate::support::python_frames::BARE_PYTHON;
 use crate::support::stock::with_stock_programs;
 use crate::support::{Place, Run, assert_contains, python_frames};
 
@@ -127,4 +128,25 @@ victim()";
     assert_eq!(all_parts(&stall).into_iter().find(is_gil).unwrap()["tid"], hog, "{text}");
     assert_contains(&text, "in hog (gil.py:9)");
     assert!(!text.contains("PyEval"), "{text}");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn an_incident_has_the_functions_of_the_watched_process_and_of_no_other() {
+    let run = python_frames::with_bare_python();
+    python_frames::add_workload(&run);
+    let run = run.then(
+        Place::OwnGuest { kernel: "6.12", arguments: "" },
+        &format!(
+            r#"background {BARE_PYTHON} -S -c 'all(iter(lambda: 1, 0))'
+            mkfifo go; background {BARE_PYTHON} -S frames.py 1000; python=$!; await ready
+            watch --full --blocked 300ms --threshold 1h -p $python -F 97; settle; : >go
+            await_line log ^Saved; stop"#
+        ),
+    );
+    let [file] = &run.timestamped("incidents")[..] else { panic!("{}", run.text("log")) };
+    assert_contains(&run.text("log"), " in release (frames.py:49)");
+    let samples = run.samples_in("6.1", file);
+    let has = |function| samples.iter().any(|sample| sample.has_frame(function));
+    assert_eq!(["release", "_PyEval_EvalFrameDefault", "<lambda>"].map(has), [true, true, false]);
 }

@@ -4,19 +4,41 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use serde_json::Value;
-use xtask::shell::Run as _;
+use xtask::debian::unpacked;
+use xtask::shell::{Run as _, workspace};
 
 use super::parts::all_parts;
 use super::perf::Sample;
 use super::{Place, Run, elements};
 
+/// Starts the interpreter of [`with_bare_python`].
+pub const BARE_PYTHON: &str =
+    "env PYTHONHOME=$PWD PYTHONUTF8=1 lib/*/ld-linux* --library-path lib/*-linux-gnu bin/python3";
+
+/// Returns a folder with Debian's interpreter and the least that it needs, since a guest has no other files.
+pub fn with_bare_python() -> Run {
+    let (run, architecture) = (Run::new(), Place::architecture().debian_name());
+    let root = unpacked("python3", &["trixie"], architecture, |apt| {
+        apt.download_with_dependencies("python3")
+    });
+    let copy = r#"cp -rL --parents bin/python3 lib/python3.*/encodings lib/python3.*/os.py lib/*/ld-linux* \
+        lib/*/libc.so.6 lib/*/libm.so.6 lib/*/libz.so.1 lib/*/libexpat.so.1 "$0""#;
+    Command::new("sh")
+        .args(["-c", copy])
+        .arg(run.folder())
+        .current_dir(root.unwrap().join("usr"))
+        .run()
+        .unwrap();
+    run
+}
+
+pub fn add_workload(run: &Run) {
+    std::fs::copy(workspace().join("tests/workloads/frames.py"), run.path("frames.py")).unwrap();
+}
+
 /// Records the interpreter that `command` starts. `work` is how many numbers each of its steps adds up.
 pub fn record(run: Run, place: Place, command: &str, work: u64) -> Run {
-    std::fs::copy(
-        xtask::shell::workspace().join("tests/workloads/frames.py"),
-        run.path("frames.py"),
-    )
-    .unwrap();
+    add_workload(&run);
     let script = format!(
         r#"mkfifo go end; background {command} -S frames.py {work}; python=$!; echo $python >pid
         await ready; start --full -p $python; settle; : >go
