@@ -143,7 +143,10 @@ pub struct FunctionFields {
     /// Where that object has the table's length, and where it has the table.
     pub table_length: u16,
     pub table_start: u16,
-    pub padding: [u16; 2],
+    /// The word with a number that no other function of the process has, or [`NO_FIELD`]. It stands in for the hashes, whose
+    /// strings are seldom in the processor's cache and so take most of a walk's time.
+    pub serial: u16,
+    pub padding: u16,
 }
 
 /// Where a runtime keeps the task that a thread is running. Each field is an offset in bytes.
@@ -260,6 +263,7 @@ pub struct Step {
     pub next: u64,
     /// Nonzero while the thread's state is being looked for.
     pub is_searching: u64,
+    pid: u64,
     thread_pointer: u64,
     /// The thread's state, or during the search the one to look at.
     pub state: u64,
@@ -335,6 +339,7 @@ impl Recipe {
     ) {
         let first = source.word_at(self.frames.root.wrapping_add(self.bias), 0);
         let has_threads = self.frames.threads.next_group != NO_FIELD;
+        step.pid = ids.pid.into();
         step.next = if !has_threads && ids.pid == ids.tid { first } else { 0 };
         (step.is_searching, step.thread_pointer) = (has_threads.into(), thread_pointer);
         (step.state, step.next_state, step.next_group) = (last_state, 0, first);
@@ -370,7 +375,7 @@ impl FrameRecipe {
         let is_read = source.copy(step.function_address, self.function.bytes, &mut step.function);
         Some(Frame {
             address,
-            key: if is_read { self.function.key(source, &step.function) } else { 0 },
+            key: if is_read { self.function.key(source, &step.function, step.pid) } else { 0 },
             position: position.wrapping_sub(start) as u32,
             flags: flags as u32,
         })
@@ -379,13 +384,16 @@ impl FrameRecipe {
 
 impl FunctionFields {
     #[inline(always)]
-    fn key(&self, source: &impl Source, function: &[u64; FUNCTION_WORDS]) -> u64 {
+    fn key(&self, source: &impl Source, function: &[u64; FUNCTION_WORDS], pid: u64) -> u64 {
         // This is one round of a multiplicative hash. The rotation lets the high bits reach the low ones.
         let mix =
             |key: u64, word: u64| (key ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31);
         let mut key = 1;
         for offset in self.identity {
             key = mix(key, field(function, offset));
+        }
+        if self.serial != NO_FIELD {
+            return mix(mix(key, field(function, self.serial)), pid) | 1 << 63;
         }
         let [first, second, third] = self.hashed_texts;
         let hash_at = |text: u64| source.words::<2>(text.wrapping_add(self.text_hash.into()));

@@ -237,7 +237,7 @@ pub static WALKER_OF_KPROBES: ProgramArray = ProgramArray::with_max_entries(1, 0
 #[inline(always)]
 pub fn jump_to(walker: &ProgramArray, context: &impl EbpfContext) {
     // SAFETY: nothing on the caller's stack needs to be dropped.
-    let _ = unsafe { walker.tail_call(context, 0) };
+    unsafe { walker.tail_call(context, 0) };
 }
 
 #[inline(always)]

@@ -79,9 +79,8 @@ fn exact_blocks(run: &Run) -> usize {
         Vec::from_iter(frames.take_while(|frame| name(frame) != "leaf"))
     };
     let delays = run.json("explain --blocked --idle --worst 200");
-    let found = BTreeSet::from_iter(
-        elements(&delays["delays"]).iter().flat_map(all_parts).map(|part| callers(&part)),
-    );
+    let found =
+        BTreeSet::from_iter(elements(&delays["delays"]).iter().flat_map(all_parts).map(callers));
     println!("{found:#?}");
     found.intersection(&true_stacks(run)).count()
 }

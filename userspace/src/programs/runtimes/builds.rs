@@ -1,5 +1,6 @@
 //! Finds the runtimes among the binaries that processes map. Each binary is examined once, by its contents.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use perfweave_abi::runtime::{Recipe, kind};
@@ -35,18 +36,18 @@ pub struct LoadedRuntime {
 pub struct Builds {
     runtimes: &'static [&'static Runtime],
     examined: Mutex<Examined>,
+    next_number: AtomicU32,
 }
 
 #[derive(Default)]
 struct Examined {
     by_contents: FxHashMap<u64, Option<Arc<RuntimeBinary>>>,
     by_number: FxHashMap<u32, Weak<RuntimeBinary>>,
-    last_number: u32,
 }
 
 impl Builds {
     pub fn new(runtimes: &'static [&'static Runtime]) -> Self {
-        Self { runtimes, examined: Mutex::default() }
+        Self { runtimes, examined: Mutex::default(), next_number: 0.into() }
     }
 
     /// Returns the runtime whose main binary has its code in `mapping`.
@@ -67,21 +68,22 @@ impl Builds {
     }
 
     fn examine(&self, binary: &Binary) -> Option<Arc<RuntimeBinary>> {
-        let mut examined = self.examined();
-        if let Some(known) = examined.by_contents.get(&binary.contents_key()) {
+        if let Some(known) = self.examined().by_contents.get(&binary.contents_key()) {
             return known.clone();
         }
-        if examined.by_contents.len() >= REMEMBERED_LIMIT {
-            examined.by_contents.clear();
-            examined.by_number.retain(|_, binary| binary.strong_count() > 0);
-        }
-        examined.last_number = examined.last_number.wrapping_add(1);
-        let (file, number) = (binary.open().ok()?, examined.last_number);
+        // Reading a binary takes milliseconds, for which the other threads must not have to wait.
+        let (file, number) =
+            (binary.open().ok()?, self.next_number.fetch_add(1, Ordering::Relaxed));
         let found =
             Executable::new(&file).and_then(|executable| self.recognise(&executable, number));
-        examined.by_number.extend(found.iter().map(|found| (number, Arc::downgrade(found))));
-        examined.by_contents.insert(binary.contents_key(), found.clone());
-        found
+        let Examined { by_contents, by_number } = &mut *self.examined();
+        if by_contents.len() >= REMEMBERED_LIMIT {
+            by_contents.clear();
+            by_number.retain(|_, binary| binary.strong_count() > 0);
+        }
+        let found = by_contents.entry(binary.contents_key()).or_insert(found).clone()?;
+        by_number.insert(found.number, Arc::downgrade(&found));
+        Some(found)
     }
 
     fn recognise(&self, executable: &Executable, number: u32) -> Option<Arc<RuntimeBinary>> {

@@ -124,7 +124,8 @@ impl Interpreter for Engine {
                 table: NO_FIELD,
                 table_length: NO_FIELD,
                 table_start: NO_FIELD,
-                padding: [0; 2],
+                serial: NO_FIELD,
+                padding: 0,
             },
         }
     }

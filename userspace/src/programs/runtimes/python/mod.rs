@@ -64,7 +64,7 @@ fn inspect(binary: &Executable) -> Option<Result<Build, Unsupported>> {
 
 impl Interpreter for CPython {
     fn recipe(&self) -> FrameRecipe {
-        let Layout { interpreters, threads, frame, code, object, .. } = self.layout;
+        let Layout { minor, interpreters, threads, frame, code, object } = self.layout;
         let frame_fields = [frame.caller, frame.code, frame.position, frame.kind];
         let identity = [object.kind, code.name, code.file, code.lines, code.first_line];
         let covering =
@@ -91,7 +91,9 @@ impl Interpreter for CPython {
                 table: code.lines,
                 table_length: object.length,
                 table_start: object.bytes_start,
-                padding: [0; _],
+                // `co_version` follows the first line and five counts.
+                serial: if minor >= 12 { code.first_line + 24 } else { NO_FIELD },
+                padding: 0,
             },
         }
     }
