@@ -139,7 +139,7 @@ fn an_incident_has_the_functions_of_the_watched_process_and_of_no_other() {
         Place::OwnGuest { kernel: "6.12", arguments: "" },
         &format!(
             r#"background {BARE_PYTHON} -S -c 'all(iter(lambda: 1, 0))'
-            mkfifo go; background {BARE_PYTHON} -S frames.py 1000; python=$!; await ready
+            mkfifo go end; background {BARE_PYTHON} -S frames.py 1000; python=$!; await ready
             watch --full --blocked 300ms --threshold 1h -p $python -F 97; settle; : >go
             await_line log ^Saved; stop"#
         ),

@@ -170,7 +170,7 @@ impl Arguments {
             ongoing_block_min: None,
             throttle_check_gap: None,
             is_full: false,
-            reads_runtimes: self.runtimes,
+            reads_runtimes: false,
             sockets: None,
             ring_bytes: self.mmap_pages,
             budget: record::BUDGET,
@@ -178,6 +178,8 @@ impl Arguments {
         };
         if self.full {
             capture.make_full(NAMING_MIN)?;
+        } else if self.runtimes {
+            capture.read_runtimes();
         }
         self.requests
             .sockets(self.full)

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::sampling::can_defer_call_chains;
 use crate::host::btf::Btf;
-use crate::host::kernel;
+use crate::host::{kernel, sysctl};
 
 pub const LOCK_CONTENTION: &str = "contention_begin";
 /// The tracepoints that name the socket that ends a poll, and the file of a page fault. Of each pair, the first that
@@ -41,7 +41,8 @@ pub fn all(btf: &Btf) -> Vec<Feature> {
         description: "deferred call chains",
         needs: "Linux 6.19 on x86-64",
     };
-    let others = [unwound_blocks(btf), sockets(btf), requests, untouched_labels(), deferred];
+    let others =
+        [unwound_blocks(btf), sockets(btf), requests, untouched_labels(), runtimes(), deferred];
     of_block_names(btf).into_iter().chain(others).collect()
 }
 
@@ -66,6 +67,23 @@ pub fn untouched_labels() -> Feature {
         description: "a label on a page that the process has not touched",
         needs: "Linux 6.0",
     }
+}
+
+/// A probe that has functions of its own jumps to the program that walks an interpreter's frames, which only a JIT allows.
+pub fn runtimes() -> Feature {
+    let can_jump = cfg!(target_arch = "x86_64")
+        || kernel::version(&kernel::release()).is_none_or(|version| version >= (6, 0));
+    Feature {
+        name: "runtimes",
+        available: can_jump && compiles_probes(),
+        description: "the functions of Python, PHP, Java and Node.js, or goroutines",
+        needs: "net.core.bpf_jit_enable=1, and Linux 6.0 on arm64",
+    }
+}
+
+/// Returns whether the kernel's JIT compiles BPF programs.
+pub fn compiles_probes() -> bool {
+    sysctl::<u32>("net.core.bpf_jit_enable") != Some(0)
 }
 
 /// Without the tracepoints, the probes go on kernel functions. They need the cookies of sockets from Linux 5.12, and

@@ -43,7 +43,7 @@ use crate::host::kernel::Kallsyms;
 use crate::host::kernel_bugs::{Bug, KernelDescription, SLEEPING_RING_LOCK};
 use crate::host::process::Proc;
 use crate::host::sys::memory::SharedMemory;
-use crate::host::{btf, labelled, read_text, sys, sysctl};
+use crate::host::{btf, labelled, read_text, sys};
 use crate::programs::uprobes::Uprobes;
 use crate::text::say;
 
@@ -106,7 +106,7 @@ impl Probes {
             warn_of_lacking_features(&btf, options);
             let always = common_programs(&btf);
             // Only programs that the JIT compiles can call a kernel function.
-            let is_compiled = sysctl::<u32>("net.core.bpf_jit_enable") != Some(0);
+            let is_compiled = kernel_features::compiles_probes();
             let cast_id = btf.function_id("bpf_rdonly_cast").filter(|_| is_compiled);
             let settings = settings(&btf, options, cast_id.is_some())?;
             let scheduler = if options.wants_scheduler {

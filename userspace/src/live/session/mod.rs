@@ -95,14 +95,25 @@ impl Capture {
     /// Adds what `--full` stands for: unwound stacks with runtimes' frames, the stacks and names of blocks of `block_min` or more, and
     /// interrupts. Any choice that has already been made is kept.
     pub fn make_full(&mut self, block_min: Duration) -> Result<()> {
-        (self.is_full, self.times_interrupts, self.reads_runtimes) = (true, true, true);
+        (self.is_full, self.times_interrupts) = (true, true);
         let is_unwound =
             matches!(self.call_graph.get_or_insert(CallGraph::UNWIND), CallGraph::Unwind { .. });
+        if is_unwound {
+            self.read_runtimes();
+        }
         match if is_unwound { kernel_features::warning_of_unwound_blocks()? } else { None } {
             Some(warning) => say!("perfweave: {warning}"),
             None => self.off_cpu_min = self.off_cpu_min.or(Some(block_min)),
         }
         Ok(())
+    }
+
+    /// Turns `--runtimes` on, or says that this kernel cannot read runtimes.
+    pub fn read_runtimes(&mut self) {
+        match kernel_features::warning([kernel_features::runtimes()]) {
+            Some(warning) => say!("perfweave: {warning}"),
+            None => self.reads_runtimes = true,
+        }
     }
 
     /// Turns `--sockets` on, or says that this kernel cannot follow sockets.

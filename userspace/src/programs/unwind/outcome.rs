@@ -3,7 +3,7 @@
 use indicatif::HumanCount;
 
 use super::expression::StepError;
-use crate::text::count;
+use crate::text::share_whole;
 
 /// The most user frames in a chain.
 pub const FRAMES_LIMIT: usize = 512;
@@ -54,11 +54,7 @@ impl StackCounts {
 
     /// Returns a sentence such as `99.7% of 12,345 stacks are whole`, or `None` if there were no stacks.
     pub fn share_whole(&self) -> Option<String> {
-        let total: u64 = self.0.iter().sum();
-        // The share is rounded down, so that 100% means every stack.
-        let thousandths = (1000 * u128::from(self.of(Outcome::Whole))).checked_div(total.into())?;
-        let stacks = count(total, "stack");
-        Some(format!("{}.{}% of {stacks} are whole", thousandths / 10, thousandths % 10))
+        share_whole(self.of(Outcome::Whole), self.0.iter().sum(), "stack")
     }
 
     /// Returns the lines for a summary: the share of whole stacks, and why the others are not whole. `remedy` is added

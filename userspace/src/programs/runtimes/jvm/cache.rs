@@ -24,6 +24,9 @@ pub struct Entry<T> {
     pub value: T,
     first_read: Instant,
     last_checked: Instant,
+    /// The time of the sample that led to the last check. The value was in use then, whereas its memory may still look the
+    /// same long after it has been freed.
+    last_in_use: Instant,
     has_replaced_another: bool,
     /// When classes had last been unloaded, as of the first reading.
     unloading: Option<Instant>,
@@ -51,7 +54,7 @@ impl<T> Entry<T> {
     fn is_due(&self, Moment { now, unloading, .. }: Moment) -> bool {
         let age = self.last_checked - self.first_read;
         now - self.last_checked > (age / TRUSTED_SHARE_OF_AGE).min(TRUST_LIMIT)
-            || unloading > Some(self.last_checked)
+            || unloading > Some(self.last_in_use)
     }
 }
 
@@ -73,7 +76,7 @@ impl<T: Cached> Cache<T> {
             let is_due = entry.is_due(moment);
             let is_same = !is_replaced(&entry.value, is_due);
             if is_due && is_same {
-                entry.last_checked = moment.now;
+                (entry.last_checked, entry.last_in_use) = (moment.now, moment.sample);
             }
             is_same
         });
@@ -96,7 +99,7 @@ impl<T: Cached> Cache<T> {
         entry.value.addresses().contains(&address).then_some(entry)
     }
 
-    fn insert(&mut self, value: T, Moment { now, unloading, .. }: Moment) {
+    fn insert(&mut self, value: T, Moment { now, sample, unloading, .. }: Moment) {
         let (Range { start, end }, mut has_replaced_another) = (value.addresses(), false);
         while let Some((&first, other)) = self.entries.range(..end).next_back()
             && other.value.addresses().end > start
@@ -106,8 +109,14 @@ impl<T: Cached> Cache<T> {
         }
         self.grow(size_of::<Entry<T>>() + value.bytes());
 
-        let entry =
-            Entry { value, first_read: now, last_checked: now, has_replaced_another, unloading };
+        let entry = Entry {
+            value,
+            first_read: now,
+            last_checked: now,
+            last_in_use: sample,
+            has_replaced_another,
+            unloading,
+        };
         self.entries.insert(start, entry);
     }
 

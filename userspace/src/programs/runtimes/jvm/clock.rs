@@ -18,6 +18,8 @@ pub struct Moment {
     pub sample: Instant,
     /// When classes were last found to have been unloaded.
     pub unloading: Option<Instant>,
+    /// Whether the JVM is known to be still there, so that what cannot be read of it has been freed.
+    pub is_running: bool,
 }
 
 pub struct Clock {
@@ -39,7 +41,12 @@ impl Clock {
             (self.count, self.unloading) = (count, Some(now));
         }
         let age = memory.sample_age().unwrap_or(SAMPLE_AGE_LIMIT);
-        Moment { now, sample: now.checked_sub(age).unwrap_or(now), unloading: self.unloading }
+        Moment {
+            now,
+            sample: now.checked_sub(age).unwrap_or(now),
+            unloading: self.unloading,
+            is_running: count.is_some(),
+        }
     }
 }
 
