@@ -7,8 +7,6 @@ mod mappings;
 mod names;
 mod stacks;
 
-pub use stacks::Frames;
-
 use super::deferred_callchains::{CallchainMerger, MergeCounts};
 use super::runtimes::{RuntimeCounts, Runtimes};
 use super::sink::Sink;
@@ -19,6 +17,14 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, Repair};
 use crate::events::{Body, Event, Provenance, RepairSubject};
 use crate::programs::unwind::{StackCounts, Unwinder};
+
+/// Which frames a chain is to have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Frames {
+    Native,
+    /// The functions of the program that a runtime runs are wanted too.
+    All,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Repairs {

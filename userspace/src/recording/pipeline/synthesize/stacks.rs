@@ -1,6 +1,6 @@
 //! Unwinds a sample's stack, using the mappings that its process had at the time of the sample.
 
-use super::Synthesizer;
+use super::{Frames, Synthesizer};
 use crate::events::Body;
 use crate::events::perf_data::attr::{Attr, kind, software};
 use crate::events::perf_data::record::{Origin, Record, TaskId};
@@ -12,14 +12,6 @@ use crate::programs::unwind::{Guide, Outcome};
 use crate::recording::pipeline::runtimes::{Gain, Occasion};
 use crate::recording::pipeline::sink::{Curiosity, Sink};
 use crate::recording::pipeline::task_info::TaskInfoSource;
-
-/// Which frames a chain is to have.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Frames {
-    Native,
-    /// The functions of the program that a runtime runs are wanted too.
-    All,
-}
 
 impl<S: TaskInfoSource, K: Sink> Synthesizer<S, K> {
     /// Replaces the sample's copy of the stack with a call chain. Does nothing unless there is an unwinder and the
