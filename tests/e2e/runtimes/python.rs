@@ -138,15 +138,22 @@ fn an_incident_has_the_functions_of_the_watched_process_and_of_no_other() {
     let run = run.then(
         Place::OwnGuest { kernel: "6.12", arguments: "" },
         &format!(
-            r#"background {BARE_PYTHON} -S -c 'all(iter(lambda: 1, 0))'
+            r#"echo 'all(iter(lambda: 1, 0))' >other.py; background {BARE_PYTHON} -S other.py; other=$!; echo $other >other
             mkfifo go end; background {BARE_PYTHON} -S frames.py 1000; python=$!; await ready
             watch --full --blocked 300ms --threshold 1h -p $python -F 97; settle; : >go
-            await_line log ^Saved; stop"#
+            await_line log ^Saved; stop; kill $other"#
         ),
     );
     let [file] = &run.timestamped("incidents")[..] else { panic!("{}", run.text("log")) };
-    assert_contains(&run.text("log"), " in release (frames.py:49)");
+    assert_contains(
+        &run.perfweave(&format!("explain --blocked {file}")),
+        "< release (frames.py:49)",
+    );
     let samples = run.samples_in("6.1", file);
-    let has = |function| samples.iter().any(|sample| sample.has_frame(function));
-    assert_eq!(["release", "_PyEval_EvalFrameDefault", "<lambda>"].map(has), [true, true, false]);
+    let other = run.numbers("other")[0];
+    let has = |is_other, function| {
+        samples.iter().any(|it| (it.tid == other) == is_other && it.has_frame(function))
+    };
+    assert!(has(false, "release") && has(true, "_PyEval_EvalFrameDefault"));
+    assert!(!has(true, "<lambda>") && !has(true, "<module>"));
 }

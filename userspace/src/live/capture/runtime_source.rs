@@ -72,6 +72,10 @@ impl RuntimeSource for LiveRuntimes {
         self.tables.follow(pid, loaded, time_ns);
     }
 
+    fn forget(&self, pid: u32, address: u64) {
+        self.cache.borrow_mut().blocks.remove(&(pid, address - address % BLOCK_BYTES as u64));
+    }
+
     fn now_ns(&self) -> u64 {
         monotonic_ns()
     }

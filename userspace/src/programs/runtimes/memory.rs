@@ -12,6 +12,9 @@ pub trait Memory {
     fn sample_age(&self) -> Option<Duration> {
         None
     }
+
+    /// Drops any copy of the memory at `address`, so that the next read there is later than all reads so far.
+    fn forget(&self, _address: u64) {}
 }
 
 impl dyn Memory + '_ {

@@ -18,8 +18,23 @@ pub struct Moment {
     pub sample: Instant,
     /// When classes were last found to have been unloaded.
     pub unloading: Option<Instant>,
-    /// Whether the JVM is known to be still there, so that what cannot be read of it has been freed.
-    pub is_running: bool,
+    /// The address of the number of unloaded classes, and that number, if it could be read.
+    counter: Option<(u64, u64)>,
+}
+
+impl Moment {
+    /// Returns whether the JVM is known to be still there, so that what cannot be read of it has been freed.
+    pub fn is_running(self) -> bool {
+        self.counter.is_some()
+    }
+
+    /// Returns whether more classes have been unloaded by now. The moment may have come from an older copy of the counter.
+    pub fn is_outdated(self, memory: &dyn Memory) -> bool {
+        self.counter.is_some_and(|(address, count)| {
+            memory.forget(address);
+            memory.read::<u64>(address, 0_u8).is_some_and(|it| it != count)
+        })
+    }
 }
 
 pub struct Clock {
@@ -31,8 +46,8 @@ pub struct Clock {
 
 impl Clock {
     pub fn new(tables: &Tables, memory: &dyn Memory) -> Self {
-        let counter = find_counter(tables, memory);
-        Self { counter, count: counter.and_then(|it| memory.read(it, 0_u8)), unloading: None }
+        // Whatever has been unloaded so far may have been unloaded since the first sample, so the count starts at zero.
+        Self { counter: find_counter(tables, memory), count: Some(0), unloading: None }
     }
 
     pub fn moment(&mut self, memory: &dyn Memory, now: Instant) -> Moment {
@@ -45,7 +60,7 @@ impl Clock {
             now,
             sample: now.checked_sub(age).unwrap_or(now),
             unloading: self.unloading,
-            is_running: count.is_some(),
+            counter: self.counter.zip(count),
         }
     }
 }

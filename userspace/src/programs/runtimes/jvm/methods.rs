@@ -86,9 +86,11 @@ impl Methods {
     /// Returns the method whose `Method` is at `address`, unless another may have been there at the sample.
     pub fn at(&mut self, memory: &dyn Memory, address: u64, moment: Moment) -> Option<&Method> {
         let read = || self.layout.method_at(memory, address);
-        let is_replaced =
-            |known: &Method, is_due| is_due && read().map_or(moment.is_running, |it| it != *known);
-        let entry = self.cache.get(address, moment, is_replaced, read)?;
+        let is_replaced = |known: &Method, is_due| {
+            is_due && read().map_or(moment.is_running(), |it| it != *known)
+        };
+        let read_new = || read().filter(|_| !moment.is_outdated(memory));
+        let entry = self.cache.get(address, moment, is_replaced, read_new)?;
         let is_in_doubt = entry.is_in_doubt(moment) || entry.may_succeed_unloaded(moment);
         (!is_in_doubt).then_some(&entry.value)
     }

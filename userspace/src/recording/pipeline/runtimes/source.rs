@@ -19,6 +19,9 @@ pub trait RuntimeSource: Send {
     /// Fills `buffer` from the task's memory, as that is at some time after `time_ns` and in the same program.
     fn read(&self, task: TaskId, time_ns: u64, address: u64, buffer: &mut [u8]) -> Option<()>;
 
+    /// Drops any copy of the memory of `pid` at `address`.
+    fn forget(&self, _pid: u32, _address: u64) {}
+
     fn now_ns(&self) -> u64;
 }
 
@@ -37,6 +40,10 @@ impl<'a> TaskMemory<'a> {
 impl Memory for TaskMemory<'_> {
     fn fill(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
         self.source.read(self.origin.task, self.origin.time_ns, address, buffer)
+    }
+
+    fn forget(&self, address: u64) {
+        self.source.forget(self.origin.task.pid, address);
     }
 
     fn sample_age(&self) -> Option<Duration> {
