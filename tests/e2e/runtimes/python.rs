@@ -157,3 +157,15 @@ fn an_incident_has_the_functions_of_the_watched_process_and_of_no_other() {
     assert!(has(false, "release") && has(true, "_PyEval_EvalFrameDefault"));
     assert!(!has(true, "<lambda>") && !has(true, "<module>"));
 }
+
+#[test]
+#[ignore = "needs `cargo xtask test --all`"]
+fn without_the_kernels_jit_full_says_so_and_records_the_rest() {
+    let run = Run::new().then(
+        Place::OwnGuest { kernel: "6.12", arguments: "" },
+        "echo 0 >/proc/sys/net/core/bpf_jit_enable
+        start --full -- stacks plain; finish",
+    );
+    assert_contains(&run.text("log"), "this kernel cannot show the functions of Python");
+    assert!(run.folded("").iter().any(|(path, _)| path.contains(&"plain_caller".into())));
+}

@@ -12,6 +12,8 @@ static OBJECT: &[u8] = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/prob
 const MOVE_32: u8 = 0xb4;
 const MOVE_64: u8 = 0xb7;
 const CALL: u8 = 0x85;
+/// The number of the helper `bpf_tail_call`.
+const TAIL_CALL: u32 = 12;
 /// The source register that marks a call as one to a kernel function. The source register is the upper half of an
 /// instruction's `registers`.
 const KERNEL_FUNCTION: u8 = 2 << 4;
@@ -51,6 +53,10 @@ fn fill_in(instruction: &mut Instruction, settings: &Settings, cast_id: Option<u
             (instruction.registers, instruction.immediate) = (KERNEL_FUNCTION, id.into())
         }
         (CALL, placeholder::CAST, None) => instruction.opcode = MOVE_64,
+        // Without the JIT, newer kernels refuse a tail call even where it cannot be reached.
+        (CALL, TAIL_CALL, _) if instruction.registers == 0 && settings.runtimes_bytes == 0 => {
+            instruction.opcode = MOVE_64
+        }
         _ => {}
     }
 }
