@@ -12,6 +12,7 @@ use crate::support::perf::VERSIONS;
 use crate::support::{Place, Run, assert_contains, elements, metric, run_in_guest};
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn modules_and_bpf_programs_have_symbols() {
     let (run, kernel) = (Run::new(), Place::Guest.kernel().unwrap());
     for module in ["brd.ko", "loop.ko"] {
@@ -213,6 +214,7 @@ fn a_count_is_marked_if_the_kernel_has_taken_a_sleep_for_a_wait() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn the_command_that_a_report_offers_records_what_it_lacked() {
     let run = run_in_guest(
         r#"
