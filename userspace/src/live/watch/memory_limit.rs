@@ -11,7 +11,7 @@ use crate::live::capture::sampling::CallGraph;
 use crate::live::session::Budget;
 
 /// The memory for the program, the probes' tables, the task tables, and the symbols of an incident.
-const FIXED_BYTES: u64 = 24 << 20;
+const FIXED_BYTES: u64 = 25 << 20;
 /// The memory for the further tables that the probes need to name blocks, as under `--blocked`.
 const NAMING_BYTES: u64 = 3 << 20;
 /// The memory for the probes' tables of blocked threads and of runtimes under `--full`.
@@ -19,7 +19,7 @@ const FULL_BYTES: u64 = 16 << 20;
 /// The memory in which the probes walk interpreters' frames on one CPU.
 const WALK_ROOMS_BYTES: u64 = 36 << 10;
 /// The least memory that must be left to divide after the fixed costs. Start-up needs this much for the kernel's BTF.
-const LEAST_DIVIDED_BYTES: u64 = 7 << 20;
+const LEAST_DIVIDED_BYTES: u64 = 6 << 20;
 /// Scheduler events, samples and the side-band each have a ring on every CPU.
 const RINGS_PER_CPU: usize = 3;
 /// The memory that one mapping takes in the pipeline's task table and the history's together.
