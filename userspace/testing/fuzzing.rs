@@ -11,6 +11,7 @@ use crate::analysis::profiles::ProfileKind;
 use crate::analysis::{Filter, unmatched};
 use crate::events::cgroup_pattern::CgroupPattern;
 use crate::events::container_ids::Container;
+use crate::events::name_pattern::CommPattern;
 use crate::events::perf_data::attr::Attr;
 use crate::events::perf_data::build_id::BuildIdEntry;
 use crate::events::perf_data::record::{Builder, Record, kind};
@@ -97,7 +98,8 @@ pub fn recording(bytes: &[u8]) {
     }
     let (opened, filter) = (file.opened(), Filter::default());
     let _ = BlameReport::read(&opened, Grouping::Cgroup, &filter, Counted::WaitsAndStalls);
-    let _ = unmatched::reason(&file, &Filter { comms: vec![b"absent".into()], ..filter });
+    let _ =
+        unmatched::reason(&file, &Filter { comms: vec![CommPattern::new(b"absent")], ..filter });
     let side = || Side::read(&file.opened(), Grouping::Comm, &Filter::default());
     let _ = side().and_then(|before| DiffReport::new([before, side()?]));
     let output = open(&repaired(&file, std::slice::from_ref(&file))).unwrap();

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use crate::events::cgroup_pattern::CgroupPattern;
 use crate::events::cpus::CpuSet;
+use crate::events::name_pattern::CommPattern;
 use crate::recording::read::Coverage;
 use crate::timeline::{Block, Call, Interval, Request, Segment, State, Thread};
 
@@ -14,7 +15,7 @@ use crate::timeline::{Block, Call, Interval, Request, Segment, State, Thread};
 pub struct Filter {
     pub pids: BTreeSet<u32>,
     pub tids: Vec<u32>,
-    pub comms: Vec<Vec<u8>>,
+    pub comms: Vec<CommPattern>,
     pub cgroups: Vec<CgroupPattern>,
     pub cpus: Option<CpuSet>,
     pub window: Range<u64>,
@@ -78,7 +79,7 @@ impl Filter {
     fn matches_thread(&self, thread: &Thread) -> bool {
         (self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid)))
             && (self.tids.is_empty() || self.tids.contains(&thread.tid))
-            && (self.comms.is_empty() || self.comms.iter().any(|comm| comm == thread.comm.bytes()))
+            && (self.comms.is_empty() || self.comms.iter().any(|comm| comm.matches(&thread.comm)))
             && (self.cgroups.is_empty()
                 || thread.cgroup.as_ref().is_some_and(|cgroup| {
                     self.cgroups.iter().any(|pattern| cgroup.matches(pattern))

@@ -76,9 +76,10 @@ impl<'a> Inventory<'a> {
     }
 
     fn of_comms(&self) -> Option<String> {
-        let (typed, names) = (self.filter.comms.first()?, self.comms.iter().map(Comm::bytes));
-        let is_wanted = |name: &[u8]| self.filter.comms.iter().any(|wanted| wanted == name);
-        (!names.clone().any(is_wanted)).then(|| {
+        let (typed, names) =
+            (&self.filter.comms.first()?.typed, self.comms.iter().map(Comm::bytes));
+        let is_wanted = |name: &Comm| self.filter.comms.iter().any(|wanted| wanted.matches(name));
+        (!self.comms.iter().any(is_wanted)).then(|| {
             let remedy = did_you_mean::question(typed, names.map(Vec::from))
                 .unwrap_or("`perfweave latency --by comm --top 0` lists the names".to_owned());
             format!("no thread of the recording is named {}; {remedy}", Printable(typed))

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::values;
 use crate::analysis::{Filter, unmatched};
 use crate::events::cpus::CpuSet;
-use crate::events::perf_data::side_band::Comm;
+use crate::events::name_pattern::CommPattern;
 use crate::host::cgroup_target;
 use crate::live::live_filter;
 use crate::recording::read::SavedFile;
@@ -25,7 +25,7 @@ pub struct ThreadArguments {
     /// Only these threads
     #[arg(short, long, alias = "tids", value_name = "TIDS", value_delimiter = ',', value_parser = values::id)]
     tid: Vec<u32>,
-    /// Only threads with one of these names, of which the kernel keeps 15 bytes
+    /// Only threads with one of these names, as in nginx,worker-*; the kernel keeps 15 bytes of a name
     #[arg(long, value_name = "NAMES", alias = "comms", short_alias = 'c')]
     comm: Vec<OsString>,
     /// Only threads in or below this cgroup: a path, or a namespace, pod, container or unit, as in shop/api-*
@@ -41,14 +41,10 @@ pub fn with_descendants(pid: clap::Arg) -> clap::Arg {
 
 impl ThreadArguments {
     pub fn filter(&self) -> Filter {
-        // A name may itself hold a comma, or begin or end with a space.
-        let lists = self.comm.iter().map(|list| list.as_bytes());
-        let names = lists.flat_map(|list| list.split(|&byte| byte == b',').chain([list]));
-        let names = names.flat_map(|name| [name.trim_ascii(), name]);
         Filter {
             pids: self.pid.iter().copied().collect(),
             tids: self.tid.clone(),
-            comms: names.map(|name| Comm::new(name).bytes().to_vec()).collect(),
+            comms: self.comm.iter().map(|list| CommPattern::new(list.as_bytes())).collect(),
             cgroups: self.cgroup.iter().map(|name| cgroup_target::pattern(name)).collect(),
             ..Filter::default()
         }

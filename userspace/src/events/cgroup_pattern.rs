@@ -1,5 +1,7 @@
 //! Matches cgroups against the argument of `-G`, by path or by the name of a namespace, pod, container or unit.
 
+use super::name_pattern::NamePattern;
+
 /// The shortest text that is taken for an id. Reports shorten a pod's uid to this length, and show more of a
 /// container's id.
 const LEAST_ID_CHARACTERS: usize = 8;
@@ -9,7 +11,7 @@ pub struct CgroupPattern {
     /// Cgroup paths that match. The descendants of each path match too.
     paths: Vec<Vec<u8>>,
     /// The typed text, split at its slashes. The list is empty if the text is an absolute path.
-    words: Vec<Vec<u8>>,
+    words: Vec<NamePattern>,
     is_id: bool,
     pub typed: Vec<u8>,
 }
@@ -18,15 +20,15 @@ impl CgroupPattern {
     /// Builds the pattern for `typed`. `paths` are the cgroup paths that `typed` may stand for.
     pub fn new(typed: &[u8], paths: Vec<Vec<u8>>) -> Self {
         let words = typed.split(|&byte| byte == b'/').filter(|word| !word.is_empty());
-        let words = words.filter(|_| !typed.starts_with(b"/")).map(Vec::from).collect();
+        let words = words.filter(|_| !typed.starts_with(b"/")).map(NamePattern::new).collect();
         let is_id = typed.len() >= LEAST_ID_CHARACTERS
             && typed.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
         Self { paths, words, is_id, typed: typed.into() }
     }
 
-    /// Returns whether a word ends in `*`. Such a pattern is also meant for pods that have not started yet.
+    /// Returns whether a word has a `*`. Such a pattern is also meant for pods that have not started yet.
     pub fn has_wildcard(&self) -> bool {
-        self.words.iter().any(|word| word.ends_with(b"*"))
+        self.words.iter().any(NamePattern::has_wildcard)
     }
 
     /// Returns whether the pattern selects the cgroup at `path`. `names` holds the names of the cgroup's namespace, pod
@@ -38,7 +40,7 @@ impl CgroupPattern {
         self.paths.iter().any(|ancestor| is_within(path, ancestor))
             || match &self.words[..] {
                 [] => false,
-                [word] if self.is_id && has_id(path, word) => true,
+                [_] if self.is_id && has_id(path, &self.typed) => true,
                 words => names.windows(words.len()).any(are_named) || self.names_unit(path),
             }
     }
@@ -49,7 +51,9 @@ impl CgroupPattern {
         let mut folders = path.split(|&byte| byte == b'/');
         let is_meant = |folder: &[u8]| {
             (is_unit(folder) || folder.ends_with(b".slice")) && is_named(folder, &self.words[0])
-                || folder.strip_suffix(b".service") == Some(&self.words[0])
+                || folder
+                    .strip_suffix(b".service")
+                    .is_some_and(|name| is_named(name, &self.words[0]))
         };
         folders.any(is_meant)
             && self.words[1..].iter().all(|word| folders.next().is_some_and(|f| is_named(f, word)))
@@ -69,9 +73,8 @@ pub fn is_unit(folder: &[u8]) -> bool {
         .any(|ending| folder.ends_with(ending))
 }
 
-fn is_named(name: &[u8], word: &[u8]) -> bool {
-    !name.is_empty()
-        && word.strip_suffix(b"*").map_or(name == word, |start| name.starts_with(start))
+fn is_named(name: &[u8], word: &NamePattern) -> bool {
+    !name.is_empty() && word.matches(name)
 }
 
 fn is_within(path: &[u8], ancestor: &[u8]) -> bool {
@@ -104,13 +107,13 @@ mod tests {
                 pod,
                 ["shop", "api-7d9", "web"],
                 "shop api-7d9 web shop/api-7d9 api-7d9/web shop/api-7d9/web shop/ shop/* api-* \
-                 */*/web 6f3c2a10 6f3c2a10-7b1e 0123456789ab kubepods.slice /kubepods.slice /",
+                 */*/web *-7d9 6f3c2a10 6f3c2a10-7b1e 0123456789ab kubepods.slice /kubepods.slice /",
                 "/shop api shop/web batch/* shop/api-7d9/web/x 0123 0123456789ac /kubepods",
             ),
             (
                 unit,
                 [""; 3],
-                "nginx nginx.service nginx* nginx.service/workers system.slice",
+                "nginx nginx.service nginx* *inx nginx.service/workers system.slice",
                 "ngin workers /nginx.service nginx.service/other */*/*/* system",
             ),
         ] {

@@ -12,6 +12,7 @@ pub mod cpus;
 mod field_types;
 mod loss;
 mod mapping;
+pub mod name_pattern;
 pub mod perf_data;
 pub mod perfweave_events;
 mod request;

@@ -1,12 +1,12 @@
 //! Relates the filters of `watch` and `top` to the tasks and cgroups that this machine has now.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
 use super::capture::target::Target;
 use crate::analysis::Filter;
+use crate::events::name_pattern::CommPattern;
 use crate::events::perf_data::record::TaskId;
 use crate::host::cgroup::pids_within;
 use crate::host::cgroup_target::{self, folders_matching};
@@ -34,13 +34,14 @@ pub fn check(filter: &Filter, cgroup_names: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-fn warn_of_absent_names(wanted: &[Vec<u8>]) {
-    let Some(typed) = wanted.first() else { return };
+fn warn_of_absent_names(wanted: &[CommPattern]) {
+    let Some(CommPattern { typed, .. }) = wanted.first() else { return };
     let proc = Proc::mounted();
     let of_process = |pid| proc.tids(pid).into_iter().map(move |tid| TaskId { pid, tid });
     let comms = proc.pids().into_iter().flat_map(of_process).filter_map(|task| proc.comm(task));
-    let names = BTreeSet::from_iter(comms.map(|comm| comm.bytes().to_vec()));
-    if !wanted.iter().any(|name| names.contains(name)) {
+    let comms = Vec::from_iter(comms);
+    if !comms.iter().any(|comm| wanted.iter().any(|pattern| pattern.matches(comm))) {
+        let names = comms.iter().map(|comm| comm.bytes().to_vec());
         let question = did_you_mean::question(typed, names).map(|question| format!("; {question}"));
         say!(
             "perfweave: no thread is named {} yet{}",

@@ -19,6 +19,7 @@ use crate::analysis::Filter;
 use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Part, Query, Subject};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{LatencyReport, Row};
+use crate::events::name_pattern::CommPattern;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{
@@ -144,7 +145,7 @@ impl Trace {
 }
 
 fn victim() -> Filter {
-    Filter { comms: vec![b"victim".into()], ..Filter::default() }
+    Filter { comms: vec![CommPattern::new(b"victim")], ..Filter::default() }
 }
 
 /// Returns the row's running, waiting, blocked and unknown time, in that order.

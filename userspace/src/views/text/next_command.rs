@@ -8,6 +8,7 @@ use crate::analysis::Filter;
 use crate::analysis::groups::Grouping;
 use crate::events::cgroup_pattern::{CgroupPattern, spelling};
 use crate::events::cpus::CpuSet;
+use crate::events::name_pattern::CommPattern;
 use crate::text::{input_option, option, sudo};
 use crate::timeline::Thread;
 
@@ -26,7 +27,7 @@ pub fn narrowed(filter: &Filter, grouping: Grouping, of: &Thread, cpu: u32) -> F
         (Grouping::Process, _) if let Some(pid) = of.pid => filter.pids = [pid].into(),
         (Grouping::Process, _) => filter.tids = vec![of.tid],
         (Grouping::Cpu, _) => filter.cpus = Some(CpuSet([cpu].into())),
-        (Grouping::Comm, _) => filter.comms = vec![of.comm.bytes().to_vec()],
+        (Grouping::Comm, _) => filter.comms = vec![CommPattern::literal(of.comm.bytes())],
         (Grouping::Cgroup, Some(cgroup)) if cgroup.path != b"/" => {
             let names = [&cgroup.namespace[..], &cgroup.pod, &cgroup.container];
             // Only a system unit is selected by its name, because each user may have a unit of the same name.
@@ -68,7 +69,7 @@ fn options(Filter { pids, tids, comms, cgroups, cpus, window }: &Filter) -> Stri
         .then(|| format!(" --time {},{}", seconds(window.start), seconds(window.end)));
     let mut words = Vec::from_iter(ids("-p", pids.iter().map(u32::to_string).collect()));
     words.extend(ids("-t", tids.iter().map(u32::to_string).collect()));
-    words.extend(comms.iter().map(|comm| option("--comm", comm)));
+    words.extend(comms.iter().map(|comm| option("--comm", &comm.typed)));
     words.extend(cgroups.iter().map(|pattern| option("-G", &pattern.typed)));
     words.extend(cpus.as_ref().map(|cpus| format!(" -C {cpus}")).into_iter().chain(time));
     words.dedup();
