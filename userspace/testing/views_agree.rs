@@ -29,7 +29,6 @@ use crate::recording::read::SavedFile;
 use crate::testing::{recording_of, seeded};
 use crate::timeline::replay::Replay;
 use crate::timeline::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
-use crate::timeline::wait_summary::WaitSummary;
 use crate::timeline::{CauseName, Model};
 use crate::views::export::{ExportOptions, Format};
 use crate::views::{export, json};
@@ -278,18 +277,6 @@ proptest! {
         let query = Query { filter, worst: usize::MAX, per_thread: None, blocks: if includes_blocks { Blocks::Stalls } else { Blocks::None } };
         let delays = Explanation::read(&Replay::new(&file), &query, &mut no_symbols()).unwrap().delays;
         assert_eq!(delays.iter().map(|delay| delay.wait_ns).sum::<u64>(), wait_ns);
-    }
-
-    #[test]
-    fn the_recorders_summary_agrees_with_latency(steps in steps(false), waking_ns in 0..STEP_NS / 2) {
-        // Every thread gets a turn at the end, since the summary counts only waits that ended.
-        let last_turns = (0..4 * THREADS as usize).map(|turn| (4, turn % CPUS, 1, 0));
-        let (events, end_ns) = simulate(steps.into_iter().chain(last_turns), waking_ns);
-        let mut waits = WaitSummary::default();
-        events.iter().for_each(|event| waits.push(event, |_| Comm::UNKNOWN));
-        let longest = figures(&recording_of(&events, end_ns)).into_iter().map(|(_, [_, wait_ns, ..])| wait_ns);
-        let summary = waits.take_longest().into_iter().map(|waiter| waiter.wait_ns);
-        assert_eq!(Vec::from_iter(summary), Vec::from_iter(longest.filter(|&ns| ns > 0).take(3)));
     }
 
     #[test]

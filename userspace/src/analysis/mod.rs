@@ -17,6 +17,7 @@ pub mod profiles;
 pub mod requests;
 pub mod resources;
 pub mod sample_filter;
+pub mod targets;
 pub mod unmatched;
 
 pub use filter::Filter;

@@ -12,7 +12,7 @@ use super::request::Ending;
 use super::runtime_task::TaskWaitKind;
 use super::sched::{Limit, TaskState};
 use super::socket::{NoteKind, TurnEnding, TurnKind};
-use super::task::{Provenance, RepairSubject};
+use super::task::{Provenance, RepairSubject, TargetKind};
 
 /// The C type in which a field is stored, as a format text declares it.
 pub trait CType {
@@ -157,6 +157,7 @@ enums! {
     TaskWaitKind => [
         Self::Other, Self::Ready, Self::Lock, Self::Task, Self::Network, Self::Sleep, Self::GarbageCollection,
     ];
+    TargetKind => [Self::Process, Self::Thread, Self::Cgroup, Self::Command];
     Provenance => [Self::Observed, Self::Inferred, Self::Unknown];
 }
 

@@ -45,7 +45,8 @@ pub use socket::{
     TurnEnding, TurnKind, port_of,
 };
 pub use task::{
-    Change, Exec, Provenance, RepairSubject, Snapshot, TaskEvent, TaskEventKind, TaskName,
+    Change, Exec, Provenance, RepairSubject, Snapshot, TargetKind, TaskEvent, TaskEventKind,
+    TaskName,
 };
 pub use tid_map::TidMap;
 

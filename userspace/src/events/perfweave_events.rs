@@ -21,7 +21,7 @@ use super::request::{Ending, NO_REQUEST, RequestId};
 use super::runtime_task::TaskWaitKind;
 use super::sched::{Limit, TaskState};
 use super::socket::{Address, NoteKind, SocketId, TurnEnding, TurnKind};
-use super::task::{Provenance, RepairSubject};
+use super::task::{Provenance, RepairSubject, TargetKind};
 use super::tracepoint::{Payload, PayloadDecoder, Recorded, SampleWriter, tracepoints};
 
 /// Reads a fact from a payload.
@@ -64,6 +64,19 @@ facts! {
             r#""pid=%d subject=%s provenance=%s", REC->pid, "#,
             r#"__print_symbolic(REC->subject, { 0, "name" }, { 1, "mappings" }), "#,
             r#"__print_symbolic(REC->provenance, { 0, "observed" }, { 1, "inferred" }, { 2, "unknown" })"#,
+        )),
+    }
+
+    /// A target of the recording. These events come at the start of each file, and a recording of the whole machine has none.
+    Target(Arc<Target>) = struct Target {
+        /// The name is empty for a process that is a target only because its ancestor or its cgroup is one.
+        name: Vec<u8> as Text,
+        id "pid": u32 as i32, kind: TargetKind as u32,
+    } {
+        name: "perfweave:target", number: 42,
+        print: Some(concat!(
+            r#""kind=%s pid=%d name=%s", __print_symbolic(REC->kind, { 0, "process" }, { 1, "thread" }, "#,
+            r#"{ 2, "cgroup" }, { 3, "command" }), REC->pid, __get_str(name)"#,
         )),
     }
 

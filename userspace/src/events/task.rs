@@ -55,6 +55,18 @@ impl Change {
     }
 }
 
+/// What a `perfweave:target` event stands for. Files store the numbers of the variants, so their order must not change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetKind {
+    /// A process, with the processes that it starts.
+    Process,
+    Thread,
+    /// The cgroup whose path is the event's name, with the cgroups below it.
+    Cgroup,
+    /// The command that the event's process, which is the recorder, starts.
+    Command,
+}
+
 /// A task's name, taken from a scheduler tracepoint in a saved file. The event comes before the first switch or wake-up
 /// that has the name. A tid of 0 means the idle task of the event's CPU.
 #[derive(Clone, Copy, Debug)]

@@ -46,7 +46,6 @@ mod thread_state;
 mod thread_table;
 mod transactions;
 mod unreported;
-pub mod wait_summary;
 
 pub use cpu_turns::count_before;
 pub use idle_cpu::{Affinity, IdleCpu};

@@ -12,7 +12,7 @@ use super::options::Options;
 use super::pipe::IS_ENDING;
 use super::progress::Progress;
 use super::rotation::{RotatedFiles, Schedule};
-use crate::events::perf_data::side_band::Comm;
+use super::targets::TargetList;
 use crate::events::perf_data::writer::Style;
 use crate::events::{Body, Event, Mapping};
 use crate::host::draft_file::{has_name, whereabouts};
@@ -23,12 +23,11 @@ use crate::programs::binaries::cache::BuildIdCache;
 use crate::programs::binaries::copier::BinaryCopier;
 use crate::recording::pipeline::stream_state::StreamState;
 use crate::recording::pipeline::task_table::TaskTable;
-use crate::recording::pipeline::{SchedEvent, SchedEventKind, Sink};
+use crate::recording::pipeline::{SchedEvent, Sink};
 use crate::recording::write::destination::Destination;
 use crate::recording::write::encode::RecordCounts;
 use crate::recording::write::recording::{FileTemplate, Recording};
 use crate::text::Printable;
-use crate::timeline::wait_summary::{WaitSummary, Waiter};
 
 /// The rough size of the record of a name or a mapping. The records that every file repeats do not count towards the
 /// size limit of `--switch-output`.
@@ -46,7 +45,6 @@ pub struct Totals {
     pub path: PathBuf,
     /// The error that cut the last file short.
     pub failure: Option<io::Error>,
-    pub waiters: Vec<Waiter>,
     /// A message for each binary that could not be copied, which says why.
     pub uncopied: Vec<String>,
 }
@@ -60,7 +58,6 @@ pub struct Files {
     file: Option<File>,
     is_removed: bool,
     totals: Totals,
-    waits: WaitSummary,
     progress: Progress,
 }
 
@@ -69,6 +66,7 @@ struct Rotation {
     rotated: RotatedFiles,
     stream_state: StreamState,
     template: FileTemplate,
+    targets: TargetList,
     tables: Arc<BpfMaps>,
     /// The size of a file that holds no events.
     empty_bytes: u64,
@@ -93,14 +91,18 @@ impl Files {
             is_ending: Some(&IS_ENDING),
         };
         let template = FileTemplate { style, ..start.template };
-        let recording = Recording::start(destination.file()?, &template, &copier, start.time_ns)
-            .map_err(|error| unwritable(&options.output, &error))?;
+        let mut recording =
+            Recording::start(destination.file()?, &template, &copier, start.time_ns)
+                .map_err(|error| unwritable(&options.output, &error))?;
+        let targets = TargetList::new(options);
+        targets.write(start.time_ns, &mut recording);
         let rotation = options.rotation.map(|policy| {
             Box::new(Rotation {
                 schedule: Schedule::new(policy.limit, start.time_ns),
                 rotated: RotatedFiles::new(&destination.path, policy.max_files),
                 stream_state: StreamState::new(template.catalog.attrs()),
                 template,
+                targets,
                 tables: start.tables,
                 empty_bytes: recording.bytes_so_far(),
                 failure: None,
@@ -114,7 +116,6 @@ impl Files {
             file: Some(destination.file()?).filter(has_name),
             is_removed: false,
             totals: Totals::default(),
-            waits: WaitSummary::default(),
             progress,
         })
     }
@@ -147,6 +148,7 @@ impl Files {
         let closed = self.totals.add(finished, boundary_ns, rotation.stream_state.tasks());
         let name = rotation.rotated.rename_finished(&path);
         rotation.schedule.begin_file(boundary_ns);
+        rotation.targets.write(boundary_ns, &mut self.recording);
         rotation.stream_state.begin_file(boundary_ns, &mut self.recording);
         rotation.tables.looks.ask_for_round();
         destination.put_in_place()?;
@@ -169,7 +171,6 @@ impl Files {
     }
 
     pub fn finish(mut self, end_ns: u64, tasks: &TaskTable) -> Result<Totals> {
-        self.totals.waiters = self.waits.take_longest();
         let path = self.find_file()?;
         self.totals
             .add(self.recording, end_ns, tasks)
@@ -204,9 +205,9 @@ impl Totals {
     }
 }
 
-impl Files {
+impl Sink for Files {
     #[inline(never)]
-    fn write(&mut self, event: Event, tasks: &TaskTable) {
+    fn accept(&mut self, event: Event, tasks: &TaskTable) {
         self.rotate_if_due(event.time_ns);
         match (&mut self.rotation, &event.body) {
             (None, _) => self.recording.accept(event, tasks),
@@ -216,26 +217,12 @@ impl Files {
             (Some(rotation), _) => rotation.stream_state.pass(event, &mut self.recording),
         }
     }
-}
-
-impl Sink for Files {
-    #[inline]
-    fn accept(&mut self, event: Event, tasks: &TaskTable) {
-        self.waits.push(&event, |tid| tasks.comm(tid).unwrap_or(Comm::UNKNOWN));
-        self.write(event, tasks);
-    }
 
     #[inline(always)]
     fn accept_sched(&mut self, event: SchedEvent, tasks: &TaskTable) {
-        match event.kind {
-            SchedEventKind::Switch(switch, [_, comm]) => {
-                self.waits.push_switch(event.time_ns, switch, comm)
-            }
-            SchedEventKind::Enqueue(enqueue, _) => self.waits.push_enqueue(event.time_ns, enqueue),
-        }
         match self.rotation {
             None => self.recording.accept_sched(event, tasks),
-            Some(_) => self.write(event.to_event(), tasks),
+            Some(_) => self.accept(event.to_event(), tasks),
         }
     }
 

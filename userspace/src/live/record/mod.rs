@@ -7,6 +7,7 @@ mod pipe;
 mod progress;
 mod rotation;
 mod summary;
+mod targets;
 
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::Ordering;

@@ -19,7 +19,6 @@ use crate::programs::uprobes::Uprobes;
 use crate::recording::pipeline::runtimes::RuntimeCounts;
 use crate::recording::pipeline::{MergeCounts, Repairs};
 use crate::text::{Printable, count, duration, input_option, option, say, sudo};
-use crate::timeline::wait_summary::Waiter;
 
 pub struct Outcome {
     pub files: Totals,
@@ -148,21 +147,6 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
         let others =
             if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
         lines.push(format!("  {first}{others}"));
-    }
-    // After a failure the longest waits are left out, because their sums include waits that the file lacks.
-    if !files.waiters.is_empty() && files.failure.is_none() {
-        let describe = |waiter: &Waiter| {
-            format!(
-                "{}/{} {}",
-                Printable(waiter.comm.bytes()),
-                waiter.tid,
-                duration(waiter.wait_ns)
-            )
-        };
-        lines.push(format!(
-            "  Waited longest: {}",
-            files.waiters.iter().map(describe).collect::<Vec<_>>().join(", ")
-        ));
     }
     if !outcome.is_pipe {
         lines.push(format!("Next: {}", next_command(options, &files.path, written.turns[0] > 0)));
