@@ -9,7 +9,7 @@ use crate::support::{
 };
 
 #[track_caller]
-fn assert_fits_80_columns(text: &str) {
+fn assert_fits_100_columns(text: &str) {
     assert!(text.lines().map(|line| line.chars().count()).max().unwrap() <= 80, "{text}");
 }
 
@@ -87,7 +87,7 @@ fn groups_add_up_and_names_stay_text_in_every_format() {
     ] {
         assert!(!text.is_empty() && text.chars().all(|c| c == '\n' || !c.is_control()), "{text}");
     }
-    assert_fits_80_columns(&run.perfweave("latency --histogram"));
+    assert_fits_100_columns(&run.perfweave("latency --histogram"));
 
     let shell = |script: &str| {
         let output = Command::new("sh")
@@ -121,7 +121,7 @@ fn waits_that_are_cut_short_are_left_out_of_the_comparison_with_the_kernel() {
     let words = run.perfweave("latency --time ,4.5");
     assert_contains(&words, "Waited 529 ms in all, 56.0 ms of it in waits that were cut short.");
     assert_contains(&words, "The other waits took 473 ms; the kernel counted 482 ms (-1.7%).");
-    assert_fits_80_columns(&words);
+    assert_fits_100_columns(&words);
 }
 
 #[test]
@@ -197,7 +197,7 @@ fn switch_events_show_preemptions_with_or_without_cpus_and_other_tasks() {
         let counted_ns = (after.wait_ns - before.wait_ns) as f64;
         assert_near(options, number(&row["wait_ns"]), counted_ns, 0.05, number(&row["unknown_ns"]));
         assert!(number(&row["wait_ns"]) > counted_ns / 2.0, "{row}");
-        assert_fits_80_columns(&run.perfweave(&format!("latency -i ./{options}.data")));
+        assert_fits_100_columns(&run.perfweave(&format!("latency -i ./{options}.data")));
         let words = run.perfweave(&format!("explain --worst 50 {selection}"));
         assert_eq!(words.contains("on CPU 0 behind hog/"), shows_culprit, "{words}");
         for output in ["report.html", "trace.pftrace"] {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::latency::{LatencyReport, Row};
+use super::unknown_time::UnknownThread;
 use crate::text::for_json;
 use crate::timeline::describe;
 
@@ -11,6 +12,10 @@ const RECLAIMS_NAMED: usize = 3;
 const LEAST_UNKNOWN_NS: u64 = 1_000_000;
 /// Waits that were cut short are mentioned only if they exceed the total waiting time divided by this number.
 const CUT_SHORT_DIVISOR: u64 = 200;
+/// A caveat matters if its time exceeds the recording's length divided by this number.
+const MATTERING_DIVISOR: u64 = 100;
+/// The kernel's count agrees with ours if they differ by less than the total waiting time divided by this number.
+const DISAGREEMENT_DIVISOR: u64 = 10;
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -26,8 +31,8 @@ pub enum Caveat {
     /// The kernel kept its own count of the waiting, which can be compared with `wait_ns`. That count lacks the waits
     /// that were cut short, and `cut_short_ns` is their total if it is large enough to mention.
     KernelCount { wait_ns: u64, cut_short_ns: Option<u64>, kernel_wait_ns: u64 },
-    /// Some of the threads' time is in an unknown state, and so is counted in no figure.
-    UnknownTime { ns: u64, reason: UnknownBecause },
+    /// Some of the threads' time is in an unknown state, and so is counted in no figure. `threads` have most of it.
+    UnknownTime { ns: u64, reason: UnknownBecause, threads: Vec<UnknownThread> },
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -66,8 +71,21 @@ impl Caveat {
                 true => UnknownBecause::Unreported,
                 false => UnknownBecause::NoWakeups,
             };
-            caveats.push(Self::UnknownTime { ns, reason });
+            caveats.push(Self::UnknownTime { ns, reason, threads: report.unknown_threads.clone() });
         }
         caveats
+    }
+
+    /// Returns whether the caveat is large enough to change how a table of `duration_ns` of recording is read.
+    pub fn matters(&self, duration_ns: u64) -> bool {
+        let ns = match *self {
+            Self::Reclaim { ns, .. } | Self::Steal { ns } => ns,
+            Self::UnknownTime { ref threads, .. } => threads.first().map_or(0, |most| most.ns),
+            Self::KernelCount { wait_ns, kernel_wait_ns, .. } => {
+                let difference_ns = wait_ns.abs_diff(kernel_wait_ns);
+                if difference_ns >= wait_ns / DISAGREEMENT_DIVISOR { difference_ns } else { 0 }
+            }
+        };
+        ns > duration_ns / MATTERING_DIVISOR
     }
 }

@@ -10,6 +10,7 @@ use super::filter::{Filter, Selection};
 use super::groups::{Group, Grouping, Groups};
 use super::histogram::Histogram;
 use super::resources::{ResourceTotal, ResourceTotals};
+use super::unknown_time::{UnknownThread, UnknownTime};
 use crate::events::{ResourceKind, TimeByKind};
 use crate::recording::read::{Coverage, Omissions, Opened};
 use crate::timeline::replay::play_once;
@@ -217,6 +218,7 @@ pub struct Latencies {
     rows: Rows,
     extent: Extent,
     resources: Option<Resources<ResourceTotals>>,
+    unknown: UnknownTime,
 }
 
 /// The totals by resource that `--blocked` adds. In a finished report, each list has the costliest first.
@@ -235,6 +237,8 @@ pub struct LatencyReport {
     pub coverage: Coverage,
     pub omissions: Omissions,
     pub resources: Option<Resources>,
+    /// The threads with the most time in an unknown state, in that order.
+    pub unknown_threads: Vec<UnknownThread>,
 }
 
 impl LatencyReport {
@@ -270,7 +274,7 @@ impl Latencies {
     pub fn new(grouping: Grouping, filter: Filter, sums_resources: bool) -> Self {
         let resources = sums_resources.then(Resources::default);
         let rows = Rows { groups: Groups::new(grouping), all: Vec::new() };
-        Self { filter, rows, extent: Extent::default(), resources }
+        Self { filter, rows, extent: Extent::default(), resources, unknown: UnknownTime::default() }
     }
 
     pub fn into_report(mut self, coverage: Coverage, omissions: Omissions) -> LatencyReport {
@@ -281,6 +285,7 @@ impl Latencies {
                 of_blocks: of_blocks.into_costliest_first(),
                 of_reclaim: of_reclaim.into_costliest_first(),
             }),
+            unknown_threads: std::mem::take(&mut self.unknown).into_largest(),
             rows: self.into_rows(),
             coverage,
             omissions,
@@ -330,7 +335,11 @@ impl Observer for Latencies {
         if let Some(selection) = self.filter.select(interval)
             && let Some(row) = self.rows.row_for(interval.thread, interval.cpu())
         {
+            let unknown_ns = row.unknown_ns;
             row.add(&selection);
+            if row.unknown_ns > unknown_ns {
+                self.unknown.add(interval.thread, row.unknown_ns - unknown_ns);
+            }
             if let Some(all) = &mut self.resources {
                 let reclaims =
                     selection.segments().filter(|(of, _)| matches!(of.cause, Cause::Reclaim));

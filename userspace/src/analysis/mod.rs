@@ -18,6 +18,7 @@ pub mod requests;
 pub mod resources;
 pub mod sample_filter;
 pub mod targets;
+pub mod unknown_time;
 pub mod unmatched;
 
 pub use filter::Filter;

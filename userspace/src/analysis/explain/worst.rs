@@ -199,6 +199,7 @@ impl<'a> WorstDelays<'a> {
             _ if interval.cut.is_some() => {
                 (block.is_uninterruptible && segment.resource.is_none())
                     || !filter.tids.is_empty()
+                    || (block.verdict == Verdict::Idle && *blocks == Blocks::StallsAndIdle)
                     || (block.verdict == Verdict::Idle
                         && self.other_subject == Subject::Undecided
                         && filter.has_thread_filter())

@@ -16,7 +16,7 @@ use super::terminal::Terminal;
 use super::view::{Action, View};
 use crate::recording::read::Coverage;
 use crate::text::Printable;
-use crate::views::text::delay as text;
+use crate::views::text::delay_tree as text;
 
 const KEYS: &str = "q quit  g group  s sort  / filter  p pause  ↑↓ choose  Enter worst delay";
 /// The height of the pane below the table, which has a horizontal rule, the chosen row's name and that row's reasons.
@@ -78,9 +78,8 @@ fn draw(frame: &mut Frame, view: &View, coverage: Coverage) {
     };
     frame.render_widget(hint, keys);
     let Some(delay) = &view.opened else { return draw_table(frame, body, view) };
-    let lines = text::lines(delay, coverage, text::Style::default());
-    let options = textwrap::Options::new(body.width.into()).subsequent_indent("      ");
-    let wrapped = lines.iter().flat_map(|line| textwrap::wrap(line, &options)).map(Line::raw);
+    let style = text::Style { depth: None, columns: Some(body.width.into()) };
+    let wrapped = text::lines(delay, coverage, style).into_iter().map(Line::raw);
     frame.render_widget(Text::from_iter([Line::default()].into_iter().chain(wrapped)), body);
 }
 

@@ -19,7 +19,7 @@ use serde::Serialize;
 use timeline::TimelineData;
 
 use super::export::options::ExportOptions;
-use super::text::{delay as text, rows};
+use super::text::{delay_tree as text, rows};
 use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::Row;

@@ -7,7 +7,7 @@ use crate::analysis::latency::{LatencyReport, Row};
 use crate::analysis::resources::ResourceTotal;
 use crate::text::{duration, shortened};
 use crate::timeline::describe;
-use crate::views::text::{findings, rows};
+use crate::views::text::{caveats, rows};
 
 const RESOURCES_SHOWN: usize = 15;
 
@@ -37,13 +37,13 @@ pub fn describe(report: &LatencyReport) -> Option<StallData> {
         holders: rows::holders(total).join("; "),
     };
     let stalled = resources.of_blocks.iter().take_while(|total| total.cost.stalled_ns > 0);
-    let mut notes = Vec::from_iter(Caveat::of(report).iter().flat_map(findings::caveat));
+    let mut notes = Vec::from_iter(Caveat::of(report).iter().flat_map(caveats::caveat));
     if coverage.has_block_kinds {
         let idle = duration(report.rows.iter().map(Row::idle_ns).fold(0, u64::saturating_add));
         notes.push(format!(
             "Left out: {idle} in which threads were {}. {}",
-            findings::not_stalled(coverage),
-            findings::idle_rule(coverage)
+            caveats::not_stalled(coverage),
+            caveats::idle_rule(coverage)
         ));
     }
     Some(StallData { resources: stalled.take(RESOURCES_SHOWN).map(resource).collect(), notes })

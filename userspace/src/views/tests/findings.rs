@@ -10,7 +10,7 @@ use crate::events::{Context, TaskState};
 use crate::fuzzing::open;
 use crate::timeline::replay::Replay;
 use crate::views::json;
-use crate::views::text::{delay, findings};
+use crate::views::text::{delay_tree, findings};
 
 #[test]
 fn a_known_lock_has_the_same_name_in_text_in_the_finding_and_in_json() {
@@ -20,7 +20,7 @@ fn a_known_lock_has_the_same_name_in_text_in_the_finding_and_in_json() {
     let stall = trace.victims_delays(true).remove(0);
     let clause = "blocked on a row lock of PostgreSQL, woken by holder/3";
     assert_eq!(
-        delay::lines(&stall, Default::default(), Default::default())[1],
+        delay_tree::lines(&stall, Default::default(), Default::default())[1],
         format!("  8.00 ms  {clause}")
     );
     let json = serde_json::to_value(json::explain::delay(&stall, None)).unwrap();

@@ -6,6 +6,7 @@ mod crowds;
 mod diff;
 mod findings;
 mod holders;
+mod noise;
 mod requests;
 mod sockets;
 mod stall_rule;
@@ -14,7 +15,7 @@ mod tasks;
 
 use std::sync::Arc;
 
-use super::text::{delay as text, rows};
+use super::text::{delay_tree as text, rows};
 use crate::analysis::Filter;
 use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Part, Query, Subject};
 use crate::analysis::groups::Grouping;

@@ -21,7 +21,7 @@ use crate::timeline::CauseName;
 use crate::timeline::replay::Replay;
 use crate::views::export::parquet;
 use crate::views::json::requests as json;
-use crate::views::text::delay::{Style, lines};
+use crate::views::text::delay_tree::{Style, lines};
 use crate::views::text::requests as text;
 
 impl Trace {
@@ -137,7 +137,6 @@ fn the_slowest_hundredth_is_set_beside_the_middle_half_and_every_part_adds_up() 
             "             holder/3 was serving: restock",
             "    7.99 ms  holder/3 ran",
             "  0.20 ms  ran",
-            "  0.01 ms  1 smaller part",
         ]
     );
     let count = |filter| trace.requests(&filter).whole.durations.count;
@@ -237,7 +236,11 @@ fn requests_that_share_a_thread_and_move_to_another_each_get_their_own_time() {
     let report = trace.requests(&Filter::default());
     assert_eq!(
         lines(&report.worst[0], Default::default(), Style::default())[1..],
-        ["  1.50 ms  ran", "  1.50 ms  holder/3 ran", "  1.00 ms  unknown"]
+        [
+            "  1.50 ms  ran",
+            "  1.50 ms  holder/3 ran",
+            "  1.00 ms  unknown: no thread was seen to work on it, as when it waits inside its program"
+        ]
     );
     let stays = &report.worst[1];
     assert_eq!(

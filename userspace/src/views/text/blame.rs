@@ -9,7 +9,7 @@ use console::{Alignment, measure_text_width, pad_str, style};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{next_command, not_shown, omissions, rows};
+use super::{caveats, next_command, next_step, not_shown, omissions, rows};
 use crate::analysis::Filter;
 use crate::analysis::blame::bottlenecks::{Bottleneck, End, WAITERS_LIMIT};
 use crate::analysis::blame::edges::{Edge, Relation, Victim, detail_hash};
@@ -175,6 +175,8 @@ pub fn bottleneck(total: &Bottleneck) -> String {
 }
 
 const REASONS_SHOWN: usize = 4;
+/// A reason under the victim's time divided by this number is not printed, unless it is the largest.
+const SMALL_REASON_DIVISOR: u64 = 20;
 
 const BOTTLENECKS_SHOWN: usize = 3;
 
@@ -196,15 +198,12 @@ pub fn print(
     } else {
         omissions::print(out, &report.omissions)?;
     }
-    let Some(first) = victims.first() else {
-        writeln!(
-            out,
-            "{}",
-            if report.has_match { "No thread was held up." } else { "No thread matches." }
-        )?;
-        return Ok(());
+    let shown = rows::worth_showing(victims, (top, grouping), filter, |of| (&of.thread, of.ns));
+    let Some(first) = shown.first() else {
+        let verdict =
+            if report.has_match { "No thread was held up." } else { "No thread matches." };
+        return writeln!(out, "{verdict}");
     };
-    let shown = &victims[..if top == 0 { victims.len() } else { top.min(victims.len()) }];
     let names: Vec<_> =
         shown.iter().map(|of| rows::group_in_full(grouping, &of.thread, 0)).collect();
     let widths = names.iter().map(|name| measure_text_width(name));
@@ -222,7 +221,10 @@ pub fn print(
             writeln!(out, "{}", terminal::fitted(&std::mem::take(&mut name), columns))?;
         }
         let mut time = duration(victim.ns);
-        for reason in reasons(victim, grouping, REASONS_SHOWN) {
+        let reasons = reasons(victim, grouping, REASONS_SHOWN).into_iter().enumerate();
+        for (_, reason) in
+            reasons.filter(|(place, it)| *place == 0 || it.ns >= victim.ns / SMALL_REASON_DIVISOR)
+        {
             let what =
                 format!("{:>3}% {}", describe::percent(reason.ns, victim.ns), reason.in_words());
             writeln!(
@@ -243,20 +245,22 @@ pub fn print(
         }
         writeln!(out)?;
     }
-    if report.idle_ns > 0 {
-        let idle = duration(report.idle_ns);
-        writeln!(out, "Left out: {idle} in which threads were idle or asleep (--idle counts it).")?;
+    // Idle time is worth a line only to a user who asked for blocks and is shown none.
+    if report.idle_ns > 0 && shown.iter().flat_map(|victim| &victim.edges).all(Edge::is_wait) {
+        writeln!(out, "{}", caveats::idle_left_out(report.idle_ns, report.coverage))?;
     }
     let command = match counted {
         Counted::Waits => "explain",
         Counted::WaitsAndStalls => "explain --blocked",
         Counted::WaitsAndBlocks => "explain --blocked --idle",
     };
-    next_command::print(
+    let first = next_command::narrowed(filter, grouping, &first.thread, 0);
+    next_step::print(
         out,
         command,
         input,
-        &next_command::narrowed(filter, grouping, &first.thread, 0),
+        [filter, &first],
+        victims.iter().map(|victim| victim.ns),
     )?;
     not_shown::print(out, &report.blind_spots(report.coverage.for_tables()), report.coverage)?;
     Ok(())

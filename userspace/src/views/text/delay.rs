@@ -1,53 +1,25 @@
-//! Puts one delay or request, with its parts, into lines of text.
+//! Puts one delay or request, and each of its parts, into words.
 
-use console::measure_text_width;
 use indicatif::HumanCount;
 
 use super::parking;
-use crate::analysis::explain::frames::{Owner, owners};
-use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
+use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, Subject};
 use crate::analysis::findings::Finding;
 use crate::analysis::memory_cost::MemoryCost;
 use crate::events::ResourceKind;
-use crate::programs::symbols::TRUNCATED;
 use crate::recording::read::Coverage;
-use crate::text::{Printable, count, duration};
+use crate::text::{Printable, duration};
 use crate::timeline::{
     Cause, CauseName, Cut, Resource, Segment, State, Thread, Transaction, describe,
 };
-use crate::views::shown_frames;
 
 /// How many parts are listed at each level before the rest are summed. JSON lists them all.
 const PARTS_SHOWN: usize = 6;
-/// A request or a waker has many small parts. Those shorter than the whole delay divided by this number are only
-/// summed.
-const SMALL_PART_DIVISOR: u64 = 200;
+/// Time under the whole delay divided by this number gets no line.
+const SMALL_PART_DIVISOR: u64 = 100;
+/// The least time that [`amount`] does not round to zero in its smallest unit.
+const LEAST_AMOUNT_NS: u64 = 100;
 const STATEMENTS_SHOWN: usize = 6;
-
-#[derive(Clone, Copy, Default)]
-pub struct Style {
-    /// How many frames of a stack to show.
-    pub depth: Option<usize>,
-    /// The width at which a stack continues on another line.
-    pub columns: Option<usize>,
-}
-
-struct Printer {
-    lines: Vec<String>,
-    /// The length of the whole delay, which sets the unit for all of its parts.
-    whole_ns: u64,
-    is_request: bool,
-    coverage: Coverage,
-    style: Style,
-}
-
-/// Returns a heading for the delay, and then the lines of its parts, indented by their depth.
-pub fn lines(delay: &ExplainedDelay, coverage: Coverage, style: Style) -> Vec<String> {
-    let (whole_ns, is_request) = (delay.duration_ns(), delay.request.is_some());
-    let mut printer = Printer { lines: Vec::new(), whole_ns, is_request, coverage, style };
-    printer.delay(delay);
-    printer.lines
-}
 
 /// Returns a clause such as `, woken by holder/3` or `, held by holder/3`. It is empty if no task ended the block or
 /// holds its lock.
@@ -112,215 +84,142 @@ pub fn verb(subject: Subject) -> &'static str {
     }
 }
 
-impl Printer {
-    fn amount(&self, ns: u64) -> String {
-        match self.whole_ns {
-            ..1_000_000 => format!("{:.1} µs", ns as f64 / 1e3),
-            1_000_000..10_000_000_000 => format!("{:.2} ms", ns as f64 / 1e6),
-            _ => format!("{:.3} s", ns as f64 / 1e9),
-        }
+/// Formats a time in the unit that suits a delay of `whole_ns`, so that the parts of one delay are easy to compare.
+pub fn amount(ns: u64, whole_ns: u64) -> String {
+    match whole_ns {
+        ..1_000_000 => format!("{:.1} µs", ns as f64 / 1e3),
+        1_000_000..10_000_000_000 => format!("{:.2} ms", ns as f64 / 1e6),
+        _ => format!("{:.3} s", ns as f64 / 1e9),
     }
+}
 
-    /// Returns the name for the owner of a part. In a request the name includes the tid, because a server's threads
-    /// often share one name.
-    fn name_of(&self, thread: &Thread) -> String {
-        if self.is_request {
-            describe::thread(thread)
-        } else {
-            Printable(thread.comm.bytes()).to_string()
-        }
-    }
+fn is_worth_a_line(ns: u64, whole_ns: u64) -> bool {
+    ns >= (whole_ns / SMALL_PART_DIVISOR).max(LEAST_AMOUNT_NS)
+}
 
-    fn heading(&self, delay: &ExplainedDelay) -> String {
-        let ending = match (&delay.request, delay.cut) {
-            (Some(request), _) => {
-                let address = &request.server.address;
-                let place = if address.is_empty() {
-                    String::new()
-                } else {
-                    format!(" on {}", Printable(address))
-                };
-                &format!(
-                    "{place}{}{}",
-                    describe::request_mark(request),
-                    describe::label_clause(&request.label)
-                )
-            }
-            (_, Some(Cut::End)) => ", until the recording ended",
-            (_, Some(Cut::BrokenChain)) => ", until events went unrecorded",
-            (_, Some(Cut::Present)) => ", and goes on",
-            (_, None) => "",
-        };
-        let verb = verb(delay.subject);
-        let name = describe::ranked_thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
-        let at = describe::timestamp(delay.span.start);
-        let earlier = if delay.began_earlier { ", from before the recording began" } else { "" };
-        format!("{name} {verb} {} at {at}{earlier}{ending}", self.amount(delay.duration_ns()))
-    }
+/// Returns the parts that get a line in a delay of `whole_ns`, and the number and the sum of the others if that sum gets one.
+pub fn listed_parts(parts: &[Part], whole_ns: u64) -> (&[Part], Option<(usize, u64)>) {
+    let room = if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() };
+    let large = parts[..room].iter().take_while(|part| is_worth_a_line(part.ns, whole_ns));
+    let (listed, others) = parts.split_at(large.count());
+    let rest_ns = others.iter().map(|part| part.ns).sum();
+    (listed, is_worth_a_line(rest_ns, whole_ns).then_some((others.len(), rest_ns)))
+}
 
-    fn delay(&mut self, delay: &ExplainedDelay) {
-        self.lines.push(self.heading(delay));
-        self.parts(delay, &delay.parts, 1, 1);
-        if let Some(request) = delay.request.as_ref().filter(|request| request.socket.is_none())
-            && request.queued_ns > self.whole_ns / 20
-        {
-            self.lines.push(format!(
-                "  Note: before this it was queued for {} in its socket",
-                duration(request.queued_ns)
-            ));
+/// Says who was delayed, for how long and when. `whole_ns` chooses the unit.
+pub fn heading(delay: &ExplainedDelay, whole_ns: u64) -> String {
+    let ending = match (&delay.request, delay.cut) {
+        (Some(request), _) => {
+            let address = &request.server.address;
+            let place = if address.is_empty() {
+                String::new()
+            } else {
+                format!(" on {}", Printable(address))
+            };
+            &format!(
+                "{place}{}{}",
+                describe::request_mark(request),
+                describe::label_clause(&request.label)
+            )
         }
-        self.note_what_latency_counts(delay);
-        self.note_joint_cause(delay);
-        if let Some(idle) = &delay.idle_cpu {
-            self.lines.push(format!("  Note: {}", describe::idle_cpu_at_length(idle)));
-        }
-        if let Some(found) = delay.inversion() {
-            let (holder, culprit) =
-                (describe::ranked_thread(found.holder), describe::ranked_thread(found.culprit));
-            self.lines
-                .push(format!("  Priority inversion: it outranks both {holder}, which it needed,"));
-            self.lines.push(format!("  and {culprit}, which had that thread's CPU."));
-        }
-    }
+        (_, Some(Cut::End)) if delay.began_earlier => ", for the whole recording",
+        (_, Some(Cut::End)) => ", until the recording ended",
+        (_, Some(Cut::BrokenChain)) => ", until events went unrecorded",
+        (_, Some(Cut::Present)) => ", and goes on",
+        (_, None) => "",
+    };
+    let verb = verb(delay.subject);
+    let name = describe::ranked_thread(&delay.thread) + &describe::of_its_cgroup(&delay.thread);
+    let at = describe::timestamp(delay.span.start);
+    let began_earlier = delay.began_earlier && delay.cut != Some(Cut::End);
+    let earlier = if began_earlier { ", from before the recording began" } else { "" };
+    format!("{name} {verb} {} at {at}{earlier}{ending}", amount(delay.duration_ns(), whole_ns))
+}
 
-    /// Adds a line for a cause that no one part shows whole: a deadlock, or a memory limit that has several parts.
-    fn note_joint_cause(&mut self, delay: &ExplainedDelay) {
-        let Some(cause) = Finding::of_delay(delay).cause else { return };
-        if let Some(details) =
-            cause.example.details().filter(|details| !details.deadlock.is_empty())
-        {
-            self.lines.push(format!("  Deadlock: {}", describe::deadlock(&details.deadlock)));
-        }
-        if let Some((limit, cost)) =
-            cause.memory.filter(|_| delay.parts.iter().all(|part| part.ns < cause.ns))
-        {
-            let (amount, limit) = (self.amount(cause.ns), describe::memory_limit(&limit));
-            self.lines.push(format!("  Memory: {amount} went to {limit}: {}", memory_cost(&cost)));
-        }
-    }
+/// Describes a part of the delay. `depth` is 1 for the delay's own parts.
+pub fn part(part: &Part, delay: &ExplainedDelay, depth: usize, coverage: Coverage) -> String {
+    // In a request the owner's name includes the tid, because a server's threads often share one name.
+    let name = || match delay.request {
+        Some(_) => describe::thread(&part.owner),
+        None => Printable(part.owner.comm.bytes()).to_string(),
+    };
+    let waker = (depth > 1 || part.owner.serial != delay.thread.serial).then(name);
+    describe_request_wait(part, delay, depth)
+        .unwrap_or_else(|| describe_part(part, waker, coverage, delay.cut))
+}
 
-    /// Adds a note of how much of the delay `latency` counts. The note appears if the delay reaches beyond the window,
-    /// or if the parts that read as waiting add up to clearly more than that count.
-    fn note_what_latency_counts(&mut self, delay: &ExplainedDelay) {
-        let is_wait = |part: &&Part| part.wait().is_some() && part.cause != CauseName::Wakeup;
-        let shown_ns: u64 = delay.parts.iter().filter(is_wait).map(|part| part.ns).sum();
-        let why = match delay.counted != delay.span {
-            true => "the part of the wait within --time",
-            false if shown_ns > delay.wait_ns + self.whole_ns / 20 => "the part on a run queue",
-            false => return,
-        };
-        self.lines
-            .push(format!("  Note: latency counts {} of this, {why}", self.amount(delay.wait_ns)));
-    }
+pub fn is_of_several_calls(part: &Part) -> bool {
+    matches!(&part.request_wait, Some(RequestWait::Calls(_, group)) if group.count > 1)
+}
 
-    /// Returns the part's stack. A parked task's begins at the function that the application called, since the runtime's own
-    /// frames inside that are always the same.
-    fn telling_frames<'a>(&self, part: &'a Part) -> &'a [StackFrame] {
-        let is_cut = part.cause == CauseName::Parked && self.style.depth.is_none();
-        let own =
-            is_cut.then(|| owners(&part.stack).iter().position(|&it| it == Owner::Application));
-        &part.stack[own.flatten().map_or(0, |own| own.saturating_sub(1))..]
+/// Returns what else is known of a part: who used its disk, and what its holder, its waker or other requests were doing.
+pub fn remarks(part: &Part) -> Vec<String> {
+    let mut remarks = Vec::from_iter(part.resource.as_ref().and_then(describe::disk_users));
+    let culprit = part.thread().map(|thread| describe::thread(thread));
+    let transaction = part.details().and_then(|details| details.transaction.as_ref());
+    if let Some((holder, transaction)) = culprit.as_ref().zip(transaction) {
+        let idle = duration(transaction.idle_ns);
+        let statements = statements_clause(transaction).unwrap_or_default();
+        remarks.push(format!("{holder} waited {idle} for its client{statements}"));
     }
+    if let Some((waker, label)) = culprit.zip(part.waker_label.as_ref()) {
+        remarks.push(format!("{waker} was serving: {}", describe::label(label)));
+    }
+    if let Some(RequestWait::Parked(parked)) = &part.request_wait {
+        remarks.extend(parking::meanwhile(parked));
+    }
+    remarks
+}
 
-    fn stack(&mut self, indent: &str, label: &str, stack: &[StackFrame]) {
-        let (frames, has_more) = shown_frames::choose(stack, self.style.depth);
-        let mut names: Vec<_> =
-            frames.iter().map(|frame| Printable(frame.text().as_bytes()).to_string()).collect();
-        if has_more {
-            let is_marked = names.last().is_some_and(|last| last == TRUNCATED);
-            names.insert(names.len() - usize::from(is_marked), "…".to_owned());
-        }
-        let mut line = format!("{indent}{label} {}", names[0]);
-        for name in &names[1..] {
-            let columns = measure_text_width(&line) + " < ".len() + measure_text_width(name);
-            if self.style.columns.is_some_and(|limit| columns > limit) {
-                self.lines.push(std::mem::replace(&mut line, indent.to_owned()));
-            }
-            line += &format!(" < {name}");
-        }
-        self.lines.push(line);
-    }
+/// Returns the cycle of threads and locks, if the delay's largest cause is a deadlock.
+pub fn deadlock_note(delay: &ExplainedDelay) -> Option<String> {
+    let cause = Finding::of_delay(delay).cause?;
+    let details = cause.example.details().filter(|details| !details.deadlock.is_empty())?;
+    Some(format!("Deadlock: {}", describe::deadlock(&details.deadlock)))
+}
 
-    /// Adds the lines of some of the delay's parts. `depth` is 1 for its own parts, and `level` is their indentation.
-    fn parts(&mut self, delay: &ExplainedDelay, parts: &[Part], depth: usize, level: usize) {
-        let (indent, width) = ("  ".repeat(level), self.amount(self.whole_ns).chars().count());
-        let listed = if parts.len() > PARTS_SHOWN + 1 { PARTS_SHOWN } else { parts.len() };
-        let least_ns =
-            if self.is_request || depth > 1 { self.whole_ns / SMALL_PART_DIVISOR } else { 0 };
-        let is_large = |part: &&Part| part.ns >= least_ns;
-        let (shown, others) = parts.split_at(parts[..listed].iter().take_while(is_large).count());
-        for part in shown {
-            self.lines.push(format!(
-                "{indent}{:>width$}  {}",
-                self.amount(part.ns),
-                describe_request_wait(part, delay, depth).unwrap_or_else(|| describe_part(
-                    part,
-                    (depth > 1 || part.owner.serial != delay.thread.serial)
-                        .then(|| self.name_of(&part.owner)),
-                    self.coverage,
-                    delay.cut,
-                ))
-            ));
-            let users = part.resource.as_ref().and_then(describe::disk_users);
-            self.lines.extend(users.map(|users| format!("{indent}{:width$}    {users}", "")));
-            for (label, stack) in
-                [("in", self.telling_frames(part)), ("woken from", &part.waker_stack[..])]
-            {
-                // A small part's stack would only distract.
-                if !stack.is_empty() && part.ns >= self.whole_ns / 20 {
-                    self.stack(&format!("{indent}{:width$}    ", ""), label, stack);
-                }
-            }
-            if let Some((holder, transaction)) =
-                part.thread().zip(part.details().and_then(|of| of.transaction.as_ref()))
-            {
-                let (holder, idle) = (describe::thread(holder), duration(transaction.idle_ns));
-                let statements = statements_clause(transaction).unwrap_or_default();
-                self.lines.push(format!(
-                    "{indent}{:width$}    {holder} waited {idle} for its client{statements}",
-                    ""
-                ));
-            }
-            if let Some((waker, label)) = part.thread().zip(part.waker_label.as_ref()) {
-                let (waker, label) = (describe::thread(waker), describe::label(label));
-                self.lines.push(format!("{indent}{:width$}    {waker} was serving: {label}", ""));
-            }
-            if let Some(RequestWait::Parked(parked)) = &part.request_wait {
-                self.lines.extend(
-                    parking::meanwhile(parked)
-                        .map(|line| format!("{indent}{:width$}    {line}", "")),
-                );
-            }
-            if let Some(RequestWait::Calls(index, group)) = &part.request_wait
-                && let Some(callee) = delay.callee(*index)
-            {
-                let which = if group.count > 1 { "the longest: " } else { "" };
-                self.lines.push(format!(
-                    "{indent}{:width$}    {which}{}",
-                    "",
-                    self.heading(callee)
-                ));
-                if callee.duration_ns() >= self.whole_ns / 20 {
-                    self.parts(callee, &callee.parts, 1, level + 1);
-                }
-            }
-            self.parts(delay, &part.parts, depth + 1, level + 1);
-        }
-        if !others.is_empty() && (level == 1 || !shown.is_empty()) {
-            let amount = self.amount(others.iter().map(|part| part.ns).sum());
-            self.lines.push(format!(
-                "{indent}{amount:>width$}  {}",
-                count(others.len() as u64, "smaller part")
-            ));
-        }
-    }
+/// Returns the notes on a delay that no one part shows, apart from the [`deadlock_note`].
+pub fn notes(delay: &ExplainedDelay) -> Vec<String> {
+    let marked = delay.request.as_ref().filter(|request| request.socket.is_none());
+    let queued = marked.filter(|request| request.queued_ns > delay.duration_ns() / 20).map(|it| {
+        format!("Note: before this it was queued for {} in its socket", duration(it.queued_ns))
+    });
+    let idle =
+        delay.idle_cpu.as_ref().map(|it| format!("Note: {}", describe::idle_cpu_at_length(it)));
+    let inversion = delay.inversion().map(|found| {
+        let [holder, culprit] = [found.holder, found.culprit].map(|it| describe::ranked_thread(it));
+        format!(
+            "Priority inversion: it outranks both {holder}, which it needed, and {culprit}, which had that thread's CPU."
+        )
+    });
+    [queued, note_on_window(delay), note_on_memory(delay), idle, inversion]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Sums what a memory limit cost, if that is spread over several parts.
+fn note_on_memory(delay: &ExplainedDelay) -> Option<String> {
+    let cause = Finding::of_delay(delay).cause?;
+    let (limit, cost) =
+        cause.memory.filter(|_| delay.parts.iter().all(|part| part.ns < cause.ns))?;
+    let (amount, limit) = (amount(cause.ns, delay.duration_ns()), describe::memory_limit(&limit));
+    Some(format!("Memory: {amount} went to {limit}: {}", memory_cost(&cost)))
+}
+
+/// Says how much of the delay `latency` counts, if the delay reaches beyond the window.
+fn note_on_window(delay: &ExplainedDelay) -> Option<String> {
+    (delay.counted != delay.span && delay.wait_ns > 0).then(|| {
+        let counted = duration(delay.wait_ns);
+        format!("Note: latency counts {counted} of this, the part of the wait within --time")
+    })
 }
 
 /// Describes a part of a request on a socket in which no thread is known to have worked on it. Returns `None` for any
 /// other part.
 fn describe_request_wait(part: &Part, delay: &ExplainedDelay, depth: usize) -> Option<String> {
-    let is_on_socket =
-        depth == 1 && delay.request.as_ref().is_some_and(|request| request.socket.is_some());
+    let may_be_on_no_thread = depth == 1
+        && delay.request.as_ref().is_some_and(|it| it.socket.is_some() || it.activations.len() > 1);
     let thread = describe::thread(&part.owner);
     Some(match &part.request_wait {
         Some(RequestWait::Calls(_, group)) => {
@@ -333,12 +232,16 @@ fn describe_request_wait(part: &Part, delay: &ExplainedDelay, depth: usize) -> O
                 describe::label_clause(&behind.label)
             )
         }
-        Some(RequestWait::Queue(_)) => format!("queued for {thread}"),
+        // Any thread of a pool or of a runtime might have taken the request, so the queue is not said to be this thread's.
+        Some(RequestWait::Queue(_)) if part.ns >= delay.duration_ns() => {
+            "queued, and no thread read it".to_owned()
+        }
+        Some(RequestWait::Queue(_)) => format!("queued until {thread} took it up"),
         Some(RequestWait::Parked(parked)) => parking::reason(parked),
         Some(RequestWait::Doubt) => format!(
             "unknown: {thread} was busy with either this request or something else that it had read"
         ),
-        None if is_on_socket && part.is_unaccounted() => {
+        None if may_be_on_no_thread && part.is_unaccounted() => {
             "unknown: no thread was seen to work on it, as when it waits inside its program"
                 .to_owned()
         }
@@ -370,6 +273,7 @@ fn describe_part(
         (Some((cause @ (Cause::Idle | Cause::Wakeup), _)), _) if is_of_waker => {
             format!("waited for {}", describe::cause(cause))
         }
+        (Some((Cause::Unknown, cpu)), _) => format!("{waited}on CPU {cpu} behind an unknown task"),
         (Some((cause, _)), _) => describe::cause(cause),
         (_, CauseName::Reclaim) => match part.resource.as_ref().and_then(Resource::memory_limit) {
             Some(limit) => format!("ran in direct reclaim for {}", describe::memory_limit(limit)),
@@ -377,13 +281,17 @@ fn describe_part(
         },
         (_, CauseName::Steal) => "lost its CPU to the hypervisor".to_owned(),
         _ if is_run => "ran".to_owned() + &collector_clause(part.collector_ns, part.ns),
-        (_, CauseName::Task) => return "unknown".to_owned(),
+        (_, CauseName::Task) => return unknown(&part.owner),
         (_, CauseName::Unknown) if !part.is_block() && part.resource.is_none() => {
-            return "unknown".to_owned();
+            return unknown(&part.owner);
         }
         _ => describe_block(part, coverage, cut),
     };
     who + &what
+}
+
+fn unknown(thread: &Thread) -> String {
+    format!("unknown: the recording does not show what {} did", describe::thread(thread))
 }
 
 fn describe_block(part: &Part, coverage: Coverage, cut: Option<Cut>) -> String {

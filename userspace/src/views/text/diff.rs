@@ -131,7 +131,8 @@ pub fn print(out: &mut impl Write, report: &DiffReport, top: usize) -> io::Resul
         shown.iter().flat_map(|row| &row.changes).chain(report.requests.iter().flatten());
     if figures.any(|change| change.verdict == Verdict::Uncertain) {
         notes.push(
-            "Where it cannot tell, a figure rests on too few events, or leaves out requests or waits that had not ended. Record for longer.".to_owned(),
+            "Where it cannot tell, too few waits or requests had ended. Record for longer."
+                .to_owned(),
         );
     }
     writeln!(out)?;

@@ -4,11 +4,12 @@ use std::io::{self, Write};
 
 use console::style;
 
-use super::{delay, findings, not_shown};
-use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Query};
+use super::delay_tree::{self, Style, Trees};
+use super::{caveats, not_shown};
+use crate::analysis::explain::{Blocks, ExplainedDelay, Explanation, Query, Subject};
 use crate::programs::symbols::Missing;
-use crate::recording::read::Coverage;
-use crate::text::{duration, terminal};
+use crate::recording::read::{BlindSpot, Coverage};
+use crate::text::terminal;
 use crate::timeline::replay::Replay;
 
 pub const NO_DELAY: &str = "No delay matches.";
@@ -26,57 +27,55 @@ pub fn print(
     if explanation.delays.is_empty() {
         writeln!(out, "{NO_DELAY}")?;
     }
-    for (index, delay) in explanation.delays.iter().enumerate() {
-        if index > 0 {
-            writeln!(out)?;
-        }
-        print_delay(out, delay, replay.coverage, depth)?;
+    let trees = lay_out(&explanation.delays, replay.coverage, depth);
+    print_trees(out, &trees)?;
+    let mut notes = notes_on_symbols(&trees, missing);
+    // Idle time is worth a line only to a user who asked for blocks and is shown none.
+    if let Some(idle_ns @ 1..) = explanation.idle_ns
+        && explanation.delays.iter().all(|delay| delay.subject == Subject::Wait)
+    {
+        notes.push(caveats::idle_left_out(idle_ns, replay.coverage));
     }
-    let mut notes = missing.notes();
-    if let Some(idle_ns @ 1..) = explanation.idle_ns {
-        let coverage = replay.coverage;
-        let is_listed = query.filter.has_thread_filter() || !coverage.has_sockets;
-        notes.push(format!(
-            "{}: {} in which threads were {} (--idle ranks such blocks like stalls). {}",
-            if is_listed { "Ranked after the stalls" } else { "Left out" },
-            duration(idle_ns),
-            findings::not_stalled(coverage),
-            findings::idle_rule(coverage)
-        ));
-    }
-    print_notes(out, &notes, replay.coverage, query.blocks != Blocks::None)
+    let (coverage, includes_blocks) = (replay.coverage, query.blocks != Blocks::None);
+    let mut spots = coverage.for_tables().blind_spots_for(includes_blocks);
+    spots.extend(coverage.blind_spots_of_stacks(includes_blocks));
+    print_notes(out, &notes, &spots, coverage)
 }
 
-pub fn print_delay(
-    out: &mut impl Write,
-    explained: &ExplainedDelay,
+pub fn lay_out<'a>(
+    delays: impl IntoIterator<Item = &'a ExplainedDelay>,
     coverage: Coverage,
     depth: Option<usize>,
-) -> io::Result<()> {
-    let columns = terminal::columns();
-    for (index, line) in
-        delay::lines(explained, coverage, delay::Style { depth, columns }).iter().enumerate()
-    {
-        let line = style(terminal::fitted(line, columns));
-        writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
+) -> Trees {
+    delay_tree::trees(delays, coverage, Style { depth, columns: Some(terminal::width()) })
+}
+
+pub fn print_trees(out: &mut impl Write, trees: &Trees) -> io::Result<()> {
+    for (index, lines) in trees.paragraphs.iter().enumerate() {
+        let Some((heading, rest)) = lines.split_first() else { continue };
+        writeln!(out, "{}{}", if index > 0 { "\n" } else { "" }, style(heading).bold())?;
+        rest.iter().try_for_each(|line| writeln!(out, "{line}"))?;
     }
     Ok(())
 }
 
-/// Ends a report that has stacks with its notes, and with what the recording cannot show.
+/// Returns the advice on missing symbols, unless every frame in the text has a name.
+pub fn notes_on_symbols(trees: &Trees, missing: &Missing) -> Vec<String> {
+    if trees.has_unnamed_frames { missing.notes() } else { Vec::new() }
+}
+
+/// Ends a report with its notes, and with what the recording cannot show.
 pub fn print_notes(
     out: &mut impl Write,
     notes: &[String],
+    spots: &[BlindSpot],
     coverage: Coverage,
-    includes_blocks: bool,
 ) -> io::Result<()> {
-    let mut spots = coverage.blind_spots_for(includes_blocks);
-    spots.extend(coverage.blind_spots_of_stacks(includes_blocks));
     if !spots.is_empty() || !notes.is_empty() {
         writeln!(out)?;
     }
     for note in notes {
         writeln!(out, "{}", style(terminal::wrapped(note)).dim())?;
     }
-    not_shown::print(out, &spots, coverage)
+    not_shown::print(out, spots, coverage)
 }

@@ -2,10 +2,8 @@
 
 use super::delay::{collector_clause, ending_of, memory_cost, statements_clause, verb};
 use super::parking;
-use crate::analysis::caveats::{Caveat, UnknownBecause};
 use crate::analysis::explain::RequestWait;
 use crate::analysis::findings::{Finding, LargestCause, Problem};
-use crate::recording::read::Coverage;
 use crate::text::{Printable, duration};
 use crate::timeline::{Cause, State, describe};
 
@@ -137,55 +135,4 @@ fn cause_of_all(
     let (percent, others) =
         (describe::percent(*ns, finding.lost_ns), if *has_others { " and others" } else { "" });
     format!(". {percent}% of the waiting was {link}{}{others}", describe::cause(&example.cause))
-}
-
-/// Describes a caveat in whole sentences.
-pub fn caveat(caveat: &Caveat) -> Vec<String> {
-    match *caveat {
-        // The table of resources has the reclaim, as part of its memory limit.
-        Caveat::Reclaim { .. } => Vec::new(),
-        Caveat::Steal { ns } => {
-            vec![format!("The hypervisor took {} of their running time.", duration(ns))]
-        }
-        Caveat::KernelCount { wait_ns, cut_short_ns, kernel_wait_ns } => {
-            let compared_ns = wait_ns.saturating_sub(cut_short_ns.unwrap_or(0));
-            let excess = (compared_ns as f64 / kernel_wait_ns as f64 - 1.0) * 100.0;
-            let [all, compared, kernels] = [wait_ns, compared_ns, kernel_wait_ns].map(duration);
-            let comparison = format!("the kernel counted {kernels} ({excess:+.1}%)");
-            match cut_short_ns.map(duration) {
-                Some(cut_short) => vec![
-                    format!("Waited {all} in all, {cut_short} of it in waits that were cut short."),
-                    format!("The other waits took {compared}; {comparison}."),
-                ],
-                None => vec![format!("Waited {all} in all; {comparison}.")],
-            }
-        }
-        Caveat::UnknownTime { ns, reason } => {
-            let why = match reason {
-                UnknownBecause::Lost => "events were lost or never reported",
-                UnknownBecause::Unreported => "the kernel reported no events for it",
-                UnknownBecause::NoWakeups => "a sleep and the wait after it look alike here",
-            };
-            vec![format!(
-                "{} of thread time is unknown, and in no figure above: {why}.",
-                duration(ns)
-            )]
-        }
-    }
-}
-
-/// Returns the rule by which the reports tell stalls from idleness in this recording.
-pub fn idle_rule(coverage: Coverage) -> &'static str {
-    if coverage.has_sockets {
-        "A block is a stall if it is on a lock, a disk, memory or a full buffer, or if a request or a call was waiting for the \
-         thread. For a thread outside the target, whose sockets are not recorded, perfweave cannot always tell."
-    } else {
-        "A block on a lock, a disk, memory or a full buffer is a stall, as is any block in a marked request. Without sockets, \
-         perfweave cannot tell whether any other wait held something up."
-    }
-}
-
-/// Returns what a thread is said to be in a block that is no stall.
-pub fn not_stalled(coverage: Coverage) -> &'static str {
-    if coverage.has_sockets { "idle or asleep" } else { "blocked and may have been idle" }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
-use super::{findings, next_command, not_shown, omissions, resources, rows};
+use super::{caveats, next_command, next_step, not_shown, omissions, resources, rows};
 use crate::analysis::Filter;
 use crate::analysis::caveats::Caveat;
 use crate::analysis::groups::Grouping;
@@ -15,8 +15,6 @@ use crate::text::{duration, keep_end, terminal};
 use crate::timeline::describe;
 
 const NAME_COLUMNS_LIMIT: usize = 24;
-/// The width for output that does not go to a terminal, since that output may still be pasted into one.
-const USUAL_COLUMNS: usize = 80;
 
 pub struct Layout {
     /// How many rows to show, or zero for all.
@@ -32,18 +30,23 @@ pub fn print(
     filter: &Filter,
     input: &Path,
 ) -> io::Result<()> {
-    let LatencyReport { grouping, rows, extent, coverage, omissions, resources } = report;
+    let LatencyReport { grouping, rows, extent, coverage, omissions, resources, .. } = report;
     if rows.is_empty() {
         omissions::print(out, omissions)?;
         return writeln!(out, "No thread matches.");
     }
     writeln!(out, "{}", terminal::wrapped(&rows::recording(extent, *coverage, omissions)))?;
-    let shown = &rows[..if layout.top == 0 { rows.len() } else { layout.top.min(rows.len()) }];
-    let columns = terminal::columns().unwrap_or(USUAL_COLUMNS);
     let table = if resources.is_some() { &BLOCKS } else { &WAITS };
-    print_rows(out, table, report, layout.is_wide, shown, columns)?;
-    if shown.len() < rows.len() {
-        writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
+    let shown = rows::worth_showing(rows, (layout.top, *grouping), filter, |row| {
+        (&row.thread, (table.lost_ns)(row))
+    });
+    if shown.is_empty() {
+        writeln!(out, "{}", table.when_empty)?;
+    } else {
+        print_rows(out, table, report, layout.is_wide, &shown, terminal::width())?;
+        if shown.len() < rows.len() {
+            writeln!(out, "and {} more (--top 0 shows all)", rows.len() - shown.len())?;
+        }
     }
     if layout.has_histogram {
         print_histogram(out, &report.histogram())?;
@@ -51,27 +54,17 @@ pub fn print(
 
     if let Some(resources) = resources {
         if coverage.has_block_kinds {
-            resources::print_kinds(out, rows, *coverage)?;
+            resources::print_kinds(out, rows, filter, *coverage)?;
         }
-        resources::print_resources(
-            out,
-            &resources.of_blocks,
-            filter.has_thread_filter(),
-            *coverage,
-        )?;
+        resources::print_resources(out, &resources.of_blocks, filter, *coverage)?;
     }
-    let rule = (resources.is_some() && coverage.has_block_kinds)
-        .then(|| findings::idle_rule(*coverage).to_owned());
-    for note in Caveat::of(report).iter().flat_map(findings::caveat).chain(rule) {
-        writeln!(out, "{}", textwrap::fill(&note, columns))?;
+    let mut notes = Caveat::of(report);
+    notes.retain(|caveat| layout.is_wide || caveat.matters(extent.duration_ns()));
+    for note in notes.iter().flat_map(caveats::caveat) {
+        writeln!(out, "{}", terminal::wrapped(&note))?;
     }
-    let filter = next_command::narrowed(filter, *grouping, &rows[0].thread, rows[0].cpu);
-    next_command::print(
-        out,
-        if resources.is_some() { "explain --blocked" } else { "explain" },
-        input,
-        &filter,
-    )?;
+    let first = next_command::narrowed(filter, *grouping, &rows[0].thread, rows[0].cpu);
+    next_step::print(out, table.explain, input, [filter, &first], rows.iter().map(table.lost_ns))?;
     not_shown::print(out, &coverage.for_tables().blind_spots_for(resources.is_some()), *coverage)
 }
 
@@ -82,6 +75,11 @@ struct Table {
     numbers: &'static [Column],
     cause_title: &'static str,
     cause: fn(&Row, Grouping) -> String,
+    /// The time that the table is about.
+    lost_ns: fn(&Row) -> u64,
+    when_empty: &'static str,
+    /// The command that explains that time.
+    explain: &'static str,
 }
 
 const WAITS: Table = Table {
@@ -97,6 +95,9 @@ const WAITS: Table = Table {
     ],
     cause_title: "MAIN CAUSE",
     cause: rows::main_cause,
+    lost_ns: |row| row.wait_ns,
+    when_empty: "No thread waited for a CPU.",
+    explain: "explain",
 };
 
 const IDLE: &str = "IDLE";
@@ -112,6 +113,9 @@ const BLOCKS: Table = Table {
     ],
     cause_title: "STALLED ON",
     cause: |row, _| rows::main_stall(row),
+    lost_ns: |row| row.stalled_ns.saturating_add(row.reclaim_ns),
+    when_empty: "No thread is known to have stalled.",
+    explain: "explain --blocked",
 };
 
 fn time_of(longest_ns: u64, time_ns: u64) -> String {
@@ -123,7 +127,7 @@ fn print_rows(
     table: &Table,
     &LatencyReport { grouping, coverage, .. }: &LatencyReport,
     is_wide: bool,
-    rows: &[Row],
+    rows: &[&Row],
     columns: usize,
 ) -> io::Result<()> {
     let numbers: Vec<_> =
@@ -183,8 +187,8 @@ fn print_rows(
 
 /// Returns the cells of the column of pods, containers and units, starting with its title. The list is empty unless the
 /// rows are threads or processes and at least one is in a pod, container or unit.
-fn cgroup_cells(rows: &[Row], grouping: Grouping) -> Vec<String> {
-    let name = |row: &Row| row.thread.cgroup.as_deref().and_then(describe::cgroup_name);
+fn cgroup_cells(rows: &[&Row], grouping: Grouping) -> Vec<String> {
+    let name = |row: &&Row| row.thread.cgroup.as_deref().and_then(describe::cgroup_name);
     let is_of_tasks = matches!(grouping, Grouping::Thread | Grouping::Process);
     let widths = rows.iter().filter_map(name).map(|name| measure_text_width(&name));
     let Some(width) = widths.max().filter(|_| is_of_tasks) else { return Vec::new() };

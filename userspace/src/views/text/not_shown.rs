@@ -16,8 +16,18 @@ pub fn lines(spots: &[BlindSpot], coverage: Coverage) -> Vec<String> {
     [terminal::wrapped(&sentence)].into_iter().chain(advice).collect()
 }
 
+/// Prints one line with as many of the spots as fit, and with the option that would show them.
 pub fn print(out: &mut impl Write, spots: &[BlindSpot], coverage: Coverage) -> io::Result<()> {
-    lines(spots, coverage).iter().try_for_each(|line| writeln!(out, "{line}"))
+    let remedy = advice(coverage).map_or("", |_| " Record with --full.");
+    let line = |named: usize| {
+        let sentence = BlindSpot::sentence(spots.get(..named)?)?;
+        Some(match spots.len() - named {
+            0 => sentence + remedy,
+            more => format!("{}; {more} more.{remedy}", sentence.trim_end_matches('.')),
+        })
+    };
+    let fitting = (2..=spots.len()).rev().filter_map(line).find(|it| it.len() <= terminal::width());
+    fitting.or_else(|| line(1)).map_or(Ok(()), |line| writeln!(out, "{}", terminal::wrapped(&line)))
 }
 
 /// Returns the end of a sentence that says how to record more. Returns `None` if the file already has everything that

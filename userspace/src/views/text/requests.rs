@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use console::style;
 use indicatif::HumanCount;
 
-use super::explain::{print_delay, print_notes};
+use super::explain::{lay_out, notes_on_symbols, print_notes, print_trees};
 use super::servers::{self, RequestGrouping};
 use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::requests::RequestReport;
@@ -140,15 +140,16 @@ pub fn print(
         if has_table && index == 1 {
             writeln!(out)?;
         }
-        let line = style(terminal::columns().map_or(line.clone(), |_| terminal::wrapped(line)));
+        let line = style(terminal::wrapped(line));
         writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
     }
-    for request in report.worst.iter().filter(|request| !is_shown_as_callee(request, &report.worst))
-    {
+    let own = report.worst.iter().filter(|request| !is_shown_as_callee(request, &report.worst));
+    let trees = lay_out(own, replay.coverage, depth);
+    if !trees.paragraphs.is_empty() {
         writeln!(out)?;
-        print_delay(out, request, replay.coverage, depth)?;
     }
-    let mut notes = missing.notes();
+    print_trees(out, &trees)?;
+    let mut notes = notes_on_symbols(&trees, missing);
     let mut worst = report.worst.iter().filter_map(|delay| delay.request.as_ref()).peekable();
     if worst.peek().is_some() && worst.all(|request| request.label.is_empty()) {
         notes.push(if replay.follows_sockets {
@@ -157,7 +158,9 @@ pub fn print(
             advice_on_labels(replay.coverage)
         });
     }
-    print_notes(out, &notes, replay.coverage, true)
+    let mut spots = replay.coverage.for_tables().blind_spots_of_requests();
+    spots.extend(replay.coverage.blind_spots_of_stacks(true));
+    print_notes(out, &notes, &spots, replay.coverage)
 }
 
 /// Returns whether the request appears below one of `callers`, as the request that a call caused.
@@ -173,16 +176,13 @@ fn is_shown_as_callee(request: &ExplainedDelay, callers: &[ExplainedDelay]) -> b
     })
 }
 
-const ADVICE_ON_SOCKET_LABELS: &str = "These have no labels. --request-label auto records the path, statement or command of \
-    HTTP/1, FastCGI, PostgreSQL, MySQL, Redis and memcached, unless the connection has TLS.";
+const ADVICE_ON_SOCKET_LABELS: &str =
+    "No labels. --request-label auto records each path, statement or command, except under TLS.";
 
 fn advice_on_labels(coverage: Coverage) -> String {
     let mut advice = Vec::from_iter(coverage.servers.iter().map(|server| server.advice_on_labels));
     if advice.is_empty() {
         advice.push("--request-label arg0:str records a function's first argument.");
     }
-    format!(
-        "These have no labels, which may hold secrets and so are no part of --full. {}",
-        advice.join(" ")
-    )
+    format!("No labels. {}", advice.join(" "))
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::delay::memory_cost;
 use super::delay::statements_clause;
+use crate::analysis::Filter;
 use crate::analysis::extent::Extent;
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::Row;
@@ -12,6 +13,36 @@ use crate::events::ResourceKind;
 use crate::recording::read::{Coverage, Omissions};
 use crate::text::{Printable, count, duration};
 use crate::timeline::{CauseName, Thread, describe};
+
+/// A time under this is trivial if it is also under a hundredth of the largest in its table.
+const TRIVIAL_NS: u64 = 1_000_000;
+
+/// Returns whether a row with this time would say nothing beside one with `largest_ns`.
+pub fn is_trivial(ns: u64, largest_ns: u64) -> bool {
+    ns == 0 || ns < TRIVIAL_NS.min(largest_ns / 100)
+}
+
+/// Returns the first `top` rows of a table, or all if `top` is zero. Unless the user has asked for all rows or named threads,
+/// it leaves out the recorder's own threads, and the trivial rows at the end. `of` gives a row's thread and its time.
+pub fn worth_showing<'a, T>(
+    rows: &'a [T],
+    (top, grouping): (usize, Grouping),
+    filter: &Filter,
+    of: impl Fn(&T) -> (&Thread, u64),
+) -> Vec<&'a T> {
+    if top == 0 {
+        return rows.iter().collect();
+    }
+    let is_of_tasks = !matches!(grouping, Grouping::Cgroup | Grouping::Cpu);
+    let asked = rows.iter().filter(|row| !(is_of_tasks && filter.is_unasked_recorder(of(row).0)));
+    let mut shown = Vec::from_iter(asked.take(top));
+    if !filter.has_thread_filter() {
+        let largest_ns = shown.iter().map(|row| of(row).1).max().unwrap_or(0);
+        let last = shown.iter().rposition(|row| !is_trivial(of(row).1, largest_ns));
+        shown.truncate(last.map_or(0, |last| last + 1));
+    }
+    shown
+}
 
 /// Returns the name of a group, which comes from the thread `of`, or from `cpu` when grouping by CPU.
 pub fn group(grouping: Grouping, of: &Thread, cpu: u32) -> String {

@@ -13,12 +13,13 @@ use crate::events::NoteKind;
 use crate::text::{count, duration};
 use crate::timeline::{ACTIVITIES, describe};
 
+const SLOWEST: &str = "THE SLOWEST 1%";
 pub const OTHER_LABELS: &str = "(other labels)";
 /// How many servers the table has, and how many labels of each, unless `--by` asks for all.
 const SERVERS_SHOWN: usize = 10;
 const LABELS_SHOWN: usize = 3;
-/// The widest that the column of names gets, so that a row fits 100 columns.
-const NAME_COLUMNS: usize = 40;
+/// The widest that the names and the last cell together get, so that a row fits 100 columns.
+const TEXT_COLUMNS: usize = 60;
 /// How many peers of calls without a request get a sentence, and how many kinds of stream.
 const SENTENCES_SHOWN: usize = 5;
 
@@ -66,8 +67,10 @@ pub fn table(servers: &[ServerGroup], by: Option<RequestGrouping>) -> Vec<String
         .filter(|(_, summary)| summary.is_some())
         .map(|(name, _)| measure_text_width(name));
     let width = widths.max().unwrap_or(0).max("SERVER".len());
+    let last_cells = rows.iter().filter_map(|&(_, summary)| Some(cells(summary?)[4].len()));
+    let room = TEXT_COLUMNS.saturating_sub(last_cells.fold(SLOWEST.len(), usize::max));
     // A list of all labels is for reading them, so it cuts none.
-    let width = if by == Some(RequestGrouping::Label) { width } else { width.min(NAME_COLUMNS) };
+    let width = if by == Some(RequestGrouping::Label) { width } else { width.min(room) };
     let line = |name: &str, [requests, p50, p99, max, spent]: [&str; 5]| {
         let name = truncate_str(name, width, "…");
         format!(
@@ -75,7 +78,7 @@ pub fn table(servers: &[ServerGroup], by: Option<RequestGrouping>) -> Vec<String
             pad_str(&name, width, Alignment::Left, None)
         )
     };
-    let heading = line("SERVER", ["REQUESTS", "P50", "P99", "MAX", "THE SLOWEST 1%"]);
+    let heading = line("SERVER", ["REQUESTS", "P50", "P99", "MAX", SLOWEST]);
     let rows = rows.into_iter().map(|(name, summary)| match summary {
         Some(summary) => {
             line(&name, cells(summary).each_ref().map(String::as_str)).trim_end().to_owned()
