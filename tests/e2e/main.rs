@@ -25,6 +25,7 @@ mod outputs;
 mod peers;
 mod promises;
 mod readers;
+mod report;
 mod reports;
 mod requests;
 mod rotation;
