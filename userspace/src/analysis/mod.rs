@@ -3,6 +3,7 @@
 pub mod blame;
 pub mod cause_totals;
 pub mod caveats;
+pub mod critical_path;
 pub mod diff;
 pub mod explain;
 pub mod extent;
@@ -13,6 +14,7 @@ pub mod groups;
 pub mod histogram;
 pub mod latency;
 pub mod memory_cost;
+pub mod overruns;
 pub mod profiles;
 pub mod requests;
 pub mod resources;

@@ -1,0 +1,203 @@
+//! Counts a thread's cycles on one grid, and judges whether the thread has a deadline.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::grid::Grid;
+use super::rests::{Rest, Work, is_real_time};
+use crate::analysis::histogram::Histogram;
+use crate::timeline::Thread;
+
+/// A thread must keep its period this often to have one.
+const LEAST_KEPT_PERIODS: u64 = 12;
+/// A rest or a wake-up that differs from the usual by less than this says nothing about the grid.
+const JITTER_NS: u64 = 40_000;
+/// One of the two differences must be this many times the other to count.
+const CLEAR_RATIO: u64 = 4;
+/// The cycles that show a grid must be this many times those that show a fixed pause.
+const VOTE_RATIO: u64 = 3;
+/// Without a real-time policy, a thread is housekeeping if its period is longer than this, or if it usually runs for less
+/// than [`LEAST_WORK_NS`] or than its period divided by [`WORK_DIVISOR`].
+const LONGEST_ORDINARY_PERIOD_NS: u64 = 110_000_000;
+const LEAST_WORK_NS: u64 = 100_000;
+const WORK_DIVISOR: u64 = 50;
+/// A thread is an event loop if other things wake it in more than one of this many cycles.
+const SHARED_DIVISOR: u64 = 4;
+/// A thread that may have been idle for longer than this, and for more than a few periods, has paused.
+const PAUSE_NS: u64 = 250_000_000;
+const PAUSE_PERIODS: u64 = 4;
+/// Overruns are of one size if their missed periods have the same logarithm. This many sizes are told apart.
+const SIZES: usize = 12;
+
+/// A periodic thread that missed periods.
+#[derive(Clone, Debug)]
+pub struct Overruns {
+    pub thread: Arc<Thread>,
+    pub evidence: Evidence,
+    pub period_ns: u64,
+    /// How long the thread runs in its median cycle.
+    pub usual_work_ns: u64,
+    /// All of the periods, with the missed ones.
+    pub periods: u64,
+    /// The periods at whose start the thread was still busy with an earlier one.
+    pub missed: u64,
+    /// How many cycles overran. One such cycle can miss several periods.
+    pub count: u64,
+    /// The length of the missed periods.
+    pub lost_ns: u64,
+    /// The longest overrun, and one of the commonest size. Each span begins with the thread's wake-up. It ends with the
+    /// wait or the block that was enough to cause the overrun, or else when the thread had caught up.
+    pub worst: Range<u64>,
+    pub typical: Range<u64>,
+}
+
+/// Why the thread is taken to have a deadline, from the weaker evidence to the stronger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Evidence {
+    /// The thread does nothing but work on a fixed grid. The recording cannot show that anybody needs it to be on time.
+    Grid,
+    /// The thread wakes on a fixed grid, and has a real-time policy.
+    RealTime,
+}
+
+#[derive(Clone, Default)]
+struct Size {
+    count: u64,
+    longest: Range<u64>,
+}
+
+pub struct Cycles {
+    pub grid: Grid,
+    /// The cycles that took one period, and their total time.
+    kept: u64,
+    kept_ns: u64,
+    work: Histogram,
+    shared: u64,
+    /// The cycles in which a change of the rest kept the wake-up on the grid, and those in which the wake-up shifted
+    /// after a usual rest.
+    grid_votes: u64,
+    pause_votes: u64,
+    overruns: u64,
+    missed: u64,
+    sizes: [Size; SIZES],
+}
+
+impl Cycles {
+    pub fn new(grid: Grid) -> Self {
+        let (kept, kept_ns, work, shared, grid_votes, pause_votes, overruns, missed, sizes) =
+            Default::default();
+        Self { grid, kept, kept_ns, work, shared, grid_votes, pause_votes, overruns, missed, sizes }
+    }
+
+    /// Counts the cycles among the rests, and returns the place of the last rest that began a cycle.
+    pub fn add(&mut self, rests: &[Rest]) -> Option<usize> {
+        let grid = self.grid;
+        let begins_grid = |place: usize| {
+            let next = rests[place + 1..].iter().find(|next| grid.may_begin_with(next));
+            grid.may_begin_with(&rests[place])
+                && next
+                    .is_some_and(|next| grid.is_one_period(next.span.end - rests[place].span.end))
+        };
+        let mut last = (0..rests.len()).find(|&place| grid.may_begin_with(&rests[place]))?;
+        let (mut work, mut free_ns) = (Work::default(), 0);
+        for (place, rest) in rests.iter().enumerate().skip(last + 1) {
+            work.add(&rest.work_before);
+            let woken_ns = rests[last].span.end;
+            let is_on_grid = rest.source == grid.source && grid.is_whole(rest.span.end - woken_ns);
+            if is_on_grid || begins_grid(place) {
+                self.add_cycle(woken_ns, free_ns.max(rest.other_wakeup_ns), &work, rest);
+                (last, work) = (place, Work::default());
+                continue;
+            }
+            work.hold_up = work.hold_up.max((rest.length_ns(), rest.span.end));
+            work.idle_ns = work.idle_ns.max(rest.length_ns());
+            if rest.source.is_shared_with(grid.source) {
+                free_ns = rest.span.end;
+            }
+        }
+        Some(last)
+    }
+
+    /// Counts the cycle that lasts from `woken_ns` to the end of `rest`. The thread was last free at `free_ns`, if that is
+    /// later than `woken_ns`.
+    fn add_cycle(&mut self, woken_ns: u64, free_ns: u64, work: &Work, rest: &Rest) {
+        let Grid { period_ns, usual_rest_ns, .. } = self.grid;
+        let gap_ns = rest.span.end - woken_ns;
+        let is_pause = work.idle_ns > PAUSE_NS.max(PAUSE_PERIODS * period_ns);
+        if is_pause || rest.length_ns() > period_ns + self.grid.tolerance_ns() {
+            return;
+        }
+        let (shift_ns, change_ns) =
+            (self.grid.error_ns(gap_ns), rest.length_ns().abs_diff(usual_rest_ns));
+        let is_clear =
+            |large_ns: u64, small_ns| large_ns >= JITTER_NS && large_ns / CLEAR_RATIO >= small_ns;
+        let is_on_grid = self.grid.is_whole(gap_ns);
+        if is_on_grid && is_clear(change_ns, shift_ns) {
+            // Jitter cannot change a rest by more than the tolerance, so one such cycle is evidence enough.
+            self.grid_votes += if change_ns > self.grid.tolerance_ns() { VOTE_RATIO } else { 1 };
+        }
+        self.pause_votes += u64::from(is_clear(shift_ns, change_ns));
+
+        let busy = woken_ns.max(free_ns).min(rest.span.start)..rest.span.start;
+        if self.grid.is_one_period(gap_ns) {
+            (self.kept, self.kept_ns) = (self.kept + 1, self.kept_ns + gap_ns);
+            self.shared += u64::from(free_ns > woken_ns);
+            self.work.add(work.ran_ns);
+        } else if (busy.end - busy.start).saturating_sub(work.unknown_ns) > period_ns {
+            self.add_overrun(busy, work);
+        }
+    }
+
+    fn add_overrun(&mut self, busy: Range<u64>, work: &Work) {
+        let Grid { period_ns, usual_rest_ns, .. } = self.grid;
+        let missed = (busy.end - busy.start - work.unknown_ns) / period_ns;
+        (self.overruns, self.missed) = (self.overruns + 1, self.missed + missed);
+        // The cycles with which a thread catches up would hide the cause.
+        let (held_ns, held_until_ns) = work.hold_up;
+        let usual_busy_ns = period_ns.saturating_sub(usual_rest_ns);
+        let unusual_ns = (busy.end - busy.start).saturating_sub((missed + 1) * usual_busy_ns);
+        let is_cause = held_ns > usual_rest_ns.max(unusual_ns / 2) && held_until_ns > busy.start;
+        let span = busy.start..if is_cause { held_until_ns } else { busy.end };
+        let size = &mut self.sizes[(missed.ilog2() as usize).min(SIZES - 1)];
+        size.count += 1;
+        if span.end - span.start > size.longest.end - size.longest.start {
+            size.longest = span;
+        }
+    }
+
+    fn evidence(&self, thread: &Thread, usual_work_ns: u64) -> Option<Evidence> {
+        if self.kept < LEAST_KEPT_PERIODS.max(self.overruns / 2)
+            || self.grid_votes < VOTE_RATIO * self.pause_votes
+        {
+            return None;
+        }
+        if is_real_time(thread) {
+            return Some(Evidence::RealTime);
+        }
+        let period_ns = self.grid.period_ns;
+        let is_housekeeping = period_ns > LONGEST_ORDINARY_PERIOD_NS
+            || usual_work_ns < LEAST_WORK_NS.max(period_ns / WORK_DIVISOR)
+            || self.shared > self.kept / SHARED_DIVISOR;
+        (self.grid_votes >= VOTE_RATIO && !is_housekeeping).then_some(Evidence::Grid)
+    }
+
+    /// Returns `None` unless the thread has a deadline and missed it.
+    pub fn judge(&self, thread: &Arc<Thread>) -> Option<Overruns> {
+        let worst = self.sizes.iter().rfind(|size| size.count > 0)?;
+        let typical = self.sizes.iter().max_by_key(|size| size.count)?;
+        let usual_work_ns = self.work.percentile_ns(50);
+        let period_ns = self.kept_ns.checked_div(self.kept)?;
+        Some(Overruns {
+            thread: thread.clone(),
+            evidence: self.evidence(thread, usual_work_ns)?,
+            period_ns,
+            usual_work_ns,
+            periods: self.kept + self.missed + self.overruns,
+            missed: self.missed,
+            count: self.overruns,
+            lost_ns: self.missed.saturating_mul(period_ns),
+            worst: worst.longest.clone(),
+            typical: typical.longest.clone(),
+        })
+    }
+}

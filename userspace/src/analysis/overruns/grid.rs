@@ -1,0 +1,103 @@
+//! Finds the period in a batch of one thread's rests.
+
+use std::ops::RangeInclusive;
+
+use super::rests::{Rest, Source};
+
+/// A shorter period cannot be told from the jitter of wake-ups, and a longer one is a schedule and no deadline.
+const PERIODS_NS: RangeInclusive<u64> = 400_000..=1_100_000_000;
+/// A wake-up is on the grid if it is off by no more than the period divided by this, or by [`LEAST_TOLERANCE_NS`]. That
+/// admits a loop of 60 Hz whose timeouts are whole milliseconds.
+const TOLERANCE_DIVISOR: u64 = 12;
+const LEAST_TOLERANCE_NS: u64 = 100_000;
+/// A period must be the gap between this many pairs of rests, and between a third of all pairs.
+const LEAST_GAPS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub source: Source,
+    pub period_ns: u64,
+    /// A shorter rest is a sleep within a cycle.
+    least_rest_ns: u64,
+    pub usual_rest_ns: u64,
+}
+
+fn tolerance_ns(period_ns: u64) -> u64 {
+    (period_ns / TOLERANCE_DIVISOR).max(LEAST_TOLERANCE_NS)
+}
+
+/// Returns the value that `share` of the values are below.
+fn quantile(values: impl Iterator<Item = u64>, share: f64) -> Option<u64> {
+    let mut values = Vec::from_iter(values);
+    let place = (values.len() as f64 * share) as usize;
+    (place < values.len()).then(|| *values.select_nth_unstable(place).1)
+}
+
+/// Returns the shortest gap that is common among the ends of the rests.
+fn common_gap_ns<'a>(rests: impl Iterator<Item = &'a Rest> + Clone) -> Option<u64> {
+    let pairs = rests.clone().zip(rests.skip(1));
+    let mut gaps = Vec::from_iter(pairs.map(|(rest, next)| next.span.end - rest.span.end));
+    gaps.sort_unstable();
+    let enough = gaps.len().div_ceil(3).max(LEAST_GAPS);
+    let near = |gap_ns: u64| {
+        let below = |limit_ns| gaps.partition_point(|&other_ns| other_ns < limit_ns);
+        let tolerance_ns = tolerance_ns(gap_ns);
+        &gaps
+            [below(gap_ns.saturating_sub(tolerance_ns))..below(gap_ns.saturating_add(tolerance_ns))]
+    };
+    let cluster = gaps.iter().map(|&gap_ns| near(gap_ns)).find(|near| near.len() >= enough)?;
+    let cluster = near(cluster[cluster.len() / 2]);
+    let mean_ns = cluster.iter().sum::<u64>().checked_div(cluster.len() as u64)?;
+    PERIODS_NS.contains(&mean_ns).then_some(mean_ns)
+}
+
+impl Grid {
+    /// Tries the source of a usual long rest, first with all of its rests and then with the long ones alone.
+    pub fn find(rests: &[Rest]) -> Option<Self> {
+        let long_ns = quantile(rests.iter().map(Rest::length_ns), 0.75)?;
+        let source = rests.iter().find(|rest| rest.length_ns() == long_ns)?.source;
+        let mut grids = [0, long_ns - long_ns / 4].into_iter().filter_map(|least_rest_ns| {
+            let chosen = rests
+                .iter()
+                .filter(|rest| rest.source == source && rest.length_ns() >= least_rest_ns);
+            let period_ns = common_gap_ns(chosen.clone())?;
+            let usual_rest_ns = quantile(chosen.map(Rest::length_ns), 0.5)?;
+            Some(Self { source, period_ns, least_rest_ns, usual_rest_ns })
+        });
+        grids.find(|grid| grid.fits(rests))
+    }
+
+    /// Returns whether most gaps between the rests are whole periods.
+    fn fits(&self, rests: &[Rest]) -> bool {
+        let chosen = rests.iter().filter(|rest| self.may_begin_with(rest));
+        let gaps =
+            chosen.clone().zip(chosen.skip(1)).map(|(rest, next)| next.span.end - rest.span.end);
+        gaps.clone().filter(|&gap_ns| self.is_whole(gap_ns)).count() * 3 >= gaps.count() * 2
+    }
+
+    pub fn may_begin_with(&self, rest: &Rest) -> bool {
+        rest.source == self.source && rest.length_ns() >= self.least_rest_ns
+    }
+
+    pub fn tolerance_ns(&self) -> u64 {
+        tolerance_ns(self.period_ns)
+    }
+
+    /// Returns the nearest number of periods, which is at least one.
+    pub fn periods_in(&self, gap_ns: u64) -> u64 {
+        (gap_ns.saturating_add(self.period_ns / 2) / self.period_ns).max(1)
+    }
+
+    /// Returns how far the gap is from a whole number of periods.
+    pub fn error_ns(&self, gap_ns: u64) -> u64 {
+        gap_ns.abs_diff(self.periods_in(gap_ns).saturating_mul(self.period_ns))
+    }
+
+    pub fn is_whole(&self, gap_ns: u64) -> bool {
+        self.error_ns(gap_ns) <= self.tolerance_ns()
+    }
+
+    pub fn is_one_period(&self, gap_ns: u64) -> bool {
+        gap_ns.abs_diff(self.period_ns) <= self.tolerance_ns()
+    }
+}
