@@ -17,6 +17,9 @@ mod views;
 #[path = "../testing/fuzzing.rs"]
 pub mod fuzzing;
 #[cfg(test)]
+#[path = "../testing/script.rs"]
+mod script;
+#[cfg(test)]
 #[path = "../testing/fixtures.rs"]
 mod testing;
 #[cfg(test)]

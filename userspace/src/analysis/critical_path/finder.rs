@@ -21,6 +21,8 @@ const PERFS_CHILD: &[u8] = b"perf-exec";
 pub struct CriticalPathFinder<'a> {
     filter: &'a Filter,
     root_pid: Option<u32>,
+    /// The command's first thread, as it was before its exec.
+    launched: Option<Arc<Thread>>,
     members: TidMap<Member>,
     /// How many threads of the command's first process are alive.
     root_threads: usize,
@@ -40,6 +42,7 @@ impl<'a> CriticalPathFinder<'a> {
         Self {
             filter,
             root_pid: None,
+            launched: None,
             members: TidMap::default(),
             root_threads: 0,
             executions: 0,
@@ -102,10 +105,13 @@ impl<'a> CriticalPathFinder<'a> {
     fn on_exec(&mut self, task: TaskId, program: Comm, now_ns: u64) {
         let execution = Execution { program, number: self.executions + 1 };
         if let Some(member) = self.catch_up(task.tid, now_ns) {
-            member.execution = execution;
+            member.exec(execution);
         } else if Some(task.pid) == self.root_pid && self.executions == 0 {
             let reading = self.cpu_use.start(now_ns);
-            self.admit(Member::root(task, execution, reading), now_ns);
+            let mut root = Member::root(task, execution, reading);
+            self.launched.take().inspect(|thread| root.describe(thread, &mut self.cpu_use));
+            root.exec(execution);
+            self.admit(root, now_ns);
         } else {
             return;
         }
@@ -153,6 +159,9 @@ impl Observer for CriticalPathFinder<'_> {
     fn interval(&mut self, interval: &Interval) {
         let (tid, end_ns) = (interval.thread.tid, interval.span.end);
         if self.members.get(tid).is_none() {
+            if Some(tid) == self.root_pid {
+                self.launched = Some(interval.thread.clone());
+            }
             return;
         }
         let activity = Activity::of(interval);

@@ -57,6 +57,12 @@ impl Member {
         }
     }
 
+    /// Notes an exec, and gives the thread its new name before the model next describes it.
+    pub fn exec(&mut self, execution: Execution) {
+        self.execution = execution;
+        self.thread.iter_mut().for_each(|thread| Arc::make_mut(thread).comm = execution.program);
+    }
+
     /// Notes the model's present description of the thread.
     #[inline]
     pub fn describe(&mut self, thread: &Arc<Thread>, cpu_use: &mut CpuUse) {

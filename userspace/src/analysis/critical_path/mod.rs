@@ -11,6 +11,8 @@ mod finder;
 mod member;
 mod path;
 mod result;
+#[cfg(test)]
+mod tests;
 
 pub use activity::Activity;
 pub use finder::CriticalPathFinder;

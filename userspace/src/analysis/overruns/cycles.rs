@@ -124,7 +124,7 @@ impl Cycles {
         let Grid { period_ns, usual_rest_ns, .. } = self.grid;
         let gap_ns = rest.span.end - woken_ns;
         let is_pause = work.idle_ns > PAUSE_NS.max(PAUSE_PERIODS * period_ns);
-        if is_pause || rest.length_ns() > period_ns + self.grid.tolerance_ns() {
+        if is_pause || self.grid.is_outlasted_by(rest) {
             return;
         }
         let (shift_ns, change_ns) =

@@ -84,7 +84,8 @@ impl Observer for OverrunFinder<'_> {
             Some(known) => known,
             None if source.is_none() && thread.prio >= 0 => return,
             None => candidates.get_or_insert_with(thread.tid, || {
-                let (picker, has_admitted_cpu, rests, cycles) = Default::default();
+                let (picker, rests, cycles) = Default::default();
+                let has_admitted_cpu = self.filter.cpus.is_none();
                 Candidate { thread: thread.clone(), picker, has_admitted_cpu, rests, cycles }
             }),
         };

@@ -70,13 +70,19 @@ impl Grid {
     /// Returns whether most gaps between the rests are whole periods.
     fn fits(&self, rests: &[Rest]) -> bool {
         let chosen = rests.iter().filter(|rest| self.may_begin_with(rest));
-        let gaps =
-            chosen.clone().zip(chosen.skip(1)).map(|(rest, next)| next.span.end - rest.span.end);
-        gaps.clone().filter(|&gap_ns| self.is_whole(gap_ns)).count() * 3 >= gaps.count() * 2
+        let pairs = chosen.clone().zip(chosen.skip(1));
+        let fitting = pairs.clone().filter(|(rest, next)| {
+            self.is_whole(next.span.end - rest.span.end) && !self.is_outlasted_by(next)
+        });
+        fitting.count() * 3 >= pairs.count() * 2
     }
 
     pub fn may_begin_with(&self, rest: &Rest) -> bool {
         rest.source == self.source && rest.length_ns() >= self.least_rest_ns
+    }
+
+    pub fn is_outlasted_by(&self, rest: &Rest) -> bool {
+        rest.length_ns() > self.period_ns + self.tolerance_ns()
     }
 
     pub fn tolerance_ns(&self) -> u64 {

@@ -12,6 +12,8 @@ mod cycles;
 mod finder;
 mod grid;
 mod rests;
+#[cfg(test)]
+mod tests;
 
 pub use cycles::{Evidence, Overruns};
 pub use finder::OverrunFinder;
