@@ -10,4 +10,4 @@ open('compressing', 'w')
 while True: zlib.compress(text)"
 await compressing
 background work_a cpu:2 exec:$(which redis-benchmark) -l -q -t get -c 4 -n 100000000 >load; await_line load GET
-(on_node taskset 8 perfweave record --full --duration 1s 2>>log)
+(on_node taskset d perfweave record --full --duration 1s 2>>log)
