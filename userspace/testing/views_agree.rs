@@ -15,7 +15,6 @@ use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{LatencyReport, Row};
 use crate::analysis::profiles::ProfileKind;
 use crate::analysis::requests::RequestReport;
-use crate::events::perf_data::side_band::Comm;
 use crate::events::perf_data::writer::{Style, Writer};
 use crate::events::perfweave_events::{End, Fact};
 use crate::events::{

@@ -16,6 +16,7 @@ pub mod latency;
 pub mod memory_cost;
 pub mod overruns;
 pub mod profiles;
+pub mod report;
 pub mod requests;
 pub mod resources;
 pub mod sample_filter;

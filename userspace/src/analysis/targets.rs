@@ -52,9 +52,9 @@ impl Targets {
         match target.kind {
             TargetKind::Process => _ = self.pids.insert(target.id),
             TargetKind::Thread => _ = self.tids.insert(target.id),
-            TargetKind::Cgroup if target.name.is_empty() => {}
+            TargetKind::Cgroup if target.path.is_empty() => {}
             TargetKind::Cgroup => {
-                self.cgroup = Some(CgroupPattern::new(b"/", vec![target.name.clone()]))
+                self.cgroup = Some(CgroupPattern::new(b"/", vec![target.path.clone()]))
             }
             TargetKind::Command => self.launcher_pid = Some(target.id),
         }

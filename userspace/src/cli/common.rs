@@ -63,6 +63,10 @@ pub struct SymbolArguments {
 }
 
 impl SymbolArguments {
+    pub fn buildid_dir(&self) -> Option<&Path> {
+        self.search.buildid_dir.as_deref()
+    }
+
     pub fn open(&self, input: &Path) -> anyhow::Result<(SavedFile, Symbols)> {
         let file = SavedFile::open_with(input, self.search.search()?)?;
         let detail = if self.no_inline { Detail::Functions } else { Detail::Lines };

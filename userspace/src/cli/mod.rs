@@ -16,6 +16,7 @@ mod perf_hints;
 mod perf_options;
 mod record;
 mod repair;
+mod report;
 mod request_options;
 mod requests;
 mod target;
@@ -34,11 +35,11 @@ use crate::text::say;
 
 const EXAMPLES: &str = "\
 Examples:
+  sudo perfweave record --full --request-label auto -p 1234 --duration 10s
+  sudo perfweave report                  what held that server up, and why
   sudo perfweave record --duration 3s    the whole machine, to perf.data
-  sudo perfweave latency                 who waited longest, and why
+  sudo perfweave latency                 who waited longest for a CPU
   sudo perfweave blame --by cgroup       which pod or service delays which
-  sudo perfweave record --full --request postgres --duration 10s
-  sudo perfweave requests                the slowest queries, and why they were slow
   sudo perfweave export -o report.html
   sudo perfweave top                     who waits now
   sudo perfweave watch --dir incidents   save the moments when a thread waits too long";
@@ -59,6 +60,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Record(Box<record::Arguments>),
+    Report(report::Arguments),
     Watch(Box<watch::Arguments>),
     Top(top::Arguments),
     Latency(latency::Arguments),
@@ -93,6 +95,7 @@ pub fn main() -> ExitCode {
     }
     let outcome = match arguments.command {
         Command::Record(arguments) => arguments.run(),
+        Command::Report(arguments) => arguments.run(),
         Command::Watch(arguments) => arguments.run(),
         Command::Top(arguments) => arguments.run(),
         Command::Latency(arguments) => arguments.run(),

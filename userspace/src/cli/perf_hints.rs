@@ -14,7 +14,7 @@ const COMMANDS: Habits = &[
         "use `perfweave record` and `perfweave latency`; `perf sched` itself reads the file too",
     ),
     (
-        "report script annotate evlist buildid-list timechart data",
+        "script annotate evlist buildid-list timechart data",
         "run it with perf itself, which reads perfweave's files; `perfweave export` draws them",
     ),
     (

@@ -71,6 +71,8 @@ facts! {
     Target(Arc<Target>) = struct Target {
         /// The name is empty for a process that is a target only because its ancestor or its cgroup is one.
         name: Vec<u8> as Text,
+        /// The path of a cgroup, which is empty for other targets.
+        path: Vec<u8> as Text,
         id "pid": u32 as i32, kind: TargetKind as u32,
     } {
         name: "perfweave:target", number: 42,

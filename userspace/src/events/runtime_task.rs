@@ -17,3 +17,10 @@ pub enum TaskWaitKind {
     Sleep,
     GarbageCollection,
 }
+
+impl TaskWaitKind {
+    /// Returns whether another task of the process has to act for the wait to end.
+    pub fn waits_for_other_tasks(self) -> bool {
+        matches!(self, Self::Ready | Self::Lock | Self::Task)
+    }
+}

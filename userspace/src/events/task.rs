@@ -61,7 +61,7 @@ pub enum TargetKind {
     /// A process, with the processes that it starts.
     Process,
     Thread,
-    /// The cgroup whose path is the event's name, with the cgroups below it.
+    /// A cgroup, with the cgroups below it.
     Cgroup,
     /// The command that the event's process, which is the recorder, starts.
     Command,

@@ -98,10 +98,6 @@ impl Proc {
         family
     }
 
-    pub fn has_children(&self, pids: &[u32]) -> bool {
-        self.with_descendants(pids).len() > pids.len()
-    }
-
     /// Returns the thread's state, as the letter that ps shows.
     pub fn state(&self, tid: u32) -> Option<char> {
         super::labelled(&self.status(tid)?, "State")?.chars().next()

@@ -98,11 +98,6 @@ pub fn path_word(path: &Path) -> String {
     shell_word(&[if bytes.starts_with(b"-") { &b"./"[..] } else { b"" }, bytes].concat())
 }
 
-/// Formats a perfweave option and its quoted value, with a leading space so that it can be appended to a command.
-pub fn option(name: &str, value: &[u8]) -> String {
-    format!(" {name}{}{}", if value.starts_with(b"-") { '=' } else { ' ' }, shell_word(value))
-}
-
 /// Returns the prefix for a command that we suggest to the user: `sudo ` if perfweave is running under sudo, and
 /// otherwise nothing.
 pub fn sudo() -> &'static str {

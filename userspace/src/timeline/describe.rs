@@ -8,7 +8,7 @@ use super::{
 };
 use crate::events::container_ids::Container;
 use crate::events::perfweave_events::{CgroupFacts, Quota};
-use crate::events::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind};
+use crate::events::{Ending, FIRST_FAIR_PRIO, Limit, NORMAL_PRIO, ResourceKind, port_of};
 use crate::text::{Printable, count, duration};
 
 pub const ROOT_CGROUP: &str = "the root cgroup";
@@ -114,18 +114,30 @@ pub fn quota(Quota { quota_ns, period_ns }: Quota) -> String {
     format!("{} ms per {} ms", quota_ns as f64 / 1e6, period_ns as f64 / 1e6)
 }
 
-fn throttled(limit: Limit, group: Option<&CgroupFacts>, allowed: Option<Quota>) -> String {
+/// Names a limit on CPU time, and gives the verb that joins the name to the limit's value.
+fn limit_name(limit: Limit, group: Option<&CgroupFacts>) -> (String, &'static str) {
     let own_group = group.filter(|group| group.path != b"/");
-    let (name, verb) = match limit {
-        Limit::Cgroup if allowed.is_none() => return format!("throttled in {}", cgroup(group)),
+    match limit {
         Limit::Cgroup => (cgroup(group), "has"),
         Limit::Deadline => ("its deadline budget".to_owned(), "is"),
         Limit::RealTime if own_group.is_none() => ("the real-time limit".to_owned(), "is"),
         Limit::RealTime => (format!("the real-time limit of {}", cgroup(group)), "is"),
         Limit::FairServer => ("the fair server".to_owned(), "leaves real-time threads"),
-    };
+    }
+}
+
+/// Names a limit with its value, as in `the CPU quota of container api (20 ms per 100 ms)`.
+pub fn limit(limit: Limit, group: Option<&CgroupFacts>, allowed: Option<Quota>) -> String {
+    let owner = if limit == Limit::Cgroup { "the CPU quota of " } else { "" };
+    let value = allowed.map_or(String::new(), |allowed| format!(" ({})", quota(allowed)));
+    format!("{owner}{}{value}", limit_name(limit, group).0)
+}
+
+fn throttled(limit: Limit, group: Option<&CgroupFacts>, allowed: Option<Quota>) -> String {
+    let (name, verb) = limit_name(limit, group);
     match allowed {
         Some(allowed) => format!("throttled: {name} {verb} {}", quota(allowed)),
+        None if limit == Limit::Cgroup => format!("throttled in {name}"),
         None => format!("throttled by {name}"),
     }
 }
@@ -294,6 +306,12 @@ pub fn request_mark(request: &Request) -> &'static str {
 /// Returns a server's name, as in `nginx 127.0.0.1:80`.
 pub fn server(Server { process, address }: &Server) -> String {
     format!("{} {}", Printable(process.bytes()), Printable(address)).trim().to_owned()
+}
+
+/// Returns a server's name with only the port of a TCP address, as in `nginx :80`.
+pub fn server_by_port(of: &Server) -> String {
+    let name = |port| format!("{} :{port}", Printable(of.process.bytes()));
+    port_of(&of.address).map_or_else(|| server(of), name)
 }
 
 /// Returns a peer's address. An empty address stands for the peers that were too many to keep apart.

@@ -53,8 +53,8 @@ pub use interval::{Delay, Interval, Kind, LongWait, SwitchIn};
 pub use model::Model;
 pub use observer::{Needs, Observer, ObserverSet};
 pub use requests::{
-    ACTIVITIES, Activation, Behind, Call, CallGroup, Doing, OtherRequests, Parking, Request,
-    RequestSpan, RequestTime, Server, WaitReason,
+    ACTIVITIES, Activation, Activity, Behind, Call, CallGroup, Doing, OtherRequests, Parking,
+    Request, RequestSpan, RequestTime, Server, WaitReason,
 };
 pub use resource::{DeadlockLink, DiskUser, MemoryLimit, Resource, ResourceDetails, Transaction};
 pub use segments::{Block, Cause, CauseName, Cut, Segment, State, Verdict};

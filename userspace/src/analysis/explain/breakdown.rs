@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::parts::{Part, SpanList};
+use super::parts::{Part, Served, SpanList};
 use super::span_index::Spans;
 use crate::analysis::cause_totals::CauseTotals;
 use crate::events::ResourceKind;
@@ -22,6 +22,8 @@ use crate::timeline::{
 const BLOCKS_LIMIT: usize = 1 << 20;
 /// The smallest and the largest share of [`BLOCKS_LIMIT`] that one breakdown gets.
 const OWN_BLOCKS_LIMITS: [usize; 2] = [16, 1 << 16];
+/// How many labels of requests a breakdown keeps apart.
+const LABELS_LIMIT: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Detail {
@@ -49,8 +51,8 @@ pub struct Breakdown {
     /// The part of `runs_and_waits` in which the thread waited for a CPU, as far as it lies in `counted`.
     pub wait_ns: u64,
     pub counted: Range<u64>,
-    /// For the thread's labelled request that overlaps the spans most, the length of that overlap and the label.
-    pub label: Option<(u64, Arc<[u8]>)>,
+    /// The requests that the thread served in the spans, by label.
+    served: Vec<Served>,
     /// The blocks that are kept apart, in order of time.
     pieces: Vec<Piece>,
     pieces_limit: usize,
@@ -72,7 +74,7 @@ impl Breakdown {
             runs_and_waits,
             wait_ns,
             counted: 0..u64::MAX,
-            label: None,
+            served: Vec::new(),
             pieces,
             pieces_limit,
             other_blocks_ns,
@@ -117,6 +119,25 @@ impl Breakdown {
                 }
             }
         }
+    }
+
+    /// Notes that the thread spent `ns` of the spans on the request.
+    fn add_request(&mut self, request: &Request, ns: u64) {
+        if let Some(served) = self.served.iter_mut().find(|of| of.longest.label == request.label) {
+            (served.count, served.ns) = (served.count + u64::from(ns > 0), served.ns + ns);
+            if ns > served.longest_ns {
+                (served.longest, served.longest_ns) = (request.clone(), ns);
+            }
+        } else if ns > 0 {
+            self.served.push(Served { count: 1, ns, longest: request.clone(), longest_ns: ns });
+            self.served.sort_by_key(|served| Reverse(served.ns));
+            self.served.truncate(LABELS_LIMIT);
+        }
+    }
+
+    /// Returns the requests of the label that took most of the spans.
+    pub fn take_served(&mut self) -> Option<Box<Served>> {
+        self.served.drain(..).max_by_key(|served| served.ns).map(Box::new)
     }
 
     fn add_block(&mut self, block: &Segment) {
@@ -224,7 +245,7 @@ impl Observer for Breakdowns {
     }
 
     fn request_ended(&mut self, request: &Request) {
-        if request.label.is_empty() || !request.ending.has_duration() {
+        if !request.ending.has_duration() {
             return;
         }
         let mut overlaps_ns = BTreeMap::<usize, u64>::new();
@@ -236,10 +257,7 @@ impl Observer for Breakdowns {
             }
         }
         for (index, ns) in overlaps_ns {
-            let label = &mut self.all[index].label;
-            if ns > label.as_ref().map_or(0, |(most_ns, _)| *most_ns) {
-                *label = Some((ns, request.label.clone()));
-            }
+            self.all[index].add_request(request, ns);
         }
     }
 

@@ -125,11 +125,7 @@ fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -
                 .filter(|_| at == depth)
                 .and_then(|_| breakdowns.next())
             {
-                // A holder that was idle in a transaction served only the statement that ended it.
-                let was_serving =
-                    part.is_block() && part.details().is_none_or(|of| of.transaction.is_none());
-                part.waker_label =
-                    breakdown.label.take().filter(|_| was_serving).map(|(_, label)| label);
+                part.served = breakdown.take_served();
                 part.parts = breakdown.into_parts();
             }
         });

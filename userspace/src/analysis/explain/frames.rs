@@ -47,7 +47,7 @@ impl StackFrame {
     }
 
     /// Returns whether the frame is a function of the program that a runtime runs.
-    fn is_programs(&self) -> bool {
+    pub fn is_programs(&self) -> bool {
         runtime_of_code(self.frame.file.as_bytes()).is_some()
     }
 
@@ -84,9 +84,14 @@ pub fn owners(stack: &[StackFrame]) -> Vec<Owner> {
     stack.iter().enumerate().map(owner).collect()
 }
 
-/// Returns the innermost frame of the application's own, if the stack has the functions of a runtime's program.
-pub fn programs_frame(stack: &[StackFrame]) -> Option<&StackFrame> {
-    applications_frame(stack).filter(|frame| frame.is_programs())
+/// Returns the frame that says best where a thread was: the innermost named function of the application's own, from the
+/// place `from` outwards. Failing that, a thread that `was_running` was in the innermost function that has a name.
+pub fn telling_frame(stack: &[StackFrame], from: usize, was_running: bool) -> Option<&StackFrame> {
+    let frames = stack.iter().zip(owners(stack)).skip(from);
+    let mut named = Vec::from_iter(frames.filter(|(at, _)| !at.frame.name.starts_with('[')));
+    named.retain(|&(_, owner)| was_running || owner == Owner::Application);
+    let own = named.iter().find(|&&(_, owner)| owner == Owner::Application);
+    own.or(named.first()).map(|&(at, _)| at)
 }
 
 pub fn applications_frame(stack: &[StackFrame]) -> Option<&StackFrame> {

@@ -114,11 +114,23 @@ pub struct Part {
     pub waker_stack: Arc<[StackFrame]>,
     /// How much of a run was work for a garbage collector, by the share of its samples.
     pub collector_ns: u64,
-    /// The label of the request that the waker served for longest during the blocks.
-    pub waker_label: Option<Arc<[u8]>>,
+    /// The place in `stack` of the innermost frame that most of the part's samples have.
+    pub common_frame: usize,
+    /// The requests that [`Self::followed_thread`] served for longest during the spans.
+    pub served: Option<Box<Served>>,
     pub request_wait: Option<RequestWait>,
     /// The parts of the time of [`Self::followed_thread`] during the spans.
     pub parts: Vec<Part>,
+}
+
+/// The requests with one label that a thread served in some spans.
+pub struct Served {
+    pub count: u64,
+    /// How much of the spans they took.
+    pub ns: u64,
+    /// The one that took most of the spans.
+    pub longest: Request,
+    pub(super) longest_ns: u64,
 }
 
 /// A priority inversion: a waker (`holder`) was kept off the CPU by a task (`culprit`) that the stalled thread would
@@ -136,8 +148,7 @@ impl Part {
         owner: &Arc<Thread>,
         spans: SpanList,
     ) -> Self {
-        let (segment, resource, is_retried, stack, waker_stack, waker_label, parts) =
-            Default::default();
+        let (segment, resource, is_retried, stack, waker_stack, served, parts) = Default::default();
         let owner = owner.clone();
         Self {
             cause,
@@ -151,7 +162,8 @@ impl Part {
             waker_stack,
             request_wait: None,
             collector_ns: 0,
-            waker_label,
+            common_frame: 0,
+            served,
             parts,
         }
     }
@@ -198,6 +210,14 @@ impl Part {
             Some(RequestWait::Queue(_) | RequestWait::Doubt) => Some(&self.owner),
             _ => self.thread().filter(|_| self.is_block()),
         }
+    }
+
+    /// Returns the label of the request that the block's waker was serving. A holder that was idle in a transaction
+    /// served only the statement that ended it, and so has none.
+    pub fn waker_label(&self) -> Option<&Arc<[u8]>> {
+        let was_serving =
+            self.is_block() && self.details().is_none_or(|of| of.transaction.is_none());
+        Some(&self.served.as_ref()?.longest.label).filter(|label| was_serving && !label.is_empty())
     }
 
     pub fn details(&self) -> Option<&ResourceDetails> {
@@ -293,6 +313,12 @@ impl ExplainedDelay {
             wait_ns: interval.wait().map_or(0, |wait| wait.end - wait.start),
             ..Self::unsplit(thread.clone(), interval.span.clone(), subject)
         }
+    }
+
+    /// Creates a stall from its block alone, without its waker and its stack.
+    pub fn of_block(thread: &Arc<Thread>, block: &Segment) -> Self {
+        let parts = vec![Part::of_segment(block, thread, SpanList::one(&block.span))];
+        Self { parts, ..Self::unsplit(thread.clone(), block.span.clone(), Subject::Stall) }
     }
 
     /// Returns the request that the longest call in the group with this index caused.

@@ -117,18 +117,19 @@ pub fn attach(replay: &Replay, delays: &mut [ExplainedDelay], symbols: &mut Symb
     };
     let mut stacks = counts.into_iter().map(|(_, counts)| {
         let share = collector_share(&counts, symbols);
-        let described = named.entry(hottest(counts, symbols)?);
-        Some((
-            described.or_insert_with_key(|stack| stack.iter().map(describe).collect()).clone(),
-            share,
-        ))
+        let hottest = hottest(&counts, symbols)?;
+        let common_frame = common_frame(&hottest, &counts);
+        let described = named.entry(hottest);
+        let stack = described.or_insert_with_key(|stack| stack.iter().map(describe).collect());
+        Some((stack.clone(), share, common_frame))
     });
     visit_parts(delays, &mut |part, _| {
-        let [(stack, share), (waker_stack, _), (found, _)] =
+        let [(stack, share, common_frame), (waker_stack, ..), (found, ..)] =
             wanted(part).map(|key| key.and_then(|_| stacks.next()?).unwrap_or_default());
         // A block that is older than the recording has no user frames at its end, unless stacks are unwound.
         (part.stack, part.waker_stack) =
             (if found.len() > stack.len() { found } else { stack }, waker_stack);
+        part.common_frame = if part.is_block() { 0 } else { common_frame };
         if part.cause == CauseName::Running {
             part.collector_ns = (part.ns as f64 * share) as u64;
         }
@@ -165,7 +166,7 @@ fn collector_share(counts: &Counts, symbols: &Symbols) -> f64 {
 /// Returns the commonest stack. Stacks are ranked first by their functions alone, and then by their lines and inlined
 /// calls. A tie goes to the stack that was sampled first, because the order of frames' ids depends on what else has
 /// been explained.
-fn hottest(counts: Counts, symbols: &Symbols) -> Option<Arc<[Location]>> {
+fn hottest(counts: &Counts, symbols: &Symbols) -> Option<Arc<[Location]>> {
     let functions = |stack: &[Location]| -> Vec<FrameId> {
         stack.iter().map(|at| at.frame).filter(|&id| !symbols.frame(id).is_inlined).collect()
     };
@@ -173,10 +174,22 @@ fn hottest(counts: Counts, symbols: &Symbols) -> Option<Arc<[Location]>> {
     counts
         .iter()
         .for_each(|(stack, (count, _))| *totals.entry(functions(stack)).or_default() += count);
-    let hottest = counts.into_iter().max_by_key(|(stack, (count, first_ns))| {
+    let hottest = counts.iter().max_by_key(|(stack, (count, first_ns))| {
         (totals[&functions(stack)], *count, Reverse(*first_ns))
     });
-    hottest.map(|(stack, _)| stack)
+    hottest.map(|(stack, _)| stack.clone())
+}
+
+/// Returns the place in `stack` of the innermost function that half of the samples have. Where the samples are spread
+/// thin, the innermost function of the commonest stack accounts for little of the time.
+fn common_frame(stack: &[Location], counts: &Counts) -> usize {
+    let all: u64 = counts.values().map(|(count, _)| count).sum();
+    let is_common = |wanted: &Location| {
+        let having =
+            counts.iter().filter(|(stack, _)| stack.iter().any(|at| at.frame == wanted.frame));
+        2 * having.map(|(_, (count, _))| count).sum::<u64>() >= all
+    };
+    stack.iter().position(is_common).unwrap_or(0)
 }
 
 impl Observer for Collector<'_> {

@@ -43,6 +43,7 @@ pub struct Totals {
     pub unwritten: (u64, u64),
     /// The name of the last file.
     pub path: PathBuf,
+    pub last_file_bytes: u64,
     /// The error that cut the last file short.
     pub failure: Option<io::Error>,
     /// A message for each binary that could not be copied, which says why.
@@ -199,6 +200,7 @@ impl Totals {
         self.unwritten.0 += made.scheduler_events - file.totals.scheduler_events;
         self.unwritten.1 += made.samples - file.totals.samples;
         (self.files, self.bytes) = (self.files + 1, self.bytes + file.bytes);
+        self.last_file_bytes = file.bytes;
         self.written = self.written.plus(file.totals);
         self.failure = self.failure.take().or(file.failure);
         Ok(file.bytes)

@@ -8,17 +8,25 @@ use indicatif::{HumanBytes, HumanCount};
 
 use super::files::{Totals, unwritable};
 use super::options::Options;
+use crate::analysis::Filter;
+use crate::analysis::report::Report;
 use crate::events::Lane;
-use crate::host::process::Proc;
 use crate::live::capture::sampling::{CallGraph, STACK_BYTES_LIMIT, UNWIND_STACK_BYTES};
-use crate::live::capture::target::Target;
 use crate::programs::binaries::cache::cache_option;
+use crate::programs::binaries::finder::Search;
 use crate::programs::known::usual_path;
+use crate::programs::symbols::{Detail, Symbols};
 use crate::programs::unwind::StackCounts;
 use crate::programs::uprobes::Uprobes;
 use crate::recording::pipeline::runtimes::RuntimeCounts;
 use crate::recording::pipeline::{MergeCounts, Repairs};
-use crate::text::{Printable, count, duration, input_option, option, say, sudo};
+use crate::recording::read::SavedFile;
+use crate::text::{Printable, count, duration, input_option, say, sudo, terminal};
+use crate::timeline::replay::Replay;
+use crate::views::text::{findings, report as text};
+
+/// The summary has no finding for a larger file, because reading that would keep the user waiting for seconds.
+const ANALYSED_BYTES_LIMIT: u64 = 256 << 20;
 
 pub struct Outcome {
     pub files: Totals,
@@ -40,6 +48,13 @@ pub fn report(options: &Options, outcome: &Outcome) -> Result<()> {
     }
     if !options.is_quiet {
         lines(options, outcome).iter().for_each(|line| say!("{line}"));
+    }
+    if !options.is_quiet && !outcome.is_pipe {
+        let Totals { path, last_file_bytes, .. } = &outcome.files;
+        if path.is_file() && *last_file_bytes <= ANALYSED_BYTES_LIMIT {
+            first_finding(options, path).inspect(|finding| say!("{finding}"));
+        }
+        say!("Next: {}", next_command(options, path));
     }
     let (events, samples) = outcome.files.unwritten;
     match failure {
@@ -148,9 +163,6 @@ fn lines(options: &Options, outcome: &Outcome) -> Vec<String> {
             if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
         lines.push(format!("  {first}{others}"));
     }
-    if !outcome.is_pipe {
-        lines.push(format!("Next: {}", next_command(options, &files.path, written.turns[0] > 0)));
-    }
     lines
 }
 
@@ -173,28 +185,27 @@ fn requests(uprobes: &Uprobes, outcome: &Outcome) -> String {
     }
 }
 
-/// Returns the command line of the report that has most to say about what was recorded.
-fn next_command(options: &Options, path: &Path, has_socket_requests: bool) -> String {
-    let (sudo, input, capture) = (sudo(), input_option(path), &options.capture);
-    let cache = cache_option(options.build_id_cache.as_deref());
-    let list = |ids: &[u32]| Vec::from_iter(ids.iter().map(u32::to_string)).join(",");
-    let target = match &capture.target {
-        // A report's -p leaves out a process's children, so it is suggested only if there are none.
-        Target::Processes(pids) if !Proc::mounted().has_children(pids) => {
-            format!(" -p {}", list(pids))
-        }
-        Target::Threads(tids) => format!(" -t {}", list(tids)),
-        Target::Cgroup(cgroup) => option("-G", cgroup.name.as_os_str().as_encoded_bytes()),
-        _ => String::new(),
+/// Returns what `report` will say first of the finished file. A file that cannot be read has no such line, since `report`
+/// itself will say why.
+fn first_finding(options: &Options, path: &Path) -> Option<String> {
+    let search = Search { cache_root: options.build_id_cache.clone(), ..Search::default() };
+    let file = SavedFile::open_with(path, search).ok()?;
+    let replay = Replay::new(&file).with_switches().ok()?;
+    let mut symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lines);
+    let found = Report::read(&replay, &Filter::default(), &mut symbols).ok()?;
+    let sentence = match found.findings.first() {
+        Some(first) => findings::summary(&first.finding) + ".",
+        None => text::verdict(&found, 0, replay.coverage),
     };
-    let report = format!("{sudo}perf{cache} report{input}");
-    if capture.uprobes.is_some() || has_socket_requests {
-        format!("{sudo}perfweave requests{input}{cache}")
-    } else if capture.is_full || capture.off_cpu_min.is_some() {
-        format!("{sudo}perfweave explain{input}{cache} --blocked{target}")
-    } else if capture.wants_scheduler {
-        format!("{sudo}perfweave latency{input}{target}\n  Or: {report}")
-    } else {
-        report
+    Some(terminal::wrapped(&sentence))
+}
+
+/// Returns the command to run next, which is perf's own report for a recording that has only samples.
+fn next_command(options: &Options, path: &Path) -> String {
+    let (sudo, input) = (sudo(), input_option(path));
+    let cache = cache_option(options.build_id_cache.as_deref());
+    match options.capture.wants_scheduler {
+        true => format!("{sudo}perfweave report{input}{cache}"),
+        false => format!("{sudo}perf{cache} report{input}"),
     }
 }

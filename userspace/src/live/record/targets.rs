@@ -1,10 +1,10 @@
 //! Describes the recording's target at the start of each file, so that `report` knows whose time matters.
 
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::options::Options;
-use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{self, Fact};
 use crate::events::{Body, Event, TargetKind};
 use crate::host::cgroup::pids_within;
@@ -20,16 +20,18 @@ pub struct TargetList {
     named: Vec<perfweave_events::Target>,
     /// The folder of the target's cgroup. The cgroups of a file's tasks may be those of another hierarchy, so the
     /// cgroup's processes are listed too.
-    cgroup_folder: Option<std::path::PathBuf>,
+    cgroup_folder: Option<PathBuf>,
+}
+
+fn target(kind: TargetKind, id: u32, name: &[u8]) -> perfweave_events::Target {
+    perfweave_events::Target { name: name.into(), path: Vec::new(), id, kind }
 }
 
 impl TargetList {
     pub fn new(options: &Options) -> Self {
-        let target =
-            |kind, id, name: &[u8]| perfweave_events::Target { name: name.into(), id, kind };
         let task = |kind, tid| {
             let proc = Proc::mounted();
-            let comm = proc.task(tid).and_then(|task: TaskId| proc.comm(task));
+            let comm = proc.task(tid).and_then(|task| proc.comm(task));
             target(kind, tid, comm.as_ref().map_or(&[], |comm| comm.bytes()))
         };
         let named = match &options.capture.target {
@@ -47,7 +49,9 @@ impl TargetList {
             Target::Cgroup(cgroup) => {
                 let folder = descriptor_path(&cgroup.folder);
                 let path = folder.read_link().ok().and_then(|real| cgroup.hierarchy.path(&real));
-                let named = vec![target(TargetKind::Cgroup, 0, &path.unwrap_or_default())];
+                let named = target(TargetKind::Cgroup, 0, cgroup.name.as_os_str().as_bytes());
+                let named =
+                    vec![perfweave_events::Target { path: path.unwrap_or_default(), ..named }];
                 return Self { named, cgroup_folder: Some(folder) };
             }
         };
@@ -64,8 +68,7 @@ impl TargetList {
             None if ancestors.is_empty() => Vec::new(),
             None => Proc::mounted().with_descendants(&ancestors).split_off(ancestors.len()),
         };
-        let unnamed =
-            |id| perfweave_events::Target { name: Vec::new(), id, kind: TargetKind::Process };
+        let unnamed = |pid| target(TargetKind::Process, pid, b"");
         for target in self.named.iter().cloned().chain(members.into_iter().map(unnamed)) {
             let body = Body::Fact(Fact::Target(Arc::new(target)));
             file.accept(Event { time_ns, cpu: 0, body }, &TaskTable::default());

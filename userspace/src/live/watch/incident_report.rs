@@ -12,13 +12,13 @@ use super::triggers::{Alarm, Subject, TRIGGERS};
 use crate::analysis::Filter;
 use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, WorstDelays};
 use crate::analysis::findings::Finding;
+use crate::analysis::report;
 use crate::analysis::requests::{Choice, RequestReport, Search};
-use crate::events::Ending;
 use crate::programs::binaries::finder;
 use crate::programs::symbols::{Detail, Symbols};
 use crate::recording::read::SavedFile;
-use crate::timeline::LongWait;
 use crate::timeline::replay::Replay;
+use crate::timeline::{Cut, LongWait, Request};
 use crate::views::json;
 use crate::views::json::resource::{Resource, Task};
 use crate::views::text::findings;
@@ -33,6 +33,8 @@ struct Report<'a> {
     incident: Incident,
     /// The finding that raised the incident. For a signal this is the worst delay, or null if there is no delay.
     finding: Option<json::finding::Finding>,
+    /// What `report` finds in the recording, for the watched threads.
+    findings: Vec<json::finding::Finding>,
     #[serde(flatten)]
     explanation: json::explain::Report<'a>,
 }
@@ -99,7 +101,7 @@ impl Explainer {
         let file = SavedFile::open_with(recording, search)?;
         let (replay, omissions) = (Replay::new(&file).with_switches()?, &file.index.omissions);
         let mut symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lean);
-        let (delays, own) = self.explain(&replay, alarm, watched, &mut symbols)?;
+        let (delays, own, whole) = self.explain(&replay, alarm, watched, &mut symbols)?;
         let finding = finding(&alarm.subject, own.map(|place| &delays[place]));
 
         let explanation = json::explain::Report {
@@ -109,7 +111,9 @@ impl Explainer {
             missing_symbols: symbols.missing().files(),
             idle_ns: None,
         };
-        let report = Report { incident, finding: finding.as_ref().map(Into::into), explanation };
+        let findings = whole.findings.iter().map(|ranked| (&ranked.finding).into()).collect();
+        let report =
+            Report { incident, finding: finding.as_ref().map(Into::into), findings, explanation };
         let missing =
             omissions.clause().map_or(String::new(), |missing| format!("(incomplete: {missing}) "));
         let summary = finding.map_or("no watched thread waited".to_owned(), |finding| {
@@ -119,14 +123,14 @@ impl Explainer {
     }
 
     /// Returns the worst delays in the file, and the index among them of the delay that raised the alarm, if the file
-    /// has that delay. For a signal, the index is that of the worst delay.
+    /// has that delay. For a signal, the index is that of the worst delay. The last value is the report on the whole file.
     fn explain(
         &self,
         replay: &Replay,
         alarm: &Alarm,
         watched: &Filter,
         symbols: &mut Symbols,
-    ) -> Result<(Vec<ExplainedDelay>, Option<usize>)> {
+    ) -> Result<(Vec<ExplainedDelay>, Option<usize>, report::Report)> {
         // If a wait for a CPU raised the alarm, the report covers only such waits and leaves blocks out.
         let blocks =
             if matches!(alarm.subject, Subject::Wait(_)) { Blocks::None } else { self.blocks };
@@ -146,8 +150,10 @@ impl Explainer {
             (tid.is_some() && request_id.is_none())
                 .then(|| WorstDelays::new(&of_own, replay.coverage)),
             request_id.map(|id| Search::new(&everything, 1).choosing(Choice::One(id))),
+            report::Search::new(watched),
         );
-        let ((worst, own_delay, own_request), survey) = replay.survey("Searching", searches)?;
+        let ((worst, own_delay, own_request, whole), survey) =
+            replay.survey("Searching", searches)?;
 
         let mut delays = worst.into_delays();
         let place = if let Some(search) = own_request {
@@ -167,27 +173,28 @@ impl Explainer {
             (!delays.is_empty()).then_some(0)
         };
         explain::complete(&survey, &mut delays, symbols)?;
-        Ok((delays, place))
+        Ok((delays, place, report::Report::of_search(whole, &survey, symbols)?))
     }
 }
 
 /// Returns the finding for the alarm's subject. `saved` is the delay that raised the alarm, as far as the saved file
-/// has it.
+/// has it. If the file lacks that delay, or the start of a stall, the finding has only what the live model saw.
 fn finding(subject: &Subject, saved: Option<&ExplainedDelay>) -> Option<Finding> {
-    Some(match (subject, saved) {
-        (Subject::Stall(thread, stall, may_go_on), _) => {
-            Finding::of_stall(thread, stall, *may_go_on)
+    let seen = match (subject, saved) {
+        (Subject::Stall(thread, stall, may_go_on), _)
+            if saved.is_none_or(|saved| saved.span.start > stall.span.start) =>
+        {
+            ExplainedDelay {
+                cut: may_go_on.then_some(Cut::Present),
+                ..ExplainedDelay::of_block(thread, stall)
+            }
         }
-        (_, Some(delay)) => Finding::of_delay(delay),
-        (Subject::Wait(LongWait { thread, wait, .. }), None) => {
-            Finding::unexplained(explain::Subject::Wait, thread, wait.end - wait.start, true)
-        }
-        (Subject::Request(request), None) => Finding::unexplained(
-            explain::Subject::Request,
-            request.first_thread(),
-            request.duration_ns(),
-            request.ending == Ending::Ongoing,
-        ),
-        (Subject::Signal, None) => return None,
-    })
+        (Subject::Wait(LongWait { thread, wait, .. }), None) => ExplainedDelay {
+            began_earlier: true,
+            ..ExplainedDelay::unsplit(thread.clone(), wait.clone(), explain::Subject::Wait)
+        },
+        (Subject::Request(request), None) => ExplainedDelay::of_request(Request::clone(request)),
+        _ => return saved.map(Finding::of_delay),
+    };
+    Some(Finding::of_delay(&seen))
 }

@@ -172,13 +172,8 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     if counts.incidents.iter().any(|&saved| saved > 0)
         && let Some(newest) = timestamped_name::newest_in(&options.folder)
     {
-        let report = match (slow_request_ns, block_min) {
-            (Some(_), _) => "requests",
-            (_, Some(_)) => "explain --blocked",
-            _ => "explain",
-        };
         let cache = cache_option(options.build_id_cache.as_deref());
-        say!("Next: {}perfweave {report} -i {}{cache}", sudo(), path_word(&newest));
+        say!("Next: {}perfweave report -i {}{cache}", sudo(), path_word(&newest));
     }
     Ok(())
 }

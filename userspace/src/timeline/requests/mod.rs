@@ -19,5 +19,5 @@ mod tracker;
 pub use parking::{Doing, OtherRequests, Parking};
 pub use request::{Activation, Request, RequestSpan};
 pub use socket_details::{Behind, Call, CallGroup, Server, Wait, WaitReason};
-pub use time::{ACTIVITIES, RequestTime};
+pub use time::{ACTIVITIES, Activity, RequestTime};
 pub use tracker::RequestTracker;

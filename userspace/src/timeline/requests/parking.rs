@@ -52,6 +52,13 @@ impl Parking {
         self.others.iter().map(move |others| (others, share(others.ns) as u64))
     }
 
+    /// Returns the requests that were there for most of the parking and did not wait for the same reason.
+    pub fn main_others(&self) -> Option<(&OtherRequests, u64)> {
+        self.meanwhile()
+            .next()
+            .filter(|(others, ns)| *ns > self.ns / 2 && others.doing != self.doing())
+    }
+
     /// Notes the other requests that one look has found, which stands for `ns` of the parking.
     pub fn note_others(&mut self, found: impl Iterator<Item = (Arc<[u8]>, Doing)>, ns: u64) {
         self.looked_ns = self.looked_ns.saturating_add(ns);

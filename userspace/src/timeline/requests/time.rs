@@ -6,8 +6,8 @@ use crate::events::{ResourceKind, TaskWaitKind, TimeByKind};
 use crate::timeline::segments::{Cause, CauseName, Segment, State};
 
 /// What a request was doing. Activities are coarser than causes and resources, so that one sentence can list them all.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Activity {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Activity {
     Running,
     Reclaim,
     Steal,
@@ -22,6 +22,34 @@ enum Activity {
     Parked,
     Collection,
     Unknown,
+}
+
+impl Activity {
+    pub const ALL: [Self; ACTIVITIES.len()] = [
+        Self::Running,
+        Self::Reclaim,
+        Self::Steal,
+        Self::Waiting,
+        Self::Throttled,
+        Self::OnTasks,
+        Self::OnDisk,
+        Self::Asleep,
+        Self::OtherwiseBlocked,
+        Self::Queued,
+        Self::InCalls,
+        Self::Parked,
+        Self::Collection,
+        Self::Unknown,
+    ];
+
+    #[inline]
+    pub fn of(segment: &Segment) -> Self {
+        TimeClass::of(segment).activity
+    }
+
+    pub fn of_parking(kind: TaskWaitKind) -> Self {
+        TimeClass::of_parking(kind).activity
+    }
 }
 
 /// The words for each `Activity`, in the order of the variants.

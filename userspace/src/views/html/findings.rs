@@ -21,11 +21,6 @@ pub fn in_words(contents: &Contents, coverage: Coverage) -> Vec<String> {
     let mut sentences = Vec::from_iter(contents.health.incomplete.sentence());
     sentences.extend(request.map(|request| headed("The slowest request", request)));
     sentences.push(delay);
-    sentences.extend(
-        Finding::of_waiting_threads(&contents.latency.rows)
-            .iter()
-            .map(|finding| summary(finding) + "."),
-    );
     sentences
 }
 

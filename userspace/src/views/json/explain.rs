@@ -398,7 +398,7 @@ fn part(of: &parts::Part, depth: Option<usize>) -> Part {
         frames,
         waker_stack,
         waker_frames,
-        waker_label: of.waker_label.as_deref().map(for_json),
+        waker_label: of.waker_label().map(|label| for_json(label)),
         parts: of.parts.iter().map(|of| part(of, depth)).collect(),
     }
 }

@@ -18,14 +18,10 @@ pub struct Finding {
 impl From<&findings::Finding> for Finding {
     fn from(finding: &findings::Finding) -> Self {
         Self {
-            kind: finding.kind(),
+            kind: finding.kind,
             summary: text::findings::summary(finding),
-            lost_ns: finding.lost_ns,
-            known_wait: finding
-                .cause
-                .as_ref()
-                .and_then(|cause| cause.example.details()?.known_wait)
-                .map(KnownWait::from),
+            lost_ns: finding.lost_ns(),
+            known_wait: finding.known_wait().map(KnownWait::from),
         }
     }
 }

@@ -7,5 +7,6 @@ pub mod diff;
 pub mod explain;
 pub mod finding;
 pub mod latency;
+pub mod report;
 pub mod requests;
 pub mod resource;

@@ -3,7 +3,6 @@
 use perfweave_abi::block::kind;
 
 use super::{HOG, Trace, US, VICTIM};
-use crate::analysis::findings::{Finding, Kind};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::LatencyReport;
 use crate::events::{Context, TaskState};
@@ -31,22 +30,6 @@ fn a_known_lock_has_the_same_name_in_text_in_the_finding_and_in_json() {
         serde_json::json!({"kind": "lock", "summary": summary, "lost_ns": 8010 * US, "known_wait": lock})
     );
     assert_eq!(json["parts"][0]["known_wait"], lock);
-}
-
-#[test]
-fn a_thread_that_waits_behind_another_is_a_finding_about_the_cpu() {
-    let mut trace = Trace::starting_with([VICTIM, 0]);
-    trace.switch(1000, 0, TaskState::RUNNABLE, HOG);
-    trace.switch(4000, 0, super::ASLEEP, VICTIM);
-    let found = Finding::of_waiting_threads(&trace.rows(Grouping::Thread, Default::default()));
-    assert_eq!(
-        Vec::from_iter(found.iter().map(|of| (of.kind(), of.lost_ns))),
-        [(Kind::Cpu, 3000 * US)]
-    );
-    assert_eq!(
-        findings::summary(&found[0]),
-        "victim/1 waited 3.00 ms in all and ran 6.90 ms. 100% of the waiting was behind hog/2 (real-time 10)"
-    );
 }
 
 #[test]

@@ -141,7 +141,7 @@ fn a_handler_that_sleeps_in_the_loop_is_the_cause_for_all_that_queued_behind_it(
         "4300 Queued (4090 Sleep, 200 Running victim, 10 Idle on 0), 100 Running victim"
     );
     let finding = Finding::of_delay(request(&report, 2));
-    assert_eq!(finding.kind(), Kind::Queueing);
+    assert_eq!(finding.kind, Kind::Queueing);
     assert_eq!(
         findings::summary(&finding),
         "victim/1 took 4.40 ms, 97% of it queued behind another request (GET /slow); its thread meanwhile: slept on a timer"
@@ -227,7 +227,7 @@ fn calls_are_counted_by_peer_and_label_and_lead_to_the_peers_request() {
         (&group.peer[..], group.count, group.total_ns / US),
         (DATABASE.as_bytes(), 12, 3940)
     );
-    assert_eq!(Finding::of_delay(caller).kind(), Kind::RepeatedCalls);
+    assert_eq!(Finding::of_delay(caller).kind, Kind::RepeatedCalls);
     let callee = caller.callee(0).unwrap();
     assert_eq!(callee.request.as_ref().map(|of| (of.id, of.parent_id)), Some((17, Some(1))));
     assert_eq!(outline(&callee.parts), "390 Running holder");

@@ -58,7 +58,7 @@ fn a_parked_request_has_its_runtimes_reason_and_the_requests_of_that_time() {
     assert_eq!(parts(&report, 1), "18900 Parked, 190 Running victim, 10 Idle on 0");
     assert_eq!(parts(&report, 2), "18900 Parked, 100 Running victim, 100 Running holder");
     let finding = Finding::of_delay(request(&report, 2));
-    assert_eq!(finding.kind(), Kind::Lock);
+    assert_eq!(finding.kind, Kind::Lock);
     assert_eq!(
         summary(&finding),
         "victim/1 took 19.1 ms, 98% of it parked on sync.Mutex.Lock, while 1 other request (GET /slow) was asleep"

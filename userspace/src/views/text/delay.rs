@@ -4,7 +4,7 @@ use indicatif::HumanCount;
 
 use super::parking;
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, Subject};
-use crate::analysis::findings::Finding;
+use crate::analysis::findings;
 use crate::analysis::memory_cost::MemoryCost;
 use crate::events::ResourceKind;
 use crate::recording::read::Coverage;
@@ -162,7 +162,7 @@ pub fn remarks(part: &Part) -> Vec<String> {
         let statements = statements_clause(transaction).unwrap_or_default();
         remarks.push(format!("{holder} waited {idle} for its client{statements}"));
     }
-    if let Some((waker, label)) = culprit.zip(part.waker_label.as_ref()) {
+    if let Some((waker, label)) = culprit.zip(part.waker_label()) {
         remarks.push(format!("{waker} was serving: {}", describe::label(label)));
     }
     if let Some(RequestWait::Parked(parked)) = &part.request_wait {
@@ -173,9 +173,7 @@ pub fn remarks(part: &Part) -> Vec<String> {
 
 /// Returns the cycle of threads and locks, if the delay's largest cause is a deadlock.
 pub fn deadlock_note(delay: &ExplainedDelay) -> Option<String> {
-    let cause = Finding::of_delay(delay).cause?;
-    let details = cause.example.details().filter(|details| !details.deadlock.is_empty())?;
-    Some(format!("Deadlock: {}", describe::deadlock(&details.deadlock)))
+    findings::deadlock(&delay.parts).map(|cycle| format!("Deadlock: {}", describe::deadlock(cycle)))
 }
 
 /// Returns the notes on a delay that no one part shows, apart from the [`deadlock_note`].
@@ -200,10 +198,10 @@ pub fn notes(delay: &ExplainedDelay) -> Vec<String> {
 
 /// Sums what a memory limit cost, if that is spread over several parts.
 fn note_on_memory(delay: &ExplainedDelay) -> Option<String> {
-    let cause = Finding::of_delay(delay).cause?;
-    let (limit, cost) =
-        cause.memory.filter(|_| delay.parts.iter().all(|part| part.ns < cause.ns))?;
-    let (amount, limit) = (amount(cause.ns, delay.duration_ns()), describe::memory_limit(&limit));
+    let (limit, cost) = findings::memory_limit(&delay.parts)
+        .filter(|(_, cost)| delay.parts.iter().all(|part| part.ns < cost.total_ns()))?;
+    let (amount, limit) =
+        (amount(cost.total_ns(), delay.duration_ns()), describe::memory_limit(&limit));
     Some(format!("Memory: {amount} went to {limit}: {}", memory_cost(&cost)))
 }
 

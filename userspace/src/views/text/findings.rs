@@ -1,138 +1,263 @@
-//! Puts findings and caveats into words.
+//! Puts a finding into one sentence: who did what, whom that held up, and what it cost.
 
-use super::delay::{collector_clause, ending_of, memory_cost, statements_clause, verb};
+use console::truncate_str;
+
+use super::delay::{collector_clause, ending_of, memory_cost, statements_clause};
 use super::parking;
-use crate::analysis::explain::RequestWait;
-use crate::analysis::findings::{Finding, LargestCause, Problem};
-use crate::text::{Printable, duration};
-use crate::timeline::{Cause, State, describe};
+use crate::analysis::explain::StackFrame;
+use crate::analysis::findings::{Actor, Chain, Finding, Link, Root, Victims};
+use crate::events::{ResourceKind, TaskWaitKind};
+use crate::text::{Printable, count, duration};
+use crate::timeline::{CallGroup, Cause, Doing, Segment, Server, State, Thread, describe};
 
-/// Describes a finding's victim, figures and cause. The text has no full stop at the end.
+/// A sentence has room for this much of a label, and for twice as much of a transaction's statements.
+const LABEL_COLUMNS: usize = 60;
+
+/// Returns the finding as a sentence without a full stop.
 pub fn summary(finding: &Finding) -> String {
-    let name = describe::thread(&finding.victim) + &describe::of_its_cgroup(&finding.victim);
-    let lost = duration(finding.lost_ns);
-    match &finding.problem {
-        &Problem::Single(subject) => {
-            let bound = if finding.is_lower_bound { " or more" } else { "" };
+    let (cause, lost) = (&finding.cause, duration(finding.lost_ns()));
+    let bound = if finding.victims().any(|of| of.is_lower_bound) { " or more" } else { "" };
+    let Some(first) = finding.victims().next() else { return String::new() };
+    let is_single = finding.victims().map(|victims| victims.times).sum::<u64>() == 1;
+    let all = match finding.victims().map(|victims| victims.count).sum() {
+        number if first.are_requests() => count(number, "request"),
+        1 => describe::thread(&first.example.thread),
+        number => count(number, "thread"),
+    };
+    let in_all = format!("; in all, {all} lost {lost}{bound}");
+    let what =
+        |how_long: String| format!("{} {}", actor(&cause.actor), root(cause, &how_long, is_single));
+    match &finding.others {
+        Some((victims, links)) if is_single => {
             format!(
-                "{name} {} {lost}{bound}, {}",
-                verb(subject),
-                request_wait(finding).unwrap_or_else(|| cause_of_one(finding))
+                "{}{} for {lost}{bound}",
+                what(duration(cause.ns)),
+                held_up(victims, links, cause)
             )
         }
-        Problem::AllWaits { run_ns, forbidden_cpu } => {
-            let why =
-                finding.cause.as_ref().map_or(String::new(), |cause| cause_of_all(finding, cause));
-            let pinned = forbidden_cpu
-                .as_ref()
-                .map(|idle| format!(". In its longest wait it was {}", describe::idle_cpu(idle)));
-            format!(
-                "{name} waited {lost} in all and ran {}{why}{}",
-                duration(*run_ns),
-                pinned.unwrap_or_default()
-            )
+        Some((victims, links)) => {
+            what(duration(cause.ns)) + &held_up(victims, links, cause) + &in_all
+        }
+        None if is_single && cause.ns >= first.lost_ns / 10 * 9 => what(duration(cause.ns) + bound),
+        None if is_single => what(format!("{} of its {lost}{bound}", duration(cause.ns))),
+        // Many short delays of one thread say more as a sum than by one example.
+        None if first.count == 1 && !first.are_requests() => {
+            format!("{}, in {}", what(lost + bound), count(first.times, "delay"))
+        }
+        None => what(duration(cause.ns)) + &in_all,
+    }
+}
+
+/// Returns a label as it is if it has up to two words, as in `GET /cart`, and otherwise in quotes.
+fn label(text: &[u8]) -> String {
+    let text = truncate_str(&describe::label(text), LABEL_COLUMNS, "…").into_owned();
+    if text.split(' ').count() > 2 { format!("\"{text}\"") } else { text }
+}
+
+fn label_in_brackets(text: &[u8]) -> String {
+    if text.is_empty() { String::new() } else { format!(" ({})", label(text)) }
+}
+
+fn thread(thread: &Thread) -> String {
+    describe::ranked_thread(thread) + &describe::of_its_cgroup(thread)
+}
+
+fn server(server: &Server, thread: &Thread) -> String {
+    describe::server_by_port(server) + &describe::of_its_cgroup(thread)
+}
+
+fn actor(actor: &Actor) -> String {
+    let many = count(actor.requests, "request");
+    match (&actor.server, actor.label.is_empty(), actor.requests > 1) {
+        (None, ..) => thread(&actor.thread),
+        (Some(_), true, false) => format!("A request on {}", thread(&actor.thread)),
+        (Some(_), true, true) => format!("{many} on {}", thread(&actor.thread)),
+        (Some(to), false, false) => {
+            format!("{} to {}", label(&actor.label), server(to, &actor.thread))
+        }
+        (Some(to), false, true) => {
+            format!("{many}{} to {}", label_in_brackets(&actor.label), server(to, &actor.thread))
         }
     }
 }
 
-/// Describes the wait of a request that lost most time in a queue, in calls or in its runtime.
-fn request_wait(finding: &Finding) -> Option<String> {
-    let (wait, ns) = finding.request_wait.as_ref()?;
-    let meanwhile = || {
-        finding.cause.as_ref().map_or(String::new(), |cause| {
-            format!("; its thread meanwhile: {}", activity(cause, finding))
-        })
-    };
-    let what = match wait {
-        RequestWait::Calls(_, group) => {
-            describe::calls(group) + &describe::label_in_brackets(&group.label)
-        }
-        RequestWait::Queue(Some(behind)) if behind.ns > ns / 2 => {
-            format!(
-                "queued behind another request{}{}",
-                describe::label_in_brackets(&behind.label),
-                meanwhile()
-            )
-        }
-        RequestWait::Queue(_) => format!("queued{}", meanwhile()),
-        RequestWait::Parked(parked) => {
-            parking::reason(parked)
-                + &place(&finding.parked_in)
-                + &parking::main_other(parked).unwrap_or_default()
-        }
-        RequestWait::Doubt => {
-            format!("on a thread that had read another request too{}", meanwhile())
-        }
-    };
-    Some(format!("{}% of it {what}", describe::percent(*ns, finding.lost_ns)))
+fn place(function: &Option<StackFrame>) -> String {
+    let name = |frame: &StackFrame| Printable(frame.text().as_bytes()).to_string();
+    let short = |frame| truncate_str(&name(frame), 2 * LABEL_COLUMNS, "…").into_owned();
+    function.as_ref().map_or(String::new(), |frame| format!(" in {}", short(frame)))
 }
 
-fn place(function: &Option<String>) -> String {
-    function.as_ref().map_or(String::new(), |name| format!(" in {}", Printable(name.as_bytes())))
+fn was(number: u64) -> &'static str {
+    if number > 1 { "were" } else { "was" }
 }
 
-fn cause_of_one(finding: &Finding) -> String {
-    match &finding.cause {
-        None => "and the recording shows no main cause".to_owned(),
-        Some(cause) if cause.example.state == State::Blocked && cause.memory.is_none() => {
-            activity(cause, finding)
+/// Says what the chain's actor did for the time `how_long`.
+fn root(chain: &Chain, how_long: &str, is_single: bool) -> String {
+    let was = was(chain.actor.requests);
+    match &chain.root {
+        Root::Segment { example, function, .. } if example.state == State::Blocked => {
+            block(example, &chain.actor, how_long, &place(function))
         }
-        Some(cause) => format!(
-            "{}% of it {}",
-            describe::percent(cause.ns, finding.lost_ns),
-            activity(cause, finding)
+        Root::Segment { example, function, collector_ns } => match &example.cause {
+            Cause::Running => {
+                let collector = collector_clause(*collector_ns, chain.ns);
+                format!("ran for {how_long}{}{collector}", place(function))
+            }
+            Cause::Reclaim => format!("spent {how_long} in direct reclaim"),
+            Cause::Steal => format!("lost {how_long} to the hypervisor"),
+            Cause::Throttled { limit, cgroup, quota } => {
+                let limit = describe::limit(*limit, cgroup.as_deref(), *quota);
+                format!("{was} throttled for {how_long} by {limit}")
+            }
+            _ => wait(example, &chain.actor.thread, how_long, &place(function)),
+        },
+        Root::Memory(limit, cost) => {
+            let parts = if is_single { format!(" ({})", memory_cost(cost)) } else { String::new() };
+            format!("{was} held up for {how_long} by {}{parts}", describe::memory_limit(limit))
+        }
+        Root::IdleInTransaction(transaction) => {
+            let short =
+                |all: String| format!(" ({})", truncate_str(all.trim(), 2 * LABEL_COLUMNS, "…"));
+            let statements = statements_clause(transaction).map(short).unwrap_or_default();
+            format!("was idle in a transaction for {how_long}{statements}")
+        }
+        Root::Calls { group, callee, are_repeated, function } => {
+            calls(group, callee.as_ref(), *are_repeated, how_long, &place(function))
+        }
+        Root::Task(Doing::Parked(TaskWaitKind::Sleep, _), function) => {
+            format!("slept for {how_long}{}", place(function))
+        }
+        Root::Task(doing, function) => {
+            format!("{was} {} for {how_long}{}", parking::state(doing), place(function))
+        }
+        Root::Unknown if !chain.links.is_empty() && chain.actor.server.is_none() => {
+            format!("did many small things for {how_long}")
+        }
+        Root::Unknown if chain.actor.server.is_some() => format!(
+            "spent {how_long} where no thread was seen to work on it, as in a wait inside its program"
         ),
-    }
-}
-
-/// Describes what a thread was doing, as in `running in parse` or `blocked on a futex, woken by holder/3`.
-fn activity(
-    LargestCause { example, ns, function, collector_ns, memory, .. }: &LargestCause,
-    finding: &Finding,
-) -> String {
-    if let Some((limit, cost)) = memory {
-        return format!("held up by {}: {}", describe::memory_limit(limit), memory_cost(cost));
-    }
-    if let Some(details) = example.details().filter(|details| !details.deadlock.is_empty()) {
-        return format!("in a deadlock: {}", describe::deadlock(&details.deadlock));
-    }
-    if example.state == State::Blocked {
-        let resource = example.resource.as_ref();
-        let users = resource
-            .and_then(describe::disk_users)
-            .map_or(String::new(), |users| format!("; {users}"));
-        let statements =
-            example.details().and_then(|details| statements_clause(details.transaction.as_ref()?));
-        return describe::block(resource)
-            + &place(function)
-            + &ending_of(example, &finding.victim)
-            + &statements.unwrap_or_default()
-            + &users;
-    }
-    let what = describe::cause(&example.cause);
-    let place = place(function);
-    match (&example.cause, example.cpu) {
-        (cause @ (Cause::Task(_) | Cause::Interrupt { .. }), Some(cpu)) => {
-            let cgroup = cause
-                .culprit()
-                .map_or(String::new(), |of| describe::of_another_cgroup(of, &finding.victim));
-            format!("on CPU {cpu} behind {what}{cgroup}{place}")
+        Root::Unknown => {
+            format!("was held up for {how_long} by something that the recording does not show")
         }
-        (Cause::Running, _) => what + &place + &collector_clause(*collector_ns, *ns),
-        _ => what,
     }
 }
 
-fn cause_of_all(
-    finding: &Finding,
-    LargestCause { example, ns, has_others, .. }: &LargestCause,
-) -> String {
-    let link = match example.cause {
-        Cause::Task(_) | Cause::Interrupt { .. } => "behind ",
-        Cause::Throttled { .. } | Cause::Unknown => "",
-        _ => "for ",
+fn wait(segment: &Segment, victim: &Thread, how_long: &str, place: &str) -> String {
+    let affinity = victim.facts.as_ref().and_then(|facts| facts.affinity.as_ref());
+    let cpu = match segment.cpu {
+        Some(cpu) if affinity.is_some_and(|allowed| allowed.0.len() == 1) => {
+            format!("CPU {cpu}, to which it is pinned,")
+        }
+        Some(cpu) => format!("CPU {cpu}"),
+        None => "a CPU".to_owned(),
     };
-    let (percent, others) =
-        (describe::percent(*ns, finding.lost_ns), if *has_others { " and others" } else { "" });
-    format!(". {percent}% of the waiting was {link}{}{others}", describe::cause(&example.cause))
+    match &segment.cause {
+        Cause::Task(holder) => {
+            let name =
+                describe::ranked_thread(holder) + &describe::of_another_cgroup(holder, victim);
+            format!("waited {how_long} for {cpu} behind {name}{place}")
+        }
+        cause @ Cause::Interrupt { .. } => {
+            format!("waited {how_long} for {cpu} behind {}", describe::cause(cause))
+        }
+        cause @ (Cause::Idle | Cause::Wakeup) => {
+            format!("waited {how_long} for {}", describe::cause(cause))
+        }
+        _ => format!("waited {how_long} for {cpu} behind a task that the recording does not show"),
+    }
+}
+
+fn block(segment: &Segment, actor: &Actor, how_long: &str, place: &str) -> String {
+    let (resource, was) = (segment.resource.as_ref(), was(actor.requests));
+    if let Some(details) = segment.details().filter(|details| !details.deadlock.is_empty()) {
+        return format!(
+            "{was} in a deadlock for {how_long}: {}",
+            describe::deadlock(&details.deadlock)
+        );
+    }
+    let is_on_disk =
+        matches!(resource.map(|of| of.kind), Some(ResourceKind::Disk | ResourceKind::PageFault));
+    let busiest = segment.details().and_then(|details| details.disk_users.first());
+    let why = match resource {
+        Some(of) if of.kind == ResourceKind::Timer => {
+            return format!("slept for {how_long}{place}");
+        }
+        Some(disk) if busiest.is_some_and(|user| Some(user.pid) != actor.thread.pid) => {
+            describe::disk_users(disk).map_or(String::new(), |users| format!(", while {users}"))
+        }
+        _ if is_on_disk => String::new(),
+        _ => ending_of(segment, &actor.thread),
+    };
+    // The functions of a known lock only repeat its name.
+    let place = if resource.is_some_and(|of| of.known_wait().is_some()) { "" } else { place };
+    format!("{was} {} for {how_long}{place}{why}", describe::block(resource))
+}
+
+fn calls(
+    group: &CallGroup,
+    callee: Option<&Server>,
+    are_repeated: bool,
+    how_long: &str,
+    place: &str,
+) -> String {
+    let peer = callee.map_or_else(|| describe::peer(&group.peer), describe::server_by_port);
+    let (many, which) = (count(group.count, "call"), label_in_brackets(&group.label));
+    match group.count {
+        _ if are_repeated && group.label.is_empty() => {
+            format!("made {many} to {peer}{place}, which took {how_long}")
+        }
+        _ if are_repeated => {
+            format!(
+                "made {many} to {peer}{place}, all {}, which took {how_long}",
+                label(&group.label)
+            )
+        }
+        0 => format!("waited {how_long}{place} to connect to {peer}"),
+        1 => format!("waited {how_long}{place} for a call to {peer}{which}"),
+        _ => format!("waited {how_long}{place} for {many} to {peer}{which}"),
+    }
+}
+
+/// Says who else was held up and how, as in `, and 6 other requests queued behind it`.
+fn held_up(victims: &Victims, links: &[Link], cause: &Chain) -> String {
+    let (example, was) = (&victims.example, was(victims.count));
+    let who = match &example.server {
+        Some(to) => {
+            let is_same = cause.actor.server.as_ref() == Some(to);
+            let which =
+                if victims.share_label { label_in_brackets(&example.label) } else { String::new() };
+            match is_same {
+                true => count(victims.count, "other request") + &which,
+                false => format!(
+                    "{}{which} to {}",
+                    count(victims.count, "request"),
+                    server(to, &example.thread)
+                ),
+            }
+        }
+        None if victims.count == 1 => thread(&example.thread),
+        None => format!("{} such as {}", count(victims.count, "thread"), thread(&example.thread)),
+    };
+    let it = if cause.actor.requests > 1 { "them" } else { "it" };
+    let mut waits = links.iter().filter(|link| !matches!(link, Link::Call));
+    let block = links.iter().rfind(|link| matches!(link, Link::Block(..) | Link::Parked(..)));
+    match (waits.next(), block) {
+        (_, Some(Link::Parked(doing, function))) => {
+            format!(", while {who} {was} {}{}", parking::state(doing), place(function))
+        }
+        (Some(Link::Queue), Some(Link::Block(resource, _))) => {
+            let block = describe::block(resource.as_ref());
+            format!(", and held up {who}, which queued behind a thread that was {block}")
+        }
+        (_, Some(Link::Block(resource, function))) => {
+            let is_known = resource.as_ref().is_some_and(|of| of.known_wait().is_some());
+            let place = if is_known { String::new() } else { place(function) };
+            format!(
+                ", and held up {who}, which {was} {}{place}",
+                describe::block(resource.as_ref())
+            )
+        }
+        (Some(_), _) => format!(", and {who} queued behind {it}"),
+        (None, _) => format!(", and {who} waited for {it} to reply"),
+    }
 }

@@ -61,7 +61,7 @@ pub fn of_part(part: &Part) -> u64 {
         describe::short_resource(resource).hash(hasher);
     }
     let transaction = part.details().and_then(|details| details.transaction.as_ref());
-    (&part.waker_label, transaction.map(|transaction| &transaction.statements)).hash(hasher);
+    (part.waker_label(), transaction.map(|transaction| &transaction.statements)).hash(hasher);
     match &part.request_wait {
         Some(RequestWait::Queue(behind)) => behind.as_ref().map(|it| &it.label).hash(hasher),
         Some(RequestWait::Calls(_, group)) => (&group.peer, &group.label).hash(hasher),

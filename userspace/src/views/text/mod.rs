@@ -16,6 +16,7 @@ pub mod not_shown;
 pub mod omissions;
 pub mod parking;
 pub mod repair;
+pub mod report;
 pub mod requests;
 pub mod resources;
 pub mod rows;

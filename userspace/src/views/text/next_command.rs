@@ -2,14 +2,17 @@
 //! quoted names, and works as printed.
 
 use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::analysis::Filter;
+use crate::analysis::explain::{ExplainedDelay, Subject};
 use crate::analysis::groups::Grouping;
 use crate::events::cgroup_pattern::{CgroupPattern, spelling};
 use crate::events::cpus::CpuSet;
 use crate::events::name_pattern::CommPattern;
-use crate::text::{input_option, option, sudo};
+use crate::text::{input_option, shell_word, sudo};
 use crate::timeline::Thread;
 
 /// Returns whether another command could read the input. A pipe, standard input or a descriptor's path is gone once it
@@ -55,9 +58,24 @@ pub fn print(out: &mut impl Write, command: &str, input: &Path, filter: &Filter)
 }
 
 /// Returns the command-line options that produce the filter, each preceded by a space.
-fn options(Filter { pids, tids, comms, cgroups, cpus, window }: &Filter) -> String {
-    let ids =
-        |name, ids: Vec<String>| (!ids.is_empty()).then(|| format!(" {name} {}", ids.join(",")));
+pub fn options(filter: &Filter) -> String {
+    words(&arguments(filter))
+}
+
+/// Quotes arguments for a shell, each preceded by a space.
+pub fn words(arguments: &[Vec<u8>]) -> String {
+    arguments.iter().map(|argument| format!(" {}", shell_word(argument))).collect()
+}
+
+/// Returns an option and its value. They are one argument if the value could be taken for an option.
+fn option(name: &str, value: impl AsRef<[u8]>) -> Vec<Vec<u8>> {
+    match (name.as_bytes(), value.as_ref()) {
+        (name, value @ [b'-', _, ..]) => vec![[name, b"=", value].concat()],
+        (name, value) => vec![name.into(), value.into()],
+    }
+}
+
+fn time_span(span: &Range<u64>) -> String {
     let seconds = |ns: u64| match ns {
         0 | u64::MAX => String::new(),
         _ => format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000)
@@ -65,13 +83,57 @@ fn options(Filter { pids, tids, comms, cgroups, cpus, window }: &Filter) -> Stri
             .trim_end_matches('.')
             .to_owned(),
     };
-    let time = (*window != Filter::default().window)
-        .then(|| format!(" --time {},{}", seconds(window.start), seconds(window.end)));
-    let mut words = Vec::from_iter(ids("-p", pids.iter().map(u32::to_string).collect()));
-    words.extend(ids("-t", tids.iter().map(u32::to_string).collect()));
-    words.extend(comms.iter().map(|comm| option("--comm", &comm.typed)));
-    words.extend(cgroups.iter().map(|pattern| option("-G", &pattern.typed)));
-    words.extend(cpus.as_ref().map(|cpus| format!(" -C {cpus}")).into_iter().chain(time));
-    words.dedup();
-    words.concat()
+    format!("{},{}", seconds(span.start), seconds(span.end))
+}
+
+fn arguments(Filter { pids, tids, comms, cgroups, cpus, window }: &Filter) -> Vec<Vec<u8>> {
+    let ids = |name, ids: Vec<String>| (!ids.is_empty()).then(|| option(name, ids.join(",")));
+    let mut options = Vec::from_iter(ids("-p", pids.iter().map(u32::to_string).collect()));
+    options.extend(ids("-t", tids.iter().map(u32::to_string).collect()));
+    options.extend(comms.iter().map(|comm| option("--comm", &comm.typed)));
+    options.extend(cgroups.iter().map(|pattern| option("-G", &pattern.typed)));
+    options.extend(cpus.as_ref().map(|cpus| option("-C", cpus.to_string())));
+    options
+        .extend((*window != Filter::default().window).then(|| option("--time", time_span(window))));
+    options.dedup();
+    options.concat()
+}
+
+/// The recording that a suggested command is to read, and where its binaries were copied unless that is the usual place.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub input: &'a Path,
+    pub buildid_dir: Option<&'a Path>,
+}
+
+/// Returns the arguments of the command that explains a finding's example in full.
+pub fn for_example(example: &ExplainedDelay, source: Source) -> Vec<Vec<u8>> {
+    // Round times are easier to read. This unit is a tenth to a hundredth of the example's length.
+    let unit_ns = 10_u64.pow(example.duration_ns().max(10).ilog10() - 1);
+    let Range { start, end } = example.span;
+    let middle_ns = start.midpoint(end) / unit_ns * unit_ns;
+    let moment = option("--time", time_span(&(middle_ns..middle_ns.saturating_add(unit_ns))));
+    let (command, when): (&[&str], _) = match example.subject {
+        Subject::Span => (
+            &["explain"],
+            option(
+                "--span",
+                time_span(&(start / 1000 * 1000..end.div_ceil(1000).saturating_mul(1000))),
+            ),
+        ),
+        Subject::Request => (&["requests", "--worst", "2"], moment),
+        Subject::Wait => (&["explain"], moment),
+        Subject::Stall | Subject::Idle | Subject::Undecided => (&["explain", "--blocked"], moment),
+    };
+    let path = |name, path: &Path| option(name, path.as_os_str().as_bytes());
+    let mut all = Vec::from_iter(command.iter().map(|word| word.as_bytes().to_vec()));
+    all.extend(option("-t", example.thread.tid.to_string()).into_iter().chain(when));
+    all.extend(
+        Some(source.input)
+            .filter(|&input| input != "perf.data")
+            .into_iter()
+            .flat_map(|input| path("-i", input)),
+    );
+    all.extend(source.buildid_dir.into_iter().flat_map(|folder| path("--buildid-dir", folder)));
+    all
 }

@@ -9,7 +9,7 @@ pub fn reason(parking: &Parking) -> String {
     state(&parking.doing())
 }
 
-fn state(doing: &Doing) -> String {
+pub fn state(doing: &Doing) -> String {
     match doing {
         Doing::Working => "being served".to_owned(),
         Doing::Calling => "waiting for a call".to_owned(),
@@ -38,11 +38,4 @@ pub fn meanwhile(parking: &Parking) -> impl Iterator<Item = String> {
     long.map(|(others, ns)| {
         format!("for {}% of it, {}", describe::percent(ns, parking.ns), doing(others))
     })
-}
-
-/// Returns a clause on the requests that were there for most of the parking and did not wait for the same reason.
-pub fn main_other(parking: &Parking) -> Option<String> {
-    let (others, ns) = parking.meanwhile().next()?;
-    let is_main = ns > parking.ns / 2 && others.doing != parking.doing();
-    is_main.then(|| format!(", while {}", doing(others)))
 }

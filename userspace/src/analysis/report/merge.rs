@@ -1,0 +1,204 @@
+//! Makes one finding of all the suspects whose chains end in the same root.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::suspect::{Program, Suspect};
+use crate::analysis::explain::{ExplainedDelay, StackFrame};
+use crate::analysis::findings::{Actor, Chain, Finding, Kind, Link, Root, Victims};
+use crate::events::perf_data::side_band::Comm;
+use crate::events::{Address, Limit, ResourceKind};
+use crate::timeline::{Activity, Cause, Doing, Segment, Server, State};
+
+/// A finding of the report, with the delay or the request that shows it best.
+pub struct Ranked {
+    pub finding: Finding,
+    pub example: ExplainedDelay,
+}
+
+/// What two chains have in common if they have one cause.
+#[derive(PartialEq)]
+enum Identity {
+    /// The lowest serial of the cycle's threads.
+    Deadlock(Option<u64>),
+    Memory(Option<Vec<u8>>),
+    Limit(Limit, Option<u64>),
+    /// The tasks or the interrupt that had the CPU.
+    Cpu(Option<Program>, Option<Comm>),
+    Disk(Comm),
+    Calls(Address, Arc<[u8]>),
+    Transaction(Program),
+    /// The actor did this in its own code. An actor without a label is known by its function.
+    Own(Owner, Activity, Option<String>),
+}
+
+#[derive(PartialEq)]
+enum Owner {
+    Requests(Server, Arc<[u8]>),
+    Threads(Program),
+}
+
+impl Owner {
+    fn of(Actor { thread, server, label, .. }: &Actor) -> Self {
+        let requests = server.clone().map(|server| Self::Requests(server, label.clone()));
+        requests.unwrap_or_else(|| Self::Threads(Program::of(thread)))
+    }
+}
+
+impl Identity {
+    fn of(Chain { actor, root, .. }: &Chain) -> Self {
+        let own = |activity, function: &Option<StackFrame>| {
+            let function = function.as_ref().filter(|_| actor.label.is_empty());
+            Self::Own(Owner::of(actor), activity, function.map(|at| at.frame.name.clone()))
+        };
+        match root {
+            Root::Segment { example, function, .. } => {
+                Self::of_shortage(example).unwrap_or_else(|| own(Activity::of(example), function))
+            }
+            Root::Memory(limit, _) => Self::Memory(limit.cgroup.clone()),
+            Root::IdleInTransaction(_) => Self::Transaction(Program::of(&actor.thread)),
+            Root::Calls { group, .. } => Self::Calls(group.peer.clone(), group.label.clone()),
+            Root::Task(Doing::Parked(kind, _), function) => {
+                own(Activity::of_parking(*kind), function)
+            }
+            Root::Task(..) | Root::Unknown => own(Activity::Unknown, &None),
+        }
+    }
+
+    /// Returns the identity of a cause that does not depend on who suffers from it.
+    fn of_shortage(segment: &Segment) -> Option<Self> {
+        let cycle = segment.details().map_or(&[][..], |details| &details.deadlock);
+        Some(match (&segment.cause, segment.state, &segment.resource) {
+            _ if !cycle.is_empty() => Self::Deadlock(cycle.iter().map(|of| of.thread.serial).min()),
+            (Cause::Throttled { limit, cgroup, .. }, ..) => {
+                Self::Limit(*limit, cgroup.as_ref().map(|cgroup| cgroup.id))
+            }
+            (Cause::Task(holder), ..) => Self::Cpu(Some(Program::of(holder)), None),
+            (Cause::Interrupt { name, .. }, ..) => Self::Cpu(None, Some(*name)),
+            (Cause::Steal, ..) | (_, State::Waiting | State::Waking, _) => Self::Cpu(None, None),
+            (.., Some(of)) if matches!(of.kind, ResourceKind::Disk | ResourceKind::PageFault) => {
+                Self::Disk(of.name_and_disk().1)
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// A suspect that has been followed to its root.
+pub struct Explained {
+    chain: Chain,
+    identity: Identity,
+    victims: Victims,
+    threads: FxHashSet<u64>,
+    example: ExplainedDelay,
+}
+
+impl Explained {
+    /// Follows each of the suspect's examples, and keeps the first of those whose root is the commonest.
+    pub fn new(
+        Suspect { activity, tally }: Suspect,
+        examples: Vec<ExplainedDelay>,
+    ) -> Option<Self> {
+        let chains = Vec::from_iter(examples.iter().map(|of| Chain::of(of, Some(activity))));
+        let identities = Vec::from_iter(chains.iter().map(Identity::of));
+        let votes = |place: usize| identities.iter().filter(|of| **of == identities[place]).count();
+        let chosen = (0..chains.len()).rev().max_by_key(|&place| votes(place))?;
+        let ((chain, identity), example) =
+            chains.into_iter().zip(identities).zip(examples).nth(chosen)?;
+        let victims = Victims {
+            count: if example.request.is_some() { tally.times } else { tally.threads.len() as u64 },
+            times: tally.times,
+            lost_ns: tally.lost_ns,
+            share_label: !tally.has_several_labels,
+            ..Victims::of_delay(&example)
+        };
+        Some(Self { chain, identity, victims, threads: tally.threads, example })
+    }
+
+    /// Returns whether the chain stops at a task of which it knows only the label. The suspect of that task's own
+    /// requests knows more.
+    fn stops_short(&self) -> bool {
+        matches!(self.chain.links.last(), Some(Link::Parked(..)))
+    }
+
+    fn has_cause_of(&self, other: &Self) -> bool {
+        self.identity == other.identity
+            || self.stops_short() && Owner::of(&self.chain.actor) == Owner::of(&other.chain.actor)
+    }
+
+    /// Returns how far the victims are from the root. A caller loses the same time as the server that it waits for, and
+    /// a server's thread the same time as its requests, so the losses of two layers must not be added up.
+    fn layer(&self) -> (bool, usize) {
+        (!self.victims.are_requests(), self.chain.calls())
+    }
+}
+
+/// Returns the findings, with the costliest first.
+pub fn findings(mut explained: Vec<Explained>) -> Vec<Ranked> {
+    explained.sort_by_key(|of| (of.stops_short(), Reverse(of.victims.lost_ns)));
+    let mut groups: Vec<Vec<Explained>> = Vec::new();
+    for one in explained {
+        match groups.iter_mut().find(|group| one.has_cause_of(&group[0])) {
+            Some(group) => group.push(one),
+            None => groups.push(vec![one]),
+        }
+    }
+    let mut all = Vec::from_iter(groups.into_iter().filter_map(merged));
+    all.sort_by_key(|ranked| Reverse(ranked.finding.lost_ns()));
+    let is_aggressors = Vec::from_iter((0..all.len()).map(|place| is_aggressors(&all, place)));
+    all.into_iter().zip(is_aggressors).filter(|(_, is)| !is).map(|(ranked, _)| ranked).collect()
+}
+
+fn merged(mut group: Vec<Explained>) -> Option<Ranked> {
+    let cost_ns = |layer| {
+        let within = group.iter().filter(|of| of.layer() == layer);
+        within.map(|of| of.victims.lost_ns).fold(0, u64::saturating_add)
+    };
+    let layers = group.iter().map(Explained::layer);
+    let most_ns = layers.clone().map(cost_ns).max()?;
+    let layer = layers.filter(|&layer| cost_ns(layer) >= most_ns / 4).min()?;
+    group.retain(|of| of.layer() == layer);
+    group.sort_by_key(|of| Reverse(of.victims.lost_ns));
+
+    let nearest = (0..group.len()).min_by_key(|&place| group[place].chain.links.len())?;
+    let (own, others): (Vec<_>, Vec<_>) = group.iter().partition(|of| of.chain.links.is_empty());
+    let finding = Finding {
+        cause: group[nearest].chain.clone(),
+        own: summed(&own),
+        others: summed(&others).zip(others.first().map(|costliest| costliest.chain.links.clone())),
+        kind: Kind::of(&group[0].chain),
+    };
+    Some(Ranked { finding, example: group.swap_remove(0).example })
+}
+
+/// Sums the victims of suspects, the costliest of which comes first.
+fn summed(all: &[&Explained]) -> Option<Victims> {
+    let mut sum = all.first()?.victims.clone();
+    for Explained { victims, .. } in &all[1..] {
+        (sum.times, sum.lost_ns) =
+            (sum.times + victims.times, sum.lost_ns.saturating_add(victims.lost_ns));
+        sum.share_label &=
+            victims.share_label && Owner::of(&victims.example) == Owner::of(&sum.example);
+    }
+    let threads = || FxHashSet::from_iter(all.iter().flat_map(|of| &of.threads)).len() as u64;
+    Some(Victims { count: if sum.are_requests() { sum.times } else { threads() }, ..sum })
+}
+
+/// Returns whether the finding at `place` only says that the culprit of another finding had to wait for its own victim
+/// in turn. Of two such findings, that of requests stays, and otherwise the costlier.
+fn is_aggressors(all: &[Ranked], place: usize) -> bool {
+    let contest = |Ranked { finding, .. }: &Ranked| match &finding.cause.root.segment()?.cause {
+        Cause::Task(holder) => {
+            Some((Program::of(&finding.cause.actor.thread), Program::of(holder)))
+        }
+        _ => None,
+    };
+    let rank = |place: usize| (!all[place].finding.victims().any(Victims::are_requests), place);
+    contest(&all[place]).is_some_and(|(victim, culprit)| {
+        (0..all.len()).any(|other| {
+            rank(other) < rank(place) && contest(&all[other]) == Some((culprit, victim))
+        })
+    })
+}
