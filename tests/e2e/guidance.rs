@@ -64,11 +64,14 @@ fn a_name_of_over_15_bytes_matches_and_live_filters_offer_the_nearest() {
         background ./a-service-with-a-long-name touch:ready tick:1000000; await ready
         record -n --duration .1s
         perfweave top --count 1 -d 10ms --comm a-service-with-a-long-name >/dev/null 2>right
+        perfweave top --count 1 -d 50ms --comm 'a-*-with-' >starred 2>>right
         perfweave top --count 1 -d 10ms --comm a-servise-with >/dev/null 2>wrong
         exits_with 2 perfweave top -G $(basename $cgroup)s 2>>wrong
         exits_with 2 perfweave record -G $(basename $cgroup)s 2>>wrong");
     let report = run.json("latency --comm a-service-with-a-long-name");
     assert_eq!(elements(&report["threads"])[0]["comm"], "a-service-with-");
+    assert_eq!(run.json("latency --comm a-service-with-a-*")["threads"], report["threads"]);
+    assert_contains(&run.text("starred"), "a-service-with-/");
     assert_eq!(run.text("right"), "");
     assert_contains(
         &run.text("wrong"),
@@ -96,7 +99,11 @@ fn a_report_ends_with_how_to_record_what_it_lacks_and_takes_none_of_that_from_th
             SUDO_USER=someone perfweave $command planted.tar.zst
         done >reports 2>&1"#);
     let advice = "To record that too, add --full beside --request.";
-    assert_eq!(Vec::from_iter(run.text("before").lines()), [advice; 3]);
+    let is_short_advice =
+        |line: &&str| line.starts_with("Not shown: ") && line.ends_with(". Record with --full.");
+    let before = run.text("before");
+    assert_eq!(before.lines().filter(is_short_advice).count(), 2, "{before}");
+    assert_eq!(before.lines().last(), Some(advice));
     assert_contains(&run.text("before.html"), advice);
     for name in ["after", "after.html", "requests"] {
         assert!(
@@ -106,17 +113,15 @@ fn a_report_ends_with_how_to_record_what_it_lacks_and_takes_none_of_that_from_th
     }
     assert_contains(&run.text("requests"), "cart_lock");
     let reports = run.text("reports");
-    let advice = "To record that too: sudo perfweave record --full --duration 10s -o full.data\n";
-    assert!(
-        reports.matches(advice).count() == 3 && !reports.contains("touch:planted"),
-        "{reports}"
-    );
+    assert_eq!(reports.lines().filter(is_short_advice).count(), 3, "{reports}");
+    assert_contains(&reports, "lacks: sudo perfweave record --full --duration 10s -o full.data\n");
+    assert!(!reports.contains("touch:planted"), "{reports}");
 }
 
 #[test]
 fn a_next_command_works_as_printed_for_any_name_and_keeps_the_filters() {
     let run = run(r#"
-        unset SUDO_USER; name=$(printf 'a\377, $(b)\047 c'); file="-$(printf 'x\n y').data"
+        unset SUDO_USER; name=$(printf 'a\377, $(b)\047 *'); file="-$(printf 'x\n y').data"
         background work_a "name:$name" cpu:0 touch:ready paced:0; tid=$!; await ready
         record -o "./$file" -t $tid --duration 50ms
         sed -n 's/^Next: //p' log >0.next
@@ -125,7 +130,7 @@ fn a_next_command_works_as_printed_for_any_name_and_keeps_the_filters() {
         suggest 3 latency --blocked -t $tid
         for next in *.next; do [ -s $next ]; bash -e $next >$next.out 2>$next.err; done"#);
     for number in 0..4 {
-        assert_contains(&run.text(&format!("{number}.next.out")), r"a\xff, $(b)' c/");
+        assert_contains(&run.text(&format!("{number}.next.out")), r"a\xff, $(b)' */");
         assert!(!run.text(&format!("{number}.next.err")).contains("no thread"), "{number}");
     }
     assert!([" -C 0", " --time 1"].iter().all(|kept| run.text("2.next").contains(kept)));

@@ -215,15 +215,15 @@ fn a_count_is_marked_if_the_kernel_has_taken_a_sleep_for_a_wait() {
 
 #[test]
 #[ignore = "needs `cargo xtask test --all`"]
-fn the_command_that_a_report_offers_records_what_it_lacked() {
+fn the_option_that_a_report_offers_records_what_it_lacked() {
     let run = run_in_guest(
         r#"
         record --duration 100ms; perfweave explain --blocked >before
-        eval "background $(sed -n 's/^To record that too: //p' before)" 2>log; recorder=$!
-        await full.data; blocks mutex; stop; perfweave explain --blocked full.data >after"#,
+        start $(sed -n 's/^Not shown: .* Record with \(.*\)\.$/\1/p' before)
+        blocks mutex; stop; perfweave explain --blocked >after"#,
     );
     assert_contains(&run.text("before"), "Not shown");
-    assert!(run.text("after").contains("cache_lock") && !run.text("after").contains("To record"));
+    assert!(run.text("after").contains("cache_lock") && !run.text("after").contains("Not shown"));
 }
 
 #[test]

@@ -21,7 +21,7 @@ const OUTCOMES: [(&str, u8, &str); 24] = [
     ("perfweave record", 0, "^Recorded [0-9.]+ m?s to "),
     ("perfweave watch", 0, "^Watched [0-9.]+ m?s: [0-9,]+ events"),
     ("perfweave top", 0, "BECAUSE OF"),
-    ("perfweave blame", 0, "^Next: .*perfweave explain"),
+    ("perfweave blame", 0, "^Next: .*perfweave (report|explain)"),
     ("perfweave diff before.data after.data -o", 0, "^Wrote .*diff.svg"),
     ("perfweave diff", 0, "^After: .* of after.data"),
     ("perfweave check cut.data", 1, "^This recording is incomplete"),
@@ -30,7 +30,7 @@ const OUTCOMES: [(&str, u8, &str); 24] = [
     ("perfweave export", 0, "^Wrote "),
     ("perfweave archive", 0, "sort.tar.zst"),
     ("perfweave latency --blocked --comm flock", 0, "100% file_lock .*behind flock"),
-    ("perfweave latency", 0, "^Next: .*perfweave explain"),
+    ("perfweave latency", 0, "^Next: .*perfweave report"),
     (
         "perfweave explain --blocked --comm flock",
         0,

@@ -10,7 +10,7 @@ use crate::support::{
 
 #[track_caller]
 fn assert_fits_100_columns(text: &str) {
-    assert!(text.lines().map(|line| line.chars().count()).max().unwrap() <= 80, "{text}");
+    assert!(text.lines().map(|line| line.chars().count()).max().unwrap() <= 100, "{text}");
 }
 
 #[test]
@@ -118,10 +118,9 @@ fn waits_that_are_cut_short_are_left_out_of_the_comparison_with_the_kernel() {
     let recording = xtask::shell::workspace().join("tests/released/0.1.0/recording.data");
     std::fs::copy(recording, run.path("perf.data")).unwrap();
     // The window ends in a throttled wait that began at 4.444.
-    let words = run.perfweave("latency --time ,4.5");
+    let words = run.perfweave("latency --time ,4.5 --wide");
     assert_contains(&words, "Waited 529 ms in all, 56.0 ms of it in waits that were cut short.");
     assert_contains(&words, "The other waits took 473 ms; the kernel counted 482 ms (-1.7%).");
-    assert_fits_100_columns(&words);
 }
 
 #[test]

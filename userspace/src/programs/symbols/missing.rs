@@ -77,9 +77,24 @@ impl Missing {
 
     /// Returns a note for the user for each reason that occurred. A note names the files and says what to do.
     pub fn notes(&self) -> Vec<String> {
+        self.notes_where(|_, _| true)
+    }
+
+    /// Returns the notes for a text that has nameless frames only in `files`. A stripped file is named only if it is one of those.
+    pub fn notes_on(&self, files: &BTreeSet<String>) -> Vec<String> {
+        self.notes_where(|reason, path| match reason {
+            Reason::Stripped => files.contains(&for_json(path)),
+            Reason::NotFound | Reason::NoJitMap => !files.is_empty(),
+        })
+    }
+
+    fn notes_where(&self, is_wanted: impl Fn(Reason, &[u8]) -> bool) -> Vec<String> {
         let note = |reason| {
-            let mut files: Vec<_> =
-                self.files.iter().filter(|((of, ..), _)| *of == reason).collect();
+            let mut files: Vec<_> = self
+                .files
+                .iter()
+                .filter(|((of, path, _), _)| *of == reason && is_wanted(reason, path))
+                .collect();
             files.sort_by_key(|&(_, addresses)| std::cmp::Reverse(addresses));
             let mut names: Vec<_> = files
                 .iter()
@@ -119,6 +134,17 @@ impl Missing {
 mod tests {
     use super::*;
     use crate::testing::mapping;
+
+    #[test]
+    fn a_text_gets_advice_only_on_the_stripped_files_that_it_shows() {
+        let mut missing = Missing::default();
+        missing.add(Reason::Stripped, b"/bin/shown", None);
+        missing.add(Reason::Stripped, b"/bin/other", None);
+        let notes = missing.notes_on(&["/bin/shown".to_owned()].into());
+        assert!(notes.concat().starts_with("No symbols for parts of shown: "), "{notes:?}");
+        missing.add(Reason::NotFound, b"/bin/gone", None);
+        assert_eq!(missing.notes_on(&BTreeSet::new()), [""; 0]);
+    }
 
     #[test]
     fn advice_on_perf_maps_is_for_the_runtime_that_lacks_one() {

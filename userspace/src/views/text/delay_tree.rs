@@ -1,5 +1,7 @@
 //! Lays delays or requests out as trees of indented lines. A chain of causes is shown once, and after that referred to.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::stack::{self, is_unnamed};
@@ -25,8 +27,8 @@ pub struct Style {
 pub struct Trees {
     /// The lines of each delay that has a story of its own. The first line is the delay's heading.
     pub paragraphs: Vec<Vec<String>>,
-    /// Whether a stack in the text has a frame without a name.
-    pub has_unnamed_frames: bool,
+    /// The files of the frames that the text shows without a name.
+    pub unnamed_files: BTreeSet<String>,
 }
 
 /// Returns a heading for the delay, and then the lines of its parts, indented by their depth.
@@ -48,10 +50,10 @@ pub fn trees<'a>(
             None => groups.push((delay, Vec::new())),
         }
     }
-    let (lines, shown, has_unnamed_frames) = Default::default();
-    let mut printer = Printer { lines, shown, has_unnamed_frames, coverage, style };
+    let (lines, shown, unnamed_files) = Default::default();
+    let mut printer = Printer { lines, shown, unnamed_files, coverage, style };
     let paragraphs = groups.iter().map(|(first, alike)| printer.paragraph(first, alike)).collect();
-    Trees { paragraphs, has_unnamed_frames: printer.has_unnamed_frames }
+    Trees { paragraphs, unnamed_files: printer.unnamed_files }
 }
 
 struct Printer<'a> {
@@ -59,7 +61,7 @@ struct Printer<'a> {
     /// The delay in whose tree a part was last shown in full. The key is the part's likeness, once with the serial number of
     /// its owner and once without.
     shown: FxHashMap<(u64, Option<u64>), &'a ExplainedDelay>,
-    has_unnamed_frames: bool,
+    unnamed_files: BTreeSet<String>,
     coverage: Coverage,
     style: Style,
 }
@@ -131,7 +133,7 @@ impl<'a> Printer<'a> {
 
         for (label, frames) in stack::of_part(part, self.style.depth) {
             let names = stack::names(frames, self.style.depth);
-            self.has_unnamed_frames |= names.iter().any(|name| is_unnamed(name));
+            self.unnamed_files.extend(stack::unnamed_files(frames, self.style.depth));
             self.lines.extend(stack::lines(margin, label, &names, self.style.columns));
         }
         delay::remarks(part).iter().for_each(|remark| self.line(margin, remark, 2));

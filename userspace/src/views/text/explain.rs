@@ -29,7 +29,7 @@ pub fn print(
     }
     let trees = lay_out(&explanation.delays, replay.coverage, depth);
     print_trees(out, &trees)?;
-    let mut notes = notes_on_symbols(&trees, missing);
+    let mut notes = missing.notes_on(&trees.unnamed_files);
     // Idle time is worth a line only to a user who asked for blocks and is shown none.
     if let Some(idle_ns @ 1..) = explanation.idle_ns
         && explanation.delays.iter().all(|delay| delay.subject == Subject::Wait)
@@ -57,11 +57,6 @@ pub fn print_trees(out: &mut impl Write, trees: &Trees) -> io::Result<()> {
         rest.iter().try_for_each(|line| writeln!(out, "{line}"))?;
     }
     Ok(())
-}
-
-/// Returns the advice on missing symbols, unless every frame in the text has a name.
-pub fn notes_on_symbols(trees: &Trees, missing: &Missing) -> Vec<String> {
-    if trees.has_unnamed_frames { missing.notes() } else { Vec::new() }
 }
 
 /// Ends a report with its notes, and with what the recording cannot show.

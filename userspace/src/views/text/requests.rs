@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use console::style;
 use indicatif::HumanCount;
 
-use super::explain::{lay_out, notes_on_symbols, print_notes, print_trees};
+use super::explain::{lay_out, print_notes, print_trees};
 use super::servers::{self, RequestGrouping};
 use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::requests::RequestReport;
@@ -149,7 +149,7 @@ pub fn print(
         writeln!(out)?;
     }
     print_trees(out, &trees)?;
-    let mut notes = notes_on_symbols(&trees, missing);
+    let mut notes = missing.notes_on(&trees.unnamed_files);
     let mut worst = report.worst.iter().filter_map(|delay| delay.request.as_ref()).peekable();
     if worst.peek().is_some() && worst.all(|request| request.label.is_empty()) {
         notes.push(if replay.follows_sockets {

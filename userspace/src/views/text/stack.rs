@@ -33,7 +33,14 @@ pub fn is_unnamed(name: &str) -> bool {
     name.starts_with('[') && name.ends_with(']') && name != TRUNCATED
 }
 
-/// Returns the texts of the frames to show. Unless a `depth` is given, a run of bare offsets into one file is only counted.
+/// Returns the file of each frame that is shown without a name.
+pub fn unnamed_files(stack: &[StackFrame], depth: Option<usize>) -> impl Iterator<Item = String> {
+    let shown = shown_frames::choose(stack, depth).0.into_iter();
+    shown.filter(|at| is_unnamed(&at.frame.name)).map(|at| at.frame.file.to_string())
+}
+
+/// Returns the texts of the frames to show. Unless a `depth` is given, of a run of bare offsets into one file only the
+/// first is shown.
 pub fn names(stack: &[StackFrame], depth: Option<usize>) -> Vec<String> {
     fn file_of(name: &str) -> Option<&str> {
         Some(name.strip_prefix('[')?.strip_suffix(']')?.rsplit_once("+0x")?.0)
@@ -42,13 +49,15 @@ pub fn names(stack: &[StackFrame], depth: Option<usize>) -> Vec<String> {
     let all = Vec::from_iter(frames.iter().map(|at| Printable(at.text().as_bytes()).to_string()));
     let runs =
         all.chunk_by(|a, b| depth.is_none() && file_of(a).is_some() && file_of(a) == file_of(b));
-    let mut names = Vec::from_iter(runs.map(|run| match file_of(&run[0]) {
-        Some(file) if run.len() > 1 => format!("[{} frames of {file}]", run.len()),
-        _ => run[0].clone(),
+    let mut names = Vec::from_iter(runs.map(|run| match run.len() - 1 {
+        0 => run[0].clone(),
+        more => format!("{} and {more} more]", run[0].trim_end_matches(']')),
     }));
     if has_more {
         let is_marked = names.last().is_some_and(|last| last == TRUNCATED);
-        names.insert(names.len() - usize::from(is_marked), "…".to_owned());
+        // The mark of further callers stays with the frame before it, so that it never gets a line of its own.
+        let last = names.iter_mut().nth_back(usize::from(is_marked));
+        last.into_iter().for_each(|last| last.extend([SEPARATOR, "…"]));
     }
     names
 }
@@ -68,8 +77,6 @@ pub fn lines(margin: &str, label: &str, names: &[String], columns: Option<usize>
             Some(last) if measure_text_width(&format!("{last}{SEPARATOR}{name}")) <= columns => {
                 last.extend([SEPARATOR, name])
             }
-            // A line with nothing but the mark of further callers is not worth its room.
-            Some(_) if name == "…" => {}
             Some(_) => lines.push(extended(&format!("{margin}{SEPARATOR}"), name)),
         }
     }
@@ -96,7 +103,7 @@ mod tests {
             frame: Frame { name: name.into(), file: "/bin/db".into(), is_inlined: false },
             line: None,
         });
-        assert_eq!(names(&stack, None), ["[2 frames of db]", "[zip+0x30]", "main"]);
+        assert_eq!(names(&stack, None), ["[db+0x10 and 1 more]", "[zip+0x30]", "main"]);
         assert_eq!(names(&stack, Some(4)), ["[db+0x10]", "[db+0x20]", "[zip+0x30]", "main"]);
     }
 }
