@@ -107,8 +107,7 @@ impl Root {
 impl Chain {
     /// Follows the delay from its time in the activity `first`, or else from what took longest.
     pub fn of(delay: &ExplainedDelay, first: Option<Activity>) -> Self {
-        let (actor, ns) = (Actor::of_delay(delay), delay.duration_ns());
-        let unexplained = Self { links: Vec::new(), actor, root: Root::Unknown, ns };
+        let unexplained = Self::unexplained(delay);
         let may_be_calls = first.is_none_or(|first| first == Activity::InCalls);
         let repeated =
             delay.request.as_deref().and_then(parts::repeated_calls).filter(|_| may_be_calls);
@@ -116,6 +115,16 @@ impl Chain {
             Some(group) => unexplained.ending_in_calls(group, true, &delay.parts, Some(delay)),
             None => unexplained.through(&delay.parts, first, delay, None),
         }
+    }
+
+    /// Returns the chain of calls that belong to no request. `delay` is the span of one of them.
+    pub fn of_calls(delay: &ExplainedDelay, group: &CallGroup, are_repeated: bool) -> Self {
+        Self::unexplained(delay).ending_in_calls(group, are_repeated, &delay.parts, None)
+    }
+
+    fn unexplained(delay: &ExplainedDelay) -> Self {
+        let (actor, ns) = (Actor::of_delay(delay), delay.duration_ns());
+        Self { links: Vec::new(), actor, root: Root::Unknown, ns }
     }
 
     /// Returns how many calls lie between the victim and the actor.
@@ -140,11 +149,11 @@ impl Chain {
         let Some((part, ns)) = parts::largest(parts, first) else { return self };
         let here = Self { ns, ..self };
         match (&part.request_wait, &part.segment) {
-            (Some(RequestWait::Queue(_) | RequestWait::Doubt), _) => {
-                here.to_thread(Link::Queue, part, delay).unwrap_or_else(|| here.to_unknown(part))
-            }
+            (Some(RequestWait::Queue(_) | RequestWait::Doubt), _) => here
+                .on_to_thread(Link::Queue, part, delay)
+                .unwrap_or_else(|| here.ending_in_queue(part)),
             (Some(RequestWait::Calls(index, group)), _) => here
-                .to_callee(group, delay.callee(*index))
+                .on_to_callee(group, delay.callee(*index))
                 .unwrap_or_else(|| here.ending_in_calls(group, false, parts, Some(delay))),
             (Some(RequestWait::Parked(parking)), _) => here.through_parking(parking, part),
             (None, Some(_)) if part.is_block() => here.through_block(part, delay, served),
@@ -168,17 +177,21 @@ impl Chain {
             let group = request.calls().iter().max_by_key(|group| group.waited_ns)?;
             (group.waited_ns > request.duration_ns() / STEP_SHARE_DIVISOR).then_some(group)
         });
-        let next = match (part.resource.as_ref().map(|resource| resource.kind), awaited) {
+        let kind = part.resource.as_ref().filter(|of| of.known_wait().is_none()).map(|of| of.kind);
+        let is_on_socket = matches!(kind, Some(ResourceKind::Socket | ResourceKind::Poll));
+        let next = match (kind, awaited) {
             // The kernel's threads only pass on the end of a disk's work.
             (Some(ResourceKind::Disk | ResourceKind::PageFault | ResourceKind::Reclaim), _) => None,
             _ if is_deadlocked => None,
-            (Some(ResourceKind::Socket | ResourceKind::Poll), _) if part.served.is_some() => {
-                self.to_thread(Link::Call, part, delay)
+            // A request's own calls are parts of their own, so its other waits on sockets are no calls.
+            _ if !is_on_socket || self.actor.server.is_some() && awaited.is_none() => {
+                self.on_to_thread(link, part, delay)
             }
-            (Some(ResourceKind::Socket | ResourceKind::Poll), Some(group)) => {
+            _ if part.served.is_some() => self.on_to_thread(Link::Call, part, delay),
+            (_, Some(group)) => {
                 Some(self.clone().ending_in_calls(group, false, std::slice::from_ref(part), None))
             }
-            _ => self.to_thread(link, part, delay),
+            (_, None) => self.on_to_thread(link, part, delay),
         };
         next.unwrap_or_else(|| self.ending_in(part))
     }
@@ -199,7 +212,7 @@ impl Chain {
     }
 
     /// Continues with the thread that the part waited for, unless that thread's time does not explain the part.
-    fn to_thread(&self, link: Link, part: &Part, delay: &ExplainedDelay) -> Option<Self> {
+    fn on_to_thread(&self, link: Link, part: &Part, delay: &ExplainedDelay) -> Option<Self> {
         let thread = part.followed_thread()?;
         let served = part.served.as_ref().filter(|served| served.ns > part.ns / 2);
         let actor = served.map_or_else(
@@ -217,7 +230,7 @@ impl Chain {
     }
 
     /// Continues with the request that the longest call caused, unless most of the call's time was spent elsewhere.
-    fn to_callee(&self, group: &CallGroup, callee: Option<&ExplainedDelay>) -> Option<Self> {
+    fn on_to_callee(&self, group: &CallGroup, callee: Option<&ExplainedDelay>) -> Option<Self> {
         let mut chain =
             Self::of(callee.filter(|it| it.duration_ns() > group.longest_ns() / 2)?, None);
         chain.links.splice(..0, self.links.iter().cloned().chain([Link::Call]));
@@ -225,7 +238,7 @@ impl Chain {
     }
 
     /// Ends the chain at the thread that a request was queued for, which did many things meanwhile.
-    fn to_unknown(&self, part: &Part) -> Self {
+    fn ending_in_queue(&self, part: &Part) -> Self {
         match part.request_wait {
             Some(RequestWait::Doubt) => self.clone(),
             _ => self.clone().linked(Link::Queue, Actor::of_thread(&part.owner)),

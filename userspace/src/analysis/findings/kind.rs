@@ -23,6 +23,10 @@ pub enum Kind {
     Queueing,
     /// The victim itself ran or slept.
     Code,
+    /// A periodic thread missed periods.
+    Overrun,
+    /// A command left CPUs without work.
+    Serial,
     Unknown,
 }
 

@@ -11,7 +11,9 @@ pub use parts::{deadlock, memory_limit, repeated_calls};
 
 use std::sync::Arc;
 
+use super::critical_path::Step;
 use super::explain::ExplainedDelay;
+use super::overruns::Overruns;
 use crate::programs::known::KnownWait;
 
 /// One problem: its cause, who suffered from it, and what it cost them.
@@ -23,6 +25,14 @@ pub struct Finding {
     /// The victims who waited for the actor, and the links that led from the costliest of them to the actor.
     pub others: Option<(Victims, Vec<Link>)>,
     pub kind: Kind,
+    /// What the delays amount to, if their cost is not simply their sum. The chain then explains one example.
+    pub effect: Option<Effect>,
+}
+
+pub enum Effect {
+    Overruns(Overruns),
+    /// A step of a command's critical path, and the length of that path.
+    Serial(Box<Step>, u64),
 }
 
 /// Some requests, or some threads.
@@ -56,11 +66,32 @@ impl Finding {
     /// Returns the finding for a single wait, stall, idle block, span or request.
     pub fn of_delay(delay: &ExplainedDelay) -> Self {
         let (cause, victims) = (Chain::of(delay, None), Victims::of_delay(delay));
-        let kind = Kind::of(&cause);
+        let (kind, effect) = (Kind::of(&cause), None);
         match cause.links.is_empty() {
-            true => Self { own: Some(victims), others: None, kind, cause },
-            false => Self { own: None, others: Some((victims, cause.links.clone())), kind, cause },
+            true => Self { own: Some(victims), others: None, kind, cause, effect },
+            false => Self {
+                own: None,
+                others: Some((victims, cause.links.clone())),
+                kind,
+                cause,
+                effect,
+            },
         }
+    }
+
+    /// Returns the finding for an effect, of which `example` shows the cause.
+    pub fn of_effect(effect: Effect, example: &ExplainedDelay) -> Self {
+        let (kind, lost_ns) = match &effect {
+            Effect::Overruns(overruns) => (Kind::Overrun, overruns.lost_ns),
+            Effect::Serial(step, _) => (Kind::Serial, step.lost_ns),
+        };
+        let mut finding = Self { kind, effect: Some(effect), ..Self::of_delay(example) };
+        finding.victims_mut().for_each(|victims| victims.lost_ns = lost_ns);
+        finding
+    }
+
+    fn victims_mut(&mut self) -> impl Iterator<Item = &mut Victims> {
+        self.own.iter_mut().chain(self.others.iter_mut().map(|(victims, _)| victims))
     }
 
     pub fn victims(&self) -> impl Iterator<Item = &Victims> {
@@ -80,9 +111,8 @@ impl Finding {
 
     /// Removes the labels of requests and calls, for a log.
     pub fn without_labels(mut self) -> Self {
-        let victims = self.own.iter_mut().chain(self.others.iter_mut().map(|(victims, _)| victims));
-        let actors = victims.map(|victims| &mut victims.example).chain([&mut self.cause.actor]);
-        actors.for_each(|actor| actor.label = Arc::default());
+        self.victims_mut().for_each(|victims| victims.example.label = Arc::default());
+        self.cause.actor.label = Arc::default();
         match &mut self.cause.root {
             Root::Calls { group, .. } => group.label = Arc::default(),
             Root::IdleInTransaction(transaction) => Arc::make_mut(transaction).statements.clear(),

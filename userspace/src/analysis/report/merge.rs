@@ -6,11 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::suspect::{Program, Suspect};
+use super::tallies::Size;
 use crate::analysis::explain::{ExplainedDelay, StackFrame};
 use crate::analysis::findings::{Actor, Chain, Finding, Kind, Link, Root, Victims};
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Address, Limit, ResourceKind};
-use crate::timeline::{Activity, Cause, Doing, Segment, Server, State};
+use crate::timeline::{Activity, CallGroup, Cause, Doing, Segment, Server, State};
 
 /// A finding of the report, with the delay or the request that shows it best.
 pub struct Ranked {
@@ -98,10 +99,17 @@ pub struct Explained {
 impl Explained {
     /// Follows each of the suspect's examples, and keeps the first of those whose root is the commonest.
     pub fn new(
-        Suspect { activity, tally }: Suspect,
+        Suspect { activity, tally, calls, .. }: Suspect,
         examples: Vec<ExplainedDelay>,
     ) -> Option<Self> {
-        let chains = Vec::from_iter(examples.iter().map(|of| Chain::of(of, Some(activity))));
+        let chain = |example: &ExplainedDelay| match &calls {
+            Some(calls) if are_many_and_short(calls) => Chain::of_calls(example, calls, true),
+            Some(calls) => {
+                Chain::of_calls(example, &CallGroup { count: 1, ..calls.clone() }, false)
+            }
+            None => Chain::of(example, Some(activity)),
+        };
+        let chains = Vec::from_iter(examples.iter().map(chain));
         let identities = Vec::from_iter(chains.iter().map(Identity::of));
         let votes = |place: usize| identities.iter().filter(|of| **of == identities[place]).count();
         let chosen = (0..chains.len()).rev().max_by_key(|&place| votes(place))?;
@@ -135,8 +143,13 @@ impl Explained {
     }
 }
 
-/// Returns the findings, with the costliest first.
-pub fn findings(mut explained: Vec<Explained>) -> Vec<Ranked> {
+/// Returns whether calls outside any request are slow by their number, and not one by one.
+fn are_many_and_short(calls: &CallGroup) -> bool {
+    calls.count > 1 && Size::of(calls.longest_ns()) < Size::MEDIUM
+}
+
+/// Returns the findings of the suspects and of the `effects`, with the costliest first.
+pub fn findings(mut explained: Vec<Explained>, effects: Vec<Ranked>) -> Vec<Ranked> {
     explained.sort_by_key(|of| (of.stops_short(), Reverse(of.victims.lost_ns)));
     let mut groups: Vec<Vec<Explained>> = Vec::new();
     for one in explained {
@@ -146,9 +159,18 @@ pub fn findings(mut explained: Vec<Explained>) -> Vec<Ranked> {
         }
     }
     let mut all = Vec::from_iter(groups.into_iter().filter_map(merged));
+    all.retain(|ranked| !effects.iter().any(|effect| is_told_by(&ranked.finding, effect)));
+    all.extend(effects);
     all.sort_by_key(|ranked| Reverse(ranked.finding.lost_ns()));
     let is_aggressors = Vec::from_iter((0..all.len()).map(|place| is_aggressors(&all, place)));
     all.into_iter().zip(is_aggressors).filter(|(_, is)| !is).map(|(ranked, _)| ranked).collect()
+}
+
+/// Returns whether the finding is only about the delays that made a periodic thread overrun.
+fn is_told_by(finding: &Finding, effect: &Ranked) -> bool {
+    let is_that_thread =
+        |of: &Victims| of.count == 1 && of.example.thread.serial == effect.example.thread.serial;
+    effect.finding.kind == Kind::Overrun && finding.victims().all(is_that_thread)
 }
 
 fn merged(mut group: Vec<Explained>) -> Option<Ranked> {
@@ -169,6 +191,7 @@ fn merged(mut group: Vec<Explained>) -> Option<Ranked> {
         own: summed(&own),
         others: summed(&others).zip(others.first().map(|costliest| costliest.chain.links.clone())),
         kind: Kind::of(&group[0].chain),
+        effect: None,
     };
     Some(Ranked { finding, example: group.swap_remove(0).example })
 }
@@ -186,19 +209,20 @@ fn summed(all: &[&Explained]) -> Option<Victims> {
     Some(Victims { count: if sum.are_requests() { sum.times } else { threads() }, ..sum })
 }
 
-/// Returns whether the finding at `place` only says that the culprit of another finding had to wait for its own victim
-/// in turn. Of two such findings, that of requests stays, and otherwise the costlier.
+/// Returns whether the finding at `place` only says that the culprit of a more important finding had to wait for a CPU
+/// in turn. The findings of requests and of overruns are more important, and otherwise the costlier.
 fn is_aggressors(all: &[Ranked], place: usize) -> bool {
-    let contest = |Ranked { finding, .. }: &Ranked| match &finding.cause.root.segment()?.cause {
-        Cause::Task(holder) => {
-            Some((Program::of(&finding.cause.actor.thread), Program::of(holder)))
-        }
+    let is_plain = |finding: &Finding| {
+        finding.effect.is_none() && !finding.victims().any(Victims::are_requests)
+    };
+    let rank = |place: usize| (is_plain(&all[place].finding), place);
+    let culprit = |other: usize| match &all[other].finding.cause.root.segment()?.cause {
+        Cause::Task(holder) => Some(Program::of(holder)),
         _ => None,
     };
-    let rank = |place: usize| (!all[place].finding.victims().any(Victims::are_requests), place);
-    contest(&all[place]).is_some_and(|(victim, culprit)| {
-        (0..all.len()).any(|other| {
-            rank(other) < rank(place) && contest(&all[other]) == Some((culprit, victim))
-        })
-    })
+    let finding = &all[place].finding;
+    let victim = Some(Program::of(&finding.cause.actor.thread));
+    finding.kind == Kind::Cpu
+        && is_plain(finding)
+        && (0..all.len()).any(|other| rank(other) < rank(place) && culprit(other) == victim)
 }

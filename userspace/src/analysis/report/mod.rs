@@ -10,32 +10,42 @@
 
 mod held_up_threads;
 mod merge;
+mod scope;
 mod slow_requests;
 mod suspect;
 mod tallies;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-use held_up_threads::{HeldUpThreads, Scope};
+use held_up_threads::HeldUpThreads;
 use merge::Explained;
 pub use merge::Ranked;
+use scope::Scope;
 pub use slow_requests::ServerLoad;
 use slow_requests::SlowRequests;
+use suspect::Suspect;
 
+use super::Filter;
+use super::critical_path::CriticalPathFinder;
+use super::explain::{self, ExplainedDelay, Subject};
 use super::extent::{Extent, ExtentFinder};
+use super::findings::{Effect, Finding};
+use super::overruns::OverrunFinder;
 use super::targets::Targets;
-use super::{Filter, explain};
 use crate::events::Event;
 use crate::events::perf_data::side_band::SideBand;
 use crate::events::perfweave_events::Target;
 use crate::programs::symbols::Symbols;
 use crate::timeline::replay::{Replay, Survey};
-use crate::timeline::{Interval, Needs, Observer, Request, RequestTime, SwitchIn};
+use crate::timeline::{Call, Interval, Needs, Observer, Request, RequestTime, SwitchIn, Thread};
 
 /// The most suspects that are explained.
 const SUSPECTS_LIMIT: usize = 16;
+/// The most periodic threads, and the most steps of a critical path, that are explained.
+const EFFECTS_LIMIT: usize = 4;
 /// A suspect is explained only if it cost more than the costliest divided by this number.
 const LEAST_SHARE_DIVISOR: u64 = 100;
 /// Only a suspect that cost more than the costliest divided by this number has more than one example explained.
@@ -56,23 +66,24 @@ pub struct Report {
 
 /// The observer of the report's one whole pass.
 pub struct Search<'a> {
-    filter: &'a Filter,
-    targets: Targets,
+    scope: Scope<'a>,
     extent: ExtentFinder<'a>,
     requests: SlowRequests,
     threads: HeldUpThreads,
+    overruns: OverrunFinder<'a>,
+    critical_path: CriticalPathFinder<'a>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(filter: &'a Filter) -> Self {
-        let (targets, requests, threads) = Default::default();
-        Self { filter, targets, extent: ExtentFinder::new(filter), requests, threads }
-    }
-
-    /// Returns whether the report is about some tasks. The threads that a filter names take the place of the targets.
-    #[inline]
-    fn is_chosen(&self) -> bool {
-        self.targets.is_chosen() || self.filter.has_thread_filter()
+        Self {
+            scope: Scope { filter, targets: Targets::default() },
+            extent: ExtentFinder::new(filter),
+            requests: SlowRequests::default(),
+            threads: HeldUpThreads::default(),
+            overruns: OverrunFinder::new(filter),
+            critical_path: CriticalPathFinder::new(filter),
+        }
     }
 }
 
@@ -83,44 +94,79 @@ impl Report {
         Self::of_search(search, &survey, symbols)
     }
 
-    pub fn of_search(mut search: Search, survey: &Survey, symbols: &mut Symbols) -> Result<Self> {
-        let scope = Scope {
-            duration_ns: search.extent.extent.duration_ns(),
-            is_chosen: search.is_chosen(),
-        };
-        let mut suspects = search.requests.take_suspects();
-        suspects.extend(search.threads.into_suspects(scope));
-        suspects
-            .sort_by_key(|suspect| Reverse((suspect.tally.lost_ns, suspect.tally.longest_ns())));
-        let most_ns = suspects.first().map_or(0, |costliest| costliest.tally.lost_ns);
-        suspects.retain(|suspect| suspect.tally.lost_ns > most_ns / LEAST_SHARE_DIVISOR);
-        suspects.truncate(SUSPECTS_LIMIT);
+    pub fn of_search(search: Search, survey: &Survey, symbols: &mut Symbols) -> Result<Self> {
+        let Search { scope, extent, mut requests, threads, overruns, critical_path } = search;
+        let ExtentFinder { extent, has_match, .. } = extent;
+        let effects = effects(overruns, critical_path);
+        let mut suspects = requests.take_suspects();
+        suspects.extend(threads.into_suspects(&scope, extent.duration_ns()));
+        // The parallel parts of a job keep its CPUs full, which costs the job nothing.
+        let is_job = effects.iter().any(|(effect, _)| matches!(effect, Effect::Serial(..)));
+        suspects.retain(|suspect| !(is_job && suspect.is_within_command));
+        let findings = explain(costliest(suspects), effects, survey, symbols)?;
 
-        let (mut examples, mut counts) = (Vec::new(), Vec::new());
-        for suspect in &mut suspects {
-            let mut own = suspect.tally.take_examples();
-            own.truncate(if suspect.tally.lost_ns > most_ns / VOTING_SHARE_DIVISOR {
-                3
-            } else {
-                1
-            });
-            counts.push(own.len());
-            examples.append(&mut own);
-        }
-        explain::complete(survey, &mut examples, symbols)?;
-        let mut examples = examples.into_iter();
-        let explained = suspects.into_iter().zip(counts).filter_map(|(suspect, count)| {
-            Explained::new(suspect, examples.by_ref().take(count).collect())
-        });
-        let findings = merge::findings(explained.collect());
-
-        let (mut servers, ExtentFinder { extent, has_match, .. }) =
-            (search.requests.servers, search.extent);
+        let (mut servers, is_filtered) = (requests.servers, scope.filter.has_thread_filter());
         servers.sort_by_key(|load| Reverse(load.total_ns));
-        let is_filtered = search.filter.has_thread_filter();
-        let targets = if is_filtered { Vec::new() } else { search.targets.named };
+        let targets = if is_filtered { Vec::new() } else { scope.targets.named };
         Ok(Self { targets, is_filtered, extent, has_match, servers, findings })
     }
+}
+
+/// Returns the overruns and the serial steps, each with the span that shows its cause.
+fn effects(overruns: OverrunFinder, path: CriticalPathFinder) -> Vec<(Effect, ExplainedDelay)> {
+    let span = |thread: &Arc<Thread>, span: &Range<u64>| {
+        ExplainedDelay::unsplit(thread.clone(), span.clone(), Subject::Span)
+    };
+    let overruns = overruns.finish().into_iter().take(EFFECTS_LIMIT).map(|overruns| {
+        let example = span(&overruns.thread, &overruns.typical);
+        (Effect::Overruns(overruns), example)
+    });
+    let path = path.finish();
+    let steps = path.iter().flat_map(|path| path.serial_steps().map(|step| (step, path.length_ns)));
+    let steps = steps.take(EFFECTS_LIMIT).map(|(step, length_ns)| {
+        (
+            Effect::Serial(step.clone().into(), length_ns),
+            span(&step.example.thread, &step.example.span),
+        )
+    });
+    overruns.chain(steps).collect()
+}
+
+/// Returns the suspects that are worth explaining, each with its examples.
+fn costliest(mut suspects: Vec<Suspect>) -> Vec<(Suspect, Vec<ExplainedDelay>)> {
+    suspects.sort_by_key(|suspect| Reverse((suspect.tally.lost_ns, suspect.tally.longest_ns())));
+    let most_ns = suspects.first().map_or(0, |costliest| costliest.tally.lost_ns);
+    suspects.retain(|suspect| suspect.tally.lost_ns > most_ns / LEAST_SHARE_DIVISOR);
+    let with_examples = |mut suspect: Suspect| {
+        let is_large = suspect.tally.lost_ns > most_ns / VOTING_SHARE_DIVISOR;
+        let examples = suspect.tally.take_examples(is_large);
+        (suspect, examples)
+    };
+    suspects.into_iter().take(SUSPECTS_LIMIT).map(with_examples).collect()
+}
+
+/// Follows all of the examples to their roots, in passes that they share, and returns the findings.
+fn explain(
+    suspects: Vec<(Suspect, Vec<ExplainedDelay>)>,
+    effects: Vec<(Effect, ExplainedDelay)>,
+    survey: &Survey,
+    symbols: &mut Symbols,
+) -> Result<Vec<Ranked>> {
+    let (effects, mut examples): (Vec<_>, Vec<_>) = effects.into_iter().unzip();
+    let mut counted = Vec::new();
+    for (suspect, mut own) in suspects {
+        counted.push((suspect, own.len()));
+        examples.append(&mut own);
+    }
+    explain::complete(survey, &mut examples, symbols)?;
+    let mut examples = examples.into_iter();
+    let rank =
+        |(effect, example)| Ranked { finding: Finding::of_effect(effect, &example), example };
+    let effects = effects.into_iter().zip(&mut examples).map(rank).collect();
+    let explained = counted.into_iter().filter_map(|(suspect, count)| {
+        Explained::new(suspect, examples.by_ref().take(count).collect())
+    });
+    Ok(merge::findings(explained.collect(), effects))
 }
 
 impl Observer for Search<'_> {
@@ -131,12 +177,10 @@ impl Observer for Search<'_> {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
         self.extent.interval(interval);
-        let is_wanted = match self.filter.has_thread_filter() {
-            true => self.filter.admits(interval.thread),
-            false => self.targets.has(interval.thread) && !interval.thread.comm.is_perfweave(),
-        };
-        if is_wanted {
-            self.threads.add(interval, self.filter, self.is_chosen());
+        self.critical_path.interval(interval);
+        if self.scope.has(interval.thread) {
+            self.threads.add(interval, &self.scope);
+            self.overruns.interval(interval);
         }
     }
 
@@ -145,19 +189,32 @@ impl Observer for Search<'_> {
         self.extent.switch_in(switch_in);
     }
 
+    fn request_ended(&mut self, request: &Request) {
+        self.critical_path.request_ended(request);
+    }
+
     fn request_completed(&mut self, request: &Request, time: &RequestTime) {
-        if request.ending.has_duration() && self.filter.selects_request(request) {
+        if request.ending.has_duration() && self.scope.filter.selects_request(request) {
             self.threads.note_server(request.first_thread());
             self.requests.add(request, time);
         }
     }
 
+    fn call_ended(&mut self, call: &Call) {
+        if call.parent_id.is_none() {
+            self.threads.add_call(call, &self.scope);
+        }
+    }
+
     #[inline]
     fn event(&mut self, event: &Event) {
-        self.targets.event(event);
+        self.scope.targets.event(event);
+        self.overruns.event(event);
+        self.critical_path.event(event);
     }
 
     fn side_band(&mut self, record: &SideBand, time_ns: u64) {
-        self.targets.side_band(record, time_ns);
+        self.scope.targets.side_band(record, time_ns);
+        self.critical_path.follow(self.scope.targets.command_pid);
     }
 }

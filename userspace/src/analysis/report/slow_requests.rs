@@ -118,8 +118,8 @@ impl SlowRequests {
                 _ => (ns, ns),
             };
             if Size::of(size_ns) >= Size::SHORT {
-                let (thread_serial, label) = (request.first_thread().serial, Some(&request.label));
-                let loss = Loss { ns, length_ns: ns, is_continued: false, thread_serial, label };
+                let mut loss = Loss::of(request.first_thread(), ns);
+                loss.label = Some(&request.label);
                 let example = || ExplainedDelay::of_request(request.clone());
                 self.tallies.add(signature, Size::of(size_ns), loss, example);
             }
@@ -152,9 +152,7 @@ impl SlowRequests {
                 || *size >= Size::LONG && long_ns > total_ns / LONG_SHARE_DIVISOR
                 || tally.longest_ns() >= outlier_ns
         });
-        suspects
-            .map(|(signature, _, tally)| Suspect { activity: signature.activity, tally })
-            .collect()
+        suspects.map(|(signature, _, tally)| Suspect::new(signature.activity, tally)).collect()
     }
 }
 

@@ -2,12 +2,22 @@
 
 use super::tallies::Tally;
 use crate::events::perf_data::side_band::Comm;
-use crate::timeline::{Activity, Thread};
+use crate::timeline::{Activity, CallGroup, Thread};
 
 pub struct Suspect {
     /// What the victims were doing while they lost the time.
     pub activity: Activity,
     pub tally: Tally,
+    /// The calls, if the time was lost in calls that belong to no request.
+    pub calls: Option<CallGroup>,
+    /// Whether the victims waited for a CPU behind other threads of the recorded command.
+    pub is_within_command: bool,
+}
+
+impl Suspect {
+    pub fn new(activity: Activity, tally: Tally) -> Self {
+        Self { activity, tally, calls: None, is_within_command: false }
+    }
 }
 
 /// The threads that have one cgroup, and one name apart from a number at its end. They usually do the same job.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::explain::ExplainedDelay;
+use crate::timeline::Thread;
 
 /// A single loss is long if it lasts this long.
 pub const LONG_NS: u64 = 20_000_000;
@@ -38,8 +39,15 @@ pub struct Loss<'a> {
     pub length_ns: u64,
     /// Whether the loss only continues an earlier one.
     pub is_continued: bool,
-    pub thread_serial: u64,
+    thread_serial: u64,
     pub label: Option<&'a Arc<[u8]>>,
+}
+
+impl Loss<'_> {
+    #[inline]
+    pub fn of(thread: &Thread, ns: u64) -> Self {
+        Self { ns, length_ns: ns, is_continued: false, thread_serial: thread.serial, label: None }
+    }
 }
 
 #[derive(Default)]
@@ -77,9 +85,10 @@ impl Tally {
         self.longest.as_ref().map_or(0, |&(ns, _)| ns)
     }
 
-    /// Returns the longest example, and then either two ordinary ones or none, so that they can outvote it.
-    pub fn take_examples(&mut self) -> Vec<ExplainedDelay> {
-        let ordinary = Some(std::mem::take(&mut self.ordinary)).filter(|all| all.len() == 2);
+    /// Returns the longest example. If there is to be a vote, two ordinary ones follow it, which can outvote it.
+    pub fn take_examples(&mut self, has_vote: bool) -> Vec<ExplainedDelay> {
+        let ordinary =
+            Some(std::mem::take(&mut self.ordinary)).filter(|all| has_vote && all.len() == 2);
         let longest = self.longest.take().map(|(_, example)| example);
         longest.into_iter().chain(ordinary.into_iter().flatten()).collect()
     }

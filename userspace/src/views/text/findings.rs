@@ -1,11 +1,13 @@
 //! Puts a finding into one sentence: who did what, whom that held up, and what it cost.
 
 use console::truncate_str;
+use indicatif::HumanCount;
 
 use super::delay::{collector_clause, ending_of, memory_cost, statements_clause};
 use super::parking;
 use crate::analysis::explain::StackFrame;
-use crate::analysis::findings::{Actor, Chain, Finding, Link, Root, Victims};
+use crate::analysis::findings::{Actor, Chain, Effect, Finding, Link, Root, Victims};
+use crate::analysis::overruns::Overruns;
 use crate::events::{ResourceKind, TaskWaitKind};
 use crate::text::{Printable, count, duration};
 use crate::timeline::{CallGroup, Cause, Doing, Segment, Server, State, Thread, describe};
@@ -15,36 +17,87 @@ const LABEL_COLUMNS: usize = 60;
 
 /// Returns the finding as a sentence without a full stop.
 pub fn summary(finding: &Finding) -> String {
-    let (cause, lost) = (&finding.cause, duration(finding.lost_ns()));
-    let bound = if finding.victims().any(|of| of.is_lower_bound) { " or more" } else { "" };
-    let Some(first) = finding.victims().next() else { return String::new() };
-    let is_single = finding.victims().map(|victims| victims.times).sum::<u64>() == 1;
-    let all = match finding.victims().map(|victims| victims.count).sum() {
-        number if first.are_requests() => count(number, "request"),
-        1 => describe::thread(&first.example.thread),
-        number => count(number, "thread"),
-    };
-    let in_all = format!("; in all, {all} lost {lost}{bound}");
-    let what =
-        |how_long: String| format!("{} {}", actor(&cause.actor), root(cause, &how_long, is_single));
-    match &finding.others {
-        Some((victims, links)) if is_single => {
+    match &finding.effect {
+        None => losses(finding),
+        Some(Effect::Overruns(Overruns { thread: victim, period_ns, periods, missed, .. })) => {
             format!(
-                "{}{} for {lost}{bound}",
-                what(duration(cause.ns)),
-                held_up(victims, links, cause)
+                "{} missed {} of its {} of {}, as when {}",
+                thread(victim),
+                HumanCount(*missed),
+                count(*periods, "period"),
+                duration(*period_ns),
+                example(finding)
             )
         }
-        Some((victims, links)) => {
-            what(duration(cause.ns)) + &held_up(victims, links, cause) + &in_all
+        Some(Effect::Serial(step, length_ns)) => {
+            let spare = step.spare_cpus().round().max(1.0);
+            let (times, link) = match step.executions {
+                ..=1 => (String::new(), ":"),
+                many => (format!(", {} times in a row", HumanCount(many)), ", as when"),
+            };
+            format!(
+                "{} held the command up for {} of its {}{times}, and left {spare} of its {} without work{link} {}",
+                Printable(step.program.bytes()),
+                duration(step.serial_ns),
+                duration(*length_ns),
+                count(step.cpus.into(), "CPU"),
+                example(finding)
+            )
         }
-        None if is_single && cause.ns >= first.lost_ns / 10 * 9 => what(duration(cause.ns) + bound),
-        None if is_single => what(format!("{} of its {lost}{bound}", duration(cause.ns))),
-        // Many short delays of one thread say more as a sum than by one example.
-        None if first.count == 1 && !first.are_requests() => {
-            format!("{}, in {}", what(lost + bound), count(first.times, "delay"))
+    }
+}
+
+/// Says what held up the one thread that an effect's example is of, calling that thread `it`.
+fn example(Finding { cause, .. }: &Finding) -> String {
+    let did = root(cause, &duration(cause.ns), false);
+    match cause.links.first() {
+        None => format!("it {did}"),
+        Some(link) => {
+            let wait = link.resource().map_or("waiting".to_owned(), |of| describe::block(Some(of)));
+            format!(
+                "it was {wait} while {} {did}",
+                actor(&cause.actor).replacen("A request", "a request", 1)
+            )
         }
-        None => what(duration(cause.ns)) + &in_all,
+    }
+}
+
+/// Says who did what, whom that held up, and what they lost.
+fn losses(finding: &Finding) -> String {
+    let cause = &finding.cause;
+    let bound = if finding.victims().any(|of| of.is_lower_bound) { " or more" } else { "" };
+    let (lost, its_time) = (duration(finding.lost_ns()) + bound, duration(cause.ns));
+    let is_single = finding.victims().map(|victims| victims.times).sum::<u64>() == 1;
+    let what =
+        |how_long: &str| format!("{} {}", actor(&cause.actor), root(cause, how_long, is_single));
+    let all = |victims: &Victims| {
+        let noun = if victims.are_requests() { "request" } else { "thread" };
+        count(finding.victims().map(|victims| victims.count).sum(), noun)
+    };
+    match (&finding.own, &finding.others) {
+        (own, Some((victims, links))) => {
+            let start = what(&its_time) + &held_up(victims, links, cause);
+            match (own, victims.count) {
+                _ if is_single => format!("{start} for {lost}"),
+                (None, 1) => format!("{start} for {lost} in all"),
+                (None, _) => format!("{start}; they lost {lost} in all"),
+                (Some(_), _) => format!("{start}; in all, {} lost {lost}", all(victims)),
+            }
+        }
+        (Some(own), None) if is_single && cause.ns < own.lost_ns / 10 * 9 => {
+            what(&format!("{its_time} of its {lost}"))
+        }
+        (Some(_), None) if is_single => what(&(its_time + bound)),
+        // Many short delays of threads say more as a sum than by one example.
+        (Some(own), None) if !own.are_requests() && own.times > own.count => {
+            let others = (own.count > 1).then(|| format!(" of {}", all(own))).unwrap_or_default();
+            match cause.root {
+                Root::Calls { are_repeated: true, .. } => what(&lost),
+                _ => format!("{}, over {}{others}", what(&lost), count(own.times, "delay")),
+            }
+        }
+        (Some(own), None) => format!("{}; in all, {} lost {lost}", what(&its_time), all(own)),
+        (None, None) => what(&its_time),
     }
 }
 
@@ -155,6 +208,7 @@ fn wait(segment: &Segment, victim: &Thread, how_long: &str, place: &str) -> Stri
         Cause::Task(holder) => {
             let name =
                 describe::ranked_thread(holder) + &describe::of_another_cgroup(holder, victim);
+            let place = if place.is_empty() { String::new() } else { format!(" (running{place})") };
             format!("waited {how_long} for {cpu} behind {name}{place}")
         }
         cause @ Cause::Interrupt { .. } => {
@@ -177,12 +231,15 @@ fn block(segment: &Segment, actor: &Actor, how_long: &str, place: &str) -> Strin
     }
     let is_on_disk =
         matches!(resource.map(|of| of.kind), Some(ResourceKind::Disk | ResourceKind::PageFault));
-    let busiest = segment.details().and_then(|details| details.disk_users.first());
+    let users = segment.details().map_or(&[][..], |details| &details.disk_users);
+    let own = users.iter().find(|user| Some(user.pid) == actor.thread.pid);
+    let has_rival =
+        users.first().is_some_and(|busiest| own.is_none_or(|own| own.bytes < busiest.bytes / 2));
     let why = match resource {
         Some(of) if of.kind == ResourceKind::Timer => {
             return format!("slept for {how_long}{place}");
         }
-        Some(disk) if busiest.is_some_and(|user| Some(user.pid) != actor.thread.pid) => {
+        Some(disk) if has_rival => {
             describe::disk_users(disk).map_or(String::new(), |users| format!(", while {users}"))
         }
         _ if is_on_disk => String::new(),
@@ -242,6 +299,9 @@ fn held_up(victims: &Victims, links: &[Link], cause: &Chain) -> String {
     let mut waits = links.iter().filter(|link| !matches!(link, Link::Call));
     let block = links.iter().rfind(|link| matches!(link, Link::Block(..) | Link::Parked(..)));
     match (waits.next(), block) {
+        (Some(Link::Block(..)), _) if matches!(cause.root, Root::IdleInTransaction(_)) => {
+            format!(", and {who} waited for its lock")
+        }
         (_, Some(Link::Parked(doing, function))) => {
             format!(", while {who} {was} {}{}", parking::state(doing), place(function))
         }

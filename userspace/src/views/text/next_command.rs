@@ -121,7 +121,7 @@ pub fn for_example(example: &ExplainedDelay, source: Source) -> Vec<Vec<u8>> {
                 time_span(&(start / 1000 * 1000..end.div_ceil(1000).saturating_mul(1000))),
             ),
         ),
-        Subject::Request => (&["requests", "--worst", "2"], moment),
+        Subject::Request => (&["requests"], [moment, option("--worst", "2")].concat()),
         Subject::Wait => (&["explain"], moment),
         Subject::Stall | Subject::Idle | Subject::Undecided => (&["explain", "--blocked"], moment),
     };

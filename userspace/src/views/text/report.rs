@@ -53,9 +53,9 @@ pub fn verdict(report: &Report, shown: usize, coverage: Coverage) -> String {
     match report.findings.len().saturating_sub(shown) as u64 {
         0 if shown > 0 => format!("Nothing else stands out{caveat}."),
         0 if report.servers.is_empty() => {
-            format!("Nothing is wrong{caveat}: no thread was held up for long.")
+            format!("Nothing stands out{caveat}: no thread was held up for long.")
         }
-        0 => format!("Nothing is wrong{caveat}: no request or thread was held up for long."),
+        0 => format!("Nothing stands out{caveat}: no request or thread was held up for long."),
         more => format!("{} cost less; --top 0 shows all.", count(more, "more finding")),
     }
 }
