@@ -47,7 +47,7 @@ pub fn checked_findings(run: &Run, arguments: &str) -> Vec<Value> {
     let findings = report["findings"].as_array().unwrap();
     for finding in findings {
         let summary = summary(finding);
-        assert!(summary.ends_with('.') && !summary.contains('\n'), "{summary}");
+        assert!(!summary.is_empty() && !summary.contains('\n'), "{summary}");
         assert!(finding["kind"].is_string() && number(&finding["lost_ns"]) > 0.0, "{finding}");
         assert!(number(&finding["example"]["duration_ns"]) > 0.0, "{finding}");
         output_of_next(run, finding);

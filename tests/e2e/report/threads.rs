@@ -1,5 +1,5 @@
-//! Problems of threads that serve no socket. A thread whose own running is timed is real-time or has a CPU of its
-//! own, or else the cause is so large that a busy machine cannot come before it.
+//! Problems of threads that serve no socket. Each cause takes most of its recording, so that no delay
+//! from a busy machine can come before it.
 
 use super::investigations::staged;
 use super::judge::Planted;
@@ -13,7 +13,6 @@ const BEHIND_THE_HOG: Planted =
     Planted { kind: "cpu", cause: &["victim", "hog"], victim: "victim/" };
 
 #[test]
-#[ignore = "needs `cargo xtask test --all`"]
 fn a_plain_recording_names_who_had_the_cpu_and_its_summary_leads_to_the_report() {
     let run = run(&format!("{HOGGED}; record -- $victim"));
     let finding = BEHIND_THE_HOG.assert_first(&run, "perf.data");
@@ -29,7 +28,7 @@ fn perfs_own_recording_names_who_had_the_cpu() {
     let script = format!("{HOGGED}; peer sched record -q -- $BIN/$victim; rm -rf peer");
     let run = Run::with_perf("6.12", Place::Guest).then(Place::Guest, &script);
     BEHIND_THE_HOG.assert_first(&run, "perf.data");
-    assert_contains(&run.perfweave("report"), "perfweave record");
+    assert_contains(&run.perfweave("report"), "Not shown: throttling");
 }
 
 #[test]
