@@ -29,7 +29,8 @@ fn a_filter_chooses_the_victims() {
     let run = with_releases();
     Planted { kind: "quota", cause: &["shop/api-7d9", "10 ms per 100 ms"], victim: "api/" }
         .assert_first(&run, "0.2.0/recording.data -G shop");
-    assert!(checked_findings(&run, "0.2.0/stalled.data --comm holder").is_empty());
+    Planted { kind: "lock", cause: &["cart_lock"], victim: "requests/" }
+        .assert_first(&run, "0.2.0/recording.data --comm requests");
 }
 
 #[test]

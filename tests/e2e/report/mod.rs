@@ -4,4 +4,5 @@ mod files;
 mod investigations;
 mod judge;
 mod requests;
+mod schedules;
 mod threads;
