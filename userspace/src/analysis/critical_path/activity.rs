@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::events::ResourceKind;
+use crate::events::{Limit, ResourceKind};
 use crate::timeline::{Cause, Interval, Kind, Thread, Verdict};
 
 /// A shorter wait for a lock or a disk stays on the waiter's own path. Whoever ends such a wait has cost the waiter only
@@ -43,6 +43,8 @@ impl Activity {
     pub(super) fn of(interval: &Interval) -> Self {
         let Some((block, segment)) = interval.block() else {
             return match (&interval.kind, interval.outline().first().map(|first| &first.cause)) {
+                // A SCHED_DEADLINE thread that yields is throttled until its next period.
+                (_, Some(Cause::Throttled { limit: Limit::Deadline, .. })) => Self::Sleep,
                 (Kind::Delay(_), _) | (_, Some(Cause::Steal)) => Self::Waiting,
                 (_, Some(Cause::Reclaim)) => Self::Memory,
                 (Kind::Run { .. }, _) => Self::Running,
@@ -59,10 +61,12 @@ impl Activity {
             {
                 Self::Lock
             }
-            (Some(ResourceKind::Socket | ResourceKind::Pipe | ResourceKind::Poll), _)
-                if is_stall =>
-            {
-                Self::Peer
+            (Some(ResourceKind::Socket | ResourceKind::Pipe | ResourceKind::Poll), _) => {
+                if is_stall {
+                    Self::Peer
+                } else {
+                    Self::Input
+                }
             }
             (_, Cause::Sleep) => Self::Sleep,
             (None, Cause::Io { .. }) if block.is_uninterruptible => Self::Disk,

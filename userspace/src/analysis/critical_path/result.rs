@@ -6,7 +6,7 @@ use super::activity::Activity;
 use super::path::{Path, Step};
 
 /// A step is a problem only if it cost this much, and if its serial time is the path's length divided by
-/// [`STEP_DIVISOR`] or more.
+/// [`STEP_DIVISOR`] or more. Waits for a CPU count toward neither.
 const LEAST_LOST_NS: u64 = 100_000_000;
 const STEP_DIVISOR: u64 = 10;
 /// A command has only one task if all else took less than this, or less than the path's length divided by
@@ -61,10 +61,12 @@ impl CriticalPath {
 
     /// Returns the steps that deserve a finding, the costliest first.
     pub fn serial_steps(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().filter(|step| {
+        let waiting_ns: u64 =
+            self.steps.iter().map(|step| step.activity_ns(Activity::Waiting)).sum();
+        self.steps.iter().filter(move |step| {
             self.shape == Shape::Job
                 && step.lost_ns >= LEAST_LOST_NS
-                && step.own_serial_ns() >= self.length_ns / STEP_DIVISOR
+                && step.own_serial_ns() >= (self.length_ns - waiting_ns) / STEP_DIVISOR
                 && step.main_activity() != Activity::Unknown
         })
     }

@@ -21,6 +21,8 @@ const VOTE_RATIO: u64 = 3;
 const LONGEST_ORDINARY_PERIOD_NS: u64 = 110_000_000;
 const LEAST_WORK_NS: u64 = 100_000;
 const WORK_DIVISOR: u64 = 50;
+/// A thread without a real-time policy must expect to miss a period now and then.
+const LEAST_ORDINARY_MISSES: u64 = 2;
 /// A thread is an event loop if other things wake it in more than one of this many cycles.
 const SHARED_DIVISOR: u64 = 4;
 /// A thread that may have been idle for longer than this, and for more than a few periods, has paused.
@@ -45,7 +47,7 @@ pub struct Overruns {
     pub count: u64,
     /// The length of the missed periods.
     pub lost_ns: u64,
-    /// The longest overrun, and one of the commonest size. Each span begins with the thread's wake-up. It ends with the
+    /// The longest overrun, and one of the size that cost most. Each span begins with the thread's wake-up. It ends with the
     /// wait or the block that was enough to cause the overrun, or else when the thread had caught up.
     pub worst: Range<u64>,
     pub typical: Range<u64>,
@@ -62,7 +64,7 @@ pub enum Evidence {
 
 #[derive(Clone, Default)]
 struct Size {
-    count: u64,
+    missed: u64,
     longest: Range<u64>,
 }
 
@@ -127,17 +129,7 @@ impl Cycles {
         if is_pause || self.grid.is_outlasted_by(rest) {
             return;
         }
-        let (shift_ns, change_ns) =
-            (self.grid.error_ns(gap_ns), rest.length_ns().abs_diff(usual_rest_ns));
-        let is_clear =
-            |large_ns: u64, small_ns| large_ns >= JITTER_NS && large_ns / CLEAR_RATIO >= small_ns;
-        let is_on_grid = self.grid.is_whole(gap_ns);
-        if is_on_grid && is_clear(change_ns, shift_ns) {
-            // Jitter cannot change a rest by more than the tolerance, so one such cycle is evidence enough.
-            self.grid_votes += if change_ns > self.grid.tolerance_ns() { VOTE_RATIO } else { 1 };
-        }
-        self.pause_votes += u64::from(is_clear(shift_ns, change_ns));
-
+        self.vote(gap_ns, rest);
         let busy = woken_ns.max(free_ns).min(rest.span.start)..rest.span.start;
         if self.grid.is_one_period(gap_ns) {
             (self.kept, self.kept_ns) = (self.kept + 1, self.kept_ns + gap_ns);
@@ -146,6 +138,22 @@ impl Cycles {
         } else if (busy.end - busy.start).saturating_sub(work.unknown_ns) > period_ns {
             self.add_overrun(busy, work);
         }
+    }
+
+    /// Asks whether the cycle ended on the grid or after a usual rest. A cycle that did both or neither says nothing.
+    fn vote(&mut self, gap_ns: u64, rest: &Rest) {
+        let grid = &self.grid;
+        // A loop that sleeps for what is left of its period reads the clock only once it has a CPU.
+        let own_gap_ns = gap_ns.saturating_sub(rest.work_before.start_delay_ns);
+        let shift_ns = grid.error_ns(gap_ns).min(grid.error_ns(own_gap_ns));
+        let change_ns = rest.length_ns().abs_diff(grid.usual_rest_ns);
+        let is_clear =
+            |large_ns: u64, small_ns| large_ns >= JITTER_NS && large_ns / CLEAR_RATIO >= small_ns;
+        if shift_ns <= grid.tolerance_ns() && is_clear(change_ns, shift_ns) {
+            // Jitter cannot change a rest by more than the tolerance, so one such cycle is evidence enough.
+            self.grid_votes += if change_ns > grid.tolerance_ns() { VOTE_RATIO } else { 1 };
+        }
+        self.pause_votes += u64::from(is_clear(shift_ns, change_ns));
     }
 
     fn add_overrun(&mut self, busy: Range<u64>, work: &Work) {
@@ -159,7 +167,7 @@ impl Cycles {
         let is_cause = held_ns > usual_rest_ns.max(unusual_ns / 2) && held_until_ns > busy.start;
         let span = busy.start..if is_cause { held_until_ns } else { busy.end };
         let size = &mut self.sizes[(missed.ilog2() as usize).min(SIZES - 1)];
-        size.count += 1;
+        size.missed += missed;
         if span.end - span.start > size.longest.end - size.longest.start {
             size.longest = span;
         }
@@ -178,13 +186,14 @@ impl Cycles {
         let is_housekeeping = period_ns > LONGEST_ORDINARY_PERIOD_NS
             || usual_work_ns < LEAST_WORK_NS.max(period_ns / WORK_DIVISOR)
             || self.shared > self.kept / SHARED_DIVISOR;
-        (self.grid_votes >= VOTE_RATIO && !is_housekeeping).then_some(Evidence::Grid)
+        (self.grid_votes >= VOTE_RATIO && self.missed >= LEAST_ORDINARY_MISSES && !is_housekeeping)
+            .then_some(Evidence::Grid)
     }
 
     /// Returns `None` unless the thread has a deadline and missed it.
     pub fn judge(&self, thread: &Arc<Thread>) -> Option<Overruns> {
-        let worst = self.sizes.iter().rfind(|size| size.count > 0)?;
-        let typical = self.sizes.iter().max_by_key(|size| size.count)?;
+        let worst = self.sizes.iter().rfind(|size| size.missed > 0)?;
+        let typical = self.sizes.iter().max_by_key(|size| size.missed)?;
         let usual_work_ns = self.work.percentile_ns(50);
         let period_ns = self.kept_ns.checked_div(self.kept)?;
         Some(Overruns {

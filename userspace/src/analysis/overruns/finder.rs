@@ -76,9 +76,7 @@ impl Observer for OverrunFinder<'_> {
     #[inline]
     fn interval(&mut self, interval: &Interval) {
         let (thread, candidates) = (interval.thread, &mut self.candidates);
-        let source = source_of(interval, |waker_tid| {
-            candidates.get(waker_tid).is_some_and(|waker| waker.picker.is_after_timer)
-        });
+        let source = source_of(interval, |waker_tid| candidates.get(waker_tid)?.picker.timer_ns);
         let candidate = match candidates.get_mut(thread.tid) {
             Some(known) if known.thread.serial != thread.serial => return self.retire(thread.tid),
             Some(known) => known,

@@ -28,6 +28,8 @@ impl Source {
 pub struct Work {
     pub ran_ns: u64,
     pub unknown_ns: u64,
+    /// How long the thread waited for a CPU after the first of the two rests.
+    pub start_delay_ns: u64,
     /// The length and the end of the longest interval in which the thread did not run.
     pub hold_up: (u64, u64),
     /// The longest block in which the thread may have had nothing to do.
@@ -65,8 +67,9 @@ pub struct RestPicker {
     spent_ns: u64,
     /// The place and the end of the thread's last idle block that no timer ended.
     other_wakeup: (Option<ResourceKind>, u64),
-    /// Whether a timer ended the thread's last idle block.
-    pub is_after_timer: bool,
+    /// When the thread's last idle block ended, if a timer ended it.
+    pub timer_ns: Option<u64>,
+    is_just_woken: bool,
 }
 
 pub fn is_real_time(thread: &Thread) -> bool {
@@ -83,36 +86,48 @@ fn may_be_idle(block: &Block, segment: &Segment) -> bool {
     }
 }
 
-/// Returns the source of a block that may be a rest. `is_after_timer` says whether a timer has just woken a thread.
+/// Returns the source of a block that may be a rest, and when the thread's work was due. `timer_ns` gives the
+/// [`RestPicker::timer_ns`] of a tid.
 ///
 /// Steady load wakes a server on a grid too. So a thread without a real-time policy must be woken by a timer, by a device
 /// that it reads, or by a thread of its own process that passes a timer on.
 #[inline]
-pub fn source_of(interval: &Interval, is_after_timer: impl Fn(u32) -> bool) -> Option<Source> {
+pub fn source_of(
+    interval: &Interval,
+    timer_ns: impl Fn(u32) -> Option<u64>,
+) -> Option<(Source, u64)> {
     let (block, segment) =
         interval.block().filter(|(block, segment)| may_be_idle(block, segment))?;
     let (thread, place) =
         (interval.thread, segment.resource.as_ref().map(|resource| resource.kind));
     let is_timer = place == Some(ResourceKind::Timer) || matches!(segment.cause, Cause::Sleep);
+    let passed_on_ns = match &segment.cause {
+        Cause::Waker(waker) if waker.pid == thread.pid => timer_ns(waker.tid),
+        _ => None,
+    };
     let may_be_rest = match (place, &segment.cause) {
         (Some(ResourceKind::Socket | ResourceKind::Child), _) => false,
         _ if is_timer || is_real_time(thread) => true,
         (Some(ResourceKind::Other), Cause::Io { .. }) => block.is_for_event,
-        (_, Cause::Waker(waker)) => waker.pid == thread.pid && is_after_timer(waker.tid),
-        _ => false,
+        _ => passed_on_ns.is_some(),
     };
     // The kernel's real-time threads have names such as `irq/9-acpi`, and sleep in no system call.
     let is_kernels = || !block.is_for_event && thread.comm.bytes().contains(&b'/');
     let is_elsewhere = matches!(place, None | Some(ResourceKind::Other));
+    let due_ns =
+        passed_on_ns.filter(|due_ns| interval.span.contains(due_ns)).unwrap_or(interval.span.end);
     (may_be_rest && interval.cut.is_none() && !(is_elsewhere && is_kernels()))
-        .then_some(Source { place, is_timer })
+        .then_some((Source { place, is_timer }, due_ns))
 }
 
 impl RestPicker {
     /// Takes the thread's next interval, with what [`source_of`] says of it.
     #[inline]
-    pub fn add(&mut self, interval: &Interval, source: Option<Source>) -> Option<Rest> {
+    pub fn add(&mut self, interval: &Interval, source: Option<(Source, u64)>) -> Option<Rest> {
         let Range { start, end } = interval.span;
+        if std::mem::take(&mut self.is_just_woken) && matches!(interval.kind, Kind::Delay(_)) {
+            self.work.start_delay_ns = end - start;
+        }
         let rest = match (&interval.kind, source) {
             (Kind::Run { .. }, _) => {
                 self.work.ran_ns += end - start;
@@ -124,13 +139,14 @@ impl RestPicker {
                 return None;
             }
             (Kind::Delay(_), _) if interval.thread.prio < 0 => self.rest_after_yield(interval),
-            (_, Some(source)) => Some(self.rest(start..end, source, interval.thread)),
+            (_, Some((source, due_ns))) => Some(self.rest(start..due_ns, source, interval.thread)),
             _ => None,
         };
         let held_since_ns = rest.as_ref().map_or(start, |rest| rest.span.end);
         self.work.hold_up = self.work.hold_up.max((end - held_since_ns, end));
         if let Some((_, segment)) = interval.block().filter(|(block, of)| may_be_idle(block, of)) {
-            self.is_after_timer = source.is_some_and(|source| source.is_timer);
+            self.timer_ns = source.filter(|(source, _)| source.is_timer).map(|_| end);
+            self.is_just_woken = rest.is_some();
             if rest.is_none() {
                 self.work.idle_ns = self.work.idle_ns.max(end - start);
                 self.other_wakeup = (segment.resource.as_ref().map(|resource| resource.kind), end);
