@@ -62,11 +62,7 @@ impl Activity {
                 Self::Lock
             }
             (Some(ResourceKind::Socket | ResourceKind::Pipe | ResourceKind::Poll), _) => {
-                if is_stall {
-                    Self::Peer
-                } else {
-                    Self::Input
-                }
+                if is_stall { Self::Peer } else { Self::Input }
             }
             (_, Cause::Sleep) => Self::Sleep,
             (None, Cause::Io { .. }) if block.is_uninterruptible => Self::Disk,

@@ -15,8 +15,12 @@ use crate::events::perfweave_events::Fact;
 use crate::events::{Body, Change, Event, Lane, Switch, TaskState, TidMap};
 use crate::timeline::{Interval, Observer, Request, Thread};
 
-/// The name that perf gives its command's process until the exec.
+/// The name that perf gives its command's process until the exec. Once the scheduler's events have begun, a process of
+/// that name belongs to some other run of perf.
 const PERFS_CHILD: &[u8] = b"perf-exec";
+
+/// A thread that sleeps more often than this is a loop that keeps a pace.
+const SLEEPS_OF_A_JOB: u64 = 10;
 
 pub struct CriticalPathFinder<'a> {
     filter: &'a Filter,
@@ -58,7 +62,7 @@ impl<'a> CriticalPathFinder<'a> {
     /// Takes the command's process, which must be known before it execs. In a file of perf's, the process shows itself by
     /// its name.
     pub fn follow(&mut self, command_pid: Option<u32>) {
-        self.root_pid = self.root_pid.or(command_pid);
+        self.root_pid = command_pid.or(self.root_pid);
     }
 
     /// Returns `None` unless the recording has both the start and the end of the command.
@@ -186,9 +190,12 @@ impl Observer for CriticalPathFinder<'_> {
                 self.work.busiest_thread_ns = self.work.busiest_thread_ns.max(member.ran_ns);
             }
             Activity::Input => member.path.standby_ns += added_ns,
-            // A sleep beside other threads than the sleeper's ancestors sets how long those threads may run.
-            Activity::Sleep if live_threads > member.ancestors + 1 => {
-                member.path.standby_ns += added_ns
+            Activity::Sleep => {
+                member.sleeps += 1;
+                // A sleep beside other threads than the sleeper's ancestors sets how long those threads may run.
+                if live_threads > member.ancestors + 1 || member.sleeps > SLEEPS_OF_A_JOB {
+                    member.path.standby_ns += added_ns;
+                }
             }
             _ => {}
         }
@@ -220,7 +227,9 @@ impl Observer for CriticalPathFinder<'_> {
             &Body::Change(Change::Comm { task, comm, is_exec: true }) => {
                 self.on_exec(task, comm, time_ns)
             }
-            Body::Change(Change::Comm { task, comm, .. }) if comm.bytes() == PERFS_CHILD => {
+            Body::Change(Change::Comm { task, comm, .. })
+                if self.cpu_use.machine_cpus == 0 && comm.bytes() == PERFS_CHILD =>
+            {
                 self.follow(Some(task.pid))
             }
             &Body::Change(Change::Fork { task, parent, .. }) => {

@@ -20,6 +20,7 @@ pub struct Member {
     pub execution: Execution,
     pub is_runnable: bool,
     pub ran_ns: u64,
+    pub sleeps: u64,
     pub path: Path,
     /// Where `path` ends.
     pub reading: Reading,
@@ -39,6 +40,7 @@ impl Member {
             execution,
             is_runnable: false,
             ran_ns: 0,
+            sleeps: 0,
             path: Path::default(),
             reading,
             born_ns: reading.time_ns,

@@ -218,6 +218,17 @@ fn a_parallel_build_a_single_task_and_a_server_have_no_serial_step() {
 }
 
 #[test]
+fn a_loop_that_keeps_a_pace_is_no_job() {
+    let mut script = command();
+    script.run_jobs(1000, &[("setup", 100)]);
+    for start_ms in (1100..2100).step_by(10) {
+        script.block((start_ms + 2) * MS, ROOT, SLEEP);
+        script.resume((start_ms + 10) * MS, ROOT, TIMER);
+    }
+    assert_eq!(script.path_until(2100).shape, Shape::Service);
+}
+
+#[test]
 fn a_command_that_has_not_ended_has_no_path_and_a_window_clips_one_that_has() {
     let mut script = a_script_and_then_four_compilers();
     assert!(script.path_under(&Filter::default()).is_none());

@@ -97,17 +97,17 @@ impl Cycles {
         let begins_grid = |place: usize| {
             let next = rests[place + 1..].iter().find(|next| grid.may_begin_with(next));
             grid.may_begin_with(&rests[place])
-                && next
-                    .is_some_and(|next| grid.is_one_period(next.span.end - rests[place].span.end))
+                && next.is_some_and(|next| grid.is_one_period(grid.gap_ns(&rests[place], next)))
         };
         let mut last = (0..rests.len()).find(|&place| grid.may_begin_with(&rests[place]))?;
         let (mut work, mut free_ns) = (Work::default(), 0);
         for (place, rest) in rests.iter().enumerate().skip(last + 1) {
             work.add(&rest.work_before);
-            let woken_ns = rests[last].span.end;
-            let is_on_grid = rest.source == grid.source && grid.is_whole(rest.span.end - woken_ns);
+
+            let is_on_grid =
+                rest.source == grid.source && grid.is_whole(grid.gap_ns(&rests[last], rest));
             if is_on_grid || begins_grid(place) {
-                self.add_cycle(woken_ns, free_ns.max(rest.other_wakeup_ns), &work, rest);
+                self.add_cycle([&rests[last], rest], free_ns.max(rest.other_wakeup_ns), &work);
                 (last, work) = (place, Work::default());
                 continue;
             }
@@ -120,16 +120,15 @@ impl Cycles {
         Some(last)
     }
 
-    /// Counts the cycle that lasts from `woken_ns` to the end of `rest`. The thread was last free at `free_ns`, if that is
-    /// later than `woken_ns`.
-    fn add_cycle(&mut self, woken_ns: u64, free_ns: u64, work: &Work, rest: &Rest) {
-        let Grid { period_ns, usual_rest_ns, .. } = self.grid;
-        let gap_ns = rest.span.end - woken_ns;
+    /// Counts the cycle between the ends of two rests. If the thread was free in between, that was last at `free_ns`.
+    fn add_cycle(&mut self, [before, rest]: [&Rest; 2], free_ns: u64, work: &Work) {
+        let (period_ns, woken_ns) = (self.grid.period_ns, before.span.end);
+        let gap_ns = self.grid.gap_ns(before, rest);
         let is_pause = work.idle_ns > PAUSE_NS.max(PAUSE_PERIODS * period_ns);
         if is_pause || self.grid.is_outlasted_by(rest) {
             return;
         }
-        self.vote(gap_ns, rest);
+        self.vote(before, rest);
         let busy = woken_ns.max(free_ns).min(rest.span.start)..rest.span.start;
         if self.grid.is_one_period(gap_ns) {
             (self.kept, self.kept_ns) = (self.kept + 1, self.kept_ns + gap_ns);
@@ -141,10 +140,11 @@ impl Cycles {
     }
 
     /// Asks whether the cycle ended on the grid or after a usual rest. A cycle that did both or neither says nothing.
-    fn vote(&mut self, gap_ns: u64, rest: &Rest) {
+    fn vote(&mut self, before: &Rest, rest: &Rest) {
         let grid = &self.grid;
-        // A loop that sleeps for what is left of its period reads the clock only once it has a CPU.
-        let own_gap_ns = gap_ns.saturating_sub(rest.work_before.start_delay_ns);
+        // Delays that are too short to show where the period counts from are still long enough to vote.
+        let gap_ns = rest.span.end - before.span.end;
+        let own_gap_ns = gap_ns.saturating_sub(before.delay_ns);
         let shift_ns = grid.error_ns(gap_ns).min(grid.error_ns(own_gap_ns));
         let change_ns = rest.length_ns().abs_diff(grid.usual_rest_ns);
         let is_clear =
@@ -174,9 +174,9 @@ impl Cycles {
     }
 
     fn evidence(&self, thread: &Thread, usual_work_ns: u64) -> Option<Evidence> {
-        if self.kept < LEAST_KEPT_PERIODS.max(self.overruns / 2)
-            || self.grid_votes < VOTE_RATIO * self.pause_votes
-        {
+        // The kernel itself keeps the grid of a SCHED_DEADLINE thread.
+        let has_grid = thread.prio < 0 || self.grid_votes >= VOTE_RATIO * self.pause_votes.max(1);
+        if !has_grid || self.kept < LEAST_KEPT_PERIODS.max(self.overruns / 2) {
             return None;
         }
         if is_real_time(thread) {
@@ -186,8 +186,7 @@ impl Cycles {
         let is_housekeeping = period_ns > LONGEST_ORDINARY_PERIOD_NS
             || usual_work_ns < LEAST_WORK_NS.max(period_ns / WORK_DIVISOR)
             || self.shared > self.kept / SHARED_DIVISOR;
-        (self.grid_votes >= VOTE_RATIO && self.missed >= LEAST_ORDINARY_MISSES && !is_housekeeping)
-            .then_some(Evidence::Grid)
+        (self.missed >= LEAST_ORDINARY_MISSES && !is_housekeeping).then_some(Evidence::Grid)
     }
 
     /// Returns `None` unless the thread has a deadline and missed it.

@@ -8,7 +8,7 @@ use super::grid::Grid;
 use super::rests::{Rest, RestPicker, source_of};
 use crate::analysis::Filter;
 use crate::events::{Body, Event, TidMap};
-use crate::timeline::{Interval, Observer, Thread};
+use crate::timeline::{Interval, Kind, Observer, Thread};
 
 const BATCH_RESTS: usize = 64;
 const THREAD_LIMIT: usize = 32;
@@ -81,6 +81,7 @@ impl Observer for OverrunFinder<'_> {
             Some(known) if known.thread.serial != thread.serial => return self.retire(thread.tid),
             Some(known) => known,
             None if source.is_none() && thread.prio >= 0 => return,
+            None if self.filter.is_unasked_recorder(thread) => return,
             None => candidates.get_or_insert_with(thread.tid, || {
                 let (picker, rests, cycles) = Default::default();
                 let has_admitted_cpu = self.filter.cpus.is_none();
@@ -89,6 +90,11 @@ impl Observer for OverrunFinder<'_> {
         };
         if let Some(cpu) = interval.cpu() {
             candidate.has_admitted_cpu = candidate.has_admitted_cpu || self.filter.admits_cpu(cpu);
+        }
+        if let (Kind::Delay(_), Some(last)) = (&interval.kind, candidate.rests.last_mut())
+            && last.span.end == interval.span.start
+        {
+            last.delay_ns = interval.span.end - interval.span.start;
         }
         let Some(rest) = candidate.picker.add(interval, source) else { return };
         if !(candidate.has_admitted_cpu

@@ -20,6 +20,9 @@ pub struct Grid {
     /// A shorter rest is a sleep within a cycle.
     least_rest_ns: u64,
     pub usual_rest_ns: u64,
+    /// Whether each period counts from when the thread got a CPU, as in a loop that reads the clock and later sleeps for
+    /// what is left.
+    counts_from_run: bool,
 }
 
 fn tolerance_ns(period_ns: u64) -> u64 {
@@ -33,10 +36,8 @@ fn quantile(values: impl Iterator<Item = u64>, share: f64) -> Option<u64> {
     (place < values.len()).then(|| *values.select_nth_unstable(place).1)
 }
 
-/// Returns the shortest gap that is common among the ends of the rests.
-fn common_gap_ns<'a>(rests: impl Iterator<Item = &'a Rest> + Clone) -> Option<u64> {
-    let pairs = rests.clone().zip(rests.skip(1));
-    let mut gaps = Vec::from_iter(pairs.map(|(rest, next)| next.span.end - rest.span.end));
+/// Returns the shortest gap that is common.
+fn common_gap_ns(mut gaps: Vec<u64>) -> Option<u64> {
     gaps.sort_unstable();
     let enough = gaps.len().div_ceil(3).max(LEAST_GAPS);
     let near = |gap_ns: u64| {
@@ -52,29 +53,35 @@ fn common_gap_ns<'a>(rests: impl Iterator<Item = &'a Rest> + Clone) -> Option<u6
 }
 
 impl Grid {
-    /// Tries the source of a usual long rest, first with all of its rests and then with the long ones alone.
+    /// Looks for a period in the source of a usual long rest: first in all of its rests, and then in the long ones alone.
     pub fn find(rests: &[Rest]) -> Option<Self> {
         let long_ns = quantile(rests.iter().map(Rest::length_ns), 0.75)?;
         let source = rests.iter().find(|rest| rest.length_ns() == long_ns)?.source;
-        let mut grids = [0, long_ns - long_ns / 4].into_iter().filter_map(|least_rest_ns| {
-            let chosen = rests
-                .iter()
-                .filter(|rest| rest.source == source && rest.length_ns() >= least_rest_ns);
-            let period_ns = common_gap_ns(chosen.clone())?;
-            let usual_rest_ns = quantile(chosen.map(Rest::length_ns), 0.5)?;
-            Some(Self { source, period_ns, least_rest_ns, usual_rest_ns })
-        });
-        grids.find(|grid| grid.fits(rests))
+        [0, long_ns - long_ns / 4].into_iter().find_map(|least_rest_ns| {
+            let trials = [true, false].into_iter().filter_map(|counts_from_run| {
+                Self { source, period_ns: 0, least_rest_ns, usual_rest_ns: 0, counts_from_run }
+                    .fit(rests)
+            });
+            Some(trials.max_by_key(|&(_, fitting)| fitting)?.0)
+        })
     }
 
-    /// Returns whether most gaps between the rests are whole periods.
-    fn fits(&self, rests: &[Rest]) -> bool {
-        let chosen = rests.iter().filter(|rest| self.may_begin_with(rest));
-        let pairs = chosen.clone().zip(chosen.skip(1));
-        let fitting = pairs.clone().filter(|(rest, next)| {
-            self.is_whole(next.span.end - rest.span.end) && !self.is_outlasted_by(next)
-        });
-        fitting.count() * 3 >= pairs.count() * 2
+    /// Sets the period and the usual rest, and counts the gaps that are whole periods. Returns `None` unless most are.
+    fn fit(mut self, rests: &[Rest]) -> Option<(Self, usize)> {
+        let chosen = Vec::from_iter(rests.iter().filter(|rest| self.may_begin_with(rest)));
+        let gaps = Vec::from_iter(chosen.windows(2).map(|pair| self.gap_ns(pair[0], pair[1])));
+        self.period_ns = common_gap_ns(gaps.clone())?;
+        self.usual_rest_ns = quantile(chosen.iter().map(|rest| rest.length_ns()), 0.5)?;
+        let ends = gaps.iter().zip(&chosen[1..]);
+        let fitting = ends
+            .filter(|&(&gap_ns, rest)| self.is_whole(gap_ns) && !self.is_outlasted_by(rest))
+            .count();
+        (fitting * 3 >= gaps.len() * 2).then_some((self, fitting))
+    }
+
+    pub fn gap_ns(&self, rest: &Rest, later: &Rest) -> u64 {
+        let delay_ns = if self.counts_from_run { rest.delay_ns } else { 0 };
+        later.span.end.saturating_sub(rest.span.end + delay_ns)
     }
 
     pub fn may_begin_with(&self, rest: &Rest) -> bool {

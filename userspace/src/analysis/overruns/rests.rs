@@ -28,8 +28,7 @@ impl Source {
 pub struct Work {
     pub ran_ns: u64,
     pub unknown_ns: u64,
-    /// How long the thread waited for a CPU after the first of the two rests.
-    pub start_delay_ns: u64,
+
     /// The length and the end of the longest interval in which the thread did not run.
     pub hold_up: (u64, u64),
     /// The longest block in which the thread may have had nothing to do.
@@ -49,6 +48,8 @@ impl Work {
 pub struct Rest {
     pub span: Range<u64>,
     pub source: Source,
+    /// How long the thread then waited for a CPU.
+    pub delay_ns: u64,
     pub work_before: Work,
     /// When the thread was last woken in the same place by something else, as an event loop is by its sockets.
     pub other_wakeup_ns: u64,
@@ -69,7 +70,6 @@ pub struct RestPicker {
     other_wakeup: (Option<ResourceKind>, u64),
     /// When the thread's last idle block ended, if a timer ended it.
     pub timer_ns: Option<u64>,
-    is_just_woken: bool,
 }
 
 pub fn is_real_time(thread: &Thread) -> bool {
@@ -125,9 +125,7 @@ impl RestPicker {
     #[inline]
     pub fn add(&mut self, interval: &Interval, source: Option<(Source, u64)>) -> Option<Rest> {
         let Range { start, end } = interval.span;
-        if std::mem::take(&mut self.is_just_woken) && matches!(interval.kind, Kind::Delay(_)) {
-            self.work.start_delay_ns = end - start;
-        }
+
         let rest = match (&interval.kind, source) {
             (Kind::Run { .. }, _) => {
                 self.work.ran_ns += end - start;
@@ -146,7 +144,7 @@ impl RestPicker {
         self.work.hold_up = self.work.hold_up.max((end - held_since_ns, end));
         if let Some((_, segment)) = interval.block().filter(|(block, of)| may_be_idle(block, of)) {
             self.timer_ns = source.filter(|(source, _)| source.is_timer).map(|_| end);
-            self.is_just_woken = rest.is_some();
+
             if rest.is_none() {
                 self.work.idle_ns = self.work.idle_ns.max(end - start);
                 self.other_wakeup = (segment.resource.as_ref().map(|resource| resource.kind), end);
@@ -160,7 +158,13 @@ impl RestPicker {
         let is_same_place = place == source.place && (place.is_some() || !is_real_time(thread));
         let other_wakeup_ns = if is_same_place { woken_ns } else { 0 };
         self.spent_ns = 0;
-        Rest { span, source, work_before: std::mem::take(&mut self.work), other_wakeup_ns }
+        Rest {
+            span,
+            source,
+            delay_ns: 0,
+            work_before: std::mem::take(&mut self.work),
+            other_wakeup_ns,
+        }
     }
 
     /// A SCHED_DEADLINE thread can rest by yielding, after which it is throttled until its next period.

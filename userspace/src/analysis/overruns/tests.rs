@@ -112,6 +112,20 @@ fn a_thread_may_catch_up_or_move_its_grid() {
 }
 
 #[test]
+fn a_period_may_count_from_when_the_thread_gets_a_cpu() {
+    let (mut script, mut woken_us) = (Script::new(1), START_US);
+    for cycle in 1..100 {
+        let start_us = woken_us + cycle * 700 % 2900;
+        let busy_us = 1000 + cycle % 4 * 500 + if cycle % 40 == 0 { 10_000 } else { 0 };
+        script.wake(woken_us, ORDINARY, TIMER);
+        script.switch_in(start_us, ORDINARY);
+        script.block(start_us + busy_us, ORDINARY, SLEEP);
+        woken_us = start_us + if cycle % 40 == 0 { 19_300 } else { 10_000 };
+    }
+    assert_eq!(summary(&script), Some((100, 2, 2)));
+}
+
+#[test]
 fn the_example_ends_with_the_block_that_caused_the_overrun() {
     for class in [kind::FUTEX | purpose::RESOURCE, kind::SOCKET, SLEEP] {
         let busy =
