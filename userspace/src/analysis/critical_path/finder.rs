@@ -62,7 +62,9 @@ impl<'a> CriticalPathFinder<'a> {
     /// Takes the command's process, which must be known before it execs. In a file of perf's, the process shows itself by
     /// its name.
     pub fn follow(&mut self, command_pid: Option<u32>) {
-        self.root_pid = command_pid.or(self.root_pid);
+        if self.executions == 0 {
+            self.root_pid = command_pid.or(self.root_pid);
+        }
     }
 
     /// Returns `None` unless the recording has both the start and the end of the command.
@@ -108,6 +110,14 @@ impl<'a> CriticalPathFinder<'a> {
 
     fn on_exec(&mut self, task: TaskId, program: Comm, now_ns: u64) {
         let execution = Execution { program, number: self.executions + 1 };
+        // A thread that execs is the last of its process, and takes the main thread's tid.
+        if self.members.get(task.tid).is_none() {
+            let former =
+                self.members.values().map(|member| member.task).find(|of| of.pid == task.pid);
+            if let Some(member) = former.and_then(|former| self.members.remove(former.tid)) {
+                self.members.get_or_insert_with(task.tid, || Member { task, ..member });
+            }
+        }
         if let Some(member) = self.catch_up(task.tid, now_ns) {
             member.exec(execution);
         } else if Some(task.pid) == self.root_pid && self.executions == 0 {

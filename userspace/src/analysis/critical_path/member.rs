@@ -27,8 +27,8 @@ pub struct Member {
     pub born_ns: u64,
     /// The child that has exited since this thread's last interval.
     pub exited_child: Option<Box<Member>>,
-    thread: Option<Arc<Thread>>,
-    cpus: u32,
+    pub thread: Option<Arc<Thread>>,
+    pub cpus: u32,
 }
 
 impl Member {

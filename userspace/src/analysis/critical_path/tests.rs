@@ -218,6 +218,19 @@ fn a_parallel_build_a_single_task_and_a_server_have_no_serial_step() {
 }
 
 #[test]
+fn a_second_thread_that_execs_goes_on_as_the_main_thread() {
+    let (mut script, second) =
+        (command(), Actor { task: TaskId { tid: 11, ..ROOT.task }, cpu: 1, ..ROOT });
+    script.fork(1100 * MS, ROOT, second);
+    script.switch_in(1100 * MS, second);
+    script.exit(1100 * MS, ROOT);
+    script.exec(1100 * MS, Actor { cpu: 1, ..ROOT }, "next");
+    script.exit(2000 * MS, Actor { cpu: 1, ..ROOT });
+    let path = script.path_under(&Filter::default()).unwrap();
+    assert_eq!(path.steps[0].program.bytes(), b"next");
+}
+
+#[test]
 fn a_loop_that_keeps_a_pace_is_no_job() {
     let mut script = command();
     script.run_jobs(1000, &[("setup", 100)]);

@@ -163,7 +163,8 @@ impl Cycles {
         // The cycles with which a thread catches up would hide the cause.
         let (held_ns, held_until_ns) = work.hold_up;
         let usual_busy_ns = period_ns.saturating_sub(usual_rest_ns);
-        let unusual_ns = (busy.end - busy.start).saturating_sub((missed + 1) * usual_busy_ns);
+        let unusual_ns =
+            (busy.end - busy.start).saturating_sub(usual_busy_ns.saturating_mul(missed + 1));
         let is_cause = held_ns > usual_rest_ns.max(unusual_ns / 2) && held_until_ns > busy.start;
         let span = busy.start..if is_cause { held_until_ns } else { busy.end };
         let size = &mut self.sizes[(missed.ilog2() as usize).min(SIZES - 1)];
