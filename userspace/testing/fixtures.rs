@@ -4,6 +4,8 @@ use std::fs::File;
 
 use proptest::test_runner::{Config, RngSeed};
 
+use crate::analysis::Filter;
+use crate::analysis::profiles::ProfileKind;
 use crate::events::perf_data::attr::{Attr, field, kind};
 use crate::events::perf_data::record;
 use crate::events::perf_data::record::{Builder, Record, TaskId, misc};
@@ -13,7 +15,9 @@ use crate::events::perfweave_events::CgroupFacts;
 use crate::events::{Body, Context, Enqueue, EnqueueKind, Event, Mapping, Switch, TaskState};
 use crate::fuzzing::in_memory;
 use crate::recording::pipeline::{Finished, LivePipeline};
+use crate::recording::read::SavedFile;
 use crate::recording::write::recording::Recording;
+use crate::views::export::{ExportOptions, Format};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -105,4 +109,27 @@ pub fn recording_of(events: &[Event], end_ns: u64) -> File {
     let Finished { sink, tasks, .. } = pipeline.finish();
     sink.finish(end_ns, &tasks).unwrap();
     file
+}
+
+pub fn export_options<'a>(
+    file: &'a SavedFile,
+    format: Format,
+    filter: &Filter,
+) -> ExportOptions<'a> {
+    ExportOptions {
+        table: Default::default(),
+        file,
+        format,
+        profile: ProfileKind::Wait,
+        event_name: None,
+        filter: filter.clone(),
+        shows_blocks: false,
+        closing_notes: &[],
+    }
+}
+
+/// Returns the data that an HTML report gives its scripts.
+pub fn page_data(page: &str) -> serde_json::Value {
+    let (_, rest) = page.split_once(r#"type="application/json">"#).unwrap();
+    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
 }

@@ -13,7 +13,6 @@ use crate::analysis::blame::{Blame, Counted};
 use crate::analysis::explain::{Blocks, Explanation, Query};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{LatencyReport, Row};
-use crate::analysis::profiles::ProfileKind;
 use crate::analysis::requests::RequestReport;
 use crate::events::perf_data::writer::{Style, Writer};
 use crate::events::perfweave_events::{End, Fact};
@@ -25,11 +24,11 @@ use crate::live::top;
 use crate::live::watch::blame_metrics::BlameMetrics;
 use crate::live::watch::wait_metrics::WaitMetrics;
 use crate::recording::read::SavedFile;
-use crate::testing::{recording_of, seeded};
+use crate::testing::{export_options, page_data, recording_of, seeded};
 use crate::timeline::replay::Replay;
 use crate::timeline::simulation::{ACTIONS, CPUS, STEP_NS, Scheduler, THREADS};
 use crate::timeline::{CauseName, Model};
-use crate::views::export::{ExportOptions, Format};
+use crate::views::export::Format;
 use crate::views::{export, json};
 
 type CausesNs = BTreeMap<CauseName, u64>;
@@ -95,22 +94,8 @@ fn causes(rows: &[Row]) -> CausesNs {
 }
 
 fn exported(file: &SavedFile, format: Format, filter: &Filter) -> String {
-    let (profile, filter, mut out) = (ProfileKind::Wait, filter.clone(), Vec::new());
-    export::write(
-        &ExportOptions {
-            table: Default::default(),
-            file,
-            format,
-            profile,
-            event_name: None,
-            filter,
-            shows_blocks: false,
-            closing_notes: &[],
-        },
-        &mut no_symbols(),
-        &mut out,
-    )
-    .unwrap();
+    let mut out = Vec::new();
+    export::write(&export_options(file, format, filter), &mut no_symbols(), &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -164,17 +149,18 @@ proptest! {
         let widths = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
         assert_eq!(widths.sum::<u64>(), wait_ns);
 
-        let page = exported(&file, Format::Html, &filter);
-        let data = &page[page.find(r#"{"file":"#).unwrap()..];
-        let data = serde_json::Deserializer::from_str(data).into_iter::<Value>().next().unwrap().unwrap();
-        assert_eq!(data["causes"], serde_json::json!(Vec::from_iter(causes(&threads))));
-        let columns: Option<Vec<Vec<u64>>> = serde_json::from_value(data["heat"]["columns"].clone()).unwrap();
-        let columns = columns.unwrap_or_default();
-        assert_eq!(columns.concat().iter().sum::<u64>(), threads.iter().map(|row| row.waits.count).sum::<u64>());
+        let data = page_data(&exported(&file, Format::Html, &filter));
+        let stalled_ns: u64 = threads.iter().map(|row| row.stalled_ns).sum();
+        let of_waits = causes(&threads).into_iter().map(|(cause, ns)| (cause.as_str(), ns));
+        let lost = Vec::from_iter(of_waits.chain((stalled_ns > 0).then_some(("stall", stalled_ns))));
+        assert_eq!(data["threads"]["causes"], serde_json::json!(lost));
+        let waits = data["heat"].as_array().unwrap().iter().filter(|heat| heat["kind"] == "wait");
+        let cells = Vec::from_iter(waits.flat_map(|heat| heat["cells"].as_array().unwrap()));
+        let [rows, counts] = [1, 2].map(|at| Vec::from_iter(cells.iter().map(|cell| cell[at].as_u64().unwrap())));
+        assert_eq!(counts.iter().sum::<u64>(), threads.iter().map(|row| row.waits.count).sum::<u64>());
         // Row 0 of the heat map ends at 1 µs, and four rows make a power of ten.
         let max_ns = threads.iter().map(|row| row.waits.max_ns).max().unwrap_or(0);
-        let top_row = columns.iter().filter_map(|column| column.iter().rposition(|&count| count > 0)).max();
-        assert_eq!(top_row.unwrap_or(0), (4.0 * (max_ns as f64 / 1e3).log10() + 1.0) as usize);
+        assert_eq!(rows.into_iter().max().unwrap_or(0), (4.0 * (max_ns as f64 / 1e3).log10() + 1.0) as u64);
     }
 
     #[test]

@@ -23,15 +23,11 @@ const HOSTILE_NAMES: [(&str, &str); 7] = [
 /// A victim behind a hog that spins in `spin_b`, a sleeper, a deep stack, and a thread with each
 /// hostile name.
 fn busy_recording() -> Run {
-    busy_recording_with("--irq")
-}
-
-fn busy_recording_with(flags: &str) -> Run {
     let names = HOSTILE_NAMES
         .map(|(name, _)| format!("work_a cpu:0 \"name:$(printf '{name}')\" spin:30 sleep:5"));
     run(&format!(
         "
-        start -g {flags} --off-cpu
+        start -g --irq --off-cpu
         background work_a name:victim cpu:0 fifo:5 touch:ready await:over tick:20 clock sleep:150 clock touch:done >slept
         await ready
         work_a name:launcher cpu:0 spin:40 exec:$BIN/work_b fifo:10 arrive name:hog spin:400 touch:over

@@ -50,10 +50,7 @@ impl Browser {
         for domain in ["Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        browser.call(
-            "Emulation.setDeviceMetricsOverride",
-            json!({ "width": 1160, "height": 900, "deviceScaleFactor": 1, "mobile": false }),
-        );
+        browser.resize(1160);
         browser.call("Page.navigate", json!({ "url": url }));
         browser.wait_for("location.href !== 'about:blank' && document.readyState === 'complete'");
         browser
@@ -121,11 +118,53 @@ impl Browser {
         }
     }
 
+    /// Returns the text of the first element that matches.
+    #[track_caller]
+    pub fn text(&mut self, selector: &str) -> String {
+        let text = self.evaluate(&format!("document.querySelector('{selector}').textContent"));
+        text.as_str().unwrap().to_owned()
+    }
+
+    /// Presses a key, which is named as in `Enter` or `Shift+ArrowLeft`.
+    pub fn press(&mut self, name: &str) {
+        const SHIFT: u8 = 8;
+        let (key, modifiers) = name.strip_prefix("Shift+").map_or((name, 0), |key| (key, SHIFT));
+        for kind in ["keyDown", "keyUp"] {
+            self.call(
+                "Input.dispatchKeyEvent",
+                json!({ "type": kind, "key": key, "modifiers": modifiers }),
+            );
+        }
+    }
+
+    pub fn type_into(&mut self, selector: &str, text: &str) {
+        self.click(selector, 5, 5);
+        self.call("Input.insertText", json!({ "text": text }));
+    }
+
+    pub fn reload(&mut self) {
+        self.evaluate("window.isStale = true");
+        self.call("Page.reload", json!({}));
+        self.wait_for("!window.isStale && document.readyState === 'complete'");
+    }
+
     pub fn prefer_scheme(&mut self, scheme: &str) {
         self.call(
             "Emulation.setEmulatedMedia",
             json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }),
         );
+        self.await_drawing();
+    }
+
+    pub fn resize(&mut self, width: u32) {
+        self.call(
+            "Emulation.setDeviceMetricsOverride",
+            json!({ "width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false }),
+        );
+        self.await_drawing();
+    }
+
+    fn await_drawing(&mut self) {
         self.evaluate(
             "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))",
         );

@@ -49,7 +49,7 @@ pub struct Arguments {
     /// What the rows of Parquet are [default: segments]
     #[arg(long, value_enum)]
     table: Option<Table>,
-    /// In the Perfetto trace and the HTML report, show blocks with their resources and wakers
+    /// In the Perfetto trace, show blocks with their resources and wakers; the HTML report shows stalls anyway
     #[arg(long)]
     blocked: bool,
     /// The event whose samples show what ran [default: the first that has any]

@@ -3,6 +3,7 @@
 
 pub mod groups;
 mod search;
+pub mod slowest_by_label;
 mod summary;
 pub mod traffic;
 

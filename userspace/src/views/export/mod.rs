@@ -61,7 +61,10 @@ pub fn blind_spots(
     let (of_blocks, of_stacks) =
         (coverage.blind_spot_of_blocks(), coverage.blind_spots_of_stacks(has_blocks));
     match format {
-        Format::Html => coverage.blind_spots_for(has_blocks).into_iter().chain(of_stacks).collect(),
+        Format::Html => {
+            let of_stacks = coverage.blind_spots_of_stacks(true);
+            coverage.blind_spots_of_requests().into_iter().chain(of_stacks).collect()
+        }
         Format::Parquet => Vec::from_iter(of_blocks),
         Format::Perfetto => Vec::from_iter(of_blocks.filter(|_| has_blocks)),
         _ if profile == ProfileKind::OffCpu => Vec::new(),

@@ -43,7 +43,7 @@ pub struct ExportOptions<'a> {
     /// The name of the event whose samples show what ran, if the user chose one.
     pub event_name: Option<&'a str>,
     pub filter: Filter,
-    /// Whether the Perfetto trace or the HTML report shows blocks.
+    /// Whether the Perfetto trace shows blocks, and the HTML report those whose kind the recording lacks.
     pub shows_blocks: bool,
     /// The notes that the HTML report ends with.
     pub closing_notes: &'a [String],

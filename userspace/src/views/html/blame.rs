@@ -27,6 +27,7 @@ pub struct BlameData {
 
 #[derive(Serialize)]
 struct Picture {
+    id: String,
     title: &'static str,
     victims: Vec<VictimData>,
 }
@@ -55,7 +56,11 @@ impl<'a> BlameViews<'a> {
             let least_ns = victims.first()?.ns / LEAST_SHARE_DIVISOR;
             let shown = victims.iter().take(VICTIMS_SHOWN).filter(|victim| victim.ns >= least_ns);
             let victims: Vec<_> = shown.map(|victim| victim_data(victim, grouping)).collect();
-            grouping.check_against(coverage).ok().map(|()| Picture { title, victims })
+            grouping.check_against(coverage).ok().map(|()| Picture {
+                id: grouping.title().to_lowercase(),
+                title,
+                victims,
+            })
         };
         let mut pictures: Vec<_> =
             self.blames.into_victims().zip(GROUPINGS).filter_map(picture).collect();

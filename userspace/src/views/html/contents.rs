@@ -3,34 +3,42 @@
 use anyhow::Result;
 
 use super::blame::BlameViews;
-use super::heat_map::HeatMap;
-use super::timeline::Timelines;
-use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, WorstDelays};
+use super::examples;
+use super::heat_map::HeatMaps;
+use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, Subject, WorstDelays};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{Latencies, LatencyReport};
 use crate::analysis::profiles::ProfileKind;
 use crate::analysis::profiles::profile::{Profile, Profiler};
+use crate::analysis::requests::slowest_by_label::SlowestByLabel;
 use crate::analysis::requests::{RequestReport, Search};
 use crate::programs::symbols::Symbols;
 use crate::recording::check;
 use crate::text::progress;
-use crate::timeline::replay::Replay;
+use crate::timeline::replay::{Replay, Survey};
 use crate::views::export::options::ExportOptions;
 
+/// How many of the worst delays have a waterfall. The worst waits for a CPU have one even if stalls outrank them.
 const DELAYS_SHOWN: usize = 10;
-
-/// The most delays that one thread may have in the list, so that it does not take every place. The limit does not apply
+const WAITS_SHOWN: usize = 4;
+/// The most delays that one thread may have in a list, so that it does not take every place. The limit does not apply
 /// if the filter names threads.
 const DELAYS_OF_ONE_THREAD: usize = 3;
+/// The most blocks that are shown though they may have been idle, unless the filter names threads.
+const UNDECIDED_SHOWN: usize = 2;
+/// The slowest requests have a waterfall, and so does the slowest of each of the slowest labels.
+const REQUESTS_SHOWN: usize = 8;
+const LABELS_SHOWN: usize = 8;
 
 pub struct Contents<'a> {
+    pub survey: Survey<'a>,
+    pub counts_stalls: bool,
     pub latency: LatencyReport,
-    pub delays: Vec<ExplainedDelay>,
+    /// The worst requests, stalls and waits.
+    pub worst: Vec<ExplainedDelay>,
     pub requests: Option<RequestReport>,
     pub blame: BlameViews<'a>,
-    pub heat: HeatMap<'a>,
-    /// There is a timeline for each of the delays, and then for each of the worst requests.
-    pub timelines: Timelines,
+    pub heat: HeatMaps<'a>,
     pub profiles: Vec<Profile>,
     pub health: check::Report,
 }
@@ -38,44 +46,69 @@ pub struct Contents<'a> {
 impl<'a> Contents<'a> {
     pub fn read(
         options: &'a ExportOptions,
-        replay: &Replay,
+        replay: &Replay<'a>,
         symbols: &mut Symbols,
     ) -> Result<Self> {
-        let &ExportOptions { file, ref filter, shows_blocks, .. } = options;
+        let (&ExportOptions { file, ref filter, .. }, coverage) = (options, replay.coverage);
+        // Without the kinds of blocks, every idle thread would count as stalled, so the user must ask for that.
+        let counts_stalls = coverage.has_block_kinds || options.shows_blocks;
+        let per_thread = (!filter.has_thread_filter()).then_some(DELAYS_OF_ONE_THREAD);
+        let query = |worst, blocks| Query { filter: filter.clone(), worst, per_thread, blocks };
+        let queries = match counts_stalls {
+            true => vec![query(DELAYS_SHOWN, Blocks::Stalls), query(WAITS_SHOWN, Blocks::None)],
+            false => vec![query(DELAYS_SHOWN, Blocks::None)],
+        };
+        let on_cpu_event = options.on_cpu_event()?;
         std::thread::scope(|scope| {
             let checking = std::thread::Builder::new()
                 .spawn_scoped(scope, || progress::hidden(|| check::check(file)))?;
-            let per_thread = (!filter.has_thread_filter()).then_some(DELAYS_OF_ONE_THREAD);
-            let blocks = if shows_blocks { Blocks::Stalls } else { Blocks::None };
-            let query = Query { filter: filter.clone(), worst: DELAYS_SHOWN, per_thread, blocks };
-            let on_cpu_event = options.on_cpu_event()?;
-            let kinds = [ProfileKind::Wait, ProfileKind::Cpu, ProfileKind::OffCpu];
+            let kinds = [ProfileKind::Cpu, ProfileKind::OffCpu, ProfileKind::Wait];
             let analyses = (
-                Latencies::new(Grouping::Thread, filter.clone(), shows_blocks),
-                BlameViews::new(filter, shows_blocks),
-                HeatMap::new(filter.clip(file.index.sampled.clone()), filter),
+                Latencies::new(Grouping::Thread, filter.clone(), counts_stalls),
+                BlameViews::new(filter, counts_stalls),
+                HeatMaps::new(filter.clip(file.index.sampled.clone()), filter, counts_stalls),
                 Profiler::new(&kinds, file, filter, on_cpu_event, symbols),
-                WorstDelays::new(&query, replay.coverage),
-                (replay.coverage.has_requests || replay.coverage.has_sockets)
-                    .then(|| Search::new(filter, DELAYS_SHOWN)),
+                Vec::from_iter(queries.iter().map(|query| WorstDelays::new(query, coverage))),
+                (
+                    (coverage.has_requests || coverage.has_sockets)
+                        .then(|| Search::new(filter, REQUESTS_SHOWN)),
+                    SlowestByLabel::new(filter, LABELS_SHOWN),
+                ),
             );
-            let ((latencies, blame, heat, profiler, worst, requests), survey) =
+            let ((latencies, blame, heat, profiler, delays, (requests, by_label)), survey) =
                 replay.survey_with_samples("Exporting", on_cpu_event, analyses)?;
             let (profiles, mut requests) =
                 (profiler.into_profiles(), requests.map(RequestReport::of_search));
-            requests.take_if(|report| !report.has_any && !replay.coverage.has_requests);
+            requests.take_if(|report| !report.has_any && !coverage.has_requests);
 
-            let mut delays = worst.into_delays();
-            let first_request = delays.len();
-            requests.iter_mut().for_each(|report| delays.append(&mut report.worst));
-            explain::complete(&survey, &mut delays, symbols)?;
-            let timelines = Timelines::read(&survey, &delays, shows_blocks || requests.is_some())?;
-            requests.iter_mut().for_each(|report| report.worst = delays.split_off(first_request));
+            let mut worst = Vec::from_iter(delays.into_iter().flat_map(WorstDelays::into_delays));
+            worst.retain(|delay| !filter.is_unasked_recorder(&delay.thread));
+            let mut undecided = 0..UNDECIDED_SHOWN;
+            worst.retain(|delay| {
+                delay.subject != Subject::Undecided
+                    || filter.has_thread_filter()
+                    || undecided.next().is_some()
+            });
+            requests.iter_mut().for_each(|report| worst.append(&mut report.worst));
+            worst.extend(by_label.requests.into_iter().map(ExplainedDelay::of_request));
+            worst.sort_by_cached_key(examples::id);
+            worst.dedup_by_key(|delay| examples::id(delay));
+            explain::complete(&survey, &mut worst, symbols)?;
 
             let health =
                 checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            let latency = latencies.into_report(replay.coverage, file.index.omissions.clone());
-            Ok(Self { latency, delays, requests, blame, heat, timelines, profiles, health })
+            let latency = latencies.into_report(coverage, file.index.omissions.clone());
+            Ok(Self {
+                survey,
+                counts_stalls,
+                latency,
+                worst,
+                requests,
+                blame,
+                heat,
+                profiles,
+                health,
+            })
         })
     }
 }

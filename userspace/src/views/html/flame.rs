@@ -13,6 +13,7 @@ const DEPTH_LIMIT: usize = 128;
 
 #[derive(Serialize)]
 pub struct FlameData {
+    id: &'static str,
     title: &'static str,
     unit: &'static str,
     root: NodeData,
@@ -31,8 +32,12 @@ pub fn tree(profile: &Profile, symbols: &Symbols) -> Option<FlameData> {
     widths.sort_unstable_by_key(|&width| std::cmp::Reverse(width));
     let too_thin = widths.get(NODES_LIMIT).copied().unwrap_or(0);
     let root = describe(&nodes, 0, too_thin, DEPTH_LIMIT, symbols);
-    let unit = if profile.kind == ProfileKind::Cpu { "samples" } else { "ns" };
-    (nodes[0].width > 0).then(|| FlameData { title: profile.title(), unit, root })
+    let (id, unit) = match profile.kind {
+        ProfileKind::Cpu => ("cpu", "samples"),
+        ProfileKind::OffCpu => ("off-cpu", "ns"),
+        _ => ("wait", "ns"),
+    };
+    (nodes[0].width > 0).then(|| FlameData { id, title: profile.title(), unit, root })
 }
 
 fn describe(

@@ -2,49 +2,41 @@
 
 use serde::Serialize;
 
-use crate::analysis::caveats::Caveat;
-use crate::analysis::latency::{LatencyReport, Row};
+use super::waterfall::sentence;
+use crate::analysis::Filter;
+use crate::analysis::latency::LatencyReport;
 use crate::analysis::resources::ResourceTotal;
-use crate::text::{duration, shortened};
+use crate::text::shortened;
 use crate::timeline::describe;
-use crate::views::text::{caveats, rows};
+use crate::views::text::rows;
 
 const RESOURCES_SHOWN: usize = 15;
 
 #[derive(Serialize)]
-pub struct StallData {
-    resources: Vec<ResourceData>,
-    notes: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct ResourceData {
+pub struct ResourceData {
     name: String,
     stalled_ns: u64,
     count: u64,
     max_ns: u64,
+    waiter_tid: u32,
     holders: String,
 }
 
-/// Returns the data for the table, or `None` unless the report has summed resources.
-pub fn describe(report: &LatencyReport) -> Option<StallData> {
-    let (resources, coverage) = (report.resources.as_ref()?, report.coverage);
+/// The recorder's own resources, and those that cost next to nothing, are left out.
+pub fn describe(report: &LatencyReport, filter: &Filter) -> Vec<ResourceData> {
     let resource = |total: &ResourceTotal| ResourceData {
         name: shortened(describe::short_resource(total.resource.as_ref()).as_bytes()),
         stalled_ns: total.cost.stalled_ns,
         count: total.count,
         max_ns: total.longest.stalled_ns,
-        holders: rows::holders(total).join("; "),
+        waiter_tid: total.waiter.tid,
+        holders: sentence(&rows::holders(total).join("; ")),
     };
-    let stalled = resources.of_blocks.iter().take_while(|total| total.cost.stalled_ns > 0);
-    let mut notes = Vec::from_iter(Caveat::of(report).iter().flat_map(caveats::caveat));
-    if coverage.has_block_kinds {
-        let idle = duration(report.rows.iter().map(Row::idle_ns).fold(0, u64::saturating_add));
-        notes.push(format!(
-            "Left out: {idle} in which threads were {}. {}",
-            caveats::not_stalled(coverage),
-            caveats::idle_rule(coverage)
-        ));
-    }
-    Some(StallData { resources: stalled.take(RESOURCES_SHOWN).map(resource).collect(), notes })
+    let all = report.resources.as_ref().map_or(&[][..], |resources| &resources.of_blocks);
+    let asked = all.iter().filter(|total| !filter.is_unasked_recorder(&total.waiter));
+    let most_ns = asked.clone().next().map_or(0, |total| total.cost.stalled_ns);
+    let stalled = asked.take_while(|total| {
+        total.cost.stalled_ns > 0 && !rows::is_trivial(total.cost.stalled_ns, most_ns)
+    });
+    stalled.take(RESOURCES_SHOWN).map(resource).collect()
 }

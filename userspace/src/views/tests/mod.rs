@@ -7,6 +7,7 @@ mod diff;
 mod findings;
 mod holders;
 mod noise;
+mod page;
 mod requests;
 mod sockets;
 mod stall_rule;

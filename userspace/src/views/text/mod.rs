@@ -9,7 +9,7 @@ pub mod diff;
 pub mod explain;
 pub mod findings;
 pub mod latency;
-mod likeness;
+pub mod likeness;
 pub mod next_command;
 mod next_step;
 pub mod not_shown;

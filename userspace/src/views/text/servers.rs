@@ -7,11 +7,11 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indicatif::HumanCount;
 
 use crate::analysis::requests::Summary;
-use crate::analysis::requests::groups::{Cost, ServerGroup, Shared, SharedCause};
+use crate::analysis::requests::groups::{Cost, LabelGroup, ServerGroup, Shared, SharedCause};
 use crate::analysis::requests::traffic::{CallTotal, NoteKey, OtherTraffic};
 use crate::events::NoteKind;
 use crate::text::{count, duration};
-use crate::timeline::{ACTIVITIES, describe};
+use crate::timeline::{ACTIVITIES, RequestTime, describe};
 
 const SLOWEST: &str = "THE SLOWEST 1%";
 pub const OTHER_LABELS: &str = "(other labels)";
@@ -35,6 +35,14 @@ pub fn server_name(group: &ServerGroup) -> String {
     group.server.as_ref().map_or("(other servers)".to_owned(), describe::server)
 }
 
+pub fn label_name(group: &LabelGroup) -> String {
+    match group.label.as_deref() {
+        None => OTHER_LABELS.to_owned(),
+        Some([]) => "(no label)".to_owned(),
+        Some(label) => describe::label(label),
+    }
+}
+
 /// Returns the lines of the table, of which the first is its heading.
 pub fn table(servers: &[ServerGroup], by: Option<RequestGrouping>) -> Vec<String> {
     let (servers_shown, labels_shown) = match by {
@@ -47,12 +55,7 @@ pub fn table(servers: &[ServerGroup], by: Option<RequestGrouping>) -> Vec<String
         rows.push((server_name(group), Some(&group.summary)));
         let has_labels = group.labels.iter().any(|of| !of.is_unlabelled());
         for of in group.labels.iter().take(if has_labels { labels_shown } else { 0 }) {
-            let name = match of.label.as_deref() {
-                None => OTHER_LABELS.to_owned(),
-                Some([]) => "(no label)".to_owned(),
-                Some(label) => describe::label(label),
-            };
-            rows.push((format!("  {name}"), Some(&of.summary)));
+            rows.push((format!("  {}", label_name(of)), Some(&of.summary)));
         }
         if by.is_none() && group.labels.len() > labels_shown {
             let more = count((group.labels.len() - labels_shown) as u64, "more label");
@@ -88,19 +91,22 @@ pub fn table(servers: &[ServerGroup], by: Option<RequestGrouping>) -> Vec<String
     [heading].into_iter().chain(rows).collect()
 }
 
+/// Says where requests spent most of their time, as in `81% on disk`. The text is empty if they took no time.
+pub fn main_activity(time: &RequestTime) -> String {
+    let main = time.by_activity_ns.into_iter().zip(ACTIVITIES).min_by_key(|&(ns, _)| Reverse(ns));
+    main.filter(|&(ns, _)| ns > 0)
+        .map(|(ns, what)| format!("{}% {what}", describe::percent(ns, time.total_ns())))
+        .unwrap_or_default()
+}
+
 fn cells(Summary { durations, slowest, .. }: &Summary) -> [String; 5] {
     let time = |ns| if durations.count == 0 { "-".to_owned() } else { duration(ns) };
-    let main =
-        slowest.by_activity_ns.into_iter().zip(ACTIVITIES).min_by_key(|&(ns, _)| Reverse(ns));
-    let spent = main
-        .filter(|&(ns, _)| ns > 0)
-        .map(|(ns, what)| format!("{}% {what}", describe::percent(ns, slowest.total_ns())));
     [
         HumanCount(durations.count).to_string(),
         time(durations.percentile_ns(50)),
         time(durations.percentile_ns(99)),
         time(durations.max_ns),
-        spent.unwrap_or_default(),
+        main_activity(slowest),
     ]
 }
 

@@ -1,39 +1,55 @@
-// Returns the functions that draw it, and that change the delay that it shows. Its elements' ids begin with `prefix`.
-function timeline(prefix) {
-  const canvas = byId(`${prefix}timeline`);
-  const [left, axis, laneHeight, leastNs] = [130, 22, 28, 1000];
-  let [delay, lanes, from, to, plotWidth] = [null, [], 0, 1, 1];
-  const xOf = (ns) => left + ((ns - from) / (to - from)) * plotWidth;
-  const timeAt = (x) => from + ((x - left) / plotWidth) * (to - from);
+// Draws the slices of a waterfall's rows and of the lanes below it, on one axis of time that can be zoomed and moved.
 
-  function colours(name, isOwnLane) {
-    if (name === delay.thread || (isOwnLane && name === "running")) return [theme("run"), "#fff"];
-    if (isOwnLane && name.startsWith("waiting")) return [theme("wait"), "#fff"];
-    if (isOwnLane && /^(stalled|in direct|stolen)/.test(name)) return [theme("stall"), "#fff"];
-    if (isOwnLane || name === data.names[0]) return [theme("blocked"), theme("text")];
-    // Red and green are the delayed thread's.
-    const hash = [...name].reduce((hash, character) => (hash * 31 + character.codePointAt(0)) % 9973, 7);
-    return [`hsl(${[35, 48, 190, 212, 235, 262, 290, 318][hash % 8]} 55% ${theme("slice-lightness")})`, theme("text")];
+/**
+ * Returns the function that shows an example's tracks.
+ * @param {HTMLCanvasElement} canvas
+ * @param {HTMLElement} controls Where the buttons go.
+ * @param {string} panel The id of the panel. The address has the visible span under `PANEL-zoom`.
+ * @returns {(example: Example, tracks: Track[]) => void}
+ */
+function timeline(canvas, controls, panel) {
+  const [AXIS_PIXELS, LEAST_NS, key] = [24, 1000, `${panel}-zoom`];
+  /** @type {Example} */
+  let example;
+  /** @type {Track[]} */
+  let tracks = [];
+  let [from, to, width] = [0, 1, 1];
+  const xOf = (/** @type {number} */ ns) => ((clamp(ns, from, to) - from) / (to - from)) * width;
+  const yOf = (/** @type {Track} */ track) => track.beside.getBoundingClientRect().top - canvas.getBoundingClientRect().top + 3;
+
+  /** Returns the span nearest to the wanted one that lies in the example's window. @type {(start: number, ns: number) => number[]} */
+  function fitted(start, ns) {
+    const [first, last] = example.window;
+    ns = Math.max(Math.min(Math.max(ns, LEAST_NS), last - first), 1);
+    start = clamp(start, first, Math.max(last - ns, first));
+    return [Math.round(start), Math.round(start + ns)];
   }
 
-  function drawLane(pen, { title, slices }, index) {
-    const [y, isThread] = [axis + index * laneHeight, index <= delay.timeline.wakers.length];
-    label(pen, title, 0, y + laneHeight / 2, left - 10, theme(isThread ? "text" : "quiet"));
-    const known = new Map();
-    for (const [start, length, place] of slices) {
-      if (start + length < from || start > to) continue;
-      if (!known.has(place)) known.set(place, colours(data.names[place], isThread));
-      const [fill, ink] = known.get(place);
-      const [x, end] = [xOf(Math.max(start, from)), xOf(Math.min(start + length, to))];
-      pen.fillStyle = fill;
-      pen.fillRect(x, y + 3, end - x > 4 ? end - x - 0.5 : Math.max(end - x, 0.75), laneHeight - 6);
-      label(pen, data.names[place], x + 5, y + laneHeight / 2, end - x - 10, ink);
-    }
-  }
+  /** @type {(start: number, ns: number) => Changes} */
+  const showing = (start, ns) => ({ at: panel, [key]: fitted(start, ns).join("_") });
+  const reset = () => address.go({ at: panel, [key]: null });
+  const move = (/** @type {number} */ share) => address.adjust(showing(from + share * (to - from), to - from));
+  const zoom = (/** @type {number} */ factor, share = 0.5) => {
+    const ns = Math.max((to - from) * factor, LEAST_NS);
+    address.adjust(showing(from + share * (to - from - ns), ns));
+  };
+  const keys = { "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), 0: reset, Escape: reset };
+  const setTargets = explorable(canvas, { ...keys, "Shift+ArrowLeft": () => move(-0.25), "Shift+ArrowRight": () => move(0.25) });
 
-  function drawArrow(pen, [ns, fromLane, toLane]) {
+  /** @type {(track: Track, y: number) => Target[]} */
+  const targetsOf = (track, y) =>
+    track.slices.filter(([start, ns]) => start + ns >= from && start <= to).map((slice) => {
+      const [start, ns] = slice;
+      const open = () => address.go(showing(start - ns / 10, ns * 1.2));
+      const box = { x: xOf(start), y, width: Math.max(xOf(start + ns) - xOf(start), 1), height: SLICE_PIXELS };
+      return { ...box, key: `${tracks.indexOf(track)} ${start}`, words: () => track.words(slice), open };
+    });
+
+  /** @type {(pen: Pen, arrow: Example["arrows"][0]) => void} */
+  function drawArrow(pen, [ns, waker, woken]) {
     if (ns < from || ns > to) return;
-    const [x, start, end] = [xOf(ns), ...[fromLane, toLane].map((lane) => axis + (lane + 0.5) * laneHeight)];
+    const threads = tracks.filter((track) => track.isThread);
+    const [x, start, end] = [xOf(ns), ...[waker, woken].map((lane) => yOf(threads[lane]) + SLICE_PIXELS / 2)];
     const back = end + 8 * Math.sign(start - end);
     Object.assign(pen, { strokeStyle: theme("text"), fillStyle: theme("text"), lineWidth: 1.5 });
     pen.stroke(new Path2D(`M${x} ${start}V${back}`));
@@ -41,67 +57,40 @@ function timeline(prefix) {
   }
 
   function draw() {
-    const height = axis + lanes.length * laneHeight;
-    const [pen, width] = prepare(canvas, height);
-    plotWidth = width - left;
-    const origin = delay.timeline.delay_start_ns;
-    const [start, end] = [origin, origin + delay.duration_ns].map((ns) => xOf(clamp(ns, from, to)));
-    Object.assign(pen, { fillStyle: theme("wait"), globalAlpha: 0.1 });
-    pen.fillRect(start, axis, end - start, height - axis);
-    Object.assign(pen, { globalAlpha: 1, textAlign: "center" });
-    for (const ns of ticks(from - origin, to - origin, plotWidth / 110)) {
-      pen.fillStyle = theme("line");
-      pen.fillRect(xOf(ns + origin), axis - 4, 1, height);
-      pen.fillStyle = theme("quiet");
-      pen.fillText(duration(ns, true), Math.min(xOf(ns + origin), width - 24), 8);
-    }
-    lanes.forEach((lane, index) => drawLane(pen, lane, index));
-    delay.timeline.arrows.forEach((arrow) => drawArrow(pen, arrow));
-    // A wait that interrupts have cut into slivers has no room for a label of its own.
-    const isLabelled = ([at, length]) => xOf(at + length) > start + 1 && xOf(at) < end - 1 && xOf(at + length) - xOf(at) > 34;
-    if (!prefix && !data.stalls && !lanes[0].slices.some(isLabelled)) label(pen, "waiting", start + 5, axis + laneHeight / 2, end - start - 10, "#fff");
-    canvas.dataset.spanNs = Math.round(to - from);
+    if (!example) return;
+    const [start, end] = address.numbers(key);
+    [from, to] = start < end ? fitted(start, end - start) : fitted(-example.duration_ns * 0.04, example.duration_ns * 1.08);
+    const height = /** @type {HTMLElement} */ (canvas.parentElement).clientHeight;
+    const [pen, drawnWidth] = prepare(canvas, height);
+    width = drawnWidth;
+    pen.fillStyle = theme("shade");
+    pen.fillRect(xOf(0), AXIS_PIXELS - 4, xOf(example.duration_ns) - xOf(0), height);
+    drawTimeAxis(pen, { from, to, left: 0, width, top: AXIS_PIXELS - 4, bottom: height, labelY: 9 });
+    tracks.forEach((track) => drawTrack(pen, track, yOf(track), xOf));
+    example.arrows.forEach((arrow) => drawArrow(pen, arrow));
+    setTargets(tracks.map((track) => targetsOf(track, yOf(track))));
   }
 
-  function view(start, span) {
-    const whole = delay.timeline.length_ns;
-    span = Math.min(Math.max(span, leastNs), Math.max(whole, 1));
-    from = clamp(start, 0, Math.max(whole - span, 0));
-    to = from + span;
-    draw();
-  }
-
-  function zoom(factor, around = (from + to) / 2) {
-    factor = Math.max(factor, leastNs / (to - from));
-    view(around - (around - from) * factor, (to - from) * factor);
-  }
-
-  function show(chosen) {
-    delay = chosen;
-    const cpus = delay.timeline.cpus.map(({ cpu, slices }) => ({ title: `CPU ${cpu}`, slices }));
-    lanes = [{ title: delay.thread, slices: delay.timeline.own }, ...delay.timeline.wakers, ...cpus];
-    view(0, Infinity);
-  }
-
-  byId(`${prefix}zoom-in`).onclick = () => zoom(0.5);
-  byId(`${prefix}zoom-out`).onclick = () => zoom(2);
-  byId(`${prefix}zoom-reset`).onclick = () => view(0, Infinity);
-  canvas.addEventListener("dblclick", (event) => zoom(0.25, timeAt(event.offsetX)));
-  canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
-  canvas.addEventListener("pointermove", (event) => {
-    if (event.buttons === 1) view(from - (event.movementX / plotWidth) * (to - from), to - from);
-  });
-  const onWheel = (event) => {
+  /** @param {WheelEvent} event */
+  function onWheel(event) {
     if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
-    zoom(2 ** clamp(event.deltaY / 100, -1, 1), timeAt(event.offsetX));
-  };
+    zoom(2 ** clamp(event.deltaY / 100, -1, 1), event.offsetX / width);
+  }
+
   canvas.addEventListener("wheel", onWheel, { passive: false });
-  addTips(canvas, (x, y) => {
-    const slices = (x >= left && lanes[Math.floor((y - axis) / laneHeight)]?.slices) || [];
-    const within = (slack) => slices.find(([start, length]) => start <= timeAt(x + slack) && timeAt(x - slack) <= start + length);
-    const slice = within(0) ?? within(2);
-    return slice && `${data.names[slice[2]]}\n${duration(slice[1])}`;
-  });
-  return { draw, show };
+  canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
+  canvas.addEventListener("pointermove", (event) => event.buttons === 1 && event.movementX && move(-event.movementX / width));
+  canvas.parentElement?.addEventListener("toggle", draw, { capture: true });
+  controls.prepend(
+    element("button", { onclick: keys["+"], ariaLabel: "Zoom in" }, "+"),
+    element("button", { onclick: keys["-"], ariaLabel: "Zoom out" }, "−"),
+    element("button", { onclick: reset }, "Reset"),
+  );
+  address.watch([key], draw);
+  keepDrawn(draw);
+  return (chosen, itsTracks) => {
+    [example, tracks] = [chosen, itsTracks];
+    draw();
+  };
 }

@@ -1,0 +1,54 @@
+//! Prepares the facts at the top of the page: which recording it shows, which part of it, and what is missing.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::analysis::extent::Extent;
+use crate::events::perf_data::features::{self, id};
+use crate::text::{input_option, shortened};
+use crate::views::export::options::ExportOptions;
+use crate::views::text::next_command;
+
+#[derive(Serialize)]
+pub struct SubjectData {
+    file: Option<String>,
+    host: Option<String>,
+    kernel: Option<String>,
+    cpus: u64,
+    /// A script's numbers hold any time in microseconds exactly, but in nanoseconds only that of the first 104 days.
+    start_us: u64,
+    start_rest_ns: u64,
+    duration_ns: u64,
+    /// The option by which the page's commands name the recording.
+    pub input: String,
+    filter: String,
+    incomplete: Option<String>,
+}
+
+/// Returns the span of the report. It is that of `latency` if the recording has scheduler events.
+pub fn span(options: &ExportOptions, extent: &Extent) -> Range<u64> {
+    extent.span.clone().unwrap_or(options.filter.clip(options.file.index.sampled.clone()))
+}
+
+pub fn describe(
+    options: &ExportOptions,
+    extent: &Extent,
+    incomplete: Option<String>,
+) -> SubjectData {
+    let (file, span) = (options.file, span(options, extent));
+    let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
+    let can_be_named = next_command::can_be_read_again(&file.path);
+    SubjectData {
+        file: file.path.file_name().map(|name| shortened(name.as_encoded_bytes())),
+        host: feature(id::HOSTNAME).filter(|host| host != "(none)"),
+        kernel: feature(id::OS_RELEASE),
+        cpus: if extent.cpus() > 0 { extent.cpus() } else { file.index.sampled_cpus.len() as u64 },
+        start_us: span.start / 1000,
+        start_rest_ns: span.start % 1000,
+        duration_ns: span.end - span.start,
+        input: if can_be_named { input_option(&file.path) } else { " -i FILE".to_owned() },
+        filter: next_command::options(&options.filter),
+        incomplete,
+    }
+}
