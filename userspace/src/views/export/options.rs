@@ -45,7 +45,7 @@ pub struct ExportOptions<'a> {
     pub filter: Filter,
     /// Whether the Perfetto trace shows blocks, and the HTML report those whose kind the recording lacks.
     pub shows_blocks: bool,
-    /// The notes that the HTML report ends with.
+    /// What the recording cannot show, which the HTML report says after its findings.
     pub closing_notes: &'a [String],
 }
 

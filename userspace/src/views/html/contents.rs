@@ -10,6 +10,7 @@ use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{Latencies, LatencyReport};
 use crate::analysis::profiles::ProfileKind;
 use crate::analysis::profiles::profile::{Profile, Profiler};
+use crate::analysis::report::{self, Report};
 use crate::analysis::requests::slowest_by_label::SlowestByLabel;
 use crate::analysis::requests::{RequestReport, Search};
 use crate::programs::symbols::Symbols;
@@ -33,6 +34,7 @@ const LABELS_SHOWN: usize = 8;
 pub struct Contents<'a> {
     pub survey: Survey<'a>,
     pub counts_stalls: bool,
+    pub report: Report,
     pub latency: LatencyReport,
     /// The worst requests, stalls and waits.
     pub worst: Vec<ExplainedDelay>,
@@ -73,9 +75,10 @@ impl<'a> Contents<'a> {
                     (coverage.has_requests || coverage.has_sockets)
                         .then(|| Search::new(filter, REQUESTS_SHOWN)),
                     SlowestByLabel::new(filter, LABELS_SHOWN),
+                    report::Search::new(filter),
                 ),
             );
-            let ((latencies, blame, heat, profiler, delays, (requests, by_label)), survey) =
+            let ((latencies, blame, heat, profiler, delays, (requests, by_label, search)), survey) =
                 replay.survey_with_samples("Exporting", on_cpu_event, analyses)?;
             let (profiles, mut requests) =
                 (profiler.into_profiles(), requests.map(RequestReport::of_search));
@@ -94,6 +97,7 @@ impl<'a> Contents<'a> {
             worst.sort_by_cached_key(examples::id);
             worst.dedup_by_key(|delay| examples::id(delay));
             explain::complete(&survey, &mut worst, symbols)?;
+            let report = Report::of_search(search, &survey, symbols)?;
 
             let health =
                 checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
@@ -101,6 +105,7 @@ impl<'a> Contents<'a> {
             Ok(Self {
                 survey,
                 counts_stalls,
+                report,
                 latency,
                 worst,
                 requests,

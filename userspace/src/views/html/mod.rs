@@ -49,11 +49,12 @@ const SCRIPT: &str = concat!(
 
 /// All that the page's scripts are given.
 #[derive(Serialize)]
-struct PageData {
-    heading: String,
+struct PageData<'a> {
+    #[serde(flatten)]
+    opening: findings::OpeningData,
     subject: subject::SubjectData,
-    findings: Vec<findings::FindingData>,
-    closing: Vec<String>,
+    /// What the recording cannot show, and how to record it.
+    not_shown: &'a [String],
     examples: Vec<examples::ExampleData>,
     requests: Option<requests::RequestData>,
     heat: Vec<heat_map::HeatMapData>,
@@ -80,18 +81,26 @@ pub fn write(
     symbols: &mut Symbols,
     out: &mut impl Write,
 ) -> Result<()> {
-    let Contents { survey, counts_stalls, latency, worst, requests, blame, heat, profiles, health } =
-        Contents::read(options, replay, symbols)?;
+    let Contents {
+        survey,
+        counts_stalls,
+        report,
+        latency,
+        worst,
+        requests,
+        blame,
+        heat,
+        profiles,
+        health,
+    } = Contents::read(options, replay, symbols)?;
     let (span, mut names) = (subject::span(options, &latency.extent), Names::new());
-    let shown = examples::distinct(worst.iter());
-    let firsts = [true, false]
-        .map(|is_request| shown.iter().find(|delay| delay.request.is_some() == is_request));
+    let shown =
+        examples::distinct(findings::shown(&report).iter().map(|it| &it.example).chain(&worst));
     let problems = health.findings.iter().map(|finding| finding.message.clone());
     let data = PageData {
-        heading: "perfweave report".to_owned(),
+        opening: findings::describe(&report, replay.coverage, subject::input(options)),
         subject: subject::describe(options, &latency.extent, health.incomplete.sentence()),
-        findings: firsts.into_iter().flatten().map(|delay| findings::describe(delay)).collect(),
-        closing: Vec::new(),
+        not_shown: options.closing_notes,
         examples: examples::read(&survey, &shown, span.start, &mut names)?,
         requests: requests
             .map(|report| requests::describe(&report, replay.follows_sockets, &shown)),
@@ -106,10 +115,7 @@ pub fn write(
             lost: health.lost,
             unnamed_samples: health.unnamed_samples,
             unmapped_samples: health.unmapped_samples,
-            notes: problems
-                .chain(symbols.missing().notes())
-                .chain(options.closing_notes.to_vec())
-                .collect(),
+            notes: problems.chain(symbols.missing().notes()).collect(),
         },
     };
     // Inside a script element, a `<` could end the element or open a comment.

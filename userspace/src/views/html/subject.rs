@@ -1,6 +1,7 @@
 //! Prepares the facts at the top of the page: which recording it shows, which part of it, and what is missing.
 
 use std::ops::Range;
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -21,7 +22,7 @@ pub struct SubjectData {
     start_rest_ns: u64,
     duration_ns: u64,
     /// The option by which the page's commands name the recording.
-    pub input: String,
+    input: String,
     filter: String,
     incomplete: Option<String>,
 }
@@ -31,6 +32,12 @@ pub fn span(options: &ExportOptions, extent: &Extent) -> Range<u64> {
     extent.span.clone().unwrap_or(options.filter.clip(options.file.index.sampled.clone()))
 }
 
+/// Returns the name by which the page's commands read the recording. A pipe has none, so the reader must fill one in.
+pub fn input<'a>(options: &ExportOptions<'a>) -> &'a Path {
+    let path = &options.file.path;
+    if next_command::can_be_read_again(path) { path } else { Path::new("FILE") }
+}
+
 pub fn describe(
     options: &ExportOptions,
     extent: &Extent,
@@ -38,7 +45,6 @@ pub fn describe(
 ) -> SubjectData {
     let (file, span) = (options.file, span(options, extent));
     let feature = |id| features::string(&file.index.contents.features, id).map(shortened);
-    let can_be_named = next_command::can_be_read_again(&file.path);
     SubjectData {
         file: file.path.file_name().map(|name| shortened(name.as_encoded_bytes())),
         host: feature(id::HOSTNAME).filter(|host| host != "(none)"),
@@ -47,7 +53,7 @@ pub fn describe(
         start_us: span.start / 1000,
         start_rest_ns: span.start % 1000,
         duration_ns: span.end - span.start,
-        input: if can_be_named { input_option(&file.path) } else { " -i FILE".to_owned() },
+        input: input_option(input(options)),
         filter: next_command::options(&options.filter),
         incomplete,
     }

@@ -23,12 +23,12 @@ function showFindings() {
     return element(
       "li",
       { id: `finding-${index + 1}`, tabIndex: -1 },
-      element("div", {}, element("p", { className: "sentence" }, sentence), element("p", { className: "leads-to" }, evidence, command && commandLine(command))),
+      element("div", {}, element("p", { className: "sentence" }, sentence), element("p", { className: "leads-to" }, evidence, commandLine(command))),
       element("div", { className: "cost", title: "The time that this cost" }, ...cost),
     );
   });
   fill(byId("finding-list"), ...items);
-  fill(byId("closing"), ...data.closing.map((sentence) => element("p", {}, sentence)));
+  fill(byId("closing"), element("p", {}, data.verdict), element("p", {}, data.not_shown.join(" ")));
 }
 
 function showRequests() {

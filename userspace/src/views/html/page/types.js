@@ -6,7 +6,8 @@
  * @property {string} heading
  * @property {Subject} subject
  * @property {Finding[]} findings
- * @property {string[]} closing The sentences that follow the findings.
+ * @property {string} verdict The sentence that follows the findings.
+ * @property {string[]} not_shown
  * @property {Example[]} examples
  * @property {{summary: string[], groups: RequestGroup[]} | null} requests
  * @property {Heat[]} heat
@@ -32,7 +33,7 @@
  * @property {string | null} incomplete
  */
 
-/** @typedef {{kind: string, sentence: string, lost_ns: number, example: string | null, command: string | null}} Finding */
+/** @typedef {{kind: string, sentence: string, lost_ns: number, example: string, command: string}} Finding */
 
 /**
  * A request or a delay that has a waterfall. The times of its slices and arrows count from its own start.
