@@ -118,7 +118,7 @@ fn every_block_has_a_kind_and_a_waker_with_no_option_and_only_those_on_a_resourc
     assert_eq!(run.json("explain --blocked --idle --comm pool,mutex")["delays"][0]["comm"], "pool");
     assert_contains(&report["cannot_show"].to_string(), "--sockets");
     let words = run.perfweave("explain --blocked").replace('\n', " ");
-    assert_contains(&words, "Not shown: whether a wait for input or a sleep held a request up");
+    assert_contains(&words, "Record with --full.");
     assert_contains(&words, " was blocked for ");
 }
 

@@ -9,7 +9,7 @@ use indicatif::HumanCount;
 use super::next_command::can_be_read_again;
 use super::omissions;
 use crate::recording::check::Report;
-use crate::text::{Printable, count, path_word, sudo};
+use crate::text::{Printable, count, path_word, sudo, terminal};
 
 const PROCESSES_SHOWN: usize = 5;
 
@@ -26,12 +26,9 @@ pub fn print(out: &mut impl Write, input: &Path, report: &Report) -> io::Result<
         HumanCount(report.lost)
     )?;
     for finding in &report.findings {
-        writeln!(
-            out,
-            "  {:15} {}",
-            if finding.repairable { "repairable:" } else { "not repairable:" },
-            finding.message
-        )?;
+        let verdict = if finding.repairable { "repairable:" } else { "not repairable:" };
+        let (start, width) = (format!("  {verdict:15} "), Some(terminal::width()));
+        writeln!(out, "{}", terminal::hanging(&start, &finding.message, 0, width).join("\n"))?;
         for process in finding.processes.iter().take(PROCESSES_SHOWN) {
             let name = Printable(process.comm.as_deref().unwrap_or("?").as_bytes());
             writeln!(
