@@ -17,8 +17,9 @@ fn pages() -> Vec<(PathBuf, String)> {
 
 /// For the start of each command that the manual has, its status and a pattern that one line of its output matches.
 /// A command also has to leave the file that its `-o` names.
-const OUTCOMES: [(&str, u8, &str); 24] = [
+const OUTCOMES: [(&str, u8, &str); 25] = [
     ("perfweave record", 0, "^Recorded [0-9.]+ m?s to "),
+    ("perfweave report", 0, "^[0-9.]+ m?s of the whole machine"),
     ("perfweave watch", 0, "^Watched [0-9.]+ m?s: [0-9,]+ events"),
     ("perfweave top", 0, "BECAUSE OF"),
     ("perfweave blame", 0, "^Next: .*perfweave (report|explain)"),

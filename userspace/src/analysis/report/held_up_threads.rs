@@ -239,10 +239,9 @@ fn is_loss(interval: &Interval, block: &Block, segment: &Segment, scope: &Scope)
     let is_for_reply = block.is_for_event
         && matches!(resource.kind, ResourceKind::Socket | ResourceKind::Poll)
         && scope.targets.has(interval.thread);
-    // Any machine has a suspended job, a pager's full pipe or a standby's file lock that outlasts the recording.
+    // Any machine has a suspended job or a pager's full pipe that outlasts the recording.
     let is_standing = block.began_earlier
         && interval.cut == Some(Cut::End)
-        && !block.is_uninterruptible
-        && resource.details.as_ref().is_none_or(|details| details.deadlock.is_empty());
+        && matches!(resource.kind, ResourceKind::Stopped | ResourceKind::Pipe);
     !is_for_reply && (scope.is_chosen() || !is_standing)
 }

@@ -122,3 +122,33 @@ impl<K: Eq + Hash> Tallies<K> {
         self.0.into_iter().map(|((key, size), tally)| (key, size, tally)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::explain::Subject;
+    use crate::events::perf_data::record::TaskId;
+    use crate::events::perf_data::side_band::Comm;
+
+    #[test]
+    fn a_size_begins_exactly_at_its_bound() {
+        let sizes = [0, 1_249_999, 1_250_000, LONG_NS - 1, LONG_NS, 4 * LONG_NS].map(Size::of);
+        assert!(
+            sizes == [Size(0), Size(0), Size::SHORT, Size::MEDIUM, Size::LONG, Size::VERY_LONG]
+        );
+    }
+
+    #[test]
+    fn a_costly_sum_stays_whole_among_countless_cheap_ones() {
+        let thread = Arc::new(Thread::of_sample(TaskId::main_thread(1), Comm::UNKNOWN));
+        let example = || ExplainedDelay::unsplit(thread.clone(), 0..1, Subject::Wait);
+        let mut tallies = Tallies::default();
+        for key in 1..=100_000 {
+            tallies.add(0, Size::SHORT, Loss::of(&thread, 10), example);
+            tallies.add(key, Size::SHORT, Loss::of(&thread, 20), example);
+        }
+        let all = tallies.into_all();
+        assert!(all.len() <= TALLIES_LIMIT);
+        assert_eq!(all.iter().find(|(key, ..)| *key == 0).unwrap().2.lost_ns, 1_000_000);
+    }
+}

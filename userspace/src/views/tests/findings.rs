@@ -24,7 +24,7 @@ fn a_known_lock_has_the_same_name_in_text_in_the_finding_and_in_json() {
     );
     let json = serde_json::to_value(json::explain::delay(&stall, None)).unwrap();
     let lock = serde_json::json!({"software": "PostgreSQL", "name": "row_lock", "description": "a row lock of PostgreSQL"});
-    let summary = format!("victim/1 stalled 8.01 ms, {clause}");
+    let summary = "holder/3 ran for 8.00 ms, and held up victim/1 (real-time 20), which was blocked on a row lock of PostgreSQL for 8.01 ms";
     assert_eq!(
         json["finding"],
         serde_json::json!({"kind": "lock", "summary": summary, "lost_ns": 8010 * US, "known_wait": lock})

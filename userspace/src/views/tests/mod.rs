@@ -8,6 +8,7 @@ mod findings;
 mod holders;
 mod noise;
 mod page;
+mod report;
 mod requests;
 mod sockets;
 mod stall_rule;

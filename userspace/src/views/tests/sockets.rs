@@ -144,7 +144,7 @@ fn a_handler_that_sleeps_in_the_loop_is_the_cause_for_all_that_queued_behind_it(
     assert_eq!(finding.kind, Kind::Queueing);
     assert_eq!(
         findings::summary(&finding),
-        "victim/1 took 4.40 ms, 97% of it queued behind another request (GET /slow); its thread meanwhile: slept on a timer"
+        "GET /slow to victim :80 slept for 4.09 ms, and 1 other request (GET /fast) queued behind it for 4.40 ms"
     );
     assert!(!findings::summary(&finding.without_labels()).contains("GET"));
     assert_eq!(

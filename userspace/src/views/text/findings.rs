@@ -5,6 +5,7 @@ use indicatif::HumanCount;
 
 use super::delay::{collector_clause, ending_of, memory_cost, statements_clause};
 use super::parking;
+use crate::analysis::blame::precedence::comparison;
 use crate::analysis::explain::StackFrame;
 use crate::analysis::findings::{Actor, Chain, Effect, Finding, Link, Root, Victims};
 use crate::analysis::overruns::Overruns;
@@ -74,7 +75,16 @@ fn losses(finding: &Finding) -> String {
         let noun = if victims.are_requests() { "request" } else { "thread" };
         count(finding.victims().map(|victims| victims.count).sum(), noun)
     };
+    let cycle =
+        cause.root.segment().and_then(Segment::details).map(|details| &details.deadlock[..]);
     match (&finding.own, &finding.others) {
+        (Some(own), None) if let Some(cycle @ [_, ..]) = cycle => {
+            format!(
+                "A deadlock held {} for {its_time}{bound}: {}",
+                all(own),
+                describe::deadlock(cycle)
+            )
+        }
         (own, Some((victims, links))) => {
             let start = what(&its_time) + &held_up(victims, links, cause);
             match (own, victims.count) {
@@ -205,11 +215,17 @@ fn wait(segment: &Segment, victim: &Thread, how_long: &str, place: &str) -> Stri
         None => "a CPU".to_owned(),
     };
     match &segment.cause {
+        Cause::Task(holder) if holder.comm.is_perfweave() => {
+            format!("waited {how_long} for {cpu} behind perfweave itself")
+        }
         Cause::Task(holder) => {
             let name =
                 describe::ranked_thread(holder) + &describe::of_another_cgroup(holder, victim);
-            let place = if place.is_empty() { String::new() } else { format!(" (running{place})") };
-            format!("waited {how_long} for {cpu} behind {name}{place}")
+            let weights = comparison(holder, victim).filter(|words| words.starts_with("weight"));
+            let running = (!place.is_empty()).then(|| format!("running{place}"));
+            let notes = Vec::from_iter(weights.into_iter().chain(running)).join(", ");
+            let notes = if notes.is_empty() { notes } else { format!(" ({notes})") };
+            format!("waited {how_long} for {cpu} behind {name}{notes}")
         }
         cause @ Cause::Interrupt { .. } => {
             format!("waited {how_long} for {cpu} behind {}", describe::cause(cause))
@@ -243,6 +259,9 @@ fn block(segment: &Segment, actor: &Actor, how_long: &str, place: &str) -> Strin
             describe::disk_users(disk).map_or(String::new(), |users| format!(", while {users}"))
         }
         _ if is_on_disk => String::new(),
+        Some(lock) if lock.known_wait().is_some() && segment.culprit().is_none() => {
+            ", and the recording does not show who held it".to_owned()
+        }
         _ => ending_of(segment, &actor.thread),
     };
     // The functions of a known lock only repeat its name.
