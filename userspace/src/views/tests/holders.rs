@@ -115,7 +115,7 @@ fn the_gil_is_blamed_on_who_kept_it_and_not_on_the_victim_that_passed_it_on() {
     trace.make_one_process();
     assert_eq!(
         trace.worst_stall()["finding"]["summary"],
-        "victim/1 stalled 8.11 ms, blocked on the GIL of Python, held by holder/3 and passed on by hog/2"
+        "holder/3 ran for 8.08 ms, and held up victim/1 (real-time 20), which was blocked on the GIL of Python for 8.11 ms"
     );
 
     // The same wait, had it found the GIL free after its first timeout.
@@ -137,7 +137,7 @@ fn a_cycle_of_owners_is_a_deadlock_unless_one_of_them_has_run_since() {
     let deadlocked = stall(2000);
     assert_eq!(
         deadlocked["finding"]["summary"],
-        "victim/1 stalled 99.0 ms or more, in a deadlock: victim/1 waits for futex left, held by holder/3, which waits \
+        "A deadlock held victim/1 for 99.0 ms or more: victim/1 waits for futex left, held by holder/3, which waits \
          for futex right, held by victim/1"
     );
     let cycle = &deadlocked["parts"][0]["resource"]["deadlock"];
@@ -177,8 +177,8 @@ fn a_holder_that_waits_for_its_client_is_idle_in_a_transaction_with_the_statemen
     );
     assert_eq!(
         stall["finding"]["summary"],
-        "victim/1 stalled 9.01 ms, blocked on a row lock of PostgreSQL, held by postgres/3, which was idle in a \
-         transaction after: BEGIN; update items set stock = ?"
+        "postgres/3 was idle in a transaction for 8.80 ms (after: BEGIN; update items set stock = ?), and held up \
+         victim/1 (real-time 20), which was blocked on a row lock of PostgreSQL for 9.01 ms"
     );
     let on_disk = stall_behind_session(&statements, kind::DISK | purpose::RESOURCE);
     assert_eq!(on_disk["parts"][0]["resource"]["idle_in_transaction"], Value::Null);

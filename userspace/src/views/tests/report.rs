@@ -84,7 +84,7 @@ fn the_text_has_a_heading_an_example_and_a_command_that_selects_the_example() {
     let report = trace.report(&Filter::default());
     assert_eq!(
         text::heading(&report),
-        "1.00 s of shop: 105 requests to victim :80, p50 100 µs, p99 100 ms"
+        "1.00 s of shop: 105 requests to victim :80, p50 99.8 µs, p99 100 ms"
     );
     let source = Source { input: Path::new("-x y"), buildid_dir: None };
     assert_eq!(

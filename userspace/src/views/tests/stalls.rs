@@ -185,7 +185,7 @@ fn a_disk_is_named_with_all_who_used_it_much_and_the_victim_is_among_them() {
     trace.block(0, 1000..9000, kind::DISK | purpose::RESOURCE, Context::HardIrq);
     assert_eq!(
         findings::summary(&Finding::of_delay(&trace.victims_delays(true)[0])),
-        r"victim/1 was blocked on disk: fsync of /log\x1b (sda) for 8.00 ms"
+        r"victim/1 (real-time 20) was blocked on disk: fsync of /log\x1b (sda) for 8.00 ms, while sda was used most by victim/1 (90.00 MiB), dd/8 (50.00 MiB)"
     );
 }
 

@@ -61,7 +61,7 @@ fn a_parked_request_has_its_runtimes_reason_and_the_requests_of_that_time() {
     assert_eq!(finding.kind, Kind::Lock);
     assert_eq!(
         summary(&finding),
-        "victim/1 took 19.1 ms, 98% of it parked on sync.Mutex.Lock, while 1 other request (GET /slow) was asleep"
+        "GET /slow to victim :80 slept for 18.9 ms, while 1 other request (GET /fast) was parked on sync.Mutex.Lock for 19.1 ms"
     );
 }
 

@@ -11,7 +11,9 @@ use crate::analysis::findings::{Actor, Chain, Effect, Finding, Link, Root, Victi
 use crate::analysis::overruns::Overruns;
 use crate::events::{ResourceKind, TaskWaitKind};
 use crate::text::{Printable, count, duration};
-use crate::timeline::{CallGroup, Cause, Doing, Segment, Server, State, Thread, describe};
+use crate::timeline::{
+    CallGroup, Cause, DiskUser, Doing, Segment, Server, State, Thread, describe,
+};
 
 /// A sentence has room for this much of a label, and for twice as much of a transaction's statements.
 const LABEL_COLUMNS: usize = 60;
@@ -73,7 +75,10 @@ fn losses(finding: &Finding) -> String {
         |how_long: &str| format!("{} {}", actor(&cause.actor), root(cause, how_long, is_single));
     let all = |victims: &Victims| {
         let noun = if victims.are_requests() { "request" } else { "thread" };
-        count(finding.victims().map(|victims| victims.count).sum(), noun)
+        match finding.victims().map(|victims| victims.count).sum() {
+            1 if !victims.are_requests() => describe::thread(&victims.example.thread),
+            many => count(many, noun),
+        }
     };
     let cycle =
         cause.root.segment().and_then(Segment::details).map(|details| &details.deadlock[..]);
@@ -248,9 +253,10 @@ fn block(segment: &Segment, actor: &Actor, how_long: &str, place: &str) -> Strin
     let is_on_disk =
         matches!(resource.map(|of| of.kind), Some(ResourceKind::Disk | ResourceKind::PageFault));
     let users = segment.details().map_or(&[][..], |details| &details.disk_users);
-    let own = users.iter().find(|user| Some(user.pid) == actor.thread.pid);
-    let has_rival =
-        users.first().is_some_and(|busiest| own.is_none_or(|own| own.bytes < busiest.bytes / 2));
+    let (own, others): (Vec<_>, Vec<_>) =
+        users.iter().partition(|user| Some(user.pid) == actor.thread.pid);
+    let bytes = |users: &[&DiskUser]| users.first().map(|user| user.bytes);
+    let has_rival = bytes(&others) > bytes(&own).map(|own| own / 2);
     let why = match resource {
         Some(of) if of.kind == ResourceKind::Timer => {
             return format!("slept for {how_long}{place}");
@@ -318,7 +324,11 @@ fn held_up(victims: &Victims, links: &[Link], cause: &Chain) -> String {
     let mut waits = links.iter().filter(|link| !matches!(link, Link::Call));
     let block = links.iter().rfind(|link| matches!(link, Link::Block(..) | Link::Parked(..)));
     match (waits.next(), block) {
-        (Some(Link::Block(..)), _) if matches!(cause.root, Root::IdleInTransaction(_)) => {
+        // The futex or the poll on which a database builds its lock would say nothing.
+        (Some(Link::Block(resource, _)), _)
+            if matches!(cause.root, Root::IdleInTransaction(_))
+                && resource.as_ref().is_none_or(|of| of.known_wait().is_none()) =>
+        {
             format!(", and {who} waited for its lock")
         }
         (_, Some(Link::Parked(doing, function))) => {
