@@ -25,8 +25,9 @@ const LONG_SHARE_DIVISOR: u64 = 100;
 /// Shorter losses matter if those of one activity add up to the recording's length divided by this number, and to as
 /// large a share of the time for which their victims ran.
 const SHORT_SHARE_DIVISOR: u64 = 10;
-/// The threads of a server are judged by its requests, which show any harm that they do. Their other losses matter only
-/// if they add up to the recording's length divided by this number.
+/// A server is judged by its requests, which show any harm that its threads' delays do. Workers that all wake for one
+/// request, for example, wait for each other at no cost. So its threads' other losses matter only if they are long, and
+/// if they add up to the recording's length divided by this number. That share holds for its fellow targets too.
 const SERVERS_SHARE_DIVISOR: u64 = 4;
 
 /// All that the first pass can tell of the cause of a thread's loss.
@@ -164,7 +165,11 @@ impl HeldUpThreads {
             let run_ns = runs_ns.get(&victim).copied().unwrap_or(0);
             let least_ns = LONG_NS.max(duration_ns / divisor).max(run_ns / SHORT_SHARE_DIVISOR);
             let lost_ns = lost_ns[&(victim, activity)];
-            if self.servers.contains(&victim) || scope.is_chosen() && !self.servers.is_empty() {
+            let is_server = self.servers.contains(&victim);
+            if is_server && size < Size::LONG {
+                return false;
+            }
+            if is_server || scope.is_chosen() && !self.servers.is_empty() {
                 let is_much = lost_ns >= least_ns.max(duration_ns / SERVERS_SHARE_DIVISOR);
                 return is_much && activity != Activity::InCalls;
             }

@@ -192,3 +192,14 @@ fn ordinary_examples_outvote_a_longest_one_with_a_cause_of_its_own() {
     let sentence = "GET / to victim :80 waited 30.0 ms for CPU 0 behind hog/2 (real-time 10); in all, 8 requests lost 250 ms";
     assert_eq!(trace.findings(&victim()), [(Kind::Cpu, 250_000, sentence.to_owned())]);
 }
+
+#[test]
+fn a_workers_short_waits_between_its_requests_cost_nothing() {
+    let mut trace = Trace::of_a_second([VICTIM, IDLE]);
+    trace.serve_quickly(1000..900_000, 1);
+    for time_us in (1200..900_000).step_by(1000) {
+        trace.switch(time_us, 0, TaskState::RUNNABLE, HOG);
+        trace.switch(time_us + 600, 0, ASLEEP, VICTIM);
+    }
+    assert_eq!(trace.findings(&victim()), []);
+}
