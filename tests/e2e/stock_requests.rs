@@ -47,16 +47,22 @@ fn the_readmes_example_finds_the_row_lock_and_the_query_of_its_holder() {
         {report} >report"#
         ),
     );
-    let report = run.text("report");
+    let unwrapped = |text: String| Vec::from_iter(text.split_whitespace()).join(" ");
+    assert_contains(&run.text("report"), " requests to postgres");
+    // On a slow disk the commits cost more than the lock does, so the lock need not come first.
+    let findings = unwrapped(run.perfweave("report --top 0"));
+    assert_contains(&findings, "select count(*) from generate_series(1, 3000000)");
+    assert_contains(&findings, "row lock of PostgreSQL");
+    let report = unwrapped(run.perfweave("requests"));
     for line in [
         "% blocked on other tasks",
         ": UPDATE pgbench_branches SET bbalance = bbalance + ",
-        "  blocked on a row lock of PostgreSQL, woken by ",
+        " blocked on a row lock of PostgreSQL, woken by ",
         " was serving: select count(*) from generate_series(1, 3000000)",
     ] {
         assert_contains(&report, line);
     }
-    assert_contains(report.lines().next().unwrap(), " requests: p50 ");
+    assert_contains(&report, " requests: p50 ");
     let as_json = run.json("requests");
     // The second client queues behind the first, on another lock, and either of them can be the slower.
     let mut findings = elements(&as_json["worst"]).iter().map(|request| &request["finding"]);
