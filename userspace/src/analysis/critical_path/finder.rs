@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::activity::{Activity, deciding_waker};
+use super::activity::{activity_of, deciding_waker, may_await_work};
 use super::cpu_use::CpuUse;
 use super::member::Member;
 use super::path::{Execution, Path};
@@ -13,7 +13,7 @@ use crate::events::perf_data::record::TaskId;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::Fact;
 use crate::events::{Body, Change, Event, Lane, Switch, TaskState, TidMap};
-use crate::timeline::{Interval, Observer, Request, Thread};
+use crate::timeline::{Activity, Interval, Observer, Request, Thread};
 
 /// The name that perf gives its command's process until the exec. Once the scheduler's events have begun, a process of
 /// that name belongs to some other run of perf.
@@ -132,6 +132,14 @@ impl<'a> CriticalPathFinder<'a> {
         self.executions = execution.number;
     }
 
+    fn on_rename(&mut self, pid: u32, program: Comm, now_ns: u64) {
+        if self.cpu_use.machine_cpus == 0 && program.bytes() == PERFS_CHILD {
+            self.follow(Some(pid));
+        } else if self.members.get(pid).is_some_and(|member| member.execution.program != program) {
+            self.on_exec(TaskId { pid, tid: pid }, program, now_ns);
+        }
+    }
+
     fn on_fork(&mut self, task: TaskId, parent_tid: u32, now_ns: u64) {
         self.on_end(task.tid, now_ns);
         if let Some(child) = self.catch_up(parent_tid, now_ns).map(|parent| parent.fork(task)) {
@@ -178,13 +186,13 @@ impl Observer for CriticalPathFinder<'_> {
             }
             return;
         }
-        let activity = Activity::of(interval);
-        if let Some(waker) = deciding_waker(interval, activity) {
+        let activity = activity_of(interval);
+        if let Some(waker) = deciding_waker(interval) {
             self.hand_over(waker, tid, end_ns);
         }
         let live_threads = self.members.count();
         let Some(member) = self.members.get_mut(tid) else { return };
-        if let Some(child) = member.exited_child.take().filter(|_| activity == Activity::Sleep) {
+        if let Some(child) = member.exited_child.take().filter(|_| activity == Activity::Asleep) {
             member.join_polled_child(*child, end_ns);
         }
         member.describe(interval.thread, &mut self.cpu_use);
@@ -199,8 +207,10 @@ impl Observer for CriticalPathFinder<'_> {
                 self.work.ran_ns = self.work.ran_ns.saturating_add(ran_ns);
                 self.work.busiest_thread_ns = self.work.busiest_thread_ns.max(member.ran_ns);
             }
-            Activity::Input => member.path.standby_ns += added_ns,
-            Activity::Sleep => {
+            _ if interval.block().is_some_and(|(block, of)| may_await_work(block, of)) => {
+                member.path.standby_ns += added_ns
+            }
+            Activity::Asleep => {
                 member.sleeps += 1;
                 // A sleep beside other threads than the sleeper's ancestors sets how long those threads may run.
                 if live_threads > member.ancestors + 1 || member.sleeps > SLEEPS_OF_A_JOB {
@@ -237,10 +247,8 @@ impl Observer for CriticalPathFinder<'_> {
             &Body::Change(Change::Comm { task, comm, is_exec: true }) => {
                 self.on_exec(task, comm, time_ns)
             }
-            Body::Change(Change::Comm { task, comm, .. })
-                if self.cpu_use.machine_cpus == 0 && comm.bytes() == PERFS_CHILD =>
-            {
-                self.follow(Some(task.pid))
+            &Body::Change(Change::Comm { task, comm, .. }) if task.pid == task.tid => {
+                self.on_rename(task.pid, comm, time_ns)
             }
             &Body::Change(Change::Fork { task, parent, .. }) => {
                 self.on_fork(task, parent.tid, time_ns)

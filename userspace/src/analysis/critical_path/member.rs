@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::activity::Activity;
 use super::cpu_use::{CpuUse, Reading, share};
 use super::path::{Execution, Path, Piece};
 use crate::analysis::Filter;
 use crate::events::perf_data::record::TaskId;
-use crate::timeline::Thread;
+use crate::timeline::{Activity, Thread};
 
 /// A sleep counts as a poll for a child if it outlasts the child by at most the child's life divided by this.
 const POLL_DIVISOR: u64 = 4;

@@ -14,7 +14,5 @@ mod result;
 #[cfg(test)]
 mod tests;
 
-pub use activity::Activity;
 pub use finder::CriticalPathFinder;
 pub use path::Step;
-pub use result::{CriticalPath, Shape};

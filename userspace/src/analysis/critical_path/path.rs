@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::activity::Activity;
 use crate::events::perf_data::side_band::Comm;
-use crate::timeline::Thread;
+use crate::timeline::{Activity, Thread};
 
 /// A path keeps this many programs apart. A further program displaces the one with the least time.
 const STEP_LIMIT: usize = 32;
@@ -15,7 +14,8 @@ const SERIAL_DIVISOR: u64 = 4;
 /// An example may have one part of parallel time for this many parts of serial time.
 const EXAMPLE_PURITY: u64 = 8;
 
-/// One execution of a program, which takes in the threads and processes that it forks.
+/// One execution of a program, which takes in the threads and processes that it forks. A process that renames itself
+/// counts as having begun another program.
 #[derive(Clone, Copy)]
 pub struct Execution {
     pub program: Comm,

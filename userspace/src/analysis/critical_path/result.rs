@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::activity::Activity;
 use super::path::{Path, Step};
+use crate::timeline::Activity;
 
 /// A step is a problem only if it cost this much, and if its serial time is the path's length divided by
 /// [`STEP_DIVISOR`] or more. Waits for a CPU count toward neither.

@@ -1,10 +1,12 @@
 use perfweave_abi::block::{kind, purpose};
 
-use super::{Activity, CriticalPath, CriticalPathFinder, Shape};
+use super::CriticalPathFinder;
+use super::result::{CriticalPath, Shape};
 use crate::analysis::Filter;
 use crate::events::perf_data::record::TaskId;
 use crate::events::{Context, TaskState};
 use crate::script::{Actor, By, Script, TIMER, US};
+use crate::timeline::Activity;
 
 const MS: u64 = 1000;
 const ROOT: Actor = Actor::new(10, 0);
@@ -136,10 +138,10 @@ fn a_threaded_programs_example_is_its_serial_phase() {
 fn a_block_that_nothing_in_the_command_ends_is_a_step_of_its_own() {
     let device = By::Interrupt(Context::HardIrq);
     for (class, by, activity) in [
-        (SLEEP, TIMER, Activity::Sleep),
-        (kind::DISK | purpose::RESOURCE, device, Activity::Disk),
-        (kind::PIPE | purpose::RESOURCE, By::Thread(Actor::new(5, 3)), Activity::Peer),
-        (kind::SOCKET, device, Activity::Input),
+        (SLEEP, TIMER, Activity::Asleep),
+        (kind::DISK | purpose::RESOURCE, device, Activity::OnDisk),
+        (kind::PIPE | purpose::RESOURCE, By::Thread(Actor::new(5, 3)), Activity::OnTasks),
+        (kind::SOCKET, device, Activity::OtherwiseBlocked),
     ] {
         let mut script = command();
         script.run_jobs(1000, &[("cc", 600); 4]);

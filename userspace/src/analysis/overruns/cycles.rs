@@ -31,14 +31,13 @@ const PAUSE_PERIODS: u64 = 4;
 /// Overruns are of one size if their missed periods have the same logarithm. This many sizes are told apart.
 const SIZES: usize = 12;
 
-/// A periodic thread that missed periods.
+/// A periodic thread that missed periods. Only a real-time policy shows that anybody needs the thread to be on time.
 #[derive(Clone, Debug)]
 pub struct Overruns {
     pub thread: Arc<Thread>,
-    pub evidence: Evidence,
+
     pub period_ns: u64,
-    /// How long the thread runs in its median cycle.
-    pub usual_work_ns: u64,
+
     /// All of the periods, with the missed ones.
     pub periods: u64,
     /// The periods at whose start the thread was still busy with an earlier one.
@@ -47,19 +46,9 @@ pub struct Overruns {
     pub count: u64,
     /// The length of the missed periods.
     pub lost_ns: u64,
-    /// The longest overrun, and one of the size that cost most. Each span begins with the thread's wake-up. It ends with the
+    /// The longest overrun of the size that cost most. The span begins with the thread's wake-up. It ends with the
     /// wait or the block that was enough to cause the overrun, or else when the thread had caught up.
-    pub worst: Range<u64>,
     pub typical: Range<u64>,
-}
-
-/// Why the thread is taken to have a deadline, from the weaker evidence to the stronger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Evidence {
-    /// The thread does nothing but work on a fixed grid. The recording cannot show that anybody needs it to be on time.
-    Grid,
-    /// The thread wakes on a fixed grid, and has a real-time policy.
-    RealTime,
 }
 
 #[derive(Clone, Default)]
@@ -100,28 +89,30 @@ impl Cycles {
                 && next.is_some_and(|next| grid.is_one_period(grid.gap_ns(&rests[place], next)))
         };
         let mut last = (0..rests.len()).find(|&place| grid.may_begin_with(&rests[place]))?;
-        let (mut work, mut free_ns) = (Work::default(), 0);
+        let mut work = Work::default();
         for (place, rest) in rests.iter().enumerate().skip(last + 1) {
             work.add(&rest.work_before);
-
             let is_on_grid =
                 rest.source == grid.source && grid.is_whole(grid.gap_ns(&rests[last], rest));
-            if is_on_grid || begins_grid(place) {
-                self.add_cycle([&rests[last], rest], free_ns.max(rest.other_wakeup_ns), &work);
+            let is_work = grid.is_outlasted_by(rest) && !grid.is_in_place(rest);
+            if !is_work && (is_on_grid || begins_grid(place)) {
+                self.add_cycle([&rests[last], rest], &work);
                 (last, work) = (place, Work::default());
                 continue;
             }
             work.hold_up = work.hold_up.max((rest.length_ns(), rest.span.end));
             work.idle_ns = work.idle_ns.max(rest.length_ns());
-            if rest.source.is_shared_with(grid.source) {
-                free_ns = rest.span.end;
+            if !is_work && (grid.is_in_place(rest) || rest.source == grid.source) {
+                // The timer was late, or the thread does not keep the grid.
+                work.resting_ns += rest.length_ns();
+                self.pause_votes += u64::from(rest.length_ns() > grid.usual_rest_ns / CLEAR_RATIO);
             }
         }
         Some(last)
     }
 
-    /// Counts the cycle between the ends of two rests. If the thread was free in between, that was last at `free_ns`.
-    fn add_cycle(&mut self, [before, rest]: [&Rest; 2], free_ns: u64, work: &Work) {
+    /// Counts the cycle between the ends of two rests.
+    fn add_cycle(&mut self, [before, rest]: [&Rest; 2], work: &Work) {
         let (period_ns, woken_ns) = (self.grid.period_ns, before.span.end);
         let gap_ns = self.grid.gap_ns(before, rest);
         let is_pause = work.idle_ns > PAUSE_NS.max(PAUSE_PERIODS * period_ns);
@@ -129,12 +120,15 @@ impl Cycles {
             return;
         }
         self.vote(before, rest);
+        // In a file without kinds of blocks, the other wake-up is more likely to have ended a wait for a lock.
+        let free_ns = if rest.source.place.is_some() { rest.other_wakeup_ns } else { 0 };
         let busy = woken_ns.max(free_ns).min(rest.span.start)..rest.span.start;
+        let busy_ns = (busy.end - busy.start).saturating_sub(work.unknown_ns);
         if self.grid.is_one_period(gap_ns) {
             (self.kept, self.kept_ns) = (self.kept + 1, self.kept_ns + gap_ns);
-            self.shared += u64::from(free_ns > woken_ns);
+            self.shared += u64::from(rest.other_wakeup_ns > woken_ns);
             self.work.add(work.ran_ns);
-        } else if (busy.end - busy.start).saturating_sub(work.unknown_ns) > period_ns {
+        } else if busy_ns > period_ns && work.resting_ns < busy_ns / 2 {
             self.add_overrun(busy, work);
         }
     }
@@ -149,8 +143,12 @@ impl Cycles {
         let change_ns = rest.length_ns().abs_diff(grid.usual_rest_ns);
         let is_clear =
             |large_ns: u64, small_ns| large_ns >= JITTER_NS && large_ns / CLEAR_RATIO >= small_ns;
-        if shift_ns <= grid.tolerance_ns() && is_clear(change_ns, shift_ns) {
-            // Jitter cannot change a rest by more than the tolerance, so one such cycle is evidence enough.
+        // A late timer makes any rest longer, but only a grid makes one shorter.
+        if rest.length_ns() < grid.usual_rest_ns
+            && shift_ns <= grid.tolerance_ns()
+            && is_clear(change_ns, shift_ns)
+        {
+            // Jitter cannot shorten a rest by more than the tolerance, so one such cycle is evidence enough.
             self.grid_votes += if change_ns > grid.tolerance_ns() { VOTE_RATIO } else { 1 };
         }
         self.pause_votes += u64::from(is_clear(shift_ns, change_ns));
@@ -174,38 +172,32 @@ impl Cycles {
         }
     }
 
-    fn evidence(&self, thread: &Thread, usual_work_ns: u64) -> Option<Evidence> {
+    fn has_deadline(&self, thread: &Thread) -> bool {
         // The kernel itself keeps the grid of a SCHED_DEADLINE thread.
         let has_grid = thread.prio < 0 || self.grid_votes >= VOTE_RATIO * self.pause_votes.max(1);
         if !has_grid || self.kept < LEAST_KEPT_PERIODS.max(self.overruns / 2) {
-            return None;
-        }
-        if is_real_time(thread) {
-            return Some(Evidence::RealTime);
+            return false;
         }
         let period_ns = self.grid.period_ns;
         let is_housekeeping = period_ns > LONGEST_ORDINARY_PERIOD_NS
-            || usual_work_ns < LEAST_WORK_NS.max(period_ns / WORK_DIVISOR)
+            || self.work.percentile_ns(50) < LEAST_WORK_NS.max(period_ns / WORK_DIVISOR)
             || self.shared > self.kept / SHARED_DIVISOR;
-        (self.missed >= LEAST_ORDINARY_MISSES && !is_housekeeping).then_some(Evidence::Grid)
+        is_real_time(thread) || (self.missed >= LEAST_ORDINARY_MISSES && !is_housekeeping)
     }
 
     /// Returns `None` unless the thread has a deadline and missed it.
     pub fn judge(&self, thread: &Arc<Thread>) -> Option<Overruns> {
-        let worst = self.sizes.iter().rfind(|size| size.missed > 0)?;
         let typical = self.sizes.iter().max_by_key(|size| size.missed)?;
-        let usual_work_ns = self.work.percentile_ns(50);
+
         let period_ns = self.kept_ns.checked_div(self.kept)?;
-        Some(Overruns {
+        (self.missed > 0 && self.has_deadline(thread)).then(|| Overruns {
             thread: thread.clone(),
-            evidence: self.evidence(thread, usual_work_ns)?,
             period_ns,
-            usual_work_ns,
             periods: self.kept + self.missed + self.overruns,
             missed: self.missed,
             count: self.overruns,
             lost_ns: self.missed.saturating_mul(period_ns),
-            worst: worst.longest.clone(),
+
             typical: typical.longest.clone(),
         })
     }

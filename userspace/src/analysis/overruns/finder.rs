@@ -7,7 +7,7 @@ use super::cycles::{Cycles, Overruns};
 use super::grid::Grid;
 use super::rests::{Rest, RestPicker, source_of};
 use crate::analysis::Filter;
-use crate::events::{Body, Event, TidMap};
+use crate::events::{Body, Event, ResourceKind, TidMap};
 use crate::timeline::{Interval, Kind, Observer, Thread};
 
 const BATCH_RESTS: usize = 64;
@@ -115,10 +115,13 @@ impl Observer for OverrunFinder<'_> {
 
     #[inline]
     fn event(&mut self, event: &Event) {
-        if let Body::Switch(switch) = &event.body
-            && switch.prev_state.is_dead()
-        {
+        let Body::Switch(switch) = &event.body else { return };
+        if switch.prev_state.is_dead() {
             self.retire(switch.prev.tid);
+        } else if switch.block_class.kind() == Some(ResourceKind::Timer)
+            && let Some(candidate) = self.candidates.get_mut(switch.prev.tid)
+        {
+            candidate.picker.is_same_sleep = switch.block_class.is_repeat();
         }
     }
 }

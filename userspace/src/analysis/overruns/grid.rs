@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::rests::{Rest, Source};
+use crate::events::ResourceKind;
 
 /// A shorter period cannot be told from the jitter of wake-ups, and a longer one is a schedule and no deadline.
 const PERIODS_NS: RangeInclusive<u64> = 400_000..=1_100_000_000;
@@ -86,6 +87,16 @@ impl Grid {
 
     pub fn may_begin_with(&self, rest: &Rest) -> bool {
         rest.source == self.source && rest.length_ns() >= self.least_rest_ns
+    }
+
+    /// Returns whether the rest is in the place where the thread awaits its period. A plain sleep in another call is part
+    /// of the work.
+    pub fn is_in_place(&self, rest: &Rest) -> bool {
+        match self.source.place {
+            Some(ResourceKind::Timer) => rest.is_same_sleep,
+            None => rest.source == self.source,
+            place => rest.source.place == place,
+        }
     }
 
     pub fn is_outlasted_by(&self, rest: &Rest) -> bool {

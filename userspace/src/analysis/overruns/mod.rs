@@ -15,5 +15,5 @@ mod rests;
 #[cfg(test)]
 mod tests;
 
-pub use cycles::{Evidence, Overruns};
+pub use cycles::Overruns;
 pub use finder::OverrunFinder;

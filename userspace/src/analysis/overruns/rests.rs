@@ -11,16 +11,8 @@ const SPENT_BUDGET_DIVISOR: u64 = 16;
 /// Where a thread rests, and what wakes it there. A thread's period has one source.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Source {
-    place: Option<ResourceKind>,
-    is_timer: bool,
-}
-
-impl Source {
-    /// Returns whether a rest of this source shows that a thread whose period comes from `pace` was free. A plain sleep
-    /// does not, since it may be part of the work.
-    pub fn is_shared_with(self, pace: Self) -> bool {
-        self.place == pace.place && !matches!(self.place, None | Some(ResourceKind::Timer))
-    }
+    pub place: Option<ResourceKind>,
+    pub is_timer: bool,
 }
 
 /// What a thread did between two rests.
@@ -33,6 +25,8 @@ pub struct Work {
     pub hold_up: (u64, u64),
     /// The longest block in which the thread may have had nothing to do.
     pub idle_ns: u64,
+    /// The time in rests that were like the usual ones and ended off the grid.
+    pub resting_ns: u64,
 }
 
 impl Work {
@@ -50,6 +44,8 @@ pub struct Rest {
     pub source: Source,
     /// How long the thread then waited for a CPU.
     pub delay_ns: u64,
+    /// Whether the rest is a plain sleep in the same call as the thread's last block.
+    pub is_same_sleep: bool,
     pub work_before: Work,
     /// When the thread was last woken in the same place by something else, as an event loop is by its sockets.
     pub other_wakeup_ns: u64,
@@ -70,6 +66,8 @@ pub struct RestPicker {
     other_wakeup: (Option<ResourceKind>, u64),
     /// When the thread's last idle block ended, if a timer ended it.
     pub timer_ns: Option<u64>,
+    /// The [`Rest::is_same_sleep`] of the block that the thread is in, which only its switch shows.
+    pub is_same_sleep: bool,
 }
 
 pub fn is_real_time(thread: &Thread) -> bool {
@@ -162,6 +160,7 @@ impl RestPicker {
             span,
             source,
             delay_ns: 0,
+            is_same_sleep: self.is_same_sleep,
             work_before: std::mem::take(&mut self.work),
             other_wakeup_ns,
         }
@@ -175,8 +174,9 @@ impl RestPicker {
             }
             _ => None,
         })?;
-        let has_yielded =
-            std::mem::take(&mut self.spent_ns) < budget_ns - budget_ns / SPENT_BUDGET_DIVISOR;
+        let has_yielded = self.spent_ns < budget_ns - budget_ns / SPENT_BUDGET_DIVISOR;
+        // The kernel takes what a thread has overdrawn from its next budget.
+        self.spent_ns = self.spent_ns.saturating_sub(budget_ns).checked_rem(budget_ns)?;
         has_yielded.then(|| self.rest(span, Source { place: None, is_timer: true }, delay.thread))
     }
 }

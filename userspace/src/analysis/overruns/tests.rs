@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use perfweave_abi::block::{kind, purpose};
+use perfweave_abi::block::{IS_REPEAT, kind, purpose};
 
-use super::{Evidence, OverrunFinder, Overruns};
+use super::{OverrunFinder, Overruns};
 use crate::analysis::Filter;
 use crate::events::perf_data::record::TaskId;
 use crate::events::perfweave_events::{Fact, Throttle};
@@ -98,10 +98,9 @@ fn summary(script: &Script) -> Option<(u64, u64, u64)> {
 fn a_thread_that_skips_periods_has_exact_figures() {
     let (script, wakeups) = AUDIO.script();
     let [found] = &find(&script, &Filter::default())[..] else { panic!() };
-    assert_eq!((found.evidence, found.period_ns), (Evidence::Grid, 5000 * US));
+    assert_eq!(found.period_ns, 5000 * US);
     assert_eq!((found.periods, found.count, found.missed, found.lost_ns), (204, 3, 6, 30_000 * US));
-    assert_eq!(found.worst, wakeups[49] * US..(wakeups[49] + 12_500) * US);
-    assert!(found.usual_work_ns.abs_diff(1100 * US) < 20 * US);
+    assert_eq!(found.typical, wakeups[49] * US..(wakeups[49] + 12_500) * US);
 }
 
 #[test]
@@ -133,8 +132,8 @@ fn the_example_ends_with_the_block_that_caused_the_overrun() {
         let (script, wakeups) = busy.script();
         let [found] = &find(&script, &Filter::default())[..] else { panic!("{class}") };
         assert_eq!(found.count, 3, "{class}");
-        assert!(wakeups.contains(&(found.worst.start / US)));
-        assert!((14_300..=14_900).contains(&((found.worst.end - found.worst.start) / US)));
+        assert!(wakeups.contains(&(found.typical.start / US)));
+        assert!((14_300..=14_900).contains(&((found.typical.end - found.typical.start) / US)));
     }
 }
 
@@ -156,7 +155,7 @@ fn housekeeping_has_no_deadline_unless_it_is_real_time() {
     for light in [Loop { work_us: 30, ..AUDIO }, slow] {
         assert_eq!(light.found(), None);
         let found = find(&Loop { actor: REAL_TIME, ..light }.script().0, &Filter::default());
-        assert_eq!((found[0].evidence, found[0].count), (Evidence::RealTime, 3));
+        assert_eq!(found[0].count, 3);
     }
 }
 
@@ -201,6 +200,25 @@ fn a_short_sleep_in_every_cycle_does_not_hide_the_period() {
         script.resume(woken_us + 700, ORDINARY, TIMER);
     }
     assert_eq!(summary(&script), Some((50, 3, 6)));
+}
+
+#[test]
+fn a_late_timer_is_no_overrun() {
+    for actor in [ORDINARY, REAL_TIME] {
+        assert_eq!(Loop { actor, long_class: Some(SLEEP | IS_REPEAT), ..AUDIO }.found(), None);
+    }
+}
+
+#[test]
+fn a_thread_that_goes_from_one_fixed_pause_to_another_has_no_period() {
+    let (mut script, mut now_us) = (Script::new(1), START_US);
+    for job in 0..200 {
+        script.resume(now_us, REAL_TIME, TIMER);
+        now_us += if job < 40 { 50 } else { 100 + job * 137 % 900 };
+        script.block(now_us, REAL_TIME, SLEEP);
+        now_us += if job < 40 { 5000 } else { 2000 };
+    }
+    assert_eq!(summary(&script), None);
 }
 
 #[test]

@@ -22,10 +22,14 @@ const LABEL_COLUMNS: usize = 60;
 pub fn summary(finding: &Finding) -> String {
     match &finding.effect {
         None => losses(finding),
-        Some(Effect::Overruns(Overruns { thread: victim, period_ns, periods, missed, .. })) => {
+        Some(Effect::Overruns(overruns @ Overruns { period_ns, periods, missed, .. })) => {
+            let link = match overruns.count {
+                ..=1 => ":".to_owned(),
+                many => format!(" in {}, as when", count(many, "overrun")),
+            };
             format!(
-                "{} missed {} of its {} of {}, as when {}",
-                thread(victim),
+                "{} missed {} of its {} of {}{link} {}",
+                thread(&overruns.thread),
                 HumanCount(*missed),
                 count(*periods, "period"),
                 duration(*period_ns),
@@ -34,12 +38,14 @@ pub fn summary(finding: &Finding) -> String {
         }
         Some(Effect::Serial(step, length_ns)) => {
             let spare = step.spare_cpus().round().max(1.0);
+            // On a busy machine, other programs take the CPUs that the command leaves.
+            let state = if step.idle_cpus().round() >= spare { "idle" } else { "unused" };
             let (times, link) = match step.executions {
                 ..=1 => (String::new(), ":"),
                 many => (format!(", {} times in a row", HumanCount(many)), ", as when"),
             };
             format!(
-                "{} held the command up for {} of its {}{times}, and left {spare} of its {} without work{link} {}",
+                "{} held the command up for {} of its {}{times}, and left {spare} of its {} {state}{link} {}",
                 Printable(step.program.bytes()),
                 duration(step.serial_ns),
                 duration(*length_ns),
