@@ -6,7 +6,6 @@ use std::fs::File;
 use perfweave_abi::block::kind;
 use proptest::prelude::{any, prop, proptest};
 use proptest::test_runner::Config;
-use serde_json::Value;
 
 use crate::analysis::Filter;
 use crate::analysis::blame::{Blame, Counted};

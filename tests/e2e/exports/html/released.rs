@@ -124,7 +124,7 @@ fn a_flame_graph_is_searched_and_zoomed_by_keyboard_and_pointer() {
 
     page.type_into("#flame-search", "HOLDER|reindex");
     let samples: u64 = run.folded("--comm holder,reindex").iter().map(|(_, width)| width).sum();
-    assert_contains(&page.text("#flame-found"), &format!("2 frames: {samples} samples"));
+    assert_contains(&page.text("#flame-found"), &format!("The matches have {samples} samples"));
     page.press("Enter");
     page.press("Enter");
     assert_eq!(trail(&mut page), "all,reindex");

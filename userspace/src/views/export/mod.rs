@@ -16,7 +16,7 @@ use anyhow::Result;
 use gather::gather;
 pub use options::{ExportOptions, Format, Table};
 
-use super::html;
+use super::{html, text};
 use crate::analysis::profiles::ProfileKind;
 use crate::programs::symbols::Symbols;
 use crate::recording::read::{BlindSpot, Coverage};
@@ -61,10 +61,7 @@ pub fn blind_spots(
     let (of_blocks, of_stacks) =
         (coverage.blind_spot_of_blocks(), coverage.blind_spots_of_stacks(has_blocks));
     match format {
-        Format::Html => {
-            let of_stacks = coverage.blind_spots_of_stacks(true);
-            coverage.blind_spots_of_requests().into_iter().chain(of_stacks).collect()
-        }
+        Format::Html => text::report::blind_spots(coverage),
         Format::Parquet => Vec::from_iter(of_blocks),
         Format::Perfetto => Vec::from_iter(of_blocks.filter(|_| has_blocks)),
         _ if profile == ProfileKind::OffCpu => Vec::new(),

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::blame::BlameViews;
 use super::examples;
 use super::heat_map::HeatMaps;
+use crate::analysis::Filter;
 use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, Subject, WorstDelays};
 use crate::analysis::groups::Grouping;
 use crate::analysis::latency::{Latencies, LatencyReport};
@@ -27,6 +28,8 @@ const WAITS_SHOWN: usize = 4;
 const DELAYS_OF_ONE_THREAD: usize = 3;
 /// The most blocks that are shown though they may have been idle, unless the filter names threads.
 const UNDECIDED_SHOWN: usize = 2;
+/// This many more delays are found than are shown, to replace those that are left out.
+const SPARE_DELAYS: usize = 12;
 /// The slowest requests have a waterfall, and so does the slowest of each of the slowest labels.
 const REQUESTS_SHOWN: usize = 8;
 const LABELS_SHOWN: usize = 8;
@@ -45,6 +48,16 @@ pub struct Contents<'a> {
     pub health: check::Report,
 }
 
+/// Leaves out the recorder's own delays and most blocks that may have been idle, unless the filter names threads.
+fn worth_showing(delays: WorstDelays, filter: &Filter) -> impl Iterator<Item = ExplainedDelay> {
+    let mut places = 0..UNDECIDED_SHOWN;
+    let asked =
+        delays.into_delays().into_iter().filter(|delay| !filter.is_unasked_recorder(&delay.thread));
+    asked.filter(move |delay| {
+        delay.subject != Subject::Undecided || filter.has_thread_filter() || places.next().is_some()
+    })
+}
+
 impl<'a> Contents<'a> {
     pub fn read(
         options: &'a ExportOptions,
@@ -56,10 +69,13 @@ impl<'a> Contents<'a> {
         let counts_stalls = coverage.has_block_kinds || options.shows_blocks;
         let per_thread = (!filter.has_thread_filter()).then_some(DELAYS_OF_ONE_THREAD);
         let query = |worst, blocks| Query { filter: filter.clone(), worst, per_thread, blocks };
-        let queries = match counts_stalls {
-            true => vec![query(DELAYS_SHOWN, Blocks::Stalls), query(WAITS_SHOWN, Blocks::None)],
-            false => vec![query(DELAYS_SHOWN, Blocks::None)],
+        let lists: &[_] = match counts_stalls {
+            true => &[(DELAYS_SHOWN, Blocks::Stalls), (WAITS_SHOWN, Blocks::None)],
+            false => &[(DELAYS_SHOWN, Blocks::None)],
         };
+        let queries = Vec::from_iter(
+            lists.iter().map(|&(shown, blocks)| query(shown + SPARE_DELAYS, blocks)),
+        );
         let on_cpu_event = options.on_cpu_event()?;
         std::thread::scope(|scope| {
             let checking = std::thread::Builder::new()
@@ -84,14 +100,10 @@ impl<'a> Contents<'a> {
                 (profiler.into_profiles(), requests.map(RequestReport::of_search));
             requests.take_if(|report| !report.has_any && !coverage.has_requests);
 
-            let mut worst = Vec::from_iter(delays.into_iter().flat_map(WorstDelays::into_delays));
-            worst.retain(|delay| !filter.is_unasked_recorder(&delay.thread));
-            let mut undecided = 0..UNDECIDED_SHOWN;
-            worst.retain(|delay| {
-                delay.subject != Subject::Undecided
-                    || filter.has_thread_filter()
-                    || undecided.next().is_some()
-            });
+            let lists = delays.into_iter().zip(lists);
+            let mut worst = Vec::from_iter(
+                lists.flat_map(|(delays, &(shown, _))| worth_showing(delays, filter).take(shown)),
+            );
             requests.iter_mut().for_each(|report| worst.append(&mut report.worst));
             worst.extend(by_label.requests.into_iter().map(ExplainedDelay::of_request));
             worst.sort_by_cached_key(examples::id);

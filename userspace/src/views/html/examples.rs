@@ -134,8 +134,9 @@ pub fn read(
 }
 
 fn first_like<'a>(delay: &'a ExplainedDelay, all: &[&'a ExplainedDelay]) -> &'a ExplainedDelay {
-    let own = likeness::of_delay(delay);
-    all.iter().find(|other| own.is_some() && likeness::of_delay(other) == own).unwrap_or(&delay)
+    let story = |of: &ExplainedDelay| Some((of.subject, likeness::of_delay(of)?));
+    let own = story(delay);
+    all.iter().find(|other| own.is_some() && story(other) == own).unwrap_or(&delay)
 }
 
 fn describe_example(

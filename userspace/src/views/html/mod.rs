@@ -9,6 +9,7 @@ mod flame;
 mod heat_map;
 mod lanes;
 mod names;
+mod placement;
 mod requests;
 mod resources;
 mod subject;

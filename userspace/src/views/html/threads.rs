@@ -70,12 +70,8 @@ pub fn describe(report: &LatencyReport, counts_stalls: bool) -> ThreadsData {
     };
     let stalled_ns = all.iter().map(|row| if_counted(row.stalled_ns)).fold(0, u64::saturating_add);
     let causes = CauseName::OF_WAITS.map(total).into_iter().chain([("stall", stalled_ns)]);
-    let rule = report
-        .coverage
-        .cannot_tell_stalls()
-        .then(|| caveats::idle_rule(report.coverage).to_owned());
     ThreadsData {
-        notes: Caveat::of(report).iter().flat_map(caveats::caveat).chain(rule).collect(),
+        notes: Caveat::of(report).iter().flat_map(caveats::caveat).collect(),
         count: active.len(),
         rows: active.into_iter().take(THREADS_SHOWN).map(thread).collect(),
         causes: causes.filter(|&(_, ns)| ns > 0).collect(),

@@ -2,19 +2,18 @@
 //! that the part sums. What a waker, a busy worker or a callee did meanwhile is nested in the step that waited for it.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::names::{MANY, Tone};
+use super::placement::{Wanted, known_spans};
 use super::track::{Slice, SliceData, Track};
-use crate::analysis::explain::parts::SpanList;
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, StackFrame, Subject};
 use crate::events::ResourceKind;
 use crate::recording::read::Coverage;
 use crate::text::{count, shortened};
 use crate::timeline::replay::Focus;
-use crate::timeline::{Cause, CauseName, Interval, Segment, State, Thread, WaitReason};
+use crate::timeline::{CauseName, Interval, State};
 use crate::views::text::{delay as words, stack};
 
 /// No part is followed further once a waterfall has this many steps.
@@ -59,17 +58,20 @@ pub struct Step {
     nested: Vec<Step>,
 }
 
-/// The segments of `owner` that lie in `spans` and have the cause of `example`.
-struct Wanted {
-    owner: Arc<Thread>,
-    spans: SpanList,
-    example: Segment,
-}
-
 struct Builder {
     coverage: Coverage,
     whole_ns: u64,
     steps: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    /// The example, or the request that one of its calls caused.
+    delay: &'a ExplainedDelay,
+    /// The depth is 1 for the delay's own parts.
+    depth: usize,
+    /// Whether any block here is a stall, as in a request and in the thread that a request is queued for.
+    blocks_hold_up: bool,
 }
 
 impl Builder {
@@ -89,35 +91,32 @@ impl Builder {
         Step { description, track, wanted: None, nested: Vec::new() }
     }
 
-    fn delay(&mut self, delay: &ExplainedDelay) -> Step {
-        let (ns, heading) = (delay.duration_ns(), words::heading(delay, delay.duration_ns()));
-        let mut step = self.step(ns, heading, Tone::Whole, std::slice::from_ref(&delay.span));
-        step.nested = self.parts(delay, &delay.parts, 1);
+    fn delay(&mut self, delay: &ExplainedDelay, prefix: &str) -> Step {
+        let heading = prefix.to_owned() + &words::heading(delay, delay.duration_ns());
+        let mut step =
+            self.step(delay.duration_ns(), heading, Tone::Whole, std::slice::from_ref(&delay.span));
+        let blocks_hold_up = matches!(delay.subject, Subject::Request | Subject::Stall);
+        step.nested = self.parts(&delay.parts, Place { delay, depth: 1, blocks_hold_up });
         step
     }
 
-    /// `depth` is 1 for the delay's own parts.
-    fn parts(&mut self, delay: &ExplainedDelay, parts: &[Part], depth: usize) -> Vec<Step> {
+    fn parts(&mut self, parts: &[Part], place: Place) -> Vec<Step> {
         if self.steps >= STEPS_LIMIT {
             return Vec::new();
         }
         let (listed, others) = words::listed_parts(parts, self.whole_ns);
-        let mut steps = Vec::from_iter(listed.iter().map(|part| self.part(delay, part, depth)));
+        let mut steps = Vec::from_iter(listed.iter().map(|part| self.part(part, place)));
         if let Some((number, ns)) = others.filter(|_| !steps.is_empty()) {
             steps.push(self.step(ns, count(number as u64, "smaller part"), Tone::Blocked, &[]));
         }
         steps
     }
 
-    fn part(&mut self, delay: &ExplainedDelay, part: &Part, depth: usize) -> Step {
-        let known = known_spans(part, delay);
-        let text = words::part(part, delay, depth, self.coverage);
-        let mut step = self.step(
-            part.ns,
-            text,
-            tone(part, delay, depth),
-            known.as_deref().unwrap_or_default(),
-        );
+    fn part(&mut self, part: &Part, Place { delay, depth, blocks_hold_up }: Place) -> Step {
+        let known = known_spans(part, delay.request.as_deref().filter(|_| depth == 1));
+        let (text, tone) =
+            (words::part(part, delay, depth, self.coverage), tone(part, blocks_hold_up));
+        let mut step = self.step(part.ns, text, tone, known.as_deref().unwrap_or_default());
         step.wanted = known.is_none().then(|| Wanted::of_part(part)).flatten();
         step.description.remarks =
             words::remarks(part).iter().map(|remark| sentence(remark)).collect();
@@ -125,16 +124,13 @@ impl Builder {
             return step;
         }
         step.description.stacks = stack::of_part(part, None).map(describe_stack).collect();
-        step.nested = self.parts(delay, &part.parts, depth + 1);
+        let blocks_hold_up = part.cause == CauseName::Queued;
+        step.nested = self.parts(&part.parts, Place { delay, depth: depth + 1, blocks_hold_up });
         if let Some(RequestWait::Calls(index, group)) = &part.request_wait
             && let Some(callee) = delay.callee(*index)
         {
-            let mut callee = self.delay(callee);
-            callee
-                .description
-                .words
-                .insert_str(0, if group.count > 1 { "the longest: " } else { "" });
-            step.nested.push(callee);
+            step.nested
+                .push(self.delay(callee, if group.count > 1 { "the longest: " } else { "" }));
         }
         step
     }
@@ -145,32 +141,12 @@ pub fn sentence(text: &str) -> String {
     console::truncate_str(text, 400, "…").into_owned()
 }
 
-/// Returns the spans that a part fills, or `None` if the part does not say which they are.
-fn known_spans(part: &Part, delay: &ExplainedDelay) -> Option<Vec<Range<u64>>> {
-    match (&part.request_wait, delay.request.as_ref().and_then(|request| request.socket.as_ref())) {
-        (Some(RequestWait::Calls(index, _)), Some(socket)) => {
-            let waits = socket
-                .waits
-                .iter()
-                .filter(|wait| matches!(wait.reason, WaitReason::Call(of) if of == *index));
-            Some(waits.map(|wait| wait.span.clone()).collect())
-        }
-        _ => (part.ns >= part.spans.total_ns()).then(|| part.spans.all().to_vec()),
-    }
-}
-
-fn tone(part: &Part, delay: &ExplainedDelay, depth: usize) -> Tone {
+fn tone(part: &Part, blocks_hold_up: bool) -> Tone {
     let state = part.segment.as_ref().map(|segment| segment.state);
     let is_for_event = part.resource.as_ref().is_none_or(|resource| {
         use ResourceKind::{Child, Other, Pipe, Poll, Socket, Timer};
         matches!(resource.kind, Child | Other | Pipe | Poll | Socket | Timer)
     });
-    // Any block of a request's own thread holds the request up. Of a waker's blocks, only the kind is known here.
-    let holds_up = match delay.subject {
-        Subject::Request | Subject::Stall if depth == 1 => true,
-        Subject::Idle | Subject::Undecided if depth == 1 => false,
-        _ => !is_for_event,
-    };
     match (part.cause, state) {
         (CauseName::Queued, _) => Tone::Queue,
         (CauseName::Call, _) => Tone::Call,
@@ -182,7 +158,7 @@ fn tone(part: &Part, delay: &ExplainedDelay, depth: usize) -> Tone {
         (CauseName::Unknown, None | Some(State::Unknown)) if part.resource.is_none() => {
             Tone::Unknown
         }
-        _ if holds_up => Tone::Stall,
+        _ if blocks_hold_up || !is_for_event => Tone::Stall,
         _ => Tone::Blocked,
     }
 }
@@ -202,61 +178,9 @@ fn describe_stack((label, stack): (&'static str, &[StackFrame])) -> StackData {
     }
 }
 
-impl Wanted {
-    fn of_part(part: &Part) -> Option<Self> {
-        let unknown =
-            part.is_unaccounted().then(|| Segment::new(0..0, State::Unknown, Cause::Unknown, None));
-        let example = part.segment.clone().or(unknown)?;
-        Some(Self { owner: part.owner.clone(), spans: part.spans.clone(), example })
-    }
-
-    fn is_like(&self, segment: &Segment) -> bool {
-        let is_cause = match (&segment.cause, &self.example.cause) {
-            (Cause::Task(a), Cause::Task(b)) => {
-                (a.serial, a.digest, segment.cpu) == (b.serial, b.digest, self.example.cpu)
-            }
-            (Cause::Interrupt { name: a, .. }, Cause::Interrupt { name: b, .. }) if a != b => false,
-            (a, b) => a.name() == b.name(),
-        };
-        is_cause && (segment.state == State::Blocked) == (self.example.state == State::Blocked)
-    }
-
-    /// Adds the wanted segments of an interval to the track. Segments that only interrupts separate are one slice.
-    fn collect(&self, interval: &Interval, tone: Tone, track: &mut Track, limit: usize) {
-        let is_interrupt = |segment: &&Segment| {
-            matches!(segment.cause, Cause::Interrupt { .. }) && !self.is_like(segment)
-        };
-        for span in self.spans.overlaps(&interval.span) {
-            let (mut slices, mut is_open) = (Vec::<Slice>::new(), false);
-            for segment in
-                interval.segments_in(&span).iter().filter(|segment| !is_interrupt(segment))
-            {
-                let piece = segment.span.start.max(span.start)..segment.span.end.min(span.end);
-                if piece.is_empty() || !self.is_like(segment) {
-                    is_open = false;
-                    continue;
-                }
-                let slice = Slice::new(piece, MANY, tone);
-                match slices.last_mut() {
-                    // Turns on a crowded CPU lie anywhere in the wait.
-                    _ if segment.is_summed => {
-                        slices.push(Slice { span: span.clone(), is_merged: true, ..slice })
-                    }
-                    Some(last) if is_open => {
-                        last.absorb(&Slice { is_merged: last.span.end < slice.span.start, ..slice })
-                    }
-                    _ => slices.push(slice),
-                }
-                is_open = !segment.is_summed;
-            }
-            slices.into_iter().for_each(|slice| track.extend(slice, limit));
-        }
-    }
-}
-
 impl Step {
     pub fn of_delay(delay: &ExplainedDelay, coverage: Coverage) -> Self {
-        Builder { coverage, whole_ns: delay.duration_ns(), steps: 0 }.delay(delay)
+        Builder { coverage, whole_ns: delay.duration_ns(), steps: 0 }.delay(delay, "")
     }
 
     pub fn track_count(&self) -> usize {
@@ -264,16 +188,16 @@ impl Step {
     }
 
     pub fn foci(&self) -> Vec<Focus<'_>> {
-        let own =
-            self.wanted.iter().map(|wanted| Focus::Thread(&wanted.owner, wanted.spans.extent()));
-        own.chain(self.nested.iter().flat_map(Self::foci)).collect()
+        self.wanted
+            .iter()
+            .map(Wanted::focus)
+            .chain(self.nested.iter().flat_map(Self::foci))
+            .collect()
     }
 
     /// Gives an interval to this step and those nested in it. No track gets more than `limit` slices.
     pub fn add(&mut self, interval: &Interval, limit: usize) {
-        if let Some(wanted) =
-            self.wanted.as_ref().filter(|wanted| wanted.owner.serial == interval.thread.serial)
-        {
+        if let Some(wanted) = &self.wanted {
             wanted.collect(interval, self.description.tone, &mut self.track, limit);
         }
         self.nested.iter_mut().for_each(|step| step.add(interval, limit));

@@ -4,6 +4,7 @@ use perfweave_abi::block::kind;
 use serde_json::{Value, json};
 
 use super::sockets::CALLS;
+use super::stalls::MUTEX;
 use super::{ASLEEP, HOG, HOLDER, IDLE, Trace, US, VICTIM, a_wait_behind_two_tasks, victim};
 use crate::analysis::Filter;
 use crate::events::{BlockClass, Context, TaskState};
@@ -73,7 +74,7 @@ fn a_request_is_its_queueing_its_work_and_its_call_with_the_callee_inside() {
             " queue 0..500",
             "  run 0..500",
             " run 500..900 4500..5000",
-            " call 900..4500",
+            " call 900..4490",
             "  whole 900..4500",
             "   queue 900..1500",
             "    run 900..1500",
@@ -121,7 +122,7 @@ fn a_slice_that_reaches_beyond_the_picture_is_whole_or_says_that_it_is_not() {
 #[test]
 fn a_stall_is_in_the_threads_and_on_its_own_row_of_the_heat_map_without_being_asked_for() {
     let mut trace = Trace::starting_with([VICTIM, HOLDER]);
-    trace.switch(1000, 0, ASLEEP, IDLE).block_class = BlockClass(kind::FILE_LOCK);
+    trace.switch(1000, 0, ASLEEP, IDLE).block_class = BlockClass(MUTEX);
     trace.wake(8000, 1, VICTIM, Context::Task);
     trace.switch(8100, 0, TaskState::RUNNABLE, VICTIM);
     let page = trace.page(&victim());
@@ -134,4 +135,18 @@ fn a_stall_is_in_the_threads_and_on_its_own_row_of_the_heat_map_without_being_as
         (&cell[4], &page["examples"][0]["kind"]),
         (&page["examples"][0]["id"], &json!("stall"))
     );
+}
+
+#[test]
+fn each_label_leads_to_its_slowest_request_though_others_are_slower() {
+    let mut trace = Trace::starting_with([VICTIM, IDLE]);
+    for id in 1..=20 {
+        let start_us = u64::from(id) * 400;
+        trace.start(start_us..start_us, VICTIM, id, if id > 2 { "GET /slow" } else { "GET /fast" });
+        trace.answer(start_us + u64::from(id) * 10, VICTIM, id);
+    }
+    let page = trace.page(&Filter::default());
+    let fast = all(&page["requests"]["groups"]).find(|it| it["name"] == "GET /fast").unwrap();
+    let example = all(&page["examples"]).find(|it| it["id"] == fast["example"]).unwrap();
+    assert_eq!(example["duration_ns"], 20 * US);
 }

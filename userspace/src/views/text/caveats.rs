@@ -54,17 +54,6 @@ fn unknown_threads(threads: &[UnknownThread], all_ns: u64) -> String {
         + if named_ns < all_ns { " and others" } else { "" }
 }
 
-/// Returns the rule by which the reports tell stalls from idleness in this recording.
-pub fn idle_rule(coverage: Coverage) -> &'static str {
-    if coverage.has_sockets {
-        "A block is a stall if it is on a lock, a disk, memory or a full buffer, or if a request or a call was waiting for the \
-         thread. For a thread outside the target, whose sockets are not recorded, perfweave cannot always tell."
-    } else {
-        "A block on a lock, a disk, memory or a full buffer is a stall, as is any block in a marked request. Without sockets, \
-         perfweave cannot tell whether any other wait held something up."
-    }
-}
-
 /// Returns what a thread is said to be in a block that is no stall.
 pub fn not_stalled(coverage: Coverage) -> &'static str {
     if coverage.has_sockets { "idle or asleep" } else { "blocked and may have been idle" }

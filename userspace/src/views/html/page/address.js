@@ -60,6 +60,15 @@ const address = (() => {
   }
 
   /**
+   * Makes a change that Back undoes, and scrolls to `changes.at`.
+   * @param {Changes} changes
+   */
+  function visit(changes) {
+    go(changes);
+    scroll();
+  }
+
+  /**
    * Makes one of many small changes, which gets no entry of its own in the history.
    * @param {Changes} changes
    */
@@ -81,8 +90,7 @@ const address = (() => {
     anchor.onclick = (event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
-      go(changes);
-      if (!stays) scroll();
+      (stays ? go : visit)(changes);
     };
     return anchor;
   }
@@ -99,14 +107,24 @@ const address = (() => {
   return {
     go,
     adjust,
+    visit,
     link,
     /** @param {string} key */
     get: (key) => state.get(key) ?? "",
-    /** Returns the numbers of a value such as `3_17`. @param {string} key */
+    /**
+     * Returns the numbers of a value such as `3_17`.
+     * @param {string} key
+     */
     numbers: (key) => (state.get(key) || "none").split("_").map(Number).filter(Number.isFinite),
-    /** Returns the whole address, with the changes. @param {Changes} changes */
+    /**
+     * Returns the whole address, with the changes.
+     * @param {Changes} changes
+     */
     with: (changes) => new URL(`#${changed(changes)}`, location.href).href,
-    /** Calls `show` at the start, and whenever one of the keys changes. @type {(keys: string[], show: () => void) => void} */
+    /**
+     * Calls `show` at the start, and whenever one of the keys changes.
+     * @type {(keys: string[], show: () => void) => void}
+     */
     watch: (keys, show) => void views.push({ keys, shown: null, show }),
     start() {
       addEventListener("popstate", arrive);

@@ -3,7 +3,8 @@
 /** @typedef {{name: string, ns: number, top: number, thickness: number, used: number}} BlameNode */
 
 /** @param {Reason} reason */
-const reasonTone = ({ is_wait, relation }) => (is_wait ? ({ neighbour: "wait", own: "call", quota: "quota" }[relation ?? ""] ?? "unknown") : "stall");
+const reasonTone = ({ is_wait, relation }) =>
+  is_wait ? ({ neighbour: "wait", own: "call", quota: "quota" }[relation ?? ""] ?? "unknown") : "stall";
 
 /**
  * Returns the two columns of a picture, and the links between them.
@@ -30,12 +31,21 @@ function blameGraph({ victims }) {
 
 function showBlame() {
   const [BAND_PIXELS, ROW_PIXELS, GAP_PIXELS, BAR_PIXELS] = [180, 16, 6, 5];
-  const KEYS = { wait: "a neighbour had the CPU", call: "its own threads had it", quota: "a quota", stall: "a stall", unknown: "other" };
+  const KEYS = {
+    wait: "a neighbour had the CPU",
+    call: "its own threads had it",
+    quota: "a quota",
+    stall: "a stall",
+    unknown: "other",
+  };
   const canvas = canvasById("blame-picture");
   const chosen = addTabs("blame", data.blame.pictures, { at: "culprits" });
   const setTargets = explorable(canvas);
 
-  /** Gives each node its place in a column, and returns the column's height. @type {(nodes: BlameNode[], scale: number) => number} */
+  /**
+   * Gives each node its place in a column, and returns the column's height.
+   * @type {(nodes: BlameNode[], scale: number) => number}
+   */
   const stack = (nodes, scale) =>
     nodes.reduce((top, node) => {
       const [thickness, room] = [Math.max(node.ns * scale, 1), Math.max(node.ns * scale, ROW_PIXELS)];
@@ -65,14 +75,23 @@ function showBlame() {
       const [start, end] = [victim, culprit].map((node) => node.top + node.used);
       [victim, culprit].forEach((node) => (node.used += reason.ns * scale));
       const curve = (/** @type {number[]} */ [y, x, toY]) => `C${middle} ${y} ${middle} ${toY} ${x} ${toY}`;
-      const path = new Path2D(`M${from} ${start}${curve([start, to, end])}v${thickness}${curve([end + thickness, from, start + thickness])}Z`);
+      const path = new Path2D(
+        `M${from} ${start}${curve([start, to, end])}v${thickness}${curve([end + thickness, from, start + thickness])}Z`,
+      );
       Object.assign(pen, { fillStyle: theme(reasonTone(reason)), globalAlpha: 0.6 });
       pen.fill(path);
       const detail = reason.detail && ` (${reason.detail})`;
       return {
-        ...{ key: String(index), x: from, y: start, width: 24, height: thickness },
-        words: () => `${victim.name}: ${duration(reason.ns)}, ${percent(reason.ns, victim.ns)}\n${reason.name}${detail}`,
-        open: matchingThreads(victim.name).length ? () => address.link({ at: "threads", thread: victim.name }, []).click() : undefined,
+        key: String(index),
+        x: from,
+        y: start,
+        width: 24,
+        height: thickness,
+        words: () =>
+          `${victim.name}: ${duration(reason.ns)}, ${percent(reason.ns, victim.ns)}\n${reason.name}${detail}`,
+        open: matchingThreads(victim.name).length
+          ? () => address.visit({ at: "threads", thread: victim.name })
+          : undefined,
         contains: (x, y) => pen.isPointInPath(path, x * devicePixelRatio, y * devicePixelRatio),
       };
     });
@@ -80,7 +99,10 @@ function showBlame() {
     drawNodes(pen, left, from - BAR_PIXELS, 0, from - BAR_PIXELS - 6);
     drawNodes(pen, right, to, to + BAR_PIXELS + 6, from - BAR_PIXELS - 6);
     const used = new Set(links.map(({ reason }) => reasonTone(reason)));
-    fill(byId("blame-legend"), ...Object.entries(KEYS).map(([tone, words]) => used.has(tone) && legendKey(tone, words)));
+    fill(
+      byId("blame-legend"),
+      ...Object.entries(KEYS).map(([tone, words]) => used.has(tone) && legendKey(tone, words)),
+    );
     setTargets(bands.map((band) => [band]));
   }
 

@@ -46,7 +46,8 @@ const grouped = (number) => number.toLocaleString("en-US");
 const count = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @type {(part: number, whole: number) => string} */
-const percent = (part, whole) => (part > 0 && part < whole / 1000 ? "under 0.1%" : `${Number(((100 * part) / whole).toFixed(1))}%`);
+const percent = (part, whole) =>
+  part > 0 && part < whole / 1000 ? "under 0.1%" : `${Number(((100 * part) / whole).toFixed(1))}%`;
 
 /**
  * Formats a duration as the text reports do. A tick's label has as many figures as it needs.
@@ -54,7 +55,11 @@ const percent = (part, whole) => (part > 0 && part < whole / 1000 ? "under 0.1%"
  */
 function duration(ns, isTick = false) {
   if (ns === 0) return "0";
-  const units = /** @type {const} */ ([[999.5e6, 1e9, "s"], [999.5e3, 1e6, "ms"], [1e3, 1e3, "µs"]]);
+  const units = /** @type {const} */ ([
+    [999.5e6, 1e9, "s"],
+    [999.5e3, 1e6, "ms"],
+    [1e3, 1e3, "µs"],
+  ]);
   const [, scale, unit] = units.find(([least]) => Math.abs(ns) >= least) ?? [0, 1, "ns"];
   const size = Math.abs(ns / scale);
   const decimals = scale === 1 ? 0 : Number(size < 99.95) + Number(size < 9.995);
@@ -65,7 +70,8 @@ function duration(ns, isTick = false) {
  * Formats a time of the report on the recording's clock, as `--time` takes it.
  * @param {number} ns
  */
-const timestamp = (ns) => ((data.subject.start_us + Math.floor((ns + data.subject.start_rest_ns) / 1000)) / 1e6).toFixed(6);
+const timestamp = (ns) =>
+  ((data.subject.start_us + Math.floor((ns + data.subject.start_rest_ns) / 1000)) / 1e6).toFixed(6);
 
 /**
  * Returns a button that copies a text, and says so.
@@ -88,7 +94,12 @@ function copyButton(title, text) {
 
 /** @param {string} command */
 const commandLine = (command) =>
-  element("span", { className: "command" }, element("code", {}, command), copyButton("Copy", () => command));
+  element(
+    "span",
+    { className: "command" },
+    element("code", {}, command),
+    copyButton("Copy", () => command),
+  );
 
 /**
  * Returns a bar with a stripe for each share of its length.

@@ -6,17 +6,30 @@ const panelOf = (example) => (example.kind === "request" ? "request" : "delay");
 /** @param {string | null} id */
 const exampleById = (id) => data.examples.find((example) => example.id === id);
 
-/** Returns a panel's examples, with the longest first. @param {string} panel */
+/**
+ * Returns a panel's examples, with the longest first.
+ * @param {string} panel
+ */
 const examplesOf = (panel) => data.examples.filter((example) => panelOf(example) === panel);
 
-/** Returns the examples that a panel lists. Each stands for those that are like it. @param {string} panel */
+/**
+ * Returns the examples that a panel lists. Each stands for those that are like it.
+ * @param {string} panel
+ */
 const listedOf = (panel) => examplesOf(panel).filter(({ id, like }) => id === like);
 
-/** Returns the number of the entry that stands for an example in its list. @param {Example} example */
+/**
+ * Returns the number of the entry that stands for an example in its list.
+ * @param {Example} example
+ */
 const numberOf = (example) => listedOf(panelOf(example)).findIndex(({ id }) => id === example.like) + 1;
 
 /** @param {Example} example */
-const showingExample = (example) => ({ at: panelOf(example), [panelOf(example)]: example.id, [`${panelOf(example)}-zoom`]: null });
+const showingExample = (example) => ({
+  at: panelOf(example),
+  [panelOf(example)]: example.id,
+  [`${panelOf(example)}-zoom`]: null,
+});
 
 /**
  * Returns a link to the example's waterfall, or plain text if there is no example.
@@ -50,8 +63,16 @@ function aboutExample(example) {
     return id === example.id && element("p", {}, back, `: ${sentence}`);
   });
   const alike = data.examples.filter((other) => other.like === example.like && other !== example);
-  const links = alike.map((other) => exampleLink(other, `${duration(other.duration_ns)} ${other.thread}`));
-  return [...findings, alike.length > 0 && element("p", { className: "leads-to quiet" }, element("span", {}, "Like this one:"), ...links)];
+  const links = alike.map((other) =>
+    exampleLink(
+      other,
+      `${duration(other.duration_ns)} ${other.tid === example.tid ? "" : `of ${other.thread} `}at ${duration(other.at_ns)}`,
+    ),
+  );
+  return [
+    ...findings,
+    alike.length > 0 && element("p", { className: "leads-to quiet" }, element("span", {}, "Like this one:"), ...links),
+  ];
 }
 
 /**

@@ -5,7 +5,11 @@ const HEAT_TITLES = { request: "Requests", stall: "Stalls", wait: "Waits for a C
 /** @type {(heat: Heat, cell: Cell) => string} */
 function cellWords({ kind, bounds_ns, start_ns, column_ns }, [column, row, number]) {
   const [least, most] = [bounds_ns[row - 1], bounds_ns[row]];
-  const length = !least ? `under ${duration(most)}` : most ? `${duration(least)} to ${duration(most)}` : `over ${duration(least)}`;
+  const length = !least
+    ? `under ${duration(most)}`
+    : most
+      ? `${duration(least)} to ${duration(most)}`
+      : `over ${duration(least)}`;
   const [from, to] = [column, column + 1].map((edge) => duration(Math.max(Math.round(start_ns + edge * column_ns), 0)));
   return `${count(number, kind)} of ${length} began between ${from} and ${to}.`;
 }
@@ -16,7 +20,10 @@ function longestWords([, , number, [ns, at_ns, , thread, detail]]) {
   return `${number > 1 ? "The longest: " : ""}${who}, ${duration(ns)} at ${timestamp(at_ns)}${what && `: ${what}`}`;
 }
 
-/** Returns the example that is a cell's longest member, if that has one. @param {Cell} cell */
+/**
+ * Returns the example that is a cell's longest member, if that has one.
+ * @param {Cell} cell
+ */
 const cellExample = (cell) => exampleById(cell[4] ?? null);
 
 /**
@@ -24,16 +31,25 @@ const cellExample = (cell) => exampleById(cell[4] ?? null);
  * @type {(heat: Heat, cell: Cell | undefined) => void}
  */
 function showCell(heat, cell) {
-  if (!cell) return fill(byId("cell"), element("p", { className: "quiet" }, "Choose a cell to see its longest member. Keys: arrows and Enter."));
+  if (!cell)
+    return fill(
+      byId("cell"),
+      element("p", { className: "quiet" }, "Choose a cell to see its longest member. Keys: arrows and Enter."),
+    );
   const [ns, at_ns, tid, thread] = cell[3];
   const [example, span] = [cellExample(cell), `${timestamp(at_ns)},${timestamp(at_ns + ns + 1000)}`];
   const [command, options] = heat.kind === "request" ? ["requests", `--time ${span}`] : ["explain", `--span ${span}`];
   const leads = [
     example && exampleLink(example, "Open its waterfall"),
-    data.threads.rows.some((row) => row.tid === tid) && address.link({ at: "threads", thread: data.names[thread][0] }, ["Show its thread"]),
+    data.threads.rows.some((row) => row.tid === tid) &&
+      address.link({ at: "threads", thread: data.names[thread][0] }, ["Show its thread"]),
     commandLine(`perfweave ${command}${data.subject.input} -t ${tid} ${options}`),
   ];
-  fill(byId("cell"), element("p", {}, `${cellWords(heat, cell)} ${longestWords(cell)}`), element("p", { className: "leads-to" }, ...leads));
+  fill(
+    byId("cell"),
+    element("p", {}, `${cellWords(heat, cell)} ${longestWords(cell)}`),
+    element("p", { className: "leads-to" }, ...leads),
+  );
 }
 
 function showHeat() {
@@ -41,19 +57,34 @@ function showHeat() {
   const canvas = canvasById("heat-map");
   const maps = data.heat.map((heat) => ({ ...heat, id: heat.kind, title: HEAT_TITLES[heat.kind] }));
   const firstKind = exampleById(data.findings[0]?.example)?.kind;
-  const chosen = addTabs("heat", maps, { at: "over-time", cell: null }, maps.find(({ kind }) => kind === firstKind));
+  const chosen = addTabs(
+    "heat",
+    maps,
+    { at: "over-time", cell: null },
+    maps.find(({ kind }) => kind === firstKind),
+  );
   const keyOf = (/** @type {Cell} */ [column, row]) => `${column}_${row}`;
   const chosenCell = () => chosen().cells.find((cell) => keyOf(cell) === address.get("cell"));
   const setTargets = explorable(canvas, { Escape: () => address.go({ cell: null }) });
 
-  /** Returns the least count of each shade, which grow by a constant factor. @param {Heat} heat */
+  /**
+   * Returns the least count of each shade, which grow by a constant factor.
+   * @param {Heat} heat
+   */
   function scaleOf(heat) {
     const most = Math.max(...heat.cells.map(([, , number]) => number));
-    const steps = [...new Set(Array.from({ length: SHADES }, (_, step) => Math.round((most + 1) ** (step / SHADES))))].filter((least) => least <= most);
+    const steps = [
+      ...new Set(Array.from({ length: SHADES }, (_, step) => Math.round((most + 1) ** (step / SHADES)))),
+    ].filter((least) => least <= most);
     return steps.map((least, step) => {
       const last = (steps[step + 1] ?? most + 1) - 1;
       const tone = `heat-${steps.length > 1 ? Math.round((step * (SHADES - 1)) / (steps.length - 1)) : SHADES - 2}`;
-      return { least, tone, colour: theme(tone), words: last > least ? `${grouped(least)}–${grouped(last)}` : grouped(least) };
+      return {
+        least,
+        tone,
+        colour: theme(tone),
+        words: last > least ? `${grouped(least)}–${grouped(last)}` : grouped(least),
+      };
     });
   }
 
@@ -100,20 +131,36 @@ function showHeat() {
       pen.fillStyle = scale.findLast(({ least }) => least <= number)?.colour ?? "";
       pen.fillRect(box.x, box.y, box.width, box.height);
       const open = () => address.go({ at: "over-time", heat: heat.id, cell: keyOf(cell) });
-      rows[last - row].push({ ...box, key: keyOf(cell), words: () => `${cellWords(heat, cell)}\n${longestWords(cell)}`, open });
+      rows[last - row].push({
+        ...box,
+        key: keyOf(cell),
+        words: () => `${cellWords(heat, cell)}\n${longestWords(cell)}`,
+        open,
+      });
       const example = cellExample(cell);
       const x = column < heat.columns - 3 ? box.x + box.width + 10 : box.x - 10;
       if (example) markers.push({ number: numberOf(example), x, y: box.y + rowHeight / 2 });
     }
-    markers.sort((a, b) => a.number - b.number).forEach(({ x, y, number }, index, all) => {
-      if (all.slice(0, index).every((worse) => Math.hypot(worse.x - x, worse.y - y) > 17)) drawMarker(pen, x, y, number);
-    });
+    markers
+      .sort((a, b) => a.number - b.number)
+      .forEach(({ x, y, number }, index, all) => {
+        if (all.slice(0, index).every((worse) => Math.hypot(worse.x - x, worse.y - y) > 17))
+          drawMarker(pen, x, y, number);
+      });
     const box = rows.flat().find((target) => target.key === address.get("cell"));
     Object.assign(pen, { strokeStyle: theme("wait"), lineWidth: 2 });
     if (box) pen.strokeRect(box.x - 1, box.y - 1, box.width + 2, box.height + 2);
 
-    const keys = [...scale.map(({ tone, words }) => legendKey(tone, words)), heat.lossy.length > 0 && legendKey("lost", "events were lost")];
-    fill(byId("heat-scale"), element("span", {}, `${heat.title} in a cell:`), ...keys, markers.length > 0 && element("span", {}, "A number marks one that is listed above."));
+    const keys = [
+      ...scale.map(({ tone, words }) => legendKey(tone, words)),
+      heat.lossy.length > 0 && legendKey("lost", "events were lost"),
+    ];
+    fill(
+      byId("heat-scale"),
+      element("span", {}, `${heat.title} in a cell:`),
+      ...keys,
+      markers.length > 0 && element("span", {}, "A number marks one that is listed above."),
+    );
     setTargets(rows, box?.key);
   }
 

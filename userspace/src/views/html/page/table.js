@@ -17,7 +17,9 @@ const amount = (ns) => (ns ? duration(ns) : "");
  * @param {(column: Column<T>) => Child} title
  */
 function headRow(columns, title = (column) => column.title) {
-  const cells = columns.map((column) => element("th", { scope: "col", className: column.isText ? "text" : "" }, title(column)));
+  const cells = columns.map((column) =>
+    element("th", { scope: "col", className: column.isText ? "text" : "" }, title(column)),
+  );
   return element("tr", {}, ...cells);
 }
 
@@ -27,5 +29,9 @@ function headRow(columns, title = (column) => column.title) {
  * @param {T} row
  */
 function bodyRow(columns, row) {
-  return element("tr", {}, ...columns.map(({ cell, isText }) => element("td", { className: isText ? "text" : "" }, cell(row))));
+  return element(
+    "tr",
+    {},
+    ...columns.map(({ cell, isText }) => element("td", { className: isText ? "text" : "" }, cell(row))),
+  );
 }

@@ -25,7 +25,7 @@ function showTip(words, x, y) {
 /**
  * Returns the function to which the picture gives its rows of targets, from top to bottom, after each drawing.
  * @param {HTMLCanvasElement} canvas
- * @param {Record<string, () => void>} keys What other keys do. A name such as `Shift+ArrowLeft` includes that modifier.
+ * @param {Record<string, () => void>} keys What other keys do, by names such as `Escape` or `Shift+ArrowLeft`.
  * @returns {(rows: Target[][], firstKey?: string) => void}
  */
 function explorable(canvas, keys = {}) {
@@ -47,7 +47,10 @@ function explorable(canvas, keys = {}) {
   /** @param {MouseEvent} event */
   function targetAt({ offsetX: x, offsetY: y }) {
     const isNear = (/** @type {Target} */ it) => y >= it.y && y < it.y + it.height && distance(it, x) <= SLACK;
-    return lowest(rows.flat().filter((it) => it.contains?.(x, y) ?? isNear(it)), (it) => distance(it, x));
+    return lowest(
+      rows.flat().filter((it) => it.contains?.(x, y) ?? isNear(it)),
+      (it) => distance(it, x),
+    );
   }
 
   function showCurrent() {
@@ -65,13 +68,15 @@ function explorable(canvas, keys = {}) {
    * Returns the target of the row that shares most of its width with `from`, or else the nearest.
    * @type {(row: Target[] | undefined, from: Target) => Target | undefined}
    */
-  const across = (row, from) => lowest(row ?? [], (it) => Math.max(it.x, from.x) - Math.min(it.x + it.width, from.x + from.width));
+  const across = (row, from) =>
+    lowest(row ?? [], (it) => Math.max(it.x, from.x) - Math.min(it.x + it.width, from.x + from.width));
 
   /** @type {(key: string, from: Target) => Target | undefined} */
   function neighbour(key, from) {
     const place = rows.findIndex((row) => row.includes(from));
     const [row, index] = [rows[place], rows[place].indexOf(from)];
-    if (key === "ArrowUp" || key === "ArrowDown") return across(rows[place + (key === "ArrowUp" ? -1 : 1)], from) ?? from;
+    if (key === "ArrowUp" || key === "ArrowDown")
+      return across(rows[place + (key === "ArrowUp" ? -1 : 1)], from) ?? from;
     const wanted = { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: row.length }[key];
     return wanted === undefined ? undefined : row[clamp(wanted, 0, row.length - 1)];
   }
@@ -113,7 +118,13 @@ function explorable(canvas, keys = {}) {
     const [all, before] = [rows.flat(), current];
     const [same, first] = [before?.key, firstKey].map((key) => all.find((target) => target.key === key));
     const hasFocus = document.activeElement === canvas;
-    const nearby = hasFocus && before && across(lowest(rows, ([{ y }]) => Math.abs(y - before.y)), before);
+    const nearby =
+      hasFocus &&
+      before &&
+      across(
+        lowest(rows, ([{ y }]) => Math.abs(y - before.y)),
+        before,
+      );
     current = (hasFocus ? same : first) || same || nearby || first || all[0];
     if (isByKeyboard) showCurrent();
   };

@@ -4,9 +4,13 @@
  * Returns the threads whose name or cause contains the text.
  * @param {string} text
  */
-const matchingThreads = (text) => data.threads.rows.filter(({ name, cause }) => `${name} ${cause}`.toLowerCase().includes(text.toLowerCase()));
+const matchingThreads = (text) =>
+  data.threads.rows.filter(({ name, cause }) => `${name} ${cause}`.toLowerCase().includes(text.toLowerCase()));
 
-/** Returns the longest example of a thread's stalls or waits. @type {(tid: number, kind: string) => Example | undefined} */
+/**
+ * Returns the longest example of a thread's stalls or waits.
+ * @type {(tid: number, kind: string) => Example | undefined}
+ */
 const threadExample = (tid, kind) => data.examples.find((example) => example.tid === tid && example.kind === kind);
 
 function showCauses() {
@@ -23,7 +27,10 @@ function showCauses() {
   const total = sum(data.threads.causes.map(([, ns]) => ns));
   const shown = data.threads.causes.filter(([, ns]) => ns >= total / 200).sort((a, b) => b[1] - a[1]);
   fill(byId("causes"), total > 0 && bar(shown.map(([cause, ns]) => [ns / total, CAUSES[cause][0]])));
-  fill(byId("cause-legend"), ...shown.map(([cause, ns]) => legendKey(CAUSES[cause][0], `${duration(ns)} ${CAUSES[cause][1]}`)));
+  fill(
+    byId("cause-legend"),
+    ...shown.map(([cause, ns]) => legendKey(CAUSES[cause][0], `${duration(ns)} ${CAUSES[cause][1]}`)),
+  );
 }
 
 function showThreads() {
@@ -34,10 +41,18 @@ function showThreads() {
   const all = [
     { title: "Thread", key: "name", cell: (row) => row.name, isText: true },
     { title: "Stalled", key: "stalled_ns", cell: (row) => amount(row.stalled_ns) },
-    { title: "Max stall", key: "max_stall_ns", cell: (row) => exampleLink(threadExample(row.tid, "stall"), amount(row.max_stall_ns)) },
+    {
+      title: "Max stall",
+      key: "max_stall_ns",
+      cell: (row) => exampleLink(threadExample(row.tid, "stall"), amount(row.max_stall_ns)),
+    },
     { title: "Waited", key: "wait_ns", cell: (row) => amount(row.wait_ns) },
     { title: "p99 wait", key: "p99_ns", cell: (row) => amount(row.p99_ns) },
-    { title: "Max wait", key: "max_ns", cell: (row) => exampleLink(threadExample(row.tid, "wait"), amount(row.max_ns)) },
+    {
+      title: "Max wait",
+      key: "max_ns",
+      cell: (row) => exampleLink(threadExample(row.tid, "wait"), amount(row.max_ns)),
+    },
     { title: "Ran", key: "run_ns", cell: (row) => amount(row.run_ns) },
     { title: "Main cause", key: "cause", cell: (row) => row.cause, isText: true },
   ];
@@ -45,15 +60,25 @@ function showThreads() {
   const limit = () => address.numbers("rows")[0] ?? ROWS_AT_FIRST;
   const buttons = columns.map(({ title, key, isText }) => {
     const [first, second] = isText ? [key, `-${key}`] : [`-${key}`, key];
-    return element("button", { onclick: () => address.go({ at: "threads", sort: address.get("sort") === first ? second : first }) }, title);
+    return element(
+      "button",
+      { onclick: () => address.go({ at: "threads", sort: address.get("sort") === first ? second : first }) },
+      title,
+    );
   });
   const head = headRow(columns, (column) => buttons[columns.findIndex((it) => it === column)]);
 
   function show() {
     const [threads, sign] = [matchingThreads(address.get("thread")), address.get("sort").startsWith("-") ? -1 : 1];
     const key = columns.find((column) => column.key === address.get("sort").replace("-", ""))?.key;
-    if (key) threads.sort((a, b) => sign * (typeof a[key] === "string" ? a[key].localeCompare(String(b[key])) : a[key] - Number(b[key])));
-    columns.forEach((column, index) => (head.cells[index].ariaSort = column.key !== key ? null : sign < 0 ? "descending" : "ascending"));
+    if (key)
+      threads.sort(
+        (a, b) => sign * (typeof a[key] === "string" ? a[key].localeCompare(String(b[key])) : a[key] - Number(b[key])),
+      );
+    columns.forEach(
+      (column, index) =>
+        (head.cells[index].ariaSort = column.key !== key ? null : sign < 0 ? "descending" : "ascending"),
+    );
     const shown = threads.slice(0, limit());
     fill(byId("thread-rows"), ...shown.map((row) => bodyRow(columns, row)));
     const { rows, count: total } = data.threads;

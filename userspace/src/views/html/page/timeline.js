@@ -15,9 +15,13 @@ function timeline(canvas, controls, panel) {
   let tracks = [];
   let [from, to, width] = [0, 1, 1];
   const xOf = (/** @type {number} */ ns) => ((clamp(ns, from, to) - from) / (to - from)) * width;
-  const yOf = (/** @type {Track} */ track) => track.beside.getBoundingClientRect().top - canvas.getBoundingClientRect().top + 3;
+  const yOf = (/** @type {Track} */ track) =>
+    track.beside.getBoundingClientRect().top - canvas.getBoundingClientRect().top + 3;
 
-  /** Returns the span nearest to the wanted one that lies in the example's window. @type {(start: number, ns: number) => number[]} */
+  /**
+   * Returns the span nearest to the wanted one that lies in the example's window.
+   * @type {(start: number, ns: number) => number[]}
+   */
   function fitted(start, ns) {
     const [first, last] = example.window;
     ns = Math.max(Math.min(Math.max(ns, LEAST_NS), last - first), 1);
@@ -34,16 +38,22 @@ function timeline(canvas, controls, panel) {
     address.adjust(showing(from + share * (to - from - ns), ns));
   };
   const keys = { "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), 0: reset, Escape: reset };
-  const setTargets = explorable(canvas, { ...keys, "Shift+ArrowLeft": () => move(-0.25), "Shift+ArrowRight": () => move(0.25) });
+  const setTargets = explorable(canvas, {
+    ...keys,
+    "Shift+ArrowLeft": () => move(-0.25),
+    "Shift+ArrowRight": () => move(0.25),
+  });
 
   /** @type {(track: Track, y: number) => Target[]} */
   const targetsOf = (track, y) =>
-    track.slices.filter(([start, ns]) => start + ns >= from && start <= to).map((slice) => {
-      const [start, ns] = slice;
-      const open = () => address.go(showing(start - ns / 10, ns * 1.2));
-      const box = { x: xOf(start), y, width: Math.max(xOf(start + ns) - xOf(start), 1), height: SLICE_PIXELS };
-      return { ...box, key: `${tracks.indexOf(track)} ${start}`, words: () => track.words(slice), open };
-    });
+    track.slices
+      .filter(([start, ns]) => start + ns >= from && start <= to)
+      .map((slice) => {
+        const [start, ns] = slice;
+        const open = () => address.go(showing(start - ns / 10, ns * 1.2));
+        const box = { x: xOf(start), y, width: Math.max(xOf(start + ns) - xOf(start), 1), height: SLICE_PIXELS };
+        return { ...box, key: `${tracks.indexOf(track)} ${start}`, words: () => track.words(slice), open };
+      });
 
   /** @type {(pen: Pen, arrow: Example["arrows"][0]) => void} */
   function drawArrow(pen, [ns, waker, woken]) {
@@ -59,7 +69,8 @@ function timeline(canvas, controls, panel) {
   function draw() {
     if (!example) return;
     const [start, end] = address.numbers(key);
-    [from, to] = start < end ? fitted(start, end - start) : fitted(-example.duration_ns * 0.04, example.duration_ns * 1.08);
+    [from, to] =
+      start < end ? fitted(start, end - start) : fitted(-example.duration_ns * 0.04, example.duration_ns * 1.08);
     const height = /** @type {HTMLElement} */ (canvas.parentElement).clientHeight;
     const [pen, drawnWidth] = prepare(canvas, height);
     width = drawnWidth;
@@ -80,7 +91,10 @@ function timeline(canvas, controls, panel) {
 
   canvas.addEventListener("wheel", onWheel, { passive: false });
   canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
-  canvas.addEventListener("pointermove", (event) => event.buttons === 1 && event.movementX && move(-event.movementX / width));
+  canvas.addEventListener(
+    "pointermove",
+    (event) => event.buttons === 1 && event.movementX && move(-event.movementX / width),
+  );
   canvas.parentElement?.addEventListener("toggle", draw, { capture: true });
   controls.prepend(
     element("button", { onclick: keys["+"], ariaLabel: "Zoom in" }, "+"),

@@ -15,9 +15,15 @@
 
 const SLICE_PIXELS = 18;
 
-/** For each tone, the share of each column of pixels that it has. @typedef {Map<string, Map<number, number>>} Shares */
+/**
+ * For each tone, the share of each column of pixels that it has.
+ * @typedef {Map<string, Map<number, number>>} Shares
+ */
 
-/** Adds a tone that has `density` of the time from `left` to `right`. @type {(shares: Shares, tone: string, left: number, right: number, density: number) => void} */
+/**
+ * Adds a tone that has `density` of the time from `left` to `right`.
+ * @type {(shares: Shares, tone: string, left: number, right: number, density: number) => void}
+ */
 function addShare(shares, tone, left, right, density) {
   const columns = shares.get(tone) ?? new Map();
   shares.set(tone, columns);
@@ -62,7 +68,12 @@ function drawTrack(pen, track, y, xOf) {
         continue;
       }
       pen.fillStyle = theme(row.tone(slice));
-      pen.fillRect(left, y, row.text && right - left > 4 ? right - left - 0.5 : Math.max(right - left, 1), SLICE_PIXELS);
+      pen.fillRect(
+        left,
+        y,
+        row.text && right - left > 4 ? right - left - 0.5 : Math.max(right - left, 1),
+        SLICE_PIXELS,
+      );
       if (row.text) label(pen, row.text(slice), left + 5, y + SLICE_PIXELS / 2 + 0.5, right - left - 10, inkOver(pen));
     }
   }

@@ -16,7 +16,8 @@ const TONES = {
 /** @param {Slice} slice */
 function sliceLength([, ns, , more]) {
   const merged = Object.entries(more?.merged ?? {});
-  const share = (/** @type {[string, number]} */ [tone, part]) => `${duration(part)}${merged.length > 1 ? ` ${TONES[tone]}` : ""}`;
+  const share = (/** @type {[string, number]} */ [tone, part]) =>
+    `${duration(part)}${merged.length > 1 ? ` ${TONES[tone]}` : ""}`;
   if (merged.length) return `${merged.map(share).join(", ")} within ${duration(ns)}`;
   return `${more?.is_partial ? "at least " : ""}${duration(ns)}`;
 }
@@ -30,7 +31,12 @@ const sliceStart = ([start]) => (start ? `from ${start > 0 ? "+" : ""}${duration
  */
 function stepDetails({ remarks, stacks }) {
   const stack = (/** @type {Step["stacks"][0]} */ { label, brief, frames }) =>
-    element("details", {}, element("summary", {}, `${label} ${brief}`), element("ol", {}, ...frames.map((frame) => element("li", {}, frame))));
+    element(
+      "details",
+      {},
+      element("summary", {}, `${label} ${brief}`),
+      element("ol", {}, ...frames.map((frame) => element("li", {}, frame))),
+    );
   return [...stacks.map(stack), ...remarks.map((remark) => element("p", {}, remark))];
 }
 
@@ -41,13 +47,26 @@ function stepDetails({ remarks, stacks }) {
 function stepTracks(steps) {
   const tracks = steps.map((step) => {
     const words = element("div", {}, element("p", { className: "words" }, step.words), ...stepDetails(step));
-    const beside = element("div", { className: `step ${step.tone}` }, element("span", { className: "figure" }, duration(step.ns)), words);
+    const beside = element(
+      "div",
+      { className: `step ${step.tone}` },
+      element("span", { className: "figure" }, duration(step.ns)),
+      words,
+    );
     words.style.setProperty("--depth", String(step.depth));
     words.style.setProperty("--tone", `var(--${step.tone})`);
     /** @param {Slice} slice */
-    const share = (slice) => (step.slices.length > 1 || slice[3] ? `${duration(step.ns)} in all. Here: ${sliceLength(slice)}` : duration(step.ns));
+    const share = (slice) =>
+      step.slices.length > 1 || slice[3]
+        ? `${duration(step.ns)} in all. Here: ${sliceLength(slice)}`
+        : duration(step.ns);
     /** @type {Track} */
-    const track = { beside, slices: step.slices, tone: () => step.tone, words: (slice) => `${step.words}\n${share(slice)}, ${sliceStart(slice)}` };
+    const track = {
+      beside,
+      slices: step.slices,
+      tone: () => step.tone,
+      words: (slice) => `${step.words}\n${share(slice)}, ${sliceStart(slice)}`,
+    };
     return track;
   });
   steps.forEach(({ tone, depth }, index) => {
@@ -88,12 +107,27 @@ function laneTrack({ title, slices }, example, isThread) {
 function waterfall(panel) {
   const MANY_SLICES = 300;
   const canvas = element("canvas", { ariaLabel: `Waterfall of the ${panel}, and the lanes of its threads and CPUs` });
-  const [about, rows, notes] = [element("div", { className: "about" }), element("div", { className: "rows" }), element("div", { className: "notes" })];
+  const [about, rows, notes] = [
+    element("div", { className: "about" }),
+    element("div", { className: "rows" }),
+    element("div", { className: "notes" }),
+  ];
   const [legend, controls] = [element("p", { className: "legend" }), element("div", { className: "controls" })];
   const help = "Click a slice to zoom to it, and drag to move. Keys: arrows, Enter, + and −, Shift with ← and →, Esc.";
-  fill(byId(panel), about, element("div", { className: "picture waterfall" }, rows, canvas), notes, legend, controls);
+  fill(
+    byId(panel),
+    about,
+    element("div", { className: "scroll" }, element("div", { className: "picture waterfall" }, rows, canvas)),
+    notes,
+    legend,
+    controls,
+  );
   let text = "";
-  controls.append(element("span", { className: "quiet grows" }, help), copyButton("Copy link", () => address.with({ at: panel })), copyButton("Copy as text", () => text));
+  controls.append(
+    element("span", { className: "quiet grows" }, help),
+    copyButton("Copy link", () => address.with({ at: panel })),
+    copyButton("Copy as text", () => text),
+  );
   const show = timeline(canvas, controls, panel);
 
   return (example, above) => {
@@ -102,14 +136,19 @@ function waterfall(panel) {
     const cpus = example.cpus.map((lane) => laneTrack(lane, example, false));
     const cpuTitle = cpus.length < data.subject.cpus ? `${cpus.length} of ${data.subject.cpus} CPUs` : "CPUs";
     /** @type {(title: string, tracks: Track[]) => HTMLElement[]} */
-    const group = (title, tracks) => (tracks.length ? [element("h3", {}, title), ...tracks.map((track) => track.beside)] : []);
+    const group = (title, tracks) =>
+      tracks.length ? [element("h3", {}, title), ...tracks.map((track) => track.beside)] : [];
     fill(rows, ...steps.map((track) => track.beside), ...group("Threads", threads), ...group(cpuTitle, cpus));
 
     fill(about, ...above);
     fill(notes, ...example.notes.map((note) => element("p", {}, note)));
     const slices = [...steps, ...threads].flatMap((track) => track.slices.map((slice) => ({ track, slice })));
-    const used = new Set(slices.flatMap(({ track, slice }) => (slice[3]?.merged ? Object.keys(slice[3].merged) : track.tone(slice))));
-    const density = slices.length > MANY_SLICES && element("span", {}, "Where slices are too thin to see, their height is their share of the time.");
+    const used = new Set(
+      slices.flatMap(({ track, slice }) => (slice[3]?.merged ? Object.keys(slice[3].merged) : track.tone(slice))),
+    );
+    const density =
+      slices.length > MANY_SLICES &&
+      element("span", {}, "Where slices are too thin to see, their height is their share of the time.");
     fill(legend, ...Object.entries(TONES).map(([tone, words]) => used.has(tone) && legendKey(tone, words)), density);
     text = example.text;
     show(example, [...steps, ...threads, ...cpus]);
