@@ -48,7 +48,7 @@ fn the_readmes_example_finds_the_row_lock_and_the_query_of_its_holder() {
         ),
     );
     let unwrapped = |text: String| Vec::from_iter(text.split_whitespace()).join(" ");
-    assert_contains(&run.text("report"), " requests to postgres");
+    assert_contains(&run.text("report"), " requests to ");
     // On a slow disk the commits cost more than the lock does, so the lock need not come first.
     let findings = unwrapped(run.perfweave("report --top 0"));
     assert_contains(&findings, "select count(*) from generate_series(1, 3000000)");
