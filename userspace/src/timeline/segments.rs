@@ -19,9 +19,9 @@ use serde::{Serialize, Serializer};
 
 use super::resource::{Resource, ResourceDetails};
 use super::thread::Thread;
-use crate::events::Limit;
 use crate::events::perf_data::side_band::Comm;
 use crate::events::perfweave_events::{CgroupFacts, Quota};
+use crate::events::{Limit, ResourceKind};
 
 #[derive(Clone, Debug)]
 pub struct Segment {
@@ -215,6 +215,18 @@ impl Segment {
     #[inline]
     pub fn details(&self) -> Option<&ResourceDetails> {
         self.resource.as_ref()?.details.as_deref()
+    }
+
+    /// Returns whether the segment is a block that waited for nothing but time to pass. Many runtimes sleep in a timed wait
+    /// on a futex or in a poll.
+    pub fn is_sleep(&self) -> bool {
+        let may_be_for_time = |of: &Resource| {
+            matches!(of.kind, ResourceKind::Futex | ResourceKind::Poll) && of.known_wait().is_none()
+        };
+        self.resource.as_ref().is_some_and(|of| of.kind == ResourceKind::Timer)
+            || matches!(self.cause, Cause::Sleep)
+                && self.culprit().is_none()
+                && self.resource.as_ref().is_none_or(may_be_for_time)
     }
 
     /// Returns how much of the segment lies in `window`.

@@ -94,6 +94,16 @@ pub fn telling_frame(stack: &[StackFrame], from: usize, was_running: bool) -> Op
     own.or(named.first()).map(|&(at, _)| at)
 }
 
+/// Returns the library's function that the application called, if the stack has one from the place `from` outwards.
+pub fn library_callee(stack: &[StackFrame], from: usize) -> Option<&StackFrame> {
+    let owners = owners(stack);
+    let caller =
+        from + owners.get(from..)?.iter().position(|&owner| owner == Owner::Application)?;
+    let inner = stack[from..caller].iter().zip(&owners[from..caller]);
+    let mut named = inner.filter(|(at, _)| !at.frame.name.starts_with('['));
+    named.rfind(|&(_, &owner)| owner == Owner::Library).map(|(at, _)| at)
+}
+
 pub fn applications_frame(stack: &[StackFrame]) -> Option<&StackFrame> {
     stack.get(owners(stack).iter().position(|&owner| owner == Owner::Application)?)
 }

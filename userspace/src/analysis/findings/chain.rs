@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::parts;
-use crate::analysis::explain::frames::telling_frame;
+use crate::analysis::explain::frames::{library_callee, telling_frame};
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait, StackFrame};
 use crate::analysis::memory_cost::MemoryCost;
 use crate::events::{ResourceKind, port_of};
@@ -52,13 +52,7 @@ pub enum Link {
 /// What the actor was doing.
 #[derive(Clone)]
 pub enum Root {
-    /// The actor ran, waited for a CPU or was blocked, as in this segment.
-    Segment {
-        example: Segment,
-        /// The function that the actor was in, or the task that had its CPU.
-        function: Option<StackFrame>,
-        collector_ns: u64,
-    },
+    Segments(Segments),
     Memory(Arc<MemoryLimit>, MemoryCost),
     IdleInTransaction(Arc<Transaction>),
     Calls {
@@ -71,6 +65,22 @@ pub enum Root {
     /// The actor is a task of a runtime. Of a task other than the victim, only its state is known.
     Task(Doing, Option<StackFrame>),
     Unknown,
+}
+
+/// The actor's runs, waits for a CPU or blocks.
+#[derive(Clone)]
+pub struct Segments {
+    /// One of the segments, which has the cause of the largest share of them.
+    pub example: Segment,
+    /// For a wait, whether other tasks than the example's had a good share of the CPU.
+    pub has_other_culprits: bool,
+    /// How many blocks there were, if there were several.
+    pub blocks: Option<usize>,
+    /// The application's function that the actor was in, or the task that had its CPU.
+    pub function: Option<StackFrame>,
+    /// The library's function that `function` had called for most of its running.
+    pub callee: Option<StackFrame>,
+    pub collector_ns: u64,
 }
 
 impl Actor {
@@ -100,7 +110,7 @@ impl Link {
 
 impl Root {
     pub fn segment(&self) -> Option<&Segment> {
-        if let Self::Segment { example, .. } = self { Some(example) } else { None }
+        if let Self::Segments(segments) = self { Some(&segments.example) } else { None }
     }
 }
 
@@ -157,7 +167,7 @@ impl Chain {
                 .unwrap_or_else(|| here.ending_in_calls(group, false, parts, Some(delay))),
             (Some(RequestWait::Parked(parking)), _) => here.through_parking(parking, part),
             (None, Some(_)) if part.is_block() => here.through_block(part, delay, served),
-            (None, _) => here.ending_in(part),
+            (None, _) => here.ending_in(part, parts),
         }
     }
 
@@ -193,7 +203,7 @@ impl Chain {
             }
             (_, None) => self.on_to_thread(link, part, delay),
         };
-        next.unwrap_or_else(|| self.ending_in(part))
+        next.unwrap_or_else(|| self.ending_in(part, &[]))
     }
 
     /// A runtime does not say who holds a lock, so the chain leads to the requests that were there for most of the wait
@@ -250,11 +260,18 @@ impl Chain {
         Self { actor, ..self }
     }
 
-    fn ending_in(self, part: &Part) -> Self {
-        let root = part.segment.clone().map_or(Root::Unknown, |example| Root::Segment {
-            example,
-            function: function_of(part),
-            collector_ns: part.collector_ns,
+    fn ending_in(self, part: &Part, parts: &[Part]) -> Self {
+        let root = part.segment.clone().map_or(Root::Unknown, |example| {
+            Root::Segments(Segments {
+                example,
+                has_other_culprits: parts::behind_same_culprit_ns(parts, part) < self.ns / 3 * 2,
+                blocks: part.several_blocks().filter(|_| !part.is_retried),
+                function: function_of(part),
+                callee: library_callee(&part.stack, part.common_frame)
+                    .filter(|_| !part.is_block())
+                    .cloned(),
+                collector_ns: part.collector_ns,
+            })
         });
         Self { root, ..self }
     }

@@ -52,8 +52,8 @@ impl Kind {
 
     fn of_root(chain: &Chain) -> Self {
         match &chain.root {
-            Root::Segment { collector_ns, .. } if *collector_ns > chain.ns / 2 => Self::Memory,
-            Root::Segment { example, .. } => Self::of_segment(example),
+            Root::Segments(of) if of.collector_ns > chain.ns / 2 => Self::Memory,
+            Root::Segments(of) => Self::of_segment(&of.example),
             Root::Memory(..) => Self::Memory,
             Root::IdleInTransaction(_) => Self::Lock,
             Root::Calls { are_repeated: true, .. } => Self::RepeatedCalls,
@@ -66,7 +66,7 @@ impl Kind {
     fn of_segment(segment: &Segment) -> Self {
         match (segment.state, &segment.cause) {
             _ if segment.details().is_some_and(|of| !of.deadlock.is_empty()) => Self::Deadlock,
-            (State::Blocked, Cause::Sleep) if segment.resource.is_none() => Self::Code,
+            _ if segment.is_sleep() => Self::Code,
             (State::Blocked, _) => Self::of_resource(segment.resource.as_ref()),
             (_, Cause::Running) => Self::Code,
             (_, Cause::Reclaim) => Self::Memory,

@@ -5,7 +5,7 @@ mod chain;
 mod kind;
 mod parts;
 
-pub use chain::{Actor, Chain, Link, Root};
+pub use chain::{Actor, Chain, Link, Root, Segments};
 pub use kind::Kind;
 pub use parts::{deadlock, memory_limit, repeated_calls};
 

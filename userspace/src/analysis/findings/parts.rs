@@ -35,6 +35,13 @@ pub fn largest(parts: &[Part], wanted: Option<Activity>) -> Option<(&Part, u64)>
     Some((part, if is_one_cause { total_ns(activity) } else { part.ns }))
 }
 
+/// Returns for how long the parts waited behind the culprit of `wait`, on whichever CPU.
+pub fn behind_same_culprit_ns(parts: &[Part], wait: &Part) -> u64 {
+    let culprit = |part: &Part| (part.cause, part.thread().map(|thread| thread.serial));
+    let same = parts.iter().filter(|part| part.wait().is_some() && culprit(part) == culprit(wait));
+    same.map(|part| part.ns).fold(0, u64::saturating_add)
+}
+
 /// Returns a memory limit with all that it cost among the parts, if that is as much as any one part.
 pub fn memory_limit(parts: &[Part]) -> Option<(Arc<MemoryLimit>, MemoryCost)> {
     let limited = parts.iter().filter_map(|part| {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::suspect::{Program, Suspect};
 use super::tallies::Size;
 use crate::analysis::explain::{ExplainedDelay, StackFrame};
-use crate::analysis::findings::{Actor, Chain, Finding, Kind, Link, Root, Victims};
+use crate::analysis::findings::{Actor, Chain, Finding, Kind, Link, Root, Segments, Victims};
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Address, Limit, ResourceKind};
 use crate::timeline::{Activity, CallGroup, Cause, Doing, Segment, Server, State};
@@ -55,7 +55,7 @@ impl Identity {
             Self::Own(Owner::of(actor), activity, function.map(|at| at.frame.name.clone()))
         };
         match root {
-            Root::Segment { example, function, .. } => {
+            Root::Segments(Segments { example, function, .. }) => {
                 Self::of_shortage(example).unwrap_or_else(|| own(Activity::of(example), function))
             }
             Root::Memory(limit, _) => Self::Memory(limit.cgroup.clone()),

@@ -203,3 +203,13 @@ fn a_workers_short_waits_between_its_requests_cost_nothing() {
     }
     assert_eq!(trace.findings(&victim()), []);
 }
+
+#[test]
+fn a_timed_wait_that_nobody_ends_is_a_sleep_and_no_lock() {
+    let mut trace = Trace::of_a_second([VICTIM, IDLE]);
+    trace.start(1000..1000, VICTIM, 1, "GET /retry");
+    trace.block(0, 1100..251_100, CONDITION, Context::Timer);
+    trace.answer(251_200, VICTIM, 1);
+    let sentence = "GET /retry to victim :80 slept for 250 ms".to_owned();
+    assert_eq!(trace.findings(&Filter::default()), [(Kind::Code, 250_000, sentence)]);
+}

@@ -7,7 +7,7 @@ use super::delay::{collector_clause, ending_of, memory_cost, statements_clause};
 use super::parking;
 use crate::analysis::blame::precedence::comparison;
 use crate::analysis::explain::StackFrame;
-use crate::analysis::findings::{Actor, Chain, Effect, Finding, Link, Root, Victims};
+use crate::analysis::findings::{Actor, Chain, Effect, Finding, Link, Root, Segments, Victims};
 use crate::analysis::overruns::Overruns;
 use crate::events::{ResourceKind, TaskWaitKind};
 use crate::text::{Printable, count, duration};
@@ -161,6 +161,13 @@ fn place(function: &Option<StackFrame>) -> String {
     function.as_ref().map_or(String::new(), |frame| format!(" in {}", short(frame)))
 }
 
+/// Names the function of a run, after the library's function that it had called, as in ` in deflate < save (app.py:4)`.
+fn place_of_run(Segments { function, callee, .. }: &Segments) -> String {
+    let callee =
+        callee.as_ref().map(|callee| format!(" in {} <", Printable(callee.frame.name.as_bytes())));
+    place(function).replacen(" in", callee.as_deref().unwrap_or(" in"), 1)
+}
+
 fn was(number: u64) -> &'static str {
     if number > 1 { "were" } else { "was" }
 }
@@ -169,13 +176,13 @@ fn was(number: u64) -> &'static str {
 fn root(chain: &Chain, how_long: &str, is_single: bool) -> String {
     let was = was(chain.actor.requests);
     match &chain.root {
-        Root::Segment { example, function, .. } if example.state == State::Blocked => {
-            block(example, &chain.actor, how_long, &place(function))
+        Root::Segments(of) if of.example.state == State::Blocked => {
+            block(of, &chain.actor, how_long)
         }
-        Root::Segment { example, function, collector_ns } => match &example.cause {
+        Root::Segments(of) => match &of.example.cause {
             Cause::Running => {
-                let collector = collector_clause(*collector_ns, chain.ns);
-                format!("ran for {how_long}{}{collector}", place(function))
+                let collector = collector_clause(of.collector_ns, chain.ns);
+                format!("ran for {how_long}{}{collector}", place_of_run(of))
             }
             Cause::Reclaim => format!("spent {how_long} in direct reclaim"),
             Cause::Steal => format!("lost {how_long} to the hypervisor"),
@@ -183,7 +190,7 @@ fn root(chain: &Chain, how_long: &str, is_single: bool) -> String {
                 let limit = describe::limit(*limit, cgroup.as_deref(), *quota);
                 format!("{was} throttled for {how_long} by {limit}")
             }
-            _ => wait(example, &chain.actor.thread, how_long, &place(function)),
+            _ => wait(of, &chain.actor.thread, how_long),
         },
         Root::Memory(limit, cost) => {
             let parts = if is_single { format!(" ({})", memory_cost(cost)) } else { String::new() };
@@ -216,7 +223,9 @@ fn root(chain: &Chain, how_long: &str, is_single: bool) -> String {
     }
 }
 
-fn wait(segment: &Segment, victim: &Thread, how_long: &str, place: &str) -> String {
+fn wait(of: &Segments, victim: &Thread, how_long: &str) -> String {
+    let (segment, place) = (&of.example, place_of_run(of));
+    let others = if of.has_other_culprits { " and others" } else { "" };
     let affinity = victim.facts.as_ref().and_then(|facts| facts.affinity.as_ref());
     let cpu = match segment.cpu {
         Some(cpu) if affinity.is_some_and(|allowed| allowed.0.len() == 1) => {
@@ -227,7 +236,7 @@ fn wait(segment: &Segment, victim: &Thread, how_long: &str, place: &str) -> Stri
     };
     match &segment.cause {
         Cause::Task(holder) if holder.comm.is_perfweave() => {
-            format!("waited {how_long} for {cpu} behind perfweave itself")
+            format!("waited {how_long} for {cpu} behind perfweave itself{others}")
         }
         Cause::Task(holder) => {
             let name =
@@ -236,10 +245,10 @@ fn wait(segment: &Segment, victim: &Thread, how_long: &str, place: &str) -> Stri
             let running = (!place.is_empty()).then(|| format!("running{place}"));
             let notes = Vec::from_iter(weights.into_iter().chain(running)).join(", ");
             let notes = if notes.is_empty() { notes } else { format!(" ({notes})") };
-            format!("waited {how_long} for {cpu} behind {name}{notes}")
+            format!("waited {how_long} for {cpu} behind {name}{notes}{others}")
         }
         cause @ Cause::Interrupt { .. } => {
-            format!("waited {how_long} for {cpu} behind {}", describe::cause(cause))
+            format!("waited {how_long} for {cpu} behind {}{others}", describe::cause(cause))
         }
         cause @ (Cause::Idle | Cause::Wakeup) => {
             format!("waited {how_long} for {}", describe::cause(cause))
@@ -248,7 +257,13 @@ fn wait(segment: &Segment, victim: &Thread, how_long: &str, place: &str) -> Stri
     }
 }
 
-fn block(segment: &Segment, actor: &Actor, how_long: &str, place: &str) -> String {
+fn block(of: &Segments, actor: &Actor, how_long: &str) -> String {
+    let (segment, place) = (&of.example, &*place(&of.function));
+    let times =
+        of.blocks.map_or(String::new(), |blocks| format!(" {} times", HumanCount(blocks as u64)));
+    if segment.is_sleep() {
+        return format!("slept{times} for {how_long}{place}");
+    }
     let (resource, was) = (segment.resource.as_ref(), was(actor.requests));
     if let Some(details) = segment.details().filter(|details| !details.deadlock.is_empty()) {
         return format!(
@@ -264,9 +279,6 @@ fn block(segment: &Segment, actor: &Actor, how_long: &str, place: &str) -> Strin
     let bytes = |users: &[&DiskUser]| users.first().map(|user| user.bytes);
     let has_rival = bytes(&others) > bytes(&own).map(|own| own / 2);
     let why = match resource {
-        Some(of) if of.kind == ResourceKind::Timer => {
-            return format!("slept for {how_long}{place}");
-        }
         Some(disk) if has_rival => {
             describe::disk_users(disk).map_or(String::new(), |users| format!(", while {users}"))
         }
@@ -278,7 +290,7 @@ fn block(segment: &Segment, actor: &Actor, how_long: &str, place: &str) -> Strin
     };
     // The functions of a known lock only repeat its name.
     let place = if resource.is_some_and(|of| of.known_wait().is_some()) { "" } else { place };
-    format!("{was} {} for {how_long}{place}{why}", describe::block(resource))
+    format!("{was} {}{times} for {how_long}{place}{why}", describe::block(resource))
 }
 
 fn calls(
