@@ -34,6 +34,7 @@ pub enum By {
 
 pub const TIMER: By = By::Interrupt(Context::Timer);
 
+#[derive(Clone)]
 pub struct Script(Vec<Event>);
 
 impl Script {

@@ -71,7 +71,7 @@ impl<'a> CriticalPathFinder<'a> {
     pub fn finish(self) -> Option<CriticalPath> {
         let serving = self.filter.clip(self.serving.unwrap_or_default());
         let work = Work { serving_ns: serving.end.saturating_sub(serving.start), ..self.work };
-        Some(CriticalPath::new(self.whole?, &work))
+        Some(CriticalPath::new(self.whole?, &work, self.cpu_use.machine_cpus))
     }
 
     /// Extends a running thread's path to the present. The model describes a run only when the run has ended.

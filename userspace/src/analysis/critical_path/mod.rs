@@ -16,3 +16,4 @@ mod tests;
 
 pub use finder::CriticalPathFinder;
 pub use path::Step;
+pub use result::CriticalPath;

@@ -19,6 +19,8 @@ pub struct CriticalPath {
     /// The time from the command's exec to its exit, as far as the filter admits it.
     pub length_ns: u64,
     pub shape: Shape,
+    /// Whether the command is a job that ran on three quarters of the machine's CPUs or more, on average.
+    pub fills_machine: bool,
     /// The programs on the path, the costliest first.
     pub steps: Vec<Step>,
 }
@@ -43,7 +45,7 @@ pub struct Work {
 }
 
 impl CriticalPath {
-    pub(super) fn new(path: Path, work: &Work) -> Self {
+    pub(super) fn new(path: Path, work: &Work, machine_cpus: u32) -> Self {
         let Path { length_ns, standby_ns, .. } = path;
         let mut steps = path.into_steps();
         steps.sort_by_key(|step| (Reverse(step.lost_ns), Reverse(step.on_path_ns), step.program));
@@ -56,7 +58,9 @@ impl CriticalPath {
         } else {
             Shape::Job
         };
-        Self { length_ns, shape, steps }
+        let fills_machine = shape == Shape::Job
+            && work.ran_ns / u64::from(machine_cpus.max(1)) >= length_ns / 4 * 3;
+        Self { length_ns, shape, fills_machine, steps }
     }
 
     /// Returns the steps that deserve a finding, the costliest first.

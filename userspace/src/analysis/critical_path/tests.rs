@@ -202,6 +202,8 @@ fn a_parallel_build_a_single_task_and_a_server_have_no_serial_step() {
     };
     let (mut parallel, mut wrapped) = (command(), command());
     parallel.run_jobs(1000, &[("cc", 1000); 4]);
+    assert!(parallel.clone().path_until(2000).fills_machine);
+    assert!(!a_script_and_then_four_compilers().path_until(2200).fills_machine);
     wrapped.run_jobs(1002, &[("gzip", 998)]);
     assert_eq!(
         [parallel, wrapped, command()].map(judge),

@@ -65,7 +65,10 @@ impl Victims {
 impl Finding {
     /// Returns the finding for a single wait, stall, idle block, span or request.
     pub fn of_delay(delay: &ExplainedDelay) -> Self {
-        let (cause, victims) = (Chain::of(delay, None), Victims::of_delay(delay));
+        Self::of_chain(Chain::of(delay, None), Victims::of_delay(delay))
+    }
+
+    fn of_chain(cause: Chain, victims: Victims) -> Self {
         let (kind, effect) = (Kind::of(&cause), None);
         match cause.links.is_empty() {
             true => Self { own: Some(victims), others: None, kind, cause, effect },
@@ -81,13 +84,12 @@ impl Finding {
 
     /// Returns the finding for an effect, of which `example` shows the cause.
     pub fn of_effect(effect: Effect, example: &ExplainedDelay) -> Self {
-        let (kind, lost_ns) = match &effect {
-            Effect::Overruns(overruns) => (Kind::Overrun, overruns.lost_ns),
-            Effect::Serial(step, _) => (Kind::Serial, step.lost_ns),
+        let (kind, lost_ns, activity) = match &effect {
+            Effect::Overruns(overruns) => (Kind::Overrun, overruns.lost_ns, None),
+            Effect::Serial(step, _) => (Kind::Serial, step.lost_ns, Some(step.main_activity())),
         };
-        let mut finding = Self { kind, effect: Some(effect), ..Self::of_delay(example) };
-        finding.victims_mut().for_each(|victims| victims.lost_ns = lost_ns);
-        finding
+        let victims = Victims { lost_ns, ..Victims::of_delay(example) };
+        Self { kind, effect: Some(effect), ..Self::of_chain(Chain::of(example, activity), victims) }
     }
 
     fn victims_mut(&mut self) -> impl Iterator<Item = &mut Victims> {

@@ -29,7 +29,7 @@ use slow_requests::SlowRequests;
 use suspect::Suspect;
 
 use super::Filter;
-use super::critical_path::CriticalPathFinder;
+use super::critical_path::{CriticalPath, CriticalPathFinder};
 use super::explain::{self, ExplainedDelay, Subject};
 use super::extent::{Extent, ExtentFinder};
 use super::findings::{Effect, Finding};
@@ -97,11 +97,13 @@ impl Report {
     pub fn of_search(search: Search, survey: &Survey, symbols: &mut Symbols) -> Result<Self> {
         let Search { scope, extent, mut requests, threads, overruns, critical_path } = search;
         let ExtentFinder { extent, has_match, .. } = extent;
-        let effects = effects(overruns, critical_path);
+        let path = critical_path.finish();
+        let effects = effects(overruns, path.as_ref());
         let mut suspects = requests.take_suspects();
         suspects.extend(threads.into_suspects(&scope, extent.duration_ns()));
         // The parallel parts of a job keep its CPUs full, which costs the job nothing.
-        let is_job = effects.iter().any(|(effect, _)| matches!(effect, Effect::Serial(..)));
+        let is_job =
+            path.is_some_and(|path| path.fills_machine || path.serial_steps().next().is_some());
         suspects.retain(|suspect| !(is_job && suspect.is_within_command));
         let findings = explain(costliest(suspects), effects, survey, symbols)?;
 
@@ -113,7 +115,7 @@ impl Report {
 }
 
 /// Returns the overruns and the serial steps, each with the span that shows its cause.
-fn effects(overruns: OverrunFinder, path: CriticalPathFinder) -> Vec<(Effect, ExplainedDelay)> {
+fn effects(overruns: OverrunFinder, path: Option<&CriticalPath>) -> Vec<(Effect, ExplainedDelay)> {
     let span = |thread: &Arc<Thread>, span: &Range<u64>| {
         ExplainedDelay::unsplit(thread.clone(), span.clone(), Subject::Span)
     };
@@ -121,7 +123,7 @@ fn effects(overruns: OverrunFinder, path: CriticalPathFinder) -> Vec<(Effect, Ex
         let example = span(&overruns.thread, &overruns.typical);
         (Effect::Overruns(overruns), example)
     });
-    let path = path.finish();
+
     let steps = path.iter().flat_map(|path| path.serial_steps().map(|step| (step, path.length_ns)));
     let steps = steps.take(EFFECTS_LIMIT).map(|(step, length_ns)| {
         (
