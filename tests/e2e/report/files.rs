@@ -34,7 +34,6 @@ fn a_filter_chooses_the_victims() {
 }
 
 #[test]
-#[ignore = "needs `cargo xtask test --all`"]
 fn a_stall_that_lasts_the_whole_recording_comes_first() {
     Planted { kind: "lock", cause: &["victim/", "/mutex", "holder/"], victim: "victim/" }
         .assert_first(&with_releases(), "0.2.0/stalled.data");

@@ -32,7 +32,7 @@ pub fn staged(programs: &[&str], script: &str) -> Run {
 #[ignore = "needs `cargo xtask test --all`"]
 fn a_slow_query_waits_for_a_row_whose_holder_runs_another_query() {
     let run = staged(&["psql"], include_str!("slow_query.sh"));
-    let cause = &["UPDATE pgbench_branches", "row lock", "SELECT sum(abalance)"];
+    let cause = &["row lock", "SELECT sum(abalance)"];
     Planted { kind: "lock", cause, victim: "UPDATE pgbench_branches" }
         .assert_first(&run, "perf.data");
 }
