@@ -92,7 +92,7 @@ function showBlame() {
         open: matchingThreads(victim.name).length
           ? () => address.visit({ at: "threads", thread: victim.name })
           : undefined,
-        contains: (x, y) => pen.isPointInPath(path, x * devicePixelRatio, y * devicePixelRatio),
+        contains: insideOf(pen, path),
       };
     });
     pen.globalAlpha = 1;

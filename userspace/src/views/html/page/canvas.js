@@ -2,8 +2,20 @@
 
 /** @typedef {CanvasRenderingContext2D} Pen */
 
-/** @param {string} name */
-const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const darkScheme = matchMedia("(prefers-color-scheme: dark)");
+/** @type {Map<string, string>} */
+const colours = new Map();
+darkScheme.addEventListener("change", () => colours.clear());
+
+/**
+ * Returns a colour of the style sheet.
+ * @param {string} name
+ */
+function theme(name) {
+  const colour = colours.get(name) ?? getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+  colours.set(name, colour);
+  return colour;
+}
 
 /** @param {string} id */
 const canvasById = (id) => /** @type {HTMLCanvasElement} */ (byId(id));
@@ -14,7 +26,7 @@ const canvasById = (id) => /** @type {HTMLCanvasElement} */ (byId(id));
  */
 function keepDrawn(draw) {
   addEventListener("resize", draw);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+  darkScheme.addEventListener("change", draw);
 }
 
 /**
@@ -75,3 +87,9 @@ function inkOver(pen) {
   const [red, green, blue] = [1, 3, 5].map((at) => parseInt(String(pen.fillStyle).slice(at, at + 2), 16));
   return 0.3 * red + 0.59 * green + 0.11 * blue > 145 ? "#11151c" : "#ffffff";
 }
+
+/**
+ * Returns the test of whether a point of the pen's canvas lies in a shape.
+ * @type {(pen: Pen, shape: Path2D) => (x: number, y: number) => boolean}
+ */
+const insideOf = (pen, shape) => (x, y) => pen.isPointInPath(shape, x * devicePixelRatio, y * devicePixelRatio);

@@ -63,12 +63,10 @@ function aboutExample(example) {
     return id === example.id && element("p", {}, back, `: ${sentence}`);
   });
   const alike = data.examples.filter((other) => other.like === example.like && other !== example);
-  const links = alike.map((other) =>
-    exampleLink(
-      other,
-      `${duration(other.duration_ns)} ${other.tid === example.tid ? "" : `of ${other.thread} `}at ${duration(other.at_ns)}`,
-    ),
-  );
+  const links = alike.map((other) => {
+    const whose = other.tid === example.tid ? "" : ` of ${other.thread}`;
+    return exampleLink(other, `${duration(other.duration_ns)}${whose} at ${duration(other.at_ns)}`);
+  });
   return [
     ...findings,
     alike.length > 0 && element("p", { className: "leads-to quiet" }, element("span", {}, "Like this one:"), ...links),

@@ -24,7 +24,7 @@ function longestWords([, , number, [ns, at_ns, , thread, detail]]) {
  * Returns the example that is a cell's longest member, if that has one.
  * @param {Cell} cell
  */
-const cellExample = (cell) => exampleById(cell[4] ?? null);
+const cellExample = (cell) => exampleById(cell[4]);
 
 /**
  * Says what a chosen cell holds, and leads to its longest member.
@@ -52,116 +52,124 @@ function showCell(heat, cell) {
   );
 }
 
+/**
+ * Returns the shades of a map, each with its least count. The counts grow by a constant factor.
+ * @param {Heat} heat
+ */
+function heatScale(heat) {
+  const SHADES = 6;
+  const most = Math.max(...heat.cells.map(([, , number]) => number));
+  const bounds = Array.from({ length: SHADES }, (_, step) => Math.round((most + 1) ** (step / SHADES)));
+  const steps = [...new Set(bounds)].filter((least) => least <= most);
+  return steps.map((least, step) => {
+    const last = (steps[step + 1] ?? most + 1) - 1;
+    const shade = steps.length > 1 ? Math.round((step * (SHADES - 1)) / (steps.length - 1)) : SHADES - 2;
+    const words = last > least ? `${grouped(least)}–${grouped(last)}` : grouped(least);
+    return { least, tone: `heat-${shade}`, words };
+  });
+}
+
+/**
+ * Clears the canvas, and draws the axes and the stretches in which events were lost. Returns the pen, and the function
+ * that gives a cell's place.
+ * @param {HTMLCanvasElement} canvas
+ * @param {Heat} heat
+ */
+function drawHeatAxes(canvas, heat) {
+  const [LEFT, TOP, AXIS_PIXELS, PLOT_PIXELS, ROW_PIXELS_LIMIT, DECADE] = [58, 12, 24, 230, 18, 4];
+  const used = heat.cells.map(([, row]) => row);
+  // The rows span three powers of ten or more, and begin and end at one, so that both ends have a label.
+  const last = Math.ceil((Math.max(...used) + 1) / DECADE) * DECADE;
+  const below = Math.max(Math.floor((Math.min(...used, last - 2 * DECADE) - 1) / DECADE) * DECADE, -1);
+  const height = Math.min(Math.floor(PLOT_PIXELS / (last - below)), ROW_PIXELS_LIMIT);
+  const topOf = (/** @type {number} */ row) => TOP + (last - row) * height;
+  const bottom = topOf(below);
+  const [pen, wholeWidth] = prepare(canvas, bottom + AXIS_PIXELS);
+  const width = wholeWidth - LEFT;
+  const edge = (/** @type {number} */ column) => Math.round(LEFT + (column * width) / heat.columns);
+
+  pen.fillStyle = theme("lost");
+  heat.lossy.forEach((column) => pen.fillRect(edge(column), TOP, edge(column + 1) - edge(column), bottom - TOP));
+  const [from, to] = [heat.start_ns, heat.start_ns + heat.columns * heat.column_ns];
+  drawTimeAxis(pen, { from, to, left: LEFT, width, top: TOP, bottom, labelY: bottom + AXIS_PIXELS / 2 + 2 });
+  for (let row = Math.max(below, 0); row <= last && row < heat.bounds_ns.length; row += DECADE) {
+    pen.fillStyle = theme("line");
+    pen.fillRect(LEFT, topOf(row), width, 1);
+    Object.assign(pen, { fillStyle: theme("quiet"), textAlign: "right" });
+    pen.fillText(duration(heat.bounds_ns[row], true), LEFT - 8, topOf(row));
+  }
+  /** @param {Cell} cell */
+  const boxOf = ([column, row]) => ({ x: edge(column), y: topOf(row), width: edge(column + 1) - edge(column), height });
+  return { pen, boxOf };
+}
+
+/**
+ * Draws each example's number beside its cell, and makes the number a part of the cell's target. Of two numbers that
+ * would overlap, the lower is drawn.
+ * @param {Pen} pen
+ * @param {{number: number, target: Target}[]} marked
+ */
+function drawMarkers(pen, marked) {
+  const RADIUS = 8;
+  /** @type {number[][]} */
+  const taken = [];
+  Object.assign(pen, { textAlign: "center", font: "bold 10px system-ui, sans-serif" });
+  for (const { number, target } of marked.toSorted((a, b) => a.number - b.number)) {
+    const right = target.x + target.width + RADIUS + 2;
+    const [x, y] = [
+      right + RADIUS < pen.canvas.clientWidth ? right : target.x - RADIUS - 2,
+      target.y + target.height / 2,
+    ];
+    if (taken.some(([otherX, otherY]) => Math.hypot(otherX - x, otherY - y) <= 2 * RADIUS)) continue;
+    taken.push([x, y]);
+    const shape = new Path2D();
+    shape.arc(x, y, RADIUS, 0, 2 * Math.PI);
+    pen.fillStyle = theme("text");
+    pen.fill(shape);
+    pen.fillStyle = theme("page");
+    pen.fillText(String(number), x, y + 0.5);
+    shape.rect(target.x, target.y, target.width, target.height);
+    target.contains = insideOf(pen, shape);
+  }
+}
+
 function showHeat() {
-  const [LEFT, TOP, AXIS_PIXELS, PLOT_PIXELS, SHADES] = [58, 12, 24, 230, 6];
   const canvas = canvasById("heat-map");
   const maps = data.heat.map((heat) => ({ ...heat, id: heat.kind, title: HEAT_TITLES[heat.kind] }));
-  const firstKind = exampleById(data.findings[0]?.example)?.kind;
-  const chosen = addTabs(
-    "heat",
-    maps,
-    { at: "over-time", cell: null },
-    maps.find(({ kind }) => kind === firstKind),
-  );
+  const usual = maps.find(({ kind }) => kind === exampleById(data.findings[0]?.example)?.kind);
+  const chosen = addTabs("heat", maps, { at: "over-time", cell: null }, usual);
   const keyOf = (/** @type {Cell} */ [column, row]) => `${column}_${row}`;
   const chosenCell = () => chosen().cells.find((cell) => keyOf(cell) === address.get("cell"));
   const setTargets = explorable(canvas, { Escape: () => address.go({ cell: null }) });
 
-  /**
-   * Returns the least count of each shade, which grow by a constant factor.
-   * @param {Heat} heat
-   */
-  function scaleOf(heat) {
-    const most = Math.max(...heat.cells.map(([, , number]) => number));
-    const steps = [
-      ...new Set(Array.from({ length: SHADES }, (_, step) => Math.round((most + 1) ** (step / SHADES)))),
-    ].filter((least) => least <= most);
-    return steps.map((least, step) => {
-      const last = (steps[step + 1] ?? most + 1) - 1;
-      const tone = `heat-${steps.length > 1 ? Math.round((step * (SHADES - 1)) / (steps.length - 1)) : SHADES - 2}`;
-      return {
-        least,
-        tone,
-        colour: theme(tone),
-        words: last > least ? `${grouped(least)}–${grouped(last)}` : grouped(least),
-      };
-    });
-  }
-
-  /** @type {(pen: Pen, x: number, y: number, number: number) => void} */
-  function drawMarker(pen, x, y, number) {
-    pen.beginPath();
-    pen.arc(x, y, 8, 0, 2 * Math.PI);
-    Object.assign(pen, { fillStyle: theme("text"), textAlign: "center", font: "bold 10px system-ui, sans-serif" });
-    pen.fill();
-    pen.fillStyle = theme("page");
-    pen.fillText(String(number), x, y + 0.5);
-  }
-
   function draw() {
-    const heat = chosen();
-    const [scale, used] = [scaleOf(heat), heat.cells.map(([, row]) => row)];
-    // The rows run from one power of ten to another, so that both ends have a label.
-    const last = Math.ceil((Math.max(...used) + 1) / 4) * 4;
-    const first = Math.max(Math.floor((Math.min(...used, last - 8) - 1) / 4) * 4 + 1, 0);
-    const rowHeight = Math.min(Math.floor(PLOT_PIXELS / (last - first + 1)), 18);
-    const topOf = (/** @type {number} */ row) => TOP + (last - row) * rowHeight;
-    const bottom = topOf(first - 1);
-    const [pen, wholeWidth] = prepare(canvas, bottom + AXIS_PIXELS);
-    const width = wholeWidth - LEFT;
-    const edge = (/** @type {number} */ column) => Math.round(LEFT + (column * width) / heat.columns);
-
-    pen.fillStyle = theme("lost");
-    heat.lossy.forEach((column) => pen.fillRect(edge(column), TOP, edge(column + 1) - edge(column), bottom - TOP));
-    const [from, to] = [heat.start_ns, heat.start_ns + heat.columns * heat.column_ns];
-    drawTimeAxis(pen, { from, to, left: LEFT, width, top: TOP, bottom, labelY: bottom + AXIS_PIXELS / 2 + 2 });
-    for (let row = Math.ceil((first - 1) / 4) * 4; row <= last && row < heat.bounds_ns.length; row += 4) {
-      pen.fillStyle = theme("line");
-      pen.fillRect(LEFT, topOf(row), width, 1);
-      Object.assign(pen, { fillStyle: theme("quiet"), textAlign: "right" });
-      pen.fillText(duration(heat.bounds_ns[row], true), LEFT - 8, topOf(row));
-    }
-
+    const [heat, current] = [chosen(), chosenCell()];
+    const [scale, { pen, boxOf }] = [heatScale(heat), drawHeatAxes(canvas, heat)];
     /** @type {Target[][]} */
-    const rows = Array.from({ length: last - first + 1 }, () => []);
-    const markers = [];
+    const rows = [];
+    const marked = [];
     for (const cell of heat.cells) {
-      const [column, row, number] = cell;
-      const box = { x: edge(column), y: topOf(row), width: edge(column + 1) - edge(column), height: rowHeight };
-      pen.fillStyle = scale.findLast(({ least }) => least <= number)?.colour ?? "";
-      pen.fillRect(box.x, box.y, box.width, box.height);
-      const open = () => address.go({ at: "over-time", heat: heat.id, cell: keyOf(cell) });
-      rows[last - row].push({
-        ...box,
-        key: keyOf(cell),
-        words: () => `${cellWords(heat, cell)}\n${longestWords(cell)}`,
-        open,
-      });
-      const example = cellExample(cell);
-      const x = column < heat.columns - 3 ? box.x + box.width + 10 : box.x - 10;
-      if (example) markers.push({ number: numberOf(example), x, y: box.y + rowHeight / 2 });
+      const [[, row, number], key, example] = [cell, keyOf(cell), cellExample(cell)];
+      const open = () => address.go({ at: "over-time", heat: heat.id, cell: key });
+      const target = { ...boxOf(cell), key, words: () => `${cellWords(heat, cell)}\n${longestWords(cell)}`, open };
+      pen.fillStyle = theme((scale.findLast(({ least }) => least <= number) ?? scale[0]).tone);
+      pen.fillRect(target.x, target.y, target.width, target.height);
+      (rows[row] ??= []).push(target);
+      if (example) marked.push({ number: numberOf(example), target });
     }
-    markers
-      .sort((a, b) => a.number - b.number)
-      .forEach(({ x, y, number }, index, all) => {
-        if (all.slice(0, index).every((worse) => Math.hypot(worse.x - x, worse.y - y) > 17))
-          drawMarker(pen, x, y, number);
-      });
-    const box = rows.flat().find((target) => target.key === address.get("cell"));
-    Object.assign(pen, { strokeStyle: theme("wait"), lineWidth: 2 });
-    if (box) pen.strokeRect(box.x - 1, box.y - 1, box.width + 2, box.height + 2);
-
-    const keys = [
-      ...scale.map(({ tone, words }) => legendKey(tone, words)),
-      heat.lossy.length > 0 && legendKey("lost", "events were lost"),
-    ];
+    drawMarkers(pen, marked);
+    if (current) {
+      const { x, y, width, height } = boxOf(current);
+      Object.assign(pen, { strokeStyle: theme("wait"), lineWidth: 2 }).strokeRect(x - 1, y - 1, width + 2, height + 2);
+    }
     fill(
       byId("heat-scale"),
       element("span", {}, `${heat.title} in a cell:`),
-      ...keys,
-      markers.length > 0 && element("span", {}, "A number marks one that is listed above."),
+      ...scale.map(({ tone, words }) => legendKey(tone, words)),
+      heat.lossy.length > 0 && legendKey("lost", "events were lost"),
+      marked.length > 0 && element("span", {}, "A number marks one that is listed above."),
     );
-    setTargets(rows, box?.key);
+    setTargets(rows.filter(Boolean).reverse(), current && keyOf(current));
   }
 
   address.watch(["heat", "cell"], () => {

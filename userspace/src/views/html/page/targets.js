@@ -18,7 +18,8 @@ function showTip(words, x, y) {
   const tip = byId("tip");
   tip.hidden = !words;
   if (tip.textContent !== words) fill(tip, words);
-  tip.style.left = `${Math.max(Math.min(x, document.documentElement.clientWidth - tip.offsetWidth - 8), 0) + scrollX}px`;
+  const rightmost = Math.max(document.documentElement.clientWidth - tip.offsetWidth - 8, 0);
+  tip.style.left = `${clamp(x, 0, rightmost) + scrollX}px`;
   tip.style.top = `${(y + tip.offsetHeight > innerHeight ? y - tip.offsetHeight - 32 : y) + scrollY}px`;
 }
 
@@ -49,7 +50,7 @@ function explorable(canvas, keys = {}) {
     const isNear = (/** @type {Target} */ it) => y >= it.y && y < it.y + it.height && distance(it, x) <= SLACK;
     return lowest(
       rows.flat().filter((it) => it.contains?.(x, y) ?? isNear(it)),
-      (it) => distance(it, x),
+      (it) => (it.contains ? -1 : distance(it, x)),
     );
   }
 

@@ -35,14 +35,14 @@ function addShare(shares, tone, left, right, density) {
 /** @type {(pen: Pen, shares: Shares, y: number) => void} */
 function drawShares(pen, shares, y) {
   const LEAST_PIXELS = 3;
-  /** @type {Map<number, number>} */
-  const filled = new Map();
-  const totalAt = (/** @type {number} */ x) => sum([...shares.values()].map((columns) => columns.get(x) ?? 0));
+  /** @type {Map<number, number>[]} */
+  const [totals, filled] = [new Map(), new Map()];
+  shares.forEach((columns) => columns.forEach((share, x) => totals.set(x, (totals.get(x) ?? 0) + share)));
   const isRest = (/** @type {[string, unknown]} */ [tone]) => Number(tone === "blocked" || tone === "unknown");
   for (const [tone, columns] of [...shares].sort((a, b) => isRest(a) - isRest(b))) {
     pen.fillStyle = theme(tone);
     for (const [x, share] of columns) {
-      const total = totalAt(x);
+      const total = totals.get(x) ?? share;
       const height = (share / total) * clamp(total * SLICE_PIXELS, LEAST_PIXELS, SLICE_PIXELS);
       filled.set(x, (filled.get(x) ?? 0) + height);
       pen.fillRect(x, y + SLICE_PIXELS - (filled.get(x) ?? 0), 1, height);

@@ -16,7 +16,16 @@
  * @property {Resource[]} resources
  * @property {{rows: Thread[], count: number, causes: [cause: string, ns: number][], notes: string[]}} threads
  * @property {Flame[]} flames
- * @property {{samples: number, lost: number, unnamed_samples: number, unmapped_samples: number, notes: string[]}} health
+ * @property {Health} health
+ */
+
+/**
+ * @typedef {object} Health
+ * @property {number} samples
+ * @property {number} lost
+ * @property {number} unnamed_samples
+ * @property {number} unmapped_samples
+ * @property {string[]} notes
  */
 
 /**
@@ -72,7 +81,8 @@
 /**
  * A slice that merges several has their time by tone. One whose true start or end is not known
  * is partial.
- * @typedef {[start: number, ns: number, name: number, more?: {merged?: Record<string, number>, is_partial?: true}]} Slice
+ * @typedef {[start: number, ns: number, name: number, more?: Unusual]} Slice
+ * @typedef {{merged?: Record<string, number>, is_partial?: true}} Unusual
  */
 
 /**
@@ -103,7 +113,16 @@
 
 /** @typedef {{name: string, detail: string, relation: string | null, is_wait: boolean, ns: number}} Reason */
 /** @typedef {{id: string, title: string, victims: {name: string, reasons: Reason[]}[]}} BlamePicture */
-/** @typedef {{name: string, stalled_ns: number, count: number, max_ns: number, waiter_tid: number, holders: string}} Resource */
+
+/**
+ * @typedef {object} Resource
+ * @property {string} name
+ * @property {number} stalled_ns
+ * @property {number} count
+ * @property {number} max_ns
+ * @property {number} waiter_tid
+ * @property {string} holders
+ */
 
 /**
  * @typedef {object} Thread
