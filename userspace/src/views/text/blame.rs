@@ -209,16 +209,18 @@ pub fn print(
     let widths = names.iter().map(|name| measure_text_width(name));
     let width =
         widths.filter(|&width| width <= NAME_COLUMNS_LIMIT).fold("VICTIM".len(), usize::max);
-    let columns = terminal::columns();
+    let wrapped = |start: String, text: &str, hang| {
+        terminal::hanging(&start, text, hang, Some(terminal::width())).join("\n")
+    };
     let line = |name: &str, time: &str, reason: &str| {
         let name = pad_str(name, width, Alignment::Left, None);
-        terminal::fitted(&format!("{name}  {time:>8}  {reason}"), columns)
+        wrapped(format!("{name}  {time:>8}  "), reason, "100% ".len())
     };
     let title = if counted == Counted::Waits { "WAITED" } else { "HELD UP" };
     writeln!(out, "{}", style(line("VICTIM", title, "BECAUSE OF")).bold())?;
     for (victim, mut name) in shown.iter().zip(names) {
         if measure_text_width(&name) > width {
-            writeln!(out, "{}", terminal::fitted(&std::mem::take(&mut name), columns))?;
+            writeln!(out, "{}", terminal::wrapped(&std::mem::take(&mut name)))?;
         }
         let mut time = duration(victim.ns);
         let reasons = reasons(victim, grouping, REASONS_SHOWN).into_iter().enumerate();
@@ -240,8 +242,8 @@ pub fn print(
     if !report.bottlenecks.is_empty() {
         writeln!(out, "\n{}", style(" HELD UP  IN THE END BY").bold())?;
         for total in report.bottlenecks.iter().take(BOTTLENECKS_SHOWN) {
-            let line = format!("{:>8}  {}", duration(total.ns), bottleneck(total));
-            writeln!(out, "{}", terminal::fitted(&line, columns))?;
+            let time = format!("{:>8}  ", duration(total.ns));
+            writeln!(out, "{}", wrapped(time, &bottleneck(total), 2))?;
         }
         writeln!(out)?;
     }
