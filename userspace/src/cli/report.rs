@@ -42,7 +42,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
-        let (file, mut symbols) = self.symbols.open(self.input.path())?;
+        let (file, symbols) = self.symbols.open(self.input.path())?;
+        let mut symbols = symbols.brief();
         after_omissions(&file.index.omissions, self.json, || self.report(&file, &mut symbols))
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::breakdown::{Breakdown, Detail};
-use super::parts::{ExplainedDelay, Part, SpanList, Subject, visit_parts};
+use super::parts::{ExplainedDelay, Part, Reach, SpanList, Subject, visit_parts};
 use super::{request_waits, stacks};
 use crate::programs::symbols::Symbols;
 use crate::timeline::Thread;
@@ -26,24 +26,30 @@ const WAKERS_GROUPS_LISTED: usize = 3;
 pub fn complete(
     survey: &Survey,
     delays: &mut [ExplainedDelay],
+    reach: Reach,
     symbols: &mut Symbols,
 ) -> Result<()> {
-    give_parts(survey, delays, CALL_DEPTH_LIMIT)?;
+    give_parts(survey, delays, reach, CALL_DEPTH_LIMIT)?;
     stacks::attach(&survey.replay, delays, symbols)
 }
 
 /// Splits the delays and follows their wakers, and then does the same for the requests that their calls caused, down
 /// through `call_depth` servers.
-fn give_parts(survey: &Survey, delays: &mut [ExplainedDelay], call_depth: usize) -> Result<()> {
+fn give_parts(
+    survey: &Survey,
+    delays: &mut [ExplainedDelay],
+    reach: Reach,
+    call_depth: usize,
+) -> Result<()> {
     split(survey, delays)?;
     for depth in 0..CHAIN_DEPTH_LIMIT {
-        follow_wakers(survey, delays, depth)?;
+        follow_wakers(survey, delays, reach, depth)?;
     }
     if call_depth > 0 && !delays.is_empty() {
-        let found = request_waits::find_callees(survey, delays)?.into_iter();
+        let found = request_waits::find_callees(survey, delays, reach)?.into_iter();
         let (places, mut callees): (Vec<_>, Vec<_>) =
             found.map(|(place, request)| (place, ExplainedDelay::of_request(request))).unzip();
-        give_parts(survey, &mut callees, call_depth - 1)?;
+        give_parts(survey, &mut callees, reach, call_depth - 1)?;
         places
             .into_iter()
             .zip(callees)
@@ -103,15 +109,21 @@ fn own_breakdowns(delay: &ExplainedDelay) -> Vec<Breakdown> {
 
 /// Takes one step back along the chains. For each block at `depth` that a task ended, or whose lock a task holds,
 /// and for each request's wait for a thread, it finds what that task did meanwhile.
-fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -> Result<()> {
+fn follow_wakers(
+    survey: &Survey,
+    delays: &mut [ExplainedDelay],
+    reach: Reach,
+    depth: usize,
+) -> Result<()> {
     let mut breakdowns = Vec::new();
     for delay in delays.chunks_mut(1) {
         let (victim, detail) = (
             delay[0].thread.serial,
             Detail { groups_listed: WAKERS_GROUPS_LISTED, splits_runs: splits_runs(&delay[0]) },
         );
+        let least_ns = reach.least_ns(&delay[0]);
         visit_parts(delay, &mut |part, at| {
-            let waker = waker_to_follow(part, victim).filter(|_| at == depth);
+            let waker = waker_to_follow(part, victim, least_ns).filter(|_| at == depth);
             breakdowns.extend(
                 waker.map(|waker| Breakdown::new(waker.clone(), part.spans.clone(), detail)),
             );
@@ -119,9 +131,9 @@ fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -
     }
     let mut breakdowns = Breakdown::fill(survey, "Following", breakdowns)?.into_iter();
     for delay in delays.chunks_mut(1) {
-        let victim = delay[0].thread.serial;
+        let (victim, least_ns) = (delay[0].thread.serial, reach.least_ns(&delay[0]));
         visit_parts(delay, &mut |part, at| {
-            if let Some(mut breakdown) = waker_to_follow(part, victim)
+            if let Some(mut breakdown) = waker_to_follow(part, victim, least_ns)
                 .filter(|_| at == depth)
                 .and_then(|_| breakdowns.next())
             {
@@ -133,8 +145,10 @@ fn follow_wakers(survey: &Survey, delays: &mut [ExplainedDelay], depth: usize) -
     Ok(())
 }
 
-/// Returns the thread whose time explains the part, unless a deadlock has led back to the thread with the serial `victim`.
-fn waker_to_follow(part: &Part, victim: u64) -> Option<&Arc<Thread>> {
+/// Returns the thread whose time explains the part, unless the part is shorter than `least_ns` or a deadlock has
+/// led back to the thread with the serial `victim`.
+fn waker_to_follow(part: &Part, victim: u64, least_ns: u64) -> Option<&Arc<Thread>> {
     let is_deadlocked = part.details().is_some_and(|details| !details.deadlock.is_empty());
-    part.followed_thread().filter(|thread| !is_deadlocked || thread.serial != victim)
+    part.followed_thread()
+        .filter(|thread| part.ns >= least_ns && (!is_deadlocked || thread.serial != victim))
 }

@@ -1,21 +1,8 @@
 //! The frames of a stack as `explain` keeps them, and whose code each is.
 
 use crate::programs::runtimes::{native_code, runtime_of, runtime_of_code};
-use crate::programs::symbols::Frame;
-use crate::text::file_name;
+use crate::programs::symbols::{Frame, is_system_file};
 
-/// The prefixes of the file names of the libraries that lie between an application and the kernel.
-const SYSTEM_FILES: [&str; 9] = [
-    "libc.so",
-    "libc-2",
-    "libpthread",
-    "librt",
-    "ld-linux",
-    "ld-musl",
-    "libstdc++",
-    "libgcc_s",
-    "[vdso]",
-];
 /// Parts of the paths at which the standard libraries' inlined code has its source.
 const LIBRARY_SOURCES: [&str; 3] = ["/usr/include/", "/include/c++/", "/rustc/"];
 /// The prefixes of the names of the standard libraries' functions.
@@ -56,7 +43,7 @@ impl StackFrame {
         if let Some(runtime) = runtime_of_code(file.as_bytes()) {
             return (runtime.is_library)(name, self.source());
         }
-        SYSTEM_FILES.iter().any(|start| file_name(file.as_bytes()).starts_with(start.as_bytes()))
+        is_system_file(file.as_bytes())
             || LIBRARY_NAMES.iter().any(|start| name.trim_start_matches('<').starts_with(start))
             || LIBRARY_SOURCES.iter().any(|part| self.source().contains(part))
             || native_code().any(|code| (code.is_library_function)(name))

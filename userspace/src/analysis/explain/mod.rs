@@ -16,6 +16,6 @@ mod worst;
 
 pub use complete::complete;
 pub use frames::StackFrame;
-pub use parts::{ExplainedDelay, Part, RequestWait, Subject};
+pub use parts::{ExplainedDelay, Part, Reach, RequestWait, Subject};
 pub use report::Explanation;
 pub use worst::{Blocks, Query, WorstDelays};

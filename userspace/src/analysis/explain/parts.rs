@@ -57,6 +57,23 @@ pub enum Subject {
     Request,
 }
 
+/// Which parts of a delay are followed to their wakers and callees.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    EveryPart,
+    /// Only the parts that are large enough to be the delay's cause. This takes fewer and shorter passes.
+    LargeParts,
+}
+
+impl Reach {
+    pub(super) fn least_ns(self, delay: &ExplainedDelay) -> u64 {
+        match self {
+            Self::EveryPart => 0,
+            Self::LargeParts => delay.duration_ns() / 16,
+        }
+    }
+}
+
 /// A list of spans that are in order of time and do not overlap.
 #[derive(Clone)]
 pub struct SpanList(Arc<[Range<u64>]>);

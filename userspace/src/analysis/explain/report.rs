@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::complete::complete;
-use super::parts::ExplainedDelay;
+use super::parts::{ExplainedDelay, Reach};
 use super::span;
 use super::worst::{Blocks, Query, WorstDelays};
 use crate::programs::symbols::Symbols;
@@ -28,7 +28,7 @@ impl Explanation {
             let idle_ns = search.idle_ns();
             (search.into_delays(), idle_ns, survey)
         };
-        complete(&survey, &mut delays, symbols)?;
+        complete(&survey, &mut delays, Reach::EveryPart, symbols)?;
         Ok(Self { delays, idle_ns })
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::parts::{ExplainedDelay, Part, RequestWait, SpanList};
+use super::parts::{ExplainedDelay, Part, Reach, RequestWait, SpanList};
 use crate::timeline::replay::{Focus, Survey};
 use crate::timeline::{CauseName, Observer, Request, WaitReason};
 
@@ -111,6 +111,7 @@ impl Observer for CalleeSearch {
 pub fn find_callees(
     survey: &Survey,
     delays: &[ExplainedDelay],
+    reach: Reach,
 ) -> Result<Vec<((usize, usize), Request)>> {
     let (mut search, mut foci) = (CalleeSearch(FxHashMap::default()), Vec::new());
     for (place, request) in delays
@@ -118,9 +119,9 @@ pub fn find_callees(
         .enumerate()
         .filter_map(|(place, delay)| Some((place, delay.request.as_ref()?)))
     {
-        let mut groups = Vec::from_iter(
-            request.calls().iter().enumerate().filter(|(_, group)| group.longest.0 != 0),
-        );
+        let mut groups = Vec::from_iter(request.calls().iter().enumerate());
+        let least_ns = reach.least_ns(&delays[place]);
+        groups.retain(|(_, group)| group.longest.0 != 0 && group.total_ns >= least_ns);
         groups.sort_by_key(|(_, group)| Reverse(group.total_ns));
         for (index, group) in groups.into_iter().take(CALLEES_LIMIT) {
             let (key, span) = group.longest.clone();

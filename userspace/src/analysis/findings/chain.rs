@@ -264,7 +264,11 @@ impl Chain {
         let root = part.segment.clone().map_or(Root::Unknown, |example| {
             Root::Segments(Segments {
                 example,
-                has_other_culprits: parts::behind_same_culprit_ns(parts, part) < self.ns / 3 * 2,
+                has_other_culprits: matches!(
+                    part.cause,
+                    CauseName::Task | CauseName::Irq | CauseName::Softirq
+                ) && parts::behind_same_culprit_ns(parts, part)
+                    < self.ns / 3 * 2,
                 blocks: part.several_blocks().filter(|_| !part.is_retried),
                 function: function_of(part),
                 callee: library_callee(&part.stack, part.common_frame)

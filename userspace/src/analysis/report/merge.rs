@@ -26,7 +26,7 @@ enum Identity {
     Deadlock(Option<u64>),
     Memory(Option<Vec<u8>>),
     Limit(Limit, Option<u64>),
-    /// The tasks or the interrupt that had the CPU.
+    /// The tasks or the interrupt that had the CPU, or neither if many took turns.
     Cpu(Option<Program>, Option<Comm>),
     Disk(Comm),
     Calls(Address, Arc<[u8]>),
@@ -55,6 +55,9 @@ impl Identity {
             Self::Own(Owner::of(actor), activity, function.map(|at| at.frame.name.clone()))
         };
         match root {
+            Root::Segments(of) if of.has_other_culprits && of.example.state == State::Waiting => {
+                Self::Cpu(None, None)
+            }
             Root::Segments(Segments { example, function, .. }) => {
                 Self::of_shortage(example).unwrap_or_else(|| own(Activity::of(example), function))
             }

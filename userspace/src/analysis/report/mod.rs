@@ -30,7 +30,7 @@ use suspect::Suspect;
 
 use super::Filter;
 use super::critical_path::{CriticalPath, CriticalPathFinder};
-use super::explain::{self, ExplainedDelay, Subject};
+use super::explain::{self, ExplainedDelay, Reach, Subject};
 use super::extent::{Extent, ExtentFinder};
 use super::findings::{Effect, Finding};
 use super::overruns::OverrunFinder;
@@ -48,7 +48,7 @@ const SUSPECTS_LIMIT: usize = 16;
 const EFFECTS_LIMIT: usize = 4;
 /// A suspect is explained only if it cost more than the costliest divided by this number.
 const LEAST_SHARE_DIVISOR: u64 = 100;
-/// Only a suspect that cost more than the costliest divided by this number has more than one example explained.
+/// Each example has its time replayed, so those that only vote may cover the recording's length divided by this number.
 const VOTING_SHARE_DIVISOR: u64 = 10;
 
 pub struct Report {
@@ -105,7 +105,8 @@ impl Report {
         let is_job =
             path.is_some_and(|path| path.fills_machine || path.serial_steps().next().is_some());
         suspects.retain(|suspect| !(is_job && suspect.is_within_command));
-        let findings = explain(costliest(suspects), effects, survey, symbols)?;
+        let findings =
+            explain(costliest(suspects, extent.duration_ns()), effects, survey, symbols)?;
 
         let (mut servers, is_filtered) = (requests.servers, scope.filter.has_thread_filter());
         servers.sort_by_key(|load| Reverse(load.total_ns));
@@ -135,13 +136,15 @@ fn effects(overruns: OverrunFinder, path: Option<&CriticalPath>) -> Vec<(Effect,
 }
 
 /// Returns the suspects that are worth explaining, each with its examples.
-fn costliest(mut suspects: Vec<Suspect>) -> Vec<(Suspect, Vec<ExplainedDelay>)> {
+fn costliest(mut suspects: Vec<Suspect>, duration_ns: u64) -> Vec<(Suspect, Vec<ExplainedDelay>)> {
     suspects.sort_by_key(|suspect| Reverse((suspect.tally.lost_ns, suspect.tally.longest_ns())));
     let most_ns = suspects.first().map_or(0, |costliest| costliest.tally.lost_ns);
     suspects.retain(|suspect| suspect.tally.lost_ns > most_ns / LEAST_SHARE_DIVISOR);
+    let mut left_ns = duration_ns / VOTING_SHARE_DIVISOR;
     let with_examples = |mut suspect: Suspect| {
-        let is_large = suspect.tally.lost_ns > most_ns / VOTING_SHARE_DIVISOR;
-        let examples = suspect.tally.take_examples(is_large);
+        let rest_ns = left_ns.checked_sub(suspect.tally.ordinary_ns());
+        left_ns = rest_ns.unwrap_or(left_ns);
+        let examples = suspect.tally.take_examples(rest_ns.is_some());
         (suspect, examples)
     };
     suspects.into_iter().take(SUSPECTS_LIMIT).map(with_examples).collect()
@@ -160,7 +163,7 @@ fn explain(
         counted.push((suspect, own.len()));
         examples.append(&mut own);
     }
-    explain::complete(survey, &mut examples, symbols)?;
+    explain::complete(survey, &mut examples, Reach::LargeParts, symbols)?;
     let mut examples = examples.into_iter();
     let rank =
         |(effect, example)| Ranked { finding: Finding::of_effect(effect, &example), example };

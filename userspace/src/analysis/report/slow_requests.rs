@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::suspect::Suspect;
-use super::tallies::{LONG_NS, Loss, Size, Tallies};
+use super::tallies::{LONG_NS, Loss, Size, Tallies, Tally};
 use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::findings::repeated_calls;
 use crate::analysis::histogram::Histogram;
@@ -35,6 +35,7 @@ struct Signature {
     label: Arc<[u8]>,
     /// The peer and the label of the calls.
     calls: (Address, Arc<[u8]>),
+    are_repeated: bool,
 }
 
 pub struct ServerLoad {
@@ -89,11 +90,16 @@ impl SlowRequests {
         let calls = repeated.or_else(|| request.calls().iter().max_by_key(|group| group.waited_ns));
         let behind = request.socket.as_ref().and_then(|socket| socket.behind.as_ref());
         for (activity, ns) in Activity::ALL.into_iter().zip(time.by_activity_ns) {
-            let mut signature =
-                Signature { server, activity, label: Arc::default(), calls: Default::default() };
+            let mut signature = Signature {
+                server,
+                activity,
+                label: Arc::default(),
+                calls: Default::default(),
+                are_repeated: false,
+            };
             let (ns, size_ns) = match (activity, calls, repeated, behind) {
                 (Activity::InCalls, _, Some(group), _) => {
-                    signature.label = request.label.clone();
+                    (signature.label, signature.are_repeated) = (request.label.clone(), true);
                     signature.calls = (group.peer.clone(), group.label.clone());
                     [group.total_ns.min(duration_ns); 2].into()
                 }
@@ -152,7 +158,30 @@ impl SlowRequests {
                 || *size >= Size::LONG && long_ns > total_ns / LONG_SHARE_DIVISOR
                 || tally.longest_ns() >= outlier_ns
         });
-        suspects.map(|(signature, _, tally)| Suspect::new(signature.activity, tally)).collect()
+        let suspects = Vec::from_iter(suspects);
+        let is_told = Vec::from_iter(
+            suspects
+                .iter()
+                .map(|(of, _, tally)| self.lost_at_peer_ns(of, &suspects) > tally.lost_ns / 2),
+        );
+        let untold = suspects.into_iter().zip(is_told).filter(|(_, is_told)| !is_told);
+        untold.map(|((signature, _, tally), _)| Suspect::new(signature.activity, tally)).collect()
+    }
+
+    /// Returns the time that the `suspects` lost in the server that the caller called. A caller that lost little more
+    /// than that only repeats what its server's suspects tell better. Repeated calls are the caller's own doing.
+    fn lost_at_peer_ns(&self, caller: &Signature, suspects: &[(Signature, Size, Tally)]) -> u64 {
+        let is_peers = |(of, ..): &&(Signature, Size, Tally)| {
+            let is_plain_call = caller.activity == Activity::InCalls && !caller.are_repeated;
+            is_plain_call
+                && of.server != caller.server
+                && self.servers[of.server].server.address == caller.calls.0
+        };
+        suspects
+            .iter()
+            .filter(is_peers)
+            .map(|(.., tally)| tally.lost_ns)
+            .fold(0, u64::saturating_add)
     }
 }
 

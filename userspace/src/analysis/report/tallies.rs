@@ -85,6 +85,10 @@ impl Tally {
         self.longest.as_ref().map_or(0, |&(ns, _)| ns)
     }
 
+    pub fn ordinary_ns(&self) -> u64 {
+        self.ordinary.iter().map(ExplainedDelay::duration_ns).fold(0, u64::saturating_add)
+    }
+
     /// Returns the longest example. If there is to be a vote, two ordinary ones follow it, which can outvote it.
     pub fn take_examples(&mut self, has_vote: bool) -> Vec<ExplainedDelay> {
         let ordinary =

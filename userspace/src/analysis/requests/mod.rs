@@ -49,7 +49,7 @@ impl RequestReport {
         let (search, survey) =
             replay.survey("Searching", Search::new(filter, worst).choosing(choice))?;
         let mut report = Self::of_search(search);
-        explain::complete(&survey, &mut report.worst, symbols)?;
+        explain::complete(&survey, &mut report.worst, explain::Reach::EveryPart, symbols)?;
         Ok(report)
     }
 

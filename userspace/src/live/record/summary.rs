@@ -191,7 +191,7 @@ fn first_finding(options: &Options, path: &Path) -> Option<String> {
     let search = Search { cache_root: options.build_id_cache.clone(), ..Search::default() };
     let file = SavedFile::open_with(path, search).ok()?;
     let replay = Replay::new(&file).with_switches().ok()?;
-    let mut symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lines);
+    let mut symbols = Symbols::new(&file.index.kernel, file.finder.clone(), Detail::Lines).brief();
     let found = Report::read(&replay, &Filter::default(), &mut symbols).ok()?;
     let sentence = match found.findings.first() {
         Some(first) => findings::summary(&first.finding) + ".",

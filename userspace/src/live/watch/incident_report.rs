@@ -172,7 +172,7 @@ impl Explainer {
         } else {
             (!delays.is_empty()).then_some(0)
         };
-        explain::complete(&survey, &mut delays, symbols)?;
+        explain::complete(&survey, &mut delays, explain::Reach::EveryPart, symbols)?;
         Ok((delays, place, report::Report::of_search(whole, &survey, symbols)?))
     }
 }

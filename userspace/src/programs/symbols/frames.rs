@@ -155,6 +155,13 @@ impl Symbols {
         }
     }
 
+    /// Makes stacks leave out the kernel's frames if they have others, and the lines of the system's libraries. The tables for
+    /// those take several times as long to read as a short recording does.
+    pub fn brief(mut self) -> Self {
+        self.resolver.is_brief = true;
+        self
+    }
+
     pub fn frame(&self, id: FrameId) -> &Frame {
         &self.frames.values[id.0 as usize]
     }
@@ -203,8 +210,10 @@ impl Symbols {
         if sample.mode == Mode::Guest {
             stack.push(self.label(GUEST.to_owned()));
         }
-        for (mode, address) in own.into_iter().chain(chain).filter(|&(mode, _)| mode != Mode::Guest)
-        {
+        let only_user = self.resolver.is_brief
+            && sample.chain.frames(sample.mode).any(|(mode, _)| mode == Mode::User);
+        let is_wanted = |mode| if only_user { mode == Mode::User } else { mode != Mode::Guest };
+        for (mode, address) in own.into_iter().chain(chain).filter(|&(mode, _)| is_wanted(mode)) {
             // A return address may lie in the next function, so the byte before it is looked up.
             let is_interrupted =
                 |inner: &Location| SIGNAL_FRAMES.contains(&&*self.frame(inner.frame).name);

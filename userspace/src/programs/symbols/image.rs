@@ -25,7 +25,7 @@ use crate::programs::unwind::eh_frame::{EhFrame, Slice};
 pub const SIGNAL_FRAME: &str = "[signal frame]";
 
 /// How much to find out about an address.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
     /// Finds function names as `Functions` does, but reads no large table. This is for `watch`, whose
     /// memory is limited.

@@ -19,11 +19,13 @@ pub mod kernel_index;
 mod lists;
 mod missing;
 mod resolver;
+mod system_files;
 mod table;
 
 pub use frames::{Frame, FrameId, Line, Location, Symbols, TRUNCATED};
 pub use image::Detail;
 pub use missing::{Missing, MissingFile};
+pub use system_files::is_system_file;
 
 /// Reads `binary` and names addresses throughout it, for the fuzz targets.
 #[cfg(any(test, fuzzing))]

@@ -10,6 +10,7 @@ use super::jit_map::JitMap;
 use super::kernel::KernelSymbols;
 use super::kernel_index::KernelIndex;
 use super::missing::{Missing, Reason};
+use super::system_files::is_system_file;
 use crate::events::Mapping;
 use crate::events::address_space::AddressSpace;
 use crate::events::perf_data::build_id::BuildId;
@@ -25,6 +26,8 @@ type PathAndId = (Box<[u8]>, Option<BuildId>);
 pub struct Resolver {
     finder: Arc<Finder>,
     detail: Detail,
+    /// Whether only the application's own frames matter.
+    pub is_brief: bool,
     pub kernel: KernelSymbols,
     images: FxHashMap<PathAndId, Option<Image>>,
     jit_maps: FxHashMap<u32, Option<JitMap>>,
@@ -34,7 +37,15 @@ pub struct Resolver {
 impl Resolver {
     pub fn new(kernel: KernelIndex, finder: Arc<Finder>, detail: Detail) -> Self {
         let (images, jit_maps, missing) = Default::default();
-        Self { finder, detail, kernel: KernelSymbols::new(kernel), images, jit_maps, missing }
+        Self {
+            finder,
+            detail,
+            is_brief: false,
+            kernel: KernelSymbols::new(kernel),
+            images,
+            jit_maps,
+            missing,
+        }
     }
 
     /// Names a kernel address. `loaded` is the position in `KernelIndex::loaded` of the module or BPF program there.
@@ -71,8 +82,9 @@ impl Resolver {
         };
         let (path, id) = (&mapping.file.path, self.finder.id_of(&mapping.file));
         let image = self.images.entry((path.clone(), id)).or_insert_with(|| {
-            (!mapping.is_anonymous())
-                .then(|| Image::find(&mapping.file, &self.finder, self.detail))?
+            let is_plain = self.is_brief && is_system_file(path);
+            let detail = if is_plain { self.detail.min(Detail::Functions) } else { self.detail };
+            (!mapping.is_anonymous()).then(|| Image::find(&mapping.file, &self.finder, detail))?
         });
         let file_offset = mapping.file_offset_of(address);
         let shown_offset = match image {

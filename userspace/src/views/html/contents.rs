@@ -108,7 +108,7 @@ impl<'a> Contents<'a> {
             worst.extend(by_label.requests.into_iter().map(ExplainedDelay::of_request));
             worst.sort_by_cached_key(examples::id);
             worst.dedup_by_key(|delay| examples::id(delay));
-            explain::complete(&survey, &mut worst, symbols)?;
+            explain::complete(&survey, &mut worst, explain::Reach::EveryPart, symbols)?;
             let report = Report::of_search(search, &survey, symbols)?;
 
             let health =
