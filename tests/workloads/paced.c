@@ -33,13 +33,12 @@ static void sleep_until(uint64_t ns) {
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
 }
 
-static inline __attribute__((always_inline)) void spin(uint64_t ns) {
-    for (uint64_t end_ns = now_ns() + ns; now_ns() < end_ns;)
+#define SPIN(ns) \
+    for (uint64_t end_ns = now_ns() + ns; now_ns() < end_ns;) \
         for (volatile int turn = 0; turn < 2000; turn++) {}
-}
-KEPT void mix(uint64_t ns) { spin(ns); }
-KEPT void resample(void) { spin(TROUBLE_NS); }
-KEPT void load_samples(void) { spin(TROUBLE_NS); }
+KEPT void mix(uint64_t ns) { SPIN(ns) }
+KEPT void resample(void) { SPIN(TROUBLE_NS) }
+KEPT void load_samples(void) { SPIN(TROUBLE_NS) }
 
 static void *load(void *unused) {
     prctl(PR_SET_NAME, "loader");
@@ -81,8 +80,8 @@ int main(int count, char **arguments) {
 #define PACED(name) (!strcmp(arguments[1], name))
     pthread_t thread;
     sem_init(&ticks, 0, 0), sem_init(&reload, 0, 0), sem_init(&locked, 0, 0);
-    MUST(pthread_create(&thread, NULL, load, NULL) == 0);
     if (count > 3) become_real_time(10);
+    MUST(pthread_create(&thread, NULL, load, NULL) == 0);
     if (PACED("thread")) MUST(pthread_create(&thread, NULL, keep_time, NULL) == 0);
     if (PACED("deadline")) become_deadline(), sched_yield();
     prctl(PR_SET_NAME, "mixer");

@@ -19,7 +19,8 @@ pub struct CriticalPath {
     /// The time from the command's exec to its exit, as far as the filter admits it.
     pub length_ns: u64,
     pub shape: Shape,
-    /// Whether the command is a job that ran on three quarters of the machine's CPUs or more, on average.
+    /// Whether the command is a job that could use all of the machine's CPUs, and on average had work for three
+    /// quarters of them.
     pub fills_machine: bool,
     /// The programs on the path, the costliest first.
     pub steps: Vec<Step>,
@@ -59,7 +60,8 @@ impl CriticalPath {
             Shape::Job
         };
         let fills_machine = shape == Shape::Job
-            && work.ran_ns / u64::from(machine_cpus.max(1)) >= length_ns / 4 * 3;
+            && steps.iter().all(|step| step.cpus == machine_cpus)
+            && steps.iter().map(Step::spare_ns).sum::<u64>() <= length_ns / 4;
         Self { length_ns, shape, fills_machine, steps }
     }
 
@@ -77,6 +79,10 @@ impl CriticalPath {
 }
 
 impl Step {
+    fn spare_ns(&self) -> u64 {
+        (self.spare_cpus() / f64::from(self.cpus) * self.serial_ns as f64) as u64
+    }
+
     fn own_serial_ns(&self) -> u64 {
         self.serial_ns - self.activity_ns(Activity::Waiting)
     }

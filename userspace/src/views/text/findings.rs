@@ -40,10 +40,12 @@ pub fn summary(finding: &Finding) -> String {
             let spare = step.spare_cpus().round().max(1.0);
             // On a busy machine, other programs take the CPUs that the command leaves.
             let state = if step.idle_cpus().round() >= spare { "idle" } else { "unused" };
-            let (times, link) = match step.executions {
-                ..=1 => (String::new(), ":"),
-                many => (format!(", {} times in a row", HumanCount(many)), ", as when"),
+            let times = match step.executions {
+                ..=1 => String::new(),
+                many => format!(", {} times in a row", HumanCount(many)),
             };
+            let is_most = step.example.span.end - step.example.span.start > step.serial_ns / 2;
+            let link = if is_most && step.executions <= 1 { ":" } else { ", as when" };
             format!(
                 "{} held the command up for {} of its {}{times}, and left {spare} of its {} {state}{link} {}",
                 Printable(step.program.bytes()),
