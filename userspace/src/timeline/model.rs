@@ -198,6 +198,11 @@ impl<O: Observer> Model<O> {
         self.turns.forget_gone_threads(&mut self.threads);
         self.shortages.forget_ended(self.now_ns);
         self.interpreter_locks.forget_unused(self.now_ns);
+        self.forget_old_turns();
+    }
+
+    /// Forgets the turns on the CPUs that no open wait reaches back to.
+    pub(super) fn forget_old_turns(&mut self) {
         let waiting = self.threads.entries.values().filter(|entry| entry.may_be_queued());
         // A wake-up that was not seen is placed by the kernel's count, a little in the past.
         let oldest_ns = waiting.map(|entry| entry.since_ns).min().unwrap_or(self.now_ns);

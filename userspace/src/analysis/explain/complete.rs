@@ -41,9 +41,8 @@ fn give_parts(
     reach: Reach,
     call_depth: usize,
 ) -> Result<()> {
-    split(survey, delays)?;
-    for depth in 0..CHAIN_DEPTH_LIMIT {
-        follow_wakers(survey, delays, reach, depth)?;
+    for _ in 0..=CHAIN_DEPTH_LIMIT {
+        step_back(survey, delays, reach)?;
     }
     if call_depth > 0 && !delays.is_empty() {
         let found = request_waits::find_callees(survey, delays, reach)?.into_iter();
@@ -64,23 +63,43 @@ fn splits_runs(delay: &ExplainedDelay) -> bool {
     matches!(delay.subject, Subject::Span | Subject::Request)
 }
 
-/// Gives parts to the delays that have none: requests, spans, and stalls that timed out and were begun again.
-fn split(survey: &Survey, delays: &mut [ExplainedDelay]) -> Result<()> {
-    let (mut places, mut breakdowns) = (Vec::new(), Vec::new());
-    for (place, delay) in delays.iter_mut().enumerate().filter(|(_, delay)| delay.parts.is_empty())
-    {
-        delay.wait_ns = 0;
-        delay.parts.extend(delay.request.as_deref().into_iter().flat_map(request_waits::parts_of));
-        breakdowns.extend(own_breakdowns(delay));
-        places.resize(breakdowns.len(), place);
+/// Takes one step back along the chains, in one pass. It gives parts to the delays that have none: requests, spans, and
+/// stalls that timed out and were begun again. For each block that a task ended or whose lock a task holds, and for each
+/// request's wait for a thread, it finds what that task did meanwhile.
+fn step_back(survey: &Survey, delays: &mut [ExplainedDelay], reach: Reach) -> Result<()> {
+    let (mut breakdowns, mut own_counts) = (Vec::new(), Vec::new());
+    for delay in delays.iter_mut() {
+        let own = delay.parts.is_empty().then(|| {
+            delay
+                .parts
+                .extend(delay.request.as_deref().into_iter().flat_map(request_waits::parts_of));
+            own_breakdowns(delay)
+        });
+        let detail =
+            Detail { groups_listed: WAKERS_GROUPS_LISTED, splits_runs: splits_runs(delay) };
+        visit_unfollowed(delay, reach, |part, waker| {
+            breakdowns.push(Breakdown::new(waker, part.spans.clone(), detail))
+        });
+        own_counts.push(own.as_ref().map(Vec::len));
+        breakdowns.extend(own.into_iter().flatten());
     }
-    for (&place, breakdown) in places.iter().zip(Breakdown::fill(survey, "Splitting", breakdowns)?)
-    {
-        delays[place].wait_ns += breakdown.wait_ns;
-        delays[place].parts.extend(breakdown.into_parts());
+    let mut breakdowns = Breakdown::fill(survey, "Following", breakdowns)?.into_iter();
+    for (delay, own_count) in delays.iter_mut().zip(own_counts) {
+        visit_unfollowed(delay, reach, |part, _| {
+            if let Some(mut breakdown) = breakdowns.next() {
+                part.served = breakdown.take_served();
+                part.parts = breakdown.into_parts();
+            }
+        });
+        if let Some(count) = own_count {
+            delay.wait_ns = 0;
+            for breakdown in breakdowns.by_ref().take(count) {
+                delay.wait_ns += breakdown.wait_ns;
+                delay.parts.extend(breakdown.into_parts());
+            }
+            delay.fill_with_unknown();
+        }
     }
-    places.dedup();
-    places.into_iter().for_each(|place| delays[place].fill_with_unknown());
     Ok(())
 }
 
@@ -107,48 +126,21 @@ fn own_breakdowns(delay: &ExplainedDelay) -> Vec<Breakdown> {
         .collect()
 }
 
-/// Takes one step back along the chains. For each block at `depth` that a task ended, or whose lock a task holds,
-/// and for each request's wait for a thread, it finds what that task did meanwhile.
-fn follow_wakers(
-    survey: &Survey,
-    delays: &mut [ExplainedDelay],
+/// Visits each part that has yet to be followed, with the thread whose time explains it. A chain ends where a deadlock has
+/// led back to the victim.
+fn visit_unfollowed(
+    delay: &mut ExplainedDelay,
     reach: Reach,
-    depth: usize,
-) -> Result<()> {
-    let mut breakdowns = Vec::new();
-    for delay in delays.chunks_mut(1) {
-        let (victim, detail) = (
-            delay[0].thread.serial,
-            Detail { groups_listed: WAKERS_GROUPS_LISTED, splits_runs: splits_runs(&delay[0]) },
-        );
-        let least_ns = reach.least_ns(&delay[0]);
-        visit_parts(delay, &mut |part, at| {
-            let waker = waker_to_follow(part, victim, least_ns).filter(|_| at == depth);
-            breakdowns.extend(
-                waker.map(|waker| Breakdown::new(waker.clone(), part.spans.clone(), detail)),
-            );
-        });
-    }
-    let mut breakdowns = Breakdown::fill(survey, "Following", breakdowns)?.into_iter();
-    for delay in delays.chunks_mut(1) {
-        let (victim, least_ns) = (delay[0].thread.serial, reach.least_ns(&delay[0]));
-        visit_parts(delay, &mut |part, at| {
-            if let Some(mut breakdown) = waker_to_follow(part, victim, least_ns)
-                .filter(|_| at == depth)
-                .and_then(|_| breakdowns.next())
-            {
-                part.served = breakdown.take_served();
-                part.parts = breakdown.into_parts();
-            }
-        });
-    }
-    Ok(())
-}
-
-/// Returns the thread whose time explains the part, unless the part is shorter than `least_ns` or a deadlock has
-/// led back to the thread with the serial `victim`.
-fn waker_to_follow(part: &Part, victim: u64, least_ns: u64) -> Option<&Arc<Thread>> {
-    let is_deadlocked = part.details().is_some_and(|details| !details.deadlock.is_empty());
-    part.followed_thread()
-        .filter(|thread| part.ns >= least_ns && (!is_deadlocked || thread.serial != victim))
+    mut visit: impl FnMut(&mut Part, Arc<Thread>),
+) {
+    let (victim, least_ns) = (delay.thread.serial, reach.least_ns(delay));
+    visit_parts(std::slice::from_mut(delay), &mut |part, depth| {
+        let is_wanted = depth < CHAIN_DEPTH_LIMIT && part.parts.is_empty() && part.ns > least_ns;
+        let is_deadlocked = part.details().is_some_and(|details| !details.deadlock.is_empty());
+        let waker =
+            part.followed_thread().filter(|thread| !is_deadlocked || thread.serial != victim);
+        if let Some(waker) = waker.filter(|_| is_wanted).cloned() {
+            visit(part, waker);
+        }
+    });
 }

@@ -254,12 +254,13 @@ impl Part {
     }
 }
 
-/// Visits every part with its depth, in callees too. A part is visited before the parts nested in it.
+/// Visits every part with its depth, in callees too. A part is visited after the parts nested in it, so the
+/// parts that `visit` adds to it are not visited.
 pub fn visit_parts(delays: &mut [ExplainedDelay], visit: &mut impl FnMut(&mut Part, usize)) {
     fn descend(parts: &mut [Part], depth: usize, visit: &mut impl FnMut(&mut Part, usize)) {
         for part in parts {
-            visit(part, depth);
             descend(&mut part.parts, depth + 1, visit);
+            visit(part, depth);
         }
     }
     for delay in delays {

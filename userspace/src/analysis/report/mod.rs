@@ -43,12 +43,13 @@ use crate::timeline::replay::{Replay, Survey};
 use crate::timeline::{Call, Interval, Needs, Observer, Request, RequestTime, SwitchIn, Thread};
 
 /// The most suspects that are explained.
-const SUSPECTS_LIMIT: usize = 16;
+const SUSPECTS_LIMIT: usize = 12;
 /// The most periodic threads, and the most steps of a critical path, that are explained.
 const EFFECTS_LIMIT: usize = 4;
 /// A suspect is explained only if it cost more than the costliest divided by this number.
 const LEAST_SHARE_DIVISOR: u64 = 100;
-/// Each example has its time replayed, so those that only vote may cover the recording's length divided by this number.
+/// Each example has its time replayed, so few are taken only to vote. Their suspect must have cost the costliest divided by
+/// this number, and together they may cover as large a share of the recording.
 const VOTING_SHARE_DIVISOR: u64 = 10;
 
 pub struct Report {
@@ -142,7 +143,8 @@ fn costliest(mut suspects: Vec<Suspect>, duration_ns: u64) -> Vec<(Suspect, Vec<
     suspects.retain(|suspect| suspect.tally.lost_ns > most_ns / LEAST_SHARE_DIVISOR);
     let mut left_ns = duration_ns / VOTING_SHARE_DIVISOR;
     let with_examples = |mut suspect: Suspect| {
-        let rest_ns = left_ns.checked_sub(suspect.tally.ordinary_ns());
+        let is_large = suspect.tally.lost_ns > most_ns / VOTING_SHARE_DIVISOR;
+        let rest_ns = left_ns.checked_sub(suspect.tally.ordinary_ns()).filter(|_| is_large);
         left_ns = rest_ns.unwrap_or(left_ns);
         let examples = suspect.tally.take_examples(rest_ns.is_some());
         (suspect, examples)

@@ -71,7 +71,7 @@ impl Checkpoints {
     pub fn before_event(
         &mut self,
         time_ns: u64,
-        model: &Model<impl Observer>,
+        model: &mut Model<impl Observer>,
         has_foreign_ids: bool,
     ) {
         match self.events_left.checked_sub(1) {
@@ -83,7 +83,9 @@ impl Checkpoints {
     }
 
     #[cold]
-    fn add(&mut self, time_ns: u64, model: &Model<impl Observer>, has_foreign_ids: bool) {
+    fn add(&mut self, time_ns: u64, model: &mut Model<impl Observer>, has_foreign_ids: bool) {
+        // Interrupts pile up between two prunings, and would make the copies large and so few.
+        model.forget_old_turns();
         let bytes = model.bytes();
         if bytes <= self.bytes_limit / 2 {
             self.all.push(Checkpoint {

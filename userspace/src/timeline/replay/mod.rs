@@ -26,7 +26,7 @@ use crate::recording::read::samples;
 use crate::text::{Printable, progress};
 
 /// Checkpoints are at least this many events apart.
-const CHECKPOINT_SPACING: u64 = 1 << 13;
+const CHECKPOINT_SPACING: u64 = 1 << 11;
 /// The checkpoints take no more memory than this, nor more than the size of the file's data divided by
 /// [`CHECKPOINTS_SHARE_DIVISOR`].
 const CHECKPOINTS_BYTES_LIMIT: u64 = 12 << 20;

@@ -81,7 +81,7 @@ impl<O: Observer> ModelSink<O> {
     #[inline(always)]
     fn push_to_model(&mut self, event: &Event) {
         if self.runs_model {
-            self.checkpoints.before_event(event.time_ns, &self.model, self.has_foreign_ids);
+            self.checkpoints.before_event(event.time_ns, &mut self.model, self.has_foreign_ids);
             if let Body::TaskName(name) = &event.body {
                 self.has_foreign_ids |= name.has_foreign_ids;
             }
