@@ -10,6 +10,7 @@ use super::names::{Names, Tone};
 use super::track::{Slice, SliceData, Track, offset_ns};
 use crate::analysis::cause_totals::CauseTotals;
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait};
+use crate::events::cpus::CPU_LIMIT;
 use crate::recording::read::index::FileIndex;
 use crate::timeline::replay::Focus;
 use crate::timeline::{Cause, CauseName, Interval, Kind, Segment, Thread, Verdict, describe};
@@ -87,7 +88,7 @@ impl Lanes {
             .chain(delay.idle_cpu.as_ref().map(|idle| idle.cpu))
             .chain(activations.map(|activation| activation.cpu))
             .chain(index.sampled_cpus.iter().copied().filter(|_| is_small))
-            .filter(|cpu| index.sampled_cpus.contains(cpu));
+            .filter(|&cpu| cpu < CPU_LIMIT);
         let mut cpus = first_distinct(cpus, |&cpu| cpu, CPUS_SHOWN);
         cpus.sort_by_key(|&(cpu, _)| cpu);
 

@@ -106,7 +106,7 @@ impl Builder {
         }
         let (listed, others) = words::listed_parts(parts, self.whole_ns);
         let mut steps = Vec::from_iter(listed.iter().map(|part| self.part(part, place)));
-        if let Some((number, ns)) = others.filter(|_| !steps.is_empty()) {
+        if let Some((number, ns)) = others.filter(|_| place.depth == 1 || !steps.is_empty()) {
             steps.push(self.step(ns, count(number as u64, "smaller part"), Tone::Blocked, &[]));
         }
         steps
