@@ -12,7 +12,7 @@ use crate::views::text::{requests, servers};
 
 const SERVERS_SHOWN: usize = 10;
 /// The servers share this many rows of labels, but each may have `LEAST_LABELS_SHOWN`.
-const LABELS_SHOWN: usize = 10;
+const LABELS_SHOWN: usize = 6;
 const LEAST_LABELS_SHOWN: usize = 3;
 
 #[derive(Serialize)]
