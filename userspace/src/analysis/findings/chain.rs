@@ -42,6 +42,8 @@ pub struct Actor {
 #[derive(Clone)]
 pub enum Link {
     Queue,
+    /// The thread worked on either the request or another one that it had read.
+    Doubt,
     Call,
     /// A thread was blocked on this resource, in this function.
     Block(Option<Resource>, Option<StackFrame>),
@@ -159,9 +161,12 @@ impl Chain {
         let Some((part, ns)) = parts::largest(parts, first) else { return self };
         let here = Self { ns, ..self };
         match (&part.request_wait, &part.segment) {
-            (Some(RequestWait::Queue(_) | RequestWait::Doubt), _) => here
+            (Some(RequestWait::Queue(_)), _) => here
                 .on_to_thread(Link::Queue, part, delay)
-                .unwrap_or_else(|| here.ending_in_queue(part)),
+                .unwrap_or_else(|| here.linked(Link::Queue, Actor::of_thread(&part.owner))),
+            (Some(RequestWait::Doubt), _) => {
+                here.on_to_thread(Link::Doubt, part, delay).unwrap_or(here)
+            }
             (Some(RequestWait::Calls(index, group)), _) => here
                 .on_to_callee(group, delay.callee(*index))
                 .unwrap_or_else(|| here.ending_in_calls(group, false, parts, Some(delay))),
@@ -245,14 +250,6 @@ impl Chain {
             Self::of(callee.filter(|it| it.duration_ns() > group.longest_ns() / 2)?, None);
         chain.links.splice(..0, self.links.iter().cloned().chain([Link::Call]));
         Some(chain)
-    }
-
-    /// Ends the chain at the thread that a request was queued for, which did many things meanwhile.
-    fn ending_in_queue(&self, part: &Part) -> Self {
-        match part.request_wait {
-            Some(RequestWait::Doubt) => self.clone(),
-            _ => self.clone().linked(Link::Queue, Actor::of_thread(&part.owner)),
-        }
     }
 
     fn linked(mut self, link: Link, actor: Actor) -> Self {

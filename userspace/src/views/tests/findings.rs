@@ -9,7 +9,7 @@ use crate::events::{Context, TaskState};
 use crate::fuzzing::open;
 use crate::timeline::replay::Replay;
 use crate::views::json;
-use crate::views::text::{delay_tree, findings};
+use crate::views::text::delay_tree;
 
 #[test]
 fn a_known_lock_has_the_same_name_in_text_in_the_finding_and_in_json() {
