@@ -72,13 +72,15 @@ pub fn owners(stack: &[StackFrame]) -> Vec<Owner> {
 }
 
 /// Returns the frame that says best where a thread was: the innermost named function of the application's own, from the
-/// place `from` outwards. Failing that, a thread that `was_running` was in the innermost function that has a name.
+/// place `from` outwards. Failing that, a thread that `was_running` was in the innermost named function that the
+/// application had called.
 pub fn telling_frame(stack: &[StackFrame], from: usize, was_running: bool) -> Option<&StackFrame> {
-    let frames = stack.iter().zip(owners(stack)).skip(from);
-    let mut named = Vec::from_iter(frames.filter(|(at, _)| !at.frame.name.starts_with('[')));
-    named.retain(|&(_, owner)| was_running || owner == Owner::Application);
-    let own = named.iter().find(|&&(_, owner)| owner == Owner::Application);
-    own.or(named.first()).map(|&(at, _)| at)
+    let frames = Vec::from_iter(stack.iter().zip(owners(stack)).skip(from));
+    let is_named = |at: &StackFrame| !at.frame.name.starts_with('[');
+    let own = frames.iter().find(|&&(at, owner)| owner == Owner::Application && is_named(at));
+    let mut inner =
+        frames.iter().take_while(|&&(_, owner)| was_running && owner != Owner::Application);
+    own.or_else(|| inner.find(|(at, _)| is_named(at))).map(|&(at, _)| at)
 }
 
 /// Returns the library's function that the application called, if the stack has one from the place `from` outwards.

@@ -44,6 +44,8 @@ pub enum Link {
     Queue,
     /// The thread worked on either the request or another one that it had read.
     Doubt,
+    /// The request waited inside its program, and the actor began its work meanwhile.
+    Unseen,
     Call,
     /// A thread was blocked on this resource, in this function.
     Block(Option<Resource>, Option<StackFrame>),

@@ -36,7 +36,7 @@ impl Kind {
     pub fn of(chain: &Chain) -> Self {
         let root = Self::of_root(chain);
         let waits = chain.links.iter().filter_map(|link| match link {
-            Link::Call | Link::Doubt => None,
+            Link::Call | Link::Doubt | Link::Unseen => None,
             Link::Queue => Some(Self::Queueing),
             Link::Block(resource, _) => Some(Self::of_resource(resource.as_ref())),
             Link::Parked(doing, _) => Some(Self::of_task(doing)),

@@ -36,12 +36,13 @@ struct Signature {
     victim: Program,
     activity: Activity,
     source: Source,
+    is_within_command: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 enum Source {
-    /// The task that had the CPU, and whether it is of the recorded command.
-    Cpu(Option<Program>, bool),
+    /// The task that had the CPU.
+    Cpu(Option<Program>),
     /// The kind of resource, its disk, and the task that held it.
     Resource(Option<(ResourceKind, Comm)>, Option<Program>),
     MemoryLimit,
@@ -95,8 +96,12 @@ impl HeldUpThreads {
         if scope.is_chosen() && self.servers.is_empty() && scope.filter.selects_call(call) {
             let (thread, ns) = (&call.thread, call.span.end - call.span.start);
             let source = Source::Calls(call.peer.clone(), call.label.clone());
-            let signature =
-                Signature { victim: Program::of(thread), activity: Activity::InCalls, source };
+            let signature = Signature {
+                victim: Program::of(thread),
+                activity: Activity::InCalls,
+                source,
+                is_within_command: false,
+            };
             let example =
                 || ExplainedDelay::unsplit(thread.clone(), call.span.clone(), Subject::Span);
             self.tallies.add(signature, Size::of(ns), Loss::of(thread, ns), example);
@@ -191,17 +196,20 @@ impl Signature {
                 (Activity::Reclaim, Source::MemoryLimit)
             }
             Activity::Waiting => {
-                let is_commands = culprit.is_some_and(|culprit| scope.is_commands(culprit));
-                (Activity::Waiting, Source::Cpu(culprit.map(|of| Program::of(of)), is_commands))
+                (Activity::Waiting, Source::Cpu(culprit.map(|of| Program::of(of))))
             }
             Activity::OnDisk => (Activity::OnDisk, Source::Resource(disk, None)),
             activity => (activity, Source::Resource(disk, culprit.map(|of| Program::of(of)))),
         };
-        Self { victim: Program::of(victim), activity, source }
+        let is_shared =
+            activity == Activity::Waiting || matches!(disk, Some((ResourceKind::Pipe, _)));
+        let is_within_command =
+            is_shared && culprit.is_some_and(|culprit| scope.is_commands(culprit));
+        Self { victim: Program::of(victim), activity, source, is_within_command }
     }
 
     fn into_suspect(self, tally: Tally) -> Suspect {
-        let is_within_command = matches!(self.source, Source::Cpu(_, true));
+        let is_within_command = self.is_within_command;
         let (count, total_ns, longest) = (tally.times, tally.lost_ns, (0, 0..tally.longest_ns()));
         let calls = match self.source {
             Source::Calls(peer, label) => {

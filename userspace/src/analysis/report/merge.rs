@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::suspect::{Program, Suspect};
-use super::tallies::Size;
+use super::suspect::Program;
+use super::tallies::Tally;
 use crate::analysis::explain::{ExplainedDelay, StackFrame};
 use crate::analysis::findings::{Actor, Chain, Finding, Kind, Link, Root, Segments, Victims};
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Address, Limit, ResourceKind};
-use crate::timeline::{Activity, CallGroup, Cause, Doing, Segment, Server, State};
+use crate::timeline::{Activity, Cause, Doing, Segment, Server, State};
 
 /// A finding of the report, with the delay or the request that shows it best.
 pub struct Ranked {
@@ -92,32 +92,19 @@ impl Identity {
 
 /// A suspect that has been followed to its root.
 pub struct Explained {
-    chain: Chain,
-    identity: Identity,
+    pub chain: Chain,
+    pub example: ExplainedDelay,
     victims: Victims,
     threads: FxHashSet<u64>,
-    example: ExplainedDelay,
 }
 
 impl Explained {
-    /// Follows each of the suspect's examples, and keeps the first of those whose root is the commonest.
-    pub fn new(
-        Suspect { activity, tally, calls, .. }: Suspect,
-        examples: Vec<ExplainedDelay>,
-    ) -> Option<Self> {
-        let chain = |example: &ExplainedDelay| match &calls {
-            Some(calls) if are_many_and_short(calls) => Chain::of_calls(example, calls, true),
-            Some(calls) => {
-                Chain::of_calls(example, &CallGroup { count: 1, ..calls.clone() }, false)
-            }
-            None => Chain::of(example, Some(activity)),
-        };
-        let chains = Vec::from_iter(examples.iter().map(chain));
-        let identities = Vec::from_iter(chains.iter().map(Identity::of));
+    /// Keeps the first of a suspect's examples whose root is the commonest.
+    pub fn new(examples: Vec<(Chain, ExplainedDelay)>, tally: Tally) -> Option<Self> {
+        let identities = Vec::from_iter(examples.iter().map(|(chain, _)| Identity::of(chain)));
         let votes = |place: usize| identities.iter().filter(|of| **of == identities[place]).count();
-        let chosen = (0..chains.len()).rev().max_by_key(|&place| votes(place))?;
-        let ((chain, identity), example) =
-            chains.into_iter().zip(identities).zip(examples).nth(chosen)?;
+        let chosen = (0..examples.len()).rev().max_by_key(|&place| votes(place))?;
+        let (chain, example) = examples.into_iter().nth(chosen)?;
         let victims = Victims {
             count: if example.request.is_some() { tally.times } else { tally.threads.len() as u64 },
             times: tally.times,
@@ -125,7 +112,7 @@ impl Explained {
             share_label: !tally.has_several_labels,
             ..Victims::of_delay(&example)
         };
-        Some(Self { chain, identity, victims, threads: tally.threads, example })
+        Some(Self { chain, victims, threads: tally.threads, example })
     }
 
     /// Returns whether the chain stops at a task of which it knows only the label. The suspect of that task's own
@@ -135,7 +122,7 @@ impl Explained {
     }
 
     fn has_cause_of(&self, other: &Self) -> bool {
-        self.identity == other.identity
+        Identity::of(&self.chain) == Identity::of(&other.chain)
             || self.stops_short() && Owner::of(&self.chain.actor) == Owner::of(&other.chain.actor)
     }
 
@@ -144,11 +131,6 @@ impl Explained {
     fn layer(&self) -> (bool, usize) {
         (!self.victims.are_requests(), self.chain.calls())
     }
-}
-
-/// Returns whether calls outside any request are slow by their number, and not one by one.
-fn are_many_and_short(calls: &CallGroup) -> bool {
-    calls.count > 1 && Size::of(calls.longest_ns()) < Size::MEDIUM
 }
 
 /// Returns the findings of the suspects and of the `effects`, with the costliest first.

@@ -8,7 +8,9 @@
 //!
 //! So the figures are exact sums, the cause is that of most of the examples, and the memory is bounded.
 
+mod examples;
 mod held_up_threads;
+mod leads;
 mod merge;
 mod scope;
 mod slow_requests;
@@ -21,18 +23,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use held_up_threads::HeldUpThreads;
-use merge::Explained;
 pub use merge::Ranked;
 use scope::Scope;
 pub use slow_requests::ServerLoad;
 use slow_requests::SlowRequests;
-use suspect::Suspect;
 
 use super::Filter;
 use super::critical_path::{CriticalPath, CriticalPathFinder};
-use super::explain::{self, ExplainedDelay, Reach, Subject};
+use super::explain::{ExplainedDelay, Subject};
 use super::extent::{Extent, ExtentFinder};
-use super::findings::{Effect, Finding};
+use super::findings::Effect;
 use super::overruns::OverrunFinder;
 use super::targets::Targets;
 use crate::events::Event;
@@ -42,15 +42,8 @@ use crate::programs::symbols::Symbols;
 use crate::timeline::replay::{Replay, Survey};
 use crate::timeline::{Call, Interval, Needs, Observer, Request, RequestTime, SwitchIn, Thread};
 
-/// The most suspects that are explained.
-const SUSPECTS_LIMIT: usize = 12;
 /// The most periodic threads, and the most steps of a critical path, that are explained.
 const EFFECTS_LIMIT: usize = 4;
-/// A suspect is explained only if it cost more than the costliest divided by this number.
-const LEAST_SHARE_DIVISOR: u64 = 100;
-/// Each example has its time replayed, so few are taken only to vote. Their suspect must have cost the costliest divided by
-/// this number, and together they may cover as large a share of the recording.
-const VOTING_SHARE_DIVISOR: u64 = 10;
 
 pub struct Report {
     /// The targets that the user named. There are none if the report is about the whole machine, or about a filter's threads.
@@ -102,12 +95,11 @@ impl Report {
         let effects = effects(overruns, path.as_ref());
         let mut suspects = requests.take_suspects();
         suspects.extend(threads.into_suspects(&scope, extent.duration_ns()));
-        // The parallel parts of a job keep its CPUs full, which costs the job nothing.
+        // The parallel parts of a job keep its CPUs and its pipes full, which costs the job nothing.
         let is_job =
             path.is_some_and(|path| path.fills_machine || path.serial_steps().next().is_some());
         suspects.retain(|suspect| !(is_job && suspect.is_within_command));
-        let findings =
-            explain(costliest(suspects, extent.duration_ns()), effects, survey, symbols)?;
+        let findings = examples::explain(suspects, effects, extent.duration_ns(), survey, symbols)?;
 
         let (mut servers, is_filtered) = (requests.servers, scope.filter.has_thread_filter());
         servers.sort_by_key(|load| Reverse(load.total_ns));
@@ -134,46 +126,6 @@ fn effects(overruns: OverrunFinder, path: Option<&CriticalPath>) -> Vec<(Effect,
         )
     });
     overruns.chain(steps).collect()
-}
-
-/// Returns the suspects that are worth explaining, each with its examples.
-fn costliest(mut suspects: Vec<Suspect>, duration_ns: u64) -> Vec<(Suspect, Vec<ExplainedDelay>)> {
-    suspects.sort_by_key(|suspect| Reverse((suspect.tally.lost_ns, suspect.tally.longest_ns())));
-    let most_ns = suspects.first().map_or(0, |costliest| costliest.tally.lost_ns);
-    suspects.retain(|suspect| suspect.tally.lost_ns > most_ns / LEAST_SHARE_DIVISOR);
-    let mut left_ns = duration_ns / VOTING_SHARE_DIVISOR;
-    let with_examples = |mut suspect: Suspect| {
-        let is_large = suspect.tally.lost_ns > most_ns / VOTING_SHARE_DIVISOR;
-        let rest_ns = left_ns.checked_sub(suspect.tally.ordinary_ns()).filter(|_| is_large);
-        left_ns = rest_ns.unwrap_or(left_ns);
-        let examples = suspect.tally.take_examples(rest_ns.is_some());
-        (suspect, examples)
-    };
-    suspects.into_iter().take(SUSPECTS_LIMIT).map(with_examples).collect()
-}
-
-/// Follows all of the examples to their roots, in passes that they share, and returns the findings.
-fn explain(
-    suspects: Vec<(Suspect, Vec<ExplainedDelay>)>,
-    effects: Vec<(Effect, ExplainedDelay)>,
-    survey: &Survey,
-    symbols: &mut Symbols,
-) -> Result<Vec<Ranked>> {
-    let (effects, mut examples): (Vec<_>, Vec<_>) = effects.into_iter().unzip();
-    let mut counted = Vec::new();
-    for (suspect, mut own) in suspects {
-        counted.push((suspect, own.len()));
-        examples.append(&mut own);
-    }
-    explain::complete(survey, &mut examples, Reach::LargeParts, symbols)?;
-    let mut examples = examples.into_iter();
-    let rank =
-        |(effect, example)| Ranked { finding: Finding::of_effect(effect, &example), example };
-    let effects = effects.into_iter().zip(&mut examples).map(rank).collect();
-    let explained = counted.into_iter().filter_map(|(suspect, count)| {
-        Explained::new(suspect, examples.by_ref().take(count).collect())
-    });
-    Ok(merge::findings(explained.collect(), effects))
 }
 
 impl Observer for Search<'_> {

@@ -10,7 +10,7 @@ pub struct Suspect {
     pub tally: Tally,
     /// The calls, if the time was lost in calls that belong to no request.
     pub calls: Option<CallGroup>,
-    /// Whether the victims waited for a CPU behind other threads of the recorded command.
+    /// Whether the victims waited for a CPU or a pipe behind other threads of the recorded command.
     pub is_within_command: bool,
 }
 

@@ -213,3 +213,23 @@ fn a_timed_wait_that_nobody_ends_is_a_sleep_and_no_lock() {
     let sentence = "GET /retry to victim :80 slept for 250 ms".to_owned();
     assert_eq!(trace.findings(&Filter::default()), [(Kind::Code, 250_000, sentence)]);
 }
+
+#[test]
+fn an_async_wait_leads_to_a_call_that_has_no_owner_and_lies_within_it() {
+    for (call_us, kind) in [(1300, Kind::Dependency), (500, Kind::Unknown)] {
+        let mut trace = Trace::of_a_second([VICTIM, IDLE]);
+        trace.start(1000..1000, VICTIM, 1, "GET /a");
+        trace.start(1100..1100, VICTIM, 2, "GET /a");
+        trace.start(call_us..call_us, VICTIM, CALLS, "GET /rates");
+        trace.pause(1400..201_000, kind::POLL);
+        trace.reply(201_000..201_020, VICTIM, CALLS);
+        trace.answer(201_100, VICTIM, 1);
+        trace.answer(201_200, VICTIM, 2);
+        let (found, _, sentence) = trace.findings(&Filter::default()).remove(0);
+        assert_eq!(
+            (found, sentence.contains("GET /rates")),
+            (kind, kind == Kind::Dependency),
+            "{sentence}"
+        );
+    }
+}

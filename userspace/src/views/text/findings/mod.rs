@@ -155,6 +155,7 @@ fn held_up(victims: &Victims, links: &[Link], cause: &Chain) -> String {
     let mut waits = links.iter().filter(|link| !matches!(link, Link::Call));
     let block = links.iter().rfind(|link| matches!(link, Link::Block(..) | Link::Parked(..)));
     match (waits.next(), block) {
+        (Some(Link::Unseen), _) => format!(", while {who} waited inside the program"),
         // The futex or the poll on which a database builds its lock would say nothing.
         (Some(Link::Block(resource, _)), _)
             if matches!(cause.root, Root::IdleInTransaction(_))
