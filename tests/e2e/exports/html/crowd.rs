@@ -86,6 +86,7 @@ fn five_thousand_threads_on_64_cpus_with_lost_records_make_a_usable_page() {
     assert!(run.path("report.html").metadata().unwrap().len() < 3_000_000);
     assert_contains(&page.text("#incomplete"), "lost 321 records");
     assert_contains(&page.text("#heat-scale"), "events were lost");
+    assert_eq!(page.evaluate("data.heat[0].columns"), 120);
     assert_contains(&page.text("#subject"), "64 CPUs");
     assert_contains(&page.text("#delay .rows"), &format!("1 of 64 CPUsCPU {BUSY_CPU}"));
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::blame::BlameViews;
-use super::examples;
 use super::heat_map::HeatMaps;
+use super::{examples, subject};
 use crate::analysis::Filter;
 use crate::analysis::explain::{self, Blocks, ExplainedDelay, Query, Subject, WorstDelays};
 use crate::analysis::groups::Grouping;
@@ -84,7 +84,7 @@ impl<'a> Contents<'a> {
             let analyses = (
                 Latencies::new(Grouping::Thread, filter.clone(), counts_stalls),
                 BlameViews::new(filter, counts_stalls),
-                HeatMaps::new(filter.clip(file.index.sampled.clone()), filter, counts_stalls),
+                HeatMaps::new(filter.clip(subject::recorded(&file.index)), filter, counts_stalls),
                 Profiler::new(&kinds, file, filter, on_cpu_event, symbols),
                 Vec::from_iter(queries.iter().map(|query| WorstDelays::new(query, coverage))),
                 (

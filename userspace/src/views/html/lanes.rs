@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::names::{Names, Tone};
+use super::subject;
 use super::track::{Slice, SliceData, Track, offset_ns};
 use crate::analysis::cause_totals::CauseTotals;
 use crate::analysis::explain::{ExplainedDelay, Part, RequestWait};
@@ -77,7 +78,7 @@ fn first_distinct<T, K: PartialEq>(
 
 impl Lanes {
     pub fn around(delay: &ExplainedDelay, index: &FileIndex) -> Self {
-        let (chain, recorded) = (main_chain(delay), &index.sampled);
+        let (chain, recorded) = (main_chain(delay), subject::recorded(index));
         let followed = chain.iter().flat_map(|part| [Some(&part.owner), part.followed_thread()]);
         let threads = [&delay.thread].into_iter().chain(followed.flatten()).cloned();
 

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::analysis::extent::Extent;
 use crate::events::perf_data::features::{self, id};
+use crate::recording::read::index::FileIndex;
 use crate::text::{input_option, shortened};
 use crate::views::export::options::ExportOptions;
 use crate::views::text::next_command;
@@ -27,9 +28,18 @@ pub struct SubjectData {
     incomplete: Option<String>,
 }
 
+/// Returns the span of the recording's samples, or of its records if it has only switches.
+pub fn recorded(index: &FileIndex) -> Range<u64> {
+    if index.sampled.is_empty() {
+        index.first_ns..index.last_ns.max(index.first_ns)
+    } else {
+        index.sampled.clone()
+    }
+}
+
 /// Returns the span of the report. It is that of `latency` if the recording has scheduler events.
 pub fn span(options: &ExportOptions, extent: &Extent) -> Range<u64> {
-    extent.span.clone().unwrap_or(options.filter.clip(options.file.index.sampled.clone()))
+    extent.span.clone().unwrap_or(options.filter.clip(recorded(&options.file.index)))
 }
 
 /// Returns the name by which the page's commands read the recording. A pipe has none, so the reader must fill one in.

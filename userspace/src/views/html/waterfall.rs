@@ -107,7 +107,11 @@ impl Builder {
         let (listed, others) = words::listed_parts(parts, self.whole_ns);
         let mut steps = Vec::from_iter(listed.iter().map(|part| self.part(part, place)));
         if let Some((number, ns)) = others.filter(|_| place.depth == 1 || !steps.is_empty()) {
-            steps.push(self.step(ns, count(number as u64, "smaller part"), Tone::Blocked, &[]));
+            let mut tones =
+                parts[listed.len()..].iter().map(|part| tone(part, place.blocks_hold_up));
+            let shared = tones.next().filter(|&first| tones.all(|other| other == first));
+            let words = count(number as u64, "smaller part");
+            steps.push(self.step(ns, words, shared.unwrap_or(Tone::Blocked), &[]));
         }
         steps
     }
