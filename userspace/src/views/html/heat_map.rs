@@ -49,6 +49,8 @@ struct Member {
 /// The count and the longest member of each cell, column by column.
 struct Grid(Vec<(u64, Option<Member>)>);
 
+type Stall = (Arc<Thread>, Range<u64>, Option<Resource>);
+
 struct Axes {
     start_ns: u64,
     column_ns: u64,
@@ -64,7 +66,7 @@ pub struct HeatMaps<'a> {
     stalls: Grid,
     waits: Grid,
     /// Each thread's stall that has just timed out, keyed by tid. It is counted unless the thread begins it again.
-    timed_out: BTreeMap<u32, (Arc<Thread>, Range<u64>, Option<Resource>)>,
+    timed_out: BTreeMap<u32, Stall>,
     is_lossy: [bool; COLUMNS],
 }
 
