@@ -9,7 +9,7 @@ use super::tallies::{LONG_NS, Loss, Size, Tallies, Tally};
 use crate::analysis::explain::ExplainedDelay;
 use crate::analysis::findings::repeated_calls;
 use crate::analysis::histogram::Histogram;
-use crate::events::Address;
+use crate::events::{Address, Ending};
 use crate::timeline::{Activity, Request, RequestTime, Server};
 
 /// The most servers whose requests are looked at.
@@ -40,6 +40,7 @@ struct Signature {
 
 pub struct ServerLoad {
     pub server: Server,
+    /// The durations of the requests that finished.
     pub durations: Histogram,
     pub total_ns: u64,
 }
@@ -78,7 +79,9 @@ impl SlowRequests {
     pub fn add(&mut self, request: &Request, time: &RequestTime) {
         let Some(place) = self.place_of(&request.server) else { return };
         let (load, duration_ns) = (&mut self.servers[place], request.duration_ns());
-        load.durations.add(duration_ns);
+        if request.ending == Ending::Finished {
+            load.durations.add(duration_ns);
+        }
         load.total_ns = load.total_ns.saturating_add(duration_ns);
         if Size::of(duration_ns) >= Size::SHORT {
             self.add_losses(place, request, time);

@@ -23,7 +23,10 @@ pub fn heading(report: &Report) -> String {
             (count(durations.count, "request"), describe::server_by_port(server));
         format!(": {requests} to {server}, p50 {median}, p99 {tail}")
     };
-    let (length, load) = (duration(report.extent.duration_ns()), report.servers.first().map(load));
+    let (length, load) = (
+        duration(report.extent.duration_ns()),
+        report.servers.iter().find(|load| load.durations.count > 0).map(load),
+    );
     format!("{length} of {}{}", subject(report), load.unwrap_or_default())
 }
 
