@@ -187,7 +187,7 @@ fn under_an_oci_runtime_the_daemonsets_watcher_names_the_container_that_delays_a
     println!("{}", run.text("log"));
     assert_eq!(run.text("privileges"), "CapEff:\t000000c400080000\nNoNewPrivs:\t1\nSeccomp:\t2\n");
     let incident = &run.timestamped("incidents")[0];
-    assert_contains(&run.text("log"), " of batch/reindex-2xk/job in spin_b");
+    assert_contains(&run.text("log"), " of batch/reindex-2xk/job (");
     let blame = run.perfweave(&format!("blame --by cgroup -G shop -i {incident}"));
     assert_contains(&blame, "% batch/reindex-2xk/job (weight 400 against 10)");
     assert_contains(

@@ -151,7 +151,7 @@ fn under_systemd_the_unit_serves_metrics_and_saves_an_incident_with_symbols() {
         TRUTH=/truth inside /usr/bin/work_a jit:map spin:100
         kill -USR2 $(pidof perfweave); await_line root/log ^Saved 2
         fetch http://127.0.0.1:9464/metrics >metrics"#);
-    assert_contains(&run.text("log"), "(FIFO 10) in burn");
+    assert_contains(&run.text("log"), "(FIFO 10) (running in burn)");
     assert!(!run.text("log").contains("perfweave: "), "{}", run.text("log"));
     assert!(metric(&run.text("metrics"), "long_waits_total") >= 1.0);
     let samples = run.samples_in("6.1", &run.timestamped("incidents")[0]);

@@ -330,6 +330,7 @@ fn full_records_the_rest_where_blocked_threads_cannot_be_unwound() {
 /// The kernel counts its own walks of user stacks, while it goes by the name of a release with the bug and of one without.
 #[cfg(target_arch = "x86_64")]
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn a_kernel_that_can_crash_as_it_walks_a_user_stack_is_never_asked_to() {
     let run = Run::new().then(Place::OwnGuest { kernel: "6.12", arguments: "" }, r#"
         tracing=/sys/kernel/tracing; [ -e $tracing/events ] || mount -t tracefs none $tracing

@@ -19,7 +19,7 @@ fn watch_fires_on_a_request_that_a_stopped_server_has_not_read() {
         (cd other; turns 100 >/dev/null)
         turns 100 >/dev/null; await_metric request_seconds_count 100
         kill -STOP $server; eventually grep -q ') T ' /proc/$server/stat; background turns 10 >/dev/null
-        await_line log '% of it queued'; await_metric slow_requests_total 1; fetch $metrics >metrics; stop");
+        await_line log 'was stopped for .* queued behind it'; await_metric slow_requests_total 1; fetch $metrics >metrics; stop");
     let (metrics, port) = (run.text("metrics"), run.numbers("port")[0]);
     let series = |name| format!("server_{name}{{server=\"turns\",address=\"127.0.0.1:{port}\"}}");
     assert_eq!(

@@ -155,7 +155,9 @@ fn reports_show_inlined_calls_and_lines_to_the_depth_asked_for() {
     let explain = "explain --comm stacks --blocked --worst 100";
     let words = run.perfweave(explain);
     let line = |text: &str, label| {
-        text.lines()
+        let unwrapped = Vec::from_iter(text.lines().map(str::trim)).join("\n").replace("\n<", " <");
+        unwrapped
+            .lines()
             .find(|line| line.contains(label) && line.contains("writer"))
             .unwrap()
             .to_owned()

@@ -37,7 +37,7 @@ fn a_starving_thread_fires_before_it_runs_and_the_next_is_only_counted() {
         stop");
     let [report] = &reports(&run)[..] else { panic!("{}", run.text("log")) };
     assert_starves_to_the_end(report);
-    assert_contains(&run.text("log"), " or more, ");
+    assert_contains(&run.text("log"), " or more for CPU 0");
     assert_eq!(metric(&run.text("metrics"), "long_waits_total"), 2.0);
     assert_eq!(metric(&run.text("metrics"), r#"skipped_incidents_total{reason="cooldown"}"#), 1.0);
 }

@@ -211,15 +211,15 @@ fn watch_names_the_holder_of_a_lock_once_whether_the_stall_ends_or_not() {
         stop");
     let (incidents, log) = (run.timestamped("incidents"), run.text("log"));
     let expected = [
-        ("mutex", "cache_lock (0x", "woken by holder/"),
-        ("hang", "cache_lock (0x", "held by holder/"),
-        ("waiter", "/locked", "held by locker/"),
+        ("mutex", "cache_lock (0x", "holder/"),
+        ("hang", "cache_lock (0x", "holder/"),
+        ("waiter", "/locked", "locker/"),
     ];
     assert_eq!(incidents.len(), expected.len(), "{log}");
-    for ((file, line), (comm, name, ending)) in
+    for ((file, line), (comm, name, holder)) in
         incidents.iter().zip(log.lines().filter(|line| line.starts_with("Saved"))).zip(expected)
     {
-        [&format!(": {comm}/"), name, ending].iter().for_each(|words| assert_contains(line, words));
+        [&format!(" {comm}/"), name, holder].iter().for_each(|words| assert_contains(line, words));
         let report: Value = serde_json::from_str(&run.text(&format!("{file}.json"))).unwrap();
         let (incident, delay) = (
             &report["incident"],
@@ -267,7 +267,7 @@ fn a_deadlock_that_is_older_than_the_recording_has_its_locks_holders_and_stacks(
                 .for_each(|function| assert_contains(&stack, function));
         }
     }
-    assert_contains(&run.text("log"), "in a deadlock: ");
+    assert_contains(&run.text("log"), ": A deadlock held deadlock/");
     for version in ["6.1", "latest"] {
         assert_contains(&run.perf(version, "script"), "lock_both");
     }

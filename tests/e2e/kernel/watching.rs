@@ -23,7 +23,7 @@ fn one_spike_in_quiet_seconds_is_one_incident_that_outlives_its_culprit() {
     assert_eq!(run.text("written").trim(), "incidents:", "nothing is written while all is well");
     let [file] = &run.timestamped("incidents")[..] else { panic!("{}", run.text("log")) };
     assert_eq!(run.path("incidents").read_dir().unwrap().count(), 2);
-    assert_contains(&run.text("log"), "on CPU 0 behind culprit/");
+    assert_contains(&run.text("log"), "for CPU 0, to which it is pinned, behind culprit/");
 
     let report: Value = serde_json::from_str(&run.text(&format!("{file}.json"))).unwrap();
     let explained: Value = serde_json::from_str(&run.text("explained")).unwrap();

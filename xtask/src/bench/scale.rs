@@ -7,14 +7,15 @@ use super::spread::Spread;
 use super::stage::{Stage, number_before};
 
 const HERD_THREADS: [u32; 2] = [5000, 20_000];
-const ON_A_CROWD: [&str; 12] = [
+const ON_A_CROWD: [&str; 13] = [
+    "report",
     "latency",
     "latency --blocked --json",
     "explain --blocked",
     "blame --blocked",
     "requests",
     "diff $file",
-    "export -o out.html --blocked",
+    "export -o out.html",
     "export -o out.parquet",
     "export -o out.pftrace --blocked",
     "export -o out.pprof --profile wait",
@@ -29,14 +30,8 @@ const LIVE_ON_A_CROWD: [&str; 3] = [
 
 const LARGE_BYTES: u64 = 1_500_000_000;
 /// The first is what the others are measured against.
-const ON_A_LARGE_FILE: [&str; 6] = [
-    "latency",
-    "explain",
-    "explain --blocked",
-    "requests",
-    "export -o out.html",
-    "export -o out.html --blocked",
-];
+const ON_A_LARGE_FILE: [&str; 6] =
+    ["latency", "explain", "explain --blocked", "requests", "report", "export -o out.html"];
 
 fn reading(command: &str, file: &str) -> String {
     format!("perfweave {} {file}", command.replace("$file", file))

@@ -104,7 +104,7 @@ fn a_thread_that_waits_throughout_is_in_every_file_and_raises_an_incident() {
         record --no-samples --switch-output=100ms --duration 300ms
         watch --comm victim --threshold 100ms --before 0 --after 0; await_line log ^Saved
         stop; touch over");
-    assert_contains(&run.text("log"), "on CPU 1 behind hog/");
+    assert_contains(&run.text("log"), "for CPU 1, to which it is pinned, behind hog/");
     let files = run.timestamped(".");
     assert!(files.len() >= 3, "{files:?}");
     for file in &files[..3] {

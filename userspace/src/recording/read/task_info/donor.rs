@@ -196,7 +196,8 @@ impl<'a> Donor<'a> {
     }
 }
 
-/// Returns the median difference between the two files' times for the forks, execs and mappings that both have.
+/// Returns the median difference between the two files' times for the forks that both have, or failing those for the
+/// execs and mappings.
 fn measure_offset_ns(donor: &SavedFile, target: &SavedFile) -> io::Result<Option<i64>> {
     let (mut times, mut offsets) = (FxHashMap::default(), Vec::new());
     visit_record_keys(target, |key, time_ns| {
@@ -204,11 +205,16 @@ fn measure_offset_ns(donor: &SavedFile, target: &SavedFile) -> io::Result<Option
         times.len() < SHARED_RECORDS_LIMIT
     })?;
     visit_record_keys(donor, |key, time_ns| {
-        offsets.extend(times.remove(&key).map(|theirs_ns| theirs_ns.wrapping_sub(time_ns) as i64));
+        let is_fork = key == (key.0, Comm::default(), 0);
+        let offset = |theirs_ns: u64| (is_fork, theirs_ns.wrapping_sub(time_ns) as i64);
+        offsets.extend(times.remove(&key).map(offset));
         !times.is_empty()
     })?;
+    // An earlier repair has put the mappings that it added at the time of their first sample, whereas it adds no forks.
+    let has_forks = offsets.iter().any(|&(is_fork, _)| is_fork);
+    offsets.retain(|&(is_fork, _)| is_fork == has_forks);
     offsets.sort_unstable();
-    Ok(offsets.get(offsets.len() / 2).copied())
+    Ok(offsets.get(offsets.len() / 2).map(|&(_, offset_ns)| offset_ns))
 }
 
 /// What identifies a record in both files: its task, the name of an exec, and the address of a mapping. A fork leaves
