@@ -71,7 +71,11 @@ const OF_RECORD: Habits = &[
 
 const OF_READERS: Habits = &[
     ("--tui", "output is always plain text, so leave it out"),
-    ("-s --sort", "`perfweave latency` has it, and --json has every figure"),
+    ("-s --sort", "`perfweave latency` has it, and `perf report` sorts this file's profile"),
+    (
+        "--children --no-children -n --show-nr-samples --header --header-only --stats --percent-limit",
+        "`perf report` reads this file too, and has the profile by function",
+    ),
     ("--pids", "use -p, or `latency --by process`"),
     (
         "-S --summary --with-summary --state --wakeups -M --migrations",

@@ -139,7 +139,8 @@ impl SlowRequests {
         let all = std::mem::take(&mut self.tallies).into_all();
         let may_recur = |signature: &Signature, size| {
             let median_ns = self.servers[signature.server].durations.percentile_ns(50);
-            size >= least_size(signature.activity) || size > Size::of(OUTLIER_FACTOR * median_ns)
+            size >= least_size(signature.activity)
+                || size > Size::of(median_ns.saturating_mul(OUTLIER_FACTOR))
         };
         // The number and the cost of the losses of each server and activity: of those that may recur, and of the long ones.
         let mut sums = FxHashMap::<_, [(u64, u64); 2]>::default();
@@ -154,7 +155,8 @@ impl SlowRequests {
             let ServerLoad { durations, total_ns, .. } = &self.servers[signature.server];
             let [(times, recurring_ns), (_, long_ns)] =
                 sums[&(signature.server, signature.activity)];
-            let outlier_ns = (5 * LONG_NS).max(OUTLIER_FACTOR * durations.percentile_ns(50));
+            let outlier_ns =
+                (5 * LONG_NS).max(durations.percentile_ns(50).saturating_mul(OUTLIER_FACTOR));
             let recurs =
                 times >= LEAST_RECURRENCES && recurring_ns > total_ns / SHORT_SHARE_DIVISOR;
             recurs && may_recur(signature, *size)

@@ -42,12 +42,14 @@ use super::capture::target::Target;
 use super::session::plan::Plan;
 use super::session::running::Session;
 use super::session::{Capture, HANG, NAMING_MIN, running};
+use crate::analysis::Filter;
 use crate::host::sys;
 use crate::programs::binaries::cache::{BuildIdCache, cache_option};
 use crate::programs::binaries::copier::BinaryCopier;
 use crate::programs::uprobes::Uprobes;
 use crate::recording::write::timestamped_name;
 use crate::text::{Printable, count, duration, path_word, progress, say, sudo};
+use crate::views::text::next_command;
 
 /// The least room that the build-id cache gets, which is enough for the kernel's symbols and a few libraries.
 const LEAST_CACHE_BYTES: u64 = 64 << 20;
@@ -173,7 +175,10 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
         && let Some(newest) = timestamped_name::newest_in(&options.folder)
     {
         let cache = cache_option(options.build_id_cache.as_deref());
-        say!("Next: {}perfweave report -i {}{cache}", sudo(), path_word(&newest));
+        // In a saved file -p would leave out the processes' descendants, which were watched too.
+        let filter =
+            next_command::options(&Filter { pids: Default::default(), ..options.filter.clone() });
+        say!("Next: {}perfweave report -i {}{cache}{filter}", sudo(), path_word(&newest));
     }
     Ok(())
 }
