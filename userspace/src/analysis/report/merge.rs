@@ -121,8 +121,21 @@ impl Explained {
         matches!(self.chain.links.last(), Some(Link::Parked(..)))
     }
 
+    /// Returns whether both roots are runs of one process in one function, of which only one is known to be for a request.
+    fn may_be_same_run(&self, other: &Self) -> bool {
+        let run = |Chain { actor, root, .. }: &Chain| match root {
+            Root::Segments(of) if of.example.state == State::Running => {
+                Some((actor.thread.pid, of.function.as_ref()?.frame.clone()))
+            }
+            _ => None,
+        };
+        self.chain.actor.server.is_some() != other.chain.actor.server.is_some()
+            && run(&self.chain).is_some_and(|own| run(&other.chain) == Some(own))
+    }
+
     fn has_cause_of(&self, other: &Self) -> bool {
         Identity::of(&self.chain) == Identity::of(&other.chain)
+            || self.may_be_same_run(other)
             || self.stops_short() && Owner::of(&self.chain.actor) == Owner::of(&other.chain.actor)
     }
 

@@ -176,8 +176,10 @@ pub async fn run(options: &Options, uprobes: Option<Uprobes>) -> Result<()> {
     {
         let cache = cache_option(options.build_id_cache.as_deref());
         // In a saved file -p would leave out the processes' descendants, which were watched too.
-        let filter =
-            next_command::options(&Filter { pids: Default::default(), ..options.filter.clone() });
+        let filter = next_command::options(&Filter {
+            pids: Default::default(),
+            ..options.rules.filter.clone()
+        });
         say!("Next: {}perfweave report -i {}{cache}{filter}", sudo(), path_word(&newest));
     }
     Ok(())
