@@ -169,7 +169,7 @@ fn a_row_lock_of_postgres_is_a_stall_before_it_ends_and_its_incident_waits_for_t
         assert_eq!(incident["holder"]["tid"], holder, "{incident}");
         assert_eq!(incident["resource"]["known_wait"]["name"], "row_lock");
         assert_eq!(incident["resource"]["idle_in_transaction"]["statements"], statements);
-        assert_contains(&run.text("logs"), &format!("/{holder}, which was idle in a transaction"));
+        assert_contains(&run.text("logs"), &format!("/{holder} was idle in a transaction"));
     }
     assert!(!run.text("logs").contains("update items"), "a log has no labels");
 

@@ -8,7 +8,9 @@ use rustc_hash::FxHashSet;
 use super::suspect::Program;
 use super::tallies::Tally;
 use crate::analysis::explain::{ExplainedDelay, StackFrame};
-use crate::analysis::findings::{Actor, Chain, Finding, Kind, Link, Root, Segments, Victims};
+use crate::analysis::findings::{
+    Actor, Chain, Effect, Finding, Kind, Link, Root, Segments, Victims,
+};
 use crate::events::perf_data::side_band::Comm;
 use crate::events::{Address, Limit, ResourceKind};
 use crate::timeline::{Activity, Cause, Doing, Segment, Server, State};
@@ -147,7 +149,7 @@ impl Explained {
 }
 
 /// Returns the findings of the suspects and of the `effects`, with the costliest first.
-pub fn findings(mut explained: Vec<Explained>, effects: Vec<Ranked>) -> Vec<Ranked> {
+pub fn findings(mut explained: Vec<Explained>, mut effects: Vec<Ranked>) -> Vec<Ranked> {
     explained.sort_by_key(|of| (of.stops_short(), Reverse(of.victims.lost_ns)));
     let mut groups: Vec<Vec<Explained>> = Vec::new();
     for one in explained {
@@ -158,6 +160,7 @@ pub fn findings(mut explained: Vec<Explained>, effects: Vec<Ranked>) -> Vec<Rank
     }
     let mut all = Vec::from_iter(groups.into_iter().filter_map(merged));
     all.retain(|ranked| !effects.iter().any(|effect| is_told_by(&ranked.finding, effect)));
+    effects.retain(|effect| !all.iter().any(|ranked| explains_step(&ranked.finding, effect)));
     all.extend(effects);
     all.sort_by_key(|ranked| Reverse(ranked.finding.lost_ns()));
     let is_aggressors = Vec::from_iter((0..all.len()).map(|place| is_aggressors(&all, place)));
@@ -169,6 +172,20 @@ fn is_told_by(finding: &Finding, effect: &Ranked) -> bool {
     let is_that_thread =
         |of: &Victims| of.count == 1 && of.example.thread.serial == effect.example.thread.serial;
     effect.finding.kind == Kind::Overrun && finding.victims().all(is_that_thread)
+}
+
+/// Returns whether the finding says why a serial step took so long. That is then the better finding, since nothing shows that
+/// the step could be split. A limit slows a program by more than the time in which it visibly holds the program.
+fn explains_step(finding: &Finding, effect: &Ranked) -> bool {
+    let Some(Effect::Serial(step, _)) = &effect.finding.effect else { return false };
+    let least_ns = match finding.kind {
+        Kind::Cpu => return false,
+        Kind::Memory | Kind::Quota => step.serial_ns / 10,
+        _ => step.serial_ns / 2,
+    };
+    let is_steps =
+        |of: &Victims| Program::of(&of.example.thread) == Program::of(&effect.example.thread);
+    finding.lost_ns() >= least_ns && finding.victims().any(is_steps)
 }
 
 fn merged(mut group: Vec<Explained>) -> Option<Ranked> {
