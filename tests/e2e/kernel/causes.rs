@@ -102,7 +102,7 @@ fn a_real_time_burst() {
     assert!(time_in(&delay, number(&delay["duration_ns"]), &during_burst) >= 300e6, "{delay}");
     assert_eq!(delay["parts"][0]["stack"][0], "burn");
     assert_contains(&run.perfweave("latency --comm victim"), "(FIFO 10)");
-    assert_contains(&run.text("log"), "behind burst/");
+    assert_contains(&run.text("log").replace('\n', " "), "behind burst/");
 }
 
 #[test]

@@ -81,11 +81,13 @@ impl MemoryShares {
         // one if requests have a ring, and under `--full` two for the rings of blocks' stacks and of runtimes. The names of runtimes'
         // functions are measured with the rest of the process.
         let further_rings = usize::from(has_requests) + 2 * usize::from(is_full);
+        // The backlog gets one more of the history's parts for the copies of stacks, which pile up while a table is read.
+        let stack_parts = usize::from(stacks_ring_bytes > 0);
         let part = ((max_bytes - fixed_bytes) / 24) as usize;
         Ok(Self {
             capture: Budget {
                 rings_bytes: part,
-                backlog_bytes: part,
+                backlog_bytes: part + stack_parts * part / 2,
                 mappings: (part / MAPPING_BYTES).max(LEAST_MAPPINGS),
                 connections: (part / CONNECTION_BYTES).max(LEAST_CONNECTIONS),
                 unwind_tables_bytes: (table_parts * part) as u64,
@@ -93,8 +95,8 @@ impl MemoryShares {
                 tick: Duration::from_millis(250),
                 runs_long: true,
             },
-            history_bytes: (12 - table_parts - further_rings) * part,
-            steady_bytes: max_bytes as usize - (7 + further_rings) * part,
+            history_bytes: (12 - table_parts - stack_parts - further_rings) * part,
+            steady_bytes: max_bytes as usize - (7 + stack_parts + further_rings) * part,
             cpu_history_bytes: 2 * part / cpus as usize,
         })
     }
