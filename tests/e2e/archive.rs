@@ -12,6 +12,7 @@ fn tar(run: &Run, arguments: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn an_archive_gives_another_user_the_same_reports() {
     let run = Run::with_binaries(r#"
         cp "$1" whole; objcopy --only-keep-debug whole app.debug

@@ -227,6 +227,7 @@ fn the_option_that_a_report_offers_records_what_it_lacked() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn a_kernel_whose_ring_buffer_takes_a_sleeping_lock_is_refused() {
     // Under PREEMPT_RT a spinlock has a member `lock`, which is a mutex, in place of `rlock`.
     let run = run_in_guest("cp /sys/kernel/btf/vmlinux btf");

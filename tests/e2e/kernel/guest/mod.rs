@@ -115,6 +115,7 @@ fn a_thread_that_waits_throughout_is_in_every_file_and_raises_an_incident() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask test --all`"]
 fn watch_full_has_all_that_a_report_can_use_and_doctor_names_what_the_kernel_lacks() {
     let run = run_in_guest(
         "perfweave doctor >doctor; uname -r >release
